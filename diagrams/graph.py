@@ -1,0 +1,86 @@
+"""The plain data that pictures are made from. All of it is JSON, so it can be stored and drawn anywhere."""
+
+from typing import Any, Literal, TypedDict
+
+Role = Literal["retry", "degraded", "escalate"]
+
+
+class Node(TypedDict):
+    """A state. Names are unique in a graph, and may be any text."""
+
+    name: str
+    kind: Literal["working", "waiting", "final", "group", "each"]
+    role: Role | None
+    status: Literal["done", "failed"] | None  # of a final state
+    parent: str | None  # the group that holds it
+    initial: str | None  # of a group: the member that it starts in
+    doc: str
+    repeatable: bool
+    dependency: str | None
+    on_enter: list[str]
+    on_exit: list[str]
+    hooks: list[str]  # call hooks
+    tools: list[str]
+    recovers: str | None  # of a retry or verify state that `recover` wrote: the state that it serves
+    children: list["Graph"]  # of an `Each`: the machines that it runs
+    join: str | None  # of an `Each`, in words: "all", "first", "2 of them"
+
+
+class Edge(TypedDict):
+    """A row of the table, in the order tried. `source` and `label` together identify it."""
+
+    source: str
+    target: str | None  # None unless the action is "move"; either end may be a group
+    action: Literal["move", "stay", "defer"]
+    label: str  # "Resolved [has a note]" or "after 1 h": the event or timer, then the guard
+    event: str
+    guard: str | None
+    timer: str | None  # "1 h"
+    at_most: int | None
+    per: Literal["run", "turn", "input"] | None  # what `at_most` counts over
+    again: bool
+    history: Literal["shallow", "deep"] | None  # the target group resumes where it was left
+    recovery: bool  # written by `recover`
+
+
+class Graph(TypedDict):
+    """A machine's table."""
+
+    format: int
+    name: str
+    fingerprint: str
+    initial: str
+    forever: bool
+    on_enter: list[str]  # machine-wide hooks
+    on_exit: list[str]
+    states: list[Node]
+    rows: list[Edge]
+
+
+class Step(TypedDict):
+    """A record of a run. A trace is a list of them.
+
+    Kinds: "start" enters the first state; "move", "stay" and "defer" are rows taken; "note" is a call, a
+    hook's doing or an emitted event; "late" came when nothing could take it; "end" is a failure that no
+    row took, or a cancellation.
+
+    `source` and `target` are never groups. `detail` may hold "owner" (the row's source, when that is a
+    group), "refused" (labels of rows whose guard or bound said no), "timers" and "degraded".
+    """
+
+    run: str
+    seq: int
+    time: float
+    kind: Literal["start", "move", "stay", "defer", "note", "late", "end"]
+    type: str
+    data: dict[str, Any]
+    source: str | None
+    target: str | None
+    row: str | None  # the row's label
+    origin: Literal["outside", "activity", "engine"]
+    cause: int | None  # the seq of the record that led to this one
+    actor: str | None
+    key: str | None
+    metadata: dict[str, Any]
+    fingerprint: str
+    detail: dict[str, Any]

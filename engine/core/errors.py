@@ -1,0 +1,71 @@
+"""The exceptions that Stateward raises, and the one that work raises to name how it failed."""
+
+from collections.abc import Sequence
+from typing import Literal, get_args
+
+FailureKind = Literal[
+    "transient", "invalid", "soft", "permanent", "unavailable", "unknown", "denied", "exhausted", "bug"
+]
+KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
+
+
+class Failure(Exception):
+    """Raise this from an activity, tool, model or hook to choose the kind of the `Failed` event.
+
+    `retry_after` is the wait in seconds that the other side asked for. `code` is a short, stable word
+    for guards to test, such as "context_overflow".
+    """
+
+    def __init__(
+        self, kind: FailureKind, message: str, *, retry_after: float | None = None, code: str | None = None
+    ) -> None:
+        if kind not in KINDS:
+            raise ValueError(
+                f"{kind!r} is not a kind of failure. Write Failure(kind, message), "
+                f"with one of: {', '.join(KINDS)}."
+            )
+        super().__init__(kind, message)
+        self.kind = kind
+        self.message = message
+        self.retry_after = retry_after
+        self.code = code
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class StatewardError(Exception):
+    """The base of every error whose message names a cause and a fix."""
+
+
+class DefinitionError(StatewardError):
+    """A machine cannot be built. `faults` holds everything that is wrong with it."""
+
+    def __init__(self, machine: str, faults: Sequence[str]) -> None:
+        super().__init__(machine, faults)
+        self.machine = machine
+        self.faults = tuple(faults)
+
+    def __str__(self) -> str:
+        count = "1 fault" if len(self.faults) == 1 else f"{len(self.faults)} faults"
+        return "\n- ".join([f"machine {self.machine!r} has {count}:", *self.faults])
+
+
+class EventRefused(StatewardError):
+    """The run did not take the event, and is as it was."""
+
+
+class RunNotFound(StatewardError):
+    """The store holds no run with this id."""
+
+
+class MachineChanged(StatewardError):
+    """A stored run names a state or an event that the machine no longer has. Nothing was written."""
+
+
+class NotStorable(StatewardError):
+    """A value would not come back from the journal as it went in, so it was not written."""
+
+
+class StoreError(StatewardError):
+    """The store cannot be read or written. What it had recorded is intact."""
