@@ -1,0 +1,138 @@
+"""A model reached over HTTP: one call, from request to reply, in any of the protocols."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from stateward.engine.core.errors import Failure, StatewardError
+from stateward.engine.core.messages import Chunk, Reply, Request
+from stateward.engine.models import http
+from stateward.engine.models.providers import Provider
+from stateward.engine.models.reading import Reader
+from stateward.engine.models.wire import Exchange, Json, Target, legal_name, whole
+
+if TYPE_CHECKING:
+    import httpx
+
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
+_FENCED = re.compile(r"\s*```(?:json)?\n(.*)```\s*", re.DOTALL)
+
+
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
+class HttpModel:
+    """Holds no connection and reads the environment at each call, so it can be made at import time."""
+
+    provider: Provider
+    model: str
+    base_url: str | None
+    api_key: str | Callable[[], str] | None
+    headers: Mapping[str, str]
+    settings: Json
+    timeout: float
+    max_tokens_field: str | None
+    client: httpx.AsyncClient | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.provider.name}:{self.model}"
+
+    def __repr__(self) -> str:
+        return f"model({self.name!r})"
+
+    async def complete(self, request: Request, on_chunk: Callable[[Chunk], None] | None = None) -> Reply:
+        try:
+            exchange, post, stream = self._prepare(request, stream=on_chunk is not None)
+        except StatewardError as error:
+            raise Failure("permanent", f"{self.name}: {error}", code="bad_request") from None
+        reader = Reader(exchange, on_chunk, lambda text: _scrubbed(text, post), stream=stream)
+        result = reader.result(await http.post(post, reader, self.client))
+        if isinstance(result, Failure):
+            message = whole(_scrubbed(f"{self.name}: {result.message}", post))
+            result = Failure(result.kind, message, retry_after=result.retry_after, code=result.code)
+            raise result
+        if request.output and (fenced := _FENCED.fullmatch(result.text)):
+            bare = result.message.model_copy(update={"content": fenced[1].strip()})
+            return result.model_copy(update={"message": bare})
+        return result
+
+    def _prepare(self, request: Request, *, stream: bool) -> tuple[Exchange, http.Post, bool]:
+        base = self.base_url or self.provider.url()
+        target = Target(self.provider.name, self.model, urlsplit(base).hostname or "", self.max_tokens_field)
+        exchange = self.provider.protocol(target)
+        body = exchange.write(request, self._settings(request, exchange), stream=stream)
+        stream = bool(body.get("stream"))
+        try:
+            content = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        except (TypeError, ValueError) as error:
+            raise StatewardError(f"a setting or a schema is not JSON ({error}).") from None
+        path, mark, query = base.partition("?")
+        url = path.rstrip("/") + exchange.path + mark + query
+        headers = self._headers(request, exchange, base, stream=stream)
+        return exchange, http.Post(url, headers, content.encode(errors="replace"), self.timeout), stream
+
+    def _settings(self, request: Request, exchange: Exchange) -> Json:
+        if not request.messages:
+            raise StatewardError("the request has no messages. Give the model a prompt.")
+        for tool in request.tools:
+            if tool.name != legal_name(tool.name):
+                raise StatewardError(
+                    f"providers take tool names of up to 64 letters, digits, '_' and '-', so not "
+                    f"{tool.name!r}. Name it {legal_name(tool.name)!r}."
+                )
+        settings = {**self.settings, **request.settings}
+        if taken := [name for name in exchange.reserved if name in settings]:
+            raise StatewardError(f"{taken[0]!r} is written from the request. Take it out of the settings.")
+        if not (request.tools or settings.get("tools")):
+            settings |= {"tool_choice": None, "parallel_tool_calls": None}
+        if settings.get("max_tokens") is None:
+            settings.pop("max_tokens", None)
+        return settings
+
+    def _headers(self, request: Request, exchange: Exchange, base: str, *, stream: bool) -> dict[str, str]:
+        headers = {
+            "content-type": "application/json",
+            "accept": "text/event-stream" if stream else "application/json",
+            "user-agent": "stateward",
+        }
+        if stream and base.startswith("http:"):
+            # llama.cpp hangs up after a stream without saying so, which breaks the next call on that
+            # connection. Without TLS a new one is cheap.
+            headers["connection"] = "close"
+        if key := self._key():
+            headers |= exchange.credentials(key)
+        given = {name.lower(): value.strip() for name, value in {**self.headers, **request.headers}.items()}
+        has_own = self.client is not None or given.keys() & {"authorization", "x-api-key", "api-key"}
+        if not (key or has_own) and self.provider.hosted and base.rstrip("/") == self.provider.base_url:
+            raise Failure(
+                "permanent",
+                f"{self.name} needs an API key. Set {self.provider.key_variables[0]}, "
+                f"or write model({self.name!r}, api_key=...).",
+                code="missing_key",
+            )
+        betas = [each["anthropic-beta"] for each in (given, exchange.headers) if "anthropic-beta" in each]
+        return headers | exchange.headers | given | ({"anthropic-beta": ",".join(betas)} if betas else {})
+
+    def _key(self) -> str:
+        if self.api_key is None:
+            return next(filter(None, map(os.environ.get, self.provider.key_variables)), "").strip()
+        return (self.api_key() if callable(self.api_key) else self.api_key).strip()
+
+
+def _scrubbed(text: str, post: http.Post) -> str:
+    """Servers quote a bad key back. Placeholder keys such as "x" are too short to hide without harm."""
+    secrets = [
+        value.rpartition(" ")[2] for name, value in post.headers.items() if _SECRET_HEADER.search(name)
+    ]
+    for pair in urlsplit(post.url).query.split("&"):
+        if _SECRET_HEADER.search(pair.partition("=")[0].lower()):
+            secrets.append(pair.partition("=")[2])
+    for secret in secrets:
+        if len(secret) >= 8:
+            text = text.replace(secret, "[hidden]")
+    return text

@@ -1,0 +1,79 @@
+"""From a provider's error, in any of the shapes that they come in, to a `Failure` of the right kind."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from stateward.engine.core.errors import Failure
+from stateward.engine.models.http import kind_of_status, retry_after
+
+_OVERFLOW = re.compile(
+    r"exceed_context_size|context_length_exceeded|request_too_large|prompt is too long|input is too long"
+    r"|maximum (context|prompt) length|exceeds? (the )?(available )?context|input token count",
+    re.IGNORECASE,
+)
+_NO_QUOTA = re.compile(r"insufficient_quota|enforced_spend_limit_reached|billing_error")
+# llama.cpp answers 500 to these faults in the request.
+_OUR_FAULT = re.compile(r"json\.exception\.parse_error|Failed to parse tool call arg|'messages' is required")
+
+# An error inside a 200 has no status of its own, but may be of a type that stands for one.
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "server_error": 500,
+}
+_ADVICE = {
+    401: "Check the API key.",
+    404: "Check the model's name and the base URL.",
+}
+
+
+def failure_of(body: Any, status: int, headers: Mapping[str, str]) -> Failure:
+    """`body` is the parsed JSON that holds the error, or the text of a body that is not JSON."""
+    error = _innermost(body)
+    said = " ".join(str(error.get("message") or error.get("detail") or body or "(no body)").split())[:1000]
+    # A rejected generation is the model's own text, which could hold any of the phrases looked for.
+    marks = json.dumps({key: value for key, value in error.items() if key != "failed_generation"})
+    if isinstance(meta := error.get("metadata"), dict) and meta.get("raw"):
+        said += f" ({str(meta['raw'])[:1000]})"
+    inside = 200 <= status < 300
+    meant = _status_meant(error) if inside else status
+    message = f"error inside an HTTP {status} reply: {said}" if inside else f"HTTP {status}: {said}"
+
+    if meant == 402 or _NO_QUOTA.search(marks):
+        return Failure("permanent", message, code="no_quota")
+    if meant == 413 or (meant != 429 and _OVERFLOW.search(marks)):
+        return Failure("permanent", message, code="context_overflow")
+    if 300 <= status < 400:
+        message += f" It redirects to {headers.get('location', '?').partition('?')[0]}: correct the base URL."
+    elif "/v1/responses" in said:
+        message += ' Name the model as "openai-responses:...".'
+    elif meant in _ADVICE:
+        message += f" {_ADVICE[meant]}"
+    kind = kind_of_status(400 if not inside and _OUR_FAULT.search(said) else meant or 500, headers)
+    code = f"http_{meant}" if meant else "provider_error"
+    return Failure(kind, message, retry_after=retry_after(headers), code=code)
+
+
+def _innermost(body: Any) -> dict[str, Any]:
+    if isinstance(body, list) and body:
+        return _innermost(body[0])
+    if isinstance(body, dict):
+        return _innermost(body["error"]) if body.get("error") else body
+    return {"message": body}
+
+
+def _status_meant(error: Mapping[str, Any]) -> int | None:
+    for key in ("status_code", "code", "type"):
+        value = str(error.get(key))
+        if re.fullmatch(r"[45]\d\d", value):
+            return int(value)
+        if value in _STATUS_OF_TYPE:
+            return _STATUS_OF_TYPE[value]
+    return None

@@ -1,0 +1,97 @@
+"""From "provider:model" to a model."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import JsonValue
+
+from stateward.engine.core.errors import StatewardError
+from stateward.engine.core.messages import Model
+from stateward.engine.models.client import HttpModel
+from stateward.engine.models.providers import PROVIDERS, Provider
+
+if TYPE_CHECKING:
+    import httpx
+
+
+def resolve(
+    model: str | Model,
+    *,
+    base_url: str | None = None,
+    api_key: str | Callable[[], str] | None = None,
+    headers: Mapping[str, str] | None = None,
+    settings: Mapping[str, JsonValue] | None = None,
+    timeout: float | timedelta | None = None,
+    max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None,
+    client: httpx.AsyncClient | None = None,
+) -> Model:
+    """The model that "provider:model" names. Use it where the bare name needs a URL, a key or settings.
+
+    It needs no key and opens no connection until it is called. `api_key` may be a function, asked at each
+    call. `settings` are defaults for every call. `timeout` is the longest silence, 600 s unless given.
+    `client` replaces the built-in connection pool. A `Model` of your own is returned as it is.
+    """
+    if not isinstance(model, str):
+        options = base_url, api_key, headers, settings, timeout, max_tokens_field, client
+        return _own(model, configured=any(option is not None for option in options))
+    provider, name = _split(model)
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise StatewardError(f"timeout must be a positive number of seconds or a timedelta, not {timeout!r}.")
+    if not (api_key is None or isinstance(api_key, str) or callable(api_key)):
+        raise StatewardError(
+            f"api_key must be a string or a function that returns one, not a {type(api_key).__name__}."
+        )
+    if not all(isinstance(text, str) for pair in (headers or {}).items() for text in pair):
+        raise StatewardError("headers must map strings to strings.")
+    if client is not None and not hasattr(client, "aclose"):
+        raise StatewardError(f"client must be an httpx.AsyncClient, not a {type(client).__name__}.")
+    return HttpModel(
+        provider=provider,
+        model=name,
+        base_url=None if base_url is None else provider.checked(str(base_url).strip(), "base_url"),
+        api_key=api_key,
+        headers=dict(headers or {}),
+        settings=dict(settings or {}),
+        timeout=seconds or 600.0,
+        max_tokens_field=max_tokens_field,
+        client=client,
+    )
+
+
+def _own(model: Model, *, configured: bool) -> Model:
+    if inspect.isclass(model) or not (callable(getattr(model, "complete", None)) and hasattr(model, "name")):
+        what = f"the class {model.__name__}" if inspect.isclass(model) else f"a {type(model).__name__}"
+        raise StatewardError(
+            f'{what} is not a model. Give a name such as "openai:gpt-5", '
+            "or an object with a `name` and `async def complete(request, on_chunk=None)`."
+        )
+    if configured:
+        raise StatewardError(
+            f'{model.name!r} is a model already, so it takes no options. Give them with a "provider:model" name.'
+        )
+    return model
+
+
+def _split(text: str) -> tuple[Provider, str]:
+    prefix, colon, name = (part.strip() for part in text.partition(":"))
+    if prefix in PROVIDERS:
+        if not name:
+            raise StatewardError(f'{text!r} names no model. Write "{prefix}:" and then the model\'s name.')
+        return PROVIDERS[prefix], name
+    near = difflib.get_close_matches(prefix.lower(), PROVIDERS, n=1) if colon else []
+    families = {"gpt": "openai", "claude": "anthropic", "gemini": "gemini"}
+    guesses = [f"{provider}:{name}" for provider in near]
+    guesses += [f"{provider}:{text}" for start, provider in families.items() if text.startswith(f"{start}-")]
+    raise StatewardError(
+        f"{text!r} does not start with a provider. "
+        + (f"Did you mean {guesses[0]!r}? " if guesses else "")
+        + f'Write "provider:model", with one of: {", ".join(PROVIDERS)}. '
+        'For any other OpenAI-compatible server, write model("openai:NAME", base_url=...).'
+    )

@@ -1,0 +1,299 @@
+"""OpenAI's Chat Completions, and the many servers that speak it with an accent."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stateward.engine.core.messages import Message, Request, Schema, Usage
+from stateward.engine.models import schemas
+from stateward.engine.models.history import asking_for_output, replayable
+from stateward.engine.models.wire import (
+    Draft,
+    ErrorInReply,
+    Exchange,
+    Finish,
+    Json,
+    Target,
+    count,
+    legal_name,
+    merged,
+    whole,
+)
+
+_OPENAI_ID, _ANY_ID = re.compile(r".{1,40}"), re.compile(r".+")
+_FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
+_BROKE_DOWN = ("error", "abort", "network_error", "insufficient_system_resource")
+# These enforce a schema with a grammar that leaves no way to call a tool, or reject the two together.
+_SCHEMA_OR_TOOLS = ("ollama", "vllm", "llamacpp", "gemini")
+
+
+def output_format(output: Schema) -> Json | None:
+    """The `json_schema` format of both OpenAI protocols. Neither takes a root that is not an object."""
+    exact = schemas.strict(output.json_schema, schemas.OPENAI)
+    schema = exact or schemas.with_root_inlined(output.json_schema)
+    if schema.get("type") != "object":
+        return None
+    return {**described(output), "schema": schema, "strict": exact is not None}
+
+
+def described(schema: Schema) -> Json:
+    return {"name": legal_name(schema.name)} | (
+        {"description": schema.description} if schema.description else {}
+    )
+
+
+@dataclass(slots=True)
+class _Call:
+    id: str = ""
+    name: str = ""
+    arguments: Any = ""
+    extra: Json = field(default_factory=dict)
+
+
+class ChatCompletions(Exchange):
+    path = "/chat/completions"
+    reserved = ("model", "messages", "stream")
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._draft = Draft()
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._reasoning_field = ""
+        self._details: list[Json] = []
+        self._calls: list[_Call] = []
+        self._at_index: dict[int | None, _Call] = {}
+        self._began = False
+
+    def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
+        target = self.target
+        official = target.host.endswith(("api.openai.com", ".azure.com"))
+        body: Json = {"model": target.model}
+        messages: Sequence[Message] = request.messages
+        if request.output:
+            clash = request.tools and target.provider in _SCHEMA_OR_TOOLS
+            if not clash and (form := output_format(request.output)):
+                body["response_format"] = {"type": "json_schema", "json_schema": form}
+            else:
+                messages = asking_for_output(request)
+        messages = replayable(messages, legal_id=_OPENAI_ID if official else _ANY_ID, unique_ids=False)
+        body["messages"] = list(self._messages(messages))
+        if request.tools:
+            body["tools"] = [
+                {"type": "function", "function": {**described(tool), "parameters": tool.json_schema}}
+                for tool in request.tools
+            ]
+            if target.provider == "openai" and _gpt_version(target.model) >= (5, 4):
+                # These reject tools together with reasoning here, and some of them reason unless told not to.
+                body["reasoning_effort"] = "none"
+        if stream:
+            body |= {"stream": True, "stream_options": {"include_usage": True}}
+        if "max_tokens" in settings:
+            modern = official or (target.provider == "openai" and re.match(r"o\d|gpt-[5-9]", target.model))
+            usual = "max_completion_tokens" if modern else "max_tokens"
+            body[target.max_tokens_field or usual] = settings.pop("max_tokens")
+        return merged(body, settings)
+
+    def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
+        # A tool message cannot hold a picture, and nothing may come between the results of one turn.
+        pictures: list[Json] = []
+        for message in messages:
+            if pictures and message.role != "tool":
+                yield {"role": "user", "content": pictures}
+                pictures = []
+            images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+            if message.role == "assistant":
+                yield self._assistant(message)
+            elif message.role == "tool":
+                yield {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+                if images:
+                    pictures += [{"type": "text", "text": f"From tool call {message.call_id}:"}, *images]
+            else:
+                text = [{"type": "text", "text": message.content}] if message.content else []
+                yield {"role": message.role, "content": [*text, *images] if images else message.content}
+        if pictures:
+            yield {"role": "user", "content": pictures}
+
+    def _assistant(self, message: Message) -> Json:
+        kept = self.target.kept_in(message)
+        turn: Json = {"role": "assistant", "content": message.content, **kept.get("fields", {})}
+        if "thinking" in kept:
+            turn["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": kept["thinking"]}]}]
+            turn["content"] += [{"type": "text", "text": message.content}] if message.content else []
+        if message.tool_calls:
+            turn["content"] = turn["content"] or None
+            turn["tool_calls"] = [
+                {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+                for c in message.tool_calls
+            ]
+            extras = kept.get("calls", ())
+            if self.target.provider == "gemini" and not extras:
+                # Gemini 3 rejects an unsigned call. This is its documented stand-in for another model's.
+                extras = [{"google": {"thought_signature": "skip_thought_signature_validator"}}]
+            for call, extra in zip(turn["tool_calls"], extras, strict=False):
+                if extra:
+                    call["extra_content"] = extra
+        return turn
+
+    def read_body(self, body: Json) -> None:
+        self._read(body, "message")
+        if not self._began:
+            raise ValueError("it has no choices")
+        self.complete = True
+
+    def read_event(self, name: str, event: Json) -> None:
+        self._read(event, "delta")
+
+    def read_done(self) -> None:
+        # Some servers never name a finish reason.
+        self.over, self.complete = True, self._began
+
+    def _read(self, body: Json, part: str) -> None:
+        draft = self._draft
+        draft.id, draft.model = draft.id or body.get("id"), draft.model or body.get("model")
+        if usage := body.get("usage") or (body.get("x_groq") or {}).get("usage"):
+            draft.usage = _usage(usage)
+        choices = body.get("choices") or ()
+        choice = next((each for each in choices if part == "message" or not each.get("index")), None)
+        if choice is None:
+            return
+        reason = choice.get("finish_reason")
+        if choice.get("error") or reason in _BROKE_DOWN:
+            raise ErrorInReply(choice.get("error") or f"the model stopped with the reason {reason!r}")
+        self._began = True
+        self._read_message(choice.get(part) or {}, streamed=part == "delta")
+        if reason:
+            self.complete = True
+            draft.finish = _FINISH.get(reason.partition(":")[0], draft.finish)
+
+    def _read_message(self, message: Json, *, streamed: bool) -> None:
+        for name in ("reasoning_content", "reasoning"):
+            if isinstance(message.get(name), str):
+                self._think(message[name], name)
+                if message[name]:
+                    break
+        self._read_content(message.get("content"))
+        self._draft.refusal += message.get("refusal") or ""
+        for detail in message.get("reasoning_details") or ():
+            if not (streamed and self._details and _extend(self._details[-1], detail)):
+                self._details.append(dict(detail))
+            if not (message.get("reasoning") or message.get("reasoning_content")):
+                self._think(detail.get("text") or detail.get("summary") or "", "")
+        if extra := message.get("extra_content"):
+            self._draft.kept["fields"] = {"extra_content": extra}
+        legacy = message.get("function_call") or {}
+        for piece in message.get("tool_calls") or ([{"function": legacy}] if any(legacy.values()) else ()):
+            self._read_call(piece, streamed=streamed)
+
+    def _read_content(self, content: Any) -> None:
+        if isinstance(content, str):
+            self._text.append(content)
+            self.show(content)
+            return
+        for part in content or ():
+            if isinstance(part, str):
+                self._read_content(part)
+            elif part.get("type") in ("text", "output_text"):
+                self._read_content(part.get("text"))
+            elif part.get("type") == "refusal":
+                self._draft.refusal += part.get("refusal") or ""
+            elif part.get("type") == "thinking":
+                inner = part.get("thinking") or ""
+                text = inner if isinstance(inner, str) else "".join(each.get("text", "") for each in inner)
+                self._think(text, "thinking")
+
+    def _think(self, text: str, source: str) -> None:
+        if source and (text or not self._reasoning_field):
+            self._reasoning_field = source
+        self._reasoning.append(text)
+        self.show(text, "reasoning")
+
+    def _read_call(self, piece: Json, *, streamed: bool) -> None:
+        function = piece.get("function") or {}
+        id, name, index = piece.get("id") or "", function.get("name") or "", piece.get("index")
+        arguments = function.get("arguments")
+        call = self._continued(id, name, index, arguments) if streamed else None
+        if call is None:
+            if streamed and not (id or name or arguments or piece.get("extra_content")):
+                return
+            self._calls.append(call := _Call())
+        self._at_index[index] = self._at_index[None] = call
+        call.id, call.name = call.id or id, call.name or name
+        if isinstance(arguments, str) and isinstance(call.arguments, str):
+            call.arguments += arguments
+        elif arguments:
+            call.arguments = arguments
+        call.extra = merged(call.extra, piece.get("extra_content") or {})
+
+    def _continued(self, id: str, name: str, index: int | None, arguments: Any) -> _Call | None:
+        """The call that a fragment belongs to. Servers leave out the index, the id or both, or reuse them."""
+        call = self._at_index.get(index)
+        if call is None:
+            return None if id or name else self._at_index.get(None)
+        if id and call.id and id != call.id:
+            return next((other for other in self._calls if other.id == id and not name), None)
+        if name and call.name and (name != call.name or (arguments and _is_whole(call.arguments))):
+            return None
+        return call
+
+    def draft(self) -> Draft:
+        draft = self._draft
+        draft.text, draft.reasoning = "".join(self._text), whole("".join(self._reasoning))
+        for call in self._calls:
+            draft.add_call(call.id, call.name, call.arguments)
+        if any(call.extra for call in self._calls):
+            draft.kept["calls"] = [call.extra for call in self._calls]
+        source, fields = self._reasoning_field, {}
+        if self._details:
+            fields = {"reasoning_details": self._details}
+        elif source == "thinking":
+            draft.kept["thinking"] = draft.reasoning
+        elif source == "reasoning_content" or (source and draft.reasoning and draft.calls):
+            fields = {source: draft.reasoning}
+        if fields:
+            draft.kept["fields"] = draft.kept.get("fields", {}) | fields
+        return draft
+
+
+def _is_whole(arguments: Any) -> bool:
+    try:
+        return isinstance(arguments, dict) or isinstance(json.loads(arguments), dict)
+    except ValueError:
+        return False
+
+
+def _extend(detail: Json, piece: Json) -> bool:
+    """Join a streamed fragment of reasoning to the one before, since a signature covers the whole text."""
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+    if key is None or any(detail.get(same) != piece.get(same) for same in ("type", "index")):
+        return False
+    if detail.get("signature") and piece.get(key):
+        return False
+    text = (detail.get(key) or "") + (piece.get(key) or "")
+    detail.update({name: value for name, value in piece.items() if value})
+    if text:
+        detail[key] = text
+    return True
+
+
+def _usage(usage: Json) -> Usage:
+    cached = (
+        count(usage, "prompt_tokens_details", "cached_tokens"),
+        count(usage, "prompt_cache_hit_tokens"),
+        count(usage, "num_cached_tokens"),
+    )
+    return Usage(
+        calls=1,
+        input_tokens=count(usage, "prompt_tokens"),
+        output_tokens=count(usage, "completion_tokens"),
+        cache_read_tokens=next((tokens for tokens in cached if tokens is not None), None),
+        cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
+    )
+
+
+def _gpt_version(model: str) -> tuple[int, int]:
+    found = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", model)
+    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)

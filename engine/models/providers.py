@@ -1,0 +1,94 @@
+"""The providers that have a name: where each is, what it speaks, and which variables it goes by."""
+
+import os
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from stateward.engine.core.errors import StatewardError
+from stateward.engine.models.openai_chat import ChatCompletions
+from stateward.engine.models.wire import Exchange
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    protocol: type[Exchange]
+    base_url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+
+    @property
+    def hosted(self) -> bool:
+        return self.base_url.startswith("https:")
+
+    def url(self) -> str:
+        if url := os.environ.get(self.url_variable, "").strip():
+            return self.checked(url, self.url_variable)
+        if self.name == "ollama" and (host := os.environ.get("OLLAMA_HOST", "").strip()):
+            return self.checked(_ollama_url(host), "OLLAMA_HOST")
+        return self.base_url
+
+    def checked(self, url: str, source: str) -> str:
+        """A base URL that requests can be built on. The error does not quote it: it may hold a secret."""
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or "#" in url or any(character <= " " for character in url):
+            raise StatewardError(f"{source} is not an http or https URL. Write it like {self.base_url!r}.")
+        if "@" in parts.netloc:
+            raise StatewardError(
+                f"{source} holds a user name or a password. "
+                "Pass credentials as api_key=, or as headers={'Authorization': ...}."
+            )
+        path = parts.path.rstrip("/").removesuffix(self.protocol.path)
+        if self.name == "anthropic":
+            # Its own SDK takes the URL without the version, and most servers' manuals give it with.
+            path = path.removesuffix("/v1") + "/v1"
+        elif not (path or self.hosted):
+            path = "/v1"
+        return parts._replace(path=path).geturl()
+
+
+def _ollama_url(host: str) -> str:
+    """OLLAMA_HOST is also the server's bind address, so it may lack the scheme, the host or the port."""
+    if "://" in host:
+        return host
+    address, slash, path = host.partition("/")
+    if ":" not in address.rpartition("]")[2]:
+        address += ":11434"
+    if address.startswith((":", "0.0.0.0:")):
+        address = "127.0.0.1:" + address.partition(":")[2]
+    return f"http://{address}{slash}{path}"
+
+
+_OPENAI = "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)
+
+PROVIDERS = {
+    provider.name: provider
+    for provider in (
+        Provider("openai", ChatCompletions, *_OPENAI),
+        Provider(
+            "gemini",
+            ChatCompletions,
+            "https://generativelanguage.googleapis.com/v1beta/openai",
+            "GEMINI_BASE_URL",
+            ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        ),
+        Provider(
+            "openrouter",
+            ChatCompletions,
+            "https://openrouter.ai/api/v1",
+            "OPENROUTER_BASE_URL",
+            ("OPENROUTER_API_KEY",),
+        ),
+        Provider(
+            "ollama", ChatCompletions, "http://127.0.0.1:11434/v1", "OLLAMA_BASE_URL", ("OLLAMA_API_KEY",)
+        ),
+        Provider("vllm", ChatCompletions, "http://127.0.0.1:8000/v1", "VLLM_BASE_URL", ("VLLM_API_KEY",)),
+        Provider(
+            "llamacpp", ChatCompletions, "http://127.0.0.1:8080/v1", "LLAMACPP_BASE_URL", ("LLAMA_API_KEY",)
+        ),
+    )
+}

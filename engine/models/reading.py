@@ -1,0 +1,115 @@
+"""From the bytes of a response, whole or streamed, to a reply or a failure."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.messages import Chunk, Reply
+from stateward.engine.models.failures import failure_of
+from stateward.engine.models.sse import EventSplitter
+from stateward.engine.models.wire import ErrorInReply, Exchange
+
+
+class Reader:
+    """Receives one response, and hands it to the protocol. `scrub` takes credentials out of a text."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        on_chunk: Callable[[Chunk], None] | None,
+        scrub: Callable[[str], str],
+        *,
+        stream: bool,
+    ) -> None:
+        self._exchange, self._on_chunk, self._scrub, self._stream = exchange, on_chunk, scrub, stream
+        self._status = 0
+        self._headers: Mapping[str, str] = {}
+        self._events: EventSplitter | None = None
+        self._body = bytearray()
+        self._failure: Failure | None = None
+
+    def start(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status, self._headers = status, headers
+        form = headers.get("content-type", "").lower()
+        streamed = "event-stream" in form or (self._stream and "json" not in form and "html" not in form)
+        if streamed and status < 300:
+            self._events = EventSplitter()
+
+    def feed(self, data: bytes) -> bool:
+        if self._events is None:
+            self._body += data
+            return False
+        return any(self._take(name, text) for name, text in self._events.feed(data))
+
+    def result(self, broken: Failure | None) -> Reply | Failure:
+        """`broken` is the network's fault, if the response did not come to its proper end."""
+        exchange = self._exchange
+        text = self._body.decode("utf-8-sig", errors="replace")
+        if self._status >= 300:
+            return self._reported(text)
+        if self._events is None and broken is None:
+            self._take("", text)
+        elif self._events is not None and not (exchange.over or self._failure):
+            for name, last in self._events.finish():
+                if last == "[DONE]" or not isinstance(_parsed(last), str):
+                    self._take(name, last)
+        if exchange.complete and self._failure is None:
+            with self._understanding(text):
+                return exchange.draft().reply(exchange.target)
+        cut_off = Failure("transient", "the reply was cut off before the model had finished.", code="cut_off")
+        return self._failure or broken or cut_off
+
+    def _take(self, name: str, text: str) -> bool:
+        """Read an event or a whole body, and say whether that was the end."""
+        exchange = self._exchange
+        with self._understanding(text):
+            if self._events is not None and text.strip() == "[DONE]":
+                exchange.read_done()
+            elif name not in ("ping", "keepalive"):
+                self._dispatch(name, _parsed(text))
+        chunks, exchange.chunks = exchange.chunks, []
+        if self._on_chunk is not None and self._failure is None:
+            for chunk in chunks:
+                self._on_chunk(chunk)
+        return exchange.over or self._failure is not None
+
+    def _dispatch(self, name: str, value: Any) -> None:
+        first = value[0] if isinstance(value, list) and value else value
+        if name == "error" or (
+            isinstance(first, dict)
+            and (first.get("error") or "error" in (first.get("type"), first.get("object")))
+        ):
+            raise ErrorInReply(value)
+        if not isinstance(value, dict):
+            raise ValueError("it is not a JSON object")
+        if self._events is None:
+            self._exchange.read_body(value)
+        else:
+            self._exchange.read_event(name, value)
+
+    @contextmanager
+    def _understanding(self, text: str) -> Iterator[None]:
+        try:
+            yield
+        except ErrorInReply as error:
+            self._failure = self._reported(json.dumps(error.args[0]))
+        except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            self._failure = Failure(
+                "transient",
+                f"the reply cannot be read ({error}): {self._scrub(text)[:200]!r}. "
+                "Check that the base URL is the API's, and that the server speaks this protocol.",
+                code="bad_reply",
+            )
+
+    def _reported(self, text: str) -> Failure:
+        # Scrubbed before it is shortened, which could leave half a key that no longer matches.
+        return failure_of(_parsed(self._scrub(text)), self._status, self._headers)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
