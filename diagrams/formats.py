@@ -1,0 +1,82 @@
+"""A machine, and a run over it, in each format."""
+
+from collections.abc import Iterable
+from typing import Literal, TypedDict, Unpack, get_args
+
+from stateward.diagrams.graph import Graph, Step
+from stateward.diagrams.layout import run_graphviz
+from stateward.diagrams.markdown import write_markdown
+from stateward.diagrams.mermaid import write_mermaid
+from stateward.diagrams.path import mark_path
+from stateward.diagrams.scene import compose
+from stateward.diagrams.svg import write_svg
+from stateward.diagrams.table import Table, tabulate
+from stateward.diagrams.themes import ThemeName, theme_named
+
+Format = Literal["svg", "png", "pdf", "dot", "mermaid", "markdown"]
+FORMATS: tuple[Format, ...] = get_args(Format)
+
+
+class Options(TypedDict, total=False):
+    """How any diagram is drawn."""
+
+    theme: ThemeName  # "light" unless given
+    fold_recovery: bool  # put each state's recovery into a line of its box
+    collapse: Iterable[str]  # the groups and `Each` states to draw as one box
+    legend: bool  # true unless given
+
+
+def to_dot(graph: Graph, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]) -> str:
+    """The diagram as Graphviz source. The same graph always gives the same text, so it can be committed."""
+    return render(graph, "dot", trace=trace, **options).decode()
+
+
+def to_svg(graph: Graph, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]) -> str:
+    """The diagram for a file or a web page. `trace` lays a run's path over it."""
+    return render(graph, "svg", trace=trace, **options).decode()
+
+
+def to_mermaid(graph: Graph, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]) -> str:
+    """The diagram for a `mermaid` block in Markdown. The same graph always gives the same text."""
+    return render(graph, "mermaid", trace=trace, **options).decode()
+
+
+def to_markdown(graph: Graph) -> str:
+    """Every row in the order tried, and every state, as tables for a document or a review."""
+    return render(graph, "markdown").decode()
+
+
+def render(
+    graph: Graph, format: Format, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]
+) -> bytes:
+    """The contents of a file in any format. Markdown is always the whole table, with no run over it."""
+    table = tabulate(graph)
+    if trace is not None:
+        mark_path(table, trace)
+    return draw(table, format, options)
+
+
+def draw(table: Table, format: Format, options: Options) -> bytes:
+    if format not in FORMATS:
+        raise ValueError(f"There is no format {format!r}. Use one of: {', '.join(FORMATS)}.")
+    if unknown := sorted(options.keys() - Options.__optional_keys__):
+        raise TypeError(f"There is no option {unknown[0]!r}. Use: {', '.join(Options.__annotations__)}.")
+    theme, legend = theme_named(options.get("theme", "light")), options.get("legend", True)
+    scene = compose(
+        table, fold_recovery=options.get("fold_recovery", False), collapse=options.get("collapse", ())
+    )
+    if format == "markdown":
+        return write_markdown(table.graph).encode()
+    if format == "mermaid":
+        return write_mermaid(scene, theme, legend=legend).encode()
+
+    from stateward.diagrams.dot import write_dot  # the graphviz package is slow to import
+
+    dot = write_dot(scene, theme, legend=legend)
+    if format == "dot":
+        return dot.encode()
+    if format == "svg":
+        return write_svg(scene, dot, theme).encode()
+    if format == "png":
+        dot = dot.replace("{", "{ dpi=144;", 1)
+    return run_graphviz(dot, format)

@@ -1,0 +1,61 @@
+"""A machine as Markdown tables."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from stateward.diagrams import words
+from stateward.diagrams.graph import Edge, Graph
+
+
+def code(text: str) -> str:
+    """A code span, in which GitHub makes no link, mention or emoji of a name."""
+    spans = []
+    for line in words.visible(text).split("\n"):
+        fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
+        space = " " * bool(line.strip(" ") and (line[0] in "` " or line[-1] in "` "))
+        spans.append(f"{fence}{space}{line}{space}{fence}" if line else "")
+    return "<br>".join(spans)
+
+
+def prose(text: str) -> str:
+    text = re.sub(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", words.visible(text))
+    return text.replace("\n", "<br>")
+
+
+def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
+
+
+def destination(edge: Edge) -> str:
+    if edge["target"] is not None:
+        return code(edge["target"])
+    return "stays" if edge["action"] == "stay" else "deferred"
+
+
+def write_markdown(graph: Graph, level: int = 2) -> str:
+    rows = [
+        [
+            code(edge["source"]),
+            code(edge["label"]),
+            destination(edge),
+            ", ".join(words.terms(edge) + ["recovery"] * edge["recovery"]),
+        ]
+        for edge in graph["rows"]
+    ]
+    states = []
+    for node in graph["states"]:
+        notes = [prose(text) for text in [" ".join(node["doc"].split("\n\n")[0].split())] if text]
+        notes += [f"in {code(name)}" for name in [node["parent"]] if name is not None]
+        notes += [f"starts in {code(name)}" for name in [node["initial"]] if name is not None]
+        notes += map(prose, words.facts(node))
+        states.append([code(node["name"]), words.kind(node), "<br>".join(notes)])
+    intro = "; ".join([f"Starts in {code(graph['initial'])}", *map(prose, words.machine_facts(graph))])
+    parts = [
+        f"{'#' * min(level, 6)} {code(graph['name'])}",
+        f"{intro}. Rows are tried in this order, a state's before its group's.",
+        grid(["From", "On", "To", "Notes"], rows),
+        grid(["State", "Kind", "Notes"], states) + "\n",
+    ]
+    children = [write_markdown(child, level + 1) for node in graph["states"] for child in node["children"]]
+    return "\n".join(["\n\n".join(parts), *children])

@@ -1,0 +1,101 @@
+"""A scene as a Mermaid flowchart. (Its state diagrams have one shape for all states, and no arrow styles.)"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from stateward.diagrams.scene import Box, Line, Scene
+from stateward.diagrams.spine import spine
+from stateward.diagrams.styles import Style, arrow_style, box_style
+from stateward.diagrams.table import Table
+from stateward.diagrams.themes import Theme
+
+_SHAPES = {
+    "working": '("{}")',
+    "waiting": '("{}")',
+    "retry": '(["{}"])',
+    "degraded": '[/"{}"/]',
+    "escalate": '{{{{"{}"}}}}',
+    "done": '((("{}")))',
+    "failed": '[["{}"]]',
+    "group": '["{}"]',
+    "each": '[("{}")]',
+}
+
+# Mermaid reads Markdown, HTML, icons (fa:fa-x), maths and its own directives inside a quoted label.
+_SPECIAL = re.compile(r"""[^\w ,.:'()\[\]/?\x80-\U0010ffff]|[\xb6\ufb02]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=\])[(:]
+                          |(?<=\d)[.)](?=[ ]|$)|^[ ]|[ ]$|(?<=[ ])[ ]""", re.VERBOSE)  # fmt: skip
+
+
+def write_mermaid(scene: Scene, theme: Theme, *, legend: bool) -> str:
+    table = scene.table
+    colours = {
+        "background": theme.paper,
+        "primaryTextColor": theme.ink,
+        "textColor": theme.ink,
+        "titleColor": theme.ink,
+        "lineColor": theme.paints["plain"].line,
+        "edgeLabelBackground": theme.paper,
+        "fontSize": "14px",
+    }
+    settings = {"theme": "base", "themeVariables": colours, "flowchart": {"wrappingWidth": 400}}
+    out = [f"%%{{init: {json.dumps(settings)}}}%%", "flowchart TB"]
+    out.append(f'  heading["{_label(scene.heading())}"]')
+    classes = defaultdict(list, {f"fill:{theme.paper},stroke:none,color:{theme.ink}": ["heading"]})
+    links = [("heading ~~~ start", "")]
+    order = {
+        id: index for index, id in enumerate(dict.fromkeys([*spine(scene, scene.initial), *scene.boxes]))
+    }
+
+    def fill(cluster: str | None, starts: list[str], indent: str) -> Iterator[str]:
+        start = f"start_{cluster}" if cluster else "start"
+        yield f'{indent}{start}((" "))'
+        classes[f"fill:{theme.paints['plain'].line},stroke:none"].append(start)
+        links.extend((f"{start} --> {id}", "") for id in starts)
+        for box in sorted(scene.members(cluster), key=lambda box: order[box.id]):
+            classes[_css(box_style(box, table, theme))].append(box.id)
+            if box.starts:
+                yield f'{indent}subgraph {box.id}["{_label(box.lines, " · ")}"]'
+                yield from fill(box.id, box.starts, indent + "  ")
+                yield f"{indent}end"
+            else:
+                yield indent + box.id + _SHAPES[box.look].format(_label(box.lines))
+
+    out += fill(None, [scene.initial], "  ")
+    for arrow in scene.arrows:
+        style = arrow_style(arrow, table, theme)
+        link = f'{arrow.source} {"-.->" if style.dashed else "-->"}|"{_label(arrow.lines)}"| {arrow.target}'
+        links.append((link, f"stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}"))
+    if legend:
+        out += ['  subgraph legend["legend"]', "    direction TB"]
+        classes[f"fill:{theme.paper},stroke:{theme.rule},color:{theme.muted}"].append("legend")
+        for look in scene.looks():
+            out.append(f"    legend_{look}{_SHAPES[look].format(look)}")
+            sample = Box(look, look, [], None, [])
+            classes[_css(box_style(sample, Table(table.graph), theme))].append(f"legend_{look}")
+        out.append("  end")
+
+    out += [f"  {link}" for link, _ in links]
+    numbers = defaultdict(list)
+    for number, (_, css) in enumerate(links):
+        if css:
+            numbers[css].append(str(number))
+    out += [f"  linkStyle {','.join(found)} {css}" for css, found in numbers.items()]
+    for number, (css, ids) in enumerate(classes.items()):
+        out += [f"  classDef c{number} {css}", f"  class {','.join(ids)} c{number}"]
+    return "\n".join(out) + "\n"
+
+
+def _css(style: Style) -> str:
+    dash = ",stroke-dasharray:4 3" * style.dashed
+    return f"fill:{style.fill},stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}{dash}"
+
+
+def _label(lines: list[Line], separator: str = "<br>") -> str:
+    tags = {"name": "<b>{}</b>", "label": "{}", "detail": "<small>{}</small>", "note": "<i>{}</i>"}
+    return separator.join(tags[line.style].format(_escape(line.text)) for line in lines)
+
+
+def _escape(text: str) -> str:
+    return _SPECIAL.sub(lambda found: f"#{160 if found[0] == ' ' else ord(found[0])};", text or " ")

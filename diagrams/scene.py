@@ -1,0 +1,287 @@
+"""What a picture shows, whatever its format: boxes, the clusters round them, and arrows.
+
+Rows with the same two ends share an arrow. A row that stays or defers is a line in its state's box, since
+an arrow would say that the state is left. Whatever is hidden hands its id to the box that stands for it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, get_args
+
+from stateward.diagrams import words
+from stateward.diagrams.table import Mark, Row, State, Table, Tone, state_id
+
+LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed", "group", "each")
+EDITS = ("added", "removed", "changed")
+
+# With more recovery arrows than this into one state, they would hide the rest of the picture.
+_CROWD = 5
+
+
+class Line(NamedTuple):
+    text: str
+    style: Literal["name", "label", "detail", "note"]
+    tone: Tone | None = None
+
+
+@dataclass
+class Box:
+    id: str
+    look: str
+    lines: list[Line]
+    parent: str | None
+    classes: list[str]
+    doc: str = ""
+    mark: Mark | None = None
+    starts: list[str] = field(default_factory=list)  # only an open cluster has any
+    beside: str | None = None  # the state that this one serves, and is drawn next to
+    copies: str | None = None  # of a signpost: the far state that it stands for
+
+
+@dataclass
+class Arrow:
+    source: str
+    target: str
+    rows: list[Row]
+    lines: list[Line]
+    look: str | None  # of the recovery that it belongs to; None on the ordinary paths
+    mark: Mark | None
+
+
+@dataclass
+class Scene:
+    table: Table
+    initial: str
+    boxes: dict[str, Box]
+    arrows: list[Arrow]
+
+    def heading(self) -> list[Line]:
+        graph = self.table.graph
+        under = [*words.machine_facts(graph), *self.table.caption]
+        return _lines([graph["name"]], "name", 60) + _lines(under, "detail", 80)
+
+    def members(self, cluster: str | None) -> list[Box]:
+        return [box for box in self.boxes.values() if box.parent == cluster]
+
+    def inside(self, id: str, cluster: str) -> bool:
+        """Whether `id` is the cluster or lies anywhere in it."""
+        parent = self.boxes[id].parent
+        return id == cluster or (parent is not None and self.inside(parent, cluster))
+
+    def looks(self) -> list[str]:
+        """The kinds of box that a legend has to explain."""
+        used = {box.look for box in self.boxes.values() if not box.starts}
+        return [look for look in LOOKS if look in used]
+
+
+def compose(table: Table, *, fold_recovery: bool, collapse: Iterable[str]) -> Scene:
+    closed = _closed(table, collapse)
+    folded = _folded(table) if fold_recovery else {}
+
+    def shown(id: str) -> str:
+        id = folded.get(id, id)
+        return next((outer for outer in reversed(list(table.holders(id))) if outer in closed), id)
+
+    boxes = {id: _box(state, id in closed) for id, state in table.states.items() if shown(id) == id}
+    for state in table.states.values():
+        if state.id not in boxes:
+            _absorb(boxes[shown(state.id)], state)
+    for box in boxes.values():
+        box.starts = [shown(id) for id in box.starts]
+        if box.id in closed:
+            held = sum(box.id in table.holders(id) for id in table.states)
+            box.lines.append(Line(f"{words.count(held, 'state')} inside", "detail"))
+
+    bundles: dict[tuple[str, str, str | None], list[Row]] = defaultdict(list)
+    for row in table.rows:
+        source = shown(row.source)
+        if row.target is None and source == row.source:
+            boxes[source].lines += _in_place(row)
+        hidden = source != row.source
+        if row.target is None or (shown(row.target) == source and (hidden or row.target != source)):
+            boxes[source].classes.append(row.id)
+        else:
+            edit = row.mark.tone if row.mark and row.mark.tone in EDITS else None
+            bundles[source, shown(row.target), edit].append(row)
+    arrows = [_arrow(table, ends[0], ends[1], rows, fold_recovery) for ends, rows in bundles.items()]
+
+    scene = Scene(table, shown(table.initial), boxes, arrows)
+    if fold_recovery:
+        _summarise(scene, folded)
+    _thin_crowds(scene, fold_recovery)
+    for box in boxes.values():
+        box.lines += _notes(box.mark)
+        if box.starts and box.mark is None and table.fade:
+            held_marks = (state.mark for id, state in table.states.items() if box.id in table.holders(id))
+            box.mark = Mark("plain") if any(held_marks) else None
+    return scene
+
+
+def _closed(table: Table, names: Iterable[str]) -> set[str]:
+    clusters = [state for state in table.states.values() if state.starts]
+    known = sorted({state.name for state in clusters})
+    wanted = [names] if isinstance(names, str) else list(names)
+    for name in wanted:
+        if name not in known:
+            choice = f"Choose from: {', '.join(map(repr, known))}." if known else "It has none."
+            raise ValueError(
+                f"Cannot collapse {name!r}: it is not a group or an Each of {table.graph['name']!r}. {choice}"
+            )
+    return {state.id for state in clusters if state.name in wanted}
+
+
+def _served(state: State) -> str | None:
+    name = state.node["recovers"]
+    return None if name is None else state_id(name, state.within)
+
+
+def _folded(table: Table) -> dict[str, str]:
+    """The states that serve the recovery of one other state alone, each with that state."""
+    hosts = {id: host for id, state in table.states.items() if (host := _served(state)) in table.states}
+    entries = defaultdict(list)
+    for row in table.rows:
+        entries[row.target].append(row)
+    starts = {table.initial, *(id for state in table.states.values() for id in state.starts)}
+    for id, state in table.states.items():
+        sources = {hosts.get(row.source, row.source) for row in entries[id]} - {id}
+        private = len(sources) == 1 and all(row.edge["recovery"] for row in entries[id])
+        if state.node["role"] == "degraded" and private and not state.starts and id not in starts:
+            hosts[id] = sources.pop()
+    for id in hosts:
+        for _ in hosts:  # a degraded state may have recovery of its own
+            if hosts[id] not in hosts:
+                break
+            hosts[id] = hosts[hosts[id]]
+    return hosts
+
+
+def look_of(state: State) -> str:
+    node = state.node
+    return (node["status"] or "done") if node["kind"] == "final" else node["role"] or node["kind"]
+
+
+def _lines(
+    texts: Iterable[str],
+    style: Literal["name", "label", "detail", "note"],
+    width: int,
+    tone: Tone | None = None,
+) -> list[Line]:
+    return [Line(line, style, tone) for text in texts for line in words.wrap(text, width)]
+
+
+def _notes(mark: Mark | None) -> list[Line]:
+    return _lines(mark.notes, "note", 36, mark.tone) if mark else []
+
+
+def _box(state: State, closed: bool) -> Box:
+    lines = _lines([state.name], "name", 32) + _lines(words.facts(state.node, 6), "detail", 40)
+    starts = [] if closed else state.starts
+    return Box(
+        state.id, look_of(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
+        _served(state),
+    )  # fmt: skip
+
+
+def _strongest(marks: Iterable[Mark | None]) -> Mark | None:
+    ranked = get_args(Tone)
+    return max(filter(None, marks), key=lambda mark: (ranked.index(mark.tone), mark.weight), default=None)
+
+
+def _absorb(box: Box, state: State) -> None:
+    box.classes.append(state.id)
+    if state.mark is None:
+        return
+    own = box.mark or Mark("plain")
+    tone, notes = state.mark.tone, own.notes
+    if tone in EDITS:
+        tone, notes = "changed", (*notes, f"{state.mark.tone}: {state.name}")
+    elif state.mark.notes and tone != "plain":
+        notes = (*notes, f"{state.name}: {', '.join(state.mark.notes)}")
+    strongest = _strongest([own, Mark(tone)]) or own
+    box.mark = Mark(strongest.tone, notes, max(own.weight, state.mark.weight))
+
+
+def _in_place(row: Row) -> list[Line]:
+    verb = "stays on" if row.edge["action"] == "stay" else "defers"
+    text = ", ".join([f"{verb} {row.edge['label']}", *words.terms(row.edge)])
+    return _lines([text], "detail", 44) + _notes(row.mark)
+
+
+def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) -> Arrow:
+    mark = _strongest(row.mark for row in rows)
+    ends = [look_of(table.states[id]) for id in (target, source)]
+    recovery = all(row.edge["recovery"] for row in rows)
+    look = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
+    if look is None and recovery:
+        look = "retry"
+    if fold and recovery:
+        notes = [line for row in rows for line in _notes(row.mark)]
+        return Arrow(source, target, rows, [Line("on failure", "label"), *notes], look, mark)
+    lines = []
+    plain = {row.edge["label"] for row in rows if row.source == source}
+    for row in rows:
+        extras = words.terms(row.edge)
+        if row.source != source:
+            if row.edge["label"] in plain and row.mark is None:
+                continue
+            extras.insert(0, f"from {table.states[row.source].name}")
+        if row.target is not None and row.target != target:
+            extras.insert(0, f"to {table.states[row.target].name}")
+        lines += _label(row) + _lines([", ".join(extras)] if extras else [], "detail", 30) + _notes(row.mark)
+    return Arrow(source, target, rows, lines, look, mark)
+
+
+def _label(row: Row) -> list[Line]:
+    """A long label breaks before its guard, where a reader would pause."""
+    label = row.edge["label"]
+    head, bracket, guard = label.partition(" [")
+    return _lines([head, "[" + guard] if bracket and len(label) > 26 else [label], "label", 28)
+
+
+def _summarise(scene: Scene, folded: dict[str, str]) -> None:
+    """Say in each box what folding took away from it."""
+    table = scene.table
+    steps: dict[str, list[str]] = defaultdict(list)
+    for row in table.rows:
+        if row.edge["recovery"] and row.target is not None:
+            host, target = folded.get(row.source, row.source), table.states[row.target]
+            if target.id != host and row.source == host:
+                own = _served(target) == host
+                steps[host].append(target.name.rpartition(".")[2] if own else target.name)
+    for host, names in steps.items():
+        if host in scene.boxes:
+            scene.boxes[host].lines += _lines(
+                [f"on failure: {', '.join(dict.fromkeys(names))}"], "detail", 52
+            )
+
+
+def _thin_crowds(scene: Scene, fold: bool) -> None:
+    """End a crowd of recovery arrows at signposts near their sources, or drop it if recovery is folded."""
+
+    def home(id: str) -> str:
+        return hosts.get(id, id)
+
+    hosts = _folded(scene.table)
+    crowds = defaultdict(list)
+    for arrow in scene.arrows:
+        if all(row.edge["recovery"] for row in arrow.rows):
+            crowds[arrow.target].append(arrow)
+    for id, arrows in crowds.items():
+        sources = {home(arrow.source) for arrow in arrows}
+        if len(sources) < _CROWD:
+            continue
+        far = scene.boxes[id]
+        name = [Line(line.text, "label") for line in far.lines if line.style == "name"]
+        far.lines.append(Line(f"on failure of {len(sources)} states", "detail"))
+        for arrow in arrows:
+            source = scene.boxes[arrow.source]
+            if fold and arrow.mark is None:
+                scene.arrows.remove(arrow)
+                source.classes += [row.id for row in arrow.rows]
+            elif not fold:
+                arrow.target = f"to_{id}_from_{home(source.id)}"
+                parent = scene.boxes.get(home(source.id), source).parent
+                post = Box(arrow.target, far.look, list(name), parent, [], far.doc, copies=id)
+                post = scene.boxes.setdefault(post.id, post)
+                post.mark = post.mark or (arrow.mark and Mark("plain"))

@@ -1,0 +1,93 @@
+"""SVG from Graphviz's layout.
+
+Graphviz's own SVG starts each text at a point reckoned in this machine's fonts, so it overflows in a browser
+with others, and it numbers its ids from 1, so two pictures on a page collide. Its JSON has the same drawing
+with the width of each text. What is written here has no id, style sheet or script.
+"""
+
+import html
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from stateward.diagrams import words
+from stateward.diagrams.layout import run_graphviz
+from stateward.diagrams.scene import Scene
+from stateward.diagrams.themes import FONT, Theme
+
+_PAD = 18
+_SCALE = 1.15
+
+
+def escape(text: str) -> str:
+    return html.escape(words.visible(text))
+
+
+def frame(body: str, width: float, height: float, title: str, theme: Theme, *, scale: float = 1) -> str:
+    """A picture that stands alone as a file, and shrinks to fit when inline."""
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="stateward" role="img" aria-label="{escape(title)}" '
+        f'width="{width * scale:.0f}" height="{height * scale:.0f}" viewBox="0 0 {width:.0f} {height:.0f}" '
+        f'font-family="{FONT}" text-rendering="geometricPrecision" stroke-linejoin="round" '
+        f'style="max-width:100%;height:auto">\n'
+        f'<rect width="{width:.0f}" height="{height:.0f}" rx="8" fill="{theme.paper}"/>\n{body}\n</svg>\n'
+    )
+
+
+def write_svg(scene: Scene, dot: str, theme: Theme) -> str:
+    layout = json.loads(run_graphviz(dot, "json"), strict=False)
+    _, _, width, height = map(float, layout["bb"].split(","))
+    parts = list(_shapes(layout.get("_ldraw_", []), height))
+    objects = layout.get("objects", [])
+    clusters = [item for item in objects if item["name"].startswith("cluster_")]
+    nodes = [item for item in objects if "pos" in item]
+    for item in [*clusters, *layout.get("edges", []), *nodes]:
+        shapes = [
+            shape for key in ("_draw_", "_hdraw_", "_ldraw_") for shape in _shapes(item.get(key, []), height)
+        ]
+        box = scene.boxes.get(item.get("name", "").removeprefix("cluster_"))
+        title = f"<title>{escape(box.doc)}</title>" if box and box.doc else ""
+        if shapes:
+            parts.append(f'<g class="{item.get("class", "")}">{title}{"".join(shapes)}</g>')
+    title = f"State machine {scene.table.graph['name']}"
+    return frame("\n".join(parts), width + 2 * _PAD, height + 2 * _PAD, title, theme, scale=_SCALE)
+
+
+def _shapes(operations: list[dict[str, Any]], height: float) -> Iterator[str]:
+    """Follow xdot's operations: https://graphviz.org/docs/outputs/canon/#xdot"""
+
+    def place(x: float, y: float) -> tuple[float, float]:
+        return round(x + _PAD, 1), round(height - y + _PAD, 1)
+
+    pen, fill, width, dash, size, bold = "none", "none", "1", "", 10, False
+    for step in operations:
+        op = step["op"]
+        paint = f'fill="{fill if op in "EPB" else "none"}" stroke="{pen}" stroke-width="{width}"{dash}'
+        if op in "cC":
+            colour = "none" if step["color"][7:] == "00" else step["color"][:7]
+            pen, fill = (colour, fill) if op == "c" else (pen, colour)
+        elif op == "S" and step["style"].startswith("setlinewidth"):
+            width = step["style"].removeprefix("setlinewidth(").removesuffix(")")
+        elif op == "S":
+            dash = ' stroke-dasharray="4 3"' if step["style"] == "dashed" else ""
+        elif op == "F":
+            size = step["size"]
+        elif op == "t":
+            bold = bool(step["fontchar"] & 1)
+        elif op == "T":
+            x, y = place(*step["pt"])
+            x -= step["width"] * {"l": 0, "c": 0.5, "r": 1}[step["align"]]
+            weight = ' font-weight="bold"' if bold else ""
+            yield (
+                f'<text x="{x:g}" y="{y:g}" font-size="{size:g}"{weight} fill="{pen}" xml:space="preserve" '
+                f'textLength="{step["width"]:g}" lengthAdjust="spacingAndGlyphs">{escape(step["text"])}</text>'
+            )
+        elif pen == "none" and (op not in "EPB" or fill == "none"):
+            continue
+        elif op in "eE":
+            x, y = place(*step["rect"][:2])
+            yield f'<ellipse cx="{x:g}" cy="{y:g}" rx="{step["rect"][2]:g}" ry="{step["rect"][3]:g}" {paint}/>'
+        elif op in "pPLbB":
+            first, *rest = ("{:g},{:g}".format(*place(*point)) for point in step["points"])
+            path = f"M{first}{'C' if op in 'bB' else 'L'}{' '.join(rest)}{'Z' * (op in 'pPB')}"
+            yield f'<path d="{path}" {paint}/>'

@@ -1,0 +1,160 @@
+"""A graph and the machines inside it as one flat table, which overlays write their marks on.
+
+Every picture is made the same way: graph -> `Table` -> marks -> `Scene` -> DOT or Mermaid.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from stateward.diagrams.graph import Edge, Graph, Node, Step
+
+Tone = Literal["plain", "taken", "shared", "first", "second", "failing", "changed", "added", "removed", "now"]
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What an overlay says about a state or a row."""
+
+    tone: Tone
+    notes: tuple[str, ...] = ()
+    weight: float = 0  # from 0 to 1: a row's thickness, a state's heat
+
+
+@dataclass
+class State:
+    id: str
+    node: Node
+    parent: str | None  # the id of the group or `Each` that holds it
+    within: tuple[str, ...]  # the names of each `Each` and child machine above it
+    starts: list[str]  # of a group or an `Each`: the ids of the states that it starts in
+    mark: Mark | None = None
+
+    @property
+    def name(self) -> str:
+        return self.node["name"]
+
+
+@dataclass
+class Row:
+    id: str
+    edge: Edge
+    source: str
+    target: str | None
+    mark: Mark | None = None
+
+
+@dataclass
+class Table:
+    graph: Graph
+    states: dict[str, State] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+    caption: list[str] = field(default_factory=list)
+    legend: dict[Tone, str] = field(default_factory=dict)  # what the overlay's tones mean
+    fade: bool = False  # whether what has no mark steps back
+    heat: bool = False  # whether a state's fill shows its mark's weight
+
+    @property
+    def initial(self) -> str:
+        return state_id(self.graph["initial"])
+
+    def holders(self, id: str) -> Iterator[str]:
+        """The groups around a state, innermost first."""
+        while parent := self.states[id].parent:
+            yield (id := parent)
+
+
+class Location(NamedTuple):
+    """The classes of the SVG elements that show a step: the row taken, and where the run is afterwards."""
+
+    row: str | None
+    state: str | None
+
+
+def locate(step: Step, *, within: Sequence[str] = ()) -> Location:
+    """Find a record in any SVG of its machine, to highlight it: `svg.querySelectorAll("." + found.row)`.
+
+    What is folded or collapsed passes its class to the shape that stands for it. For a record of a child
+    run, `within` is the name of the `Each` and then that of the child's machine, and so on downwards.
+    """
+    row = None
+    if step["kind"] in ("move", "stay", "defer") and step["row"] is not None and step["source"] is not None:
+        owner = step["detail"].get("owner")
+        row = row_id(step["source"] if owner is None else owner, step["row"], within)
+    name = step["source"] if step["target"] is None else step["target"]
+    return Location(row, None if name is None or step["kind"] == "late" else state_id(name, within))
+
+
+def state_id(name: str, within: Sequence[str] = ()) -> str:
+    """An identifier that is legal in DOT, Mermaid and CSS, and does not depend on the other states."""
+    if not within and re.fullmatch(r"\w+", name, re.ASCII):
+        return f"s_{name}"
+    return f"x_{'_'.join(re.findall('[A-Za-z0-9]+', name))[:24]}_{_digest(*within, name)}"
+
+
+def row_id(source: str, label: str, within: Sequence[str] = ()) -> str:
+    return f"r_{_digest(*within, source, label)}"
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:10]
+
+
+def tabulate(graph: Graph) -> Table:
+    _check(graph)
+    table = Table(graph)
+    _add(table, graph, None, ())
+    return table
+
+
+def _add(table: Table, graph: Graph, holder: str | None, within: tuple[str, ...]) -> None:
+    for node in graph["states"]:
+        parent = holder if node["parent"] is None else state_id(node["parent"], within)
+        starts = [] if node["initial"] is None else [state_id(node["initial"], within)]
+        state = State(state_id(node["name"], within), node, parent, within, starts)
+        table.states[state.id] = state
+        for child in node["children"]:
+            _check(child)
+            scope = (*within, node["name"], child["name"])
+            while state_id(child["initial"], scope) in table.states:  # two machines of one name
+                scope = (*scope[:-1], scope[-1] + "'")
+            starts.append(state_id(child["initial"], scope))
+            _add(table, child, state.id, scope)
+    for edge in graph["rows"]:
+        target = None if edge["target"] is None else state_id(edge["target"], within)
+        source = state_id(edge["source"], within)
+        table.rows.append(Row(row_id(edge["source"], edge["label"], within), edge, source, target))
+
+
+def _check(graph: Graph) -> None:
+    """Graphs come from files too, so say what is wrong with one before a KeyError does."""
+    fix = "Pass what machine.to_graph() returns."
+    if not isinstance(graph, Mapping):
+        raise TypeError(f"A graph is a dict, and this is a {type(graph).__name__}. {fix}")
+
+    def need(what: str, value: object, keys: frozenset[str]) -> None:
+        if missing := sorted(keys - value.keys() if isinstance(value, Mapping) else keys):
+            raise ValueError(f"{what} has no {', '.join(missing)}. {fix}")
+
+    need("The graph", graph, Graph.__required_keys__)
+    if graph["format"] != 1:
+        raise ValueError(f"The graph is in format {graph['format']!r}, and this version reads 1. Upgrade it.")
+    for node in graph["states"]:
+        need(f"A state of {graph['name']!r}", node, Node.__required_keys__)
+    for edge in graph["rows"]:
+        need(f"A row of {graph['name']!r}", edge, Edge.__required_keys__)
+    parents = {node["name"]: node["parent"] for node in graph["states"]}
+    used = [graph["initial"], *parents.values(), *(node["initial"] for node in graph["states"])]
+    for name in used + [end for edge in graph["rows"] for end in (edge["source"], edge["target"])]:
+        if name is not None and name not in parents:
+            raise ValueError(f"The graph {graph['name']!r} refers to {name!r}, which is not its state. {fix}")
+    for name, parent in parents.items():
+        for _ in parents:
+            if parent is None:
+                break
+            parent = parents[parent]
+        else:
+            raise ValueError(f"In the graph {graph['name']!r}, the groups round {name!r} never end. {fix}")

@@ -1,0 +1,65 @@
+"""Colours. Each meaning also has a shape, a line style or a word, so none rests on colour alone."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+ThemeName = Literal["light", "dark"]
+
+# These share their metrics, so a layout made with one fits in a browser that has another.
+FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
+
+
+class Paint(NamedTuple):
+    line: str
+    fill: str
+
+
+@dataclass(frozen=True)
+class Theme:
+    paper: str
+    ink: str
+    muted: str
+    rule: str
+    paints: dict[str, Paint]  # by a state's look or a mark's tone
+
+    def faded(self, colour: str, amount: float = 0.5) -> str:
+        return mix(colour, self.paper, amount)
+
+
+def mix(start: str, end: str, amount: float) -> str:
+    pairs = zip(bytes.fromhex(start[1:]), bytes.fromhex(end[1:]), strict=True)
+    return "#" + bytes(round(a + (b - a) * amount) for a, b in pairs).hex()
+
+
+def _theme(paper: str, ink: str, muted: str, rule: str, tint: float, **hues: str) -> Theme:
+    meanings = {
+        "slate": ("waiting", "group", "plain", "shared"),
+        "blue": ("working", "each", "taken", "first", "now"),
+        "green": ("done", "added"),
+        "red": ("failed", "removed", "failing"),
+        "amber": ("retry", "changed"),
+        "violet": ("degraded",),
+        "orange": ("escalate", "second", "heat"),
+    }
+    paints = {
+        meaning: Paint(hues[hue], mix(paper, hues[hue], tint)) for hue in hues for meaning in meanings[hue]
+    }
+    return Theme(paper, ink, muted, rule, paints)
+
+
+_THEMES = {
+    "light": _theme(
+        "#ffffff", "#172033", "#566176", "#d5dae3", 0.09, slate="#5b677d", blue="#2b5fd0", green="#187a45",
+        red="#c42b3b", amber="#9a6a00", violet="#7d4bc9", orange="#c8480e",
+    ),
+    "dark": _theme(
+        "#0f141c", "#e9edf4", "#a3aec0", "#323c4d", 0.16, slate="#94a1b7", blue="#72a5ff", green="#55c98a",
+        red="#ff7d88", amber="#e3b341", violet="#bb98f7", orange="#ff9659",
+    ),
+}  # fmt: skip
+
+
+def theme_named(name: ThemeName) -> Theme:
+    if name not in _THEMES:
+        raise ValueError(f"There is no theme {name!r}. Use 'light' or 'dark'.")
+    return _THEMES[name]
