@@ -74,7 +74,7 @@ def _own(model: Model, *, configured: bool) -> Model:
         )
     if configured:
         raise StatewardError(
-            f'{model.name!r} is a model already, so it takes no options. Give them with a "provider:model" name.'
+            f'{model.name!r} is a model already, and takes no options. They go with a "provider:model" name.'
         )
     return model
 

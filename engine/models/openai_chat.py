@@ -17,7 +17,7 @@ from stateward.engine.models.wire import (
     Json,
     Target,
     count,
-    legal_name,
+    described,
     merged,
     whole,
 )
@@ -36,12 +36,6 @@ def output_format(output: Schema) -> Json | None:
     if schema.get("type") != "object":
         return None
     return {**described(output), "schema": schema, "strict": exact is not None}
-
-
-def described(schema: Schema) -> Json:
-    return {"name": legal_name(schema.name)} | (
-        {"description": schema.description} if schema.description else {}
-    )
 
 
 @dataclass(slots=True)
@@ -69,7 +63,7 @@ class ChatCompletions(Exchange):
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         target = self.target
-        official = target.host.endswith(("api.openai.com", ".azure.com"))
+        official = target.is_openai
         body: Json = {"model": target.model}
         messages: Sequence[Message] = request.messages
         if request.output:

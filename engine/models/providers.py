@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from stateward.engine.core.errors import StatewardError
+from stateward.engine.models.anthropic import Messages
 from stateward.engine.models.openai_chat import ChatCompletions
+from stateward.engine.models.openai_responses import Responses
 from stateward.engine.models.wire import Exchange
 
 
@@ -69,6 +71,14 @@ PROVIDERS = {
     provider.name: provider
     for provider in (
         Provider("openai", ChatCompletions, *_OPENAI),
+        Provider("openai-responses", Responses, *_OPENAI),
+        Provider(
+            "anthropic",
+            Messages,
+            "https://api.anthropic.com/v1",
+            "ANTHROPIC_BASE_URL",
+            ("ANTHROPIC_API_KEY",),
+        ),
         Provider(
             "gemini",
             ChatCompletions,

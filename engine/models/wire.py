@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stateward.engine.core.messages import Chunk, Message, Reply, Request, ToolCall, Usage
+from stateward.engine.core.messages import Chunk, Message, Reply, Request, Schema, ToolCall, Usage
 
 Json = dict[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
@@ -27,6 +27,10 @@ class Target:
     def origin(self) -> str:
         """Signed and encrypted reasoning is good only for the model, and the host, that it came from."""
         return f"{self.provider}:{self.model}@{self.host}"
+
+    @property
+    def is_openai(self) -> bool:
+        return self.host.endswith(("api.openai.com", ".azure.com"))
 
     def kept_in(self, message: Message) -> Json:
         data = message.provider_data
@@ -136,6 +140,12 @@ def count(source: object, *path: str) -> int | None:
 
 def legal_name(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
+
+
+def described(schema: Schema) -> Json:
+    return {"name": legal_name(schema.name)} | (
+        {"description": schema.description} if schema.description else {}
+    )
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Json:

@@ -1,0 +1,303 @@
+"""Anthropic's Messages.
+
+Newer Claude models sign each thinking block together with everything before it, and reject a request in which
+that has changed: another system prompt, another set of tools, a trimmed history. So each block is kept with a
+digest of its prefix. One whose prefix has changed is left out, except in the tool round under way, where it
+has to stay and the server is told to drop it.
+"""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from stateward.engine.core.errors import StatewardError
+from stateward.engine.core.messages import Image, Message, Request, ToolCall, Usage
+from stateward.engine.models import schemas
+from stateward.engine.models.history import asking_for_output, in_order, replayable
+from stateward.engine.models.wire import (
+    Draft,
+    Exchange,
+    Finish,
+    Json,
+    Target,
+    count,
+    described,
+    merged,
+    whole,
+)
+
+DEFAULT_MAX_TOKENS = 8192
+# Above this a whole reply can take so long that an idle connection is dropped on the way.
+_MUST_STREAM_ABOVE = 21_000
+_BINDING_BETA = "thinking-binding-controls-2026-08-01"
+_ID = re.compile(r"[A-Za-z0-9_-]+")
+_THINKING = ("thinking", "redacted_thinking")
+_FINISH: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "refusal": "refusal",
+    "pause_turn": "pause",
+}
+_DELTA_FIELD = {
+    "text_delta": "text",
+    "thinking_delta": "thinking",
+    "signature_delta": "signature",
+    "input_json_delta": "partial_json",
+    "compaction_delta": "content",
+}
+
+
+class _Transcript:
+    """The messages of a request, with a running digest of all that has been said."""
+
+    def __init__(self, system: object, tools: object) -> None:
+        self.messages: list[Json] = []
+        self._digest = hashlib.sha256()
+        self._unhashed: list[object] = [system, tools]
+
+    def add(self, role: str, block: Json) -> None:
+        if not self.messages or self.messages[-1]["role"] != role:
+            self.messages.append({"role": role, "content": []})
+        content = self.messages[-1]["content"]
+        if block["type"] == "tool_result":
+            content.insert(sum(other["type"] == "tool_result" for other in content), block)
+        else:
+            content.append(block)
+        self._unhashed.append((role, block))
+
+    def prefix(self) -> str:
+        for part in self._unhashed:
+            self._digest.update(json.dumps(part, sort_keys=True).encode())
+        self._unhashed.clear()
+        return self._digest.hexdigest()[:16]
+
+
+class Messages(Exchange):
+    path = "/messages"
+    reserved = ("model", "messages", "system", "stream")
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.headers["anthropic-version"] = "2023-06-01"
+        self._transcript = _Transcript(None, None)
+        self._message: Json = {}
+        self._usage: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+
+    @staticmethod
+    def credentials(key: str) -> dict[str, str]:
+        return {"x-api-key": key}
+
+    def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
+        budget = count(settings, "thinking", "budget_tokens") or 0
+        body: Json = {"model": self.target.model, "max_tokens": DEFAULT_MAX_TOKENS + budget}
+        messages: Sequence[Message] = request.messages
+        if request.output:
+            if schema := schemas.strict(request.output.json_schema, schemas.ANTHROPIC):
+                body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+            # Other servers that speak this protocol may ignore the format.
+            if not schema or self.target.host != "api.anthropic.com":
+                messages = asking_for_output(request)
+        start = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
+        if system := "\n\n".join(message.content for message in messages[:start] if message.content.strip()):
+            body["system"] = system
+        if request.tools:
+            body["tools"] = [{**described(tool), "input_schema": tool.json_schema} for tool in request.tools]
+        body = merged(body, _translated(settings))
+
+        self._transcript = _Transcript(body.get("system"), body.get("tools"))
+        stale = self._write_turns(replayable(messages[start:], legal_id=_ID, unique_ids=True))
+        body["messages"] = self._transcript.messages
+        thinking = body.get("thinking") or {"type": "adaptive"}
+        if stale and _binds_thinking(self.target.model) and thinking.get("type") != "disabled":
+            body["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
+        if "block_binding" in body.get("thinking", ()):
+            self.headers["anthropic-beta"] = _BINDING_BETA
+        if stream or (count(body, "max_tokens") or 0) > _MUST_STREAM_ABOVE:
+            body["stream"] = True
+        return body
+
+    def _write_turns(self, messages: Sequence[Message]) -> bool:
+        """Say whether a thinking block had to be sent although its prefix has changed."""
+        transcript, stale = self._transcript, False
+        round_start = _round_start(messages)
+        for position, message in enumerate(messages):
+            if message.role != "assistant":
+                for block in _user_blocks(message):
+                    transcript.add("user", block)
+                continue
+            for slot, part in in_order(message, self.target.kept_in(message).get("layout", ())):
+                if "prefix" in slot and slot["prefix"] != transcript.prefix():
+                    if position < round_start:
+                        continue
+                    stale = True
+                self._say(slot["opaque"] if part is None else part)
+        return stale
+
+    def _say(self, part: Json | str | ToolCall) -> None:
+        if isinstance(part, ToolCall):
+            part = {"type": "tool_use", "id": part.id, "name": part.name, "input": _input(part.arguments)}
+        elif isinstance(part, str):
+            if not part.strip():
+                return
+            part = {"type": "text", "text": part}
+        self._transcript.add("assistant", part)
+
+    def read_body(self, body: Json) -> None:
+        if not isinstance(body.get("content"), list):
+            raise ValueError("it has no content")
+        self._begin(body)
+        self.complete = True
+
+    def read_event(self, name: str, event: Json) -> None:
+        match event.get("type", name):
+            case "message_start":
+                self._begin(event["message"])
+            case "content_block_start":
+                self._open(event["index"], event["content_block"])
+            case "content_block_delta":
+                if field := _DELTA_FIELD.get(event["delta"].get("type")):
+                    piece = event["delta"].get(field) or ""
+                    self._pieces[event["index"], field].append(piece)
+                    self._show_block({field: piece})
+            case "message_delta":
+                self._message |= _given(event.get("delta"))
+                self._usage |= _given(event.get("usage"))
+            case "message_stop":
+                self.over, self.complete = True, bool(self._message)
+
+    def _begin(self, message: Json) -> None:
+        self._message, self._usage = dict(message), _given(message.get("usage"))
+        for index, block in enumerate(message.get("content") or ()):
+            self._open(index, block)
+
+    def _open(self, index: int, block: Json) -> None:
+        self._blocks[index] = dict(block)
+        self._show_block(block)
+
+    def _show_block(self, block: Json) -> None:
+        self.show(block.get("thinking"), "reasoning")
+        self.show(block.get("text"))
+
+    def draft(self) -> Draft:
+        for (index, field), pieces in self._pieces.items():
+            block = self._blocks[index]
+            block[field] = whole((block.get(field) or "") + "".join(pieces))
+        message = self._message
+        draft = Draft(
+            finish=_FINISH.get(message.get("stop_reason") or "", "stop"),
+            usage=_usage(self._usage),
+            model=message.get("model"),
+            id=message.get("id"),
+        )
+        if draft.finish == "refusal":
+            draft.refusal = (message.get("stop_details") or {}).get("explanation") or ""
+        layout = [self._slot(block, draft) for block in self._blocks.values()]
+        if any("opaque" in slot for slot in layout):
+            draft.kept["layout"] = layout
+        return draft
+
+    def _slot(self, block: Json, draft: Draft) -> Json:
+        written = block.pop("partial_json", "")
+        if block["type"] == "text":
+            draft.text += (text := block.get("text") or "")
+            self._say(text)
+            return {"text": len(text)}
+        if block["type"] == "tool_use":
+            draft.add_call(block.get("id"), block.get("name"), written or block.get("input"))
+            self._say(draft.calls[-1])
+            return {"call": True}
+        if written:
+            block["input"] = _input(written)
+        slot: Json = {"opaque": block}
+        if block["type"] in _THINKING:
+            draft.reasoning += block.get("thinking") or ""
+            slot["prefix"] = self._transcript.prefix()
+        self._say(block)
+        return slot
+
+
+def _round_start(messages: Sequence[Message]) -> int:
+    """Where the tool round under way began. A user's words after a result do not end the round."""
+    start, calling = 0, False
+    for position, message in enumerate(messages):
+        if message.role == "assistant":
+            calling = bool(message.tool_calls)
+        elif not calling:
+            start = position
+    return start
+
+
+def _user_blocks(message: Message) -> Iterator[Json]:
+    blocks = [_image(image) for image in message.images]
+    if message.content.strip():
+        blocks.append({"type": "text", "text": message.content})
+    if message.role == "tool":
+        result: Json = {"type": "tool_result", "tool_use_id": message.call_id}
+        if message.is_error:
+            result |= {"is_error": True, "content": "(failed)"}
+        if blocks:
+            result["content"] = blocks if message.images else message.content
+        yield result
+    else:
+        # An empty turn is rejected, and leaving it out would have the model carry on its own last words.
+        yield from blocks or [{"type": "text", "text": "(empty)"}]
+
+
+def _image(image: Image) -> Json:
+    if not image.url.startswith("data:"):
+        return {"type": "image", "source": {"type": "url", "url": image.url}}
+    head, _, data = image.url.removeprefix("data:").partition(",")
+    if not head.endswith(";base64"):
+        raise StatewardError("an image's data: URL must be in base64, as in 'data:image/png;base64,...'.")
+    return {"type": "image", "source": {"type": "base64", "media_type": head.partition(";")[0], "data": data}}
+
+
+def _translated(settings: Json) -> Json:
+    """Take OpenAI's names for the common settings too, so that a fallback model can share them."""
+    if (stop := settings.pop("stop", None)) is not None:
+        settings["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    if effort := settings.pop("reasoning_effort", None):
+        settings["output_config"] = {"effort": effort, **(settings.get("output_config") or {})}
+    choice = settings.get("tool_choice")
+    if isinstance(choice, str):
+        choice = {"type": "any" if choice == "required" else choice}
+    if settings.pop("parallel_tool_calls", None) is False and choice != {"type": "none"}:
+        choice = {"type": "auto", **(choice or {}), "disable_parallel_tool_use": True}
+    return settings | {"tool_choice": choice}
+
+
+def _binds_thinking(model: str) -> bool:
+    """Models that do not check the prefix reject the setting that relaxes the check."""
+    found = re.search(r"claude-([a-z]+)-(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)", model)
+    if found is None:
+        return False
+    return (int(found[2]), int(found[3] or 0)) >= ((5, 1) if found[1] in ("fable", "mythos") else (5, 5))
+
+
+def _input(arguments: str) -> Any:
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return {}
+
+
+def _given(fields: Json | None) -> Json:
+    return {key: value for key, value in (fields or {}).items() if value is not None}
+
+
+def _usage(usage: Json) -> Usage:
+    fresh = count(usage, "input_tokens")
+    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    return Usage(
+        calls=1,
+        input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
+        output_tokens=count(usage, "output_tokens"),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        reasoning_tokens=count(usage, "output_tokens_details", "thinking_tokens"),
+    )

@@ -1,0 +1,176 @@
+"""OpenAI's Responses, used statelessly: the journal holds the conversation, not the provider."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from stateward.engine.core.messages import Message, Request, ToolCall, Usage
+from stateward.engine.models.history import asking_for_output, in_order, replayable
+from stateward.engine.models.openai_chat import output_format
+from stateward.engine.models.wire import Draft, ErrorInReply, Exchange, Json, Target, count, described, merged
+
+_ID = re.compile(r".{1,64}")
+# These answer 400 when asked for encrypted reasoning.
+_NEVER_REASONS = re.compile(r"(ft:)?(gpt-[34]|chatgpt|gpt-5-chat)")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
+_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+
+
+class Responses(Exchange):
+    path = "/responses"
+    reserved = ("model", "input", "stream", "background")
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._response: Json = {}
+        self._items: list[Json] = []
+        self._text: list[str] = []
+
+    def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
+        body: Json = {"model": self.target.model, "store": False}
+        if not _NEVER_REASONS.match(self.target.model):
+            body["include"] = ["reasoning.encrypted_content"]
+        messages: Sequence[Message] = request.messages
+        if request.output:
+            form = output_format(request.output)
+            if form:
+                body["text"] = {"format": {"type": "json_schema", **form}}
+            # Other servers that speak this protocol may ignore the format.
+            if not (form and self.target.is_openai):
+                messages = asking_for_output(request)
+        body["input"] = [
+            item
+            for message in replayable(messages, legal_id=_ID, unique_ids=True)
+            for item in (self._assistant(message) if message.role == "assistant" else [_other(message)])
+        ]
+        if request.tools:
+            # Here, unlike in Chat Completions, a tool is strict unless it says otherwise.
+            body["tools"] = [
+                {"type": "function", **described(tool), "parameters": tool.json_schema, "strict": False}
+                for tool in request.tools
+            ]
+        if stream:
+            body["stream"] = True
+        if "max_tokens" in settings:
+            body["max_output_tokens"] = settings.pop("max_tokens")
+        if effort := settings.pop("reasoning_effort", None):
+            body["reasoning"] = {"effort": effort}
+        return merged(body, settings)
+
+    def _assistant(self, message: Message) -> Iterator[Json]:
+        # A reasoning item is rejected without the item that followed it, which is known by its id.
+        waiting: list[Json] = []
+        layout = self.target.kept_in(message).get("layout", ())
+        follower = {id(slot): after for slot, after in pairwise(layout)}
+        expected = None
+        for slot, part in in_order(message, layout):
+            if slot is not expected:
+                waiting.clear()
+            expected = follower.get(id(slot))
+            if part is None and slot["opaque"].get("type") == "reasoning":
+                waiting.append(slot["opaque"])
+                continue
+            yield from waiting
+            waiting.clear()
+            yield slot["opaque"] if part is None else _item(part, slot.get("fields", {}))
+
+    def read_body(self, body: Json) -> None:
+        self._end(body)
+        if not isinstance(body.get("output"), list):
+            raise ValueError("it has no output")
+        draft = self.draft()
+        self.show(draft.reasoning, "reasoning")
+        self.show(draft.text)
+
+    def read_event(self, name: str, event: Json) -> None:
+        kind = event.get("type", name)
+        if kind == "response.output_text.delta":
+            self._text.append(event["delta"])
+            self.show(event["delta"])
+        elif kind in _REASONING_DELTAS:
+            self.show(event["delta"], "reasoning")
+        elif kind == "response.output_item.done":
+            self._items.append(event["item"])
+        elif kind in _ENDINGS:
+            self._end({"status": kind.removeprefix("response."), **event["response"]})
+            self.over = True
+            if not self._text:
+                self.show(self.draft().text)
+
+    def _end(self, response: Json) -> None:
+        status = response.get("status")
+        if response.get("error") or status in ("failed", "cancelled", "queued", "in_progress"):
+            raise ErrorInReply(response.get("error") or f"the response's status is {status!r}")
+        self._response, self.complete = response, True
+
+    def draft(self) -> Draft:
+        response = self._response
+        draft = Draft(usage=_usage(response.get("usage")), model=response.get("model"), id=response.get("id"))
+        if response.get("status") == "incomplete":
+            reason = (response.get("incomplete_details") or {}).get("reason")
+            draft.finish = "refusal" if reason == "content_filter" else "length"
+        # Some servers leave the output out of the last event, having sent it in the earlier ones.
+        items = response.get("output") or self._items
+        layout = [slot for item in items if (slot := _slot(item, draft))]
+        draft.text = draft.text or "".join(self._text)
+        if not any(slot.get("opaque", {}).get("type") == "reasoning" for slot in layout):
+            # An id is needed only to tie an item to its reasoning, and is rejected without it.
+            for slot in layout:
+                slot.get("fields", {}).pop("id", None)
+        if any(slot.get("opaque") or slot.get("fields") for slot in layout):
+            draft.kept["layout"] = layout
+        return draft
+
+
+def _slot(item: Json, draft: Draft) -> Json | None:
+    """Add an item to the draft, and give what is needed to send it back."""
+    fields = {key: item[key] for key in ("id", "phase", "namespace") if item.get(key)}
+    match item.get("type"):
+        case "message":
+            parts = item.get("content") or ()
+            text = "".join(p.get("text") or "" for p in parts if p.get("type") in ("output_text", "text"))
+            draft.text += text
+            draft.refusal += "".join(part.get("refusal") or "" for part in parts)
+            return {"text": len(text), "fields": fields}
+        case "function_call":
+            draft.add_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+            return {"call": True, "fields": fields}
+        case "reasoning":
+            parts = item.get("content") or item.get("summary") or ()
+            draft.reasoning = "\n\n".join(filter(None, [draft.reasoning, *(p.get("text") for p in parts)]))
+            if not (item.get("encrypted_content") or item.get("content")):
+                return None  # Only an id, of something that the provider was told not to store.
+            kept = {key: value for key, value in item.items() if value is not None and key != "status"}
+            return {"opaque": {"summary": [], **kept}}
+    return {"opaque": item}
+
+
+def _item(part: str | ToolCall, fields: Json) -> Json:
+    if isinstance(part, ToolCall):
+        call = {"call_id": part.id, "name": part.name, "arguments": part.arguments}
+        return {"type": "function_call", **call, **fields}
+    if "id" not in fields:
+        return {"type": "message", "role": "assistant", "content": part, **fields}
+    content = [{"type": "output_text", "text": part, "annotations": []}]
+    return {"type": "message", "role": "assistant", "status": "completed", "content": content, **fields}
+
+
+def _other(message: Message) -> Json:
+    content: str | list[Json] = message.content
+    if message.images:
+        content = [{"type": "input_text", "text": message.content}] if message.content else []
+        content += [{"type": "input_image", "image_url": i.url, "detail": "auto"} for i in message.images]
+    if message.role == "tool":
+        return {"type": "function_call_output", "call_id": message.call_id, "output": content}
+    return {"role": message.role, "content": content}
+
+
+def _usage(usage: Json | None) -> Usage:
+    return Usage(
+        calls=1,
+        input_tokens=count(usage, "input_tokens"),
+        output_tokens=count(usage, "output_tokens"),
+        cache_read_tokens=count(usage, "input_tokens_details", "cached_tokens"),
+        cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
+        reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
+    )
