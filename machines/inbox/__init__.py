@@ -1,0 +1,1 @@
+"""An agent that answers a freelance writer's mail."""

@@ -1,0 +1,77 @@
+"""When the writer is free, and the invitation to a call."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+
+from stateward.machines.inbox.mail import Mail, Person
+
+Span = tuple[datetime, datetime]
+
+CALL = timedelta(minutes=30)
+HORIZON = timedelta(days=60)
+_NOTICE = timedelta(hours=24)
+
+
+def openings(now: datetime, hours: tuple[int, int], wish: datetime | None = None) -> Iterator[datetime]:
+    """Working half hours in `now`'s time zone, from a day ahead, or from `wish` if that is in reach."""
+    earliest = now + _NOTICE
+    if wish is not None:
+        wish = wish.replace(tzinfo=wish.tzinfo or now.tzinfo)
+        earliest = wish.astimezone(now.tzinfo) if now < wish < now + HORIZON / 2 else earliest
+    start = datetime.combine(earliest.date(), time(), now.tzinfo)
+    while start + CALL < now + HORIZON:
+        if start >= earliest and start.weekday() < 5 and hours[0] <= start.hour < hours[1]:
+            yield start
+        start += CALL
+
+
+def is_free(start: datetime, busy: Sequence[Span]) -> bool:
+    return not any(begin < start + CALL and start < end for begin, end in busy)
+
+
+def busy_times(ics: bytes, now: datetime) -> list[Span]:
+    """What an iCalendar file has booked up to the horizon, repeats included. ValueError if it is not one."""
+    import recurring_ical_events
+    from icalendar import Calendar
+
+    calendar = Calendar.from_ical(ics)
+    if calendar.name != "VCALENDAR":
+        raise ValueError("it holds no VCALENDAR")
+    return [
+        (_moment(event["DTSTART"].dt, now.tzinfo), _moment(event["DTEND"].dt, now.tzinfo))
+        for event in recurring_ical_events.of(calendar).between(now, now + HORIZON)
+        if event.get("TRANSP") != "TRANSPARENT" and event.get("STATUS") != "CANCELLED"
+    ]
+
+
+def _moment(when: date, zone: tzinfo | None) -> datetime:
+    if isinstance(when, datetime):
+        return when.replace(tzinfo=when.tzinfo or zone)
+    return datetime.combine(when, time(), zone)
+
+
+def invitation(mail: Mail, writer: Person, start: datetime, now: datetime) -> bytes:
+    """A request that mail programs show with Accept and Decline."""
+    from icalendar import Calendar, Event
+
+    event = Event()
+    event.add("uid", f"{mail.identity}@{writer.address.rpartition('@')[2]}")
+    event.add("dtstamp", now.astimezone(UTC))
+    event.add("dtstart", start.astimezone(UTC))
+    event.add("dtend", start.astimezone(UTC) + CALL)
+    event.add("sequence", 0)
+    event.add("summary", f"Call: {mail.subject}" if mail.subject else "Call")
+    event.add("organizer", f"mailto:{writer.address}", {"CN": writer.name or writer.address})
+    for guest in mail.answer_to:
+        asked = {"CN": guest.name or guest.address, "PARTSTAT": "NEEDS-ACTION", "RSVP": "TRUE"}
+        event.add("attendee", f"mailto:{guest.address}", asked)
+    calendar = Calendar()
+    calendar.add("prodid", "-//Stateward//inbox//EN")
+    calendar.add("version", "2.0")
+    calendar.add("method", "REQUEST")
+    calendar.add_component(event)
+    return bytes(calendar.to_ical())
+
+
+def spoken(start: datetime) -> str:
+    return f"{start:%A} {start.day} {start:%B at %H:%M %Z}"

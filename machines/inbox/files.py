@@ -1,0 +1,87 @@
+"""Finding the mail in a file or folder: .eml, mbox and Maildir."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from stateward.machines.inbox.mail import Mail, NotMail, parse_mail
+from stateward.machines.inbox.text import UTF16_MARKS
+
+# `mailbox.mbox` splits at any line that starts with "From ", and cannot read past a byte-order mark.
+_SEPARATOR = re.compile(rb"From (\S+ +\w{3},? .*\d:\d\d.*)?\s*$")
+_MBOX_HANDLED = re.compile(rb"(?m)^X-Status: *[A-Z]*[ADT]")
+_MAILDIR_HANDLED = re.compile(r"[:;!]2,[A-Z]*[DRT]")
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands in a batch for what could not be read, so that the rest still runs."""
+
+    source: str
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.cause}."
+
+
+def read_mail(path: str | Path) -> Iterator[Mail | Unreadable]:
+    """Every mail under `path`, but for those that a mail program marked as answered, deleted or drafts."""
+    for file in mail_files(Path(path)):
+        try:
+            yield from _read_file(file)
+        except OSError as error:
+            yield Unreadable(str(file), f"cannot be read: {error.strerror}")
+
+
+def mail_files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    elif (path / "cur").is_dir() or ((path / "new").is_dir() and (path / "tmp").is_dir()):
+        files = (file for folder in ("cur", "new") for file in sorted(path.glob(f"{folder}/[!.]*")))
+        yield from (file for file in files if not _MAILDIR_HANDLED.search(file.name))
+    else:
+        for entry in sorted(path.glob("[!.]*")):
+            if entry.is_file() or (entry.is_dir() and not entry.is_symlink()):
+                yield from mail_files(entry)
+
+
+def parsed(raw: bytes, source: str) -> Mail | Unreadable:
+    try:
+        return parse_mail(raw)
+    except NotMail as error:
+        return Unreadable(source, f"not an email: {error}")
+
+
+def _read_file(file: Path) -> Iterator[Mail | Unreadable]:
+    lines = _lines(file)
+    first = next((line for line in lines if line.strip()), b"")
+    if not first.startswith(b"From "):
+        yield parsed(first + b"".join(lines), str(file))
+        return
+    for number, raw in enumerate(_split(lines), 1):
+        if not _MBOX_HANDLED.search(raw.partition(b"\n\n")[0]):
+            yield parsed(raw, f"{file}, message {number}")
+
+
+def _split(lines: Iterator[bytes]) -> Iterator[bytes]:
+    message: list[bytes] = []
+    for line in lines:
+        if _SEPARATOR.match(line):
+            yield b"".join(message)
+            message = []
+        else:
+            message.append(line)
+    yield b"".join(message)
+
+
+def _lines(file: Path) -> Iterator[bytes]:
+    """The file's lines, each ending in LF. They are streamed, since an mbox may be gigabytes long."""
+    with file.open("rb") as stream:
+        wide = stream.peek(2).startswith(UTF16_MARKS)
+        # Latin-1 leaves the bytes as they are, for each part to be decoded by its own charset.
+        with io.TextIOWrapper(stream, "utf-16" if wide else "latin-1", "replace") as text:
+            for line in text:
+                yield line.encode("utf-8" if wide else "latin-1").removeprefix(codecs.BOM_UTF8)

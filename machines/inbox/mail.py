@@ -1,0 +1,203 @@
+"""One email, reduced to what a reply needs and to what is the same however it was saved."""
+
+import hashlib
+import json
+import re
+from datetime import UTC, datetime
+from email import message_from_bytes, policy
+from email.message import Message
+from email.utils import getaddresses, parsedate_to_datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from stateward.machines.inbox.text import decode, one_line, parse_html, tidy, visible_text
+
+Automatic = Literal["bounce", "auto-reply", "bulk mail"]
+
+MAX_BODY = 50_000
+_ADDRESS = re.compile(r'(?:"[^"\r\n]+"|[^\s@<>(),;:"\\\[\]]+)@[\w-]{1,63}(?:\.[\w-]{1,63})*')
+_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
+_NO_REPLY = re.compile(r"(no|do[-_.]?not)[-_.]?reply\b", re.IGNORECASE)
+_AWAY = re.compile(r"(auto(matic)?[- ]?(reply|response)|out of (the )?office( auto-?reply)?):", re.IGNORECASE)
+
+
+class NotMail(ValueError):
+    """These bytes are not an email. The message is the cause, to follow the file's name."""
+
+
+class Person(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    address: str
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} <{self.address}>" if self.name else self.address
+
+
+class Mail(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    sender: Person
+    subject: str = ""
+    body: str = ""
+    date: datetime | None = None
+    to: tuple[Person, ...] = ()
+    cc: tuple[Person, ...] = ()
+    reply_to: tuple[Person, ...] = ()
+    message_id: str | None = None
+    references: tuple[str, ...] = ()
+    attachments: tuple[str, ...] = ()
+    automatic: Automatic | None = None
+
+    @property
+    def identity(self) -> str:
+        """The run's id and the reply's file name.
+
+        The Message-ID is not enough: some mail has none, and some programs give every mail the same one.
+        """
+        sent = self.date and self.date.timestamp()
+        words = re.sub(r"\s", "", self.subject + self.body)
+        facts = [self.message_id, self.sender.address.lower(), sent, words, self.attachments]
+        return "mail-" + hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+    @property
+    def answer_to(self) -> tuple[Person, ...]:
+        return self.reply_to or (self.sender,)
+
+
+def parse_mail(raw: bytes) -> Mail:
+    # An mbox puts ">" before a line that starts with "From ". Undone for every source, all copies are equal.
+    raw = re.sub(rb"(?m)^>+From ", b"From ", raw.replace(b"\r\n", b"\n")).lstrip()
+    # Servers may pad lines, and Python then misses quoted-printable's soft line breaks.
+    raw = re.sub(rb"=[ \t]+\n", b"=\n", raw)
+    if not raw:
+        raise NotMail("it is empty")
+    if raw.startswith(b"\xd0\xcf\x11\xe0"):
+        raise NotMail("it is an Outlook .msg or Office file. Save the mail as .eml")
+    try:
+        # The newer policy raises on some malformed headers, and replaces undeclared 8-bit ones with U+FFFD.
+        message = message_from_bytes(raw, policy=policy.compat32)
+        texts, attachments = _parts(message)
+        headers = _headers(message)
+        senders, to, cc, reply_to = (
+            people(headers.get(name, "")) for name in ("from", "to", "cc", "reply-to")
+        )
+    except (RecursionError, TypeError, ValueError) as error:
+        raise NotMail(f"its structure is broken ({error})") from None
+    if "from" not in headers:
+        raise NotMail("it does not start with mail headers that include From:")
+    subject = _words(headers.get("subject", ""))
+    automatic = _automatic(headers, message, subject, reply_to or senders)
+    if not (senders or reply_to or automatic):
+        raise NotMail(f"its sender, {one_line(headers['from'])[:80]!r}, has no address to answer")
+    own_id = headers.get("message-id", "").strip()
+    return Mail(
+        sender=(senders or reply_to or (Person(address=_words(headers["from"])),))[0],
+        subject=subject,
+        body=tidy("\n\n".join(texts))[:MAX_BODY],
+        date=_date(headers.get("date", "")),
+        to=to,
+        cc=cc,
+        reply_to=reply_to,
+        message_id=next(iter(_MESSAGE_ID.findall(f"<{own_id}>")), None),
+        references=tuple(_MESSAGE_ID.findall(headers.get("references") or headers.get("in-reply-to", ""))),
+        attachments=tuple(attachments),
+        automatic=automatic,
+    )
+
+
+def people(header: str) -> tuple[Person, ...]:
+    """The usable addresses in a header such as To."""
+    found = [(name, address) for name, address in getaddresses([header]) if _ADDRESS.fullmatch(address)]
+    # Newer Pythons give up on a whole header for one stray comma or bracket.
+    found = found or [("", address) for address in re.findall(f"<({_ADDRESS.pattern})>", header)]
+    return tuple(Person(address=one_line(address), name=_words(name)) for name, address in found)
+
+
+def _headers(part: Message) -> dict[str, str]:
+    """The first header of each name, unfolded, with its 8-bit text decoded."""
+    charset = part.get_content_charset()
+    if charset and charset.startswith("utf"):
+        charset = None  # UTF-8 is tried anyway, and headers are never in a body's UTF-7 or UTF-16
+    return {
+        name.lower(): " ".join(decode(value.encode("ascii", "surrogateescape"), charset)[:20_000].split())
+        for name, value in reversed(list(part.raw_items()))
+    }
+
+
+def _words(header: str) -> str:
+    try:
+        return one_line(str(policy.default.header_factory("subject", header)))
+    except ValueError:
+        return one_line(header)
+
+
+def _date(header: str) -> datetime | None:
+    try:
+        date = parsedate_to_datetime(header)
+        return date.replace(tzinfo=date.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _parts(part: Message) -> tuple[list[str], list[str]]:
+    """The texts that the sender wrote, and the names of what was attached."""
+    kind = part.get_content_type()
+    if part.get_content_maintype() == "multipart" and part.is_multipart():
+        children = [_parts(child) for child in part.get_payload() if isinstance(child, Message)]
+        written = [texts for texts, _ in children if texts]
+        if kind == "multipart/alternative":
+            written = written[:1]  # the plainest comes first
+        return [text for texts in written for text in texts], [n for _, names in children for n in names]
+    # A multipart whose boundary is missing still holds the sender's words.
+    readable = kind in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"
+    if not readable or part.get_content_disposition() == "attachment":
+        return [], [_file_name(part) or kind]
+    payload = part.get_payload(decode=True)
+    text = decode(payload, part.get_content_charset()) if isinstance(payload, bytes) else ""
+    if kind == "text/html":
+        text = visible_text(parse_html(text))
+    return [text] if text.strip() else [], []
+
+
+def _file_name(part: Message) -> str:
+    decoded = Message()
+    for name, value in _headers(part).items():
+        decoded[name] = value
+    return _words(decoded.get_filename(""))
+
+
+def _automatic(
+    headers: dict[str, str], message: Message, subject: str, answer_to: tuple[Person, ...]
+) -> Automatic | None:
+    """RFC 3834's signs that no person is waiting for an answer, and those that common servers use instead."""
+
+    def word(name: str, default: str = "") -> str:
+        return headers.get(name, default).partition(";")[0].strip().lower()
+
+    if (
+        message.get_content_type() == "multipart/report"
+        or "x-failed-recipients" in headers
+        or re.search(r"mailer-daemon|(^|<)postmaster@|^<>$", word("from"))
+    ):
+        return "bounce"
+    # A contact form is marked auto-generated, yet there is a client behind its Reply-To.
+    from_form = word("auto-submitted") == "auto-generated" and "reply-to" in headers
+    if (
+        (word("auto-submitted", "no") != "no" and not from_form)
+        or headers.keys() & {"x-autoreply", "x-autorespond"}
+        or word("precedence") == "auto_reply"
+        or _AWAY.match(subject)
+    ):
+        return "auto-reply"
+    if word("return-path") == "<>":
+        return "bounce"
+    if (
+        word("precedence") in ("bulk", "junk", "list")
+        or headers.keys() & {"list-id", "list-unsubscribe"}
+        or any(_NO_REPLY.match(person.address) for person in answer_to)
+    ):
+        return "bulk mail"
+    return None

@@ -1,0 +1,39 @@
+"""The folder of replies and invitations. A reply's file is the proof that its mail was answered."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from stateward.machines.inbox.mail import Mail
+
+
+@dataclass(frozen=True)
+class Outbox:
+    folder: Path
+
+    def reply(self, mail: Mail) -> Path:
+        return self.folder / f"{mail.identity}.eml"
+
+    def invitation(self, mail: Mail) -> Path:
+        return self.folder / f"{mail.identity}.ics"
+
+    def invitations(self) -> list[Path]:
+        return sorted(self.folder.glob("mail-*.ics"))
+
+
+def write_once(path: Path, data: bytes) -> bool:
+    """Make the whole file appear, or leave the one that is there and return False."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    handle, temporary = tempfile.mkstemp(prefix=".", dir=path.parent)
+    try:
+        with os.fdopen(handle, "wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(handle)
+        os.link(temporary, path)  # unlike a rename, this fails if another process got there first
+    except FileExistsError:
+        return False
+    finally:
+        os.unlink(temporary)
+    return True
