@@ -11,13 +11,14 @@ from typing import Any
 import graphviz
 
 from stateward.diagrams.scene import Arrow, Box, Line, Scene
-from stateward.diagrams.spine import spine
+from stateward.diagrams.spine import depths, spine
 from stateward.diagrams.styles import Style, arrow_style, box_style
-from stateward.diagrams.themes import FONT, Theme
+from stateward.diagrams.table import Table
+from stateward.diagrams.themes import FONT
 
 _SHAPES = {
     "retry": {"shape": "ellipse", "margin": "0.02,0.03"},
-    "degraded": {"shape": "polygon", "sides": "4", "skew": "0.12", "margin": "0,0.03"},
+    "degraded": {"shape": "polygon", "sides": "4", "fixedsize": "shape", "margin": "0"},
     "escalate": {"shape": "octagon", "margin": "0.02,0.03"},
     "done": {"peripheries": "2"},
     "failed": {"shape": "box", "peripheries": "2"},
@@ -28,35 +29,52 @@ _SIZES = {"name": 13, "label": 11, "detail": 10, "note": 10}
 _DOT = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "style": "filled", "margin": "0"}
 
 
-def write_dot(scene: Scene, theme: Theme, *, legend: bool) -> str:
-    return _Writer(scene, theme).write(legend)
+def write_dot(scene: Scene, dpi: int | None) -> str:
+    return _Writer(scene).write(dpi)
+
+
+def _parallelogram(lines: list[Line]) -> dict[str, str]:
+    """A generous guess at its size, as Graphviz would make it twice that of its text."""
+    width = 40 + max(_SIZES[line.style] * sum(map(_ems, line.text)) for line in lines)
+    height = 14 + sum(_SIZES[line.style] * 1.2 + 2 for line in lines)
+    return {"width": f"{width / 72:.2f}", "height": f"{height / 72:.2f}", "skew": f"{20 / width:.2f}"}
+
+
+def _ems(letter: str) -> float:
+    if letter in "mwMW@%" or not letter.isascii():
+        return 1.1
+    return 0.8 if letter.isupper() else 0.6
 
 
 class _Writer:
-    def __init__(self, scene: Scene, theme: Theme) -> None:
-        self.scene, self.theme = scene, theme
+    def __init__(self, scene: Scene) -> None:
+        self.scene, self.theme = scene, scene.theme
         self.spine = spine(scene, scene.initial)
-        self.straight = set(pairwise(id for id in self.spine if not scene.boxes[id].starts))
-        self.straight |= set(pairwise(self.spine))
-        # dot breaks cycles by walking the nodes in the order written, so the happy path goes first.
-        self.order = {id: index for index, id in enumerate(dict.fromkeys([*self.spine, *scene.boxes]))}
+        self.depths = depths(scene, self.spine)
+        self.straight = set(pairwise(self.spine))
+        # dot breaks cycles by walking the nodes in the order written, and fills each rank from the left.
+        # So the happy path goes before all but the retries, which lead nowhere new and then lie to its left.
+        retries = [box.id for box in scene.boxes.values() if box.look == "retry" and box.beside]
+        self.order = {id: n for n, id in enumerate(dict.fromkeys([*retries, *self.spine, *scene.boxes]))}
 
-    def write(self, legend: bool) -> str:
+    def write(self, dpi: int | None) -> str:
         scene, theme = self.scene, self.theme
         plain = Style(theme.ink, theme.ink, theme.ink, theme.muted, 1, False)
         dot = graphviz.Digraph("machine")
         dot.graph_attr.update(
             label=self.label(scene.heading(), plain, align="left", name_size=17, gap=10), labelloc="t",
             labeljust="l", bgcolor=theme.paper, fontname=FONT, pad="0.25", nodesep="0.35", ranksep="0.3",
-            compound="true", newrank="true",
+            compound="true",
         )  # fmt: skip
         dot.node_attr.update(fontname=FONT, shape="box", margin="0.18,0.08", height="0.45", width="1.1")
         dot.edge_attr.update(fontname=FONT, arrowsize="0.7", color=theme.paints["plain"].line)
         self.fill(dot, None, [scene.initial])
-        for arrow in scene.arrows:
+        for arrow in sorted(scene.arrows, key=lambda arrow: self.order[arrow.target]):
             self.arrow(dot, arrow)
-        if legend:
+        if scene.legend:
             self.legend(dot)
+        if dpi:
+            dot.graph_attr["dpi"] = str(dpi)
         return str(dot.source)
 
     def fill(self, dot: Any, cluster: str | None, starts: list[str]) -> None:
@@ -80,73 +98,80 @@ class _Writer:
                 if box.copies:
                     extra = {"height": "0.3", "width": "0.6"}
                 self.node(dot, box, style, **extra, **{"class": " ".join(classes)})
-        for box in scene.members(cluster):
-            served = scene.boxes.get(box.beside or "")
-            if served and box.look == "retry" and served.parent == cluster and not served.starts:
-                dot.body.append(f"\t{{rank=same; {served.id}; {box.id}}}\n")
         if cluster and any(a.source == cluster and scene.inside(a.target, cluster) for a in scene.arrows):
             style = Style(ink, self.theme.paper, ink, ink, 1, False)
             label = self.label([Line("any state here", "detail")], style)
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **{"class": "any"})
         for id in starts:
-            head, clip = self.head(start, id)
+            head, clip = (f"start_{id}", {"lhead": f"cluster_{id}"}) if scene.boxes[id].starts else (id, {})
             dot.edge(start, head, weight="20", penwidth="1.4", **clip, **{"class": "start"})
 
     def node(self, dot: Any, box: Box, style: Style, **extra: str) -> None:
         shape = _SHAPES.get(box.look, {})
+        if box.look == "degraded":
+            shape = {**shape, **_parallelogram(box.lines)}
         styles = ["filled", *["rounded"] * ("shape" not in shape), *["dashed"] * style.dashed]
         dot.node(
             box.id, self.label(box.lines, style), color=style.line, fillcolor=style.fill,
             penwidth=f"{style.width:g}", style=",".join(styles), **{**shape, **extra},
         )  # fmt: skip
 
-    def head(self, source: str, target: str) -> tuple[str, dict[str, str]]:
-        """An arrow can only join nodes, so one to a cluster aims at its start and is cut at its border."""
-        if not self.scene.boxes[target].starts:
-            return target, {}
-        within = source in self.scene.boxes and self.scene.inside(source, target)
-        return f"start_{target}", {} if within else {"lhead": f"cluster_{target}"}
+    def ends(self, arrow: Arrow) -> tuple[str, str, dict[str, str]]:
+        """An edge can only join nodes, so one at a cluster aims at a node in it and is cut at its border.
 
-    def tail(self, source: str, target: str) -> tuple[str, dict[str, str]]:
+        It takes the nearer of the top and bottom nodes, or its label would lie by the part cut off.
+        """
+        scene, source, target = self.scene, arrow.source, arrow.target
+        back = self.depths[target] < self.depths[source]
+        tail, head, clips = source, target, {}
+        if scene.boxes[source].starts:
+            tail = f"any_{source}"
+            if not scene.inside(target, source):
+                tail = f"start_{source}" if back and not scene.inside(source, target) else self.last(source)
+                clips["ltail"] = f"cluster_{source}"
+        if scene.boxes[target].starts:
+            head = f"start_{target}"
+            if not scene.inside(source, target):
+                head = self.last(target) if back and not scene.inside(target, source) else head
+                clips["lhead"] = f"cluster_{target}"
+        if back and self.crosses(arrow):
+            # dot ranks across a border by compromise, and would pull what follows a cluster up beside it.
+            clips["constraint"] = "false"
+        return tail, head, clips
+
+    def crosses(self, arrow: Arrow) -> bool:
+        source, target = self.scene.boxes[arrow.source], self.scene.boxes[arrow.target]
+        return source.parent != target.parent or bool(source.starts or target.starts)
+
+    def last(self, cluster: str) -> str:
         scene = self.scene
-        if not scene.boxes[source].starts:
-            return source, {}
-        if scene.inside(target, source):
-            return f"any_{source}", {}
-        way = self.spine if source in self.spine else spine(scene, source)
-        last = [id for id in way if scene.inside(id, source) and not scene.boxes[id].starts][-1]
-        return last, {"ltail": f"cluster_{source}"}
+        way = self.spine if cluster in self.spine else spine(scene, cluster)
+        return [id for id in way if scene.inside(id, cluster) and not scene.boxes[id].starts][-1]
 
     def arrow(self, dot: Any, arrow: Arrow) -> None:
         style = arrow_style(arrow, self.scene.table, self.theme)
-        tail, leaving = self.tail(arrow.source, arrow.target)
-        head, entering = self.head(arrow.source, arrow.target)
-        extra = {**leaving, **entering, "class": " ".join(["row", *(row.id for row in arrow.rows)])}
+        tail, head, clips = self.ends(arrow)
+        extra = {**clips, "class": " ".join(["row", *(row.id for row in arrow.rows)])}
         if (tail, arrow.target) in self.straight:
             extra["weight"] = "20"
         if style.dashed:
             extra["style"] = "dashed"
-        label = self.label(arrow.lines, style, pad=4)
+        label = self.label(arrow.lines, style, align="left", pad=5)
         dot.edge(tail, head, label, color=style.line, penwidth=f"{style.width:g}", **extra)
 
     def legend(self, dot: Any) -> None:
         scene, theme = self.scene, self.theme
-        with dot.subgraph(name="legend") as key:
+        with dot.subgraph(name="key") as key:
             key.attr(rank="sink")
-            for look in scene.looks():
-                box = Box(f"legend_{look}", look, [Line(look, "detail")], None, [])
-                line, fill = theme.paints[look]
-                style = Style(
-                    line,
-                    theme.paper if look == "waiting" else fill,
-                    theme.ink,
-                    theme.ink,
-                    1,
-                    look == "waiting",
-                )
-                self.node(
-                    key, box, style, height="0.25", width="0.6", margin="0.05,0.01", **{"class": "legend"}
-                )
+            muted = Style(theme.muted, theme.muted, theme.muted, theme.muted, 1, False)
+            title = self.label([Line("Legend", "note")], muted)
+            key.node(
+                "legend", title, shape="none", width="0", height="0.9", margin="0", **{"class": "legend"}
+            )
+            for box in scene.samples():
+                style = box_style(box, Table(scene.table.graph), theme)
+                size = {"height": "0.26", "width": f"{0.25 + 0.07 * len(box.lines[0].text):.2f}"}
+                self.node(key, box, style, fixedsize="true", margin="0", **size, **{"class": "legend"})
 
     def label(
         self, lines: list[Line], style: Style, *, align: str = "center", name_size: int = 13, pad: int = 0,
@@ -166,4 +191,5 @@ class _Writer:
             cells.append(f'<tr><td align="{align}">{font}</td></tr>')
         if gap:
             cells.append(f'<tr><td height="{gap}"></td></tr>')
-        return f'<<table border="{pad}" color="transparent" cellborder="0" cellspacing="0" cellpadding="1">{"".join(cells)}</table>>'
+        layout = f'border="{pad}" color="transparent" cellborder="0" cellspacing="0" cellpadding="1"'
+        return f"<<table {layout}>{''.join(cells)}</table>>"

@@ -1,6 +1,6 @@
 """A machine, and a run over it, in each format."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict, Unpack, get_args
 
 from stateward.diagrams.graph import Graph, Step
@@ -8,8 +8,8 @@ from stateward.diagrams.layout import run_graphviz
 from stateward.diagrams.markdown import write_markdown
 from stateward.diagrams.mermaid import write_mermaid
 from stateward.diagrams.path import mark_path
-from stateward.diagrams.scene import compose
-from stateward.diagrams.svg import write_svg
+from stateward.diagrams.scene import Scene, compose
+from stateward.diagrams.svg import Drawing, frame, lay_out
 from stateward.diagrams.table import Table, tabulate
 from stateward.diagrams.themes import ThemeName, theme_named
 
@@ -56,27 +56,45 @@ def render(
     return draw(table, format, options)
 
 
-def draw(table: Table, format: Format, options: Options) -> bytes:
-    if format not in FORMATS:
-        raise ValueError(f"There is no format {format!r}. Use one of: {', '.join(FORMATS)}.")
+def check(format: Format, options: Options, formats: Sequence[Format] = FORMATS) -> None:
+    if format not in formats:
+        raise ValueError(f"Cannot draw this as {format!r}. Use one of: {', '.join(formats)}.")
     if unknown := sorted(options.keys() - Options.__optional_keys__):
         raise TypeError(f"There is no option {unknown[0]!r}. Use: {', '.join(Options.__annotations__)}.")
-    theme, legend = theme_named(options.get("theme", "light")), options.get("legend", True)
-    scene = compose(
-        table, fold_recovery=options.get("fold_recovery", False), collapse=options.get("collapse", ())
-    )
+    theme_named(options.get("theme", "light"))
+
+
+def draw(table: Table, format: Format, options: Options) -> bytes:
+    check(format, options)
+    if format == "svg":
+        theme = theme_named(options.get("theme", "light"))
+        return frame(drawing(table, options), f"State machine {table.graph['name']}", theme).encode()
+    scene = _scene(table, options)
     if format == "markdown":
         return write_markdown(table.graph).encode()
     if format == "mermaid":
-        return write_mermaid(scene, theme, legend=legend).encode()
+        return write_mermaid(scene).encode()
+    if format == "dot":
+        return _dot(scene).encode()
+    return run_graphviz(_dot(scene, dpi=144 if format == "png" else None), format)
 
+
+def drawing(table: Table, options: Options) -> Drawing:
+    scene = _scene(table, options)
+    return lay_out(scene, _dot(scene))
+
+
+def _scene(table: Table, options: Options) -> Scene:
+    return compose(
+        table,
+        theme=theme_named(options.get("theme", "light")),
+        fold_recovery=options.get("fold_recovery", False),
+        collapse=options.get("collapse", ()),
+        legend=options.get("legend", True),
+    )
+
+
+def _dot(scene: Scene, dpi: int | None = None) -> str:
     from stateward.diagrams.dot import write_dot  # the graphviz package is slow to import
 
-    dot = write_dot(scene, theme, legend=legend)
-    if format == "dot":
-        return dot.encode()
-    if format == "svg":
-        return write_svg(scene, dot, theme).encode()
-    if format == "png":
-        dot = dot.replace("{", "{ dpi=144;", 1)
-    return run_graphviz(dot, format)
+    return write_dot(scene, dpi)

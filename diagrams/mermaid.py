@@ -5,11 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from stateward.diagrams.scene import Box, Line, Scene
+from stateward.diagrams.scene import Line, Scene
 from stateward.diagrams.spine import spine
 from stateward.diagrams.styles import Style, arrow_style, box_style
 from stateward.diagrams.table import Table
-from stateward.diagrams.themes import Theme
 
 _SHAPES = {
     "working": '("{}")',
@@ -24,12 +23,21 @@ _SHAPES = {
 }
 
 # Mermaid reads Markdown, HTML, icons (fa:fa-x), maths and its own directives inside a quoted label.
-_SPECIAL = re.compile(r"""[^\w ,.:'()\[\]/?\x80-\U0010ffff]|[\xb6\ufb02]|(?<![^\W_])_|_(?![^\W_])|:(?! )|(?<=\])[(:]
-                          |(?<=\d)[.)](?=[ ]|$)|^[ ]|[ ]$|(?<=[ ])[ ]""", re.VERBOSE)  # fmt: skip
+_SPECIAL = re.compile(
+    r"""[^\w ,.:'()\[\]/?\x80-\U0010ffff]
+    | [\xb6\ufb02]                      # its own placeholders for entities
+    | (?<![^\W_])_ | _(?![^\W_])        # emphasis
+    | :(?![ ]) | (?<=\])[(:]            # icons and links
+    | (?<=\d)[.)](?=[ ]|$)              # lists
+    | ^[ ] | [ ]$ | (?<=[ ])[ ]         # spaces that HTML would drop
+    | (?<=direction)[ ]                 # a statement that it finds even in quotes
+    """,
+    re.VERBOSE,
+)
 
 
-def write_mermaid(scene: Scene, theme: Theme, *, legend: bool) -> str:
-    table = scene.table
+def write_mermaid(scene: Scene) -> str:
+    table, theme = scene.table, scene.theme
     colours = {
         "background": theme.paper,
         "primaryTextColor": theme.ink,
@@ -67,13 +75,12 @@ def write_mermaid(scene: Scene, theme: Theme, *, legend: bool) -> str:
         style = arrow_style(arrow, table, theme)
         link = f'{arrow.source} {"-.->" if style.dashed else "-->"}|"{_label(arrow.lines)}"| {arrow.target}'
         links.append((link, f"stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}"))
-    if legend:
+    if scene.legend:
         out += ['  subgraph legend["legend"]', "    direction TB"]
         classes[f"fill:{theme.paper},stroke:{theme.rule},color:{theme.muted}"].append("legend")
-        for look in scene.looks():
-            out.append(f"    legend_{look}{_SHAPES[look].format(look)}")
-            sample = Box(look, look, [], None, [])
-            classes[_css(box_style(sample, Table(table.graph), theme))].append(f"legend_{look}")
+        for box in scene.samples():
+            out.append(f"    {box.id}{_SHAPES[box.look].format(_label(box.lines))}")
+            classes[_css(box_style(box, Table(table.graph), theme))].append(box.id)
         out.append("  end")
 
     out += [f"  {link}" for link, _ in links]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from stateward.diagrams import words
 from stateward.diagrams.graph import Step
-from stateward.diagrams.table import Mark, Table, locate
+from stateward.diagrams.table import Mark, Table, Tone, locate
 
 MOVES = ("start", "move")
 
@@ -22,39 +22,43 @@ def read(trace: Iterable[Step]) -> list[Step]:
     return [step for step in steps if step["kind"] not in ("note", "late")]
 
 
-def mark_path(table: Table, trace: Iterable[Step]) -> None:
+def failure(step: Step) -> str | None:
+    """What went wrong, if the event is a `Failed`. Its subclasses have other tags, but the same fields."""
+    data = step["data"]
+    if step["type"] != "Failed" and not data.keys() >= {"kind", "message", "attempt", "traceback"}:
+        return None
+    return ": ".join(str(data[key]) for key in ("kind", "message") if data.get(key))
+
+
+def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shared: int = 0) -> None:
+    """Number the rows taken. What only the first `shared` steps touched is common to another run."""
     steps = read(trace)
     if not steps:
         return
-    turns = numbered(steps)
-    visits = Counter(locate(step).state for step in steps if step["kind"] in MOVES)
+    places = [locate(step) for step in steps]
+    own = {id for place in places[shared:] for id in place}
+    turns = defaultdict(list)
+    for number, id in enumerate(filter(None, (place.row for place in places)), 1):
+        turns[id].append(number)
     for row in table.rows:
         if row.id in turns:
-            row.mark = Mark("taken", (order(turns[row.id]),), 0.4)
-    now = locate(steps[-1]).state
-    for state in table.states.values():
-        notes = (words.count(visits[state.id], "visit"),) if visits[state.id] > 1 else ()
-        if state.id == now:
-            ended = steps[-1]["kind"] == "end" or state.node["kind"] == "final"
-            here = "ended here" if ended else "now here"
+            row.mark = Mark(tone if row.id in own else "shared", (order(turns[row.id]),), 0.4)
+
+    visits = Counter(place.state for step, place in zip(steps, places, strict=True) if step["kind"] in MOVES)
+    last = steps[-1]
+    for id, state in table.states.items():
+        notes = (words.count(visits[id], "visit"),) if visits[id] > 1 else ()
+        if id == places[-1].state:
+            here = "ended here" if state.node["kind"] == "final" else "now here"
             state.mark = Mark(
-                "now", (*notes, here + (f": {steps[-1]['type']}" * (steps[-1]["kind"] == "end")))
+                "now", (*notes, f"ended here: {last['type']}" if last["kind"] == "end" else here)
             )
-        elif visits[state.id]:
-            state.mark = Mark("taken", notes)
-    total = sum(map(len, turns.values()))
-    elapsed = words.duration(max(0, steps[-1]["time"] - steps[0]["time"]))
-    table.caption.append(f"run {steps[0]['run']}: {words.count(total, 'step')} in {elapsed}")
+        elif visits[id]:
+            state.mark = Mark(tone if id in own else "shared", notes)
+    total = words.count(sum(map(len, turns.values())), "step")
+    table.caption.append(f"run {last['run']}: {total} in {words.duration(last['time'] - steps[0]['time'])}")
     table.caption += strays(table, turns)
     table.fade = True
-
-
-def numbered(steps: list[Step]) -> dict[str, list[int]]:
-    """For each row taken, at which steps, counting from 1."""
-    turns = defaultdict(list)
-    for number, row in enumerate(filter(None, (locate(step).row for step in steps)), 1):
-        turns[row].append(number)
-    return dict(turns)
 
 
 def order(numbers: list[int]) -> str:

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from stateward.diagrams import words
-from stateward.diagrams.table import Mark, Row, State, Table, Tone, state_id
+from stateward.diagrams.table import EDITS, Mark, Row, State, Table, Tone, state_id
+from stateward.diagrams.themes import Theme
 
 LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed", "group", "each")
-EDITS = ("added", "removed", "changed")
+
 
 # With more recovery arrows than this into one state, they would hide the rest of the picture.
 _CROWD = 5
@@ -52,6 +53,8 @@ class Arrow:
 @dataclass
 class Scene:
     table: Table
+    theme: Theme
+    legend: bool
     initial: str
     boxes: dict[str, Box]
     arrows: list[Arrow]
@@ -69,13 +72,21 @@ class Scene:
         parent = self.boxes[id].parent
         return id == cluster or (parent is not None and self.inside(parent, cluster))
 
-    def looks(self) -> list[str]:
-        """The kinds of box that a legend has to explain."""
+    def samples(self) -> list[Box]:
+        """The legend: a small box for each kind of state in the picture, and each tone of an overlay."""
         used = {box.look for box in self.boxes.values() if not box.starts}
-        return [look for look in LOOKS if look in used]
+        looks = [
+            Box(f"legend_{look}", look, [Line(look, "detail")], None, []) for look in LOOKS if look in used
+        ]
+        return looks + [
+            Box(f"legend_{tone}", "working", [Line(text, "detail")], None, [], mark=Mark(tone))
+            for tone, text in self.table.legend.items()
+        ]
 
 
-def compose(table: Table, *, fold_recovery: bool, collapse: Iterable[str]) -> Scene:
+def compose(
+    table: Table, *, theme: Theme, fold_recovery: bool, collapse: Iterable[str], legend: bool
+) -> Scene:
     closed = _closed(table, collapse)
     folded = _folded(table) if fold_recovery else {}
 
@@ -106,7 +117,7 @@ def compose(table: Table, *, fold_recovery: bool, collapse: Iterable[str]) -> Sc
             bundles[source, shown(row.target), edit].append(row)
     arrows = [_arrow(table, ends[0], ends[1], rows, fold_recovery) for ends, rows in bundles.items()]
 
-    scene = Scene(table, shown(table.initial), boxes, arrows)
+    scene = Scene(table, theme, legend, shown(table.initial), boxes, arrows)
     if fold_recovery:
         _summarise(scene, folded)
     _thin_crowds(scene, fold_recovery)

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from stateward.diagrams.scene import EDITS, Arrow, Box
-from stateward.diagrams.table import Table
+from stateward.diagrams.scene import Arrow, Box
+from stateward.diagrams.table import EDITS, Table
 from stateward.diagrams.themes import Theme, mix
 
 
@@ -29,7 +29,7 @@ def box_style(box: Box, table: Table, theme: Theme) -> Style:
         return _faded(style, theme) if table.fade else style
     if table.heat and not box.starts:
         style = style._replace(fill=mix(theme.paper, theme.paints["heat"].line, 0.42 * box.mark.weight))
-        return style._replace(line=theme.paints["plain"].line, muted=theme.ink)
+        return style._replace(muted=theme.ink)
     tone = box.mark.tone
     if tone == "plain":
         return style

@@ -8,7 +8,7 @@ with the width of each text. What is written here has no id, style sheet or scri
 import html
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from stateward.diagrams import words
 from stateward.diagrams.layout import run_graphviz
@@ -19,22 +19,40 @@ _PAD = 18
 _SCALE = 1.15
 
 
+class Drawing(NamedTuple):
+    body: str
+    width: float
+    height: float
+
+
 def escape(text: str) -> str:
     return html.escape(words.visible(text))
 
 
-def frame(body: str, width: float, height: float, title: str, theme: Theme, *, scale: float = 1) -> str:
+def text(
+    x: float, y: float, content: str, colour: str, size: float, *, bold: bool = False, anchor: str = "start",
+    length: float = 0,
+) -> str:  # fmt: skip
+    """With a `length`, the text is fitted to it in whatever font the viewer has."""
+    extra = ' font-weight="bold"' * bold + f' text-anchor="{anchor}"' * (anchor != "start")
+    if length:
+        extra += f' textLength="{length:g}" lengthAdjust="spacingAndGlyphs" xml:space="preserve"'
+    return f'<text x="{x:g}" y="{y:g}" font-size="{size:g}" fill="{colour}"{extra}>{escape(content)}</text>'
+
+
+def frame(drawing: Drawing, title: str, theme: Theme) -> str:
     """A picture that stands alone as a file, and shrinks to fit when inline."""
+    body, width, height = drawing
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="stateward" role="img" aria-label="{escape(title)}" '
-        f'width="{width * scale:.0f}" height="{height * scale:.0f}" viewBox="0 0 {width:.0f} {height:.0f}" '
+        f'width="{width * _SCALE:.0f}" height="{height * _SCALE:.0f}" viewBox="0 0 {width:.0f} {height:.0f}" '
         f'font-family="{FONT}" text-rendering="geometricPrecision" stroke-linejoin="round" '
         f'style="max-width:100%;height:auto">\n'
         f'<rect width="{width:.0f}" height="{height:.0f}" rx="8" fill="{theme.paper}"/>\n{body}\n</svg>\n'
     )
 
 
-def write_svg(scene: Scene, dot: str, theme: Theme) -> str:
+def lay_out(scene: Scene, dot: str) -> Drawing:
     layout = json.loads(run_graphviz(dot, "json"), strict=False)
     _, _, width, height = map(float, layout["bb"].split(","))
     parts = list(_shapes(layout.get("_ldraw_", []), height))
@@ -49,8 +67,7 @@ def write_svg(scene: Scene, dot: str, theme: Theme) -> str:
         title = f"<title>{escape(box.doc)}</title>" if box and box.doc else ""
         if shapes:
             parts.append(f'<g class="{item.get("class", "")}">{title}{"".join(shapes)}</g>')
-    title = f"State machine {scene.table.graph['name']}"
-    return frame("\n".join(parts), width + 2 * _PAD, height + 2 * _PAD, title, theme, scale=_SCALE)
+    return Drawing("\n".join(parts), width + 2 * _PAD, height + 2 * _PAD)
 
 
 def _shapes(operations: list[dict[str, Any]], height: float) -> Iterator[str]:
@@ -77,16 +94,13 @@ def _shapes(operations: list[dict[str, Any]], height: float) -> Iterator[str]:
         elif op == "T":
             x, y = place(*step["pt"])
             x -= step["width"] * {"l": 0, "c": 0.5, "r": 1}[step["align"]]
-            weight = ' font-weight="bold"' if bold else ""
-            yield (
-                f'<text x="{x:g}" y="{y:g}" font-size="{size:g}"{weight} fill="{pen}" xml:space="preserve" '
-                f'textLength="{step["width"]:g}" lengthAdjust="spacingAndGlyphs">{escape(step["text"])}</text>'
-            )
+            yield text(x, y, step["text"], pen, size, bold=bold, length=step["width"])
         elif pen == "none" and (op not in "EPB" or fill == "none"):
             continue
         elif op in "eE":
             x, y = place(*step["rect"][:2])
-            yield f'<ellipse cx="{x:g}" cy="{y:g}" rx="{step["rect"][2]:g}" ry="{step["rect"][3]:g}" {paint}/>'
+            across, down = step["rect"][2:]
+            yield f'<ellipse cx="{x:g}" cy="{y:g}" rx="{across:g}" ry="{down:g}" {paint}/>'
         elif op in "pPLbB":
             first, *rest = ("{:g},{:g}".format(*place(*point)) for point in step["points"])
             path = f"M{first}{'C' if op in 'bB' else 'L'}{' '.join(rest)}{'Z' * (op in 'pPB')}"

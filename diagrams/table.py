@@ -8,11 +8,16 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from stateward.diagrams.graph import Edge, Graph, Node, Step
 
+# Weakest first: a shape that stands for several things takes the strongest of their tones.
 Tone = Literal["plain", "taken", "shared", "first", "second", "failing", "changed", "added", "removed", "now"]
+
+
+Edit = Literal["added", "removed", "changed"]
+EDITS: tuple[Edit, ...] = get_args(Edit)
 
 
 @dataclass(frozen=True)
@@ -151,10 +156,13 @@ def _check(graph: Graph) -> None:
     for name in used + [end for edge in graph["rows"] for end in (edge["source"], edge["target"])]:
         if name is not None and name not in parents:
             raise ValueError(f"The graph {graph['name']!r} refers to {name!r}, which is not its state. {fix}")
-    for name, parent in parents.items():
-        for _ in parents:
-            if parent is None:
-                break
-            parent = parents[parent]
-        else:
-            raise ValueError(f"In the graph {graph['name']!r}, the groups round {name!r} never end. {fix}")
+    starts = {node["name"]: node["initial"] for node in graph["states"]}
+    above: dict[str, list[str]] = {name: [] for name in parents}
+    for name, groups in above.items():
+        while (parent := parents[groups[-1] if groups else name]) is not None:
+            if parent in groups or starts[parent] is None:
+                raise ValueError(f"In the graph {graph['name']!r}, {parent!r} cannot hold {name!r}. {fix}")
+            groups.append(parent)
+    for group, first in starts.items():
+        if first is not None and group not in above[first]:
+            raise ValueError(f"In the graph {graph['name']!r}, {group!r} starts outside itself. {fix}")

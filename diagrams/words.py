@@ -1,7 +1,9 @@
 """How states, rows and figures are put into words, the same in every format."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from itertools import accumulate
 
 from stateward.diagrams.graph import Edge, Graph, Node
 
@@ -33,10 +35,27 @@ def count(number: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
+    seconds = max(0, seconds)  # a clock may be set back
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
         if seconds >= size:
             return f"{round(seconds / size, 1):g} {unit}"
     return f"{round(seconds * 1000, 0 if seconds >= 0.01 else 1):g} ms"
+
+
+def share(part: int, whole: int) -> str:
+    """A percentage that is never rounded to none or all."""
+    percent = 100 * part / whole
+    if 0 < part < whole:
+        percent = min(max(percent, 0.1), 99.9)
+    return f"{round(percent, 1):g}%"
+
+
+def clip(text: str, length: int) -> str:
+    """One line of at most `length` columns."""
+    line = visible(text).replace("\n", " ")
+    widths = accumulate(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in line)
+    fits = sum(width <= length for width in widths)
+    return line if fits == len(line) else line[: fits - 1] + "…"
 
 
 def some(names: Sequence[str], limit: int) -> str:
@@ -54,7 +73,7 @@ def terms(edge: Edge) -> list[str]:
     if edge["again"]:
         found.append("same input")
     if edge["history"]:
-        found.append("resumes" if edge["history"] == "shallow" else "resumes at any depth")
+        found.append("where it left off" if edge["history"] == "shallow" else "exactly where it left off")
     return found
 
 

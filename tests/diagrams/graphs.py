@@ -127,3 +127,19 @@ def walk(graph, *labels, run="run-1", pace=1.0):
 
 RETRY = ("Failed [transient or invalid]", "after backoff")
 OUTAGE = (*RETRY, *RETRY, "Failed [another way may work]", "Failed")
+
+AWKWARD = [
+    'say "hi"', "back\\slash", "ends in \\", r"\N \G \E \T \H \L \n \l", "<b>bold</b>", "<script>alert(1)</script>",
+    "a & b &amp; &#65; &lt;", "host:port", "two\nlines", "end", "graph", "subgraph", "direction LR", "start",
+    "legend", "a --> b", "%% note", "%%{init: {}}%%", "#35; #quot;", "style x:#f00;", "fa:fa-car", "$$x^2$$",
+    "`tick`", "*star* _under_ __init__", "1. list", "- item", "[link](https://example.com)", "a|b", "{x}; }",
+    "]]>", "two  spaces", " lead", "", "🙂 ok", "状態", "שלום", "é", "a.b", "a_b", "WWWWWWWWWWWW",
+]  # fmt: skip
+
+
+def awkward(names=AWKWARD):
+    """A chain in which each text is a state's name, its doc, its tool and a guard."""
+    roles = [None, "degraded", "retry", "escalate"]
+    states = [node(name, doc=name, tools=[name], role=roles[n % 4]) for n, name in enumerate(names)]
+    rows = [row(name, "Go", after, name) for name, after in zip(names, [*names[1:], names[0]], strict=True)]
+    return graph(names[0], states, rows)

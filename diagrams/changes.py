@@ -1,0 +1,214 @@
+"""What changed between two versions of a machine."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import product
+from typing import Any, Literal, Unpack
+
+from stateward.diagrams import markdown, words
+from stateward.diagrams.formats import FORMATS, Format, Options, draw
+from stateward.diagrams.graph import Graph
+from stateward.diagrams.picture import Picture
+from stateward.diagrams.table import EDITS, Edit, Mark, Row, State, Table, tabulate
+
+_NAMES = {
+    "parent": "group",
+    "initial": "first state",
+    "on_enter": "on enter",
+    "on_exit": "on exit",
+    "at_most": "at most",
+    "again": "same input",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """One difference. `state` is the state's name, or a row's source; for the machine itself, its name."""
+
+    edit: Edit
+    what: Literal["machine", "state", "row"]
+    state: str
+    row: str | None = None  # the label
+    within: tuple[str, ...] = ()  # in a child machine: the names of the `Each` and the machine
+    details: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        subject = " / ".join([*self.within, self.state]) + ("" if self.row is None else f" on {self.row}")
+        return f"{self.edit} {self.what} {subject}" + (": " + "; ".join(self.details)) * bool(self.details)
+
+
+class Diff(Picture):
+    """Both versions in one picture, and `changes` as data. It is false when nothing changed."""
+
+    def __init__(self, table: Table, changes: Sequence[Change], options: Options) -> None:
+        self.changes = tuple(changes)
+        self._table = table
+        counts = Counter[tuple[str, str]]((change.what, change.edit) for change in changes)
+        kinds = product(("machine", "state", "row"), EDITS)
+        summary = ", ".join(
+            f"{words.count(counts[kind], kind[0])} {kind[1]}" for kind in kinds if counts[kind]
+        )
+        table.caption += [
+            summary or "no change",
+            *(", ".join(c.details) for c in changes if c.what == "machine"),
+        ]
+        super().__init__(table.caption[0], self._contents, FORMATS, options)
+
+    def __bool__(self) -> bool:
+        return bool(self.changes)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.changes)) or self.summary
+
+    def _contents(self, format: Format, options: Options) -> bytes:
+        if format != "markdown":
+            return draw(self._table, format, options)
+        parts = [f"## {markdown.code(self._table.graph['name'])}: {self.summary}"]
+        if self:
+            rows = [
+                [
+                    f"{change.edit} {change.what}",
+                    " / ".join(map(markdown.code, [*change.within, change.state])),
+                    markdown.code(change.row or ""),
+                    "<br>".join(map(markdown.prose, change.details)),
+                ]
+                for change in self.changes
+            ]
+            parts.append(markdown.grid(["Change", "State", "On", "Details"], rows))
+            parts.append(f"```mermaid\n{draw(self._table, 'mermaid', options).decode()}```")
+        return ("\n\n".join(parts) + "\n").encode()
+
+
+def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
+    """Compare two versions of a machine, child machines included, to review a change.
+
+    States are matched by name. The order of a state's rows counts, since the first match wins.
+    """
+    before, after = tabulate(old), tabulate(new)
+    changes = [*_machine(old, new, ()), *_states(before, after), *_rows(before, after)]
+    edits = {thing.mark.tone for thing in (*after.states.values(), *after.rows) if thing.mark}
+    after.legend = {edit: edit for edit in EDITS if edit in edits}
+    after.fade = bool(edits)
+    return Diff(after, changes, options)
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], *, skip: Sequence[str]) -> tuple[str, ...]:
+    return tuple(
+        "its description" if key == "doc" else f"{_NAMES.get(key, key)}: {_became(old[key], new[key])}"
+        for key in sorted(old.keys() & new.keys())
+        if key not in skip and old[key] != new[key]
+    )
+
+
+def _became(old: object, new: object) -> str:
+    if isinstance(old, list) and isinstance(new, list):
+        edits = {"added": Counter(new) - Counter(old), "removed": Counter(old) - Counter(new)}
+        said = "; ".join(f"{edit} {', '.join(names)}" for edit, names in edits.items() if names)
+        return said or f"now in the order {', '.join(new)}"
+    if isinstance(new, bool):
+        return "no → yes" if new else "yes → no"
+    return " → ".join("none" if value is None else str(value) for value in (old, new))
+
+
+def _machine(old: Graph, new: Graph, within: tuple[str, ...]) -> Iterator[Change]:
+    if details := _differences(old, new, skip=["fingerprint", "states", "rows"]):
+        yield Change(edit="changed", what="machine", state=new["name"], within=within, details=details)
+
+
+def _states(before: Table, after: Table) -> Iterator[Change]:
+    def change(state: State, edit: Edit, details: tuple[str, ...]) -> Change:
+        state.mark = Mark(edit, details if edit == "changed" else (edit,))
+        return Change(edit=edit, what="state", state=state.name, within=state.within, details=details)
+
+    def fields(state: State) -> dict[str, Any]:
+        return {**state.node, "children": [child["name"] for child in state.node["children"]]}
+
+    for id, state in after.states.items():
+        if id not in before.states:
+            yield change(state, "added", (words.kind(state.node), *words.facts(state.node)))
+            continue
+        if details := _differences(fields(before.states[id]), fields(state), skip=[]):
+            yield change(state, "changed", details)
+        for old, new in zip(before.states[id].node["children"], state.node["children"], strict=False):
+            if old["name"] == new["name"]:
+                yield from _machine(old, new, (*state.within, state.name))
+
+    gone = [state for id, state in before.states.items() if id not in after.states]
+    for state in gone:
+        after.states[state.id] = state
+        yield change(state, "removed", ())
+    for state in gone:  # what was round it may no longer be a group
+        if state.parent is not None and not after.states[state.parent].starts:
+            state.parent = None
+    for state in gone:  # and what was in it may have moved out
+        members = [id for id, other in after.states.items() if other.parent == state.id]
+        state.starts = [id for id in state.starts if id in members] or members[:1]
+
+
+def _rows(before: Table, after: Table) -> Iterator[Change]:
+    by_source: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, table in ((1, after), (0, before)):
+        for row in table.rows:
+            by_source[row.source][side].append(row)
+
+    def change(row: Row, edit: Edit, details: tuple[str, ...] = ()) -> Change:
+        row.mark = Mark(edit, details or (edit,), 0.3)
+        if edit != "changed":
+            place = f"to {row.edge['target']}" if row.target else row.edge["action"]
+            details = (place, *words.terms(row.edge))
+        source = after.states[row.source]
+        return Change(
+            edit=edit,
+            what="row",
+            state=source.name,
+            row=row.edge["label"],
+            within=source.within,
+            details=details,
+        )
+
+    for olds, news in by_source.values():
+        earlier = _pair(olds, news)
+        kept = list(earlier.values())
+        blocks = SequenceMatcher(None, kept, sorted(kept), autojunk=False).get_matching_blocks()
+        in_order = {index for start, _, size in blocks for index in kept[start : start + size]}
+        for place, row in enumerate(news):
+            if place not in earlier:
+                yield change(row, "added")
+                continue
+            old = olds[earlier[place]]
+            details = _differences(old.edge, row.edge, skip=["label"])
+            if not details and old.id != row.id:
+                details = (f"label: {old.edge['label']} → {row.edge['label']}",)
+            if earlier[place] not in in_order:
+                details += (_overtaking(news, earlier, place),)
+            if details:
+                yield change(row, "changed", details)
+            if old.target is not None and old.target != row.target:
+                old.mark = Mark("removed", ("removed",), 0.3)
+                after.rows.append(old)
+        for index, old in enumerate(olds):
+            if index not in kept:
+                after.rows.append(old)
+                yield change(old, "removed")
+
+
+def _pair(olds: list[Row], news: list[Row]) -> dict[int, int]:
+    """For each new row that was there before, its old place: by label, or else by event and target."""
+    earlier: dict[int, int] = {}
+    for keys in (("label", "target"), ("label",), ("event", "action", "target")):
+        for place, row in enumerate(news):
+            for index, old in enumerate(olds):
+                same = all(old.edge.get(key) == row.edge.get(key) for key in keys)
+                if same and place not in earlier and index not in earlier.values():
+                    earlier[place] = index
+    return dict(sorted(earlier.items()))
+
+
+def _overtaking(news: list[Row], earlier: dict[int, int], place: int) -> str:
+    crossed = [other for other in earlier if (other < place) != (earlier[other] < earlier[place])]
+    other = min(crossed, key=lambda other: abs(other - place), default=None)
+    if other is None:
+        return "order"
+    return f"now tried {'after' if other < place else 'before'} {news[other].edge['label']}"

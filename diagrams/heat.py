@@ -1,0 +1,79 @@
+"""Traffic, failures and time from many runs, over the diagram."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import partial
+from typing import Literal, Unpack
+
+from stateward.diagrams import words
+from stateward.diagrams.formats import FORMATS, Options, draw
+from stateward.diagrams.graph import Graph, Step
+from stateward.diagrams.path import MOVES, failure, read, strays
+from stateward.diagrams.picture import Picture
+from stateward.diagrams.table import Mark, locate, tabulate
+
+_SHADES = {"traffic": "visits", "failures": "failures", "time": "time in all"}
+
+
+def heat_map(
+    graph: Graph,
+    traces: Iterable[Iterable[Step]],
+    *,
+    by: Literal["traffic", "failures", "time"] = "traffic",
+    **options: Unpack[Options],
+) -> Picture:
+    """See where runs go, fail and spend their time. All three are written in; `by` chooses the shading.
+
+    Traces are read one at a time, so they may come from a generator. A visit that is not over has no time.
+    """
+    if by not in _SHADES:
+        raise ValueError(f"A heat map cannot be shaded by {by!r}. Use one of: {', '.join(_SHADES)}.")
+    table = tabulate(graph)
+    visits, failures = Counter[str | None](), Counter[str | None]()
+    taken, failed = Counter[str](), Counter[str]()
+    stays: dict[str | None, list[float]] = defaultdict(list)
+    runs = 0
+    for steps in filter(None, map(read, traces)):
+        runs += 1
+        here, since = None, 0.0
+        for step in steps:
+            row, state = locate(step)
+            broke = step["kind"] not in ("start", "defer") and failure(step) is not None
+            failures[here] += broke
+            if row is not None:
+                taken[row] += 1
+                failed[row] += broke
+            if step["kind"] in (*MOVES, "end") and here is not None:
+                stays[here].append(max(0, step["time"] - since))
+            if step["kind"] in MOVES:
+                here, since = state, step["time"]
+                visits[here] += 1
+
+    measures = {"traffic": visits, "failures": failures, "time": {id: sum(stays[id]) for id in visits}}
+    measure = {id: value for id, value in measures[by].items() if id in table.states}
+    most = max(measure.values(), default=0)
+    for id, entry in table.states.items():
+        if visits[id]:
+            notes = [words.count(visits[id], "visit")]
+            if failures[id]:
+                notes.append(
+                    f"{words.count(failures[id], 'failure')} ({words.share(failures[id], visits[id])})"
+                )
+            if stays[id]:
+                notes.append(f"median {words.duration(statistics.median(stays[id]))}")
+            entry.mark = Mark("plain", tuple(notes), measure.get(id, 0) / (most or 1))
+    busiest = max(taken.values(), default=1)
+    for line in table.rows:
+        if number := taken[line.id]:
+            tone: Literal["failing", "taken"] = "failing" if failed[line.id] == number else "taken"
+            line.mark = Mark(tone, (words.count(number, "time"),), math.sqrt(number / busiest))
+
+    summary = words.count(runs, "run")
+    peak = words.duration(most) if by == "time" else f"{most:,}"
+    table.caption += [f"{summary}; a thicker arrow is taken more often, and a red one on failure"]
+    table.caption += [f"states are shaded by {_SHADES[by]}, from none to {peak}", *strays(table, taken)]
+    table.fade = table.heat = True
+    formats = [format for format in FORMATS if format != "markdown"]
+    return Picture(f"{by} of {summary} of {graph['name']}", partial(draw, table), formats, options)

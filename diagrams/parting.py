@@ -1,0 +1,89 @@
+"""Two runs side by side, from where they part."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal, Unpack
+
+from stateward.diagrams import svg, words
+from stateward.diagrams.formats import Format, Options, drawing
+from stateward.diagrams.graph import Graph, Step
+from stateward.diagrams.path import failure, mark_path, read
+from stateward.diagrams.picture import Picture
+from stateward.diagrams.table import Table, tabulate
+from stateward.diagrams.themes import Theme, theme_named
+
+_LISTED = 12
+_NARROWEST = 380
+
+
+def compare(
+    graph: Graph, first: Iterable[Step], second: Iterable[Step], **options: Unpack[Options]
+) -> Picture:
+    """See why two runs ended differently: each one's path, and its steps from the first that differs.
+
+    Runs part where they take different rows. A difference in an event's data alone does not count.
+    """
+    runs = read(first), read(second)
+    if not all(runs):
+        raise ValueError("A run to compare has no records. Pass [r.to_dict() for r in outcome.records].")
+    shared = 0
+    for one, other in zip(*runs, strict=False):
+        if any(one.get(key) != other.get(key) for key in ("kind", "type", "source", "target", "row")):
+            break
+        shared += 1
+    if shared == len(runs[0]) == len(runs[1]):
+        summary = "The runs took the same path"
+    elif shared == 0:
+        summary = "The runs differ from the start"
+    else:
+        last = runs[0][shared - 1]
+        place = last["source"] if last["target"] is None else last["target"]
+        summary = f"The runs part in {place}, after {words.count(shared - 1, 'step')} together"
+
+    sides: list[tuple[Table, list[Step], Literal["first", "second"]]] = [
+        (tabulate(graph), runs[0], "first"),
+        (tabulate(graph), runs[1], "second"),
+    ]
+    for table, steps, tone in sides:
+        mark_path(table, steps, tone=tone, shared=shared)
+        table.legend = {"shared": "both runs", tone: "this run"}
+
+    def draw(format: Format, options: Options) -> bytes:
+        theme = theme_named(options.get("theme", "light"))
+        pictures = [drawing(table, options) for table, _, _ in sides]
+        column = max(_NARROWEST, *(picture.width for picture in pictures))
+        top = 44 + max(picture.height for picture in pictures)
+        parts = [svg.text(18, 30, words.clip(summary, int(column / 4.6)), theme.ink, 15, bold=True)]
+        bottom = top
+        for side, (picture, (_, steps, tone)) in enumerate(zip(pictures, sides, strict=True)):
+            listing = list(_listing(steps, shared, column, theme.paints[tone].line, theme))
+            bottom = max(bottom, top + 34 * len(listing) + 22)
+            parts.append(f'<g class="{tone}" transform="translate({side * column:.0f} 44)">{picture.body}')
+            for number, item in enumerate(listing):
+                parts.append(f'<g transform="translate(18 {top - 22 + 34 * number:.0f})">{item}</g>')
+            parts.append("</g>")
+        rules = "".join(f"M18,{y:.0f}H{2 * column - 18:.0f}" for y in (44, top))
+        rules += f"M{column:.0f},44V{bottom - 14:.0f}"
+        parts.append(f'<path d="{rules}" stroke="{theme.rule}"/>')
+        return svg.frame(svg.Drawing("\n".join(parts), 2 * column, bottom), summary, theme).encode()
+
+    return Picture(summary, draw, ["svg"], options)
+
+
+def _listing(steps: list[Step], shared: int, width: float, colour: str, theme: Theme) -> Iterator[str]:
+    room = int((width - 70) / 6)
+    for number, step in list(enumerate(steps))[shared : shared + _LISTED]:
+        ends = [name for name in (step["source"], step["target"]) if name is not None]
+        what = " → ".join(ends) if step["kind"] == "move" else f"{step['kind']} in {ends[-1]}"
+        why = [
+            step["row"] or step["type"],
+            failure(step),
+            f"at {words.duration(step['time'] - steps[0]['time'])}",
+        ]
+        yield (
+            svg.text(18, 0, str(number), colour, 11, bold=True, anchor="end")
+            + svg.text(28, 0, words.clip(what, room - 6), theme.ink, 11, bold=True)
+            + svg.text(28, 13, words.clip(" · ".join(filter(None, why)), room + 6), theme.muted, 10)
+        )
+    left = len(steps) - shared
+    if left == 0 or left > _LISTED:
+        yield svg.text(28, 0, f"and {left - _LISTED:,} more" if left else "no further step", theme.muted, 11)
