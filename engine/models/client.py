@@ -47,10 +47,10 @@ class HttpModel:
 
     async def complete(self, request: Request, on_chunk: Callable[[Chunk], None] | None = None) -> Reply:
         try:
-            exchange, post, stream = self._prepare(request, stream=on_chunk is not None)
+            exchange, post = self._prepare(request, stream=on_chunk is not None)
         except StatewardError as error:
             raise Failure("permanent", f"{self.name}: {error}", code="bad_request") from None
-        reader = Reader(exchange, on_chunk, lambda text: _scrubbed(text, post), stream=stream)
+        reader = Reader(exchange, on_chunk, lambda text: _scrubbed(text, post))
         result = reader.result(await http.post(post, reader, self.client))
         if isinstance(result, Failure):
             message = whole(_scrubbed(f"{self.name}: {result.message}", post))
@@ -61,20 +61,19 @@ class HttpModel:
             return result.model_copy(update={"message": bare})
         return result
 
-    def _prepare(self, request: Request, *, stream: bool) -> tuple[Exchange, http.Post, bool]:
+    def _prepare(self, request: Request, *, stream: bool) -> tuple[Exchange, http.Post]:
         base = self.base_url or self.provider.url()
         target = Target(self.provider.name, self.model, urlsplit(base).hostname or "", self.max_tokens_field)
         exchange = self.provider.protocol(target)
         body = exchange.write(request, self._settings(request, exchange), stream=stream)
-        stream = bool(body.get("stream"))
         try:
             content = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
         except (TypeError, ValueError) as error:
             raise StatewardError(f"a setting or a schema is not JSON ({error}).") from None
         path, mark, query = base.partition("?")
         url = path.rstrip("/") + exchange.path + mark + query
-        headers = self._headers(request, exchange, base, stream=stream)
-        return exchange, http.Post(url, headers, content.encode(errors="replace"), self.timeout), stream
+        headers = self._headers(request, exchange, base, stream="stream" in body)
+        return exchange, http.Post(url, headers, content.encode(errors="replace"), self.timeout)
 
     def _settings(self, request: Request, exchange: Exchange) -> Json:
         if not request.messages:

@@ -50,7 +50,7 @@ def resolve(
         )
     if not all(isinstance(text, str) for pair in (headers or {}).items() for text in pair):
         raise StatewardError("headers must map strings to strings.")
-    if client is not None and not hasattr(client, "aclose"):
+    if client is not None and not (hasattr(client, "aclose") and hasattr(client, "stream")):
         raise StatewardError(f"client must be an httpx.AsyncClient, not a {type(client).__name__}.")
     return HttpModel(
         provider=provider,

@@ -147,7 +147,7 @@ class ChatCompletions(Exchange):
     def _read(self, body: Json, part: str) -> None:
         draft = self._draft
         draft.id, draft.model = draft.id or body.get("id"), draft.model or body.get("model")
-        if usage := body.get("usage") or (body.get("x_groq") or {}).get("usage"):
+        if usage := body.get("usage"):
             draft.usage = _usage(usage)
         choices = body.get("choices") or ()
         choice = next((each for each in choices if part == "message" or not each.get("index")), None)
@@ -225,7 +225,8 @@ class ChatCompletions(Exchange):
         """The call that a fragment belongs to. Servers leave out the index, the id or both, or reuse them."""
         call = self._at_index.get(index)
         if call is None:
-            return None if id or name else self._at_index.get(None)
+            starts = id or name or (arguments and index is not None)
+            return None if starts else self._at_index.get(None)
         if id and call.id and id != call.id:
             return next((other for other in self._calls if other.id == id and not name), None)
         if name and call.name and (name != call.name or (arguments and _is_whole(call.arguments))):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 from stateward.engine.core.messages import Message, Request, ToolCall, Usage
 from stateward.engine.models.history import asking_for_output, in_order, replayable
@@ -25,6 +24,7 @@ class Responses(Exchange):
         self._response: Json = {}
         self._items: list[Json] = []
         self._text: list[str] = []
+        self._limit: int | None = None
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         body: Json = {"model": self.target.model, "store": False}
@@ -55,24 +55,23 @@ class Responses(Exchange):
             body["max_output_tokens"] = settings.pop("max_tokens")
         if effort := settings.pop("reasoning_effort", None):
             body["reasoning"] = {"effort": effort}
-        return merged(body, settings)
+        body = merged(body, settings)
+        self._limit = count(body, "max_output_tokens")
+        return body
 
     def _assistant(self, message: Message) -> Iterator[Json]:
-        # A reasoning item is rejected without the item that followed it, which is known by its id.
-        waiting: list[Json] = []
-        layout = self.target.kept_in(message).get("layout", ())
-        follower = {id(slot): after for slot, after in pairwise(layout)}
-        expected = None
-        for slot, part in in_order(message, layout):
-            if slot is not expected:
-                waiting.clear()
-            expected = follower.get(id(slot))
-            if part is None and slot["opaque"].get("type") == "reasoning":
-                waiting.append(slot["opaque"])
-                continue
-            yield from waiting
-            waiting.clear()
-            yield slot["opaque"] if part is None else _item(part, slot.get("fields", {}))
+        # A reasoning item is rejected without the item that followed it, and that item's id without it.
+        layout = self.target.kept_in(message).get("layout", [])
+        parts = list(in_order(message, layout))
+        whole = [slot for slot, _ in parts if slot] == layout
+        while parts and _is_reasoning(parts[-1][0]):
+            parts.pop()
+        for slot, part in parts:
+            if part is not None:
+                fields = slot.get("fields", {})
+                yield _item(part, {key: value for key, value in fields.items() if whole or key != "id"})
+            elif whole:
+                yield slot["opaque"]
 
     def read_body(self, body: Json) -> None:
         self._end(body)
@@ -109,17 +108,23 @@ class Responses(Exchange):
         if response.get("status") == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
             draft.finish = "refusal" if reason == "content_filter" else "length"
+        elif not self.target.is_openai and self._limit and (draft.usage.output_tokens or 0) >= self._limit:
+            draft.finish = "length"  # llama.cpp calls a reply that ran out of tokens "completed".
         # Some servers leave the output out of the last event, having sent it in the earlier ones.
         items = response.get("output") or self._items
         layout = [slot for item in items if (slot := _slot(item, draft))]
         draft.text = draft.text or "".join(self._text)
-        if not any(slot.get("opaque", {}).get("type") == "reasoning" for slot in layout):
+        if not any(_is_reasoning(slot) for slot in layout):
             # An id is needed only to tie an item to its reasoning, and is rejected without it.
             for slot in layout:
                 slot.get("fields", {}).pop("id", None)
         if any(slot.get("opaque") or slot.get("fields") for slot in layout):
             draft.kept["layout"] = layout
         return draft
+
+
+def _is_reasoning(slot: Json) -> bool:
+    return bool(slot.get("opaque", {}).get("type") == "reasoning")
 
 
 def _slot(item: Json, draft: Draft) -> Json | None:

@@ -27,7 +27,7 @@ class Provider:
         if url := os.environ.get(self.url_variable, "").strip():
             return self.checked(url, self.url_variable)
         if self.name == "ollama" and (host := os.environ.get("OLLAMA_HOST", "").strip()):
-            return self.checked(_ollama_url(host), "OLLAMA_HOST")
+            return self.checked(_ollama_url(host).rstrip("/").removesuffix("/v1") + "/v1", "OLLAMA_HOST")
         return self.base_url
 
     def checked(self, url: str, source: str) -> str:

@@ -1,6 +1,7 @@
 """From the bytes of a response, whole or streamed, to a reply or a failure."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,8 @@ from stateward.engine.models.failures import failure_of
 from stateward.engine.models.sse import EventSplitter
 from stateward.engine.models.wire import ErrorInReply, Exchange
 
+_STREAM_START = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry)?:")
+
 
 class Reader:
     """Receives one response, and hands it to the protocol. `scrub` takes credentials out of a text."""
@@ -20,10 +23,8 @@ class Reader:
         exchange: Exchange,
         on_chunk: Callable[[Chunk], None] | None,
         scrub: Callable[[str], str],
-        *,
-        stream: bool,
     ) -> None:
-        self._exchange, self._on_chunk, self._scrub, self._stream = exchange, on_chunk, scrub, stream
+        self._exchange, self._on_chunk, self._scrub = exchange, on_chunk, scrub
         self._status = 0
         self._headers: Mapping[str, str] = {}
         self._events: EventSplitter | None = None
@@ -32,15 +33,15 @@ class Reader:
 
     def start(self, status: int, headers: Mapping[str, str]) -> None:
         self._status, self._headers = status, headers
-        form = headers.get("content-type", "").lower()
-        streamed = "event-stream" in form or (self._stream and "json" not in form and "html" not in form)
-        if streamed and status < 300:
-            self._events = EventSplitter()
 
     def feed(self, data: bytes) -> bool:
         if self._events is None:
             self._body += data
-            return False
+            # Told by how it begins, since servers mislabel both streams and the errors sent in their place.
+            if self._status >= 300 or not _STREAM_START.match(self._body):
+                return False
+            self._events, data = EventSplitter(), bytes(self._body)
+            self._body.clear()
         return any(self._take(name, text) for name, text in self._events.feed(data))
 
     def result(self, broken: Failure | None) -> Reply | Failure:
@@ -49,7 +50,8 @@ class Reader:
         text = self._body.decode("utf-8-sig", errors="replace")
         if self._status >= 300:
             return self._reported(text)
-        if self._events is None and broken is None:
+        labelled = "event-stream" in self._headers.get("content-type", "")
+        if self._events is None and broken is None and not (labelled and isinstance(_parsed(text), str)):
             self._take("", text)
         elif self._events is not None and not (exchange.over or self._failure):
             for name, last in self._events.finish():
