@@ -88,7 +88,8 @@ def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
     """
     before, after = tabulate(old), tabulate(new)
     changes = [*_machine(old, new, ()), *_states(before, after), *_rows(before, after)]
-    edits = {thing.mark.tone for thing in (*after.states.values(), *after.rows) if thing.mark}
+    marks = [state.mark for state in after.states.values()] + [row.mark for row in after.rows]
+    edits = {mark.tone for mark in marks if mark}
     after.legend = {edit: edit for edit in EDITS if edit in edits}
     after.fade = bool(edits)
     return Diff(after, changes, options)

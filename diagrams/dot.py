@@ -54,7 +54,7 @@ class _Writer:
         self.straight = set(pairwise(self.spine))
         # dot breaks cycles by walking the nodes in the order written, and fills each rank from the left.
         # So the happy path goes before all but the retries, which lead nowhere new and then lie to its left.
-        retries = [box.id for box in scene.boxes.values() if box.look == "retry" and box.beside]
+        retries = [box.id for box in scene.boxes.values() if box.serves]
         self.order = {id: n for n, id in enumerate(dict.fromkeys([*retries, *self.spine, *scene.boxes]))}
 
     def write(self, dpi: int | None) -> str:
@@ -62,7 +62,7 @@ class _Writer:
         plain = Style(theme.ink, theme.ink, theme.ink, theme.muted, 1, False)
         dot = graphviz.Digraph("machine")
         dot.graph_attr.update(
-            label=self.label(scene.heading(), plain, align="left", name_size=17, gap=10), labelloc="t",
+            label=self.label(scene.heading(), plain, left=True, name_size=17, gap=10), labelloc="t",
             labeljust="l", bgcolor=theme.paper, fontname=FONT, pad="0.25", nodesep="0.35", ranksep="0.3",
             compound="true",
         )  # fmt: skip
@@ -87,17 +87,17 @@ class _Writer:
             if box.starts:
                 with dot.subgraph(name=f"cluster_{box.id}") as inner:
                     inner.attr(
-                        label=self.label(box.lines, style, align="left"), style="rounded,filled", margin="14",
+                        label=self.label(box.lines, style, left=True), style="rounded,filled", margin="14",
                         color=style.line, fillcolor=style.fill, penwidth=f"{style.width:g}",
                         **{"class": " ".join(["state", box.look, *box.classes])},
                     )  # fmt: skip
                     self.fill(inner, box.id, box.starts)
             else:
-                classes = ["signpost" if box.copies else "state", box.look, *box.classes]
+                classes = ["signpost" if box.signpost else "state", box.look, *box.classes]
                 extra = {"group": "spine"} if box.id in self.spine else {}
-                if box.copies:
+                if box.signpost:
                     extra = {"height": "0.3", "width": "0.6"}
-                self.node(dot, box, style, **extra, **{"class": " ".join(classes)})
+                self.node(dot, box, style, pad=0, **extra, **{"class": " ".join(classes)})
         if cluster and any(a.source == cluster and scene.inside(a.target, cluster) for a in scene.arrows):
             style = Style(ink, self.theme.paper, ink, ink, 1, False)
             label = self.label([Line("any state here", "detail")], style)
@@ -106,13 +106,13 @@ class _Writer:
             head, clip = (f"start_{id}", {"lhead": f"cluster_{id}"}) if scene.boxes[id].starts else (id, {})
             dot.edge(start, head, weight="20", penwidth="1.4", **clip, **{"class": "start"})
 
-    def node(self, dot: Any, box: Box, style: Style, **extra: str) -> None:
+    def node(self, dot: Any, box: Box, style: Style, *, pad: int, **extra: str) -> None:
         shape = _SHAPES.get(box.look, {})
         if box.look == "degraded":
             shape = {**shape, **_parallelogram(box.lines)}
         styles = ["filled", *["rounded"] * ("shape" not in shape), *["dashed"] * style.dashed]
         dot.node(
-            box.id, self.label(box.lines, style), color=style.line, fillcolor=style.fill,
+            box.id, self.label(box.lines, style, pad=pad), color=style.line, fillcolor=style.fill,
             penwidth=f"{style.width:g}", style=",".join(styles), **{**shape, **extra},
         )  # fmt: skip
 
@@ -146,7 +146,8 @@ class _Writer:
     def last(self, cluster: str) -> str:
         scene = self.scene
         way = self.spine if cluster in self.spine else spine(scene, cluster)
-        return [id for id in way if scene.inside(id, cluster) and not scene.boxes[id].starts][-1]
+        held = [id for id in way if scene.inside(id, cluster) and not scene.boxes[id].starts]
+        return held[-1] if held else f"start_{cluster}"
 
     def arrow(self, dot: Any, arrow: Arrow) -> None:
         style = arrow_style(arrow, self.scene.table, self.theme)
@@ -156,7 +157,7 @@ class _Writer:
             extra["weight"] = "20"
         if style.dashed:
             extra["style"] = "dashed"
-        label = self.label(arrow.lines, style, align="left", pad=5)
+        label = self.label(arrow.lines, style, left=True, pad=5)
         dot.edge(tail, head, label, color=style.line, penwidth=f"{style.width:g}", **extra)
 
     def legend(self, dot: Any) -> None:
@@ -171,13 +172,16 @@ class _Writer:
             for box in scene.samples():
                 style = box_style(box, Table(scene.table.graph), theme)
                 size = {"height": "0.26", "width": f"{0.25 + 0.07 * len(box.lines[0].text):.2f}"}
-                self.node(key, box, style, fixedsize="true", margin="0", **size, **{"class": "legend"})
+                self.node(
+                    key, box, style, pad=18, fixedsize="shape", margin="0", **size, **{"class": "legend"}
+                )
 
     def label(
-        self, lines: list[Line], style: Style, *, align: str = "center", name_size: int = 13, pad: int = 0,
+        self, lines: list[Line], style: Style, *, left: bool = False, name_size: int = 13, pad: int = 0,
         gap: int = 0,
     ) -> str:  # fmt: skip
         cells = []
+        side = ' align="left"' if left else ""
         for line in lines:
             # Graphviz reads \N and its kin even here, and refuses an empty element.
             text = html.escape(line.text, quote=False).replace("\\", "\\\\") or " "
@@ -188,7 +192,7 @@ class _Writer:
                 colour = self.theme.paints[line.tone].line
             size = name_size if line.style == "name" else _SIZES[line.style]
             font = f'<font point-size="{size}" color="{colour}">{text}</font>'
-            cells.append(f'<tr><td align="{align}">{font}</td></tr>')
+            cells.append(f"<tr><td{side}>{font}</td></tr>")
         if gap:
             cells.append(f'<tr><td height="{gap}"></td></tr>')
         layout = f'border="{pad}" color="transparent" cellborder="0" cellspacing="0" cellpadding="1"'

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Literal, Unpack
 
@@ -51,8 +51,12 @@ def heat_map(
                 here, since = state, step["time"]
                 visits[here] += 1
 
-    measures = {"traffic": visits, "failures": failures, "time": {id: sum(stays[id]) for id in visits}}
-    measure = {id: value for id, value in measures[by].items() if id in table.states}
+    measures: dict[str, Mapping[str | None, float]] = {
+        "traffic": visits,
+        "failures": failures,
+        "time": {id: sum(stays[id]) for id in visits},
+    }
+    measure = {id: measures[by].get(id, 0) for id in table.states}
     most = max(measure.values(), default=0)
     for id, entry in table.states.items():
         if visits[id]:
@@ -63,7 +67,7 @@ def heat_map(
                 )
             if stays[id]:
                 notes.append(f"median {words.duration(statistics.median(stays[id]))}")
-            entry.mark = Mark("plain", tuple(notes), measure.get(id, 0) / (most or 1))
+            entry.mark = Mark("plain", tuple(notes), measure[id] / (most or 1))
     busiest = max(taken.values(), default=1)
     for line in table.rows:
         if number := taken[line.id]:

@@ -4,9 +4,13 @@ The bundled library also runs in a process of its own. It is not thread-safe, ho
 writes Fontconfig's warnings straight to stderr, and would take a live agent with it if it crashed.
 """
 
+import html
+import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 _BUNDLED = """
 import sys
@@ -17,18 +21,43 @@ sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
 _PATIENCE = 120
 
+# A slim container has no font at all, and would draw every letter as a box. Hinting would round each
+# letter's width to a pixel, which browsers do not.
+_FONTCONFIG = """<fontconfig>
+<include ignore_missing="yes">{system}</include>
+<dir>{fonts}</dir>
+<cachedir>{cache}</cachedir>
+<match target="font"><edit name="hinting"><bool>false</bool></edit></match>
+</fontconfig>
+"""
+
 
 class DrawingError(RuntimeError):
     """Graphviz could not make the picture. DOT, Mermaid and Markdown do not need it."""
 
 
 def run_graphviz(source: str, format: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="stateward-") as folder:
+        settings = Path(folder, "fonts.conf")
+        paths = {
+            "system": os.environ.get("FONTCONFIG_FILE", "fonts.conf"),
+            "fonts": str(Path(__file__).with_name("fonts")),
+            "cache": folder,
+        }
+        escaped = {name: html.escape(path) for name, path in paths.items()}
+        settings.write_text(_FONTCONFIG.format(**escaped), encoding="utf-8")
+        return _run(source, format, {**os.environ, "FONTCONFIG_FILE": str(settings)})
+
+
+def _run(source: str, format: str, env: dict[str, str]) -> bytes:
     commands = [[sys.executable, "-I", "-S", "-c", _BUNDLED, format, *sys.path]]
     if dot := shutil.which("dot"):
         commands.insert(0, [dot, f"-T{format}"])  # it may lack the format, or be too old for the graph
     for command in commands:
         try:
-            done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=_PATIENCE)
+            done = subprocess.run(
+                command, input=source.encode(), capture_output=True, env=env, timeout=_PATIENCE
+            )
         except subprocess.TimeoutExpired:
             raise DrawingError(
                 f"Graphviz found no layout in {_PATIENCE} s. Fold the recovery, or collapse some groups."

@@ -52,9 +52,8 @@ def write_mermaid(scene: Scene) -> str:
     out.append(f'  heading["{_label(scene.heading())}"]')
     classes = defaultdict(list, {f"fill:{theme.paper},stroke:none,color:{theme.ink}": ["heading"]})
     links = [("heading ~~~ start", "")]
-    order = {
-        id: index for index, id in enumerate(dict.fromkeys([*spine(scene, scene.initial), *scene.boxes]))
-    }
+    happy = spine(scene, scene.initial)
+    order = {id: index for index, id in enumerate(dict.fromkeys([*happy, *scene.boxes]))}
 
     def fill(cluster: str | None, starts: list[str], indent: str) -> Iterator[str]:
         start = f"start_{cluster}" if cluster else "start"
@@ -76,12 +75,13 @@ def write_mermaid(scene: Scene) -> str:
         link = f'{arrow.source} {"-.->" if style.dashed else "-->"}|"{_label(arrow.lines)}"| {arrow.target}'
         links.append((link, f"stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}"))
     if scene.legend:
-        out += ['  subgraph legend["legend"]', "    direction TB"]
+        out += ['  subgraph legend["Legend"]', "    direction TB"]
         classes[f"fill:{theme.paper},stroke:{theme.rule},color:{theme.muted}"].append("legend")
         for box in scene.samples():
             out.append(f"    {box.id}{_SHAPES[box.look].format(_label(box.lines))}")
             classes[_css(box_style(box, Table(table.graph), theme))].append(box.id)
         out.append("  end")
+        links.append((f"{happy[-1]} ~~~ legend", ""))
 
     out += [f"  {link}" for link, _ in links]
     numbers = defaultdict(list)
@@ -100,7 +100,7 @@ def _css(style: Style) -> str:
 
 
 def _label(lines: list[Line], separator: str = "<br>") -> str:
-    tags = {"name": "<b>{}</b>", "label": "{}", "detail": "<small>{}</small>", "note": "<i>{}</i>"}
+    tags = {"name": "<b>{}</b>", "label": "{}", "detail": "{}", "note": "<i>{}</i>"}
     return separator.join(tags[line.style].format(_escape(line.text)) for line in lines)
 
 

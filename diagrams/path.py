@@ -14,9 +14,9 @@ def read(trace: Iterable[Step]) -> list[Step]:
     """The records that make a path: all but the notes and what came late."""
     steps = list(trace)
     for step in steps:
-        if not isinstance(step, Mapping) or "kind" not in step:
+        if not isinstance(step, Mapping) or not step.keys() >= Step.__required_keys__:
             raise TypeError(
-                f"A trace is a list of records as dicts, and this one holds a {type(step).__name__}. "
+                f"A trace is a list of records as dicts, and this one holds {words.clip(repr(step), 40)}. "
                 "Pass [record.to_dict() for record in outcome.records]."
             )
     return [step for step in steps if step["kind"] not in ("note", "late")]

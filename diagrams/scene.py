@@ -16,7 +16,7 @@ from stateward.diagrams.themes import Theme
 LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed", "group", "each")
 
 
-# With more recovery arrows than this into one state, they would hide the rest of the picture.
+# Failure arrows from this many states into one would hide the rest of the picture.
 _CROWD = 5
 
 
@@ -36,8 +36,8 @@ class Box:
     doc: str = ""
     mark: Mark | None = None
     starts: list[str] = field(default_factory=list)  # only an open cluster has any
-    beside: str | None = None  # the state that this one serves, and is drawn next to
-    copies: str | None = None  # of a signpost: the far state that it stands for
+    serves: bool = False  # written by `recover` for one other state
+    signpost: bool = False  # a small copy of a far state, for an arrow to end at
 
 
 @dataclass
@@ -48,6 +48,10 @@ class Arrow:
     lines: list[Line]
     look: str | None  # of the recovery that it belongs to; None on the ordinary paths
     mark: Mark | None
+
+    @property
+    def recovery(self) -> bool:
+        return all(row.edge["recovery"] for row in self.rows)
 
 
 @dataclass
@@ -105,16 +109,18 @@ def compose(
             box.lines.append(Line(f"{words.count(held, 'state')} inside", "detail"))
 
     bundles: dict[tuple[str, str, str | None], list[Row]] = defaultdict(list)
+    buried: dict[str, list[Row]] = defaultdict(list)
     for row in table.rows:
         source = shown(row.source)
         if row.target is None and source == row.source:
-            boxes[source].lines += _in_place(row)
-        hidden = source != row.source
-        if row.target is None or (shown(row.target) == source and (hidden or row.target != source)):
-            boxes[source].classes.append(row.id)
+            _list_in_box(boxes[source], row)
+        elif row.target is None or (shown(row.target) == source and {row.source, row.target} != {source}):
+            buried[source].append(row)
         else:
             edit = row.mark.tone if row.mark and row.mark.tone in EDITS else None
             bundles[source, shown(row.target), edit].append(row)
+    for id, rows in buried.items():
+        _bury(boxes[id], rows)
     arrows = [_arrow(table, ends[0], ends[1], rows, fold_recovery) for ends, rows in bundles.items()]
 
     scene = Scene(table, theme, legend, shown(table.initial), boxes, arrows)
@@ -167,7 +173,7 @@ def _folded(table: Table) -> dict[str, str]:
     return hosts
 
 
-def look_of(state: State) -> str:
+def _look(state: State) -> str:
     node = state.node
     return (node["status"] or "done") if node["kind"] == "final" else node["role"] or node["kind"]
 
@@ -189,8 +195,8 @@ def _box(state: State, closed: bool) -> Box:
     lines = _lines([state.name], "name", 32) + _lines(words.facts(state.node, 6), "detail", 40)
     starts = [] if closed else state.starts
     return Box(
-        state.id, look_of(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
-        _served(state),
+        state.id, _look(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
+        state.node['recovers'] is not None,
     )  # fmt: skip
 
 
@@ -213,15 +219,25 @@ def _absorb(box: Box, state: State) -> None:
     box.mark = Mark(strongest.tone, notes, max(own.weight, state.mark.weight))
 
 
-def _in_place(row: Row) -> list[Line]:
+def _bury(box: Box, rows: list[Row]) -> None:
+    """Rows with both ends in one box are not drawn, but a reviewer must see that some were edited."""
+    box.classes += [row.id for row in rows]
+    if edited := {row.id for row in rows if row.mark and row.mark.tone in EDITS}:
+        own = box.mark or Mark("changed")
+        box.mark = Mark(own.tone, (*own.notes, f"{words.count(len(edited), 'row')} changed"))
+
+
+def _list_in_box(box: Box, row: Row) -> None:
     verb = "stays on" if row.edge["action"] == "stay" else "defers"
     text = ", ".join([f"{verb} {row.edge['label']}", *words.terms(row.edge)])
-    return _lines([text], "detail", 44) + _notes(row.mark)
+    box.lines += _lines([text], "detail", 44) + _notes(row.mark)
+    box.classes.append(row.id)
+    box.mark = box.mark or (row.mark and Mark("plain"))
 
 
 def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) -> Arrow:
     mark = _strongest(row.mark for row in rows)
-    ends = [look_of(table.states[id]) for id in (target, source)]
+    ends = [_look(table.states[id]) for id in (target, source)]
     recovery = all(row.edge["recovery"] for row in rows)
     look = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
     if look is None and recovery:
@@ -268,31 +284,26 @@ def _summarise(scene: Scene, folded: dict[str, str]) -> None:
 
 
 def _thin_crowds(scene: Scene, fold: bool) -> None:
-    """End a crowd of recovery arrows at signposts near their sources, or drop it if recovery is folded."""
-
-    def home(id: str) -> str:
-        return hosts.get(id, id)
-
+    """End a crowd of failure arrows at signposts near their sources. Folded recovery needs no arrow."""
     hosts = _folded(scene.table)
     crowds = defaultdict(list)
     for arrow in scene.arrows:
-        if all(row.edge["recovery"] for row in arrow.rows):
+        if arrow.recovery or scene.boxes[arrow.target].look in ("escalate", "failed"):
             crowds[arrow.target].append(arrow)
     for id, arrows in crowds.items():
-        sources = {home(arrow.source) for arrow in arrows}
-        if len(sources) < _CROWD:
+        if len({hosts.get(arrow.source, arrow.source) for arrow in arrows}) < _CROWD:
             continue
         far = scene.boxes[id]
         name = [Line(line.text, "label") for line in far.lines if line.style == "name"]
-        far.lines.append(Line(f"on failure of {len(sources)} states", "detail"))
+        far.lines.append(Line(f"reached from {len({arrow.source for arrow in arrows})} states", "detail"))
         for arrow in arrows:
             source = scene.boxes[arrow.source]
-            if fold and arrow.mark is None:
+            if fold and arrow.recovery and arrow.mark is None:
                 scene.arrows.remove(arrow)
                 source.classes += [row.id for row in arrow.rows]
-            elif not fold:
-                arrow.target = f"to_{id}_from_{home(source.id)}"
-                parent = scene.boxes.get(home(source.id), source).parent
-                post = Box(arrow.target, far.look, list(name), parent, [], far.doc, copies=id)
-                post = scene.boxes.setdefault(post.id, post)
-                post.mark = post.mark or (arrow.mark and Mark("plain"))
+                continue
+            home = scene.boxes.get(hosts.get(source.id, source.id), source)
+            arrow.target = f"to_{id}_from_{home.id}"
+            post = Box(arrow.target, far.look, list(name), home.parent, [], far.doc, signpost=True)
+            post = scene.boxes.setdefault(post.id, post)
+            post.mark = post.mark or (arrow.mark and Mark("plain"))

@@ -22,9 +22,9 @@ def box_style(box: Box, table: Table, theme: Theme) -> Style:
     dashed = box.look == "waiting"
     if box.starts:
         line, fill = theme.faded(line, 0.45), theme.faded(fill, 0.55)
-    elif dashed or box.copies:
+    elif dashed or box.signpost:
         fill = theme.paper
-    style = Style(line, fill, theme.ink, theme.muted, 0.8 if box.copies else 1.2, dashed)
+    style = Style(line, fill, theme.ink, theme.muted, 0.8 if box.signpost else 1.2, dashed)
     if box.mark is None:
         return _faded(style, theme) if table.fade else style
     if table.heat and not box.starts:

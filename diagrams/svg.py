@@ -18,6 +18,9 @@ from stateward.diagrams.themes import FONT, Theme
 _PAD = 18
 _SCALE = 1.15
 
+# Some versions double a backslash in JSON. This is as wide as one, and `words.visible` keeps it from names.
+_BACKSLASH = "/\u206f"
+
 
 class Drawing(NamedTuple):
     body: str
@@ -53,7 +56,7 @@ def frame(drawing: Drawing, title: str, theme: Theme) -> str:
 
 
 def lay_out(scene: Scene, dot: str) -> Drawing:
-    layout = json.loads(run_graphviz(dot, "json"), strict=False)
+    layout = json.loads(run_graphviz(dot.replace("\\\\", _BACKSLASH), "json"), strict=False)
     _, _, width, height = map(float, layout["bb"].split(","))
     parts = list(_shapes(layout.get("_ldraw_", []), height))
     objects = layout.get("objects", [])
@@ -94,7 +97,9 @@ def _shapes(operations: list[dict[str, Any]], height: float) -> Iterator[str]:
         elif op == "T":
             x, y = place(*step["pt"])
             x -= step["width"] * {"l": 0, "c": 0.5, "r": 1}[step["align"]]
-            yield text(x, y, step["text"], pen, size, bold=bold, length=step["width"])
+            yield text(
+                x, y, step["text"].replace(_BACKSLASH, "\\"), pen, size, bold=bold, length=step["width"]
+            )
         elif pen == "none" and (op not in "EPB" or fill == "none"):
             continue
         elif op in "eE":

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 ThemeName = Literal["light", "dark"]
 
 # These share their metrics, so a layout made with one fits in a browser that has another.
-FONT = "Helvetica,Arial,Liberation Sans,sans-serif"
+FONT = "Helvetica,Arial,Liberation Sans,Arimo,sans-serif"
 
 
 class Paint(NamedTuple):

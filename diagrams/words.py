@@ -12,7 +12,7 @@ def visible(text: str) -> str:
     """Give a sign to each character that XML forbids or that has no shape. Line breaks become \\n."""
     text = re.sub(r"\r\n?|[\x85\u2028\u2029]", "\n", text)
     text = re.sub(r"[\x00-\x09\x0b-\x1f]", lambda found: chr(0x2400 + ord(found[0])), text)
-    return re.sub(r"[\x7f-\x9f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
+    return re.sub(r"[\x7f-\x9f\u206a-\u206f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
 def wrap(text: str, width: int) -> list[str]:

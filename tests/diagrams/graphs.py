@@ -129,7 +129,8 @@ RETRY = ("Failed [transient or invalid]", "after backoff")
 OUTAGE = (*RETRY, *RETRY, "Failed [another way may work]", "Failed")
 
 AWKWARD = [
-    'say "hi"', "back\\slash", "ends in \\", r"\N \G \E \T \H \L \n \l", "<b>bold</b>", "<script>alert(1)</script>",
+    'say "hi"', "back\\slash", "ends in \\", r"\N \G \E \T \H \L \n \l", "<b>bold</b>",
+    "<script>alert(1)</script>",
     "a & b &amp; &#65; &lt;", "host:port", "two\nlines", "end", "graph", "subgraph", "direction LR", "start",
     "legend", "a --> b", "%% note", "%%{init: {}}%%", "#35; #quot;", "style x:#f00;", "fa:fa-car", "$$x^2$$",
     "`tick`", "*star* _under_ __init__", "1. list", "- item", "[link](https://example.com)", "a|b", "{x}; }",

@@ -1,0 +1,39 @@
+import pytest
+
+from stateward.diagrams import compare
+from tests.diagrams.graphs import OUTAGE, RETRY, provisioner, walk
+from tests.diagrams.readers import groups, texts
+
+
+def test_each_side_lists_its_steps_from_where_the_runs_part():
+    good, bad = walk(provisioner(), *RETRY, "Provisioned"), walk(provisioner(), *OUTAGE)
+    bad[3]["data"] = {"kind": "transient", "message": "<503>"}
+    picture = compare(provisioner(), good, bad)
+    assert picture.summary == "The runs part in provision, after 2 steps together"
+    svg = picture.render()
+    [left], [right] = groups(svg, "first"), groups(svg, "second")
+    assert texts(left)[-3:] == ["3", "provision → done", "Provisioned · at 3 s"]
+    assert texts(right)[-12:-9] == [
+        "3",
+        "provision → provision.retry",
+        "Failed [transient or invalid] · transient: <503> · at 3 s",
+    ]
+
+
+def test_notes_and_data_do_not_part_runs():
+    first, second = walk(provisioner(), "Provisioned"), walk(provisioner(), "Provisioned", pace=9)
+    second[1]["data"] = {"region": "us"}
+    second.insert(1, second[0] | {"kind": "note"})
+    assert compare(provisioner(), first, second).summary == "The runs took the same path"
+
+
+def test_a_run_that_stops_short_and_one_that_goes_on_at_length_both_say_so():
+    said = texts(compare(provisioner(), walk(provisioner()), walk(provisioner(), *RETRY * 50)).render())
+    assert {"no further step", "and 88 more"} <= set(said)
+
+
+def test_an_empty_run_and_a_format_it_lacks_are_refused():
+    with pytest.raises(ValueError, match="no records"):
+        compare(provisioner(), [], walk(provisioner()))
+    with pytest.raises(ValueError, match=r"Use one of: svg\."):
+        compare(provisioner(), walk(provisioner()), walk(provisioner())).render("png")
