@@ -98,7 +98,7 @@ class _Writer:
                 if box.signpost:
                     extra = {"height": "0.3", "width": "0.6"}
                 self.node(dot, box, style, pad=0, **extra, **{"class": " ".join(classes)})
-        if cluster and any(a.source == cluster and scene.inside(a.target, cluster) for a in scene.arrows):
+        if cluster and scene.leads_inward(cluster):
             style = Style(ink, self.theme.paper, ink, ink, 1, False)
             label = self.label([Line("any state here", "detail")], style)
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **{"class": "any"})
@@ -123,17 +123,13 @@ class _Writer:
         """
         scene, source, target = self.scene, arrow.source, arrow.target
         back = self.depths[target] < self.depths[source]
-        tail, head, clips = source, target, {}
-        if scene.boxes[source].starts:
-            tail = f"any_{source}"
-            if not scene.inside(target, source):
-                tail = f"start_{source}" if back and not scene.inside(source, target) else self.last(source)
-                clips["ltail"] = f"cluster_{source}"
-        if scene.boxes[target].starts:
-            head = f"start_{target}"
-            if not scene.inside(source, target):
-                head = self.last(target) if back and not scene.inside(target, source) else head
-                clips["lhead"] = f"cluster_{target}"
+        (tail, head), clips = scene.ends(arrow), {}
+        if tail == source and scene.boxes[source].starts:
+            tail = f"start_{source}" if back and head == target else self.last(source)
+            clips["ltail"] = f"cluster_{source}"
+        if head == target and scene.boxes[target].starts:
+            head = self.last(target) if back and not scene.inside(target, source) else f"start_{target}"
+            clips["lhead"] = f"cluster_{target}"
         if back and self.crosses(arrow):
             # dot ranks across a border by compromise, and would pull what follows a cluster up beside it.
             clips["constraint"] = "false"

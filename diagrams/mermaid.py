@@ -25,7 +25,7 @@ _SHAPES = {
 # Mermaid reads Markdown, HTML, icons (fa:fa-x), maths and its own directives inside a quoted label.
 _SPECIAL = re.compile(
     r"""[^\w ,.:'()\[\]/?\x80-\U0010ffff]
-    | [\xb6\ufb02]                      # its own placeholders for entities
+    | [\xb6\ufb02\u2060]                # its own placeholders for entities, and the joiner below
     | (?<![^\W_])_ | _(?![^\W_])        # emphasis
     | :(?![ ]) | (?<=\])[(:]            # icons and links
     | (?<=\d)[.)](?=[ ]|$)              # lists
@@ -34,6 +34,10 @@ _SPECIAL = re.compile(
     """,
     re.VERBOSE,
 )
+
+
+# It finds these even when they are written as entities, so an invisible word joiner splits them.
+_STUBBORN = re.compile(r"(?<=\\)(?=n)|(?<=\$)(?=\$)|(?<=:)(?=fa-)")
 
 
 def write_mermaid(scene: Scene) -> str:
@@ -60,6 +64,9 @@ def write_mermaid(scene: Scene) -> str:
         yield f'{indent}{start}((" "))'
         classes[f"fill:{theme.paints['plain'].line},stroke:none"].append(start)
         links.extend((f"{start} --> {id}", "") for id in starts)
+        if cluster and scene.leads_inward(cluster):
+            yield f'{indent}any_{cluster}["any state here"]'
+            classes[f"fill:none,stroke:none,color:{theme.muted}"].append(f"any_{cluster}")
         for box in sorted(scene.members(cluster), key=lambda box: order[box.id]):
             classes[_css(box_style(box, table, theme))].append(box.id)
             if box.starts:
@@ -72,7 +79,8 @@ def write_mermaid(scene: Scene) -> str:
     out += fill(None, [scene.initial], "  ")
     for arrow in scene.arrows:
         style = arrow_style(arrow, table, theme)
-        link = f'{arrow.source} {"-.->" if style.dashed else "-->"}|"{_label(arrow.lines)}"| {arrow.target}'
+        tail, head = scene.ends(arrow)
+        link = f'{tail} {"-.->" if style.dashed else "-->"}|"{_label(arrow.lines)}"| {head}'
         links.append((link, f"stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}"))
     if scene.legend:
         out += ['  subgraph legend["Legend"]', "    direction TB"]
@@ -105,4 +113,5 @@ def _label(lines: list[Line], separator: str = "<br>") -> str:
 
 
 def _escape(text: str) -> str:
+    text = _STUBBORN.sub("\u2060", text)
     return _SPECIAL.sub(lambda found: f"#{160 if found[0] == ' ' else ord(found[0])};", text or " ")

@@ -76,6 +76,16 @@ class Scene:
         parent = self.boxes[id].parent
         return id == cluster or (parent is not None and self.inside(parent, cluster))
 
+    def leads_inward(self, cluster: str) -> bool:
+        return any(arrow.source == cluster and self.inside(arrow.target, cluster) for arrow in self.arrows)
+
+    def ends(self, arrow: Arrow) -> tuple[str, str]:
+        """No layout joins a cluster to what is in it, so such an arrow uses a marker inside the cluster."""
+        source, target = arrow.source, arrow.target
+        inward = self.boxes[source].starts and self.inside(target, source)
+        outward = self.boxes[target].starts and self.inside(source, target)
+        return f"any_{source}" if inward else source, f"start_{target}" if outward else target
+
     def samples(self) -> list[Box]:
         """The legend: a small box for each kind of state in the picture, and each tone of an overlay."""
         used = {box.look for box in self.boxes.values() if not box.starts}

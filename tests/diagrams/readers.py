@@ -3,9 +3,12 @@
 import html
 import math
 import re
+import shutil
+from contextlib import contextmanager
 from xml.etree import ElementTree
 
 import pygraphviz
+import pytest
 from markdown_it import MarkdownIt
 
 
@@ -64,7 +67,7 @@ def dot_edges(dot):
 
 
 def mermaid_lines(label):
-    lines = re.sub("</?[bi]>", "", label).split("<br>")
+    lines = re.sub("</?[bi]>|#8288;", "", label).split("<br>")
     return [re.sub(r"#(\d+);", lambda found: chr(int(found[1])), line) for line in lines]
 
 
@@ -87,6 +90,15 @@ def markdown_tables(source):
 
 def markdown_edges(source):
     return sorted((tail, head, label) for tail, label, head, _ in markdown_tables(source)[0])
+
+
+@contextmanager
+def browser_page():
+    playwright = pytest.importorskip("playwright.sync_api", reason="needs the browser dependency group")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium).new_page()
 
 
 READERS = {"svg": svg_edges, "dot": dot_edges, "mermaid": mermaid_edges, "markdown": markdown_edges}

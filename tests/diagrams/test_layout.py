@@ -1,4 +1,3 @@
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +5,7 @@ import pytest
 
 from stateward.diagrams import DrawingError, render, to_svg
 from tests.diagrams.graphs import awkward, newsroom, provisioner
-from tests.diagrams.readers import states
+from tests.diagrams.readers import browser_page, states
 
 
 @pytest.fixture
@@ -57,17 +56,13 @@ def test_a_machine_with_no_fonts_draws_with_the_bundled_one(install_dot, tmp_pat
 
 @pytest.mark.browser
 def test_text_fits_its_shape_in_a_browser_with_a_wider_font():
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs the browser dependency group")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
     pictures = "".join(map(to_svg, [provisioner(), newsroom(), awkward()]))
     overflowing = """() => [...document.querySelectorAll(".state text")].filter((text) => {
         const shape = text.parentNode.querySelector("path, ellipse"), box = text.getBBox();
         const y = box.y + box.height / 2;
         return ![box.x, box.x + box.width].every((x) => shape.isPointInFill(new DOMPoint(x, y)));
     }).map((text) => text.textContent)"""
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium).new_page()
+    with browser_page() as page:
         page.set_content(f"<style>text {{ font-family: monospace; letter-spacing: 2px }}</style>{pictures}")
         assert page.evaluate(overflowing) == []
         page.evaluate('document.querySelectorAll("text").forEach((t) => t.removeAttribute("textLength"))')

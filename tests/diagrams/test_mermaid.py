@@ -8,7 +8,7 @@ import pytest
 
 from stateward.diagrams import diff, heat_map, to_mermaid
 from tests.diagrams.graphs import AWKWARD, OUTAGE, awkward, newsroom, pipeline, provisioner, walk
-from tests.diagrams.readers import mermaid_lines
+from tests.diagrams.readers import browser_page, mermaid_lines
 
 FOLDER = os.environ.get("STATEWARD_MERMAID")
 pytestmark = [
@@ -61,3 +61,16 @@ def test_mermaid_itself_takes_every_overlay_and_option():
 
 def test_the_parser_check_fails_on_a_broken_diagram():
     assert "Parse error" in parse('flowchart TB\n  a["say "hi"] --> end').stderr
+
+
+@pytest.mark.browser
+def test_mermaid_in_a_browser_shows_any_name_as_written():
+    names = """async (source) => {
+        document.body.innerHTML = (await mermaid.render("drawn", source)).svg;
+        return [...document.querySelectorAll(".node b")].map((name) => name.textContent);
+    }"""
+    with browser_page() as page:
+        page.add_script_tag(path=Path(FOLDER, "node_modules/mermaid/dist/mermaid.min.js"))
+        drawn = page.evaluate(names, to_mermaid(awkward()))
+    written = {line or " " for name in AWKWARD for line in name.split("\n")}
+    assert {name.replace("\u2060", "").replace("\xa0", " ") for name in drawn} == written
