@@ -240,7 +240,8 @@ class ChatCompletions(Exchange):
             draft.add_call(call.id, call.name, call.arguments)
         if any(call.extra for call in self._calls):
             draft.kept["calls"] = [call.extra for call in self._calls]
-        source, fields = self._reasoning_field, {}
+        source = self._reasoning_field
+        fields: Json = {}
         if self._details:
             fields = {"reasoning_details": self._details}
         elif source == "thinking":

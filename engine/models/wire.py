@@ -119,6 +119,7 @@ class Draft:
             message=message,
             # Some providers say "stop" after a tool call.
             finish="tool_calls" if finish == "stop" and self.calls else finish,
+            refusal=whole(self.refusal),
             usage=self.usage,
             reasoning=whole(self.reasoning),
             model=self.model or None,

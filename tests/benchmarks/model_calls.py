@@ -2,8 +2,9 @@
 
     python tests/benchmarks/model_calls.py
 
-The server is another process, on loopback. It holds every answer until the whole wave of calls has arrived, so
-the calls really are under way together. Only this process's CPU time counts. The target is a ratio of 0.7.
+The server is another process, on loopback. It holds every answer until the whole wave of calls has
+arrived, so the calls really are under way together. Only this process's CPU time counts. The target is a
+ratio of 0.7, both on connections that are already open and when every call opens its own.
 """
 
 import asyncio
@@ -17,7 +18,10 @@ import time
 
 import anyio
 
-FEW, MANY, CALLS, ROUNDS, TARGET = 10, 1000, 5000, 3, 0.7
+from stateward.engine.core.messages import Message, Request
+from stateward.engine.models import resolve
+
+FEW, MANY, CALLS, ROUNDS, TARGET = 10, 1000, 3000, 3, 0.7
 BODY = json.dumps({"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}).encode()
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
     len(BODY),
@@ -44,34 +48,30 @@ async def serve():
     await server.serve_forever()
 
 
-async def rate(url, at_once, calls):
-    from stateward.engine.core.messages import Message, Request
-    from stateward.engine.models import resolve
-
+async def rate(url, at_once, connection):
     model = resolve(f"openai:{at_once}", base_url=url, api_key="", timeout=60)
-    request = Request(messages=[Message(role="user", content="Hi")])
+    request = Request(messages=[Message(role="user", content="Hi")], headers={"connection": connection})
 
-    async def caller():
-        for _ in range(calls // at_once):
+    async def caller(waves):
+        for _ in range(waves):
             assert (await model.complete(request)).text == "Hello."
 
-    start = time.process_time()
-    async with anyio.create_task_group() as group:
-        for _ in range(at_once):
-            group.start_soon(caller)
-    return calls / (time.process_time() - start)
+    async def seconds_for(waves):
+        start = time.process_time()
+        async with anyio.create_task_group() as group:
+            for _ in range(at_once):
+                group.start_soon(caller, waves)
+        return time.process_time() - start
+
+    await seconds_for(1)
+    return CALLS / await seconds_for(CALLS // at_once)
 
 
-def compare(url, loop):
-    anyio.run(rate, url, FEW, FEW, backend=loop)
-    # Each figure comes from a new loop, and so includes opening its connections.
-    cases = (FEW, CALLS), (MANY, CALLS), (MANY, MANY)
-    rounds = [[anyio.run(rate, url, *case, backend=loop) for case in cases] for _ in range(ROUNDS)]
-    few, many, burst = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"{loop}: {few:.0f} calls a CPU-second with {FEW} at once, {many:.0f} with {MANY} ({many / few:.2f}); "
-        f"{burst:.0f} in a single burst on new connections ({burst / few:.2f})"
-    )
+def compare(url, loop, connection):
+    rounds = [[anyio.run(rate, url, n, connection, backend=loop) for n in (FEW, MANY)] for _ in range(ROUNDS)]
+    few, many = map(statistics.median, zip(*rounds, strict=True))
+    label = "new" if connection == "close" else "open"
+    print(f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {many / few:.2f}")
     return many / few
 
 
@@ -81,7 +81,9 @@ def main():
     with subprocess.Popen([sys.executable, __file__, "serve"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
-            ratios = [compare(url, loop) for loop in ("trio", "asyncio")]
+            ratios = [
+                compare(url, loop, how) for loop in ("trio", "asyncio") for how in ("keep-alive", "close")
+            ]
         finally:
             server.terminate()
     sys.exit(f"below the target of {TARGET}" if min(ratios) < TARGET else 0)

@@ -124,7 +124,7 @@ async def test_content_may_be_a_list_of_parts():
 
 async def test_a_refusal_is_not_an_answer():
     reply = await streamed(delta(refusal="I can"), delta(refusal="not."))
-    assert (reply.finish, reply.text) == ("refusal", "")
+    assert (reply.finish, reply.text, reply.refusal) == ("refusal", "", "I cannot.")
 
 
 async def test_a_character_split_between_two_pieces_is_joined():

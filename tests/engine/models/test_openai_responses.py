@@ -71,7 +71,7 @@ async def test_the_output_is_taken_from_earlier_events_when_the_last_has_none():
 async def test_a_refusal_part_is_not_an_answer():
     item = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}
     reply = await ask(serving(NAME, {"output": [item]}))
-    assert (reply.finish, reply.text) == ("refusal", "")
+    assert (reply.finish, reply.text, reply.refusal) == ("refusal", "", "No.")
 
 
 @pytest.mark.parametrize(
