@@ -50,12 +50,14 @@ class _Writer:
     def __init__(self, scene: Scene) -> None:
         self.scene, self.theme = scene, scene.theme
         self.spine = spine(scene, scene.initial)
+        self.clustered = any(box.starts for box in scene.boxes.values())
         self.depths = depths(scene, self.spine)
         self.straight = set(pairwise(self.spine))
-        # dot breaks cycles by walking the nodes in the order written, and fills each rank from the left.
-        # So the happy path goes before all but the retries, which lead nowhere new and then lie to its left.
-        retries = [box.id for box in scene.boxes.values() if box.serves]
+        # dot breaks cycles by walking the nodes in the order written, so the happy path goes first. It also
+        # fills a rank from the left, and its older ranking lets the retries go before, to lie on that side.
+        retries = [box.id for box in scene.boxes.values() if box.serves and not self.clustered]
         self.order = {id: n for n, id in enumerate(dict.fromkeys([*retries, *self.spine, *scene.boxes]))}
+        self.floors: set[str] = set()
 
     def write(self, dpi: int | None) -> str:
         scene, theme = self.scene, self.theme
@@ -68,9 +70,13 @@ class _Writer:
         )  # fmt: skip
         dot.node_attr.update(fontname=FONT, shape="box", margin="0.18,0.08", height="0.45", width="1.1")
         dot.edge_attr.update(fontname=FONT, arrowsize="0.7", color=theme.paints["plain"].line)
-        self.fill(dot, None, [scene.initial])
+        if self.clustered:  # the older ranking puts the ends of an edge across a border side by side
+            dot.attr(newrank="true")
+        edges = graphviz.Digraph()  # first, as they decide which clusters need a floor
         for arrow in sorted(scene.arrows, key=lambda arrow: self.order[arrow.target]):
-            self.arrow(dot, arrow)
+            self.arrow(edges, arrow)
+        self.fill(dot, None, [scene.initial])
+        dot.body += edges.body
         if scene.legend:
             self.legend(dot)
         if dpi:
@@ -81,7 +87,8 @@ class _Writer:
         scene, ink = self.scene, self.theme.paints["plain"].line
         start = f"start_{cluster}" if cluster else "start"
         lane = {"group": "spine"} if cluster is None or cluster in self.spine else {}
-        dot.node(start, **_DOT, color=ink, fillcolor=ink, **lane, **{"class": "start"})
+        if starts:
+            dot.node(start, **_DOT, color=ink, fillcolor=ink, **lane, **{"class": "start"})
         for box in sorted(scene.members(cluster), key=lambda box: self.order[box.id]):
             style = box_style(box, scene.table, self.theme)
             if box.starts:
@@ -91,7 +98,7 @@ class _Writer:
                         color=style.line, fillcolor=style.fill, penwidth=f"{style.width:g}",
                         **{"class": " ".join(["state", box.look, *box.classes])},
                     )  # fmt: skip
-                    self.fill(inner, box.id, box.starts)
+                    self.fill(inner, box.id, box.starts * scene.is_entered(box.id))
             else:
                 classes = ["signpost" if box.signpost else "state", box.look, *box.classes]
                 extra = {"group": "spine"} if box.id in self.spine else {}
@@ -102,6 +109,10 @@ class _Writer:
             style = Style(ink, self.theme.paper, ink, ink, 1, False)
             label = self.label([Line("any state here", "detail")], style)
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **{"class": "any"})
+        if cluster in self.floors:
+            dot.node(f"floor_{cluster}", "", shape="point", style="invis", width="0", height="0", **lane)
+            for id, weight in {**dict.fromkeys(self.lowest(cluster), "0"), self.last(cluster): "20"}.items():
+                dot.edge(id, f"floor_{cluster}", style="invis", weight=weight)
         for id in starts:
             head, clip = (f"start_{id}", {"lhead": f"cluster_{id}"}) if scene.boxes[id].starts else (id, {})
             dot.edge(start, head, weight="20", penwidth="1.4", **clip, **{"class": "start"})
@@ -125,41 +136,72 @@ class _Writer:
         back = self.depths[target] < self.depths[source]
         (tail, head), clips = scene.ends(arrow), {}
         if tail == source and scene.boxes[source].starts:
-            tail = f"start_{source}" if back and head == target else self.last(source)
+            tail = self.top(source) if back and head == target else self.bottom(source)
             clips["ltail"] = f"cluster_{source}"
         if head == target and scene.boxes[target].starts:
-            head = self.last(target) if back and not scene.inside(target, source) else f"start_{target}"
+            head = self.bottom(target) if back and not scene.inside(target, source) else self.top(target)
             clips["lhead"] = f"cluster_{target}"
-        if back and self.crosses(arrow):
-            # dot ranks across a border by compromise, and would pull what follows a cluster up beside it.
-            clips["constraint"] = "false"
         return tail, head, clips
 
-    def crosses(self, arrow: Arrow) -> bool:
-        source, target = self.scene.boxes[arrow.source], self.scene.boxes[arrow.target]
-        return source.parent != target.parent or bool(source.starts or target.starts)
+    def top(self, id: str) -> str:
+        if not self.scene.boxes[id].starts:
+            return id
+        return f"start_{id}" if self.scene.is_entered(id) else self.top(self.scene.boxes[id].starts[0])
+
+    def bottom(self, cluster: str) -> str:
+        """The end of its happy path, or an unseen node under whatever hangs lower."""
+        if self.lowest(cluster) == [self.last(cluster)]:
+            return self.last(cluster)
+        self.floors.add(cluster)
+        return f"floor_{cluster}"
 
     def last(self, cluster: str) -> str:
         scene = self.scene
-        way = self.spine if cluster in self.spine else spine(scene, cluster)
-        held = [id for id in way if scene.inside(id, cluster) and not scene.boxes[id].starts]
-        return held[-1] if held else f"start_{cluster}"
+        for way in (self.spine, spine(scene, cluster)):
+            if held := [id for id in way if scene.inside(id, cluster) and not scene.boxes[id].starts]:
+                return held[-1]
+        return self.top(cluster)
+
+    def lowest(self, cluster: str | None) -> list[str]:
+        """The states in a cluster, or in the whole picture, from which no arrow leads further down in it."""
+        scene = self.scene
+        held = [id for id in scene.boxes if cluster is None or scene.inside(id, cluster)]
+        down = [arrow for arrow in scene.arrows if self.depths[arrow.target] > self.depths[arrow.source]]
+        tails = {arrow.source for arrow in down if arrow.target in held and arrow.source != cluster}
+        leading = tails | {self.last(id) for id in tails if scene.boxes[id].starts}
+        # A retry or a signpost is no lower than whatever else the state above it leads to.
+        aside = {id for id in held if scene.boxes[id].serves or scene.boxes[id].signpost}
+        passed = {arrow.source for arrow in down if arrow.target in held and arrow.target not in aside}
+        covered = aside - {arrow.target for arrow in down if arrow.source not in passed}
+        return [id for id in held if not scene.boxes[id].starts and id not in leading | covered]
 
     def arrow(self, dot: Any, arrow: Arrow) -> None:
         style = arrow_style(arrow, self.scene.table, self.theme)
         tail, head, clips = self.ends(arrow)
         extra = {**clips, "class": " ".join(["row", *(row.id for row in arrow.rows)])}
-        if (tail, arrow.target) in self.straight:
+        leaving = self.last(arrow.source) if self.scene.boxes[arrow.source].starts else arrow.source
+        if (leaving, arrow.target) in self.straight:
             extra["weight"] = "20"
+            self.make_room(dot, leaving, head, extra)
         if style.dashed:
             extra["style"] = "dashed"
         label = self.label(arrow.lines, style, left=True, pad=5)
         dot.edge(tail, head, label, color=style.line, penwidth=f"{style.width:g}", **extra)
 
+    def make_room(self, dot: Any, source: str, head: str, extra: dict[str, str]) -> None:
+        """Put the next state of the happy path below a retry, and below any cluster that is left."""
+        scene = self.scene
+        if any(arrow.source == source and scene.boxes[arrow.target].serves for arrow in scene.arrows):
+            extra["minlen"] = "2"
+        after = self.spine[self.spine.index(source) + 1]
+        left = [id for id in scene.table.holders(source) if not scene.inside(after, id)]
+        if left and "ltail" not in extra and (bottom := self.bottom(left[-1])) != source:
+            dot.edge(bottom, head, style="invis", weight="0")
+
     def legend(self, dot: Any) -> None:
         scene, theme = self.scene, self.theme
         with dot.subgraph(name="key") as key:
-            key.attr(rank="sink")
+            key.attr(rank="same" if self.clustered else "sink")
             muted = Style(theme.muted, theme.muted, theme.muted, theme.muted, 1, False)
             title = self.label([Line("Legend", "note")], muted)
             key.node(
@@ -171,6 +213,9 @@ class _Writer:
                 self.node(
                     key, box, style, pad=18, fixedsize="shape", margin="0", **size, **{"class": "legend"}
                 )
+        if self.clustered:  # the newer ranking ignores "sink"
+            for id in self.lowest(None):
+                dot.edge(id, "legend", style="invis", weight="0")
 
     def label(
         self, lines: list[Line], style: Style, *, left: bool = False, name_size: int = 13, pad: int = 0,

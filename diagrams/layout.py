@@ -4,6 +4,7 @@ The bundled library also runs in a process of its own. It is not thread-safe, ho
 writes Fontconfig's warnings straight to stderr, and would take a live agent with it if it crashed.
 """
 
+import contextlib
 import html
 import os
 import shutil
@@ -19,7 +20,10 @@ import pygraphviz
 graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
 sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
-_PATIENCE = 120
+_PATIENCE = 60
+
+# Each of dot's two rankings fails on a few tangles of clusters, seldom the same ones. No label holds a tab.
+_NEW_RANKING, _OLD_RANKING = "\tnewrank=true", "\tnewrank=false"
 
 # A slim container has no font at all, and would draw every letter as a box. Hinting would round each
 # letter's width to a pixel, which browsers do not.
@@ -46,7 +50,11 @@ def run_graphviz(source: str, format: str) -> bytes:
         }
         escaped = {name: html.escape(path) for name, path in paths.items()}
         settings.write_text(_FONTCONFIG.format(**escaped), encoding="utf-8")
-        return _run(source, format, {**os.environ, "FONTCONFIG_FILE": str(settings)})
+        env = {**os.environ, "FONTCONFIG_FILE": str(settings)}
+        if _NEW_RANKING in source:
+            with contextlib.suppress(DrawingError):
+                return _run(source, format, env)
+        return _run(source.replace(_NEW_RANKING, _OLD_RANKING), format, env)
 
 
 def _run(source: str, format: str, env: dict[str, str]) -> bytes:
@@ -65,7 +73,7 @@ def _run(source: str, format: str, env: dict[str, str]) -> bytes:
         except OSError as error:
             cause = str(error)
             continue
-        if done.returncode == 0 and done.stdout:
+        if done.returncode == 0 and done.stdout and b"Error: lost" not in done.stderr:  # an edge left out
             return done.stdout
         said = done.stderr.decode(errors="replace").strip().splitlines()
         cause = said[-1] if said else f"it ended with status {done.returncode}"

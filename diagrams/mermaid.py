@@ -61,8 +61,9 @@ def write_mermaid(scene: Scene) -> str:
 
     def fill(cluster: str | None, starts: list[str], indent: str) -> Iterator[str]:
         start = f"start_{cluster}" if cluster else "start"
-        yield f'{indent}{start}((" "))'
-        classes[f"fill:{theme.paints['plain'].line},stroke:none"].append(start)
+        if starts:
+            yield f'{indent}{start}((" "))'
+            classes[f"fill:{theme.paints['plain'].line},stroke:none"].append(start)
         links.extend((f"{start} --> {id}", "") for id in starts)
         if cluster and scene.leads_inward(cluster):
             yield f'{indent}any_{cluster}["any state here"]'
@@ -71,7 +72,7 @@ def write_mermaid(scene: Scene) -> str:
             classes[_css(box_style(box, table, theme))].append(box.id)
             if box.starts:
                 yield f'{indent}subgraph {box.id}["{_label(box.lines, " · ")}"]'
-                yield from fill(box.id, box.starts, indent + "  ")
+                yield from fill(box.id, box.starts * scene.is_entered(box.id), indent + "  ")
                 yield f"{indent}end"
             else:
                 yield indent + box.id + _SHAPES[box.look].format(_label(box.lines))

@@ -17,7 +17,7 @@ LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed"
 
 
 # Failure arrows from this many states into one would hide the rest of the picture.
-_CROWD = 5
+_CROWD = 4
 
 
 class Line(NamedTuple):
@@ -75,6 +75,11 @@ class Scene:
         """Whether `id` is the cluster or lies anywhere in it."""
         parent = self.boxes[id].parent
         return id == cluster or (parent is not None and self.inside(parent, cluster))
+
+    def is_entered(self, cluster: str) -> bool:
+        """Whether anything leads to the cluster as a whole. If not, where it starts does not matter."""
+        starts = [self.initial, *(id for box in self.boxes.values() for id in box.starts)]
+        return cluster in starts or any(arrow.target == cluster for arrow in self.arrows)
 
     def leads_inward(self, cluster: str) -> bool:
         return any(arrow.source == cluster and self.inside(arrow.target, cluster) for arrow in self.arrows)
@@ -265,13 +270,16 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
             extras.insert(0, f"from {table.states[row.source].name}")
         if row.target is not None and row.target != target:
             extras.insert(0, f"to {table.states[row.target].name}")
-        lines += _label(row) + _lines([", ".join(extras)] if extras else [], "detail", 30) + _notes(row.mark)
+        lines += (
+            _label("or " * bool(lines) + row.edge["label"])
+            + _lines([", ".join(extras)] if extras else [], "detail", 30)
+            + _notes(row.mark)
+        )
     return Arrow(source, target, rows, lines, look, mark)
 
 
-def _label(row: Row) -> list[Line]:
+def _label(label: str) -> list[Line]:
     """A long label breaks before its guard, where a reader would pause."""
-    label = row.edge["label"]
     head, bracket, guard = label.partition(" [")
     return _lines([head, "[" + guard] if bracket and len(label) > 26 else [label], "label", 28)
 

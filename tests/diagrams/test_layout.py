@@ -67,3 +67,9 @@ def test_text_fits_its_shape_in_a_browser_with_a_wider_font():
         assert page.evaluate(overflowing) == []
         page.evaluate('document.querySelectorAll("text").forEach((t) => t.removeAttribute("textLength"))')
         assert page.evaluate(overflowing)
+
+
+def test_clusters_that_one_ranking_fails_on_are_drawn_with_the_other(install_dot, monkeypatch):
+    install_dot('while read -r line; do [ "$line" = newrank=true ] && exit 1; done; printf drawn')
+    monkeypatch.setattr(sys, "executable", "missing")
+    assert render(newsroom(), "pdf") == b"drawn"

@@ -113,3 +113,20 @@ def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
     leaves = [bounds(state) for name, state in states(svg).items() if name not in clusters]
     for a, b in combinations(leaves, 2):
         assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
+
+
+def test_the_happy_path_stays_straight_through_a_group_with_recovery_in_it():
+    machine = pipeline(5)
+    for state in machine["states"]:
+        if state["name"].startswith(("stage_1", "stage_2")):
+            state["parent"] = "middle"
+    machine["states"].append(node("middle", "group", initial="stage_1"))
+    machine["rows"] += [row("middle", "Cancel", "abandoned"), row("middle", "after 1 min", "abandoned")]
+    svg = to_svg(machine)
+    drawn = states(svg)
+    boxes = [bounds(drawn[f"stage_{n}"]) for n in range(5)]
+    assert max(box[0] for box in boxes) - min(box[0] for box in boxes) < 3
+    assert boxes[0][3] < bounds(drawn["middle"])[1] < bounds(drawn["middle"])[3] < boxes[3][1]
+    [leaving] = [arrow for arrow in groups(svg, "row") if texts(arrow) == ["Cancel", "or after 1 min"]]
+    assert float(leaving.find("{*}text").get("y")) > bounds(drawn["middle"])[3]
+    assert bounds(groups(svg, "legend")[1])[1] > max(bounds(state)[3] for state in drawn.values())
