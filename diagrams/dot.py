@@ -25,6 +25,7 @@ _SHAPES = {
     "group": {"shape": "tab"},
     "each": {"shape": "box3d"},
 }
+_PULL = "20"  # the weight of an edge on the happy path
 _SIZES = {"name": 13, "label": 11, "detail": 10, "note": 10}
 _DOT = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "style": "filled", "margin": "0"}
 
@@ -111,11 +112,11 @@ class _Writer:
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **{"class": "any"})
         if cluster in self.floors:
             dot.node(f"floor_{cluster}", "", shape="point", style="invis", width="0", height="0", **lane)
-            for id, weight in {**dict.fromkeys(self.lowest(cluster), "0"), self.last(cluster): "20"}.items():
+            for id, weight in {**dict.fromkeys(self.lowest(cluster), "0"), self.last(cluster): _PULL}.items():
                 dot.edge(id, f"floor_{cluster}", style="invis", weight=weight)
         for id in starts:
             head, clip = (f"start_{id}", {"lhead": f"cluster_{id}"}) if scene.boxes[id].starts else (id, {})
-            dot.edge(start, head, weight="20", penwidth="1.4", **clip, **{"class": "start"})
+            dot.edge(start, head, weight=_PULL, penwidth="1.4", **clip, **{"class": "start"})
 
     def node(self, dot: Any, box: Box, style: Style, *, pad: int, **extra: str) -> None:
         shape = _SHAPES.get(box.look, {})
@@ -181,7 +182,7 @@ class _Writer:
         extra = {**clips, "class": " ".join(["row", *(row.id for row in arrow.rows)])}
         leaving = self.last(arrow.source) if self.scene.boxes[arrow.source].starts else arrow.source
         if (leaving, arrow.target) in self.straight:
-            extra["weight"] = "20"
+            extra["weight"] = _PULL
             self.make_room(dot, leaving, head, extra)
         if style.dashed:
             extra["style"] = "dashed"

@@ -260,7 +260,7 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
     if fold and recovery:
         notes = [line for row in rows for line in _notes(row.mark)]
         return Arrow(source, target, rows, [Line("on failure", "label"), *notes], look, mark)
-    lines = []
+    lines: list[Line] = []
     plain = {row.edge["label"] for row in rows if row.source == source}
     for row in rows:
         extras = words.terms(row.edge)
@@ -281,7 +281,9 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
 def _label(label: str) -> list[Line]:
     """A long label breaks before its guard, where a reader would pause."""
     head, bracket, guard = label.partition(" [")
-    return _lines([head, "[" + guard] if bracket and len(label) > 26 else [label], "label", 28)
+    if not bracket:
+        return _lines([label], "label", 17)
+    return _lines([head, "[" + guard] if len(label) > 26 else [label], "label", 28)
 
 
 def _summarise(scene: Scene, folded: dict[str, str]) -> None:

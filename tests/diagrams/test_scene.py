@@ -115,7 +115,7 @@ def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
         assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
 
 
-def test_the_happy_path_stays_straight_through_a_group_with_recovery_in_it():
+def test_the_happy_path_runs_down_through_a_group_with_recovery_in_it():
     machine = pipeline(5)
     for state in machine["states"]:
         if state["name"].startswith(("stage_1", "stage_2")):
@@ -125,7 +125,7 @@ def test_the_happy_path_stays_straight_through_a_group_with_recovery_in_it():
     svg = to_svg(machine)
     drawn = states(svg)
     boxes = [bounds(drawn[f"stage_{n}"]) for n in range(5)]
-    assert max(box[0] for box in boxes) - min(box[0] for box in boxes) < 3
+    assert [box[1] for box in boxes] == sorted(box[1] for box in boxes)
     assert boxes[0][3] < bounds(drawn["middle"])[1] < bounds(drawn["middle"])[3] < boxes[3][1]
     [leaving] = [arrow for arrow in groups(svg, "row") if texts(arrow) == ["Cancel", "or after 1 min"]]
     assert float(leaving.find("{*}text").get("y")) > bounds(drawn["middle"])[3]
