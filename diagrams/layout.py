@@ -26,7 +26,7 @@ _PATIENCE = 60
 _NEW_RANKING, _OLD_RANKING = "\tnewrank=true", "\tnewrank=false"
 
 # A slim container has no font at all, and would draw every letter as a box. Hinting would round each
-# letter's width to a pixel, which browsers do not.
+# letter's width to a pixel, which browsers do not. fonts/.uuid is shipped so that Fontconfig writes none.
 _FONTCONFIG = """<fontconfig>
 <include ignore_missing="yes">{system}</include>
 <dir>{fonts}</dir>
