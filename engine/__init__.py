@@ -1,0 +1,136 @@
+"""Run each query to an agent as an explicit finite-state machine."""
+
+from stateward.engine.core.app import App, BadInput, Input
+from stateward.engine.core.errors import (
+    DefinitionError,
+    EventRefused,
+    Failure,
+    MachineChanged,
+    NotStorable,
+    RunNotFound,
+    StatewardError,
+    StoreError,
+)
+from stateward.engine.core.events import Cancelled, Event, Failed, NotDone, Started, Timeout
+from stateward.engine.core.joins import Child, Joined
+from stateward.engine.core.limits import Limits, Price
+from stateward.engine.core.log import Fold, Log, fold
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.messages import (
+    Chunk,
+    Image,
+    Message,
+    Model,
+    Reply,
+    Request,
+    Schema,
+    ToolCall,
+    Usage,
+)
+from stateward.engine.core.records import Record
+from stateward.engine.core.recover import Retry, recover
+from stateward.engine.core.rows import Row
+from stateward.engine.core.run import Memo, Memory, Run
+from stateward.engine.core.states import Each, Final, Group, State, state
+from stateward.engine.core.vocabulary import (
+    AgentThought,
+    Approve,
+    DraftResponseReady,
+    FinalResponseReady,
+    HookActed,
+    LLMRequestFailed,
+    LLMRequestSent,
+    LLMResponseReceived,
+    Reject,
+    ToolCallFailed,
+    ToolCallRequested,
+    ToolCallSucceeded,
+    UserQueryReceived,
+)
+from stateward.engine.hooks.hook import Call, Hook, Proceed, hook
+from stateward.engine.journal.memory import MemoryStore
+from stateward.engine.journal.sqlite import SQLiteStore
+from stateward.engine.models import resolve as model
+from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.archive import Archive
+from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.tools.tool import Tool, tool
+
+__all__ = [
+    "Agent",
+    "AgentThought",
+    "App",
+    "Approve",
+    "Archive",
+    "BadInput",
+    "Call",
+    "Cancelled",
+    "Child",
+    "Chunk",
+    "DeadLetter",
+    "DefinitionError",
+    "DraftResponseReady",
+    "Each",
+    "Event",
+    "EventRefused",
+    "Failed",
+    "Failure",
+    "Final",
+    "FinalResponseReady",
+    "Fold",
+    "Group",
+    "Hook",
+    "HookActed",
+    "Image",
+    "Input",
+    "Joined",
+    "LLMRequestFailed",
+    "LLMRequestSent",
+    "LLMResponseReceived",
+    "Limits",
+    "Log",
+    "Machine",
+    "MachineChanged",
+    "Memo",
+    "Memory",
+    "MemoryStore",
+    "Message",
+    "Model",
+    "NotDone",
+    "NotStorable",
+    "Outcome",
+    "Price",
+    "Proceed",
+    "Record",
+    "Reject",
+    "Reply",
+    "Request",
+    "Retry",
+    "Row",
+    "Run",
+    "RunNotFound",
+    "SQLiteStore",
+    "Schema",
+    "Started",
+    "State",
+    "StatewardError",
+    "StoreError",
+    "SubscriberFailed",
+    "Subscription",
+    "Timeout",
+    "Tool",
+    "ToolCall",
+    "ToolCallFailed",
+    "ToolCallRequested",
+    "ToolCallSucceeded",
+    "Transition",
+    "Usage",
+    "UserQueryReceived",
+    "fold",
+    "hook",
+    "model",
+    "recover",
+    "state",
+    "tool",
+]

@@ -91,6 +91,8 @@ class Reply(Value):
     finish: Literal["stop", "tool_calls", "length", "refusal", "pause"] = "stop"
     usage: Usage = Field(default_factory=Usage)
     reasoning: str = ""
+    refusal: str = ""
+    """Why the model declined, if it said."""
     model: str | None = None
     id: str | None = None
 

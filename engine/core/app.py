@@ -1,0 +1,45 @@
+"""What the command line needs in order to run a machine on a user's files."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stateward.engine.core.events import Event
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.machine import Machine
+
+
+@dataclass(frozen=True)
+class Input:
+    """One piece of work. With `send`, it goes to the run `id`, which is started if need be."""
+
+    event: Event
+    id: str | None = None
+    label: str = ""
+    """Where it came from, such as a file's name."""
+    send: bool = False
+    key: str | None = None
+
+
+@dataclass(frozen=True)
+class BadInput:
+    """Something that could not be read: one line that names it and the cause. The rest of a batch still runs."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class App:
+    """A machine with its world, for `stateward` to run. A target may be this, or a function that returns it.
+
+    `read` turns one INPUT argument into work. `feed`, if given, is run by `stateward serve` as
+    `await feed(agent)` to bring work in. `describe(outcome)` gives lines to show a person about a run.
+    """
+
+    machine: Machine
+    deps: Any = field(default=None, kw_only=True)
+    hooks: Sequence[Any] = field(default=(), kw_only=True)
+    limits: Limits | None = field(default=None, kw_only=True)
+    read: Callable[[str], Iterable[Input | BadInput]] | None = field(default=None, kw_only=True)
+    feed: Callable[[Any], Any] | None = field(default=None, kw_only=True)
+    describe: Callable[[Any], Iterable[str]] | None = field(default=None, kw_only=True)

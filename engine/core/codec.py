@@ -1,0 +1,131 @@
+"""Events to JSON and back. What is written comes back equal, and reading imports nothing."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
+
+from stateward.engine.core.errors import MachineChanged, NotStorable
+from stateward.engine.core.events import Event, family
+
+E = TypeVar("E", bound=Event)
+
+_NO_UPGRADE = Event.__dict__["upgrade"].__func__
+_FIX = (
+    "Give it an exact type: a union of the subclasses rather than their base, a model rather than Any. "
+    "Nesting may go about 200 levels deep."
+)
+
+
+def encode(event: Event, limit: int) -> str:
+    """The JSON of an event, or `NotStorable`."""
+    if not isinstance(event, Event):
+        raise NotStorable(f"{type(event).__name__} is not an event. Pass an instance of an Event subclass.")
+    kind = type(event)
+    try:
+        raw = kind.__pydantic_serializer__.to_json(event, by_alias=True, round_trip=True, warnings=False)
+    except ValueError as error:
+        raise NotStorable(f"{kind.__name__} cannot be written as JSON: {error}. {_FIX}") from None
+    if len(raw) > limit:
+        raise NotStorable(
+            f"{kind.__name__} is {len(raw):,} bytes, and the limit is {limit:,}. "
+            "Keep large data in a file and pass its path, or raise Limits(payload=...)."
+        )
+    payload = raw.decode()
+    try:
+        back = parse(kind, payload)
+    except ValueError as error:
+        raise NotStorable(f"{kind.__name__} could not be read back: {explain(error)}. {_FIX}") from None
+    if back.__dict__ != event.__dict__:
+        require_equal(event, back, kind.__name__)
+    return payload
+
+
+def parse(kind: type[E], payload: str) -> E:
+    if getattr(kind.upgrade, "__func__", None) is not _NO_UPGRADE:
+        payload = json.dumps(kind.upgrade(json.loads(payload)))
+    event: E = kind.__pydantic_validator__.validate_json(payload, by_alias=True, by_name=True)
+    return event
+
+
+def explain(error: Exception) -> str:
+    """A validation error on one line, without the values, which may be large or secret."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    faults = error.errors(include_url=False, include_input=False)[:10]
+    return "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}".removeprefix(": ") for f in faults)
+
+
+def require_equal(before: Any, after: Any, where: str) -> None:
+    """Raise `NotStorable` naming the first place where a value changed on its way through JSON."""
+    if before == after or (before != before and after != after):  # NaN is not equal to itself
+        return
+    if isinstance(before, SecretStr | SecretBytes | Secret):
+        raise NotStorable(
+            f"{where} is a secret, and secrets are never journalled. Pass it in deps or deps_for instead."
+        )
+    old, new = _parts(before), _parts(after)
+    if type(before) is not type(after) or old is None or new is None or old.keys() != new.keys():
+        changed = "changed" if type(before) is type(after) else f"as {type(after).__name__}"
+        raise NotStorable(f"{where} ({type(before).__name__}) would come back {changed}. {_FIX}")
+    for name in old:
+        require_equal(old[name], new[name], f"{where}.{name}")
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    if isinstance(value, BaseModel):
+        return {name: getattr(value, name) for name in type(value).model_fields} | (value.model_extra or {})
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else None
+
+
+def home(kind: type[Event]) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+class Catalog:
+    """Finds the class for a stored tag among classes that are already defined."""
+
+    def __init__(self, declared: Iterable[type[Event]] = ()) -> None:
+        self._declared = {kind.__tag__: kind for kind in declared}
+        self._found: dict[tuple[str, str | None], type[Event]] = {}
+
+    def hint(self, kind: type[Event]) -> str | None:
+        """What a record must say beyond its tag: where the class lives, if the table does not name it."""
+        if self._declared.get(kind.__tag__) is kind or kind.__module__.startswith("stateward.engine."):
+            return None
+        self._found[kind.__tag__, home(kind)] = kind
+        return home(kind)
+
+    def find(self, tag: str, hint: str | None = None) -> type[Event] | None:
+        if hint is None and tag in self._declared:
+            return self._declared[tag]
+        if (tag, hint) not in self._found:
+            named = [kind for kind in reversed(family(Event)) if kind.__tag__ == tag]
+            exact = [kind for kind in named if home(kind) == hint]
+            if hint is None:
+                exact = [kind for kind in named if kind.__module__.startswith("stateward.engine.")]
+            if not named:
+                return None
+            self._found[tag, hint] = exact[0] if exact else self._declared.get(tag, named[0])
+        return self._found[tag, hint]
+
+    def decode(self, run: str, tag: str, payload: str, hint: str | None = None) -> Event:
+        kind = self.find(tag, hint)
+        if kind is None:
+            raise MachineChanged(
+                f"run {run!r} holds an event of unknown type {tag!r}. Import the module that defines it, "
+                f"or if the class was renamed, give it tag={tag!r}."
+            )
+        try:
+            return parse(kind, payload)
+        except (ValueError, LookupError, TypeError) as error:
+            raise MachineChanged(
+                f"run {run!r} holds a {tag} that the class no longer accepts ({explain(error)}). "
+                f"Give the field a default, or define {kind.__name__}.upgrade."
+            ) from None

@@ -1,0 +1,405 @@
+"""A run's rules of play, with no I/O: each method takes what happened and the time, and writes records.
+
+The runtime is a loop around a `Course`. It makes `unsaved` durable, does what the position then calls for,
+and reports back.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from stateward.engine.core.codec import encode
+from stateward.engine.core.errors import EventRefused, FailureKind, NotStorable
+from stateward.engine.core.events import Cancelled, Event, Failed, FailureSource, Resumed, Timeout
+from stateward.engine.core.faults import accepted, accepts
+from stateward.engine.core.joins import Joined
+from stateward.engine.core.labels import in_seconds, name_of, roughly
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.position import Position
+from stateward.engine.core.records import Origin, Record, RecordKind
+from stateward.engine.core.states import Final
+from stateward.engine.core.step import Choice, GuardRaised
+from stateward.engine.core.table import Node
+from stateward.engine.core.work import INTERRUPTED
+
+Blame = Callable[[BaseException, FailureSource, str], Failed]
+"""Turns an exception, with the kind and name of what raised it, into an event."""
+
+GRACE = 25
+"""Steps past the limit in which a machine may still degrade or escalate."""
+
+
+class Sender:
+    """Who sent an outside event, and what came with it."""
+
+    __slots__ = ("actor", "key", "metadata", "via")
+
+    def __init__(
+        self,
+        actor: str | None = None,
+        key: str | None = None,
+        metadata: dict[str, Any] | None = None,
+        via: str | None = None,
+    ) -> None:
+        self.actor, self.key, self.metadata = actor, key, metadata
+        self.via = via
+        """The run that it was addressed to, if that passed it down to a child."""
+
+
+class Course:
+    def __init__(self, machine: Machine, position: Position, limits: Limits, blame: Blame) -> None:
+        self.machine = machine
+        self.position = position
+        self.limits = limits
+        self.blame = blame
+        self.unsaved: list[tuple[Record, Event]] = []
+        self.hooks_due: tuple[tuple[Node, ...], tuple[Node, ...]] = ((), ())
+        """The states that this visit exited and entered."""
+        self.snapshot_seq = 0
+        self.scratch: dict[int, dict[str, Any]] = {}
+        """What each call hook keeps for this run."""
+
+    def start(self, event: Event, now: float, sender: Sender) -> None:
+        table = self.position.table
+        if not accepts(table.first, type(event)):
+            raise EventRefused(
+                f"machine {table.name!r} starts in {table.first.name!r}, which takes {accepted(table.first)}, "
+                f"not {type(event).__name__}."
+            )
+        payload = encode(event, self.limits.payload)
+        enters = tuple(reversed(table.first.lineage))
+        try:
+            detail = self._entering((), enters, event, now)
+        except GuardRaised as raised:
+            raise raised.__cause__ or raised from None
+        self.hooks_due = ((), enters)
+        self._write("start", event, payload, now, "outside", None, table.first.name, None, detail, sender)
+
+    def resume(self) -> None:
+        """After a replay: find the state, its hooks and its timers in today's table."""
+        position, table = self.position, self.position.table
+        position.locate()
+        entry = position.entry
+        exits = entry.detail.get("exits", (entry.source,) if entry.source is not None else ())
+        named = [(table.renamed.get(name, name) for name in names) for names in (exits, _enters(entry))]
+        found = [tuple(table.nodes[name] for name in names if name in table.nodes) for names in named]
+        self.hooks_due = (found[0], found[1])
+        if position.ended is None:
+            known, position.timers = position.timers, {}
+            for node in position.node.lineage:
+                for label in node.timers:
+                    deadline = known.get((node.name, label))
+                    if deadline is None:
+                        deadline = self._deadline(node, label, position.entering, entry.time)
+                    position.timers[node.name, label] = deadline
+
+    @property
+    def deadline(self) -> float | None:
+        """When the next timer is due."""
+        due = min(self.position.timers.values(), default=math.inf)
+        return None if due == math.inf else due
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the state has an activity or children that are still to finish."""
+        return self.position.node.kind in ("working", "each") and not self.position.worked
+
+    @property
+    def out_of_steps(self) -> bool:
+        return self.position.steps >= self.limits.steps and self.position.node.role is None
+
+    def note(self, event: Event, now: float, state: str | None = None, cause: int | None = None) -> Record:
+        """Add an event to the log without routing it."""
+        payload = encode(event, self.limits.payload)
+        source = self.position.state if state is None else state
+        return self._write("note", event, payload, now, "activity", source, None, None, {}, cause=cause)
+
+    def late(self, event: Event, now: float, origin: Origin, sender: Sender | None = None) -> None:
+        """Record what nothing can take."""
+        try:
+            payload = encode(event, self.limits.payload)
+        except NotStorable as error:
+            event = self.blame(error, "engine", self.position.state)
+            payload = encode(event, _ANY_SIZE)
+        self._write("late", event, payload, now, origin, self.position.state, None, None, {}, sender)
+
+    def settle(self, result: object, now: float) -> None:
+        """Route what the activity returned."""
+        state = self.position.state
+        if isinstance(result, Failed):
+            return self.fail(result, now, "activity")
+        if not isinstance(result, Event):
+            problem = f"{state!r} returned {type(result).__name__}. An activity must return an Event."
+            return self.give_up("bug", problem, now, "activity")
+        try:
+            payload = encode(result, self.limits.payload)
+        except NotStorable as error:
+            return self.fail(self.blame(error, "activity", state), now, "activity")
+        try:
+            if self._route(result, payload, now, "activity"):
+                return None
+        except GuardRaised as raised:
+            return self._guard_raised(raised, result, now, "activity")
+        self.late(result, now, "activity")
+        problem = f"{state!r} returned {type(result).__name__}, and no row took it. Add a row with no guard."
+        return self.give_up("bug", problem, now, "activity")
+
+    def give_up(
+        self, kind: FailureKind, message: str, now: float, origin: Origin = "engine", code: str | None = None
+    ) -> None:
+        """Route a failure that the engine itself found."""
+        self.fail(Failed(kind=kind, message=message, source="engine", code=code), now, origin)
+
+    def exhaust_steps(self, now: float) -> None:
+        problem = f"the run took {self.limits.steps:,} steps. Bound the loop, or raise Limits(steps=...)."
+        self.give_up("exhausted", problem, now, "activity", "steps")
+
+    def fail(self, failure: Failed, now: float, origin: Origin = "engine") -> None:
+        """Route a failure. If no row takes it, the run ends."""
+        position = self.position
+        if not failure.state:
+            failure = failure.model_copy(
+                update={"state": position.state, "attempt": position.work[position.state].attempt}
+            )
+        try:
+            if position.ended is None and self._route(failure, encode(failure, _ANY_SIZE), now, origin):
+                return
+        except GuardRaised as raised:
+            if failure.source != "guard":
+                return self._guard_raised(raised, failure, now, origin)
+        self.halt(failure, now, origin)
+
+    def halt(self, failure: Failed, now: float, origin: Origin = "engine") -> None:
+        """End the run as failed, whatever its rows say."""
+        payload = encode(failure, _ANY_SIZE)
+        self._write("end", failure, payload, now, origin, self.position.state, None, None, {})
+
+    def interrupted(self, key: str, now: float) -> bool:
+        """The activity was cut short by a crash. Returns whether to run it again."""
+        position = self.position
+        if position.node.kind == "each":
+            return True
+        if not position.node.state._repeatable:
+            problem = f"{position.state!r} was interrupted, and whether its work took effect is not known."
+            unknown = Failed(kind="unknown", message=problem, name=position.state, code=INTERRUPTED, key=key)
+            self.fail(unknown, now, "activity")
+            return False
+        if position.resumes >= self.limits.resumes:
+            problem = f"{position.state!r} was interrupted {position.resumes + 1} times. It may be the cause."
+            self.give_up("exhausted", problem, now, "activity", "resumes")
+            return False
+        self.note(Resumed(), now)
+        return True
+
+    def fire(self, now: float) -> None:
+        """Route the timer that is due first."""
+        position = self.position
+        owner, label = min(position.timers, key=position.timers.__getitem__)
+        timeout = Timeout(state=owner, timer=label)
+        rested = position.table.keep and position.node.kind == "waiting" and position.node.role != "retry"
+        try:
+            if self.out_of_steps and not rested:
+                self.late(timeout, now, "engine")
+                self.exhaust_steps(now)
+            elif not self._route(timeout, encode(timeout, _ANY_SIZE), now, "engine", rested=bool(rested)):
+                self.late(timeout, now, "engine")
+        except GuardRaised as raised:
+            self._guard_raised(raised, timeout, now, "engine")
+
+    def cancel(self, event: Cancelled, now: float, sender: Sender) -> None:
+        if self.position.ended is None:
+            payload = encode(event, self.limits.payload)
+            self._write("end", event, payload, now, "outside", self.position.state, None, None, {}, sender)
+
+    def would_take(self, event: Event, now: float) -> Choice | None:
+        """The row that would take an event, with nothing written. A guard that raises counts as no."""
+        try:
+            return None if self.position.ended else self.machine._stepper.choose(self.position, event, now)
+        except GuardRaised:
+            return None
+
+    def offer(self, event: Event, payload: str, now: float, sender: Sender) -> None:
+        """Route an outside event, or raise `EventRefused`."""
+        position = self.position
+        if position.ended is None and not self._reserved(event):
+            due = [key for key, deadline in position.timers.items() if deadline <= now]
+            try:
+                if self._route(event, payload, now, "outside", sender):
+                    for state, label in due:
+                        if position.timers.get((state, label), math.inf) > now:
+                            self.late(Timeout(state=state, timer=label), now, "engine")
+                    return
+            except GuardRaised as raised:
+                return self._guard_raised(raised, event, now, "outside", sender)
+        raise self.refusal(event, now)
+
+    def refuse(self, event: Event, now: float, sender: Sender) -> None:
+        """Record a refused event if it only lost a race with a timer."""
+        if self._missed(event):
+            self.late(event, now, "outside", Sender(sender.actor, None, sender.metadata))
+
+    def release_held(self, now: float) -> None:
+        """Offer the deferred events to this state, oldest first, until one moves the run."""
+        position, visit = self.position, self.position.entry
+        for seq, (event, record) in list(position.held.items()):
+            if position.entry is not visit or position.ended:
+                return
+            if not self._reserved(event):
+                sender = Sender(record.actor, None, record.metadata)
+                try:
+                    self._route(event, record.payload, now, "outside", sender, held=seq)
+                except GuardRaised as raised:
+                    failure = self.blame(raised.__cause__ or raised, "guard", raised.name)
+                    self.fail(failure, now)
+
+    def refusal(self, event: Event, now: float) -> EventRefused:
+        position, name = self.position, type(event).__name__
+        run, node = f"run {position.run!r}", position.node
+        late = f" It came too late: {position.timed_out!r} timed out." if self._missed(event) else ""
+        if position.ended:
+            return EventRefused(
+                f"{run} has ended, {position.ended} in {node.name!r}, and takes no {name}.{late}"
+            )
+        if self._reserved(event):
+            first = f"{run} is in {node.name!r}, where only its activity may produce {name}."
+        elif guards := [e.label for e in node.edges if isinstance(event, e.row.event)]:
+            first = f"{run} is in {node.name!r}, where this {name} did not pass {' or '.join(guards)}."
+        else:
+            first = f"{run} is in {node.name!r}, which does not take {name}."
+        names = [t.__name__ for t in node.takes if not (self.has_work and issubclass(t, node.returns))]
+        timer = "" if self.deadline is None else f", and times out in {roughly(self.deadline - now)}"
+        return EventRefused(f"{first}{late}\nIt takes {', '.join(names) or 'no outside event'}{timer}.")
+
+    def _missed(self, event: Event) -> bool:
+        left = self.position.table.nodes.get(self.position.timed_out)  # type: ignore[arg-type]
+        return left is not None and isinstance(event, left.takes) and not isinstance(event, left.returns)
+
+    def _reserved(self, event: Event) -> bool:
+        return self.has_work and isinstance(event, self.position.node.returns)
+
+    def _guard_raised(
+        self, raised: GuardRaised, event: Event, now: float, origin: Origin, sender: Sender | None = None
+    ) -> None:
+        self.late(event, now, origin, sender)
+        failure = self.blame(raised.__cause__ or raised, "guard", raised.name)
+        self.fail(failure, now, "engine" if origin == "outside" else origin)
+
+    def _route(
+        self,
+        event: Event,
+        payload: str,
+        now: float,
+        origin: Origin,
+        sender: Sender | None = None,
+        held: int | None = None,
+        rested: bool = False,
+    ) -> bool:
+        position = self.position
+        if position.steps >= self.limits.steps + GRACE and origin != "outside":
+            return False
+        choice = self.machine._stepper.choose(position, event, now)
+        if choice is None:
+            return False
+        edge = choice.edge
+        row, target = edge.row, edge.target
+        if row.action == "defer":
+            if origin != "outside" or held is not None:
+                return False
+            if len(position.held) >= self.limits.queue:
+                raise EventRefused(
+                    f"run {position.run!r} already holds {len(position.held):,} deferred events. "
+                    "Send it later, or raise Limits(queue=...)."
+                )
+        detail = self._entering(choice.exits, choice.enters, event, now) if target else {}
+        if target and row.again:
+            if target.name not in position.work and not accepts(target, type(event)):
+                problem = f"{target.name!r} has not been entered before, so again=True has no input for it."
+                raise GuardRaised(edge.label) from LookupError(problem)
+            detail["again"] = True
+        if edge.owner is not edge.source:
+            detail["owner"] = edge.owner.name
+        if choice.refused:
+            detail["refused"] = choice.refused
+        if row.bound:
+            detail["per"] = row.per
+        if held is not None:
+            detail["held"] = held
+        if rested:
+            detail["rested"] = True
+        if type(event) is Joined and not event.ok:
+            detail["degraded"] = True
+        if target:
+            self.hooks_due = (choice.exits, choice.enters)
+        name = target.name if target else None
+        self._write(
+            row.action, event, payload, now, origin, position.state, name, edge.label, detail, sender, held
+        )
+        return True
+
+    def _entering(
+        self, exits: tuple[Node, ...], enters: tuple[Node, ...], event: Event, now: float
+    ) -> dict[str, Any]:
+        """What a replay needs to know of a move, so that it never depends on the table."""
+        detail: dict[str, Any] = {}
+        if len(exits) > 1 or len(enters) > 1:
+            detail["exits"], detail["enters"] = [n.name for n in exits], [n.name for n in enters]
+        for node in enters:
+            if node.role == "degraded":
+                detail["degraded"] = True
+            for label in node.timers:
+                detail.setdefault("timers", []).append(
+                    [node.name, label, self._deadline(node, label, event, now)]
+                )
+        if enters[-1].kind == "final" and isinstance(final := enters[-1].state, Final):
+            detail["status"] = final.status
+        return detail
+
+    def _deadline(self, node: Node, label: str, event: Event, now: float) -> float:
+        delay = node.timers[label]
+        try:
+            return round(now + (in_seconds(delay(self.position.log, event)) if callable(delay) else delay), 6)
+        except Exception as error:
+            raise GuardRaised(name_of(delay)) from error
+
+    def _write(
+        self,
+        kind: RecordKind,
+        event: Event,
+        payload: str,
+        now: float,
+        origin: Origin,
+        source: str | None,
+        target: str | None,
+        row: str | None,
+        detail: dict[str, Any],
+        sender: Sender | None = None,
+        cause: int | None = None,
+    ) -> Record:
+        position, table = self.position, self.position.table
+        if hint := table.catalog.hint(type(event)):
+            detail["class"] = hint
+        actor = key = None
+        metadata = position.metadata
+        if sender is not None:
+            actor, key = sender.actor, sender.key
+            metadata = {**metadata, **sender.metadata} if sender.metadata else metadata
+            if sender.via is not None:
+                detail["via"] = sender.via
+        if cause is None and position.seq:
+            cause = position.entry.seq
+        seq, tag = position.seq + 1, event.__tag__
+        record = Record(
+            position.run, seq, now, kind, tag, payload, source, target, row, origin, cause, actor, key, metadata,
+            table.fingerprint, detail,
+        )  # fmt: skip
+        position.apply(record, event)
+        self.unsaved.append((record, event))
+        return record
+
+
+_ANY_SIZE = 1 << 40  # a failure must always fit, whatever limit the work itself ran into
+
+
+def _enters(entry: Record) -> list[str]:
+    return list(entry.detail.get("enters", (entry.target,)))

@@ -1,0 +1,127 @@
+"""`Event`, and the events that the engine itself produces."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from stateward.engine.core.errors import FailureKind
+
+E = TypeVar("E", bound="Event")
+FailureSource = Literal["activity", "guard", "hook", "tool", "model", "engine"]
+
+
+class Event(BaseModel):
+    """Something that happened. Subclass it with typed fields; instances are frozen.
+
+    Class options:
+      tag: the name in the journal, if not the class name. Keep the old one here when you rename a class.
+      time: a `datetime` field that says when it happened, for `Log.count(within=...)`.
+      internal: True if only the run's own work may produce it, so that `send` refuses it.
+    """
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        ser_json_inf_nan="strings",
+    )
+
+    __tag__: ClassVar[str] = "Event"
+    __time__: ClassVar[str | None] = None
+    __internal__: ClassVar[bool] = False
+
+    def __init_subclass__(
+        cls, *, tag: str | None = None, time: str | None = None, internal: bool | None = None, **options: Any
+    ) -> None:
+        super().__init_subclass__(**options)
+        cls.__tag__ = tag or cls.__name__
+        if time is not None:
+            cls.__time__ = time
+        if internal is not None:
+            cls.__internal__ = internal
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        if cls.__time__ is not None and cls.__time__ not in cls.model_fields:
+            raise TypeError(f"{cls.__name__} has no field {cls.__time__!r}. Name a datetime field in time=.")
+
+    @classmethod
+    def upgrade(cls, data: dict[str, Any]) -> dict[str, Any]:
+        """Override this to read records that an older version of the class wrote.
+
+        It sees every stored record of the type, so it must leave current data as it is.
+        """
+        return data
+
+
+def time_of(event: Event, recorded: float) -> float:
+    """When an event happened: by its own field if it has one (a naive time is UTC), else when recorded."""
+    if event.__time__ is None:
+        return recorded
+    moment = getattr(event, event.__time__)
+    if isinstance(moment, datetime):
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return float(moment) if isinstance(moment, int | float) else recorded
+
+
+def family(base: type[E]) -> list[type[E]]:
+    """A type and every subclass of it that has been defined, parents first and later definitions last."""
+    found = [base]
+    for member in found:
+        found.extend(sub for sub in member.__subclasses__() if sub not in found)
+    return found
+
+
+class Failed(Event, internal=True):
+    """Work went wrong. Rows route it by `kind`; if none takes it, the run ends "failed"."""
+
+    kind: FailureKind
+    message: str = ""
+    source: FailureSource = "activity"
+    name: str = ""
+    """Of the activity, guard, hook, tool or model."""
+    state: str = ""
+    error: str = ""
+    """The exception's class name."""
+    code: str | None = None
+    attempt: int = 1
+    retry_after: float | None = None
+    key: str | None = None
+    """The idempotency key of the call or activity that failed."""
+    dependency: str | None = None
+    traceback: str = ""
+
+
+class NotDone(Failed):
+    """Verification found that work with an unknown outcome had no effect."""
+
+
+class Timeout(Event, internal=True):
+    """The timer of a state or group ran out."""
+
+    state: str
+    timer: str
+
+
+class Started(Event):
+    """The first event of a run that needs no input."""
+
+
+class Cancelled(Event, internal=True):
+    """`Agent.cancel` ended the run."""
+
+    reason: str = ""
+
+
+class Resumed(Event, internal=True):
+    """A repeatable activity was interrupted, and runs again."""
+
+
+class Forked(Event, internal=True):
+    """The records before this one are copied from another run."""
+
+    run: str
+    at: int

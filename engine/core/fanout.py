@@ -1,0 +1,48 @@
+"""The decisions of an `Each`: which children it has, and when they have joined."""
+
+from typing import Any
+
+from stateward.engine.core.codec import encode, home
+from stateward.engine.core.events import Event
+from stateward.engine.core.joins import Child, ChildrenStarted, Joined
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.position import Position
+from stateward.engine.core.states import Each
+
+
+def plan(each: Each[Any], position: Position, event: Event, limit: int) -> ChildrenStarted:
+    inputs = list(each._over(position.log, event)) if each._over else [event] * len(each._machines)
+    if each._side_by_side and len(inputs) != len(each._machines):
+        raise ValueError(
+            f"{each.name!r} runs {len(each._machines)} machines side by side, and over= gave {len(inputs)} "
+            "events. Give one for each."
+        )
+    payloads = [encode(item, limit) for item in inputs]
+    return ChildrenStarted(
+        inputs=tuple((i.__tag__, p, home(type(i))) for i, p in zip(inputs, payloads, strict=True))
+    )
+
+
+def machine_for(each: Each[Any], index: int) -> Machine:
+    return each._machines[index if each._side_by_side else 0]
+
+
+def prefix(position: Position) -> str:
+    """The ids of this visit's children are this, then an index."""
+    return f"{position.run}/{position.entry.seq}."
+
+
+def is_decided(each: Each[Any], total: int, ended: int, done: int) -> bool:
+    quorum = each._quorum
+    return ended == total or (quorum is not None and (done >= quorum or done + total - ended < quorum))
+
+
+def joined(each: Each[Any], position: Position) -> Joined:
+    """Children that a decided join never started count as cancelled."""
+    children = tuple(
+        position.children.get(index)
+        or Child(id=f"{prefix(position)}{index}", index=index, status="cancelled")
+        for index in range(position.spawned or 0)
+    )
+    done = sum(child.status == "done" for child in children)
+    return Joined(ok=done >= (each._quorum or len(children)), children=children)

@@ -1,0 +1,93 @@
+"""Words for guards, hooks and durations, as they stand in records, errors and diagrams."""
+
+import ast
+import functools
+import inspect
+import linecache
+import math
+from datetime import timedelta
+from types import CodeType
+
+Duration = float | timedelta
+
+
+def in_seconds(duration: Duration, what: str = "a duration") -> float:
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ValueError(f"{what} must be a number of seconds or a timedelta, 0 or more; got {duration!r}.")
+    return float(value)
+
+
+def exactly(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size and seconds % size == 0:
+            return f"{seconds / size:.12g} {unit}"
+    return f"{seconds:.12g} s"
+
+
+def roughly(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 0):.0f} s"
+
+
+def name_of(function: object) -> str:
+    """A function's name, or for a lambda what it computes."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", type(function).__name__)
+    if name == "<lambda>" and inspect.isfunction(function):
+        code = function.__code__
+        return _lambda_text(code) or " ".join(("test of", *(code.co_names or ("the event",))))
+    return str(name)
+
+
+def is_async(function: object) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def takes(function: object, count: int) -> bool:
+    """Whether a function can be called with this many positional arguments."""
+    if not callable(function):
+        return False
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not tell
+        pass
+    return True
+
+
+def _lambda_text(code: CodeType) -> str | None:
+    spots = [
+        (line, column)
+        for line, _, column, end in code.co_positions()
+        if line is not None and column is not None and end
+    ]
+    found = [
+        node.body
+        for node in _lambdas("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, ())
+        if not spots or any(_holds(node.body, spot) for spot in spots)
+    ]
+    return ast.unparse(found[0]) if found else None
+
+
+def _holds(node: ast.expr, spot: tuple[int, int]) -> bool:
+    return (node.lineno, node.col_offset) <= spot < (node.end_lineno or 0, node.end_col_offset or 0)
+
+
+@functools.lru_cache(maxsize=8)
+def _lambdas(source: str) -> dict[int, list[ast.Lambda]]:
+    by_line: dict[int, list[ast.Lambda]] = {}
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        return by_line
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            by_line.setdefault(node.lineno, []).append(node)
+    return by_line

@@ -1,0 +1,119 @@
+"""`Machine`: a checked table."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+from stateward import diagrams
+from stateward.diagrams.graph import Graph
+from stateward.engine.core import export
+from stateward.engine.core.errors import DefinitionError
+from stateward.engine.core.faults import Tolerable, find_faults
+from stateward.engine.core.log import Fold
+from stateward.engine.core.rows import History, On, Recovery, Row
+from stateward.engine.core.states import Group, State, StateHook
+from stateward.engine.core.step import Stepper
+from stateward.engine.core.table import Table
+
+Part = Row | Recovery | Group
+
+
+class Machine:
+    """What an agent may do, as a table. It does no I/O: give it to an `Agent` to run it.
+
+    Rows are tried in the order written. Lists of rows are flattened, and a `Group` that no row names may be
+    listed among them. `on_enter` and `on_exit` hooks run for every state.
+
+    `renamed={old: new}` lets stored runs carry on after a state is renamed. `forever=True` declares a run
+    that never ends, such as a monitor: its log then holds the last `keep` events of each type, and the
+    values of `folds`. `tolerate` lets a generated or imported table through with harmless faults.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *rows: Part | Iterable[Part],
+        initial: State[Any],
+        on_enter: StateHook | Sequence[StateHook] = (),
+        on_exit: StateHook | Sequence[StateHook] = (),
+        renamed: Mapping[str, str] | None = None,
+        forever: bool = False,
+        keep: int = 1_000,
+        folds: Sequence[Fold[Any]] = (),
+        tolerate: Collection[Tolerable] = (),
+    ) -> None:
+        if not isinstance(name, str):
+            raise TypeError(
+                'a machine\'s first argument is its name: Machine("name", row, ..., initial=...).'
+            )
+        if not isinstance(initial, State):
+            raise DefinitionError(name, [f"initial={initial!r} is not a state. Pass the state itself."])
+        parts = list(_flattened(rows))
+        faults = [fault for part in parts if (fault := _malformed(part))]
+        if not set(tolerate) <= set(get_args(Tolerable)):
+            faults.append(f"tolerate= takes a list of these: {', '.join(map(repr, get_args(Tolerable)))}.")
+        if not isinstance(keep, int) or keep < 1:
+            faults.append(f"keep={keep!r} must be a whole number from 1.")
+        self.name = name
+        self._table = table = Table(
+            name,
+            [part for part in parts if isinstance(part, Row | Recovery) and not _malformed(part)],
+            initial,
+            groups=[part for part in parts if isinstance(part, Group)],
+            on_enter=[on_enter] if callable(on_enter) else on_enter,
+            on_exit=[on_exit] if callable(on_exit) else on_exit,
+            renamed=renamed or {},
+            keep=keep if forever else None,
+            folds=folds,
+        )
+        if faults := faults + find_faults(table, tolerate):
+            raise DefinitionError(name, faults)
+        table.fingerprint = export.fingerprint(table)
+        self._stepper = Stepper(table)
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of the table, which every record carries."""
+        return self._table.fingerprint
+
+    def to_graph(self) -> Graph:
+        """The table as JSON data, which `stateward.diagrams` draws and compares."""
+        return export.to_graph(self._table)
+
+    def to_dot(self, **options: Any) -> str:
+        return diagrams.to_dot(self.to_graph(), **options)
+
+    def to_svg(self, **options: Any) -> str:
+        return diagrams.to_svg(self.to_graph(), **options)
+
+    def to_mermaid(self, **options: Any) -> str:
+        return diagrams.to_mermaid(self.to_graph(), **options)
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
+    def __repr__(self) -> str:
+        return f"<Machine {self.name!r}: {len(self._table.nodes)} states>"
+
+
+def _flattened(parts: Iterable[Any]) -> Iterator[Any]:
+    for part in parts:
+        if isinstance(part, Iterable) and not isinstance(part, str):
+            yield from _flattened(part)
+        else:
+            yield part
+
+
+def _malformed(part: object) -> str | None:
+    if isinstance(part, On):
+        return (
+            f"The row {part._row.label!r} of {part._row.source.name!r} is unfinished. Add .to() or .stay()."
+        )
+    if not isinstance(part, Row | Recovery | Group):
+        return f"{part!r} is not a row. Write one as state.on(Event).to(other)."
+    for row in part.rows if isinstance(part, Recovery) else [part] if isinstance(part, Row) else []:
+        if row.action == "move" and not isinstance(row.target, State | History):
+            return (
+                f"The row {row.label!r} of {row.source.name!r} leads to {row.target!r}, which is not a state. "
+                "Pass the state itself, and put @state on a function."
+            )
+    return None

@@ -1,0 +1,217 @@
+"""Where a run is: the fold of its records.
+
+The same `apply` serves a live run and a replay, so a resumed run is by construction what its journal
+says. It follows recorded states and never asks a guard.
+"""
+
+import math
+from typing import Any
+
+from stateward.engine.core.errors import MachineChanged
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout
+from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
+from stateward.engine.core.log import Log
+from stateward.engine.core.messages import Message, Usage
+from stateward.engine.core.records import Record, Status
+from stateward.engine.core.table import Edge, Node, Table
+from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
+from stateward.engine.core.work import Work
+
+NOTHING_USED = Usage.model_construct()
+ONE_CALL = Usage.model_construct(calls=1)
+
+
+class Position:
+    node: Node
+    state: str
+    entry: Record
+    """The record that began this visit."""
+    entering: Event
+    event: Event
+    """The last event taken."""
+
+    def __init__(self, table: Table, run: str) -> None:
+        self.table = table
+        self.run = run
+        self.seq = 0
+        self.log = Log(run, table.keep, table.folds)
+        self.ended: Status | None = None
+        self.path: list[str] | None = None if table.keep else []
+        self.work: dict[str, Work] = {}
+        self.worked = False
+        """Whether this visit's activity has returned."""
+        self.resumes = 0
+        self.timers: dict[tuple[str, str], float] = {}
+        """Deadlines by (state or group, label). One that has fired is at infinity."""
+        self.timed_out: str | None = None
+        self.counts: dict[str, dict[str, int]] = {}
+        """How often bounded rows were taken, by what they count over."""
+        self.held: dict[int, tuple[Event, Record]] = {}
+        self.history: dict[str, str] = {}
+        self.turn = 0
+        self.steps = 0
+        self.degraded = False
+        self.usage = self.turn_usage = NOTHING_USED
+        self.created = 0.0
+        self.opening = ""
+        """The tag of the first event. A later one of that type names a new requester."""
+        self.requester: str | None = None
+        self.metadata: dict[str, Any] = {}
+        self.said: dict[Message, int] = {}
+        self.said_count = 0
+        self.spawned: int | None = None
+        self.children: dict[int, Child] = {}
+
+    @property
+    def halted(self) -> bool:
+        """Whether it ended by a failure or a cancellation, rather than in a final state."""
+        return self.ended is not None and self.event is not self.entering
+
+    def taken(self, edge: Edge) -> int:
+        counts = self.counts.get(_scope(edge.row.per, edge.owner.name))
+        return counts.get(_counter(edge.owner.name, edge.label), 0) if counts else 0
+
+    def replay(self, record: Record) -> None:
+        if record.kind == "late" and record.type != Timeout.__tag__:
+            self.seq, self.timed_out = record.seq, None
+            return
+        hint = record.detail.get("class")
+        self.apply(record, self.table.catalog.decode(self.run, record.type, record.payload, hint))
+
+    def locate(self) -> None:
+        """After a replay: find the recorded state in today's table."""
+        if self.state not in self.table.nodes or self.table.nodes[self.state].kind == "group":
+            raise MachineChanged(
+                f"run {self.run!r} is in {self.state!r}, which machine {self.table.name!r} no longer has. "
+                f'If it was renamed, pass Machine(renamed={{{self.state!r}: "new name"}}).'
+            )
+        self.node = self.table.nodes[self.state]
+
+    def apply(self, record: Record, event: Event) -> None:
+        self.seq = record.seq
+        kind, detail = record.kind, record.detail
+        if kind == "note":
+            self.log._add(record.seq, record.time, event)
+            self._note(record, event)
+            return
+        if kind == "defer":
+            self.held[record.seq] = (event, record)
+            return
+        if type(event) is Timeout and (timer := (self._name(event.state), event.timer)) in self.timers:
+            self.timers[timer] = math.inf
+        if kind == "late":
+            self.timed_out = None
+            return
+        self.log._add(record.seq, record.time, event)
+        self.event = event
+        if record.origin == "outside":
+            self._begin_turn(record)
+        if detail:
+            self._detail(record)
+        if kind == "stay":
+            self.worked = self.worked or record.origin == "activity"
+        elif kind == "end":
+            self.ended = "cancelled" if isinstance(event, Cancelled) else "failed"
+            self.timers.clear()
+        else:
+            self._move(record, event)
+
+    def _name(self, recorded: str) -> str:
+        return self.table.renamed.get(recorded, recorded)
+
+    def _begin_turn(self, record: Record) -> None:
+        if record.kind == "start":
+            self.created, self.opening = record.time, record.type
+        if record.type == self.opening:
+            self.requester = record.actor
+        self.metadata = record.metadata
+        self.steps, self.turn_usage, self.timed_out = 0, NOTHING_USED, None
+        if record.kind == "move":
+            self.turn += 1
+            self.counts = {"run": self.counts["run"]} if "run" in self.counts else {}
+
+    def _detail(self, record: Record) -> None:
+        detail = record.detail
+        if "per" in detail:
+            owner = self._name(detail.get("owner", self.state))
+            counts = self.counts.setdefault(_scope(detail["per"], owner), {})
+            counter = _counter(owner, record.row)
+            counts[counter] = counts.get(counter, 0) + 1
+        if "held" in detail:
+            self.held.pop(detail["held"], None)
+        if "degraded" in detail:
+            self.degraded = True
+
+    def _move(self, record: Record, event: Event) -> None:
+        detail, renamed = record.detail, self.table.renamed
+        assert record.target is not None
+        target = renamed.get(record.target, record.target)
+        if record.kind == "move":
+            source = self.state
+            left_work = self.work[source]
+            left_work.failure = event if isinstance(event, Failed) else None
+            left_work.finished = left_work.failure is None and (self.worked or record.origin == "activity")
+            if record.origin != "outside":
+                self.steps += 1
+            if type(event) is Timeout:
+                self.timed_out = source
+                if "rested" in detail:
+                    self.steps, self.turn_usage = 0, NOTHING_USED
+            if self.timers or "exits" in detail:
+                left = [self._name(name) for name in detail.get("exits", (source,))]
+                self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
+                self.history.update(dict.fromkeys(left[1:], source))
+        earlier = self.work.get(target) if "again" in detail else None
+        if earlier is None:
+            self.work[target] = Work(event, record.seq, 1, self.turn)
+            if self.counts:
+                for name in detail.get("enters", (target,)):
+                    self.counts.pop(_scope("input", self._name(name)), None)
+        else:
+            earlier.again(record.seq, self.turn)
+        for owner, label, deadline in detail.get("timers", ()):
+            self.timers[self._name(owner), label] = deadline
+        self.state, self.entry, self.entering = target, record, event
+        self.worked, self.resumes, self.ended = False, 0, detail.get("status")
+        if self.spawned is not None:
+            self.spawned, self.children = None, {}
+        if self.path is not None:
+            self.path.append(record.target)
+        if target in self.table.nodes:
+            self.node = self.table.nodes[target]
+
+    def _note(self, record: Record, event: Event) -> None:
+        if isinstance(event, CallEvent):
+            if work := self.work.get(self._name(record.source or "")):
+                work.hear(event)
+            if isinstance(event, LLMRequestSent):
+                self.said.update((message, self.said_count + n) for n, message in enumerate(event.new))
+                self.said_count += len(event.new)
+                self._use(ONE_CALL)
+            elif isinstance(event, LLMResponseReceived | LLMRequestFailed):
+                self._use(event.usage)
+        elif isinstance(event, ChildEnded):
+            self.children[event.child.index] = event.child
+            self.degraded = self.degraded or event.child.degraded
+            self._use(event.usage)
+        elif isinstance(event, ChildrenStarted):
+            self.spawned = len(event.inputs)
+        elif isinstance(event, Resumed):
+            self.resumes += 1
+            self.work[self.state].before_crash = frozenset(self.work[self.state].calls)
+        elif isinstance(event, Forked):
+            # A fork's timers have as long left as the original's had at that point.
+            shift = record.detail["shift"]
+            self.timers = {key: deadline + shift for key, deadline in self.timers.items()}
+
+    def _use(self, usage: Usage) -> None:
+        if usage.calls or usage.input_tokens is not None or usage.output_tokens is not None:
+            self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
+
+
+def _scope(per: str, owner: str) -> str:
+    return f"input {owner}" if per == "input" else per
+
+
+def _counter(owner: str, label: str | None) -> str:
+    return f"{owner}\n{label}"

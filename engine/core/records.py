@@ -1,0 +1,61 @@
+"""One line of a run's journal."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, cast
+
+from stateward.diagrams.graph import Step
+
+RecordKind = Literal["start", "move", "stay", "defer", "note", "late", "end"]
+Origin = Literal["outside", "activity", "engine"]
+Status = Literal["running", "waiting", "done", "failed", "cancelled"]
+
+ENDED = ("done", "failed", "cancelled")
+TAKEN = ("start", "move", "stay", "end")
+
+
+@dataclass(slots=True)
+class Record:
+    """An event, and what the run did with it. Records are plain data: reading one imports nothing.
+
+    `kind` is "start" for the first; "move", "stay" or "defer" for a row taken; "note" for a call, a hook or
+    an emitted event; "late" for what came when nothing could take it; "end" for a failure that no row
+    took, or a cancellation.
+    """
+
+    run: str
+    seq: int
+    time: float
+    """Seconds since 1970."""
+    kind: RecordKind
+    type: str
+    """The event's tag."""
+    payload: str = field(repr=False)
+    """The event as JSON text."""
+    source: str | None
+    target: str | None
+    row: str | None
+    origin: Origin
+    cause: int | None
+    """The `seq` of the record that led to this one."""
+    actor: str | None
+    key: str | None
+    metadata: dict[str, Any]
+    fingerprint: str = field(repr=False)
+    detail: dict[str, Any] = field(repr=False)
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The event's fields."""
+        return cast("dict[str, Any]", json.loads(self.payload))
+
+    def to_dict(self) -> Step:
+        """The record as JSON data, with `data` in place of `payload`."""
+        names = ("data" if f.name == "payload" else f.name for f in fields(self))
+        return cast(Step, {name: getattr(self, name) for name in names})
+
+    @classmethod
+    def from_dict(cls, step: Step) -> "Record":
+        values: dict[str, Any] = dict(step)
+        payload = json.dumps(values.pop("data"), ensure_ascii=False, separators=(",", ":"))
+        return cls(payload=payload, **values)

@@ -1,0 +1,106 @@
+"""The rows of a table, and the phrase that builds one: `s.on(T).when(guard).at_most(n).to(t)`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+
+from stateward.engine.core.events import Event
+from stateward.engine.core.labels import Duration, name_of
+from stateward.engine.core.log import Log
+
+if TYPE_CHECKING:
+    from stateward.engine.core.states import Group, State
+
+E = TypeVar("E", bound=Event)
+
+Role = Literal["retry", "degraded", "escalate"]
+Per = Literal["run", "turn", "input"]
+Delay = float | Callable[[Log, Any], Duration]
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """As a row's target: the member of a group that was active last."""
+
+    group: "Group"
+    deep: bool
+    default: "State[Any] | None"
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One line of a machine's table."""
+
+    source: "State[Any]"
+    event: type[Event]
+    action: Literal["move", "stay", "defer"] = "stay"
+    target: "State[Any] | History | None" = None
+    guard: Callable[[Log, Any], object] | None = None
+    guard_name: str | None = None
+    timer: str | None = None
+    delay: Delay | None = None
+    bound: int | None = None
+    per: Per = "run"
+    again: bool = False
+    recovery: bool = False
+
+    @property
+    def label(self) -> str:
+        cause = f"after {self.timer}" if self.timer else self.event.__tag__
+        if self.action == "defer":
+            return f"defer {cause}"
+        return f"{cause} [{self.guard_name}]" if self.guard else cause
+
+
+@dataclass(frozen=True, eq=False)
+class Recovery:
+    """The rows that `recover` writes, and what they make of the states that they name."""
+
+    rows: list[Row] = field(default_factory=list)
+    last_resorts: list[Row] = field(default_factory=list)
+    """Rows that yield to any other row for the same event, since degraded states are often shared."""
+    roles: "dict[State[Any], Role]" = field(default_factory=dict)
+    serves: "dict[State[Any], State[Any]]" = field(default_factory=dict)
+    verifiers: "dict[State[Any], State[Any]]" = field(default_factory=dict)
+    """A verify state leaves by the same rows as the state that it checks."""
+
+
+class On(Generic[E]):
+    """A row being written. Finish it with `to` or `stay`."""
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+
+    def when(self, guard: Callable[[Log, E], object], name: str | None = None) -> "On[E]":
+        """Only if `guard(log, event)` is true. The log lacks this event. The name labels the diagram."""
+        first, name = self._row.guard, name or name_of(guard)
+        if first is None:
+            return On(replace(self._row, guard=guard, guard_name=name))
+        raise TypeError(
+            f"this row already has the guard {self._row.guard_name!r}. "
+            f"Write one guard that tests both it and {name!r}."
+        )
+
+    def at_most(self, times: int, *, per: Per = "run") -> "On[E]":
+        """Only this many times; after that, later rows are tried.
+
+        The count is for the whole run. With `per="turn"` it restarts at each outside event, and with
+        `per="input"` also whenever the state is entered other than by `again=True`.
+        """
+        if not isinstance(times, int) or times < 1 or per not in ("run", "turn", "input"):
+            raise ValueError(
+                f"at_most({times!r}, per={per!r}) needs a whole number from 1, per run, turn or input."
+            )
+        return On(replace(self._row, bound=times, per=per))
+
+    @overload
+    def to(self, target: "State[E] | History") -> Row: ...
+    @overload
+    def to(self, target: "State[Any] | History", *, again: Literal[True]) -> Row: ...
+    def to(self, target: "State[Any] | History", *, again: bool = False) -> Row:
+        """Move there, with this event as its input, or with `again=True` the input that it had before."""
+        return replace(self._row, action="move", target=target, again=again)
+
+    def stay(self) -> Row:
+        """Only record the event: the activity and timers go on, and no hook runs."""
+        return self._row

@@ -1,0 +1,135 @@
+"""What activities, hooks and tools are handed."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, overload
+
+from pydantic import JsonValue
+from typing_extensions import TypeVar
+
+from stateward.engine.core.events import Event
+from stateward.engine.core.log import Log
+from stateward.engine.core.messages import Message, Model, Reply, Schema, Value
+
+Deps = TypeVar("Deps", covariant=True, default=Any)
+T = TypeVar("T")
+P = ParamSpec("P")
+
+Prompt = str | Sequence[Message]
+
+
+class Described(Protocol):
+    """A tool, as far as a model needs to know it."""
+
+    @property
+    def schema(self) -> Schema: ...
+
+
+class Memo(Value):
+    """One entry of an agent's memory."""
+
+    namespace: str
+    key: str
+    value: JsonValue
+
+
+class Memory(Protocol):
+    """What runs remember for one another. Implement this to put it somewhere other than the store."""
+
+    async def read(self, namespace: str, key: str) -> JsonValue:
+        """The value, or None."""
+
+    async def write(self, namespace: str, key: str, value: JsonValue) -> None:
+        """Set the value. None removes the entry."""
+
+    async def search(self, namespace: str, query: str, *, limit: int = 10) -> list[Memo]:
+        """The entries that hold the query's words, best first."""
+
+
+class Run(Protocol[Deps]):
+    """One run, as its own work sees it. `Run[T]` gives `deps` the type `T`."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def state(self) -> str:
+        """The state that this activity or hook belongs to."""
+
+    @property
+    def log(self) -> Log: ...
+    @property
+    def deps(self) -> Deps: ...
+    @property
+    def actor(self) -> str | None:
+        """Who asked for the work, even when another's approval resumed it."""
+
+    @property
+    def metadata(self) -> Mapping[str, Any]: ...
+    @property
+    def attempt(self) -> int:
+        """1, and one more for each `again=True` since the last outside event."""
+
+    @property
+    def key(self) -> str:
+        """An idempotency key for this piece of work: the same across its retries, crashes and processes."""
+
+    @property
+    def memory(self) -> Memory: ...
+
+    def emit(self, event: Event) -> None:
+        """Add an event to the log and tell subscribers. It is not routed."""
+
+    @overload
+    async def call(
+        self,
+        function: Callable[Concatenate["Run[Any]", P], Awaitable[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> T: ...
+    @overload
+    async def call(self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def call(
+        self, function: Callable[Concatenate["Run[Any]", P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> T: ...
+    @overload
+    async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a tool or any function, journalling the intent and the result.
+
+        After a crash or in a retry, a finished call is answered from the journal. If the function's first
+        parameter is annotated `Run`, it is given one whose `key` is this call's.
+        """
+
+    @overload
+    async def ask(
+        self,
+        model: str | Model,
+        prompt: Prompt,
+        *,
+        output: type[T],
+        check: Callable[[T], object] | None = None,
+        system: str | None = None,
+        stream: bool = False,
+        **settings: JsonValue,
+    ) -> T: ...
+    @overload
+    async def ask(
+        self,
+        model: str | Model,
+        prompt: Prompt,
+        *,
+        output: Schema | None = None,
+        check: Callable[[Reply], object] | None = None,
+        tools: Sequence[Described | Schema] = (),
+        system: str | None = None,
+        stream: bool = False,
+        **settings: JsonValue,
+    ) -> Reply: ...
+    async def ask(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:
+        """Ask a model once, journalling the request and the reply.
+
+        With an `output` type the answer is validated and returned as that type. `check` refuses an answer
+        by raising `ValueError` or returning False. A refused answer is `Failed(kind="invalid")`, and a
+        retry tells the model why.
+        """

@@ -1,0 +1,133 @@
+"""A position as JSON, so that a run that lives for ever resumes without reading its whole journal.
+
+A snapshot is only a cache. It is used when the table and folds are those that made it, and otherwise the
+journal is replayed.
+"""
+
+import hashlib
+import json
+import math
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from stateward.engine.core.codec import encode, require_equal
+from stateward.engine.core.errors import NotStorable
+from stateward.engine.core.events import Event
+from stateward.engine.core.hints import Hints
+from stateward.engine.core.joins import Child
+from stateward.engine.core.log import Fold, Series
+from stateward.engine.core.messages import Usage
+from stateward.engine.core.position import Position
+from stateward.engine.core.records import Record
+from stateward.engine.core.table import Table
+from stateward.engine.core.work import Work
+
+EVERY = 1_000
+"""Records between snapshots."""
+
+_PLAIN = (
+    "seq", "state", "ended", "worked", "resumes", "timed_out", "counts", "history", "turn", "steps", "degraded",
+    "created", "opening", "requester", "metadata", "said_count", "spawned",
+)  # fmt: skip
+
+
+def compact(position: Position) -> None:
+    position.log._compact()
+    position.said.clear()
+
+
+def dump(position: Position) -> str:
+    compact(position)
+    log, catalog = position.log, position.table.catalog
+
+    def out(event: Event) -> list[Any]:
+        return [event.__tag__, encode(event, 1 << 40), catalog.hint(type(event))]
+
+    data = {name: getattr(position, name) for name in _PLAIN}
+    data |= {
+        "version": _version(position.table),
+        "entry": position.entry.to_dict(),
+        "entering": out(position.entering),
+        "event": out(position.event),
+        "usage": [position.usage.model_dump(), position.turn_usage.model_dump()],
+        "timers": [[*key, None if at == math.inf else at] for key, at in position.timers.items()],
+        "held": [[out(event), record.to_dict()] for event, record in position.held.values()],
+        "children": [child.model_dump() for child in position.children.values()],
+        "work": {
+            name: [
+                *(out(w.input), w.seq, w.attempt, w.turn, w.finished, w.failure and out(w.failure)),
+                *([out(call) for call in w.calls.values()], sorted(w.repeatable), w.refusals),
+            ]
+            for name, w in position.work.items()
+        },
+        "log": [log._seq, log.now],
+        "series": [[s.count, s.seqs, s.times, [out(e) for e in s.events]] for s in log._series.values()],
+        "folds": [_dump_fold(derived, log.fold(derived)) for derived in position.table.folds],
+    }
+    return json.dumps(data, separators=(",", ":"))
+
+
+def load(table: Table, run: str, text: str) -> Position | None:
+    data = json.loads(text)
+    if data["version"] != _version(table):
+        return None
+
+    def back(stored: list[Any]) -> Any:
+        return table.catalog.decode(run, *stored)
+
+    position = Position(table, run)
+    for name in _PLAIN:
+        setattr(position, name, data[name])
+    position.entry = Record.from_dict(data["entry"])
+    position.entering, position.event = back(data["entering"]), back(data["event"])
+    position.usage, position.turn_usage = (Usage(**usage) for usage in data["usage"])
+    position.timers = {(state, label): math.inf if at is None else at for state, label, at in data["timers"]}
+    position.held = {step["seq"]: (back(event), Record.from_dict(step)) for event, step in data["held"]}
+    position.children = {child["index"]: Child(**child) for child in data["children"]}
+    for name, (given, seq, attempt, turn, finished, failure, calls, repeatable, refusals) in data[
+        "work"
+    ].items():
+        by_key = {call.call: call for call in map(back, calls)}
+        position.work[name] = Work(
+            back(given), seq, attempt, turn, finished, failure and back(failure), by_key, frozenset(repeatable),
+            refusals=refusals,
+        )  # fmt: skip
+    log = position.log
+    log._seq, log.now = data["log"]
+    for count, seqs, times, events in data["series"]:
+        series = Series()
+        series.count, series.seqs, series.times, series.events = count, seqs, times, list(map(back, events))
+        log._series[type(series.events[0])] = series
+    for derived, value in zip(table.folds, data["folds"], strict=True):
+        try:
+            log._folded[derived] = (log._seq, _adapter(derived).validate_json(value))
+        except ValueError:  # the value's type has changed since
+            return None
+    return position
+
+
+def _adapter(derived: Fold[Any]) -> TypeAdapter[Any]:
+    return TypeAdapter(Hints(derived.step).returns)
+
+
+def _dump_fold(derived: Fold[Any], value: Any) -> str:
+    try:
+        adapter = _adapter(derived)
+        text = adapter.dump_json(value, warnings=False).decode()
+        require_equal(value, adapter.validate_json(text), f"the value of the fold {derived.name!r}")
+    except (ValueError, TypeError) as error:
+        raise NotStorable(
+            f"the value of the fold {derived.name!r} cannot be stored: {error}. "
+            "Annotate its return with a type that pydantic can hold."
+        ) from None
+    return text
+
+
+def _version(table: Table) -> str:
+    parts: list[object] = [1, table.fingerprint, table.keep]
+    for derived in table.folds:
+        code = getattr(derived.step, "__code__", None)
+        constants = [c for c in code.co_consts if isinstance(c, str | int | float)] if code else None
+        parts += [derived.name, repr(derived.start), code and (code.co_code, code.co_names), constants]
+    return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

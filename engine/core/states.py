@@ -1,0 +1,213 @@
+"""The kinds of state: working, waiting, final, a group of others, and a fan-out of child runs."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, get_args, overload
+
+from typing_extensions import TypeVar
+
+from stateward.engine.core.events import Event, Timeout
+from stateward.engine.core.hints import Hints
+from stateward.engine.core.labels import Duration, exactly, in_seconds, name_of
+from stateward.engine.core.log import Log
+from stateward.engine.core.rows import History, On, Role, Row
+from stateward.engine.core.run import Described, Run
+
+if TYPE_CHECKING:
+    from stateward.engine.core.machine import Machine
+
+In = TypeVar("In", bound=Event, contravariant=True, default=Event)
+E = TypeVar("E", bound=Event)
+
+StateHook = Callable[[Run[Any], Any], object]
+H = TypeVar("H", bound=StateHook)
+Activity = Callable[[Run[Any], E], Event | Awaitable[Event]]
+
+
+class Identified(Protocol):
+    """A call hook, as far as a table needs to know it."""
+
+    @property
+    def id(self) -> str: ...
+
+
+class State(Generic[In]):
+    """A state with no activity: it waits for an outside event or a timer. `@state` makes one that works.
+
+    `State[T]` can be entered only by an event of type `T`.
+    """
+
+    def __init__(self, name: str, *, role: Role | None = None, doc: str = "") -> None:
+        if not isinstance(name, str):
+            raise TypeError(f"a state's name must be text, not {name!r}. For a function, use @state.")
+        if role is not None and role not in get_args(Role):
+            raise ValueError(f"role={role!r} is not one of {', '.join(get_args(Role))}.")
+        self.name = name
+        self.role = role
+        self._doc = doc
+        self._activity: Callable[..., Any] | None = None
+        self._hints: Hints | None = None
+        self._repeatable = False
+        self._dependency: str | None = None
+        self._call_hooks: tuple[Identified, ...] = ()
+        self._tools: tuple[Described, ...] = ()
+        self._on_enter: list[StateHook] = []
+        self._on_exit: list[StateHook] = []
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def on(self, event: type[E]) -> On[E]:
+        """Begin a row for this type of event and its subclasses."""
+        return On(Row(self, _event_type(event)))
+
+    def after(self, seconds: Duration | Callable[[Log, Any], Duration]) -> On[Timeout]:
+        """Begin a row for a timer that starts on entry. A function of (log, entering event) may set it."""
+        if callable(seconds):
+            return On(Row(self, Timeout, timer=name_of(seconds), delay=seconds))
+        delay = in_seconds(seconds, "after(...)")
+        return On(Row(self, Timeout, timer=exactly(delay), delay=delay))
+
+    def defer(self, event: type[Event]) -> Row:
+        """A row that holds outside events of this type until a later state takes them."""
+        return Row(self, _event_type(event), action="defer")
+
+    def on_enter(self, hook: H) -> H:
+        """Call `hook(run, event)` on entry, before the activity. After a crash it may be called again."""
+        self._on_enter.append(hook)
+        return hook
+
+    def on_exit(self, hook: H) -> H:
+        """Call `hook(run, event)` when a row leaves this state. After a crash it may be called again."""
+        self._on_exit.append(hook)
+        return hook
+
+
+class Final(State[Event]):
+    """A state that ends the run."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        status: Literal["done", "failed"] = "done",
+        role: Role | None = None,
+        doc: str = "",
+    ) -> None:
+        super().__init__(name, role=role, doc=doc)
+        if status not in ("done", "failed"):
+            raise ValueError(f'a final state\'s status is "done" or "failed", not {status!r}.')
+        self.status = status
+
+
+class Group(State[Event]):
+    """States that share rows, timers and hooks. It starts in `initial`, or else its first member."""
+
+    def __init__(
+        self,
+        name: str,
+        *members: State[Any],
+        initial: State[Any] | None = None,
+        role: Role | None = None,
+        doc: str = "",
+    ) -> None:
+        super().__init__(name, role=role, doc=doc)
+        if not members or not all(isinstance(member, State) for member in members):
+            raise TypeError(f"group {name!r} needs states as its members: Group({name!r}, first, second).")
+        self._members = members
+        self._initial = initial or members[0]
+
+    def history(self, *, deep: bool = False, default: State[Any] | None = None) -> History:
+        """A target that returns to the member last active, or with `deep`, to the very state within it."""
+        return History(self, deep, default)
+
+
+class Each(State[In]):
+    """A state that starts child runs and leaves with one `Joined`.
+
+    With one machine, `over(log, event)` gives the first event of each child. With several, they run side
+    by side, and `over` gives one event for each. Without `over`, each machine gets the entering event.
+    At most `limit` children work at once; one that waits for the outside gives up its place. `join` is
+    "all", "first", or how many must end "done"; when a join is decided, the rest are cancelled.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        machine: "Machine | Sequence[Machine]",
+        *,
+        over: Callable[[Log, In], Iterable[Event]] | None = None,
+        limit: int = 100,
+        join: Literal["all", "first"] | int = "all",
+        role: Role | None = None,
+        doc: str = "",
+    ) -> None:
+        super().__init__(name, role=role, doc=doc)
+        if not isinstance(limit, int) or limit < 1:
+            raise ValueError(f"Each({name!r}, limit={limit!r}) needs a whole number from 1.")
+        if join not in ("all", "first") and not (isinstance(join, int) and join >= 1):
+            raise ValueError(f'Each({name!r}, join={join!r}) needs "all", "first" or a whole number from 1.')
+        self._side_by_side = isinstance(machine, Sequence)
+        self._machines = tuple(machine) if isinstance(machine, Sequence) else (machine,)
+        if not self._machines or not all(hasattr(child, "_table") for child in self._machines):
+            raise TypeError(f"Each({name!r}, ...) needs a Machine, or a list of them.")
+        self._over = over
+        self._limit = limit
+        self._quorum = None if join == "all" else 1 if join == "first" else join
+
+
+class _Decorator(Protocol):
+    def __call__(self, activity: Activity[E], /) -> State[E]: ...
+
+
+@overload
+def state(activity: Activity[E], /) -> State[E]: ...
+@overload
+def state(
+    *,
+    name: str | None = None,
+    repeatable: bool = False,
+    dependency: str | None = None,
+    role: Role | None = None,
+    hooks: Sequence[Identified] = (),
+    tools: Sequence[Described] = (),
+) -> _Decorator: ...
+def state(
+    activity: Activity[Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    repeatable: bool = False,
+    dependency: str | None = None,
+    role: Role | None = None,
+    hooks: Sequence[Identified] = (),
+    tools: Sequence[Described] = (),
+) -> Any:
+    """Make a working state of `(run, event) -> event`. A plain `def` runs in a thread.
+
+    `repeatable` says that doing the work twice is harmless. `dependency` names the service that it leans
+    on, which gives it a breaker. `hooks` apply to its calls, and `tools` are shown on the diagram.
+    """
+
+    def make(function: Activity[Any]) -> State[Any]:
+        if not callable(function):
+            raise TypeError(f"@state goes on a function. To name it, write @state(name={function!r}).")
+        doc = (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
+        made: State[Any] = State(name_of(function) if name is None else name, role=role, doc=doc)
+        made._activity, made._hints = function, Hints(function)
+        made._repeatable, made._dependency = repeatable, dependency
+        made._call_hooks, made._tools = tuple(hooks), tuple(tools)
+        return made
+
+    return make if activity is None else make(activity)
+
+
+def _event_type(event: type[E]) -> type[E]:
+    if isinstance(event, type) and issubclass(event, Event):
+        return event
+    if isinstance(event, type) and issubclass(event, BaseException):
+        raise TypeError(
+            f"rows take events, and an exception arrives as Failed. Write "
+            f".on(Failed).when(lambda log, failure: failure.error == {event.__name__!r})."
+        )
+    raise TypeError(f"rows take one subclass of Event, not {event!r}. Write .on(Order), a row for each type.")

@@ -1,0 +1,115 @@
+"""The decision: which row takes this event here. `transitions` makes it.
+
+A definition has one `transitions.Machine`, shared by all its runs. A run is never added to it as a model;
+each decision drives a throwaway `Choice` instead. Guards, bounds, timers and history are conditions, and
+the `on_exit` and `on_enter` callbacks name the states whose hooks the runtime must then run.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import transitions
+
+from stateward.engine.core.events import Event, Timeout, time_of
+from stateward.engine.core.position import Position
+from stateward.engine.core.rows import History
+from stateward.engine.core.table import Edge, Node, Table
+
+Condition = Callable[[transitions.EventData], bool]
+
+
+class Choice:
+    """The model that `transitions` drives, and afterwards its answer."""
+
+    __slots__ = ("edge", "enters", "event", "exits", "position", "refused", "state")
+
+    edge: Edge
+
+    def __init__(self, position: Position, event: Event) -> None:
+        self.state = _key(position.node)
+        self.position = position
+        self.event = event
+        self.refused: list[str] = []
+        self.exits: tuple[Node, ...] = ()
+        self.enters: tuple[Node, ...] = ()
+
+
+class GuardRaised(Exception):
+    """A guard or a timer's function raised `__cause__`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Stepper:
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        states = [transitions.State(_key(n), on_enter=_enter, on_exit=_exit) for n in table.leaves]
+        self._machine = transitions.Machine(
+            model=[], states=states, initial=None, auto_transitions=False, send_event=True
+        )
+        self._triggers: dict[type[Event], transitions.Event] = {}
+
+    def choose(self, position: Position, event: Event, now: float) -> Choice | None:
+        """The first row that takes the event, if any. Nothing is changed."""
+        trigger = self._triggers.get(type(event)) or self._trigger(type(event))
+        choice = Choice(position, event)
+        if choice.state not in trigger.transitions:
+            return None
+        before, position.log.now = position.log.now, time_of(event, now)
+        try:
+            return choice if trigger.trigger(choice) else None
+        finally:
+            position.log.now = before
+
+    def _trigger(self, kind: type[Event]) -> transitions.Event:
+        """Rows take subclasses, so each concrete type gets a trigger made of all the rows that match it."""
+        trigger = transitions.Event(kind.__tag__, self._machine)
+        for node in self._table.leaves:
+            for edge in node.edges:
+                if issubclass(kind, edge.row.event):
+                    target = edge.target and _key(edge.target)
+                    conditions: list[Any] = [_condition(self._table, edge)]
+                    trigger.add_transition(transitions.Transition(_key(node), target, conditions))  # type: ignore[arg-type]
+        self._triggers[kind] = trigger
+        return trigger
+
+
+def _key(node: Node) -> str:
+    return "s:" + node.name  # to transitions, "", "*" and "=" are not names
+
+
+def _condition(table: Table, edge: Edge) -> Condition:
+    row = edge.row
+    guard, bound, timer = row.guard, row.bound, row.timer
+    history = row.target if isinstance(row.target, History) else None
+
+    def holds(data: transitions.EventData) -> bool:
+        choice: Choice = data.model  # type: ignore[assignment]
+        position, event = choice.position, choice.event
+        if timer and isinstance(event, Timeout) and (event.state, event.timer) != (edge.owner.name, timer):
+            return False
+        if history:
+            left_now = table.node_of[history.group] in edge.exits
+            last = edge.source if left_now else table.nodes.get(position.history.get(history.group.name))  # type: ignore[arg-type]
+            if table.recall(history, last) is not edge.target:
+                return False
+        try:
+            passed = (not bound or position.taken(edge) < bound) and (not guard or guard(position.log, event))
+        except Exception as error:
+            raise GuardRaised(row.guard_name or "") from error
+        if not passed:
+            choice.refused.append(edge.label)
+            return False
+        choice.edge = edge
+        return True
+
+    return holds
+
+
+def _exit(data: Any) -> None:
+    data.model.exits = data.model.edge.exits
+
+
+def _enter(data: Any) -> None:
+    data.model.enters = data.model.edge.enters

@@ -1,0 +1,229 @@
+"""A definition, flattened: every state that can be active, with every row that applies to it in order.
+
+Running, checking and drawing all read this one table. Groups leave only two traces in it: their rows
+are copied to each state within them, and each edge lists the groups that it exits and enters.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from stateward.engine.core.codec import Catalog
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.hints import members
+from stateward.engine.core.joins import Joined
+from stateward.engine.core.labels import is_async
+from stateward.engine.core.log import Fold
+from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
+from stateward.engine.core.states import Each, Final, Group, State, StateHook
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """A state as one machine has it."""
+
+    state: State[Any]
+    name: str
+    kind: Literal["working", "waiting", "final", "group", "each"]
+    role: Role | None
+    on_enter: tuple[StateHook, ...]
+    on_exit: tuple[StateHook, ...]
+    is_async: bool = False
+    accepts: tuple[Any, ...] = ()
+    """The declared types of its input; empty for any."""
+    returns: tuple[Any, ...] = ()
+    parent: "Node | None" = None
+    serves: "Node | None" = None
+    rows: dict[str, Row] = field(default_factory=dict)
+    """Its own rows, by labels made unique."""
+    timers: dict[str, Delay] = field(default_factory=dict)
+    edges: list["Edge"] = field(default_factory=list)
+    """For a state that is not a group: its own rows and then its groups'."""
+    takes: tuple[type[Event], ...] = ()
+    """The outside events that it has a row for."""
+
+    @property
+    def lineage(self) -> list["Node"]:
+        """Itself, then the groups around it from the inside out."""
+        return [self, *self.parent.lineage] if self.parent else [self]
+
+    def __repr__(self) -> str:
+        return f"Node({self.name!r})"
+
+
+@dataclass(eq=False, slots=True)
+class Edge:
+    """A row as it applies in one state. A row into a history is one edge for each place it may lead."""
+
+    row: Row
+    label: str
+    owner: Node
+    source: Node
+    target: Node | None = None
+    exits: tuple[Node, ...] = ()
+    enters: tuple[Node, ...] = ()
+
+
+class Table:
+    """It is built even from a faulty definition, so that all the faults can be listed at once."""
+
+    def __init__(
+        self,
+        name: str,
+        parts: Iterable[Row | Recovery],
+        initial: State[Any],
+        *,
+        on_enter: Sequence[StateHook],
+        on_exit: Sequence[StateHook],
+        renamed: Mapping[str, str],
+        keep: int | None,
+        folds: Sequence[Fold[Any]],
+        groups: Sequence[Group] = (),
+    ) -> None:
+        self.name = name
+        self.on_enter, self.on_exit = tuple(on_enter), tuple(on_exit)
+        self.renamed = dict(renamed)
+        self.keep = keep
+        """None unless the machine lives for ever."""
+        self.folds = tuple(folds)
+        self.fingerprint = ""
+        self.node_of: dict[State[Any], Node] = {}
+        self.regrouped: list[tuple[Node, Node]] = []
+        """States that a second group claims."""
+        self.initial = self._add(initial)
+        self._gather(parts, groups)
+        self.nodes = {node.name: node for node in self.node_of.values()}
+        self.leaves = [node for node in self.node_of.values() if node.kind != "group"]
+        for leaf in self.leaves:
+            leaf.edges = [
+                edge
+                for owner in (leaf.lineage if leaf.kind != "final" else ())
+                for label, row in owner.rows.items()
+                for edge in self._edges(row, label, owner, leaf)
+            ]
+            taken = (e.row.event for e in leaf.edges if e.row.action != "defer")
+            leaf.takes = tuple(dict.fromkeys(t for t in taken if not t.__internal__))
+        self.first = self.start_of(self.initial)
+        self.events = list(dict.fromkeys(self._event_types()))
+        self.catalog = Catalog(self.events)
+        self.has_hooks = bool(
+            on_enter or on_exit or any(n.on_enter or n.on_exit for n in self.nodes.values())
+        )
+
+    def start_of(self, node: Node) -> Node:
+        """The state that is active after entering this one."""
+        while isinstance(node.state, Group):
+            node = self.node_of[node.state._initial]
+        return node
+
+    def recall(self, history: History, last: Node | None) -> Node:
+        """Where a history leads, given the state that was active when its group was last left."""
+        group = self.node_of[history.group]
+        if last is None or group not in last.lineage[1:]:
+            return self.start_of(self.node_of[history.default] if history.default else group)
+        return last if history.deep else self.start_of(last.lineage[last.lineage.index(group) - 1])
+
+    def _add(self, state: State[Any]) -> Node:
+        if state not in self.node_of:
+            node = self.node_of[state] = _node(state)
+            if isinstance(state, Group):
+                for member in map(self._add, state._members):
+                    if member.parent is not None:
+                        self.regrouped.append((member, node))
+                    member.parent = member.parent or node
+                self._add(state._initial)
+        return self.node_of[state]
+
+    def _gather(self, parts: Iterable[Row | Recovery], groups: Sequence[Group]) -> None:
+        recoveries: list[Recovery] = []
+        for part in parts:
+            if isinstance(part, Recovery):
+                recoveries.append(part)
+            for row in part.rows if isinstance(part, Recovery) else (part,):
+                self._write(row)
+        for group in groups:
+            self._add(group)
+        for recovery in recoveries:
+            for row in recovery.last_resorts:
+                if not any(covers(earlier, row) for earlier in self._add(row.source).rows.values()):
+                    self._write(row)
+            for state, role in recovery.roles.items():
+                self._add(state).role = self._add(state).role or role
+            for helper, work in recovery.serves.items():
+                node = self._add(helper)
+                node.serves = self._add(work)
+                node.parent = node.parent or node.serves.parent  # a group's rows and timers outlast a retry
+            for verifier, work in recovery.verifiers.items():
+                checked = self._add(work)
+                self._add(verifier).returns = checked.returns
+                for row in list(checked.rows.values()):
+                    if not issubclass(row.event, Failed) and not row.timer:
+                        self._write(replace(row, source=verifier, recovery=True))
+
+    def _write(self, row: Row) -> None:
+        node, label, copy = self._add(row.source), row.label, 1
+        while label in node.rows:
+            copy += 1
+            label = f"{row.label} ({copy})"
+        node.rows[label] = row
+        if row.timer is not None and row.delay is not None:
+            node.timers.setdefault(row.timer, row.delay)
+        if isinstance(row.target, History):
+            self._add(row.target.group)
+            self._add(row.target.default or row.target.group)
+        elif row.target is not None:
+            self._add(row.target)
+
+    def _edges(self, row: Row, label: str, owner: Node, source: Node) -> Iterator[Edge]:
+        if row.target is None:
+            yield Edge(row, label, owner, source)
+            return
+        if isinstance(row.target, History):
+            around = self.node_of[row.target.group].lineage
+            within = (leaf for leaf in self.leaves if around[0] in leaf.lineage)
+            targets = list(dict.fromkeys(self.recall(row.target, last) for last in (None, *within)))
+        else:
+            around = self.node_of[row.target].lineage[1:]
+            targets = [self.start_of(self.node_of[row.target])]
+        # As in SCXML, a row leaves and enters everything below the innermost group around both its ends.
+        kept = {group for group in owner.lineage[1:] if group in around}
+        exits = tuple(node for node in source.lineage if node not in kept)
+        for target in targets:
+            enters = tuple(node for node in reversed(target.lineage) if node not in kept)
+            yield Edge(row, label, owner, source, target, exits, enters)
+
+    def _event_types(self) -> Iterator[type[Event]]:
+        for node in self.node_of.values():
+            yield from (row.event for row in node.rows.values())
+            yield from (t for t in (*node.accepts, *node.returns) if is_event(t))
+        for derived in self.folds:
+            yield from derived.events
+
+
+def is_event(hint: object) -> bool:
+    return isinstance(hint, type) and issubclass(hint, Event)
+
+
+def covers(earlier: Row, later: Row) -> bool:
+    """Whether the earlier row of a state always takes what the later one would."""
+    return (
+        earlier.guard is None
+        and earlier.bound is None
+        and issubclass(later.event, earlier.event)
+        and earlier.timer in (None, later.timer)
+    )
+
+
+def _node(state: State[Any]) -> Node:
+    node = Node(state, state.name, "waiting", state.role, tuple(state._on_enter), tuple(state._on_exit))
+    if isinstance(state, Final):
+        node.kind = "final"
+    elif isinstance(state, Group):
+        node.kind = "group"
+    elif isinstance(state, Each):
+        node.kind, node.returns = "each", (Joined,)
+    elif state._hints is not None:
+        node.kind, node.is_async = "working", is_async(state._activity)
+        node.accepts = members(state._hints.at(1))
+        node.returns = tuple(t for t in members(state._hints.returns) if t is not Event)
+    return node

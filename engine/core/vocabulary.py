@@ -1,0 +1,124 @@
+"""The events of an agent's work: queries, model calls, tool calls, approvals and answers."""
+
+from typing import Literal
+
+from pydantic import Field, JsonValue
+
+from stateward.engine.core.errors import FailureKind
+from stateward.engine.core.events import Event
+from stateward.engine.core.messages import Image, Message, Reply, Usage
+
+
+class UserQueryReceived(Event):
+    content: str
+    images: tuple[Image, ...] = ()
+
+
+class AgentThought(Event):
+    """Reasoning worth keeping, for `run.emit`."""
+
+    content: str
+
+
+class DraftResponseReady(Event):
+    content: str
+
+
+class FinalResponseReady(Event):
+    content: str
+    output: JsonValue = None
+    """The structured answer, if one was asked for."""
+
+
+class Approve(Event):
+    """Let a pending call go ahead. With `arguments`, those run in place of the model's."""
+
+    call: str | None = None
+    arguments: dict[str, JsonValue] | None = None
+
+
+class Reject(Event):
+    """Refuse a pending call."""
+
+    call: str | None = None
+    reason: str = ""
+
+
+class CallEvent(Event, internal=True):
+    """Part of a journalled call. `call` is its idempotency key."""
+
+    call: str
+
+
+class CallFailed(CallEvent):
+    kind: FailureKind
+    message: str
+    seconds: float = 0
+
+
+class ToolCallRequested(CallEvent):
+    """The intent to call a tool or function, durable before the call is made."""
+
+    name: str
+    arguments: dict[str, JsonValue]
+    repeatable: bool = False
+
+
+class ToolCallSucceeded(CallEvent):
+    name: str
+    result: JsonValue
+    seconds: float = 0
+
+
+class ToolCallFailed(CallFailed):
+    name: str
+
+
+class LLMRequestSent(CallEvent):
+    """A request to a model. It holds only what the run has not said before; `Outcome.prompt` rebuilds it."""
+
+    model: str
+    new: tuple[Message, ...]
+    """Messages added to the run's numbered list of messages."""
+    spans: tuple[tuple[int, int], ...]
+    """The prompt, as half-open ranges of that list."""
+    setup: str
+    """The rest of the request as JSON text, which stores keep once however often it recurs."""
+
+
+class LLMResponseReceived(CallEvent):
+    model: str
+    reply: Reply
+    usage: Usage = Field(default_factory=Usage)
+    seconds: float = 0
+
+
+class LLMRequestFailed(CallFailed):
+    model: str
+    partial: str = ""
+    """The incomplete or refused text, as far as it came."""
+    usage: Usage = Field(default_factory=Usage)
+
+
+class HookActed(Event, internal=True):
+    """A call hook did more than look."""
+
+    hook: str
+    point: str
+    name: str
+    call: str
+    action: Literal["changed", "denied", "handled", "failed"]
+    message: str = ""
+    seconds: float = 0
+
+
+class MemoryRead(Event, internal=True):
+    """The keys that a read or a search gave, after hooks."""
+
+    namespace: str
+    keys: tuple[str, ...]
+
+
+class MemoryWritten(Event, internal=True):
+    namespace: str
+    key: str

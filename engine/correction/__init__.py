@@ -1,0 +1,1 @@
+"""Telling what kind of failure an exception is, and adapting to failures."""

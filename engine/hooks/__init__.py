@@ -1,0 +1,1 @@
+"""Hooks around calls: the chain, and ready-made ones."""

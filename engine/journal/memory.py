@@ -1,0 +1,180 @@
+"""A store that lasts as long as the process."""
+
+import itertools
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from stateward.engine.core.records import Record
+from stateward.engine.journal import search, texts
+from stateward.engine.journal.store import Entry, Head, Mail, Query, Store, Write, keys_of
+
+
+class MemoryStore(Store):
+    """Pass one to several agents to have them share runs, as processes share a file."""
+
+    volatile = True
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
+        self._waiting = 0
+        self._version = 0
+        self._numbers = itertools.count(1)
+        self._heads: dict[str, Head] = {}
+        self._records: dict[str, list[Record]] = {}
+        self._children: dict[str, list[str]] = {}
+        self._snapshots: dict[str, str] = {}
+        self._keys: dict[str, set[str]] = {}
+        self._owners: set[str] = set()
+        self._mail: dict[int, Mail] = {}
+        self._entries: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+
+    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
+        with self._lock:
+            applied = [self._apply(write) for write in writes]
+            self._touch()
+        return applied
+
+    def _apply(self, write: Write) -> bool:
+        head = write.head
+        old = self._heads.get(head.id)
+        if ((old.seq, old.owner) if old else (0, None)) != (write.expect_seq, write.expect_owner):
+            return False
+        if old is None:
+            self._records[head.id] = []
+            if head.parent is not None:
+                self._children.setdefault(head.parent, []).append(head.id)
+        self._heads[head.id] = head
+        self._records[head.id] += write.records
+        for run, key in keys_of(write.records):
+            self._keys.setdefault(run, set()).add(key)
+        if write.snapshot is not None:
+            self._snapshots[head.id] = write.snapshot
+        if write.answers:
+            for number, refusal in write.answers.items():
+                if (mail := self._mail.pop(number, None)) and refusal is not None:
+                    self._mail[number] = replace(mail, refusal=refusal)
+        if write.wake is not None and head.parent is not None:
+            self.post(head.parent, write.wake)
+        return True
+
+    def _touch(self) -> None:
+        self._version += 1
+        if self._waiting:
+            self._changed.notify_all()
+
+    def head(self, run: str) -> Head | None:
+        return self._heads.get(run)
+
+    def heads(self, query: Query) -> list[Head]:
+        with self._lock:
+            runs = self._heads if query.parent is None else self._children.get(query.parent, [])
+            newest_first = [self._heads[run] for run in reversed(runs) if run in self._heads]
+        found = (
+            head
+            for head in newest_first
+            if query.root in (None, head.root)
+            and (query.status is None or head.status in query.status)
+            and query.state in (None, head.state)
+            and not (query.top_level and head.parent is not None)
+            and (query.since is None or head.updated >= query.since)
+            and (query.before is None or head.updated < query.before)
+        )
+        return list(itertools.islice(found, query.limit))
+
+    def records(self, run: str, after: int, upto: int) -> list[Record]:
+        return self._records.get(run, [])[after:upto]
+
+    def snapshot(self, run: str) -> str | None:
+        return self._snapshots.get(run)
+
+    def seen(self, run: str, key: str) -> bool:
+        return key in self._keys.get(run, ())
+
+    def delete(self, heads: Sequence[Head]) -> bool:
+        with self._lock:
+            if any(self._heads.get(head.id) != head for head in heads):
+                return False
+            gone = {head.id for head in heads}
+            for run in gone:
+                for table in (self._heads, self._records, self._children, self._snapshots, self._keys):
+                    table.pop(run, None)
+            self._mail = {number: mail for number, mail in self._mail.items() if mail.run not in gone}
+            for space, entries in self._entries.items():
+                self._entries[space] = {key: e for key, e in entries.items() if e.run not in gone}
+            self._touch()
+        return True
+
+    def enlist(self) -> str:
+        self._owners.add(owner := f"owner-{next(self._numbers)}")
+        return owner
+
+    def retire(self, owner: str) -> None:
+        self._owners.discard(owner)
+
+    def alive(self, owner: str) -> bool:
+        return owner in self._owners
+
+    def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
+        with self._lock:
+            mailed = {mail.run for mail in self._mail.values() if mail.refusal is None}
+            free = [
+                head for head in self._heads.values() if head.root == root and head.owner not in self._owners
+            ]
+        times = {h.id: 0.0 if h.owner or h.id in mailed else h.due for h in free}
+        due = [run for run, at in times.items() if at is not None and at <= now]
+        return due[:limit], min((at for at in times.values() if at is not None and at > now), default=None)
+
+    def post(self, run: str, body: str) -> int:
+        with self._lock:
+            number = next(self._numbers)
+            self._mail[number] = Mail(number, run, body)
+            self._touch()
+        return number
+
+    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
+        with self._lock:
+            unanswered = [m for m in self._mail.values() if m.refusal is None and m.run in self._heads]
+            if run is not None:
+                return [mail for mail in unanswered if mail.run == run]
+            return [mail for mail in unanswered if self._heads[mail.run].owner == owner]
+
+    def collect(self, mail: int) -> Mail | None:
+        with self._lock:
+            found = self._mail.get(mail)
+            return self._mail.pop(mail) if found and found.refusal is not None else found
+
+    def wait(self, version: object, seconds: float) -> object:
+        with self._lock:
+            self._waiting += 1
+            self._changed.wait_for(lambda: self._version != version, seconds)
+            self._waiting -= 1
+            return self._version
+
+    def entries(self, space: str, key: str | None = None) -> dict[str, str]:
+        with self._lock:
+            held = self._entries[space]
+            keys = sorted(held) if key is None else [key] if key in held else []
+            return {name: held[name].value or "" for name in keys}
+
+    def put(self, space: str, entries: Sequence[Entry]) -> None:
+        with self._lock:
+            for entry in entries:
+                self._entries[space][entry.key] = entry
+                if entry.value is None:
+                    del self._entries[space][entry.key]
+
+    def update(self, space: str, key: str, change: Callable[[str | None], str | None]) -> str | None:
+        with self._lock:
+            value = change(self.entries(space, key).get(key))
+            self.put(space, [Entry(key, value)])
+        return value
+
+    def search(self, space: str, query: str, limit: int) -> dict[str, str]:
+        held = list(self.entries(space).items())
+        return dict(held[n] for n in search.rank([texts.searchable(*entry) for entry in held], query, limit))
+
+    def close(self) -> None:
+        """There is nothing to let go of."""

@@ -1,0 +1,59 @@
+"""Which of the processes that share a SQLite store are alive.
+
+Each owner holds the lock on an empty database beside the store. The operating system drops that lock the
+moment the process dies and never before, and SQLite's locking is the same on Linux, macOS and Windows.
+"""
+
+import contextlib
+import glob
+import re
+import secrets
+import sqlite3
+import time
+from pathlib import Path
+
+
+class Owners:
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._held: dict[str, sqlite3.Connection] = {}
+
+    def enlist(self) -> str:
+        self._sweep()
+        owner = secrets.token_hex(8)
+        lock = sqlite3.connect(self._file(owner), isolation_level=None, check_same_thread=False)
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
+        self._held[owner] = lock
+        return owner
+
+    def retire(self, owner: str) -> None:
+        if lock := self._held.pop(owner, None):
+            lock.close()
+        with contextlib.suppress(OSError):
+            self._file(owner).unlink()
+
+    def alive(self, owner: str) -> bool:
+        if owner in self._held:
+            return True
+        if not re.fullmatch("[0-9a-f]{16}", owner) or not self._file(owner).exists():
+            return False
+        try:
+            with contextlib.closing(
+                sqlite3.connect(f"{self._file(owner).as_uri()}?mode=ro", 0, uri=True)
+            ) as db:
+                db.execute("PRAGMA schema_version")
+        except sqlite3.Error:
+            return self._file(owner).exists()  # locked, or we cannot tell: never declare a live owner dead
+        self.retire(owner)
+        return False
+
+    def _file(self, owner: str) -> Path:
+        return self._store.with_name(f"{self._store.name}-owner-{owner}")
+
+    def _sweep(self) -> None:
+        """Remove the files of the dead, but not one so new that it may not be locked yet."""
+        for file in self._store.parent.glob(f"{glob.escape(self._store.name)}-owner-*"):
+            with contextlib.suppress(OSError):
+                if file.stat().st_mtime < time.time() - 60:
+                    self.alive(file.name.rpartition("-")[2])

@@ -1,0 +1,92 @@
+"""Heads and records as the rows of a SQL database."""
+
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from stateward.engine.core.errors import StoreError
+from stateward.engine.core.records import Record
+from stateward.engine.journal import texts
+from stateward.engine.journal.store import Head, Query
+
+HEAD = (
+    "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes"
+)
+RECORD = (
+    'run, seq, time, kind, type, payload, source, target, "row", origin, cause, actor, key, metadata, '
+    "fingerprint, detail, checksum"
+)
+
+_dump = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def head_row(head: Head) -> tuple[Any, ...]:
+    """The columns of `HEAD`, and then `due`."""
+    return (
+        head.id, head.machine, head.root, head.parent, head.status, head.state, head.phase, head.seq, head.owner,
+        head.deadline, head.created, head.updated, int(head.degraded), _dump(head.takes) if head.takes else None,
+        head.due,
+    )  # fmt: skip
+
+
+def to_head(row: Sequence[Any]) -> Head:
+    values: list[Any] = [*row[:12], bool(row[12]), tuple(json.loads(row[13])) if row[13] else ()]
+    return Head(*values)
+
+
+def record_row(r: Record, long_texts: dict[str, str]) -> tuple[Any, ...]:
+    metadata, detail = _dump(r.metadata) if r.metadata else None, _dump(r.detail) if r.detail else None
+    return (
+        r.run, r.seq, r.time, r.kind, r.type, texts.pack(r.payload, long_texts), r.source, r.target, r.row,
+        r.origin, r.cause, r.actor, r.key, metadata, r.fingerprint, detail, _checksum(r, metadata, detail),
+    )  # fmt: skip
+
+
+def to_records(
+    rows: Sequence[Sequence[Any]], long_texts: Mapping[str, str], after: int, store: str
+) -> list[Record]:
+    """A database notices a broken page but not a changed byte, so each record is checked."""
+    records = []
+    for seq, row in enumerate(rows, after + 1):
+        *plain, metadata, fingerprint, detail, checksum = row
+        values: list[Any] = [*plain, {}, fingerprint, {}]
+        record = Record(*values)
+        record.payload = texts.unpack(record.payload, long_texts)
+        if record.seq != seq or _checksum(record, metadata, detail) != checksum:
+            raise damaged(store, f"record {seq} of run {record.run!r} is missing or altered")
+        record.metadata, record.detail = json.loads(metadata or "{}"), json.loads(detail or "{}")
+        records.append(record)
+    return records
+
+
+def damaged(store: str, sign: str) -> StoreError:
+    return StoreError(
+        f"the store {store} is damaged ({sign}). Restore a backup, or export the runs that still read."
+    )
+
+
+def selection(query: Query) -> tuple[str, list[Any]]:
+    """The SQL that lists heads, with `?` for each value."""
+    tests: dict[str, Any] = {
+        "root = ?": query.root,
+        "state = ?": query.state,
+        "parent = ?": query.parent,
+        "updated >= ?": query.since,
+        "updated < ?": query.before,
+    }
+    where = [test for test, value in tests.items() if value is not None]
+    values = [value for value in tests.values() if value is not None]
+    if query.status is not None:
+        where.append(f"status IN ({', '.join('?' for _ in query.status) or 'NULL'})")
+        values += query.status
+    if query.top_level:
+        where.append("parent IS NULL")
+    limit = "" if query.limit is None else f" LIMIT {int(query.limit)}"
+    return f"SELECT {HEAD} FROM runs WHERE {' AND '.join(where) or '1 = 1'} ORDER BY n DESC{limit}", values
+
+
+def _checksum(r: Record, metadata: str | None, detail: str | None) -> int:
+    return zlib.crc32(
+        f"{r.kind}{r.type}{r.source}{r.target}{r.row}{r.actor}{metadata}{detail}{r.payload}".encode()
+    )

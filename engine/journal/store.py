@@ -1,0 +1,203 @@
+"""The interface that every store has.
+
+Its methods are plain and thread-safe. Ownership needs no method of its own: a write says which owner and
+length it expects the run to have, and is refused otherwise, which both takes a run and fences a stale owner.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stateward.engine.core.records import Record, Status
+
+Phase = Literal["ready", "busy", "settled", "held"]
+"""How far the current visit got: nothing begun; hooks or activity perhaps begun; nothing left to do; or
+nothing begun, and nothing to begin until someone asks."""
+
+SEARCHED = "memory:"
+"""Entries in spaces that start with this can be searched."""
+
+
+class Busy(Exception):
+    """A commit that was told not to block would have had to."""
+
+
+@dataclass(slots=True)
+class Head:
+    """A run's summary, rewritten with each commit."""
+
+    id: str
+    machine: str
+    root: str
+    """The machine of the agent that drives it, which differs for a child."""
+    parent: str | None
+    status: Status
+    state: str
+    phase: Phase
+    seq: int
+    owner: str | None
+    deadline: float | None
+    created: float
+    updated: float
+    degraded: bool
+    takes: tuple[str, ...] = ()
+    """While it waits: the tags of the outside events that it takes."""
+
+    @property
+    def due(self) -> float | None:
+        """From when it needs a driver, if it has none."""
+        if self.owner is not None or self.phase == "held":
+            return None
+        return self.deadline if self.phase == "settled" else 0.0
+
+
+@dataclass(slots=True)
+class Write:
+    """One run's part in a commit. All of it happens or none."""
+
+    head: Head
+    records: Sequence[Record]
+    expect_seq: int
+    """0 for a run that must not exist yet."""
+    expect_owner: str | None
+    snapshot: str | None = None
+    answers: Mapping[int, str | None] | None = None
+    """Mail dealt with: None removes it, and text is left for the sender as a refusal."""
+    wake: str | None = None
+    """Mail to post to the run's parent."""
+
+
+@dataclass(frozen=True, slots=True)
+class Mail:
+    """An event on its way to whoever drives a run."""
+
+    id: int
+    run: str
+    body: str
+    refusal: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """Which runs to list. They come newest first."""
+
+    root: str | None = None
+    status: Collection[str] | None = None
+    state: str | None = None
+    parent: str | None = None
+    top_level: bool = False
+    since: float | None = None
+    before: float | None = None
+    """With `since`, a half-open range for the time of the last record."""
+    limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """JSON text kept beside the runs: a graph, a breaker, a memory, a dead letter."""
+
+    key: str
+    value: str | None
+    """None removes it."""
+    run: str | None = field(default=None, kw_only=True)
+    """The run that it is deleted with."""
+
+
+class Store(ABC):
+    local = True
+    """Whether its calls are quick enough to make on the event loop."""
+    volatile = False
+    """Whether a commit costs nothing, so that there is no gain in grouping them."""
+
+    @abstractmethod
+    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
+        """Make the writes durable, in order. False for one whose expectation did not hold."""
+
+    @abstractmethod
+    def head(self, run: str) -> Head | None: ...
+
+    @abstractmethod
+    def heads(self, query: Query) -> list[Head]: ...
+
+    @abstractmethod
+    def records(self, run: str, after: int, upto: int) -> list[Record]:
+        """Records `after + 1` to `upto`, or none if there is no such run."""
+
+    @abstractmethod
+    def snapshot(self, run: str) -> str | None: ...
+
+    @abstractmethod
+    def seen(self, run: str, key: str) -> bool:
+        """Whether an event with this key was sent to the run and recorded."""
+
+    @abstractmethod
+    def delete(self, heads: Sequence[Head]) -> bool:
+        """Remove these runs and all that is kept with them. False, and nothing removed, if one has changed."""
+
+    @abstractmethod
+    def enlist(self) -> str:
+        """A new owner's name. It is alive until it retires or its process dies."""
+
+    @abstractmethod
+    def retire(self, owner: str) -> None: ...
+
+    @abstractmethod
+    def alive(self, owner: str) -> bool:
+        """Once False, always False."""
+
+    @abstractmethod
+    def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
+        """Runs with no live owner that have work, mail or a timer due; and when the next timer is."""
+
+    @abstractmethod
+    def post(self, run: str, body: str) -> int:
+        """Leave mail for a run. Its id is never used again."""
+
+    @abstractmethod
+    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
+        """Unanswered mail for one run, or for all the runs of one owner, oldest first."""
+
+    @abstractmethod
+    def collect(self, mail: int) -> Mail | None:
+        """None once it has been taken. A refusal is handed over once, and then removed."""
+
+    @abstractmethod
+    def wait(self, version: object, seconds: float) -> object:
+        """Block until runs or mail may have changed since this method returned `version`, or time is up."""
+
+    @abstractmethod
+    def entries(self, space: str, key: str | None = None) -> dict[str, str]:
+        """All of a space by key, or just the one."""
+
+    @abstractmethod
+    def put(self, space: str, entries: Sequence[Entry]) -> None: ...
+
+    @abstractmethod
+    def update(self, space: str, key: str, change: Callable[[str | None], str | None]) -> str | None:
+        """Read, change and write an entry as one step across all processes. Returns the new value."""
+
+    @abstractmethod
+    def search(self, space: str, query: str, limit: int) -> dict[str, str]:
+        """The entries that hold any of the query's words, best first."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of connections. The store opens again if it is used."""
+
+    def read(self, run: str, after: int, upto: int) -> Iterator[Record]:
+        """Like `records`, a page at a time."""
+        for start in range(after, upto, 2_000):
+            yield from self.records(run, start, min(start + 2_000, upto))
+
+    def family(self, head: Head) -> list[Head]:
+        """A run and all its descendants, parents first."""
+        found = [head]
+        for member in found:
+            found.extend(reversed(self.heads(Query(parent=member.id))))
+        return found
+
+
+def keys_of(records: Sequence[Record]) -> list[tuple[str, str]]:
+    """The (run, key) pairs for which `seen` becomes true."""
+    return [(r.detail.get("via", r.run), r.key) for r in records if r.key is not None]

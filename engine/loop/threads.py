@@ -1,0 +1,78 @@
+"""Plain functions, run so that they block no other run."""
+
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import anyio
+from anyio.lowlevel import RunVar
+
+from stateward.engine.core.labels import is_async
+from stateward.engine.loop import clock
+
+T = TypeVar("T")
+
+MOST_THREADS = 1_000
+_limiter: RunVar[anyio.CapacityLimiter] = RunVar("stateward threads")
+_holds: RunVar[tuple[int, float]] = RunVar("stateward holds on virtual time")
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function; run any other in a thread."""
+    if is_async(function):
+        return await function(*args, **kwargs)
+    return await resolved(await in_thread(lambda: function(*args, **kwargs)))
+
+
+async def resolved(result: Any) -> Any:
+    return await result if inspect.isawaitable(result) else result
+
+
+async def in_thread(work: Callable[[], T], late: Callable[[T | BaseException], None] | None = None) -> T:
+    """Run in a thread. A thread cannot be stopped, so on cancellation `late` is told how it came out."""
+    first = threading.Lock()  # taken by whichever comes first, the end of the work or the cancellation
+    came_out: list[T | BaseException] = []
+
+    def guarded() -> None:
+        try:
+            came_out.append(work())
+        except BaseException as error:
+            came_out.append(error)
+        if not first.acquire(blocking=False) and late:
+            late(came_out[0])
+
+    limiter = _limiter.get(None)
+    if limiter is None:
+        _limiter.set(limiter := anyio.CapacityLimiter(MOST_THREADS))
+    try:
+        with real_time():
+            await anyio.to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=limiter)
+    except BaseException:
+        if not first.acquire(blocking=False) and late:
+            late(came_out[0])
+        raise
+    if isinstance(came_out[0], BaseException):
+        raise came_out[0]
+    return came_out[0]
+
+
+@contextlib.contextmanager
+def real_time() -> Iterator[None]:
+    """While a thread or a socket works, the loop looks idle. Keep a virtual clock from leaping at once."""
+    mock = clock.virtual()
+    if mock is None:
+        yield
+        return
+    holds, threshold = _holds.get((0, 0.0))
+    threshold = threshold if holds else mock.autojump_threshold
+    _holds.set((holds + 1, threshold))
+    mock.autojump_threshold = max(threshold, 0.5)
+    try:
+        yield
+    finally:
+        holds, threshold = _holds.get()
+        _holds.set((holds - 1, threshold))
+        if holds == 1:
+            mock.autojump_threshold = threshold

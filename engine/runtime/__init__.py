@@ -1,0 +1,1 @@
+"""Agents: what performs a machine's decisions, and keeps them."""

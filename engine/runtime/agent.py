@@ -1,0 +1,319 @@
+"""`Agent`: a machine with its world. Each blocking method only hands its async twin to the agent's loop."""
+
+import contextlib
+import json
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar, overload
+
+import anyio
+
+from stateward.engine.core.codec import encode
+from stateward.engine.core.course import Sender
+from stateward.engine.core.errors import EventRefused, NotStorable
+from stateward.engine.core.events import Cancelled, Event, Started
+from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.records import Record
+from stateward.engine.core.run import Memory
+from stateward.engine.hooks.chain import in_force
+from stateward.engine.hooks.hook import Hook, Point
+from stateward.engine.journal import Location, open_store
+from stateward.engine.loop import threads
+from stateward.engine.loop.loops import Backend
+from stateward.engine.runtime import forks, sending
+from stateward.engine.runtime.archive import Archive, check_id
+from stateward.engine.runtime.attend import Opening, attend
+from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
+from stateward.engine.runtime.home import Home
+from stateward.engine.runtime.letters import Letter
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.serving import Server
+from stateward.engine.runtime.world import DepsFor, World
+from stateward.engine.tools.tool import Tool
+
+E = TypeVar("E", bound=Event)
+Metadata = Mapping[str, Any] | None
+
+
+class Agent(Archive):
+    """Runs a machine.
+
+    `deps` is what activities get as `run.deps`; or `deps_for(run_id, actor)` makes that for each run. Neither
+    is ever stored. `store` is a path or URL, and without one runs last only as long as the agent. Blocking
+    calls run on a background trio loop; pass `loop="asyncio"` if your code needs that.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        *,
+        deps: Any = None,
+        deps_for: DepsFor | None = None,
+        store: Location = None,
+        hooks: Sequence[Hook] = (),
+        limits: Limits | None = None,
+        memory: Memory | None = None,
+        loop: Backend = "trio",
+    ) -> None:
+        if not isinstance(machine, Machine):
+            hint = " Call it first." if callable(machine) else ""
+            raise TypeError(f"Agent needs a Machine, not {machine!r}.{hint}")
+        if deps is not None and deps_for is not None:
+            raise TypeError("pass deps= for all runs or deps_for= for each, not both.")
+        self._open(open_store(store), shared=store is not None)
+        self.machine = machine
+        self._world = world = World(
+            machine, self._store, self._pulse, deps=deps, deps_for=deps_for, hooks=hooks,
+            limits=limits or Limits(), memory=memory,
+        )  # fmt: skip
+        self._machines, self._root, self._home = world.machines, machine.name, Home(world, loop)
+
+    @property
+    def memory(self) -> Memory:
+        """What `run.memory` reads and writes, without the hooks."""
+        return self._world.memory
+
+    async def arun(
+        self,
+        event: Event | None = None,
+        *,
+        id: str | None = None,
+        actor: str | None = None,
+        metadata: Metadata = None,
+    ) -> Outcome:
+        """Start a run, and return when it has ended or waits for the outside.
+
+        With an id that exists, nothing starts again: this waits for the run's owner, carries on after a
+        crash, or just returns the outcome. Cancelling this leaves the run as a crash would.
+        """
+        first = Started() if event is None else _checked(event)
+        opening = Opening(
+            first, _sender(actor, None, metadata), self.machine, None, id is None, id is not None
+        )
+        run = secrets.token_hex(8) if id is None else check_id(id)
+        return await self._drive(lambda: attend(self._world, run, opening=opening, examine=True))
+
+    def run(
+        self,
+        event: Event | None = None,
+        *,
+        id: str | None = None,
+        actor: str | None = None,
+        metadata: Metadata = None,
+    ) -> Outcome:
+        """`arun`, blocking."""
+        return self._home.block(lambda: self.arun(event, id=id, actor=actor, metadata=metadata), "run")
+
+    async def asend(
+        self,
+        id: str,
+        event: Event,
+        *,
+        key: str | None = None,
+        actor: str | None = None,
+        metadata: Metadata = None,
+        start: bool | Event = False,
+        wait: bool = True,
+    ) -> Outcome:
+        """Give a run an outside event, from any process, or raise `EventRefused`.
+
+        An event with a `key` that the run has seen is ignored. `start=True` starts the run if there is none;
+        an event as `start` is the one to start it with. With `wait=False` this returns as soon as the event
+        is durable, and the work goes on in the background.
+        """
+        if _checked(event).__internal__:
+            raise EventRefused(f"only the engine or the run's own work may produce {type(event).__name__}.")
+        letter = Letter(event, encode(event, self._world.limits.payload), _sender(actor, key, metadata))
+        opening = None
+        if start is True and self.machine._table.first.kind != "waiting":
+            opening = Opening(event, letter.sender, self.machine, letter=letter)
+        elif start is not False:
+            opening = Opening(
+                Started() if start is True else _checked(start), _sender(actor, None, metadata), self.machine
+            )
+        return await self._drive(lambda: sending.send(self._world, check_id(id), letter, opening, wait))
+
+    def send(
+        self,
+        id: str,
+        event: Event,
+        *,
+        key: str | None = None,
+        actor: str | None = None,
+        metadata: Metadata = None,
+        start: bool | Event = False,
+        wait: bool = True,
+    ) -> Outcome:
+        """`asend`, blocking."""
+        options: dict[str, Any] = {
+            "key": key,
+            "actor": actor,
+            "metadata": metadata,
+            "start": start,
+            "wait": wait,
+        }
+        return self._home.block(lambda: self.asend(id, event, **options), "send")
+
+    async def aresume(self, id: str) -> Outcome:
+        """Carry a run on from wherever it is: after a crash, an overdue timer, or a fork."""
+        return await self._drive(lambda: attend(self._world, check_id(id), examine=True))
+
+    def resume(self, id: str) -> Outcome:
+        """`aresume`, blocking."""
+        return self._home.block(lambda: self.aresume(id), "resume")
+
+    async def acancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
+        """End a run and its children as "cancelled", stopping their work. One that has ended is left so."""
+        event = Cancelled(reason=reason)
+        letter = Letter(event, encode(event, self._world.limits.payload), _sender(actor, None, None))
+        return await self._drive(lambda: sending.send(self._world, check_id(id), letter, None, True))
+
+    def cancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
+        """`acancel`, blocking."""
+        return self._home.block(lambda: self.acancel(id, reason=reason, actor=actor), "cancel")
+
+    async def afork(self, id: str, *, at: int | None = None, new_id: str | None = None) -> Outcome:
+        """Copy a run up to the record numbered `at`, or whole, and carry on from there as a new run.
+
+        `repeats` on the outcome lists the effects that the original had after that point. If there are any,
+        the fork does no work until you `resume` it or `send` to it.
+        """
+        world, new = self._world, check_id(new_id or f"{check_id(id)}-fork-{secrets.token_hex(3)}")
+
+        async def work() -> Outcome:
+            head = await threads.in_thread(lambda: forks.fork(world, id, at, new))
+            return self.get(new) if head.phase == "held" else await attend(world, new, examine=True)
+
+        return await self._drive(work)
+
+    def fork(self, id: str, *, at: int | None = None, new_id: str | None = None) -> Outcome:
+        """`afork`, blocking."""
+        return self._home.block(lambda: self.afork(id, at=at, new_id=new_id), "fork")
+
+    @contextlib.asynccontextmanager
+    async def serving(self, *, concurrency: int = 1_000, grace: Duration = 30.0) -> AsyncIterator[Self]:
+        """While inside: fire timers, resume crashed runs and take posted events, up to `concurrency` at once.
+
+        On leaving, activities under way get `grace` to finish. Their runs are left for the next driver.
+        """
+        seconds = in_seconds(grace, "grace")
+
+        async def start() -> Server:
+            return Server(self._world, concurrency)
+
+        server = await self._home.enter(start)
+        try:
+            yield self
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._home.enter(lambda: server.stop(seconds))
+
+    @overload
+    def subscribe(
+        self, event: type[E], handler: Callable[[E], object], *, name: str | None = None
+    ) -> Subscription: ...
+    @overload
+    def subscribe(
+        self, event: type[E], handler: Callable[[E, Record], object], *, name: str | None = None
+    ) -> Subscription: ...
+    def subscribe(
+        self, event: type[Event], handler: Callable[..., object], *, name: str | None = None
+    ) -> Subscription:
+        """Tell `handler` of events of this type and its subclasses, once they are durable.
+
+        Pass `Event` for all of them, or `Transition` for moves between states. A handler cannot change or
+        break a run. Its `name` identifies its dead letters.
+        """
+        return self._world.bus.subscribe(event, handler, name)
+
+    def dead_letters(self) -> list[DeadLetter]:
+        """What subscribers failed on, or had no room or time for. They are kept in the store."""
+        return self._world.bus.dead_letters()
+
+    async def aredeliver(self) -> int:
+        """Give each dead letter to the subscriber of that name again, and return how many were handled."""
+        return await self._home.enter(lambda: self._world.bus.redeliver(self._world.decode))
+
+    def redeliver(self) -> int:
+        """`aredeliver`, blocking."""
+        return self._home.block(self.aredeliver, "redeliver")
+
+    def chain(
+        self, point: Point, *, state: str | None = None, tool: Tool[..., Any] | None = None
+    ) -> list[Hook]:
+        """The hooks in force for such a call, outermost first."""
+        nodes = [m._table.nodes[state] for m in self._machines.values() if state in m._table.nodes]
+        if state is not None and not nodes:
+            raise ValueError(
+                f"there is no state {state!r}. Its states are: {', '.join(self.machine._table.nodes)}."
+            )
+        return in_force(
+            point, self._world.hooks, nodes[0].state._call_hooks if nodes else (), tool.hooks if tool else ()
+        )
+
+    async def aclose(self, *, grace: Duration = 30.0) -> None:
+        """Give background work and subscribers `grace` to finish, then let go of the loop and the store."""
+        if self._home.loop is not None:
+            await self._home.enter(lambda: self._home.finish(in_seconds(grace, "grace")))
+        super().close()
+
+    def close(self, *, grace: Duration = 30.0) -> None:
+        """`aclose`, blocking."""
+        if self._home.loop is not None and self._home.loop.call_soon(lambda: None):
+            self._home.block(lambda: self._home.finish(in_seconds(grace, "grace")), "close")
+        elif self._home.loop is not None:  # its loop has ended, and the work with it
+            self._world.retire()
+            self._home.loop = None
+        super().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.aclose()
+
+    async def _drive(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        async def at_home() -> Outcome:
+            outcome = await work()
+            if outcome.status == "waiting":
+                outcome.pending  # noqa: B018 (read now, while it is as the status says)
+            if self._world.bus.subscriptions:
+                await self._world.bus.catch_up(GRACE)
+            return outcome
+
+        return await self._home.enter(at_home)
+
+
+def _checked(event: Event) -> Event:
+    if not isinstance(event, Event):
+        is_class = isinstance(event, type) and issubclass(event, Event)
+        fix = (
+            f"Write {event.__name__}(...)."
+            if is_class
+            else "For a query, pass UserQueryReceived(content=...)."
+        )
+        raise TypeError(f"{repr(event)[:60]} is not an event. {fix}")
+    return event
+
+
+def _sender(actor: str | None, key: str | None, metadata: Metadata) -> Sender:
+    data = None
+    if metadata:
+        try:
+            data = json.loads(json.dumps(dict(metadata), allow_nan=False))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise NotStorable(f"metadata must be plain JSON data: {error}.") from None
+    return Sender(
+        None if actor is None else check_id(actor, "actor"),
+        None if key is None else check_id(key, "key"),
+        data,
+    )

@@ -1,0 +1,175 @@
+"""`Archive`: the runs in a store, with no machine and no driving."""
+
+import io
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal, get_args
+
+import anyio
+
+from stateward.engine.core.errors import StoreError
+from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.messages import Chunk
+from stateward.engine.core.records import ENDED, Record, Status
+from stateward.engine.journal import Location, open_store, transfer
+from stateward.engine.journal.store import Head, Query, Store
+from stateward.engine.loop import clock, threads
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.pulse import Pulse
+from stateward.engine.runtime.world import not_found
+
+Moment = datetime | timedelta | float
+"""A time, a time ago, or seconds since 1970."""
+
+
+class Archive:
+    """Read and manage a store's runs without their code. An `Agent` does all this too, for its own runs."""
+
+    def __init__(self, store: Location) -> None:
+        self._open(open_store(store, create=False), shared=True)
+
+    def _open(self, store: Store, shared: bool) -> None:
+        self._store = store
+        self._pulse = Pulse(store, shared)
+        self._machines: Mapping[str, Machine] = {}
+        self._root: str | None = None
+
+    def get(self, id: str) -> Outcome:
+        """A run as it stands. Raises `RunNotFound`."""
+        return Outcome(self._store, self._head(id), self._machines)
+
+    def runs(
+        self,
+        *,
+        status: Status | Collection[Status] | None = None,
+        state: str | None = None,
+        since: Moment | None = None,
+        before: Moment | None = None,
+        children: bool = False,
+        limit: int | None = None,
+    ) -> list[Outcome]:
+        """Runs, newest first. `since` and `before` go by the last record; a timedelta means that long ago."""
+        statuses = [status] if isinstance(status, str) else status
+        if not set(statuses or ()) <= set(get_args(Status)):
+            raise ValueError(f"status={status!r} is not among: {', '.join(get_args(Status))}.")
+        query = Query(self._root, statuses, state, None, not children, _time(since), _time(before), limit)
+        return [Outcome(self._store, head, self._machines) for head in self._store.heads(query)]
+
+    async def watch(
+        self, id: str, *, after: int = 0, until: Literal["ended", "waiting"] = "ended"
+    ) -> AsyncIterator[Record | Chunk]:
+        """A run's records after the one numbered `after`, then new ones as they come. Leaving cancels nothing.
+
+        Chunks of streamed answers come too, if this agent drives the run. It stops when the run has ended,
+        or with `until="waiting"` also when it waits for the outside.
+        """
+        store, seen, ends = self._store, max(after, 0), (*ENDED, until)
+        with self._pulse.listening(check_id(id), chunks=True) as listener:
+            chunks, patience = listener.chunks, anyio.current_time() + 1  # it may be about to start
+            assert chunks is not None
+            while True:
+                head = store.head(id) if store.local else await threads.in_thread(lambda: store.head(id))
+                if head is None and (seen > after or anyio.current_time() >= patience):
+                    raise not_found(id)
+                for record in store.read(id, seen, head.seq) if head else ():
+                    while chunks and chunks[0][0] < record.seq:
+                        yield chunks.popleft()[1]
+                    seen = record.seq
+                    yield record
+                while chunks and chunks[0][0] <= seen:
+                    yield chunks.popleft()[1]
+                if head is not None and head.status in ends:
+                    return
+                await (listener.wait() if head else listener.wait(0.25))
+
+    def delete(self, id: str) -> None:
+        """Remove a run and its children, overwriting their data. It must not be working at the time."""
+        head = self._head(id)
+        parent = self._store.head(head.parent) if head.parent else None
+        if parent is not None:
+            raise StoreError(
+                f"run {id!r} is a child of {parent.id!r}. Delete that, and its children go with it."
+            )
+        if not self._delete([head]):
+            raise StoreError(f"run {id!r} is working now. Cancel it, or let it finish, and delete it then.")
+
+    def prune(self, older_than: Duration) -> list[str]:
+        """Delete the runs that ended longer ago than this, and return their ids."""
+        cutoff = clock.now() - in_seconds(older_than, "older_than")
+        heads = self._store.heads(Query(self._root, ENDED, top_level=True, before=cutoff))
+        if self._delete(heads):
+            return [head.id for head in heads]
+        return [head.id for head in heads if self._delete([head])]
+
+    def export(self, file: str | os.PathLike[str], ids: Iterable[str] | None = None) -> list[str]:
+        """Write runs with their children as JSON Lines, and return their ids. By default, all of them."""
+        if ids is None:
+            heads = self._store.heads(Query(self._root))[::-1]
+        else:
+            tops = [self._head(id) for id in ([ids] if isinstance(ids, str) else ids)]
+            heads = list({head.id: head for top in tops for head in self._store.family(top)}.values())
+        path = Path(file)
+        if path.resolve() == getattr(self._store, "path", None):
+            raise StoreError(f"{str(path)!r} is the store itself. Export to another file.")
+        partial = path.with_name(f"{path.name}.{time.time_ns()}.part")
+        try:
+            with partial.open("w", encoding="ascii", newline="\n") as out:
+                out.writelines(transfer.dump(self._store, heads))
+            partial.replace(path)
+        except OSError as error:
+            raise StoreError(f"cannot write {str(path)!r}: {error.strerror}. Name another file.") from None
+        finally:
+            partial.unlink(missing_ok=True)
+        return [head.id for head in heads]
+
+    def import_(self, file: str | os.PathLike[str]) -> list[str]:
+        """Add the runs of an export, and return the ids of those that were new. A bad file adds nothing."""
+        name = repr(os.fspath(file))
+        try:
+            raw = Path(file).read_bytes()
+            text = raw.decode(json.detect_encoding(raw))
+        except OSError as error:
+            raise StoreError(f"cannot read {name}: {error.strerror}. Check the path.") from None
+        except UnicodeError:
+            raise StoreError(f"{name} is not text. Give it a file that `stateward export` wrote.") from None
+        return transfer.load(self._store, io.StringIO(text, newline=None), name)
+
+    def close(self) -> None:
+        """Let go of the store's connections."""
+        self._pulse.stop()
+        self._store.close()
+
+    def _head(self, id: str) -> Head:
+        head = self._store.head(check_id(id))
+        if head is None:
+            raise not_found(id)
+        return head
+
+    def _delete(self, tops: list[Head]) -> bool:
+        heads = [head for top in tops for head in self._store.family(top)]
+        if any(head.owner is not None and self._store.alive(head.owner) for head in heads):
+            return False
+        return not heads or self._store.delete(heads)
+
+
+def check_id(id: str, what: str = "a run's id") -> str:
+    if not isinstance(id, str) or not 0 < len(id) <= 1_000 or not (id.isprintable() or _is_text(id)):
+        raise ValueError(f"{what} must be text of 1 to 1,000 characters, with no NUL; got {repr(id)[:60]}.")
+    return id
+
+
+def _is_text(text: str) -> bool:
+    return "\0" not in text and not any("\ud800" <= character <= "\udfff" for character in text)
+
+
+def _time(moment: Moment | None) -> float | None:
+    if isinstance(moment, timedelta):
+        return clock.now() - moment.total_seconds()
+    if isinstance(moment, datetime):
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return moment

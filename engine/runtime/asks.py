@@ -1,0 +1,198 @@
+"""`run.ask`: one journalled call to a model, with its answer checked."""
+
+import functools
+import re
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
+
+from stateward.engine.core import prompts
+from stateward.engine.core.codec import explain
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.messages import Chunk, Message, Model, Reply, Request, Schema, Usage
+from stateward.engine.core.position import NOTHING_USED, ONE_CALL
+from stateward.engine.core.run import Described, Prompt
+from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
+from stateward.engine.correction.classify import convict
+from stateward.engine.loop import threads
+from stateward.engine.runtime import budget
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.context import RunContext
+
+_FENCE = re.compile(r"\s*```(?:json)?\s*(.*?)\s*```\s*", re.DOTALL)
+
+
+async def ask(
+    run: "RunContext",
+    model: str | Model,
+    prompt: Prompt,
+    *,
+    output: Any = None,
+    check: Callable[[Any], object] | None = None,
+    tools: Sequence[Described | Schema] = (),
+    system: str | None = None,
+    stream: bool = False,
+    **settings: JsonValue,
+) -> Any:
+    if isinstance(model, str):
+        from stateward.engine.models import resolve
+
+        model = resolve(model)
+    messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
+    if system is not None:
+        messages.insert(0, Message(role="system", content=system))
+    shape = None if output is None or isinstance(output, Schema) else _shape(output)
+    schemas = tuple(tool if isinstance(tool, Schema) else tool.schema for tool in tools)
+    request = Request(
+        messages=tuple(messages), tools=schemas, output=shape.schema if shape else output, settings=settings
+    )
+    _, key = run.call_key(model.name, request.model_dump_json())
+    asking = _Ask(run, model, key, shape, check, stream)
+    if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
+        return await asking.accept(known.reply)
+    if run.work.refusals and key in run.work.refusals:
+        answer, why = run.work.refusals[key]
+        said = [Message(role="assistant", content=answer)] if answer.strip() else []
+        correction = Message(role="user", content=f"That answer was refused: {why}\nAnswer again, corrected.")
+        request = request.model_copy(update={"messages": (*request.messages, *said, correction)})
+    return await asking.make(request)
+
+
+class _Shape:
+    """An output type. Providers want an object at the root, so any other type is put in one."""
+
+    def __init__(self, output: Any) -> None:
+        schema = TypeAdapter(output).json_schema()
+        self.wrapped = "properties" not in schema and "$ref" not in schema
+        held: type[BaseModel] | Any = create_model("Answer", value=(output, ...)) if self.wrapped else output
+        self.adapter: TypeAdapter[Any] = TypeAdapter(held)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(held, "__name__", "Answer"))[:64]
+        self.schema = Schema(name=name, json_schema=self.adapter.json_schema())
+
+    def parse(self, text: str) -> Any:
+        fenced = _FENCE.fullmatch(text)
+        value = self.adapter.validate_json(fenced[1] if fenced else text)
+        return value.value if self.wrapped else value
+
+
+_shape = functools.lru_cache(maxsize=256)(_Shape)
+
+
+class _Ask:
+    def __init__(
+        self,
+        run: "RunContext",
+        model: Model,
+        key: str,
+        shape: _Shape | None,
+        check: Callable[[Any], object] | None,
+        stream: bool,
+    ) -> None:
+        self.run, self.model, self.key, self.shape, self.check, self.stream = (
+            run,
+            model,
+            key,
+            shape,
+            check,
+            stream,
+        )
+        self.intent: int | None = None
+        self.tries = 0
+        self.text: list[str] = []
+        self.usage = NOTHING_USED
+        """Used, and in no record yet."""
+        self.recorded: BaseException | None = None
+        self.started = time.perf_counter()
+
+    async def make(self, request: Request) -> Any:
+        run, name = self.run, self.model.name
+        try:
+            reply = await run.through("model", name, request, self._perform, self.key, repeatable=True)
+            if not isinstance(reply, Reply):
+                raise TypeError(f"a model or its hook must give a Reply, not {type(reply).__name__}.")
+            self.text = [reply.text]
+            answer = await self.accept(reply)
+            event = LLMResponseReceived(
+                call=self.key, model=name, reply=reply, usage=self.usage, seconds=self._took()
+            )
+            run.note(event, self.intent)
+        except Exception as error:
+            if error is not self.recorded:
+                self._failed(error)
+            raise
+        except anyio.get_cancelled_exc_class():
+            if self.intent is not None:  # a reader may have seen part of it, so that part is kept
+                self._failed(Failure("transient", "the answer was cut short, and is incomplete."))
+            raise
+        finally:
+            run.driver.ledger.seal_as_is()
+        await run.driver.ledger.durable()
+        return answer
+
+    async def accept(self, reply: Reply) -> Any:
+        if reply.finish == "refusal":
+            raise Failure(
+                "permanent", f"the model declined to answer. {reply.refusal}".strip(), code="refusal"
+            )
+        if reply.finish == "length":
+            raise Failure(
+                "invalid", "the answer was cut off at the length limit. Make it shorter.", code="length"
+            )
+        try:
+            answer = self.shape.parse(reply.text) if self.shape else reply
+            if self.check is not None and await threads.resolved(self.check(answer)) is False:
+                raise ValueError(f"it did not pass the check {getattr(self.check, '__name__', '')}".strip())
+        except ValueError as error:
+            raise Failure("invalid", explain(error), code="bad_output") from error
+        return answer
+
+    async def _perform(self, request: Request) -> Reply:
+        run, driver, name = self.run, self.run.driver, self.model.name
+        budget.require_room(driver, name)
+        intent = run.note(prompts.request_sent(driver.position, self.key, name, request))
+        if intent is None:
+            raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
+        budget.spend(driver, ONE_CALL)
+        self.intent, self.started, self.text = intent.seq, time.perf_counter(), []
+        self.tries += 1
+        await driver.ledger.save()
+        try:
+            reply = await self.model.complete(request, self._chunk if self.stream else None)
+        except Exception as error:
+            self._failed(error)
+            raise
+        used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, driver.world.limits)
+        budget.spend(driver, used)
+        self.usage = used if self.usage is NOTHING_USED else self.usage + used
+        return reply
+
+    def _chunk(self, chunk: Chunk) -> None:
+        driver = self.run.driver
+        if chunk.kind == "text":
+            self.text.append(chunk.text)
+        if driver.world.pulse.listeners:
+            attempt = self.run.attempt + driver.position.resumes + self.tries - 1
+            chunk = chunk.model_copy(update={"run": driver.id, "call": self.key, "attempt": attempt})
+            reader: Any = driver
+            while reader is not None:
+                driver.world.pulse.stream(reader.id, reader.position.seq, chunk)
+                reader = reader.above
+
+    def _failed(self, error: Exception) -> None:
+        failure = self.run.blame(error, "model", self.model.name, key=self.key, repeatable=True)
+        convict(error, failure)
+        usage: Usage
+        self.recorded, usage, self.usage = error, self.usage, NOTHING_USED
+        partial = "".join(self.text)[: self.run.driver.world.limits.payload // 8]
+        event = LLMRequestFailed(
+            call=self.key, model=self.model.name, kind=failure.kind, message=failure.message, partial=partial,
+            usage=usage, seconds=self._took(),
+        )  # fmt: skip
+        self.run.note(event, self.intent)
+
+    def _took(self) -> float:
+        return round(time.perf_counter() - self.started, 6)

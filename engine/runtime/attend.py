@@ -1,0 +1,261 @@
+"""Seeing a run through to its next rest: by driving it, or by waiting on whoever does."""
+
+import json
+from dataclasses import dataclass
+
+import anyio
+
+from stateward.engine.core.codec import encode
+from stateward.engine.core.course import Sender
+from stateward.engine.core.errors import EventRefused, MachineChanged
+from stateward.engine.core.events import Cancelled, Event
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.records import ENDED
+from stateward.engine.journal.store import Head
+from stateward.engine.loop import threads
+from stateward.engine.runtime.context import RunContext
+from stateward.engine.runtime.driver import Driver, inside
+from stateward.engine.runtime.letters import Letter
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.world import World, not_found
+from stateward.engine.runtime.writer import Lost
+
+
+@dataclass(slots=True)
+class Opening:
+    """How to start a run, if it does not exist."""
+
+    event: Event
+    sender: Sender
+    machine: Machine
+    parent: str | None = None
+    is_new: bool = False
+    """Its id was just made up, so there is no need to look for it."""
+    must_match: bool = False
+    """If the run exists, it must have begun with this event."""
+    letter: Letter | None = None
+    """The letter that this event came in, to be answered if it starts the run."""
+
+
+async def attend(
+    world: World,
+    id: str,
+    *,
+    opening: Opening | None = None,
+    letter: Letter | None = None,
+    above: Driver | None = None,
+    examine: bool = False,
+    unattended: bool = False,
+    only_deliver: bool = False,
+) -> Outcome:
+    """Return once the run rests, having taken `letter`.
+
+    `examine` looks at all the children of a waiting run. `unattended` does not wait for another owner or
+    for a distant timer. `only_deliver` records a late result and does nothing more.
+    """
+    try:
+        while True:
+            if letter is not None and letter.error is not None:
+                raise letter.error
+            pending = letter if letter is not None and not letter.done else None
+            if (driver := world.live.get(id)) is not None:
+                await _wait_here(driver, pending)
+                if opening and opening.must_match and (head := await world.io(world.store.head, id)):
+                    await _require_same_start(world, head, opening)
+                if driver.rested is None or (driver.rested.status == "running" and not world.stopping):
+                    continue
+            else:
+                driver = world.live[id] = Driver(world, id, pending, above)
+                driver.unattended = unattended
+                elsewhere = await _drive(driver, opening, examine, only_deliver)
+                if opening is not None:
+                    opening.is_new = False
+                if elsewhere is not None:
+                    if unattended and pending is None:
+                        return Outcome(world.store, elsewhere, world.machines)
+                    await _wait_elsewhere(world, elsewhere, pending)
+                    continue
+                if driver.rested is None:
+                    continue
+            if letter is not None and letter.error is not None:
+                raise letter.error
+            if letter is not None and not letter.done:
+                if world.stopping:
+                    raise EventRefused(
+                        f"the agent is stopping, and run {id!r} did not take the event. Send it again."
+                    )
+                continue
+            head = driver.rested
+            outcome = Outcome(world.store, head, world.machines, driver.position if driver.loaded else None)
+            if head.parent is not None and head.status in ENDED and above is None and not only_deliver:
+                if await world.io(world.store.head, head.parent):
+                    await attend(world, head.parent, unattended=unattended)
+            return outcome
+    finally:
+        if letter is not None and letter.mail is not None:
+            world.posted.pop(letter.mail, None)
+
+
+async def _wait_here(driver: Driver, letter: Letter | None) -> None:
+    if letter is not None:
+        letter.patient = not driver.loaded
+        driver.desk.receive(letter)
+        while not letter.done and not driver.closed:
+            await letter.stirred()
+        if letter.error is not None:
+            raise letter.error
+    if not driver.closed:
+        driver.finished = driver.finished or anyio.Event()
+        await driver.finished.wait()
+
+
+async def _wait_elsewhere(world: World, head: Head, letter: Letter | None) -> None:
+    """Until the owner has let go or died. The letter goes to it through the store."""
+    store = world.store
+    with world.pulse.listening(head.id) as listener, threads.real_time():
+        if letter is not None and letter.mail is None:
+            letter.mail = await threads.in_thread(lambda: store.post(head.id, letter.body()))
+            world.posted[letter.mail] = letter
+        while True:
+            current = await world.io(store.head, head.id)
+            if letter is not None and letter.mail is not None and not letter.done:
+                mail = await world.io(store.collect, letter.mail)
+                if current is not None and (mail is None or mail.refusal is not None):
+                    letter.answer(EventRefused(mail.refusal) if mail else None)
+            if current is None or (letter and letter.error) or await world.io(world.is_free, current):
+                return
+            await listener.wait()
+
+
+async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_deliver: bool) -> Head | None:
+    """Drive the run, or if it has a live owner, return its head."""
+    world, id = driver.world, driver.id
+    token = inside.set(driver)
+    try:
+        head = None if opening and opening.is_new else await world.io(world.store.head, id)
+        if head is None:
+            _start(driver, opening)
+        else:
+            world.machine_of(head)
+            if opening and opening.must_match:
+                await _require_same_start(world, head, opening)
+            if head.owner is not None and not await world.io(world.is_free, head):
+                return head
+            if not await _resume(driver, head, examine, only_deliver):
+                return None
+        world.pulse.start(world.fetch_mail)
+        await (_drive_through_hooks(driver) if "run" in world.points else driver.drive())
+    except Lost:
+        pass
+    except BaseException:
+        driver.let_go()
+        if driver.loaded and driver.ledger.error is not None:
+            world.stranded.add(id)
+        raise
+    finally:
+        inside.reset(token)
+        _close(driver)
+    return None
+
+
+def _start(driver: Driver, opening: Opening | None) -> None:
+    if opening is None:
+        raise not_found(driver.id)
+    world = driver.world
+    course = world.new_course(opening.machine, driver.id)
+    course.start(opening.event, world.now(), opening.sender)
+    world.introduce()
+    driver.take_up(course, None, opening.parent)
+    if opening.letter is not None:
+        driver.desk.handled.append(opening.letter)
+        driver.ledger.letters.append((opening.letter, None))
+    if driver.letter is not None and driver.letter is not opening.letter:
+        driver.letter.patient = True
+        driver.desk.letters.insert(0, driver.letter)
+
+
+async def _resume(driver: Driver, head: Head, examine: bool, only_deliver: bool) -> bool:
+    """Load the run. Returns whether there is any driving to do."""
+    world, letter, desk = driver.world, driver.letter, driver.desk
+    if head.status in ENDED and letter is None and not driver.unattended and not desk.letters:
+        driver.rested = head  # no replay is needed, so it answers even if the machine has changed
+        return False
+    course = await world.load(head)
+    world.introduce()
+    driver.take_up(course, head, head.parent)
+    driver.woken = None if examine or head.phase != "settled" else []
+    if letter is not None and only_deliver and letter.mail is None:
+        course.late(letter.event, world.now(), "activity")
+        driver.ledger.letters.append((letter, None))
+        driver.ledger.seal(head.phase, head.status, release=True)
+        await driver.ledger.durable()
+        driver.rested = driver.ledger.head
+        return False
+    if letter is not None and letter.mail is None:
+        letter.patient = True
+        if isinstance(letter.event, Cancelled):
+            desk.receive(letter)
+        else:
+            desk.letters.insert(0, letter)
+    early, desk.letters = desk.letters, []
+    await desk.collect(patient=True)
+    desk.letters += early
+    if letter is not None and letter.mail is not None and letter.mail not in desk.fetched and not letter.done:
+        mail = await world.io(world.store.collect, letter.mail)  # its last owner dealt with it
+        letter.answer(EventRefused(mail.refusal) if mail else None)
+    return True
+
+
+async def _drive_through_hooks(driver: Driver) -> None:
+    position, stopped = driver.position, list[Exception]()
+    run = RunContext(driver, position.node)
+
+    async def perform(event: Event) -> object:
+        try:
+            await driver.drive()
+        except Exception as error:  # the store's trouble is for the caller, whatever a hook makes of it
+            stopped.append(error)
+            raise
+        status, driver.rested = driver.rested and driver.rested.status, None
+        return status
+
+    event = driver.letter.event if driver.letter else position.event
+    try:
+        await run.through("run", position.table.name, event, perform, driver.id)
+    except Exception as error:
+        if not stopped and (position.ended is None or driver.course.unsaved):
+            driver.course.fail(run.blame(error, "hook", position.table.name), driver.world.now())
+    if stopped:
+        raise stopped[0]
+    await driver.drive()
+
+
+def _close(driver: Driver) -> None:
+    world = driver.world
+    driver.closed = True
+    del world.live[driver.id]
+    driver.desk.close()
+    if driver.finished is not None:
+        driver.finished.set()
+    if driver.rested is not None:
+        world.stranded.discard(driver.id)
+        if driver.loaded and driver.rested.status not in ENDED and not driver.course.unsaved:
+            driver.course.blame = world.blame
+            world.keep(driver.course)
+
+
+async def _require_same_start(world: World, head: Head, opening: Opening) -> None:
+    event = opening.event
+    for first in await world.io(world.store.records, head.id, 0, 1):
+        same = first.type == event.__tag__ and first.data == json.loads(encode(event, world.limits.payload))
+        if not same and first.type == event.__tag__:
+            try:
+                same = world.decode(first, opening.machine) == event
+            except MachineChanged:
+                same = False
+        if not same:
+            raise EventRefused(
+                f"run {head.id!r} already exists, and began with a different {first.type}. "
+                "Use another id for new work, or `send` to give this run an event."
+            )
+    opening.must_match = False

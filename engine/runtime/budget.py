@@ -1,0 +1,55 @@
+"""Model calls, tokens and money, counted against `Limits`."""
+
+from typing import TYPE_CHECKING
+
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.messages import Usage
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.driver import Driver
+
+
+class Pool:
+    """What a parent and its running children have used between them."""
+
+    def __init__(self, used: Usage) -> None:
+        self.used = used
+
+
+def require_room(driver: "Driver", model: str) -> None:
+    """Raise unless another model call is within the limits."""
+    limits, used = driver.world.limits, driver.pool.used if driver.pool else driver.position.turn_usage
+    if limits.cost is not None and model not in limits.prices:
+        problem = f"there is a cost limit, and no price for {model!r}."
+        raise Failure("bug", f"{problem} Pass Limits(prices={{{model!r}: Price(input=..., output=...)}}).")
+    for name, spent in (("calls", used.calls), ("tokens", used.tokens), ("cost", used.cost or 0)):
+        limit = getattr(limits, name)
+        if limit is not None and spent >= limit:
+            raise Failure(
+                "exhausted", f"the run has used {spent:,g} of Limits({name}={limit:,g}).", code=name
+            )
+
+
+def spend(driver: "Driver", usage: Usage) -> None:
+    """The run's own count is folded from its records. This keeps its family's in step."""
+    if driver.pool is not None:
+        driver.pool.used += usage
+
+
+def priced(usage: Usage, model: str, limits: Limits) -> Usage:
+    """A reply's usage with its cost. The call itself was counted when it was sent."""
+    price, cost = limits.prices.get(model), usage.cost
+    if price is not None and (usage.input_tokens is not None or usage.output_tokens is not None):
+        read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+        cost = (
+            ((usage.input_tokens or 0) - read - written) * price.input
+            + read * (price.input if price.cache_read is None else price.cache_read)
+            + written * (price.input if price.cache_write is None else price.cache_write)
+            + (usage.output_tokens or 0) * price.output
+        ) / 1e6
+    return (
+        usage
+        if cost == usage.cost and not usage.calls
+        else usage.model_copy(update={"calls": 0, "cost": cost})
+    )

@@ -1,0 +1,229 @@
+"""`run.call`: write the intent, do it, write the result; and never do twice what may not be."""
+
+import dataclasses
+import functools
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from pydantic import BaseModel, JsonValue, PydanticUserError
+from pydantic_core import to_jsonable_python
+
+from stateward.engine.core.codec import explain, require_equal
+from stateward.engine.core.errors import Failure, MachineChanged, NotStorable
+from stateward.engine.core.vocabulary import (
+    CallEvent,
+    ToolCallFailed,
+    ToolCallRequested,
+    ToolCallSucceeded,
+)
+from stateward.engine.correction.classify import convict
+from stateward.engine.correction.scrub import MASK, SENSITIVE
+from stateward.engine.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.context import RunContext
+
+
+async def call(
+    run: "RunContext", function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    while isinstance(function, functools.partial):
+        args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
+        function = function.func
+    tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
+    arguments = tool._bind(args, kwargs)
+    shown = _shown(run, arguments)
+    shared, key = run.call_key(tool.name, json.dumps(shown, sort_keys=True))
+    run.in_flight = in_flight = run.in_flight or {}
+    if in_flight.setdefault(shared, tool.function) != tool.function:
+        raise TypeError(
+            f"two different functions called {tool.name!r} are running at once with the same arguments, so a "
+            "replay could not tell them apart. Pass what differs between them as an argument."
+        )
+    try:
+        return await _Call(run, tool, key, arguments, shown).make()
+    finally:
+        in_flight.pop(shared, None)
+
+
+class _Call:
+    def __init__(
+        self,
+        run: "RunContext",
+        tool: Tool[..., Any],
+        key: str,
+        arguments: dict[str, Any],
+        shown: dict[str, JsonValue],
+    ) -> None:
+        self.run, self.tool, self.key, self.arguments, self.shown = run, tool, key, arguments, shown
+        self.intent: int | None = None
+        self.returned = False
+        self.recorded: Exception | None = None
+        self.started = time.perf_counter()
+
+    async def make(self) -> Any:
+        run, tool = self.run, self.tool
+        known = run.work.calls.get(self.key)
+        if isinstance(known, ToolCallSucceeded):
+            return self._read(known.result)
+        if not tool.repeatable:
+            self._refuse_to_repeat(known)
+            await self._refuse_if_arguments_drifted()
+        try:
+            result = await run.through(
+                "tool", tool.name, self.arguments, self._perform, self.key,
+                own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable,
+            )  # fmt: skip
+            self._succeeded(result)
+        except Exception as error:
+            if error is not self.recorded:
+                self._failed(error)
+            raise
+        finally:
+            run.driver.ledger.seal_as_is()
+        await run.driver.ledger.durable()
+        return result
+
+    async def _perform(self, arguments: dict[str, Any]) -> Any:
+        run, tool = self.run, self.tool
+        if self.intent is not None and not tool.repeatable:  # a hook is trying again
+            known = run.work.calls.get(self.key)
+            if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
+                self._refuse_to_repeat(known)
+        shown = self.shown if arguments is self.arguments else _shown(run, arguments)
+        intent = run.note(
+            ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
+        )
+        if intent is None or run.is_stale:
+            raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {tool.name} was not called.")
+        self.intent, self.started = intent.seq, time.perf_counter()
+        await run.driver.ledger.save()
+        try:
+            result = await tool._invoke(run.for_call(self.key), arguments)
+        except Exception as error:
+            self._failed(error)
+            raise
+        self.returned = True
+        return result
+
+    def _succeeded(self, result: Any) -> None:
+        name = self.tool.name
+        try:
+            adapter = self.tool._result
+            text = adapter.dump_json([result], warnings=False, by_alias=True, round_trip=True)
+            limit = self.run.driver.world.limits.payload
+            if len(text) > limit:
+                problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
+                raise Failure(
+                    "exhausted", f"{problem} Return less, or raise Limits(payload=...).", code="payload"
+                )
+            require_equal(result, adapter.validate_json(text)[0], f"the result of {name}")
+            seconds = round(time.perf_counter() - self.started, 6)
+            event = ToolCallSucceeded(call=self.key, name=name, result=json.loads(text)[0], seconds=seconds)
+        except (ValueError, PydanticUserError) as error:
+            raise NotStorable(
+                f"{name} returned {type(result).__name__}, which cannot be journalled ({explain(error)[:200]}). "
+                "Return plain data or a pydantic model, and annotate the return type."
+            ) from None
+        self.run.note(event, self.intent)
+
+    def _failed(self, error: Exception) -> None:
+        run, tool = self.run, self.tool
+        facts = {"key": self.key, "dependency": tool.dependency, "repeatable": tool.repeatable}
+        failure = run.blame(error, "tool", tool.name, **facts)
+        kind = failure.kind
+        if self.returned and not tool.repeatable:  # it took effect, whatever went wrong afterwards
+            kind = "soft"
+            if failure.kind in ("transient", "invalid"):
+                failure = failure.model_copy(update={"kind": kind})
+        convict(error, failure)
+        self.recorded, seconds = error, round(time.perf_counter() - self.started, 6)
+        event = ToolCallFailed(
+            call=self.key, name=tool.name, kind=kind, message=failure.message, seconds=seconds
+        )
+        run.note(event, self.intent)
+
+    def _read(self, result: JsonValue) -> Any:
+        try:
+            return self.tool._result.validate_json(json.dumps([result]))[0]
+        except ValueError as error:
+            raise MachineChanged(
+                f"the recorded result of {self.tool.name} no longer fits its return type ({explain(error)})."
+            ) from None
+
+    def _refuse_to_repeat(self, known: CallEvent | None) -> None:
+        if isinstance(known, ToolCallFailed):
+            self._raise(Failure(known.kind, known.message), self.key)
+        if known is not None:
+            problem = f"{self.tool.name} was called before, and whether it took effect is not known."
+            self._raise(Failure("unknown", problem), self.key)
+
+    async def _refuse_if_arguments_drifted(self) -> None:
+        """After a crash, a call with a time or a random value in its arguments would look like a new one."""
+        run, name = self.run, self.tool.name
+        if not run.work.before_crash:
+            return
+        for _ in range(4):  # calls made in parallel with this one claim their own records first
+            earlier = {
+                key for key in run.work.before_crash if getattr(run.work.calls.get(key), "name", "") == name
+            }
+            unclaimed = earlier - run.driver.keys_made
+            if not unclaimed:
+                return
+            await anyio.lowlevel.checkpoint()
+        problem = (
+            f"{name} was called before the crash with other arguments, so this may be the same call again."
+        )
+        self._raise(
+            Failure("unknown", f"{problem} Derive its arguments from events and run.key."), min(unclaimed)
+        )
+
+    def _raise(self, error: Failure, key: str) -> None:
+        convict(
+            error, self.run.blame(error, "tool", self.tool.name, key=key, dependency=self.tool.dependency)
+        )
+        self.recorded = error
+        raise error
+
+
+def _shown(run: "RunContext", arguments: Mapping[str, Any]) -> dict[str, JsonValue]:
+    """Arguments as the journal has them: the same in every process, and with no credential."""
+    scrub = run.driver.scrub.quickly
+
+    def plain(value: Any, depth: int) -> Any:
+        if isinstance(value, str):
+            return scrub(value).encode(errors="backslashreplace").decode()
+        if value is None or type(value) in (int, bool):
+            return value
+        if depth > 50:
+            return "..."
+        if isinstance(value, BaseModel):
+            value = dict(value)
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, Mapping):
+            return {
+                str(k): MASK if isinstance(v, str) and _names_a_credential(str(k)) else plain(v, depth + 1)
+                for k, v in value.items()
+            }
+        if isinstance(value, list | tuple | set | frozenset):
+            items = [plain(item, depth + 1) for item in value]
+            return items if isinstance(value, list | tuple) else sorted(items, key=json.dumps)
+        if isinstance(value, Iterable) and not isinstance(value, bytes):  # looking would use it up
+            return _opaque(value)
+        return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_opaque)
+
+    shown: dict[str, JsonValue] = plain(arguments, 0)
+    return shown
+
+
+def _names_a_credential(name: str) -> bool:
+    # A bare "token" is as often a cursor or a card, and masking it would give different calls one key.
+    return SENSITIVE.search(name) is not None and not name.lower().endswith("token")
+
+
+def _opaque(value: object) -> str:
+    return f"<{type(value).__name__}>"

@@ -1,0 +1,187 @@
+"""Driving the children of an `Each`. They are ordinary runs; the parent records how each one ended."""
+
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from stateward.engine.core import fanout
+from stateward.engine.core.codec import encode
+from stateward.engine.core.course import Sender
+from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
+from stateward.engine.core.events import Cancelled, Event
+from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
+from stateward.engine.core.messages import Usage
+from stateward.engine.core.position import NOTHING_USED
+from stateward.engine.core.states import Each
+from stateward.engine.journal.store import Query
+from stateward.engine.runtime.budget import Pool
+from stateward.engine.runtime.letters import Letter
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.context import RunContext
+    from stateward.engine.runtime.driver import Driver
+    from stateward.engine.runtime.outcome import Outcome
+
+WAITING: Any = object()
+"""In place of a result: every child that has not ended waits for the outside."""
+
+_UNFINISHED = ("running", "waiting")
+
+
+async def join(driver: "Driver", run: "RunContext", event: Event) -> Any:
+    position, each = driver.position, run.node.state
+    assert isinstance(each, Each)
+    if position.spawned is None:
+        run.note(fanout.plan(each, position, event, driver.world.limits.payload))
+        await driver.ledger.save()
+        driver.woken = None
+    driver.join, shared = Join(driver, run, each), driver.pool
+    driver.pool = shared or Pool(position.turn_usage)
+    try:
+        return await driver.join.run()
+    finally:
+        driver.join, driver.pool = None, shared
+
+
+class Join:
+    def __init__(self, driver: "Driver", run: "RunContext", each: Each[Any]) -> None:
+        self.driver, self.context, self.each = driver, run, each
+        self.position = position = driver.position
+        self.prefix = fanout.prefix(position)
+        self.inputs = position.log.last(ChildrenStarted).inputs
+        self.todo: deque[int] = deque()
+        self.workers = 0
+        self.done = sum(child.status == "done" for child in position.children.values()) if each._quorum else 0
+        self.group: TaskGroup | None = None
+        self.unfinished = False
+        """Whether a child was stopped in mid-work, because the agent is stopping."""
+
+    async def run(self) -> Any:
+        driver = self.driver
+        woken, driver.woken = driver.woken, []
+        if woken is None:
+            self.todo.extend(range(len(self.inputs)))
+        for child in woken or ():
+            self.look_at(child)
+        while self.todo and not self._is_decided():
+            async with anyio.create_task_group() as self.group:
+                for _ in range(min(len(self.todo), self.each._limit)):
+                    self._hire()
+            self.group = None
+        if not self._is_decided():
+            driver.woken = None if self.unfinished else []
+            return WAITING
+        for outcome in await cancel_all(driver, now=True):
+            self._note(self._child(outcome), outcome.usage)
+        return fanout.joined(self.each, self.position)
+
+    def look_at(self, child: str) -> None:
+        index = child.removeprefix(self.prefix)
+        if child.startswith(self.prefix) and index.isdigit():
+            self.todo.append(int(index))
+            if self.group is not None and 0 < self.workers < self.each._limit:
+                self._hire()
+
+    def _hire(self) -> None:
+        assert self.group is not None
+        self.workers += 1
+        self.group.start_soon(self._work)
+
+    async def _work(self) -> None:
+        try:
+            while self.todo:
+                index = self.todo.popleft()
+                if index in self.position.children:
+                    continue
+                if self.driver.world.stopping:
+                    self.unfinished = True
+                    continue
+                await self._attend(index)
+                if self._is_decided() and self.group is not None:
+                    self.group.cancel_scope.cancel()
+                    return
+        finally:
+            self.workers -= 1
+
+    async def _attend(self, index: int) -> None:
+        from stateward.engine.runtime.attend import Opening, attend  # it makes drivers, so it stands above
+
+        driver, world, id = self.driver, self.driver.world, f"{self.prefix}{index}"
+        machine, used = fanout.machine_for(self.each, index), NOTHING_USED
+
+        async def perform(event: Event) -> Child | None:
+            nonlocal used
+            opening = Opening(
+                event, Sender(self.position.requester, None, self.position.metadata), machine, driver.id
+            )
+            outcome = await attend(world, id, opening=opening, above=driver, examine=True)
+            self.unfinished = self.unfinished or outcome.status == "running"
+            if outcome.status in _UNFINISHED:
+                return None
+            used = outcome.usage
+            return self._child(outcome)
+
+        try:
+            event = machine._table.catalog.decode(id, *self.inputs[index])
+            child = await self.context.through("handoff", machine.name, event, perform, id)
+        except (StoreError, MachineChanged) as error:  # not the child's failure: stop, and lose nothing
+            driver.ledger.error = driver.ledger.error or error
+            driver.interrupt()
+            return
+        except Exception as error:
+            failure = self.context.blame(
+                error, "engine" if isinstance(error, EventRefused) else "hook", machine.name
+            )
+            child = Child(
+                id=id, index=index, status="failed", type=failure.__tag__, payload=failure.model_dump_json()
+            )
+        if child is not None:
+            self._note(child, used)
+
+    def _child(self, outcome: "Outcome") -> Child:
+        assert outcome.status != "running" and outcome.status != "waiting"
+        tag, payload = outcome._last_event()
+        index = int(outcome.id.removeprefix(self.prefix))
+        return Child(
+            id=outcome.id, index=index, status=outcome.status, state=outcome.state, degraded=outcome.degraded,
+            type=tag, payload=payload,
+        )  # fmt: skip
+
+    def _note(self, child: Child, used: Usage) -> None:
+        if child.index not in self.position.children and not self.context.is_stale:
+            self.done += child.status == "done"
+            self.context.emit(ChildEnded(child=child, usage=used))
+
+    def _is_decided(self) -> bool:
+        return fanout.is_decided(self.each, len(self.inputs), len(self.position.children), self.done)
+
+
+async def cancel_all(driver: "Driver", now: bool = False) -> "list[Outcome]":
+    """If the run has left an `Each`, or `now`: cancel its children that have not ended."""
+    from stateward.engine.runtime.attend import attend
+
+    position, exits, world = driver.position, driver.course.hooks_due[0], driver.world
+    left = position.node if position.halted else exits[0] if exits else None
+    if not now and not any(node.kind == "each" for node in (left, *exits[:1]) if node):
+        return []
+    await driver.ledger.save()
+    event = Cancelled(reason=f"its parent {driver.id!r} no longer needs it")
+    outcomes: list[Outcome] = []
+
+    async def cancel(id: str) -> None:
+        letter = Letter(event, encode(event, world.limits.payload), Sender())
+        try:
+            outcomes.append(await attend(world, id, letter=letter, above=driver))
+        except (StoreError, MachineChanged) as error:
+            driver.ledger.error = driver.ledger.error or error
+            driver.interrupt()
+
+    current = fanout.prefix(position)
+    heads = await world.io(world.store.heads, Query(parent=driver.id, status=_UNFINISHED))
+    async with anyio.create_task_group() as group:
+        for head in heads:
+            if now or position.ended or not head.id.startswith(current):
+                group.start_soon(cancel, head.id)
+    return [outcome for outcome in outcomes if outcome.id.startswith(current)]

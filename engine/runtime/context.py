@@ -1,0 +1,171 @@
+"""The `Run` that activities, hooks and tools are given."""
+
+import hashlib
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from stateward.engine.core.codec import encode
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.events import Event, Failed, FailureSource
+from stateward.engine.core.log import Log
+from stateward.engine.core.messages import Model
+from stateward.engine.core.records import Record
+from stateward.engine.core.run import Memory, Prompt
+from stateward.engine.core.table import Node
+from stateward.engine.core.vocabulary import HookActed
+from stateward.engine.correction.classify import blame
+from stateward.engine.hooks.chain import Perform, in_force, through
+from stateward.engine.hooks.hook import Call, Hook, Point
+from stateward.engine.runtime import asks, calls
+from stateward.engine.runtime.recall import HookedMemory
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.driver import Driver
+
+_SOURCES: dict[Point, FailureSource] = {"model": "model", "tool": "tool"}
+
+
+def derive_key(*parts: object) -> str:
+    """Shaped as a UUID, which every service that takes an idempotency key accepts."""
+    digest = hashlib.blake2b("\0".join(map(str, parts)).encode(errors="replace"), digest_size=16).digest()
+    return str(uuid.UUID(bytes=digest, version=4))
+
+
+class RunContext:
+    __slots__ = ("_key", "_made", "driver", "in_flight", "node", "visit", "work", "work_state")
+
+    def __init__(self, driver: "Driver", node: Node, key: str | None = None) -> None:
+        position = driver.position
+        self.driver = driver
+        self.node = node
+        self.visit = position.entry
+        self.work_state = position.state
+        self.work = position.work[position.state]
+        self._key = key
+        self._made: Counter[str] | None = None
+        self.in_flight: dict[str, object] | None = None
+
+    @property
+    def id(self) -> str:
+        return self.driver.id
+
+    @property
+    def state(self) -> str:
+        return self.node.name
+
+    @property
+    def log(self) -> Log:
+        return self.driver.position.log
+
+    @property
+    def deps(self) -> Any:
+        return self.driver.deps
+
+    @property
+    def actor(self) -> str | None:
+        return self.driver.position.requester
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return dict(self.driver.position.metadata)
+
+    @property
+    def attempt(self) -> int:
+        return self.work.attempt
+
+    @property
+    def key(self) -> str:
+        # The state's name is left out, so that a rename does not change the keys of work in flight.
+        self._key = self._key or derive_key(self.driver.world.machine.name, self.id, self.work.seq)
+        return self._key
+
+    @property
+    def memory(self) -> Memory:
+        return HookedMemory(self)
+
+    def emit(self, event: Event) -> None:
+        loop = self.driver.world.loop
+        if threading.get_ident() != loop.thread:
+            encode(event, self.driver.world.limits.payload)
+            loop.call_soon(lambda: self.emit(event))
+        elif self.note(event):
+            self.driver.ledger.save_soon()
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return await calls.call(self, function, args, kwargs)
+
+    async def ask(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:
+        return await asks.ask(self, model, prompt, **options)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r} in {self.state!r}>"
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the run has left the visit that this was made for."""
+        return self.driver.position.entry is not self.visit or self.driver.position.halted
+
+    def for_call(self, key: str) -> "RunContext":
+        inner = RunContext(self.driver, self.node, key)
+        inner.visit, inner.work, inner.work_state = self.visit, self.work, self.work_state
+        return inner
+
+    def call_key(self, *identity: object) -> tuple[str, str]:
+        """What this call shares with identical ones, and its own key: theirs, and which of them it is."""
+        if self.is_stale or self.driver.closed:
+            raise Failure(
+                "denied", f"run {self.id!r} has left {self.state!r}, so its work may make no more calls."
+            )
+        shared, self._made = derive_key(self.key, *identity), self._made or Counter()
+        self._made[shared] += 1
+        key = shared if self._made[shared] == 1 else derive_key(shared, self._made[shared])
+        if key in self.work.before_crash:
+            self.driver.keys_made |= {key}
+        return shared, key
+
+    def note(self, event: Event, cause: int | None = None) -> Record | None:
+        """Journal an event with the next write. Nothing is journalled once the run is in other hands."""
+        driver = self.driver
+        if driver.closed or driver.rested:
+            return None
+        return driver.course.note(event, driver.world.now(), self.work_state, cause or self.visit.seq)
+
+    def blame(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed:
+        return blame(error, source, name, self.driver.scrub, **{"key": self.key, **facts})
+
+    async def through(
+        self,
+        point: Point,
+        name: str,
+        given: Any,
+        perform: Perform,
+        key: str,
+        *,
+        own_hooks: tuple[object, ...] = (),
+        dependency: str | None = None,
+        repeatable: bool = False,
+    ) -> Any:
+        """Make a call through the hooks in force for it."""
+        world = self.driver.world
+        if point not in world.points and not own_hooks and dependency is None:
+            return await perform(given)
+        hooks = in_force(point, world.hooks, self.node.state._call_hooks, own_hooks)
+        return await through(
+            hooks, Call(point, name, given, self, key, dependency, repeatable), perform, self
+        )
+
+    def testify(self, event: HookActed) -> None:
+        self.note(event)
+
+    def judge(self, error: Exception, call: Call, hook: Hook | None) -> Failed:
+        source: FailureSource
+        source, name = ("hook", hook.id) if hook else (_SOURCES.get(call.point, "activity"), call.name)
+        return self.blame(
+            error, source, name, key=call.key, dependency=call.dependency, repeatable=call.repeatable
+        )
+
+    def scratch(self, hook: Hook) -> dict[str, Any]:
+        return self.driver.course.scratch.setdefault(id(hook), {})

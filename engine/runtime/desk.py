@@ -1,0 +1,130 @@
+"""A driven run's incoming letters, taken one at a time."""
+
+from typing import TYPE_CHECKING
+
+from stateward.engine.core.errors import EventRefused, MachineChanged
+from stateward.engine.core.events import Cancelled
+from stateward.engine.runtime.letters import Letter, opened
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.driver import Driver
+
+
+class Desk:
+    __slots__ = ("driver", "fetched", "handled", "keys", "letters", "open")
+
+    def __init__(self, driver: "Driver") -> None:
+        self.driver = driver
+        self.letters: list[Letter] = []
+        self.handled: list[Letter] = []
+        """Dealt with in memory. If the write fails, their senders must try again."""
+        self.open = False
+        """Whether the run can take an event now: not in the middle of a transition."""
+        self.fetched: set[int] = set()
+        self.keys: set[str] = set()
+        """Keys that may not be in the store yet."""
+
+    def receive(self, letter: Letter) -> None:
+        driver = self.driver
+        if letter.mail is not None:
+            if letter.mail in self.fetched:
+                return
+            self.fetched.add(letter.mail)
+        if len(self.letters) >= driver.world.limits.queue and letter.mail is None and not _is_cancel(letter):
+            full = f"{len(self.letters):,} events are already waiting for run {driver.id!r}."
+            letter.answer(EventRefused(f"{full} Send fewer at once, or raise Limits(queue=...)."))
+            return
+        self.letters.append(letter)
+        # A cancellation does not wait for hooks, which may be what is stuck.
+        if self.open or (driver.loaded and _is_cancel(letter)):
+            if self.take(only_urgent=not self.open):
+                driver.interrupt()
+            driver.ledger.save_soon()
+
+    async def collect(self, patient: bool = False) -> None:
+        """Fetch the run's mail from the store."""
+        driver, world = self.driver, self.driver.world
+        if not driver.loaded:
+            return
+        # Mail answered before this read is not in it. Mail answered during it is, and must not count as new.
+        known = set(self.fetched)
+        found = await world.io(world.store.mail, run=driver.id)
+        self.fetched -= known - {mail.id for mail in found}
+        for mail in found:
+            if mail.id in known or driver.closed:
+                continue
+            try:
+                letter = world.posted.get(mail.id) or opened(
+                    mail.run, mail.body, driver.position.table.catalog
+                )
+            except MachineChanged as error:
+                self.fetched.add(mail.id)
+                driver.ledger.answers[mail.id] = str(error)
+                if self.open:
+                    driver.ledger.save_soon()
+                continue
+            letter.mail, letter.patient = mail.id, patient
+            self.receive(letter)
+
+    def take(self, *, at_rest: bool = False, only_urgent: bool = False) -> bool:
+        """Deal with letters in order until one moves the run, and say whether one did."""
+        driver = self.driver
+        course, position = driver.course, driver.position
+        visit, ended, now = position.entry, position.ended, driver.world.now()
+        self.handled = [letter for letter in self.handled if not letter.done]
+        waiting, self.letters = self.letters, []
+        for index, letter in enumerate(waiting):
+            if only_urgent and not _is_cancel(letter):
+                self.letters.append(letter)
+                continue
+            while not only_urgent and course.deadline is not None and course.deadline < now:
+                driver.fire()
+                if position.entry is not visit or position.ended != ended:
+                    self.letters += waiting[index:]
+                    return True
+            self._take(letter, now, at_rest or position.ended is not None)
+            if position.entry is not visit or position.ended != ended:
+                self.letters += waiting[index + 1 :]
+                return True
+        return False
+
+    def close(self) -> None:
+        self.open = False
+        for letter in (*self.letters, *self.handled):
+            letter.stir()
+
+    def _take(self, letter: Letter, now: float, at_rest: bool) -> None:
+        driver, key, refusal = self.driver, letter.sender.key, None
+        course = driver.course
+        if letter.kind == "wake":
+            driver.child_ended(letter.woken)
+        elif letter.kind == "late":
+            course.late(letter.event, now, "activity")
+        elif isinstance(letter.event, Cancelled):
+            course.cancel(letter.event, now, letter.sender)
+        elif key is None or not (
+            key in self.keys or driver.world.store.seen(letter.sender.via or driver.id, key)
+        ):
+            try:
+                course.offer(letter.event, letter.payload, now, letter.sender)
+            except EventRefused as error:
+                if letter.patient and not at_rest:
+                    self.letters.append(letter)
+                    return
+                course.refuse(letter.event, now, letter.sender)
+                refusal = error
+            else:
+                driver.begin_turn()
+                if key is not None:
+                    self.keys = self.keys | {key} if self.handled else {key}
+        if letter.mail is not None:
+            is_ours = letter.mail in driver.world.posted
+            driver.ledger.answers[letter.mail] = None if refusal is None or is_ours else str(refusal)
+        if refusal is not None and letter is driver.letter:
+            driver.stopping = True  # its sender has no more business here
+        self.handled.append(letter)
+        driver.ledger.letters.append((letter, refusal))
+
+
+def _is_cancel(letter: Letter) -> bool:
+    return isinstance(letter.event, Cancelled)

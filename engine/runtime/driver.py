@@ -1,0 +1,303 @@
+"""The task that has a run: it performs what the run's `Course` decides, until the run rests.
+
+A visit to a state goes: write, hooks, held and waiting events, then the activity or the wait. Activities run
+in the driver's own task, under one cancel scope that lasts many steps. Whoever brings an event or a timer
+decides it on the spot, and if it moves the run, cancels that scope.
+"""
+
+import contextvars
+import math
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from stateward.engine.core.course import Course
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.labels import in_seconds, roughly
+from stateward.engine.core.position import Position
+from stateward.engine.core.records import Record, Status
+from stateward.engine.journal.store import Head, Phase
+from stateward.engine.runtime import children, work
+from stateward.engine.runtime.desk import Desk
+from stateward.engine.runtime.ledger import Ledger
+from stateward.engine.runtime.letters import Letter
+from stateward.engine.runtime.world import World
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.budget import Pool
+
+inside: contextvars.ContextVar["Driver | None"] = contextvars.ContextVar("stateward run", default=None)
+"""The run whose work this is, so that one that sends to itself does not wait for itself."""
+
+NAP = 60.0
+"""The longest sleep, since the loop's clock stops while a host is suspended and deadlines do not."""
+FAR = 5.0
+"""A run that nobody waits for gives up its task when its timer is further off than this."""
+
+
+class Driver:
+    course: Course
+    position: Position
+    ledger: Ledger
+    _scope: anyio.CancelScope
+
+    def __init__(self, world: World, id: str, letter: Letter | None, above: "Driver | None") -> None:
+        self.world = world
+        self.id = id
+        self.letter = letter
+        self.above = above
+        """The parent's driver, if it is the parent that drives this run."""
+        self.pool: Pool | None = above.pool if above else None
+        self.desk = Desk(self)
+        self.loaded = self.closed = self.stopping = False
+        self.unattended = False
+        self.finished: anyio.Event | None = None
+        self.rested: Head | None = None
+        self.deps: Any = world.deps
+        self.scrub = world.scrub
+        self.deps_actor: object = self
+        """Whose deps `deps_for` last made."""
+        self.keys_made: frozenset[str] = frozenset()
+        """Of the calls made before a crash, those that the activity has made again."""
+        self.join: children.Join | None = None
+        self.woken: list[str] | None = []
+        """Children to look at, or None for all of them."""
+        self._visit: Record | None = None
+        self._entered = self._begun = self._crashed = self._parked = self._interrupted = self._stuck = False
+        self._timed = self._out_of_time = False
+        self._until = math.inf
+
+    def take_up(self, course: Course, head: Head | None, parent: str | None) -> None:
+        self.course, self.position = course, course.position
+        self.ledger = Ledger(self.world, course, head, parent, self.interrupt)
+        self.ledger.tells = parent is not None and self.above is None
+        self._visit, self._scope = self.position.entry, anyio.CancelScope()
+        if head is not None:
+            self._entered = self._begun = self._parked = head.phase == "settled"
+            self._crashed = head.phase == "busy"
+        self.loaded = True
+        self.begin_turn()
+
+    async def drive(self) -> None:
+        """Until the run has ended, waits for the outside, or is told to stop."""
+        while True:
+            self._interrupted = False
+            with anyio.CancelScope(deadline=self._until) as self._scope:
+                if await self._steps():
+                    return
+            self.desk.open = False
+            if self.ledger.error is not None:
+                raise self.ledger.error
+            if not self._interrupted:
+                self._time_ran_out()
+            self._timed = False
+
+    def let_go(self) -> None:
+        """The task is being cancelled, or has failed: leave the run as a crash would, but free."""
+        self.desk.open = False
+        if self.loaded and self.rested is None and (self.ledger.head or self.course.unsaved):
+            self.ledger.seal(self._phase(), release=True)
+            self.world.writer.flush()
+
+    def interrupt(self) -> None:
+        self._interrupted, self.desk.open = True, False
+        self._scope.cancel()
+
+    def stop(self) -> None:
+        """Let go at the next point where no work is under way."""
+        self.stopping = True
+        if self.loaded and self.desk.open and not self.course.has_work:
+            self.interrupt()
+
+    def begin_turn(self) -> None:
+        self._out_of_time = False
+        self._allow_time()
+
+    def fire(self) -> None:
+        node = self.position.node
+        self.course.fire(self.world.now())
+        if node.kind == "waiting" and node.role != "retry":
+            self.begin_turn()
+
+    def child_ended(self, child: str) -> None:
+        if self.join is not None:
+            self.join.look_at(child)
+        elif self.woken is not None:
+            self.woken.append(child)
+
+    def _allow_time(self) -> None:
+        seconds = self.world.limits.seconds
+        if seconds is not None:
+            self._until = self._scope.deadline = anyio.current_time() + in_seconds(seconds)
+
+    def _time_ran_out(self) -> None:
+        self._out_of_time = True
+        self._allow_time()
+        if self._timed and self.position.node.role != "retry":
+            self._entered = True
+            self._exhaust_time()
+
+    def _exhaust_time(self) -> None:
+        spent = roughly(in_seconds(self.world.limits.seconds or 0))
+        problem = f"the run worked for {spent}. If it needs longer, raise Limits(seconds=...)."
+        self.course.give_up("exhausted", problem, self.world.now(), "activity", "seconds")
+
+    def _phase(self) -> Phase:
+        """How far this visit has really got, which may be less far than the store was told."""
+        if self._visit is not self.position.entry:
+            return "ready"
+        if self._entered and not self.position.ended and not self._has_work():
+            return "settled"
+        return "busy" if self._begun or self._crashed else "ready"
+
+    async def _steps(self) -> bool:
+        """False when the scope has been cancelled and must be renewed."""
+        course, position, desk, ledger, world = self.course, self.position, self.desk, self.ledger, self.world
+        if desk.letters and not position.ended:
+            desk.take(only_urgent=True)
+        while not self._interrupted:
+            if self._visit is not position.entry:
+                self._visit = position.entry
+                self._entered = self._begun = self._crashed = self._parked = False
+                if not position.seq & 31:
+                    await anyio.lowlevel.checkpoint()  # work that never waits must still let other runs work
+                    continue
+            if (self.stopping or world.stopping) and not position.ended and not self._has_only_to_rest():
+                return await self._rest(self._phase(), "running")
+            if not self._entered and not position.halted:
+                await self._enter()
+            elif position.ended:
+                await children.cancel_all(self)
+                desk.take()
+                if await self._rest("settled", position.ended):
+                    return True
+            elif self._crashed and course.has_work:
+                self._crashed = False
+                course.interrupted(work.key_of(self), world.now())
+            elif desk.letters and desk.take():
+                continue
+            elif position.timers and (course.deadline or math.inf) <= world.now():
+                self.fire()
+            elif self._has_work():
+                if course.out_of_steps:
+                    course.exhaust_steps(world.now())
+                elif self._out_of_time and position.node.role is None:
+                    self._exhaust_time()
+                else:
+                    ledger.seal("busy")
+                    await ledger.durable()
+                    await self._work()
+            elif await self._wait():
+                return True
+        return False
+
+    def _has_only_to_rest(self) -> bool:
+        return not self._has_work() and bool(self.position.node.takes or self.course.has_work)
+
+    def _has_work(self) -> bool:
+        """Children that all wait for the outside are no work until one of them ends."""
+        return self.course.has_work and not (self._parked and self.woken == [])
+
+    async def _enter(self) -> None:
+        course, position, visit = self.course, self.position, self._visit
+        if position.table.has_hooks or (course.hooks_due[0] and course.hooks_due[0][0].kind == "each"):
+            self.ledger.seal("busy")
+            await self.ledger.durable()
+            if self._interrupted:
+                return
+            self._timed = True
+            await children.cancel_all(self)
+            failures = await work.run_hooks(self)
+            self._timed = False
+            if self.ledger.error is not None or position.halted:
+                return
+            for failure in failures[1:]:
+                course.late(failure, self.world.now(), "engine")
+            if failures:
+                course.fail(failures[0], self.world.now())
+        self._entered = True
+        if position.held and position.entry is visit:
+            course.release_held(self.world.now())
+
+    async def _work(self) -> None:
+        position, desk, visit = self.position, self.desk, self._visit
+        if self._interrupted or (desk.letters and desk.take()):
+            return
+        if self.ledger.letters or self.ledger.answers:
+            self.ledger.save_soon()
+        self._begun = self._timed = desk.open = True
+        if position.timers:
+            async with anyio.create_task_group() as group:
+                group.start_soon(self._fire_timers)
+                result = await work.perform(self)
+                desk.open = False
+                self._settle(result, visit)
+                group.cancel_scope.cancel()
+        else:
+            result = await work.perform(self)
+            desk.open = False
+            self._settle(result, visit)
+
+    def _settle(self, result: object, visit: Record | None) -> None:
+        self._timed = False
+        if self.ledger.error is not None:
+            return
+        if result is children.WAITING:
+            self._parked = self.position.entry is visit
+        elif self.position.entry is visit and not self.position.ended:
+            self.course.settle(result, self.world.now())
+        elif isinstance(result, Event):
+            self.course.late(result, self.world.now(), "activity")
+
+    async def _fire_timers(self) -> None:
+        visit = self._visit
+        while (deadline := self.course.deadline) is not None:
+            if deadline > self.world.now():
+                await self._sleep_until(deadline)
+                continue
+            self.fire()
+            if self.position.entry is not visit or self.position.ended:
+                self.interrupt()
+            self.ledger.save_soon()
+            if self._interrupted:
+                return
+
+    async def _sleep_until(self, deadline: float) -> None:
+        left = max(deadline - self.world.now(), 1e-6)
+        await anyio.sleep(left if self.world.loop.virtual else min(left, NAP))
+
+    async def _wait(self) -> bool:
+        """There is nothing to do in this state. Returns whether the driver is finished."""
+        course, node, desk, world = self.course, self.position.node, self.desk, self.world
+        at_rest, deadline = bool(node.takes) or course.has_work, course.deadline
+        if desk.letters and (desk.take(at_rest=at_rest or node.role != "retry") or self._has_work()):
+            return False
+        if at_rest:
+            return await self._rest("settled", "waiting")
+        if deadline is None:
+            problem = (
+                f"nothing more can happen in {node.name!r}: no activity, timer or outside event. Add a row."
+            )
+            stuck = Failed(kind="bug", message=problem, source="engine", state=node.name)
+            (course.halt if self._stuck else course.fail)(stuck, world.now())
+            self._stuck = self.position.entry is self._visit
+            return False
+        if self.stopping or (self.unattended and deadline > world.now() + FAR):
+            return await self._rest("settled", "running")
+        self.ledger.seal("settled")
+        await self.ledger.durable()
+        if not (self._interrupted or self.stopping or any(not letter.patient for letter in desk.letters)):
+            if node.role != "retry":
+                self._until = self._scope.deadline = math.inf
+            desk.open = True
+            await self._sleep_until(deadline)
+            desk.open = False
+        return False
+
+    async def _rest(self, phase: Phase, status: Status) -> bool:
+        self.ledger.seal(phase, status, release=True)
+        await self.ledger.durable()
+        if self._interrupted or (self.desk.letters and status != "running"):
+            return False
+        self.rested = self.ledger.head
+        return True

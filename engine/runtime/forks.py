@@ -1,0 +1,98 @@
+"""A new run that shares another's past."""
+
+import json
+from dataclasses import replace
+
+from stateward.engine.core.course import Course
+from stateward.engine.core.errors import EventRefused
+from stateward.engine.core.events import Forked
+from stateward.engine.core.fanout import prefix
+from stateward.engine.core.records import Record
+from stateward.engine.core.vocabulary import ToolCallRequested
+from stateward.engine.journal.store import Head, Query, Write
+from stateward.engine.runtime.world import World, not_found
+
+
+def fork(world: World, id: str, at: int | None, new: str) -> Head:
+    """Write the fork. If it has work that would repeat an effect, it is held until someone resumes it."""
+    store, original = world.store, world.store.head(id)
+    if original is None:
+        raise not_found(id)
+    at = original.seq if at is None else at
+    if not isinstance(at, int) or not 1 <= at <= original.seq:
+        raise ValueError(f"run {id!r} has records 1 to {original.seq}, so it cannot be forked at {at!r}.")
+    if store.head(new) is not None:
+        raise EventRefused(f"run {new!r} already exists. Give the fork another id.")
+    world.introduce()
+    writes = _copy(world, original, at, new, None)
+    if not all(store.commit(writes)):
+        raise EventRefused(f"run {new!r} already exists. Give the fork another id.")
+    return writes[0].head
+
+
+def _copy(world: World, original: Head, at: int, new: str, parent: str | None) -> list[Write]:
+    course = world.new_course(world.machine_of(original), new)
+    position, records = course.position, list(world.store.read(original.id, 0, original.seq))
+    copied = [
+        replace(r, run=new, detail={k: v for k, v in r.detail.items() if k != "via"}) for r in records[:at]
+    ]
+    for record in copied:
+        position.replay(record)
+    course.resume()
+
+    # At the end of the original, unfinished children come along as they are. Earlier, they start afresh.
+    children = world.store.heads(Query(parent=original.id))
+    visit = original.id + prefix(position).removeprefix(new)
+    kept = [head for head in children if at == original.seq and head.id.startswith(visit)]
+    redone = [
+        head
+        for head in children
+        if head not in kept
+        and int((place := head.id.rpartition("/")[2].split("."))[0]) >= position.entry.seq
+        and not (head.id.startswith(visit) and int(place[1]) in position.children)
+    ]
+    in_mid_work = (
+        course.has_work and position.ended is None and (at < original.seq or original.phase == "busy")
+    )
+    repeats = _effects(course, [position.entry] * in_mid_work + records[at:], records[at:])
+    for head in (member for child in redone for member in world.store.family(child)):
+        theirs = list(world.store.read(head.id, 0, head.seq))
+        repeats += _effects(world.new_course(world.machine_of(head), head.id), theirs, theirs)
+
+    now, fork = world.now(), Forked(run=original.id, at=at)
+    detail = {"repeats": repeats, "shift": now - copied[-1].time}
+    note = replace(
+        copied[-1], seq=at + 1, time=now, kind="note", type=fork.__tag__, payload=fork.model_dump_json(),
+        source=position.state, target=None, row=None, origin="engine", cause=at, actor=None, key=None,
+        fingerprint=course.machine.fingerprint, detail=detail,
+    )  # fmt: skip
+    position.apply(note, fork)
+    head = replace(
+        original, id=new, parent=parent, state=position.state, seq=position.seq, owner=None, updated=now,
+        deadline=course.deadline, degraded=position.degraded, takes=tuple(t.__tag__ for t in position.node.takes),
+    )  # fmt: skip
+    if position.ended:
+        head.status, head.phase, head.takes = position.ended, "settled", ()
+    elif position.node.takes and not course.has_work:
+        head.status, head.phase = "waiting", "settled"
+    elif repeats and parent is None:
+        head.status, head.phase, head.takes = "waiting", "held", ()
+    elif at < original.seq:
+        head.status, head.phase, head.takes = "running", "ready" if course.has_work else "settled", ()
+    writes = [Write(head, [*copied, note], 0, None)]
+    for child in kept:
+        writes += _copy(world, child, child.seq, new + child.id.removeprefix(original.id), new)
+    return writes
+
+
+def _effects(course: Course, entries: list[Record], notes: list[Record]) -> list[str]:
+    """The activities and calls in these records that do not say that they may be repeated."""
+    table, found = course.position.table, []
+    for record in {r.seq: r for r in sorted((*entries, *notes), key=lambda r: r.seq)}.values():
+        node = table.nodes.get(table.renamed.get(record.target or "", record.target or ""))
+        if record.target is not None and node and node.kind == "working" and not node.state._repeatable:
+            found.append(f"the activity of {node.name!r}")
+        elif record.type == ToolCallRequested.__tag__ and not (call := record.data)["repeatable"]:
+            arguments = json.dumps(call["arguments"], ensure_ascii=False)
+            found.append(f"the call {call['name']} {arguments[:200]}")
+    return found

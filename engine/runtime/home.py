@@ -1,0 +1,101 @@
+"""The one event loop that an agent belongs to, and the ways into it from blocking code and other loops."""
+
+import atexit
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import sniffio
+
+from stateward.engine.core.errors import StatewardError
+from stateward.engine.loop.loops import Backend, Job, Loop, current_loop, engine_loop
+from stateward.engine.runtime.serving import drain
+from stateward.engine.runtime.world import World
+
+T = TypeVar("T")
+
+EXIT_GRACE = 5.0
+_on_engine_loops: weakref.WeakSet["Home"] = weakref.WeakSet()
+
+
+class Home:
+    def __init__(self, world: World, backend: Backend) -> None:
+        if backend not in ("trio", "asyncio"):
+            raise ValueError(f'loop={backend!r} must be "trio" or "asyncio".')
+        self._world = world
+        self._backend = backend
+        self._binding = threading.Lock()
+        self.loop: Loop | None = None
+
+    async def enter(self, work: Callable[[], Awaitable[T]]) -> T:
+        here = current_loop()
+        loop = self.loop or self._bind(here)
+        if loop is here:
+            return await work()
+        if not loop.is_engines:
+            raise _elsewhere()
+        return await Job(loop, work).join()
+
+    def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
+        world, loop = self._world, self.loop
+        if loop is not None and loop.thread == threading.get_ident() and _in_a_task():
+            # A notebook awaits in one cell and blocks in the next. With no client tied to the loop, that is safe.
+            if loop.is_engines or world.live or world.deps is not None or world.pulse.listeners:
+                raise StatewardError(
+                    f"agent.{name}() would block the event loop that this agent runs on. "
+                    f"Write `await agent.a{name}(...)`."
+                )
+            loop = self.loop = None
+        job = Job(loop or self._bind(engine_loop(self._backend)), work)
+        if not job.accepted:
+            raise _elsewhere()
+        return job.wait()
+
+    async def finish(self, grace: float) -> None:
+        """Let work under way and subscribers finish, and belong to no loop."""
+        world = self._world
+        try:
+            await drain(world, grace)
+            await world.bus.catch_up(grace, everyone=True)
+        finally:
+            world.bus.abandon()
+        if not world.live:
+            world.retire()
+            self.loop = None
+
+    def _bind(self, loop: Loop) -> Loop:
+        with self._binding:
+            if self.loop is None:
+                self._world.loop, self._world.now, self.loop = loop, loop.now, loop
+                if loop.is_engines:
+                    _on_engine_loops.add(self)
+            return self.loop
+
+
+def _in_a_task() -> bool:
+    try:
+        sniffio.current_async_library()
+    except sniffio.AsyncLibraryNotFoundError:
+        return False
+    return True
+
+
+def _elsewhere() -> StatewardError:
+    return StatewardError(
+        "this agent belongs to another event loop, the one that first used it. Make an agent for each loop "
+        "(they can share a store), or `await agent.aclose()` before leaving the first."
+    )
+
+
+@atexit.register
+def _finish_all() -> None:
+    """The engine's loop is a daemon thread, so give its work a moment before the interpreter ends it."""
+    for home in list(_on_engine_loops):
+        world = home._world
+        if (
+            home.loop
+            and home.loop.is_engines
+            and (world.live or any(s._idle for s in world.bus.subscriptions))
+        ):
+            Job(home.loop, lambda home=home: home.finish(EXIT_GRACE)).wait()  # type: ignore[misc]

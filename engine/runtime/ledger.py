@@ -1,0 +1,144 @@
+"""What a driver has made durable, and the writes that carry the rest.
+
+A run's position moves the moment that a decision is made, so memory is ahead of the store. Each write expects
+the one before it, so if one fails all that follow fail too, and the driver stops with nothing half recorded.
+"""
+
+from collections.abc import Callable
+
+from stateward.engine.core import snapshot
+from stateward.engine.core.course import Course
+from stateward.engine.core.events import Event
+from stateward.engine.core.records import Record, Status
+from stateward.engine.journal.store import Head, Phase, Write
+from stateward.engine.loop.loops import logger
+from stateward.engine.runtime.letters import Letter, wake_body
+from stateward.engine.runtime.world import World
+from stateward.engine.runtime.writer import Ticket
+
+
+class Ledger:
+    __slots__ = (
+        "answers",
+        "course",
+        "error",
+        "head",
+        "last",
+        "letters",
+        "on_change",
+        "owner",
+        "parent",
+        "tells",
+        "world",
+    )
+
+    def __init__(
+        self,
+        world: World,
+        course: Course,
+        head: Head | None,
+        parent: str | None,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.world = world
+        self.course = course
+        self.head = head
+        """As of the last write, finished or not."""
+        self.parent = parent
+        self.owner = world.owner()
+        self.on_change = on_change
+        self.last: Ticket | None = None
+        self.error: Exception | None = None
+        self.letters: list[tuple[Letter, BaseException | None]] = []
+        """To be answered once the next write is durable."""
+        self.answers: dict[int, str | None] = {}
+        self.tells = parent is not None
+        """Whether its end must wake its parent."""
+
+    def seal(self, phase: Phase, status: Status = "running", *, release: bool = False) -> None:
+        """Queue all that is unsaved."""
+        course, old = self.course, self.head
+        position, unsaved, owner = course.position, course.unsaved, None if release else self.owner
+        if self.error is not None:
+            return
+        deadline = course.deadline if position.timers else None
+        if old and not (unsaved or self.letters or self.answers):
+            if (old.owner, old.phase, old.status, old.deadline) == (owner, phase, status, deadline):
+                return
+        takes = tuple(t.__tag__ for t in position.node.takes) if status == "waiting" else ()
+        updated = unsaved[-1][0].time if unsaved or not old else old.updated
+        self.head = Head(
+            position.run, course.machine.name, self.world.machine.name, self.parent, status, position.state, phase,
+            position.seq, owner, deadline, position.created, updated, position.degraded, takes,
+        )  # fmt: skip
+        write = Write(
+            self.head, [record for record, _ in unsaved], old.seq if old else 0, old.owner if old else None
+        )
+        if self.answers:
+            write.answers, self.answers = self.answers, {}
+        if self.tells and status == position.ended and not (old and old.status == status):
+            write.wake = wake_body(position.run)
+        if (
+            position.table.keep
+            and position.seq >= course.snapshot_seq + snapshot.EVERY
+            and not position.ended
+        ):
+            write.snapshot = self._snapshot()
+        letters, self.letters, course.unsaved = self.letters, [], []
+        self.last = Ticket(write, lambda ticket: self._written(ticket, unsaved, letters))
+        self.world.writer.add(self.last)
+
+    def seal_as_is(self) -> None:
+        """Queue what is unsaved in the middle of a visit, claiming nothing about how far it got."""
+        head, entry = self.head, self.course.position.entry
+        same_visit = head is not None and head.seq >= entry.seq and not self.course.position.ended
+        self.seal(head.phase if head and same_visit and head.phase != "held" else "busy")
+
+    async def durable(self) -> None:
+        """Wait for all that has been sealed."""
+        if self.last is not None and not self.last.done:
+            await self.world.writer.wait(self.last)
+        if self.error is not None:
+            raise self.error
+
+    async def save(self) -> None:
+        self.seal_as_is()
+        await self.durable()
+
+    def save_soon(self) -> None:
+        self.seal_as_is()
+        if (ticket := self.last) is not None and not ticket.done:
+            self.world.loop.spawn(lambda: self.world.writer.wait(ticket))
+
+    def _snapshot(self) -> str | None:
+        self.course.snapshot_seq = self.course.position.seq
+        try:
+            return snapshot.dump(self.course.position)
+        except Exception as error:  # a fold is the user's code; the journal is whole without it
+            logger.warning(
+                "run %r has no snapshot, and will be slow to resume: %s", self.course.position.run, error
+            )
+            return None
+
+    def _written(
+        self,
+        ticket: Ticket,
+        saved: list[tuple[Record, Event]],
+        letters: list[tuple[Letter, BaseException | None]],
+    ) -> None:
+        world, head = self.world, ticket.write.head
+        if ticket.error is not None:
+            self.error = self.error or ticket.error
+            self.on_change()
+            return
+        if world.bus.subscriptions:
+            for record, event in saved:
+                world.bus.publish(record, event)
+        for letter, refusal in letters:
+            letter.answer(refusal)
+        if world.pulse.listeners:
+            world.pulse.tell(head.id)
+            if head.owner is None:
+                world.pulse.tell(None)
+        if ticket.write.wake and (parent := world.live.get(head.parent or "")):
+            world.loop.spawn(parent.desk.collect)

@@ -1,0 +1,76 @@
+"""An event on its way into a run, and its sender's wait for an answer."""
+
+import json
+from typing import Any, Literal
+
+import anyio
+
+from stateward.engine.core.codec import Catalog, home
+from stateward.engine.core.course import Sender
+from stateward.engine.core.events import Event
+
+LetterKind = Literal["event", "late", "wake"]
+
+
+class Letter:
+    """An outside event; or a result that came too late; or word that a child has ended."""
+
+    __slots__ = (
+        "_stirred",
+        "done",
+        "error",
+        "event",
+        "kind",
+        "mail",
+        "patient",
+        "payload",
+        "sender",
+        "woken",
+    )
+
+    def __init__(self, event: Event, payload: str, sender: Sender, kind: LetterKind = "event") -> None:
+        self.event, self.payload, self.sender, self.kind = event, payload, sender, kind
+        self.mail: int | None = None
+        """Its id in the store, once it has been posted there."""
+        self.patient = False
+        """It came to a run that had crashed or overslept, so it may wait while the run catches up."""
+        self.woken = ""
+        self.done = False
+        """Durably taken, or answered with `error`."""
+        self.error: BaseException | None = None
+        self._stirred: anyio.Event | None = None
+
+    def answer(self, error: BaseException | None = None) -> None:
+        if not self.done:
+            self.done, self.error = True, error
+            self.stir()
+
+    def stir(self) -> None:
+        if self._stirred is not None:
+            self._stirred.set()
+            self._stirred = None
+
+    async def stirred(self) -> None:
+        """Until it is answered, or the driver that had it is gone."""
+        self._stirred = self._stirred or anyio.Event()
+        await self._stirred.wait()
+
+    def body(self) -> str:
+        sender = {name: getattr(self.sender, name) for name in Sender.__slots__}
+        event = [self.event.__tag__, self.payload, home(type(self.event))]
+        return json.dumps({"kind": self.kind, "event": event, "sender": sender})
+
+
+def wake_body(child: str) -> str:
+    return json.dumps({"kind": "wake", "child": child})
+
+
+def opened(run: str, body: str, catalog: Catalog) -> Letter:
+    data: dict[str, Any] = json.loads(body)
+    if data["kind"] == "wake":
+        letter = Letter(Event(), "", Sender(), "wake")
+        letter.woken = data["child"]
+        return letter
+    return Letter(
+        catalog.decode(run, *data["event"]), data["event"][1], Sender(**data["sender"]), data["kind"]
+    )

@@ -1,0 +1,194 @@
+"""What a run has come to."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from stateward import diagrams
+from stateward.diagrams.graph import Graph
+from stateward.engine.core import prompts
+from stateward.engine.core.codec import Catalog
+from stateward.engine.core.events import Event, Forked
+from stateward.engine.core.joins import ChildEnded
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.messages import Request, Usage
+from stateward.engine.core.position import NOTHING_USED, ONE_CALL, Position
+from stateward.engine.core.records import TAKEN, Record, Status
+from stateward.engine.core.vocabulary import LLMRequestFailed, LLMRequestSent, LLMResponseReceived
+from stateward.engine.journal.store import Head, Query, Store
+from stateward.engine.journal.transfer import GRAPHS
+from stateward.engine.runtime.world import not_found
+
+_USING = {kind.__tag__ for kind in (LLMResponseReceived, LLMRequestFailed, ChildEnded)}
+
+
+class Outcome:
+    """A run as it stood at one moment. `records` and what derives from them are read when first used.
+
+    `created`, `updated` and `deadline` (of its next timer) are seconds since 1970. `parent` is the id of the
+    run that it is a child of. `takes` names the outside events that it waits for.
+    """
+
+    def __init__(
+        self, store: Store, head: Head, machines: Mapping[str, Machine], position: Position | None = None
+    ) -> None:
+        self.id = head.id
+        self.status: Status = head.status
+        self.state = head.state
+        self.degraded = head.degraded
+        self.machine = head.machine
+        self.parent = head.parent
+        self.created, self.updated, self.deadline = head.created, head.updated, head.deadline
+        self.takes = head.takes
+        self._store, self._seq, self._machines = store, head.seq, machines
+        self._path: tuple[list[str], int] | None = None
+        if position is not None and position.seq == head.seq:
+            self.__dict__.update(event=position.event, usage=position.usage)
+            self._path = None if position.path is None else (position.path, len(position.path))
+            if position.node.kind != "each":
+                self.__dict__["_awaited"] = []
+
+    @cached_property
+    def records(self) -> list[Record]:
+        records = list(self._store.read(self.id, 0, self._seq))
+        if len(records) != self._seq:
+            raise not_found(self.id)
+        return records
+
+    @cached_property
+    def path(self) -> list[str]:
+        """The states that it has entered, by name."""
+        if self._path is not None:
+            return self._path[0][: self._path[1]]
+        return [record.target for record in self.records if record.target is not None]
+
+    @cached_property
+    def event(self) -> Event:
+        """The last event that it took. Its class must be defined; `records` need none."""
+        machine, record = self._machines.get(self.machine), self._last_taken()
+        catalog = machine._table.catalog if machine else Catalog()
+        return catalog.decode(self.id, record.type, record.payload, record.detail.get("class"))
+
+    @cached_property
+    def usage(self) -> Usage:
+        """What its model calls have used, with those of the children that have ended."""
+        total = NOTHING_USED
+        for record in self.records:
+            if record.kind == "note" and record.type == LLMRequestSent.__tag__:
+                total += ONE_CALL
+            elif record.kind == "note" and record.type in _USING:
+                total += Usage(**record.data["usage"])
+        return total
+
+    @property
+    def pending(self) -> list["Outcome"]:
+        """The runs that wait for the outside: its waiting descendants if it has any, or else itself.
+
+        For a tool call that needs approval, `id` names the call and `event` describes it.
+        """
+        return self._awaited or ([self] if self.status == "waiting" and self.takes else [])
+
+    @cached_property
+    def children(self) -> list["Outcome"]:
+        """Its child runs, oldest first, as they stand now."""
+        return self._children(None)
+
+    @cached_property
+    def forked_from(self) -> str | None:
+        forks = [record for record in self.records if record.type == Forked.__tag__]
+        return forks[-1].data["run"] if forks else None
+
+    @cached_property
+    def repeats(self) -> list[str]:
+        """For a fork: the effects that the original had after the fork's point, which it may do again."""
+        forks = [record for record in self.records if record.type == Forked.__tag__]
+        return list(forks[-1].detail["repeats"]) if forks else []
+
+    @cached_property
+    def prompts(self) -> dict[int, Request]:
+        """Each request to a model exactly as it was sent, after hooks, by the `seq` of its record."""
+        return dict(prompts.requests(self.records))
+
+    def to_graph(self) -> Graph:
+        """The table that it last ran on. It is in the store, so the code is not needed."""
+        for last in self._store.records(self.id, self._seq - 1, self._seq):
+            for text in self._store.entries(GRAPHS, last.fingerprint).values():
+                graph: Graph = json.loads(text)
+                return graph
+        raise not_found(self.id)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The outcome with its records, as JSON data."""
+        names = (
+            "id",
+            "machine",
+            "status",
+            "state",
+            "path",
+            "degraded",
+            "parent",
+            "created",
+            "updated",
+            "deadline",
+        )
+        return {name: getattr(self, name) for name in names} | {
+            "event": self._event_as_data(),
+            "pending": [
+                {
+                    "id": p.id,
+                    "state": p.state,
+                    "takes": list(p.takes),
+                    "deadline": p.deadline,
+                    "event": p._event_as_data(),
+                }
+                for p in self.pending
+            ],
+            "usage": self.usage.model_dump(),
+            "records": [record.to_dict() for record in self.records],
+        }
+
+    def to_svg(self, **options: Any) -> str:
+        """The diagram, with this run's path laid over it."""
+        return diagrams.to_svg(self.to_graph(), trace=[r.to_dict() for r in self.records], **options)
+
+    def to_dot(self, **options: Any) -> str:
+        return diagrams.to_dot(self.to_graph(), trace=[r.to_dict() for r in self.records], **options)
+
+    def to_mermaid(self, **options: Any) -> str:
+        return diagrams.to_mermaid(self.to_graph(), trace=[r.to_dict() for r in self.records], **options)
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
+    def __repr__(self) -> str:
+        return (
+            f"<Outcome {self.id!r}: {self.status} in {self.state!r}{', degraded' if self.degraded else ''}>"
+        )
+
+    @cached_property
+    def _awaited(self) -> list["Outcome"]:
+        if self.status not in ("running", "waiting"):
+            return []
+        return [run for child in self._children(("running", "waiting")) for run in child.pending]
+
+    def _children(self, status: tuple[str, ...] | None) -> list["Outcome"]:
+        heads = self._store.heads(Query(parent=self.id, status=status))
+        in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
+        return [Outcome(self._store, head, self._machines) for head in in_order]
+
+    def _last_taken(self) -> Record:
+        for end in range(self._seq, 0, -20):
+            for record in reversed(self._store.records(self.id, max(end - 20, 0), end)):
+                if record.kind in TAKEN:
+                    return record
+        raise not_found(self.id)
+
+    def _last_event(self) -> tuple[str, str]:
+        """Its tag and its JSON."""
+        record = self._last_taken()
+        return record.type, record.payload
+
+    def _event_as_data(self) -> dict[str, Any]:
+        tag, payload = self._last_event()
+        return {"type": tag, "data": json.loads(payload)}

@@ -1,0 +1,88 @@
+"""Getting an outside event to the run that takes it, which may be a child of the one that it was sent to."""
+
+import contextvars
+
+from stateward.engine.core.errors import EventRefused
+from stateward.engine.core.events import Cancelled
+from stateward.engine.journal.store import Head, Query
+from stateward.engine.loop.loops import logger
+from stateward.engine.runtime.attend import Opening, attend
+from stateward.engine.runtime.driver import inside
+from stateward.engine.runtime.letters import Letter
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.world import World, not_found
+
+
+async def send(world: World, id: str, letter: Letter, opening: Opening | None, wait: bool) -> Outcome:
+    sender, key = inside.get(), letter.sender.key
+    if sender is not None and (sender.world is not world or sender.closed):
+        sender = None
+    # A run's own work cannot wait for the run, or for its family, to rest: that would be waiting for itself.
+    from_within = sender is not None and _root(world, sender.id) == _root(world, id)
+    target = id
+    if len(world.machines) > 1 and not isinstance(letter.event, Cancelled):
+        if key is None or not await world.io(world.store.seen, id, key):
+            target = await _addressee(world, id, letter)
+    if target != id:
+        letter.sender.via = id
+
+    async def deliver() -> Outcome:
+        outcome = await attend(world, target, opening=opening, letter=letter)
+        return outcome if target == id else await attend(world, id)
+
+    if wait and not from_within:
+        return await deliver()
+
+    async def in_background() -> None:
+        try:
+            await deliver()
+        except Exception as error:
+            if (letter.done and letter.error is None) or from_within:
+                logger.warning("run %r stopped in the background: %s", id, error)
+            letter.answer(error)
+
+    context = contextvars.copy_context()
+    context.run(inside.set, None)
+    world.loop.spawn(in_background, context)
+    if from_within and sender is not None and sender.id == target and not sender.desk.open:
+        await sender.ledger.save()  # a hook: its event is taken when the hooks have finished
+    else:
+        while not letter.done:
+            await letter.stirred()
+    if letter.error is not None:
+        raise letter.error
+    head = await world.io(world.store.head, id)
+    if head is None:
+        raise not_found(id)
+    return Outcome(world.store, head, world.machines)
+
+
+def _root(world: World, id: str) -> str:
+    driver = world.live.get(id)
+    head = driver.ledger.head if driver and driver.loaded else world.store.head(id)
+    return _root(world, head.parent) if head and head.parent else id
+
+
+async def _addressee(world: World, id: str, letter: Letter) -> str:
+    """The run itself, unless it has no row for the event and exactly one descendant takes it."""
+    head = await world.io(world.store.head, id)
+    takers = await _takers(world, head, letter) if head else []
+    if len(takers) > 1:
+        raise EventRefused(
+            f"{len(takers)} children of run {id!r} could take this {type(letter.event).__name__}: "
+            f"{', '.join(sorted(takers)[:10])}. Say which, by its id in outcome.pending."
+        )
+    return takers[0] if takers else id
+
+
+async def _takers(world: World, head: Head, letter: Letter) -> list[str]:
+    driver = world.live.get(head.id)
+    course = driver.course if driver and driver.loaded else await world.load(head)
+    found = [head.id] if course.would_take(letter.event, world.now()) else []
+    has_children = course.position.node.kind == "each"
+    if head.id not in world.live:
+        world.keep(course)
+    if has_children and not found:
+        for child in await world.io(world.store.heads, Query(parent=head.id, status=("running", "waiting"))):
+            found += await _takers(world, child, letter)
+    return found

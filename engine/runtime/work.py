@@ -1,0 +1,138 @@
+"""Running the user's code for a visit: its state hooks, and its activity."""
+
+import asyncio
+from typing import TYPE_CHECKING, Any
+
+from stateward.engine.core.codec import encode
+from stateward.engine.core.course import Sender
+from stateward.engine.core.errors import NotStorable
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.labels import name_of
+from stateward.engine.core.states import Final
+from stateward.engine.core.table import Node
+from stateward.engine.core.vocabulary import FinalResponseReady
+from stateward.engine.correction.scrub import Scrubber
+from stateward.engine.loop import threads
+from stateward.engine.runtime import children
+from stateward.engine.runtime.context import RunContext, derive_key
+from stateward.engine.runtime.letters import Letter
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.driver import Driver
+
+
+def key_of(driver: "Driver") -> str:
+    return RunContext(driver, driver.position.node).key
+
+
+async def run_hooks(driver: "Driver") -> list[Failed]:
+    """Exits from the inside out, then entries from the outside in. One that fails does not skip the rest."""
+    position, (exits, enters) = driver.position, driver.course.hooks_due
+    table, event = position.table, position.entering
+    due = [
+        (n, "exit", hook)
+        for n in exits
+        for hook in (*n.on_exit, *(table.on_exit if n.kind != "group" else ()))
+    ]
+    due += [
+        (n, "enter", h) for n in enters for h in (*(table.on_enter if n.kind != "group" else ()), *n.on_enter)
+    ]
+    failures = []
+    for node, when, hook in due:
+        name = name_of(hook)
+        run = RunContext(driver, node, derive_key(position.run, position.entry.seq, node.name, when, name))
+        try:
+            await _make_deps(driver)
+            await threads.call(hook, run, event)
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            failures.append(run.blame(error, "hook", name))
+    return failures
+
+
+async def perform(driver: "Driver") -> object:
+    """The activity's result, or its failure as an event."""
+    position, world = driver.position, driver.world
+    node = position.node
+    run, state, given = RunContext(driver, node), node.state, position.work[node.name].input
+    try:
+        if world.deps_for is not None:
+            await _make_deps(driver)
+        if "state" in world.points or state._dependency is not None:
+            result = await run.through(
+                "state", node.name, given, lambda event: _activity(driver, run, node, event), run.key,
+                dependency=state._dependency, repeatable=state._repeatable,
+            )  # fmt: skip
+        elif node.is_async:
+            result = await state._activity(run, given)  # type: ignore[misc]
+        else:
+            result = await _activity(driver, run, node, given)
+        if "output" in world.points and isinstance(result, Event) and _is_output(driver, run, result):
+            result = await run.through("output", node.name, result, _unchanged, run.key)
+    except BaseException as error:
+        if not is_failure(error):
+            raise
+        return run.blame(
+            error, "activity", node.name, repeatable=state._repeatable, dependency=state._dependency
+        )
+    return result
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether this is the work's own failure, rather than the task being stopped."""
+    if isinstance(
+        error, asyncio.CancelledError
+    ):  # awaiting a future that someone else cancelled raises it too
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    return isinstance(error, Exception | SystemExit)
+
+
+async def _activity(driver: "Driver", run: RunContext, node: Node, event: Event) -> Any:
+    activity = node.state._activity
+    if activity is None:
+        return await children.join(driver, run, event)
+    if node.is_async:
+        return await activity(run, event)
+
+    def late(result: object) -> None:
+        if run.is_stale and isinstance(result, Event | Exception):
+            outcome = result if isinstance(result, Event) else run.blame(result, "activity", node.name)
+            driver.world.loop.call_soon(lambda: _record_late(driver, outcome))
+
+    return await threads.resolved(await threads.in_thread(lambda: activity(run, event), late))
+
+
+def _record_late(driver: "Driver", event: Event) -> None:
+    from stateward.engine.runtime.attend import attend  # it makes drivers, so it stands above this module
+
+    world = driver.world
+    try:
+        letter = Letter(event, encode(event, world.limits.payload), Sender(), "late")
+    except NotStorable as error:
+        return _record_late(driver, world.blame(error, "activity", ""))
+    world.loop.spawn(lambda: attend(world, driver.id, letter=letter, only_deliver=True))
+
+
+async def _make_deps(driver: "Driver") -> None:
+    world, requester = driver.world, driver.position.requester
+    if world.deps_for is not None and driver.deps_actor != requester:
+        driver.deps = await threads.call(world.deps_for, driver.id, requester)
+        driver.deps_actor, driver.scrub = requester, Scrubber(driver.deps, world.hooks)
+        driver.course.blame = RunContext(driver, driver.position.node).blame
+
+
+def _is_output(driver: "Driver", run: RunContext, result: Event) -> bool:
+    """Whether this is an answer to a user, or what ends a top-level run as done."""
+    if run.is_stale or isinstance(result, Failed):
+        return False
+    if isinstance(result, FinalResponseReady):
+        return True
+    choice = driver.course.would_take(result, driver.world.now()) if driver.ledger.parent is None else None
+    target = choice.edge.target.state if choice and choice.edge.target else None
+    return isinstance(target, Final) and target.status == "done"
+
+
+async def _unchanged(event: Event) -> Event:
+    return event

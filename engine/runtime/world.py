@@ -1,0 +1,204 @@
+"""All that an agent's runs share."""
+
+import json
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from stateward.engine.core import snapshot
+from stateward.engine.core.course import Course
+from stateward.engine.core.errors import MachineChanged, RunNotFound
+from stateward.engine.core.events import Event, Failed, FailureSource
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.position import Position
+from stateward.engine.core.records import Record
+from stateward.engine.core.run import Memory
+from stateward.engine.core.states import Each
+from stateward.engine.correction.classify import blame
+from stateward.engine.correction.scrub import Scrubber
+from stateward.engine.hooks.hook import Hook, checked
+from stateward.engine.journal.store import Entry, Head, Mail, Store
+from stateward.engine.journal.transfer import GRAPHS
+from stateward.engine.loop import threads
+from stateward.engine.loop.loops import Loop
+from stateward.engine.runtime.bus import Bus
+from stateward.engine.runtime.pulse import Pulse
+from stateward.engine.runtime.writer import Writer
+from stateward.engine.tools.memory import StoreMemory
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.driver import Driver
+    from stateward.engine.runtime.letters import Letter
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+DepsFor = Callable[[str, str | None], Any]
+
+CACHED_RUNS = 1_000
+CACHED_RECORDS = 200_000
+"""Waiting runs are kept in memory, up to these bounds, so that the next event needs no replay."""
+
+
+class World:
+    loop: Loop
+    now: Callable[[], float]
+
+    def __init__(
+        self,
+        machine: Machine,
+        store: Store,
+        pulse: Pulse,
+        *,
+        deps: Any,
+        deps_for: DepsFor | None,
+        hooks: Sequence[Hook],
+        limits: Limits,
+        memory: Memory | None,
+    ) -> None:
+        self.machine = machine
+        self.store = store
+        self.pulse = pulse
+        self.deps, self.deps_for = deps, deps_for
+        self.hooks = tuple(map(checked, hooks))
+        self.limits = limits
+        self.memory = memory or StoreMemory(store)
+        self.machines = {member.name: member for member in _family(machine)}
+        state_hooks = [
+            h for m in self.machines.values() for n in m._table.leaves for h in n.state._call_hooks
+        ]
+        self.points = {point for hook in (*self.hooks, *map(checked, state_hooks)) for point in hook.points}
+        """Where any hook listens. A point that is not here costs nothing."""
+        self.scrub = scrub = Scrubber(deps, self.hooks)
+        self.writer = Writer(store)
+        self.bus = Bus(
+            store, machine.name, limits.queue, lambda error, name: blame(error, "hook", name, scrub)
+        )
+        self.live: dict[str, Driver] = {}
+        self.posted: dict[int, Letter] = {}
+        """Letters that this agent's own senders left in the store."""
+        self.stranded: set[str] = set()
+        """Runs that could not be let go of, because the store failed."""
+        self.stopping = False
+        self._cache: OrderedDict[str, tuple[Course, int]] = OrderedDict()
+        self._cached_records = 0
+        self._owner: str | None = None
+        self._retire: Callable[[], object] = lambda: None
+        self._introduced = False
+
+    def blame(self, error: BaseException, source: FailureSource, name: str) -> Failed:
+        return blame(error, source, name, self.scrub)
+
+    async def io(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a method of the store that only reads, off the loop if the store is remote."""
+        if self.store.local:
+            return method(*args, **kwargs)
+        return await threads.in_thread(lambda: method(*args, **kwargs))
+
+    def owner(self) -> str:
+        """This agent's name as an owner of runs. One that lost its lease gets a new one."""
+        if self._owner is None or not (self.store.local or self.store.alive(self._owner)):
+            self.retire()
+            self._owner = self.store.enlist()
+            self._retire = weakref.finalize(self, self.store.retire, self._owner)
+        return self._owner
+
+    def retire(self) -> None:
+        self._retire()
+        self._owner = None
+
+    def is_free(self, head: Head) -> bool:
+        """Whether a run that no task here drives may be taken."""
+        return head.owner is None or head.owner == self._owner or not self.store.alive(head.owner)
+
+    def introduce(self) -> None:
+        """Store the tables, so that runs can be drawn where their code is not."""
+        if not self._introduced:
+            unknown = [m for m in self.machines.values() if not self.store.entries(GRAPHS, m.fingerprint)]
+            if unknown:
+                self.store.put(GRAPHS, [Entry(m.fingerprint, json.dumps(m.to_graph())) for m in unknown])
+            self._introduced = True
+
+    def fetch_mail(self) -> bool:
+        """On the pulse's thread: hand other processes' events to the runs driven here."""
+        if not self.live:
+            return False
+        if self._owner is not None and (mail := self.store.mail(owner=self._owner)):
+            self.loop.call_soon(lambda: self._hand_over(mail))
+        return True
+
+    def _hand_over(self, mail: list[Mail]) -> None:
+        for run in dict.fromkeys(item.run for item in mail):
+            if driver := self.live.get(run):
+                self.loop.spawn(driver.desk.collect)
+
+    def machine_of(self, head: Head) -> Machine:
+        if head.root != self.machine.name or head.machine not in self.machines:
+            raise MachineChanged(
+                f"run {head.id!r} belongs to machine {head.machine!r}, and this agent has {self.machine.name!r}. "
+                "Use an agent of that machine, or another id."
+            )
+        return self.machines[head.machine]
+
+    def decode(self, record: Record, machine: Machine | None = None) -> Event:
+        catalog = (machine or self.machine)._table.catalog
+        return catalog.decode(record.run, record.type, record.payload, record.detail.get("class"))
+
+    def new_course(self, machine: Machine, run: str) -> Course:
+        return Course(machine, Position(machine._table, run), self.limits, self.blame)
+
+    async def load(self, head: Head) -> Course:
+        """The run as of this head, for the caller alone until it is given back to `keep`."""
+        machine, cached = self.machine_of(head), self.forget(head.id)
+        if cached and (cached.position.created != head.created or cached.position.seq > head.seq):
+            cached = None
+        if cached and cached.position.seq == head.seq:
+            return cached
+        return await self.io(self._replay, cached or self.new_course(machine, head.id), head)
+
+    def _replay(self, course: Course, head: Head) -> Course:
+        table = course.position.table
+        if (
+            table.keep
+            and head.seq - course.position.seq >= snapshot.EVERY
+            and (saved := self.store.snapshot(head.id))
+        ):
+            restored = snapshot.load(table, head.id, saved)
+            if restored and course.position.seq < restored.seq <= head.seq:
+                course.position, course.snapshot_seq = restored, restored.seq
+        position = course.position
+        for record in self.store.read(head.id, position.seq, head.seq):
+            position.replay(record)
+            if table.keep and record.seq % snapshot.EVERY == 0:
+                snapshot.compact(position)
+        if position.seq != head.seq:
+            raise not_found(head.id)
+        course.resume()
+        return course
+
+    def keep(self, course: Course) -> None:
+        position = course.position
+        self.forget(position.run)
+        weight = min(position.seq, position.table.keep or position.seq)
+        self._cache[position.run] = (course, weight)
+        self._cached_records += weight
+        while len(self._cache) > CACHED_RUNS or (
+            self._cached_records > CACHED_RECORDS and len(self._cache) > 1
+        ):
+            self.forget(next(iter(self._cache)))
+
+    def forget(self, run: str) -> Course | None:
+        course, weight = self._cache.pop(run, (None, 0))
+        self._cached_records -= weight
+        return course
+
+
+def not_found(run: str) -> RunNotFound:
+    return RunNotFound(f"there is no run {run!r} in this store. Check the id and the store's path.")
+
+
+def _family(machine: Machine) -> list[Machine]:
+    nested = (n.state._machines for n in machine._table.leaves if isinstance(n.state, Each))
+    return [machine, *(member for children in nested for child in children for member in _family(child))]

@@ -1,0 +1,1 @@
+"""Typed tools, MCP servers and memory."""
