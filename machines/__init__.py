@@ -1,0 +1,29 @@
+"""Ready-made agents. Each name is a function that returns an ordinary `Machine`."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stateward.machines.assistants import assistant
+    from stateward.machines.fleets import fleet
+    from stateward.machines.mail import inbox
+    from stateward.machines.provisioning import provisioner
+    from stateward.machines.publishing import publisher
+
+__all__ = ["assistant", "fleet", "inbox", "provisioner", "publisher"]
+
+_HOMES = {
+    "assistant": "assistants",
+    "fleet": "fleets",
+    "inbox": "mail",
+    "provisioner": "provisioning",
+    "publisher": "publishing",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """Imported on first use, so that one agent's libraries cost the others nothing."""
+        if name not in _HOMES:
+            raise AttributeError(f"stateward.machines has no {name!r}. It has: {', '.join(__all__)}.")
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

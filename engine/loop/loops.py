@@ -13,7 +13,7 @@ import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import anyio
 import sniffio
