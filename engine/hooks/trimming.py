@@ -1,0 +1,88 @@
+"""Making a conversation shorter, in ways that every provider still accepts."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from stateward.engine.core.messages import Message
+
+Count = Callable[[Sequence[Message]], int]
+
+_PER_MESSAGE = 4
+_PER_IMAGE = 1_000
+_SHORTEST_RESULT = 200
+
+
+def estimate_tokens(messages: Iterable[Message]) -> int:
+    """A rough count, with no tokenizer: one token for every four bytes of UTF-8, and 1,000 for an image."""
+    total = 0
+    for message in messages:
+        text = message.content + "".join(call.name + call.arguments for call in message.tool_calls)
+        total += _PER_MESSAGE + -(-len(text.encode(errors="replace")) // 4) + _PER_IMAGE * len(message.images)
+    return total
+
+
+def trim(
+    messages: Sequence[Message],
+    *,
+    tokens: int | None = None,
+    keep: int | None = None,
+    count: Count = estimate_tokens,
+) -> list[Message]:
+    """The newest part of a conversation that fits in `tokens` and has at most `keep` messages.
+
+    A call stays or goes with its results, and what is left begins with a user's message. System messages
+    (which `keep` does not count), the user's last message and the last exchange always stay. If those alone
+    are over `tokens`, their tool results lose their middles; so the result may still be too long.
+    """
+    kept, _ = split(messages, tokens=tokens, keep=keep, count=count)
+    return kept if tokens is None else shorten_results(kept, tokens, count)
+
+
+def split(
+    messages: Sequence[Message], *, tokens: int | None, keep: int | None, count: Count
+) -> tuple[list[Message], list[Message]]:
+    """The messages that stay, and those that go."""
+    exchanges: list[list[int]] = []
+    for index, message in enumerate(messages):
+        if message.role == "tool" and exchanges:
+            exchanges[-1].append(index)
+        elif message.role != "system":
+            exchanges.append([index])
+    asked = [place for place, exchange in enumerate(exchanges) if messages[exchange[0]].role == "user"]
+    always = {*asked[-1:], len(exchanges) - 1} if exchanges else set()
+    staying = {index for index, message in enumerate(messages) if message.role == "system"}
+    number = sum(len(exchanges[place]) for place in always)
+    staying.update(index for place in always for index in exchanges[place])
+    size = count([messages[index] for index in sorted(staying)]) if tokens is not None else 0
+    oldest = len(exchanges)
+    for place in reversed(range(len(exchanges))):
+        if place not in always:
+            number += len(exchanges[place])
+            size += count([messages[index] for index in exchanges[place]]) if tokens is not None else 0
+            if (keep is not None and number > keep) or (tokens is not None and size > tokens):
+                break
+        oldest = place
+    if oldest and asked and oldest < asked[-1]:
+        oldest = next(place for place in asked if place >= oldest)
+    staying.update(index for exchange in exchanges[oldest:] for index in exchange)
+    return (
+        [message for index, message in enumerate(messages) if index in staying],
+        [message for index, message in enumerate(messages) if index not in staying],
+    )
+
+
+def shorten_results(messages: list[Message], tokens: int, count: Count) -> list[Message]:
+    longest = max((len(message.content) for message in messages if message.role == "tool"), default=0)
+    shorter = messages
+    while longest > _SHORTEST_RESULT and count(shorter) > tokens:
+        longest = max(longest * 3 // 4, _SHORTEST_RESULT)
+        shorter = [_cut(message, longest) if message.role == "tool" else message for message in messages]
+    return shorter
+
+
+def _cut(message: Message, length: int) -> Message:
+    text = message.content
+    if len(text) <= length:
+        return message
+    half = (length - 40) // 2  # the note takes the rest
+    cut = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+    return message.model_copy(update={"content": cut})
