@@ -100,7 +100,7 @@ class Messages(Exchange):
             if schema := schemas.strict(request.output.json_schema, schemas.ANTHROPIC):
                 body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
             # Other servers that speak this protocol may ignore the format.
-            if not schema or self.target.host != "api.anthropic.com":
+            if not (schema and self.target.is_anthropic):
                 messages = asking_for_output(request)
         start = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
         if system := "\n\n".join(message.content for message in messages[:start] if message.content.strip()):
@@ -196,12 +196,12 @@ class Messages(Exchange):
         )
         if draft.finish == "refusal":
             draft.refusal = (message.get("stop_details") or {}).get("explanation") or ""
-        layout = [self._slot(block, draft) for block in self._blocks.values()]
+        layout = [slot for block in self._blocks.values() if (slot := self._slot(block, draft))]
         if any("opaque" in slot for slot in layout):
             draft.kept["layout"] = layout
         return draft
 
-    def _slot(self, block: Json, draft: Draft) -> Json:
+    def _slot(self, block: Json, draft: Draft) -> Json | None:
         written = block.pop("partial_json", "")
         if block["type"] == "text":
             draft.text += (text := block.get("text") or "")
@@ -216,6 +216,8 @@ class Messages(Exchange):
         slot: Json = {"opaque": block}
         if block["type"] in _THINKING:
             draft.reasoning += block.get("thinking") or ""
+            if self.target.is_anthropic and not (block.get("signature") or block.get("data")):
+                return None  # Cut short before it was signed, so it would be rejected.
             slot["prefix"] = self._transcript.prefix()
         self._say(block)
         return slot

@@ -120,7 +120,10 @@ class HttpModel:
     def _key(self) -> str:
         if self.api_key is None:
             return next(filter(None, map(os.environ.get, self.provider.key_variables)), "").strip()
-        return (self.api_key() if callable(self.api_key) else self.api_key).strip()
+        key = self.api_key() if callable(self.api_key) else self.api_key
+        if not isinstance(key, str):
+            raise StatewardError(f"the api_key function must return a string, not a {type(key).__name__}.")
+        return key.strip()
 
 
 def _scrubbed(text: str, post: http.Post) -> str:

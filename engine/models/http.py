@@ -298,7 +298,7 @@ class _Pool:
 def _transport(origin: str) -> httpx.AsyncHTTPTransport:
     import httpx
 
-    limits = httpx.Limits(max_connections=1, keepalive_expiry=IDLE_SECONDS)
+    limits = httpx.Limits(max_keepalive_connections=1, keepalive_expiry=IDLE_SECONDS)
     try:
         return httpx.AsyncHTTPTransport(verify=_tls(), limits=limits, proxy=proxy_for(origin))
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:

@@ -32,6 +32,10 @@ class Target:
     def is_openai(self) -> bool:
         return self.host.endswith(("api.openai.com", ".azure.com"))
 
+    @property
+    def is_anthropic(self) -> bool:
+        return self.host == "api.anthropic.com"
+
     def kept_in(self, message: Message) -> Json:
         data = message.provider_data
         return data if data and data.get("origin") == self.origin else {}
@@ -109,11 +113,12 @@ class Draft:
 
     def reply(self, target: Target) -> Reply:
         finish = "refusal" if self.refusal else self.finish
+        kept = json.dumps({"origin": target.origin, **self.kept}, ensure_ascii=False) if self.kept else ""
         message = Message(
             role="assistant",
             content=whole(self.text),
             tool_calls=tuple(self.calls),
-            provider_data={"origin": target.origin, **self.kept} if self.kept else None,
+            provider_data=json.loads(whole(kept)) if kept else None,
         )
         return Reply(
             message=message,

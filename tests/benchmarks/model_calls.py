@@ -21,7 +21,7 @@ import anyio
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.models import resolve
 
-FEW, MANY, CALLS, ROUNDS, TARGET = 10, 1000, 3000, 3, 0.7
+FEW, MANY, CALLS, ROUNDS, TARGET = 10, 1000, 2000, 5, 0.7
 BODY = json.dumps({"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}).encode()
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
     len(BODY),
@@ -70,9 +70,11 @@ async def rate(url, at_once, connection):
 def compare(url, loop, connection):
     rounds = [[anyio.run(rate, url, n, connection, backend=loop) for n in (FEW, MANY)] for _ in range(ROUNDS)]
     few, many = map(statistics.median, zip(*rounds, strict=True))
+    # Neighbouring measurements share the machine's load, so their ratio is steadier than either.
+    ratio = statistics.median(at_many / at_few for at_few, at_many in rounds)
     label = "new" if connection == "close" else "open"
-    print(f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {many / few:.2f}")
-    return many / few
+    print(f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {ratio:.2f}")
+    return ratio
 
 
 def main():

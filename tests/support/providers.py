@@ -50,12 +50,13 @@ class Error:
 
 @dataclass
 class Raw:
-    """Exactly this response."""
+    """Exactly this response, which may be `cut` after its body as an Answer is."""
 
     body: str | bytes
     status: int = 200
     content_type: str = "application/json"
     headers: dict = field(default_factory=dict)
+    cut: str | None = None
 
 
 @dataclass
@@ -186,7 +187,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Drop):
             self.close_connection = True
         elif isinstance(step, Raw):
-            self._send([step.body], step.status, {"content-type": step.content_type, **step.headers})
+            self._send(
+                [step.body], step.status, {"content-type": step.content_type, **step.headers}, step.cut
+            )
         else:
             self._answer(step, seen, number)
 

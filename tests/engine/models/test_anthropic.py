@@ -174,3 +174,18 @@ async def test_the_token_limit_leaves_room_to_think_and_a_long_reply_is_streamed
     assert (await ask(fake.model("anthropic"), settings=settings)).text == "Hi"
     body = fake.requests[0].body
     assert (body["max_tokens"], body["stream"], body["stop_sequences"]) == (28_192, True, ["END"])
+
+
+async def test_thinking_that_was_cut_short_unsigned_is_shown_but_not_kept():
+    body = {
+        "content": [{"type": "thinking", "thinking": "Let me", "signature": ""}],
+        "stop_reason": "max_tokens",
+    }
+    reply = await ask(serving("anthropic:m", body))
+    assert (reply.finish, reply.reasoning, reply.message.provider_data) == ("length", "Let me", None)
+
+
+async def test_a_refusal_gives_its_reason():
+    body = {"content": [], "stop_reason": "refusal", "stop_details": {"explanation": "Not that."}}
+    reply = await ask(serving("anthropic:m", body))
+    assert (reply.finish, reply.refusal) == ("refusal", "Not that.")

@@ -229,3 +229,13 @@ async def test_overflow_has_its_own_code(fake, protocol):
     fake.add(overflow())
     error = await failure(fake.model(protocol), stream=True)
     assert (error.kind, error.code) == ("permanent", "context_overflow")
+
+
+@both_loops
+@pytest.mark.parametrize(("end", "cut"), [([], "close"), (["[DONE]"], "close"), (["[DONE]"], "hang")])
+async def test_a_finished_reply_stands_whatever_then_happens_to_the_connection(fake, end, cut):
+    last = {"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}
+    fake.add(Raw(sse(last, *end), content_type="text/event-stream", cut=cut), "Again")
+    model = fake.model(headers={"connection": "keep-alive"})
+    reply = await ask(model, stream=True)
+    assert (reply.text, reply.usage.output_tokens, (await ask(model)).text) == ("Hi", None, "Again")

@@ -92,6 +92,7 @@ async def test_a_key_may_be_asked_for_at_each_call_or_withheld(fake, monkeypatch
     for each in (model, model, fake.model(api_key="")):
         await ask(each)
     assert [seen.headers.get("authorization") for seen in fake.requests] == ["Bearer one", "Bearer two", None]
+    assert "must return a string" in (await failure(fake.model(api_key=lambda: None))).message
 
 
 async def test_a_missing_key_names_its_variable_before_anything_is_sent(monkeypatch):
