@@ -1,0 +1,94 @@
+import time
+from datetime import UTC, datetime, timedelta
+
+import anyio
+import pytest
+
+from stateward.engine import (
+    Agent,
+    Event,
+    Failure,
+    Final,
+    Machine,
+    Retry,
+    Started,
+    State,
+    StatewardError,
+    recover,
+    state,
+)
+from stateward.engine.testing import VirtualClock
+
+
+class Resolved(Event):
+    pass
+
+
+@state
+def flaky(run, event: Started) -> Resolved:
+    raise Failure("transient", "down")
+
+
+paged, reminded, done, dropped = State("paged"), State("reminded"), Final("done"), Final("dropped")
+MACHINE = Machine(
+    "pager",
+    flaky.on(Resolved).to(done),
+    recover(flaky, retry=Retry(attempts=3, wait=10, jitter=0), escalate=paged),
+    paged.on(Resolved).to(done),
+    paged.after(3600).to(reminded),
+    reminded.on(Resolved).to(done),
+    reminded.after(timedelta(days=1)).to(dropped),
+    initial=flaky,
+)
+
+
+def test_retry_waits_take_virtual_time_and_no_real_time():
+    started = time.perf_counter()
+    with VirtualClock(start=datetime(2030, 1, 1)) as clock:
+        outcome = Agent(MACHINE).run()
+        assert (outcome.state, clock.elapsed) == ("paged", 30)
+        assert clock.now == datetime(2030, 1, 1, 0, 0, 30, tzinfo=UTC)
+        assert outcome.updated == clock.now.timestamp()
+    assert time.perf_counter() - started < 5
+
+
+@pytest.mark.parametrize("store", [None, "runs.db"])
+def test_a_served_agents_timers_fire_each_at_its_own_time(store, tmp_path):
+    with VirtualClock() as clock, Agent(MACHINE, store=store and tmp_path / store) as agent:
+        began = agent.run(id="r").updated
+        clock.advance(3599, agent)
+        assert agent.get("r").state == "paged"
+        clock.advance(1, agent)
+        assert agent.get("r").state == "reminded"
+        clock.advance(timedelta(days=2), agent)
+        assert [r.time - began for r in agent.get("r").records[-2:]] == [3600, 3600 + 86400]
+        assert clock.elapsed == 30 + 3600 + 2 * 86400
+
+
+def test_an_unserved_timer_fires_at_the_next_drive():
+    with VirtualClock() as clock:
+        agent = Agent(MACHINE)
+        agent.run(id="r")
+        clock.advance(timedelta(hours=2))
+        assert agent.get("r").state == "paged"
+        assert agent.resume("r").state == "reminded"
+
+
+def test_async_code_runs_on_the_clock_and_its_errors_come_back():
+    async def nap(seconds):
+        await anyio.sleep(seconds)
+        return 1 / (seconds - 7)
+
+    with VirtualClock() as clock:
+        assert (clock.run(nap, 8), clock.elapsed) == (1, 8)
+        with pytest.raises(ZeroDivisionError):
+            clock.run(nap, 7)
+
+
+def test_real_time_is_back_after_the_block():
+    with VirtualClock(start=datetime(2001, 1, 1)) as clock:
+        pass
+    outcome = Agent(Machine("m", paged.on(Resolved).to(done), initial=paged)).run()
+    assert abs(outcome.created - time.time()) < 60
+    with pytest.raises(StatewardError, match="with VirtualClock"):
+        clock.advance(1)
