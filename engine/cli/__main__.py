@@ -1,0 +1,5 @@
+import sys
+
+from stateward.engine.cli import main
+
+sys.exit(main())

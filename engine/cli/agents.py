@@ -1,0 +1,134 @@
+"""A target joined to a store. The store remembers each run's target, for `send` and `resume` to rebuild."""
+
+import contextlib
+import dataclasses
+import json
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from stateward.engine.cli import stores
+from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.targets import Target, as_app
+from stateward.engine.core.app import App
+from stateward.engine.core.records import Record
+from stateward.engine.journal.store import Entry, Store
+from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.bus import Transition
+from stateward.engine.tools.memory import StoreMemory
+
+T = TypeVar("T")
+
+_TARGETS = "targets"
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`store` is what --store must say for a later command to find these runs, if anything."""
+
+    agent: Agent
+    app: App
+    target: Target
+    store: str | None
+
+    def block(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Do async work on the agent's own loop. Ctrl-C cancels it."""
+        return self.agent._home.block(work, "run")
+
+    def remember(self, run: str) -> None:
+        """Note that this target drives a run."""
+        self.agent._store.put(_TARGETS, [Entry(f"run {run}", _as_json(self.target), run=run)])
+
+
+@contextlib.contextmanager
+def open_agent(target: Target, store: str | None) -> Iterator[Opened]:
+    """An agent to start runs with. The store is made if need be; an `Agent` target keeps one that it has."""
+    built = target.build()
+    if isinstance(built, Agent) and store is None and not built._store.volatile:
+        path = getattr(built._store, "path", None)
+        opened = Opened(built, as_app(built), target, path and os.path.relpath(path))
+    else:
+        opened = Opened(_agent(built, stores.location(store)), as_app(built), target, store)
+    agent = opened.agent
+
+    def remember_target(move: Transition, record: Record) -> None:
+        if move.source is None:
+            opened.remember(record.run)
+
+    with _closing(agent):
+        # For a run that is killed before its own entry is written.
+        agent._store.put(_TARGETS, [Entry(f"machine {agent.machine.name}", _as_json(target))])
+        agent.subscribe(Transition, remember_target)
+        yield opened
+
+
+@contextlib.contextmanager
+def reopen_agent(
+    id: str,
+    store: str | None,
+    target: str | None = None,
+    model: str | None = None,
+    base_url: str | None = None,
+    assignments: Sequence[str] | None = None,
+) -> Iterator[Opened]:
+    """The agent that started a run, working in the folder that it was started in. Options given here win."""
+    given = Target.of(target or "", model, base_url, assignments)
+    with stores.open_archive(store) as archive:
+        run = archive.get(id)
+        while run.parent is not None:
+            run = archive.get(run.parent)
+        known = _recall(archive._store, f"run {run.id}") or _recall(archive._store, f"machine {run.machine}")
+    if known is None and target is None:
+        raise Mistake(
+            f"the store does not say where machine {run.machine!r} of run {id!r} is defined. "
+            "Name it with --target module:name."
+        )
+    if known is not None and target in (None, known.name):
+        folder = known.folder if target is None and Path(known.folder).is_dir() else given.folder
+        given = Target(known.name, {**known.settings, **given.settings}, folder)
+    where = stores.location(store)
+    where = os.path.abspath(where) if stores.is_file(where) else where
+    with contextlib.chdir(given.folder):
+        built = given.build()
+        with _closing(_agent(built, where)) as agent:
+            opened = Opened(agent, as_app(built), given, store)
+            yield opened
+            if given != known and agent.machine.name == run.machine:
+                opened.remember(run.id)
+
+
+def _agent(built: App | Agent, where: str) -> Agent:
+    if isinstance(built, App):
+        return Agent(built.machine, deps=built.deps, store=where, hooks=built.hooks, limits=built.limits)
+    # In place, since the user's subscribers and tools may hold this very agent.
+    world, loop = built._world, built._home._backend
+    memory = None if isinstance(world.memory, StoreMemory) else world.memory
+    built.close()
+    Agent.__init__(
+        built, built.machine, deps=world.deps, deps_for=world.deps_for, store=where, hooks=world.hooks,
+        limits=world.limits, memory=memory, loop=loop,
+    )  # fmt: skip
+    for subscription in world.bus.subscriptions:
+        built.subscribe(subscription._event, subscription._handler, name=subscription.name)
+    return built
+
+
+@contextlib.contextmanager
+def _closing(agent: Agent) -> Iterator[Agent]:
+    try:
+        yield agent
+    except KeyboardInterrupt:
+        agent.close(grace=1)
+        raise
+    finally:
+        agent.close()
+
+
+def _as_json(target: Target) -> str:
+    return json.dumps(dataclasses.asdict(target))
+
+
+def _recall(store: Store, key: str) -> Target | None:
+    return next((Target(**json.loads(text)) for text in store.entries(_TARGETS, key).values()), None)

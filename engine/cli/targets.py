@@ -1,0 +1,208 @@
+"""From a TARGET and its settings to the machine, app or agent that they name."""
+
+import contextlib
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+from types import ModuleType
+from typing import Any, get_args
+
+from pydantic import PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
+
+from stateward.engine.cli.mistakes import Mistake, guess, in_brief
+from stateward.engine.core.app import App
+from stateward.engine.core.codec import explain
+from stateward.engine.core.machine import Machine
+from stateward.engine.runtime.agent import Agent
+
+_PASSWORD_IN_URL = re.compile(r"://[^/\s:@]*:[^/\s]+@")
+_OWN_OPTIONS = {"model": "--model", "base_url": "--base-url"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the user typed, and where. It is kept in the store, so that another process can build the same."""
+
+    name: str
+    settings: Mapping[str, str] = field(default_factory=dict)
+    folder: str = field(default_factory=os.getcwd)
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        model: str | None = None,
+        base_url: str | None = None,
+        assignments: Sequence[str] | None = None,
+    ) -> "Target":
+        """From the values of TARGET, --model, --base-url and --set."""
+        settings = {}
+        for assignment in assignments or ():
+            key, equals, value = assignment.partition("=")
+            if not (key and equals):
+                raise Mistake(f"--set {assignment!r} is not a setting. Write --set NAME=VALUE.")
+            settings[key.replace("-", "_")] = value
+        settings |= {k: v for k, v in (("model", model), ("base_url", base_url)) if v is not None}
+        return cls(name, settings)
+
+    def app(self) -> App:
+        """The machine with its world. This opens no store."""
+        return as_app(self.build())
+
+    def build(self) -> App | Agent:
+        with contextlib.redirect_stdout(sys.stderr):
+            try:
+                found = _find(self.name)
+                if callable(found) and not isinstance(found, type) and not inspect.iscoroutinefunction(found):
+                    found = found(**self._arguments(found))
+                elif self.settings and isinstance(found, Machine | App | Agent):
+                    raise Mistake(
+                        f"{self.name} is not a function, so it takes no {_option(next(iter(self.settings)))}. "
+                        "Make it a function with that keyword parameter."
+                    )
+            except Mistake:
+                raise
+            except (Exception, SystemExit) as error:
+                raise Mistake(f"cannot load {self.name}: {in_brief(error)}") from error
+        if not isinstance(found, Machine | App | Agent):
+            raise Mistake(
+                f"{self.name} gives a {type(found).__name__}. "
+                "Name a Machine, an Agent, an App, or a plain function that returns one."
+            )
+        return App(found) if isinstance(found, Machine) else found
+
+    def _arguments(self, function: Callable[..., object]) -> dict[str, Any]:
+        every = inspect.signature(function).parameters.values()
+        named = {p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        rest = next((p for p in every if p.kind is p.VAR_KEYWORD), None)
+        arguments = {}
+        for key, text in self.settings.items():
+            if (parameter := named.get(key, rest)) is None:
+                known = ", ".join(named) or "none"
+                raise Mistake(
+                    f"{self.name} takes no {_option(key)}.{guess(key, named)} Its settings: {known}."
+                )
+            arguments[key] = _converted(key, text, _annotation(function, parameter))
+        for parameter in named.values():
+            if parameter.default is parameter.empty and parameter.name not in arguments:
+                raise Mistake(f"{self.name} needs {_option(parameter.name)}. Pass it, or give it a default.")
+        return arguments
+
+
+def as_app(built: App | Agent) -> App:
+    if isinstance(built, App):
+        return built
+    world = built._world
+    return App(built.machine, deps=world.deps, hooks=world.hooks, limits=world.limits)
+
+
+def _find(name: str) -> object:
+    place, colon, attribute = name.rpartition(":")
+    shipped = metadata.entry_points(group="stateward.machines")
+    if name in shipped.names:
+        return shipped[name].load()
+    if name.endswith(".py"):
+        place, attribute = name, ""
+    elif not (colon and place):
+        raise Mistake(
+            f"there is no target {name!r}.{guess(name, shipped.names)} "
+            f"Name one of {', '.join(sorted(shipped.names))}; or your own, as module:name or path/to/file.py:name."
+        )
+    found: object = _import_file(Path(place).expanduser()) if place.endswith(".py") else _import_module(place)
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            members = getattr(found, "__dict__", {})
+            fit = [f"{place}:{k}" for k, v in members.items() if isinstance(v, Machine | App | Agent)]
+            problem = f"{place} has no {attribute!r}." if attribute else f"say what to take from {place}."
+            advice = f" Try {' or '.join(fit)}." if fit else guess(part, members) or f" Write {place}:NAME."
+            raise Mistake(problem + advice)
+        found = getattr(found, part)
+    return found
+
+
+def _import_module(name: str) -> ModuleType:
+    _search_first(Path.cwd())
+    if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
+        raise Mistake(f"{name!r} is not a module's name. Write package.module:name, or path/to/file.py:name.")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise Mistake(
+            f"there is no module {name!r} in {os.getcwd()} or among the installed packages. "
+            "For a file elsewhere, write path/to/file.py:name."
+        ) from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Under the name that `import` would give it, so that its siblings and relative imports work."""
+    if not path.is_file():
+        raise Mistake(f"there is no file {str(path)!r}. Check the path.")
+    path = path.resolve()
+    root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
+    while (root / "__init__.py").is_file():
+        root, parts = root.parent, [root.name, *parts]
+    _search_first(Path.cwd())
+    _search_first(root)
+    with contextlib.suppress(ModuleNotFoundError, ValueError):
+        spec = importlib.util.find_spec(".".join(parts))
+        if spec and spec.origin and Path(spec.origin).resolve() == path:
+            return importlib.import_module(spec.name)
+    name = f"_target_{zlib.crc32(bytes(path)):x}"  # its own name is taken, or is not a name
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _search_first(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))
+        importlib.invalidate_caches()
+
+
+def _annotation(function: Callable[..., object], parameter: inspect.Parameter) -> Any:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        with contextlib.suppress(Exception):  # it may name what only a type checker imports
+            annotation = inspect.signature(function, eval_str=True).parameters[parameter.name].annotation
+    if annotation is parameter.empty or isinstance(annotation, str):
+        return type(parameter.default) if isinstance(parameter.default, int | float | Path) else str
+    return annotation
+
+
+def _converted(key: str, text: str, annotation: Any) -> Any:
+    choices = (annotation, *get_args(annotation))
+    if SecretStr in choices or SecretBytes in choices or _PASSWORD_IN_URL.search(text):
+        raise Mistake(
+            f"{_option(key)} holds a secret, and settings are kept in the store. "
+            "Have the target read it from an environment variable."
+        )
+    try:
+        adapter = TypeAdapter(annotation)
+    except PydanticUserError:
+        return text
+    try:
+        return adapter.validate_python(text)
+    except ValidationError as error:
+        for as_another in (
+            lambda: adapter.validate_json(text),
+            lambda: adapter.validate_python(text.split(",")),
+        ):
+            with contextlib.suppress(ValidationError):
+                return as_another()
+        raise Mistake(f"{_option(key)} cannot be {text!r}: {explain(error)}.") from None
+
+
+def _option(key: str) -> str:
+    return _OWN_OPTIONS.get(key, f"--set {key}")

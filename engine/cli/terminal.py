@@ -1,0 +1,154 @@
+"""All output. Text is never read as markup, control characters are shown, and a closed pipe stops no work."""
+
+import contextlib
+import functools
+import io
+import json
+import logging
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+Part = str | tuple[str, str]
+"""Text, or text with a rich style."""
+
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    """Text that cannot move the cursor, set a colour or reorder the line."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, width: int = 200) -> str:
+    line = " ".join(text[: 20 * width].split())
+    return line if len(line) <= width else line[: width - 3] + "..."
+
+
+def say(*parts: Part, end: str = "\n") -> bool:
+    """Write a line to standard output. False if its reader turns out to have gone."""
+    return _print(parts, end, stderr=False)
+
+
+def warn(*parts: Part, end: str = "\n") -> None:
+    """Write a line to standard error."""
+    _print(parts, end, stderr=True)
+
+
+def complain(message: str) -> None:
+    warn(("error: ", "bold red"), message)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[Part]]) -> None:
+    """Columns that are never cut or wrapped, so that an id can be copied and a line searched for."""
+    lines = [[_cell((name, "bold")) for name in header], *([_cell(cell) for cell in row] for row in rows)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    for line in lines:
+        parts: list[Part] = []
+        for cell, width in zip(line, widths, strict=True):
+            parts += [(cell.plain, str(cell.style)), " " * (width - cell.cell_len + 2)]
+        while parts and not (parts[-1][0] if isinstance(parts[-1], tuple) else parts[-1]).strip():
+            parts.pop()
+        say(*parts)
+
+
+def write(data: bytes) -> None:
+    """Put a file's contents on standard output, exactly unless that is a terminal."""
+    if sys.stdout.isatty():
+        say(data.decode(), end="")
+        return
+    with _reader_may_go(sys.stdout):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+
+
+@contextlib.contextmanager
+def json_lines() -> Iterator[Callable[[object], bool]]:
+    """Gives a function that writes a line of JSON. Meanwhile all other output goes to standard error."""
+    with contextlib.ExitStack() as stack:
+        out = sys.stdout
+        out.flush()
+        if out is sys.__stdout__:  # a program that an activity starts writes to the descriptor itself
+            out = stack.enter_context(open(os.dup(1), "w", encoding="ascii"))
+            os.dup2(2, 1)
+            stack.callback(os.dup2, out.fileno(), 1)
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+
+        def emit(data: object) -> bool:
+            with _reader_may_go(out):
+                print(json.dumps(data), file=out, flush=True)
+                return True
+            return False
+
+        yield emit
+
+
+@functools.cache
+def console(*, stderr: bool) -> "Console":
+    from rich.console import Console
+
+    class Steady(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError
+
+    return Steady(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextlib.contextmanager
+def opened() -> Iterator[None]:
+    """For the length of a command: any text can be written, and the engine's log comes as plain lines."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    console.cache_clear()
+    logger, handler = logging.getLogger("stateward"), _LogLines(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        with _reader_may_go(sys.stdout):
+            sys.stdout.flush()
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        cause = f": {record.exc_info[1]!r}" if record.exc_info and not record.args else ""
+        warn((f"{record.levelname.lower()}: ", "yellow"), record.getMessage() + cause)
+
+
+def _text(parts: Iterable[Part]) -> "Text":
+    from rich.text import Text
+
+    return Text.assemble(*(plain(p) if isinstance(p, str) else (plain(p[0]), p[1]) for p in parts))
+
+
+def _cell(part: Part) -> "Text":
+    from rich.text import Text
+
+    text, style = (part, "") if isinstance(part, str) else part
+    return Text(plain(text).replace("\n", "\\n").replace("\t", "\\t"), style)
+
+
+def _print(parts: Iterable[Part], end: str, stderr: bool) -> bool:
+    out = console(stderr=stderr)
+    with _reader_may_go(sys.stderr if stderr else sys.stdout):
+        out.print(_text(parts), end=end)
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def _reader_may_go(stream: TextIO) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
