@@ -1,0 +1,90 @@
+"""An order for servers, taken through an outage: retry, then another region, then a person."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+
+from stateward.engine import Agent, Event, Failed, Final, Machine, Outcome, Retry, Run, State, recover, state
+from stateward.machines.practice import Service
+
+EU, US = "POST /eu/servers", "POST /us/servers"
+
+
+class Order(Event):
+    servers: int
+
+
+class Provisioned(Event):
+    region: str
+
+
+class Resolved(Event):
+    note: str
+
+
+@state
+async def provision(run: Run[httpx.AsyncClient], order: Order) -> Provisioned:
+    (await run.deps.post("/eu/servers", json={"count": order.servers})).raise_for_status()
+    return Provisioned(region="eu")
+
+
+@state
+async def other_region(run: Run[httpx.AsyncClient], failure: Failed) -> Provisioned:
+    (await run.deps.post("/us/servers", json={"count": run.log.last(Order).servers})).raise_for_status()
+    return Provisioned(region="us")
+
+
+ask_operator = State("ask_operator")
+done, abandoned = Final("done"), Final("abandoned", status="failed")
+
+
+@ask_operator.on_enter
+async def page(run: Run[httpx.AsyncClient], cause: Failed) -> None:
+    (await run.deps.post("/pages", json={"run": run.id, "cause": cause.message})).raise_for_status()
+
+
+machine = Machine(
+    "outage",
+    provision.on(Provisioned).to(done),
+    recover(provision, retry=Retry(attempts=3, wait=0.05), degraded=other_region, escalate=ask_operator),
+    other_region.on(Provisioned).to(done),
+    ask_operator.on(Resolved).when(lambda log, event: event.note != "", "has a note").to(done),
+    ask_operator.after(seconds=3600).to(abandoned),
+    initial=provision,
+)
+
+
+def demo(out: Path) -> Iterator[str | Outcome]:
+    """Orders for servers, while a loopback cloud service breaks down."""
+    cloud = Service(dict.fromkeys((EU, US, "POST /pages"), lambda request: (201, request.body)))
+    with cloud, Agent(machine, deps=cloud.client(), store=out / "runs.db") as agent:
+
+        def order(id: str, trouble: str) -> Iterator[str | Outcome]:
+            cloud.requests.clear()
+            outcome = agent.run(Order(servers=2), id=id)
+            answers = ", ".join(f"{r.path.split('/')[1]} {r.status or 'no reply'}" for r in cloud.requests)
+            yield f"{trouble} ({answers}): {_ending(outcome)}."
+            cloud.mend()
+            if outcome.status == "waiting":
+                outcome = agent.send(id, Resolved(note="Checked in the console."), actor="operator")
+                yield f"  The operator answered: {_ending(outcome)}."
+            yield outcome
+
+        cloud.fail(EU, 503, times=2)
+        yield from order("blip", "A blip")
+        cloud.fail(EU, 503)
+        yield from order("region-down", "A region down")
+        cloud.drop(EU)
+        yield from order("reply-lost", "A reply lost")
+
+
+def _ending(outcome: Outcome) -> str:
+    tries, event = outcome.path.count(provision.name), outcome.event
+    if isinstance(event, Provisioned):
+        degraded = ", marked degraded" if outcome.degraded else ""
+        first = "on try" if event.region == "eu" else "after try"
+        return f"{outcome.status} in {event.region} {first} {tries}{degraded}"
+    if isinstance(event, Failed):
+        return f"outcome {event.kind}, ordered {tries}x, {outcome.status} in {outcome.state}"
+    return outcome.status
