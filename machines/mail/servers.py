@@ -1,17 +1,18 @@
 """Sending by SMTP and fetching by IMAP, always over TLS unless the server is on this machine."""
 
+import os
 import smtplib
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
-from stateward.engine.core.errors import Failure
-from stateward.machines.inbox.files import Unreadable, parsed
-from stateward.machines.inbox.mail import Mail
+from stateward.engine import BadInput, Failure, StatewardError
+from stateward.machines.mail.files import parsed
+from stateward.machines.mail.message import Mail
 
 _PORTS = {"smtp": 587, "smtps": 465, "imap": 143, "imaps": 993}
 _TIMEOUT = 60
@@ -28,24 +29,35 @@ class Server:
     folder: str
 
     @classmethod
-    def at(cls, url: str, protocol: Literal["smtp", "imap"], password: str = "") -> "Server":
+    def at(cls, url: str, protocol: Literal["smtp", "imap"]) -> "Server":
         """Read `smtps://user@host:port`. The error never repeats the URL, which may hold a password."""
+        variable = f"STATEWARD_{protocol.upper()}_PASSWORD"
         with suppress(ValueError):
             parts = urlsplit(url)
+            if parts.password:
+                raise StatewardError(f"{protocol} holds a password, and settings are stored. Set {variable}.")
             if parts.scheme in (protocol, f"{protocol}s") and parts.hostname:
                 return cls(
                     host=parts.hostname,
                     port=parts.port or _PORTS[parts.scheme],
                     implicit_tls=parts.scheme != protocol,
                     user=unquote(parts.username or ""),
-                    password=password or unquote(parts.password or ""),
+                    password=os.environ.get(variable, ""),
                     folder=unquote(parts.path).strip("/") or "INBOX",
                 )
-        raise ValueError(f"write it as {protocol}s://USER@HOST, or as {protocol}://USER@HOST for STARTTLS")
+        raise StatewardError(
+            f"{protocol} is not a server's URL. Write {protocol}s://USER@HOST, or {protocol}://USER@HOST for STARTTLS."
+        )
 
     @property
     def is_local(self) -> bool:
         return self.host in ("localhost", "127.0.0.1", "::1")
+
+    def require_password(self, protocol: str) -> None:
+        if self.user and not self.password:
+            raise Failure("permanent", f"{self} needs a password. Set STATEWARD_{protocol}_PASSWORD.")
+        if self.user and not (self.user + self.password).isascii():
+            raise Failure("permanent", f"the {protocol} user and password must be ASCII.")
 
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
@@ -60,6 +72,7 @@ class Server:
 
 def send(server: Server, sender: str, recipients: Sequence[str], message: bytes) -> None:
     """Hand the message over. Only a `Failure` of kind "unknown" leaves it open whether it went."""
+    server.require_password("SMTP")
     try:
         with closing(_connect(server)) as smtp:
             _greet(smtp, server)
@@ -101,10 +114,7 @@ def _greet(smtp: smtplib.SMTP, server: Server) -> None:
         smtp.starttls(context=ssl.create_default_context())
         smtp.ehlo_or_helo_if_needed()
     if server.user:
-        try:
-            smtp.login(server.user, server.password)
-        except UnicodeEncodeError:
-            raise Failure("permanent", "the SMTP user and password must be ASCII") from None
+        smtp.login(server.user, server.password)
 
 
 def _expect(answer: tuple[int, bytes]) -> None:
@@ -119,11 +129,13 @@ class Mailbox:
         self._server = server
         self._seen: set[tuple[int, int]] = set()
 
-    def new_mail(self) -> Iterator[Mail | Unreadable]:
+    def new_mail(self) -> list[Mail | BadInput]:
         """The last week's unanswered mail, less what earlier calls gave."""
         from imapclient import IMAPClient, exceptions
 
         server, context = self._server, ssl.create_default_context()
+        server.require_password("IMAP")
+        found = []
         try:
             with IMAPClient(
                 server.host, server.port, ssl=server.implicit_tls, ssl_context=context, timeout=_TIMEOUT
@@ -134,11 +146,9 @@ class Mailbox:
                 validity = imap.select_folder(server.folder, readonly=True)[b"UIDVALIDITY"]
                 wanted = ["UNANSWERED", "UNDELETED", "UNDRAFT", "SINCE", date.today() - _LOOK_BACK]
                 present = {(validity, uid) for uid in imap.search(wanted)}
-                self._seen &= present
                 for _, uid in sorted(present - self._seen):
                     if raw := imap.fetch([uid], ["BODY.PEEK[]"]).get(uid, {}).get(b"BODY[]"):
-                        yield parsed(raw, f"{server}/{server.folder}, message {uid}")
-                    self._seen.add((validity, uid))
+                        found.append(parsed(raw, f"{server}/{server.folder}, message {uid}"))
         except (OSError, exceptions.IMAPClientAbortError) as error:
             raise server.failure(error) from None
         except exceptions.LoginError as error:
@@ -147,3 +157,5 @@ class Mailbox:
             raise Failure("transient" if busy else "permanent", refused) from None
         except exceptions.IMAPClientError as error:
             raise Failure("permanent", f"{server}: {error}") from None
+        self._seen = present
+        return found

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stateward.machines.inbox.mail import Mail, NotMail, Person, parse_mail
-from stateward.machines.inbox.reply import compose
-from tests.machines.inbox.letters import ROBIN, mail, opened, raw
+from stateward.machines.mail.message import Mail, NotMail, Person, parse_mail
+from stateward.machines.mail.reply import compose
+from tests.machines.mail.letters import ROBIN, mail, opened, raw
 
 TEXT = "Olá Zoë, the café pays £300."
 

@@ -3,15 +3,15 @@ import ssl
 import pytest
 from imapclient import IMAPClient
 
-from stateward.engine.core.errors import Failure
-from stateward.machines.inbox.servers import Mailbox, Server, send
-from tests.machines.inbox.letters import PASSWORD, free_port, mail, raw
+from stateward.engine import Failure, StatewardError
+from stateward.machines.mail.servers import Mailbox, Server, send
+from tests.machines.mail.letters import PASSWORD, free_port, mail, raw
 
 MESSAGE = b"Subject: Hi\r\n\r\n.\r\nStill here\r\n"
 
 
-def post(url, password=PASSWORD, to="mara@example.com"):
-    send(Server.at(url, "smtp", password), "robin@example.com", [to], MESSAGE)
+def post(url, to="mara@example.com"):
+    send(Server.at(url, "smtp"), "robin@example.com", [to], MESSAGE)
 
 
 def failure_of(work, *args):
@@ -49,14 +49,17 @@ def test_the_answer_to_data_decides_the_kind_of_failure(smtp, answer, kind):
     assert failure_of(post, smtp(answer).url).kind == kind
 
 
-def test_a_wrong_password_is_permanent_and_a_closed_port_transient(smtp):
-    assert failure_of(post, smtp().url, "wrong").kind == "permanent"
+def test_a_wrong_password_is_permanent_and_a_closed_port_transient(smtp, monkeypatch):
+    for password, cause in [("wrong", "535"), ("", "STATEWARD_SMTP_PASSWORD"), ("pässword", "ASCII")]:
+        monkeypatch.setenv("STATEWARD_SMTP_PASSWORD", password)
+        failure = failure_of(post, smtp().url)
+        assert failure.kind == "permanent" and cause in failure.message
     assert failure_of(post, f"smtp://127.0.0.1:{free_port()}").kind == "transient"
 
 
 @pytest.mark.parametrize("url", ["mail.example.com", "imaps://a:secret@example.com", "smtp://a:secret@x:y"])
 def test_a_bad_url_is_refused_without_repeating_it(url):
-    with pytest.raises(ValueError, match="smtps://USER@HOST") as caught:
+    with pytest.raises(StatewardError, match=r"smtps://USER@HOST|STATEWARD_SMTP_PASSWORD") as caught:
         Server.at(url, "smtp")
     assert "secret" not in str(caught.value)
 
@@ -65,16 +68,16 @@ def test_a_bad_url_is_refused_without_repeating_it(url):
 @pytest.mark.parametrize("scheme", ["imap", "imaps"])
 def test_imap_gives_each_unanswered_mail_once_and_marks_nothing(dovecot, certificate, scheme):
     port = dovecot.secure if scheme == "imaps" else dovecot.plain
-    box = Mailbox(Server.at(f"{scheme}://{scheme}@127.0.0.1:{port}/Aufträge", "imap", PASSWORD))
+    box = Mailbox(Server.at(f"{scheme}://{scheme}@127.0.0.1:{port}/Aufträge", "imap"))
     with IMAPClient("127.0.0.1", dovecot.secure, ssl_context=ssl.create_default_context()) as client:
         client.login(scheme, PASSWORD)
         client.create_folder("Aufträge")
         client.append("Aufträge", raw("Dealt with"), [b"\\Answered"])
         client.append("Aufträge", raw("First"))
-        assert list(box.new_mail()) == [mail("First")]
+        assert box.new_mail() == [mail("First")]
         client.append("Aufträge", raw("Second"))
-        assert list(box.new_mail()) == [mail("Second")]
-        assert list(box.new_mail()) == []
+        assert box.new_mail() == [mail("Second")]
+        assert box.new_mail() == []
         client.select_folder("Aufträge", readonly=True)
         assert len(client.search("UNSEEN")) == 3
 
@@ -83,7 +86,8 @@ def test_imap_gives_each_unanswered_mail_once_and_marks_nothing(dovecot, certifi
 @pytest.mark.parametrize(
     ("folder", "password", "cause"), [("Nope", PASSWORD, "Nope"), ("", "wrong", "password")]
 )
-def test_a_wrong_imap_setting_is_named(dovecot, certificate, folder, password, cause):
-    box = Mailbox(Server.at(f"imaps://robin@127.0.0.1:{dovecot.secure}/{folder}", "imap", password))
-    failure = failure_of(list, box.new_mail())
+def test_a_wrong_imap_setting_is_named(dovecot, certificate, monkeypatch, folder, password, cause):
+    monkeypatch.setenv("STATEWARD_IMAP_PASSWORD", password)
+    box = Mailbox(Server.at(f"imaps://robin@127.0.0.1:{dovecot.secure}/{folder}", "imap"))
+    failure = failure_of(box.new_mail)
     assert failure.kind == "permanent" and cause in failure.message

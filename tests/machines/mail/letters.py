@@ -4,10 +4,10 @@ import socket
 from email import message_from_bytes, policy
 from pathlib import Path
 
-import stateward.machines.inbox
-from stateward.machines.inbox.mail import Person, parse_mail
+import stateward.machines.mail
+from stateward.machines.mail.message import Person, parse_mail
 
-SAMPLES = Path(stateward.machines.inbox.__file__).parent / "samples"
+SAMPLES = Path(stateward.machines.mail.__file__).parent / "samples"
 ROBIN = Person(address="robin@example.com", name="Robin Example")
 PASSWORD = "correct-horse-7"
 

@@ -1,7 +1,7 @@
 import pytest
 
-from stateward.machines.inbox.articles import Articles, Hit
-from tests.machines.inbox.letters import SAMPLES
+from stateward.machines.mail.articles import Articles, Hit
+from tests.machines.mail.letters import SAMPLES
 
 
 def titles(articles, query):

@@ -1,15 +1,16 @@
 """The reply as an email, threaded under the one that it answers."""
 
+import hashlib
 import re
 from datetime import datetime
 from email import policy
 from email.header import Header
 from email.headerregistry import Address
 from email.message import EmailMessage
-from email.utils import format_datetime, make_msgid, quote
+from email.utils import format_datetime, quote
 
-from stateward.machines.inbox.mail import Mail, Person
-from stateward.machines.inbox.text import one_line
+from stateward.machines.mail.message import Mail, Person
+from stateward.machines.mail.text import one_line
 
 _MAX_REFERENCES = 20
 _MAX_HEADER = 400
@@ -18,12 +19,12 @@ _MAX_HEADER = 400
 _POLICY = policy.SMTP.clone(cte_type="7bit", utf8=True, refold_source="none")
 
 
-def new_message_id(writer: Person) -> str:
-    return make_msgid(domain=_domain(writer))
+def message_id_from(seed: str, writer: Person) -> str:
+    return f"<{hashlib.sha256(seed.encode()).hexdigest()[:32]}@{_domain(writer)}>"
 
 
 def compose(
-    mail: Mail, writer: Person, text: str, *, message_id: str, now: datetime, invitation: bytes | None = None
+    mail: Mail, writer: Person, text: str, message_id: str, now: datetime, invitation: str | None = None
 ) -> bytes:
     subject = re.sub(r"(?i)^((re|aw|sv)(\[\d+\])? ?: *)+", "", mail.subject)
     thread = [*mail.references, *filter(None, [mail.message_id])]
@@ -44,9 +45,7 @@ def compose(
     quoted = "".join(f"> {line}".rstrip() + "\n" for line in mail.body.splitlines())
     reply.set_content(f"{text}\n\n{mail.sender} wrote:\n{quoted}" if quoted else text)
     if invitation:
-        reply.add_attachment(
-            invitation.decode(), "calendar", filename="invitation.ics", params={"method": "REQUEST"}
-        )
+        reply.add_attachment(invitation, "calendar", filename="invitation.ics", params={"method": "REQUEST"})
     return reply.as_bytes()
 
 

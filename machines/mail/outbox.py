@@ -5,7 +5,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from stateward.machines.inbox.mail import Mail
+from stateward.machines.mail.message import Mail
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from stateward.machines.inbox.text import decode, one_line, parse_html, tidy, visible_text
+from stateward.machines.mail.text import decode, one_line, parse_html, tidy, visible_text
 
 Automatic = Literal["bounce", "auto-reply", "bulk mail"]
 
@@ -113,7 +113,8 @@ def people(header: str) -> tuple[Person, ...]:
     found = [(name, address) for name, address in getaddresses([header]) if _ADDRESS.fullmatch(address)]
     # Newer Pythons give up on a whole header for one stray comma or bracket.
     found = found or [("", address) for address in re.findall(f"<({_ADDRESS.pattern})>", header)]
-    return tuple(Person(address=one_line(address), name=_words(name)) for name, address in found)
+    plain = [(name, address) for name, address in found if "=?" not in address and address.isprintable()]
+    return tuple(Person(address=address, name=_words(name)) for name, address in plain)
 
 
 def _headers(part: Message) -> dict[str, str]:

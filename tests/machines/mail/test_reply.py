@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from stateward.machines.inbox.reply import compose
-from tests.machines.inbox.letters import ROBIN, mail, opened, text_of
+from stateward.machines.mail.reply import compose
+from tests.machines.mail.letters import ROBIN, mail, opened, text_of
 
 
 def answer(asked, text="Yes."):

@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from stateward.machines.inbox.outbox import write_once
+from stateward.machines.mail.outbox import write_once
 
 
 def test_of_many_writers_one_wins_and_nothing_else_is_left(tmp_path):

@@ -1,9 +1,10 @@
 """When the writer is free, and the invitation to a call."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
-from stateward.machines.inbox.mail import Mail, Person
+from stateward.machines.mail.message import Mail, Person
 
 Span = tuple[datetime, datetime]
 
@@ -42,6 +43,12 @@ def busy_times(ics: bytes, now: datetime) -> list[Span]:
         for event in recurring_ical_events.of(calendar).between(now, now + HORIZON)
         if event.get("TRANSP") != "TRANSPARENT" and event.get("STATUS") != "CANCELLED"
     ]
+
+
+def held(invitation: bytes) -> list[Span]:
+    """The time that one of our own invitations takes. An outbox may hold thousands, so they are not parsed."""
+    found = re.findall(rb"(?m)^DTSTART:(\d{8}T\d{6}Z)", invitation)
+    return [(start, start + CALL) for start in (datetime.fromisoformat(text.decode()) for text in found)]
 
 
 def _moment(when: date, zone: tzinfo | None) -> datetime:

@@ -2,8 +2,9 @@ import mailbox
 
 import pytest
 
-from stateward.machines.inbox.files import Unreadable, read_mail
-from tests.machines.inbox.letters import mail, raw
+from stateward.engine import BadInput
+from stateward.machines.mail import read_mail
+from tests.machines.mail.letters import mail, raw
 
 BODY = "Café?\n\nFrom Monday at 10:30 I am free."
 SAVED = {
@@ -62,11 +63,11 @@ def test_a_file_that_is_not_mail_gets_one_line_and_the_rest_is_read(tmp_path, co
     (tmp_path / "a.eml").write_bytes(content)
     (tmp_path / "b.eml").write_bytes(raw())
     bad, good = read_mail(tmp_path)
-    [line] = str(bad).splitlines()
+    [line] = bad.message.splitlines()
     assert line.startswith(str(tmp_path / "a.eml")) and cause in line
     assert good == mail()
 
 
 def test_a_missing_file_is_named(tmp_path):
     missing = tmp_path / "gone.eml"
-    assert list(read_mail(missing)) == [Unreadable(str(missing), "cannot be read: No such file or directory")]
+    assert list(read_mail(missing)) == [BadInput(f"{missing} cannot be read: No such file or directory.")]

@@ -17,7 +17,7 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from tests.machines.inbox.letters import PASSWORD, free_port
+from tests.machines.mail.letters import PASSWORD, free_port
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +30,8 @@ def certificates():
 @pytest.fixture
 def certificate(certificates, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", certificates[0])
+    monkeypatch.setenv("STATEWARD_SMTP_PASSWORD", PASSWORD)
+    monkeypatch.setenv("STATEWARD_IMAP_PASSWORD", PASSWORD)
     return certificates[1]
 
 
@@ -100,6 +102,9 @@ userdb {{
 }}
 service anvil {{
   chroot =
+  unix_listener anvil-auth-penalty {{
+    mode = 0
+  }}
 }}
 service imap-login {{
   chroot =

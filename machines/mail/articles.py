@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
-from stateward.machines.inbox.text import decode, one_line, parse_html, tidy, visible_text
+from stateward.machines.mail.text import decode, one_line, parse_html, tidy, visible_text
 
 _SUFFIXES = (".md", ".markdown", ".txt", ".rst", ".html", ".htm")
 _MAX_WORDS = 64
@@ -94,6 +94,7 @@ def _read(path: Path) -> tuple[str, str, str]:
     else:
         title = _first(text, r"^title\s*[:=]\s*(.+)", r"^#+ +(.+)", r"\A(\w.{0,100})$")
         url = _first(text, r"^(?:url|link|canonical_url)\s*[:=]\s*(\S+)")
+    text = re.sub(r"https?://\S+", "", text)
     return one_line(title or path.stem), text, one_line(url) if url.startswith("http") else ""
 
 

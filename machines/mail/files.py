@@ -4,11 +4,11 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
-from stateward.machines.inbox.mail import Mail, NotMail, parse_mail
-from stateward.machines.inbox.text import UTF16_MARKS
+from stateward.engine import BadInput
+from stateward.machines.mail.message import Mail, NotMail, parse_mail
+from stateward.machines.mail.text import UTF16_MARKS
 
 # `mailbox.mbox` splits at any line that starts with "From ", and cannot read past a byte-order mark.
 _SEPARATOR = re.compile(rb"From (\S+ +\w{3},? .*\d:\d\d.*)?\s*$")
@@ -16,24 +16,13 @@ _MBOX_HANDLED = re.compile(rb"(?m)^X-Status: *[A-Z]*[ADT]")
 _MAILDIR_HANDLED = re.compile(r"[:;!]2,[A-Z]*[DRT]")
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands in a batch for what could not be read, so that the rest still runs."""
-
-    source: str
-    cause: str
-
-    def __str__(self) -> str:
-        return f"{self.source}: {self.cause}."
-
-
-def read_mail(path: str | Path) -> Iterator[Mail | Unreadable]:
+def read_mail(path: str | Path) -> Iterator[Mail | BadInput]:
     """Every mail under `path`, but for those that a mail program marked as answered, deleted or drafts."""
     for file in mail_files(Path(path)):
         try:
             yield from _read_file(file)
         except OSError as error:
-            yield Unreadable(str(file), f"cannot be read: {error.strerror}")
+            yield BadInput(f"{file} cannot be read: {error.strerror}.")
 
 
 def mail_files(path: Path) -> Iterator[Path]:
@@ -48,14 +37,14 @@ def mail_files(path: Path) -> Iterator[Path]:
                 yield from mail_files(entry)
 
 
-def parsed(raw: bytes, source: str) -> Mail | Unreadable:
+def parsed(raw: bytes, source: str) -> Mail | BadInput:
     try:
         return parse_mail(raw)
     except NotMail as error:
-        return Unreadable(source, f"not an email: {error}")
+        return BadInput(f"{source} is not an email: {error}.")
 
 
-def _read_file(file: Path) -> Iterator[Mail | Unreadable]:
+def _read_file(file: Path) -> Iterator[Mail | BadInput]:
     lines = _lines(file)
     first = next((line for line in lines if line.strip()), b"")
     if not first.startswith(b"From "):

@@ -1,1 +1,0 @@
-"""An agent that answers a freelance writer's mail."""

@@ -1,0 +1,36 @@
+"""`inbox`: an agent that answers a freelance writer's mail, and sends nothing without the writer's word."""
+
+from stateward.machines.mail.command import app
+from stateward.machines.mail.desk import Desk
+from stateward.machines.mail.events import (
+    Drafted,
+    Edit,
+    MailReceived,
+    MarkSent,
+    ReplySent,
+    ReplyWritten,
+    Skipped,
+    TryAgain,
+)
+from stateward.machines.mail.files import read_mail
+from stateward.machines.mail.machine import inbox
+from stateward.machines.mail.message import Mail, Person
+from stateward.machines.mail.watching import watch
+
+__all__ = [
+    "Desk",
+    "Drafted",
+    "Edit",
+    "Mail",
+    "MailReceived",
+    "MarkSent",
+    "Person",
+    "ReplySent",
+    "ReplyWritten",
+    "Skipped",
+    "TryAgain",
+    "app",
+    "inbox",
+    "read_mail",
+    "watch",
+]

@@ -1,0 +1,130 @@
+"""The writer's world, as the machine's `deps`."""
+
+import threading
+from datetime import UTC, datetime
+from http.client import HTTPException
+from itertools import islice
+from pathlib import Path
+from urllib.error import HTTPError
+from zoneinfo import ZoneInfo
+
+from stateward import engine
+from stateward.engine import Failure, Model, StatewardError
+from stateward.machines.mail import diary
+from stateward.machines.mail.articles import Articles, Hit
+from stateward.machines.mail.message import Mail, Person, people
+from stateward.machines.mail.outbox import Outbox, write_once
+from stateward.machines.mail.servers import Server
+
+_NOBODY = Person(address="writer@example.invalid")
+
+
+class Desk:
+    """Pass one as `deps` to run `inbox()`. Making it opens no file and no connection.
+
+    `writer` is "Name <address>"; without it, a reply is from whoever the mail was addressed to. `calendar` is
+    an .ics file or its URL. `hours` are the weekday hours for calls, in `timezone` or else this machine's.
+    Without `smtp`, replies are only written to `outbox`. Its password is in STATEWARD_SMTP_PASSWORD.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: str | Model | None = None,
+        max_tokens: int = 2000,
+        writer: str | None = None,
+        articles: str | Path | None = None,
+        outbox: str | Path = "outbox",
+        calendar: str | Path | None = None,
+        hours: tuple[int, int] = (9, 17),
+        timezone: str | None = None,
+        smtp: str | None = None,
+    ) -> None:
+        if writer is not None and len(people(writer)) != 1:
+            raise StatewardError(f'writer={writer!r} is not one address. Write "Name <name@example.com>".')
+        if smtp and writer is None:
+            raise StatewardError('smtp needs writer, the address to send from: "Name <name@example.com>".')
+        if not 0 <= hours[0] < hours[1] <= 24:
+            raise StatewardError(f"hours must run forwards within one day, such as 9 to 17, not {hours}.")
+        try:
+            self._zone = ZoneInfo(timezone) if timezone else None
+        except (KeyError, ValueError, OSError):
+            raise StatewardError(f"timezone={timezone!r} is unknown. Write it like Europe/Berlin.") from None
+        self.model = None if model is None else engine.model(model)
+        self.max_tokens = max_tokens
+        self.outbox = Outbox(Path(outbox).expanduser().absolute())
+        self.smtp = Server.at(smtp, "smtp") if smtp else None
+        self._writer = people(writer)[0] if writer else None
+        self._articles = None if articles is None else Articles(Path(articles).expanduser().absolute())
+        self._calendar = str(calendar) if calendar else None
+        self._hours = hours
+        self._booking = threading.Lock()
+
+    def writer(self, mail: Mail) -> Person:
+        return self._writer or next(iter(mail.to), _NOBODY)
+
+    def is_own(self, mail: Mail) -> bool:
+        return self._writer is not None and all(
+            person.address.lower() == self._writer.address.lower() for person in mail.answer_to
+        )
+
+    def local(self, seconds: float) -> datetime:
+        from dateutil.tz import tzlocal
+
+        return datetime.fromtimestamp(seconds, UTC).astimezone(self._zone or tzlocal())
+
+    def search(self, text: str) -> tuple[Hit, ...] | None:
+        """None if there is no folder of articles."""
+        return None if self._articles is None else self._articles.search(text)
+
+    def book(self, mail: Mail, now: datetime, wish: datetime | None) -> tuple[datetime, bytes]:
+        """Write the invitation for the first free time. While it is in the outbox, that time is taken."""
+        busy = self._calendar_times(now)
+        with self._booking:
+            self.release(mail)
+            for file in self.outbox.invitations():
+                busy += diary.held(file.read_bytes())
+            start = next((s for s in diary.openings(now, self._hours, wish) if diary.is_free(s, busy)), None)
+            if start is None:
+                raise Failure("permanent", f"the calendar is full for {diary.HORIZON.days} days")
+            invitation = diary.invitation(mail, self.writer(mail), start, now)
+            write_once(self.outbox.invitation(mail), invitation)
+        return start, invitation
+
+    def release(self, mail: Mail) -> None:
+        """Free the time held for this mail, unless a reply has already promised it."""
+        if self.outbox.invitation(mail).exists() and not self.outbox.reply(mail).exists():
+            self.outbox.invitation(mail).unlink(missing_ok=True)
+
+    def suggestions(self, now: datetime, wish: datetime | None) -> list[datetime]:
+        """Three working times on different days, with no look at the calendar."""
+        first_of_day: dict[object, datetime] = {}
+        for start in diary.openings(now, self._hours, wish):
+            first_of_day.setdefault(start.date(), start)
+        return list(islice(first_of_day.values(), 3))
+
+    def _calendar_times(self, now: datetime) -> list[diary.Span]:
+        if self._calendar is None:
+            return []
+        # A calendar's URL is its password, so no message repeats it or an error that might.
+        try:
+            return diary.busy_times(_fetch(self._calendar), now)
+        except HTTPError as error:
+            error.close()
+            passing = error.code in (408, 429) or error.code >= 500
+            raise Failure("transient" if passing else "permanent", f"it answered {error.code}") from None
+        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+            raise Failure("permanent", f"{self._calendar}: {error.strerror}") from None
+        except (OSError, HTTPException):
+            raise Failure("transient", "it could not be reached") from None
+        except (ValueError, KeyError, TypeError):
+            raise Failure("permanent", "it is not valid iCalendar (.ics) data") from None
+
+
+def _fetch(calendar: str) -> bytes:
+    if not calendar.startswith(("http://", "https://", "webcal://")):
+        return Path(calendar).expanduser().read_bytes()
+    from urllib.request import urlopen  # httpx would log the URL
+
+    with urlopen(calendar.replace("webcal://", "https://", 1), timeout=20) as response:
+        return bytes(response.read())

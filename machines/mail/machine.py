@@ -1,0 +1,118 @@
+"""The machine: a mail comes in, a reply is drafted, the writer decides, and the reply goes out once."""
+
+from datetime import timedelta
+
+from stateward.engine import (
+    Approve,
+    Failed,
+    Final,
+    Log,
+    Machine,
+    Reject,
+    Retry,
+    State,
+    recover,
+)
+from stateward.machines.mail.events import (
+    Accepted,
+    Drafted,
+    Edit,
+    MarkSent,
+    ReplySent,
+    ReplyWritten,
+    Skipped,
+    TryAgain,
+)
+from stateward.machines.mail.work import (
+    acknowledge,
+    call_has_passed,
+    draft,
+    free_the_time,
+    propose_times,
+    schedule_call,
+    search_knowledge_base,
+    send_reply,
+    triage,
+    write_reply,
+)
+
+PATIENCE = timedelta(days=7)
+RETRY = Retry(attempts=3, wait=0.5)
+
+
+review: State[Drafted] = State("review", doc="The writer approves, edits or rejects the draft.")
+ask_writer: State[Failed] = State("ask_writer", doc="There is no usable draft: the writer writes one.")
+check_delivery: State[Failed] = State("check_delivery", doc="The reply did not go, or may not have.")
+answered, skipped, rejected = Final("answered"), Final("skipped"), Final("rejected")
+unanswered = Final("unanswered", status="failed")
+rejected.on_enter(free_the_time)
+unanswered.on_enter(free_the_time)
+
+
+def wants_search(log: Log, drafted: Drafted) -> bool:
+    return drafted.action == "search_knowledge_base"
+
+
+def wants_call(log: Log, drafted: Drafted) -> bool:
+    return drafted.action == "schedule_call"
+
+
+def still_invalid(log: Log, failure: Failed) -> bool:
+    return failure.kind == "invalid" and not RETRY.allows(log, failure)
+
+
+def time_has_passed(log: Log, approval: Approve) -> bool:
+    return call_has_passed(log)
+
+
+def as_drafted(log: Log, approval: Approve) -> bool:
+    return not approval.arguments  # changes come as an Edit; ignoring these would send the wrong text
+
+
+def by_smtp(log: Log, written: ReplyWritten) -> bool:
+    return written.server is not None
+
+
+def surely_unsent(log: Log, again: TryAgain) -> bool:
+    failure = log.last(Failed)
+    return failure.state == write_reply.name or failure.kind in ("transient", "permanent", "unavailable")
+
+
+def inbox() -> Machine:
+    """Answers a freelance writer's mail. Start a run with `MailReceived`, and pass a `Desk` as `deps`."""
+    return Machine(
+        "inbox",
+        triage.on(Accepted).to(draft),
+        triage.on(Skipped).to(skipped),
+        triage.on(Failed).to(unanswered),
+        draft.on(Drafted).when(wants_search).to(search_knowledge_base),
+        draft.on(Drafted).when(wants_call).to(schedule_call),
+        draft.on(Drafted).to(review),
+        draft.on(Failed).when(still_invalid).to(ask_writer),
+        recover(draft, retry=RETRY, degraded=acknowledge, escalate=ask_writer),
+        acknowledge.on(Drafted).to(review),
+        search_knowledge_base.on(Drafted).to(review),
+        recover(search_knowledge_base, escalate=ask_writer),
+        schedule_call.on(Drafted).to(review),
+        recover(schedule_call, retry=RETRY, degraded=propose_times, escalate=ask_writer),
+        propose_times.on(Drafted).to(review),
+        review.on(Approve).when(time_has_passed).to(schedule_call, again=True),
+        review.on(Approve).when(as_drafted).to(write_reply),
+        review.on(Edit).to(write_reply),
+        review.on(Reject).to(rejected),
+        review.after(PATIENCE).to(unanswered),
+        ask_writer.on(Edit).to(write_reply),
+        ask_writer.on(Reject).to(rejected),
+        ask_writer.after(PATIENCE).to(unanswered),
+        write_reply.on(ReplyWritten).when(by_smtp).to(send_reply),
+        write_reply.on(ReplyWritten).to(answered),
+        write_reply.on(Skipped).to(skipped),
+        recover(write_reply, escalate=check_delivery),
+        send_reply.on(ReplySent).to(answered),
+        recover(send_reply, retry=Retry(attempts=3, wait=2), escalate=check_delivery),
+        check_delivery.on(TryAgain).when(surely_unsent).to(write_reply, again=True),
+        check_delivery.on(MarkSent).to(answered),
+        check_delivery.on(Reject).to(rejected),
+        check_delivery.after(PATIENCE).to(unanswered),
+        initial=triage,
+    )
