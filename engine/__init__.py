@@ -12,7 +12,7 @@ from stateward.engine.core.errors import (
     StoreError,
 )
 from stateward.engine.core.events import Cancelled, Event, Failed, NotDone, Started, Timeout
-from stateward.engine.core.joins import Child, Joined
+from stateward.engine.core.joins import Child, ChildEnded, Joined
 from stateward.engine.core.limits import Limits, Price
 from stateward.engine.core.log import Fold, Log, fold
 from stateward.engine.core.machine import Machine
@@ -67,6 +67,7 @@ __all__ = [
     "Call",
     "Cancelled",
     "Child",
+    "ChildEnded",
     "Chunk",
     "DeadLetter",
     "DefinitionError",

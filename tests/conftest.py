@@ -1,5 +1,7 @@
 import pytest
 
+pytest_plugins = ["tests.support.stores"]
+
 
 @pytest.fixture(params=["trio", "asyncio"])
 def anyio_backend(request):

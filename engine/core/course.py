@@ -132,6 +132,10 @@ class Course:
         if not isinstance(result, Event):
             problem = f"{state!r} returned {type(result).__name__}. An activity must return an Event."
             return self.give_up("bug", problem, now, "activity")
+        if (declared := self.position.node.returns) and not isinstance(result, declared):
+            names = " | ".join(kind.__name__ for kind in declared)
+            problem = f"{state!r} is declared to return {names}, and returned {type(result).__name__}."
+            return self.give_up("bug", f"{problem} Add it to the annotation.", now, "activity")
         try:
             payload = encode(result, self.limits.payload)
         except NotStorable as error:
@@ -219,6 +223,13 @@ class Course:
         except GuardRaised:
             return None
 
+    def claims(self, event: Event, now: float) -> bool:
+        """Whether an outside event is meant for this run: a row takes it, or a guard says what it lacks."""
+        try:
+            return not self.position.ended and bool(self.machine._stepper.choose(self.position, event, now))
+        except GuardRaised as raised:
+            return isinstance(raised.__cause__, EventRefused)
+
     def offer(self, event: Event, payload: str, now: float, sender: Sender) -> None:
         """Route an outside event, or raise `EventRefused`."""
         position = self.position
@@ -231,6 +242,8 @@ class Course:
                             self.late(Timeout(state=state, timer=label), now, "engine")
                     return
             except GuardRaised as raised:
+                if isinstance(raised.__cause__, EventRefused):
+                    raise raised.__cause__ from None
                 return self._guard_raised(raised, event, now, "outside", sender)
         raise self.refusal(event, now)
 

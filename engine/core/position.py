@@ -200,6 +200,8 @@ class Position:
             self.resumes += 1
             self.work[self.state].before_crash = frozenset(self.work[self.state].calls)
         elif isinstance(event, Forked):
+            for begun in self.work.values():
+                begun.run = begun.run or event.run
             # A fork's timers have as long left as the original's had at that point.
             shift = record.detail["shift"]
             self.timers = {key: deadline + shift for key, deadline in self.timers.items()}

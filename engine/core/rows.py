@@ -72,7 +72,10 @@ class On(Generic[E]):
         self._row = row
 
     def when(self, guard: Callable[[Log, E], object], name: str | None = None) -> "On[E]":
-        """Only if `guard(log, event)` is true. The log lacks this event. The name labels the diagram."""
+        """Only if `guard(log, event)` is true. The log lacks this event. The name labels the diagram.
+
+        To turn an outside event away with a reason, the guard may raise `EventRefused(why)`.
+        """
         first, name = self._row.guard, name or name_of(guard)
         if first is None:
             return On(replace(self._row, guard=guard, guard_name=name))

@@ -6,7 +6,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, overload
 from pydantic import JsonValue
 from typing_extensions import TypeVar
 
-from stateward.engine.core.events import Event
+from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import Message, Model, Reply, Schema, Value
 
@@ -119,6 +119,19 @@ class Run(Protocol[Deps]):
         model: str | Model,
         prompt: Prompt,
         *,
+        output: type[T],
+        tools: Sequence[Described | Schema],
+        check: Callable[[T], object] | None = None,
+        system: str | None = None,
+        stream: bool = False,
+        **settings: JsonValue,
+    ) -> T | Reply: ...
+    @overload
+    async def ask(
+        self,
+        model: str | Model,
+        prompt: Prompt,
+        *,
         output: Schema | None = None,
         check: Callable[[Reply], object] | None = None,
         tools: Sequence[Described | Schema] = (),
@@ -131,5 +144,16 @@ class Run(Protocol[Deps]):
 
         With an `output` type the answer is validated and returned as that type. `check` refuses an answer
         by raising `ValueError` or returning False. A refused answer is `Failed(kind="invalid")`, and a
-        retry tells the model why.
+        retry tells the model why. A reply that calls one of `tools` is returned as the `Reply` that it is.
         """
+
+    async def choose(
+        self, model: str | Model, prompt: Prompt, *, system: str | None = None, **settings: JsonValue
+    ) -> Any:
+        """Have a model pick, and fill in, one of the events that this state's rows take. Return that event.
+
+        The return annotation narrows the choice. One that the guards refuse is `Failed(kind="invalid")`.
+        """
+
+    def failure_of(self, error: Exception) -> Failed:
+        """The event that an exception would become if the activity let it through."""

@@ -30,6 +30,7 @@ _PLAIN = (
     "seq", "state", "ended", "worked", "resumes", "timed_out", "counts", "history", "turn", "steps", "degraded",
     "created", "opening", "requester", "metadata", "said_count", "spawned",
 )  # fmt: skip
+_PLAIN_WORK = ("seq", "attempt", "turn", "finished", "run", "refusals")
 
 
 def compact(position: Position) -> None:
@@ -55,11 +56,14 @@ def dump(position: Position) -> str:
         "held": [[out(event), record.to_dict()] for event, record in position.held.values()],
         "children": [child.model_dump() for child in position.children.values()],
         "work": {
-            name: [
-                *(out(w.input), w.seq, w.attempt, w.turn, w.finished, w.failure and out(w.failure)),
-                *([out(call) for call in w.calls.values()], sorted(w.repeatable), w.refusals),
-            ]
-            for name, w in position.work.items()
+            name: {field: getattr(work, field) for field in _PLAIN_WORK}
+            | {
+                "input": out(work.input),
+                "failure": out(work.failure) if work.failure else None,
+                "calls": [out(call) for call in work.calls.values()],
+                "repeatable": sorted(work.repeatable),
+            }
+            for name, work in position.work.items()
         },
         "log": [log._seq, log.now],
         "series": [[s.count, s.seqs, s.times, [out(e) for e in s.events]] for s in log._series.values()],
@@ -85,14 +89,14 @@ def load(table: Table, run: str, text: str) -> Position | None:
     position.timers = {(state, label): math.inf if at is None else at for state, label, at in data["timers"]}
     position.held = {step["seq"]: (back(event), Record.from_dict(step)) for event, step in data["held"]}
     position.children = {child["index"]: Child(**child) for child in data["children"]}
-    for name, (given, seq, attempt, turn, finished, failure, calls, repeatable, refusals) in data[
-        "work"
-    ].items():
-        by_key = {call.call: call for call in map(back, calls)}
+    for name, work in data["work"].items():
         position.work[name] = Work(
-            back(given), seq, attempt, turn, finished, failure and back(failure), by_key, frozenset(repeatable),
-            refusals=refusals,
-        )  # fmt: skip
+            input=back(work["input"]),
+            failure=work["failure"] and back(work["failure"]),
+            calls={call.call: call for call in map(back, work["calls"])},
+            repeatable=frozenset(work["repeatable"]),
+            **{field: work[field] for field in _PLAIN_WORK},
+        )
     log = position.log
     log._seq, log.now = data["log"]
     for count, seqs, times, events in data["series"]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import transitions
 
-from stateward.engine.core.events import Event, Timeout, time_of
+from stateward.engine.core.events import Event, Failed, Timeout, time_of
 from stateward.engine.core.position import Position
 from stateward.engine.core.rows import History
 from stateward.engine.core.table import Edge, Node, Table
@@ -97,7 +97,9 @@ def _condition(table: Table, edge: Edge) -> Condition:
         try:
             passed = (not bound or position.taken(edge) < bound) and (not guard or guard(position.log, event))
         except Exception as error:
-            raise GuardRaised(row.guard_name or "") from error
+            if not (isinstance(event, Failed) and event.source == "guard"):
+                raise GuardRaised(row.guard_name or "") from error
+            passed = False  # a broken guard must not keep its own failure from a later row
         if not passed:
             choice.refused.append(edge.label)
             return False

@@ -225,5 +225,6 @@ def _node(state: State[Any]) -> Node:
     elif state._hints is not None:
         node.kind, node.is_async = "working", is_async(state._activity)
         node.accepts = members(state._hints.at(1))
-        node.returns = tuple(t for t in members(state._hints.returns) if t is not Event)
+        declared = members(state._hints.returns)
+        node.returns = () if Event in declared else declared
     return node

@@ -12,6 +12,8 @@ from stateward.engine.core.messages import Image, Message, Reply, Usage
 class UserQueryReceived(Event):
     content: str
     images: tuple[Image, ...] = ()
+    history: tuple[Message, ...] = ()
+    """What was said before this, in another run or elsewhere."""
 
 
 class AgentThought(Event):

@@ -29,6 +29,8 @@ class Work:
     calls: dict[str, CallEvent] = field(default_factory=dict)
     """The latest word on each call, by key, oldest first."""
     repeatable: frozenset[str] = frozenset()
+    run: str | None = None
+    """The run that began it, if this is a fork: work keeps its keys, and so its finished calls."""
     before_crash: frozenset[str] = frozenset()
     """The calls on record when this try was last resumed."""
     refusals: dict[str, tuple[str, str]] | None = None
@@ -48,6 +50,7 @@ class Work:
         self.before_crash = frozenset()
         if self.finished:
             self.seq, self.calls, self.refusals, self.finished = seq, {}, None, False
+            self.run = None
             return
         failure = self.failure
         replies = [event for event in self.calls.values() if isinstance(event, LLMResponseReceived)]

@@ -1,6 +1,7 @@
 """`Agent`: a machine with its world. Each blocking method only hands its async twin to the agent's loop."""
 
 import contextlib
+import functools
 import json
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -62,13 +63,27 @@ class Agent(Archive):
             raise TypeError(f"Agent needs a Machine, not {machine!r}.{hint}")
         if deps is not None and deps_for is not None:
             raise TypeError("pass deps= for all runs or deps_for= for each, not both.")
-        self._open(open_store(store), shared=store is not None)
         self.machine = machine
-        self._world = world = World(
-            machine, self._store, self._pulse, deps=deps, deps_for=deps_for, hooks=hooks,
-            limits=limits or Limits(), memory=memory,
-        )  # fmt: skip
-        self._machines, self._root, self._home = world.machines, machine.name, Home(world, loop)
+        self._make_world = functools.partial(
+            World,
+            machine,
+            deps=deps,
+            deps_for=deps_for,
+            hooks=hooks,
+            limits=limits or Limits(),
+            memory=memory,
+        )
+        self._backend = loop
+        self._use_store(store)
+
+    def _use_store(self, store: Location, subscriptions: Sequence[Subscription] = ()) -> None:
+        """The command line calls this again, for an agent that is given another `--store`."""
+        self._open(open_store(store), shared=store is not None)
+        self._world = world = self._make_world(self._store, self._pulse)
+        self._machines, self._root = world.machines, self.machine.name
+        self._home = Home(world, self._backend)
+        for old in subscriptions:
+            world.bus.subscribe(old._event, old._handler, old.name)
 
     @property
     def memory(self) -> Memory:

@@ -19,7 +19,7 @@ from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.correction.classify import blame
 from stateward.engine.hooks.chain import Perform, in_force, through
 from stateward.engine.hooks.hook import Call, Hook, Point
-from stateward.engine.runtime import asks, calls
+from stateward.engine.runtime import asks, calls, choices
 from stateward.engine.runtime.recall import HookedMemory
 
 if TYPE_CHECKING:
@@ -79,7 +79,9 @@ class RunContext:
     @property
     def key(self) -> str:
         # The state's name is left out, so that a rename does not change the keys of work in flight.
-        self._key = self._key or derive_key(self.driver.world.machine.name, self.id, self.work.seq)
+        self._key = self._key or derive_key(
+            self.driver.world.machine.name, self.work.run or self.id, self.work.seq
+        )
         return self._key
 
     @property
@@ -99,6 +101,15 @@ class RunContext:
 
     async def ask(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:
         return await asks.ask(self, model, prompt, **options)
+
+    async def choose(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:
+        return await choices.choose(self, model, prompt, **options)
+
+    def failure_of(self, error: Exception) -> Failed:
+        state = self.node.state
+        return self.blame(
+            error, "activity", self.state, repeatable=state._repeatable, dependency=state._dependency
+        )
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} in {self.state!r}>"

@@ -269,7 +269,9 @@ class Driver:
     async def _wait(self) -> bool:
         """There is nothing to do in this state. Returns whether the driver is finished."""
         course, node, desk, world = self.course, self.position.node, self.desk, self.world
-        at_rest, deadline = bool(node.takes) or course.has_work, course.deadline
+        deadline = course.deadline
+        backs_off = node.role == "retry" and deadline is not None
+        at_rest = (bool(node.takes) and not backs_off) or course.has_work
         if desk.letters and (desk.take(at_rest=at_rest or node.role != "retry") or self._has_work()):
             return False
         if at_rest:

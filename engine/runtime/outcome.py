@@ -11,11 +11,17 @@ from stateward.engine.core import prompts
 from stateward.engine.core.codec import Catalog
 from stateward.engine.core.events import Event, Forked
 from stateward.engine.core.joins import ChildEnded
+from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Request, Usage
 from stateward.engine.core.position import NOTHING_USED, ONE_CALL, Position
 from stateward.engine.core.records import TAKEN, Record, Status
-from stateward.engine.core.vocabulary import LLMRequestFailed, LLMRequestSent, LLMResponseReceived
+from stateward.engine.core.vocabulary import (
+    LLMRequestFailed,
+    LLMRequestSent,
+    LLMResponseReceived,
+    UserQueryReceived,
+)
 from stateward.engine.journal.store import Head, Query, Store
 from stateward.engine.journal.transfer import GRAPHS
 from stateward.engine.runtime.world import not_found
@@ -85,9 +91,22 @@ class Outcome:
     def pending(self) -> list["Outcome"]:
         """The runs that wait for the outside: its waiting descendants if it has any, or else itself.
 
-        For a tool call that needs approval, `id` names the call and `event` describes it.
+        For a tool call that needs approval, `id` names the call and `event` describes it. A conversation
+        that waits only for its next query is not pending.
         """
-        return self._awaited or ([self] if self.status == "waiting" and self.takes else [])
+        asks = self.status == "waiting" and any(tag != UserQueryReceived.__tag__ for tag in self.takes)
+        return self._awaited or ([self] if asks else [])
+
+    @cached_property
+    def log(self) -> Log:
+        """Its events, to count or fold as a guard would. Their classes must be defined."""
+        machine, log = self._machines.get(self.machine), Log(self.id)
+        catalog = machine._table.catalog if machine else Catalog()
+        for record in self.records:
+            if record.kind not in ("late", "defer"):
+                event = catalog.decode(self.id, record.type, record.payload, record.detail.get("class"))
+                log._add(record.seq, record.time, event)
+        return log
 
     @cached_property
     def children(self) -> list["Outcome"]:

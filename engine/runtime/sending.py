@@ -72,13 +72,20 @@ async def _addressee(world: World, id: str, letter: Letter) -> str:
             f"{len(takers)} children of run {id!r} could take this {type(letter.event).__name__}: "
             f"{', '.join(sorted(takers)[:10])}. Say which, by its id in outcome.pending."
         )
+    if head and not takers and type(letter.event).__tag__ not in head.takes:
+        waiting = await world.io(world.store.heads, Query(parent=id, status=("waiting",)))
+        if askers := sorted(child.id for child in waiting if type(letter.event).__tag__ in child.takes):
+            raise EventRefused(
+                f"no child of run {id!r} takes this {type(letter.event).__name__}. It may have been answered "
+                f"already. Those that wait for one are: {', '.join(askers[:10])}."
+            )
     return takers[0] if takers else id
 
 
 async def _takers(world: World, head: Head, letter: Letter) -> list[str]:
     driver = world.live.get(head.id)
     course = driver.course if driver and driver.loaded else await world.load(head)
-    found = [head.id] if course.would_take(letter.event, world.now()) else []
+    found = [head.id] if course.claims(letter.event, world.now()) else []
     has_children = course.position.node.kind == "each"
     if head.id not in world.live:
         world.keep(course)

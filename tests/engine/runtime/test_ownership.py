@@ -1,0 +1,275 @@
+"""Several drivers, one run. Two agents on one store stand to each other as two processes do."""
+
+import gc
+import threading
+import weakref
+
+import anyio
+import pytest
+import trio
+
+from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State, StatewardError, state
+from tests.support.kit import (
+    Answer,
+    Go,
+    Note,
+    Ok,
+    asking,
+    done,
+    eventually,
+    gave_up,
+    interrupt,
+    kinds,
+    single,
+)
+from tests.support.time import virtual
+
+
+class Gate:
+    """An activity that waits to be let through."""
+
+    def __init__(self):
+        self.entered, self.opened, self.count = anyio.Event(), anyio.Event(), 0
+
+    async def __call__(self, run, event) -> Ok:
+        self.count += 1
+        self.entered.set()
+        await self.opened.wait()
+        return Ok(n=run.log.count(Note))
+
+
+def gated(gate):
+    return single(gate, lambda s: s.on(Note).stay(), lambda s: s.on(Answer).to(gave_up))
+
+
+@pytest.mark.anyio
+async def test_run_with_a_live_id_waits_for_the_owner_and_never_calls_its_work_unknown(location):
+    gate, outcomes = Gate(), []
+    agents = [Agent(gated(gate), store=location) for _ in range(2)]
+
+    async def run(agent):
+        outcomes.append(await agent.arun(Go(), id="r"))
+
+    async with anyio.create_task_group() as group:
+        for agent in agents * 3:
+            group.start_soon(run, agent)
+        await gate.entered.wait()
+        await anyio.wait_all_tasks_blocked()
+        gate.opened.set()
+    assert ([o.status for o in outcomes], gate.count) == (["done"] * 6, 1)
+
+
+def test_the_same_id_with_another_first_event_is_an_error(location):
+    agent = Agent(asking(), store=location)
+    agent.run(Go(n=1), id="r")
+    with pytest.raises(EventRefused, match="already exists, and began with a different Go"):
+        agent.run(Go(n=2), id="r")
+    with pytest.raises(MachineChanged, match="belongs to machine 'asking'"):
+        Agent(single(lambda run, event: Ok()), store=location).run(Go(n=1), id="r")
+
+
+@pytest.mark.anyio
+async def test_another_agents_events_reach_the_owner_and_refusals_come_back(location):
+    gate = Gate()
+    owner, other = (Agent(gated(gate), store=location) for _ in range(2))
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: owner.arun(id="r"))
+        await gate.entered.wait()
+        for key in ("a", "b", "a"):
+            assert (await other.asend("r", Note(), key=key, actor="ana", wait=False)).status == "running"
+        with pytest.raises(EventRefused, match="is in 'work', which does not take Go"):
+            await other.asend("r", Go())
+        gate.opened.set()
+    outcome = await other.aresume("r")
+    assert outcome.event == Ok(n=2)
+    assert [(r.key, r.actor) for r in outcome.records if r.type == "Note"] == [("a", "ana"), ("b", "ana")]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("same_agent", [True, False])
+async def test_cancel_stops_the_work_and_ends_the_run(location, same_agent):
+    gate = Gate()
+    owner = Agent(gated(gate), store=location)
+    other = owner if same_agent else Agent(gated(gate), store=location)
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: owner.arun(id="r"))
+        await gate.entered.wait()
+        outcome = await other.acancel("r", reason="no longer needed", actor="ana")
+    assert (outcome.status, outcome.event.reason, outcome.records[-1].actor) == (
+        "cancelled",
+        "no longer needed",
+        "ana",
+    )
+    assert len((await other.acancel("r")).records) == 2
+    with pytest.raises(EventRefused, match="has ended, cancelled"):
+        await other.asend("r", Note())
+
+
+@pytest.mark.anyio
+async def test_cancelling_a_crashed_run_does_none_of_its_work(location):
+    gate = Gate()
+    machine = single(gate, repeatable=True)
+    await interrupt(lambda: Agent(machine, store=location).arun(id="r"), gate.entered)
+    assert ((await Agent(machine, store=location).acancel("r")).status, gate.count) == ("cancelled", 1)
+
+
+@pytest.mark.anyio
+async def test_a_sender_takes_over_when_the_owner_dies_before_reading_its_mail(location):
+    ask, stuck = State("ask"), Gate()
+
+    @ask.on_enter
+    async def page(run, event):
+        if not stuck.count:
+            await stuck(run, event)
+
+    machine = Machine("m", ask.on(Answer).to(done), initial=ask)
+    owner, other = Agent(machine, store=location), Agent(machine, store=location)
+    async with anyio.create_task_group() as senders, anyio.create_task_group() as owners:
+        owners.start_soon(lambda: owner.arun(id="r"))
+        await stuck.entered.wait()
+        senders.start_soon(other.asend, "r", Answer())
+        await eventually(lambda: other._store.mail(run="r"))
+        owners.cancel_scope.cancel()
+    assert kinds(other.get("r")) == [("start", "Started"), ("move", "Answer")]
+
+
+@pytest.mark.anyio
+async def test_racing_senders_lose_nothing_and_a_key_counts_once(location):
+    agents = [Agent(asking(lambda s: s.on(Note).stay()), store=location) for _ in range(3)]
+    async with anyio.create_task_group() as group:
+        for agent in agents:
+            for n in range(20):
+                group.start_soon(lambda a=agent, n=n: a.asend("r", Note(text=str(n)), key=str(n), start=True))
+    records = agents[0].get("r").records[1:]
+    assert sorted(int(record.key) for record in records) == list(range(20))
+
+
+@pytest.mark.anyio
+async def test_of_two_racing_answers_exactly_one_is_taken(location):
+    agents, refused = [Agent(asking(), store=location) for _ in range(2)], []
+    await agents[0].arun(id="r")
+
+    async def answer(agent):
+        try:
+            await agent.asend("r", Answer())
+        except EventRefused:
+            refused.append(agent)
+
+    async with anyio.create_task_group() as group:
+        for agent in agents:
+            group.start_soon(answer, agent)
+    assert (len(refused), len(agents[0].get("r").records)) == (1, 2)
+
+
+def test_a_repeated_key_is_ignored_even_after_the_run_has_ended(location):
+    for _ in range(2):
+        outcome = Agent(single(lambda run, event: Ok()), store=location).send("r", Go(), key="k", start=True)
+    assert kinds(outcome) == [("start", "Go"), ("move", "Ok")]
+
+
+@pytest.mark.anyio
+async def test_an_owner_whose_run_was_taken_cannot_write(location):
+    gate = Gate()
+    stale, other = (Agent(gated(gate), store=location) for _ in range(2))
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: stale.arun(id="r"))
+        await gate.entered.wait()
+        stale._store.retire(stale._store.head("r").owner)
+        assert (await other.aresume("r")).event.kind == "unknown"
+        gate.opened.set()
+    assert kinds(stale.get("r")) == [("start", "Started"), ("end", "Failed")]
+
+
+@virtual
+async def test_serving_fires_timers_and_resumes_crashed_runs(location):
+    gate, nap = Gate(), State("nap")
+    work = state(name="work", repeatable=True)(gate)
+    machine = Machine("m", work.on(Ok).to(nap), nap.after(86_400).to(done), initial=work)
+    await interrupt(lambda: Agent(machine, store=location).arun(id="r"), gate.entered)
+    gate.opened.set()
+    async with Agent(machine, store=location).serving() as agent:
+        await anyio.sleep(86_399)
+        assert (agent.get("r").state, agent._world.live) == ("nap", {})
+        await anyio.sleep(2)
+        assert agent.get("r").status == "done"
+
+
+@virtual
+async def test_leaving_serving_finishes_the_activity_and_leaves_the_next_for_another_driver(location):
+    made = []
+
+    async def activity(run, event):
+        await anyio.sleep(10)
+        made.append(run.state)
+        return Ok()
+
+    first, second = (state(name=name)(activity) for name in ("first", "second"))
+    machine = Machine("m", first.on(Ok).to(second), second.on(Ok).to(done), initial=first)
+    async with Agent(machine, store=location).serving() as agent:
+        await agent.asend("r", Go(), start=True, wait=False)
+        await anyio.sleep(1)
+    assert (made, agent.get("r").state) == (["first"], "second")
+    assert (await Agent(machine, store=location).aresume("r")).status == "done"
+    assert made == ["first", "second"]
+
+
+@virtual
+async def test_serving_leaves_alone_a_run_that_it_cannot_continue(location, caplog):
+    old = State("old")
+    await Agent(
+        Machine("asking", old.on(Go).to(done), old.after(5).to(done), initial=old), store=location
+    ).arun(id="a")
+    async with Agent(asking(lambda s: s.after(10).to(done)), store=location).serving() as agent:
+        await agent.arun(id="b")
+        await anyio.sleep(60)
+    assert [(o.id, o.status) for o in agent.runs()] == [("b", "done"), ("a", "waiting")]
+    assert caplog.text.count("run 'a' is left as it is") == 1
+
+
+@virtual
+async def test_a_waiting_run_holds_no_task_and_a_finished_one_no_memory(tmp_path):
+    events = []
+
+    async def remember(run, event):
+        events.append(weakref.ref(event))
+
+    agent = Agent(asking(lambda s: s.after(9).to(done), on_enter=remember), store=tmp_path / "s.db")
+    before = trio.lowlevel.current_statistics().tasks_living
+    for n in range(50):
+        await agent.arun(Go(n=n), id=str(n))
+    assert trio.lowlevel.current_statistics().tasks_living == before
+    for n in range(50):
+        await agent.asend(str(n), Answer())
+    gc.collect()
+    assert [event() for event in events] == [None] * 100
+
+
+def test_an_agent_says_when_it_is_used_from_another_loop():
+    agent = Agent(asking())
+    anyio.run(agent.arun, backend="trio")
+    for misuse in (lambda: anyio.run(agent.arun), agent.run):
+        with pytest.raises(StatewardError, match="belongs to another event loop"):
+            misuse()
+    agent.close()
+    assert agent.run().status == "waiting"
+
+
+@pytest.mark.anyio
+async def test_blocking_and_awaiting_mix_and_keep_to_one_loop():
+    threads = set()
+
+    async def work(run, event):
+        threads.add(threading.get_ident())
+        return Ok()
+
+    blocking_first, awaiting_first = Agent(single(work), deps=object()), Agent(single(work), deps=object())
+    assert blocking_first.run().status == (await blocking_first.arun()).status == "done"
+    assert len(threads) == 1
+    assert threading.get_ident() not in threads
+
+    threads.clear()
+    await awaiting_first.arun()
+    assert (await anyio.to_thread.run_sync(awaiting_first.run)).status == "done"
+    assert threads == {threading.get_ident()}
+    with pytest.raises(StatewardError, match=r"Write `await agent.arun"):
+        awaiting_first.run()
