@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import typer
+
 from stateward.engine.cli import stores
 from stateward.engine.cli.mistakes import Mistake
 from stateward.engine.cli.targets import Target, as_app
@@ -43,9 +45,9 @@ class Opened:
 
 
 @contextlib.contextmanager
-def open_agent(target: Target, store: str | None) -> Iterator[Opened]:
+def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[Opened]:
     """An agent to start runs with. The store is made if need be; an `Agent` target keeps one that it has."""
-    built = target.build()
+    built = built or target.build()
     if isinstance(built, Agent) and store is None and not built._store.volatile:
         path = getattr(built._store, "path", None)
         opened = Opened(built, as_app(built), target, path and os.path.relpath(path))
@@ -53,8 +55,8 @@ def open_agent(target: Target, store: str | None) -> Iterator[Opened]:
         opened = Opened(_agent(built, stores.location(store)), as_app(built), target, store)
     agent = opened.agent
 
-    def remember_target(move: Transition, record: Record) -> None:
-        if move.source is None:
+    async def remember_target(move: Transition, record: Record) -> None:
+        if move.source is None and agent.get(record.run).parent is None:
             opened.remember(record.run)
 
     with _closing(agent):
@@ -72,8 +74,13 @@ def reopen_agent(
     model: str | None = None,
     base_url: str | None = None,
     assignments: Sequence[str] | None = None,
+    *,
+    remember: bool = True,
 ) -> Iterator[Opened]:
-    """The agent that started a run, working in the folder that it was started in. Options given here win."""
+    """The agent that started a run, working in the folder that it was started in.
+
+    Options given here win, and with `remember` they hold for the run's later commands too.
+    """
     given = Target.of(target or "", model, base_url, assignments)
     with stores.open_archive(store) as archive:
         run = archive.get(id)
@@ -94,9 +101,12 @@ def reopen_agent(
         built = given.build()
         with _closing(_agent(built, where)) as agent:
             opened = Opened(agent, as_app(built), given, store)
-            yield opened
-            if given != known and agent.machine.name == run.machine:
-                opened.remember(run.id)
+            try:
+                yield opened
+            except typer.Exit:  # the command got as far as an outcome, so the target does fit the run
+                if remember and given != known:
+                    opened.remember(run.id)
+                raise
 
 
 def _agent(built: App | Agent, where: str) -> Agent:

@@ -31,6 +31,12 @@ def one_line(text: str, width: int = 200) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
+def width() -> int:
+    """How long a line of summary may be."""
+    out = console(stderr=False)
+    return out.width if out.is_terminal else 160
+
+
 def say(*parts: Part, end: str = "\n") -> bool:
     """Write a line to standard output. False if its reader turns out to have gone."""
     return _print(parts, end, stderr=False)
@@ -90,6 +96,20 @@ def json_lines() -> Iterator[Callable[[object], bool]]:
         yield emit
 
 
+@contextlib.contextmanager
+def progress(total: int) -> Iterator[Callable[[], None]]:
+    """Gives a function to call for each item done. A batch gets a bar, if there is a terminal to show it on."""
+    out = next((c for c in (console(stderr=False), console(stderr=True)) if c.is_terminal), None)
+    if total < 2 or out is None:
+        yield lambda: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=out, transient=True, redirect_stdout=False, redirect_stderr=False) as bar:
+        yield functools.partial(bar.advance, bar.add_task("", total=total))
+
+
 @functools.cache
 def console(*, stderr: bool) -> "Console":
     from rich.console import Console
@@ -139,6 +159,8 @@ def _cell(part: Part) -> "Text":
 
 def _print(parts: Iterable[Part], end: str, stderr: bool) -> bool:
     out = console(stderr=stderr)
+    if stderr and out.is_terminal and console(stderr=False).is_terminal:
+        out = console(stderr=False)  # the one that keeps a progress bar below the text
     with _reader_may_go(sys.stderr if stderr else sys.stdout):
         out.print(_text(parts), end=end)
         return True

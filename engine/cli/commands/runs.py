@@ -1,11 +1,77 @@
 """`stateward runs`."""
 
-from stateward.engine.cli import terminal
-from stateward.engine.cli.options import StoreOption
+from typing import Annotated, get_args
+
+import typer
+
+from stateward.engine.cli import terminal, words
+from stateward.engine.cli.mistakes import Mistake, guess
+from stateward.engine.cli.options import (
+    JsonOption,
+    StoreOption,
+    moment,
+)
 from stateward.engine.cli.stores import open_archive
+from stateward.engine.core.records import Status
+from stateward.engine.runtime.outcome import Outcome
+
+_FIELDS = (
+    "id",
+    "machine",
+    "status",
+    "state",
+    "degraded",
+    "parent",
+    "created",
+    "updated",
+    "deadline",
+    "takes",
+)
 
 
-def command(store: StoreOption = None) -> None:
+def command(
+    status: Annotated[
+        list[str] | None,
+        typer.Option("--status", metavar="STATUS", help=f"{', '.join(get_args(Status))}. May be repeated."),
+    ] = None,
+    state: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs in this state.")] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Last changed since a date, a time, or as long ago as 2h."),
+    ] = None,
+    before: Annotated[str | None, typer.Option(metavar="TIME", help="Last changed before then.")] = None,
+    children: Annotated[bool, typer.Option("--children", help="List child runs too.")] = False,
+    limit: Annotated[
+        int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="The newest N.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
     """List the runs in a store, newest first."""
+    statuses = [_status(word.strip()) for given in status or () for word in given.split(",")]
+    start, end = (None if time is None else moment(time) for time in (since, before))
     with open_archive(store) as archive:
-        terminal.table(("ID", "STATUS"), [(run.id, run.status) for run in archive.runs()])
+        runs = archive.runs(
+            status=statuses or None, state=state, since=start, before=end, children=children, limit=limit
+        )
+    if as_json:
+        with terminal.json_lines() as emit:
+            for run in runs:
+                emit({name: getattr(run, name) for name in _FIELDS})
+    elif runs:
+        terminal.table(("ID", "MACHINE", "STATUS", "STATE", "CHANGED", "WAITS FOR"), map(_row, runs))
+    else:
+        terminal.warn("No runs.")
+
+
+def _status(word: str) -> Status:
+    known: tuple[Status, ...] = get_args(Status)
+    if word not in known:
+        raise Mistake(f"{word!r} is not a status.{guess(word, known)} Use {', '.join(known)}.")
+    return known[known.index(word)]
+
+
+def _row(run: Outcome) -> list[terminal.Part]:
+    state = (f"{run.state} (degraded)", "magenta") if run.degraded else run.state
+    takes = ", ".join(run.takes) if run.status == "waiting" else ""
+    return [run.id, run.machine, words.status(run.status), state, (words.when(run.updated), "dim"), takes]

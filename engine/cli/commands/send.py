@@ -1,0 +1,63 @@
+"""`stateward send`."""
+
+from typing import Annotated
+
+import typer
+
+from stateward.engine.cli.agents import reopen_agent
+from stateward.engine.cli.events import event_class, parse, text_of
+from stateward.engine.cli.options import (
+    ActorOption,
+    BaseUrlOption,
+    IdArgument,
+    JsonOption,
+    ModelOption,
+    SetOption,
+    StoreOption,
+    TargetOption,
+)
+from stateward.engine.cli.outcomes import drive, exit_status
+from stateward.engine.loop import clock
+from stateward.engine.runtime.outcome import Outcome
+
+
+def command(
+    id: IdArgument,
+    event: Annotated[str, typer.Argument(metavar="EVENT", help="The event's name, such as Approve.")],
+    fields: Annotated[
+        str,
+        typer.Argument(
+            metavar="[JSON]", help="Its fields; or @FILE, or - for standard input.", show_default=False
+        ),
+    ] = "{}",
+    key: Annotated[
+        str | None,
+        typer.Option("--key", metavar="KEY", help="Do nothing if the run has had an event with this key."),
+    ] = None,
+    actor: ActorOption = None,
+    no_wait: Annotated[
+        bool, typer.Option("--no-wait", help="Record the event, and leave the work to `serve` or `resume`.")
+    ] = False,
+    store: StoreOption = None,
+    target: TargetOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    settings: SetOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Give a run an event, such as an approval."""
+    text = text_of(fields.removeprefix("@")) if fields == "-" or fields.startswith("@") else fields
+    with reopen_agent(id, store, target, model, base_url, settings) as opened:
+        agent = opened.agent
+        given = parse([event_class(agent.machine, event)], text)
+
+        def work() -> Outcome:
+            before = agent.get(id)
+            overdue = before.deadline is not None and before.deadline <= clock.now()
+            # A stopping agent takes the event and starts no work, which this process would only cut short.
+            agent._world.stopping = (
+                no_wait and before.status == "waiting" and bool(before.pending) and not overdue
+            )
+            return agent.send(id, given, key=key, actor=actor, wait=not no_wait)
+
+        drive(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))

@@ -1,0 +1,148 @@
+"""`stateward show`."""
+
+import contextlib
+import json
+from collections.abc import AsyncGenerator, Callable
+from typing import Annotated, cast
+
+import typer
+
+from stateward.engine.cli import terminal, words
+from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.options import (
+    IdArgument,
+    JsonOption,
+    StoreOption,
+)
+from stateward.engine.cli.outcomes import advise, headline
+from stateward.engine.cli.stores import open_archive
+from stateward.engine.core.labels import roughly
+from stateward.engine.core.records import Record
+from stateward.engine.loop.loops import Job, engine_loop
+from stateward.engine.runtime.archive import Archive
+from stateward.engine.runtime.outcome import Outcome
+
+_KINDS = {"stay": "stayed", "defer": "deferred", "late": "not taken", "end": "ended"}
+
+
+def command(
+    id: IdArgument,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Show records as they come, until it ends.")
+    ] = False,
+    record: Annotated[int | None, typer.Option(metavar="N", help="Show the whole of record N.")] = None,
+    prompt: Annotated[
+        int | None, typer.Option(metavar="N", help="Show exactly what the model call of record N sent.")
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a run, record by record. Its code is not needed."""
+    if sum((follow, record is not None, prompt is not None)) > 1:
+        raise Mistake("--follow, --record and --prompt each show something else. Pass one of them.")
+    with open_archive(store) as archive:
+        run = archive.get(id)
+        if record is not None:
+            _record(run, record, as_json)
+        elif prompt is not None:
+            _prompt(run, prompt, as_json)
+        elif as_json:
+            with terminal.json_lines() as emit:
+                if follow:
+                    _follow(archive, id, lambda record: emit(record.to_dict()))
+                else:
+                    emit(run.to_dict())
+        else:
+            _journal(archive, run, follow, store)
+
+
+def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) -> None:
+    family = f", child of {run.parent}" if run.parent else ""
+    terminal.say((run.id, "bold"), f" (machine {run.machine}{family}), started {words.when(run.created)}\n")
+    column = min(max(len(state["name"]) for state in run.to_graph()["states"]), 24)
+    if follow:
+        if not _follow(archive, run.id, lambda record: _line(record, run.created, column)):
+            return
+        run = archive.get(run.id)
+    elif not all(_line(record, run.created, column) for record in run.records):
+        return
+    terminal.say("\n", (run.id, "bold"), ": ", *headline(run))
+    if (usage := run.usage).calls:
+        tokens = f", {usage.input_tokens or 0:,} tokens in and {usage.output_tokens or 0:,} out" * bool(
+            usage.tokens
+        )
+        cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
+        terminal.say(
+            f"  {words.count(usage.calls, 'model call')}{tokens}{cost}. --prompt N shows what one sent."
+        )
+    for child in run.children:
+        terminal.say(f"  child {child.id}: ", *headline(child))
+    advise(run, store)
+
+
+def _line(record: Record, began: float, column: int) -> bool:
+    moved = record.target is not None
+    where = f"-> {terminal.one_line(record.target or '')}" if moved else f"   {_KINDS.get(record.kind, '')}"
+    left = f"{record.seq:>4} {_elapsed(record.time - began):>9}  "
+    event = f"  {record.type}" + (f" by {terminal.one_line(record.actor)}" if record.actor else "")
+    where = where.ljust(column + 3)
+    gist = words.gist(record, max(terminal.width() - len(left + where + event) - 1, 30))
+    is_failure = record.type.endswith("Failed")
+    return terminal.say(
+        (left, "dim"),
+        (where, "bold" if moved else "dim"),
+        (event, "red" * is_failure),
+        (f" {gist}".rstrip(), "dim"),
+    )
+
+
+def _elapsed(seconds: float) -> str:
+    return f"+{seconds:.2f} s" if seconds < 120 else f"+{roughly(seconds)}"
+
+
+def _follow(archive: Archive, id: str, show: Callable[[Record], bool]) -> bool:
+    """False if the reader went away."""
+
+    async def watch() -> bool:
+        async with contextlib.aclosing(cast("AsyncGenerator[object, None]", archive.watch(id))) as items:
+            async for item in items:
+                if isinstance(item, Record) and not show(item):
+                    return False
+        return True
+
+    return Job(engine_loop("trio"), watch).wait()
+
+
+def _record(run: Outcome, seq: int, as_json: bool) -> None:
+    if not 1 <= seq <= len(run.records):
+        raise Mistake(f"run {run.id!r} has records 1 to {len(run.records)}, and no record {seq}.")
+    step = run.records[seq - 1].to_dict()
+    if as_json:
+        terminal.write(json.dumps(step).encode() + b"\n")
+        return
+    traceback = step["data"].pop("traceback", "") if isinstance(step["data"], dict) else ""
+    terminal.say(json.dumps(step, indent=2, ensure_ascii=False), f"\n\n{traceback}".rstrip())
+
+
+def _prompt(run: Outcome, seq: int, as_json: bool) -> None:
+    if seq not in run.prompts:
+        calls = (
+            f"Its calls are records {', '.join(map(str, run.prompts))}." if run.prompts else "It made none."
+        )
+        raise Mistake(f"record {seq} of run {run.id!r} is not a request to a model. {calls}")
+    request = run.prompts[seq]
+    if as_json:
+        terminal.write(json.dumps(request.model_dump(mode="json")).encode() + b"\n")
+        return
+    terminal.say(("model ", "dim"), run.records[seq - 1].data["model"])
+    for name, value in request.model_dump(mode="json", exclude={"messages"}, exclude_defaults=True).items():
+        terminal.say((f"{name} ", "dim"), json.dumps(value, ensure_ascii=False))
+    for message in request.messages:
+        answers = f", answering {message.call_id}" if message.call_id else ""
+        terminal.say("\n", (f"{message.role}{answers}{', as an error' * message.is_error}", "bold cyan"))
+        if message.content:
+            terminal.say(message.content)
+        for image in message.images:
+            terminal.say(("image ", "dim"), terminal.one_line(image.url))
+        for call in message.tool_calls:
+            terminal.say((f"call {call.id} ", "dim"), f"{call.name} {call.arguments}")

@@ -1,0 +1,128 @@
+"""What a person is told when a run comes to rest, and the exit status that says the same."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import NoReturn
+
+import typer
+
+from stateward.engine.cli import terminal, words
+from stateward.engine.cli.agents import Opened
+from stateward.engine.cli.events import event_class, example
+from stateward.engine.cli.mistakes import in_brief
+from stateward.engine.cli.narration import beneath, narrate
+from stateward.engine.core.events import Failed
+from stateward.engine.core.labels import roughly
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.vocabulary import DraftResponseReady, FinalResponseReady
+from stateward.engine.loop import clock
+from stateward.engine.runtime.archive import Archive
+from stateward.engine.runtime.outcome import Outcome
+
+_EXIT = {"done": 0, "running": 0, "failed": 1, "cancelled": 1, "waiting": 3}
+_MOST_PENDING = 20
+
+
+def exit_status(outcome: Outcome) -> int:
+    return _EXIT[outcome.status]
+
+
+def top_of(archive: Archive, outcome: Outcome) -> Outcome:
+    """The run itself, or the one that it descends from."""
+    return outcome if outcome.parent is None else top_of(archive, archive.get(outcome.parent))
+
+
+def headline(outcome: Outcome) -> list[terminal.Part]:
+    parts: list[terminal.Part] = [words.status(outcome.status)]
+    if outcome.state != outcome.status:
+        parts.append(f" in {outcome.state}")
+    if outcome.degraded:
+        parts += [", ", ("degraded", "magenta")]
+    if outcome.deadline is not None and outcome.status in ("waiting", "running"):
+        left = outcome.deadline - clock.now()
+        parts.append(f", timer due in {roughly(left)}" if left > 0 else ", timer overdue")
+    return parts
+
+
+def report(opened: Opened, outcome: Outcome, prefix: str = "") -> None:
+    """Say where a run is, what it has to show, and which commands would take it on."""
+    terminal.say((prefix, "dim"), (outcome.id, "bold"), ": ", *headline(outcome))
+    try:
+        lines = list((opened.app.describe or _describe)(outcome))
+    except Exception as error:
+        lines = [f"(It cannot be described: {in_brief(error)})"]
+    for line in lines:
+        for piece in str(line).replace("\r\n", "\n").split("\n"):
+            terminal.say(f"  {piece}".rstrip())
+    advise(outcome, opened.store, opened.agent.machine)
+
+
+def advise(outcome: Outcome, store: str | None, machine: Machine | None = None) -> None:
+    """The commands that would take a run on. With the machine, they include each event's fields."""
+
+    def offer(*arguments: str) -> None:
+        terminal.say("    ", (words.command(*arguments, store=store), "cyan"))
+
+    pending = outcome.pending
+    for run in pending[:_MOST_PENDING]:
+        if run.id == outcome.id:
+            terminal.say("  Answer it with", " one of:" if len(run.takes) > 1 else ":")
+        else:
+            last = run._last_taken()
+            terminal.say(f"  {run.id} waits in {run.state}: {last.type} {words.gist(last, 1_000)}")
+        for tag in run.takes:
+            fields = "{}" if machine is None else example(event_class(machine, tag))
+            offer("send", run.id, tag, *([] if fields == "{}" else [fields]))
+    if len(pending) > _MOST_PENDING:
+        listing = words.command("runs", store=store, options=("--children", "--status", "waiting"))
+        terminal.say(f"  And {len(pending) - _MOST_PENDING:,} more: ", (listing, "cyan"))
+    if outcome.status == "running" or (outcome.status == "waiting" and not pending):
+        terminal.say("  If no process is driving it, carry on with:")
+        offer("resume", outcome.id)
+
+
+def drive(
+    opened: Opened,
+    id: str,
+    as_json: bool,
+    work: Callable[[], Outcome],
+    status: Callable[[Outcome], int] = exit_status,
+) -> NoReturn:
+    """Do `work` on a run in front of the user, report what came of it, and exit."""
+    with contextlib.ExitStack() as stack:
+        emit = stack.enter_context(terminal.json_lines()) if as_json else None
+        if emit is None:
+            narrate(opened.agent, beneath(id))
+        with interruptible(opened, [id]):
+            outcome = top_of(opened.agent, work())
+        if emit is None:
+            report(opened, outcome)
+        else:
+            emit(outcome.to_dict())
+        opened.agent.close()  # the user's subscribers may still print
+    raise typer.Exit(status(outcome))
+
+
+@contextlib.contextmanager
+def interruptible(opened: Opened, ids: Iterable[str]) -> Iterator[None]:
+    """On Ctrl-C, say how to carry these runs on."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        terminal.warn("\nInterrupted.")
+        for id in ids:
+            head = opened.agent._store.head(id)
+            if head is not None and head.status == "running":
+                terminal.warn("  Carry on with: ", (words.command("resume", id, store=opened.store), "cyan"))
+        raise
+
+
+def _describe(outcome: Outcome) -> Iterator[str]:
+    event = outcome.event
+    if isinstance(event, Failed):
+        yield f"{event.state} failed ({event.kind}): {event.message}"
+    elif isinstance(event, FinalResponseReady | DraftResponseReady):
+        yield event.content
+    elif outcome.status != "waiting":
+        last = outcome._last_taken()
+        yield f"{last.type} {words.gist(last, 2_000)}"

@@ -1,0 +1,89 @@
+"""Records, times and commands, in the words that the terminal shows."""
+
+import json
+import re
+import shlex
+from datetime import datetime
+from typing import Any
+
+from stateward.engine.cli.terminal import one_line
+from stateward.engine.core.records import Record
+
+_STATUS_STYLES = {
+    "done": "green",
+    "failed": "red",
+    "cancelled": "red",
+    "waiting": "yellow",
+    "running": "cyan",
+}
+
+
+def status(name: str) -> tuple[str, str]:
+    return name, f"bold {_STATUS_STYLES[name]}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def when(seconds: float, format: str = "%Y-%m-%d %H:%M:%S") -> str:
+    """In local time."""
+    return datetime.fromtimestamp(seconds).strftime(format)
+
+
+def gist(record: Record, width: int) -> str:
+    """What a record's event says, on one line."""
+    data = record.data
+    if record.kind == "note" and record.type == "LLMRequestSent":
+        text = f"{data['model']}, {count(sum(end - start for start, end in data['spans']), 'message')}"
+    elif record.kind == "note" and record.type == "LLMResponseReceived":
+        message = data["reply"]["message"]
+        calls = (f"{call['name']}({call['arguments']})" for call in message["tool_calls"])
+        text = " ".join([message["content"], *calls])
+    elif record.kind == "note" and record.type == "ToolCallRequested":
+        text = f"{data['name']}({_fields(data['arguments'])})"
+    elif record.kind == "note" and record.type == "ToolCallSucceeded":
+        text = f"{data['name']} gave {_json(data['result'])}"
+    elif record.type == "Timeout" and "timer" in data:
+        text = data["timer"]
+    else:
+        text = _summary(data)
+    return one_line(text, width)
+
+
+def _summary(data: Any) -> str:
+    """A failure's kind and message, a text's content, or else the fields, simple ones first."""
+    if not isinstance(data, dict):
+        return _json(data)
+    if data.keys() >= {"kind", "message", "source"} or data.keys() >= {"kind", "message", "call"}:
+        return f"{data['kind']}: {data['message']}"
+    if isinstance(data.get("content"), str):
+        return str(data["content"])
+    if len(data) == 1 and isinstance(inner := next(iter(data.values())), dict):
+        return _summary(inner)
+    return _fields(dict(sorted(data.items(), key=lambda field: isinstance(field[1], dict | list))))
+
+
+def command(*words: str, store: str | None, options: tuple[str, ...] = ()) -> str:
+    """A command line to paste into a shell. `words` are the command's name and its arguments."""
+    name, *arguments = words
+    options += ("--store", re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", store)) if store else ()
+    if any(word.startswith("-") for word in arguments):
+        arguments, options = [*options, "--", *arguments], ()
+    return " ".join(["stateward", name, *map(_quoted, (*arguments, *options))])
+
+
+def _quoted(word: str) -> str:
+    if word.isprintable():
+        return shlex.quote(word)
+    return "$'" + "".join(f"\\x{byte:02x}" for byte in word.encode(errors="surrogateescape")) + "'"
+
+
+def _fields(data: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{name}={_json(value)}" for name, value in data.items() if value not in (None, "", [], {})
+    )
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
