@@ -2,167 +2,264 @@
 
 Each hook is a layer around those after it: its `before`, then its `wrap` around the rest, then its `after` or
 `error`. So befores run in order and afters in reverse. Whatever a hook changes, denies, handles or fails is
-recorded here, where no hook can leave it out.
+recorded here, where no hook can leave it out: a hook works on copies of dicts and lists, so that a change made
+in place is seen too, and an observer's is lost.
 """
 
 import inspect
-import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, Literal, Protocol
+from time import perf_counter
+from typing import Any, Literal
 
-from stateward.engine.core.events import Failed
+from stateward.engine.core.codec import parse
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.joins import Child
+from stateward.engine.core.messages import Reply, Request
+from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.correction.classify import convict
-from stateward.engine.hooks.hook import Call, Hook, Point, checked
+from stateward.engine.hooks.hook import Call, Hook, Part, Point, Proceed, Witness
 
 Perform = Callable[[Any], Awaitable[Any]]
+
 _SAME: Any = object()
+_OPEN = frozenset((dict, list))
+_TYPES: dict[Point, dict[str, type]] = {
+    "state": {"input": Event, "result": Event},
+    "model": {"input": Request, "result": Reply},
+    "tool": {"input": dict, "result": object},
+    "memory.read": {"input": dict, "result": list},
+    "memory.write": {"input": Memo, "result": object},
+    "handoff": {"input": Event, "result": Child},
+    "output": {"input": Event, "result": Event},
+}
+_ONCE = ("run", "state", "handoff")
+"""Done again, these would make their calls again under new keys. Only the table may repeat them."""
 
 
-class Witness(Protocol):
-    """What the chain needs of the run."""
-
-    def testify(self, event: HookActed) -> None: ...
-    def judge(self, error: Exception, call: Call, hook: Hook | None) -> Failed: ...
-    def scratch(self, hook: Hook) -> dict[str, Any]: ...
-
-
-def in_force(point: Point, *levels: Iterable[object]) -> list[Hook]:
-    """The hooks for a call, outermost first: the agent's, the state's, then the tool's."""
-    found = [hook for level in levels for hook in map(checked, level) if point in hook.points]
-    return sorted(found, key=lambda hook: hook.innermost)
+def in_force(
+    point: Point, of_agent: Iterable[Any], of_state: Iterable[Any] = (), of_tool: Iterable[Any] = ()
+) -> list[Hook]:
+    """The hooks for a call, outermost first. One that is given twice keeps its first place."""
+    given = (*of_agent, *(of_state if point != "run" else ()), *(of_tool if point == "tool" else ()))
+    found = {id(hook): hook for hook in given if point in hook.points}.values()
+    return [hook for hook in found if not hook.innermost] + [hook for hook in found if hook.innermost]
 
 
-async def through(hooks: Sequence[Hook], call: Call, perform: Perform, witness: Witness) -> Any:
-    if not hooks:
-        return await perform(call.input)
-    return await _Layer(hooks, call, perform, witness).run()
+def through(hooks: Sequence[Hook], call: Call, perform: Perform, witness: Witness) -> Awaitable[Any]:
+    for place, hook in enumerate(hooks, 1):
+        if hook.only is None or hook.covers(call.name, call.dependency):
+            return _Layer(hook, hooks[place:], call, perform, witness).run()
+    return perform(call.input)
 
 
 class _Layer:
-    def __init__(self, hooks: Sequence[Hook], call: Call, perform: Perform, witness: Witness) -> None:
-        self.hook, self.rest, self.perform, self.witness = hooks[0], hooks[1:], perform, witness
-        given = dict(call.input) if type(call.input) is dict else call.input
-        local = witness.scratch(self.hook)
-        self.given = call.input
-        self.call = Call(
-            call.point, call.name, given, call.run, call.key, call.dependency, call.repeatable, local
-        )
-        self.seconds = 0.0
-        self.outcomes: list[tuple[Any, Exception | None]] = []
+    __slots__ = (
+        "call", "errors", "given", "hook", "inside", "perform", "rest", "result", "seconds", "tries", "witness",
+    )  # fmt: skip
 
-    def has(self, part: str) -> bool:
-        return getattr(type(self.hook), part) is not getattr(Hook, part)
+    def __init__(
+        self, hook: Hook, rest: Sequence[Hook], of: Call, perform: Perform, witness: Witness
+    ) -> None:
+        self.hook, self.rest, self.perform, self.witness = hook, rest, perform, witness
+        self.given = of.input
+        """The input as last recorded. The hook has a copy."""
+        self.call = Call(
+            of.point, of.name, _copy(of.input), of.run, of.key, of.dependency, of.repeatable,
+            witness.scratch(hook), of._tracer,
+        )  # fmt: skip
+        self.seconds = self.inside = 0.0
+        self.tries = 0
+        self.result = _SAME
+        self.errors: list[Exception] = []
+        """Raised further in, and so far neither recorded nor passed on."""
 
     async def run(self) -> Any:
-        call = self.call
-        if self.has("before") and (changed := await self.ask(self.hook.before)) is not None:
-            call.input = changed
+        call, parts = self.call, self.hook._parts
+        if "before" in parts and (new := await self.ask("before")) is not None:
+            call.input = new
         try:
-            result = await (self.wrapped() if self.has("wrap") else self.proceed())
+            result = await (self.wrapped() if "wrap" in parts else self.onward())
         except Exception as error:
-            if not self.has("error"):
+            if "error" not in parts:
                 raise
-            failure = self.witness.judge(error, call, None)
-            if (result := await self.ask(self.hook.error, failure)) is None:
+            if (result := await self.recover(self.witness.judge(error, call, None))) is None:
                 raise
-            self.record("handled", f"{failure.kind}: {failure.message}")
             return result
-        if self.has("after") and (changed := await self.ask(self.hook.after, result)) is not None:
-            if _differs(changed, result):
-                self.record("changed", "the result")
-            return changed
-        return result
+        if "error" in parts and (failure := _failure_in(call, result)):
+            if (new := await self.recover(failure)) is not None:
+                return new
+        if "after" not in parts or (call.point == "state" and not isinstance(result, Event)):
+            return result
+        seen = _copy(result)
+        new = await self.ask("after", seen)
+        return self.settled("result", seen if new is None else new, result)
+
+    def onward(self) -> Awaitable[Any]:
+        call = self.call
+        self.given = self.settled("input", call.input, self.given)
+        inner = Call(
+            call.point, call.name, self.given, call.run, call.key, call.dependency, call.repeatable,
+            call.local, call._tracer,
+        )  # fmt: skip
+        return through(self.rest, inner, self.perform, self.witness)
 
     async def proceed(self, new: Any = _SAME, /) -> Any:
         call = self.call
-        if self.hook.observer:
-            if self.outcomes:
-                return _replay(self.outcomes[0])
-            call.input = self.given
-        elif new is not _SAME:
+        if self.tries and self.hook.observer:
+            raise TypeError("an observer may not make a call again. Await proceed() once.")
+        if self.tries and call.point in _ONCE:
+            raise TypeError(f"a hook may not repeat a {call.point}. Give the table recover(..., retry=...).")
+        self.swallowed()
+        if new is not _SAME:
             call.input = new
-        if self.outcomes and (error := self.outcomes[-1][1]):
-            self.handled(error)
-        if _differs(call.input, self.given):
-            self.given = call.input
-            self.record("changed", "the input")
-        started = time.perf_counter()
+        self.tries += 1
+        started = perf_counter()
         try:
-            result = await through(self.rest, call, self.perform, self.witness)
+            self.result = await self.onward()
         except Exception as error:
             convict(error, self.witness.judge(error, call, None))
-            self.outcomes.append((None, error))
+            self.errors.append(error)
             raise
         finally:
-            self.inside = time.perf_counter() - started
-        self.outcomes.append((result, None))
-        return result
+            self.inside += perf_counter() - started
+        return _copy(self.result)
 
     async def wrapped(self) -> Any:
-        started, self.inside = time.perf_counter(), 0.0
+        hook, tracer, started = self.hook, self.call._tracer, perf_counter()
+        proceed: Proceed = self.proceed
         try:
             try:
-                result = await self.hook.wrap(self.call, self.proceed)
+                if tracer is None:
+                    result = await hook.wrap(self.call, proceed)
+                else:
+                    with tracer.span(hook, "wrap"):
+                        result = await hook.wrap(self.call, proceed)
             finally:
-                self.seconds += time.perf_counter() - started - self.inside
+                self.seconds += max(perf_counter() - started - self.inside, 0.0)
         except Exception as error:
-            if not any(error is raised for _, raised in self.outcomes):
+            ours = not any(error is inner for inner in self.errors)
+            if not hook.observer:
+                self.swallowed(but=error)
+            if ours:
                 self.failed(error)
-            elif not self.hook.observer:
+            if not hook.observer:
                 raise
-        if self.hook.observer:
-            return await self.proceed()
-        if self.outcomes and (last := self.outcomes[-1][1]):
-            self.handled(last)
-        elif not self.outcomes or _differs(result, self.outcomes[-1][0]):
-            self.record("changed", "the result")
+        if hook.observer:
+            if self.errors:
+                raise self.errors[0]
+            return await self.onward() if self.result is _SAME else self.result
+        if self.errors and self.result is _SAME:
+            self.swallowed()
+            return self.fit("result", result)
+        self.swallowed()
+        return self.settled("result", result, self.result)
+
+    async def recover(self, failure: Failed) -> Any:
+        try:
+            result = await self.ask("error", failure)
+        except Exception:
+            self.handled(failure)  # it is replaced by the hook's own, and would be lost
+            raise
+        if result is not None:
+            self.handled(failure)
+            self.fit("result", result)
         return result
 
-    async def ask(self, method: Callable[..., Any], *arguments: Any) -> Any:
-        started = time.perf_counter()
+    async def ask(self, part: Part, *arguments: Any) -> Any:
+        hook, tracer, started = self.hook, self.call._tracer, perf_counter()
         try:
-            try:
-                answer = method(self.call, *arguments)
+            if tracer is None:
+                answer = getattr(hook, part)(self.call, *arguments)
                 if answer is not None and inspect.isawaitable(answer):
                     answer = await answer
-            finally:
-                self.seconds += time.perf_counter() - started
+            else:
+                with tracer.span(hook, part):
+                    answer = getattr(hook, part)(self.call, *arguments)
+                    answer = await answer if inspect.isawaitable(answer) else answer
         except Exception as error:
+            self.seconds += perf_counter() - started
             self.failed(error)
-            return None
-        return None if self.hook.observer else answer
+            if hook.observer:
+                return None
+            raise
+        self.seconds += perf_counter() - started
+        return None if hook.observer else answer
+
+    def settled(self, what: str, new: Any, old: Any) -> Any:
+        """The value to go on with, recorded if the hook has changed it."""
+        if new is old or self.hook.observer or not _differs(new, old):
+            return old
+        self.fit(what, new)
+        self.record("changed", f"the {what}")
+        return _copy(new)
+
+    def fit(self, what: str, value: Any) -> Any:
+        point = self.call.point
+        if point == "run":
+            problem = (
+                f"a hook cannot choose the {what} of a run. Await proceed(), or raise Failure to stop it."
+            )
+        elif isinstance(value, wanted := _TYPES[point][what]):
+            return value
+        else:
+            problem = (
+                f"the {what} at {point!r} must be of type {wanted.__name__}, not {type(value).__name__}."
+            )
+        error = TypeError(f"hook {self.hook.id!r}: {problem}")
+        self.failed(error)
+        raise error
 
     def failed(self, error: Exception) -> None:
-        """Record the hook's own exception, and unless it only observes, stop the call with it."""
+        """Record the hook's own exception, and make it the hook's wherever it is caught."""
         failure = self.witness.judge(error, self.call, self.hook)
         denied = failure.kind == "denied" and not self.hook.observer
         self.record("denied" if denied else "failed", failure.message)
         if not self.hook.observer:
             convict(error, failure)
-            raise error
 
-    def handled(self, error: Exception) -> None:
-        failure = self.witness.judge(error, self.call, None)
+    def swallowed(self, but: Exception | None = None) -> None:
+        errors, self.errors = self.errors, []
+        for error in errors:
+            if error is not but:
+                self.handled(self.witness.judge(error, self.call, None))
+
+    def handled(self, failure: Failed) -> None:
         self.record("handled", f"{failure.kind}: {failure.message}")
 
     def record(self, action: Literal["changed", "denied", "handled", "failed"], message: str) -> None:
         call = self.call
-        where = {"hook": self.hook.id, "point": call.point, "name": call.name, "call": call.key}
-        self.witness.testify(
-            HookActed(**where, action=action, message=message, seconds=round(self.seconds, 6))
-        )
+        event = HookActed(
+            hook=self.hook.id, point=call.point, name=call.name, call=call.key, action=action, message=message,
+            seconds=round(self.seconds, 6),
+        )  # fmt: skip
+        self.witness.testify(event)
+        if call._tracer is not None:
+            call._tracer.acted(event)
 
 
-def _replay(outcome: tuple[Any, Exception | None]) -> Any:
-    result, error = outcome
-    if error is not None:
-        raise error
-    return result
+def _failure_in(call: Call, result: Any) -> Failed | None:
+    """Runs, children and activities can fail without raising."""
+    if call.point == "run":
+        return call.run.log.last(Failed, None) if result == "failed" else None
+    if call.point == "handoff" and result is not None and result.status == "failed":
+        if result.type == Failed.__tag__:
+            return parse(Failed, result.payload)
+        return Failed(kind="permanent", message=f"{result.id!r} ended in {result.state!r}.", name=call.name)
+    return result if call.point == "state" and isinstance(result, Failed) else None
+
+
+def _copy(value: Any, depth: int = 32) -> Any:
+    kind = type(value)
+    if kind is dict and depth:
+        return {key: _copy(part, depth - 1) if type(part) in _OPEN else part for key, part in value.items()}
+    if kind is list and depth:
+        return [_copy(part, depth - 1) if type(part) in _OPEN else part for part in value]
+    return value
 
 
 def _differs(new: Any, old: Any) -> bool:
     try:
-        return new is not old and bool(new != old)
-    except (ValueError, TypeError):  # arrays and frames do not say
+        return old is _SAME or type(new) is not type(old) or bool(new != old)
+    except (ValueError, TypeError, RecursionError):  # arrays and frames do not say
         return True

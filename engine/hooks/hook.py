@@ -1,15 +1,49 @@
-"""What a call hook is, and the decorators that make one of a function."""
+"""What a call hook is, and the decorator that makes one of a function."""
 
-from collections.abc import Awaitable, Callable
+import functools
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, get_args
+from typing import Any, Literal, Protocol, cast, get_args
+
+from pydantic import JsonValue
 
 from stateward.engine.core.events import Failed
-from stateward.engine.core.labels import name_of
+from stateward.engine.core.labels import name_of, takes
 from stateward.engine.core.run import Run
+from stateward.engine.core.vocabulary import HookActed
 
 Point = Literal["run", "state", "model", "tool", "memory.read", "memory.write", "handoff", "output"]
 Part = Literal["before", "after", "wrap", "error"]
+Names = str | Collection[str]
+
+POINTS: tuple[Point, ...] = get_args(Point)
+_PARAMETERS = {
+    "before": ("call",),
+    "after": ("call", "result"),
+    "wrap": ("call", "proceed"),
+    "error": ("call", "failure"),
+}
+
+
+class Witness(Protocol):
+    """What hooks need of the run, beyond what its own work sees."""
+
+    def testify(self, event: HookActed) -> None: ...
+    def judge(self, error: Exception, call: "Call", hook: "Hook | None") -> Failed: ...
+    def scratch(self, hook: "Hook") -> dict[str, Any]: ...
+    def show(self, value: object) -> JsonValue:
+        """As plain data, without the credentials that the run knows of."""
+
+    def conceal(self, secret: str) -> None:
+        """Keep this out of the failures of the run's calls."""
+
+
+class Tracer(Protocol):
+    """Sees the hooks further in at work."""
+
+    def span(self, hook: "Hook", part: Part) -> AbstractContextManager[object]: ...
+    def acted(self, event: HookActed) -> None: ...
 
 
 @dataclass(slots=True)
@@ -18,7 +52,7 @@ class Call:
 
     | point | name | input | result |
     |---|---|---|---|
-    | run | the machine | the event in hand; cannot be changed | the status |
+    | run | the machine | the event in hand | the status; neither can be changed |
     | state | the state | its input event | the event that it returns |
     | model | the model | a `Request` | a `Reply` |
     | tool | the tool | its arguments, a dict | what it returns |
@@ -35,8 +69,17 @@ class Call:
     key: str
     dependency: str | None = None
     repeatable: bool = False
-    local: dict[str, Any] = field(default_factory=dict)
-    """This hook's scratch space for this run, kept while this process drives it."""
+    local: dict[str, Any] = field(default_factory=dict, repr=False)
+    """This hook's scratch space for this run. It is not stored, so another process starts with it empty."""
+    _tracer: Tracer | None = field(default=None, repr=False)
+
+    def failure(self, error: Exception) -> Failed:
+        """For a `wrap` that has caught an exception: its kind, its source and its message without secrets."""
+        return self._witness.judge(error, self, None)
+
+    @property
+    def _witness(self) -> Witness:
+        return cast(Witness, self.run)
 
 
 class Proceed(Protocol):
@@ -52,6 +95,8 @@ class Hook:
     """
 
     points: tuple[Point, ...] = ("model", "tool")
+    only: Names | None = None
+    """If given, it sees only calls with one of these names, dependencies or model providers."""
     observer = False
     """An observer only looks: what it returns is ignored, and if it fails the call goes on."""
     innermost = False
@@ -77,37 +122,78 @@ class Hook:
         """Return a result to use instead, or None to let the failure through."""
 
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
-        """Return the result, awaiting `proceed()` for it as often as you need."""
+        """Return the result, awaiting `proceed()` for it. Only a model, tool or memory call may be repeated."""
         return await proceed()
 
+    def covers(self, name: str, dependency: str | None) -> bool:
+        """Whether `only` lets it see a call."""
+        if self.only is None:
+            return True
+        names = (self.only,) if isinstance(self.only, str) else self.only
+        return name in names or dependency in names or name.partition(":")[0] in names
+
     def __repr__(self) -> str:
-        return f"<Hook {self.id!r} at {', '.join(self.points)}>"
+        only = "" if self.only is None else f", only for {self.only!r}"
+        return f"<Hook {self.id!r} at {', '.join(self.points)}{only}>"
+
+    @functools.cached_property
+    def _parts(self) -> frozenset[str]:
+        """The methods that it overrides. The chain spends no time on the others."""
+        return frozenset(
+            part
+            for part in _PARAMETERS
+            if getattr(getattr(self, part), "__func__", None) is not getattr(Hook, part)
+        )
+
+    def _place(self, points: Point | Collection[Point], only: Names | None, id: str | None) -> None:
+        """The options that ready-made hooks share."""
+        self.points = (cast(Point, points),) if isinstance(points, str) else tuple(points)
+        self.only, self._id = only, id
+        checked(self)
 
 
 def hook(
-    part: Part, point: Point, *more: Point, id: str | None = None, observer: bool = False
+    part: Part,
+    point: Point,
+    *more: Point,
+    id: str | None = None,
+    only: Names | None = None,
+    observer: bool = False,
 ) -> Callable[[Callable[..., Any]], Hook]:
     """Make a `Hook` of one function, with the arguments of the method that it stands for.
 
     `@hook("before", "tool")` goes on `(call)`, "after" on `(call, result)`, "error" on `(call, failure)`
     and "wrap" on `async (call, proceed)`.
     """
-    if part not in get_args(Part):
-        raise ValueError(f"write @hook(part, point), where part is one of {', '.join(get_args(Part))}.")
+    if part not in _PARAMETERS:
+        raise ValueError(f"write @hook(part, point), where part is one of {', '.join(_PARAMETERS)}.")
 
     def make(function: Callable[..., Any]) -> Hook:
-        members = {part: staticmethod(function), "points": (point, *more), "observer": observer}
-        made: Hook = type(id or name_of(function), (Hook,), members)()
-        return checked(made)
+        made = Hook()
+        setattr(made, part, function)
+        made.observer, made.__doc__ = observer, function.__doc__
+        made._place((point, *more), only, id or name_of(function))
+        return made
 
     return make
 
 
 def checked(candidate: object) -> Hook:
+    if isinstance(candidate, type) and issubclass(candidate, Hook):
+        raise TypeError(
+            f"{candidate.__name__} is a class of hooks. Pass one of them: {candidate.__name__}()."
+        )
     if not isinstance(candidate, Hook):
         raise TypeError(
             f'{candidate!r} is not a Hook. Subclass Hook, or put @hook("before", "tool") on a function.'
         )
-    if isinstance(candidate.points, str) or not set(candidate.points) <= set(get_args(Point)):
-        raise ValueError(f"the points of hook {candidate.id!r} must be among: {', '.join(get_args(Point))}.")
+    if isinstance(candidate.points, str) or not candidate.points or not set(candidate.points) <= {*POINTS}:
+        raise ValueError(f"the points of hook {candidate.id!r} must be a tuple of: {', '.join(POINTS)}.")
+    if not candidate._parts:
+        raise TypeError(f"hook {candidate.id!r} does nothing. Give it one of: {', '.join(_PARAMETERS)}.")
+    for part in candidate._parts:
+        if not takes(getattr(candidate, part), len(_PARAMETERS[part])):
+            raise TypeError(
+                f"the {part} of hook {candidate.id!r} must take ({', '.join(_PARAMETERS[part])})."
+            )
     return candidate

@@ -4,9 +4,12 @@ import json
 
 from pydantic import JsonValue
 
+from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.run import Memo
 from stateward.engine.journal.store import SEARCHED, Entry, Store
 from stateward.engine.loop.threads import in_thread
+
+_LONGEST_NAME = 1_000
 
 
 class StoreMemory:
@@ -14,14 +17,43 @@ class StoreMemory:
         self._store = store
 
     async def read(self, namespace: str, key: str) -> JsonValue:
-        found = await in_thread(lambda: self._store.entries(SEARCHED + namespace, key))
+        space, key = SEARCHED + _name(namespace, "namespace"), _name(key, "key")
+        found = await in_thread(lambda: self._store.entries(space, key))
         value: JsonValue = json.loads(found.get(key, "null"))
         return value
 
     async def write(self, namespace: str, key: str, value: JsonValue) -> None:
+        memo_of(namespace, key, value)
         entry = Entry(key, None if value is None else json.dumps(value))
         await in_thread(lambda: self._store.put(SEARCHED + namespace, [entry]))
 
     async def search(self, namespace: str, query: str, *, limit: int = 10) -> list[Memo]:
-        found = await in_thread(lambda: self._store.search(SEARCHED + namespace, query, limit))
+        space = SEARCHED + _name(namespace, "namespace")
+        if not isinstance(query, str) or not isinstance(limit, int) or limit < 1:
+            raise ValueError('write memory.search(namespace, "some words", limit=n), where n is 1 or more.')
+        found = await in_thread(lambda: self._store.search(space, query, limit))
         return [Memo(namespace=namespace, key=key, value=json.loads(value)) for key, value in found.items()]
+
+
+def memo_of(namespace: str, key: str, value: JsonValue) -> Memo:
+    """An entry that will come back as it went in, or an error that says why not."""
+    namespace, key = _name(namespace, "namespace"), _name(key, "key")
+    try:
+        memo = Memo(namespace=namespace, key=key, value=value)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError):
+        raise NotStorable(
+            f"the value for {key!r} is not JSON data: text, finite numbers, booleans, lists, and dicts with "
+            'text keys. For a pydantic model, pass model_dump(mode="json").'
+        ) from None
+    return memo
+
+
+def _name(text: str, what: str) -> str:
+    fits = isinstance(text, str) and 0 < len(text) <= _LONGEST_NAME
+    if not fits or "\0" in text or text.encode(errors="replace").decode() != text:
+        raise ValueError(
+            f"a memory's {what} must be text of 1 to {_LONGEST_NAME:,} characters, with no NUL; "
+            f"got {repr(text)[:60]}."
+        )
+    return text
