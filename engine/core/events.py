@@ -92,6 +92,10 @@ class Failed(Event, internal=True):
     key: str | None = None
     """The idempotency key of the call or activity that failed."""
     dependency: str | None = None
+    tier: Literal["passing", "persistent", "systemic"] | None = None
+    """How bad things are with the dependency, if this failure counts against one."""
+    evidence: str = ""
+    """Why that tier, such as "7 failures in 10 minutes from eu, in 9 calls"."""
     traceback: str = ""
 
 

@@ -139,6 +139,7 @@ class Each(State[In]):
         over: Callable[[Log, In], Iterable[Event]] | None = None,
         limit: int = 100,
         join: Literal["all", "first"] | int = "all",
+        hooks: Sequence[Identified] = (),
         role: Role | None = None,
         doc: str = "",
     ) -> None:
@@ -151,6 +152,7 @@ class Each(State[In]):
         self._machines = tuple(machine) if isinstance(machine, Sequence) else (machine,)
         if not self._machines or not all(hasattr(child, "_table") for child in self._machines):
             raise TypeError(f"Each({name!r}, ...) needs a Machine, or a list of them.")
+        self._call_hooks = tuple(hooks)
         self._over = over
         self._limit = limit
         self._quorum = None if join == "all" else 1 if join == "first" else join

@@ -114,13 +114,14 @@ class HookActed(Event, internal=True):
     seconds: float = 0
 
 
-class MemoryRead(Event, internal=True):
-    """The keys that a read or a search gave, after hooks."""
+class MemoryRead(CallEvent):
+    """What a read or a search gave, after hooks."""
 
     namespace: str
     keys: tuple[str, ...]
+    values: tuple[JsonValue, ...]
 
 
-class MemoryWritten(Event, internal=True):
+class MemoryWritten(CallEvent):
     namespace: str
     key: str

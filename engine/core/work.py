@@ -8,6 +8,8 @@ from stateward.engine.core.vocabulary import (
     CallFailed,
     LLMRequestFailed,
     LLMResponseReceived,
+    MemoryRead,
+    MemoryWritten,
     ToolCallRequested,
     ToolCallSucceeded,
 )
@@ -68,6 +70,8 @@ class Work:
         )
         if isinstance(event, ToolCallSucceeded):
             return not (judged and event.name in self.repeatable)
+        if isinstance(event, MemoryRead | MemoryWritten):
+            return not judged
         if isinstance(event, LLMResponseReceived):
             return not judged or kind in ("transient", "unknown", "invalid")
         # A call that may have taken effect is made again only once the table has seen that and chosen to.

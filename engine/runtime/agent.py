@@ -264,9 +264,10 @@ class Agent(Archive):
             raise ValueError(
                 f"there is no state {state!r}. Its states are: {', '.join(self.machine._table.nodes)}."
             )
-        return in_force(
+        hooks = in_force(
             point, self._world.hooks, nodes[0].state._call_hooks if nodes else (), tool.hooks if tool else ()
         )
+        return [hook for hook in hooks if not tool or hook.covers(tool.name, tool.dependency)]
 
     async def aclose(self, *, grace: Duration = 30.0) -> None:
         """Give background work and subscribers `grace` to finish, then let go of the loop and the store."""

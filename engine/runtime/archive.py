@@ -16,6 +16,7 @@ from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
+from stateward.engine.correction import tally
 from stateward.engine.journal import Location, open_store, transfer
 from stateward.engine.journal.store import Head, Query, Store
 from stateward.engine.loop import clock, threads
@@ -142,6 +143,7 @@ class Archive:
     def close(self) -> None:
         """Let go of the store's connections."""
         self._pulse.stop()
+        tally.flush(self._store)
         self._store.close()
 
     def _head(self, id: str) -> Head:

@@ -13,7 +13,7 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal.store import Head
 from stateward.engine.loop import threads
-from stateward.engine.runtime.context import RunContext
+from stateward.engine.runtime.context import RunContext, derive_key
 from stateward.engine.runtime.driver import Driver, inside
 from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.outcome import Outcome
@@ -208,7 +208,7 @@ async def _resume(driver: Driver, head: Head, examine: bool, only_deliver: bool)
 
 async def _drive_through_hooks(driver: Driver) -> None:
     position, stopped = driver.position, list[Exception]()
-    run = RunContext(driver, position.node)
+    run = RunContext(driver, position.node, derive_key(driver.id, position.entry.seq, "before"))
 
     async def perform(event: Event) -> object:
         try:
@@ -216,6 +216,7 @@ async def _drive_through_hooks(driver: Driver) -> None:
         except Exception as error:  # the store's trouble is for the caller, whatever a hook makes of it
             stopped.append(error)
             raise
+        run.catch_up(derive_key(driver.id, position.entry.seq, "after"))
         status, driver.rested = driver.rested and driver.rested.status, None
         return status
 

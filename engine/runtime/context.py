@@ -7,9 +7,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from pydantic import JsonValue, SecretStr
+
 from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.events import Event, Failed, FailureSource
+from stateward.engine.core.events import Event, Failed, FailureSource, Timeout
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import Model
 from stateward.engine.core.records import Record
@@ -17,8 +19,11 @@ from stateward.engine.core.run import Memory, Prompt
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.correction.classify import blame
+from stateward.engine.correction.gate import Gate
+from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import Perform, in_force, through
 from stateward.engine.hooks.hook import Call, Hook, Point
+from stateward.engine.journal.store import Store
 from stateward.engine.runtime import asks, calls, choices
 from stateward.engine.runtime.recall import HookedMemory
 
@@ -35,7 +40,7 @@ def derive_key(*parts: object) -> str:
 
 
 class RunContext:
-    __slots__ = ("_key", "_made", "driver", "in_flight", "node", "visit", "work", "work_state")
+    __slots__ = ("_concealed", "_key", "_made", "driver", "in_flight", "node", "visit", "work", "work_state")
 
     def __init__(self, driver: "Driver", node: Node, key: str | None = None) -> None:
         position = driver.position
@@ -45,6 +50,7 @@ class RunContext:
         self.work_state = position.state
         self.work = position.work[position.state]
         self._key = key
+        self._concealed: frozenset[str] = frozenset()
         self._made: Counter[str] | None = None
         self.in_flight: dict[str, object] | None = None
 
@@ -119,10 +125,48 @@ class RunContext:
         """Whether the run has left the visit that this was made for."""
         return self.driver.position.entry is not self.visit or self.driver.position.halted
 
+    @property
+    def store(self) -> Store:
+        return self.driver.world.store
+
+    @property
+    def machine(self) -> str:
+        return self.driver.position.table.name
+
+    @property
+    def hooks(self) -> tuple[object, ...]:
+        return (*self.driver.world.hooks, *self.node.state._call_hooks)
+
+    @property
+    def timed_out(self) -> bool:
+        return self.is_stale and isinstance(self.driver.position.entering, Timeout)
+
+    @property
+    def previous_dependency(self) -> str | None:
+        source = self.driver.position.table.nodes.get(self.visit.source or "")
+        return None if source is None else (source.serves or source).state._dependency
+
+    @property
+    def awaited(self) -> tuple[tuple[str, ...], float | None]:
+        return tuple(event.__tag__ for event in self.driver.position.node.takes), self.driver.course.deadline
+
+    def now(self) -> float:
+        return self.driver.world.now()
+
+    def owner(self) -> str:
+        return self.driver.world.owner()
+
     def for_call(self, key: str) -> "RunContext":
         inner = RunContext(self.driver, self.node, key)
+        inner._concealed = self._concealed
         inner.visit, inner.work, inner.work_state = self.visit, self.work, self.work_state
         return inner
+
+    def catch_up(self, key: str) -> None:
+        """For the hooks around a run, which outlast the visit that they began in."""
+        position = self.driver.position
+        self.node, self.visit, self.work_state = position.node, position.entry, position.state
+        self.work, self._key = position.work[position.state], key
 
     def call_key(self, *identity: object) -> tuple[str, str]:
         """What this call shares with identical ones, and its own key: theirs, and which of them it is."""
@@ -145,7 +189,7 @@ class RunContext:
         return driver.course.note(event, driver.world.now(), self.work_state, cause or self.visit.seq)
 
     def blame(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed:
-        return blame(error, source, name, self.driver.scrub, **{"key": self.key, **facts})
+        return blame(error, source, name, self._scrub, **{"key": self.key, **facts})
 
     async def through(
         self,
@@ -159,14 +203,20 @@ class RunContext:
         dependency: str | None = None,
         repeatable: bool = False,
     ) -> Any:
-        """Make a call through the hooks in force for it."""
+        """Make a call through the hooks in force for it, and then its dependency's breaker."""
         world = self.driver.world
         if point not in world.points and not own_hooks and dependency is None:
             return await perform(given)
+        call = Call(point, name, given, self, key, dependency, repeatable)
         hooks = in_force(point, world.hooks, self.node.state._call_hooks, own_hooks)
-        return await through(
-            hooks, Call(point, name, given, self, key, dependency, repeatable), perform, self
-        )
+        if dependency is None:
+            return await through(hooks, call, perform, self)
+
+        async def guarded(last: Any) -> Any:
+            gate = Gate(self, dependency, own_hooks)
+            return await gate.call(lambda: perform(last), lambda error: self.judge(error, call, None))
+
+        return await through(hooks, call, guarded, self)
 
     def testify(self, event: HookActed) -> None:
         self.note(event)
@@ -177,6 +227,16 @@ class RunContext:
         return self.blame(
             error, source, name, key=call.key, dependency=call.dependency, repeatable=call.repeatable
         )
+
+    def show(self, value: object) -> JsonValue:
+        return calls._shown(self, {"": value})[""]
+
+    def conceal(self, secret: str) -> None:
+        self._concealed |= {secret}
+
+    def _scrub(self, text: str) -> str:
+        text = self.driver.scrub(text)
+        return Scrubber([*map(SecretStr, self._concealed)]).quickly(text) if self._concealed else text
 
     def scratch(self, hook: Hook) -> dict[str, Any]:
         return self.driver.course.scratch.setdefault(id(hook), {})

@@ -4,6 +4,7 @@ import contextvars
 
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Cancelled
+from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.attend import Opening, attend
@@ -67,16 +68,27 @@ async def _addressee(world: World, id: str, letter: Letter) -> str:
     """The run itself, unless it has no row for the event and exactly one descendant takes it."""
     head = await world.io(world.store.head, id)
     takers = await _takers(world, head, letter) if head else []
+    name = type(letter.event).__name__
+    # Sent twice, an answer that names no call would go to the next one, which nobody has seen.
+    if (
+        isinstance(letter.event, Approve | Reject)
+        and letter.event.call is None
+        and len(takers) == 1
+        and takers != [id]
+    ):
+        raise EventRefused(
+            f"this {name} names no call. For the one that waits, send {name}(call={takers[0]!r})."
+        )
     if len(takers) > 1:
         raise EventRefused(
-            f"{len(takers)} children of run {id!r} could take this {type(letter.event).__name__}: "
+            f"{len(takers)} children of run {id!r} could take this {name}: "
             f"{', '.join(sorted(takers)[:10])}. Say which, by its id in outcome.pending."
         )
     if head and not takers and type(letter.event).__tag__ not in head.takes:
         waiting = await world.io(world.store.heads, Query(parent=id, status=("waiting",)))
         if askers := sorted(child.id for child in waiting if type(letter.event).__tag__ in child.takes):
             raise EventRefused(
-                f"no child of run {id!r} takes this {type(letter.event).__name__}. It may have been answered "
+                f"no child of run {id!r} takes this {name}. It may have been answered "
                 f"already. Those that wait for one are: {', '.join(askers[:10])}."
             )
     return takers[0] if takers else id
