@@ -20,13 +20,16 @@ class Answer(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True)
 
     action: Action
-    query: str = Field("", max_length=200)
+    query: str = Field(default="", max_length=200)
     when: datetime | None = None
     reply: str = Field(min_length=2, max_length=2000)
 
 
-# A small model follows examples where it ignores instructions.
+# A small model follows examples where it ignores instructions, and chooses "none" too often if that is last.
 _EXAMPLES = {
+    "From: Cy\nSubject: Second draft\n\nThe second draft is fine, thanks.": Answer(
+        reply="Thank you for letting me know. I am pleased that the second draft works.", action="none"
+    ),
     "From: Al\nSubject: Portfolio\n\nHave you written about gardening? I would like to see samples.": Answer(
         reply="Thank you for asking. I am glad to share my work on gardening.",
         action="search_knowledge_base",
@@ -34,9 +37,6 @@ _EXAMPLES = {
     ),
     "From: Bea\nSubject: Newsletter\n\nCan we have a call about our newsletter?": Answer(
         reply="Thank you for writing. I would be happy to talk about your newsletter.", action="schedule_call"
-    ),
-    "From: Cy\nSubject: Second draft\n\nThe second draft is fine, thanks.": Answer(
-        reply="Thank you for letting me know. I am pleased that the second draft works.", action="none"
     ),
 }
 

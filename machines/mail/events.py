@@ -54,8 +54,9 @@ class ReplyWritten(FinalResponseReady, internal=True):
     """The SMTP server that is to send it."""
 
 
-class ReplySent(ReplyWritten):
-    pass
+class ReplySent(Event, internal=True):
+    file: str
+    server: str
 
 
 class TryAgain(Event):

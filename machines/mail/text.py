@@ -57,7 +57,7 @@ def parse_html(markup: str) -> "BeautifulSoup":
 
 def visible_text(page: "BeautifulSoup") -> str:
     """What a reader sees, a paragraph to a line, with each link's address after its words."""
-    from bs4 import NavigableString, Tag
+    from bs4.element import NavigableString, Tag
 
     pieces = []
     for node in page.descendants:

@@ -128,7 +128,7 @@ def send_reply(run: Run[Desk], written: ReplyWritten) -> ReplySent:
         raise Failure("permanent", f"the reply is for {written.server}, and smtp is no longer set")
     recipients = [reply.mailbox(person) for person in mail.answer_to]
     servers.send(desk.smtp, reply.mailbox(desk.writer(mail)), recipients, Path(written.file).read_bytes())
-    return ReplySent(content=written.content, file=written.file, server=str(desk.smtp))
+    return ReplySent(file=written.file, server=str(desk.smtp))
 
 
 def free_the_time(run: Run[Desk], cause: Event) -> None:

@@ -47,6 +47,7 @@ class PostOffice:
 
     async def handle_DATA(self, server, session, envelope):
         answer = self.script.pop(0) if self.script else "250 OK"
+        answer = answer() if callable(answer) else answer
         if answer in ("drop", "250 OK"):
             self.received.append(envelope)
         if answer == "drop":

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.machines.mail.letters import SAMPLES, opened, raw, text_of
+from tests.machines.mail.letters import ROBIN, SAMPLES, opened, raw, text_of
 from tests.support.cli import PROGRAM, stateward
 
 
@@ -35,6 +35,19 @@ def test_the_writer_sees_the_recipient_the_draft_and_that_no_model_wrote_it(tmp_
     [reply] = (tmp_path / "outbox").iterdir()
     assert edited.code == 0 and reply.name in edited.out
     assert text_of(reply.read_bytes()).startswith("My own words.")
+
+
+def test_a_process_killed_while_sending_leaves_the_reply_sent_once(tmp_path, smtp):
+    office = smtp(lambda: sender.kill() or "drop")
+    (tmp_path / "one.eml").write_bytes(raw())
+    stateward(
+        "run", "inbox", "one.eml", "--id", "one", "--set", f"smtp={office.url}", "--set", f"writer={ROBIN}"
+    )
+    sender = subprocess.Popen([*PROGRAM, "send", "one", "Approve"])
+    assert sender.wait() != 0
+    resumed = stateward("resume", "one")
+    assert resumed.code == 3 and "will not be sent again" in resumed.out
+    assert len(office.received) == 1
 
 
 @pytest.mark.parametrize(
