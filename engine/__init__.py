@@ -27,6 +27,8 @@ from stateward.engine.core.messages import (
     ToolCall,
     Usage,
 )
+from stateward.engine.core.proof.report import Finding, Report
+from stateward.engine.core.proof.requirements import at_most_once, followed_by, only_after
 from stateward.engine.core.records import Record
 from stateward.engine.core.recover import Retry, recover
 from stateward.engine.core.rows import Row
@@ -81,6 +83,7 @@ __all__ = [
     "Failure",
     "Final",
     "FinalResponseReady",
+    "Finding",
     "Fold",
     "Group",
     "Hook",
@@ -110,6 +113,7 @@ __all__ = [
     "Record",
     "Reject",
     "Reply",
+    "Report",
     "Request",
     "Retry",
     "Row",
@@ -132,9 +136,12 @@ __all__ = [
     "Transition",
     "Usage",
     "UserQueryReceived",
+    "at_most_once",
     "fold",
+    "followed_by",
     "hook",
     "model",
+    "only_after",
     "recover",
     "state",
     "tool",

@@ -1,14 +1,17 @@
 """`Machine`: a checked table."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, Unpack, get_args
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph
 from stateward.engine.core import export
 from stateward.engine.core.errors import DefinitionError
-from stateward.engine.core.faults import Tolerable, find_faults
+from stateward.engine.core.faults import Tolerable, descendants, find_faults
 from stateward.engine.core.log import Fold
+from stateward.engine.core.proof.check import check
+from stateward.engine.core.proof.report import Report
+from stateward.engine.core.proof.requirements import FollowedBy, Requirement
 from stateward.engine.core.rows import History, On, Recovery, Row
 from stateward.engine.core.states import Group, State, StateHook
 from stateward.engine.core.step import Stepper
@@ -26,6 +29,8 @@ class Machine:
     `renamed={old: new}` lets stored runs carry on after a state is renamed. `forever=True` declares a run
     that never ends, such as a monitor: its log then holds the last `keep` events of each type, and the
     values of `folds`. `tolerate` lets a generated or imported table through with harmless faults.
+
+    `require` lists what `check` must prove, made with `only_after`, `at_most_once` and `followed_by`.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class Machine:
         keep: int = 1_000,
         folds: Sequence[Fold[Any]] = (),
         tolerate: Collection[Tolerable] = (),
+        require: Requirement | Iterable[Requirement] = (),
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(
@@ -65,7 +71,8 @@ class Machine:
             keep=keep if forever else None,
             folds=folds,
         )
-        if faults := faults + find_faults(table, tolerate):
+        self._require: tuple[Requirement, ...] = tuple(_flattened([require]))
+        if faults := [*faults, *find_faults(table, tolerate), *_misplaced(table, self._require)]:
             raise DefinitionError(name, faults)
         table.fingerprint = export.fingerprint(table)
         self._stepper = Stepper(table)
@@ -75,17 +82,25 @@ class Machine:
         """A digest of the table, which every record carries."""
         return self._table.fingerprint
 
+    def check(self, *, strict: bool = False) -> Report:
+        """Prove, from the table alone and through its children, that runs end and meet the requirements.
+
+        An unrouted failure and a wait with no deadline are warnings, which `strict` makes faults. It may
+        report a run that your guards rule out, but it never passes one that can happen.
+        """
+        return check(self, strict)
+
     def to_graph(self) -> Graph:
         """The table as JSON data, which `stateward.diagrams` draws and compares."""
         return export.to_graph(self._table)
 
-    def to_dot(self, **options: Any) -> str:
+    def to_dot(self, **options: Unpack[diagrams.Options]) -> str:
         return diagrams.to_dot(self.to_graph(), **options)
 
-    def to_svg(self, **options: Any) -> str:
+    def to_svg(self, **options: Unpack[diagrams.Options]) -> str:
         return diagrams.to_svg(self.to_graph(), **options)
 
-    def to_mermaid(self, **options: Any) -> str:
+    def to_mermaid(self, **options: Unpack[diagrams.Options]) -> str:
         return diagrams.to_mermaid(self.to_graph(), **options)
 
     def _repr_svg_(self) -> str:
@@ -117,3 +132,16 @@ def _malformed(part: object) -> str | None:
                 "Pass the state itself, and put @state on a function."
             )
     return None
+
+
+def _misplaced(table: Table, requirements: Iterable[object]) -> Iterator[str]:
+    for requirement in requirements:
+        if not isinstance(requirement, Requirement):
+            yield f"{requirement!r} is not a requirement. Use only_after, at_most_once or followed_by."
+            continue
+        for state in (
+            requirement.state,
+            *(requirement.others if isinstance(requirement, FollowedBy) else ()),
+        ):
+            if not any(state in holder.node_of for holder in (table, *descendants(table))):
+                yield f"require= names {state.name!r}, which is not in this machine or a child. Use one that is."

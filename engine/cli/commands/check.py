@@ -1,0 +1,46 @@
+"""`stateward check`."""
+
+from typing import Annotated
+
+import typer
+
+from stateward.engine.cli import terminal
+from stateward.engine.cli.options import BaseUrlOption, JsonOption, ModelOption, SetOption, TargetArgument
+from stateward.engine.cli.targets import Target
+
+StrictOption = Annotated[bool, typer.Option("--strict", help="Count warnings as faults.")]
+
+
+def command(
+    target: TargetArgument,
+    strict: StrictOption = False,
+    as_json: JsonOption = False,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    settings: SetOption = None,
+) -> None:
+    """Prove a machine safe without running it.
+
+    Gives a shortest path to each fault, and the most visits that each state can get. Exits with 1 on a fault.
+    """
+    source = Target.of(target, model, base_url, settings)
+    if as_json:
+        with terminal.json_lines() as emit:
+            report = source.app().machine.check(strict=strict)
+            emit(report.to_dict())
+    else:
+        report = source.app().machine.check(strict=strict)
+        visits = [
+            [name, _most(report.visits_per_turn[name]), _most(most)] for name, most in report.visits.items()
+        ]
+        terminal.table(["state", "most visits a turn", "a run"], visits)
+        terminal.say("")
+        heading, *lines = str(report).split("\n")
+        terminal.say((heading, "green" if report else "red"))
+        for line in lines:
+            terminal.say(line)
+    raise typer.Exit(0 if report else 1)
+
+
+def _most(visits: int | None) -> str:
+    return "no bound" if visits is None else f"{visits:,}"

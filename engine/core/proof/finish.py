@@ -1,0 +1,98 @@
+"""Whether a final state stays within reach, whatever a run has already used up.
+
+Events and guards are free to choose, but counts and timers are not: a bounded row may be spent, or may stand in
+the way of the row behind it, and a timer may have fired or may lose to another. So each choice in a state comes
+with the set of states that it may lead to, and a state can finish if all of one such set can.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from stateward.engine.core.events import Failed, Timeout
+from stateward.engine.core.proof.bounds import lasting
+from stateward.engine.core.proof.moves import Moves, Timer, timers_of
+from stateward.engine.core.proof.walks import components, knots
+from stateward.engine.core.table import Edge, Node
+
+
+def traps(moves: Moves) -> list[Node]:
+    """The states from which no final state may be within reach, nearest first."""
+    choices = _Choices(moves)
+    waiting: dict[Node, list[tuple[set[Node], list[Node]]]] = {}
+    able = [node for node in moves.nodes if node.kind == "final"]
+    for needs, nodes in choices.all():
+        if not needs:
+            able += nodes
+        for need in needs:
+            waiting.setdefault(need, []).append((needs, nodes))
+    for node in able:
+        for needs, nodes in waiting.pop(node, ()):
+            needs.remove(node)
+            if not needs:
+                able += nodes
+    finishing = set(able)
+    return [node for node in moves.nodes if node not in finishing]
+
+
+class _Choices:
+    def __init__(self, moves: Moves) -> None:
+        self.moves = moves
+        self.number = components(moves.exits)
+        self.renewed: set[tuple[Node, str]] = set()
+        """The bounded rows that a run may go on taking for ever."""
+        for knot in knots(moves.all):
+            budgets = {budget for move in knot for budget in move.budgets} - lasting(knot)
+            self.renewed |= {(budget.owner, budget.label) for budget in budgets}
+        self.highest: dict[tuple[Node, str], int] = {}
+        """For each row, the earliest component that it leads to."""
+        for move in moves.all:
+            if move.edge is not None:
+                row = (move.edge.owner, move.edge.label)
+                self.highest[row] = max(self.highest.get(row, 0), self.number[move.target])
+
+    def all(self) -> Iterator[tuple[set[Node], list[Node]]]:
+        """Each choice: where it may lead, and the states in which it can be made."""
+        moves = self.moves
+        working = [node for node in moves.nodes if node.kind != "final"]
+        for node in working:
+            results = () if moves.waits(node) else (Failed, *node.returns)
+            for kind in dict.fromkeys((*(edge.row.event for edge in moves.edges[node]), *results)):
+                is_result = results and (issubclass(kind, results) or not node.returns)
+                if kind is not Timeout and (is_result or not kind.__internal__):
+                    yield from ((needs, [node]) for needs in self._ends(moves.chain(node, kind)))
+        for timer in dict.fromkeys(timer for node in working for timer in timers_of(node)):
+            if moves.is_sure(timer):
+                yield from self._timing_out(timer)
+
+    def _ends(self, chain: list[Edge]) -> Iterator[set[Node]]:
+        """For each row that can be relied on to move: its targets, and those of the rows in its way."""
+        forced: set[Node] = set()
+        for key, same_row in groupby(chain, lambda edge: (edge.owner, edge.label)):
+            edges = list(same_row)
+            row, targets = edges[0].row, {edge.target for edge in edges if edge.target}
+            may_be_spent = row.bound and self.highest.get(key, 0) >= self.number[edges[0].source]
+            if targets and not may_be_spent:
+                yield forced | targets
+            # A row that wears out only delays the one behind it, given that its targets are no traps.
+            if not row.guard and key in self.renewed:
+                forced |= targets
+
+    def _timing_out(self, timer: Timer) -> Iterator[tuple[set[Node], list[Node]]]:
+        moves, (owner, label) = self.moves, timer
+        leaves = [leaf for leaf in moves.within[owner] if leaf in self.number and leaf.kind != "final"]
+        rivals = {
+            edge.target
+            for leaf in leaves
+            for rival in timers_of(leaf)
+            if rival != timer and not (rival[0] is owner and _is_longer(owner, rival[1], label))
+            for edge in moves.chain(leaf, Timeout, rival)
+            if edge.target and owner in edge.exits and not edge.row.guard
+        }
+        ends = [list(self._ends(moves.chain(leaf, Timeout, timer))) for leaf in leaves]
+        for index in range(min(map(len, ends))):
+            yield rivals.union(*(choices[-1 - index] for choices in ends)), leaves
+
+
+def _is_longer(owner: Node, one: str, other: str) -> bool:
+    first, second = owner.timers[one], owner.timers[other]
+    return not callable(first) and not callable(second) and first > second

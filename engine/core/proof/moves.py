@@ -1,0 +1,211 @@
+"""A table as the graph of all that a run might do, under the rules in `course` and the runtime's driver."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import TYPE_CHECKING
+
+from stateward.engine.core.events import Event, Failed, Timeout, family
+from stateward.engine.core.faults import accepts
+from stateward.engine.core.proof.walks import Budget, Move, Search, by_source
+from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
+from stateward.engine.core.rows import Row
+from stateward.engine.core.states import Each
+from stateward.engine.core.table import Edge, Node, Table
+
+if TYPE_CHECKING:
+    from stateward.engine.core.machine import Machine
+
+Timer = tuple[Node, str]
+"""The state or group that owns it, and its label."""
+
+
+class Moves:
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._family = cache(family)
+        self.edges = {leaf: list(_unshadowed(leaf)) for leaf in table.leaves}
+        self.within: dict[Node, list[Node]] = {}
+        self._into: dict[Node, list[Edge]] = {leaf: [] for leaf in table.leaves}
+        self._entries = {node: {table.first} for node in table.first.lineage}
+        """The states through which each state or group can be entered."""
+        for leaf, edges in self.edges.items():
+            for node in leaf.lineage:
+                self.within.setdefault(node, []).append(leaf)
+            for edge in edges:
+                if edge.target is not None:
+                    self._into[edge.target].append(edge)
+                    for node in edge.enters:
+                        self._entries.setdefault(node, set()).add(edge.target)
+        self._defers = any(edge.row.action == "defer" for edges in self.edges.values() for edge in edges)
+        self._reached_without = cache(self._reach_without)
+        self.is_sure = cache(self._is_sure)
+        self.start = Move(None, None, table.first, tuple(reversed(table.first.lineage)), "outside")
+        every = by_source(move for leaf in table.leaves for move in self._moves(leaf))
+        self.search = Search(every, [self.start])
+        self.nodes = list(self.search.reached)
+        """The states that can be reached, nearest first."""
+        self.all = [self.start, *(move for node in self.nodes for move in every.get(node, ()))]
+        self.exits = by_source(self.all)
+
+    def chain(self, node: Node, kind: type[Event], timer: Timer | None = None) -> list[Edge]:
+        """The edges that might take an event of exactly this type, in the order tried."""
+        found: list[Edge] = []
+        for edge in self.edges[node]:
+            if found and is_certain(found[-1].row) and edge.row is not found[-1].row:
+                break
+            if issubclass(kind, edge.row.event) and (
+                not edge.row.timer or (edge.owner, edge.row.timer) == timer
+            ):
+                found.append(edge)
+        return found
+
+    def routes_failure(self, node: Node) -> bool:
+        chain = self.chain(node, Failed)
+        return bool(chain) and is_certain(chain[-1].row) and chain[-1].row.action != "defer"
+
+    def may_halt(self, node: Node) -> bool:
+        """Whether a failure of the machine's own code can end the run here."""
+        if node.kind == "waiting" and not self._may_fail(node, alone=False):
+            return False
+        failing = (edge for edge in self.edges[node] if self._overlap(edge.row.event, Failed))
+        return not self.routes_failure(node) or any(map(self._may_fail_to_enter, failing))
+
+    def waits(self, node: Node) -> bool:
+        """Whether a run can be here with no work that will end."""
+        if any(child._table.keep for child in children_of(node)):
+            return True
+        stays = (edge.row for edge in self.edges[node] if edge.row.action == "stay" and not edge.row.timer)
+        return node.kind == "waiting" or any(self.produces(node, row.event) for row in stays)
+
+    def produces(self, node: Node, kind: type[Event]) -> bool:
+        """Whether the state's work can end in something that a row for this type takes."""
+        if node.kind == "waiting":
+            return False
+        return not node.returns or any(self._overlap(kind, result) for result in (Failed, *node.returns))
+
+    def has_deadline(self, node: Node) -> bool:
+        return any(map(self.is_sure, timers_of(node)))
+
+    def _is_sure(self, timer: Timer) -> bool:
+        """A timer fires once a visit, so it is a deadline only if nothing can use it up and remain."""
+        owner = timer[0]
+        for leaf in self.within[owner]:
+            if leaf.kind == "final":
+                continue
+            chain = self.chain(leaf, Timeout, timer)
+            if not chain or not is_certain(chain[-1].row):
+                return False
+            if any(map(self._may_raise, chain)):
+                chain = chain + self.chain(leaf, Failed)
+            if not all(owner in edge.exits for edge in chain):
+                return False
+        return True
+
+    def _moves(self, node: Node) -> Iterator[Move]:
+        reserved = () if self.waits(node) else node.returns
+        for edge in self.edges[node]:
+            if edge.target is None:
+                continue
+            row, causes = edge.row, []
+            if not row.timer:
+                if not all(
+                    kind.__internal__ or issubclass(kind, reserved) for kind in self._family(row.event)
+                ):
+                    causes.append("outside")
+                if self.produces(node, row.event):
+                    causes.append("own")
+                elif self._overlap(row.event, Failed):
+                    causes.append("own" if self._may_fail(node, alone=True) else "pause")
+            if issubclass(Timeout, row.event):
+                for owner, label in [(edge.owner, row.timer)] if row.timer else timers_of(node):
+                    rests = self.table.keep and node.kind == "waiting" and node.role != "retry"
+                    causes.append("pause" if rests and owner.timers[label] != 0 else "own")
+            for cause in ("own", "outside", "pause"):
+                if cause in causes:
+                    yield Move(edge, node, edge.target, edge.enters, cause, tuple(self._budgets(edge)))
+
+    def _budgets(self, edge: Edge) -> Iterator[Budget]:
+        row, node = edge.row, edge.source
+        if row.bound:
+            # again=True restarts a group's counts if it enters a state for the first time.
+            ways_in = len(self._entries.get(edge.owner, "1")) if row.per == "input" else 1
+            yield Budget(edge.owner, edge.label, row.bound * ways_in, row.per)
+        elif (retry := _retry_of(row)) and _counts_its_attempts(node):
+            yield Budget(node, edge.label, retry.attempts - 1, "input")
+
+    def _may_fail(self, node: Node, *, alone: bool) -> bool:
+        """Whether the machine's own code can fail in a state with no work; if `alone`, with no event sent."""
+        table = self.table
+        around = {n for edge in self._into[node] for n in (*edge.exits, *edge.enters)}
+        if table.on_enter or table.on_exit or any(n.on_exit or n.on_enter for n in (*around, *node.lineage)):
+            return True
+        if not node.takes and not self.has_deadline(node):
+            return True
+        tried = (edge for edge in self.edges[node] if not issubclass(edge.row.event, Failed))
+        if alone and not self._defers:
+            tried = (edge for edge in tried if issubclass(Timeout, edge.row.event))
+        return any(map(self._may_raise, tried))
+
+    def _may_raise(self, edge: Edge) -> bool:
+        guard = edge.row.guard
+        is_ours = guard in (None, another_way_may_work, outcome_unknown) or _retry_of(edge.row)
+        return not is_ours or self._may_fail_to_enter(edge)
+
+    def _may_fail_to_enter(self, edge: Edge) -> bool:
+        row, target = edge.row, edge.target
+        for delay in (delay for node in edge.enters for delay in node.timers.values()):
+            if callable(delay) and not (type(delay) is Retry and issubclass(row.event, Failed)):
+                return True
+        if target is None or not row.again or accepts(target, row.event):
+            return False
+        return self._reached_without(edge.source, target)
+
+    def _reach_without(self, node: Node, avoided: Node) -> bool:
+        seen, frontier = {node, avoided}, [node] if node is not avoided else []
+        while frontier:
+            if (current := frontier.pop()) is self.table.first:
+                return True
+            sources = {edge.source for edge in self._into[current]} - seen
+            seen |= sources
+            frontier += sources
+        return False
+
+    def _overlap(self, one: type[Event], other: type[Event]) -> bool:
+        return issubclass(one, other) or any(issubclass(kind, one) for kind in self._family(other))
+
+
+def is_certain(row: Row) -> bool:
+    return row.guard is None and row.bound is None
+
+
+def children_of(node: Node) -> "tuple[Machine, ...]":
+    return node.state._machines if isinstance(node.state, Each) else ()
+
+
+def timers_of(node: Node) -> list[Timer]:
+    return [(owner, label) for owner in node.lineage for label in owner.timers]
+
+
+def _unshadowed(node: Node) -> Iterator[Edge]:
+    certain: list[Edge] = []
+    for edge in node.edges:
+        row = edge.row
+        if not any(
+            first.row is not row
+            and issubclass(row.event, first.row.event)
+            and (not first.row.timer or (first.owner, first.row.timer) == (edge.owner, row.timer))
+            for first in certain
+        ):
+            yield edge
+            if is_certain(row):
+                certain.append(edge)
+
+
+def _retry_of(row: Row) -> Retry | None:
+    is_allows = getattr(row.guard, "__func__", None) is Retry.allows
+    return getattr(row.guard, "__self__", None) if is_allows else None
+
+
+def _counts_its_attempts(node: Node) -> bool:
+    """An activity that may return a `Failed` may return an old one, whose `attempt` never grows."""
+    return bool(node.returns) and not node.serves and not any(issubclass(t, Failed) for t in node.returns)

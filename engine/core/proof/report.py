@@ -1,0 +1,65 @@
+"""What a check found."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+Rule = Literal["endless loop", "no way to finish", "unrouted failure", "no deadline", "requirement"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault or a warning, with a shortest way to it from the start.
+
+    `path` names the states, a child's as "machine/state", and `rows[i]` leads from `path[i]` to the next.
+    The path of a loop ends with one lap of it.
+    """
+
+    rule: Rule
+    message: str
+    path: tuple[str, ...]
+    rows: tuple[str, ...]
+
+    def __str__(self) -> str:
+        hops = [f" --{row}--> {state}" for row, state in zip(self.rows, self.path[1:], strict=True)]
+        if len(hops) > 16:
+            hops[4:-10] = [f" ({len(hops) - 15} more) {self.path[-11]}"]
+        return f"{self.rule}: {self.message}\n    {self.path[0]}{''.join(hops)}"
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The result of `Machine.check`. It is true when there is no fault, so `assert report, report` is a test.
+
+    No state is visited more often than `visits` says in a whole run, nor than `visits_per_turn` says between
+    two outside events. None means that there is no bound. A child's figures are for one child run.
+    """
+
+    machine: str
+    faults: tuple[Finding, ...]
+    warnings: tuple[Finding, ...]
+    proved: tuple[str, ...]
+    """The requirements that hold."""
+    visits: Mapping[str, int | None]
+    visits_per_turn: Mapping[str, int | None]
+
+    @property
+    def ok(self) -> bool:
+        return not self.faults
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, **asdict(self)}
+
+    def __repr__(self) -> str:
+        counts = f"{_count(len(self.faults), 'fault')}, {_count(len(self.warnings), 'warning')}"
+        lines = [f"machine {self.machine!r}: {counts}"]
+        lines += [f"- fault, {fault}" for fault in self.faults]
+        lines += [f"- warning, {warning}" for warning in self.warnings]
+        return "\n".join(lines + [f"- proved: {requirement}" for requirement in self.proved])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number or 'no'} {noun}{'' if number == 1 else 's'}"

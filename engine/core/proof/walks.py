@@ -1,0 +1,118 @@
+"""Graph searches. None recurses, since a table may be a chain of thousands of states."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from stateward.engine.core.rows import Per
+from stateward.engine.core.table import Edge, Node
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """How often a row can be taken before its count restarts. The states of a group share its rows' budgets."""
+
+    owner: Node
+    label: str
+    times: int
+    per: Per
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Move:
+    """One way to begin a visit. The run's start is a move with no edge."""
+
+    edge: Edge | None
+    source: Node | None
+    target: Node
+    enters: tuple[Node, ...]
+    cause: Literal["own", "outside", "pause"]
+    """"own" needs nobody. "pause" is neither that nor an event taken: a monitor's rest, or a limit's failure."""
+    budgets: tuple[Budget, ...] = ()
+
+    def restarts(self, budget: Budget) -> bool:
+        if self.cause == "outside":
+            return budget.per != "run"
+        return (
+            budget.per == "input" and budget.owner in self.enters and not (self.edge and self.edge.row.again)
+        )
+
+
+Path = list[Move]
+Exits = dict[Node | None, list[Move]]
+
+
+def by_source(moves: Iterable[Move]) -> Exits:
+    exits: Exits = {}
+    for move in moves:
+        exits.setdefault(move.source, []).append(move)
+    return exits
+
+
+class Search:
+    """Shortest paths that begin with one of the `first` moves."""
+
+    def __init__(self, exits: Exits, first: Iterable[Move]) -> None:
+        self.reached: dict[Node, Move] = {}
+        """Nearest first, each with the move that reached it."""
+        self._first = dict.fromkeys(first)
+        queue = deque(self._first)
+        while queue:
+            move = queue.popleft()
+            if move.target not in self.reached:
+                self.reached[move.target] = move
+                queue.extend(exits.get(move.target, ()))
+
+    def to(self, node: Node) -> Path:
+        return self.by(self.reached[node])
+
+    def by(self, move: Move) -> Path:
+        path = [move]
+        while path[-1] not in self._first and path[-1].source is not None:
+            path.append(self.reached[path[-1].source])
+        return path[::-1]
+
+
+def components(exits: Exits) -> dict[Node, int]:
+    """Number the strongly connected components, so that no move leads to a higher number (Tarjan)."""
+    number: dict[Node, int] = {}
+    low: dict[Node, int] = {}
+    unassigned: list[Node] = []
+    stack: list[tuple[Node, int, Iterator[Move]]] = []
+
+    def enter(node: Node) -> None:
+        low[node] = len(low)
+        unassigned.append(node)
+        stack.append((node, low[node], iter(exits.get(node, ()))))
+
+    for root in exits:
+        if root is not None and root not in low:
+            enter(root)
+        while stack:
+            node, index, rest = stack[-1]
+            if (move := next(rest, None)) is None:
+                stack.pop()
+                if low[node] == index:
+                    count = len(number)
+                    while node not in number:
+                        number[unassigned.pop()] = count
+                else:
+                    low[stack[-1][0]] = min(low[stack[-1][0]], low[node])
+            elif move.target not in low:
+                enter(move.target)
+            elif move.target not in number:
+                low[node] = min(low[node], low[move.target])
+    return number
+
+
+def knots(moves: Iterable[Move]) -> list[list[Move]]:
+    """The moves that lie on a cycle, by component."""
+    exits = by_source(moves)
+    number = components(exits)
+    found: dict[int, list[Move]] = {}
+    for source, leaving in exits.items():
+        for move in leaving:
+            if source is not None and number[source] == number[move.target]:
+                found.setdefault(number[source], []).append(move)
+    return list(found.values())
