@@ -51,7 +51,7 @@ async def ask(
         messages=tuple(messages), tools=schemas, output=shape.schema if shape else output, settings=settings
     )
     _, key = run.call_key(model.name, request.model_dump_json())
-    asking = _Ask(run, model, key, shape, check, stream)
+    asking = _Ask(run, model, key, shape, check, stream, bool(tools))
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
         return await asking.accept(known.reply)
     if run.work.refusals and key in run.work.refusals:
@@ -91,15 +91,10 @@ class _Ask:
         shape: _Shape | None,
         check: Callable[[Any], object] | None,
         stream: bool,
+        has_tools: bool,
     ) -> None:
-        self.run, self.model, self.key, self.shape, self.check, self.stream = (
-            run,
-            model,
-            key,
-            shape,
-            check,
-            stream,
-        )
+        self.run, self.model, self.key = run, model, key
+        self.shape, self.check, self.stream, self.has_tools = shape, check, stream, has_tools
         self.intent: int | None = None
         self.tries = 0
         self.text: list[str] = []
@@ -142,6 +137,8 @@ class _Ask:
             raise Failure(
                 "invalid", "the answer was cut off at the length limit. Make it shorter.", code="length"
             )
+        if self.shape and self.has_tools and (reply.message.tool_calls or reply.finish == "pause"):
+            return reply  # not the answer yet
         try:
             answer = self.shape.parse(reply.text) if self.shape else reply
             if self.check is not None and await threads.resolved(self.check(answer)) is False:

@@ -1,0 +1,80 @@
+"""The child run of one call that needs a person's say."""
+
+import json
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from stateward.engine import (
+    Approve,
+    EventRefused,
+    Failed,
+    Final,
+    Hook,
+    Log,
+    Machine,
+    Reject,
+    Run,
+    State,
+    Timeout,
+    ToolCall,
+    state,
+)
+from stateward.machines.assistants.events import ApprovalRequested, ToolAnswered
+from stateward.machines.assistants.toolbox import Toolbox, answered, perform
+
+
+def for_this_call(log: Log, answer: Approve | Reject) -> bool:
+    return answer.call in (None, log.run)
+
+
+def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Sequence[Hook]) -> Machine:
+    def fits_this_call(log: Log, approved: Approve) -> bool:
+        if not for_this_call(log, approved):
+            return False
+        if fault := toolbox.fault(_call(log, approved)):
+            raise EventRefused(f"call {log.run!r} still waits, because of {fault}")
+        return True
+
+    awaiting: State[ApprovalRequested] = State("awaiting_approval")
+    finished, failed = Final("finished"), Final("failed", status="failed")
+
+    @state(repeatable=True, hooks=hooks, tools=[each for each in toolbox.tools if each.approval])
+    async def call_tool(run: Run[Any], approved: Approve) -> ToolAnswered | Failed:
+        """Runs the call with exactly the arguments that were approved."""
+        asked, call = run.log.last(ApprovalRequested), _call(run.log, approved)
+        result = await perform(run, asked.index, call, *toolbox.read(call.name, call.arguments))
+        if isinstance(result, Failed) or approved.arguments in (None, asked.arguments):
+            return result
+        told = (
+            f"A person changed the arguments to {call.arguments} and approved that. The call was made with "
+            f"those in place of yours, which are not wanted. Its result: {result.content}"
+        )
+        return result.model_copy(update={"content": told})
+
+    @state(repeatable=True)
+    async def decline(run: Run[Any], cause: Reject | Timeout) -> ToolAnswered:
+        """Tells the model that the call was not made."""
+        told = "Nobody approved this call in time, so it was not made."
+        if isinstance(cause, Reject):
+            told = "A person rejected this call, so it was not made."
+            told += f" Their reason: {cause.reason}" if cause.reason else ""
+        return answered(run.log.last(ApprovalRequested).index, _call(run.log), "rejected", told)
+
+    return Machine(
+        name,
+        awaiting.on(Approve).when(fits_this_call).to(call_tool),
+        awaiting.on(Reject).when(for_this_call).to(decline),
+        awaiting.after(timeout).to(decline),
+        call_tool.on(ToolAnswered).to(finished),
+        call_tool.on(Failed).to(failed),
+        decline.on(ToolAnswered).to(finished),
+        decline.on(Failed).to(failed),
+        initial=awaiting,
+    )
+
+
+def _call(log: Log, approved: Approve | None = None) -> ToolCall:
+    asked = log.last(ApprovalRequested)
+    arguments = asked.arguments if approved is None or approved.arguments is None else approved.arguments
+    return ToolCall(id=log.run, name=asked.name, arguments=json.dumps(arguments, ensure_ascii=False))

@@ -1,0 +1,81 @@
+"""What happens in an assistant's turn, beyond the engine's own vocabulary."""
+
+from typing import Generic, Literal, TypeVar
+
+from pydantic import JsonValue
+
+from stateward.engine import Event, FinalResponseReady, Image, Message
+
+T = TypeVar("T")
+
+Ending = Literal["ok", "error", "invalid", "rejected", "unknown"]
+
+
+class Interrupt(Event):
+    """Stop the turn under way, and keep the conversation."""
+
+
+class Answer(FinalResponseReady, Generic[T]):
+    """A typed answer: `output` is an instance of the type that was asked for."""
+
+    output: T  # type: ignore[assignment]
+
+
+class ToolsRequested(Event, internal=True):
+    """The model's reply calls tools."""
+
+    message: Message
+    by_fallback: bool = False
+
+
+class ApprovalRequested(Event, internal=True):
+    """A call that waits for `Approve` or `Reject`. `reason` says why, unless the tool itself asks for it."""
+
+    name: str
+    arguments: dict[str, JsonValue]
+    reason: str = ""
+    index: int
+    """Its place among the calls of the model's reply."""
+
+
+class ApprovalsNeeded(Event, internal=True):
+    """Every call of a reply has its result but these."""
+
+    calls: tuple[ApprovalRequested, ...]
+
+
+class ToolAnswered(Event, internal=True):
+    """How one call ended. `content` is what the model is told."""
+
+    index: int
+    name: str
+    arguments: str
+    """JSON text: as they ran, if a person changed them."""
+    ending: Ending
+    content: str
+    images: tuple[Image, ...] = ()
+
+
+class ToolsAnswered(Event, internal=True):
+    """Every call of a reply has its result. These are the ones not yet in the log."""
+
+    results: tuple[ToolAnswered, ...] = ()
+
+
+class Trimmed(Event, internal=True):
+    """The model could not take the whole conversation, so it is sent at most this much of it."""
+
+    tokens: int
+    by_fallback: bool = False
+
+
+class HandedOver(Event, internal=True):
+    """The turn stopped with no answer. `results` are the tool calls that had succeeded in it.
+
+    `kind` and `code` are those of the failure, or "exhausted" with "loop", "bad_arguments" or "rounds".
+    """
+
+    reason: str
+    kind: str
+    code: str | None = None
+    results: tuple[ToolAnswered, ...] = ()

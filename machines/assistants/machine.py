@@ -1,0 +1,63 @@
+"""`assistant`: a turn, and what lies between one turn and the next."""
+
+from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
+from typing import Any
+
+from stateward.engine import Final, Group, Hook, Machine, Model, Retry, State, UserQueryReceived
+from stateward.machines.assistants.events import Interrupt
+from stateward.machines.assistants.turn import System, Turn
+
+
+def assistant(
+    model: str | Model,
+    *,
+    tools: Iterable[Callable[..., Any]] = (),
+    system: System | None = None,
+    output: Any = None,
+    fallback: str | Model | None = None,
+    chat: bool = True,
+    idle: float | timedelta = timedelta(days=30),
+    retry: Retry | None = None,
+    rounds: int = 100,
+    repeats: int = 4,
+    approval_timeout: float | timedelta = timedelta(days=7),
+    stream: bool = True,
+    dependency: str | None = None,
+    hooks: Sequence[Hook] = (),
+    name: str | None = None,
+) -> Machine:
+    """A model that answers `UserQueryReceived`, using tools. Use it when you need no table of your own.
+
+    After a turn the run waits in "answered", "handed_over" or "interrupted" for the next query, and closes
+    after `idle`. With `chat=False` it ends after one turn. Only a bug ends a chat as "failed".
+
+    `system` is text, or a function of the run. `output` is a type for the answer to have. `fallback` takes
+    over the turn when `retry` is spent on the model. A turn is handed over after `rounds` rounds of tool calls,
+    or when a call that gave the same result `repeats` times is made again. A call that is not approved within
+    `approval_timeout` is rejected. `dependency` names a breaker for the model.
+    """
+    turn = Turn(
+        model, tools=tools, system=system, output=output, fallback=fallback, retry=retry, rounds=rounds,
+        repeats=repeats, approval_timeout=approval_timeout, stream=stream, dependency=dependency, hooks=hooks,
+        name=name,
+    )  # fmt: skip
+    failed = Final("failed", status="failed")
+    if not chat:
+        gave_up = Final("handed_over", status="failed", role="escalate")
+        rows = turn.rows(answered=Final("answered"), handed_over=gave_up, failed=failed)
+        return Machine(name or "assistant", rows, initial=turn)
+
+    answered, interrupted = State("answered"), State("interrupted")
+    handed_over = State("handed_over", role="escalate")
+    between_turns = Group("between_turns", answered, handed_over, interrupted)
+    return Machine(
+        name or "assistant",
+        turn.rows(answered=answered, handed_over=handed_over, failed=failed),
+        turn.on(Interrupt).to(interrupted),
+        turn.defer(UserQueryReceived),
+        turn._hand_over.defer(UserQueryReceived),
+        between_turns.on(UserQueryReceived).to(turn),
+        between_turns.after(idle).to(Final("closed")),
+        initial=turn,
+    )

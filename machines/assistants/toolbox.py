@@ -1,0 +1,85 @@
+"""From a model's call to what the model is told of it."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pydantic_core import to_json
+
+from stateward.engine import Failed, Failure, Image, Run, Tool, ToolCall, tool
+from stateward.machines.assistants.conversation import IN_DOUBT
+from stateward.machines.assistants.events import Ending, ToolAnswered
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
+        if callable(tools):
+            raise TypeError(f"tools= takes a list. Write tools=[{getattr(tools, '__name__', '...')}].")
+        self.tools: list[Tool[..., Any]] = [
+            given if isinstance(given, Tool) else tool(given) for given in tools
+        ]
+        self._named: dict[str, Tool[..., Any]] = {}
+        for each in self.tools:
+            if self._named.setdefault(each.name, each) is not each:
+                raise ValueError(f"two tools are called {each.name!r}. Give one @tool(name=...).")
+        self.tools = list(self._named.values())
+
+    def read(self, name: str, arguments: str) -> tuple[Tool[..., Any], dict[str, Any]]:
+        """The tool and its validated arguments, or `Failure("invalid")` saying what is wrong."""
+        if name not in self._named:
+            known = f"The tools are: {', '.join(self._named)}." if self._named else "There are no tools."
+            raise Failure("invalid", f"there is no tool called {name!r}. {known}")
+        return self._named[name], self._named[name].parse(arguments)
+
+    def fault(self, call: ToolCall) -> str | None:
+        try:
+            self.read(call.name, call.arguments)
+        except Failure as failure:
+            return failure.message
+        return None
+
+
+def as_data(arguments: str) -> dict[str, Any]:
+    """Arguments that have passed validation, as the JSON data that a person is shown and that then runs."""
+    data: dict[str, Any] = json.loads(arguments.strip() or "{}")
+    return data
+
+
+def answered(index: int, call: ToolCall, ending: Ending, content: str) -> ToolAnswered:
+    return ToolAnswered(index=index, name=call.name, arguments=call.arguments, ending=ending, content=content)
+
+
+async def perform(
+    run: Run[Any], index: int, call: ToolCall, chosen: Tool[..., Any], arguments: dict[str, Any]
+) -> ToolAnswered | Failed:
+    """Make the call. A bug or a limit is no business of the model's, and comes back as the failure that it is."""
+    try:
+        result = await run.call(chosen, **arguments)
+    except Exception as error:
+        failure = run.failure_of(error)
+        if failure.kind in ("bug", "exhausted"):
+            return failure
+        if failure.kind == "unknown":
+            return answered(index, call, "unknown", f"Error: {failure.message} {IN_DOUBT}")
+        return answered(index, call, "error", f"Error: {failure.message}")
+    if isinstance(result, Image):
+        return answered(index, call, "ok", "An image.").model_copy(update={"images": (result,)})
+    text = result if isinstance(result, str) else to_json(result, bytes_mode="base64", by_alias=True).decode()
+    return answered(index, call, "ok", text)
+
+
+def settled(results: Iterable[ToolAnswered | Failed]) -> Failed | None:
+    """The failure that stops the turn, if there is one: a bug before all else."""
+    failures = [
+        result
+        if isinstance(result, Failed)
+        else Failed(
+            kind="unknown",
+            source="tool",
+            name=result.name,
+            message=f"{result.name} was called with {result.arguments}, and whether it took effect is not known.",
+        )
+        for result in results
+        if isinstance(result, Failed) or result.ending == "unknown"
+    ]
+    return min(failures, key=lambda failure: failure.kind != "bug", default=None)

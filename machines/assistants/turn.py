@@ -1,0 +1,273 @@
+"""One turn of an assistant, from a query to its answer, as states that any machine can hold."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+import anyio
+
+import stateward.engine
+from stateward.engine import (
+    Each,
+    Event,
+    Failed,
+    Failure,
+    FinalResponseReady,
+    Group,
+    Hook,
+    Joined,
+    LLMResponseReceived,
+    Log,
+    Model,
+    Reply,
+    Retry,
+    Run,
+    State,
+    recover,
+    state,
+)
+from stateward.engine.hooks import estimate_tokens, trim
+from stateward.machines.assistants.approval import approval
+from stateward.machines.assistants.conversation import signature, talk
+from stateward.machines.assistants.events import (
+    Answer,
+    ApprovalRequested,
+    ApprovalsNeeded,
+    HandedOver,
+    ToolAnswered,
+    ToolsAnswered,
+    ToolsRequested,
+    Trimmed,
+)
+from stateward.machines.assistants.toolbox import Toolbox, answered, as_data, perform, settled
+
+System = str | Callable[[Run[Any]], str | Awaitable[str]]
+
+MOST_TRIMS = 10
+_NOT_MADE = "The call was not made, because the turn had to stop."
+
+
+def is_a_bug(log: Log, failure: Failed) -> bool:
+    return failure.kind == "bug"
+
+
+def too_long(log: Log, failure: Failed) -> bool:
+    if failure.code != "context_overflow":
+        return False
+    window = talk(log).window
+    return trim(window, tokens=estimate_tokens(window) // 2) != window
+
+
+def fell_back(log: Log, event: ToolsAnswered | Trimmed) -> bool:
+    return (event if isinstance(event, Trimmed) else log.last(ToolsRequested)).by_fallback
+
+
+def each_call(log: Log, needed: ApprovalsNeeded) -> Sequence[ApprovalRequested]:
+    return needed.calls
+
+
+class Turn(Group):
+    """A model at work with its tools. Use it to put an assistant inside a machine of your own.
+
+    Lead a row to it once the log holds a `UserQueryReceived`, and add `turn.rows(...)` to the table. The
+    options are those of `assistant`. `name` goes before each state's name, so that a machine can hold several.
+    """
+
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        tools: Iterable[Callable[..., Any]] = (),
+        system: System | None = None,
+        output: Any = None,
+        fallback: str | Model | None = None,
+        retry: Retry | None = None,
+        rounds: int = 100,
+        repeats: int = 4,
+        approval_timeout: float | timedelta = timedelta(days=7),
+        stream: bool = True,
+        dependency: str | None = None,
+        hooks: Sequence[Hook] = (),
+        name: str | None = None,
+    ) -> None:
+        for option, value in (("rounds", rounds), ("repeats", repeats)):
+            if not isinstance(value, int) or value < 1:
+                raise ValueError(f"{option}={value!r} must be a whole number from 1.")
+        self._toolbox, self._system, self._output, self._stream = Toolbox(tools), system, output, stream
+        self._retry, self._rounds, self._repeats = retry or Retry(), rounds, repeats
+        self._answer: Any = None if output is None else Answer[output]
+        prefix = "" if name is None else f"{name}."
+
+        def working(label: str, activity: Callable[..., Any], **terms: Any) -> State[Any]:
+            # Each is repeatable, since its calls are journalled: a finished one is never made again.
+            return state(name=prefix + label, repeatable=True, **terms)(activity)
+
+        self._askers = [working("think", self._asker(model, False), dependency=dependency, hooks=hooks)]
+        if fallback is not None:
+            self._askers.append(
+                working("fall_back", self._asker(fallback, True), role="degraded", hooks=hooks)
+            )
+        self._trim = working("trim", self._shorten, role="retry")
+        self._use_tools = working("use_tools", self._call_tools, tools=self._toolbox.tools, hooks=hooks)
+        child = approval(f"{prefix}approval", self._toolbox, approval_timeout, hooks)
+        self._approvals: State[ApprovalsNeeded] = Each(f"{prefix}approvals", child, over=each_call)
+        self._collect = working("collect", self._gather)
+        self._hand_over = working("hand_over", self._give_up, role="escalate")
+        members = (*self._askers, self._trim, self._use_tools, self._approvals, self._collect)
+        super().__init__(name or "turn", *members)
+
+    def rows(
+        self, *, answered: State[FinalResponseReady], handed_over: State[HandedOver], failed: State[Failed]
+    ) -> Iterable[Any]:
+        """The turn's table, with its three ways out: an answer, a stop with what it has so far, and a bug."""
+        return list(self._rows(answered, handed_over, failed))
+
+    def _rows(self, answered: State[Any], handed_over: State[Any], failed: State[Any]) -> Iterator[Any]:
+        think, *others = self._askers
+        fall_back = others[0] if others else None
+        use_tools, approvals, collect = self._use_tools, self._approvals, self._collect
+        shorten, hand_over = self._trim, self._hand_over
+
+        for ask in self._askers:
+            yield ask.on(FinalResponseReady).to(answered)
+            yield ask.on(ToolsRequested).when(self._stuck, "is stuck").to(hand_over)
+            yield ask.on(ToolsRequested).at_most(self._rounds, per="turn").to(use_tools)
+            yield ask.on(ToolsRequested).to(hand_over)
+            yield ask.on(Failed).when(too_long).at_most(MOST_TRIMS, per="turn").to(shorten)
+            yield recover(ask, retry=self._retry, degraded=fall_back if ask is think else None)
+        yield use_tools.on(ApprovalsNeeded).to(approvals)
+        yield approvals.on(Joined).to(collect)
+        for ready in (use_tools.on(ToolsAnswered), collect.on(ToolsAnswered), shorten.on(Trimmed)):
+            if fall_back is not None:
+                yield ready.when(fell_back).to(fall_back)
+            yield ready.to(think)
+        yield self.on(Failed).when(is_a_bug).to(failed)
+        yield self.on(Failed).to(hand_over)
+        yield hand_over.on(HandedOver).to(handed_over)
+        yield hand_over.on(Failed).to(failed)
+
+    def _asker(self, named: str | Model, by_fallback: bool) -> Callable[..., Any]:
+        model = stateward.engine.model(named)
+
+        async def ask(run: Run[Any], event: Event) -> FinalResponseReady | ToolsRequested:
+            """Asks the model what to say or do next."""
+            prompt = talk(run.log).window
+            if not prompt:
+                raise LookupError("there is nothing to answer. Start with UserQueryReceived(content=...).")
+            system = self._system(run) if callable(self._system) else self._system
+            answer = await run.ask(
+                model,
+                prompt,
+                system=await system if inspect.isawaitable(system) else system,
+                tools=self._toolbox.tools,
+                output=self._output,
+                check=None if self._answer else _says_something,
+                stream=self._stream,
+            )
+            if not isinstance(answer, Reply):
+                text = run.log.last(LLMResponseReceived).reply.text
+                typed: FinalResponseReady = self._answer(content=text, output=answer)
+                return typed
+            if answer.message.tool_calls or answer.finish == "pause":
+                return ToolsRequested(message=answer.message, by_fallback=by_fallback)
+            return FinalResponseReady(content=answer.text)
+
+        return ask
+
+    async def _call_tools(
+        self, run: Run[Any], asked: ToolsRequested
+    ) -> ToolsAnswered | ApprovalsNeeded | Failed:
+        """Makes, side by side, the calls that need nobody's approval."""
+        calls, doubtful = asked.message.tool_calls, talk(run.log).doubtful
+        results: list[ToolAnswered | Failed] = []
+        free, held = [], []
+
+        def keep(result: ToolAnswered | Failed) -> None:
+            results.append(result)
+            if isinstance(result, ToolAnswered) and len(calls) > 1:  # kept, even if the others never finish
+                run.emit(result)
+
+        async def make(*terms: Any) -> None:
+            keep(await perform(run, *terms))
+
+        for index, call in enumerate(calls):
+            try:
+                tool, arguments = self._toolbox.read(call.name, call.arguments)
+            except Failure as fault:
+                keep(
+                    answered(
+                        index, call, "invalid", f"Error: {fault.message}\nCorrect the call and try again."
+                    )
+                )
+                continue
+            again = (
+                bool(doubtful) and not tool.repeatable and signature(call.name, call.arguments) in doubtful
+            )
+            if again or tool.needs_approval(arguments):
+                reason = "An earlier call like this one may have taken effect." if again else ""
+                held.append(
+                    ApprovalRequested(
+                        index=index, name=call.name, arguments=as_data(call.arguments), reason=reason
+                    )
+                )
+            else:
+                free.append((index, call, tool, arguments))
+        if len(free) == 1:
+            await make(*free[0])
+        elif free:
+            async with anyio.create_task_group() as group:
+                for terms in free:
+                    group.start_soon(make, *terms)
+        unlogged = tuple(r for r in results if isinstance(r, ToolAnswered)) if len(calls) == 1 else ()
+        if failure := settled(results):
+            for result in (*unlogged, *(answered(c.index, calls[c.index], "error", _NOT_MADE) for c in held)):
+                run.emit(result)
+            return failure
+        return ApprovalsNeeded(calls=tuple(held)) if held else ToolsAnswered(results=unlogged)
+
+    async def _gather(self, run: Run[Any], joined: Joined) -> ToolsAnswered | Failed:
+        """Looks at how the calls that went for approval ended."""
+        return settled([*joined.results(Failed), *joined.results(ToolAnswered)]) or ToolsAnswered()
+
+    async def _shorten(self, run: Run[Any], failure: Failed) -> Trimmed:
+        """Halves what the model is sent, keeping each call with its result."""
+        tokens = estimate_tokens(talk(run.log).window) // 2
+        return Trimmed(tokens=tokens, by_fallback=failure.state != self._askers[0].name)
+
+    async def _give_up(self, run: Run[Any], cause: Failed | ToolsRequested) -> HandedOver:
+        """Stops the turn, saying why and what it has found."""
+        so_far = talk(run.log)
+        results = (*so_far.results, *(result for result in so_far.answers.values() if result.ending == "ok"))
+        if isinstance(cause, Failed):
+            return HandedOver(reason=cause.message, kind=cause.kind, code=cause.code, results=results)
+        rounds = f"the model asked for tools over {self._rounds:,} times in one turn. If it needs to, raise rounds=."
+        code, reason = self._stuck(run.log, cause) or ("rounds", rounds)
+        for index, call in enumerate(cause.message.tool_calls):
+            run.emit(answered(index, call, "error", _NOT_MADE))
+        return HandedOver(reason=reason, kind="exhausted", code=code, results=results)
+
+    def _stuck(self, log: Log, asked: ToolsRequested) -> tuple[str, str] | None:
+        """A code and a reason, if making these calls would only be more of the same."""
+        so_far, calls = talk(log), asked.message.tool_calls
+        if so_far.botched >= max(self._retry.attempts - 1, 1):
+            for fault in filter(None, map(self._toolbox.fault, calls)):
+                return (
+                    "bad_arguments",
+                    f"the model wrote {so_far.botched + 1} bad calls running. The last: {fault}",
+                )
+        if not calls or not so_far.repeats:
+            return None
+        times = min(so_far.repeats.get(signature(call.name, call.arguments), ("", 0))[1] for call in calls)
+        if times < self._repeats:
+            return None
+        names = " and ".join(dict.fromkeys(call.name for call in calls))
+        return (
+            "loop",
+            f"the model keeps calling {names} in the same way, and has had the same result {times} times.",
+        )
+
+
+def _says_something(reply: Reply) -> None:
+    if not (reply.text.strip() or reply.message.tool_calls or reply.finish == "pause"):
+        raise ValueError("it was empty.")
