@@ -1,6 +1,7 @@
 """Pictures of machines and their runs, from plain data: a graph, and a trace of records."""
 
 from stateward.diagrams.changes import Change, Diff, diff
+from stateward.diagrams.explorer.page import to_html
 from stateward.diagrams.formats import (
     FORMATS,
     Format,
@@ -11,7 +12,7 @@ from stateward.diagrams.formats import (
     to_mermaid,
     to_svg,
 )
-from stateward.diagrams.graph import Graph, Step
+from stateward.diagrams.graph import Graph, Run, Step
 from stateward.diagrams.health import health_plot
 from stateward.diagrams.heat import heat_map
 from stateward.diagrams.layout import DrawingError
@@ -28,6 +29,7 @@ __all__ = [
     "Graph",
     "Options",
     "Picture",
+    "Run",
     "Step",
     "compare",
     "diff",
@@ -36,6 +38,7 @@ __all__ = [
     "locate",
     "render",
     "to_dot",
+    "to_html",
     "to_markdown",
     "to_mermaid",
     "to_svg",

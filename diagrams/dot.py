@@ -63,9 +63,10 @@ class _Writer:
     def write(self, dpi: int | None) -> str:
         scene, theme = self.scene, self.theme
         plain = Style(theme.ink, theme.ink, theme.ink, theme.muted, 1, False)
+        heading = self.label(scene.heading(), plain, left=True, name_size=17, gap=10)
         dot = graphviz.Digraph("machine")
         dot.graph_attr.update(
-            label=self.label(scene.heading(), plain, left=True, name_size=17, gap=10), labelloc="t",
+            label=heading if scene.titled else "", labelloc="t",
             labeljust="l", bgcolor=theme.paper, fontname=FONT, pad="0.25", nodesep="0.35", ranksep="0.3",
             compound="true",
         )  # fmt: skip

@@ -84,3 +84,17 @@ class Step(TypedDict):
     metadata: dict[str, Any]
     fingerprint: str
     detail: dict[str, Any]
+
+
+class Run(TypedDict):
+    """A run as the explorer takes it."""
+
+    id: str
+    machine: str
+    parent: str | None
+    status: Literal["running", "waiting", "done", "failed", "cancelled"]
+    degraded: bool
+    takes: list[str]  # the outside events that it waits for
+    deadline: float | None
+    held: bool  # a fork that does no work until it is resumed
+    trace: list[Step]

@@ -62,6 +62,7 @@ class Scene:
     initial: str
     boxes: dict[str, Box]
     arrows: list[Arrow]
+    titled: bool = True
 
     def heading(self) -> list[Line]:
         graph = self.table.graph
@@ -188,7 +189,7 @@ def _folded(table: Table) -> dict[str, str]:
     return hosts
 
 
-def _look(state: State) -> str:
+def look(state: State) -> str:
     node = state.node
     return (node["status"] or "done") if node["kind"] == "final" else node["role"] or node["kind"]
 
@@ -210,7 +211,7 @@ def _box(state: State, closed: bool) -> Box:
     lines = _lines([state.name], "name", 32) + _lines(words.facts(state.node, 6), "detail", 40)
     starts = [] if closed else state.starts
     return Box(
-        state.id, _look(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
+        state.id, look(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
         state.node['recovers'] is not None,
     )  # fmt: skip
 
@@ -252,14 +253,14 @@ def _list_in_box(box: Box, row: Row) -> None:
 
 def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) -> Arrow:
     mark = _strongest(row.mark for row in rows)
-    ends = [_look(table.states[id]) for id in (target, source)]
+    ends = [look(table.states[id]) for id in (target, source)]
     recovery = all(row.edge["recovery"] for row in rows)
-    look = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
-    if look is None and recovery:
-        look = "retry"
+    kind = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
+    if kind is None and recovery:
+        kind = "retry"
     if fold and recovery:
         notes = [line for row in rows for line in _notes(row.mark)]
-        return Arrow(source, target, rows, [Line("on failure", "label"), *notes], look, mark)
+        return Arrow(source, target, rows, [Line("on failure", "label"), *notes], kind, mark)
     lines: list[Line] = []
     plain = {row.edge["label"] for row in rows if row.source == source}
     for row in rows:
@@ -275,7 +276,7 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
             + _lines([", ".join(extras)] if extras else [], "detail", 30)
             + _notes(row.mark)
         )
-    return Arrow(source, target, rows, lines, look, mark)
+    return Arrow(source, target, rows, lines, kind, mark)
 
 
 def _label(label: str) -> list[Line]:

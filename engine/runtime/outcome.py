@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph
+from stateward.diagrams.themes import ThemeName, theme_named
 from stateward.engine.core import prompts
 from stateward.engine.core.codec import Catalog
 from stateward.engine.core.events import Event, Forked
@@ -23,9 +24,13 @@ from stateward.engine.core.vocabulary import (
     UserQueryReceived,
 )
 from stateward.engine.journal.store import Head, Query, Store
-from stateward.engine.journal.transfer import GRAPHS
+from stateward.engine.runtime import display
 from stateward.engine.runtime.world import not_found
 
+if TYPE_CHECKING:
+    from stateward.engine.runtime.agent import Agent
+
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 _USING = {kind.__tag__ for kind in (LLMResponseReceived, LLMRequestFailed, ChildEnded)}
 
 
@@ -47,7 +52,7 @@ class Outcome:
         self.parent = head.parent
         self.created, self.updated, self.deadline = head.created, head.updated, head.deadline
         self.takes = head.takes
-        self._store, self._seq, self._machines = store, head.seq, machines
+        self._store, self._head, self._seq, self._machines = store, head, head.seq, machines
         self._path: tuple[list[str], int] | None = None
         if position is not None and position.seq == head.seq:
             self.__dict__.update(event=position.event, usage=position.usage)
@@ -132,8 +137,7 @@ class Outcome:
     def to_graph(self) -> Graph:
         """The table that it last ran on. It is in the store, so the code is not needed."""
         for last in self._store.records(self.id, self._seq - 1, self._seq):
-            for text in self._store.entries(GRAPHS, last.fingerprint).values():
-                graph: Graph = json.loads(text)
+            if graph := display.stored_graph(self._store, last.fingerprint):
                 return graph
         raise not_found(self.id)
 
@@ -177,8 +181,40 @@ class Outcome:
     def to_mermaid(self, **options: Any) -> str:
         return diagrams.to_mermaid(self.to_graph(), trace=[r.to_dict() for r in self.records], **options)
 
-    def _repr_svg_(self) -> str:
-        return self.to_svg()
+    def to_html(self, *, theme: ThemeName | None = None) -> str:
+        """The explorer, with this run and its descendants, as one page that works offline. Save it as UTF-8.
+
+        It holds every prompt, argument and result. With no `theme` it follows the reader's.
+        """
+        runs, graphs = display.read(self._store, self._store.family(self._head), {})
+        if len(runs[0]["trace"]) != self._seq:
+            raise not_found(self.id)
+        return diagrams.to_html(runs, graphs, theme=theme)
+
+    def explore(
+        self,
+        agent: "Agent | None" = None,
+        *,
+        actor: str | None = None,
+        theme: ThemeName | None = None,
+        height: int = 680,
+    ) -> "Explorer":
+        """The explorer, for a notebook cell to show. An outcome shows it too, with these defaults.
+
+        Pass the `agent` to approve, reject and fork from it; its answers are journalled as `actor`'s.
+        """
+        if theme is not None:
+            theme_named(theme)
+        if not isinstance(height, int) or height < 300:
+            raise ValueError(f"height={height!r} must be a whole number of pixels, 300 or more.")
+        if agent is not None:
+            if not hasattr(agent, "send"):
+                raise TypeError(f"explore() acts through an Agent, not {agent!r}. Leave it out to only read.")
+            agent.get(self.id)
+        return Explorer(self, agent, actor, theme, height)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return self.explore()._repr_mimebundle_(**options)
 
     def __repr__(self) -> str:
         return (
@@ -211,3 +247,27 @@ class Outcome:
     def _event_as_data(self) -> dict[str, Any]:
         tag, payload = self._last_event()
         return {"type": tag, "data": json.loads(payload)}
+
+
+class Explorer:
+    """Shows itself in a notebook: as a widget with the `notebook` extra, and always as a picture too."""
+
+    def __init__(
+        self, outcome: Outcome, agent: "Agent | None", actor: str | None, theme: ThemeName | None, height: int
+    ) -> None:
+        self._outcome, self._agent, self._actor = outcome, agent, actor
+        self._theme, self._height = theme, height
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        from stateward.engine.runtime.follower import Follower, can_show_widget
+
+        outcome, agent = self._outcome, self._agent
+        bundle: dict[str, Any] = {"image/svg+xml": outcome.to_svg(theme=self._theme or "light")}
+        if can_show_widget():
+            store = outcome._store if agent is None else agent._store
+            viewer = Follower(store, outcome.id, agent, self._actor, self._theme, self._height).viewer
+            bundle[_WIDGET] = {"version_major": 2, "version_minor": 1, "model_id": viewer.model_id}
+        return bundle
+
+    def __repr__(self) -> str:
+        return repr(self._outcome)

@@ -1,0 +1,80 @@
+// Above the panes: which run this is, what it has used, and what it waits for.
+import { STATUS_TONES } from "./detail.js";
+import { chip, fill, h, icon, iconButton, some } from "./dom.js";
+import { tree } from "./values.js";
+import { count, duration, figure, moment } from "./words.js";
+
+export function bannerPane(viewer) {
+  const title = h("header.banner");
+  const asks = h(".asks");
+  const element = h("", null, title, asks);
+  const theme = iconButton("theme", "Switch between light and dark", viewer.flipTheme);
+  let cards = new Map(), shown;
+
+  function show(run) {
+    const facts = [run.id, viewer.version].join();
+    if (facts === shown) return;
+    shown = facts;
+    const family = run.family();
+    fill(title, h(".who", null, crumbs(run), chip(run.status, STATUS_TONES[run.status]), run.degraded && chip("degraded", "degraded"),
+      viewer.live && !run.ended && h("span.live", null, "live")), totals(run, family), theme);
+
+    // A card is kept while its run waits, so that a reason half typed is not lost.
+    const waiting = family.filter((member) => member.status === "waiting" && (member.takes.length || member.held));
+    const leaves = waiting.filter((member) => !waiting.some((other) => other.above === member));
+    const known = cards;
+    cards = new Map();
+    const items = some(leaves, 10, (member) => {
+      const key = [run.id, member.id, member.records.length].join();
+      return cards.set(key, known.get(key) ?? ask(member, run)).get(key);
+    });
+    for (const item of [...asks.children]) if (!items.includes(item)) item.remove();
+    for (const item of items) if (!item.isConnected) asks.append(item);
+  }
+
+  function crumbs(run) {
+    const before = run.above ?? (run.fork && run.journal.runs.get(run.fork.run));
+    const link = (other) => [h("button.crumb", { onclick: () => viewer.open(other) }, nameOf(other)), icon("next")];
+    const trail = (other) => (other ? [trail(other.above), link(other)] : []);
+    const forks = [...run.journal.runs.values()].filter((other) => other.fork?.run === run.id && !other.parent);
+    return [trail(before), h("h1", null, run.machine), h("code", null, run.id),
+      forks.map((fork) => h("button.crumb", { onclick: () => viewer.open(fork) }, icon("fork"), fork.id))];
+  }
+
+  const nameOf = (run) => (run.above ? run.machine : run.id);
+
+  function totals(run, family) {
+    const sum = (name) => family.reduce((total, member) => total + member.totals[name], 0);
+    const item = (value, noun, tone) => value > 0 && h("", { tone }, h("b", null, figure(value)), `${noun}${value === 1 ? "" : "s"}`);
+    return h(
+      ".figures", { title: family.length > 1 ? "With its child runs" : null },
+      h("", null, h("b", null, duration(run.last.clock - run.records[0].clock)), "elapsed"),
+      item(sum("models"), "model call"), item(sum("tokens"), "token"), item(sum("tools"), "tool call"),
+      sum("cost") > 0 && h("", null, h("b", null, sum("cost").toPrecision(2)), "cost"), item(sum("failures"), "failure", "failed"),
+    );
+  }
+
+  function ask(run, inView) {
+    const act = (action, extra) => viewer.act({ action, run: run.id, at: run.records.length, ...extra });
+    const card = (headline, body, ...buttons) => h(".ask", { tone: "escalate" }, h(".badge", null, icon("person")),
+      h(".wanted", null, h("b", null, headline), body), h(".answers", null, buttons));
+    if (run.held) {
+      const repeats = run.fork.repeats;
+      return card(`Resuming this fork may repeat ${count(repeats.length, "effect")}`, h("ul", null, some(repeats, 5, (text) => h("li", null, text))),
+        viewer.acts && h("button.primary", { onclick: () => act("resume") }, "Resume"));
+    }
+    const { entry } = run.last;
+    const can = (type) => viewer.acts && run.takes.includes(type);
+    const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason" });
+    const until = run.deadline ? `, until ${moment(run.deadline).slice(0, 16)} UTC` : "";
+    return card(
+      `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
+      can("Approve") ? tree(entry.data) : h("small", null, `${entry.says.title} · ${entry.says.text}`),
+      run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
+      can("Reject") && [reason, h("button", { onclick: () => act("reject", { reason: reason.value }) }, "Reject")],
+      can("Approve") && h("button.primary", { onclick: () => act("approve") }, "Approve"),
+    );
+  }
+
+  return { element, show };
+}

@@ -1,0 +1,101 @@
+"""Runs as the JSON text that the viewer reads."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypedDict
+
+from stateward.diagrams import words
+from stateward.diagrams.dot import write_dot
+from stateward.diagrams.graph import Graph, Run, Step
+from stateward.diagrams.path import checked
+from stateward.diagrams.scene import compose, look
+from stateward.diagrams.svg import frame, lay_out
+from stateward.diagrams.table import tabulate
+from stateward.diagrams.themes import theme_named
+
+_COLOUR = re.compile(r'(?:color|fill|stroke)="(#[0-9a-f]{6})"')
+
+
+class _Machine(TypedDict):
+    name: str
+    on_enter: list[str]
+    on_exit: list[str]
+    states: list[dict[str, Any]]
+    rows: list[dict[str, Any]]
+    drawings: list[str]  # in full, and then with its recovery folded if it has any
+
+
+def pack(runs: Iterable[Run], graphs: Iterable[Graph]) -> str:
+    """Text that is safe inside a `<script>`. A trace may start part way, to add to what the viewer has."""
+    setups: dict[str, int] = {}
+    packed = [_run(run, setups) for run in runs]
+    sources = {graph["fingerprint"]: json.dumps(graph) for graph in graphs}
+    with ThreadPoolExecutor(4) as pool:
+        machines = dict(zip(sources, pool.map(_machine, sources.values()), strict=True))
+    update = {"machines": machines, "setups": list(setups), "runs": packed}
+    try:
+        text = json.dumps(update, separators=(",", ":"), allow_nan=False)
+    except ValueError:  # a timer that never fires is due at infinity, which a browser's JSON lacks
+        text = json.dumps(json.loads(json.dumps(update), parse_constant=str), separators=(",", ":"))
+    return text.replace("<", "\\u003c")
+
+
+def _run(run: Run, setups: dict[str, int]) -> dict[str, Any]:
+    if not isinstance(run, dict) or not run.keys() >= Run.__required_keys__:
+        raise TypeError(
+            f"A run is a dict with {', '.join(Run.__annotations__)}, and this is {words.clip(repr(run), 40)}. "
+            "For an outcome, call outcome.to_html()."
+        )
+    return {**run, "trace": [_step(step, setups) for step in checked(run["trace"])]}
+
+
+def _step(step: Step, setups: dict[str, int]) -> dict[str, Any]:
+    """A request holds only its new messages, and the viewer rebuilds the prompt. Its tools are kept once."""
+    brief: dict[str, Any] = {key: value for key, value in step.items() if value is not None and value != {}}
+    del brief["run"]
+    if step["type"] == "LLMRequestSent" and isinstance(setup := step["data"].get("setup"), str):
+        brief["data"] = {**step["data"], "setup": setups.setdefault(setup, len(setups))}
+    return brief
+
+
+@functools.lru_cache(maxsize=32)
+def _machine(source: str) -> _Machine:
+    graph: Graph = json.loads(source)
+    table = tabulate(graph)
+    folds = [False, True] if any(row.edge["recovery"] for row in table.rows) else [False]
+    with ThreadPoolExecutor() as pool:
+        drawings = list(pool.map(lambda fold: _drawing(graph, fold), folds))
+    return {
+        "name": graph["name"],
+        "on_enter": graph["on_enter"],
+        "on_exit": graph["on_exit"],
+        "states": [
+            {key: state.node[key] for key in ("name", "parent", "on_enter", "on_exit")}
+            | {"id": id, "holders": list(table.holders(id)), "look": look(state)}
+            for id, state in table.states.items()
+            if not state.within
+        ],
+        "rows": [
+            {**row.edge, "id": row.id, "terms": words.terms(row.edge)}
+            for row in table.rows
+            if not table.states[row.source].within
+        ],
+        "drawings": drawings,
+    }
+
+
+def _drawing(graph: Graph, fold: bool) -> str:
+    """One layout serves both themes, as each colour is written as a pair. A child run has its own drawing."""
+    closed = [node["name"] for node in graph["states"] if node["children"]]
+    light, dark = (
+        compose(tabulate(graph), theme=theme, fold_recovery=fold, collapse=closed, legend=False)
+        for theme in (theme_named("light"), theme_named("dark"))
+    )
+    light.titled = dark.titled = False
+    dots = write_dot(light, None), write_dot(dark, None)
+    darker = dict(zip(*map(_COLOUR.findall, dots), strict=True))
+    svg = frame(lay_out(light, dots[0]), f"State machine {graph['name']}", light.theme)
+    return _COLOUR.sub(lambda c: c[0].replace(c[1], f"light-dark({c[1]},{darker.get(c[1], c[1])})"), svg)

@@ -1,0 +1,126 @@
+// The machine, lit up as far as the run has come.
+import { fill, h, iconButton, shape } from "./dom.js";
+import { countUpTo } from "./journal.js";
+import { figure } from "./words.js";
+
+const READABLE = 0.8; // a smaller scale than this scrolls instead
+const CROWDED = 16; // states, above which recovery starts folded
+
+export function diagramPane(viewer) {
+  const stage = h(".stage");
+  const fold = h("button", { onclick: () => refold(!isFolded()) }, "Fold recovery");
+  const element = h("section.diagram", { "aria-label": "The machine" }, stage, h(
+    ".tools", null, fold,
+    iconButton("minus", "Zoom out", () => zoom(scale / 1.25)),
+    iconButton("plus", "Zoom in", () => zoom(scale * 1.25)),
+    iconButton("fit", "Show the whole machine", () => zoom(Math.min(...fits()))),
+  ));
+  let machine, svg, badges, folding, chosen, scale = 1, now, dragged;
+  const isFolded = () => folding ?? machine.states.length > CROWDED;
+
+  function draw() {
+    stage.innerHTML = machine?.drawings.at(isFolded() ? -1 : 0) ?? ""; // made by stateward.diagrams, which escapes all text
+    svg = stage.querySelector("svg");
+    fold.hidden = !(machine?.drawings.length > 1);
+    if (!svg) return fill(stage, h("p.hint", null, "The table that this record ran on is not here."));
+    fold.setAttribute("aria-pressed", isFolded());
+    svg.removeAttribute("style");
+    svg.append((badges = shape("g.badges")));
+    zoom(undefined);
+  }
+
+  function refold(value) {
+    folding = value;
+    draw();
+    show(...now);
+  }
+
+  function fits() {
+    const { width, height } = svg.viewBox.baseVal;
+    return [(element.clientWidth - 16) / width, (element.clientHeight - 44) / height];
+  }
+
+  function zoom(to) {
+    if (!svg) return;
+    chosen = to && Math.min(Math.max(to, 0.1), 4);
+    scale = chosen ?? Math.min(Math.max(Math.min(...fits()), READABLE), 1.3);
+    svg.setAttribute("width", svg.viewBox.baseVal.width * scale);
+    svg.setAttribute("height", svg.viewBox.baseVal.height * scale);
+    reveal();
+  }
+
+  function reveal() {
+    const here = svg.querySelector(".state.here")?.getBoundingClientRect();
+    if (!here) return;
+    const room = stage.getBoundingClientRect();
+    const away = (start, end, low, high) => (start < low + 30 || end > high - 30 ? (start + end - low - high) / 2 : 0);
+    stage.scrollBy(away(here.left, here.right, room.left, room.right), away(here.top, here.bottom, room.top, room.bottom));
+  }
+
+  /** How often each state had been entered and each row taken by then, by its id. */
+  function trodden(run, at) {
+    const times = new Map();
+    const note = (id, records) => {
+      const past = countUpTo(records, at, (record) => record.at);
+      if (id && past) times.set(id, past);
+    };
+    for (const [name, records] of run.visits) {
+      note(machine.state(name)?.id, records);
+      for (const group of machine.state(name)?.holders ?? []) note(group, records.slice(0, 1));
+    }
+    for (const records of run.turns.values()) note(machine.rowTaken(records[0])?.id, records);
+    return times;
+  }
+
+  function show(run, record) {
+    now = [run, record];
+    if (svg === undefined || machine !== run.machineAt(record)) {
+      machine = run.machineAt(record);
+      draw();
+    }
+    if (!svg) return;
+    const times = trodden(run, record.at);
+    const here = machine.state(record.entry.target)?.id;
+    const taken = machine.rowTaken(record)?.id;
+    const refused = (record.detail.refused ?? []).map((label) => machine.row(record.source, label)?.id);
+    const groups = [...svg.querySelectorAll("g.state, g.row, g.signpost")];
+    const counted = [];
+    for (const group of groups) {
+      const classes = [...group.classList];
+      const own = classes.find((name) => /^[sx]_/.test(name));
+      group.classList.toggle("seen", classes.some((name) => times.has(name)));
+      group.classList.toggle("here", classes.includes(here));
+      group.classList.toggle("taken", classes.includes(taken));
+      group.classList.toggle("refused", !classes.includes(taken) && refused.some((id) => classes.includes(id)));
+      if (own && group.classList.contains("state") && times.get(own) > 1) counted.push([group, times.get(own)]);
+    }
+    fill(badges, counted.map(badge));
+    reveal();
+  }
+
+  function badge([group, times]) {
+    const { x, y, width } = group.getBBox();
+    const text = `×${figure(times)}`;
+    const half = 5 + 2.8 * text.length;
+    return shape("g", { transform: `translate(${x + width - 10} ${y + 1})` },
+      shape("rect", { x: -half, y: -7.5, width: 2 * half, height: 15, rx: 7.5 }), shape("text", { y: 3.4 }, text));
+  }
+
+  /** A click on a state or an arrow goes to the next record that entered or took it. */
+  stage.addEventListener("click", (event) => {
+    const group = event.target.closest("g.state, g.row");
+    if (!group || dragged) return;
+    const [run, { at }] = now;
+    const idOf = (record) => (group.classList.contains("row") ? machine.rowTaken(record) : machine.state(record.target))?.id;
+    const found = run.records.filter((record) => record.kind !== "note" && group.classList.contains(idOf(record)));
+    if (found.length) viewer.go((found.find((record) => record.at > at) ?? found[0]).at);
+  });
+  stage.addEventListener("pointerdown", () => (dragged = false));
+  stage.addEventListener("pointermove", (event) => {
+    if (event.buttons !== 1 || event.pointerType !== "mouse") return;
+    dragged ||= Math.abs(event.movementX) + Math.abs(event.movementY) > 2;
+    stage.scrollBy(-event.movementX, -event.movementY);
+  });
+
+  return { element, show, resize: () => zoom(chosen) };
+}

@@ -1,0 +1,152 @@
+// The runs in view, indexed as their records arrive so that no step has to read them all again.
+import { describe, parse } from "./words.js";
+
+const keyOf = (...names) => JSON.stringify(names);
+
+function addTo(map, key, item) {
+  if (!map.has(key)) map.set(key, []);
+  map.get(key).push(item);
+}
+
+/** How many of the sorted items are at or before the value. */
+export function countUpTo(items, value, measure = (item) => item) {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (measure(items[middle]) <= value) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+class Machine {
+  constructor(data) {
+    Object.assign(this, data);
+    this.stateByName = new Map(data.states.map((state) => [state.name, state]));
+    this.rowByLabel = new Map(data.rows.map((row) => [keyOf(row.source, row.label), row]));
+  }
+
+  state(name) {
+    return this.stateByName.get(name);
+  }
+
+  /** The row of a state, or else of the nearest group around it. */
+  row(name, label) {
+    const state = this.state(name);
+    return state && (this.rowByLabel.get(keyOf(name, label)) ?? this.row(state.parent, label));
+  }
+
+  rowTaken(record) {
+    return this.row(record.detail.owner ?? record.source, record.row);
+  }
+}
+
+class Run {
+  records = [];
+  children = [];
+  /** The records that entered a state, in all and by its name. */
+  entries = [];
+  visits = new Map();
+  /** The records that took each row. */
+  turns = new Map();
+  /** The records of each call, by its key. */
+  calls = new Map();
+  /** Every message said, which a request names by ranges. */
+  said = [];
+  totals = { models: 0, tools: 0, failures: 0, tokens: 0, cost: 0 };
+
+  constructor(journal) {
+    this.journal = journal;
+  }
+
+  add(record, setups) {
+    const data = (record.data ??= {});
+    record.detail ??= {};
+    record.at = this.records.length;
+    record.clock = Math.max(record.time, this.records.at(-1)?.clock ?? 0); // a clock may be set back
+    record.says = describe(record);
+    this.records.push(record);
+    if (record.target != null) {
+      this.entries.push(record);
+      addTo(this.visits, record.target, record);
+    }
+    record.entry = this.entries.at(-1);
+    if (record.row != null) addTo(this.turns, keyOf(record.detail.owner ?? record.source, record.row), record);
+    if (record.kind === "note" && ["model", "tool", "hook"].includes(record.says.icon)) this.addCall(record, setups);
+    if (record.says.icon === "failure" && record.kind !== "note") this.totals.failures += 1;
+    if (record.type === "Forked" && record.kind === "note") this.fork = { ...data, ...record.detail };
+  }
+
+  addCall(record, setups) {
+    const { type, data } = record;
+    addTo(this.calls, data.call, record);
+    if (type === "LLMRequestSent") {
+      record.setup = setups[data.setup];
+      for (const message of data.new) this.said.push(message);
+      this.totals.models += 1;
+    } else if (type === "ToolCallRequested") {
+      this.totals.tools += 1;
+    } else if (type !== "HookActed") {
+      const intent = this.records[record.cause - 1];
+      if (intent?.data.call === data.call && intent.kind === "note") [intent.result, record.intent] = [record, intent];
+      this.totals.tokens += (data.usage?.input_tokens ?? 0) + (data.usage?.output_tokens ?? 0);
+      this.totals.cost += data.usage?.cost ?? 0;
+    }
+  }
+
+  get last() {
+    return this.records.at(-1);
+  }
+
+  get ended() {
+    return !["running", "waiting"].includes(this.status);
+  }
+
+  machineAt(record) {
+    return this.journal.machines.get(record.fingerprint);
+  }
+
+  lookOf(record, name) {
+    return this.machineAt(record)?.state(name)?.look ?? "plain";
+  }
+
+  prompt(request) {
+    return request.data.spans.flatMap(([start, end]) => this.said.slice(start, end));
+  }
+
+  /** The children of the visit that a record belongs to, or of the one that it ended. */
+  childrenAt(record) {
+    const of = (entry) => this.children.filter((child) => child.id.startsWith(`${this.id}/${entry.seq}.`));
+    const own = of(record.entry);
+    return own.length || record.entry !== record || !record.at ? own : of(this.records[record.at - 1].entry);
+  }
+
+  family() {
+    return [this, ...this.children.flatMap((child) => child.family())];
+  }
+}
+
+export class Journal {
+  machines = new Map();
+  runs = new Map();
+
+  /** Take in packed runs. Records that are here already are passed over. */
+  update(text) {
+    const { machines, setups, runs } = parse(text);
+    for (const [fingerprint, data] of Object.entries(machines)) {
+      if (!this.machines.has(fingerprint)) this.machines.set(fingerprint, new Machine(data));
+    }
+    for (const { trace, ...head } of runs) {
+      const run = this.runs.get(head.id) ?? new Run(this);
+      const have = run.records.length;
+      for (const record of trace) if (record.seq === run.records.length + 1) run.add(record, setups);
+      if (!run.records.length || trace.at(-1)?.seq < have) continue;
+      Object.assign(run, head);
+      if (!have) {
+        this.runs.set(run.id, run);
+        run.above = this.runs.get(run.parent);
+        run.above?.children.push(run);
+      }
+    }
+  }
+}

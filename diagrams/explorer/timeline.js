@@ -1,0 +1,132 @@
+// The scrubber: states, calls and children along the run, evenly by record or to scale in time.
+import { choice, fill, h, iconButton, shape } from "./dom.js";
+import { countUpTo } from "./journal.js";
+import { duration, figure } from "./words.js";
+
+const [GUTTER, MARGIN, TOP] = [66, 16, 8];
+
+export function timelinePane(viewer) {
+  let run, current, drawn, toScale = false, width = 0;
+  const chart = shape("svg", { "aria-hidden": "true" });
+  const [head, ahead] = [h(".playhead"), h(".ahead")];
+  const track = h(".track", { role: "slider", tabindex: 0, "aria-label": "Record", "aria-valuemin": 1, onpointerdown: scrub, onpointermove: scrub }, chart, ahead, head);
+  const place = h(".place");
+  const play = h("span");
+  const element = h("footer", null, h(
+    ".transport", null,
+    iconButton("first", "First record (Home)", () => viewer.go(0)),
+    iconButton("back", "Previous record (←)", () => viewer.step(-1)),
+    play,
+    iconButton("next", "Next record (→)", () => viewer.step(1)),
+    iconButton("last", "Last record (End)", () => viewer.go(Infinity)),
+    place,
+    h(".keys", null, [["← →", "record"], ["⇧ ← →", "step"], ["E", "error"], ["Enter", "child"], ["U", "parent"]]
+      .map(([key, what]) => h("span", null, h("kbd", null, key), what))),
+    choice("The scale", ["By record", "By time"], (name) => {
+      toScale = name === "By time";
+      draw();
+    }),
+  ), track);
+  const [start, pause] = [iconButton("play", "Play (Space)", viewer.play), iconButton("pause", "Pause (Space)", viewer.play)];
+  play.append(start, pause);
+
+  const span = () => run.last.clock - run.records[0].clock || 1;
+  const across = (share) => GUTTER + share * (width - GUTTER - MARGIN);
+  // The last state has no end, and is given a little room.
+  const room = () => (toScale ? 0.96 : 1 - 1 / run.records.length);
+  const xOf = (record) => across(room() * (toScale ? (record.clock - run.records[0].clock) / span() : record.at / (run.records.length - 1 || 1)));
+
+  function xOfTime(time) {
+    const before = run.records[Math.max(0, countUpTo(run.records, time, (record) => record.clock) - 1)];
+    const after = run.records[before.at + 1];
+    if (!after) return xOf(before);
+    return xOf(before) + (xOf(after) - xOf(before)) * Math.max(0, (time - before.clock) / (after.clock - before.clock || 1));
+  }
+
+  function lanes() {
+    const end = across(1);
+    const states = run.entries.map((entry, n) =>
+      [xOf(entry), run.entries[n + 1] ? xOf(run.entries[n + 1]) : end, run.lookOf(entry, entry.target), entry.target]);
+    const calls = (type) => run.records.filter((record) => record.type === type && record.kind === "note").map((record) =>
+      [xOf(record), record.result ? xOf(record.result) : run.ended ? xOf(record) : end, (record.result ?? record).says.tone]);
+    const children = run.children.map((child) =>
+      [xOfTime(child.records[0].clock), child.ended ? xOfTime(child.last.clock) : end, child.status === "failed" ? "failed" : "each"]);
+    const errors = run.records.filter((record) => record.says.icon === "failure").map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
+    const all = { State: states, Model: calls("LLMRequestSent"), Tools: calls("ToolCallRequested"), Children: children, Failures: errors };
+    return Object.entries(all).filter(([, spans]) => spans.length);
+  }
+
+  /** One path for each tone, with at most one bar to a pixel. */
+  function bars(spans, y, height) {
+    const paths = new Map();
+    const labels = [];
+    for (const [from, to, tone, label] of spans) {
+      const [left, wide] = [Math.round(from), Math.max(2, Math.round(to) - Math.round(from) - 1)];
+      if (!paths.has(tone)) paths.set(tone, new Set());
+      const r = Math.min(3, wide / 2);
+      const corner = (x, down) => `a${r},${r} 0 0 1 ${x * r},${down * r}`;
+      paths.get(tone).add(`M${left + r},${y}h${wide - 2 * r}${corner(1, 1)}v${height - 2 * r}${corner(-1, 1)}h${2 * r - wide}${corner(-1, -1)}v${2 * r - height}${corner(1, -1)}z`);
+      const letters = Math.floor((wide - 12) / 6);
+      if (label && letters >= Math.min(5, label.length)) {
+        labels.push(shape("text.name", { x: left + 7, y: y + 15, tone }, label.length > letters ? `${label.slice(0, letters - 1)}…` : label));
+      }
+    }
+    const isTall = height > 10;
+    return [[...paths].map(([tone, parts]) => shape(isTall ? "path.visit" : "path.bar", { tone, d: [...parts].join("") })), labels];
+  }
+
+  function axis(y) {
+    const ticks = Math.max(1, Math.floor(width / 150));
+    const shares = Array.from({ length: ticks + 1 }, (_, n) => n / ticks);
+    const marks = toScale
+      ? shares.map((share) => [across(share * room()), share * (run.last.clock - run.records[0].clock)])
+      : [...new Set(shares.map((share) => run.records[Math.round(share * run.last.at)]))].map((record) => [xOf(record), record.clock - run.records[0].clock]);
+    return marks.map(([x, seconds]) => shape("text", { x, y, "text-anchor": x > width - 50 ? "end" : "middle" }, duration(seconds)));
+  }
+
+  function draw() {
+    width = track.clientWidth;
+    drawn = sizeOf(run);
+    let y = TOP;
+    const rows = lanes().map(([name, spans], n) => {
+      const [top, height] = [y, n ? 7 : 22];
+      y += height + 6;
+      return [
+        shape("text", { x: GUTTER - 10, y: top + height / 2 + 3.5, "text-anchor": "end" }, name),
+        n > 0 && shape("path.rail", { d: `M${GUTTER},${top + height / 2}H${across(1)}` }), bars(spans, top, height),
+      ];
+    });
+    chart.setAttribute("height", y + 18);
+    fill(chart, rows, axis(y + 10));
+    point();
+  }
+
+  function point() {
+    head.style.left = ahead.style.left = `${xOf(current)}px`;
+    ahead.hidden = current === run.last;
+    track.setAttribute("aria-valuemax", run.records.length);
+    track.setAttribute("aria-valuenow", current.seq);
+    track.setAttribute("aria-valuetext", `${current.seq}: ${current.says.title}`);
+    fill(place, h("b", null, figure(current.seq)), ` of ${figure(run.records.length)}`);
+  }
+
+  function scrub(event) {
+    if (event.buttons !== 1) return;
+    track.setPointerCapture(event.pointerId);
+    const x = event.clientX - track.getBoundingClientRect().left;
+    const at = Math.max(0, countUpTo(run.records, x, xOf) - 1);
+    const next = run.records[at + 1];
+    viewer.go(next && xOf(next) - x < x - xOf(run.records[at]) ? at + 1 : at);
+  }
+
+  const sizeOf = (shown) => [shown.id, shown.status, shown.records.length, shown.children.reduce((sum, child) => sum + child.records.length, 0)].join();
+
+  function show(shown, record) {
+    [run, current] = [shown, record];
+    [start.hidden, pause.hidden] = [viewer.playing, !viewer.playing];
+    if (drawn === sizeOf(run)) point();
+    else draw();
+  }
+
+  return { element, show, resize: () => run && width !== track.clientWidth && draw() };
+}

@@ -1,0 +1,115 @@
+// The explorer: which record of which run is in view, and the keys that change that.
+import { bannerPane } from "./banner.js";
+import { detailPane } from "./detail.js";
+import { diagramPane } from "./diagram.js";
+import { fill, h, iconButton } from "./dom.js";
+import { Journal } from "./journal.js";
+import { FILTERS, listPane } from "./list.js";
+import { timelinePane } from "./timeline.js";
+
+const BEAT = 600; // milliseconds to a record, when playing
+
+/** `act` carries a request to an agent. Without one, the explorer only reads. */
+export function mount(host, act) {
+  const journal = new Journal();
+  const places = new Map();
+  let run, at = 0, timer;
+
+  const viewer = {
+    acts: Boolean(act),
+    live: false,
+    playing: false,
+    version: 0,
+    act(request) {
+      viewer.say("");
+      act(request);
+    },
+    update(text) {
+      const isAtEnd = !run || (at === run.last.at && !run.ended);
+      journal.update(text);
+      run ??= journal.runs.values().next().value;
+      viewer.version += 1;
+      viewer.go(isAtEnd ? Infinity : at);
+    },
+    open(other) {
+      if (typeof other === "string") other = journal.runs.get(other);
+      if (!other) return;
+      places.set(run, at === run.last.at ? Infinity : at);
+      run = other;
+      viewer.go(places.get(run) ?? Infinity);
+      root.focus({ preventScroll: true });
+    },
+    go(to) {
+      at = Math.min(Math.max(to, 0), run.last.at);
+      for (const pane of panes) pane.show(run, run.records[at]);
+    },
+    /** To the next or previous of the records listed. */
+    step(by, wanted = FILTERS.All) {
+      const found = by > 0
+        ? list.listed().find((record) => record.at > at && wanted(record))
+        : list.listed().findLast((record) => record.at < at && wanted(record));
+      if (found) viewer.go(found.at);
+      return found;
+    },
+    play() {
+      clearInterval(timer);
+      viewer.playing = !viewer.playing;
+      if (viewer.playing) timer = setInterval(() => viewer.step(1) || viewer.play(), BEAT);
+      viewer.go(viewer.playing && at === run.last.at ? 0 : at);
+    },
+    say(text) {
+      notice.hidden = !text;
+      fill(notice, h("span", null, text), iconButton("no", "Dismiss", () => viewer.say("")));
+    },
+    setTheme(theme) {
+      root.style.colorScheme = theme || "light dark";
+    },
+    flipTheme() {
+      const theme = root.style.colorScheme;
+      const isDark = theme === "dark" || (theme !== "light" && matchMedia("(prefers-color-scheme: dark)").matches);
+      viewer.setTheme(isDark ? "light" : "dark");
+    },
+    focus: () => root.focus(),
+    close() {
+      clearInterval(timer);
+      sizes.disconnect();
+    },
+  };
+
+  const sideways = (by) => (event) => viewer.step(by, event.shiftKey ? FILTERS.Steps : FILTERS.All);
+  const KEYS = new Map(Object.entries({
+    ArrowLeft: sideways(-1), ArrowUp: sideways(-1), ArrowRight: sideways(1), ArrowDown: sideways(1),
+    Home: () => viewer.go(0),
+    End: () => viewer.go(Infinity),
+    e: () => viewer.step(1, FILTERS.Errors) || viewer.go((run.records.find(FILTERS.Errors) ?? { at }).at),
+    E: () => viewer.step(-1, FILTERS.Errors),
+    u: () => viewer.open(run.above),
+    Enter: () => viewer.open(run.childrenAt(run.records[at])[0]),
+    " ": viewer.play,
+    "/": () => list.search.focus(),
+  }));
+
+  function onkeydown(event) {
+    const { key, target } = event;
+    const isTheirs = target.matches("input") || (target.matches("button, summary") && [" ", "Enter"].includes(key));
+    if (isTheirs || event.ctrlKey || event.metaKey || event.altKey || !KEYS.has(key)) return;
+    event.preventDefault();
+    event.stopPropagation();
+    KEYS.get(key)(event);
+    if (!target.isConnected || target.hidden) root.focus({ preventScroll: true });
+  }
+
+  const panes = [bannerPane, diagramPane, listPane, detailPane, timelinePane].map((make) => make(viewer));
+  const [banner, diagram, list, detail, timeline] = panes;
+  const notice = h(".notice", { role: "alert", tone: "failed", hidden: "" });
+  const root = h(".explorer", { tabindex: 0, onkeydown }, banner.element, notice,
+    h("main", null, diagram.element, list.element, detail.element), timeline.element);
+  // A shadow root keeps the page's styles out and these in. `STYLE` is put in front when the modules are joined.
+  host.attachShadow({ mode: "open" }).append(h("style", null, STYLE), root);
+  const sizes = new ResizeObserver(() => {
+    for (const pane of panes) pane.resize?.();
+    if (run) viewer.go(at);
+  });
+  sizes.observe(diagram.element);
+  return viewer;
+}

@@ -1,0 +1,43 @@
+// The explorer in a notebook. All that it shows is in the widget's state, so a view made later misses nothing.
+import { h } from "./dom.js";
+import { mount } from "./viewer.js";
+
+/** JupyterLab, VS Code and Colab each say so in their own way. */
+function themeOfPage() {
+  const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
+  if (jpThemeLight) return jpThemeLight === "true" ? "light" : "dark";
+  if (vscodeThemeKind) return vscodeThemeKind.includes("light") ? "light" : "dark";
+  return document.documentElement.getAttribute("theme");
+}
+
+function render({ model, el }) {
+  const host = h(".stateward-explorer", { "data-lm-suppress-shortcuts": "true", style: `--frame: 1px; height: ${model.get("height")}px` });
+  el.append(host);
+  const viewer = mount(host, model.get("acts") ? (request) => model.send(request) : null);
+  const listeners = {
+    "change:base": update,
+    "change:tail": update,
+    "change:live": update,
+    "change:focused": () => viewer.open(model.get("focused")),
+    "msg:custom": ({ problem }) => viewer.say(problem),
+  };
+  let base;
+  function update() {
+    viewer.live = model.get("live");
+    if (base !== model.get("base")) viewer.update((base = model.get("base")));
+    viewer.update(model.get("tail"));
+  }
+  for (const [name, listener] of Object.entries(listeners)) model.on(name, listener);
+  const dress = () => viewer.setTheme(model.get("theme") || themeOfPage());
+  const themes = new MutationObserver(dress);
+  themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
+  dress();
+  update();
+  return () => {
+    for (const [name, listener] of Object.entries(listeners)) model.off(name, listener);
+    themes.disconnect();
+    viewer.close();
+  };
+}
+
+export default { render };

@@ -1,0 +1,19 @@
+"""The viewer as a Jupyter widget. Importing this needs the `notebook` extra."""
+
+import anywidget
+import traitlets
+
+from stateward.diagrams.explorer.page import script
+
+
+class Viewer(anywidget.AnyWidget):
+    """`base` and `tail` are packed runs. The tail holds all that is newer, so a long run is seldom sent whole."""
+
+    _esm = script("widget.js")
+    base = traitlets.Unicode().tag(sync=True)
+    tail = traitlets.Unicode().tag(sync=True)
+    focused = traitlets.Unicode().tag(sync=True)  # the id of a run to turn to
+    live = traitlets.Bool().tag(sync=True)
+    acts = traitlets.Bool().tag(sync=True)
+    theme = traitlets.Unicode().tag(sync=True)
+    height = traitlets.Int().tag(sync=True)

@@ -1,0 +1,32 @@
+"""Stored runs as the plain data that the explorer takes."""
+
+import json
+from collections.abc import Iterable, Mapping
+
+from stateward.diagrams.graph import Graph, Run
+from stateward.engine.journal.store import Head, Store
+from stateward.engine.journal.transfer import GRAPHS
+
+
+def read(store: Store, heads: Iterable[Head], after: Mapping[str, int]) -> tuple[list[Run], list[Graph]]:
+    """The runs, each without as many records as `after` gives for it, and the tables that the rest ran on."""
+    runs: list[Run] = [
+        {
+            "id": head.id,
+            "machine": head.machine,
+            "parent": head.parent,
+            "status": head.status,
+            "degraded": head.degraded,
+            "takes": list(head.takes),
+            "deadline": head.deadline,
+            "held": head.phase == "held",
+            "trace": [record.to_dict() for record in store.read(head.id, after.get(head.id, 0), head.seq)],
+        }
+        for head in heads
+    ]
+    fingerprints = dict.fromkeys(step["fingerprint"] for run in runs for step in run["trace"])
+    return runs, [graph for fingerprint in fingerprints if (graph := stored_graph(store, fingerprint))]
+
+
+def stored_graph(store: Store, fingerprint: str) -> Graph | None:
+    return next(map(json.loads, store.entries(GRAPHS, fingerprint).values()), None)

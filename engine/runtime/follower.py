@@ -1,0 +1,169 @@
+"""The explorer in a notebook: following runs through their store, and acting on them through an agent.
+
+All of it happens on threads. So the view moves while a cell is busy, and a button never blocks the kernel's
+event loop, which may be the one that the agent lives on.
+"""
+
+import importlib.util
+import secrets
+import sys
+import threading
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from stateward.diagrams.explorer.data import pack
+from stateward.diagrams.themes import ThemeName
+from stateward.engine.core.errors import EventRefused, StatewardError
+from stateward.engine.core.records import ENDED
+from stateward.engine.core.vocabulary import Approve, Reject
+from stateward.engine.journal.store import Head, Store
+from stateward.engine.runtime import display
+from stateward.engine.runtime.world import not_found
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.agent import Agent
+
+BEAT = 0.15
+MOST_FOLLOWED = 20
+"""A kernel is not told when an output is cleared, so only this many of the newest explorers go on following."""
+
+_following: deque["Follower"] = deque()
+_lock = threading.Lock()
+
+
+def can_show_widget() -> bool:
+    ipython = sys.modules.get("IPython")
+    in_kernel = ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    return in_kernel and importlib.util.find_spec("anywidget") is not None
+
+
+class Follower:
+    """Keeps one viewer up to date with a run, its descendants, and the forks made from it."""
+
+    def __init__(
+        self,
+        store: Store,
+        id: str,
+        agent: "Agent | None",
+        actor: str | None,
+        theme: ThemeName | None,
+        height: int,
+    ) -> None:
+        from stateward.diagrams.explorer.widget import Viewer
+
+        self._store, self._agent, self._actor = store, agent, actor
+        self._roots = [id]
+        self._shown: dict[str, Head] = {}
+        self._base: dict[str, Head] = {}
+        self._drawn: set[str] = set()
+        self._acting = 0
+        self._reading = threading.RLock()
+        heads = self._heads()
+        self.viewer = Viewer(acts=agent is not None, theme=theme or "", height=height, **self._changes(heads))
+        self.viewer.on_msg(lambda _, request, __: self._hear(request))
+        if not self._is_over():
+            self._follow()
+
+    def _heads(self) -> list[Head]:
+        tops = [self._store.head(id) for id in self._roots]
+        if tops[0] is None:
+            raise not_found(self._roots[0])
+        return [head for top in tops if top for head in self._store.family(top)]
+
+    def _changes(self, heads: list[Head]) -> dict[str, str]:
+        """The viewer's new state. The tail is sent at each change, so it is kept short beside the base."""
+        base = self._base
+        known = {id: head.seq for id, head in base.items()}
+        newer = sum(head.seq - known.get(head.id, 0) for head in heads)
+        if not base or newer > 200 + sum(known.values()) // 20:
+            runs, graphs = display.read(self._store, heads, {})
+            self._base, self._drawn = {head.id: head for head in heads}, {g["fingerprint"] for g in graphs}
+            changes = {"base": pack(runs, graphs), "tail": pack([], [])}
+        else:
+            runs, graphs = display.read(self._store, (h for h in heads if h != base.get(h.id)), known)
+            changes = {"tail": pack(runs, (g for g in graphs if g["fingerprint"] not in self._drawn))}
+        self._shown = {head.id: head for head in heads}
+        return changes
+
+    def _refresh(self) -> None:
+        with self._reading:
+            heads, before = self._heads(), self._shown
+            if heads != list(before.values()):
+                changes = self._changes(heads)
+                with self.viewer.hold_sync():
+                    for name, text in changes.items():
+                        setattr(self.viewer, name, text)
+                for fork in self._roots:
+                    if fork in self._shown and fork not in before:
+                        self.viewer.focused = fork
+
+    def _is_over(self) -> bool:
+        return not self._acting and all(head.status in ENDED for head in self._shown.values())
+
+    def _follow(self) -> None:
+        with _lock:
+            if self in _following:
+                _following.remove(self)
+            _following.append(self)
+            if len(_following) > MOST_FOLLOWED:
+                _following.popleft()
+            if not self.viewer.live:
+                self.viewer.live = True
+                threading.Thread(target=self._watch, name="stateward explorer", daemon=True).start()
+
+    def _watch(self) -> None:
+        pause, failed = BEAT, False
+        while True:
+            time.sleep(pause)
+            started = time.thread_time()
+            try:
+                self._refresh()
+            except Exception as error:
+                failed = True
+                self.viewer.send({"problem": f"No longer following: {error}"})
+            pause = max(BEAT, 10 * (time.thread_time() - started))  # the run itself needs the processor more
+            with _lock:
+                if failed or self._is_over() or self.viewer.comm is None or self not in _following:
+                    if self in _following:
+                        _following.remove(self)
+                    self.viewer.live = False
+                    return
+
+    def _hear(self, request: dict[str, Any]) -> None:
+        def work() -> None:
+            try:
+                try:
+                    self._act(**request)
+                finally:
+                    self._refresh()
+            except Exception as error:
+                self.viewer.send({"problem": f"{type(error).__name__}: {error}"})
+            with _lock:
+                self._acting -= 1
+
+        with _lock:
+            self._acting += 1
+        self._follow()
+        threading.Thread(target=work, name="stateward explorer", daemon=True).start()
+
+    def _act(self, action: str, run: str, at: int, reason: str = "") -> None:
+        agent = self._agent
+        if agent is None or run not in self._shown:
+            raise StatewardError(
+                f"this explorer cannot act on {run!r}. Open one with outcome.explore(agent)."
+            )
+        if action == "fork":
+            self._roots.append(new := f"{run}-fork-{secrets.token_hex(3)}")
+            agent.fork(run, at=at, new_id=new)
+            return
+        # A click answers what the reader saw, and never a later question. The key covers a double click.
+        if agent.get(run)._seq != at:
+            raise EventRefused(f"run {run!r} has moved on since this was shown, so nothing was sent.")
+        if action == "resume":
+            agent.resume(run)
+        else:
+            answer = {"approve": Approve(call=run), "reject": Reject(call=run, reason=reason)}[action]
+            agent.send(run, answer, key=f"explorer {action} {at}", actor=self._actor)
+            while (parent := agent.get(run).parent) is not None:
+                agent.resume(run := parent)
