@@ -111,6 +111,7 @@ class Run(Protocol[Deps]):
         check: Callable[[T], object] | None = None,
         system: str | None = None,
         stream: bool = False,
+        dependency: str | None = None,
         **settings: JsonValue,
     ) -> T: ...
     @overload
@@ -124,6 +125,7 @@ class Run(Protocol[Deps]):
         check: Callable[[T], object] | None = None,
         system: str | None = None,
         stream: bool = False,
+        dependency: str | None = None,
         **settings: JsonValue,
     ) -> T | Reply: ...
     @overload
@@ -137,6 +139,7 @@ class Run(Protocol[Deps]):
         tools: Sequence[Described | Schema] = (),
         system: str | None = None,
         stream: bool = False,
+        dependency: str | None = None,
         **settings: JsonValue,
     ) -> Reply: ...
     async def ask(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:

@@ -1,0 +1,121 @@
+"""Looking for an effect that a call claimed to have had: after a delay, and again until a deadline."""
+
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar
+
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.hints import Hints, members
+from stateward.engine.core.labels import Duration, exactly, in_seconds, name_of
+from stateward.engine.core.log import Log
+from stateward.engine.core.rows import Recovery
+from stateward.engine.core.run import Run
+from stateward.engine.core.states import State
+from stateward.engine.correction.gate import Gate
+from stateward.engine.correction.inside import Inside, inside
+from stateward.engine.loop import threads
+
+E = TypeVar("E", bound=Event)
+Look = Callable[[Run[Any], E], Event | Awaitable[Event | None] | None]
+
+
+class NotYet(Event, internal=True):
+    """The effect has not been seen, and there is time left: until `deadline`, in seconds since 1970."""
+
+    looks: int
+    wait: float
+    deadline: float
+    dependency: str | None = None
+    """The one that made the claim."""
+    error: str = ""
+    """Why this look could not be made, if it could not."""
+
+
+class Confirm(State[E]):
+    """A state made by `@confirm`. List its `rows` in the machine."""
+
+    def __init__(self, look: Look[E], name: str, after: float, every: float, deadline: float) -> None:
+        super().__init__(name, doc=inspect.getdoc(look) or "")
+        self._look, self._after, self._every, self._deadline = look, after, every, deadline
+
+        async def activity(run: Run[Any], claim: Event) -> Event:
+            return await self._check(inside(run), claim)
+
+        hints = Hints(look)
+        found = [kind for kind in members(hints.returns) if kind is not type(None)]
+        activity.__annotations__ |= {
+            "claim": hints.at(1),
+            "return": functools.reduce(operator.or_, found, NotYet),
+        }
+        self._activity, self._hints, self._repeatable = activity, Hints(activity), True
+
+        waiting: State[NotYet] = State(f"{name}.wait")
+        self._waits = math.ceil((deadline - after) / every) + (after > 0)
+        again = self.on(NotYet).at_most(max(self._waits, 1), per="input").to(waiting)
+        label = f"{exactly(after)}, then every {exactly(every)}" if after else exactly(every)
+        back = waiting.after(_named(label)).to(self, again=True)
+        self.rows = Recovery(rows=[again, back], serves={waiting: self})
+
+    async def _check(self, run: Inside, claim: Any) -> Event:
+        if run.attempt > 1 and (last := run.log.last(NotYet, None)):
+            so_far = last
+        else:
+            deadline = run.now() + self._deadline
+            so_far = NotYet(looks=0, wait=self._after, deadline=deadline, dependency=run.previous_dependency)
+            if self._after:
+                return so_far
+        problem = ""
+        try:
+            found: Event | None = await threads.call(self._look, run, claim)
+            if found is not None:
+                return found
+        except Exception as error:
+            failure = run.blame(error, "activity", self.name, repeatable=True)
+            if failure.kind in ("bug", "denied", "exhausted"):
+                raise
+            problem = failure.message
+        looks, left = so_far.looks + 1, round(so_far.deadline - run.now(), 3)
+        if left > 0 and looks + (self._after > 0) <= self._waits:
+            return so_far.model_copy(
+                update={"looks": looks, "wait": min(self._every, left), "error": problem}
+            )
+        if problem:  # to call it soft would send the work elsewhere, when it may well have been done
+            message = f"{self.name} could not look, so whether the work took effect is not known: {problem}"
+            return Failed(kind="unknown", message=message, name=self.name, code="cannot_confirm")
+        message = f"the call said OK, but {self.name} saw no effect within {exactly(self._deadline)}."
+        soft = Failed(kind="soft", message=message, name=self.name, code="not_confirmed")
+        return soft if so_far.dependency is None else await Gate(run, so_far.dependency).count(soft, None)
+
+
+class _Decorator(Protocol):
+    def __call__(self, look: Look[E], /) -> Confirm[E]: ...
+
+
+def confirm(
+    *, after: Duration = 0.0, every: Duration = 1.0, deadline: Duration = 30.0, name: str | None = None
+) -> _Decorator:
+    """Make a state of `(run, claim) -> event | None`, which looks for the effect of the state before it.
+
+    It is first called `after` a delay, and while it returns None, `every` so often until the `deadline`.
+    Then the state fails as "soft", which counts against the earlier state's dependency; or as "unknown" if
+    the last look itself failed.
+    """
+    times = [in_seconds(time, "each time in @confirm(...)") for time in (after, every, deadline)]
+    if times[1] == 0 or times[0] > times[2]:
+        raise ValueError("@confirm needs every= above 0, and after= no later than deadline=.")
+
+    def make(look: Look[E]) -> Confirm[E]:
+        return Confirm(look, name or name_of(look), *times)
+
+    return make
+
+
+def _named(label: str) -> Callable[[Log, NotYet], float]:
+    def timer(log: Log, not_yet: NotYet) -> float:
+        return not_yet.wait
+
+    timer.__name__ = label
+    return timer

@@ -1,0 +1,111 @@
+"""A dependency's calls over the last week, in a bounded size: the older they are, the coarser. No I/O."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+WEEK = 7 * 86_400
+MOST_FAILURES = 1_000
+"""This many of the latest failures keep their exact times."""
+
+_WIDTHS = ((120, 1), (900, 10), (7_200, 60), (86_400, 600), (WEEK, 3_600))
+"""Up to each age in seconds, how many seconds a bucket covers."""
+_STEP = 1.2
+"""Latencies are counted in bins, each this much wider than the last."""
+
+
+class Stored(BaseModel):
+    """JSON kept in the store. Unknown fields are ignored, since processes of two versions may share it."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class Sample(NamedTuple):
+    time: float
+    ok: bool
+    seconds: float | None
+    """None for a call that was counted when it returned, and has since proved to have had no effect."""
+
+
+class Bucket(Stored):
+    time: float
+    """Of its latest sample."""
+    calls: int = 0
+    failures: int = 0
+    seconds: float = 0
+    bins: dict[int, int] = {}
+
+    def absorb(self, later: "Bucket") -> None:
+        self.time = later.time
+        self.calls += later.calls
+        self.failures += later.failures
+        self.seconds = round(self.seconds + later.seconds, 6)
+        for step, count in later.bins.items():
+            self.bins[step] = self.bins.get(step, 0) + count
+
+
+class Window:
+    """The buckets of a span of time, summed."""
+
+    def __init__(self, buckets: list[Bucket]) -> None:
+        self.buckets = buckets
+        self.failures = sum(bucket.failures for bucket in buckets)
+        self.calls = max(sum(bucket.calls for bucket in buckets), self.failures)
+        self.rate = self.failures / self.calls if self.calls else 0.0
+
+    def averages(self, half_life: float = math.inf) -> tuple[float, float | None]:
+        """The failure rate and the latency, with a call's weight halving each `half_life` of its age."""
+        calls = failures = seconds = 0.0
+        for bucket in self.buckets:
+            weight = 0.5 ** ((self.buckets[-1].time - bucket.time) / half_life)
+            calls += weight * bucket.calls
+            failures += weight * bucket.failures
+            seconds += weight * bucket.seconds
+        return failures / max(calls, failures) if failures else 0.0, seconds / calls if calls else None
+
+    def percentile(self, share: float) -> float | None:
+        bins: Counter[int] = Counter()
+        for bucket in self.buckets:
+            bins.update(bucket.bins)
+        left = share * bins.total()
+        for step in sorted(bins):
+            if (left := left - bins[step]) <= 0:
+                return _STEP**step
+        return None
+
+    def samples(self) -> Iterator[Sample]:
+        """One for each call, at its bucket's time and with its bucket's mean latency."""
+        for bucket in self.buckets:
+            mean = bucket.seconds / bucket.calls if bucket.calls else None
+            for number in range(max(bucket.calls, bucket.failures)):
+                yield Sample(bucket.time, number >= bucket.failures, mean)
+
+
+class History(Stored):
+    buckets: list[Bucket] = []
+    failed: list[float] = []
+
+    def add(self, samples: Iterable[Sample]) -> None:
+        for time, ok, seconds in samples:
+            bucket = Bucket(time=time, failures=int(not ok), bins={})
+            if seconds is not None:
+                bucket.calls, bucket.seconds = 1, round(seconds, 6)
+                bucket.bins[round(math.log(max(seconds, 1e-4), _STEP))] = 1
+            self.buckets.append(bucket)
+            if not ok:
+                self.failed.append(time)
+        self.failed = sorted(self.failed)[-MOST_FAILURES:]
+        ordered = sorted(self.buckets, key=lambda bucket: bucket.time)
+        merged: dict[tuple[int, float], Bucket] = {}
+        for bucket in ordered:
+            age = ordered[-1].time - bucket.time
+            width = next((width for oldest, width in _WIDTHS if age <= oldest), None)
+            if width and (first := merged.setdefault((width, bucket.time // width), bucket)) is not bucket:
+                first.absorb(bucket)
+        self.buckets = list(merged.values())
+
+    def since(self, time: float) -> Window:
+        return Window([bucket for bucket in self.buckets if bucket.time >= time])

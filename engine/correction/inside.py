@@ -1,0 +1,51 @@
+"""What self-correction needs of a run beyond the public `Run`, and the two ways to its store."""
+
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar, cast
+
+from stateward.engine.core.events import Failed, FailureSource
+from stateward.engine.core.run import Run
+from stateward.engine.journal.store import Store
+from stateward.engine.loop import threads
+
+T = TypeVar("T")
+
+
+class Inside(Run[Any], Protocol):
+    @property
+    def store(self) -> Store: ...
+    @property
+    def machine(self) -> str: ...
+    @property
+    def hooks(self) -> tuple[object, ...]:
+        """The agent's, then the state's."""
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether a timer has taken the run away from this work."""
+
+    @property
+    def previous_dependency(self) -> str | None:
+        """That of the state from which this one was entered."""
+
+    @property
+    def awaited(self) -> tuple[tuple[str, ...], float | None]:
+        """The outside events that the run takes now, and when its next timer is due."""
+
+    def now(self) -> float: ...
+    def owner(self) -> str:
+        """A name that the store counts as alive for as long as this process is. It may block."""
+
+    def blame(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed: ...
+
+
+def inside(run: Run[Any]) -> Inside:
+    return cast(Inside, run)
+
+
+async def reading(store: Store, work: Callable[[], T]) -> T:
+    return work() if store.local else await threads.in_thread(work)
+
+
+async def writing(store: Store, work: Callable[[], T]) -> T:
+    return work() if store.volatile else await threads.in_thread(work)

@@ -1,0 +1,129 @@
+"""Reading the health of dependencies, from within a run or from outside."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, Protocol
+
+from stateward import diagrams
+from stateward.diagrams.themes import ThemeName
+from stateward.engine.core.events import Event
+from stateward.engine.core.labels import Duration
+from stateward.engine.core.run import Run
+from stateward.engine.correction import breaker, tally
+from stateward.engine.correction.breaker import Circuit
+from stateward.engine.correction.history import WEEK
+from stateward.engine.correction.inside import inside, writing
+from stateward.engine.journal.store import Store
+from stateward.engine.loop import clock
+
+
+class Health(Event, internal=True):
+    """How a dependency has done in the last `within` seconds. Latencies are seconds, or None with no calls."""
+
+    dependency: str
+    breaker: Literal["closed", "open", "probing"]
+    within: float
+    calls: int
+    failures: int
+    failure_rate: float
+    latency: float | None
+    """The mean."""
+    p95: float | None
+    """To within a tenth."""
+    moving_failure_rate: float
+    moving_latency: float | None
+    """In the two moving averages, a call's weight halves with each tenth of the window."""
+    opened: float | None = None
+    next_probe: float | None = None
+    """Like `opened`, in seconds since 1970."""
+    evidence: str = ""
+    """Why the breaker is open."""
+
+
+async def observe(run: Run[Any], dependency: str, *, within: Duration = 600.0) -> Health:
+    """A dependency's health now. Return it from a state, or `run.emit` it, for guards to act on."""
+    store, now, seconds = inside(run).store, inside(run).now(), breaker.window(within, "within")
+    return await writing(store, lambda: _health(store, dependency, now, seconds))
+
+
+class HasStore(Protocol):
+    """An `Agent` or an `Archive`."""
+
+    _store: Store
+
+
+class Monitor:
+    """The dependencies in the store of an `Agent` or an `Archive`. Its methods block."""
+
+    def __init__(self, runs: HasStore) -> None:
+        if not hasattr(runs, "_store"):
+            raise TypeError('Monitor needs an Agent or an Archive. For a path, write Archive("runs.db").')
+        self._runs, self._store = runs, runs._store
+
+    def health(self, *, within: Duration = 600.0) -> dict[str, Health]:
+        """For each dependency that has been called."""
+        now, seconds = self._now(), breaker.window(within, "within")
+        return {name: _health(self._store, name, now, seconds) for name in self._names()}
+
+    def reset(self, dependency: str) -> bool:
+        """Close a breaker by hand, and return whether it was open. The next call tells people."""
+        if dependency not in (names := self._names()):
+            raise ValueError(
+                f"there is no dependency {dependency!r}. There are: {', '.join(names) or 'none'}."
+            )
+        now = self._now()
+
+        def close(circuit: Circuit) -> bool:
+            if circuit.opened is None:
+                return False
+            circuit.close(dependency, now, "Its breaker was reset by hand")
+            return True
+
+        return breaker.change(self._store, dependency, close)[1]
+
+    def plot(self, *, within: Duration = WEEK, theme: ThemeName = "light") -> diagrams.Picture:
+        """Latency, failures and outages over time."""
+        since = self._now() - breaker.window(within, "within")
+        samples = (
+            (time, name, ok, seconds)
+            for name in self._names()
+            for time, ok, seconds in tally.history(self._store, name).since(since).samples()
+        )
+        return diagrams.health_plot(samples, outages=self._outages(since), theme=theme)
+
+    def _outages(self, since: float) -> Iterator[tuple[str, float, float | None]]:
+        for name in self._names():
+            circuit = breaker.read(self._store, name) or Circuit()
+            yield from ((name, max(start, since), end) for start, end in circuit.outages if end >= since)
+            if circuit.opened is not None:
+                yield name, max(circuit.opened, since), None
+
+    def _names(self) -> list[str]:
+        tally.flush(self._store)
+        return sorted({*self._store.entries(tally.SPACE), *self._store.entries(breaker.SPACE)})
+
+    def _now(self) -> float:
+        """An agent's own time, which may be virtual."""
+        now: Callable[[], float] = getattr(getattr(self._runs, "_world", None), "now", clock.now)
+        return now()
+
+
+def _health(store: Store, dependency: str, now: float, within: float) -> Health:
+    window = tally.history(store, dependency).since(now - within)
+    circuit = breaker.read(store, dependency) or Circuit()
+    is_open, probing = circuit.opened is not None, circuit.probe and circuit.probe.holds(store, now)
+    moving_rate, moving_latency = window.averages(within / 10)
+    return Health(
+        dependency=dependency,
+        breaker="probing" if probing else "open" if is_open else "closed",
+        within=within,
+        calls=window.calls,
+        failures=window.failures,
+        failure_rate=window.rate,
+        latency=window.averages()[1],
+        p95=window.percentile(0.95),
+        moving_failure_rate=moving_rate,
+        moving_latency=moving_latency,
+        opened=circuit.opened,
+        next_probe=circuit.next_probe if is_open else None,
+        evidence=circuit.evidence,
+    )

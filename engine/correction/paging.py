@@ -1,0 +1,69 @@
+"""Handing a run to a person, with what was tried, why it failed, how to answer and by when."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import anyio
+
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.run import Run
+from stateward.engine.correction.inside import Inside, inside
+from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, checked, deliver
+
+_WAITS = (1.0, 4.0, None)
+_MOST_SHOWN = 20
+
+
+def page(*notifiers: Notifier) -> Callable[[Run[Any], Event], Awaitable[None]]:
+    """An `on_enter` hook for a state that waits for a person. With no notifiers, it writes to the log.
+
+    The deadline and the answers in the notice are those of the state's own rows. Each notifier gets three
+    tries; if none gets through, the notice goes to the log and the run waits all the same.
+    """
+    everyone = [checked(one) for one in notifiers] or [LogNotifier()]
+
+    async def page(run: Run[Any], cause: Event) -> None:
+        notice, left = _notice(inside(run), cause), everyone
+        for wait in _WAITS:
+            left = [one for one in left if not await deliver(inside(run), one, notice)]
+            if not left or wait is None:
+                break
+            await anyio.sleep(wait)
+        if len(left) == len(everyone):
+            await deliver(inside(run), LogNotifier(), notice)
+
+    return page
+
+
+def _notice(run: Inside, cause: Event) -> Notice:
+    takes, due = run.awaited
+    deadline = None if due is None else datetime.fromtimestamp(due, UTC)
+    tried = tuple(
+        _line(failure) for failure in run.log.all(Failed, last=min(_MOST_SHOWN, run.log._keep or _MOST_SHOWN))
+    )
+    why = cause.message if isinstance(cause, Failed) else f"{type(cause).__name__}({cause})"
+    lines = [why[:1000]]
+    if tried:
+        earlier = run.log.count(Failed) - len(tried)
+        lines += ["", f"What was tried{f', after {earlier:,} earlier failures' if earlier else ''}:"]
+        lines += [f"- {line}" for line in tried]
+    if takes:
+        by = f" by {deadline:%Y-%m-%d %H:%M:%S} UTC" if deadline else ""
+        lines += ["", f"Send run {run.id!r} {' or '.join(takes)}{by}."]
+    subject = f"{run.machine} needs a person: run {run.id!r} is in {run.state!r}"
+    return Notice(
+        subject=subject,
+        body="\n".join(lines),
+        key=run.key,
+        run=run.id,
+        tried=tried,
+        takes=takes,
+        deadline=deadline,
+    )
+
+
+def _line(failure: Failed) -> str:
+    message = " ".join(failure.message.split())[:300]
+    evidence = f" ({failure.evidence})" if failure.evidence and failure.evidence not in message else ""
+    return f"{failure.state}, try {failure.attempt}: {failure.kind}: {message}{evidence}"

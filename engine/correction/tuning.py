@@ -1,0 +1,118 @@
+"""A parameter that moves, a step at a time and within bounds, when work fails for want of it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.labels import Duration, in_seconds, name_of
+from stateward.engine.core.log import Log
+from stateward.engine.core.rows import Recovery
+from stateward.engine.core.run import Run
+from stateward.engine.core.states import State, state
+from stateward.engine.correction.history import Stored
+from stateward.engine.correction.inside import inside, reading, writing
+from stateward.engine.journal.store import Entry
+
+N = TypeVar("N", int, float)
+
+SPACE = "knobs"
+_MOST_STEPS = 100
+
+
+class Tuned(Event, internal=True):
+    """A knob has a new value in this run."""
+
+    knob: str
+    value: float
+    why: str
+
+
+class _Remembered(Stored):
+    value: float
+    until: float
+
+
+class Knob(Generic[N]):
+    """A timeout, a batch size or a number of attempts, which `tune` moves from `start` towards `limit`.
+
+    Each step multiplies or divides it by `factor`. It is whole if both ends are. Later runs begin at the
+    value that was last needed, until that is older than `remember`.
+    """
+
+    def __init__(self, name: str, *, start: N, limit: N, factor: float = 2.0, remember: Duration = 0) -> None:
+        if not (0 < start < math.inf and 0 < limit < math.inf and start != limit and factor > 1):
+            raise ValueError(
+                f"Knob({name!r}) needs a start and a different limit above 0, and a factor above 1."
+            )
+        self.name = name
+        self._remember = in_seconds(remember, "Knob(remember=...)")
+        self._values: list[N] = [start]
+        rises, whole = limit > start, isinstance(start, int) and isinstance(limit, int)
+        while (last := self._values[-1]) != limit:
+            if len(self._values) > _MOST_STEPS:
+                raise ValueError(f"Knob({name!r}) would take over {_MOST_STEPS} steps. Raise its factor.")
+            step: Any = last * factor if rises else last / factor
+            if whole:
+                step = math.ceil(step) if rises else math.floor(step)
+            self._values.append(min(step, limit) if rises else max(step, limit))
+
+    def value(self, log: Log) -> N:
+        """Its value in this run, from the log alone, as a guard needs it."""
+        return self._values[self._step(log)]
+
+    async def read(self, run: Run[Any]) -> N:
+        """Its value for work that is about to be done. One taken over from another run is recorded."""
+        if self._remember and self._step(run.log) == 0:
+            store, key = inside(run).store, self._key(run)
+            for text in (await reading(store, lambda: store.entries(SPACE, key))).values():
+                known = _Remembered.model_validate_json(text)
+                if inside(run).now() < known.until:
+                    value = self._values[self._nearest(known.value)]
+                    run.emit(Tuned(knob=self.name, value=value, why="an earlier run needed it"))
+        return self.value(run.log)
+
+    async def _turn(self, run: Run[Any], failure: Failed) -> Tuned:
+        value = self._values[self._step(run.log) + 1]
+        if self._remember:
+            store, known = (
+                inside(run).store,
+                _Remembered(value=value, until=inside(run).now() + self._remember),
+            )
+            await writing(store, lambda: store.put(SPACE, [Entry(self._key(run), known.model_dump_json())]))
+        return Tuned(knob=self.name, value=value, why=failure.message)
+
+    def _step(self, log: Log) -> int:
+        changes = reversed(log.all(Tuned, last=log._keep))
+        return next((self._nearest(tuned.value) for tuned in changes if tuned.knob == self.name), 0)
+
+    def _nearest(self, value: float) -> int:
+        """A value recorded under other bounds is brought within today's."""
+        return min(range(len(self._values)), key=lambda step: abs(self._values[step] - value))
+
+    def _key(self, run: Run[Any]) -> str:
+        return f"{inside(run).machine}/{self.name}"
+
+
+def tune(work: State[Any], knob: Knob[Any], *, when: Callable[[Log, Failed], object]) -> Recovery:
+    """The rows that answer such a failure by turning the knob and trying again, until it is at its limit.
+
+    Write them before the state's `recover`, which then takes over. Work whose outcome is unknown or soft is
+    never tried again this way.
+    """
+    steps = len(knob._values) - 1
+
+    def can_help(log: Log, failure: Failed) -> bool:
+        return (
+            failure.kind not in ("unknown", "soft") and knob._step(log) < steps and bool(when(log, failure))
+        )
+
+    turning = state(name=f"{work.name}.tune {knob.name}", repeatable=True, role="retry")(knob._turn)
+    turning._doc = f"Move {knob.name} a step from {knob._values[0]:g} towards {knob._values[-1]:g}."
+    rows = [
+        work.on(Failed).when(can_help, name_of(when)).at_most(steps, per="input").to(turning),
+        turning.on(Tuned).to(work, again=True),
+        # If the store cannot take the new value, the work's own rows decide what comes of its next failure.
+        turning.on(Failed).to(work, again=True),
+    ]
+    return Recovery(rows=rows, serves={turning: work})
