@@ -173,6 +173,8 @@ class Position:
             self.timers[self._name(owner), label] = deadline
         self.state, self.entry, self.entering = target, record, event
         self.worked, self.resumes, self.ended = False, 0, detail.get("status")
+        if self.ended:
+            self.timers.clear()
         if self.spawned is not None:
             self.spawned, self.children = None, {}
         if self.path is not None:

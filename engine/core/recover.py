@@ -42,8 +42,9 @@ class Retry:
     def __name__(self) -> str:
         return f"backoff from {exactly(in_seconds(self.wait))}"
 
-    def __call__(self, log: Log, failure: Failed) -> float:
-        """The seconds to wait after this failure."""
+    def __call__(self, log: Log, event: Event) -> float:
+        """The seconds to wait after this failure, or after the last one."""
+        failure = event if isinstance(event, Failed) else log.last(Failed, Failed(kind="transient"))
         first = in_seconds(self.wait)
         wait = min(first * self.factor ** min(failure.attempt - 1, 64), max(in_seconds(self.cap), first))
         # A hash spreads runs apart as chance would, and keeps the step pure.

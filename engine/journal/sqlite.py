@@ -166,7 +166,7 @@ class SQLiteStore(Store):
 
     def wait(self, version: object, seconds: float) -> object:
         deadline = time.monotonic() + seconds
-        while (current := self._all("PRAGMA data_version")) == version and time.monotonic() < deadline:
+        while (current := self._db.changes()) == version and time.monotonic() < deadline:
             time.sleep(0.02)
         return current
 

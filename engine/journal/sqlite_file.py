@@ -96,6 +96,14 @@ class Database:
         finally:
             self._locks["write"].release()
 
+    def changes(self) -> object:
+        """Something that differs after each commit. Asking does not open a store that has been closed."""
+        with self._locks["read"]:
+            if "read" not in self._open:
+                return None
+            with self.reading() as db:
+                return db.execute("PRAGMA data_version").fetchone()
+
     def scrub(self) -> None:
         """Give freed pages back, and empty the write-ahead log, which still holds what was deleted."""
         with self._locks["write"], contextlib.suppress(sqlite3.OperationalError):

@@ -40,16 +40,22 @@ class Loop:
         self.virtual = clock.virtual() is not None
         self._tasks: set[asyncio.Task[None]] = set()
         self._call_soon: Callable[[Callable[[], object]], object]
+        self._is_running: Callable[[], bool] = lambda: True
         if self.backend == "trio":
             import trio
 
             self._call_soon = trio.lowlevel.current_trio_token().run_sync_soon
         else:
             self._call_soon = asyncio.get_running_loop().call_soon_threadsafe
+            self._is_running = asyncio.get_running_loop().is_running
 
     @property
     def is_engines(self) -> bool:
         return _engine_loops.get(self.backend) is self
+
+    @property
+    def is_running(self) -> bool:
+        return self._is_running() and self.call_soon(lambda: None)
 
     def call_soon(self, callback: Callable[[], object]) -> bool:
         """From any thread. False if the loop has finished."""

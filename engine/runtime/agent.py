@@ -277,7 +277,7 @@ class Agent(Archive):
 
     def close(self, *, grace: Duration = 30.0) -> None:
         """`aclose`, blocking."""
-        if self._home.loop is not None and self._home.loop.call_soon(lambda: None):
+        if self._home.loop is not None and self._home.loop.is_running:
             self._home.block(lambda: self._home.finish(in_seconds(grace, "grace")), "close")
         elif self._home.loop is not None:  # its loop has ended, and the work with it
             self._world.retire()

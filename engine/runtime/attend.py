@@ -168,6 +168,7 @@ def _start(driver: Driver, opening: Opening | None) -> None:
     driver.take_up(course, None, opening.parent)
     if opening.letter is not None:
         driver.desk.handled.append(opening.letter)
+        driver.desk.keys.update(filter(None, [opening.sender.key]))
         driver.ledger.letters.append((opening.letter, None))
     if driver.letter is not None and driver.letter is not opening.letter:
         driver.letter.patient = True
@@ -234,6 +235,8 @@ async def _drive_through_hooks(driver: Driver) -> None:
 def _close(driver: Driver) -> None:
     world = driver.world
     driver.closed = True
+    if driver.loaded:
+        driver.ledger.closed = True
     del world.live[driver.id]
     driver.desk.close()
     if driver.finished is not None:

@@ -211,10 +211,12 @@ class Driver:
             self._timed = False
             if self.ledger.error is not None or position.halted:
                 return
-            for failure in failures[1:]:
+            # After a crash the activity's unknown outcome comes first: a retry for a hook would repeat it.
+            routed = 0 if self._crashed and course.has_work and not position.node.state._repeatable else 1
+            for failure in failures[routed:]:
                 course.late(failure, self.world.now(), "engine")
-            if failures:
-                course.fail(failures[0], self.world.now())
+            for failure in failures[:routed]:
+                course.fail(failure, self.world.now())
         self._entered = True
         if position.held and position.entry is visit:
             course.release_held(self.world.now())
@@ -298,8 +300,11 @@ class Driver:
 
     async def _rest(self, phase: Phase, status: Status) -> bool:
         self.ledger.seal(phase, status, release=True)
+        head = self.ledger.head
         await self.ledger.durable()
-        if self._interrupted or (self.desk.letters and status != "running"):
+        if self._interrupted or self.course.unsaved or self.ledger.head is not head:
+            return False
+        if self.desk.letters and status != "running":
             return False
         self.rested = self.ledger.head
         return True

@@ -12,6 +12,7 @@ from stateward.engine.core.errors import StatewardError
 from stateward.engine.loop.loops import Backend, Job, Loop, current_loop, engine_loop
 from stateward.engine.runtime.serving import drain
 from stateward.engine.runtime.world import World
+from stateward.engine.runtime.writer import Writer
 
 T = TypeVar("T")
 
@@ -47,6 +48,8 @@ class Home:
                     f"Write `await agent.a{name}(...)`."
                 )
             loop = self.loop = None
+        if loop is not None and not loop.is_engines and not loop.is_running:
+            raise _elsewhere()
         job = Job(loop or self._bind(engine_loop(self._backend)), work)
         if not job.accepted:
             raise _elsewhere()
@@ -68,6 +71,7 @@ class Home:
         with self._binding:
             if self.loop is None:
                 self._world.loop, self._world.now, self.loop = loop, loop.now, loop
+                self._world.writer = Writer(self._world.store)  # an earlier loop may have ended in mid-round
                 if loop.is_engines:
                     _on_engine_loops.add(self)
             return self.loop

@@ -19,7 +19,9 @@ from stateward.engine.runtime.writer import Ticket
 
 class Ledger:
     __slots__ = (
+        "_saving_soon",
         "answers",
+        "closed",
         "course",
         "error",
         "head",
@@ -52,6 +54,7 @@ class Ledger:
         self.letters: list[tuple[Letter, BaseException | None]] = []
         """To be answered once the next write is durable."""
         self.answers: dict[int, str | None] = {}
+        self.closed = self._saving_soon = False
         self.tells = parent is not None
         """Whether its end must wake its parent."""
 
@@ -106,9 +109,17 @@ class Ledger:
         await self.durable()
 
     def save_soon(self) -> None:
-        self.seal_as_is()
-        if (ticket := self.last) is not None and not ticket.done:
-            self.world.loop.spawn(lambda: self.world.writer.wait(ticket))
+        """Save in the background, unless the driver's next write comes first."""
+        if not self._saving_soon:
+            self._saving_soon = True
+            self.world.loop.spawn(self._save_now)
+
+    async def _save_now(self) -> None:
+        self._saving_soon = False
+        if not self.closed and (self.course.unsaved or self.letters or self.answers):
+            self.seal_as_is()
+        if self.last is not None:
+            await self.world.writer.wait(self.last)
 
     def _snapshot(self) -> str | None:
         self.course.snapshot_seq = self.course.position.seq

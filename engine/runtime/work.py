@@ -1,7 +1,10 @@
 """Running the user's code for a visit: its state hooks, and its activity."""
 
 import asyncio
+import math
 from typing import TYPE_CHECKING, Any
+
+import anyio
 
 from stateward.engine.core.codec import encode
 from stateward.engine.core.course import Sender
@@ -85,7 +88,7 @@ def is_failure(error: BaseException) -> bool:
         error, asyncio.CancelledError
     ):  # awaiting a future that someone else cancelled raises it too
         task = asyncio.current_task()
-        return task is not None and not task.cancelling()
+        return task is not None and not task.cancelling() and anyio.current_effective_deadline() > -math.inf
     return isinstance(error, Exception | SystemExit)
 
 

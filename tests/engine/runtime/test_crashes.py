@@ -392,3 +392,26 @@ async def test_a_result_that_cannot_be_stored_fails_promptly_and_is_not_retried(
     outcome = await Agent(machine, limits=Limits(payload=1_000_000)).arun()
     assert (outcome.status, made) == ("failed", [1])
     assert message in outcome.event.message
+
+
+@pytest.mark.anyio
+async def test_a_hook_that_fails_after_a_crash_does_not_get_the_activity_retried(location):
+    crash, tries = Crash(), []
+
+    @state
+    async def work(run, event):
+        tries.append(1)
+        await crash()
+
+    @work.on_enter
+    async def announce(run, event):
+        if tries:
+            raise ConnectionRefusedError
+
+    machine = Machine("m", work.on(Ok).to(done), recover(work, retry=Retry(wait=0)), initial=work)
+    outcome = await crash.during(machine, location)
+    assert (kinds(outcome)[1:], outcome.event.kind, tries) == (
+        [("late", "Failed"), ("end", "Failed")],
+        "unknown",
+        [1],
+    )

@@ -273,3 +273,12 @@ async def test_blocking_and_awaiting_mix_and_keep_to_one_loop():
     assert threads == {threading.get_ident()}
     with pytest.raises(StatewardError, match=r"Write `await agent.arun"):
         awaiting_first.run()
+
+
+@pytest.mark.anyio
+async def test_racing_starts_with_one_key_start_the_run_once(location):
+    agent = Agent(single(lambda run, event: Ok(), lambda s: s.on(Go).stay()), store=location)
+    async with anyio.create_task_group() as group:
+        for _ in range(3):
+            group.start_soon(lambda: agent.asend("r", Go(), key="k", start=True))
+    assert kinds(agent.get("r")) == [("start", "Go"), ("move", "Ok")]

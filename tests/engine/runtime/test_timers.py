@@ -4,7 +4,7 @@ import anyio
 import pytest
 import trio
 
-from stateward.engine import Agent, EventRefused, Failed, Limits, Machine, State, recover, state
+from stateward.engine import Agent, EventRefused, Failed, Group, Limits, Machine, State, recover, state
 from tests.support.kit import Answer, Go, Note, Ok, asking, done, eventually, gave_up, kinds, single
 from tests.support.time import virtual
 
@@ -183,3 +183,9 @@ async def test_a_hook_that_hangs_runs_out_of_time():
 
     outcome = await Agent(Machine("m", ask.on(Go).to(done), initial=ask), limits=Limits(seconds=9)).arun()
     assert (outcome.status, outcome.event.kind) == ("failed", "exhausted")
+
+
+def test_a_run_that_ends_inside_a_group_has_no_timer_left():
+    ask = State("ask")
+    machine = Machine("m", ask.on(Go).to(done), Group("all", ask, done).after(5).to(gave_up), initial=ask)
+    assert Agent(machine).send("r", Go(), start=True).deadline is None

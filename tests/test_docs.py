@@ -1,0 +1,46 @@
+"""Every Python sample in the manual runs: a page's blocks in order, in a process and a folder of their own."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+# Each block keeps its line numbers, so that a traceback points into the page.
+RUNNER = """
+import ast, inspect, sys, anyio
+def loopback_only(event, args):
+    if event == "socket.getaddrinfo" and args[0] not in ("127.0.0.1", b"127.0.0.1", "localhost", b"localhost", None):
+        raise OSError(f"a sample may not use the network: {args[0]!r}")
+sys.addaudithook(loopback_only)
+code = compile(open("page.py", encoding="utf-8").read(), "page.py", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+result = eval(code, globals())
+if inspect.iscoroutine(result):
+    anyio.run(lambda: result)
+"""
+
+
+def samples(page):
+    text, source = page.read_text(encoding="utf-8"), ""
+    for block in BLOCK.finditer(text):
+        source += "\n" * (text.count("\n", 0, block.start(1)) - source.count("\n")) + block[1]
+    return source
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
+def test_the_samples_run(page, tmp_path):
+    (tmp_path / "page.py").write_text(samples(page), encoding="utf-8")
+    done = subprocess.run([sys.executable, "-c", RUNNER], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
+    links = [link for link in re.findall(r"\]\(([^)#]+)[^)]*\)", prose) if "://" not in link]
+    assert [link for link in links if not (page.parent / link).exists()] == []
