@@ -59,6 +59,7 @@ from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.overview import heat_map, records_frame, runs_frame
 from stateward.engine.tools.tool import Tool, tool
 
 __all__ = [
@@ -139,10 +140,13 @@ __all__ = [
     "at_most_once",
     "fold",
     "followed_by",
+    "heat_map",
     "hook",
     "model",
     "only_after",
+    "records_frame",
     "recover",
+    "runs_frame",
     "state",
     "tool",
 ]

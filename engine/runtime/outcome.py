@@ -3,10 +3,10 @@
 import json
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from stateward import diagrams
-from stateward.diagrams.graph import Graph
+from stateward.diagrams.graph import Graph, Step
 from stateward.diagrams.themes import ThemeName, theme_named
 from stateward.engine.core import prompts
 from stateward.engine.core.codec import Catalog
@@ -168,18 +168,29 @@ class Outcome:
                 for p in self.pending
             ],
             "usage": self.usage.model_dump(),
-            "records": [record.to_dict() for record in self.records],
+            "records": self._trace(),
         }
 
-    def to_svg(self, **options: Any) -> str:
+    def to_svg(self, **options: Unpack[diagrams.Options]) -> str:
         """The diagram, with this run's path laid over it."""
-        return diagrams.to_svg(self.to_graph(), trace=[r.to_dict() for r in self.records], **options)
+        return diagrams.to_svg(self.to_graph(), trace=self._trace(), **options)
 
-    def to_dot(self, **options: Any) -> str:
-        return diagrams.to_dot(self.to_graph(), trace=[r.to_dict() for r in self.records], **options)
+    def to_dot(self, **options: Unpack[diagrams.Options]) -> str:
+        return diagrams.to_dot(self.to_graph(), trace=self._trace(), **options)
 
-    def to_mermaid(self, **options: Any) -> str:
-        return diagrams.to_mermaid(self.to_graph(), trace=[r.to_dict() for r in self.records], **options)
+    def to_mermaid(self, **options: Unpack[diagrams.Options]) -> str:
+        return diagrams.to_mermaid(self.to_graph(), trace=self._trace(), **options)
+
+    def compare(self, other: "Outcome", **options: Unpack[diagrams.Options]) -> diagrams.Picture:
+        """This run and another side by side, from where they part, over the table of the later one."""
+        if not isinstance(other, Outcome):
+            raise TypeError(f"compare() needs an outcome, not {repr(other)[:60]}. Pass agent.get(id).")
+        if other.machine != self.machine:
+            raise ValueError(
+                f"Runs of {self.machine!r} and {other.machine!r} share no table. Compare two of one machine."
+            )
+        later = max(self, other, key=lambda outcome: outcome.updated)
+        return diagrams.compare(later.to_graph(), self._trace(), other._trace(), **options)
 
     def to_html(self, *, theme: ThemeName | None = None) -> str:
         """The explorer, with this run and its descendants, as one page that works offline. Save it as UTF-8.
@@ -231,6 +242,9 @@ class Outcome:
         heads = self._store.heads(Query(parent=self.id, status=status))
         in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
         return [Outcome(self._store, head, self._machines) for head in in_order]
+
+    def _trace(self) -> list[Step]:
+        return [record.to_dict() for record in self.records]
 
     def _last_taken(self) -> Record:
         for end in range(self._seq, 0, -20):

@@ -1,0 +1,136 @@
+"""Many runs at once: as a heat map, and as data frames."""
+
+import importlib
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Any, Literal, Unpack
+
+from stateward import diagrams
+from stateward.diagrams.path import failure
+from stateward.engine.core.records import Record
+from stateward.engine.core.vocabulary import (
+    LLMRequestFailed,
+    LLMRequestSent,
+    LLMResponseReceived,
+    ToolCallFailed,
+    ToolCallRequested,
+    ToolCallSucceeded,
+)
+from stateward.engine.runtime.archive import Archive
+from stateward.engine.runtime.outcome import Outcome
+
+Runs = Archive | Outcome | Iterable[Outcome]
+Library = Literal["pandas", "polars"]
+
+_TOKENS: dict[str, type] = {"input_tokens": int, "output_tokens": int, "cost": float}
+_HEAD: dict[str, type] = {
+    "id": str, "machine": str, "parent": str, "status": str, "state": str, "degraded": bool, "created": datetime,
+    "updated": datetime,
+}  # fmt: skip
+_RUNS = _HEAD | {"seconds": float, "steps": int, "failures": int, "model_calls": int} | _TOKENS
+_WRITTEN: dict[str, type] = {
+    "run": str, "seq": int, "time": datetime, "kind": str, "type": str, "source": str, "target": str, "row": str,
+    "origin": str, "cause": int, "actor": str,
+}  # fmt: skip
+_RECORDS = (
+    _WRITTEN | {"name": str, "seconds": float, "failure": str, "message": str} | _TOKENS | {"data": str}
+)
+
+_FAILED_CALLS = {LLMRequestFailed.__tag__, ToolCallFailed.__tag__}
+_CALLS = _FAILED_CALLS | {
+    kind.__tag__ for kind in (LLMRequestSent, LLMResponseReceived, ToolCallRequested, ToolCallSucceeded)
+}
+
+
+def heat_map(
+    runs: Runs, *, by: Literal["traffic", "failures", "time"] = "traffic", **options: Unpack[diagrams.Options]
+) -> diagrams.Picture:
+    """See where runs go, fail and spend their time, over the table that the latest of them ran on.
+
+    `runs` is an agent or an archive, for all its top-level runs, or any outcomes of one machine.
+    """
+    outcomes = _outcomes(runs)
+    if not outcomes:
+        raise ValueError("There are no runs to draw. Check the store, and any filter given to runs().")
+    if len(names := sorted({outcome.machine for outcome in outcomes})) > 1:
+        raise ValueError(
+            f"A heat map is of one machine, and these runs are of {', '.join(map(repr, names))}. "
+            f"Pass [run for run in runs if run.machine == {names[0]!r}]."
+        )
+    graph = max(outcomes, key=lambda outcome: outcome.updated).to_graph()
+    return diagrams.heat_map(graph, (_afresh(outcome)._trace() for outcome in outcomes), by=by, **options)
+
+
+def runs_frame(runs: Runs, *, library: Library = "pandas") -> Any:
+    """A data frame with a row for each run. What a run used includes its children that have ended."""
+    return _frame(map(_run_row, map(_afresh, _outcomes(runs))), _RUNS, library)
+
+
+def records_frame(runs: Runs, *, library: Library = "pandas") -> Any:
+    """A data frame with a row for each record. `data` is the event as JSON text."""
+    rows = (_record_row(record) for outcome in _outcomes(runs) for record in _afresh(outcome).records)
+    return _frame(rows, _RECORDS, library)
+
+
+def _outcomes(runs: Runs) -> list[Outcome]:
+    if isinstance(runs, Archive):
+        return runs.runs()
+    outcomes = list(runs) if isinstance(runs, Iterable) else [runs]
+    if not all(isinstance(outcome, Outcome) for outcome in outcomes):
+        raise TypeError(f"{repr(runs)[:60]} is not runs. Pass an Agent, Archive(path), or outcomes.")
+    return outcomes
+
+
+def _afresh(outcome: Outcome) -> Outcome:
+    """An outcome keeps the records that it has read, and a whole store's may not fit in memory."""
+    return Outcome(outcome._store, outcome._head, outcome._machines)
+
+
+def _run_row(outcome: Outcome) -> dict[str, Any]:
+    steps = [record for record in outcome.records if record.kind in ("move", "stay", "end")]
+    return {name: getattr(outcome, name) for name in _HEAD} | {
+        "seconds": outcome.updated - outcome.created,
+        "steps": sum(record.row is not None for record in steps),
+        "failures": sum(failure(record.to_dict()) is not None for record in steps),
+        "model_calls": outcome.usage.calls,
+        **{name: getattr(outcome.usage, name) for name in _TOKENS},
+    }
+
+
+def _record_row(record: Record) -> dict[str, Any]:
+    step = record.to_dict()
+    data, is_call = step["data"], record.kind == "note" and record.type in _CALLS
+    row = {name: getattr(record, name) for name in _WRITTEN} | {"data": record.payload}
+    if is_call:
+        row |= {
+            **data.get("usage", {}),
+            "name": data.get("model") or data["name"],
+            "seconds": data.get("seconds"),
+        }
+    if (is_call and record.type in _FAILED_CALLS) or failure(step) is not None:
+        row |= {"failure": data["kind"], "message": data["message"]}
+    return row
+
+
+def _frame(rows: Iterable[dict[str, Any]], types: dict[str, type], library: Library) -> Any:
+    """Every column has its type even when it is empty, so that frames can be joined and stacked."""
+    if library not in ("pandas", "polars"):
+        raise ValueError(f'library={library!r} must be "pandas" or "polars".')
+    try:
+        frames = importlib.import_module(library)
+    except ImportError as error:
+        other = "polars" if library == "pandas" else "pandas"
+        raise ImportError(f"This needs {library}. Install it, or pass library={other!r}.") from error
+    columns: dict[str, list[Any]] = {name: [] for name in types}
+    for row in rows:
+        for name, kind in types.items():
+            columns[name].append(
+                datetime.fromtimestamp(row[name], UTC) if kind is datetime else row.get(name)
+            )
+    if library == "polars":
+        moment = frames.Datetime("us", "UTC")
+        return frames.DataFrame(columns, {name: moment if k is datetime else k for name, k in types.items()})
+    dtypes = {str: "string", int: "Int64", float: "Float64", bool: "bool", datetime: "datetime64[us, UTC]"}
+    return frames.DataFrame(
+        {name: frames.Series(columns[name], dtype=dtypes[k]) for name, k in types.items()}
+    )
