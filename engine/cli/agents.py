@@ -19,7 +19,6 @@ from stateward.engine.core.records import Record
 from stateward.engine.journal.store import Entry, Store
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.bus import Transition
-from stateward.engine.tools.memory import StoreMemory
 
 T = TypeVar("T")
 
@@ -45,7 +44,9 @@ class Opened:
 
 
 @contextlib.contextmanager
-def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[Opened]:
+def open_agent(
+    target: Target, store: str | None, built: App | Agent | None = None, *, temporal: str | None = None
+) -> Iterator[Opened]:
     """An agent to start runs with. The store is made if need be; an `Agent` target keeps one that it has."""
     built = built or target.build()
     if isinstance(built, Agent) and store is None and not built._store.volatile:
@@ -54,6 +55,10 @@ def open_agent(target: Target, store: str | None, built: App | Agent | None = No
     else:
         opened = Opened(_agent(built, stores.location(store)), as_app(built), target, store)
     agent = opened.agent
+    if address := temporal or os.environ.get("STATEWARD_TEMPORAL"):
+        from stateward.engine.temporal.agent import attach
+
+        attach(agent, address)
 
     async def remember_target(move: Transition, record: Record) -> None:
         if move.source is None and agent.get(record.run).parent is None:
@@ -100,6 +105,10 @@ def reopen_agent(
     with contextlib.chdir(given.folder):
         built = given.build()
         with _closing(_agent(built, where)) as agent:
+            if agent._head(id).is_remote:
+                from stateward.engine.temporal.agent import attach
+
+                attach(agent, os.environ.get("STATEWARD_TEMPORAL"))
             opened = Opened(agent, as_app(built), given, store)
             try:
                 yield opened
@@ -113,15 +122,7 @@ def _agent(built: App | Agent, where: str) -> Agent:
     if isinstance(built, App):
         return Agent(built.machine, deps=built.deps, store=where, hooks=built.hooks, limits=built.limits)
     # In place, since the user's subscribers and tools may hold this very agent.
-    world, loop = built._world, built._home._backend
-    memory = None if isinstance(world.memory, StoreMemory) else world.memory
-    built.close()
-    Agent.__init__(
-        built, built.machine, deps=world.deps, deps_for=world.deps_for, store=where, hooks=world.hooks,
-        limits=world.limits, memory=memory, loop=loop,
-    )  # fmt: skip
-    for subscription in world.bus.subscriptions:
-        built.subscribe(subscription._event, subscription._handler, name=subscription.name)
+    built._use_store(where, built._world.bus.subscriptions)
     return built
 
 

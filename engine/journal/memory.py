@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search, texts
-from stateward.engine.journal.store import Entry, Head, Mail, Query, Store, Write, keys_of
+from stateward.engine.journal.store import REMOTE, Entry, Head, Mail, Query, Store, Write, keys_of
 
 
 class MemoryStore(Store):
@@ -115,13 +115,15 @@ class MemoryStore(Store):
         self._owners.discard(owner)
 
     def alive(self, owner: str) -> bool:
-        return owner in self._owners
+        return owner.startswith(REMOTE) or owner in self._owners
 
     def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
         with self._lock:
             mailed = {mail.run for mail in self._mail.values() if mail.refusal is None}
             free = [
-                head for head in self._heads.values() if head.root == root and head.owner not in self._owners
+                head
+                for head in self._heads.values()
+                if head.root == root and not self.alive(head.owner or "")
             ]
         times = {h.id: 0.0 if h.owner or h.id in mailed else h.due for h in free}
         due = [run for run, at in times.items() if at is not None and at <= now]

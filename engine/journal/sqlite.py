@@ -11,7 +11,7 @@ from stateward.engine.core.records import Record
 from stateward.engine.journal import rows, search, texts
 from stateward.engine.journal.owners import Owners
 from stateward.engine.journal.sqlite_file import Database
-from stateward.engine.journal.store import SEARCHED, Entry, Head, Mail, Query, Store, Write, keys_of
+from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Mail, Query, Store, Write, keys_of
 
 _NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, due) VALUES ({', '.join('?' * 15)})"
 _SAME_RUN = "WHERE id = ? AND seq = ? AND owner IS ?"
@@ -128,7 +128,7 @@ class SQLiteStore(Store):
         self._owners.retire(owner)
 
     def alive(self, owner: str) -> bool:
-        return self._owners.alive(owner)
+        return owner.startswith(REMOTE) or self._owners.alive(owner)
 
     def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
         found = self._all(

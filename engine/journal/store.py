@@ -18,6 +18,9 @@ nothing begun, and nothing to begin until someone asks."""
 SEARCHED = "memory:"
 """Entries in spaces that start with this can be searched."""
 
+REMOTE = "temporal:"
+"""An owner whose name starts with this is a workflow. Every store counts it as alive."""
+
 
 class Busy(Exception):
     """A commit that was told not to block would have had to."""
@@ -43,6 +46,10 @@ class Head:
     degraded: bool
     takes: tuple[str, ...] = ()
     """While it waits: the tags of the outside events that it takes."""
+
+    @property
+    def is_remote(self) -> bool:
+        return self.owner is not None and self.owner.startswith(REMOTE)
 
     @property
     def due(self) -> float | None:

@@ -30,6 +30,7 @@ from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
 from stateward.engine.runtime.home import Home
 from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.remote import Serving
 from stateward.engine.runtime.serving import Server
 from stateward.engine.runtime.world import DepsFor, World
 from stateward.engine.tools.tool import Tool
@@ -215,8 +216,9 @@ class Agent(Archive):
         """
         seconds = in_seconds(grace, "grace")
 
-        async def start() -> Server:
-            return Server(self._world, concurrency)
+        async def start() -> Serving:
+            remote = self._world.remote
+            return Server(self._world, concurrency) if remote is None else await remote.serve(concurrency)
 
         server = await self._home.enter(start)
         try:

@@ -53,6 +53,8 @@ async def attend(
     `examine` looks at all the children of a waiting run. `unattended` does not wait for another owner or
     for a distant timer. `only_deliver` records a late result and does nothing more.
     """
+    if world.remote is not None and (there := await world.remote.attend(id, opening, letter, above, examine)):
+        return there
     try:
         while True:
             if letter is not None and letter.error is not None:
@@ -137,6 +139,8 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
             _start(driver, opening)
         else:
             world.machine_of(head)
+            if head.is_remote:
+                raise EventRefused(f"run {id!r} is driven by Temporal. Use a TemporalAgent for it.")
             if opening and opening.must_match:
                 await _require_same_start(world, head, opening)
             if head.owner is not None and not await world.io(world.is_free, head):

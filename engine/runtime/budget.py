@@ -16,6 +16,9 @@ class Pool:
     def __init__(self, used: Usage) -> None:
         self.used = used
 
+    def spend(self, usage: Usage) -> None:
+        self.used += usage
+
 
 def require_room(driver: "Driver", model: str) -> None:
     """Raise unless another model call is within the limits."""
@@ -34,7 +37,7 @@ def require_room(driver: "Driver", model: str) -> None:
 def spend(driver: "Driver", usage: Usage) -> None:
     """The run's own count is folded from its records. This keeps its family's in step."""
     if driver.pool is not None:
-        driver.pool.used += usage
+        driver.pool.spend(usage)
 
 
 def priced(usage: Usage, model: str, limits: Limits) -> Usage:

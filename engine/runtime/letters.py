@@ -17,6 +17,7 @@ class Letter:
 
     __slots__ = (
         "_stirred",
+        "awaited",
         "done",
         "error",
         "event",
@@ -34,6 +35,8 @@ class Letter:
         """Its id in the store, once it has been posted there."""
         self.patient = False
         """It came to a run that had crashed or overslept, so it may wait while the run catches up."""
+        self.awaited = kind == "event"
+        """Whether its sender goes on to wait for the run to rest."""
         self.woken = ""
         self.done = False
         """Durably taken, or answered with `error`."""

@@ -31,7 +31,8 @@ async def send(world: World, id: str, letter: Letter, opening: Opening | None, w
         outcome = await attend(world, target, opening=opening, letter=letter)
         return outcome if target == id else await attend(world, id)
 
-    if wait and not from_within:
+    letter.awaited = wait and not from_within
+    if letter.awaited:
         return await deliver()
 
     async def in_background() -> None:

@@ -25,6 +25,7 @@ from stateward.engine.loop import threads
 from stateward.engine.loop.loops import Loop
 from stateward.engine.runtime.bus import Bus
 from stateward.engine.runtime.pulse import Pulse
+from stateward.engine.runtime.remote import Remote
 from stateward.engine.runtime.writer import Writer
 from stateward.engine.tools.memory import StoreMemory
 
@@ -45,6 +46,8 @@ CACHED_RECORDS = 200_000
 class World:
     loop: Loop
     now: Callable[[], float]
+    remote: Remote | None = None
+    """What drives its runs, if this process does not."""
 
     def __init__(
         self,

@@ -4,13 +4,14 @@ import contextlib
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 from typing import Annotated, Any
 
 import anyio
 import typer
 
 from stateward.engine.cli import terminal, words
-from stateward.engine.cli.agents import open_agent
+from stateward.engine.cli.agents import Opened, open_agent
 from stateward.engine.cli.narration import narrate
 from stateward.engine.cli.options import (
     BaseUrlOption,
@@ -48,40 +49,45 @@ def command(
     """
     patience = duration(grace)
     with open_agent(Target.of(target, model, base_url, settings), store) as opened:
-        agent, feed, stopping = opened.agent, opened.app.feed, threading.Event()
-        failures: list[Exception] = []
-        waker = opened.block(_waker)
+        keep_serving(opened, opened.app.feed, jobs, patience, quiet)
 
-        def stop() -> None:
-            stopping.set()
-            waker.wake()
 
-        async def bring_work(feed: Callable[[Agent], Any]) -> None:
-            try:
-                await feed(agent)
-            except Exception as error:
-                if not stopping.is_set():
-                    failures.append(error)
-                    stop()
+def keep_serving(
+    opened: Opened, feed: Callable[[Agent], Any] | None, jobs: int, patience: timedelta, quiet: bool
+) -> None:
+    """Until a signal comes, or the feed fails."""
+    agent, stopping = opened.agent, threading.Event()
+    failures: list[Exception] = []
+    waker = opened.block(_waker)
 
-        async def serve() -> None:
-            async with anyio.create_task_group() as group:
-                async with agent.serving(concurrency=jobs, grace=patience):
-                    terminal.warn(f"Serving {agent.machine.name}. Ctrl-C stops it.")
-                    if feed is not None:
-                        group.start_soon(bring_work, feed)
-                    await waker.wait()
-                    terminal.warn(
-                        f"Stopping. Work under way has {roughly(patience.total_seconds())} to finish."
-                    )
-                # Only now, since cancelling the feed would cut short the runs that it is waiting for.
-                group.cancel_scope.cancel()
+    def stop() -> None:
+        stopping.set()
+        waker.wake()
 
-        if not quiet:
-            narrate(agent, _prefix)
-        agent.subscribe(Failed, _tell_of_ending)
-        with _on_signal(stop):
-            opened.block(serve)
+    async def bring_work(feed: Callable[[Agent], Any]) -> None:
+        try:
+            await feed(agent)
+        except Exception as error:
+            if not stopping.is_set():
+                failures.append(error)
+                stop()
+
+    async def serve() -> None:
+        async with anyio.create_task_group() as group:
+            async with agent.serving(concurrency=jobs, grace=patience):
+                terminal.warn(f"Serving {agent.machine.name}. Ctrl-C stops it.")
+                if feed is not None:
+                    group.start_soon(bring_work, feed)
+                await waker.wait()
+                terminal.warn(f"Stopping. Work under way has {roughly(patience.total_seconds())} to finish.")
+            # Only now, since cancelling the feed would cut short the runs that it is waiting for.
+            group.cancel_scope.cancel()
+
+    if not quiet:
+        narrate(agent, _prefix)
+    agent.subscribe(Failed, _tell_of_ending)
+    with _on_signal(stop):
+        opened.block(serve)
     if failures:
         raise failures[0]
     terminal.warn("Stopped.")
