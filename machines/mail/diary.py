@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from stateward.machines.mail.message import Mail, Person
+from stateward.machines.mail.text import decode
 
 Span = tuple[datetime, datetime]
 
@@ -35,7 +36,7 @@ def busy_times(ics: bytes, now: datetime) -> list[Span]:
     import recurring_ical_events
     from icalendar import Calendar
 
-    calendar = Calendar.from_ical(ics)
+    calendar = Calendar.from_ical(decode(ics).encode())
     if calendar.name != "VCALENDAR":
         raise ValueError("it holds no VCALENDAR")
     return [

@@ -156,6 +156,9 @@ def _parts(part: Message) -> tuple[list[str], list[str]]:
     readable = kind in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"
     if not readable or part.get_content_disposition() == "attachment":
         return [], [_file_name(part) or kind]
+    # Python leaves the payload encoded if anything follows the encoding's name, even a space.
+    if transfer := re.search(r"[\w-]+", str(part.get("Content-Transfer-Encoding", ""))):
+        part.replace_header("Content-Transfer-Encoding", transfer[0])
     payload = part.get_payload(decode=True)
     text = decode(payload, part.get_content_charset()) if isinstance(payload, bytes) else ""
     if kind == "text/html":

@@ -37,6 +37,10 @@ def test_the_writer_sees_the_recipient_the_draft_and_that_no_model_wrote_it(tmp_
     assert text_of(reply.read_bytes()).startswith("My own words.")
 
 
+def test_the_machine_passes_the_strict_check():
+    assert stateward("check", "inbox", "--strict").code == 0
+
+
 def test_a_process_killed_while_sending_leaves_the_reply_sent_once(tmp_path, smtp):
     office = smtp(lambda: sender.kill() or "drop")
     (tmp_path / "one.eml").write_bytes(raw())

@@ -43,6 +43,12 @@ def test_a_wished_time_is_kept_if_it_is_in_reach(wish, expected):
     assert next(openings(FRIDAY, (9, 17), wish)) == datetime(2026, *expected, tzinfo=BERLIN)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_a_calendar_is_read_in_any_encoding(encoding):
+    ics = calendar_file("SUMMARY:Café\nDTSTART;VALUE=DATE:20260330").decode().encode(encoding)
+    assert busy_times(ics, FRIDAY) == [tuple(datetime(2026, 3, day, tzinfo=BERLIN) for day in (30, 31))]
+
+
 @pytest.mark.parametrize("content", [b"", b"<html>Sign in</html>", b"BEGIN:VCARD\nEND:VCARD\n"])
 def test_what_is_not_a_calendar_is_not_taken_for_an_empty_one(content):
     with pytest.raises(ValueError):

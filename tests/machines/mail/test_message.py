@@ -22,6 +22,7 @@ TEXT = "Olá Zoë, the café pays £300."
         (quopri.encodestring(TEXT.encode("latin-1")), "iso-8859-1", "quoted-printable"),
         (b"Ol=E1 Zo=EB, the ca=  \nf=E9 pays =A3300.", "iso-8859-1", "quoted-printable"),
         (base64.encodebytes(TEXT.encode()), "UTF-8", "Base64"),
+        (base64.encodebytes(TEXT.encode()), "utf-8 ", "base64 "),
         (base64.encodebytes(TEXT.encode("utf-16")), "utf-16", "base64"),
         (TEXT.encode("utf-8-sig"), None, None),
         (TEXT.encode("latin-1"), None, None),
