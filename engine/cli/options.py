@@ -47,11 +47,11 @@ _UNITS = {
 _DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?) ?([a-z]*)")
 
 
-def duration(text: str) -> timedelta:
-    """A length of time, such as 90s, 15min, 2h or 30d."""
+def duration(text: str, *, needs_unit: bool = False) -> timedelta:
+    """A length of time, such as 90s, 15min, 2h or 30d. A bare number is seconds, where that is harmless."""
     found = _DURATION.fullmatch(text.strip().lower())
     unit = found and _UNITS.get(found[2].removesuffix("s") if len(found[2]) > 2 else found[2])
-    if not found or not unit:
+    if not found or not unit or (needs_unit and not found[2]):
         raise Mistake(f"{text!r} is not a length of time. Write one as 90s, 15min, 2h, 30d or 4w.")
     return timedelta(seconds=float(found[1]) * unit)
 

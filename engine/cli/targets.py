@@ -195,12 +195,10 @@ def _converted(key: str, text: str, annotation: Any) -> Any:
     try:
         return adapter.validate_python(text)
     except ValidationError as error:
-        for as_another in (
-            lambda: adapter.validate_json(text),
-            lambda: adapter.validate_python(text.split(",")),
-        ):
-            with contextlib.suppress(ValidationError):
-                return as_another()
+        with contextlib.suppress(ValidationError):
+            return adapter.validate_json(text)
+        with contextlib.suppress(ValidationError):
+            return adapter.validate_python(text.split(","))
         raise Mistake(f"{_option(key)} cannot be {text!r}: {explain(error)}.") from None
 
 

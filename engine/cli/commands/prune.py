@@ -21,7 +21,7 @@ def command(
 
     Runs that still work or wait are kept, however old.
     """
-    age = duration(older_than)
+    age = duration(older_than, needs_unit=True)
     with open_archive(store) as archive:
         if not dry_run:
             terminal.say(f"Deleted {words.count(len(archive.prune(age)), 'run')}.")

@@ -1,0 +1,90 @@
+"""`stateward demo`."""
+
+import inspect
+import itertools
+import os
+import re
+from concurrent.futures import Future, ThreadPoolExecutor
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stateward.engine.cli import terminal, words
+from stateward.engine.cli.mistakes import Mistake, guess, in_brief
+from stateward.engine.runtime.outcome import Outcome
+
+_FIRST = ("inbox", "outage")
+
+
+def command(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Which demos. Else all.")
+    ] = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path("stateward-demo"),
+) -> None:
+    """See it work, with no key, network or set-up.
+
+    These are real runs. Nothing in DIR is overwritten: a second time, the files go into DIR/2.
+    """
+    demos = metadata.entry_points(group="stateward.demos")
+    known = [*(name for name in _FIRST if name in demos.names), *sorted(demos.names - set(_FIRST))]
+    for name in names or ():
+        if name not in known:
+            raise Mistake(f"there is no demo {name!r}.{guess(name, known)} There are: {', '.join(known)}.")
+    chosen = list(dict.fromkeys(names or known))
+    if out.exists() and not out.is_dir():
+        raise Mistake(f"{str(out)!r} is a file. Give --out a folder.")
+    places = itertools.chain([out], (out / str(number) for number in itertools.count(2)))
+    root = next(
+        p for p in places if not p.is_file() and not any(os.path.lexists(p / name) for name in chosen)
+    )
+    for name in chosen:
+        (root / name).mkdir(parents=True)
+
+    drawn: dict[Future[None], tuple[Path, Outcome]] = {}
+    failures: list[str] = []
+    with ThreadPoolExecutor(2) as pool:
+        for name in chosen:
+            try:
+                for file, outcome in _tell(name, demos[name], root / name).items():
+                    drawn[pool.submit(_draw, outcome, file)] = file, outcome
+            except Exception as error:
+                failures.append(f"the demo {name} stopped: {in_brief(error)}")
+    failures += [
+        f"cannot draw {file}: {in_brief(why)}" for job, (file, _) in drawn.items() if (why := job.exception())
+    ]
+    _point_to([each for job, each in drawn.items() if job.exception() is None])
+    for failure in failures:
+        terminal.complain(failure)
+    raise typer.Exit(1 if failures else 0)
+
+
+def _tell(name: str, entry: metadata.EntryPoint, folder: Path) -> dict[Path, Outcome]:
+    demo, outcomes = entry.load(), dict[Path, Outcome]()
+    heading = (inspect.getdoc(demo) or "").partition("\n")[0]
+    terminal.say((name, "bold cyan"), (f"  {heading}".rstrip(), "dim"))
+    for item in demo(folder):
+        if isinstance(item, Outcome):
+            stem = re.sub(r"[^\w-]+", "-", item.id)[:80]
+            files = (folder / f"{stem}{f'-{n}' * (n > 1)}.svg" for n in itertools.count(1))
+            outcomes[next(file for file in files if file not in outcomes and not file.exists())] = item
+        else:
+            terminal.say(f"  {item}")
+    terminal.say()
+    return outcomes
+
+
+def _draw(outcome: Outcome, file: Path) -> None:
+    file.write_text(outcome.to_svg(), encoding="utf-8")
+
+
+def _point_to(drawn: list[tuple[Path, Outcome]]) -> None:
+    if drawn:
+        terminal.say(("The diagrams, with the paths taken:", "bold"))
+    for file, _ in drawn:
+        terminal.say(f"  {file}")
+    for file, outcome in [(f, o) for f, o in drawn if f.with_name("runs.db").exists()][:1]:
+        terminal.say(("Every step is in a journal:", "bold"))
+        terminal.say("  ", (words.command("show", outcome.id, store=str(file.with_name("runs.db"))), "cyan"))

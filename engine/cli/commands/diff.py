@@ -1,0 +1,135 @@
+"""`stateward diff`."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, cast
+
+import typer
+
+from stateward import diagrams
+from stateward.diagrams import markdown
+from stateward.engine.cli import terminal, words
+from stateward.engine.cli.options import BaseUrlOption, ModelOption, SetOption
+from stateward.engine.cli.pictures import (
+    CollapseOption,
+    FoldOption,
+    NoLegendOption,
+    OutputOption,
+    Theme,
+    ThemeOption,
+    choose_format,
+    deliver,
+    drawing_options,
+)
+from stateward.engine.cli.sides import examine
+from stateward.engine.cli.targets import Target
+
+Finding = dict[str, Any]
+
+_FORMATS = ("text", *diagrams.FORMATS, "json")
+_STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
+_MOST_IN_MARKDOWN = 50
+
+
+def command(
+    old: Annotated[
+        str, typer.Argument(metavar="OLD", help="A target or a saved graph, perhaps with @REVISION.")
+    ],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="Likewise.")],
+    output: OutputOption = None,
+    format: Annotated[
+        str | None,
+        typer.Option("--format", "-f", metavar="FORMAT", help=f"{', '.join(_FORMATS)}. Else text."),
+    ] = None,
+    store: Annotated[
+        str | None, typer.Option("--store", metavar="PATH", help="Replay this store's runs against NEW.")
+    ] = None,
+    theme: ThemeOption = Theme.light,
+    fold: FoldOption = False,
+    collapse: CollapseOption = None,
+    no_legend: NoLegendOption = False,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    settings: SetOption = None,
+) -> None:
+    """Compare two versions of a machine.
+
+    For example: stateward diff shop:machine@main shop:machine --store runs.db
+
+    A replay does no effect and writes nothing. The exit status is 1 if a run would be stranded.
+    """
+    chosen = choose_format(format, output, _FORMATS, "text")
+    values = Target.of(new, model, base_url, settings).settings
+    before = examine(old, values)["graph"]
+    after = examine(new, values, store, before["name"])
+    change = diagrams.diff(before, after["graph"], **drawing_options(theme, fold, collapse, no_legend))
+    findings = after["findings"]
+    notable = sorted((f for f in findings if f["stranded"] or f["parting"]), key=lambda f: not f["stranded"])
+    tally = None if store is None else _tally(before["name"], findings)
+    replay = (
+        [] if tally is None else [(tally, "bold"), *(line for found in notable for line in _lines(found))]
+    )
+
+    if chosen == "text":
+        lines = [(f"{after['graph']['name']}: {change.summary}", "bold")]
+        lines += [(f"  {each}", _STYLES[each.edit]) for each in change.changes]
+        lines += [("", ""), *replay] if replay else []
+        if output is None:
+            for line in lines:
+                terminal.say(line)
+        else:
+            deliver("".join(f"{terminal.plain(text)}\n" for text, _ in lines).encode(), output)
+    elif chosen == "json":
+        changes = [dataclasses.asdict(each) for each in change.changes]
+        data = {"changes": changes, "replayed": None if store is None else len(findings), "runs": notable}
+        deliver((json.dumps(data) + "\n").encode(), output)
+    elif chosen == "markdown":
+        deliver(
+            change.render("markdown") + (b"" if tally is None else _markdown(tally, notable).encode()), output
+        )
+    else:
+        deliver(change.render(cast(diagrams.Format, chosen)), output)
+        for line in replay:
+            (terminal.warn if output is None else terminal.say)(line)
+    raise typer.Exit(1 if any(found["stranded"] for found in findings) else 0)
+
+
+def _tally(machine: str, findings: list[Finding]) -> str:
+    if not findings:
+        return f"The store has no runs of machine {machine} to replay."
+    parting, stranded = (sum(bool(found[what]) for found in findings) for what in ("parting", "stranded"))
+    runs = words.count(len(findings), "run")
+    return f"{runs} replayed: {parting:,} would go another way, {stranded:,} would be stranded."
+
+
+def _parting(found: Finding) -> str:
+    at = found["parting"]
+    where = f", in {at['state']}" if at["state"] else ""
+    return f"at record {at['seq']}{where}, {at['event']} {at['was']}; it would {at['would']}"
+
+
+def _lines(found: Finding) -> Iterator[tuple[str, str]]:
+    yield f"  {found['run']} ({found['status']} in {found['state']})", ""
+    if found["stranded"]:
+        yield f"    stranded: {found['stranded']}", "red"
+    if found["parting"]:
+        yield f"    {_parting(found)}", "yellow"
+
+
+def _markdown(tally: str, notable: list[Finding]) -> str:
+    rows = [
+        [
+            markdown.code(found["run"]),
+            f"{found['status']} in {markdown.code(found['state'])}",
+            markdown.prose(found["stranded"] or ""),
+            markdown.prose(_parting(found)) if found["parting"] else "",
+        ]
+        for found in notable[:_MOST_IN_MARKDOWN]
+    ]
+    parts = ["\n### Stored runs", markdown.prose(tally)]
+    if rows:
+        parts.append(markdown.grid(["Run", "Now", "Stranded", "Goes another way"], rows))
+    if len(notable) > len(rows):
+        parts.append(f"And {len(notable) - len(rows):,} more, which `--format text` lists.")
+    return "\n\n".join(parts) + "\n"

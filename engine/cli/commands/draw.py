@@ -1,0 +1,118 @@
+"""`stateward draw`."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, cast
+
+import typer
+
+from stateward import diagrams
+from stateward.engine.cli import terminal
+from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.options import BaseUrlOption, ModelOption, SetOption, StoreOption
+from stateward.engine.cli.pictures import (
+    CollapseOption,
+    FoldOption,
+    NoLegendOption,
+    OutputOption,
+    Theme,
+    ThemeOption,
+    choose_format,
+    deliver,
+    drawing_options,
+    saved_graph,
+)
+from stateward.engine.cli.stores import open_archive
+from stateward.engine.cli.targets import Target
+
+_FORMATS = (*diagrams.FORMATS, "json")
+_STABLE = ("dot", "mermaid", "markdown", "json")
+
+
+class Heat(StrEnum):
+    traffic = "traffic"
+    failures = "failures"
+    time = "time"
+
+
+def command(
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]", help="A shipped name, module:name, file.py:name, or a saved graph.json."
+        ),
+    ] = None,
+    output: OutputOption = None,
+    format: Annotated[
+        str | None,
+        typer.Option("--format", "-f", metavar="FORMAT", help=f"{', '.join(_FORMATS)}. Else mermaid."),
+    ] = None,
+    run: Annotated[
+        str | None, typer.Option("--run", metavar="ID", help="Lay a run's path over it. Needs no TARGET.")
+    ] = None,
+    heat: Annotated[Heat | None, typer.Option(help="Lay all the machine's stored runs over it.")] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Write nothing, and exit 1 if FILE is stale.")
+    ] = False,
+    theme: ThemeOption = Theme.light,
+    fold: FoldOption = False,
+    collapse: CollapseOption = None,
+    no_legend: NoLegendOption = False,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    settings: SetOption = None,
+    store: StoreOption = None,
+) -> None:
+    """Draw a machine, or a run over it."""
+    chosen = choose_format(format, output, _FORMATS, "mermaid")
+    if check and (output is None or chosen not in _STABLE):
+        raise Mistake(
+            "--check needs -o FILE in a format that is the same everywhere: .dot, .mmd, .md or .json."
+        )
+    if run is not None and heat is not None:
+        raise Mistake("--run draws one run, and --heat all of them. Pass one of the two.")
+    if (run is not None or heat is not None) and chosen in ("markdown", "json"):
+        raise Mistake(f"{chosen} holds the table alone, and no run. Use svg, png, pdf, dot or mermaid.")
+    graph = trace = None
+    if target is not None:
+        named = Target.of(target, model, base_url, settings)
+        graph = saved_graph(target) if target.endswith(".json") else named.app().machine.to_graph()
+    if run is not None:
+        with open_archive(store) as archive:
+            outcome = archive.get(run)
+            if graph is None or outcome.parent is not None:
+                graph = outcome.to_graph()
+            elif graph["name"] != outcome.machine:
+                raise Mistake(
+                    f"run {run!r} is of machine {outcome.machine!r}, not {graph['name']!r}. Leave TARGET out."
+                )
+            trace = [record.to_dict() for record in outcome.records]
+    if graph is None:
+        raise Mistake("there is nothing to draw. Name a TARGET, such as inbox, or pass --run ID.")
+
+    options, kind = drawing_options(theme, fold, collapse, no_legend), cast(diagrams.Format, chosen)
+    if chosen == "json":
+        data = (json.dumps(graph, indent=2) + "\n").encode()
+    elif heat is not None:
+        with open_archive(store) as archive:
+            runs = [one for one in archive.runs(children=True) if one.machine == graph["name"]]
+            traces = [[record.to_dict() for record in one.records] for one in runs]
+        data = diagrams.heat_map(graph, traces, by=cast(Any, heat.value), **options).render(kind)
+    else:
+        data = diagrams.render(graph, kind, trace=trace, **options)
+    if check and output is not None:
+        _check(data, output)
+    else:
+        deliver(data, output)
+
+
+def _check(data: bytes, file: Path) -> None:
+    # Git may have given the file Windows line ends.
+    if not file.exists() or file.read_bytes().replace(b"\r\n", b"\n") != data.replace(b"\r\n", b"\n"):
+        fault = "stale" if file.exists() else "missing"
+        terminal.warn(
+            (f"{file} is {fault}.", "red"), " Run this command without --check, and commit the file."
+        )
+        raise typer.Exit(1)
+    terminal.say(f"{file} is up to date.")

@@ -1,0 +1,62 @@
+"""A repository's files as they were at a git revision, in a temporary folder. The work tree is not touched."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from stateward.engine.cli.mistakes import Mistake
+
+
+@dataclass(frozen=True)
+class Copy:
+    repository: Path
+    folder: Path
+
+    def of(self, path: Path) -> Path | None:
+        """Where something in the repository is in the copy."""
+        path = path.resolve()
+        return (
+            self.folder / path.relative_to(self.repository) if path.is_relative_to(self.repository) else None
+        )
+
+
+@contextlib.contextmanager
+def checked_out(revision: str, near: Path) -> Iterator[Copy]:
+    """`near` is a file or folder of the repository. It need not exist any more."""
+    within = next(folder for folder in (near.resolve(), *near.resolve().parents) if folder.is_dir())
+    top = _git(within, "rev-parse", "--show-toplevel", problem=f"{within} is not in a git repository")
+    repository = Path(top).resolve()
+    commit = _git(
+        repository, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}",
+        problem=f"{repository} has no revision {revision!r}. Name a branch, a tag or a commit that it has fetched",
+    )  # fmt: skip
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, index = Path(temporary).resolve() / "files", Path(temporary, "index")
+        folder.mkdir()
+        problem = f"git cannot read {revision!r}"
+        _git(repository, "read-tree", commit, problem=problem, index=index)
+        _git(
+            repository,
+            "checkout-index",
+            "--all",
+            f"--prefix={folder.as_posix()}/",
+            problem=problem,
+            index=index,
+        )
+        yield Copy(repository, folder)
+
+
+def _git(folder: Path, *arguments: str, problem: str, index: Path | None = None) -> str:
+    environment = None if index is None else {**os.environ, "GIT_INDEX_FILE": str(index)}
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True)
+    except FileNotFoundError:
+        raise Mistake("TARGET@REVISION needs git. Install it, or compare with a saved graph.") from None
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+        raise Mistake(f"{problem}. ({said})" if said else f"{problem}.")
+    return os.fsdecode(done.stdout).rstrip("\r\n")

@@ -1,0 +1,129 @@
+"""One side of a `diff`: a target, a saved graph, or either at a git revision.
+
+Code of another revision cannot share a process with today's, so this module runs itself in a second one.
+"""
+
+import dataclasses
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any, TypedDict
+
+from stateward.diagrams import Graph
+from stateward.engine.cli import stores, terminal
+from stateward.engine.cli.mistakes import Mistake, diagnose
+from stateward.engine.cli.pictures import saved_graph
+from stateward.engine.cli.revisions import Copy, checked_out
+from stateward.engine.cli.targets import Target
+from stateward.engine.loop import clock
+from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.review import review
+
+_AT_REVISION = re.compile(r"(.+?\.json|.+?:[\w.]+|[\w.-]+)@(.+)")
+
+
+class Side(TypedDict):
+    graph: Graph
+    findings: list[dict[str, Any]]
+    """Each is a `Finding`."""
+
+
+def examine(name: str, settings: Mapping[str, str], store: str | None = None, root: str = "") -> Side:
+    """With a store, the runs there of the machine called `root` are put to this side's table."""
+    found = None if name.endswith(".json") and os.path.exists(name) else _AT_REVISION.fullmatch(name)
+    name, revision = (name, None) if found is None or ".py:" in found[2] else found.groups()
+    is_graph = name.endswith(".json")
+    if is_graph and store is not None:
+        raise Mistake("a saved graph has no guards to ask. With --store, NEW must be a target.")
+    if revision is None:
+        return (
+            {"graph": saved_graph(name), "findings": []} if is_graph else _here(name, settings, store, root)
+        )
+    file = _file(name)
+    with checked_out(revision, file or Path.cwd()) as copy:
+        then = file and copy.of(file)
+        if file is not None and not (then and then.is_file()):
+            raise Mistake(f"there is no {file} at revision {revision!r}.")
+        if is_graph:
+            return {"graph": saved_graph(str(then)), "findings": []}
+        there = name if then is None else f"{then}:{name.rpartition(':')[2]}"
+        if store is not None and stores.is_file(where := stores.location(store)):
+            store = os.path.abspath(where)
+        answer = _elsewhere(copy, [there, dict(settings), store, root])
+        if "error" in answer:
+            raise Mistake(f"at {revision!r}: {answer['error'].replace(f'{copy.folder}{os.sep}', '')}")
+        if then is None and not Path(answer["source"]).resolve().is_relative_to(copy.folder):
+            raise Mistake(
+                f"{_module(name)} is not among the files of revision {revision!r} of {copy.repository}."
+            )
+        return {"graph": answer["graph"], "findings": answer["findings"]}
+
+
+def _here(name: str, settings: Mapping[str, str], store: str | None, root: str) -> Side:
+    app = Target(name, settings).app()
+    findings = []
+    if store is not None:
+        with stores.open_archive(store) as archive:
+            world = Agent(app.machine, store=archive._store, limits=app.limits)._world
+            findings = [dataclasses.asdict(finding) for finding in review(world, root, clock.now())]
+    return {"graph": app.machine.to_graph(), "findings": findings}
+
+
+def _elsewhere(copy: Copy, arguments: list[Any]) -> Any:
+    """The copy's folders come first on the path, so an editable install cannot pass today's code off as old."""
+    places = [Path.cwd(), *map(Path, sys.path), *_package_folder(arguments[0])]
+    ours = Path(__file__).absolute().parents[3]
+    path = [str(then) for place in places if place != ours and (then := copy.of(place)) and then.is_dir()]
+    if _module(arguments[0]).startswith("stateward.") and (then := copy.of(ours)):
+        path.append(str(then))
+    folder = copy.of(Path.cwd()) or Path.cwd()
+    folder.mkdir(parents=True, exist_ok=True)
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([*path, *filter(None, [os.environ.get("PYTHONPATH")])]),
+    }
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", __name__], input=json.dumps(arguments).encode(), cwd=folder, env=environment,
+        capture_output=True,
+    )  # fmt: skip
+    try:
+        return json.loads(done.stdout)
+    except ValueError:
+        return {
+            "error": done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            or "it cannot be loaded."
+        }
+
+
+def _file(name: str) -> Path | None:
+    place = name if name.endswith(".json") else name.rpartition(":")[0]
+    return Path(place).expanduser() if place.endswith((".py", ".json")) else None
+
+
+def _module(name: str) -> str:
+    shipped = metadata.entry_points(group="stateward.machines")
+    return shipped[name].module if name in shipped.names else name.rpartition(":")[0]
+
+
+def _package_folder(name: str) -> list[Path]:
+    """Where a module's top package is installed from, which an import hook may keep off `sys.path`."""
+    top = _module(name).partition(".")[0]
+    spec = importlib.util.find_spec(top) if _file(name) is None and top.isidentifier() else None
+    if spec is None or spec.origin is None:
+        return []
+    return [Path(spec.origin).parents[0 if spec.submodule_search_locations is None else 1]]
+
+
+if __name__ == "__main__":
+    with terminal.json_lines() as emit:
+        try:
+            given = json.load(sys.stdin)
+            emit({**_here(*given), "source": getattr(sys.modules.get(_module(given[0])), "__file__", "")})
+        except Exception as error:
+            emit({"error": diagnose(error)[0]})

@@ -1,0 +1,209 @@
+"""Stored runs, put to a new table. Guards are asked again; no activity or hook runs, and nothing is written."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+from stateward.engine.core import snapshot
+from stateward.engine.core.course import Course, Sender
+from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
+from stateward.engine.core.events import Event, Failed, Forked, Timeout
+from stateward.engine.core.records import ENDED, Record, Status
+from stateward.engine.core.step import GuardRaised
+from stateward.engine.journal.store import Head, Query
+from stateward.engine.runtime.world import World
+
+
+@dataclass(frozen=True)
+class Parting:
+    """The first record at which a run would do otherwise. What would follow it cannot be known."""
+
+    seq: int
+    state: str
+    event: str
+    was: str
+    would: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    run: str
+    status: Status
+    state: str
+    parting: Parting | None
+    stranded: str | None
+    """Why a run that has not ended could not go on."""
+
+
+def review(world: World, root: str, now: float) -> Iterator[Finding]:
+    """A finding for each run of the machine called `root` and for each of their children, oldest first."""
+    for head in reversed(world.store.heads(Query(root))):
+        stranded = None if head.status in ENDED else _stranded(world, head)
+        machine = world.machines.get(head.machine, world.machine if head.parent is None else None)
+        parting = machine and _Replay(world, world.new_course(machine, head.id), head).parting(now)
+        yield Finding(head.id, head.status, head.state, parting, stranded)
+
+
+def _stranded(world: World, head: Head) -> str | None:
+    try:
+        course = world._replay(world.new_course(world.machine_of(head), head.id), head)
+    except MachineChanged as error:
+        return str(error)
+    except GuardRaised as raised:
+        return f"the timer {raised.name} raises {raised.__cause__!r}."
+    node = course.position.node
+    if node.kind == "final":
+        return f"{node.name!r} is now final, and a run that is in it already would never end there."
+    if head.phase == "settled" and head.takes and course.has_work and node.kind == "working":
+        return f"{node.name!r} now has an activity, which `serve` would not start for a run that waits in it."
+    if head.status == "waiting" and head.takes and not node.takes:
+        return f"it waits for {' or '.join(head.takes)}, and {node.name!r} now takes no outside event."
+    return None
+
+
+class _Replay:
+    """Writes the run afresh on the new table, from its recorded events, for as long as the two agree."""
+
+    def __init__(self, world: World, course: Course, head: Head) -> None:
+        self._world, self._course, self._head = world, course, head
+        self._position = course.position
+        self._new_timers: set[tuple[str, str]] = set()
+        """Those that the run did not have, or had with another deadline."""
+
+    def parting(self, now: float) -> Parting | None:
+        head, position, store = self._head, self._position, self._world.store
+        # What a fork copied was decided under another id, which guards and jitter may depend on.
+        copied = max((r.seq for r in store.read(head.id, 0, head.seq) if r.type == Forked.__tag__), default=0)
+        for record, following in pairwise(chain(store.read(head.id, 0, head.seq), [None])):
+            assert record is not None
+            try:
+                would = (
+                    self._copy(record, copied) if record.seq <= copied else self._decide(record, following)
+                )
+            except GuardRaised as raised:
+                would = f"fail, as {raised.name} raises {raised.__cause__!r}"
+            except StatewardError as error:
+                would = f"stop: {error}"
+            if would is not None:
+                return Parting(record.seq, record.source or "", record.type, _was(record), would)
+            self._course.unsaved.clear()
+            if position.table.keep and record.seq % snapshot.EVERY == 0:
+                snapshot.compact(position)
+        if head.status not in ENDED and (would := self._timer_before(now, None)):
+            return Parting(head.seq + 1, head.state, Timeout.__tag__, "has not come", would)
+        return None
+
+    def _copy(self, record: Record, last: int) -> None:
+        self._position.replay(record)
+        if record.seq == last:
+            self._course.resume()
+
+    def _decide(self, record: Record, following: Record | None) -> str | None:
+        """None if the new table does the same with this record, and else what it would do."""
+        course, position = self._course, self._position
+        if record.kind == "note" or not self._was_put_to_the_table(record, following):
+            if would := self._timer_before(record.time, None):
+                return would
+            position.replay(record)
+            return None
+        event = self._event(record)
+        sender = Sender(record.actor, record.key, record.metadata)
+        if record.kind == "start":
+            try:
+                course.start(event, record.time, sender)
+            except StatewardError:
+                raise
+            except Exception as error:
+                raise GuardRaised("a timer") from error
+            return self._compare(record)
+        own = (event.state, event.timer) if isinstance(event, Timeout) else None
+        if would := self._timer_before(record.time, own):
+            return would
+        was_taken, held, rested = record.row is not None, record.detail.get("held"), "rested" in record.detail
+        try:
+            if course._route(event, record.payload, record.time, record.origin, sender, held, rested):
+                return self._compare(record)
+        except (GuardRaised, EventRefused):
+            if was_taken:
+                raise
+        if not was_taken:
+            position.replay(record)
+            return None
+        if own is not None:
+            return "go on waiting"
+        return "be refused" if record.origin == "outside" else "end the run as failed, since no row takes it"
+
+    def _was_put_to_the_table(self, record: Record, following: Record | None) -> bool:
+        """A "late" record was if its timer was due, or if the failure after it says that no row took it."""
+        if record.kind == "end":
+            return record.type != "Cancelled"
+        if record.kind != "late":
+            return True
+        if record.type == Timeout.__tag__:
+            timer = (self._name(record.data["state"]), record.data["timer"])
+            return self._position.timers.get(timer, math.inf) <= record.time and not self._course.out_of_steps
+        if following is None or following.type != Failed.__tag__ or following.time != record.time:
+            return False
+        return following.data["kind"] == "bug" and following.data["source"] in ("guard", "engine")
+
+    def _event(self, record: Record) -> Event:
+        event = self._world.decode(record, self._course.machine)
+        if not isinstance(event, Timeout):
+            return event
+        owner, timers = self._name(event.state), self._position.timers
+        # A timer's label is its length, so one that was made longer or shorter has a new label.
+        heirs = [
+            key for key in timers if key in self._new_timers and key[0] == owner and timers[key] < math.inf
+        ]
+        label = (
+            event.timer
+            if (owner, event.timer) in timers or not heirs
+            else min(heirs, key=timers.__getitem__)[1]
+        )
+        return Timeout(state=owner, timer=label)
+
+    def _compare(self, record: Record) -> str | None:
+        written = self._course.unsaved[-1][0]
+        if (written.kind, written.target) != (record.kind, record.target and self._name(record.target)):
+            return _WOULD[written.kind].format(written.target)
+        if written.detail.get("status") != record.detail.get("status"):
+            ending = f"ends as {written.detail['status']}" if "status" in written.detail else "is not final"
+            return f"{_WOULD[written.kind].format(written.target)}, which now {ending}"
+        had = {(self._name(owner), label): at for owner, label, at in record.detail.get("timers", ())}
+        for owner, label, at in written.detail.get("timers", ()):
+            (self._new_timers.discard if had.get((owner, label)) == at else self._new_timers.add)(
+                (owner, label)
+            )
+        return None
+
+    def _timer_before(self, time: float, other_than: tuple[str, str] | None) -> str | None:
+        if not self._new_timers:
+            return None
+        position = self._position
+        for key, deadline in sorted(position.timers.items(), key=lambda timer: timer[1]):
+            if key in self._new_timers and key != other_than and deadline < time:
+                choice = self._course.would_take(Timeout(state=key[0], timer=key[1]), deadline)
+                if choice is not None and choice.edge.target is not None:
+                    return f"have timed out ({key[1]}) and gone to {choice.edge.target.name}"
+                self._new_timers.discard(key)
+        return None
+
+    def _name(self, recorded: str) -> str:
+        return self._position.table.renamed.get(recorded, recorded)
+
+
+_WOULD = {"start": "start in {}", "move": "go to {}", "stay": "stay", "defer": "be deferred"}
+_WAS = {
+    "start": "started in {}",
+    "move": "went to {}",
+    "stay": "stayed",
+    "defer": "was deferred",
+    "note": "was noted",
+    "late": "was not taken",
+    "end": "ended the run",
+}
+
+
+def _was(record: Record) -> str:
+    return _WAS[record.kind].format(record.target)

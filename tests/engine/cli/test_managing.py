@@ -1,0 +1,77 @@
+"""`cancel`, `fork`, `delete`, `prune`, `export` and `import`."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import stateward
+
+
+@pytest.fixture(autouse=True)
+def stored(shop):
+    stateward("run", "shop:app", '{"item": "pen"}', "--id", "pen", "--set", "ledger=mine.txt")
+    stateward("run", "shop:app", '{"item": "piano", "price": 900}', "--id", "piano")
+
+
+def ids(*words):
+    return [run["id"] for run in stateward("runs", "--json", *words).lines]
+
+
+def test_cancel_journals_who_and_why_and_leaves_an_ended_run():
+    result = stateward("cancel", "piano", "--reason", "too big", "--actor", "ana", "--json")
+    last = result.lines[0]["records"][-1]
+    assert (result.code, last["actor"], last["data"]) == (0, "ana", {"reason": "too big"})
+    assert stateward("cancel", "pen").out.startswith("pen: done")
+
+
+def test_a_fork_names_the_effects_that_it_would_repeat_and_waits_for_resume():
+    original = stateward("show", "pen", "--json").lines
+    result = stateward("fork", "pen", "--at", 2, "--id", "again")
+    assert (
+        result.code == 3 and "the activity of 'ship'" in result.out and "stateward resume again" in result.out
+    )
+    assert Path("mine.txt").read_text() == "pen\n"
+    assert stateward("resume", "again").code == 0 and Path("mine.txt").read_text() == "pen\npen\n"
+    assert stateward("show", "pen", "--json").lines == original
+    assert "records 1 to 4" in stateward("fork", "pen", "--at", 9).err
+
+
+def test_a_fork_in_json_lists_its_repeats():
+    assert (
+        "the activity of 'ship'"
+        in stateward("fork", "pen", "--at", 2, "--json").lines[0]["records"][-1]["detail"]["repeats"]
+    )
+
+
+def test_a_forks_settings_are_not_the_originals():
+    stateward("fork", "piano", "--id", "twin", "--set", "ledger=twin.txt")
+    for id in ("piano", "twin"):
+        stateward("send", id, "Approve")
+    assert Path("twin.txt").read_text() == Path("ledger.txt").read_text() == "piano\n"
+
+
+def test_delete_removes_nothing_if_an_id_is_wrong():
+    assert stateward("delete", "pen", "pan").code == 2 and ids() == ["piano", "pen"]
+    assert stateward("delete", "pen", "pen").code == 0 and ids() == ["piano"]
+
+
+def test_prune_removes_only_old_runs_that_have_ended():
+    assert stateward("prune", "--older-than", "1h").out == "Deleted 0 runs.\n"
+    assert stateward("prune", "--older-than", "0s", "--dry-run").out == "pen\n" and len(ids()) == 2
+    assert stateward("prune", "--older-than", "0s").out == "Deleted 1 run.\n" and ids() == ["piano"]
+
+
+def test_an_export_goes_into_another_store_and_carries_on_there():
+    stateward("export", "-o", "all.jsonl")
+    piped = stateward("import", "-", "--store", "new.db", stdin=stateward("export", "piano").data)
+    assert piped.out == stateward("import", "all.jsonl", "--store", "new.db").out == "Imported 1 new run.\n"
+    assert (
+        stateward("show", "pen", "--json", "--store", "new.db").lines
+        == stateward("show", "pen", "--json").lines
+    )
+    assert stateward("send", "piano", "Approve", "--store", "new.db", "--target", "shop:app").code == 0
+
+
+def test_a_bad_import_leaves_no_store():
+    result = stateward("import", "shop.py", "--store", "new.db")
+    assert result.code == 2 and "line 1 of 'shop.py'" in result.err and not Path("new.db").exists()
