@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from stateward import engine
 from stateward.engine import Failure, Model, StatewardError
+from stateward.engine.correction import Notifier, notifier
 from stateward.machines.mail import diary
 from stateward.machines.mail.articles import Articles, Hit
 from stateward.machines.mail.message import Mail, Person, people
@@ -25,6 +26,7 @@ class Desk:
     `writer` is "Name <address>"; without it, a reply is from whoever the mail was addressed to. `calendar` is
     an .ics file or its URL. `hours` are the weekday hours for calls, in `timezone` or else this machine's.
     Without `smtp`, replies are only written to `outbox`. Its password is in STATEWARD_SMTP_PASSWORD.
+    `notify` hears of runs that are stuck; without it, STATEWARD_NOTIFY names where, or they are logged.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class Desk:
         hours: tuple[int, int] = (9, 17),
         timezone: str | None = None,
         smtp: str | None = None,
+        notify: Notifier | None = None,
     ) -> None:
         if writer is not None and len(people(writer)) != 1:
             raise StatewardError(f'writer={writer!r} is not one address. Write "Name <name@example.com>".')
@@ -51,6 +54,7 @@ class Desk:
         except (KeyError, ValueError, OSError):
             raise StatewardError(f"timezone={timezone!r} is unknown. Write it like Europe/Berlin.") from None
         self.model = None if model is None else engine.model(model)
+        self.notify = notify or notifier()
         self.max_tokens = max_tokens
         self.outbox = Outbox(Path(outbox).expanduser().absolute())
         self.smtp = Server.at(smtp, "smtp") if smtp else None

@@ -32,6 +32,7 @@ from stateward.machines.mail.work import (
     schedule_call,
     search_knowledge_base,
     send_reply,
+    tell_the_writer,
     triage,
     write_reply,
 )
@@ -45,6 +46,8 @@ ask_writer: State[Failed] = State("ask_writer", doc="There is no usable draft: t
 check_delivery: State[Failed] = State("check_delivery", doc="The reply did not go, or may not have.")
 answered, skipped, rejected = Final("answered"), Final("skipped"), Final("rejected")
 unanswered = Final("unanswered", status="failed")
+ask_writer.on_enter(tell_the_writer)
+check_delivery.on_enter(tell_the_writer)
 rejected.on_enter(free_the_time)
 unanswered.on_enter(free_the_time)
 

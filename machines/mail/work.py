@@ -13,6 +13,7 @@ from stateward.engine import (
     Run,
     state,
 )
+from stateward.engine.correction import page
 from stateward.machines.mail import drafting, reply, servers
 from stateward.machines.mail.articles import Hit
 from stateward.machines.mail.desk import Desk
@@ -44,7 +45,7 @@ def triage(run: Run[Desk], received: MailReceived) -> Accepted | Skipped:
     return Accepted(content=drafting.excerpt(mail), nonce=secrets.token_hex())
 
 
-@state(repeatable=True)
+@state(repeatable=True, dependency="model")
 async def draft(run: Run[Desk], query: Accepted) -> Drafted:
     """The model writes a reply and chooses an action."""
     desk, mail = run.deps, _mail(run)
@@ -129,6 +130,10 @@ def send_reply(run: Run[Desk], written: ReplyWritten) -> ReplySent:
     recipients = [reply.mailbox(person) for person in mail.answer_to]
     servers.send(desk.smtp, reply.mailbox(desk.writer(mail)), recipients, Path(written.file).read_bytes())
     return ReplySent(file=written.file, server=str(desk.smtp))
+
+
+async def tell_the_writer(run: Run[Desk], failure: Failed) -> None:
+    await page(run.deps.notify)(run, failure)
 
 
 def free_the_time(run: Run[Desk], cause: Event) -> None:

@@ -168,8 +168,10 @@ def test_addresses_that_the_mail_gave_may_be_repeated(hire):
 
 
 def test_after_three_bad_answers_the_writer_is_asked(hire, outbox):
-    agent = hire("no", "still no", "never")
+    notices = []
+    agent = hire("no", "still no", "never", notify=notices.append)
     stuck = receive(agent)
+    assert [(notice.run, len(notice.tried)) for notice in notices] == [(stuck.id, 3)]
     assert (stuck.state, stuck.event.kind, stuck.usage.calls) == ("ask_writer", "invalid", 3)
     with pytest.raises(EventRefused):
         agent.send(stuck.id, Approve())
@@ -199,6 +201,13 @@ def test_a_busy_model_is_tried_three_times_before_the_acknowledgement(hire):
     waiting = receive(hire(*[Failure("transient", "overloaded")] * 3))
     assert (waiting.path.count("draft"), waiting.degraded) == (3, True)
     assert "overloaded" in waiting.event.note
+
+
+def test_a_batch_stops_calling_a_model_that_is_down(hire):
+    model = ScriptedModel(default=Failure("transient", "overloaded"))
+    agent = hire(model=model)
+    assert {receive(agent, mail(f"Mail {n}")).path[-2] for n in range(4)} == {"acknowledge"}
+    assert len(model.requests) == 5
 
 
 def test_a_model_that_cannot_be_reached_gives_the_acknowledgement(outbox):
