@@ -19,11 +19,12 @@ from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.correction.classify import convict
 from stateward.engine.hooks.hook import Call, Hook, Part, Point, Proceed, Witness
+from stateward.engine.tools.parameters import Arguments
 
 Perform = Callable[[Any], Awaitable[Any]]
 
 _SAME: Any = object()
-_OPEN = frozenset((dict, list))
+_OPEN = frozenset((dict, list, Arguments))
 _TYPES: dict[Point, dict[str, type]] = {
     "state": {"input": Event, "result": Event},
     "model": {"input": Request, "result": Reply},
@@ -251,7 +252,7 @@ def _failure_in(call: Call, result: Any) -> Failed | None:
 
 def _copy(value: Any, depth: int = 32) -> Any:
     kind = type(value)
-    if kind is dict and depth:
+    if (kind is dict or kind is Arguments) and depth:
         return {key: _copy(part, depth - 1) if type(part) in _OPEN else part for key, part in value.items()}
     if kind is list and depth:
         return [_copy(part, depth - 1) if type(part) in _OPEN else part for part in value]
@@ -260,6 +261,6 @@ def _copy(value: Any, depth: int = 32) -> Any:
 
 def _differs(new: Any, old: Any) -> bool:
     try:
-        return old is _SAME or type(new) is not type(old) or bool(new != old)
+        return old is _SAME or not isinstance(old, type(new)) or bool(new != old)
     except (ValueError, TypeError, RecursionError):  # arrays and frames do not say
         return True

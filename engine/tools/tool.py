@@ -3,29 +3,35 @@
 import functools
 import inspect
 import re
-import typing
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from types import MethodType, SimpleNamespace
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
 
 import anyio
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from stateward.engine.core.codec import explain
-from stateward.engine.core.errors import Failure
-from stateward.engine.core.hints import Hints
-from stateward.engine.core.labels import Duration, in_seconds, name_of
+from stateward.engine.core.errors import Failure, NotStorable
+from stateward.engine.core.labels import Duration, in_seconds, is_async, takes
 from stateward.engine.core.messages import Schema
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Identified
 from stateward.engine.loop import threads
+from stateward.engine.tools.parameters import Arguments, parameters_of, read_docstring
 
 P = ParamSpec("P")
+Q = ParamSpec("Q")
 T = TypeVar("T")
+
+Approval = bool | Callable[[Any], object]
+Verify = Callable[[Any, Any], object]
 
 
 class Tool(Generic[P, T]):
-    """A function with its terms. `run.call` journals it; calling it directly calls the bare function."""
+    """A function with its terms, made by `@tool`. `run.call` journals it; a direct call is the function's."""
+
+    _validates = False
+    """A function that `run.call` wraps for one call gets its arguments as they are."""
 
     def __init__(
         self,
@@ -34,92 +40,150 @@ class Tool(Generic[P, T]):
         name: str | None = None,
         timeout: Duration | None = None,
         repeatable: bool = False,
-        approval: bool | Callable[[Any], object] = False,
+        approval: Approval = False,
         dependency: str | None = None,
-        verify: Callable[[Any, Any], object] | None = None,
+        verify: Verify | None = None,
         hooks: Sequence[Identified] = (),
     ) -> None:
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function = function
-        self.name = self.__name__ = name or name_of(function)
+        self._parameters = parameters_of(function)
+        self.name = self.__name__ = name or self._parameters.name
         self.timeout = None if timeout is None else in_seconds(timeout, "timeout")
         self.repeatable = repeatable
         self.approval = approval
         self.dependency = dependency
         self.verify = verify
         self.hooks = tuple(hooks)
-        self._hints = Hints(function)
-        parameters = list(self._hints.signature.parameters.values())
-        self._takes_run = bool(parameters) and Run in (
-            self._hints.at(0),
-            typing.get_origin(self._hints.at(0)),
-        )
-        self._signature = self._hints.signature.replace(parameters=parameters[self._takes_run :])
+        if approval is not False or verify is not None or hooks:
+            self._check_terms()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.function(*args, **kwargs)
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Q], T]", instance: object, owner: type | None = None
+    ) -> "Tool[Q, T]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., T]":
+        home = getattr(self.function, "__qualname__", "").rpartition(".")[0]
+        if instance is None or not inspect.isfunction(self.function) or not home or home.endswith("<locals>"):
+            return self
+        bound = object.__new__(type(self))
+        bound.__dict__.update(self.__dict__)
+        bound.__dict__.pop("schema", None)
+        bound.function = MethodType(self.function, instance)
+        bound._parameters = parameters_of(bound.function)
+        return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name!r}>"
+
     @functools.cached_property
     def schema(self) -> Schema:
-        """What a model is told."""
-        description = inspect.getdoc(self.function) or ""
-        return Schema(name=self.name, description=description, json_schema=self._model.model_json_schema())
+        """What a model is told. A `TypeError` lists any parameters that cannot be described."""
+        description, notes = read_docstring(self.function)
+        return Schema(
+            name=self.name, description=description, json_schema=self._parameters.json_schema(notes)
+        )
 
     def parse(self, arguments: str) -> dict[str, Any]:
-        """A model's JSON as validated arguments, or `Failure("invalid")` saying what is wrong."""
+        """A model's JSON as validated arguments, or `Failure("invalid")` saying what is wrong.
+
+        `run.call(tool, tool.parse(text))` runs it with exactly these.
+        """
         try:
-            parsed = self._model.model_validate_json(arguments.strip() or "{}")
+            return self._parameters.from_json(arguments.strip() or "{}")
         except ValidationError as error:
-            raise Failure("invalid", f"bad arguments for {self.name}: {explain(error)}") from None
-        return {
-            field.alias or name: getattr(parsed, name) for name, field in self._model.model_fields.items()
-        }
+            raise self._bad(explain(error)) from None
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
-        return bool(self.approval(SimpleNamespace(**arguments)) if callable(self.approval) else self.approval)
+        """Whether a person must agree to a call that a model has asked for."""
+        return bool(self.approval(self._named(arguments)) if callable(self.approval) else self.approval)
+
+    def _check_terms(self) -> None:
+        approval = self.approval
+        if not isinstance(approval, bool) and (is_async(approval) or not takes(approval, 1)):
+            raise TypeError(
+                f"the approval of {self.name} must be True, False or a plain function of one parameter, "
+                "such as lambda args: args.amount > 100."
+            )
+        if self.verify is not None and not takes(self.verify, 2):
+            raise TypeError(f"the verify of {self.name} must be a function of (args, result).")
+        for hook in self.hooks:
+            if isinstance(hook, type) or "tool" not in getattr(hook, "points", ()):
+                raise TypeError(
+                    f'{hook!r} cannot go on {self.name}. Pass a Hook with "tool" among its points.'
+                )
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """A call's arguments by name."""
+        self._result  # noqa: B018 (what cannot be journalled is refused before it has an effect)
+        if len(args) == 1 and not kwargs and type(args[0]) is Arguments:
+            return args[0]
         try:
-            return dict(self._signature.bind(*args, **kwargs).arguments)
+            arguments = self._by_name(args, kwargs)
         except TypeError as error:
             raise TypeError(f"{self.name}(): {error}") from None
+        return self._validated(arguments) if self._validates else arguments
+
+    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return self._parameters.bind(args, kwargs)
+
+    def _validated(self, arguments: dict[str, Any]) -> Arguments:
+        try:
+            return self._parameters.from_python(arguments)
+        except ValidationError as error:
+            raise self._bad(explain(error)) from None
 
     async def _invoke(self, run: Run[Any], arguments: dict[str, Any]) -> Any:
-        bound = inspect.BoundArguments(self._signature, arguments)
-        args = (run, *bound.args) if self._takes_run else bound.args
-        if self.timeout is None:
-            result = await threads.call(self.function, *args, **bound.kwargs)
-        else:
-            with anyio.move_on_after(self.timeout) as deadline:
-                result = await threads.call(self.function, *args, **bound.kwargs)
-            if deadline.cancelled_caught:
-                raise Failure("unknown", f"{self.name} took over {self.timeout:g} s.", code="timeout")
-        if self.verify and not await threads.call(self.verify, SimpleNamespace(**arguments), result):
-            raise Failure("soft", f"{self.name} returned, but its check says that it had no effect.")
+        if self._validates and type(arguments) is not Arguments:  # a hook has changed them
+            arguments = self._validated(arguments)
+        args, kwargs = self._spread(run, arguments)
+        result = await self._in_time(self.name, self.function, args, kwargs)
+        if self.verify is not None:
+            try:
+                worked = await self._in_time("it", self.verify, (self._named(arguments), result), {})
+            except Exception as error:  # whatever its kind, a retry would make the call a second time
+                problem = (
+                    f"{self.name} returned, but its check failed: {explain(error) or type(error).__name__}"
+                )
+                raise Failure("unknown", problem, code="unverified") from error
+            if not worked:
+                raise Failure("soft", f"{self.name} returned, but its check says that it had no effect.")
         return result
 
-    @functools.cached_property
+    def _spread(self, run: Run[Any], arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        args, kwargs = self._parameters.spread(arguments)
+        return (run, *args) if self._parameters.takes_run else args, kwargs
+
+    async def _in_time(
+        self, what: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if self.timeout is None:
+            return await threads.call(function, *args, **kwargs)
+        with anyio.move_on_after(self.timeout):
+            return await threads.call(function, *args, **kwargs)
+        raise Failure("unknown", f"{what} took over {self.timeout:g} s.", code="timeout")
+
+    def _named(self, arguments: dict[str, Any]) -> SimpleNamespace:
+        return SimpleNamespace(**arguments)
+
+    def _bad(self, why: str) -> Failure:
+        return Failure("invalid", f"bad arguments for {self.name}: {why}", code="bad_arguments")
+
+    @property
     def _result(self) -> TypeAdapter[Any]:
-        """For writing a result to the journal and reading it back."""
-        return _adapter(self._hints.returns)
-
-    @functools.cached_property
-    def _model(self) -> type[BaseModel]:
-        fields: dict[str, Any] = {}
-        for index, (name, parameter) in enumerate(self._signature.parameters.items()):
-            default = ... if parameter.default is parameter.empty else parameter.default
-            fields[f"field_{index}"] = (self._hints.of(name), Field(default, alias=name))
-        return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
-
-
-_STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
-
-
-@functools.lru_cache(maxsize=512)
-def _adapter(returns: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(list[returns], config=_STORED)  # in a list, so that a model keeps its own config
+        try:
+            return self._parameters.result
+        except PydanticUserError:
+            returns = inspect.formatannotation(self._parameters.hints.returns)
+            raise NotStorable(
+                f"{self.name} returns {returns}, which cannot be journalled. Return plain data or a pydantic model."
+            ) from None
 
 
 class _Decorator(Protocol):
@@ -127,31 +191,53 @@ class _Decorator(Protocol):
 
 
 @overload
-def tool(function: Callable[P, T], /) -> Tool[P, T]: ...
+def tool(
+    function: Callable[P, T],
+    /,
+    *,
+    name: str | None = None,
+    timeout: Duration | None = None,
+    repeatable: bool = False,
+    approval: Approval = False,
+    dependency: str | None = None,
+    verify: Verify | None = None,
+    hooks: Sequence[Identified] = (),
+) -> Tool[P, T]: ...
 @overload
 def tool(
     *,
     name: str | None = None,
     timeout: Duration | None = None,
     repeatable: bool = False,
-    approval: bool | Callable[[Any], object] = False,
+    approval: Approval = False,
     dependency: str | None = None,
-    verify: Callable[[Any, Any], object] | None = None,
+    verify: Verify | None = None,
     hooks: Sequence[Identified] = (),
 ) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **terms: Any) -> Any:
-    """Make a tool of a typed function, async or plain. Its signature and docstring describe it to a model.
+    """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.
 
     `repeatable` says that calling it twice with one key is harmless. `approval` is True, or a test of the
-    arguments. `verify(args, result)` checks that the call really had its effect.
+    arguments, for calls that a model asks for. `dependency` names the service that it relies on.
+    `verify(args, result)` checks that the call really had its effect.
     """
 
     def make(function: Callable[..., Any]) -> Tool[..., Any]:
+        if isinstance(function, str):
+            raise TypeError(f"write @tool(name={function!r}).")
+        if isinstance(function, Tool):
+            raise TypeError(f"{function.name} is a tool already. For other terms, pass its .function.")
         made = Tool(function, **terms)
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", made.name):
             raise ValueError(
                 f"{made.name!r} cannot name a tool. Pass name= of up to 64 letters, digits, _ or -."
             )
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(f"{made.name} yields, and a tool gives one result. Return a list.")
+        own = made._parameters.bound if "self" in made._parameters.names[:1] else made._parameters
+        if any(map(own.is_run, own.signature.parameters.values())):
+            raise TypeError(f"the Run parameter of {made.name} must be its first.")
+        made._validates, made.__doc__ = True, function.__doc__
         return made
 
     return make if function is None else make(function)

@@ -1,0 +1,29 @@
+"""HTTP headers on their way from a hook to a tool, beside the arguments and so outside the journal."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from stateward.engine.core.run import Run
+
+_injected: ContextVar[tuple[str, Mapping[str, str]] | None] = ContextVar("stateward headers", default=None)
+
+
+def call_headers(run: Run[Any]) -> dict[str, str]:
+    """Inside a tool: the headers that `InjectHeaders` gave this call. The calls that it makes get none."""
+    return _headers_for(run.key)
+
+
+@contextlib.contextmanager
+def injected(key: str, headers: Mapping[str, str]) -> Iterator[None]:
+    token = _injected.set((key, {**_headers_for(key), **headers}))
+    try:
+        yield
+    finally:
+        _injected.reset(token)
+
+
+def _headers_for(key: str) -> dict[str, str]:
+    found = _injected.get()
+    return dict(found[1]) if found is not None and found[0] == key else {}

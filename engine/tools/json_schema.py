@@ -1,0 +1,26 @@
+"""Checking data against a JSON Schema that comes as data."""
+
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+
+
+def checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
+    """A function that says what is wrong with a value, if anything. A bad schema is a `ValueError`."""
+    import jsonschema
+    import referencing
+
+    kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
+    try:
+        kind.check_schema(dict(schema))
+    except jsonschema.SchemaError as error:
+        raise ValueError(f"that is not a JSON Schema: {error.message}") from None
+    validator = kind(schema, registry=referencing.Registry())  # so that no $ref is fetched
+
+    def faults(value: Any) -> str:
+        found = islice(validator.iter_errors(value), 10)
+        return "; ".join(
+            f"{'.'.join(map(str, f.path))}: {f.message[-200:]}".removeprefix(": ") for f in found
+        )
+
+    return faults

@@ -1,0 +1,192 @@
+"""The tools of an MCP server, as ordinary tools."""
+
+import json
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+import anyio
+from pydantic import JsonValue
+from pydantic_core import to_jsonable_python
+
+from stateward.engine.core.errors import StatewardError
+from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.core.messages import Schema
+from stateward.engine.core.run import Run
+from stateward.engine.core.states import Identified
+from stateward.engine.tools.headers import call_headers
+from stateward.engine.tools.json_schema import checker
+from stateward.engine.tools.parameters import Arguments
+from stateward.engine.tools.tool import Approval, Tool, Verify
+
+if TYPE_CHECKING:
+    from stateward.engine.tools.mcp_link import Link
+
+
+class Terms(TypedDict, total=False):
+    only: Collection[str]
+    prefix: str
+    approval: Approval | Collection[str] | Mapping[str, Approval]
+    repeatable: bool | Collection[str]
+    timeout: Duration | Mapping[str, Duration]
+    verify: Mapping[str, Verify]
+    hooks: Sequence[Identified]
+
+
+class MCPServer:
+    """A server of the Model Context Protocol: a command as a list, to talk to over stdio, or an HTTP URL.
+
+    It is connected when first needed and again after it dies, from any thread or event loop. `name` is its
+    tools' dependency. A command gets `env` and a few safe variables such as PATH, not the whole environment.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | Path | None = None,
+        headers: Mapping[str, str] | None = None,
+        connect_timeout: Duration = 30.0,
+    ) -> None:
+        try:
+            from stateward.engine.tools.mcp_link import HTTPLink, StdioLink
+        except ImportError as error:
+            raise StatewardError(
+                f'MCP servers need version 2 of the MCP SDK ({error}). Install "stateward[mcp]".'
+            ) from None
+        seconds = in_seconds(connect_timeout, "connect_timeout")
+        self._link: Link
+        if isinstance(server, str) and re.match(r"https?://[^/]", server) and env is None and cwd is None:
+            self._link = HTTPLink(name, seconds, server, dict(headers or {}))
+        elif isinstance(server, list | tuple) and server and headers is None:
+            self._link = StdioLink(name, seconds, [os.fspath(word) for word in server], dict(env or {}), cwd)
+        else:
+            raise ValueError(
+                'write MCPServer(["program", "argument", ...], env=, cwd=) or MCPServer("https://...", headers=).'
+            )
+        self.name = self._link.name
+
+    async def atools(self, **terms: Unpack[Terms]) -> list[Tool[..., Any]]:
+        """Ask the server for its tools, or for `only` some, with `prefix` before their names.
+
+        `approval` and `repeatable` are for all of them, or list the names that they are for; `approval`,
+        `timeout` (60 s) and `verify` may map names to values. The server's own hints are not trusted.
+        """
+        return self._tools(await self._link.hand_over(self._link.list), terms)
+
+    def tools(self, **terms: Unpack[Terms]) -> list[Tool[..., Any]]:
+        """`atools`, blocking."""
+        return self._tools(self._link.block(self._link.list, "tools"), terms)
+
+    async def aclose(self) -> None:
+        """Hang up, and end the server if it is a command. A later call connects again."""
+        await self._link.hand_over(self._link.close)
+
+    def close(self) -> None:
+        """`aclose`, blocking."""
+        self._link.block(self._link.close, "close")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"<MCPServer {self.name!r}>"
+
+    def _tools(self, listed: list[Schema], terms: Terms) -> list[Tool[..., Any]]:
+        if unknown := terms.keys() - Terms.__annotations__.keys():
+            raise TypeError(
+                f"there is no option {min(unknown)!r}. They are: {', '.join(Terms.__annotations__)}."
+            )
+        names = [schema.name for schema in listed]
+        for option, given in terms.items():
+            if option in ("prefix", "hooks") or not isinstance(given, Collection):
+                continue
+            if isinstance(given, str):
+                raise TypeError(f"write {option}=[{given!r}].")
+            if missing := set(given) - set(names):  # a slip here would leave a tool without its approval
+                raise ValueError(
+                    f"{option}= names {min(missing)!r}, and the tools of {self.name} are: {', '.join(names)}."
+                )
+        tools: dict[str, Tool[..., Any]] = {}
+        for schema in listed:
+            own = schema.name
+            if own not in terms.get("only", names):
+                continue
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", terms.get("prefix", "") + own)[:64]
+            if name in tools:
+                raise ValueError(f"two tools of {self.name} would be called {name!r}. Choose one with only=.")
+            tools[name] = _RemoteTool(
+                self._link, schema, name=name, dependency=self.name, hooks=terms.get("hooks", ()),
+                approval=_term(terms.get("approval", False), own, False),
+                repeatable=_term(terms.get("repeatable", False), own, False),
+                timeout=_term(terms.get("timeout", 60.0), own, 60.0),
+                verify=_term(terms.get("verify"), own, None),
+            )  # fmt: skip
+        return list(tools.values())
+
+
+def _term(given: Any, name: str, default: object) -> Any:
+    if isinstance(given, Mapping):
+        return given.get(name, default)
+    return name in given if isinstance(given, Collection) else given
+
+
+class _RemoteTool(Tool[..., Any]):
+    _validates = True
+
+    def __init__(self, link: "Link", schema: Schema, **terms: Any) -> None:
+        async def call(run: Run[Any], /, **arguments: Any) -> JsonValue:
+            key, headers = run.key, call_headers(run)
+            return await link.hand_over(lambda: link.call(schema.name, arguments, key, headers))
+
+        super().__init__(call, **terms)
+        self.__dict__["schema"] = schema.model_copy(update={"name": self.name})
+        try:
+            self._faults = checker(schema.json_schema)
+        except ValueError:  # the server still checks, and its other tools are still of use
+            self._faults = lambda arguments: ""
+
+    def parse(self, arguments: str) -> dict[str, Any]:
+        try:
+            return self._validated(json.loads(arguments.strip() or "{}"))
+        except (ValueError, RecursionError) as error:
+            raise self._bad(f"Invalid JSON: {error}") from None
+
+    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if args:
+            raise TypeError("an MCP tool takes its arguments by name")
+        return kwargs
+
+    def _validated(self, arguments: dict[str, Any]) -> Arguments:
+        try:
+            plain = to_jsonable_python(arguments)
+            json.dumps(plain, allow_nan=False, ensure_ascii=False).encode()
+        except ValueError as error:
+            raise self._bad(str(error)) from None
+        if fault := (self._faults(plain) if isinstance(plain, dict) else "they must be a JSON object"):
+            raise self._bad(fault)
+        return Arguments(plain)
+
+    def _spread(self, run: Run[Any], arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (run,), arguments
+
+    def _named(self, arguments: dict[str, Any]) -> SimpleNamespace:
+        """What was left out has the schema's default, or None."""
+        described: Any = self.schema.json_schema.get("properties", {})
+        defaults = {name: p.get("default") if isinstance(p, dict) else None for name, p in described.items()}
+        return SimpleNamespace(**defaults | arguments)

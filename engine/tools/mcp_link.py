@@ -1,0 +1,284 @@
+"""The connection to an MCP server.
+
+The SDK's client must be entered and left by one task, while runs come and go on any loop. So a task on the
+engine's own loop keeps it, and calls are handed over. What matters most is telling a request that never left,
+which may be tried again, from one whose reply was lost.
+"""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import anyio
+import httpx2
+import mcp_types as types
+from mcp import Client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError
+from pydantic import JsonValue
+
+from stateward.engine.core.errors import Failure, FailureKind, StatewardError
+from stateward.engine.core.messages import Schema
+from stateward.engine.loop import threads
+from stateward.engine.loop.loops import Job, Loop, current_loop, engine_loop
+
+T = TypeVar("T")
+
+_MOST_PAGES = 1_000
+_REFUSALS: dict[int, FailureKind] = {
+    types.INVALID_PARAMS: "invalid",
+    types.METHOD_NOT_FOUND: "permanent",
+    types.INVALID_REQUEST: "permanent",
+    types.PARSE_ERROR: "permanent",
+}
+
+
+@dataclass
+class _Exchange:
+    """What HTTP saw of one request, which the SDK's errors do not say."""
+
+    headers: dict[str, str] = field(default_factory=dict)
+    unsent: Exception | None = None
+    status: int | None = None
+    retry_after: float | None = None
+    had_session: bool = False
+
+
+@dataclass
+class _Session:
+    ready: anyio.Event = field(default_factory=anyio.Event)
+    over: anyio.Event = field(default_factory=anyio.Event)
+    closed: anyio.Event = field(default_factory=anyio.Event)
+    opening: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    exchange: _Exchange = field(default_factory=_Exchange)
+    client: Client | None = None
+    error: BaseException | None = None
+
+
+_exchange: ContextVar[_Exchange] = ContextVar("stateward MCP exchange")
+_open: set["Link"] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_open.clear)
+
+
+class Link:
+    def __init__(self, name: str, patience: float, secrets: list[str]) -> None:
+        self.name, self._patience = name, patience
+        self._secrets = [word for secret in secrets for word in secret.split() if len(word) >= 8]
+        self._session: _Session | None = None
+        self._loop: Loop | None = None
+
+    def transport(self, session: _Session) -> Any:
+        raise NotImplementedError
+
+    async def hand_over(self, work: Callable[[], Awaitable[T]]) -> T:
+        with threads.real_time():
+            return await (work() if self._home() is current_loop() else Job(self._home(), work).join())
+
+    def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
+        if self._home().thread == threading.get_ident():
+            raise StatewardError(
+                f"{name}() would block the loop that runs it. Write `await server.a{name}()`."
+            )
+        return Job(self._home(), work).wait()
+
+    async def list(self) -> list[Schema]:
+        client, found, cursor = await self._client(), [], None
+        _exchange.set(exchange := _Exchange())
+        for _ in range(_MOST_PAGES):
+            try:
+                with anyio.fail_after(self._patience):
+                    page = await client.list_tools(cursor=cursor, cache_mode="bypass")
+            except (MCPError, TimeoutError) as error:
+                raise self._failure(error, exchange, "transient") from None
+            found += [
+                Schema(name=tool.name, description=tool.description or "", json_schema=tool.input_schema)
+                for tool in page.tools
+            ]
+            if (cursor := page.next_cursor) is None:
+                return found
+        raise Failure("permanent", f"MCP server {self.name} lists over {_MOST_PAGES:,} pages of tools.")
+
+    async def call(
+        self, name: str, arguments: dict[str, Any], key: str, headers: dict[str, str]
+    ) -> JsonValue:
+        client, meta = await self._client(), {"stateward/idempotency-key": key}
+        token = _exchange.set(exchange := _Exchange(headers))
+        try:
+            result = await client.call_tool(name, arguments, meta=meta)  # type: ignore[arg-type]
+        except MCPError as error:
+            if exchange.status == 404 and exchange.had_session and self._session is not None:
+                self._session.over.set()
+                raise self._fault("transient", "has forgotten the session", "no_connection") from None
+            raise self._failure(error, exchange, "unknown") from None
+        finally:
+            _exchange.reset(token)
+        text = "\n".join(map(_text_of, result.content))
+        if result.is_error:
+            raise Failure("permanent", self._masked(text) or f"{name} failed.", code="tool_error")
+        structured: JsonValue = result.structured_content
+        return text if structured is None else structured
+
+    async def close(self) -> None:
+        if (session := self._session) is not None:
+            session.over.set()
+            if not session.ready.is_set():
+                session.opening.cancel()
+            await session.closed.wait()
+
+    def _home(self) -> Loop:
+        if self._loop is None or not self._loop.is_engines:  # a forked process has a new one
+            self._loop, self._session = engine_loop("trio"), None
+        return self._loop
+
+    async def _client(self) -> Client:
+        session = self._session
+        if session is None or session.over.is_set():
+            self._session = session = fresh = _Session()
+            current_loop().spawn(lambda: self._keep(fresh))
+        await session.ready.wait()
+        if session.client is not None:
+            return session.client
+        error = session.error
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
+            raise self._fault(
+                "permanent", f"cannot be started: {error}. Check the command and cwd", "no_program"
+            )
+        if error is None:
+            raise self._fault("transient", f"did not answer within {self._patience:g} s", "no_connection")
+        raise self._failure(error, session.exchange, "transient")
+
+    async def _keep(self, session: _Session) -> None:
+        _exchange.set(session.exchange)
+        _open.add(self)
+        try:
+            with session.opening:
+                session.opening.deadline = anyio.current_time() + self._patience
+                async with Client(self.transport(session), validate_tool_results=False) as client:
+                    session.opening.deadline, session.client = float("inf"), client
+                    session.ready.set()
+                    await session.over.wait()
+        except Exception as error:
+            session.error = error
+        finally:
+            if self._session is session:
+                _open.discard(self)
+            for event in (session.over, session.ready, session.closed):
+                event.set()
+
+    def _failure(self, error: BaseException, exchange: _Exchange, if_lost: FailureKind) -> Failure:
+        status = exchange.status or 200
+        if exchange.unsent is not None:
+            return self._fault("transient", f"cannot be reached: {exchange.unsent}", "no_connection")
+        if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
+            return self._fault("invalid", f"refused the request: {error}", "bad_arguments")
+        if status >= 400:
+            kind: FailureKind = "transient" if status in (408, 429, 503) else "permanent"
+            kind = if_lost if status >= 500 and status != 503 else kind
+            return self._fault(
+                kind, f"answered HTTP {status}: {error}", f"http_{status}", exchange.retry_after
+            )
+        if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
+            return self._fault(_REFUSALS.get(error.code, if_lost), f"answered: {error}", "mcp_error")
+        return self._fault(if_lost, f"went away without answering: {error or 'timed out'}", "cut_off")
+
+    def _fault(self, kind: FailureKind, what: str, code: str, retry_after: float | None = None) -> Failure:
+        message = self._masked(f"MCP server {self.name} {what.rstrip('.')}.")
+        return Failure(kind, message, code=code, retry_after=retry_after)
+
+    def _masked(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "*" * 10)
+        return text
+
+
+class StdioLink(Link):
+    def __init__(
+        self,
+        name: str | None,
+        patience: float,
+        command: list[str],
+        env: dict[str, str],
+        cwd: str | Path | None,
+    ) -> None:
+        scripts = [word for word in command if word.endswith((".py", ".js"))]
+        super().__init__(name or Path((*scripts, command[0])[0]).stem, patience, [*env.values()])
+        self._server = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=cwd)
+
+    @contextlib.asynccontextmanager
+    async def transport(self, session: _Session) -> AsyncIterator[Any]:
+        """The SDK's, with an ear on the server's output: when that ends, the next call starts another."""
+
+        async def relay() -> None:
+            with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError), onward:
+                async for message in incoming:
+                    await onward.send(message)
+            session.over.set()
+
+        onward, heard = anyio.create_memory_object_stream[Any]()
+        # In a notebook, sys.stderr is not a file that a process can be given.
+        async with stdio_client(self._server, sys.__stderr__ or sys.stderr) as (incoming, outgoing):
+            async with heard, anyio.create_task_group() as group:
+                group.start_soon(relay)
+                yield heard, outgoing
+                group.cancel_scope.cancel()
+
+
+class HTTPLink(Link):
+    def __init__(self, name: str | None, patience: float, url: str, headers: dict[str, str]) -> None:
+        super().__init__(name or urlsplit(url).hostname or "mcp", patience, [*headers.values()])
+        self._url, self._headers = url, headers
+
+    @contextlib.asynccontextmanager
+    async def transport(self, session: _Session) -> AsyncIterator[Any]:
+        # A tool's own timeout bounds the wait for an answer. A connection is not kept between requests, since
+        # one that the server has just closed would make a request that never arrived look like a lost reply.
+        timeout, limits = (
+            httpx2.Timeout(None, connect=self._patience),
+            httpx2.Limits(max_keepalive_connections=0),
+        )
+        async with (
+            _Client(headers=self._headers, timeout=timeout, limits=limits) as http,
+            streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,
+        ):
+            yield streams
+
+
+class _Client(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        exchange = _exchange.get(_Exchange()) if request.method == "POST" else _Exchange()
+        request.headers.update(exchange.headers)
+        try:
+            response = await super().send(request, **options)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+            if exchange.status is None:
+                exchange.unsent = error
+            raise
+        wait = response.headers.get("retry-after", "")
+        exchange.status, exchange.had_session = response.status_code, "mcp-session-id" in request.headers
+        exchange.retry_after = float(wait) if wait.isdecimal() else None
+        return response
+
+
+def _text_of(block: Any) -> str:
+    inner = getattr(block, "resource", block)
+    if isinstance(text := getattr(inner, "text", None), str):
+        return text
+    return f"[{getattr(inner, 'uri', None) or getattr(inner, 'mime_type', None) or block.type}, not shown]"
+
+
+@atexit.register
+def _close_all() -> None:
+    for link in list(_open):
+        link.block(link.close, "close")

@@ -1,0 +1,190 @@
+"""A function's parameters: told to a model as a JSON Schema, and checked on the way in."""
+
+import functools
+import inspect
+import re
+import types
+import typing
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+
+from stateward.engine.core.hints import Hints
+from stateward.engine.core.labels import name_of
+from stateward.engine.core.run import Run
+
+_STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
+_STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_known: "weakref.WeakKeyDictionary[Any, Parameters]" = weakref.WeakKeyDictionary()
+
+
+class Arguments(dict[str, Any]):
+    """Arguments that have been validated. Given to `run.call` as its only one, they are used as they are."""
+
+
+class Parameters:
+    def __init__(self, name: str, hints: Hints, skipped: int = 0) -> None:
+        self.name, self.hints = name, hints
+        own = list(hints.signature.parameters.values())[skipped:]
+        self.takes_run = bool(own) and self.is_run(own[0])
+        self.signature = hints.signature.replace(parameters=own[self.takes_run :])
+        self.names = tuple(self.signature.parameters)
+        self.simple = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in self.signature.parameters.values())
+        """Whether every argument can be passed by name."""
+
+    @functools.cached_property
+    def bound(self) -> "Parameters":
+        """As a method's."""
+        return Parameters(self.name, self.hints, 1)
+
+    def is_run(self, parameter: inspect.Parameter) -> bool:
+        hint = self.hints.of(parameter.name)
+        if hint is Any and isinstance(parameter.annotation, str):  # imported only for type checkers
+            return re.fullmatch(r"['\"]?(\w+\.)*Run(\[.*\])?['\"]?", parameter.annotation) is not None
+        return Run in (hint, typing.get_origin(hint))
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        if self.simple and not kwargs and len(args) == len(self.names):
+            return dict(zip(self.names, args, strict=True))
+        return dict(self.signature.bind(*args, **kwargs).arguments)
+
+    def spread(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        if self.simple:
+            return (), arguments
+        if unknown := arguments.keys() - set(self.names):
+            raise TypeError(f"{self.name}() has no parameter {min(unknown)!r}.")
+        bound = inspect.BoundArguments(self.signature, arguments)
+        return bound.args, bound.kwargs
+
+    def from_json(self, text: str) -> Arguments:
+        return self._read(self._for_models.model_validate_json(text))
+
+    def from_python(self, arguments: Mapping[str, Any]) -> Arguments:
+        return self._read(self._for_code.model_validate(arguments))
+
+    def json_schema(self, notes: Mapping[str, str]) -> dict[str, Any]:
+        schema = self._for_models.model_json_schema(schema_generator=_Terse)
+        del schema["title"]
+        for name, described in schema["properties"].items():
+            if notes.get(name):
+                described.setdefault("description", notes[name])
+        return schema
+
+    @functools.cached_property
+    def result(self) -> TypeAdapter[Any]:
+        """For writing a result to the journal and reading it back."""
+        try:
+            return _adapter(self.hints.returns)
+        except TypeError:  # the annotation cannot be hashed
+            return _adapter.__wrapped__(self.hints.returns)
+
+    @functools.cached_property
+    def _for_models(self) -> type[BaseModel]:
+        faults = [fault for p in self.signature.parameters.values() if (fault := self._fault(p))]
+        if faults:
+            raise TypeError("\n- ".join([f"{self.name} cannot be described to a model:", *faults]))
+        # NaN is not over any limit, so it would slip past a test for approval.
+        return self._model(self.hints.of, allow_inf_nan=False)
+
+    @functools.cached_property
+    def _for_code(self) -> type[BaseModel]:
+        """Code may pass what no model could, such as a client. That is let through."""
+
+        def hint_of(name: str) -> Any:
+            hint, kind = self.hints.of(name), self.signature.parameters[name].kind
+            return Any if kind in _STARRED or not _is_data(hint, TypeAdapter) else hint
+
+        return self._model(hint_of, allow_inf_nan=True)
+
+    def _model(self, hint_of: Callable[[str], Any], allow_inf_nan: bool) -> type[BaseModel]:
+        # Fields are numbered, since a parameter may have a name that pydantic keeps for itself.
+        fields: dict[str, Any] = {}
+        for index, (name, parameter) in enumerate(self.signature.parameters.items()):
+            given = parameter.default
+            if parameter.kind in _STARRED:
+                given = () if parameter.kind is parameter.VAR_POSITIONAL else {}
+            if not isinstance(given, FieldInfo):
+                given = Field() if given is parameter.empty else Field(given)
+            fields[f"field_{index}"] = Annotated[hint_of(name), given, Field(alias=name)]
+        config = ConfigDict(extra="forbid", allow_inf_nan=allow_inf_nan)
+        return create_model("Arguments", __config__=config, **fields)
+
+    def _read(self, parsed: BaseModel) -> Arguments:
+        return Arguments(zip(self.names, parsed.__dict__.values(), strict=True))
+
+    def _fault(self, parameter: inspect.Parameter) -> str | None:
+        name, written, hint = parameter.name, parameter.annotation, self.hints.of(parameter.name)
+        if parameter.kind in _STARRED:
+            return f"{parameter} could be anything. Name each parameter."
+        if name == "self" and written is parameter.empty:
+            return "it is a method. Pass it as instance.method."
+        if written is parameter.empty:
+            return f"{name} has no annotation. Write {name}: str, or another type."
+        if hint is Any and written is not Any and not re.fullmatch(r"(\w+\.)?Any", str(written)):
+            return f"the type of {name}, {written!r}, was not found. Import it when the program runs."
+        if not _is_data(hint, lambda hint: TypeAdapter(hint).json_schema(schema_generator=_Terse)):
+            return (
+                f"{name} is {inspect.formatannotation(hint)}, which a model cannot write as JSON. "
+                "Take a first parameter `run: Run`, and get it from run.deps."
+            )
+        return None
+
+
+def parameters_of(function: Callable[..., Any]) -> Parameters:
+    """Worked out once for each function, since `run.call` asks on every call."""
+    is_method = isinstance(function, types.MethodType) and isinstance(function.__func__, types.FunctionType)
+    plain = function.__func__ if is_method else function  # type: ignore[attr-defined]
+    if not isinstance(plain, types.FunctionType):
+        return Parameters(name_of(function), Hints(function))
+    found = _known.get(plain)
+    if found is None:
+        found = _known[plain] = Parameters(name_of(plain), Hints(plain))
+    if is_method and next(iter(found.hints.signature.parameters.values())).kind not in _STARRED:
+        return found.bound
+    return found
+
+
+def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """What the function does, and what each parameter is, from Google's, NumPy's or Sphinx's style."""
+    import docstring_parser
+
+    while isinstance(function, functools.partial):
+        function = function.func
+    text = inspect.getdoc(function) or ""
+    try:
+        parsed = docstring_parser.parse(text)
+    except docstring_parser.ParseError:
+        return text, {}
+    if not parsed.params:
+        return text, {}
+    notes = {
+        name.strip(): " ".join((note.description or "").split())
+        for note in parsed.params
+        for name in note.arg_name.split(",")
+    }
+    parsed.meta = [section for section in parsed.meta if section not in parsed.params]
+    return docstring_parser.compose(parsed).strip(), notes
+
+
+class _Terse(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _is_data(hint: Any, build: Callable[[Any], object]) -> bool:
+    try:
+        build(hint)
+    except PydanticUserError:
+        return False
+    return True
+
+
+@functools.lru_cache(maxsize=512)
+def _adapter(returns: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(list[returns], config=_STORED)  # in a list, so that a model keeps its own config
