@@ -40,7 +40,20 @@ class Opened:
 
     def remember(self, run: str) -> None:
         """Note that this target drives a run."""
-        self.agent._store.put(_TARGETS, [Entry(f"run {run}", _as_json(self.target), run=run)])
+        self.agent._store.put(_TARGETS, [Entry(run, json.dumps(dataclasses.asdict(self.target)), run=run)])
+
+    @contextlib.contextmanager
+    def starting(self, run: str) -> Iterator[None]:
+        """Around what may start a run. The target is noted first, so that no crash can come in between."""
+        store = self.agent._store
+        if store.head(run) is None:
+            self.remember(run)
+        try:
+            yield
+        except Exception:
+            if store.head(run) is None:
+                store.put(_TARGETS, [Entry(run, None)])
+            raise
 
 
 @contextlib.contextmanager
@@ -61,12 +74,12 @@ def open_agent(
         attach(agent, address)
 
     async def remember_target(move: Transition, record: Record) -> None:
-        if move.source is None and agent.get(record.run).parent is None:
-            opened.remember(record.run)
+        """For runs that a feed or a chat starts."""
+        if move.source is None and _recall(agent._store, record.run) is None:
+            if agent.get(record.run).parent is None:
+                opened.remember(record.run)
 
     with _closing(agent):
-        # For a run that is killed before its own entry is written.
-        agent._store.put(_TARGETS, [Entry(f"machine {agent.machine.name}", _as_json(target))])
         agent.subscribe(Transition, remember_target)
         yield opened
 
@@ -91,11 +104,11 @@ def reopen_agent(
         run = archive.get(id)
         while run.parent is not None:
             run = archive.get(run.parent)
-        known = _recall(archive._store, f"run {run.id}") or _recall(archive._store, f"machine {run.machine}")
+        known = _recall(archive._store, run.id)
     if known is None and target is None:
         raise Mistake(
-            f"the store does not say where machine {run.machine!r} of run {id!r} is defined. "
-            "Name it with --target module:name."
+            f"run {id!r} was not started by this command, so the store does not say where its machine "
+            f"{run.machine!r} is defined. Name it with --target."
         )
     if known is not None and target in (None, known.name):
         folder = known.folder if target is None and Path(known.folder).is_dir() else given.folder
@@ -137,9 +150,5 @@ def _closing(agent: Agent) -> Iterator[Agent]:
         agent.close()
 
 
-def _as_json(target: Target) -> str:
-    return json.dumps(dataclasses.asdict(target))
-
-
-def _recall(store: Store, key: str) -> Target | None:
-    return next((Target(**json.loads(text)) for text in store.entries(_TARGETS, key).values()), None)
+def _recall(store: Store, run: str) -> Target | None:
+    return next((Target(**json.loads(text)) for text in store.entries(_TARGETS, run).values()), None)

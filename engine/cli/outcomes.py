@@ -54,7 +54,8 @@ def report(opened: Opened, outcome: Outcome, prefix: str = "") -> None:
     for line in lines:
         for piece in str(line).replace("\r\n", "\n").split("\n"):
             terminal.say(f"  {piece}".rstrip())
-    advise(outcome, opened.store, opened.agent.machine)
+    if not opened.agent._store.volatile:
+        advise(outcome, opened.store, opened.agent.machine)
 
 
 def advise(outcome: Outcome, store: str | None, machine: Machine | None = None) -> None:
@@ -63,10 +64,13 @@ def advise(outcome: Outcome, store: str | None, machine: Machine | None = None) 
     def offer(*arguments: str) -> None:
         terminal.say("    ", (words.command(*arguments, store=store), "cyan"))
 
-    pending = outcome.pending
+    pending = outcome.pending or ([outcome] if outcome.status == "waiting" and outcome.takes else [])
     for run in pending[:_MOST_PENDING]:
         if run.id == outcome.id:
-            terminal.say("  Answer it with", " one of:" if len(run.takes) > 1 else ":")
+            terminal.say(
+                "  Answer it with" if outcome.pending else "  Go on with",
+                " one of:" if len(run.takes) > 1 else ":",
+            )
         else:
             last = run._last_taken()
             terminal.say(f"  {run.id} waits in {run.state}: {last.type} {words.gist(last, 1_000)}")

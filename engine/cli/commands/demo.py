@@ -78,11 +78,17 @@ def _tell(name: str, entry: metadata.EntryPoint, folder: Path) -> dict[Path, Out
 
 def _draw(outcome: Outcome, file: Path) -> None:
     file.write_text(outcome.to_svg(), encoding="utf-8")
+    file.with_suffix(".html").write_text(outcome.to_html(), encoding="utf-8")
 
 
 def _point_to(drawn: list[tuple[Path, Outcome]]) -> None:
     if drawn:
-        terminal.say(("The diagrams, with the paths taken:", "bold"))
+        terminal.say(
+            (
+                "The diagrams, with the paths taken. Open the .html beside each to step through its run.",
+                "bold",
+            )
+        )
     for file, _ in drawn:
         terminal.say(f"  {file}")
     for file, outcome in [(f, o) for f, o in drawn if f.with_name("runs.db").exists()][:1]:

@@ -17,6 +17,7 @@ from stateward.engine.cli.options import (
     TargetOption,
 )
 from stateward.engine.cli.outcomes import drive
+from stateward.engine.runtime.archive import check_id
 from stateward.engine.runtime.outcome import Outcome
 
 
@@ -42,8 +43,8 @@ def command(
     with reopen_agent(id, store, target, model, base_url, settings, remember=False) as opened:
 
         def work() -> Outcome:
-            fork = opened.agent.fork(id, at=at, new_id=new)
-            opened.remember(new)
+            with opened.starting(check_id(new, "--id")):
+                fork = opened.agent.fork(id, at=at, new_id=new)
             if fork.repeats:
                 terminal.say(
                     (f"After that point {id} had these effects, which the fork may do again:", "yellow")

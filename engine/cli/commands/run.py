@@ -174,10 +174,13 @@ class _Batch:
             terminal.say((mark, "dim"), terminal.one_line(lane[0].label))
         for item in lane:
             try:
-                if item.send:
-                    outcome = await agent.asend(id, item.event, key=item.key, actor=self._actor, start=True)
-                else:
-                    outcome = await agent.arun(item.event, id=id, actor=self._actor)
+                with self._opened.starting(check_id(id)):
+                    if item.send:
+                        outcome = await agent.asend(
+                            id, item.event, key=item.key, actor=self._actor, start=True
+                        )
+                    else:
+                        outcome = await agent.arun(item.event, id=id, actor=self._actor)
             except (EventRefused, MachineChanged, NotStorable, ValueError) as error:
                 terminal.complain(f"{terminal.one_line(item.label)}: {error}".removeprefix(": "))
                 self.bad += 1

@@ -55,9 +55,8 @@ def command(
             before = agent.get(id)
             overdue = before.deadline is not None and before.deadline <= clock.now()
             # A stopping agent takes the event and starts no work, which this process would only cut short.
-            agent._world.stopping = (
-                no_wait and before.status == "waiting" and bool(before.pending) and not overdue
-            )
+            at_rest = before.status == "waiting" and bool(before.takes or before.pending) and not overdue
+            agent._world.stopping = no_wait and at_rest
             return agent.send(id, given, key=key, actor=actor, wait=not no_wait)
 
         drive(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))

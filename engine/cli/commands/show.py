@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import AsyncGenerator, Callable
+from pathlib import Path
 from typing import Annotated, cast
 
 import typer
@@ -15,6 +16,7 @@ from stateward.engine.cli.options import (
     StoreOption,
 )
 from stateward.engine.cli.outcomes import advise, headline
+from stateward.engine.cli.pictures import deliver
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.labels import roughly
 from stateward.engine.core.records import Record
@@ -34,15 +36,25 @@ def command(
     prompt: Annotated[
         int | None, typer.Option(metavar="N", help="Show exactly what the model call of record N sent.")
     ] = None,
+    html: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the run explorer, as one page that works offline."),
+    ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show a run, record by record. Its code is not needed."""
-    if sum((follow, record is not None, prompt is not None)) > 1:
-        raise Mistake("--follow, --record and --prompt each show something else. Pass one of them.")
+    if sum((follow, record is not None, prompt is not None, html is not None)) > 1:
+        raise Mistake("--follow, --record, --prompt and --html each show something else. Pass one of them.")
     with open_archive(store) as archive:
         run = archive.get(id)
-        if record is not None:
+        if html is not None:
+            if html.exists() and html.suffix.lower() not in (".html", ".htm"):
+                raise Mistake(
+                    f"{str(html)!r} exists, and is not named as a page. Give --html a name ending in .html."
+                )
+            deliver(run.to_html().encode(), html)
+        elif record is not None:
             _record(run, record, as_json)
         elif prompt is not None:
             _prompt(run, prompt, as_json)

@@ -15,6 +15,7 @@ def test_every_demo_runs_and_its_diagrams_and_last_command_are_real(monkeypatch)
     for name in metadata.entry_points(group="stateward.demos").names:
         diagrams = list(Path("stateward-demo", name).glob("*.svg"))
         assert diagrams and all("<svg" in file.read_text() and file.stem in result.out for file in diagrams)
+        assert all(file.with_suffix(".html").exists() for file in diagrams)
     assert stateward(*result.out.splitlines()[-1].split()[1:]).code == 0
 
 

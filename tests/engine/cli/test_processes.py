@@ -89,6 +89,18 @@ def test_ctrl_c_leaves_a_run_that_resumes_without_repeating_its_effect():
     assert "failed (unknown)" in stateward("resume", "o1").out and not Path("ledger.txt").exists()
 
 
+def test_a_run_that_is_killed_in_its_first_activity_resumes_by_its_id_alone():
+    Path("mine.py").write_text(
+        "import os\nfrom shop import *\n@state(repeatable=True)\nasync def first(run, event) -> Shipped:\n"
+        "    return Shipped() if Path('mended').exists() else os._exit(9)\n"
+        "m = Machine('m', first.on(Shipped).to(done), initial=first)"
+    )
+    with started("run", "mine:m", "--id", "o1") as process:
+        assert process.wait(60) == 9
+    Path("mended").touch()
+    assert stateward("resume", "o1").code == 0
+
+
 def test_cancel_stops_the_work_of_another_process():
     with started("run", "shop:machine", '{"item": "slow"}', "--id", "o1") as process:
         until(Path("begun").exists, process)

@@ -82,6 +82,12 @@ def test_show_needs_no_code(stored):
         assert said in result.out
 
 
+def test_the_explorer_is_one_file_that_replaces_only_a_page(stored):
+    assert stateward("show", "anvil", "--html", "run.html").code == 0
+    assert "no anvils left" in Path("run.html").read_text(encoding="utf-8")
+    assert stateward("show", "anvil", "--html", "stateward.db").code == 2 and stateward("runs").code == 0
+
+
 def test_a_whole_record_has_its_traceback(stored):
     assert 'raise Failure("permanent", "no anvils left")\n' in stateward("show", "anvil", "--record", 2).out
 

@@ -152,6 +152,17 @@ def test_a_machine_that_starts_by_waiting_is_sent_its_inputs():
     assert stateward("run", "gate:gate").code == 3
 
 
+def test_a_conversation_says_how_to_go_on():
+    Path("talk.py").write_text(
+        "from shop import *\nidle = State('idle')\n"
+        "talk = Machine('talk', answer.on(FinalResponseReady).to(idle), idle.on(UserQueryReceived).to(answer),"
+        " initial=answer)"
+    )
+    assert stateward("run", "talk:talk", "hi", "--id", "t").out.endswith(
+        """stateward send t UserQueryReceived '{"content": "..."}'\n"""
+    )
+
+
 def test_an_app_reads_its_own_inputs_and_describes_its_runs():
     Path("own.py").write_text(
         "from shop import *\nfrom stateward.engine import BadInput, Input\n"

@@ -71,6 +71,7 @@ def test_a_mistake_is_explained_and_changes_nothing(words, said):
 
 
 def test_a_run_started_from_python_needs_its_target_named():
+    stateward("run", "tests.support.kit:asking")
     with Agent(asking(), store="stateward.db") as agent:
         agent.run(id="p")
     assert "--target" in stateward("send", "p", "Answer").err
