@@ -1,8 +1,10 @@
 // Above the panes: which run this is, what it has used, and what it waits for.
 import { STATUS_TONES } from "./detail.js";
 import { chip, fill, h, icon, iconButton, some } from "./dom.js";
-import { tree } from "./values.js";
+import { fields } from "./values.js";
 import { count, duration, figure, moment } from "./words.js";
+
+const YEAR_10000 = 253402300800;
 
 export function bannerPane(viewer) {
   const title = h("header.banner");
@@ -66,10 +68,10 @@ export function bannerPane(viewer) {
     const { entry } = run.last;
     const can = (type) => viewer.acts && run.takes.includes(type);
     const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason" });
-    const until = run.deadline ? `, until ${moment(run.deadline).slice(0, 16)} UTC` : "";
+    const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${moment(run.deadline).slice(0, 16)} UTC` : "";
     return card(
       `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
-      can("Approve") ? tree(entry.data) : h("small", null, `${entry.says.title} · ${entry.says.text}`),
+      can("Approve") ? fields(entry.data) : h("small", null, `${entry.says.title} · ${entry.says.text}`),
       run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
       can("Reject") && [reason, h("button", { onclick: () => act("reject", { reason: reason.value }) }, "Reject")],
       can("Approve") && h("button.primary", { onclick: () => act("approve") }, "Approve"),

@@ -1,7 +1,7 @@
 // All that one record has to say.
 import { chip, fill, folded, h, icon, some } from "./dom.js";
-import { conversation, message, prose, tree } from "./values.js";
-import { count, duration, figure, isBlank, isFailed, moment, parse } from "./words.js";
+import { conversation, fields, message, prose, tree } from "./values.js";
+import { count, duration, figure, isFailed, moment, parse } from "./words.js";
 
 export const STATUS_TONES = { running: "working", waiting: "escalate", done: "done", failed: "failed", cancelled: "plain" };
 const WRITTEN = ["seq", "time", "kind", "type", "source", "target", "row", "origin", "cause", "actor", "key", "metadata", "fingerprint", "detail", "data"];
@@ -62,15 +62,13 @@ function body(run, record) {
   if (says.icon === "hook" || record.type === "ChildrenStarted") return null;
   if (isFailed(record)) return failure(data);
   if (record.type === "Joined") return part("Event", tree({ ok: data.ok }));
-  const given = Object.entries(data).filter(([, value]) => value !== null && !(Array.isArray(value) && !value.length));
-  return part("Event", given.length > 0 && tree(Object.fromEntries(given)));
+  return part("Event", fields(data));
 }
 
 function failure({ kind, message: text, traceback, call, seconds, usage, partial, ...rest }) {
-  const facts = Object.entries(rest).filter(([, value]) => !isBlank(value));
   return [
     h(".callout", { tone: "failed" }, h(".role", null, kind), prose(text)),
-    call === undefined && part("Failure", tree(Object.fromEntries(facts))),
+    call === undefined && part("Failure", fields(rest)),
     partial && part("The answer, as far as it came", prose(partial)),
     traceback && folded("Traceback", () => h("pre", null, traceback)),
   ];
@@ -115,7 +113,9 @@ function rowsTried(run, record) {
   if (record.row == null) return null;
   const refused = (record.detail.refused ?? []).map((label) => {
     const row = machine?.row(record.source, label);
-    const why = [row?.guard && "its guard", row?.at_most && `its bound (${row.terms[0]})`].filter(Boolean).join(" or ");
+    // A record does not say which refused, but a bound cannot have unless the row was taken that often.
+    const mayBeSpent = row?.at_most && run.timesTaken(row, record.at) >= row.at_most;
+    const why = [row?.guard && "its guard", mayBeSpent && `its bound (${row.terms[0]})`].filter(Boolean).join(" or ");
     return line("no", "failed", label, why ? `refused by ${why}` : "refused");
   });
   const row = machine?.rowTaken(record);

@@ -59,16 +59,13 @@ export function diagramPane(viewer) {
 
   /** How often each state had been entered and each row taken by then, by its id. */
   function trodden(run, at) {
-    const times = new Map();
-    const note = (id, records) => {
-      const past = countUpTo(records, at, (record) => record.at);
-      if (id && past) times.set(id, past);
-    };
-    for (const [name, records] of run.visits) {
-      note(machine.state(name)?.id, records);
-      for (const group of machine.state(name)?.holders ?? []) note(group, records.slice(0, 1));
+    const times = new Map(machine.rows.map((row) => [row.id, run.timesTaken(row, at)]));
+    for (const { id, name, holders } of machine.states) {
+      const visits = countUpTo(run.visits.get(name) ?? [], at, (record) => record.at);
+      if (!visits) continue;
+      times.set(id, visits);
+      for (const group of holders) times.set(group, 1);
     }
-    for (const records of run.turns.values()) note(machine.rowTaken(records[0])?.id, records);
     return times;
   }
 
@@ -88,7 +85,7 @@ export function diagramPane(viewer) {
     for (const group of groups) {
       const classes = [...group.classList];
       const own = classes.find((name) => /^[sx]_/.test(name));
-      group.classList.toggle("seen", classes.some((name) => times.has(name)));
+      group.classList.toggle("seen", classes.some((name) => times.get(name)));
       group.classList.toggle("here", classes.includes(here));
       group.classList.toggle("taken", classes.includes(taken));
       group.classList.toggle("refused", !classes.includes(taken) && refused.some((id) => classes.includes(id)));

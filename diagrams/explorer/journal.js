@@ -110,6 +110,10 @@ class Run {
     return this.machineAt(record)?.state(name)?.look ?? "plain";
   }
 
+  timesTaken(row, at) {
+    return countUpTo(this.turns.get(keyOf(row.source, row.label)) ?? [], at, (record) => record.at);
+  }
+
   prompt(request) {
     return request.data.spans.flatMap(([start, end]) => this.said.slice(start, end));
   }

@@ -15,12 +15,18 @@ export function prose(text, tag = ".prose") {
 export function tree(value, depth = 0) {
   if (typeof value === "string") return value ? prose(value) : h("code", null, '""');
   if (value === null || typeof value !== "object" || value instanceof WholeNumber) return h("code", null, String(value));
-  const fields = Object.entries(value);
-  if (!fields.length) return h("code", null, Array.isArray(value) ? "[]" : "{}");
+  const entries = Object.entries(value);
+  if (!entries.length) return h("code", null, Array.isArray(value) ? "[]" : "{}");
   const isNested = (item) => typeof item === "object" && !isBlank(item) && !(item instanceof WholeNumber);
   const field = ([name, item]) => [h("dt", null, name), h(isNested(item) ? "dd.nested" : "dd", null, tree(item, depth + 1))];
-  const list = () => h("dl", null, some(fields, 30, field));
+  const list = () => h("dl", null, some(entries, 30, field));
   return depth < 3 ? list() : folded(gist(value, 1).slice(0, 60), list);
+}
+
+/** An event's fields, without those that are empty. */
+export function fields(data) {
+  const given = Object.entries(data).filter(([, value]) => !isBlank(value));
+  return given.length > 0 && tree(Object.fromEntries(given));
 }
 
 /** JSON text as data, or as it is if it is not valid. */
@@ -39,7 +45,7 @@ export function message({ role, content, images = [], tool_calls: calls = [], is
     ".message",
     { tone: failed ? "failed" : { user: "working", assistant: "model", tool: "tool" }[role] ?? "plain" },
     h(".role", null, failed ? `${role} error` : role),
-    content && prose(content),
+    content && prose(content, role === "tool" ? "code.prose" : ".prose"),
     images.map(picture),
     calls.map((call) => h(".wish", null, chip(call.name, "tool"), treeOfText(call.arguments))),
   );

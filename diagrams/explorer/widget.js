@@ -11,7 +11,7 @@ function themeOfPage() {
 }
 
 function render({ model, el }) {
-  const host = h(".stateward-explorer", { "data-lm-suppress-shortcuts": "true", style: `--frame: 1px; height: ${model.get("height")}px` });
+  const host = h(".stateward-explorer", { "data-lm-suppress-shortcuts": "true", style: `--frame: 1px; --panes: ${model.get("height")}px` });
   el.append(host);
   const viewer = mount(host, model.get("acts") ? (request) => model.send(request) : null);
   const listeners = {

@@ -14,11 +14,14 @@ export function duration(seconds) {
 /** A value on one line, cut short. */
 export function gist(value, depth = 0) {
   if (value === null || typeof value !== "object" || value instanceof WholeNumber) return String(value).slice(0, 200);
-  if (depth > 2) return "…";
+  if (depth > 3) return "…";
   if (Array.isArray(value)) return `[${value.slice(0, 6).map((item) => gist(item, depth + 1)).join(", ")}]`;
-  const fields = Object.entries(value).filter(([, item]) => !isBlank(item));
-  if (depth === 0 && fields.length === 1 && fields[0][0] === "content") return gist(fields[0][1]);
-  const text = fields.slice(0, 6).map(([name, item]) => `${name}: ${gist(item, depth + 1)}`).join(", ");
+  // What was said, and a call, read better without the names of their fields.
+  if (value.content && typeof value.content === "string") return gist(value.content);
+  if (value.role && Array.isArray(value.tool_calls)) return gist(value.tool_calls, depth);
+  if (typeof value.name === "string" && value.arguments) return `${value.name}(${gist(value.arguments)})`;
+  const given = Object.entries(value).filter(([, item]) => !isBlank(item));
+  const text = given.slice(0, 6).map(([name, item]) => `${name}: ${gist(item, depth + 1)}`).join(", ");
   return depth ? `{${text}}` : text;
 }
 

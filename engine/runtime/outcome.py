@@ -208,11 +208,12 @@ class Outcome:
         *,
         actor: str | None = None,
         theme: ThemeName | None = None,
-        height: int = 680,
+        height: int = 560,
     ) -> "Explorer":
         """The explorer, for a notebook cell to show. An outcome shows it too, with these defaults.
 
         Pass the `agent` to approve, reject and fork from it; its answers are journalled as `actor`'s.
+        `height` is that of the diagram, in pixels.
         """
         if theme is not None:
             theme_named(theme)

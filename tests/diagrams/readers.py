@@ -98,7 +98,9 @@ def browser_page():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium).new_page()
+        yield driver.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": 1440, "height": 900}
+        )
 
 
 READERS = {"svg": svg_edges, "dot": dot_edges, "mermaid": mermaid_edges, "markdown": markdown_edges}

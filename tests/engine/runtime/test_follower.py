@@ -1,0 +1,139 @@
+"""The kernel's side of the notebook explorer. The browser's side is in tests/notebooks."""
+
+import json
+
+import anyio
+import pytest
+
+from stateward.engine import Agent, Archive, RunNotFound
+from stateward.engine.runtime import follower
+from tests.support.explored import QUERY, support
+from tests.support.kit import Answer, Go, Note, Ok, asking, eventually, single
+
+pytest.importorskip("anywidget")
+pytestmark = pytest.mark.anyio
+
+
+class View:
+    """What a browser would make of the widget's state."""
+
+    def __init__(self, outcome, agent=None):
+        self.viewer = follower.Follower(outcome._store, outcome.id, agent, "ana", None, 600).viewer
+        self.problems = []
+        self.viewer.send = lambda message: self.problems.append(message["problem"])
+        VIEWS.append(self)
+
+    @property
+    def runs(self):
+        runs = {}
+        for text in (self.viewer.base, self.viewer.tail):
+            for run in json.loads(text)["runs"]:
+                runs[run["id"]] = run | {"trace": runs.get(run["id"], {}).get("trace", []) + run["trace"]}
+        return runs
+
+    def click(self, action, run, **extra):
+        request = {"action": action, "run": run, "at": len(self.runs[run]["trace"]), **extra}
+        self.viewer._handle_custom_msg(request, [])
+
+    async def rests(self):
+        await eventually(lambda: not self.viewer.live)
+
+
+VIEWS = []
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(follower, "BEAT", 0.005)
+    yield
+    while VIEWS:
+        VIEWS.pop().viewer.close()
+
+
+async def test_it_follows_a_run_in_a_store_until_that_ends(tmp_path):
+    async with Agent(asking(lambda ask: ask.on(Note).stay()), store=tmp_path / "runs.db") as agent:
+        await agent.arun(id="form")
+        view = View(Archive(tmp_path / "runs.db").get("form"))
+        base = view.viewer.base
+        await agent.asend("form", Note())
+        await eventually(lambda: len(view.runs["form"]["trace"]) == 2)
+        assert view.viewer.live and view.viewer.base == base
+        for _ in range(220):
+            await agent.asend("form", Note())
+        await agent.asend("form", Answer())
+        await view.rests()
+    assert [step["seq"] for step in view.runs["form"]["trace"]] == list(range(1, 224))
+    assert view.runs["form"]["status"] == "done" and len(view.viewer.tail) < len(view.viewer.base) / 4
+
+
+@pytest.mark.parametrize(
+    ("action", "told"), [("approve", "Refunded 249."), ("reject", "Their reason: too much")]
+)
+async def test_a_double_click_answers_a_child_once_on_the_callers_own_loop(action, told):
+    agent = support()
+    waiting = await agent.arun(QUERY)
+    view, call = View(waiting, agent), waiting.pending[0].id
+    for _ in range(2):
+        view.click(action, call, reason="too much")
+    await view.rests()
+    assert agent.get(waiting.id).event.content.endswith(told)
+    assert [(r.type, r.actor) for r in agent.get(call).records if r.actor] == [(action.title(), "ana")]
+    assert view.runs[waiting.id]["status"] == "done"
+
+
+async def test_a_click_on_an_old_view_or_without_an_agent_sends_nothing():
+    agent = support()
+    waiting = await agent.arun(QUERY)
+    stale, reader, call = View(waiting, agent), View(waiting), waiting.pending[0].id
+    stale.click("approve", call, at=0)
+    reader.click("approve", call)
+    await eventually(lambda: stale.problems and reader.problems)
+    assert "has moved on" in stale.problems[0] and "outcome.explore(agent)" in reader.problems[0]
+    assert agent.get(call).status == "waiting"
+
+
+async def test_a_fork_that_would_repeat_work_is_shown_and_held_until_it_is_resumed():
+    worked = []
+
+    async def work(run, go):
+        worked.append(run.id)
+        return Ok()
+
+    agent = Agent(single(work))
+    view = View(await agent.arun(Go(), id="job"), agent)
+    assert not view.viewer.live
+    view.click("fork", "job", at=1)
+    await eventually(lambda: view.viewer.focused)
+    fork = view.viewer.focused
+    await anyio.sleep(0.02)
+    assert view.runs[fork]["held"] and worked == ["job"]
+    view.click("resume", fork)
+    await view.rests()
+    assert view.runs[fork]["status"] == "done" and worked == ["job", fork]
+
+
+async def test_following_stops_when_the_run_is_deleted_or_newer_explorers_crowd_it_out(monkeypatch):
+    monkeypatch.setattr(follower, "MOST_FOLLOWED", 1)
+    monkeypatch.setattr(follower, "_following", type(follower._following)())
+    agent = Agent(asking())
+    outcome = await agent.arun()
+    old, new = View(outcome), View(outcome)
+    await old.rests()
+    assert new.viewer.live and not old.problems
+    agent.delete(outcome.id)
+    await new.rests()
+    assert "No longer following" in new.problems[0]
+
+
+def test_outside_a_kernel_an_outcome_is_a_picture():
+    assert list(Agent(asking()).run()._repr_mimebundle_()) == ["image/svg+xml"]
+
+
+def test_bad_settings_are_refused_before_anything_is_shown():
+    outcome = Agent(asking()).run()
+    with pytest.raises(TypeError, match="through an Agent"):
+        outcome.explore("runs.db")
+    with pytest.raises(RunNotFound):
+        outcome.explore(Agent(asking()))
+    with pytest.raises(ValueError, match="pixels"):
+        outcome.explore(height="100%")

@@ -1,0 +1,110 @@
+"""The explorer in a real JupyterLab, on loopback."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from tests.diagrams.readers import browser_page
+
+pytestmark = [pytest.mark.browser, pytest.mark.timeout(300)]
+
+CELLS = [
+    """\
+from tests.support.explored import QUERY, support
+agent = support()
+waiting = await agent.arun(QUERY, id="ticket")  # so the agent lives on the kernel's loop
+waiting.explore(agent, actor="ana")""",
+    """\
+import pathlib, time
+from stateward.engine import Agent
+from tests.support.kit import Answer, Note, asking
+form = Agent(asking(lambda ask: ask.on(Note).stay()))
+display(form.run(id="form"))
+form.send("form", Note(text="while the cell is busy"))
+while not pathlib.Path("seen").exists():
+    time.sleep(0.02)
+print(form.send("form", Answer()).status)""",
+]
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """The address of a notebook with these cells."""
+    pytest.importorskip("jupyterlab", reason="needs the browser dependency group")
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3"}
+    nbformat.write(notebook, tmp_path / "runs.ipynb")
+    token, home = secrets.token_hex(8), tmp_path / "jupyter"
+    env = {f"JUPYTER_{kind}_DIR": str(home) for kind in ("CONFIG", "DATA", "RUNTIME")}
+    env |= {"IPYTHONDIR": str(home), "PYTHONPATH": str(Path(__file__).parents[2])}
+    options = [
+        "--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", f"--IdentityProvider.token={token}",
+        "--expose-app-in-browser", "--LabApp.extension_manager=readonly", "--LabApp.news_url=None",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]  # fmt: skip
+    server = subprocess.Popen(
+        [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=os.environ | env
+    )
+    try:
+        while not (found := [file for file in home.glob("jpserver-*.json") if file.stat().st_size]):
+            assert server.poll() is None, "JupyterLab did not start"
+            time.sleep(0.1)
+        yield f"{json.loads(found[0].read_text())['url']}lab/tree/runs.ipynb?token={token}"
+    finally:
+        server.terminate()
+        server.wait(30)
+
+
+def test_a_run_is_stepped_through_approved_forked_and_followed_in_jupyterlab(lab, tmp_path):
+    with browser_page() as page:
+        page.set_default_timeout(30_000)
+        page.goto(lab)
+        page.get_by_text("| Idle").wait_for()
+
+        def command(name, **arguments):
+            page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
+
+        def reaches(explorer, status):
+            explorer.locator(".who .chip", has_text=status).wait_for()
+
+        command("notebook:run-cell")
+        ticket = page.locator(".explorer").first
+        reaches(ticket, "waiting")
+        assert "refund" in ticket.locator(".ask").inner_text()
+
+        # The notebook has its own uses for these keys, such as moving to the next cell.
+        ticket.get_by_role("option").last.click()
+        for key in ("Home", "ArrowDown", "ArrowDown", "ArrowDown"):
+            page.keyboard.press(key)
+        assert ticket.get_by_role("slider").get_attribute("aria-valuenow") == "4"
+        assert ticket.locator(".state.here text").first.text_content() == "think.retry"
+        page.keyboard.press("End")
+
+        ticket.get_by_role("button", name="Fork", exact=True).click()
+        ticket.locator(".who code", has_text="ticket-fork-").wait_for()
+        ticket.get_by_label("Reason").press_sequentially("add a bad day")
+        ticket.get_by_role("button", name="Reject", exact=True).click()
+        reaches(ticket, "done")
+        assert "Their reason: add a bad day" in ticket.locator(".detail").inner_text()
+
+        ticket.get_by_role("button", name="ticket", exact=True).click()
+        ticket.get_by_role("button", name="Approve", exact=True).click()
+        reaches(ticket, "done")
+        assert "I was told: Refunded 249." in ticket.locator(".detail").inner_text()
+
+        command("apputils:change-theme", theme="JupyterLab Dark")
+        page.locator('.explorer[style*="color-scheme: dark"]').wait_for()
+
+        command("notebook:move-cursor-down")
+        command("notebook:run-cell")
+        form = page.locator(".explorer", has_text="asking")
+        form.locator(".detail", has_text="while the cell is busy").wait_for()
+        (tmp_path / "seen").touch()
+        reaches(form, "done")
