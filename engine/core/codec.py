@@ -1,6 +1,7 @@
 """Events to JSON and back. What is written comes back equal, and reading imports nothing."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -34,6 +35,8 @@ def encode(event: Event, limit: int) -> str:
             "Keep large data in a file and pass its path, or raise Limits(payload=...)."
         )
     payload = raw.decode()
+    if len(raw) < 4_000 and _plain_types(kind) == tuple(map(type, event.__dict__.values())):
+        return payload
     try:
         back = parse(kind, payload)
     except ValueError as error:
@@ -41,6 +44,24 @@ def encode(event: Event, limit: int) -> str:
     if back.__dict__ != event.__dict__:
         require_equal(event, back, kind.__name__)
     return payload
+
+
+@functools.lru_cache(maxsize=1_000)
+def _plain_types(kind: type[Event]) -> tuple[Any, ...] | None:
+    """The types of the fields, if all are so plain that reading an event back could find nothing wrong."""
+    fields, hooks = kind.model_fields.values(), kind.__pydantic_decorators__
+    plain = (
+        all(f.annotation in (int, str, bool) and not f.metadata and not f.exclude for f in fields)
+        and not any(
+            f.validation_alias or f.serialization_alias or getattr(f, "exclude_if", None) for f in fields
+        )
+        and not any(getattr(hooks, part.name) for part in dataclasses.fields(hooks))
+        and kind.model_config == Event.model_config
+        and kind.__pydantic_post_init__ is None
+        and not kind.__pydantic_custom_init__
+        and getattr(kind.upgrade, "__func__", None) is _NO_UPGRADE
+    )
+    return tuple(f.annotation for f in fields) if plain else None
 
 
 def parse(kind: type[E], payload: str) -> E:

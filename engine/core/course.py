@@ -238,7 +238,7 @@ class Course:
             try:
                 if self._route(event, payload, now, "outside", sender):
                     for state, label in due:
-                        if position.timers.get((state, label), math.inf) > now:
+                        if (state, label) not in position.timers:
                             self.late(Timeout(state=state, timer=label), now, "engine")
                     return
             except GuardRaised as raised:

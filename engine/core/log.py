@@ -132,7 +132,7 @@ class Log:
         series.count += 1
         series.events.append(event)
         series.seqs.append(seq)
-        self.now = time = time_of(event, time)
+        self.now = time = time_of(event, time) if event.__time__ else time
         insort(series.times, time)
 
     def _compact(self) -> None:

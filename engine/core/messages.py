@@ -37,7 +37,7 @@ class Message(Value):
     """Reasoning and signatures, opaque to all but the client that wrote them and sends them back."""
 
     def __hash__(self) -> int:
-        return hash((self.role, self.content, self.call_id))
+        return hash((self.role, self.content, self.call_id, self.tool_calls))
 
 
 class Schema(Value):

@@ -22,6 +22,13 @@ ONE_CALL = Usage.model_construct(calls=1)
 
 
 class Position:
+    __slots__ = (
+        "children", "counts", "created", "degraded", "ended", "entering", "entry", "event", "held",
+        "history", "log", "metadata", "node", "opening", "path", "requester", "resumes", "run", "said",
+        "said_count", "seq", "spawned", "state", "steps", "table", "timed_out", "timers", "turn",
+        "turn_usage", "usage", "work", "worked",
+    )  # fmt: skip
+
     node: Node
     state: str
     entry: Record

@@ -26,7 +26,7 @@ class Choice:
     edge: Edge
 
     def __init__(self, position: Position, event: Event) -> None:
-        self.state = _key(position.node)
+        self.state = position.node.key
         self.position = position
         self.event = event
         self.refused: list[str] = []
@@ -41,11 +41,38 @@ class GuardRaised(Exception):
         self.name = name
 
 
+class _State(transitions.State):
+    """Without the INFO line for each callback, which would flood a user's log."""
+
+    def enter(self, event_data: transitions.EventData) -> None:
+        event_data.machine.callbacks(self.on_enter, event_data)
+
+    def exit(self, event_data: transitions.EventData) -> None:
+        event_data.machine.callbacks(self.on_exit, event_data)
+
+
+class _Machine(transitions.Machine):
+    """Here callbacks are always functions and states always names, so the other forms need not be tried."""
+
+    def callbacks(self, funcs: Any, event_data: transitions.EventData) -> None:
+        for callback in funcs:
+            callback(event_data)
+
+    def get_state(self, state: Any) -> transitions.State:
+        return self.states[state]
+
+    def get_model_state(self, model: Any) -> transitions.State:
+        return self.states[model.state]
+
+    def set_state(self, state: Any, model: Any = None) -> None:
+        model.state = state
+
+
 class Stepper:
     def __init__(self, table: Table) -> None:
         self._table = table
-        states = [transitions.State(_key(n), on_enter=_enter, on_exit=_exit) for n in table.leaves]
-        self._machine = transitions.Machine(
+        states = [_State(n.key, on_enter=_enter, on_exit=_exit) for n in table.leaves]
+        self._machine = _Machine(
             model=[], states=states, initial=None, auto_transitions=False, send_event=True
         )
         self._triggers: dict[type[Event], transitions.Event] = {}
@@ -56,7 +83,7 @@ class Stepper:
         choice = Choice(position, event)
         if choice.state not in trigger.transitions:
             return None
-        before, position.log.now = position.log.now, time_of(event, now)
+        before, position.log.now = position.log.now, time_of(event, now) if event.__time__ else now
         try:
             return choice if trigger.trigger(choice) else None
         finally:
@@ -68,15 +95,11 @@ class Stepper:
         for node in self._table.leaves:
             for edge in node.edges:
                 if issubclass(kind, edge.row.event):
-                    target = edge.target and _key(edge.target)
+                    target = edge.target and edge.target.key
                     conditions: list[Any] = [_condition(self._table, edge)]
-                    trigger.add_transition(transitions.Transition(_key(node), target, conditions))  # type: ignore[arg-type]
+                    trigger.add_transition(transitions.Transition(node.key, target, conditions))  # type: ignore[arg-type]
         self._triggers[kind] = trigger
         return trigger
-
-
-def _key(node: Node) -> str:
-    return "s:" + node.name  # to transitions, "", "*" and "=" are not names
 
 
 def _condition(table: Table, edge: Edge) -> Condition:

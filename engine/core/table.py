@@ -42,6 +42,9 @@ class Node:
     takes: tuple[type[Event], ...] = ()
     """The outside events that it has a row for."""
 
+    def __post_init__(self) -> None:
+        self.key = f"s:{self.name}"  # its name for `transitions`, to which "", "*" and "=" are not names
+
     @property
     def lineage(self) -> list["Node"]:
         """Itself, then the groups around it from the inside out."""
@@ -106,9 +109,9 @@ class Table:
         self.first = self.start_of(self.initial)
         self.events = list(dict.fromkeys(self._event_types()))
         self.catalog = Catalog(self.events)
-        self.has_hooks = bool(
-            on_enter or on_exit or any(n.on_enter or n.on_exit for n in self.nodes.values())
-        )
+        has_hooks = bool(on_enter or on_exit) or any(n.on_enter or n.on_exit for n in self.nodes.values())
+        self.has_entry_work = has_hooks or any(node.kind == "each" for node in self.leaves)
+        """Whether a move may ever need more than its record before the activity starts."""
 
     def start_of(self, node: Node) -> Node:
         """The state that is active after entering this one."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search, texts
-from stateward.engine.journal.store import REMOTE, Entry, Head, Mail, Query, Store, Write, keys_of
+from stateward.engine.journal.store import REMOTE, Entry, Head, Mail, Query, Store, Write, addressee
 
 
 class MemoryStore(Store):
@@ -33,7 +33,7 @@ class MemoryStore(Store):
 
     def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
         with self._lock:
-            applied = [self._apply(write) for write in writes]
+            applied = list(map(self._apply, writes))
             self._touch()
         return applied
 
@@ -48,8 +48,9 @@ class MemoryStore(Store):
                 self._children.setdefault(head.parent, []).append(head.id)
         self._heads[head.id] = head
         self._records[head.id] += write.records
-        for run, key in keys_of(write.records):
-            self._keys.setdefault(run, set()).add(key)
+        for record in write.records:
+            if record.key is not None:
+                self._keys.setdefault(addressee(record), set()).add(record.key)
         if write.snapshot is not None:
             self._snapshots[head.id] = write.snapshot
         if write.answers:

@@ -11,7 +11,7 @@ from stateward.engine.core.records import Record
 from stateward.engine.journal import rows, search, texts
 from stateward.engine.journal.owners import Owners
 from stateward.engine.journal.sqlite_file import Database
-from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Mail, Query, Store, Write, keys_of
+from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Mail, Query, Store, Write, addressee
 
 _NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, due) VALUES ({', '.join('?' * 15)})"
 _SAME_RUN = "WHERE id = ? AND seq = ? AND owner IS ?"
@@ -64,8 +64,9 @@ class SQLiteStore(Store):
             db.executemany(
                 "INSERT OR IGNORE INTO texts VALUES (?, ?, ?)", [(h.id, *t) for t in long_texts.items()]
             )
-        if keys := keys_of(write.records):
-            db.executemany("INSERT OR IGNORE INTO keys VALUES (?, ?)", keys)
+        for record in write.records:
+            if record.key is not None:
+                db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (addressee(record), record.key))
         if write.snapshot is not None:
             db.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", (h.id, write.snapshot))
         for number, refusal in (write.answers or {}).items():

@@ -205,6 +205,6 @@ class Store(ABC):
         return found
 
 
-def keys_of(records: Sequence[Record]) -> list[tuple[str, str]]:
-    """The (run, key) pairs for which `seen` becomes true."""
-    return [(r.detail.get("via", r.run), r.key) for r in records if r.key is not None]
+def addressee(record: Record) -> str:
+    """The run that an event was sent to, for which its key counts as `seen`."""
+    return str(record.detail.get("via", record.run))

@@ -299,7 +299,7 @@ class Agent(Archive):
         with anyio.CancelScope(shield=True):
             await self.aclose()
 
-    async def _drive(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    def _drive(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
         async def at_home() -> Outcome:
             outcome = await work()
             if outcome.status == "waiting":
@@ -308,7 +308,7 @@ class Agent(Archive):
                 await self._world.bus.catch_up(GRACE)
             return outcome
 
-        return await self._home.enter(at_home)
+        return self._home.enter(at_home)
 
 
 def _checked(event: Event) -> Event:

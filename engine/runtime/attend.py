@@ -172,7 +172,7 @@ def _start(driver: Driver, opening: Opening | None) -> None:
     driver.take_up(course, None, opening.parent)
     if opening.letter is not None:
         driver.desk.handled.append(opening.letter)
-        driver.desk.keys.update(filter(None, [opening.sender.key]))
+        driver.desk.keys = frozenset(filter(None, [opening.sender.key]))
         driver.ledger.letters.append((opening.letter, None))
     if driver.letter is not None and driver.letter is not opening.letter:
         driver.letter.patient = True

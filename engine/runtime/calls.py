@@ -170,7 +170,7 @@ class _Call:
             earlier = {
                 key for key in run.work.before_crash if getattr(run.work.calls.get(key), "name", "") == name
             }
-            unclaimed = earlier - run.driver.keys_made
+            unclaimed = earlier.difference(run.driver.keys_made)
             if not unclaimed:
                 return
             await anyio.lowlevel.checkpoint()

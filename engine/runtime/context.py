@@ -16,6 +16,7 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.messages import Model
 from stateward.engine.core.records import Record
 from stateward.engine.core.run import Memory, Prompt
+from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.correction.classify import blame
@@ -50,7 +51,7 @@ class RunContext:
         self.work_state = position.state
         self.work = position.work[position.state]
         self._key = key
-        self._concealed: frozenset[str] = frozenset()
+        self._concealed: tuple[str, ...] = ()
         self._made: Counter[str] | None = None
         self.in_flight: dict[str, object] | None = None
 
@@ -142,9 +143,12 @@ class RunContext:
         return self.is_stale and isinstance(self.driver.position.entering, Timeout)
 
     @property
-    def previous_dependency(self) -> str | None:
-        source = self.driver.position.table.nodes.get(self.visit.source or "")
-        return None if source is None else (source.serves or source).state._dependency
+    def came_from(self) -> str | None:
+        return self.visit.source
+
+    def working_state(self, name: str | None) -> State[Any] | None:
+        node = self.driver.position.table.nodes.get(name or "")
+        return None if node is None else (node.serves or node).state
 
     @property
     def awaited(self) -> tuple[tuple[str, ...], float | None]:
@@ -178,7 +182,7 @@ class RunContext:
         self._made[shared] += 1
         key = shared if self._made[shared] == 1 else derive_key(shared, self._made[shared])
         if key in self.work.before_crash:
-            self.driver.keys_made |= {key}
+            self.driver.keys_made += (key,)
         return shared, key
 
     def note(self, event: Event, cause: int | None = None) -> Record | None:
@@ -232,7 +236,7 @@ class RunContext:
         return calls._shown(self, {"": value})[""]
 
     def conceal(self, secret: str) -> None:
-        self._concealed |= {secret}
+        self._concealed += (secret,)
 
     def _scrub(self, text: str) -> str:
         text = self.driver.scrub(text)

@@ -1,6 +1,6 @@
 """A driven run's incoming letters, taken one at a time."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.errors import EventRefused, MachineChanged
 from stateward.engine.core.events import Cancelled
@@ -8,6 +8,8 @@ from stateward.engine.runtime.letters import Letter, opened
 
 if TYPE_CHECKING:
     from stateward.engine.runtime.driver import Driver
+
+_NONE: frozenset[Any] = frozenset()  # an empty set for each of ten thousand runs adds up
 
 
 class Desk:
@@ -20,8 +22,8 @@ class Desk:
         """Dealt with in memory. If the write fails, their senders must try again."""
         self.open = False
         """Whether the run can take an event now: not in the middle of a transition."""
-        self.fetched: set[int] = set()
-        self.keys: set[str] = set()
+        self.fetched: frozenset[int] = _NONE
+        self.keys: frozenset[str] = _NONE
         """Keys that may not be in the store yet."""
 
     def receive(self, letter: Letter) -> None:
@@ -29,7 +31,7 @@ class Desk:
         if letter.mail is not None:
             if letter.mail in self.fetched:
                 return
-            self.fetched.add(letter.mail)
+            self.fetched |= {letter.mail}
         if len(self.letters) >= driver.world.limits.queue and letter.mail is None and not _is_cancel(letter):
             full = f"{len(self.letters):,} events are already waiting for run {driver.id!r}."
             letter.answer(EventRefused(f"{full} Send fewer at once, or raise Limits(queue=...)."))
@@ -47,7 +49,7 @@ class Desk:
         if not driver.loaded:
             return
         # Mail answered before this read is not in it. Mail answered during it is, and must not count as new.
-        known = set(self.fetched)
+        known = self.fetched
         found = await world.io(world.store.mail, run=driver.id)
         self.fetched -= known - {mail.id for mail in found}
         for mail in found:
@@ -58,7 +60,7 @@ class Desk:
                     mail.run, mail.body, driver.position.table.catalog
                 )
             except MachineChanged as error:
-                self.fetched.add(mail.id)
+                self.fetched |= {mail.id}
                 driver.ledger.answers[mail.id] = str(error)
                 if self.open:
                     driver.ledger.save_soon()
@@ -116,7 +118,7 @@ class Desk:
             else:
                 driver.begin_turn()
                 if key is not None:
-                    self.keys = self.keys | {key} if self.handled else {key}
+                    self.keys = (self.keys if self.handled else _NONE) | {key}
         if letter.mail is not None:
             is_ours = letter.mail in driver.world.posted
             driver.ledger.answers[letter.mail] = None if refusal is None or is_ours else str(refusal)

@@ -36,6 +36,13 @@ FAR = 5.0
 
 
 class Driver:
+    __slots__ = (
+        "_begun", "_crashed", "_entered", "_interrupted", "_out_of_time", "_parked", "_scope", "_stuck",
+        "_timed", "_until", "_visit", "above", "closed", "course", "deps", "deps_actor", "desk", "finished",
+        "id", "join", "keys_made", "ledger", "letter", "loaded", "pool", "position", "rested", "scrub",
+        "stopping", "unattended", "woken", "world",
+    )  # fmt: skip
+
     course: Course
     position: Position
     ledger: Ledger
@@ -57,7 +64,7 @@ class Driver:
         self.scrub = world.scrub
         self.deps_actor: object = self
         """Whose deps `deps_for` last made."""
-        self.keys_made: frozenset[str] = frozenset()
+        self.keys_made: tuple[str, ...] = ()
         """Of the calls made before a crash, those that the activity has made again."""
         self.join: children.Join | None = None
         self.woken: list[str] | None = []
@@ -165,8 +172,11 @@ class Driver:
             if (self.stopping or world.stopping) and not position.ended and not self._has_only_to_rest():
                 return await self._rest(self._phase(), "running")
             if not self._entered and not position.halted:
-                await self._enter()
-            elif position.ended:
+                if position.table.has_entry_work or position.held:
+                    await self._enter()
+                    continue
+                self._entered = True
+            if position.ended:
                 await children.cancel_all(self)
                 desk.take()
                 if await self._rest("settled", position.ended):
@@ -185,7 +195,8 @@ class Driver:
                     self._exhaust_time()
                 else:
                     ledger.seal("busy")
-                    await ledger.durable()
+                    if ledger.last or ledger.error:
+                        await ledger.durable()
                     await self._work()
             elif await self._wait():
                 return True
@@ -200,7 +211,9 @@ class Driver:
 
     async def _enter(self) -> None:
         course, position, visit = self.course, self.position, self._visit
-        if position.table.has_hooks or (course.hooks_due[0] and course.hooks_due[0][0].kind == "each"):
+        exits, enters = course.hooks_due
+        everywhere = position.table.on_enter or position.table.on_exit
+        if everywhere or any(n.on_exit or n.kind == "each" for n in exits) or any(n.on_enter for n in enters):
             self.ledger.seal("busy")
             await self.ledger.durable()
             if self._interrupted:

@@ -29,14 +29,14 @@ class Home:
         self._binding = threading.Lock()
         self.loop: Loop | None = None
 
-    async def enter(self, work: Callable[[], Awaitable[T]]) -> T:
+    def enter(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
         here = current_loop()
         loop = self.loop or self._bind(here)
         if loop is here:
-            return await work()
+            return work()
         if not loop.is_engines:
             raise _elsewhere()
-        return await Job(loop, work).join()
+        return Job(loop, work).join()
 
     def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
         world, loop = self._world, self.loop

@@ -14,7 +14,7 @@ from stateward.engine.journal.store import Head, Phase, Write
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.letters import Letter, wake_body
 from stateward.engine.runtime.world import World
-from stateward.engine.runtime.writer import Ticket
+from stateward.engine.runtime.writer import Lost, Ticket
 
 
 class Ledger:
@@ -74,9 +74,8 @@ class Ledger:
             position.run, course.machine.name, self.world.machine.name, self.parent, status, position.state, phase,
             position.seq, owner, deadline, position.created, updated, position.degraded, takes,
         )  # fmt: skip
-        write = Write(
-            self.head, [record for record, _ in unsaved], old.seq if old else 0, old.owner if old else None
-        )
+        records = [unsaved[0][0]] if len(unsaved) == 1 else [record for record, _ in unsaved]
+        write = Write(self.head, records, old.seq if old else 0, old.owner if old else None)
         if self.answers:
             write.answers, self.answers = self.answers, {}
         if self.tells and status == position.ended and not (old and old.status == status):
@@ -88,8 +87,16 @@ class Ledger:
         ):
             write.snapshot = self._snapshot()
         letters, self.letters, course.unsaved = self.letters, [], []
-        self.last = Ticket(write, lambda ticket: self._written(ticket, unsaved, letters))
-        self.world.writer.add(self.last)
+        store = self.world.store
+        if not store.volatile:
+            self.last = Ticket(write, lambda error: self._written(write, unsaved, letters, error))
+            self.world.writer.add(self.last)
+            return
+        try:
+            error = None if store.commit((write,))[0] else Lost()
+        except Exception as failure:
+            error = failure
+        self._written(write, unsaved, letters, error)
 
     def seal_as_is(self) -> None:
         """Queue what is unsaved in the middle of a visit, claiming nothing about how far it got."""
@@ -133,13 +140,14 @@ class Ledger:
 
     def _written(
         self,
-        ticket: Ticket,
+        write: Write,
         saved: list[tuple[Record, Event]],
         letters: list[tuple[Letter, BaseException | None]],
+        error: Exception | None,
     ) -> None:
-        world, head = self.world, ticket.write.head
-        if ticket.error is not None:
-            self.error = self.error or ticket.error
+        world, head = self.world, write.head
+        if error is not None:
+            self.error = self.error or error
             self.on_change()
             return
         if world.bus.subscriptions:
@@ -151,5 +159,5 @@ class Ledger:
             world.pulse.tell(head.id)
             if head.owner is None:
                 world.pulse.tell(None)
-        if ticket.write.wake and (parent := world.live.get(head.parent or "")):
+        if write.wake and (parent := world.live.get(head.parent or "")):
             world.loop.spawn(parent.desk.collect)

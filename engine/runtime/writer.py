@@ -18,7 +18,7 @@ class Lost(Exception):
 class Ticket:
     __slots__ = ("done", "error", "then", "write")
 
-    def __init__(self, write: Write, then: Callable[["Ticket"], None]) -> None:
+    def __init__(self, write: Write, then: Callable[[Exception | None], None]) -> None:
         self.write = write
         self.then = then
         """Called on the loop, once the write has succeeded or failed."""
@@ -36,8 +36,6 @@ class Writer:
 
     def add(self, ticket: Ticket) -> None:
         self._queue.append(ticket)
-        if self._store.volatile:
-            self.flush()
 
     async def wait(self, ticket: Ticket) -> None:
         while not ticket.done:
@@ -101,4 +99,4 @@ class Writer:
         while self._written:
             ticket = self._written.popleft()
             ticket.done = True
-            ticket.then(ticket)
+            ticket.then(ticket.error)

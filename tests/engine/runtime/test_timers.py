@@ -189,3 +189,11 @@ def test_a_run_that_ends_inside_a_group_has_no_timer_left():
     ask = State("ask")
     machine = Machine("m", ask.on(Go).to(done), Group("all", ask, done).after(5).to(gave_up), initial=ask)
     assert Agent(machine).send("r", Go(), start=True).deadline is None
+
+
+@virtual
+async def test_an_event_that_re_enters_a_state_as_its_timer_falls_due_starts_a_new_timer():
+    agent = Agent(asking(lambda s: s.on(Note).to(s), lambda s: s.after(10).to(gave_up)))
+    first = await agent.arun(id="r")
+    await anyio.sleep(10)
+    assert (await agent.asend("r", Note())).deadline == first.deadline + 10
