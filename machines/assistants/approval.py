@@ -18,6 +18,8 @@ from stateward.engine import (
     State,
     Timeout,
     ToolCall,
+    at_most_once,
+    only_after,
     state,
 )
 from stateward.machines.assistants.events import ApprovalRequested, ToolAnswered
@@ -71,6 +73,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
         decline.on(ToolAnswered).to(finished),
         decline.on(Failed).to(failed),
         initial=awaiting,
+        require=[only_after(call_tool, Approve), at_most_once(call_tool)],
     )
 
 

@@ -54,7 +54,7 @@ async def perform(
 ) -> ToolAnswered | Failed:
     """Make the call. A bug or a limit is no business of the model's, and comes back as the failure that it is."""
     try:
-        result = await run.call(chosen, **arguments)
+        result = await run.call(chosen, arguments)
     except Exception as error:
         failure = run.failure_of(error)
         if failure.kind in ("bug", "exhausted"):

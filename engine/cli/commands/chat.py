@@ -1,0 +1,46 @@
+"""`stateward chat`."""
+
+from typing import Annotated
+
+import typer
+
+from stateward.engine.cli.options import ActorOption, BaseUrlOption, ModelOption, SetOption, StoreOption
+
+
+def command(
+    target: Annotated[
+        str | None,
+        typer.Argument(metavar="[TARGET]", help="A machine that takes queries. The assistant, unless named."),
+    ] = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The conversation to carry on, or to start.")
+    ] = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    settings: SetOption = None,
+    store: StoreOption = None,
+    actor: ActorOption = None,
+) -> None:
+    """Talk to an assistant in the terminal.
+
+    Answers are streamed, and you are asked about each call that needs approval. Ctrl-C stops the answer under
+    way. Ctrl-D leaves, and --id carries the conversation on later.
+    """
+    import secrets
+
+    from stateward.engine.cli import dialogue
+    from stateward.engine.cli.agents import open_agent, reopen_agent
+    from stateward.engine.cli.mistakes import Mistake
+    from stateward.engine.cli.targets import Target
+
+    known = id is not None and dialogue.exists(id, store)
+    given = Target.of(target or "assistant", model, base_url, settings)
+    if not known and given.name == "assistant" and "model" not in given.settings:
+        absent = "" if id is None else f"the store has no run {id!r}, and "
+        raise Mistake(f"{absent}a new chat needs a model. Pass one, such as --model ollama:qwen3.")
+    id = id or f"chat-{secrets.token_hex(3)}"
+    opening = (
+        reopen_agent(id, store, target, model, base_url, settings) if known else open_agent(given, store)
+    )
+    with opening as opened:
+        raise typer.Exit(dialogue.Dialogue(opened, id, actor).hold(known))

@@ -1,0 +1,230 @@
+"""A conversation with a run, in a terminal."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from stateward.engine.cli import outcomes, stores, terminal, words
+from stateward.engine.cli.agents import Opened
+from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound, StoreError
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.faults import accepts
+from stateward.engine.core.messages import Chunk
+from stateward.engine.core.records import ENDED, Record
+from stateward.engine.core.vocabulary import (
+    Approve,
+    FinalResponseReady,
+    Reject,
+    ToolCallRequested,
+    UserQueryReceived,
+)
+from stateward.engine.runtime.outcome import Outcome
+
+RECAP = 6
+"""How many of the last things said are shown on coming back."""
+
+_CHOICES = 'Answer y, or n with a reason if you like, or e with other arguments: e {"name": "value"}'
+
+
+def exists(id: str, store: str | None) -> bool:
+    try:
+        with stores.open_archive(store) as archive:
+            archive.get(id)
+    except (
+        RunNotFound,
+        StoreError,
+        Mistake,
+    ):  # a store that cannot be read says so when it is opened to write
+        return False
+    return True
+
+
+class Dialogue:
+    def __init__(self, opened: Opened, id: str, actor: str | None) -> None:
+        self.opened, self.agent, self.id, self.actor = opened, opened.agent, id, actor
+        self.seen = 0
+        self.streamed = ""
+        """The text on the line that is being written."""
+        self.stream: tuple[str, int] | None = None
+
+    def hold(self, known: bool) -> int:
+        """Until the user leaves or the run ends. Returns the exit status."""
+        first = self.agent.machine._table.first
+        waits = first.kind == "waiting"
+        if not (
+            known
+            or (issubclass(UserQueryReceived, first.takes) if waits else accepts(first, UserQueryReceived))
+        ):
+            raise Mistake(
+                f"{self.opened.target.name} does not start with a query. Use `stateward run` for it."
+            )
+        if sys.stdin.isatty():
+            with contextlib.suppress(ImportError):
+                import readline  # noqa: F401 (it gives input() editing and history)
+            terminal.say((f"{self.id}: Ctrl-C stops an answer, Ctrl-D leaves.", "dim"))
+        outcome = self._come_back() if known else None
+        with contextlib.suppress(EOFError, KeyboardInterrupt):
+            while outcome is None or outcome.status == "waiting":
+                event = self._next(outcome)
+                if event is None:
+                    break
+                outcome = self._send(event)
+        return self._leave() if outcome else 0
+
+    def _come_back(self) -> Outcome | None:
+        outcome = self.agent.get(self.id)
+        if outcome.parent is not None:
+            raise Mistake(f"run {self.id!r} is part of {outcome.parent!r}. Pass that as --id.")
+        self.seen = len(outcome.records)
+        said = [e for e in outcome.log.all(Event) if isinstance(e, UserQueryReceived | FinalResponseReady)]
+        for event in said[-RECAP:]:
+            terminal.say((("> " if isinstance(event, UserQueryReceived) else "") + event.content, "dim"))
+        return self._follow(lambda: self.agent.aresume(self.id))
+
+    def _next(self, outcome: Outcome | None) -> Event | None:
+        """What the user has to say to the run as it stands, if it is something that can be said here."""
+        for asking in outcome.pending if outcome else ():
+            if Approve.__tag__ in asking.takes:
+                return self._decide(asking)
+        if outcome is not None and UserQueryReceived.__tag__ not in outcome.takes:
+            return None
+        while not (line := _read("> ")):
+            pass
+        return UserQueryReceived(content=line)
+
+    def _decide(self, asking: Outcome) -> Event:
+        data = asking._last_taken().data
+        # In full, however long: what is approved must be what was shown.
+        what = _call(data) if {"name", "arguments"} <= data.keys() else json.dumps(data, ensure_ascii=False)
+        terminal.say(("Needs approval: ", "bold yellow"), what, f" {data.get('reason') or ''}".rstrip())
+        while True:
+            word, _, rest = _read("[y]es, [n]o, [e]dit? ").partition(" ")
+            word = word.lower().rstrip(",")
+            if word in ("y", "yes") and not rest:
+                return Approve(call=asking.id)
+            if word in ("n", "no"):
+                return Reject(call=asking.id, reason=rest.strip())
+            if word in ("e", "edit"):
+                with contextlib.suppress(ValueError, RecursionError):
+                    arguments = json.loads(rest or _read("All the arguments, as JSON: "))
+                    if isinstance(arguments, dict):
+                        return Approve(call=asking.id, arguments=arguments)
+            terminal.say(_CHOICES)
+
+    def _send(self, event: Event) -> Outcome | None:
+        return self._follow(lambda: self.agent.asend(self.id, event, actor=self.actor, start=not self.seen))
+
+    def _follow(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome | None:
+        """Do the work, showing it as it goes. None if there is still no run."""
+        before = self.seen
+        try:
+            outcome = self.opened.block(lambda: self._shown(work))
+        except (EventRefused, NotStorable) as error:
+            terminal.complain(str(error))
+            return self.agent.get(self.id) if before else None
+        except KeyboardInterrupt:
+            self._end_line()
+            return self._interrupt()
+        self._end_line()
+        if self.seen > before and not outcome.pending and not isinstance(outcome.event, FinalResponseReady):
+            for line in (self.opened.app.describe or outcomes._describe)(outcome):
+                terminal.say((line, "yellow"))
+        return outcome
+
+    def _interrupt(self) -> Outcome:
+        """Stop the turn, if the machine has a row for that. If not, leave the run for `resume`."""
+        table = self.agent.machine._table
+        for stop in (kind for kind in table.events if kind.__tag__ == "Interrupt"):
+            with contextlib.suppress(EventRefused, RunNotFound):
+                outcome = self.agent.send(self.id, stop(), actor=self.actor)
+                self.seen = outcome._seq
+                terminal.say(("Stopped.", "yellow"))
+                return outcome
+        with contextlib.suppress(RunNotFound):
+            return self.agent.get(self.id)
+        raise KeyboardInterrupt
+
+    async def _shown(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+        async def watch() -> None:
+            with contextlib.suppress(RunNotFound):
+                async for item in self.agent.watch(self.id, after=self.seen):
+                    if isinstance(item, Chunk):
+                        self._show_chunk(item)
+                    else:
+                        self._show_record(item)
+
+        failure = None
+        async with anyio.create_task_group() as group:
+            group.start_soon(watch)
+            await anyio.lowlevel.checkpoint()
+            try:
+                outcome = await work()
+            except Exception as error:  # raised outside, where it is not wrapped in a group
+                failure = error
+            group.cancel_scope.cancel()
+        if failure is not None:
+            raise failure
+        for record in self.agent._store.read(self.id, self.seen, outcome._seq):
+            self._show_record(record)
+        return outcome
+
+    def _show_chunk(self, chunk: Chunk) -> None:
+        if chunk.kind != "text":
+            return
+        if self.stream != (chunk.call, chunk.attempt):
+            self._end_line()
+        self.stream, self.streamed = (chunk.call, chunk.attempt), self.streamed + chunk.text
+        terminal.say(chunk.text, end="")
+
+    def _show_record(self, record: Record) -> None:
+        self.seen = record.seq
+        if record.type == ToolCallRequested.__tag__:
+            self._aside(terminal.one_line(_call(record.data), terminal.width() - 2))
+        elif record.type == Failed.__tag__ and record.kind == "move":
+            self._aside(f"{words.gist(record, 200)} -> {record.target}")
+        elif record.kind == "move" and record.origin == "activity":
+            event = self.agent._world.decode(record, self.agent.machine)
+            if isinstance(event, FinalResponseReady):
+                if not event.content.startswith(self.streamed):  # a hook has changed it
+                    self._end_line()
+                terminal.say(event.content[len(self.streamed) :])
+                self.streamed = ""
+
+    def _aside(self, text: str) -> None:
+        self._end_line()
+        terminal.say((f"  {text}", "dim"))
+
+    def _end_line(self) -> None:
+        if self.streamed:
+            terminal.say()
+        self.streamed, self.stream = "", None
+
+    def _leave(self) -> int:
+        outcome = self.agent.get(self.id)
+        if outcome.status in ENDED:
+            terminal.say((outcome.id, "bold"), ": ", *outcomes.headline(outcome))
+            return outcomes.exit_status(outcome)
+        if any(Approve.__tag__ not in run.takes for run in outcome.pending):
+            outcomes.advise(outcome, self.opened.store, self.agent.machine)
+        again = words.command("chat", store=self.opened.store, options=("--id", self.id))
+        terminal.warn("Carry on with: ", (again, "cyan"))
+        return 3 if outcome.pending else 0
+
+
+def _call(data: dict[str, object]) -> str:
+    return f"{data['name']} {json.dumps(data['arguments'], ensure_ascii=False)}"
+
+
+def _read(prompt: str) -> str:
+    try:
+        return input(prompt if sys.stdin.isatty() else "").strip()
+    except UnicodeError:
+        raise Mistake("the input is not UTF-8 text. Set the terminal, or save the file, as UTF-8.") from None
+    except (EOFError, KeyboardInterrupt):
+        if sys.stdin.isatty():
+            terminal.say()
+        raise
