@@ -41,7 +41,7 @@ class Breaker(Hook):
     """
 
     points = ("state", "model", "tool")
-    innermost = True
+    only = ()  # the chain passes it by: the gate, which stands inside all hooks, reads its terms
     _parts = frozenset({"wrap"})
 
     def __init__(
@@ -67,10 +67,6 @@ class Breaker(Hook):
         self.rate = rate
         self.cooldown = in_seconds(cooldown, "Breaker(cooldown=...)")
         self.notify = LogNotifier() if notify is None else checked(notify)
-
-    def covers(self, name: str, dependency: str | None) -> bool:
-        """The chain passes it by. The gate, which stands inside all hooks, reads its terms."""
-        return False
 
     def _trips(self, history: History, now: float, closed: float) -> bool:
         """What happened before it last closed is not held against the service."""

@@ -28,8 +28,8 @@ class NotYet(Event, internal=True):
     looks: int
     wait: float
     deadline: float
-    dependency: str | None = None
-    """The one that made the claim."""
+    claimant: str | None = None
+    """The state whose work is being looked for."""
     error: str = ""
     """Why this look could not be made, if it could not."""
 
@@ -48,7 +48,7 @@ class Confirm(State[E]):
         found = [kind for kind in members(hints.returns) if kind is not type(None)]
         activity.__annotations__ |= {
             "claim": hints.at(1),
-            "return": functools.reduce(operator.or_, found, NotYet),
+            "return": functools.reduce(operator.or_, found, NotYet) if found else Event,
         }
         self._activity, self._hints, self._repeatable = activity, Hints(activity), True
 
@@ -64,7 +64,7 @@ class Confirm(State[E]):
             so_far = last
         else:
             deadline = run.now() + self._deadline
-            so_far = NotYet(looks=0, wait=self._after, deadline=deadline, dependency=run.previous_dependency)
+            so_far = NotYet(looks=0, wait=self._after, deadline=deadline, claimant=run.came_from)
             if self._after:
                 return so_far
         problem = ""
@@ -87,7 +87,10 @@ class Confirm(State[E]):
             return Failed(kind="unknown", message=message, name=self.name, code="cannot_confirm")
         message = f"the call said OK, but {self.name} saw no effect within {exactly(self._deadline)}."
         soft = Failed(kind="soft", message=message, name=self.name, code="not_confirmed")
-        return soft if so_far.dependency is None else await Gate(run, so_far.dependency).count(soft, None)
+        claimant = run.working_state(so_far.claimant)
+        if claimant is None or claimant._dependency is None:
+            return soft
+        return await Gate(run, claimant._dependency, claimant._call_hooks).count(soft, None)
 
 
 class _Decorator(Protocol):

@@ -5,6 +5,7 @@ from typing import Any, Protocol, TypeVar, cast
 
 from stateward.engine.core.events import Failed, FailureSource
 from stateward.engine.core.run import Run
+from stateward.engine.core.states import State
 from stateward.engine.journal.store import Store
 from stateward.engine.loop import threads
 
@@ -25,8 +26,11 @@ class Inside(Run[Any], Protocol):
         """Whether a timer has taken the run away from this work."""
 
     @property
-    def previous_dependency(self) -> str | None:
-        """That of the state from which this one was entered."""
+    def came_from(self) -> str | None:
+        """The state from which this one was entered."""
+
+    def working_state(self, name: str | None) -> State[Any] | None:
+        """The state of that name, or the one that it retries or verifies."""
 
     @property
     def awaited(self) -> tuple[tuple[str, ...], float | None]:

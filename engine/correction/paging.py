@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.log import Log
 from stateward.engine.core.run import Run
 from stateward.engine.correction.inside import Inside, inside
 from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, checked, deliver
@@ -15,16 +16,19 @@ _WAITS = (1.0, 4.0, None)
 _MOST_SHOWN = 20
 
 
-def page(*notifiers: Notifier) -> Callable[[Run[Any], Event], Awaitable[None]]:
+def page(
+    *notifiers: Notifier, why: Callable[[Log, Any], str] | None = None
+) -> Callable[[Run[Any], Event], Awaitable[None]]:
     """An `on_enter` hook for a state that waits for a person. With no notifiers, it writes to the log.
 
     The deadline and the answers in the notice are those of the state's own rows. Each notifier gets three
-    tries; if none gets through, the notice goes to the log and the run waits all the same.
+    tries; if none gets through, the notice goes to the log and the run waits all the same. `why(log, event)`
+    gives its first line, in place of the entering event.
     """
     everyone = [checked(one) for one in notifiers] or [LogNotifier()]
 
     async def page(run: Run[Any], cause: Event) -> None:
-        notice, left = _notice(inside(run), cause), everyone
+        notice, left = _notice(inside(run), (why or _why)(run.log, cause)), everyone
         for wait in _WAITS:
             left = [one for one in left if not await deliver(inside(run), one, notice)]
             if not left or wait is None:
@@ -36,13 +40,16 @@ def page(*notifiers: Notifier) -> Callable[[Run[Any], Event], Awaitable[None]]:
     return page
 
 
-def _notice(run: Inside, cause: Event) -> Notice:
+def _why(log: Log, cause: Event) -> str:
+    return cause.message if isinstance(cause, Failed) else repr(cause)
+
+
+def _notice(run: Inside, why: str) -> Notice:
     takes, due = run.awaited
     deadline = None if due is None else datetime.fromtimestamp(due, UTC)
     tried = tuple(
         _line(failure) for failure in run.log.all(Failed, last=min(_MOST_SHOWN, run.log._keep or _MOST_SHOWN))
     )
-    why = cause.message if isinstance(cause, Failed) else f"{type(cause).__name__}({cause})"
     lines = [why[:1000]]
     if tried:
         earlier = run.log.count(Failed) - len(tried)

@@ -2,7 +2,8 @@
 
 import anyio
 
-from stateward.engine import Event, Failure, Final, Machine, state
+from stateward.engine import Event, Failure, Machine, state
+from tests.support.kit import done
 
 
 class Job(Event):
@@ -22,7 +23,7 @@ def leaning(*more, dependency="eu", **options):
             raise Failure(job.fail, "HTTP 500")
         return Served()
 
-    return Machine("leaning", work.on(Served).to(Final("done")), *(make(work) for make in more), initial=work)
+    return Machine("leaning", work.on(Served).to(done), *(make(work) for make in more), initial=work)
 
 
 BAD, GOOD = Job(fail="transient"), Job()
