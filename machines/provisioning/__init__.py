@@ -1,0 +1,36 @@
+"""An agent that keeps enough servers running for the load that is coming."""
+
+from stateward.machines.provisioning.cloud import Cloud, HttpCloud
+from stateward.machines.provisioning.command import app
+from stateward.machines.provisioning.events import (
+    Created,
+    Forecast,
+    Plan,
+    Reachable,
+    Reading,
+    Removed,
+    Resolved,
+    ReviewAgain,
+    Server,
+    UsageReported,
+)
+from stateward.machines.provisioning.machine import provisioner
+from stateward.machines.provisioning.planning import Policy
+
+__all__ = [
+    "Cloud",
+    "Created",
+    "Forecast",
+    "HttpCloud",
+    "Plan",
+    "Policy",
+    "Reachable",
+    "Reading",
+    "Removed",
+    "Resolved",
+    "ReviewAgain",
+    "Server",
+    "UsageReported",
+    "app",
+    "provisioner",
+]

@@ -1,0 +1,86 @@
+"""What goes through the provisioner."""
+
+from datetime import UTC, datetime
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from stateward.engine import Event
+
+
+class Reading(BaseModel):
+    """The load on all servers together at one time (UTC if naive), in the unit of `Policy.capacity`."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    time: datetime
+    load: float = Field(ge=0)
+    latency_ms: float | None = Field(default=None, ge=0)
+
+    @field_validator("time")
+    @classmethod
+    def _aware(cls, time: datetime) -> datetime:
+        return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+class Server(BaseModel):
+    """`url` answers 2xx when it is up. `key` is that of the request that made it."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    id: str
+    url: str
+    key: str | None = None
+
+
+class UsageReported(Event):
+    """Review the number of servers in the light of this history."""
+
+    readings: tuple[Reading, ...] = Field(min_length=1)
+
+
+class Forecast(Event):
+    """The highest load expected within the horizon, and the latency now."""
+
+    load: float
+    basis: str
+    latency_ms: float | None = None
+
+
+class Plan(Event):
+    """`servers` are those there now, by region. For an `unlisted` region they are the last that were known."""
+
+    want: int
+    why: str
+    servers: dict[str, tuple[Server, ...]]
+    unlisted: tuple[str, ...] = ()
+    cost: float
+    affordable: dict[str, int]
+    """How many more each region could add under the cost cap."""
+
+    @property
+    def have(self) -> int:
+        return sum(map(len, self.servers.values()))
+
+
+class Created(Event):
+    region: str
+    servers: tuple[Server, ...]
+
+
+class Reachable(Event):
+    region: str
+    servers: tuple[Server, ...]
+
+
+class Removed(Event):
+    ids: tuple[str, ...]
+
+
+class ReviewAgain(Event):
+    """A person has mended something: look at the servers again, and carry on."""
+
+
+class Resolved(Event):
+    """A person has dealt with it."""
+
+    note: str = ""

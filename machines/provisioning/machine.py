@@ -1,0 +1,203 @@
+"""The provisioner's states and table."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import anyio
+
+from stateward.engine import (
+    Failed,
+    Failure,
+    Final,
+    Log,
+    Machine,
+    Retry,
+    Run,
+    State,
+    ToolCallFailed,
+    recover,
+    state,
+    tool,
+)
+from stateward.engine.correction import Chosen, Notifier, Switch, confirm, page
+from stateward.machines.provisioning import inventory, planning
+from stateward.machines.provisioning.cloud import Cloud
+from stateward.machines.provisioning.events import (
+    Created,
+    Forecast,
+    Plan,
+    Reachable,
+    Removed,
+    Resolved,
+    ReviewAgain,
+    Server,
+    UsageReported,
+)
+from stateward.machines.provisioning.planning import Policy
+
+
+def enough(log: Log, plan: Plan) -> bool:
+    return plan.have == plan.want
+
+
+def too_many(log: Log, plan: Plan) -> bool:
+    return plan.have > plan.want
+
+
+def none_affordable(log: Log, plan: Plan) -> bool:
+    return not any(plan.affordable.values())
+
+
+def still_short(log: Log, added: Reachable) -> bool:
+    plan = log.last(Plan)
+    return plan.have + len(added.servers) < plan.want
+
+
+def passed_a_region_over(log: Log, added: Reachable) -> bool:
+    return bool(log.last(Chosen).tried or log.last(Chosen).skipped)
+
+
+@tool(repeatable=True)
+async def delete_server(run: Run[Cloud], region: str, server: Server) -> None:
+    await run.deps.delete(region, server)
+
+
+async def find_by_key(run: Run[Cloud], failure: Failed) -> Created | None:
+    """The reply was lost, so ask the region what the request made."""
+    region = run.log.last(Chosen).strategy
+    made = tuple(server for server in await run.deps.servers(region) if server.key == failure.key)
+    return Created(region=region, servers=made) if made else None
+
+
+@state(repeatable=True, role="retry")
+async def roll_back(run: Run[Cloud], failure: Failed) -> Removed:
+    """Delete the servers that were just made, since not all of them came up."""
+    created = run.log.last(Created)
+    for server in created.servers:
+        await run.call(delete_server, created.region, server)
+    return Removed(ids=tuple(server.id for server in created.servers))
+
+
+def _region(name: str) -> State[Chosen]:
+    @state(name=name, dependency=name)
+    async def create(run: Run[Cloud], chosen: Chosen) -> Created:
+        """Add the missing servers here, or as many as the cost cap allows."""
+        plan = run.log.last(Plan)
+        count = min(plan.want - plan.have, plan.affordable.get(name, 0))
+        if not count:
+            raise Failure("permanent", f"one more server in {name} would pass the cost cap.", code="cost_cap")
+        if not (servers := await run.deps.create(name, count, run.key)):
+            raise Failure("soft", f"{name} said OK, and made no server.")
+        return Created(region=name, servers=servers)
+
+    return create
+
+
+def provisioner(
+    regions: Mapping[str, float] | None = None,
+    *,
+    policy: Policy | None = None,
+    retry: Retry | None = None,
+    boot: float = 120.0,
+    patience: float = 3_600.0,
+    notify: Notifier | None = None,
+) -> Machine:
+    """One review of capacity for each `UsageReported`, with a `Cloud` as `deps`.
+
+    `regions` gives each one's price for a server-hour, in order of preference. New servers have `boot` seconds
+    to answer. A person is told through `notify`, and has `patience` seconds.
+    """
+    prices = dict({"eu": 0.10, "us": 0.12} if regions is None else regions)
+    if not prices or not all(0 < price < math.inf for price in prices.values()):
+        raise ValueError('regions needs a price above 0 for each region, such as {"eu": 0.10, "us": 0.12}.')
+    terms, backoff = policy or Policy(), retry or Retry()
+
+    @state(repeatable=True)
+    async def forecast(run: Run[Cloud], usage: UsageReported) -> Forecast:
+        """Work out the highest load within the horizon."""
+        return planning.forecast(usage.readings, terms.horizon)
+
+    @state(repeatable=True)
+    async def survey(run: Run[Cloud], expected: Forecast) -> Plan:
+        """Count the servers and their cost, and decide how many there should be."""
+        found = {name: await inventory.listed(run, name) for name in prices}
+        unlisted = [name for name, servers in found.items() if servers is None]
+        if len(unlisted) == len(prices):
+            last = run.log.last(ToolCallFailed, None)
+            raise Failure(
+                "transient", f"no region can list its servers. {last.message if last else 'All are paused.'}"
+            )
+        servers = {
+            name: await inventory.remembered(run, name) if seen is None else seen
+            for name, seen in found.items()
+        }
+        return planning.plan(expected, servers, unlisted, prices, terms)
+
+    @confirm(after=boot / 12, every=boot / 12, deadline=boot)
+    async def reachable(run: Run[Cloud], created: Created) -> Reachable | None:
+        """Call each new server itself."""
+        up: list[bool] = []
+
+        async def call(server: Server) -> None:
+            up.append(await run.deps.answers(server))
+
+        async with anyio.create_task_group() as group:
+            for server in created.servers:
+                group.start_soon(call, server)
+        if not all(up):
+            return None
+        await inventory.remember(
+            run, created.region, (*run.log.last(Plan).servers[created.region], *created.servers)
+        )
+        return Reachable(region=created.region, servers=created.servers)
+
+    @state(repeatable=True)
+    async def scale_down(run: Run[Cloud], plan: Plan) -> Removed:
+        """Delete the servers that are not needed, the dearest first."""
+        spare = planning.surplus(plan, prices)
+        for name, server in spare:
+            await run.call(delete_server, name, server)
+        for name, servers in plan.servers.items():
+            await inventory.remember(run, name, (server for server in servers if (name, server) not in spare))
+        return Removed(ids=tuple(server.id for _, server in spare))
+
+    def shortfall(log: Log, cause: Any) -> str:
+        plan = log.last(Plan)
+        have = plan.have + (len(cause.servers) if isinstance(cause, Reachable) else 0)
+        return f"{plan.want} servers are wanted ({plan.why}), and there are {have}. The cap is {terms.cap:g} an hour."
+
+    ask_operator = State("ask_operator", role="escalate")
+    steady, scaled, resolved = Final("steady"), Final("scaled"), Final("resolved")
+    scaled_elsewhere = Final("scaled_elsewhere", role="degraded", doc="Not in the preferred region.")
+    short = Final("short", role="degraded", doc="Fewer servers than are wanted.")
+    abandoned = Final("abandoned", status="failed")
+    notifiers = [] if notify is None else [notify]
+    ask_operator.on_enter(page(*notifiers))
+    short.on_enter(page(*notifiers, why=shortfall))
+
+    places = [_region(name) for name in prices]
+    pick_region = Switch("pick_region", *places, retry=backoff, verify=find_by_key, escalate=ask_operator)
+    return Machine(
+        "provisioner",
+        forecast.on(Forecast).to(survey),
+        survey.on(Plan).when(enough).to(steady),
+        survey.on(Plan).when(too_many).to(scale_down),
+        survey.on(Plan).when(none_affordable).to(short),
+        survey.on(Plan).to(pick_region),
+        scale_down.on(Removed).to(scaled),
+        pick_region.rows,
+        [place.on(Created).to(reachable) for place in places],
+        reachable.rows,
+        reachable.on(Reachable).when(still_short).to(short),
+        reachable.on(Reachable).when(passed_a_region_over).to(scaled_elsewhere),
+        reachable.on(Reachable).to(scaled),
+        reachable.on(Failed).when(lambda log, failure: failure.kind == "soft", "not reachable").to(roll_back),
+        roll_back.on(Removed).to(pick_region, again=True),
+        [recover(work, retry=backoff, escalate=ask_operator) for work in (survey, scale_down, roll_back)],
+        [recover(work, escalate=ask_operator) for work in (forecast, reachable)],
+        ask_operator.on(ReviewAgain).to(forecast, again=True),
+        ask_operator.on(Resolved).to(resolved),
+        ask_operator.after(patience).to(abandoned),
+        initial=forecast,
+    )

@@ -1,0 +1,86 @@
+"""From usage history to the number of servers wanted. No I/O."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from stateward.machines.provisioning.events import Forecast, Plan, Reading, Server
+
+_HOUR, _DAY = 3_600, 86_400
+_MOST_GROWTH = 2.0
+"""A forecast is at most this many times the highest load seen, since a short, steep line proves little."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    """`capacity` is the load that one server can take, and `cap` the most that all may cost an hour.
+
+    Servers are added when the load forecast for the next `horizon` seconds would use more than `high` of their
+    capacity, or latency is over `max_latency_ms`. They are removed when it would use less than `low`.
+    """
+
+    capacity: float = 100.0
+    cap: float = 10.0
+    high: float = 0.7
+    low: float = 0.35
+    max_latency_ms: float = 500.0
+    least: int = 1
+    horizon: float = 900.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.low < self.high <= 1:
+            raise ValueError("low and high are shares of capacity, with low the smaller: low=0.35, high=0.7.")
+        for name in ("capacity", "cap", "max_latency_ms", "horizon"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise ValueError(f"{name}={getattr(self, name)!r} must be a number above 0.")
+        if self.least < 0:
+            raise ValueError(f"least={self.least!r} is the fewest servers to keep, so it is 0 or more.")
+
+
+def forecast(readings: Iterable[Reading], horizon: float) -> Forecast:
+    """The highest of the load now, the last hour's trend, and what followed this time yesterday."""
+    ordered = sorted(readings, key=lambda reading: reading.time)
+    points = [((reading.time - ordered[-1].time).total_seconds(), reading.load) for reading in ordered]
+    now = points[-1][1]
+    guesses = {"the load now": now}
+    recent = [point for point in points if point[0] >= -_HOUR]
+    if len({time for time, _ in recent}) > 1:
+        slope, level = statistics.linear_regression(*zip(*recent, strict=True))
+        guesses["the last hour's trend"] = level + slope * horizon
+    then = [load for time, load in points if -_HOUR <= time + _DAY <= 0]
+    after = [load for time, load in points if 0 < time + _DAY <= horizon]
+    if then and after:
+        guesses["this time yesterday"] = now + max(after) - then[-1]
+    basis = max(guesses, key=lambda name: round(guesses[name], 6))
+    load = min(guesses[basis], _MOST_GROWTH * max(load for _, load in points))
+    return Forecast(load=round(load, 3), basis=basis, latency_ms=ordered[-1].latency_ms)
+
+
+def plan(
+    expected: Forecast,
+    servers: Mapping[str, tuple[Server, ...]],
+    unlisted: Sequence[str],
+    prices: Mapping[str, float],
+    policy: Policy,
+) -> Plan:
+    have = sum(map(len, servers.values()))
+    want = max(math.ceil(round(expected.load / (policy.capacity * policy.high), 9)), policy.least)
+    why = f"a load of {expected.load:g} is expected, going by {expected.basis}"
+    if want <= have and (expected.latency_ms or 0) > policy.max_latency_ms:
+        want, why = have + 1, f"latency is {expected.latency_ms:g} ms, over {policy.max_latency_ms:g}"
+    elif want < have and (unlisted or expected.load >= policy.low * policy.capacity * have):
+        want = have  # servers that cannot be seen may be gone, so none is given up on their account
+    cost = round(sum(prices[region] * len(found) for region, found in servers.items()), 9)
+    room = {
+        region: max(math.floor(round((policy.cap - cost) / price, 9)), 0) for region, price in prices.items()
+    }
+    return Plan(
+        want=want, why=why, servers=dict(servers), unlisted=tuple(unlisted), cost=cost, affordable=room
+    )
+
+
+def surplus(planned: Plan, prices: Mapping[str, float]) -> list[tuple[str, Server]]:
+    """The servers to give up: the dearest first, and among those the last listed."""
+    everything = [(region, server) for region, found in planned.servers.items() for server in found]
+    return sorted(everything, key=lambda pair: prices[pair[0]])[planned.want :]

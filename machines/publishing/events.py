@@ -1,0 +1,55 @@
+"""What goes through the publisher."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from stateward.engine import Event
+
+
+class Post(Event):
+    """Publish this."""
+
+    text: str = Field(pattern=r"\S")
+
+
+class Receipt(BaseModel):
+    """A post as an outlet knows it, as far as the outlet says."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str | None = None
+    url: str | None = None
+
+
+class FeedMarked(Event, internal=True):
+    """Where a feed stood before the first try, so that an older post with the same text is not taken for it."""
+
+    outlet: str
+    mark: tuple[str, ...]
+
+
+class Accepted(Event, internal=True):
+    outlet: str
+    receipt: Receipt
+
+
+class Published(Event, internal=True):
+    """The post was seen in this outlet's feed."""
+
+    outlet: str
+    url: str | None = None
+
+
+class Withdrawn(Event, internal=True):
+    outlet: str
+
+
+class TryAgain(Event):
+    """A person has mended something. The feeds are read again before anything is posted."""
+
+
+class PostedByHand(Event):
+    url: str | None = None
+
+
+class GiveUp(Event):
+    reason: str = ""

@@ -1,0 +1,138 @@
+"""The publisher's states and table.
+
+Nothing is posted while an earlier try may have landed: a feed is read before each try, and after a try whose
+outcome is not known it is watched to the deadline.
+"""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+
+import anyio
+
+from stateward.engine import Failed, Failure, Final, Log, Machine, Retry, Run, State, recover, state, tool
+from stateward.engine.correction import Chosen, Notifier, Switch, confirm, page
+from stateward.machines.publishing.events import (
+    Accepted,
+    FeedMarked,
+    GiveUp,
+    Post,
+    PostedByHand,
+    Published,
+    Receipt,
+    TryAgain,
+    Withdrawn,
+)
+from stateward.machines.publishing.outlet import Outlet
+
+Outlets = Mapping[str, Outlet]
+_LOOKS = 10
+
+
+@tool
+async def send(run: Run[Outlets], outlet: str) -> Receipt:
+    return await run.deps[outlet].post(run.log.last(Post).text, run.key)
+
+
+@tool(repeatable=True)
+async def read_feed(run: Run[Outlets], outlet: str) -> Receipt | None:
+    return await _find(run, outlet)
+
+
+async def _find(run: Run[Outlets], outlet: str, id: str | None = None) -> Receipt | None:
+    return await run.deps[outlet].find(run.log.last(Post).text, _marks(run.log)[outlet], id)
+
+
+def _marks(log: Log) -> dict[str, tuple[str, ...]]:
+    return {marked.outlet: marked.mark for marked in log.all(FeedMarked)}
+
+
+def _outlet(name: str) -> State[Chosen]:
+    @state(name=name, dependency=name)
+    async def post(run: Run[Outlets], chosen: Chosen) -> Accepted:
+        """Post here, unless an earlier try has turned up in a feed."""
+        if name not in (run.deps or ()):
+            raise Failure("permanent", f"deps has no outlet {name!r}. Pass deps={{{name!r}: Mastodon(...)}}.")
+        marks = _marks(run.log)
+        for earlier in marks:
+            # Another outlet's tries were settled before it was left, so its being down need not stop this one.
+            with contextlib.suppress(*(() if earlier == name else (Exception,))):
+                if found := await _find(run, earlier):
+                    return Accepted(outlet=earlier, receipt=found)
+        if name not in marks:
+            run.emit(FeedMarked(outlet=name, mark=await run.deps[name].mark(run.log.last(Post).text)))
+        return Accepted(outlet=name, receipt=await run.call(send, name))
+
+    return post
+
+
+@state(repeatable=True, role="retry")
+async def withdraw(run: Run[Outlets], failure: Failed) -> Withdrawn:
+    """Take back a post that was accepted and never shown, so that it cannot appear beside the next."""
+    accepted = run.log.last(Accepted)
+    if accepted.receipt.id is not None:
+        await run.deps[accepted.outlet].withdraw(accepted.receipt.id)
+    return Withdrawn(outlet=accepted.outlet)
+
+
+def publisher(
+    outlets: Sequence[str] = ("mastodon", "webhook"),
+    *,
+    retry: Retry | None = None,
+    lag: float = 60.0,
+    patience: float = 86_400.0,
+    notify: Notifier | None = None,
+) -> Machine:
+    """Publishes each `Post` on the first of `outlets` that shows it. `deps` maps their names to `Outlet`s.
+
+    `lag` is the longest, in seconds, that a feed may take to show a post. A person is told through `notify`,
+    and has `patience` seconds.
+    """
+    if isinstance(outlets, str) or not all(isinstance(name, str) for name in outlets) or not outlets:
+        raise TypeError(
+            'outlets is a list of names, such as ["mastodon"]. The outlets themselves go in deps.'
+        )
+    backoff = retry or Retry(attempts=4, wait=2)
+
+    @confirm(after=lag / 60, every=lag / _LOOKS, deadline=lag)
+    async def in_feed(run: Run[Outlets], accepted: Accepted) -> Published | None:
+        """Look for the post as a reader would."""
+        found = await _find(run, accepted.outlet, accepted.receipt.id)
+        return found and Published(outlet=accepted.outlet, url=found.url)
+
+    async def watch_feed(run: Run[Outlets], failure: Failed) -> Accepted | None:
+        """Only the last look may fail the state, and only its silence proves that nothing was posted."""
+        outlet = run.log.last(Chosen).strategy
+        if outlet not in _marks(run.log):
+            return None
+        for _ in range(_LOOKS):
+            with contextlib.suppress(Exception):  # the journal has it
+                if found := await run.call(read_feed, outlet):
+                    return Accepted(outlet=outlet, receipt=found)
+            await anyio.sleep(lag / _LOOKS)
+        found = await run.call(read_feed, outlet)
+        return found and Accepted(outlet=outlet, receipt=found)
+
+    ask_editor = State("ask_editor", role="escalate")
+    ask_editor.on_enter(page() if notify is None else page(notify))
+    published, abandoned = Final("published"), Final("abandoned", status="failed")
+    published_elsewhere = Final("published_elsewhere", role="degraded", doc="Not on the preferred outlet.")
+
+    places = [_outlet(name) for name in outlets]
+    pick_outlet = Switch("pick_outlet", *places, retry=backoff, verify=watch_feed, escalate=ask_editor)
+    return Machine(
+        "publisher",
+        pick_outlet.rows,
+        [place.on(Accepted).to(in_feed) for place in places],
+        in_feed.rows,
+        in_feed.on(Published).when(lambda log, seen: seen.outlet == outlets[0], "preferred").to(published),
+        in_feed.on(Published).to(published_elsewhere),
+        in_feed.on(Failed).when(lambda log, failure: failure.kind == "soft", "not in the feed").to(withdraw),
+        withdraw.on(Withdrawn).to(pick_outlet, again=True),
+        recover(in_feed, escalate=ask_editor),
+        recover(withdraw, retry=backoff, escalate=ask_editor),
+        ask_editor.on(TryAgain).to(pick_outlet),
+        ask_editor.on(PostedByHand).to(published),
+        ask_editor.on(GiveUp).to(abandoned),
+        ask_editor.after(patience).to(abandoned),
+        initial=pick_outlet,
+    )
