@@ -1,5 +1,6 @@
 """The decisions of an `Each`: which children it has, and when they have joined."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from stateward.engine.core.codec import encode, home
@@ -11,7 +12,10 @@ from stateward.engine.core.states import Each
 
 
 def plan(each: Each[Any], position: Position, event: Event, limit: int) -> ChildrenStarted:
-    inputs = list(each._over(position.log, event)) if each._over else [event] * len(each._machines)
+    given: object = each._over(position.log, event) if each._over else [event] * len(each._machines)
+    if isinstance(given, Event | str) or not isinstance(given, Iterable):  # a pydantic model is iterable too
+        raise TypeError(f"over= of {each.name!r} gave {type(given).__name__}. Return a list of events.")
+    inputs = list(given)
     if each._side_by_side and len(inputs) != len(each._machines):
         raise ValueError(
             f"{each.name!r} runs {len(each._machines)} machines side by side, and over= gave {len(inputs)} "
