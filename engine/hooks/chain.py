@@ -87,7 +87,7 @@ class _Layer:
             if (result := await self.recover(self.witness.judge(error, call, None))) is None:
                 raise
             return result
-        if "error" in parts and (failure := _failure_in(call, result)):
+        if "error" in parts and (failure := failure_in(call, result)):
             if (new := await self.recover(failure)) is not None:
                 return new
         if "after" not in parts or (call.point == "state" and not isinstance(result, Event)):
@@ -239,10 +239,14 @@ class _Layer:
             call._tracer.acted(event)
 
 
-def _failure_in(call: Call, result: Any) -> Failed | None:
+def failure_in(call: Call, result: Any) -> Failed | None:
     """Runs, children and activities can fail without raising."""
     if call.point == "run":
-        return call.run.log.last(Failed, None) if result == "failed" else None
+        if result != "failed":
+            return None
+        return call.run.log.last(Failed, None) or Failed(
+            kind="permanent", message=f"it ended in {call.run.state!r}."
+        )
     if call.point == "handoff" and result is not None and result.status == "failed":
         if result.type == Failed.__tag__:
             return parse(Failed, result.payload)

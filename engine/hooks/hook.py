@@ -1,7 +1,7 @@
 """What a call hook is, and the decorator that makes one of a function."""
 
 import functools
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, cast, get_args
@@ -145,9 +145,9 @@ class Hook:
             if getattr(getattr(self, part), "__func__", None) is not getattr(Hook, part)
         )
 
-    def _place(self, points: Point | Collection[Point], only: Names | None, id: str | None) -> None:
+    def _place(self, points: Point | Sequence[Point], only: Names | None, id: str | None) -> None:
         """The options that ready-made hooks share."""
-        self.points = (cast(Point, points),) if isinstance(points, str) else tuple(points)
+        self.points = (points,) if isinstance(points, str) else tuple(points)
         self.only, self._id = only, id
         checked(self)
 

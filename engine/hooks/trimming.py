@@ -8,7 +8,7 @@ Count = Callable[[Sequence[Message]], int]
 
 _PER_MESSAGE = 4
 _PER_IMAGE = 1_000
-_SHORTEST_RESULT = 200
+SHORTEST = 200
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
@@ -33,14 +33,12 @@ def trim(
     (which `keep` does not count), the user's last message and the last exchange always stay. If those alone
     are over `tokens`, their tool results lose their middles; so the result may still be too long.
     """
-    kept, _ = split(messages, tokens=tokens, keep=keep, count=count)
+    kept = [messages[index] for index in sorted(staying(messages, tokens=tokens, keep=keep, count=count))]
     return kept if tokens is None else shorten_results(kept, tokens, count)
 
 
-def split(
-    messages: Sequence[Message], *, tokens: int | None, keep: int | None, count: Count
-) -> tuple[list[Message], list[Message]]:
-    """The messages that stay, and those that go."""
+def staying(messages: Sequence[Message], *, tokens: int | None, keep: int | None, count: Count) -> set[int]:
+    """The places of the messages that stay."""
     exchanges: list[list[int]] = []
     for index, message in enumerate(messages):
         if message.role == "tool" and exchanges:
@@ -49,10 +47,10 @@ def split(
             exchanges.append([index])
     asked = [place for place, exchange in enumerate(exchanges) if messages[exchange[0]].role == "user"]
     always = {*asked[-1:], len(exchanges) - 1} if exchanges else set()
-    staying = {index for index, message in enumerate(messages) if message.role == "system"}
+    kept = {index for index, message in enumerate(messages) if message.role == "system"}
     number = sum(len(exchanges[place]) for place in always)
-    staying.update(index for place in always for index in exchanges[place])
-    size = count([messages[index] for index in sorted(staying)]) if tokens is not None else 0
+    kept.update(index for place in always for index in exchanges[place])
+    size = count([messages[index] for index in sorted(kept)]) if tokens is not None else 0
     oldest = len(exchanges)
     for place in reversed(range(len(exchanges))):
         if place not in always:
@@ -63,26 +61,25 @@ def split(
         oldest = place
     if oldest and asked and oldest < asked[-1]:
         oldest = next(place for place in asked if place >= oldest)
-    staying.update(index for exchange in exchanges[oldest:] for index in exchange)
-    return (
-        [message for index, message in enumerate(messages) if index in staying],
-        [message for index, message in enumerate(messages) if index not in staying],
-    )
+    kept.update(index for exchange in exchanges[oldest:] for index in exchange)
+    return kept
 
 
 def shorten_results(messages: list[Message], tokens: int, count: Count) -> list[Message]:
     longest = max((len(message.content) for message in messages if message.role == "tool"), default=0)
     shorter = messages
-    while longest > _SHORTEST_RESULT and count(shorter) > tokens:
-        longest = max(longest * 3 // 4, _SHORTEST_RESULT)
+    while longest > SHORTEST and count(shorter) > tokens:
+        longest = max(longest * 3 // 4, SHORTEST)
         shorter = [_cut(message, longest) if message.role == "tool" else message for message in messages]
     return shorter
 
 
 def _cut(message: Message, length: int) -> Message:
-    text = message.content
+    return message.model_copy(update={"content": clipped(message.content, length)})
+
+
+def clipped(text: str, length: int) -> str:
     if len(text) <= length:
-        return message
+        return text
     half = (length - 40) // 2  # the note takes the rest
-    cut = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
-    return message.model_copy(update={"content": cut})
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

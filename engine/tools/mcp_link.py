@@ -228,11 +228,14 @@ class StdioLink(Link):
 
         onward, heard = anyio.create_memory_object_stream[Any]()
         # In a notebook, sys.stderr is not a file that a process can be given.
-        async with stdio_client(self._server, sys.__stderr__ or sys.stderr) as (incoming, outgoing):
-            async with heard, anyio.create_task_group() as group:
-                group.start_soon(relay)
-                yield heard, outgoing
-                group.cancel_scope.cancel()
+        async with (
+            stdio_client(self._server, sys.__stderr__ or sys.stderr) as (incoming, outgoing),
+            heard,
+            anyio.create_task_group() as group,
+        ):
+            group.start_soon(relay)
+            yield heard, outgoing
+            group.cancel_scope.cancel()
 
 
 class HTTPLink(Link):

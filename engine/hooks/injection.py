@@ -1,0 +1,95 @@
+"""Adding to a call what its caller should not have to carry: context, and credentials."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from pydantic import SecretStr
+
+from stateward.engine.core.messages import Message, Request
+from stateward.engine.hooks.hook import Call, Hook, Names, Proceed
+from stateward.engine.loop import threads
+from stateward.engine.tools.headers import injected
+
+Headers = Mapping[str, str | SecretStr]
+
+_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_VALUE = re.compile(r"[ -~]*")
+_SHORTEST_SECRET = 8
+
+
+class InjectContext(Hook):
+    """Adds text to the system prompt of each model call: fixed, or from `context(call)`, which may give None.
+
+    It is no part of the conversation, but the journal has it, as it has every prompt. Keep secrets out of it.
+    """
+
+    def __init__(
+        self,
+        context: str | Callable[[Call], str | Awaitable[str | None] | None],
+        *,
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        if not isinstance(context, str) and not callable(context):
+            raise TypeError("InjectContext needs text, or a function of the call that returns text.")
+        self.context = context
+        self._place(("model",), only, id)
+
+    async def before(self, call: Call) -> Request | None:
+        text = self.context if isinstance(self.context, str) else await threads.resolved(self.context(call))
+        if not isinstance(text, str | None):
+            raise TypeError(f"the context must be text or None, not {type(text).__name__}.")
+        if not text:
+            return None
+        request: Request = call.input
+        messages = request.messages
+        if messages and messages[0].role == "system":  # many chat templates allow only one
+            text, messages = f"{messages[0].content}\n\n{text}", messages[1:]
+        return request.model_copy(update={"messages": (Message(role="system", content=text), *messages)})
+
+
+class InjectHeaders(Hook):
+    """Adds HTTP headers, fixed or from `headers(call)`, to the calls that `only` names. None is journalled.
+
+    Models and MCP servers over HTTP are sent them; a tool of your own reads them with `call_headers(run)`.
+    `only` is required, so that one service's credentials do not go to another.
+    """
+
+    def __init__(
+        self,
+        headers: Headers | Callable[[Call], Headers | Awaitable[Headers]],
+        *,
+        only: Names,
+        id: str | None = None,
+    ) -> None:
+        if not only:
+            raise ValueError("InjectHeaders(only=...) must name a model, provider, tool or dependency.")
+        self._headers = headers if callable(headers) else _plain(headers)
+        self._place(("model", "tool"), only, id)
+
+    async def wrap(self, call: Call, proceed: Proceed) -> Any:
+        given = self._headers
+        headers = _plain(await threads.resolved(given(call))) if callable(given) else given
+        for value in headers.values():
+            for word in value.split():
+                if len(word) >= _SHORTEST_SECRET:
+                    call._witness.conceal(word)
+        if call.point == "model":
+            return await proceed(call.input.model_copy(update={"headers": call.input.headers | headers}))
+        with injected(call.key, headers):
+            return await proceed()
+
+
+def _plain(headers: Headers) -> dict[str, str]:
+    if not isinstance(headers, Mapping):
+        raise TypeError(f"headers must be a dict of names and values, not {type(headers).__name__}.")
+    plain = {
+        n: value.get_secret_value() if isinstance(value, SecretStr) else value for n, value in headers.items()
+    }
+    for name, value in plain.items():
+        if not (isinstance(value, str) and _NAME.fullmatch(name) and _VALUE.fullmatch(value)):
+            raise ValueError(
+                f"header {name!r} needs a name with no spaces, and one line of ASCII as its value."
+            )
+    return plain

@@ -1,0 +1,79 @@
+"""What a run may read from memory, and what it overwrites."""
+
+import operator
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from pydantic import JsonValue
+
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.labels import takes
+from stateward.engine.core.run import Memo, Memory
+from stateward.engine.hooks.events import MemoryConflict
+from stateward.engine.hooks.hook import Call, Hook, Names, Proceed
+from stateward.engine.loop import threads
+
+_DEEPEST_SEARCH = 10_000
+
+
+class FilterMemory(Hook):
+    """Lets a read or a search give only the entries for which `keep(call, memo)` is true.
+
+    A search looks further down its ranking, up to 10,000 entries, to fill the places of those left out.
+    """
+
+    def __init__(
+        self,
+        keep: Callable[[Call, Memo], bool | Awaitable[bool]],
+        *,
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        if not takes(keep, 2):
+            raise TypeError("FilterMemory needs a function of (call, memo).")
+        self.keep = keep
+        self._place(("memory.read",), only, id)
+
+    async def wrap(self, call: Call, proceed: Proceed) -> list[Memo]:
+        depth = limit = call.input.get("limit")
+        found = await proceed()
+        while True:
+            kept = [memo for memo in found if await threads.resolved(self.keep(call, memo))]
+            if limit is None or len(kept) >= limit or len(found) < depth or depth >= _DEEPEST_SEARCH:
+                return kept[:limit]
+            depth = min(depth * 8, _DEEPEST_SEARCH)
+            found = await proceed(call.input | {"limit": depth})
+
+
+class FlagConflicts(Hook):
+    """Logs a `MemoryConflict` when a write disagrees with the value under its key; with `deny`, refuses it.
+
+    `conflicts(stored, offered)` decides, and by default any difference is one. Removing an entry is none.
+    It is not a lock: two runs that write a new key at the same moment may both pass.
+    """
+
+    def __init__(
+        self,
+        conflicts: Callable[[Any, Any], bool | Awaitable[bool]] = operator.ne,
+        *,
+        deny: bool = False,
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        if not takes(conflicts, 2):
+            raise TypeError("FlagConflicts needs a function of (stored, offered).")
+        self.conflicts, self.deny = conflicts, deny
+        self._place(("memory.write",), only, id)
+
+    async def before(self, call: Call) -> None:
+        memo: Memo = call.input
+        memory: Memory = cast(Any, call.run.memory).bare  # a filter must not hide what would be overwritten
+        stored: JsonValue = None if memo.value is None else await memory.read(memo.namespace, memo.key)
+        if stored is None or not await threads.resolved(self.conflicts(stored, memo.value)):
+            return
+        call.run.emit(
+            MemoryConflict(namespace=memo.namespace, key=memo.key, stored=stored, offered=memo.value)
+        )
+        if self.deny:
+            problem = f"{memo.key!r} in {memo.namespace!r} already holds a value that disagrees."
+            raise Failure("denied", problem, code="memory_conflict")

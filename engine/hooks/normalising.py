@@ -1,0 +1,48 @@
+"""Making tools' results uniform before a model or the journal sees them."""
+
+import re
+import unicodedata
+from collections.abc import Callable
+from typing import Any
+
+from stateward.engine.hooks.hook import Call, Hook, Names
+from stateward.engine.hooks.texts import rewritten
+from stateward.engine.hooks.trimming import SHORTEST, clipped
+from stateward.engine.loop import threads
+
+# Terminal colours, control characters, and the invisible ones that can hide words from a person. The joiners
+# stay, since Persian and emoji need them.
+_NOISE = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]"
+    r"|[\u200b\u202a-\u202e\u2066-\u2069\ufeff\ud800-\udfff\U000e0000-\U000e007f]"
+)
+
+
+class Normalise(Hook):
+    """Cleans each string in a tool's result: NFC, Unix line ends, no terminal codes or hidden characters.
+
+    A string over `longest` characters loses its middle. `convert(result)` runs first, and what it returns
+    must fit the tool's return type.
+    """
+
+    def __init__(
+        self,
+        convert: Callable[[Any], Any] | None = None,
+        *,
+        longest: int | None = None,
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        if longest is not None and longest < SHORTEST:
+            raise ValueError(f"Normalise(longest={longest!r}) leaves too little. Use {SHORTEST} or more.")
+        self.convert, self.longest = convert, longest
+        self._place(("tool",), only, id)
+
+    async def after(self, call: Call, result: Any) -> Any:
+        if self.convert is not None:
+            result = await threads.resolved(self.convert(result))
+        return rewritten(result, self._clean)
+
+    def _clean(self, text: str, name: object) -> str:
+        text = unicodedata.normalize("NFC", _NOISE.sub("", text)).replace("\r\n", "\n").replace("\r", "\n")
+        return text if self.longest is None else clipped(text, self.longest)

@@ -1,0 +1,57 @@
+"""A gate that allows or denies each call, and says so in the journal."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.labels import name_of, takes
+from stateward.engine.hooks.events import PolicyDecided
+from stateward.engine.hooks.hook import Call, Hook, Names, Point
+from stateward.engine.loop import threads
+
+Verdict = bool | str
+
+
+class Policy(Hook):
+    """Asks `decide(call)` about each tool call, output and hand-off, and logs a `PolicyDecided` for each.
+
+    Only True allows. False, a reason as text, anything else and an exception all stop the call. It goes
+    after the other hooks, so that it judges the input that would really be used.
+    """
+
+    innermost = True
+
+    def __init__(
+        self,
+        decide: Callable[[Call], Verdict | Awaitable[Verdict]],
+        *,
+        points: Sequence[Point] = ("tool", "output", "handoff"),
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        if not takes(decide, 1):
+            raise TypeError("Policy needs a function of the call, which returns True, False or a reason.")
+        self.decide = decide
+        self._place(points, only, id or (name if (name := name_of(decide)).isidentifier() else None))
+
+    async def before(self, call: Call) -> None:
+        try:
+            verdict = await threads.resolved(self.decide(call))
+        except Exception as error:
+            self._log(call, False, call._witness.judge(error, call, self).message)
+            raise
+        if verdict is True:
+            return self._log(call, True, "")
+        reason = verdict if isinstance(verdict, str) and verdict else f"{call.name} is not allowed."
+        if not isinstance(verdict, Verdict):
+            reason += f" The policy returned {type(verdict).__name__}, and only True allows."
+        self._log(call, False, str(call._witness.show(reason)))
+        raise Failure("denied", reason, code="policy")
+
+    def _log(self, call: Call, allowed: bool, reason: str) -> None:
+        run = call.run
+        run.emit(
+            PolicyDecided(
+                policy=self.id, point=call.point, name=call.name, call=call.key, actor=run.actor,
+                allowed=allowed, reason=reason,
+            )
+        )  # fmt: skip

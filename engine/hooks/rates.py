@@ -1,0 +1,162 @@
+"""Holding calls back so that a service's limits are kept, in the order that they came."""
+
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.labels import Duration, in_seconds, roughly
+from stateward.engine.core.messages import Reply, Request
+from stateward.engine.hooks.hook import Call, Hook, Names, Point, Proceed
+from stateward.engine.hooks.trimming import estimate_tokens
+from stateward.engine.loop import clock
+from stateward.engine.loop.loops import Waker
+
+_inside: ContextVar[tuple["_Window", ...]] = ContextVar("stateward rate limits", default=())
+
+
+class RateLimit(Hook):
+    """Delays calls to keep within `requests` and `tokens` in any `per` seconds, and `concurrency` at once.
+
+    The calls that `only` names (a dependency, provider, model or tool) share one allowance. Without it, each
+    dependency, or else each model or tool, has its own. All runs and agents in this process that have the
+    hook share it. A call that has waited for `patience` fails as "transient".
+    """
+
+    innermost = True
+
+    def __init__(
+        self,
+        only: Names | None = None,
+        *,
+        requests: int | None = None,
+        tokens: int | None = None,
+        per: Duration = 60.0,
+        concurrency: int | None = None,
+        patience: Duration | None = None,
+        points: Sequence[Point] = ("model", "tool"),
+        id: str | None = None,
+    ) -> None:
+        given = [limit for limit in (requests, tokens, concurrency) if limit is not None]
+        if not given or not all(isinstance(limit, int) and limit >= 1 for limit in given):
+            raise ValueError(
+                "RateLimit needs requests=, tokens= or concurrency=, each a whole number from 1."
+            )
+        self._limits = _Limits(
+            requests or math.inf, tokens or math.inf, concurrency or math.inf, in_seconds(per, "per")
+        )
+        self._patience = math.inf if patience is None else in_seconds(patience, "patience")
+        self._windows: dict[str, _Window] = {}
+        self._place(points, only, id)
+
+    async def wrap(self, call: Call, proceed: Proceed) -> Any:
+        name = "" if self.only is not None else call.dependency or call.name
+        window = self._windows.get(name) or self._windows.setdefault(name, _Window(self._limits))
+        counted = isinstance(call.input, Request) and self._limits.tokens < math.inf
+        # A call made from within another has that one's place, or the two would wait for each other.
+        use = _Use(_expected(call.input) if counted else 0, window in _inside.get())
+        if not await window.enter(use, self._patience):
+            problem = f"{call.name} waited {roughly(self._patience)} for its turn under {self.id}."
+            raise Failure("transient", problem, code="rate_limit")
+        token, tokens = _inside.set((*_inside.get(), window)), use.tokens
+        try:
+            result = await proceed()
+            if counted and isinstance(result, Reply):
+                tokens = result.usage.tokens or tokens
+            return result
+        finally:
+            _inside.reset(token)
+            window.leave(use, tokens)
+
+
+def _expected(request: Request) -> int:
+    """Set aside until the reply says what was really used."""
+    most = request.settings.get("max_tokens")
+    tools = sum(len(schema.model_dump_json()) for schema in request.tools) // 4
+    return estimate_tokens(request.messages) + tools + (most if isinstance(most, int) else 0)
+
+
+@dataclass(frozen=True, slots=True)
+class _Limits:
+    requests: float
+    tokens: float
+    concurrency: float
+    per: float
+
+
+@dataclass(slots=True, eq=False)
+class _Use:
+    tokens: int
+    nested: bool
+    until: float = 0.0
+    """When it stops counting."""
+    counts: bool = False
+
+
+class _Window:
+    """The recent calls to one service. Agents on other threads may share it, hence the lock."""
+
+    def __init__(self, limits: _Limits) -> None:
+        self._limits = limits
+        self._lock = threading.Lock()
+        self._uses: deque[_Use] = deque()
+        self._waiting: deque[Waker] = deque()
+        self._tokens = self._running = 0
+
+    async def enter(self, use: _Use, patience: float) -> bool:
+        with self._lock:
+            if (use.nested or not self._waiting) and not self._admit(use):
+                return True
+            waker = Waker()
+            if not use.nested:
+                self._waiting.append(waker)
+        try:
+            with anyio.move_on_after(patience):
+                while True:
+                    with self._lock:
+                        wait = self._admit(use) if use.nested or self._waiting[0] is waker else math.inf
+                    if not wait:
+                        return True
+                    await waker.wait(wait)
+            return False
+        finally:
+            if not use.nested:
+                with self._lock:
+                    self._waiting.remove(waker)
+                    self._wake_first()
+
+    def leave(self, use: _Use, tokens: int) -> None:
+        with self._lock:
+            self._running -= not use.nested
+            if use.counts:
+                self._tokens, use.tokens = self._tokens + tokens - use.tokens, tokens
+            self._wake_first()
+
+    def _admit(self, use: _Use) -> float:
+        """Count the call and return 0, or return how long to wait before asking again."""
+        limits, uses, mock = self._limits, self._uses, clock.virtual()
+        now = time.monotonic() if mock is None else mock.current_time()
+        while uses and uses[0].until <= now:
+            old = uses.popleft()
+            self._tokens, old.counts = self._tokens - old.tokens, False
+        if not use.nested and self._running >= limits.concurrency:
+            return math.inf
+        # A call that is over the whole allowance goes when it has the window to itself.
+        if uses and (len(uses) >= limits.requests or self._tokens + use.tokens > limits.tokens):
+            return max(uses[0].until - now, 1e-6)
+        self._running += not use.nested
+        if min(limits.requests, limits.tokens) < math.inf:
+            use.until, use.counts, self._tokens = now + limits.per, True, self._tokens + use.tokens
+            uses.append(use)
+        return 0
+
+    def _wake_first(self) -> None:
+        if self._waiting:
+            self._waiting[0].wake()

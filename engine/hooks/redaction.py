@@ -1,0 +1,141 @@
+"""Masking secrets and personal data, by their shape."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from stateward.engine.core.messages import Message, Request, ToolCall
+from stateward.engine.core.run import Memo
+from stateward.engine.correction.scrub import MASK, SENSITIVE
+from stateward.engine.hooks.hook import Call, Hook, Names, Point
+from stateward.engine.hooks.texts import Rewrite, rewritten
+
+Rule = tuple[str, re.Pattern[str], Callable[[str], bool] | None]
+
+
+def _is_card(text: str) -> bool:
+    digits = [int(character) for character in reversed(text) if character.isdigit()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+def _is_iban(text: str) -> bool:
+    text = text.replace(" ", "")
+    return int("".join(str(int(character, 36)) for character in text[4:] + text[:4])) % 97 == 1
+
+
+def _is_phone(text: str) -> bool:
+    return 9 <= sum(map(str.isdigit, text)) <= 15
+
+
+# Each pattern starts only at a boundary or is bounded, so that none takes quadratic time.
+_SECRETS = (
+    re.compile(
+        r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)"
+    ),
+    re.compile(
+        r"()(?<![\w-])(?:sk-[\w-]{20,}|[sr]k_(?:live|test)_\w{16,}|gh[pousr]_\w{30,}|github_pat_\w{30,}"
+        r"|xox[abeprs]-[\w-]{10,}|A[KS]IA[0-9A-Z]{16}\b|AIza[\w-]{35}|eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*)"
+    ),
+    re.compile(
+        r"""(?i)((?:password|passwd|secret(?:[_-]?(?:access[_-]?)?key)?|api[_-]?key|(?:access|refresh|auth)[_-]?token)"""
+        r"""["']?[ \t]{0,3}[=:][ \t]{0,3}["']?)(?:(?<=")[^"\n]+|(?<=')[^'\n]+|[^\s"',;&]+)"""
+    ),
+)
+_PERSONAL: tuple[Rule, ...] = (
+    ("email", re.compile(r"(?<![\w.+-])[\w.+-]++@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,}"), None),
+    ("iban", re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b", re.ASCII), _is_iban),
+    (
+        "card",
+        re.compile(r"(?<![\w-])(?<!\d\.)(?:3\d{3}[ -]?\d{6}[ -]?\d{5}|[2-6]\d{3}(?:[ -]?\d{4}){3})(?![\w-])"),
+        _is_card,
+    ),
+    ("ssn", re.compile(r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])"), None),
+    (
+        "phone",
+        re.compile(
+            r"(?<![\w+-])(?:\+\d(?:[ .()-]{0,2}\d){8,14}|(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4})(?![\w-])"
+        ),
+        _is_phone,
+    ),
+)
+_CURSOR = re.compile(r"(?i)(?:page|next|continuation|sync)[_-]?token$")
+
+
+class Redact(Hook):
+    """Masks secrets and personal data in prompts, tools' results, memory writes and the final output.
+
+    Secrets are the credentials in `deps` and the environment, fields named as one, and the shapes of common
+    keys. Personal data is email addresses, phone, card and US social security numbers, and IBANs; not names
+    or street addresses. `patterns` adds regular expressions, each under the label that replaces it.
+    """
+
+    def __init__(
+        self,
+        *,
+        personal: bool = True,
+        patterns: Mapping[str, str | re.Pattern[str]] | None = None,
+        points: Sequence[Point] = ("model", "tool", "memory.write", "output"),
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        own: list[Rule] = [(label, re.compile(pattern), None) for label, pattern in (patterns or {}).items()]
+        self._rules = (*own, *(_PERSONAL if personal else ()))
+        self._place(points, only, id)
+        if "run" in self.points:
+            raise ValueError('a run cannot be redacted as a whole. Take "run" out of the points.')
+
+    def before(self, call: Call) -> Any:
+        if call.point in ("model", "memory.write", "handoff"):
+            return self._redacted(call, call.input)
+        return None
+
+    def after(self, call: Call, result: Any) -> Any:
+        if call.point in ("tool", "memory.read", "state", "output"):
+            return self._redacted(call, result)
+        return None
+
+    def _redacted(self, call: Call, value: Any) -> Any:
+        def rewrite(text: str, name: object) -> str:
+            if text and isinstance(name, str) and SENSITIVE.search(name) and not _CURSOR.search(name):
+                return MASK
+            return self._masked(str(call._witness.show(text)))
+
+        if isinstance(value, Request):
+            return value.model_copy(update={"messages": tuple(_message(m, rewrite) for m in value.messages)})
+        if isinstance(value, Memo):
+            return value.model_copy(update={"value": rewritten(value.value, rewrite, value.key)})
+        if call.point == "memory.read" and isinstance(value, list):
+            return [
+                self._redacted(call, item) if isinstance(item, Memo) else rewritten(item, rewrite)
+                for item in value
+            ]
+        return rewritten(value, rewrite)
+
+    def _masked(self, text: str) -> str:
+        for pattern in _SECRETS:
+            text = pattern.sub(rf"\g<1>{MASK}", text)
+        for rule in self._rules:
+            text = _labelled(text, *rule)
+        return text
+
+
+def _labelled(text: str, label: str, pattern: re.Pattern[str], test: Callable[[str], bool] | None) -> str:
+    return pattern.sub(lambda found: f"[{label}]" if test is None or test(found[0]) else found[0], text)
+
+
+def _message(message: Message, rewrite: Rewrite) -> Message:
+    """Ids pair calls with results, and `provider_data` is signed, so those stay."""
+    calls = tuple(_arguments(call, rewrite) for call in message.tool_calls)
+    return message.model_copy(update={"content": rewrite(message.content, None), "tool_calls": calls})
+
+
+def _arguments(call: ToolCall, rewrite: Rewrite) -> ToolCall:
+    try:
+        given = json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return call.model_copy(update={"arguments": rewrite(call.arguments, None)})
+    new = rewritten(given, rewrite)
+    return (
+        call if new is given else call.model_copy(update={"arguments": json.dumps(new, ensure_ascii=False)})
+    )

@@ -1,0 +1,67 @@
+"""Trying one call again, within its activity."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import anyio
+
+from stateward.engine.core.errors import KINDS, FailureKind
+from stateward.engine.core.events import Failed
+from stateward.engine.core.labels import in_seconds
+from stateward.engine.core.recover import Retry
+from stateward.engine.hooks.hook import Call, Hook, Names, Point, Proceed
+
+_REPEATABLE_POINTS = ("model", "tool", "memory.read", "memory.write")
+_MAY_HAVE_ACTED = ("unknown", "soft", "bug")
+
+
+class RetryCalls(Hook):
+    """Makes a call again after a failure of one of these `kinds`, with the attempts and waits of `retry`.
+
+    A call that may have taken effect is made again only if it is repeatable. The wait is not durable, so for
+    long ones use `recover(retry=...)`.
+    """
+
+    def __init__(
+        self,
+        retry: Retry | None = None,
+        *,
+        kinds: Sequence[FailureKind] = ("transient",),
+        points: Sequence[Point] = ("model", "tool"),
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        if not isinstance(retry, Retry | None):
+            raise TypeError(f"RetryCalls({retry!r}) needs a Retry, such as Retry(attempts=3).")
+        retryable = [kind for kind in KINDS if kind not in ("denied", "exhausted")]
+        if not kinds or not set(kinds) <= set(retryable):
+            raise ValueError(f"RetryCalls(kinds=...) needs a list of some of: {', '.join(retryable)}.")
+        self.retry, self.kinds = retry or Retry(), frozenset(kinds)
+        self._place(points, only, id)
+        if not set(self.points) <= set(_REPEATABLE_POINTS):
+            raise ValueError(
+                "RetryCalls is for model, tool and memory calls. For a state, use recover(retry=...)."
+            )
+
+    async def wrap(self, call: Call, proceed: Proceed) -> Any:
+        for attempt in itertools.count(1):
+            try:
+                return await proceed()
+            except Exception as error:
+                failure = call.failure(error)
+                if attempt == self.retry.attempts or not self._allows(call, failure):
+                    raise
+            # The key goes into the jitter, so that parallel calls of one state spread out too.
+            await anyio.sleep(
+                self.retry(call.run.log, failure.model_copy(update={"attempt": attempt, "state": call.key}))
+            )
+
+    def _allows(self, call: Call, failure: Failed) -> bool:
+        # A hook further in may have failed after the call had returned.
+        may_have_acted = failure.kind in _MAY_HAVE_ACTED or failure.source == "hook"
+        return (
+            failure.kind in self.kinds
+            and (call.repeatable or not may_have_acted)
+            and (failure.retry_after or 0) <= in_seconds(self.retry.patience)
+        )

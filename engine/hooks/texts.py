@@ -1,0 +1,40 @@
+"""Rewriting each string in a value, and keeping the value's shape and types."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+
+Rewrite = Callable[[str, object], str]
+"""From a string, and the key or field that holds it."""
+
+
+def rewritten(value: Any, rewrite: Rewrite, name: object = None) -> Any:
+    """The very same object if nothing changes. Enums, keys and bytes are left alone."""
+    if type(value) is str:
+        return value if (new := rewrite(value, name)) == value else new
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [rewritten(item, rewrite, name) for item in value]
+        if all(new is old for new, old in zip(items, value, strict=True)):
+            return value
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, dict | BaseModel):
+        parts = dict(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    else:
+        return value
+    changed = {key: new for key, old in parts.items() if (new := rewritten(old, rewrite, key)) is not old}
+    if not changed:
+        return value
+    if isinstance(value, BaseModel):
+        return value.model_copy(update=changed)
+    value = copy.copy(value)
+    for key, new in changed.items():
+        if isinstance(value, dict):
+            value[key] = new
+        else:
+            object.__setattr__(value, key, new)  # it may be frozen
+    return value

@@ -1,0 +1,173 @@
+"""OpenTelemetry spans, named as the GenAI semantic conventions name them."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
+
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.messages import Message, Reply, Request
+from stateward.engine.core.vocabulary import HookActed
+from stateward.engine.hooks.chain import failure_in
+from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Proceed
+from stateward.engine.hooks.redaction import Redact
+from stateward.engine.hooks.reports import SECRETS_ONLY, reported
+
+_OPERATIONS = {"run": "invoke_agent", "model": "chat", "tool": "execute_tool"}
+_PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
+_SETTINGS = ("max_tokens", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
+
+
+class Tracing(Hook):
+    """Makes a span of each run, working state and call, and of each hook listed after it.
+
+    Spans go to `provider`, or the global one. Prompts, arguments, results and the messages of failures are
+    left out unless `content` is true; then credentials are masked, and whatever else `redact` says.
+    """
+
+    observer = True
+
+    def __init__(
+        self,
+        provider: TracerProvider | None = None,
+        *,
+        content: bool = False,
+        redact: Redact = SECRETS_ONLY,
+        points: Sequence[Point] = POINTS,
+        id: str | None = None,
+    ) -> None:
+        self._tracer = trace.get_tracer("stateward", tracer_provider=provider)
+        self._content, self._redact = content, redact
+        self._place(points, None, id)
+
+    async def wrap(self, call: Call, proceed: Proceed) -> Any:
+        name, attributes = _opening(call)
+        kind = SpanKind.CLIENT if call.point == "model" else SpanKind.INTERNAL
+        # The SDK would record an exception's raw message, which may hold a credential.
+        with self._tracer.start_as_current_span(
+            name, kind=kind, attributes=attributes, record_exception=False, set_status_on_exception=False
+        ) as span:
+            if not span.is_recording():
+                return await proceed()
+            call._tracer = _HookSpans(self._tracer, span)
+            self._add_content(span, call, call.input, "input.messages", "tool.call.arguments")
+            try:
+                result = await proceed()
+            except Exception as error:
+                self._failed(span, call, call.failure(error))
+                raise
+            except BaseException:
+                span.set_attribute("stateward.interrupted", True)
+                raise
+            span.set_attributes(_closing(call, result))
+            self._add_content(span, call, result, "output.messages", "tool.call.result")
+            if failure := failure_in(call, result):
+                self._failed(span, call, failure)
+            return result
+
+    def _failed(self, span: Span, call: Call, failure: Failed) -> None:
+        span.set_attributes(
+            {"error.type": failure.code or failure.kind, "stateward.failure.kind": failure.kind}
+        )
+        message = reported(call, failure.message, self._redact) if self._content else failure.kind
+        span.set_status(StatusCode.ERROR, str(message))
+
+    def _add_content(self, span: Span, call: Call, value: Any, of_model: str, of_tool: str) -> None:
+        if not self._content or call.point not in ("model", "tool"):
+            return
+        if isinstance(value, Request):
+            value = [_parts(message) for message in value.messages]
+        elif isinstance(value, Reply):
+            value = [_parts(value.message) | {"finish_reason": value.finish}]
+        name = of_model if call.point == "model" else of_tool
+        span.set_attribute(f"gen_ai.{name}", json.dumps(reported(call, value, self._redact)))
+
+
+class _HookSpans:
+    def __init__(self, tracer: trace.Tracer, of_call: Span) -> None:
+        self._tracer, self._of_call = tracer, of_call
+
+    @contextlib.contextmanager
+    def span(self, hook: Hook, part: Part) -> Iterator[None]:
+        attributes = {"stateward.hook.id": hook.id, "stateward.hook.part": part}
+        span = self._tracer.start_span(f"hook {hook.id}", attributes=attributes)
+        # What happens inside a wrap is the call's work, so that stays the parent.
+        current = self._of_call if part == "wrap" else span
+        try:
+            with trace.use_span(current, record_exception=False, set_status_on_exception=False):
+                yield
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__name__)
+            span.set_status(StatusCode.ERROR)
+            raise
+        finally:
+            span.end()
+
+    def acted(self, event: HookActed) -> None:
+        if self._of_call.is_recording():
+            self._of_call.add_event(f"hook {event.action}", {"stateward.hook.id": event.hook})
+
+
+def _opening(call: Call) -> tuple[str, dict[str, Any]]:
+    run, name = call.run, call.name
+    found: dict[str, Any] = {
+        "gen_ai.operation.name": _OPERATIONS.get(call.point),
+        "gen_ai.conversation.id": run.id,
+        "stateward.state": run.state,
+        "stateward.attempt": run.attempt,
+        "stateward.dependency": call.dependency,
+    }
+    if call.point == "run":
+        found |= {"gen_ai.agent.name": name, "stateward.event": type(call.input).__tag__}
+    elif call.point == "tool":
+        found |= {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.key, "gen_ai.tool.type": "function"}
+    elif call.point == "model":
+        provider, _, model = name.partition(":")
+        name, settings = model or name, call.input.settings
+        found |= {f"gen_ai.request.{setting}": settings.get(setting) for setting in _SETTINGS}
+        found |= {
+            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+            "gen_ai.request.model": name,
+            "gen_ai.output.type": "json" if call.input.output else "text",
+        }
+    return f"{_OPERATIONS.get(call.point, call.point)} {name}", _given(found)
+
+
+def _closing(call: Call, result: Any) -> dict[str, Any]:
+    if call.point == "run":
+        return _given({"stateward.status": result, "stateward.state": call.run.state})
+    if not isinstance(result, Reply) or call.point != "model":
+        return {"stateward.event": result.__tag__} if isinstance(result, Event) else {}
+    usage = result.usage
+    return _given(
+        {
+            "gen_ai.response.id": result.id,
+            "gen_ai.response.model": result.model,
+            "gen_ai.response.finish_reasons": [result.finish],
+            "gen_ai.usage.input_tokens": usage.input_tokens,
+            "gen_ai.usage.output_tokens": usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+            "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        }
+    )
+
+
+def _given(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in attributes.items() if value is not None}
+
+
+def _parts(message: Message) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = []
+    if message.role == "tool":
+        parts.append({"type": "tool_call_response", "id": message.call_id, "response": message.content})
+    elif message.content:
+        parts.append({"type": "text", "content": message.content})
+    parts += [
+        {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
+        for call in message.tool_calls
+    ]
+    return {"role": message.role, "parts": parts}

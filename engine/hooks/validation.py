@@ -1,0 +1,107 @@
+"""Refusing a result that has the wrong shape, is out of range or fails a test."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from stateward.engine.core.codec import explain
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.events import Failed
+from stateward.engine.core.labels import name_of, takes
+from stateward.engine.core.messages import Reply
+from stateward.engine.core.vocabulary import FinalResponseReady
+from stateward.engine.hooks.hook import Call, Hook, Names, Point
+from stateward.engine.loop import threads
+from stateward.engine.tools.json_schema import checker
+
+
+class Validate(Hook):
+    """Makes a bad result a failure of kind "invalid", which says what is wrong.
+
+    It judges a tool's result, a model's text, a final response's `output` or else its text, or any other
+    event. `field`, such as "lines.0.price", picks a part of that. `schema` is a type or a JSON Schema.
+    `check(value)` refuses by returning False or raising `ValueError`. An answer's text is read as JSON when
+    a field, a range or a schema needs that.
+    """
+
+    def __init__(
+        self,
+        schema: Any = None,
+        *,
+        field: str | None = None,
+        minimum: float | None = None,
+        maximum: float | None = None,
+        check: Callable[[Any], object] | None = None,
+        points: Sequence[Point] = ("output",),
+        only: Names | None = None,
+        id: str | None = None,
+    ) -> None:
+        self._ranged = minimum is not None or maximum is not None
+        if schema is None and check is None and not self._ranged:
+            raise TypeError("Validate checks nothing. Give it a schema, minimum=, maximum= or check=.")
+        if check is not None and not takes(check, 1):
+            raise TypeError("Validate(check=...) needs a function of the value.")
+        self._low = float("-inf") if minimum is None else minimum
+        self._high = float("inf") if maximum is None else maximum
+        if not self._low <= self._high:
+            raise ValueError(f"Validate(minimum={minimum!r}, maximum={maximum!r}) would refuse everything.")
+        self._faults = checker(schema) if isinstance(schema, Mapping) else None
+        self._type: TypeAdapter[Any] | None = None if schema is None or self._faults else TypeAdapter(schema)
+        described = self._type.json_schema() if self._type else schema
+        self._reads_json = bool(field or self._ranged or (described and described.get("type") != "string"))
+        self._field, self._check = field, check
+        self._place(points, only, id)
+
+    async def after(self, call: Call, result: Any) -> None:
+        if isinstance(result, Failed) or (isinstance(result, Reply) and result.message.tool_calls):
+            return
+        try:
+            value = self._shaped(self._picked(self._subject(result)))
+            if self._ranged:
+                self._require_range(value)
+            if self._check is not None:
+                verdict = await threads.resolved(self._check(value))
+                if verdict is not None and not verdict:
+                    raise ValueError(f"it did not pass the check {name_of(self._check)}")
+        except ValueError as error:
+            where = f"{self._field} in the result" if self._field else "the result"
+            problem = f"{where} of {call.name} is refused: {explain(error)}"
+            raise Failure("invalid", problem, code="bad_output") from None
+
+    def _subject(self, result: Any) -> Any:
+        if isinstance(result, FinalResponseReady) and result.output is not None:
+            return result.output
+        if not isinstance(result, Reply | FinalResponseReady):
+            return result
+        text = result.text if isinstance(result, Reply) else result.content
+        try:
+            return json.loads(text) if self._reads_json else text
+        except (ValueError, RecursionError):
+            return text
+
+    def _picked(self, value: Any) -> Any:
+        for step in self._field.split(".") if self._field else ():
+            try:
+                if isinstance(value, list | tuple) and step.isdecimal():
+                    value = value[int(step)]
+                else:
+                    value = value[step] if isinstance(value, Mapping) else getattr(value, step)
+            except (LookupError, AttributeError):
+                raise ValueError("it is missing") from None
+        return value
+
+    def _shaped(self, value: Any) -> Any:
+        if self._type is not None:
+            return self._type.validate_python(value, from_attributes=True)
+        if self._faults is not None and (fault := self._faults(to_jsonable_python(value))):
+            raise ValueError(fault)
+        return value
+
+    def _require_range(self, value: Any) -> None:
+        if isinstance(value, bool) or not hasattr(value, "__float__"):
+            raise ValueError(f"it must be a number, not {type(value).__name__}")
+        if value != value or not self._low <= value <= self._high:
+            raise ValueError(f"{value} is not between {self._low:,} and {self._high:,}")
