@@ -282,7 +282,10 @@ class Course:
             first = f"{run} is in {node.name!r}, which does not take {name}."
         names = [t.__name__ for t in node.takes if not (self.has_work and issubclass(t, node.returns))]
         timer = "" if self.deadline is None else f", and times out in {roughly(self.deadline - now)}"
-        return EventRefused(f"{first}{late}\nIt takes {', '.join(names) or 'no outside event'}{timer}.")
+        below = " Its children may take others: see outcome.pending." if node.kind == "each" else ""
+        return EventRefused(
+            f"{first}{late}\nIt takes {', '.join(names) or 'no outside event'}{timer}.{below}"
+        )
 
     def _missed(self, event: Event) -> bool:
         left = self.position.table.nodes.get(self.position.timed_out)  # type: ignore[arg-type]

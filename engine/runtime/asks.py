@@ -158,7 +158,10 @@ class _Ask:
         self.tries += 1
         await driver.ledger.save()
         try:
-            reply = await self.model.complete(request, self._chunk if self.stream else None)
+            on_chunk = self._chunk if self.stream else None
+            reply: Reply = await driver.world.real(
+                "model", name, lambda: self.model.complete(request, on_chunk)
+            )
         except Exception as error:
             self._failed(error)
             raise

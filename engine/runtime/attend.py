@@ -139,6 +139,8 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
             _start(driver, opening)
         else:
             world.machine_of(head)
+            if opening and opening.parent not in (None, head.parent):
+                raise EventRefused(f"the id {id!r} of this child is taken by another run. Delete that run.")
             if head.is_remote:
                 raise EventRefused(f"run {id!r} is driven by Temporal. Use a TemporalAgent for it.")
             if opening and opening.must_match:

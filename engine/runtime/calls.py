@@ -102,7 +102,8 @@ class _Call:
         self.intent, self.started = intent.seq, time.perf_counter()
         await run.driver.ledger.save()
         try:
-            result = await tool._invoke(run.for_call(self.key), arguments)
+            inner = run.for_call(self.key)
+            result = await run.driver.world.real("tool", tool.name, lambda: tool._invoke(inner, arguments))
         except Exception as error:
             self._failed(error)
             raise

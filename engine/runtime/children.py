@@ -40,7 +40,8 @@ async def join(driver: "Driver", run: "RunContext", event: Event) -> Any:
     driver.join, shared = Join(driver, run, each), driver.pool
     driver.pool = shared or Pool(position.turn_usage)
     try:
-        return await driver.join.run()
+        with driver.untimed():  # each child has a time limit of its own, and may be only waiting
+            return await driver.join.run()
     finally:
         driver.join, driver.pool = None, shared
 

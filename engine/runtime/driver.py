@@ -5,8 +5,10 @@ in the driver's own task, under one cancel scope that lasts many steps. Whoever 
 decides it on the spot, and if it moves the run, cancels that scope.
 """
 
+import contextlib
 import contextvars
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -132,9 +134,18 @@ class Driver:
         elif self.woken is not None:
             self.woken.append(child)
 
+    @contextlib.contextmanager
+    def untimed(self) -> Iterator[None]:
+        left, self._until = self._until - anyio.current_time(), math.inf
+        self._scope.deadline = math.inf
+        try:
+            yield
+        finally:
+            self._until = self._scope.deadline = anyio.current_time() + left
+
     def _allow_time(self) -> None:
         seconds = self.world.limits.seconds
-        if seconds is not None:
+        if seconds is not None and self.join is None:
             self._until = self._scope.deadline = anyio.current_time() + in_seconds(seconds)
 
     def _time_ran_out(self) -> None:

@@ -1,7 +1,9 @@
 """Running the user's code for a visit: its state hooks, and its activity."""
 
 import asyncio
+import functools
 import math
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -64,7 +66,7 @@ async def perform(driver: "Driver") -> object:
             await _make_deps(driver)
         if "state" in world.points or state._dependency is not None:
             result = await run.through(
-                "state", node.name, given, lambda event: _activity(driver, run, node, event), run.key,
+                "state", node.name, given, functools.partial(_hooked, driver, run, node), run.key,
                 dependency=state._dependency, repeatable=state._repeatable,
             )  # fmt: skip
         elif node.is_async:
@@ -90,6 +92,10 @@ def is_failure(error: BaseException) -> bool:
         task = asyncio.current_task()
         return task is not None and not task.cancelling() and anyio.current_effective_deadline() > -math.inf
     return isinstance(error, Exception | SystemExit)
+
+
+def _hooked(driver: "Driver", run: RunContext, node: Node, event: Event) -> Awaitable[Any]:
+    return driver.world.real("state", node.name, lambda: _activity(driver, run, node, event))
 
 
 async def _activity(driver: "Driver", run: RunContext, node: Node, event: Event) -> Any:

@@ -3,7 +3,7 @@
 import json
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from stateward.engine.core import snapshot
@@ -18,7 +18,7 @@ from stateward.engine.core.run import Memory
 from stateward.engine.core.states import Each
 from stateward.engine.correction.classify import blame
 from stateward.engine.correction.scrub import Scrubber
-from stateward.engine.hooks.hook import Hook, checked
+from stateward.engine.hooks.hook import Hook, Point, checked
 from stateward.engine.journal.store import Entry, Head, Mail, Store
 from stateward.engine.journal.transfer import GRAPHS
 from stateward.engine.loop import threads
@@ -48,6 +48,8 @@ class World:
     now: Callable[[], float]
     remote: Remote | None = None
     """What drives its runs, if this process does not."""
+    meddle: Callable[[Point, str, Callable[[], Awaitable[Any]]], Awaitable[Any]] | None = None
+    """A rehearsal's way to make an activity, tool or model itself fail."""
 
     def __init__(
         self,
@@ -93,6 +95,10 @@ class World:
 
     def blame(self, error: BaseException, source: FailureSource, name: str) -> Failed:
         return blame(error, source, name, self.scrub)
+
+    def real(self, point: Point, name: str, work: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        """The effect itself, inside all hooks and records."""
+        return work() if self.meddle is None else self.meddle(point, name, work)
 
     async def io(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Call a method of the store that only reads, off the loop if the store is remote."""
