@@ -1,6 +1,7 @@
 """What a person is told when a command cannot go on."""
 
 import difflib
+import errno
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -24,6 +25,10 @@ def diagnose(error: BaseException) -> tuple[str, int]:
         return str(error), 2
     if isinstance(error, OSError) and error.filename is not None:
         return f"cannot use {str(error.filename)!r}: {error.strerror}.", 2
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return "the disk is full. Make room, and run the command again.", 1
+    if isinstance(error, UnicodeEncodeError):
+        return f"{error.object[:100]!r} is not valid text. Give it as UTF-8.", 2
     if isinstance(error, DrawingError):
         return str(error), 1
     return f"{in_brief(error)}\nSet STATEWARD_TRACEBACK=1 for the traceback.", 1

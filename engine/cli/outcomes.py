@@ -21,6 +21,7 @@ from stateward.engine.runtime.outcome import Outcome
 
 _EXIT = {"done": 0, "running": 0, "failed": 1, "cancelled": 1, "waiting": 3}
 _MOST_PENDING = 20
+_LONGEST = 2_000
 
 
 def exit_status(outcome: Outcome) -> int:
@@ -73,7 +74,9 @@ def advise(outcome: Outcome, store: str | None, machine: Machine | None = None) 
             )
         else:
             last = run._last_taken()
-            terminal.say(f"  {run.id} waits in {run.state}: {last.type} {words.gist(last, 1_000)}")
+            terminal.say(f"  {run.id} waits in {run.state}: {last.type} {words.gist(last, _LONGEST)}")
+            if len(last.payload) > _LONGEST // 2:
+                terminal.say("  In full: ", (words.command("show", run.id, store=store), "cyan"))
         for tag in run.takes:
             fields = "{}" if machine is None else example(event_class(machine, tag))
             offer("send", run.id, tag, *([] if fields == "{}" else [fields]))
@@ -129,4 +132,4 @@ def _describe(outcome: Outcome) -> Iterator[str]:
         yield event.content
     elif outcome.status != "waiting":
         last = outcome._last_taken()
-        yield f"{last.type} {words.gist(last, 2_000)}"
+        yield f"{last.type} {words.gist(last, _LONGEST)}"

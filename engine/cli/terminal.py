@@ -124,8 +124,10 @@ def console(*, stderr: bool) -> "Console":
 @contextlib.contextmanager
 def opened() -> Iterator[None]:
     """For the length of a command: any text can be written, and the engine's log comes as plain lines."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # closed before the process began
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     console.cache_clear()
     logger, handler = logging.getLogger("stateward"), _LogLines(logging.WARNING)
@@ -134,8 +136,10 @@ def opened() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
-        with _reader_may_go(sys.stdout):
+        try:
             sys.stdout.flush()
+        except OSError:  # or the interpreter would try again, with a traceback
+            _silence(sys.stdout)
 
 
 class _LogLines(logging.Handler):
@@ -172,5 +176,9 @@ def _reader_may_go(stream: TextIO) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        with open(os.devnull, "w") as nowhere:
-            os.dup2(nowhere.fileno(), stream.fileno())
+        _silence(stream)
+
+
+def _silence(stream: TextIO) -> None:
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

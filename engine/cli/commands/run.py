@@ -86,8 +86,11 @@ def command(
         if emit is None and not quiet:
             narrate(opened.agent, batch.prefix)
         total = sum(map(len, lanes.values())) if has_bar else 0
-        with interruptible(opened, batch.begun), terminal.progress(total) as advance:
-            opened.block(lambda: batch.work(jobs, advance))
+        try:
+            with interruptible(opened, batch.begun), terminal.progress(total) as advance:
+                opened.block(lambda: batch.work(jobs, advance))
+        finally:
+            batch.tell_of_the_rest()
         if emit is None and len(lanes) + batch.bad > 1:
             batch.sum_up()
     raise typer.Exit(next(status for status in _WORST_FIRST if status in batch.exits))
@@ -140,6 +143,7 @@ class _Batch:
         self._statuses = Counter[str]()
         self._unprinted: dict[int, Outcome | None] = {}
         self._printed = 0
+        self._untouched = sum(map(len, lanes.values()))
         self._started = clock.now()
 
     def prefix(self, record: Record) -> str:
@@ -160,6 +164,14 @@ class _Batch:
             for _ in range(min(jobs, len(self._lanes))):
                 group.start_soon(worker)
 
+    def tell_of_the_rest(self) -> None:
+        """If the batch was cut short: the outcomes that were held back, and how much was not begun."""
+        for _, outcome in sorted(self._unprinted.items()):
+            if outcome is not None and self._emit is not None:
+                self._emit(outcome.to_dict())
+        if self._untouched:
+            terminal.warn(f"  Not started: {words.count(self._untouched, 'input')}.")
+
     def sum_up(self) -> None:
         counts = ", ".join(f"{n:,} {status}" for status, n in self._statuses.most_common())
         runs = f"{words.count(self._statuses.total(), 'run')}{': ' * bool(counts)}{counts}."
@@ -173,6 +185,7 @@ class _Batch:
         if self._emit is None and lane[0].label:
             terminal.say((mark, "dim"), terminal.one_line(lane[0].label))
         for item in lane:
+            self._untouched -= 1
             try:
                 with self._opened.starting(check_id(id)):
                     if item.send:

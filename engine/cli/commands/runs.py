@@ -42,7 +42,7 @@ def command(
     before: Annotated[str | None, typer.Option(metavar="TIME", help="Last changed before then.")] = None,
     children: Annotated[bool, typer.Option("--children", help="List child runs too.")] = False,
     limit: Annotated[
-        int | None, typer.Option("--limit", "-n", min=1, metavar="N", help="The newest N.")
+        int | None, typer.Option("--limit", "-n", min=1, max=10**9, metavar="N", help="The newest N.")
     ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,

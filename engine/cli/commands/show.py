@@ -89,7 +89,21 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
         )
     for child in run.children:
         terminal.say(f"  child {child.id}: ", *headline(child))
+    if run.status == "waiting" and run.takes:
+        _in_full(next(record for record in reversed(run.records) if record.target is not None))
     advise(run, store)
+
+
+def _in_full(record: Record) -> None:
+    """The event that a run waits on, since nobody should approve what they cannot read."""
+    fields = record.data if isinstance(record.data, dict) else {"value": record.data}
+    shown = {
+        name: value for name, value in fields.items() if value not in (None, "", []) and name != "traceback"
+    }
+    terminal.say(f"  It waits after {record.type}{':' if shown else '.'}")
+    for name, value in shown.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        terminal.say((f"    {name}: ", "dim"), text.replace("\n", "\n" + " " * (len(name) + 6)))
 
 
 def _line(record: Record, began: float, column: int) -> bool:

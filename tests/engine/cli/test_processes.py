@@ -89,6 +89,22 @@ def test_ctrl_c_leaves_a_run_that_resumes_without_repeating_its_effect():
     assert "failed (unknown)" in stateward("resume", "o1").out and not Path("ledger.txt").exists()
 
 
+def test_an_interrupted_batch_prints_what_finished_and_counts_what_never_began():
+    slow, pen = '{"item": "slow"}', '{"item": "pen"}'
+    with started("run", "shop:machine", slow, pen, slow, pen, "--jobs", "2", "--json") as process:
+        until(
+            lambda: stateward("runs", "--json").out.count("\n") == 3 if Path("begun").exists() else False,
+            process,
+        )
+        process.send_signal(signal.SIGINT)
+        out, err = process.communicate(timeout=60)
+    assert (
+        json.loads(out)["status"] == "done"
+        and err.count("stateward resume") == 2
+        and "Not started: 1 input" in err
+    )
+
+
 def test_a_run_that_is_killed_in_its_first_activity_resumes_by_its_id_alone():
     Path("mine.py").write_text(
         "import os\nfrom shop import *\n@state(repeatable=True)\nasync def first(run, event) -> Shipped:\n"

@@ -60,6 +60,8 @@ def test_bad_filters_and_numbers_are_explained(stored):
     for words, said in [
         (["runs", "--status", "wating"], "Did you mean waiting?"),
         (["runs", "--since", "yesterday"], "is not a time"),
+        (["runs", "--state", "\udcff"], "not valid text"),
+        (["runs", "-n", "9" * 30], "Invalid value for '--limit'"),
         (["runs", "--since", "2026"], "is not a time"),
         (["prune", "--older-than", "5ms"], "not a length of time"),
         (["prune", "--older-than", "30"], "not a length of time"),
@@ -80,6 +82,13 @@ def test_show_needs_no_code(stored):
         "stateward send piano Approve",
     ):
         assert said in result.out
+
+
+def test_a_waiting_runs_event_is_shown_whole(shop):
+    with Agent(asking(), store="stateward.db") as agent:
+        agent.run(Answer(text="word " * 500 + "\nthe end"), id="p")
+    out = stateward("show", "p").out
+    assert "word " * 500 in out and "  the end\n" in out
 
 
 def test_the_explorer_is_one_file_that_replaces_only_a_page(stored):
