@@ -106,6 +106,20 @@ class Course:
         return self.position.node.kind in ("working", "each") and not self.position.worked
 
     @property
+    def has_hooks(self) -> bool:
+        """Whether this visit begins with state hooks, or with children to cancel."""
+        table, (exits, enters) = self.position.table, self.hooks_due
+        leaving = any(node.on_exit or node.kind == "each" for node in exits)
+        return bool(table.on_enter or table.on_exit or leaving or any(node.on_enter for node in enters))
+
+    @property
+    def at_rest(self) -> bool:
+        """With no work to do now: whether it waits for the outside, rather than only for a timer."""
+        node = self.position.node
+        backs_off = node.role == "retry" and self.deadline is not None
+        return (bool(node.takes) and not backs_off) or self.has_work
+
+    @property
     def out_of_steps(self) -> bool:
         return self.position.steps >= self.limits.steps and self.position.node.role is None
 
@@ -158,6 +172,26 @@ class Course:
     def exhaust_steps(self, now: float) -> None:
         problem = f"the run took {self.limits.steps:,} steps. Bound the loop, or raise Limits(steps=...)."
         self.give_up("exhausted", problem, now, "activity", "steps")
+
+    def exhaust_time(self, now: float) -> None:
+        spent = roughly(in_seconds(self.limits.seconds or 0))
+        problem = f"the run worked for {spent}. If it needs longer, raise Limits(seconds=...)."
+        self.give_up("exhausted", problem, now, "activity", "seconds")
+
+    def stall(self, now: float, again: bool) -> None:
+        """Nothing can happen in this state. The second time in one visit, the run ends."""
+        state = self.position.node.name
+        problem = f"nothing more can happen in {state!r}: no activity, timer or outside event. Add a row."
+        stuck = Failed(kind="bug", message=problem, source="engine", state=state)
+        (self.halt if again else self.fail)(stuck, now)
+
+    def hooks_failed(self, failures: list[Failed], now: float, crashed: bool) -> None:
+        # After a crash the activity's unknown outcome comes first: a retry for a hook would repeat it.
+        routed = 0 if crashed and self.has_work and not self.position.node.state._repeatable else 1
+        for failure in failures[routed:]:
+            self.late(failure, now, "engine")
+        for failure in failures[:routed]:
+            self.fail(failure, now)
 
     def fail(self, failure: Failed, now: float, origin: Origin = "engine") -> None:
         """Route a failure. If no row takes it, the run ends."""

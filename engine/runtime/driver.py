@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from stateward.engine.core.course import Course
-from stateward.engine.core.events import Event, Failed
-from stateward.engine.core.labels import in_seconds, roughly
+from stateward.engine.core.events import Event
+from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record, Status
 from stateward.engine.journal.store import Head, Phase
@@ -153,12 +153,7 @@ class Driver:
         self._allow_time()
         if self._timed and self.position.node.role != "retry":
             self._entered = True
-            self._exhaust_time()
-
-    def _exhaust_time(self) -> None:
-        spent = roughly(in_seconds(self.world.limits.seconds or 0))
-        problem = f"the run worked for {spent}. If it needs longer, raise Limits(seconds=...)."
-        self.course.give_up("exhausted", problem, self.world.now(), "activity", "seconds")
+            self.course.exhaust_time(self.world.now())
 
     def _phase(self) -> Phase:
         """How far this visit has really got, which may be less far than the store was told."""
@@ -203,7 +198,7 @@ class Driver:
                 if course.out_of_steps:
                     course.exhaust_steps(world.now())
                 elif self._out_of_time and position.node.role is None:
-                    self._exhaust_time()
+                    course.exhaust_time(world.now())
                 else:
                     ledger.seal("busy")
                     if ledger.last or ledger.error:
@@ -222,9 +217,7 @@ class Driver:
 
     async def _enter(self) -> None:
         course, position, visit = self.course, self.position, self._visit
-        exits, enters = course.hooks_due
-        everywhere = position.table.on_enter or position.table.on_exit
-        if everywhere or any(n.on_exit or n.kind == "each" for n in exits) or any(n.on_enter for n in enters):
+        if course.has_hooks:
             self.ledger.seal("busy")
             await self.ledger.durable()
             if self._interrupted:
@@ -235,12 +228,7 @@ class Driver:
             self._timed = False
             if self.ledger.error is not None or position.halted:
                 return
-            # After a crash the activity's unknown outcome comes first: a retry for a hook would repeat it.
-            routed = 0 if self._crashed and course.has_work and not position.node.state._repeatable else 1
-            for failure in failures[routed:]:
-                course.late(failure, self.world.now(), "engine")
-            for failure in failures[:routed]:
-                course.fail(failure, self.world.now())
+            course.hooks_failed(failures, self.world.now(), self._crashed)
         self._entered = True
         if position.held and position.entry is visit:
             course.release_held(self.world.now())
@@ -295,19 +283,13 @@ class Driver:
     async def _wait(self) -> bool:
         """There is nothing to do in this state. Returns whether the driver is finished."""
         course, node, desk, world = self.course, self.position.node, self.desk, self.world
-        deadline = course.deadline
-        backs_off = node.role == "retry" and deadline is not None
-        at_rest = (bool(node.takes) and not backs_off) or course.has_work
+        at_rest, deadline = course.at_rest, course.deadline
         if desk.letters and (desk.take(at_rest=at_rest or node.role != "retry") or self._has_work()):
             return False
         if at_rest:
             return await self._rest("settled", "waiting")
         if deadline is None:
-            problem = (
-                f"nothing more can happen in {node.name!r}: no activity, timer or outside event. Add a row."
-            )
-            stuck = Failed(kind="bug", message=problem, source="engine", state=node.name)
-            (course.halt if self._stuck else course.fail)(stuck, world.now())
+            course.stall(world.now(), self._stuck)
             self._stuck = self.position.entry is self._visit
             return False
         if self.stopping or (self.unattended and deadline > world.now() + FAR):
