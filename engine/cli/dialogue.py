@@ -116,7 +116,10 @@ class Dialogue:
             terminal.say(_CHOICES)
 
     def _send(self, event: Event) -> Outcome | None:
-        return self._follow(lambda: self.agent.asend(self.id, event, actor=self.actor, start=not self.seen))
+        with self.opened.starting(self.id):
+            return self._follow(
+                lambda: self.agent.asend(self.id, event, actor=self.actor, start=not self.seen)
+            )
 
     def _follow(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome | None:
         """Do the work, showing it as it goes. None if there is still no run."""

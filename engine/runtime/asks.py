@@ -1,6 +1,7 @@
 """`run.ask`: one journalled call to a model, with its answer checked."""
 
 import functools
+import hashlib
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
+from pydantic_core import to_json
 
 from stateward.engine.core import prompts
 from stateward.engine.core.codec import explain
@@ -36,6 +38,7 @@ async def ask(
     tools: Sequence[Described | Schema] = (),
     system: str | None = None,
     stream: bool = False,
+    dependency: str | None = None,
     **settings: JsonValue,
 ) -> Any:
     if isinstance(model, str):
@@ -50,8 +53,9 @@ async def ask(
     request = Request(
         messages=tuple(messages), tools=schemas, output=shape.schema if shape else output, settings=settings
     )
-    _, key = run.call_key(model.name, request.model_dump_json())
-    asking = _Ask(run, model, key, shape, check, stream, bool(tools))
+    # Hashed as bytes, since a prompt may be megabytes long and each copy of it would count.
+    _, key = run.call_key(model.name, hashlib.sha256(to_json(request)).hexdigest())
+    asking = _Ask(run, model, key, shape, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
         return await asking.accept(known.reply)
     if run.work.refusals and key in run.work.refusals:
@@ -92,8 +96,9 @@ class _Ask:
         check: Callable[[Any], object] | None,
         stream: bool,
         has_tools: bool,
+        dependency: str | None,
     ) -> None:
-        self.run, self.model, self.key = run, model, key
+        self.run, self.model, self.key, self.dependency = run, model, key, dependency
         self.shape, self.check, self.stream, self.has_tools = shape, check, stream, has_tools
         self.intent: int | None = None
         self.tries = 0
@@ -106,7 +111,9 @@ class _Ask:
     async def make(self, request: Request) -> Any:
         run, name = self.run, self.model.name
         try:
-            reply = await run.through("model", name, request, self._perform, self.key, repeatable=True)
+            reply = await run.through(
+                "model", name, request, self._perform, self.key, dependency=self.dependency, repeatable=True
+            )
             if not isinstance(reply, Reply):
                 raise TypeError(f"a model or its hook must give a Reply, not {type(reply).__name__}.")
             self.text = [reply.text]
@@ -183,7 +190,9 @@ class _Ask:
                 reader = reader.above
 
     def _failed(self, error: Exception) -> None:
-        failure = self.run.blame(error, "model", self.model.name, key=self.key, repeatable=True)
+        failure = self.run.blame(
+            error, "model", self.model.name, key=self.key, dependency=self.dependency, repeatable=True
+        )
         convict(error, failure)
         usage: Usage
         self.recorded, usage, self.usage = error, self.usage, NOTHING_USED

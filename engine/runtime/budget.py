@@ -51,6 +51,9 @@ def priced(usage: Usage, model: str, limits: Limits) -> Usage:
             + written * (price.input if price.cache_write is None else price.cache_write)
             + (usage.output_tokens or 0) * price.output
         ) / 1e6
+    if cost is None and limits.cost is not None:
+        problem = f"there is a cost limit, and {model!r} reported no usage, so its cost is not known."
+        raise Failure("bug", f"{problem} Have it report usage, or bound it with Limits(calls=...).")
     return (
         usage
         if cost == usage.cost and not usage.calls

@@ -11,6 +11,7 @@ from stateward.engine import (
     Cancelled,
     ChildEnded,
     Event,
+    Failed,
     FinalResponseReady,
     LLMRequestFailed,
     LLMResponseReceived,
@@ -20,7 +21,7 @@ from stateward.engine import (
     UserQueryReceived,
     fold,
 )
-from stateward.engine.hooks import trim
+from stateward.engine.hooks import estimate_tokens, trim
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,
     HandedOver,
@@ -31,10 +32,12 @@ from stateward.machines.assistants.events import (
     Trimmed,
 )
 
+OVERFLOW = "context_overflow"
 IN_DOUBT = "It may or may not have taken effect, so do not simply call it again."
 _CANCELLED = f"The call was cancelled before it gave a result. {IN_DOUBT}"
 _UNAPPROVED = "The call was cancelled. It needed approval, and had no effect unless that had just been given."
 _UNANSWERED = Message(role="assistant", content="[Stopped before answering.]")
+_TOO_LONG = Message(role="user", content="[A message that was too long to read.]")
 
 Signature = tuple[str, str]
 
@@ -56,6 +59,10 @@ class Conversation:
     messages: list[Message] = field(default_factory=list)
     window: list[Message] = field(default_factory=list)
     """What the model is sent. Between trims it only grows, which keeps a provider's prompt cache warm."""
+    untrimmed: list[Message] | None = None
+    """The window before a trim that the model has yet to accept. A trim that does not help is undone."""
+    refused: int = 0
+    """The size of the last window that was too long."""
     asking: Message | None = None
     """The reply whose calls are under way."""
     answers: dict[int, ToolAnswered] = field(default_factory=dict)
@@ -77,7 +84,7 @@ class Conversation:
     def hear(self, event: Event) -> None:
         match event:
             case LLMResponseReceived():
-                self.reply, self.cut_short = event.reply.message, ""
+                self.reply, self.cut_short, self.untrimmed = event.reply.message, "", None
             case ToolsRequested():
                 self._say(event.message)
             case ToolAnswered():
@@ -99,7 +106,15 @@ class Conversation:
             case UserQueryReceived():
                 self._begin(event)
             case Trimmed():
-                self.window = trim(self.window, tokens=event.tokens)
+                self.untrimmed, self.window = self.window, trim(self.window, tokens=event.tokens)
+            case Failed() if event.code == OVERFLOW:
+                self.refused = estimate_tokens(self.window)
+                self.window, self.untrimmed = self.untrimmed or self.window, None
+            case HandedOver() if event.code == OVERFLOW and self.window[-1].role == "user":
+                self.window[-1], self.stopped = (
+                    _TOO_LONG,
+                    True,
+                )  # or it would push out all that came before it
             case Interrupt() | Cancelled() | HandedOver():
                 self.stopped = True
             case LLMRequestFailed():
@@ -120,7 +135,7 @@ class Conversation:
             self.window.append(_UNANSWERED)  # many chat templates insist that the two sides take turns
         self._say(Message(role="user", content=query.content, images=query.images))
         self.results, self.repeats, self.botched = [], {}, 0
-        self.reply, self.cut_short, self.stopped = None, "", False
+        self.reply, self.cut_short, self.stopped, self.untrimmed = None, "", False, None
 
     def _recall(self, message: Message) -> None:
         """Take in a message from elsewhere. A result with no call is dropped, as no provider would take it."""
@@ -198,7 +213,7 @@ class Conversation:
 @fold(
     *(UserQueryReceived, LLMResponseReceived, LLMRequestFailed, FinalResponseReady, Trimmed),
     *(ToolsRequested, ToolAnswered, ToolsAnswered, ApprovalsNeeded, ChildEnded),
-    *(Interrupt, Cancelled, HandedOver),
+    *(Interrupt, Cancelled, HandedOver, Failed),
     start=None,
 )
 def conversation(so_far: Conversation | None, event: Event) -> Conversation | None:

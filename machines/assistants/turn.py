@@ -29,7 +29,7 @@ from stateward.engine import (
 )
 from stateward.engine.hooks import estimate_tokens, trim
 from stateward.machines.assistants.approval import approval
-from stateward.machines.assistants.conversation import signature, talk
+from stateward.machines.assistants.conversation import OVERFLOW, signature, talk
 from stateward.machines.assistants.events import (
     Answer,
     ApprovalRequested,
@@ -53,7 +53,7 @@ def is_a_bug(log: Log, failure: Failed) -> bool:
 
 
 def too_long(log: Log, failure: Failed) -> bool:
-    if failure.code != "context_overflow":
+    if failure.code != OVERFLOW:
         return False
     window = talk(log).window
     return trim(window, tokens=estimate_tokens(window) // 2) != window
@@ -232,7 +232,7 @@ class Turn(Group):
 
     async def _shorten(self, run: Run[Any], failure: Failed) -> Trimmed:
         """Halves what the model is sent, keeping each call with its result."""
-        tokens = estimate_tokens(talk(run.log).window) // 2
+        tokens = talk(run.log).refused // 2
         return Trimmed(tokens=tokens, by_fallback=failure.state != self._askers[0].name)
 
     async def _give_up(self, run: Run[Any], cause: Failed | ToolsRequested) -> HandedOver:
@@ -264,7 +264,7 @@ class Turn(Group):
         names = " and ".join(dict.fromkeys(call.name for call in calls))
         return (
             "loop",
-            f"the model keeps calling {names} in the same way, and has had the same result {times} times.",
+            f"the model keeps calling {names} in the same way, and the result does not change.",
         )
 
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from stateward.engine import Agent, Approve, EventRefused, Reject, Run, UserQueryReceived, hook, tool
+from stateward.engine import Agent, Approve, EventRefused, Failure, Reject, Run, UserQueryReceived, hook, tool
 from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, transcript
@@ -98,6 +98,33 @@ def test_an_edit_that_does_not_fit_the_tool_is_refused_and_the_call_still_waits(
     assert (shop.done, agent.get("chat").event.content) == ([("refund", "7", 250)], "Done.")
 
 
+@pytest.mark.parametrize("amount", ["NaN", '"nan"', "Infinity", "1e999", '1, "amount": 500', '"500"'])
+def test_no_spelling_of_an_amount_slips_past_the_test_or_ends_the_chat(start, shop, amount):
+    call = tool_call("refund", '{"order": "7", "amount": %s}' % amount)  # noqa: UP031
+    _, outcome = start(ScriptedModel(call, "Sorry."))
+    assert (outcome.status, shop.done) == ("waiting", [])
+    assert [float(call.event.arguments["amount"]) for call in outcome.pending] in ([], [500])
+
+
+def test_its_own_hooks_also_cover_an_approved_call(start, shop):
+    @hook("before", "tool")
+    def closed(call):
+        raise Failure("denied", "the till is closed")
+
+    model = ScriptedModel(refunding(), "Sorry.")
+    agent, outcome = start(model, hooks=[closed])
+    agent.send("chat", Approve(call=outcome.pending[0].id))
+    assert (shop.done, results(model.requests[1])) == ([], ["Error: the till is closed"])
+
+
+def test_a_fork_can_answer_a_call_the_other_way(start, shop):
+    agent, outcome = start(ScriptedModel(refunding(), default=lambda request: request.messages[-1].content))
+    fork = agent.fork("chat")
+    assert agent.send("chat", Approve(call=outcome.pending[0].id)).event.content == "paid 250"
+    assert "rejected" in agent.send(fork.id, Reject(call=fork.pending[0].id)).event.content
+    assert len(shop.done) == 1
+
+
 def test_a_call_that_nobody_approves_is_rejected_in_time(start, shop):
     model = ScriptedModel(refunding(), "Nobody answered.")
     with VirtualClock() as clock:
@@ -156,7 +183,7 @@ def test_a_process_killed_in_a_call_does_not_make_it_again(tmp_path, approval):
         tmp_path,
         f"""
         import os
-        from stateward.engine import Agent, Approve, EventRefused, Reject, Run, UserQueryReceived, hook, model, tool
+        from stateward.engine import Agent, Approve, UserQueryReceived, tool
         from stateward.engine.testing import ScriptedModel, tool_call
         from stateward.machines import assistant
 

@@ -10,7 +10,7 @@ import anyio
 import pytest
 from pydantic import JsonValue
 
-from stateward.engine import Agent, Failure, Hook, Message, ToolCall, UserQueryReceived, tool
+from stateward.engine import Agent, Failure, Hook, MemoryStore, Message, ToolCall, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel
 from stateward.machines import assistant
 from stateward.machines.assistants import transcript
@@ -114,12 +114,12 @@ def test_conversations_are_replayed_exactly(file):
         recording.check(outcome)
 
 
-def test_conversations_are_replayed_exactly_with_a_restart_at_every_step(file, tmp_path):
+def test_conversations_are_replayed_exactly_with_a_restart_at_every_step(file):
     recording, crash = Recording(file), CrashAtEveryStep()
-    machine = recording.machine()
+    machine, store = recording.machine(), MemoryStore()
 
     async def one_life(work):
-        async with Agent(machine, store=tmp_path / "runs.db", hooks=[crash]) as agent:
+        async with Agent(machine, store=store, hooks=[crash]) as agent:
             with anyio.CancelScope() as crash.scope:
                 return await work(agent)
 
@@ -130,6 +130,6 @@ def test_conversations_are_replayed_exactly_with_a_restart_at_every_step(file, t
                 outcome = await one_life(partial(Agent.aresume, id="chat"))
 
     anyio.run(converse, backend="trio")
-    with Agent(machine, store=tmp_path / "runs.db") as agent:
+    with Agent(machine, store=store) as agent:
         recording.check(agent.get("chat"))
     assert len(crash.crashed) == len(recording.messages) - len(recording.queries)

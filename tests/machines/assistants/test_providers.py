@@ -8,8 +8,6 @@ import pytest
 from stateward.engine import (
     Agent,
     Approve,
-    Message,
-    ToolCall,
     ToolCallSucceeded,
     UserQueryReceived,
     model,
@@ -126,20 +124,12 @@ def test_a_real_model_uses_a_tool(protocol):
         asked.append(city)
         return "Sunny, 21 degrees."
 
-    # A very small model calls a tool reliably only after an example, and may then want to call it for ever.
-    call = ToolCall(id="a", name="get_weather", arguments='{"city": "Oslo"}')
-    example = (
-        Message(role="user", content="Weather in Oslo?"),
-        Message(role="assistant", tool_calls=(call,)),
-        Message(role="tool", content="Rain.", call_id="a"),
-        Message(role="assistant", content="It is raining in Oslo."),
-    )
     name = os.environ.get("STATEWARD_LIVE_MODEL", "smol")
     small = model(
-        f"{protocol}:{name}", base_url=LIVE, api_key="", settings={"temperature": 0, "max_tokens": 50}
+        f"{protocol}:{name}", base_url=LIVE, api_key="", settings={"temperature": 0, "max_tokens": 40}
     )
     with Agent(assistant(small, tools=[get_weather], repeats=1)) as agent:
-        outcome = agent.run(UserQueryReceived(content="Weather in Paris?", history=example))
+        outcome = agent.run(UserQueryReceived(content="What is the weather in Paris?"))
     assert asked == ["Paris"] and outcome.usage.output_tokens > 0
-    assert outcome.state == "answered" or outcome.event.code == "loop"
+    assert outcome.state == "answered" or outcome.event.code == "loop"  # a very small model repeats itself
     assert list(outcome.prompts.values())[-1].messages[-1].content == "Sunny, 21 degrees."

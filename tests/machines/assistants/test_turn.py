@@ -21,9 +21,11 @@ from stateward.engine import (
     Message,
     Price,
     Reply,
+    Retry,
     Run,
     ToolCall,
     ToolCallSucceeded,
+    Usage,
     UserQueryReceived,
     hook,
     state,
@@ -173,6 +175,40 @@ def test_a_prompt_that_cannot_be_trimmed_goes_to_the_fallback_whole(start):
     assert other.requests[0].messages == model.requests[0].messages
 
 
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_one_query_that_can_never_fit_costs_the_chat_none_of_its_history(start, falls_back):
+    def small(request):
+        return OVERFLOW if any(len(message.content) > 1_000 for message in request.messages) else "Noted."
+
+    model, other = ScriptedModel(default=small), ScriptedModel("Read it.")
+    agent, _ = start(model, "I am Ana", fallback=other if falls_back else None)
+    outcome = agent.send("chat", UserQueryReceived(content="word " * 1_000))
+    if not falls_back:
+        assert (outcome.state, outcome.event.code) == ("handed_over", "context_overflow")
+        assert agent.send("chat", UserQueryReceived(content="Who am I?")).state == "answered"
+    assert (other if falls_back else model).requests[-1].messages[0].content == "I am Ana"
+
+
+def test_an_open_breaker_sends_runs_straight_to_the_fallback(start):
+    model = ScriptedModel(default=BUSY)
+    agent, _ = start(
+        model, fallback=ScriptedModel(default="Other."), dependency="llm", retry=Retry(attempts=5, wait=0)
+    )
+    outcome = agent.run(UserQueryReceived(content="Hello"))
+    assert (outcome.path, len(model.requests)) == (["think", "fall_back", "answered"], 5)
+
+
+def test_a_backoff_can_be_interrupted():
+    async def impatient():
+        await agent.asend("chat", UserQueryReceived(content="Hello"), start=True, wait=False)
+        await anyio.sleep(1)
+        return await agent.asend("chat", Interrupt())
+
+    with VirtualClock() as clock:
+        agent = Agent(assistant(ScriptedModel(BUSY), retry=Retry(wait=20)))
+        assert (clock.run(impatient).path, clock.elapsed) == (["think", "think.retry", "interrupted"], 1)
+
+
 def test_the_fallback_trims_for_itself(start):
     other = ScriptedModel(OVERFLOW, "Short.")
     agent, _ = start(ScriptedModel("long " * 500, Failure("permanent", "gone")), fallback=other)
@@ -228,6 +264,12 @@ def test_a_money_limit_with_no_price_is_an_error(start):
     model = ScriptedModel()
     _, outcome = start(model, limits=Limits(cost=1))
     assert (outcome.status, model.requests) == ("failed", []) and "no price" in outcome.event.message
+
+
+def test_a_money_limit_with_no_reported_usage_is_an_error(start):
+    limits = Limits(cost=1, prices={"scripted:model": Price(input=1, output=1)})
+    _, outcome = start(ScriptedModel(default=LOOKUP, usage=Usage()), limits=limits)
+    assert (outcome.status, outcome.usage.calls) == ("failed", 1) and "no usage" in outcome.event.message
 
 
 @pytest.mark.parametrize("stop", ["cancel", "interrupt"])
