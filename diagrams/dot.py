@@ -4,6 +4,7 @@ No text of the user's is ever an identifier or a quoted string here: it goes onl
 which have one way of escaping.
 """
 
+import hashlib
 import html
 from itertools import pairwise
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import graphviz
 
 from stateward.diagrams.scene import Arrow, Box, Line, Scene
-from stateward.diagrams.spine import depths, spine
+from stateward.diagrams.spine import depths, lanes, spine
 from stateward.diagrams.styles import Style, arrow_style, box_style
 from stateward.diagrams.table import Table
 from stateward.diagrams.themes import FONT
@@ -26,12 +27,14 @@ _SHAPES = {
     "each": {"shape": "box3d"},
 }
 _PULL = "20"  # the weight of an edge on the happy path
+_SWAPPED = {"ltail": "lhead", "lhead": "ltail"}
 _SIZES = {"name": 13, "label": 11, "detail": 10, "note": 10}
 _DOT = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "style": "filled", "margin": "0"}
 
 
-def write_dot(scene: Scene, dpi: int | None) -> str:
-    return _Writer(scene).write(dpi)
+def write_dot(scene: Scene, *, dpi: int | None = None, order: int = 0) -> str:
+    """Each `order` but 0 writes the same graph in another sequence, which moves things only sideways."""
+    return _Writer(scene, order).write(dpi)
 
 
 def _parallelogram(lines: list[Line]) -> dict[str, str]:
@@ -48,16 +51,20 @@ def _ems(letter: str) -> float:
 
 
 class _Writer:
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, order: int) -> None:
         self.scene, self.theme = scene, scene.theme
         self.spine = spine(scene, scene.initial)
         self.clustered = any(box.starts for box in scene.boxes.values())
         self.depths = depths(scene, self.spine)
+        self.lanes = lanes(scene, self.spine, self.depths)
+        self.column = [id for id, lane in self.lanes.items() if lane == "spine"]
         self.straight = set(pairwise(self.spine))
-        # dot breaks cycles by walking the nodes in the order written, so the happy path goes first. It also
-        # fills a rank from the left, and its older ranking lets the retries go before, to lie on that side.
-        retries = [box.id for box in scene.boxes.values() if box.serves and not self.clustered]
-        self.order = {id: n for n, id in enumerate(dict.fromkeys([*retries, *self.spine, *scene.boxes]))}
+        # dot fills a rank from the left, so retries go first to lie on that side.
+        retries = [box.id for box in scene.boxes.values() if box.serves]
+        ids = list(dict.fromkeys([*retries, *self.spine, *scene.boxes]))
+        if order:
+            ids.sort(key=lambda id: hashlib.sha256(f"{order} {id}".encode()).digest())
+        self.order = {id: n for n, id in enumerate(ids)}
         self.floors: set[str] = set()
 
     def write(self, dpi: int | None) -> str:
@@ -67,7 +74,7 @@ class _Writer:
         dot = graphviz.Digraph("machine")
         dot.graph_attr.update(
             label=heading if scene.titled else "", labelloc="t",
-            labeljust="l", bgcolor=theme.paper, fontname=FONT, pad="0.25", nodesep="0.35", ranksep="0.3",
+            labeljust="l", bgcolor=theme.paper, fontname=FONT, pad="0.25", nodesep="0.35", ranksep="0.4",
             compound="true",
         )  # fmt: skip
         dot.node_attr.update(fontname=FONT, shape="box", margin="0.18,0.08", height="0.45", width="1.1")
@@ -75,7 +82,10 @@ class _Writer:
         if self.clustered:  # the older ranking puts the ends of an edge across a border side by side
             dot.attr(newrank="true")
         edges = graphviz.Digraph()  # first, as they decide which clusters need a floor
-        for arrow in sorted(scene.arrows, key=lambda arrow: self.order[arrow.target]):
+        for arrow in sorted(
+            scene.arrows,
+            key=lambda arrow: self.order[max(arrow.source, arrow.target, key=self.depths.__getitem__)],
+        ):
             self.arrow(edges, arrow)
         self.fill(dot, None, [scene.initial])
         dot.body += edges.body
@@ -88,7 +98,7 @@ class _Writer:
     def fill(self, dot: Any, cluster: str | None, starts: list[str]) -> None:
         scene, ink = self.scene, self.theme.paints["plain"].line
         start = f"start_{cluster}" if cluster else "start"
-        lane = {"group": "spine"} if cluster is None or cluster in self.spine else {}
+        lane = self.lane(cluster or scene.initial)
         if starts:
             dot.node(start, **_DOT, color=ink, fillcolor=ink, **lane, **{"class": "start"})
         for box in sorted(scene.members(cluster), key=lambda box: self.order[box.id]):
@@ -103,7 +113,7 @@ class _Writer:
                     self.fill(inner, box.id, box.starts * scene.is_entered(box.id))
             else:
                 classes = ["signpost" if box.signpost else "state", box.look, *box.classes]
-                extra = {"group": "spine"} if box.id in self.spine else {}
+                extra = self.lane(box.id)
                 if box.signpost:
                     extra = {"height": "0.3", "width": "0.6"}
                 self.node(dot, box, style, pad=0, **extra, **{"class": " ".join(classes)})
@@ -118,6 +128,9 @@ class _Writer:
         for id in starts:
             head, clip = (f"start_{id}", {"lhead": f"cluster_{id}"}) if scene.boxes[id].starts else (id, {})
             dot.edge(start, head, weight=_PULL, penwidth="1.4", **clip, **{"class": "start"})
+
+    def lane(self, id: str) -> dict[str, str]:
+        return {"group": self.lanes[id]} if id in self.lanes else {}
 
     def node(self, dot: Any, box: Box, style: Style, *, pad: int, **extra: str) -> None:
         shape = _SHAPES.get(box.look, {})
@@ -157,9 +170,11 @@ class _Writer:
         self.floors.add(cluster)
         return f"floor_{cluster}"
 
-    def last(self, cluster: str) -> str:
+    def last(self, cluster: str, along: list[str] | None = None) -> str:
         scene = self.scene
-        for way in (self.spine, spine(scene, cluster)):
+        if not scene.boxes[cluster].starts:
+            return cluster
+        for way in (along or self.column, spine(scene, cluster)):
             if held := [id for id in way if scene.inside(id, cluster) and not scene.boxes[id].starts]:
                 return held[-1]
         return self.top(cluster)
@@ -181,10 +196,17 @@ class _Writer:
         style = arrow_style(arrow, self.scene.table, self.theme)
         tail, head, clips = self.ends(arrow)
         extra = {**clips, "class": " ".join(["row", *(row.id for row in arrow.rows)])}
-        leaving = self.last(arrow.source) if self.scene.boxes[arrow.source].starts else arrow.source
+        leaving = self.last(arrow.source, self.spine)
         if (leaving, arrow.target) in self.straight:
-            extra["weight"] = _PULL
+            if self.column[self.column.index(leaving) + 1] == arrow.target:
+                extra["weight"] = _PULL
             self.make_room(dot, leaving, head, extra)
+        elif self.depths[arrow.target] < self.depths[arrow.source]:
+            # Every edge is written downwards, which leaves dot no cycle to break where it likes.
+            tail, head = head, tail
+            extra = {_SWAPPED.get(key, key): value for key, value in extra.items()} | {"dir": "back"}
+        elif arrow.look is None and self.lanes.get(leaving, "") == self.lanes.get(arrow.target):
+            extra["weight"] = _PULL if self.lanes[leaving] == "spine" else "6"
         if style.dashed:
             extra["style"] = "dashed"
         label = self.label(arrow.lines, style, left=True, pad=5)

@@ -76,12 +76,12 @@ def draw(table: Table, format: Format, options: Options) -> bytes:
         return write_mermaid(scene).encode()
     if format == "dot":
         return _dot(scene).encode()
-    return run_graphviz(_dot(scene, dpi=144 if format == "png" else None), format)
+    return run_graphviz(_dot(scene, dpi=144 if format == "png" else None, options=options), format)
 
 
 def drawing(table: Table, options: Options) -> Drawing:
     scene = _scene(table, options)
-    return lay_out(scene, _dot(scene))
+    return lay_out(scene, _dot(scene, options=options))
 
 
 def _scene(table: Table, options: Options) -> Scene:
@@ -94,7 +94,12 @@ def _scene(table: Table, options: Options) -> Scene:
     )
 
 
-def _dot(scene: Scene, dpi: int | None = None) -> str:
-    from stateward.diagrams.dot import write_dot  # the graphviz package is slow to import
+def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None) -> str:
+    """With `options`, in the order that is best for the bare machine, so that all its pictures look alike."""
+    from stateward.diagrams.arrangement import best_order  # the graphviz package is slow to import
+    from stateward.diagrams.dot import write_dot
 
-    return write_dot(scene, dpi)
+    order = 0
+    if options is not None:
+        order = best_order(_scene(tabulate(scene.table.graph), {**options, "theme": "light"}))
+    return write_dot(scene, dpi=dpi, order=order)

@@ -17,8 +17,9 @@ _BUNDLED = """
 import sys
 sys.path[:] = sys.argv[2:]
 import pygraphviz
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
+for source in sys.stdin.buffer.read().decode().split("\\n}\\n")[:-1]:
+    graph = pygraphviz.AGraph(string=source + "}")
+    sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
 _PATIENCE = 60
 
@@ -41,6 +42,7 @@ class DrawingError(RuntimeError):
 
 
 def run_graphviz(source: str, format: str) -> bytes:
+    """Several graphs in one source give their results one after another."""
     with tempfile.TemporaryDirectory(prefix="stateward-") as folder:
         settings = Path(folder, "fonts.conf")
         paths = {

@@ -4,6 +4,7 @@ Rows with the same two ends share an arrow. A row that stays or defers is a line
 an arrow would say that the state is left. Whatever is hidden hands its id to the box that stands for it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -16,8 +17,10 @@ from stateward.diagrams.themes import Theme
 LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed", "group", "each")
 
 
-# Failure arrows from this many states into one would hide the rest of the picture.
+# This many failure arrows into one state, from all over the machine, would hide the rest of the picture.
 _CROWD = 4
+
+_PER = re.compile(" (?=per (?:run|turn|input)$)")  # where a bound breaks, as wide labels spread a picture out
 
 
 class Line(NamedTuple):
@@ -245,7 +248,7 @@ def _bury(box: Box, rows: list[Row]) -> None:
 
 def _list_in_box(box: Box, row: Row) -> None:
     verb = "stays on" if row.edge["action"] == "stay" else "defers"
-    text = ", ".join([f"{verb} {row.edge['label']}", *words.terms(row.edge)])
+    text = ", ".join([f"{verb} {words.label(row.edge)}", *words.terms(row.edge)])
     box.lines += _lines([text], "detail", 44) + _notes(row.mark)
     box.classes.append(row.id)
     box.mark = box.mark or (row.mark and Mark("plain"))
@@ -272,8 +275,8 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
         if row.target is not None and row.target != target:
             extras.insert(0, f"to {table.states[row.target].name}")
         lines += (
-            _label("or " * bool(lines) + row.edge["label"])
-            + _lines([", ".join(extras)] if extras else [], "detail", 30)
+            _label("or " * bool(lines) + words.label(row.edge))
+            + _lines((_PER.sub("\n", extra) for extra in extras), "detail", 26)
             + _notes(row.mark)
         )
     return Arrow(source, target, rows, lines, kind, mark)
@@ -284,7 +287,7 @@ def _label(label: str) -> list[Line]:
     head, bracket, guard = label.partition(" [")
     if not bracket:
         return _lines([label], "label", 17)
-    return _lines([head, "[" + guard] if len(label) > 26 else [label], "label", 28)
+    return _lines([head, "[" + guard] if len(label) > 19 else [label], "label", 28)
 
 
 def _summarise(scene: Scene, folded: dict[str, str]) -> None:
@@ -304,26 +307,42 @@ def _summarise(scene: Scene, folded: dict[str, str]) -> None:
             )
 
 
+def _by_distance(scene: Scene) -> dict[str, int]:
+    """The boxes that ordinary arrows lead to, numbered from the start outwards."""
+    found = [scene.initial]
+    for id in found:
+        targets = [arrow.target for arrow in scene.arrows if arrow.source == id and arrow.look is None]
+        found += [to for to in dict.fromkeys([*scene.boxes[id].starts, *targets]) if to not in found]
+    return {id: n for n, id in enumerate(found)}
+
+
 def _thin_crowds(scene: Scene, fold: bool) -> None:
-    """End a crowd of failure arrows at signposts near their sources. Folded recovery needs no arrow."""
-    hosts = _folded(scene.table)
+    """End a crowd of failure arrows at signposts near their sources. Folded recovery needs no arrow.
+
+    The last state keeps its arrows, which give the far state a place on the page.
+    """
+    hosts, order = _folded(scene.table), _by_distance(scene)
     crowds = defaultdict(list)
     for arrow in scene.arrows:
         if arrow.recovery or scene.boxes[arrow.target].look in ("escalate", "failed"):
             crowds[arrow.target].append(arrow)
     for id, arrows in crowds.items():
-        if len({hosts.get(arrow.source, arrow.source) for arrow in arrows}) < _CROWD:
+        homes = {hosts.get(arrow.source, arrow.source) for arrow in arrows}
+        if len(arrows) < _CROWD or len(homes) < _CROWD - 1:
             continue
         far = scene.boxes[id]
+        last = max(homes, key=lambda home: order.get(home, -1))
         name = [Line(line.text, "label") for line in far.lines if line.style == "name"]
         far.lines.append(Line(f"reached from {len({arrow.source for arrow in arrows})} states", "detail"))
         for arrow in arrows:
             source = scene.boxes[arrow.source]
+            if hosts.get(source.id, source.id) == last:
+                continue
             if fold and arrow.recovery and arrow.mark is None:
                 scene.arrows.remove(arrow)
                 source.classes += [row.id for row in arrow.rows]
                 continue
-            home = scene.boxes.get(hosts.get(source.id, source.id), source)
+            home = source if source.serves else scene.boxes.get(hosts.get(source.id, source.id), source)
             arrow.target = f"to_{id}_from_{home.id}"
             post = Box(arrow.target, far.look, list(name), home.parent, [], far.doc, signpost=True)
             post = scene.boxes.setdefault(post.id, post)

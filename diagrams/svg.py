@@ -64,7 +64,9 @@ def lay_out(scene: Scene, dot: str) -> Drawing:
     nodes = [item for item in objects if "pos" in item]
     for item in [*clusters, *layout.get("edges", []), *nodes]:
         shapes = [
-            shape for key in ("_draw_", "_hdraw_", "_ldraw_") for shape in _shapes(item.get(key, []), height)
+            shape
+            for key in ("_draw_", "_hdraw_", "_tdraw_", "_ldraw_")
+            for shape in _shapes(item.get(key, []), height)
         ]
         box = scene.boxes.get(item.get("name", "").removeprefix("cluster_"))
         title = f"<title>{escape(box.doc)}</title>" if box and box.doc else ""

@@ -7,6 +7,8 @@ from itertools import accumulate
 
 from stateward.diagrams.graph import Edge, Graph, Node
 
+_COPY = re.compile(r" \(\d+\)$")
+
 
 def visible(text: str) -> str:
     """Give a sign to each character that XML forbids or that has no shape. Line breaks become \\n."""
@@ -64,9 +66,20 @@ def some(names: Sequence[str], limit: int) -> str:
     return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
 
 
+def label(edge: Edge) -> str:
+    """Without what only makes it a unique name: the "defer", and the number of a second row like the first."""
+    text = edge["label"].removeprefix("defer ") if edge["action"] == "defer" else edge["label"]
+    return _COPY.sub("", text) if _is_copy(edge) else text
+
+
+def _is_copy(edge: Edge) -> bool:
+    ending = "]" if edge["guard"] else edge["timer"] or edge["event"]
+    return not edge["label"].endswith(ending) and _COPY.search(edge["label"]) is not None
+
+
 def terms(edge: Edge) -> list[str]:
     """What a row does beyond its label."""
-    found = []
+    found = ["otherwise"] * _is_copy(edge)
     if edge["at_most"] is not None:
         times = {1: "once", 2: "twice"}.get(edge["at_most"], f"{edge['at_most']} times")
         found.append(f"at most {times}" + (f" per {edge['per']}" if edge["per"] else ""))

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
 from stateward.diagrams import words
+from stateward.diagrams.arrangement import best_order
 from stateward.diagrams.dot import write_dot
 from stateward.diagrams.graph import Graph, Run, Step
 from stateward.diagrams.path import checked
@@ -95,7 +96,8 @@ def _drawing(graph: Graph, fold: bool) -> str:
         for theme in (theme_named("light"), theme_named("dark"))
     )
     light.titled = dark.titled = False
-    dots = write_dot(light, None), write_dot(dark, None)
+    order = best_order(light)
+    dots = write_dot(light, order=order), write_dot(dark, order=order)
     darker = dict(zip(*map(_COLOUR.findall, dots), strict=True))
     svg = frame(lay_out(light, dots[0]), f"State machine {graph['name']}", light.theme)
     return _COLOUR.sub(lambda c: c[0].replace(c[1], f"light-dark({c[1]},{darker.get(c[1], c[1])})"), svg)

@@ -115,7 +115,7 @@ function rowsTried(run, record) {
     const row = machine?.row(record.source, label);
     // A record does not say which refused, but a bound cannot have unless the row was taken that often.
     const mayBeSpent = row?.at_most && run.timesTaken(row, record.at) >= row.at_most;
-    const why = [row?.guard && "its guard", mayBeSpent && `its bound (${row.terms[0]})`].filter(Boolean).join(" or ");
+    const why = [row?.guard && "its guard", mayBeSpent && `its bound (${row.terms.find((term) => term.startsWith("at most"))})`].filter(Boolean).join(" or ");
     return line("no", "failed", label, why ? `refused by ${why}` : "refused");
   });
   const row = machine?.rowTaken(record);

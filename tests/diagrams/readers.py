@@ -52,7 +52,9 @@ def svg_edges(svg):
     edges = []
     for arrow in groups(svg, "row"):
         line, head = arrow.findall("{*}path")
-        edges.append((nearest(*points(line)[0]), nearest(*points(head)[1]), " ".join(texts(arrow))))
+        tip = points(head)[1]
+        start = max(points(line)[0], points(line)[-1], key=lambda end: math.dist(end, tip))
+        edges.append((nearest(*start), nearest(*tip), " ".join(texts(arrow))))
     return sorted(edges)
 
 
@@ -63,7 +65,11 @@ def dot_edges(dot):
 
     parsed = pygraphviz.AGraph(string=dot)  # its edges die with it
     edges = [edge for edge in parsed.edges() if edge.attr["label"]]
-    return sorted((lines(edge[0])[0], lines(edge[1])[0], " ".join(lines(edge))) for edge in edges)
+    ends = [edge[::-1] if edge.attr["dir"] == "back" else edge for edge in edges]
+    return sorted(
+        (lines(tail)[0], lines(head)[0], " ".join(lines(edge)))
+        for edge, (tail, head) in zip(edges, ends, strict=True)
+    )
 
 
 def mermaid_lines(label):

@@ -66,7 +66,8 @@ def test_bounds_timers_hooks_and_tools_are_in_words():
         "tools: create_server, check_quota",
     ]
     assert texts(states(svg)["ask_operator"]) == ["ask_operator", "on enter: page"]
-    assert {"at most twice per input", "after 1 h", "Resolved [has a note]"} <= set(texts(svg))
+    for words in ("at most twice per input", "after 1 h", "Resolved [has a note]"):
+        assert words in " ".join(texts(svg))
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])

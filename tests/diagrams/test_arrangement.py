@@ -1,0 +1,61 @@
+"""The shipped machines are the most tangled ones at hand."""
+
+from itertools import combinations, pairwise
+
+import pytest
+
+from stateward.diagrams import arrangement, to_svg
+from stateward.engine.testing import ScriptedModel
+from stateward.machines import assistant
+from tests.diagrams.graphs import pipeline
+from tests.diagrams.readers import bounds, groups, points, states, texts
+
+
+def crossings(svg):
+    """Of the lines through the arrows' control points, which is not how the drawing counts them."""
+
+    def side(a, b, c):
+        return (b[0] - a[0]) * (c[1] - a[1]) > (b[1] - a[1]) * (c[0] - a[0])
+
+    lines = [list(pairwise(points(arrow.find("{*}path")))) for arrow in groups(svg, "row")]
+    return sum(
+        any(
+            side(a, b, c) != side(a, b, d) and side(c, d, a) != side(c, d, b)
+            for a, b in one
+            for c, d in other
+        )
+        for one, other in combinations(lines, 2)
+    )
+
+
+@pytest.fixture(scope="module")
+def chat():
+    return assistant(ScriptedModel()).to_svg()
+
+
+def test_trying_several_orders_leaves_fewer_crossings_than_the_first(monkeypatch):
+    machine = assistant(ScriptedModel(), fallback=ScriptedModel())
+    chosen = crossings(machine.to_svg())
+    monkeypatch.setattr(arrangement, "_EFFORT", 0)
+    assert chosen < crossings(machine.to_svg())
+
+
+def test_the_loop_of_a_group_runs_down_one_column(chat):
+    drawn = states(chat)
+    boxes = [bounds(drawn[name]) for name in ("think", "use_tools", "awaiting_approval", "collect")]
+    middles = [(left + right) / 2 for left, _, right, _ in boxes]
+    assert max(middles) - min(middles) < 3
+    assert [box[1] for box in boxes] == sorted(box[1] for box in boxes)
+    assert bounds(drawn["answered"])[1] > bounds(drawn["turn"])[3]
+
+
+def test_labels_leave_out_what_only_makes_them_unique(chat):
+    assert "defers UserQueryReceived" in texts(states(chat)["turn"])
+    assert ["ToolsRequested", "[is stuck]", "or ToolsRequested", "otherwise"] in map(
+        texts, groups(chat, "row")
+    )
+
+
+def test_a_state_that_signposts_stand_for_lies_below_the_last_state_that_leads_to_it():
+    drawn = states(to_svg(pipeline(6)))
+    assert bounds(drawn["ask"])[1] > bounds(drawn["stage_5"])[3]
