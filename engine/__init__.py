@@ -53,6 +53,7 @@ from stateward.engine.core.vocabulary import (
 )
 from stateward.engine.hooks.hook import Call, Hook, Proceed, hook
 from stateward.engine.journal.memory import MemoryStore
+from stateward.engine.journal.postgres.store import PostgresStore
 from stateward.engine.journal.sqlite import SQLiteStore
 from stateward.engine.models import resolve as model
 from stateward.engine.runtime.agent import Agent
@@ -109,6 +110,7 @@ __all__ = [
     "NotDone",
     "NotStorable",
     "Outcome",
+    "PostgresStore",
     "Price",
     "Proceed",
     "Record",

@@ -66,12 +66,19 @@ def damaged(store: str, sign: str) -> StoreError:
     )
 
 
+def too_new(store: str, version: int, known: int) -> StoreError:
+    return StoreError(
+        f"the store {store} has format {version}, from a newer Stateward; this one reads up to {known}. "
+        "It was left as it is. Upgrade Stateward."
+    )
+
+
 def selection(query: Query) -> tuple[str, list[Any]]:
     """The SQL that lists heads, with `?` for each value."""
     tests: dict[str, Any] = {
-        "root = ?": query.root,
+        "root == ?": query.root,
         "state = ?": query.state,
-        "parent = ?": query.parent,
+        "parent == ?": query.parent,
         "updated >= ?": query.since,
         "updated < ?": query.before,
     }

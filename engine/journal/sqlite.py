@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from stateward.engine.core.records import Record
 from stateward.engine.journal import rows, search, texts
 from stateward.engine.journal.owners import Owners
+from stateward.engine.journal.sql import ENTRY, SQLStore, T, Transaction
 from stateward.engine.journal.sqlite_file import Database
-from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Mail, Query, Store, Write, addressee
+from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
 _NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, due) VALUES ({', '.join('?' * 15)})"
 _SAME_RUN = "WHERE id = ? AND seq = ? AND owner IS ?"
@@ -25,20 +25,24 @@ _OWNERS_STEP = (
     + _SAME_RUN
 )
 _NEW_RECORD = f"INSERT INTO records ({rows.RECORD}) VALUES ({', '.join('?' * 17)})"
-_MAIL = "SELECT mail.id, run, body, refusal FROM mail"
 
 
-class SQLiteStore(Store):
+class SQLiteStore(SQLStore):
     """Pass a path as `store=` to get one. Make it yourself to change how long it waits for a locked file."""
 
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30.0, create: bool = True) -> None:
         self.path = Path(path).expanduser().resolve()
         self._db = Database(self.path, timeout, create)
+        self._name = self._db.name
         self._owners = Owners(self.path)
 
     def _all(self, sql: str, *values: Any) -> list[Any]:
         with self._db.reading() as db:
             return db.execute(sql, values).fetchall()
+
+    def _transact(self, work: Callable[[Transaction], T]) -> T:
+        with self._db.writing() as db:
+            return work(db)
 
     def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
         with self._db.writing(block) as db:
@@ -78,46 +82,10 @@ class SQLiteStore(Store):
             db.execute("INSERT INTO mail (run, body) VALUES (?, ?)", (h.parent, write.wake))
         return True
 
-    def head(self, run: str) -> Head | None:
-        found = self._all(f"SELECT {rows.HEAD} FROM runs WHERE id = ?", run)
-        return rows.to_head(found[0]) if found else None
-
-    def heads(self, query: Query) -> list[Head]:
-        sql, values = rows.selection(query)
-        return [rows.to_head(row) for row in self._all(sql, *values)]
-
-    def records(self, run: str, after: int, upto: int) -> list[Record]:
-        sql = f"SELECT {rows.RECORD} FROM records WHERE run = ? AND seq > ? AND seq <= ? ORDER BY seq"
-        found = self._all(sql, run, after, upto)
-        if len(found) < upto - after and (head := self.head(run)) and head.seq >= upto:
-            raise rows.damaged(self._db.name, f"records of run {run!r} are missing")
-        long_texts = {
-            digest: text
-            for digest in {digest for row in found for digest in texts.references(row[5])}
-            for (text,) in self._all("SELECT text FROM texts WHERE run = ? AND digest = ?", run, digest)
-        }
-        return rows.to_records(found, long_texts, after, self._db.name)
-
-    def snapshot(self, run: str) -> str | None:
-        found = self._all("SELECT snapshot FROM snapshots WHERE run = ?", run)
-        return found[0][0] if found else None
-
-    def seen(self, run: str, key: str) -> bool:
-        return bool(self._all("SELECT 1 FROM keys WHERE run = ? AND key = ?", run, key))
-
     def delete(self, heads: Sequence[Head]) -> bool:
-        with self._db.writing() as db:
-            for head in heads:
-                if not db.execute(
-                    f"SELECT 1 FROM runs {_SAME_RUN}", (head.id, head.seq, head.owner)
-                ).fetchall():
-                    return False
-            ids = [(head.id,) for head in heads]
-            db.executemany("DELETE FROM runs WHERE id = ?", ids)
-            for table in ("records", "texts", "keys", "snapshots", "mail", "entries"):
-                db.executemany(f"DELETE FROM {table} WHERE run = ?", ids)
-        self._db.scrub()
-        return True
+        if deleted := super().delete(heads):
+            self._db.scrub()
+        return deleted
 
     def enlist(self) -> str:
         try:
@@ -151,57 +119,23 @@ class SQLiteStore(Store):
         with self._db.writing() as db:
             return db.execute("INSERT INTO mail (run, body) VALUES (?, ?)", (run, body)).lastrowid or 0
 
-    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
-        whose = "WHERE run = ?" if run is not None else "CROSS JOIN runs ON runs.id = run WHERE owner = ?"
-        found = self._all(
-            f"{_MAIL} {whose} AND refusal IS NULL ORDER BY mail.id", owner if run is None else run
-        )
-        return [Mail(*row) for row in found]
-
-    def collect(self, mail: int) -> Mail | None:
-        found = [Mail(*row) for row in self._all(f"{_MAIL} WHERE id = ?", mail)]
-        if found and found[0].refusal is not None:
-            with self._db.writing() as db:
-                db.execute("DELETE FROM mail WHERE id = ?", (mail,))
-        return found[0] if found else None
-
     def wait(self, version: object, seconds: float) -> object:
         deadline = time.monotonic() + seconds
         while (current := self._db.changes()) == version and time.monotonic() < deadline:
             time.sleep(0.02)
         return current
 
-    def entries(self, space: str, key: str | None = None) -> dict[str, str]:
-        if key is None:
-            return dict(self._all("SELECT key, value FROM entries WHERE space = ? ORDER BY key", space))
-        return dict(self._all("SELECT key, value FROM entries WHERE space = ? AND key = ?", space, key))
-
-    def put(self, space: str, entries: Sequence[Entry]) -> None:
-        with self._db.writing() as db:
-            for entry in entries:
-                self._put(db, space, entry)
-
-    def _put(self, db: sqlite3.Connection, space: str, entry: Entry) -> None:
-        searched, this = space.startswith(SEARCHED), "FROM entries WHERE space = ? AND key = ?"
+    def _put(self, db: Transaction, space: str, entry: Entry) -> None:
+        searched = space.startswith(SEARCHED)
         if searched:
-            db.execute(f"DELETE FROM words WHERE rowid = (SELECT n {this})", (space, entry.key))
-        db.execute(f"DELETE {this}", (space, entry.key))
+            db.execute(f"DELETE FROM words WHERE rowid = (SELECT n {ENTRY})", (space, entry.key))
+        db.execute(f"DELETE {ENTRY}", (space, entry.key))
         if entry.value is not None:
             sql = "INSERT INTO entries (space, key, value, run) VALUES (?, ?, ?, ?)"
             n = db.execute(sql, (space, entry.key, entry.value, entry.run)).lastrowid
             if searched:
                 text = texts.searchable(entry.key, entry.value)
                 db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (n, text))
-
-    def update(self, space: str, key: str, change: Callable[[str | None], str | None]) -> str | None:
-        with self._db.writing() as db:
-            found = db.execute(
-                "SELECT value FROM entries WHERE space = ? AND key = ?", (space, key)
-            ).fetchall()
-            old = found[0][0] if found else None
-            if (new := change(old)) != old:
-                self._put(db, space, Entry(key, new))
-        return new
 
     def search(self, space: str, query: str, limit: int) -> dict[str, str]:
         sql = (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.journal import search
-from stateward.engine.journal.rows import damaged
+from stateward.engine.journal.rows import damaged, too_new
 from stateward.engine.journal.store import Busy
 
 APPLICATION_ID = int.from_bytes(b"StWd")
@@ -191,10 +191,7 @@ class Database:
         if application != APPLICATION_ID and (application or version or tables or 0 < self._size() < 512):
             raise self._foreign()
         if version > len(MIGRATIONS):
-            raise StoreError(
-                f"the store {self.name} has format {version}, from a newer Stateward; this one reads up to "
-                f"{len(MIGRATIONS)}. It was left as it is. Upgrade Stateward."
-            )
+            raise too_new(self.name, version, len(MIGRATIONS))
         return int(version)
 
     def _size(self) -> int:

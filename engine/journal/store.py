@@ -73,6 +73,8 @@ class Write:
     """Mail dealt with: None removes it, and text is left for the sender as a refusal."""
     wake: str | None = None
     """Mail to post to the run's parent."""
+    by: str | None = None
+    """The owner that writes, which the head does not name if the run is let go. Its lease must not have lapsed."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,57 @@
+"""A PostgreSQL store's format: making it, bringing it up to date, and refusing what is not one."""
+
+from importlib import resources
+
+from psycopg import sql
+
+from stateward.engine.core.errors import StoreError
+from stateward.engine.journal.postgres.links import Link
+from stateward.engine.journal.postgres.server import Server
+from stateward.engine.journal.rows import too_new
+
+# Entry n takes a schema from format n to n + 1. A released file is never edited: a change is a new file.
+MIGRATIONS = [resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("format_1.sql",)]
+
+_CONTENTS = """
+    SELECT relname::text FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid WHERE nspname = ?::name"""
+
+
+def prepare(link: Link, server: Server, create: bool) -> None:
+    version = _version(link, server)
+    if version == len(MIGRATIONS):
+        return
+    if not version and not create:
+        raise StoreError(
+            f"there is no store in the schema {server.schema!r} of {server.name}. "
+            "Check the database's name, and name any other schema with ?schema=."
+        )
+    if (encoding := link.db.info.parameter_status("server_encoding")) != "UTF8":
+        raise StoreError(
+            f"the database of {server.name} has the encoding {encoding}, which cannot hold all text. "
+            "Make one with `createdb --encoding UTF8 --template template0`."
+        )
+    link.execute("BEGIN")
+    # Of workers that start together one migrates, and the rest wait here and then find nothing to do.
+    link.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"stateward {server.schema}",))
+    if not link.execute(_CONTENTS, (server.schema,)).fetchall():
+        link.db.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(server.schema)))
+    for script in MIGRATIONS[_version(link, server) :]:
+        link.db.execute(script.encode(), prepare=False)
+    link.execute("UPDATE stateward SET format = ?", (len(MIGRATIONS),))
+    link.execute("COMMIT")
+
+
+def _version(link: Link, server: Server) -> int:
+    tables = {name for (name,) in link.execute(_CONTENTS, (server.schema,))} - {None}
+    if not tables:
+        return 0
+    if "stateward" not in tables:
+        raise StoreError(
+            f"the schema {server.schema!r} of {server.name} holds other tables, and was left as it is. "
+            "Name a new or empty schema with ?schema=."
+        )
+    query = sql.SQL("SELECT format FROM {}.stateward").format(sql.Identifier(server.schema))
+    ((version,),) = link.db.execute(query).fetchall()
+    if version > len(MIGRATIONS):
+        raise too_new(server.name, version, len(MIGRATIONS))
+    return int(version)

@@ -1,0 +1,212 @@
+"""`PostgresStore`."""
+
+import math
+import os
+import re
+import unicodedata
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from stateward.engine.core.errors import StoreError
+from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.journal import rows, texts
+from stateward.engine.journal.sql import ENTRY, SQLStore, T, Transaction
+from stateward.engine.journal.store import REMOTE, SEARCHED, Busy, Entry, Head, Write, addressee
+
+_NOTIFY = "pg_notify(current_schema(), '')"
+_DUE = f"""
+    WITH given (wanted, now, most) AS NOT MATERIALIZED (SELECT ?::text, ?::float8, ?::bigint)
+    SELECT ARRAY(SELECT id FROM runs WHERE root == wanted AND due <= now ORDER BY due LIMIT most)
+        || ARRAY(SELECT DISTINCT run FROM mail WHERE refusal IS NULL
+            AND (SELECT owner IS NULL AND root = wanted FROM runs WHERE runs.id == run) LIMIT most)
+        || ARRAY(SELECT id FROM runs WHERE owner NOT LIKE '{REMOTE}%' AND root = wanted
+            AND NOT EXISTS (SELECT FROM owners WHERE name = owner) LIMIT most),
+        (SELECT min(due) FROM runs WHERE root == wanted AND due > now)
+    FROM given"""
+_PUT = """
+    INSERT INTO entries VALUES (?, ?, ?, ?, to_tsvector('stems', ?::text)) ON CONFLICT (brief(space), brief(key))
+    DO UPDATE SET value = excluded.value, run = excluded.run, words = excluded.words"""
+# `ts_rank` knows nothing of how rare a word is, so each word's part is weighted as in BM25.
+_SEARCH = """
+    WITH terms AS (SELECT DISTINCT plainto_tsquery('stems', word) AS term FROM unnest(string_to_array(?, ' ')) word),
+    hits AS (
+        SELECT key, ts_rank(words, term, 1) AS rank, count(*) OVER (PARTITION BY term) AS holders
+        FROM terms JOIN entries ON words @@ term WHERE space == ?),
+    best AS (
+        SELECT key AS found, sum(rank * ln(1 + (total - holders + 0.5) / (holders + 0.5))) AS score
+        FROM hits, (SELECT count(*) AS total FROM entries WHERE space == ?) AS everything
+        GROUP BY key ORDER BY score DESC, key LIMIT ?)
+    SELECT key, value FROM best JOIN entries ON space == ? AND key == found ORDER BY score DESC, key"""
+_INDEXED_BYTES = 250_000
+"""Of an entry's distinct words. A `tsvector` holds a megabyte, with its positions."""
+
+
+class PostgresStore(SQLStore):
+    """Pass a `postgresql://` URL as `store=` to get one. Make it yourself to change its terms.
+
+    Its tables are in `schema`, by default the URL's `?schema=` or "stateward". A worker that hangs or is cut off
+    loses its runs after `lease`. A call waits up to `timeout` for a server that has gone away. A process opens
+    up to `connections` for queries, one for its lease and one to listen on.
+    """
+
+    local = False
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        schema: str | None = None,
+        lease: Duration = 30.0,
+        timeout: Duration = 30.0,
+        connections: int = 4,
+        create: bool = True,
+    ) -> None:
+        try:
+            import psycopg  # noqa: F401
+        except ImportError:
+            raise StoreError(
+                "a PostgreSQL store needs psycopg. Install it with: pip install 'stateward[postgres]'"
+            ) from None
+        from stateward.engine.journal.postgres.schema import prepare
+        from stateward.engine.journal.postgres.server import Server
+
+        self._lease, self._size = in_seconds(lease, "lease"), connections
+        if not 0.1 <= self._lease <= 86_400:
+            raise ValueError(f"lease must be from 0.1 seconds to a day; got {lease!r}.")
+        if not isinstance(connections, int) or connections < 1:
+            raise ValueError(f"connections must be a whole number, 1 or more; got {connections!r}.")
+        self._server = Server(url, schema, in_seconds(timeout, "timeout"), self._lease)
+        self._name = self._server.name
+        self._process = 0
+        with self._here()._pool.link() as link:
+            link.persist(lambda: prepare(link, self._server, create), patient=False)
+
+    def __repr__(self) -> str:
+        return f"PostgresStore({self._name}, schema={self._server.schema!r})"
+
+    def _here(self) -> "PostgresStore":
+        """A web server forks its workers after the store is made, and each needs connections of its own."""
+        if self._process != os.getpid():
+            from stateward.engine.journal.postgres import changes, leases, links
+
+            self._pool = links.Pool(self._server, self._size)
+            self._leases = leases.Leases(self._server, self._lease)
+            self._changes = changes.Changes(self._server)
+            self._process = os.getpid()
+        return self
+
+    def _all(self, sql: str, *values: Any) -> list[Any]:
+        with self._here()._pool.link() as link:
+            return link.all(sql, *values)
+
+    def _transact(self, work: Callable[[Transaction], T]) -> T:
+        with self._here()._pool.link() as link:
+            return link.once(work)
+
+    def _lock_runs(self, db: Transaction, runs: Sequence[str]) -> None:
+        db.executemany("SELECT FROM runs WHERE id == ? FOR UPDATE", [(run,) for run in sorted(runs)])
+
+    def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
+        # The server has room for only so many locks, so a space's keys share 64.
+        for slot in sorted({zlib.crc32(key.encode()) % 64 for key in keys}):
+            db.execute(
+                "SELECT pg_advisory_xact_lock(hashtext(current_schema() || ?), ?::integer)", (space, slot)
+            )
+
+    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
+        from stateward.engine.journal.postgres.escapes import as_json
+
+        if not block:
+            raise Busy
+        with self._here()._pool.link() as link:
+            values = (*link.receipt(), as_json(list(map(_as_data, writes))))
+            sql = "CALL commit_writes(?, ?, ?::json, NULL)"
+            ((refused,),) = link.persist(lambda: link.execute(sql, values).fetchall(), writes=True)
+        applied = [True] * len(writes)
+        for number in refused:
+            applied[number - 1] = False
+            self._leases.doubt(_writer(writes[number - 1]) or "")
+        return applied
+
+    def delete(self, heads: Sequence[Head]) -> bool:
+        if deleted := super().delete(heads):
+            self._all(f"SELECT {_NOTIFY}")
+        return deleted
+
+    def enlist(self) -> str:
+        return self._here()._leases.enlist()
+
+    def retire(self, owner: str) -> None:
+        self._here()._leases.retire(owner)
+
+    def alive(self, owner: str) -> bool:
+        if owner.startswith(REMOTE) or self._here()._leases.is_fresh(owner):
+            return True
+        return (owner,) in self._all("SELECT reap()")
+
+    def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
+        self._all("SELECT reap()")
+        ((found, following),) = self._all(_DUE, root, now, limit)
+        return list(dict.fromkeys(found))[:limit], following
+
+    def post(self, run: str, body: str) -> int:
+        sql = f"INSERT INTO mail (run, body) VALUES (?, ?) RETURNING id, {_NOTIFY}"
+        return int(self._transact(lambda db: db.execute(sql, (run, body)).fetchone()[0]))
+
+    def wait(self, version: object, seconds: float) -> object:
+        return self._here()._changes.wait(version, seconds)
+
+    def _put(self, db: Transaction, space: str, entry: Entry) -> None:
+        if entry.value is None:
+            db.execute(f"DELETE {ENTRY}", (space, entry.key))
+            return
+        words = _indexed(texts.searchable(entry.key, entry.value)) if space.startswith(SEARCHED) else None
+        db.execute(_PUT, (space, entry.key, entry.value, entry.run, words))
+
+    def search(self, space: str, query: str, limit: int) -> dict[str, str]:
+        return dict(self._all(_SEARCH, " ".join(_words(query)[:200]), space, space, limit, space))
+
+    def close(self) -> None:
+        self._here()._pool.close()
+        self._changes.close()
+
+
+def _writer(write: Write) -> str | None:
+    """The owner whose lease must hold."""
+    owner = write.by or write.head.owner
+    return None if owner is None or owner.startswith(REMOTE) else owner
+
+
+def _as_data(write: Write) -> dict[str, Any]:
+    """As the schema's `commit_writes` takes it."""
+    long_texts: dict[str, str] = {}
+    head = rows.head_row(write.head)
+    if not math.isfinite(write.head.deadline or 0):  # JSON has no infinity
+        head = tuple(str(value) if isinstance(value, float) else value for value in head)
+    data = {
+        "head": head,
+        "expect_owner": write.expect_owner,
+        "writer": _writer(write),
+        "records": [rows.record_row(record, long_texts) for record in write.records],
+        "texts": long_texts or None,
+        "keys": [(addressee(r), r.key) for r in write.records if r.key is not None] or None,
+        "answers": dict(write.answers) if write.answers else None,
+        "expect_seq": write.expect_seq,
+        "snapshot": write.snapshot,
+        "wake": write.wake,
+    }
+    return {name: value for name, value in data.items() if value is not None}
+
+
+def _words(text: str) -> list[str]:
+    """Without accents, as SQLite's are."""
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
+    return texts.words(unicodedata.normalize("NFC", bare))
+
+
+def _indexed(text: str) -> str:
+    words = _words(text)
+    if len((joined := " ".join(words)).encode()) <= _INDEXED_BYTES:
+        return joined
+    return " ".join(dict.fromkeys(words)).encode()[:_INDEXED_BYTES].decode(errors="ignore")

@@ -1,0 +1,123 @@
+"""What the SQL stores have in common.
+
+In this SQL `?` stands for a value, and `==` compares names. To SQLite that is plain `=`. PostgreSQL cannot index
+a long text, so there the schema defines it as a comparison that its indexes can serve.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+from stateward.engine.core.records import Record
+from stateward.engine.journal import rows, texts
+from stateward.engine.journal.store import Entry, Head, Mail, Query, Store
+
+T = TypeVar("T")
+
+ENTRY = "FROM entries WHERE space == ? AND key == ?"
+_MAIL = "SELECT id, run, body, refusal FROM mail"
+
+
+class Transaction(Protocol):
+    def execute(self, sql: str, values: Sequence[Any], /) -> Any: ...
+    def executemany(self, sql: str, values: Iterable[Sequence[Any]], /) -> object: ...
+
+
+class SQLStore(Store):
+    _name: str
+    """What errors call it."""
+
+    @abstractmethod
+    def _all(self, sql: str, *values: Any) -> list[Any]: ...
+
+    @abstractmethod
+    def _transact(self, work: Callable[[Transaction], T]) -> T: ...
+
+    @abstractmethod
+    def _put(self, db: Transaction, space: str, entry: Entry) -> None: ...
+
+    def _lock_runs(self, db: Transaction, runs: Sequence[str]) -> None:
+        """Keep other writers from these runs, where a transaction alone does not."""
+
+    def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
+        """Likewise for entries, whether they exist or not."""
+
+    def head(self, run: str) -> Head | None:
+        found = self._all(f"SELECT {rows.HEAD} FROM runs WHERE id == ?", run)
+        return rows.to_head(found[0]) if found else None
+
+    def heads(self, query: Query) -> list[Head]:
+        sql, values = rows.selection(query)
+        return [rows.to_head(row) for row in self._all(sql, *values)]
+
+    def records(self, run: str, after: int, upto: int) -> list[Record]:
+        sql = f"SELECT {rows.RECORD} FROM records WHERE run == ? AND seq > ? AND seq <= ? ORDER BY seq"
+        found = self._all(sql, run, after, upto)
+        if len(found) < upto - after and (head := self.head(run)) and head.seq >= upto:
+            raise rows.damaged(self._name, f"records of run {run!r} are missing")
+        digests = list({digest for row in found for digest in texts.references(row[5])})
+        long_texts: dict[str, str] = {}
+        for start in range(0, len(digests), 500):
+            some = digests[start : start + 500]
+            sql = (
+                f"SELECT digest, text FROM texts WHERE run == ? AND digest IN ({', '.join('?' * len(some))})"
+            )
+            long_texts.update(self._all(sql, run, *some))
+        return rows.to_records(found, long_texts, after, self._name)
+
+    def snapshot(self, run: str) -> str | None:
+        found = self._all("SELECT snapshot FROM snapshots WHERE run == ?", run)
+        return found[0][0] if found else None
+
+    def seen(self, run: str, key: str) -> bool:
+        return bool(self._all("SELECT 1 FROM keys WHERE run == ? AND key == ?", run, key))
+
+    def delete(self, heads: Sequence[Head]) -> bool:
+        def work(db: Transaction) -> bool:
+            self._lock_runs(db, [head.id for head in heads])
+            for head in heads:
+                found = db.execute("SELECT seq, owner FROM runs WHERE id == ?", (head.id,)).fetchall()
+                if found != [(head.seq, head.owner)]:
+                    return False
+            ids = [(head.id,) for head in heads]
+            db.executemany("DELETE FROM runs WHERE id == ?", ids)
+            for table in ("records", "texts", "keys", "snapshots", "mail", "entries"):
+                db.executemany(f"DELETE FROM {table} WHERE run == ?", ids)
+            return True
+
+        return self._transact(work)
+
+    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
+        whose = "run == ?" if run is not None else "(SELECT owner FROM runs WHERE runs.id == mail.run) = ?"
+        sql = f"{_MAIL} WHERE refusal IS NULL AND {whose} ORDER BY id"
+        return [Mail(*row) for row in self._all(sql, owner if run is None else run)]
+
+    def collect(self, mail: int) -> Mail | None:
+        found = [Mail(*row) for row in self._all(f"{_MAIL} WHERE id = ?", mail)]
+        if found and found[0].refusal is not None:
+            self._transact(lambda db: db.execute("DELETE FROM mail WHERE id = ?", (mail,)))
+        return found[0] if found else None
+
+    def entries(self, space: str, key: str | None = None) -> dict[str, str]:
+        if key is None:
+            return dict(self._all("SELECT key, value FROM entries WHERE space == ? ORDER BY key", space))
+        return dict(self._all(f"SELECT key, value {ENTRY}", space, key))
+
+    def put(self, space: str, entries: Sequence[Entry]) -> None:
+        def work(db: Transaction) -> None:
+            self._lock_entries(db, space, [entry.key for entry in entries])
+            for entry in entries:
+                self._put(db, space, entry)
+
+        self._transact(work)
+
+    def update(self, space: str, key: str, change: Callable[[str | None], str | None]) -> str | None:
+        def work(db: Transaction) -> str | None:
+            self._lock_entries(db, space, [key])
+            found = db.execute(f"SELECT value {ENTRY}", (space, key)).fetchall()
+            old = found[0][0] if found else None
+            if (new := change(old)) != old:
+                self._put(db, space, Entry(key, new))
+            return new
+
+        return self._transact(work)
