@@ -1,0 +1,194 @@
+"""Calls to a Temporal server. Its client needs asyncio, so they are made on the engine's asyncio loop."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
+)
+from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from stateward.engine.core.errors import EventRefused, StoreError
+from stateward.engine.journal.store import Head, Store
+from stateward.engine.loop.loops import Job, engine_loop
+from stateward.engine.temporal import payloads, wire
+from stateward.engine.temporal.orders import Mark
+from stateward.engine.temporal.wire import Answer, Post, Spawn, Start
+from stateward.engine.temporal.workflow import GAP
+
+T = TypeVar("T")
+
+PATIENCE = 60.0
+"""How long a call waits for a server that has answered before."""
+
+_PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.ABORTED,
+    RPCStatusCode.UNKNOWN,
+)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a machine's workflows run."""
+
+    address: str
+    namespace: str | None
+    queue: str
+
+
+class Unreachable(StoreError):
+    """The server did not answer in time."""
+
+
+class Connection:
+    def __init__(self, place: Place, store: Store) -> None:
+        self.place = place
+        self._store = store
+        self._client: Client | None = None
+        self._connecting = asyncio.Lock()
+
+    async def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
+        """From any loop. `work` must be safe to repeat."""
+
+        async def patiently() -> T:
+            client, failing = await self._connect(), None
+            while True:
+                try:
+                    return await work(client)
+                except RPCError as error:
+                    problem = f"Temporal at {self.place.address}"
+                    if error.status not in _PASSING:
+                        raise StoreError(f"{problem} refused a call: {error.message}") from error
+                    failing = failing or time.monotonic()
+                    if time.monotonic() > failing + PATIENCE:
+                        raise Unreachable(
+                            f"{problem} does not answer ({error.message}). What the store holds is intact; "
+                            "call again when it is back."
+                        ) from error
+                    await asyncio.sleep(0.2)
+
+        return await Job(engine_loop("asyncio"), patiently).join()
+
+    async def verify(self) -> None:
+        """Raise if there is no such server or namespace, before anything is written."""
+        if self._client is None:
+            await self.call(lambda client: asyncio.sleep(0))
+
+    async def start(self, head: Head) -> tuple[str, bool]:
+        """The id of the run's current execution, and whether it had to be started."""
+
+        async def start(client: Client) -> tuple[str, bool]:
+            epoch = Mark.of(head).epoch
+            try:
+                handle = await client.start_workflow(
+                    wire.WORKFLOW,
+                    Start(head.id, epoch and epoch + GAP),
+                    id=head.id,
+                    task_queue=self.place.queue,
+                    memo={"created": head.created},
+                )
+            except WorkflowAlreadyStartedError as error:
+                return error.run_id or "", False
+            return handle.result_run_id or "", True
+
+        return await self.call(start)
+
+    async def spawn(self, child: Head) -> None:
+        parent = child.parent or ""
+        spawn = Spawn(parent, child.id, child.created)
+        await self.call(lambda client: client.get_workflow_handle(parent).signal(wire.SPAWN, spawn))
+
+    async def send(self, execution: str, post: Post) -> Answer:
+        """An Update to one execution. That remembers the letter's id, so trying again delivers nothing twice."""
+
+        async def send(client: Client) -> Answer:
+            handle = client.get_workflow_handle(post.run, run_id=execution)
+            try:
+                answer: Answer = await handle.execute_update(wire.SEND, post, id=post.id, result_type=Answer)
+            except WorkflowUpdateRPCTimeoutOrCancelledError:
+                task = asyncio.current_task()
+                if task is not None and task.cancelling():
+                    raise asyncio.CancelledError from None
+                return await send(client)  # no worker has taken it yet
+            except WorkflowUpdateFailedError as error:
+                raise StoreError(
+                    f"the workflow of run {post.run!r} was closed before it answered. Look whether the run took "
+                    "the event, or send it again with the same key."
+                ) from error
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                return Answer(post.run, again=True)
+            return answer
+
+        return await self.call(send)
+
+    async def is_open(self, head: Head) -> bool:
+        """Whether a workflow drives this run. Raises if one cannot."""
+
+        async def look(client: Client) -> bool:
+            handle = client.get_workflow_handle(head.id)
+            try:
+                found = await handle.describe()
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                return False
+            is_ours = (
+                found.workflow_type == wire.WORKFLOW and await found.memo_value("created", 0) == head.created
+            )
+            running = found.status == WorkflowExecutionStatus.RUNNING
+            if running and not is_ours:
+                raise EventRefused(
+                    f"namespace {client.namespace!r} has another workflow with the id {head.id!r}. "
+                    "Use another id, or a namespace for each store."
+                )
+            if is_ours and found.status == WorkflowExecutionStatus.FAILED:
+                try:
+                    await client.get_workflow_handle(head.id, run_id=found.run_id).result()
+                except WorkflowFailureError as error:
+                    cause = error.cause.__cause__ or error.cause
+                    raise StoreError(f"a workflow failed: {getattr(cause, 'message', cause)}") from error
+            return running
+
+        return await self.call(look)
+
+    async def _connect(self) -> Client:
+        async with self._connecting:
+            if self._client is None:
+                self._client = await self._new_client()
+            return self._client
+
+    async def _new_client(self) -> Client:
+        place, config = self.place, ClientConfig.load_client_connect_config()
+        config["target_host"] = place.address
+        config["namespace"] = namespace = place.namespace or config.get("namespace") or "default"
+        try:
+            client = await Client.connect(**config, data_converter=payloads.converter(self._store))
+        except (RuntimeError, ValueError) as error:
+            raise Unreachable(
+                f"cannot connect to Temporal at {place.address!r}. Give a running server's HOST:PORT; "
+                "`temporal server start-dev` starts one at localhost:7233."
+            ) from error
+        try:
+            await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
+        except RPCError as error:
+            if error.status == RPCStatusCode.NOT_FOUND:
+                raise StoreError(
+                    f"Temporal at {place.address} has no namespace {namespace!r}. Create it, or name another."
+                ) from error
+        return client

@@ -1,0 +1,157 @@
+"""What passes between a client, a run's workflow and its activities.
+
+These are in the histories of runs in flight: a field may be added with a default, and never renamed.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stateward.engine.core.codec import encode, home
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.records import Record
+from stateward.engine.journal.store import Head
+
+WORKFLOW, SEND, WAKE, SPAWN = "stateward", "send", "wake", "spawn"
+PIN, WRITE = "pin", "write"
+WORK_QUEUE = "/work"
+"""After the task queue's name: where the user's code waits, so that it never holds up a write."""
+
+Job = Literal["hooks", "activity", "join", "dismiss"]
+"""A visit's state hooks; its activity; the children of its `Each`; or cancelling those of a halted run."""
+
+Packed = tuple[str, str, str | None]
+"""An event's tag, its JSON, and where its class lives."""
+
+
+def pack(event: Event, limit: int) -> Packed:
+    return event.__tag__, encode(event, 1 << 40 if isinstance(event, Failed) else limit), home(type(event))
+
+
+@dataclass
+class Post:
+    """A letter to a workflow."""
+
+    run: str
+    id: str
+    kind: Literal["event", "cancel", "late", "wake"]
+    event: Packed | None = None
+    sender: dict[str, Any] = field(default_factory=dict)
+    patient: bool = False
+    child: str | None = None
+    """For a wake: the child that has ended, or None to look at them all."""
+    awaited: bool = True
+    """Whether it came as an Update, whose sender waits for an `Answer`."""
+
+
+@dataclass
+class Answer:
+    run: str
+    refusal: str | None = None
+    again: bool = False
+    """This execution of the workflow is closing, and did not look at the letter."""
+
+
+@dataclass
+class Progress:
+    """How far the current visit has got, which no record says."""
+
+    visit: int
+    entered: bool = False
+    crashed: bool = False
+    parked: bool = False
+    dismissed: bool = False
+    stuck: bool = False
+    woken: tuple[str, ...] | None = ()
+    spent: float = 0.0
+    """Seconds of this turn at work and in retry waits."""
+    out_of_time: bool = False
+    job: tuple[Job, int] | None = None
+    """The job under way, and the visit that it is for."""
+
+
+@dataclass
+class Start:
+    run: str
+    epoch: int = 0
+    progress: Progress | None = None
+    posts: list[Post] = field(default_factory=list)
+
+
+@dataclass
+class Spawn:
+    """A join asks its workflow for a child workflow."""
+
+    run: str
+    child: str
+    created: float
+
+
+@dataclass
+class Order:
+    """What a workflow asks of the store. Carrying one out twice, or after a later one, changes nothing."""
+
+    run: str
+    head: Head | None = None
+    records: list[Record] = field(default_factory=list)
+    snapshot: str | None = None
+    after: int | None = None
+    """Report the records after this one. None: from the start, or from the latest snapshot."""
+    epoch: int = 0
+    pen: int = 0
+    """The epoch of the job that may add notes afterwards."""
+    hold: bool = False
+    """Have that job's notes wait for the next order."""
+    lost: int = 0
+    """The epoch of a job that never reported, whose fate is wanted."""
+    job: Job | None = None
+    waits: bool = False
+    """Whether the job waits for child runs."""
+    visit: int = 0
+    woken: tuple[str, ...] | None = ()
+    seconds: float | None = None
+    """How long the job may take."""
+
+
+@dataclass
+class Ending:
+    """How a job came out."""
+
+    how: Literal["done", "waiting", "overtime", "cut", "unbegun"]
+    result: Packed | None = None
+    failures: list[Packed] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+@dataclass
+class Report:
+    """A run's head after an order, and a page of its records. The history holds only the page's bounds."""
+
+    run: str
+    head: Head
+    after: int
+    upto: int
+    whole: bool = False
+    """Whether a position can be built from this page on."""
+    snapshot: str | None = None
+    ending: Ending | None = None
+    records: list[Record] = field(default_factory=list)
+
+
+@dataclass
+class Plan:
+    """One decision, with all that the workflow needs to act on it."""
+
+    run: str
+    progress: Progress | None
+    order: Order | None = None
+    then: Literal["decide", "wait", "renew", "end"] = "decide"
+    reading: bool = False
+    """The planner needs records before it can decide."""
+    answers: dict[str, str | None] = field(default_factory=dict)
+    """The letters dealt with, each with its refusal if any."""
+    stop: bool = False
+    """Cancel the job under way."""
+    deaf: bool = False
+    """Only a cancellation can be taken until the job under way ends."""
+    deadline: float | None = None
+    parent: str | None = None

@@ -1,0 +1,137 @@
+"""Temporal's workers for one agent: the workflow, its writes, and its jobs."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from datetime import timedelta
+from typing import Any, get_args
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.exceptions import ApplicationError
+from temporalio.worker import Interceptor, Worker, WorkflowInterceptorClassInput
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from stateward.engine.loop.loops import Job, logger
+from stateward.engine.runtime.world import World
+from stateward.engine.temporal import orders, payloads, wire
+from stateward.engine.temporal.connection import Connection
+from stateward.engine.temporal.shift import Shift
+from stateward.engine.temporal.wire import Order, Plan, Report
+from stateward.engine.temporal.workflow import RunWorkflow
+
+MOST_WAITING = 100_000
+"""Writes and joins at once. They are not the user's work, and a join that waited for a place could wait for ever."""
+
+
+class Workers:
+    """The workers live on the engine's asyncio loop, and the user's code on the agent's own."""
+
+    def __init__(self, world: World, connection: Connection, lease: float) -> None:
+        self._world, self._connection, self._lease = world, connection, lease
+        self._beat = min(lease / 4, 1.0)
+        self._workers: list[Worker] = []
+        self._running: list[asyncio.Task[None]] = []
+        self._shifts: set[Shift] = set()
+        self._closing = False
+
+    async def start(self, concurrency: int) -> None:
+        async def start(client: Client) -> None:
+            queue, beat = self._connection.place.queue, timedelta(seconds=self._beat)
+            jobs = [activity.defn(name=name)(self._job()) for name in get_args(wire.Job)]
+            shared: dict[str, Any] = {
+                "max_heartbeat_throttle_interval": beat,
+                "graceful_shutdown_timeout": timedelta(days=1),
+            }
+            self._workers = [
+                Worker(
+                    client,
+                    task_queue=queue,
+                    activities=[*jobs, self._write, _pin],
+                    max_concurrent_activities=MOST_WAITING,
+                    sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(self._lease, 5)),
+                    **workflow_options(self._world, self._lease),
+                    **shared,
+                ),
+                Worker(
+                    client,
+                    task_queue=queue + wire.WORK_QUEUE,
+                    activities=jobs,
+                    max_concurrent_activities=concurrency,
+                    **shared,
+                ),
+            ]
+            self._running = [asyncio.create_task(_run(worker)) for worker in self._workers]
+            await asyncio.sleep(0)
+
+        await self._connection.call(start)
+
+    async def stop(self, grace: float) -> None:
+        """Take nothing new, let work under way finish, and after `grace` seconds cut it short."""
+
+        async def stop(client: Client) -> None:
+            self._closing = True
+            stopping = asyncio.gather(*(worker.shutdown() for worker in self._workers), *self._running)
+            self._cut_short(shift for shift in self._shifts if shift.order.job == "join")
+            await asyncio.wait([stopping], timeout=grace)
+            while not stopping.done():
+                self._cut_short(self._shifts)
+                await asyncio.wait([stopping], timeout=1)
+
+        await self._connection.call(stop)
+
+    def _cut_short(self, shifts: Iterable[Shift]) -> None:
+        for shift in shifts:
+            self._world.loop.call_soon(shift.stop)
+
+    @activity.defn(name=wire.WRITE)
+    async def _write(self, order: Order) -> Report:
+        report = await Job(self._world.loop, lambda: orders.carry_out(self._world, order)).join()
+        if report is None:
+            # Once a run is under way, one worker with the wrong store must not end its workflow.
+            raise ApplicationError(str(payloads.missing(order.run)), non_retryable=order.epoch == 1)
+        return report
+
+    def _job(self) -> Callable[[Order], Awaitable[Report]]:
+        async def job(order: Order) -> Report:
+            shift = Shift(self._world, order)
+            shift.stopping = self._closing and order.job == "join"
+            self._shifts.add(shift)
+            working = asyncio.create_task(Job(self._world.loop, shift.perform).join())
+            try:
+                while not working.done():
+                    try:
+                        if (await asyncio.wait([working], timeout=self._beat))[1]:
+                            activity.heartbeat()
+                    except (
+                        asyncio.CancelledError
+                    ):  # it still reports, with the notes that it made on the way out
+                        self._cut_short([shift])
+            finally:
+                self._shifts.discard(shift)
+            return working.result()
+
+        return job
+
+
+@activity.defn(name=wire.PIN)
+async def _pin(plan: Plan) -> Plan:
+    return plan
+
+
+async def _run(worker: Worker) -> None:
+    try:
+        await worker.run()
+    except Exception:
+        logger.exception("the worker of task queue %r has stopped", worker.task_queue)
+
+
+def workflow_options(world: World, lease: float) -> dict[str, Any]:
+    """What a worker, or Temporal's replayer, needs in order to run this world's workflows."""
+
+    class GiveMachine(Interceptor):
+        def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
+            input.unsafe_extern_functions[wire.WORKFLOW] = lambda: (world, timedelta(seconds=lease))
+
+    # A machine is an object that the user has built, so the sandbox must not import second copies of its events.
+    sandbox = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
+    return {"workflows": [RunWorkflow], "workflow_runner": sandbox, "interceptors": [GiveMachine()]}
