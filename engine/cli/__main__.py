@@ -1,5 +1,15 @@
+"""The command's entry. It is also installed as `stateward/__main__.py`, where it runs before the engine loads."""
+
 import sys
 
-from stateward.engine.cli import main
 
-sys.exit(main())
+def launch() -> None:
+    try:
+        from stateward.engine.cli import main
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(main())
+
+
+if __name__ == "__main__":
+    launch()

@@ -75,7 +75,7 @@ class Ledger:
             position.seq, owner, deadline, position.created, updated, position.degraded, takes,
         )  # fmt: skip
         records = [unsaved[0][0]] if len(unsaved) == 1 else [record for record, _ in unsaved]
-        write = Write(self.head, records, old.seq if old else 0, old.owner if old else None)
+        write = Write(self.head, records, old.seq if old else 0, old.owner if old else None, by=self.owner)
         if self.answers:
             write.answers, self.answers = self.answers, {}
         if self.tells and status == position.ended and not (old and old.status == status):
