@@ -1,0 +1,1 @@
+../../engine/cli/__main__.py
