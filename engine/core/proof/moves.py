@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from stateward.engine.core.events import Event, Failed, Timeout, family
 from stateward.engine.core.faults import accepts
-from stateward.engine.core.proof.walks import Budget, Move, Search, by_source
+from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source
 from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
 from stateward.engine.core.rows import Row
 from stateward.engine.core.states import Each
@@ -45,7 +45,7 @@ class Moves:
         self.nodes = list(self.search.reached)
         """The states that can be reached, nearest first."""
         self.all = [self.start, *(move for node in self.nodes for move in every.get(node, ()))]
-        self.exits = by_source(self.all)
+        self.exits: Exits = {node: every.get(node, []) for node in self.nodes}
 
     def chain(self, node: Node, kind: type[Event], timer: Timer | None = None) -> list[Edge]:
         """The edges that might take an event of exactly this type, in the order tried."""
@@ -154,7 +154,7 @@ class Moves:
     def _may_fail_to_enter(self, edge: Edge) -> bool:
         row, target = edge.row, edge.target
         for delay in (delay for node in edge.enters for delay in node.timers.values()):
-            if callable(delay) and not (type(delay) is Retry and issubclass(row.event, Failed)):
+            if callable(delay) and type(delay) is not Retry:
                 return True
         if target is None or not row.again or accepts(target, row.event):
             return False

@@ -1,0 +1,152 @@
+"""The check against brute force. STATEWARD_MACHINES=20000 makes a long run of it."""
+
+import os
+import random
+from collections import Counter
+
+from stateward.engine import (
+    DefinitionError,
+    Event,
+    Failed,
+    Group,
+    Machine,
+    Retry,
+    State,
+    Timeout,
+    at_most_once,
+    followed_by,
+    only_after,
+    recover,
+)
+from tests.support.every_run import Oracle, explore, loops, watch
+from tests.support.tables import Again, Done, Go, done, working
+
+
+def random_machine(rng, guard):
+    results = [Done, Done, Done | Again, Event]
+    leaves = [
+        working(f"s{n}", rng.choice(results)) if rng.random() < 0.5 else State(f"s{n}")
+        for n in range(rng.randint(2, 4))
+    ]
+    groups = []
+    if rng.random() < 0.5:
+        groups.append(Group("inner", *leaves[-rng.randint(1, 2) :]))
+        if len(leaves) > 2 and rng.random() < 0.4:
+            groups.append(Group("outer", leaves[-3], groups[0]))
+    states = leaves + groups
+    targets = [*states, done, *(group.history(deep=rng.random() < 0.5) for group in groups)]
+
+    def row(source, event, target):
+        begun = source.on(event) if event else source.after(rng.choice([0, 1, 1, 2, 3]))
+        if rng.random() < 0.2:
+            begun = begun.when(guard)
+        if rng.random() < 0.45:
+            begun = begun.at_most(rng.randint(1, 2), per=rng.choice(["run", "turn", "input"]))
+        return begun.stay() if rng.random() < 0.08 else begun.to(target, again=rng.random() < 0.3)
+
+    rows = [
+        row(
+            rng.choice(states),
+            rng.choice([Go, Again, Done, Failed, None, None, Timeout, Event]),
+            rng.choice(targets),
+        )
+        for _ in range(rng.randint(1, 5))
+    ]
+    for leaf, after in zip(leaves, [*leaves[1:], done], strict=True):
+        for event in (Done, Again, Failed) if leaf._activity else (Go, None):
+            if event is Done or rng.random() < 0.7:
+                plain = (leaf.on(event) if event else leaf.after(rng.randint(1, 3))).to(after)
+                rows.append(plain if rng.random() < 0.8 else row(leaf, event, after))
+    if leaves[0]._activity and rng.random() < 0.4:
+        retry = Retry(attempts=2, wait=1, factor=1, jitter=0)
+        by_hand = leaves[0].on(Failed).when(retry.allows).to(leaves[0], again=True)
+        verify = rng.choice([None, lambda run, failure: None])
+        rows.insert(
+            0, rng.choice([by_hand, recover(leaves[0], retry=retry, verify=verify, escalate=leaves[1])])
+        )
+    if rng.random() < 0.15:
+        rows.append(rng.choice(states).defer(Go))
+    for state in states:
+        if rng.random() < 0.15:
+            rng.choice([state.on_enter, state.on_exit])(lambda run, event: None)
+    require = [
+        only_after(rng.choice(states), rng.choice([Go, Done])),
+        at_most_once(rng.choice(states)),
+        followed_by(*rng.sample([*states, done], 2)),
+    ]
+    options = {"forever": rng.random() < 0.15, "tolerate": ["unreachable", "dead end", "shadowed"]}
+    return Machine("random", rows, groups, initial=leaves[0], require=require, **options)
+
+
+def broken_requirements(machine, first):
+    before, once, followed = machine._require
+
+    def has_come(come, hop):
+        come = come or before.event in hop.events
+        return "too early" if not come and before.state.name in hop.entered else come
+
+    def is_owed(owed, hop):
+        for name in hop.entered:
+            owed = name == followed.state.name or (owed and name != followed.others[0].name)
+        return owed
+
+    owing = [moment for moment, owed in watch(first, False, is_owed) if owed]
+    entries = watch(first, 0, lambda count, hop: min(count + (once.state.name in hop.entered), 2))
+    return {
+        before: any(value == "too early" for _, value in watch(first, False, has_come)),
+        once: any(count == 2 for _, count in entries),
+        followed: any(moment.ended or moment.waits_for_ever for moment in owing)
+        or loops(owing, lambda hop: followed.others[0].name not in hop.entered),
+    }
+
+
+def can_all_finish(moments):
+    able = {moment for moment in moments if moment.node.kind == "final"}
+    while more := {m for m in moments if m not in able and any(hop.to in able for hop in m.hops)}:
+        able |= more
+    return all(moment in able or moment.ended for moment in moments)
+
+
+def most_visits(first, name, limit, per_turn):
+    def count(visits, hop):
+        visits = 0 if per_turn and (hop.outside or hop.rested) else visits
+        return min(visits + (name in hop.entered), limit + 1)
+
+    return max(visits for _, visits in watch(first, 0, count))
+
+
+def verdicts(machine, oracle):
+    """For each claim: its name, whether the check made it, and whether a walk breaks it."""
+    report = machine.check(strict=True)
+    rules = {fault.rule for fault in report.faults}
+    first, moments, is_whole = explore(machine, oracle, most=150)
+    yield "loops", "endless loop" not in rules, loops(moments, lambda hop: not (hop.outside or hop.rested))
+    ends = (hop.to for moment in moments if moment.node.kind == "working" for hop in moment.hops)
+    yield "failures", "unrouted failure" not in rules, any(m.ended and m.node.kind == "working" for m in ends)
+    if not machine._table.keep:
+        yield "deadlines", "no deadline" not in rules, any(m.waits_for_ever and m.node.takes for m in moments)
+        if is_whole:
+            yield "finishing", "no way to finish" not in rules, not can_all_finish(moments)
+    for requirement, is_broken in broken_requirements(machine, first).items():
+        yield type(requirement).__name__, str(requirement) in report.proved, is_broken
+    for per_turn, bounds in ((False, report.visits), (True, report.visits_per_turn)):
+        for name, bound in bounds.items():
+            if bound is not None:
+                yield "visits", True, most_visits(first, name, bound, per_turn) > bound
+
+
+def test_the_check_never_passes_what_a_walk_can_break():
+    tally, machines = Counter(), int(os.environ.get("STATEWARD_MACHINES", 250))
+    for seed in range(machines):
+        oracle = Oracle()
+        try:
+            machine = random_machine(random.Random(seed), oracle.guard)
+        except DefinitionError:
+            continue
+        for claim, is_made, is_broken in verdicts(machine, oracle):
+            assert not (is_made and is_broken), f"seed {seed}: {claim}\n{machine.to_mermaid()}"
+            tally[claim, "proved" if is_made else "caught" if is_broken else "false alarm"] += 1
+    print(*sorted(tally.items()), sep="\n")
+    for claim in {claim for claim, _ in tally} - {"visits"}:
+        assert min(tally[claim, "proved"], tally[claim, "caught"]) >= 5, (claim, tally)
+        assert tally[claim, "false alarm"] < tally[claim, "proved"], (claim, tally)

@@ -1,0 +1,204 @@
+"""Every run of a small machine, found by trying every choice on the real `Course`. It shares no code with the proof."""
+
+import copy
+import math
+from dataclasses import dataclass, field
+
+from stateward.engine import EventRefused, Failed, Limits, Started
+from stateward.engine.core.course import Course, Sender
+from stateward.engine.core.position import Position
+from tests.support.tables import Again, Done, Go
+
+EVENTS = (Go(), Again(), Done())
+FAILURES = tuple(Failed(kind=kind) for kind in ("transient", "unknown"))
+LIMITS = Limits(steps=10**9, queue=1)
+
+
+class Oracle:
+    """Answers for guards. Each time that it is asked something new, the other answers are left to try."""
+
+    def __init__(self):
+        self.script, self.given, self.untried = [], [], []
+
+    def guard(self, log, event):
+        if len(self.given) == len(self.script):
+            self.untried += [[*self.script, False], [*self.script, None]]
+            self.script = [*self.script, True]
+        self.given.append(answer := self.script[len(self.given)])
+        if answer is None:
+            raise RuntimeError
+        return answer
+
+    def each(self, attempt):
+        self.untried = [[]]
+        while self.untried:
+            self.script, self.given = self.untried.pop(), []
+            yield attempt()
+
+
+@dataclass
+class Hop:
+    to: "Moment"
+    outside: bool
+    events: list
+    entered: list
+    """The names of the groups and the state that it entered."""
+    rested: bool
+
+
+@dataclass(eq=False)
+class Moment:
+    course: Course
+    now: float = 0
+    hooks_ran: bool = False
+    stuck: bool = False
+    hops: list = field(default_factory=list)
+
+    @property
+    def node(self):
+        return self.course.position.node
+
+    @property
+    def ended(self):
+        return self.course.position.ended
+
+    @property
+    def waits_for_ever(self):
+        return self.hooks_ran and not (self.ended or self.course.has_work) and self.course.deadline is None
+
+    def key(self):
+        p = self.course.position
+        return (
+            p.state, p.ended, p.worked, self.hooks_ran, self.stuck,
+            not self.hooks_ran and self.has_hooks(),
+            frozenset((scope, *item) for scope, counts in p.counts.items() for item in counts.items()),
+            frozenset((timer, round(at - self.now, 3)) for timer, at in p.timers.items()),
+            frozenset(p.history.items()),
+            frozenset((name, min(w.attempt, 3)) for name, w in p.work.items() if w.attempt > 1 and w.turn == p.turn),
+            frozenset(name for name, w in p.work.items() if name == "s0" and w.turn == p.turn),
+            tuple(type(event) for event, _ in p.held.values()),
+        )  # fmt: skip
+
+    def has_hooks(self):
+        exits, enters = self.course.hooks_due
+        return any(node.on_exit for node in exits) or any(node.on_enter for node in enters)
+
+    def clone(self):
+        course = copy.copy(self.course)
+        p = course.position = copy.copy(course.position)
+        p.work = {name: copy.copy(work) for name, work in p.work.items()}
+        p.counts = {scope: dict(counts) for scope, counts in p.counts.items()}
+        p.timers, p.history, p.held, p.path, course.unsaved = (
+            dict(p.timers),
+            dict(p.history),
+            dict(p.held),
+            None,
+            [],
+        )
+        return Moment(course, self.now, self.hooks_ran, self.stuck)
+
+    def actions(self):
+        """What the runtime's driver may do next."""
+        if self.ended:
+            return
+        if not self.hooks_ran:
+            yield lambda m: m.enter(None)
+            if self.has_hooks():
+                yield lambda m: m.enter(Failed(kind="transient", source="hook"))
+            return
+        if self.course.has_work:
+            for result in (*EVENTS, *FAILURES):
+                yield lambda m, result=result: m.course.settle(result, m.now)
+        elif self.waits_for_ever and not self.node.takes:
+            yield Moment.get_stuck
+            return
+        for event in EVENTS:
+            yield lambda m, event=event: m.course.offer(event, "{}", m.now, Sender())
+        if self.course.deadline is not None:
+            yield Moment.fire
+
+    def enter(self, failure):
+        visit, self.hooks_ran = self.course.position.entry, True
+        if failure:
+            self.course.fail(failure, self.now)
+        if self.course.position.entry is visit:
+            self.course.release_held(self.now)
+
+    def fire(self):
+        self.now = self.course.deadline
+        self.course.fire(self.now)
+
+    def get_stuck(self):
+        (self.course.halt if self.stuck else self.course.fail)(Failed(kind="bug", source="engine"), self.now)
+        self.stuck = True
+
+    def after(self, action):
+        moment = self.clone()
+        try:
+            action(moment)
+        except EventRefused:
+            return None
+        return hop_to(moment)
+
+
+def hop_to(moment):
+    written = moment.course.unsaved
+    moves = [record for record, _ in written if record.target]
+    if moves:
+        moment.hooks_ran = moment.stuck = False
+    return Hop(
+        moment,
+        outside=any(record.origin == "outside" for record, _ in written),
+        events=[type(event) for record, event in written if record.kind in ("move", "stay")],
+        entered=[name for record in moves for name in record.detail.get("enters", [record.target])],
+        rested=any("rested" in record.detail for record in moves),
+    )
+
+
+def explore(machine, oracle, most):
+    """The first hop, every moment that a run can reach, and whether that is all of them."""
+    course = Course(machine, Position(machine._table, "run"), LIMITS, _blame)
+    course.start(Started(), 0, Sender())
+    first = hop_to(Moment(course))
+    moments, known = [first.to], {first.to.key(): first.to}
+    for count, moment in enumerate(moments):
+        if count == most:
+            return first, moments, False
+        for action in moment.actions():
+            for hop in filter(None, oracle.each(lambda: moment.after(action))):  # noqa: B023
+                if known.setdefault(key := hop.to.key(), hop.to) is hop.to:
+                    moments.append(hop.to)
+                hop.to = known[key]
+                moment.hops.append(hop)
+    return first, moments, True
+
+
+def watch(first, start, step):
+    """Every (moment, value) that a watcher reaches, whose value after a hop is `step(value, hop)`."""
+    seen = [(first.to, step(start, first))]
+    known = set(seen)
+    for moment, value in seen:
+        for hop in moment.hops:
+            if (pair := (hop.to, step(value, hop))) not in known:
+                known.add(pair)
+                seen.append(pair)
+    return seen
+
+
+def loops(moments, allowed):
+    """Whether some walk from these moments, by allowed hops, enters states for ever."""
+    longest = dict.fromkeys(moments, 0)
+    pending = set(moments)
+    while pending:
+        moment = pending.pop()
+        for hop in filter(allowed, moment.hops):
+            if (length := longest[moment] + bool(hop.entered)) > longest.get(hop.to, -math.inf):
+                longest[hop.to] = length
+                pending.add(hop.to)
+                if length > len(longest):
+                    return True
+    return False
+
+
+def _blame(error, source, name):
+    return Failed(kind="bug", source=source, name=name)
