@@ -57,13 +57,14 @@ class Target:
         """The machine with its world. This opens no store."""
         return as_app(self.build())
 
-    def build(self) -> App | Agent:
+    def load(self) -> object:
+        """Whatever it names, or if that is a function, what it returns."""
         with contextlib.redirect_stdout(sys.stderr):
             try:
                 found = _find(self.name)
                 if callable(found) and not isinstance(found, type) and not inspect.iscoroutinefunction(found):
                     found = found(**self._arguments(found))
-                elif self.settings and isinstance(found, Machine | App | Agent):
+                elif self.settings and not callable(found):
                     raise Mistake(
                         f"{self.name} is not a function, so it takes no {_option(next(iter(self.settings)))}. "
                         "Make it a function with that keyword parameter."
@@ -72,6 +73,10 @@ class Target:
                 raise
             except (Exception, SystemExit) as error:
                 raise Mistake(f"cannot load {self.name}: {in_brief(error)}") from error
+        return found
+
+    def build(self) -> App | Agent:
+        found = self.load()
         if not isinstance(found, Machine | App | Agent):
             raise Mistake(
                 f"{self.name} gives a {type(found).__name__}. "
