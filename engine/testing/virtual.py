@@ -1,6 +1,7 @@
 """Virtual time for plain tests: the loop behind blocking calls is swapped for one on trio's `MockClock`."""
 
 import contextlib
+import math
 import queue
 import threading
 from collections.abc import Awaitable, Callable
@@ -52,7 +53,8 @@ class VirtualClock:
                 for agent in agents:
                     await served.enter_async_context(agent.serving())
                 await trio.sleep(seconds)
-                await trio.testing.wait_all_tasks_blocked()
+                # Time moves only when no work is under way, so the least step more waits for all of it.
+                await trio.sleep_until(math.nextafter(trio.current_time(), math.inf))
 
         self.run(wait)
 

@@ -1,7 +1,7 @@
 """One turn of an assistant, from a query to its answer, as states that any machine can hold."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -103,49 +103,58 @@ class Turn(Group):
             # Each is repeatable, since its calls are journalled: a finished one is never made again.
             return state(name=prefix + label, repeatable=True, **terms)(activity)
 
-        self._askers = [working("think", self._asker(model, False), dependency=dependency, hooks=hooks)]
+        self._think = working("think", self._asker(model, False), dependency=dependency, hooks=hooks)
+        self._fall_back = None
         if fallback is not None:
-            self._askers.append(
-                working("fall_back", self._asker(fallback, True), role="degraded", hooks=hooks)
-            )
+            self._fall_back = working("fall_back", self._asker(fallback, True), role="degraded", hooks=hooks)
         self._trim = working("trim", self._shorten, role="retry")
         self._use_tools = working("use_tools", self._call_tools, tools=self._toolbox.tools, hooks=hooks)
         child = approval(f"{prefix}approval", self._toolbox, approval_timeout, hooks)
         self._approvals: State[ApprovalsNeeded] = Each(f"{prefix}approvals", child, over=each_call)
         self._collect = working("collect", self._gather)
         self._hand_over = working("hand_over", self._give_up, role="escalate")
-        members = (*self._askers, self._trim, self._use_tools, self._approvals, self._collect)
-        super().__init__(name or "turn", *members)
+        members = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)
+        super().__init__(name or "turn", *filter(None, members))
 
     def rows(
         self, *, answered: State[FinalResponseReady], handed_over: State[HandedOver], failed: State[Failed]
     ) -> Iterable[Any]:
         """The turn's table, with its three ways out: an answer, a stop with what it has so far, and a bug."""
-        return list(self._rows(answered, handed_over, failed))
-
-    def _rows(self, answered: State[Any], handed_over: State[Any], failed: State[Any]) -> Iterator[Any]:
-        think, *others = self._askers
-        fall_back = others[0] if others else None
+        think, fall_back = self._think, self._fall_back
         use_tools, approvals, collect = self._use_tools, self._approvals, self._collect
         shorten, hand_over = self._trim, self._hand_over
 
-        for ask in self._askers:
-            yield ask.on(FinalResponseReady).to(answered)
-            yield ask.on(ToolsRequested).when(self._stuck, "is stuck").to(hand_over)
-            yield ask.on(ToolsRequested).at_most(self._rounds, per="turn").to(use_tools)
-            yield ask.on(ToolsRequested).to(hand_over)
-            yield ask.on(Failed).when(too_long).at_most(MOST_TRIMS, per="turn").to(shorten)
-            yield recover(ask, retry=self._retry, degraded=fall_back if ask is think else None)
-        yield use_tools.on(ApprovalsNeeded).to(approvals)
-        yield approvals.on(Joined).to(collect)
-        for ready in (use_tools.on(ToolsAnswered), collect.on(ToolsAnswered), shorten.on(Trimmed)):
-            if fall_back is not None:
-                yield ready.when(fell_back).to(fall_back)
-            yield ready.to(think)
-        yield self.on(Failed).when(is_a_bug).to(failed)
-        yield self.on(Failed).to(hand_over)
-        yield hand_over.on(HandedOver).to(handed_over)
-        yield hand_over.on(Failed).to(failed)
+        def asking(ask: State[Any], degraded: State[Any] | None) -> list[Any]:
+            return [
+                ask.on(FinalResponseReady).to(answered),
+                ask.on(ToolsRequested).when(self._stuck, "is_stuck").to(hand_over),
+                ask.on(ToolsRequested).at_most(self._rounds, per="turn").to(use_tools),
+                ask.on(ToolsRequested).to(hand_over),
+                ask.on(Failed).when(too_long).at_most(MOST_TRIMS, per="turn").to(shorten),
+                recover(ask, retry=self._retry, degraded=degraded),
+            ]
+
+        def falling_back(fall_back: State[Any]) -> list[Any]:
+            return [
+                asking(fall_back, None),
+                use_tools.on(ToolsAnswered).when(fell_back).to(fall_back),
+                collect.on(ToolsAnswered).when(fell_back).to(fall_back),
+                shorten.on(Trimmed).when(fell_back).to(fall_back),
+            ]
+
+        return [
+            asking(think, fall_back),
+            falling_back(fall_back) if fall_back else [],
+            use_tools.on(ToolsAnswered).to(think),
+            use_tools.on(ApprovalsNeeded).to(approvals),
+            approvals.on(Joined).to(collect),
+            collect.on(ToolsAnswered).to(think),
+            shorten.on(Trimmed).to(think),
+            self.on(Failed).when(is_a_bug).to(failed),
+            self.on(Failed).to(hand_over),
+            hand_over.on(HandedOver).to(handed_over),
+            hand_over.on(Failed).to(failed),
+        ]
 
     def _asker(self, named: str | Model, by_fallback: bool) -> Callable[..., Any]:
         model = stateward.engine.model(named)
@@ -233,7 +242,7 @@ class Turn(Group):
     async def _shorten(self, run: Run[Any], failure: Failed) -> Trimmed:
         """Halves what the model is sent, keeping each call with its result."""
         tokens = talk(run.log).refused // 2
-        return Trimmed(tokens=tokens, by_fallback=failure.state != self._askers[0].name)
+        return Trimmed(tokens=tokens, by_fallback=failure.state != self._think.name)
 
     async def _give_up(self, run: Run[Any], cause: Failed | ToolsRequested) -> HandedOver:
         """Stops the turn, saying why and what it has found."""

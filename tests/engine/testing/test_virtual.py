@@ -65,6 +65,20 @@ def test_a_served_agents_timers_fire_each_at_its_own_time(store, tmp_path):
         assert clock.elapsed == 30 + 3600 + 2 * 86400
 
 
+def test_the_work_that_a_timer_starts_at_the_last_instant_is_finished():
+    def slow(run, event):
+        time.sleep(0.01)
+        return Resolved()
+
+    first, second = state(name="first")(slow), state(name="second")(slow)
+    rows = paged.on(Resolved).to(done), first.on(Resolved).to(second), second.on(Resolved).to(done)
+    with VirtualClock() as clock:
+        agent = Agent(Machine("m", rows, paged.after(60).to(first), initial=paged))
+        agent.run(id="r")
+        clock.advance(60, agent)
+        assert (agent.get("r").status, clock.elapsed) == ("done", 60)
+
+
 def test_an_unserved_timer_fires_at_the_next_drive():
     with VirtualClock() as clock:
         agent = Agent(MACHINE)
