@@ -55,7 +55,10 @@ class Confirm(State[E]):
         waiting: State[NotYet] = State(f"{name}.wait")
         self._waits = math.ceil((deadline - after) / every) + (after > 0)
         again = self.on(NotYet).at_most(max(self._waits, 1), per="input").to(waiting)
-        label = f"{exactly(after)}, then every {exactly(every)}" if after else exactly(every)
+        first, later = (
+            exactly(float(f"{seconds:.3g}") if seconds < 1 else seconds) for seconds in (after, every)
+        )
+        label = f"{first}, then every {later}" if after and first != later else later
         back = waiting.after(_named(label)).to(self, again=True)
         self.rows = Recovery(rows=[again, back], serves={waiting: self})
 

@@ -30,6 +30,12 @@ class FeedMarked(Event, internal=True):
 class Accepted(Event, internal=True):
     outlet: str
     receipt: Receipt
+    seen: bool = False
+    """Whether the receipt comes from the feed itself."""
+
+
+class Absent(Event, internal=True):
+    """The feed was watched to the deadline, and the post is not there."""
 
 
 class Published(Event, internal=True):
@@ -40,7 +46,7 @@ class Published(Event, internal=True):
 
 
 class Withdrawn(Event, internal=True):
-    outlet: str
+    """No earlier try can still appear, as far as the outlet lets that be ensured."""
 
 
 class TryAgain(Event):

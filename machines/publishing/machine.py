@@ -12,6 +12,7 @@ import anyio
 from stateward.engine import Failed, Failure, Final, Log, Machine, Retry, Run, State, recover, state, tool
 from stateward.engine.correction import Chosen, Notifier, Switch, confirm, page
 from stateward.machines.publishing.events import (
+    Absent,
     Accepted,
     FeedMarked,
     GiveUp,
@@ -26,6 +27,11 @@ from stateward.machines.publishing.outlet import Outlet
 
 Outlets = Mapping[str, Outlet]
 _LOOKS = 10
+
+
+def in_doubt(log: Log, asked: TryAgain) -> bool:
+    """The switch gives up only when every try has been settled."""
+    return log.last(Failed).code != "no_strategy" and log.count(Chosen) > 0
 
 
 @tool
@@ -57,7 +63,7 @@ def _outlet(name: str) -> State[Chosen]:
             # Another outlet's tries were settled before it was left, so its being down need not stop this one.
             with contextlib.suppress(*(() if earlier == name else (Exception,))):
                 if found := await _find(run, earlier):
-                    return Accepted(outlet=earlier, receipt=found)
+                    return Accepted(outlet=earlier, receipt=found, seen=True)
         if name not in marks:
             run.emit(FeedMarked(outlet=name, mark=await run.deps[name].mark(run.log.last(Post).text)))
         return Accepted(outlet=name, receipt=await run.call(send, name))
@@ -66,12 +72,12 @@ def _outlet(name: str) -> State[Chosen]:
 
 
 @state(repeatable=True, role="retry")
-async def withdraw(run: Run[Outlets], failure: Failed) -> Withdrawn:
+async def withdraw(run: Run[Outlets], cause: Failed | Absent) -> Withdrawn:
     """Take back a post that was accepted and never shown, so that it cannot appear beside the next."""
-    accepted = run.log.last(Accepted)
-    if accepted.receipt.id is not None:
+    accepted = run.log.last(Accepted, None)
+    if accepted is not None and accepted.receipt.id is not None:
         await run.deps[accepted.outlet].withdraw(accepted.receipt.id)
-    return Withdrawn(outlet=accepted.outlet)
+    return Withdrawn()
 
 
 def publisher(
@@ -96,10 +102,10 @@ def publisher(
     @confirm(after=lag / 60, every=lag / _LOOKS, deadline=lag)
     async def in_feed(run: Run[Outlets], accepted: Accepted) -> Published | None:
         """Look for the post as a reader would."""
-        found = await _find(run, accepted.outlet, accepted.receipt.id)
-        return found and Published(outlet=accepted.outlet, url=found.url)
+        found = accepted.receipt if accepted.seen else await _find(run, accepted.outlet, accepted.receipt.id)
+        return None if found is None else Published(outlet=accepted.outlet, url=found.url)
 
-    async def watch_feed(run: Run[Outlets], failure: Failed) -> Accepted | None:
+    async def watch_feed(run: Run[Outlets], cause: Failed | TryAgain) -> Accepted | None:
         """Only the last look may fail the state, and only its silence proves that nothing was posted."""
         outlet = run.log.last(Chosen).strategy
         if outlet not in _marks(run.log):
@@ -107,10 +113,15 @@ def publisher(
         for _ in range(_LOOKS):
             with contextlib.suppress(Exception):  # the journal has it
                 if found := await run.call(read_feed, outlet):
-                    return Accepted(outlet=outlet, receipt=found)
+                    return Accepted(outlet=outlet, receipt=found, seen=True)
             await anyio.sleep(lag / _LOOKS)
         found = await run.call(read_feed, outlet)
-        return found and Accepted(outlet=outlet, receipt=found)
+        return None if found is None else Accepted(outlet=outlet, receipt=found, seen=True)
+
+    @state(repeatable=True, role="retry")
+    async def recheck(run: Run[Outlets], asked: TryAgain) -> Accepted | Absent:
+        """Settle the try that was left in doubt."""
+        return await watch_feed(run, asked) or Absent()
 
     ask_editor = State("ask_editor", role="escalate")
     ask_editor.on_enter(page() if notify is None else page(notify))
@@ -130,7 +141,11 @@ def publisher(
         withdraw.on(Withdrawn).to(pick_outlet, again=True),
         recover(in_feed, escalate=ask_editor),
         recover(withdraw, retry=backoff, escalate=ask_editor),
+        ask_editor.on(TryAgain).when(in_doubt).to(recheck),
         ask_editor.on(TryAgain).to(pick_outlet),
+        recheck.on(Accepted).to(in_feed),
+        recheck.on(Absent).to(withdraw),
+        recover(recheck, escalate=ask_editor),
         ask_editor.on(PostedByHand).to(published),
         ask_editor.on(GiveUp).to(abandoned),
         ask_editor.after(patience).to(abandoned),

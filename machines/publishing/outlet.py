@@ -55,10 +55,10 @@ def successful(response: httpx.Response) -> httpx.Response:
     request, status = response.request, response.status_code
     said = " ".join(response.text.split())[:200]
     message = f"{request.url.host} answered {request.method} with HTTP {status}: {said}"
-    # A server may fail after it has stored the post. Only one that names a time to return has surely declined.
-    if request.method == "POST" and status >= 500 and "retry-after" not in response.headers:
-        raise Failure("unknown", message, code=f"http_{status}")
-    if request.method == "POST" and status in (302, 303):  # how a form says that it is done
+    # A server may fail after it has stored the post: only one that names a time to return has surely declined.
+    # And a redirect is how a form says that it is done.
+    unsure = status in (302, 303) or (status >= 500 and "retry-after" not in response.headers)
+    if request.method == "POST" and unsure:
         raise Failure("unknown", message, code=f"http_{status}")
     raise httpx.HTTPStatusError(message, request=request, response=response)
 
@@ -69,6 +69,8 @@ def squeezed(text: str) -> str:
 
 
 def without_markup(html: str) -> str:
+    if "<" not in html and "&" not in html:
+        return html
     from bs4 import BeautifulSoup
 
     return BeautifulSoup(f"<div>{html}</div>", "html.parser").get_text()

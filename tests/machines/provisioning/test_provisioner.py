@@ -1,0 +1,133 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from stateward.engine import Agent, Retry
+from stateward.engine.correction import Breaker, Monitor
+from stateward.machines.provisioning import (
+    HttpCloud,
+    Policy,
+    Reading,
+    ReviewAgain,
+    UsageReported,
+    provisioner,
+)
+from stateward.machines.provisioning.demo import demo
+from stateward.machines.provisioning.practice import PracticeCloud
+from tests.support.cli import stateward
+
+CREATE = "POST /eu/servers"
+
+
+@pytest.fixture
+def cloud():
+    with PracticeCloud("eu", "us") as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def told():
+    return []
+
+
+@pytest.fixture
+def agent(cloud, told):
+    machine = provisioner(policy=Policy(cap=0.65), retry=Retry(wait=0), boot=0.02, notify=told.append)
+    deps = HttpCloud(cloud.url, token="cloud-token", client=cloud.client())
+    with Agent(machine, deps=deps, hooks=[Breaker(cooldown=999, notify=told.append)]) as agent:
+        yield agent
+
+
+def review(agent, servers):
+    return agent.run(UsageReported(readings=(Reading(time=datetime.now(UTC), load=70 * servers),)))
+
+
+def counts(cloud):
+    return [len(servers) for servers in cloud.servers.values()]
+
+
+def test_it_passes_the_strict_check():
+    assert (report := provisioner().check(strict=True)), report
+
+
+def test_it_scales_up_holds_and_scales_down(agent, cloud):
+    seen = [(review(agent, need).state, counts(cloud)) for need in (4, 3, 1)]
+    assert seen == [("scaled", [4, 0]), ("steady", [4, 0]), ("scaled", [1, 0])]
+    tokens = {("/up/" in request.path, request.headers.get("authorization")) for request in cloud.requests}
+    assert tokens == {(False, "Bearer cloud-token"), (True, None)}
+
+
+def test_the_cap_holds_and_a_person_hears_of_the_shortfall(agent, cloud, told):
+    outcomes = [review(agent, 9), review(agent, 9)]
+    assert ([(o.state, o.degraded) for o in outcomes], counts(cloud)) == ([("short", True)] * 2, [6, 0])
+    assert all("9 servers are wanted" in notice.body and "there are 6" in notice.body for notice in told)
+    assert len(told) == 2
+
+
+def test_the_cap_counts_the_servers_of_a_region_that_cannot_be_listed(agent, cloud):
+    review(agent, 5)
+    cloud.fail("GET /eu/servers", 500)
+    cloud.fail(CREATE, 500)
+    assert (review(agent, 9).state, counts(cloud)) == ("short", [5, 1])
+
+
+def test_unreachable_servers_are_rolled_back_and_made_elsewhere(agent, cloud):
+    cloud.duds.add("eu")
+    cloud.drop("DELETE /eu/servers/{id}")
+    outcome = review(agent, 2)
+    assert (outcome.state, outcome.degraded, counts(cloud)) == ("scaled_elsewhere", True, [0, 2])
+
+
+def test_a_rollback_that_fails_goes_to_a_person_before_more_is_spent(agent, cloud, told):
+    cloud.duds.add("eu")
+    cloud.fail("DELETE /eu/servers/{id}", 403)
+    assert (review(agent, 2).state, counts(cloud)) == ("ask_operator", [2, 0])
+    assert [line.split(":")[:2] for line in told[0].tried][-1] == ["roll_back, try 1", " permanent"]
+
+
+@pytest.mark.parametrize(("handled", "requests"), [(True, 1), (False, 2)])
+def test_a_lost_reply_makes_no_extra_servers(agent, cloud, handled, requests):
+    cloud.drop(CREATE, handled=handled)
+    assert (review(agent, 2).state, counts(cloud)) == ("scaled", [2, 0])
+    assert sum(request.method == "POST" for request in cloud.requests) == requests
+
+
+def test_a_region_that_keeps_failing_is_paused_and_reported_once(agent, cloud, told):
+    cloud.fail(CREATE, 500)
+    assert {review(agent, need).state for need in (1, 2)} == {"scaled_elsewhere"}
+    cloud.requests.clear()
+    assert review(agent, 3).state == "scaled_elsewhere"
+    assert not [request for request in cloud.requests if request.path.startswith("/eu")]
+    assert [notice.subject for notice in told] == ["eu is degraded"]
+    cloud.mend()
+    Monitor(agent).reset("eu")
+    assert (review(agent, 4).state, counts(cloud)) == ("scaled", [1, 3])
+
+
+@pytest.mark.parametrize("route", ["GET /{}/servers", "POST /{}/servers"])
+def test_with_every_region_refusing_a_person_is_asked_and_it_goes_on(agent, cloud, told, route):
+    for region in cloud.servers:
+        cloud.fail(route.format(region), 401)
+    waiting = review(agent, 2)
+    assert (waiting.state, "401" in told[0].body) == ("ask_operator", True)
+    cloud.mend()
+    assert (agent.send(waiting.id, ReviewAgain()).state, counts(cloud)) == ("scaled", [2, 0])
+
+
+def test_the_command_line_scales_from_a_file(cloud, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    (tmp_path / "usage.csv").write_text("time,load\n2030-01-01 11:00,100\n2030-01-01 12:00,180\n")
+    settings = ["--set", f"api={cloud.url}", "--set", "boot=0.1", "--set", "regions=us:0.2, eu:0.1"]
+    result = stateward("run", "provisioner", "usage.csv", *settings)
+    assert (result.code, counts(cloud)) == (0, [0, 3]), result.err
+    assert "0 running, 3 wanted, since a load of 200 is expected" in result.out
+    for arguments, message in (((), "--set api="), (("--set", "regions=eu"), "hourly price")):
+        refused = stateward("run", "provisioner", "usage.csv", *arguments)
+        assert refused.code and message in refused.err
+
+
+def test_the_demo_shows_a_pause_and_a_return(tmp_path):
+    told = [line for line in demo(tmp_path) if isinstance(line, str)]
+    assert "+1 in eu" in told[3]
+    assert "eu is degraded; eu is back" in told[-1]
