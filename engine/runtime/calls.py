@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -199,6 +200,8 @@ def _shown(run: "RunContext", arguments: Mapping[str, Any]) -> dict[str, JsonVal
             return scrub(value).encode(errors="backslashreplace").decode()
         if value is None or type(value) in (int, bool):
             return value
+        if isinstance(value, float) and not math.isfinite(value):
+            return str(value)
         if depth > 50:
             return "..."
         if isinstance(value, BaseModel):
