@@ -151,7 +151,7 @@ class Driver:
     def _time_ran_out(self) -> None:
         self._out_of_time = True
         self._allow_time()
-        if self._timed and self.position.node.role != "retry":
+        if self._timed:
             self._entered = True
             self.course.exhaust_time(self.world.now())
 

@@ -223,3 +223,12 @@ def test_asyncio_only_code_on_trio_is_told_the_fix():
 
     assert 'Agent(..., loop="asyncio")' in Agent(single(work)).run().event.message
     assert Agent(single(work), loop="asyncio").run().status == "done"
+
+
+@virtual
+async def test_a_verify_that_hangs_runs_out_of_time():
+    async def hang(run, failure):
+        await anyio.sleep_forever()
+
+    outcome = await Agent(recovering(raising(lost("POST")), verify=hang)).arun()
+    assert (outcome.path[-2:], outcome.event.kind) == (["work.verify", "person"], "exhausted")
