@@ -1,0 +1,1 @@
+"""Stateward beside LangGraph, LangChain, Burr and pydantic-ai."""
