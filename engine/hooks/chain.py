@@ -18,7 +18,7 @@ from stateward.engine.core.messages import Reply, Request
 from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.correction.classify import convict
-from stateward.engine.hooks.hook import Call, Hook, Part, Point, Proceed, Witness
+from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Tracer, Witness
 from stateward.engine.tools.parameters import Arguments
 
 Perform = Callable[[Any], Awaitable[Any]]
@@ -42,35 +42,45 @@ def in_force(
     point: Point, of_agent: Iterable[Any], of_state: Iterable[Any] = (), of_tool: Iterable[Any] = ()
 ) -> list[Hook]:
     """The hooks for a call, outermost first. One that is given twice keeps its first place."""
+    if point not in POINTS:
+        raise ValueError(f"{point!r} is not a point for hooks. They are: {', '.join(POINTS)}.")
     given = (*of_agent, *(of_state if point != "run" else ()), *(of_tool if point == "tool" else ()))
     found = {id(hook): hook for hook in given if point in hook.points}.values()
     return [hook for hook in found if not hook.innermost] + [hook for hook in found if hook.innermost]
 
 
 def through(hooks: Sequence[Hook], call: Call, perform: Perform, witness: Witness) -> Awaitable[Any]:
-    for place, hook in enumerate(hooks, 1):
-        if hook.only is None or hook.covers(call.name, call.dependency):
-            return _Layer(hook, hooks[place:], call, perform, witness).run()
-    return perform(call.input)
+    hooks = [hook for hook in hooks if hook.only is None or hook.covers(call.name, call.dependency)]
+    if not hooks:
+        return perform(call.input)
+    return _Layer(hooks, call, call.input, None, perform, witness).run()
 
 
 class _Layer:
     __slots__ = (
-        "call", "errors", "given", "hook", "inside", "perform", "rest", "result", "seconds", "tries", "witness",
+        "call", "cut_short", "errors", "given", "hook", "inside", "of", "perform", "rest", "result", "seconds",
+        "tries", "witness",
     )  # fmt: skip
 
     def __init__(
-        self, hook: Hook, rest: Sequence[Hook], of: Call, perform: Perform, witness: Witness
+        self,
+        hooks: list[Hook],
+        of: Call,
+        given: Any,
+        tracer: Tracer | None,
+        perform: Perform,
+        witness: Witness,
     ) -> None:
-        self.hook, self.rest, self.perform, self.witness = hook, rest, perform, witness
-        self.given = of.input
+        self.hook, self.rest = hooks[0], hooks[1:]
+        self.of, self.perform, self.witness = of, perform, witness
+        self.given = given
         """The input as last recorded. The hook has a copy."""
         self.call = Call(
-            of.point, of.name, _copy(of.input), of.run, of.key, of.dependency, of.repeatable,
-            witness.scratch(hook), of._tracer,
+            of.point, of.name, _copy(given), of.run, of.key, of.dependency, of.repeatable,
+            witness.scratch(self.hook), tracer,
         )  # fmt: skip
         self.seconds = self.inside = 0.0
-        self.tries = 0
+        self.tries, self.cut_short = 0, False
         self.result = _SAME
         self.errors: list[Exception] = []
         """Raised further in, and so far neither recorded nor passed on."""
@@ -97,13 +107,10 @@ class _Layer:
         return self.settled("result", seen if new is None else new, result)
 
     def onward(self) -> Awaitable[Any]:
-        call = self.call
-        self.given = self.settled("input", call.input, self.given)
-        inner = Call(
-            call.point, call.name, self.given, call.run, call.key, call.dependency, call.repeatable,
-            call.local, call._tracer,
-        )  # fmt: skip
-        return through(self.rest, inner, self.perform, self.witness)
+        self.given = given = self.settled("input", self.call.input, self.given)
+        if not self.rest:
+            return self.perform(given)
+        return _Layer(self.rest, self.of, given, self.call._tracer, self.perform, self.witness).run()
 
     async def proceed(self, new: Any = _SAME, /) -> Any:
         call = self.call
@@ -122,20 +129,22 @@ class _Layer:
             convict(error, self.witness.judge(error, call, None))
             self.errors.append(error)
             raise
+        except BaseException:
+            self.cut_short = True
+            raise
         finally:
             self.inside += perf_counter() - started
         return _copy(self.result)
 
     async def wrapped(self) -> Any:
         hook, tracer, started = self.hook, self.call._tracer, perf_counter()
-        proceed: Proceed = self.proceed
         try:
             try:
                 if tracer is None:
-                    result = await hook.wrap(self.call, proceed)
+                    result = await hook.wrap(self.call, self.proceed)
                 else:
                     with tracer.span(hook, "wrap"):
-                        result = await hook.wrap(self.call, proceed)
+                        result = await hook.wrap(self.call, self.proceed)
             finally:
                 self.seconds += max(perf_counter() - started - self.inside, 0.0)
         except Exception as error:
@@ -220,6 +229,9 @@ class _Layer:
             convict(error, failure)
 
     def swallowed(self, but: Exception | None = None) -> None:
+        if self.cut_short:
+            self.cut_short = False
+            self.record("handled", "unknown: the hook stopped waiting for the call.")
         errors, self.errors = self.errors, []
         for error in errors:
             if error is not but:

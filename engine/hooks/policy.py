@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.labels import name_of, takes
+from stateward.engine.core.labels import takes
 from stateward.engine.hooks.events import PolicyDecided
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
 from stateward.engine.loop import threads
@@ -30,8 +30,8 @@ class Policy(Hook):
     ) -> None:
         if not takes(decide, 1):
             raise TypeError("Policy needs a function of the call, which returns True, False or a reason.")
-        self.decide = decide
-        self._place(points, only, id or (name if (name := name_of(decide)).isidentifier() else None))
+        self.decide, name = decide, getattr(decide, "__name__", "")
+        self._place(points, only, id or (name if name.isidentifier() else None))
 
     async def before(self, call: Call) -> None:
         try:

@@ -11,21 +11,23 @@ from stateward.engine.correction.scrub import MASK, SENSITIVE
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
 from stateward.engine.hooks.texts import Rewrite, rewritten
 
-Rule = tuple[str, re.Pattern[str], Callable[[str], bool] | None]
+Rule = tuple[str, re.Pattern[str], Callable[[str], int]]
+"""A label, a pattern, and how much of a match is the real thing."""
 
 
-def _is_card(text: str) -> bool:
+def _card(text: str) -> int:
     digits = [int(character) for character in reversed(text) if character.isdigit()]
-    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+    luhn = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return 0 if luhn % 10 else len(text)
 
 
-def _is_iban(text: str) -> bool:
-    text = text.replace(" ", "")
-    return int("".join(str(int(character, 36)) for character in text[4:] + text[:4])) % 97 == 1
-
-
-def _is_phone(text: str) -> bool:
-    return 9 <= sum(map(str.isdigit, text)) <= 15
+def _iban(text: str) -> int:
+    """A word in capitals after it, such as EUR, looks like its last group."""
+    while len(code := text.replace(" ", "")) >= 15:
+        if int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1:
+            return len(text)
+        text = text.rpartition(" ")[0]
+    return 0
 
 
 # Each pattern starts only at a boundary or is bounded, so that none takes quadratic time.
@@ -43,20 +45,20 @@ _SECRETS = (
     ),
 )
 _PERSONAL: tuple[Rule, ...] = (
-    ("email", re.compile(r"(?<![\w.+-])[\w.+-]++@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,}"), None),
-    ("iban", re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b", re.ASCII), _is_iban),
+    ("email", re.compile(r"(?<![\w.+-])[\w.+-]++@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,}"), len),
+    ("iban", re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b", re.ASCII), _iban),
     (
         "card",
         re.compile(r"(?<![\w-])(?<!\d\.)(?:3\d{3}[ -]?\d{6}[ -]?\d{5}|[2-6]\d{3}(?:[ -]?\d{4}){3})(?![\w-])"),
-        _is_card,
+        _card,
     ),
-    ("ssn", re.compile(r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])"), None),
+    ("ssn", re.compile(r"(?<![\w-])\d{3}-\d\d-\d{4}(?![\w-])"), len),
     (
         "phone",
         re.compile(
             r"(?<![\w+-])(?:\+\d(?:[ .()-]{0,2}\d){8,14}|(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4})(?![\w-])"
         ),
-        _is_phone,
+        len,
     ),
 )
 _CURSOR = re.compile(r"(?i)(?:page|next|continuation|sync)[_-]?token$")
@@ -79,7 +81,7 @@ class Redact(Hook):
         only: Names | None = None,
         id: str | None = None,
     ) -> None:
-        own: list[Rule] = [(label, re.compile(pattern), None) for label, pattern in (patterns or {}).items()]
+        own: list[Rule] = [(label, re.compile(pattern), len) for label, pattern in (patterns or {}).items()]
         self._rules = (*own, *(_PERSONAL if personal else ()))
         self._place(points, only, id)
         if "run" in self.points:
@@ -120,8 +122,10 @@ class Redact(Hook):
         return text
 
 
-def _labelled(text: str, label: str, pattern: re.Pattern[str], test: Callable[[str], bool] | None) -> str:
-    return pattern.sub(lambda found: f"[{label}]" if test is None or test(found[0]) else found[0], text)
+def _labelled(text: str, label: str, pattern: re.Pattern[str], extent: Callable[[str], int]) -> str:
+    return pattern.sub(
+        lambda found: f"[{label}]{found[0][n:]}" if (n := extent(found[0])) else found[0], text
+    )
 
 
 def _message(message: Message, rewrite: Rewrite) -> Message:

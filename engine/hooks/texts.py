@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ Rewrite = Callable[[str, object], str]
 
 
 def rewritten(value: Any, rewrite: Rewrite, name: object = None) -> Any:
-    """The very same object if nothing changes. Enums, keys and bytes are left alone."""
+    """The very same object if nothing changes. Enums and bytes are left alone."""
     if type(value) is str:
         return value if (new := rewrite(value, name)) == value else new
     if isinstance(value, list | tuple | set | frozenset):
@@ -20,7 +21,9 @@ def rewritten(value: Any, rewrite: Rewrite, name: object = None) -> Any:
         if all(new is old for new, old in zip(items, value, strict=True)):
             return value
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, dict | BaseModel):
+    if isinstance(value, dict):
+        return _rewritten_dict(value, rewrite)
+    if isinstance(value, BaseModel):
         parts = dict(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         parts = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -33,8 +36,17 @@ def rewritten(value: Any, rewrite: Rewrite, name: object = None) -> Any:
         return value.model_copy(update=changed)
     value = copy.copy(value)
     for key, new in changed.items():
-        if isinstance(value, dict):
-            value[key] = new
-        else:
-            object.__setattr__(value, key, new)  # it may be frozen
+        object.__setattr__(value, key, new)  # it may be frozen
     return value
+
+
+def _rewritten_dict(value: dict[Any, Any], rewrite: Rewrite) -> dict[Any, Any]:
+    made, changed = copy.copy(value), False
+    made.clear()
+    alike: Counter[Any] = Counter()
+    for key, old in value.items():
+        name, new = rewritten(key, rewrite), rewritten(old, rewrite, key)
+        changed = changed or name is not key or new is not old
+        alike[name] += 1
+        made[name if alike[name] == 1 else f"{name} ({alike[name]})"] = new  # two keys may have become one
+    return made if changed else value

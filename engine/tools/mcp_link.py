@@ -24,8 +24,9 @@ from mcp import Client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
+from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure, FailureKind, StatewardError
 from stateward.engine.core.messages import Schema
 from stateward.engine.loop import threads
@@ -35,7 +36,6 @@ T = TypeVar("T")
 
 _MOST_PAGES = 1_000
 _REFUSALS: dict[int, FailureKind] = {
-    types.INVALID_PARAMS: "invalid",
     types.METHOD_NOT_FOUND: "permanent",
     types.INVALID_REQUEST: "permanent",
     types.PARSE_ERROR: "permanent",
@@ -50,7 +50,8 @@ class _Exchange:
     unsent: Exception | None = None
     status: int | None = None
     retry_after: float | None = None
-    had_session: bool = False
+    session: "_Session | None" = None
+    """The one that it named, if the server keeps sessions."""
 
 
 @dataclass
@@ -93,13 +94,15 @@ class Link:
 
     async def list(self) -> list[Schema]:
         client, found, cursor = await self._client(), [], None
-        _exchange.set(exchange := _Exchange())
         for _ in range(_MOST_PAGES):
+            token = _exchange.set(exchange := _Exchange())
             try:
                 with anyio.fail_after(self._patience):
                     page = await client.list_tools(cursor=cursor, cache_mode="bypass")
             except (MCPError, TimeoutError) as error:
                 raise self._failure(error, exchange, "transient") from None
+            finally:
+                _exchange.reset(token)
             found += [
                 Schema(name=tool.name, description=tool.description or "", json_schema=tool.input_schema)
                 for tool in page.tools
@@ -116,10 +119,9 @@ class Link:
         try:
             result = await client.call_tool(name, arguments, meta=meta)  # type: ignore[arg-type]
         except MCPError as error:
-            if exchange.status == 404 and exchange.had_session and self._session is not None:
-                self._session.over.set()
-                raise self._fault("transient", "has forgotten the session", "no_connection") from None
             raise self._failure(error, exchange, "unknown") from None
+        except ValidationError as error:
+            raise self._fault("unknown", f"answered with no result: {explain(error)}", "bad_reply") from None
         finally:
             _exchange.reset(token)
         text = "\n".join(map(_text_of, result.content))
@@ -181,6 +183,9 @@ class Link:
         status = exchange.status or 200
         if exchange.unsent is not None:
             return self._fault("transient", f"cannot be reached: {exchange.unsent}", "no_connection")
+        if status == 404 and exchange.session is not None:
+            exchange.session.over.set()
+            return self._fault("transient", "has forgotten the session", "no_connection")
         if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
             return self._fault("invalid", f"refused the request: {error}", "bad_arguments")
         if status >= 400:
@@ -252,13 +257,17 @@ class HTTPLink(Link):
             httpx2.Limits(max_keepalive_connections=0),
         )
         async with (
-            _Client(headers=self._headers, timeout=timeout, limits=limits) as http,
+            _Client(session, headers=self._headers, timeout=timeout, limits=limits) as http,
             streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
             yield streams
 
 
 class _Client(httpx2.AsyncClient):
+    def __init__(self, session: _Session, **options: Any) -> None:
+        super().__init__(**options)
+        self.session = session
+
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         exchange = _exchange.get(_Exchange()) if request.method == "POST" else _Exchange()
         request.headers.update(exchange.headers)
@@ -269,7 +278,8 @@ class _Client(httpx2.AsyncClient):
                 exchange.unsent = error
             raise
         wait = response.headers.get("retry-after", "")
-        exchange.status, exchange.had_session = response.status_code, "mcp-session-id" in request.headers
+        exchange.status = response.status_code
+        exchange.session = self.session if "mcp-session-id" in request.headers else None
         exchange.retry_after = float(wait) if wait.isdecimal() else None
         return response
 

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
+import math
 import re
 import types
 import typing
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
@@ -27,9 +28,9 @@ class Arguments(dict[str, Any]):
 
 
 class Parameters:
-    def __init__(self, name: str, hints: Hints, skipped: int = 0) -> None:
+    def __init__(self, name: str, hints: Hints, skipped: int = 0, fixed: Collection[str] = ()) -> None:
         self.name, self.hints = name, hints
-        own = list(hints.signature.parameters.values())[skipped:]
+        own = [p for p in hints.signature.parameters.values() if p.name not in fixed][skipped:]
         self.takes_run = bool(own) and self.is_run(own[0])
         self.signature = hints.signature.replace(parameters=own[self.takes_run :])
         self.names = tuple(self.signature.parameters)
@@ -39,7 +40,8 @@ class Parameters:
     @functools.cached_property
     def bound(self) -> "Parameters":
         """As a method's."""
-        return Parameters(self.name, self.hints, 1)
+        first = next(iter(self.hints.signature.parameters.values()), None)
+        return self if first is None or first.kind in _STARRED else Parameters(self.name, self.hints, 1)
 
     def is_run(self, parameter: inspect.Parameter) -> bool:
         hint = self.hints.of(parameter.name)
@@ -139,16 +141,16 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
     is_method = isinstance(function, types.MethodType) and isinstance(function.__func__, types.FunctionType)
     plain = function.__func__ if is_method else function  # type: ignore[attr-defined]
     if not isinstance(plain, types.FunctionType):
-        return Parameters(name_of(function), Hints(function))
+        # What a partial fixes, such as a tenant, is not for a model to see or change.
+        fixed = function.keywords if isinstance(function, functools.partial) else ()
+        return Parameters(name_of(function), Hints(function), fixed=fixed)
     found = _known.get(plain)
     if found is None:
         found = _known[plain] = Parameters(name_of(plain), Hints(plain))
-    if is_method and next(iter(found.hints.signature.parameters.values())).kind not in _STARRED:
-        return found.bound
-    return found
+    return found.bound if is_method else found
 
 
-def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+def read_docstring(function: Callable[..., Any], names: Collection[str]) -> tuple[str, dict[str, str]]:
     """What the function does, and what each parameter is, from Google's, NumPy's or Sphinx's style."""
     import docstring_parser
 
@@ -159,19 +161,25 @@ def read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
         parsed = docstring_parser.parse(text)
     except docstring_parser.ParseError:
         return text, {}
-    if not parsed.params:
-        return text, {}
     notes = {
         name.strip(): " ".join((note.description or "").split())
         for note in parsed.params
         for name in note.arg_name.split(",")
     }
+    if notes.keys().isdisjoint(names):
+        return text, {}
     parsed.meta = [section for section in parsed.meta if section not in parsed.params]
     return docstring_parser.compose(parsed).strip(), notes
 
 
 class _Terse(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def default_schema(self, schema: Any) -> Any:
+        default = schema.get("default")
+        if isinstance(default, float) and not math.isfinite(default):  # JSON cannot say it
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -85,7 +85,7 @@ class Tool(Generic[P, T]):
     @functools.cached_property
     def schema(self) -> Schema:
         """What a model is told. A `TypeError` lists any parameters that cannot be described."""
-        description, notes = read_docstring(self.function)
+        description, notes = read_docstring(self.function, self._parameters.hints.signature.parameters)
         return Schema(
             name=self.name, description=description, json_schema=self._parameters.json_schema(notes)
         )

@@ -1,0 +1,77 @@
+"""What hooks and `run.call` cost. Run it as `python -m tests.benchmarks.hooks`."""
+
+import time
+
+import trio
+
+from stateward.engine import Agent, Call, hook, tool
+from stateward.engine.hooks.chain import in_force, through
+from tests.support.kit import Go, Ok, single
+
+CALLS = 2_000
+ROUNDS = 9
+
+
+async def add(a: int, b: int) -> int:
+    return a + b
+
+
+def trivial(part, point="tool"):
+    async def wrap(call, proceed):
+        return await proceed()
+
+    return [hook(part, point)(wrap if part == "wrap" else lambda *arguments: None) for _ in range(3)]
+
+
+async def per_call(work, hooks=()):
+    """Microseconds of CPU for each `work(run, n)`, inside one activity on the store in memory."""
+    took = []
+
+    async def activity(run, event):
+        started = time.process_time()
+        for n in range(CALLS):
+            await work(run, n)
+        took.append((time.process_time() - started) / CALLS * 1e6)
+        return Ok()
+
+    outcome = await Agent(single(activity), hooks=hooks).arun(Go())
+    assert outcome.status == "done", outcome.event
+    return took[0]
+
+
+def chain_alone(hooks):
+    async def perform(arguments):
+        return 1
+
+    return lambda run, n: through(
+        in_force("tool", hooks), Call("tool", "add", {"a": n, "b": 1}, run, "k"), perform, run
+    )
+
+
+async def measure():
+    typed = tool(add)
+    cases = {
+        "run.call(function)": (lambda run, n: run.call(add, n, 1), ()),
+        "  with three hooks at another point": (
+            lambda run, n: run.call(add, n, 1),
+            trivial("before", "model"),
+        ),
+        "  with three before hooks": (lambda run, n: run.call(add, n, 1), trivial("before")),
+        "run.call(tool), validated": (lambda run, n: run.call(typed, n, 1), ()),
+        **{
+            f"the chain alone, three {part} hooks": (chain_alone(trivial(part)), ())
+            for part in ("before", "after", "wrap")
+        },
+    }
+    rounds = [{name: await per_call(*case) for name, case in cases.items()} for _ in range(ROUNDS)]
+    return {name: min(each[name] for each in rounds) for name in cases}
+
+
+def main():
+    best = trio.run(measure)
+    for name, microseconds in best.items():
+        print(f"{name:40} {microseconds:7.1f} µs {microseconds / best['run.call(function)']:6.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,71 @@
+"""An MCP server to run as a process: over stdio, or with a socket's descriptor as its argument, over HTTP."""
+
+import os
+import socket
+import sys
+
+import anyio
+import uvicorn
+from mcp.server.mcpserver import Context, Image, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+
+server = MCPServer("shop", log_level="CRITICAL")
+
+
+@server.tool()
+def add(a: int, b: int = 1) -> int:
+    """Add two numbers."""
+    return a + b
+
+
+@server.tool(name="orders.refund", structured_output=False)
+def refund(amount: float = 500) -> str:
+    if amount < 0:
+        raise ToolError("nothing to pay back")
+    return f"refunded {amount:g}"
+
+
+@server.tool(structured_output=False)
+def picture() -> list:
+    return ["a dot", Image(data=b"x", format="png")]
+
+
+@server.tool()
+def about(context: Context) -> dict[str, object]:
+    request = context.request_context
+    header = request.request.headers.get("x-pass") if request.request else None
+    return {"pid": os.getpid(), "header": header, "meta": request.meta, "env": sorted(os.environ)}
+
+
+@server.tool()
+async def wait(seconds: float) -> None:
+    await anyio.sleep(seconds)
+
+
+@server.tool()
+def die() -> None:
+    os._exit(1)
+
+
+def with_faults(app):
+    """X-Status is the status to answer with, as a proxy might. With X-Old it speaks only the protocol with sessions."""
+
+    async def serve(scope, receive, send):
+        headers = dict(scope.get("headers", ()))
+        too_new = b"x-old" in headers and headers.get(b"mcp-method") == b"server/discover"
+        if not (status := 400 if too_new else headers.get(b"x-status")):
+            return await app(scope, receive, send)
+        await send(
+            {"type": "http.response.start", "status": int(status), "headers": [(b"retry-after", b"7")]}
+        )
+        await send({"type": "http.response.body"})
+
+    return serve
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        config = uvicorn.Config(with_faults(server.streamable_http_app()), log_level="critical")
+        uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+    else:
+        server.run()
