@@ -5,6 +5,7 @@ sleeping task would move a virtual clock. Whoever needs the whole history writes
 """
 
 import atexit
+import contextlib
 import threading
 import weakref
 
@@ -15,6 +16,7 @@ from stateward.engine.loop.loops import logger
 
 SPACE = "calls"
 DELAY = 1.0
+_BATCH = 500
 
 
 class _Waiting:
@@ -29,14 +31,18 @@ _adding = threading.Lock()
 
 
 def add(store: Store, dependency: str, sample: Sample) -> None:
-    """Never blocks."""
+    """Never blocks. A store in memory has no reader but this process, so it needs no thread."""
     with _adding:
         waiting = _waiting.get(store) or _waiting.setdefault(store, _Waiting())
-        waiting.samples.setdefault(dependency, []).append(sample)
-        if waiting.timer is None:
+        samples = waiting.samples.setdefault(dependency, [])
+        samples.append(sample)
+        if waiting.timer is None and not store.volatile:
             waiting.timer = threading.Timer(DELAY, flush, (store,))
             waiting.timer.daemon = True
-            waiting.timer.start()
+            with contextlib.suppress(RuntimeError):  # the interpreter is exiting, and flushes then
+                waiting.timer.start()
+    if store.volatile and len(samples) >= _BATCH:
+        flush(store)
 
 
 def flush(store: Store) -> None:

@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 
+import anyio
 import pytest
 
 from stateward.engine import Agent, Retry
@@ -9,12 +10,14 @@ from stateward.machines.provisioning import (
     Policy,
     Reading,
     ReviewAgain,
+    Server,
     UsageReported,
     provisioner,
 )
 from stateward.machines.provisioning.demo import demo
 from stateward.machines.provisioning.practice import PracticeCloud
 from tests.support.cli import stateward
+from tests.support.time import virtual
 
 CREATE = "POST /eu/servers"
 
@@ -112,6 +115,51 @@ def test_with_every_region_refusing_a_person_is_asked_and_it_goes_on(agent, clou
     assert (waiting.state, "401" in told[0].body) == ("ask_operator", True)
     cloud.mend()
     assert (agent.send(waiting.id, ReviewAgain()).state, counts(cloud)) == ("scaled", [2, 0])
+
+
+class SlowCloud:
+    """Each request acts half way through its second, keys are not honoured, and eu's servers are duds."""
+
+    def __init__(self):
+        self.running, self.made = {"eu": [], "us": []}, 0
+
+    async def servers(self, region):
+        await anyio.sleep(1)
+        return tuple(self.running[region])
+
+    async def create(self, region, count, key):
+        await anyio.sleep(0.5)
+        made = tuple(Server(id=str(self.made + n), url=region, key=key) for n in range(count))
+        self.running[region] += made
+        self.made += count
+        await anyio.sleep(0.5)
+        return made
+
+    async def delete(self, region, server):
+        await anyio.sleep(0.5)
+        self.running[region] = [other for other in self.running[region] if other != server]
+        await anyio.sleep(0.5)
+
+    async def answers(self, server):
+        return server.url == "us"
+
+
+@virtual
+async def test_a_crash_at_any_moment_leaves_exactly_the_servers_wanted():
+    machine, usage = provisioner(boot=1), UsageReported(readings=(Reading(time=0, load=140),))
+    for moment in range(15):
+        cloud = SlowCloud()
+        agent = Agent(machine, deps=cloud)
+        with anyio.move_on_after(0.05 + moment / 2) as crash:
+            await agent.arun(usage, id="r")
+        outcome = await agent.aresume("r")
+        left = [len(servers) for servers in cloud.running.values()]
+        assert (crash.cancelled_caught, outcome.state, left, cloud.made) == (
+            True,
+            "scaled_elsewhere",
+            [0, 2],
+            4,
+        )
 
 
 def test_the_command_line_scales_from_a_file(cloud, tmp_path, monkeypatch):

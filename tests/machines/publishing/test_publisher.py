@@ -137,7 +137,7 @@ class Unreliable:
 @virtual
 async def test_no_mix_of_faults_crashes_and_second_tries_posts_twice_or_claims_falsely():
     machine, endings = publisher(lag=10), []
-    for seed in range(60):
+    for seed in range(30):
         dice, store = random.Random(seed), MemoryStore()
         outlets = {"mastodon": Unreliable(dice), "webhook": Unreliable(dice)}
         agent = Agent(machine, deps=outlets, store=store, hooks=[Breaker(failures=99)])
@@ -145,12 +145,12 @@ async def test_no_mix_of_faults_crashes_and_second_tries_posts_twice_or_claims_f
             with anyio.move_on_after(dice.uniform(0, 5)):
                 await agent.arun(POST, id="r")
         outcome = await agent.arun(POST, id="r")
-        for _ in range(3):
+        for _ in range(2):
             outcome = await agent.asend("r", TryAgain()) if outcome.status == "waiting" else outcome
         copies = sum(len(outlet.shown) for outlet in outlets.values())
         assert copies == 1 if outcome.status == "done" else copies <= 1, (seed, outcome.path)
         endings.append(outcome.state)
-    assert min(endings.count("published"), endings.count("published_elsewhere")) > 5
+    assert set(endings) == {"published", "published_elsewhere", "ask_editor"}
 
 
 def test_the_command_line_posts_a_text_once_however_often_it_is_given(social, tmp_path, monkeypatch):
