@@ -67,11 +67,11 @@ def test_usage_is_read_as_it_is_saved(tmp_path, saved):
     ("saved", "cause"),
     [
         (b"", "no readings"),
-        (b"time,cpu\n2030-01-02,5", "reading 1, load: Field required"),
-        (b"time,load\n2030-01-02,5\n2030-01-03,nan", "reading 2, load"),
-        (b"time,load\n02/01/2030,5", "reading 1, time"),
+        (b"time,cpu\n2030-01-02,5", "'time,cpu' lacks a column"),
+        (b"time,load\n2030-01-02,5\n2030-01-03,nan", "line 3, load"),
+        (b"time,load\n02/01/2030,5", "line 2, time"),
         (b"time,load\n2030-01-02,1,200", "does not fit the header"),
-        (b"[1]", "does not fit the header"),
+        (b"[{}, 1]", "item 1, time: Field required"),
         (b"\x89PNG\xff", "not CSV or JSON"),
     ],
 )

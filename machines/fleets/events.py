@@ -1,0 +1,54 @@
+"""What goes through a device's run."""
+
+from datetime import UTC, datetime
+
+from pydantic import Field, field_validator
+
+from stateward.engine import Event
+
+
+class Reading(Event, time="at"):
+    """Send one of its two kinds. A time with no zone is UTC."""
+
+    device: str = Field(pattern=r"\S")
+    at: datetime
+
+    @field_validator("at")
+    @classmethod
+    def _in_utc(cls, at: datetime) -> datetime:
+        return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
+
+
+class Online(Reading): ...
+
+
+class Offline(Reading): ...
+
+
+class Acted(Event, internal=True):
+    """`at` is the time of the reading that called for it. With no webhook, `sent` is False."""
+
+    summary: str
+    at: datetime
+    sent: bool
+
+
+class Alerted(Acted): ...
+
+
+class PowerCycled(Acted): ...
+
+
+class TechnicianCalled(Acted): ...
+
+
+class Missed(Event, internal=True):
+    """An alert or a call could not be delivered."""
+
+    summary: str
+
+
+class Repaired(Event):
+    """A person has seen to the device."""
+
+    note: str = ""

@@ -1,0 +1,110 @@
+"""Times as people and programs write them. What could mean two moments is refused."""
+
+import re
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from dateutil import parser
+
+Order = Literal["day-first", "month-first"]
+
+_NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_EXAMPLE = "Write it like 2024-02-01 13:30."
+
+
+class Ambiguous(ValueError):
+    """Its day and month could be either way round."""
+
+
+def zone(name: str) -> tzinfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError(f"{name[:60]!r} is not a time zone. Name one like Europe/Berlin or UTC.") from None
+
+
+class Times:
+    """Reads the times of one source. Without an `order`, the dates that it is shown must prove one."""
+
+    def __init__(self, order: Order | None) -> None:
+        self._order = order
+        self._proved: set[Order] = set()
+
+    def learn(self, text: str) -> None:
+        if date := _NUMERIC_DATE.search(text):
+            first, second = int(date[1]), int(date[3])
+            if min(first, second) <= 12 < max(first, second) <= 31:
+                self._proved.add("day-first" if first > 12 else "month-first")
+
+    def read(self, text: str, local: tzinfo) -> datetime:
+        """`local` is the zone of a time that names none."""
+        spelled = _NUMERIC_DATE.sub(lambda date: self._iso(date, text), " ".join(text.split()), count=1)
+        try:
+            moment = _parse(spelled, local)
+            if not 1971 <= moment.year < 3000:
+                raise ValueError
+        except LookupError as error:
+            raise ValueError(
+                f"{error.args[0]} in {text!r} could be several time zones. "
+                "Write an offset such as -06:00, or name the zone with --set timezone=America/Chicago."
+            ) from None
+        except (ValueError, ArithmeticError):
+            raise ValueError(f"{text[:60]!r} is not a date with a time of day. {_EXAMPLE}") from None
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=local)
+        if moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset():
+            raise ValueError(
+                f"the clocks changed in {local} at {text!r}, so it came twice or never. "
+                "Add its offset, such as +01:00."
+            )
+        return moment
+
+    def _iso(self, date: re.Match[str], text: str) -> str:
+        first, mark, second, year = int(date[1]), date[2], int(date[3]), date[4]
+        if mark == "-" and len(year) == 2:
+            raise ValueError(f"the year in {text!r} could be first or last. {_EXAMPLE}")
+        order = self._order
+        if order is None and max(first, second) > 12:
+            order = "day-first" if first > 12 else "month-first"
+        elif order is None and len(self._proved) == 1:
+            (order,) = self._proved
+        elif order is None and (first == second or (mark == "." and not self._proved)):
+            order = "day-first"
+        elif order is None:
+            raise Ambiguous(
+                f"{text!r} could have its day or its month first. "
+                "Add --set dates=day-first or --set dates=month-first."
+            )
+        day, month = (first, second) if order == "day-first" else (second, first)
+        if month > 12:
+            raise ValueError(f"{text!r} is not a {order} date. Check --set dates. {_EXAMPLE}")
+        return f"{year if len(year) == 4 else '20' + year}-{month:02}-{day:02}"
+
+
+def _parse(text: str, local: tzinfo) -> datetime:
+    if number := re.fullmatch(r"(\d{5}|\d{10}|1\d{12})([.,]\d+)?", text):
+        value = float(text.replace(",", "."))
+        if len(number[1]) == 5:  # a spreadsheet's count of days
+            return datetime(1899, 12, 30) + timedelta(seconds=round(value * 86_400))
+        return datetime.fromtimestamp(value / 1000 if len(number[1]) == 13 else value, UTC)
+    if re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?", text):
+        return datetime.fromisoformat(text)
+    # dateutil reads GMT+1 as POSIX does, an hour behind, and no person means that.
+    text = re.sub(r"(?i)(UTC|GMT) ?(?=[+-]\d)", "", text)
+    text = re.sub(r"(?<=\d) \([A-Za-z ]{6,}\)$", "", text)  # JavaScript spells the zone out after its offset
+    # Whatever the text leaves out comes from the default, so two defaults show it up.
+    moment, other = (parser.parse(text, datetime(2000 + 4 * n, n, n, n), ignoretz=True) for n in (1, 3))
+    if moment != other:
+        raise ValueError
+
+    def named(name: str | None, offset: int | None) -> tzinfo | None:
+        if offset is not None:
+            return timezone(timedelta(seconds=offset))
+        for there in (moment.replace(tzinfo=local, fold=fold) for fold in (0, 1)):
+            if name is not None and there.tzname() == name:
+                return timezone(there.utcoffset() or timedelta())
+        if name is not None:
+            raise LookupError(name)
+        return None
+
+    return parser.parse(text, moment, tzinfos=named)  # type: ignore[arg-type]

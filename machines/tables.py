@@ -1,0 +1,150 @@
+"""Rows from CSV, JSON Lines or a JSON array, as people and spreadsheets save them, read as they arrive."""
+
+import codecs
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLES = 50
+Lines = Iterator[tuple[int, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`cells` has the columns that were asked for and are not empty, unless there is a `problem`."""
+
+    place: str
+    cells: dict[str, str]
+    problem: str = ""
+
+
+class Table:
+    """`columns` gives each column's headings, the likeliest first. A header has one of each group in `needs`."""
+
+    def __init__(self, columns: Mapping[str, Sequence[str]], needs: Sequence[Sequence[str]]) -> None:
+        self._columns = {name: [_plain(heading) for heading in known] for name, known in columns.items()}
+        self._needs = needs
+        self.shape = f"It needs the columns {', '.join(group[0] for group in needs[:-1])} and {needs[-1][0]}."
+
+    def rows(self, chunks: Iterable[bytes], *, live: bool = False) -> Iterator[Row]:
+        """Raises `ValueError` if it is no such table. With `live`, no row waits for the line after it."""
+        lines = ((number, line) for number, line in enumerate(_lines(chunks), 1))
+        titles: list[str] = []
+        for number, line in lines:
+            if re.match(r'\s*\{\s*("|$)', line):
+                for at, text in itertools.chain([(number, line)], lines):
+                    if text.strip():
+                        yield self._json_line(f"line {at}", text)
+                return
+            if not titles and re.match(r"\s*\[\s*(\{|\]|$)", line):
+                yield from self._array("\n" * (number - 1) + line + "".join(text for _, text in lines))
+                return
+            for delimiter in _DELIMITERS:
+                if self._is_header(header := _split(line, delimiter)):
+                    yield from self._csv(header, delimiter, lines, live)
+                    return
+            if line.strip():
+                titles.append(line)
+            if len(titles) > _MOST_TITLES:
+                break
+        if titles and ("\0" in titles[0] or titles[0].startswith(("PK\3", "\ufffd"))):
+            raise ValueError("it is not CSV or JSON. From a spreadsheet, save it as CSV.")
+        if titles:
+            likeliest = max(titles, key=lambda line: max(map(line.count, _DELIMITERS)))
+            raise ValueError(f"it has no header, or {likeliest.strip()[:80]!r} lacks a column. {self.shape}")
+
+    def _places(self, headings: Iterable[str]) -> dict[str, list[int]]:
+        plain = [_plain(heading) for heading in headings]
+        best = {name: next((h for h in known if h in plain), None) for name, known in self._columns.items()}
+        return {name: [n for n, h in enumerate(plain) if h == found] for name, found in best.items() if found}
+
+    def _is_header(self, cells: list[str]) -> bool:
+        places = self._places(cells)
+        return all(any(name in places for name in group) for group in self._needs)
+
+    def _csv(self, header: list[str], delimiter: str, lines: Lines, live: bool) -> Iterator[Row]:
+        places = self._places(header)
+        width = max(n + 1 for n, heading in enumerate(header) if heading.strip())
+        for number, line in lines:
+            place, cells = f"line {number}", _split(line, delimiter)
+            if cells and cells[-1].endswith("\n"):  # inside quotes
+                rest = itertools.chain([line], () if live else (text for _, text in lines))
+                reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
+                try:
+                    cells = next(reader)
+                except csv.Error:
+                    lost = f", which hides the next {reader.line_num - 1:,} lines" * (reader.line_num > 1)
+                    yield Row(place, {}, f"a quote is not closed{lost}. Close it.")
+                    continue
+            filled = [n for n, cell in enumerate(cells) if cell.strip()]
+            if not filled or cells == header or (len(cells) < width and line.startswith("#")):
+                continue
+            if filled[-1] >= width:
+                yield Row(
+                    place, {}, f"it does not fit the header. Put quotes round a cell with {delimiter!r}."
+                )
+            else:
+                yield _row(place, places, cells)
+
+    def _json_line(self, place: str, text: str) -> Row:
+        try:
+            return self._object(place, json.loads(text))
+        except (ValueError, RecursionError):
+            return Row(place, {}, f"{text.strip()[:60]!r} is not JSON. Put one whole object on each line.")
+
+    def _array(self, text: str) -> Iterator[Row]:
+        try:
+            items = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"it is not CSV or JSON ({error}).") from None
+        return (self._object(f"item {number}", item) for number, item in enumerate(items, 1))
+
+    def _object(self, place: str, item: Any) -> Row:
+        if not isinstance(item, dict):
+            return Row(place, {}, f"it is not a JSON object. {self.shape}")
+        cells = ["" if v is None else v if isinstance(v, str) else json.dumps(v) for v in item.values()]
+        return _row(place, self._places(item), cells)
+
+
+def _row(place: str, places: Mapping[str, list[int]], cells: list[str]) -> Row:
+    found = {}
+    for name, columns in places.items():
+        values = {cells[n].strip() for n in columns if n < len(cells)} - {""}
+        if len(values) > 1:
+            return Row(place, {}, f"two columns give its {name}: {sorted(values)}. Rename one.")
+        for value in values:
+            if "\ufffd" in value:
+                return Row(place, {}, f"{value[:60]!r} is not UTF-8. Save the file as CSV UTF-8.")
+            found[name] = value
+    return Row(place, found)
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).casefold()
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a cell too long for the csv module
+        return [line.rstrip("\n")]
+
+
+def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
+    chunks, start = iter(chunks), b""
+    while len(start) < 4 and (more := next(chunks, b"")):
+        start += more
+    decoder = codecs.getincrementaldecoder(json.detect_encoding(start))("replace")
+    newlines, rest = io.IncrementalNewlineDecoder(decoder, translate=True), ""
+    for chunk in itertools.chain([start], chunks):
+        *whole, rest = (rest + newlines.decode(chunk)).split("\n")
+        # Files that were joined end to end have a byte order mark at each joint.
+        yield from (line.lstrip("\ufeff") + "\n" for line in whole)
+    if rest := (rest + newlines.decode(b"", final=True)).strip("\n\x1a"):
+        yield rest + "\n"
