@@ -14,7 +14,7 @@ from stateward.engine.cli.narration import beneath, narrate
 from stateward.engine.core.events import Failed
 from stateward.engine.core.labels import roughly
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.vocabulary import DraftResponseReady, FinalResponseReady
+from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject
 from stateward.engine.loop import clock
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
@@ -26,6 +26,14 @@ _LONGEST = 2_000
 
 def exit_status(outcome: Outcome) -> int:
     return _EXIT[outcome.status]
+
+
+def only_listens(outcome: Outcome, machine: Machine) -> bool:
+    """Whether it is a run that lives for ever, resting between inputs with nobody to wait for."""
+    node = machine._table.nodes.get(outcome.state)
+    if outcome.status != "waiting" or not machine._table.keep or node is None or node.kind != "waiting":
+        return False
+    return node.role != "escalate" and not any(issubclass(kind, Approve | Reject) for kind in node.takes)
 
 
 def top_of(archive: Archive, outcome: Outcome) -> Outcome:
@@ -55,7 +63,7 @@ def report(opened: Opened, outcome: Outcome, prefix: str = "") -> None:
     for line in lines:
         for piece in str(line).replace("\r\n", "\n").split("\n"):
             terminal.say(f"  {piece}".rstrip())
-    if not opened.agent._store.volatile:
+    if not opened.agent._store.volatile and not only_listens(outcome, opened.agent.machine):
         advise(outcome, opened.store, opened.agent.machine)
 
 

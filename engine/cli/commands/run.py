@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import secrets
 import sys
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated
 
@@ -25,18 +25,19 @@ from stateward.engine.cli.options import (
     StoreOption,
     TargetArgument,
 )
-from stateward.engine.cli.outcomes import exit_status, interruptible, report
+from stateward.engine.cli.outcomes import exit_status, interruptible, only_listens, report
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App, BadInput, Input
 from stateward.engine.core.errors import EventRefused, MachineChanged, NotStorable
 from stateward.engine.core.events import Started
 from stateward.engine.core.faults import accepts
 from stateward.engine.core.records import Record
-from stateward.engine.loop import clock
+from stateward.engine.loop import clock, threads
 from stateward.engine.runtime.archive import check_id
 from stateward.engine.runtime.outcome import Outcome
 
 _WORST_FIRST = (2, 1, 3, 0)
+_READ_AHEAD = 1_000
 
 
 def command(
@@ -72,12 +73,15 @@ def command(
     has_bar = not (as_json and sys.stdout.isatty())
     with contextlib.ExitStack() as stack:
         emit = stack.enter_context(terminal.json_lines()) if as_json else None
-        items = list(_read(as_app(built), inputs or []))
+        source = _read(as_app(built), inputs or [])
+        # A pipe may never end, and a target's own reader can give its inputs as they come.
+        is_live = "-" in (inputs or ()) and as_app(built).read is not None and not sys.stdin.seekable()
+        items = [] if is_live else list(source)
         lanes = _lanes([item for item in items if isinstance(item, Input)], id)
         bad = [item for item in items if isinstance(item, BadInput)]
         for item in bad:
             terminal.complain(item.message)
-        if not lanes:
+        if not lanes and not is_live:
             if not bad:
                 terminal.warn("The input holds nothing to run.")
             raise typer.Exit(2 if bad else 0)
@@ -88,12 +92,12 @@ def command(
         total = sum(map(len, lanes.values())) if has_bar else 0
         try:
             with interruptible(opened, batch.begun), terminal.progress(total) as advance:
-                opened.block(lambda: batch.work(jobs, advance))
+                opened.block(lambda: batch.follow(source, id, jobs) if is_live else batch.work(jobs, advance))
         finally:
             batch.tell_of_the_rest()
-        if emit is None and len(lanes) + batch.bad > 1:
+        if emit is None and batch.runs + batch.bad > 1:
             batch.sum_up()
-    raise typer.Exit(next(status for status in _WORST_FIRST if status in batch.exits))
+    raise typer.Exit(next((status for status in _WORST_FIRST if status in batch.exits), 0))
 
 
 def _read(app: App, arguments: Sequence[str]) -> Iterator[Input | BadInput]:
@@ -135,7 +139,7 @@ class _Batch:
         emit: Callable[[object], bool] | None,
         bad: int,
     ) -> None:
-        self.bad = bad
+        self.bad, self.runs = bad, len(lanes)
         self.begun: dict[str, str] = {}
         """The runs at work, with the mark that their lines bear."""
         self.exits = {2} if bad else set()
@@ -164,6 +168,46 @@ class _Batch:
             for _ in range(min(jobs, len(self._lanes))):
                 group.start_soon(worker)
 
+    async def follow(self, source: Iterator[Input | BadInput], named: str | None, jobs: int) -> None:
+        """Act on inputs as they arrive. A run that is sent events is reported on when they end."""
+        queues: dict[str, deque[Input]] = {}
+        fed: dict[str, Outcome] = {}
+        room, turns = anyio.Semaphore(_READ_AHEAD), anyio.Semaphore(jobs)
+
+        async def drain(id: str) -> None:
+            while queues[id]:
+                async with turns:
+                    item = queues[id].popleft()
+                    self._untouched -= 1
+                    self.begun[id] = terminal.one_line(id)
+                    outcome = await self._give(id, item, is_first=id not in fed)
+                    del self.begun[id]
+                room.release()
+                if outcome is not None and item.send:
+                    fed[id] = outcome
+                elif outcome is not None:
+                    conclude(outcome)
+            del queues[id]
+
+        def conclude(outcome: Outcome) -> None:
+            self.runs += 1
+            self._conclude(self.runs - 1, "", outcome)
+
+        async with anyio.create_task_group() as group:
+            while (item := await threads.in_thread(lambda: next(source, None))) is not None:
+                if isinstance(item, BadInput):
+                    self._complain(item.message)
+                    continue
+                await room.acquire()
+                self._untouched += 1
+                id = named or item.id or secrets.token_hex(8)
+                if id not in queues:
+                    queues[id] = deque()
+                    group.start_soon(drain, id)
+                queues[id].append(item)
+        for outcome in fed.values():
+            conclude(outcome)
+
     def tell_of_the_rest(self) -> None:
         """If the batch was cut short: the outcomes that were held back, and how much was not begun."""
         for _, outcome in sorted(self._unprinted.items()):
@@ -180,32 +224,37 @@ class _Batch:
         )
 
     async def _run(self, number: int, id: str, advance: Callable[[], None]) -> None:
-        agent, lane, outcome = self._opened.agent, self._lanes[id], None
+        lane, outcome = self._lanes[id], None
         mark = self.begun[id] = f"[{number + 1}] " if len(self._lanes) > 1 else ""
         if self._emit is None and lane[0].label:
             terminal.say((mark, "dim"), terminal.one_line(lane[0].label))
         for item in lane:
             self._untouched -= 1
-            try:
-                with self._opened.starting(check_id(id)):
-                    if item.send:
-                        outcome = await agent.asend(
-                            id, item.event, key=item.key, actor=self._actor, start=True
-                        )
-                    else:
-                        outcome = await agent.arun(item.event, id=id, actor=self._actor)
-            except (EventRefused, MachineChanged, NotStorable, ValueError) as error:
-                terminal.complain(f"{terminal.one_line(item.label)}: {error}".removeprefix(": "))
-                self.bad += 1
-                self.exits.add(2)
+            outcome = await self._give(id, item, is_first=outcome is None) or outcome
             advance()
         del self.begun[id]
+        self._conclude(number, mark, outcome)
+
+    async def _give(self, id: str, item: Input, *, is_first: bool) -> Outcome | None:
+        agent = self._opened.agent
+        try:
+            with self._opened.starting(check_id(id)) if is_first else contextlib.nullcontext():
+                if item.send:
+                    return await agent.asend(id, item.event, key=item.key, actor=self._actor, start=True)
+                return await agent.arun(item.event, id=id, actor=self._actor)
+        except (EventRefused, MachineChanged, NotStorable, ValueError) as error:
+            self._complain(f"{terminal.one_line(item.label)}: {error}".removeprefix(": "))
+            return None
+
+    def _complain(self, message: str) -> None:
+        terminal.complain(message)
+        self.bad += 1
+        self.exits.add(2)
+
+    def _conclude(self, number: int, mark: str, outcome: Outcome | None) -> None:
         if outcome is not None:
             self._statuses[outcome.status] += 1
-            self.exits.add(exit_status(outcome))
-        self._tell(number, mark, outcome)
-
-    def _tell(self, number: int, mark: str, outcome: Outcome | None) -> None:
+            self.exits.add(0 if only_listens(outcome, self._opened.agent.machine) else exit_status(outcome))
         if self._emit is not None:
             self._unprinted[number] = outcome
             while self._printed in self._unprinted:  # in the order of the inputs
