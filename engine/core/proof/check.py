@@ -10,7 +10,7 @@ from stateward.engine.core.proof.breaches import Breaches
 from stateward.engine.core.proof.finish import traps
 from stateward.engine.core.proof.moves import Moves, children_of
 from stateward.engine.core.proof.report import Finding, Report, Rule
-from stateward.engine.core.proof.walks import Path, components
+from stateward.engine.core.proof.walks import Exits, Path, components
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import Approve, Reject
 
@@ -79,9 +79,9 @@ class _Proof:
     def _traps(self, moves: Moves) -> Iterator[tuple[Rule, str, Node]]:
         """Of each set of trapped states that lead to one another and no further, the nearest."""
         trapped = dict.fromkeys(() if moves.table.keep else traps(moves))
-        inner = {node: [m for m in moves.exits.get(node, ()) if m.target in trapped] for node in trapped}
-        number = components({**inner})
-        passing = {number[n] for n, ways in inner.items() if any(number[m.target] != number[n] for m in ways)}
+        inner: Exits = {node: [m for m in moves.exits[node] if m.target in trapped] for node in trapped}
+        number = components(inner)
+        passing = {number[n] for n in trapped if any(number[m.target] != number[n] for m in inner[n])}
         for node in trapped:
             if number[node] not in passing:
                 passing.add(number[node])

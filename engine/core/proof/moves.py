@@ -37,7 +37,6 @@ class Moves:
                     for node in edge.enters:
                         self._entries.setdefault(node, set()).add(edge.target)
         self._defers = any(edge.row.action == "defer" for edges in self.edges.values() for edge in edges)
-        self._reached_without = cache(self._reach_without)
         self.is_sure = cache(self._is_sure)
         self.start = Move(None, None, table.first, tuple(reversed(table.first.lineage)), "outside")
         every = by_source(move for leaf in table.leaves for move in self._moves(leaf))
@@ -158,9 +157,9 @@ class Moves:
                 return True
         if target is None or not row.again or accepts(target, row.event):
             return False
-        return self._reached_without(edge.source, target)
+        return self._is_reached_without(edge.source, target)
 
-    def _reach_without(self, node: Node, avoided: Node) -> bool:
+    def _is_reached_without(self, node: Node, avoided: Node) -> bool:
         seen, frontier = {node, avoided}, [node] if node is not avoided else []
         while frontier:
             if (current := frontier.pop()) is self.table.first:

@@ -1,0 +1,103 @@
+"""`stateward rehearse`."""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stateward.engine.cli import terminal, words
+from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.options import JsonOption, SetOption
+from stateward.engine.cli.targets import Target
+
+if TYPE_CHECKING:
+    from stateward.engine.testing import Scenario, Trial
+
+
+def command(
+    target: Annotated[
+        str, typer.Argument(metavar="TARGET", help="A Scenario, as module:name or path/to/file.py:name.")
+    ],
+    combinations: Annotated[int, typer.Option(min=0, help="How many random scripts to play.")] = 200,
+    faults: Annotated[int, typer.Option(min=2, help="The most faults in one of them.")] = 3,
+    seed: Annotated[int, typer.Option(help="Which random scripts.")] = 0,
+    script: Annotated[
+        list[str] | None,
+        typer.Option("--replay", metavar="FAULT", help="Play only this script. Repeat it for each fault."),
+    ] = None,
+    draw: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Draw the rows never taken: .svg, .png, .pdf, .dot or .mmd."),
+    ] = None,
+    as_json: JsonOption = False,
+    settings: SetOption = None,
+) -> None:
+    """Run a machine against fakes, with every failure and crash.
+
+    Shrinks each breach of an invariant to a short script. Exits with 1 if there is any.
+    """
+    from stateward.engine.testing import rehearse, replay
+
+    if script and draw:
+        raise Mistake("--draw shows what a whole rehearsal missed. Leave out --replay.")
+    with terminal.json_lines() if as_json else contextlib.nullcontext() as emit:
+        scenario = _scenario(Target.of(target, assignments=settings))
+        if script:
+            trial = replay(scenario, script)
+            if emit:
+                emit({"ok": not trial.broken, "broken": trial.broken, "outcome": trial.outcome.to_dict()})
+            else:
+                _narrate(trial)
+            raise typer.Exit(1 if trial.broken else 0)
+        result = rehearse(scenario, combinations=combinations, faults=faults, seed=seed)
+        if emit:
+            emit(result.to_dict())
+        else:
+            heading, *lines = str(result).split("\n")
+            terminal.say((heading, "green" if result else "red"))
+            for line in lines:
+                terminal.say(line)
+            if first := next((breach.script for breach in result.breaches if breach.script), None):
+                options = [("--set", setting) for setting in settings or ()] + [
+                    ("--replay", f) for f in first
+                ]
+                again = words.command("rehearse", target, store=None, options=sum(options, ()))
+                terminal.say(f"To replay the first: {again}")
+    if draw:
+        result.picture().save(draw)
+    raise typer.Exit(0 if result else 1)
+
+
+def _scenario(target: Target) -> "Scenario":
+    from stateward.engine.testing import Scenario
+
+    found = target.load()
+    if not isinstance(found, Scenario):
+        raise Mistake(
+            f"{target.name} gives a {type(found).__name__}, and a rehearsal repeats every effect hundreds of times, "
+            "so it must be told which fakes to use. Name a stateward.engine.testing.Scenario(machine, first_event, "
+            "deps=Fakes), or a function that returns one."
+        )
+    return found
+
+
+def _narrate(trial: "Trial") -> None:
+    outcome = trial.outcome
+    rows = [
+        [
+            str(r.seq),
+            f"{r.time - outcome.created:,.1f}",
+            r.source or "",
+            r.type,
+            r.data.get("kind") or "",
+            r.target or "",
+        ]
+        for r in outcome.records
+    ]
+    terminal.table(
+        ["record", "seconds", "in", "event", "kind", "to"], [[str(cell) for cell in row] for row in rows]
+    )
+    terminal.say(f"{outcome.status} in {outcome.state!r}")
+    for name, why in trial.broken.items():
+        terminal.say(("breach", "red"), f", {name}: {why}")

@@ -1,0 +1,1 @@
+"""Run a machine again and again on virtual time, with something else going wrong each time."""

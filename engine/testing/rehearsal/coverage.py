@@ -1,0 +1,51 @@
+"""Which rows the trials took, in the machine and in its children."""
+
+from functools import partial
+from typing import Unpack
+
+from stateward.diagrams import FORMATS, Options, locate
+from stateward.diagrams.formats import draw
+from stateward.diagrams.graph import Graph
+from stateward.diagrams.picture import Picture
+from stateward.diagrams.table import Mark, tabulate
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.testing.rehearsal.trial import family
+
+
+class Coverage:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._seen: set[str | None] = set()
+
+    def add(self, outcome: Outcome) -> None:
+        for run, within in family(outcome):
+            taken = {(r.source, r.row, r.target): r for r in run.records if r.kind not in ("note", "late")}
+            for record in taken.values():
+                self._seen.update(locate(record.to_dict(), within=within))
+
+    def rows(self) -> list[tuple[str, bool]]:
+        """Each row in words, and whether it was taken."""
+        table, found = tabulate(self._graph), []
+        for row in table.rows:
+            edge, child = row.edge, table.states[row.source].within[-1:]
+            arrow = (
+                f"--{edge['label']}--> {edge['target']}"
+                if edge["target"] is not None
+                else f"({edge['label']})"
+            )
+            found.append((f"{'/'.join((*child, edge['source']))} {arrow}", row.id in self._seen))
+        return found
+
+    def picture(self, **options: Unpack[Options]) -> Picture:
+        table = tabulate(self._graph)
+        missed = [row for row in table.rows if row.id not in self._seen]
+        for row in missed:
+            row.mark = Mark("failing", ("never taken",), 0.5)
+        for id, state in table.states.items():
+            if id not in self._seen and state.node["kind"] != "group":
+                state.mark = Mark("failing", ("never entered",))
+        summary = f"{len(missed)} of {len(table.rows)} rows never taken"
+        table.caption.append(f"{summary} in rehearsal")
+        table.legend["failing"] = "never taken"
+        formats = [format for format in FORMATS if format != "markdown"]
+        return Picture(summary, partial(draw, table), formats, options)

@@ -1,0 +1,85 @@
+"""What a rehearsal found."""
+
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+from stateward.diagrams import Options
+from stateward.diagrams.picture import Picture
+from stateward.engine.testing.rehearsal.coverage import Coverage
+from stateward.engine.testing.rehearsal.trial import Trial
+
+
+@dataclass(frozen=True)
+class Breach:
+    """An invariant or rule that did not hold, with the simplest trial found that breaks it.
+
+    `repeats` is False if the same script did not break it a second time: something outside `deps` has state.
+    """
+
+    name: str
+    message: str
+    trial: Trial
+    repeats: bool
+
+    @property
+    def script(self) -> tuple[str, ...]:
+        """The faults, for `replay`."""
+        return self.trial.script
+
+    def __str__(self) -> str:
+        outcome = self.trial.outcome
+        path = outcome.path if len(outcome.path) < 16 else [*outcome.path[:10], "...", *outcome.path[-3:]]
+        lines = [f"{self.name}: {self.message}", f"script: {' '.join(self.script) or 'no fault is needed'}"]
+        lines.append(f"path: {' > '.join(path)} ({outcome.status})")
+        if not self.repeats:
+            lines.append("It did not happen again. Keep all state in deps, and use no chance or real time.")
+        return "\n    ".join(lines)
+
+
+class Rehearsal:
+    """The result of `rehearse`. It is true when nothing was breached, so `assert result, result` is a test.
+
+    `trials` counts the different scripts played, and `untaken` lists the rows that none of them took.
+    """
+
+    def __init__(self, machine: str, trials: int, breaches: tuple[Breach, ...], coverage: Coverage) -> None:
+        rows = coverage.rows()
+        self.machine = machine
+        self.trials = trials
+        self.breaches = breaches
+        self.untaken = tuple(row for row, is_taken in rows if not is_taken)
+        self._rows, self._coverage = len(rows), coverage
+
+    @property
+    def ok(self) -> bool:
+        return not self.breaches
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def picture(self, **options: Unpack[Options]) -> Picture:
+        """The diagram with the rows never taken picked out. It shows in a notebook, or `save` it."""
+        return self._coverage.picture(**options)
+
+    def to_dict(self) -> dict[str, Any]:
+        breaches = [
+            {name: getattr(breach, name) for name in ("name", "message", "script", "repeats")}
+            | {"status": breach.trial.outcome.status, "path": breach.trial.outcome.path}
+            for breach in self.breaches
+        ]
+        return {
+            "ok": self.ok,
+            "machine": self.machine,
+            "trials": self.trials,
+            "breaches": breaches,
+            "untaken": self.untaken,
+        }
+
+    def __repr__(self) -> str:
+        count = len(self.breaches)
+        found = f"{count or 'no'} breach{'' if count == 1 else 'es'}"
+        trials = f"{self.trials:,} trial{'' if self.trials == 1 else 's'}"
+        taken = f"{self._rows - len(self.untaken)} of {self._rows} rows taken"
+        lines = [f"machine {self.machine!r}: {found} in {trials}, {taken}"]
+        lines += [f"- breach, {breach}" for breach in self.breaches]
+        return "\n".join(lines + [f"- never taken: {row}" for row in self.untaken])

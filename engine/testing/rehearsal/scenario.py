@@ -1,0 +1,69 @@
+"""What a user gives to be rehearsed."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, get_args
+
+from stateward.engine.core.events import Event
+from stateward.engine.core.labels import Duration, in_seconds, takes
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.machine import Machine
+from stateward.engine.hooks.hook import Hook
+from stateward.engine.runtime.outcome import Outcome
+
+Answer = Event | Duration | Callable[[Outcome], Event | None]
+Rule = Literal["unrouted failure", "endless loop", "hang", "bug"]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One run of a machine in a fake world, for `rehearse`.
+
+    `deps()` makes the fakes, afresh for each trial. They outlive a crash, as real services do. `machine` and
+    `hooks` may be functions of them, which are called again after a crash.
+
+    Whenever the run waits, it is sent the first unused one of `answers` that it takes. An answer is an event,
+    a function from the waiting run to an event or None, or a duration to let pass. With none, time passes.
+
+    When the run is over, or `lasts` has passed, each of `invariants` is called as `(outcome, deps)`. It fails by
+    returning False or raising. `tolerate` turns off the rules that every rehearsal otherwise holds a run to.
+    """
+
+    machine: Machine | Callable[[Any], Machine]
+    event: Event | None = None
+    _: KW_ONLY
+    deps: Callable[[], Any] = lambda: None
+    answers: Sequence[Answer] = ()
+    invariants: Sequence[Callable[[Outcome, Any], object]] = ()
+    hooks: Sequence[Hook] | Callable[[Any], Sequence[Hook]] = ()
+    limits: Limits | None = None
+    start: datetime = datetime(2030, 1, 1, 9, tzinfo=UTC)
+    lasts: Duration | None = None
+    tolerate: Collection[Rule] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.machine, Machine) and not takes(self.machine, 1):
+            raise TypeError(
+                f"a Scenario needs a Machine, or a function from the deps to one, not {self.machine!r}."
+            )
+        if not takes(self.deps, 0):
+            raise TypeError(
+                "each trial needs fresh fakes, so deps= takes a function: deps=FakeShop, not FakeShop()."
+            )
+        if not isinstance(self.invariants, Sequence) or not all(takes(check, 2) for check in self.invariants):
+            raise TypeError("invariants= takes a list of functions of two arguments: (outcome, deps).")
+        if not isinstance(self.answers, list | tuple):
+            raise TypeError("answers= takes a list, since each trial goes through it again.")
+        for answer in self.answers:
+            if isinstance(answer, int | float | timedelta):
+                in_seconds(answer, "a duration in answers=")
+            elif isinstance(answer, type) or not (isinstance(answer, Event) or takes(answer, 1)):
+                raise TypeError(
+                    f"{answer!r} is not an answer. Give an event such as Approve(), a duration, or a function of "
+                    "the waiting run."
+                )
+        if self.lasts is not None:
+            in_seconds(self.lasts, "lasts=")
+        if not set(self.tolerate) <= set(get_args(Rule)):
+            raise ValueError(f"tolerate= takes a list of these: {', '.join(map(repr, get_args(Rule)))}.")

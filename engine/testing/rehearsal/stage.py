@@ -1,0 +1,209 @@
+"""One trial: a run, the faults of a script, and a new agent after each crash."""
+
+import contextlib
+import copy
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import timedelta
+from typing import Any, cast
+
+import anyio
+import trio
+
+from stateward.engine.core.errors import EventRefused, Failure, FailureKind, StoreError
+from stateward.engine.core.events import Event
+from stateward.engine.core.labels import in_seconds
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.records import ENDED
+from stateward.engine.journal.memory import MemoryStore
+from stateward.engine.journal.store import Query, Write
+from stateward.engine.loop import clock
+from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.driver import inside
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.testing.rehearsal.faults import CALL_FAULTS, HANG, LOST_REPLY, Fault, Script, Site
+from stateward.engine.testing.rehearsal.scenario import Scenario
+
+RUN = "rehearsal"
+INJECTED = "rehearsed"
+"""The `Failed.code` of a failure that a script asked for."""
+MOST_RECORDS = 50_000
+_LONGEST_HANG = 7 * 86_400.0
+_AGES = 10 * 365 * 86_400.0
+
+
+class Stage:
+    agent: Agent
+
+    def __init__(self, scenario: Scenario, script: Script) -> None:
+        self.scenario, self.script = scenario, script
+        self.deps: Any = None
+        self.chances: list[Fault] = []
+        """Every single fault that could have struck, in order."""
+        self.struck: set[Fault] = set()
+        self.records = 0
+        self.never_stopped: str | None = None
+        """Work that hung, with no timer or limit to end it."""
+        self._calls = Counter[tuple[str, str]]()
+        self._unused = dict(enumerate(scenario.answers, 1))
+        self._sending: tuple[int, str] | None = None
+        self._pause_ends = -math.inf
+        self._store = _Mortal(self)
+        self._life = anyio.CancelScope()
+
+    async def play(self) -> Outcome:
+        scenario = self.scenario
+        self.deps = scenario.deps()
+        ends = anyio.current_time() + (_AGES if scenario.lasts is None else in_seconds(scenario.lasts))
+        while True:
+            self.agent = self._new_agent()
+            try:
+                with anyio.CancelScope(deadline=ends + 1e-6) as self._life:
+                    await self._live()
+            except StoreError:
+                if not self._store.is_dead:
+                    raise
+            crashed, outcome = self._store.is_dead, self._outcome()
+            self._store.is_dead = True  # what is cut short now must leave no record
+            await self.agent.aclose(grace=0)
+            if outcome is not None and (not crashed or self.records > MOST_RECORDS):
+                return outcome
+            self._store = self._store.heir()
+
+    def die(self) -> None:
+        self._store.is_dead = True
+        self._life.cancel()
+        raise StoreError("the process crashed, as the rehearsal's script says.")
+
+    def strike(self, site: Site, *faults: str) -> str | None:
+        """Which of these faults the script has for this site."""
+        fault = next((f for f in self.script if f.what in faults and f.strikes(site)), None)
+        if fault is None:
+            return None
+        self.struck.add(fault)
+        return fault.what
+
+    def _outcome(self) -> Outcome | None:
+        return self.agent.get(RUN) if self._store.head(RUN) else None
+
+    def _new_agent(self) -> Agent:
+        scenario = self.scenario
+        machine = scenario.machine if isinstance(scenario.machine, Machine) else scenario.machine(self.deps)
+        hooks = scenario.hooks(self.deps) if callable(scenario.hooks) else scenario.hooks
+        agent = Agent(machine, deps=self.deps, store=self._store, hooks=hooks, limits=scenario.limits)
+        if machine._table.keep and scenario.lasts is None:
+            raise ValueError(
+                f"machine {machine.name!r} lives for ever. Say how long to play it: Scenario(lasts=...)."
+            )
+        agent._world.meddle = self._meddle
+        agent._world.points.add("state")
+        return agent
+
+    async def _meddle(self, point: str, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
+        if self._store.is_dead:  # a task that has not yet heard of the crash must have no more effects
+            await anyio.sleep_forever()
+        if point == "state" and (driver := inside.get()) and driver.position.node.kind == "each":
+            return await work()  # its children's work is what can fail
+        self._calls[point, name] += 1
+        site = Site(point, name, self._calls[point, name])
+        self.chances += [Fault(site, what) for what in CALL_FAULTS]
+        what = self.strike(site, *CALL_FAULTS)
+        if what is None:
+            return await work()
+        if what == HANG:
+            await anyio.sleep(_LONGEST_HANG)
+            self.never_stopped = name
+            self._life.cancel()
+            await anyio.sleep_forever()
+        if what == LOST_REPLY:
+            await work()
+        kind = "unknown" if what == LOST_REPLY else cast(FailureKind, what)
+        raise Failure(kind, f"{name} failed in rehearsal: {what}.", code=INJECTED)
+
+    async def _live(self) -> None:
+        agent = self.agent
+        if self._sending is not None and self._store.seen(self._sending[1], f"answer {self._sending[0]}"):
+            self._unused.pop(self._sending[0], None)
+        outcome = await agent.arun(self.scenario.event, id=RUN)
+        while outcome.status not in ENDED:
+            if self._pause_ends > clock.now() or not await self._answer(outcome):
+                heads = self._store.heads(Query(status=("running", "waiting")))
+                times = [head.deadline for head in heads if head.deadline is not None]
+                times += [self._pause_ends] if self._pause_ends > clock.now() else []
+                if not times:
+                    return
+                await anyio.sleep(max(min(times) - clock.now(), 1e-6))
+            outcome = await agent.aresume(RUN)
+
+    async def _answer(self, outcome: Outcome) -> bool:
+        """Use the first answer that fits, and say whether there was one."""
+        waiting = {run.id: run for run in (*outcome.pending, outcome)}.values()
+        for number, answer in list(self._unused.items()):
+            if isinstance(answer, int | float | timedelta):
+                self._pause_ends = clock.now() + in_seconds(answer)
+                del self._unused[number]
+                return True
+            site = Site("answer", "", number)
+            for run in () if self.strike(site, "silence") else waiting:
+                event = answer if isinstance(answer, Event) else answer(run)
+                if event is not None and await self._send(run.id, event, number):
+                    self.chances.append(Fault(site, "silence"))
+                    del self._unused[number]
+                    return True
+        return False
+
+    async def _send(self, run: str, event: Event, number: int) -> bool:
+        self._sending = (number, run)
+        try:
+            await self.agent.asend(run, event, key=f"answer {number}")
+        except EventRefused:
+            return False
+        return True
+
+
+class _Mortal(MemoryStore):
+    """A store as one process sees it. The records of one write are all stored or all lost."""
+
+    def __init__(self, stage: Stage) -> None:
+        super().__init__()
+        self.stage = stage
+        self.is_dead = False
+
+    def heir(self) -> "_Mortal":
+        heir = copy.copy(self)
+        heir.is_dead = False
+        heir._owners.clear()
+        return heir
+
+    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
+        stage = self.stage
+        if self.is_dead:
+            raise StoreError("the process has crashed.")
+        first, stage.records = stage.records + 1, stage.records + sum(len(write.records) for write in writes)
+        sites = [Site("record", "", nth) for nth in range(first, stage.records + 1)]
+        if sites:
+            stage.chances += [Fault(sites[0], "crash-before"), Fault(sites[-1], "crash-after")]
+        if any(stage.strike(site, "crash-before") for site in sites):
+            stage.die()
+        applied = super().commit(writes, block=block)
+        if any(stage.strike(site, "crash-after") for site in sites) or stage.records > MOST_RECORDS:
+            stage.die()
+        return applied
+
+
+@contextlib.contextmanager
+def same_order() -> Iterator[None]:
+    """trio shuffles the tasks that are ready. A script replays only if it shuffles them alike each time.
+
+    These are the two private names that trio keeps for pytest-trio and Hypothesis to do the same.
+    """
+    scheduler: Any = trio._core._run
+    before = scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r.getstate()
+    scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
+    scheduler._r.seed(0)
+    try:
+        yield
+    finally:
+        scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before[0]
+        scheduler._r.setstate(before[1])

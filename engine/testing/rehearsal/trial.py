@@ -1,0 +1,118 @@
+"""Playing a script, and judging what came of it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from stateward.engine.core.events import Cancelled, Failed
+from stateward.engine.core.labels import name_of
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.records import ENDED
+from stateward.engine.loop import threads
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.testing.rehearsal.faults import HANG, Script, parse
+from stateward.engine.testing.rehearsal.scenario import Rule, Scenario
+from stateward.engine.testing.rehearsal.stage import INJECTED, MOST_RECORDS, Stage, same_order
+from stateward.engine.testing.virtual import VirtualClock
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run under a script of faults. `broken` says what went wrong, by the name of each invariant or rule."""
+
+    script: tuple[str, ...]
+    outcome: Outcome
+    deps: Any = field(repr=False)
+    broken: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Played:
+    """A trial, and what the search for the next one needs to know of it."""
+
+    trial: Trial
+    script: Script
+    """The faults that struck."""
+    chances: Script
+    machine: Machine
+
+
+def replay(scenario: Scenario, script: Iterable[str] = ()) -> Trial:
+    """Play one script, such as a breach's, to look into the run or to keep it as a regression test."""
+    faults = parse(script)
+    played = play(scenario, faults)
+    if idle := [str(fault) for fault in faults if fault not in played.script]:
+        sites = dict.fromkeys(str(fault).rpartition("=")[0] for fault in played.chances if fault.site.name)
+        raise ValueError(
+            f"the run never came to {', '.join(idle)}. It came to: {', '.join(list(sites)[:20])}."
+        )
+    return played.trial
+
+
+def play(scenario: Scenario, script: Script) -> Played:
+    if not isinstance(scenario, Scenario):
+        raise TypeError(f"{scenario!r} is not a Scenario. Write Scenario(machine, first_event, deps=Fakes).")
+
+    async def whole() -> Played:
+        stage = Stage(scenario, script)
+        outcome = await stage.play()
+        broken = {
+            name: why for rule, name, why in _broken_rules(stage, outcome) if rule not in scenario.tolerate
+        }
+        for invariant in scenario.invariants:
+            try:
+                verdict = await threads.resolved(invariant(outcome, stage.deps))
+                why = None if verdict is None or verdict else f"it returned {verdict!r}."
+            except Exception as error:
+                why = (
+                    f"{type(error).__name__}: {error}".removeprefix("AssertionError: ")
+                    or "an assertion failed."
+                )
+            if why is not None:
+                broken[name_of(invariant)] = why
+        struck = tuple(fault for fault in script if fault in stage.struck)
+        trial = Trial(tuple(map(str, struck)), outcome, stage.deps, broken)
+        return Played(trial, struck, tuple(stage.chances), stage.agent.machine)
+
+    with same_order(), VirtualClock(start=scenario.start) as clock:
+        return clock.run(whole)
+
+
+def family(outcome: Outcome, within: tuple[str, ...] = ()) -> Iterator[tuple[Outcome, tuple[str, ...]]]:
+    """A run and its descendants, each with the names of every `Each` and child machine above it."""
+    yield outcome, within
+    for child in outcome.children:
+        visit = int(child.id.rpartition("/")[2].partition(".")[0])
+        yield from family(child, (*within, outcome.records[visit - 1].target or "", child.machine))
+
+
+def _broken_rules(stage: Stage, outcome: Outcome) -> Iterator[tuple[Rule, str, str]]:
+    hung = any(fault.what == HANG for fault in stage.struck)
+    if stage.records > MOST_RECORDS:
+        yield "endless loop", "endless loop", f"the run wrote {MOST_RECORDS:,} records and had not ended."
+    elif name := stage.never_stopped:
+        why = "after a week nothing had stopped it. Add a timer, or Limits(seconds=...)."
+        yield "hang", f"hang in {name}", why
+    elif stage.scenario.lasts is None and outcome.status not in ENDED:
+        if outcome.status == "running" or outcome.deadline is not None:
+            yield (
+                "endless loop",
+                "endless loop",
+                f"after ten years the run was still busy, in {outcome.state!r}.",
+            )
+    for run, within in family(outcome):
+        for record in run.records:
+            if record.type != Failed.__tag__ and (record.kind != "end" or record.type == Cancelled.__tag__):
+                continue
+            failure, where = record.data, "/".join((*within[-1:], record.source or ""))
+            kind, code, message = failure["kind"], failure["code"], failure["message"]
+            if kind == "exhausted" and (code == "steps" or (code == "seconds" and not hung)):
+                yield "endless loop", "endless loop", f"only a limit stopped it: {message}"
+            elif kind == "bug" and code != INJECTED:
+                yield "bug", f"bug in {where}", f"{failure['error']}: {message}".removeprefix(": ")
+            elif record.kind == "end":
+                yield (
+                    "unrouted failure",
+                    f"unrouted failure in {where}",
+                    f"no row took this {kind} failure: {message}",
+                )
