@@ -109,8 +109,9 @@ async def make(path):
         await agent.asend("waiting", Request(text="held"))
         await agent.afork("waiting", new_id="fork")
         await agent.acancel("fork", reason="a trial")
-    with anyio.CancelScope() as crash:
-        await Agent(orders, store=path, deps=World(crash)).arun(Request(text=LONG), id="crashed")
+    async with Agent(orders, store=path, deps=World(crash := anyio.CancelScope())) as agent:
+        with crash:
+            await agent.arun(Request(text=LONG), id="crashed")
     async with Agent(monitor, store=path) as agent:
         for _ in range(11):
             await agent.asend("monitor", Request(text="x"), start=True)
