@@ -5,7 +5,7 @@ a long text, so there the schema defines it as a comparison that its indexes can
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from stateward.engine.core.records import Record
@@ -15,12 +15,12 @@ from stateward.engine.journal.store import Entry, Head, Mail, Query, Store
 T = TypeVar("T")
 
 ENTRY = "FROM entries WHERE space == ? AND key == ?"
+KEPT_WITH_A_RUN = ("records", "texts", "keys", "snapshots", "mail", "entries")
 _MAIL = "SELECT id, run, body, refusal FROM mail"
 
 
 class Transaction(Protocol):
     def execute(self, sql: str, values: Sequence[Any], /) -> Any: ...
-    def executemany(self, sql: str, values: Iterable[Sequence[Any]], /) -> object: ...
 
 
 class SQLStore(Store):
@@ -36,11 +36,8 @@ class SQLStore(Store):
     @abstractmethod
     def _put(self, db: Transaction, space: str, entry: Entry) -> None: ...
 
-    def _lock_runs(self, db: Transaction, runs: Sequence[str]) -> None:
-        """Keep other writers from these runs, where a transaction alone does not."""
-
     def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
-        """Likewise for entries, whether they exist or not."""
+        """Keep other writers from these entries, existing or not, where a transaction alone does not."""
 
     def head(self, run: str) -> Head | None:
         found = self._all(f"SELECT {rows.HEAD} FROM runs WHERE id == ?", run)
@@ -71,21 +68,6 @@ class SQLStore(Store):
 
     def seen(self, run: str, key: str) -> bool:
         return bool(self._all("SELECT 1 FROM keys WHERE run == ? AND key == ?", run, key))
-
-    def delete(self, heads: Sequence[Head]) -> bool:
-        def work(db: Transaction) -> bool:
-            self._lock_runs(db, [head.id for head in heads])
-            for head in heads:
-                found = db.execute("SELECT seq, owner FROM runs WHERE id == ?", (head.id,)).fetchall()
-                if found != [(head.seq, head.owner)]:
-                    return False
-            ids = [(head.id,) for head in heads]
-            db.executemany("DELETE FROM runs WHERE id == ?", ids)
-            for table in ("records", "texts", "keys", "snapshots", "mail", "entries"):
-                db.executemany(f"DELETE FROM {table} WHERE run == ?", ids)
-            return True
-
-        return self._transact(work)
 
     def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
         whose = "run == ?" if run is not None else "(SELECT owner FROM runs WHERE runs.id == mail.run) = ?"

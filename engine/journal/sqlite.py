@@ -9,7 +9,7 @@ from typing import Any
 
 from stateward.engine.journal import rows, search, texts
 from stateward.engine.journal.owners import Owners
-from stateward.engine.journal.sql import ENTRY, SQLStore, T, Transaction
+from stateward.engine.journal.sql import ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
 from stateward.engine.journal.sqlite_file import Database
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
@@ -83,9 +83,18 @@ class SQLiteStore(SQLStore):
         return True
 
     def delete(self, heads: Sequence[Head]) -> bool:
-        if deleted := super().delete(heads):
-            self._db.scrub()
-        return deleted
+        with self._db.writing() as db:
+            for head in heads:
+                if not db.execute(
+                    f"SELECT 1 FROM runs {_SAME_RUN}", (head.id, head.seq, head.owner)
+                ).fetchall():
+                    return False
+            ids = [(head.id,) for head in heads]
+            db.executemany("DELETE FROM runs WHERE id = ?", ids)
+            for table in KEPT_WITH_A_RUN:
+                db.executemany(f"DELETE FROM {table} WHERE run = ?", ids)
+        self._db.scrub()
+        return True
 
     def enlist(self) -> str:
         try:

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+from stateward.engine.correction import tally
+
 PASSWORD = "sesame-5e5a"
 
 
@@ -101,6 +103,7 @@ def postgres():
         pytest.skip("psycopg is not installed")
     with Server() as server:
         yield server
+        tally._flush_all()  # or agents that tests left open would wait for the server at exit
 
 
 @pytest.fixture

@@ -55,26 +55,26 @@ CREATE TEXT SEARCH CONFIGURATION stems (COPY = simple);
 ALTER TEXT SEARCH CONFIGURATION stems ALTER MAPPING REPLACE simple WITH stems;
 
 CREATE TABLE owners (
-    name text COLLATE "C" PRIMARY KEY, lease interval NOT NULL, expires timestamptz NOT NULL,
+    name text COLLATE "C" PRIMARY KEY, renewed timestamptz NOT NULL, lease interval NOT NULL,
     backend integer NOT NULL
 );
 
 -- Nobody could renew while the server was down, so after a restart everyone gets a whole lease.
-CREATE FUNCTION lapsed(expires timestamptz, lease interval) RETURNS boolean LANGUAGE sql AS $$
-    SELECT greatest(expires, pg_postmaster_start_time() + lease) < clock_timestamp()
+CREATE FUNCTION lapsed(renewed timestamptz, lease interval) RETURNS boolean LANGUAGE sql AS $$
+    SELECT greatest(renewed, pg_postmaster_start_time()) + lease < clock_timestamp()
 $$;
 
 CREATE FUNCTION bury() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    DELETE FROM owners WHERE name IN (SELECT name FROM owners WHERE lapsed(expires, lease) FOR UPDATE SKIP LOCKED);
+    DELETE FROM owners WHERE name IN (SELECT name FROM owners WHERE lapsed(renewed, lease) FOR UPDATE SKIP LOCKED);
 END $$;
 
 -- A killed process's connection closes at once. So may a live one's, which is left two seconds to come back.
 CREATE FUNCTION reap() RETURNS SETOF text LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE owners SET expires = clock_timestamp() + interval '2 s' WHERE name IN (
+    UPDATE owners SET renewed = clock_timestamp(), lease = '2 s' WHERE name IN (
         SELECT name FROM owners
-        WHERE expires > clock_timestamp() + interval '2 s'
+        WHERE renewed > pg_postmaster_start_time() AND renewed + lease > clock_timestamp() + interval '2 s'
             AND backend NOT IN (SELECT pid FROM pg_stat_get_activity(NULL) WHERE pid IS NOT NULL)
         FOR UPDATE SKIP LOCKED);
     PERFORM bury();

@@ -21,12 +21,11 @@ _ENLIST = """
     WITH swept AS (
         DELETE FROM receipts WHERE link IN (
             SELECT link FROM receipts WHERE time < now() - interval '7 days' FOR UPDATE SKIP LOCKED))
-    INSERT INTO owners VALUES (?, make_interval(secs => ?), clock_timestamp() + make_interval(secs => ?),
-        pg_backend_pid())
+    INSERT INTO owners VALUES (?, clock_timestamp(), make_interval(secs => ?), pg_backend_pid())
     ON CONFLICT DO NOTHING RETURNING name"""
 _RENEW = """
-    UPDATE owners SET expires = clock_timestamp() + lease, backend = pg_backend_pid()
-    WHERE name = ANY (string_to_array(?, ' ')) AND NOT lapsed(expires, lease) RETURNING name"""
+    UPDATE owners SET renewed = clock_timestamp(), lease = make_interval(secs => ?), backend = pg_backend_pid()
+    WHERE name = ANY (?) AND NOT lapsed(renewed, lease) RETURNING name"""
 
 
 class Leases:
@@ -43,7 +42,7 @@ class Leases:
         owner = secrets.token_hex(8)
         with self._lock:
             asked = time.monotonic()
-            self._link.all(_ENLIST, owner, self._seconds, self._seconds)
+            self._link.all(_ENLIST, owner, self._seconds)
             self._held[owner] = [asked + self._seconds]
             if not self._renewing:
                 threading.Thread(target=self._keep, name="stateward leases", daemon=True).start()
@@ -55,9 +54,7 @@ class Leases:
         if self._held.pop(owner, None):
             # If the server is away, the lease lapses by itself.
             with contextlib.suppress(StoreError), contextlib.closing(Link(self._server)) as link:
-                link.persist(
-                    lambda: link.execute("DELETE FROM owners WHERE name = ?", (owner,)), patient=False
-                )
+                link.all("DELETE FROM owners WHERE name = ? RETURNING name", owner, patient=False)
 
     def is_fresh(self, owner: str) -> bool:
         """Whether it is this process's own, and renewed so lately that the server need not be asked."""
@@ -82,7 +79,7 @@ class Leases:
 
     def _renew(self) -> None:
         held, asked, link = self._held.copy(), time.monotonic(), self._link
-        renewed = link.persist(lambda: link.execute(_RENEW, (" ".join(held),)).fetchall(), patient=False)
+        renewed = link.all(_RENEW, self._seconds, list(held), patient=False)
         for owner, until in held.items():
             if (owner,) in renewed:
                 until[0] = asked + self._seconds

@@ -14,7 +14,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import psycopg
@@ -42,17 +42,14 @@ class Link:
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
         return self.db.execute(_numbered(sql), values or None)
 
-    def executemany(self, sql: str, values: Iterable[Sequence[Any]], /) -> None:
-        self.db.cursor().executemany(_numbered(sql), values)
-
     @property
     def db(self) -> Connection:
         self._db = self._db or self._server.connect()
         return self._db
 
-    def all(self, sql: str, *values: Any) -> list[Any]:
+    def all(self, sql: str, *values: Any, patient: bool = True) -> list[Any]:
         """The rows of a statement that is safe to repeat."""
-        return self.persist(lambda: self.execute(sql, values).fetchall())
+        return self.persist(lambda: self.execute(sql, values).fetchall(), patient=patient)
 
     def once(self, work: Callable[["Link"], T]) -> T:
         """A transaction. `work` is done again only if what it did before is known to be undone."""

@@ -11,7 +11,7 @@ from typing import Any
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.journal import rows, texts
-from stateward.engine.journal.sql import ENTRY, SQLStore, T, Transaction
+from stateward.engine.journal.sql import ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
 from stateward.engine.journal.store import REMOTE, SEARCHED, Busy, Entry, Head, Write, addressee
 
 _NOTIFY = "pg_notify(current_schema(), '')"
@@ -29,7 +29,7 @@ _PUT = """
     DO UPDATE SET value = excluded.value, run = excluded.run, words = excluded.words"""
 # `ts_rank` knows nothing of how rare a word is, so each word's part is weighted as in BM25.
 _SEARCH = """
-    WITH terms AS (SELECT DISTINCT plainto_tsquery('stems', word) AS term FROM unnest(string_to_array(?, ' ')) word),
+    WITH terms AS (SELECT DISTINCT plainto_tsquery('stems', word) AS term FROM unnest(?::text[]) AS word),
     hits AS (
         SELECT key, ts_rank(words, term, 1) AS rank, count(*) OVER (PARTITION BY term) AS holders
         FROM terms JOIN entries ON words @@ term WHERE space == ?),
@@ -104,9 +104,6 @@ class PostgresStore(SQLStore):
         with self._here()._pool.link() as link:
             return link.once(work)
 
-    def _lock_runs(self, db: Transaction, runs: Sequence[str]) -> None:
-        db.executemany("SELECT FROM runs WHERE id == ? FOR UPDATE", [(run,) for run in sorted(runs)])
-
     def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
         # The server has room for only so many locks, so a space's keys share 64.
         for slot in sorted({zlib.crc32(key.encode()) % 64 for key in keys}):
@@ -130,9 +127,22 @@ class PostgresStore(SQLStore):
         return applied
 
     def delete(self, heads: Sequence[Head]) -> bool:
-        if deleted := super().delete(heads):
-            self._all(f"SELECT {_NOTIFY}")
-        return deleted
+        expected = {(head.id, head.seq, head.owner) for head in heads}
+        ids, given = [head.id for head in heads], "unnest(?::text[]) AS given"
+
+        def work(db: Transaction) -> bool:
+            lock = (
+                f"SELECT id, seq, owner FROM {given} JOIN runs ON id == given ORDER BY id FOR UPDATE OF runs"
+            )
+            if set(db.execute(lock, (ids,))) != expected:
+                return False
+            db.execute(f"DELETE FROM runs USING {given} WHERE id == given", (ids,))
+            for table in KEPT_WITH_A_RUN:
+                db.execute(f"DELETE FROM {table} USING {given} WHERE run == given", (ids,))
+            db.execute(f"SELECT {_NOTIFY}", ())
+            return True
+
+        return self._transact(work)
 
     def enlist(self) -> str:
         return self._here()._leases.enlist()
@@ -165,7 +175,7 @@ class PostgresStore(SQLStore):
         db.execute(_PUT, (space, entry.key, entry.value, entry.run, words))
 
     def search(self, space: str, query: str, limit: int) -> dict[str, str]:
-        return dict(self._all(_SEARCH, " ".join(_words(query)[:200]), space, space, limit, space))
+        return dict(self._all(_SEARCH, _words(query)[:200], space, space, limit, space))
 
     def close(self) -> None:
         self._here()._pool.close()

@@ -1,23 +1,18 @@
 """What every store must do."""
 
+import contextlib
+import json
+import math
+import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from stateward.engine import Record
-from stateward.engine.journal.store import Entry, Head, Query, Write
+import pytest
 
-
-def record(run, seq, payload="{}", **changes):
-    plain = Record(
-        run, seq, 1.5, "stay", "Note", payload, "a", None, "Note", "outside", None, None, None, {}, "f", {}
-    )
-    return replace(plain, **changes)
-
-
-def write(run, seq=1, *, was=0, owner=None, was_owned=None, records=None, **changes):
-    head = Head(run, "m", "m", None, "waiting", "a", "settled", seq, owner, None, 1.0, 2.0, False)
-    records = [record(run, n + 1) for n in range(was, seq)] if records is None else records
-    return Write(replace(head, **changes), records, was, was_owned)
+from stateward.engine.journal import open_store, transfer
+from stateward.engine.journal.store import REMOTE, Entry, Query
+from tests.support.writes import record, write
 
 
 def ids(heads):
@@ -181,3 +176,101 @@ def test_a_closed_store_opens_again(store):
     store.commit([write("r")])
     store.close()
     assert store.head("r").seq == 1
+
+
+AWKWARD = {
+    "NUL": "a\0b\1\1\2\\u0000\\\0",
+    "syntax": "'; DROP TABLE runs; -- %s $1 ? \\x \" {a,b} NULL\n",
+    "unicode": "é e\u0301 日本語 😀 \u2028\ufffe",
+    "long": "".join(map(chr, random.Random(1).sample(range(0x20000, 0x2A000), 1_000))),
+}
+
+
+@pytest.mark.parametrize("text", AWKWARD.values(), ids=AWKWARD)
+def test_any_text_comes_back_equal_wherever_it_is_put(store, text):
+    names, payload = (
+        dict.fromkeys(("type", "source", "target", "row", "actor", "key"), text),
+        json.dumps(text),
+    )
+    written = [record(text, 1, payload, metadata={text: text}, **names)]
+    first = write(
+        text, records=written, machine=text, root=text, state=text, parent=text + "1", takes=(text,)
+    )
+    first.snapshot, first.wake = text, text
+    assert store.commit([write(text + "1"), first, write(text + "2")]) == [True] * 3
+    assert (store.head(text), store.records(text, 0, 1), store.snapshot(text)) == (first.head, written, text)
+    assert store.heads(Query(root=text, state=text, parent=text + "1")) == [first.head]
+    assert (store.seen(text, text), store.seen(text, text + "1")) == (True, False)
+    store.post(text, text)
+    assert [mail.body for run in (text, text + "1") for mail in store.mail(run=run)] == [text, text]
+    assert store.due(text, 0, 5) == ([text], None)
+    store.put("memory:" + text, [Entry(text + "1", payload), Entry(text, '"tea"', run=text)])
+    assert list(store.entries("memory:" + text).items()) == [(text, '"tea"'), (text + "1", payload)]
+    assert store.search("memory:" + text, "tea \0", 5) == {text: '"tea"'}
+    assert store.delete([first.head])
+    assert (ids(store.heads(Query())), store.entries("memory:" + text, text)) == (
+        [text + "2", text + "1"],
+        {},
+    )
+
+
+@pytest.mark.parametrize("deadline", [0.1 + 0.2, 1798207200.1234567, 1e300, math.inf])
+def test_times_come_back_to_the_last_digit(store, deadline):
+    store.commit([write("r", deadline=deadline)])
+    assert (store.head("r").deadline, store.due("m", 0, 1)) == (deadline, ([], deadline))
+
+
+def test_a_workflow_is_always_alive_and_its_runs_are_never_due(store):
+    first, second = REMOTE + "1", REMOTE + "2"
+    writes = [write("r", owner=first), write("r", 2, was=1, owner=second, was_owned=first, deadline=1)]
+    assert store.commit(writes) == [True, True]
+    store.post("r", "{}")
+    assert (store.alive(second), store.due("m", 100, 10)) == (True, ([], None))
+
+
+def test_of_racing_groups_one_wins_each_run_whatever_their_order(store):
+    def race(seed):
+        runs = random.Random(seed).sample(range(40), 40)
+        return sum(sum(store.commit([write(str(n), seq + 1, was=seq) for n in runs])) for seq in range(5))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(race, range(4))) == 40 * 5
+    assert {head.seq for head in store.heads(Query())} == {5}
+
+
+def test_an_update_may_ask_who_is_alive_while_many_others_wait(store):
+    def change(old):
+        return str(int(old or 0) + (not store.alive("someone")))
+
+    with ThreadPoolExecutor(12) as pool:
+        assert sorted(pool.map(lambda _: int(store.update("s", "n", change)), range(12))) == [*range(1, 13)]
+
+
+def test_an_update_that_raises_changes_nothing(store):
+    store.put("s", [Entry("n", "1")])
+    with pytest.raises(ZeroDivisionError):
+        store.update("s", "n", lambda old: 1 / 0)
+    assert store.update("s", "n", lambda old: old + "0") == "10"
+
+
+def test_search_knows_stems_ignores_accents_and_prefers_rare_words(store):
+    notes = ["the cat is on the mat", "Café meetings", "the dog is in the way", "IT is down", "is the end"]
+    store.put("memory:a", [Entry(f"k{n}", json.dumps(note)) for n, note in enumerate(notes)])
+    queries = ["cafe", "MEETING", "it", "where is the café"]
+    assert [next(iter(store.search("memory:a", query, 1))) for query in queries] == ["k1", "k1", "k3", "k1"]
+
+
+def test_a_huge_entry_is_kept_whole_and_can_be_found(store):
+    value = json.dumps(" ".join(f"word{n}x" for n in range(120_000)) + " " + "y" * 5_000)
+    store.put("memory:a", [Entry("k", value)])
+    assert store.search("memory:a", "word7x " + "y" * 5_000, 1) == {"k": value}
+
+
+def test_runs_move_to_a_file_and_back_unchanged(store, tmp_path):
+    store.commit([write("r", 3, deadline=5.5, takes=("A",)), write("r/1", parent="r")])
+    export = list(transfer.dump(store, store.family(store.head("r"))))
+    with contextlib.closing(open_store(tmp_path / "other.db")) as other:
+        transfer.load(other, export, "first")
+        assert store.delete(store.heads(Query()))
+        transfer.load(store, transfer.dump(other, other.family(other.head("r"))), "second")
+    assert list(transfer.dump(store, store.heads(Query())[::-1])) == export
