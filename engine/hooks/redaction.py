@@ -98,12 +98,18 @@ class Redact(Hook):
         return None
 
     def _redacted(self, call: Call, value: Any) -> Any:
+        earlier: dict[str, str] = call.local.get("prompt", {})  # most of a prompt was in the last one
+        masked: dict[str, str] = {}
+
         def rewrite(text: str, name: object) -> str:
             if text and isinstance(name, str) and SENSITIVE.search(name) and not _CURSOR.search(name):
                 return MASK
-            return self._masked(str(call._witness.show(text)))
+            text = str(call._witness.show(text))
+            masked[text] = earlier.get(text) or self._masked(text)
+            return masked[text]
 
         if isinstance(value, Request):
+            call.local["prompt"] = masked
             return value.model_copy(update={"messages": tuple(_message(m, rewrite) for m in value.messages)})
         if isinstance(value, Memo):
             return value.model_copy(update={"value": rewritten(value.value, rewrite, value.key)})

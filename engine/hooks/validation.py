@@ -68,7 +68,7 @@ class Validate(Hook):
                     raise ValueError(f"it did not pass the check {name_of(self._check)}")
         except ValueError as error:
             where = f"{self._field} in the result" if self._field else "the result"
-            problem = f"{where} of {call.name} is refused: {explain(error)}"
+            problem = f"{where} of {call.name} is not valid: {explain(error)}"
             raise Failure("invalid", problem, code="bad_output") from None
 
     def _subject(self, result: Any) -> Any:

@@ -86,9 +86,14 @@ def test_a_prompt_is_masked_but_for_ids_and_signed_data():
         Message(role="user", content="I am ana@example.com"),
         Message(role="assistant", tool_calls=(call,), provider_data=signed),
     ]
-    model = ScriptedModel("hi")
-    result_of(lambda run: run.ask(model, prompt), Redact())
-    user, said = model.requests[0].messages
+    model = ScriptedModel(default="hi")
+
+    async def body(run):
+        await run.ask(model, prompt[:1])
+        await run.ask(model, prompt)
+
+    result_of(body, Redact())
+    user, said = model.requests[1].messages
     assert (
         user.content == "I am [email]" and said.provider_data == signed and said.tool_calls[0].id == call.id
     )

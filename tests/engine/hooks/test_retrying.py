@@ -1,8 +1,9 @@
 import pytest
 
-from stateward.engine import Failure, HookActed, Retry, hook, tool
+from stateward.engine import Agent, Approve, Failure, HookActed, Retry, UserQueryReceived, hook, tool
 from stateward.engine.hooks import RetryCalls, Validate
-from stateward.engine.testing import ScriptedModel, VirtualClock
+from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
+from stateward.machines import assistant
 from tests.support.calls import agent_for, doings, failure_of, result_of
 from tests.support.kit import Go
 
@@ -61,6 +62,18 @@ def test_retry_after_is_obeyed_within_patience(clock):
     assert clock.elapsed == pytest.approx(90)
     model.add(Failure("transient", "come back tomorrow", retry_after=86_400))
     assert failure_of(lambda run: run.ask(model, "?"), RetryCalls())[0].retry_after == 86_400
+
+
+def test_a_wait_for_approval_is_no_failure_to_retry():
+    """Field case: an approval inside retry and fallback wrappers pauses the run once, and nothing goes on."""
+    paid, model, fallback = [], ScriptedModel(tool_call("pay"), "Done."), ScriptedModel()
+    pay = tool(lambda: paid.append(1), name="pay", approval=True)
+    substitute = hook("error", "tool", "model", "state", "handoff")(lambda call, failure: "instead")
+    agent = Agent(assistant(model, tools=[pay], fallback=fallback), hooks=[substitute, RetryCalls()])
+    outcome = agent.run(UserQueryReceived(content="Pay"))
+    assert (outcome.status, paid, len(model.requests), doings(outcome)) == ("waiting", [], 1, [])
+    outcome = agent.send(outcome.id, Approve(call=outcome.pending[0].id))
+    assert (outcome.event.content, paid, fallback.requests) == ("Done.", [1], [])
 
 
 def test_a_fatal_error_is_never_retried_into_an_answer():
