@@ -217,7 +217,9 @@ class Position:
 
     def _use(self, usage: Usage) -> None:
         if usage.calls or usage.input_tokens is not None or usage.output_tokens is not None:
-            self.usage, self.turn_usage = self.usage + usage, self.turn_usage + usage
+            total = usage if self.usage is NOTHING_USED else self.usage + usage
+            self.turn_usage = total if self.turn_usage is self.usage else self.turn_usage + usage
+            self.usage = total
 
 
 def _scope(per: str, owner: str) -> str:
