@@ -34,7 +34,7 @@ class Table:
 
     def rows(self, chunks: Iterable[bytes], *, live: bool = False) -> Iterator[Row]:
         """Raises `ValueError` if it is no such table. With `live`, no row waits for the line after it."""
-        lines = ((number, line) for number, line in enumerate(_lines(chunks), 1))
+        lines = ((n, line) for n, line in enumerate(_lines(chunks), 1) if not line.startswith("```"))
         titles: list[str] = []
         for number, line in lines:
             if re.match(r'\s*\{\s*("|$)', line):
@@ -94,7 +94,7 @@ class Table:
 
     def _json_line(self, place: str, text: str) -> Row:
         try:
-            return self._object(place, json.loads(text))
+            return self._object(place, json.loads(text.rstrip(", \n")))
         except (ValueError, RecursionError):
             return Row(place, {}, f"{text.strip()[:60]!r} is not JSON. Put one whole object on each line.")
 

@@ -9,6 +9,7 @@ import httpx
 from pydantic import BaseModel, ConfigDict
 
 from stateward.engine import Failure
+from stateward.machines.fleets.events import identity
 
 Kind = Literal["alert", "power_cycle", "call_technician"]
 
@@ -26,7 +27,7 @@ class Action(BaseModel):
     @property
     def key(self) -> str:
         """The same for the same reading, even in another store."""
-        name = f"stateward:fleet/{self.action}/{self.at.isoformat()}/{self.device.casefold()}"
+        name = f"stateward:fleet/{self.action}/{self.at.isoformat()}/{identity(self.device)}"
         return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
 
 

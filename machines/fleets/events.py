@@ -1,10 +1,17 @@
 """What goes through a device's run."""
 
+import unicodedata
 from datetime import UTC, datetime
 
 from pydantic import Field, field_validator
 
 from stateward.engine import Event
+
+
+def identity(device: str) -> str:
+    """The same for names that differ only in letter case, in how an accent is encoded, or in what cannot be seen."""
+    seen = "".join(letter for letter in device if unicodedata.category(letter) != "Cf")
+    return " ".join(unicodedata.normalize("NFKC", seen).casefold().split())
 
 
 class Reading(Event, time="at"):

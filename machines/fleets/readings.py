@@ -1,12 +1,13 @@
 """Readings from a file, or from standard input as they arrive."""
 
+import re
 import sys
 from collections.abc import Iterator
 from datetime import UTC, tzinfo
 from pathlib import Path
 
 from stateward.engine import BadInput, Input
-from stateward.machines.fleets.events import Offline, Online, Reading
+from stateward.machines.fleets.events import Offline, Online, Reading, identity
 from stateward.machines.fleets.times import Ambiguous, Order, Times, zone
 from stateward.machines.tables import Row, Table
 
@@ -88,7 +89,7 @@ def _live(name: str, times: Times, local: tzinfo) -> Iterator[Input | BadInput]:
 
 def _input(reading: Reading) -> Input:
     key = f"{type(reading).__name__} {reading.at.isoformat()}"
-    return Input(reading, id=f"device-{reading.device.casefold()}", send=True, key=key)
+    return Input(reading, id=f"device-{identity(reading.device)}", send=True, key=key)
 
 
 def _time(row: Row) -> str:
@@ -105,9 +106,9 @@ def _reading(row: Row, times: Times, local: tzinfo) -> Reading:
     if empty := [name for name, cell in (("device", device), ("time", time), ("status", status)) if not cell]:
         raise ValueError(f"it has no {' or '.join(empty)}. Fill that in, or remove the row.")
     device = " ".join(device.split())
-    if len(device) > 200 or not device.isprintable():
+    if len(device) > 200 or re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", device) or not identity(device):
         raise ValueError(f"the device {device[:60]!r} needs a name of up to 200 printable characters.")
-    kind = (_STATUSES if "status" in cells else _ANSWERS).get("".join(filter(str.isalnum, status.casefold())))
+    kind = (_STATUSES if "status" in cells else _ANSWERS).get("".join(filter(str.isalnum, identity(status))))
     if kind is None:
         raise ValueError(f"the status {status[:60]!r} is not known. Write online or offline.")
     local = UTC if "utc" in cells else zone(cells["zone"]) if "zone" in cells else local

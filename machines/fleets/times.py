@@ -9,7 +9,8 @@ from dateutil import parser
 
 Order = Literal["day-first", "month-first"]
 
-_NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d:])")
+_NUMERIC_DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/. -]) ?(\d\d?)[/. -] ?(\d{4}|\d\d)(?![\d:])")
+_DEFAULTS = (datetime(2004, 1, 1, 1), datetime(2012, 3, 3, 3))
 _EXAMPLE = "Write it like 2024-02-01 13:30."
 
 
@@ -93,8 +94,8 @@ def _parse(text: str, local: tzinfo) -> datetime:
     text = re.sub(r"(?i)(UTC|GMT) ?(?=[+-]\d)", "", text)
     text = re.sub(r"(?<=\d) \([A-Za-z ]{6,}\)$", "", text)  # JavaScript spells the zone out after its offset
     # Whatever the text leaves out comes from the default, so two defaults show it up.
-    moment, other = (parser.parse(text, datetime(2000 + 4 * n, n, n, n), ignoretz=True) for n in (1, 3))
-    if moment != other:
+    moment, other = (parser.parse(text, default=default, ignoretz=True) for default in _DEFAULTS)
+    if moment != other or re.match(r"\d{6}(?!\d)", text):
         raise ValueError
 
     def named(name: str | None, offset: int | None) -> tzinfo | None:
@@ -107,4 +108,4 @@ def _parse(text: str, local: tzinfo) -> datetime:
             raise LookupError(name)
         return None
 
-    return parser.parse(text, moment, tzinfos=named)  # type: ignore[arg-type]
+    return parser.parse(text, default=moment, tzinfos=named)

@@ -38,6 +38,7 @@ from stateward.engine.runtime.outcome import Outcome
 
 _WORST_FIRST = (2, 1, 3, 0)
 _READ_AHEAD = 1_000
+_NOTHING = "The input holds nothing to run."
 
 
 def command(
@@ -83,7 +84,7 @@ def command(
             terminal.complain(item.message)
         if not lanes and not is_live:
             if not bad:
-                terminal.warn("The input holds nothing to run.")
+                terminal.warn(_NOTHING)
             raise typer.Exit(2 if bad else 0)
         opened = stack.enter_context(open_agent(chosen, store, built))
         batch = _Batch(opened, lanes, actor, emit, len(bad))
@@ -95,6 +96,8 @@ def command(
                 opened.block(lambda: batch.follow(source, id, jobs) if is_live else batch.work(jobs, advance))
         finally:
             batch.tell_of_the_rest()
+        if not batch.exits:
+            terminal.warn(_NOTHING)
         if emit is None and batch.runs + batch.bad > 1:
             batch.sum_up()
     raise typer.Exit(next((status for status in _WORST_FIRST if status in batch.exits), 0))
