@@ -54,13 +54,27 @@ def _cost(layout: dict[str, Any]) -> float:
         for one, other in pairwise(line)
     )
     scans = list(map(_scanned, lines))
+    walls = [wall for item in layout["objects"] if "bb" in item for wall in _walls(item["bb"])]
     faults = (
         sum(_crossings(*pair) for pair in combinations(scans, 2))
         + sum(_struck(item, scans) for item in (*edges, *layout["objects"]) if "lp" in item)
+        + sum(_struck(edge, walls) for edge in edges if "lp" in edge)
+        + sum(_hugged(scan, wall) for scan in scans for wall in walls) / 100
         + sum(_adrift(edge, own) for edge, own in zip(edges, scans, strict=True) if "lp" in edge)
     )
     _, _, width, height = map(float, layout["bb"].split(","))
     return _FAULT * faults + length / 2 + sway + 2 * width + height
+
+
+def _walls(box: str) -> list[Scan]:
+    """The sides of a cluster."""
+    left, bottom, right, top = map(float, box.split(","))
+    return [_scanned([(x, bottom), (x, top)]) for x in (left, right)]
+
+
+def _hugged(line: Scan, wall: Scan) -> int:
+    """For how many points a line runs so close to a wall that they look like one."""
+    return _SCAN * sum(abs(line[level] - wall[level]) < 8 for level in line.keys() & wall.keys())
 
 
 def _label(item: dict[str, Any]) -> tuple[float, int, float]:

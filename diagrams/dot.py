@@ -65,6 +65,7 @@ class _Writer:
         if order:
             ids.sort(key=lambda id: hashlib.sha256(f"{order} {id}".encode()).digest())
         self.order = {id: n for n, id in enumerate(ids)}
+        self.keeps_lanes = order % 4 != 1  # dot will tangle anything else before it crosses a lane
         self.floors: set[str] = set()
 
     def write(self, dpi: int | None) -> str:
@@ -108,6 +109,7 @@ class _Writer:
                     inner.attr(
                         label=self.label(box.lines, style, left=True), style="rounded,filled", margin="14",
                         color=style.line, fillcolor=style.fill, penwidth=f"{style.width:g}",
+                        labelloc="b" if self.is_pierced(box.id) else "t",
                         **{"class": " ".join(["state", box.look, *box.classes])},
                     )  # fmt: skip
                     self.fill(inner, box.id, box.starts * scene.is_entered(box.id))
@@ -129,8 +131,17 @@ class _Writer:
             head, clip = (f"start_{id}", {"lhead": f"cluster_{id}"}) if scene.boxes[id].starts else (id, {})
             dot.edge(start, head, weight=_PULL, penwidth="1.4", **clip, **{"class": "start"})
 
+    def is_pierced(self, cluster: str) -> bool:
+        """Whether arrows come down through its top to states in it, where they would strike out its name."""
+        inside = self.scene.inside
+        return not self.scene.is_entered(cluster) and any(
+            inside(arrow.target, cluster) and not inside(arrow.source, cluster)
+            for arrow in self.scene.arrows
+            if self.depths[arrow.source] < self.depths[arrow.target]
+        )
+
     def lane(self, id: str) -> dict[str, str]:
-        return {"group": self.lanes[id]} if id in self.lanes else {}
+        return {"group": self.lanes[id]} if id in self.lanes and self.keeps_lanes else {}
 
     def node(self, dot: Any, box: Box, style: Style, *, pad: int, **extra: str) -> None:
         shape = _SHAPES.get(box.look, {})
@@ -148,7 +159,9 @@ class _Writer:
         It takes the nearer of the top and bottom nodes, or its label would lie by the part cut off.
         """
         scene, source, target = self.scene, arrow.source, arrow.target
-        back = self.depths[target] < self.depths[source]
+        # A way back to the very start goes round the outside, where it is seen as the machine's main loop.
+        starts_over = target == scene.initial and scene.boxes[target].starts
+        back = self.depths[target] < self.depths[source] and not starts_over
         (tail, head), clips = scene.ends(arrow), {}
         if tail == source and scene.boxes[source].starts:
             tail = self.top(source) if back and head == target else self.bottom(source)

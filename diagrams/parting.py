@@ -37,7 +37,8 @@ def compare(
     else:
         last = runs[0][shared - 1]
         place = last["source"] if last["target"] is None else last["target"]
-        summary = f"The runs part in {place}, after {words.count(shared - 1, 'step')} together"
+        when = f"after {words.count(shared - 1, 'step')} together" if shared > 1 else "at their first step"
+        summary = f"The runs part in {place}, {when}"
 
     sides: list[tuple[Table, list[Step], Literal["first", "second"]]] = [
         (tabulate(graph), runs[0], "first"),

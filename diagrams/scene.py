@@ -259,7 +259,7 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
     ends = [look(table.states[id]) for id in (target, source)]
     recovery = all(row.edge["recovery"] for row in rows)
     kind = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
-    if kind is None and recovery:
+    if (kind is None and recovery) or _served(table.states[source]) == target:
         kind = "retry"
     if fold and recovery:
         notes = [line for row in rows for line in _notes(row.mark)]

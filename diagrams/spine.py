@@ -34,16 +34,19 @@ def depths(scene: Scene, happy: list[str]) -> dict[str, int]:
     """A number for each box, which falls along an arrow only where the arrow turns back.
 
     Arrows are let point down in turn, unless that would close a loop: first the happy path, then the
-    ordinary ones, then recovery, and last those that try a state again.
+    ordinary ones, then recovery, and last those that try a state again. Of each kind, a cluster's go first.
     """
     down: dict[str, list[str]] = {id: list(box.starts) for id, box in scene.boxes.items()}
     pairs = list(pairwise(happy))
+    pairs += [(scene.initial, arrow.source) for arrow in scene.arrows if arrow.target == scene.initial]
     place = {outer: n for n, id in enumerate(happy) for outer in scene.table.holders(id)}
     arrows = [arrow for arrow in scene.arrows if arrow.target not in happy[: place.get(arrow.source, 0)]]
     found = _finishing_order(_onward(scene, scene.arrows), [scene.initial, *scene.boxes])[::-1]
     for kinds in ({"ordinary"}, {"ordinary", "recovery"}, {"ordinary", "recovery", "again"}):
-        onward = _onward(scene, (arrow for arrow in arrows if _kind(arrow) in kinds))
-        pairs += [(id, to) for id in found for to in onward[id]]
+        allowed = [arrow for arrow in arrows if _kind(arrow) in kinds]
+        for some in ([arrow for arrow in allowed if scene.boxes[arrow.source].starts], allowed):
+            onward = _onward(scene, some)
+            pairs += [(id, to) for id in found for to in onward[id]]
     for id, to in dict.fromkeys(pairs):
         if to not in down[id] and id not in _finishing_order(down, [to]):
             down[id].append(to)

@@ -3,7 +3,7 @@ import { fill, h, iconButton, shape } from "./dom.js";
 import { countUpTo } from "./journal.js";
 import { figure } from "./words.js";
 
-const READABLE = 0.8; // a smaller scale than this scrolls instead
+const READABLE = 0.7; // a smaller scale than this scrolls instead
 const CROWDED = 16; // states, above which recovery starts folded
 
 export function diagramPane(viewer) {

@@ -36,21 +36,15 @@ export function timelinePane(viewer) {
   const room = () => (toScale ? 0.96 : 1 - 1 / run.records.length);
   const xOf = (record) => across(room() * (toScale ? (record.clock - run.records[0].clock) / span() : record.at / (run.records.length - 1 || 1)));
 
-  function xOfTime(time) {
-    const before = run.records[Math.max(0, countUpTo(run.records, time, (record) => record.clock) - 1)];
-    const after = run.records[before.at + 1];
-    if (!after) return xOf(before);
-    return xOf(before) + (xOf(after) - xOf(before)) * Math.max(0, (time - before.clock) / (after.clock - before.clock || 1));
-  }
-
   function lanes() {
     const end = across(1);
     const states = run.entries.map((entry, n) =>
       [xOf(entry), run.entries[n + 1] ? xOf(run.entries[n + 1]) : end, run.lookOf(entry, entry.target), entry.target]);
-    const calls = (type) => run.records.filter((record) => record.type === type && record.kind === "note").map((record) =>
+    const noted = (type) => run.records.filter((record) => record.type === type && record.kind === "note");
+    const calls = (type) => noted(type).map((record) =>
       [xOf(record), record.result ? xOf(record.result) : run.ended ? xOf(record) : end, (record.result ?? record).says.tone]);
-    const children = run.children.map((child) =>
-      [xOfTime(child.records[0].clock), child.ended ? xOfTime(child.last.clock) : end, child.status === "failed" ? "failed" : "each"]);
+    const children = noted("ChildEnded").map((record) => [xOf(record.entry), xOf(record), record.says.tone]);
+    if (run.children.some((child) => !child.ended)) children.push([xOf(run.last.entry), end, "each"]);
     const errors = run.records.filter((record) => record.says.icon === "failure").map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
     const all = { State: states, Model: calls("LLMRequestSent"), Tools: calls("ToolCallRequested"), Children: children, Failures: errors };
     return Object.entries(all).filter(([, spans]) => spans.length);
@@ -66,7 +60,7 @@ export function timelinePane(viewer) {
       const r = Math.min(3, wide / 2);
       const corner = (x, down) => `a${r},${r} 0 0 1 ${x * r},${down * r}`;
       paths.get(tone).add(`M${left + r},${y}h${wide - 2 * r}${corner(1, 1)}v${height - 2 * r}${corner(-1, 1)}h${2 * r - wide}${corner(-1, -1)}v${2 * r - height}${corner(1, -1)}z`);
-      const letters = Math.floor((wide - 12) / 6);
+      const letters = Math.floor((wide - 9) / 5.8);
       if (label && letters >= Math.min(5, label.length)) {
         labels.push(shape("text.name", { x: left + 7, y: y + 15, tone }, label.length > letters ? `${label.slice(0, letters - 1)}…` : label));
       }
@@ -119,7 +113,7 @@ export function timelinePane(viewer) {
     viewer.go(next && xOf(next) - x < x - xOf(run.records[at]) ? at + 1 : at);
   }
 
-  const sizeOf = (shown) => [shown.id, shown.status, shown.records.length, shown.children.reduce((sum, child) => sum + child.records.length, 0)].join();
+  const sizeOf = (shown) => [shown.id, shown.status, shown.records.length, shown.children.length].join();
 
   function show(shown, record) {
     [run, current] = [shown, record];

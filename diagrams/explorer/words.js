@@ -18,7 +18,8 @@ export function gist(value, depth = 0) {
   if (Array.isArray(value)) return `[${value.slice(0, 6).map((item) => gist(item, depth + 1)).join(", ")}]`;
   // What was said, and a call, read better without the names of their fields.
   if (value.content && typeof value.content === "string") return gist(value.content);
-  if (value.role && Array.isArray(value.tool_calls)) return gist(value.tool_calls, depth);
+  if (value.message?.role) return gist(value.message);
+  if (value.role && value.tool_calls?.[0]?.name) return `calls ${Object.values(value.tool_calls).map((call) => call?.name).join(", ")}`;
   if (typeof value.name === "string" && value.arguments) return `${value.name}(${gist(value.arguments)})`;
   const given = Object.entries(value).filter(([, item]) => !isBlank(item));
   const text = given.slice(0, 6).map(([name, item]) => `${name}: ${gist(item, depth + 1)}`).join(", ");
@@ -46,13 +47,11 @@ export function isFailed({ type, data }) {
   return type === "Failed" || ["kind", "message", "attempt", "traceback"].every((name) => name in data);
 }
 
-const problem = (data) => `${data.kind}: ${gist(data.message)}`;
+const problem = ({ kind, error, message }) => [kind, kind === "bug" && error, gist(message)].filter(Boolean).join(": ");
 
 const NOTES = new Map(Object.entries({
   LLMRequestSent: (data) => ["model", "model", `Ask ${data.model}`, gist(data.new.at(-1)?.content ?? "the same prompt")],
-  LLMResponseReceived: ({ reply: { message } }) => [
-    "model", "model", "Reply", gist(message.content) || `calls ${message.tool_calls.map((call) => call.name).join(", ")}`,
-  ],
+  LLMResponseReceived: ({ reply }) => ["model", "model", "Reply", gist(reply.message)],
   LLMRequestFailed: (data) => ["model", "failed", `${data.model} failed`, problem(data)],
   ToolCallRequested: (data) => ["tool", "tool", `Call ${data.name}`, gist(data.arguments)],
   ToolCallSucceeded: (data) => ["tool", "tool", `${data.name} returned`, gist(data.result)],

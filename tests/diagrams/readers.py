@@ -99,13 +99,13 @@ def markdown_edges(source):
 
 
 @contextmanager
-def browser_page():
+def browser_page(scale=1):
     playwright = pytest.importorskip("playwright.sync_api", reason="needs the browser dependency group")
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium")
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=chromium).new_page(
-            viewport={"width": 1440, "height": 900}
+            viewport={"width": 1440, "height": 900}, device_scale_factor=scale
         )
 
 

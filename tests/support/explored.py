@@ -42,7 +42,7 @@ def support(**options):
 def long_talk(rounds):
     """One conversation that grows by a tool call and its result in each round, of six records."""
     calls = [tool_call(find_order, order=str(n)) for n in range(rounds)]
-    machine = assistant(ScriptedModel(*calls, "Done."), tools=[find_order], chat=False, rounds=rounds)
+    machine = assistant(ScriptedModel(*calls, "Done."), tools=[find_order], chat=False, rounds=2_000)
     return Agent(machine, limits=Limits(steps=10 * rounds)).run(QUERY)
 
 
