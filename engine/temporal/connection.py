@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
@@ -13,6 +14,7 @@ from temporalio.client import (
     WorkflowFailureError,
     WorkflowUpdateFailedError,
     WorkflowUpdateRPCTimeoutOrCancelledError,
+    WorkflowUpdateStage,
 )
 from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
@@ -21,6 +23,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from stateward.engine.core.errors import EventRefused, StoreError
 from stateward.engine.journal.store import Head, Store
 from stateward.engine.loop.loops import Job, engine_loop
+from stateward.engine.runtime.letters import Letter
 from stateward.engine.temporal import payloads, wire
 from stateward.engine.temporal.orders import Mark
 from stateward.engine.temporal.wire import Answer, Post, Spawn, Start
@@ -55,8 +58,10 @@ class Unreachable(StoreError):
 
 
 class Connection:
-    def __init__(self, place: Place, store: Store) -> None:
-        self.place = place
+    def __init__(self, place: Place, store: Store, lease: float) -> None:
+        self.place, self.lease = place, lease
+        self.in_transit: dict[Letter, str] = {}
+        """Letters that no workflow has accepted yet, with their runs."""
         self._store = store
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
@@ -77,7 +82,7 @@ class Connection:
                     if time.monotonic() > failing + PATIENCE:
                         raise Unreachable(
                             f"{problem} does not answer ({error.message}). What the store holds is intact; "
-                            "call again when it is back."
+                            "look at the run when it is back."
                         ) from error
                     await asyncio.sleep(0.2)
 
@@ -99,6 +104,7 @@ class Connection:
                     Start(head.id, epoch and epoch + GAP),
                     id=head.id,
                     task_queue=self.place.queue,
+                    task_timeout=timedelta(seconds=min(self.lease, 10)),
                     memo={"created": head.created},
                 )
             except WorkflowAlreadyStartedError as error:
@@ -112,18 +118,23 @@ class Connection:
         spawn = Spawn(parent, child.id, child.created)
         await self.call(lambda client: client.get_workflow_handle(parent).signal(wire.SPAWN, spawn))
 
-    async def send(self, execution: str, post: Post) -> Answer:
+    async def send(self, execution: str, post: Post, arrived: Callable[[], object]) -> Answer:
         """An Update to one execution. That remembers the letter's id, so trying again delivers nothing twice."""
 
-        async def send(client: Client) -> Answer:
+        async def send(client: Client) -> Answer | None:
             handle = client.get_workflow_handle(post.run, run_id=execution)
             try:
-                answer: Answer = await handle.execute_update(wire.SEND, post, id=post.id, result_type=Answer)
+                update = await handle.start_update(
+                    wire.SEND,
+                    post,
+                    id=post.id,
+                    result_type=Answer,
+                    wait_for_stage=WorkflowUpdateStage.ACCEPTED,
+                )
+                arrived()
+                answer: Answer = await update.result()
             except WorkflowUpdateRPCTimeoutOrCancelledError:
-                task = asyncio.current_task()
-                if task is not None and task.cancelling():
-                    raise asyncio.CancelledError from None
-                return await send(client)  # no worker has taken it yet
+                return None
             except WorkflowUpdateFailedError as error:
                 raise StoreError(
                     f"the workflow of run {post.run!r} was closed before it answered. Look whether the run took "
@@ -135,7 +146,9 @@ class Connection:
                 return Answer(post.run, again=True)
             return answer
 
-        return await self.call(send)
+        while (answer := await self.call(send)) is None:
+            pass
+        return answer
 
     async def is_open(self, head: Head) -> bool:
         """Whether a workflow drives this run. Raises if one cannot."""

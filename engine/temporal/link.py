@@ -12,11 +12,12 @@ import anyio
 
 from stateward.engine.core.codec import home
 from stateward.engine.core.course import Sender
-from stateward.engine.core.errors import EventRefused
+from stateward.engine.core.errors import EventRefused, StoreError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal.store import Entry, Head
 from stateward.engine.loop import threads
+from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.attend import Opening, _require_same_start
 from stateward.engine.runtime.driver import Driver
 from stateward.engine.runtime.letters import Letter
@@ -37,12 +38,13 @@ DOUBT = 5.0
 
 class Link:
     def __init__(self, world: World, place: Place, lease: float) -> None:
-        self.world, self.lease = world, lease
-        self.connection = Connection(place, world.store)
+        self.world = world
+        self.connection = Connection(place, world.store, lease)
         self._introduced = False
 
     async def serve(self, concurrency: int) -> Workers:
-        workers = Workers(self.world, self.connection, self.lease)
+        await self._introduce()
+        workers = Workers(self.world, self.connection)
         await workers.start(concurrency)
         return workers
 
@@ -51,12 +53,15 @@ class Link:
     ) -> Outcome | None:
         attending = above.attending if isinstance(above, Shift) else set()
         attending.add(id)
+        if letter is not None:
+            self.connection.in_transit[letter] = id
         try:
             head = await self._attend(id, opening, letter, above is not None, examine)
             if head is not None and above is None and (letter is None or letter.awaited):
                 await self._tell_ancestors(head)
         finally:
             attending.discard(id)
+            self._arrived(letter)
         return None if head is None else Outcome(self.world.store, head, self.world.machines)
 
     async def _attend(
@@ -68,25 +73,22 @@ class Link:
         if letter is not None and not (is_new and opening and opening.letter is letter):
             await self._require_fit(head)
             sender = {name: getattr(letter.sender, name) for name in Sender.__slots__}
-            post = Post(
-                id, secrets.token_hex(12), "cancel" if isinstance(letter.event, Cancelled) else "event",
-                (letter.event.__tag__, letter.payload, home(type(letter.event))), sender,
-                patient=head.phase == "ready" or head.status == "waiting",
-            )  # fmt: skip
-            if not await self._deliver(
-                head, replace(post, kind="late") if letter.kind == "late" else post, is_new
-            ):
+            kind = "cancel" if isinstance(letter.event, Cancelled) else letter.kind
+            event = (letter.event.__tag__, letter.payload, home(type(letter.event)))
+            post = Post(id, _new_id(), kind, event, sender, head.phase == "ready" or head.status == "waiting")
+            if not await self._deliver(head, post, is_new, letter):
                 return None
         elif as_child:
             if Mark.of(head).epoch == 0:
                 await self.connection.spawn(head)
         elif examine and head.status == "waiting":
             await self._require_fit(head)
-            await self._deliver(head, Post(id, secrets.token_hex(12), "wake"), is_new)
+            await self._deliver(head, Post(id, _new_id(), "wake"), is_new)
         else:
             await self._require_fit(head)
             await self._start(head, is_new)
         if letter is not None:
+            self._arrived(letter)
             letter.answer()
         return await (self._rest(id) if letter is None or letter.awaited else self._head(id))
 
@@ -156,7 +158,9 @@ class Link:
                 await anyio.sleep(0.2)  # the workflow of a run that has just been deleted closes in a moment
         return execution
 
-    async def _deliver(self, head: Head, post: Post, is_new: bool = False) -> bool:
+    async def _deliver(
+        self, head: Head, post: Post, is_new: bool = False, letter: Letter | None = None
+    ) -> bool:
         """False if the run has ended without looking at the letter."""
         world, key = self.world, post.sender.get("key")
         while head.status not in ENDED:
@@ -164,7 +168,12 @@ class Link:
             # After the execution is known: it remembers every key that it has taken itself.
             if key is not None and await world.io(world.store.seen, post.sender["via"] or head.id, key):
                 return True
-            answer = await self.connection.send(execution, post)
+            try:
+                answer = await self.connection.send(execution, post, lambda: self._arrived(letter))
+            except StoreError as error:
+                if not isinstance(error, Unreachable):
+                    await self.connection.is_open(head)  # if the workflow failed, this says why
+                raise
             if answer.refusal is not None:
                 raise EventRefused(answer.refusal)
             if not answer.again:
@@ -172,6 +181,10 @@ class Link:
             await self.connection.is_open(head)
             head = await self._head(head.id)
         return False
+
+    def _arrived(self, letter: Letter | None) -> None:
+        if letter is not None:
+            self.connection.in_transit.pop(letter, None)
 
     async def _rest(self, id: str) -> Head:
         """It watches the store, which outlasts restarts of the server and renewals of the workflow."""
@@ -182,6 +195,9 @@ class Link:
                     with contextlib.suppress(Unreachable), anyio.move_on_after(DOUBT):
                         if not await self.connection.is_open(head) and (await self._head(id)) == head:
                             await self.connection.start(head)
+                    if checked == began and Mark.of(head).epoch == 0 and head.parent is None:
+                        queue = self.connection.place.queue
+                        logger.warning("run %r waits for a worker on task queue %r.", id, queue)
                     checked = anyio.current_time()
                 # A change to any run wakes every listener, so one that has waited long looks less often.
                 await anyio.sleep(min((anyio.current_time() - began) / 20, 0.25))
@@ -194,7 +210,7 @@ class Link:
             if await self.world.io(self.world.store.head, head.parent) is None:
                 return
             parent, _ = await self._take_up(head.parent, None)
-            await self._deliver(parent, Post(parent.id, secrets.token_hex(12), "wake", child=head.id))
+            await self._deliver(parent, Post(parent.id, _new_id(), "wake", child=head.id))
             head = await self._rest(parent.id)
 
     async def _head(self, id: str) -> Head:
@@ -202,3 +218,7 @@ class Link:
         if head is None:
             raise not_found(id)
         return head
+
+
+def _new_id() -> str:
+    return secrets.token_hex(12)

@@ -198,7 +198,7 @@ class _Turn:
         plan.order.waits = leaves_each or job in ("join", "dismiss")
         if job == "join":
             plan.order.woken, progress.woken, progress.parked = progress.woken, (), False
-        if self.allowed is not None and job in ("hooks", "activity") and self.position.node.role != "retry":
+        if self.allowed is not None and job in ("hooks", "activity"):
             plan.order.seconds = max(self.allowed - progress.spent, 0.0) or self.allowed
         return replace(plan, then="wait", deaf=deaf, deadline=None if deaf else self.course.deadline)
 
@@ -224,6 +224,8 @@ class _Turn:
             progress.parked = progress.parked or ending.how == "waiting"
             if result is not None:
                 course.settle(result, self.now)
+                while self.position.ended and failures:  # a hook around the run cannot undo its ending
+                    course.late(failures.pop(0), self.now, "engine")
             course.hooks_failed(failures, self.now, progress.crashed)
             if job == "hooks":
                 self._entered()
@@ -277,7 +279,7 @@ class _Turn:
         progress, prefix = self.progress, fanout.prefix(self.position)
         if child is None or progress.woken is None:
             progress.woken = None
-        elif child.startswith(prefix) and int(child.removeprefix(prefix)) not in self.position.children:
+        elif (index := child.removeprefix(prefix)).isdecimal() and int(index) not in self.position.children:
             progress.woken = (*progress.woken, child)
 
     def _fire(self) -> None:

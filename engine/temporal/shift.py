@@ -1,6 +1,7 @@
 """The inside of a Temporal activity: one job of one run, done by the runtime's own code on the agent's loop."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import anyio
@@ -13,6 +14,7 @@ from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime import children, work
 from stateward.engine.runtime.context import RunContext, derive_key
 from stateward.engine.runtime.driver import Driver, inside
+from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.world import World
 from stateward.engine.runtime.writer import Lost
 from stateward.engine.temporal import orders, payloads
@@ -30,13 +32,13 @@ class Shift(Driver):
 
     ledger: Pen
 
-    def __init__(self, world: World, order: Order) -> None:
+    def __init__(self, world: World, order: Order, in_transit: Mapping[Letter, str]) -> None:
         super().__init__(world, order.run, None, None)
-        self.order = order
+        self.order, self._in_transit = order, in_transit
         self.woken = None if order.woken is None else list(order.woken)
         self.attending: set[str] = set()
         """The children that its join is waiting for."""
-        self._ending = Ending("cut")
+        self._ending = Ending("unbegun")
 
     async def perform(self) -> Report:
         order, world = self.order, self.world
@@ -60,7 +62,7 @@ class Shift(Driver):
             inside.reset(token)
         await self.ledger.durable()
         ending = replace(self._ending, seconds=anyio.current_time() - began)
-        if ending.how == "cut" and not (self._interrupted or self.stopping):
+        if ending.how in ("cut", "unbegun") and not (self._interrupted or self.stopping):
             ending.how = "overtime"
         if order.job == "activity" and ending.how == "done":
             await self.ledger.catch_up()
@@ -158,18 +160,26 @@ class Shift(Driver):
             self._ending = replace(self._ending, how="done", failures=[*self._ending.failures, failure])
 
     async def _do(self, event: Event) -> str:
-        job = self.order.job
+        job, self._ending = self.order.job, Ending("cut")
         try:
             if job in ("hooks", "dismiss"):
                 await children.cancel_all(self)
                 failures = await work.run_hooks(self) if job == "hooks" else []
                 self._ending = Ending("done", failures=[pack(failure, 0) for failure in failures])
+                await self._let_letters_arrive()
             else:
                 self.desk.open = True
                 self._ending = self._ending_of(await work.perform(self))
         except Exception as error:  # the store's trouble is not the work's, whatever a hook makes of it
             self.ledger.error = self.ledger.error or error
         return "running"
+
+    async def _let_letters_arrive(self) -> None:
+        """What a hook has sent to its own run must reach the workflow before that decides to rest."""
+        with anyio.move_on_after(5):
+            await anyio.sleep(0.001)  # the task that carries it has only just been made
+            while self.id in list(self._in_transit.values()):
+                await anyio.sleep(0.01)
 
     def _ending_of(self, result: object) -> Ending:
         state = self.position.state

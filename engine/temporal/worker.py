@@ -11,6 +11,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Interceptor, Worker, WorkflowInterceptorClassInput
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
+from stateward.engine.core.events import Event, family
 from stateward.engine.loop.loops import Job, logger
 from stateward.engine.runtime.world import World
 from stateward.engine.temporal import orders, payloads, wire
@@ -26,9 +27,9 @@ MOST_WAITING = 100_000
 class Workers:
     """The workers live on the engine's asyncio loop, and the user's code on the agent's own."""
 
-    def __init__(self, world: World, connection: Connection, lease: float) -> None:
-        self._world, self._connection, self._lease = world, connection, lease
-        self._beat = min(lease / 4, 1.0)
+    def __init__(self, world: World, connection: Connection) -> None:
+        self._world, self._connection, self._lease = world, connection, connection.lease
+        self._beat = min(self._lease / 4, 1.0)
         self._workers: list[Worker] = []
         self._running: list[asyncio.Task[None]] = []
         self._shifts: set[Shift] = set()
@@ -63,6 +64,11 @@ class Workers:
             self._running = [asyncio.create_task(_run(worker)) for worker in self._workers]
             await asyncio.sleep(0)
 
+        # Events build their validators when first used, which must not happen in a workflow's thread.
+        declared = {kind for machine in self._world.machines.values() for kind in machine._table.events}
+        for kind in family(Event):
+            if kind in declared or kind.__module__.startswith("stateward.engine."):
+                kind.model_rebuild(raise_errors=False)
         await self._connection.call(start)
 
     async def stop(self, grace: float) -> None:
@@ -93,7 +99,7 @@ class Workers:
 
     def _job(self) -> Callable[[Order], Awaitable[Report]]:
         async def job(order: Order) -> Report:
-            shift = Shift(self._world, order)
+            shift = Shift(self._world, order, self._connection.in_transit)
             shift.stopping = self._closing and order.job == "join"
             self._shifts.add(shift)
             working = asyncio.create_task(Job(self._world.loop, shift.perform).join())

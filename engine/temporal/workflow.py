@@ -68,7 +68,7 @@ class RunWorkflow:
             unasked = [post for post in self._posts.values() if not post.awaited]
             workflow.continue_as_new(Start(self._id, self._epoch, self._progress, unasked))
 
-    @workflow.update(name=wire.SEND)
+    @workflow.update(name=wire.SEND, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def send(self, post: Post) -> Answer:
         """It is answered once the event is in the store, or refused."""
         self._posts[post.id] = post
@@ -86,6 +86,7 @@ class RunWorkflow:
                 wire.WORKFLOW,
                 Start(spawn.child),
                 id=spawn.child,
+                task_timeout=workflow.info().task_timeout,
                 memo={"created": spawn.created},
                 # Continuing as new closes the parent. It cancels its children itself.
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,

@@ -1,0 +1,82 @@
+"""A real Temporal server on loopback, and real worker processes."""
+
+import contextlib
+import socket
+import subprocess
+import time
+
+from stateward.engine.loop.loops import Job, engine_loop
+from tests.support.cli import PROGRAM
+from tests.support.postgres import free_port
+
+
+def until(test, seconds=90):
+    """Wait for what another process brings about, and return it."""
+    deadline = time.monotonic() + seconds
+    while not (found := test()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return found
+
+
+class Server:
+    """`temporal server start-dev`. With `durable` its data is in a file, so that it can be started again."""
+
+    def __init__(self, folder, durable=False):
+        self.folder, self.port = folder, free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self.options = ["--db-filename", str(folder / "temporal.db")] if durable else []
+
+    def start(self):
+        command = [
+            "temporal",
+            "server",
+            "start-dev",
+            "--headless",
+            "--ip",
+            "127.0.0.1",
+            "--port",
+            str(self.port),
+        ]
+        with (self.folder / "temporal.log").open("ab") as log:
+            self.process = subprocess.Popen([*command, *self.options], stdout=log, stderr=log)
+        until(self._answers)
+        return self
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def cli(self, *words):
+        return subprocess.run(["temporal", *words, "--address", self.address], capture_output=True, text=True)
+
+    def _answers(self):
+        assert self.process.poll() is None, (self.folder / "temporal.log").read_text()
+        with socket.socket() as probe:
+            listens = probe.connect_ex(("127.0.0.1", self.port)) == 0
+        return listens and self.cli("operator", "namespace", "describe", "-n", "default").returncode == 0
+
+    __enter__ = start
+
+    def __exit__(self, *exception):
+        self.kill()
+
+
+def ask(agent, work):
+    """The result of `await work(client)`, with an agent's own Temporal client."""
+    return Job(engine_loop("asyncio"), lambda: agent._world.remote.connection.call(work)).wait()
+
+
+@contextlib.contextmanager
+def worker(folder, target, address, *options, store="runs.db"):
+    """`stateward worker` in a process of its own, once it says that it is serving."""
+    log = folder / f"worker-{time.time_ns()}.log"
+    command = [*PROGRAM, "worker", target, "--temporal", address, "--store", str(store), *options]
+    with log.open("w") as out, subprocess.Popen(command, cwd=folder, stdout=out, stderr=out) as process:
+        try:
+            until(lambda: "Serving" in log.read_text() or process.poll() is not None)
+            assert process.poll() is None, log.read_text()
+            process.log = log
+            yield process
+        finally:
+            process.kill()
