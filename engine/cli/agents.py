@@ -64,7 +64,8 @@ def open_agent(
     built = built or target.build()
     if isinstance(built, Agent) and store is None and not built._store.volatile:
         path = getattr(built._store, "path", None)
-        opened = Opened(built, as_app(built), target, path and os.path.relpath(path))
+        where = os.path.relpath(path) if path else getattr(built._store, "url", None)
+        opened = Opened(built, as_app(built), target, where)
     else:
         opened = Opened(_agent(built, stores.location(store)), as_app(built), target, store)
     agent = opened.agent

@@ -1,13 +1,13 @@
 """Records, times and commands, in the words that the terminal shows."""
 
 import json
-import re
 import shlex
 from datetime import datetime
 from typing import Any
 
 from stateward.engine.cli.terminal import one_line
 from stateward.engine.core.records import Record
+from stateward.engine.journal.postgres.address import without_password
 
 _STATUS_STYLES = {
     "done": "green",
@@ -67,7 +67,7 @@ def _summary(data: Any) -> str:
 def command(*words: str, store: str | None, options: tuple[str, ...] = ()) -> str:
     """A command line to paste into a shell. `words` are the command's name and its arguments."""
     name, *arguments = words
-    options += ("--store", re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", store)) if store else ()
+    options += ("--store", without_password(store)) if store else ()
     if any(word.startswith("-") for word in arguments):
         arguments, options = [*options, "--", *arguments], ()
     return " ".join(["stateward", name, *map(_quoted, (*arguments, *options))])

@@ -1,12 +1,13 @@
 """A PostgreSQL URL, taken apart so that its password is never shown."""
 
 import re
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from stateward.engine.core.errors import StoreError
 
 EXAMPLE = "postgresql://user:password@host:5432/database"
 
+_SCHEMA = "stateward"
 _SCHEMES = ("postgresql://", "postgres://")
 _SECRETS = ("password", "sslpassword", "oauth_client_secret", "scram_client_key", "scram_server_key")
 _LOOKALIKE = re.compile(r"^\s*postgres(ql)?:[/\\]|(^|\s)(dbname|password)=", re.IGNORECASE)
@@ -39,10 +40,15 @@ def parse(url: str, schema: str | None) -> tuple[str, str]:
         raise StoreError(
             f"the store is given two schemas, {' and '.join(map(repr, sorted(named)))}. Name one."
         )
-    schema = named.pop() if named else "stateward"
+    schema = named.pop() if named else _SCHEMA
     if not (schema.isprintable() and 0 < len(schema.encode()) <= 63):
         raise StoreError(f"{schema!r} cannot be a schema's name. Use 1 to 63 bytes of printable text.")
     return _joined(base, [pair for pair in parameters if pair[0] != "schema"]), schema
+
+
+def with_schema(url: str, schema: str) -> str:
+    base, parameters = _split(url)
+    return url if schema == _SCHEMA else _joined(base, [*parameters, ("schema", quote(schema, safe=""))])
 
 
 def malformed() -> StoreError:

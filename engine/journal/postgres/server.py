@@ -23,7 +23,8 @@ _STALL = 5.0
 class Server:
     def __init__(self, url: str, schema: str | None, timeout: float, lease: float) -> None:
         plain, self.schema = address.parse(url, schema)
-        self.name = repr(address.without_password(url))
+        self.url = address.without_password(address.with_schema(plain, self.schema))
+        self.name = repr(self.url)
         self.timeout = timeout
         given = None
         with contextlib.suppress(psycopg.Error, UnicodeError):  # libpq's own message may quote the password

@@ -6,13 +6,16 @@ import re
 import unicodedata
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.journal import rows, texts
 from stateward.engine.journal.sql import ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
 from stateward.engine.journal.store import REMOTE, SEARCHED, Busy, Entry, Head, Write, addressee
+
+if TYPE_CHECKING:
+    from stateward.engine.journal.postgres import changes, leases, links
 
 _NOTIFY = "pg_notify(current_schema(), '')"
 _DUE = f"""
@@ -22,7 +25,7 @@ _DUE = f"""
             AND (SELECT owner IS NULL AND root = wanted FROM runs WHERE runs.id == run) LIMIT most)
         || ARRAY(SELECT id FROM runs WHERE owner NOT LIKE '{REMOTE}%' AND root = wanted
             AND NOT EXISTS (SELECT FROM owners WHERE name = owner) LIMIT most),
-        (SELECT min(due) FROM runs WHERE root == wanted AND due > now)
+        (SELECT due FROM runs WHERE root == wanted AND due > now ORDER BY due LIMIT 1)
     FROM given"""
 _PUT = """
     INSERT INTO entries VALUES (?, ?, ?, ?, to_tsvector('stems', ?::text)) ON CONFLICT (brief(space), brief(key))
@@ -40,6 +43,12 @@ _SEARCH = """
     SELECT key, value FROM best JOIN entries ON space == ? AND key == found ORDER BY score DESC, key"""
 _INDEXED_BYTES = 250_000
 """Of an entry's distinct words. A `tsvector` holds a megabyte, with its positions."""
+
+
+class _Process(NamedTuple):
+    pool: "links.Pool"
+    leases: "leases.Leases"
+    changes: "changes.Changes"
 
 
 class PostgresStore(SQLStore):
@@ -78,30 +87,33 @@ class PostgresStore(SQLStore):
             raise ValueError(f"connections must be a whole number, 1 or more; got {connections!r}.")
         self._server = Server(url, schema, in_seconds(timeout, "timeout"), self._lease)
         self._name = self._server.name
-        self._process = 0
-        with self._here()._pool.link() as link:
+        self.url = self._server.url
+        """Where it is, with its schema and without its password."""
+        self._processes: dict[int, _Process] = {}
+        with self._here().pool.link() as link:
             link.persist(lambda: prepare(link, self._server, create), patient=False)
 
     def __repr__(self) -> str:
-        return f"PostgresStore({self._name}, schema={self._server.schema!r})"
+        return f"PostgresStore({self.url!r})"
 
-    def _here(self) -> "PostgresStore":
+    def _here(self) -> _Process:
         """A web server forks its workers after the store is made, and each needs connections of its own."""
-        if self._process != os.getpid():
-            from stateward.engine.journal.postgres import changes, leases, links
+        if (here := self._processes.get(os.getpid())) is not None:
+            return here
+        from stateward.engine.journal.postgres.changes import Changes
+        from stateward.engine.journal.postgres.leases import Leases
+        from stateward.engine.journal.postgres.links import Pool
 
-            self._pool = links.Pool(self._server, self._size)
-            self._leases = leases.Leases(self._server, self._lease)
-            self._changes = changes.Changes(self._server)
-            self._process = os.getpid()
-        return self
+        server = self._server
+        new = _Process(Pool(server, self._size), Leases(server, self._lease), Changes(server))
+        return self._processes.setdefault(os.getpid(), new)
 
     def _all(self, sql: str, *values: Any) -> list[Any]:
-        with self._here()._pool.link() as link:
+        with self._here().pool.link() as link:
             return link.all(sql, *values)
 
     def _transact(self, work: Callable[[Transaction], T]) -> T:
-        with self._here()._pool.link() as link:
+        with self._here().pool.link() as link:
             return link.once(work)
 
     def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
@@ -116,14 +128,14 @@ class PostgresStore(SQLStore):
 
         if not block:
             raise Busy
-        with self._here()._pool.link() as link:
+        with self._here().pool.link() as link:
             values = (*link.receipt(), as_json(list(map(_as_data, writes))))
             sql = "CALL commit_writes(?, ?, ?::json, NULL)"
             ((refused,),) = link.persist(lambda: link.execute(sql, values).fetchall(), writes=True)
         applied = [True] * len(writes)
         for number in refused:
             applied[number - 1] = False
-            self._leases.doubt(_writer(writes[number - 1]) or "")
+            self._here().leases.doubt(_writer(writes[number - 1]) or "")
         return applied
 
     def delete(self, heads: Sequence[Head]) -> bool:
@@ -145,13 +157,13 @@ class PostgresStore(SQLStore):
         return self._transact(work)
 
     def enlist(self) -> str:
-        return self._here()._leases.enlist()
+        return self._here().leases.enlist()
 
     def retire(self, owner: str) -> None:
-        self._here()._leases.retire(owner)
+        self._here().leases.retire(owner)
 
     def alive(self, owner: str) -> bool:
-        if owner.startswith(REMOTE) or self._here()._leases.is_fresh(owner):
+        if owner.startswith(REMOTE) or self._here().leases.is_fresh(owner):
             return True
         return (owner,) in self._all("SELECT reap()")
 
@@ -165,7 +177,7 @@ class PostgresStore(SQLStore):
         return int(self._transact(lambda db: db.execute(sql, (run, body)).fetchone()[0]))
 
     def wait(self, version: object, seconds: float) -> object:
-        return self._here()._changes.wait(version, seconds)
+        return self._here().changes.wait(version, seconds)
 
     def _put(self, db: Transaction, space: str, entry: Entry) -> None:
         if entry.value is None:
@@ -178,8 +190,8 @@ class PostgresStore(SQLStore):
         return dict(self._all(_SEARCH, _words(query)[:200], space, space, limit, space))
 
     def close(self) -> None:
-        self._here()._pool.close()
-        self._changes.close()
+        self._here().pool.close()
+        self._here().changes.close()
 
 
 def _writer(write: Write) -> str | None:

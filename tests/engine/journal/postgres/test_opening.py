@@ -78,7 +78,7 @@ def test_a_password_and_a_schema_may_hold_any_character(postgres):
     url = f"{plain}?password={given}&schema={quote(schema)}"
     assert Archive(url).get("r").status == "waiting"
     assert without_password(url) == f"{plain}?schema={quote(schema)}"
-    assert "sesame" not in repr(store)
+    assert repr(store) == f"PostgresStore({without_password(url).replace('postgres:', 'postgresql:')!r})"
 
 
 @pytest.mark.parametrize(
@@ -182,3 +182,12 @@ def test_the_command_line_takes_a_url_and_never_prints_its_password(
     assert {line: result.code for line, result in results.items()} == lines
     assert without_password(postgres_url) in results["show a"].out
     assert [line for line, result in results.items() if PASSWORD in result.out + result.err] == []
+
+
+def test_the_command_line_names_the_store_of_an_agent_that_has_its_own(postgres_url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("shop.py").write_text(
+        f"{SHOP}from stateward.engine import Agent\nagent = Agent(machine, store={postgres_url!r})"
+    )
+    result = stateward("run", "shop:agent")
+    assert f"--store '{without_password(postgres_url)}'" in result.out + result.err
