@@ -40,12 +40,12 @@ class Coverage:
         table = tabulate(self._graph)
         missed = [row for row in table.rows if row.id not in self._seen]
         for row in missed:
-            row.mark = Mark("failing", ("never taken",), 0.5)
+            row.mark = Mark("removed", ("never taken",), 0.5)
         for id, state in table.states.items():
             if id not in self._seen and state.node["kind"] != "group":
-                state.mark = Mark("failing", ("never entered",))
+                state.mark = Mark("removed", ("never entered",))
         summary = f"{len(missed)} of {len(table.rows)} rows never taken"
         table.caption.append(f"{summary} in rehearsal")
-        table.legend["failing"] = "never taken"
+        table.legend["removed"] = "never taken"
         formats = [format for format in FORMATS if format != "markdown"]
         return Picture(summary, partial(draw, table), formats, options)

@@ -16,10 +16,11 @@ NO_FILES = pytest.param(None, marks=pytest.mark.skip(reason="STATEWARD_CORPUS na
 
 
 class Chart:
-    """SCXML allows three things that have no direct spelling, and each has an exact one.
+    """What SCXML allows and a machine spells otherwise.
 
     A final state inside another state does not end the chart, so it is a plain state. A history as an initial
-    state or default means its own default, on the first entry. Unused states and rows are tolerated.
+    state or default means its default at the start, and the history when a row targets its group.
+    Unused states and rows are tolerated.
     """
 
     def __init__(self, data):

@@ -45,7 +45,7 @@ def test_the_picture_picks_out_the_rows_never_taken(sound):
         for line in sound.picture().render("dot").decode().splitlines()
         if "s_ask -> " in line and "never" in line
     ]
-    assert "Order" in marked
+    assert "Order" in marked and "Resolved" not in marked
 
 
 def test_it_catches_a_double_charge_and_the_script_replays():
