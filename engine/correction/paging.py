@@ -53,7 +53,7 @@ def _notice(run: Inside, why: str) -> Notice:
     lines = [why[:1000]]
     if tried:
         earlier = run.log.count(Failed) - len(tried)
-        lines += ["", f"What was tried{f', after {earlier:,} earlier failures' if earlier else ''}:"]
+        lines += ["", f"What was tried{f', after {earlier:,} earlier' if earlier else ''}:"]
         lines += [f"- {line}" for line in tried]
     if takes:
         by = f" by {deadline:%Y-%m-%d %H:%M:%S} UTC" if deadline else ""

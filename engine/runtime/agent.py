@@ -286,12 +286,6 @@ class Agent(Archive):
             self._home.loop = None
         super().close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
     async def __aenter__(self) -> Self:
         return self
 

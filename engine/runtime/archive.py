@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, Self, get_args
 
 import anyio
 
@@ -145,6 +145,12 @@ class Archive:
         self._pulse.stop()
         tally.flush(self._store)
         self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     def _head(self, id: str) -> Head:
         head = self._store.head(check_id(id))
