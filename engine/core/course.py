@@ -198,7 +198,7 @@ class Course:
         position = self.position
         if not failure.state:
             failure = failure.model_copy(
-                update={"state": position.state, "attempt": position.work[position.state].attempt}
+                update={"state": position.state, "attempt": position.work[position.state].tries}
             )
         try:
             if position.ended is None and self._route(failure, encode(failure, _ANY_SIZE), now, origin):

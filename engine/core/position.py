@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from stateward.engine.core.errors import MachineChanged
-from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import Message, Usage
@@ -158,6 +158,9 @@ class Position:
             left_work = self.work[source]
             left_work.failure = event if isinstance(event, Failed) else None
             left_work.finished = left_work.failure is None and (self.worked or record.origin == "activity")
+            if source in self.table.verified and (checked := self.work.get(self.table.verified[source])):
+                checked.finished = left_work.finished
+                checked.cleared = event.key if type(event) is NotDone and event.source == "tool" else None
             if record.origin != "outside":
                 self.steps += 1
             if type(event) is Timeout:
@@ -170,11 +173,13 @@ class Position:
                 self.history.update(dict.fromkeys(left[1:], source))
         earlier = self.work.get(target) if "again" in detail else None
         if earlier is None:
-            self.work[target] = Work(event, record.seq, 1, self.turn)
+            self.work[target] = Work(event, record.seq, 1, 1, self.turn)
             if self.counts:
                 for name in detail.get("enters", (target,)):
                     self.counts.pop(_scope("input", self._name(name)), None)
         else:
+            if earlier.finished and "rested" in detail:
+                self._renew_retries(target)
             earlier.again(record.seq, self.turn)
         for owner, label, deadline in detail.get("timers", ()):
             self.timers[self._name(owner), label] = deadline
@@ -188,6 +193,14 @@ class Position:
             self.path.append(record.target)
         if target in self.table.nodes:
             self.node = self.table.nodes[target]
+
+    def _renew_retries(self, state: str) -> None:
+        """A monitor keeps one input for ever, so each of its rounds has `recover`'s tries afresh."""
+        counts, node = self.counts.get(_scope("input", state)), self.table.nodes.get(state)
+        if counts and node:
+            for label, row in node.rows.items():
+                if row.recovery:
+                    counts.pop(_counter(state, label), None)
 
     def _note(self, record: Record, event: Event) -> None:
         if isinstance(event, CallEvent):

@@ -30,7 +30,7 @@ _PLAIN = (
     "seq", "state", "ended", "worked", "resumes", "timed_out", "counts", "history", "turn", "steps", "degraded",
     "created", "opening", "requester", "metadata", "said_count", "spawned",
 )  # fmt: skip
-_PLAIN_WORK = ("seq", "attempt", "turn", "finished", "run", "refusals")
+_PLAIN_WORK = ("seq", "attempt", "tries", "turn", "finished", "run", "refusals", "cleared")
 
 
 def compact(position: Position) -> None:
@@ -95,7 +95,7 @@ def load(table: Table, run: str, text: str) -> Position | None:
             failure=work["failure"] and back(work["failure"]),
             calls={call.call: call for call in map(back, work["calls"])},
             repeatable=frozenset(work["repeatable"]),
-            **{field: work[field] for field in _PLAIN_WORK},
+            **{field: work[field] for field in _PLAIN_WORK if field in work},
         )
     log = position.log
     log._seq, log.now = data["log"]

@@ -93,6 +93,8 @@ class Table:
         self.node_of: dict[State[Any], Node] = {}
         self.regrouped: list[tuple[Node, Node]] = []
         """States that a second group claims."""
+        self.verified: dict[str, str] = {}
+        """For each state that settles an unknown outcome: the state whose work it checks."""
         self.initial = self._add(initial)
         self._gather(parts, groups)
         self.nodes = {node.name: node for node in self.node_of.values()}
@@ -158,6 +160,7 @@ class Table:
                 node.parent = node.parent or node.serves.parent  # a group's rows and timers outlast a retry
             for verifier, work in recovery.verifiers.items():
                 checked = self._add(work)
+                self.verified[verifier.name] = work.name
                 self._add(verifier).returns = checked.returns
                 for row in list(checked.rows.values()):
                     if not issubclass(row.event, Failed) and not row.timer:

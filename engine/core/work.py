@@ -10,6 +10,7 @@ from stateward.engine.core.vocabulary import (
     LLMResponseReceived,
     MemoryRead,
     MemoryWritten,
+    ToolCallFailed,
     ToolCallRequested,
     ToolCallSucceeded,
 )
@@ -24,6 +25,9 @@ class Work:
     seq: int
     """Of the record that began the work. Idempotency keys derive from it, so tries share them."""
     attempt: int = 1
+    """Visits with this input, in this turn."""
+    tries: int = 1
+    """Those since the work last finished, which is what a retry goes by."""
     turn: int = 0
     finished: bool = False
     failure: Failed | None = None
@@ -37,6 +41,8 @@ class Work:
     """The calls on record when this try was last resumed."""
     refusals: dict[str, tuple[str, str]] | None = None
     """For each model call whose answer was refused: the answer, and why."""
+    cleared: str | None = None
+    """The call that `verify` was asked about, and found to have had no effect."""
 
     def hear(self, event: CallEvent) -> None:
         self.calls.pop(event.call, None)
@@ -48,7 +54,10 @@ class Work:
 
     def again(self, seq: int, turn: int) -> None:
         """Re-entry with the same input: another try if the work was cut short, else new work."""
-        self.attempt, self.turn = (self.attempt + 1 if turn == self.turn else 1), turn
+        same_turn, self.turn = turn == self.turn, turn
+        self.attempt = self.attempt + 1 if same_turn else 1
+        self.tries = self.tries + 1 if same_turn and not self.finished else 1
+        only, self.cleared = self.cleared if same_turn else None, None
         self.before_crash = frozenset()
         if self.finished:
             self.seq, self.calls, self.refusals, self.finished = seq, {}, None, False
@@ -59,7 +68,11 @@ class Work:
         if failure and failure.kind == "invalid" and failure.source not in ("model", "tool") and replies:
             self._refuse(replies[-1].call, replies[-1].reply.text, failure.message)
             del self.calls[replies[-1].call]
-        self.calls = {key: event for key, event in self.calls.items() if self._stands(event, failure)}
+        self.calls = {
+            key: event
+            for key, event in self.calls.items()
+            if self._stands(event, failure) or (only not in (None, key) and _is_in_doubt(event))
+        }
 
     def _stands(self, event: CallEvent, failure: Failed | None) -> bool:
         """Whether what is known of a call holds for the next try. If not, the call is made again."""
@@ -81,3 +94,9 @@ class Work:
 
     def _refuse(self, call: str, answer: str, why: str) -> None:
         self.refusals = {**(self.refusals or {}), call: (answer, why)}
+
+
+def _is_in_doubt(event: CallEvent) -> bool:
+    return isinstance(event, ToolCallRequested) or (
+        isinstance(event, ToolCallFailed) and event.kind == "unknown"
+    )
