@@ -1,17 +1,17 @@
 """Seeing a run through to its next rest: by driving it, or by waiting on whoever does."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 
 from stateward.engine.core.codec import encode
 from stateward.engine.core.course import Sender
-from stateward.engine.core.errors import EventRefused, MachineChanged
+from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
-from stateward.engine.journal.store import Head
+from stateward.engine.journal.store import Busy, Head, Write
 from stateward.engine.loop import threads
 from stateward.engine.runtime.context import RunContext, derive_key
 from stateward.engine.runtime.driver import Driver, inside
@@ -19,6 +19,9 @@ from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.world import World, not_found
 from stateward.engine.runtime.writer import Lost
+
+PAUSE = 1.0
+"""After the store fails."""
 
 
 @dataclass(slots=True)
@@ -155,13 +158,35 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
         pass
     except BaseException:
         driver.let_go()
-        if driver.loaded and driver.ledger.error is not None:
+        if driver.loaded and driver.ledger.error is not None and id not in world.stranded:
             world.stranded.add(id)
+            world.loop.spawn(lambda: _free(world, id, driver.ledger.owner))
         raise
     finally:
         inside.reset(token)
         _close(driver)
     return None
+
+
+async def _free(world: World, id: str, owner: str) -> None:
+    """Let go of a run whose driver could not, as soon as the store allows: others wait for a live owner."""
+    store = world.store
+    while id in world.stranded:
+        if id not in world.live:
+            stand_in = world.live[id] = Driver(
+                world, id, None, None
+            )  # so that nobody here takes it meanwhile
+            try:
+                if (head := await world.io(store.head, id)) and head.owner == owner:
+                    write = Write(replace(head, owner=None), (), head.seq, owner)
+                    await world.io(store.commit, [write], block=not store.local)
+                world.stranded.discard(id)
+                return
+            except (StoreError, Busy):
+                pass
+            finally:
+                _close(stand_in)
+        await anyio.sleep(PAUSE)
 
 
 def _start(driver: Driver, opening: Opening | None) -> None:

@@ -22,6 +22,7 @@ from stateward.engine.core.vocabulary import (
 )
 from stateward.engine.correction.classify import convict
 from stateward.engine.correction.scrub import MASK, SENSITIVE
+from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -39,15 +40,23 @@ async def call(
     shown = _shown(run, arguments)
     shared, key = run.call_key(tool.name, json.dumps(shown, sort_keys=True))
     run.in_flight = in_flight = run.in_flight or {}
-    if in_flight.setdefault(shared, tool.function) != tool.function:
+    if not _same(in_flight.setdefault(shared, (tool.function, arguments)), (tool.function, arguments)):
         raise TypeError(
-            f"two different functions called {tool.name!r} are running at once with the same arguments, so a "
-            "replay could not tell them apart. Pass what differs between them as an argument."
+            f"two different calls of {tool.name!r} are running at once, and both are journalled as "
+            f"{json.dumps(shown)[:200]}, so a replay could not tell them apart. Pass what differs between "
+            "them as an argument that is plain data, a dataclass or a pydantic model."
         )
     try:
         return await _Call(run, tool, key, arguments, shown).make()
     finally:
         in_flight.pop(shared, None)
+
+
+def _same(one: object, other: object) -> bool:
+    try:
+        return one == other
+    except Exception:  # arrays, for one, have no single answer
+        return False
 
 
 class _Call:
@@ -141,6 +150,9 @@ class _Call:
             kind = "soft"
             if failure.kind in ("transient", "invalid"):
                 failure = failure.model_copy(update={"kind": kind})
+        elif self.intent is not None and not tool.repeatable and is_from_clean_up(error):
+            kind = "unknown"
+            failure = failure.model_copy(update={"kind": kind})
         convict(error, failure)
         self.recorded, seconds = error, round(time.perf_counter() - self.started, 6)
         event = ToolCallFailed(

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from stateward.engine.core.errors import EventRefused, MachineChanged
+from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.runtime.letters import Letter, opened
 
@@ -84,7 +84,13 @@ class Desk:
                 if position.entry is not visit or position.ended != ended:
                     self.letters += waiting[index:]
                     return True
-            self._take(letter, now, at_rest or position.ended is not None)
+            try:
+                self._take(letter, now, at_rest or position.ended is not None)
+            except StoreError as error:  # its key could not be looked up, which need not stop the run
+                if letter.mail is None:
+                    letter.answer(error)
+                else:
+                    self.fetched -= {letter.mail}
             if position.entry is not visit or position.ended != ended:
                 self.letters += waiting[index + 1 :]
                 return True

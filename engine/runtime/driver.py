@@ -40,7 +40,7 @@ FAR = 5.0
 class Driver:
     __slots__ = (
         "_begun", "_crashed", "_entered", "_interrupted", "_out_of_time", "_parked", "_scope", "_stuck",
-        "_timed", "_until", "_visit", "above", "closed", "course", "deps", "deps_actor", "desk", "finished",
+        "_timed", "_until", "_visit", "above", "caller", "closed", "course", "deps", "deps_actor", "desk", "finished",
         "id", "join", "keys_made", "ledger", "letter", "loaded", "pool", "position", "rested", "scrub",
         "stopping", "unattended", "woken", "world",
     )  # fmt: skip
@@ -56,6 +56,8 @@ class Driver:
         self.letter = letter
         self.above = above
         """The parent's driver, if it is the parent that drives this run."""
+        self.caller = inside.get()
+        """The run whose work is waiting for this one."""
         self.pool: Pool | None = above.pool if above else None
         self.desk = Desk(self)
         self.loaded = self.closed = self.stopping = False
@@ -240,6 +242,7 @@ class Driver:
         if self.ledger.letters or self.ledger.answers:
             self.ledger.save_soon()
         self._begun = self._timed = desk.open = True
+        self._parked = False
         if position.timers:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._fire_timers)

@@ -40,11 +40,13 @@ class Home:
 
     def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
         world, loop = self._world, self.loop
+        if loop is None and _in_a_task() and (here := current_loop()).is_engines:
+            loop = here  # an activity of another agent
         if loop is not None and loop.thread == threading.get_ident() and _in_a_task():
             # A notebook awaits in one cell and blocks in the next. With no client tied to the loop, that is safe.
             if loop.is_engines or world.live or world.deps is not None or world.pulse.listeners:
                 raise StatewardError(
-                    f"agent.{name}() would block the event loop that this agent runs on. "
+                    f"agent.{name}() would block the event loop that it is called on. "
                     f"Write `await agent.a{name}(...)`."
                 )
             loop = self.loop = None

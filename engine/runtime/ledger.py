@@ -62,7 +62,7 @@ class Ledger:
         """Queue all that is unsaved."""
         course, old = self.course, self.head
         position, unsaved, owner = course.position, course.unsaved, None if release else self.owner
-        if self.error is not None:
+        if self.error is not None or self.closed:  # a call may outlive its activity, and the driver with it
             return
         deadline = course.deadline if position.timers else None
         if old and not (unsaved or self.letters or self.answers):
@@ -92,6 +92,7 @@ class Ledger:
             self.last = Ticket(write, lambda error: self._written(write, unsaved, letters, error))
             self.world.writer.add(self.last)
             return
+        error: Exception | None
         try:
             error = None if store.commit((write,))[0] else Lost()
         except Exception as failure:
@@ -123,7 +124,7 @@ class Ledger:
 
     async def _save_now(self) -> None:
         self._saving_soon = False
-        if not self.closed and (self.course.unsaved or self.letters or self.answers):
+        if self.course.unsaved or self.letters or self.answers:
             self.seal_as_is()
         if self.last is not None:
             await self.world.writer.wait(self.last)

@@ -2,24 +2,24 @@
 
 import contextvars
 
-from stateward.engine.core.errors import EventRefused
+import anyio
+
+from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.attend import Opening, attend
-from stateward.engine.runtime.driver import inside
+from stateward.engine.runtime.driver import Driver, inside
 from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.world import World, not_found
 
 
 async def send(world: World, id: str, letter: Letter, opening: Opening | None, wait: bool) -> Outcome:
-    sender, key = inside.get(), letter.sender.key
-    if sender is not None and (sender.world is not world or sender.closed):
-        sender = None
+    callers, key = _callers(world), letter.sender.key
     # A run's own work cannot wait for the run, or for its family, to rest: that would be waiting for itself.
-    from_within = sender is not None and _root(world, sender.id) == _root(world, id)
+    from_within = bool(callers) and _root(world, id) in {_root(world, caller) for caller in callers}
     target = id
     if len(world.machines) > 1 and not isinstance(letter.event, Cancelled):
         if key is None or not await world.io(world.store.seen, id, key):
@@ -42,12 +42,18 @@ async def send(world: World, id: str, letter: Letter, opening: Opening | None, w
             if (letter.done and letter.error is None) or from_within:
                 logger.warning("run %r stopped in the background: %s", id, error)
             letter.answer(error)
+        finally:
+            if not letter.done:
+                problem = f"the agent stopped before it knew whether run {id!r} took the event."
+                letter.answer(StatewardError(f"{problem} Send it again, with the same key."))
 
     context = contextvars.copy_context()
     context.run(inside.set, None)
-    world.loop.spawn(in_background, context)
-    if from_within and sender is not None and sender.id == target and not sender.desk.open:
-        await sender.ledger.save()  # a hook: its event is taken when the hooks have finished
+    world.in_background(in_background, context)
+    if (own := callers.get(target)) and not own.desk.open:  # a hook: its event is taken after the hooks
+        while world.live.get(target) is own and not (letter.done or letter in own.desk.letters):
+            await anyio.lowlevel.checkpoint()
+        await own.ledger.save()
     else:
         while not letter.done:
             await letter.stirred()
@@ -57,6 +63,16 @@ async def send(world: World, id: str, letter: Letter, opening: Opening | None, w
     if head is None:
         raise not_found(id)
     return Outcome(world.store, head, world.machines)
+
+
+def _callers(world: World) -> dict[str, Driver]:
+    """The agent's runs that wait for this task: the one whose work it is, the one that called that, and so on."""
+    found, driver = {}, inside.get()
+    while driver is not None and not driver.closed:
+        if driver.world is world:
+            found[driver.id] = driver
+        driver = driver.caller
+    return found
 
 
 def _root(world: World, id: str) -> str:
@@ -100,7 +116,7 @@ async def _takers(world: World, head: Head, letter: Letter) -> list[str]:
     course = driver.course if driver and driver.loaded else await world.load(head)
     found = [head.id] if course.claims(letter.event, world.now()) else []
     has_children = course.position.node.kind == "each"
-    if head.id not in world.live:
+    if head.id not in world.live and not course.position.ended:
         world.keep(course)
     if has_children and not found:
         for child in await world.io(world.store.heads, Query(parent=head.id, status=("running", "waiting"))):

@@ -6,19 +6,19 @@ import anyio
 
 from stateward.engine.core.errors import MachineChanged, RunNotFound, StoreError
 from stateward.engine.loop.loops import Waker, logger
-from stateward.engine.runtime.attend import attend
+from stateward.engine.runtime.attend import PAUSE, attend
 from stateward.engine.runtime.driver import NAP
 from stateward.engine.runtime.world import World
 
-PAUSE = 1.0
-"""After the store fails."""
+CLEAN_UP = 10.0
+"""How long to wait for work that has been cut short."""
 
 
 class Server:
     def __init__(self, world: World, concurrency: int) -> None:
         self._world = world
         self._concurrency = concurrency
-        self._attending: dict[str, anyio.CancelScope] = {}
+        self._attending: set[str] = set()
         self._beyond_us: set[str] = set()
         """Runs that this version of the machine cannot continue. They are left as they are."""
         self._scope = anyio.CancelScope()
@@ -27,13 +27,7 @@ class Server:
     async def stop(self, grace: float) -> None:
         """Start nothing new, let work under way finish, and after `grace` seconds cut it short."""
         self._scope.cancel()
-        try:
-            await drain(self._world, grace)
-        finally:
-            for scope in self._attending.values():
-                scope.cancel()
-        while self._attending:
-            await anyio.lowlevel.checkpoint()
+        await drain(self._world, grace)
 
     async def _serve(self) -> None:
         world = self._world
@@ -56,35 +50,33 @@ class Server:
             if len(self._attending) >= self._concurrency:
                 break
             if id not in self._attending and id not in world.live and id not in self._beyond_us:
-                self._attending[id] = anyio.CancelScope()
-                world.loop.spawn(lambda id=id: self._attend(id, waker))  # type: ignore[misc]
+                self._attending.add(id)
+                world.in_background(lambda id=id: self._attend(id, waker))  # type: ignore[misc]
         return following
 
     async def _attend(self, id: str, waker: Waker) -> None:
         try:
-            with self._attending[id]:
-                try:
-                    await attend(self._world, id, unattended=True)
-                except RunNotFound:
-                    self._world.stranded.discard(id)
-                except StoreError as error:
-                    logger.error("run %r cannot go on for now: %s", id, error)
-                    await anyio.sleep(PAUSE)
-                except Exception as error:
-                    self._beyond_us.add(id)
-                    logger.error(
-                        "run %r is left as it is: %s",
-                        id,
-                        error,
-                        exc_info=not isinstance(error, MachineChanged),
-                    )
+            await attend(self._world, id, unattended=True)
+        except RunNotFound:
+            self._world.stranded.discard(id)
+        except StoreError as error:
+            logger.error("run %r cannot go on for now: %s", id, error)
+            await anyio.sleep(PAUSE)
+        except Exception as error:
+            self._beyond_us.add(id)
+            logger.error(
+                "run %r is left as it is: %s", id, error, exc_info=not isinstance(error, MachineChanged)
+            )
         finally:
-            del self._attending[id]
+            self._attending.remove(id)
             waker.wake()
 
 
 async def drain(world: World, grace: float) -> None:
-    """Have every run driven here let go as soon as its current activity is recorded."""
+    """Have every run driven here let go as soon as its current activity is recorded.
+
+    After `grace`, background work is cut short. A run that a caller is driving is that caller's to cancel.
+    """
     world.stopping = True
     try:
         with anyio.move_on_after(grace):
@@ -95,5 +87,11 @@ async def drain(world: World, grace: float) -> None:
                 await driver.finished.wait()
             await anyio.lowlevel.checkpoint()  # those who waited on a run see that the agent is stopping
             await anyio.lowlevel.checkpoint()
+        left = dict(world.background)
+        for scope in left:
+            scope.cancel()
+        with anyio.move_on_after(CLEAN_UP):
+            for stopped in left.values():
+                await stopped.wait()
     finally:
         world.stopping = False

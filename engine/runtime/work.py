@@ -1,12 +1,8 @@
 """Running the user's code for a visit: its state hooks, and its activity."""
 
-import asyncio
 import functools
-import math
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
-
-import anyio
 
 from stateward.engine.core.codec import encode
 from stateward.engine.core.course import Sender
@@ -18,6 +14,7 @@ from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import FinalResponseReady
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.loop import threads
+from stateward.engine.loop.cancellation import own_failure
 from stateward.engine.runtime import children
 from stateward.engine.runtime.context import RunContext, derive_key
 from stateward.engine.runtime.letters import Letter
@@ -50,9 +47,7 @@ async def run_hooks(driver: "Driver") -> list[Failed]:
             await _make_deps(driver)
             await threads.call(hook, run, event)
         except BaseException as error:
-            if not is_failure(error):
-                raise
-            failures.append(run.blame(error, "hook", name))
+            failures.append(run.blame(await own_failure(error, even_if_stopped=False), "hook", name))
     return failures
 
 
@@ -76,22 +71,12 @@ async def perform(driver: "Driver") -> object:
         if "output" in world.points and isinstance(result, Event) and _is_output(driver, run, result):
             result = await run.through("output", node.name, result, _unchanged, run.key)
     except BaseException as error:
-        if not is_failure(error):
-            raise
+        # Routed, an error from clean-up could get interrupted work retried. Recorded as late, it does no harm.
+        failure = await own_failure(error, even_if_stopped=run.is_stale)
         return run.blame(
-            error, "activity", node.name, repeatable=state._repeatable, dependency=state._dependency
+            failure, "activity", node.name, repeatable=state._repeatable, dependency=state._dependency
         )
     return result
-
-
-def is_failure(error: BaseException) -> bool:
-    """Whether this is the work's own failure, rather than the task being stopped."""
-    if isinstance(
-        error, asyncio.CancelledError
-    ):  # awaiting a future that someone else cancelled raises it too
-        task = asyncio.current_task()
-        return task is not None and not task.cancelling() and anyio.current_effective_deadline() > -math.inf
-    return isinstance(error, Exception | SystemExit)
 
 
 def _hooked(driver: "Driver", run: RunContext, node: Node, event: Event) -> Awaitable[Any]:

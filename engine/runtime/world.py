@@ -1,10 +1,13 @@
 """All that an agent's runs share."""
 
+import contextvars
 import json
 import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+import anyio
 
 from stateward.engine.core import snapshot
 from stateward.engine.core.course import Course
@@ -86,6 +89,8 @@ class World:
         """Letters that this agent's own senders left in the store."""
         self.stranded: set[str] = set()
         """Runs that could not be let go of, because the store failed."""
+        self.background: dict[anyio.CancelScope, anyio.Event] = {}
+        """How to stop each task that drives runs with no caller waiting, and when it has stopped."""
         self.stopping = False
         self._cache: OrderedDict[str, tuple[Course, int]] = OrderedDict()
         self._cached_records = 0
@@ -106,6 +111,22 @@ class World:
             return method(*args, **kwargs)
         return await threads.in_thread(lambda: method(*args, **kwargs))
 
+    def in_background(
+        self, work: Callable[[], Awaitable[object]], context: contextvars.Context | None = None
+    ) -> None:
+        """Start work that is cut short when the agent stops."""
+        scope = anyio.CancelScope()
+        self.background[scope] = anyio.Event()
+
+        async def stoppable() -> None:
+            try:
+                with scope:
+                    await work()
+            finally:
+                self.background.pop(scope).set()
+
+        self.loop.spawn(stoppable, context)
+
     def owner(self) -> str:
         """This agent's name as an owner of runs. One that lost its lease gets a new one."""
         if self._owner is None or not (self.store.local or self.store.alive(self._owner)):
@@ -117,6 +138,7 @@ class World:
     def retire(self) -> None:
         self._retire()
         self._owner = None
+        self.stranded.clear()
 
     def is_free(self, head: Head) -> bool:
         """Whether a run that no task here drives may be taken."""

@@ -1,0 +1,43 @@
+"""Telling work that failed from work that was stopped, whose clean-up may raise anything."""
+
+import asyncio
+import math
+
+import anyio
+import sniffio
+
+
+def is_stopping() -> bool:
+    """Whether this task is being cancelled, by a scope or by asyncio's own `Task.cancel`."""
+    if anyio.current_effective_deadline() == -math.inf:
+        return True
+    task = asyncio.current_task() if sniffio.current_async_library() == "asyncio" else None
+    return task is not None and task.cancelling() > 0
+
+
+def is_from_clean_up(error: BaseException) -> bool:
+    """Whether this was raised on the way out of a cancellation that still stands."""
+    cancelled, chain = anyio.get_cancelled_exc_class(), [error]
+    for link in chain:
+        if isinstance(link, cancelled):
+            return is_stopping()
+        members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        chain += [e for e in (link.__context__, *members) if e is not None and all(e is not c for c in chain)]
+    return False
+
+
+async def own_failure(error: BaseException, *, even_if_stopped: bool) -> BaseException:
+    """The work's failure in what it raised. Anything else is raised again, as is a cancellation that it hid."""
+    stopped = is_from_clean_up(error)
+    if isinstance(error, BaseExceptionGroup):
+        error = error.split(anyio.get_cancelled_exc_class())[1] or error
+    # Awaiting a future that someone else cancelled raises CancelledError too.
+    if not (
+        isinstance(error, Exception | SystemExit)
+        or (isinstance(error, asyncio.CancelledError) and not stopped)
+    ):
+        raise error
+    if stopped and not even_if_stopped:
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        raise asyncio.CancelledError from error
+    return error
