@@ -1,7 +1,8 @@
 """Two workers share a store and many runs, and are killed with SIGKILL at seeded random moments.
 
-Run as `python -m tests.support.kills FOLDER KILLS SEED [STORE]`; it prints what it found as JSON. Workers are
-forked from this process, which opens no store and starts no thread, so that a kill costs no start-up.
+Run as `python -m tests.support.kills FOLDER KILLS SEED [STORE [CUSTOMERS]]`; it prints what it found as JSON.
+Each worker has CUSTOMERS senders at work at once. Workers are forked from this process, which opens no store and
+starts no thread, so that a kill costs no start-up.
 """
 
 import contextlib
@@ -101,9 +102,9 @@ machine = Machine(
 )
 
 
-async def customer(agent, folder, chance, newest):
+async def customer(agent, folder, chance, newest, spread):
     while True:
-        run = f"order-{chance.randrange(max(newest - 8, 0), newest)}"
+        run = f"order-{chance.randrange(max(newest - spread, 0), newest)}"
         note = f"note-{chance.getrandbits(64)}"
         for event, key in ((Note(), note), (Approve(), "approve")):
             with contextlib.suppress(EventRefused):
@@ -112,13 +113,17 @@ async def customer(agent, folder, chance, newest):
         newest += 1
 
 
-async def work(folder, store, seed, newest):
+async def work(folder, store, seed, newest, customers):
     async with (
         Agent(machine, store=store, deps=folder).serving() as agent,
         anyio.create_task_group() as group,
     ):
-        for n in range(4):
-            group.start_soon(customer, agent, folder, random.Random(f"{seed} {n}"), newest)
+        for n in range(customers):
+            group.start_soon(customer, agent, folder, random.Random(f"{seed} {n}"), newest, 2 * customers)
+        parent = os.getppid()
+        while os.getppid() == parent:  # a test that gives up must leave no worker behind
+            await anyio.sleep(0.5)
+        os._exit(1)
 
 
 async def finish(folder, store):
@@ -147,16 +152,18 @@ def fork(function, *arguments):
     os._exit(0)
 
 
-def massacre(folder, kills, seed, store):
+def massacre(folder, kills, seed, store, customers):
     chance, workers, exits = random.Random(seed), [], Counter()
     for kill in range(kills):
         progress = len(lines(folder, "acknowledged"))
         while len(workers) < 2:
-            workers.append(fork(work, folder, store, chance.random(), progress // 6 + 4))
+            workers.append(fork(work, folder, store, chance.random(), progress // 6 + customers, customers))
         # However slow the host, a kill comes only after more work, and then at a random moment.
         deadline = time.monotonic() + 30
         while len(lines(folder, "acknowledged")) == progress and time.monotonic() < deadline:
             time.sleep(0.005)
+        if time.monotonic() >= deadline:
+            sys.exit(f"no event was acknowledged for 30 s after kill {kill}")
         time.sleep(chance.random() * 0.25)
         for victim in [workers.pop(chance.randrange(2))] + (workers if kill == kills - 1 else []):
             os.kill(victim, signal.SIGKILL)
@@ -199,10 +206,10 @@ def audit(folder, store):
     }
 
 
+def main(folder, kills, seed, store=None, customers=4):
+    where = Path(folder)
+    print(json.dumps(massacre(where, int(kills), int(seed), store or where / "runs.db", int(customers))))
+
+
 if __name__ == "__main__":
-    where = Path(sys.argv[1])
-    print(
-        json.dumps(
-            massacre(where, int(sys.argv[2]), int(sys.argv[3]), (sys.argv[4:] or [where / "runs.db"])[0])
-        )
-    )
+    main(*sys.argv[1:])

@@ -17,6 +17,7 @@ import pytest
 from stateward.engine.correction import tally
 
 PASSWORD = "sesame-5e5a"
+MEMORY = "/dev/shm"
 
 
 def programs():
@@ -40,7 +41,10 @@ class Server:
         self._user = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
     def __enter__(self):
-        self._folder = folder = Path(tempfile.mkdtemp(prefix="stateward-postgres-"))
+        # Each store is dozens of files, which a disk takes seconds to make and remove.
+        in_memory = not self._durable and os.path.isdir(MEMORY) and shutil.disk_usage(MEMORY).free > 2**30
+        folder = Path(tempfile.mkdtemp(prefix="stateward-postgres-", dir=MEMORY if in_memory else None))
+        self._folder = folder
         (folder / "password").write_text(PASSWORD)
         if self._user:
             for path in (folder, folder / "password"):

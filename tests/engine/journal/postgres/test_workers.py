@@ -110,10 +110,11 @@ def test_killing_one_of_two_workers_with_100_runs_in_flight_loses_none(
 
 
 def test_kills_at_random_moments_lose_no_event_and_repeat_no_effect(postgres_url, tmp_path, pytestconfig):
-    command = [sys.executable, "-m", "tests.support.kills", tmp_path, "6", "1", postgres_url]
-    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, check=True)
+    command = [sys.executable, "-m", "tests.support.kills", tmp_path, "4", "1", postgres_url, "50"]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert done.stderr == ""
     found = json.loads(done.stdout)
-    assert (found["kills"], found["exits"], done.stderr) == (7, {"0": 1}, "")
+    assert (found["kills"], found["exits"]) == (5, {"0": 1})
     assert {fault: runs for fault, runs in found["faults"].items() if runs} == {}
     assert found["interruptions"] > 0
 
