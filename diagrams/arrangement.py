@@ -6,6 +6,7 @@ import functools
 import json
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -27,6 +28,9 @@ def best_order(scene: Scene) -> int:
     orders = _EFFORT // len(scene.arrows) if len(scene.arrows) > _SIMPLE else 0
     if orders < 4:
         return 0
+    # Only clusters are tied to the legend. Without it and the title, more pictures share one search.
+    clustered = any(box.starts for box in scene.boxes.values())
+    scene = replace(scene, titled=False, legend=scene.legend and clustered)
     return _best("".join(write_dot(scene, order=order) for order in range(min(orders, 14))))
 
 

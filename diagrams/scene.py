@@ -249,7 +249,8 @@ def _bury(box: Box, rows: list[Row]) -> None:
 def _list_in_box(box: Box, row: Row) -> None:
     verb = "stays on" if row.edge["action"] == "stay" else "defers"
     text = ", ".join([f"{verb} {words.label(row.edge)}", *words.terms(row.edge)])
-    box.lines += _lines([text], "detail", 44) + _notes(row.mark)
+    comes_with_it = box.mark is not None and box.mark.tone in ("added", "removed")
+    box.lines += _lines([text], "detail", 44) + ([] if comes_with_it else _notes(row.mark))
     box.classes.append(row.id)
     box.mark = box.mark or (row.mark and Mark("plain"))
 

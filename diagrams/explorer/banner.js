@@ -58,14 +58,16 @@ export function bannerPane(viewer) {
 
   function ask(run, inView) {
     const act = (action, extra) => viewer.act({ action, run: run.id, at: run.records.length, ...extra });
-    const card = (headline, body, ...buttons) => h(".ask", { tone: "escalate" }, h(".badge", null, icon("person")),
+    const { entry } = run.last;
+    const needsSomeone = run.held || run.takes.includes("Approve") || run.lookOf(entry, entry.target) === "escalate";
+    const [tone, sign] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
+    const card = (headline, body, ...buttons) => h(".ask", { tone }, h(".badge", null, icon(sign)),
       h(".wanted", null, h("b", null, headline), body), h(".answers", null, buttons));
     if (run.held) {
       const repeats = run.fork.repeats;
       return card(`Resuming this fork may repeat ${count(repeats.length, "effect")}`, h("ul", null, some(repeats, 5, (text) => h("li", null, text))),
         viewer.acts && h("button.primary", { onclick: () => act("resume") }, "Resume"));
     }
-    const { entry } = run.last;
     const can = (type) => viewer.acts && run.takes.includes(type);
     const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason" });
     const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${moment(run.deadline).slice(0, 16)} UTC` : "";

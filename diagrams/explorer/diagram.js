@@ -4,11 +4,11 @@ import { countUpTo } from "./journal.js";
 import { figure } from "./words.js";
 
 const READABLE = 0.7; // a smaller scale than this scrolls instead
-const CROWDED = 16; // states, above which recovery starts folded
+const CROWDED = 16; // states, above which recovery starts folded unless the run took a degraded state
 
 export function diagramPane(viewer) {
   const stage = h(".stage");
-  const fold = h("button", { onclick: () => refold(!isFolded()) }, "Fold recovery");
+  const fold = h("button", { onclick: () => refold(fold.getAttribute("aria-pressed") !== "true") }, "Fold recovery");
   const element = h("section.diagram", { "aria-label": "The machine" }, stage, h(
     ".tools", null, fold,
     iconButton("minus", "Zoom out", () => zoom(scale / 1.25)),
@@ -16,7 +16,8 @@ export function diagramPane(viewer) {
     iconButton("fit", "Show the whole machine", () => zoom(Math.min(...fits()))),
   ));
   let machine, svg, badges, folding, chosen, scale = 1, now, dragged;
-  const isFolded = () => folding ?? machine.states.length > CROWDED;
+  const fellBack = () => machine.states.some((state) => state.look === "degraded" && now[0].visits.has(state.name));
+  const isFolded = () => folding ?? (machine.states.length > CROWDED && !fellBack());
 
   function draw() {
     stage.innerHTML = machine?.drawings.at(isFolded() ? -1 : 0) ?? ""; // made by stateward.diagrams, which escapes all text

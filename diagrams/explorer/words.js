@@ -83,7 +83,7 @@ function event(record) {
     const done = data.children.filter((child) => child.status === "done").length;
     return ["move", data.ok ? "working" : "degraded", title, `${done} of ${count(data.children.length, "child run")} done`];
   }
-  if (kind === "note" || kind === "late") return ["note", "plain", title, gist(data)];
+  if (kind === "note" || kind === "late") return ["note", "plain", title, gist({ ...data, call: null })];
   const icon = kind === "end" ? "no" : kind === "move" && record.origin === "outside" ? "person" : kind;
   return [icon === "defer" ? "pause" : icon, "working", title, [record.actor && `by ${record.actor}`, gist(data)].filter(Boolean).join(" · ")];
 }

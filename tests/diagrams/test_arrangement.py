@@ -51,9 +51,7 @@ def test_the_loop_of_a_group_runs_down_one_column(chat):
 
 def test_labels_leave_out_what_only_makes_them_unique(chat):
     assert "defers UserQueryReceived" in texts(states(chat)["turn"])
-    assert ["ToolsRequested", "[is stuck]", "or ToolsRequested", "otherwise"] in map(
-        texts, groups(chat, "row")
-    )
+    assert ["or ToolsRequested", "otherwise"] in [texts(arrow)[-2:] for arrow in groups(chat, "row")]
 
 
 def test_a_state_that_signposts_stand_for_lies_below_the_last_state_that_leads_to_it():

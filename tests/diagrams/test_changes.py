@@ -100,3 +100,10 @@ def test_a_picture_is_saved_in_the_format_of_its_suffix(tmp_path):
         assert (tmp_path / name).read_bytes().startswith(start)
     with pytest.raises(ValueError, match=r"End the name in \.svg"):
         changed.save(tmp_path / "a.jpg")
+
+
+def test_a_new_state_with_a_row_that_stays_says_added_once():
+    new = chooser()
+    new["states"].append(node("d"))
+    new["rows"].append(row("d", "Note", None))
+    assert texts(states(diff(chooser(), new)._repr_svg_())["d"]) == ["d", "stays on Note", "added"]

@@ -137,3 +137,18 @@ def test_bad_settings_are_refused_before_anything_is_shown():
         outcome.explore(Agent(asking()))
     with pytest.raises(ValueError, match="pixels"):
         outcome.explore(height="100%")
+
+
+async def test_a_run_begun_in_the_background_is_followed_from_its_first_record():
+    go_on = anyio.Event()
+
+    async def work(run, go):
+        await go_on.wait()
+        return Ok()
+
+    agent = Agent(single(work))
+    view = View(await agent.asend("job", Go(), start=True, wait=False))
+    assert (view.runs["job"]["status"], view.viewer.live) == ("running", True)
+    go_on.set()
+    await view.rests()
+    assert [step["target"] for step in view.runs["job"]["trace"]] == ["work", "done"]
