@@ -148,7 +148,9 @@ class Database:
             if not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists():
                 mode = "ro&immutable=1"
             uri = f"{self.path.as_uri()}?mode={mode}"
-            db = sqlite3.connect(uri, self._timeout, isolation_level=None, check_same_thread=False, uri=True)
+            db = sqlite3.connect(
+                uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
+            )
             self._open[role] = db
             if role == "write":
                 db.executescript(
