@@ -6,20 +6,21 @@ its first record, and a run from a fork, an import or a local agent is taken up 
 
 import contextlib
 import secrets
+import time
 from dataclasses import replace
 
 import anyio
 
 from stateward.engine.core.codec import home
 from stateward.engine.core.course import Sender
-from stateward.engine.core.errors import EventRefused, StoreError
+from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal.store import Entry, Head
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.attend import Opening, _require_same_start
-from stateward.engine.runtime.driver import Driver
+from stateward.engine.runtime.driver import Driver, waiting_for_this_task
 from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.world import World, not_found
@@ -33,14 +34,14 @@ from stateward.engine.temporal.worker import Workers
 PLACES = "temporal places"
 """Where each machine's runs are driven, for the command line to follow them there."""
 DOUBT = 5.0
-"""Seconds of waiting after which it checks that the run still has a workflow."""
+"""Seconds with no new record after which it checks that the run still has a workflow."""
 
 
 class Link:
     def __init__(self, world: World, place: Place, lease: float) -> None:
         self.world = world
         self.connection = Connection(place, world.store, lease)
-        self._introduced = False
+        self._introduced = self._warned = False
 
     async def serve(self, concurrency: int) -> Workers:
         await self._introduce()
@@ -51,6 +52,8 @@ class Link:
     async def attend(
         self, id: str, opening: Opening | None, letter: Letter | None, above: Driver | None, examine: bool
     ) -> Outcome | None:
+        if letter is None and above is None and id in waiting_for_this_task(self.world):
+            raise StatewardError(f"run {id!r} cannot wait for its own work. Use another id, or `send` to it.")
         attending = above.attending if isinstance(above, Shift) else set()
         attending.add(id)
         if letter is not None:
@@ -188,21 +191,24 @@ class Link:
 
     async def _rest(self, id: str) -> Head:
         """It watches the store, which outlasts restarts of the server and renewals of the workflow."""
-        began = checked = anyio.current_time()
+        began, doubt = anyio.current_time(), DOUBT
         with self.world.pulse.listening(id) as listener:
             while (head := await self._head(id)).status == "running":
-                if anyio.current_time() > checked + DOUBT:
-                    with contextlib.suppress(Unreachable), anyio.move_on_after(DOUBT):
-                        if not await self.connection.is_open(head) and (await self._head(id)) == head:
-                            await self.connection.start(head)
-                    if checked == began and Mark.of(head).epoch == 0 and head.parent is None:
-                        queue = self.connection.place.queue
-                        logger.warning("run %r waits for a worker on task queue %r.", id, queue)
-                    checked = anyio.current_time()
+                if time.time() > head.updated + DOUBT and anyio.current_time() > began + doubt:
+                    await self._check_on(head)
+                    doubt = anyio.current_time() - began + min(doubt, 12 * DOUBT)
                 # A change to any run wakes every listener, so one that has waited long looks less often.
                 await anyio.sleep(min((anyio.current_time() - began) / 20, 0.25))
                 await listener.wait(DOUBT)
         return head
+
+    async def _check_on(self, head: Head) -> None:
+        with contextlib.suppress(Unreachable), anyio.move_on_after(DOUBT):
+            if not await self.connection.is_open(head) and await self._head(head.id) == head:
+                await self.connection.start(head)
+        if Mark.of(head).epoch == 0 and not self._warned:
+            self._warned, queue = True, self.connection.place.queue
+            logger.warning("run %r waits for a worker on task queue %r.", head.id, queue)
 
     async def _tell_ancestors(self, head: Head) -> None:
         """A child tells its parent itself. This is so that the caller finds the parent at its next rest."""

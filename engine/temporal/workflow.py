@@ -219,7 +219,7 @@ class RunWorkflow:
             wire.WRITE,
             replace(order, epoch=self._epoch, pen=pen, hold=hold and pen > 0, **owed),
             result_type=Report,
-            start_to_close_timeout=self._lease,
+            start_to_close_timeout=min(self._lease, timedelta(seconds=10)),
             retry_policy=_UNTIL_DONE,
         )
         self._reports.append(report)

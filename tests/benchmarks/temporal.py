@@ -17,7 +17,7 @@ from stateward.engine.temporal import TemporalAgent
 from tests.benchmarks.stores import STEPS, chain
 from tests.support.temporal import Server, worker
 
-LOADS = {"1 run": (1, 1, 3), "50 runs": (1, 50, 1), "2 workers, 50 runs": (2, 50, 1)}
+LOADS = {"1 run": (1, 1, 3), "20 runs": (1, 20, 1), "2 workers, 20 runs": (2, 20, 1)}
 """Workers, runs at once, and rounds."""
 
 

@@ -99,6 +99,15 @@ def test_it_takes_up_a_local_run_a_fork_and_a_run_whose_workflow_was_terminated(
 
 
 @temporal
+def test_work_that_would_wait_for_its_own_run_fails_and_says_so(cluster):
+    async def work(run, go):
+        await agent.aresume(run.id)
+
+    agent = cluster(single(work))
+    assert "its own work" in agent.run(id="r").event.message
+
+
+@temporal
 def test_cancelling_the_workflow_cancels_the_run(cluster):
     agent = cluster(asking())
     agent.run(id="r")

@@ -1,5 +1,6 @@
 import anyio
 import pytest
+from temporalio import workflow
 
 from stateward.engine import (
     Each,
@@ -13,6 +14,7 @@ from stateward.engine import (
     hook,
     state,
 )
+from stateward.engine.temporal.workflow import RunWorkflow
 from stateward.engine.testing import ScriptedModel
 from tests.support.kit import Answer, Go, Note, Ok, done, gave_up, single
 from tests.support.temporal import ask, until
@@ -100,6 +102,20 @@ def test_a_childs_timer_wakes_its_parent_and_one_place_for_work_is_enough(cluste
     agent.run(id="r")
     until(lambda: agent.get("r").status == "done")
     assert statuses(agent.get("r")) == ("done", [("done", [("done", []), ("failed", [])])])
+
+
+def test_a_join_that_fills_its_history_goes_on_in_a_new_one(cluster, monkeypatch):
+    def is_long(self, events=None):
+        return workflow.info().get_current_history_length() > 45
+
+    monkeypatch.setattr(RunWorkflow, "_is_long", is_long)
+    ran = []
+    agent = cluster(parent(single(lambda run, go: ran.append(go.n) or Ok(n=go.n)), range(10), limit=2))
+    assert [ok.n for ok in agent.run(id="r").event.results(Ok)] == sorted(ran) == list(range(10))
+    ask(agent, lambda client: client.get_workflow_handle("r").result())
+    first = cluster.history(agent, "r").events[0].workflow_execution_started_event_attributes
+    events = cluster.history(agent, "r", first.first_execution_run_id).events
+    assert any(event.HasField("activity_task_cancel_requested_event_attributes") for event in events)
 
 
 def test_children_draw_on_their_parents_model_calls(both):

@@ -57,10 +57,10 @@ def test_killing_one_of_two_workers_loses_no_run_and_repeats_no_effect(cluster, 
 
 
 def test_a_worker_that_wakes_after_its_lease_can_neither_write_nor_call(cluster, tmp_path):
-    sleeper, agent = start(cluster, "--lease", "4s"), cluster.client(shop.machine, lease=3)
+    sleeper, agent = start(cluster, "--lease", "4s"), cluster.client(shop.machine, lease=2)
     agent.send("r", shop.Order(wait_in="stopped charge"), start=True, wait=False)
     until(lambda: effects(tmp_path, "stopping"))
-    start(cluster, "--lease", "4s")
+    start(cluster, "--lease", "1s")  # what goes to the sleeper's open polls is soon offered again
     (tmp_path / "stop").touch()
     before = agent.resume("r")
     assert (before.state, before.event.kind) == ("operator", "unknown")

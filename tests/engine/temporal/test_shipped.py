@@ -74,7 +74,7 @@ def test_the_provisioner_leaves_a_region_that_fails(both):
     def scene(make):
         with PracticeCloud("eu", "us") as cloud:
             cloud.fail("POST /eu/servers", 500)
-            machine = provisioner(retry=Retry(wait=0.01), notify=lambda notice: None)
+            machine = provisioner(retry=Retry(wait=0.01), boot=0.06, notify=lambda notice: None)
             agent, now = make(machine, deps=HttpCloud(cloud.url, client=cloud.client())), datetime.now(UTC)
             rising = (Reading(time=now - timedelta(minutes=15 * n), load=100 - 10 * n) for n in range(4))
             outcome = agent.run(UsageReported(readings=tuple(rising)), id="review")
