@@ -40,7 +40,7 @@ class Owners:
             return False
         try:
             with contextlib.closing(
-                sqlite3.connect(f"{self._file(owner).as_uri()}?mode=ro", 0, uri=True)
+                sqlite3.connect(f"{self._file(owner).as_uri()}?mode=ro", timeout=0, uri=True)
             ) as db:
                 db.execute("PRAGMA schema_version")
         except sqlite3.Error:
