@@ -1,8 +1,11 @@
 """What makes a definition unfit to run. Each fault is one sentence, and its fix another."""
 
+import inspect
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from typing import Literal
+
+from pydantic import BaseModel
 
 from stateward.engine.core.codec import home
 from stateward.engine.core.events import Failed
@@ -131,6 +134,20 @@ def _shadowed(table: Table) -> Iterator[str]:
                     f"Shadowed row: in {node.name!r}, {row.label!r} is never tried, because {first.label!r} "
                     "comes before it with no guard. Move it up, or guard the first."
                 )
+
+
+def not_an_event(state: str, result: object) -> str:
+    """What to say of an activity that returned this."""
+    what, fix = type(result).__name__, ""
+    if result is None:
+        what, fix = "None", " Is a `return` missing?"
+    elif inspect.isawaitable(result):
+        fix = " Is an `await` missing?"
+    elif isinstance(result, type):
+        what, fix = f"the class {result.__name__}", f" Write {result.__name__}(...)."
+    elif isinstance(result, dict | BaseModel):
+        fix = " Put the data in a subclass of Event."
+    return f"{state!r} returned {what}. An activity must return an Event.{fix}"
 
 
 def _results(table: Table) -> Iterator[str]:

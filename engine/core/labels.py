@@ -5,9 +5,12 @@ import functools
 import inspect
 import linecache
 import math
+from collections.abc import Iterable
 from datetime import timedelta
 from types import CodeType
+from typing import TypeVar
 
+T = TypeVar("T")
 Duration = float | timedelta
 
 
@@ -47,6 +50,13 @@ def is_async(function: object) -> bool:
     while isinstance(function, functools.partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+def listed(items: Iterable[T], option: str) -> tuple[T, ...]:
+    """For an option that takes several things, and is easily given just one."""
+    if not isinstance(items, Iterable):
+        raise TypeError(f"{option}= takes a list, even of one. Write {option}=[...].")
+    return tuple(items)
 
 
 def takes(function: object, count: int) -> bool:

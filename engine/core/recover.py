@@ -82,6 +82,8 @@ def recover(
     `verify(run, failure)` settles an unknown outcome. It returns the event that the work would have
     returned if it took effect, and None if it did not. It must only look, since it may be repeated.
     """
+    if not isinstance(work, State):
+        raise TypeError(f"recover() needs a state, not {work!r}. Put @state on a function.")
     if retry is not None and not isinstance(retry, Retry):
         raise TypeError(f"recover(retry={retry!r}) needs a Retry, such as Retry(attempts=3).")
     if retry is None and degraded is None and escalate is None and verify is None:

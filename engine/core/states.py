@@ -8,7 +8,7 @@ from typing_extensions import TypeVar
 
 from stateward.engine.core.events import Event, Timeout
 from stateward.engine.core.hints import Hints
-from stateward.engine.core.labels import Duration, exactly, in_seconds, name_of
+from stateward.engine.core.labels import Duration, exactly, in_seconds, listed, name_of
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import History, On, Role, Row
 from stateward.engine.core.run import Described, Run
@@ -152,7 +152,7 @@ class Each(State[In]):
         self._machines = tuple(machine) if isinstance(machine, Sequence) else (machine,)
         if not self._machines or not all(hasattr(child, "_table") for child in self._machines):
             raise TypeError(f"Each({name!r}, ...) needs a Machine, or a list of them.")
-        self._call_hooks = tuple(hooks)
+        self._call_hooks = listed(hooks, "hooks")
         self._over = over
         self._limit = limit
         self._quorum = None if join == "all" else 1 if join == "first" else join
@@ -198,7 +198,7 @@ def state(
         made: State[Any] = State(name_of(function) if name is None else name, role=role, doc=doc)
         made._activity, made._hints = function, Hints(function)
         made._repeatable, made._dependency = repeatable, dependency
-        made._call_hooks, made._tools = tuple(hooks), tuple(tools)
+        made._call_hooks, made._tools = listed(hooks, "hooks"), listed(tools, "tools")
         return made
 
     return make if activity is None else make(activity)

@@ -66,8 +66,12 @@ def resolve(
 
 
 def _own(model: Model, *, configured: bool) -> Model:
+    if model is None:
+        raise StatewardError(
+            'the model is None. Give a name such as "openai:gpt-5"; if it is run.deps, pass Agent(deps=...).'
+        )
     if inspect.isclass(model) or not (callable(getattr(model, "complete", None)) and hasattr(model, "name")):
-        what = f"the class {model.__name__}" if inspect.isclass(model) else f"a {type(model).__name__}"
+        what = f"the class {model.__name__}" if inspect.isclass(model) else f"this {type(model).__name__}"
         raise StatewardError(
             f'{what} is not a model. Give a name such as "openai:gpt-5", '
             "or an object with a `name` and `async def complete(request, on_chunk=None)`."

@@ -13,7 +13,7 @@ from stateward.engine.core.codec import encode
 from stateward.engine.core.course import Sender
 from stateward.engine.core.errors import EventRefused, NotStorable
 from stateward.engine.core.events import Cancelled, Event, Started
-from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.core.labels import Duration, in_seconds, listed, takes
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
@@ -64,13 +64,19 @@ class Agent(Archive):
             raise TypeError(f"Agent needs a Machine, not {machine!r}.{hint}")
         if deps is not None and deps_for is not None:
             raise TypeError("pass deps= for all runs or deps_for= for each, not both.")
+        if deps_for is not None and not takes(deps_for, 2):
+            raise TypeError("deps_for= must be a function of two arguments. Write it as (run_id, actor).")
+        if limits is not None and not isinstance(limits, Limits):
+            raise TypeError(f"limits={limits!r} needs a Limits, such as Limits(steps=50).")
+        if memory is not None and not all(hasattr(memory, name) for name in ("read", "write", "search")):
+            raise TypeError("memory= needs read, write and search. Leave it out to keep memory in the store.")
         self.machine = machine
         self._make_world = functools.partial(
             World,
             machine,
             deps=deps,
             deps_for=deps_for,
-            hooks=hooks,
+            hooks=listed(hooks, "hooks"),
             limits=limits or Limits(),
             memory=memory,
         )

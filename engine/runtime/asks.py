@@ -41,8 +41,8 @@ async def ask(
     dependency: str | None = None,
     **settings: JsonValue,
 ) -> Any:
-    if isinstance(model, str):
-        from stateward.engine.models import resolve
+    if isinstance(model, str | type) or not (hasattr(model, "complete") and hasattr(model, "name")):
+        from stateward.engine.models import resolve  # it also says why something is no model
 
         model = resolve(model)
     messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)

@@ -9,6 +9,7 @@ import anyio
 from stateward.engine.core import fanout
 from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.faults import not_an_event
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime import children, work
@@ -186,8 +187,7 @@ class Shift(Driver):
         if result is children.WAITING:
             return Ending("waiting")
         if not isinstance(result, Event):
-            problem = f"{state!r} returned {type(result).__name__}. An activity must return an Event."
-            result = Failed(kind="bug", message=problem, source="engine")
+            result = Failed(kind="bug", message=not_an_event(state, result), source="engine")
         try:
             return Ending("done", pack(result, self.world.limits.payload))
         except NotStorable as error:

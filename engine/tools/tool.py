@@ -12,7 +12,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure, NotStorable
-from stateward.engine.core.labels import Duration, in_seconds, is_async, takes
+from stateward.engine.core.labels import Duration, in_seconds, is_async, listed, takes
 from stateward.engine.core.messages import Schema
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Identified
@@ -55,7 +55,7 @@ class Tool(Generic[P, T]):
         self.approval = approval
         self.dependency = dependency
         self.verify = verify
-        self.hooks = tuple(hooks)
+        self.hooks = listed(hooks, "hooks")
         if approval is not False or verify is not None or hooks:
             self._check_terms()
 

@@ -124,7 +124,7 @@ class Own:
         ("openai:m", {"api_key": b"k"}, "must be a string"),
         ("openai:m", {"headers": {"a": 1}}, "strings to strings"),
         ("openai:m", {"client": httpx.MockTransport(print)}, "must be an httpx.AsyncClient"),
-        (None, {}, "a NoneType is not a model"),
+        (None, {}, "the model is None"),
         (Own, {}, "the class Own is not a model"),
         (Own(), {"api_key": "k"}, "takes no options"),
     ],

@@ -1,0 +1,64 @@
+"""What a newcomer gets wrong, and what the error then says."""
+
+import pytest
+from pydantic import BaseModel
+
+from stateward.engine import Agent, Each, Retry, recover, state, tool
+from stateward.engine.hooks import Redact
+from stateward.engine.testing import ScriptedModel
+from tests.support.calls import failure_of
+from tests.support.kit import Go, Ok, single
+
+
+async def work(run, event):
+    return Ok()
+
+
+class Plain(BaseModel):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: Agent(single(work), limits=50), r"Limits\(steps=50\)"),
+        (lambda: Agent(single(work), deps_for=lambda actor: actor), r"\(run_id, actor\)"),
+        (lambda: Agent(single(work), memory={}), "read, write and search"),
+        (lambda: Agent(single(work), hooks=Redact()), r"hooks=\[...\]"),
+        (lambda: Each("each", single(work), hooks=Redact()), r"hooks=\[...\]"),
+        (lambda: state(hooks=Redact())(work), r"hooks=\[...\]"),
+        (lambda: state(tools=tool(work))(work), r"tools=\[...\]"),
+        (lambda: tool(hooks=Redact())(work), r"hooks=\[...\]"),
+        (lambda: recover(work, retry=Retry()), "Put @state on"),
+    ],
+)
+def test_a_wrong_option_is_refused_at_once_with_the_right_one(mistake, advice):
+    with pytest.raises(TypeError, match=advice):
+        mistake()
+
+
+@pytest.mark.parametrize(
+    ("model", "advice"),
+    [(None, "Agent(deps=...)"), ({"model": "gpt-5"}, "is not a model"), (ScriptedModel, "is not a model")],
+)
+def test_asking_what_is_no_model_says_so(model, advice):
+    failure, _ = failure_of(lambda run: run.ask(model, "Hello"))
+    assert advice in failure.message
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize(
+    ("result", "advice"),
+    [
+        (lambda run: None, "`return` missing"),
+        (lambda run: run.ask(ScriptedModel(Ok()), "Hello", output=Ok), "`await` missing"),
+        (lambda run: Ok, "Write Ok(...)"),
+        (lambda run: {"n": 1}, "subclass of Event"),
+        (lambda run: Plain(), "subclass of Event"),
+    ],
+)
+def test_an_activity_that_returns_no_event_is_told_the_likely_slip(result, advice):
+    async def slip(run, event):
+        return result(run)
+
+    assert advice in Agent(single(slip)).run(Go()).event.message
