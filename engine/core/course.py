@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from stateward.engine.core.codec import encode
-from stateward.engine.core.errors import EventRefused, FailureKind, NotStorable
+from stateward.engine.core.errors import EventRefused, FailureKind, MachineChanged, NotStorable
 from stateward.engine.core.events import Cancelled, Event, Failed, FailureSource, Resumed, Timeout
-from stateward.engine.core.faults import accepted, accepts
+from stateward.engine.core.faults import accepted, accepts, not_an_event
 from stateward.engine.core.joins import Joined
 from stateward.engine.core.labels import in_seconds, name_of, roughly
 from stateward.engine.core.limits import Limits
@@ -91,7 +91,7 @@ class Course:
                 for label in node.timers:
                     deadline = known.get((node.name, label))
                     if deadline is None:
-                        deadline = self._deadline(node, label, position.entering, entry.time)
+                        deadline = self._new_deadline(node, label)
                     position.timers[node.name, label] = deadline
 
     @property
@@ -144,8 +144,7 @@ class Course:
         if isinstance(result, Failed):
             return self.fail(result, now, "activity")
         if not isinstance(result, Event):
-            problem = f"{state!r} returned {type(result).__name__}. An activity must return an Event."
-            return self.give_up("bug", problem, now, "activity")
+            return self.give_up("bug", not_an_event(state, result), now, "activity")
         if (declared := self.position.node.returns) and not isinstance(result, declared):
             names = " | ".join(kind.__name__ for kind in declared)
             problem = f"{state!r} is declared to return {names}, and returned {type(result).__name__}."
@@ -411,6 +410,16 @@ class Course:
             return round(now + (in_seconds(delay(self.position.log, event)) if callable(delay) else delay), 6)
         except Exception as error:
             raise GuardRaised(name_of(delay)) from error
+
+    def _new_deadline(self, node: Node, label: str) -> float:
+        position = self.position
+        try:
+            return self._deadline(node, label, position.entering, position.entry.time)
+        except GuardRaised as raised:
+            why = self.blame(raised.__cause__ or raised, "guard", raised.name).message
+            raise MachineChanged(
+                f"{node.name!r} has a new timer, {raised.name!r}, which fails for run {position.run!r}: {why}"
+            ) from None
 
     def _write(
         self,

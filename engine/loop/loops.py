@@ -73,7 +73,17 @@ class Loop:
         async def guarded() -> None:
             try:
                 await work()
-            except Exception:
+            except BaseException as error:
+                # On trio, whatever leaves a system task ends the whole loop, and every run on it.
+                if isinstance(error, anyio.get_cancelled_exc_class()) or not (
+                    isinstance(error, Exception) or self.backend == "trio"
+                ):
+                    raise
+                if (
+                    isinstance(error, BaseExceptionGroup)
+                    and not error.split(anyio.get_cancelled_exc_class())[1]
+                ):
+                    raise
                 logger.exception("background work failed")
 
         context = contextvars.Context() if context is None else context

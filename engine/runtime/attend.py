@@ -7,14 +7,14 @@ import anyio
 
 from stateward.engine.core.codec import encode
 from stateward.engine.core.course import Sender
-from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
+from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError, StoreError
 from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal.store import Busy, Head, Write
 from stateward.engine.loop import threads
 from stateward.engine.runtime.context import RunContext, derive_key
-from stateward.engine.runtime.driver import Driver, inside
+from stateward.engine.runtime.driver import Driver, inside, waiting_for_this_task
 from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.world import World, not_found
@@ -64,6 +64,14 @@ async def attend(
                 raise letter.error
             pending = letter if letter is not None and not letter.done else None
             if (driver := world.live.get(id)) is not None:
+                if letter is None and above is None and id in waiting_for_this_task(world):
+                    raise StatewardError(
+                        f"run {id!r} would wait for ever for its own work. Use another id, or `send` to it."
+                    )
+                if pending and pending.mail is not None and not driver.desk.holds(pending):
+                    # The driver may have read it from the store already, so it must not be handed over too.
+                    await _wait_elsewhere(world, id, pending)
+                    continue
                 await _wait_here(driver, pending)
                 if opening and opening.must_match and (head := await world.io(world.store.head, id)):
                     await _require_same_start(world, head, opening)
@@ -78,7 +86,7 @@ async def attend(
                 if elsewhere is not None:
                     if unattended and pending is None:
                         return Outcome(world.store, elsewhere, world.machines)
-                    await _wait_elsewhere(world, elsewhere, pending)
+                    await _wait_elsewhere(world, id, pending)
                     continue
                 if driver.rested is None:
                     continue
@@ -114,20 +122,26 @@ async def _wait_here(driver: Driver, letter: Letter | None) -> None:
         await driver.finished.wait()
 
 
-async def _wait_elsewhere(world: World, head: Head, letter: Letter | None) -> None:
+async def _wait_elsewhere(world: World, id: str, letter: Letter | None) -> None:
     """Until the owner has let go or died. The letter goes to it through the store."""
     store = world.store
-    with world.pulse.listening(head.id) as listener, threads.real_time():
+    with world.pulse.listening(id) as listener, threads.real_time():
         if letter is not None and letter.mail is None:
-            letter.mail = await threads.in_thread(lambda: store.post(head.id, letter.body()))
+            letter.mail = await threads.in_thread(lambda: store.post(id, letter.body()))
             world.posted[letter.mail] = letter
         while True:
-            current = await world.io(store.head, head.id)
+            current = await world.io(store.head, id)
             if letter is not None and letter.mail is not None and not letter.done:
                 mail = await world.io(store.collect, letter.mail)
+                if (here := world.live.get(id)) and here.desk.holds(letter):
+                    return  # that driver answers it, and leaves no refusal in the store
                 if current is not None and (mail is None or mail.refusal is not None):
                     letter.answer(EventRefused(mail.refusal) if mail else None)
-            if current is None or (letter and letter.error) or await world.io(world.is_free, current):
+            if current is None or (letter and letter.error):
+                return
+            if await world.io(world.is_free, current) and not (
+                letter and not letter.done and id in world.live
+            ):
                 return
             await listener.wait()
 
@@ -178,7 +192,8 @@ async def _free(world: World, id: str, owner: str) -> None:
             )  # so that nobody here takes it meanwhile
             try:
                 if (head := await world.io(store.head, id)) and head.owner == owner:
-                    write = Write(replace(head, owner=None), (), head.seq, owner)
+                    phase = "busy" if head.phase == "settled" else head.phase  # so that a server looks at it
+                    write = Write(replace(head, owner=None, phase=phase), (), head.seq, owner)
                     await world.io(store.commit, [write], block=not store.local)
                 world.stranded.discard(id)
                 return

@@ -96,6 +96,9 @@ class Desk:
                 return True
         return False
 
+    def holds(self, letter: Letter) -> bool:
+        return letter in self.letters or letter in self.handled
+
     def close(self) -> None:
         self.open = False
         for letter in (*self.letters, *self.handled):
@@ -126,7 +129,7 @@ class Desk:
                 if key is not None:
                     self.keys = (self.keys if self.handled else _NONE) | {key}
         if letter.mail is not None:
-            is_ours = letter.mail in driver.world.posted
+            is_ours = driver.world.posted.get(letter.mail) is letter
             driver.ledger.answers[letter.mail] = None if refusal is None or is_ours else str(refusal)
         if refusal is not None and letter is driver.letter:
             driver.stopping = True  # its sender has no more business here

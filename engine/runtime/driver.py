@@ -37,6 +37,16 @@ FAR = 5.0
 """A run that nobody waits for gives up its task when its timer is further off than this."""
 
 
+def waiting_for_this_task(world: World) -> dict[str, "Driver"]:
+    """Of this agent's runs: the one whose work this is, the one whose work called that, and so on."""
+    found, driver = {}, inside.get()
+    while driver is not None and not driver.closed:
+        if driver.world is world:
+            found[driver.id] = driver
+        driver = driver.caller
+    return found
+
+
 class Driver:
     __slots__ = (
         "_begun", "_crashed", "_entered", "_interrupted", "_out_of_time", "_parked", "_scope", "_stuck",
@@ -107,7 +117,11 @@ class Driver:
         """The task is being cancelled, or has failed: leave the run as a crash would, but free."""
         self.desk.open = False
         if self.loaded and self.rested is None and (self.ledger.head or self.course.unsaved):
-            self.ledger.seal(self._phase(), release=True)
+            phase = self._phase()
+            waits = phase == "settled" and self.course.at_rest
+            if phase == "settled" and not waits and self.course.deadline is None:
+                phase = "busy"  # or no server would look at it again
+            self.ledger.seal(phase, "waiting" if waits else "running", release=True)
             self.world.writer.flush()
 
     def interrupt(self) -> None:

@@ -10,14 +10,14 @@ from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.attend import Opening, attend
-from stateward.engine.runtime.driver import Driver, inside
+from stateward.engine.runtime.driver import inside, waiting_for_this_task
 from stateward.engine.runtime.letters import Letter
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.world import World, not_found
 
 
 async def send(world: World, id: str, letter: Letter, opening: Opening | None, wait: bool) -> Outcome:
-    callers, key = _callers(world), letter.sender.key
+    callers, key = waiting_for_this_task(world), letter.sender.key
     # A run's own work cannot wait for the run, or for its family, to rest: that would be waiting for itself.
     from_within = bool(callers) and _root(world, id) in {_root(world, caller) for caller in callers}
     target = id
@@ -51,7 +51,7 @@ async def send(world: World, id: str, letter: Letter, opening: Opening | None, w
     context.run(inside.set, None)
     world.in_background(in_background, context)
     if (own := callers.get(target)) and not own.desk.open:  # a hook: its event is taken after the hooks
-        while world.live.get(target) is own and not (letter.done or letter in own.desk.letters):
+        while world.live.get(target) is own and not (letter.done or own.desk.holds(letter)):
             await anyio.lowlevel.checkpoint()
         await own.ledger.save()
     else:
@@ -63,16 +63,6 @@ async def send(world: World, id: str, letter: Letter, opening: Opening | None, w
     if head is None:
         raise not_found(id)
     return Outcome(world.store, head, world.machines)
-
-
-def _callers(world: World) -> dict[str, Driver]:
-    """The agent's runs that wait for this task: the one whose work it is, the one that called that, and so on."""
-    found, driver = {}, inside.get()
-    while driver is not None and not driver.closed:
-        if driver.world is world:
-            found[driver.id] = driver
-        driver = driver.caller
-    return found
 
 
 def _root(world: World, id: str) -> str:

@@ -1,5 +1,6 @@
 """Nobody waits for ever: not a sender, not the next driver, and not a program that is shutting down."""
 
+import contextlib
 import threading
 
 import anyio
@@ -8,6 +9,7 @@ import pytest
 from stateward.engine import (
     Agent,
     Each,
+    EventRefused,
     Hook,
     Joined,
     Machine,
@@ -186,3 +188,80 @@ async def test_a_server_finishes_a_join_that_was_interrupted_after_a_child_woke_
         await interrupt(lambda: agent.asend("r", Answer()), stalled)
         async with agent.serving():
             await eventually(lambda: agent.get("r").status == "done", 3)
+
+
+@pytest.mark.anyio
+async def test_a_subscriber_that_raises_what_is_no_exception_does_not_end_the_loop():
+    class Odd(BaseException): ...
+
+    def fussy(event):
+        raise Odd
+
+    async with Agent(single(raising())) as agent:
+        agent.subscribe(Ok, fussy)
+        assert [(await agent.arun()).status for _ in range(2)] == ["done", "done"]
+        assert len(agent.dead_letters()) == 2
+
+
+@virtual
+async def test_waiting_for_ones_own_run_is_an_error():
+    async def work(run, event):
+        return (await agent.arun(id=run.id)).event
+
+    agent = Agent(single(work))
+    assert "its own work" in (await agent.arun()).event.message
+
+
+@pytest.mark.anyio
+async def test_a_waiting_run_still_waits_after_its_sender_is_cancelled(tmp_path):
+    def cancels_its_sender(log, note):
+        sender.cancel()
+        return True
+
+    machine = asking(lambda ask: ask.on(Note).when(cancels_its_sender).stay())
+    async with Agent(machine, store=tmp_path / "runs.db") as agent:
+        await agent.arun(id="r")
+        with anyio.CancelScope() as sender:
+            await agent.asend("r", Note())
+        assert (sender.cancelled_caught, agent.get("r").status) == (True, "waiting")
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("event", [Note(), Answer()], ids=["taken", "refused"])
+async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_mail_first(event):
+    posted, read, working, finish = threading.Event(), threading.Event(), [], anyio.Event()
+
+    class Slow(MemoryStore):
+        def post(self, run, body):
+            number = super().post(run, body)
+            posted.set()
+            read.wait(10)
+            return number
+
+        def mail(self, *, run=None, owner=None):
+            return super().mail(run=run, owner=owner) if len(working) > 1 else []
+
+    async def work(run, event) -> Ok:
+        working.append(run.id)
+        await finish.wait()
+        return Ok()
+
+    async def send():
+        with pytest.raises(EventRefused) if event == Answer() else contextlib.nullcontext():
+            await heir.asend("r", event, wait=False)
+        finish.set()
+
+    machine, store = single(work, lambda work: work.on(Note).stay(), repeatable=True), Slow()
+    async with Agent(machine, store=store) as owner, Agent(machine, store=store) as heir:
+        with anyio.fail_after(10):
+            async with anyio.create_task_group() as group:
+                async with anyio.create_task_group() as first:
+                    first.start_soon(lambda: owner.arun(id="r"))
+                    await eventually(lambda: working)
+                    group.start_soon(send)
+                    await eventually(posted.is_set)
+                    first.cancel_scope.cancel()
+                group.start_soon(heir.aresume, "r")
+                await eventually(lambda: len(working) > 1 and not store.mail(run="r"))
+                read.set()
+        assert (heir.get("r").status, heir.get("r").log.count(Note)) == ("done", event == Note())

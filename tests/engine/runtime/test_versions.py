@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from stateward.engine import Agent, Event, Group, Machine, MachineChanged, State, fold, state
+from stateward.engine import Agent, Event, Group, Machine, MachineChanged, MemoryStore, State, fold, state
 from stateward.engine.core import snapshot
 from tests.support.kit import Answer, Go, Note, Ok, asking, done, gave_up
 from tests.support.processes import Program
@@ -136,3 +136,13 @@ async def test_a_run_that_lives_for_ever_resumes_from_a_snapshot_unless_its_fold
     assert len(read) < 10
     await build(doubled).asend("r", Note())
     assert totals == [(4465, 95, 5, 94), (8930, 95, 5, 94)]
+
+
+def test_a_new_timer_that_cannot_be_worked_out_for_an_old_run_is_a_change_of_machine():
+    def as_noted(log, event):
+        return len(log.last(Note).text)
+
+    store = MemoryStore()
+    Agent(asking(), store=store).run(id="r")
+    with pytest.raises(MachineChanged, match=r"as_noted.*has no Note yet"):
+        Agent(asking(lambda ask: ask.after(as_noted).to(done)), store=store).resume("r")
