@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import anyio
-from pydantic import BaseModel, JsonValue, PydanticUserError
+from pydantic import BaseModel, JsonValue, PydanticUserError, SecretStr
 from pydantic_core import to_jsonable_python
 
 from stateward.engine.core.codec import explain, require_equal
@@ -207,6 +207,19 @@ def _shown(run: "RunContext", arguments: Mapping[str, Any]) -> dict[str, JsonVal
     """Arguments as the journal has them: the same in every process, and with no credential."""
     scrub = run.driver.scrub.quickly
 
+    def masked(secret: str) -> str:
+        run.conceal(secret)  # the call's failure may quote it
+        return MASK if secret else ""
+
+    def named(name: str, value: Any, depth: int) -> Any:
+        if not isinstance(value, str) or SENSITIVE.search(name) is None:
+            return plain(value, depth)
+        # A bare "token" is as often a cursor or a card, and masking it would give different calls one key.
+        # It is looked for in the dependencies afresh, since a token may have been refreshed.
+        return (
+            plain(run.driver.scrub(value), depth) if name.lower().endswith("token") else masked(value) or MASK
+        )
+
     def plain(value: Any, depth: int) -> Any:
         if isinstance(value, str):
             return scrub(value).encode(errors="backslashreplace").decode()
@@ -216,15 +229,14 @@ def _shown(run: "RunContext", arguments: Mapping[str, Any]) -> dict[str, JsonVal
             return str(value)
         if depth > 50:
             return "..."
+        if isinstance(value, SecretStr):
+            return masked(value.get_secret_value())
         if isinstance(value, BaseModel):
             value = dict(value)
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, Mapping):
-            return {
-                str(k): MASK if isinstance(v, str) and _names_a_credential(str(k)) else plain(v, depth + 1)
-                for k, v in value.items()
-            }
+            return {str(k): named(str(k), v, depth + 1) for k, v in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
             items = [plain(item, depth + 1) for item in value]
             return items if isinstance(value, list | tuple) else sorted(items, key=json.dumps)
@@ -234,11 +246,6 @@ def _shown(run: "RunContext", arguments: Mapping[str, Any]) -> dict[str, JsonVal
 
     shown: dict[str, JsonValue] = plain(arguments, 0)
     return shown
-
-
-def _names_a_credential(name: str) -> bool:
-    # A bare "token" is as often a cursor or a card, and masking it would give different calls one key.
-    return SENSITIVE.search(name) is not None and not name.lower().endswith("token")
 
 
 def _opaque(value: object) -> str:

@@ -238,7 +238,8 @@ class RunContext:
         return calls._shown(self, {"": value})[""]
 
     def conceal(self, secret: str) -> None:
-        self._concealed += (secret,)
+        if secret not in self._concealed:
+            self._concealed += (secret,)
 
     def _scrub(self, text: str) -> str:
         text = self.driver.scrub(text)

@@ -89,3 +89,31 @@ def test_a_credential_reaches_neither_the_store_nor_a_log(tmp_path, caplog, monk
     assert b"s3cr3t" not in (tmp_path / "s.db").read_bytes()
     assert "subscriber" in caplog.text
     assert "s3cr3t" not in caplog.text
+
+
+@pytest.mark.parametrize("how", ["secret", "password"])
+def test_a_credential_given_to_a_call_is_masked_in_that_calls_failure(how):
+    async def sign_in(pin: SecretStr | None = None, password: str = "") -> None:
+        raise ValueError(f"{pin.get_secret_value() if pin else password} is wrong")
+
+    async def work(run, event):
+        await run.call(sign_in, **given)
+
+    given = {"pin": SecretStr("tulip-4711")} if how == "secret" else {"password": "tulip-4711"}
+    outcome = Agent(single(work)).run()
+    assert "is wrong" in outcome.event.message
+    assert "tulip" not in "".join(record.payload for record in outcome.records)
+
+
+def test_a_token_that_was_refreshed_is_masked_in_a_calls_arguments():
+    async def fetch(token: str) -> None: ...
+
+    async def work(run, event):
+        for fresh in ("tulip-1", "tulip-2"):
+            run.deps["token"] = fresh
+            await run.call(fetch, fresh)
+        return Ok()
+
+    outcome = Agent(single(work), deps={}).run()
+    assert outcome.status == "done"
+    assert "tulip" not in "".join(record.payload for record in outcome.records)
