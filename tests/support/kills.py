@@ -106,7 +106,7 @@ async def customer(agent, folder, chance, newest, spread):
     while True:
         run = f"order-{chance.randrange(max(newest - spread, 0), newest)}"
         note = f"note-{chance.getrandbits(64)}"
-        for event, key in ((Note(), note), (Approve(), "approve")):
+        for event, key in ((Note(), note), (Note(), note), (Approve(), "approve")):
             with contextlib.suppress(EventRefused):
                 await agent.asend(run, event, key=key, start=Go(), wait=chance.random() < 0.5)
                 log(folder, "acknowledged", f"{run} {key}")

@@ -6,7 +6,7 @@ import trio
 import trio.testing
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from stateward.engine import (
     Agent,
@@ -29,6 +29,8 @@ from stateward.engine.core import snapshot
 from stateward.engine.core.position import Position
 from stateward.engine.loop import clock
 from tests.support.kit import Answer, Go, Ok
+
+EVENTS = st.sampled_from([Go(), Answer()])
 
 
 class Mortal(MemoryStore):
@@ -69,7 +71,7 @@ def machines(draw):
 
         return work
 
-    kinds = draw(st.lists(st.sampled_from([None, True, False]), min_size=2, max_size=5))
+    kinds = draw(st.lists(st.sampled_from([True, None, False]), min_size=2, max_size=5))
     states = [
         State(f"s{n}") if kind is None else state(name=f"s{n}", repeatable=kind)(activity(kind))
         for n, kind in enumerate(kinds)
@@ -133,11 +135,24 @@ class Runs(RuleBasedStateMachine):
             position.replay(record)
         return position
 
-    @rule(event=st.sampled_from([Go(), Answer()]), lives=st.none() | st.integers(0, 6), after=st.booleans())
-    def send(self, event, lives, after):
+    @rule(event=EVENTS, lives=st.none() | st.integers(0, 6), after=st.booleans(), wait=st.booleans())
+    def send(self, event, lives, after, wait):
         self.store.lives, self.store.after, key = lives, after, f"{len(self.keys)} {len(self.journal)}"
-        if self.perform(lambda agent: agent.asend("r", event, key=key)):
+        if self.perform(lambda agent: agent.asend("r", event, key=key, wait=wait)):
             self.keys.append(key)
+
+    @precondition(lambda self: self.keys)
+    @rule(event=EVENTS)
+    def send_a_key_again(self, event):
+        assert self.perform(lambda agent: agent.asend("r", event, key=self.keys[-1]))
+
+    @rule(lives=st.lists(st.integers(1, 4), min_size=3, max_size=3))
+    def crash_again_and_again(self, lives):
+        """Few commits apart, so that crashes fall between a call's intent, its result and the next move."""
+        self.send(Go(), 0, False, False)
+        self.send(Go(), lives[0], False, True)
+        for more in lives[1:]:
+            self.resume_later(0, more, False)
 
     @rule(seconds=st.sampled_from([0, 1, 60]), lives=st.none() | st.integers(0, 6), after=st.booleans())
     def resume_later(self, seconds, lives, after):
