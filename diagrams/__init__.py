@@ -12,7 +12,7 @@ from stateward.diagrams.formats import (
     to_mermaid,
     to_svg,
 )
-from stateward.diagrams.graph import Graph, Run, Step
+from stateward.diagrams.graph import Graph, RunData, Step
 from stateward.diagrams.health import health_plot
 from stateward.diagrams.heat import heat_map
 from stateward.diagrams.layout import DrawingError
@@ -29,7 +29,7 @@ __all__ = [
     "Graph",
     "Options",
     "Picture",
-    "Run",
+    "RunData",
     "Step",
     "compare",
     "diff",

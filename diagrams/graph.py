@@ -86,7 +86,7 @@ class Step(TypedDict):
     detail: dict[str, Any]
 
 
-class Run(TypedDict):
+class RunData(TypedDict):
     """A run as the explorer takes it."""
 
     id: str

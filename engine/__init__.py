@@ -15,7 +15,7 @@ from stateward.engine.core.events import Cancelled, Event, Failed, NotDone, Star
 from stateward.engine.core.joins import Child, ChildEnded, Joined
 from stateward.engine.core.limits import Limits, Price
 from stateward.engine.core.log import Fold, Log, fold
-from stateward.engine.core.machine import Machine
+from stateward.engine.core.machine import Machine, Rows
 from stateward.engine.core.messages import (
     Chunk,
     Image,
@@ -31,7 +31,6 @@ from stateward.engine.core.proof.report import Finding, Report
 from stateward.engine.core.proof.requirements import at_most_once, followed_by, only_after
 from stateward.engine.core.records import Record
 from stateward.engine.core.recover import Retry, recover
-from stateward.engine.core.rows import Row
 from stateward.engine.core.run import Memo, Memory, Run
 from stateward.engine.core.states import Each, Final, Group, State, state
 from stateward.engine.core.vocabulary import (
@@ -119,7 +118,7 @@ __all__ = [
     "Report",
     "Request",
     "Retry",
-    "Row",
+    "Rows",
     "Run",
     "RunNotFound",
     "SQLiteStore",

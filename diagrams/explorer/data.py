@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 from stateward.diagrams import words
 from stateward.diagrams.arrangement import best_order
 from stateward.diagrams.dot import write_dot
-from stateward.diagrams.graph import Graph, Run, Step
+from stateward.diagrams.graph import Graph, RunData, Step
 from stateward.diagrams.path import checked
 from stateward.diagrams.scene import compose, look
 from stateward.diagrams.svg import frame, lay_out
@@ -29,7 +29,7 @@ class _Machine(TypedDict):
     drawings: list[str]  # in full, and then with its recovery folded if it has any
 
 
-def pack(runs: Iterable[Run], graphs: Iterable[Graph]) -> str:
+def pack(runs: Iterable[RunData], graphs: Iterable[Graph]) -> str:
     """Text that is safe inside a `<script>`. A trace may start part way, to add to what the viewer has."""
     setups: dict[str, int] = {}
     packed = [_run(run, setups) for run in runs]
@@ -44,10 +44,10 @@ def pack(runs: Iterable[Run], graphs: Iterable[Graph]) -> str:
     return text.replace("<", "\\u003c")
 
 
-def _run(run: Run, setups: dict[str, int]) -> dict[str, Any]:
-    if not isinstance(run, dict) or not run.keys() >= Run.__required_keys__:
+def _run(run: RunData, setups: dict[str, int]) -> dict[str, Any]:
+    if not isinstance(run, dict) or not run.keys() >= RunData.__required_keys__:
         raise TypeError(
-            f"A run is a dict with {', '.join(Run.__annotations__)}, and this is {words.clip(repr(run), 40)}. "
+            f"A run is a dict with {', '.join(RunData.__annotations__)}, and this is {words.clip(repr(run), 40)}. "
             "For an outcome, call outcome.to_html()."
         )
     return {**run, "trace": [_step(step, setups) for step in checked(run["trace"])]}

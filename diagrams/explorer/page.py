@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from stateward.diagrams.graph import Graph, Run
+from stateward.diagrams.graph import Graph, RunData
 from stateward.diagrams.svg import escape
 from stateward.diagrams.themes import ThemeName, theme_named
 
@@ -34,7 +34,7 @@ _PAGE = """<!doctype html>
 """
 
 
-def to_html(runs: Iterable[Run], graphs: Iterable[Graph], *, theme: ThemeName | None = None) -> str:
+def to_html(runs: Iterable[RunData], graphs: Iterable[Graph], *, theme: ThemeName | None = None) -> str:
     """The explorer as one page that works offline. It opens on the first run; the others are its descendants.
 
     `graphs` are the machines that their records name by fingerprint. With no `theme` it follows the reader's.

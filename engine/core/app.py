@@ -1,7 +1,7 @@
 """What the command line needs in order to run a machine on a user's files."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from stateward.engine.core.events import Event
@@ -14,6 +14,7 @@ class Input:
     """One piece of work. With `send`, it goes to the run `id`, which is started if need be."""
 
     event: Event
+    _: KW_ONLY
     id: str | None = None
     label: str = ""
     """Where it came from, such as a file's name."""

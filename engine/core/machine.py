@@ -1,7 +1,7 @@
 """`Machine`: a checked table."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Unpack, get_args
+from typing import Any, TypeAlias, Unpack, get_args
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph
@@ -18,6 +18,8 @@ from stateward.engine.core.step import Stepper
 from stateward.engine.core.table import Table
 
 Part = Row | Recovery | Group
+Rows: TypeAlias = Part | Iterable["Rows"]
+"""What `Machine` takes as its table. Use it to annotate a function that writes rows."""
 
 
 class Machine:
@@ -36,7 +38,7 @@ class Machine:
     def __init__(
         self,
         name: str,
-        *rows: Part | Iterable[Part],
+        *rows: Rows,
         initial: State[Any],
         on_enter: StateHook | Sequence[StateHook] = (),
         on_exit: StateHook | Sequence[StateHook] = (),

@@ -55,7 +55,7 @@ class Record:
         return cast(Step, {name: getattr(self, name) for name in names})
 
     @classmethod
-    def from_dict(cls, step: Step) -> "Record":
+    def _from_dict(cls, step: Step) -> "Record":
         values: dict[str, Any] = dict(step)
         payload = json.dumps(values.pop("data"), ensure_ascii=False, separators=(",", ":"))
         return cls(payload=payload, **values)

@@ -83,11 +83,11 @@ def load(table: Table, run: str, text: str) -> Position | None:
     position = Position(table, run)
     for name in _PLAIN:
         setattr(position, name, data[name])
-    position.entry = Record.from_dict(data["entry"])
+    position.entry = Record._from_dict(data["entry"])
     position.entering, position.event = back(data["entering"]), back(data["event"])
     position.usage, position.turn_usage = (Usage(**usage) for usage in data["usage"])
     position.timers = {(state, label): math.inf if at is None else at for state, label, at in data["timers"]}
-    position.held = {step["seq"]: (back(event), Record.from_dict(step)) for event, step in data["held"]}
+    position.held = {step["seq"]: (back(event), Record._from_dict(step)) for event, step in data["held"]}
     position.children = {child["index"]: Child(**child) for child in data["children"]}
     for name, work in data["work"].items():
         position.work[name] = Work(

@@ -58,7 +58,7 @@ class Audit(Hook):
         try:
             result = await proceed()
         except Exception as error:
-            entry["failure"] = self._failure(call, call.failure(error))
+            entry["failure"] = self._failure(call, call.failure_of(error))
             raise
         except BaseException:
             entry["failure"] = {"kind": "unknown", "message": "it was interrupted."}

@@ -50,7 +50,7 @@ def in_force(
 
 
 def through(hooks: Sequence[Hook], call: Call, perform: Perform, witness: Witness) -> Awaitable[Any]:
-    hooks = [hook for hook in hooks if hook.only is None or hook.covers(call.name, call.dependency)]
+    hooks = [hook for hook in hooks if hook.only is None or hook._covers(call.name, call.dependency)]
     if not hooks:
         return perform(call.input)
     return _Layer(hooks, call, call.input, None, perform, witness).run()

@@ -33,12 +33,12 @@ class TrimHistory(Hook):
     ) -> None:
         if min((limit for limit in (tokens, keep) if limit is not None), default=0) < 1:
             raise ValueError("TrimHistory needs tokens=, keep= or both, each 1 or more.")
-        self.tokens, self.keep, self.count = tokens, keep, count
+        self._tokens, self._keep, self._count = tokens, keep, count
         self._place(("model",), only, id)
 
     def before(self, call: Call) -> Request:
         return _with(
-            call.input, trim(call.input.messages, tokens=self.tokens, keep=self.keep, count=self.count)
+            call.input, trim(call.input.messages, tokens=self._tokens, keep=self._keep, count=self._count)
         )
 
 
@@ -63,13 +63,13 @@ class SummariseHistory(Hook):
             raise ValueError(
                 f"SummariseHistory(tokens={tokens!r}) leaves no room for a summary. Use 100 or more."
             )
-        self.model, self.tokens, self.count = model, tokens, count
-        self.instructions = instructions or _INSTRUCTIONS.format(words=min(tokens // 8, 600))
+        self._model, self._tokens, self._count = model, tokens, count
+        self._instructions = instructions or _INSTRUCTIONS.format(words=min(tokens // 8, 600))
         self._place(("model",), only, id)
 
     async def before(self, call: Call) -> Request | None:
         messages: Sequence[Message] = call.input.messages
-        if _summarising.get() or self.count(messages) <= self.tokens:
+        if _summarising.get() or self._count(messages) <= self._tokens:
             return None
         system = [message for message in messages if message.role == "system"]
         said = [message for message in messages if message.role != "system"]
@@ -77,27 +77,27 @@ class SummariseHistory(Hook):
         known = next(
             (s for s in earlier if s.covers < len(said) and s.digest == _digest(said[: s.covers])), None
         )
-        if known is None or self.count([*system, *_shortened(said, known)]) > self.tokens:
-            room = (self.tokens - self.count(system)) // 2
-            gone = set(range(len(said))) - staying(said, tokens=room, keep=None, count=self.count)
+        if known is None or self._count([*system, *_shortened(said, known)]) > self._tokens:
+            room = (self._tokens - self._count(system)) // 2
+            gone = set(range(len(said))) - staying(said, tokens=room, keep=None, count=self._count)
             if (covers := max(gone, default=-1) + 1) > (known.covers if known else 0):
                 summary = await self._summary(call, known, said[:covers])
                 known = HistorySummarised(covers=covers, digest=_digest(said[:covers]), summary=summary)
                 call.run.emit(known)
         shorter = [*system, *(_shortened(said, known) if known else said)]
-        return _with(call.input, shorten_results(shorter, self.tokens, self.count))
+        return _with(call.input, shorten_results(shorter, self._tokens, self._count))
 
     async def _summary(self, call: Call, known: HistorySummarised | None, old: list[Message]) -> str:
         notes, text = (
             known.summary if known else "",
             "\n".join(map(_line, old[known.covers if known else 0 :])),
         )
-        piece = self.tokens * 3  # in characters, so that no request for a summary is too long itself
+        piece = self._tokens * 3  # in characters, so that no request for a summary is too long itself
         token = _summarising.set(True)
         try:
             for start in range(0, len(text), piece):
                 prompt = f"Notes so far:\n{notes or '(none)'}\n\nThe new part:\n{text[start : start + piece]}"
-                notes = (await call.run.ask(self.model, prompt, system=self.instructions)).text.strip()
+                notes = (await call.run.ask(self._model, prompt, system=self._instructions)).text.strip()
                 if not notes:
                     raise Failure("transient", "the summary of the conversation came back empty.")
         finally:

@@ -73,7 +73,7 @@ class Call:
     """This hook's scratch space for this run. It is not stored, so another process starts with it empty."""
     _tracer: Tracer | None = field(default=None, repr=False)
 
-    def failure(self, error: Exception) -> Failed:
+    def failure_of(self, error: Exception) -> Failed:
         """For a `wrap` that has caught an exception: its kind, its source and its message without secrets."""
         return self._witness.judge(error, self, None)
 
@@ -125,7 +125,7 @@ class Hook:
         """Return the result, awaiting `proceed()` for it. Only a model, tool or memory call may be repeated."""
         return await proceed()
 
-    def covers(self, name: str, dependency: str | None) -> bool:
+    def _covers(self, name: str, dependency: str | None) -> bool:
         """Whether `only` lets it see a call."""
         if self.only is None:
             return True

@@ -33,11 +33,13 @@ class InjectContext(Hook):
     ) -> None:
         if not isinstance(context, str) and not callable(context):
             raise TypeError("InjectContext needs text, or a function of the call that returns text.")
-        self.context = context
+        self._context = context
         self._place(("model",), only, id)
 
     async def before(self, call: Call) -> Request | None:
-        text = self.context if isinstance(self.context, str) else await threads.resolved(self.context(call))
+        text = (
+            self._context if isinstance(self._context, str) else await threads.resolved(self._context(call))
+        )
         if not isinstance(text, str | None):
             raise TypeError(f"the context must be text or None, not {type(text).__name__}.")
         if not text:

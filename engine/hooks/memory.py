@@ -31,14 +31,14 @@ class FilterMemory(Hook):
     ) -> None:
         if not takes(keep, 2):
             raise TypeError("FilterMemory needs a function of (call, memo).")
-        self.keep = keep
+        self._keep = keep
         self._place(("memory.read",), only, id)
 
     async def wrap(self, call: Call, proceed: Proceed) -> list[Memo]:
         depth = limit = call.input.get("limit")
         found = await proceed()
         while True:
-            kept = [memo for memo in found if await threads.resolved(self.keep(call, memo))]
+            kept = [memo for memo in found if await threads.resolved(self._keep(call, memo))]
             if limit is None or len(kept) >= limit or len(found) < depth or depth >= _DEEPEST_SEARCH:
                 return kept[:limit]
             depth = min(depth * 8, _DEEPEST_SEARCH)
@@ -62,18 +62,18 @@ class FlagConflicts(Hook):
     ) -> None:
         if not takes(conflicts, 2):
             raise TypeError("FlagConflicts needs a function of (stored, offered).")
-        self.conflicts, self.deny = conflicts, deny
+        self._conflicts, self._deny = conflicts, deny
         self._place(("memory.write",), only, id)
 
     async def before(self, call: Call) -> None:
         memo: Memo = call.input
         memory: Memory = cast(Any, call.run.memory).bare  # a filter must not hide what would be overwritten
         stored: JsonValue = None if memo.value is None else await memory.read(memo.namespace, memo.key)
-        if stored is None or not await threads.resolved(self.conflicts(stored, memo.value)):
+        if stored is None or not await threads.resolved(self._conflicts(stored, memo.value)):
             return
         call.run.emit(
             MemoryConflict(namespace=memo.namespace, key=memo.key, stored=stored, offered=memo.value)
         )
-        if self.deny:
+        if self._deny:
             problem = f"{memo.key!r} in {memo.namespace!r} already holds a value that disagrees."
             raise Failure("denied", problem, code="memory_conflict")

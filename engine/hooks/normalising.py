@@ -35,14 +35,14 @@ class Normalise(Hook):
     ) -> None:
         if longest is not None and longest < SHORTEST:
             raise ValueError(f"Normalise(longest={longest!r}) leaves too little. Use {SHORTEST} or more.")
-        self.convert, self.longest = convert, longest
+        self._convert, self._longest = convert, longest
         self._place(("tool",), only, id)
 
     async def after(self, call: Call, result: Any) -> Any:
-        if self.convert is not None:
-            result = await threads.resolved(self.convert(result))
+        if self._convert is not None:
+            result = await threads.resolved(self._convert(result))
         return rewritten(result, self._clean)
 
     def _clean(self, text: str, name: object) -> str:
         text = unicodedata.normalize("NFC", _NOISE.sub("", text)).replace("\r\n", "\n").replace("\r", "\n")
-        return text if self.longest is None else clipped(text, self.longest)
+        return text if self._longest is None else clipped(text, self._longest)

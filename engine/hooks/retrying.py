@@ -37,7 +37,7 @@ class RetryCalls(Hook):
         retryable = [kind for kind in KINDS if kind not in ("denied", "exhausted")]
         if not kinds or not set(kinds) <= set(retryable):
             raise ValueError(f"RetryCalls(kinds=...) needs a list of some of: {', '.join(retryable)}.")
-        self.retry, self.kinds = retry or Retry(), frozenset(kinds)
+        self._retry, self._kinds = retry or Retry(), frozenset(kinds)
         self._place(points, only, id)
         if not set(self.points) <= set(_REPEATABLE_POINTS):
             raise ValueError(
@@ -49,19 +49,19 @@ class RetryCalls(Hook):
             try:
                 return await proceed()
             except Exception as error:
-                failure = call.failure(error)
-                if attempt == self.retry.attempts or not self._allows(call, failure):
+                failure = call.failure_of(error)
+                if attempt == self._retry.attempts or not self._allows(call, failure):
                     raise
             # The key goes into the jitter, so that parallel calls of one state spread out too.
             await anyio.sleep(
-                self.retry(call.run.log, failure.model_copy(update={"attempt": attempt, "state": call.key}))
+                self._retry(call.run.log, failure.model_copy(update={"attempt": attempt, "state": call.key}))
             )
 
     def _allows(self, call: Call, failure: Failed) -> bool:
         # A hook further in may have failed after the call had returned.
         may_have_acted = failure.kind in _MAY_HAVE_ACTED or failure.source == "hook"
         return (
-            failure.kind in self.kinds
+            failure.kind in self._kinds
             and (call.repeatable or not may_have_acted)
-            and (failure.retry_after or 0) <= in_seconds(self.retry.patience)
+            and (failure.retry_after or 0) <= in_seconds(self._retry.patience)
         )

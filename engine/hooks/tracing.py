@@ -57,7 +57,7 @@ class Tracing(Hook):
             try:
                 result = await proceed()
             except Exception as error:
-                self._failed(span, call, call.failure(error))
+                self._failed(span, call, call.failure_of(error))
                 raise
             except BaseException:
                 span.set_attribute("stateward.interrupted", True)

@@ -275,7 +275,7 @@ class Agent(Archive):
         hooks = in_force(
             point, self._world.hooks, nodes[0].state._call_hooks if nodes else (), tool.hooks if tool else ()
         )
-        return [hook for hook in hooks if not tool or hook.covers(tool.name, tool.dependency)]
+        return [hook for hook in hooks if not tool or hook._covers(tool.name, tool.dependency)]
 
     async def aclose(self, *, grace: Duration = 30.0) -> None:
         """Give background work and subscribers `grace` to finish, then let go of the loop and the store."""

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from stateward.diagrams.graph import Graph, Run
+from stateward.diagrams.graph import Graph, RunData
 from stateward.engine.journal.store import Head, Store
 from stateward.engine.journal.transfer import GRAPHS
 
 
-def read(store: Store, heads: Iterable[Head], after: Mapping[str, int]) -> tuple[list[Run], list[Graph]]:
+def read(store: Store, heads: Iterable[Head], after: Mapping[str, int]) -> tuple[list[RunData], list[Graph]]:
     """The runs, each without as many records as `after` gives for it, and the tables that the rest ran on."""
-    runs: list[Run] = [
+    runs: list[RunData] = [
         {
             "id": head.id,
             "machine": head.machine,

@@ -16,6 +16,7 @@ _ANY_MODEL = "ollama:unnamed"
 
 
 def app(
+    *,
     model: str | None = None,
     base_url: str | None = None,
     system: str | None = None,

@@ -64,43 +64,43 @@ class Desk:
         self._hours = hours
         self._booking = threading.Lock()
 
-    def writer(self, mail: Mail) -> Person:
+    def _writer_of(self, mail: Mail) -> Person:
         return self._writer or next(iter(mail.to), _NOBODY)
 
-    def is_own(self, mail: Mail) -> bool:
+    def _is_own(self, mail: Mail) -> bool:
         return self._writer is not None and all(
             person.address.lower() == self._writer.address.lower() for person in mail.answer_to
         )
 
-    def local(self, seconds: float) -> datetime:
+    def _local(self, seconds: float) -> datetime:
         from dateutil.tz import tzlocal
 
         return datetime.fromtimestamp(seconds, UTC).astimezone(self._zone or tzlocal())
 
-    def search(self, text: str) -> tuple[Hit, ...] | None:
+    def _search(self, text: str) -> tuple[Hit, ...] | None:
         """None if there is no folder of articles."""
         return None if self._articles is None else self._articles.search(text)
 
-    def book(self, mail: Mail, now: datetime, wish: datetime | None) -> tuple[datetime, bytes]:
+    def _book(self, mail: Mail, now: datetime, wish: datetime | None) -> tuple[datetime, bytes]:
         """Write the invitation for the first free time. While it is in the outbox, that time is taken."""
         busy = self._calendar_times(now)
         with self._booking:
-            self.release(mail)
+            self._release(mail)
             for file in self.outbox.invitations():
                 busy += diary.held(file.read_bytes())
             start = next((s for s in diary.openings(now, self._hours, wish) if diary.is_free(s, busy)), None)
             if start is None:
                 raise Failure("permanent", f"the calendar is full for {diary.HORIZON.days} days")
-            invitation = diary.invitation(mail, self.writer(mail), start, now)
+            invitation = diary.invitation(mail, self._writer_of(mail), start, now)
             write_once(self.outbox.invitation(mail), invitation)
         return start, invitation
 
-    def release(self, mail: Mail) -> None:
+    def _release(self, mail: Mail) -> None:
         """Free the time held for this mail, unless a reply has already promised it."""
         if self.outbox.invitation(mail).exists() and not self.outbox.reply(mail).exists():
             self.outbox.invitation(mail).unlink(missing_ok=True)
 
-    def suggestions(self, now: datetime, wish: datetime | None) -> list[datetime]:
+    def _suggestions(self, now: datetime, wish: datetime | None) -> list[datetime]:
         """Three working times on different days, with no look at the calendar."""
         first_of_day: dict[object, datetime] = {}
         for start in diary.openings(now, self._hours, wish):

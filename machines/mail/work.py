@@ -38,7 +38,7 @@ def triage(run: Run[Desk], received: MailReceived) -> Accepted | Skipped:
     desk, mail = run.deps, received.mail
     if mail.automatic:
         return Skipped(reason=mail.automatic)
-    if desk.is_own(mail):
+    if desk._is_own(mail):
         return Skipped(reason="it is your own")
     if desk.outbox.reply(mail).exists():
         return _answered_before(run)
@@ -51,10 +51,10 @@ async def draft(run: Run[Desk], query: Accepted) -> Drafted:
     desk, mail = run.deps, _mail(run)
     if desk.model is None:
         raise Failure("unavailable", "no model is set", code="no_model")
-    writer = desk.writer(mail)
+    writer = desk._writer_of(mail)
     answer = await run.ask(
         desk.model,
-        drafting.prompt(query.content, writer, desk.local(run.log.now)),
+        drafting.prompt(query.content, writer, desk._local(run.log.now)),
         max_tokens=desk.max_tokens,
         output=drafting.Answer,
         check=lambda answer: drafting.refuse_inventions(answer, mail, writer),
@@ -66,13 +66,13 @@ async def draft(run: Run[Desk], query: Accepted) -> Drafted:
 @state(repeatable=True)
 def search_knowledge_base(run: Run[Desk], drafted: Drafted) -> Drafted:
     """Add the writer's articles on the topic."""
-    return _with_hits(drafted, run.deps.search(drafted.query or _topic(run)))
+    return _with_hits(drafted, run.deps._search(drafted.query or _topic(run)))
 
 
 @state(repeatable=True)
 def schedule_call(run: Run[Desk], drafted: Drafted) -> Drafted:
     """Invite the client to the first free time."""
-    start, invitation = run.deps.book(_mail(run), run.deps.local(run.log.now), drafted.call)
+    start, invitation = run.deps._book(_mail(run), run.deps._local(run.log.now), drafted.call)
     text = f"{drafted.content}\n\nI have attached an invitation for {spoken(start)}."
     return Drafted(content=text, action=drafted.action, call=start, invitation=invitation.decode())
 
@@ -81,7 +81,7 @@ def schedule_call(run: Run[Desk], drafted: Drafted) -> Drafted:
 def propose_times(run: Run[Desk], failure: Failed) -> Drafted:
     """Without the calendar: offer times in the text."""
     drafted = run.log.all(Drafted)[0]  # the model's own words, with no earlier offer in them
-    times = run.deps.suggestions(run.deps.local(run.log.now), drafted.call)
+    times = run.deps._suggestions(run.deps._local(run.log.now), drafted.call)
     offer = "".join(f"\n- {spoken(start)}" for start in times)
     return Drafted(
         content=f"{drafted.content}\n\nWould one of these times suit you?{offer}",
@@ -98,7 +98,7 @@ def acknowledge(run: Run[Desk], failure: Failed) -> Drafted:
         content="Thank you for your message. I will answer it properly as soon as I can.",
         note=f"This is a plain acknowledgement, not a model's draft: {failure.message.rstrip('.')}.",
     )
-    return _with_hits(plain, run.deps.search(_topic(run)))
+    return _with_hits(plain, run.deps._search(_topic(run)))
 
 
 @state(repeatable=True)
@@ -111,10 +111,10 @@ def write_reply(run: Run[Desk], decision: Approve | Edit) -> ReplyWritten | Skip
     else:
         text = run.log.last(Drafted).content
     if invitation is None:
-        desk.release(mail)
-    writer, file = desk.writer(mail), desk.outbox.reply(mail)
+        desk._release(mail)
+    writer, file = desk._writer_of(mail), desk.outbox.reply(mail)
     own_id = reply.message_id_from(run.log.last(Accepted).nonce + run.id, writer)
-    now = desk.local(run.log.now)
+    now = desk._local(run.log.now)
     written = write_once(file, reply.compose(mail, writer, text, own_id, now, invitation))
     if not written and own_id.encode() not in file.read_bytes():
         return _answered_before(run)
@@ -128,7 +128,7 @@ def send_reply(run: Run[Desk], written: ReplyWritten) -> ReplySent:
     if desk.smtp is None:
         raise Failure("permanent", f"the reply is for {written.server}, and smtp is no longer set")
     recipients = [reply.mailbox(person) for person in mail.answer_to]
-    servers.send(desk.smtp, reply.mailbox(desk.writer(mail)), recipients, Path(written.file).read_bytes())
+    servers.send(desk.smtp, reply.mailbox(desk._writer_of(mail)), recipients, Path(written.file).read_bytes())
     return ReplySent(file=written.file, server=str(desk.smtp))
 
 
@@ -137,7 +137,7 @@ async def tell_the_writer(run: Run[Desk], failure: Failed) -> None:
 
 
 def free_the_time(run: Run[Desk], cause: Event) -> None:
-    run.deps.release(_mail(run))
+    run.deps._release(_mail(run))
 
 
 def call_has_passed(log: Log) -> bool:
@@ -152,7 +152,7 @@ def _mail(run: Run[Desk]) -> Mail:
 def _topic(run: Run[Desk]) -> str:
     """The mail's words, less the writer's name, which is in every greeting and every byline."""
     mail = _mail(run)
-    name = run.deps.writer(mail).name.lower().split()
+    name = run.deps._writer_of(mail).name.lower().split()
     words = re.findall(r"\w+", f"{mail.subject} {mail.body}".lower())
     return " ".join(word for word in words if word not in name)
 

@@ -15,7 +15,7 @@ from stateward.machines.provisioning.events import (
     UsageReported,
 )
 from stateward.machines.provisioning.machine import provisioner
-from stateward.machines.provisioning.planning import Policy
+from stateward.machines.provisioning.planning import ScalingPolicy
 
 __all__ = [
     "Cloud",
@@ -23,12 +23,12 @@ __all__ = [
     "Forecast",
     "HttpCloud",
     "Plan",
-    "Policy",
     "Reachable",
     "Reading",
     "Removed",
     "Resolved",
     "ReviewAgain",
+    "ScalingPolicy",
     "Server",
     "UsageReported",
     "app",

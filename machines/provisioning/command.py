@@ -9,7 +9,7 @@ from stateward.engine.correction import Breaker, notifier
 from stateward.machines.provisioning.cloud import HttpCloud
 from stateward.machines.provisioning.events import Plan, Reachable, Removed
 from stateward.machines.provisioning.machine import provisioner
-from stateward.machines.provisioning.planning import Policy
+from stateward.machines.provisioning.planning import ScalingPolicy
 from stateward.machines.provisioning.usage import read_usage
 
 
@@ -17,13 +17,13 @@ def app(
     *,
     api: str | None = None,
     regions: str = "eu:0.10,us:0.12",
-    capacity: float = Policy.capacity,
-    cap: float = Policy.cap,
-    high: float = Policy.high,
-    low: float = Policy.low,
-    max_latency_ms: float = Policy.max_latency_ms,
-    least: int = Policy.least,
-    horizon: float = Policy.horizon,
+    capacity: float = ScalingPolicy.capacity,
+    cap: float = ScalingPolicy.cap,
+    high: float = ScalingPolicy.high,
+    low: float = ScalingPolicy.low,
+    max_latency_ms: float = ScalingPolicy.max_latency_ms,
+    least: int = ScalingPolicy.least,
+    horizon: float = ScalingPolicy.horizon,
     boot: float = 120.0,
     attempts: int = 3,
     failures: int = 5,
@@ -33,7 +33,7 @@ def app(
     notify: str | None = None,
 ) -> App:
     """Scale servers to the load that is coming. INPUT is a CSV or JSON file of time, load and latency_ms."""
-    policy = Policy(
+    policy = ScalingPolicy(
         capacity=capacity,
         cap=cap,
         high=high,

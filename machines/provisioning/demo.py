@@ -7,7 +7,14 @@ from pathlib import Path
 
 from stateward.engine import Agent, Outcome, Retry
 from stateward.engine.correction import Breaker, Monitor, Notice
-from stateward.machines.provisioning import HttpCloud, Policy, Reachable, Reading, UsageReported, provisioner
+from stateward.machines.provisioning import (
+    HttpCloud,
+    Reachable,
+    Reading,
+    ScalingPolicy,
+    UsageReported,
+    provisioner,
+)
 from stateward.machines.provisioning.practice import PracticeCloud
 
 _CREATE = "POST /eu/servers"
@@ -16,7 +23,9 @@ _CREATE = "POST /eu/servers"
 def demo(out: Path) -> Iterator[str | Outcome]:
     """The provisioner rolls back, pauses a failing region, and returns to it."""
     told: list[Notice] = []
-    machine = provisioner(policy=Policy(cap=1.0), retry=Retry(wait=0.01), boot=0.06, notify=told.append)
+    machine = provisioner(
+        policy=ScalingPolicy(cap=1.0), retry=Retry(wait=0.01), boot=0.06, notify=told.append
+    )
     hooks = [Breaker(failures=4, cooldown=0.6, notify=told.append)]
     with (
         PracticeCloud("eu", "us") as cloud,

@@ -8,7 +8,7 @@ from stateward.engine import Event
 
 
 class Reading(BaseModel):
-    """The load on all servers together at one time (UTC if naive), in the unit of `Policy.capacity`."""
+    """The load on all servers together at one time (UTC if naive), in the unit of `ScalingPolicy.capacity`."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 

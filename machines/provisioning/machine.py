@@ -34,7 +34,7 @@ from stateward.machines.provisioning.events import (
     Server,
     UsageReported,
 )
-from stateward.machines.provisioning.planning import Policy
+from stateward.machines.provisioning.planning import ScalingPolicy
 
 
 def enough(log: Log, plan: Plan) -> bool:
@@ -97,7 +97,7 @@ def _region(name: str) -> State[Chosen]:
 def provisioner(
     regions: Mapping[str, float] | None = None,
     *,
-    policy: Policy | None = None,
+    policy: ScalingPolicy | None = None,
     retry: Retry | None = None,
     boot: float = 120.0,
     patience: float = 3_600.0,
@@ -111,7 +111,7 @@ def provisioner(
     prices = dict({"eu": 0.10, "us": 0.12} if regions is None else regions)
     if not prices or not all(0 < price < math.inf for price in prices.values()):
         raise ValueError('regions needs a price above 0 for each region, such as {"eu": 0.10, "us": 0.12}.')
-    terms, backoff = policy or Policy(), retry or Retry()
+    terms, backoff = policy or ScalingPolicy(), retry or Retry()
 
     @state(repeatable=True)
     async def forecast(run: Run[Cloud], usage: UsageReported) -> Forecast:

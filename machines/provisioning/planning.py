@@ -13,7 +13,7 @@ _MOST_GROWTH = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Policy:
+class ScalingPolicy:
     """`capacity` is the load that one server can take, and `cap` the most that all may cost an hour.
 
     Servers are added when the load forecast for the next `horizon` seconds would use more than `high` of their
@@ -62,7 +62,7 @@ def plan(
     servers: Mapping[str, tuple[Server, ...]],
     unlisted: Sequence[str],
     prices: Mapping[str, float],
-    policy: Policy,
+    policy: ScalingPolicy,
 ) -> Plan:
     have = sum(map(len, servers.values()))
     want = max(math.ceil(round(expected.load / (policy.capacity * policy.high), 9)), policy.least)

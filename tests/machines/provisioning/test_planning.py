@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stateward.machines.provisioning import Forecast, Policy, Reading, Server
+from stateward.machines.provisioning import Forecast, Reading, ScalingPolicy, Server
 from stateward.machines.provisioning.planning import forecast, plan, surplus
 from stateward.machines.provisioning.usage import read_usage
 
@@ -39,11 +39,11 @@ def test_the_forecast_is_the_highest_of_now_the_trend_and_yesterday(loads, expec
 )  # fmt: skip
 def test_thresholds_decide_how_many_servers_are_wanted(load, latency, unlisted, want):
     expected = Forecast(load=load, basis="", latency_ms=latency)
-    assert plan(expected, running(eu=3, us=1), unlisted, PRICES, Policy()).want == want
+    assert plan(expected, running(eu=3, us=1), unlisted, PRICES, ScalingPolicy()).want == want
 
 
 def test_the_cap_is_met_exactly_and_the_dearest_servers_go_first():
-    planned = plan(Forecast(load=100, basis=""), running(us=1, eu=3), [], PRICES, Policy(cap=0.9))
+    planned = plan(Forecast(load=100, basis=""), running(us=1, eu=3), [], PRICES, ScalingPolicy(cap=0.9))
     assert (planned.cost, planned.affordable) == (0.6, {"eu": 3, "us": 1})
     assert [server.id for _, server in surplus(planned, PRICES)] == ["eu2", "us0"]
 

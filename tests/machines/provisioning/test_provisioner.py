@@ -7,9 +7,9 @@ from stateward.engine import Agent, Retry
 from stateward.engine.correction import Breaker, Monitor
 from stateward.machines.provisioning import (
     HttpCloud,
-    Policy,
     Reading,
     ReviewAgain,
+    ScalingPolicy,
     Server,
     UsageReported,
     provisioner,
@@ -35,7 +35,7 @@ def told():
 
 @pytest.fixture
 def agent(cloud, told):
-    machine = provisioner(policy=Policy(cap=0.65), retry=Retry(wait=0), boot=0.02, notify=told.append)
+    machine = provisioner(policy=ScalingPolicy(cap=0.65), retry=Retry(wait=0), boot=0.02, notify=told.append)
     deps = HttpCloud(cloud.url, token="cloud-token", client=cloud.client())
     with Agent(machine, deps=deps, hooks=[Breaker(cooldown=999, notify=told.append)]) as agent:
         yield agent
