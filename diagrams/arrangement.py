@@ -25,7 +25,8 @@ Scan = dict[int, float]
 
 def best_order(scene: Scene) -> int:
     """The `order` to give `write_dot`."""
-    orders = _EFFORT // len(scene.arrows) if len(scene.arrows) > _SIMPLE else 0
+    loops = sum(arrow.source == arrow.target for arrow in scene.arrows)  # each is as much trouble as five
+    orders = _EFFORT // len(scene.arrows) if len(scene.arrows) + 4 * loops > _SIMPLE else 0
     if orders < 4:
         return 0
     # Only clusters are tied to the legend. Without it and the title, more pictures share one search.
@@ -36,15 +37,15 @@ def best_order(scene: Scene) -> int:
 
 @functools.lru_cache(maxsize=32)
 def _best(sources: str) -> int:
+    costs, decoder = [], json.JSONDecoder(strict=False)
     try:
         text = run_graphviz(sources, "json").decode()
-    except DrawingError:
+        while text := text.lstrip():
+            layout, end = decoder.raw_decode(text)
+            costs.append(_cost(layout))
+            text = text[end:]
+    except (DrawingError, ValueError):  # the first order may still draw, and if not will say why
         return 0
-    costs, decoder = [], json.JSONDecoder(strict=False)
-    while text := text.lstrip():
-        layout, end = decoder.raw_decode(text)
-        costs.append(_cost(layout))
-        text = text[end:]
     return costs.index(min(costs))
 
 
@@ -91,7 +92,9 @@ def _label(item: dict[str, Any]) -> tuple[float, int, float]:
 def _struck(item: dict[str, Any], scans: list[Scan]) -> int:
     """How many lines run through a label."""
     x, level, half = _label(item)
-    return sum(abs(scan.get(level, math.inf) - x) < half for scan in scans)
+    reach = sum(step["op"] == "T" for step in item.get("_ldraw_", ()))  # a line of text is two levels high
+    levels = range(level - reach, level + reach + 1)
+    return sum(any(abs(scan.get(n, math.inf) - x) < half for n in levels) for scan in scans)
 
 
 def _adrift(edge: dict[str, Any], own: Scan) -> float:

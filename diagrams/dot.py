@@ -33,7 +33,7 @@ _DOT = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "styl
 
 
 def write_dot(scene: Scene, *, dpi: int | None = None, order: int = 0) -> str:
-    """Each `order` but 0 writes the same graph in another sequence, which moves things only sideways."""
+    """Each `order` but 0 writes the same graph in another way, which moves things only sideways."""
     return _Writer(scene, order).write(dpi)
 
 
@@ -66,6 +66,7 @@ class _Writer:
             ids.sort(key=lambda id: hashlib.sha256(f"{order} {id}".encode()).digest())
         self.order = {id: n for n, id in enumerate(ids)}
         self.keeps_lanes = order % 4 != 1  # dot will tangle anything else before it crosses a lane
+        self.loops_left = order % 2 == 1  # dot runs other arrows through a loop's label
         self.floors: set[str] = set()
 
     def write(self, dpi: int | None) -> str:
@@ -220,6 +221,8 @@ class _Writer:
             extra = {_SWAPPED.get(key, key): value for key, value in extra.items()} | {"dir": "back"}
         elif arrow.look is None and self.lanes.get(leaving, "") == self.lanes.get(arrow.target):
             extra["weight"] = _PULL if self.lanes[leaving] == "spine" else "6"
+        if tail == head and self.loops_left:
+            extra |= {"tailport": "w", "headport": "w"}
         if style.dashed:
             extra["style"] = "dashed"
         label = self.label(arrow.lines, style, left=True, pad=5)

@@ -101,5 +101,9 @@ def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None
 
     order = 0
     if options is not None:
-        order = best_order(_scene(tabulate(scene.table.graph), {**options, "theme": "light"}))
+        bare = tabulate(scene.table.graph)
+        table = (
+            bare if len(bare.rows) == len(scene.table.rows) else scene.table
+        )  # a diff has the old rows too
+        order = best_order(_scene(table, {**options, "theme": "light"}))
     return write_dot(scene, dpi=dpi, order=order)

@@ -54,9 +54,8 @@ def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shar
         notes = (words.count(visits[id], "visit"),) if visits[id] > 1 else ()
         if id == places[-1].state:
             here = "ended here" if state.node["kind"] == "final" else "now here"
-            state.mark = Mark(
-                "now", (*notes, f"ended here: {last['type']}" if last["kind"] == "end" else here)
-            )
+            halted = Mark("halted", (*notes, f"ended here: {last['type']}"))
+            state.mark = halted if last["kind"] == "end" else Mark("now", (*notes, here))
         elif visits[id]:
             state.mark = Mark(tone if id in own else "shared", notes)
     total = words.count(sum(map(len, turns.values())), "step")

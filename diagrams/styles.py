@@ -33,7 +33,8 @@ def box_style(box: Box, table: Table, theme: Theme) -> Style:
     tone = box.mark.tone
     if tone == "plain":
         return style
-    if tone == "now" and not box.starts:
+    if tone in ("now", "halted") and not box.starts:
+        line = theme.paints[tone].line if tone == "halted" else line
         return Style(line, line, theme.paper, theme.paper, 2, False, solid=True)
     if tone in (*EDITS, "first", "second", "shared"):
         line, tint = theme.paints[tone]

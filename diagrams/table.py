@@ -13,7 +13,9 @@ from typing import Literal, NamedTuple, get_args
 from stateward.diagrams.graph import Edge, Graph, Node, Step
 
 # Weakest first: a shape that stands for several things takes the strongest of their tones.
-Tone = Literal["plain", "taken", "shared", "first", "second", "failing", "changed", "added", "removed", "now"]
+Tone = Literal[
+    "plain", "taken", "shared", "first", "second", "failing", "changed", "added", "removed", "now", "halted"
+]
 
 
 Edit = Literal["added", "removed", "changed"]

@@ -36,7 +36,7 @@ def _theme(paper: str, ink: str, muted: str, rule: str, tint: float, **hues: str
         "slate": ("waiting", "group", "plain", "shared"),
         "blue": ("working", "each", "taken", "first", "now"),
         "green": ("done", "added"),
-        "red": ("failed", "removed", "failing"),
+        "red": ("failed", "removed", "failing", "halted"),
         "amber": ("retry", "changed"),
         "violet": ("degraded",),
         "orange": ("escalate", "second", "heat"),

@@ -3,8 +3,10 @@ import socket
 import pytest
 
 from stateward.diagrams import compare, heat_map, locate, render, to_svg
+from stateward.diagrams.themes import theme_named
 from stateward.engine import Agent, Event, Failure, Final, Machine, Retry, State, recover, state
 from tests.diagrams.readers import READERS, groups, states, texts
+from tests.support.kit import raising, single
 
 
 class Number(Event):
@@ -106,3 +108,10 @@ def test_real_runs_make_a_heat_map_and_a_comparison():
     parted = compare(flaky.to_graph(), runs[1], runs[2])
     assert parted.summary == "The runs part in fetch, after 2 steps together"
     assert "transient: the service is down" in " ".join(texts(parted.render()))
+
+
+def test_a_state_in_which_a_run_broke_down_is_red():
+    broken = Agent(single(raising(KeyError("rate")))).run()
+    box = states(broken.to_svg())["work"]
+    assert texts(box) == ["work", "ended here: Failed"]
+    assert box.find("{*}path").get("fill") == theme_named("light").paints["failed"].line
