@@ -213,7 +213,7 @@ def test_mistaken_calls_say_what_to_write():
         agent.run(Go(), id=17)
 
 
-@pytest.mark.parametrize(("result", "message"), [(None, "returned NoneType"), (Note(), "no row took it")])
+@pytest.mark.parametrize(("result", "message"), [(None, "returned None"), (Note(), "no row took it")])
 def test_a_result_that_no_row_takes_fails_the_run(result, message):
     outcome = Agent(single(lambda run, event: result)).run()
     assert (outcome.status, outcome.event.kind) == ("failed", "bug")
