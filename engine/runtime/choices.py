@@ -57,8 +57,9 @@ def _open_to(run: "RunContext") -> tuple[type[Event], ...]:
 
 @functools.lru_cache(maxsize=256)
 def _ballot(events: tuple[type[Event], ...]) -> type[BaseModel]:
+    literal: Any = Literal
     options = [
-        create_model(f"Choose{event.__name__}", event=(Literal[event.__tag__], ...), data=(event, ...))
+        create_model(f"Choose{event.__name__}", event=(literal[event.__tag__], ...), data=(event, ...))
         for event in events
     ]
     return create_model("Choice", choice=(functools.reduce(operator.or_, options), ...))

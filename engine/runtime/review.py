@@ -41,7 +41,7 @@ def review(world: World, root: str, now: float) -> Iterator[Finding]:
     for head in reversed(world.store.heads(Query(root))):
         stranded = None if head.status in ENDED else _stranded(world, head)
         machine = world.machines.get(head.machine, world.machine if head.parent is None else None)
-        parting = machine and _Replay(world, world.new_course(machine, head.id), head).parting(now)
+        parting = _Replay(world, world.new_course(machine, head.id), head).parting(now) if machine else None
         yield Finding(head.id, head.status, head.state, parting, stranded)
 
 
@@ -78,9 +78,9 @@ class _Replay:
         for record, following in pairwise(chain(store.read(head.id, 0, head.seq), [None])):
             assert record is not None
             try:
-                would = (
-                    self._copy(record, copied) if record.seq <= copied else self._decide(record, following)
-                )
+                if record.seq <= copied:
+                    self._copy(record, copied)
+                would = None if record.seq <= copied else self._decide(record, following)
             except GuardRaised as raised:
                 would = f"fail, as {raised.name} raises {raised.__cause__!r}"
             except StatewardError as error:
