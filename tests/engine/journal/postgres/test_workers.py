@@ -116,7 +116,8 @@ def test_kills_at_random_moments_lose_no_event_and_repeat_no_effect(postgres_url
     found = json.loads(done.stdout)
     assert (found["kills"], found["exits"]) == (5, {"0": 1})
     assert {fault: runs for fault, runs in found["faults"].items() if runs} == {}
-    assert found["interruptions"] > 0
+    # Whether so few kills land inside an activity is chance. In the test above, the kill always does.
+    assert found["done"] > 0
 
 
 @pytest.mark.parametrize("taken_over", [True, False])
