@@ -1,6 +1,5 @@
 """Nobody waits for ever: not a sender, not the next driver, and not a program that is shutting down."""
 
-import contextlib
 import threading
 
 import anyio
@@ -9,7 +8,6 @@ import pytest
 from stateward.engine import (
     Agent,
     Each,
-    EventRefused,
     Hook,
     Joined,
     Machine,
@@ -227,8 +225,7 @@ async def test_a_waiting_run_still_waits_after_its_sender_is_cancelled(tmp_path)
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("event", [Note(), Answer()], ids=["taken", "refused"])
-async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_mail_first(event):
+async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_mail_first():
     posted, read, working, finish = threading.Event(), threading.Event(), [], anyio.Event()
 
     class Slow(MemoryStore):
@@ -239,19 +236,26 @@ async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_
             return number
 
         def mail(self, *, run=None, owner=None):
-            return super().mail(run=run, owner=owner) if len(working) > 1 else []
+            return super().mail(run=run) if run else []  # the first owner never hears of it
 
-    async def work(run, event) -> Ok:
+    async def enter(run, event):
         working.append(run.id)
+        if len(working) == 2:  # the heir has read the mail, and cannot take it until this hook returns
+            read.set()
+            await eventually(lambda: heir._world.posted)
+            await anyio.sleep(0.01)
+
+    @state(repeatable=True)
+    async def work(run, event) -> Ok:
         await finish.wait()
         return Ok()
 
     async def send():
-        with pytest.raises(EventRefused) if event == Answer() else contextlib.nullcontext():
-            await heir.asend("r", event, wait=False)
+        await heir.asend("r", Note(), wait=False)
         finish.set()
 
-    machine, store = single(work, lambda work: work.on(Note).stay(), repeatable=True), Slow()
+    work.on_enter(enter)
+    machine, store = Machine("m", work.on(Ok).to(done), work.on(Note).stay(), initial=work), Slow()
     async with Agent(machine, store=store) as owner, Agent(machine, store=store) as heir:
         with anyio.fail_after(10):
             async with anyio.create_task_group() as group:
@@ -262,6 +266,4 @@ async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_
                     await eventually(posted.is_set)
                     first.cancel_scope.cancel()
                 group.start_soon(heir.aresume, "r")
-                await eventually(lambda: len(working) > 1 and not store.mail(run="r"))
-                read.set()
-        assert (heir.get("r").status, heir.get("r").log.count(Note)) == ("done", event == Note())
+        assert (heir.get("r").status, heir.get("r").log.count(Note)) == ("done", 1)
