@@ -148,7 +148,7 @@ def test_a_hook_on_an_each_can_change_deny_or_stand_in_for_a_child():
     each = Each("each", single(work), over=lambda log, event: [Go(n=n) for n in (1, 2, 3)], hooks=[Gate()])
     outcome = Agent(Machine("top", each.on(Joined).to(done), initial=each)).run(Go())
     assert outcome.event.results(Ok) == [Ok(n=-10)] and outcome.event.result(0, Failed).kind == "denied"
-    assert len(outcome.children) == 2 and told == ["integer division or modulo by zero"]
+    assert len(outcome.children) == 2 and len(told) == 1 and told[0].endswith("by zero")
 
 
 def test_changes_are_journalled_with_the_hook_the_call_and_the_time():

@@ -4,6 +4,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
+import bs4  # noqa: F401  A first import is slow enough that the virtual clock would leap past the search.
 import pytest
 from icalendar import Calendar
 
