@@ -303,7 +303,7 @@ class Agent(Archive):
         async def at_home() -> Outcome:
             outcome = await work()
             if outcome.status == "waiting":
-                outcome.pending  # noqa: B018 (read now, while it is as the status says)
+                await self._world.io(lambda: outcome.pending)  # now, while it is as the status says
             if self._world.bus.subscriptions:
                 await self._world.bus.catch_up(GRACE)
             return outcome

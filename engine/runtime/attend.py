@@ -254,10 +254,12 @@ async def _resume(driver: Driver, head: Head, examine: bool, only_deliver: bool)
 
 
 async def _drive_through_hooks(driver: Driver) -> None:
-    position, stopped = driver.position, list[Exception]()
+    position, stopped, driven = driver.position, list[Exception](), False
     run = RunContext(driver, position.node, derive_key(driver.id, position.entry.seq, "before"))
 
     async def perform(event: Event) -> object:
+        nonlocal driven
+        driven = True
         try:
             await driver.drive()
         except Exception as error:  # the store's trouble is for the caller, whatever a hook makes of it
@@ -271,8 +273,13 @@ async def _drive_through_hooks(driver: Driver) -> None:
     try:
         await run.through("run", position.table.name, event, perform, driver.id)
     except Exception as error:
-        if not stopped and (position.ended is None or driver.course.unsaved):
-            driver.course.fail(run.blame(error, "hook", position.table.name), driver.world.now())
+        # Once the run has come to rest there is nothing left to stop, and the hook's failure is only recorded.
+        if not stopped and not driven:
+            failure, is_new = run.blame(error, "hook", position.table.name), driver.ledger.head is None
+            if driver.letter is not None and driver.letter in driver.desk.letters and not is_new:
+                driver.desk.turn_away(driver.letter, failure.message)
+            elif is_new or position.ended is None:
+                driver.course.fail(failure, driver.world.now())
     if stopped:
         raise stopped[0]
     await driver.drive()

@@ -128,6 +128,14 @@ class Desk:
                 driver.begin_turn()
                 if key is not None:
                     self.keys = (self.keys if self.handled else _NONE) | {key}
+        self._answer(letter, refusal)
+
+    def turn_away(self, letter: Letter, why: str) -> None:
+        self.letters.remove(letter)
+        self._answer(letter, EventRefused(f"run {self.driver.id!r} did not take the event: {why}"))
+
+    def _answer(self, letter: Letter, refusal: EventRefused | None) -> None:
+        driver = self.driver
         if letter.mail is not None:
             is_ours = driver.world.posted.get(letter.mail) is letter
             driver.ledger.answers[letter.mail] = None if refusal is None or is_ours else str(refusal)
