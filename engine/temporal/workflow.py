@@ -22,7 +22,7 @@ from stateward.engine.temporal.planner import Planner
 from stateward.engine.temporal.wire import Answer, Ending, Order, Plan, Post, Report, Spawn, Start
 
 LONGEST_HISTORY = 2_000
-"""Events after which a workflow continues as new."""
+"""Events after which a workflow continues as new. Joins in flight replay against it: change it with a patch."""
 GAP = 1_000
 """Epochs skipped when a run is taken up again, since its last workflow's final orders may still be on their way."""
 
@@ -114,7 +114,7 @@ class RunWorkflow:
                     reports,
                     self._ending,
                     posts,
-                    self._is_long(LONGEST_HISTORY),
+                    self._is_long(),
                 )
         except Exception:
             if not workflow.unsafe.is_replaying():
@@ -226,6 +226,6 @@ class RunWorkflow:
         self._seq = report.head.seq
         return report
 
-    def _is_long(self, events: float = float("inf")) -> bool:
+    def _is_long(self) -> bool:
         info = workflow.info()
-        return info.is_continue_as_new_suggested() or info.get_current_history_length() > events
+        return info.is_continue_as_new_suggested() or info.get_current_history_length() > LONGEST_HISTORY

@@ -1,6 +1,5 @@
 import anyio
 import pytest
-from temporalio import workflow
 
 from stateward.engine import (
     Each,
@@ -14,7 +13,7 @@ from stateward.engine import (
     hook,
     state,
 )
-from stateward.engine.temporal.workflow import RunWorkflow
+from stateward.engine.temporal import workflow
 from stateward.engine.testing import ScriptedModel
 from tests.support.kit import Answer, Go, Note, Ok, done, gave_up, single
 from tests.support.temporal import ask, until
@@ -105,10 +104,7 @@ def test_a_childs_timer_wakes_its_parent_and_one_place_for_work_is_enough(cluste
 
 
 def test_a_join_that_fills_its_history_goes_on_in_a_new_one(cluster, monkeypatch):
-    def is_long(self, events=None):
-        return workflow.info().get_current_history_length() > 45
-
-    monkeypatch.setattr(RunWorkflow, "_is_long", is_long)
+    monkeypatch.setattr(workflow, "LONGEST_HISTORY", 45)
     ran = []
     agent = cluster(parent(single(lambda run, go: ran.append(go.n) or Ok(n=go.n)), range(10), limit=2))
     assert [ok.n for ok in agent.run(id="r").event.results(Ok)] == sorted(ran) == list(range(10))
