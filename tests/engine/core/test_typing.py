@@ -91,11 +91,12 @@ picture: str = machine.to_svg() + machine.to_dot() + machine.to_mermaid()
 
 def test_a_right_program_passes_strictly_and_each_wrong_row_is_a_type_error(tmp_path, pytestconfig):
     (tmp_path / "program.py").write_text(PROGRAM)
-    report, _, _ = api.run([str(tmp_path / "program.py"), "--config-file", _config(tmp_path, pytestconfig)])
+    programs = [tmp_path / "program.py", pytestconfig.rootpath / "tests/engine/tools/typed_program.py"]
+    report, _, _ = api.run([*map(str, programs), "--config-file", _config(tmp_path, pytestconfig)])
+    assert "typed_program" not in report
     reported = {int(line) for line in re.findall(r"program\.py:(\d+): error", report)}
-    assert reported == {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}, (
-        report
-    )
+    wrong = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
+    assert reported == wrong, report
 
 
 def _config(folder, pytestconfig):
