@@ -1,24 +1,7 @@
 """Pictures of machines and their runs, from plain data: a graph, and a trace of records."""
 
-from stateward.diagrams.changes import Change, Diff, diff
-from stateward.diagrams.explorer.page import to_html
-from stateward.diagrams.formats import (
-    FORMATS,
-    Format,
-    Options,
-    render,
-    to_dot,
-    to_markdown,
-    to_mermaid,
-    to_svg,
-)
-from stateward.diagrams.graph import Graph, RunData, Step
-from stateward.diagrams.health import health_plot
-from stateward.diagrams.heat import heat_map
-from stateward.diagrams.layout import DrawingError
-from stateward.diagrams.parting import compare
-from stateward.diagrams.picture import Picture
-from stateward.diagrams.table import locate
+import importlib
+from typing import TYPE_CHECKING
 
 __all__ = [
     "FORMATS",
@@ -43,3 +26,47 @@ __all__ = [
     "to_mermaid",
     "to_svg",
 ]
+
+if TYPE_CHECKING:
+    from stateward.diagrams.changes import Change, Diff, diff
+    from stateward.diagrams.explorer.page import to_html
+    from stateward.diagrams.formats import (
+        FORMATS,
+        Format,
+        Options,
+        render,
+        to_dot,
+        to_markdown,
+        to_mermaid,
+        to_svg,
+    )
+    from stateward.diagrams.graph import Graph, RunData, Step
+    from stateward.diagrams.health import health_plot
+    from stateward.diagrams.heat import heat_map
+    from stateward.diagrams.layout import DrawingError
+    from stateward.diagrams.parting import compare
+    from stateward.diagrams.picture import Picture
+    from stateward.diagrams.table import locate
+else:
+    _HOMES = (
+        "changes",
+        "explorer.page",
+        "formats",
+        "graph",
+        "health",
+        "heat",
+        "layout",
+        "parting",
+        "picture",
+        "table",
+    )
+
+    def __getattr__(name: str) -> object:
+        """Imported on first use: the engine names this package, and most programs never draw."""
+        for home in _HOMES if name in __all__ else ():
+            if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 
 from stateward.engine.core.errors import MachineChanged, NotStorable
 from stateward.engine.core.events import Event, family
+from stateward.engine.core.vocabulary import CallEvent
 
 E = TypeVar("E", bound=Event)
 
@@ -36,6 +37,13 @@ def encode(event: Event, limit: int) -> str:
         )
     payload = raw.decode()
     if len(raw) < 4_000 and _plain_types(kind) == tuple(map(type, event.__dict__.values())):
+        return payload
+    # The engine builds its call records of checked parts, so all that could be wrong with one is its depth.
+    if (
+        kind.__module__ == CallEvent.__module__
+        and kind.__internal__
+        and raw.count(b"[") + raw.count(b"{") < 100
+    ):
         return payload
     try:
         back = parse(kind, payload)

@@ -96,13 +96,13 @@ class Machine:
         """The table as JSON data, which `stateward.diagrams` draws and compares."""
         return export.to_graph(self._table)
 
-    def to_dot(self, **options: Unpack[diagrams.Options]) -> str:
+    def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_dot(self.to_graph(), **options)
 
-    def to_svg(self, **options: Unpack[diagrams.Options]) -> str:
+    def to_svg(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_svg(self.to_graph(), **options)
 
-    def to_mermaid(self, **options: Unpack[diagrams.Options]) -> str:
+    def to_mermaid(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_mermaid(self.to_graph(), **options)
 
     def _repr_svg_(self) -> str:

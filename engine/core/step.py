@@ -44,6 +44,12 @@ class GuardRaised(Exception):
 class _State(transitions.State):
     """Without the INFO line for each callback, which would flood a user's log."""
 
+    name = value = ""  # in place of properties that allow for enums, and are read six times a step
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name, on_enter=_enter, on_exit=_exit)
+        self.name = self.value = name
+
     def enter(self, event_data: transitions.EventData) -> None:
         event_data.machine.callbacks(self.on_enter, event_data)
 
@@ -71,7 +77,7 @@ class _Machine(transitions.Machine):
 class Stepper:
     def __init__(self, table: Table) -> None:
         self._table = table
-        states = [_State(n.key, on_enter=_enter, on_exit=_exit) for n in table.leaves]
+        states = [_State(n.key) for n in table.leaves]
         self._machine = _Machine(
             model=[], states=states, initial=None, auto_transitions=False, send_event=True
         )

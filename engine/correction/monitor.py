@@ -80,7 +80,7 @@ class Monitor:
 
         return breaker.change(self._store, dependency, close)[1]
 
-    def plot(self, *, within: Duration = WEEK, theme: ThemeName = "light") -> diagrams.Picture:
+    def plot(self, *, within: Duration = WEEK, theme: ThemeName = "light") -> "diagrams.Picture":
         """Latency, failures and outages over time."""
         since = self._now() - breaker.window(within, "within")
         samples = (

@@ -33,7 +33,7 @@ class MemoryStore(Store):
 
     def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
         with self._lock:
-            applied = list(map(self._apply, writes))
+            applied = [self._apply(writes[0])] if len(writes) == 1 else [self._apply(w) for w in writes]
             self._touch()
         return applied
 

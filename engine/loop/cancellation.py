@@ -1,6 +1,5 @@
 """Telling work that failed from work that was stopped, whose clean-up may raise anything."""
 
-import asyncio
 import math
 
 import anyio
@@ -11,7 +10,11 @@ def is_stopping() -> bool:
     """Whether this task is being cancelled, by a scope or by asyncio's own `Task.cancel`."""
     if anyio.current_effective_deadline() == -math.inf:
         return True
-    task = asyncio.current_task() if sniffio.current_async_library() == "asyncio" else None
+    if sniffio.current_async_library() != "asyncio":
+        return False
+    import asyncio
+
+    task = asyncio.current_task()
     return task is not None and task.cancelling() > 0
 
 
@@ -28,6 +31,8 @@ def is_from_clean_up(error: BaseException) -> bool:
 
 async def own_failure(error: BaseException, *, even_if_stopped: bool) -> BaseException:
     """The work's failure in what it raised. Anything else is raised again, as is a cancellation that it hid."""
+    import asyncio
+
     stopped = is_from_clean_up(error)
     if isinstance(error, BaseExceptionGroup):
         error = error.split(anyio.get_cancelled_exc_class())[1] or error

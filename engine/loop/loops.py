@@ -4,7 +4,6 @@ anyio has no task that outlives its caller, yet a slow subscriber must not hold 
 speaks to trio and asyncio directly.
 """
 
-import asyncio
 import contextlib
 import contextvars
 import logging
@@ -38,7 +37,7 @@ class Loop:
         self.thread = threading.get_ident()
         self.now = clock.reader()
         self.virtual = clock.virtual() is not None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[object] = set()
         self._call_soon: Callable[[Callable[[], object]], object]
         self._is_running: Callable[[], bool] = lambda: True
         if self.backend == "trio":
@@ -46,6 +45,8 @@ class Loop:
 
             self._call_soon = trio.lowlevel.current_trio_token().run_sync_soon
         else:
+            import asyncio
+
             self._call_soon = asyncio.get_running_loop().call_soon_threadsafe
             self._is_running = asyncio.get_running_loop().is_running
 
@@ -94,6 +95,8 @@ class Loop:
             with contextlib.suppress(RuntimeError):  # the loop is shutting down
                 trio.lowlevel.spawn_system_task(guarded, context=context)
         else:
+            import asyncio
+
             task = asyncio.get_running_loop().create_task(guarded(), context=context)
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)

@@ -13,7 +13,6 @@ from pydantic import JsonValue
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Model
-from stateward.engine.models.client import HttpModel
 from stateward.engine.models.providers import PROVIDERS, Provider
 
 if TYPE_CHECKING:
@@ -52,6 +51,8 @@ def resolve(
         raise StatewardError("headers must map strings to strings.")
     if client is not None and not (hasattr(client, "aclose") and hasattr(client, "stream")):
         raise StatewardError(f"client must be an httpx.AsyncClient, not a {type(client).__name__}.")
+    from stateward.engine.models.client import HttpModel
+
     return HttpModel(
         provider=provider,
         model=name,

@@ -300,6 +300,9 @@ class Agent(Archive):
             await self.aclose()
 
     def _drive(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+        if len(self._machines) == 1 and not self._world.bus.subscriptions:
+            return self._home.enter(work)
+
         async def at_home() -> Outcome:
             outcome = await work()
             if outcome.status == "waiting":

@@ -58,7 +58,6 @@ class Driver:
     course: Course
     position: Position
     ledger: Ledger
-    _scope: anyio.CancelScope
 
     def __init__(self, world: World, id: str, letter: Letter | None, above: "Driver | None") -> None:
         self.world = world
@@ -87,12 +86,13 @@ class Driver:
         self._entered = self._begun = self._crashed = self._parked = self._interrupted = self._stuck = False
         self._timed = self._out_of_time = False
         self._until = math.inf
+        self._scope: anyio.CancelScope | None = None
 
     def take_up(self, course: Course, head: Head | None, parent: str | None) -> None:
         self.course, self.position = course, course.position
         self.ledger = Ledger(self.world, course, head, parent, self.interrupt)
         self.ledger.tells = parent is not None and self.above is None
-        self._visit, self._scope = self.position.entry, anyio.CancelScope()
+        self._visit = self.position.entry
         if head is not None:
             self._entered = self._begun = self._parked = head.phase == "settled"
             self._crashed = head.phase == "busy"
@@ -126,7 +126,8 @@ class Driver:
 
     def interrupt(self) -> None:
         self._interrupted, self.desk.open = True, False
-        self._scope.cancel()
+        if self._scope is not None:
+            self._scope.cancel()
 
     def stop(self) -> None:
         """Let go at the next point where no work is under way."""
@@ -152,17 +153,22 @@ class Driver:
 
     @contextlib.contextmanager
     def untimed(self) -> Iterator[None]:
-        left, self._until = self._until - anyio.current_time(), math.inf
-        self._scope.deadline = math.inf
+        left = self._until - anyio.current_time()
+        self._work_until(math.inf)
         try:
             yield
         finally:
-            self._until = self._scope.deadline = anyio.current_time() + left
+            self._work_until(anyio.current_time() + left)
 
     def _allow_time(self) -> None:
         seconds = self.world.limits.seconds
         if seconds is not None and self.join is None:
-            self._until = self._scope.deadline = anyio.current_time() + in_seconds(seconds)
+            self._work_until(anyio.current_time() + in_seconds(seconds))
+
+    def _work_until(self, deadline: float) -> None:
+        self._until = deadline
+        if self._scope is not None:
+            self._scope.deadline = deadline
 
     def _time_ran_out(self) -> None:
         self._out_of_time = True
@@ -315,7 +321,7 @@ class Driver:
         await self.ledger.durable()
         if not (self._interrupted or self.stopping or any(not letter.patient for letter in desk.letters)):
             if node.role != "retry":
-                self._until = self._scope.deadline = math.inf
+                self._work_until(math.inf)
             desk.open = True
             await self._sleep_until(deadline)
             desk.open = False

@@ -171,17 +171,17 @@ class Outcome:
             "records": self._trace(),
         }
 
-    def to_svg(self, **options: Unpack[diagrams.Options]) -> str:
+    def to_svg(self, **options: "Unpack[diagrams.Options]") -> str:
         """The diagram, with this run's path laid over it."""
         return diagrams.to_svg(self.to_graph(), trace=self._trace(), **options)
 
-    def to_dot(self, **options: Unpack[diagrams.Options]) -> str:
+    def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_dot(self.to_graph(), trace=self._trace(), **options)
 
-    def to_mermaid(self, **options: Unpack[diagrams.Options]) -> str:
+    def to_mermaid(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_mermaid(self.to_graph(), trace=self._trace(), **options)
 
-    def compare(self, other: "Outcome", **options: Unpack[diagrams.Options]) -> diagrams.Picture:
+    def compare(self, other: "Outcome", **options: "Unpack[diagrams.Options]") -> "diagrams.Picture":
         """This run and another side by side, from where they part, over the table of the later one."""
         if not isinstance(other, Outcome):
             raise TypeError(f"compare() needs an outcome, not {repr(other)[:60]}. Pass agent.get(id).")

@@ -43,8 +43,11 @@ _CALLS = _FAILED_CALLS | {
 
 
 def heat_map(
-    runs: Runs, *, by: Literal["traffic", "failures", "time"] = "traffic", **options: Unpack[diagrams.Options]
-) -> diagrams.Picture:
+    runs: Runs,
+    *,
+    by: Literal["traffic", "failures", "time"] = "traffic",
+    **options: "Unpack[diagrams.Options]",
+) -> "diagrams.Picture":
     """See where runs go, fail and spend their time, over the table that the latest of them ran on.
 
     `runs` is an agent or an archive, for all its top-level runs, or any outcomes of one machine.

@@ -61,7 +61,7 @@ def query(hooked):
         hooked()
         return await proceed()
 
-    agent = Agent(assistant(ScriptedModel(default=answer), tools=[add]), hooks=[*hooks, around])
+    agent = Agent(assistant(ScriptedModel(default=answer), tools=[add], chat=False), hooks=[*hooks, around])
 
     async def once():
         return (await agent.arun(UserQueryReceived(content="What is 1 + 2?"))).event.content

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from stateward.engine import Agent, Failure, Memo, MemoryRead, NotStorable, Retry, recover
+from stateward.engine import Agent, Failure, Memo, Memory, MemoryRead, NotStorable, Retry, recover
 from tests.support.calls import result_of
 from tests.support.kit import Go, Ok, asking, interrupt, single
 from tests.support.processes import Program
@@ -103,7 +103,7 @@ async def test_an_activity_that_failed_on_what_it_read_reads_afresh():
 
 
 def test_memory_can_be_kept_elsewhere():
-    class Elsewhere:
+    class Elsewhere(Memory):
         async def search(self, namespace, query, *, limit=10):
             return [Memo(namespace=f"{namespace}/shared", key=query, value=limit)]
 
