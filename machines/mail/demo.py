@@ -1,15 +1,18 @@
-"""For `stateward demo`: the bundled sample mail, taken through `inbox` with no model."""
+"""For `stateward demo`: the bundled sample mail, taken through `inbox` with no model and with a failing one."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
-from stateward.engine import Agent, Approve, Outcome
+from stateward.engine import Agent, Approve, Failed, Outcome, model
 from stateward.machines.mail import Desk, Drafted, Mail, MailReceived, ReplyWritten, Skipped, inbox, read_mail
+from stateward.machines.practice import Service
 
 SAMPLES = Path(__file__).with_name("samples")
+CHAT = "POST /chat/completions"
 
 
 def demo(out: Path) -> Iterator[str | Outcome]:
+    """A writer's mail is answered once, whether or not the model and the calendar work."""
     desk = Desk(articles=SAMPLES / "articles", outbox=out / "outbox")
     mails = [mail for mail in read_mail(SAMPLES / "mail") if isinstance(mail, Mail)]
     with Agent(inbox(), deps=desk, store=out / "runs.db") as agent:
@@ -20,7 +23,31 @@ def demo(out: Path) -> Iterator[str | Outcome]:
         yield f"The demo approved the first: {_fate(approved)}."
         again = agent.run(MailReceived(mail=mails[0]), id="second-copy")
         yield f"The same mail came again, and its run ended in {again.state}."
+        yield from _through_faults(mails[1], out)
         yield approved
+
+
+def _through_faults(mail: Mail, out: Path) -> Iterator[str | Outcome]:
+    answers = iter(['{"action": "dance"}', '{"action": "schedule_call", "reply": "Gladly. Let us talk."}'])
+    stand_in = Service(
+        {
+            CHAT: lambda request: {
+                "choices": [{"message": {"content": next(answers)}, "finish_reason": "stop"}]
+            }
+        }
+    )
+    with stand_in:
+        stand_in.fail(CHAT, 503, times=1)
+        practice = model("openai:practice", base_url=stand_in.url, api_key="")
+        desk = Desk(model=practice, outbox=out / "other-outbox", calendar=out / "missing.ics")
+        with Agent(inbox(), deps=desk, store=out / "runs.db") as agent:
+            outcome = agent.run(MailReceived(mail=mail), id="inbox-faults")
+    failures = ", ".join(f"{failure.state} {failure.kind}" for failure in outcome.log.all(Failed))
+    yield (
+        f"With a scripted stand-in for the model, and no calendar ({failures}): "
+        f"it goes through {outcome.path[-2]} to {outcome.state}."
+    )
+    yield outcome
 
 
 def _fate(outcome: Outcome) -> str:
