@@ -23,7 +23,7 @@ WORK = {
     "many": ([1_000], "step", {"langgraph sync": 12, "langgraph async": 12}),
     "sleepers": ([2_000, 10_000], "step", {"stateward on trio": None, "burr": 1.5}),
     "query": ([200], "query", {"langchain": 8, "pydantic-ai": None}),
-    "import": ([1], "import", {"langgraph": 3}),
+    "import": ([1], "process", {"langgraph": 3}),
 }
 IMPORTS = {"stateward": "stateward.engine", "langgraph": "langgraph.graph"}
 
