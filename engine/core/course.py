@@ -18,6 +18,7 @@ from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Origin, Record, RecordKind
+from stateward.engine.core.refusals import came_too_late, refusal
 from stateward.engine.core.states import Final
 from stateward.engine.core.step import Choice, GuardRaised
 from stateward.engine.core.table import Node
@@ -263,10 +264,14 @@ class Course:
         except GuardRaised as raised:
             return isinstance(raised.__cause__, EventRefused)
 
+    def reserves(self, event: Event) -> bool:
+        """Whether only the work still to finish may produce such an event."""
+        return self.has_work and isinstance(event, self.position.node.returns)
+
     def offer(self, event: Event, payload: str, now: float, sender: Sender) -> None:
         """Route an outside event, or raise `EventRefused`."""
         position = self.position
-        if position.ended is None and not self._reserved(event):
+        if position.ended is None and not self.reserves(event):
             due = [key for key, deadline in position.timers.items() if deadline <= now]
             try:
                 if self._route(event, payload, now, "outside", sender):
@@ -278,11 +283,11 @@ class Course:
                 if isinstance(raised.__cause__, EventRefused):
                     raise raised.__cause__ from None
                 return self._guard_raised(raised, event, now, "outside", sender)
-        raise self.refusal(event, now)
+        raise refusal(self, event, now)
 
     def refuse(self, event: Event, now: float, sender: Sender) -> None:
         """Record a refused event if it only lost a race with a timer."""
-        if self._missed(event):
+        if came_too_late(self.position, event):
             self.late(event, now, "outside", Sender(sender.actor, None, sender.metadata))
 
     def release_held(self, now: float) -> None:
@@ -291,41 +296,13 @@ class Course:
         for seq, (event, record) in list(position.held.items()):
             if position.entry is not visit or position.ended:
                 return
-            if not self._reserved(event):
+            if not self.reserves(event):
                 sender = Sender(record.actor, None, record.metadata)
                 try:
                     self._route(event, record.payload, now, "outside", sender, held=seq)
                 except GuardRaised as raised:
                     failure = self.blame(raised.__cause__ or raised, "guard", raised.name)
                     self.fail(failure, now)
-
-    def refusal(self, event: Event, now: float) -> EventRefused:
-        position, name = self.position, type(event).__name__
-        run, node = f"run {position.run!r}", position.node
-        late = f" It came too late: {position.timed_out!r} timed out." if self._missed(event) else ""
-        if position.ended:
-            return EventRefused(
-                f"{run} has ended, {position.ended} in {node.name!r}, and takes no {name}.{late}"
-            )
-        if self._reserved(event):
-            first = f"{run} is in {node.name!r}, where only its activity may produce {name}."
-        elif guards := [e.label for e in node.edges if isinstance(event, e.row.event)]:
-            first = f"{run} is in {node.name!r}, where this {name} did not pass {' or '.join(guards)}."
-        else:
-            first = f"{run} is in {node.name!r}, which does not take {name}."
-        names = [t.__name__ for t in node.takes if not (self.has_work and issubclass(t, node.returns))]
-        timer = "" if self.deadline is None else f", and times out in {roughly(self.deadline - now)}"
-        below = " Its children may take others: see outcome.pending." if node.kind == "each" else ""
-        return EventRefused(
-            f"{first}{late}\nIt takes {', '.join(names) or 'no outside event'}{timer}.{below}"
-        )
-
-    def _missed(self, event: Event) -> bool:
-        left = self.position.table.nodes.get(self.position.timed_out)  # type: ignore[arg-type]
-        return left is not None and isinstance(event, left.takes) and not isinstance(event, left.returns)
-
-    def _reserved(self, event: Event) -> bool:
-        return self.has_work and isinstance(event, self.position.node.returns)
 
     def _guard_raised(
         self, raised: GuardRaised, event: Event, now: float, origin: Origin, sender: Sender | None = None
