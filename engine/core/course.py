@@ -19,6 +19,7 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Origin, Record, RecordKind
 from stateward.engine.core.refusals import came_too_late, refusal
+from stateward.engine.core.sender import Sender
 from stateward.engine.core.states import Final
 from stateward.engine.core.step import Choice, GuardRaised
 from stateward.engine.core.table import Node
@@ -29,23 +30,6 @@ Blame = Callable[[BaseException, FailureSource, str], Failed]
 
 GRACE = 25
 """Steps past the limit in which a machine may still degrade or escalate."""
-
-
-class Sender:
-    """Who sent an outside event, and what came with it."""
-
-    __slots__ = ("actor", "key", "metadata", "via")
-
-    def __init__(
-        self,
-        actor: str | None = None,
-        key: str | None = None,
-        metadata: dict[str, Any] | None = None,
-        via: str | None = None,
-    ) -> None:
-        self.actor, self.key, self.metadata = actor, key, metadata
-        self.via = via
-        """The run that it was addressed to, if that passed it down to a child."""
 
 
 class Course:

@@ -10,7 +10,6 @@ from typing import Any, Self, TypeVar, overload
 import anyio
 
 from stateward.engine.core.codec import encode
-from stateward.engine.core.course import Sender
 from stateward.engine.core.errors import EventRefused, NotStorable
 from stateward.engine.core.events import Cancelled, Event, Started
 from stateward.engine.core.labels import Duration, in_seconds, listed, takes
@@ -18,6 +17,7 @@ from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
 from stateward.engine.core.run import Memory
+from stateward.engine.core.sender import Sender
 from stateward.engine.hooks.chain import in_force
 from stateward.engine.hooks.hook import Hook, Point
 from stateward.engine.journal import Location, open_store

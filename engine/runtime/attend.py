@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import anyio
 
 from stateward.engine.core.codec import encode
-from stateward.engine.core.course import Sender
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError, StoreError
 from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
+from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Busy, Head, Write
 from stateward.engine.loop import threads
 from stateward.engine.runtime.context import RunContext, derive_key

@@ -8,12 +8,12 @@ from anyio.abc import TaskGroup
 
 from stateward.engine.core import fanout
 from stateward.engine.core.codec import encode
-from stateward.engine.core.course import Sender
 from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.messages import Usage
 from stateward.engine.core.position import NOTHING_USED
+from stateward.engine.core.sender import Sender
 from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
 from stateward.engine.runtime.budget import Pool

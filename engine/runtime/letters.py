@@ -6,8 +6,8 @@ from typing import Any, Literal
 import anyio
 
 from stateward.engine.core.codec import Catalog, home
-from stateward.engine.core.course import Sender
 from stateward.engine.core.events import Event
+from stateward.engine.core.sender import Sender
 
 LetterKind = Literal["event", "late", "wake"]
 
@@ -58,10 +58,13 @@ class Letter:
         self._stirred = self._stirred or anyio.Event()
         await self._stirred.wait()
 
+    @property
+    def packed(self) -> tuple[str, str, str]:
+        """The event's tag, its JSON, and where its class lives."""
+        return self.event.__tag__, self.payload, home(type(self.event))
+
     def body(self) -> str:
-        sender = {name: getattr(self.sender, name) for name in Sender.__slots__}
-        event = [self.event.__tag__, self.payload, home(type(self.event))]
-        return json.dumps({"kind": self.kind, "event": event, "sender": sender})
+        return json.dumps({"kind": self.kind, "event": self.packed, "sender": self.sender.to_dict()})
 
 
 def wake_body(child: str) -> str:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 
 from stateward.engine.core import snapshot
-from stateward.engine.core.course import Course, Sender
+from stateward.engine.core.course import Course
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
 from stateward.engine.core.events import Event, Failed, Forked, Timeout
 from stateward.engine.core.records import ENDED, Record, Status
+from stateward.engine.core.sender import Sender
 from stateward.engine.core.step import GuardRaised
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime.world import World

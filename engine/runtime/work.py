@@ -5,10 +5,10 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.codec import encode
-from stateward.engine.core.course import Sender
 from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.labels import name_of
+from stateward.engine.core.sender import Sender
 from stateward.engine.core.states import Final
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import FinalResponseReady

@@ -11,11 +11,10 @@ from dataclasses import replace
 
 import anyio
 
-from stateward.engine.core.codec import home
-from stateward.engine.core.course import Sender
 from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
+from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Entry, Head
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
@@ -75,10 +74,9 @@ class Link:
             return None
         if letter is not None and not (is_new and opening and opening.letter is letter):
             await self._require_fit(head)
-            sender = {name: getattr(letter.sender, name) for name in Sender.__slots__}
             kind = "cancel" if isinstance(letter.event, Cancelled) else letter.kind
-            event = (letter.event.__tag__, letter.payload, home(type(letter.event)))
-            post = Post(id, _new_id(), kind, event, sender, head.phase == "ready" or head.status == "waiting")
+            patient = head.phase == "ready" or head.status == "waiting"
+            post = Post(id, _new_id(), kind, letter.packed, letter.sender.to_dict(), patient)
             if not await self._deliver(head, post, is_new, letter):
                 return None
         elif as_child:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from stateward.engine.core import fanout, snapshot
-from stateward.engine.core.course import Course, Sender
+from stateward.engine.core.course import Course
 from stateward.engine.core.errors import EventRefused, MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed
 from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.records import Status
+from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Head, Phase, addressee
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.context import derive_key

@@ -5,8 +5,9 @@ import math
 from dataclasses import dataclass, field
 
 from stateward.engine import EventRefused, Failed, Limits, Started
-from stateward.engine.core.course import Course, Sender
+from stateward.engine.core.course import Course
 from stateward.engine.core.position import Position
+from stateward.engine.core.sender import Sender
 from tests.support.tables import Again, Done, Go
 
 EVENTS = (Go(), Again(), Done())
