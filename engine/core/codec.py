@@ -10,9 +10,13 @@ from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 
 from stateward.engine.core.errors import MachineChanged, NotStorable
 from stateward.engine.core.events import Event, family
+from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import CallEvent
 
 E = TypeVar("E", bound=Event)
+
+ANY_SIZE = 1 << 40
+"""The limit for what must always fit, such as the failure of work that ran into a limit."""
 
 _NO_UPGRADE = Event.__dict__["upgrade"].__func__
 _FIX = (
@@ -143,6 +147,9 @@ class Catalog:
                 return None
             self._found[tag, hint] = exact[0] if exact else self._declared.get(tag, named[0])
         return self._found[tag, hint]
+
+    def event_of(self, record: Record) -> Event:
+        return self.decode(record.run, record.type, record.payload, record.detail.get("class"))
 
     def decode(self, run: str, tag: str, payload: str, hint: str | None = None) -> Event:
         kind = self.find(tag, hint)

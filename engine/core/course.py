@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from stateward.engine.core.codec import encode
+from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.errors import EventRefused, FailureKind, MachineChanged, NotStorable
 from stateward.engine.core.events import Cancelled, Event, Failed, FailureSource, Resumed, Timeout
 from stateward.engine.core.faults import accepted, accepts, not_an_event
@@ -120,7 +120,7 @@ class Course:
             payload = encode(event, self.limits.payload)
         except NotStorable as error:
             event = self.blame(error, "engine", self.position.state)
-            payload = encode(event, _ANY_SIZE)
+            payload = encode(event, ANY_SIZE)
         self._write("late", event, payload, now, origin, self.position.state, None, None, {}, sender)
 
     def settle(self, result: object, now: float) -> None:
@@ -185,7 +185,7 @@ class Course:
                 update={"state": position.state, "attempt": position.work[position.state].tries}
             )
         try:
-            if position.ended is None and self._route(failure, encode(failure, _ANY_SIZE), now, origin):
+            if position.ended is None and self._route(failure, encode(failure, ANY_SIZE), now, origin):
                 return
         except GuardRaised as raised:
             if failure.source != "guard":
@@ -194,7 +194,7 @@ class Course:
 
     def halt(self, failure: Failed, now: float, origin: Origin = "engine") -> None:
         """End the run as failed, whatever its rows say."""
-        payload = encode(failure, _ANY_SIZE)
+        payload = encode(failure, ANY_SIZE)
         self._write("end", failure, payload, now, origin, self.position.state, None, None, {})
 
     def interrupted(self, key: str, now: float) -> bool:
@@ -224,7 +224,7 @@ class Course:
             if self.out_of_steps and not rested:
                 self.late(timeout, now, "engine")
                 self.exhaust_steps(now)
-            elif not self._route(timeout, encode(timeout, _ANY_SIZE), now, "engine", rested=bool(rested)):
+            elif not self._route(timeout, encode(timeout, ANY_SIZE), now, "engine", rested=bool(rested)):
                 self.late(timeout, now, "engine")
         except GuardRaised as raised:
             self._guard_raised(raised, timeout, now, "engine")
@@ -416,9 +416,6 @@ class Course:
         position.apply(record, event)
         self.unsaved.append((record, event))
         return record
-
-
-_ANY_SIZE = 1 << 40  # a failure must always fit, whatever limit the work itself ran into
 
 
 def _enters(entry: Record) -> list[str]:

@@ -13,6 +13,8 @@ from typing import TypeVar
 T = TypeVar("T")
 Duration = float | timedelta
 
+_UNITS = (("d", 86400), ("h", 3600), ("min", 60))
+
 
 def in_seconds(duration: Duration, what: str = "a duration") -> float:
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
@@ -22,14 +24,14 @@ def in_seconds(duration: Duration, what: str = "a duration") -> float:
 
 
 def exactly(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+    for unit, size in _UNITS:
         if seconds >= size and seconds % size == 0:
             return f"{seconds / size:.12g} {unit}"
     return f"{seconds:.12g} s"
 
 
 def roughly(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+    for unit, size in _UNITS:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{max(seconds, 0):.0f} s"

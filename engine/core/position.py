@@ -82,8 +82,7 @@ class Position:
         if record.kind == "late" and record.type != Timeout.__tag__:
             self.seq, self.timed_out = record.seq, None
             return
-        hint = record.detail.get("class")
-        self.apply(record, self.table.catalog.decode(self.run, record.type, record.payload, hint))
+        self.apply(record, self.table.catalog.event_of(record))
 
     def locate(self) -> None:
         """After a replay: find the recorded state in today's table."""

@@ -10,6 +10,7 @@ RecordKind = Literal["start", "move", "stay", "defer", "note", "late", "end"]
 Origin = Literal["outside", "activity", "engine"]
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
 
+UNFINISHED = ("running", "waiting")
 ENDED = ("done", "failed", "cancelled")
 TAKEN = ("start", "move", "stay", "end")
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from stateward.engine.core.codec import encode, require_equal
+from stateward.engine.core.codec import ANY_SIZE, encode, require_equal
 from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.events import Event
 from stateward.engine.core.hints import Hints
@@ -43,7 +43,7 @@ def dump(position: Position) -> str:
     log, catalog = position.log, position.table.catalog
 
     def out(event: Event) -> list[Any]:
-        return [event.__tag__, encode(event, 1 << 40), catalog.hint(type(event))]
+        return [event.__tag__, encode(event, ANY_SIZE), catalog.hint(type(event))]
 
     data = {name: getattr(position, name) for name in _PLAIN}
     data |= {

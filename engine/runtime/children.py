@@ -13,6 +13,7 @@ from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.messages import Usage
 from stateward.engine.core.position import NOTHING_USED
+from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.sender import Sender
 from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
@@ -26,8 +27,6 @@ if TYPE_CHECKING:
 
 WAITING: Any = object()
 """In place of a result: every child that has not ended waits for the outside."""
-
-_UNFINISHED = ("running", "waiting")
 
 
 async def join(driver: "Driver", run: "RunContext", event: Event) -> Any:
@@ -119,7 +118,7 @@ class Join:
             )
             outcome = await attend(world, id, opening=opening, above=driver, examine=True)
             self.unfinished = self.unfinished or outcome.status == "running"
-            if outcome.status in _UNFINISHED:
+            if outcome.status in UNFINISHED:
                 return None
             used = outcome.usage
             return self._child(outcome)
@@ -180,7 +179,7 @@ async def cancel_all(driver: "Driver", now: bool = False) -> "list[Outcome]":
             driver.interrupt()
 
     current = fanout.prefix(position)
-    heads = await world.io(world.store.heads, Query(parent=driver.id, status=_UNFINISHED))
+    heads = await world.io(world.store.heads, Query(parent=driver.id, status=UNFINISHED))
     async with anyio.create_task_group() as group:
         for head in heads:
             if now or position.ended or not head.id.startswith(current):

@@ -114,7 +114,7 @@ class RunContext:
     async def choose(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:
         return await choices.choose(self, model, prompt, **options)
 
-    def failure_of(self, error: Exception) -> Failed:
+    def failure_of(self, error: BaseException) -> Failed:
         state = self.node.state
         return self.blame(
             error, "activity", self.state, repeatable=state._repeatable, dependency=state._dependency

@@ -21,12 +21,13 @@ def fork(world: World, id: str, at: int | None, new: str) -> Head:
     at = original.seq if at is None else at
     if not isinstance(at, int) or not 1 <= at <= original.seq:
         raise ValueError(f"run {id!r} has records 1 to {original.seq}, so it cannot be forked at {at!r}.")
+    taken = f"run {new!r} already exists. Give the fork another id."
     if store.head(new) is not None:
-        raise EventRefused(f"run {new!r} already exists. Give the fork another id.")
+        raise EventRefused(taken)
     world.introduce()
     writes = _copy(world, original, at, new, None)
     if not all(store.commit(writes)):
-        raise EventRefused(f"run {new!r} already exists. Give the fork another id.")
+        raise EventRefused(taken)
     return writes[0].head
 
 

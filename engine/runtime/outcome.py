@@ -16,7 +16,7 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Request, Usage
 from stateward.engine.core.position import NOTHING_USED, ONE_CALL, Position
-from stateward.engine.core.records import TAKEN, Record, Status
+from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
 from stateward.engine.core.vocabulary import (
     LLMRequestFailed,
     LLMRequestSent,
@@ -77,9 +77,7 @@ class Outcome:
     @cached_property
     def event(self) -> Event:
         """The last event that it took. Its class must be defined; `records` need none."""
-        machine, record = self._machines.get(self.machine), self._last_taken()
-        catalog = machine._table.catalog if machine else Catalog()
-        return catalog.decode(self.id, record.type, record.payload, record.detail.get("class"))
+        return self._catalog().event_of(self._last_taken())
 
     @cached_property
     def usage(self) -> Usage:
@@ -105,12 +103,10 @@ class Outcome:
     @cached_property
     def log(self) -> Log:
         """Its events, to count or fold as a guard would. Their classes must be defined."""
-        machine, log = self._machines.get(self.machine), Log(self.id)
-        catalog = machine._table.catalog if machine else Catalog()
+        catalog, log = self._catalog(), Log(self.id)
         for record in self.records:
             if record.kind not in ("late", "defer"):
-                event = catalog.decode(self.id, record.type, record.payload, record.detail.get("class"))
-                log._add(record.seq, record.time, event)
+                log._add(record.seq, record.time, catalog.event_of(record))
         return log
 
     @cached_property
@@ -120,14 +116,14 @@ class Outcome:
 
     @cached_property
     def forked_from(self) -> str | None:
-        forks = [record for record in self.records if record.type == Forked.__tag__]
-        return forks[-1].data["run"] if forks else None
+        fork = self._last_fork()
+        return fork.data["run"] if fork else None
 
     @cached_property
     def repeats(self) -> list[str]:
         """For a fork: the effects that the original had after the fork's point, which it may do again."""
-        forks = [record for record in self.records if record.type == Forked.__tag__]
-        return list(forks[-1].detail["repeats"]) if forks else []
+        fork = self._last_fork()
+        return list(fork.detail["repeats"]) if fork else []
 
     @cached_property
     def prompts(self) -> dict[int, Request]:
@@ -235,14 +231,21 @@ class Outcome:
 
     @cached_property
     def _awaited(self) -> list["Outcome"]:
-        if self.status not in ("running", "waiting"):
+        if self.status not in UNFINISHED:
             return []
-        return [run for child in self._children(("running", "waiting")) for run in child.pending]
+        return [run for child in self._children(UNFINISHED) for run in child.pending]
 
     def _children(self, status: tuple[str, ...] | None) -> list["Outcome"]:
         heads = self._store.heads(Query(parent=self.id, status=status))
         in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
         return [Outcome(self._store, head, self._machines) for head in in_order]
+
+    def _catalog(self) -> Catalog:
+        machine = self._machines.get(self.machine)
+        return machine._table.catalog if machine else Catalog()
+
+    def _last_fork(self) -> Record | None:
+        return next((record for record in reversed(self.records) if record.type == Forked.__tag__), None)
 
     def _trace(self) -> list[Step]:
         return [record.to_dict() for record in self.records]

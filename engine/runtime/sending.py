@@ -6,6 +6,7 @@ import anyio
 
 from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Cancelled
+from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.loop.loops import logger
@@ -109,6 +110,6 @@ async def _takers(world: World, head: Head, letter: Letter) -> list[str]:
     if head.id not in world.live and not course.position.ended:
         world.keep(course)
     if has_children and not found:
-        for child in await world.io(world.store.heads, Query(parent=head.id, status=("running", "waiting"))):
+        for child in await world.io(world.store.heads, Query(parent=head.id, status=UNFINISHED)):
             found += await _takers(world, child, letter)
     return found

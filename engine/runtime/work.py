@@ -72,10 +72,7 @@ async def perform(driver: "Driver") -> object:
             result = await run.through("output", node.name, result, _unchanged, run.key)
     except BaseException as error:
         # Routed, an error from clean-up could get interrupted work retried. Recorded as late, it does no harm.
-        failure = await own_failure(error, even_if_stopped=run.is_stale)
-        return run.blame(
-            failure, "activity", node.name, repeatable=state._repeatable, dependency=state._dependency
-        )
+        return run.failure_of(await own_failure(error, even_if_stopped=run.is_stale))
     return result
 
 

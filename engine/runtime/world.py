@@ -174,8 +174,7 @@ class World:
         return self.machines[head.machine]
 
     def decode(self, record: Record, machine: Machine | None = None) -> Event:
-        catalog = (machine or self.machine)._table.catalog
-        return catalog.decode(record.run, record.type, record.payload, record.detail.get("class"))
+        return (machine or self.machine)._table.catalog.event_of(record)
 
     def new_course(self, machine: Machine, run: str) -> Course:
         return Course(machine, Position(machine._table, run), self.limits, self.blame)

@@ -6,7 +6,7 @@ These are in the histories of runs in flight: a field may be added with a defaul
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stateward.engine.core.codec import encode, home
+from stateward.engine.core.codec import ANY_SIZE, encode, home
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.records import Record
 from stateward.engine.journal.store import Head
@@ -24,7 +24,7 @@ Packed = tuple[str, str, str | None]
 
 
 def pack(event: Event, limit: int) -> Packed:
-    return event.__tag__, encode(event, 1 << 40 if isinstance(event, Failed) else limit), home(type(event))
+    return event.__tag__, encode(event, ANY_SIZE if isinstance(event, Failed) else limit), home(type(event))
 
 
 @dataclass
