@@ -1,7 +1,7 @@
 """What the command line needs in order to run a machine on a user's files."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from stateward.engine.core.events import Event
@@ -38,9 +38,10 @@ class App:
     """
 
     machine: Machine
-    deps: Any = field(default=None, kw_only=True)
-    hooks: Sequence[Any] = field(default=(), kw_only=True)
-    limits: Limits | None = field(default=None, kw_only=True)
-    read: Callable[[str], Iterable[Input | BadInput]] | None = field(default=None, kw_only=True)
-    feed: Callable[[Any], Any] | None = field(default=None, kw_only=True)
-    describe: Callable[[Any], Iterable[str]] | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    deps: Any = None
+    hooks: Sequence[Any] = ()
+    limits: Limits | None = None
+    read: Callable[[str], Iterable[Input | BadInput]] | None = None
+    feed: Callable[[Any], Any] | None = None
+    describe: Callable[[Any], Iterable[str]] | None = None

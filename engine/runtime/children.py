@@ -163,8 +163,8 @@ async def cancel_all(driver: "Driver", now: bool = False) -> "list[Outcome]":
     from stateward.engine.runtime.attend import attend
 
     position, exits, world = driver.position, driver.course.hooks_due[0], driver.world
-    left = position.node if position.halted else exits[0] if exits else None
-    if not now and not any(node.kind == "each" for node in (left, *exits[:1]) if node):
+    left = (position.node, *exits[:1]) if position.halted else exits[:1]
+    if not now and not any(node.kind == "each" for node in left):
         return []
     await driver.ledger.save()
     event = Cancelled(reason=f"its parent {driver.id!r} no longer needs it")

@@ -1,12 +1,13 @@
 """A new run that shares another's past."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 
-from stateward.engine.core.course import Course
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Forked
 from stateward.engine.core.fanout import prefix
+from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.journal.store import Head, Query, Write
@@ -55,10 +56,10 @@ def _copy(world: World, original: Head, at: int, new: str, parent: str | None) -
     in_mid_work = (
         course.has_work and position.ended is None and (at < original.seq or original.phase == "busy")
     )
-    repeats = _effects(course, [position.entry] * in_mid_work + records[at:], records[at:])
+    repeats = _effects(course.machine, [position.entry] * in_mid_work + records[at:])
     for head in (member for child in redone for member in world.store.family(child)):
-        theirs = list(world.store.read(head.id, 0, head.seq))
-        repeats += _effects(world.new_course(world.machine_of(head), head.id), theirs, theirs)
+        theirs = world.store.read(head.id, 0, head.seq)
+        repeats += _effects(world.machine_of(head), theirs)
 
     now, fork = world.now(), Forked(run=original.id, at=at)
     detail = {"repeats": repeats, "shift": now - copied[-1].time}
@@ -86,10 +87,10 @@ def _copy(world: World, original: Head, at: int, new: str, parent: str | None) -
     return writes
 
 
-def _effects(course: Course, entries: list[Record], notes: list[Record]) -> list[str]:
+def _effects(machine: Machine, records: Iterable[Record]) -> list[str]:
     """The activities and calls in these records that do not say that they may be repeated."""
-    table, found = course.position.table, []
-    for record in {r.seq: r for r in sorted((*entries, *notes), key=lambda r: r.seq)}.values():
+    table, found = machine._table, []
+    for record in records:
         node = table.nodes.get(table.renamed.get(record.target or "", record.target or ""))
         if record.target is not None and node and node.kind == "working" and not node.state._repeatable:
             found.append(f"the activity of {node.name!r}")

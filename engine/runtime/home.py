@@ -1,6 +1,7 @@
 """The one event loop that an agent belongs to, and the ways into it from blocking code and other loops."""
 
 import atexit
+import functools
 import threading
 import weakref
 from collections.abc import Awaitable, Callable
@@ -104,4 +105,4 @@ def _finish_all() -> None:
             and home.loop.is_engines
             and (world.live or any(s._idle for s in world.bus.subscriptions))
         ):
-            Job(home.loop, lambda home=home: home.finish(EXIT_GRACE)).wait()  # type: ignore[misc]
+            Job(home.loop, functools.partial(home.finish, EXIT_GRACE)).wait()

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from stateward.engine.core import snapshot
 from stateward.engine.core.course import Course
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
-from stateward.engine.core.events import Event, Failed, Forked, Timeout
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Timeout
 from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.core.sender import Sender
 from stateward.engine.core.step import GuardRaised
@@ -51,8 +51,6 @@ def _stranded(world: World, head: Head) -> str | None:
         course = world._replay(world.new_course(world.machine_of(head), head.id), head)
     except MachineChanged as error:
         return str(error)
-    except GuardRaised as raised:
-        return f"the timer {raised.name} raises {raised.__cause__!r}."
     node = course.position.node
     if node.kind == "final":
         return f"{node.name!r} is now final, and a run that is in it already would never end there."
@@ -138,7 +136,7 @@ class _Replay:
     def _was_put_to_the_table(self, record: Record, following: Record | None) -> bool:
         """A "late" record was if its timer was due, or if the failure after it says that no row took it."""
         if record.kind == "end":
-            return record.type != "Cancelled"
+            return record.type != Cancelled.__tag__
         if record.kind != "late":
             return True
         if record.type == Timeout.__tag__:
@@ -173,9 +171,10 @@ class _Replay:
             return f"{_WOULD[written.kind].format(written.target)}, which now {ending}"
         had = {(self._name(owner), label): at for owner, label, at in record.detail.get("timers", ())}
         for owner, label, at in written.detail.get("timers", ()):
-            (self._new_timers.discard if had.get((owner, label)) == at else self._new_timers.add)(
-                (owner, label)
-            )
+            if had.get((owner, label)) == at:
+                self._new_timers.discard((owner, label))
+            else:
+                self._new_timers.add((owner, label))
         return None
 
     def _timer_before(self, time: float, other_than: tuple[str, str] | None) -> str | None:

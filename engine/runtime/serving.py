@@ -1,5 +1,6 @@
 """Looking after runs that nobody is waiting for: due timers, crashed owners, and mail."""
 
+import functools
 import math
 
 import anyio
@@ -51,7 +52,7 @@ class Server:
                 break
             if id not in self._attending and id not in world.live and id not in self._beyond_us:
                 self._attending.add(id)
-                world.in_background(lambda id=id: self._attend(id, waker))  # type: ignore[misc]
+                world.in_background(functools.partial(self._attend, id, waker))
         return following
 
     async def _attend(self, id: str, waker: Waker) -> None:
