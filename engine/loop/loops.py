@@ -1,6 +1,6 @@
 """A handle on an event loop: background tasks on it, and calls into it from other threads.
 
-anyio has no task that outlives its caller, yet a slow subscriber must not hold up `arun`. So this one module
+anyio has no task that outlives its caller, yet a slow subscriber must not hold up `arun`. So this module
 speaks to trio and asyncio directly.
 """
 

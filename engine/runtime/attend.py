@@ -187,9 +187,8 @@ async def _free(world: World, id: str, owner: str) -> None:
     store = world.store
     while id in world.stranded:
         if id not in world.live:
-            stand_in = world.live[id] = Driver(
-                world, id, None, None
-            )  # so that nobody here takes it meanwhile
+            # A stand-in, so that nobody here takes the run meanwhile.
+            stand_in = world.live[id] = Driver(world, id, None, None)
             try:
                 if (head := await world.io(store.head, id)) and head.owner == owner:
                     phase = "busy" if head.phase == "settled" else head.phase  # so that a server looks at it

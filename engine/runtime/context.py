@@ -36,9 +36,8 @@ _SOURCES: dict[Point, FailureSource] = {"model": "model", "tool": "tool"}
 def derive_key(*parts: object) -> str:
     """Shaped as a UUID, which every service that takes an idempotency key accepts."""
     digest = hashlib.blake2b("\0".join(map(str, parts)).encode(errors="replace"), digest_size=16).hexdigest()
-    variant = "89ab"[
-        int(digest[16], 16) & 3
-    ]  # as `uuid.UUID(version=4)` would have it, at a third of the cost
+    # As `uuid.UUID(version=4)` would have it, at a third of the cost.
+    variant = "89ab"[int(digest[16], 16) & 3]
     return f"{digest[:8]}-{digest[8:12]}-4{digest[13:16]}-{variant}{digest[17:20]}-{digest[20:]}"
 
 

@@ -106,7 +106,7 @@ class World:
         return work() if self.meddle is None else self.meddle(point, name, work)
 
     async def io(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call a method of the store that only reads, off the loop if the store is remote."""
+        """Make a quick call to the store: on the loop if the store is local, and else in a thread."""
         if self.store.local:
             return method(*args, **kwargs)
         return await threads.in_thread(lambda: method(*args, **kwargs))

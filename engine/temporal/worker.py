@@ -108,9 +108,8 @@ class Workers:
                     try:
                         if (await asyncio.wait([working], timeout=self._beat))[1]:
                             activity.heartbeat()
-                    except (
-                        asyncio.CancelledError
-                    ):  # it still reports, with the notes that it made on the way out
+                    except asyncio.CancelledError:
+                        # It still reports, with the notes that it made on the way out.
                         self._cut_short([shift])
             finally:
                 self._shifts.discard(shift)
