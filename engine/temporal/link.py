@@ -14,7 +14,6 @@ import anyio
 from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
-from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Entry, Head
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
