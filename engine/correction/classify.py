@@ -98,7 +98,7 @@ def _cut_short(error: TimeoutError) -> bool:
 def _http_kind(error: BaseException) -> tuple[FailureKind, float | None, str | None] | None:
     import httpx
 
-    from stateward.engine.models.http import kind_of_status, retry_after
+    from stateward.engine.models.failures import kind_of_status, retry_after
 
     if isinstance(error, httpx.HTTPStatusError):
         status, headers = error.response.status_code, error.response.headers

@@ -1,4 +1,4 @@
-"""All of the engine's HTTP: what a status means, the connection pool, and one POST.
+"""One POST to a model's server, and the pool of connections that it goes over.
 
 httpx is imported on first use, so that defining a machine does not pay for it.
 """
@@ -12,7 +12,6 @@ from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from datetime import UTC
 from functools import cache, lru_cache
 from ipaddress import ip_address
 from typing import TYPE_CHECKING, Protocol
@@ -21,7 +20,7 @@ from urllib.parse import urlsplit
 import anyio
 from anyio.lowlevel import RunVar
 
-from stateward.engine.core.errors import Failure, FailureKind
+from stateward.engine.core.errors import Failure
 
 if TYPE_CHECKING:
     import ssl
@@ -35,42 +34,6 @@ MAX_REPLY_BYTES = 256 * 2**20
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
-
-
-def kind_of_status(status: int, headers: Mapping[str, str] | None = None) -> FailureKind:
-    """Whether a request that got this error status is worth making again."""
-    advice = _header(headers or {}, "x-should-retry").lower()
-    if advice in ("true", "false"):
-        return "transient" if advice == "true" else "permanent"
-    return "transient" if status in (408, 409, 429) or status >= 500 else "permanent"
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response asks its client to wait, if it names a usable number."""
-    plain = _header(headers, "retry-after")
-    hints = _number(_header(headers, "retry-after-ms")) / 1000, _number(plain), _seconds_until(plain)
-    return next((seconds for seconds in hints if 0 < seconds < math.inf), None)
-
-
-def _header(headers: Mapping[str, str], name: str) -> str:
-    return next((value.strip() for key, value in headers.items() if key.lower() == name), "")
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _seconds_until(date: str) -> float:
-    from email.utils import parsedate_to_datetime
-
-    try:
-        moment = parsedate_to_datetime(date)
-    except (ValueError, OverflowError):
-        return math.nan
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
 
 
 @dataclass(frozen=True, slots=True)

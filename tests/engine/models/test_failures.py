@@ -8,7 +8,7 @@ import pytest
 
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.messages import Request
-from stateward.engine.models.http import kind_of_status, retry_after
+from stateward.engine.models.failures import kind_of_status, retry_after
 from tests.engine.models.cases import (
     ask,
     both_loops,
