@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from stateward.engine.core.messages import Message, Request
+from stateward.engine.core.messages import Request
 from stateward.engine.hooks.hook import Call, Hook, Names, Proceed
 from stateward.engine.loop import threads
+from stateward.engine.models.history import with_system_text
 from stateward.engine.tools.headers import injected
 
 Headers = Mapping[str, str | SecretStr]
@@ -45,10 +46,7 @@ class InjectContext(Hook):
         if not text:
             return None
         request: Request = call.input
-        messages = request.messages
-        if messages and messages[0].role == "system":  # many chat templates allow only one
-            text, messages = f"{messages[0].content}\n\n{text}", messages[1:]
-        return request.model_copy(update={"messages": (Message(role="system", content=text), *messages)})
+        return request.model_copy(update={"messages": with_system_text(request.messages, text)})
 
 
 class InjectHeaders(Hook):

@@ -53,9 +53,13 @@ def _valid(arguments: str) -> str:
 
 
 def asking_for_output(request: Request) -> Sequence[Message]:
-    """The messages, with the output's schema in the system prompt. Many chat templates allow only one."""
+    """The messages, with the output's schema in the system prompt."""
     assert request.output is not None
-    text, messages = instruction(request.output), request.messages
+    return with_system_text(request.messages, instruction(request.output))
+
+
+def with_system_text(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
+    """The text joins the system prompt if there is one, since many chat templates allow only one."""
     if messages and messages[0].role == "system":
         text, messages = f"{messages[0].content}\n\n{text}", messages[1:]
     return (Message(role="system", content=text), *messages)
