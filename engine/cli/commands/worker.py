@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from stateward.engine.cli.agents import open_agent
-from stateward.engine.cli.commands import serve
 from stateward.engine.cli.options import (
     BaseUrlOption,
     ModelOption,
@@ -14,6 +13,7 @@ from stateward.engine.cli.options import (
     TargetArgument,
     duration,
 )
+from stateward.engine.cli.serving import GraceOption, QuietOption, keep_serving
 from stateward.engine.cli.targets import Target
 
 
@@ -34,10 +34,8 @@ def command(
         str, typer.Option(metavar="TIME", help="How long a worker may be silent before it counts as lost.")
     ] = "30s",
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many activities at once.")] = 1_000,
-    grace: Annotated[
-        str, typer.Option(metavar="TIME", help="How long work may go on after a signal.")
-    ] = "30s",
-    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Do not show transitions.")] = False,
+    grace: GraceOption = "30s",
+    quiet: QuietOption = False,
 ) -> None:
     """Do the work of runs that Temporal drives.
 
@@ -48,4 +46,4 @@ def command(
     silence, patience = duration(lease), duration(grace)
     with open_agent(Target.of(target, model, base_url, settings), store) as opened:
         attach(opened.agent, temporal, namespace=namespace, queue=queue, lease=silence)
-        serve.keep_serving(opened, None, jobs, patience, quiet)
+        keep_serving(opened, None, jobs, patience, quiet)
