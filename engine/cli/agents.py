@@ -57,9 +57,7 @@ class Opened:
 
 
 @contextlib.contextmanager
-def open_agent(
-    target: Target, store: str | None, built: App | Agent | None = None, *, temporal: str | None = None
-) -> Iterator[Opened]:
+def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[Opened]:
     """An agent to start runs with. The store is made if need be; an `Agent` target keeps one that it has."""
     built = built or target.build()
     if isinstance(built, Agent) and store is None and not built._store.volatile:
@@ -69,7 +67,7 @@ def open_agent(
     else:
         opened = Opened(_agent(built, stores.location(store)), as_app(built), target, store)
     agent = opened.agent
-    if address := temporal or os.environ.get("STATEWARD_TEMPORAL"):
+    if address := os.environ.get("STATEWARD_TEMPORAL"):
         from stateward.engine.temporal.agent import attach
 
         attach(agent, address)

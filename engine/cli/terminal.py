@@ -42,9 +42,9 @@ def say(*parts: Part, end: str = "\n") -> bool:
     return _print(parts, end, stderr=False)
 
 
-def warn(*parts: Part, end: str = "\n") -> None:
+def warn(*parts: Part) -> None:
     """Write a line to standard error."""
-    _print(parts, end, stderr=True)
+    _print(parts, "\n", stderr=True)
 
 
 def complain(message: str) -> None:
