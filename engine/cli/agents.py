@@ -100,9 +100,7 @@ def reopen_agent(
     """
     given = Target.of(target or "", model, base_url, assignments)
     with stores.open_archive(store) as archive:
-        run = archive.get(id)
-        while run.parent is not None:
-            run = archive.get(run.parent)
+        run = stores.top_of(archive, archive.get(id))
         known = _recall(archive._store, run.id)
     if known is None and target is None:
         raise Mistake(

@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from stateward.engine.cli import outcomes, stores, terminal, words
+from stateward.engine.cli import outcomes, terminal, words
 from stateward.engine.cli.agents import Opened
 from stateward.engine.cli.mistakes import Mistake
-from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound, StoreError
+from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.faults import accepts
 from stateward.engine.core.messages import Chunk
@@ -28,19 +28,6 @@ RECAP = 6
 """How many of the last things said are shown on coming back."""
 
 _CHOICES = 'Answer y, or n with a reason if you like, or e with other arguments: e {"name": "value"}'
-
-
-def exists(id: str, store: str | None) -> bool:
-    try:
-        with stores.open_archive(store) as archive:
-            archive.get(id)
-    except (
-        RunNotFound,
-        StoreError,
-        Mistake,
-    ):  # a store that cannot be read says so when it is opened to write
-        return False
-    return True
 
 
 class Dialogue:
@@ -134,7 +121,7 @@ class Dialogue:
             return self._interrupt()
         self._end_line()
         if self.seen > before and not outcome.pending and not isinstance(outcome.event, FinalResponseReady):
-            for line in (self.opened.app.describe or outcomes._describe)(outcome):
+            for line in outcomes.describe(self.opened, outcome):
                 terminal.say((line, "yellow"))
         return outcome
 

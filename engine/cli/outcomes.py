@@ -11,12 +11,12 @@ from stateward.engine.cli.agents import Opened
 from stateward.engine.cli.events import event_class, example
 from stateward.engine.cli.mistakes import in_brief
 from stateward.engine.cli.narration import beneath, narrate
+from stateward.engine.cli.stores import top_of
 from stateward.engine.core.events import Failed
 from stateward.engine.core.labels import roughly
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject
 from stateward.engine.loop import clock
-from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
 
 _EXIT = {"done": 0, "running": 0, "failed": 1, "cancelled": 1, "waiting": 3}
@@ -36,11 +36,6 @@ def only_listens(outcome: Outcome, machine: Machine) -> bool:
     return node.role != "escalate" and not any(issubclass(kind, Approve | Reject) for kind in node.takes)
 
 
-def top_of(archive: Archive, outcome: Outcome) -> Outcome:
-    """The run itself, or the one that it descends from."""
-    return outcome if outcome.parent is None else top_of(archive, archive.get(outcome.parent))
-
-
 def headline(outcome: Outcome) -> list[terminal.Part]:
     parts: list[terminal.Part] = [words.status(outcome.status)]
     if outcome.state != outcome.status:
@@ -53,11 +48,16 @@ def headline(outcome: Outcome) -> list[terminal.Part]:
     return parts
 
 
+def describe(opened: Opened, outcome: Outcome) -> Iterable[str]:
+    """What a run has to show, in the target's own words if it has any."""
+    return (opened.app.describe or _plainly)(outcome)
+
+
 def report(opened: Opened, outcome: Outcome, prefix: str = "") -> None:
     """Say where a run is, what it has to show, and which commands would take it on."""
     terminal.say((prefix, "dim"), (outcome.id, "bold"), ": ", *headline(outcome))
     try:
-        lines = list((opened.app.describe or _describe)(outcome))
+        lines = list(describe(opened, outcome))
     except Exception as error:
         lines = [f"(It cannot be described: {in_brief(error)})"]
     for line in lines:
@@ -132,7 +132,7 @@ def interruptible(opened: Opened, ids: Iterable[str]) -> Iterator[None]:
         raise
 
 
-def _describe(outcome: Outcome) -> Iterator[str]:
+def _plainly(outcome: Outcome) -> Iterator[str]:
     event = outcome.event
     if isinstance(event, Failed):
         yield f"{event.state} failed ({event.kind}): {event.message}"

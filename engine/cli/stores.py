@@ -1,4 +1,4 @@
-"""Which store a command means."""
+"""Which store a command means, and finding a run in it."""
 
 import contextlib
 import os
@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.core.errors import RunNotFound, StoreError
 from stateward.engine.runtime.archive import Archive
+from stateward.engine.runtime.outcome import Outcome
 
 DEFAULT = "stateward.db"
 
@@ -34,3 +36,18 @@ def open_archive(store: str | None) -> Iterator[Archive]:
         )
     with contextlib.closing(Archive(where)) as archive:
         yield archive
+
+
+def has_run(store: str | None, id: str) -> bool:
+    """False too for a store that cannot be read, which says so when it is opened to write."""
+    try:
+        with open_archive(store) as archive:
+            archive.get(id)
+    except (RunNotFound, StoreError, Mistake):
+        return False
+    return True
+
+
+def top_of(archive: Archive, outcome: Outcome) -> Outcome:
+    """The run itself, or the one that it descends from."""
+    return outcome if outcome.parent is None else top_of(archive, archive.get(outcome.parent))

@@ -51,6 +51,14 @@ def complain(message: str) -> None:
     warn(("error: ", "bold red"), message)
 
 
+def verdict(text: str, *, good: bool) -> None:
+    """A report whose first line is green or red."""
+    heading, *lines = text.split("\n")
+    say((heading, "green" if good else "red"))
+    for line in lines:
+        say(line)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Part]]) -> None:
     """Columns that are never cut or wrapped, so that an id can be copied and a line searched for."""
     lines = [[_cell((name, "bold")) for name in header], *([_cell(cell) for cell in row] for row in rows)]

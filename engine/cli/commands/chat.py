@@ -28,12 +28,12 @@ def command(
     """
     import secrets
 
-    from stateward.engine.cli import dialogue
+    from stateward.engine.cli import dialogue, stores
     from stateward.engine.cli.agents import open_agent, reopen_agent
     from stateward.engine.cli.mistakes import Mistake
     from stateward.engine.cli.targets import Target
 
-    known = id is not None and dialogue.exists(id, store)
+    known = id is not None and stores.has_run(store, id)
     given = Target.of(target or "assistant", model, base_url, settings)
     if not known and given.name == "assistant" and "model" not in given.settings:
         absent = "" if id is None else f"the store has no run {id!r}, and "

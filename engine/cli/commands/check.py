@@ -35,10 +35,7 @@ def command(
         ]
         terminal.table(["state", "most visits a turn", "a run"], visits)
         terminal.say("")
-        heading, *lines = str(report).split("\n")
-        terminal.say((heading, "green" if report else "red"))
-        for line in lines:
-            terminal.say(line)
+        terminal.verdict(str(report), good=bool(report))
     raise typer.Exit(0 if report else 1)
 
 

@@ -54,10 +54,7 @@ def command(
         if emit:
             emit(result.to_dict())
         else:
-            heading, *lines = str(result).split("\n")
-            terminal.say((heading, "green" if result else "red"))
-            for line in lines:
-                terminal.say(line)
+            terminal.verdict(str(result), good=bool(result))
             if first := next((breach.script for breach in result.breaches if breach.script), None):
                 options = [("--set", setting) for setting in settings or ()] + [
                     ("--replay", f) for f in first
