@@ -4,6 +4,7 @@ import os
 import re
 import types
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from urllib.parse import quote
 
 from pydantic import Secret, SecretBytes, SecretStr
@@ -71,7 +72,7 @@ def _secrets(value: object, sensitive: bool, depth: int, seen: set[int]) -> Iter
 def _parts(value: object) -> list[tuple[object, object]]:
     try:
         if isinstance(value, Mapping):
-            return [pair for pair, _ in zip(value.items(), range(200), strict=False)]
+            return list(islice(value.items(), 200))
         if isinstance(value, list | tuple):
             return list(zip(getattr(value, "_fields", range(200)), value, strict=False))
         slots = [(name, getattr(value, name, None)) for name in getattr(type(value), "__slots__", ())]

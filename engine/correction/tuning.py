@@ -75,10 +75,8 @@ class Knob(Generic[N]):
     async def _turn(self, run: Run[Any], failure: Failed) -> Tuned:
         value = self._values[self._step(run.log) + 1]
         if self._remember:
-            store, known = (
-                inside(run).store,
-                _Remembered(value=value, until=inside(run).now() + self._remember),
-            )
+            store = inside(run).store
+            known = _Remembered(value=value, until=inside(run).now() + self._remember)
             await writing(store, lambda: store.put(SPACE, [Entry(self._key(run), known.model_dump_json())]))
         return Tuned(knob=self.name, value=value, why=failure.message)
 

@@ -88,10 +88,8 @@ class SummariseHistory(Hook):
         return _with(call.input, shorten_results(shorter, self._tokens, self._count))
 
     async def _summary(self, call: Call, known: HistorySummarised | None, old: list[Message]) -> str:
-        notes, text = (
-            known.summary if known else "",
-            "\n".join(map(_line, old[known.covers if known else 0 :])),
-        )
+        notes, covered = (known.summary, known.covers) if known else ("", 0)
+        text = "\n".join(map(_line, old[covered:]))
         piece = self._tokens * 3  # in characters, so that no request for a summary is too long itself
         token = _summarising.set(True)
         try:

@@ -252,10 +252,8 @@ class HTTPLink(Link):
     async def transport(self, session: _Session) -> AsyncIterator[Any]:
         # A tool's own timeout bounds the wait for an answer. A connection is not kept between requests, since
         # one that the server has just closed would make a request that never arrived look like a lost reply.
-        timeout, limits = (
-            httpx2.Timeout(None, connect=self._patience),
-            httpx2.Limits(max_keepalive_connections=0),
-        )
+        timeout = httpx2.Timeout(None, connect=self._patience)
+        limits = httpx2.Limits(max_keepalive_connections=0)
         async with (
             _Client(session, headers=self._headers, timeout=timeout, limits=limits) as http,
             streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,

@@ -5,13 +5,7 @@ from typing import Annotated
 import typer
 
 from stateward.engine.cli.agents import reopen_agent
-from stateward.engine.cli.options import (
-    ActorOption,
-    IdArgument,
-    JsonOption,
-    StoreOption,
-    TargetOption,
-)
+from stateward.engine.cli.options import ActorOption, IdArgument, JsonOption, StoreOption, TargetOption
 from stateward.engine.cli.outcomes import drive
 
 

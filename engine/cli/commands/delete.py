@@ -5,9 +5,7 @@ from typing import Annotated
 import typer
 
 from stateward.engine.cli import terminal
-from stateward.engine.cli.options import (
-    StoreOption,
-)
+from stateward.engine.cli.options import StoreOption
 from stateward.engine.cli.stores import open_archive
 
 

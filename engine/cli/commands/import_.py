@@ -9,9 +9,7 @@ import typer
 
 from stateward.engine.cli import stores, terminal, words
 from stateward.engine.cli.events import text_of
-from stateward.engine.cli.options import (
-    StoreOption,
-)
+from stateward.engine.cli.options import StoreOption
 from stateward.engine.journal import open_store, transfer
 
 

@@ -5,10 +5,7 @@ from typing import Annotated
 import typer
 
 from stateward.engine.cli import terminal, words
-from stateward.engine.cli.options import (
-    StoreOption,
-    duration,
-)
+from stateward.engine.cli.options import StoreOption, duration
 from stateward.engine.cli.stores import open_archive
 
 

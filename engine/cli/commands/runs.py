@@ -6,11 +6,7 @@ import typer
 
 from stateward.engine.cli import terminal, words
 from stateward.engine.cli.mistakes import Mistake, guess
-from stateward.engine.cli.options import (
-    JsonOption,
-    StoreOption,
-    moment,
-)
+from stateward.engine.cli.options import JsonOption, StoreOption, moment
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.records import Status
 from stateward.engine.runtime.outcome import Outcome

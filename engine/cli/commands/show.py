@@ -10,11 +10,7 @@ import typer
 
 from stateward.engine.cli import terminal, words
 from stateward.engine.cli.mistakes import Mistake
-from stateward.engine.cli.options import (
-    IdArgument,
-    JsonOption,
-    StoreOption,
-)
+from stateward.engine.cli.options import IdArgument, JsonOption, StoreOption
 from stateward.engine.cli.outcomes import advise, headline
 from stateward.engine.cli.pictures import deliver
 from stateward.engine.cli.stores import open_archive
