@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from stateward.engine import Failure
 from stateward.machines.fleets.events import identity
+from stateward.machines.web import bearer, web_address
 
 Kind = Literal["alert", "power_cycle", "call_technician"]
 
@@ -52,9 +53,9 @@ class Webhooks:
 
     async def post(self, action: Action) -> None:
         url = self._urls[action.action]
-        login = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        headers = bearer(self._token) | {"Idempotency-Key": action.key}
         body = action.model_dump(mode="json") | {"key": action.key}
-        response = await self._client.post(url, json=body, headers=login | {"Idempotency-Key": action.key})
+        response = await self._client.post(url, json=body, headers=headers)
         if response.is_success:
             return
         status = response.status_code
@@ -70,10 +71,5 @@ class Webhooks:
 
 
 def _address(kind: str, url: str) -> httpx.URL:
-    try:
-        parsed = httpx.URL(url.strip())
-        if parsed.scheme in ("http", "https") and parsed.host:
-            return parsed
-    except httpx.InvalidURL:
-        pass
-    raise ValueError(f"the webhook for {kind} needs a URL that starts with https:// or http:// and a host.")
+    complaint = f"the webhook for {kind} needs a URL that starts with https:// or http:// and a host."
+    return web_address(url, complaint)

@@ -9,6 +9,7 @@ from pydantic import TypeAdapter
 
 from stateward.engine import Failure
 from stateward.machines.provisioning.events import Server
+from stateward.machines.web import bearer
 
 _SERVERS = TypeAdapter(tuple[Server, ...])
 
@@ -77,8 +78,7 @@ class HttpCloud:
         json: Any = None,
     ) -> httpx.Response:
         url = f"{self._api.replace('{region}', quote(region, safe=''))}/servers{path}"
-        login = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        return await self._client.request(method, url, headers=login | (headers or {}), json=json)
+        return await self._client.request(method, url, headers=bearer(self._token) | (headers or {}), json=json)
 
     @functools.cached_property
     def _client(self) -> httpx.AsyncClient:

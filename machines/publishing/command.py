@@ -12,8 +12,10 @@ from stateward.engine.correction import Breaker, notifier
 from stateward.machines.publishing.events import Post, Published
 from stateward.machines.publishing.machine import publisher
 from stateward.machines.publishing.mastodon import Mastodon, Visibility
-from stateward.machines.publishing.outlet import Outlet, web_address
+from stateward.machines.publishing.outlet import Outlet, address
 from stateward.machines.publishing.webhook import Webhook
+
+_TOKENS = "STATEWARD_MASTODON_TOKEN"
 
 
 def app(
@@ -48,9 +50,6 @@ def app(
     return App(machine, deps=outlets, hooks=[Breaker(notify=tell)], read=read, describe=_describe)
 
 
-_TOKENS = "STATEWARD_MASTODON_TOKEN"
-
-
 def _listed(setting: str) -> list[str]:
     return [part.strip() for part in setting.split(",") if part.strip()]
 
@@ -60,7 +59,7 @@ def _servers(setting: str, visibility: Visibility) -> dict[str, Outlet]:
     if urls and tokens and len(tokens) != len(urls):
         raise ValueError(f"{_TOKENS} needs a token for each of the {len(urls)} servers, with commas between.")
     return {
-        web_address(url).netloc.decode(): Mastodon(
+        address(url).netloc.decode(): Mastodon(
             url, token=tokens[n] if tokens else None, visibility=visibility
         )
         for n, url in enumerate(urls)

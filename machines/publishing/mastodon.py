@@ -54,10 +54,8 @@ class Mastodon(HttpOutlet):
         return tuple(status.id for status in await self._statuses({"limit": "1"}))
 
     async def post(self, text: str, key: str) -> Receipt:
-        body, headers = (
-            {"status": text, "visibility": self._visibility},
-            self._login | {"Idempotency-Key": key},
-        )
+        body = {"status": text, "visibility": self._visibility}
+        headers = self._login | {"Idempotency-Key": key}
         response = _checked(await self._client.post(self._at("statuses"), json=body, headers=headers))
         try:
             status = _ONE.validate_json(response.content)

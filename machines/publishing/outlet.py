@@ -7,6 +7,7 @@ import httpx
 
 from stateward.engine import Failure
 from stateward.machines.publishing.events import Receipt
+from stateward.machines.web import bearer, web_address
 
 
 class Outlet(Protocol):
@@ -27,7 +28,7 @@ class Outlet(Protocol):
 
 class HttpOutlet:
     def __init__(self, url: str, token: str | None, client: httpx.AsyncClient | None) -> None:
-        self._url, self._token, self._given = web_address(url), token, client
+        self._url, self._token, self._given = address(url), token, client
 
     @functools.cached_property
     def _client(self) -> httpx.AsyncClient:
@@ -35,17 +36,11 @@ class HttpOutlet:
 
     @property
     def _login(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        return bearer(self._token)
 
 
-def web_address(url: str) -> httpx.URL:
-    try:
-        parsed = httpx.URL(url.strip())
-    except httpx.InvalidURL:
-        parsed = httpx.URL()
-    if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise ValueError("an outlet's or a feed's URL starts with https:// or http:// and a host.")
-    return parsed
+def address(url: str) -> httpx.URL:
+    return web_address(url, "an outlet's or a feed's URL starts with https:// or http:// and a host.")
 
 
 def successful(response: httpx.Response) -> httpx.Response:

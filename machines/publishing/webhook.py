@@ -9,7 +9,7 @@ import httpx
 
 from stateward.engine import Failure
 from stateward.machines.publishing.events import Receipt
-from stateward.machines.publishing.outlet import HttpOutlet, squeezed, successful, web_address, without_markup
+from stateward.machines.publishing.outlet import HttpOutlet, address, squeezed, successful, without_markup
 
 _TEXTS = ("text", "content_text", "content_html", "content", "encoded", "description", "summary", "title")
 
@@ -21,7 +21,7 @@ class Webhook(HttpOutlet):
         self, url: str, *, feed: str, token: str | None = None, client: httpx.AsyncClient | None = None
     ) -> None:
         super().__init__(url, token, client)
-        self._feed = web_address(feed)
+        self._feed = address(feed)
 
     async def mark(self, text: str) -> tuple[str, ...]:
         return tuple(id for id, entry in await self._entries() if _says(entry, text))
