@@ -102,8 +102,7 @@ def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None
     order = 0
     if options is not None:
         bare = tabulate(scene.table.graph)
-        table = (
-            bare if len(bare.rows) == len(scene.table.rows) else scene.table
-        )  # a diff has the old rows too
+        is_diff = len(bare.rows) != len(scene.table.rows)  # it has the old rows too
+        table = scene.table if is_diff else bare
         order = best_order(_scene(table, {**options, "theme": "light"}))
     return write_dot(scene, dpi=dpi, order=order)

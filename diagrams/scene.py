@@ -215,7 +215,7 @@ def _box(state: State, closed: bool) -> Box:
     starts = [] if closed else state.starts
     return Box(
         state.id, look(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
-        state.node['recovers'] is not None,
+        state.node["recovers"] is not None,
     )  # fmt: skip
 
 

@@ -24,6 +24,7 @@ from stateward.engine import (
 from stateward.engine.hooks import estimate_tokens, trim
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,
+    Ending,
     HandedOver,
     Interrupt,
     ToolAnswered,
@@ -52,6 +53,12 @@ def signature(name: str, arguments: str) -> Signature:
         return name, json.dumps(json.loads(arguments.strip() or "{}", parse_float=number), sort_keys=True)
     except (ValueError, RecursionError):
         return name, arguments
+
+
+def _ending_of(result: Message) -> Ending:
+    if IN_DOUBT in result.content:
+        return "unknown"
+    return "error" if result.is_error else "ok"
 
 
 @dataclass
@@ -111,10 +118,8 @@ class Conversation:
                 self.refused = estimate_tokens(self.window)
                 self.window, self.untrimmed = self.untrimmed or self.window, None
             case HandedOver() if event.code == OVERFLOW and self.window[-1].role == "user":
-                self.window[-1], self.stopped = (
-                    _TOO_LONG,
-                    True,
-                )  # or it would push out all that came before it
+                self.window[-1] = _TOO_LONG  # or it would push out all that came before it
+                self.stopped = True
             case Interrupt() | Cancelled() | HandedOver():
                 self.stopped = True
             case LLMRequestFailed():
@@ -147,11 +152,7 @@ class Conversation:
                     index=index,
                     name=call.name,
                     arguments=call.arguments,
-                    ending="unknown"
-                    if IN_DOUBT in message.content
-                    else "error"
-                    if message.is_error
-                    else "ok",
+                    ending=_ending_of(message),
                     content=message.content,
                     images=message.images,
                 )

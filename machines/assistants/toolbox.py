@@ -15,11 +15,9 @@ class Toolbox:
     def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
         if callable(tools):
             raise TypeError(f"tools= takes a list. Write tools=[{getattr(tools, '__name__', '...')}].")
-        self.tools: list[Tool[..., Any]] = [
-            given if isinstance(given, Tool) else tool(given) for given in tools
-        ]
+        made: list[Tool[..., Any]] = [given if isinstance(given, Tool) else tool(given) for given in tools]
         self._named: dict[str, Tool[..., Any]] = {}
-        for each in self.tools:
+        for each in made:
             if self._named.setdefault(each.name, each) is not each:
                 raise ValueError(f"two tools are called {each.name!r}. Give one @tool(name=...).")
         self.tools = list(self._named.values())
