@@ -48,19 +48,18 @@ def headline(outcome: Outcome) -> list[terminal.Part]:
     return parts
 
 
-def describe(opened: Opened, outcome: Outcome) -> Iterable[str]:
+def describe(opened: Opened, outcome: Outcome) -> list[str]:
     """What a run has to show, in the target's own words if it has any."""
-    return (opened.app.describe or _plainly)(outcome)
+    try:
+        return list((opened.app.describe or _plainly)(outcome))
+    except Exception as error:
+        return [f"(It cannot be described: {in_brief(error)})"]
 
 
 def report(opened: Opened, outcome: Outcome, prefix: str = "") -> None:
     """Say where a run is, what it has to show, and which commands would take it on."""
     terminal.say((prefix, "dim"), (outcome.id, "bold"), ": ", *headline(outcome))
-    try:
-        lines = list(describe(opened, outcome))
-    except Exception as error:
-        lines = [f"(It cannot be described: {in_brief(error)})"]
-    for line in lines:
+    for line in describe(opened, outcome):
         for piece in str(line).replace("\r\n", "\n").split("\n"):
             terminal.say(f"  {piece}".rstrip())
     if not opened.agent._store.volatile and not only_listens(outcome, opened.agent.machine):

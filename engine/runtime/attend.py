@@ -39,6 +39,10 @@ class Opening:
     letter: Letter | None = None
     """The letter that this event came in, to be answered if it starts the run."""
 
+    def require_same_parent(self, head: Head) -> None:
+        if self.parent not in (None, head.parent):
+            raise EventRefused(f"the id {head.id!r} of this child is taken by another run. Delete that run.")
+
 
 async def attend(
     world: World,
@@ -156,8 +160,8 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
             _start(driver, opening)
         else:
             world.machine_of(head)
-            if opening and opening.parent not in (None, head.parent):
-                raise EventRefused(f"the id {id!r} of this child is taken by another run. Delete that run.")
+            if opening:
+                opening.require_same_parent(head)
             if head.is_remote:
                 raise EventRefused(f"run {id!r} is driven by Temporal. Use a TemporalAgent for it.")
             if opening and opening.must_match:

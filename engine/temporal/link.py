@@ -104,6 +104,8 @@ class Link:
                     return begun, True
                 continue
             world.machine_of(head)
+            if opening is not None:
+                opening.require_same_parent(head)
             if opening is not None and opening.must_match:
                 await _require_same_start(world, head, opening)
             if head.is_remote or head.status in ENDED:

@@ -196,7 +196,7 @@ class Link:
             )
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
             return self._fault(_REFUSALS.get(error.code, if_lost), f"answered: {error}", "mcp_error")
-        return self._fault(if_lost, f"went away without answering: {error or 'timed out'}", "cut_off")
+        return self._fault(if_lost, f"went away without answering: {str(error) or 'timed out'}", "cut_off")
 
     def _fault(self, kind: FailureKind, what: str, code: str, retry_after: float | None = None) -> Failure:
         message = self._masked(f"MCP server {self.name} {what.rstrip('.')}.")

@@ -65,8 +65,8 @@ class _Search:
         self.coverage.add(played.trial.outcome)
         for name in played.trial.broken:
             if name not in self.breaches or len(played.script) < len(self.breaches[name].trial.script):
-                trial = self.shrunk(played, name).trial
-                repeats = name in play(self.scenario, played.script).trial.broken
+                smallest = self.shrunk(played, name)
+                trial, repeats = smallest.trial, name in play(self.scenario, smallest.script).trial.broken
                 self.breaches[name] = Breach(name, trial.broken[name], trial, repeats)
 
     def singly(self) -> None:

@@ -126,3 +126,14 @@ def test_children_draw_on_their_parents_model_calls(both):
         return len(model.requests), outcome.usage.calls, outcome.event.result(2, Failed).kind
 
     assert both(scene) == (2, 2, "exhausted")
+
+
+def test_a_parent_does_not_adopt_an_unrelated_run_that_has_its_childs_id(both):
+    def scene(make):
+        agent = make(parent(mixed(), [0]))
+        agent.run(Go(), id="squatted/1.0")
+        joined = agent.run(Go(), id="squatted").event
+        assert "is taken by another run" in joined.result(0, Failed).message
+        return joined.ok
+
+    assert both(scene) is False
