@@ -137,10 +137,12 @@ async def _wait_elsewhere(world: World, id: str, letter: Letter | None) -> None:
             current = await world.io(store.head, id)
             if letter is not None and letter.mail is not None and not letter.done:
                 mail = await world.io(store.collect, letter.mail)
-                if (here := world.live.get(id)) and here.desk.holds(letter):
+                if mail is not None and mail.refusal is not None:  # it is handed over only once
+                    letter.answer(EventRefused(mail.refusal))
+                elif (here := world.live.get(id)) and here.desk.holds(letter):
                     return  # that driver answers it, and leaves no refusal in the store
-                if current is not None and (mail is None or mail.refusal is not None):
-                    letter.answer(EventRefused(mail.refusal) if mail else None)
+                elif mail is None and current is not None:
+                    letter.answer()
             if current is None or (letter and letter.error):
                 return
             if await world.io(world.is_free, current) and not (

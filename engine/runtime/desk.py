@@ -74,7 +74,7 @@ class Desk:
         course, position = driver.course, driver.position
         visit, ended, now = position.entry, position.ended, driver.world.now()
         self.handled = [letter for letter in self.handled if not letter.done]
-        waiting, self.letters = self.letters, []
+        waiting, self.letters = [letter for letter in self.letters if not letter.done], []
         for index, letter in enumerate(waiting):
             if only_urgent and not _is_cancel(letter):
                 self.letters.append(letter)

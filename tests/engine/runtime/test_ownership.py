@@ -9,6 +9,11 @@ import pytest
 import trio
 
 from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State, StatewardError, state
+from stateward.engine.core.sender import Sender
+from stateward.engine.journal.store import Write
+from stateward.engine.runtime.attend import _wait_elsewhere, attend
+from stateward.engine.runtime.driver import Driver
+from stateward.engine.runtime.letters import Letter
 from tests.support.kit import (
     Answer,
     Go,
@@ -282,3 +287,19 @@ async def test_racing_starts_with_one_key_start_the_run_once(location):
         for _ in range(3):
             group.start_soon(lambda: agent.asend("r", Go(), key="k", start=True))
     assert kinds(agent.get("r")) == [("start", "Go"), ("move", "Ok")]
+
+
+@pytest.mark.anyio
+async def test_a_refusal_is_kept_when_a_local_driver_has_also_read_the_mail(store):
+    """That driver's write may lose to the one that refused, and mail that is simply gone counts as taken."""
+    agent = Agent(asking(), store=store)
+    await agent.arun(id="r")
+    world, letter, head = agent._world, Letter(Go(), "{}", Sender()), store.head("r")
+    letter.mail = store.post("r", letter.body())
+    world.live["r"] = loser = Driver(world, "r", None, None)
+    loser.desk.letters.append(letter)
+    store.commit([Write(head, [], head.seq, None, answers={letter.mail: "not here"})])
+    await _wait_elsewhere(world, "r", letter)
+    del world.live["r"]
+    with pytest.raises(EventRefused, match="not here"):
+        await attend(world, "r", letter=letter)
