@@ -78,7 +78,9 @@ class HttpCloud:
         json: Any = None,
     ) -> httpx.Response:
         url = f"{self._api.replace('{region}', quote(region, safe=''))}/servers{path}"
-        return await self._client.request(method, url, headers=bearer(self._token) | (headers or {}), json=json)
+        return await self._client.request(
+            method, url, headers=bearer(self._token) | (headers or {}), json=json
+        )
 
     @functools.cached_property
     def _client(self) -> httpx.AsyncClient:
