@@ -58,11 +58,12 @@ def _servers(setting: str, visibility: Visibility) -> dict[str, Outlet]:
     urls, tokens = _listed(setting), _listed(os.environ.get(_TOKENS, ""))
     if urls and tokens and len(tokens) != len(urls):
         raise ValueError(f"{_TOKENS} needs a token for each of the {len(urls)} servers, with commas between.")
+    hosts = [address(url).netloc.decode() for url in urls]
+    if twice := [host for host in hosts if hosts.count(host) > 1]:
+        raise ValueError(f"the server {twice[0]} is listed twice. List each server once, with one account.")
     return {
-        address(url).netloc.decode(): Mastodon(
-            url, token=tokens[n] if tokens else None, visibility=visibility
-        )
-        for n, url in enumerate(urls)
+        host: Mastodon(url, token=tokens[n] if tokens else None, visibility=visibility)
+        for n, (host, url) in enumerate(zip(hosts, urls, strict=True))
     }
 
 
