@@ -38,6 +38,12 @@ def compact(position: Position) -> None:
     position.said.clear()
 
 
+def compact_if_due(position: Position, replayed: Record) -> None:
+    """Keeps memory bounded through a long replay."""
+    if position.table.keep and replayed.seq % EVERY == 0:
+        compact(position)
+
+
 def dump(position: Position) -> str:
     compact(position)
     log, catalog = position.log, position.table.catalog

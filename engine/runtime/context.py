@@ -18,6 +18,7 @@ from stateward.engine.core.run import Memory, Prompt
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import HookActed
+from stateward.engine.core.work import Work
 from stateward.engine.correction.classify import blame
 from stateward.engine.correction.gate import Gate
 from stateward.engine.correction.scrub import Scrubber
@@ -39,6 +40,11 @@ def derive_key(*parts: object) -> str:
     # As `uuid.UUID(version=4)` would have it, at a third of the cost.
     variant = "89ab"[int(digest[16], 16) & 3]
     return f"{digest[:8]}-{digest[8:12]}-4{digest[13:16]}-{variant}{digest[17:20]}-{digest[20:]}"
+
+
+def work_key(root: str, run: str, work: Work) -> str:
+    """The state's name is left out, so that a rename does not change the keys of work in flight."""
+    return derive_key(root, work.run or run, work.seq)
 
 
 class RunContext:
@@ -86,10 +92,7 @@ class RunContext:
 
     @property
     def key(self) -> str:
-        # The state's name is left out, so that a rename does not change the keys of work in flight.
-        self._key = self._key or derive_key(
-            self.driver.world.machine.name, self.work.run or self.id, self.work.seq
-        )
+        self._key = self._key or work_key(self.driver.world.machine.name, self.id, self.work)
         return self._key
 
     @property

@@ -87,8 +87,7 @@ class _Replay:
             if would is not None:
                 return Parting(record.seq, record.source or "", record.type, _was(record), would)
             self._course.unsaved.clear()
-            if position.table.keep and record.seq % snapshot.EVERY == 0:
-                snapshot.compact(position)
+            snapshot.compact_if_due(position, record)
         if head.status not in ENDED and (would := self._timer_before(now, None)):
             return Parting(head.seq + 1, head.state, Timeout.__tag__, "has not come", would)
         return None

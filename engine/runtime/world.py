@@ -201,8 +201,7 @@ class World:
         position = course.position
         for record in self.store.read(head.id, position.seq, head.seq):
             position.replay(record)
-            if table.keep and record.seq % snapshot.EVERY == 0:
-                snapshot.compact(position)
+            snapshot.compact_if_due(position, record)
         if position.seq != head.seq:
             raise not_found(head.id)
         course.resume()

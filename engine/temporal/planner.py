@@ -16,7 +16,7 @@ from stateward.engine.core.records import Status
 from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Head, Phase, addressee
 from stateward.engine.loop.loops import logger
-from stateward.engine.runtime.context import derive_key
+from stateward.engine.runtime.context import work_key
 from stateward.engine.runtime.world import World
 from stateward.engine.temporal.wire import Ending, Job, Order, Packed, Plan, Post, Progress, Report
 
@@ -79,8 +79,7 @@ class Planner:
                 position.replay(record)
                 if record.key is not None:
                     self.keys.add((addressee(record), record.key))
-                if position.table.keep and record.seq % snapshot.EVERY == 0:
-                    snapshot.compact(position)
+                snapshot.compact_if_due(position, record)
 
 
 class _Turn:
@@ -132,7 +131,7 @@ class _Turn:
             return replace(self._write("settled", position.ended), then="end", parent=self.head.parent)
         elif progress.crashed and course.has_work:
             progress.crashed, work = False, position.work[position.state]
-            course.interrupted(derive_key(self.head.root, work.run or position.run, work.seq), self.now)
+            course.interrupted(work_key(self.head.root, position.run, work), self.now)
         elif self._take():
             pass
         elif self._is_due():
