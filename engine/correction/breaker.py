@@ -1,6 +1,7 @@
 """When a dependency counts as down, and the state of its breaker as the store keeps it."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Literal
 
 from stateward.engine.core.events import Event
@@ -32,6 +33,22 @@ class ServiceRestored(Event, internal=True):
     seconds: float
 
 
+@dataclass(frozen=True, slots=True)
+class Terms:
+    failures: int
+    within: float
+    rate: float | None
+    cooldown: float
+    notify: Notifier
+
+    def trips(self, history: History, now: float, closed: float) -> bool:
+        """What happened before it last closed is not held against the service."""
+        since = now - self.within
+        if sum(time >= since and time > closed for time in history.failed) < self.failures:
+            return False
+        return self.rate is None or history.since(max(since, closed)).rate >= self.rate
+
+
 class Breaker(Hook):
     """Other terms than the default for these dependencies, or with no names for all. Put it in `hooks=`.
 
@@ -61,26 +78,21 @@ class Breaker(Hook):
             )
         if rate is not None and not 0 < rate <= 1:
             raise ValueError(f"Breaker(rate={rate!r}) is a share of the calls. For a half, write 0.5.")
-        self.dependencies = dependencies
-        self.failures = failures
-        self.within = window(within, "Breaker(within=...)")
-        self.rate = rate
-        self.cooldown = in_seconds(cooldown, "Breaker(cooldown=...)")
-        self.notify = LogNotifier() if notify is None else checked(notify)
-
-    def _trips(self, history: History, now: float, closed: float) -> bool:
-        """What happened before it last closed is not held against the service."""
-        since = now - self.within
-        if sum(time >= since and time > closed for time in history.failed) < self.failures:
-            return False
-        return self.rate is None or history.since(max(since, closed)).rate >= self.rate
+        self._dependencies = dependencies
+        self._terms = Terms(
+            failures,
+            window(within, "Breaker(within=...)"),
+            rate,
+            in_seconds(cooldown, "Breaker(cooldown=...)"),
+            LogNotifier() if notify is None else checked(notify),
+        )
 
 
-def terms(dependency: str, hooks: Iterable[object]) -> Breaker:
+def terms(dependency: str, hooks: Iterable[object]) -> Terms:
     """One that names the dependency comes before one for all, and a later hook before an earlier."""
     breakers = [_DEFAULT, *(hook for hook in hooks if isinstance(hook, Breaker))]
-    named = [breaker for breaker in breakers if dependency in breaker.dependencies]
-    return (named or [breaker for breaker in breakers if not breaker.dependencies])[-1]
+    named = [breaker for breaker in breakers if dependency in breaker._dependencies]
+    return (named or [breaker for breaker in breakers if not breaker._dependencies])[-1]._terms
 
 
 def window(duration: Duration, what: str) -> float:

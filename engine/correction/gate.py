@@ -114,7 +114,7 @@ class Gate:
         tier, evidence = breaker.evaluate(name, history, now, terms.within)
 
         def trip(circuit: Circuit) -> bool:
-            if circuit.opened is not None or not terms._trips(history, now, circuit.closed):
+            if circuit.opened is not None or not terms.trips(history, now, circuit.closed):
                 return False
             circuit.open(name, now, terms.cooldown, evidence, failure.message[:500])
             return True

@@ -52,7 +52,7 @@ class Notified(Event, internal=True):
 
 
 class LogNotifier:
-    """A warning on the "stateward" logger."""
+    """A warning on the "stateward" logger. It is the default, so name it only beside other notifiers."""
 
     async def __call__(self, notice: Notice) -> None:
         logger.warning("%s", _printable(f"{notice.subject}: {notice.body}").replace("\n", "\n  "))
@@ -87,7 +87,10 @@ class WebhookNotifier:
 
 
 class MailNotifier:
-    """Sends the notice by SMTP. `security` is "starttls" (port 587), "tls" (465) or "none" (25)."""
+    """Sends the notice by SMTP. `security` is "starttls" (port 587), "tls" (465) or "none" (25).
+
+    Give an `ssl_context` for a server whose certificate the system does not trust.
+    """
 
     def __init__(
         self,
@@ -99,7 +102,7 @@ class MailNotifier:
         security: Literal["starttls", "tls", "none"] = "starttls",
         user: str | None = None,
         password: str | None = None,
-        tls: "ssl.SSLContext | None" = None,
+        ssl_context: "ssl.SSLContext | None" = None,
     ) -> None:
         ports = {"starttls": 587, "tls": 465, "none": 25}
         self._to = [to] if isinstance(to, str) else list(to)
@@ -109,7 +112,8 @@ class MailNotifier:
             raise ValueError("a mail notifier needs addresses to send to and from, such as ops@example.com.")
         if user is not None and security == "none":
             raise ValueError('security="none" would send the password in the clear. Use "starttls" or "tls".')
-        self._host, self._port, self._security, self._tls = host, port or ports[security], security, tls
+        self._host, self._port, self._security = host, port or ports[security], security
+        self._tls = ssl_context
         self._sender, self._user, self._password = sender, user, password
 
     def __call__(self, notice: Notice) -> None:

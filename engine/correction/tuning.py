@@ -45,7 +45,7 @@ class Knob(Generic[N]):
             raise ValueError(
                 f"Knob({name!r}) needs a start and a different limit above 0, and a factor above 1."
             )
-        self.name = name
+        self._name = name
         self._remember = in_seconds(remember, "Knob(remember=...)")
         self._values: list[N] = [start]
         rises, whole = limit > start, isinstance(start, int) and isinstance(limit, int)
@@ -69,7 +69,7 @@ class Knob(Generic[N]):
                 known = _Remembered.model_validate_json(text)
                 if inside(run).now() < known.until:
                     value = self._values[self._nearest(known.value)]
-                    run.emit(Tuned(knob=self.name, value=value, why="an earlier run needed it"))
+                    run.emit(Tuned(knob=self._name, value=value, why="an earlier run needed it"))
         return self.value(run.log)
 
     async def _turn(self, run: Run[Any], failure: Failed) -> Tuned:
@@ -78,18 +78,18 @@ class Knob(Generic[N]):
             store = inside(run).store
             known = _Remembered(value=value, until=inside(run).now() + self._remember)
             await writing(store, lambda: store.put(SPACE, [Entry(self._key(run), known.model_dump_json())]))
-        return Tuned(knob=self.name, value=value, why=failure.message)
+        return Tuned(knob=self._name, value=value, why=failure.message)
 
     def _step(self, log: Log) -> int:
         changes = reversed(log.all(Tuned, last=log._keep))
-        return next((self._nearest(tuned.value) for tuned in changes if tuned.knob == self.name), 0)
+        return next((self._nearest(tuned.value) for tuned in changes if tuned.knob == self._name), 0)
 
     def _nearest(self, value: float) -> int:
         """A value recorded under other bounds is brought within today's."""
         return min(range(len(self._values)), key=lambda step: abs(self._values[step] - value))
 
     def _key(self, run: Run[Any]) -> str:
-        return f"{inside(run).machine}/{self.name}"
+        return f"{inside(run).machine}/{self._name}"
 
 
 def tune(work: State[Any], knob: Knob[Any], *, when: Callable[[Log, Failed], object]) -> Recovery:
@@ -105,8 +105,8 @@ def tune(work: State[Any], knob: Knob[Any], *, when: Callable[[Log, Failed], obj
             failure.kind not in ("unknown", "soft") and knob._step(log) < steps and bool(when(log, failure))
         )
 
-    turning = state(name=f"{work.name}.tune {knob.name}", repeatable=True, role="retry")(knob._turn)
-    turning._doc = f"Move {knob.name} a step from {knob._values[0]:g} towards {knob._values[-1]:g}."
+    turning = state(name=f"{work.name}.tune {knob._name}", repeatable=True, role="retry")(knob._turn)
+    turning._doc = f"Move {knob._name} a step from {knob._values[0]:g} towards {knob._values[-1]:g}."
     rows = [
         work.on(Failed).when(can_help, name_of(when)).at_most(steps, per="input").to(turning),
         turning.on(Tuned).to(work, again=True),

@@ -30,12 +30,12 @@ class Policy(Hook):
     ) -> None:
         if not takes(decide, 1):
             raise TypeError("Policy needs a function of the call, which returns True, False or a reason.")
-        self.decide, name = decide, getattr(decide, "__name__", "")
+        self._decide, name = decide, getattr(decide, "__name__", "")
         self._place(points, only, id or (name if name.isidentifier() else None))
 
     async def before(self, call: Call) -> None:
         try:
-            verdict = await threads.resolved(self.decide(call))
+            verdict = await threads.resolved(self._decide(call))
         except Exception as error:
             self._log(call, False, call._witness.judge(error, call, self).message)
             raise

@@ -13,13 +13,13 @@ from stateward.engine.testing.rehearsal.trial import Trial
 class Breach:
     """An invariant or rule that did not hold, with the simplest trial found that breaks it.
 
-    `repeats` is False if the same script did not break it a second time: something outside `deps` has state.
+    `reproducible` is False if the same script did not break it a second time: something outside `deps` has state.
     """
 
     name: str
     message: str
     trial: Trial
-    repeats: bool
+    reproducible: bool
 
     @property
     def script(self) -> tuple[str, ...]:
@@ -31,7 +31,7 @@ class Breach:
         path = outcome.path if len(outcome.path) < 16 else [*outcome.path[:10], "...", *outcome.path[-3:]]
         lines = [f"{self.name}: {self.message}", f"script: {' '.join(self.script) or 'no fault is needed'}"]
         lines.append(f"path: {' > '.join(path)} ({outcome.status})")
-        if not self.repeats:
+        if not self.reproducible:
             lines.append("It did not happen again. Keep all state in deps, and use no chance or real time.")
         return "\n    ".join(lines)
 
@@ -63,7 +63,7 @@ class Rehearsal:
 
     def to_dict(self) -> dict[str, Any]:
         breaches = [
-            {name: getattr(breach, name) for name in ("name", "message", "script", "repeats")}
+            {name: getattr(breach, name) for name in ("name", "message", "script", "reproducible")}
             | {"status": breach.trial.outcome.status, "path": breach.trial.outcome.path}
             for breach in self.breaches
         ]

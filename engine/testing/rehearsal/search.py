@@ -66,8 +66,8 @@ class _Search:
         for name in played.trial.broken:
             if name not in self.breaches or len(played.script) < len(self.breaches[name].trial.script):
                 smallest = self.shrunk(played, name)
-                trial, repeats = smallest.trial, name in play(self.scenario, smallest.script).trial.broken
-                self.breaches[name] = Breach(name, trial.broken[name], trial, repeats)
+                trial, again = smallest.trial, name in play(self.scenario, smallest.script).trial.broken
+                self.breaches[name] = Breach(name, trial.broken[name], trial, again)
 
     def singly(self) -> None:
         """Work that only a fault leads to, such as a fallback, gets its own faults on top of that one."""

@@ -121,7 +121,7 @@ def test_mail_reaches_a_real_server_and_a_subject_cannot_add_a_header(security):
         else:
             addresses = {"to": "ops+eu@example.com", "sender": "bot@example.com", "port": port}
             MailNotifier(
-                "127.0.0.1", security=security, user="bot", password="pw", tls=trusting, **addresses
+                "127.0.0.1", security=security, user="bot", password="pw", ssl_context=trusting, **addresses
             )(NOTICE)
     finally:
         server.stop()

@@ -51,7 +51,7 @@ def test_the_picture_picks_out_the_rows_never_taken(sound):
 def test_it_catches_a_double_charge_and_the_script_replays():
     (breach,) = rehearse(scenario("double charge"), combinations=0).breaches
     assert (breach.name, breach.script) == ("charged_once", ("tool:pay#1=lost-reply",))
-    assert breach.message.startswith("the card was charged 2 times") and breach.repeats
+    assert breach.message.startswith("the card was charged 2 times") and breach.reproducible
     assert replay(scenario("double charge"), breach.script).deps.charges == [40, 40]
     assert replay(scenario(), breach.script).deps.charges == [40]
 
@@ -123,7 +123,7 @@ def test_a_run_that_is_wrong_with_no_fault_is_reported_at_once():
 def test_state_outside_the_fakes_is_pointed_out():
     count = itertools.count()
     (breach,) = rehearse(replace(scenario(), invariants=[lambda outcome, shop: next(count) > 0])).breaches
-    assert not breach.repeats and "Keep all state in deps" in str(breach)
+    assert not breach.reproducible and "Keep all state in deps" in str(breach)
 
 
 def test_silence_lets_the_next_answer_or_the_deadline_have_its_turn():
