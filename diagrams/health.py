@@ -12,8 +12,6 @@ from stateward.diagrams.formats import Format, Options
 from stateward.diagrams.picture import Picture
 from stateward.diagrams.themes import Theme, ThemeName, theme_named
 
-Moment = float | datetime
-
 _LEFT, _WIDTH, _RIGHT = 72, 600, 36
 _HEAD, _LATENCY, _STRIP, _PANEL = 58, 64, 18, 138
 _BUCKETS = 100
@@ -44,34 +42,21 @@ class _Axis:
 
 
 def health_plot(
-    samples: Iterable[tuple[Moment, str, bool, float | None]],
+    samples: Iterable[tuple[float, str, bool, float | None]],
     *,
-    outages: Iterable[tuple[str, Moment, Moment | None]] = (),
+    outages: Iterable[tuple[str, float, float | None]] = (),
     theme: ThemeName = "light",
 ) -> Picture:
     """See when each dependency was slow, failing or cut off.
 
     A sample is (time, dependency, ok, seconds taken or None). An outage is a time for which a breaker was
-    open: (dependency, opened, closed or None). Times are datetimes, or seconds since 1970.
+    open: (dependency, opened, closed or None). Times are seconds since 1970.
     """
     found: dict[str, _Dependency] = defaultdict(_Dependency)
-    for sample in samples:
-        try:
-            time, name, ok, seconds = sample
-            found[str(name)].calls.append(
-                (_moment(time), bool(ok), None if seconds is None else _span(seconds))
-            )
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(
-                f"The sample {sample!r} is not (time, dependency, ok, seconds): {error}."
-            ) from None
-    for outage in outages:
-        try:
-            name, opened, closed = outage
-            found[str(name)].outages.append((_moment(opened), None if closed is None else _moment(closed)))
-            _span(0 if closed is None else _moment(closed) - _moment(opened))
-        except (TypeError, ValueError, OverflowError) as error:
-            raise ValueError(f"The outage {outage!r} is not (dependency, opened, closed): {error}.") from None
+    for when, name, ok, seconds in samples:
+        found[name].calls.append((when, ok, seconds))
+    for name, opened, closed in outages:
+        found[name].outages.append((opened, closed))
     times = [call[0] for one in found.values() for call in one.calls]
     times += [time for one in found.values() for outage in one.outages for time in outage if time is not None]
     axis = _Axis(min(times, default=0), max(max(times, default=0), min(times, default=0) + 1))
@@ -103,16 +88,6 @@ def health_plot(
         return svg.frame(plot, f"Health, {summary}", colours).encode()
 
     return Picture(f"health, {summary}", draw, ["svg"], {"theme": theme})
-
-
-def _moment(time: Moment) -> float:
-    return (time if isinstance(time, datetime) else datetime.fromtimestamp(time, UTC)).timestamp()
-
-
-def _span(seconds: float) -> float:
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"it lasts {seconds} s")
-    return seconds
 
 
 def _clock(time: float, shape: str) -> str:

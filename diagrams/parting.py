@@ -23,8 +23,6 @@ def compare(
     Runs part where they take different rows. A difference in an event's data alone does not count.
     """
     runs = read(first), read(second)
-    if not all(runs):
-        raise ValueError("A run to compare has no records. Pass [r.to_dict() for r in outcome.records].")
     shared = 0
     for one, other in zip(*runs, strict=False):
         if any(one.get(key) != other.get(key) for key in ("kind", "type", "source", "target", "row")):

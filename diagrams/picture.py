@@ -7,7 +7,7 @@ from typing import Unpack
 
 from stateward.diagrams.formats import Format, Options, check
 
-_SUFFIXES: dict[str, Format] = {
+SUFFIXES: dict[str, Format] = {
     ".svg": "svg",
     ".png": "png",
     ".pdf": "pdf",
@@ -19,7 +19,7 @@ _SUFFIXES: dict[str, Format] = {
 
 
 class Picture:
-    """Shows itself in a notebook. Elsewhere, `save` it or `render` it."""
+    """Shows itself in a notebook. Elsewhere, `save` it or `render` it. `summary` says in a line what it shows."""
 
     def __init__(
         self,
@@ -30,19 +30,19 @@ class Picture:
     ) -> None:
         check("svg", options)
         self.summary = summary
-        self.formats = tuple(formats)
+        self._formats = tuple(formats)
         self._draw = draw
         self._options = options
 
     def render(self, format: Format = "svg", **options: Unpack[Options]) -> bytes:
         """The contents of a file. Options given here replace those that the picture was made with."""
-        check(format, options, self.formats)
+        check(format, options, self._formats)
         return self._draw(format, {**self._options, **options})
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file, in the format that its suffix names."""
         file = Path(path)
-        usable = {suffix: format for suffix, format in _SUFFIXES.items() if format in self.formats}
+        usable = {suffix: format for suffix, format in SUFFIXES.items() if format in self._formats}
         if file.suffix.lower() not in usable:
             raise ValueError(
                 f"Cannot save this picture as {file.name!r}. End the name in {', '.join(usable)}."

@@ -1,14 +1,17 @@
-"""Ready-made agents. Each name is a function that returns an ordinary `Machine`."""
+"""Ready-made agents. Each name is a function that returns an ordinary `Machine`.
+
+Its events and `deps` are in a subpackage: assistants, fleets, mail, provisioning or publishing.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from stateward.machines.assistants import assistant
-    from stateward.machines.fleets import fleet
-    from stateward.machines.mail import inbox
-    from stateward.machines.provisioning import provisioner
-    from stateward.machines.publishing import publisher
+    from stateward.machines.assistants.machine import assistant
+    from stateward.machines.fleets.machine import fleet
+    from stateward.machines.mail.machine import inbox
+    from stateward.machines.provisioning.machine import provisioner
+    from stateward.machines.publishing.machine import publisher
 
 __all__ = ["assistant", "fleet", "inbox", "provisioner", "publisher"]
 
@@ -26,4 +29,4 @@ if not TYPE_CHECKING:
         """Imported on first use, so that one agent's libraries cost the others nothing."""
         if name not in _HOMES:
             raise AttributeError(f"stateward.machines has no {name!r}. It has: {', '.join(__all__)}.")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}.machine"), name)

@@ -8,6 +8,17 @@ import httpx
 from stateward.engine import Agent, Event, Failed, Final, Machine, Outcome, Retry, Run, State, recover, state
 from stateward.machines.practice import Service
 
+__all__ = [
+    "Order",
+    "Provisioned",
+    "Resolved",
+    "abandoned",
+    "ask_operator",
+    "done",
+    "other_region",
+    "provision",
+]
+
 EU, US = "POST /eu/servers", "POST /us/servers"
 
 

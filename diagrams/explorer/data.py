@@ -11,7 +11,6 @@ from stateward.diagrams import words
 from stateward.diagrams.arrangement import best_order
 from stateward.diagrams.dot import write_dot
 from stateward.diagrams.graph import Graph, RunData, Step
-from stateward.diagrams.path import checked
 from stateward.diagrams.scene import compose, look
 from stateward.diagrams.svg import frame, lay_out
 from stateward.diagrams.table import tabulate
@@ -45,12 +44,7 @@ def pack(runs: Iterable[RunData], graphs: Iterable[Graph]) -> str:
 
 
 def _run(run: RunData, setups: dict[str, int]) -> dict[str, Any]:
-    if not isinstance(run, dict) or not run.keys() >= RunData.__required_keys__:
-        raise TypeError(
-            f"A run is a dict with {', '.join(RunData.__annotations__)}, and this is {words.clip(repr(run), 40)}. "
-            "For an outcome, call outcome.to_html()."
-        )
-    return {**run, "trace": [_step(step, setups) for step in checked(run["trace"])]}
+    return {**run, "trace": [_step(step, setups) for step in run["trace"]]}
 
 
 def _step(step: Step, setups: dict[str, int]) -> dict[str, Any]:

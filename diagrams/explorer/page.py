@@ -5,7 +5,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from stateward.diagrams.graph import Graph, RunData
@@ -34,7 +34,7 @@ _PAGE = """<!doctype html>
 """
 
 
-def to_html(runs: Iterable[RunData], graphs: Iterable[Graph], *, theme: ThemeName | None = None) -> str:
+def to_html(runs: Sequence[RunData], graphs: Iterable[Graph], *, theme: ThemeName | None = None) -> str:
     """The explorer as one page that works offline. It opens on the first run; the others are its descendants.
 
     `graphs` are the machines that their records name by fingerprint. With no `theme` it follows the reader's.
@@ -43,10 +43,7 @@ def to_html(runs: Iterable[RunData], graphs: Iterable[Graph], *, theme: ThemeNam
 
     if theme is not None:
         theme_named(theme)
-    runs = list(runs)
     packed = pack(runs, graphs)
-    if not runs or not all(run["trace"] for run in runs):
-        raise ValueError("There is nothing to explore. Pass at least one run, each with its records.")
     code = script("file.js")
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     policy = f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:"

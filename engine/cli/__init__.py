@@ -13,7 +13,7 @@ import typer
 from stateward.engine.cli import commands, terminal
 from stateward.engine.cli.mistakes import diagnose
 
-INTERRUPTED = 130
+_INTERRUPTED = 130
 
 _FIRST = ("demo", "run", "chat", "send", "runs", "show", "draw", "diff", "check", "rehearse", "serve")
 _EPILOG = "Start with `stateward demo`. Exit status: 0 done, 1 failed, 2 bad usage or input, 3 waiting."
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 return 1
             return stop.code or 0
         except KeyboardInterrupt:
-            return INTERRUPTED
+            return _INTERRUPTED
         except (Exception, BaseExceptionGroup) as error:
             if os.environ.get("STATEWARD_TRACEBACK"):
                 raise

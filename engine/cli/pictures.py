@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from stateward import diagrams
-from stateward.diagrams.picture import _SUFFIXES
+from stateward.diagrams.picture import SUFFIXES
 from stateward.engine.cli import terminal
 from stateward.engine.cli.events import text_of
 from stateward.engine.cli.mistakes import Mistake, guess
@@ -26,7 +26,7 @@ OutputOption = Annotated[
 ]
 ThemeOption = Annotated[Theme, typer.Option(help="The colours.")]
 FoldOption = Annotated[
-    bool, typer.Option("--fold-recovery", "--fold", help="Put each state's recovery into a line of its box.")
+    bool, typer.Option("--fold-recovery", help="Put each state's recovery into a line of its box.")
 ]
 CollapseOption = Annotated[
     list[str] | None,
@@ -34,7 +34,7 @@ CollapseOption = Annotated[
 ]
 NoLegendOption = Annotated[bool, typer.Option("--no-legend", help="Leave the legend out.")]
 
-_FORMAT_OF: dict[str, str] = {**_SUFFIXES, ".json": "json", ".txt": "text"}
+_FORMAT_OF: dict[str, str] = {**SUFFIXES, ".json": "json", ".txt": "text"}
 
 
 def drawing_options(

@@ -1,6 +1,6 @@
 """An agent that watches devices: it alerts, then power-cycles, then calls a person."""
 
-from stateward.machines.fleets.actions import Action, Webhooks
+from stateward.machines.fleets.actions import Webhooks
 from stateward.machines.fleets.command import app
 from stateward.machines.fleets.events import (
     Alerted,
@@ -15,7 +15,6 @@ from stateward.machines.fleets.events import (
 from stateward.machines.fleets.machine import fleet
 
 __all__ = [
-    "Action",
     "Alerted",
     "Missed",
     "Offline",

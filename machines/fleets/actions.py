@@ -48,10 +48,7 @@ class Webhooks:
         self._urls = {kind: _address(kind, url) for kind, url in given.items() if url}
         self._token, self._given = token, client
 
-    def __contains__(self, kind: Kind) -> bool:
-        return kind in self._urls
-
-    async def post(self, action: Action) -> None:
+    async def _post(self, action: Action) -> None:
         url = self._urls[action.action]
         headers = bearer(self._token) | {"Idempotency-Key": action.key}
         body = action.model_dump(mode="json") | {"key": action.key}

@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from stateward.engine import Agent, Outcome, Retry
-from stateward.machines.fleets import Offline, Repaired, fleet
+from stateward.machines import fleet
+from stateward.machines.fleets import Offline, Repaired
 from stateward.machines.fleets.practice import ALERT, POWER, PracticeSite
 
 

@@ -15,7 +15,7 @@ def identity(device: str) -> str:
 
 
 class Reading(Event, time="at"):
-    """Send one of its two kinds. A time with no zone is UTC."""
+    """Send one of its two kinds, `Online` or `Offline`. A time with no zone is UTC."""
 
     device: str = Field(pattern=r"\S")
     at: datetime
@@ -40,13 +40,16 @@ class Acted(Event, internal=True):
     sent: bool
 
 
-class Alerted(Acted): ...
+class Alerted(Acted):
+    """An alert was due. It has a `summary`, the reading's time `at`, and whether it was `sent`."""
 
 
-class PowerCycled(Acted): ...
+class PowerCycled(Acted):
+    """A power cycle was due. Its fields are those of `Alerted`."""
 
 
-class TechnicianCalled(Acted): ...
+class TechnicianCalled(Acted):
+    """A person was due to be called. Its fields are those of `Alerted`."""
 
 
 class Missed(Event, internal=True):

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from stateward.engine import Failed, Group, Log, Machine, Retry, Run, State, fold, recover, state, tool
 from stateward.engine.correction import Notifier, page
+from stateward.machines.durations import seconds
 from stateward.machines.fleets.actions import Action, Kind, Webhooks
 from stateward.machines.fleets.events import (
     Acted,
@@ -48,44 +49,43 @@ def tally(so_far: Tally, event: Reading | Acted) -> Tally:
 
 @tool(repeatable=True)
 async def tell(run: Run[Webhooks], action: Action) -> None:
-    await run.deps.post(action)
+    await run.deps._post(action)
 
 
 @tool
 async def switch(run: Run[Webhooks], action: Action) -> None:
-    await run.deps.post(action)
+    await run.deps._post(action)
 
 
 async def _act(run: Device, kind: Kind, verb: str, why: str, result: type[A]) -> A:
     reading = run.log.last(Offline)
     text = f"{reading.device} {why} at {reading.at:%Y-%m-%d %H:%M:%S} UTC"
-    if run.deps is None or kind not in run.deps:
+    if run.deps is None or kind not in run.deps._urls:
         return result(summary=f"would {verb}: {text}", at=reading.at, sent=False)
     action = Action(action=kind, device=reading.device, at=reading.at, text=text)
     await run.call(switch if kind == "power_cycle" else tell, action)
     return result(summary=text, at=reading.at, sent=True)
 
 
-def _exceeds(log: Log, most: int, window: timedelta) -> bool:
+def _exceeds(log: Log, most: int, window: float) -> bool:
     try:
         return log.count(Offline, within=window) + 1 > most  # the log lacks the reading in hand
     except LookupError:  # more than the log keeps
         return True
 
 
-def _rule(most: int, window: timedelta) -> str:
-    seconds = window.total_seconds()
-    size, unit = next(((n, unit) for n, unit in ((3600, "h"), (60, "min")) if seconds % n == 0), (1, "s"))
-    return f"more than {most} in {seconds / size:g} {unit}"
+def _rule(most: int, window: float) -> str:
+    size, unit = next(((n, unit) for n, unit in ((3600, "h"), (60, "min")) if window % n == 0), (1, "s"))
+    return f"more than {most} in {window / size:g} {unit}"
 
 
 def fleet(
     *,
     cycle_over: int = 3,
-    cycle_window: timedelta = timedelta(minutes=30),
+    cycle_window: float | timedelta = timedelta(minutes=30),
     call_over: int = 10,
-    call_window: timedelta = timedelta(hours=24),
-    patience: timedelta = timedelta(hours=24),
+    call_window: float | timedelta = timedelta(hours=24),
+    patience: float | timedelta = timedelta(hours=24),
     retry: Retry | None = None,
     notify: Notifier | None = None,
 ) -> Machine:
@@ -96,24 +96,19 @@ def fleet(
     for name, most in {"cycle_over": cycle_over, "call_over": call_over}.items():
         if not isinstance(most, int) or not 0 <= most <= 10_000:
             raise ValueError(f"{name} counts offline readings, so it is from 0 to 10,000, not {most!r}.")
-    for name, span in {
-        "cycle_window": cycle_window,
-        "call_window": call_window,
-        "patience": patience,
-    }.items():
-        if not isinstance(span, timedelta) or span <= timedelta():
-            raise ValueError(f"{name} is a timedelta above zero, not {span!r}.")
+    short, long = seconds(cycle_window, "cycle_window"), seconds(call_window, "call_window")
+    loan = timedelta(seconds=seconds(patience, "patience"))
     backoff, page_operator = retry or Retry(wait=1), page() if notify is None else page(notify)
-    too_often, far_too_often = _rule(cycle_over, cycle_window), _rule(call_over, call_window)
+    too_often, far_too_often = _rule(cycle_over, short), _rule(call_over, long)
 
     def flapping(log: Log, reading: Offline) -> bool:
-        return _exceeds(log, cycle_over, cycle_window)
+        return _exceeds(log, cycle_over, short)
 
     def chronic(log: Log, reading: Offline) -> bool:
-        return _exceeds(log, call_over, call_window)
+        return _exceeds(log, call_over, long)
 
     def already_called(log: Log, reading: Reading) -> bool:
-        return reading.at < log.last(TechnicianCalled).at + patience
+        return reading.at < log.last(TechnicianCalled).at + loan
 
     @state(repeatable=True, dependency="alert")
     async def alert(run: Device, reading: Offline) -> Alerted:
@@ -156,7 +151,7 @@ def fleet(
         with_technician.on(Online).when(already_called).stay(),
         with_technician.on(Online).to(watching),
         with_technician.on(Repaired).to(watching),
-        with_technician.after(patience).to(watching),
+        with_technician.after(loan).to(watching),
         recover(alert, retry=backoff, escalate=report_miss),
         recover(power_cycle, retry=backoff, escalate=call_technician),
         recover(call_technician, retry=backoff, escalate=report_miss),

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stateward import engine
 from stateward.engine import App, BadInput, Failed, Input, Outcome, StatewardError
+from stateward.machines.durations import seconds
 from stateward.machines.mail import watching
 from stateward.machines.mail.desk import Desk
 from stateward.machines.mail.events import Drafted, MailReceived, ReplySent, ReplyWritten, Skipped
@@ -38,8 +39,7 @@ def app(
         raise StatewardError("--base-url needs --model, such as --model openai:NAME.")
     if calendar and "://" in calendar:
         raise StatewardError("a calendar's URL is a secret, and settings are stored. Set STATEWARD_CALENDAR.")
-    if not every > 0:
-        raise StatewardError(f"every={every} must be a positive number of seconds.")
+    every = seconds(every, "every")
     if watch:
         watching.source_at(watch)  # refuses a password in the URL before the setting is stored
     desk = Desk(

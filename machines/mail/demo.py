@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stateward.engine import Agent, Approve, Failed, Outcome, model
-from stateward.machines.mail import Desk, Drafted, Mail, MailReceived, ReplyWritten, Skipped, inbox, read_mail
+from stateward.machines import inbox
+from stateward.machines.mail import Desk, Drafted, Mail, MailReceived, ReplyWritten, Skipped, read_mail
 from stateward.machines.practice import Service
 
 SAMPLES = Path(__file__).with_name("samples")

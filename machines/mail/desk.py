@@ -53,11 +53,11 @@ class Desk:
             self._zone = ZoneInfo(timezone) if timezone else None
         except (KeyError, ValueError, OSError):
             raise StatewardError(f"timezone={timezone!r} is unknown. Write it like Europe/Berlin.") from None
-        self.model = None if model is None else engine.model(model)
-        self.notify = notify or notifier()
-        self.max_tokens = max_tokens
-        self.outbox = Outbox(Path(outbox).expanduser().absolute())
-        self.smtp = Server.at(smtp, "smtp") if smtp else None
+        self._model = None if model is None else engine.model(model)
+        self._notify = notify or notifier()
+        self._max_tokens = max_tokens
+        self._outbox = Outbox(Path(outbox).expanduser().absolute())
+        self._smtp = Server.at(smtp, "smtp") if smtp else None
         self._writer = people(writer)[0] if writer else None
         self._articles = None if articles is None else Articles(Path(articles).expanduser().absolute())
         self._calendar = str(calendar) if calendar else None
@@ -86,19 +86,19 @@ class Desk:
         busy = self._calendar_times(now)
         with self._booking:
             self._release(mail)
-            for file in self.outbox.invitations():
+            for file in self._outbox.invitations():
                 busy += diary.held(file.read_bytes())
             start = next((s for s in diary.openings(now, self._hours, wish) if diary.is_free(s, busy)), None)
             if start is None:
                 raise Failure("permanent", f"the calendar is full for {diary.HORIZON.days} days")
             invitation = diary.invitation(mail, self._writer_of(mail), start, now)
-            write_once(self.outbox.invitation(mail), invitation)
+            write_once(self._outbox.invitation(mail), invitation)
         return start, invitation
 
     def _release(self, mail: Mail) -> None:
         """Free the time held for this mail, unless a reply has already promised it."""
-        if self.outbox.invitation(mail).exists() and not self.outbox.reply(mail).exists():
-            self.outbox.invitation(mail).unlink(missing_ok=True)
+        if self._outbox.invitation(mail).exists() and not self._outbox.reply(mail).exists():
+            self._outbox.invitation(mail).unlink(missing_ok=True)
 
     def _suggestions(self, now: datetime, wish: datetime | None) -> list[datetime]:
         """Three working times on different days, with no look at the calendar."""

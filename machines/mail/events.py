@@ -19,6 +19,8 @@ class MailReceived(Event):
 
 
 class Skipped(Event, internal=True):
+    """The last event of a run whose mail needs no answer, or has had one."""
+
     reason: str
 
 
@@ -49,12 +51,16 @@ class Edit(Event):
 
 
 class ReplyWritten(FinalResponseReady, internal=True):
+    """The reply is in the outbox. With no SMTP server, this is the run's last event."""
+
     file: str
     server: str | None
     """The SMTP server that is to send it."""
 
 
 class ReplySent(Event, internal=True):
+    """The last event of a run whose reply an SMTP server has taken."""
+
     file: str
     server: str
 

@@ -27,6 +27,8 @@ class NotMail(ValueError):
 
 
 class Person(BaseModel):
+    """A sender or a recipient of a `Mail`."""
+
     model_config = ConfigDict(frozen=True)
 
     address: str
@@ -37,6 +39,8 @@ class Person(BaseModel):
 
 
 class Mail(BaseModel):
+    """What `read_mail` yields. Make one yourself for mail that comes another way, such as a web form."""
+
     model_config = ConfigDict(frozen=True)
 
     sender: Person
@@ -64,6 +68,7 @@ class Mail(BaseModel):
 
     @property
     def answer_to(self) -> tuple[Person, ...]:
+        """Who gets the reply."""
         return self.reply_to or (self.sender,)
 
 

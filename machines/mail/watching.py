@@ -2,12 +2,14 @@
 
 import logging
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 from typing import NoReturn
 
 import anyio
 
 from stateward.engine import Agent, BadInput, Failure, RunNotFound, StatewardError
+from stateward.machines.durations import seconds
 from stateward.machines.mail.events import MailReceived
 from stateward.machines.mail.files import mail_files, read_mail
 from stateward.machines.mail.message import Mail
@@ -44,13 +46,13 @@ def source_at(place: str | Path) -> Mailbox | Folder:
     return Folder(Path(place).expanduser())
 
 
-async def watch(agent: Agent, place: str | Path, *, every: float = 30.0) -> NoReturn:
+async def watch(agent: Agent, place: str | Path, *, every: float | timedelta = 30.0) -> NoReturn:
     """Look at a folder, an mbox or `imaps://USER@HOST/FOLDER` every so many seconds, until cancelled.
 
     The IMAP password is in STATEWARD_IMAP_PASSWORD. An outage is logged and waited out. A wrong password or
     folder raises `StatewardError`, since trying it again and again can get an account locked.
     """
-    source, down = source_at(place), False
+    source, every, down = source_at(place), seconds(every, "every"), False
     while True:
         try:
             arrivals = await anyio.to_thread.run_sync(source.new_mail, abandon_on_cancel=True)

@@ -40,7 +40,7 @@ def triage(run: Run[Desk], received: MailReceived) -> Accepted | Skipped:
         return Skipped(reason=mail.automatic)
     if desk._is_own(mail):
         return Skipped(reason="it is your own")
-    if desk.outbox.reply(mail).exists():
+    if desk._outbox.reply(mail).exists():
         return _answered_before(run)
     return Accepted(content=drafting.excerpt(mail), nonce=secrets.token_hex())
 
@@ -49,13 +49,13 @@ def triage(run: Run[Desk], received: MailReceived) -> Accepted | Skipped:
 async def draft(run: Run[Desk], query: Accepted) -> Drafted:
     """The model writes a reply and chooses an action."""
     desk, mail = run.deps, _mail(run)
-    if desk.model is None:
+    if desk._model is None:
         raise Failure("unavailable", "no model is set", code="no_model")
     writer = desk._writer_of(mail)
     answer = await run.ask(
-        desk.model,
+        desk._model,
         drafting.prompt(query.content, writer, desk._local(run.log.now)),
-        max_tokens=desk.max_tokens,
+        max_tokens=desk._max_tokens,
         output=drafting.Answer,
         check=lambda answer: drafting.refuse_inventions(answer, mail, writer),
     )
@@ -112,28 +112,30 @@ def write_reply(run: Run[Desk], decision: Approve | Edit) -> ReplyWritten | Skip
         text = run.log.last(Drafted).content
     if invitation is None:
         desk._release(mail)
-    writer, file = desk._writer_of(mail), desk.outbox.reply(mail)
+    writer, file = desk._writer_of(mail), desk._outbox.reply(mail)
     own_id = reply.message_id_from(run.log.last(Accepted).nonce + run.id, writer)
     now = desk._local(run.log.now)
     written = write_once(file, reply.compose(mail, writer, text, own_id, now, invitation))
     if not written and own_id.encode() not in file.read_bytes():
         return _answered_before(run)
-    return ReplyWritten(content=text, file=str(file), server=str(desk.smtp) if desk.smtp else None)
+    return ReplyWritten(content=text, file=str(file), server=str(desk._smtp) if desk._smtp else None)
 
 
 @state
 def send_reply(run: Run[Desk], written: ReplyWritten) -> ReplySent:
     """Hand the reply to the SMTP server."""
     desk, mail = run.deps, _mail(run)
-    if desk.smtp is None:
+    if desk._smtp is None:
         raise Failure("permanent", f"the reply is for {written.server}, and smtp is no longer set")
     recipients = [reply.mailbox(person) for person in mail.answer_to]
-    servers.send(desk.smtp, reply.mailbox(desk._writer_of(mail)), recipients, Path(written.file).read_bytes())
-    return ReplySent(file=written.file, server=str(desk.smtp))
+    servers.send(
+        desk._smtp, reply.mailbox(desk._writer_of(mail)), recipients, Path(written.file).read_bytes()
+    )
+    return ReplySent(file=written.file, server=str(desk._smtp))
 
 
 async def tell_the_writer(run: Run[Desk], failure: Failed) -> None:
-    await page(run.deps.notify)(run, failure)
+    await page(run.deps._notify)(run, failure)
 
 
 def free_the_time(run: Run[Desk], cause: Event) -> None:
@@ -158,7 +160,7 @@ def _topic(run: Run[Desk]) -> str:
 
 
 def _answered_before(run: Run[Desk]) -> Skipped:
-    return Skipped(reason=f"its reply is already in {run.deps.outbox.reply(_mail(run))}")
+    return Skipped(reason=f"its reply is already in {run.deps._outbox.reply(_mail(run))}")
 
 
 def _with_hits(drafted: Drafted, hits: tuple[Hit, ...] | None) -> Drafted:

@@ -3,8 +3,6 @@
 from stateward.machines.provisioning.cloud import Cloud, HttpCloud
 from stateward.machines.provisioning.command import app
 from stateward.machines.provisioning.events import (
-    Created,
-    Forecast,
     Plan,
     Reachable,
     Reading,
@@ -19,8 +17,6 @@ from stateward.machines.provisioning.planning import ScalingPolicy
 
 __all__ = [
     "Cloud",
-    "Created",
-    "Forecast",
     "HttpCloud",
     "Plan",
     "Reachable",

@@ -9,7 +9,7 @@ from stateward.engine.correction import Breaker, notifier
 from stateward.machines.provisioning.cloud import HttpCloud
 from stateward.machines.provisioning.events import Plan, Reachable, Removed
 from stateward.machines.provisioning.machine import provisioner
-from stateward.machines.provisioning.planning import ScalingPolicy
+from stateward.machines.provisioning.planning import HORIZON, ScalingPolicy
 from stateward.machines.provisioning.usage import read_usage
 
 
@@ -18,12 +18,12 @@ def app(
     api: str | None = None,
     regions: str = "eu:0.10,us:0.12",
     capacity: float = ScalingPolicy.capacity,
-    cap: float = ScalingPolicy.cap,
+    cost_cap: float = ScalingPolicy.cost_cap,
     high: float = ScalingPolicy.high,
     low: float = ScalingPolicy.low,
     max_latency_ms: float = ScalingPolicy.max_latency_ms,
-    least: int = ScalingPolicy.least,
-    horizon: float = ScalingPolicy.horizon,
+    min_servers: int = ScalingPolicy.min_servers,
+    horizon: float = HORIZON,
     boot: float = 120.0,
     attempts: int = 3,
     failures: int = 5,
@@ -35,11 +35,11 @@ def app(
     """Scale servers to the load that is coming. INPUT is a CSV or JSON file of time, load and latency_ms."""
     policy = ScalingPolicy(
         capacity=capacity,
-        cap=cap,
+        cost_cap=cost_cap,
         high=high,
         low=low,
         max_latency_ms=max_latency_ms,
-        least=least,
+        min_servers=min_servers,
         horizon=horizon,
     )
     tell = notifier(notify)

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from stateward.engine import Agent, Outcome, Retry
 from stateward.engine.correction import Breaker, Monitor, Notice
+from stateward.machines import provisioner
 from stateward.machines.provisioning import (
     HttpCloud,
     Reachable,
     Reading,
     ScalingPolicy,
     UsageReported,
-    provisioner,
 )
 from stateward.machines.provisioning.practice import PracticeCloud
 
@@ -24,7 +24,7 @@ def demo(out: Path) -> Iterator[str | Outcome]:
     """The provisioner rolls back, pauses a failing region, and returns to it."""
     told: list[Notice] = []
     machine = provisioner(
-        policy=ScalingPolicy(cap=1.0), retry=Retry(wait=0.01), boot=0.06, notify=told.append
+        policy=ScalingPolicy(cost_cap=1.0), retry=Retry(wait=0.01), boot=0.06, notify=told.append
     )
     hooks = [Breaker(failures=4, cooldown=0.6, notify=told.append)]
     with (

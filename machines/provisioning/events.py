@@ -68,11 +68,15 @@ class Created(Event):
 
 
 class Reachable(Event):
+    """These servers were added, and each of them answers."""
+
     region: str
     servers: tuple[Server, ...]
 
 
 class Removed(Event):
+    """These servers were deleted, as spare or in a rollback."""
+
     ids: tuple[str, ...]
 
 

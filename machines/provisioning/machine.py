@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
 import anyio
@@ -21,6 +22,7 @@ from stateward.engine import (
     tool,
 )
 from stateward.engine.correction import Chosen, Notifier, Switch, confirm, page
+from stateward.machines.durations import seconds
 from stateward.machines.provisioning import inventory, planning
 from stateward.machines.provisioning.cloud import Cloud
 from stateward.machines.provisioning.events import (
@@ -99,24 +101,25 @@ def provisioner(
     *,
     policy: ScalingPolicy | None = None,
     retry: Retry | None = None,
-    boot: float = 120.0,
-    patience: float = 3_600.0,
+    boot: float | timedelta = 120.0,
+    patience: float | timedelta = 3_600.0,
     notify: Notifier | None = None,
 ) -> Machine:
     """One review of capacity for each `UsageReported`, with a `Cloud` as `deps`.
 
-    `regions` gives each one's price for a server-hour, in order of preference. New servers have `boot` seconds
-    to answer. A person is told through `notify`, and has `patience` seconds.
+    `regions` gives each one's price for a server-hour, in order of preference. New servers have `boot`
+    to answer. A person is told through `notify`, and has `patience`.
     """
     prices = dict({"eu": 0.10, "us": 0.12} if regions is None else regions)
     if not prices or not all(0 < price < math.inf for price in prices.values()):
         raise ValueError('regions needs a price above 0 for each region, such as {"eu": 0.10, "us": 0.12}.')
     terms, backoff = policy or ScalingPolicy(), retry or Retry()
+    starting, horizon = seconds(boot, "boot"), seconds(terms.horizon, "horizon")
 
     @state(repeatable=True)
     async def forecast(run: Run[Cloud], usage: UsageReported) -> Forecast:
         """Work out the highest load within the horizon."""
-        return planning.forecast(usage.readings, terms.horizon)
+        return planning.forecast(usage.readings, horizon)
 
     @state(repeatable=True)
     async def survey(run: Run[Cloud], expected: Forecast) -> Plan:
@@ -134,7 +137,7 @@ def provisioner(
         }
         return planning.plan(expected, servers, unlisted, prices, terms)
 
-    @confirm(after=boot / 12, every=boot / 12, deadline=boot)
+    @confirm(after=starting / 12, every=starting / 12, deadline=starting)
     async def reachable(run: Run[Cloud], created: Created) -> Reachable | None:
         """Call each new server itself."""
         up: list[bool] = []
@@ -165,7 +168,10 @@ def provisioner(
     def shortfall(log: Log, cause: Any) -> str:
         plan = log.last(Plan)
         have = plan.have + (len(cause.servers) if isinstance(cause, Reachable) else 0)
-        return f"{plan.want} servers are wanted ({plan.why}), and there are {have}. The cap is {terms.cap:g} an hour."
+        return (
+            f"{plan.want} servers are wanted ({plan.why}), and there are {have}. "
+            f"The cap is {terms.cost_cap:g} an hour."
+        )
 
     ask_operator = State("ask_operator", role="escalate")
     steady, scaled, resolved = Final("steady"), Final("scaled"), Final("resolved")

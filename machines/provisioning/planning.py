@@ -4,9 +4,12 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 
+from stateward.machines.durations import seconds
 from stateward.machines.provisioning.events import Forecast, Plan, Reading, Server
 
+HORIZON = 900.0
 _HOUR, _DAY = 3_600, 86_400
 _MOST_GROWTH = 2.0
 """A forecast is at most this many times the highest load seen, since a short, steep line proves little."""
@@ -14,28 +17,29 @@ _MOST_GROWTH = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class ScalingPolicy:
-    """`capacity` is the load that one server can take, and `cap` the most that all may cost an hour.
+    """`capacity` is the load that one server can take, and `cost_cap` the most that all may cost an hour.
 
     Servers are added when the load forecast for the next `horizon` seconds would use more than `high` of their
     capacity, or latency is over `max_latency_ms`. They are removed when it would use less than `low`.
     """
 
     capacity: float = 100.0
-    cap: float = 10.0
+    cost_cap: float = 10.0
     high: float = 0.7
     low: float = 0.35
     max_latency_ms: float = 500.0
-    least: int = 1
-    horizon: float = 900.0
+    min_servers: int = 1
+    horizon: float | timedelta = HORIZON
 
     def __post_init__(self) -> None:
         if not 0 <= self.low < self.high <= 1:
             raise ValueError("low and high are shares of capacity, with low the smaller: low=0.35, high=0.7.")
-        for name in ("capacity", "cap", "max_latency_ms", "horizon"):
+        for name in ("capacity", "cost_cap", "max_latency_ms"):
             if not 0 < getattr(self, name) < math.inf:
                 raise ValueError(f"{name}={getattr(self, name)!r} must be a number above 0.")
-        if self.least < 0:
-            raise ValueError(f"least={self.least!r} is the fewest servers to keep, so it is 0 or more.")
+        seconds(self.horizon, "horizon")
+        if self.min_servers < 0:
+            raise ValueError(f"min_servers={self.min_servers!r} must be 0 or more.")
 
 
 def forecast(readings: Iterable[Reading], horizon: float) -> Forecast:
@@ -65,7 +69,7 @@ def plan(
     policy: ScalingPolicy,
 ) -> Plan:
     have = sum(map(len, servers.values()))
-    want = max(math.ceil(round(expected.load / (policy.capacity * policy.high), 9)), policy.least)
+    want = max(math.ceil(round(expected.load / (policy.capacity * policy.high), 9)), policy.min_servers)
     why = f"a load of {expected.load:g} is expected, going by {expected.basis}"
     if want <= have and (expected.latency_ms or 0) > policy.max_latency_ms:
         want, why = have + 1, f"latency is {expected.latency_ms:g} ms, over {policy.max_latency_ms:g}"
@@ -73,7 +77,8 @@ def plan(
         want = have  # servers that cannot be seen may be gone, so none is given up on their account
     cost = round(sum(prices[region] * len(found) for region, found in servers.items()), 9)
     room = {
-        region: max(math.floor(round((policy.cap - cost) / price, 9)), 0) for region, price in prices.items()
+        region: max(math.floor(round((policy.cost_cap - cost) / price, 9)), 0)
+        for region, price in prices.items()
     }
     return Plan(
         want=want, why=why, servers=dict(servers), unlisted=tuple(unlisted), cost=cost, affordable=room

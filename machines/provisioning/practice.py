@@ -6,9 +6,14 @@ from typing import Any
 
 from stateward.machines.practice import Received, Service
 
+__all__ = ["PracticeCloud"]
+
 
 class PracticeCloud(Service):
-    """`servers` holds what is running, by region. Servers in a region in `duds` never answer."""
+    """Try the provisioner on this before it spends money.
+
+    `servers` holds what is running, by region. Servers in a region in `duds` never answer.
+    """
 
     def __init__(self, *regions: str) -> None:
         self.servers: dict[str, list[dict[str, str]]] = {region: [] for region in regions}

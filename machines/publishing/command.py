@@ -31,7 +31,7 @@ def app(
 ) -> App:
     """Publish a post once, and check the feed. Each INPUT is the post's text, or a file that holds it."""
     outlets = _servers(mastodon, visibility) | _webhooks(
-        webhook or os.environ.get("STATEWARD_WEBHOOK", ""), feed
+        webhook or os.environ.get("STATEWARD_PUBLISHER_WEBHOOK", ""), feed
     )
     tell, retry = notifier(notify), Retry(attempts=attempts, wait=2)
 
@@ -68,7 +68,7 @@ def _servers(setting: str, visibility: Visibility) -> dict[str, Outlet]:
 
 
 def _webhooks(setting: str, feed: str) -> dict[str, Outlet]:
-    urls, feeds, token = _listed(setting), _listed(feed), os.environ.get("STATEWARD_WEBHOOK_TOKEN")
+    urls, feeds, token = _listed(setting), _listed(feed), os.environ.get("STATEWARD_PUBLISHER_WEBHOOK_TOKEN")
     if urls and len(feeds) not in (1, len(urls)):
         raise ValueError(
             "a webhook's posts are checked in a feed. Add --set feed=URL: one for all, or one for each."

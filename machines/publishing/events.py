@@ -54,8 +54,12 @@ class TryAgain(Event):
 
 
 class PostedByHand(Event):
+    """A person has published it, so the run ends as published."""
+
     url: str | None = None
 
 
 class GiveUp(Event):
+    """A person has decided that it is not to be published."""
+
     reason: str = ""

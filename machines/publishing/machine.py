@@ -6,11 +6,13 @@ outcome is not known it is watched to the deadline.
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 
 import anyio
 
 from stateward.engine import Failed, Failure, Final, Log, Machine, Retry, Run, State, recover, state, tool
 from stateward.engine.correction import Chosen, Notifier, Switch, confirm, page
+from stateward.machines.durations import seconds
 from stateward.machines.publishing.events import (
     Absent,
     Accepted,
@@ -84,22 +86,22 @@ def publisher(
     outlets: Sequence[str] = ("mastodon", "webhook"),
     *,
     retry: Retry | None = None,
-    lag: float = 60.0,
-    patience: float = 86_400.0,
+    lag: float | timedelta = 60.0,
+    patience: float | timedelta = 86_400.0,
     notify: Notifier | None = None,
 ) -> Machine:
     """Publishes each `Post` on the first of `outlets` that shows it. `deps` maps their names to `Outlet`s.
 
-    `lag` is the longest, in seconds, that a feed may take to show a post. A person is told through `notify`,
-    and has `patience` seconds.
+    `lag` is the longest that a feed may take to show a post. A person is told through `notify`,
+    and has `patience`.
     """
     if isinstance(outlets, str) or not all(isinstance(name, str) for name in outlets) or not outlets:
         raise TypeError(
             'outlets is a list of names, such as ["mastodon"]. The outlets themselves go in deps.'
         )
-    backoff = retry or Retry(attempts=4, wait=2)
+    backoff, longest = retry or Retry(attempts=4, wait=2), seconds(lag, "lag")
 
-    @confirm(after=lag / 60, every=lag / _LOOKS, deadline=lag)
+    @confirm(after=longest / 60, every=longest / _LOOKS, deadline=longest)
     async def in_feed(run: Run[Outlets], accepted: Accepted) -> Published | None:
         """Look for the post as a reader would."""
         found = accepted.receipt if accepted.seen else await _find(run, accepted.outlet, accepted.receipt.id)
@@ -114,7 +116,7 @@ def publisher(
             with contextlib.suppress(Exception):  # the journal has it
                 if found := await run.call(read_feed, outlet):
                     return Accepted(outlet=outlet, receipt=found, seen=True)
-            await anyio.sleep(lag / _LOOKS)
+            await anyio.sleep(longest / _LOOKS)
         found = await run.call(read_feed, outlet)
         return None if found is None else Accepted(outlet=outlet, receipt=found, seen=True)
 

@@ -6,11 +6,16 @@ from typing import Any
 
 from stateward.machines.practice import Received, Service
 
+__all__ = ["PracticePlatform"]
+
 STATUSES, HOOK = "POST /api/v1/statuses", "POST /hook"
 
 
 class PracticePlatform(Service):
-    """`posts` holds what it has stored, oldest first. While `silent`, it says OK and shows nothing new."""
+    """Try the publisher on this before it posts in public. It takes `token`, and has `/hook` and `/feed`.
+
+    `posts` holds what it has stored, oldest first. While `silent`, it says OK and shows nothing new.
+    """
 
     token = "practice-token"
 
@@ -26,11 +31,12 @@ class PracticePlatform(Service):
                 STATUSES: self._status,
                 "DELETE /api/v1/statuses/{id}": self._delete,
                 HOOK: lambda request: {"id": self.add(request.body["text"])["id"]},
-                "GET /feed": lambda request: {"items": self.shown()},
+                "GET /feed": lambda request: {"items": self._shown()},
             }
         )
 
     def add(self, text: str) -> dict[str, Any]:
+        """Store a post as if someone else had made it."""
         id = str(next(self._ids))
         content = "".join(f"<p>{html.escape(part)}</p>" for part in text.split("\n\n")).replace(
             "\n", "<br />"
@@ -40,7 +46,7 @@ class PracticePlatform(Service):
         )
         return self.posts[-1]
 
-    def shown(self) -> list[dict[str, Any]]:
+    def _shown(self) -> list[dict[str, Any]]:
         """Newest first."""
         return [post for post in reversed(self.posts) if not post["hidden"]]
 
@@ -51,7 +57,7 @@ class PracticePlatform(Service):
 
     def _timeline(self, request: Received) -> Any:
         above, below = int(request.params.get("since_id", 0)), int(request.params.get("max_id", 10**18))
-        found = [post for post in self.shown() if above < int(post["id"]) < below]
+        found = [post for post in self._shown() if above < int(post["id"]) < below]
         return found[: min(int(request.params.get("limit", 20)), 40)]
 
     def _status(self, request: Received) -> Any:

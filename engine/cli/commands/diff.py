@@ -9,6 +9,7 @@ import typer
 
 from stateward import diagrams
 from stateward.diagrams import markdown
+from stateward.diagrams.formats import FORMATS
 from stateward.engine.cli import terminal, words
 from stateward.engine.cli.options import BaseUrlOption, ModelOption, SetOption
 from stateward.engine.cli.pictures import (
@@ -27,7 +28,7 @@ from stateward.engine.cli.targets import Target
 
 Finding = dict[str, Any]
 
-_FORMATS = ("text", *diagrams.FORMATS, "json")
+_FORMATS = ("text", *FORMATS, "json")
 _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
 _MOST_IN_MARKDOWN = 50
 

@@ -8,6 +8,8 @@ from typing import Annotated, Any, cast
 import typer
 
 from stateward import diagrams
+from stateward.diagrams.formats import FORMATS
+from stateward.diagrams.heat import heat_map
 from stateward.engine.cli import terminal
 from stateward.engine.cli.mistakes import Mistake
 from stateward.engine.cli.options import BaseUrlOption, ModelOption, SetOption, StoreOption
@@ -26,7 +28,7 @@ from stateward.engine.cli.pictures import (
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.cli.targets import Target
 
-_FORMATS = (*diagrams.FORMATS, "json")
+_FORMATS = (*FORMATS, "json")
 _STABLE = ("dot", "mermaid", "markdown", "json")
 
 
@@ -98,7 +100,7 @@ def command(
         with open_archive(store) as archive:
             runs = [one for one in archive.runs(children=True) if one.machine == graph["name"]]
             traces = [[record.to_dict() for record in one.records] for one in runs]
-        data = diagrams.heat_map(graph, traces, by=cast(Any, heat.value), **options).render(kind)
+        data = heat_map(graph, traces, by=cast(Any, heat.value), **options).render(kind)
     else:
         data = diagrams.render(graph, kind, trace=trace, **options)
     if check and output is not None:
