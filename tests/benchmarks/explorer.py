@@ -6,7 +6,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-from tests.diagrams.readers import browser_page
+from tests.diagrams.browser import browser_page
 from tests.support.explored import long_talk
 
 DRAWN = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"

@@ -9,7 +9,12 @@ const { default: mermaid } = await import("mermaid");
 
 const found = [];
 for (const source of JSON.parse(readFileSync(0, "utf8"))) {
-  await mermaid.parse(source);
+  try {
+    await mermaid.parse(source);
+  } catch (error) {
+    found.push({ error: error.message });
+    continue;
+  }
   const { db } = await mermaid.mermaidAPI.getDiagramFromText(source);
   found.push({
     names: Object.fromEntries([

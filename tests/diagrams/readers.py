@@ -3,12 +3,9 @@
 import html
 import math
 import re
-import shutil
-from contextlib import contextmanager
 from xml.etree import ElementTree
 
 import pygraphviz
-import pytest
 from markdown_it import MarkdownIt
 
 
@@ -96,17 +93,6 @@ def markdown_tables(source):
 
 def markdown_edges(source):
     return sorted((tail, head, label) for tail, label, head, _ in markdown_tables(source)[0])
-
-
-@contextmanager
-def browser_page(scale=1):
-    playwright = pytest.importorskip("playwright.sync_api", reason="needs the browser dependency group")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs Chromium")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=chromium).new_page(
-            viewport={"width": 1440, "height": 900}, device_scale_factor=scale
-        )
 
 
 READERS = {"svg": svg_edges, "dot": dot_edges, "mermaid": mermaid_edges, "markdown": markdown_edges}

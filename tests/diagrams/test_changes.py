@@ -1,6 +1,6 @@
 import pytest
 
-from stateward.diagrams import FORMATS, Change, diff
+from stateward.diagrams import Change, diff
 from tests.diagrams.graphs import graph, newsroom, node, provisioner, row
 from tests.diagrams.readers import markdown_tables, states, svg_edges, texts
 
@@ -94,7 +94,6 @@ def test_markdown_for_a_pull_request_has_a_table_and_a_diagram():
 
 def test_a_picture_is_saved_in_the_format_of_its_suffix(tmp_path):
     changed = diff(provisioner(), reworked())
-    assert changed.formats == FORMATS
     for name, start in [("a.PNG", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.dot", b"digraph"), ("a.mmd", b"%%{")]:
         changed.save(tmp_path / name)
         assert (tmp_path / name).read_bytes().startswith(start)

@@ -52,9 +52,10 @@ def test_text_formats_do_not_depend_on_the_process():
     assert first.count(b"digraph") == 3
 
 
-def test_importing_loads_neither_graphviz_nor_the_engine():
-    script = "import sys, stateward.diagrams; print(*sys.modules)"
+def test_importing_every_name_loads_neither_graphviz_nor_the_engine():
+    script = "import sys; from stateward.diagrams import *; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "stateward.diagrams.formats" in loaded
     assert not {"graphviz", "pygraphviz", "stateward.engine"} & set(loaded)
 
 

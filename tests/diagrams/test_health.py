@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from stateward.diagrams import health_plot
+from stateward.diagrams.health import health_plot
 from tests.diagrams.readers import groups, texts
 
 
@@ -32,18 +32,5 @@ def test_one_failure_in_many_shows_and_the_plot_stays_small():
 
 def test_no_sample_one_sample_and_untimed_samples_are_plots():
     assert "no samples yet" in texts(health_plot([]).render())
-    once = health_plot([(datetime(2026, 3, 1, 12, tzinfo=UTC), "db", False, None)], theme="dark")
+    once = health_plot([(datetime(2026, 3, 1, 12, tzinfo=UTC).timestamp(), "db", False, None)], theme="dark")
     assert {"1 call · 0% ok", "12:00:00"} <= set(texts(once.render()))
-
-
-@pytest.mark.parametrize(
-    "sample", [(0, "db", True), ("db", 0, True, 1), (float("nan"), "db", True, 1), (0, "db", True, -1)]
-)
-def test_a_bad_sample_is_named(sample):
-    with pytest.raises(ValueError, match=r"is not \(time, dependency, ok, seconds\)"):
-        health_plot([sample])
-
-
-def test_an_outage_that_ends_before_it_starts_is_named():
-    with pytest.raises(ValueError, match="lasts -5"):
-        health_plot([], outages=[("db", 10, 5)])

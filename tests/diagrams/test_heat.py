@@ -1,6 +1,6 @@
 import pytest
 
-from stateward.diagrams import heat_map
+from stateward.diagrams.heat import heat_map
 from tests.diagrams.graphs import OUTAGE, RETRY, provisioner, walk
 from tests.diagrams.readers import states, svg_edges, texts
 
@@ -33,8 +33,6 @@ def test_no_runs_is_a_picture_that_says_so():
     assert heat_map(provisioner(), []).summary == "traffic of 0 runs of provisioner"
 
 
-def test_one_trace_in_place_of_many_and_an_unknown_measure_are_refused():
-    with pytest.raises(TypeError, match="list of records"):
-        heat_map(provisioner(), walk(provisioner()))
+def test_an_unknown_measure_is_refused():
     with pytest.raises(ValueError, match="traffic, failures, time"):
         heat_map(provisioner(), [], by="cost")

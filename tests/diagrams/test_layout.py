@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from stateward.diagrams import DrawingError, render, to_svg
+from tests.diagrams.browser import browser_page
 from tests.diagrams.graphs import awkward, newsroom, provisioner
-from tests.diagrams.readers import browser_page, states
+from tests.diagrams.readers import states
 
 
 @pytest.fixture

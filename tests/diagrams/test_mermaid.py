@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from stateward.diagrams import diff, heat_map, to_mermaid
+from stateward.diagrams import diff, to_mermaid
+from stateward.diagrams.heat import heat_map
+from tests.diagrams.browser import browser_page
 from tests.diagrams.graphs import AWKWARD, OUTAGE, awkward, newsroom, pipeline, provisioner, walk
-from tests.diagrams.readers import browser_page, mermaid_lines
+from tests.diagrams.readers import mermaid_lines
 
 FOLDER = os.environ.get("STATEWARD_MERMAID")
 pytestmark = [
@@ -20,10 +22,26 @@ pytestmark = [
 ]
 
 
-def parse(*sources):
+@pytest.fixture(scope="module")
+def parsed():
+    """What the parser finds in each of these. One process reads them all, since it takes seconds to start."""
+    graph = provisioner()
+    sources = {
+        "awkward": to_mermaid(awkward()),
+        "grouped": to_mermaid(newsroom()),
+        "plain": to_mermaid(graph),
+        "trace": to_mermaid(graph, trace=walk(graph, *OUTAGE), theme="dark"),
+        "signposts": to_mermaid(pipeline(6)),
+        "folded": to_mermaid(pipeline(6), fold_recovery=True, legend=False),
+        "collapsed": to_mermaid(newsroom(), collapse=["research", "review"]),
+        "diff": diff(graph, newsroom()).render("mermaid").decode(),
+        "heat": heat_map(graph, [walk(graph, *OUTAGE)]).render("mermaid").decode(),
+        "broken": 'flowchart TB\n  a["say "hi"] --> end',
+    }
     script = Path(__file__).with_name("parse_mermaid.mjs").read_text()
     command = ["node", "--input-type=module", "--eval", script]
-    return subprocess.run(command, input=json.dumps(sources), cwd=FOLDER, capture_output=True, text=True)
+    found = subprocess.check_output(command, input=json.dumps(list(sources.values())), cwd=FOLDER, text=True)
+    return dict(zip(sources, json.loads(found), strict=True))
 
 
 def shown(text):
@@ -31,36 +49,21 @@ def shown(text):
     return "\n".join(mermaid_lines(text.replace("ﬂ°°", "#").replace("¶ß", ";"))).replace("\xa0", " ")
 
 
-def test_mermaid_itself_reads_every_row_with_its_text_as_written():
-    graphs = [awkward(), newsroom(), provisioner()]
-    done = parse(*map(to_mermaid, graphs))
-    assert done.returncode == 0, done.stderr
-    odd, grouped, plain = json.loads(done.stdout)
+def test_mermaid_itself_reads_every_row_with_its_text_as_written(parsed):
+    odd, grouped, plain = (parsed[name] for name in ("awkward", "grouped", "plain"))
 
     assert len(odd["edges"]) == len(AWKWARD)
     for (tail, _, label), name in zip(odd["edges"], AWKWARD, strict=True):
         assert shown(odd["names"][tail]).startswith((name or " ") + "\ntools")
         assert shown(label).replace("\n", " ") == f"Go [{name}]".replace("\n", " ")
     assert ["s_paused", "s_writing", "Resume<br>exactly where it left off"] in grouped["edges"]
-    assert len(plain["edges"]) == len(graphs[2]["rows"])
+    assert len(plain["edges"]) == len(provisioner()["rows"])
 
 
-def test_mermaid_itself_takes_every_overlay_and_option():
-    graph = provisioner()
-    done = parse(
-        to_mermaid(graph, trace=walk(graph, *OUTAGE), theme="dark"),
-        to_mermaid(pipeline(40)),
-        to_mermaid(pipeline(13), fold_recovery=True, legend=False),
-        to_mermaid(newsroom(), collapse=["research", "review"]),
-        diff(graph, newsroom()).render("mermaid").decode(),
-        heat_map(graph, [walk(graph, *OUTAGE)]).render("mermaid").decode(),
-    )
-    assert done.returncode == 0, done.stderr
-    assert all(found["edges"] for found in json.loads(done.stdout))
-
-
-def test_the_parser_check_fails_on_a_broken_diagram():
-    assert "Parse error" in parse('flowchart TB\n  a["say "hi"] --> end').stderr
+def test_mermaid_itself_takes_every_overlay_and_option_and_refuses_a_broken_diagram(parsed):
+    refused = {name: found.get("error") for name, found in parsed.items() if not found.get("edges")}
+    assert refused.keys() == {"broken"}, refused
+    assert "Parse error" in refused["broken"]
 
 
 @pytest.mark.browser

@@ -1,6 +1,6 @@
 import pytest
 
-from stateward.diagrams import compare
+from stateward.diagrams.parting import compare
 from tests.diagrams.graphs import OUTAGE, RETRY, provisioner, walk
 from tests.diagrams.readers import groups, texts
 
@@ -32,8 +32,6 @@ def test_a_run_that_stops_short_and_one_that_goes_on_at_length_both_say_so():
     assert {"no further step", "and 88 more"} <= set(said)
 
 
-def test_an_empty_run_and_a_format_it_lacks_are_refused():
-    with pytest.raises(ValueError, match="no records"):
-        compare(provisioner(), [], walk(provisioner()))
+def test_a_format_that_a_comparison_lacks_is_refused():
     with pytest.raises(ValueError, match=r"Use one of: svg\."):
         compare(provisioner(), walk(provisioner()), walk(provisioner())).render("png")

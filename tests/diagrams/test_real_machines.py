@@ -2,9 +2,9 @@ import socket
 
 import pytest
 
-from stateward.diagrams import compare, heat_map, locate, render, to_svg
+from stateward.diagrams import locate, render, to_svg
 from stateward.diagrams.themes import theme_named
-from stateward.engine import Agent, Event, Failure, Final, Machine, Retry, State, recover, state
+from stateward.engine import Agent, Event, Failure, Final, Machine, Retry, State, heat_map, recover, state
 from tests.diagrams.readers import READERS, groups, states, texts
 from tests.support.kit import raising, single
 
@@ -103,9 +103,9 @@ def test_a_real_runs_every_step_is_found_in_the_picture_and_no_guard_is_a_lambda
 
 
 def test_real_runs_make_a_heat_map_and_a_comparison():
-    runs = [trace(flaky, failures) for failures in (0, 1, 9)]
-    assert "4 failures (66.7%)" in texts(states(heat_map(flaky.to_graph(), runs).render())["fetch"])
-    parted = compare(flaky.to_graph(), runs[1], runs[2])
+    runs = [Agent(flaky).run(Number(value=failures)) for failures in (0, 1, 9)]
+    assert "4 failures (66.7%)" in texts(states(heat_map(runs).render())["fetch"])
+    parted = runs[1].compare(runs[2])
     assert parted.summary == "The runs part in fetch, after 2 steps together"
     assert "transient: the service is down" in " ".join(texts(parted.render()))
 

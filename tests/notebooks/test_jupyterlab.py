@@ -11,7 +11,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from tests.diagrams.readers import browser_page
+from tests.diagrams.browser import browser_page
 
 pytestmark = [pytest.mark.browser, pytest.mark.timeout(300)]
 

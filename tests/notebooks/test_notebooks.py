@@ -17,12 +17,12 @@ def run(*cells):
 
 
 @each_notebook
-def test_it_runs_and_shows_what_it_was_saved_with(path):
+def test_a_notebook_runs_and_shows_what_it_was_saved_with(path):
     assert kinds(execute(nbformat.read(path, 4))) == kinds(nbformat.read(path, 4))
 
 
 @each_notebook
-def test_it_is_saved_with_pictures_and_nothing_of_the_machine_that_ran_it(path):
+def test_a_notebook_is_saved_with_pictures_and_nothing_of_the_machine_that_ran_it(path):
     saved = kinds(nbformat.read(path, 4))
     assert ["image/svg+xml", "text/plain"] in saved and "stderr" not in saved
     assert not re.search(
@@ -61,7 +61,12 @@ def test_the_quick_start_gives_one_result_blocking_twice_and_then_awaited():
 
 def test_an_outcome_is_a_widget_with_a_picture_and_without_the_extra_a_picture():
     no_extra = "import sys; sys.modules['anywidget'] = None; outcome"
-    widget, picture = run(QUICK_START, "(outcome := agent.run(query))", no_extra)
+    waiting = (
+        "from stateward.engine import Agent, Approve, Final, Machine, State\n"
+        "ask = State('ask')\n"
+        "(outcome := Agent(Machine('form', ask.on(Approve).to(Final('done')), initial=ask)).run())"
+    )
+    widget, picture = run(waiting, no_extra)
     assert widget.data.keys() == {WIDGET, "image/svg+xml", "text/plain"}
     assert picture.data.keys() == {"image/svg+xml", "text/plain"}
     assert "now here" in picture.data["image/svg+xml"]

@@ -1,11 +1,16 @@
-"""The `stateward` command, run in this process."""
+"""The `stateward` command, run in this process or in a real one."""
 
 import contextlib
 import io
 import json
+import os
+import signal
+import subprocess
 import sys
 from dataclasses import dataclass
 from unittest import mock
+
+import pytest
 
 from stateward.engine.cli import main
 
@@ -46,3 +51,30 @@ def stateward(*words, stdin=""):
     result = Result(code, out.buffer.getvalue(), err.buffer.getvalue().decode())
     assert "Traceback (most" not in result.err and "STATEWARD_TRACEBACK" not in result.err, result.err
     return result
+
+
+@contextlib.contextmanager
+def started(*words, **options):
+    """A command line in a real process, with pipes. It does not outlive the block."""
+
+    def hear_ctrl_c():
+        """A shell's background job inherits an ignored SIGINT."""
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    usual = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | {"text": True, "bufsize": 1}
+    before = hear_ctrl_c if os.name == "posix" else None
+    with subprocess.Popen([*PROGRAM, *words], preexec_fn=before, **usual | options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty current folder, and no store, webhook or proxy from the environment."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith("STATEWARD_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    return tmp_path

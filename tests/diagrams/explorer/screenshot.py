@@ -10,7 +10,7 @@ from stateward.engine import Agent, Approve, Failure, UserQueryReceived, tool
 from stateward.engine.hooks import Redact
 from stateward.engine.testing import ScriptedModel, Streamed, VirtualClock, tool_call
 from stateward.machines import assistant
-from tests.diagrams.readers import browser_page
+from tests.diagrams.browser import browser_page
 
 
 @tool(repeatable=True)

@@ -1,14 +1,12 @@
 """The explorer as a file, driven in Chromium."""
 
-import time
-
 import pytest
 
-from stateward.diagrams import to_html
 from stateward.engine import Agent, Approve, Archive, Final, Image, Machine, State, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
-from tests.diagrams.readers import browser_page
+from stateward.machines.practice import Service
+from tests.diagrams.browser import browser_page
 from tests.support.explored import QUERY, long_count, long_talk, support
 from tests.support.kit import Answer, Note
 
@@ -29,6 +27,13 @@ def refunded(tmp_path_factory):
 def tab():
     with browser_page() as page:
         yield page
+
+
+@pytest.fixture
+def site():
+    with Service({}) as site:
+        yield site
+    assert site.requests == []
 
 
 @pytest.fixture
@@ -113,8 +118,9 @@ def test_the_mouse_scrubs_plays_and_jumps_to_a_state(explore, refunded):
 def test_every_prompt_is_shown_as_it_was_sent(explore, refunded):
     page = explore(refunded)
     assert len(refunded.prompts) == 4
+    press(page, "Home")
     for seq, request in refunded.prompts.items():
-        press(page, "Home", *["ArrowRight"] * (seq - 1))
+        assert press(page, *["ArrowRight"] * (seq - press(page))) == seq
         shown = page.locator("section:has(> h3:has-text('Prompt')) .message > .prose").all_text_contents()
         assert shown == [message.content for message in request.messages if message.content]
     assert "10 tokens in 5 tokens out" in detail(page) and "I was told: Refunded 249." in detail(page)
@@ -185,14 +191,14 @@ MARKUP = '</script><!--<script><img src=x onerror="console.log(1)"><b id="bold">
 
 
 @browser
-def test_text_from_users_and_models_stays_text(explore):
+def test_text_from_users_and_models_stays_text(explore, site):
     @tool
     def echo(text: str) -> dict[str, str]:
         """Say it back."""
         return {text: text, "__proto__": text}
 
     model = ScriptedModel([MARKUP, tool_call(echo, text=MARKUP)], MARKUP, name=MARKUP)
-    query = UserQueryReceived(content=MARKUP, images=(Image(url="http://127.0.0.1:9/seen.png"),))
+    query = UserQueryReceived(content=MARKUP, images=(Image(url=f"{site.url}/seen.png"),))
     outcome = Agent(assistant(model, tools=[echo], name=MARKUP)).run(query, id=MARKUP, actor=MARKUP)
     page = explore(outcome)
     press(page, "Home")
@@ -225,23 +231,20 @@ def test_each_record_is_shown_on_the_table_that_it_ran_on_with_its_state_hooks(e
 
 
 @browser
-def test_a_step_in_ten_thousand_records_costs_about_what_one_in_a_hundred_does(explore):
-    def stepping(records):
+def test_ten_thousand_records_put_about_as_much_on_the_page_as_a_thousand(explore):
+    """What keeps a step quick. tests/benchmarks/explorer.py times it."""
+
+    def elements(records):
         page = explore(long_count(records))
         assert press(page) == records and page.get_by_role("option").count() < 40
-        times = []
-        for _ in range(15):
-            started = time.perf_counter()
-            page.keyboard.press("ArrowLeft")
-            times.append(time.perf_counter() - started)
-        assert press(page) == records - 15
-        return min(times)
+        assert press(page, "ArrowLeft", "ArrowLeft") == records - 2
+        return page.locator(".explorer *").count()
 
-    assert stepping(10_000) < 5 * stepping(100)
+    assert elements(10_000) < 1.2 * elements(1_000)
 
 
 def test_the_file_grows_in_step_with_a_conversation():
-    short, middle, long = (len(long_talk(rounds).to_html()) for rounds in (20, 40, 60))
+    short, middle, long = (len(long_talk(rounds).to_html()) for rounds in (10, 20, 30))
     assert long - middle < 1.05 * (middle - short)
 
 
@@ -249,10 +252,6 @@ def test_a_description_of_tools_is_in_the_file_once(refunded):
     assert refunded.to_html().count("Look an order up.") == 1
 
 
-def test_what_is_not_a_run_is_refused_with_the_fix(refunded):
-    with pytest.raises(TypeError, match=r"outcome\.to_html\(\)"):
-        to_html([refunded], [])
-    with pytest.raises(ValueError, match="nothing to explore"):
-        to_html([], [])
+def test_an_unknown_theme_is_refused(refunded):
     with pytest.raises(ValueError, match="'light' or 'dark'"):
         refunded.to_html(theme="night")

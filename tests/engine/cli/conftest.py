@@ -3,12 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cli import folder  # noqa: F401
+
 
 @pytest.fixture
-def shop(tmp_path, monkeypatch):
+def shop(folder, monkeypatch):  # noqa: F811
     """The current folder, holding shop.py."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("STATEWARD_STORE", raising=False)
     monkeypatch.setattr("sys.dont_write_bytecode", True)
-    shutil.copy(Path(__file__).with_name("shop.py"), tmp_path)
-    return tmp_path
+    shutil.copy(Path(__file__).with_name("shop.py"), folder)
+    return folder

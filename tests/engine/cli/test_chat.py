@@ -1,10 +1,9 @@
 import signal
-import subprocess
 
 import pytest
 
 from stateward.engine import Archive
-from tests.support.cli import PROGRAM, stateward
+from tests.support.cli import started, stateward
 from tests.support.providers import Answer, Error, FakeProvider
 
 SHOP = '''
@@ -26,10 +25,8 @@ tools = [refund, lookup, broken]
 
 
 @pytest.fixture
-def fake(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("STATEWARD_STORE", raising=False)
-    (tmp_path / "chat_shop.py").write_text(SHOP)
+def fake(folder):
+    (folder / "chat_shop.py").write_text(SHOP)
     with FakeProvider() as fake:
         fake.words = ("--model", "openai:fake", "--base-url", fake.url, "--set", "tools=chat_shop:tools")
         yield fake
@@ -76,10 +73,8 @@ def test_mistakes_name_their_fix(fake):
 
 def test_ctrl_c_stops_the_answer_and_keeps_the_chat(fake):
     fake.add(Answer("Once upon a time", cut="hang"), "Short.")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*PROGRAM, "chat", *fake.words, "--id", "c"], **pipes) as process:
+    with started("chat", *fake.words, "--id", "c") as process:
         process.stdin.write("A story\n")
-        process.stdin.flush()
         assert process.stdout.read(16) == "Once upon a time"
         process.send_signal(signal.SIGINT)
         out, _ = process.communicate("Shorter\n", timeout=60)

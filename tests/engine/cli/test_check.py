@@ -1,5 +1,6 @@
 import pytest
 
+from stateward import machines
 from tests.support.cli import stateward
 
 SOURCE = """
@@ -16,9 +17,8 @@ def shop(laps: int = 0):
 
 
 @pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    (tmp_path / "shop.py").write_text(SOURCE)
-    monkeypatch.chdir(tmp_path)
+def module(folder):
+    (folder / "shop.py").write_text(SOURCE)
 
 
 def test_a_fault_exits_1_with_its_path():
@@ -39,5 +39,7 @@ def test_json_is_all_that_is_printed():
     assert [warning["rule"] for warning in report["warnings"]] == ["unrouted failure"]
 
 
-def test_a_target_that_does_not_exist_is_bad_usage():
-    assert stateward("check", "shop:nothing").code == 2
+@pytest.mark.parametrize("name", machines.__all__)
+def test_every_shipped_machine_passes_the_strict_check(name):
+    result = stateward("check", name, "--strict")
+    assert result.code == 0, result.out + result.err

@@ -3,15 +3,17 @@ from pathlib import Path
 
 import pytest
 
+from stateward.machines.practice import Service
 from tests.support.cli import stateward
 
 pytestmark = pytest.mark.usefixtures("shop")
 
 
-def test_every_demo_runs_and_its_diagrams_and_last_command_are_real(monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", "http://127.0.0.1:9")
-    result = stateward("demo")
-    assert (result.code, result.err) == (0, "")
+def test_every_demo_runs_past_any_proxy_and_its_diagrams_and_last_command_are_real(monkeypatch):
+    with Service({}) as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url)
+        result = stateward("demo")
+    assert (result.code, result.err, proxy.requests) == (0, "", [])
     for name in metadata.entry_points(group="stateward.demos").names:
         diagrams = list(Path("stateward-demo", name).glob("*.svg"))
         assert diagrams and all("<svg" in file.read_text() and file.stem in result.out for file in diagrams)
@@ -28,21 +30,17 @@ def test_a_second_demo_overwrites_nothing():
     assert Path("out/3/outage/blip.svg").exists()
 
 
-def test_a_broken_demo_does_not_stop_the_others():
+def test_a_broken_demo_does_not_stop_the_others(monkeypatch):
     Path("extra-1.dist-info").mkdir()
     Path("extra-1.dist-info/METADATA").write_text("Name: extra\nVersion: 1\n")
     Path("extra-1.dist-info/entry_points.txt").write_text(
         "[stateward.demos]\nbad = extra:bad\ngood = extra:good\n"
     )
     Path("extra.py").write_text("def bad(out):\n    yield 1 / 0\ndef good(out):\n    yield f'in {out.name}'")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(Path.cwd())
-        result = stateward("demo", "bad", "good")
-    assert (
-        result.code == 1
-        and "the demo bad stopped: ZeroDivisionError" in result.err
-        and "in good" in result.out
-    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    result = stateward("demo", "bad", "good")
+    assert result.code == 1 and "in good" in result.out
+    assert "the demo bad stopped: ZeroDivisionError" in result.err
 
 
 @pytest.mark.parametrize(

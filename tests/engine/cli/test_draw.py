@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.engine.cli.orders import PEN
 from tests.support.cli import stateward
 
 pytestmark = pytest.mark.usefixtures("shop")
@@ -34,7 +35,7 @@ def test_each_option_changes_the_picture(target, options):
 
 
 def test_runs_are_drawn_without_their_code():
-    stateward("run", "shop:machine", '{"item": "pen"}', "--id", "order-17")
+    stateward("run", "shop:machine", PEN, "--id", "order-17")
     stateward("draw", "shop:machine", "-o", "saved.json")
     Path("shop.py").unlink()
     assert "order-17" in stateward("draw", "--run", "order-17", "-f", "dot").out

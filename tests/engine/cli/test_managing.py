@@ -4,17 +4,14 @@ from pathlib import Path
 
 import pytest
 
+from tests.engine.cli.orders import PEN, PIANO, listed, shown
 from tests.support.cli import stateward
 
 
 @pytest.fixture(autouse=True)
 def stored(shop):
-    stateward("run", "shop:app", '{"item": "pen"}', "--id", "pen", "--set", "ledger=mine.txt")
-    stateward("run", "shop:app", '{"item": "piano", "price": 900}', "--id", "piano")
-
-
-def ids(*words):
-    return [run["id"] for run in stateward("runs", "--json", *words).lines]
+    stateward("run", "shop:app", PEN, "--id", "pen", "--set", "ledger=mine.txt")
+    stateward("run", "shop:app", PIANO, "--id", "piano")
 
 
 def test_cancel_journals_who_and_why_and_leaves_an_ended_run():
@@ -25,14 +22,14 @@ def test_cancel_journals_who_and_why_and_leaves_an_ended_run():
 
 
 def test_a_fork_names_the_effects_that_it_would_repeat_and_waits_for_resume():
-    original = stateward("show", "pen", "--json").lines
+    original = shown("pen")
     result = stateward("fork", "pen", "--at", 2, "--id", "again")
     assert (
         result.code == 3 and "the activity of 'ship'" in result.out and "stateward resume again" in result.out
     )
     assert Path("mine.txt").read_text() == "pen\n"
     assert stateward("resume", "again").code == 0 and Path("mine.txt").read_text() == "pen\npen\n"
-    assert stateward("show", "pen", "--json").lines == original
+    assert shown("pen") == original
     assert "records 1 to 4" in stateward("fork", "pen", "--at", 9).err
 
 
@@ -51,24 +48,21 @@ def test_a_forks_settings_are_not_the_originals():
 
 
 def test_delete_removes_nothing_if_an_id_is_wrong():
-    assert stateward("delete", "pen", "pan").code == 2 and ids() == ["piano", "pen"]
-    assert stateward("delete", "pen", "pen").code == 0 and ids() == ["piano"]
+    assert stateward("delete", "pen", "pan").code == 2 and listed() == ["piano", "pen"]
+    assert stateward("delete", "pen", "pen").code == 0 and listed() == ["piano"]
 
 
 def test_prune_removes_only_old_runs_that_have_ended():
     assert stateward("prune", "--older-than", "1h").out == "Deleted 0 runs.\n"
-    assert stateward("prune", "--older-than", "0s", "--dry-run").out == "pen\n" and len(ids()) == 2
-    assert stateward("prune", "--older-than", "0s").out == "Deleted 1 run.\n" and ids() == ["piano"]
+    assert stateward("prune", "--older-than", "0s", "--dry-run").out == "pen\n" and len(listed()) == 2
+    assert stateward("prune", "--older-than", "0s").out == "Deleted 1 run.\n" and listed() == ["piano"]
 
 
 def test_an_export_goes_into_another_store_and_carries_on_there():
     stateward("export", "-o", "all.jsonl")
     piped = stateward("import", "-", "--store", "new.db", stdin=stateward("export", "piano").data)
     assert piped.out == stateward("import", "all.jsonl", "--store", "new.db").out == "Imported 1 new run.\n"
-    assert (
-        stateward("show", "pen", "--json", "--store", "new.db").lines
-        == stateward("show", "pen", "--json").lines
-    )
+    assert shown("pen", "--store", "new.db") == shown("pen")
     assert stateward("send", "piano", "Approve", "--store", "new.db", "--target", "shop:app").code == 0
 
 

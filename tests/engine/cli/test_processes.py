@@ -1,33 +1,20 @@
 """What only a real process shows: signals, pipes and descriptors."""
 
-import contextlib
 import json
 import os
 import signal
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.support.cli import PROGRAM, stateward
+from tests.engine.cli.orders import PEN, PIANO, SLOW, listed, shown
+from tests.support.cli import started, stateward
 
 pytestmark = [
     pytest.mark.usefixtures("shop"),
     pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"),
 ]
-
-
-@contextlib.contextmanager
-def started(*words, **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options}
-    # A shell's background job inherits an ignored SIGINT.
-    hear_ctrl_c = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    with subprocess.Popen([*PROGRAM, *words], preexec_fn=hear_ctrl_c, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
 
 
 def until(test, process):
@@ -36,12 +23,8 @@ def until(test, process):
         time.sleep(0.01)
 
 
-def shown(id):
-    return stateward("show", id, "--json").lines[0]
-
-
 def test_serve_takes_over_sent_work_and_on_sigterm_finishes_only_the_activity_under_way():
-    stateward("run", "shop:app", '{"item": "piano", "price": 900}', "--id", "piano")
+    stateward("run", "shop:app", PIANO, "--id", "piano")
     stateward("send", "piano", "Approve", "--no-wait")
     with started("serve", "shop:app", "--set", "slow_feed=1") as server:
         until(lambda: Path("begun").exists() and shown("piano")["status"] == "done", server)
@@ -71,38 +54,23 @@ def test_a_feed_that_fails_stops_serve():
 
 
 def test_ctrl_c_leaves_a_run_that_resumes_without_repeating_its_effect():
-    with started("run", "shop:machine", '{"item": "slow"}', "--id", "o1") as process:
+    with started("run", "shop:machine", SLOW, "--id", "o1") as process:
         assert "-> quote" in process.stdout.readline()  # shown while the run still works
         until(Path("begun").exists, process)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
-        assert process.stderr.read().split() == [
-            "Interrupted.",
-            "Carry",
-            "on",
-            "with:",
-            "stateward",
-            "resume",
-            "o1",
-        ]
+        assert " ".join(process.stderr.read().split()) == "Interrupted. Carry on with: stateward resume o1"
     Path("go on").touch()
     assert "failed (unknown)" in stateward("resume", "o1").out and not Path("ledger.txt").exists()
 
 
 def test_an_interrupted_batch_prints_what_finished_and_counts_what_never_began():
-    slow, pen = '{"item": "slow"}', '{"item": "pen"}'
-    with started("run", "shop:machine", slow, pen, slow, pen, "--jobs", "2", "--json") as process:
-        until(
-            lambda: stateward("runs", "--json").out.count("\n") == 3 if Path("begun").exists() else False,
-            process,
-        )
+    with started("run", "shop:machine", SLOW, PEN, SLOW, PEN, "--jobs", "2", "--json") as process:
+        until(lambda: Path("begun").exists() and len(listed()) == 3, process)
         process.send_signal(signal.SIGINT)
         out, err = process.communicate(timeout=60)
-    assert (
-        json.loads(out)["status"] == "done"
-        and err.count("stateward resume") == 2
-        and "Not started: 1 input" in err
-    )
+    assert json.loads(out)["status"] == "done"
+    assert err.count("stateward resume") == 2 and "Not started: 1 input" in err
 
 
 def test_a_run_that_is_killed_in_its_first_activity_resumes_by_its_id_alone():
@@ -118,7 +86,7 @@ def test_a_run_that_is_killed_in_its_first_activity_resumes_by_its_id_alone():
 
 
 def test_cancel_stops_the_work_of_another_process():
-    with started("run", "shop:machine", '{"item": "slow"}', "--id", "o1") as process:
+    with started("run", "shop:machine", SLOW, "--id", "o1") as process:
         until(Path("begun").exists, process)
         assert stateward("cancel", "o1").code == 0
         assert process.wait(60) == 1 and "o1: cancelled in ship" in process.stdout.read()
@@ -127,17 +95,15 @@ def test_cancel_stops_the_work_of_another_process():
 def test_json_is_all_that_reaches_standard_output():
     with started("run", "shop:machine", '{"item": "noisy"}', "--json") as process:
         out, err = process.communicate(timeout=60)
-    assert json.loads(out)["status"] == "done" and sorted(err.splitlines()) == [
-        "from a program",
-        "from an activity",
-    ]
+    assert json.loads(out)["status"] == "done"
+    assert sorted(err.splitlines()) == ["from a program", "from an activity"]
 
 
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_a_closed_pipe_is_silent_and_stops_no_run(options):
     reading, writing = os.pipe()
     os.close(reading)
-    with started("run", "shop:machine", *['{"item": "pen"}'] * 6, *options, stdout=writing) as process:
+    with started("run", "shop:machine", *[PEN] * 6, *options, stdout=writing) as process:
         os.close(writing)
         assert (process.wait(60), process.stderr.read()) == (0, "")
     assert Path("ledger.txt").read_text() == "pen\n" * 6

@@ -7,6 +7,7 @@ import pytest
 
 from stateward.engine import Agent
 from stateward.engine.cli import terminal
+from tests.engine.cli.orders import listed
 from tests.support.cli import stateward
 from tests.support.kit import Answer, asking
 
@@ -37,9 +38,6 @@ def test_the_environment_names_the_store(shop, monkeypatch):
 
 
 def test_runs_are_filtered(stored):
-    def listed(*words):
-        return [run["id"] for run in stateward("runs", "--json", *words).lines]
-
     assert (
         listed()
         == listed("--since", "1h")
@@ -103,8 +101,8 @@ def test_a_whole_record_has_its_traceback(stored):
 
 def test_the_prompt_is_shown_as_it_was_sent(stored):
     assert "1 model call, 10 tokens in and 5 out" in stateward("show", "chat").out
-    shown = stateward("show", "chat", "--prompt", 2).out
-    assert shown.endswith('settings {"temperature": 0}\n\nsystem\nBe brief.\n\nuser\nHello\nthere\n')
+    prompt = stateward("show", "chat", "--prompt", 2).out
+    assert prompt.endswith('settings {"temperature": 0}\n\nsystem\nBe brief.\n\nuser\nHello\nthere\n')
     [request] = stateward("show", "chat", "--prompt", 2, "--json").lines
     assert [message["content"] for message in request["messages"]] == ["Be brief.", "Hello\nthere"]
 

@@ -1,15 +1,13 @@
 import json
 import shlex
-from importlib.resources import files
 from pathlib import Path
 
 import pytest
 
+from tests.engine.cli.orders import ANVIL, PEN, PIANO
 from tests.support.cli import stateward
 
 pytestmark = pytest.mark.usefixtures("shop")
-
-PEN, PIANO, ANVIL = '{"item": "pen"}', '{"item": "piano", "price": 900}', '{"item": "anvil"}'
 
 
 def test_transitions_come_in_order_before_the_outcome():
@@ -182,12 +180,3 @@ def test_a_quick_machine_loses_no_transition():
         " initial=thank), limits=Limits(queue=100))"
     )
     assert stateward("run", "loop:loop", "{}", "--store", ":memory:").out.count("-> thank") == 301
-
-
-def test_sample_mail_is_drafted_and_approved_by_the_printed_command():
-    result = stateward(
-        "run", "inbox", files("stateward.machines.mail") / "samples" / "mail" / "1-samples.eml"
-    )
-    approve = next(line for line in result.out.splitlines() if line.endswith(" Approve"))
-    assert (result.code, stateward(*approve.split()[1:]).code) == (3, 0)
-    assert b"In-Reply-To:" in next(Path("outbox").glob("*.eml")).read_bytes()

@@ -3,19 +3,14 @@ from pathlib import Path
 import pytest
 
 from stateward.engine import Agent
+from tests.engine.cli.orders import PIANO, shown
 from tests.support.cli import stateward
 from tests.support.kit import asking
-
-PIANO = '{"item": "piano", "price": 900}'
 
 
 @pytest.fixture(autouse=True)
 def waiting(shop):
     stateward("run", "shop:app", PIANO, "--id", "o1", "--set", "ledger=first.txt")
-
-
-def records(id="o1"):
-    return stateward("show", id, "--json").lines[0]["records"]
 
 
 def test_each_run_is_rebuilt_with_its_own_settings_in_its_own_folder(shop, monkeypatch):
@@ -38,13 +33,15 @@ def test_a_repeated_key_is_ignored_and_the_actor_is_journalled():
         stateward(
             "send", "o1", "Discount", fields, "--key", "k", "--actor", "ana", stdin=Path("d.json").read_text()
         )
-    assert [(r["actor"], r["data"]["percent"]) for r in records() if r["type"] == "Discount"] == [("ana", 5)]
+    assert [
+        (r["actor"], r["data"]["percent"]) for r in shown("o1")["records"] if r["type"] == "Discount"
+    ] == [("ana", 5)]
 
 
 def test_no_wait_records_the_event_and_starts_no_work():
     result = stateward("send", "o1", "Approve", "--no-wait")
     assert result.code == 0 and "stateward resume o1" in result.out
-    assert records()[-1]["type"] == "Approve" and not Path("first.txt").exists()
+    assert shown("o1")["records"][-1]["type"] == "Approve" and not Path("first.txt").exists()
     assert stateward("resume", "o1").code == 0 and Path("first.txt").read_text() == "piano\n"
 
 
@@ -64,10 +61,10 @@ def test_no_wait_records_the_event_and_starts_no_work():
     ],
 )
 def test_a_mistake_is_explained_and_changes_nothing(words, said):
-    before = records()
+    before = shown("o1")["records"]
     result = stateward("send", *words)
     assert result.code == 2 and said in result.err
-    assert records() == before and stateward("send", "o1", "Reject").code == 1
+    assert shown("o1")["records"] == before and stateward("send", "o1", "Reject").code == 1
 
 
 def test_a_run_started_from_python_needs_its_target_named():

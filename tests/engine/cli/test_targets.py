@@ -2,11 +2,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.engine.cli.orders import PEN, PIANO
 from tests.support.cli import stateward
 
 pytestmark = pytest.mark.usefixtures("shop")
-
-PEN, PIANO = '{"item": "pen"}', '{"item": "piano", "price": 900}'
 
 
 @pytest.mark.parametrize("path", ["flows/mine.py", "flows/json.py", "flows/my flow.v2.py"])

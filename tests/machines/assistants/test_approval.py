@@ -6,11 +6,8 @@ from stateward.engine import Agent, Approve, EventRefused, Failure, Reject, Run,
 from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, transcript
+from tests.machines.assistants.messages import results
 from tests.support.processes import Program
-
-
-def results(request):
-    return [message.content for message in request.messages if message.role == "tool"]
 
 
 def refunding(amount=250, order="7"):

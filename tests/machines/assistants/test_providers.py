@@ -14,15 +14,12 @@ from stateward.engine import (
 )
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, transcript
+from tests.machines.assistants.messages import results
 from tests.support.kit import eventually
 from tests.support.providers import PROTOCOLS, Answer, Error, FakeProvider, overflow
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
 LIVE = os.environ.get("STATEWARD_LIVE_URL")
-
-
-def results(seen):
-    return [message.content for message in seen.messages if message.role == "tool"]
 
 
 @every_protocol

@@ -1,4 +1,4 @@
-"""What a turn does when things go wrong, and a turn inside another machine."""
+"""What a turn does when things go wrong."""
 
 import anyio
 import httpx
@@ -7,33 +7,24 @@ import pytest
 from stateward.engine import (
     Agent,
     Approve,
-    Each,
-    Event,
-    Failed,
     Failure,
-    Final,
-    FinalResponseReady,
     Image,
-    Joined,
     Limits,
     LLMRequestFailed,
-    Machine,
     Message,
     Price,
     Reply,
     Retry,
-    Run,
     ToolCall,
     ToolCallSucceeded,
     Usage,
     UserQueryReceived,
     hook,
-    state,
     tool,
 )
 from stateward.engine.testing import ScriptedModel, Streamed, VirtualClock, tool_call
 from stateward.machines import assistant
-from stateward.machines.assistants import Interrupt, Turn, transcript
+from stateward.machines.assistants import Interrupt, transcript
 
 LOOKUP = tool_call("lookup", order="7")
 BUSY = Failure("transient", "busy")
@@ -163,7 +154,6 @@ def test_an_outage_stops_the_turn_and_not_the_conversation(start):
     model = ScriptedModel(BUSY, BUSY, BUSY, "Back.")
     agent, outcome = start(model)
     assert (outcome.state, outcome.event.kind, outcome.event.reason) == ("handed_over", "transient", "busy")
-    assert not hasattr(outcome.event, "content")
     assert agent.send("chat", UserQueryReceived(content="Again")).event.content == "Back."
     assert [message.role for message in model.requests[-1].messages] == ["user", "assistant", "user"]
 
@@ -293,46 +283,3 @@ def test_text_that_was_streamed_before_a_stop_is_kept(tmp_path, stop):
         cut = outcome.log.last(LLMRequestFailed)
         assert cut.partial == "0123" and "incomplete" in cut.message
         assert transcript(outcome)[-1].content == "0123 [interrupted]"
-
-
-def test_two_turns_serve_in_a_machine_of_ones_own(shop):
-    class Billing(Event):
-        pass
-
-    class Other(Event):
-        pass
-
-    @state
-    async def triage(run: Run, query: UserQueryReceived) -> Billing | Other:
-        return await run.choose(model, query.content)
-
-    model = ScriptedModel({"choice": {"event": "Billing", "data": {}}})
-    model.add(tool_call("refund", order="7", amount=250), "Refunded.")
-    billing, other = Turn(model, tools=shop.tools, name="billing"), Turn(model, name="other")
-    done, failed = Final("done"), Final("failed", status="failed")
-    machine = Machine(
-        "support",
-        triage.on(Billing).to(billing),
-        triage.on(Other).to(other),
-        triage.on(Failed).to(failed),
-        *(turn.rows(answered=done, handed_over=failed, failed=failed) for turn in (billing, other)),
-        initial=triage,
-    )
-    assert machine.check(strict=True)
-    agent = Agent(machine)
-    [call] = agent.run(UserQueryReceived(content="Refund 7"), id="r").pending
-    outcome = agent.send("r", Approve(call=call.id))
-    assert (outcome.status, outcome.path[:2]) == ("done", ["triage", "billing.think"])
-    assert [message.role for message in transcript(outcome)] == ["user", "assistant", "tool", "assistant"]
-
-
-def test_assistants_work_as_children():
-    team = [assistant(ScriptedModel(f"From {name}."), chat=False, name=name) for name in ("north", "south")]
-    ask = Each("ask", team)
-    outcome = Agent(Machine("team", ask.on(Joined).to(Final("done")), initial=ask)).run(
-        UserQueryReceived(content="Report")
-    )
-    assert [answer.content for answer in outcome.event.results(FinalResponseReady)] == [
-        "From north.",
-        "From south.",
-    ]

@@ -1,13 +1,14 @@
 import signal
 import socket
-import subprocess
 import threading
 from pathlib import Path
 
 import pytest
 
 from stateward.machines.practice import Service
-from tests.support.cli import PROGRAM, stateward
+from tests.support.cli import started, stateward
+
+pytestmark = pytest.mark.usefixtures("folder")
 
 HEADER = "device,time,status\n"
 
@@ -21,9 +22,7 @@ def actions(site):
 
 
 def piped(url):
-    words = [*PROGRAM, "run", "fleet", "-", "--set", f"webhook={url}"]
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(words, text=True, bufsize=1, **pipes)
+    return started("run", "fleet", "-", "--set", f"webhook={url}")
 
 
 def test_a_file_fed_again_in_any_spelling_acts_only_on_what_is_new(site):

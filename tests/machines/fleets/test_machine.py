@@ -1,4 +1,4 @@
-import socket
+import json
 from datetime import UTC, datetime, timedelta
 
 import anyio
@@ -10,8 +10,8 @@ from stateward.engine.correction import Breaker
 from stateward.engine.testing import VirtualClock
 from stateward.machines import fleet
 from stateward.machines.fleets import Missed, Offline, Online, Reading, Repaired, Webhooks
-from stateward.machines.fleets.demo import demo
 from stateward.machines.fleets.practice import ALERT, CALL, POWER
+from tests.support.time import virtual
 
 START, SECOND, DAY = datetime(2024, 3, 1, tzinfo=UTC), 1 / 60, 24 * 60
 LETTERS = {"alert": "a", "power_cycle": "p", "call_technician": "c"}
@@ -31,11 +31,6 @@ def feed(agent, minutes):
 
 def sent(site):
     return "".join(LETTERS[body["action"]] for body in site.done)
-
-
-def test_the_table_passes_the_strict_check():
-    report = fleet().check(strict=True)
-    assert report, report
 
 
 @pytest.mark.parametrize(
@@ -61,15 +56,13 @@ def test_thresholds_hold_to_the_second_on_the_readings_own_times(minutes, acts):
         assert feed(agent, minutes) == acts
 
 
-def test_thresholds_are_settings():
-    machine = fleet(
-        cycle_over=1, cycle_window=timedelta(minutes=5), call_over=3, call_window=timedelta(hours=1)
-    )
+def test_thresholds_are_settings_with_windows_in_seconds_or_as_timedeltas():
+    machine = fleet(cycle_over=1, cycle_window=300, call_over=3, call_window=timedelta(hours=1))
     with Agent(machine) as agent:
         assert feed(agent, [0, 5, 11, 61, 62]) == "apaac"
 
 
-@pytest.mark.parametrize("setting", [{"cycle_over": -1}, {"call_window": 24}, {"patience": timedelta()}])
+@pytest.mark.parametrize("setting", [{"cycle_over": -1}, {"call_window": "24"}, {"patience": timedelta()}])
 def test_a_senseless_setting_is_refused_by_name(setting):
     with pytest.raises(ValueError, match=next(iter(setting))):
         fleet(**setting)
@@ -126,17 +119,17 @@ def test_a_power_cycle_that_arrived_is_never_sent_again_and_a_person_is_called(s
     assert "its power cycle" in site.done[-1]["text"]
 
 
-def test_a_power_cycle_that_found_no_connection_is_tried_again():
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        url, client = f"http://127.0.0.1:{closed.getsockname()[1]}", httpx.AsyncClient(trust_env=False)
-        with Agent(fleet(cycle_over=0, retry=QUICK), deps=Webhooks(power_cycle=url, client=client)) as agent:
-            assert feed(agent, [0]) == "pppc"
+def test_a_power_cycle_that_found_no_connection_is_tried_again(closed_port):
+    nowhere = Webhooks(
+        power_cycle=f"http://127.0.0.1:{closed_port}", client=httpx.AsyncClient(trust_env=False)
+    )
+    with Agent(fleet(cycle_over=0, retry=QUICK), deps=nowhere) as agent:
+        assert feed(agent, [0]) == "pppc"
 
 
-def test_a_dead_alert_webhook_stops_neither_counting_nor_power_cycles(site):
+def test_a_dead_alert_webhook_stops_neither_counting_nor_power_cycles(site, told):
     site.fail(ALERT, 503)
-    told, degraded = [], []
+    degraded = []
     machine = fleet(retry=QUICK, notify=told.append)
     with Agent(machine, deps=site.webhooks(), hooks=[Breaker(failures=4, notify=degraded.append)]) as agent:
         feed(agent, range(11))
@@ -145,28 +138,32 @@ def test_a_dead_alert_webhook_stops_neither_counting_nor_power_cycles(site):
     assert len(told) == len(degraded) == 1 and "HTTP 503" in told[0].body
 
 
-def test_a_call_that_fails_is_reported_and_made_at_the_next_reading(site):
+def test_a_call_that_fails_is_reported_and_made_at_the_next_reading(site, told):
     site.fail(CALL, 403, times=1)
-    told = []
     with Agent(fleet(retry=QUICK, notify=told.append), deps=site.webhooks()) as agent:
         assert feed(agent, range(13)) == "aaapppppppcc"
     assert sent(site) == "aaapppppppc" and len(told) == 1
 
 
-@pytest.mark.anyio
-async def test_readings_that_come_during_an_action_or_its_backoff_are_kept(site):
-    site.fail(ALERT, 503, times=2)
-    async with Agent(fleet(retry=Retry(wait=0.02)), deps=site.webhooks()) as agent:
+@virtual
+async def test_readings_that_come_during_an_action_or_its_backoff_are_kept():
+    statuses, done = [503, 503], []
+
+    async def slowly(request):
+        await anyio.sleep(1)
+        if statuses:
+            return httpx.Response(statuses.pop())
+        done.append(json.loads(request.content))
+        return httpx.Response(200)
+
+    urls = dict.fromkeys(LETTERS, "https://example.com/")
+    webhooks = Webhooks(**urls, client=httpx.AsyncClient(transport=httpx.MockTransport(slowly)))
+    async with Agent(fleet(retry=Retry(wait=1, jitter=0)), deps=webhooks) as agent:
         for minute in range(12):
             await agent.asend("pump", at(minute), start=True, wait=False)
-            await anyio.sleep(0.005)
-        assert (await agent.aresume("pump")).log.count(Reading) == 12
-    assert [body["at"][14:16] for body in site.done] == [f"{minute:02}" for minute in range(11)]
-    assert sent(site) == "aaapppppppc"
-
-
-def test_the_demo_says_what_the_site_received(folder):
-    said = [line for line in demo(folder) if isinstance(line, str)]
-    assert said[1].endswith("alert 3x, power_cycle 7x, call_technician 1x.")
-    assert said[2].endswith("nothing is sent.")
-    assert said[3].endswith("alert 3x, power_cycle 1x, call_technician 1x.")
+            await anyio.sleep(0.7)
+        outcome = await agent.aresume("pump")
+    assert {record.source for record in outcome.records if record.kind == "defer"} >= {"alert", "alert.retry"}
+    assert outcome.log.count(Reading) == 12
+    assert [body["at"][14:16] for body in done] == [f"{minute:02}" for minute in range(11)]
+    assert "".join(LETTERS[body["action"]] for body in done) == "aaapppppppc"

@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 from stateward.engine import BadInput
-from stateward.machines.fleets import Offline, Online, app
+from stateward.machines.fleets import Offline, Online
+from stateward.machines.fleets.command import app
+
+pytestmark = pytest.mark.usefixtures("folder")
 
 MOMENT = datetime(2024, 2, 1, 13, 30, tzinfo=UTC)
 PLAIN = "device,time,status\nKüche,2024-02-01 13:30,offline\n"

@@ -17,7 +17,8 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from tests.machines.mail.letters import PASSWORD, free_port
+from tests.machines.mail.letters import PASSWORD
+from tests.support.postgres import free_port
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,5 @@
 """Mail for the tests to read."""
 
-import socket
 from email import message_from_bytes, policy
 from pathlib import Path
 
@@ -40,8 +39,3 @@ def text_of(data):
 def calendar_file(*events):
     body = "".join(f"BEGIN:VEVENT\nUID:{n}\n{event}\nEND:VEVENT\n" for n, event in enumerate(events))
     return f"BEGIN:VCALENDAR\nVERSION:2.0\nPRODID:test\n{body}END:VCALENDAR\n".encode()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

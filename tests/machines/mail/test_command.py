@@ -6,12 +6,10 @@ import subprocess
 import pytest
 
 from tests.machines.mail.letters import ROBIN, SAMPLES, opened, raw, text_of
-from tests.support.cli import PROGRAM, stateward
+from tests.support.cli import PROGRAM, started, stateward
 
-
-@pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("folder")
+LIVE = os.environ.get("STATEWARD_LIVE_URL")
 
 
 def test_a_batch_runs_past_a_file_that_is_not_mail_and_takes_each_mail_once(tmp_path):
@@ -37,18 +35,14 @@ def test_the_writer_sees_the_recipient_the_draft_and_that_no_model_wrote_it(tmp_
     assert text_of(reply.read_bytes()).startswith("My own words.")
 
 
-def test_the_machine_passes_the_strict_check():
-    assert stateward("check", "inbox", "--strict").code == 0
-
-
 def test_a_process_killed_while_sending_leaves_the_reply_sent_once(tmp_path, smtp):
     office = smtp(lambda: sender.kill() or "drop")
     (tmp_path / "one.eml").write_bytes(raw())
     stateward(
         "run", "inbox", "one.eml", "--id", "one", "--set", f"smtp={office.url}", "--set", f"writer={ROBIN}"
     )
-    sender = subprocess.Popen([*PROGRAM, "send", "one", "Approve"])
-    assert sender.wait() != 0
+    with started("send", "one", "Approve") as sender:
+        assert sender.wait(60) != 0
     resumed = stateward("resume", "one")
     assert resumed.code == 3 and "will not be sent again" in resumed.out
     assert len(office.received) == 1
@@ -60,6 +54,7 @@ def test_a_process_killed_while_sending_leaves_the_reply_sent_once(tmp_path, smt
         ("writer=Robin", "Name <name@example.com>"),
         ("hours=17-9", "forwards"),
         ("hours=mornings", "9-17"),
+        ("every=0", "above zero"),
         ("timezone=Mars", "Europe/Berlin"),
         ("smtp=smtps://robin@127.0.0.1", "needs writer"),
         ("calendar=https://127.0.0.1/private.ics", "STATEWARD_CALENDAR"),
@@ -72,10 +67,10 @@ def test_a_wrong_setting_is_refused_with_its_fix(setting, fix):
 
 
 @pytest.mark.live
+@pytest.mark.skipif(not LIVE, reason="STATEWARD_LIVE_URL names no model server")
 @pytest.mark.timeout(900)
 def test_a_real_model_drafts_a_reply_that_a_second_process_approves(tmp_path):
-    url = os.environ.get("STATEWARD_LIVE_URL") or pytest.skip("STATEWARD_LIVE_URL names no model server")
-    command = ["run", "inbox", SAMPLES / "mail/1-samples.eml", "--model", "openai:smol", "--base-url", url]
+    command = ["run", "inbox", SAMPLES / "mail/1-samples.eml", "--model", "openai:smol", "--base-url", LIVE]
     ran = subprocess.run([*PROGRAM, *command, "--json"], capture_output=True, text=True)
     outcome = json.loads(ran.stdout)
     assert (ran.returncode, outcome["state"], outcome["degraded"]) == (3, "review", False)

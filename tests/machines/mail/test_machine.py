@@ -4,20 +4,19 @@ import threading
 from datetime import UTC, datetime, timedelta
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-import bs4  # noqa: F401  A first import is slow enough that the virtual clock would leap past the search.
 import pytest
 from icalendar import Calendar
 
 from stateward import engine
-from stateward.engine import Agent, Approve, EventRefused, Failure, Reject
+from stateward.engine import Agent, Approve, EventRefused, Failure, Limits, Reject, Retry
 from stateward.engine.testing import ScriptedModel, VirtualClock
-from stateward.machines.mail import Desk, Edit, MailReceived, MarkSent, TryAgain, inbox
+from stateward.machines import inbox
+from stateward.machines.mail import Desk, Edit, MailReceived, MarkSent, TryAgain
 from tests.machines.mail.letters import (
     PASSWORD,
     ROBIN,
     SAMPLES,
     calendar_file,
-    free_port,
     mail,
     opened,
     text_of,
@@ -46,7 +45,9 @@ def hire(clock, outbox):
     def make(*script, store=None, **settings):
         model = ScriptedModel(*script) if script else None
         usual = {"model": model, "articles": SAMPLES / "articles", "outbox": outbox, "timezone": "UTC"}
-        agents.append(Agent(inbox(), deps=Desk(writer=str(ROBIN), **usual | settings), store=store))
+        desk = Desk(writer=str(ROBIN), **usual | settings)
+        # With a time limit, the clock would leap to it whenever a thread was slow.
+        agents.append(Agent(inbox(), deps=desk, store=store, limits=Limits(seconds=None)))
         return agents[-1]
 
     yield make
@@ -114,7 +115,7 @@ def test_a_time_is_offered_to_one_client_until_that_draft_is_rejected(hire):
 def test_approving_a_call_whose_time_has_passed_offers_a_new_one(hire, clock, outbox):
     agent = hire(CALL)
     waiting = receive(agent)
-    clock.advance(timedelta(days=2).total_seconds(), agent)
+    clock.advance(timedelta(days=2), agent)
     again = agent.send(waiting.id, Approve())
     assert again.state == "review" and not list(outbox.glob("*.eml"))
     assert (
@@ -140,7 +141,7 @@ def test_changes_inside_an_approval_are_refused_and_not_ignored(hire):
 def test_a_draft_that_nobody_looks_at_expires_and_frees_its_time(hire, clock, outbox):
     agent = hire(CALL)
     waiting = receive(agent)
-    clock.advance(timedelta(days=8).total_seconds(), agent)
+    clock.advance(timedelta(days=8), agent)
     assert (agent.get(waiting.id).status, list(outbox.iterdir())) == ("failed", [])
 
 
@@ -168,11 +169,10 @@ def test_addresses_that_the_mail_gave_may_be_repeated(hire):
     assert receive(hire(PLAIN | {"reply": said}), asked).event.content == said
 
 
-def test_after_three_bad_answers_the_writer_is_asked(hire, outbox):
-    notices = []
-    agent = hire("no", "still no", "never", notify=notices.append)
+def test_after_three_bad_answers_the_writer_is_asked(hire, outbox, told):
+    agent = hire("no", "still no", "never", notify=told.append)
     stuck = receive(agent)
-    assert [(notice.run, len(notice.tried)) for notice in notices] == [(stuck.id, 3)]
+    assert [(notice.run, len(notice.tried)) for notice in told] == [(stuck.id, 3)]
     assert (stuck.state, stuck.event.kind, stuck.usage.calls) == ("ask_writer", "invalid", 3)
     with pytest.raises(EventRefused):
         agent.send(stuck.id, Approve())
@@ -211,8 +211,9 @@ def test_a_batch_stops_calling_a_model_that_is_down(hire):
     assert len(model.requests) == 5
 
 
-def test_a_model_that_cannot_be_reached_gives_the_acknowledgement(outbox):
-    model = engine.model("openai:any", base_url=f"http://127.0.0.1:{free_port()}/v1")
+def test_a_model_that_cannot_be_reached_gives_the_acknowledgement(outbox, closed_port, monkeypatch):
+    monkeypatch.setattr("stateward.machines.mail.machine.RETRY", Retry(attempts=3, wait=0))
+    model = engine.model("openai:any", base_url=f"http://127.0.0.1:{closed_port}/v1")
     with Agent(inbox(), deps=Desk(model=model, outbox=outbox)) as agent:
         assert receive(agent).path[-2:] == ["acknowledge", "review"]
 
@@ -266,9 +267,11 @@ def test_the_call_avoids_what_a_calendar_on_the_web_has_booked(hire, website, tm
 
 
 @pytest.mark.parametrize(("fault", "tries"), [("down", 3), ("missing", 1), ("garbled", 1)])
-def test_a_failing_calendar_degrades_to_times_in_the_text(hire, website, tmp_path, outbox, fault, tries):
+def test_a_failing_calendar_degrades_to_times_in_the_text(
+    hire, website, tmp_path, outbox, closed_port, fault, tries
+):
     (tmp_path / "garbled-private-key").write_text("<html>Sign in</html>")
-    site = f"http://127.0.0.1:{free_port()}" if fault == "down" else website
+    site = f"http://127.0.0.1:{closed_port}" if fault == "down" else website
     agent = hire(CALL, calendar=f"{site}/{fault}-private-key")
     done = agent.send(receive(agent).id, Approve())
     assert (done.degraded, done.path.count("schedule_call")) == (True, tries)

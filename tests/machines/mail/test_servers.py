@@ -5,7 +5,7 @@ from imapclient import IMAPClient
 
 from stateward.engine import Failure, StatewardError
 from stateward.machines.mail.servers import Mailbox, Server, send
-from tests.machines.mail.letters import PASSWORD, free_port, mail, raw
+from tests.machines.mail.letters import PASSWORD, mail, raw
 
 MESSAGE = b"Subject: Hi\r\n\r\n.\r\nStill here\r\n"
 
@@ -49,12 +49,12 @@ def test_the_answer_to_data_decides_the_kind_of_failure(smtp, answer, kind):
     assert failure_of(post, smtp(answer).url).kind == kind
 
 
-def test_a_wrong_password_is_permanent_and_a_closed_port_transient(smtp, monkeypatch):
+def test_a_wrong_password_is_permanent_and_a_closed_port_transient(smtp, monkeypatch, closed_port):
     for password, cause in [("wrong", "535"), ("", "STATEWARD_SMTP_PASSWORD"), ("pässword", "ASCII")]:
         monkeypatch.setenv("STATEWARD_SMTP_PASSWORD", password)
         failure = failure_of(post, smtp().url)
         assert failure.kind == "permanent" and cause in failure.message
-    assert failure_of(post, f"smtp://127.0.0.1:{free_port()}").kind == "transient"
+    assert failure_of(post, f"smtp://127.0.0.1:{closed_port}").kind == "transient"
 
 
 @pytest.mark.parametrize("url", ["mail.example.com", "imaps://a:secret@example.com", "smtp://a:secret@x:y"])

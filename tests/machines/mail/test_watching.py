@@ -5,9 +5,12 @@ import pytest
 from imapclient import IMAPClient
 
 from stateward.engine import Agent, Approve, StatewardError, Transition
-from stateward.machines.mail import Desk, inbox, watch
+from stateward.machines import inbox
+from stateward.machines.mail import Desk, watch
+from stateward.machines.mail.servers import Mailbox
 from stateward.machines.mail.watching import Folder
-from tests.machines.mail.letters import PASSWORD, ROBIN, free_port, mail, opened, raw
+from tests.machines.mail.letters import PASSWORD, ROBIN, mail, opened, raw
+from tests.support.kit import eventually
 
 
 def test_a_file_is_read_once_and_only_when_it_has_stopped_growing(tmp_path):
@@ -44,11 +47,24 @@ async def test_a_watched_folder_starts_runs_and_names_what_is_not_mail(tmp_path,
 
 
 @pytest.mark.anyio
-async def test_an_outage_is_told_once_and_a_wrong_place_stops_the_watch(tmp_path, certificate, caplog):
+async def test_an_outage_is_told_once_and_so_is_its_end(certificate, closed_port, caplog, monkeypatch):
+    looks, look = [], Mailbox.new_mail
+
+    def down_for_three_looks(mailbox):
+        looks.append(mailbox)
+        return look(mailbox) if len(looks) <= 3 else []
+
+    monkeypatch.setattr(Mailbox, "new_mail", down_for_three_looks)
+    async with Agent(inbox(), deps=Desk()) as agent, anyio.create_task_group() as tasks:
+        tasks.start_soon(lambda: watch(agent, f"imaps://robin@127.0.0.1:{closed_port}", every=0.001))
+        await eventually(lambda: len(looks) > 5)
+        tasks.cancel_scope.cancel()
+    assert caplog.text.count("no answer from") == caplog.text.count("answers again") == 1
+
+
+@pytest.mark.anyio
+async def test_a_wrong_place_stops_the_watch(tmp_path):
     async with Agent(inbox(), deps=Desk()) as agent:
-        with anyio.move_on_after(0.3) as scope:
-            await watch(agent, f"imaps://robin@127.0.0.1:{free_port()}", every=0.01)
-        assert scope.cancelled_caught and caplog.text.count("no answer from") == 1
         with pytest.raises(StatewardError, match="typo does not exist"):
             await watch(agent, tmp_path / "typo")
 

@@ -2,9 +2,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stateward.machines.provisioning import Forecast, Reading, ScalingPolicy, Server
+from stateward.machines.provisioning import Reading, ScalingPolicy, Server
+from stateward.machines.provisioning.events import Forecast
 from stateward.machines.provisioning.planning import forecast, plan, surplus
-from stateward.machines.provisioning.usage import read_usage
 
 NOON = datetime(2030, 1, 2, 12, tzinfo=UTC)
 PRICES = {"eu": 0.1, "us": 0.3}
@@ -43,39 +43,14 @@ def test_thresholds_decide_how_many_servers_are_wanted(load, latency, unlisted, 
 
 
 def test_the_cap_is_met_exactly_and_the_dearest_servers_go_first():
-    planned = plan(Forecast(load=100, basis=""), running(us=1, eu=3), [], PRICES, ScalingPolicy(cap=0.9))
+    planned = plan(Forecast(load=100, basis=""), running(us=1, eu=3), [], PRICES, ScalingPolicy(cost_cap=0.9))
     assert (planned.cost, planned.affordable) == (0.6, {"eu": 3, "us": 1})
     assert [server.id for _, server in surplus(planned, PRICES)] == ["eu2", "us0"]
 
 
 @pytest.mark.parametrize(
-    "saved",
-    [
-        b"time,load\n2030-01-02T12:00:00Z,5\n",
-        "\ufeffTime; Load ;latency_ms;host\r\n\r\n2030-01-02 13:00+01:00; 5 ;;a\r\n;;;\r\n".encode(),
-        "time\tload\n2030-01-02 12:00\t5".encode("utf-16"),
-        b'[{"time": "2030-01-02T12:00:00", "load": 5}]',
-        b'{"time": 1893585600, "load": 5.0, "latency_ms": null}\n\n',
-    ],
+    "setting", [{"low": 0.8}, {"cost_cap": 0}, {"min_servers": -1}, {"horizon": timedelta()}]
 )
-def test_usage_is_read_as_it_is_saved(tmp_path, saved):
-    (tmp_path / "usage").write_bytes(saved)
-    assert read_usage(tmp_path / "usage").readings == (Reading(time=NOON, load=5),)
-
-
-@pytest.mark.parametrize(
-    ("saved", "cause"),
-    [
-        (b"", "no readings"),
-        (b"time,cpu\n2030-01-02,5", "'time,cpu' lacks a column"),
-        (b"time,load\n2030-01-02,5\n2030-01-03,nan", "line 3, load"),
-        (b"time,load\n02/01/2030,5", "line 2, time"),
-        (b"time,load\n2030-01-02,1,200", "does not fit the header"),
-        (b"[{}, 1]", "item 1, time: Field required"),
-        (b"\x89PNG\xff", "not CSV or JSON"),
-    ],
-)
-def test_bad_usage_is_refused_with_its_cause(tmp_path, saved, cause):
-    (tmp_path / "usage").write_bytes(saved)
-    with pytest.raises(ValueError, match=cause):
-        read_usage(tmp_path / "usage")
+def test_a_senseless_policy_is_refused_by_name(setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        ScalingPolicy(**setting)

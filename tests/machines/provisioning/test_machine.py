@@ -1,10 +1,11 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import anyio
 import pytest
 
 from stateward.engine import Agent, Retry
 from stateward.engine.correction import Breaker, Monitor
+from stateward.machines import provisioner
 from stateward.machines.provisioning import (
     HttpCloud,
     Reading,
@@ -12,30 +13,17 @@ from stateward.machines.provisioning import (
     ScalingPolicy,
     Server,
     UsageReported,
-    provisioner,
 )
-from stateward.machines.provisioning.demo import demo
-from stateward.machines.provisioning.practice import PracticeCloud
-from tests.support.cli import stateward
 from tests.support.time import virtual
 
 CREATE = "POST /eu/servers"
 
 
 @pytest.fixture
-def cloud():
-    with PracticeCloud("eu", "us") as cloud:
-        yield cloud
-
-
-@pytest.fixture
-def told():
-    return []
-
-
-@pytest.fixture
 def agent(cloud, told):
-    machine = provisioner(policy=ScalingPolicy(cap=0.65), retry=Retry(wait=0), boot=0.02, notify=told.append)
+    machine = provisioner(
+        policy=ScalingPolicy(cost_cap=0.65), retry=Retry(wait=0), boot=0.02, notify=told.append
+    )
     deps = HttpCloud(cloud.url, token="cloud-token", client=cloud.client())
     with Agent(machine, deps=deps, hooks=[Breaker(cooldown=999, notify=told.append)]) as agent:
         yield agent
@@ -47,10 +35,6 @@ def review(agent, servers):
 
 def counts(cloud):
     return [len(servers) for servers in cloud.servers.values()]
-
-
-def test_it_passes_the_strict_check():
-    assert (report := provisioner().check(strict=True)), report
 
 
 def test_it_scales_up_holds_and_scales_down(agent, cloud):
@@ -146,7 +130,10 @@ class SlowCloud:
 
 @virtual
 async def test_a_crash_at_any_moment_leaves_exactly_the_servers_wanted():
-    machine, usage = provisioner(boot=1), UsageReported(readings=(Reading(time=0, load=140),))
+    machine, usage = (
+        provisioner(boot=timedelta(seconds=1)),
+        UsageReported(readings=(Reading(time=0, load=140),)),
+    )
     for moment in range(15):
         cloud = SlowCloud()
         agent = Agent(machine, deps=cloud)
@@ -154,28 +141,5 @@ async def test_a_crash_at_any_moment_leaves_exactly_the_servers_wanted():
             await agent.arun(usage, id="r")
         outcome = await agent.aresume("r")
         left = [len(servers) for servers in cloud.running.values()]
-        assert (crash.cancelled_caught, outcome.state, left, cloud.made) == (
-            True,
-            "scaled_elsewhere",
-            [0, 2],
-            4,
-        )
-
-
-def test_the_command_line_scales_from_a_file(cloud, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    (tmp_path / "usage.csv").write_text("time,load\n2030-01-01 11:00,100\n2030-01-01 12:00,180\n")
-    settings = ["--set", f"api={cloud.url}", "--set", "boot=0.1", "--set", "regions=us:0.2, eu:0.1"]
-    result = stateward("run", "provisioner", "usage.csv", *settings)
-    assert (result.code, counts(cloud)) == (0, [0, 3]), result.err
-    assert "0 running, 3 wanted, since a load of 200 is expected" in result.out
-    for arguments, message in (((), "--set api="), (("--set", "regions=eu"), "hourly price")):
-        refused = stateward("run", "provisioner", "usage.csv", *arguments)
-        assert refused.code and message in refused.err
-
-
-def test_the_demo_shows_a_pause_and_a_return(tmp_path):
-    told = [line for line in demo(tmp_path) if isinstance(line, str)]
-    assert "+1 in eu" in told[3]
-    assert "eu is degraded; eu is back" in told[-1]
+        assert crash.cancelled_caught
+        assert (outcome.state, left, cloud.made) == ("scaled_elsewhere", [0, 2], 4)

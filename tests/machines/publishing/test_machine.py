@@ -1,34 +1,17 @@
 import random
+from datetime import timedelta
 
 import anyio
 import pytest
 
 from stateward.engine import Agent, Failure, MemoryStore, Retry
 from stateward.engine.correction import Breaker
-from stateward.machines.publishing import Mastodon, Post, Receipt, TryAgain, Webhook, publisher
-from stateward.machines.publishing.demo import demo
-from stateward.machines.publishing.practice import HOOK, STATUSES, PracticePlatform
-from tests.support.cli import stateward
+from stateward.machines import publisher
+from stateward.machines.publishing import Mastodon, Post, Receipt, TryAgain, Webhook
+from stateward.machines.publishing.practice import HOOK, STATUSES
 from tests.support.time import virtual
 
 POST = Post(text="Fish & <chips>\n\ntonight")
-
-
-@pytest.fixture
-def social():
-    with PracticePlatform() as platform:
-        yield platform
-
-
-@pytest.fixture
-def blog():
-    with PracticePlatform() as platform:
-        yield platform
-
-
-@pytest.fixture
-def told():
-    return []
 
 
 @pytest.fixture
@@ -46,21 +29,14 @@ def posts(platform):
     return [request for request in platform.requests if request.method == "POST"]
 
 
-def test_it_passes_the_strict_check():
-    assert (report := publisher().check(strict=True)), report
-
-
 @pytest.mark.parametrize(
     ("status", "retry_after", "checks"), [(429, None, 0), (503, 0.001, 0), (500, None, 2)]
 )
 def test_an_api_error_backs_off_and_keeps_its_key(agent, social, status, retry_after, checks):
     social.fail(STATUSES, status, times=2, retry_after=retry_after)
     outcome = agent.run(POST)
-    assert (outcome.state, outcome.degraded, outcome.event.url) == (
-        "published",
-        False,
-        social.posts[0]["url"],
-    )
+    assert (outcome.state, outcome.degraded) == ("published", False)
+    assert outcome.event.url == social.posts[0]["url"]
     assert (outcome.path.count("mastodon.retry"), outcome.path.count("mastodon.verify")) == (2, checks)
     assert len({request.headers["idempotency-key"] for request in posts(social)}) == len(social.posts) == 1
 
@@ -90,12 +66,8 @@ def test_a_post_that_never_shows_is_withdrawn_and_goes_elsewhere(agent, social, 
     social.add(POST.text)
     social.silent = True
     outcome = agent.run(POST)
-    assert (outcome.event.outlet, outcome.degraded, len(social.posts), len(blog.posts)) == (
-        "webhook",
-        True,
-        1,
-        1,
-    )
+    assert (outcome.event.outlet, outcome.degraded) == ("webhook", True)
+    assert len(social.posts) == len(blog.posts) == 1
 
 
 def test_when_all_are_silent_a_person_is_asked_and_a_late_post_is_not_repeated(agent, social, blog, told):
@@ -136,7 +108,7 @@ class Unreliable:
 
 @virtual
 async def test_no_mix_of_faults_crashes_and_second_tries_posts_twice_or_claims_falsely():
-    machine, endings = publisher(lag=10), []
+    machine, endings = publisher(lag=timedelta(seconds=10)), []
     for seed in range(30):
         dice, store = random.Random(seed), MemoryStore()
         outlets = {"mastodon": Unreliable(dice), "webhook": Unreliable(dice)}
@@ -151,26 +123,3 @@ async def test_no_mix_of_faults_crashes_and_second_tries_posts_twice_or_claims_f
         assert copies == 1 if outcome.status == "done" else copies <= 1, (seed, outcome.path)
         endings.append(outcome.state)
     assert set(endings) == {"published", "published_elsewhere", "ask_editor"}
-
-
-def test_the_command_line_posts_a_text_once_however_often_it_is_given(social, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    settings = ["--set", f"mastodon={social.url}", "--set", "lag=0.1", "--set", "visibility=unlisted"]
-    monkeypatch.delenv("STATEWARD_MASTODON_TOKEN", raising=False)
-    assert "STATEWARD_MASTODON_TOKEN" in stateward("run", "publisher", "Hello", *settings).err
-    monkeypatch.setenv("STATEWARD_MASTODON_TOKEN", social.token)
-    (tmp_path / "post.txt").write_bytes("\ufeffHello, wörld\r\n".encode())
-    for argument in ("post.txt", "Hello, wörld"):
-        result = stateward("run", "publisher", argument, *settings)
-        assert (result.code, social.posts[0]["url"] in result.out) == (0, True), result.err
-    assert "psot.txt" in stateward("run", "publisher", "psot.txt", *settings).err
-    assert [request.body for request in posts(social)] == [
-        {"status": "Hello, wörld", "visibility": "unlisted"}
-    ]
-    assert social.token.encode() not in b"".join(path.read_bytes() for path in tmp_path.glob("stateward.db*"))
-
-
-def test_the_demo_shows_each_post_at_most_once(tmp_path):
-    lines = [line for line in demo(tmp_path) if isinstance(line, str)]
-    assert [line.count("1x") for line in lines] == [1, 1, 1, 0, 0]
