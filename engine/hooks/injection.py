@@ -1,6 +1,5 @@
 """Adding to a call what its caller should not have to carry: context, and credentials."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -10,12 +9,11 @@ from stateward.engine.core.messages import Request
 from stateward.engine.hooks.hook import Call, Hook, Names, Proceed
 from stateward.engine.loop import threads
 from stateward.engine.models.history import with_system_text
+from stateward.engine.models.http import unsendable
 from stateward.engine.tools.headers import injected
 
 Headers = Mapping[str, str | SecretStr]
 
-_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_VALUE = re.compile(r"[ -~]*")
 _SHORTEST_SECRET = 8
 
 
@@ -87,9 +85,6 @@ def _plain(headers: Headers) -> dict[str, str]:
     plain = {
         n: value.get_secret_value() if isinstance(value, SecretStr) else value for n, value in headers.items()
     }
-    for name, value in plain.items():
-        if not (isinstance(value, str) and _NAME.fullmatch(name) and _VALUE.fullmatch(value)):
-            raise ValueError(
-                f"header {name!r} needs a name with no spaces, and one line of ASCII as its value."
-            )
+    if (name := unsendable(plain)) is not None:
+        raise ValueError(f"header {name!r} needs a name with no spaces, and one line of ASCII as its value.")
     return plain

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     import httpx
 
 
-def resolve(
-    model: str | Model,
+def model(
+    name: str | Model,
+    /,
     *,
     base_url: str | None = None,
     api_key: str | Callable[[], str] | None = None,
@@ -36,10 +37,10 @@ def resolve(
     call. `settings` are defaults for every call. `timeout` is the longest silence, 600 s unless given.
     `client` replaces the built-in connection pool. A `Model` of your own is returned as it is.
     """
-    if not isinstance(model, str):
+    if not isinstance(name, str):
         options = base_url, api_key, headers, settings, timeout, max_tokens_field, client
-        return _own(model, configured=any(option is not None for option in options))
-    provider, name = _split(model)
+        return _own(name, configured=any(option is not None for option in options))
+    provider, name = _split(name)
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise StatewardError(f"timeout must be a positive number of seconds or a timedelta, not {timeout!r}.")
