@@ -5,6 +5,7 @@ is laid out in several orders and the cleanest is kept. The orders are fixed, an
 import functools
 import json
 import math
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations, pairwise
@@ -32,7 +33,15 @@ def best_order(scene: Scene) -> int:
     # Only clusters are tied to the legend. Without it and the title, more pictures share one search.
     clustered = any(box.starts for box in scene.boxes.values())
     scene = replace(scene, titled=False, legend=scene.legend and clustered)
-    return _best("".join(write_dot(scene, order=order) for order in range(min(orders, 14))))
+    sources = "".join(write_dot(scene, order=order) for order in range(min(orders, 14)))
+    with _turn(sources):
+        return _best(sources)
+
+
+@functools.lru_cache(maxsize=32)
+def _turn(sources: str) -> threading.Lock:
+    """Threads that draw the same machine wait for one search, where each would miss the cache and make its own."""
+    return threading.Lock()
 
 
 @functools.lru_cache(maxsize=32)

@@ -12,10 +12,6 @@ MOVES = ("start", "move")
 
 def read(trace: Iterable[Step]) -> list[Step]:
     """The records that make a path: all but the notes and what came late."""
-    return [step for step in checked(trace) if step["kind"] not in ("note", "late")]
-
-
-def checked(trace: Iterable[Step]) -> list[Step]:
     steps = list(trace)
     for step in steps:
         if not isinstance(step, Mapping) or not step.keys() >= Step.__required_keys__:
@@ -23,7 +19,7 @@ def checked(trace: Iterable[Step]) -> list[Step]:
                 f"A trace is a list of records as dicts, and this one holds {words.clip(repr(step), 40)}. "
                 "Pass [record.to_dict() for record in outcome.records]."
             )
-    return steps
+    return [step for step in steps if step["kind"] not in ("note", "late")]
 
 
 def failure(step: Step) -> str | None:

@@ -5,6 +5,7 @@ import shlex
 from datetime import datetime
 from typing import Any
 
+from stateward.diagrams.words import count as count
 from stateward.engine.cli.terminal import one_line
 from stateward.engine.core.records import Record
 from stateward.engine.journal.postgres.address import without_password
@@ -20,10 +21,6 @@ _STATUS_STYLES = {
 
 def status(name: str) -> tuple[str, str]:
     return name, f"bold {_STATUS_STYLES[name]}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def when(seconds: float, format: str = "%Y-%m-%d %H:%M:%S") -> str:

@@ -24,10 +24,7 @@ def demo(out: Path) -> Iterator[str | Outcome]:
 
             def publish(id: str) -> tuple[Outcome, str]:
                 outcome = agent.run(Post(text=f"News from {id}"), id=id)
-                copies = [
-                    sum(id in post["content"] and not post["hidden"] for post in place.posts)
-                    for place in (social, blog)
-                ]
+                copies = [sum(id in post["content"] for post in place.shown()) for place in (social, blog)]
                 return outcome, f"{outcome.state}; shown {copies[0]}x on Mastodon, {copies[1]}x on the blog"
 
             social.fail(STATUSES, 429, times=2, retry_after=0.02)

@@ -31,7 +31,7 @@ class PracticePlatform(Service):
                 STATUSES: self._status,
                 "DELETE /api/v1/statuses/{id}": self._delete,
                 HOOK: lambda request: {"id": self.add(request.body["text"])["id"]},
-                "GET /feed": lambda request: {"items": self._shown()},
+                "GET /feed": lambda request: {"items": self.shown()},
             }
         )
 
@@ -46,8 +46,8 @@ class PracticePlatform(Service):
         )
         return self.posts[-1]
 
-    def _shown(self) -> list[dict[str, Any]]:
-        """Newest first."""
+    def shown(self) -> list[dict[str, Any]]:
+        """The posts that a reader sees, newest first."""
         return [post for post in reversed(self.posts) if not post["hidden"]]
 
     def _account(self, request: Received) -> Any:
@@ -57,7 +57,7 @@ class PracticePlatform(Service):
 
     def _timeline(self, request: Received) -> Any:
         above, below = int(request.params.get("since_id", 0)), int(request.params.get("max_id", 10**18))
-        found = [post for post in self._shown() if above < int(post["id"]) < below]
+        found = [post for post in self.shown() if above < int(post["id"]) < below]
         return found[: min(int(request.params.get("limit", 20)), 40)]
 
     def _status(self, request: Received) -> Any:

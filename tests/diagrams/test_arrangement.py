@@ -1,5 +1,6 @@
 """The shipped machines are the most tangled ones at hand."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations, pairwise
 
 import pytest
@@ -57,3 +58,13 @@ def test_labels_leave_out_what_only_makes_them_unique(chat):
 def test_a_state_that_signposts_stand_for_lies_below_the_last_state_that_leads_to_it():
     drawn = states(to_svg(pipeline(6)))
     assert bounds(drawn["ask"])[1] > bounds(drawn["stage_5"])[3]
+
+
+def test_threads_that_draw_one_machine_share_one_search(monkeypatch):
+    searches, search = [], arrangement.run_graphviz
+    monkeypatch.setattr(arrangement, "run_graphviz", lambda *given: searches.append(given) or search(*given))
+    machine = pipeline(2)
+    machine["states"][0]["tools"] = ["drawn by no other test"]
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(to_svg, [machine] * 2)
+    assert first == second and len(searches) == 1
