@@ -54,7 +54,7 @@ from stateward.engine.hooks.hook import Call, Hook, Proceed, hook
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.postgres.store import PostgresStore
 from stateward.engine.journal.sqlite import SQLiteStore
-from stateward.engine.models import resolve as model
+from stateward.engine.models.names import model
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition

@@ -1,5 +1,6 @@
 """What is said to and by a model, as plain data, and the one method that a model needs."""
 
+import re
 from collections.abc import Callable
 from typing import Literal, Protocol
 
@@ -46,6 +47,11 @@ class Schema(Value):
     name: str
     description: str = ""
     json_schema: dict[str, JsonValue]
+
+
+def legal_name(name: str) -> str:
+    """The nearest name that every provider takes for a tool or an output type."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
 
 
 class Usage(Value):

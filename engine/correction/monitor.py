@@ -88,7 +88,9 @@ class Monitor:
             for name in self._names()
             for time, ok, seconds in tally.history(self._store, name).since(since).samples()
         )
-        return diagrams.health_plot(samples, outages=self._outages(since), theme=theme)
+        from stateward.diagrams.health import health_plot
+
+        return health_plot(samples, outages=self._outages(since), theme=theme)
 
     def _outages(self, since: float) -> Iterator[tuple[str, float, float | None]]:
         for name in self._names():

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from stateward.engine.core import prompts
 from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.messages import Chunk, Message, Model, Reply, Request, Schema, Usage
+from stateward.engine.core.messages import Chunk, Message, Model, Reply, Request, Schema, Usage, legal_name
 from stateward.engine.core.position import NOTHING_USED, ONE_CALL
 from stateward.engine.core.run import Described, Prompt
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
@@ -42,9 +42,9 @@ async def ask(
     **settings: JsonValue,
 ) -> Any:
     if isinstance(model, str | type) or not (hasattr(model, "complete") and hasattr(model, "name")):
-        from stateward.engine.models import resolve  # it also says why something is no model
+        from stateward.engine.models import names  # it also says why something is no model
 
-        model = resolve(model)
+        model = names.model(model)
     messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
     if system is not None:
         messages.insert(0, Message(role="system", content=system))
@@ -74,7 +74,7 @@ class _Shape:
         self.wrapped = "properties" not in schema and "$ref" not in schema
         held: type[BaseModel] | Any = create_model("Answer", value=(output, ...)) if self.wrapped else output
         self.adapter: TypeAdapter[Any] = TypeAdapter(held)
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", getattr(held, "__name__", "Answer"))[:64]
+        name = legal_name(getattr(held, "__name__", "Answer"))
         self.schema = Schema(name=name, json_schema=self.adapter.json_schema())
 
     def parse(self, text: str) -> Any:

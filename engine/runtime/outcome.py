@@ -186,7 +186,9 @@ class Outcome:
                 f"Runs of {self.machine!r} and {other.machine!r} share no table. Compare two of one machine."
             )
         later = max(self, other, key=lambda outcome: outcome.updated)
-        return diagrams.compare(later.to_graph(), self._trace(), other._trace(), **options)
+        from stateward.diagrams.parting import compare
+
+        return compare(later.to_graph(), self._trace(), other._trace(), **options)
 
     def to_html(self, *, theme: ThemeName | None = None) -> str:
         """The explorer, with this run and its descendants, as one page that works offline. Save it as UTF-8.
@@ -196,7 +198,9 @@ class Outcome:
         runs, graphs = display.read(self._store, self._store.family(self._head), {})
         if len(runs[0]["trace"]) != self._seq:
             raise not_found(self.id)
-        return diagrams.to_html(runs, graphs, theme=theme)
+        from stateward.diagrams.explorer.page import to_html
+
+        return to_html(runs, graphs, theme=theme)
 
     def explore(
         self,

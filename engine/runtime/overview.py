@@ -61,7 +61,9 @@ def heat_map(
             f"Pass [run for run in runs if run.machine == {names[0]!r}]."
         )
     graph = max(outcomes, key=lambda outcome: outcome.updated).to_graph()
-    return diagrams.heat_map(graph, (_afresh(outcome)._trace() for outcome in outcomes), by=by, **options)
+    from stateward.diagrams import heat
+
+    return heat.heat_map(graph, (_afresh(outcome)._trace() for outcome in outcomes), by=by, **options)
 
 
 def runs_frame(runs: Runs, *, library: Library = "pandas") -> Any:

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
@@ -13,7 +12,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure, NotStorable
 from stateward.engine.core.labels import Duration, in_seconds, is_async, listed, takes
-from stateward.engine.core.messages import Schema
+from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Identified
 from stateward.engine.loop import threads
@@ -228,7 +227,7 @@ def tool(function: Callable[..., Any] | None = None, /, **terms: Any) -> Any:
         if isinstance(function, Tool):
             raise TypeError(f"{function.name} is a tool already. For other terms, pass its .function.")
         made = Tool(function, **terms)
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", made.name):
+        if made.name != legal_name(made.name):
             raise ValueError(
                 f"{made.name!r} cannot name a tool. Pass name= of up to 64 letters, digits, _ or -."
             )

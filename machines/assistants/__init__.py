@@ -1,9 +1,7 @@
 """A tool-using assistant, whole or as states for a machine of your own."""
 
-from stateward.machines.assistants.command import app
 from stateward.machines.assistants.conversation import transcript
 from stateward.machines.assistants.events import ApprovalRequested, HandedOver, Interrupt, ToolAnswered
-from stateward.machines.assistants.machine import assistant
 from stateward.machines.assistants.turn import Turn
 
 __all__ = [
@@ -12,7 +10,5 @@ __all__ = [
     "Interrupt",
     "ToolAnswered",
     "Turn",
-    "app",
-    "assistant",
     "transcript",
 ]

@@ -19,7 +19,7 @@ import time
 import anyio
 
 from stateward.engine.core.messages import Message, Request
-from stateward.engine.models import resolve
+from stateward.engine.models import names
 
 FEW, MANY, CALLS, ROUNDS, TARGET = 10, 1000, 2000, 5, 0.7
 BODY = json.dumps({"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}).encode()
@@ -49,7 +49,7 @@ async def serve():
 
 
 async def rate(url, at_once, connection):
-    model = resolve(f"openai:{at_once}", base_url=url, api_key="", timeout=60)
+    model = names.model(f"openai:{at_once}", base_url=url, api_key="", timeout=60)
     request = Request(messages=[Message(role="user", content="Hi")], headers={"connection": connection})
 
     async def caller(waves):

@@ -16,7 +16,8 @@ import trio.testing
 
 from stateward.engine import Agent, Event, Final, Machine, Retry, state
 from stateward.engine.correction import Breaker, Chosen, Switch
-from stateward.machines.publishing import Post, Webhook, publisher
+from stateward.machines import publisher
+from stateward.machines.publishing import Post, Webhook
 
 QUERIES = 1_000
 SPAN = 900

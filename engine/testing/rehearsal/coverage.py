@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Unpack
 
-from stateward.diagrams import FORMATS, Options, locate
-from stateward.diagrams.formats import draw
+from stateward.diagrams import Options, locate
+from stateward.diagrams.formats import FORMATS, draw
 from stateward.diagrams.graph import Graph
 from stateward.diagrams.picture import Picture
 from stateward.diagrams.table import Mark, tabulate

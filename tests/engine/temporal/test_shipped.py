@@ -6,14 +6,14 @@ import pytest
 
 from stateward.engine import Approve, Failure, Reject, Retry, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel, tool_call
-from stateward.machines import assistant
-from stateward.machines.fleets import Offline, fleet
+from stateward.machines import assistant, fleet, inbox, provisioner, publisher
+from stateward.machines.fleets import Offline
 from stateward.machines.fleets.practice import ALERT, PracticeSite
-from stateward.machines.mail import Desk, MailReceived, inbox, read_mail
+from stateward.machines.mail import Desk, MailReceived, read_mail
 from stateward.machines.mail.demo import SAMPLES
-from stateward.machines.provisioning import HttpCloud, Reading, UsageReported, provisioner
+from stateward.machines.provisioning import HttpCloud, Reading, UsageReported
 from stateward.machines.provisioning.practice import PracticeCloud
-from stateward.machines.publishing import Mastodon, Post, PostedByHand, Webhook, publisher
+from stateward.machines.publishing import Mastodon, Post, PostedByHand, Webhook
 from stateward.machines.publishing.practice import STATUSES, PracticePlatform
 from tests.support.temporal import ask
 
