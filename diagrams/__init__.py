@@ -4,7 +4,6 @@ import importlib
 from typing import TYPE_CHECKING
 
 __all__ = [
-    "FORMATS",
     "Change",
     "Diff",
     "DrawingError",
@@ -12,16 +11,11 @@ __all__ = [
     "Graph",
     "Options",
     "Picture",
-    "RunData",
     "Step",
-    "compare",
     "diff",
-    "health_plot",
-    "heat_map",
     "locate",
     "render",
     "to_dot",
-    "to_html",
     "to_markdown",
     "to_mermaid",
     "to_svg",
@@ -29,37 +23,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from stateward.diagrams.changes import Change, Diff, diff
-    from stateward.diagrams.explorer.page import to_html
-    from stateward.diagrams.formats import (
-        FORMATS,
-        Format,
-        Options,
-        render,
-        to_dot,
-        to_markdown,
-        to_mermaid,
-        to_svg,
-    )
-    from stateward.diagrams.graph import Graph, RunData, Step
-    from stateward.diagrams.health import health_plot
-    from stateward.diagrams.heat import heat_map
+    from stateward.diagrams.formats import Format, Options, render, to_dot, to_markdown, to_mermaid, to_svg
+    from stateward.diagrams.graph import Graph, Step
     from stateward.diagrams.layout import DrawingError
-    from stateward.diagrams.parting import compare
     from stateward.diagrams.picture import Picture
     from stateward.diagrams.table import locate
 else:
-    _HOMES = (
-        "changes",
-        "explorer.page",
-        "formats",
-        "graph",
-        "health",
-        "heat",
-        "layout",
-        "parting",
-        "picture",
-        "table",
-    )
+    _HOMES = ("graph", "layout", "table", "formats", "picture", "changes")  # the lightest first
 
     def __getattr__(name: str) -> object:
         """Imported on first use: the engine names this package, and most programs never draw."""

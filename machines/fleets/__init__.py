@@ -1,7 +1,6 @@
-"""An agent that watches devices: it alerts, then power-cycles, then calls a person."""
+"""The events and `deps` of `stateward.machines.fleet`, which watches devices."""
 
 from stateward.machines.fleets.actions import Webhooks
-from stateward.machines.fleets.command import app
 from stateward.machines.fleets.events import (
     Alerted,
     Missed,
@@ -12,7 +11,6 @@ from stateward.machines.fleets.events import (
     Repaired,
     TechnicianCalled,
 )
-from stateward.machines.fleets.machine import fleet
 
 __all__ = [
     "Alerted",
@@ -24,6 +22,4 @@ __all__ = [
     "Repaired",
     "TechnicianCalled",
     "Webhooks",
-    "app",
-    "fleet",
 ]

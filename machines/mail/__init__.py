@@ -1,6 +1,5 @@
-"""`inbox`: an agent that answers a freelance writer's mail, and sends nothing without the writer's word."""
+"""The events and `deps` of `stateward.machines.inbox`, which answers a freelance writer's mail."""
 
-from stateward.machines.mail.command import app
 from stateward.machines.mail.desk import Desk
 from stateward.machines.mail.events import (
     Drafted,
@@ -13,7 +12,6 @@ from stateward.machines.mail.events import (
     TryAgain,
 )
 from stateward.machines.mail.files import read_mail
-from stateward.machines.mail.machine import inbox
 from stateward.machines.mail.message import Mail, Person
 from stateward.machines.mail.watching import watch
 
@@ -29,8 +27,6 @@ __all__ = [
     "ReplyWritten",
     "Skipped",
     "TryAgain",
-    "app",
-    "inbox",
     "read_mail",
     "watch",
 ]

@@ -1,7 +1,6 @@
-"""An agent that keeps enough servers running for the load that is coming."""
+"""The events and `deps` of `stateward.machines.provisioner`, which scales servers to the load."""
 
 from stateward.machines.provisioning.cloud import Cloud, HttpCloud
-from stateward.machines.provisioning.command import app
 from stateward.machines.provisioning.events import (
     Plan,
     Reachable,
@@ -12,7 +11,6 @@ from stateward.machines.provisioning.events import (
     Server,
     UsageReported,
 )
-from stateward.machines.provisioning.machine import provisioner
 from stateward.machines.provisioning.planning import ScalingPolicy
 
 __all__ = [
@@ -27,6 +25,4 @@ __all__ = [
     "ScalingPolicy",
     "Server",
     "UsageReported",
-    "app",
-    "provisioner",
 ]

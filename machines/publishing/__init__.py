@@ -1,8 +1,6 @@
-"""An agent that publishes a post once, and sees it in the feed before it says so."""
+"""The events and `deps` of `stateward.machines.publisher`, which publishes a post once."""
 
-from stateward.machines.publishing.command import app
 from stateward.machines.publishing.events import GiveUp, Post, PostedByHand, Published, Receipt, TryAgain
-from stateward.machines.publishing.machine import publisher
 from stateward.machines.publishing.mastodon import Mastodon
 from stateward.machines.publishing.outlet import Outlet
 from stateward.machines.publishing.webhook import Webhook
@@ -17,6 +15,4 @@ __all__ = [
     "Receipt",
     "TryAgain",
     "Webhook",
-    "app",
-    "publisher",
 ]

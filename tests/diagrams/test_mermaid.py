@@ -31,7 +31,7 @@ def parsed():
         "grouped": to_mermaid(newsroom()),
         "plain": to_mermaid(graph),
         "trace": to_mermaid(graph, trace=walk(graph, *OUTAGE), theme="dark"),
-        "signposts": to_mermaid(pipeline(6)),
+        "long": to_mermaid(pipeline(40)),
         "folded": to_mermaid(pipeline(6), fold_recovery=True, legend=False),
         "collapsed": to_mermaid(newsroom(), collapse=["research", "review"]),
         "diff": diff(graph, newsroom()).render("mermaid").decode(),
