@@ -26,10 +26,12 @@ class Reading(Event, time="at"):
         return at.astimezone(UTC) if at.tzinfo else at.replace(tzinfo=UTC)
 
 
-class Online(Reading): ...
+class Online(Reading):
+    """Send this when a device answers. It is recorded, and resets no count."""
 
 
-class Offline(Reading): ...
+class Offline(Reading):
+    """Send this when a device does not answer. It leads to an alert, a power cycle or a call."""
 
 
 class Acted(Event, internal=True):
