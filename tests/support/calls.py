@@ -37,3 +37,13 @@ def doings(outcome):
 
 def journal(outcome):
     return "\n".join(record.payload for record in outcome.records)
+
+
+def through(value, *hooks, **options):
+    """What hooks make of a tool that returns `value`, and the outcome."""
+
+    async def look():
+        return value
+
+    look.__annotations__["return"] = type(value)
+    return result_of(lambda run: run.call(look), *hooks, **options)

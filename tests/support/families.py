@@ -4,9 +4,9 @@ from stateward.engine import Each, Joined, Machine, State, state
 from tests.support.kit import Answer, Go, Ok, done
 
 
-def joining(child, name="parent", **options):
+def joining(child, *more, name="parent", **options):
     each = Each("each", child, **options)
-    return Machine(name, each.on(Joined).to(done), initial=each)
+    return Machine(name, each.on(Joined).to(done), *(make(each) for make in more), initial=each)
 
 
 def items(*numbers):

@@ -10,6 +10,7 @@ import json
 import os
 import random
 import signal
+import subprocess
 import sys
 import time
 import traceback
@@ -204,6 +205,17 @@ def audit(folder, store):
             "escalated without a page": [o.id for o in orders if o.state == "person" and o.id not in paged],
         },
     }
+
+
+def survive(folder, kills, seed, *more):
+    """For a test: do it all in a new process, require that nothing went wrong, and return what it found."""
+    command = [sys.executable, "-m", __name__, *map(str, (folder, kills, seed, *more))]
+    ended = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (ended.returncode, ended.stderr) == (0, ""), ended.stderr
+    found = json.loads(ended.stdout)
+    assert (found["kills"], found["exits"]) == (kills + 1, {"0": 1}), found
+    assert not any(found["faults"].values()), found["faults"]
+    return found
 
 
 def main(folder, kills, seed, store=None, customers=4):

@@ -1,6 +1,7 @@
 """Small events and machines that many tests need."""
 
 import inspect
+import time
 
 import anyio
 
@@ -53,6 +54,19 @@ def raising(*errors):
     return activity
 
 
+class Gate:
+    """An activity that waits to be let through."""
+
+    def __init__(self):
+        self.entered, self.opened, self.count = anyio.Event(), anyio.Event(), 0
+
+    async def __call__(self, run, event) -> Ok:
+        self.count += 1
+        self.entered.set()
+        await self.opened.wait()
+        return Ok(n=run.log.count(Note))
+
+
 async def interrupt(work, when):
     """Run `work()`, and cancel it as soon as `when`, an `anyio.Event`, is set: a crash in all but name."""
     async with anyio.create_task_group() as group:
@@ -66,6 +80,15 @@ async def eventually(test, seconds=20):
     with anyio.fail_after(seconds):
         while not (await found if inspect.isawaitable(found := test()) else found):
             await anyio.sleep(0.005)
+
+
+def until(test, seconds=90):
+    """`eventually` for a plain test. It returns what it found."""
+    deadline = time.monotonic() + seconds
+    while not (found := test()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return found
 
 
 def kinds(outcome):

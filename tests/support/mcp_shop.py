@@ -42,6 +42,19 @@ async def wait(seconds: float) -> None:
     await anyio.sleep(seconds)
 
 
+arrived = []
+
+
+@server.tool()
+async def meet(parties: int) -> None:
+    """Returns once this many calls are under way together."""
+    arrived.append(own := anyio.Event())
+    if len(arrived) == parties:
+        while arrived:
+            arrived.pop().set()
+    await own.wait()
+
+
 @server.tool()
 def die() -> None:
     os._exit(1)

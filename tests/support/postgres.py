@@ -5,7 +5,6 @@ import itertools
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from stateward.engine.correction import tally
+from tests.support.loopback import free_port
 
 PASSWORD = "sesame-5e5a"
 MEMORY = "/dev/shm"
@@ -25,11 +25,6 @@ def programs():
     packaged = sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"), key=lambda p: float(Path(p).parts[4]))
     initdb = shutil.which("initdb") or next(reversed(packaged), None)
     return initdb and Path(initdb).resolve().parent
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Server:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 
-from stateward.engine.core.messages import Image, Message, ToolCall
+from stateward.engine import Image, Message, ToolCall
 
 _SHARED = {"model", "stream", "tools", "tool_choice", "temperature", "top_p", "metadata", "service_tier"}
 _FIELDS = {

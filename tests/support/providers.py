@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from stateward.engine.models import resolve
+from stateward import engine
 from tests.support import provider_replies, provider_rules
 
 PROTOCOLS = ("openai", "openai-responses", "anthropic")
@@ -127,7 +127,7 @@ class FakeProvider:
         self.script.extend(steps)
 
     def model(self, provider="openai", name="fake", **options):
-        return resolve(
+        return engine.model(
             f"{provider}:{name}", **{"base_url": self.url, "api_key": self.api_key or "", **options}
         )
 

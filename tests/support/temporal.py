@@ -7,37 +7,32 @@ import time
 
 from stateward.engine.loop.loops import Job, engine_loop
 from tests.support.cli import PROGRAM
-from tests.support.postgres import free_port
+from tests.support.kit import until
+from tests.support.loopback import free_port
 
-
-def until(test, seconds=90):
-    """Wait for what another process brings about, and return it."""
-    deadline = time.monotonic() + seconds
-    while not (found := test()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
-    return found
+_PROMPT = (
+    "transferProcessorMaxPollRPS=1000",
+    "timerProcessorMaxPollRPS=1000",
+    'timerProcessorMaxTimeShift="50ms"',
+)
 
 
 class Server:
-    """`temporal server start-dev`. With `durable` its data is in a file, so that it can be started again."""
+    """`temporal server start-dev`. With `durable` its data is in a file, so that it can be started again.
 
-    def __init__(self, folder, durable=False):
+    By default it looks for new tasks 20 times a second and holds timers back for a second, which is most of what a
+    test waits for. `prompt` lifts both.
+    """
+
+    def __init__(self, folder, *, durable=False, prompt=False):
         self.folder, self.port = folder, free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.options = ["--db-filename", str(folder / "temporal.db")] if durable else []
+        if prompt:
+            self.options += [f"--dynamic-config-value=history.{setting}" for setting in _PROMPT]
 
     def start(self):
-        command = [
-            "temporal",
-            "server",
-            "start-dev",
-            "--headless",
-            "--ip",
-            "127.0.0.1",
-            "--port",
-            str(self.port),
-        ]
+        command = f"temporal server start-dev --headless --ip 127.0.0.1 --port {self.port}".split()
         with (self.folder / "temporal.log").open("ab") as log:
             self.process = subprocess.Popen([*command, *self.options], stdout=log, stderr=log)
         until(self._answers)

@@ -91,6 +91,7 @@ def test_aliases_and_computed_fields_come_back(tmp_path):
     machine = Machine("m", ask.on(Aliased).to(done), initial=ask)
     Agent(machine, store=tmp_path / "s.db").run(Aliased(**{"from": "a"}), id="r")
     assert Archive(tmp_path / "s.db").get("r").records[0].data == {"from": "a"}
+    assert Agent(machine, store=tmp_path / "s.db").get("r").event.loud == "A"
 
 
 @pytest.mark.parametrize(

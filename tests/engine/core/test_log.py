@@ -104,7 +104,7 @@ async def test_a_run_that_lives_for_ever_says_what_it_has_forgotten():
     def kept(so_far, note) -> int:
         return so_far + 1
 
-    undeclared = fold(Note, start=0)(kept.step)
+    undeclared = fold(Note, start=0)(kept._step)
     agent, ask = watcher(forever=True, keep=2, folds=[kept])
     for n in range(45):
         await agent.asend("r", Note(text=str(n)), start=True)

@@ -2,17 +2,10 @@
 
 import contextlib
 import json
-import os
 import types
-from pathlib import Path
-
-import pytest
 
 from stateward.engine import Agent, Event, EventRefused, Final, Group, Machine, MemoryStore, State
-
-FOLDER = os.environ.get("STATEWARD_CORPUS")
-FILES = sorted(Path(FOLDER, "statecharts").glob("*.json")) if FOLDER else []
-NO_FILES = pytest.param(None, marks=pytest.mark.skip(reason="STATEWARD_CORPUS names no statecharts"))
+from tests.support.corpus import each_file_of
 
 
 class Chart:
@@ -99,10 +92,9 @@ def play(data):
             assert [agent.get("chart").state] == step["configuration"], step
 
 
-@pytest.mark.corpus
-@pytest.mark.parametrize("file", FILES or [NO_FILES], ids=lambda file: file and file.stem)
-def test_statecharts_reach_each_configuration(file):
-    play(json.loads(file.read_text(encoding="utf-8")))
+@each_file_of("statecharts")
+def test_statecharts_reach_each_configuration(path):
+    play(json.loads(path.read_text(encoding="utf-8")))
 
 
 def spec(id, *states, kind="state", deep=False, initial=None, default=None):

@@ -1,8 +1,13 @@
-"""A user's program, as mypy sees it."""
+"""Users' programs, as mypy sees them."""
 
 import re
+import subprocess
+import sys
+from pathlib import Path
 
-from mypy import api
+import pytest
+
+from tests.test_docs import ROOT, samples
 
 PROGRAM = """
 import httpx
@@ -89,18 +94,34 @@ picture: str = machine.to_svg() + machine.to_dot() + machine.to_mermaid()
 """
 
 
-def test_a_right_program_passes_strictly_and_each_wrong_row_is_a_type_error(tmp_path, pytestconfig):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    programs = [tmp_path / "program.py", pytestconfig.rootpath / "tests/engine/tools/typed_program.py"]
-    report, _, _ = api.run([*map(str, programs), "--config-file", _config(tmp_path, pytestconfig)])
-    assert "typed_program" not in report
-    reported = {int(line) for line in re.findall(r"program\.py:(\d+): error", report)}
+PAGES = ["fastapi", "research"]
+
+
+@pytest.fixture(scope="module")
+def errors(tmp_path_factory):
+    """By file, then by line. It takes the project's strict settings, and so shares that check's cache."""
+    folder = tmp_path_factory.mktemp("programs")
+    (folder / "program.py").write_text(PROGRAM)
+    for page in PAGES:
+        (folder / f"{page}_page.py").write_text(samples(ROOT / "docs" / f"{page}.md"), encoding="utf-8")
+    files = [*folder.iterdir(), ROOT / "tests/engine/tools/typed_program.py"]
+    ended = subprocess.run([sys.executable, "-m", "mypy", *files], cwd=ROOT, capture_output=True, text=True)
+    assert f"checked {len(files)} source files" in ended.stdout, ended.stdout + ended.stderr
+    found = {file.stem: {} for file in files}
+    for file, line, message in re.findall(r"^(.+?):(\d+): error: (.*)", ended.stdout, re.MULTILINE):
+        found.get(Path(file).stem, {})[int(line)] = message
+    return found
+
+
+def test_a_right_program_passes_strictly_and_each_wrong_row_is_a_type_error(errors):
     wrong = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
-    assert reported == wrong, report
+    assert set(errors["program"]) == wrong, errors["program"]
 
 
-def _config(folder, pytestconfig):
-    root = pytestconfig.rootpath
-    options = f"strict = True\nfollow_imports = silent\nmypy_path = {root / '.dev'}\ncache_dir = {root / '.mypy_cache'}"
-    (folder / "mypy.ini").write_text(f"[mypy]\n{options}\n")
-    return str(folder / "mypy.ini")
+def test_tools_and_hooks_keep_their_types(errors):
+    assert errors["typed_program"] == {}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_that_is_a_whole_program_passes_strictly(errors, page):
+    assert errors[f"{page}_page"] == {}

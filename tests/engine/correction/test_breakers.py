@@ -1,5 +1,3 @@
-import time
-
 import anyio
 import pytest
 
@@ -14,23 +12,14 @@ from stateward.engine.correction import (
     tally,
 )
 from stateward.engine.testing import ScriptedModel
-from tests.support.kit import Go, Ok, single
+from tests.support.kit import Go, Ok, single, until
 from tests.support.processes import Program
 from tests.support.regions import BAD, GOOD, Job, leaning, noted
 from tests.support.time import virtual
 
 
-async def kinds(agent, *jobs):
+async def endings(agent, *jobs):
     return [getattr((await agent.arun(job)).event, "kind", "ok") for job in jobs]
-
-
-def listening():
-    told = []
-
-    async def tell(notice):
-        told.append(notice.subject)
-
-    return told, tell
 
 
 @virtual
@@ -43,7 +32,7 @@ async def test_five_failures_in_a_minute_open_it_by_default(location):
     refused = (await Agent(leaning(), store=location).arun(GOOD)).event
     assert (refused.kind, refused.tier, refused.dependency) == ("unavailable", "systemic", "eu")
     assert (refused.retry_after, refused.evidence) == (20, "5 failures in 10 minutes from eu, in 5 calls")
-    assert await kinds(Agent(leaning(dependency="us"), store=location), GOOD) == ["ok"]
+    assert await endings(Agent(leaning(dependency="us"), store=location), GOOD) == ["ok"]
 
 
 @virtual
@@ -53,13 +42,13 @@ async def test_failures_spread_out_are_persistent_but_leave_it_closed():
         await anyio.sleep(16)
         failure = (await agent.arun(BAD)).event
     assert (failure.tier, failure.evidence) == ("persistent", "7 failures in 10 minutes from eu, in 7 calls")
-    assert await kinds(agent, GOOD) == ["ok"]
+    assert await endings(agent, GOOD) == ["ok"]
 
 
 @virtual
 async def test_a_few_failures_among_many_calls_are_passing():
     agent = Agent(leaning())
-    await kinds(agent, *[GOOD] * 40, BAD, BAD)
+    await endings(agent, *[GOOD] * 40, BAD, BAD)
     assert (await agent.arun(BAD)).event.tier == "passing"
 
 
@@ -67,14 +56,14 @@ async def test_a_few_failures_among_many_calls_are_passing():
 @virtual
 async def test_a_wrong_request_does_not_count(kind):
     agent = Agent(leaning(), hooks=[Breaker(failures=1)])
-    assert await kinds(agent, Job(fail=kind), Job(fail=kind), GOOD) == [kind, kind, "ok"]
+    assert await endings(agent, Job(fail=kind), Job(fail=kind), GOOD) == [kind, kind, "ok"]
     assert Monitor(agent).health()["eu"].failures == 0
 
 
 @virtual
 async def test_with_a_rate_it_opens_only_when_that_share_fails():
     agent = Agent(leaning(), hooks=[Breaker("eu", failures=2, rate=0.5)])
-    seen = await kinds(agent, *[GOOD] * 6, *[BAD] * 7)
+    seen = await endings(agent, *[GOOD] * 6, *[BAD] * 7)
     assert seen == ["ok"] * 6 + ["transient"] * 6 + ["unavailable"]
 
 
@@ -86,12 +75,16 @@ async def test_named_terms_beat_general_ones_and_a_states_beat_the_agents():
         (Agent(leaning(dependency="us"), hooks=[named, general]), 1),
         (Agent(leaning(hooks=[Breaker("eu", failures=2)]), hooks=[named]), 2),
     ):
-        assert (await kinds(agent, *[BAD] * 4)).index("unavailable") == allowed
+        assert (await endings(agent, *[BAD] * 4)).index("unavailable") == allowed
 
 
 @virtual
 async def test_one_of_many_calls_is_the_probe_and_people_hear_once_each_way(location):
-    told, tell = listening()
+    told = []
+
+    async def tell(notice):
+        told.append(notice.subject)
+
     agents = [Agent(leaning(), store=location, hooks=[Breaker(notify=tell)]) for _ in range(2)]
 
     async def crowd(job):
@@ -109,7 +102,7 @@ async def test_one_of_many_calls_is_the_probe_and_people_hear_once_each_way(loca
     await anyio.sleep(30)
     still = await crowd(Job(fail="transient", seconds=1))
     assert sorted(o.event.kind for o in still) == ["transient"] + ["unavailable"] * 9
-    assert await kinds(agents[0], GOOD) == ["unavailable"]
+    assert await endings(agents[0], GOOD) == ["unavailable"]
     await anyio.sleep(30)
     back = await crowd(Job(seconds=1))
     assert [o.status for o in back].count("done") == 1
@@ -122,11 +115,11 @@ async def test_one_of_many_calls_is_the_probe_and_people_hear_once_each_way(loca
 @virtual
 async def test_failures_from_before_it_closed_are_forgiven():
     agent = Agent(leaning(), hooks=[Breaker(failures=2, cooldown=0.1)])
-    await kinds(agent, BAD, BAD)
+    await endings(agent, BAD, BAD)
     await anyio.sleep(0.2)
-    assert await kinds(agent, GOOD) == ["ok"]
+    assert await endings(agent, GOOD) == ["ok"]
     await anyio.sleep(0.1)
-    assert await kinds(agent, BAD, GOOD, BAD, GOOD) == ["transient", "ok", "transient", "unavailable"]
+    assert await endings(agent, BAD, GOOD, BAD, GOOD) == ["transient", "ok", "transient", "unavailable"]
 
 
 @virtual
@@ -136,24 +129,24 @@ async def test_a_probe_that_proves_nothing_passes_to_the_next_call():
     await anyio.sleep(30)
     with anyio.move_on_after(1):
         await agent.arun(Job(seconds=5))
-    assert await kinds(agent, Job(fail="permanent")) == ["permanent"]
+    assert await endings(agent, Job(fail="permanent")) == ["permanent"]
     assert Monitor(agent).health()["eu"].breaker == "open"
-    assert await kinds(agent, GOOD, GOOD) == ["ok", "ok"]
+    assert await endings(agent, GOOD, GOOD) == ["ok", "ok"]
 
 
 @virtual
 async def test_a_probe_that_hangs_loses_its_claim_and_its_say():
     agent = Agent(leaning(), hooks=[Breaker(failures=2)])
-    await kinds(agent, BAD, BAD)
+    await endings(agent, BAD, BAD)
     await anyio.sleep(30)
     async with anyio.create_task_group() as group:
         group.start_soon(agent.arun, Job(fail="transient", seconds=400))
         await anyio.sleep(gate.PROBE_LEASE - 1)
         assert Monitor(agent).health()["eu"].breaker == "probing"
-        assert await kinds(agent, GOOD) == ["unavailable"]
+        assert await endings(agent, GOOD) == ["unavailable"]
         await anyio.sleep(2)
-        assert await kinds(agent, GOOD) == ["ok"]
-    assert await kinds(agent, GOOD) == ["ok"]
+        assert await endings(agent, GOOD) == ["ok"]
+    assert await endings(agent, GOOD) == ["ok"]
 
 
 @virtual
@@ -161,7 +154,7 @@ async def test_work_that_a_timer_cuts_off_counts_as_a_failure():
     machine = leaning(lambda work: work.after(5).to(Final("late")))
     agent = Agent(machine, hooks=[Breaker(failures=2)])
     assert [(await agent.arun(Job(seconds=99))).state for _ in range(2)] == ["late", "late"]
-    assert await kinds(agent, GOOD) == ["unavailable"]
+    assert await endings(agent, GOOD) == ["unavailable"]
 
 
 @virtual
@@ -170,7 +163,7 @@ async def test_a_failure_that_is_returned_counts_too():
         return Failed(kind="soft")
 
     agent = Agent(single(work, dependency="eu"), hooks=[Breaker(failures=1)])
-    assert await kinds(agent, Go(), Go()) == ["soft", "unavailable"]
+    assert await endings(agent, Go(), Go()) == ["soft", "unavailable"]
 
 
 @virtual
@@ -188,7 +181,7 @@ async def test_a_notice_that_could_not_be_sent_is_sent_by_a_later_call():
     await agent.arun(GOOD)
     assert len(told) == 1
     await anyio.sleep(gate.TELLING_LEASE)
-    await kinds(agent, GOOD, GOOD)
+    await endings(agent, GOOD, GOOD)
     assert told == [told[0]] * 2
 
 
@@ -205,7 +198,7 @@ async def test_a_tool_has_its_own_breaker_and_is_not_held_against_its_state():
         return Ok(n=await run.call(query))
 
     agent = Agent(single(work, dependency="eu"), hooks=[Breaker(failures=2)])
-    assert await kinds(agent, Go(), Go(), Go()) == ["transient", "transient", "unavailable"]
+    assert await endings(agent, Go(), Go(), Go()) == ["transient", "transient", "unavailable"]
     assert (len(calls), list(Monitor(agent).health())) == (2, ["db"])
 
 
@@ -221,13 +214,13 @@ async def test_a_tool_in_a_state_of_the_same_dependency_is_one_call_and_can_prob
         return Ok(n=await run.call(query, go.n))
 
     agent = Agent(single(work, dependency="eu"), hooks=[Breaker(failures=2)])
-    assert await kinds(agent, Go(n=1), Go(n=1), Go()) == ["transient", "transient", "unavailable"]
+    assert await endings(agent, Go(n=1), Go(n=1), Go()) == ["transient", "transient", "unavailable"]
     await anyio.sleep(30)
-    assert await kinds(agent, Go()) == ["ok"]
+    assert await endings(agent, Go()) == ["ok"]
 
 
 @virtual
-async def test_a_model_call_can_name_a_dependency():
+async def test_a_model_call_that_names_a_dependency_has_its_breaker():
     model = ScriptedModel(Failure("transient", "overloaded"), "never asked")
 
     async def work(run, go):
@@ -237,6 +230,7 @@ async def test_a_model_call_can_name_a_dependency():
     first, second = await agent.arun(Go()), await agent.arun(Go())
     assert (first.event.source, first.event.dependency, first.event.tier) == ("model", "llm", "systemic")
     assert (second.event.kind, second.usage.calls, len(model.requests)) == ("unavailable", 0, 1)
+    assert model.requests[0].settings == {}
 
 
 @virtual
@@ -255,7 +249,7 @@ async def test_each_try_of_a_retrying_hook_meets_the_breaker():
     async def work(run, go):
         await run.ask(model, "hello", dependency="llm")
 
-    assert await kinds(Agent(single(work), hooks=[insist]), Go()) == ["unavailable"]
+    assert await endings(Agent(single(work), hooks=[insist]), Go()) == ["unavailable"]
     assert len(model.requests) == 5
 
 
@@ -272,10 +266,7 @@ def test_an_idle_agents_calls_reach_the_store(tmp_path, monkeypatch):
     monkeypatch.setattr(tally, "DELAY", 0.01)
     with Agent(leaning(), store=tmp_path / "runs.db") as agent:
         agent.run(GOOD)
-        other, patience = Monitor(Archive(tmp_path / "runs.db")), time.monotonic() + 20
-        while not other.health() and time.monotonic() < patience:
-            time.sleep(0.005)
-        assert other.health()["eu"].calls == 1
+        assert until(Monitor(Archive(tmp_path / "runs.db")).health)["eu"].calls == 1
 
 
 PROGRAM = """

@@ -38,9 +38,8 @@ def test_each_call_is_a_line_with_who_what_and_how_it_went(tmp_path):
         "hi",
         10,
     )
-    assert (output["point"], whole["result"]) == ("output", "done") and whole["seconds"] > called[
-        "seconds"
-    ] > 0
+    assert (output["point"], whole["result"]) == ("output", "done")
+    assert whole["seconds"] > called["seconds"] > 0
     assert path.stat().st_mode & 0o077 == 0
 
 

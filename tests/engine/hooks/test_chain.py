@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import time
 from dataclasses import dataclass
 
 import anyio
@@ -25,7 +24,7 @@ from stateward.engine import (
 from stateward.engine.hooks.hook import POINTS
 from stateward.engine.testing import ScriptedModel, VirtualClock
 from tests.support.calls import agent_for, doings, failure_of, result_of
-from tests.support.kit import Answer, Go, Ok, asking, done, raising, single
+from tests.support.kit import Answer, Go, Ok, done, raising, single
 
 
 async def echo(value):
@@ -129,7 +128,7 @@ def test_a_denial_at_any_point_fails_the_run_and_names_the_hook(point):
     assert outcome.status == "failed" and doings(outcome) == [("gate", "denied")]
 
 
-def test_a_hook_on_an_each_can_change_deny_or_stand_in_for_a_child():
+def test_a_hook_on_an_each_can_change_or_deny_a_child_and_hears_of_its_failure():
     class Gate(Hook):
         points = ("handoff",)
 
@@ -157,13 +156,16 @@ def test_changes_are_journalled_with_the_hook_the_call_and_the_time():
         await anyio.sleep(0.02)
         return {"value": call.input["value"] * 2}
 
+    started = time.perf_counter()
     result, outcome = result_of(echoing(2), slow, hook("after", "tool", id="plus")(lambda call, n: n + 1))
+    elapsed = time.perf_counter() - started
     first, second = outcome.log.all(HookActed)
     intent = next(record.data for record in outcome.records if record.type == "ToolCallRequested")
     assert result == 5 and intent["arguments"] == {"value": 4}
     assert (first.hook, first.point, first.name, first.message) == ("double", "tool", "echo", "the input")
     assert (second.hook, second.message) == ("plus", "the result")
-    assert first.call == intent["call"] and first.seconds >= 0.02 > second.seconds
+    assert first.call == intent["call"] and first.seconds >= 0.02
+    assert first.seconds + second.seconds < elapsed  # neither is charged with the other's time
 
 
 @pytest.mark.parametrize("observer", [False, True])
@@ -340,14 +342,6 @@ def test_a_wrong_return_value_is_blamed_on_the_hook(part, point, function, words
     assert words in failure.message and doings(outcome) == [("wrong", "failed")]
 
 
-def test_an_error_hook_around_the_run_hears_of_its_failure():
-    heard = []
-    alarm = hook("error", "run")(lambda call, failure: heard.append(failure.message))
-    assert Agent(single(raising()), hooks=[alarm]).run(Go()).status == "done"
-    assert Agent(single(raising(ValueError("bad"))), hooks=[alarm]).run(Go()).status == "failed"
-    assert heard == ["bad"]
-
-
 def test_hooks_around_a_run_can_call_and_remember():
     class Bookends(Hook):
         points = ("run",)
@@ -377,14 +371,6 @@ def test_the_output_of_a_run_that_goes_on_waiting_is_hooked():
     )
     shout = hook("after", "output")(lambda call, event: FinalResponseReady(content=event.content.upper()))
     assert Agent(machine, hooks=[shout]).run(Go()).event.content == "HELLO"
-
-
-def test_a_run_hook_goes_round_each_stretch_of_work():
-    seen = []
-    look = hook("after", "run")(lambda call, status: seen.append((type(call.input), status)))
-    agent = Agent(asking(), hooks=[look])
-    agent.send(agent.run(Go()).id, Answer())
-    assert seen == [(Go, "waiting"), (Answer, "done")]
 
 
 @pytest.mark.anyio
@@ -424,31 +410,3 @@ def test_only_picks_calls_by_name_dependency_or_provider():
     agent.run(Go())
     assert seen == ["a", "b", "acme:big"]
     assert [agent.chain("tool", tool=each) for each in tools] == [[picky], [picky], []]
-
-
-class Misspelt(Hook):
-    def on_before(self, call): ...
-
-
-@pytest.mark.parametrize(
-    ("make", "words"),
-    [
-        (lambda: hook("tool", "before"), "part is one of"),
-        (lambda: hook("before", "tools")(print), "must be a tuple of: run"),
-        (lambda: hook("after", "tool")(lambda call: None), r"must take \(call, result\)"),
-        (lambda: Agent(asking(), hooks=[print]), "is not a Hook"),
-        (lambda: Agent(asking(), hooks=[Noting]), r"Pass one of them: Noting\(\)"),
-        (lambda: Agent(asking(), hooks=[Misspelt()]), "does nothing"),
-        (lambda: tool(echo, hooks=[hook("before", "model")(print)]), 'with "tool" among its points'),
-        (lambda: Agent(asking()).chain("tools"), "tools"),
-    ],
-)
-def test_a_hook_that_could_never_work_is_refused_at_once(make, words):
-    with pytest.raises((TypeError, ValueError), match=words):
-        make()
-
-
-def test_importing_the_engine_loads_no_ready_made_hook_nor_what_they_need():
-    heavy = "mcp jsonschema docstring_parser opentelemetry stateward.engine.hooks.redaction"
-    code = f"import sys, stateward.engine; print(set({heavy!r}.split()) & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -41,7 +41,7 @@ async def test_runs_share_the_requests_of_a_window():
 
 
 @virtual
-async def test_runs_share_the_places():
+async def test_runs_share_the_places_of_a_concurrency_limit():
     work, times = service(seconds=5)
     await many(agent_for(lambda run: run.call(work), RateLimit(concurrency=2)), 5)
     assert times == [0, 0, 5, 5, 10]
@@ -139,12 +139,13 @@ async def test_a_call_inside_a_call_does_not_wait_for_itself():
 
 
 def test_agents_on_different_loops_share_one_limit():
-    limit, inside, most = RateLimit(concurrency=2), [], []
+    limit, inside, most, pair = RateLimit(concurrency=2), [], [], threading.Barrier(2, timeout=30)
 
     def work():
         inside.append(1)
         most.append(len(inside))
-        time.sleep(0.003)
+        pair.wait()
+        time.sleep(0.003)  # room for a third to slip in
         inside.pop()
 
     def drive(backend):

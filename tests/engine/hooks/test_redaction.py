@@ -6,20 +6,12 @@ import pytest
 from pydantic import BaseModel
 
 from stateward.engine import Agent, Message, ToolCall, UserQueryReceived
-from stateward.engine.hooks import Normalise, Redact
+from stateward.engine.hooks import Redact
 from stateward.engine.testing import ScriptedModel
 from stateward.machines import assistant
-from tests.support.calls import doings, journal, result_of
+from tests.support.calls import doings, journal, result_of, through
 
 MASK = "*" * 10
-
-
-def through(value, *hooks, returns=None, **options):
-    async def look():
-        return value
-
-    look.__annotations__["return"] = returns or type(value)
-    return result_of(lambda run: run.call(look), *hooks, **options)
 
 
 @pytest.mark.parametrize(
@@ -117,14 +109,3 @@ def test_no_text_makes_it_crawl(piece):
     started = time.process_time()
     through(piece * (100_000 // len(piece)), Redact())
     assert time.process_time() - started < 2
-
-
-def test_results_are_normalised():
-    messy = {
-        "log": ["\x1b[31mred\x1b[0m\r\ncafe\u0301\x00\U000e0041\u202e", "می\u200cروم"],
-        "long": "x" * 5_000,
-        "n": 1,
-    }
-    result, _ = through(messy, Normalise(lambda found: found | {"n": 2}, longest=300))
-    assert result["log"] == ["red\ncaf\u00e9", "می\u200cروم"] and result["n"] == 2
-    assert len(result["long"]) <= 300 and "4,740 characters left out" in result["long"]

@@ -1,6 +1,6 @@
 import pytest
 
-from stateward.engine import Agent, Approve, Failure, HookActed, Retry, UserQueryReceived, hook, tool
+from stateward.engine import Agent, Approve, Failure, HookActed, Retry, Run, UserQueryReceived, hook, tool
 from stateward.engine.hooks import RetryCalls, Validate
 from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
@@ -17,7 +17,7 @@ def clock():
 def flaky(*errors, **terms):
     left, keys = list(errors), []
 
-    async def pay(run: "Run") -> str:  # noqa: F821
+    async def pay(run: Run) -> str:
         keys.append(run.key)
         if left:
             raise left.pop(0)

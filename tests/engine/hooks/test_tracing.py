@@ -54,9 +54,8 @@ def test_runs_states_calls_and_hooks_nest_under_the_callers_span(provider):
         "gen_ai.request.temperature": 0.5, "gen_ai.output.type": "text", "gen_ai.conversation.id": outcome.id,
         "gen_ai.response.finish_reasons": ("stop",), "gen_ai.usage.input_tokens": 10, "gen_ai.usage.output_tokens": 5,
     }  # fmt: skip
-    assert called.attributes["gen_ai.tool.name"] == "plain" and [e.name for e in called.events] == [
-        "hook changed"
-    ]
+    assert called.attributes["gen_ai.tool.name"] == "plain"
+    assert [event.name for event in called.events] == ["hook changed"]
     assert (whole.attributes["gen_ai.agent.name"], whole.attributes["stateward.status"]) == ("single", "done")
     assert not any("private" in span.to_json() for span in provider.spans())
 

@@ -5,9 +5,8 @@ import json
 import httpx
 import pytest
 
-from stateward.engine.core.errors import Failure
-from stateward.engine.core.messages import Message, Request, Schema, ToolCall
-from stateward.engine.models import resolve
+from stateward import engine
+from stateward.engine import Failure, Message, Request, Schema, ToolCall
 from tests.support.providers import PROTOCOLS
 
 every_protocol = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -81,6 +80,6 @@ def serving(name, body, *, status=200, content_type=None, split=lambda data: [da
             sent.append(request)
         return httpx.Response(status, headers={"content-type": form}, stream=_Pieces(split(text.encode())))
 
-    return resolve(
+    return engine.model(
         name, client=httpx.AsyncClient(transport=httpx.MockTransport(respond), trust_env=False), **options
     )

@@ -5,7 +5,7 @@ import json
 import pytest
 from pydantic import BaseModel, Field, RootModel
 
-from stateward.engine.core.messages import Image, Message, Request, Schema
+from stateward.engine import Image, Message, Request, Schema
 from tests.engine.models.cases import (
     WEATHER,
     ask,

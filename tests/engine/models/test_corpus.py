@@ -1,15 +1,10 @@
 import json
-import os
 import random
-from pathlib import Path
 
 import pytest
 
 from tests.engine.models.cases import ask, failure, serving
-
-FOLDER = os.environ.get("STATEWARD_CORPUS")
-FILES = sorted(Path(FOLDER, "replies").glob("*.json")) if FOLDER else []
-NO_FILES = pytest.param(None, marks=pytest.mark.skip(reason="STATEWARD_CORPUS names no folder with replies/"))
+from tests.support.corpus import each_file_of
 
 
 def in_pieces_of_up_to(size):
@@ -21,9 +16,8 @@ def in_pieces_of_up_to(size):
     return split
 
 
-@pytest.mark.corpus
 @pytest.mark.anyio
-@pytest.mark.parametrize("path", FILES or [NO_FILES], ids=lambda path: path and path.stem)
+@each_file_of("replies")
 async def test_replies_corpus_is_read_as_the_official_sdk_reads_it(path):
     case = json.loads(path.read_text(encoding="utf-8"))
     expected = case["expected"]

@@ -6,8 +6,7 @@ import anyio
 import httpx
 import pytest
 
-from stateward.engine.core.errors import Failure
-from stateward.engine.core.messages import Request
+from stateward.engine import Failure, Request
 from stateward.engine.models.failures import kind_of_status, retry_after
 from tests.engine.models.cases import (
     ask,
@@ -19,7 +18,7 @@ from tests.engine.models.cases import (
     user,
     whole_and_streamed,
 )
-from tests.support.providers import Answer, Drop, Error, FakeProvider, Raw, overflow
+from tests.support.providers import Answer, Drop, Error, FakeProvider, Raw
 
 pytestmark = pytest.mark.anyio
 KEY = "sk-test-" + "0123456789" * 3
@@ -77,6 +76,7 @@ def test_a_wait_hint_may_be_a_date(usegmt):
         (429, {"message": "Your input token count per minute is too high"}, "transient", "http_429"),
         (400, {"code": 400, "type": "exceed_context_size_error"}, "permanent", "context_overflow"),
         (400, {"message": "prompt is too long: 9 tokens > 8 maximum"}, "permanent", "context_overflow"),
+        (400, {"code": "context_length_exceeded"}, "permanent", "context_overflow"),
         (413, {"message": "Too big"}, "permanent", "context_overflow"),
         (400, {"message": "This model's maximum context length is 8"}, "permanent", "context_overflow"),
         (400, {"message": "The input token count (9) exceeds the maximum"}, "permanent", "context_overflow"),
@@ -222,13 +222,6 @@ async def test_a_key_is_in_no_message_repr_or_traceback(protocol):
         assert ours
         assert KEY[:12] not in repr(ours) + repr(error)
         assert error.__context__ is None
-
-
-@every_protocol
-async def test_overflow_has_its_own_code(fake, protocol):
-    fake.add(overflow())
-    error = await failure(fake.model(protocol), stream=True)
-    assert (error.kind, error.code) == ("permanent", "context_overflow")
 
 
 @both_loops

@@ -1,9 +1,6 @@
-import datetime
 import gzip
-import ipaddress
 import json
 import os
-import ssl
 import subprocess
 import sys
 import threading
@@ -11,38 +8,18 @@ import threading
 import anyio
 import pytest
 
-from stateward.engine.models import http
+from stateward.engine.models import http, pool
 from tests.engine.models.cases import ask, both_loops, failure
+from tests.support.kit import eventually
+from tests.support.loopback import private_tls
 from tests.support.providers import Answer, FakeProvider, Raw
 
 
 @pytest.fixture(autouse=True)
 def fresh_settings():
     yield
-    http.proxy_for.cache_clear()
-    http._tls.cache_clear()
-
-
-@pytest.fixture
-def certificate(tmp_path):
-    """The path of a self-signed certificate for 127.0.0.1, and a server's context that presents it."""
-    x509 = pytest.importorskip("cryptography.x509")
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string("CN=test"), datetime.timedelta(days=1)
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    pem = serialization.Encoding.PEM
-    path = tmp_path / "server.pem"
-    path.write_bytes(
-        builder.add_extension(address, critical=False).sign(key, hashes.SHA256()).public_bytes(pem)
-        + key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    )
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(path)
-    return path, context
+    pool.proxy_for.cache_clear()
+    pool._tls.cache_clear()
 
 
 def ports(fake):
@@ -74,13 +51,14 @@ async def test_a_plain_connection_is_not_used_again_after_a_stream(fake):
 
 @pytest.mark.anyio
 @both_loops
-async def test_tls_is_verified_and_its_connection_outlives_a_stream(certificate, monkeypatch):
-    path, context = certificate
+async def test_tls_is_verified_and_its_connection_outlives_a_stream(tmp_path, monkeypatch):
+    authority, context = private_tls()
+    authority.cert_pem.write_to_path(path := tmp_path / "authority.pem")
     with FakeProvider(default="Hi", tls=context) as fake:
         error = await failure(fake.model())
         assert (error.kind, error.code) == ("permanent", "certificate")
     monkeypatch.setenv("SSL_CERT_FILE", str(path))
-    http._tls.cache_clear()
+    pool._tls.cache_clear()
     with FakeProvider(default="Hi", tls=context) as fake:
         for _ in range(3):
             await ask(fake.model(), stream=True)
@@ -95,11 +73,9 @@ async def test_idle_connections_are_closed_by_a_later_call(fake, monkeypatch):
     with FakeProvider("Hi") as earlier:
         await ask(earlier.model())
         assert earlier.connections
-        monkeypatch.setattr(http, "IDLE_SECONDS", 0)
+        monkeypatch.setattr(pool, "IDLE_SECONDS", 0)
         await ask(fake.model())
-        with anyio.fail_after(5):
-            while earlier.connections:
-                await anyio.sleep(0.001)
+        await eventually(lambda: not earlier.connections)
 
 
 @pytest.mark.anyio
@@ -122,7 +98,7 @@ async def test_a_proxy_is_used_for_other_hosts_but_not_for_this_one(fake, monkey
         assert (await ask(fake.model())).text == "Direct"
         assert not proxy.connections
         assert [
-            http.proxy_for(f"http://{host}")
+            pool.proxy_for(f"http://{host}")
             for host in ("example.com", "inside.example.com", "localhost:1", "[::1]")
         ] == [address, None, None, None]
         assert (await failure(fake.model(base_url="http://model.invalid/v1"))).code == "http_404"
@@ -130,13 +106,12 @@ async def test_a_proxy_is_used_for_other_hosts_but_not_for_this_one(fake, monkey
 
 SEVERAL_LOOPS = """
 import asyncio, gc, sys, threading, anyio, anyio.from_thread
-from stateward.engine.core.messages import Message, Request
-from stateward.engine.models import resolve
+from stateward.engine import Message, Request, model
 
-model = resolve("openai:fake", base_url=sys.argv[1])
+shared = model("openai:fake", base_url=sys.argv[1])
 async def call():
     for on_chunk in (lambda chunk: None, None):
-        print((await model.complete(Request(messages=[Message(role="user")]), on_chunk)).text, end="")
+        print((await shared.complete(Request(messages=[Message(role="user")]), on_chunk)).text, end="")
 
 for backend in ("trio", "asyncio") * 2:
     anyio.run(call, backend=backend)

@@ -5,8 +5,8 @@ import os
 
 import pytest
 
-from stateward.engine.core.messages import Schema
-from stateward.engine.models import resolve
+from stateward import engine
+from stateward.engine import Schema
 from tests.engine.models.cases import (
     CITY,
     WEATHER,
@@ -31,7 +31,7 @@ pytestmark = [
 
 def live(protocol):
     name = os.environ.get("STATEWARD_LIVE_MODEL", "smol")
-    return resolve(f"{protocol}:{name}", base_url=URL, api_key="", settings={"temperature": 0})
+    return engine.model(f"{protocol}:{name}", base_url=URL, api_key="", settings={"temperature": 0})
 
 
 @every_protocol

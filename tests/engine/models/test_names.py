@@ -1,12 +1,10 @@
-import subprocess
-import sys
 from datetime import timedelta
 
 import httpx
 import pytest
 
-from stateward.engine.core.errors import StatewardError
-from stateward.engine.models import resolve
+from stateward import engine
+from stateward.engine import StatewardError
 from tests.engine.models.cases import ask, failure, serving
 
 pytestmark = pytest.mark.anyio
@@ -76,7 +74,7 @@ async def test_a_url_is_taken_in_its_usual_forms(monkeypatch, name, variable, va
 
 
 async def test_the_environment_is_read_at_the_call_and_a_custom_url_needs_no_key(fake, monkeypatch):
-    model = resolve("openai:fake")
+    model = engine.model("openai:fake")
     monkeypatch.setenv("OPENAI_BASE_URL", fake.url)
     fake.add("Hi")
     assert (await ask(model)).text == "Hi"
@@ -97,7 +95,7 @@ async def test_a_key_may_be_asked_for_at_each_call_or_withheld(fake, monkeypatch
 
 async def test_a_missing_key_names_its_variable_before_anything_is_sent(monkeypatch):
     monkeypatch.setattr("stateward.engine.models.http.post", None)
-    error = await failure(resolve("anthropic:claude"))
+    error = await failure(engine.model("anthropic:claude"))
     assert (error.kind, error.code) == ("permanent", "missing_key")
     assert "Set ANTHROPIC_API_KEY" in error.message
 
@@ -131,13 +129,8 @@ class Own:
 )
 def test_a_mistake_is_named_with_its_fix_when_the_model_is_defined(model, options, words):
     with pytest.raises(StatewardError, match=words):
-        resolve(model, **options)
+        engine.model(model, **options)
 
 
 def test_a_model_of_ones_own_is_returned_as_it_is():
-    assert resolve(own := Own()) is own
-
-
-def test_naming_a_model_does_not_import_httpx():
-    code = "import sys, stateward.engine.models as m; m.resolve('openai:m'); sys.exit('httpx' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+    assert engine.model(own := Own()) is own

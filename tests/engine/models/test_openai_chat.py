@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from stateward.engine.core.messages import Schema
+from stateward.engine import Schema
 from tests.engine.models.cases import (
     CITY,
     WEATHER,

@@ -200,10 +200,16 @@ async def test_each_visit_has_children_of_its_own():
 
 @virtual
 async def test_an_event_with_a_key_is_not_given_to_a_second_child():
-    agent = Agent(joining(asking(lambda ask: ask.on(Note).when(lambda log, note: False).stay()), name="p"))
-    await agent.arun(id="r")
-    first = await agent.asend("r", Answer(text="once"), key="k")
-    assert (await agent.asend("r", Answer(text="twice"), key="k")).event == first.event
+    ask = State("ask")
+    child = Machine(
+        "child", ask.on(Answer).when(lambda log, answer: answer.text == log.run).to(done), initial=ask
+    )
+    agent = Agent(joining(child, over=items(1, 2)))
+    first, second = (await agent.arun(id="r")).pending
+    await agent.asend("r", Answer(text=first.id), key="k")
+    again = await agent.asend("r", Answer(text=second.id), key="k")
+    assert [run.id for run in again.pending] == [second.id]
+    assert (await agent.asend("r", Answer(text=second.id), key="another")).status == "done"
 
 
 @virtual

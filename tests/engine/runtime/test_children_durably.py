@@ -96,10 +96,3 @@ async def test_after_a_crash_only_unfinished_children_go_on_and_items_are_not_as
         joined = (await agent.arun(id="r")).event
     assert (begun, len(asked)) == ([1, 2, 2, 3] if repeatable else [1, 2, 3], 1)
     assert [failure.kind for failure in joined.results(Failed)] == ([] if repeatable else ["unknown"])
-
-
-def test_deleting_a_parent_deletes_its_children(location):
-    with Agent(joining(mixed([]), over=items(1, 2)), store=location) as agent:
-        agent.run(id="r")
-        agent.delete("r")
-        assert agent._store.head("r/1.0") is None and list(agent.runs()) == []

@@ -1,18 +1,17 @@
 """What a resumed run does, and does not do again."""
 
+import asyncio
 import signal
 import sys
 import uuid
 
 import anyio
-import httpx
 import pytest
 from pydantic import BaseModel
 
-from stateward.engine import Agent, Failure, Limits, Machine, Retry, Run, State, recover, state, tool
+from stateward.engine import Agent, Limits, Machine, Retry, State, recover, state
 from tests.support.kit import Answer, Go, Ok, done, interrupt, kinds, single
 from tests.support.processes import Program
-from tests.support.time import virtual
 
 LEDGER = """
     import os
@@ -241,8 +240,6 @@ async def test_a_cancelled_sender_jams_nothing(location):
 
 
 def test_native_asyncio_cancellation_is_a_crash_too(location):
-    import asyncio
-
     async def main():
         crash = Crash()
         agent = Agent(single(lambda run, event: crash()), store=location)
@@ -268,130 +265,6 @@ async def test_an_activity_that_keeps_killing_its_process_is_given_up():
         reached[0] = anyio.Event()
         await interrupt(lambda: agent.arun(id="r"), reached[0])
     assert (await agent.arun(id="r")).event.kind == "exhausted"
-
-
-def retrying(work, **options):
-    person = State("person")
-    rows = (
-        lambda s: recover(s, retry=Retry(), escalate=person),
-        lambda s: person.on(Answer).to(s, again=True),
-    )
-    return Agent(single(work, *rows, **options))
-
-
-@virtual
-async def test_a_retry_does_not_repeat_the_calls_that_succeeded():
-    made = []
-
-    async def step(name: str) -> None:
-        made.append(name)
-        if made == ["charge", "ship"]:
-            raise httpx.ConnectError("refused")
-
-    async def work(run, event):
-        await run.call(step, "charge")
-        await run.call(step, "ship")
-        return Ok()
-
-    assert (await retrying(work).arun()).status == "done"
-    assert made == ["charge", "ship", "ship"]
-
-
-@virtual
-async def test_a_retry_reads_again_when_the_activity_itself_found_the_answer_wanting():
-    answers = iter([False, True])
-
-    @tool(repeatable=True)
-    async def is_ready() -> bool:
-        return next(answers)
-
-    async def work(run, event):
-        if not await run.call(is_ready):
-            raise Failure("transient", "not yet")
-        return Ok()
-
-    assert (await retrying(work).arun()).path.count("work") == 2
-
-
-@virtual
-async def test_a_call_cut_off_by_its_siblings_failure_is_repeated_only_when_a_person_says():
-    made = []
-
-    async def charge() -> None:
-        made.append("charge")
-        await anyio.sleep(10)
-
-    async def ship() -> None:
-        await anyio.sleep(1)
-        if "failed" not in made:
-            made.append("failed")
-            raise httpx.ConnectError("refused")
-
-    async def work(run, event):
-        async with anyio.create_task_group() as group:
-            group.start_soon(run.call, charge)
-            group.start_soon(run.call, ship)
-        return Ok()
-
-    agent = retrying(work, repeatable=True)
-    outcome = await agent.arun(id="r")
-    assert (outcome.state, outcome.event.kind, outcome.event.name) == ("person", "unknown", "charge")
-    assert made.count("charge") == 1
-    assert ((await agent.asend("r", Answer())).status, made.count("charge")) == ("done", 2)
-
-
-@virtual
-async def test_a_loop_that_goes_round_again_makes_its_calls_afresh_under_new_keys():
-    keys = []
-
-    async def poll(run: Run) -> None:
-        keys.append(run.key)
-
-    @state
-    async def work(run, event):
-        await run.call(poll)
-        return Ok()
-
-    await Agent(
-        Machine("m", work.on(Ok).at_most(2).to(work, again=True), work.on(Ok).to(done), initial=work)
-    ).arun()
-    assert len(set(keys)) == 3
-
-
-@virtual
-async def test_parallel_calls_that_a_replay_could_not_tell_apart_are_refused():
-    async def work(run, event):
-        async with anyio.create_task_group() as group:
-            for n in range(2):
-                group.start_soon(run.call, lambda: n)  # noqa: B023
-
-    assert "Pass what differs between them" in (await Agent(single(work)).arun()).event.message
-
-
-@pytest.mark.parametrize(
-    ("result", "message"),
-    [
-        ("x" * 3_000_000, "fetch returned 3,000,002 bytes, and the limit is 1,000,000"),
-        (object(), "fetch returned object"),
-    ],
-    ids=["too large", "not data"],
-)
-@virtual
-async def test_a_result_that_cannot_be_stored_fails_promptly_and_is_not_retried(result, message):
-    """Field case: a permanent error must not be retried for ever."""
-    made = []
-
-    async def fetch():
-        made.append(1)
-        return result
-
-    async def work(run, event):
-        await run.call(fetch)
-
-    machine = single(work, lambda s: recover(s, retry=Retry()))
-    outcome = await Agent(machine, limits=Limits(payload=1_000_000)).arun()
-    assert (outcome.status, made) == ("failed", [1])
-    assert message in outcome.event.message
 
 
 @pytest.mark.anyio

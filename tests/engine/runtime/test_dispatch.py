@@ -15,7 +15,6 @@ from stateward.engine import (
     Final,
     Limits,
     Machine,
-    RunNotFound,
     State,
     Timeout,
     state,
@@ -197,20 +196,6 @@ async def test_the_outside_cannot_forge_a_failure_a_timeout_or_an_activitys_resu
             with pytest.raises(EventRefused, match="may produce"):
                 await agent.asend("r", event)
     assert agent.get("r").event == Ok(n=1)
-
-
-def test_mistaken_calls_say_what_to_write():
-    async def work(run, event: Go): ...
-
-    agent = Agent(single(work))
-    with pytest.raises(TypeError, match=r"Write Go\(...\)"):
-        agent.run(Go)
-    with pytest.raises(EventRefused, match="starts in 'work', which takes Go, not Note"):
-        agent.run(Note())
-    with pytest.raises(RunNotFound, match="no run 'nope'"):
-        agent.send("nope", Go())
-    with pytest.raises(ValueError, match="must be text"):
-        agent.run(Go(), id=17)
 
 
 @pytest.mark.parametrize(("result", "message"), [(None, "returned None"), (Note(), "no row took it")])

@@ -14,6 +14,7 @@ from stateward.engine import (
     recover,
     state,
 )
+from stateward.engine.core import snapshot
 from stateward.engine.testing import VirtualClock
 from tests.support.kit import Answer, Go, Note, Ok, done, gave_up, raising
 
@@ -116,20 +117,18 @@ def test_history_follows_a_renamed_state_and_a_lost_one_falls_back_to_the_start(
             agent.send("inside", Pause())
 
 
-def test_a_monitor_keeps_its_history_and_group_timer_through_a_snapshot(location):
+def test_a_monitor_keeps_its_history_and_group_timer_through_a_snapshot(store, monkeypatch):
+    monkeypatch.setattr(snapshot, "EVERY", 10)
     nest = Nest()
     rows = [nest.a.on(Go).to(nest.b), nest.left.on(Pause).to(nest.c), nest.c.on(Note).stay()]
     rows += [nest.c.on(Resume).to(nest.left.history()), nest.outer.after(3600).to(gave_up)]
     machine = nest.machine(rows, forever=True)
-    with Agent(machine, store=location) as agent:
+    with Agent(machine, store=store) as agent:
         deadline = agent.run(id="r").deadline
-
-        async def feed():
-            for event in (Go(), Pause(), *[Note()] * 1100):
-                await agent.asend("r", event)
-
-        agent._home.block(feed, "feed")
-    with Agent(machine, store=location) as agent:
+        for event in (Go(), Pause(), *[Note()] * 12):
+            agent.send("r", event)
+    assert store.snapshot("r")
+    with Agent(machine, store=store) as agent:
         outcome = agent.send("r", Resume())
     assert (outcome.state, outcome.deadline) == ("b", deadline)
 

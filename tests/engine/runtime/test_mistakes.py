@@ -3,11 +3,11 @@
 import pytest
 from pydantic import BaseModel
 
-from stateward.engine import Agent, Each, Retry, recover, state, tool
+from stateward.engine import Agent, Each, EventRefused, Retry, RunNotFound, recover, state, tool
 from stateward.engine.hooks import Redact
 from stateward.engine.testing import ScriptedModel
 from tests.support.calls import failure_of
-from tests.support.kit import Go, Ok, single
+from tests.support.kit import Go, Note, Ok, single
 
 
 async def work(run, event):
@@ -62,3 +62,17 @@ def test_an_activity_that_returns_no_event_is_told_the_likely_slip(result, advic
         return result(run)
 
     assert advice in Agent(single(slip)).run(Go()).event.message
+
+
+def test_mistaken_calls_say_what_to_write():
+    async def work(run, event: Go): ...
+
+    agent = Agent(single(work))
+    with pytest.raises(TypeError, match=r"Write Go\(...\)"):
+        agent.run(Go)
+    with pytest.raises(EventRefused, match="starts in 'work', which takes Go, not Note"):
+        agent.run(Note())
+    with pytest.raises(RunNotFound, match="no run 'nope'"):
+        agent.send("nope", Go())
+    with pytest.raises(ValueError, match="must be text"):
+        agent.run(Go(), id=17)

@@ -1,14 +1,9 @@
 """Several drivers, one run. Two agents on one store stand to each other as two processes do."""
 
-import gc
-import threading
-import weakref
-
 import anyio
 import pytest
-import trio
 
-from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State, StatewardError, state
+from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State
 from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Write
 from stateward.engine.runtime.attend import _wait_elsewhere, attend
@@ -16,6 +11,7 @@ from stateward.engine.runtime.driver import Driver
 from stateward.engine.runtime.letters import Letter
 from tests.support.kit import (
     Answer,
+    Gate,
     Go,
     Note,
     Ok,
@@ -27,20 +23,6 @@ from tests.support.kit import (
     kinds,
     single,
 )
-from tests.support.time import virtual
-
-
-class Gate:
-    """An activity that waits to be let through."""
-
-    def __init__(self):
-        self.entered, self.opened, self.count = anyio.Event(), anyio.Event(), 0
-
-    async def __call__(self, run, event) -> Ok:
-        self.count += 1
-        self.entered.set()
-        await self.opened.wait()
-        return Ok(n=run.log.count(Note))
 
 
 def gated(gate):
@@ -183,101 +165,6 @@ async def test_an_owner_whose_run_was_taken_cannot_write(location):
         assert (await other.aresume("r")).event.kind == "unknown"
         gate.opened.set()
     assert kinds(stale.get("r")) == [("start", "Started"), ("end", "Failed")]
-
-
-@virtual
-async def test_serving_fires_timers_and_resumes_crashed_runs(location):
-    gate, nap = Gate(), State("nap")
-    work = state(name="work", repeatable=True)(gate)
-    machine = Machine("m", work.on(Ok).to(nap), nap.after(86_400).to(done), initial=work)
-    await interrupt(lambda: Agent(machine, store=location).arun(id="r"), gate.entered)
-    gate.opened.set()
-    async with Agent(machine, store=location).serving() as agent:
-        await anyio.sleep(86_399)
-        assert (agent.get("r").state, agent._world.live) == ("nap", {})
-        await anyio.sleep(2)
-        assert agent.get("r").status == "done"
-
-
-@virtual
-async def test_leaving_serving_finishes_the_activity_and_leaves_the_next_for_another_driver(location):
-    made = []
-
-    async def activity(run, event):
-        await anyio.sleep(10)
-        made.append(run.state)
-        return Ok()
-
-    first, second = (state(name=name)(activity) for name in ("first", "second"))
-    machine = Machine("m", first.on(Ok).to(second), second.on(Ok).to(done), initial=first)
-    async with Agent(machine, store=location).serving() as agent:
-        await agent.asend("r", Go(), start=True, wait=False)
-        await anyio.sleep(1)
-    assert (made, agent.get("r").state) == (["first"], "second")
-    assert (await Agent(machine, store=location).aresume("r")).status == "done"
-    assert made == ["first", "second"]
-
-
-@virtual
-async def test_serving_leaves_alone_a_run_that_it_cannot_continue(location, caplog):
-    old = State("old")
-    await Agent(
-        Machine("asking", old.on(Go).to(done), old.after(5).to(done), initial=old), store=location
-    ).arun(id="a")
-    async with Agent(asking(lambda s: s.after(10).to(done)), store=location).serving() as agent:
-        await agent.arun(id="b")
-        await anyio.sleep(60)
-    assert [(o.id, o.status) for o in agent.runs()] == [("b", "done"), ("a", "waiting")]
-    assert caplog.text.count("run 'a' is left as it is") == 1
-
-
-@virtual
-async def test_a_waiting_run_holds_no_task_and_a_finished_one_no_memory(tmp_path):
-    events = []
-
-    async def remember(run, event):
-        events.append(weakref.ref(event))
-
-    agent = Agent(asking(lambda s: s.after(9).to(done), on_enter=remember), store=tmp_path / "s.db")
-    before = trio.lowlevel.current_statistics().tasks_living
-    for n in range(50):
-        await agent.arun(Go(n=n), id=str(n))
-    assert trio.lowlevel.current_statistics().tasks_living == before
-    for n in range(50):
-        await agent.asend(str(n), Answer())
-    gc.collect()
-    assert [event() for event in events] == [None] * 100
-
-
-def test_an_agent_says_when_it_is_used_from_another_loop():
-    agent = Agent(asking())
-    anyio.run(agent.arun, backend="trio")
-    for misuse in (lambda: anyio.run(agent.arun), agent.run):
-        with pytest.raises(StatewardError, match="belongs to another event loop"):
-            misuse()
-    agent.close()
-    assert agent.run().status == "waiting"
-
-
-@pytest.mark.anyio
-async def test_blocking_and_awaiting_mix_and_keep_to_one_loop():
-    threads = set()
-
-    async def work(run, event):
-        threads.add(threading.get_ident())
-        return Ok()
-
-    blocking_first, awaiting_first = Agent(single(work), deps=object()), Agent(single(work), deps=object())
-    assert blocking_first.run().status == (await blocking_first.arun()).status == "done"
-    assert len(threads) == 1
-    assert threading.get_ident() not in threads
-
-    threads.clear()
-    await awaiting_first.arun()
-    assert (await anyio.to_thread.run_sync(awaiting_first.run)).status == "done"
-    assert threads == {threading.get_ident()}
-    with pytest.raises(StatewardError, match=r"Write `await agent.arun"):
-        awaiting_first.run()
 
 
 @pytest.mark.anyio

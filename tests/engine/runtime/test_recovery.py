@@ -1,5 +1,7 @@
 """`recover`, `Retry` and the kinds of failure, in running machines."""
 
+import asyncio
+
 import anyio
 import httpx
 import pytest
@@ -215,8 +217,6 @@ async def test_an_answer_that_fails_its_schema_goes_back_to_the_model_with_the_r
 
 
 def test_asyncio_only_code_on_trio_is_told_the_fix():
-    import asyncio
-
     async def work(run, event):
         await asyncio.sleep(0.001)
         return Ok()
@@ -232,3 +232,29 @@ async def test_a_verify_that_hangs_runs_out_of_time():
 
     outcome = await Agent(recovering(raising(lost("POST")), verify=hang)).arun()
     assert (outcome.path[-2:], outcome.event.kind) == (["work.verify", "person"], "exhausted")
+
+
+@virtual
+async def test_each_round_of_a_monitor_has_its_own_retries():
+    keys = []
+
+    @state
+    async def poll(run, event: Go) -> Ok:
+        keys.append(run.key)
+        if len(keys) % 2:
+            raise ConnectionRefusedError
+        return Ok(n=len(keys))
+
+    idle = State("idle")
+    machine = Machine(
+        "monitor",
+        poll.on(Ok).when(lambda log, ok: ok.n == 10).to(done),
+        poll.on(Ok).to(idle),
+        idle.after(60).to(poll, again=True),
+        recover(poll, retry=Retry(attempts=2)),
+        initial=poll,
+        forever=True,
+    )
+    outcome = await Agent(machine).arun(Go())
+    assert (outcome.status, [failure.attempt for failure in outcome.log.all(Failed)]) == ("done", [1] * 5)
+    assert len(set(keys)) == 5

@@ -25,7 +25,7 @@ from tests.support.kit import Answer, Go, Note, Ok, done, gave_up
 ask, other = State("ask"), State("other")
 
 
-def asking(*rows, name="m", **options):
+def from_ask(*rows, name="m", **options):
     return Machine(name, *rows, initial=ask, **options)
 
 
@@ -72,7 +72,7 @@ def test_fewer_retries_part_where_they_run_out():
 
 def test_a_new_bound_counts_the_earlier_records():
     old, new = (
-        asking(row.stay(), ask.on(Answer).to(done))
+        from_ask(row.stay(), ask.on(Answer).to(done))
         for row in (ask.on(Note), ask.on(Note).at_most(2, per="run"))
     )
     assert would(old, new, Note(), Note(), Note()) == (4, "be refused")
@@ -97,30 +97,30 @@ def test_a_mended_guard_takes_the_result_that_it_raised_on_and_the_reverse():
 
 
 def test_a_changed_timer_parts_only_runs_that_it_would_catch():
-    hour, minute = (asking(ask.on(Answer).to(done), ask.after(seconds=s).to(gave_up)) for s in (3600, 60))
+    hour, minute = (from_ask(ask.on(Answer).to(done), ask.after(seconds=s).to(gave_up)) for s in (3600, 60))
     caught = (2, "have timed out (1 min) and gone to gave_up")
     assert would(hour, minute, 30, Answer()) is would(hour, minute, 4000) is would(minute, hour, 90) is None
     assert would(hour, minute, 90, Answer()) == would(hour, minute, 90) == caught
-    assert would(minute, asking(ask.on(Answer).to(done)), 90) == (2, "go on waiting")
+    assert would(minute, from_ask(ask.on(Answer).to(done)), 90) == (2, "go on waiting")
 
 
 def test_an_ending_that_changed_its_status_is_a_parting():
-    old, new = (asking(ask.on(Answer).to(Final("end", status=status))) for status in ("done", "failed"))
+    old, new = (from_ask(ask.on(Answer).to(Final("end", status=status))) for status in ("done", "failed"))
     assert would(old, new, Answer()) == (2, "go to end, which now ends as failed")
 
 
 def test_each_way_to_strand_a_waiting_run_is_found():
-    old = asking(ask.on(Note).to(other), other.on(Answer).to(done))
+    old = from_ask(ask.on(Note).to(other), other.on(Answer).to(done))
 
     async def act(run, event) -> Ok: ...
 
     working, timed = state(name="other")(act), State("other")
     for new, said in [
-        (asking(ask.on(Note).to(done)), "no longer has"),
-        (asking(ask.on(Note).to(Final("other"))), "now final"),
-        (asking(ask.on(Note).to(working), working.on(Ok).to(done)), "now has an activity"),
-        (asking(ask.on(Note).to(timed), timed.after(seconds=9).to(done)), "takes no outside event"),
-        (asking(ask.on(Note).to(other), other.on(Answer).to(done), name="n"), "belongs to machine 'm'"),
+        (from_ask(ask.on(Note).to(done)), "no longer has"),
+        (from_ask(ask.on(Note).to(Final("other"))), "now final"),
+        (from_ask(ask.on(Note).to(working), working.on(Ok).to(done)), "now has an activity"),
+        (from_ask(ask.on(Note).to(timed), timed.after(seconds=9).to(done)), "takes no outside event"),
+        (from_ask(ask.on(Note).to(other), other.on(Answer).to(done), name="n"), "belongs to machine 'm'"),
     ]:
         assert said in findings(old, new, Note())[0].stranded
         assert findings(old, new, Note(), Answer())[0].stranded is None
@@ -130,7 +130,7 @@ def test_an_event_that_no_longer_parses_strands_its_run():
     class Stricter(Event, tag="Note"):
         author: str
 
-    old, new = (asking(ask.on(kind).stay(), ask.on(Answer).to(done)) for kind in (Note, Stricter))
+    old, new = (from_ask(ask.on(kind).stay(), ask.on(Answer).to(done)) for kind in (Note, Stricter))
     [found] = findings(old, new, Note())
     assert "no longer accepts" in found.stranded and found.parting.seq == 2
 

@@ -3,7 +3,7 @@
 import pytest
 
 from stateward.engine import Agent, EventRefused, Failure, hook
-from tests.support.kit import Answer, asking
+from tests.support.kit import Answer, Go, asking, raising, single
 
 
 @hook("before", "run")
@@ -34,3 +34,19 @@ def test_a_hook_that_fails_after_the_run_has_rested_is_recorded_and_changes_noth
     assert agent.run(id="r").status == "waiting"
     outcome = agent.send("r", Answer())
     assert (outcome.status, outcome.records[-1].data["action"]) == ("done", "failed")
+
+
+def test_an_error_hook_around_the_run_hears_of_its_failure():
+    heard = []
+    alarm = hook("error", "run")(lambda call, failure: heard.append(failure.message))
+    assert Agent(single(raising()), hooks=[alarm]).run(Go()).status == "done"
+    assert Agent(single(raising(ValueError("bad"))), hooks=[alarm]).run(Go()).status == "failed"
+    assert heard == ["bad"]
+
+
+def test_a_run_hook_goes_round_each_stretch_of_work():
+    seen = []
+    look = hook("after", "run")(lambda call, status: seen.append((type(call.input), status)))
+    agent = Agent(asking(), hooks=[look])
+    agent.send(agent.run(Go()).id, Answer())
+    assert seen == [(Go, "waiting"), (Answer, "done")]

@@ -18,7 +18,7 @@ def program():
 
 @pytest.fixture(scope="session")
 def server(program, tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("temporal")) as running:
+    with Server(tmp_path_factory.mktemp("temporal"), prompt=True) as running:
         yield running
 
 

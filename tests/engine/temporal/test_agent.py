@@ -19,9 +19,9 @@ from stateward.engine import (
 )
 from stateward.engine.core import snapshot
 from stateward.engine.temporal import TemporalAgent, orders, workflow
-from tests.support.kit import Answer, Go, Note, Ok, asking, done, single
-from tests.support.postgres import free_port
-from tests.support.temporal import ask, until
+from tests.support.kit import Answer, Go, Note, Ok, asking, done, single, until
+from tests.support.loopback import free_port
+from tests.support.temporal import ask
 
 temporal = pytest.mark.temporal
 
@@ -54,9 +54,13 @@ def test_with_no_server_nothing_is_written(tmp_path):
 
 
 @temporal
-def test_a_wrong_namespace_a_taken_id_and_a_worker_with_another_store_are_named(cluster, tmp_path):
+def test_a_wrong_namespace_is_named(cluster):
     with pytest.raises(StoreError, match="no namespace 'nowhere'"):
         cluster.client(asking(), namespace="nowhere").run(id="r")
+
+
+@temporal
+def test_a_client_with_another_store_is_told_of_a_taken_id_and_of_the_workers_store(cluster, tmp_path):
     cluster(asking()).run(id="r")
     stranger = cluster.client(asking(), store=tmp_path / "other.db")
     with pytest.raises(EventRefused, match="another workflow with the id 'r'"):

@@ -2,11 +2,9 @@ import anyio
 import pytest
 
 from stateward.engine import (
-    Each,
     EventRefused,
     Failed,
     Failure,
-    Joined,
     Limits,
     Machine,
     State,
@@ -15,15 +13,11 @@ from stateward.engine import (
 )
 from stateward.engine.temporal import workflow
 from stateward.engine.testing import ScriptedModel
-from tests.support.kit import Answer, Go, Note, Ok, done, gave_up, single
-from tests.support.temporal import ask, until
+from tests.support.families import items, joining
+from tests.support.kit import Answer, Go, Note, Ok, done, gave_up, single, until
+from tests.support.temporal import ask
 
 pytestmark = pytest.mark.temporal
-
-
-def parent(child, items, *more, name="parent", **options):
-    each = Each("each", child, over=lambda log, event: [Go(n=n) for n in items], **options)
-    return Machine(name, each.on(Joined).to(done), *(make(each) for make in more), initial=each)
 
 
 def mixed(timeout=None):
@@ -57,7 +51,7 @@ def test_children_are_child_workflows_and_go_through_handoff_hooks(both, cluster
         async def work(run, go):
             return Ok(n=go.n)
 
-        scene.agent = make(parent(single(work), range(4), limit=1), hooks=[screen])
+        scene.agent = make(joining(single(work), over=items(0, 1, 2, 3), limit=1), hooks=[screen])
         joined = scene.agent.run(id="r", actor="ana").event
         return [ok.n for ok in joined.results(Ok)], joined.result(3, Failed).kind
 
@@ -68,7 +62,7 @@ def test_children_are_child_workflows_and_go_through_handoff_hooks(both, cluster
 
 def test_an_answer_is_forwarded_to_the_grandchild_that_takes_it(both):
     def scene(make):
-        agent = make(parent(parent(mixed(), [0, 1, 1], name="middle", limit=1), [0]))
+        agent = make(joining(joining(mixed(), over=items(0, 1, 1), name="middle", limit=1), over=items(0)))
         first, second = (run.id for run in agent.run(id="r").pending)
         with pytest.raises(EventRefused) as ambiguous:
             agent.send("r", Answer())
@@ -83,7 +77,7 @@ def test_an_answer_is_forwarded_to_the_grandchild_that_takes_it(both):
 @pytest.mark.parametrize("how", ["cancel", "leave", "quorum"])
 def test_children_that_are_no_longer_needed_are_cancelled(both, how):
     def scene(make):
-        agent = make(parent(mixed(), [1, 2], lambda each: each.on(Note).to(gave_up), join="first"))
+        agent = make(joining(mixed(), lambda each: each.on(Note).to(gave_up), over=items(1, 2), join="first"))
         agent.send("r", Go(), start=True, wait=False)
         until(lambda: [child.state for child in agent.get("r").children] == ["waiting", "work"])
         until(lambda: agent.get("r").pending)
@@ -97,7 +91,9 @@ def test_children_that_are_no_longer_needed_are_cancelled(both, how):
 
 
 def test_a_childs_timer_wakes_its_parent_and_one_place_for_work_is_enough(cluster):
-    agent = cluster(parent(parent(mixed(timeout=1), [0, 1], name="middle"), [0]), concurrency=1)
+    agent = cluster(
+        joining(joining(mixed(timeout=1), over=items(0, 1), name="middle"), over=items(0)), concurrency=1
+    )
     agent.run(id="r")
     until(lambda: agent.get("r").status == "done")
     assert statuses(agent.get("r")) == ("done", [("done", [("done", []), ("failed", [])])])
@@ -106,7 +102,9 @@ def test_a_childs_timer_wakes_its_parent_and_one_place_for_work_is_enough(cluste
 def test_a_join_that_fills_its_history_goes_on_in_a_new_one(cluster, monkeypatch):
     monkeypatch.setattr(workflow, "LONGEST_HISTORY", 45)
     ran = []
-    agent = cluster(parent(single(lambda run, go: ran.append(go.n) or Ok(n=go.n)), range(10), limit=2))
+    agent = cluster(
+        joining(single(lambda run, go: ran.append(go.n) or Ok(n=go.n)), over=items(*range(10)), limit=2)
+    )
     assert [ok.n for ok in agent.run(id="r").event.results(Ok)] == sorted(ran) == list(range(10))
     ask(agent, lambda client: client.get_workflow_handle("r").result())
     first = cluster.history(agent, "r").events[0].workflow_execution_started_event_attributes
@@ -122,7 +120,9 @@ def test_children_draw_on_their_parents_model_calls(both):
             await run.ask(model, "Well?")
             return Ok()
 
-        outcome = make(parent(single(work), range(3), limit=1), limits=Limits(calls=2)).run(id="r")
+        outcome = make(joining(single(work), over=items(0, 1, 2), limit=1), limits=Limits(calls=2)).run(
+            id="r"
+        )
         return len(model.requests), outcome.usage.calls, outcome.event.result(2, Failed).kind
 
     assert both(scene) == (2, 2, "exhausted")
@@ -130,7 +130,7 @@ def test_children_draw_on_their_parents_model_calls(both):
 
 def test_a_parent_does_not_adopt_an_unrelated_run_that_has_its_childs_id(both):
     def scene(make):
-        agent = make(parent(mixed(), [0]))
+        agent = make(joining(mixed(), over=items(0)))
         agent.run(Go(), id="squatted/1.0")
         joined = agent.run(Go(), id="squatted").event
         assert "is taken by another run" in joined.result(0, Failed).message

@@ -2,7 +2,7 @@ import pytest
 
 from tests.engine.temporal import shop
 from tests.support.cli import stateward
-from tests.support.postgres import free_port
+from tests.support.loopback import free_port
 from tests.support.temporal import worker
 
 TARGET = f"{shop.__file__}:machine"

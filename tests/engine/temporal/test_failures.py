@@ -8,7 +8,8 @@ import pytest
 
 from stateward.engine.temporal import TemporalAgent
 from tests.engine.temporal import shop
-from tests.support.temporal import Server, until, worker
+from tests.support.kit import until
+from tests.support.temporal import Server, worker
 
 pytestmark = [pytest.mark.temporal, pytest.mark.timeout(400)]
 

@@ -24,8 +24,7 @@ from stateward.engine import (
     state,
 )
 from stateward.engine.correction import Breaker
-from tests.support.kit import Answer, Go, Note, Ok, asking, done, gave_up, raising, single
-from tests.support.temporal import until
+from tests.support.kit import Answer, Go, Note, Ok, asking, done, gave_up, raising, single, until
 
 pytestmark = pytest.mark.temporal
 

@@ -1,5 +1,4 @@
 import itertools
-import time
 from dataclasses import replace
 
 import pytest
@@ -191,10 +190,9 @@ def test_plain_functions_are_rehearsed_without_real_waits():
     def work(run, event) -> Ok:
         return Ok()
 
-    started = time.perf_counter()
-    machine = single(work, lambda work: recover(work, retry=Retry(wait=600, cap=600), escalate=gave_up))
-    assert replay(Scenario(machine), ["state:work#1=transient"]).outcome.status == "done"
-    assert time.perf_counter() - started < 60
+    machine = single(work, lambda work: recover(work, retry=Retry(wait=600, jitter=0), escalate=gave_up))
+    outcome = replay(Scenario(machine), ["state:work#1=transient"]).outcome
+    assert (outcome.status, round(outcome.updated - outcome.created)) == ("done", 600)
 
 
 def test_the_assistant_never_refunds_twice_or_without_approval():

@@ -49,7 +49,7 @@ def test_retry_waits_take_virtual_time_and_no_real_time():
         assert (outcome.state, clock.elapsed) == ("paged", 30)
         assert clock.now == datetime(2030, 1, 1, 0, 0, 30, tzinfo=UTC)
         assert outcome.updated == clock.now.timestamp()
-    assert time.perf_counter() - started < 5
+    assert time.perf_counter() - started < clock.elapsed
 
 
 @pytest.mark.parametrize("store", [None, "runs.db"])

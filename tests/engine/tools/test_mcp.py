@@ -4,7 +4,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import anyio
@@ -24,7 +23,7 @@ from stateward.engine.hooks import InjectHeaders, RetryCalls
 from stateward.engine.tools import MCPServer
 from stateward.machines import assistant
 from tests.support.calls import agent_for, failure_of, result_of
-from tests.support.kit import Go
+from tests.support.kit import Go, until
 from tests.support.providers import Answer, FakeProvider
 
 pytest.importorskip("mcp", reason="needs the mcp extra")
@@ -77,12 +76,12 @@ def test_its_tools_are_ordinary_tools(server):
 
 @pytest.mark.anyio
 async def test_calls_from_any_loop_run_side_by_side(server):
-    [wait] = await server.atools(only=["wait"])
-    agent, started = agent_for(lambda run: run.call(wait, seconds=0.2)), time.monotonic()
+    [meet] = await server.atools(only=["meet"])
+    agent = agent_for(lambda run: run.call(meet, parties=20))
     async with anyio.create_task_group() as group:
         for _ in range(20):
             group.start_soon(agent.arun, Go())
-    assert len(agent.got) == 20 and time.monotonic() - started < 20 * 0.2
+    assert len(agent.got) == 20
 
 
 def test_an_assistant_repairs_arguments_and_waits_for_approval(server):
@@ -102,10 +101,8 @@ def test_an_assistant_repairs_arguments_and_waits_for_approval(server):
 def test_errors_and_timeouts_are_failures_and_the_server_serves_on(server):
     tools = named(server, timeout={"wait": 0.05})
     failure, _ = failure_of(lambda run: run.call(tools["orders_refund"], amount=-1))
-    assert (failure.kind, failure.code) == (
-        "permanent",
-        "tool_error",
-    ) and "nothing to pay back" in failure.message
+    assert (failure.kind, failure.code) == ("permanent", "tool_error")
+    assert "nothing to pay back" in failure.message
     failure, _ = failure_of(lambda run: run.call(tools["wait"], seconds=60))
     assert (failure.kind, failure.code) == ("unknown", "timeout")
     for text in ('{"a": ', "[]", '{"a": NaN}', "{}"):
@@ -137,8 +134,7 @@ def test_a_command_that_dies_is_a_routed_failure_and_is_started_again(monkeypatc
         first = about()
         assert "SHOP" in first["env"] and "OPENAI_API_KEY" not in first["env"]
         os.kill(first["pid"], signal.SIGKILL)
-        while not gone(first["pid"]):
-            time.sleep(0.01)
+        until(lambda: gone(first["pid"]))
         pid = about()["pid"]
     assert pid != first["pid"] and gone(pid)
 

@@ -5,13 +5,12 @@ from stateward.engine import Agent, Failure, Memo, Memory, MemoryRead, NotStorab
 from tests.support.calls import result_of
 from tests.support.kit import Go, Ok, asking, interrupt, single
 from tests.support.processes import Program
-from tests.support.stores import location  # noqa: F401
 
 pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture
-def memory(location):  # noqa: F811
+def memory(location):
     with Agent(asking(), store=location) as agent:
         yield agent.memory
 
@@ -33,9 +32,8 @@ async def test_search_ranks_stems_and_follows_changes(memory):
     async def keys(query, **options):
         return [memo.key for memo in await memory.search("n", query, **options)]
 
-    assert await keys("GREEN tea") == ["one", "two"] and await keys("green tea", limit=1) == await keys(
-        "cafe"
-    ) == ["one"]
+    assert await keys("GREEN tea") == ["one", "two"]
+    assert await keys("green tea", limit=1) == await keys("cafe") == ["one"]
     await memory.write("n", "one", "coffee")
     await memory.write("n", "two", None)
     assert await keys("green tea") == [] and await keys("coffee") == ["one"]
@@ -54,7 +52,7 @@ async def test_what_would_not_come_back_is_refused(memory):
 
 
 @pytest.mark.parametrize("stop_after", ["read", "write"])
-async def test_a_replayed_activity_sees_what_it_saw_and_writes_once(location, stop_after):  # noqa: F811
+async def test_a_replayed_activity_sees_what_it_saw_and_writes_once(location, stop_after):
     reached, seen = anyio.Event(), []
 
     async def stop(step):

@@ -297,12 +297,16 @@ def test_a_keyword_that_a_partial_fixes_is_not_the_models_to_see_or_change():
 
 
 def test_a_plain_function_runs_in_a_thread_with_its_arguments_untouched():
-    def grow(items: list[int]) -> str:
+    def grow(items: list[int]) -> int:
         items.append(1)
-        return threading.current_thread().name
+        return threading.get_ident()
+
+    async def body(run):
+        return threading.get_ident(), await run.call(grow, items)
 
     items = []
-    assert result_of(lambda run: run.call(grow, items))[0] != "stateward" and items == [1]
+    (of_the_loop, of_the_call), _ = result_of(body)
+    assert of_the_loop != of_the_call and items == [1]
 
 
 def test_a_function_that_was_called_can_be_collected():

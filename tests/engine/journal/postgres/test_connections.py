@@ -5,12 +5,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import anyio
 import pytest
 
 from stateward.engine import PostgresStore, StoreError
 from stateward.engine.journal.store import Entry, Query
-from tests.support.kit import eventually
+from tests.support.kit import until
 from tests.support.relay import Relay
 from tests.support.writes import record, write
 
@@ -71,8 +70,8 @@ def test_any_other_write_whose_connection_drops_is_made_once(store, relay, relay
 def test_a_lease_outlives_its_length_while_it_is_renewed_and_its_connection_may_drop(store, relay, relayed):
     owner = relayed.enlist()
     relay.cut(owner.encode(), "request lost")
-    until = time.monotonic() + 1.5
-    while time.monotonic() < until:
+    end = time.monotonic() + 1.5
+    while time.monotonic() < end:
         assert store.alive(owner)
         time.sleep(0.05)
     assert relay.cuts == 1
@@ -151,4 +150,4 @@ def test_a_listener_hears_of_commits_and_mail_also_after_losing_its_connection(s
         postgres.sql(f"SELECT pg_terminate_backend(pid) {backends}")
     store.wait(version, 30)
     store.close()
-    anyio.run(eventually, lambda: not postgres.sql(f"SELECT 1 {backends}"))
+    until(lambda: not postgres.sql(f"SELECT 1 {backends}"))

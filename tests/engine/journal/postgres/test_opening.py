@@ -13,8 +13,8 @@ from stateward.engine.journal import open_store
 from stateward.engine.journal.postgres.address import without_password
 from tests.support.cli import stateward
 from tests.support.kit import Answer, asking
-from tests.support.postgres import PASSWORD, free_port
-from tests.support.processes import Program
+from tests.support.loopback import free_port
+from tests.support.postgres import PASSWORD
 from tests.support.writes import write
 
 pytestmark = pytest.mark.postgres
@@ -93,10 +93,6 @@ def test_bad_options_name_the_fix(postgres_url, options, fix):
 def test_without_psycopg_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     assert "pip install 'stateward[postgres]'" in refusal("postgresql://127.0.0.1:1/runs")
-
-
-def test_psycopg_is_imported_only_when_it_is_needed(tmp_path):
-    assert Program(tmp_path, "import sys, stateward.engine")("print('psycopg' in sys.modules)") == "False"
 
 
 def test_reading_creates_no_store_and_other_tables_are_left_alone(postgres, postgres_url):

@@ -1,18 +1,17 @@
 """Real processes that share a server, and are killed, paused or left without it."""
 
-import json
 import signal
 import subprocess
 import sys
 import time
 from collections import Counter
 
-import anyio
 import pytest
 
 from stateward.engine import Agent, Archive, PostgresStore, StoreError
 from stateward.engine.journal.store import Query
-from tests.support.kit import Go, Ok, eventually, single
+from tests.support.kills import survive
+from tests.support.kit import Go, Ok, eventually, single, until
 from tests.support.postgres import Server
 from tests.support.processes import Program
 
@@ -60,10 +59,6 @@ WORKER = """
 """
 
 
-def until(test):
-    anyio.run(eventually, test, 60)
-
-
 @pytest.fixture
 def effects(tmp_path):
     (tmp_path / "effects").touch()
@@ -109,15 +104,9 @@ def test_killing_one_of_two_workers_with_100_runs_in_flight_loses_none(
     assert [effects()[f"{run} charge"] for run in expected] == [1] * 100
 
 
-def test_kills_at_random_moments_lose_no_event_and_repeat_no_effect(postgres_url, tmp_path, pytestconfig):
-    command = [sys.executable, "-m", "tests.support.kills", tmp_path, "4", "1", postgres_url, "50"]
-    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
-    assert done.stderr == ""
-    found = json.loads(done.stdout)
-    assert (found["kills"], found["exits"]) == (5, {"0": 1})
-    assert {fault: runs for fault, runs in found["faults"].items() if runs} == {}
+def test_kills_at_random_moments_lose_no_event_and_repeat_no_effect(postgres_url, tmp_path):
     # Whether so few kills land inside an activity is chance. In the test above, the kill always does.
-    assert found["done"] > 0
+    assert survive(tmp_path, 4, 1, postgres_url, 50)["done"] > 0
 
 
 @pytest.mark.parametrize("taken_over", [True, False])
@@ -175,7 +164,8 @@ async def test_an_outage_past_the_timeout_is_an_error_and_the_run_carries_on_aft
 
     async def work(run, event):
         await run.call(charges.append, "charged")
-        if not (tries.append(1) or tries[1:]):
+        tries.append(1)
+        if len(tries) == 1:
             fragile.stop()
         return Ok()
 

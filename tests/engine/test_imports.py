@@ -1,0 +1,10 @@
+from tests.support.processes import Program
+
+HEAVY = ["docstring_parser", "httpx", "jsonschema", "mcp", "opentelemetry", "psycopg", "temporalio"]
+
+
+def test_importing_the_engine_and_naming_a_model_load_no_heavy_library_and_no_ready_made_hook(tmp_path):
+    program = Program(tmp_path, "import sys; from stateward.engine import model; model('openai:m')")
+    loaded = program("print(*sys.modules)").split()
+    assert "stateward.engine.hooks.chain" in loaded
+    assert [name for name in (*HEAVY, "stateward.engine.hooks.redaction") if name in loaded] == []
