@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from stateward.engine.core.errors import Failure, StatewardError
-from stateward.engine.core.messages import Chunk, Reply, Request
+from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
 from stateward.engine.models import http
 from stateward.engine.models.providers import Provider
 from stateward.engine.models.reading import Reader
-from stateward.engine.models.wire import Exchange, Json, Target, legal_name, whole
+from stateward.engine.models.wire import Exchange, Json, Target, whole
 
 if TYPE_CHECKING:
     import httpx

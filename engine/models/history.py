@@ -7,9 +7,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from stateward.engine.core.messages import Message, Request, ToolCall
+from stateward.engine.core.messages import Message, Request, ToolCall, legal_name
 from stateward.engine.models.schemas import instruction
-from stateward.engine.models.wire import Json, legal_name
+from stateward.engine.models.wire import Json
 
 
 def replayable(messages: Sequence[Message], *, legal_id: re.Pattern[str], unique_ids: bool) -> list[Message]:

@@ -1,14 +1,13 @@
 """What the three protocols have in common: how one is written, and how its reply is put together."""
 
 import json
-import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stateward.engine.core.messages import Chunk, Message, Reply, Request, Schema, ToolCall, Usage
+from stateward.engine.core.messages import Chunk, Message, Reply, Request, Schema, ToolCall, Usage, legal_name
 
 Json = dict[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
@@ -142,10 +141,6 @@ def count(source: object, *path: str) -> int | None:
     for key in path:
         source = source.get(key) if isinstance(source, dict) else None
     return int(source) if isinstance(source, int | float) else None
-
-
-def legal_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "unnamed"
 
 
 def described(schema: Schema) -> Json:

@@ -14,7 +14,7 @@ from pydantic_core import to_jsonable_python
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.labels import Duration, in_seconds
-from stateward.engine.core.messages import Schema
+from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Identified
 from stateward.engine.tools.headers import call_headers
@@ -127,7 +127,7 @@ class MCPServer:
             own = schema.name
             if own not in terms.get("only", names):
                 continue
-            name = re.sub(r"[^A-Za-z0-9_-]", "_", terms.get("prefix", "") + own)[:64]
+            name = legal_name(terms.get("prefix", "") + own)
             if name in tools:
                 raise ValueError(f"two tools of {self.name} would be called {name!r}. Choose one with only=.")
             tools[name] = _RemoteTool(
