@@ -60,7 +60,7 @@ class Monitor:
         self._runs, self._store = runs, runs._store
 
     def health(self, *, within: Duration = 600.0) -> dict[str, Health]:
-        """For each dependency that has been called."""
+        """For a dashboard or a health check: by name, each dependency that has been called."""
         now, seconds = self._now(), breaker.window(within, "within")
         return {name: _health(self._store, name, now, seconds) for name in self._names()}
 

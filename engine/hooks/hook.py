@@ -83,6 +83,8 @@ class Call:
 
 
 class Proceed(Protocol):
+    """The type of a `wrap`'s second argument."""
+
     def __call__(self, input: Any = ..., /) -> Awaitable[Any]:
         """Make the call, through the hooks further in, with its input or another."""
 

@@ -49,7 +49,7 @@ class Pen(Ledger):
     def save_soon(self) -> None:
         if self._round is None:
             self._round = anyio.Event()
-            self.world.loop.spawn(self._write)
+            self.world.loop.spawn(self._save)
 
     async def catch_up(self) -> None:
         """Take in what the workflow has written."""
@@ -59,7 +59,7 @@ class Pen(Ledger):
             except Exception as error:
                 self._fail(error)
 
-    async def _write(self) -> None:
+    async def _save(self) -> None:
         try:
             async with self._turn:
                 while self.error is None and self.course.unsaved and not await self._append():

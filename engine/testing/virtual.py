@@ -42,6 +42,7 @@ class VirtualClock:
 
     @property
     def now(self) -> datetime:
+        """The virtual time, in UTC, as records get it."""
         return datetime.fromtimestamp(self._epoch + self.elapsed, UTC)
 
     def advance(self, duration: Duration, *agents: Agent) -> None:

@@ -62,6 +62,7 @@ class Rehearsal:
         return self._coverage.picture(**options)
 
     def to_dict(self) -> dict[str, Any]:
+        """As plain data, which `stateward rehearse --json` prints."""
         breaches = [
             {name: getattr(breach, name) for name in ("name", "message", "script", "reproducible")}
             | {"status": breach.trial.outcome.status, "path": breach.trial.outcome.path}
