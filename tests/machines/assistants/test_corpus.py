@@ -1,27 +1,17 @@
 """Recorded conversations between a real model, its tools and a simulated customer."""
 
 import json
-import os
 from functools import partial
 from inspect import Parameter, Signature
-from pathlib import Path
 
 import anyio
-import pytest
 from pydantic import JsonValue
 
 from stateward.engine import Agent, Failure, Hook, MemoryStore, Message, ToolCall, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel
 from stateward.machines import assistant
 from stateward.machines.assistants import transcript
-
-FOLDER = os.environ.get("STATEWARD_CORPUS")
-FILES = sorted(Path(FOLDER, "conversations").glob("*.json")) if FOLDER else []
-pytestmark = [
-    pytest.mark.corpus,
-    pytest.mark.skipif(not FILES, reason="STATEWARD_CORPUS names no folder with conversations"),
-    pytest.mark.parametrize("file", FILES, ids=[file.stem for file in FILES]),
-]
+from tests.support.corpus import each_file_of
 
 
 class Recording:
@@ -106,16 +96,18 @@ class CrashAtEveryStep(Hook):
             await anyio.sleep_forever()
 
 
-def test_conversations_are_replayed_exactly(file):
-    recording = Recording(file)
+@each_file_of("conversations")
+def test_conversations_are_replayed_exactly(path):
+    recording = Recording(path)
     with Agent(recording.machine()) as agent:
         for query in recording.queries:
             outcome = agent.send("chat", query, start=True)
         recording.check(outcome)
 
 
-def test_conversations_are_replayed_exactly_with_a_restart_at_every_step(file):
-    recording, crash = Recording(file), CrashAtEveryStep()
+@each_file_of("conversations")
+def test_conversations_are_replayed_exactly_with_a_restart_at_every_step(path):
+    recording, crash = Recording(path), CrashAtEveryStep()
     machine, store = recording.machine(), MemoryStore()
 
     async def one_life(work):

@@ -18,7 +18,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from tests.machines.mail.letters import PASSWORD
-from tests.support.postgres import free_port
+from tests.support.loopback import free_port
 
 
 @pytest.fixture(scope="session")
