@@ -1,7 +1,6 @@
 """Events to JSON and back. What is written comes back equal, and reading imports nothing."""
 
 import dataclasses
-import functools
 import json
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -19,6 +18,7 @@ ANY_SIZE = 1 << 40
 """The limit for what must always fit, such as the failure of work that ran into a limit."""
 
 _NO_UPGRADE = Event.__dict__["upgrade"].__func__
+_BLANK = (type(None), tuple)
 _FIX = (
     "Give it an exact type: a union of the subclasses rather than their base, a model rather than Any. "
     "Nesting may go about 200 levels deep."
@@ -27,53 +27,78 @@ _FIX = (
 
 def encode(event: Event, limit: int) -> str:
     """The JSON of an event, or `NotStorable`."""
-    if not isinstance(event, Event):
-        raise NotStorable(f"{type(event).__name__} is not an event. Pass an instance of an Event subclass.")
-    kind = type(event)
+    form = _forms.get(type(event)) or _Form(type(event))
     try:
-        raw = kind.__pydantic_serializer__.to_json(event, by_alias=True, round_trip=True, warnings=False)
+        raw = form.to_json(event, by_alias=True, round_trip=True, warnings=False)
     except ValueError as error:
-        raise NotStorable(f"{kind.__name__} cannot be written as JSON: {error}. {_FIX}") from None
+        raise NotStorable(f"{form.name} cannot be written as JSON: {error}. {_FIX}") from None
     if len(raw) > limit:
         raise NotStorable(
-            f"{kind.__name__} is {len(raw):,} bytes, and the limit is {limit:,}. "
+            f"{form.name} is {len(raw):,} bytes, and the limit is {limit:,}. "
             "Keep large data in a file and pass its path, or raise Limits(payload=...)."
         )
     payload = raw.decode()
-    if len(raw) < 4_000 and _plain_types(kind) == tuple(map(type, event.__dict__.values())):
+    if form.is_call and (len(raw) < 300 or raw.count(b"[") + raw.count(b"{") < 150):
         return payload
-    # The engine builds its call records of checked parts, so all that could be wrong with one is its depth.
-    if (
-        kind.__module__ == CallEvent.__module__
-        and kind.__internal__
-        and raw.count(b"[") + raw.count(b"{") < 100
-    ):
+    values = event.__dict__
+    is_plain = (
+        len(raw) < 4_000
+        and form.plain == (*map(type, values.values()),)
+        and not (form.blanks and any(map(values.__getitem__, form.blanks)))
+    )
+    if is_plain and form.proved:
         return payload
     try:
-        back = parse(kind, payload)
+        back = parse(type(event), payload)
     except ValueError as error:
-        raise NotStorable(f"{kind.__name__} could not be read back: {explain(error)}. {_FIX}") from None
-    if back.__dict__ != event.__dict__:
-        require_equal(event, back, kind.__name__)
+        raise NotStorable(f"{form.name} could not be read back: {explain(error)}. {_FIX}") from None
+    if back.__dict__ != values:
+        require_equal(event, back, form.name)
+    form.proved = form.proved or is_plain
     return payload
 
 
-@functools.lru_cache(maxsize=1_000)
-def _plain_types(kind: type[Event]) -> tuple[Any, ...] | None:
-    """The types of the fields, if all are so plain that reading an event back could find nothing wrong."""
+class _Form:
+    """What is known of a class of events, and so which of them need not be read back to be trusted."""
+
+    __slots__ = ("blanks", "is_call", "name", "plain", "proved", "to_json")
+
+    def __init__(self, kind: type) -> None:
+        if not issubclass(kind, Event):
+            raise NotStorable(f"{kind.__name__} is not an event. Pass an instance of an Event subclass.")
+        kind.model_rebuild()
+        self.name = kind.__name__
+        self.to_json = kind.__pydantic_serializer__.to_json
+        self.is_call = kind.__module__ == CallEvent.__module__ and kind.__internal__
+        """The engine builds its call records of checked parts, so all that could be wrong with one is its depth."""
+        fields = kind.model_fields
+        self.blanks = [name for name, field in fields.items() if field.annotation not in (int, str, bool)]
+        is_plain = _is_unadorned(kind) and all(type(fields[name].default) in _BLANK for name in self.blanks)
+        types = (type(f.default) if name in self.blanks else f.annotation for name, f in fields.items())
+        self.plain = tuple(types) if is_plain else None
+        """The types of the values of an event that has only whole numbers, text, truths, and None or ()."""
+        self.proved = False
+        """Whether one such has come back equal, so that all will."""
+        if len(_forms) >= 1_000:
+            _forms.clear()
+        _forms[kind] = self
+
+
+_forms: dict[type, _Form] = {}
+
+
+def _is_unadorned(kind: type[Event]) -> bool:
+    """Whether it has no constraint, alias, setting or code that could treat one value unlike another."""
     fields, hooks = kind.model_fields.values(), kind.__pydantic_decorators__
-    plain = (
-        all(f.annotation in (int, str, bool) and not f.metadata and not f.exclude for f in fields)
-        and not any(
-            f.validation_alias or f.serialization_alias or getattr(f, "exclude_if", None) for f in fields
-        )
+    return (
+        not any(f.metadata or f.exclude or getattr(f, "exclude_if", None) for f in fields)
+        and not any(f.validation_alias or f.serialization_alias for f in fields)
         and not any(getattr(hooks, part.name) for part in dataclasses.fields(hooks))
         and kind.model_config == Event.model_config
         and kind.__pydantic_post_init__ is None
         and not kind.__pydantic_custom_init__
         and getattr(kind.upgrade, "__func__", None) is _NO_UPGRADE
     )
-    return tuple(f.annotation for f in fields) if plain else None
 
 
 def parse(kind: type[E], payload: str) -> E:
@@ -126,14 +151,19 @@ class Catalog:
 
     def __init__(self, declared: Iterable[type[Event]] = ()) -> None:
         self._declared = {kind.__tag__: kind for kind in declared}
+        self.names: dict[type[Event], tuple[str, str | None]] = {}
+        """What `name` has answered."""
         self._found: dict[tuple[str, str | None], type[Event]] = {}
 
-    def hint(self, kind: type[Event]) -> str | None:
-        """What a record must say beyond its tag: where the class lives, if the table does not name it."""
-        if self._declared.get(kind.__tag__) is kind or kind.__module__.startswith("stateward.engine."):
-            return None
-        self._found[kind.__tag__, home(kind)] = kind
-        return home(kind)
+    def name(self, kind: type[Event]) -> tuple[str, str | None]:
+        """Its tag, and what a record must say beyond that: where the class lives, if the table does not name it."""
+        hint = None
+        if self._declared.get(kind.__tag__) is not kind and not kind.__module__.startswith(
+            "stateward.engine."
+        ):
+            self._found[kind.__tag__, hint := home(kind)] = kind
+        self.names[kind] = (kind.__tag__, hint)
+        return self.names[kind]
 
     def find(self, tag: str, hint: str | None = None) -> type[Event] | None:
         if hint is None and tag in self._declared:

@@ -20,9 +20,8 @@ from stateward.engine.core.position import Position
 from stateward.engine.core.records import Origin, Record, RecordKind
 from stateward.engine.core.refusals import came_too_late, refusal
 from stateward.engine.core.sender import Sender
-from stateward.engine.core.states import Final
 from stateward.engine.core.step import Choice, GuardRaised
-from stateward.engine.core.table import Node
+from stateward.engine.core.table import Node, Passage
 from stateward.engine.core.work import INTERRUPTED
 
 Blame = Callable[[BaseException, FailureSource, str], Failed]
@@ -41,6 +40,8 @@ class Course:
         self.unsaved: list[tuple[Record, Event]] = []
         self.hooks_due: tuple[tuple[Node, ...], tuple[Node, ...]] = ((), ())
         """The states that this visit exited and entered."""
+        self.has_hooks = False
+        """Whether this visit begins with state hooks, or with children to cancel."""
         self.snapshot_seq = 0
         self.scratch: dict[int, dict[str, Any]] = {}
         """What each call hook keeps for this run."""
@@ -53,12 +54,11 @@ class Course:
                 f"not {type(event).__name__}."
             )
         payload = encode(event, self.limits.payload)
-        enters = tuple(reversed(table.first.lineage))
         try:
-            detail = self._entering((), enters, event, now)
+            detail = self._detail(table.opening, event, now)
         except GuardRaised as raised:
             raise raised.__cause__ or raised from None
-        self.hooks_due = ((), enters)
+        self.hooks_due, self.has_hooks = ((), table.first_enters), table.opening.has_hooks
         self._write("start", event, payload, now, "outside", None, table.first.name, None, detail, sender)
 
     def resume(self) -> None:
@@ -69,7 +69,7 @@ class Course:
         exits = entry.detail.get("exits", (entry.source,) if entry.source is not None else ())
         named = [(table.renamed.get(name, name) for name in names) for names in (exits, _enters(entry))]
         found = [tuple(table.nodes[name] for name in names if name in table.nodes) for names in named]
-        self.hooks_due = (found[0], found[1])
+        self.hooks_due, self.has_hooks = (found[0], found[1]), table.passage(*found).has_hooks
         if position.ended is None:
             known, position.timers = position.timers, {}
             for node in position.node.lineage:
@@ -89,13 +89,6 @@ class Course:
     def has_work(self) -> bool:
         """Whether the state has an activity or children that are still to finish."""
         return self.position.node.kind in ("working", "each") and not self.position.worked
-
-    @property
-    def has_hooks(self) -> bool:
-        """Whether this visit begins with state hooks, or with children to cancel."""
-        table, (exits, enters) = self.position.table, self.hooks_due
-        leaving = any(node.on_exit or node.kind == "each" for node in exits)
-        return bool(table.on_enter or table.on_exit or leaving or any(node.on_enter for node in enters))
 
     @property
     def at_rest(self) -> bool:
@@ -125,12 +118,12 @@ class Course:
 
     def settle(self, result: object, now: float) -> None:
         """Route what the activity returned."""
-        state = self.position.state
+        state, declared = self.position.state, self.position.node.returns
         if isinstance(result, Failed):
             return self.fail(result, now, "activity")
         if not isinstance(result, Event):
             return self.give_up("bug", not_an_event(state, result), now, "activity")
-        if (declared := self.position.node.returns) and not isinstance(result, declared):
+        if declared and type(result) not in declared and not isinstance(result, declared):
             names = " | ".join(kind.__name__ for kind in declared)
             problem = f"{state!r} is declared to return {names}, and returned {type(result).__name__}."
             return self.give_up("bug", f"{problem} Add it to the annotation.", now, "activity")
@@ -321,18 +314,12 @@ class Course:
                     f"run {position.run!r} already holds {len(position.held):,} deferred events. "
                     "Send it later, or raise Limits(queue=...)."
                 )
-        detail = self._entering(choice.exits, choice.enters, event, now) if target else {}
-        if target and row.again:
-            if target.name not in position.work and not accepts(target, type(event)):
-                problem = f"{target.name!r} has not been entered before, so again=True has no input for it."
-                raise GuardRaised(edge.label) from LookupError(problem)
-            detail["again"] = True
-        if edge.owner is not edge.source:
-            detail["owner"] = edge.owner.name
+        detail = self._detail(edge.passage, event, now)
+        if row.again and target and target.name not in position.work and not accepts(target, type(event)):
+            problem = f"{target.name!r} has not been entered before, so again=True has no input for it."
+            raise GuardRaised(edge.label) from LookupError(problem)
         if choice.refused:
             detail["refused"] = choice.refused
-        if row.bound:
-            detail["per"] = row.per
         if held is not None:
             detail["held"] = held
         if rested:
@@ -340,30 +327,20 @@ class Course:
         if type(event) is Joined and not event.ok:
             detail["degraded"] = True
         if target:
-            self.hooks_due = (choice.exits, choice.enters)
+            self.hooks_due, self.has_hooks = (choice.exits, choice.enters), edge.passage.has_hooks
         name = target.name if target else None
         self._write(
             row.action, event, payload, now, origin, position.state, name, edge.label, detail, sender, held
         )
         return True
 
-    def _entering(
-        self, exits: tuple[Node, ...], enters: tuple[Node, ...], event: Event, now: float
-    ) -> dict[str, Any]:
-        """What a replay needs to know of a move, so that it never depends on the table."""
-        detail: dict[str, Any] = {}
-        if len(exits) > 1 or len(enters) > 1:
-            detail["exits"], detail["enters"] = [n.name for n in exits], [n.name for n in enters]
-        for node in enters:
-            if node.role == "degraded":
-                detail["degraded"] = True
-            for label in node.timers:
-                detail.setdefault("timers", []).append(
-                    [node.name, label, self._deadline(node, label, event, now)]
-                )
-        if enters[-1].kind == "final" and isinstance(final := enters[-1].state, Final):
-            detail["status"] = final.status
-        return detail
+    def _detail(self, passage: Passage, event: Event, now: float) -> dict[str, Any]:
+        if not passage.timers:
+            return passage.detail.copy()
+        timers = [
+            [node.name, label, self._deadline(node, label, event, now)] for node, label in passage.timers
+        ]
+        return passage.detail | {"timers": timers}
 
     def _deadline(self, node: Node, label: str, event: Event, now: float) -> float:
         delay = node.timers[label]
@@ -397,7 +374,8 @@ class Course:
         cause: int | None = None,
     ) -> Record:
         position, table = self.position, self.position.table
-        if hint := table.catalog.hint(type(event)):
+        tag, hint = table.catalog.names.get(type(event)) or table.catalog.name(type(event))
+        if hint:
             detail["class"] = hint
         actor = key = None
         metadata = position.metadata
@@ -408,10 +386,9 @@ class Course:
                 detail["via"] = sender.via
         if cause is None and position.seq:
             cause = position.entry.seq
-        seq, tag = position.seq + 1, event.__tag__
         record = Record(
-            position.run, seq, now, kind, tag, payload, source, target, row, origin, cause, actor, key, metadata,
-            table.fingerprint, detail,
+            position.run, position.seq + 1, now, kind, tag, payload, source, target, row, origin, cause, actor, key,
+            metadata, table.fingerprint, detail,
         )  # fmt: skip
         position.apply(record, event)
         self.unsaved.append((record, event))

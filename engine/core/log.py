@@ -1,6 +1,10 @@
-"""A run's events, indexed by type so that no question rescans them."""
+"""A run's events, indexed by type so that no question rescans them.
+
+The index is brought up to date when a question needs it, so a run that asks none pays for none.
+"""
 
 import copy
+import threading
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
@@ -13,16 +17,31 @@ T = TypeVar("T")
 
 TIMES_PER_EVENT = 20  # a time costs little, so a window may reach further back than the events kept
 _REQUIRED: Any = object()
+_indexing = threading.RLock()
 
 
 class Fold(Generic[T]):
     """A value derived from events. Make one with `@fold`, and read it with `log.fold`."""
 
     def __init__(self, events: tuple[type[Event], ...], start: T, step: Callable[[T, Any], T]) -> None:
-        self.events = events
-        self.start = start
-        self.step = step
-        self.name: str = getattr(step, "__name__", "fold")
+        self._events = events
+        self._start = start
+        self._step = step
+        self._name: str = getattr(step, "__name__", "fold")
+        self._takes: dict[type[Event], bool] = {}
+
+    def _fresh(self) -> T:
+        return self._start if self._start is None else copy.deepcopy(self._start)
+
+    def _over(self, value: T, events: list[Event]) -> T:
+        takes = self._takes
+        for event in events:
+            kind = type(event)
+            if kind not in takes:
+                takes[kind] = issubclass(kind, self._events)
+            if takes[kind]:
+                value = self._step(value, event)
+        return value
 
 
 def fold(*events: type[Event], start: Any) -> Callable[[Callable[[T, Any], T]], Fold[T]]:
@@ -47,22 +66,38 @@ class Series:
 
 
 class Log:
-    """The events that a run has taken or emitted. Every method takes subclasses too.
+    """The events that a run has taken or emitted. Every method takes subclasses too. `run` is the run's id."""
 
-    `run` is the run's id, and `now` the time of the event in hand, in seconds since 1970.
-    """
-
-    __slots__ = ("_declared", "_folded", "_keep", "_matches", "_seq", "_series", "now", "run")
+    __slots__ = (
+        "_declared", "_entries", "_folded", "_in_hand", "_indexed", "_keep", "_matches", "_now", "_seq", "_series",
+        "run",
+    )  # fmt: skip
 
     def __init__(self, run: str = "", keep: int | None = None, folds: tuple[Fold[Any], ...] = ()) -> None:
         self.run = run
-        self.now = 0.0
         self._keep = keep
         self._declared = folds
         self._seq = 0
+        self._entries: list[Any] = []
+        """The seq, time and event of each in turn, flat, so that the garbage collector has one object to visit.
+        A machine that lives for ever has here only those since its last compaction."""
+        self._indexed = 0
         self._series: dict[type[Event], Series] = {}
         self._matches: dict[Any, list[Series]] = {}
         self._folded: dict[Fold[Any], tuple[int, Any]] = {}
+        """Each value with how far it has got: a place in `_entries`, or a seq if those are compacted."""
+        self._now = 0.0
+        """The time of the last event that was compacted."""
+        self._in_hand: tuple[Event, float] | None = None
+        """While guards are asked: the event, which is not in the log yet, and the time."""
+
+    @property
+    def now(self) -> float:
+        """The time of the event in hand, in seconds since 1970."""
+        if self._in_hand is not None:
+            return time_of(*self._in_hand)
+        last = self._entries[-2:]
+        return time_of(last[1], last[0]) if last else self._now
 
     def count(self, event: type[Event], *, within: Duration | None = None) -> int:
         """How many there have been, in all or in the window that ends at `now`."""
@@ -71,12 +106,13 @@ class Log:
             for series in self._of(event):
                 total += series.count
             return total
-        since = self.now - in_seconds(within, "within")
+        now = self.now
+        since = now - in_seconds(within, "within")
         for series in self._of(event):
             kept = (self._keep or series.count) * TIMES_PER_EVENT
             if series.count > kept and series.times[-kept] >= since:
                 raise self._forgotten(f"that window holds over {kept:,} of {event.__name__}")
-            total += bisect_right(series.times, self.now) - bisect_left(series.times, since)
+            total += bisect_right(series.times, now) - bisect_left(series.times, since)
         return total
 
     @overload
@@ -109,35 +145,50 @@ class Log:
 
     def fold(self, derived: Fold[T]) -> T:
         """The current value of a `@fold`. It is the log's own copy, so do not change it."""
-        found = self._of(derived.events)
-        if self._keep and derived not in self._declared and any(s.count > self._keep for s in found):
-            raise self._forgotten(f"the fold {derived.name!r} is not in Machine(folds=...)")
         # Popped, so that a step that raises half way leaves nothing half folded.
-        upto, value = self._folded.pop(derived, None) or (0, copy.deepcopy(derived.start))
-        if upto == 0 and any(s.count > len(s.events) for s in found):
-            raise self._forgotten(f"the fold {derived.name!r} raised an exception earlier")
-        if upto < self._seq:
-            for event in _merged(found, lambda series: bisect_right(series.seqs, upto)):
-                value = derived.step(value, event)
-        self._folded[derived] = (self._seq, value)
+        upto, value = self._folded.pop(derived, None) or (0, derived._fresh())
+        if self._keep:
+            end, events = self._seq, self._kept_after(upto, derived)
+        else:
+            end = len(self._entries)
+            events = self._entries[upto + 2 : end : 3]
+        value = derived._over(value, events)
+        self._folded[derived] = (end, value)
         result: T = value
         return result
 
+    def _kept_after(self, seq: int, derived: Fold[Any]) -> list[Event]:
+        assert self._keep
+        found = self._of(derived._events)
+        if derived not in self._declared and any(s.count > self._keep for s in found):
+            raise self._forgotten(f"the fold {derived._name!r} is not in Machine(folds=...)")
+        if seq == 0 and any(s.count > len(s.events) for s in found):
+            raise self._forgotten(f"the fold {derived._name!r} raised an exception earlier")
+        return _merged(found, lambda series: bisect_right(series.seqs, seq))
+
     def _add(self, seq: int, time: float, event: Event) -> None:
-        series = self._series.get(type(event))
-        if series is None:
-            series = self._series[type(event)] = Series()
-            self._matches.clear()
+        self._entries += (seq, time, event)
         self._seq = seq
-        series.count += 1
-        series.events.append(event)
-        series.seqs.append(seq)
-        self.now = time = time_of(event, time) if event.__time__ else time
-        insort(series.times, time)
+
+    def _index(self) -> None:
+        with _indexing:  # a plain activity asks from its thread, while the loop asks too
+            while entry := self._entries[self._indexed : self._indexed + 3]:
+                seq, time, event = entry
+                series = self._series.get(type(event)) or Series()
+                insort(series.times, time_of(event, time))
+                series.count += 1
+                series.events.append(event)
+                series.seqs.append(seq)
+                if series.count == 1:
+                    self._series, self._matches = self._series | {type(event): series}, {}
+                self._indexed += 3
 
     def _compact(self) -> None:
         """Forget what a machine that lives for ever does not promise to keep."""
         assert self._keep
+        with _indexing:
+            self._index()
+            self._now, self._entries, self._indexed = self.now, [], 0
         for derived in self._declared:
             self.fold(derived)
         for series in self._series.values():
@@ -145,9 +196,12 @@ class Log:
             del series.times[: -self._keep * TIMES_PER_EVENT]
 
     def _of(self, wanted: type[Event] | tuple[type[Event], ...]) -> list[Series]:
-        found = self._matches.get(wanted)
+        if self._indexed < len(self._entries):
+            self._index()
+        matches = self._matches
+        found = matches.get(wanted)
         if found is None:
-            found = self._matches[wanted] = [s for t, s in self._series.items() if issubclass(t, wanted)]
+            found = matches[wanted] = [s for t, s in self._series.items() if issubclass(t, wanted)]
         return found
 
     def _forgotten(self, why: str) -> LookupError:

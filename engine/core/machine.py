@@ -9,7 +9,6 @@ from stateward.engine.core import export
 from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.faults import Tolerable, descendants, find_faults
 from stateward.engine.core.log import Fold
-from stateward.engine.core.proof.check import check
 from stateward.engine.core.proof.report import Report
 from stateward.engine.core.proof.requirements import FollowedBy, Requirement
 from stateward.engine.core.rows import History, On, Recovery, Row
@@ -90,6 +89,8 @@ class Machine:
         An unrouted failure and a wait with no deadline are warnings, which `strict` makes faults. It may
         report a run that your guards rule out, but it never passes one that can happen.
         """
+        from stateward.engine.core.proof.check import check
+
         return check(self, strict)
 
     def to_graph(self) -> Graph:

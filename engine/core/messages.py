@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Callable
-from typing import Literal, Protocol
+from operator import itemgetter
+from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+_telling = itemgetter("role", "content", "call_id", "tool_calls")
 
 
 class Value(BaseModel):
@@ -38,7 +41,7 @@ class Message(Value):
     """Reasoning and signatures, opaque to all but the client that wrote them and sends them back."""
 
     def __hash__(self) -> int:
-        return hash((self.role, self.content, self.call_id, self.tool_calls))
+        return hash(_telling(self.__dict__))
 
 
 class Schema(Value):
@@ -72,11 +75,15 @@ class Usage(Value):
         return (self.input_tokens or 0) + (self.output_tokens or 0)
 
     def __add__(self, other: "Usage") -> "Usage":
-        total = dict(self.__dict__)
-        for name, count in other.__dict__.items():
-            if count is not None:
-                total[name] = (total[name] or 0) + count
-        return Usage(**total)
+        return Usage(**summed(self.__dict__, other))
+
+
+def summed(counts: dict[str, Any], usage: Usage) -> dict[str, Any]:
+    total = counts.copy()
+    for name, count in usage.__dict__.items():
+        if count is not None:
+            total[name] = (total[name] or 0) + count
+    return total
 
 
 class Request(Value):

@@ -5,13 +5,14 @@ says. It follows recorded states and never asks a guard.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import Log
-from stateward.engine.core.messages import Message, Usage
+from stateward.engine.core.messages import Message, Usage, summed
 from stateward.engine.core.records import Record, Status
 from stateward.engine.core.table import Edge, Node, Table
 from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
@@ -19,6 +20,8 @@ from stateward.engine.core.work import Work
 
 NOTHING_USED = Usage.model_construct()
 ONE_CALL = Usage.model_construct(calls=1)
+UNUSED: dict[str, Any] = dict(NOTHING_USED)
+_ANSWERS = (LLMResponseReceived, LLMRequestFailed)
 
 
 class Position:
@@ -26,7 +29,7 @@ class Position:
         "children", "counts", "created", "degraded", "ended", "entering", "entry", "event", "held",
         "history", "log", "metadata", "node", "opening", "path", "requester", "resumes", "run", "said",
         "said_count", "seq", "spawned", "state", "steps", "table", "timed_out", "timers", "turn",
-        "turn_usage", "usage", "work", "worked",
+        "turn_used", "used", "work", "worked",
     )  # fmt: skip
 
     node: Node
@@ -58,7 +61,8 @@ class Position:
         self.turn = 0
         self.steps = 0
         self.degraded = False
-        self.usage = self.turn_usage = NOTHING_USED
+        self.used = self.turn_used = UNUSED
+        """The fields of a `Usage`, which would cost too much to make afresh at each call."""
         self.created = 0.0
         self.opening = ""
         """The tag of the first event. A later one of that type names a new requester."""
@@ -73,6 +77,11 @@ class Position:
     def halted(self) -> bool:
         """Whether it ended by a failure or a cancellation, rather than in a final state."""
         return self.ended is not None and self.event is not self.entering
+
+    @property
+    def turn_usage(self) -> Usage:
+        """What it has used since the last outside event."""
+        return Usage(**self.turn_used)
 
     def taken(self, edge: Edge) -> int:
         counts = self.counts.get(_scope(edge.row.per, edge.owner.name))
@@ -131,7 +140,7 @@ class Position:
         if record.type == self.opening:
             self.requester = record.actor
         self.metadata = record.metadata
-        self.steps, self.turn_usage, self.timed_out = 0, NOTHING_USED, None
+        self.steps, self.turn_used, self.timed_out = 0, UNUSED, None
         if record.kind == "move":
             self.turn += 1
             self.counts = {"run": self.counts["run"]} if "run" in self.counts else {}
@@ -165,11 +174,9 @@ class Position:
             if type(event) is Timeout:
                 self.timed_out = source
                 if "rested" in detail:
-                    self.steps, self.turn_usage = 0, NOTHING_USED
+                    self.steps, self.turn_used = 0, UNUSED
             if self.timers or "exits" in detail:
-                left = [self._name(name) for name in detail.get("exits", (source,))]
-                self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
-                self.history.update(dict.fromkeys(left[1:], source))
+                self._leave(detail.get("exits", (source,)))
         earlier = self.work.get(target) if "again" in detail else None
         if earlier is None:
             self.work[target] = Work(event, record.seq, 1, 1, self.turn)
@@ -193,6 +200,14 @@ class Position:
         if target in self.table.nodes:
             self.node = self.table.nodes[target]
 
+    def _leave(self, exits: Sequence[str]) -> None:
+        """The state, and then the groups around it."""
+        left = list(map(self._name, exits)) if self.table.renamed else exits
+        if self.timers:
+            self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
+        for group in left[1:]:
+            self.history[group] = self.state
+
     def _renew_retries(self, state: str) -> None:
         """A monitor keeps one input for ever, so each of its rounds has `recover`'s tries afresh."""
         counts, node = self.counts.get(_scope("input", state)), self.table.nodes.get(state)
@@ -206,10 +221,11 @@ class Position:
             if work := self.work.get(self._name(record.source or "")):
                 work.hear(event)
             if isinstance(event, LLMRequestSent):
-                self.said.update((message, self.said_count + n) for n, message in enumerate(event.new))
-                self.said_count += len(event.new)
+                for message in event.new:
+                    self.said[message] = self.said_count
+                    self.said_count += 1
                 self._use(ONE_CALL)
-            elif isinstance(event, LLMResponseReceived | LLMRequestFailed):
+            elif isinstance(event, _ANSWERS):
                 self._use(event.usage)
         elif isinstance(event, ChildEnded):
             self.children[event.child.index] = event.child
@@ -228,10 +244,9 @@ class Position:
             self.timers = {key: deadline + shift for key, deadline in self.timers.items()}
 
     def _use(self, usage: Usage) -> None:
-        if usage.calls or usage.input_tokens is not None or usage.output_tokens is not None:
-            total = usage if self.usage is NOTHING_USED else self.usage + usage
-            self.turn_usage = total if self.turn_usage is self.usage else self.turn_usage + usage
-            self.usage = total
+        total = summed(self.used, usage)
+        self.turn_used = total if self.turn_used is self.used else summed(self.turn_used, usage)
+        self.used = total
 
 
 def _scope(per: str, owner: str) -> str:

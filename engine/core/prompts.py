@@ -1,12 +1,20 @@
 """Prompts in the journal: each message is written once, and a request lists the ranges that it sent."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator
+
+from pydantic import ConfigDict, TypeAdapter
 
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import LLMRequestSent
+
+_MOST_SETUPS = 256
+_setups: dict[tuple[object, ...], tuple[str, object]] = {}
+"""Each with its schemas, which must stay alive for their ids to stay theirs."""
+_messages = TypeAdapter(tuple[Message, ...], config=ConfigDict(defer_build=True))
 
 
 def request_sent(position: Position, call: str, model: str, request: Request) -> LLMRequestSent:
@@ -20,8 +28,28 @@ def request_sent(position: Position, call: str, model: str, request: Request) ->
             spans[-1] = (spans[-1][0], index + 1)
         else:
             spans.append((index, index + 1))
-    setup = request.model_dump_json(exclude={"messages"}, exclude_defaults=True)
-    return LLMRequestSent(call=call, model=model, new=tuple(new), spans=tuple(spans), setup=setup)
+    return LLMRequestSent(call=call, model=model, new=tuple(new), spans=tuple(spans), setup=setup(request))
+
+
+def setup(request: Request) -> str:
+    """All but the messages, as JSON. It is kept, since the same tools go with request after request."""
+    fields = request.__dict__
+    schemas, settings = (*fields["tools"], fields["output"]), fields["settings"]
+    key = (repr(settings) if settings else "", *map(id, schemas))
+    known = _setups.get(key)
+    if known is None:
+        if len(_setups) >= _MOST_SETUPS:
+            _setups.clear()
+        text = request.model_dump_json(exclude={"messages"}, exclude_defaults=True)
+        known = _setups[key] = (text, schemas)
+    return known[0]
+
+
+def digest(messages: tuple[Message, ...]) -> str:
+    """Defaults are left out, so that a new field of messages will not change the keys of calls in flight."""
+    # Hashed as bytes, since a prompt may be megabytes long and each copy of it would count.
+    text = _messages.serializer.to_json(messages, exclude_defaults=True)
+    return hashlib.blake2b(text, digest_size=16).hexdigest()
 
 
 def requests(records: Iterable[Record]) -> Iterator[tuple[int, Request]]:

@@ -17,8 +17,7 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.joins import Child
 from stateward.engine.core.log import Fold, Series
-from stateward.engine.core.messages import Usage
-from stateward.engine.core.position import Position
+from stateward.engine.core.position import UNUSED, Position
 from stateward.engine.core.records import Record
 from stateward.engine.core.table import Table
 from stateward.engine.core.work import Work
@@ -49,7 +48,8 @@ def dump(position: Position) -> str:
     log, catalog = position.log, position.table.catalog
 
     def out(event: Event) -> list[Any]:
-        return [event.__tag__, encode(event, ANY_SIZE), catalog.hint(type(event))]
+        tag, hint = catalog.name(type(event))
+        return [tag, encode(event, ANY_SIZE), hint]
 
     data = {name: getattr(position, name) for name in _PLAIN}
     data |= {
@@ -57,7 +57,7 @@ def dump(position: Position) -> str:
         "entry": position.entry.to_dict(),
         "entering": out(position.entering),
         "event": out(position.event),
-        "usage": [position.usage.model_dump(), position.turn_usage.model_dump()],
+        "usage": [position.used, position.turn_used],
         "timers": [[*key, None if at == math.inf else at] for key, at in position.timers.items()],
         "held": [[out(event), record.to_dict()] for event, record in position.held.values()],
         "children": [child.model_dump() for child in position.children.values()],
@@ -91,7 +91,7 @@ def load(table: Table, run: str, text: str) -> Position | None:
         setattr(position, name, data[name])
     position.entry = Record._from_dict(data["entry"])
     position.entering, position.event = back(data["entering"]), back(data["event"])
-    position.usage, position.turn_usage = (Usage(**usage) for usage in data["usage"])
+    position.used, position.turn_used = (UNUSED | used for used in data["usage"])
     position.timers = {(state, label): math.inf if at is None else at for state, label, at in data["timers"]}
     position.held = {step["seq"]: (back(event), Record._from_dict(step)) for event, step in data["held"]}
     position.children = {child["index"]: Child(**child) for child in data["children"]}
@@ -104,7 +104,7 @@ def load(table: Table, run: str, text: str) -> Position | None:
             **{field: work[field] for field in _PLAIN_WORK if field in work},
         )
     log = position.log
-    log._seq, log.now = data["log"]
+    log._seq, log._now = data["log"]
     for count, seqs, times, events in data["series"]:
         series = Series()
         series.count, series.seqs, series.times, series.events = count, seqs, times, list(map(back, events))
@@ -118,17 +118,17 @@ def load(table: Table, run: str, text: str) -> Position | None:
 
 
 def _adapter(derived: Fold[Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(Hints(derived.step).returns)
+    return TypeAdapter(Hints(derived._step).returns)
 
 
 def _dump_fold(derived: Fold[Any], value: Any) -> str:
     try:
         adapter = _adapter(derived)
         text = adapter.dump_json(value, warnings=False).decode()
-        require_equal(value, adapter.validate_json(text), f"the value of the fold {derived.name!r}")
+        require_equal(value, adapter.validate_json(text), f"the value of the fold {derived._name!r}")
     except (ValueError, TypeError) as error:
         raise NotStorable(
-            f"the value of the fold {derived.name!r} cannot be stored: {error}. "
+            f"the value of the fold {derived._name!r} cannot be stored: {error}. "
             "Annotate its return with a type that pydantic can hold."
         ) from None
     return text
@@ -137,7 +137,7 @@ def _dump_fold(derived: Fold[Any], value: Any) -> str:
 def _version(table: Table) -> str:
     parts: list[object] = [1, table.fingerprint, table.keep]
     for derived in table.folds:
-        code = getattr(derived.step, "__code__", None)
+        code = getattr(derived._step, "__code__", None)
         constants = [c for c in code.co_consts if isinstance(c, str | int | float)] if code else None
-        parts += [derived.name, repr(derived.start), code and (code.co_code, code.co_names), constants]
+        parts += [derived._name, repr(derived._start), code and (code.co_code, code.co_names), constants]
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

@@ -2,20 +2,17 @@
 
 A definition has one `transitions.Machine`, shared by all its runs. A run is never added to it as a model;
 each decision drives a throwaway `Choice` instead. Guards, bounds, timers and history are conditions, and
-the `on_exit` and `on_enter` callbacks name the states whose hooks the runtime must then run.
+the exit and entry of its states name those whose hooks the runtime must then run.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import transitions
 
-from stateward.engine.core.events import Event, Failed, Timeout, time_of
+from stateward.engine.core.events import Event, Failed, Timeout
 from stateward.engine.core.position import Position
 from stateward.engine.core.rows import History
 from stateward.engine.core.table import Edge, Node, Table
-
-Condition = Callable[[transitions.EventData], bool]
 
 
 class Choice:
@@ -42,23 +39,26 @@ class GuardRaised(Exception):
 
 
 class _State(transitions.State):
-    """Without the INFO line for each callback, which would flood a user's log."""
+    """Leaving or entering it names the states whose hooks are due, without an INFO line in the user's log."""
 
     name = value = ""  # in place of properties that allow for enums, and are read six times a step
 
     def __init__(self, name: str) -> None:
-        super().__init__(name, on_enter=_enter, on_exit=_exit)
+        super().__init__(name)
         self.name = self.value = name
 
-    def enter(self, event_data: transitions.EventData) -> None:
-        event_data.machine.callbacks(self.on_enter, event_data)
+    def enter(self, event_data: Any) -> None:
+        event_data.model.enters = event_data.model.edge.enters
 
-    def exit(self, event_data: transitions.EventData) -> None:
-        event_data.machine.callbacks(self.on_exit, event_data)
+    def exit(self, event_data: Any) -> None:
+        event_data.model.exits = event_data.model.edge.exits
 
 
 class _Machine(transitions.Machine):
     """Here callbacks are always functions and states always names, so the other forms need not be tried."""
+
+    # In place of properties that make lists of what they are given, and are read at every step.
+    prepare_event = before_state_change = after_state_change = finalize_event = ()  # type: ignore[assignment]
 
     def callbacks(self, funcs: Any, event_data: transitions.EventData) -> None:
         for callback in funcs:
@@ -79,8 +79,9 @@ class Stepper:
         self._table = table
         states = [_State(n.key) for n in table.leaves]
         self._machine = _Machine(
-            model=[], states=states, initial=None, auto_transitions=False, send_event=True
-        )
+            model=[], states=states, initial=None, auto_transitions=False, send_event=True, prepare_event=[],
+            before_state_change=[], after_state_change=[], finalize_event=[],
+        )  # fmt: skip
         self._triggers: dict[type[Event], transitions.Event] = {}
 
     def choose(self, position: Position, event: Event, now: float) -> Choice | None:
@@ -89,11 +90,11 @@ class Stepper:
         choice = Choice(position, event)
         if choice.state not in trigger.transitions:
             return None
-        before, position.log.now = position.log.now, time_of(event, now) if event.__time__ else now
+        position.log._in_hand = (event, now)
         try:
             return choice if trigger.trigger(choice) else None
         finally:
-            position.log.now = before
+            position.log._in_hand = None
 
     def _trigger(self, kind: type[Event]) -> transitions.Event:
         """Rows take subclasses, so each concrete type gets a trigger made of all the rows that match it."""
@@ -102,29 +103,37 @@ class Stepper:
             for edge in node.edges:
                 if issubclass(kind, edge.row.event):
                     target = edge.target and edge.target.key
-                    conditions: list[Any] = [_condition(self._table, edge)]
-                    trigger.add_transition(transitions.Transition(node.key, target, conditions))  # type: ignore[arg-type]
+                    transition = transitions.Transition(node.key, target)  # type: ignore[arg-type]
+                    transition.conditions.append(_Condition(self._table, edge))
+                    trigger.add_transition(transition)
         self._triggers[kind] = trigger
         return trigger
 
 
-def _condition(table: Table, edge: Edge) -> Condition:
-    row = edge.row
-    guard, bound, timer = row.guard, row.bound, row.timer
-    history = row.target if isinstance(row.target, History) else None
+class _Condition(transitions.core.Condition):
+    """All that one row asks of an event, beyond its type."""
 
-    def holds(data: transitions.EventData) -> bool:
-        choice: Choice = data.model  # type: ignore[assignment]
-        position, event = choice.position, choice.event
-        if timer and isinstance(event, Timeout) and (event.state, event.timer) != (edge.owner.name, timer):
+    def __init__(self, table: Table, edge: Edge) -> None:
+        super().__init__(edge.label)
+        self._table, self._edge = table, edge
+        self._history = edge.row.target if isinstance(edge.row.target, History) else None
+
+    def check(self, event_data: Any) -> bool:
+        choice: Choice = event_data.model
+        position, event, edge = choice.position, choice.event, self._edge
+        row = edge.row
+        if (
+            row.timer
+            and isinstance(event, Timeout)
+            and (event.state, event.timer) != (edge.owner.name, row.timer)
+        ):
             return False
-        if history:
-            left_now = table.node_of[history.group] in edge.exits
-            last = edge.source if left_now else table.nodes.get(position.history.get(history.group.name))  # type: ignore[arg-type]
-            if table.recall(history, last) is not edge.target:
-                return False
+        if self._history and self._recalled(self._history, position) is not edge.target:
+            return False
         try:
-            passed = (not bound or position.taken(edge) < bound) and (not guard or guard(position.log, event))
+            passed = (not row.bound or position.taken(edge) < row.bound) and (
+                not row.guard or row.guard(position.log, event)
+            )
         except Exception as error:
             if not (isinstance(event, Failed) and event.source == "guard"):
                 raise GuardRaised(row.guard_name or "") from error
@@ -135,12 +144,9 @@ def _condition(table: Table, edge: Edge) -> Condition:
         choice.edge = edge
         return True
 
-    return holds
-
-
-def _exit(data: Any) -> None:
-    data.model.exits = data.model.edge.exits
-
-
-def _enter(data: Any) -> None:
-    data.model.enters = data.model.edge.enters
+    def _recalled(self, history: History, position: Position) -> Node:
+        table, edge = self._table, self._edge
+        if table.node_of[history.group] in edge.exits:
+            return table.recall(history, edge.source)
+        last = position.history.get(history.group.name)
+        return table.recall(history, None if last is None else table.nodes.get(last))

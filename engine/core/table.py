@@ -55,6 +55,17 @@ class Node:
 
 
 @dataclass(eq=False, slots=True)
+class Passage:
+    """What leaving some states and entering others entails. It is worked out once, and not at each step."""
+
+    detail: dict[str, Any]
+    """What a replay needs to know of it, so that it never depends on the table."""
+    timers: tuple[tuple[Node, str], ...]
+    has_hooks: bool
+    """Whether the visit begins with state hooks, or with children to cancel."""
+
+
+@dataclass(eq=False, slots=True)
 class Edge:
     """A row as it applies in one state. A row into a history is one edge for each place it may lead."""
 
@@ -62,6 +73,7 @@ class Edge:
     label: str
     owner: Node
     source: Node
+    passage: Passage
     target: Node | None = None
     exits: tuple[Node, ...] = ()
     enters: tuple[Node, ...] = ()
@@ -109,11 +121,10 @@ class Table:
             taken = (e.row.event for e in leaf.edges if e.row.action != "defer")
             leaf.takes = tuple(dict.fromkeys(t for t in taken if not t.__internal__))
         self.first = self.start_of(self.initial)
+        self.first_enters = tuple(reversed(self.first.lineage))
+        self.opening = self.passage((), self.first_enters)
         self.events = list(dict.fromkeys(self._event_types()))
         self.catalog = Catalog(self.events)
-        has_hooks = bool(on_enter or on_exit) or any(n.on_enter or n.on_exit for n in self.nodes.values())
-        self.has_entry_work = has_hooks or any(node.kind == "each" for node in self.leaves)
-        """Whether a move may ever need more than its record before the activity starts."""
 
     def start_of(self, node: Node) -> Node:
         """The state that is active after entering this one."""
@@ -127,6 +138,17 @@ class Table:
         if last is None or group not in last.lineage[1:]:
             return self.start_of(self.node_of[history.default] if history.default else group)
         return last if history.deep else self.start_of(last.lineage[last.lineage.index(group) - 1])
+
+    def passage(self, exits: tuple[Node, ...], enters: tuple[Node, ...], **detail: Any) -> Passage:
+        if len(exits) > 1 or len(enters) > 1:
+            detail["exits"], detail["enters"] = [n.name for n in exits], [n.name for n in enters]
+        if any(node.role == "degraded" for node in enters):
+            detail["degraded"] = True
+        if enters and isinstance(final := enters[-1].state, Final):
+            detail["status"] = final.status
+        leaving = any(node.on_exit or node.kind == "each" for node in exits)
+        has_hooks = bool(self.on_enter or self.on_exit or leaving or any(node.on_enter for node in enters))
+        return Passage(detail, tuple((node, label) for node in enters for label in node.timers), has_hooks)
 
     def _add(self, state: State[Any]) -> Node:
         if state not in self.node_of:
@@ -181,9 +203,14 @@ class Table:
             self._add(row.target)
 
     def _edges(self, row: Row, label: str, owner: Node, source: Node) -> Iterator[Edge]:
+        detail: dict[str, Any] = {} if owner is source else {"owner": owner.name}
+        if row.bound:
+            detail["per"] = row.per
         if row.target is None:
-            yield Edge(row, label, owner, source)
+            yield Edge(row, label, owner, source, self.passage((), (), **detail))
             return
+        if row.again:
+            detail["again"] = True
         if isinstance(row.target, History):
             around = self.node_of[row.target.group].lineage
             within = (leaf for leaf in self.leaves if around[0] in leaf.lineage)
@@ -196,14 +223,16 @@ class Table:
         exits = tuple(node for node in source.lineage if node not in kept)
         for target in targets:
             enters = tuple(node for node in reversed(target.lineage) if node not in kept)
-            yield Edge(row, label, owner, source, target, exits, enters)
+            yield Edge(
+                row, label, owner, source, self.passage(exits, enters, **detail), target, exits, enters
+            )
 
     def _event_types(self) -> Iterator[type[Event]]:
         for node in self.node_of.values():
             yield from (row.event for row in node.rows.values())
             yield from (t for t in (*node.accepts, *node.returns) if is_event(t))
         for derived in self.folds:
-            yield from derived.events
+            yield from derived._events
 
 
 def is_event(hint: object) -> bool:

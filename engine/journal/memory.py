@@ -33,24 +33,36 @@ class MemoryStore(Store):
 
     def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
         with self._lock:
-            applied = [self._apply(writes[0])] if len(writes) == 1 else [self._apply(w) for w in writes]
+            applied = [self._apply(write) for write in writes]
             self._touch()
         return applied
+
+    def advance(self, old: Head | None, head: Head, records: Sequence[Record]) -> bool:
+        """`commit` for a write that has nothing but these, if `old` is the very head that is held."""
+        with self._lock:
+            if self._heads.get(head.id) is not old:
+                return False
+            self._append(old, head, records)
+            self._touch()
+        return True
+
+    def _append(self, old: Head | None, head: Head, records: Sequence[Record]) -> None:
+        if old is None:
+            self._records[head.id] = []
+            if head.parent is not None:
+                self._children.setdefault(head.parent, []).append(head.id)
+        self._records[head.id] += records
+        self._heads[head.id] = head
+        for record in records:
+            if record.key is not None:
+                self._keys.setdefault(addressee(record), set()).add(record.key)
 
     def _apply(self, write: Write) -> bool:
         head = write.head
         old = self._heads.get(head.id)
         if ((old.seq, old.owner) if old else (0, None)) != (write.expect_seq, write.expect_owner):
             return False
-        if old is None:
-            self._records[head.id] = []
-            if head.parent is not None:
-                self._children.setdefault(head.parent, []).append(head.id)
-        self._heads[head.id] = head
-        self._records[head.id] += write.records
-        for record in write.records:
-            if record.key is not None:
-                self._keys.setdefault(addressee(record), set()).add(record.key)
+        self._append(old, head, write.records)
         if write.snapshot is not None:
             self._snapshots[head.id] = write.snapshot
         if write.answers:

@@ -43,5 +43,10 @@ def now() -> float:
     return reader()()
 
 
+def since(started: float) -> float:
+    """The seconds from a `time.perf_counter()`, to the microsecond."""
+    return int((time.perf_counter() - started) * 1e6) / 1e6
+
+
 def _read(clock: Any, epoch: float) -> float:
     return float(round(epoch + clock.current_time(), 6))

@@ -19,6 +19,7 @@ import sniffio
 from anyio.lowlevel import RunVar
 
 from stateward.engine.loop import clock
+from stateward.engine.loop.deadlines import Deadlines
 
 T = TypeVar("T")
 Backend = Literal["trio", "asyncio"]
@@ -37,18 +38,34 @@ class Loop:
         self.thread = threading.get_ident()
         self.now = clock.reader()
         self.virtual = clock.virtual() is not None
+        self.time: Callable[[], float]
+        """The loop's own clock, which deadlines go by."""
+        self.scope = type(anyio.CancelScope())
+        """Makes cancel scopes without finding out again which kind of loop this is."""
         self._tasks: set[object] = set()
         self._call_soon: Callable[[Callable[[], object]], object]
+        self._running: Callable[[], object]
         self._is_running: Callable[[], bool] = lambda: True
         if self.backend == "trio":
             import trio
 
             self._call_soon = trio.lowlevel.current_trio_token().run_sync_soon
+            self.time, self.deadlines = trio.current_time, Deadlines(None)
+            self._running = trio.lowlevel.current_trio_token
         else:
             import asyncio
 
-            self._call_soon = asyncio.get_running_loop().call_soon_threadsafe
-            self._is_running = asyncio.get_running_loop().is_running
+            loop = asyncio.get_running_loop()
+            self._call_soon, self._is_running = loop.call_soon_threadsafe, loop.is_running
+            self.time, self.deadlines = loop.time, Deadlines(loop)
+            self._running = asyncio.get_running_loop
+        self._native = self._running()
+
+    def is_current(self) -> bool:
+        try:
+            return self._running() is self._native
+        except RuntimeError:
+            return False
 
     @property
     def is_engines(self) -> bool:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import json
-import secrets
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar, overload
 
@@ -114,8 +114,8 @@ class Agent(Archive):
         opening = Opening(
             first, _sender(actor, None, metadata), self.machine, None, id is None, id is not None
         )
-        run = secrets.token_hex(8) if id is None else check_id(id)
-        return await self._drive(lambda: attend(self._world, run, opening=opening, examine=True))
+        run = os.urandom(8).hex() if id is None else check_id(id)
+        return await self._drive(functools.partial(attend, self._world, run, opening=opening, examine=True))
 
     def run(
         self,
@@ -202,7 +202,7 @@ class Agent(Archive):
         `repeats` on the outcome lists the effects that the original had after that point. If there are any,
         the fork does no work until you `resume` it or `send` to it.
         """
-        world, new = self._world, check_id(new_id or f"{check_id(id)}-fork-{secrets.token_hex(3)}")
+        world, new = self._world, check_id(new_id or f"{check_id(id)}-fork-{os.urandom(3).hex()}")
 
         async def work() -> Outcome:
             head = await threads.in_thread(lambda: forks.fork(world, id, at, new))

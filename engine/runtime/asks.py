@@ -1,7 +1,6 @@
 """`run.ask`: one journalled call to a model, with its answer checked."""
 
 import functools
-import hashlib
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
-from pydantic_core import to_json
 
 from stateward.engine.core import prompts
 from stateward.engine.core.codec import explain
@@ -19,7 +17,7 @@ from stateward.engine.core.position import NOTHING_USED, ONE_CALL
 from stateward.engine.core.run import Described, Prompt
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.correction.classify import convict
-from stateward.engine.loop import threads
+from stateward.engine.loop import clock, threads
 from stateward.engine.runtime import budget
 
 if TYPE_CHECKING:
@@ -41,7 +39,7 @@ async def ask(
     dependency: str | None = None,
     **settings: JsonValue,
 ) -> Any:
-    if isinstance(model, str | type) or not (hasattr(model, "complete") and hasattr(model, "name")):
+    if isinstance(model, (str, type)) or not (hasattr(model, "complete") and hasattr(model, "name")):
         from stateward.engine.models import names  # it also says why something is no model
 
         model = names.model(model)
@@ -49,12 +47,11 @@ async def ask(
     if system is not None:
         messages.insert(0, Message(role="system", content=system))
     shape = None if output is None or isinstance(output, Schema) else _shape(output)
-    schemas = tuple(tool if isinstance(tool, Schema) else tool.schema for tool in tools)
+    schemas = tuple([tool if isinstance(tool, Schema) else tool.schema for tool in tools])
     request = Request(
         messages=tuple(messages), tools=schemas, output=shape.schema if shape else output, settings=settings
     )
-    # Hashed as bytes, since a prompt may be megabytes long and each copy of it would count.
-    _, key = run.call_key(model.name, hashlib.sha256(to_json(request)).hexdigest())
+    _, key = run.call_key(model.name, prompts.setup(request), prompts.digest(request.messages))
     asking = _Ask(run, model, key, shape, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
         return await asking.accept(known.reply)
@@ -87,6 +84,11 @@ _shape = functools.lru_cache(maxsize=256)(_Shape)
 
 
 class _Ask:
+    __slots__ = (
+        "check", "dependency", "has_tools", "intent", "key", "model", "recorded", "run", "shape", "started", "stream",
+        "text", "tries", "usage",
+    )  # fmt: skip
+
     def __init__(
         self,
         run: "RunContext",
@@ -116,10 +118,13 @@ class _Ask:
             )
             if not isinstance(reply, Reply):
                 raise TypeError(f"a model or its hook must give a Reply, not {type(reply).__name__}.")
-            self.text = [reply.text]
-            answer = await self.accept(reply)
+            try:
+                answer = await self.accept(reply)
+            except BaseException:
+                self.text = [reply.text]
+                raise
             event = LLMResponseReceived(
-                call=self.key, model=name, reply=reply, usage=self.usage, seconds=self._took()
+                call=self.key, model=name, reply=reply, usage=self.usage, seconds=clock.since(self.started)
             )
             run.note(event, self.intent)
         except Exception as error:
@@ -136,19 +141,21 @@ class _Ask:
         return answer
 
     async def accept(self, reply: Reply) -> Any:
-        if reply.finish == "refusal":
+        finish = reply.finish
+        if finish == "refusal":
             raise Failure(
                 "permanent", f"the model declined to answer. {reply.refusal}".strip(), code="refusal"
             )
-        if reply.finish == "length":
+        if finish == "length":
             raise Failure(
                 "invalid", "the answer was cut off at the length limit. Make it shorter.", code="length"
             )
-        if self.shape and self.has_tools and (reply.message.tool_calls or reply.finish == "pause"):
+        if self.shape and self.has_tools and (reply.message.tool_calls or finish == "pause"):
             return reply  # not the answer yet
         try:
             answer = self.shape.parse(reply.text) if self.shape else reply
-            if self.check is not None and await threads.resolved(self.check(answer)) is False:
+            verdict = None if self.check is None else self.check(answer)
+            if verdict is not None and await threads.resolved(verdict) is False:
                 raise ValueError(f"it did not pass the check {getattr(self.check, '__name__', '')}".strip())
         except ValueError as error:
             raise Failure("invalid", explain(error), code="bad_output") from error
@@ -199,9 +206,6 @@ class _Ask:
         partial = "".join(self.text)[: self.run.driver.world.limits.payload // 8]
         event = LLMRequestFailed(
             call=self.key, model=self.model.name, kind=failure.kind, message=failure.message, partial=partial,
-            usage=usage, seconds=self._took(),
+            usage=usage, seconds=clock.since(self.started),
         )  # fmt: skip
         self.run.note(event, self.intent)
-
-    def _took(self) -> float:
-        return round(time.perf_counter() - self.started, 6)

@@ -1,5 +1,6 @@
 """Seeing a run through to its next rest: by driving it, or by waiting on whoever does."""
 
+import functools
 import json
 from dataclasses import dataclass, replace
 
@@ -180,7 +181,7 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
         driver.let_go()
         if driver.loaded and driver.ledger.error is not None and id not in world.stranded:
             world.stranded.add(id)
-            world.loop.spawn(lambda: _free(world, id, driver.ledger.owner))
+            world.loop.spawn(functools.partial(_free, world, id, driver.ledger.owner))
         raise
     finally:
         inside.reset(token)
@@ -294,7 +295,7 @@ def _close(driver: Driver) -> None:
     world = driver.world
     driver.closed = True
     if driver.loaded:
-        driver.ledger.closed = True
+        driver.ledger.close()
     del world.live[driver.id]
     driver.desk.close()
     if driver.finished is not None:

@@ -22,12 +22,15 @@ class Pool:
 
 def require_room(driver: "Driver", model: str) -> None:
     """Raise unless another model call is within the limits."""
-    limits, used = driver.world.limits, driver.pool.used if driver.pool else driver.position.turn_usage
+    limits, used = driver.world.limits, vars(driver.pool.used) if driver.pool else driver.position.turn_used
     if limits.cost is not None and model not in limits.prices:
         problem = f"there is a cost limit, and no price for {model!r}."
         raise Failure("bug", f"{problem} Pass Limits(prices={{{model!r}: Price(input=..., output=...)}}).")
-    for name, spent in (("calls", used.calls), ("tokens", used.tokens), ("cost", used.cost or 0)):
-        limit = getattr(limits, name)
+    for name, spent, limit in (
+        ("calls", used["calls"], limits.calls),
+        ("tokens", (used["input_tokens"] or 0) + (used["output_tokens"] or 0), limits.tokens),
+        ("cost", used["cost"] or 0, limits.cost),
+    ):
         if limit is not None and spent >= limit:
             raise Failure(
                 "exhausted", f"the run has used {spent:,g} of Limits({name}={limit:,g}).", code=name

@@ -1,16 +1,14 @@
 """`run.call`: write the intent, do it, write the result; and never do twice what may not be."""
 
-import dataclasses
 import functools
 import json
-import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import anyio
-from pydantic import BaseModel, JsonValue, PydanticUserError, SecretStr
-from pydantic_core import to_jsonable_python
+from pydantic import JsonValue, PydanticUserError
+from pydantic_core import from_json, to_json
 
 from stateward.engine.core.codec import explain, require_equal
 from stateward.engine.core.errors import Failure, MachineChanged, NotStorable
@@ -21,24 +19,23 @@ from stateward.engine.core.vocabulary import (
     ToolCallSucceeded,
 )
 from stateward.engine.correction.classify import convict
-from stateward.engine.correction.scrub import MASK, SENSITIVE
+from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
+from stateward.engine.runtime.arguments import in_order, show
 from stateward.engine.tools.tool import Tool
 
 if TYPE_CHECKING:
     from stateward.engine.runtime.context import RunContext
 
 
-async def call(
-    run: "RunContext", function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
-) -> Any:
+async def call(run: "RunContext", function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     while isinstance(function, functools.partial):
         args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
         function = function.func
     tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
     arguments = tool._bind(args, kwargs)
-    shown = _shown(run, arguments)
-    shared, key = run.call_key(tool.name, json.dumps(shown, sort_keys=True))
+    shown = show(run, arguments)
+    shared, key = run.call_key(tool.name, to_json(in_order(shown)).decode())
     run.in_flight = in_flight = run.in_flight or {}
     if not _same(in_flight.setdefault(shared, (tool.function, arguments)), (tool.function, arguments)):
         raise TypeError(
@@ -81,7 +78,8 @@ class _Call:
             return self._read(known.result)
         if not tool.repeatable:
             self._refuse_to_repeat(known)
-            await self._refuse_if_arguments_drifted()
+            if run.work.before_crash:
+                await self._refuse_if_arguments_drifted()
         try:
             result = await run.through(
                 "tool", tool.name, self.arguments, self._perform, self.key,
@@ -103,7 +101,7 @@ class _Call:
             known = run.work.calls.get(self.key)
             if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
                 self._refuse_to_repeat(known)
-        shown = self.shown if arguments is self.arguments else _shown(run, arguments)
+        shown = self.shown if arguments is self.arguments else show(run, arguments)
         intent = run.note(
             ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
         )
@@ -124,16 +122,16 @@ class _Call:
         name = self.tool.name
         try:
             adapter = self.tool._result
-            text = adapter.dump_json([result], warnings=False, by_alias=True, round_trip=True)
+            text = adapter.serializer.to_json([result], warnings=False, by_alias=True, round_trip=True)
             limit = self.run.driver.world.limits.payload
             if len(text) > limit:
                 problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
                 raise Failure(
                     "exhausted", f"{problem} Return less, or raise Limits(payload=...).", code="payload"
                 )
-            require_equal(result, adapter.validate_json(text)[0], f"the result of {name}")
-            seconds = round(time.perf_counter() - self.started, 6)
-            event = ToolCallSucceeded(call=self.key, name=name, result=json.loads(text)[0], seconds=seconds)
+            require_equal(result, adapter.validator.validate_json(text)[0], f"the result of {name}")
+            seconds = clock.since(self.started)
+            event = ToolCallSucceeded(call=self.key, name=name, result=from_json(text)[0], seconds=seconds)
         except (ValueError, PydanticUserError) as error:
             raise NotStorable(
                 f"{name} returned {type(result).__name__}, which cannot be journalled ({explain(error)[:200]}). "
@@ -154,7 +152,7 @@ class _Call:
             kind = "unknown"
             failure = failure.model_copy(update={"kind": kind})
         convict(error, failure)
-        self.recorded, seconds = error, round(time.perf_counter() - self.started, 6)
+        self.recorded, seconds = error, clock.since(self.started)
         event = ToolCallFailed(
             call=self.key, name=tool.name, kind=kind, message=failure.message, seconds=seconds
         )
@@ -178,8 +176,6 @@ class _Call:
     async def _refuse_if_arguments_drifted(self) -> None:
         """After a crash, a call with a time or a random value in its arguments would look like a new one."""
         run, name = self.run, self.tool.name
-        if not run.work.before_crash:
-            return
         for _ in range(4):  # calls made in parallel with this one claim their own records first
             earlier = {
                 key for key in run.work.before_crash if getattr(run.work.calls.get(key), "name", "") == name
@@ -201,52 +197,3 @@ class _Call:
         )
         self.recorded = error
         raise error
-
-
-def _shown(run: "RunContext", arguments: Mapping[str, Any]) -> dict[str, JsonValue]:
-    """Arguments as the journal has them: the same in every process, and with no credential."""
-    scrub = run.driver.scrub.quickly
-
-    def masked(secret: str) -> str:
-        run.conceal(secret)  # the call's failure may quote it
-        return MASK if secret else ""
-
-    def named(name: str, value: Any, depth: int) -> Any:
-        if not isinstance(value, str) or SENSITIVE.search(name) is None:
-            return plain(value, depth)
-        # A bare "token" is as often a cursor or a card, and masking it would give different calls one key.
-        # It is looked for in the dependencies afresh, since a token may have been refreshed.
-        return (
-            plain(run.driver.scrub(value), depth) if name.lower().endswith("token") else masked(value) or MASK
-        )
-
-    def plain(value: Any, depth: int) -> Any:
-        if isinstance(value, str):
-            return scrub(value).encode(errors="backslashreplace").decode()
-        if value is None or type(value) in (int, bool):
-            return value
-        if isinstance(value, float) and not math.isfinite(value):
-            return str(value)
-        if depth > 50:
-            return "..."
-        if isinstance(value, SecretStr):
-            return masked(value.get_secret_value())
-        if isinstance(value, BaseModel):
-            value = dict(value)
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        if isinstance(value, Mapping):
-            return {str(k): named(str(k), v, depth + 1) for k, v in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
-            items = [plain(item, depth + 1) for item in value]
-            return items if isinstance(value, list | tuple) else sorted(items, key=json.dumps)
-        if isinstance(value, Iterable) and not isinstance(value, bytes):  # looking would use it up
-            return _opaque(value)
-        return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_opaque)
-
-    shown: dict[str, JsonValue] = plain(arguments, 0)
-    return shown
-
-
-def _opaque(value: object) -> str:
-    return f"<{type(value).__name__}>"

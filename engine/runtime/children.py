@@ -158,14 +158,19 @@ class Join:
         return fanout.is_decided(self.each, len(self.inputs), len(self.position.children), self.done)
 
 
+def are_left(driver: "Driver") -> bool:
+    """Whether the run has left an `Each`, or halted in one."""
+    position, exits = driver.position, driver.course.hooks_due[0]
+    return bool(exits and exits[0].kind == "each") or (position.node.kind == "each" and position.halted)
+
+
 async def cancel_all(driver: "Driver", now: bool = False) -> "list[Outcome]":
     """If the run has left an `Each`, or `now`: cancel its children that have not ended."""
+    if not now and not are_left(driver):
+        return []
     from stateward.engine.runtime.attend import attend
 
-    position, exits, world = driver.position, driver.course.hooks_due[0], driver.world
-    left = (position.node, *exits[:1]) if position.halted else exits[:1]
-    if not now and not any(node.kind == "each" for node in left):
-        return []
+    position, world = driver.position, driver.world
     await driver.ledger.save()
     event = Cancelled(reason=f"its parent {driver.id!r} no longer needs it")
     outcomes: list[Outcome] = []

@@ -2,8 +2,7 @@
 
 import hashlib
 import threading
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Coroutine, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue, SecretStr
@@ -25,7 +24,7 @@ from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import Perform, in_force, through
 from stateward.engine.hooks.hook import Call, Hook, Point
 from stateward.engine.journal.store import Store
-from stateward.engine.runtime import asks, calls, choices
+from stateward.engine.runtime import arguments, asks, calls, choices
 from stateward.engine.runtime.recall import HookedMemory
 
 if TYPE_CHECKING:
@@ -43,8 +42,12 @@ def derive_key(*parts: object) -> str:
 
 
 def work_key(root: str, run: str, work: Work) -> str:
-    """The state's name is left out, so that a rename does not change the keys of work in flight."""
-    return derive_key(root, work.run or run, work.seq)
+    return derive_key(_work_seed(root, run, work))
+
+
+def _work_seed(root: str, run: str, work: Work) -> str:
+    """What its keys derive from. The state's name is left out, so that a rename changes none in flight."""
+    return f"{root}\0{work.run or run}\0{work.seq}"
 
 
 class RunContext:
@@ -59,7 +62,7 @@ class RunContext:
         self.work = position.work[position.state]
         self._key = key
         self._concealed: tuple[str, ...] = ()
-        self._made: Counter[str] | None = None
+        self._made: dict[str, int] | None = None
         self.in_flight: dict[str, object] | None = None
 
     @property
@@ -92,8 +95,7 @@ class RunContext:
 
     @property
     def key(self) -> str:
-        self._key = self._key or work_key(self.driver.world.machine.name, self.id, self.work)
-        return self._key
+        return self._key or derive_key(self._seed())
 
     @property
     def memory(self) -> Memory:
@@ -107,14 +109,10 @@ class RunContext:
         elif self.note(event):
             self.driver.ledger.save_soon()
 
-    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        return await calls.call(self, function, args, kwargs)
+    call, choose = calls.call, choices.choose
 
-    async def ask(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:
-        return await asks.ask(self, model, prompt, **options)
-
-    async def choose(self, model: str | Model, prompt: Prompt, **options: Any) -> Any:
-        return await choices.choose(self, model, prompt, **options)
+    def ask(self, model: str | Model, prompt: Prompt, **options: Any) -> Coroutine[Any, Any, Any]:
+        return asks.ask(self, model, prompt, **options)
 
     def failure_of(self, error: BaseException) -> Failed:
         state = self.node.state
@@ -128,7 +126,8 @@ class RunContext:
     @property
     def is_stale(self) -> bool:
         """Whether the run has left the visit that this was made for."""
-        return self.driver.position.entry is not self.visit or self.driver.position.halted
+        position = self.driver.position
+        return position.entry is not self.visit or (position.ended is not None and position.halted)
 
     @property
     def store(self) -> Store:
@@ -182,9 +181,9 @@ class RunContext:
             raise Failure(
                 "denied", f"run {self.id!r} has left {self.state!r}, so its work may make no more calls."
             )
-        shared, self._made = derive_key(self.key, *identity), self._made or Counter()
-        self._made[shared] += 1
-        key = shared if self._made[shared] == 1 else derive_key(shared, self._made[shared])
+        shared, self._made = derive_key(self._key or self._seed(), *identity), self._made or {}
+        count = self._made[shared] = self._made.get(shared, 0) + 1
+        key = shared if count == 1 else derive_key(shared, count)
         if key in self.work.before_crash:
             self.driver.keys_made += (key,)
         return shared, key
@@ -199,7 +198,7 @@ class RunContext:
     def blame(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed:
         return blame(error, source, name, self._scrub, **{"key": self.key, **facts})
 
-    async def through(
+    def through(
         self,
         point: Point,
         name: str,
@@ -210,21 +209,25 @@ class RunContext:
         own_hooks: tuple[object, ...] = (),
         dependency: str | None = None,
         repeatable: bool = False,
-    ) -> Any:
+    ) -> Awaitable[Any]:
         """Make a call through the hooks in force for it, and then its dependency's breaker."""
         world = self.driver.world
         if point not in world.points and not own_hooks and dependency is None:
-            return await perform(given)
+            return perform(given)
         call = Call(point, name, given, self, key, dependency, repeatable)
-        hooks = in_force(point, world.hooks, self.node.state._call_hooks, own_hooks)
+        hooks = None if own_hooks else world.chains.get((point, self.node))
+        if hooks is None:
+            hooks = in_force(point, world.hooks, self.node.state._call_hooks, own_hooks)
+            if not own_hooks:
+                world.chains[point, self.node] = hooks
         if dependency is None:
-            return await through(hooks, call, perform, self)
+            return through(hooks, call, perform, self)
 
         async def guarded(last: Any) -> Any:
             gate = Gate(self, dependency, own_hooks)
             return await gate.call(lambda: perform(last), lambda error: self.judge(error, call, None))
 
-        return await through(hooks, call, guarded, self)
+        return through(hooks, call, guarded, self)
 
     def testify(self, event: HookActed) -> None:
         self.note(event)
@@ -237,11 +240,14 @@ class RunContext:
         )
 
     def show(self, value: object) -> JsonValue:
-        return calls._shown(self, {"": value})[""]
+        return arguments.show(self, {"": value})[""]
 
     def conceal(self, secret: str) -> None:
         if secret not in self._concealed:
             self._concealed += (secret,)
+
+    def _seed(self) -> str:
+        return _work_seed(self.driver.world.machine.name, self.driver.id, self.work)
 
     def _scrub(self, text: str) -> str:
         text = self.driver.scrub(text)

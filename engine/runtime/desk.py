@@ -13,7 +13,7 @@ _NONE: frozenset[Any] = frozenset()  # an empty set for each of ten thousand run
 
 
 class Desk:
-    __slots__ = ("driver", "fetched", "handled", "keys", "letters", "open")
+    __slots__ = ("closed", "driver", "fetched", "handled", "keys", "letters", "open")
 
     def __init__(self, driver: "Driver") -> None:
         self.driver = driver
@@ -22,6 +22,7 @@ class Desk:
         """Dealt with in memory. If the write fails, their senders must try again."""
         self.open = False
         """Whether the run can take an event now: not in the middle of a transition."""
+        self.closed = False
         self.fetched: frozenset[int] = _NONE
         self.keys: frozenset[str] = _NONE
         """Keys that may not be in the store yet."""
@@ -45,9 +46,9 @@ class Desk:
 
     async def collect(self, patient: bool = False) -> None:
         """Fetch the run's mail from the store."""
-        driver, world = self.driver, self.driver.world
-        if not driver.loaded:
+        if self.closed or not self.driver.loaded:
             return
+        driver, world = self.driver, self.driver.world
         # Mail answered before this read is not in it. Mail answered during it is, and must not count as new.
         known = self.fetched
         found = await world.io(world.store.mail, run=driver.id)
@@ -100,7 +101,8 @@ class Desk:
         return letter in self.letters or letter in self.handled
 
     def close(self) -> None:
-        self.open = False
+        self.open, self.closed = False, True
+        del self.driver  # a cycle would keep the whole run in memory until the next collection
         for letter in (*self.letters, *self.handled):
             letter.stir()
 

@@ -15,7 +15,6 @@ import anyio
 
 from stateward.engine.core.course import Course
 from stateward.engine.core.events import Event
-from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record, Status
 from stateward.engine.journal.store import Head, Phase
@@ -31,6 +30,7 @@ if TYPE_CHECKING:
 inside: contextvars.ContextVar["Driver | None"] = contextvars.ContextVar("stateward run", default=None)
 """The run whose work this is, so that one that sends to itself does not wait for itself."""
 
+_NOBODY = object()
 NAP = 60.0
 """The longest sleep, since the loop's clock stops while a host is suspended and deadlines do not."""
 FAR = 5.0
@@ -75,7 +75,7 @@ class Driver:
         self.rested: Head | None = None
         self.deps: Any = world.deps
         self.scrub = world.scrub
-        self.deps_actor: object = self
+        self.deps_actor: object = _NOBODY
         """Whose deps `deps_for` last made."""
         self.keys_made: tuple[str, ...] = ()
         """Of the calls made before a crash, those that the activity has made again."""
@@ -103,9 +103,15 @@ class Driver:
         """Until the run has ended, waits for the outside, or is told to stop."""
         while True:
             self._interrupted = False
-            with anyio.CancelScope(deadline=self._until) as self._scope:
-                if await self._steps():
-                    return
+            scope = self._scope = self.world.loop.scope()
+            try:
+                with scope:
+                    self.world.loop.deadlines.set(scope, self._until)
+                    if await self._steps():
+                        return
+            finally:
+                self._scope = None
+                self.world.loop.deadlines.drop(scope)
             self.desk.open = False
             if self.ledger.error is not None:
                 raise self.ledger.error
@@ -153,22 +159,21 @@ class Driver:
 
     @contextlib.contextmanager
     def untimed(self) -> Iterator[None]:
-        left = self._until - anyio.current_time()
+        left = self._until - self.world.loop.time()
         self._work_until(math.inf)
         try:
             yield
         finally:
-            self._work_until(anyio.current_time() + left)
+            self._work_until(self.world.loop.time() + left)
 
     def _allow_time(self) -> None:
-        seconds = self.world.limits.seconds
-        if seconds is not None and self.join is None:
-            self._work_until(anyio.current_time() + in_seconds(seconds))
+        if self.world.seconds is not None and self.join is None:
+            self._work_until(self.world.loop.time() + self.world.seconds)
 
     def _work_until(self, deadline: float) -> None:
         self._until = deadline
         if self._scope is not None:
-            self._scope.deadline = deadline
+            self.world.loop.deadlines.set(self._scope, deadline)
 
     def _time_ran_out(self) -> None:
         self._out_of_time = True
@@ -199,14 +204,16 @@ class Driver:
                     continue
             if (self.stopping or world.stopping) and not position.ended and not self._has_only_to_rest():
                 return await self._rest(self._phase(), "running")
-            if not self._entered and not position.halted:
-                if position.table.has_entry_work or position.held:
+            if not self._entered and not (position.ended and position.halted):
+                if course.has_hooks or position.held:
                     await self._enter()
                     continue
                 self._entered = True
             if position.ended:
-                await children.cancel_all(self)
-                desk.take()
+                if children.are_left(self):
+                    await children.cancel_all(self)
+                if desk.letters:
+                    desk.take()
                 if await self._rest("settled", position.ended):
                     return True
             elif self._crashed and course.has_work:

@@ -31,6 +31,8 @@ class Home:
         self.loop: Loop | None = None
 
     def enter(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        if self.loop is not None and self.loop.is_current():
+            return work()
         here = current_loop()
         loop = self.loop or self._bind(here)
         if loop is here:

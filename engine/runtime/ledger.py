@@ -4,12 +4,14 @@ A run's position moves the moment that a decision is made, so memory is ahead of
 the one before it, so if one fails all that follow fail too, and the driver stops with nothing half recorded.
 """
 
+import functools
 from collections.abc import Callable
 
 from stateward.engine.core import snapshot
 from stateward.engine.core.course import Course
 from stateward.engine.core.events import Event
 from stateward.engine.core.records import Record, Status
+from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.store import Head, Phase, Write
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.letters import Letter, wake_body
@@ -50,6 +52,7 @@ class Ledger:
         self.owner = world.owner()
         self.on_change = on_change
         self.last: Ticket | None = None
+        """The newest write, until it is finished."""
         self.error: Exception | None = None
         self.letters: list[tuple[Letter, BaseException | None]] = []
         """To be answered once the next write is durable."""
@@ -70,15 +73,26 @@ class Ledger:
                 return
         takes = tuple(t.__tag__ for t in position.node.takes) if status == "waiting" else ()
         updated = unsaved[-1][0].time if unsaved or not old else old.updated
-        self.head = Head(
-            position.run, course.machine.name, self.world.machine.name, self.parent, status, position.state, phase,
+        world, store = self.world, self.world.store
+        self.head = head = Head(
+            position.run, course.machine.name, world.machine.name, self.parent, status, position.state, phase,
             position.seq, owner, deadline, position.created, updated, position.degraded, takes,
         )  # fmt: skip
+        course.unsaved = []
         records = [unsaved[0][0]] if len(unsaved) == 1 else [record for record, _ in unsaved]
-        write = Write(self.head, records, old.seq if old else 0, old.owner if old else None, by=self.owner)
+        is_bare = not (self.letters or self.answers or self.tells or position.table.keep)
+        if type(store) is MemoryStore and is_bare and store.advance(old, head, records):
+            if world.bus.subscriptions or world.pulse.listeners:
+                self._announce(head, unsaved)
+        else:
+            self._submit(self._write(old, head, records), unsaved)
+
+    def _write(self, old: Head | None, head: Head, records: list[Record]) -> Write:
+        course, position = self.course, self.course.position
+        write = Write(head, records, old.seq if old else 0, old.owner if old else None, by=self.owner)
         if self.answers:
             write.answers, self.answers = self.answers, {}
-        if self.tells and status == position.ended and not (old and old.status == status):
+        if self.tells and head.status == position.ended and not (old and old.status == head.status):
             write.wake = wake_body(position.run)
         if (
             position.table.keep
@@ -86,10 +100,12 @@ class Ledger:
             and not position.ended
         ):
             write.snapshot = self._snapshot()
-        letters, self.letters, course.unsaved = self.letters, [], []
-        store = self.world.store
+        return write
+
+    def _submit(self, write: Write, unsaved: list[tuple[Record, Event]]) -> None:
+        letters, self.letters, store = self.letters, [], self.world.store
         if not store.volatile:
-            self.last = Ticket(write, lambda error: self._written(write, unsaved, letters, error))
+            self.last = Ticket(write, functools.partial(self._written, write, unsaved, letters))
             self.world.writer.add(self.last)
             return
         error: Exception | None
@@ -105,9 +121,13 @@ class Ledger:
         same_visit = head is not None and head.seq >= entry.seq and not self.course.position.ended
         self.seal(head.phase if head and same_visit and head.phase != "held" else "busy")
 
+    def close(self) -> None:
+        """Seal no more, and let go of the driver."""
+        self.closed, self.on_change = True, _nothing
+
     async def durable(self) -> None:
         """Wait for all that has been sealed."""
-        if self.last is not None and not self.last.done:
+        if self.last is not None:
             await self.world.writer.wait(self.last)
         if self.error is not None:
             raise self.error
@@ -147,18 +167,28 @@ class Ledger:
         error: Exception | None,
     ) -> None:
         world, head = self.world, write.head
+        if self.last is not None and self.last.write is write:
+            self.last = None
         if error is not None:
             self.error = self.error or error
             self.on_change()
             return
+        self._announce(head, saved)
+        for letter, refusal in letters:
+            letter.answer(refusal)
+        if write.wake and (parent := world.live.get(head.parent or "")):
+            world.loop.spawn(parent.desk.collect)
+
+    def _announce(self, head: Head, saved: list[tuple[Record, Event]]) -> None:
+        world = self.world
         if world.bus.subscriptions:
             for record, event in saved:
                 world.bus.publish(record, event)
-        for letter, refusal in letters:
-            letter.answer(refusal)
         if world.pulse.listeners:
             world.pulse.tell(head.id)
             if head.owner is None:
                 world.pulse.tell(None)
-        if write.wake and (parent := world.live.get(head.parent or "")):
-            world.loop.spawn(parent.desk.collect)
+
+
+def _nothing() -> None:
+    pass

@@ -54,8 +54,9 @@ class Outcome:
         self.takes = head.takes
         self._store, self._head, self._seq, self._machines = store, head, head.seq, machines
         self._path: tuple[list[str], int] | None = None
+        self._used: dict[str, Any] | None = None
         if position is not None and position.seq == head.seq:
-            self.__dict__.update(event=position.event, usage=position.usage)
+            self.__dict__["event"], self._used = position.event, position.used
             self._path = None if position.path is None else (position.path, len(position.path))
             if position.node.kind != "each":
                 self.__dict__["_awaited"] = []
@@ -82,6 +83,8 @@ class Outcome:
     @cached_property
     def usage(self) -> Usage:
         """What its model calls have used, with those of the children that have ended."""
+        if self._used is not None:
+            return Usage(**self._used)
         total = NOTHING_USED
         for record in self.records:
             if record.kind == "note" and record.type == LLMRequestSent.__tag__:

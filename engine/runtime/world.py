@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 import anyio
 
 from stateward.engine.core import snapshot
-from stateward.engine.core.course import Course
+from stateward.engine.core.course import Blame, Course
 from stateward.engine.core.errors import MachineChanged, RunNotFound
-from stateward.engine.core.events import Event, Failed, FailureSource
+from stateward.engine.core.events import Event
+from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record
 from stateward.engine.core.run import Memory
 from stateward.engine.core.states import Each
+from stateward.engine.core.table import Node
 from stateward.engine.correction.classify import blame
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.hook import Hook, Point, checked
@@ -72,6 +74,7 @@ class World:
         self.deps, self.deps_for = deps, deps_for
         self.hooks = tuple(map(checked, hooks))
         self.limits = limits
+        self.seconds = None if limits.seconds is None else in_seconds(limits.seconds)
         self.memory = memory or StoreMemory(store)
         self.machines = {member.name: member for member in _family(machine)}
         state_hooks = [
@@ -79,7 +82,10 @@ class World:
         ]
         self.points = {point for hook in (*self.hooks, *map(checked, state_hooks)) for point in hook.points}
         """Where any hook listens. A point that is not here costs nothing."""
+        self.chains: dict[tuple[Point, Node], list[Hook]] = {}
+        """The hooks in force at a point in a state, as far as they have been asked for."""
         self.scrub = scrub = Scrubber(deps, self.hooks)
+        self.blame: Blame = lambda error, source, name: blame(error, source, name, scrub)
         self.writer = Writer(store)
         self.bus = Bus(
             store, machine.name, limits.queue, lambda error, name: blame(error, "hook", name, scrub)
@@ -97,9 +103,6 @@ class World:
         self._owner: str | None = None
         self._retire: Callable[[], object] = lambda: None
         self._introduced = False
-
-    def blame(self, error: BaseException, source: FailureSource, name: str) -> Failed:
-        return blame(error, source, name, self.scrub)
 
     def real(self, point: Point, name: str, work: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         """The effect itself, inside all hooks and records."""

@@ -47,7 +47,7 @@ class Tool(Generic[P, T]):
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function = function
-        self._parameters = parameters_of(function)
+        self._parameters, self._is_async = parameters_of(function), is_async(function)
         self.name = self.__name__ = name or self._parameters.name
         self.timeout = None if timeout is None else in_seconds(timeout, "timeout")
         self.repeatable = repeatable
@@ -142,7 +142,10 @@ class Tool(Generic[P, T]):
         if self._validates and type(arguments) is not Arguments:  # a hook has changed them
             arguments = self._validated(arguments)
         args, kwargs = self._spread(run, arguments)
-        result = await self._in_time(self.name, self.function, args, kwargs)
+        if self.timeout is None and self._is_async:
+            result = await self.function(*args, **kwargs)  # type: ignore[misc]
+        else:
+            result = await self._in_time(self.name, self.function, args, kwargs)
         if self.verify is not None:
             try:
                 worked = await self._in_time("it", self.verify, (self._named(arguments), result), {})

@@ -18,6 +18,7 @@ from stateward.engine import (
     Log,
     Message,
     Outcome,
+    ToolCall,
     UserQueryReceived,
     fold,
 )
@@ -43,14 +44,17 @@ _TOO_LONG = Message(role="user", content="[A message that was too long to read.]
 Signature = tuple[str, str]
 
 
+def _number(text: str) -> float:
+    return int(value) if (value := float(text)).is_integer() else value
+
+
+_read, _write = json.JSONDecoder(parse_float=_number).decode, json.JSONEncoder(sort_keys=True).encode
+
+
 def signature(name: str, arguments: str) -> Signature:
     """What two calls share if they ask for the same thing, however the JSON is laid out."""
-
-    def number(text: str) -> float:
-        return int(value) if (value := float(text)).is_integer() else value
-
     try:
-        return name, json.dumps(json.loads(arguments.strip() or "{}", parse_float=number), sort_keys=True)
+        return name, _write(_read(arguments.strip() or "{}"))
     except (ValueError, RecursionError):
         return name, arguments
 
@@ -79,8 +83,11 @@ class Conversation:
     """Calls that may have taken effect unseen."""
     results: list[ToolAnswered] = field(default_factory=list)
     """This turn's successes."""
+    made: list[tuple[str, str, str]] = field(default_factory=list)
+    """This turn's calls: each one's name, arguments and result."""
+    counted: int = 0
     repeats: dict[Signature, tuple[str, int]] = field(default_factory=dict)
-    """In this turn: each call's last result, and how many times running it has given that."""
+    """For the first `counted` of those: each call's last result, and how many times running it has given that."""
     botched: int = 0
     """How many replies running have had a call that could not be made."""
     reply: Message | None = None
@@ -132,6 +139,14 @@ class Conversation:
         """All that was said, with calls still under way shown as cancelled."""
         return [*self.messages, *map(self._message, self._endings())]
 
+    def times(self, call: ToolCall) -> int:
+        """How many times running this call has given the same result in this turn."""
+        for name, arguments, content in self.made[self.counted :]:
+            last, times = self.repeats.get(asked := signature(name, arguments), ("", 0))
+            self.repeats[asked] = (content, times + 1 if last == content else 1)
+        self.counted = len(self.made)
+        return self.repeats.get(signature(call.name, call.arguments), ("", 0))[1]
+
     def _begin(self, query: UserQueryReceived) -> None:
         for message in query.history:
             self._recall(message)
@@ -139,7 +154,7 @@ class Conversation:
         if self.window and self.window[-1].role in ("user", "tool"):
             self.window.append(_UNANSWERED)  # many chat templates insist that the two sides take turns
         self._say(Message(role="user", content=query.content, images=query.images))
-        self.results, self.repeats, self.botched = [], {}, 0
+        self.results, self.made, self.repeats, self.counted, self.botched = [], [], {}, 0, 0
         self.reply, self.cut_short, self.stopped, self.untrimmed = None, "", False, None
 
     def _recall(self, message: Message) -> None:
@@ -175,14 +190,12 @@ class Conversation:
         for call, result in zip(self.asking.tool_calls, endings, strict=True):
             self.messages.append(message := self._message(result))
             self.window.append(message)
-            asked = signature(call.name, call.arguments)
-            ran = asked if result.arguments == call.arguments else signature(call.name, result.arguments)
-            last, times = self.repeats.get(asked, ("", 0))
-            self.repeats[asked] = (result.content, times + 1 if last == result.content else 1)
+            self.made.append((call.name, call.arguments, result.content))
             if result.ending == "unknown":
-                self.doubtful |= {asked, ran}
+                self.doubtful |= {signature(call.name, text) for text in (call.arguments, result.arguments)}
             elif result.ending == "ok":
-                self.doubtful.discard(ran)
+                if self.doubtful:
+                    self.doubtful.discard(signature(call.name, result.arguments))
                 self.results.append(result)
         self.botched = self.botched + 1 if any(result.ending == "invalid" for result in endings) else 0
         self.asking, self.answers, self.held = None, {}, frozenset()

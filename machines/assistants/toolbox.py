@@ -80,4 +80,4 @@ def settled(results: Iterable[ToolAnswered | Failed]) -> Failed | None:
         for result in results
         if isinstance(result, Failed) or result.ending == "unknown"
     ]
-    return min(failures, key=lambda failure: failure.kind != "bug", default=None)
+    return min(failures, key=lambda failure: failure.kind != "bug") if failures else None

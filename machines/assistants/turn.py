@@ -168,7 +168,7 @@ class Turn(Group):
             answer = await run.ask(
                 model,
                 prompt,
-                system=await system if inspect.isawaitable(system) else system,
+                system=await system if system is not None and inspect.isawaitable(system) else system,
                 tools=self._toolbox.tools,
                 output=self._output,
                 check=None if self._answer else _says_something,
@@ -265,10 +265,7 @@ class Turn(Group):
                     "bad_arguments",
                     f"the model wrote {so_far.botched + 1} bad calls running. The last: {fault}",
                 )
-        if not calls or not so_far.repeats:
-            return None
-        times = min(so_far.repeats.get(signature(call.name, call.arguments), ("", 0))[1] for call in calls)
-        if times < self._repeats:
+        if not calls or len(so_far.made) < self._repeats or min(map(so_far.times, calls)) < self._repeats:
             return None
         names = " and ".join(dict.fromkeys(call.name for call in calls))
         return (
