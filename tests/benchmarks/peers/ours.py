@@ -4,8 +4,20 @@ import importlib
 
 import sniffio
 
-from stateward.engine import Agent, Event, Final, Limits, Machine, UserQueryReceived, hook, state, tool
-from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.engine import (
+    Agent,
+    Event,
+    Final,
+    Limits,
+    Machine,
+    Message,
+    Reply,
+    ToolCall,
+    UserQueryReceived,
+    hook,
+    state,
+    tool,
+)
 from stateward.machines import assistant
 
 
@@ -47,9 +59,15 @@ def query(hooked):
         """Add two numbers."""
         return a + b
 
-    def answer(request):
-        last = request.messages[-1]
-        return last.content if last.role == "tool" else tool_call("add", a=1, b=2)
+    class Fake:
+        name = "fake:model"
+
+        async def complete(self, request, on_chunk=None):
+            last = request.messages[-1]
+            if last.role == "tool":
+                return Reply(message=Message(role="assistant", content=last.content))
+            call = ToolCall(id="1", name="add", arguments='{"a": 1, "b": 2}')
+            return Reply(message=Message(role="assistant", tool_calls=(call,)), finish="tool_calls")
 
     hooks = [
         hook("before", "model", id="before")(lambda call: hooked()),
@@ -61,7 +79,7 @@ def query(hooked):
         hooked()
         return await proceed()
 
-    agent = Agent(assistant(ScriptedModel(default=answer), tools=[add], chat=False), hooks=[*hooks, around])
+    agent = Agent(assistant(Fake(), tools=[add], chat=False), hooks=[*hooks, around])
 
     async def once():
         return (await agent.arun(UserQueryReceived(content="What is 1 + 2?"))).event.content

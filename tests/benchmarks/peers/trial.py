@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -33,6 +34,7 @@ def resident():
 
 async def together(once, runs, expected):
     """Seconds for this many at once, and how much the resident memory had grown at its highest."""
+    gc.collect()  # or the garbage of start-up may or may not be collected on the clock
     before, highest, results = resident(), 0, []
 
     async def one():
@@ -64,6 +66,7 @@ async def queries(contender, size):
     }
     once = make[contender](lambda: hooked.append(1))
     await once()
+    gc.collect()
     started = time.perf_counter()
     answers = [await once() for _ in range(size)]
     seconds = time.perf_counter() - started
