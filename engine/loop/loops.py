@@ -37,7 +37,8 @@ class Loop:
         self.backend = sniffio.current_async_library()
         self.thread = threading.get_ident()
         self.now = clock.reader()
-        self.virtual = clock.virtual() is not None
+        self.virtual = clock.virtual()
+        """Its `MockClock`, if it has one."""
         self.time: Callable[[], float]
         """The loop's own clock, which deadlines go by."""
         self.scope = type(anyio.CancelScope())

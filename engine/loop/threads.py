@@ -15,8 +15,10 @@ from stateward.engine.loop import clock
 T = TypeVar("T")
 
 MOST_THREADS = 1_000
+PATIENCE = 5.0
+"""Real seconds after which a virtual clock takes a thread to be stuck. A first import may take a few."""
 _limiter: RunVar[anyio.CapacityLimiter] = RunVar("stateward threads")
-_holds: RunVar[tuple[int, float]] = RunVar("stateward holds on virtual time")
+_holds: RunVar[list[float]] = RunVar("stateward holds on virtual time")
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -47,7 +49,7 @@ async def in_thread(work: Callable[[], T], late: Callable[[T | BaseException], N
     if limiter is None:
         _limiter.set(limiter := anyio.CapacityLimiter(MOST_THREADS))
     try:
-        with real_time():
+        with real_time(PATIENCE):
             await anyio.to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=limiter)
     except BaseException:
         if not first.acquire(blocking=False) and late:
@@ -59,20 +61,17 @@ async def in_thread(work: Callable[[], T], late: Callable[[T | BaseException], N
 
 
 @contextlib.contextmanager
-def real_time() -> Iterator[None]:
-    """While a thread or a socket works, the loop looks idle. Keep a virtual clock from leaping at once."""
+def real_time(seconds: float = 0.5) -> Iterator[None]:
+    """While a thread or a socket works, the loop looks idle. Have a virtual clock wait this long to leap."""
     mock = clock.virtual()
     if mock is None:
         yield
         return
-    holds, threshold = _holds.get((0, 0.0))
-    threshold = threshold if holds else mock.autojump_threshold
-    _holds.set((holds + 1, threshold))
-    mock.autojump_threshold = max(threshold, 0.5)
+    _holds.set(holds := _holds.get(None) or [mock.autojump_threshold])
+    holds.append(seconds)
+    mock.autojump_threshold = max(holds)
     try:
         yield
     finally:
-        holds, threshold = _holds.get()
-        _holds.set((holds - 1, threshold))
-        if holds == 1:
-            mock.autojump_threshold = threshold
+        holds.remove(seconds)
+        mock.autojump_threshold = max(holds) if len(holds) > 1 else holds.pop()

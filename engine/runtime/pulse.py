@@ -1,6 +1,7 @@
 """Word of changes to runs: at once from this agent, and through a watching thread from everyone else."""
 
 import contextlib
+import math
 import threading
 import time
 from collections import deque
@@ -11,8 +12,7 @@ from stateward.engine.journal.store import Store
 from stateward.engine.loop.loops import Waker, logger
 
 TICK = 0.75
-"""An owner's death changes nothing in the store, so listeners also look this often. It is longer than the
-pause that a virtual clock makes for threads, or that clock would never move."""
+"""An owner's death changes nothing in the store, so listeners also look this often."""
 
 LINGER = 2.0
 MOST_CHUNKS = 10_000
@@ -23,6 +23,12 @@ class Listener(Waker):
         super().__init__()
         self.chunks: deque[tuple[int, Chunk]] | None = deque(maxlen=MOST_CHUNKS) if wants_chunks else None
         """Each with the number of records that came before it."""
+
+    def tick(self) -> None:
+        """A virtual clock that waits longer than a tick for its loop to be idle would never leap."""
+        mock = self._loop.virtual
+        if mock is None or not TICK <= mock.autojump_threshold < math.inf:
+            self.wake()
 
 
 class Pulse:
@@ -79,15 +85,16 @@ class Pulse:
         version: object = None
         needed = time.monotonic()
         while True:
-            on_duty = False
+            on_duty, before = False, version
             try:
                 version = self._store.wait(version, TICK)
                 on_duty = self._duty is not None and self._duty()
             except Exception as error:  # whoever is woken meets the same error, and can report it
                 logger.debug("cannot watch the store: %s", error)
                 time.sleep(TICK)
-            for run in list(self.listeners):
-                self.tell(run)
+            for listeners in list(self.listeners.values()):
+                for listener in listeners:
+                    (listener.tick if version == before else listener.wake)()
             with self._lock:
                 if on_duty or self.listeners:
                     needed = time.monotonic()

@@ -1,3 +1,4 @@
+import threading
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -17,7 +18,10 @@ from stateward.engine import (
     recover,
     state,
 )
+from stateward.engine.loop import threads
+from stateward.engine.runtime import pulse
 from stateward.engine.testing import VirtualClock
+from tests.support.kit import Ok, single
 
 
 class Resolved(Event):
@@ -106,3 +110,31 @@ def test_real_time_is_back_after_the_block():
     assert abs(outcome.created - time.time()) < 60
     with pytest.raises(StatewardError, match="with VirtualClock"):
         clock.advance(1)
+
+
+def test_the_clock_waits_for_a_plain_activity_that_outlasts_a_tick(tmp_path, monkeypatch):
+    monkeypatch.setattr(pulse, "TICK", 0.05)
+
+    def slow(run, event):
+        time.sleep(0.7)
+        return Ok()
+
+    with VirtualClock() as clock:
+        assert Agent(single(slow), store=tmp_path / "runs.db").run().status == "done"
+        assert clock.elapsed == 0
+
+
+def test_the_clock_leaps_past_a_plain_activity_that_is_stuck_even_while_serving(tmp_path, monkeypatch):
+    monkeypatch.setattr(pulse, "TICK", 0.05)
+    monkeypatch.setattr(threads, "PATIENCE", 0.3)
+    freed = threading.Event()
+    machine = single(lambda run, event: freed.wait(30) and Ok(), lambda work: work.after(60).to(dropped))
+
+    async def served(agent):
+        async with agent.serving():
+            return await agent.arun()
+
+    with VirtualClock() as clock:
+        outcome = clock.run(served, Agent(machine, store=tmp_path / "runs.db"))
+        freed.set()
+    assert (outcome.state, clock.elapsed) == ("dropped", 60)

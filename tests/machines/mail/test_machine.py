@@ -8,7 +8,7 @@ import pytest
 from icalendar import Calendar
 
 from stateward import engine
-from stateward.engine import Agent, Approve, EventRefused, Failure, Limits, Reject, Retry
+from stateward.engine import Agent, Approve, EventRefused, Failure, Reject, Retry
 from stateward.engine.testing import ScriptedModel, VirtualClock
 from stateward.machines import inbox
 from stateward.machines.mail import Desk, Edit, MailReceived, MarkSent, TryAgain
@@ -46,8 +46,7 @@ def hire(clock, outbox):
         model = ScriptedModel(*script) if script else None
         usual = {"model": model, "articles": SAMPLES / "articles", "outbox": outbox, "timezone": "UTC"}
         desk = Desk(writer=str(ROBIN), **usual | settings)
-        # With a time limit, the clock would leap to it whenever a thread was slow.
-        agents.append(Agent(inbox(), deps=desk, store=store, limits=Limits(seconds=None)))
+        agents.append(Agent(inbox(), deps=desk, store=store))
         return agents[-1]
 
     yield make
