@@ -7,43 +7,34 @@ import ast
 import dataclasses
 import importlib
 import inspect
+import re
+import typing
+from importlib import metadata
 from pathlib import Path
 
 import typer
 from pydantic import BaseModel
 
 from stateward.engine import cli
+from stateward.engine.core.rows import On
 from stateward.engine.journal.store import Store
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
-    *(
-        "diagrams",
-        "engine",
-        "engine.correction",
-        "engine.hooks",
-        "engine.temporal",
-        "engine.testing",
-        "engine.tools",
-    ),
-    *("machines", "machines.assistants", "machines.fleets", "machines.mail", "machines.practice"),
-    *("machines.provisioning", "machines.publishing"),
-]
+    "diagrams", "engine", "engine.correction", "engine.hooks", "engine.temporal", "engine.testing", "engine.tools",
+    "machines", "machines.assistants", "machines.fleets", "machines.mail", "machines.outage", "machines.practice",
+    "machines.provisioning", "machines.provisioning.practice", "machines.publishing", "machines.publishing.practice",
+]  # fmt: skip
 MADE_BY_THE_ENGINE = {
-    *(
-        "Breach",
-        "Call",
-        "Change",
-        "Confirm",
-        "DeadLetter",
-        "DefinitionError",
-        "Diff",
-        "Finding",
-        "Fold",
-        "Log",
-    ),
-    *("Outcome", "Picture", "Received", "Record", "Rehearsal", "Report", "Subscription", "Trial"),
-}
+    "Breach", "Call", "Change", "Confirm", "DeadLetter", "DefinitionError", "Diff", "Finding", "Fold", "Log", "On",
+    "Outcome", "Picture", "Received", "Record", "Rehearsal", "Report", "Subscription", "Tool", "Trial",
+}  # fmt: skip
+EXPORTED = {
+    f"{name}.{exported}": getattr(module, exported)
+    for name, module in ((name, importlib.import_module(f"stateward.{name}")) for name in MODULES)
+    for exported in module.__all__
+} | {"engine.State.on(...)": On}
+PATHS = {value: path for path, value in EXPORTED.items() if inspect.isclass(value)}
 
 
 def assigned(cls):
@@ -56,7 +47,16 @@ def assigned(cls):
 def arguments(path, function, skip=0):
     """A line for each, so that a new optional one changes no old line."""
     yield f"{path}()"
-    for place, parameter in enumerate(list(inspect.signature(function).parameters.values())[skip:]):
+    for form in typing.get_overloads(function) if inspect.isfunction(function) else ():
+        named = inspect.signature(form).parameters.values()
+        yield from (
+            line for p in named if p.kind is p.KEYWORD_ONLY for line in _lines(path, [p]) if "=" in line
+        )
+    yield from _lines(path, list(inspect.signature(function).parameters.values())[skip:])
+
+
+def _lines(path, parameters):
+    for place, parameter in enumerate(parameters):
         default = parameter.default
         plain = default is None or type(default) in (bool, int, float, str) or default == ()
         shown = "" if default is parameter.empty else f" = {default!r}" if plain else " = ..."
@@ -66,23 +66,30 @@ def arguments(path, function, skip=0):
 
 
 def members(path, cls):
+    """What a class has from a public base is pinned there, so here it is enough to name the base."""
     yield path
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("stateward.")]
+    public = [base for base in cls.__mro__[1:] if base in PATHS]
+    yield from (f"{path} is a {PATHS[base]}" for base in public)
+    yield from (f"{path} is a {base.__name__}" for base in cls.__mro__[1:-1] if base.__module__ == "builtins")
+    ours = [b for b in cls.__mro__ if b.__module__.startswith("stateward.")]
+    own = [
+        base for base in ours if not any(issubclass(other, base) for other in public if not is_protocol(base))
+    ]
     if issubclass(cls, BaseModel):
-        yield from (
-            f"{path}.{name}{'' if f.is_required() else ' = ...'}" for name, f in cls.model_fields.items()
-        )
+        for name, field in cls.model_fields.items():
+            if any(name in inspect.get_annotations(base) for base in own):
+                yield f"{path}.{name}{'' if field.is_required() else ' = ...'}"
     elif dataclasses.is_dataclass(cls):
         yield from (f"{path}.{field.name}" for field in dataclasses.fields(cls) if field.name[0] != "_")
-    if any("__init__" in vars(base) for base in ours) and not getattr(cls, "_is_protocol", False):
+    elif typing.is_typeddict(cls):
+        yield from (f"{path}[{key!r}]" for key in cls.__annotations__)
+    if any("__init__" in vars(base) for base in own) and not is_protocol(cls):
         if cls.__name__ not in MADE_BY_THE_ENGINE:
             yield from arguments(path, cls.__init__, skip=1)
     if issubclass(cls, Store):  # a store's methods are the engine's own
         return
-    yield from (f"{path}.{name}" for base in ours for name in assigned(base))
-    for name in {
-        name for base in ours for name in vars(base) if name[0] != "_" and not name.startswith("model_")
-    }:
+    yield from (f"{path}.{name}" for base in own for name in assigned(base))
+    for name in {name for base in own for name in vars(base) if not name.startswith(("_", "model_"))}:
         member = inspect.getattr_static(cls, name)
         if inspect.isfunction(member := getattr(member, "__func__", member)):
             yield from arguments(f"{path}.{name}", member, skip=1)
@@ -90,20 +97,25 @@ def members(path, cls):
             yield f"{path}.{name}"
 
 
+def is_protocol(cls):
+    return getattr(cls, "_is_protocol", False)
+
+
 def surface():
-    for name in MODULES:
-        module = importlib.import_module(f"stateward.{name}")
-        for exported in module.__all__:
-            path, value = f"{name}.{exported}", getattr(module, exported)
-            if inspect.isclass(value):
-                yield from members(path, value)
-            else:
-                yield from arguments(path, value) if inspect.isroutine(value) else [path]
-    for name, command in typer.main.get_command(cli._program("")).commands.items():
-        yield f"$ stateward {name}"
-        yield from (
-            f"$ stateward {name} {flag}" for p in command.params for flag in (*p.opts, *p.secondary_opts)
-        )
+    for path, value in EXPORTED.items():
+        if inspect.isclass(value):
+            yield from members(path, value)
+        else:
+            yield from arguments(path, value) if inspect.isroutine(value) else [path]
+    program = typer.main.get_command(cli._program(""))
+    for name, command in {"": program, **program.commands}.items():
+        flags = (flag for p in command.params for flag in (*p.opts, *p.secondary_opts))
+        yield from (" ".join(f"$ stateward {name} {flag}".split()) for flag in ("", *flags))
+    for entry in metadata.entry_points(group="stateward.machines"):
+        yield from arguments(f"$ --set {entry.name}", entry.load())
+    for folder in ("engine", "machines"):
+        for file in (PINNED.parents[1] / folder).rglob("*.py"):
+            yield from (f"$ {name}=" for name in re.findall(r"STATEWARD_[A-Z_]+", file.read_text()))
 
 
 def test_no_public_name_or_argument_has_gone_or_changed():

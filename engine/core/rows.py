@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from stateward.engine.core.events import Event
 from stateward.engine.core.labels import Duration, name_of
@@ -50,6 +50,13 @@ class Row:
         if self.action == "defer":
             return f"defer {cause}"
         return f"{cause} [{self.guard_name}]" if self.guard else cause
+
+    if not TYPE_CHECKING:  # so that a type checker still finds the mistake
+
+        def when(self, *args: object, **options: object) -> NoReturn:
+            raise TypeError("this row is finished. Write state.on(Event).when(guard).at_most(n).to(target).")
+
+        at_most = when
 
 
 @dataclass(frozen=True, eq=False)

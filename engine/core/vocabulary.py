@@ -77,7 +77,7 @@ class ToolCallFailed(CallFailed):
 
 
 class LLMRequestSent(CallEvent):
-    """A request to a model. It holds only what the run has not said before; `Outcome.prompt` rebuilds it."""
+    """A request to a model. It holds only what the run has not said before; `Outcome.prompts` rebuilds it."""
 
     model: str
     new: tuple[Message, ...]

@@ -185,3 +185,9 @@ def test_the_fingerprint_follows_the_table():
         return Machine("m", ask.after(seconds).to(done), initial=ask).fingerprint
 
     assert build(1) == build(1) != build(2)
+
+
+@pytest.mark.parametrize("late", [lambda row: row.when(lambda log, event: True), lambda row: row.at_most(2)])
+def test_a_guard_or_bound_after_the_target_is_shown_the_right_order(late):
+    with pytest.raises(TypeError, match=r"when\(guard\).at_most\(n\).to\(target\)"):
+        late(State("a").on(Go).to(done))
