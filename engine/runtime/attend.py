@@ -296,6 +296,7 @@ def _close(driver: Driver) -> None:
     driver.closed = True
     if driver.loaded:
         driver.ledger.close()
+        driver.course.blame = world.blame
     del world.live[driver.id]
     driver.desk.close()
     if driver.finished is not None:
@@ -303,7 +304,6 @@ def _close(driver: Driver) -> None:
     if driver.rested is not None:
         world.stranded.discard(driver.id)
         if driver.loaded and driver.rested.status not in ENDED and not driver.course.unsaved:
-            driver.course.blame = world.blame
             world.keep(driver.course)
 
 

@@ -115,3 +115,27 @@ def test_what_would_not_come_back_is_refused_and_nothing_is_written(hint, value,
     with pytest.raises(NotStorable, match=message):
         agent.run(event)
     assert agent.runs() == []
+
+
+def test_a_class_that_came_back_with_its_defaults_is_still_checked_without_them():
+    class Kennel(Event):
+        name: str
+        pets: tuple[Animal, ...] = ()
+        extra: Any = None
+
+    agent = Agent(Machine("m", (ask := State("ask")).on(Kennel).to(done), initial=ask))
+    for _ in range(2):
+        assert agent.run(Kennel(name="a")).status == "waiting"
+    for bad in ({"pets": (Dog(name="Rex", tricks=2),)}, {"extra": (1, 2)}, {"name": 7}):
+        with pytest.raises(NotStorable):
+            agent.run(Kennel(name="a").model_copy(update=bad))
+
+
+def test_a_default_that_its_own_field_would_refuse_is_refused_every_time():
+    class Dated(Event):
+        day: date = None
+
+    agent = Agent(Machine("m", (ask := State("ask")).on(Dated).to(done), initial=ask))
+    for _ in range(2):
+        with pytest.raises(NotStorable, match="could not be read back"):
+            agent.run(Dated())

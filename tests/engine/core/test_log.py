@@ -1,9 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import anyio
 import pytest
 
-from stateward.engine import Agent, Event, Machine, State, fold
+from stateward.engine import Agent, Event, Log, Machine, State, fold
 from tests.support.kit import Answer, Go, Note, done
 from tests.support.time import virtual
 
@@ -122,3 +123,18 @@ def test_time_must_name_a_field():
     with pytest.raises(TypeError, match="has no field 'when'"):
 
         class Wrong(Event, time="when"): ...
+
+
+def test_threads_that_ask_while_the_loop_adds_count_each_event_once():
+    log, total = Log("r"), 20_000
+
+    def ask():
+        while log.count(Note) < total:
+            pass
+
+    with ThreadPoolExecutor(3) as pool:
+        asking = [pool.submit(ask) for _ in range(3)]
+        for seq in range(1, total + 1):
+            log._add(seq, 0.0, Note(text=str(seq)))
+    assert [done.exception() for done in asking] == [None] * 3
+    assert [note.text for note in log.all(Note)] == [str(seq) for seq in range(1, total + 1)]

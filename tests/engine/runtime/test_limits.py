@@ -3,6 +3,7 @@
 import anyio
 
 from stateward.engine import Agent, Failed, Limits, Machine, State, recover, state
+from stateward.engine.loop import deadlines
 from tests.support.kit import Go, Ok, done, single
 from tests.support.time import virtual
 
@@ -81,3 +82,14 @@ async def test_a_hook_that_hangs_runs_out_of_time():
 
     outcome = await Agent(Machine("m", ask.on(Go).to(done), initial=ask), limits=Limits(seconds=9)).arun()
     assert (outcome.status, outcome.event.kind) == ("failed", "exhausted")
+
+
+def test_on_asyncio_a_time_limit_that_was_far_off_still_comes(monkeypatch):
+    monkeypatch.setattr(deadlines, "SWEEP", 0.01)
+
+    async def hang(run, event):
+        await anyio.sleep(30)
+
+    outcome = anyio.run(Agent(single(hang), limits=Limits(seconds=0.1)).arun, backend="asyncio")
+    assert (outcome.event.kind, outcome.event.code) == ("exhausted", "seconds")
+    assert outcome.updated - outcome.created >= 0.09
