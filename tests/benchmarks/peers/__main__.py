@@ -13,10 +13,10 @@ import tempfile
 import time
 from importlib.metadata import version
 
-ROUNDS = 5
+ROUNDS = 7
 QUIET = {"LANGSMITH_TRACING": "false", "BURR_TELEMETRY_ENABLED": "false", "PYTHONDONTWRITEBYTECODE": ""}
 
-# Each workload: its sizes, what a unit is, and the ratio wanted over each peer. Ten times the first size is run too.
+# Each workload: its sizes, what a unit is, and the ratio wanted over each peer.
 WORK = {
     "loop": ([2_000], "step", {"burr": 1.5, "langgraph": 10}),
     "durable": ([2_000], "step", {"langgraph": 3}),
@@ -25,6 +25,8 @@ WORK = {
     "query": ([200], "query", {"langchain": 8, "pydantic-ai": None}),
     "import": ([1], "process", {"langgraph": 3}),
 }
+# Who also does ten times the first size, in the same rounds.
+TENFOLD = {"import": [], "sleepers": ["stateward", "burr"]}
 IMPORTS = {"stateward": "stateward.engine", "langgraph": "langgraph.graph"}
 
 
@@ -32,31 +34,40 @@ def trial(work, contender, size, environment):
     if work == "import":
         started = time.perf_counter()
         subprocess.run([sys.executable, "-c", f"import {IMPORTS[contender]}"], env=environment, check=True)
-        return {"seconds": time.perf_counter() - started, "units": 1}
+        return {"seconds": time.perf_counter() - started, "units": 1, "collecting": 0}
     command = [sys.executable, "-m", "tests.benchmarks.peers.trial", work, contender, str(size)]
     return json.loads(
         subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.splitlines()[-1]
     )
 
 
-def compare(work, size, peers, environment):
-    trials = {contender: [] for contender in ("stateward", *peers)}
+def compare(work, environment):
+    sizes, unit, peers = WORK[work]
+    trials = {(name, size): [] for size in sizes for name in ("stateward", *peers)}
+    trials |= {(name, sizes[0] * 10): [] for name in TENFOLD.get(work, ["stateward"])}
     for _ in range(ROUNDS):
-        for contender, results in trials.items():
-            results.append(trial(work, contender, size, environment))
-    cost = {
-        name: statistics.median(r["seconds"] / r["units"] for r in results)
-        for name, results in trials.items()
-    }
-    for name, results in trials.items():
-        ratio, target = cost[name] / cost["stateward"], peers.get(name)
-        line = f"{work:9}{size:>7,}  {name:18}{cost[name] * 1e6:>12,.0f} µs a {WORK[work][1]}"
+        for (name, size), results in trials.items():
+            results.append(trial(work, name, size, environment))
+
+    def cost(name, size, collector=True):
+        return statistics.median(
+            (r["seconds"] - (0 if collector else r["collecting"])) / r["units"] for r in trials[name, size]
+        )
+
+    for (name, size), results in trials.items():
+        each = sorted(r["seconds"] / r["units"] * 1e6 for r in results)
+        line = f"{work:9}{size:>7,}  {name:18}{cost(name, size) * 1e6:>10,.0f} µs a {unit}"
+        line += f" ({each[0]:,.0f} to {each[-1]:,.0f})"
         if work == "sleepers":
             line += f", {statistics.median(r['bytes'] for r in results) / 1000:.1f} KB a run"
-        if name != "stateward":
+        if size not in sizes:
+            whole, own = (cost(name, size, gc) / cost(name, sizes[0], gc) for gc in (True, False))
+            line += f"  {whole:.2f} of its cost at {sizes[0]:,}; {own:.2f} outside the garbage collector"
+        elif name != "stateward":
+            ratio = cost(name, size) / cost("stateward", size)
             line += f"  {ratio:.2f}x"
-        if target:
-            line += f"  (target {target}x: {'met' if ratio >= target else 'MISSED'})"
+            if target := peers[name]:
+                line += f"  (target {target}x: {'met' if ratio >= target else 'MISSED'})"
         print(line, flush=True)
 
 
@@ -71,11 +82,7 @@ def main(chosen=()):
         for contender in IMPORTS:
             trial("import", contender, 1, environment)  # so that neither pays for compiling
         for work in chosen or WORK:
-            sizes, _, peers = WORK[work]
-            for size in sizes:
-                compare(work, size, peers, environment)
-            if work != "import":
-                compare(work, sizes[0] * 10, {}, environment)
+            compare(work, environment)
 
 
 if __name__ == "__main__":

@@ -32,9 +32,24 @@ def resident():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-async def together(once, runs, expected):
-    """Seconds for this many at once, and how much the resident memory had grown at its highest."""
+@contextlib.contextmanager
+def timed():
+    """Wall seconds, and those of them that the garbage collector took."""
+    took = {"collecting": 0.0}
+
+    def collector(phase, info):
+        took["collecting"] += time.perf_counter() * (1 if phase == "stop" else -1)
+
     gc.collect()  # or the garbage of start-up may or may not be collected on the clock
+    gc.callbacks.append(collector)
+    started = time.perf_counter()
+    yield took
+    took["seconds"] = time.perf_counter() - started
+    gc.callbacks.remove(collector)
+
+
+async def together(once, runs, expected):
+    """The time for this many at once, and how much the resident memory had grown at its highest."""
     before, highest, results = resident(), 0, []
 
     async def one():
@@ -43,16 +58,15 @@ async def together(once, runs, expected):
         if len(results) % 100 == 1:
             highest = max(highest, resident())
 
-    started = time.perf_counter()
-    if sniffio.current_async_library() == "asyncio":
-        await asyncio.gather(*(one() for _ in range(runs)))
-    else:
-        async with trio.open_nursery() as nursery:
-            for _ in range(runs):
-                nursery.start_soon(one)
-    seconds = time.perf_counter() - started
+    with timed() as took:
+        if sniffio.current_async_library() == "asyncio":
+            await asyncio.gather(*(one() for _ in range(runs)))
+        else:
+            async with trio.open_nursery() as nursery:
+                for _ in range(runs):
+                    nursery.start_soon(one)
     assert results == [expected] * runs
-    return seconds, highest - before
+    return took | {"bytes": (highest - before) / runs}
 
 
 async def queries(contender, size):
@@ -66,12 +80,10 @@ async def queries(contender, size):
     }
     once = make[contender](lambda: hooked.append(1))
     await once()
-    gc.collect()
-    started = time.perf_counter()
-    answers = [await once() for _ in range(size)]
-    seconds = time.perf_counter() - started
+    with timed() as took:
+        answers = [await once() for _ in range(size)]
     assert (answers, len(hooked)) == (["3"] * size, 5 * (size + 1))
-    return {"seconds": seconds, "units": size}
+    return took | {"units": size}
 
 
 async def trial(work, contender, size):
@@ -85,8 +97,7 @@ async def trial(work, contender, size):
         ]
         await (await build(contender, 20, closing, stores[0]))()
         once = await build(contender, steps, closing, stores[1], 0.05 if work == "sleepers" else 0)
-        seconds, grown = await together(once, runs, steps)
-    return {"seconds": seconds, "units": steps * runs, "bytes": grown / runs}
+        return await together(once, runs, steps) | {"units": steps * runs}
 
 
 if __name__ == "__main__":
