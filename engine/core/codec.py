@@ -2,13 +2,14 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 
 from stateward.engine.core.errors import MachineChanged, NotStorable
-from stateward.engine.core.events import Event, family
+from stateward.engine.core.events import MOST_KINDS, Event, family, time_of
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import CallEvent
 
@@ -18,6 +19,11 @@ ANY_SIZE = 1 << 40
 """The limit for what must always fit, such as the failure of work that ran into a limit."""
 
 _NO_UPGRADE = Event.__dict__["upgrade"].__func__
+_SHALLOW = 150
+"""Levels of nesting that pydantic is sure to read back."""
+_SHORT = 4_000
+"""Bytes that cannot hold a number too long for Python to read."""
+_forms: dict[type, "_Form"] = {}
 _BLANK = (type(None), tuple)
 _FIX = (
     "Give it an exact type: a union of the subclasses rather than their base, a model rather than Any. "
@@ -27,7 +33,7 @@ _FIX = (
 
 def encode(event: Event, limit: int) -> str:
     """The JSON of an event, or `NotStorable`."""
-    form = _forms.get(type(event)) or _Form(type(event))
+    form = _forms.get(type(event)) or _learn(type(event))
     try:
         raw = form.to_json(event, by_alias=True, round_trip=True, warnings=False)
     except ValueError as error:
@@ -37,12 +43,14 @@ def encode(event: Event, limit: int) -> str:
             f"{form.name} is {len(raw):,} bytes, and the limit is {limit:,}. "
             "Keep large data in a file and pass its path, or raise Limits(payload=...)."
         )
+    if form.time is not None and not _has_a_real_time(event):
+        raise NotStorable(f"{form.name}.{form.time} is no time. Give a datetime, or seconds since 1970.")
     payload = raw.decode()
-    if form.is_call and (len(raw) < 300 or raw.count(b"[") + raw.count(b"{") < 150):
+    if form.is_call and (len(raw) < 2 * _SHALLOW or raw.count(b"[") + raw.count(b"{") < _SHALLOW):
         return payload
     values = event.__dict__
     is_plain = (
-        len(raw) < 4_000
+        len(raw) < _SHORT
         and form.plain == (*map(type, values.values()),)
         and not (form.blanks and any(map(values.__getitem__, form.blanks)))
     )
@@ -61,13 +69,13 @@ def encode(event: Event, limit: int) -> str:
 class _Form:
     """What is known of a class of events, and so which of them need not be read back to be trusted."""
 
-    __slots__ = ("blanks", "is_call", "name", "plain", "proved", "to_json")
+    __slots__ = ("blanks", "is_call", "name", "plain", "proved", "time", "to_json")
 
     def __init__(self, kind: type) -> None:
         if not issubclass(kind, Event):
             raise NotStorable(f"{kind.__name__} is not an event. Pass an instance of an Event subclass.")
         kind.model_rebuild()
-        self.name = kind.__name__
+        self.name, self.time = kind.__name__, kind.__time__
         self.to_json = kind.__pydantic_serializer__.to_json
         self.is_call = kind.__module__ == CallEvent.__module__ and kind.__internal__
         """The engine builds its call records of checked parts, so all that could be wrong with one is its depth."""
@@ -79,12 +87,19 @@ class _Form:
         """The types of the values of an event that has only whole numbers, text, truths, and None or ()."""
         self.proved = False
         """Whether one such has come back equal, so that all will."""
-        if len(_forms) >= 1_000:
-            _forms.clear()
-        _forms[kind] = self
 
 
-_forms: dict[type, _Form] = {}
+def _has_a_real_time(event: Event) -> bool:
+    try:
+        return math.isfinite(time_of(event, 0))
+    except OverflowError:
+        return False
+
+
+def _learn(kind: type) -> _Form:
+    if len(_forms) >= MOST_KINDS:
+        _forms.clear()
+    return _forms.setdefault(kind, _Form(kind))
 
 
 def _is_unadorned(kind: type[Event]) -> bool:
@@ -151,19 +166,18 @@ class Catalog:
 
     def __init__(self, declared: Iterable[type[Event]] = ()) -> None:
         self._declared = {kind.__tag__: kind for kind in declared}
-        self.names: dict[type[Event], tuple[str, str | None]] = {}
-        """What `name` has answered."""
+        self._plainly_named: dict[type[Event], tuple[str, None]] = {}
         self._found: dict[tuple[str, str | None], type[Event]] = {}
 
     def name(self, kind: type[Event]) -> tuple[str, str | None]:
         """Its tag, and what a record must say beyond that: where the class lives, if the table does not name it."""
-        hint = None
-        if self._declared.get(kind.__tag__) is not kind and not kind.__module__.startswith(
-            "stateward.engine."
-        ):
-            self._found[kind.__tag__, hint := home(kind)] = kind
-        self.names[kind] = (kind.__tag__, hint)
-        return self.names[kind]
+        if known := self._plainly_named.get(kind):
+            return known
+        tag = kind.__tag__
+        if self._declared.get(tag) is kind or kind.__module__.startswith("stateward.engine."):
+            return self._plainly_named.setdefault(kind, (tag, None))
+        self._found[tag, home(kind)] = kind
+        return tag, home(kind)
 
     def find(self, tag: str, hint: str | None = None) -> type[Event] | None:
         if hint is None and tag in self._declared:

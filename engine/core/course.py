@@ -335,12 +335,14 @@ class Course:
         return True
 
     def _detail(self, passage: Passage, event: Event, now: float) -> dict[str, Any]:
-        if not passage.timers:
-            return passage.detail.copy()
-        timers = [
-            [node.name, label, self._deadline(node, label, event, now)] for node, label in passage.timers
-        ]
-        return passage.detail | {"timers": timers}
+        detail = passage.detail.copy()
+        if "exits" in detail:
+            detail["exits"], detail["enters"] = detail["exits"][:], detail["enters"][:]
+        for node, label in passage.timers:
+            detail.setdefault("timers", []).append(
+                [node.name, label, self._deadline(node, label, event, now)]
+            )
+        return detail
 
     def _deadline(self, node: Node, label: str, event: Event, now: float) -> float:
         delay = node.timers[label]
@@ -374,7 +376,7 @@ class Course:
         cause: int | None = None,
     ) -> Record:
         position, table = self.position, self.position.table
-        tag, hint = table.catalog.names.get(type(event)) or table.catalog.name(type(event))
+        tag, hint = table.catalog.name(type(event))
         if hint:
             detail["class"] = hint
         actor = key = None

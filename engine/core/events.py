@@ -10,6 +10,9 @@ from stateward.engine.core.errors import FailureKind
 E = TypeVar("E", bound="Event")
 FailureSource = Literal["activity", "guard", "hook", "tool", "model", "engine"]
 
+MOST_KINDS = 1_000
+"""Classes of events that a cache may hold, since a program can go on defining them."""
+
 
 class Event(BaseModel):
     """Something that happened. Subclass it with typed fields; instances are frozen.

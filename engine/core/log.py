@@ -1,4 +1,4 @@
-"""A run's events, indexed by type so that no question rescans them.
+"""A run's events. No question rescans them: a fold goes on from where it was, and the rest use an index by type.
 
 The index is brought up to date when a question needs it, so a run that asks none pays for none.
 """
@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
-from stateward.engine.core.events import Event, time_of
+from stateward.engine.core.events import MOST_KINDS, Event, time_of
 from stateward.engine.core.labels import Duration, in_seconds
 
 E = TypeVar("E", bound=Event)
@@ -18,6 +18,12 @@ T = TypeVar("T")
 TIMES_PER_EVENT = 20  # a time costs little, so a window may reach further back than the events kept
 _REQUIRED: Any = object()
 _indexing = threading.RLock()
+"""A plain activity asks from its thread, while the loop asks too."""
+
+
+def after_fork() -> None:
+    global _indexing
+    _indexing = threading.RLock()
 
 
 class Fold(Generic[T]):
@@ -37,9 +43,11 @@ class Fold(Generic[T]):
         takes = self._takes
         for event in events:
             kind = type(event)
-            if kind not in takes:
-                takes[kind] = issubclass(kind, self._events)
-            if takes[kind]:
+            if (is_taken := takes.get(kind)) is None:
+                if len(takes) >= MOST_KINDS:
+                    takes.clear()
+                is_taken = takes[kind] = issubclass(kind, self._events)
+            if is_taken:
                 value = self._step(value, event)
         return value
 
@@ -93,9 +101,9 @@ class Log:
 
     @property
     def now(self) -> float:
-        """The time of the event in hand, in seconds since 1970."""
-        if self._in_hand is not None:
-            return time_of(*self._in_hand)
+        """Seconds since 1970: for a guard the time of the event in hand, and otherwise that of the latest."""
+        if (in_hand := self._in_hand) is not None:
+            return time_of(*in_hand)
         last = self._entries[-2:]
         return time_of(last[1], last[0]) if last else self._now
 
@@ -147,31 +155,33 @@ class Log:
         """The current value of a `@fold`. It is the log's own copy, so do not change it."""
         # Popped, so that a step that raises half way leaves nothing half folded.
         upto, value = self._folded.pop(derived, None) or (0, derived._fresh())
-        if self._keep:
-            end, events = self._seq, self._kept_after(upto, derived)
-        else:
-            end = len(self._entries)
-            events = self._entries[upto + 2 : end : 3]
+        end, events = self._kept_after(upto, derived) if self._keep else self._entered_after(upto)
         value = derived._over(value, events)
         self._folded[derived] = (end, value)
         result: T = value
         return result
 
-    def _kept_after(self, seq: int, derived: Fold[Any]) -> list[Event]:
+    def _entered_after(self, place: int) -> tuple[int, list[Event]]:
+        entries = self._entries[place:]
+        return place + len(entries), entries[2::3]
+
+    def _kept_after(self, seq: int, derived: Fold[Any]) -> tuple[int, list[Event]]:
         assert self._keep
-        found = self._of(derived._events)
-        if derived not in self._declared and any(s.count > self._keep for s in found):
-            raise self._forgotten(f"the fold {derived._name!r} is not in Machine(folds=...)")
-        if seq == 0 and any(s.count > len(s.events) for s in found):
-            raise self._forgotten(f"the fold {derived._name!r} raised an exception earlier")
-        return _merged(found, lambda series: bisect_right(series.seqs, seq))
+        with _indexing:
+            found = self._of(derived._events)
+            if derived not in self._declared and any(s.count > self._keep for s in found):
+                raise self._forgotten(f"the fold {derived._name!r} is not in Machine(folds=...)")
+            if seq == 0 and any(s.count > len(s.events) for s in found):
+                raise self._forgotten(f"the fold {derived._name!r} raised an exception earlier")
+            end = max([seq, *(series.seqs[-1] for series in found)])
+            return end, _merged(found, lambda series: bisect_right(series.seqs, seq))
 
     def _add(self, seq: int, time: float, event: Event) -> None:
         self._entries += (seq, time, event)
         self._seq = seq
 
     def _index(self) -> None:
-        with _indexing:  # a plain activity asks from its thread, while the loop asks too
+        with _indexing:
             while entry := self._entries[self._indexed : self._indexed + 3]:
                 seq, time, event = entry
                 series = self._series.get(type(event)) or Series()

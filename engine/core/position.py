@@ -26,7 +26,7 @@ _ANSWERS = (LLMResponseReceived, LLMRequestFailed)
 
 class Position:
     __slots__ = (
-        "children", "counts", "created", "degraded", "ended", "entering", "entry", "event", "held",
+        "children", "counts", "created", "degraded", "ended", "entering", "entry", "event", "halted", "held",
         "history", "log", "metadata", "node", "opening", "path", "requester", "resumes", "run", "said",
         "said_count", "seq", "spawned", "state", "steps", "table", "timed_out", "timers", "turn",
         "turn_used", "used", "work", "worked",
@@ -46,6 +46,8 @@ class Position:
         self.seq = 0
         self.log = Log(run, table.keep, table.folds)
         self.ended: Status | None = None
+        self.halted = False
+        """Whether it ended by a failure or a cancellation, rather than in a final state."""
         self.path: list[str] | None = None if table.keep else []
         self.work: dict[str, Work] = {}
         self.worked = False
@@ -72,11 +74,6 @@ class Position:
         self.said_count = 0
         self.spawned: int | None = None
         self.children: dict[int, Child] = {}
-
-    @property
-    def halted(self) -> bool:
-        """Whether it ended by a failure or a cancellation, rather than in a final state."""
-        return self.ended is not None and self.event is not self.entering
 
     @property
     def turn_usage(self) -> Usage:
@@ -126,7 +123,7 @@ class Position:
         if kind == "stay":
             self.worked = self.worked or record.origin == "activity"
         elif kind == "end":
-            self.ended = "cancelled" if isinstance(event, Cancelled) else "failed"
+            self.ended, self.halted = "cancelled" if isinstance(event, Cancelled) else "failed", True
             self.timers.clear()
         else:
             self._move(record, event)
@@ -190,7 +187,7 @@ class Position:
         for owner, label, deadline in detail.get("timers", ()):
             self.timers[self._name(owner), label] = deadline
         self.state, self.entry, self.entering = target, record, event
-        self.worked, self.resumes, self.ended = False, 0, detail.get("status")
+        self.worked, self.resumes, self.ended, self.halted = False, 0, detail.get("status"), False
         if self.ended:
             self.timers.clear()
         if self.spawned is not None:

@@ -1,5 +1,6 @@
 """Prompts in the journal: each message is written once, and a request lists the ranges that it sent."""
 
+import copy
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ from stateward.engine.core.vocabulary import LLMRequestSent
 
 _MOST_SETUPS = 256
 _setups: dict[tuple[object, ...], tuple[str, object]] = {}
-"""Each with its schemas, which must stay alive for their ids to stay theirs."""
+"""Each with what its schemas held, since one may be changed in place, or its id go to another."""
 _messages = TypeAdapter(tuple[Message, ...], config=ConfigDict(defer_build=True))
 
 
@@ -36,18 +37,18 @@ def setup(request: Request) -> str:
     fields = request.__dict__
     schemas, settings = (*fields["tools"], fields["output"]), fields["settings"]
     key = (repr(settings) if settings else "", *map(id, schemas))
+    contents = [schema and schema.__dict__ for schema in schemas]
     known = _setups.get(key)
-    if known is None:
+    if known is None or known[1] != contents:
         if len(_setups) >= _MOST_SETUPS:
             _setups.clear()
         text = request.model_dump_json(exclude={"messages"}, exclude_defaults=True)
-        known = _setups[key] = (text, schemas)
+        known = _setups[key] = (text, copy.deepcopy(contents))
     return known[0]
 
 
 def digest(messages: tuple[Message, ...]) -> str:
     """Defaults are left out, so that a new field of messages will not change the keys of calls in flight."""
-    # Hashed as bytes, since a prompt may be megabytes long and each copy of it would count.
     text = _messages.serializer.to_json(messages, exclude_defaults=True)
     return hashlib.blake2b(text, digest_size=16).hexdigest()
 

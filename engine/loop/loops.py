@@ -18,6 +18,7 @@ import anyio
 import sniffio
 from anyio.lowlevel import RunVar
 
+from stateward.engine.core import log
 from stateward.engine.loop import clock
 from stateward.engine.loop.deadlines import Deadlines
 
@@ -30,6 +31,7 @@ _engine_loops: dict[str, "Loop"] = {}
 _starting = threading.Lock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_engine_loops.clear)
+    os.register_at_fork(after_in_child=log.after_fork)
 
 
 class Loop:

@@ -18,7 +18,8 @@ MOST_THREADS = 1_000
 PATIENCE = 5.0
 """Real seconds after which a virtual clock takes a thread to be stuck. A first import may take a few."""
 _limiter: RunVar[anyio.CapacityLimiter] = RunVar("stateward threads")
-_holds: RunVar[list[float]] = RunVar("stateward holds on virtual time")
+_holds: dict[object, tuple[float, list[float]]] = {}
+"""For each virtual clock that is held: how long it waits by itself, and each hold."""
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -67,11 +68,18 @@ def real_time(seconds: float = 0.5) -> Iterator[None]:
     if mock is None:
         yield
         return
-    _holds.set(holds := _holds.get(None) or [mock.autojump_threshold])
+    own, holds = _holds.setdefault(mock, (mock.autojump_threshold, []))
     holds.append(seconds)
-    mock.autojump_threshold = max(holds)
+    mock.autojump_threshold = max(own, *holds)
     try:
         yield
     finally:
         holds.remove(seconds)
-        mock.autojump_threshold = max(holds) if len(holds) > 1 else holds.pop()
+        mock.autojump_threshold = max([own, *holds])
+        if not holds:
+            del _holds[mock]
+
+
+def longest_hold(mock: object) -> float:
+    """From any thread: how long `real_time` has a virtual clock wait."""
+    return max(_holds.get(mock, (0, []))[1], default=0)

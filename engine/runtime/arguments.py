@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 
 def show(run: "RunContext", arguments: Mapping[Any, Any], depth: int = 0) -> dict[str, JsonValue]:
-    return {str(name): _named(run, str(name), value, depth + 1) for name, value in arguments.items()}
+    return {
+        _printable(str(name)): _named(run, str(name), value, depth + 1) for name, value in arguments.items()
+    }
 
 
 def in_order(value: JsonValue) -> JsonValue:
@@ -38,7 +40,7 @@ def _named(run: "RunContext", name: str, value: Any, depth: int) -> Any:
 
 def _plain(run: "RunContext", value: Any, depth: int) -> Any:
     if isinstance(value, str):
-        return run.driver.scrub.quickly(value).encode(errors="backslashreplace").decode()
+        return _printable(run.driver.scrub.quickly(value))
     if value is None or type(value) in (int, bool):
         return value
     if isinstance(value, float) and not math.isfinite(value):
@@ -59,6 +61,10 @@ def _plain(run: "RunContext", value: Any, depth: int) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, bytes):  # looking would use it up
         return _opaque(value)
     return to_jsonable_python(value, bytes_mode="base64", inf_nan_mode="strings", fallback=_opaque)
+
+
+def _printable(text: str) -> str:
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def _masked(run: "RunContext", secret: str) -> str:

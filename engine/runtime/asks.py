@@ -118,11 +118,8 @@ class _Ask:
             )
             if not isinstance(reply, Reply):
                 raise TypeError(f"a model or its hook must give a Reply, not {type(reply).__name__}.")
-            try:
-                answer = await self.accept(reply)
-            except BaseException:
-                self.text = [reply.text]
-                raise
+            self.text = [reply.text]
+            answer = await self.accept(reply)
             event = LLMResponseReceived(
                 call=self.key, model=name, reply=reply, usage=self.usage, seconds=clock.since(self.started)
             )

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Awaitable, Coroutine, Mapping
+from collections.abc import Awaitable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from pydantic import JsonValue, SecretStr
@@ -11,9 +11,8 @@ from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event, Failed, FailureSource, Timeout
 from stateward.engine.core.log import Log
-from stateward.engine.core.messages import Model
 from stateward.engine.core.records import Record
-from stateward.engine.core.run import Memory, Prompt
+from stateward.engine.core.run import Memory
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import HookActed
@@ -42,16 +41,28 @@ def derive_key(*parts: object) -> str:
 
 
 def work_key(root: str, run: str, work: Work) -> str:
-    return derive_key(_work_seed(root, run, work))
+    return derive_key(_work_seed(root, work.run or run, work.seq))
 
 
-def _work_seed(root: str, run: str, work: Work) -> str:
+def _work_seed(root: str, run: str, seq: int) -> str:
     """What its keys derive from. The state's name is left out, so that a rename changes none in flight."""
-    return f"{root}\0{work.run or run}\0{work.seq}"
+    return f"{root}\0{run}\0{seq}"
 
 
 class RunContext:
-    __slots__ = ("_concealed", "_key", "_made", "driver", "in_flight", "node", "visit", "work", "work_state")
+    __slots__ = (
+        "_concealed",
+        "_key",
+        "_made",
+        "_origin",
+        "_seq",
+        "driver",
+        "in_flight",
+        "node",
+        "visit",
+        "work",
+        "work_state",
+    )
 
     def __init__(self, driver: "Driver", node: Node, key: str | None = None) -> None:
         position = driver.position
@@ -61,6 +72,8 @@ class RunContext:
         self.work_state = position.state
         self.work = position.work[position.state]
         self._key = key
+        self._origin, self._seq = self.work.run, self.work.seq
+        """As they are now: a thread may ask for its key after the work has been begun again."""
         self._concealed: tuple[str, ...] = ()
         self._made: dict[str, int] | None = None
         self.in_flight: dict[str, object] | None = None
@@ -110,9 +123,7 @@ class RunContext:
             self.driver.ledger.save_soon()
 
     call, choose = calls.call, choices.choose
-
-    def ask(self, model: str | Model, prompt: Prompt, **options: Any) -> Coroutine[Any, Any, Any]:
-        return asks.ask(self, model, prompt, **options)
+    ask: Any = asks.ask  # `Run` has its overloads
 
     def failure_of(self, error: BaseException) -> Failed:
         state = self.node.state
@@ -127,7 +138,7 @@ class RunContext:
     def is_stale(self) -> bool:
         """Whether the run has left the visit that this was made for."""
         position = self.driver.position
-        return position.entry is not self.visit or (position.ended is not None and position.halted)
+        return position.entry is not self.visit or position.halted
 
     @property
     def store(self) -> Store:
@@ -247,7 +258,7 @@ class RunContext:
             self._concealed += (secret,)
 
     def _seed(self) -> str:
-        return _work_seed(self.driver.world.machine.name, self.driver.id, self.work)
+        return _work_seed(self.driver.world.machine.name, self._origin or self.driver.id, self._seq)
 
     def _scrub(self, text: str) -> str:
         text = self.driver.scrub(text)

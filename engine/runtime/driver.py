@@ -204,7 +204,7 @@ class Driver:
                     continue
             if (self.stopping or world.stopping) and not position.ended and not self._has_only_to_rest():
                 return await self._rest(self._phase(), "running")
-            if not self._entered and not (position.ended and position.halted):
+            if not self._entered and not position.halted:
                 if course.has_hooks or position.held:
                     await self._enter()
                     continue

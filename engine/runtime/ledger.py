@@ -81,6 +81,7 @@ class Ledger:
         course.unsaved = []
         records = [unsaved[0][0]] if len(unsaved) == 1 else [record for record, _ in unsaved]
         is_bare = not (self.letters or self.answers or self.tells or position.table.keep)
+        # Not a subclass, such as rehearsal's, which must see every commit.
         if type(store) is MemoryStore and is_bare and store.advance(old, head, records):
             if world.bus.subscriptions or world.pulse.listeners:
                 self._announce(head, unsaved)
@@ -94,12 +95,7 @@ class Ledger:
             write.answers, self.answers = self.answers, {}
         if self.tells and head.status == position.ended and not (old and old.status == head.status):
             write.wake = wake_body(position.run)
-        if (
-            position.table.keep
-            and position.seq >= course.snapshot_seq + snapshot.EVERY
-            and not position.ended
-        ):
-            write.snapshot = self._snapshot()
+        write.snapshot = snapshot_if_due(course)
         return write
 
     def _submit(self, write: Write, unsaved: list[tuple[Record, Event]]) -> None:
@@ -149,16 +145,6 @@ class Ledger:
         if self.last is not None:
             await self.world.writer.wait(self.last)
 
-    def _snapshot(self) -> str | None:
-        self.course.snapshot_seq = self.course.position.seq
-        try:
-            return snapshot.dump(self.course.position)
-        except Exception as error:  # a fold is the user's code; the journal is whole without it
-            logger.warning(
-                "run %r has no snapshot, and will be slow to resume: %s", self.course.position.run, error
-            )
-            return None
-
     def _written(
         self,
         write: Write,
@@ -188,6 +174,18 @@ class Ledger:
             world.pulse.tell(head.id)
             if head.owner is None:
                 world.pulse.tell(None)
+
+
+def snapshot_if_due(course: Course) -> str | None:
+    position = course.position
+    if not position.table.keep or position.ended or position.seq < course.snapshot_seq + snapshot.EVERY:
+        return None
+    course.snapshot_seq = position.seq
+    try:
+        return snapshot.dump(position)
+    except Exception as error:  # a fold is the user's code; the journal is whole without it
+        logger.warning("run %r has no snapshot, and will be slow to resume: %s", position.run, error)
+        return None
 
 
 def _nothing() -> None:

@@ -1,7 +1,6 @@
 """Word of changes to runs: at once from this agent, and through a watching thread from everyone else."""
 
 import contextlib
-import math
 import threading
 import time
 from collections import deque
@@ -9,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from stateward.engine.core.messages import Chunk
 from stateward.engine.journal.store import Store
+from stateward.engine.loop import threads
 from stateward.engine.loop.loops import Waker, logger
 
 TICK = 0.75
@@ -26,8 +26,7 @@ class Listener(Waker):
 
     def tick(self) -> None:
         """A virtual clock that waits longer than a tick for its loop to be idle would never leap."""
-        mock = self._loop.virtual
-        if mock is None or not TICK <= mock.autojump_threshold < math.inf:
+        if threads.longest_hold(self._loop.virtual) < TICK:
             self.wake()
 
 

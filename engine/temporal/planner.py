@@ -15,8 +15,8 @@ from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.records import Status
 from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Head, Phase, addressee
-from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.context import work_key
+from stateward.engine.runtime.ledger import snapshot_if_due
 from stateward.engine.runtime.world import World
 from stateward.engine.temporal.wire import Ending, Job, Order, Packed, Plan, Post, Progress, Report
 
@@ -313,18 +313,9 @@ class _Turn:
             updated=records[-1].time if records else old.updated, degraded=position.degraded,
             takes=tuple(event.__tag__ for event in position.node.takes) if status == "waiting" else (),
         )  # fmt: skip
-        order = Order(position.run, replace(head, owner=None), records, self._snapshot(), position.seq)
+        order = Order(
+            position.run, replace(head, owner=None), records, snapshot_if_due(self.course), position.seq
+        )
         return Plan(
             position.run, self.progress, order if always or head != old else None, answers=self.answers
         )
-
-    def _snapshot(self) -> str | None:
-        course, position = self.course, self.position
-        if not position.table.keep or position.ended or position.seq < course.snapshot_seq + snapshot.EVERY:
-            return None
-        course.snapshot_seq = position.seq
-        try:
-            return snapshot.dump(position)
-        except Exception as error:  # a fold is the user's code; the journal is whole without it
-            logger.warning("run %r has no snapshot, so its workflow renews slowly: %s", position.run, error)
-            return None

@@ -47,7 +47,8 @@ class Tool(Generic[P, T]):
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function = function
-        self._parameters, self._is_async = parameters_of(function), is_async(function)
+        self._parameters = parameters_of(function)
+        self._if_async = function if is_async(function) else None
         self.name = self.__name__ = name or self._parameters.name
         self.timeout = None if timeout is None else in_seconds(timeout, "timeout")
         self.repeatable = repeatable
@@ -142,7 +143,7 @@ class Tool(Generic[P, T]):
         if self._validates and type(arguments) is not Arguments:  # a hook has changed them
             arguments = self._validated(arguments)
         args, kwargs = self._spread(run, arguments)
-        if self.timeout is None and self._is_async:
+        if self.timeout is None and self.function is self._if_async:
             result = await self.function(*args, **kwargs)  # type: ignore[misc]
         else:
             result = await self._in_time(self.name, self.function, args, kwargs)

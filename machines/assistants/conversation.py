@@ -86,8 +86,9 @@ class Conversation:
     made: list[tuple[str, str, str]] = field(default_factory=list)
     """This turn's calls: each one's name, arguments and result."""
     counted: int = 0
+    """How many of those are in `repeats`, which is a cache that `times` fills."""
     repeats: dict[Signature, tuple[str, int]] = field(default_factory=dict)
-    """For the first `counted` of those: each call's last result, and how many times running it has given that."""
+    """Each call's last result, and how many times running it has given that."""
     botched: int = 0
     """How many replies running have had a call that could not be made."""
     reply: Message | None = None

@@ -86,7 +86,7 @@ def test_a_waiting_runs_event_is_shown_whole(shop):
     with Agent(asking(), store="stateward.db") as agent:
         agent.run(Answer(text="word " * 500 + "\nthe end"), id="p")
     out = stateward("show", "p").out
-    assert "word " * 500 in out and "  the end\n" in out
+    assert "word " * 499 + "word" in out and "  the end\n" in out
 
 
 def test_the_explorer_is_one_file_that_replaces_only_a_page(stored):

@@ -139,3 +139,13 @@ def test_a_default_that_its_own_field_would_refuse_is_refused_every_time():
     for _ in range(2):
         with pytest.raises(NotStorable, match="could not be read back"):
             agent.run(Dated())
+
+
+@pytest.mark.parametrize("at", [10**400, math.nan, math.inf], ids=["huge", "nan", "inf"])
+def test_an_event_whose_own_time_is_no_time_is_refused(at):
+    class Reading(Event, time="at"):
+        at: int | float
+
+    agent = Agent(Machine("m", (ask := State("ask")).on(Reading).to(done), initial=ask))
+    with pytest.raises(NotStorable, match=r"Reading\.at is no time"):
+        agent.run(Reading(at=at))

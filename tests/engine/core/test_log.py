@@ -138,3 +138,25 @@ def test_threads_that_ask_while_the_loop_adds_count_each_event_once():
             log._add(seq, 0.0, Note(text=str(seq)))
     assert [done.exception() for done in asking] == [None] * 3
     assert [note.text for note in log.all(Note)] == [str(seq) for seq in range(1, total + 1)]
+
+
+@pytest.mark.parametrize("keep", [None, 100])
+def test_an_event_that_comes_while_a_fold_is_read_is_folded_once(keep, monkeypatch):
+    @fold(Note, start=0)
+    def notes(so_far, note) -> int:
+        if so_far == 0:
+            log._add(3, 0.0, Note())
+        return so_far + 1
+
+    def index_after_one_more():
+        monkeypatch.undo()
+        log._add(2, 0.0, Note())
+        log._index()
+
+    log = Log("r", keep, (notes,))
+    log._add(1, 0.0, Note())
+    if keep:
+        monkeypatch.setattr(Log, "_index", lambda self: index_after_one_more())
+    log.fold(notes)
+    monkeypatch.undo()
+    assert log.fold(notes) == log.count(Note) == (3 if keep else 2)

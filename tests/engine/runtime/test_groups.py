@@ -229,3 +229,10 @@ def test_a_degraded_group_marks_the_run():
     with Agent(Machine("m", a.on(Go).to(lesser), b.on(Go).to(done), initial=a)) as agent:
         assert not agent.run(id="r").degraded
         assert agent.send("r", Go()).degraded
+
+
+def test_changing_a_record_changes_no_later_run():
+    inner = State("inner")
+    machine = Machine("m", inner.on(Go).to(done), initial=Group("outer", inner))
+    Agent(machine).run().records[0].detail["enters"].clear()
+    assert Agent(machine).run().records[0].detail["enters"] == ["outer", "inner"]

@@ -2,9 +2,21 @@
 
 import pytest
 
-from stateward.engine import LLMRequestSent, Run, Schema, ToolCallSucceeded, hook
+from stateward.engine import (
+    Agent,
+    LLMRequestSent,
+    Machine,
+    Run,
+    Schema,
+    State,
+    ToolCallRequested,
+    ToolCallSucceeded,
+    hook,
+    state,
+)
 from stateward.engine.testing import ScriptedModel
 from tests.support.calls import agent_for, result_of
+from tests.support.kit import Go, Ok
 
 
 def described(text):
@@ -79,3 +91,37 @@ def test_a_deeply_nested_result_is_read_back(tmp_path, depth):
 
     agent = agent_for(lambda run: run.call(dig), store=tmp_path / "runs.db")
     assert agent.get(agent.run().id).log.last(ToolCallSucceeded).result == value
+
+
+def test_a_schema_that_is_changed_in_place_is_journalled_as_sent():
+    model, pick = ScriptedModel(default="Hi."), Schema(name="pick", json_schema={"enum": ["a"]})
+
+    async def body(run):
+        await run.ask(model, "Hello", tools=[pick])
+        pick.json_schema["enum"].append("b")
+        await run.ask(model, "Hello", tools=[pick])
+
+    sent = result_of(body)[1].prompts.values()
+    assert [request.tools[0].json_schema["enum"] for request in sent] == [["a"], ["a", "b"]]
+
+
+def test_work_that_was_left_behind_keeps_its_key_when_the_state_has_new_work():
+    runs, idle = [], State("idle")
+
+    @state
+    async def work(run, event):
+        runs.append((run, run.key))
+        return Ok()
+
+    agent = Agent(Machine("m", work.on(Ok).to(idle), idle.on(Go).to(work, again=True), initial=work))
+    agent.send(agent.run(Go()).id, Go())
+    (first, key), (_, next_key) = runs
+    assert first.key == key != next_key
+
+
+def test_a_name_that_is_no_text_is_escaped_in_the_journal():
+    async def save(value: dict):
+        return None
+
+    _, outcome = result_of(lambda run: run.call(save, {"\ud800": 1}))
+    assert outcome.log.last(ToolCallRequested).arguments == {"value": {"\\ud800": 1}}

@@ -2,8 +2,10 @@
 
 import anyio
 
-from stateward.engine import Agent, Failed, Limits, Machine, State, recover, state
+from stateward.engine import Agent, Failed, Limits, Machine, State, Usage, recover, state
 from stateward.engine.loop import deadlines
+from stateward.engine.testing import ScriptedModel
+from tests.support.calls import agent_for
 from tests.support.kit import Go, Ok, done, single
 from tests.support.time import virtual
 
@@ -93,3 +95,10 @@ def test_on_asyncio_a_time_limit_that_was_far_off_still_comes(monkeypatch):
     outcome = anyio.run(Agent(single(hang), limits=Limits(seconds=0.1)).arun, backend="asyncio")
     assert (outcome.event.kind, outcome.event.code) == ("exhausted", "seconds")
     assert outcome.updated - outcome.created >= 0.09
+
+
+def test_a_cost_that_comes_with_no_tokens_is_counted():
+    model = ScriptedModel("Hi.", usage=Usage(cost=0.5))
+    agent = agent_for(lambda run: run.ask(model, "Hello"))
+    outcome = agent.run()
+    assert outcome.usage.cost == agent.get(outcome.id).usage.cost == 0.5
