@@ -1,10 +1,10 @@
-"""Model calls per CPU-second, with 10 and with 1,000 under way at once.
+"""Model calls per CPU-second, with 10, 1,000 and 10,000 under way at once.
 
-    python tests/benchmarks/model_calls.py
+    python -m tests.benchmarks.model_calls
 
 The server is another process, on loopback. It holds every answer until the whole wave of calls has
 arrived, so the calls really are under way together. Only this process's CPU time counts. The target is a
-ratio of 0.7, both on connections that are already open and when every call opens its own.
+ratio of 0.7 at 1,000, both on connections that are already open and when every call opens its own.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ import anyio
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.models import names
 
-FEW, MANY, CALLS, ROUNDS, TARGET = 10, 1000, 2000, 5, 0.7
+FEW, MANY, MOST, CALLS, ROUNDS, TARGET = 10, 1000, 10_000, 2000, 5, 0.7
 BODY = json.dumps({"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}).encode()
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
     len(BODY),
@@ -43,7 +43,7 @@ async def serve():
         except (asyncio.IncompleteReadError, ConnectionError):
             writer.close()
 
-    server = await asyncio.start_server(answer, "127.0.0.1", 0, backlog=2 * MANY)
+    server = await asyncio.start_server(answer, "127.0.0.1", 0, backlog=MOST)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 
@@ -64,7 +64,8 @@ async def rate(url, at_once, connection):
         return time.process_time() - start
 
     await seconds_for(1)
-    return CALLS / await seconds_for(CALLS // at_once)
+    waves = max(CALLS // at_once, 1)
+    return waves * at_once / await seconds_for(waves)
 
 
 def compare(url, loop, connection):
@@ -73,13 +74,18 @@ def compare(url, loop, connection):
     # Neighbouring measurements share the machine's load, so their ratio is steadier than either.
     ratio = statistics.median(at_many / at_few for at_few, at_many in rounds)
     label = "new" if connection == "close" else "open"
-    print(f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {ratio:.2f}")
+    most = anyio.run(rate, url, MOST, connection, backend=loop)
+    print(
+        f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {ratio:.2f}; "
+        f"{most:.0f} at {MOST}",
+        flush=True,
+    )
     return ratio
 
 
 def main():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * MANY), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, MOST + MANY), hard))
     with subprocess.Popen([sys.executable, __file__, "serve"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
