@@ -78,6 +78,10 @@ class Usage(Value):
         return Usage(**summed(self.__dict__, other))
 
 
+NOTHING_USED = Usage.model_construct()
+ONE_CALL = Usage.model_construct(calls=1)
+
+
 def summed(counts: dict[str, Any], usage: Usage) -> dict[str, Any]:
     total = counts.copy()
     for name, count in usage.__dict__.items():
@@ -102,7 +106,7 @@ class Reply(Value):
 
     message: Message
     finish: Literal["stop", "tool_calls", "length", "refusal", "pause"] = "stop"
-    usage: Usage = Field(default_factory=Usage)
+    usage: Usage = NOTHING_USED
     reasoning: str = ""
     refusal: str = ""
     """Why the model declined, if it said."""

@@ -12,16 +12,13 @@ from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import Log
-from stateward.engine.core.messages import Message, Usage, summed
+from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Message, Usage, summed
 from stateward.engine.core.records import Record, Status
 from stateward.engine.core.table import Edge, Node, Table
 from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
 from stateward.engine.core.work import Work
 
-NOTHING_USED = Usage.model_construct()
-ONE_CALL = Usage.model_construct(calls=1)
 UNUSED: dict[str, Any] = dict(NOTHING_USED)
-_ANSWERS = (LLMResponseReceived, LLMRequestFailed)
 
 
 class Position:
@@ -217,12 +214,12 @@ class Position:
         if isinstance(event, CallEvent):
             if work := self.work.get(self._name(record.source or "")):
                 work.hear(event)
-            if isinstance(event, LLMRequestSent):
+            if type(event) is LLMRequestSent:
                 for message in event.new:
                     self.said[message] = self.said_count
                     self.said_count += 1
                 self._use(ONE_CALL)
-            elif isinstance(event, _ANSWERS):
+            elif type(event) is LLMResponseReceived or type(event) is LLMRequestFailed:
                 self._use(event.usage)
         elif isinstance(event, ChildEnded):
             self.children[event.child.index] = event.child

@@ -45,11 +45,12 @@ class Work:
     """The call that `verify` was asked about, and found to have had no effect."""
 
     def hear(self, event: CallEvent) -> None:
-        self.calls.pop(event.call, None)
-        self.calls[event.call] = event
-        if isinstance(event, ToolCallRequested) and event.repeatable:
+        call = event.call
+        self.calls.pop(call, None)
+        self.calls[call] = event
+        if type(event) is ToolCallRequested and event.repeatable:
             self.repeatable |= {event.name}
-        elif isinstance(event, LLMRequestFailed) and event.kind == "invalid":
+        elif type(event) is LLMRequestFailed and event.kind == "invalid":
             self._refuse(event.call, event.partial, event.message)
 
     def again(self, seq: int, turn: int) -> None:

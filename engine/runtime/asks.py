@@ -12,8 +12,18 @@ from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
 from stateward.engine.core import prompts
 from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.messages import Chunk, Message, Model, Reply, Request, Schema, Usage, legal_name
-from stateward.engine.core.position import NOTHING_USED, ONE_CALL
+from stateward.engine.core.messages import (
+    NOTHING_USED,
+    ONE_CALL,
+    Chunk,
+    Message,
+    Model,
+    Reply,
+    Request,
+    Schema,
+    Usage,
+    legal_name,
+)
 from stateward.engine.core.run import Described, Prompt
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.correction.classify import convict
@@ -118,7 +128,7 @@ class _Ask:
             )
             if not isinstance(reply, Reply):
                 raise TypeError(f"a model or its hook must give a Reply, not {type(reply).__name__}.")
-            self.text = [reply.text]
+            self.text = [reply.message.content]
             answer = await self.accept(reply)
             event = LLMResponseReceived(
                 call=self.key, model=name, reply=reply, usage=self.usage, seconds=clock.since(self.started)

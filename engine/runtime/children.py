@@ -11,8 +11,7 @@ from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
-from stateward.engine.core.messages import Usage
-from stateward.engine.core.position import NOTHING_USED
+from stateward.engine.core.messages import NOTHING_USED, Usage
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.sender import Sender
 from stateward.engine.core.states import Each

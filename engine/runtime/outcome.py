@@ -14,8 +14,8 @@ from stateward.engine.core.events import Event, Forked
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.messages import Request, Usage
-from stateward.engine.core.position import NOTHING_USED, ONE_CALL, Position
+from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Request, Usage
+from stateward.engine.core.position import Position
 from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
 from stateward.engine.core.vocabulary import (
     LLMRequestFailed,

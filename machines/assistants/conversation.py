@@ -102,12 +102,14 @@ class Conversation:
                 self.reply, self.cut_short, self.untrimmed = event.reply.message, "", None
             case ToolsRequested():
                 self._say(event.message)
-            case ToolAnswered():
-                self._answer(event)
             case ToolsAnswered():
                 for result in event.results:
                     self._answer(result)
                 self._close()
+            case UserQueryReceived():
+                self._begin(event)
+            case ToolAnswered():
+                self._answer(event)
             case ApprovalsNeeded():
                 self.held = frozenset(call.index for call in event.calls)
             case ChildEnded() if event.child.type == ToolAnswered.__tag__:
@@ -118,8 +120,6 @@ class Conversation:
                 if same is None or same.content != event.content:
                     same = Message(role="assistant", content=event.content)
                 self._say(same)
-            case UserQueryReceived():
-                self._begin(event)
             case Trimmed():
                 self.untrimmed, self.window = self.window, trim(self.window, tokens=event.tokens)
             case Failed() if event.code == OVERFLOW:

@@ -178,9 +178,10 @@ class Turn(Group):
                 text = run.log.last(LLMResponseReceived).reply.text
                 typed: FinalResponseReady = self._answer(content=text, output=answer)
                 return typed
-            if answer.message.tool_calls or answer.finish == "pause":
-                return ToolsRequested(message=answer.message, by_fallback=by_fallback)
-            return FinalResponseReady(content=answer.text)
+            said = answer.message
+            if said.tool_calls or answer.finish == "pause":
+                return ToolsRequested(message=said, by_fallback=by_fallback)
+            return FinalResponseReady(content=said.content)
 
         return ask
 
@@ -275,5 +276,5 @@ class Turn(Group):
 
 
 def _says_something(reply: Reply) -> None:
-    if not (reply.text.strip() or reply.message.tool_calls or reply.finish == "pause"):
+    if not (reply.message.tool_calls or reply.message.content.strip() or reply.finish == "pause"):
         raise ValueError("it was empty.")
