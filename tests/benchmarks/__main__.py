@@ -1,4 +1,4 @@
-"""Every benchmark in turn: `uv run --group peers python -m tests.benchmarks [NAME ...]`."""
+"""Every benchmark in turn: `uv run --all-groups python -m tests.benchmarks [NAME ...]`."""
 
 import pkgutil
 import subprocess

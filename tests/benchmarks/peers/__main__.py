@@ -14,19 +14,20 @@ import time
 from importlib.metadata import version
 
 ROUNDS = 7
+RARE = "stateward, rare gc"
 QUIET = {"LANGSMITH_TRACING": "false", "BURR_TELEMETRY_ENABLED": "false", "PYTHONDONTWRITEBYTECODE": ""}
 
 # Each workload: its sizes, what a unit is, and the ratio wanted over each peer.
 WORK = {
     "loop": ([2_000], "step", {"burr": 1.5, "langgraph": 10}),
     "durable": ([2_000], "step", {"langgraph": 3}),
-    "many": ([1_000], "step", {"langgraph sync": 12, "langgraph async": 12}),
-    "sleepers": ([2_000, 10_000], "step", {"stateward on trio": None, "burr": 1.5}),
+    "many": ([1_000], "step", {"langgraph sync": 12, "langgraph async": 12, RARE: None}),
+    "sleepers": ([2_000, 10_000], "step", {"stateward on trio": None, "burr": 1.5, RARE: None}),
     "query": ([200], "query", {"langchain": 8, "pydantic-ai": None}),
     "import": ([1], "process", {"langgraph": 3}),
 }
 # Who also does ten times the first size, in the same rounds.
-TENFOLD = {"import": [], "sleepers": ["stateward", "burr"]}
+TENFOLD = {"import": [], "many": ["stateward", RARE], "sleepers": ["stateward", "burr", RARE]}
 IMPORTS = {"stateward": "stateward.engine", "langgraph": "langgraph.graph"}
 
 
@@ -56,7 +57,7 @@ def compare(work, environment):
 
     for (name, size), results in trials.items():
         each = sorted(r["seconds"] / r["units"] * 1e6 for r in results)
-        line = f"{work:9}{size:>7,}  {name:18}{cost(name, size) * 1e6:>10,.0f} µs a {unit}"
+        line = f"{work:9}{size:>7,}  {name:20}{cost(name, size) * 1e6:>10,.0f} µs a {unit}"
         line += f" ({each[0]:,.0f} to {each[-1]:,.0f})"
         if work == "sleepers":
             line += f", {statistics.median(r['bytes'] for r in results) / 1000:.1f} KB a run"

@@ -102,5 +102,7 @@ async def trial(work, contender, size):
 
 if __name__ == "__main__":
     work, contender, size = sys.argv[1:]
+    if contender.endswith("rare gc"):
+        gc.set_threshold(50_000)
     backend = "trio" if contender.endswith("trio") else "asyncio"
     print(json.dumps(anyio.run(trial, work, contender, int(size), backend=backend)))
