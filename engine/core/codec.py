@@ -176,8 +176,9 @@ class Catalog:
         tag = kind.__tag__
         if self._declared.get(tag) is kind or kind.__module__.startswith("stateward.engine."):
             return self._plainly_named.setdefault(kind, (tag, None))
-        self._found[tag, home(kind)] = kind
-        return tag, home(kind)
+        hint = home(kind)
+        self._found[tag, hint] = kind
+        return tag, hint
 
     def find(self, tag: str, hint: str | None = None) -> type[Event] | None:
         if hint is None and tag in self._declared:

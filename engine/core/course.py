@@ -67,7 +67,7 @@ class Course:
         position.locate()
         entry = position.entry
         exits = entry.detail.get("exits", (entry.source,) if entry.source is not None else ())
-        named = [(table.renamed.get(name, name) for name in names) for names in (exits, _enters(entry))]
+        named = [map(table.name_now, names) for names in (exits, _enters(entry))]
         found = [tuple(table.nodes[name] for name in names if name in table.nodes) for names in named]
         self.hooks_due, self.has_hooks = (found[0], found[1]), table.passage(*found).has_hooks
         if position.ended is None:

@@ -106,7 +106,10 @@ class Position:
         if kind == "defer":
             self.held[record.seq] = (event, record)
             return
-        if type(event) is Timeout and (timer := (self._name(event.state), event.timer)) in self.timers:
+        if (
+            type(event) is Timeout
+            and (timer := (self.table.name_now(event.state), event.timer)) in self.timers
+        ):
             self.timers[timer] = math.inf
         if kind == "late":
             self.timed_out = None
@@ -125,9 +128,6 @@ class Position:
         else:
             self._move(record, event)
 
-    def _name(self, recorded: str) -> str:
-        return self.table.renamed.get(recorded, recorded)
-
     def _begin_turn(self, record: Record) -> None:
         if record.kind == "start":
             self.created, self.opening = record.time, record.type
@@ -142,7 +142,7 @@ class Position:
     def _detail(self, record: Record) -> None:
         detail = record.detail
         if "per" in detail:
-            owner = self._name(detail.get("owner", self.state))
+            owner = self.table.name_now(detail.get("owner", self.state))
             counts = self.counts.setdefault(_scope(detail["per"], owner), {})
             counter = _counter(owner, record.row)
             counts[counter] = counts.get(counter, 0) + 1
@@ -176,13 +176,13 @@ class Position:
             self.work[target] = Work(event, record.seq, 1, 1, self.turn)
             if self.counts:
                 for name in detail.get("enters", (target,)):
-                    self.counts.pop(_scope("input", self._name(name)), None)
+                    self.counts.pop(_scope("input", self.table.name_now(name)), None)
         else:
             if earlier.finished and "rested" in detail:
                 self._renew_retries(target)
             earlier.again(record.seq, self.turn)
         for owner, label, deadline in detail.get("timers", ()):
-            self.timers[self._name(owner), label] = deadline
+            self.timers[self.table.name_now(owner), label] = deadline
         self.state, self.entry, self.entering = target, record, event
         self.worked, self.resumes, self.ended, self.halted = False, 0, detail.get("status"), False
         if self.ended:
@@ -196,7 +196,7 @@ class Position:
 
     def _leave(self, exits: Sequence[str]) -> None:
         """The state, and then the groups around it."""
-        left = list(map(self._name, exits)) if self.table.renamed else exits
+        left = list(map(self.table.name_now, exits)) if self.table.renamed else exits
         if self.timers:
             self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
         for group in left[1:]:
@@ -212,7 +212,7 @@ class Position:
 
     def _note(self, record: Record, event: Event) -> None:
         if isinstance(event, CallEvent):
-            if work := self.work.get(self._name(record.source or "")):
+            if work := self.work.get(self.table.name_now(record.source or "")):
                 work.hear(event)
             if type(event) is LLMRequestSent:
                 for message in event.new:

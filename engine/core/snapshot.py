@@ -101,7 +101,7 @@ def load(table: Table, run: str, text: str) -> Position | None:
             failure=work["failure"] and back(work["failure"]),
             calls={call.call: call for call in map(back, work["calls"])},
             repeatable=frozenset(work["repeatable"]),
-            **{field: work[field] for field in _PLAIN_WORK if field in work},
+            **{field: work[field] for field in _PLAIN_WORK},
         )
     log = position.log
     log._seq, log._now = data["log"]

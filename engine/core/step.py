@@ -55,14 +55,10 @@ class _State(transitions.State):
 
 
 class _Machine(transitions.Machine):
-    """Here callbacks are always functions and states always names, so the other forms need not be tried."""
+    """Here states are always names, so the other forms need not be tried."""
 
     # In place of properties that make lists of what they are given, and are read at every step.
     prepare_event = before_state_change = after_state_change = finalize_event = ()  # type: ignore[assignment]
-
-    def callbacks(self, funcs: Any, event_data: transitions.EventData) -> None:
-        for callback in funcs:
-            callback(event_data)
 
     def get_state(self, state: Any) -> transitions.State:
         return self.states[state]

@@ -126,6 +126,10 @@ class Table:
         self.events = list(dict.fromkeys(self._event_types()))
         self.catalog = Catalog(self.events)
 
+    def name_now(self, recorded: str) -> str:
+        """What a state or group that a record names is called today."""
+        return self.renamed.get(recorded, recorded)
+
     def start_of(self, node: Node) -> Node:
         """The state that is active after entering this one."""
         while isinstance(node.state, Group):

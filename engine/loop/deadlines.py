@@ -16,8 +16,8 @@ SWEEP = 30.0
 class Deadlines:
     """asyncio orders its timers with Python code, so a far one for each of 10,000 runs slows every sleep.
 
-    Here those wait in a dict until they come near. On trio there is no need, and a virtual clock must see them.
-    Until then `anyio.current_effective_deadline` does not know of them.
+    Here those wait in a dict until they come near, unknown to `anyio.current_effective_deadline`.
+    On trio there is no need, and a virtual clock must see them.
     """
 
     def __init__(self, loop: "asyncio.AbstractEventLoop | None") -> None:

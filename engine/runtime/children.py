@@ -157,7 +157,7 @@ class Join:
         return fanout.is_decided(self.each, len(self.inputs), len(self.position.children), self.done)
 
 
-def are_left(driver: "Driver") -> bool:
+def _are_left(driver: "Driver") -> bool:
     """Whether the run has left an `Each`, or halted in one."""
     position, exits = driver.position, driver.course.hooks_due[0]
     return bool(exits and exits[0].kind == "each") or (position.node.kind == "each" and position.halted)
@@ -165,7 +165,7 @@ def are_left(driver: "Driver") -> bool:
 
 async def cancel_all(driver: "Driver", now: bool = False) -> "list[Outcome]":
     """If the run has left an `Each`, or `now`: cancel its children that have not ended."""
-    if not now and not are_left(driver):
+    if not now and not _are_left(driver):
         return []
     from stateward.engine.runtime.attend import attend
 

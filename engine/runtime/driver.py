@@ -19,6 +19,7 @@ from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record, Status
 from stateward.engine.journal.store import Head, Phase
 from stateward.engine.runtime import children, work
+from stateward.engine.runtime.context import work_key
 from stateward.engine.runtime.desk import Desk
 from stateward.engine.runtime.ledger import Ledger
 from stateward.engine.runtime.letters import Letter
@@ -210,15 +211,15 @@ class Driver:
                     continue
                 self._entered = True
             if position.ended:
-                if children.are_left(self):
-                    await children.cancel_all(self)
+                await children.cancel_all(self)
                 if desk.letters:
                     desk.take()
                 if await self._rest("settled", position.ended):
                     return True
             elif self._crashed and course.has_work:
                 self._crashed = False
-                course.interrupted(work.key_of(self), world.now())
+                key = work_key(world.machine.name, self.id, position.work[position.state])
+                course.interrupted(key, world.now())
             elif desk.letters and desk.take():
                 continue
             elif position.timers and (course.deadline or math.inf) <= world.now():

@@ -91,7 +91,7 @@ def _effects(machine: Machine, records: Iterable[Record]) -> list[str]:
     """The activities and calls in these records that do not say that they may be repeated."""
     table, found = machine._table, []
     for record in records:
-        node = table.nodes.get(table.renamed.get(record.target or "", record.target or ""))
+        node = table.nodes.get(table.name_now(record.target or ""))
         if record.target is not None and node and node.kind == "working" and not node.state._repeatable:
             found.append(f"the activity of {node.name!r}")
         elif record.type == ToolCallRequested.__tag__ and not (call := record.data)["repeatable"]:

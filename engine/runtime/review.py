@@ -66,7 +66,7 @@ class _Replay:
 
     def __init__(self, world: World, course: Course, head: Head) -> None:
         self._world, self._course, self._head = world, course, head
-        self._position = course.position
+        self._position, self._name = course.position, course.position.table.name_now
         self._new_timers: set[tuple[str, str]] = set()
         """Those that the run did not have, or had with another deadline."""
 
@@ -79,7 +79,9 @@ class _Replay:
             try:
                 if record.seq <= copied:
                     self._copy(record, copied)
-                would = None if record.seq <= copied else self._decide(record, following)
+                    would = None
+                else:
+                    would = self._decide(record, following)
             except GuardRaised as raised:
                 would = f"fail, as {raised.name} raises {raised.__cause__!r}"
             except StatewardError as error:
@@ -187,9 +189,6 @@ class _Replay:
                     return f"have timed out ({key[1]}) and gone to {choice.edge.target.name}"
                 self._new_timers.discard(key)
         return None
-
-    def _name(self, recorded: str) -> str:
-        return self._position.table.renamed.get(recorded, recorded)
 
 
 _WOULD = {"start": "start in {}", "move": "go to {}", "stay": "stay", "defer": "be deferred"}

@@ -23,10 +23,6 @@ if TYPE_CHECKING:
     from stateward.engine.runtime.driver import Driver
 
 
-def key_of(driver: "Driver") -> str:
-    return RunContext(driver, driver.position.node).key
-
-
 async def run_hooks(driver: "Driver") -> list[Failed]:
     """Exits from the inside out, then entries from the outside in. One that fails does not skip the rest."""
     position, (exits, enters) = driver.position, driver.course.hooks_due

@@ -38,7 +38,7 @@ class Moves:
                         self._entries.setdefault(node, set()).add(edge.target)
         self._defers = any(edge.row.action == "defer" for edges in self.edges.values() for edge in edges)
         self.is_sure = cache(self._is_sure)
-        self.start = Move(None, None, table.first, tuple(reversed(table.first.lineage)), "outside")
+        self.start = Move(None, None, table.first, table.first_enters, "outside")
         every = by_source(move for leaf in table.leaves for move in self._moves(leaf))
         self.search = Search(every, [self.start])
         self.nodes = list(self.search.reached)
