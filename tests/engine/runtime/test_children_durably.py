@@ -3,9 +3,9 @@ import shutil
 import anyio
 import pytest
 
-from stateward.engine import Agent, Each, Failed, Joined, Machine
+from stateward.engine import Agent, Failed
 from tests.support.families import items, joining, mixed
-from tests.support.kit import Answer, Go, Ok, done, interrupt, single
+from tests.support.kit import Answer, Go, Ok, interrupt, single
 from tests.support.processes import Program
 
 BRANCHES = """
@@ -88,8 +88,7 @@ async def test_after_a_crash_only_unfinished_children_go_on_and_items_are_not_as
         asked.append(event)
         return [Go(n=n) for n in (1, 2, 3)]
 
-    each = Each("each", single(work, repeatable=repeatable), over=over, limit=1)
-    machine = Machine("parent", each.on(Joined).to(done), initial=each)
+    machine = joining(single(work, repeatable=repeatable), over=over, limit=1)
     async with Agent(machine, store=location) as agent:
         await interrupt(lambda: agent.arun(id="r"), halfway)
     async with Agent(machine, store=location) as agent:

@@ -7,9 +7,7 @@ import pytest
 
 from stateward.engine import (
     Agent,
-    Each,
     Hook,
-    Joined,
     Machine,
     MachineChanged,
     MemoryStore,
@@ -17,6 +15,7 @@ from stateward.engine import (
     StoreError,
     state,
 )
+from tests.support.families import items, joining
 from tests.support.kit import Answer, Go, Note, Ok, asking, done, eventually, interrupt, raising, single
 from tests.support.time import virtual
 
@@ -132,8 +131,7 @@ async def test_a_parent_whose_child_cannot_continue_is_left_free_for_a_version_t
     def version(name):
         ask = State(name)
         child = Machine("child", ask.on(Answer).to(done), initial=ask)
-        each = Each("each", child, over=lambda log, event: [Go()])
-        return Agent(Machine("parent", each.on(Joined).to(done), initial=each), store=store)
+        return Agent(joining(child, over=items(0)), store=store)
 
     store = MemoryStore()
     async with version("ask") as old, version("renamed") as new:
@@ -178,9 +176,8 @@ async def test_a_server_finishes_a_join_that_was_interrupted_after_a_child_woke_
                 await anyio.sleep_forever()
             return await proceed(call.input)
 
-    each = Each("each", asking(), over=lambda log, event: [Go()])
     stalled, stall = anyio.Event(), Stall()
-    async with Agent(Machine("parent", each.on(Joined).to(done), initial=each), hooks=[stall]) as agent:
+    async with Agent(joining(asking(), over=items(0)), hooks=[stall]) as agent:
         await agent.arun(id="r")
         stall.armed = True
         await interrupt(lambda: agent.asend("r", Answer()), stalled)
