@@ -1,4 +1,8 @@
-"""Every Python sample in the manual runs: a page's blocks in order, in a process and a folder of their own."""
+"""Every Python sample in the manual runs: a page's blocks in order, in a process and a folder of their own.
+
+So do the samples of each released manual, which are kept in tests/fixtures/manual-NUMBER/ and never changed.
+To keep today's: `python -m tests.test_docs NUMBER`.
+"""
 
 import re
 import subprocess
@@ -9,6 +13,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FIXTURES = ROOT / "tests" / "fixtures"
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 # Each block keeps its line numbers, so that a traceback points into the page.
@@ -32,7 +37,24 @@ def samples(page):
     return source
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if samples(page)], ids=lambda page: page.name)
+def blocks(page):
+    return tuple(BLOCK.findall(page.read_text(encoding="utf-8")))
+
+
+def pages_to_run():
+    """Today's pages, and each released one whose samples are not exactly those of a page that runs already."""
+    distinct = {}
+    for page in [*PAGES, *sorted(FIXTURES.glob("manual-*/*.md"))]:
+        if samples(page):
+            distinct.setdefault(blocks(page), page)
+    return list(distinct.values())
+
+
+def name(page):
+    return page.name if page in PAGES else f"{page.parent.name}/{page.name}"
+
+
+@pytest.mark.parametrize("page", pages_to_run(), ids=name)
 def test_the_samples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(samples(page), encoding="utf-8")
     done = subprocess.run([sys.executable, "-c", RUNNER], cwd=tmp_path, capture_output=True, text=True)
@@ -44,3 +66,10 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"^```.*?^```$", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
     links = [link for link in re.findall(r"\]\(([^)#]+)[^)]*\)", prose) if "://" not in link]
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+if __name__ == "__main__":
+    (new := FIXTURES / f"manual-{sys.argv[1]}").mkdir()
+    for page in filter(samples, PAGES):
+        text = "\n".join(f"```python\n{block}```\n" for block in blocks(page))
+        (new / page.name).write_text(text, encoding="utf-8")

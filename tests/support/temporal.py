@@ -5,7 +5,12 @@ import socket
 import subprocess
 import time
 
+from temporalio import workflow
+from temporalio.worker import Replayer
+
 from stateward.engine.loop.loops import Job, engine_loop
+from stateward.engine.temporal import payloads, wire
+from stateward.engine.temporal.worker import workflow_options
 from tests.support.cli import PROGRAM
 from tests.support.kit import until
 from tests.support.loopback import free_port
@@ -60,6 +65,29 @@ class Server:
 def ask(agent, work):
     """The result of `await work(client)`, with an agent's own Temporal client."""
     return Job(engine_loop("asyncio"), lambda: agent._world.remote.connection.call(work)).wait()
+
+
+def replay(agent, *histories, **changes):
+    """Put histories through Temporal's replayer, with an agent's machine and store. It needs no server."""
+
+    async def each():
+        for history in histories:
+            yield history
+
+    async def work():
+        options = workflow_options(agent._world, 30) | changes
+        await Replayer(data_converter=payloads.converter(agent._store), **options).replay_workflows(each())
+
+    Job(engine_loop("asyncio"), work).wait()
+
+
+@workflow.defn(name=wire.WORKFLOW)
+class Impostor:
+    """A workflow that no real history fits, to show that a replay can fail."""
+
+    @workflow.run
+    async def run(self, start):
+        await workflow.sleep(1)
 
 
 @contextlib.contextmanager

@@ -2,13 +2,11 @@
 
 import pytest
 from temporalio import workflow
-from temporalio.worker import Replayer, UnsandboxedWorkflowRunner
+from temporalio.worker import UnsandboxedWorkflowRunner
 
 from stateward.engine import Final, Machine, MachineChanged, State, state
-from stateward.engine.loop.loops import Job, engine_loop
-from stateward.engine.temporal import payloads, wire
-from stateward.engine.temporal.worker import workflow_options
 from tests.support.kit import Answer, Go, Note, Ok, done
+from tests.support.temporal import Impostor, replay
 
 pytestmark = pytest.mark.temporal
 
@@ -37,21 +35,6 @@ def version(limit, waits_in="review", hooked=False, **options):
         initial=weigh,
         **options,
     )
-
-
-def replay(agent, history, **changes):
-    async def work():
-        options = workflow_options(agent._world, 30) | changes
-        await Replayer(data_converter=payloads.converter(agent._store), **options).replay_workflow(history)
-
-    Job(engine_loop("asyncio"), work).wait()
-
-
-@workflow.defn(name=wire.WORKFLOW)
-class Impostor:
-    @workflow.run
-    async def run(self, start):
-        await workflow.sleep(1)
 
 
 def test_an_old_history_replays_under_any_new_version_and_the_run_goes_on_from_its_journal(cluster):
