@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 
 from stateward.diagrams import markdown, words
 from stateward.diagrams.formats import FORMATS, Format, Options, draw
-from stateward.diagrams.graph import Graph
+from stateward.diagrams.graph import Graph, Node
 from stateward.diagrams.picture import Picture
 from stateward.diagrams.table import EDITS, Edit, Mark, Row, State, Table, tabulate
 
@@ -84,8 +84,11 @@ class Diff(Picture):
 def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
     """Compare two versions of a machine, child machines included, to review a change.
 
-    States are matched by name. The order of a state's rows counts, since the first match wins.
+    States are matched by name. The order of a state's rows counts, since the first match wins. Settings
+    that are not drawn, such as a tool's schema, are compared if both graphs have them.
     """
+    tabulate(old), tabulate(new)  # refuses what is not a graph
+    old, new = _respelled(old, new), _respelled(new, old)
     before, after = tabulate(old), tabulate(new)
     changes = [*_machine(old, new, ()), *_states(before, after), *_rows(before, after)]
     marks = [state.mark for state in after.states.values()] + [row.mark for row in after.rows]
@@ -95,12 +98,56 @@ def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
     return Diff(after, changes, options)
 
 
+def _respelled(graph: Graph, other: Graph) -> Graph:
+    """A graph of the first release with its labels spelled as in `other`, so that they are no change."""
+    if "settings" in graph or "settings" not in other:
+        return graph
+
+    def respell(part: Any, model: Any) -> Any:
+        former = model.get("former", {})
+        if all(part[field] == value for field, value in former.items()):
+            return part | {field: model[field] for field in former}
+        return part
+
+    def state(node: Node) -> Any:
+        model = states.get(node["name"], node)
+        machines = {child["name"]: child for child in model["children"]}
+        children = [_respelled(child, machines.get(child["name"], child)) for child in node["children"]]
+        return respell(node, model) | {"children": children}
+
+    states = {node["name"]: node for node in other["states"]}
+    rows = {(row["source"], row.get("former", {}).get("label", row["label"])): row for row in other["rows"]}
+    result: Graph = respell(graph, other) | {
+        "states": [state(node) for node in graph["states"]],
+        "rows": [respell(row, rows.get((row["source"], row["label"]), row)) for row in graph["rows"]],
+    }
+    return result
+
+
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], *, skip: Sequence[str]) -> tuple[str, ...]:
-    return tuple(
+    drawn = (
         "its description" if key == "doc" else f"{_NAMES.get(key, key)}: {_became(old[key], new[key])}"
-        for key in sorted(old.keys() & new.keys())
+        for key in sorted(old.keys() & new.keys() - {"settings", "former"})
         if key not in skip and old[key] != new[key]
     )
+    # A setting on one side only is of a tool, hook or guard that came or went, which is said already.
+    was, now = old.get("settings", {}), new.get("settings", {})
+    hidden = (text for name in now if name in was for text in _setting_changes(name, was[name], now[name]))
+    return (*drawn, *hidden)
+
+
+def _setting_changes(name: str, old: object, new: object) -> Iterator[str]:
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            if key in old and key in new:
+                yield from _setting_changes(f"{name}, {key}", old[key], new[key])
+            else:
+                yield f"{name}: {'added' if key in new else 'removed'} {key}"
+    else:
+        sides = (side.get("name", "set") if isinstance(side, dict) else side for side in (old, new))
+        yield f"{name}: {' → '.join(map(str, sides))}"
 
 
 def _became(old: object, new: object) -> str:

@@ -1,8 +1,15 @@
 """The plain data that pictures are made from. All of it is JSON, so it can be stored and drawn anywhere."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 Role = Literal["retry", "degraded", "escalate"]
+
+Settings = dict[str, Any]
+"""Options that change behaviour and are not drawn, by name. A value is text, or another such dict.
+
+Only `diff` reads them. A graph saved by the first release has none. It also spells a few labels otherwise, and
+"former" holds that spelling for each such field.
+"""
 
 
 class Node(TypedDict):
@@ -24,6 +31,8 @@ class Node(TypedDict):
     recovers: str | None  # of a retry or verify state that `recover` wrote: the state that it serves
     children: list["Graph"]  # of an `Each`: the machines that it runs
     join: str | None  # of an `Each`, in words: "all", "first", "2 of them"
+    settings: NotRequired[Settings]
+    former: NotRequired[dict[str, Any]]
 
 
 class Edge(TypedDict):
@@ -41,6 +50,8 @@ class Edge(TypedDict):
     again: bool
     history: Literal["shallow", "deep"] | None  # the target group resumes where it was left
     recovery: bool  # written by `recover`
+    settings: NotRequired[Settings]
+    former: NotRequired[dict[str, Any]]
 
 
 class Graph(TypedDict):
@@ -55,6 +66,8 @@ class Graph(TypedDict):
     on_exit: list[str]
     states: list[Node]
     rows: list[Edge]
+    settings: NotRequired[Settings]
+    former: NotRequired[dict[str, Any]]
 
 
 class Step(TypedDict):

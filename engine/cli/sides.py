@@ -21,6 +21,8 @@ from stateward.engine.cli.mistakes import Mistake, diagnose
 from stateward.engine.cli.pictures import saved_graph
 from stateward.engine.cli.revisions import Copy, checked_out
 from stateward.engine.cli.targets import Target
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.settings import describe, of_call_hooks
 from stateward.engine.loop import clock
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.review import review
@@ -72,7 +74,10 @@ def _here(name: str, settings: Mapping[str, str], store: str | None, root: str) 
         with stores.open_archive(store) as archive:
             world = Agent(app.machine, store=archive._store, limits=app.limits)._world
             findings = [dataclasses.asdict(finding) for finding in review(world, root, clock.now())]
-    return {"graph": app.machine.to_graph(), "findings": findings}
+    graph = app.machine.to_graph()
+    graph["settings"] |= {"hooks": of_call_hooks(app.hooks), "limits": describe(app.limits or Limits())}
+    graph["settings"]["hook order"] = ", ".join(graph["settings"]["hooks"]) or "none"
+    return {"graph": graph, "findings": findings}
 
 
 def _elsewhere(copy: Copy, arguments: list[Any]) -> Any:

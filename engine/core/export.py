@@ -2,17 +2,25 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from stateward.diagrams import graph
+from stateward.engine.core import settings
+from stateward.engine.core.introspect import label_of
 from stateward.engine.core.labels import name_of
 from stateward.engine.core.rows import History, Row
-from stateward.engine.core.states import Each, Final, Group
+from stateward.engine.core.states import Each, Final, Group, StateHook
 from stateward.engine.core.table import Node, Table
+
+if TYPE_CHECKING:
+    from stateward.engine.core.machine import Machine
 
 FORMAT = 1
 
 
 def to_graph(table: Table) -> graph.Graph:
+    """All that a diagram shows, and all that the fingerprint covers."""
     nodes = table.nodes.values()
     return {
         "format": FORMAT,
@@ -20,11 +28,39 @@ def to_graph(table: Table) -> graph.Graph:
         "fingerprint": table.fingerprint,
         "initial": table.initial.name,
         "forever": table.keep is not None,
-        "on_enter": [name_of(hook) for hook in table.on_enter],
-        "on_exit": [name_of(hook) for hook in table.on_exit],
+        "on_enter": [label_of(hook) for hook in table.on_enter],
+        "on_exit": [label_of(hook) for hook in table.on_exit],
         "states": [_state(node) for node in nodes],
         "rows": [_row(label, row) for node in nodes for label, row in node.rows.items()],
     }
+
+
+def with_settings(machine: "Machine") -> graph.Graph:
+    """The graph, and what only `diff` reads. Snapshots go by the fingerprint, so none of that is in it."""
+    table = machine._table
+    drawn, nodes = to_graph(table), table.nodes.values()
+    drawn["settings"] = settings.of_machine(table, machine._require)
+    _add_former(drawn, _former_hooks(table.on_enter, table.on_exit))
+    for state, node in zip(drawn["states"], nodes, strict=True):
+        state["settings"] = settings.of_state(node)
+        _add_former(state, _former_hooks(node.on_enter, node.on_exit))
+        if isinstance(node.state, Each):
+            state["children"] = [with_settings(child) for child in node.state._machines]
+    rows = ((node.keys[label], row) for node in nodes for label, row in node.rows.items())
+    for edge, (key, row) in zip(drawn["rows"], rows, strict=True):
+        edge["settings"] = settings.of_row(row)
+        _add_former(edge, {"label": key, "guard": row.guard_key, "timer": row.timer})
+    return drawn
+
+
+def _former_hooks(on_enter: Sequence[StateHook], on_exit: Sequence[StateHook]) -> dict[str, Any]:
+    return {"on_enter": list(map(name_of, on_enter)), "on_exit": list(map(name_of, on_exit))}
+
+
+def _add_former(part: Any, spellings: dict[str, Any]) -> None:
+    """Say how a graph from before there were settings spells these fields, where that differs."""
+    if former := {field: value for field, value in spellings.items() if value != part[field]}:
+        part["former"] = former
 
 
 def fingerprint(table: Table) -> str:
@@ -48,12 +84,12 @@ def _state(node: Node) -> graph.Node:
         "doc": state._doc,
         "repeatable": state._repeatable,
         "dependency": state._dependency,
-        "on_enter": [name_of(hook) for hook in node.on_enter],
-        "on_exit": [name_of(hook) for hook in node.on_exit],
+        "on_enter": [label_of(hook) for hook in node.on_enter],
+        "on_exit": [label_of(hook) for hook in node.on_exit],
         "hooks": [hook.id for hook in state._call_hooks],
         "tools": [tool.schema.name for tool in state._tools],
         "recovers": node.serves.name if node.serves else None,
-        "children": [child.to_graph() for child in state._machines] if isinstance(state, Each) else [],
+        "children": [to_graph(child._table) for child in state._machines] if isinstance(state, Each) else [],
         "join": join,
     }
 
@@ -68,7 +104,7 @@ def _row(label: str, row: Row) -> graph.Edge:
         "label": label,
         "event": row.event.__tag__,
         "guard": row.guard_name,
-        "timer": row.timer,
+        "timer": row.timer_name,
         "at_most": row.bound,
         "per": row.per if row.bound else None,
         "again": row.again,

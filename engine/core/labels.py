@@ -38,13 +38,18 @@ def roughly(seconds: float) -> str:
 
 
 def name_of(function: object) -> str:
-    """A function's name, or for a lambda what it computes."""
+    """A function's name, or for a lambda what it computes.
+
+    Stored keys are made of this, so it must never change, even though a lambda inside another on the same
+    line gets the outer one's text. `introspect.label_of` gives the right text to show.
+    """
     while isinstance(function, functools.partial):
         function = function.func
     name = getattr(function, "__name__", type(function).__name__)
     if name == "<lambda>" and inspect.isfunction(function):
         code = function.__code__
-        return _lambda_text(code) or " ".join(("test of", *(code.co_names or ("the event",))))
+        found = lambda_candidates(code)
+        return ast.unparse(found[0].body) if found else without_source(code)
     return str(name)
 
 
@@ -74,18 +79,26 @@ def takes(function: object, count: int) -> bool:
     return True
 
 
-def _lambda_text(code: CodeType) -> str | None:
+def without_source(code: CodeType) -> str:
+    """Words for a lambda whose text cannot be found."""
+    return " ".join(("test of", *(code.co_names or ("the event",))))
+
+
+def lambda_candidates(code: CodeType) -> list[ast.Lambda]:
+    """The lambdas in the source whose bodies hold this code, outermost first.
+
+    If Python keeps no columns (`-X no_debug_ranges`), these are all the lambdas that start on its line.
+    """
     spots = [
         (line, column)
         for line, _, column, end in code.co_positions()
         if line is not None and column is not None and end
     ]
-    found = [
-        node.body
+    return [
+        node
         for node in _lambdas("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, ())
         if not spots or any(_holds(node.body, spot) for spot in spots)
     ]
-    return ast.unparse(found[0]) if found else None
 
 
 def _holds(node: ast.expr, spot: tuple[int, int]) -> bool:

@@ -1,5 +1,7 @@
 """`Machine`: a checked table."""
 
+import functools
+import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, Unpack, get_args
 
@@ -80,31 +82,38 @@ class Machine:
 
     @property
     def fingerprint(self) -> str:
-        """A digest of the table, which every record carries."""
+        """A digest of the table as it is drawn, without its settings. Every record carries it."""
         return self._table.fingerprint
 
     def check(self, *, strict: bool = False) -> Report:
         """Prove, from the table alone and through its children, that runs end and meet the requirements.
 
-        An unrouted failure and a wait with no deadline are warnings, which `strict` makes faults. It may
-        report a run that your guards rule out, but it never passes one that can happen.
+        An unrouted failure, a wait with no deadline, a row that can never be taken and an `again=True` that
+        may find no input are warnings, which `strict` makes faults. Notes never fail a check. It may report a
+        run that your guards rule out.
         """
         from stateward.engine.core.proof.check import check
 
         return check(self, strict)
 
     def to_graph(self) -> Graph:
-        """The table as JSON data, which `stateward.diagrams` draws and compares."""
-        return export.to_graph(self._table)
+        """The table and its settings as JSON data, which `stateward.diagrams` draws and compares."""
+        graph: Graph = json.loads(self._graph)
+        return graph
+
+    @functools.cached_property
+    def _graph(self) -> str:
+        """Kept, since reading settings is slow and every new store asks. As text, so each caller gets a copy."""
+        return json.dumps(export.with_settings(self))
 
     def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
-        return diagrams.to_dot(self.to_graph(), **options)
+        return diagrams.to_dot(export.to_graph(self._table), **options)
 
     def to_svg(self, **options: "Unpack[diagrams.Options]") -> str:
-        return diagrams.to_svg(self.to_graph(), **options)
+        return diagrams.to_svg(export.to_graph(self._table), **options)
 
     def to_mermaid(self, **options: "Unpack[diagrams.Options]") -> str:
-        return diagrams.to_mermaid(self.to_graph(), **options)
+        return diagrams.to_mermaid(export.to_graph(self._table), **options)
 
     def _repr_svg_(self) -> str:
         return self.to_svg()

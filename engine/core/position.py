@@ -78,8 +78,24 @@ class Position:
         return Usage(**self.turn_used)
 
     def taken(self, edge: Edge) -> int:
-        counts = self.counts.get(_scope(edge.row.per, edge.owner.name))
-        return counts.get(_counter(edge.owner.name, edge.label), 0) if counts else 0
+        scope, counter = self.counter_for(edge)
+        counts = self.counts.get(scope)
+        return counts.get(counter, 0) if counts else 0
+
+    def counter_for(self, edge: Edge) -> tuple[str, str]:
+        """Where a bounded row is counted: its keys in `counts`, outer and inner."""
+        owner = edge.owner
+        return _scope(edge.row.per, owner.name), _counter(owner.name, owner.keys[edge.label])
+
+    def counter_of(self, record: Record) -> tuple[str, str]:
+        """Likewise for a record of a bounded row, which an earlier version of the table may have written."""
+        detail, key = record.detail, record.row or ""
+        owner = self.table.name_now(detail.get("owner", record.source))
+        if "counter" in detail:
+            # Guards made in a loop are keyed by their place in it. If that has changed, follow the label.
+            node = self.table.nodes.get(owner)
+            key = node.keys[key] if node and key in node.keys else detail["counter"]
+        return _scope(detail["per"], owner), _counter(owner, key)
 
     def replay(self, record: Record) -> None:
         if record.kind == "late" and record.type != Timeout.__tag__:
@@ -142,9 +158,8 @@ class Position:
     def _detail(self, record: Record) -> None:
         detail = record.detail
         if "per" in detail:
-            owner = self.table.name_now(detail.get("owner", self.state))
-            counts = self.counts.setdefault(_scope(detail["per"], owner), {})
-            counter = _counter(owner, record.row)
+            scope, counter = self.counter_of(record)
+            counts = self.counts.setdefault(scope, {})
             counts[counter] = counts.get(counter, 0) + 1
         if "held" in detail:
             self.held.pop(detail["held"], None)
@@ -208,7 +223,7 @@ class Position:
         if counts and node:
             for label, row in node.rows.items():
                 if row.recovery:
-                    counts.pop(_counter(state, label), None)
+                    counts.pop(_counter(state, node.keys[label]), None)
 
     def _note(self, record: Record, event: Event) -> None:
         if isinstance(event, CallEvent):
@@ -247,5 +262,5 @@ def _scope(per: str, owner: str) -> str:
     return f"input {owner}" if per == "input" else per
 
 
-def _counter(owner: str, label: str | None) -> str:
-    return f"{owner}\n{label}"
+def _counter(owner: str, key: str) -> str:
+    return f"{owner}\n{key}"

@@ -129,4 +129,6 @@ def _verify_state(work: State[Any], verify: Any) -> State[Failed]:
         return verdict(verify(run, failure), failure)
 
     make = state(name=f"{work.name}.verify", repeatable=True, role="retry")
-    return make(check) if is_async(verify) else make(check_in_thread)
+    checking: State[Failed] = make(check) if is_async(verify) else make(check_in_thread)
+    checking._diff_settings = {"verify": verify}
+    return checking

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
 from stateward.engine.core.events import Event
+from stateward.engine.core.introspect import label_of
 from stateward.engine.core.labels import Duration, name_of
 from stateward.engine.core.log import Log
 
@@ -43,13 +44,34 @@ class Row:
     per: Per = "run"
     again: bool = False
     recovery: bool = False
+    guard_key: str | None = None
+    """The guard's part of `key`."""
+    guard_source: Callable[..., object] | None = None
+    """The user's function, if `guard` is a wrapper that the engine put around it."""
+
+    @property
+    def timer_name(self) -> str | None:
+        """The timer as it is shown. `timer` is what its deadline is stored under."""
+        return label_of(self.delay) if callable(self.delay) else self.timer
 
     @property
     def label(self) -> str:
-        cause = f"after {self.timer}" if self.timer else self.event.__tag__
+        """The row as it is shown, in diagrams, messages and records."""
+        return self._spelled(self.timer_name, self.guard_name)
+
+    @property
+    def key(self) -> str:
+        """What its `at_most` count is stored under. Runs in flight depend on it, so it is stored format.
+
+        It differs from the label only for a nested lambda, and for guards that share a name.
+        """
+        return self._spelled(self.timer, self.guard_key)
+
+    def _spelled(self, timer: str | None, guard: str | None) -> str:
+        cause = f"after {timer}" if timer else self.event.__tag__
         if self.action == "defer":
             return f"defer {cause}"
-        return f"{cause} [{self.guard_name}]" if self.guard else cause
+        return f"{cause} [{guard}]" if self.guard else cause
 
     if not TYPE_CHECKING:  # so that a type checker still finds the mistake
 
@@ -83,9 +105,9 @@ class On(Generic[E]):
 
         To turn an outside event away with a reason, the guard may raise `EventRefused(why)`.
         """
-        first, name = self._row.guard, name or name_of(guard)
-        if first is None:
-            return On(replace(self._row, guard=guard, guard_name=name))
+        key, name = name or name_of(guard), name or label_of(guard)
+        if self._row.guard is None:
+            return On(replace(self._row, guard=guard, guard_name=name, guard_key=key))
         raise TypeError(
             f"this row already has the guard {self._row.guard_name!r}. "
             f"Write one guard that tests both it and {name!r}."

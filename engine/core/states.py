@@ -53,6 +53,10 @@ class State(Generic[In]):
         self._tools: tuple[Described, ...] = ()
         self._on_enter: list[StateHook] = []
         self._on_exit: list[StateHook] = []
+        self._diff_settings: dict[str, object] = {}
+        """Options that change what it does and show in no row, for `diff` to compare."""
+        self._obstacle: Callable[[Log], str | None] | None = None
+        """Says why a stored run that is in this state could not go on, if so. `diff --store` asks it."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -155,6 +159,7 @@ class Each(State[In]):
         self._call_hooks = listed(hooks, "hooks")
         self._over = over
         self._limit = limit
+        self._diff_settings = {"over": over, "limit": limit, "side by side": self._side_by_side}
         self._quorum = None if join == "all" else 1 if join == "first" else join
 
 

@@ -14,6 +14,7 @@ from stateward.engine.core.hints import members
 from stateward.engine.core.joins import Joined
 from stateward.engine.core.labels import is_async
 from stateward.engine.core.log import Fold
+from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
 from stateward.engine.core.states import Each, Final, Group, State, StateHook
 
@@ -36,6 +37,8 @@ class Node:
     serves: "Node | None" = None
     rows: dict[str, Row] = field(default_factory=dict)
     """Its own rows, by labels made unique."""
+    keys: dict[str, str] = field(default_factory=dict)
+    """For each of those labels, the row's `key`, made unique in the same way."""
     timers: dict[str, Delay] = field(default_factory=dict)
     edges: list["Edge"] = field(default_factory=list)
     """For a state that is not a group: its own rows and then its groups'."""
@@ -109,6 +112,8 @@ class Table:
         """For each state that settles an unknown outcome: the state whose work it checks."""
         self.initial = self._add(initial)
         self._gather(parts, groups)
+        for node in self.node_of.values():
+            _label_rows(node)
         self.nodes = {node.name: node for node in self.node_of.values()}
         self.leaves = [node for node in self.node_of.values() if node.kind != "group"]
         for leaf in self.leaves:
@@ -193,11 +198,8 @@ class Table:
                         self._write(replace(row, source=verifier, recovery=True))
 
     def _write(self, row: Row) -> None:
-        node, label, copy = self._add(row.source), row.label, 1
-        while label in node.rows:
-            copy += 1
-            label = f"{row.label} ({copy})"
-        node.rows[label] = row
+        node = self._add(row.source)
+        node.rows[numbered(row.key, node.rows)] = row
         if row.timer is not None and row.delay is not None:
             node.timers.setdefault(row.timer, row.delay)
         if isinstance(row.target, History):
@@ -210,6 +212,8 @@ class Table:
         detail: dict[str, Any] = {} if owner is source else {"owner": owner.name}
         if row.bound:
             detail["per"] = row.per
+            if owner.keys[label] != label:
+                detail["counter"] = owner.keys[label]
         if row.target is None:
             yield Edge(row, label, owner, source, self.passage((), (), **detail))
             return
@@ -251,6 +255,14 @@ def covers(earlier: Row, later: Row) -> bool:
         and issubclass(later.event, earlier.event)
         and earlier.timer in (None, later.timer)
     )
+
+
+def _label_rows(node: Node) -> None:
+    """Rows are gathered by key, since a label depends on the state's other rows. Index them by label."""
+    by_key, node.rows = node.rows, {}
+    for key, row in zip(by_key, with_distinct_guards(list(by_key.values())), strict=True):
+        label = numbered(row.label, node.rows)
+        node.rows[label], node.keys[label] = row, key
 
 
 def _node(state: State[Any]) -> Node:

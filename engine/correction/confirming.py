@@ -40,6 +40,7 @@ class Confirm(State[E]):
     def __init__(self, look: Look[E], name: str, after: float, every: float, deadline: float) -> None:
         super().__init__(name, doc=inspect.getdoc(look) or "")
         self._look, self._after, self._every, self._deadline = look, after, every, deadline
+        self._diff_settings = {"after": after, "every": every, "deadline": deadline}
 
         async def activity(run: Run[Any], claim: Event) -> Event:
             return await self._check(inside(run), claim)

@@ -9,18 +9,16 @@ from urllib.parse import quote
 
 from pydantic import Secret, SecretBytes, SecretStr
 
+from stateward.engine.core.credentials import CREDENTIAL_WORDS
+from stateward.engine.core.credentials import SENSITIVE as SENSITIVE
+
 MASK = "**********"
-_WORDS = (
-    r"(?:api[_-]?key|access[_-]?key|secret|(?<![a-z])token|password|passwd|authorization|cookie|credentials?)"
-)
-SENSITIVE = re.compile(rf"(?i){_WORDS}(?:[_-]?key)?$")
-"""Matches the name of a field, header, argument or variable that holds a credential."""
 
 _PATTERNS = (
     re.compile(r"(?i)(\bBearer )[\w.~+/=-]{8,}"),
     re.compile(r"(\bBasic )(?=[A-Za-z]*[0-9+/=])[A-Za-z0-9+/=]{8,}"),
     re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)"),
-    re.compile(rf"(?i)([?&](?:[\w-]{{0,30}}{_WORDS}|key|sig|signature)=)[^&\s'\"]+"),
+    re.compile(rf"(?i)([?&](?:[\w-]{{0,30}}{CREDENTIAL_WORDS}|key|sig|signature)=)[^&\s'\"]+"),
 )
 _SHORTEST = 4
 

@@ -73,6 +73,7 @@ class Switch(State[Event]):
         super().__init__(name, doc=f"Pick a strategy {order}, skipping those that are degraded.")
         self._dependencies = {way.name: _dependency(way) for way in strategies}
         self._half_life = half_life if learn else None
+        self._diff_settings = {"half_life": self._half_life}
         self._activity, self._hints, self._repeatable = self._choose, Hints(self._choose), True
 
         self.rows = Recovery()

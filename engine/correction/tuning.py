@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.introspect import label_of
 from stateward.engine.core.labels import Duration, in_seconds, name_of
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import Recovery
@@ -47,6 +49,7 @@ class Knob(Generic[N]):
             )
         self._name = name
         self._remember = in_seconds(remember, "Knob(remember=...)")
+        self._diff_settings = {"start": start, "limit": limit, "factor": factor, "remember": self._remember}
         self._values: list[N] = [start]
         rises, whole = limit > start, isinstance(start, int) and isinstance(limit, int)
         while (last := self._values[-1]) != limit:
@@ -107,8 +110,10 @@ def tune(work: State[Any], knob: Knob[Any], *, when: Callable[[Log, Failed], obj
 
     turning = state(name=f"{work.name}.tune {knob._name}", repeatable=True, role="retry")(knob._turn)
     turning._doc = f"Move {knob._name} a step from {knob._values[0]:g} towards {knob._values[-1]:g}."
+    turning._diff_settings = dict(knob._diff_settings)
+    turn = work.on(Failed).when(can_help, name_of(when)).at_most(steps, per="input").to(turning)
     rows = [
-        work.on(Failed).when(can_help, name_of(when)).at_most(steps, per="input").to(turning),
+        replace(turn, guard_name=label_of(when), guard_source=when),
         turning.on(Tuned).to(work, again=True),
         # If the store cannot take the new value, the work's own rows decide what comes of its next failure.
         turning.on(Failed).to(work, again=True),

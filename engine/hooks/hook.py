@@ -4,11 +4,12 @@ import functools
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast, get_args
 
 from pydantic import JsonValue
 
 from stateward.engine.core.events import Failed
+from stateward.engine.core.introspect import bound_values, constructor_arguments
 from stateward.engine.core.labels import name_of, takes
 from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import HookActed
@@ -105,6 +106,21 @@ class Hook:
     """Whether it goes after all other hooks, just before the call."""
     _id: str | None = None
 
+    if not TYPE_CHECKING:  # so that a type checker goes by each subclass's `__init__`
+
+        def __new__(cls, *args, **kwargs):
+            """Keep the arguments, so that `diff` sees the settings of any hook, a user's own included."""
+            if (args or kwargs) and cls.__init__ is object.__init__:
+                raise TypeError(f"{cls.__name__}() takes no arguments")
+            made = super().__new__(cls)
+            # A list or a dict is copied, since a hook may go on to fill the one that it was given.
+            kept = [type(v)(v) if type(v) in (list, dict, set) else v for v in (*args, *kwargs.values())]
+            vars(made)["_Hook__arguments"] = (
+                kept[: len(args)],
+                dict(zip(kwargs, kept[len(args) :], strict=True)),
+            )
+            return made
+
     @property
     def id(self) -> str:
         """Its name in the journal and on diagrams: the class's, unless one is assigned."""
@@ -126,6 +142,16 @@ class Hook:
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
         """Return the result, awaiting `proceed()` for it. Only a model, tool or memory call may be repeated."""
         return await proceed()
+
+    @property
+    def _diff_settings(self) -> dict[str, object]:
+        """What `diff` compares: the arguments that it was made with, and where it applies."""
+        given = constructor_arguments(type(self), *vars(self).get("_Hook__arguments", ((), {})))
+        given.pop("id", None)
+        functions = {part: bound_values(vars(self)[part]) for part in _PARAMETERS if part in vars(self)}
+        only = [self.only] if isinstance(self.only, str) else self.only
+        place = {"points": set(self.points), "only": None if only is None else set(only)}
+        return given | functions | place | {"observer": self.observer, "innermost": self.innermost}
 
     def _covers(self, name: str, dependency: str | None) -> bool:
         """Whether `only` lets it see a call."""

@@ -13,6 +13,7 @@ from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.core.sender import Sender
 from stateward.engine.core.step import GuardRaised
 from stateward.engine.journal.store import Head, Query
+from stateward.engine.runtime.counts import restarted_counts
 from stateward.engine.runtime.world import World
 
 
@@ -35,22 +36,29 @@ class Finding:
     parting: Parting | None
     stranded: str | None
     """Why a run that has not ended could not go on."""
+    restarted: tuple[str, ...] = ()
+    """For a run that has not ended: each `at_most` count that it would lose, in words."""
 
 
 def review(world: World, root: str, now: float) -> Iterator[Finding]:
     """A finding for each run of the machine called `root` and for each of their children, oldest first."""
     for head in reversed(world.store.heads(Query(root))):
-        stranded = None if head.status in ENDED else _stranded(world, head)
+        stranded, restarted = (None, ()) if head.status in ENDED else _on_resuming(world, head)
         machine = world.machines.get(head.machine, world.machine if head.parent is None else None)
         parting = _Replay(world, world.new_course(machine, head.id), head).parting(now) if machine else None
-        yield Finding(head.id, head.status, head.state, parting, stranded)
+        yield Finding(head.id, head.status, head.state, parting, stranded, restarted)
 
 
-def _stranded(world: World, head: Head) -> str | None:
+def _on_resuming(world: World, head: Head) -> tuple[str | None, tuple[str, ...]]:
+    """Why the run would be stranded, if it would, and the counts that would restart."""
     try:
         course = world._replay(world.new_course(world.machine_of(head), head.id), head)
     except MachineChanged as error:
-        return str(error)
+        return str(error), ()
+    return _stranded(course, head), restarted_counts(course.position, world.store)
+
+
+def _stranded(course: Course, head: Head) -> str | None:
     node = course.position.node
     if node.kind == "final":
         return f"{node.name!r} is now final, and a run that is in it already would never end there."
@@ -58,7 +66,7 @@ def _stranded(world: World, head: Head) -> str | None:
         return f"{node.name!r} now has an activity, which `serve` would not start for a run that waits in it."
     if head.status == "waiting" and head.takes and not node.takes:
         return f"it waits for {' or '.join(head.takes)}, and {node.name!r} now takes no outside event."
-    return None
+    return node.state._obstacle(course.position.log) if node.state._obstacle else None
 
 
 class _Replay:

@@ -63,6 +63,13 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
             told += f" Their reason: {cause.reason}" if cause.reason else ""
         return answered(run.log.last(ApprovalRequested).index, _call(run.log), "rejected", told)
 
+    def no_longer_fits(log: Log) -> str | None:
+        call = _call(log, log.last(Approve, None))
+        fault = toolbox.fault(call)
+        return fault and f"its call of {call.name} could not be made as it stands: {fault}"
+
+    awaiting._obstacle = call_tool._obstacle = no_longer_fits
+
     return Machine(
         name,
         awaiting.on(Approve).when(fits_this_call).to(call_tool),

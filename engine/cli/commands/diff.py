@@ -66,7 +66,8 @@ def command(
     after = examine(new, values, store, before["name"])
     change = diagrams.diff(before, after["graph"], **drawing_options(theme, fold, collapse, no_legend))
     findings = after["findings"]
-    notable = sorted((f for f in findings if f["stranded"] or f["parting"]), key=lambda f: not f["stranded"])
+    notable = [found for found in findings if found["stranded"] or found["parting"] or found["restarted"]]
+    notable.sort(key=lambda found: not found["stranded"])
     tally = None if store is None else _tally(before["name"], findings)
     replay = (
         [] if tally is None else [(tally, "bold"), *(line for found in notable for line in _lines(found))]
@@ -99,9 +100,12 @@ def command(
 def _tally(machine: str, findings: list[Finding]) -> str:
     if not findings:
         return f"The store has no runs of machine {machine} to replay."
-    parting, stranded = (sum(bool(found[what]) for found in findings) for what in ("parting", "stranded"))
+    parting, stranded, restarted = (
+        sum(bool(found[what]) for found in findings) for what in ("parting", "stranded", "restarted")
+    )
+    counts = f", {restarted:,} would restart an at_most count" if restarted else ""
     runs = words.count(len(findings), "run")
-    return f"{runs} replayed: {parting:,} would go another way, {stranded:,} would be stranded."
+    return f"{runs} replayed: {parting:,} would go another way, {stranded:,} would be stranded{counts}."
 
 
 def _parting(found: Finding) -> str:
@@ -110,12 +114,17 @@ def _parting(found: Finding) -> str:
     return f"at record {at['seq']}{where}, {at['event']} {at['was']}; it would {at['would']}"
 
 
+def _otherwise(found: Finding) -> list[str]:
+    """How a run would act otherwise, in its past or from here on."""
+    return [*([_parting(found)] if found["parting"] else []), *found["restarted"]]
+
+
 def _lines(found: Finding) -> Iterator[tuple[str, str]]:
     yield f"  {found['run']} ({found['status']} in {found['state']})", ""
     if found["stranded"]:
         yield f"    stranded: {found['stranded']}", "red"
-    if found["parting"]:
-        yield f"    {_parting(found)}", "yellow"
+    for line in _otherwise(found):
+        yield f"    {line}", "yellow"
 
 
 def _markdown(tally: str, notable: list[Finding]) -> str:
@@ -124,7 +133,7 @@ def _markdown(tally: str, notable: list[Finding]) -> str:
             markdown.code(found["run"]),
             f"{found['status']} in {markdown.code(found['state'])}",
             markdown.prose(found["stranded"] or ""),
-            markdown.prose(_parting(found)) if found["parting"] else "",
+            "<br>".join(map(markdown.prose, _otherwise(found))),
         ]
         for found in notable[:_MOST_IN_MARKDOWN]
     ]

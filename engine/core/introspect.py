@@ -1,0 +1,166 @@
+"""Reading a user's function: its source text, and the values that it was made with."""
+
+import ast
+import contextlib
+import dis
+import functools
+import inspect
+import textwrap
+import tokenize
+from collections.abc import Iterator, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import Any
+
+from stateward.engine.core.labels import lambda_candidates, name_of, without_source
+
+_OPERANDS = {*dis.hasname, *dis.hasconst, *dis.hascompare, *dis.haslocal, *dis.hasfree}
+
+
+def label_of(function: object) -> str:
+    """A function's name, or a lambda's own text. It is for people: keys are made with `name_of`."""
+    plain = underlying(function)
+    if plain is None or name_of(function) != name_of(plain) or plain.__name__ != "<lambda>":
+        return name_of(function)
+    node = lambda_node(plain.__code__)
+    return without_source(plain.__code__) if node is None else ast.unparse(node.body)
+
+
+def underlying(function: object) -> FunctionType | None:
+    """The `def` or lambda inside a partial, a decorator, a bound method or a callable object."""
+    *_, innermost = _layers(function)
+    if not isinstance(innermost, FunctionType) and callable(innermost):
+        innermost = type(innermost).__call__
+    return innermost if isinstance(innermost, FunctionType) else None
+
+
+def is_built_in(function: object) -> bool:
+    """Whether it is this library's own."""
+    plain = underlying(function)
+    return plain is not None and (plain.__module__ or "").startswith("stateward.")
+
+
+def lambda_node(code: CodeType) -> ast.Lambda | None:
+    """The source of a lambda, if it can be found."""
+    found = lambda_candidates(code)
+    if len(found) > 1 and all(column is None for _, _, column, _ in code.co_positions()):
+        # With no columns to go by, compare the code itself.
+        found = [node for node in found if _operands(_compiled(node)) == _operands(code)]
+        if len({ast.unparse(node) for node in found}) > 1:
+            return None
+    return found[-1] if found else None
+
+
+def source_of(function: FunctionType) -> str:
+    """A function's body without its comments, docstring or layout. With no source, its names and constants."""
+    return _source(function.__code__, function.__code__.co_filename)
+
+
+@functools.lru_cache(maxsize=256)
+def _source(code: CodeType, filename: str) -> str:
+    """`filename` is for the cache's key, since code from two files can compare equal."""
+    if code.co_name == "<lambda>":
+        if node := lambda_node(code):
+            return ast.unparse(node.body)
+    else:
+        with contextlib.suppress(OSError, SyntaxError, IndexError, tokenize.TokenError):
+            definition = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
+            if isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
+                body = definition.body[ast.get_docstring(definition) is not None :]
+                return "\n".join(map(ast.unparse, body))
+    return " ".join(sorted(operand for inner in _nested(code) for operand in _operands(inner)))
+
+
+def bound_values(function: object) -> dict[str, object]:
+    """What a function was made with, by name: its closure, defaults, a partial's arguments, its object's fields."""
+    values: dict[str, object] = {}
+    layers = list(_layers(function))
+    for layer in reversed(layers):
+        if isinstance(layer, functools.partial):
+            values |= _by_name(layer.func, layer.args, layer.keywords)
+        elif isinstance(layer, FunctionType):
+            values |= _captured(layer)
+        else:
+            fields = getattr(getattr(layer, "__self__", layer), "__dict__", {})
+            values |= {name: value for name, value in fields.items() if not name.startswith("__")}
+    return {name: value for name, value in values.items() if not any(value is layer for layer in layers)}
+
+
+def globals_read(function: FunctionType) -> dict[str, object]:
+    """The globals that a function reads and does not assign."""
+    names = _names_used(function.__code__, "LOAD_GLOBAL") - _names_used(function.__code__, "STORE_GLOBAL")
+    return {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
+
+
+def constructor_arguments(
+    cls: type, args: Sequence[object], kwargs: Mapping[str, object]
+) -> dict[str, object]:
+    """The arguments that an object was made with, by name, and the defaults of those left out."""
+    try:
+        bound = inspect.signature(cls.__init__).bind(None, *args, **kwargs)  # type: ignore[misc]
+    except (TypeError, ValueError):
+        return {}
+    bound.apply_defaults()
+    return dict(list(bound.arguments.items())[1:])
+
+
+def _layers(function: Any) -> Iterator[object]:
+    """The callable, then whatever it wraps, inwards."""
+    for _ in range(20):  # a mock has every attribute, and so no innermost layer
+        yield function
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        elif hasattr(function, "__wrapped__"):
+            function = function.__wrapped__
+        else:
+            return
+
+
+def _by_name(function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+    try:
+        return dict(inspect.signature(function).bind_partial(*args, **kwargs).arguments)
+    except (TypeError, ValueError):
+        return {"args": args, **kwargs}
+
+
+def _captured(function: FunctionType) -> dict[str, object]:
+    code, values = function.__code__, {}
+    assigned = _names_used(code, "STORE_DEREF") if code.co_freevars else set()  # state, not a setting
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if name not in assigned:
+            with contextlib.suppress(ValueError):  # the variable has no value yet
+                values[name] = cell.cell_contents
+    defaults = function.__defaults__ or ()
+    with_defaults = code.co_varnames[: code.co_argcount][::-1][: len(defaults)][::-1]
+    return values | dict(zip(with_defaults, defaults, strict=False)) | (function.__kwdefaults__ or {})
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _names_used(code: CodeType, operation: str) -> set[str]:
+    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
+    return {step.argval for step in steps if step.opname == operation}
+
+
+def _operands(code: CodeType) -> set[str]:
+    """The names, constants and operators in some code, which do not depend on where it was compiled."""
+    found = set()
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, frozenset):
+            found |= set(map(repr, step.argval))
+        elif step.opname in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
+            found.add(f"{step.opname} {step.arg}")
+        elif step.opcode in _OPERANDS and not isinstance(step.argval, CodeType):
+            found.add(repr(step.argval))
+    return found
+
+
+def _compiled(node: ast.Lambda) -> CodeType:
+    module = compile(ast.Expression(node), "<lambda>", "eval")
+    return [constant for constant in module.co_consts if isinstance(constant, CodeType)][-1]

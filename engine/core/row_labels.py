@@ -1,0 +1,102 @@
+"""Giving each row of a state a label of its own."""
+
+import ast
+import enum
+import inspect
+import re
+from collections.abc import Container
+from dataclasses import replace
+from datetime import date, timedelta
+from decimal import Decimal
+
+from stateward.engine.core.credentials import CREDENTIAL_WORDS, is_plain_phrase
+from stateward.engine.core.introspect import bound_values, is_built_in, label_of, source_of, underlying
+from stateward.engine.core.rows import Row
+
+_LONGEST_VALUE = 40
+_SECRET_WORD = re.compile(rf"(?i){CREDENTIAL_WORDS}(?![a-z])|(?<![a-z])(?:pin|otp)(?![a-z])")
+
+
+def numbered(label: str, taken: Container[str]) -> str:
+    """The label, or for a repeat of it "label (2)", which diagrams show as "otherwise"."""
+    unique, copy = label, 1
+    while unique in taken:
+        copy += 1
+        unique = f"{label} ({copy})"
+    return unique
+
+
+def with_distinct_guards(rows: list[Row]) -> list[Row]:
+    """The rows of one state, with guards renamed if they differ and yet share a label, as those of a loop do.
+
+    They are named for the values that they differ in, such as `e.n == 2` or `over(limit=5)`. If those cannot
+    be shown, they are numbered: `over #2`. Rows that repeat the very same guard keep one name.
+    """
+    sharing: dict[str, list[int]] = {}
+    for index, row in enumerate(rows):
+        if row.guard is not None:
+            sharing.setdefault(row.label, []).append(index)
+    result = list(rows)
+    for indexes in sharing.values():
+        if len(indexes) > 1:
+            for index, name in zip(indexes, _distinct_names([rows[i] for i in indexes]), strict=True):
+                result[index] = replace(rows[index], guard_name=name)
+    return result
+
+
+def _distinct_names(rows: list[Row]) -> list[str]:
+    name, guards = rows[0].guard_name or "", [row.guard_source or row.guard for row in rows]
+    if all(map(is_built_in, guards)):
+        return [name] * len(rows)
+    values = [bound_values(guard) for guard in guards]
+    sources = [source_of(plain) if (plain := underlying(guard)) else str(id(guard)) for guard in guards]
+    identities = [{variable: _identity(value) for variable, value in own.items()} for own in values]
+    numbers: dict[object, int] = {}
+    places = [
+        numbers.setdefault((source, *identity.items()), len(numbers) + 1)
+        for source, identity in zip(sources, identities, strict=True)
+    ]
+    if len(numbers) == 1:
+        return [name] * len(rows)
+    varying = [v for v in identities[0] if len({identity.get(v) for identity in identities}) > 1]
+    # Labels are stored in records, so a guard that seems to test a credential shows no value at all.
+    if len(set(sources)) == 1 and not _SECRET_WORD.search(" ".join([name, sources[0], *varying])):
+        names = [_with_values(name, guard, own, varying) for guard, own in zip(guards, values, strict=True)]
+        if len(set(names)) == len(numbers) and name not in names:
+            return names
+    return [f"{name} #{place}" for place in places]
+
+
+def _identity(value: object) -> object:
+    return _literal(value, any_text=True) or id(value)
+
+
+def _with_values(name: str, guard: object, values: dict[str, object], varying: list[str]) -> str:
+    texts = {v: text for v in varying if v in values and (text := _literal(values[v]))}
+    texts = {variable: text for variable, text in texts.items() if len(text) <= _LONGEST_VALUE}
+    plain = underlying(guard)
+    if plain is not None and plain.__name__ == "<lambda>" and name == label_of(guard) == source_of(plain):
+        expression = ast.parse(f"({name})", mode="eval")
+        variables = [node for node in ast.walk(expression) if isinstance(node, ast.Name)]
+        for node in variables:
+            node.id = texts.get(node.id, node.id)
+        return ast.unparse(expression)
+    arguments = ", ".join(f"{variable.lstrip('_')}={text}" for variable, text in texts.items())
+    return f"{name}({arguments})" if arguments else name
+
+
+def _literal(value: object, *, any_text: bool = False, depth: int = 3) -> str | None:
+    """A value as it could stand in a label, if it is simple and the same in every process."""
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if value is None or isinstance(value, int | float | Decimal | date | timedelta):
+        return str(value)
+    if isinstance(value, str):
+        return repr(value) if any_text or is_plain_phrase(value) else None
+    if (inspect.isclass(value) or inspect.isroutine(value)) and not any_text:
+        return value.__name__ if value.__name__.isidentifier() else None
+    if isinstance(value, tuple | list | set | frozenset) and depth:
+        items = [_literal(item, any_text=any_text, depth=depth - 1) or "" for item in value]
+        if all(items):
+            return f"({', '.join(sorted(items) if isinstance(value, set | frozenset) else items)})"
+    return None

@@ -1,0 +1,277 @@
+"""The options that change what a machine does but show in no diagram, as data for `diff` to compare.
+
+The result is the same in every process and is safe to commit. Numbers and names are spelled out. Other text,
+such as a prompt, is reduced to a digest. What goes under the name of a credential is left out, so that a new
+key is no change. An object that can change while the program runs is known only by its class.
+"""
+
+import contextlib
+import dataclasses
+import enum
+import hashlib
+import json
+import re
+import typing
+from collections.abc import Iterable, Mapping
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+from stateward.diagrams.graph import Settings
+from stateward.engine.core.credentials import CREDENTIAL_WORDS, SENSITIVE, is_plain_phrase
+from stateward.engine.core.introspect import (
+    bound_values,
+    globals_read,
+    is_built_in,
+    label_of,
+    source_of,
+    underlying,
+)
+from stateward.engine.core.log import Fold
+from stateward.engine.core.messages import Schema
+from stateward.engine.core.recover import Retry
+from stateward.engine.core.row_labels import numbered
+from stateward.engine.core.rows import History, Row
+from stateward.engine.core.states import StateHook
+from stateward.engine.core.table import Node, Table
+
+Description = str | dict[str, Any]
+
+_DEEPEST = 6
+_TOOL_OPTIONS = ("timeout", "repeatable", "approval", "dependency", "verify")
+_NAMING_OPTIONS = {"points", "only", "dependency", "kinds", "settings", "max_tokens_field"}
+"""Options that hold names, so that their text can be shown if it is a plain phrase."""
+_KEY_IN_URL = re.compile(rf"(?i)(?<=[?&])(?:[\w-]*{CREDENTIAL_WORDS}|key|sig|signature)=[^&\s]*")
+
+
+def of_machine(table: Table, requirements: Iterable[object]) -> Settings:
+    return {
+        "keep": describe(table.keep),
+        "folds": {fold._name: describe(fold) for fold in table.folds},
+        "renamed": dict(table.renamed),
+        "require": dict.fromkeys(map(str, requirements), ""),
+        **_of_state_hooks(table.on_enter, table.on_exit),
+    }
+
+
+def of_state(node: Node) -> Settings:
+    state = node.state
+    return {
+        **_fields(state._diff_settings, _DEEPEST),
+        **_of_state_hooks(node.on_enter, node.on_exit),
+        **{f"hook {name}": hook for name, hook in of_call_hooks(state._call_hooks).items()},
+        **{f"tool {tool.schema.name}": _of_tool(tool) for tool in state._tools},
+    }
+
+
+def of_row(row: Row) -> Settings:
+    found: Settings = {}
+    if isinstance(row.target, History):
+        found["first time"] = row.target.default.name if row.target.default else "the group's start"
+    if isinstance(row.delay, Retry):  # its wait is in the label
+        found |= _fields({name: getattr(row.delay, name) for name in ("factor", "cap", "jitter")}, _DEEPEST)
+    elif callable(row.delay):
+        found[f"timer {row.timer_name}"] = describe(row.delay)
+    if isinstance(retry := getattr(row.guard, "__self__", None), Retry):
+        found["patience"] = describe(retry.patience)
+        if not row.recovery:  # `recover` shows the attempts as the row's bound
+            found["attempts"] = describe(retry.attempts)
+    elif row.guard is not None:
+        found[f"guard {row.guard_name}"] = describe(row.guard_source or row.guard)
+    return found
+
+
+def of_call_hooks(hooks: Iterable[Any]) -> Settings:
+    return _by_name((hook.id, describe(hook)) for hook in hooks)
+
+
+def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> Description:
+    """Any value as text, or as a dict of descriptions. Two values that act alike get the same one."""
+    if value is None:
+        return "none"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, enum.Enum):
+        return f"{type(value).__name__}.{value.name}"
+    if isinstance(value, int | float | Decimal | timedelta):
+        number = value.total_seconds() if isinstance(value, timedelta) else value
+        return str(number).removesuffix(".0")
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, str):
+        return (
+            value if show_text and is_plain_phrase(value) else f"text {_digest(_KEY_IN_URL.sub('', value))}"
+        )
+    if isinstance(value, re.Pattern):
+        return f"pattern {_digest(repr((value.pattern, value.flags)))}"
+    if isinstance(value, type) or typing.get_origin(value) is not None:
+        return _of_type(value)
+    if depth:
+        # A user's object may raise when it is looked at, and that must not keep its machine from running.
+        with contextlib.suppress(Exception):
+            return _of_compound(value, depth - 1, show_text)
+    return type(value).__name__
+
+
+def _of_compound(value: Any, depth: int, show_text: bool) -> Description:
+    if isinstance(value, Mapping):
+        return _fields(value, depth, show_text)
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_in_one_line(describe(item, depth, show_text=show_text)) for item in value]
+        return f"[{', '.join(sorted(items) if isinstance(value, set | frozenset) else items)}]"
+    if isinstance(value, Fold):
+        events = ", ".join(sorted(kind.__tag__ for kind in value._events))
+        return {"events": events, **_fields({"start": value._start, "step": value._step}, depth)}
+    if isinstance(value, Schema):
+        return _of_schema(value)
+    name = {"name": type(value).__name__}
+    if isinstance(options := getattr(value, "_diff_settings", None), dict):
+        return name | _fields(options, depth)
+    if isinstance(value, BaseModel) and value.model_config.get("frozen"):
+        return name | _fields(dict(value), depth)
+    fields = (
+        {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)} if _is_frozen(value) else {}
+    )
+    if callable(getattr(value, "complete", None)) and isinstance(getattr(value, "name", None), str):
+        # A model. Its name already says which provider and model it is.
+        terms = {
+            option: given for option, given in fields.items() if option not in ("name", "provider", "model")
+        }
+        return {"name": value.name} | _fields(terms, depth)
+    if callable(value) and not isinstance(value, Retry):
+        return _of_function(value, depth)
+    return name | _fields(fields, depth) if fields else type(value).__name__
+
+
+def _fields(values: Mapping[Any, Any], depth: int, show_text: bool = False) -> Settings:
+    found: Settings = {}
+    for key, value in values.items():
+        # The keys of a user's mapping may be credentials too.
+        is_name = isinstance(key, str) and (is_plain_phrase(key.lstrip("_")) or _is_option_name(key))
+        name = key if is_name else _in_one_line(describe(key, depth))
+        if SENSITIVE.search(name):
+            found[name] = "hidden"
+        else:
+            found[name] = describe(value, depth, show_text=show_text or name in _NAMING_OPTIONS)
+    return found
+
+
+def _is_option_name(key: str) -> bool:
+    return re.fullmatch(r"_*[A-Za-z]{1,16}(?:[_-][A-Za-z]{1,16})*", key) is not None
+
+
+def _of_function(function: object, depth: int) -> Settings:
+    plain = underlying(function)
+    found: Settings = {"name": "lambda" if plain and plain.__name__ == "<lambda>" else label_of(function)}
+    if plain is None or is_built_in(function):
+        return found
+    values = _constants(globals_read(plain) | bound_values(function))
+    return found | _fields(values, depth) | {"its code": _digest(source_of(plain))}
+
+
+def _of_state_hooks(on_enter: Iterable[StateHook], on_exit: Iterable[StateHook]) -> Settings:
+    """Like an activity, a hook is work, whose code is not compared. What it was made with is."""
+    return _by_name(
+        (f"{when} {label_of(hook)}", _fields(_constants(bound_values(hook)), _DEEPEST))
+        for when, hooks in (("on enter", on_enter), ("on exit", on_exit))
+        for hook in hooks
+        if not is_built_in(hook)
+    )
+
+
+def _constants(variables: Mapping[str, object]) -> dict[str, object]:
+    """Of the variables that a function uses, those that hold a setting rather than a collaborator or state."""
+    return {name: value for name, value in variables.items() if _is_constant(value)}
+
+
+def _is_constant(value: object) -> bool:
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_constant, value))
+    simple = (type(None), int, float, Decimal, str, date, timedelta, enum.Enum, re.Pattern, Fold)
+    return (
+        isinstance(value, simple) or _is_frozen(value) or "_diff_settings" in getattr(value, "__dict__", ())
+    )
+
+
+def _is_frozen(value: Any) -> bool:
+    return (
+        dataclasses.is_dataclass(value) and not isinstance(value, type) and value.__dataclass_params__.frozen
+    )  # type: ignore[attr-defined]
+
+
+def _of_tool(tool: Any) -> Settings:
+    options = {option: getattr(tool, option) for option in _TOOL_OPTIONS if hasattr(tool, option)}
+    options["fixed arguments"] = _constants(getattr(getattr(tool, "function", None), "keywords", {}))
+    hooks = of_call_hooks(getattr(tool, "hooks", ()))
+    return (
+        _of_schema(tool.schema)
+        | _fields(options, _DEEPEST)
+        | {"hooks": hooks, "hook order": ", ".join(hooks) or "none"}
+    )
+
+
+def _of_schema(schema: Schema) -> Settings:
+    rest = dict(schema.json_schema)
+    properties, required = rest.pop("properties", None), rest.pop("required", None)
+    arguments = {}
+    for name, part in properties.items() if isinstance(properties, dict) else ():
+        kind = part.get("type", "value") if isinstance(part, dict) else "value"
+        if isinstance(part, dict) and SENSITIVE.search(name):
+            part = {key: value for key, value in part.items() if key != "default"}
+        need = "required" if isinstance(required, list) and name in required else "optional"
+        arguments[name] = f"{need} {kind} {_schema_digest(part)}"
+    return {
+        "name": schema.name,
+        "description": describe(schema.description),
+        "arguments": arguments,
+        "schema": _schema_digest(rest),
+    }
+
+
+def _of_type(hint: Any) -> str:
+    name = getattr(hint, "__name__", "type")
+    try:
+        return f"{name} {_schema_digest(TypeAdapter(hint).json_schema())}"
+    except Exception:  # any class may be given, and one that has no schema is known by its name
+        return name
+
+
+def _schema_digest(schema: object) -> str:
+    return _digest(json.dumps(_canonical(schema), sort_keys=True, default=str))
+
+
+def _canonical(schema: object) -> object:
+    """Sort the lists whose order means nothing. Made from a set, their order differs between processes."""
+    if isinstance(schema, list):
+        return [_canonical(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    has_set = any(isinstance(part, dict) and part.get("uniqueItems") for part in (schema, *_branches(schema)))
+    unordered = ("enum", "required", "default") if has_set else ("enum", "required")
+    return {
+        key: sorted(value, key=repr) if key in unordered and isinstance(value, list) else _canonical(value)
+        for key, value in schema.items()
+    }
+
+
+def _branches(schema: dict[str, Any]) -> list[object]:
+    return branches if isinstance(branches := schema.get("anyOf"), list) else []
+
+
+def _by_name(named: Iterable[tuple[str, Description]]) -> Settings:
+    found: Settings = {}
+    for name, description in named:
+        found[numbered(name, found)] = description
+    return found
+
+
+def _in_one_line(description: Description) -> str:
+    if isinstance(description, str):
+        return description
+    return f"{description.get('name', 'value')} {_digest(json.dumps(description, sort_keys=True))}"
+
+
+def _digest(text: str) -> str:
+    return "#" + hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=4).hexdigest()

@@ -1,0 +1,61 @@
+"""The `at_most` counts that a stored run would lose on a new table.
+
+A count is stored under its row's state, event, guard and timer. A row that is reworded in any of these, or
+that counts per something else, is to the run a new row, and starts from 0.
+"""
+
+import json
+from collections.abc import Iterator
+
+from stateward.diagrams.graph import Graph
+from stateward.engine.core.position import Position
+from stateward.engine.core.records import Record
+from stateward.engine.core.table import Edge
+from stateward.engine.journal.store import Store
+from stateward.engine.journal.transfer import GRAPHS
+
+
+def restarted_counts(position: Position, store: Store) -> tuple[str, ...]:
+    """A sentence for each such count. `position` is the run as it would resume on the new table."""
+    if not any(position.counts.values()):
+        return ()
+    # For each row that was counted, by its state and label at the time: the last record that took it.
+    counted = {
+        (record.detail.get("owner", record.source), record.row): record
+        for record in store.read(position.run, 0, position.seq)
+        if "per" in record.detail
+    }
+    found = []
+    for record in counted.values():
+        scope, counter = position.counter_of(record)
+        count = position.counts.get(scope, {}).get(counter, 0)
+        if count and (edge := next(_successors(position, record, store), None)):
+            found.append(
+                f"{edge.owner.name!r} has taken {record.row!r} {count:,} time{'s' * (count > 1)}, but its row "
+                f"{edge.label!r}, at most {edge.row.bound:,} per {edge.row.per}, would count from 0."
+            )
+    return tuple(dict.fromkeys(found))
+
+
+def _successors(position: Position, record: Record, store: Store) -> Iterator[Edge]:
+    """The new bounded rows that take this record's event, unless its own row is still there to be counted."""
+    table = position.table
+    source = table.nodes.get(table.name_now(record.source or ""))
+    edges = source.edges if source else []
+    kept = [edge for edge in edges if position.counter_for(edge) == position.counter_of(record)]
+    if any(edge.row.bound for edge in kept):
+        return
+    stored: Graph | None = next(map(json.loads, store.entries(GRAPHS, record.fingerprint).values()), None)
+    earlier = {
+        (table.name_now(row["source"]), row["label"], row["per"])
+        for row in (stored["rows"] if stored else ())
+    }
+    event = table.catalog.event_of(record)
+    for edge in edges:
+        row, owner = edge.row, edge.owner
+        was_there = any(
+            (owner.name, name, row.per) in earlier for name in (edge.label, owner.keys[edge.label])
+        )
+        is_new = not was_there or edge.label == record.row  # or it has the same label under another key
+        if row.bound and isinstance(event, row.event) and is_new and not position.taken(edge):
+            yield edge
