@@ -12,7 +12,7 @@ from stateward.engine.core.events import Failed
 from stateward.engine.core.labels import is_async, name_of, takes
 from stateward.engine.core.rows import History
 from stateward.engine.core.states import Each, Group
-from stateward.engine.core.table import Node, Table, covers, is_event
+from stateward.engine.core.table import Edge, Node, Table, covers, is_event
 
 Tolerable = Literal["unreachable", "dead end", "shadowed"]
 
@@ -101,13 +101,19 @@ def _functions(table: Table) -> Iterator[str]:
             yield f"The hook {name_of(hook)!r} must take two arguments. Write it as (run, event)."
 
 
-def _unreachable(table: Table) -> Iterator[str]:
-    reached, frontier = {table.first}, [table.first]
+def _reachable(table: Table, avoiding: Node | None = None) -> set[Node]:
+    frontier = [] if table.first is avoiding else [table.first]
+    reached = set(frontier)
     while frontier:
         for edge in frontier.pop().edges:
-            if edge.target is not None and edge.target not in reached:
+            if edge.target is not None and edge.target is not avoiding and edge.target not in reached:
                 reached.add(edge.target)
                 frontier.append(edge.target)
+    return reached
+
+
+def _unreachable(table: Table) -> Iterator[str]:
+    reached = _reachable(table)
     for node in table.leaves:
         if node not in reached:
             yield (
@@ -168,16 +174,25 @@ def _inputs(table: Table) -> Iterator[str]:
     for node in table.leaves:
         for edge in node.edges:
             event, target = edge.row.event, edge.target
-            if target is None or edge.row.again or accepts(target, event):
+            if target is None or edge.row.again or always_accepts(edge):
                 continue
-            # A row for a base type is sound if all that the activity can return through it is accepted.
-            through = [t for t in node.returns if is_event(t) and issubclass(t, event)]
-            if through and not issubclass(Failed, event) and all(accepts(target, t) for t in through):
-                continue
+            # again=True reuses the target's last input, so it helps only if there is sure to be one.
+            resumes = isinstance(edge.row.target, History) or node not in _reachable(table, avoiding=target)
+            fix = "add again=True" if resumes else f"go through a state that returns {accepted(target)}"
             yield (
                 f"The row {edge.label!r} from {edge.owner.name!r} gives {target.name!r} a {event.__name__}, "
-                f"but it takes {accepted(target)}. Change its annotation, or add again=True."
+                f"but it takes {accepted(target)}. Change its annotation, or {fix}."
             )
+
+
+def always_accepts(edge: Edge) -> bool:
+    """Whether the edge's target accepts every event that can come along it."""
+    event, target = edge.row.event, edge.target
+    if target is None or accepts(target, event):
+        return True
+    # A row for a base type is sound if all that the activity can return through it is accepted.
+    through = [t for t in edge.source.returns if is_event(t) and issubclass(t, event)]
+    return bool(through) and not issubclass(Failed, event) and all(accepts(target, t) for t in through)
 
 
 def accepts(node: Node, event: type) -> bool:

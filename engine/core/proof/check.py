@@ -3,36 +3,42 @@
 import math
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from stateward.engine.core.events import Cancelled, Event, Timeout
+from stateward.engine.core.faults import accepted
+from stateward.engine.core.introspect import label_of
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.breaches import Breaches
 from stateward.engine.core.proof.finish import traps
+from stateward.engine.core.proof.inputs import missing_inputs
 from stateward.engine.core.proof.moves import Moves, children_of
 from stateward.engine.core.proof.report import Finding, Report, Rule
-from stateward.engine.core.proof.walks import Exits, Path, components
-from stateward.engine.core.table import Node
+from stateward.engine.core.proof.walks import Exits, Move, Path, components
+from stateward.engine.core.table import Node, Table
 from stateward.engine.core.vocabulary import Approve, Reject
 
 if TYPE_CHECKING:
     from stateward.engine.core.machine import Machine
 
-WARNINGS = ("unrouted failure", "no deadline")
+Severity = Literal["fault", "warning", "note"]
 
 
 def check(machine: "Machine", strict: bool) -> Report:
     proof = _Proof()
     proof.examine(machine, [], has_deadline=False)
-    findings = sorted(proof.findings.values(), key=lambda finding: finding.rule in WARNINGS)
-    warnings = tuple(finding for finding in findings if finding.rule in WARNINGS and not strict)
-    faults = tuple(findings[: len(findings) - len(warnings)])
-    return Report(machine.name, faults, warnings, tuple(proof.proved), proof.visits, proof.visits_per_turn)
+    faults, warnings, notes = proof.found("fault"), proof.found("warning"), proof.found("note")
+    if strict:
+        faults, warnings = faults + warnings, ()
+    return Report(
+        machine.name, faults, warnings, tuple(proof.proved), proof.visits, proof.visits_per_turn, notes
+    )
 
 
 class _Proof:
     def __init__(self) -> None:
         self.moves_of = cache(Moves)
-        self.findings: dict[object, Finding] = {}
+        self.findings: dict[object, tuple[Severity, Finding]] = {}
         self.proved: dict[str, None] = {}
         self.visits: dict[str, int | None] = {}
         self.visits_per_turn: dict[str, int | None] = {}
@@ -62,8 +68,14 @@ class _Proof:
         for knot in in_turn.endless:
             path = lasso(knot, moves.search)
             self.add("endless loop", _endless(path, self.names, bool(table.keep)), stem + path)
-        for rule, message, node in (*self._traps(moves), *self._gaps(moves, has_deadline)):
+        for rule, message, node in self._traps(moves):
             self.add(rule, message, stem + moves.search.to(node))
+        for rule, message, node in (*self._gaps(moves, has_deadline), *self._dead_rows(moves)):
+            self.add(rule, message, stem + moves.search.to(node), "warning")
+        for severity, message, path in self._missing_inputs(moves):
+            self.add("no input", message, stem + path, severity)
+        for message, path in self._unrouted_hooks(moves):
+            self.add("unrouted hook failure", message, stem + path, "note")
         for requirement in machine._require:
             where = f"in {table.name!r}, " if stem else ""
             if breach := Breaches(self.moves_of).shortest(table, requirement):
@@ -71,10 +83,13 @@ class _Proof:
             else:
                 self.proved[f"{where}{requirement}"] = None
 
-    def add(self, rule: Rule, message: str, path: Path) -> None:
+    def add(self, rule: Rule, message: str, path: Path, severity: Severity = "fault") -> None:
         names = tuple(self.names[move.target] for move in path)
         rows = tuple(move.edge.label if move.edge else "child" for move in path[1:])
-        self.findings.setdefault((rule, message), Finding(rule, message, names, rows))
+        self.findings.setdefault((rule, message), (severity, Finding(rule, message, names, rows)))
+
+    def found(self, wanted: Severity) -> tuple[Finding, ...]:
+        return tuple(finding for severity, finding in self.findings.values() if severity == wanted)
 
     def _traps(self, moves: Moves) -> Iterator[tuple[Rule, str, Node]]:
         """Of each set of trapped states that lead to one another and no further, the nearest."""
@@ -110,6 +125,85 @@ class _Proof:
                 events = " or ".join(kind.__name__ for kind in node.takes)
                 fix = f"Add {node.name}.after(...).to(...), with no guard or bound."
                 yield "no deadline", f"{name!r} can wait for {events} for ever. {fix}", node
+
+    def _dead_rows(self, moves: Moves) -> Iterator[tuple[Rule, str, Node]]:
+        """Rows for an internal event that neither their state nor any state in their group can produce."""
+        nearest: dict[Node, Node] = {}
+        for leaf in moves.nodes:
+            for owner in leaf.lineage:
+                nearest.setdefault(owner, leaf)
+        for owner, leaf in nearest.items():
+            members = [member for member in moves.within[owner] if member.kind != "final"]
+            for label, row in owner.rows.items():
+                # `recover` copies a state's rows to its verify state. Only the original is worth reporting.
+                if row.recovery or row.timer or any(moves.can_occur(member, row.event) for member in members):
+                    continue
+                name = self.names[leaf].removesuffix(leaf.name) + owner.name
+                message = (
+                    f"the row {label!r} of {name!r} can never be taken: {_never_produced(owner, row.event)}"
+                )
+                yield "dead row", message, leaf
+
+    def _missing_inputs(self, moves: Moves) -> Iterator[tuple[Severity, str, Path]]:
+        for missing in missing_inputs(moves):
+            edge, target = missing.edge, missing.path[-1].target
+            severity: Severity = "fault" if missing.always else "note" if edge.row.guard else "warning"
+            fix = f"Let it take {edge.row.event.__name__} too, or go through a state that returns {accepted(target)}."
+            if severity == "note":
+                fix = f"Make sure that the guard is false until {target.name!r} has been entered."
+            message = (
+                f"the row {edge.label!r} of {self.names[edge.source]!r} has again=True, but {self.names[target]!r} "
+                f"{'cannot' if missing.always else 'may not'} have been entered before, and then it has no "
+                f"{accepted(target)} to take and the row fails. {fix}"
+            )
+            yield severity, message, missing.path
+
+    def _unrouted_hooks(self, moves: Moves) -> Iterator[tuple[str, Path]]:
+        """A hook's failure is routed in the state being entered, even if it is an exit hook of the last one."""
+        hooked: dict[Node, tuple[Move, dict[str, None]]] = {}
+        for move in moves.all:
+            node = move.target
+            if node.kind in ("waiting", "final") and (names := _hooks_run_by(move, moves.table)):
+                hooked.setdefault(node, (move, {}))[1].update(dict.fromkeys(names))
+        for node, (nearest, hooks) in hooked.items():
+            if moves.routes_failure(node):
+                continue
+            fix = f"Add {node.name}.on(Failed).stay() or .to(...), with no guard or bound."
+            if node.kind == "final":
+                fix = "A final state has no rows, so catch errors in the hook, or do its work in a state."
+            message = (
+                f"if the hook {' or '.join(map(repr, hooks))} fails on the way into {self.names[node]!r}, "
+                f"the run can end as failed with no row taken. {fix}"
+            )
+            yield message, moves.search.by(nearest)
+
+
+def _hooks_run_by(move: Move, table: Table) -> list[str]:
+    exits = (
+        [hook for node in move.edge.exits for hook in node.on_exit] + [*table.on_exit] if move.edge else []
+    )
+    entries = [hook for node in move.enters for hook in node.on_enter]
+    return [label_of(hook) for hook in (*exits, *table.on_enter, *entries)]
+
+
+def _never_produced(owner: Node, event: type[Event]) -> str:
+    """The cause of a dead row, and the fix."""
+    name = event.__name__
+    if issubclass(event, Timeout):
+        return f"no timer runs there. Write {owner.name}.after(...).to(...)."
+    if event is Cancelled:
+        return "a cancellation ends the run without a row. To handle one, send an event of your own."
+    if owner.kind == "waiting":
+        return (
+            f"{name} is internal, and the state has no work to return it. Move the row to a state that does."
+        )
+    if owner.kind == "each":
+        return f"{name} is internal, and an Each only returns Joined. Look for it in Joined.results({name})."
+    work = "no state in the group is" if owner.kind == "group" else "the state's activity is not"
+    return (
+        f"{name} is internal, and {work} declared to return it. Return it, since run.emit takes no row, "
+        "and add it to the annotation; or remove the row."
+    )
 
 
 def _endless(path: Path, names: dict[Node, str], forever: bool) -> str:

@@ -66,7 +66,7 @@ class Moves:
         """Whether a failure of the machine's own code can end the run here."""
         if node.kind == "waiting" and not self._may_fail(node, alone=False):
             return False
-        failing = (edge for edge in self.edges[node] if self._overlap(edge.row.event, Failed))
+        failing = (edge for edge in self.edges[node] if self.overlap(edge.row.event, Failed))
         return not self.routes_failure(node) or any(map(self._may_fail_to_enter, failing))
 
     def waits(self, node: Node) -> bool:
@@ -80,7 +80,16 @@ class Moves:
         """Whether the state's work can end in something that a row for this type takes."""
         if node.kind == "waiting":
             return False
-        return not node.returns or any(self._overlap(kind, result) for result in (Failed, *node.returns))
+        return not node.returns or any(self.overlap(kind, result) for result in (Failed, *node.returns))
+
+    def can_occur(self, node: Node, kind: type[Event]) -> bool:
+        """Whether anything can bring this state an event that a row for this type takes."""
+        return (
+            any(not member.__internal__ for member in self._family(kind))
+            or issubclass(Failed, kind)
+            or (issubclass(Timeout, kind) and bool(timers_of(node)))
+            or self.produces(node, kind)
+        )
 
     def has_deadline(self, node: Node) -> bool:
         return any(map(self.is_sure, timers_of(node)))
@@ -113,7 +122,7 @@ class Moves:
                     causes.append("outside")
                 if self.produces(node, row.event):
                     causes.append("own")
-                elif self._overlap(row.event, Failed):
+                elif self.overlap(row.event, Failed):
                     causes.append("own" if self._may_fail(node, alone=True) else "pause")
             if issubclass(Timeout, row.event):
                 for owner, label in [(edge.owner, row.timer)] if row.timer else timers_of(node):
@@ -169,7 +178,8 @@ class Moves:
             frontier += sources
         return False
 
-    def _overlap(self, one: type[Event], other: type[Event]) -> bool:
+    def overlap(self, one: type[Event], other: type[Event]) -> bool:
+        """Whether some event is of both types."""
         return issubclass(one, other) or any(issubclass(kind, one) for kind in self._family(other))
 
 

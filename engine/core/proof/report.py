@@ -4,12 +4,15 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-Rule = Literal["endless loop", "no way to finish", "unrouted failure", "no deadline", "requirement"]
+Rule = Literal[
+    "endless loop", "no way to finish", "no input", "dead row", "unrouted failure", "no deadline", "requirement",
+    "unrouted hook failure",
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault or a warning, with a shortest way to it from the start.
+    """A fault, a warning or a note, with a shortest way to it from the start.
 
     `path` names the states, a child's as "machine/state", and `rows[i]` leads from `path[i]` to the next.
     The path of a loop ends with one lap of it.
@@ -42,6 +45,8 @@ class Report:
     """The requirements that hold."""
     visits: Mapping[str, int | None]
     visits_per_turn: Mapping[str, int | None]
+    notes: tuple[Finding, ...] = ()
+    """Risks that a sound machine may take on purpose. They never fail a check, even a strict one."""
 
     @property
     def ok(self) -> bool:
@@ -56,8 +61,11 @@ class Report:
     def __repr__(self) -> str:
         counts = f"{_count(len(self.faults), 'fault')}, {_count(len(self.warnings), 'warning')}"
         lines = [f"machine {self.machine!r}: {counts}"]
+        if self.notes:
+            lines[0] += f", {_count(len(self.notes), 'note')}"
         lines += [f"- fault, {fault}" for fault in self.faults]
         lines += [f"- warning, {warning}" for warning in self.warnings]
+        lines += [f"- note, {note}" for note in self.notes]
         return "\n".join(lines + [f"- proved: {requirement}" for requirement in self.proved])
 
 

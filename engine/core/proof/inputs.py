@@ -1,0 +1,95 @@
+"""Rows with `again=True` that can be taken before their target has had an input.
+
+Such a row hands the target its own event instead. If the target does not accept that event, the run fails.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stateward.engine.core.faults import accepts, always_accepts
+from stateward.engine.core.proof.moves import Moves
+from stateward.engine.core.proof.walks import Move, Path, Search, by_source
+from stateward.engine.core.rows import History
+from stateward.engine.core.table import Edge, Node
+
+
+@dataclass(frozen=True)
+class MissingInput:
+    edge: Edge
+    path: Path
+    """A shortest way to the row that does not enter its target first, and then the row."""
+    always: bool
+    """True if no way to the row enters the target first."""
+
+
+def missing_inputs(moves: Moves) -> Iterator[MissingInput]:
+    candidates = {
+        move.edge: move
+        for move in moves.all
+        if move.edge is not None and move.edge.row.again and not always_accepts(move.edge)
+    }
+    if not candidates:
+        return
+    paths = _Paths(moves)
+    for edge, move in candidates.items():
+        if path := paths.avoiding_target(edge, move.target):
+            yield MissingInput(edge, [*path, move], always=not paths.can_precede(move.target, edge.source))
+
+
+class _Paths:
+    def __init__(self, moves: Moves) -> None:
+        self._moves = moves
+        # A move that needs an earlier visit to its target opens no new way through the table.
+        self._first_visits = [move for move in moves.all if not self._needs_earlier_visit(move)]
+        self._sources: dict[Node, set[Node | None]] = {}
+        for move in self._first_visits:
+            self._sources.setdefault(move.target, set()).add(move.source)
+
+    def avoiding_target(self, edge: Edge, target: Node) -> Path | None:
+        """A shortest path to the edge's source that never enters `target`, and after which the edge applies."""
+        if not self._starts_without(edge.source, target):
+            return None
+        allowed = [move for move in self._first_visits if move.target is not target]
+        history = edge.row.target
+        if isinstance(history, History) and not self._is_recalled_from_another(history, target):
+            # Only a group that has never been left recalls a state that was not active.
+            group = self._moves.table.node_of[history.group]
+            if group in edge.exits or self._moves.table.recall(history, None) is not target:
+                return None
+            allowed = [move for move in allowed if not (move.edge and group in move.edge.exits)]
+        exits = by_source(allowed)
+        search = Search(exits, exits.get(None, ()))
+        return search.to(edge.source) if edge.source in search.reached else None
+
+    def can_precede(self, earlier: Node, later: Node) -> bool:
+        exits = self._moves.exits
+        return self._starts_without(earlier, None) and later in Search(exits, exits[earlier]).reached
+
+    def _starts_without(self, node: Node, avoided: Node | None) -> bool:
+        """Whether the start leads to `node` without `avoided`. Searching backwards settles a retry at once."""
+        seen, frontier = {node, avoided}, [] if node is avoided else [node]
+        while frontier:
+            sources = self._sources.get(frontier.pop(), set())
+            if None in sources:
+                return True
+            frontier += [source for source in sources - seen if source is not None]
+            seen |= sources
+        return False
+
+    def _needs_earlier_visit(self, move: Move) -> bool:
+        if move.edge is None:
+            return False
+        row, target = move.edge.row, move.target
+        if row.again and not accepts(target, row.event):
+            return not any(self._moves.overlap(kind, row.event) for kind in target.accepts)
+        return (
+            isinstance(row.target, History)
+            and self._moves.table.recall(row.target, None) is not target
+            and not self._is_recalled_from_another(row.target, target)
+        )
+
+    def _is_recalled_from_another(self, history: History, target: Node) -> bool:
+        """A shallow history enters a nested group at its start, whichever of its states was active."""
+        table = self._moves.table
+        members = self._moves.within[table.node_of[history.group]]
+        return any(last is not target and table.recall(history, last) is target for last in members)
