@@ -16,6 +16,9 @@ class Failure(Exception):
     for guards to test, such as "context_overflow".
     """
 
+    _bad_arguments = False
+    """Set when the engine refused a call's arguments, which says nothing of the work that tried to make it."""
+
     def __init__(
         self, kind: FailureKind, message: str, *, retry_after: float | None = None, code: str | None = None
     ) -> None:
@@ -31,7 +34,7 @@ class Failure(Exception):
         self.code = code
 
     def __str__(self) -> str:
-        return self.message
+        return str(self.message)
 
 
 class StatewardError(Exception):

@@ -2,6 +2,7 @@
 
 from stateward.engine.correction.breaker import Breaker, ServiceDegraded, ServiceRestored
 from stateward.engine.correction.confirming import Confirm, NotYet, confirm
+from stateward.engine.correction.diagnosis.stated import register_error
 from stateward.engine.correction.monitor import Health, Monitor, observe
 from stateward.engine.correction.notifiers import (
     LogNotifier,
@@ -39,5 +40,6 @@ __all__ = [
     "notifier",
     "observe",
     "page",
+    "register_error",
     "tune",
 ]

@@ -1,15 +1,24 @@
-"""From an exception to a `Failed`: which kind of failure it is, and its traceback with no secret in it."""
+"""From an exception to a `Failed` event, with no secret in it.
 
-import sys
+Nothing here may raise, whatever the exception is like: the run would be left with no record of its failure.
+"""
+
+import contextlib
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import ValidationError
 
-from stateward.engine.core.codec import explain
-from stateward.engine.core.errors import Failure, FailureKind, NotStorable
+from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Failed, FailureSource
+from stateward.engine.core.printable import describe, printable
+from stateward.engine.core.work import Work
+from stateward.engine.correction.diagnosis.answers import rejects_an_answer
+from stateward.engine.correction.diagnosis.diagnose import diagnose
+from stateward.engine.correction.diagnosis.kinds import BAD_DATA, BUG, Diagnosis
+from stateward.engine.correction.diagnosis.trace import handled_before
 
 # When parallel work fails in several ways, the one that calls for the most caution speaks for all.
 _GRAVEST_FIRST = (
@@ -27,6 +36,13 @@ _ASYNCIO_ONLY = ("no running event loop", "no current event loop", "unrecognized
 _VERDICT = "__stateward_failed__"
 _LONGEST = 20_000
 
+# Every exception has these, and reading them this way runs none of a subclass's code.
+_attributes: Callable[[BaseException], dict[str, Any]] = vars(BaseException)["__dict__"].__get__
+_cause: Callable[[BaseException], BaseException | None] = vars(BaseException)["__cause__"].__get__
+_members: Callable[[BaseException], tuple[BaseException, ...]] = vars(BaseExceptionGroup)[
+    "exceptions"
+].__get__
+
 
 def blame(
     error: BaseException,
@@ -37,96 +53,139 @@ def blame(
     repeatable: bool = False,
     key: str | None = None,
     dependency: str | None = None,
+    work: Work | None = None,
 ) -> Failed:
-    """The event for an exception. The first verdict sticks to it, so a tool's failure stays the tool's."""
-    known: Failed | None = getattr(error, _VERDICT, None)
-    if known is not None:
+    """The event for an exception. One that `convict` has attached is kept, so a tool's failure stays the tool's.
+
+    `work` holds the calls that the activity has made.
+    """
+    if known := _verdict(error):
         return known
-    if isinstance(error, BaseExceptionGroup):
-        options: dict[str, Any] = {"repeatable": repeatable, "key": key, "dependency": dependency}
-        each = [blame(member, source, name, scrub, **options) for member in error.exceptions]
-        return min(each, key=lambda failure: _GRAVEST_FIRST.index(failure.kind))
-    kind, retry_after, code = ("bug", None, None) if source == "guard" else _kind(error)
+
+    def weigh(origin: BaseException, shown: BaseException, found: Failed | Diagnosis) -> Failed | Diagnosis:
+        if isinstance(found, Failed):
+            return found
+        if isinstance(origin, ValidationError) and found.kind == "invalid" and not found.stated:
+            # The work had started, so what it could not parse may be the receipt for its effect.
+            if source == "tool" or (
+                source == "activity" and not (repeatable or rejects_an_answer(origin, work))
+            ):
+                found = BAD_DATA
+        elif found.kind in ("transient", "permanent") and not found.stated and _follows_a_lost_reply(shown):
+            found = found._replace(kind="unknown")
+        return found._replace(kind="transient") if found.kind == "unknown" and repeatable else found
+
+    found: Failed | Diagnosis
+    origin, shown, found = error, error, BUG
+    if source != "guard":
+        with contextlib.suppress(Exception, SystemExit):
+            origin, shown, found = min(
+                ((origin, shown, weigh(origin, shown, found)) for origin, shown, found in _origins(error)),
+                key=lambda each: (_GRAVEST_FIRST.index(each[2].kind), -(each[2].retry_after or 0)),
+            )
+    if isinstance(found, Failed) and origin is shown:
+        return found
+    message = (isinstance(found, Diagnosis) and found.message) or _message(shown)
+    if found.code == "bad_data" and isinstance(shown, ValidationError):
+        message = f"{name} had started when it failed to validate {shown.title}: {message}"
+    told = {
+        "message": _storable(message, scrub),
+        "error": type(shown).__name__,
+        "traceback": _storable(_traceback(shown), scrub),
+    }
+    if isinstance(found, Failed):
+        return found.model_copy(update=told)
     return Failed(
-        kind="transient" if kind == "unknown" and repeatable else kind,
-        message=_fit(scrub(_message(error))),
+        kind=found.kind,
         source=source,
-        name=name,
-        error=type(error).__name__,
-        code=code,
-        retry_after=retry_after,
+        name=printable(str(name)),
+        code=found.code and _storable(found.code, scrub),
+        retry_after=found.retry_after,
         key=key,
-        dependency=dependency,
-        traceback=_fit(scrub("".join(traceback.format_exception(error)))),
+        dependency=None if dependency is None else printable(str(dependency)),
+        **told,  # type: ignore[arg-type]
     )
 
 
 def convict(error: BaseException, failure: Failed | None) -> None:
-    """Have `blame` give this verdict for the exception from now on; or with None, judge it afresh."""
-    error.__dict__[_VERDICT] = failure
+    """Have `blame` give this event for the exception from now on; or with None, classify it afresh."""
+    _attributes(error)[_VERDICT] = failure and (failure, time.perf_counter())
 
 
-def _kind(error: BaseException) -> tuple[FailureKind, float | None, str | None]:
-    if isinstance(error, Failure):
-        return error.kind, error.retry_after, error.code
-    if "httpx" in sys.modules and (http := _http_kind(error)):
-        return http
-    if isinstance(error, NotStorable):
-        return "bug", None, "not_storable"
-    if isinstance(error, TimeoutError):
-        return ("unknown" if _cut_short(error) else "transient"), None, "timeout"
-    kinds: tuple[tuple[Any, FailureKind], ...] = (
-        (ConnectionResetError | ConnectionAbortedError | BrokenPipeError, "unknown"),
-        (ConnectionError, "transient"),
-        (PermissionError, "denied"),
-        (ValidationError, "invalid"),
-    )
-    return next((kind for types, kind in kinds if isinstance(error, types)), "bug"), None, None
+def forget_verdicts(error: BaseException, before: float) -> None:
+    """Drop what `convict` attached before this `perf_counter` time, since one object may be raised many times."""
+    for origin, _, found in list(_origins(error, lambda _: None)):
+        if isinstance(found, Failed) and _attributes(origin)[_VERDICT][1] < before:
+            convict(origin, None)
 
 
-def _cut_short(error: TimeoutError) -> bool:
-    """Whether a deadline stopped work in mid-flight, which may have taken effect all the same."""
-    if type(error.__cause__ or error.__context__).__name__ in ("Cancelled", "CancelledError"):
-        return True
-    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    last = frames[-1] if frames else None
-    return bool(
-        last and last.f_globals.get("__name__") in ("socket", "ssl") and "connect" not in last.f_code.co_name
+def is_from_a_refused_call(error: BaseException) -> bool:
+    """Whether it holds an `invalid` that belongs to another call: a tool's bad arguments, or a model's bad answer."""
+    return any(
+        found.kind == "invalid" if isinstance(found, Failed) else _attributes(origin).get("_bad_arguments")
+        for origin, _, found in _origins(
+            error, lambda error: BUG if issubclass(type(error), Failure) else None
+        )
     )
 
 
-def _http_kind(error: BaseException) -> tuple[FailureKind, float | None, str | None] | None:
-    import httpx
+def _verdict(error: BaseException) -> Failed | None:
+    attached: tuple[Failed, float] | None = _attributes(error).get(_VERDICT)
+    return attached[0] if attached else None
 
-    from stateward.engine.models.failures import kind_of_status, retry_after
 
-    if isinstance(error, httpx.HTTPStatusError):
-        status, headers = error.response.status_code, error.response.headers
-        # Model providers ask for a retry on 409. Elsewhere it means that the request conflicts with the facts.
-        kind = "permanent" if status == 409 else kind_of_status(status, headers)
-        return kind, retry_after(headers), f"http_{status}"
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.PoolTimeout | httpx.ProxyError):
-        return "transient", None, "no_connection"
-    if isinstance(error, httpx.TimeoutException | httpx.NetworkError | httpx.RemoteProtocolError):
-        request = getattr(error, "_request", None)
-        only_reads = request is not None and request.method in ("GET", "HEAD", "OPTIONS")
-        code = "timeout" if isinstance(error, httpx.TimeoutException) else "cut_off"
-        return ("transient" if only_reads else "unknown"), None, code
-    return None
+def _origins(
+    error: BaseException, examine: Callable[[BaseException], Diagnosis | None] = diagnose
+) -> Iterator[tuple[BaseException, BaseException, Failed | Diagnosis]]:
+    """Look into groups and through `raise ... from`, for the exceptions that decide the kind.
+
+    Yields each of those, the exception to show for it (its outermost wrapper), and what it means.
+    `__context__` is not followed: a bug raised while handling a connection error is still a bug.
+    """
+    seen: set[int] = set()
+    stack: list[tuple[BaseException, BaseException | None]] = [(error, None)]
+    while stack:
+        error, wrapper = stack.pop()
+        if id(error) in seen:
+            continue
+        seen.add(id(error))
+        shown = error if wrapper is None else wrapper
+        if known := _verdict(error):
+            yield error, shown, known
+        elif issubclass(type(error), BaseExceptionGroup):
+            stack += [(member, wrapper) for member in reversed(_members(error))]
+        elif (found := examine(error)) or (cause := _cause(error)) is None or id(cause) in seen:
+            yield error, shown, found or BUG
+        else:
+            stack.append((cause, shown))
+
+
+def _follows_a_lost_reply(error: BaseException) -> bool:
+    """Whether it was raised while handling an unknown outcome, as when a program tries again by itself."""
+    found = (_verdict(earlier) or diagnose(earlier) for earlier in handled_before(error))
+    return any(each is not None and each.kind == "unknown" for each in found)
 
 
 def _message(error: BaseException) -> str:
-    try:
-        message = explain(error) if isinstance(error, Exception) else str(error)
-    except Exception:
-        message = ""
-    message = message.partition("\nFor more information check: ")[0] or type(error).__name__
-    if isinstance(error, RuntimeError | TypeError) and any(sign in message for sign in _ASYNCIO_ONLY):
+    message = describe(error).partition("\nFor more information check: ")[0]
+    if issubclass(type(error), RuntimeError | TypeError) and any(sign in message for sign in _ASYNCIO_ONLY):
         return 'this code needs asyncio, and blocking calls run on trio. Pass Agent(..., loop="asyncio").'
     return message
 
 
-def _fit(text: str) -> str:
+def _traceback(error: BaseException) -> str:
+    with contextlib.suppress(Exception, SystemExit):
+        return "".join(traceback.format_exception(error))
+    with contextlib.suppress(Exception, SystemExit):  # odd notes or causes, so show only its own frames
+        return "".join([*traceback.format_tb(error.__traceback__), type(error).__name__])
+    return ""
+
+
+def _storable(text: str, scrub: Callable[[str], str]) -> str:
+    try:
+        text = scrub(text)
+    except Exception:
+        return "(left out, because it could not be checked for secrets)"
     if len(text) > _LONGEST:
         text = f"{text[: _LONGEST // 2]}\n[{len(text) - _LONGEST:,} characters cut]\n{text[-_LONGEST // 2 :]}"
-    return text.encode(errors="backslashreplace").decode()
+    return printable(text)

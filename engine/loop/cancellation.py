@@ -20,12 +20,17 @@ def is_stopping() -> bool:
 
 def is_from_clean_up(error: BaseException) -> bool:
     """Whether this was raised on the way out of a cancellation that still stands."""
-    cancelled, chain = anyio.get_cancelled_exc_class(), [error]
+    if not is_stopping():
+        return False
+    cancelled, chain, seen = anyio.get_cancelled_exc_class(), [error], {id(error)}
     for link in chain:
         if isinstance(link, cancelled):
-            return is_stopping()
+            return True
         members = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-        chain += [e for e in (link.__context__, *members) if e is not None and all(e is not c for c in chain)]
+        for other in (link.__context__, *members):
+            if other is not None and id(other) not in seen:
+                seen.add(id(other))
+                chain.append(other)
     return False
 
 
@@ -34,7 +39,8 @@ async def own_failure(error: BaseException, *, even_if_stopped: bool) -> BaseExc
     import asyncio
 
     stopped = is_from_clean_up(error)
-    if isinstance(error, BaseExceptionGroup):
+    # A group that is an `Exception` holds no cancellation, and splitting it would lose what is attached to it.
+    if not isinstance(error, Exception) and isinstance(error, BaseExceptionGroup):
         error = error.split(anyio.get_cancelled_exc_class())[1] or error
     # Awaiting a future that someone else cancelled raises CancelledError too.
     if not (

@@ -12,13 +12,14 @@ from pydantic_core import from_json, to_json
 
 from stateward.engine.core.codec import explain, require_equal
 from stateward.engine.core.errors import Failure, MachineChanged, NotStorable
+from stateward.engine.core.printable import printable_copy
 from stateward.engine.core.vocabulary import (
     CallEvent,
     ToolCallFailed,
     ToolCallRequested,
     ToolCallSucceeded,
 )
-from stateward.engine.correction.classify import convict
+from stateward.engine.correction.classify import convict, forget_verdicts, is_from_a_refused_call
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.runtime.arguments import in_order, show
@@ -85,7 +86,7 @@ class _Call:
                 "tool", tool.name, self.arguments, self._perform, self.key,
                 own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable,
             )  # fmt: skip
-            self._succeeded(result)
+            result = self._succeeded(result)
         except Exception as error:
             if error is not self.recorded:
                 self._failed(error)
@@ -109,20 +110,27 @@ class _Call:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {tool.name} was not called.")
         self.intent, self.started = intent.seq, time.perf_counter()
         await run.driver.ledger.save()
+        began = False
         try:
-            inner = run.for_call(self.key)
+            inner, arguments = run.for_call(self.key), tool._revalidated(arguments)
+            began = True
             result = await run.driver.world.real("tool", tool.name, lambda: tool._invoke(inner, arguments))
         except Exception as error:
-            self._failed(error)
+            forget_verdicts(error, before=self.started)
+            self._failed(error, began)
             raise
         self.returned = True
         return result
 
-    def _succeeded(self, result: Any) -> None:
+    def _succeeded(self, result: Any) -> Any:
+        """Journal the result, and return it as a replay would."""
         name = self.tool.name
         try:
             adapter = self.tool._result
-            text = adapter.serializer.to_json([result], warnings=False, by_alias=True, round_trip=True)
+            try:
+                text = self._write(result)
+            except ValueError:  # perhaps a lone surrogate, as in a file name that is not UTF-8
+                text = self._write(result := printable_copy(result))
             limit = self.run.driver.world.limits.payload
             if len(text) > limit:
                 problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
@@ -132,14 +140,19 @@ class _Call:
             require_equal(result, adapter.validator.validate_json(text)[0], f"the result of {name}")
             seconds = clock.since(self.started)
             event = ToolCallSucceeded(call=self.key, name=name, result=from_json(text)[0], seconds=seconds)
-        except (ValueError, PydanticUserError) as error:
+        except (ValueError, PydanticUserError, RecursionError) as error:
             raise NotStorable(
                 f"{name} returned {type(result).__name__}, which cannot be journalled ({explain(error)[:200]}). "
                 "Return plain data or a pydantic model, and annotate the return type."
             ) from None
         self.run.note(event, self.intent)
+        return result
 
-    def _failed(self, error: Exception) -> None:
+    def _write(self, result: Any) -> bytes:
+        return self.tool._result.serializer.to_json([result], warnings=False, by_alias=True, round_trip=True)
+
+    def _failed(self, error: Exception, began: bool = False) -> None:
+        """Journal the failure. `began` says that it came out of the tool's own code."""
         run, tool = self.run, self.tool
         facts = {"key": self.key, "dependency": tool.dependency, "repeatable": tool.repeatable}
         failure = run.blame(error, "tool", tool.name, **facts)
@@ -151,6 +164,16 @@ class _Call:
         elif self.intent is not None and not tool.repeatable and is_from_clean_up(error):
             kind = "unknown"
             failure = failure.model_copy(update={"kind": kind})
+        elif (
+            began and not tool.repeatable and kind not in ("unknown", "bug") and is_from_a_refused_call(error)
+        ):
+            # The call that it made in turn did nothing, but this one may have, so it must not be corrected.
+            kind, problem = (
+                "unknown",
+                f"{tool.name} had started when a call that it made failed: {failure.message}",
+            )
+            own = {"source": "tool", "name": tool.name, "key": self.key, "dependency": tool.dependency}
+            failure = failure.model_copy(update={"kind": kind, "message": problem, **own})
         convict(error, failure)
         self.recorded, seconds = error, clock.since(self.started)
         event = ToolCallFailed(

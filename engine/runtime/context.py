@@ -207,7 +207,7 @@ class RunContext:
         return driver.course.note(event, driver.world.now(), self.work_state, cause or self.visit.seq)
 
     def blame(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed:
-        return blame(error, source, name, self._scrub, **{"key": self.key, **facts})
+        return blame(error, source, name, self._scrub, work=self.work, **{"key": self.key, **facts})
 
     def through(
         self,

@@ -13,6 +13,7 @@ from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure, NotStorable
 from stateward.engine.core.labels import Duration, in_seconds, is_async, listed, takes
 from stateward.engine.core.messages import Schema, legal_name
+from stateward.engine.core.printable import describe
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Identified
 from stateward.engine.loop import threads
@@ -139,9 +140,13 @@ class Tool(Generic[P, T]):
         except ValidationError as error:
             raise self._bad(explain(error)) from None
 
+    def _revalidated(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments, validated again if a hook has changed them."""
+        return (
+            self._validated(arguments) if self._validates and type(arguments) is not Arguments else arguments
+        )
+
     async def _invoke(self, run: Run[Any], arguments: dict[str, Any]) -> Any:
-        if self._validates and type(arguments) is not Arguments:  # a hook has changed them
-            arguments = self._validated(arguments)
         args, kwargs = self._spread(run, arguments)
         if self.timeout is None and self.function is self._if_async:
             result = await self.function(*args, **kwargs)  # type: ignore[misc]
@@ -151,9 +156,7 @@ class Tool(Generic[P, T]):
             try:
                 worked = await self._in_time("it", self.verify, (self._named(arguments), result), {})
             except Exception as error:  # whatever its kind, a retry would make the call a second time
-                problem = (
-                    f"{self.name} returned, but its check failed: {explain(error) or type(error).__name__}"
-                )
+                problem = f"{self.name} returned, but its check failed: {describe(error)}"
                 raise Failure("unknown", problem, code="unverified") from error
             if not worked:
                 raise Failure("soft", f"{self.name} returned, but its check says that it had no effect.")
@@ -176,7 +179,9 @@ class Tool(Generic[P, T]):
         return SimpleNamespace(**arguments)
 
     def _bad(self, why: str) -> Failure:
-        return Failure("invalid", f"bad arguments for {self.name}: {why}", code="bad_arguments")
+        failure = Failure("invalid", f"bad arguments for {self.name}: {why}", code="bad_arguments")
+        failure._bad_arguments = True
+        return failure
 
     @property
     def _result(self) -> TypeAdapter[Any]:

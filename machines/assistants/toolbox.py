@@ -57,7 +57,8 @@ async def perform(
         failure = run.failure_of(error)
         if failure.kind in ("bug", "exhausted"):
             return failure
-        if failure.kind == "unknown":
+        # A soft failure from a hook means that the call returned, and then its result was refused.
+        if failure.kind == "unknown" or (failure.kind == "soft" and failure.source == "hook"):
             return answered(index, call, "unknown", f"Error: {failure.message} {IN_DOUBT}")
         return answered(index, call, "error", f"Error: {failure.message}")
     if isinstance(result, Image):

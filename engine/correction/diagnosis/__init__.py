@@ -1,0 +1,1 @@
+"""Working out which kind of failure an exception stands for, without importing the library that raised it."""
