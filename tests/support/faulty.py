@@ -32,9 +32,11 @@ def serving(*steps, then_refuse=False, tls=None):
     listener = socket.create_server(("127.0.0.1", 0))
 
     def handle(step, connection):
-        with contextlib.suppress(OSError), connection:
-            with tls.wrap_socket(connection, server_side=True) if tls else connection as stream:
-                step(stream)
+        with (
+            contextlib.suppress(OSError),
+            tls.wrap_socket(connection, server_side=True) if tls else connection as stream,
+        ):
+            step(stream)
 
     def accept():
         left = list(steps)

@@ -6,7 +6,15 @@ import pytest
 
 from tests.support.faulty import failure_from, never_accepting, refusing, serving, silence
 
-USUAL = {"greeting": "220 hi", "ehlo": "250 hi", "mail": "250 ok", "rcpt": "250 ok", "data": "354 go", "body": "250 queued", "quit": "221 bye"}  # fmt: skip
+USUAL = {
+    "greeting": "220 hi",
+    "ehlo": "250 hi",
+    "mail": "250 ok",
+    "rcpt": "250 ok",
+    "data": "354 go",
+    "body": "250 queued",
+    "quit": "221 bye",
+}
 HANG_UP, SILENCE = "hang up", "silence"
 
 
