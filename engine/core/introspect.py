@@ -5,6 +5,7 @@ import contextlib
 import dis
 import functools
 import inspect
+import linecache
 import textwrap
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,11 +19,12 @@ _OPERANDS = {*dis.hasname, *dis.hasconst, *dis.hascompare, *dis.haslocal, *dis.h
 
 def label_of(function: object) -> str:
     """A function's name, or a lambda's own text. It is for people: keys are made with `name_of`."""
-    plain = underlying(function)
-    if plain is None or name_of(function) != name_of(plain) or plain.__name__ != "<lambda>":
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not (inspect.isfunction(function) and function.__name__ == "<lambda>"):
         return name_of(function)
-    node = lambda_node(plain.__code__)
-    return without_source(plain.__code__) if node is None else ast.unparse(node.body)
+    code = (underlying(function) or function).__code__  # a decorator may have passed the name on
+    return _lambda_text(code) or without_source(code)
 
 
 def underlying(function: object) -> FunctionType | None:
@@ -39,12 +41,31 @@ def is_built_in(function: object) -> bool:
     return plain is not None and (plain.__module__ or "").startswith("stateward.")
 
 
-def lambda_node(code: CodeType) -> ast.Lambda | None:
-    """The source of a lambda, if it can be found."""
+def _lambda_text(code: CodeType) -> str | None:
+    return _cached_lambda_text(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=256)
+def _cached_lambda_text(code: CodeType, filename: str) -> str | None:
+    """`filename` is for the cache's key, since code from two files can compare equal."""
+    node = _lambda_node(code)
+    return None if node is None else ast.unparse(node.body)
+
+
+def _lambda_node(code: CodeType) -> ast.Lambda | None:
+    cached = _innermost_lambda(code)
+    if cached is not None and _is_source(cached, code):
+        return cached
+    linecache.checkcache(code.co_filename)  # the module may have been edited and imported again
+    fresh = _innermost_lambda(code)
+    return fresh if fresh is not None and _is_source(fresh, code) else cached
+
+
+def _innermost_lambda(code: CodeType) -> ast.Lambda | None:
     found = lambda_candidates(code)
     if len(found) > 1 and all(column is None for _, _, column, _ in code.co_positions()):
         # With no columns to go by, compare the code itself.
-        found = [node for node in found if _operands(_compiled(node)) == _operands(code)]
+        found = [node for node in found if _is_source(node, code)]
         if len({ast.unparse(node) for node in found}) > 1:
             return None
     return found[-1] if found else None
@@ -59,15 +80,15 @@ def source_of(function: FunctionType) -> str:
 def _source(code: CodeType, filename: str) -> str:
     """`filename` is for the cache's key, since code from two files can compare equal."""
     if code.co_name == "<lambda>":
-        if node := lambda_node(code):
-            return ast.unparse(node.body)
+        if text := _lambda_text(code):
+            return text
     else:
         with contextlib.suppress(OSError, SyntaxError, IndexError, tokenize.TokenError):
             definition = ast.parse(textwrap.dedent(inspect.getsource(code))).body[0]
             if isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef):
                 body = definition.body[ast.get_docstring(definition) is not None :]
                 return "\n".join(map(ast.unparse, body))
-    return " ".join(sorted(operand for inner in _nested(code) for operand in _operands(inner)))
+    return " ".join(sorted(_operands(code)))
 
 
 def bound_values(function: object) -> dict[str, object]:
@@ -126,7 +147,7 @@ def _by_name(function: Any, args: Sequence[object], kwargs: Mapping[str, object]
 
 def _captured(function: FunctionType) -> dict[str, object]:
     code, values = function.__code__, {}
-    assigned = _names_used(code, "STORE_DEREF") if code.co_freevars else set()  # state, not a setting
+    assigned = _names_used(code, "STORE_DEREF")  # state, not a setting
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if name not in assigned:
             with contextlib.suppress(ValueError):  # the variable has no value yet
@@ -136,23 +157,24 @@ def _captured(function: FunctionType) -> dict[str, object]:
     return values | dict(zip(with_defaults, defaults, strict=False)) | (function.__kwdefaults__ or {})
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
+def _steps(code: CodeType) -> Iterator[dis.Instruction]:
+    """Its instructions, and those of the functions and comprehensions inside it."""
+    yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from _steps(constant)
 
 
-def _names_used(code: CodeType, operation: str) -> set[str]:
-    steps = (step for inner in _nested(code) for step in dis.get_instructions(inner))
-    return {step.argval for step in steps if step.opname == operation}
+@functools.lru_cache(maxsize=1024)
+def _names_used(code: CodeType, operation: str) -> frozenset[str]:
+    return frozenset(step.argval for step in _steps(code) if step.opname == operation)
 
 
 def _operands(code: CodeType) -> set[str]:
     """The names, constants and operators in some code, which do not depend on where it was compiled."""
-    found = set()
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, frozenset):
+    found = {f"parameters {code.co_varnames[: code.co_argcount]}"}
+    for step in _steps(code):
+        if isinstance(step.argval, frozenset | tuple):
             found |= set(map(repr, step.argval))
         elif step.opname in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
             found.add(f"{step.opname} {step.arg}")
@@ -161,6 +183,11 @@ def _operands(code: CodeType) -> set[str]:
     return found
 
 
-def _compiled(node: ast.Lambda) -> CodeType:
-    module = compile(ast.Expression(node), "<lambda>", "eval")
-    return [constant for constant in module.co_consts if isinstance(constant, CodeType)][-1]
+def _is_source(node: ast.Lambda, code: CodeType) -> bool:
+    """Whether a lambda compiles to the same names, constants and operators as this code has."""
+    try:
+        module = compile(ast.Expression(node), "<lambda>", "eval")
+    except SyntaxError:  # it is legal only where it stands
+        return False
+    compiled = [constant for constant in module.co_consts if isinstance(constant, CodeType)][-1]
+    return _operands(compiled) == _operands(code)

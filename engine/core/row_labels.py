@@ -87,6 +87,8 @@ def _with_values(name: str, guard: object, values: dict[str, object], varying: l
 
 def _literal(value: object, *, any_text: bool = False, depth: int = 3) -> str | None:
     """A value as it could stand in a label, if it is simple and the same in every process."""
+    if isinstance(inspect.getattr_static(value, "__class__"), property):  # a lazy proxy, best not woken
+        return None
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
     if value is None or isinstance(value, int | float | Decimal | date | timedelta):

@@ -105,7 +105,7 @@ class On(Generic[E]):
 
         To turn an outside event away with a reason, the guard may raise `EventRefused(why)`.
         """
-        key, name = name or name_of(guard), name or label_of(guard)
+        name, key = name or label_of(guard), name or name_of(guard)
         if self._row.guard is None:
             return On(replace(self._row, guard=guard, guard_name=name, guard_key=key))
         raise TypeError(

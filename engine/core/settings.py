@@ -9,6 +9,7 @@ import contextlib
 import dataclasses
 import enum
 import hashlib
+import inspect
 import json
 import re
 import typing
@@ -34,7 +35,7 @@ from stateward.engine.core.messages import Schema
 from stateward.engine.core.recover import Retry
 from stateward.engine.core.row_labels import numbered
 from stateward.engine.core.rows import History, Row
-from stateward.engine.core.states import StateHook
+from stateward.engine.core.states import State, StateHook
 from stateward.engine.core.table import Node, Table
 
 Description = str | dict[str, Any]
@@ -43,7 +44,9 @@ _DEEPEST = 6
 _TOOL_OPTIONS = ("timeout", "repeatable", "approval", "dependency", "verify")
 _NAMING_OPTIONS = {"points", "only", "dependency", "kinds", "settings", "max_tokens_field"}
 """Options that hold names, so that their text can be shown if it is a plain phrase."""
-_KEY_IN_URL = re.compile(rf"(?i)(?<=[?&])(?:[\w-]*{CREDENTIAL_WORDS}|key|sig|signature)=[^&\s]*")
+_CREDENTIAL_IN_URL = re.compile(
+    rf"(?i)(?<=[?&])(?:[\w-]{{0,30}}{CREDENTIAL_WORDS}|key|sig|signature)=[^&\s]*|(?<=://)[^/\s@]+@"
+)
 
 
 def of_machine(table: Table, requirements: Iterable[object]) -> Settings:
@@ -60,6 +63,7 @@ def of_state(node: Node) -> Settings:
     state = node.state
     return {
         **_fields(state._diff_settings, _DEEPEST),
+        **_of_activity(state._activity),
         **_of_state_hooks(node.on_enter, node.on_exit),
         **{f"hook {name}": hook for name, hook in of_call_hooks(state._call_hooks).items()},
         **{f"tool {tool.schema.name}": _of_tool(tool) for tool in state._tools},
@@ -102,7 +106,9 @@ def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> D
         return value.isoformat()
     if isinstance(value, str):
         return (
-            value if show_text and is_plain_phrase(value) else f"text {_digest(_KEY_IN_URL.sub('', value))}"
+            value
+            if show_text and is_plain_phrase(value)
+            else f"text {_digest(_CREDENTIAL_IN_URL.sub('', value))}"
         )
     if isinstance(value, re.Pattern):
         return f"pattern {_digest(repr((value.pattern, value.flags)))}"
@@ -171,6 +177,18 @@ def _of_function(function: object, depth: int) -> Settings:
     return found | _fields(values, depth) | {"its code": _digest(source_of(plain))}
 
 
+def _of_activity(activity: object) -> Settings:
+    """An activity's code is not compared. The knobs that it reads, and what a partial fixes, are."""
+    plain = underlying(activity)
+    if plain is None or is_built_in(activity):
+        return {}
+    used = globals_read(plain) | bound_values(activity)
+    knobs = {
+        name: value for name, value in used.items() if _has_settings(value) and not isinstance(value, State)
+    }
+    return {"activity": _fields(knobs | _constants(getattr(activity, "keywords", {})), _DEEPEST)}
+
+
 def _of_state_hooks(on_enter: Iterable[StateHook], on_exit: Iterable[StateHook]) -> Settings:
     """Like an activity, a hook is work, whose code is not compared. What it was made with is."""
     return _by_name(
@@ -186,19 +204,21 @@ def _constants(variables: Mapping[str, object]) -> dict[str, object]:
     return {name: value for name, value in variables.items() if _is_constant(value)}
 
 
-def _is_constant(value: object) -> bool:
-    if isinstance(value, tuple | frozenset):
+def _is_constant(value: Any) -> bool:
+    """It goes by the class, since the value may be a lazy proxy that raises or does I/O when it is asked."""
+    if issubclass(type(value), tuple | frozenset):
         return all(map(_is_constant, value))
     simple = (type(None), int, float, Decimal, str, date, timedelta, enum.Enum, re.Pattern, Fold)
-    return (
-        isinstance(value, simple) or _is_frozen(value) or "_diff_settings" in getattr(value, "__dict__", ())
-    )
+    return issubclass(type(value), simple) or _is_frozen(value) or _has_settings(value)
 
 
-def _is_frozen(value: Any) -> bool:
-    return (
-        dataclasses.is_dataclass(value) and not isinstance(value, type) and value.__dataclass_params__.frozen
-    )  # type: ignore[attr-defined]
+def _has_settings(value: object) -> bool:
+    """Whether it is a knob, a hook or a state."""
+    return inspect.getattr_static(value, "_diff_settings", None) is not None
+
+
+def _is_frozen(value: object) -> bool:
+    return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
 
 
 def _of_tool(tool: Any) -> Settings:

@@ -56,6 +56,28 @@ def test_a_stranded_run_fails_the_diff_in_every_format_until_the_rename_is_decla
     assert stateward(*words, "json").lines[0]["runs"] == [] and stateward(*words, "text").code == 0
 
 
+def test_a_restarted_count_is_reported_in_every_format(stored):
+    edit("on(Discount).stay()", "on(Discount).when(lambda log, e: True).at_most(1).stay()")
+    assert stateward("send", "piano", "Discount", '{"percent": 5, "why": "scratched"}').code != 2
+    edit("lambda log, e: True", "lambda log, e: e.percent > 0")
+    words = ("diff", "old.json", "shop:machine", "--store", "stateward.db", "-f")
+    for format in ("text", "markdown", "json"):
+        result = stateward(*words, format)
+        assert result.code == 0 and "would count from 0" in result.out
+    assert "1 would restart an at_most count" in stateward(*words, "text").out
+
+
+def test_the_limits_and_hooks_of_an_app_are_compared(stored):
+    Path("apps.py").write_text(
+        "from shop import machine\n"
+        "from stateward.engine import App, Limits\n"
+        "from stateward.engine.hooks import RateLimit\n"
+        "old, new = (App(machine, limits=Limits(steps=n), hooks=[RateLimit(requests=n)]) for n in (5, 6))"
+    )
+    said = stateward("diff", "apps:old", "apps:new").out
+    assert "RateLimit, requests: 5 → 6" in said and "limits, steps: 5 → 6" in said
+
+
 @needs_git
 def test_either_side_may_be_at_a_revision(stored):
     edit('State("approval")', 'State("sign_off")')

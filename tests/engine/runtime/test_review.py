@@ -1,8 +1,10 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from stateward.engine import (
     Agent,
+    Approve,
     Each,
     Event,
     EventRefused,
@@ -15,11 +17,14 @@ from stateward.engine import (
     MemoryStore,
     Retry,
     State,
+    UserQueryReceived,
     recover,
     state,
+    tool,
 )
 from stateward.engine.runtime.review import review
-from stateward.engine.testing import VirtualClock
+from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
+from stateward.machines import assistant
 from tests.support.kit import Answer, Go, Note, Ok, done, gave_up
 
 ask, other = State("ask"), State("other")
@@ -146,6 +151,76 @@ def test_children_are_replayed_too():
     assert found["r"] is None and "no longer has" in found["r/1.0"]
 
 
+def pay(order: str, amount: int) -> str: ...
+def pay_in(order: str, amount: int, currency: str) -> str: ...
+def pay_all(order: str) -> str: ...
+def pay_numbered(order: int, amount: int) -> str: ...
+def pay_with_note(order: str, amount: int, note: str = "") -> None: ...
+
+
+@pytest.mark.parametrize(
+    ("tools", "said"),
+    [
+        ([], "there is no tool called 'refund'"),
+        ([tool(pay, approval=True)], "there is no tool called 'refund'. The tools are: pay"),
+        ([tool(pay_in, name="refund", approval=True)], "currency"),
+        ([tool(pay_all, name="refund", approval=True)], "amount: Extra"),
+        ([tool(pay_numbered, name="refund", approval=True)], "order: Input should be a valid integer"),
+        ([tool(pay_with_note, name="refund", approval=True)], None),
+    ],
+)
+def test_a_waiting_approval_is_stranded_exactly_if_the_new_tools_would_refuse_it(tools, said):
+    model, store = ScriptedModel(tool_call("refund", order="A7", amount=5), default="Done."), MemoryStore()
+    with Agent(assistant(model, tools=[tool(pay, name="refund", approval=True)]), store=store) as agent:
+        [waiting] = agent.run(UserQueryReceived(content="Refund it.")).pending
+    with Agent(assistant(model, tools=tools), store=store) as agent:
+        [stranded] = [
+            found.stranded for found in review(agent._world, "assistant", 0) if found.run == waiting.id
+        ]
+        if said is None:
+            assert stranded is None and agent.send(waiting.id, Approve()).status == "done"
+        else:
+            assert said in stranded
+            with pytest.raises(EventRefused):
+                agent.send(waiting.id, Approve())
+
+
+def always(log, event):
+    return True
+
+
+around = Group("around", ask)
+
+
+@pytest.mark.parametrize(
+    ("rows", "restarts"),
+    [
+        ([ask.on(Note).when(always, "reworded").at_most(2).stay()], True),
+        ([ask.on(Note).at_most(2).stay()], True),
+        ([ask.on(Event).when(always).at_most(2).stay()], True),
+        ([ask.on(Note).when(always).at_most(2, per="turn").stay()], True),
+        ([around.on(Note).when(always).at_most(2).stay()], True),
+        ([ask.on(Note).when(lambda log, note: False, "never").at_most(2).stay()], True),
+        ([ask.on(Note).when(always).at_most(3).stay()], False),
+        ([ask.on(Note).when(lambda log, note: True, "always").at_most(2).stay()], False),
+        ([ask.on(Note).when(always, "reworded").stay()], False),
+        ([], False),
+    ],
+)
+def test_a_count_that_would_start_again_is_found_in_runs_that_have_not_ended(rows, restarts):
+    rest = [ask.on(Note).when(always, "spare").at_most(1).stay(), ask.on(Answer).to(done)]
+    old = from_ask(ask.on(Note).when(always).at_most(2).stay(), rest)
+    new = from_ask(rest, rows, tolerate=["shadowed"])
+    [found] = findings(old, new, Note())
+    assert ["has taken 'Note [always]' 1 time, " in text for text in found.restarted] == [True] * restarts
+    assert findings(old, new)[0].restarted == findings(old, new, Note(), Answer())[0].restarted == ()
+
+
+def test_a_timer_of_another_length_restarts_its_count():
+    old, new = (from_ask(ask.after(s).at_most(3).to(ask), ask.on(Answer).to(done)) for s in (60, 50))
+    assert "'after 1 min' 2 times, but its row 'after 50 s'" in findings(old, new, 130)[0].restarted[0]
+
+
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     st.lists(
@@ -168,4 +243,8 @@ def test_no_run_parts_from_the_table_that_it_ran_on(steps):
         open_.after(seconds=300).to(gave_up),
         initial=open_,
     )
-    assert not [found for found in findings(machine, machine, *steps) if found.parting or found.stranded]
+    assert not [
+        found
+        for found in findings(machine, machine, *steps)
+        if found.parting or found.stranded or found.restarted
+    ]
