@@ -1,101 +1,152 @@
-"""Runs as JSON Lines, to keep or to move between stores.
+"""Exporting runs as JSON Lines, and importing them, to keep them or to move them between stores.
 
-The first line is `{"stateward": 1}`. Each run is then a `{"run": ...}` line and a `{"record": ...}` line for
-each of its records. A `{"graph": ...}` line comes before the first record of each version of a machine.
+Each run is a `{"run": ...}` line, and then a `{"record": ...}` line for each of its records. A `{"graph": ...}` line
+comes before the first record of each version of a machine. `export_lines` adds what proves that the file is whole.
 """
 
-import dataclasses
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import StoreError
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import ENDED, Record
+from stateward.engine.journal import export_checks, export_fields, export_lines
 from stateward.engine.journal.store import Entry, Head, Store, Write
+from stateward.engine.loop.loops import logger
 
-FORMAT = 1
 GRAPHS = "graphs"
 
 
+@dataclass
+class Export:
+    """What a file holds. Heads and records are by the run's id, and graphs by their fingerprint."""
+
+    heads: dict[str, Head] = field(default_factory=dict)
+    records: dict[str, list[Record]] = field(default_factory=dict)
+    graphs: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
 def dump(store: Store, heads: Iterable[Head]) -> Iterator[str]:
-    yield _line("stateward", FORMAT)
-    given: set[str] = set()
-    for head in heads:
-        yield _line("run", dataclasses.asdict(dataclasses.replace(head, owner=None)))
-        for record in store.read(head.id, 0, head.seq):
-            if record.fingerprint not in given:
-                given.add(record.fingerprint)
-                for graph in store.entries(GRAPHS, record.fingerprint).values():
-                    yield _line("graph", json.loads(graph))
-            yield _line("record", record.to_dict())
+    """The lines of an export of these runs."""
+    return export_lines.write(_contents(store, heads))
 
 
 def load(store: Store, lines: Iterable[str], name: str) -> list[str]:
     """Add the runs to a store, and return the ids of the new ones. If anything is wrong, none is added."""
-    runs, graphs = _parse(lines, name)
-    new: list[Write] = []
-    for head, records in runs.values():
-        if [record.seq for record in records] != list(range(1, head.seq + 1)) or not records:
-            raise StoreError(
-                f"{name} has {len(records)} of the {head.seq} records of run {head.id!r}, or has them out of "
-                "order. Export it again."
-            )
-        present = store.head(head.id)
-        if present is None:
-            new.append(Write(head, records, 0, None))
-        elif [r.to_dict() for r in store.read(head.id, 0, min(head.seq, present.seq))] != [
-            r.to_dict() for r in records
-        ]:
-            raise StoreError(
-                f"the store already has a different run {head.id!r}, so nothing was imported. "
-                "Delete that run, or import into another store."
-            )
-    store.put(GRAPHS, graphs)
-    return [write.head.id for write, added in zip(new, store.commit(new), strict=True) if added]
+    return add(store, read("".join(lines), name))
 
 
-def _parse(lines: Iterable[str], name: str) -> tuple[dict[str, tuple[Head, list[Record]]], list[Entry]]:
-    runs: dict[str, tuple[Head, list[Record]]] = {}
-    graphs: list[Entry] = []
-    heads, records, begun = TypeAdapter(Head), TypeAdapter(Record), False
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
+def read(text: str, name: str) -> Export:
+    """Check a whole file, which errors call `name`. Raises `StoreError` if it is damaged."""
+    version, lines = export_lines.read(text, name)
+    export = Export()
+    for number, line in lines:
         try:
-            match json.loads(line):
-                case {"stateward": int(version)} if version > FORMAT:
-                    raise StoreError(
-                        f"{name} has format {version}, from a newer Stateward. Upgrade Stateward."
-                    )
-                case {"stateward": int()}:
-                    begun = True
-                case _ if not begun:
-                    raise ValueError('an export starts with {"stateward": 1}')
-                case {"run": dict(fields)}:
-                    head = dataclasses.replace(heads.validate_python(fields), owner=None)
-                    runs[head.id] = (head, [])
-                case {"record": dict(fields)}:
-                    payload = json.dumps(fields.pop("data"), ensure_ascii=False, separators=(",", ":"))
-                    record = records.validate_python({**fields, "payload": payload})
-                    runs[record.run][1].append(record)
-                case {"graph": {"fingerprint": str(fingerprint)} as graph}:
-                    graphs.append(Entry(fingerprint, json.dumps(graph)))
-                case _:
-                    raise ValueError("it is not a run, a record or a graph")
-        except (ValueError, KeyError, RecursionError) as error:
-            why = f"{error} is missing" if isinstance(error, KeyError) else explain(error)
+            _take(export, line)
+        except (ValueError, RecursionError) as error:
+            raise export_lines.bad_line(name, number, explain(error)) from None
+    for id, head in export.heads.items():
+        if (count := len(export.records[id])) != head.seq:
             raise StoreError(
-                f"line {number} of {name} cannot be read ({why}), so nothing was imported. "
-                "Give it a whole file that `stateward export` wrote."
-            ) from None
-    if not begun:
-        raise StoreError(f"{name} is empty. Give it a file that `stateward export` wrote.")
-    return runs, graphs
+                f"{name} has {count} of the {head.seq} records of run {id!r}, so nothing was imported. "
+                "Copy the file again, or export again."
+            )
+    if version == 1:
+        if fault := next(export_checks.faults(export.heads, export.records, export.graphs), None):
+            raise StoreError(f"{name} is damaged: {fault}. Nothing was imported. Export again.")
+        logger.warning(
+            "%s is an export of format 1, which cannot prove that it is whole. Check that it should hold %d run(s).",
+            name,
+            len(export.heads),
+        )
+    return export
 
 
-def _line(kind: str, value: Any) -> str:
-    # ASCII, so that no editor or reader can take a character inside a string for the end of a line.
-    return json.dumps({kind: value}, separators=(",", ":")) + "\n"
+def add(store: Store, export: Export) -> list[str]:
+    """Add the runs that the store lacks, and return their ids. Raises `StoreError` if it has a different one."""
+    new = [head for id, head in export.heads.items() if not _holds(store, id, export.records[id])]
+    writes = {head.id: Write(head, export.records[head.id], 0, None) for head in new}
+    # An export holds no mail, so a parent that had yet to hear of a child's end is told again.
+    for head in new:
+        if (head.status, head.phase) == ("waiting", "settled"):
+            for child in export_checks.awaited_children(export.records[head.id]):
+                if child in writes and writes[child].head.status in ENDED:
+                    writes[child].wake = json.dumps({"kind": "wake", "child": child})
+    store.put(GRAPHS, [Entry(key, json.dumps(graph)) for key, graph in export.graphs.items()])
+    applied = store.commit(list(writes.values()))
+    added = [head for head, is_added in zip(new, applied, strict=True) if is_added]
+    # Another process has taken an id since the first look. That is harmless if it imported the same run.
+    for id in (head.id for head, is_added in zip(new, applied, strict=True) if not is_added):
+        if not _is_same(store, id, export.records[id]):
+            if store.delete([stored for head in added if (stored := store.head(head.id))]):
+                raise _different_run(id)
+            raise StoreError(
+                f"another run {id!r} was started during the import. The file's other runs were added, and are "
+                "at work already. Delete that run, and import again."
+            )
+    return [head.id for head in added]
+
+
+def _contents(store: Store, heads: Iterable[Head]) -> Iterator[export_lines.Line]:
+    given: set[str] = set()
+    for head in heads:
+        yield {"run": export_fields.of_head(head)}
+        count = 0
+        for record in store.read(head.id, 0, head.seq):
+            if record.fingerprint not in given:
+                given.add(record.fingerprint)
+                for graph in store.entries(GRAPHS, record.fingerprint).values():
+                    yield {"graph": json.loads(graph)}
+            count += 1
+            yield {"record": export_fields.of_record(record)}
+        if count != head.seq:
+            raise StoreError(f"run {head.id!r} was deleted during the export. Export again.")
+
+
+def _take(export: Export, line: export_lines.Line) -> None:
+    match line:
+        case {"run": dict(fields)} if len(line) == 1:
+            head = export_fields.to_head(fields)
+            if head.id in export.heads:
+                raise ValueError(f"run {head.id!r} is there twice")
+            export.heads[head.id], export.records[head.id] = head, []
+        case {"record": dict(fields)} if len(line) == 1:
+            record = export_fields.to_record(fields)
+            if record.run != next(reversed(export.heads), None):
+                raise ValueError(
+                    f"it is a record of run {record.run!r}, and does not come after that run's line"
+                )
+            records = export.records[record.run]
+            if record.seq != len(records) + 1:
+                raise ValueError(f"run {record.run!r} has record {record.seq} in place of {len(records) + 1}")
+            records.append(record)
+        case {"graph": {"fingerprint": str(fingerprint)} as graph} if len(line) == 1:
+            if fingerprint in export.graphs:
+                raise ValueError(f"the table {fingerprint!r} is there twice")
+            export.graphs[fingerprint] = graph
+        case _:
+            raise ValueError("it is not a run, a record or a graph")
+
+
+def _holds(store: Store, id: str, records: Sequence[Record]) -> bool:
+    """Whether the store has this run, perhaps further on. Raises if it has another of that id."""
+    if store.head(id) is None:
+        return False
+    if not _is_same(store, id, records):
+        raise _different_run(id)
+    return True
+
+
+def _is_same(store: Store, id: str, records: Sequence[Record]) -> bool:
+    head = store.head(id)
+    stored = store.read(id, 0, min(len(records), head.seq)) if head else ()
+    return [record.to_dict() for record in stored] == [record.to_dict() for record in records]
+
+
+def _different_run(id: str) -> StoreError:
+    return StoreError(
+        f"the store already has a different run {id!r}, so nothing was imported. "
+        "Delete that run, or import into another store."
+    )

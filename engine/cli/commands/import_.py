@@ -1,8 +1,6 @@
 """`stateward import`."""
 
 import contextlib
-import io
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,10 +21,9 @@ def command(
 
     A bad file adds nothing, and runs that the store has already are skipped.
     """
-    text, where = text_of(file), stores.location(store)
-    name = "standard input" if file == "-" else repr(file)
-    if stores.is_file(where) and not Path(where).exists():  # so that a bad file leaves no empty store behind
-        transfer.load(open_store(None), io.StringIO(text, newline=None), name)
+    where = stores.location(store)
+    # Read first, so that a bad file leaves no empty store behind.
+    export = transfer.read(text_of(file), "standard input" if file == "-" else repr(file))
     with contextlib.closing(open_store(where)) as opened:
-        added = transfer.load(opened, io.StringIO(text, newline=None), name)
+        added = transfer.add(opened, export)
     terminal.say(f"Imported {words.count(len(added), 'new run')}.")

@@ -1,11 +1,14 @@
+import anyio
 import pytest
 
 from stateward.engine import (
     Agent,
+    Archive,
+    MemoryStore,
     StoreError,
 )
 from tests.support.families import items, joining
-from tests.support.kit import Answer, Go, asking
+from tests.support.kit import Answer, Go, asking, eventually
 
 
 @pytest.mark.parametrize("resave", [lambda t: t.encode(), lambda t: t.replace("\n", "\r\n").encode("utf-16")])
@@ -30,11 +33,11 @@ def test_an_export_carries_on_in_another_store(location, tmp_path, resave):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda lines: lines[:-1], "has 0 of the 1 records of run 'b'"),
-        (lambda lines: [*lines[:-1], lines[-1][:40]], "line 6 of .* cannot be read"),
+        (lambda lines: lines[:-1], "is cut short after line 6"),
+        (lambda lines: [*lines[:-1], lines[-1][:40]], "line 7 of .* cannot be read"),
         (lambda lines: lines[1:], "an export starts with"),
-        (lambda lines: ['{"stateward": 2}\n', *lines[1:]], "from a newer Stateward"),
-        (lambda lines: [line.replace('"seq":1', '"seq":"x"') for line in lines], "line 2 of .*seq"),
+        (lambda lines: ['{"stateward": 3}\n', *lines[1:]], "from a newer Stateward"),
+        (lambda lines: [line.replace('"seq":1', '"seq":"x"') for line in lines], "line 2 does not match"),
         (lambda lines: [], "is empty"),
     ],
 )
@@ -57,3 +60,63 @@ def test_an_import_never_overwrites_a_different_run(tmp_path):
     with pytest.raises(StoreError, match="already has a different run 'r'"):
         other.import_(tmp_path / "runs.jsonl")
     assert other.get("r").event == Go(n=2)
+
+
+@pytest.mark.parametrize("is_same", [True, False], ids=["the same run", "a different run"])
+def test_an_id_that_is_taken_during_an_import_never_leaves_a_part_in_silence(tmp_path, is_same):
+    agent = Agent(asking())
+    for run in "abc":
+        agent.run(Go(n=1), id=run)
+    agent.export(tmp_path / "all.jsonl")
+    agent.export(tmp_path / "b.jsonl", ["b"])
+
+    class Raced(MemoryStore):
+        raced = False
+
+        def commit(self, writes, **options):
+            if not self.raced:
+                self.raced = True
+                other.import_(tmp_path / "b.jsonl") if is_same else other.run(Go(n=2), id="b")
+            return super().commit(writes, **options)
+
+    other = Agent(asking(), store=Raced())
+    if is_same:
+        assert other.import_(tmp_path / "all.jsonl") == ["a", "c"]
+    else:
+        with pytest.raises(StoreError, match="different run 'b', so nothing was imported"):
+            other.import_(tmp_path / "all.jsonl")
+        assert [run.id for run in other.runs()] == ["b"]
+
+
+def test_a_run_that_is_deleted_during_an_export_leaves_no_file(tmp_path):
+    class Raced(MemoryStore):
+        def read(self, run, after, upto):
+            Archive(self).delete(run)
+            return super().read(run, after, upto)
+
+    Agent(asking(), store=(store := Raced())).run(id="r")
+    with pytest.raises(StoreError, match="'r' was deleted during the export"):
+        Archive(store).export(tmp_path / "runs.jsonl")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_parent_that_had_not_heard_of_its_childs_end_hears_of_it_after_an_import(location, tmp_path):
+    machine, file = joining(asking(), over=items(1)), tmp_path / "runs.jsonl"
+
+    class Exporting(MemoryStore):
+        def commit(self, writes, **options):
+            applied = super().commit(writes, **options)
+            if any(write.wake for write in writes):
+                Archive(self).export(file)
+            return applied
+
+    with Agent(machine, store=Exporting()) as agent:
+        agent.send(agent.run(id="r").pending[0].id, Answer())
+
+    async def serve():
+        async with Agent(machine, store=location) as other:
+            assert [other.get(id).status for id in other.import_(file)] == ["waiting", "done"]
+            async with other.serving():
+                await eventually(lambda: other.get("r").status == "done")
+
+    anyio.run(serve)
