@@ -17,7 +17,8 @@ Time = Annotated[FiniteFloat, Field(gt=-62_135_510_400, lt=_YEAR_9999)]
 """Seconds since 1970, within the years that a `datetime` can show."""
 Seq = Annotated[int, Field(ge=1, lt=2**63)]
 Id = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-Name = Annotated[str, Field(min_length=1)]
+Name = Annotated[str, Field(pattern="")]
+"""Any text, even empty. The pattern makes pydantic refuse half of a surrogate pair, which no store can hold."""
 
 
 class _Fields(BaseModel):

@@ -1,14 +1,20 @@
+import json
+
 import anyio
 import pytest
 
 from stateward.engine import (
     Agent,
     Archive,
+    Child,
+    Machine,
     MemoryStore,
+    State,
     StoreError,
+    hook,
 )
 from tests.support.families import items, joining
-from tests.support.kit import Answer, Go, asking, eventually
+from tests.support.kit import Answer, Go, Note, asking, done, eventually
 
 
 @pytest.mark.parametrize("resave", [lambda t: t.encode(), lambda t: t.replace("\n", "\r\n").encode("utf-16")])
@@ -50,6 +56,34 @@ def test_a_bad_export_is_explained_and_adds_nothing(tmp_path, spoil, message):
     with pytest.raises(StoreError, match=message):
         other.import_(file)
     assert other.runs() == []
+
+
+def test_an_old_export_is_not_taken_for_damaged_after_a_rename_a_fork_or_a_hooks_stand_in(tmp_path):
+    def version(name, *timers, **options):
+        ask = State(name)
+        rows = [ask.on(Note).stay(), ask.on(Answer).to(done), *(ask.after(t).to(done) for t in timers)]
+        return Machine("m", rows, initial=ask, **options)
+
+    @hook("wrap", "handoff")
+    async def stand_in(call, proceed):
+        return Child(id="h/1.0", index=0, status="done", state="done")
+
+    store, file = MemoryStore(), tmp_path / "runs.jsonl"
+    for id in ("noted", "timed"):
+        Agent(version(""), store=store).run(id=id)
+    Agent(version("new", renamed={"": "new"}), store=store).send("noted", Note())
+    assert Agent(version("newer", 1e9, renamed={"": "newer"}), store=store).resume("timed").state == "newer"
+    parent = Agent(joining(asking(), over=items(1, 2)), store=store)
+    parent.send(parent.run(id="p").pending[0].id, Answer())
+    parent.fork("p", new_id="whole")
+    parent.fork("p", at=2, new_id="earlier")
+    assert Agent(joining(asking(), over=items(1)), store=store, hooks=[stand_in]).run(id="h").status == "done"
+
+    ids = Archive(store).export(file)
+    _, *lines, _ = map(json.loads, file.read_text().splitlines())
+    old = [{kind: line[kind] for kind in ("run", "record", "graph") if kind in line} for line in lines]
+    file.write_text("\n".join(map(json.dumps, [{"stateward": 1}, *old])))
+    assert Archive(MemoryStore()).import_(file) == ids
 
 
 def test_an_import_never_overwrites_a_different_run(tmp_path):
