@@ -22,11 +22,9 @@ from stateward.engine.journal.store import Head
 Graphs = Mapping[str, Mapping[str, Any]]
 """Tables as plain data, by fingerprint."""
 
-_NOTES: dict[str, type[Event]] = {
-    kind.__tag__: kind
-    for kind in (*family(CallEvent), ChildEnded, ChildrenStarted, Forked, HookActed)
-    if kind.__module__.startswith("stateward.engine.")
-}
+_NOTE_TYPES: list[type[Event]] = [*family(CallEvent), ChildEnded, ChildrenStarted, Forked, HookActed]
+_NOTES = {kind.__tag__: kind for kind in _NOTE_TYPES if kind.__module__.startswith("stateward.engine.")}
+"""The events that the engine itself notes in a journal, by their tags."""
 
 
 class _Detail(BaseModel):
@@ -51,7 +49,7 @@ def faults(
     if not heads:
         yield "it holds no run"
     for fingerprint, graph in graphs.items():
-        text = json.dumps({**graph, "fingerprint": ""}, sort_keys=True)
+        text = json.dumps({**_fingerprinted(graph), "fingerprint": ""}, sort_keys=True)
         if hashlib.blake2b(text.encode(), digest_size=6).hexdigest() != fingerprint:
             yield f"the table {fingerprint!r} does not match its fingerprint"
     tables = {fingerprint: _Table(graph) for fingerprint, graph in graphs.items()}
@@ -63,6 +61,15 @@ def faults(
         for check in (_record_faults, _head_faults):
             yield from (f"run {id!r} {fault}" for fault in check(head, records[id], tables))
         yield from (f"run {id!r} {fault}" for fault in _family_faults(head, records[id], heads))
+
+
+def _fingerprinted(part: Any) -> Any:
+    """A graph without the fields that only `diff` reads, which its fingerprint does not cover."""
+    if isinstance(part, dict):
+        return {
+            name: _fingerprinted(value) for name, value in part.items() if name not in ("settings", "former")
+        }
+    return list(map(_fingerprinted, part)) if isinstance(part, list) else part
 
 
 class _Table:

@@ -75,7 +75,8 @@ def to_head(fields: dict[str, Any]) -> Head:
     values = dict(_Run.model_validate(fields))
     if values["parent"] is None and len(values["id"]) > 1_000:  # a child's id is its parent's and more
         raise ValueError("id: a run's id has at most 1,000 characters")
-    return Head(**values | {"takes": tuple(values["takes"])})
+    values["takes"] = tuple(values["takes"])
+    return Head(**values)
 
 
 def to_record(fields: dict[str, Any]) -> Record:
