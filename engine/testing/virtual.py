@@ -1,10 +1,11 @@
 """Virtual time for plain tests: the loop behind blocking calls is swapped for one on trio's `MockClock`."""
 
 import contextlib
+import contextvars
 import math
 import queue
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Self, TypeVar, TypeVarTuple
 
@@ -13,11 +14,16 @@ import trio.testing
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.labels import Duration, in_seconds
-from stateward.engine.loop import clock, loops
+from stateward.engine.loop import clock, loops, threads
 from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.serving import Server
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+PAUSE = 2.0
+"""Real seconds for which time stands still after a blocking call. A test that polls then sees work go on."""
+CONCURRENCY = 1_000
 
 
 class VirtualClock:
@@ -31,7 +37,7 @@ class VirtualClock:
         start = start or datetime.now(UTC).replace(microsecond=0)
         self._epoch = (start if start.tzinfo else start.replace(tzinfo=UTC)).timestamp()
         self._mock = trio.testing.MockClock(autojump_threshold=0)
-        self._loop: loops.Loop | None = None
+        self._loop: _PausingLoop | None = None
         self._leaving = contextlib.ExitStack()
         clock.set_epoch(self._mock, self._epoch)
 
@@ -46,13 +52,18 @@ class VirtualClock:
         return datetime.fromtimestamp(self._epoch + self.elapsed, UTC)
 
     def advance(self, duration: Duration, *agents: Agent) -> None:
-        """Let this much time pass. The agents are served meanwhile, so their timers fire, each when it is due."""
+        """Let exactly this much time pass. The agents are served meanwhile, so each timer fires when it is due.
+
+        Work that takes longer is left under way, and goes on when time next passes.
+        """
         seconds = in_seconds(duration, "advance(...)")
 
         async def wait() -> None:
+            assert self._loop is not None
+            self._loop.stepping = True
             async with contextlib.AsyncExitStack() as served:
                 for agent in agents:
-                    await served.enter_async_context(agent.serving())
+                    await served.enter_async_context(_serving(agent))
                 await trio.sleep(seconds)
                 # Time moves only when no work is under way, so the least step more waits for all of it.
                 await trio.sleep_until(math.nextafter(trio.current_time(), math.inf))
@@ -68,12 +79,14 @@ class VirtualClock:
     def __enter__(self) -> Self:
         if self._loop is not None:
             raise StatewardError("this clock is running already. Make another VirtualClock.")
-        started: queue.SimpleQueue[loops.Loop] = queue.SimpleQueue()
+        started: queue.SimpleQueue[_PausingLoop] = queue.SimpleQueue()
         finished = trio.Event()
 
         async def idle() -> None:
-            started.put(loops.current_loop())
+            loops._current.set(loop := _PausingLoop())
+            started.put(loop)
             await finished.wait()
+            loop.close()
 
         thread = threading.Thread(
             target=trio.run, args=(idle,), kwargs={"clock": self._mock}, name="virtual clock", daemon=True
@@ -88,6 +101,68 @@ class VirtualClock:
     def __exit__(self, *exception: object) -> None:
         self._loop = None
         self._leaving.close()
+
+
+class _PausingLoop(loops.Loop):
+    """Holds its clock between blocking calls. Otherwise work in the background would race the test's next line."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stepping = False
+        """Whether the test has called `advance`. From then on, a pause lasts until the next call."""
+        self._calls = 0
+        self._closed = False
+        self._pause = contextlib.ExitStack()
+
+    def spawn(
+        self, work: Callable[[], Awaitable[object]], context: contextvars.Context | None = None
+    ) -> None:
+        async def call() -> None:
+            self._calls += 1
+            self._pause.close()
+            try:
+                await work()
+            finally:
+                self._calls -= 1
+                if not self._calls and not self._closed:
+                    self._begin_pause()
+
+        is_call = isinstance(getattr(work, "__self__", None), loops.Job)
+        super().spawn(call if is_call else work, context)
+
+    def close(self) -> None:
+        self._closed = True
+        self._pause.close()
+
+    def _begin_pause(self) -> None:
+        self._pause = pause = contextlib.ExitStack()
+        pause.enter_context(threads.real_time(math.inf))
+        if not self.stepping:
+            timer = threading.Timer(PAUSE, self.call_soon, [pause.close])
+            timer.daemon = True
+            timer.start()
+            pause.callback(timer.cancel)
+
+
+@contextlib.asynccontextmanager
+async def _serving(agent: Agent) -> AsyncIterator[None]:
+    """Like `agent.serving()`, but leaving it neither waits for the work under way nor cuts it short."""
+
+    async def start() -> Server:
+        return Server(agent._world, CONCURRENCY)
+
+    async def stop() -> None:
+        server._scope.cancel()
+
+    if agent._world.remote is not None:
+        async with agent.serving():
+            yield
+        return
+    server = await agent._home.enter(start)
+    try:
+        yield
+    finally:
+        await agent._home.enter(stop)
 
 
 def _install(loop: loops.Loop | None) -> loops.Loop | None:

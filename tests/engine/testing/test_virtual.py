@@ -21,7 +21,7 @@ from stateward.engine import (
 from stateward.engine.loop import threads
 from stateward.engine.runtime import pulse
 from stateward.engine.testing import VirtualClock
-from tests.support.kit import Ok, single
+from tests.support.kit import Ok, single, until
 
 
 class Resolved(Event):
@@ -138,3 +138,48 @@ def test_the_clock_leaps_past_a_plain_activity_that_is_stuck_even_while_serving(
         outcome = clock.run(served, Agent(machine, store=tmp_path / "runs.db"))
         freed.set()
     assert (outcome.state, clock.elapsed) == ("dropped", 60)
+
+
+def slow_after(wait):
+    """Waits for `Started` or for a timer, then works for 100 s."""
+
+    @state
+    async def work(run, event) -> Started:
+        await anyio.sleep(100)
+        return Started()
+
+    idle = State("idle")
+    rows = [idle.on(Started).to(work), idle.after(wait).to(work), work.on(Started).to(Final("done"))]
+    return Machine("slow", rows, initial=idle)
+
+
+@pytest.mark.parametrize("begun_by", ["a timer", "an event"])
+def test_advance_lets_exactly_that_time_pass_and_leaves_longer_work_under_way(location, begun_by):
+    with VirtualClock() as clock:
+        agent = Agent(slow_after(2), store=location)
+        agent.run(id="r")
+        if begun_by == "an event":
+            agent.send("r", Started(), wait=False)
+        for total in (5, 10, 15):
+            clock.advance(5, agent)
+            assert (clock.elapsed, agent.get("r").state, agent.get("r").status) == (total, "work", "running")
+        clock.advance(100, agent)
+        outcome = agent.get("r")
+        assert (clock.elapsed, outcome.path) == (115, ["idle", "work", "done"])
+        assert outcome.updated - outcome.created == (102 if begun_by == "a timer" else 100)
+
+
+def test_a_blocking_call_after_advance_sees_the_work_through():
+    with VirtualClock() as clock:
+        agent = Agent(slow_after(2))
+        agent.run(id="r")
+        clock.advance(5, agent)
+        assert (agent.resume("r").status, clock.elapsed) == ("done", 102)
+
+
+def test_work_in_the_background_goes_on_for_a_test_that_only_polls(monkeypatch):
+    monkeypatch.setattr("stateward.engine.testing.virtual.PAUSE", 0.05)
+    with VirtualClock():
+        agent = Agent(slow_after(1_000))
+        agent.send("r", Started(), start=True, wait=False)
+        until(lambda: agent.get("r").status == "done", seconds=20)
