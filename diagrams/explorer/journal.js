@@ -1,5 +1,5 @@
 // The runs in view, indexed as their records arrive so that no step has to read them all again.
-import { describe, parse } from "./words.js";
+import { builtInType, describe, parse } from "./words.js";
 
 const keyOf = (...names) => JSON.stringify(names);
 
@@ -74,7 +74,7 @@ class Run {
     if (record.row != null) addTo(this.turns, keyOf(record.detail.owner ?? record.source, record.row), record);
     if (record.kind === "note" && ["model", "tool", "hook"].includes(record.says.icon)) this.addCall(record, setups);
     if (record.says.icon === "failure" && record.kind !== "note") this.totals.failures += 1;
-    if (record.type === "Forked" && record.kind === "note") this.fork = { ...data, ...record.detail };
+    if (builtInType(record) === "Forked" && record.kind === "note") this.fork = { ...data, ...record.detail };
   }
 
   addCall(record, setups) {

@@ -1,7 +1,7 @@
 // The scrubber: states, calls and children along the run, evenly by record or to scale in time.
 import { choice, fill, h, iconButton, shape } from "./dom.js";
 import { countUpTo } from "./journal.js";
-import { duration, figure } from "./words.js";
+import { builtInType, duration, figure } from "./words.js";
 
 const [GUTTER, MARGIN, TOP] = [66, 16, 8];
 
@@ -40,7 +40,7 @@ export function timelinePane(viewer) {
     const end = across(1);
     const states = run.entries.map((entry, n) =>
       [xOf(entry), run.entries[n + 1] ? xOf(run.entries[n + 1]) : end, run.lookOf(entry, entry.target), entry.target]);
-    const noted = (type) => run.records.filter((record) => record.type === type && record.kind === "note");
+    const noted = (type) => run.records.filter((record) => builtInType(record) === type && record.kind === "note");
     const calls = (type) => noted(type).map((record) =>
       [xOf(record), record.result ? xOf(record.result) : run.ended ? xOf(record) : end, (record.result ?? record).says.tone]);
     const children = noted("ChildEnded").map((record) => [xOf(record.entry), xOf(record), record.says.tone]);

@@ -42,9 +42,22 @@ export function parse(text) {
   return JSON.parse(text, (_, value, context) => (isLong(value, context?.source) ? new WholeNumber(context.source) : value));
 }
 
+/** A field of each built-in event that is not part of a call. Those that are have `call`. */
+const OWN_FIELD = new Map(Object.entries({
+  Failed: "kind", Timeout: "timer", Joined: "children", Forked: "at", Cancelled: "reason",
+  ChildrenStarted: "inputs", ChildEnded: "child",
+}));
+
+/** A record's tag, or null if that may be a user's event that only shares its name with a built-in one. */
+export function builtInType({ type, data, detail }) {
+  const home = detail?.class;
+  if (home != null) return home.startsWith("stateward.engine.") ? type : null;
+  return (OWN_FIELD.get(type) ?? "call") in data ? type : null;
+}
+
 /** Subclasses of `Failed` have other tags, but the same fields. */
-export function isFailed({ type, data }) {
-  return type === "Failed" || ["kind", "message", "attempt", "traceback"].every((name) => name in data);
+export function isFailed(record) {
+  return builtInType(record) === "Failed" || ["kind", "message", "attempt", "traceback"].every((name) => name in record.data);
 }
 
 const problem = ({ kind, error, message }) => [kind, kind === "bug" && error, gist(message)].filter(Boolean).join(": ");
@@ -69,7 +82,8 @@ const NOTES = new Map(Object.entries({
 
 /** A record's icon, tone, title and gist. */
 export function describe(record) {
-  const { kind, type, data } = record;
+  const { kind, data } = record;
+  const type = builtInType(record);
   const [icon, tone, title, text] = kind === "note" && NOTES.has(type) ? NOTES.get(type)(data) : event(record);
   return { icon, tone, title, text };
 }
@@ -78,8 +92,8 @@ function event(record) {
   const { kind, type, data } = record;
   const title = { late: `${type}, not taken`, defer: `${type}, deferred` }[kind] ?? type;
   if (isFailed(record)) return ["failure", "failed", title, problem(data)];
-  if (type === "Timeout") return ["timer", "plain", title, data.timer];
-  if (type === "Joined") {
+  if (builtInType(record) === "Timeout") return ["timer", "plain", title, data.timer];
+  if (builtInType(record) === "Joined") {
     const done = data.children.filter((child) => child.status === "done").length;
     return ["move", data.ok ? "working" : "degraded", title, `${done} of ${count(data.children.length, "child run")} done`];
   }

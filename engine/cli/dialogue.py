@@ -10,6 +10,7 @@ import anyio
 from stateward.engine.cli import outcomes, terminal, words
 from stateward.engine.cli.agents import Opened
 from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.faults import accepts
@@ -172,9 +173,9 @@ class Dialogue:
 
     def _show_record(self, record: Record) -> None:
         self.seen = record.seq
-        if record.type == ToolCallRequested.__tag__:
+        if holds(record, ToolCallRequested):
             self._aside(terminal.one_line(_call(record.data), terminal.width() - 2))
-        elif record.type == Failed.__tag__ and record.kind == "move":
+        elif holds(record, Failed) and record.kind == "move":
             self._aside(f"{words.gist(record, 200)} -> {record.target}")
         elif record.kind == "move" and record.origin == "activity":
             event = self.agent._world.decode(record, self.agent.machine)

@@ -7,7 +7,15 @@ from typing import Any
 
 from stateward.diagrams.words import count as count
 from stateward.engine.cli.terminal import one_line
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.events import Timeout
 from stateward.engine.core.records import Record
+from stateward.engine.core.vocabulary import (
+    LLMRequestSent,
+    LLMResponseReceived,
+    ToolCallRequested,
+    ToolCallSucceeded,
+)
 from stateward.engine.journal.postgres.address import without_password
 
 _STATUS_STYLES = {
@@ -31,17 +39,17 @@ def when(seconds: float, format: str = "%Y-%m-%d %H:%M:%S") -> str:
 def gist(record: Record, width: int) -> str:
     """What a record's event says, on one line."""
     data = record.data
-    if record.kind == "note" and record.type == "LLMRequestSent":
+    if holds(record, LLMRequestSent):
         text = f"{data['model']}, {count(sum(end - start for start, end in data['spans']), 'message')}"
-    elif record.kind == "note" and record.type == "LLMResponseReceived":
+    elif holds(record, LLMResponseReceived):
         message = data["reply"]["message"]
         calls = (f"{call['name']}({call['arguments']})" for call in message["tool_calls"])
         text = " ".join([message["content"], *calls])
-    elif record.kind == "note" and record.type == "ToolCallRequested":
+    elif holds(record, ToolCallRequested):
         text = f"{data['name']}({_fields(data['arguments'])})"
-    elif record.kind == "note" and record.type == "ToolCallSucceeded":
+    elif holds(record, ToolCallSucceeded):
         text = f"{data['name']} gave {_json(data['result'])}"
-    elif record.type == "Timeout" and "timer" in data:
+    elif holds(record, Timeout):
         text = data["timer"]
     else:
         text = _summary(data)

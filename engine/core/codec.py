@@ -3,13 +3,18 @@
 import dataclasses
 import json
 import math
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 
+from stateward.engine.core import builtin, generics
 from stateward.engine.core.errors import MachineChanged, NotStorable
-from stateward.engine.core.events import MOST_KINDS, Event, family, time_of
+from stateward.engine.core.events import MOST_KINDS, Event, Failed, family, time_of
+from stateward.engine.core.homes import IN_TABLE, Home, is_stand_in, qualified_name, stand_in
+from stateward.engine.core.homes import home as home
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import CallEvent
 
@@ -127,8 +132,18 @@ def explain(error: Exception) -> str:
     """A validation error on one line, without the values, which may be large or secret."""
     if not isinstance(error, ValidationError):
         return str(error)
-    faults = error.errors(include_url=False, include_input=False)[:10]
-    return "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}".removeprefix(": ") for f in faults)
+    faults = error.errors(
+        include_url=False,
+    )[:10]
+    lines = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}{_if_namesake(f)}" for f in faults)
+    return "; ".join(line.removeprefix(": ") for line in lines)
+
+
+def _if_namesake(fault: Mapping[str, Any]) -> str:
+    """Pydantic says "should be an instance of Item" even of an Item, if that is another class of the name."""
+    context, name = fault.get("ctx", {}), type(fault["input"]).__name__
+    wanted = str(context.get("class_name") or context.get("class")).rpartition(".")[2]
+    return f" (this {name} is another class of that name: was it redefined?)" if name == wanted else ""
 
 
 def require_equal(before: Any, after: Any, where: str) -> None:
@@ -142,7 +157,8 @@ def require_equal(before: Any, after: Any, where: str) -> None:
     old, new = _parts(before), _parts(after)
     if type(before) is not type(after) or old is None or new is None or old.keys() != new.keys():
         changed = "changed" if type(before) is type(after) else f"as {type(after).__name__}"
-        raise NotStorable(f"{where} ({type(before).__name__}) would come back {changed}. {_FIX}")
+        fix = explain_namesake(type(before), [type(after)]) if type(before) is not type(after) else ""
+        raise NotStorable(f"{where} ({type(before).__name__}) would come back {changed}.{fix or ' ' + _FIX}")
     for name in old:
         require_equal(old[name], new[name], f"{where}.{name}")
 
@@ -157,56 +173,171 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def home(kind: type[Event]) -> str:
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
 class Catalog:
-    """Finds the class for a stored tag among classes that are already defined."""
+    """Finds the class for a stored tag among classes that are already defined.
+
+    A `hint` is what is stored beside a tag: the class's `home`, or None for a class that its tag alone finds.
+    """
 
     def __init__(self, declared: Iterable[type[Event]] = ()) -> None:
         self._declared = {kind.__tag__: kind for kind in declared}
         self._plainly_named: dict[type[Event], tuple[str, None]] = {}
         self._found: dict[tuple[str, str | None], type[Event]] = {}
+        self._unambiguous: dict[str, type[Event]] = {}
+        """By tag: the classes of records that have no hint, and can only mean one class."""
+        self._incomplete: dict[str, int] = {}
+        """Generic tags with a missing argument. The search for one is slow, so it waits for a new import."""
 
     def name(self, kind: type[Event]) -> tuple[str, str | None]:
-        """Its tag, and what a record must say beyond that: where the class lives, if the table does not name it."""
+        """The tag and the hint to store for a class."""
         if known := self._plainly_named.get(kind):
             return known
         tag = kind.__tag__
-        if self._declared.get(tag) is kind or kind.__module__.startswith("stateward.engine."):
-            return self._plainly_named.setdefault(kind, (tag, None))
-        hint = home(kind)
-        self._found[tag, hint] = kind
-        return tag, hint
+        if builtin.is_builtin(kind):
+            if self._declared.get(tag, kind) is not kind:
+                return tag, qualified_name(kind)
+        elif self._declared.get(tag) is not kind:
+            hint = home(kind)
+            if not is_stand_in(kind):
+                self._found[tag, hint] = kind
+            return tag, hint or None
+        elif builtin.builtin_tagged(tag):
+            return tag, IN_TABLE
+        return self._plainly_named.setdefault(kind, (tag, None))
 
     def find(self, tag: str, hint: str | None = None) -> type[Event] | None:
-        if hint is None and tag in self._declared:
-            return self._declared[tag]
+        """The class, if this process has it or, for a generic event, has all its parts."""
+        if hint is None and (kind := self._declared.get(tag) or builtin.builtin_tagged(tag)):
+            return kind
+        if hint is not None and hint.startswith(builtin.PACKAGE):
+            return builtin.builtin_tagged(tag)
         if (tag, hint) not in self._found:
-            named = [kind for kind in reversed(family(Event)) if kind.__tag__ == tag]
-            exact = [kind for kind in named if home(kind) == hint]
-            if hint is None:
-                exact = [kind for kind in named if kind.__module__.startswith("stateward.engine.")]
-            if not named:
+            where = Home.parse(hint)
+            if (kind := self._users_class(tag, where) or self._subscripted(tag, where)) is None:
                 return None
-            self._found[tag, hint] = exact[0] if exact else self._declared.get(tag, named[0])
+            self._found[tag, hint] = kind
         return self._found[tag, hint]
 
     def event_of(self, record: Record) -> Event:
-        return self.decode(record.run, record.type, record.payload, record.detail.get("class"))
+        return self._parse(record.run, self.class_of(record), record.payload)
+
+    def class_of(self, record: Record) -> type[Event]:
+        tag, hint = record.type, record.detail.get("class")
+        if hint is None:
+            if kind := self._unambiguous.get(tag):
+                return kind
+            ours, theirs = builtin.builtin_tagged(tag), self.find(tag, IN_TABLE)
+            if ours and theirs and self._declared.get(tag) is not ours:
+                return self._either(record, ours, theirs)
+            if kind := ours or theirs:
+                return self._unambiguous.setdefault(tag, kind)
+        return self.find_or_replace(record.run, tag, hint, record)
 
     def decode(self, run: str, tag: str, payload: str, hint: str | None = None) -> Event:
-        kind = self.find(tag, hint)
-        if kind is None:
-            raise MachineChanged(
-                f"run {run!r} holds an event of unknown type {tag!r}. Import the module that defines it, "
-                f"or if the class was renamed, give it tag={tag!r}."
-            )
+        return self._parse(run, self.find_or_replace(run, tag, hint), payload)
+
+    def _either(self, record: Record, ours: type[Event], theirs: type[Event]) -> type[Event]:
+        """For a record with no hint, whose tag is both a built-in event's and a user's."""
+        is_declared = record.type in self._declared
+        if is_declared and not ours.__internal__ and builtin.has_fields_of(record.payload, theirs):
+            return theirs  # a program with its own `Approve` has no use for ours
+        return ours if builtin.holds(record, ours) else theirs
+
+    def _users_class(self, tag: str, where: Home) -> type[Event] | None:
+        """Several may have the tag: in other modules, or because a function or a notebook cell made it again."""
+        declared = self._declared.get(tag)
+        if declared is not None and builtin.is_builtin(declared):
+            declared = None
+        if declared is not None and where.name in ("", qualified_name(declared)):
+            return declared
+        bases = [self._declared[base] for base, _ in where.bases if base in self._declared and base != tag]
+        tagged = [
+            kind
+            for kind in reversed(family(Event))
+            if kind.__tag__ == tag and not builtin.is_builtin(kind) and not is_stand_in(kind)
+        ]
+        fitting = [kind for kind in tagged if all(_derives(kind, base) for base in bases)]
+        related = tuple(kind for kind in self._declared.values() if kind is not Event)
+        fitting.sort(key=lambda kind: not issubclass(kind, related))
+        exact = [kind for kind in fitting if qualified_name(kind) == where.name]
+        # A file that is run as a script in one process is a module of another name in the next.
+        moved = [k for k in (declared, *fitting) if k and k.__qualname__ == where.name.partition(":")[2]]
+        best = moved if where.is_script and declared in moved else [*exact, *moved]
+        return next(filter(None, (*best, declared, *fitting)), None)
+
+    def _subscripted(self, tag: str, where: Home) -> type[Event] | None:
+        origin = self._generic_origin(tag, where)
+        if origin is None or self._incomplete.get(tag) == len(sys.modules):
+            return None
+        made = generics.subscript(origin, tag, where.modules)
+        if made is None:
+            self._incomplete[tag] = len(sys.modules)
+        return made
+
+    def _generic_origin(self, tag: str, where: Home) -> type[Event] | None:
+        """`Found`, for the tag "Found[Invoice]". That tag spells the name of the class, which may not be its tag."""
+        name, bracket, _ = tag.partition("[")
+        if not bracket:
+            return None
+        if where.bases:
+            origin = self.find(*where.bases[0])
+        else:
+            named = (kind for kind in (*self._declared.values(), *family(Event)) if kind.__name__ == name)
+            origin = self.find(name, where.name.partition("[")[0] or IN_TABLE) or next(named, None)
+        return origin if origin and origin.__pydantic_generic_metadata__["parameters"] else None
+
+    def find_or_replace(
+        self, run: str, tag: str, hint: str | None, record: Record | None = None
+    ) -> type[Event]:
+        """A class that is missing here has a stand-in, if what the machine does with its events is still known."""
+        if kind := self.find(tag, hint):
+            return kind
+        where = Home.parse(hint)
+        if origin := self._generic_origin(tag, where):
+            return stand_in(generics.with_any(origin), tag, hint)
+        bases = [base for named in where.bases if (base := self.find(*named))]
+        if where.name and not where.bases and record is not None:
+            bases = self._taken_as(record)
+        is_routed = any(base in self._declared.values() or builtin.is_builtin(base) for base in bases)
+        if is_routed or where.temporary:
+            return stand_in(bases[0] if bases else Event, tag, hint)
+        raise MachineChanged(
+            f"run {run!r} holds an event of unknown type {tag!r}. Import the module that defines it, "
+            f"or if the class was renamed, give it tag={tag!r}."
+        )
+
+    def _taken_as(self, record: Record) -> list[type[Event]]:
+        """The first release stored no base classes, but the label of the row that took an event names one."""
+        label = (record.row or "").removeprefix("defer ")
+        found = [
+            kind
+            for tag, kind in self._declared.items()
+            if kind is not Event and (label == tag or label.startswith((f"{tag} [", f"{tag} (")))
+        ]
+        if found:
+            return found
+        if record.data.keys() >= {"kind", "message", "attempt", "traceback"}:
+            return [Failed]
+        # No row takes a first event or a note, so go by their fields, if that leaves no doubt.
+        written = record.data.keys()
+        found = [
+            kind
+            for kind in self._declared.values()
+            if not builtin.is_builtin(kind) and kind.model_fields and kind.model_fields.keys() <= written
+        ]
+        most = max(found, key=lambda kind: len(kind.__mro__), default=None)
+        return [most] if most and all(issubclass(most, kind) for kind in found) else []
+
+    def _parse(self, run: str, kind: type[Event], payload: str) -> Event:
         try:
             return parse(kind, payload)
         except (ValueError, LookupError, TypeError) as error:
             raise MachineChanged(
-                f"run {run!r} holds a {tag} that the class no longer accepts ({explain(error)}). "
+                f"run {run!r} holds a {kind.__tag__} that the class no longer accepts ({explain(error)}). "
                 f"Give the field a default, or define {kind.__name__}.upgrade."
             ) from None
+
+
+def _derives(kind: type[Event], base: type[Event]) -> bool:
+    """Whether it is a subclass of a declared class, or of a built-in one that only shares its tag."""
+    return any(parent is base or parent is builtin.builtin_tagged(base.__tag__) for parent in kind.__mro__)

@@ -16,12 +16,14 @@ from stateward.engine.core.joins import Joined
 from stateward.engine.core.labels import in_seconds, name_of, roughly
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Origin, Record, RecordKind
 from stateward.engine.core.refusals import came_too_late, refusal
 from stateward.engine.core.sender import Sender
 from stateward.engine.core.step import Choice, GuardRaised
 from stateward.engine.core.table import Node, Passage
+from stateward.engine.core.timers import deadline_of
 from stateward.engine.core.work import INTERRUPTED
 
 Blame = Callable[[BaseException, FailureSource, str], Failed]
@@ -51,7 +53,7 @@ class Course:
         if not accepts(table.first, type(event)):
             raise EventRefused(
                 f"machine {table.name!r} starts in {table.first.name!r}, which takes {accepted(table.first)}, "
-                f"not {type(event).__name__}."
+                f"not {type(event).__name__}.{explain_namesake(type(event), table.first.accepts)}"
             )
         payload = encode(event, self.limits.payload)
         try:
@@ -126,7 +128,8 @@ class Course:
         if declared and type(result) not in declared and not isinstance(result, declared):
             names = " | ".join(kind.__name__ for kind in declared)
             problem = f"{state!r} is declared to return {names}, and returned {type(result).__name__}."
-            return self.give_up("bug", f"{problem} Add it to the annotation.", now, "activity")
+            fix = explain_namesake(type(result), declared) or " Add it to the annotation."
+            return self.give_up("bug", problem + fix, now, "activity")
         try:
             payload = encode(result, self.limits.payload)
         except NotStorable as error:
@@ -137,8 +140,10 @@ class Course:
         except GuardRaised as raised:
             return self._guard_raised(raised, result, now, "activity")
         self.late(result, now, "activity")
-        problem = f"{state!r} returned {type(result).__name__}, and no row took it. Add a row with no guard."
-        return self.give_up("bug", problem, now, "activity")
+        problem = f"{state!r} returned {type(result).__name__}, and no row took it."
+        routed = (edge.row.event for edge in self.position.node.edges)
+        fix = explain_namesake(type(result), routed) or " Add a row with no guard."
+        return self.give_up("bug", problem + fix, now, "activity")
 
     def give_up(
         self, kind: FailureKind, message: str, now: float, origin: Origin = "engine", code: str | None = None
@@ -347,11 +352,12 @@ class Course:
     def _deadline(self, node: Node, label: str, event: Event, now: float) -> float:
         delay = node.timers[label]
         try:
-            return round(now + (in_seconds(delay(self.position.log, event)) if callable(delay) else delay), 6)
+            return deadline_of(delay, self.position.log, event, now)
         except Exception as error:
             raise GuardRaised(name_of(delay)) from error
 
     def _new_deadline(self, node: Node, label: str) -> float:
+        """For a timer that the replay could not set: try once more, on the log as it is now."""
         position = self.position
         try:
             return self._deadline(node, label, position.entering, position.entry.time)

@@ -72,9 +72,11 @@ def time_of(event: Event, recorded: float) -> float:
 
 def family(base: type[E]) -> list[type[E]]:
     """A type and every subclass of it that has been defined, parents first and later definitions last."""
-    found = [base]
+    found, seen = [base], {base}
     for member in found:
-        found.extend(sub for sub in member.__subclasses__() if sub not in found)
+        new = [sub for sub in member.__subclasses__() if sub not in seen]
+        found += new
+        seen.update(new)
     return found
 
 

@@ -15,7 +15,7 @@ def plan(each: Each[Any], position: Position, event: Event, limit: int) -> Child
     given: object = each._over(position.log, event) if each._over else [event] * len(each._machines)
     if isinstance(given, Event | str) or not isinstance(given, Iterable):  # a pydantic model is iterable too
         raise TypeError(f"over= of {each.name!r} gave {type(given).__name__}. Return a list of events.")
-    inputs = list(given)
+    inputs: list[Event] = list(given)
     if each._side_by_side and len(inputs) != len(each._machines):
         raise ValueError(
             f"{each.name!r} runs {len(each._machines)} machines side by side, and over= gave {len(inputs)} "

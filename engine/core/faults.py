@@ -7,9 +7,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from stateward.engine.core.codec import home
-from stateward.engine.core.events import Failed
+from stateward.engine.core.builtin import is_builtin
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.homes import qualified_name
 from stateward.engine.core.labels import is_async, name_of, takes
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.rows import History
 from stateward.engine.core.states import Each, Group
 from stateward.engine.core.table import Edge, Node, Table, covers, is_event
@@ -48,10 +50,7 @@ def _names(table: Table) -> Iterator[str]:
     for kind in table.events:
         other = table.catalog.find(kind.__tag__)
         if other is not None and other is not kind:
-            yield (
-                f"Duplicate name: the events {home(kind)} and {home(other)} are both tagged "
-                f'{kind.__tag__!r}. Give one tag="...", or if it was redefined, define its states again.'
-            )
+            yield f"Duplicate name: {_same_tag(kind, other)}"
     for name, count in Counter(member.name for member in {table, *descendants(table)}).items():
         if count > 1:
             yield f"Duplicate name: {count} machines here are called {name!r}. Rename one."
@@ -60,6 +59,14 @@ def _names(table: Table) -> Iterator[str]:
             yield f"renamed= maps {old!r} to {new!r}, which is not a state. Write {{old: new}}."
         elif old in table.nodes:
             yield f"renamed= maps {old!r}, which is still a state. Give that state another name."
+
+
+def _same_tag(kind: type[Event], other: type[Event]) -> str:
+    tag, first, second = kind.__tag__, qualified_name(kind), qualified_name(other)
+    if first == second:
+        return f"two events are tagged {tag!r}.{explain_namesake(kind, [other]) or explain_namesake(other, [kind])}"
+    which = "yours" if is_builtin(kind) or is_builtin(other) else "one"
+    return f'the events {first} and {second} are both tagged {tag!r}. Give {which} tag="...".'
 
 
 def _groups(table: Table) -> Iterator[str]:
@@ -164,10 +171,8 @@ def _results(table: Table) -> Iterator[str]:
                 shown = "None" if result is type(None) else getattr(result, "__name__", result)
                 yield f"{node.name!r} is declared to return {shown}. An activity must return an Event."
             elif not any(issubclass(result, t) or issubclass(t, result) for t in routed):
-                yield (
-                    f"{node.name!r} returns {result.__name__}, which no row takes. "
-                    f"Add {node.name}.on({result.__name__}).to(...)."
-                )
+                fix = explain_namesake(result, routed) or f" Add {node.name}.on({result.__name__}).to(...)."
+                yield f"{node.name!r} returns {result.__name__}, which no row takes.{fix}"
 
 
 def _inputs(table: Table) -> Iterator[str]:
@@ -181,7 +186,8 @@ def _inputs(table: Table) -> Iterator[str]:
             fix = "add again=True" if resumes else f"go through a state that returns {accepted(target)}"
             yield (
                 f"The row {edge.label!r} from {edge.owner.name!r} gives {target.name!r} a {event.__name__}, "
-                f"but it takes {accepted(target)}. Change its annotation, or {fix}."
+                f"but it takes {accepted(target)}."
+                + (explain_namesake(event, target.accepts) or f" Change its annotation, or {fix}.")
             )
 
 

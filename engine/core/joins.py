@@ -1,11 +1,15 @@
 """What a parent run learns of its children."""
 
+import functools
 from typing import Literal, TypeVar
 
 from pydantic import Field
 
-from stateward.engine.core.codec import parse
-from stateward.engine.core.events import Event, family
+from stateward.engine.core import builtin
+from stateward.engine.core.codec import Catalog, parse
+from stateward.engine.core.errors import MachineChanged
+from stateward.engine.core.events import MOST_KINDS, Cancelled, Event
+from stateward.engine.core.homes import IN_TABLE
 from stateward.engine.core.messages import Usage, Value
 
 E = TypeVar("E", bound=Event)
@@ -22,6 +26,8 @@ class Child(Value):
     type: str = ""
     """The tag of the last event that it took."""
     payload: str = Field(default="{}", repr=False)
+    event_class: str | None = Field(default=None, repr=False)
+    """Where that event's class lives. `Joined.result` reads it."""
 
 
 class ChildrenStarted(Event, internal=True):
@@ -45,13 +51,32 @@ class Joined(Event, internal=True):
 
     def result(self, index: int, event: type[E]) -> E | None:
         """One child's last event, if it is of this type. Ask for `Failed` to learn why one failed."""
-        child = self.children[index]
-        for candidate in [event, *reversed(family(event))]:
-            if candidate.__tag__ == child.type:
-                return parse(candidate, child.payload)
-        return None
+        return last_event(self.children[index], event)
 
     def results(self, event: type[E]) -> list[E]:
         """Every child's last event that is of this type."""
         found = (self.result(index, event) for index in range(len(self.children)))
         return [result for result in found if result is not None]
+
+
+def last_event(child: Child, event: type[E]) -> E | None:
+    """A child's last event, if it is of this type."""
+    hint = child.event_class
+    if hint is None and (ours := builtin.builtin_tagged(child.type)):  # the first release stored no class
+        is_ours = builtin.has_fields_of(child.payload, ours) and (
+            ours is not Cancelled or child.status == "cancelled"
+        )
+        is_wanted = event.__tag__ == child.type and not ours.__internal__ and not builtin.is_builtin(event)
+        hint = builtin.PACKAGE if is_ours and not is_wanted else IN_TABLE
+    try:
+        kind = _catalog_for(event).find_or_replace(child.id, child.type, hint)
+    except (
+        MachineChanged
+    ):  # neither it nor a class that it derives from is defined, so it is not of this type
+        return None
+    return parse(kind, child.payload) if issubclass(kind, event) else None
+
+
+@functools.lru_cache(maxsize=MOST_KINDS)
+def _catalog_for(event: type[Event]) -> Catalog:
+    return Catalog([event])

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
 from stateward.engine.core.events import MOST_KINDS, Event, time_of
+from stateward.engine.core.homes import counts_as
 from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.core.namesakes import explain_namesake
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
@@ -46,7 +48,7 @@ class Fold(Generic[T]):
             if (is_taken := takes.get(kind)) is None:
                 if len(takes) >= MOST_KINDS:
                     takes.clear()
-                is_taken = takes[kind] = issubclass(kind, self._events)
+                is_taken = takes[kind] = counts_as(kind, self._events)
             if is_taken:
                 value = self._step(value, event)
         return value
@@ -71,6 +73,11 @@ class Series:
         self.events: list[Any] = []
         self.seqs: list[int] = []
         self.times: list[float] = []
+
+    def absorb(self, other: "Series") -> None:
+        self.count += other.count
+        self.events = _merged([self, other], lambda series: 0)
+        self.seqs, self.times = sorted(self.seqs + other.seqs), sorted(self.times + other.times)
 
 
 class Log:
@@ -97,11 +104,11 @@ class Log:
         self._now = 0.0
         """The time of the last event that was compacted."""
         self._in_hand: tuple[Event, float] | None = None
-        """While guards are asked: the event, which is not in the log yet, and the time."""
+        """While a guard or a timer's function runs: the event, which is not in the log yet, and the time."""
 
     @property
     def now(self) -> float:
-        """Seconds since 1970: for a guard the time of the event in hand, and otherwise that of the latest."""
+        """Seconds since 1970: the time of the event that a guard or timer is given, or else of the latest."""
         if (in_hand := self._in_hand) is not None:
             return time_of(*in_hand)
         last = self._entries[-2:]
@@ -136,10 +143,11 @@ class Log:
         if newest is not None:
             return newest.events[-1]
         if default is _REQUIRED:
-            raise LookupError(
-                f"run {self.run!r} has no {event.__name__} yet. "
-                f"Write log.last({event.__name__}, None) where that can happen."
+            namesakes = (explain_namesake(kind, [event]) for kind in self._series)
+            fix = next(
+                filter(None, namesakes), f" Write log.last({event.__name__}, None) where that can happen."
             )
+            raise LookupError(f"run {self.run!r} has no {event.__name__} yet.{fix}")
         return default
 
     def all(self, event: type[E], *, last: int | None = None) -> list[E]:
@@ -211,7 +219,7 @@ class Log:
         matches = self._matches
         found = matches.get(wanted)
         if found is None:
-            found = matches[wanted] = [s for t, s in self._series.items() if issubclass(t, wanted)]
+            found = matches[wanted] = [s for t, s in self._series.items() if counts_as(t, wanted)]
         return found
 
     def _forgotten(self, why: str) -> LookupError:

@@ -4,10 +4,12 @@ The same `apply` serves a live run and a replay, so a resumed run is by construc
 says. It follows recorded states and never asks a guard.
 """
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
@@ -15,6 +17,7 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Message, Usage, summed
 from stateward.engine.core.records import Record, Status
 from stateward.engine.core.table import Edge, Node, Table
+from stateward.engine.core.timers import deadline_of
 from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
 from stateward.engine.core.work import Work
 
@@ -23,10 +26,10 @@ UNUSED: dict[str, Any] = dict(NOTHING_USED)
 
 class Position:
     __slots__ = (
-        "children", "counts", "created", "degraded", "ended", "entering", "entry", "event", "halted", "held",
-        "history", "log", "metadata", "node", "opening", "path", "requester", "resumes", "run", "said",
-        "said_count", "seq", "spawned", "state", "steps", "table", "timed_out", "timers", "turn",
-        "turn_used", "used", "work", "worked",
+        "added_timers", "children", "counts", "created", "degraded", "ended", "entering", "entry", "event",
+        "fold_digest", "halted", "held", "history", "log", "metadata", "node", "opening", "path", "requester",
+        "resumes", "run", "said", "said_count", "seq", "spawned", "state", "steps", "table", "timed_out",
+        "timers", "turn", "turn_used", "used", "work", "worked",
     )  # fmt: skip
 
     node: Node
@@ -42,6 +45,8 @@ class Position:
         self.run = run
         self.seq = 0
         self.log = Log(run, table.keep, table.folds)
+        self.fold_digest = table.fold_digest()
+        """What its folds depended on when they began. A snapshot is labelled with it."""
         self.ended: Status | None = None
         self.halted = False
         """Whether it ended by a failure or a cancellation, rather than in a final state."""
@@ -52,6 +57,8 @@ class Position:
         self.resumes = 0
         self.timers: dict[tuple[str, str], float] = {}
         """Deadlines by (state or group, label). One that has fired is at infinity."""
+        self.added_timers: tuple[tuple[str, str], ...] = ()
+        """Those of `timers` that no record set, because the machine gained them afterwards."""
         self.timed_out: str | None = None
         self.counts: dict[str, dict[str, int]] = {}
         """How often bounded rows were taken, by what they count over."""
@@ -98,10 +105,45 @@ class Position:
         return _scope(detail["per"], owner), _counter(owner, key)
 
     def replay(self, record: Record) -> None:
-        if record.kind == "late" and record.type != Timeout.__tag__:
+        if record.seq == 1:
+            self.fold_digest = self.table.fold_digest()  # trying a snapshot may have refreshed it
+        if record.kind == "late" and not holds(record, Timeout):
             self.seq, self.timed_out = record.seq, None
             return
-        self.apply(record, self.table.catalog.event_of(record))
+        event = self.table.catalog.event_of(record)
+        if record.target is None or record.fingerprint == self.table.fingerprint:
+            self.apply(record, event)
+            return
+        added = self._timers_added_since(record, event)
+        self.apply(record, event)
+        if not self.ended:
+            self.timers |= added
+
+    def _timers_added_since(self, record: Record, event: Event) -> dict[tuple[str, str], float]:
+        """For a move that another version of the machine made: the timers that this one would also have set.
+
+        They are worked out before the move is applied, so that their functions see the log as it was then.
+        """
+        table = self.table
+        target = table.nodes.get(table.name_now(record.target or ""))
+        delays = {
+            (node.name, label): delay
+            for node in (target.lineage if target else ())
+            for label, delay in node.timers.items()
+        }
+        for key in self.added_timers:
+            if key not in delays:  # the record cannot say that it left a group that did not exist yet
+                self.timers.pop(key, None)
+        left = {table.name_now(name) for name in record.detail.get("exits", [record.source or ""])}
+        running = {key for key in self.timers if key[0] not in left}
+        recorded = {(table.name_now(owner), label) for owner, label, _ in record.detail.get("timers", ())}
+        added = {}
+        for key, delay in delays.items():
+            if key not in running and key not in recorded:
+                with contextlib.suppress(Exception):  # `Course.resume` reports it, if the run is still there
+                    added[key] = deadline_of(delay, self.log, event, record.time)
+        self.added_timers = (*(key for key in self.added_timers if key in running), *added)
+        return added
 
     def locate(self) -> None:
         """After a replay: find the recorded state in today's table."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import ConfigDict, TypeAdapter
 
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record
@@ -57,7 +58,7 @@ def requests(records: Iterable[Record]) -> Iterator[tuple[int, Request]]:
     """Each request exactly as it was sent, with the `seq` of its record."""
     said: list[Message] = []
     for record in records:
-        if record.type == LLMRequestSent.__tag__ and record.kind == "note":
+        if record.kind == "note" and holds(record, LLMRequestSent):
             sent = LLMRequestSent.model_validate_json(record.payload)
             said += sent.new
             messages = tuple(message for start, end in sent.spans for message in said[start:end])

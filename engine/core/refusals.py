@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event
 from stateward.engine.core.labels import roughly
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.position import Position
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ def refusal(course: "Course", event: Event, now: float) -> EventRefused:
         first = f"{run} is in {node.name!r}, where this {name} did not pass {' or '.join(guards)}."
     else:
         first = f"{run} is in {node.name!r}, which does not take {name}."
+        first += explain_namesake(type(event), (edge.row.event for edge in node.edges))
     names = [t.__name__ for t in node.takes if not (course.has_work and issubclass(t, node.returns))]
     timer = "" if course.deadline is None else f", and times out in {roughly(course.deadline - now)}"
     below = " Its children may take others: see outcome.pending." if node.kind == "each" else ""

@@ -1,7 +1,7 @@
 """A position as JSON, so that a run that lives for ever resumes without reading its whole journal.
 
-A snapshot is only a cache. It is used when the table and folds are those that made it, and otherwise the
-journal is replayed.
+A snapshot is only a cache. It is used when the table, the folds and all that the folds depend on are those that
+made it, and otherwise the journal is replayed.
 """
 
 import hashlib
@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from stateward.engine.core.builtin import builtin_tagged
 from stateward.engine.core.codec import ANY_SIZE, encode, require_equal
-from stateward.engine.core.errors import NotStorable
+from stateward.engine.core.errors import MachineChanged, NotStorable
 from stateward.engine.core.events import Event
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.joins import Child
@@ -45,6 +46,11 @@ def compact_if_due(position: Position, replayed: Record) -> None:
 
 def dump(position: Position) -> str:
     compact(position)
+    if position.fold_digest.unknown:
+        raise NotStorable(
+            f"{position.fold_digest.unknown}, so a later process could not tell whether its value still holds. "
+            "Have it use only its arguments, constants and other functions."
+        )
     log, catalog = position.log, position.table.catalog
 
     def out(event: Event) -> list[Any]:
@@ -53,7 +59,7 @@ def dump(position: Position) -> str:
 
     data = {name: getattr(position, name) for name in _PLAIN}
     data |= {
-        "version": _version(position.table),
+        "version": _version(position),
         "entry": position.entry.to_dict(),
         "entering": out(position.entering),
         "event": out(position.event),
@@ -79,14 +85,23 @@ def dump(position: Position) -> str:
 
 
 def load(table: Table, run: str, text: str) -> Position | None:
-    data = json.loads(text)
-    if data["version"] != _version(table):
+    """None if the snapshot is of no use to this table."""
+    table.fold_digest(refresh=True)
+    data, position = json.loads(text), Position(table, run)
+    if position.fold_digest.unknown or data["version"] != _version(position):
+        return None
+    try:
+        return _restore(position, data)
+    except MachineChanged:  # a record says more of its event than a snapshot does
         return None
 
-    def back(stored: list[Any]) -> Any:
-        return table.catalog.decode(run, *stored)
 
-    position = Position(table, run)
+def _restore(position: Position, data: dict[str, Any]) -> Position | None:
+    table = position.table
+
+    def back(stored: list[Any]) -> Any:
+        return table.catalog.decode(position.run, *stored)
+
     for name in _PLAIN:
         setattr(position, name, data[name])
     position.entry = Record._from_dict(data["entry"])
@@ -108,7 +123,10 @@ def load(table: Table, run: str, text: str) -> Position | None:
     for count, seqs, times, events in data["series"]:
         series = Series()
         series.count, series.seqs, series.times, series.events = count, seqs, times, list(map(back, events))
-        log._series[type(series.events[0])] = series
+        kind = type(series.events[0])
+        if kind in log._series:  # a function made the class more than once, and here they are all one
+            series.absorb(log._series[kind])
+        log._series[kind] = series
     for derived, value in zip(table.folds, data["folds"], strict=True):
         try:
             log._folded[derived] = (log._seq, _adapter(derived).validate_json(value))
@@ -134,10 +152,11 @@ def _dump_fold(derived: Fold[Any], value: Any) -> str:
     return text
 
 
-def _version(table: Table) -> str:
+def _version(position: Position) -> str:
+    table = position.table
     parts: list[object] = [1, table.fingerprint, table.keep]
-    for derived in table.folds:
-        code = getattr(derived._step, "__code__", None)
-        constants = [c for c in code.co_consts if isinstance(c, str | int | float)] if code else None
-        parts += [derived._name, repr(derived._start), code and (code.co_code, code.co_names), constants]
+    if table.folds:
+        parts.append(position.fold_digest.value)
+    # The first release's snapshots do not tell such events from the built-in ones with their tags.
+    parts += [kind.__tag__ for kind in table.events if builtin_tagged(kind.__tag__) not in (None, kind)]
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

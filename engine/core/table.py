@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from stateward.engine.core import dependencies
 from stateward.engine.core.codec import Catalog
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.hints import members
@@ -104,6 +105,7 @@ class Table:
         self.keep = keep
         """None unless the machine lives for ever."""
         self.folds = tuple(folds)
+        self._fold_digest: dependencies.FoldDigest | None = None
         self.fingerprint = ""
         self.node_of: dict[State[Any], Node] = {}
         self.regrouped: list[tuple[Node, Node]] = []
@@ -130,6 +132,12 @@ class Table:
         self.opening = self.passage((), self.first_enters)
         self.events = list(dict.fromkeys(self._event_types()))
         self.catalog = Catalog(self.events)
+
+    def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
+        """For snapshots. It is first taken when a run begins, since a fold may use names defined after the table."""
+        if self._fold_digest is None or refresh:
+            self._fold_digest = dependencies.digest(self.folds if self.keep else (), self.events)
+        return self._fold_digest
 
     def name_now(self, recorded: str) -> str:
         """What a state or group that a record names is called today."""

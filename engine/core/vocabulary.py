@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, field_validator
 
 from stateward.engine.core.errors import FailureKind
 from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Image, Message, Reply, Usage
+from stateward.engine.core.text import fix_all_surrogates
 
 
 class UserQueryReceived(Event):
@@ -14,6 +15,9 @@ class UserQueryReceived(Event):
     images: tuple[Image, ...] = ()
     history: tuple[Message, ...] = ()
     """What was said before this, in another run or elsewhere."""
+
+    # A browser that cuts a message in the middle of an emoji sends half of it.
+    _fix_surrogates = field_validator("content", "history")(fix_all_surrogates)
 
 
 class AgentThought(Event):

@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from time import perf_counter
 from typing import Any, Literal
 
-from stateward.engine.core.codec import parse
 from stateward.engine.core.events import Event, Failed
-from stateward.engine.core.joins import Child
+from stateward.engine.core.joins import Child, last_event
 from stateward.engine.core.messages import Reply, Request
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.correction.classify import convict
@@ -215,6 +215,7 @@ class _Layer:
         else:
             problem = (
                 f"the {what} at {point!r} must be of type {wanted.__name__}, not {type(value).__name__}."
+                + explain_namesake(type(value), [wanted])
             )
         error = TypeError(f"hook {self.hook.id!r}: {problem}")
         self.failed(error)
@@ -260,8 +261,8 @@ def failure_in(call: Call, result: Any) -> Failed | None:
             kind="permanent", message=f"it ended in {call.run.state!r}."
         )
     if call.point == "handoff" and result is not None and result.status == "failed":
-        if result.type == Failed.__tag__:
-            return parse(Failed, result.payload)
+        if failure := last_event(result, Failed):
+            return failure
         return Failed(kind="permanent", message=f"{result.id!r} ended in {result.state!r}.", name=call.name)
     return result if call.point == "state" and isinstance(result, Failed) else None
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 SHORTEST = 256
 _MARK = "\\u0000#"
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')  # "?" keeps it linear even on text that is cut off
 _REFERENCE = re.compile(r'"\\u0000#([0-9a-f]{32})"')
 
 

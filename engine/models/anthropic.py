@@ -15,6 +15,7 @@ from typing import Any
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Image, Message, Request, ToolCall, Usage
+from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
 from stateward.engine.models.history import asking_for_output, in_order, replayable
 from stateward.engine.models.wire import (
@@ -26,7 +27,6 @@ from stateward.engine.models.wire import (
     count,
     described,
     merged,
-    whole,
 )
 
 DEFAULT_MAX_TOKENS = 8192
@@ -186,7 +186,7 @@ class Messages(Exchange):
     def draft(self) -> Draft:
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
-            block[field] = whole((block.get(field) or "") + "".join(pieces))
+            block[field] = fix_surrogates((block.get(field) or "") + "".join(pieces))
         message = self._message
         draft = Draft(
             finish=_FINISH.get(message.get("stop_reason") or "", "stop"),

@@ -12,16 +12,16 @@ from urllib.parse import urlsplit
 
 from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
+from stateward.engine.core.text import fix_surrogates, strip_fence
 from stateward.engine.models import http
 from stateward.engine.models.providers import Provider
 from stateward.engine.models.reading import Reader
-from stateward.engine.models.wire import Exchange, Json, Target, whole
+from stateward.engine.models.wire import Exchange, Json, Target
 
 if TYPE_CHECKING:
     import httpx
 
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
-_FENCED = re.compile(r"\s*```(?:json)?\n(.*)```\s*", re.DOTALL)
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -53,11 +53,11 @@ class HttpModel:
         reader = Reader(exchange, on_chunk, lambda text: _scrubbed(text, post))
         result = reader.result(await http.post(post, reader, self.client))
         if isinstance(result, Failure):
-            message = whole(_scrubbed(f"{self.name}: {result.message}", post))
+            message = fix_surrogates(_scrubbed(f"{self.name}: {result.message}", post))
             result = Failure(result.kind, message, retry_after=result.retry_after, code=result.code)
             raise result
-        if request.output and (fenced := _FENCED.fullmatch(result.text)):
-            bare = result.message.model_copy(update={"content": fenced[1].strip()})
+        if request.output and (inside := strip_fence(result.text)) != result.text:
+            bare = result.message.model_copy(update={"content": inside})
             return result.model_copy(update={"message": bare})
         return result
 

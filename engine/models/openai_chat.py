@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stateward.engine.core.messages import Message, Request, Schema, Usage
+from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
 from stateward.engine.models.history import asking_for_output, replayable
 from stateward.engine.models.wire import (
@@ -19,7 +20,6 @@ from stateward.engine.models.wire import (
     count,
     described,
     merged,
-    whole,
 )
 
 _OPENAI_ID, _ANY_ID = re.compile(r".{1,40}"), re.compile(r".+")
@@ -235,7 +235,7 @@ class ChatCompletions(Exchange):
 
     def draft(self) -> Draft:
         draft = self._draft
-        draft.text, draft.reasoning = "".join(self._text), whole("".join(self._reasoning))
+        draft.text, draft.reasoning = "".join(self._text), fix_surrogates("".join(self._reasoning))
         for call in self._calls:
             draft.add_call(call.id, call.name, call.arguments)
         if any(call.extra for call in self._calls):

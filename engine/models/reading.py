@@ -1,5 +1,6 @@
 """From the bytes of a response, whole or streamed, to a reply or a failure."""
 
+import codecs
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from stateward.engine.models.failures import failure_of
 from stateward.engine.models.sse import EventSplitter
 from stateward.engine.models.wire import ErrorInReply, Exchange
 
-_STREAM_START = re.compile(rb"(\xef\xbb\xbf)?\s*(data|event|id|retry)?:")
+_STREAM_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,64}(data|event|id|retry)?:")
 
 
 class Reader:
@@ -36,7 +37,8 @@ class Reader:
 
     def feed(self, data: bytes) -> bool:
         if self._events is None:
-            self._body += data
+            # A slow server may send blank lines first. They are dropped, or each chunk would scan them all again.
+            self._body += data.lstrip() if not self._body or self._body == codecs.BOM_UTF8 else data
             # Told by how it begins, since servers mislabel both streams and the errors sent in their place.
             if self._status >= 300 or not _STREAM_START.match(self._body):
                 return False

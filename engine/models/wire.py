@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from stateward.engine.core.messages import Chunk, Message, Reply, Request, Schema, ToolCall, Usage, legal_name
+from stateward.engine.core.text import fix_surrogates
 
 Json = dict[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
@@ -84,7 +85,7 @@ class Exchange(ABC):
 
     def show(self, text: str | None, kind: Literal["text", "reasoning"] = "text") -> None:
         if text:
-            self.chunks.append(Chunk(text=whole(text), kind=kind))
+            self.chunks.append(Chunk(text=fix_surrogates(text), kind=kind))
 
 
 @dataclass(slots=True)
@@ -107,7 +108,9 @@ class Draft:
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
         self.calls.append(
-            ToolCall(id=id, name=name or "", arguments=whole(arguments) if arguments.strip() else "{}")
+            ToolCall(
+                id=id, name=name or "", arguments=fix_surrogates(arguments) if arguments.strip() else "{}"
+            )
         )
 
     def reply(self, target: Target) -> Reply:
@@ -115,25 +118,20 @@ class Draft:
         kept = json.dumps({"origin": target.origin, **self.kept}, ensure_ascii=False) if self.kept else ""
         message = Message(
             role="assistant",
-            content=whole(self.text),
+            content=fix_surrogates(self.text),
             tool_calls=tuple(self.calls),
-            provider_data=json.loads(whole(kept)) if kept else None,
+            provider_data=json.loads(fix_surrogates(kept)) if kept else None,
         )
         return Reply(
             message=message,
             # Some providers say "stop" after a tool call.
             finish="tool_calls" if finish == "stop" and self.calls else finish,
-            refusal=whole(self.refusal),
+            refusal=fix_surrogates(self.refusal),
             usage=self.usage,
-            reasoning=whole(self.reasoning),
+            reasoning=fix_surrogates(self.reasoning),
             model=self.model or None,
             id=self.id or None,
         )
-
-
-def whole(text: str) -> str:
-    """Join surrogate pairs that came in two pieces, and replace lone halves, which cannot be stored."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def count(source: object, *path: str) -> int | None:

@@ -1,10 +1,9 @@
 """`run.ask`: one journalled call to a model, with its answer checked."""
 
 import functools
-import re
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import anyio
 from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
@@ -24,7 +23,9 @@ from stateward.engine.core.messages import (
     Usage,
     legal_name,
 )
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run import Described, Prompt
+from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogates, fix_surrogates, strip_fence
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.correction.classify import convict
 from stateward.engine.loop import clock, threads
@@ -32,8 +33,6 @@ from stateward.engine.runtime import budget
 
 if TYPE_CHECKING:
     from stateward.engine.runtime.context import RunContext
-
-_FENCE = re.compile(r"\s*```(?:json)?\s*(.*?)\s*```\s*", re.DOTALL)
 
 
 async def ask(
@@ -61,7 +60,12 @@ async def ask(
     request = Request(
         messages=tuple(messages), tools=schemas, output=shape.schema if shape else output, settings=settings
     )
-    _, key = run.call_key(model.name, prompts.setup(request), prompts.digest(request.messages))
+    try:
+        digest = prompts.digest(request.messages)
+    except ValueError:  # a lone surrogate has no UTF-8
+        request = fix_all_surrogates(request)
+        digest = prompts.digest(request.messages)
+    _, key = run.call_key(model.name, prompts.setup(request), digest)
     asking = _Ask(run, model, key, shape, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
         return await asking.accept(known.reply)
@@ -85,18 +89,30 @@ class _Shape:
         self.schema = Schema(name=name, json_schema=self.adapter.json_schema())
 
     def parse(self, text: str) -> Any:
-        fenced = _FENCE.fullmatch(text)
-        value = self.adapter.validate_json(fenced[1] if fenced else text)
+        value = self.adapter.validate_json(fix_escaped_surrogates(strip_fence(text)))
         return value.value if self.wrapped else value
 
 
 _shape = functools.lru_cache(maxsize=256)(_Shape)
 
 
+def _storable(reply: Reply) -> Reply:
+    """The reply with each lone surrogate replaced, since neither the journal nor a tool's parser takes one."""
+    try:
+        reply.__pydantic_serializer__.to_json(reply, warnings=False)
+    except ValueError:
+        reply = fix_all_surrogates(reply)
+    calls = reply.message.tool_calls
+    if any(fix_escaped_surrogates(call.arguments) != call.arguments for call in calls):
+        calls = tuple(c.model_copy(update={"arguments": fix_escaped_surrogates(c.arguments)}) for c in calls)
+        reply = reply.model_copy(update={"message": reply.message.model_copy(update={"tool_calls": calls})})
+    return reply
+
+
 class _Ask:
     __slots__ = (
-        "check", "dependency", "has_tools", "intent", "key", "model", "recorded", "run", "shape", "started", "stream",
-        "text", "tries", "usage",
+        "check", "dependency", "half", "has_tools", "intent", "key", "model", "recorded", "reply", "run", "shape",
+        "started", "stream", "text", "tries", "usage",
     )  # fmt: skip
 
     def __init__(
@@ -115,6 +131,10 @@ class _Ask:
         self.intent: int | None = None
         self.tries = 0
         self.text: list[str] = []
+        self.half: tuple[Literal["text", "reasoning"], str] | None = None
+        """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
+        self.reply: Reply | None = None
+        """What the model itself last gave."""
         self.usage = NOTHING_USED
         """Used, and in no record yet."""
         self.recorded: BaseException | None = None
@@ -127,7 +147,10 @@ class _Ask:
                 "model", name, request, self._perform, self.key, dependency=self.dependency, repeatable=True
             )
             if not isinstance(reply, Reply):
-                raise TypeError(f"a model or its hook must give a Reply, not {type(reply).__name__}.")
+                problem = f"a model or its hook must give a Reply, not {type(reply).__name__}."
+                raise TypeError(problem + explain_namesake(type(reply), [Reply]))
+            if reply is not self.reply:  # a hook made it
+                reply = _storable(reply)
             self.text = [reply.message.content]
             answer = await self.accept(reply)
             event = LLMResponseReceived(
@@ -176,7 +199,7 @@ class _Ask:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
         budget.spend(driver, ONE_CALL)
         self.intent, self.started, self.text = intent.seq, time.perf_counter(), []
-        self.tries += 1
+        self.tries, self.half = self.tries + 1, None
         await driver.ledger.save()
         try:
             on_chunk = self._chunk if self.stream else None
@@ -186,12 +209,30 @@ class _Ask:
         except Exception as error:
             self._failed(error)
             raise
+        if self.half:
+            self._show(Chunk(text=fix_surrogates(self.half[1]), kind=self.half[0]))
+        if isinstance(reply, Reply):
+            self.reply = reply = _storable(reply)
         used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, driver.world.limits)
         budget.spend(driver, used)
         self.usage = used if self.usage is NOTHING_USED else self.usage + used
         return reply
 
     def _chunk(self, chunk: Chunk) -> None:
+        if self.half or not chunk.text.isascii():
+            kind, text = self.half or (chunk.kind, "")
+            if kind != chunk.kind:
+                self._show(Chunk(text=fix_surrogates(text), kind=kind))
+                text = ""
+            text, self.half = text + chunk.text, None
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self.half = text[:-1], (chunk.kind, text[-1])
+            if not text:
+                return
+            chunk = chunk.model_copy(update={"text": fix_surrogates(text)})
+        self._show(chunk)
+
+    def _show(self, chunk: Chunk) -> None:
         driver = self.run.driver
         if chunk.kind == "text":
             self.text.append(chunk.text)
@@ -212,7 +253,7 @@ class _Ask:
         self.recorded, usage, self.usage = error, self.usage, NOTHING_USED
         partial = "".join(self.text)[: self.run.driver.world.limits.payload // 8]
         event = LLMRequestFailed(
-            call=self.key, model=self.model.name, kind=failure.kind, message=failure.message, partial=partial,
-            usage=usage, seconds=clock.since(self.started),
+            call=self.key, model=self.model.name, kind=failure.kind, message=fix_surrogates(failure.message),
+            partial=partial, usage=usage, seconds=clock.since(self.started),
         )  # fmt: skip
         self.run.note(event, self.intent)

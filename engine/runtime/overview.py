@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 
 from stateward import diagrams
 from stateward.diagrams.path import failure
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import (
     LLMRequestFailed,
@@ -36,10 +37,8 @@ _RECORDS = (
     _WRITTEN | {"name": str, "seconds": float, "failure": str, "message": str} | _TOKENS | {"data": str}
 )
 
-_FAILED_CALLS = {LLMRequestFailed.__tag__, ToolCallFailed.__tag__}
-_CALLS = _FAILED_CALLS | {
-    kind.__tag__ for kind in (LLMRequestSent, LLMResponseReceived, ToolCallRequested, ToolCallSucceeded)
-}
+_FAILED_CALLS = (LLMRequestFailed, ToolCallFailed)
+_CALLS = (LLMRequestSent, LLMResponseReceived, ToolCallRequested, ToolCallSucceeded, *_FAILED_CALLS)
 
 
 def heat_map(
@@ -104,7 +103,7 @@ def _run_row(outcome: Outcome) -> dict[str, Any]:
 
 def _record_row(record: Record) -> dict[str, Any]:
     step = record.to_dict()
-    data, is_call = step["data"], record.kind == "note" and record.type in _CALLS
+    data, is_call = step["data"], any(holds(record, kind) for kind in _CALLS)
     row = {name: getattr(record, name) for name in _WRITTEN} | {"data": record.payload}
     if is_call:
         row |= {
@@ -112,7 +111,7 @@ def _record_row(record: Record) -> dict[str, Any]:
             "name": data.get("model") or data["name"],
             "seconds": data.get("seconds"),
         }
-    if (is_call and record.type in _FAILED_CALLS) or failure(step) is not None:
+    if any(holds(record, kind) for kind in _FAILED_CALLS) or failure(step) is not None:
         row |= {"failure": data["kind"], "message": data["message"]}
     return row
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 
 from stateward.engine.core import snapshot
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.course import Course
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Timeout
@@ -81,7 +82,7 @@ class _Replay:
     def parting(self, now: float) -> Parting | None:
         head, position, store = self._head, self._position, self._world.store
         # What a fork copied was decided under another id, which guards and jitter may depend on.
-        copied = max((r.seq for r in store.read(head.id, 0, head.seq) if r.type == Forked.__tag__), default=0)
+        copied = max((r.seq for r in store.read(head.id, 0, head.seq) if holds(r, Forked)), default=0)
         for record, following in pairwise(chain(store.read(head.id, 0, head.seq), [None])):
             assert record is not None
             try:
@@ -145,13 +146,13 @@ class _Replay:
     def _was_put_to_the_table(self, record: Record, following: Record | None) -> bool:
         """A "late" record was if its timer was due, or if the failure after it says that no row took it."""
         if record.kind == "end":
-            return record.type != Cancelled.__tag__
+            return not holds(record, Cancelled)
         if record.kind != "late":
             return True
-        if record.type == Timeout.__tag__:
+        if holds(record, Timeout):
             timer = (self._name(record.data["state"]), record.data["timer"])
             return self._position.timers.get(timer, math.inf) <= record.time and not self._course.out_of_steps
-        if following is None or following.type != Failed.__tag__ or following.time != record.time:
+        if following is None or not holds(following, Failed) or following.time != record.time:
             return False
         return following.data["kind"] == "bug" and following.data["source"] in ("guard", "engine")
 

@@ -23,7 +23,7 @@ LARGE = 50_000
 """Bytes from which a whole message does."""
 
 _SPACE = "temporal payloads"
-_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"')
+_STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?')  # "?" keeps it linear even on text that is cut off
 _MARK = b'"\\u0000'
 _adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 

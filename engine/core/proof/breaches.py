@@ -6,6 +6,7 @@ from typing import Any
 
 from stateward.engine.core.events import Event
 from stateward.engine.core.faults import descendants
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.moves import Moves, children_of, timers_of
 from stateward.engine.core.proof.requirements import AtMostOnce, FollowedBy, OnlyAfter, Requirement
@@ -35,9 +36,12 @@ class Breaches:
     def _unprepared(self, moves: Moves, wanted: OnlyAfter) -> Iterator[Breach]:
         without = by_source(move for move in moves.all if not _brings(move, wanted.event))
         before = Search(without, without.get(None, ()))
+        taken = (edge.row.event for node in moves.nodes for edge in node.edges)
+        namesakes = (explain_namesake(kind, [wanted.event]) for kind in taken)
+        why = next((f".{text}".removesuffix(".") for text in namesakes if text), "")
         for node in before.reached:
             if any(outer.state is wanted.state for outer in node.lineage):
-                yield Breach(before.to(node), f"it can be reached with no {wanted.event.__name__}")
+                yield Breach(before.to(node), f"it can be reached with no {wanted.event.__name__}{why}")
             for child in holders(node, wanted.state):
                 if inner := self.shortest(child, wanted):
                     yield Breach(before.to(node) + inner.path, inner.how)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Cancelled, Failed
 from stateward.engine.core.labels import name_of
 from stateward.engine.core.machine import Machine
@@ -102,7 +103,7 @@ def _broken_rules(stage: Stage, outcome: Outcome) -> Iterator[tuple[Rule, str, s
             )
     for run, within in family(outcome):
         for record in run.records:
-            if record.type != Failed.__tag__ and (record.kind != "end" or record.type == Cancelled.__tag__):
+            if not holds(record, Failed) and (record.kind != "end" or holds(record, Cancelled)):
                 continue
             failure, where = record.data, "/".join((*within[-1:], record.source or ""))
             kind, code, message = failure["kind"], failure["code"], failure["message"]

@@ -1,11 +1,15 @@
 import threading
+from datetime import UTC, datetime
 
 import anyio
 import pytest
 
-from stateward.engine import Agent, EventRefused, Group, Machine, State
+from stateward.engine import Agent, EventRefused, Group, Machine, State, Timeout
+from stateward.engine.testing import VirtualClock
 from tests.support.kit import Answer, Go, Note, Ok, asking, done, eventually, gave_up, kinds, single
 from tests.support.time import virtual
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
 
 
 @virtual
@@ -120,3 +124,86 @@ async def test_an_event_that_re_enters_a_state_as_its_timer_falls_due_starts_a_n
     first = await agent.arun(id="r")
     await anyio.sleep(10)
     assert (await agent.asend("r", Note())).deadline == first.deadline + 10
+
+
+def test_a_timers_function_sees_the_time_of_entry_in_the_first_state_a_later_one_and_a_group():
+    seen = []
+
+    def noted(log, event):
+        seen.append(log.now - START.timestamp())
+        return 1_000
+
+    first, second = State("first"), State("second")
+    group = Group("group", second)
+    rows = [first.on(Go).to(group), second.on(Answer).to(done)]
+    rows += [place.after(noted).to(gave_up) for place in (first, second, group)]
+    with VirtualClock(start=START) as clock:
+        agent = Agent(Machine("m", rows, initial=first))
+        agent.run(id="r")
+        clock.advance(70)
+        agent.send("r", Go())
+    assert seen == [0, 70, 70]
+
+
+def a_form(*more):
+    """Waits in "outside", then goes to and fro in the group "form". `more` makes rows from (form, page)."""
+    outside, cover, page = State("outside"), State("cover"), State("page")
+    form = Group("form", cover, page)
+    rows = [outside.on(Go).to(form), cover.on(Go).to(page), page.on(Go).to(cover), page.on(Answer).to(done)]
+    return Machine("m", rows, form.on(Note).stay(), *(make(form, page) for make in more), initial=outside)
+
+
+def fill_in(clock, store):
+    """Enters the group at 10 s and its page at 20 s, and takes a note at 30 s."""
+    agent = Agent(a_form(), store=store)
+    agent.run(id="r")
+    for event in (Go(n=1), Go(n=2), Note()):
+        clock.advance(10)
+        agent.send("r", event)
+
+
+@pytest.mark.parametrize(("owner", "entered", "number"), [(0, 10, 1), (1, 20, 2)], ids=["group", "state"])
+def test_a_timer_added_since_is_set_as_it_would_have_been_on_entry(location, owner, entered, number):
+    seen = set()
+
+    def noted(log, event):
+        seen.add((log.now - START.timestamp(), event.n, log.count(Go), log.count(Note)))
+        return 500
+
+    with VirtualClock(start=START) as clock:
+        fill_in(clock, location)
+        agent = Agent(a_form(lambda *places: places[owner].after(noted).to(gave_up)), store=location)
+        assert agent.send("r", Note()).deadline == START.timestamp() + entered + 500
+    assert seen == {(entered, number, number - 1, 0)}
+
+
+def test_a_timer_added_to_a_group_is_not_put_off_by_moves_within_it(location):
+    with VirtualClock(start=START) as clock:
+        fill_in(clock, location)
+        for _ in range(3):
+            clock.advance(10)
+            agent = Agent(a_form(lambda form, page: form.after(500).to(gave_up)), store=location)
+            assert agent.send("r", Go()).deadline == START.timestamp() + 510
+
+
+def test_a_reminder_added_since_fires_once_however_often_the_run_is_read_again(location):
+    with VirtualClock(start=START) as clock:
+        fill_in(clock, location)
+        for _ in range(3):
+            outcome = Agent(a_form(lambda form, page: page.after(5).stay()), store=location).send("r", Note())
+        assert outcome.log.count(Timeout) == 1
+
+
+def test_the_timer_of_a_group_added_since_counts_from_the_last_entry_into_its_states(location):
+    def build(grouped):
+        outside, cover, page = State("outside"), State("cover"), State("page")
+        rows = [outside.on(Go).to(cover), cover.on(Go).to(page), page.on(Go).to(outside)]
+        rows += [page.on(Answer).to(done), page.on(Note).stay()]
+        rows += [Group("form", cover, page).after(500).to(gave_up)] if grouped else []
+        return Agent(Machine("m", rows, initial=outside), store=location)
+
+    with VirtualClock(start=START) as clock:
+        for _ in range(5):
+            clock.advance(10)
+            build(grouped=False).send("r", Go(), start=True)
+        assert build(grouped=True).send("r", Note()).deadline == START.timestamp() + 540

@@ -1,0 +1,53 @@
+"""Telling the engine's own events from a user's that have the same tag, such as `Resumed` or `Cancelled`.
+
+A record of either says which it is, in `detail["class"]`. The first release did not write that, so a record
+without it is judged by its fields and by where it came from.
+"""
+
+import functools
+import json
+
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout, family
+from stateward.engine.core.records import Record
+
+PACKAGE = "stateward.engine."
+
+
+def is_builtin(kind: type[Event]) -> bool:
+    return kind.__module__.startswith(PACKAGE)
+
+
+@functools.lru_cache(maxsize=1_000)
+def builtin_tagged(tag: str) -> type[Event] | None:
+    """Importing `stateward.engine` defines them all, so the answer never changes."""
+    return next((kind for kind in family(Event) if kind.__tag__ == tag and is_builtin(kind)), None)
+
+
+def holds(record: Record, kind: type[Event]) -> bool:
+    """Whether a record's event is exactly this built-in one. Use it in place of comparing tags."""
+    if record.type != kind.__tag__:
+        return False
+    if (hint := record.detail.get("class")) is not None:
+        return bool(hint.startswith(PACKAGE))
+    return _could_write(record, kind) and has_fields_of(record.payload, kind)
+
+
+def has_fields_of(payload: str, kind: type[Event]) -> bool:
+    """Every field is always written, but a later release may have added some that have defaults."""
+    fields, written = kind.model_fields, json.loads(payload).keys()
+    required = {name for name, field in fields.items() if field.is_required()}
+    if issubclass(kind, Failed):
+        required.add("traceback")
+    return bool(required <= written <= fields.keys())
+
+
+def _could_write(record: Record, kind: type[Event]) -> bool:
+    if kind is Cancelled:
+        return record.kind == "end"
+    if kind is Resumed or kind is Forked:
+        return record.kind == "note"
+    if record.kind == "start":  # an `Each` gives its children the event that entered it
+        return True
+    if kind is Timeout:
+        return record.origin == "engine"
+    return record.origin != "outside" or not kind.__internal__
