@@ -7,6 +7,8 @@ CREDENTIAL_WORDS = (
 )
 SENSITIVE = re.compile(rf"(?i){CREDENTIAL_WORDS}(?:[_-]?key)?$")
 """Matches the name of a field, header, argument or variable that holds a credential."""
+SECRET_NUMBER = re.compile(r"(?i)(?<![a-z])(?:pin|otp)(?![a-z])")
+"""Matches the name of a credential that is a number, and would otherwise be shown as numbers are."""
 
 _WORD = r"(?:[^\W\d_]{1,16}|[^\W\d_]{0,2}\d{1,3})"
 _PHRASE = re.compile(rf"{_WORD}(?:[ _./-]{_WORD})*")

@@ -36,9 +36,9 @@ def underlying(function: object) -> FunctionType | None:
 
 
 def is_built_in(function: object) -> bool:
-    """Whether it is this library's own."""
+    """Whether it is the engine's own."""
     plain = underlying(function)
-    return plain is not None and (plain.__module__ or "").startswith("stateward.")
+    return plain is not None and (plain.__module__ or "").startswith("stateward.engine.")
 
 
 def _lambda_text(code: CodeType) -> str | None:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
 
-from stateward.engine.core.credentials import CREDENTIAL_WORDS, is_plain_phrase
+from stateward.engine.core.credentials import CREDENTIAL_WORDS, SECRET_NUMBER, is_plain_phrase
 from stateward.engine.core.introspect import bound_values, is_built_in, label_of, source_of, underlying
 from stateward.engine.core.rows import Row
 
 _LONGEST_VALUE = 40
-_SECRET_WORD = re.compile(rf"(?i){CREDENTIAL_WORDS}(?![a-z])|(?<![a-z])(?:pin|otp)(?![a-z])")
+_SECRET_WORD = re.compile(rf"(?i){CREDENTIAL_WORDS}(?![a-z])")
 
 
 def numbered(label: str, taken: Container[str]) -> str:
@@ -60,7 +60,8 @@ def _distinct_names(rows: list[Row]) -> list[str]:
         return [name] * len(rows)
     varying = [v for v in identities[0] if len({identity.get(v) for identity in identities}) > 1]
     # Labels are stored in records, so a guard that seems to test a credential shows no value at all.
-    if len(set(sources)) == 1 and not _SECRET_WORD.search(" ".join([name, sources[0], *varying])):
+    words = " ".join([name, sources[0], *varying])
+    if len(set(sources)) == 1 and not (_SECRET_WORD.search(words) or SECRET_NUMBER.search(words)):
         names = [_with_values(name, guard, own, varying) for guard, own in zip(guards, values, strict=True)]
         if len(set(names)) == len(numbers) and name not in names:
             return names

@@ -16,12 +16,13 @@ import typing
 from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
+from types import FunctionType
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
 from stateward.diagrams.graph import Settings
-from stateward.engine.core.credentials import CREDENTIAL_WORDS, SENSITIVE, is_plain_phrase
+from stateward.engine.core.credentials import CREDENTIAL_WORDS, SECRET_NUMBER, SENSITIVE, is_plain_phrase
 from stateward.engine.core.introspect import (
     bound_values,
     globals_read,
@@ -63,7 +64,7 @@ def of_state(node: Node) -> Settings:
     state = node.state
     return {
         **_fields(state._diff_settings, _DEEPEST),
-        **_of_activity(state._activity),
+        "activity": _of_work(state._activity),
         **_of_state_hooks(node.on_enter, node.on_exit),
         **{f"hook {name}": hook for name, hook in of_call_hooks(state._call_hooks).items()},
         **{f"tool {tool.schema.name}": _of_tool(tool) for tool in state._tools},
@@ -87,8 +88,8 @@ def of_row(row: Row) -> Settings:
     return found
 
 
-def of_call_hooks(hooks: Iterable[Any]) -> Settings:
-    return _by_name((hook.id, describe(hook)) for hook in hooks)
+def of_call_hooks(hooks: Iterable[Any], depth: int = _DEEPEST) -> Settings:
+    return _by_name((hook.id, describe(hook, depth)) for hook in hooks)
 
 
 def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> Description:
@@ -130,6 +131,8 @@ def _of_compound(value: Any, depth: int, show_text: bool) -> Description:
     if isinstance(value, Fold):
         events = ", ".join(sorted(kind.__tag__ for kind in value._events))
         return {"events": events, **_fields({"start": value._start, "step": value._step}, depth)}
+    if _is_tool(value):
+        return _of_tool(value, depth)
     if isinstance(value, Schema):
         return _of_schema(value)
     name = {"name": type(value).__name__}
@@ -157,7 +160,7 @@ def _fields(values: Mapping[Any, Any], depth: int, show_text: bool = False) -> S
         # The keys of a user's mapping may be credentials too.
         is_name = isinstance(key, str) and (is_plain_phrase(key.lstrip("_")) or _is_option_name(key))
         name = key if is_name else _in_one_line(describe(key, depth))
-        if SENSITIVE.search(name):
+        if SENSITIVE.search(name) or SECRET_NUMBER.search(name):
             found[name] = "hidden"
         else:
             found[name] = describe(value, depth, show_text=show_text or name in _NAMING_OPTIONS)
@@ -173,30 +176,30 @@ def _of_function(function: object, depth: int) -> Settings:
     found: Settings = {"name": "lambda" if plain and plain.__name__ == "<lambda>" else label_of(function)}
     if plain is None or is_built_in(function):
         return found
-    values = _constants(globals_read(plain) | bound_values(function))
+    values = _constants_used(function, plain)
     return found | _fields(values, depth) | {"its code": _digest(source_of(plain))}
 
 
-def _of_activity(activity: object) -> Settings:
-    """An activity's code is not compared. The knobs that it reads, and what a partial fixes, are."""
-    plain = underlying(activity)
-    if plain is None or is_built_in(activity):
+def _of_work(function: object) -> Settings:
+    """For an activity or a state hook, whose code is not compared: the constants that it uses."""
+    plain = underlying(function)
+    if plain is None or is_built_in(function):
         return {}
-    used = globals_read(plain) | bound_values(activity)
-    knobs = {
-        name: value for name, value in used.items() if _has_settings(value) and not isinstance(value, State)
-    }
-    return {"activity": _fields(knobs | _constants(getattr(activity, "keywords", {})), _DEEPEST)}
+    return _fields(_constants_used(function, plain), _DEEPEST)
 
 
 def _of_state_hooks(on_enter: Iterable[StateHook], on_exit: Iterable[StateHook]) -> Settings:
-    """Like an activity, a hook is work, whose code is not compared. What it was made with is."""
     return _by_name(
-        (f"{when} {label_of(hook)}", _fields(_constants(bound_values(hook)), _DEEPEST))
+        (f"{when} {label_of(hook)}", _of_work(hook))
         for when, hooks in (("on enter", on_enter), ("on exit", on_exit))
         for hook in hooks
-        if not is_built_in(hook)
     )
+
+
+def _constants_used(function: object, plain: FunctionType) -> dict[str, object]:
+    # A method of a state, such as a `Turn`, would only repeat that state's own settings.
+    bound = {} if issubclass(type(getattr(function, "__self__", None)), State) else bound_values(function)
+    return _constants(globals_read(plain) | bound)
 
 
 def _constants(variables: Mapping[str, object]) -> dict[str, object]:
@@ -206,28 +209,31 @@ def _constants(variables: Mapping[str, object]) -> dict[str, object]:
 
 def _is_constant(value: Any) -> bool:
     """It goes by the class, since the value may be a lazy proxy that raises or does I/O when it is asked."""
-    if issubclass(type(value), tuple | frozenset):
+    kind = type(value)
+    if issubclass(kind, tuple | frozenset):
         return all(map(_is_constant, value))
+    if issubclass(kind, State):  # its settings are given with the state itself
+        return False
     simple = (type(None), int, float, Decimal, str, date, timedelta, enum.Enum, re.Pattern, Fold)
-    return issubclass(type(value), simple) or _is_frozen(value) or _has_settings(value)
+    has_settings = inspect.getattr_static(value, "_diff_settings", None) is not None  # a knob or a hook
+    return issubclass(kind, simple) or _is_frozen(value) or _is_tool(value) or has_settings
 
 
-def _has_settings(value: object) -> bool:
-    """Whether it is a knob, a hook or a state."""
-    return inspect.getattr_static(value, "_diff_settings", None) is not None
+def _is_tool(value: object) -> bool:
+    return hasattr(type(value), "schema") and hasattr(type(value), "needs_approval")
 
 
 def _is_frozen(value: object) -> bool:
     return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
 
 
-def _of_tool(tool: Any) -> Settings:
+def _of_tool(tool: Any, depth: int = _DEEPEST) -> Settings:
     options = {option: getattr(tool, option) for option in _TOOL_OPTIONS if hasattr(tool, option)}
     options["fixed arguments"] = _constants(getattr(getattr(tool, "function", None), "keywords", {}))
-    hooks = of_call_hooks(getattr(tool, "hooks", ()))
+    hooks = of_call_hooks(getattr(tool, "hooks", ()), depth)
     return (
         _of_schema(tool.schema)
-        | _fields(options, _DEEPEST)
+        | _fields(options, depth)
         | {"hooks": hooks, "hook order": ", ".join(hooks) or "none"}
     )
 

@@ -115,6 +115,12 @@ class Turn(Group):
         self._hand_over = working("hand_over", self._give_up, role="escalate")
         members = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)
         super().__init__(name or "turn", *filter(None, members))
+        # What `diff` compares. The other options show in the turn's own states and rows.
+        self._diff_settings = {
+            "model": stateward.engine.model(model),
+            "fallback": None if fallback is None else stateward.engine.model(fallback),
+            "system": system, "output": output, "repeats": repeats, "stream": stream,
+        }  # fmt: skip
 
     def rows(
         self, *, answered: State[FinalResponseReady], handed_over: State[HandedOver], failed: State[Failed]
