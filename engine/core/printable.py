@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-from pathlib import PurePath
 from typing import Any
 
 from pydantic import BaseModel
@@ -27,7 +26,7 @@ def printable(text: str) -> str:
 
 def printable_copy(value: Any) -> Any:
     """A copy of some data, of the same types, in which every string is `printable`."""
-    if isinstance(value, str | PurePath):
+    if isinstance(value, str) or hasattr(value, "__fspath__"):
         text = printable(str(value))
         return value if text == str(value) else text if isinstance(value, str) else type(value)(text)
     if isinstance(value, dict):

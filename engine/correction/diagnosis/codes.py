@@ -4,6 +4,7 @@ Each function gives None for an exception that has no such code.
 """
 
 import errno
+import inspect
 import re
 from http import HTTPStatus
 from typing import Any
@@ -75,7 +76,8 @@ _NETWORK_DOWN = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOST
 
 def http_status(error: BaseException, lowest: int = 400) -> Diagnosis | None:
     statuses = [read(error, path) for path in _STATUS_PATHS]
-    if isinstance(code := read(error, "code"), HTTPStatus):
+    code = inspect.getattr_static(error, "code", None)  # aiohttp's is a property that warns when it is read
+    if isinstance(code, HTTPStatus):
         statuses.append(code)
     status = next((int(each) for each in statuses if isinstance(each, int) and lowest <= each < 600), None)
     if status is None:

@@ -70,6 +70,7 @@ ERRORS = {
     "__str__ exits": (odd(__str__=lambda self: exit(1)), "bug"),
     "__str__ gives a number": (odd(__str__=lambda self: 7), "bug"),
     "__getattr__ raises": (odd(ConnectionResetError, __getattr__=fail), "unknown"),
+    "__getattribute__ raises": (odd(__getattribute__=fail), "bug"),
     "__getattr__ has everything": (odd(__getattr__=lambda self, name: self), "bug"),
     "__bool__ and __eq__ raise": (odd(__bool__=fail, __eq__=fail), "bug"),
     "falsy": (odd(ConnectionResetError, __len__=lambda self: 0), "unknown"),
