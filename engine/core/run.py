@@ -24,6 +24,10 @@ class Described(Protocol):
     def schema(self) -> Schema: ...
 
 
+class Arguments(dict[str, Any]):
+    """Arguments that have been validated. Given to `run.call` as its only one, they are used as they are."""
+
+
 class Memo(Value):
     """One entry of an agent's memory."""
 
@@ -94,6 +98,10 @@ class Run(Protocol[Deps]):
     ) -> T: ...
     @overload
     async def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def call(self, function: Callable[..., Awaitable[T]], arguments: Arguments, /) -> T: ...
+    @overload
+    async def call(self, function: Callable[..., T], arguments: Arguments, /) -> T: ...
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call a tool or any function, journalling the intent and the result.
 

@@ -155,13 +155,13 @@ class _RemoteTool(Tool[..., Any]):
             return await link.hand_over(lambda: link.call(schema.name, arguments, key, headers))
 
         super().__init__(call, **terms)
-        self.__dict__["schema"] = schema.model_copy(update={"name": self.name})
+        self.schema = schema.model_copy(update={"name": self.name})
         try:
             self._faults = checker(schema.json_schema)
         except ValueError:  # the server still checks, and its other tools are still of use
             self._faults = lambda arguments: ""
 
-    def parse(self, arguments: str) -> dict[str, Any]:
+    def parse(self, arguments: str) -> Arguments:
         try:
             return self._validated(json.loads(arguments.strip() or "{}"))
         except (ValueError, RecursionError) as error:

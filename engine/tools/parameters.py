@@ -16,15 +16,12 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.labels import name_of
+from stateward.engine.core.run import Arguments as Arguments
 from stateward.engine.core.run import Run
 
 _STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 _STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _known: "weakref.WeakKeyDictionary[Any, Parameters]" = weakref.WeakKeyDictionary()
-
-
-class Arguments(dict[str, Any]):
-    """Arguments that have been validated. Given to `run.call` as its only one, they are used as they are."""
 
 
 class Parameters:

@@ -75,7 +75,7 @@ class Tool(Generic[P, T]):
             return self
         bound = object.__new__(type(self))
         bound.__dict__.update(self.__dict__)
-        bound.__dict__.pop("schema", None)
+        bound.__dict__.pop("_schema", None)
         bound.function = MethodType(self.function, instance)
         bound._parameters = parameters_of(bound.function)
         return bound
@@ -83,15 +83,23 @@ class Tool(Generic[P, T]):
     def __repr__(self) -> str:
         return f"<Tool {self.name!r}>"
 
-    @functools.cached_property
+    @property
     def schema(self) -> Schema:
         """What a model is told. A `TypeError` lists any parameters that cannot be described."""
+        return self._schema  # pyright does not let a cached property satisfy `Described`
+
+    @schema.setter
+    def schema(self, schema: Schema) -> None:
+        self._schema = schema
+
+    @functools.cached_property
+    def _schema(self) -> Schema:
         description, notes = read_docstring(self.function, self._parameters.hints.signature.parameters)
         return Schema(
             name=self.name, description=description, json_schema=self._parameters.json_schema(notes)
         )
 
-    def parse(self, arguments: str) -> dict[str, Any]:
+    def parse(self, arguments: str) -> Arguments:
         """A model's JSON as validated arguments, or `Failure("invalid")` saying what is wrong.
 
         `run.call(tool, tool.parse(text))` runs it with exactly these.

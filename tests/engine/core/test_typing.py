@@ -1,5 +1,8 @@
-"""Users' programs, as mypy sees them."""
+"""Users' programs, as mypy and pyright see them."""
 
+import ast
+import json
+import os
 import re
 import subprocess
 import sys
@@ -7,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.test_docs import ROOT, samples
+from tests.test_docs import BLOCK, PAGES, ROOT, samples
 
 PROGRAM = """
 import httpx
@@ -94,34 +97,92 @@ picture: str = machine.to_svg() + machine.to_dot() + machine.to_mermaid()
 """
 
 
-PAGES = ["fastapi", "research"]
+TYPED_PROGRAM = (ROOT / "tests/engine/tools/typed_program.py").read_text(encoding="utf-8")
+WHOLE_PROGRAMS = ["fastapi", "research"]
+# What only `--strict` asks for. The shorter samples leave some annotations out.
+STRICT_ONLY = ("[no-untyped-def]", "[no-untyped-call]", "[type-arg]", "[no-any-return]")
 
 
-@pytest.fixture(scope="module")
-def errors(tmp_path_factory):
-    """By file, then by line. It takes the project's strict settings, and so shares that check's cache."""
-    folder = tmp_path_factory.mktemp("programs")
-    (folder / "program.py").write_text(PROGRAM)
-    for page in PAGES:
-        (folder / f"{page}_page.py").write_text(samples(ROOT / "docs" / f"{page}.md"), encoding="utf-8")
-    files = [*folder.iterdir(), ROOT / "tests/engine/tools/typed_program.py"]
+def module_for(page):
+    return f"{page.stem.replace('-', '_')}_page"
+
+
+def typed_lines(page):
+    """The lines of the samples that annotate a function."""
+    text, lines = page.read_text(encoding="utf-8"), set()
+    for block in BLOCK.finditer(text):
+        nodes = list(ast.walk(ast.parse(block[1])))
+        if any(
+            getattr(node, "returns", None) or (type(node) is ast.arg and node.annotation) for node in nodes
+        ):
+            first = text.count("\n", 0, block.start(1)) + 1
+            lines.update(range(first, first + block[1].count("\n")))
+    return lines
+
+
+TYPED_PAGES = [page for page in PAGES if typed_lines(page)]
+
+
+def mypy(folder, files):
+    """It takes the project's strict settings, and so shares that check's cache."""
     ended = subprocess.run([sys.executable, "-m", "mypy", *files], cwd=ROOT, capture_output=True, text=True)
     assert f"checked {len(files)} source files" in ended.stdout, ended.stdout + ended.stderr
-    found = {file.stem: {} for file in files}
-    for file, line, message in re.findall(r"^(.+?):(\d+): error: (.*)", ended.stdout, re.MULTILINE):
-        found.get(Path(file).stem, {})[int(line)] = message
+    return re.findall(r"^(.+?):(\d+): error: (.*)", ended.stdout, re.MULTILINE)
+
+
+def pyright(folder, files):
+    (folder / "pyrightconfig.json").write_text(json.dumps({"extraPaths": [str(ROOT / ".dev")]}))
+    command = [sys.executable, "-m", "pyright", "--outputjson", "--pythonpath", sys.executable]
+    # The package holds pyright and Node.js. This stops it from asking the network for a newer version.
+    environment = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}
+    ended = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert ended.stdout.startswith("{"), ended.stdout + ended.stderr
+    report = json.loads(ended.stdout)
+    assert report["summary"]["filesAnalyzed"] == len(files)
+    found = (each for each in report["generalDiagnostics"] if each["severity"] == "error")
+    return [(each["file"], each["range"]["start"]["line"] + 1, each["message"]) for each in found]
+
+
+@pytest.fixture(scope="module", params=[mypy, pyright])
+def errors(request, tmp_path_factory):
+    """The messages of one run of a checker over every sample: by module, then by line."""
+    folder = tmp_path_factory.mktemp("programs")
+    sources = {module_for(page): samples(page) for page in TYPED_PAGES}
+    sources |= {"program": PROGRAM, "typed_program": re.sub("# type: ignore.*", "", TYPED_PROGRAM)}
+    for module, source in sources.items():
+        (folder / f"{module}.py").write_text(source, encoding="utf-8")
+    found = {module: {} for module in sources}
+    for file, line, message in request.param(folder, sorted(folder.iterdir())):
+        found.get(Path(file).stem, {}).setdefault(int(line), []).append(message)
     return found
 
 
+def marked(source, mark):
+    return {number for number, line in enumerate(source.splitlines(), 1) if mark in line}
+
+
 def test_a_right_program_passes_strictly_and_each_wrong_row_is_a_type_error(errors):
-    wrong = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# wrong")}
-    assert set(errors["program"]) == wrong, errors["program"]
+    assert set(errors["program"]) == marked(PROGRAM, "# wrong"), errors["program"]
 
 
 def test_tools_and_hooks_keep_their_types(errors):
-    assert errors["typed_program"] == {}
+    assert set(errors["typed_program"]) == marked(TYPED_PROGRAM, "# type: ignore"), errors["typed_program"]
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", WHOLE_PROGRAMS)
 def test_a_page_that_is_a_whole_program_passes_strictly(errors, page):
     assert errors[f"{page}_page"] == {}
+
+
+@pytest.mark.parametrize("page", TYPED_PAGES, ids=lambda page: page.name)
+def test_the_manuals_typed_samples_pass(errors, page):
+    lines = typed_lines(page)
+    found = [
+        (line, each) for line, said in errors[module_for(page)].items() if line in lines for each in said
+    ]
+    found = [(line, message) for line, message in found if not message.endswith(STRICT_ONLY)]
+    # `Outcome.event` may be any event, so a checker does not know its fields.
+    found = [
+        (line, message) for line, message in found if not re.search('"Event" has no|class "Event"', message)
+    ]
+    assert found == []

@@ -1,9 +1,9 @@
-"""A user's program that must pass `mypy --strict`. Each ignore marks a mistake that mypy must find."""
+"""A user's program that must pass `mypy --strict` and pyright. Each ignore marks a mistake that both must find."""
 
 from dataclasses import dataclass
 from typing import Any, assert_type
 
-from stateward.engine import Call, Hook, Proceed, Run, Tool, hook, tool
+from stateward.engine import Call, Hook, Proceed, Reply, Run, Tool, hook, tool
 from stateward.engine.hooks import Audit, InjectHeaders, Policy, RateLimit, RetryCalls, Validate
 from stateward.engine.tools import MCPServer
 from stateward.machines import assistant
@@ -47,6 +47,10 @@ async def work(run: Run[str]) -> None:
     assert_type(await run.call(refund, 5.0), str)
     assert_type(await run.call(Shop().stock, "tea"), int)
     assert_type(Holder(add).held.name, str)
+    assert_type(await run.call(refund, refund.parse('{"amount": 5}')), str)
+    assert_type(await run.call(add, add.parse('{"a": 1}')), int)
+    assert_type(await run.ask("openai:x", "Refund it", tools=[refund, Shop().stock]), Reply)
+    await run.call(add, {"a": 1})  # type: ignore[call-overload]
     await run.call(add, "one")  # type: ignore[call-overload]
     await run.call(Shop().stock, 1)  # type: ignore[call-overload]
 
