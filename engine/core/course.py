@@ -15,6 +15,7 @@ from stateward.engine.core.faults import accepted, accepts, not_an_event
 from stateward.engine.core.joins import Joined
 from stateward.engine.core.labels import in_seconds, name_of, roughly
 from stateward.engine.core.limits import Limits
+from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.position import Position
@@ -47,6 +48,8 @@ class Course:
         self.snapshot_seq = 0
         self.scratch: dict[int, dict[str, Any]] = {}
         """What each call hook keeps for this run."""
+        self.shared_log: Log | None = None
+        """In a child that shares its parent's log: what `run.log` is in place of the position's own."""
 
     def start(self, event: Event, now: float, sender: Sender) -> None:
         table = self.position.table
@@ -60,6 +63,8 @@ class Course:
             detail = self._detail(table.opening, event, now)
         except GuardRaised as raised:
             raise raised.__cause__ or raised from None
+        if sender.earlier_work:
+            detail["earlier_work"] = sender.earlier_work
         self.hooks_due, self.has_hooks = ((), table.first_enters), table.opening.has_hooks
         self._write("start", event, payload, now, "outside", None, table.first.name, None, detail, sender)
 
@@ -108,6 +113,12 @@ class Course:
         payload = encode(event, self.limits.payload)
         source = self.position.state if state is None else state
         return self._write("note", event, payload, now, "activity", source, None, None, {}, cause=cause)
+
+    def note_any_size(self, event: Event, now: float) -> None:
+        """Note an event of the engine's own, whose parts have each passed the payload limit."""
+        self._write(
+            "note", event, encode(event, ANY_SIZE), now, "engine", self.position.state, None, None, {}
+        )
 
     def late(self, event: Event, now: float, origin: Origin, sender: Sender | None = None) -> None:
         """Record what nothing can take."""
@@ -398,7 +409,7 @@ class Course:
             position.run, position.seq + 1, now, kind, tag, payload, source, target, row, origin, cause, actor, key,
             metadata, table.fingerprint, detail,
         )  # fmt: skip
-        position.apply(record, event)
+        position.apply(record, event, True)
         self.unsaved.append((record, event))
         return record
 

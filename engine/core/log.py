@@ -71,7 +71,7 @@ class Series:
     def __init__(self) -> None:
         self.count = 0
         self.events: list[Any] = []
-        self.seqs: list[int] = []
+        self.seqs: list[float] = []
         self.times: list[float] = []
 
     def absorb(self, other: "Series") -> None:
@@ -99,7 +99,7 @@ class Log:
         self._indexed = 0
         self._series: dict[type[Event], Series] = {}
         self._matches: dict[Any, list[Series]] = {}
-        self._folded: dict[Fold[Any], tuple[int, Any]] = {}
+        self._folded: dict[Fold[Any], tuple[Any, Any]] = {}
         """Each value with how far it has got: a place in `_entries`, or a seq if those are compacted."""
         self._now = 0.0
         """The time of the last event that was compacted."""
@@ -173,7 +173,7 @@ class Log:
         entries = self._entries[place:]
         return place + len(entries), entries[2::3]
 
-    def _kept_after(self, seq: int, derived: Fold[Any]) -> tuple[int, list[Event]]:
+    def _kept_after(self, seq: float, derived: Fold[Any]) -> tuple[float, list[Event]]:
         assert self._keep
         with _indexing:
             found = self._of(derived._events)
@@ -187,6 +187,30 @@ class Log:
     def _add(self, seq: int, time: float, event: Event) -> None:
         self._entries += (seq, time, event)
         self._seq = seq
+
+    def _insert(self, before: int, events: list[tuple[float, Event]]) -> None:
+        """Add events that have no record here, each with its time, between record `before` and the last.
+
+        They get fractions for seqs. Anywhere but at the end, the index and the folds must begin again.
+        """
+        added = [
+            part
+            for number, (time, event) in enumerate(events, 1)
+            for part in (before - 1 + number / (len(events) + 1), time, event)
+        ]
+        with _indexing:
+            entries = self._entries
+            place = 3 * bisect_left(range(0, len(entries), 3), before, key=entries.__getitem__)
+            if added and place < len(entries):
+                self._indexed, self._series, self._matches, self._folded = 0, {}, {}, {}
+            entries[place:place] = added
+
+    def _copy(self) -> "Log":
+        """Only for a log that is never compacted."""
+        assert not self._keep
+        copied = Log(self.run)
+        copied._entries, copied._seq = self._entries[:], self._seq
+        return copied
 
     def _index(self) -> None:
         with _indexing:

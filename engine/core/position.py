@@ -5,17 +5,22 @@ says. It follows recorded states and never asks a guard.
 """
 
 import contextlib
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Message, Usage, summed
+from stateward.engine.core.passes import WHOLE_RUN, Passes
 from stateward.engine.core.records import Record, Status
+from stateward.engine.core.shared_log import ChildLogsCopied, insert
+from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
 from stateward.engine.core.timers import deadline_of
 from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
@@ -27,9 +32,9 @@ UNUSED: dict[str, Any] = dict(NOTHING_USED)
 class Position:
     __slots__ = (
         "added_timers", "children", "counts", "created", "degraded", "ended", "entering", "entry", "event",
-        "fold_digest", "halted", "held", "history", "log", "metadata", "node", "opening", "path", "requester",
-        "resumes", "run", "said", "said_count", "seq", "spawned", "state", "steps", "table", "timed_out",
-        "timers", "turn", "turn_used", "used", "work", "worked",
+        "fold_digest", "halted", "held", "history", "log", "metadata", "node", "opening", "passes", "path",
+        "requester", "resumes", "run", "said", "said_count", "seq", "spawned", "state", "steps", "table",
+        "timed_out", "timers", "turn", "turn_used", "uncopied", "used", "work", "worked",
     )  # fmt: skip
 
     node: Node
@@ -52,6 +57,7 @@ class Position:
         """Whether it ended by a failure or a cancellation, rather than in a final state."""
         self.path: list[str] | None = None if table.keep else []
         self.work: dict[str, Work] = {}
+        self.passes = Passes(table.keep)
         self.worked = False
         """Whether this visit's activity has returned."""
         self.resumes = 0
@@ -78,6 +84,8 @@ class Position:
         self.said_count = 0
         self.spawned: int | None = None
         self.children: dict[int, Child] = {}
+        self.uncopied: dict[int, ChildBatch] = {}
+        """By visit: the children that share this run's log, and whose events are not in it yet."""
 
     @property
     def turn_usage(self) -> Usage:
@@ -97,7 +105,7 @@ class Position:
     def counter_of(self, record: Record) -> tuple[str, str]:
         """Likewise for a record of a bounded row, which an earlier version of the table may have written."""
         detail, key = record.detail, record.row or ""
-        owner = self.table.name_now(detail.get("owner", record.source))
+        owner = self.table.name_now(detail.get("owner", record.source or ""))
         if "counter" in detail:
             # Guards made in a loop are keyed by their place in it. If that has changed, follow the label.
             node = self.table.nodes.get(owner)
@@ -154,10 +162,13 @@ class Position:
             )
         self.node = self.table.nodes[self.state]
 
-    def apply(self, record: Record, event: Event) -> None:
+    def apply(self, record: Record, event: Event, is_new: bool = False) -> None:
+        """With `is_new`, which work a move redoes is decided here, and added to the record's `detail`."""
         self.seq = record.seq
         kind, detail = record.kind, record.detail
         if kind == "note":
+            if type(event) is ChildLogsCopied:
+                self._take_child_logs(record, event)
             self.log._add(record.seq, record.time, event)
             self._note(record, event)
             return
@@ -184,7 +195,7 @@ class Position:
             self.ended, self.halted = "cancelled" if isinstance(event, Cancelled) else "failed", True
             self.timers.clear()
         else:
-            self._move(record, event)
+            self._move(record, event, is_new)
 
     def _begin_turn(self, record: Record) -> None:
         if record.kind == "start":
@@ -208,7 +219,7 @@ class Position:
         if "degraded" in detail:
             self.degraded = True
 
-    def _move(self, record: Record, event: Event) -> None:
+    def _move(self, record: Record, event: Event, is_new: bool) -> None:
         detail, renamed = record.detail, self.table.renamed
         assert record.target is not None
         target = renamed.get(record.target, record.target)
@@ -217,9 +228,15 @@ class Position:
             left_work = self.work[source]
             left_work.failure = event if isinstance(event, Failed) else None
             left_work.finished = left_work.failure is None and (self.worked or record.origin == "activity")
-            if source in self.table.verified and (checked := self.work.get(self.table.verified[source])):
-                checked.finished = left_work.finished
-                checked.cleared = event.key if type(event) is NotDone and event.source == "tool" else None
+            if source in self.table.verified:
+                self._verified(self.table.verified[source], left_work.finished, event)
+            if self.passes.open:
+                left_work.result = event if left_work.finished else None
+                groups = self._groups(detail["exits"][1:]) if "exits" in detail else ()
+                self.passes.leave(self.table.nodes.get(source), left_work, groups, record, self.turn)
+            if self.spawned is not None and left_work.batches:
+                batch = left_work.batches[-1]
+                batch.left_at = batch.left_at or record.seq
             if record.origin != "outside":
                 self.steps += 1
             if type(event) is Timeout:
@@ -228,16 +245,12 @@ class Position:
                     self.steps, self.turn_used = 0, UNUSED
             if self.timers or "exits" in detail:
                 self._leave(detail.get("exits", (source,)))
-        earlier = self.work.get(target) if "again" in detail else None
-        if earlier is None:
-            self.work[target] = Work(event, record.seq, 1, 1, self.turn)
-            if self.counts:
-                for name in detail.get("enters", (target,)):
-                    self.counts.pop(_scope("input", self.table.name_now(name)), None)
+        elif "earlier_work" in detail:
+            self._take_earlier_work(detail["earlier_work"], target)
+        if self.passes.open or "enters" in detail:
+            self._begin_work_in_group(record, event, target, is_new)
         else:
-            if earlier.finished and "rested" in detail:
-                self._renew_retries(target)
-            earlier.again(record.seq, self.turn)
+            self._begin_work(record, event, target)
         for owner, label, deadline in detail.get("timers", ()):
             self.timers[self.table.name_now(owner), label] = deadline
         self.state, self.entry, self.entering = target, record, event
@@ -250,6 +263,76 @@ class Position:
             self.path.append(record.target)
         if target in self.table.nodes:
             self.node = self.table.nodes[target]
+
+    def _begin_work(self, record: Record, event: Event, target: str) -> Work:
+        detail = record.detail
+        work = self.work.get(target) if "again" in detail else None
+        if work is None:
+            work = self.work[target] = Work(event, record.seq, 1, 1, self.turn, target, record.seq)
+            if self.counts:
+                for name in detail.get("enters", (target,)):
+                    self.counts.pop(_scope("input", self.table.name_now(name)), None)
+        else:
+            if work.finished and "rested" in detail:
+                self._renew_retries(target)
+            work.again(record.seq, self.turn)
+            if "restart" in detail:
+                work.attempt = 1
+                self.counts.pop(_scope("input", target), None)
+        return work
+
+    def _begin_work_in_group(self, record: Record, event: Event, target: str, is_new: bool) -> None:
+        """As `_begin_work`, but the work may be that of the group's last try. See passes.py."""
+        detail, passes, before = record.detail, self.passes, self.work.get(target)
+        groups = self._groups(detail["enters"][:-1]) if "enters" in detail else ()
+        if groups:
+            if is_new:
+                passes.decide_retry(groups, detail)
+            passes.enter(groups, target, detail)
+        node = self.table.nodes.get(target)
+        if not passes.open or (node is not None and node.serves is not None):
+            self._begin_work(record, event, target)  # retry and verify states always do new work
+            return
+        if "retry" in detail:
+            passes.rewind(groups, before, self.turn)
+        carries_on = False
+        if before is not None and "again" in detail:
+            carries_on = not before.finished and "retry" not in detail
+            if not carries_on:  # the passes keep the earlier work as it is
+                self.work[target] = copy.copy(before)
+        work = self._begin_work(record, event, target)
+        if not carries_on and passes.has_queued_work:
+            if is_new:
+                is_outside = record.origin == "outside" and record.kind == "move" and work.input is event
+                passes.decide_work(work, is_outside, detail)
+            passes.redo(work, detail)
+        passes.add(work, before, self.work)
+
+    def _groups(self, recorded: Sequence[str]) -> Sequence[str]:
+        return list(map(self.table.name_now, recorded)) if self.table.renamed else recorded
+
+    def _verified(self, name: str, finished: bool, event: Event) -> None:
+        """The verify state of this state or group was left by this event."""
+        if checked := self.work.get(name):
+            checked.finished, checked.cleared, checked.not_done = finished, None, False
+            if type(event) is NotDone:
+                checked.found_not_done(event)
+        self.passes.verified(name, finished, event)
+
+    def _take_earlier_work(self, stored: list[dict[str, Any]], first: str) -> None:
+        """This is the next try of a child run, which redoes the work of the last."""
+        whole = self.passes.open.get(WHOLE_RUN) or self.passes.begin(WHOLE_RUN, first)
+        for data in stored:
+            work = Work.from_data(data, self.table.catalog, self.run)
+            work.state = self.table.name_now(work.state)
+            whole.redo[work.id] = work
+
+    def _take_child_logs(self, record: Record, copied: ChildLogsCopied) -> None:
+        batch = self.uncopied.pop(copied.visit, None)
+        # If the run has moved on since they ended, their events go back to where they happened.
+        left_at = batch.left_at if batch and not self.table.keep else None
+        before = left_at if left_at is not None and left_at < self.entry.seq else record.seq
+        insert(self.log, copied.events, before, self.table.catalog)
 
     def _leave(self, exits: Sequence[str]) -> None:
         """The state, and then the groups around it."""
@@ -284,15 +367,25 @@ class Position:
             self._use(event.usage)
         elif isinstance(event, ChildrenStarted):
             self.spawned = len(event.inputs)
+            self._add_batch(ChildBatch(self.run, self.entry.seq, event.inputs, self.children))
         elif isinstance(event, Resumed):
             self.resumes += 1
             self.work[self.state].before_crash = frozenset(self.work[self.state].calls)
         elif isinstance(event, Forked):
-            for begun in self.work.values():
-                begun.run = begun.run or event.run
+            works = [*self.work.values(), *self.passes.works()]
+            for begun in works:
+                begun.keep_keys_of(event.run)
+            for batch in (*self.uncopied.values(), *(batch for begun in works for batch in begun.batches)):
+                batch.fork(event.run)
             # A fork's timers have as long left as the original's had at that point.
             shift = record.detail["shift"]
             self.timers = {key: deadline + shift for key, deadline in self.timers.items()}
+
+    def _add_batch(self, batch: ChildBatch) -> None:
+        self.work[self.state].batches += (batch,)
+        node = self.table.nodes.get(self.state)
+        if node is not None and isinstance(node.state, Each) and node.state._share_log:
+            self.uncopied[batch.visit] = batch
 
     def _use(self, usage: Usage) -> None:
         total = summed(self.used, usage)

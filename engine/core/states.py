@@ -37,6 +37,9 @@ class State(Generic[In]):
     `State[T]` can be entered only by an event of type `T`.
     """
 
+    _restarts_with_group = False
+    """Whether `recover`'s retry of a group that starts here restarts this state's attempts and bounds."""
+
     def __init__(self, name: str, *, role: Role | None = None, doc: str = "") -> None:
         if not isinstance(name, str):
             raise TypeError(f"a state's name must be text, not {name!r}. For a function, use @state.")
@@ -133,6 +136,9 @@ class Each(State[In]):
     by side, and `over` gives one event for each. Without `over`, each machine gets the entering event.
     At most `limit` children work at once; one that waits for the outside gives up its place. `join` is
     "all", "first", or how many must end "done"; when a join is decided, the rest are cancelled.
+
+    With `share_log`, a child's `run.log` begins with its parent's log and its siblings' calls. When the
+    children have ended, their calls and what they emitted join the parent's log.
     """
 
     def __init__(
@@ -144,6 +150,7 @@ class Each(State[In]):
         limit: int = 100,
         join: Literal["all", "first"] | int = "all",
         hooks: Sequence[Identified] = (),
+        share_log: bool = False,
         role: Role | None = None,
         doc: str = "",
     ) -> None:
@@ -159,7 +166,10 @@ class Each(State[In]):
         self._call_hooks = listed(hooks, "hooks")
         self._over = over
         self._limit = limit
+        self._share_log = share_log
         self._diff_settings = {"over": over, "limit": limit, "side by side": self._side_by_side}
+        if share_log:
+            self._diff_settings["share_log"] = True
         self._quorum = None if join == "all" else 1 if join == "first" else join
 
 

@@ -132,6 +132,8 @@ class Table:
         self.opening = self.passage((), self.first_enters)
         self.events = list(dict.fromkeys(self._event_types()))
         self.catalog = Catalog(self.events)
+        self.sharers = frozenset(self._sharers())
+        """The names of the child machines, at any depth, that share their parent's log."""
 
     def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
         """For snapshots. It is first taken when a run begins, since a fold may use names defined after the table."""
@@ -234,6 +236,9 @@ class Table:
         else:
             around = self.node_of[row.target].lineage[1:]
             targets = [self.start_of(self.node_of[row.target])]
+            retries_group = row.again and row.recovery and isinstance(row.target, Group)
+            if retries_group and targets[0].state._restarts_with_group:
+                detail["restart"] = True
         # As in SCXML, a row leaves and enters everything below the innermost group around both its ends.
         kept = {group for group in owner.lineage[1:] if group in around}
         exits = tuple(node for node in source.lineage if node not in kept)
@@ -242,6 +247,14 @@ class Table:
             yield Edge(
                 row, label, owner, source, self.passage(exits, enters, **detail), target, exits, enters
             )
+
+    def _sharers(self) -> Iterator[str]:
+        for node in self.leaves:
+            if isinstance(node.state, Each):
+                for child in node.state._machines:
+                    yield from child._table.sharers
+                    if node.state._share_log:
+                        yield child.name
 
     def _event_types(self) -> Iterator[type[Event]]:
         for node in self.node_of.values():

@@ -1,7 +1,10 @@
 """A state's work on one input, across its tries: what may be done again, and what must not."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from stateward.engine.core.batches import ChildBatch
+from stateward.engine.core.codec import ANY_SIZE, Catalog, encode
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.vocabulary import (
     CallEvent,
@@ -18,6 +21,11 @@ from stateward.engine.core.vocabulary import (
 INTERRUPTED = "interrupted"
 """The `Failed.code` of an activity that a crash cut short."""
 
+_PLAIN_FIELDS = (
+    "seq", "attempt", "tries", "turn", "state", "id", "finished", "run", "cleared", "not_done", "ends_round",
+)  # fmt: skip
+_EVENT_FIELDS = ("input", "failure", "result", "earlier_result")
+
 
 @dataclass(slots=True)
 class Work:
@@ -29,6 +37,9 @@ class Work:
     tries: int = 1
     """Those since the work last finished, which is what a retry goes by."""
     turn: int = 0
+    state: str = ""
+    id: int = 0
+    """Names it within its run. A group's retry redoes it under the same id."""
     finished: bool = False
     failure: Failed | None = None
     """What the state was last left by, if that was a failure."""
@@ -36,13 +47,25 @@ class Work:
     """The latest word on each call, by key, oldest first."""
     repeatable: frozenset[str] = frozenset()
     run: str | None = None
-    """The run that began it, if this is a fork: work keeps its keys, and so its finished calls."""
+    """The run that began it, if this is a fork or a retried child: work keeps its keys and finished calls."""
+    calls_from: tuple[str | None, int] | None = None
+    """The `run` and `seq` that its calls' keys derive from, if a group's retry has given it another input."""
     before_crash: frozenset[str] = frozenset()
     """The calls on record when this try was last resumed."""
     refusals: dict[str, tuple[str, str]] | None = None
     """For each model call whose answer was refused: the answer, and why."""
     cleared: str | None = None
     """The call that `verify` was asked about, and found to have had no effect."""
+    not_done: bool = False
+    """Whether `verify` has answered None since it failed."""
+    batches: tuple[ChildBatch, ...] = ()
+    """For an `Each`: the children of every try, oldest first."""
+    result: Event | None = None
+    """What it finished with."""
+    earlier_result: Event | None = None
+    """If it is being redone: what the state last returned for this input."""
+    ends_round: bool = False
+    """Whether it was left by an outside event, or by the timer of a run that never ends."""
 
     def hear(self, event: CallEvent) -> None:
         call = event.call
@@ -58,21 +81,95 @@ class Work:
         same_turn, self.turn = turn == self.turn, turn
         self.attempt = self.attempt + 1 if same_turn else 1
         self.tries = self.tries + 1 if same_turn and not self.finished else 1
-        only, self.cleared = self.cleared if same_turn else None, None
         self.before_crash = frozenset()
         if self.finished:
-            self.seq, self.calls, self.refusals, self.finished = seq, {}, None, False
-            self.run = None
-            return
-        failure = self.failure
+            self.seq, self.id, self.calls, self.refusals, self.finished = seq, seq, {}, None, False
+            self.run = self.calls_from = self.result = self.earlier_result = None
+            self.batches = ()
+        else:
+            self._refuse_last_reply()
+            self._keep_standing_calls(self.failure, self.cleared if same_turn else None)
+        self.cleared, self.not_done = None, False
+
+    def found_not_done(self, verdict: Failed) -> None:
+        self.cleared, self.not_done = verdict.key if verdict.source == "tool" else None, True
+
+    def prepare_retry(self, failure: Failed | None, is_routed: bool, turn: int) -> None:
+        """Keep what holds for the next try of the group, or child run, that `failure` cut short.
+
+        Its calls in doubt are made again only if `verify` found them not done, or with `is_routed`: if it is
+        this work's own failure that a row has answered with the retry.
+        """
+        if self.failure is not None:
+            self._refuse_last_reply()
+        elif failure is not None and _refuses_an_answer(failure):  # a later state found its result wanting
+            self.calls = {key: e for key, e in self.calls.items() if not isinstance(e, LLMResponseReceived)}
+            for batch in self.batches:
+                batch.refused = True
+        doubtful = {key: event for key, event in self.calls.items() if _may_have_had_effect(event)}
+        self._keep_standing_calls(self.failure or failure, self.cleared if turn == self.turn else None)
+        if not (is_routed or self.not_done):
+            self.calls |= doubtful
+        self.failure, self.cleared, self.not_done = None, None, False
+
+    def take_over(self, earlier: "Work", same_input: bool) -> None:
+        """Become the next try of `earlier`."""
+        self.id, self.calls, self.batches = earlier.id, dict(earlier.calls), earlier.batches
+        self.repeatable, self.refusals = earlier.repeatable, earlier.refusals
+        if same_input:
+            self.run, self.seq, self.calls_from = earlier.run, earlier.seq, earlier.calls_from
+        else:
+            self.calls_from = earlier.calls_from or (earlier.run, earlier.seq)
+
+    def keep_keys_of(self, run: str) -> None:
+        """It is passing from `run` to another, and its keys must not change with the id."""
+        self.run = self.run or run
+        if self.calls_from is not None:
+            self.calls_from = (self.calls_from[0] or run, self.calls_from[1])
+
+    def to_data(self, catalog: Catalog) -> dict[str, Any]:
+        """As JSON data, for a snapshot or for the first record of a retried child."""
+        events = {name: getattr(self, name) for name in _EVENT_FIELDS}
+        return {
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            **{name: event and pack(event, catalog) for name, event in events.items()},
+            "calls": [pack(call, catalog) for call in self.calls.values()],
+            "calls_from": self.calls_from and list(self.calls_from),
+            "refusals": self.refusals and {call: list(why) for call, why in self.refusals.items()},
+            "repeatable": sorted(self.repeatable),
+            "batches": [batch.to_data() for batch in self.batches],
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any], catalog: Catalog, run: str) -> "Work":
+        """Older snapshots lack some of the fields."""
+
+        def unpack(packed: list[Any]) -> Any:
+            return catalog.decode(run, *packed)
+
+        source = data.get("calls_from")
+        return cls(
+            **{name: data[name] for name in _PLAIN_FIELDS if name in data},
+            **{name: unpack(data[name]) for name in _EVENT_FIELDS if data.get(name)},
+            calls={call.call: call for call in map(unpack, data["calls"])},
+            calls_from=(source[0], source[1]) if source else None,
+            refusals=data["refusals"] and {call: tuple(why) for call, why in data["refusals"].items()},
+            repeatable=frozenset(data["repeatable"]),
+            batches=tuple(map(ChildBatch.from_data, data.get("batches", ()))),
+        )
+
+    def _refuse_last_reply(self) -> None:
         replies = [event for event in self.calls.values() if isinstance(event, LLMResponseReceived)]
-        if failure and failure.kind == "invalid" and failure.source not in ("model", "tool") and replies:
-            self._refuse(replies[-1].call, replies[-1].reply.text, failure.message)
+        if self.failure and _refuses_an_answer(self.failure) and replies:
+            self._refuse(replies[-1].call, replies[-1].reply.text, self.failure.message)
             del self.calls[replies[-1].call]
+
+    def _keep_standing_calls(self, failure: Failed | None, cleared: str | None) -> None:
+        """If `verify` cleared one call, any other that is in doubt stays so."""
         self.calls = {
             key: event
             for key, event in self.calls.items()
-            if self._stands(event, failure) or (only not in (None, key) and _is_in_doubt(event))
+            if self._stands(event, failure) or (cleared not in (None, key) and _is_in_doubt(event))
         }
 
     def _stands(self, event: CallEvent, failure: Failed | None) -> bool:
@@ -95,6 +192,20 @@ class Work:
 
     def _refuse(self, call: str, answer: str, why: str) -> None:
         self.refusals = {**(self.refusals or {}), call: (answer, why)}
+
+
+def pack(event: Event, catalog: Catalog) -> list[Any]:
+    """An event as the arguments that `Catalog.decode` takes."""
+    tag, hint = catalog.name(type(event))
+    return [tag, encode(event, ANY_SIZE), hint]
+
+
+def _refuses_an_answer(failure: Failed) -> bool:
+    return failure.kind == "invalid" and failure.source not in ("model", "tool")
+
+
+def _may_have_had_effect(event: CallEvent) -> bool:
+    return _is_in_doubt(event) or (isinstance(event, ToolCallFailed) and event.kind == "soft")
 
 
 def _is_in_doubt(event: CallEvent) -> bool:

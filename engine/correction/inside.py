@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, cast
 
-from stateward.engine.core.events import Failed, FailureSource
+from stateward.engine.core.events import Event, Failed, FailureSource
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State
 from stateward.engine.journal.store import Store
@@ -28,6 +28,10 @@ class Inside(Run[Any], Protocol):
     @property
     def came_from(self) -> str | None:
         """The state from which this one was entered."""
+
+    @property
+    def earlier_result(self) -> Event | None:
+        """If a group's retry is redoing this work: what the state last returned for it."""
 
     def working_state(self, name: str | None) -> State[Any] | None:
         """The state of that name, or the one that it retries or verifies."""

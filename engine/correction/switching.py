@@ -51,6 +51,8 @@ class Switch(State[Event]):
     `half_life` tries.
     """
 
+    _restarts_with_group = True  # or the retry would look like a failure of the strategy that worked
+
     def __init__(
         self,
         name: str,
@@ -99,6 +101,10 @@ class Switch(State[Event]):
 
     async def _choose(self, run: Run[Any], cause: Event) -> Chosen:
         within, store = inside(run), inside(run).store
+        if run.attempt == 1 and isinstance(within.earlier_result, Chosen):
+            # A group round the switch is being retried. Another strategy could have the effect a second time.
+            if (earlier := within.earlier_result).strategy in self._dependencies:
+                return earlier
         last = self._last(run.log) if run.attempt > 1 else None
         tried = (*last.tried, last.strategy) if last else ()
         untried = [name for name in self._dependencies if name not in tried]

@@ -1,6 +1,7 @@
 """Driving the children of an `Each`. They are ordinary runs; the parent records how each one ended."""
 
 from collections import deque
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -16,6 +17,7 @@ from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.sender import Sender
 from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
+from stateward.engine.runtime import child_retries, sharing
 from stateward.engine.runtime.budget import Pool
 from stateward.engine.runtime.letters import Letter
 
@@ -32,7 +34,10 @@ async def join(driver: "Driver", run: "RunContext", event: Event) -> Any:
     position, each = driver.position, run.node.state
     assert isinstance(each, Each)
     if position.spawned is None:
-        run.note(fanout.plan(each, position, event, driver.world.limits.payload))
+        started = fanout.plan(each, position, event, driver.world.limits.payload)
+        already_done = await _done_in_earlier_tries(driver, run, each, started)
+        for note in (started, *already_done):
+            run.note(note)
         await driver.ledger.save()
         driver.woken = None
     driver.join, shared = Join(driver, run, each), driver.pool
@@ -44,12 +49,49 @@ async def join(driver: "Driver", run: "RunContext", event: Event) -> Any:
         driver.join, driver.pool = None, shared
 
 
+async def _done_in_earlier_tries(
+    driver: "Driver", run: "RunContext", each: Each[Any], started: ChildrenStarted
+) -> list[ChildEnded]:
+    """In a retry: the ends of the children that need not run again."""
+    from stateward.engine.runtime.outcome import Outcome
+
+    world = driver.world
+    matches = child_retries.match(each, started.inputs, run.work.batches)
+
+    def look() -> Iterator[ChildEnded]:
+        for index, tries in enumerate(matches):
+            batch, ended, head = child_retries.last_try(world.store, tries) or (None, None, None)
+            if batch is None or batch.refused:
+                continue
+            if ended is not None and ended.status == "done":  # its usage has been counted
+                yield ChildEnded(child=ended.model_copy(update={"index": index}))
+            elif ended is None and head is not None and head.status == "done":
+                outcome = Outcome(world.store, head, world.machines)
+                yield ChildEnded(child=_child(outcome, index), usage=outcome.usage)
+
+    if not matches:
+        return []
+    with sharing.stopping_on_error(driver):
+        return await world.io(lambda: list(look()))
+
+
+def _child(outcome: "Outcome", index: int) -> Child:
+    assert outcome.status != "running" and outcome.status != "waiting"
+    tag, payload = outcome._last_event()
+    return Child(
+        id=outcome.id, index=index, status=outcome.status, state=outcome.state, degraded=outcome.degraded,
+        type=tag, payload=payload,
+    )  # fmt: skip
+
+
 class Join:
     def __init__(self, driver: "Driver", run: "RunContext", each: Each[Any]) -> None:
         self.driver, self.context, self.each = driver, run, each
         self.position = position = driver.position
         self.prefix = fanout.prefix(position)
         self.inputs = position.log.last(ChildrenStarted).inputs
+        self.earlier = child_retries.match(each, self.inputs, run.work.batches[:-1])
+        """In a retry: each child's earlier tries."""
         self.todo: deque[int] = deque()
         self.workers = 0
         self.done = sum(child.status == "done" for child in position.children.values()) if each._quorum else 0
@@ -73,7 +115,10 @@ class Join:
             driver.woken = None if self.unfinished else []
             return WAITING
         for outcome in await cancel_all(driver, now=True):
-            self._note(self._child(outcome), outcome.usage)
+            self._note(_child(outcome, int(outcome.id.removeprefix(self.prefix))), outcome.usage)
+        if batch := self.position.uncopied.get(self.context.visit.seq):
+            with sharing.stopping_on_error(driver):
+                await sharing.copy_logs(driver, batch)
         return fanout.joined(self.each, self.position)
 
     def look_at(self, child: str) -> None:
@@ -112,15 +157,17 @@ class Join:
 
         async def perform(event: Event) -> Child | None:
             nonlocal used
-            opening = Opening(
-                event, Sender(self.position.requester, None, self.position.metadata), machine, driver.id
-            )
+            sender = Sender(self.position.requester, None, self.position.metadata)
+            if self.earlier and await world.io(world.store.head, id) is None:
+                tries = self.earlier[index]
+                sender.earlier_work = await world.io(child_retries.earlier_work, world.store, machine, tries)
+            opening = Opening(event, sender, machine, driver.id)
             outcome = await attend(world, id, opening=opening, above=driver, examine=True)
             self.unfinished = self.unfinished or outcome.status == "running"
             if outcome.status in UNFINISHED:
                 return None
             used = outcome.usage
-            return self._child(outcome)
+            return _child(outcome, index)
 
         try:
             event = machine._table.catalog.decode(id, *self.inputs[index])
@@ -138,15 +185,6 @@ class Join:
             )
         if child is not None:
             self._note(child, used)
-
-    def _child(self, outcome: "Outcome") -> Child:
-        assert outcome.status != "running" and outcome.status != "waiting"
-        tag, payload = outcome._last_event()
-        index = int(outcome.id.removeprefix(self.prefix))
-        return Child(
-            id=outcome.id, index=index, status=outcome.status, state=outcome.state, degraded=outcome.degraded,
-            type=tag, payload=payload,
-        )  # fmt: skip
 
     def _note(self, child: Child, used: Usage) -> None:
         if child.index not in self.position.children and not self.context.is_stale:

@@ -23,7 +23,7 @@ from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import Perform, in_force, through
 from stateward.engine.hooks.hook import Call, Hook, Point
 from stateward.engine.journal.store import Store
-from stateward.engine.runtime import arguments, asks, calls, choices
+from stateward.engine.runtime import arguments, asks, calls, choices, sharing
 from stateward.engine.runtime.recall import HookedMemory
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class RunContext:
 
     @property
     def log(self) -> Log:
-        return self.driver.position.log
+        return self.driver.course.shared_log or self.driver.position.log
 
     @property
     def deps(self) -> Any:
@@ -160,6 +160,10 @@ class RunContext:
     def came_from(self) -> str | None:
         return self.visit.source
 
+    @property
+    def earlier_result(self) -> Event | None:
+        return self.work.earlier_result
+
     def working_state(self, name: str | None) -> State[Any] | None:
         node = self.driver.position.table.nodes.get(name or "")
         return None if node is None else (node.serves or node).state
@@ -192,7 +196,7 @@ class RunContext:
             raise Failure(
                 "denied", f"run {self.id!r} has left {self.state!r}, so its work may make no more calls."
             )
-        shared, self._made = derive_key(self._key or self._seed(), *identity), self._made or {}
+        shared, self._made = derive_key(self._key or self._call_seed(), *identity), self._made or {}
         count = self._made[shared] = self._made.get(shared, 0) + 1
         key = shared if count == 1 else derive_key(shared, count)
         if key in self.work.before_crash:
@@ -231,6 +235,8 @@ class RunContext:
             hooks = in_force(point, world.hooks, self.node.state._call_hooks, own_hooks)
             if not own_hooks:
                 world.chains[point, self.node] = hooks
+        if point == "run" and sharing.is_due(self.driver) and not self.driver.position.ended:
+            return self._through_with_whole_log(hooks, call, perform)
         if dependency is None:
             return through(hooks, call, perform, self)
 
@@ -239,6 +245,11 @@ class RunContext:
             return await gate.call(lambda: perform(last), lambda error: self.judge(error, call, None))
 
         return through(hooks, call, guarded, self)
+
+    async def _through_with_whole_log(self, hooks: list[Hook], call: Call, perform: Perform) -> Any:
+        """Hooks round a run come before any state's work, which is where the log is otherwise refreshed."""
+        await sharing.refresh(self.driver)
+        return await through(hooks, call, perform, self)
 
     def testify(self, event: HookActed) -> None:
         self.note(event)
@@ -259,6 +270,12 @@ class RunContext:
 
     def _seed(self) -> str:
         return _work_seed(self.driver.world.machine.name, self._origin or self.driver.id, self._seq)
+
+    def _call_seed(self) -> str:
+        if self.work.calls_from is None:
+            return self._seed()
+        origin, seq = self.work.calls_from
+        return _work_seed(self.driver.world.machine.name, origin or self.driver.id, seq)
 
     def _scrub(self, text: str) -> str:
         text = self.driver.scrub(text)

@@ -9,13 +9,14 @@ from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.labels import name_of
 from stateward.engine.core.sender import Sender
+from stateward.engine.core.shared_log import StackedLog
 from stateward.engine.core.states import Final
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import FinalResponseReady
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.loop import threads
 from stateward.engine.loop.cancellation import own_failure
-from stateward.engine.runtime import children
+from stateward.engine.runtime import children, sharing, sibling_lock
 from stateward.engine.runtime.context import RunContext, derive_key
 from stateward.engine.runtime.letters import Letter
 
@@ -35,6 +36,8 @@ async def run_hooks(driver: "Driver") -> list[Failed]:
     due += [
         (n, "enter", h) for n in enters for h in (*(table.on_enter if n.kind != "group" else ()), *n.on_enter)
     ]
+    if sharing.is_due(driver):
+        await sharing.refresh(driver)
     failures = []
     for node, when, hook in due:
         name = name_of(hook)
@@ -55,6 +58,8 @@ async def perform(driver: "Driver") -> object:
     try:
         if world.deps_for is not None:
             await _make_deps(driver)
+        if world.machine._table.sharers and sharing.is_due(driver):
+            await _take_turn(driver, run)
         if "state" in world.points or state._dependency is not None:
             result = await run.through(
                 "state", node.name, given, functools.partial(_hooked, driver, run, node), run.key,
@@ -70,6 +75,16 @@ async def perform(driver: "Driver") -> object:
         # Routed, an error from clean-up could get interrupted work retried. Recorded as late, it does no harm.
         return run.failure_of(await own_failure(error, even_if_stopped=run.is_stale))
     return result
+
+
+async def _take_turn(driver: "Driver", run: RunContext) -> None:
+    """Read the shared log, having first waited for any sibling whose calls should be in it."""
+    await sharing.refresh(driver)
+    log, parent = driver.course.shared_log, driver.ledger.parent
+    if isinstance(log, StackedLog) and log._has_siblings and parent and sibling_lock.is_needed(run):
+        with sharing.stopping_on_error(driver):
+            await sibling_lock.acquire(run, parent)
+        await sharing.refresh(driver)
 
 
 def _hooked(driver: "Driver", run: RunContext, node: Node, event: Event) -> Awaitable[Any]:

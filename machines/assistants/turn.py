@@ -110,7 +110,9 @@ class Turn(Group):
         self._trim = working("trim", self._shorten, role="retry")
         self._use_tools = working("use_tools", self._call_tools, tools=self._toolbox.tools, hooks=hooks)
         child = approval(f"{prefix}approval", self._toolbox, approval_timeout, hooks)
-        self._approvals: State[ApprovalsNeeded] = Each(f"{prefix}approvals", child, over=each_call)
+        self._approvals: State[ApprovalsNeeded] = Each(
+            f"{prefix}approvals", child, over=each_call, share_log=True
+        )
         self._collect = working("collect", self._gather)
         self._hand_over = working("hand_over", self._give_up, role="escalate")
         members = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from stateward.engine import EventRefused, Failed, Limits, Started
 from stateward.engine.core.course import Course
+from stateward.engine.core.passes import Passes
 from stateward.engine.core.position import Position
 from stateward.engine.core.sender import Sender
 from tests.support.tables import Again, Done, Go
@@ -88,6 +89,7 @@ class Moment:
         course = copy.copy(self.course)
         p = course.position = copy.copy(course.position)
         p.work = {name: copy.copy(work) for name, work in p.work.items()}
+        p.passes = Passes(None)  # they decide keys, and never which row is taken
         p.counts = {scope: dict(counts) for scope, counts in p.counts.items()}
         p.timers, p.history, p.held, p.path, course.unsaved = (
             dict(p.timers),

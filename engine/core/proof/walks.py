@@ -34,9 +34,12 @@ class Move:
     def restarts(self, budget: Budget) -> bool:
         if self.cause == "outside":
             return budget.per != "run"
-        return (
-            budget.per == "input" and budget.owner in self.enters and not (self.edge and self.edge.row.again)
-        )
+        if budget.per != "input" or budget.owner not in self.enters:
+            return False
+        edge = self.edge
+        if edge is None or not edge.row.again:
+            return True
+        return "restart" in edge.passage.detail and budget.owner is edge.target
 
 
 Path = list[Move]

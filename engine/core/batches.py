@@ -1,0 +1,58 @@
+"""The child runs that one visit to an `Each` started, as their parent remembers them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stateward.engine.core.joins import Child
+
+Input = tuple[str, str, str | None]
+"""A child's first event: its tag, its JSON, and where its class lives."""
+
+
+@dataclass(slots=True)
+class ChildBatch:
+    run: str
+    visit: int
+    """The `seq` of the record that entered the `Each`."""
+    inputs: tuple[Input, ...]
+    ended: dict[int, Child]
+    """By index: the children whose end the parent has recorded."""
+    left_at: int | None = None
+    """The `seq` of the record that left the `Each`."""
+    forked_from: dict[int, str] = field(default_factory=dict)
+    """By index: the original run that a child belongs to, if it was started before this run was forked."""
+    refused: bool = False
+    """Whether the work that used their results found them invalid."""
+
+    def ids(self, index: int) -> list[str]:
+        """The ids that a child may have in the store. Use the first that exists."""
+        parents = (self.run, self.forked_from.get(index))
+        return [f"{parent}/{self.visit}.{index}" for parent in parents if parent is not None]
+
+    def fork(self, original: str) -> None:
+        """A fork starts unfinished children again, or has copies of them. The others stay the original's."""
+        for index in self.ended if self.left_at is None else range(len(self.inputs)):
+            self.forked_from.setdefault(index, original)
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "run": self.run,
+            "visit": self.visit,
+            "inputs": [list(given) for given in self.inputs],
+            "ended": [child.model_dump() for child in self.ended.values()],
+            "left_at": self.left_at,
+            "forked_from": [list(pair) for pair in self.forked_from.items()],
+            "refused": self.refused,
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any]) -> "ChildBatch":
+        return cls(
+            data["run"],
+            data["visit"],
+            tuple((tag, payload, hint) for tag, payload, hint in data["inputs"]),
+            {child["index"]: Child(**child) for child in data["ended"]},
+            data["left_at"],
+            dict(data["forked_from"]),
+            data["refused"],
+        )

@@ -1,0 +1,104 @@
+"""One log for a run and the children of its `Each(share_log=True)`.
+
+Upwards, the parent copies what its children noted into its own journal, once they have ended. So its log
+needs nothing else in a replay, a snapshot, a fork or an export. Downwards, a child reads its parent's log in
+place, through a `StackedLog`, so starting a child costs the same however long that log is.
+"""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.codec import Catalog
+from stateward.engine.core.events import Event, Failed, Forked, Resumed
+from stateward.engine.core.homes import counts_as
+from stateward.engine.core.joins import ChildEnded, ChildrenStarted
+from stateward.engine.core.log import _REQUIRED, Fold, Log, Series
+from stateward.engine.core.records import Record
+from stateward.engine.core.vocabulary import (
+    FinalResponseReady,
+    LLMRequestFailed,
+    LLMRequestSent,
+    LLMResponseReceived,
+    UserQueryReceived,
+)
+
+E = TypeVar("E", bound=Event)
+T = TypeVar("T")
+
+Copied = tuple[float, str, str, str | None]
+"""An event of a child: when it was recorded, its tag, its JSON, and where its class lives."""
+
+_NOT_SHARED: dict[str, type[Event]] = {
+    kind.__tag__: kind
+    for kind in (
+        *(LLMRequestSent, LLMResponseReceived, LLMRequestFailed),  # `ChildEnded` already has their usage
+        *(UserQueryReceived, FinalResponseReady),  # they would join the parent's conversation
+        *(Failed, Resumed, Forked, ChildrenStarted, ChildEnded),  # they are about the child's own states
+    )
+}
+
+
+class ChildLogsCopied(Event, internal=True):
+    """What the children of one visit to an `Each` add to their parent's log."""
+
+    visit: int
+    events: tuple[Copied, ...]
+
+
+def shared_events(records: Iterable[Record]) -> Iterator[Copied]:
+    """What a child's records add to the shared log: its calls, its hooks' acts and what it emitted."""
+    for record in records:
+        if record.kind != "note" or (record.type in _NOT_SHARED and holds(record, _NOT_SHARED[record.type])):
+            continue
+        if holds(record, ChildLogsCopied):
+            yield from ChildLogsCopied.model_validate_json(record.payload).events
+        else:
+            yield record.time, record.type, record.payload, record.detail.get("class")
+
+
+def insert(log: Log, events: Sequence[Copied], before: int, catalog: Catalog) -> None:
+    """Put children's events in a log, just before the record numbered `before`."""
+    log._insert(
+        before, [(time, catalog.decode(log.run, tag, data, hint)) for time, tag, data, hint in events]
+    )
+
+
+class StackedLog(Log):
+    """Several logs read as one. The last is the run's own, and its events count as the newest."""
+
+    __slots__ = ("_has_siblings", "_layers")
+
+    def __init__(self, *layers: Log, has_siblings: bool) -> None:
+        super().__init__(layers[-1].run, min((log._keep for log in layers if log._keep), default=None))
+        self._layers, self._has_siblings = layers, has_siblings
+
+    @property
+    def now(self) -> float:
+        return self._layers[-1].now
+
+    def last(self, event: type[Event], default: Any = _REQUIRED) -> Any:
+        for layer in reversed(self._layers):
+            if (found := layer.last(event, None)) is not None:
+                return found
+        return self._layers[-1].last(event, default)
+
+    def all(self, event: type[E], *, last: int | None = None) -> list[E]:
+        found = [each for layer in self._layers for each in layer.all(event, last=last)]
+        return found if last is None else found[-last:]
+
+    def fold(self, derived: Fold[T]) -> T:
+        base, *upper = self._layers
+        events: list[Event] = [event for layer in upper for event in layer.all(Event)]
+        taken = [event for event in events if counts_as(type(event), derived._events)]
+        if not taken:
+            return base.fold(derived)
+        # A step may change its value in place, and the parent's value is not this run's to change.
+        upto, value = self._folded.pop(derived, None) or (0, copy.deepcopy(base.fold(derived)))
+        result: T = derived._over(value, taken[upto:])
+        self._folded[derived] = (len(taken), result)
+        return result
+
+    def _of(self, wanted: type[Event] | tuple[type[Event], ...]) -> list[Series]:
+        return [series for layer in self._layers for series in layer._of(wanted)]
