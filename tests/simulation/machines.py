@@ -1,0 +1,193 @@
+"""The machines that are simulated. Each effect that is not repeatable has a name that occurs once in its run."""
+
+import json
+
+import anyio
+
+from stateward.engine import (
+    Each,
+    Event,
+    Failed,
+    Failure,
+    Final,
+    Group,
+    Joined,
+    Machine,
+    Message,
+    Reply,
+    Retry,
+    Run,
+    State,
+    ToolCall,
+    recover,
+    state,
+    tool,
+)
+from stateward.machines import assistant
+
+
+class Open(Event, tag="SimulatedOpen"): ...
+
+
+class Yes(Event, tag="SimulatedYes"): ...
+
+
+class No(Event, tag="SimulatedNo"): ...
+
+
+class Remark(Event, tag="SimulatedRemark"): ...
+
+
+class Worked(Event, tag="SimulatedWorked"): ...
+
+
+async def effect(run, name):
+    """A request to the outside world. It may be refused before it lands, or lose its reply afterwards."""
+    process = run.deps()
+    simulation = process.simulation
+    await process.go_on()
+    if simulation.strikes("refused call"):
+        raise Failure("transient", "refused")
+    simulation.effects.append((run.id, name, run.key))
+    await anyio.sleep(simulation.latency() * 3)
+    await process.go_on()
+    if simulation.strikes("unanswered call"):
+        raise Failure("unknown", "no reply")
+
+
+done, gave_up = Final("done"), Final("gave_up", status="failed")
+
+
+def vote():
+    """Only waits, so that each write takes the run and lets go of it at once."""
+    ask, reconsider = State("ask"), State("reconsider")
+    return Machine(
+        "vote",
+        ask.on(Yes).to(done),
+        ask.on(No).to(reconsider),
+        reconsider.on(No).to(ask),
+        Group("open", ask, reconsider).on(Remark).stay(),
+        initial=ask,
+    )
+
+
+def review():
+    """A wait with a hook and a timer. One answer ends the run, and the other makes it work and wait again."""
+    ask, reminded = State("ask"), State("reminded")
+
+    @ask.on_enter
+    async def page(run, event):
+        await anyio.sleep(run.deps().simulation.latency())
+
+    @state
+    async def rework(run, event) -> Worked:
+        await effect(run, f"rework {run.log.count(No)}")
+        return Worked()
+
+    waiting = Group("waiting", ask, reminded)
+    return Machine(
+        "review",
+        waiting.on(Yes).to(done),
+        waiting.on(No).to(rework),
+        ask.on(Remark).stay(),
+        ask.after(0.7).to(reminded),
+        rework.on(Worked).to(reminded),
+        rework.on(Failed).to(ask),
+        rework.defer(Remark),
+        reminded.on(Remark).to(ask),
+        initial=ask,
+    )
+
+
+def parcel(name, patience):
+    sign = State("sign")
+
+    @state
+    async def ship(run, event) -> Worked:
+        await effect(run, "ship")
+        return Worked()
+
+    return Machine(
+        name,
+        sign.on(Yes).to(ship),
+        sign.on(No).to(gave_up),
+        [sign.after(patience).to(gave_up)] if patience else [],
+        ship.on(Worked).to(done),
+        ship.on(Failed).to(gave_up),
+        initial=sign,
+    )
+
+
+def order(name, children, join):
+    """A payment that is verified and retried, and then children that wait for a person."""
+
+    async def charge(run: Run) -> None:
+        await effect(run, "charge")
+
+    @state(repeatable=True)
+    async def pay(run, event) -> Worked:
+        await run.call(charge)
+        return Worked()
+
+    async def was_charged(run, failure):
+        simulation = run.deps().simulation
+        await run.deps().go_on()
+        # A lease cannot fence the outside world: a worker that has lost its lease may still make its call.
+        if simulation.has_a_stale_worker():
+            raise LookupError("the bank cannot tell yet")
+        return Worked() if (run.id, "charge", failure.key) in simulation.effects else None
+
+    pack = Each("pack", children, over=lambda log, event: [Open(), Open()], join=join)
+    return Machine(
+        name,
+        Group("open", pay, pack).on(Remark).stay(),
+        pay.on(Worked).to(pack),
+        recover(pay, retry=Retry(attempts=4, wait=0.05), verify=was_charged, escalate=gave_up),
+        pack.on(Joined).to(done),
+        initial=pay,
+    )
+
+
+def crate():
+    pack = Each("pack", parcel("parcel", None), over=lambda log, event: [Open()])
+    return Machine("crate", pack.on(Joined).to(done), initial=pack)
+
+
+@tool(approval=lambda args: args.amount > 100)
+async def refund(run: Run, order: str, amount: int) -> str:
+    """Pay an order back."""
+    await effect(run, f"refund {order}")
+    return "Refunded."
+
+
+class Clerk:
+    """A model that asks for the refunds that a query lists, and then says so."""
+
+    name = "simulated:clerk"
+
+    async def complete(self, request, on_chunk=None):
+        await anyio.sleep(0.01)
+        last = request.messages[-1]
+        if last.role != "user":
+            return Reply(message=Message(role="assistant", content="Done."))
+        token, *amounts = last.content.split()
+        calls = [
+            ToolCall(
+                id=f"{n}",
+                name="refund",
+                arguments=json.dumps({"order": f"{token}-{n}", "amount": int(amount)}),
+            )
+            for n, amount in enumerate(amounts)
+        ]
+        return Reply(message=Message(role="assistant", tool_calls=calls), finish="tool_calls")
+
+
+MACHINES = {
+    "vote": vote(),
+    "review": review(),
+    "order": order("order", parcel("parcel", None), "all"),
+    "timed order": order("order", parcel("parcel", 0.9), "all"),
+    "race": order("order", parcel("parcel", None), "first"),
+    "nested order": order("order", crate(), "all"),
+    "assistant": assistant(Clerk(), tools=[refund]),
+}

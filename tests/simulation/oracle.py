@@ -1,0 +1,141 @@
+"""What must be true of a simulation. It reads the store's plain rows and the clients' notes, and calls no engine code."""
+
+import json
+from collections import Counter
+
+from stateward.engine.journal.store import Query
+
+ENDED = ("done", "failed", "cancelled")
+RESTS_IN = {
+    "ask",
+    "reconsider",
+    "reminded",
+    "sign",
+    "pack",
+    "awaiting_approval",
+    "approvals",
+    "answered",
+    "handed_over",
+}
+"""The states with no work."""
+TIMED = {("review", "ask"), ("timed order", "sign")}
+"""Those of them that a timer soon leaves."""
+WAITS_FOR_CHILDREN = {"pack", "approvals"}
+
+
+def journals(store):
+    return {head.id: (head, store.records(head.id, 0, head.seq)) for head in store.heads(Query())}
+
+
+def unrest(simulation):
+    """Why the runs are not all at rest, or some caller still waits."""
+    store, found = simulation.store, []
+    runs = journals(store)
+    for head, records in runs.values():
+        parent = runs[head.parent][0] if head.parent else None
+        if head.phase == "held" or (parent and _is_held(runs, parent)):
+            continue
+        if head.owner is not None or head.status == "running":
+            found.append(f"{head.id} is still {head.status} in {head.state}, owned by {bool(head.owner)}")
+        elif store.mail(run=head.id):
+            found.append(f"{head.id} has mail that nobody reads")
+        elif head.status == "waiting":
+            if head.state not in RESTS_IN or (simulation.kind, head.state) in TIMED:
+                found.append(f"{head.id} is stuck in {head.state}")
+            if head.state in WAITS_FOR_CHILDREN:
+                found += _waits_in_vain(head, records, runs)
+            if parent and (parent.status in ENDED or parent.state not in WAITS_FOR_CHILDREN):
+                found.append(f"{head.id} has outlived its parent's need of it")
+    waiting = [
+        request for request in simulation.requests if not request.finished and not request.process.dead
+    ]
+    return found + [f"{request.verb} {request.actor} never returned" for request in waiting]
+
+
+def _is_held(runs, head):
+    return head.phase == "held" or (head.parent is not None and _is_held(runs, runs[head.parent][0]))
+
+
+def _waits_in_vain(head, records, runs):
+    visit = max(record.seq for record in records if record.target)
+    noted = {json.loads(r.payload)["child"]["index"] for r in records[visit:] if r.type == "ChildEnded"}
+    awaited = [
+        child
+        for child, _ in runs.values()
+        if child.parent == head.id
+        and child.id.startswith(f"{head.id}/{visit}.")
+        and int(child.id.rpartition(".")[2]) not in noted
+    ]
+    if not awaited:
+        yield f"{head.id} waits for no child at all"
+    yield from (
+        f"{head.id} waits for {child.id}, which has ended" for child in awaited if child.status in ENDED
+    )
+
+
+def judge(simulation):
+    runs = journals(simulation.store)
+    for head, records in runs.values():
+        yield from _breaks_in_the_chain(head, records)
+    for request in simulation.requests:
+        yield from _broken_word(request, simulation.requests, runs)
+    times = Counter((run, name) for run, name, _ in simulation.effects)
+    yield from (f"{run} did {name} {count} times" for (run, name), count in times.items() if count > 1)
+    yield from (
+        f"the event loop waited for the store's {name}" for name in sorted(simulation.blocked_the_loop)
+    )
+    yield from simulation.surprises
+
+
+def _breaks_in_the_chain(head, records):
+    state, entered, ended, children = None, set(), False, Counter()
+    for seq, record in enumerate(records, 1):
+        where, data = f"record {seq} of {head.id} ({record.kind} {record.type})", json.loads(record.payload)
+        if record.seq != seq or (record.kind == "start") != (seq == 1):
+            yield f"{where} is out of order"
+        if record.source != state and not (record.kind == "note" and record.source in entered):
+            yield f"{where} comes from {record.source}, and the run was in {state}"
+        if ended and record.kind not in ("note", "late"):
+            yield f"{where} comes after the end"
+        if record.type == "Failed" and data["kind"] == "bug" and data["error"] != "LookupError":
+            yield f"{where} is a bug: {data['message']}"
+        if record.type == "ChildEnded":
+            children[data["child"]["id"]] += 1
+        state = record.target or state
+        entered.add(state)
+        ended = ended or record.kind == "end" or "status" in record.detail
+    yield from (
+        f"{head.id} heard {count} times that {child} ended" for child, count in children.items() if count > 1
+    )
+    if (len(records), state, ended) != (head.seq, head.state, head.status in ENDED):
+        yield f"the head of {head.id} says {head.status} in {head.state}, and its records do not"
+
+
+def _broken_word(request, requests, runs):
+    name, top = f"{request.verb} {request.actor}", request.run.partition("/")[0]
+    taken = [
+        record
+        for head, records in runs.values()
+        if head.id.partition("/")[0] == top
+        for record in records
+        if record.actor == request.actor
+        and record.kind != "late"
+        and "held" not in record.detail  # the second record of an event that was deferred
+        and not (record.kind == "start" and head.parent)  # a child starts in the name of its parent's sender
+    ]
+    if len(taken) > 1:
+        yield f"{name} is in the journal {len(taken)} times"
+    if taken and all(other.answer == "refused" for other in requests if other.actor == request.actor):
+        yield f"{name} was refused, and is in the journal"
+    if request.verb == "fork" and request.answer == "refused" and f"fork-{request.actor}" in runs:
+        yield f"{name} was refused, and made a run"
+    if request.answer != "acknowledged":
+        return
+    outcome = request.outcome
+    head, records = runs[outcome.id]
+    if outcome.state != [record.target for record in records[: outcome._seq] if record.target][-1]:
+        yield f"{name} reported the state {outcome.state}, which the journal does not have there"
+    if request.verb in ("start", "send") and not taken:
+        yield f"{name} was acknowledged, and is not in the journal"
+    if request.verb == "cancel" and not taken and not {outcome.status, head.status} <= set(ENDED):
+        yield f"{name} was acknowledged, and the run went on"
