@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from stateward.engine.core.labels import Duration, in_seconds
 
+MOST_METADATA = 64_000
+"""Bytes of JSON in a run's metadata, which every one of its records repeats."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Price:

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search, texts
-from stateward.engine.journal.store import REMOTE, Entry, Head, Mail, Query, Store, Write, addressee
+from stateward.engine.journal.store import REMOTE, Entry, Head, Mail, Query, Store, Write, addressee, versions
+from stateward.engine.loop import forking
 
 
 class MemoryStore(Store):
@@ -30,8 +31,14 @@ class MemoryStore(Store):
         self._owners: set[str] = set()
         self._mail: dict[int, Mail] = {}
         self._entries: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+        forking.register(self)
 
-    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
+    def after_fork(self) -> None:
+        """The child has a copy of its own, in which nothing is at work."""
+        self._lock = threading.RLock()
+        self._changed, self._waiting, self._owners = threading.Condition(self._lock), 0, set()
+
+    def commit(self, writes: Sequence[Write]) -> list[bool]:
         with self._lock:
             applied = [self._apply(write) for write in writes]
             self._touch()
@@ -42,6 +49,7 @@ class MemoryStore(Store):
         with self._lock:
             if self._heads.get(head.id) is not old:
                 return False
+            head.version = versions.next()
             self._append(old, head, records)
             self._touch()
         return True
@@ -60,7 +68,7 @@ class MemoryStore(Store):
     def _apply(self, write: Write) -> bool:
         head = write.head
         old = self._heads.get(head.id)
-        if ((old.seq, old.owner) if old else (0, None)) != (write.expect_seq, write.expect_owner):
+        if _version(old) != _version(write.old):
             return False
         self._append(old, head, write.records)
         if write.snapshot is not None:
@@ -92,6 +100,7 @@ class MemoryStore(Store):
             and (query.status is None or head.status in query.status)
             and query.state in (None, head.state)
             and not (query.top_level and head.parent is not None)
+            and not (query.awaiting_only and head.status == "waiting" and not head.awaits)
             and (query.since is None or head.updated >= query.since)
             and (query.before is None or head.updated < query.before)
         )
@@ -108,7 +117,7 @@ class MemoryStore(Store):
 
     def delete(self, heads: Sequence[Head]) -> bool:
         with self._lock:
-            if any(self._heads.get(head.id) != head for head in heads):
+            if any(_version(self._heads.get(head.id)) != head.version for head in heads):
                 return False
             gone = {head.id for head in heads}
             for run in gone:
@@ -193,3 +202,7 @@ class MemoryStore(Store):
 
     def close(self) -> None:
         """There is nothing to let go of."""
+
+
+def _version(head: Head | None) -> int | None:
+    return None if head is None else head.version

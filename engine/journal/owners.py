@@ -12,11 +12,19 @@ import sqlite3
 import time
 from pathlib import Path
 
+from stateward.engine.loop import forking
+
 
 class Owners:
     def __init__(self, store: Path) -> None:
         self._store = store
         self._held: dict[str, sqlite3.Connection] = {}
+        forking.register(self)
+
+    def after_fork(self) -> None:
+        """The locks are the parent's. Left open here, they would make it look alive for ever."""
+        while self._held:
+            self._held.popitem()[1].close()
 
     def enlist(self) -> str:
         self._sweep()

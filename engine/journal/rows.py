@@ -11,8 +11,10 @@ from stateward.engine.journal import texts
 from stateward.engine.journal.store import Head, Query
 
 HEAD = (
-    "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes"
+    "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes, "
+    "awaits, version"
 )
+RUNS_OF_FORMAT_1 = "(SELECT *, 0 AS awaits, 0 AS version FROM runs) AS runs"
 RECORD = (
     'run, seq, time, kind, type, payload, source, target, "row", origin, cause, actor, key, metadata, '
     "fingerprint, detail, checksum"
@@ -26,12 +28,12 @@ def head_row(head: Head) -> tuple[Any, ...]:
     return (
         head.id, head.machine, head.root, head.parent, head.status, head.state, head.phase, head.seq, head.owner,
         head.deadline, head.created, head.updated, int(head.degraded), _dump(head.takes) if head.takes else None,
-        head.due,
+        head.awaits, head.version, head.due,
     )  # fmt: skip
 
 
 def to_head(row: Sequence[Any]) -> Head:
-    values: list[Any] = [*row[:12], bool(row[12]), tuple(json.loads(row[13])) if row[13] else ()]
+    values: list[Any] = [*row[:12], bool(row[12]), tuple(json.loads(row[13])) if row[13] else (), *row[14:]]
     return Head(*values)
 
 
@@ -74,7 +76,7 @@ def too_new(store: str, version: int, known: int) -> StoreError:
 
 
 def selection(query: Query) -> tuple[str, list[Any]]:
-    """The SQL that lists heads, with `?` for each value."""
+    """The clauses that select these heads, with `?` for each value."""
     tests: dict[str, Any] = {
         "root == ?": query.root,
         "state = ?": query.state,
@@ -89,8 +91,10 @@ def selection(query: Query) -> tuple[str, list[Any]]:
         values += query.status
     if query.top_level:
         where.append("parent IS NULL")
+    if query.awaiting_only:
+        where.append("(status <> 'waiting' OR awaits > 0)")
     limit = "" if query.limit is None else f" LIMIT {int(query.limit)}"
-    return f"SELECT {HEAD} FROM runs WHERE {' AND '.join(where) or '1 = 1'} ORDER BY n DESC{limit}", values
+    return f"WHERE {' AND '.join(where) or '1 = 1'} ORDER BY n DESC{limit}", values
 
 
 def _checksum(r: Record, metadata: str | None, detail: str | None) -> int:

@@ -36,16 +36,22 @@ class SQLStore(Store):
     @abstractmethod
     def _put(self, db: Transaction, space: str, entry: Entry) -> None: ...
 
+    @abstractmethod
+    def _is_current(self) -> bool:
+        """Whether it has the latest format. An older one is read as it is, so that looking changes nothing."""
+
     def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
         """Keep other writers from these entries, existing or not, where a transaction alone does not."""
 
     def head(self, run: str) -> Head | None:
-        found = self._all(f"SELECT {rows.HEAD} FROM runs WHERE id == ?", run)
-        return rows.to_head(found[0]) if found else None
+        return next(iter(self._heads("WHERE id == ?", [run])), None)
 
     def heads(self, query: Query) -> list[Head]:
-        sql, values = rows.selection(query)
-        return [rows.to_head(row) for row in self._all(sql, *values)]
+        return self._heads(*rows.selection(query))
+
+    def _heads(self, clauses: str, values: list[Any]) -> list[Head]:
+        table = "runs" if self._is_current() else rows.RUNS_OF_FORMAT_1
+        return [rows.to_head(row) for row in self._all(f"SELECT {rows.HEAD} FROM {table} {clauses}", *values)]
 
     def records(self, run: str, after: int, upto: int) -> list[Record]:
         sql = f"SELECT {rows.RECORD} FROM records WHERE run == ? AND seq > ? AND seq <= ? ORDER BY seq"

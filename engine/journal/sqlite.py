@@ -13,16 +13,16 @@ from stateward.engine.journal.sql import ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Tr
 from stateward.engine.journal.sqlite_file import Database
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
-_NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, due) VALUES ({', '.join('?' * 15)})"
-_SAME_RUN = "WHERE id = ? AND seq = ? AND owner IS ?"
+_NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, due) VALUES ({', '.join('?' * 17)})"
+_SAME_RUN = "WHERE id = ? AND version = ?"
 _ANY_CHANGE = (
     "UPDATE runs SET status = ?, state = ?, phase = ?, seq = ?, owner = ?, deadline = ?, created = ?, "
-    f"updated = ?, degraded = ?, takes = ?, due = ? {_SAME_RUN}"
+    f"updated = ?, degraded = ?, takes = ?, awaits = ?, version = ?, due = ? {_SAME_RUN}"
 )
 # A step by the owner touches no indexed column, which spares each commit two pages.
 _OWNERS_STEP = (
-    "UPDATE runs SET status = ?, state = ?, phase = ?, seq = ?, deadline = ?, updated = ?, degraded = ? "
-    + _SAME_RUN
+    "UPDATE runs SET status = ?, state = ?, phase = ?, seq = ?, deadline = ?, updated = ?, degraded = ?, "
+    f"version = ? {_SAME_RUN}"
 )
 _NEW_RECORD = f"INSERT INTO records ({rows.RECORD}) VALUES ({', '.join('?' * 17)})"
 
@@ -37,29 +37,34 @@ class SQLiteStore(SQLStore):
         self._owners = Owners(self.path)
 
     def _all(self, sql: str, *values: Any) -> list[Any]:
-        with self._db.reading() as db:
-            return db.execute(sql, values).fetchall()
+        return self._db.read(sql, values)
+
+    def _is_current(self) -> bool:
+        return self._db.is_current()
+
+    def upgrade(self) -> None:
+        self._db.upgrade()
 
     def _transact(self, work: Callable[[Transaction], T]) -> T:
         with self._db.writing() as db:
             return work(db)
 
-    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
-        with self._db.writing(block) as db:
+    def commit(self, writes: Sequence[Write]) -> list[bool]:
+        with self._db.writing() as db:
             new_records: list[tuple[Any, ...]] = []
             applied = [self._apply(db, write, new_records) for write in writes]
             db.executemany(_NEW_RECORD, new_records)
         return applied
 
     def _apply(self, db: sqlite3.Connection, write: Write, new_records: list[tuple[Any, ...]]) -> bool:
-        h, expected = write.head, (write.head.id, write.expect_seq, write.expect_owner)
-        if write.expect_seq == 0:
+        h, old = write.head, write.old
+        if old is None:
             cursor = db.execute(_NEW_RUN, rows.head_row(h))
-        elif h.owner is not None and h.owner == write.expect_owner:
-            step = (h.status, h.state, h.phase, h.seq, h.deadline, h.updated, h.degraded)
-            cursor = db.execute(_OWNERS_STEP, step + expected)
+        elif h.owner is not None and h.owner == old.owner:
+            step = (h.status, h.state, h.phase, h.seq, h.deadline, h.updated, h.degraded, h.version)
+            cursor = db.execute(_OWNERS_STEP, (*step, h.id, old.version))
         else:
-            cursor = db.execute(_ANY_CHANGE, rows.head_row(h)[4:] + expected)
+            cursor = db.execute(_ANY_CHANGE, (*rows.head_row(h)[4:], h.id, old.version))
         if cursor.rowcount != 1:
             return False
         long_texts: dict[str, str] = {}
@@ -85,9 +90,7 @@ class SQLiteStore(SQLStore):
     def delete(self, heads: Sequence[Head]) -> bool:
         with self._db.writing() as db:
             for head in heads:
-                if not db.execute(
-                    f"SELECT 1 FROM runs {_SAME_RUN}", (head.id, head.seq, head.owner)
-                ).fetchall():
+                if not db.execute(f"SELECT 1 FROM runs {_SAME_RUN}", (head.id, head.version)).fetchall():
                     return False
             ids = [(head.id,) for head in heads]
             db.executemany("DELETE FROM runs WHERE id = ?", ids)

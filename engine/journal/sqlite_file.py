@@ -7,13 +7,21 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.journal import search
 from stateward.engine.journal.rows import damaged, too_new
-from stateward.engine.journal.store import Busy
+from stateward.engine.journal.store import Busy, may_wait
+from stateward.engine.loop import forking
 
 APPLICATION_ID = int.from_bytes(b"StWd")
+SLOW_COMMIT = 0.02
+"""Seconds. After a commit that took longer, the disk counts as too slow for the event loop to wait for."""
+_BRIEFLY = 0.002
+"""How long a caller that may not wait gives another thread to finish with a connection."""
+_OLD_WORKER = """BEGIN SELECT RAISE(ABORT,
+    'in fact it is whole, and needs no backup: a newer Stateward has upgraded it, so upgrade this program'); END"""
 
 # Entry n takes a file from format n to n + 1. A released entry is never edited: a change is a new entry.
 MIGRATIONS: list[Sequence[str]] = [
@@ -42,6 +50,16 @@ MIGRATIONS: list[Sequence[str]] = [
         "CREATE INDEX entries_run ON entries (run) WHERE run IS NOT NULL",
         search.TABLE,
     ),
+    (
+        "ALTER TABLE runs ADD COLUMN awaits INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE runs ADD COLUMN version INTEGER NOT NULL DEFAULT 1",
+        """UPDATE runs SET awaits = (
+            SELECT count(*) FROM runs AS child WHERE child.parent = runs.id AND child.status IN ('running', 'waiting'))
+        WHERE status = 'waiting' AND phase = 'settled'""",
+        # A worker of format 1 that still has the file open sets no version, so its writes would pass unnoticed.
+        f"CREATE TRIGGER fence_insert BEFORE INSERT ON runs WHEN NEW.version = 1 {_OLD_WORKER}",
+        f"CREATE TRIGGER fence_update BEFORE UPDATE ON runs WHEN NEW.version = OLD.version {_OLD_WORKER}",
+    ),
 ]
 
 
@@ -54,6 +72,7 @@ class Database:
         self._timeout = timeout
         self._locks = {"read": threading.RLock(), "write": threading.RLock()}
         self._open: dict[str, sqlite3.Connection] = {}
+        self._is_current = self._is_slow = False
         if path.is_dir() or not path.parent.is_dir():
             problem = "it is a folder" if path.is_dir() else f"there is no folder {str(path.parent)!r}"
             raise StoreError(
@@ -62,47 +81,79 @@ class Database:
         if not create and not path.exists():
             raise StoreError(f"there is no store at {self.name}. Check the path.")
         self._create = create
+        forking.register(self)
         try:
-            self._prepare()
+            if self._format("read") == 0:
+                self._make()
         except BaseException:
             self.close()
             raise
         self._create = False
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._locks["read"]:
-            try:
-                yield self._connection("read")
-            except sqlite3.Error as error:
-                raise self.explain(error) from error
+    def read(self, sql: str, values: Sequence[Any] = (), role: str = "read") -> list[Any]:
+        lock = self._lock(role)
+        try:
+            return self._patiently(self._connection(role), sql, values)
+        except sqlite3.Error as error:
+            raise self.explain(error) from error
+        finally:
+            lock.release()
 
     @contextlib.contextmanager
-    def writing(self, block: bool = True) -> Iterator[sqlite3.Connection]:
-        """A transaction. It raises `Busy` rather than wait, unless `block`."""
-        if not self._locks["write"].acquire(blocking=block):
+    def writing(self, upgraded: bool = True) -> Iterator[sqlite3.Connection]:
+        """A transaction, on a file of the latest format unless it is the one that upgrades it."""
+        if (self._is_slow or not self._is_current) and not may_wait():
             raise Busy
+        if upgraded and not self._is_current:
+            self.upgrade()
+        lock = self._lock("write")
         try:
             db = self._connection("write")
-            self._patiently(db, "BEGIN IMMEDIATE", block)
+            self._patiently(db, "BEGIN IMMEDIATE")
             try:
                 yield db
+                began = time.monotonic()
                 db.execute("COMMIT")
+                self._is_slow = time.monotonic() > began + SLOW_COMMIT
             finally:
                 if db.in_transaction:
                     db.execute("ROLLBACK")
         except sqlite3.Error as error:
             raise self.explain(error) from error
         finally:
-            self._locks["write"].release()
+            lock.release()
+
+    def is_current(self) -> bool:
+        return self._is_current or self._format("read") == len(MIGRATIONS)
+
+    def upgrade(self) -> None:
+        if self.is_current():
+            return
+        with self.writing(upgraded=False) as db:
+            for statements in MIGRATIONS[self._format("write") :]:
+                for statement in statements:
+                    db.execute(statement)
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        self._is_current = True
 
     def changes(self) -> object:
         """Something that differs after each commit. Asking does not open a store that has been closed."""
         with self._locks["read"]:
-            if "read" not in self._open:
-                return None
-            with self.reading() as db:
-                return db.execute("PRAGMA data_version").fetchone()
+            return self.read("PRAGMA data_version") if "read" in self._open else None
+
+    def before_fork(self) -> None:
+        """SQLite's connections must not cross a fork: the child would believe that it held the parent's locks."""
+        for role in ("write", "read"):  # the order in which a transaction that reads takes them
+            self._locks[role].acquire()
+        self.close()
+
+    def after_fork_in_parent(self) -> None:
+        for lock in self._locks.values():
+            lock.release()
+
+    def after_fork(self) -> None:
+        self._locks = {role: threading.RLock() for role in self._locks}
 
     def scrub(self) -> None:
         """Give freed pages back, and empty the write-ahead log, which still holds what was deleted."""
@@ -127,9 +178,7 @@ class Database:
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                 problem = f"cannot be written: the disk is full or failing ({error}). {safe}; free some space"
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
-                problem = (
-                    f"has been locked by another program for {self._timeout:g} s. {safe}; close that program"
-                )
+                return self._locked()
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
                 problem = f"is missing or read-only ({error}). Allow writing to it and to its folder"
             case sqlite3.SQLITE_NOTADB:
@@ -138,8 +187,25 @@ class Database:
                 return damaged(self.name, str(error))
         return StoreError(f"the store {self.name} {problem}, and run again.")
 
+    def _locked(self) -> StoreError:
+        return StoreError(
+            f"the store {self.name} has been locked by another program for {self._timeout:g} s. "
+            "What it had recorded is intact; close that program, and run again."
+        )
+
     def _foreign(self) -> StoreError:
         return StoreError(f"{self.name} is not a Stateward store, and was left as it is. Name another file.")
+
+    def _lock(self, role: str) -> "threading.RLock":
+        """Take the connection's lock, for the caller to release."""
+        lock = self._locks[role]
+        if not lock.acquire(blocking=False):
+            if not may_wait():
+                if role == "write" or not lock.acquire(timeout=_BRIEFLY):
+                    raise Busy
+            elif not lock.acquire(timeout=min(self._timeout + 1, threading.TIMEOUT_MAX)):
+                raise self._locked()
+        return lock
 
     def _connection(self, role: str) -> sqlite3.Connection:
         if role not in self._open:
@@ -148,52 +214,49 @@ class Database:
             if not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists():
                 mode = "ro&immutable=1"
             uri = f"{self.path.as_uri()}?mode={mode}"
-            db = sqlite3.connect(
-                uri, timeout=self._timeout, isolation_level=None, check_same_thread=False, uri=True
-            )
+            db = sqlite3.connect(uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
+            try:
+                # Only macOS has `fullfsync`. Without it a commit there may be lost in a power cut.
+                for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON") * (
+                    role == "write"
+                ):
+                    self._patiently(db, f"PRAGMA {setting}")
+            except BaseException:
+                db.close()
+                raise
             self._open[role] = db
-            if role == "write":
-                db.executescript(
-                    "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA busy_timeout = 0;"
-                )
         return self._open[role]
 
-    def _patiently(self, db: sqlite3.Connection, statement: str, block: bool = True) -> None:
-        """SQLite's own wait backs off to 100 ms, which starves a process beside a busy one."""
+    def _patiently(self, db: sqlite3.Connection, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        """Wait for other programs' locks. SQLite's own wait backs off to 100 ms, and starves beside a busy process."""
         deadline = None
         while True:
             try:
-                db.execute(statement)
-                return
+                return db.execute(sql, values).fetchall()
             except sqlite3.OperationalError as error:
-                deadline = deadline or time.monotonic() + self._timeout
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
                     raise
-                if not block:
+                if not may_wait():
                     raise Busy from None
+                deadline = deadline or time.monotonic() + self._timeout
+                if time.monotonic() > deadline:
+                    raise
                 time.sleep(0.001)
 
-    def _prepare(self) -> None:
-        with self.reading() as db:
-            if self._version(db) == len(MIGRATIONS):
-                return
-            writer = self._connection("write")
-            self._patiently(writer, "PRAGMA auto_vacuum = INCREMENTAL")
-            self._patiently(writer, "PRAGMA journal_mode = WAL")
-        with self.writing() as db:
-            for statements in MIGRATIONS[self._version(db) :]:
-                for statement in statements:
-                    db.execute(statement)
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    def _make(self) -> None:
+        self.read("PRAGMA auto_vacuum = INCREMENTAL", role="write")
+        self.read("PRAGMA journal_mode = WAL", role="write")
+        self.upgrade()
 
-    def _version(self, db: sqlite3.Connection) -> int:
+    def _format(self, role: str) -> int:
+        """0 for a file with nothing in it."""
         sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        application, version, tables = db.execute(sql).fetchone()
+        ((application, version, tables),) = self.read(sql, role=role)
         if application != APPLICATION_ID and (application or version or tables or 0 < self._size() < 512):
             raise self._foreign()
         if version > len(MIGRATIONS):
             raise too_new(self.name, version, len(MIGRATIONS))
+        self._is_current = self._is_current or version == len(MIGRATIONS)
         return int(version)
 
     def _size(self) -> int:

@@ -1,19 +1,31 @@
 """The interface that every store has.
 
-Its methods are plain and thread-safe. Ownership needs no method of its own: a write says which owner and
-length it expects the run to have, and is refused otherwise, which both takes a run and fences a stale owner.
+Its methods are plain and thread-safe; async code calls them through `calls`.
+
+Every write is a compare-and-swap on the run's head. It gives the head a version that no other write has had, and
+is refused unless the stored head still has the version that the writer last saw. That one rule takes a free run,
+fences a stale owner, and fails every write that was queued behind a failed one.
 """
 
+import itertools
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from stateward.engine.core.records import Record, Status
+from stateward.engine.loop import forking
+
+T = TypeVar("T")
 
 Phase = Literal["ready", "busy", "settled", "held"]
 """How far the current visit got: nothing begun; hooks or activity perhaps begun; nothing left to do; or
 nothing begun, and nothing to begin until someone asks."""
+
+PAGE = 2_000
+"""Records in one read of a long journal."""
 
 SEARCHED = "memory:"
 """Entries in spaces that start with this can be searched."""
@@ -23,7 +35,37 @@ REMOTE = "temporal:"
 
 
 class Busy(Exception):
-    """A commit that was told not to block would have had to."""
+    """A call inside `without_waiting` would have had to wait. It has changed nothing."""
+
+
+_may_wait: ContextVar[bool] = ContextVar("the store may wait", default=True)
+
+
+def without_waiting(work: Callable[[], T]) -> T:
+    """Do work in which a `local` store raises `Busy` rather than wait for a lock or a slow disk."""
+    token = _may_wait.set(False)
+    try:
+        return work()
+    finally:
+        _may_wait.reset(token)
+
+
+def may_wait() -> bool:
+    return _may_wait.get()
+
+
+class _Versions:
+    """Counts from a random 61-bit start in each process, so that two writes do not get the same version."""
+
+    def __init__(self) -> None:
+        self.after_fork()
+        forking.register(self)
+
+    def after_fork(self) -> None:
+        self.next = itertools.count(2**61 + (int.from_bytes(os.urandom(8)) >> 3)).__next__
+
+
+versions = _Versions()
 
 
 @dataclass(slots=True)
@@ -46,6 +88,10 @@ class Head:
     degraded: bool
     takes: tuple[str, ...] = ()
     """While it waits: the tags of the outside events that it takes."""
+    awaits: int = 0
+    """While it waits: how many children it waits for."""
+    version: int = field(default=0, compare=False)
+    """Of the write that stored it. A store of format 1 has none, and reads as 0, which no write can follow."""
 
     @property
     def is_remote(self) -> bool:
@@ -65,9 +111,8 @@ class Write:
 
     head: Head
     records: Sequence[Record]
-    expect_seq: int
-    """0 for a run that must not exist yet."""
-    expect_owner: str | None
+    old: Head | None
+    """The head that it replaces, or None for a run that must not exist yet."""
     snapshot: str | None = None
     answers: Mapping[int, str | None] | None = None
     """Mail dealt with: None removes it, and text is left for the sender as a refusal."""
@@ -75,6 +120,9 @@ class Write:
     """Mail to post to the run's parent."""
     by: str | None = None
     """The owner that writes, which the head does not name if the run is let go. Its lease must not have lapsed."""
+
+    def __post_init__(self) -> None:
+        self.head.version = versions.next()
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +148,8 @@ class Query:
     before: float | None = None
     """With `since`, a half-open range for the time of the last record."""
     limit: int | None = None
+    awaiting_only: bool = False
+    """Leave out the waiting runs that wait for no child."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,13 +165,13 @@ class Entry:
 
 class Store(ABC):
     local = True
-    """Whether its calls are quick enough to make on the event loop."""
+    """Whether its calls are quick enough to make on the event loop. Such a store obeys `without_waiting`."""
     volatile = False
     """Whether a commit costs nothing, so that there is no gain in grouping them."""
 
     @abstractmethod
-    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
-        """Make the writes durable, in order. False for one whose expectation did not hold."""
+    def commit(self, writes: Sequence[Write]) -> list[bool]:
+        """Make the writes durable, in order. False for one whose run has changed, or whose lease has lapsed."""
 
     @abstractmethod
     def head(self, run: str) -> Head | None: ...
@@ -194,10 +244,17 @@ class Store(ABC):
     def close(self) -> None:
         """Let go of connections. The store opens again if it is used."""
 
+    def is_fresh(self, owner: str) -> bool:
+        """Whether an owner that this object enlisted is alive for certain. It does no I/O."""
+        return self.local
+
+    def upgrade(self) -> None:  # noqa: B027
+        """Migrate a store of an older format. Every write does this first, and no read does."""
+
     def read(self, run: str, after: int, upto: int) -> Iterator[Record]:
         """Like `records`, a page at a time."""
-        for start in range(after, upto, 2_000):
-            yield from self.records(run, start, min(start + 2_000, upto))
+        for start in range(after, upto, PAGE):
+            yield from self.records(run, start, min(start + PAGE, upto))
 
     def family(self, head: Head) -> list[Head]:
         """A run and all its descendants, parents first."""

@@ -67,11 +67,12 @@ def read(text: str, name: str) -> Export:
 def add(store: Store, export: Export) -> list[str]:
     """Add the runs that the store lacks, and return their ids. Raises `StoreError` if it has a different one."""
     new = [head for id, head in export.heads.items() if not _holds(store, id, export.records[id])]
-    writes = {head.id: Write(head, export.records[head.id], 0, None) for head in new}
+    writes = {head.id: Write(head, export.records[head.id], None) for head in new}
     # An export holds no mail, so a parent that had yet to hear of a child's end is told again.
     for head in new:
         if (head.status, head.phase) == ("waiting", "settled"):
-            for child in export_checks.awaited_children(export.records[head.id]):
+            head.awaits = len(awaited := export_checks.awaited_children(export.records[head.id]))
+            for child in awaited:
                 if child in writes and writes[child].head.status in ENDED:
                     writes[child].wake = json.dumps({"kind": "wake", "child": child})
     store.put(GRAPHS, [Entry(key, json.dumps(graph)) for key, graph in export.graphs.items()])

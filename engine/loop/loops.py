@@ -29,9 +29,17 @@ logger = logging.getLogger("stateward")
 _current: RunVar["Loop"] = RunVar("stateward loop")
 _engine_loops: dict[str, "Loop"] = {}
 _starting = threading.Lock()
+
+
+def _after_fork() -> None:
+    global _starting
+    _starting = threading.Lock()
+    _engine_loops.clear()
+    log.after_fork()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_engine_loops.clear)
-    os.register_at_fork(after_in_child=log.after_fork)
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 class Loop:
@@ -127,6 +135,14 @@ def current_loop() -> Loop:
     if loop is None:
         _current.set(loop := Loop())
     return loop
+
+
+def in_a_task() -> bool:
+    try:
+        current_loop()
+    except RuntimeError:  # there is no loop, or it is that of the process from which this one was forked
+        return False
+    return True
 
 
 def engine_loop(backend: Backend) -> Loop:

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import anyio
@@ -17,9 +18,15 @@ T = TypeVar("T")
 MOST_THREADS = 1_000
 PATIENCE = 5.0
 """Real seconds after which a virtual clock takes a thread to be stuck. A first import may take a few."""
-_limiter: RunVar[anyio.CapacityLimiter] = RunVar("stateward threads")
+_user_threads: RunVar[anyio.CapacityLimiter] = RunVar("stateward threads")
+_store_threads: RunVar[anyio.CapacityLimiter] = RunVar("stateward store threads")
 _holds: dict[object, tuple[float, list[float]]] = {}
 """For each virtual clock that is held: how long it waits by itself, and each hold."""
+
+around_thread: ContextVar[Callable[[], contextlib.AbstractContextManager[object]] | None] = ContextVar(
+    "around a thread", default=None
+)
+"""Makes a context that the user's plain functions run in. It is entered and left on their own thread."""
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -35,20 +42,44 @@ async def resolved(result: Any) -> Any:
 
 async def in_thread(work: Callable[[], T], late: Callable[[T | BaseException], None] | None = None) -> T:
     """Run in a thread. A thread cannot be stopped, so on cancellation `late` is told how it came out."""
+    return await _in_thread(work, _user_threads, late, around_thread.get())
+
+
+async def in_store_thread(work: Callable[[], T]) -> T:
+    """These threads have a limit of their own, so that the user's plain functions cannot crowd them out."""
+    return await _in_thread(work, _store_threads)
+
+
+def start(work: Callable[[], None]) -> None:
+    """Run in a daemon thread that nothing waits for. trio keeps a cache of threads, which needs no trio loop."""
+    import trio
+
+    trio.lowlevel.start_thread_soon(work, lambda outcome: outcome.unwrap(), name="stateward commit")
+
+
+async def _in_thread(
+    work: Callable[[], T],
+    limiters: RunVar[anyio.CapacityLimiter],
+    late: Callable[[T | BaseException], None] | None = None,
+    around: Callable[[], contextlib.AbstractContextManager[object]] | None = None,
+) -> T:
     first = threading.Lock()  # taken by whichever comes first, the end of the work or the cancellation
     came_out: list[T | BaseException] = []
 
     def guarded() -> None:
         try:
-            came_out.append(work())
+            with contextlib.nullcontext() if around is None else around():
+                if first.locked():  # cancelled before it began
+                    return
+                came_out.append(work())
         except BaseException as error:
             came_out.append(error)
         if not first.acquire(blocking=False) and late:
             late(came_out[0])
 
-    limiter = _limiter.get(None)
+    limiter = limiters.get(None)
     if limiter is None:
-        _limiter.set(limiter := anyio.CapacityLimiter(MOST_THREADS))
+        limiters.set(limiter := anyio.CapacityLimiter(MOST_THREADS))
     try:
         with real_time(PATIENCE):
             await anyio.to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=limiter)

@@ -10,18 +10,18 @@ from typing import Any, Self, TypeVar, overload
 import anyio
 
 from stateward.engine.core.codec import encode
-from stateward.engine.core.errors import EventRefused, NotStorable
+from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
 from stateward.engine.core.events import Cancelled, Event, Started
 from stateward.engine.core.labels import Duration, in_seconds, listed, takes
-from stateward.engine.core.limits import Limits
+from stateward.engine.core.limits import MOST_METADATA, Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
 from stateward.engine.core.run import Memory
 from stateward.engine.core.sender import Sender
 from stateward.engine.hooks.chain import in_force
 from stateward.engine.hooks.hook import Hook, Point
-from stateward.engine.journal import Location, open_store
-from stateward.engine.loop import threads
+from stateward.engine.journal import Location, calls, open_store
+from stateward.engine.loop import forking
 from stateward.engine.loop.loops import Backend
 from stateward.engine.runtime import forks, sending
 from stateward.engine.runtime.archive import Archive, check_id
@@ -89,6 +89,8 @@ class Agent(Archive):
         self._world = world = self._make_world(self._store, self._pulse)
         self._machines, self._root = world.machines, self.machine.name
         self._home = Home(world, self._backend)
+        for part in (self._pulse, world, self._home):
+            forking.register(part)
         for old in subscriptions:
             world.bus.subscribe(old._event, old._handler, old.name)
 
@@ -205,8 +207,10 @@ class Agent(Archive):
         world, new = self._world, check_id(new_id or f"{check_id(id)}-fork-{os.urandom(3).hex()}")
 
         async def work() -> Outcome:
-            head = await threads.in_thread(lambda: forks.fork(world, id, at, new))
-            return self.get(new) if head.phase == "held" else await attend(world, new, examine=True)
+            head = await calls.write(world.store, lambda: forks.fork(world, id, at, new))
+            if head.phase == "held":
+                return Outcome(world.store, head, world.machines)
+            return await attend(world, new, examine=True)
 
         return await self._drive(work)
 
@@ -255,6 +259,10 @@ class Agent(Archive):
         """What subscribers failed on, or had no room or time for. They are kept in the store."""
         return self._world.bus.dead_letters()
 
+    async def adead_letters(self) -> list[DeadLetter]:
+        """`dead_letters`, async."""
+        return await calls.write(self._store, self.dead_letters)
+
     async def aredeliver(self) -> int:
         """Give each dead letter to the subscriber of that name again, and return how many were handled."""
         return await self._home.enter(lambda: self._world.bus.redeliver(self._world.decode))
@@ -281,7 +289,7 @@ class Agent(Archive):
         """Give background work and subscribers `grace` to finish, then let go of the loop and the store."""
         if self._home.loop is not None:
             await self._home.enter(lambda: self._home.finish(in_seconds(grace, "grace")))
-        super().close()
+        await super().aclose()
 
     def close(self, *, grace: Duration = 30.0) -> None:
         """`aclose`, blocking."""
@@ -292,13 +300,6 @@ class Agent(Archive):
             self._home.loop = None
         super().close()
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        with anyio.CancelScope(shield=True):
-            await self.aclose()
-
     def _drive(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
         if len(self._machines) == 1 and not self._world.bus.subscriptions:
             return self._home.enter(work)
@@ -306,7 +307,10 @@ class Agent(Archive):
         async def at_home() -> Outcome:
             outcome = await work()
             if outcome.status == "waiting":
-                await self._world.io(lambda: outcome.pending)  # now, while it is as the status says
+                with contextlib.suppress(
+                    StoreError
+                ):  # the event was taken, so that is not for this call to report
+                    await self._world.io(lambda: outcome.pending)  # now, while it is as the status says
             if self._world.bus.subscriptions:
                 await self._world.bus.catch_up(GRACE)
             return outcome
@@ -330,9 +334,15 @@ def _sender(actor: str | None, key: str | None, metadata: Metadata) -> Sender:
     data = None
     if metadata:
         try:
-            data = json.loads(json.dumps(dict(metadata), allow_nan=False))
+            text = json.dumps(dict(metadata), allow_nan=False)
         except (TypeError, ValueError, RecursionError) as error:
             raise NotStorable(f"metadata must be plain JSON data: {error}.") from None
+        if len(text) > MOST_METADATA:
+            raise NotStorable(
+                f"metadata is {len(text):,} bytes of JSON, and the limit is {MOST_METADATA:,}, since every record "
+                "repeats it. Put large data in an event."
+            )
+        data = json.loads(text)
     return Sender(
         None if actor is None else check_id(actor, "actor"),
         None if key is None else check_id(key, "key"),

@@ -1,5 +1,6 @@
 """`Archive`: the runs in a store, with no machine and no driving."""
 
+import functools
 import io
 import json
 import os
@@ -11,15 +12,16 @@ from typing import Literal, Self, get_args
 
 import anyio
 
-from stateward.engine.core.errors import StoreError
+from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.correction import tally
-from stateward.engine.journal import Location, open_store, transfer
-from stateward.engine.journal.store import Head, Query, Store
-from stateward.engine.loop import clock, threads
+from stateward.engine.journal import Location, calls, open_store, transfer
+from stateward.engine.journal.status import current_head, current_heads
+from stateward.engine.journal.store import PAGE, Head, Query, Store
+from stateward.engine.loop import clock, forking, threads
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.pulse import Pulse
 from stateward.engine.runtime.world import not_found
@@ -29,10 +31,14 @@ Moment = datetime | timedelta | float
 
 
 class Archive:
-    """Read and manage a store's runs without their code. An `Agent` does all this too, for its own runs."""
+    """Read and manage a store's runs without their code. An `Agent` does all this too, for its own runs.
+
+    Each method that blocks has an async form, named with a leading "a", that never holds up the event loop.
+    """
 
     def __init__(self, store: Location) -> None:
         self._open(open_store(store, create=False), shared=True)
+        forking.register(self._pulse)
 
     def _open(self, store: Store, shared: bool) -> None:
         self._store = store
@@ -42,7 +48,14 @@ class Archive:
 
     def get(self, id: str) -> Outcome:
         """A run as it stands. Raises `RunNotFound`."""
-        return Outcome(self._store, self._head(id), self._machines)
+        head = current_head(self._store, check_id(id))
+        if head is None:
+            raise not_found(id)
+        return Outcome(self._store, head, self._machines)
+
+    async def aget(self, id: str) -> Outcome:
+        """`get`, async. For its records, path, event or pending runs, go on with `await outcome.aload()`."""
+        return await calls.read(self._store, lambda: self.get(id))
 
     def runs(
         self,
@@ -55,11 +68,21 @@ class Archive:
         limit: int | None = None,
     ) -> list[Outcome]:
         """Runs, newest first. `since` and `before` go by the last record; a timedelta means that long ago."""
-        statuses = [status] if isinstance(status, str) else status
-        if not set(statuses or ()) <= set(get_args(Status)):
-            raise ValueError(f"status={status!r} is not among: {', '.join(get_args(Status))}.")
-        query = Query(self._root, statuses, state, None, not children, _time(since), _time(before), limit)
-        return [Outcome(self._store, head, self._machines) for head in self._store.heads(query)]
+        return self._runs(self._query(status, state, since, before, children, limit))
+
+    async def aruns(
+        self,
+        *,
+        status: Status | Collection[Status] | None = None,
+        state: str | None = None,
+        since: Moment | None = None,
+        before: Moment | None = None,
+        children: bool = False,
+        limit: int | None = None,
+    ) -> list[Outcome]:
+        """`runs`, async."""
+        query = self._query(status, state, since, before, children, limit)
+        return await calls.write(self._store, lambda: self._runs(query))
 
     async def watch(
         self, id: str, *, after: int = 0, until: Literal["ended", "waiting"] = "ended"
@@ -67,23 +90,31 @@ class Archive:
         """A run's records after the one numbered `after`, then new ones as they come. Leaving cancels nothing.
 
         Chunks of streamed answers come too, if this agent drives the run. It stops when the run has ended,
-        or with `until="waiting"` also when it waits for the outside.
+        or with `until="waiting"` also when it waits for the outside. A reader that falls far behind gets
+        the same text in fewer chunks.
         """
         store, seen, ends = self._store, max(after, 0), (*ENDED, until)
         with self._pulse.listening(check_id(id), chunks=True) as listener:
             chunks, patience = listener.chunks, anyio.current_time() + 1  # it may be about to start
             assert chunks is not None
             while True:
-                head = store.head(id) if store.local else await threads.in_thread(lambda: store.head(id))
+                head = await calls.read(store, lambda: current_head(store, id))
                 if head is None and (seen > after or anyio.current_time() >= patience):
                     raise not_found(id)
-                for record in store.read(id, seen, head.seq) if head else ():
-                    while chunks and chunks[0][0] < record.seq:
-                        yield chunks.popleft()[1]
-                    seen = record.seq
-                    yield record
+                while head and seen < head.seq:
+                    page = functools.partial(store.records, id, seen, min(seen + PAGE, head.seq))
+                    records = await calls.read(store, page)
+                    if not records:
+                        raise not_found(id)
+                    for record in records:
+                        while chunks and chunks[0][0] < record.seq:
+                            yield chunks.popleft()[1]
+                        listener.require_all_chunks(id, seen)
+                        seen = record.seq
+                        yield record
                 while chunks and chunks[0][0] <= seen:
                     yield chunks.popleft()[1]
+                listener.require_all_chunks(id, seen)
                 if head is not None and head.status in ends:
                     return
                 await (listener.wait() if head else listener.wait(0.25))
@@ -91,6 +122,11 @@ class Archive:
     def delete(self, id: str) -> None:
         """Remove a run and its children, overwriting their data. It must not be working at the time."""
         head = self._head(id)
+        if self._root not in (None, head.root):
+            raise MachineChanged(
+                f"run {id!r} belongs to machine {head.root!r}, and this agent has {self._root!r}, so it was not "
+                "deleted. Use an agent of that machine, or an Archive."
+            )
         parent = self._store.head(head.parent) if head.parent else None
         if parent is not None:
             raise StoreError(
@@ -99,9 +135,20 @@ class Archive:
         if not self._delete([head]):
             raise StoreError(f"run {id!r} is working now. Cancel it, or let it finish, and delete it then.")
 
+    async def adelete(self, id: str) -> None:
+        """`delete`, async."""
+        await calls.write(self._store, lambda: self.delete(id))
+
     def prune(self, older_than: Duration) -> list[str]:
         """Delete the runs that ended longer ago than this, and return their ids."""
+        return self._prune(clock.now() - in_seconds(older_than, "older_than"))
+
+    async def aprune(self, older_than: Duration) -> list[str]:
+        """`prune`, async."""
         cutoff = clock.now() - in_seconds(older_than, "older_than")
+        return await calls.write(self._store, lambda: self._prune(cutoff))
+
+    def _prune(self, cutoff: float) -> list[str]:
         heads = self._store.heads(Query(self._root, ENDED, top_level=True, before=cutoff))
         if self._delete(heads):
             return [head.id for head in heads]
@@ -128,6 +175,10 @@ class Archive:
             partial.unlink(missing_ok=True)
         return [head.id for head in heads]
 
+    async def aexport(self, file: str | os.PathLike[str], ids: Iterable[str] | None = None) -> list[str]:
+        """`export`, async."""
+        return await threads.in_store_thread(lambda: self.export(file, ids))
+
     def import_(self, file: str | os.PathLike[str]) -> list[str]:
         """Add the runs of an export, and return the ids of those that were new. A bad file adds nothing."""
         name = repr(os.fspath(file))
@@ -140,17 +191,52 @@ class Archive:
             raise StoreError(f"{name} is not text. Give it a file that `stateward export` wrote.") from None
         return transfer.load(self._store, io.StringIO(text, newline=None), name)
 
+    async def aimport(self, file: str | os.PathLike[str]) -> list[str]:
+        """`import_`, async."""
+        return await threads.in_store_thread(lambda: self.import_(file))
+
     def close(self) -> None:
         """Let go of the store's connections."""
-        self._pulse.stop()
-        tally.flush(self._store)
-        self._store.close()
+        self._close_store()
+
+    async def aclose(self) -> None:
+        """`close`, async."""
+        await calls.write(self._store, self._close_store)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self.aclose()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _close_store(self) -> None:
+        self._pulse.stop()
+        tally.flush(self._store)
+        self._store.close()
+
+    def _query(
+        self,
+        status: Status | Collection[Status] | None,
+        state: str | None,
+        since: Moment | None,
+        before: Moment | None,
+        children: bool,
+        limit: int | None,
+    ) -> Query:
+        statuses = [status] if isinstance(status, str) else status
+        if not set(statuses or ()) <= set(get_args(Status)):
+            raise ValueError(f"status={status!r} is not among: {', '.join(get_args(Status))}.")
+        return Query(self._root, statuses, state, None, not children, _time(since), _time(before), limit)
+
+    def _runs(self, query: Query) -> list[Outcome]:
+        return [Outcome(self._store, head, self._machines) for head in current_heads(self._store, query)]
 
     def _head(self, id: str) -> Head:
         head = self._store.head(check_id(id))
@@ -159,6 +245,9 @@ class Archive:
         return head
 
     def _delete(self, tops: list[Head]) -> bool:
+        if tops and not tops[0].version:  # a write can follow no head that was read in format 1
+            self._store.upgrade()
+            tops = [self._head(top.id) for top in tops]
         heads = [head for top in tops for head in self._store.family(top)]
         if any(head.owner is not None and self._store.alive(head.owner) for head in heads):
             return False

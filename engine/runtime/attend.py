@@ -12,7 +12,8 @@ from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.core.sender import Sender
-from stateward.engine.journal.store import Busy, Head, Write
+from stateward.engine.journal import calls
+from stateward.engine.journal.store import Head, Write
 from stateward.engine.loop import threads
 from stateward.engine.runtime.context import RunContext, derive_key
 from stateward.engine.runtime.driver import Driver, inside, waiting_for_this_task
@@ -23,6 +24,8 @@ from stateward.engine.runtime.writer import Lost
 
 PAUSE = 1.0
 """After the store fails."""
+RELEASE_WAIT = 0.25
+"""How long a cancelled caller waits to see its run let go. If the store is slower, that goes on in the background."""
 
 
 @dataclass(slots=True)
@@ -62,7 +65,9 @@ async def attend(
     for a distant timer. `only_deliver` records a late result and does nothing more.
     """
     if world.remote is not None and (there := await world.remote.attend(id, opening, letter, above, examine)):
-        return there
+        return await _for_caller(world, there, above)
+    # A driver that was here first may be working from an older head than one that this caller knows of.
+    earlier = world.live.get(id)
     try:
         while True:
             if letter is not None and letter.error is not None:
@@ -73,14 +78,20 @@ async def attend(
                     raise StatewardError(
                         f"run {id!r} would wait for ever for its own work. Use another id, or `send` to it."
                     )
+                if driver.closed:
+                    await driver.gone()
+                    continue
                 if pending and pending.mail is not None and not driver.desk.holds(pending):
                     # The driver may have read it from the store already, so it must not be handed over too.
                     await _wait_elsewhere(world, id, pending)
+                    earlier = world.live.get(id)
                     continue
                 await _wait_here(driver, pending)
                 if opening and opening.must_match and (head := await world.io(world.store.head, id)):
                     await _require_same_start(world, head, opening)
                 if driver.rested is None or (driver.rested.status == "running" and not world.stopping):
+                    continue
+                if driver is earlier and pending is None and driver.rested.status not in ENDED:
                     continue
             else:
                 driver = world.live[id] = Driver(world, id, pending, above)
@@ -92,8 +103,11 @@ async def attend(
                     if unattended and pending is None:
                         return Outcome(world.store, elsewhere, world.machines)
                     await _wait_elsewhere(world, id, pending)
+                    earlier = world.live.get(id)
                     continue
                 if driver.rested is None:
+                    await driver.gone()
+                    await _stop_a_stale_parent(driver)
                     continue
             if letter is not None and letter.error is not None:
                 raise letter.error
@@ -108,23 +122,36 @@ async def attend(
             if head.parent is not None and head.status in ENDED and above is None and not only_deliver:
                 if await world.io(world.store.head, head.parent):
                     await attend(world, head.parent, unattended=unattended)
-            return outcome
+            return await _for_caller(world, outcome, above)
     finally:
         if letter is not None and letter.mail is not None:
             world.posted.pop(letter.mail, None)
 
 
+async def _for_caller(world: World, outcome: Outcome, parent: Driver | None) -> Outcome:
+    """A parent records how its child ended, which must not take a read on the loop."""
+    if parent is not None and outcome.status in ENDED:
+        await world.io(lambda: (outcome._last_event(), outcome.usage))
+    return outcome
+
+
+async def _stop_a_stale_parent(driver: Driver) -> None:
+    """A child is driven under its parent's lease. If that has lapsed, the parent is in other hands too."""
+    parent, world = driver.above, driver.world
+    if parent and parent.ledger.owner and not await world.io(world.store.alive, parent.ledger.owner):
+        parent.ledger.fail(Lost())
+        await anyio.lowlevel.checkpoint()  # which has cancelled this task
+
+
 async def _wait_here(driver: Driver, letter: Letter | None) -> None:
     if letter is not None:
         letter.patient = not driver.loaded
-        driver.desk.receive(letter)
+        await driver.desk.receive(letter)
         while not letter.done and not driver.closed:
             await letter.stirred()
         if letter.error is not None:
             raise letter.error
-    if not driver.closed:
-        driver.finished = driver.finished or anyio.Event()
-        await driver.finished.wait()
+    await driver.gone()
 
 
 async def _wait_elsewhere(world: World, id: str, letter: Letter | None) -> None:
@@ -132,7 +159,7 @@ async def _wait_elsewhere(world: World, id: str, letter: Letter | None) -> None:
     store = world.store
     with world.pulse.listening(id) as listener, threads.real_time():
         if letter is not None and letter.mail is None:
-            letter.mail = await threads.in_thread(lambda: store.post(id, letter.body()))
+            letter.mail = await calls.write(store, lambda: store.post(id, letter.body()))
             world.posted[letter.mail] = letter
         while True:
             current = await world.io(store.head, id)
@@ -160,7 +187,7 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
     try:
         head = None if opening and opening.is_new else await world.io(world.store.head, id)
         if head is None:
-            _start(driver, opening)
+            await _start(driver, opening)
         else:
             world.machine_of(head)
             if opening:
@@ -173,15 +200,16 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
                 return head
             if not await _resume(driver, head, examine, only_deliver):
                 return None
-        world.pulse.start(world.fetch_mail)
+        world.pulse.start(world)
         await (_drive_through_hooks(driver) if "run" in world.points else driver.drive())
     except Lost:
         pass
-    except BaseException:
+    except BaseException as error:
         driver.let_go()
-        if driver.loaded and driver.ledger.error is not None and id not in world.stranded:
-            world.stranded.add(id)
-            world.loop.spawn(functools.partial(_free, world, id, driver.ledger.owner))
+        _close(driver)
+        if driver.above is None and not isinstance(error, GeneratorExit) and id in world.live:
+            with anyio.move_on_after(RELEASE_WAIT, shield=True):
+                await driver.gone()
         raise
     finally:
         inside.reset(token)
@@ -189,7 +217,7 @@ async def _drive(driver: Driver, opening: Opening | None, examine: bool, only_de
     return None
 
 
-async def _free(world: World, id: str, owner: str) -> None:
+async def _free(world: World, id: str) -> None:
     """Let go of a run whose driver could not, as soon as the store allows: others wait for a live owner."""
     store = world.store
     while id in world.stranded:
@@ -197,34 +225,45 @@ async def _free(world: World, id: str, owner: str) -> None:
             # A stand-in, so that nobody here takes the run meanwhile.
             stand_in = world.live[id] = Driver(world, id, None, None)
             try:
-                if (head := await world.io(store.head, id)) and head.owner == owner:
+                head = await world.io(store.head, id)
+                if head and head.owner is not None and head.owner == world.lease.owner:
                     phase = "busy" if head.phase == "settled" else head.phase  # so that a server looks at it
-                    write = Write(replace(head, owner=None, phase=phase), (), head.seq, owner)
-                    await world.io(store.commit, [write], block=not store.local)
+                    write = Write(replace(head, owner=None, phase=phase), (), head)
+                    if not all(await world.io(store.commit, [write])):
+                        continue
                 world.stranded.discard(id)
+                world.pulse.tell_everyone()
                 return
-            except (StoreError, Busy):
+            except StoreError:
                 pass
             finally:
                 _close(stand_in)
         await anyio.sleep(PAUSE)
 
 
-def _start(driver: Driver, opening: Opening | None) -> None:
+async def _owner_for(driver: Driver) -> str:
+    world = driver.world
+    if not world.introduced:
+        await world.io(world.introduce)
+    return (driver.above and driver.above.ledger.owner) or await world.lease.acquire()
+
+
+async def _start(driver: Driver, opening: Opening | None) -> None:
     if opening is None:
         raise not_found(driver.id)
     world = driver.world
     course = world.new_course(opening.machine, driver.id)
     course.start(opening.event, world.now(), opening.sender)
-    world.introduce()
-    driver.take_up(course, None, opening.parent)
-    if opening.letter is not None:
-        driver.desk.handled.append(opening.letter)
-        driver.desk.keys = frozenset(filter(None, [opening.sender.key]))
-        driver.ledger.letters.append((opening.letter, None))
+    driver.take_up(course, None, opening.parent, await _owner_for(driver))
     if driver.letter is not None and driver.letter is not opening.letter:
         driver.letter.patient = True
         driver.desk.letters.insert(0, driver.letter)
+    key = opening.letter and opening.sender.key
+    for letter in (*driver.desk.letters, *filter(None, [opening.letter])):
+        letter.repeated = key is not None and letter.sender.key == key
+    if opening.letter is not None:
+        driver.desk.handled.append(opening.letter)
+        driver.ledger.letters.append((opening.letter, None))
 
 
 async def _resume(driver: Driver, head: Head, examine: bool, only_deliver: bool) -> bool:
@@ -234,25 +273,24 @@ async def _resume(driver: Driver, head: Head, examine: bool, only_deliver: bool)
         driver.rested = head  # no replay is needed, so it answers even if the machine has changed
         return False
     course = await world.load(head)
-    world.introduce()
-    driver.take_up(course, head, head.parent)
-    driver.woken = None if examine or head.phase != "settled" else []
+    driver.take_up(course, head, head.parent, await _owner_for(driver))
+    # An owner that died may have read that a child had ended, and not have acted on it.
+    driver.woken = None if examine or head.phase != "settled" or head.owner is not None else []
     if letter is not None and only_deliver and letter.mail is None:
         course.late(letter.event, world.now(), "activity")
         driver.ledger.letters.append((letter, None))
-        driver.ledger.seal(head.phase, head.status, release=True)
-        await driver.ledger.durable()
-        driver.rested = driver.ledger.head
-        return False
-    if letter is not None and letter.mail is None:
+        if await driver.rest("busy" if head.owner else head.phase, head.status):
+            return False
+    elif letter is not None and letter.mail is None:
         letter.patient = True
         if isinstance(letter.event, Cancelled):
-            desk.receive(letter)
+            await desk.receive(letter)
         else:
             desk.letters.insert(0, letter)
-    early, desk.letters = desk.letters, []
+    for waiting in desk.letters[:]:
+        await desk.look_up(waiting)
     await desk.collect(patient=True)
-    desk.letters += early
+    desk.letters.sort(key=lambda waiting: waiting.mail is None)  # the mail was sent first
     if letter is not None and letter.mail is not None and letter.mail not in desk.fetched and not letter.done:
         mail = await world.io(world.store.collect, letter.mail)  # its last owner dealt with it
         letter.answer(EventRefused(mail.refusal) if mail else None)
@@ -292,19 +330,37 @@ async def _drive_through_hooks(driver: Driver) -> None:
 
 
 def _close(driver: Driver) -> None:
-    world = driver.world
+    if driver.closed:
+        return
     driver.closed = True
-    if driver.loaded:
-        driver.ledger.close()
-        driver.course.blame = world.blame
-    del world.live[driver.id]
     driver.desk.close()
+    if driver.loaded:
+        driver.course.blame = driver.world.blame
+        driver.ledger.close(functools.partial(_remove, driver))
+        if driver.ledger.last is not None:
+            driver.world.writer.flush()
+    else:
+        _remove(driver)
+
+
+def _remove(driver: Driver) -> None:
+    """Only now may another driver here take the run. Sooner, it could take a letter that this one's write holds."""
+    world, id = driver.world, driver.id
+    if world.live.get(id) is driver:
+        del world.live[id]
     if driver.finished is not None:
         driver.finished.set()
     if driver.rested is not None:
-        world.stranded.discard(driver.id)
+        world.stranded.discard(id)
         if driver.loaded and driver.rested.status not in ENDED and not driver.course.unsaved:
             world.keep(driver.course)
+    elif driver.loaded and _may_still_own(driver) and id not in world.stranded:
+        world.stranded.add(id)
+        world.loop.spawn(functools.partial(_free, world, id))
+
+
+def _may_still_own(driver: Driver) -> bool:
+    return driver.ledger.error is not None and not isinstance(driver.ledger.error, Lost)
 
 
 async def _require_same_start(world: World, head: Head, opening: Opening) -> None:

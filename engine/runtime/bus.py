@@ -11,9 +11,11 @@ from typing import Any
 
 import anyio
 
+from stateward.engine.core.errors import StoreError
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.labels import name_of, takes
 from stateward.engine.core.records import Record
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Store
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import current_loop, logger
@@ -84,7 +86,7 @@ class Bus:
         self._store = store
         self._space = f"dead:{machine}"
         self._size = size
-        self._unburied: list[Entry] = []
+        self._unburied: dict[str, Entry] = {}
         self._burying: anyio.Event | None = None
 
     def subscribe(self, event: type[Event], handler: Callable[..., object], name: str | None) -> Subscription:
@@ -120,14 +122,25 @@ class Bus:
         for subscription in self.subscriptions:
             subscription._lagging = subscription._idle is not None
 
-    def abandon(self) -> None:
+    def after_fork(self) -> None:
+        """What is queued is the parent process's to deliver."""
+        self._unburied, self._burying = {}, None
+        for subscription in self.subscriptions:
+            subscription._queue, subscription._idle, subscription._lagging = deque(), None, False
+
+    async def abandon(self) -> None:
         """The agent is closing: what is still queued becomes dead letters."""
         for subscription in self.subscriptions:
             self._abandon(subscription)
-        self._bury_now()
+        if self._unburied:
+            with anyio.CancelScope(shield=True):
+                await calls.read(self._store, self._bury_now)
 
     def dead_letters(self) -> list[DeadLetter]:
-        entries = {**self._store.entries(self._space), **{e.key: e.value or "" for e in self._unburied}}
+        entries = {
+            **self._store.entries(self._space),
+            **{e.key: e.value or "" for e in dict(self._unburied).values()},
+        }
         found = [
             DeadLetter(subscriber, record, json.loads(error))
             for (subscriber, run, seq), error in ((json.loads(key), error) for key, error in entries.items())
@@ -138,12 +151,12 @@ class Bus:
     async def redeliver(self, decode: Callable[[Record], Event]) -> int:
         await self.catch_up(GRACE)
         delivered = 0
-        for letter in self.dead_letters():
+        for letter in await calls.read(self._store, self.dead_letters):
             for subscription in (s for s in self.subscriptions if s.name == letter.subscriber):
                 event = _view(subscription, letter.record, decode(letter.record))
                 failure = await subscription._handle(event, letter.record) if event else None
                 entry = _entry(subscription, letter.record, failure.message if failure else None)
-                await threads.in_thread(functools.partial(self._store.put, self._space, [entry]))
+                await calls.write(self._store, functools.partial(self._store.put, self._space, [entry]))
                 delivered += failure is None
         return delivered
 
@@ -180,7 +193,7 @@ class Bus:
         while subscription._queue:
             event, record = subscription._queue.popleft()
             if not isinstance(event, SubscriberFailed):
-                self._unburied.append(_entry(subscription, record, "the agent stopped before it was handled"))
+                self._keep(_entry(subscription, record, "the agent stopped before it was handled"))
 
     def _failed(
         self, subscription: Subscription, event: Event, record: Record, why: str, trace: str = ""
@@ -195,7 +208,7 @@ class Bus:
             )
         if isinstance(event, SubscriberFailed):  # telling of this one too could go on for ever
             return
-        self._unburied.append(_entry(subscription, record, why))
+        self._keep(_entry(subscription, record, why))
         if self._burying is None:
             self._burying = anyio.Event()
             current_loop().spawn(self._bury)
@@ -213,19 +226,27 @@ class Bus:
 
     async def _bury(self) -> None:
         try:
-            while batch := self._unburied[:]:
-                await threads.in_thread(functools.partial(self._store.put, self._space, batch))
-                del self._unburied[: len(batch)]
+            while self._unburied:
+                await calls.write(self._store, self._bury_now)
+        except StoreError as error:
+            logger.warning("dead letters are kept in memory until the store is back: %s", error)
+        except BaseException:  # the loop is ending
+            self._bury_now()
+            raise
         finally:
             buried, self._burying = self._burying, None
             if buried is not None:
                 buried.set()
-            self._bury_now()
 
     def _bury_now(self) -> None:
-        if self._unburied:
-            self._store.put(self._space, self._unburied)
-            self._unburied = []
+        """From any thread. Storing an entry twice does no harm."""
+        if batch := dict(self._unburied):
+            self._store.put(self._space, list(batch.values()))
+            for key in batch:
+                self._unburied.pop(key, None)
+
+    def _keep(self, entry: Entry) -> None:
+        self._unburied[entry.key] = entry
 
 
 def _entry(subscription: Subscription, record: Record, error: str | None) -> Entry:

@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+import anyio
+
 from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Cancelled
+from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.letters import Letter, opened
 
 if TYPE_CHECKING:
@@ -13,7 +16,7 @@ _NONE: frozenset[Any] = frozenset()  # an empty set for each of ten thousand run
 
 
 class Desk:
-    __slots__ = ("closed", "driver", "fetched", "handled", "keys", "letters", "open")
+    __slots__ = ("_look_ups", "_turn", "closed", "driver", "fetched", "handled", "letters", "open")
 
     def __init__(self, driver: "Driver") -> None:
         self.driver = driver
@@ -24,15 +27,47 @@ class Desk:
         """Whether the run can take an event now: not in the middle of a transition."""
         self.closed = False
         self.fetched: frozenset[int] = _NONE
-        self.keys: frozenset[str] = _NONE
-        """Keys that may not be in the store yet."""
+        self._look_ups: tuple[Letter, ...] = ()
+        """Letters whose keys are being looked up in the store."""
+        self._turn: anyio.Lock | None = None
 
-    def receive(self, letter: Letter) -> None:
-        driver = self.driver
+    async def receive(self, letter: Letter) -> None:
+        """Queue a letter, and deal with it at once if the run is between steps. A closed desk ignores it."""
         if letter.mail is not None:
             if letter.mail in self.fetched:
                 return
             self.fetched |= {letter.mail}
+        if letter.sender.key is not None and self.driver.loaded:
+            try:
+                await self.look_up(letter)
+            except BaseException:
+                self.fetched -= {letter.mail}
+                raise
+        if not self.closed:
+            self._queue(letter)
+            letter.stir()
+
+    async def look_up(self, letter: Letter) -> None:
+        """Find out whether the run has taken this letter's key. The run must have been loaded.
+
+        A key that another process records after that makes this driver's next write fail. One that this driver takes
+        is either among those `handled` now, or is marked on the letter by `_take`.
+        """
+        driver, key = self.driver, letter.sender.key
+        if key is None:
+            return
+        letter.repeated = any(other.repeated and other.sender.key == key for other in self.handled)
+        self._look_ups += (letter,)
+        self._turn = self._turn or anyio.Lock(fast_acquire=True)
+        try:
+            async with self._turn:  # so that letters keep their order
+                seen = await driver.world.io(driver.world.store.seen, letter.sender.via or driver.id, key)
+            letter.repeated = letter.repeated or seen
+        finally:
+            self._look_ups = tuple(other for other in self._look_ups if other is not letter)
+
+    def _queue(self, letter: Letter) -> None:
+        driver = self.driver
         if len(self.letters) >= driver.world.limits.queue and letter.mail is None and not _is_cancel(letter):
             full = f"{len(self.letters):,} events are already waiting for run {driver.id!r}."
             letter.answer(EventRefused(f"{full} Send fewer at once, or raise Limits(queue=...)."))
@@ -43,6 +78,16 @@ class Desk:
             if self.take(only_urgent=not self.open):
                 driver.interrupt()
             driver.ledger.save_soon()
+
+    def collect_soon(self) -> None:
+        async def collect() -> None:
+            try:
+                await self.collect()
+            except StoreError as error:  # the mail stays in the store, where the pulse finds it again
+                logger.debug("cannot fetch mail: %s", error)
+
+        if not self.closed:
+            self.driver.world.loop.spawn(collect)
 
     async def collect(self, patient: bool = False) -> None:
         """Fetch the run's mail from the store."""
@@ -67,7 +112,7 @@ class Desk:
                     driver.ledger.save_soon()
                 continue
             letter.mail, letter.patient = mail.id, patient
-            self.receive(letter)
+            await self.receive(letter)
 
     def take(self, *, at_rest: bool = False, only_urgent: bool = False) -> bool:
         """Deal with letters in order until one moves the run, and say whether one did."""
@@ -85,13 +130,7 @@ class Desk:
                 if position.entry is not visit or position.ended != ended:
                     self.letters += waiting[index:]
                     return True
-            try:
-                self._take(letter, now, at_rest or position.ended is not None)
-            except StoreError as error:  # its key could not be looked up, which need not stop the run
-                if letter.mail is None:
-                    letter.answer(error)
-                else:
-                    self.fetched -= {letter.mail}
+            self._take(letter, now, at_rest or position.ended is not None, waiting)
             if position.entry is not visit or position.ended != ended:
                 self.letters += waiting[index + 1 :]
                 return True
@@ -106,7 +145,7 @@ class Desk:
         for letter in (*self.letters, *self.handled):
             letter.stir()
 
-    def _take(self, letter: Letter, now: float, at_rest: bool) -> None:
+    def _take(self, letter: Letter, now: float, at_rest: bool, waiting: list[Letter]) -> None:
         driver, key, refusal = self.driver, letter.sender.key, None
         course = driver.course
         if letter.kind == "wake":
@@ -115,9 +154,7 @@ class Desk:
             course.late(letter.event, now, "activity")
         elif isinstance(letter.event, Cancelled):
             course.cancel(letter.event, now, letter.sender)
-        elif key is None or not (
-            key in self.keys or driver.world.store.seen(letter.sender.via or driver.id, key)
-        ):
+        elif not letter.repeated:
             try:
                 course.offer(letter.event, letter.payload, now, letter.sender)
             except EventRefused as error:
@@ -129,7 +166,8 @@ class Desk:
             else:
                 driver.begin_turn()
                 if key is not None:
-                    self.keys = (self.keys if self.handled else _NONE) | {key}
+                    for other in (*waiting, *self._look_ups):
+                        other.repeated = other.repeated or other.sender.key == key
         self._answer(letter, refusal)
 
     def turn_away(self, letter: Letter, why: str) -> None:

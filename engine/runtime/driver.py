@@ -89,9 +89,9 @@ class Driver:
         self._until = math.inf
         self._scope: anyio.CancelScope | None = None
 
-    def take_up(self, course: Course, head: Head | None, parent: str | None) -> None:
+    def take_up(self, course: Course, head: Head | None, parent: str | None, owner: str) -> None:
         self.course, self.position = course, course.position
-        self.ledger = Ledger(self.world, course, head, parent, self.interrupt)
+        self.ledger = Ledger(self.world, course, head, parent, owner, self.interrupt)
         self.ledger.tells = parent is not None and self.above is None
         self._visit = self.position.entry
         if head is not None:
@@ -129,7 +129,12 @@ class Driver:
             if phase == "settled" and not waits and self.course.deadline is None:
                 phase = "busy"  # or no server would look at it again
             self.ledger.seal(phase, "waiting" if waits else "running", release=True)
-            self.world.writer.flush()
+
+    async def gone(self) -> None:
+        """Until it has closed and its writes are finished, so that the store says how it left the run."""
+        if self.world.live.get(self.id) is self:
+            self.finished = self.finished or anyio.Event()
+            await self.finished.wait()
 
     def interrupt(self) -> None:
         self._interrupted, self.desk.open = True, False
@@ -204,7 +209,7 @@ class Driver:
                     await anyio.lowlevel.checkpoint()  # work that never waits must still let other runs work
                     continue
             if (self.stopping or world.stopping) and not position.ended and not self._has_only_to_rest():
-                return await self._rest(self._phase(), "running")
+                return await self.rest(self._phase(), "running")
             if not self._entered and not position.halted:
                 if course.has_hooks or position.held:
                     await self._enter()
@@ -214,7 +219,7 @@ class Driver:
                 await children.cancel_all(self)
                 if desk.letters:
                     desk.take()
-                if await self._rest("settled", position.ended):
+                if await self.rest("settled", position.ended):
                     return True
             elif self._crashed and course.has_work:
                 self._crashed = False
@@ -318,13 +323,13 @@ class Driver:
         if desk.letters and (desk.take(at_rest=at_rest or node.role != "retry") or self._has_work()):
             return False
         if at_rest:
-            return await self._rest("settled", "waiting")
+            return await self.rest("settled", "waiting")
         if deadline is None:
             course.stall(world.now(), self._stuck)
             self._stuck = self.position.entry is self._visit
             return False
         if self.stopping or (self.unattended and deadline > world.now() + FAR):
-            return await self._rest("settled", "running")
+            return await self.rest("settled", "running")
         self.ledger.seal("settled")
         await self.ledger.durable()
         if not (self._interrupted or self.stopping or any(not letter.patient for letter in desk.letters)):
@@ -335,7 +340,8 @@ class Driver:
             desk.open = False
         return False
 
-    async def _rest(self, phase: Phase, status: Status) -> bool:
+    async def rest(self, phase: Phase, status: Status) -> bool:
+        """Let go of the run. False if something has happened meanwhile that needs more driving."""
         self.ledger.seal(phase, status, release=True)
         head = self.ledger.head
         await self.ledger.durable()

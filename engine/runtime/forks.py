@@ -8,9 +8,11 @@ from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Forked
 from stateward.engine.core.fanout import prefix
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.journal.store import Head, Query, Write
+from stateward.engine.runtime.ledger import waits_for
+from stateward.engine.runtime.letters import wake_body
 from stateward.engine.runtime.world import World, not_found
 
 
@@ -71,9 +73,12 @@ def _copy(world: World, original: Head, at: int, new: str, parent: str | None) -
     position.apply(note, fork)
     head = replace(
         original, id=new, parent=parent, state=position.state, seq=position.seq, owner=None, updated=now,
-        deadline=course.deadline, degraded=position.degraded, takes=tuple(t.__tag__ for t in position.node.takes),
+        deadline=course.deadline, degraded=position.degraded,
     )  # fmt: skip
-    if position.ended:
+    head.takes, head.awaits = waits_for(course)
+    if position.ended and any(child.status not in ENDED for child in kept):
+        head.status, head.phase, head.takes = "running", "ready", ()  # it has still to cancel them
+    elif position.ended:
         head.status, head.phase, head.takes = position.ended, "settled", ()
     elif position.node.takes and not course.has_work:
         head.status, head.phase = "waiting", "settled"
@@ -81,9 +86,15 @@ def _copy(world: World, original: Head, at: int, new: str, parent: str | None) -
         head.status, head.phase, head.takes = "waiting", "held", ()
     elif at < original.seq:
         head.status, head.phase, head.takes = "running", "ready" if course.has_work else "settled", ()
-    writes = [Write(head, [*copied, note], 0, None)]
+    if head.status != "waiting" or head.phase == "held":
+        head.awaits = 0
+    writes = [Write(head, [*copied, note], None)]
     for child in kept:
-        writes += _copy(world, child, child.seq, new + child.id.removeprefix(original.id), new)
+        copies = _copy(world, child, child.seq, new + child.id.removeprefix(original.id), new)
+        is_news = child.status in ENDED and int(child.id.rpartition(".")[2]) not in position.children
+        if is_news and head.awaits:
+            copies[0].wake = wake_body(copies[0].head.id)
+        writes += copies
     return writes
 
 

@@ -7,10 +7,9 @@ import weakref
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-import sniffio
-
 from stateward.engine.core.errors import StatewardError
-from stateward.engine.loop.loops import Backend, Job, Loop, current_loop, engine_loop
+from stateward.engine.journal import calls
+from stateward.engine.loop.loops import Backend, Job, Loop, current_loop, engine_loop, in_a_task
 from stateward.engine.runtime.serving import drain
 from stateward.engine.runtime.world import World
 from stateward.engine.runtime.writer import Writer
@@ -27,6 +26,9 @@ class Home:
             raise ValueError(f'loop={backend!r} must be "trio" or "asyncio".')
         self._world = world
         self._backend = backend
+        self.after_fork()
+
+    def after_fork(self) -> None:
         self._binding = threading.Lock()
         self.loop: Loop | None = None
 
@@ -43,9 +45,9 @@ class Home:
 
     def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
         world, loop = self._world, self.loop
-        if loop is None and _in_a_task() and (here := current_loop()).is_engines:
+        if loop is None and in_a_task() and (here := current_loop()).is_engines:
             loop = here  # an activity of another agent
-        if loop is not None and loop.thread == threading.get_ident() and _in_a_task():
+        if loop is not None and loop.thread == threading.get_ident() and in_a_task():
             # A notebook awaits in one cell and blocks in the next. With no client tied to the loop, that is safe.
             if loop.is_engines or world.live or world.deps is not None or world.pulse.listeners:
                 raise StatewardError(
@@ -67,27 +69,23 @@ class Home:
             await drain(world, grace)
             await world.bus.catch_up(grace, everyone=True)
         finally:
-            world.bus.abandon()
-        if not world.live:
-            world.retire()
+            await world.bus.abandon()
+        if all(driver.closed for driver in world.live.values()):
+            await calls.read(world.store, world.retire)
             self.loop = None
 
     def _bind(self, loop: Loop) -> Loop:
         with self._binding:
             if self.loop is None:
                 self._world.loop, self._world.now, self.loop = loop, loop.now, loop
-                self._world.writer = Writer(self._world.store)  # an earlier loop may have ended in mid-round
+                # An earlier loop may have ended in the middle of a commit.
+                self._world.writer = Writer(self._world.store)
+                self._world.live = {
+                    id: driver for id, driver in self._world.live.items() if not driver.closed
+                }
                 if loop.is_engines:
                     _on_engine_loops.add(self)
             return self.loop
-
-
-def _in_a_task() -> bool:
-    try:
-        sniffio.current_async_library()
-    except sniffio.AsyncLibraryNotFoundError:
-        return False
-    return True
 
 
 def _elsewhere() -> StatewardError:

@@ -42,6 +42,7 @@ class Ledger:
         course: Course,
         head: Head | None,
         parent: str | None,
+        owner: str,
         on_change: Callable[[], None],
     ) -> None:
         self.world = world
@@ -49,8 +50,9 @@ class Ledger:
         self.head = head
         """As of the last write, finished or not."""
         self.parent = parent
-        self.owner = world.owner()
+        self.owner = owner
         self.on_change = on_change
+        """Called when a write fails. Once this is closed, it is called when the last write is finished instead."""
         self.last: Ticket | None = None
         """The newest write, until it is finished."""
         self.error: Exception | None = None
@@ -71,12 +73,12 @@ class Ledger:
         if old and not (unsaved or self.letters or self.answers):
             if (old.owner, old.phase, old.status, old.deadline) == (owner, phase, status, deadline):
                 return
-        takes = tuple(t.__tag__ for t in position.node.takes) if status == "waiting" else ()
+        takes, awaits = waits_for(course) if status == "waiting" else ((), 0)
         updated = unsaved[-1][0].time if unsaved or not old else old.updated
         world, store = self.world, self.world.store
         self.head = head = Head(
             position.run, course.machine.name, world.machine.name, self.parent, status, position.state, phase,
-            position.seq, owner, deadline, position.created, updated, position.degraded, takes,
+            position.seq, owner, deadline, position.created, updated, position.degraded, takes, awaits,
         )  # fmt: skip
         course.unsaved = []
         records = [unsaved[0][0]] if len(unsaved) == 1 else [record for record, _ in unsaved]
@@ -90,7 +92,7 @@ class Ledger:
 
     def _write(self, old: Head | None, head: Head, records: list[Record]) -> Write:
         course, position = self.course, self.course.position
-        write = Write(head, records, old.seq if old else 0, old.owner if old else None, by=self.owner)
+        write = Write(head, records, old, by=self.owner)
         if self.answers:
             write.answers, self.answers = self.answers, {}
         if self.tells and head.status == position.ended and not (old and old.status == head.status):
@@ -114,12 +116,27 @@ class Ledger:
     def seal_as_is(self) -> None:
         """Queue what is unsaved in the middle of a visit, claiming nothing about how far it got."""
         head, entry = self.head, self.course.position.entry
+        if head is not None and head.status == self.course.position.ended:
+            self.seal("settled", head.status, release=True)  # it must not seem to come back to life
+            return
         same_visit = head is not None and head.seq >= entry.seq and not self.course.position.ended
         self.seal(head.phase if head and same_visit and head.phase != "held" else "busy")
 
-    def close(self) -> None:
-        """Seal no more, and let go of the driver."""
-        self.closed, self.on_change = True, _nothing
+    def close(self, then: Callable[[], None] = lambda: None) -> None:
+        """Seal no more, and call `then` once all that has been sealed has succeeded or failed."""
+        self.closed, self.on_change = True, then
+        self._finish_closing()
+
+    def fail(self, error: Exception) -> None:
+        """Stop the driver with nothing more written, as when a write fails."""
+        self.error = self.error or error
+        if not self.closed:
+            self.on_change()
+
+    def _finish_closing(self) -> None:
+        if self.closed and self.last is None:
+            then, self.on_change = self.on_change, _nothing
+            then()
 
     async def durable(self) -> None:
         """Wait for all that has been sealed."""
@@ -155,15 +172,20 @@ class Ledger:
         world, head = self.world, write.head
         if self.last is not None and self.last.write is write:
             self.last = None
-        if error is not None:
-            self.error = self.error or error
-            self.on_change()
-            return
-        self._announce(head, saved)
-        for letter, refusal in letters:
-            letter.answer(refusal)
-        if write.wake and (parent := world.live.get(head.parent or "")):
-            world.loop.spawn(parent.desk.collect)
+        if error is None:
+            self._announce(head, saved)
+            for letter, refusal in letters:
+                letter.answer(refusal)
+            if write.wake and (parent := world.live.get(head.parent or "")):
+                parent.desk.collect_soon()
+        else:
+            if not isinstance(
+                error, Lost
+            ):  # it may have been made all the same, so they must not be offered again
+                for letter, _ in letters:
+                    letter.answer(error)
+            self.fail(error)
+        self._finish_closing()
 
     def _announce(self, head: Head, saved: list[tuple[Record, Event]]) -> None:
         world = self.world
@@ -172,8 +194,17 @@ class Ledger:
                 world.bus.publish(record, event)
         if world.pulse.listeners:
             world.pulse.tell(head.id)
-            if head.owner is None:
+            if head.owner is None and self.tells:  # its ancestors may have come to rest with it
+                world.pulse.tell_everyone()
+            elif head.owner is None:
                 world.pulse.tell(None)
+
+
+def waits_for(course: Course) -> tuple[tuple[str, ...], int]:
+    """For a run at rest: the tags of the outside events that it takes, and how many children it waits for."""
+    position = course.position
+    children = position.spawned - len(position.children) if position.spawned and course.has_work else 0
+    return tuple(event.__tag__ for event in position.node.takes), children
 
 
 def snapshot_if_due(course: Course) -> str | None:

@@ -25,6 +25,7 @@ class Letter:
         "mail",
         "patient",
         "payload",
+        "repeated",
         "sender",
         "woken",
     )
@@ -38,6 +39,8 @@ class Letter:
         self.awaited = kind == "event"
         """Whether its sender goes on to wait for the run to rest."""
         self.woken = ""
+        self.repeated = False
+        """The run has already taken an event with its key."""
         self.done = False
         """Durably taken, or answered with `error`."""
         self.error: BaseException | None = None
@@ -54,7 +57,7 @@ class Letter:
             self._stirred = None
 
     async def stirred(self) -> None:
-        """Until it is answered, or the driver that had it is gone."""
+        """Until it is answered, or is put on a desk, or the driver that had it is gone."""
         self._stirred = self._stirred or anyio.Event()
         await self._stirred.wait()
 

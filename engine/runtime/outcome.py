@@ -1,9 +1,10 @@
 """What a run has come to."""
 
+import copy
 import json
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph, Step
@@ -23,6 +24,8 @@ from stateward.engine.core.vocabulary import (
     LLMResponseReceived,
     UserQueryReceived,
 )
+from stateward.engine.journal import calls
+from stateward.engine.journal.status import current
 from stateward.engine.journal.store import Head, Query, Store
 from stateward.engine.runtime import display
 from stateward.engine.runtime.world import not_found
@@ -36,6 +39,8 @@ _USING = {kind.__tag__ for kind in (LLMResponseReceived, LLMRequestFailed, Child
 
 class Outcome:
     """A run as it stood at one moment. `records` and what derives from them are read when first used.
+
+    In async code, `await outcome.aload()` first, so that no such read holds up the event loop.
 
     `created`, `updated` and `deadline` (of its next timer) are seconds since 1970. `parent` is the id of the
     run that it is a child of. `takes` names the outside events that it waits for.
@@ -55,11 +60,20 @@ class Outcome:
         self._store, self._head, self._seq, self._machines = store, head, head.seq, machines
         self._path: tuple[list[str], int] | None = None
         self._used: dict[str, Any] | None = None
+        self._taken: Record | None = None
         if position is not None and position.seq == head.seq:
             self.__dict__["event"], self._used = position.event, position.used
             self._path = None if position.path is None else (position.path, len(position.path))
             if position.node.kind != "each":
-                self.__dict__["_awaited"] = []
+                self.__dict__["_unfinished"] = []
+
+    async def aload(self) -> Self:
+        """Read now, off the event loop, all that its attributes, `to_dict` and its diagrams need, and return it.
+
+        The runs in `pending` are loaded too. Those in `children` are listed, and each has an `aload` of its own.
+        """
+        await calls.write(self._store, self._load)
+        return self
 
     @cached_property
     def records(self) -> list[Record]:
@@ -101,7 +115,7 @@ class Outcome:
         that waits only for its next query is not pending.
         """
         asks = self.status == "waiting" and any(tag != UserQueryReceived.__tag__ for tag in self.takes)
-        return self._awaited or ([self] if asks else [])
+        return self._awaited or ([self] if asks and not self._has_children_at_work else [])
 
     @cached_property
     def log(self) -> Log:
@@ -135,10 +149,9 @@ class Outcome:
 
     def to_graph(self) -> Graph:
         """The table that it last ran on. It is in the store, so the code is not needed."""
-        for last in self._store.records(self.id, self._seq - 1, self._seq):
-            if graph := display.stored_graph(self._store, last.fingerprint):
-                return graph
-        raise not_found(self.id)
+        if self._graph is None:
+            raise not_found(self.id)
+        return copy.deepcopy(self._graph)
 
     def to_dict(self) -> dict[str, Any]:
         """The outcome with its records, as JSON data."""
@@ -236,14 +249,35 @@ class Outcome:
             f"<Outcome {self.id!r}: {self.status} in {self.state!r}{', degraded' if self.degraded else ''}>"
         )
 
+    def _load(self) -> None:
+        for name in ("records", "children", "_graph"):
+            getattr(self, name)
+        self._last_taken()
+        for run in self.pending:
+            if run is not self:
+                run._load()
+
+    @cached_property
+    def _graph(self) -> Graph | None:
+        for last in self._store.records(self.id, self._seq - 1, self._seq):
+            return display.stored_graph(self._store, last.fingerprint)
+        return None
+
+    @cached_property
+    def _unfinished(self) -> list["Outcome"]:
+        return self._children(UNFINISHED) if self.status in UNFINISHED else []
+
     @cached_property
     def _awaited(self) -> list["Outcome"]:
-        if self.status not in UNFINISHED:
-            return []
-        return [run for child in self._children(UNFINISHED) for run in child.pending]
+        return [run for child in self._unfinished for run in child.pending]
+
+    @property
+    def _has_children_at_work(self) -> bool:
+        """Whether a child has been answered since this outcome was made."""
+        return sum(child.status == "waiting" for child in self._unfinished) < self._head.awaits
 
     def _children(self, status: tuple[str, ...] | None) -> list["Outcome"]:
-        heads = self._store.heads(Query(parent=self.id, status=status))
+        heads = current(self._store, self._store.heads(Query(parent=self.id, status=status)))
         in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
         return [Outcome(self._store, head, self._machines) for head in in_order]
 
@@ -258,6 +292,10 @@ class Outcome:
         return [record.to_dict() for record in self.records]
 
     def _last_taken(self) -> Record:
+        self._taken = self._taken or self._find_last_taken()
+        return self._taken
+
+    def _find_last_taken(self) -> Record:
         for end in range(self._seq, 0, -20):
             for record in reversed(self._store.records(self.id, max(end - 20, 0), end)):
                 if record.kind in TAKEN:

@@ -4,8 +4,10 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sized
+from typing import Protocol
 
+from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Chunk
 from stateward.engine.journal.store import Store
 from stateward.engine.loop import threads
@@ -16,13 +18,33 @@ TICK = 0.75
 
 LINGER = 2.0
 MOST_CHUNKS = 10_000
+"""Waiting for one reader. Past this they are joined."""
 
 
 class Listener(Waker):
     def __init__(self, wants_chunks: bool) -> None:
         super().__init__()
-        self.chunks: deque[tuple[int, Chunk]] | None = deque(maxlen=MOST_CHUNKS) if wants_chunks else None
+        self.chunks: deque[tuple[int, Chunk]] | None = deque() if wants_chunks else None
         """Each with the number of records that came before it."""
+        self._overrun = False
+
+    def add(self, seq: int, chunk: Chunk) -> None:
+        if self.chunks is None or self._overrun:
+            return
+        self.chunks.append((seq, chunk))
+        if len(self.chunks) > MOST_CHUNKS:
+            joined = _joined(self.chunks)
+            self._overrun = len(joined) > MOST_CHUNKS // 2
+            self.chunks.clear()
+            self.chunks.extend(() if self._overrun else joined)
+        self.wake()
+
+    def require_all_chunks(self, run: str, seen: int) -> None:
+        if self._overrun:
+            raise StatewardError(
+                f"this reader fell over {MOST_CHUNKS // 2:,} streamed answers behind run {run!r}. "
+                f"They are whole in its records: watch it again with after={seen}."
+            )
 
     def tick(self) -> None:
         """A virtual clock that waits longer than a tick for its loop to be idle would never leap."""
@@ -30,14 +52,36 @@ class Listener(Waker):
             self.wake()
 
 
+def _joined(chunks: deque[tuple[int, Chunk]]) -> list[tuple[int, Chunk]]:
+    """The same text in fewer chunks: one for each answer, between one record and the next."""
+    texts: dict[tuple[int, str, str, int, str], tuple[Chunk, list[str]]] = {}
+    for seq, chunk in chunks:
+        _, parts = texts.setdefault((seq, chunk.run, chunk.call, chunk.attempt, chunk.kind), (chunk, []))
+        parts.append(chunk.text)
+    return [
+        (key[0], first.model_copy(update={"text": "".join(parts)})) for key, (first, parts) in texts.items()
+    ]
+
+
+class Duty(Protocol):
+    """Work for the watching thread to do at each change, for as long as there are `live` runs."""
+
+    @property
+    def live(self) -> Sized: ...
+    def fetch_mail(self) -> None: ...
+
+
 class Pulse:
     def __init__(self, store: Store, shared: bool) -> None:
         self._store = store
         self._shared = shared
+        self.after_fork()
+
+    def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._stopping = False
-        self._duty: Callable[[], bool] | None = None
+        self._duty: Duty | None = None
         self.listeners: dict[str | None, tuple[Listener, ...]] = {}
         """By run id. Those under None hear when any run is let go."""
 
@@ -59,14 +103,16 @@ class Pulse:
         for listener in self.listeners.get(run, ()):
             listener.wake()
 
+    def tell_everyone(self) -> None:
+        for run in list(self.listeners):
+            self.tell(run)
+
     def stream(self, run: str, seq: int, chunk: Chunk) -> None:
         for listener in self.listeners.get(run, ()):
-            if listener.chunks is not None:
-                listener.chunks.append((seq, chunk))
-                listener.wake()
+            listener.add(seq, chunk)
 
-    def start(self, duty: Callable[[], bool] | None = None) -> None:
-        """Watch the store while there are listeners, or while `duty`, called at each change, says so."""
+    def start(self, duty: Duty | None = None) -> None:
+        """Watch the store while there are listeners, or a duty."""
         if not self._shared:
             return
         with self._lock:
@@ -84,10 +130,11 @@ class Pulse:
         version: object = None
         needed = time.monotonic()
         while True:
-            on_duty, before = False, version
+            before = version
             try:
                 version = self._store.wait(version, TICK)
-                on_duty = self._duty is not None and self._duty()
+                if (duty := self._duty) is not None and duty.live:
+                    duty.fetch_mail()
             except Exception as error:  # whoever is woken meets the same error, and can report it
                 logger.debug("cannot watch the store: %s", error)
                 time.sleep(TICK)
@@ -95,16 +142,9 @@ class Pulse:
                 for listener in listeners:
                     (listener.tick if version == before else listener.wake)()
             with self._lock:
-                if on_duty or self.listeners:
+                if self.listeners or (self._duty is not None and self._duty.live):
                     needed = time.monotonic()
                 elif self._stopping or time.monotonic() > needed + LINGER:
-                    if self._duty is None or not self._duty_calls():
-                        self._thread = self._duty = None
-                        return
+                    self._thread = self._duty = None
+                    return
             time.sleep(0.01)  # a busy store changes at every commit
-
-    def _duty_calls(self) -> bool:
-        try:
-            return self._duty is not None and self._duty()
-        except Exception:
-            return True

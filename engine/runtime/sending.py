@@ -2,12 +2,11 @@
 
 import contextvars
 
-import anyio
-
 from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.vocabulary import Approve, Reject
+from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.attend import Opening, attend
@@ -20,7 +19,7 @@ from stateward.engine.runtime.world import World, not_found
 async def send(world: World, id: str, letter: Letter, opening: Opening | None, wait: bool) -> Outcome:
     callers, key = waiting_for_this_task(world), letter.sender.key
     # A run's own work cannot wait for the run, or for its family, to rest: that would be waiting for itself.
-    from_within = bool(callers) and _root(world, id) in {_root(world, caller) for caller in callers}
+    from_within = bool(callers) and await _root(world, id) in [await _root(world, run) for run in callers]
     target = id
     if len(world.machines) > 1 and not isinstance(letter.event, Cancelled):
         if key is None or not await world.io(world.store.seen, id, key):
@@ -53,23 +52,23 @@ async def send(world: World, id: str, letter: Letter, opening: Opening | None, w
     world.in_background(in_background, context)
     if (own := callers.get(target)) and not own.desk.open:  # a hook: its event is taken after the hooks
         while world.live.get(target) is own and not (letter.done or own.desk.holds(letter)):
-            await anyio.lowlevel.checkpoint()
+            await letter.stirred()
         await own.ledger.save()
     else:
         while not letter.done:
             await letter.stirred()
     if letter.error is not None:
         raise letter.error
-    head = await world.io(world.store.head, id)
+    head = await world.io(current_head, world.store, id)
     if head is None:
         raise not_found(id)
     return Outcome(world.store, head, world.machines)
 
 
-def _root(world: World, id: str) -> str:
+async def _root(world: World, id: str) -> str:
     driver = world.live.get(id)
-    head = driver.ledger.head if driver and driver.loaded else world.store.head(id)
-    return _root(world, head.parent) if head and head.parent else id
+    head = driver.ledger.head if driver and driver.loaded else await world.io(world.store.head, id)
+    return await _root(world, head.parent) if head and head.parent else id
 
 
 async def _addressee(world: World, id: str, letter: Letter) -> str:
@@ -104,7 +103,7 @@ async def _addressee(world: World, id: str, letter: Letter) -> str:
 
 async def _takers(world: World, head: Head, letter: Letter) -> list[str]:
     driver = world.live.get(head.id)
-    course = driver.course if driver and driver.loaded else await world.load(head)
+    course = driver.course if driver and driver.loaded and not driver.closed else await world.load(head)
     found = [head.id] if course.claims(letter.event, world.now()) else []
     has_children = course.position.node.kind == "each"
     if head.id not in world.live and not course.position.ended:

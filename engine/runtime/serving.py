@@ -47,7 +47,7 @@ class Server:
         world = self._world
         most = self._concurrency + len(self._beyond_us) + len(world.live)
         due, following = await world.io(world.store.due, world.machine.name, world.now(), most)
-        for id in (*due, *world.stranded):
+        for id in due:
             if len(self._attending) >= self._concurrency:
                 break
             if id not in self._attending and id not in world.live and id not in self._beyond_us:
@@ -59,7 +59,7 @@ class Server:
         try:
             await attend(self._world, id, unattended=True)
         except RunNotFound:
-            self._world.stranded.discard(id)
+            pass  # it has just been deleted
         except StoreError as error:
             logger.error("run %r cannot go on for now: %s", id, error)
             await anyio.sleep(PAUSE)
@@ -84,8 +84,7 @@ async def drain(world: World, grace: float) -> None:
             while world.live:
                 for driver in list(world.live.values()):
                     driver.stop()
-                driver.finished = driver.finished or anyio.Event()
-                await driver.finished.wait()
+                await driver.gone()
             await anyio.lowlevel.checkpoint()  # those who waited on a run see that the agent is stopping
             await anyio.lowlevel.checkpoint()
         left = dict(world.background)

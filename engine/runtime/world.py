@@ -2,7 +2,6 @@
 
 import contextvars
 import json
-import weakref
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
@@ -24,11 +23,12 @@ from stateward.engine.core.table import Node
 from stateward.engine.correction.classify import blame
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.hook import Hook, Point, checked
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Head, Mail, Store
 from stateward.engine.journal.transfer import GRAPHS
-from stateward.engine.loop import threads
 from stateward.engine.loop.loops import Loop
 from stateward.engine.runtime.bus import Bus
+from stateward.engine.runtime.lease import Lease
 from stateward.engine.runtime.pulse import Pulse
 from stateward.engine.runtime.remote import Remote
 from stateward.engine.runtime.writer import Writer
@@ -46,6 +46,9 @@ DepsFor = Callable[[str, str | None], Any]
 CACHED_RUNS = 1_000
 CACHED_RECORDS = 200_000
 """Waiting runs are kept in memory, up to these bounds, so that the next event needs no replay."""
+
+_inherited: list[object] = []
+"""Tasks that were at work when this process was forked. Freeing one would run its clean-up here."""
 
 
 class World:
@@ -75,7 +78,7 @@ class World:
         self.hooks = tuple(map(checked, hooks))
         self.limits = limits
         self.seconds = None if limits.seconds is None else in_seconds(limits.seconds)
-        self.memory = memory or StoreMemory(store)
+        self.memory = StoreMemory(store) if memory is None else memory
         self.machines = {member.name: member for member in _family(machine)}
         state_hooks = [
             h for m in self.machines.values() for n in m._table.leaves for h in n.state._call_hooks
@@ -86,11 +89,12 @@ class World:
         """The hooks in force at a point in a state, as far as they have been asked for."""
         self.scrub = scrub = Scrubber(deps, self.hooks)
         self.blame: Blame = lambda error, source, name: blame(error, source, name, scrub)
-        self.writer = Writer(store)
+        self.writer, self.lease = Writer(store), Lease(store)
         self.bus = Bus(
             store, machine.name, limits.queue, lambda error, name: blame(error, "hook", name, scrub)
         )
         self.live: dict[str, Driver] = {}
+        """A driver stays here after it has closed, until its last write has succeeded or failed."""
         self.posted: dict[int, Letter] = {}
         """Letters that this agent's own senders left in the store."""
         self.stranded: set[str] = set()
@@ -100,19 +104,29 @@ class World:
         self.stopping = False
         self._cache: OrderedDict[str, tuple[Course, int]] = OrderedDict()
         self._cached_records = 0
-        self._owner: str | None = None
-        self._retire: Callable[[], object] = lambda: None
-        self._introduced = False
+        self.introduced = False
+
+    def after_fork(self) -> None:
+        """The runs at work, their writes and their lease are the parent process's."""
+        for driver in self.live.values():
+            driver.closed = True
+            if driver.loaded:
+                driver.ledger.close()
+        _inherited.append((self.live, self.background))
+        self.live, self.posted, self.stranded, self.background, self.stopping = {}, {}, set(), {}, False
+        self.writer, self.lease = Writer(self.store), Lease(self.store)
+        self._cache, self._cached_records = OrderedDict(), 0
+        self.bus.after_fork()
 
     def real(self, point: Point, name: str, work: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         """The effect itself, inside all hooks and records."""
         return work() if self.meddle is None else self.meddle(point, name, work)
 
     async def io(self, method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Make a quick call to the store: on the loop if the store is local, and else in a thread."""
-        if self.store.local:
+        """Make a quick call to the store. See `calls.read`."""
+        if self.store.volatile:
             return method(*args, **kwargs)
-        return await threads.in_thread(lambda: method(*args, **kwargs))
+        return await calls.read(self.store, lambda: method(*args, **kwargs))
 
     def in_background(
         self, work: Callable[[], Awaitable[object]], context: contextvars.Context | None = None
@@ -131,42 +145,35 @@ class World:
         self.loop.spawn(stoppable, context)
 
     def owner(self) -> str:
-        """This agent's name as an owner of runs. One that lost its lease gets a new one."""
-        if self._owner is None or not (self.store.local or self.store.alive(self._owner)):
-            self.retire()
-            self._owner = self.store.enlist()
-            self._retire = weakref.finalize(self, self.store.retire, self._owner)
-        return self._owner
+        """This agent's name as an owner of runs. It may block."""
+        return self.lease.acquire_blocking()
 
     def retire(self) -> None:
-        self._retire()
-        self._owner = None
+        """It may block."""
+        self.lease.release()
         self.stranded.clear()
 
     def is_free(self, head: Head) -> bool:
         """Whether a run that no task here drives may be taken."""
-        return head.owner is None or head.owner == self._owner or not self.store.alive(head.owner)
+        return head.owner is None or head.owner == self.lease.owner or not self.store.alive(head.owner)
 
     def introduce(self) -> None:
         """Store the tables, so that runs can be drawn where their code is not."""
-        if not self._introduced:
+        if not self.introduced:
             unknown = [m for m in self.machines.values() if not self.store.entries(GRAPHS, m.fingerprint)]
             if unknown:
                 self.store.put(GRAPHS, [Entry(m.fingerprint, json.dumps(m.to_graph())) for m in unknown])
-            self._introduced = True
+            self.introduced = True
 
-    def fetch_mail(self) -> bool:
+    def fetch_mail(self) -> None:
         """On the pulse's thread: hand other processes' events to the runs driven here."""
-        if not self.live:
-            return False
-        if self._owner is not None and (mail := self.store.mail(owner=self._owner)):
+        if (owner := self.lease.owner) is not None and (mail := self.store.mail(owner=owner)):
             self.loop.call_soon(lambda: self._hand_over(mail))
-        return True
 
     def _hand_over(self, mail: list[Mail]) -> None:
         for run in dict.fromkeys(item.run for item in mail):
             if driver := self.live.get(run):
-                self.loop.spawn(driver.desk.collect)
+                driver.desk.collect_soon()
 
     def machine_of(self, head: Head) -> Machine:
         if head.root != self.machine.name or head.machine not in self.machines:

@@ -1,12 +1,15 @@
-"""Group commit: the first run that is ready yields once, then commits for all that are ready by then."""
+"""Group commit: the first run that is ready yields once, then commits for all that are ready by then.
 
-import threading
+There is one round of commits at a time, and the queue is first in, first out.
+"""
+
+import contextlib
 from collections import deque
 from collections.abc import Callable
 
 import anyio
 
-from stateward.engine.journal.store import Busy, Store, Write
+from stateward.engine.journal.store import Busy, Store, Write, without_waiting
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import current_loop
 
@@ -31,11 +34,14 @@ class Writer:
         self._store = store
         self._queue: deque[Ticket] = deque()
         self._written: deque[Ticket] = deque()
-        self._writing = threading.Lock()
         self._round: anyio.Event | None = None
+        self._newest: Ticket | None = None
+        self._flushing = False
+        """Whether the queue holds a write that no task will wait for."""
 
     def add(self, ticket: Ticket) -> None:
         self._queue.append(ticket)
+        self._newest = ticket
 
     async def wait(self, ticket: Ticket) -> None:
         while not ticket.done:
@@ -48,26 +54,45 @@ class Writer:
             finally:  # others are counting on this round, even if this task is cancelled
                 self._lead()
 
+    async def wait_for_all(self) -> None:
+        """Until every write that has been added so far has succeeded or failed."""
+        if self._newest is not None:
+            await self.wait(self._newest)
+
     def flush(self) -> None:
-        """Commit all that is queued, blocking if need be. For a task that can no longer wait."""
-        self._write(block=True)
-        self._announce()
+        """Have all that is queued committed, now or in the background. For a task that can no longer wait."""
+        self._flushing = bool(self._queue)
+        if self._flushing and self._round is None:
+            self._round = anyio.Event()
+            self._lead()
 
     def _lead(self) -> None:
         try:
             if not self._store.local:
                 raise Busy
-            self._write(block=False)  # on the loop: a hop to a thread would double its cost
+            without_waiting(self._commit)  # on the loop: a hop to a thread would double its cost
         except Busy:
-            current_loop().spawn(self._lead_in_thread)
+            self._lead_in_thread()
         else:
             self._end_round()
 
-    async def _lead_in_thread(self) -> None:
-        try:
-            await threads.in_thread(lambda: self._write(block=True))
-        finally:
+    def _lead_in_thread(self) -> None:
+        """No task waits for the thread, so nothing can cancel the round, not even the end of the loop."""
+        loop, clock_held = current_loop(), contextlib.ExitStack()
+        clock_held.enter_context(threads.real_time(threads.PATIENCE))
+
+        async def end_round() -> None:
+            clock_held.close()
             self._end_round()
+
+        def commit() -> None:
+            self._commit()
+            while self._flushing and self._queue:
+                self._flushing = False
+                self._commit()
+            loop.call_soon(lambda: loop.spawn(end_round))
+
+        threads.start(commit)
 
     def _end_round(self) -> None:
         ended, self._round = self._round, None
@@ -76,27 +101,30 @@ class Writer:
         finally:
             if ended is not None:
                 ended.set()
+            if self._flushing:
+                self.flush()
 
-    def _write(self, block: bool) -> None:
-        with self._writing:
-            tickets = [self._queue.popleft() for _ in range(len(self._queue))]
-            if not tickets:
-                return
-            try:
-                applied = self._store.commit([ticket.write for ticket in tickets], block=block)
-            except Busy:
-                self._queue.extendleft(reversed(tickets))
-                raise
-            except Exception as error:
-                for ticket in tickets:
-                    ticket.error = error
-            else:
-                for ticket, held in zip(tickets, applied, strict=True):
-                    ticket.error = None if held else Lost()
-            self._written.extend(tickets)
+    def _commit(self) -> None:
+        tickets = [self._queue.popleft() for _ in range(len(self._queue))]
+        if not tickets:
+            return
+        try:
+            applied = self._store.commit([ticket.write for ticket in tickets])
+        except Busy:
+            self._queue.extendleft(reversed(tickets))
+            raise
+        except Exception as error:
+            for ticket in tickets:
+                ticket.error = error
+        else:
+            for ticket, held in zip(tickets, applied, strict=True):
+                ticket.error = None if held else Lost()
+        self._written.extend(tickets)
 
     def _announce(self) -> None:
         while self._written:
             ticket = self._written.popleft()
             ticket.done = True
+            if ticket is self._newest:
+                self._newest = None
             ticket.then(ticket.error)

@@ -1,6 +1,8 @@
 """Calls to a Temporal server. Its client needs asyncio, so they are made on the engine's asyncio loop."""
 
 import asyncio
+import functools
+import os
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -20,7 +22,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from stateward.engine.core.errors import EventRefused, StoreError
+from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.journal.store import Head, Store
 from stateward.engine.loop.loops import Job, engine_loop
 from stateward.engine.runtime.letters import Letter
@@ -57,6 +59,10 @@ class Unreachable(StoreError):
     """The server did not answer in time."""
 
 
+_first_process = functools.cache(os.getpid)
+"""The id of the process that first used Temporal. A forked child inherits the answer."""
+
+
 class Connection:
     def __init__(self, place: Place, store: Store, lease: float) -> None:
         self.place, self.lease = place, lease
@@ -68,6 +74,11 @@ class Connection:
 
     async def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
         """From any loop. `work` must be safe to repeat."""
+        if _first_process() != os.getpid():
+            raise StatewardError(
+                "Temporal's client does not survive os.fork, and this process was forked from one that had used it. "
+                'Fork before the first call, or start the process with multiprocessing\'s "spawn" method.'
+            )
 
         async def patiently() -> T:
             client, failing = await self._connect(), None

@@ -14,8 +14,8 @@ import anyio
 from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Head
-from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.attend import Opening, _require_same_start
 from stateward.engine.runtime.driver import Driver, waiting_for_this_task
@@ -134,8 +134,8 @@ class Link:
         if not self._introduced:
             await self.connection.verify()
             entry = Entry(world.machine.name, payloads.dump(self.connection.place).decode())
-            await threads.in_thread(lambda: world.store.put(PLACES, [entry]))
-            await threads.in_thread(world.introduce)
+            await calls.write(world.store, lambda: world.store.put(PLACES, [entry]))
+            await calls.write(world.store, world.introduce)
             self._introduced = True
 
     async def _require_fit(self, head: Head) -> None:
@@ -155,7 +155,7 @@ class Link:
             except EventRefused:
                 if not patience:
                     if is_new:
-                        await threads.in_thread(lambda: self.world.store.delete([head]))
+                        await calls.write(self.world.store, lambda: self.world.store.delete([head]))
                     raise
                 await anyio.sleep(0.2)  # the workflow of a run that has just been deleted closes in a moment
         return execution

@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.records import ENDED, Record
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import REMOTE, Entry, Head, Write
-from stateward.engine.loop import threads
 from stateward.engine.runtime.world import World
 from stateward.engine.runtime.writer import Lost, Ticket
 from stateward.engine.temporal import payloads
@@ -83,7 +83,7 @@ async def commit(
                     world.bus.publish(record, world.decode(record, world.machine_of(head)))
             world.pulse.tell(head.id)
 
-    ticket = Ticket(Write(head, records, old.seq if old else 0, old.owner if old else None, snapshot), tell)
+    ticket = Ticket(Write(head, records, old, snapshot), tell)
     world.writer.add(ticket)
     await world.writer.wait(ticket)
     if ticket.error is not None and not isinstance(ticket.error, Lost):
@@ -98,7 +98,7 @@ def page(head: Head, after: int, ending: Ending | None = None) -> Report:
 async def keep_ending(world: World, order: Order, ending: Ending) -> None:
     """So that finished work is not taken for lost if Temporal is away when the activity reports it."""
     entry = Entry(order.run, payloads.dump([order.epoch, ending]).decode(), run=order.run)
-    await threads.in_thread(lambda: world.store.put(_ENDINGS, [entry]))
+    await calls.write(world.store, lambda: world.store.put(_ENDINGS, [entry]))
 
 
 async def _fate(world: World, head: Head, job: int) -> Ending:

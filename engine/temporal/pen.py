@@ -27,7 +27,9 @@ class Pen(Ledger):
     def __init__(
         self, world: World, course: Course, head: Head, epoch: int, on_change: Callable[[], None]
     ) -> None:
-        super().__init__(world, course, head, head.parent, on_change)
+        super().__init__(
+            world, course, head, head.parent, "", on_change
+        )  # the workflow's mark fences it, not a lease
         self.epoch = epoch
         self.renumbered: dict[int, int] = {}
         self._turn = anyio.Lock(fast_acquire=True)

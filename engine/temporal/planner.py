@@ -16,7 +16,7 @@ from stateward.engine.core.records import Status
 from stateward.engine.core.sender import Sender
 from stateward.engine.journal.store import Head, Phase, addressee
 from stateward.engine.runtime.context import work_key
-from stateward.engine.runtime.ledger import snapshot_if_due
+from stateward.engine.runtime.ledger import snapshot_if_due, waits_for
 from stateward.engine.runtime.world import World
 from stateward.engine.temporal.wire import Ending, Job, Order, Packed, Plan, Post, Progress, Report
 
@@ -311,8 +311,8 @@ class _Turn:
         head = replace(
             old, status=status, state=position.state, phase=phase, seq=position.seq, deadline=course.deadline,
             updated=records[-1].time if records else old.updated, degraded=position.degraded,
-            takes=tuple(event.__tag__ for event in position.node.takes) if status == "waiting" else (),
         )  # fmt: skip
+        head.takes, head.awaits = waits_for(course) if status == "waiting" else ((), 0)
         order = Order(
             position.run, replace(head, owner=None), records, snapshot_if_due(self.course), position.seq
         )

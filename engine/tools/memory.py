@@ -6,8 +6,8 @@ from pydantic import JsonValue
 
 from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.run import Memo
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import SEARCHED, Entry, Store
-from stateward.engine.loop.threads import in_thread
 
 _LONGEST_NAME = 1_000
 
@@ -18,20 +18,20 @@ class StoreMemory:
 
     async def read(self, namespace: str, key: str) -> JsonValue:
         space, key = SEARCHED + _name(namespace, "namespace"), _name(key, "key")
-        found = await in_thread(lambda: self._store.entries(space, key))
+        found = await calls.write(self._store, lambda: self._store.entries(space, key))
         value: JsonValue = json.loads(found.get(key, "null"))
         return value
 
     async def write(self, namespace: str, key: str, value: JsonValue) -> None:
         memo_of(namespace, key, value)
         entry = Entry(key, None if value is None else json.dumps(value))
-        await in_thread(lambda: self._store.put(SEARCHED + namespace, [entry]))
+        await calls.write(self._store, lambda: self._store.put(SEARCHED + namespace, [entry]))
 
     async def search(self, namespace: str, query: str, *, limit: int = 10) -> list[Memo]:
         space = SEARCHED + _name(namespace, "namespace")
         if not isinstance(query, str) or not isinstance(limit, int) or limit < 1:
             raise ValueError('write memory.search(namespace, "some words", limit=n), where n is 1 or more.')
-        found = await in_thread(lambda: self._store.search(space, query, limit))
+        found = await calls.write(self._store, lambda: self._store.search(space, query, limit))
         return [Memo(namespace=namespace, key=key, value=json.loads(value)) for key, value in found.items()]
 
 

@@ -5,14 +5,10 @@ import sys
 from tests.simulation.scenario import Simulation
 
 simulation = Simulation(int(sys.argv[1]))
-problems = simulation.play()
-print(
-    simulation.kind,
-    simulation.scheduler.backend,
-    "local" if simulation.local else "remote",
-    *simulation.faults,
-    sep=", ",
-)
-for line in simulation.history:
-    print(*line)
-sys.exit("\n".join(problems) or 0)
+store = "local" if simulation.local else "remote"
+print(simulation.kind, simulation.scheduler.backend, store, *simulation.faults, sep=", ")
+try:
+    sys.exit("\n".join(simulation.play()) or 0)
+finally:
+    for line in simulation.history:
+        print(*line)

@@ -1,4 +1,4 @@
-"""What must be true of a simulation. It reads the store's plain rows and the clients' notes, and calls no engine code."""
+"""What must be true of a simulation. It reads the store's rows and the clients' notes, and runs no engine code."""
 
 import json
 from collections import Counter

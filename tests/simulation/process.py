@@ -3,7 +3,7 @@
 import anyio
 
 from stateward.engine import Agent, StoreError
-from stateward.engine.journal.store import Busy, Store
+from stateward.engine.journal.store import Busy, Store, may_wait
 from tests.simulation.scheduler import current_thread
 
 TIMEOUT = 1.5
@@ -16,7 +16,7 @@ class Process:
 
     def __init__(self, simulation, name):
         self.simulation, self.name = simulation, name
-        self.dead = False
+        self.dead = self.doubts_its_lease = False
         self.paused_until = self.cut_off_until = 0.0
         self.owners = []
         self.callers = []
@@ -49,7 +49,7 @@ class Connection(Store):
     def _call(self, name, *args, **kwargs):
         process, simulation, thread = self._process, self._simulation, current_thread()
         if thread is None:
-            self._check_on_the_loop(name, kwargs.get("block", True))
+            self._check_on_the_loop(name)
         else:
             self._travel(thread)
             if not self.local or name in WRITES:
@@ -57,6 +57,8 @@ class Connection(Store):
         if process.dead or simulation.scheduler.finished:
             raise StoreError("the process has died.")
         result = simulation.perform(process, name, args, kwargs)
+        if name == "commit" and not all(result):
+            process.doubts_its_lease = True
         if thread is not None:
             if name in WRITES and not self.local and simulation.strikes("lost reply"):
                 raise StoreError("the store's reply was lost.")
@@ -76,15 +78,18 @@ class Connection(Store):
             if left > TIMEOUT:
                 raise StoreError("the store is away.")
 
-    def _check_on_the_loop(self, name, block):
-        simulation, may_wait = self._simulation, block and self.may_wait
-        if not self.local or (name in WRITES - {"collect", "enlist"} and may_wait):
-            if not self._process.dead:
-                simulation.blocked_the_loop.add(name)
-        elif name in WRITES and not may_wait:
-            unavailable = max(self._process.cut_off_until, self._process.paused_until) > simulation.now()
+    def _check_on_the_loop(self, name):
+        process, simulation = self._process, self._simulation
+        if (may_wait() or not self.local) and not process.dead:
+            simulation.blocked_the_loop.add(name)
+        elif name in WRITES - {"enlist"}:
+            unavailable = max(process.cut_off_until, process.paused_until) > simulation.now()
             if unavailable or simulation.chance.random() < 0.3:
                 raise Busy
+
+    def is_fresh(self, owner):
+        """A process learns that its lease has lapsed only from a write that is refused."""
+        return self.local or not self._process.doubts_its_lease
 
     def wait(self, version, seconds):
         simulation, thread = self._simulation, current_thread()
@@ -109,4 +114,3 @@ def _forwarded(name):
 for _name in Store.__abstractmethods__ - set(vars(Connection)):
     setattr(Connection, _name, _forwarded(_name))
 Connection.__abstractmethods__ = frozenset()
-Connection.may_wait = getattr(Store, "may_wait", True)

@@ -287,6 +287,11 @@ class Simulation:
         request.finished = True
 
 
+def play(seeds, open_store=MemoryStore):
+    """For each seed under which something went wrong, what did."""
+    return {seed: problems for seed in seeds if (problems := Simulation(seed, open_store()).play())}
+
+
 @contextlib.contextmanager
 def _noting_errors(surprises):
     """The engine logs a store that is away. Anything with a traceback, it did not expect."""

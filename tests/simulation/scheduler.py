@@ -21,7 +21,7 @@ from stateward.engine.loop import clock, threads
 from stateward.engine.runtime import pulse
 
 EPOCH = 1_800_000_000.0
-MOST_ITERATIONS = 300_000
+MOST_ITERATIONS = 50_000
 """Of the asyncio loop. A seed needs a few thousand, so more than this is a task that spins."""
 
 
@@ -89,6 +89,7 @@ class Scheduler:
         )
         patches = [
             (anyio.to_thread, "run_sync", self._run_in_thread),
+            (threads, "start", lambda work: Thread(self, work).start()),
             (threads, "real_time", lambda seconds=0: contextlib.nullcontext()),
             (clock, "reader", lambda: lambda: round(EPOCH + self.now(), 6)),
             (pulse, "threading", fake_threading),

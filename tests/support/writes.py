@@ -13,7 +13,9 @@ def record(run, seq, payload="{}", **changes):
     return replace(plain, **changes)
 
 
-def write(run, seq=1, *, was=0, owner=None, was_owned=None, records=None, **changes):
+def write(run, seq=1, *, after=None, owner=None, records=None, **changes):
+    """`after` is the write, or the stored head, that it follows."""
+    old = getattr(after, "head", after)
     head = Head(run, "m", "m", None, "waiting", "a", "settled", seq, owner, None, 1.0, 2.0, False)
-    records = [record(run, n + 1) for n in range(was, seq)] if records is None else records
-    return Write(replace(head, **changes), records, was, was_owned)
+    records = [record(run, n + 1) for n in range(old.seq if old else 0, seq)] if records is None else records
+    return Write(replace(head, **changes), records, old)

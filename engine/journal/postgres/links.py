@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 import psycopg
 
+from stateward.engine.core.errors import StoreError
 from stateward.engine.journal.postgres.server import Connection, Server
 
 T = TypeVar("T")
@@ -102,12 +103,14 @@ class Pool:
         self._idle: deque[Link] = deque()
         self._free = threading.Semaphore(size)
         self._thread = threading.local()
+        self._failure = ""
+        """Why the latest call failed, if it did."""
 
     @contextlib.contextmanager
     def link(self) -> Iterator[Link]:
         # The function given to `update` may use the store, while every other link waits for that update.
         nested = getattr(self._thread, "has_link", False)
-        with contextlib.nullcontext() if nested else self._free:
+        with contextlib.nullcontext() if nested else self._place():
             try:
                 link = self._idle.pop()
             except IndexError:
@@ -118,6 +121,22 @@ class Pool:
             finally:
                 self._thread.has_link = nested
                 self._idle.append(link)
+
+    @contextlib.contextmanager
+    def _place(self) -> Iterator[None]:
+        """In an outage every link is taken for a whole timeout, and callers must not wait for that in turn."""
+        began = time.monotonic()
+        while not self._free.acquire(timeout=_LONGEST_PAUSE):
+            if self._failure and time.monotonic() > began + self._server.timeout:
+                raise StoreError(self._failure)
+        try:
+            yield
+            self._failure = ""
+        except StoreError as error:
+            self._failure = str(error)
+            raise
+        finally:
+            self._free.release()
 
     def close(self) -> None:
         with contextlib.suppress(IndexError):

@@ -10,17 +10,17 @@ from stateward.engine.journal.postgres.server import Server
 from stateward.engine.journal.rows import too_new
 
 # Entry n takes a schema from format n to n + 1. A released file is never edited: a change is a new file.
-MIGRATIONS = [resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("format_1.sql",)]
+MIGRATIONS = [resources.files(__package__).joinpath(f"format_{n}.sql").read_text("utf-8") for n in (1, 2)]
 
 _CONTENTS = """
     SELECT relname::text FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid WHERE nspname = ?::name"""
 
 
-def prepare(link: Link, server: Server, create: bool) -> None:
-    version = _version(link, server)
-    if version == len(MIGRATIONS):
-        return
-    if not version and not create:
+def prepare(link: Link, server: Server, create: bool) -> bool:
+    """Make the store if there is none. Returns whether it has the latest format."""
+    if version := _version(link, server):
+        return version == len(MIGRATIONS)
+    if not create:
         raise StoreError(
             f"there is no store in the schema {server.schema!r} of {server.name}. "
             "Check the database's name, and name any other schema with ?schema=."
@@ -30,6 +30,11 @@ def prepare(link: Link, server: Server, create: bool) -> None:
             f"the database of {server.name} has the encoding {encoding}, which cannot hold all text. "
             "Make one with `createdb --encoding UTF8 --template template0`."
         )
+    migrate(link, server)
+    return True
+
+
+def migrate(link: Link, server: Server) -> None:
     link.execute("BEGIN")
     # Of workers that start together one migrates, and the rest wait here and then find nothing to do.
     link.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"stateward {server.schema}",))

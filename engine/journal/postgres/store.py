@@ -12,7 +12,7 @@ from stateward.engine.core.errors import StoreError
 from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.journal import rows, texts
 from stateward.engine.journal.sql import ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
-from stateward.engine.journal.store import REMOTE, SEARCHED, Busy, Entry, Head, Write, addressee
+from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
 if TYPE_CHECKING:
     from stateward.engine.journal.postgres import changes, leases, links
@@ -77,7 +77,6 @@ class PostgresStore(SQLStore):
             raise StoreError(
                 "a PostgreSQL store needs psycopg. Install it with: pip install 'stateward[postgres]'"
             ) from None
-        from stateward.engine.journal.postgres.schema import prepare
         from stateward.engine.journal.postgres.server import Server
 
         self._lease, self._size = in_seconds(lease, "lease"), connections
@@ -90,8 +89,7 @@ class PostgresStore(SQLStore):
         self.url = self._server.url
         """Where it is, with its schema and without its password."""
         self._processes: dict[int, _Process] = {}
-        with self._here().pool.link() as link:
-            link.persist(lambda: prepare(link, self._server, create), patient=False)
+        self._has_latest_format = self._prepare(create, patient=False)
 
     def __repr__(self) -> str:
         return f"PostgresStore({self.url!r})"
@@ -108,11 +106,31 @@ class PostgresStore(SQLStore):
         new = _Process(Pool(server, self._size), Leases(server, self._lease), Changes(server))
         return self._processes.setdefault(os.getpid(), new)
 
+    def _prepare(self, create: bool, patient: bool) -> bool:
+        from stateward.engine.journal.postgres.schema import prepare
+
+        with self._here().pool.link() as link:
+            return link.persist(lambda: prepare(link, self._server, create), patient=patient)
+
+    def _is_current(self) -> bool:
+        if not self._has_latest_format and self._prepare(create=False, patient=True):
+            self._has_latest_format = True
+        return self._has_latest_format
+
+    def upgrade(self) -> None:
+        if not self._is_current():
+            from stateward.engine.journal.postgres.schema import migrate
+
+            with self._here().pool.link() as link:
+                link.persist(lambda: migrate(link, self._server))
+            self._has_latest_format = True
+
     def _all(self, sql: str, *values: Any) -> list[Any]:
         with self._here().pool.link() as link:
             return link.all(sql, *values)
 
     def _transact(self, work: Callable[[Transaction], T]) -> T:
+        self.upgrade()
         with self._here().pool.link() as link:
             return link.once(work)
 
@@ -123,11 +141,10 @@ class PostgresStore(SQLStore):
                 "SELECT pg_advisory_xact_lock(hashtext(current_schema() || ?), ?::integer)", (space, slot)
             )
 
-    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
+    def commit(self, writes: Sequence[Write]) -> list[bool]:
         from stateward.engine.journal.postgres.escapes import as_json
 
-        if not block:
-            raise Busy
+        self.upgrade()
         with self._here().pool.link() as link:
             values = (*link.receipt(), as_json(list(map(_as_data, writes))))
             sql = "CALL commit_writes(?, ?, ?::json, NULL)"
@@ -139,13 +156,11 @@ class PostgresStore(SQLStore):
         return applied
 
     def delete(self, heads: Sequence[Head]) -> bool:
-        expected = {(head.id, head.seq, head.owner) for head in heads}
+        expected = {(head.id, head.version) for head in heads}
         ids, given = [head.id for head in heads], "unnest(?::text[]) AS given"
 
         def work(db: Transaction) -> bool:
-            lock = (
-                f"SELECT id, seq, owner FROM {given} JOIN runs ON id == given ORDER BY id FOR UPDATE OF runs"
-            )
+            lock = f"SELECT id, version FROM {given} JOIN runs ON id == given ORDER BY id FOR UPDATE OF runs"
             if set(db.execute(lock, (ids,))) != expected:
                 return False
             db.execute(f"DELETE FROM runs USING {given} WHERE id == given", (ids,))
@@ -162,8 +177,11 @@ class PostgresStore(SQLStore):
     def retire(self, owner: str) -> None:
         self._here().leases.retire(owner)
 
+    def is_fresh(self, owner: str) -> bool:
+        return self._here().leases.is_fresh(owner)
+
     def alive(self, owner: str) -> bool:
-        if owner.startswith(REMOTE) or self._here().leases.is_fresh(owner):
+        if owner.startswith(REMOTE) or self.is_fresh(owner):
             return True
         return (owner,) in self._all("SELECT reap()")
 
@@ -208,13 +226,12 @@ def _as_data(write: Write) -> dict[str, Any]:
         head = tuple(str(value) if isinstance(value, float) else value for value in head)
     data = {
         "head": head,
-        "expect_owner": write.expect_owner,
+        "follows": write.old and write.old.version,
         "writer": _writer(write),
         "records": [rows.record_row(record, long_texts) for record in write.records],
         "texts": long_texts or None,
         "keys": [(addressee(r), r.key) for r in write.records if r.key is not None] or None,
         "answers": dict(write.answers) if write.answers else None,
-        "expect_seq": write.expect_seq,
         "snapshot": write.snapshot,
         "wake": write.wake,
     }

@@ -176,7 +176,7 @@ class _Mortal(MemoryStore):
         heir._owners.clear()
         return heir
 
-    def commit(self, writes: Sequence[Write], *, block: bool = True) -> list[bool]:
+    def commit(self, writes: Sequence[Write]) -> list[bool]:
         stage = self.stage
         if self.is_dead:
             raise StoreError("the process has crashed.")
@@ -186,7 +186,7 @@ class _Mortal(MemoryStore):
             stage.chances += [Fault(sites[0], "crash-before"), Fault(sites[-1], "crash-after")]
         if any(stage.strike(site, "crash-before") for site in sites):
             stage.die()
-        applied = super().commit(writes, block=block)
+        applied = super().commit(writes)
         if any(stage.strike(site, "crash-after") for site in sites) or stage.records > MOST_RECORDS:
             stage.die()
         return applied

@@ -43,21 +43,36 @@ def test_heads_and_records_come_back_as_written(store):
     assert (store.seen("r", "k"), store.seen("r", "j"), store.seen("other", "k")) == (True, False, False)
 
 
-def test_a_write_with_a_wrong_length_or_owner_is_refused_alone(store):
+def test_a_write_that_does_not_follow_the_stored_head_is_refused_alone(store):
     me, you = store.enlist(), store.enlist()
-    assert store.commit([write("r", owner=me)]) == [True]
+    first = write("r", owner=me)
+    assert store.commit([first]) == [True]
+    second = write("r", 2, after=first, owner=me)
     assert store.commit(
         [
             write("r"),
-            write("r", 2, was=1, owner=you, was_owned=you),
-            write("r", 2, was=1, owner=you),
-            write("r", 3, was=2, owner=me, was_owned=me),
-            write("r", 2, was=1, owner=me, was_owned=me),
-            write("r", 3, was=2, was_owned=me),
-            write("missing", 2, was=1),
+            write("r", 2, after=write("r", owner=you), owner=you),
+            write("r", 3, after=second, owner=me),
+            second,
+            write("r", 3, after=second),
+            write("missing", 2, after=write("missing")),
         ]
-    ) == [False, False, False, False, True, True, False]
+    ) == [False, False, False, True, True, False]
     assert (store.head("r").owner, [r.seq for r in store.read("r", 0, 3)]) == (None, [1, 2, 3])
+
+
+def test_a_write_cannot_follow_another_history_of_the_same_length_and_owner(store):
+    store.commit([first := write("r")])
+    mine, yours = write("r", 2, after=first), write("r", 2, after=first)
+    assert store.commit([yours, mine, write("r", 3, after=mine)]) == [True, False, False]
+    assert store.commit([write("r", 2, after=yours), write("r", 2, after=yours)]) == [True, False]
+    assert not store.delete([yours.head])
+
+
+def test_a_write_cannot_follow_a_run_that_was_deleted_and_made_again(store):
+    store.commit([first := write("r")])
+    assert store.delete([first.head])
+    assert store.commit([write("r"), write("r", 2, after=first)]) == [True, False]
 
 
 def test_an_owner_is_alive_until_it_retires(store):
@@ -111,13 +126,13 @@ def test_due_runs_are_those_with_work_a_timer_or_mail_and_no_live_owner(store):
 
 def test_mail_is_answered_in_the_commit_that_deals_with_it(store):
     owner = store.enlist()
-    store.commit([write("parent"), write("r", owner=owner, parent="parent")])
+    store.commit([write("parent"), first := write("r", owner=owner, parent="parent")])
     taken, refused = store.post("r", "one"), store.post("r", "two")
     assert (
         [m.body for m in store.mail(run="r")] == [m.body for m in store.mail(owner=owner)] == ["one", "two"]
     )
     assert store.collect(taken).refusal is None
-    answer = write("r", 2, was=1, was_owned=owner, parent="parent")
+    answer = write("r", 2, after=first, parent="parent")
     answer.answers, answer.wake = {taken: None, refused: "no"}, "wake up"
     store.commit([answer])
     assert (store.mail(run="r"), store.collect(taken)) == ([], None)
@@ -133,7 +148,7 @@ def test_delete_takes_all_that_belongs_to_a_run_unless_it_has_changed(store):
     store.post("r", "{}")
     store.put("dead", [Entry("mine", "1", run="r"), Entry("theirs", "2", run="other")])
     assert store.snapshot("r") == "{}"
-    assert not store.delete([store.head("other"), replace(first.head, seq=7)])
+    assert not store.delete([store.head("other"), replace(first.head, version=7)])
     assert store.delete([first.head])
     assert (store.head("r"), store.records("r", 0, 1), store.snapshot("r")) == (None, [], None)
     assert (store.seen("r", "k"), store.mail(run="r"), store.entries("dead")) == (False, [], {"theirs": "2"})
@@ -222,7 +237,7 @@ def test_times_come_back_to_the_last_digit(store, deadline):
 
 def test_a_workflow_is_always_alive_and_its_runs_are_never_due(store):
     first, second = REMOTE + "1", REMOTE + "2"
-    writes = [write("r", owner=first), write("r", 2, was=1, owner=second, was_owned=first, deadline=1)]
+    writes = [begun := write("r", owner=first), write("r", 2, after=begun, owner=second, deadline=1)]
     assert store.commit(writes) == [True, True]
     store.post("r", "{}")
     assert (store.alive(second), store.due("m", 100, 10)) == (True, ([], None))
@@ -231,7 +246,12 @@ def test_a_workflow_is_always_alive_and_its_runs_are_never_due(store):
 def test_of_racing_groups_one_wins_each_run_whatever_their_order(store):
     def race(seed):
         runs = random.Random(seed).sample(range(40), 40)
-        return sum(sum(store.commit([write(str(n), seq + 1, was=seq) for n in runs])) for seq in range(5))
+        won = 0
+        for seq in range(5):
+            heads = {str(n): store.head(str(n)) for n in runs}
+            rivals = {run: head for run, head in heads.items() if (head.seq if head else 0) == seq}
+            won += sum(store.commit([write(run, seq + 1, after=head) for run, head in rivals.items()]))
+        return won
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(race, range(4))) == 40 * 5

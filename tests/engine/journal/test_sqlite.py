@@ -83,10 +83,12 @@ def test_a_migration_runs_once_and_whole_or_not_at_all(tmp_path, monkeypatch):
     path, current = filled(tmp_path / "s.db"), list(sqlite_file.MIGRATIONS)
     monkeypatch.setattr(sqlite_file, "MIGRATIONS", [*current, ("ALTER TABLE runs ADD colour", "not SQL")])
     with pytest.raises(StoreError):
-        Archive(path)
+        SQLiteStore(path).upgrade()
     assert sql(path, "PRAGMA user_version") == [(len(current),)]
     monkeypatch.setattr(sqlite_file, "MIGRATIONS", [*current, ("ALTER TABLE runs ADD colour",)])
-    assert [len(Archive(path).get("r").records) for _ in range(2)] == [4, 4]
+    for _ in range(2):
+        SQLiteStore(path).upgrade()
+    assert len(Archive(path).get("r").records) == 4
     assert sql(path, "SELECT colour FROM runs") == [(None,)]
 
 

@@ -149,7 +149,7 @@ def test_a_parent_that_had_not_heard_of_its_childs_end_hears_of_it_after_an_impo
 
     async def serve():
         async with Agent(machine, store=location) as other:
-            assert [other.get(id).status for id in other.import_(file)] == ["waiting", "done"]
+            assert [other.get(id).status for id in other.import_(file)] == ["running", "done"]
             async with other.serving():
                 await eventually(lambda: other.get("r").status == "done")
 

@@ -99,7 +99,7 @@ async def test_background_work_is_cut_short_when_the_grace_runs_out(how):
 class Flaky(MemoryStore):
     broken = ""
 
-    def commit(self, writes, *, block=True):
+    def commit(self, writes):
         if self.broken == "commit":
             raise StoreError("the disk is full")
         return super().commit(writes)
@@ -226,6 +226,8 @@ async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_
     posted, read, working, finish = threading.Event(), threading.Event(), [], anyio.Event()
 
     class Slow(MemoryStore):
+        volatile = False  # so that mail is posted from a thread
+
         def post(self, run, body):
             number = super().post(run, body)
             posted.set()

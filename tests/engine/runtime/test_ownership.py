@@ -1,5 +1,7 @@
 """Several drivers, one run. Two agents on one store stand to each other as two processes do."""
 
+from dataclasses import replace
+
 import anyio
 import pytest
 
@@ -185,7 +187,7 @@ async def test_a_refusal_is_kept_when_a_local_driver_has_also_read_the_mail(stor
     letter.mail = store.post("r", letter.body())
     world.live["r"] = loser = Driver(world, "r", None, None)
     loser.desk.letters.append(letter)
-    store.commit([Write(head, [], head.seq, None, answers={letter.mail: "not here"})])
+    store.commit([Write(replace(head), [], head, answers={letter.mail: "not here"})])
     await _wait_elsewhere(world, "r", letter)
     del world.live["r"]
     with pytest.raises(EventRefused, match="not here"):

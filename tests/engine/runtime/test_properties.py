@@ -38,7 +38,7 @@ class Mortal(MemoryStore):
 
     lives, after = None, False
 
-    def commit(self, writes, *, block=True):
+    def commit(self, writes):
         if self.lives == 0:
             if self.after:
                 self.after = False

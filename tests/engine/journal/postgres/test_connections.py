@@ -43,11 +43,10 @@ def relayed(store, relay, postgres, postgres_url):
 @pytest.mark.parametrize("how", CUTS)
 def test_a_commit_whose_connection_drops_is_made_once_and_reported_truly(store, relay, relayed, how):
     store.commit([write("parent"), write("child", parent="parent")])
-    # With no record, this write would meet its own expectations a second time.
-    waking = replace(write("child", 1, was=1, parent="parent"), wake="cut here")
+    waking = replace(write("child", 1, after=store.head("child"), parent="parent"), wake="cut here")
     relay.cut(b"cut here", how)
     assert relayed.commit([write("new", 2), write("parent"), waking]) == [True, False, True]
-    assert relayed.commit([write("new", 3, was=2)]) == [True]
+    assert relayed.commit([write("new", 3, after=store.head("new"))]) == [True]
     relay.release()
     assert relay.delivered.wait(30)
     assert (len(store.records("new", 0, 9)), len(store.mail(run="parent"))) == (3, 1)
@@ -80,10 +79,10 @@ def test_a_lease_outlives_its_length_while_it_is_renewed_and_its_connection_may_
 
 def test_a_lapsed_owner_cannot_write_even_to_let_go_and_is_dead_for_good(store, postgres, postgres_url):
     owner, heir = store.enlist(), store.enlist()
-    store.commit([write("r", owner=owner)])
+    store.commit([first := write("r", owner=owner)])
     postgres.sql(f"UPDATE owners SET lease = '0' WHERE name = '{owner}'", postgres_url)
-    letting_go = write("r", 2, was=1, was_owned=owner)
-    attempts = [write("r", 2, was=1, owner=owner, was_owned=owner), write("new", owner=owner)]
+    letting_go = write("r", 2, after=first)
+    attempts = [write("r", 2, after=first, owner=owner), write("new", owner=owner)]
     assert store.commit([*attempts, replace(letting_go, by=owner)]) == [False] * 3
     assert (store.alive(owner), store.due("m", 0, 5)[0]) == (False, ["r"])
     assert postgres.sql("SELECT name FROM owners", postgres_url) == [(heir,)]

@@ -1,5 +1,6 @@
 """Reaching a server, the schema's format, and what is said when either is wrong."""
 
+import contextlib
 import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -130,15 +131,20 @@ def test_workers_that_start_together_migrate_once_and_whole_or_not_at_all(
 ):
     from stateward.engine.journal.postgres import schema
 
+    def upgrade(_=None):
+        with contextlib.closing(PostgresStore(postgres_url)) as store:
+            store.upgrade()
+
     def start_together():
         with ThreadPoolExecutor(5) as pool:
-            list(pool.map(lambda _: PostgresStore(postgres_url).close(), range(5)))
+            list(pool.map(upgrade, range(5)))
         return postgres.sql("SELECT format FROM stateward", postgres_url)
 
     current, step = list(schema.MIGRATIONS), "ALTER TABLE runs ADD colour text"
     assert start_together() == [(len(current),)]
     monkeypatch.setattr(schema, "MIGRATIONS", [*current, f"{step}; SELECT 1 / 0"])
-    assert "division by zero" in refusal(postgres_url)
+    with pytest.raises(StoreError, match="division by zero"):
+        upgrade()
     monkeypatch.setattr(schema, "MIGRATIONS", [*current, step])
     assert start_together() == [(len(current) + 1,)]
     monkeypatch.undo()

@@ -1,0 +1,102 @@
+-- Writes are fenced on a version that each one changes, where format 1 compared the length and the owner.
+ALTER TABLE runs ADD COLUMN awaits bigint NOT NULL DEFAULT 0, ADD COLUMN version bigint NOT NULL DEFAULT 1;
+UPDATE runs SET awaits = (
+    SELECT count(*) FROM runs AS child WHERE child.parent == runs.id AND child.status IN ('running', 'waiting'))
+WHERE status = 'waiting' AND phase = 'settled';
+
+-- A worker of format 1 that is still connected sets no version, so its writes would pass unnoticed.
+CREATE FUNCTION refuse_old_worker() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'a newer Stateward has upgraded this store, so upgrade this program';
+END $$;
+-- The trigger is for a call of the old `commit_writes` that began before this migration and waited for it.
+CREATE FUNCTION fence() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM refuse_old_worker();
+END $$;
+CREATE TRIGGER fence BEFORE UPDATE ON runs FOR EACH ROW WHEN (NEW.version = OLD.version) EXECUTE FUNCTION fence();
+
+-- A group commit is one statement, so a worker that stalls holds no lock on a run. Runs are locked in the order
+-- of their ids and keys after them, so that two groups never wait for each other. `failed` counts from 1.
+CREATE OR REPLACE PROCEDURE commit_writes(sender text, number bigint, writes json, INOUT failed integer[])
+LANGUAGE plpgsql AS $$
+DECLARE
+    w record;
+    h runs;
+    living text[];
+    sent_keys jsonb[] = '{}';
+BEGIN
+    IF NOT claim(sender, number) THEN
+        SELECT refused INTO failed FROM receipts WHERE link = sender;
+        RETURN;
+    END IF;
+    failed = '{}';
+    PERFORM bury();
+    living = ARRAY(SELECT name FROM owners);
+    FOR w IN
+        WITH given AS MATERIALIZED (
+            SELECT *, CASE WHEN follows IS NULL THEN nextval('runs_n_seq') END AS n
+            FROM ROWS FROM (json_to_recordset(writes) AS (
+                head jsonb, follows bigint, writer text, records jsonb, texts jsonb,
+                keys jsonb, snapshot text, answers jsonb, wake text)) WITH ORDINALITY)
+        SELECT * FROM given ORDER BY (head->>0) COLLATE "C", ordinality
+    LOOP
+        IF w.head->>15 IS NULL THEN
+            PERFORM refuse_old_worker();
+        END IF;
+        IF w.writer IS NOT NULL AND w.writer <> ALL (living) THEN
+            failed = failed || w.ordinality::integer;
+            CONTINUE;
+        END IF;
+        h = ROW(
+            w.n, w.head->>0, w.head->>1, w.head->>2, w.head->>3, w.head->>4, w.head->>5, w.head->>6,
+            (w.head->>7)::bigint, w.head->>8, (w.head->>9)::float8, (w.head->>10)::float8, (w.head->>11)::float8,
+            (w.head->>12)::integer, w.head->>13, (w.head->>16)::float8, (w.head->>14)::bigint,
+            (w.head->>15)::bigint);
+        IF w.follows IS NULL THEN
+            INSERT INTO runs VALUES (h.*) ON CONFLICT DO NOTHING;
+        ELSE
+            UPDATE runs SET status = h.status, state = h.state, phase = h.phase, seq = h.seq, owner = h.owner,
+                deadline = h.deadline, created = h.created, updated = h.updated, degraded = h.degraded,
+                takes = h.takes, due = h.due, awaits = h.awaits, version = h.version
+            WHERE id == h.id AND version = w.follows;
+        END IF;
+        IF NOT FOUND THEN
+            failed = failed || w.ordinality::integer;
+            CONTINUE;
+        END IF;
+        INSERT INTO records
+        SELECT r->>0, (r->>1)::bigint, (r->>2)::float8, r->>3, r->>4, r->>5, r->>6, r->>7, r->>8, r->>9,
+            (r->>10)::bigint, r->>11, r->>12, r->>13, r->>14, r->>15, (r->>16)::bigint
+        FROM jsonb_array_elements(w.records) AS r;
+        IF w.texts IS NOT NULL THEN
+            INSERT INTO texts SELECT h.id, key, value FROM jsonb_each_text(w.texts) ON CONFLICT DO NOTHING;
+        END IF;
+        IF w.keys IS NOT NULL THEN
+            sent_keys = array_append(sent_keys, w.keys);
+        END IF;
+        IF w.snapshot IS NOT NULL THEN
+            INSERT INTO snapshots VALUES (h.id, w.snapshot)
+            ON CONFLICT (brief(run)) DO UPDATE SET snapshot = excluded.snapshot;
+        END IF;
+        IF w.answers IS NOT NULL THEN
+            DELETE FROM mail WHERE id = ANY (
+                ARRAY(SELECT key::bigint FROM jsonb_each_text(w.answers) WHERE value IS NULL));
+            UPDATE mail SET refusal = w.answers->>id::text, body = '' WHERE id = ANY (
+                ARRAY(SELECT key::bigint FROM jsonb_each_text(w.answers) WHERE value IS NOT NULL));
+        END IF;
+        IF w.wake IS NOT NULL THEN
+            INSERT INTO mail (run, body) VALUES (h.parent, w.wake);
+        END IF;
+    END LOOP;
+    IF cardinality(sent_keys) > 0 THEN
+        INSERT INTO keys SELECT pair->>0, pair->>1 FROM unnest(sent_keys) AS pairs, jsonb_array_elements(pairs) AS pair
+        ORDER BY 1, 2 ON CONFLICT DO NOTHING;
+    END IF;
+    IF cardinality(failed) > 0 THEN
+        UPDATE receipts SET refused = failed WHERE link = sender;
+    END IF;
+    -- A transaction that notifies holds a server-wide lock while it waits for the disk. So the work commits first.
+    COMMIT;
+    PERFORM pg_notify(current_schema(), '');
+END $$;

@@ -1,0 +1,81 @@
+"""The name under which an agent owns runs. The store counts it as alive for as long as the agent is."""
+
+import os
+import threading
+import weakref
+from concurrent.futures import Future
+
+import anyio
+
+from stateward.engine.journal import calls
+from stateward.engine.journal.store import Store
+from stateward.engine.loop.loops import in_a_task
+
+
+class Lease:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.owner: str | None = None
+        """The latest name, which may have lapsed."""
+        self._finalizer: weakref.finalize[[Store, str, int], Lease] | None = None
+        self._swapping = threading.Lock()
+        self._renewal: tuple[anyio.Event, Future[str]] | None = None
+
+    async def acquire(self) -> str:
+        """A name that is alive. Tasks that need a new one at the same time share one call to the store."""
+        while self.owner is None or not self._store.is_fresh(self.owner):
+            if self._renewal is None:
+                return await self._renew()
+            finished, result = self._renewal
+            await finished.wait()
+            if result.done():  # otherwise the task that was asking has been cancelled
+                return result.result()
+        return self.owner
+
+    def acquire_blocking(self) -> str:
+        old = self.owner
+        if old is not None and (self._store.is_fresh(old) or self._store.alive(old)):
+            return old
+        new = self._store.enlist()
+        with self._swapping:
+            if (current := self.owner) is None or current == old:
+                self._forget()
+                self._finalizer = weakref.finalize(self, _retire, self._store, new, os.getpid())
+                self.owner = current = new
+        if current != new:  # another thread was quicker
+            self._store.retire(new)
+        return current
+
+    def release(self) -> None:
+        """Any run that is still in its name looks crashed from now on. It may block."""
+        with self._swapping:
+            old = self._forget()
+        if old is not None:
+            self._store.retire(old)
+
+    def _forget(self) -> str | None:
+        if self._finalizer is not None:
+            self._finalizer.detach()
+        old, self.owner = self.owner, None
+        return old
+
+    async def _renew(self) -> str:
+        finished, result = self._renewal = anyio.Event(), Future[str]()
+        try:
+            result.set_result(await calls.read(self._store, self.acquire_blocking))
+        except Exception as error:
+            result.set_exception(error)
+        finally:
+            self._renewal = None
+            finished.set()
+        return result.result()
+
+
+def _retire(store: Store, owner: str, process: int) -> None:
+    """For an agent that was never closed. The garbage collector may call this anywhere, even on an event loop."""
+    if process != os.getpid():  # the lease is that of the process from which this one was forked
+        return
+    if in_a_task() and not store.local:
+        threading.Thread(target=store.retire, args=(owner,), daemon=True).start()
+    else:
+        store.retire(owner)

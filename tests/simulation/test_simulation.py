@@ -1,0 +1,56 @@
+"""A few hundred seeds of the simulation, and proof that it can fail. tests/benchmarks/simulation.py plays 100,000."""
+
+import functools
+import multiprocessing
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from stateward.engine import PostgresStore, SQLiteStore
+from tests.simulation import scenario
+from tests.simulation.broken_stores import ForgetsKeys, LosesWakeUps, Unfenced
+
+
+@pytest.fixture(scope="module")
+def play():
+    """In a process of its own, since it replaces clocks and threads that other tests' agents may still be using."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield lambda *arguments: pool.submit(scenario.play, *arguments).result()
+
+
+@pytest.mark.parametrize("first", range(0, 300, 100))
+def test_the_promises_hold(play, first):
+    assert play(range(first, first + 100)) == {}, "see one with: python -m tests.simulation SEED"
+
+
+def test_the_promises_hold_on_sqlite(play, tmp_path):
+    for seed in range(300, 310):
+        assert play([seed], functools.partial(SQLiteStore, tmp_path / f"{seed}.db")) == {}
+
+
+@pytest.mark.postgres
+def test_the_promises_hold_on_postgres(play, postgres):
+    for seed in range(310, 315):
+        assert play([seed], functools.partial(PostgresStore, postgres.new_store())) == {}
+
+
+@pytest.mark.parametrize("seed", [18, 19], ids=["asyncio", "trio"])
+def test_a_seed_replays_exactly(seed):
+    command, root = [sys.executable, "-m", "tests.simulation", str(seed)], Path(__file__).parents[2]
+    first, second = (subprocess.check_output(command, cwd=root) for _ in range(2))
+    assert (first, first.count(b"\n") > 20) == (second, True)
+
+
+@pytest.mark.parametrize(
+    ("store", "complaint"),
+    [
+        (Unfenced, "out of order"),
+        (LosesWakeUps, "which has ended"),
+        (ForgetsKeys, "is in the journal 2 times"),
+    ],
+)
+def test_it_finds_a_store_that_breaks_its_contract(play, store, complaint):
+    assert any(complaint in str(play([seed], store)) for seed in range(200))
