@@ -30,7 +30,9 @@ export function bannerPane(viewer) {
       const key = [run.id, member.id, member.records.length].join();
       return cards.set(key, known.get(key) ?? ask(member, run)).get(key);
     });
-    for (const item of [...asks.children]) if (!items.includes(item)) item.remove();
+    const gone = [...asks.children].filter((item) => !items.includes(item));
+    for (const item of gone) item.remove();
+    if (gone.length) viewer.actions.unsettle(); // a scrolled list shifts even if the card was below
     for (const item of items) if (!item.isConnected) asks.append(item);
   }
 
@@ -57,7 +59,8 @@ export function bannerPane(viewer) {
   }
 
   function ask(run, inView) {
-    const act = (action, extra) => viewer.act({ action, run: run.id, at: run.records.length, ...extra });
+    const at = run.records.length; // what this card shows, whatever arrives later
+    const button = (tag, label, action, extra) => viewer.actions.make(tag, null, () => ({ action, run: run.id, at, ...extra?.() }), label);
     const { entry } = run.last;
     const needsSomeone = run.held || run.takes.includes("Approve") || run.lookOf(entry, entry.target) === "escalate";
     const [tone, sign] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
@@ -66,7 +69,7 @@ export function bannerPane(viewer) {
     if (run.held) {
       const repeats = run.fork.repeats;
       return card(`Resuming this fork may repeat ${count(repeats.length, "effect")}`, h("ul", null, some(repeats, 5, (text) => h("li", null, text))),
-        viewer.acts && h("button.primary", { onclick: () => act("resume") }, "Resume"));
+        viewer.acts && button("button.primary", "Resume", "resume"));
     }
     const can = (type) => viewer.acts && run.takes.includes(type);
     const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason" });
@@ -75,8 +78,8 @@ export function bannerPane(viewer) {
       `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
       can("Approve") ? fields(entry.data) : h("small", null, `${entry.says.title} · ${entry.says.text}`),
       run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
-      can("Reject") && [reason, h("button", { onclick: () => act("reject", { reason: reason.value }) }, "Reject")],
-      can("Approve") && h("button.primary", { onclick: () => act("approve") }, "Approve"),
+      can("Reject") && [reason, button("button", "Reject", "reject", () => ({ reason: reason.value }))],
+      can("Approve") && button("button.primary", "Approve", "approve"),
     );
   }
 

@@ -42,12 +42,12 @@ function line(sign, tone, text, note) {
 
 function heading(viewer, run, record) {
   const place = (name) => name != null && chip(name, run.lookOf(record, name));
-  const fork = () => viewer.act({ action: "fork", run: run.id, at: record.seq });
+  const fork = () => ({ action: "fork", run: run.id, at: record.seq });
   return h(
     "header",
     null,
     h(".title", { tone: record.says.tone }, h(".badge", null, icon(record.says.icon)), h("h2", null, record.says.title),
-      viewer.acts && !run.parent && h("button", { onclick: fork, title: "Copy the run up to this record, and carry on" }, icon("fork"), "Fork")),
+      viewer.acts && !run.parent && viewer.actions.make("button", { title: "Copy the run up to this record, and carry on" }, fork, icon("fork"), "Fork")),
     h(".route", null, record.target == null && "in", place(record.source), record.target != null && icon("move"), place(record.target),
       record.actor && h("span", null, `sent by ${record.actor}`)),
     h("small", null, `Record ${figure(record.seq)} · ${moment(record.time)}`),

@@ -1,4 +1,5 @@
 // The explorer: which record of which run is in view, and the keys that change that.
+import { actionButtons } from "./action.js";
 import { bannerPane } from "./banner.js";
 import { detailPane } from "./detail.js";
 import { diagramPane } from "./diagram.js";
@@ -20,10 +21,10 @@ export function mount(host, act) {
     live: false,
     playing: false,
     version: 0,
-    act(request) {
+    actions: actionButtons((request) => {
       viewer.say("");
       act(request);
-    },
+    }),
     update(text) {
       const isAtEnd = !run || (at === run.last.at && !run.ended);
       journal.update(text);
@@ -72,6 +73,7 @@ export function mount(host, act) {
     focus: () => root.focus(),
     close() {
       clearInterval(timer);
+      viewer.actions.close();
       sizes.disconnect();
     },
   };

@@ -19,7 +19,10 @@ function render({ model, el }) {
     "change:tail": update,
     "change:live": update,
     "change:focused": () => viewer.open(model.get("focused")),
-    "msg:custom": ({ problem }) => viewer.say(problem),
+    "msg:custom": ({ problem }) => {
+      viewer.say(problem);
+      viewer.actions.release();
+    },
   };
   let base;
   function update() {

@@ -5,6 +5,7 @@ event loop, which may be the one that the agent lives on.
 """
 
 import importlib.util
+import math
 import secrets
 import sys
 import threading
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from stateward.engine.runtime.agent import Agent
 
 BEAT = 0.15
+SETTLE = 0.5
+"""For this many seconds after the view turns to a fork, a request to fork is the rest of a double click."""
 MOST_FOLLOWED = 20
 """A kernel is not told when an output is cleared, so only this many of the newest explorers go on following."""
 
@@ -58,6 +61,8 @@ class Follower:
         self._base: dict[str, Head] = {}
         self._drawn: set[str] = set()
         self._acting = 0
+        self._answering: dict[tuple[str, int], str] = {}  # the action under way, by run and record
+        self._next_fork = -math.inf  # the monotonic time from which a request to fork is taken
         self._reading = threading.RLock()
         heads = self._heads()
         self.viewer = Viewer(acts=agent is not None, theme=theme or "", height=height, **self._changes(heads))
@@ -89,6 +94,8 @@ class Follower:
     def _refresh(self) -> None:
         with self._reading:
             heads, before = self._heads(), self._shown
+            if any(head.created != before.get(head.id, head).created for head in heads):
+                raise StatewardError("the run was deleted, and another has its id. Open a new explorer.")
             if heads != list(before.values()):
                 changes = self._changes(heads)
                 with self.viewer.hold_sync():
@@ -96,6 +103,7 @@ class Follower:
                         setattr(self.viewer, name, text)
                 for fork in self._roots:
                     if fork in self._shown and fork not in before:
+                        self._next_fork = time.monotonic() + SETTLE
                         self.viewer.focused = fork
 
     def _is_over(self) -> bool:
@@ -153,17 +161,43 @@ class Follower:
             raise StatewardError(
                 f"this explorer cannot act on {run!r}. Open one with outcome.explore(agent)."
             )
-        if action == "fork":
-            self._roots.append(new := f"{run}-fork-{secrets.token_hex(3)}")
-            agent.fork(run, at=at, new_id=new)
-            return
-        # A click answers what the reader saw, and never a later question. The key covers a double click.
-        if agent.get(run)._seq != at:
+        # A click acts on what the reader saw: never on a later question, or on a new run with the same id.
+        shown, head = self._shown[run], self._store.head(run)
+        is_same_run = head is not None and head.created == shown.created
+        if not is_same_run or (action != "fork" and not (head and at == shown.seq == head.seq)):
             raise EventRefused(f"run {run!r} has moved on since this was shown, so nothing was sent.")
+        if action == "fork":
+            self._fork(agent, run, at)
+            return
+        with _lock:
+            under_way = self._answering.get((run, at))
+            self._answering.setdefault((run, at), action)
+        if under_way is None:
+            try:
+                self._answer(agent, action, run, at, reason)
+            finally:
+                del self._answering[run, at]
+        elif under_way != action:
+            raise EventRefused(f"run {run!r} is being answered already, so nothing more was sent.")
+
+    def _fork(self, agent: "Agent", run: str, at: int) -> None:
+        with _lock:
+            if time.monotonic() < self._next_fork:
+                return
+            self._next_fork = math.inf  # until this fork is shown
+        self._roots.append(new := f"{run}-fork-{secrets.token_hex(3)}")
+        try:
+            agent.fork(run, at=at, new_id=new)
+        except Exception:
+            self._next_fork = -math.inf
+            raise
+
+    def _answer(self, agent: "Agent", action: str, run: str, at: int, reason: str) -> None:
         if action == "resume":
             agent.resume(run)
-        else:
-            answer = {"approve": Approve(call=run), "reject": Reject(call=run, reason=reason)}[action]
-            agent.send(run, answer, key=f"explorer {action} {at}", actor=self._actor)
-            while (parent := agent.get(run).parent) is not None:
-                agent.resume(run := parent)
+            return
+        answer = {"approve": Approve(call=run), "reject": Reject(call=run, reason=reason)}[action]
+        # Both answers have one key, so that of two explorers' answers the second cannot meet the next question.
+        agent.send(run, answer, key=f"explorer answer {at}", actor=self._actor)
+        while (parent := agent.get(run).parent) is not None:
+            agent.resume(run := parent)

@@ -87,7 +87,7 @@ def test_a_run_is_stepped_through_approved_forked_and_followed_in_jupyterlab(lab
         assert ticket.locator(".state.here text").first.text_content() == "think.retry"
         page.keyboard.press("End")
 
-        ticket.get_by_role("button", name="Fork", exact=True).click()
+        ticket.get_by_role("button", name="Fork", exact=True).dblclick(delay=100)
         ticket.locator(".who code", has_text="ticket-fork-").wait_for()
         ticket.get_by_label("Reason").press_sequentially("add a bad day")
         ticket.get_by_role("button", name="Reject", exact=True).click()
@@ -95,7 +95,8 @@ def test_a_run_is_stepped_through_approved_forked_and_followed_in_jupyterlab(lab
         assert "Their reason: add a bad day" in ticket.locator(".detail").inner_text()
 
         ticket.get_by_role("button", name="ticket", exact=True).click()
-        ticket.get_by_role("button", name="Approve", exact=True).click()
+        assert ticket.locator(".crumb").count() == 1  # the double click made one fork
+        ticket.get_by_role("button", name="Approve", exact=True).dblclick(delay=100)
         reaches(ticket, "done")
         assert "I was told: Refunded 249." in ticket.locator(".detail").inner_text()
 

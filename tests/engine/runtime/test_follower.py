@@ -1,11 +1,12 @@
 """The kernel's side of the notebook explorer. The browser's side is in tests/notebooks."""
 
 import json
+import time
 
 import anyio
 import pytest
 
-from stateward.engine import Agent, Archive, RunNotFound
+from stateward.engine import Agent, Approve, Archive, Machine, Reject, RunNotFound, State
 from stateward.engine.runtime import follower
 from tests.support.explored import QUERY, support
 from tests.support.kit import Answer, Go, Note, Ok, asking, eventually, single
@@ -18,7 +19,8 @@ class View:
     """What a browser would make of the widget's state."""
 
     def __init__(self, outcome, agent=None):
-        self.viewer = follower.Follower(outcome._store, outcome.id, agent, "ana", None, 600).viewer
+        self.follower = follower.Follower(outcome._store, outcome.id, agent, "ana", None, 600)
+        self.viewer = self.follower.viewer
         self.problems = []
         self.viewer.send = lambda message: self.problems.append(message["problem"])
         VIEWS.append(self)
@@ -90,6 +92,68 @@ async def test_a_click_on_an_old_view_or_without_an_agent_sends_nothing():
     await eventually(lambda: stale.problems and reader.problems)
     assert "has moved on" in stale.problems[0] and "outcome.explore(agent)" in reader.problems[0]
     assert agent.get(call).status == "waiting"
+
+
+def questions():
+    """A run that asks again as soon as it is answered."""
+    ask = State("ask")
+    return Agent(Machine("questions", ask.on(Approve).to(ask), ask.on(Reject).to(ask), initial=ask))
+
+
+async def answers(agent, *views):
+    await eventually(lambda: not any(view.follower._acting for view in views))
+    return [record.type for record in agent.get("form").records if record.actor]
+
+
+@pytest.mark.parametrize("explorers", [1, 2])
+async def test_two_answers_to_one_question_never_answer_the_next(explorers):
+    agent = questions()
+    waiting = await agent.arun(id="form")
+    views = [View(waiting, agent) for _ in range(explorers)]
+    views[0].click("approve", "form", at=1)
+    views[-1].click("reject", "form", at=1)
+    time.sleep(0.05)  # the agent's loop is held, so both clicks find the question still open
+    assert len(await answers(agent, *views)) == 1
+
+
+async def test_a_question_that_was_never_shown_cannot_be_answered(monkeypatch):
+    monkeypatch.setattr(follower, "BEAT", 1)
+    agent = questions()
+    view = View(await agent.arun(id="form"), agent)
+    await agent.asend("form", Reject())
+    view.click("approve", "form", at=2)
+    assert await answers(agent, view) == [] and "has moved on" in view.problems[0]
+
+
+@pytest.mark.parametrize("action", ["approve", "fork"])
+async def test_a_new_run_with_the_id_of_the_one_shown_is_left_alone(action):
+    agent = questions()
+    view = View(await agent.arun(id="form"), agent)
+    with view.follower._reading:
+        agent.delete("form")
+        await agent.arun(id="form")
+    await view.rests()
+    view.click(action, "form")
+    assert await answers(agent, view) == [] and len(agent.runs()) == 1
+    assert "another has its id" in view.problems[0]
+
+
+async def test_a_double_click_forks_once_and_a_later_click_forks_again():
+    agent = questions()
+    view = View(await agent.arun(id="form"), agent)
+    for _ in range(2):
+        view.click("fork", "form")
+    await answers(agent, view)
+    view.click(
+        "fork", view.viewer.focused
+    )  # the view has turned to the fork, whose button is in the same place
+    await answers(agent, view)
+    assert len(agent.runs()) == 2
+    await anyio.sleep(follower.SETTLE)
+    view.click("fork", "form", at=99)
+    await eventually(lambda: view.problems)
+    view.click("fork", "form")
+    await eventually(lambda: len(agent.runs()) == 3)
 
 
 async def test_a_fork_that_would_repeat_work_is_shown_and_held_until_it_is_resumed():
