@@ -1,18 +1,23 @@
 """When a dependency counts as down, and the state of its breaker as the store keeps it."""
 
+import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar, cast
+
+from pydantic import Field
 
 from stateward.engine.core.events import Event
 from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.correction.history import MOST_FAILURES, WEEK, History, Stored
 from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, checked
+from stateward.engine.correction.streak import Stage, Streak
 from stateward.engine.hooks.hook import Hook
 from stateward.engine.journal.store import Store
 
 SPACE = "breakers"
 Tier = Literal["passing", "persistent", "systemic"]
+Init = TypeVar("Init", bound=Callable[..., None])
 
 _RECENT = 600
 _KEPT = 100
@@ -40,6 +45,8 @@ class Terms:
     rate: float | None
     cooldown: float
     notify: Notifier
+    by_streak: bool = False
+    """True if the user set none of the first three, so that `Streak.is_outage` decides in place of `trips`."""
 
     def trips(self, history: History, now: float, closed: float) -> bool:
         """What happened before it last closed is not held against the service."""
@@ -49,18 +56,33 @@ class Terms:
         return self.rate is None or history.since(max(since, closed)).rate >= self.rate
 
 
+def _by_streak_unless_set(init: Init) -> Init:
+    """Tell `Breaker()` from `Breaker(failures=5)`, which `__init__` cannot, as its defaults are plain numbers."""
+
+    @functools.wraps(init)
+    def wrapper(self: "Breaker", *dependencies: str, **options: Any) -> None:
+        init(self, *dependencies, **options)
+        if all(options.get(name) is None for name in ("failures", "within", "rate")):
+            self._terms = replace(self._terms, by_streak=True)
+
+    return cast(Init, wrapper)
+
+
 class Breaker(Hook):
     """Other terms than the default for these dependencies, or with no names for all. Put it in `hooks=`.
 
-    It opens at `failures` failures `within` a time; with a `rate`, only if they are also that share of the
-    calls. After each `cooldown` one call goes through as a probe. `notify` is told once when it opens and
-    once when it closes.
+    If you give `failures`, `within` or `rate`, it opens at `failures` failures `within` a time, whatever
+    succeeds between them; with a `rate`, only if they are also that share of the calls. If you give none of
+    the three, it opens as the default breaker does: at five failures in a row, or up to twenty if the service
+    has just been working. After each `cooldown` one call goes through as a probe. `notify` is told once when
+    it opens and once when it closes.
     """
 
     points = ("state", "model", "tool")
     only = ()  # the chain passes it by: the gate, which stands inside all hooks, reads its terms
     _parts = frozenset({"wrap"})
 
+    @_by_streak_unless_set
     def __init__(
         self,
         *dependencies: str,
@@ -144,6 +166,8 @@ class Circuit(Stored):
     """Written with the change that they tell of, so that a crash cannot lose one."""
     probe: Claim | None = None
     teller: Claim | None = None
+    streaks: dict[Stage, Streak] = Field(default_factory=dict)
+    """Kept here since every call reads this entry, and so learns whether its success would end one."""
 
     def admits(self, store: Store, now: float) -> bool:
         """Whether a call made now would go through, if only as the probe."""
@@ -153,6 +177,7 @@ class Circuit(Stored):
 
     def open(self, dependency: str, now: float, cooldown: float, evidence: str, cause: str) -> None:
         self.opened, self.next_probe, self.evidence = now, now + cooldown, evidence
+        self.streaks = {}
         body = f"{evidence}. The last one: {cause}\nCalls to it are paused until a probe succeeds."
         self._tell(dependency, "degraded", body)
 
@@ -161,6 +186,7 @@ class Circuit(Stored):
         self._tell(dependency, "back", f"{why}, after {in_words(now - self.opened)} of outage.")
         self.outages = (*self.outages, (self.opened, max(now, self.opened)))[-_KEPT:]
         self.opened, self.closed, self.probe, self.evidence = None, now, None, ""
+        self.streaks = {}
 
     def _tell(self, dependency: str, what: str, body: str) -> None:
         key = f"{dependency} {what} {self.opened} {len(self.outages)}"
@@ -169,7 +195,7 @@ class Circuit(Stored):
 
 
 def read(store: Store, dependency: str) -> Circuit | None:
-    """None if it has never opened."""
+    """None if nothing has been held against it."""
     text = store.entries(SPACE, dependency).get(dependency)
     return None if text is None else Circuit.model_validate_json(text)
 

@@ -71,16 +71,20 @@ class Confirm(State[E]):
             so_far = NotYet(looks=0, wait=self._after, deadline=deadline, claimant=run.came_from)
             if self._after:
                 return so_far
+        gate, began = _gate(run, so_far.claimant), so_far.deadline - self._deadline
+        found: Event | None = None
         problem = ""
         try:
-            found: Event | None = await threads.call(self._look, run, claim)
-            if found is not None:
-                return found
+            found = await threads.call(self._look, run, claim)
         except Exception as error:
             failure = run.blame(error, "activity", self.name, repeatable=True)
             if failure.kind in ("bug", "denied", "exhausted"):
                 raise
             problem = failure.message
+        if found is not None:
+            if gate is not None and not isinstance(found, Failed):
+                await gate.confirmed(began)
+            return found
         looks, left = so_far.looks + 1, round(so_far.deadline - run.now(), 3)
         if left > 0 and looks + (self._after > 0) <= self._waits:
             return so_far.model_copy(
@@ -91,10 +95,15 @@ class Confirm(State[E]):
             return Failed(kind="unknown", message=message, name=self.name, code="cannot_confirm")
         message = f"the call said OK, but {self.name} saw no effect within {exactly(self._deadline)}."
         soft = Failed(kind="soft", message=message, name=self.name, code="not_confirmed")
-        claimant = run.working_state(so_far.claimant)
-        if claimant is None or claimant._dependency is None:
-            return soft
-        return await Gate(run, claimant._dependency, claimant._call_hooks).count(soft, None)
+        return soft if gate is None else await gate.not_confirmed(soft, began)
+
+
+def _gate(run: Inside, claimant: str | None) -> Gate | None:
+    """The breaker of the state whose work is being looked for, if it has a dependency."""
+    state = run.working_state(claimant)
+    if state is None or state._dependency is None:
+        return None
+    return Gate(run, state._dependency, state._call_hooks, stage="confirm")
 
 
 class _Decorator(Protocol):

@@ -52,7 +52,7 @@ class HasStore(Protocol):
 
 
 class Monitor:
-    """The dependencies in the store of an `Agent` or an `Archive`. Its methods block."""
+    """The dependencies in the store of an `Agent` or an `Archive`. All its methods but `ahealth` block."""
 
     def __init__(self, runs: HasStore) -> None:
         if not hasattr(runs, "_store"):
@@ -61,8 +61,12 @@ class Monitor:
 
     def health(self, *, within: Duration = 600.0) -> dict[str, Health]:
         """For a dashboard or a health check: by name, each dependency that has been called."""
+        return self._all_health(self._now(), breaker.window(within, "within"))
+
+    async def ahealth(self, *, within: Duration = 600.0) -> dict[str, Health]:
+        """`health` for async code, such as a web server's health check."""
         now, seconds = self._now(), breaker.window(within, "within")
-        return {name: _health(self._store, name, now, seconds) for name in self._names()}
+        return await writing(self._store, lambda: self._all_health(now, seconds))
 
     def reset(self, dependency: str) -> bool:
         """Close a breaker by hand, and return whether it was open. The next call tells people."""
@@ -91,6 +95,9 @@ class Monitor:
         from stateward.diagrams.health import health_plot
 
         return health_plot(samples, outages=self._outages(since), theme=theme)
+
+    def _all_health(self, now: float, within: float) -> dict[str, Health]:
+        return {name: _health(self._store, name, now, within) for name in self._names()}
 
     def _outages(self, since: float) -> Iterator[tuple[str, float, float | None]]:
         for name in self._names():

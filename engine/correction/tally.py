@@ -6,6 +6,7 @@ sleeping task would move a virtual clock. Whoever needs the whole history writes
 
 import atexit
 import contextlib
+import os
 import threading
 import weakref
 
@@ -30,8 +31,11 @@ _waiting: weakref.WeakKeyDictionary[Store, _Waiting] = weakref.WeakKeyDictionary
 _adding = threading.Lock()
 
 
-def add(store: Store, dependency: str, sample: Sample) -> None:
-    """Never blocks. A store in memory has no reader but this process, so it needs no thread."""
+def add(store: Store, dependency: str, sample: Sample) -> bool:
+    """Never calls the store. Returns whether the caller should `flush`.
+
+    A store in memory has no reader but this process, so it gets no thread, and is flushed in batches.
+    """
     with _adding:
         waiting = _waiting.get(store) or _waiting.setdefault(store, _Waiting())
         samples = waiting.samples.setdefault(dependency, [])
@@ -41,8 +45,7 @@ def add(store: Store, dependency: str, sample: Sample) -> None:
             waiting.timer.daemon = True
             with contextlib.suppress(RuntimeError):  # the interpreter is exiting, and flushes then
                 waiting.timer.start()
-    if store.volatile and len(samples) >= _BATCH:
-        flush(store)
+    return store.volatile and len(samples) >= _BATCH
 
 
 def flush(store: Store) -> None:
@@ -50,7 +53,9 @@ def flush(store: Store) -> None:
     waiting = _waiting.get(store)
     if waiting is None:
         return
-    with waiting.writing:
+    # The lock makes a reader wait for samples that another thread is writing. A store in memory is flushed
+    # on the event loop, which must not wait for a thread.
+    with contextlib.nullcontext() if store.volatile else waiting.writing:
         with _adding:
             taken, timer, waiting.samples, waiting.timer = waiting.samples, waiting.timer, {}, None
         if timer is not None:
@@ -79,6 +84,17 @@ def _write(store: Store, dependency: str, samples: list[Sample]) -> None:
 
 def _parsed(text: str | None) -> History:
     return History.model_validate_json(text or "{}")
+
+
+def _forget_in_child() -> None:
+    """After a fork the waiting samples are the parent's to write, and its threads are gone."""
+    global _adding
+    _adding = threading.Lock()
+    _waiting.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_in_child)
 
 
 @atexit.register

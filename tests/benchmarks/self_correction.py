@@ -1,6 +1,6 @@
-"""Self-correction beside plain retry with backoff: four kinds of trouble, 1,000 queries each, on virtual time.
+"""Self-correction beside plain retry with backoff: four kinds of trouble, then the default breaker, on virtual time.
 
-Run it as `python tests/benchmarks/self_correction.py [SEED]`. It exits 1 if a target is missed. Both sides
+Run it as `python -m tests.benchmarks.self_correction [SEED]`. It exits 1 if a target is missed. Both sides
 meet the same arrivals and fault rates, and try each service three times. Truth is what the fake service holds.
 """
 
@@ -14,17 +14,18 @@ import httpx
 import trio
 import trio.testing
 
-from stateward.engine import Agent, Event, Final, Machine, Retry, state
+from stateward.engine import Agent, Event, Final, Machine, state
 from stateward.engine.correction import Breaker, Chosen, Switch
 from stateward.machines import publisher
 from stateward.machines.publishing import Post, Webhook
+from tests.support.traffic import INCIDENT_MINUTES, RETRY, Traffic, incident, long_incident_seconds, steady
 
 QUERIES = 1_000
 SPAN = 900
 """The seconds over which they arrive."""
 OUTAGE = (150, 750)
-RETRY = Retry(attempts=3, wait=0.5)
 HOSTS = ("eu", "us")
+PER_SECOND = (0.3, 2, 20, 200)
 
 
 class Served(Event):
@@ -101,11 +102,11 @@ def switching(*, breakers, learn=False):
     return make
 
 
-def publishing(*hooks):
+def publishing():
     def make(services):
         urls = {host: f"https://{host}.example.com" for host in HOSTS}
         outlets = {host: Webhook(url, feed=url, client=services.client) for host, url in urls.items()}
-        return asking(Agent(publisher(HOSTS, retry=RETRY, lag=10), deps=outlets, hooks=hooks))
+        return asking(Agent(publisher(HOSTS, retry=RETRY, lag=10), deps=outlets))
 
     return make
 
@@ -168,13 +169,59 @@ def compare(title, seed, fault, sides):
     return results
 
 
+def row(*cells):
+    print("".join(f"{cell:>20,}" if isinstance(cell, int) else f"{cell:>20}" for cell in cells), flush=True)
+
+
+def mostly_working(seed):
+    """The worst ratio of queries completed with the default breaker to those completed with none."""
+    print(f"\nA service that mostly works: completed, of {QUERIES:,}")
+    row("queries a second", "calls failing", "a success takes", "no breaker", "default", "failures=5")
+    cases = [(per_second, failing, 0.1) for per_second in PER_SECOND for failing in (0.05, 0.3)]
+    ratios = []
+    for per_second, failing, takes in [*cases, (20, 0.3, 10)]:
+        traffic = Traffic(per_second, QUERIES, steady(failing), success_takes=takes, seed=seed)
+        sides = traffic.plain_retry(), traffic.with_breakers(), traffic.with_breakers(Breaker(failures=5))
+        row(per_second, f"{failing:.0%}", f"{takes} s", *(side["completed"] for side in sides))
+        ratios.append(sides[1]["completed"] / sides[0]["completed"])
+    return min(ratios)
+
+
+def going_down(seed):
+    """The worst ratio of failed calls with the default breaker to those of plain retry."""
+    print("\nA service that goes down at once: failed calls")
+    row("queries a second", "seconds down", "plain retry", "default")
+    ratios = []
+    for per_second, start, seconds in zip(PER_SECOND, (150, 150, 20, 5), (600, 600, 120, 15), strict=True):
+        traffic = Traffic(
+            per_second, round(per_second * (start + seconds)), incident(start, seconds), seed=seed
+        )
+        plain, default = traffic.plain_retry()["failed calls"], traffic.with_breakers()["failed calls"]
+        row(per_second, seconds, plain, default)
+        ratios.append(default / plain)
+    return max(ratios)
+
+
+def long_incidents(seed):
+    """The least share of queries completed. The lengths are the providers'; the error rates are assumed."""
+    print("\nHours-long incidents at 0.3 queries a second. Otherwise, and at the fallback, 2% of calls fail")
+    row("lengths of", "minutes", "calls failing", "queries", "no fallback", "completed", "failed calls")
+    dice, shares = random.Random(f"incidents {seed}"), []
+    for provider, failing in zip([*INCIDENT_MINUTES] * 2, (1, 0.8, 0.5, 0.2), strict=True):
+        seconds = long_incident_seconds(provider, dice)
+        queries, faults = round(0.3 * (seconds + 600)), incident(300, seconds, failing, otherwise=0.02)
+        alone = Traffic(0.3, queries, faults, seed=seed).plain_retry()
+        both = Traffic(0.3, queries, faults, ("first", "second"), seed=seed).with_breakers()
+        figures = queries, alone["completed"], both["completed"], both["failed calls"]
+        row(provider, round(seconds / 60), f"{failing:.0%}", *figures)
+        shares.append(both["completed"] / queries)
+    return min(shares)
+
+
 def main(seed):
     logging.getLogger("stateward").setLevel(logging.ERROR)
     plain = {"plain retry": retrying("eu"), "plain retry, then us": retrying(*HOSTS)}
-    checked = {
-        "publisher, Breaker(rate=0.5)": publishing(Breaker(rate=0.5)),
-        "publisher, default breaker": publishing(),
-    }
+    checked = {"publisher, default breaker": publishing()}
     orders = {"fixed order": switching(breakers=False), "learning": switching(breakers=False, learn=True)}
 
     down = compare("eu is down for ten minutes", seed, outage, plain | {"switch": switching(breakers=True)})
@@ -194,12 +241,16 @@ def main(seed):
     false = sum(unseen[name]["false successes"] for name in checked)
     duplicates = sum(flaky[name]["duplicates"] for name in checked)
     wasted = moved["learning"]["failed posts"] / moved["fixed order"]["failed posts"]
+    kept, futile, carried = mostly_working(seed), going_down(seed), long_incidents(seed)
     targets = {
         f"outage: {completed:.1%} completed (at least 99%)": completed >= 0.99,
         f"outage: {share:.1%} of plain retry's calls to the dead region (at most 5%)": share <= 0.05,
         f"silent failures: {false} false successes (none)": false == 0,
         f"500s and lost replies: {duplicates} duplicates (none)": duplicates == 0,
         f"a change midway: learning makes {wasted:.0%} of the fixed order's failed calls (fewer)": wasted < 1,
+        f"mostly working: {kept:.1%} of what no breaker completes (at least 99%)": kept >= 0.99,
+        f"going down: {futile:.1%} of plain retry's failed calls (at most 5%)": futile <= 0.05,
+        f"long incidents: {carried:.2%} completed (at least 99.9%)": carried >= 0.999,
     }
     print("", *(f"{'met   ' if met else 'MISSED'} {target}" for target, met in targets.items()), sep="\n")
     return all(targets.values())
