@@ -167,9 +167,12 @@ class Each(State[In]):
         self._over = over
         self._limit = limit
         self._share_log = share_log
-        self._diff_settings = {"over": over, "limit": limit, "side by side": self._side_by_side}
-        if share_log:
-            self._diff_settings["share_log"] = True
+        self._diff_settings = {
+            "over": over,
+            "limit": limit,
+            "side by side": self._side_by_side,
+            "share_log": share_log,
+        }
         self._quorum = None if join == "all" else 1 if join == "first" else join
 
 

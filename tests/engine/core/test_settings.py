@@ -158,7 +158,7 @@ OPTIONS = [
         with_each,
         {
             "machine": (child, [child]), "over": FUNCTIONS, "limit": (1, 2), "join": (2, 3), "hooks": HOOKS,
-            "role": (None, "degraded"), "doc": ("a", "b"),
+            "role": (None, "degraded"), "doc": ("a", "b"), "share_log": (False, True),
         },
         "name",
     ),
