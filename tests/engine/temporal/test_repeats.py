@@ -1,10 +1,13 @@
 """No effect is done twice on Temporal either: a group's retry, and a hook that reads the chat."""
 
+from concurrent.futures import ThreadPoolExecutor
+
+import anyio
 import pytest
 
-from stateward.engine import Approve
-from tests.support.kit import Go
-from tests.support.repeats import Outside, one_refund_a_chat, query, refunds, releasing
+from stateward.engine import Approve, Each, Failure, Group, Joined, Machine, Retry, recover, state
+from tests.support.kit import Go, Ok, done
+from tests.support.repeats import Outside, check, commit, one_refund_a_chat, query, refunds, releasing
 
 pytestmark = pytest.mark.temporal
 
@@ -15,6 +18,41 @@ def test_a_retry_of_a_group_makes_its_finished_call_once(both):
         return [what for _, what, _ in outside.effects], len({key for *_, key in outside.effects})
 
     assert both(scene) == (["commit", "committed", "check", "committed", "check"], 3)
+
+
+def test_a_retry_of_an_each_runs_only_the_child_that_failed_and_repeats_none_of_its_calls(both):
+    @state
+    async def gather(run, joined: Joined) -> Ok:
+        if not joined.ok:
+            raise Failure("transient", "a child failed")
+        return Ok()
+
+    child = Machine("child", commit.on(Ok).to(check), check.on(Ok).to(done), initial=commit)
+    fan = Each("fan", child, over=lambda log, event: [Go(n=1), Go(n=2)], limit=1)
+    group = Group("group", fan, gather)
+    rows = [fan.on(Joined).to(gather), gather.on(Ok).to(done), recover(group, retry=Retry(wait=0))]
+
+    def scene(make):
+        outcome = make(Machine("m", rows, initial=group), deps=(outside := Outside(failures=1))).run(id="r")
+        return outcome.status, len(outside.keys("commit")), len(outside.keys("check"))
+
+    assert both(scene) == ("done", 2, 3)
+
+
+def test_calls_approved_at_the_same_moment_take_turns(cluster):
+    class Slow(Outside):
+        async def do(self, run, what):
+            await anyio.sleep(0.3)
+            await super().do(run, what)
+
+    agent = cluster(refunds(), deps=(outside := Slow()), hooks=[one_refund_a_chat])
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(
+                lambda call: agent.send(call.id, Approve()), agent.run(query(500, 600), id="chat").pending
+            )
+        )
+    assert (agent.resume("chat").state, len(outside.effects)) == ("answered", 1)
 
 
 def test_a_hook_sees_the_approved_calls_of_a_chat(both):
