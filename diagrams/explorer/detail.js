@@ -1,7 +1,7 @@
 // All that one record has to say.
 import { chip, fill, folded, h, icon, some } from "./dom.js";
 import { conversation, fields, message, prose, tree } from "./values.js";
-import { count, duration, figure, isFailed, moment, parse } from "./words.js";
+import { builtInType, count, duration, figure, isFailed, moment, parse } from "./words.js";
 
 export const STATUS_TONES = { running: "working", waiting: "escalate", done: "done", failed: "failed", cancelled: "plain" };
 const WRITTEN = ["seq", "time", "kind", "type", "source", "target", "row", "origin", "cause", "actor", "key", "metadata", "fingerprint", "detail", "data"];
@@ -59,9 +59,9 @@ function body(run, record) {
   const [intent, result] = record.intent || "seconds" in data ? [record.intent, record] : [record, record.result];
   if (says.icon === "model") return modelCall(run, intent, result);
   if (says.icon === "tool") return toolCall(intent, result);
-  if (says.icon === "hook" || record.type === "ChildrenStarted") return null;
+  if (says.icon === "hook" || builtInType(record) === "ChildrenStarted") return null;
   if (isFailed(record)) return failure(data);
-  if (record.type === "Joined") return part("Event", tree({ ok: data.ok }));
+  if (builtInType(record) === "Joined") return part("Event", tree({ ok: data.ok }));
   return part("Event", fields(data));
 }
 

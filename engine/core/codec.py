@@ -233,6 +233,13 @@ class Catalog:
                 return self._unambiguous.setdefault(tag, kind)
         return self.find_or_replace(record.run, tag, hint, record)
 
+    def home_of(self, record: Record) -> str | None:
+        """A hint for a record's event that also serves a reader with another table, such as a parent run."""
+        try:
+            return home(self.class_of(record)) or None
+        except MachineChanged:
+            return record.detail.get("class")
+
     def decode(self, run: str, tag: str, payload: str, hint: str | None = None) -> Event:
         return self._parse(run, self.find_or_replace(run, tag, hint), payload)
 

@@ -142,7 +142,8 @@ class Position:
         for key in self.added_timers:
             if key not in delays:  # the record cannot say that it left a group that did not exist yet
                 self.timers.pop(key, None)
-        left = {table.name_now(name) for name in record.detail.get("exits", [record.source or ""])}
+        exits: list[str] = record.detail.get("exits") or [record.source or ""]
+        left = set(map(table.name_now, exits))
         running = {key for key in self.timers if key[0] not in left}
         recorded = {(table.name_now(owner), label) for owner, label, _ in record.detail.get("timers", ())}
         added = {}

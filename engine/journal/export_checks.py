@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
+from stateward.engine.core.builtin import PACKAGE, holds
 from stateward.engine.core.codec import explain, parse
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, family
 from stateward.engine.core.joins import ChildEnded, ChildrenStarted
@@ -105,7 +106,11 @@ def _record_faults(head: Head, records: Sequence[Record], tables: Mapping[str, _
             json.dumps(record.metadata, allow_nan=False)
             if _is_engines_note(record) and record.type not in table.events:
                 parse(_NOTES[record.type], record.payload)
-            elif record.type == Failed.__tag__ and "traceback" in record.data:
+            elif (
+                record.type == Failed.__tag__
+                and "traceback" in record.data
+                and not _names_a_users_class(record)
+            ):
                 parse(Failed, record.payload)
         except ValueError as error:
             yield f"{at} cannot be read ({explain(error)})"
@@ -184,8 +189,12 @@ def awaited_children(records: Sequence[Record]) -> list[str]:
 
 
 def _notes(records: Sequence[Record], kind: type[Event]) -> list[Record]:
-    return [record for record in records if record.type == kind.__tag__ and _is_engines_note(record)]
+    return [record for record in records if record.kind == "note" and holds(record, kind)]
 
 
 def _is_engines_note(record: Record) -> bool:
-    return record.kind == "note" and record.type in _NOTES and "class" not in record.detail
+    return record.kind == "note" and record.type in _NOTES and not _names_a_users_class(record)
+
+
+def _names_a_users_class(record: Record) -> bool:
+    return not str(record.detail.get("class", PACKAGE)).startswith(PACKAGE)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Forked
 from stateward.engine.core.fanout import prefix
@@ -105,7 +106,7 @@ def _effects(machine: Machine, records: Iterable[Record]) -> list[str]:
         node = table.nodes.get(table.name_now(record.target or ""))
         if record.target is not None and node and node.kind == "working" and not node.state._repeatable:
             found.append(f"the activity of {node.name!r}")
-        elif record.type == ToolCallRequested.__tag__ and not (call := record.data)["repeatable"]:
+        elif holds(record, ToolCallRequested) and not (call := record.data)["repeatable"]:
             arguments = json.dumps(call["arguments"], ensure_ascii=False)
             found.append(f"the call {call['name']} {arguments[:200]}")
     return found

@@ -4,12 +4,13 @@ import copy
 import json
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph, Step
 from stateward.diagrams.themes import ThemeName, theme_named
 from stateward.engine.core import prompts
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import Catalog
 from stateward.engine.core.events import Event, Forked
 from stateward.engine.core.joins import ChildEnded
@@ -34,7 +35,17 @@ if TYPE_CHECKING:
     from stateward.engine.runtime.agent import Agent
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_USING = {kind.__tag__ for kind in (LLMResponseReceived, LLMRequestFailed, ChildEnded)}
+_USING = (LLMResponseReceived, LLMRequestFailed, ChildEnded)
+
+if TYPE_CHECKING:
+
+    class _AnyEvent(Event):
+        """Which event a run took last is not known until it runs, so a type checker allows any field of it."""
+
+        def __getattr__(self, name: str) -> Any: ...
+
+else:
+    _AnyEvent = Event
 
 
 class Outcome:
@@ -90,9 +101,9 @@ class Outcome:
         return [record.target for record in self.records if record.target is not None]
 
     @cached_property
-    def event(self) -> Event:
+    def event(self) -> _AnyEvent:
         """The last event that it took. Its class must be defined; `records` need none."""
-        return self._catalog().event_of(self._last_taken())
+        return cast(_AnyEvent, self._catalog().event_of(self._last_taken()))
 
     @cached_property
     def usage(self) -> Usage:
@@ -101,9 +112,9 @@ class Outcome:
             return Usage(**self._used)
         total = NOTHING_USED
         for record in self.records:
-            if record.kind == "note" and record.type == LLMRequestSent.__tag__:
+            if record.kind == "note" and holds(record, LLMRequestSent):
                 total += ONE_CALL
-            elif record.kind == "note" and record.type in _USING:
+            elif record.kind == "note" and any(holds(record, kind) for kind in _USING):
                 total += Usage(**record.data["usage"])
         return total
 
@@ -286,7 +297,7 @@ class Outcome:
         return machine._table.catalog if machine else Catalog()
 
     def _last_fork(self) -> Record | None:
-        return next((record for record in reversed(self.records) if record.type == Forked.__tag__), None)
+        return next((record for record in reversed(self.records) if holds(record, Forked)), None)
 
     def _trace(self) -> list[Step]:
         return [record.to_dict() for record in self.records]

@@ -4,6 +4,7 @@ import contextvars
 
 from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Cancelled
+from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
@@ -94,6 +95,9 @@ async def _addressee(world: World, id: str, letter: Letter) -> str:
     if head and not takers and type(letter.event).__tag__ not in head.takes:
         waiting = await world.io(world.store.heads, Query(parent=id, status=("waiting",)))
         if askers := sorted(child.id for child in waiting if type(letter.event).__tag__ in child.takes):
+            taken = (kind for machine in world.machines.values() for kind in machine._table.events)
+            if why := explain_namesake(type(letter.event), taken):
+                raise EventRefused(f"no child of run {id!r} takes this {name}.{why}")
             raise EventRefused(
                 f"no child of run {id!r} takes this {name}. It may have been answered "
                 f"already. Those that wait for one are: {', '.join(askers[:10])}."

@@ -1,6 +1,7 @@
 """The explorer as a file, driven in Chromium."""
 
 import pytest
+from pydantic import create_model
 
 from stateward.engine import Agent, Approve, Archive, Final, Image, Machine, State, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel, tool_call
@@ -8,7 +9,7 @@ from stateward.machines import assistant
 from stateward.machines.practice import Service
 from tests.diagrams.browser import browser_page
 from tests.support.explored import QUERY, long_count, long_talk, support
-from tests.support.kit import Answer, Note
+from tests.support.kit import Answer, Note, Ok, single
 
 browser = pytest.mark.browser
 
@@ -255,3 +256,18 @@ def test_a_description_of_tools_is_in_the_file_once(refunded):
 def test_an_unknown_theme_is_refused(refunded):
     with pytest.raises(ValueError, match="'light' or 'dark'"):
         refunded.to_html(theme="night")
+
+
+@browser
+def test_a_users_events_with_the_names_of_built_in_ones_are_shown_as_any_other(explore):
+    names = ["Joined", "LLMRequestSent", "ChildEnded", "Forked", "Failed"]
+
+    async def work(run, event):
+        for name in names:
+            run.emit(create_model(name, __base__=Note)(text=f"my {name}"))
+        return Ok()
+
+    page = explore(Agent(single(work)).run())
+    for name in names:
+        pick(page, f"my {name}")
+        assert f"my {name}" in detail(page)

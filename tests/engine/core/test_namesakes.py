@@ -6,8 +6,10 @@ from pydantic import BaseModel, create_model
 from stateward.engine import (
     Agent,
     DefinitionError,
+    Each,
     Event,
     EventRefused,
+    Joined,
     Machine,
     NotStorable,
     State,
@@ -56,6 +58,14 @@ def test_an_event_that_is_only_of_the_wrong_type_is_not_said_to_be_redefined():
     with pytest.raises(EventRefused) as refused:
         waiting().send("r", Ok())
     assert "two classes" not in str(refused.value)
+
+
+def test_an_event_for_a_child():
+    each = Each("each", asking(lambda ask: ask.on(Old).stay()))
+    agent = Agent(Machine("parent", each.on(Joined).to(done), initial=each))
+    agent.run(id="r")
+    with pytest.raises(EventRefused, match=REDEFINED):
+        agent.send("r", New())
 
 
 def test_a_first_event():

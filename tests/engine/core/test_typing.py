@@ -181,8 +181,4 @@ def test_the_manuals_typed_samples_pass(errors, page):
         (line, each) for line, said in errors[module_for(page)].items() if line in lines for each in said
     ]
     found = [(line, message) for line, message in found if not message.endswith(STRICT_ONLY)]
-    # `Outcome.event` may be any event, so a checker does not know its fields.
-    found = [
-        (line, message) for line, message in found if not re.search('"Event" has no|class "Event"', message)
-    ]
     assert found == []

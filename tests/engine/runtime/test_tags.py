@@ -51,7 +51,7 @@ async def test_a_users_resumed_is_told_from_the_engines_after_a_crash(location, 
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_an_event_may_have_the_name_of_any_built_in_one(name):
+def test_an_event_may_have_the_name_of_any_built_in_one(name, tmp_path):
     mine, store = own_event(name, by=(str, ...)), MemoryStore()
 
     def agent():
@@ -70,6 +70,9 @@ def test_an_event_may_have_the_name_of_any_built_in_one(name):
     assert outcome.log.all(mine) == [mine(by="work"), mine(by="ana")]
     assert (outcome.log.count(Started), type(agent().get("fork").event)) == (1, Cancelled)
     assert (outcome.prompts, outcome.usage.calls, outcome.forked_from) == ({}, 0, "r")
+    assert agent().get("r").forked_from is None
+    agent().export(tmp_path / "runs.jsonl")
+    assert sorted(Agent(agent().machine).import_(tmp_path / "runs.jsonl")) == ["fork", "r"]
 
 
 def test_a_table_that_names_both_says_to_give_the_users_a_tag():
