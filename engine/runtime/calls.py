@@ -1,5 +1,6 @@
 """`run.call`: write the intent, do it, write the result; and never do twice what may not be."""
 
+import contextlib
 import functools
 import json
 import time
@@ -22,11 +23,14 @@ from stateward.engine.core.vocabulary import (
 from stateward.engine.correction.classify import convict, forget_verdicts, is_from_a_refused_call
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
+from stateward.engine.runtime import thread_marks
 from stateward.engine.runtime.arguments import in_order, show
 from stateward.engine.tools.tool import Tool
 
 if TYPE_CHECKING:
     from stateward.engine.runtime.context import RunContext
+
+_UNMARKED = contextlib.nullcontext()
 
 
 async def call(run: "RunContext", function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -114,7 +118,11 @@ class _Call:
         try:
             inner, arguments = run.for_call(self.key), tool._revalidated(arguments)
             began = True
-            result = await run.driver.world.real("tool", tool.name, lambda: tool._invoke(inner, arguments))
+            is_verified = run.node in run.driver.world.verified and not tool.repeatable
+            with thread_marks.marking(run, run.key, self.key) if is_verified else _UNMARKED:
+                result = await run.driver.world.real(
+                    "tool", tool.name, lambda: tool._invoke(inner, arguments)
+                )
         except Exception as error:
             forget_verdicts(error, before=self.started)
             self._failed(error, began)

@@ -1,7 +1,7 @@
 """Running the user's code for a visit: its state hooks, and its activity."""
 
 import functools
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.codec import encode
@@ -16,7 +16,7 @@ from stateward.engine.core.vocabulary import FinalResponseReady
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.loop import threads
 from stateward.engine.loop.cancellation import own_failure
-from stateward.engine.runtime import children, sharing, sibling_lock
+from stateward.engine.runtime import children, sharing, sibling_lock, thread_marks
 from stateward.engine.runtime.context import RunContext, derive_key
 from stateward.engine.runtime.letters import Letter
 
@@ -60,12 +60,16 @@ async def perform(driver: "Driver") -> object:
             await _make_deps(driver)
         if world.machine._table.sharers and sharing.is_due(driver):
             await _take_turn(driver, run)
+        if world.verifiers and node in world.verifiers and isinstance(given, Failed):
+            with sharing.stopping_on_error(driver):
+                if too_soon := await thread_marks.wait_for_threads(run, given):
+                    return too_soon
         if "state" in world.points or state._dependency is not None:
             result = await run.through(
                 "state", node.name, given, functools.partial(_hooked, driver, run, node), run.key,
                 dependency=state._dependency, repeatable=state._repeatable,
             )  # fmt: skip
-        elif node.is_async:
+        elif node.is_async and not world.verifiers:
             result = await state._activity(run, given)  # type: ignore[misc]
         else:
             result = await _activity(driver, run, node, given)
@@ -95,6 +99,15 @@ async def _activity(driver: "Driver", run: RunContext, node: Node, event: Event)
     activity = node.state._activity
     if activity is None:
         return await children.join(driver, run, event)
+    if node in driver.world.verified and not node.state._repeatable:
+        with thread_marks.marking(run, run.key):
+            return await _call_activity(driver, run, node, activity, event)
+    return await _call_activity(driver, run, node, activity, event)
+
+
+async def _call_activity(
+    driver: "Driver", run: RunContext, node: Node, activity: Callable[..., Any], event: Event
+) -> Any:
     if node.is_async:
         return await activity(run, event)
 

@@ -3,7 +3,7 @@
 import contextvars
 import json
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import anyio
@@ -11,7 +11,7 @@ import anyio
 from stateward.engine.core import snapshot
 from stateward.engine.core.course import Blame, Course
 from stateward.engine.core.errors import MachineChanged, RunNotFound
-from stateward.engine.core.events import Event
+from stateward.engine.core.events import Event, NotDone
 from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
@@ -85,6 +85,7 @@ class World:
         ]
         self.points = {point for hook in (*self.hooks, *map(checked, state_hooks)) for point in hook.points}
         """Where any hook listens. A point that is not here costs nothing."""
+        self.verifiers, self.verified = _verification(self.machines.values())
         self.chains: dict[tuple[Point, Node], list[Hook]] = {}
         """The hooks in force at a point in a state, as far as they have been asked for."""
         self.scrub = scrub = Scrubber(deps, self.hooks)
@@ -236,6 +237,17 @@ class World:
 
 def not_found(run: str) -> RunNotFound:
     return RunNotFound(f"there is no run {run!r} in this store. Check the id and the store's path.")
+
+
+def _verification(machines: Iterable[Machine]) -> tuple[set[Node], set[Node]]:
+    """The states that settle an unknown outcome, and the states whose outcome they may settle."""
+    verifiers, verified = set[Node](), set[Node]()
+    for table in (machine._table for machine in machines):
+        by_hand = {n for n in table.leaves if NotDone in n.returns and n.name not in table.verified}
+        verifiers |= by_hand | {table.nodes[name] for name in table.verified}
+        names = set(table.verified.values())
+        verified |= {n for n in table.leaves if by_hand or any(around.name in names for around in n.lineage)}
+    return verifiers, verified - verifiers
 
 
 def _family(machine: Machine) -> list[Machine]:
