@@ -4,6 +4,7 @@ The runtime is a loop around a `Course`. It makes `unsaved` durable, does what t
 and reports back.
 """
 
+import json
 import math
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from stateward.engine.core.events import Cancelled, Event, Failed, FailureSource
 from stateward.engine.core.faults import accepted, accepts, not_an_event
 from stateward.engine.core.joins import Joined
 from stateward.engine.core.labels import in_seconds, name_of, roughly
-from stateward.engine.core.limits import Limits
+from stateward.engine.core.limits import MOST_METADATA, Limits
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.namesakes import explain_namesake
@@ -264,6 +265,13 @@ class Course:
     def offer(self, event: Event, payload: str, now: float, sender: Sender) -> None:
         """Route an outside event, or raise `EventRefused`."""
         position = self.position
+        if sender.metadata and len(json.dumps({**position.metadata, **sender.metadata})) > max(
+            MOST_METADATA, len(json.dumps(position.metadata))
+        ):
+            raise EventRefused(
+                f"with this event's, the metadata of run {position.run!r} would be over {MOST_METADATA:,} bytes. "
+                "Every record repeats it, so use the same few names, and put other data in events."
+            )
         if position.ended is None and not self.reserves(event):
             due = [key for key, deadline in position.timers.items() if deadline <= now]
             try:

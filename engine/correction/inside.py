@@ -1,15 +1,12 @@
 """What self-correction needs of a run beyond the public `Run`, and the two ways to its store."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 from stateward.engine.core.events import Event, Failed, FailureSource
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import Store
-from stateward.engine.loop import threads
-
-T = TypeVar("T")
 
 
 class Inside(Run[Any], Protocol):
@@ -51,9 +48,4 @@ def inside(run: Run[Any]) -> Inside:
     return cast(Inside, run)
 
 
-async def reading(store: Store, work: Callable[[], T]) -> T:
-    return work() if store.local else await threads.in_thread(work)
-
-
-async def writing(store: Store, work: Callable[[], T]) -> T:
-    return work() if store.volatile else await threads.in_thread(work)
+reading, writing = calls.read, calls.write

@@ -13,7 +13,6 @@ from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.messages import (
     NOTHING_USED,
-    ONE_CALL,
     Chunk,
     Message,
     Model,
@@ -193,11 +192,10 @@ class _Ask:
 
     async def _perform(self, request: Request) -> Reply:
         run, driver, name = self.run, self.run.driver, self.model.name
-        budget.require_room(driver, name)
+        await budget.reserve_call(driver, name)
         intent = run.note(prompts.request_sent(driver.position, self.key, name, request))
         if intent is None:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
-        budget.spend(driver, ONE_CALL)
         self.intent, self.started, self.text = intent.seq, time.perf_counter(), []
         self.tries, self.half = self.tries + 1, None
         await driver.ledger.save()
@@ -214,8 +212,9 @@ class _Ask:
         if isinstance(reply, Reply):
             self.reply = reply = _storable(reply)
         used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, driver.world.limits)
-        budget.spend(driver, used)
         self.usage = used if self.usage is NOTHING_USED else self.usage + used
+        if driver.pool is not None:
+            await driver.pool.spend(used)
         return reply
 
     def _chunk(self, chunk: Chunk) -> None:

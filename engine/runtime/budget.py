@@ -1,10 +1,11 @@
 """Model calls, tokens and money, counted against `Limits`."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.limits import Limits
-from stateward.engine.core.messages import Usage
+from stateward.engine.core.messages import ONE_CALL, Usage
 
 if TYPE_CHECKING:
     from stateward.engine.runtime.driver import Driver
@@ -14,15 +15,25 @@ class Pool:
     """What a parent and its running children have used between them."""
 
     def __init__(self, used: Usage) -> None:
-        self.used = used
+        self._used = used
 
-    def spend(self, usage: Usage) -> None:
-        self.used += usage
+    async def spend(self, usage: Usage, check: Callable[[Usage], None] | None = None) -> None:
+        """Add to the total, in one step with `check`, which is given the total so far and raises to refuse."""
+        if check is not None:
+            check(self._used)
+        self._used += usage
 
 
-def require_room(driver: "Driver", model: str) -> None:
-    """Raise unless another model call is within the limits."""
-    limits, used = driver.world.limits, vars(driver.pool.used) if driver.pool else driver.position.turn_used
+async def reserve_call(driver: "Driver", model: str) -> None:
+    """Raise unless another model call is within the limits. The run's own count is folded from its records."""
+    limits = driver.world.limits
+    if driver.pool is None:
+        _require_room(limits, driver.position.turn_used, model)
+    else:
+        await driver.pool.spend(ONE_CALL, lambda used: _require_room(limits, vars(used), model))
+
+
+def _require_room(limits: Limits, used: Mapping[str, Any], model: str) -> None:
     if limits.cost is not None and model not in limits.prices:
         problem = f"there is a cost limit, and no price for {model!r}."
         raise Failure("bug", f"{problem} Pass Limits(prices={{{model!r}: Price(input=..., output=...)}}).")
@@ -35,12 +46,6 @@ def require_room(driver: "Driver", model: str) -> None:
             raise Failure(
                 "exhausted", f"the run has used {spent:,g} of Limits({name}={limit:,g}).", code=name
             )
-
-
-def spend(driver: "Driver", usage: Usage) -> None:
-    """The run's own count is folded from its records. This keeps its family's in step."""
-    if driver.pool is not None:
-        driver.pool.spend(usage)
 
 
 def priced(usage: Usage, model: str, limits: Limits) -> Usage:

@@ -173,8 +173,7 @@ class Join:
             event = machine._table.catalog.decode(id, *self.inputs[index])
             child = await self.context.through("handoff", machine.name, event, perform, id)
         except (StoreError, MachineChanged) as error:  # not the child's failure: stop, and lose nothing
-            driver.ledger.error = driver.ledger.error or error
-            driver.interrupt()
+            driver.ledger.fail(error)
             return
         except Exception as error:
             failure = self.context.blame(
@@ -217,11 +216,12 @@ async def cancel_all(driver: "Driver", now: bool = False) -> "list[Outcome]":
         try:
             outcomes.append(await attend(world, id, letter=letter, above=driver))
         except (StoreError, MachineChanged) as error:
-            driver.ledger.error = driver.ledger.error or error
-            driver.interrupt()
+            driver.ledger.fail(error)
 
     current = fanout.prefix(position)
-    heads = await world.io(world.store.heads, Query(parent=driver.id, status=UNFINISHED))
+    await world.writer.wait_for_all()  # a child that was cut short as it started may not be in the store yet
+    with sharing.stopping_on_error(driver):
+        heads = await world.io(world.store.heads, Query(parent=driver.id, status=UNFINISHED))
     async with anyio.create_task_group() as group:
         for head in heads:
             if now or position.ended or not head.id.startswith(current):

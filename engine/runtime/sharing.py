@@ -40,8 +40,7 @@ def stopping_on_error(driver: "Driver") -> Iterator[None]:
     try:
         yield
     except (StoreError, MachineChanged) as error:
-        driver.ledger.error = driver.ledger.error or error
-        driver.interrupt()
+        driver.ledger.fail(error)
         raise
 
 

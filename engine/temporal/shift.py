@@ -126,8 +126,8 @@ class Shift(Driver):
                 head = parent
             self.pool = SharedPool(world.store, head.id)
         elif head.parent is None and self.order.job == "join":
-            self.pool = SharedPool(world.store, head.id)
-            self.pool.used = position.turn_usage
+            self.pool = pool = SharedPool(world.store, head.id)
+            await pool.start(position.turn_usage)
 
     async def _watch(self) -> None:
         position = self.position

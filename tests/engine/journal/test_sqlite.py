@@ -214,3 +214,11 @@ def test_storage_grows_linearly(tmp_path):
     small, large = size_of(tmp_path / "small.db", 2_000), size_of(tmp_path / "large.db", 20_000)
     assert 2_000 * 1024 < small <= 4_000_000
     assert large <= 11 * small
+
+
+def test_a_commit_is_synced_through_the_drives_own_cache_where_the_system_can(tmp_path):
+    database = SQLiteStore(tmp_path / "s.db")._db
+    assert [database.read(f"PRAGMA {name}", role="write") for name in ("synchronous", "fullfsync")] == [
+        [(2,)],
+        [(1,)],
+    ]

@@ -9,9 +9,14 @@ from stateward.engine import (
     Agent,
     Archive,
     Chunk,
+    MachineChanged,
+    Message,
+    Reply,
     RunNotFound,
+    StatewardError,
     StoreError,
 )
+from stateward.engine.runtime import pulse
 from stateward.engine.testing import ScriptedModel, Streamed
 from tests.support.families import items, joining
 from tests.support.kit import Answer, Note, Ok, asking, single
@@ -107,3 +112,47 @@ def test_a_run_deleted_and_started_again_elsewhere_is_not_mistaken_for_the_old_o
     second.delete("r")
     second.run(id="r")
     assert len(first.send("r", Note()).records) == 2
+
+
+def test_an_agent_does_not_delete_another_machines_run(location):
+    Agent(asking(), store=location).run(id="r")
+    other = Agent(single(lambda run, event: Ok()), store=location)
+    with pytest.raises(MachineChanged, match="belongs to machine 'asking'"):
+        other.delete("r")
+    assert other.get("r").status == "waiting"
+
+
+class Torrent:
+    """A model that streams its whole answer before any reader gets a turn."""
+
+    name = "fake:torrent"
+
+    async def complete(self, request, on_chunk=None):
+        words = [f"{n} " for n in range(350)]
+        for word in words:
+            on_chunk(Chunk(text=word))
+        return Reply(message=Message(role="assistant", content="".join(words)))
+
+
+async def watched(answers, location):
+    async def talk(run, event):
+        await anyio.wait_all_tasks_blocked()
+        for n in range(answers):
+            await run.ask(Torrent(), str(n), stream=True)
+        return Ok()
+
+    agent = Agent(single(talk), store=location)
+    await agent.asend("r", Note(), start=True, wait=False)
+    reader = agent.watch("r")
+    await anext(reader)
+    await agent.aresume("r")
+    return [item async for item in reader]
+
+
+@pytest.mark.anyio
+async def test_a_reader_that_falls_behind_gets_all_the_text_or_is_told(monkeypatch):
+    monkeypatch.setattr(pulse, "MOST_CHUNKS", 100)
+    chunks = [item.text for item in await watched(2, None) if isinstance(item, Chunk)]
+    assert "".join(chunks).split() == [str(n) for n in range(350)] * 2
+    with pytest.raises(StatewardError, match="watch it again with after=1"):
+        await watched(60, None)

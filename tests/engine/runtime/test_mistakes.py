@@ -3,11 +3,11 @@
 import pytest
 from pydantic import BaseModel
 
-from stateward.engine import Agent, Each, EventRefused, Retry, RunNotFound, recover, state, tool
+from stateward.engine import Agent, Each, EventRefused, NotStorable, Retry, RunNotFound, recover, state, tool
 from stateward.engine.hooks import Redact
 from stateward.engine.testing import ScriptedModel
 from tests.support.calls import failure_of
-from tests.support.kit import Go, Note, Ok, single
+from tests.support.kit import Go, Note, Ok, asking, single
 
 
 async def work(run, event):
@@ -76,3 +76,21 @@ def test_mistaken_calls_say_what_to_write():
         agent.send("nope", Go())
     with pytest.raises(ValueError, match="must be text"):
         agent.run(Go(), id=17)
+
+
+def test_metadata_has_a_limit_however_it_is_built_up():
+    agent = Agent(asking(lambda ask: ask.on(Note).stay()))
+    with pytest.raises(NotStorable, match="the limit is 64,000"):
+        agent.run(id="r", metadata={"file": "x" * 64_000})
+    agent.run(id="r", metadata={"file": "x" * 40_000})
+    with pytest.raises(EventRefused, match="would be over 64,000 bytes"):
+        agent.send("r", Note(), metadata={"another": "x" * 40_000})
+    assert len(agent.send("r", Note(), metadata={"file": "y" * 40_000}).records) == 2
+
+
+def test_a_memory_that_is_empty_is_still_used():
+    class Notebook(dict):
+        read = write = search = None
+
+    notebook = Notebook()
+    assert Agent(asking(), memory=notebook).memory is notebook

@@ -1,0 +1,36 @@
+"""The simulation in tests/simulation/, over many seeds: `python -m tests.benchmarks.simulation [SEEDS [FIRST]]`."""
+
+import multiprocessing
+import sys
+import time
+from collections import Counter
+
+from tests.simulation.scenario import Simulation
+
+
+def play(seed):
+    simulation = Simulation(seed)
+    try:
+        problems = simulation.play()
+    except Exception as error:
+        problems = [repr(error)]
+    counts = Counter(f"requests {request.answer}" for request in simulation.requests)
+    return seed, problems, counts + simulation.struck + Counter(effects=len(simulation.effects))
+
+
+def main(seeds=100_000, first=0):
+    began, totals, failed = time.monotonic(), Counter(), 0
+    with multiprocessing.Pool(maxtasksperchild=20) as pool:
+        for seed, problems, counts in pool.imap_unordered(play, range(first, first + seeds), chunksize=100):
+            totals += counts
+            if problems:
+                failed += 1
+                print(f"seed {seed}: {'; '.join(problems)}", flush=True)
+    for name, count in sorted(totals.items()):
+        print(f"{count:>10,} {name}")
+    print(f"{failed:,} of {seeds:,} seeds failed, in {(time.monotonic() - began) / 60:.0f} minutes")
+    sys.exit(failed > 0)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
