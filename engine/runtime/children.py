@@ -77,10 +77,10 @@ async def _done_in_earlier_tries(
 
 def _child(outcome: "Outcome", index: int) -> Child:
     assert outcome.status != "running" and outcome.status != "waiting"
-    tag, payload = outcome._last_event()
+    last = outcome._last_taken()
     return Child(
         id=outcome.id, index=index, status=outcome.status, state=outcome.state, degraded=outcome.degraded,
-        type=tag, payload=payload,
+        type=last.type, payload=last.payload, event_class=outcome._catalog().home_of(last),
     )  # fmt: skip
 
 

@@ -11,7 +11,10 @@ from stateward.engine import (
     Agent,
     Cancelled,
     DefinitionError,
+    Each,
     Event,
+    Failed,
+    Joined,
     Machine,
     MemoryStore,
     Started,
@@ -21,7 +24,7 @@ from stateward.engine import (
 from stateward.engine.core import snapshot
 from stateward.engine.core.builtin import is_builtin
 from stateward.engine.core.events import Resumed, family
-from tests.support.kit import Answer, Gate, Go, Note, Ok, asking, done, gave_up, interrupt
+from tests.support.kit import Answer, Gate, Go, Note, Ok, asking, done, gave_up, interrupt, single
 from tests.support.processes import Program
 from tests.support.time import virtual
 
@@ -78,6 +81,33 @@ def test_an_event_may_have_the_name_of_any_built_in_one(name, tmp_path):
 def test_a_table_that_names_both_says_to_give_the_users_a_tag():
     with pytest.raises(DefinitionError, match="Give yours tag="):
         asking(lambda ask: ask.on(own_event("Timeout")).stay(), lambda ask: ask.after(1).to(gave_up))
+
+
+def joined_by(*children):
+    each = Each("each", children)
+    outcome = Agent(Machine("parent", each.on(Joined).to(done), initial=each)).run()
+    return outcome.event
+
+
+def returning(name, event):
+    work = state(name="work")(lambda run, _: event)
+    return Machine(name, work.on(type(event)).to(done), initial=work)
+
+
+def test_joined_tells_apart_results_that_have_one_tag():
+    class Count(Event, tag="Result"):
+        n: int
+
+    class Text(Event, tag="Result"):
+        text: str
+
+    mine = own_event("Failed", reason=(str, ...))
+    results = [Count(n=1), Text(text="a"), mine(reason="no")]
+    joined = joined_by(
+        *(returning(str(n), event) for n, event in enumerate(results)), single(lambda run, _: 1 / 0)
+    )
+    assert [joined.results(type(event)) for event in results] == [[event] for event in results]
+    assert [failure.error for failure in joined.results(Failed)] == ["ZeroDivisionError"]
 
 
 @virtual
