@@ -11,6 +11,7 @@ from stateward.engine import (
     Failure,
     Final,
     Group,
+    Hook,
     Joined,
     Machine,
     Message,
@@ -19,6 +20,7 @@ from stateward.engine import (
     Run,
     State,
     ToolCall,
+    ToolCallRequested,
     recover,
     state,
     tool,
@@ -41,14 +43,14 @@ class Remark(Event, tag="SimulatedRemark"): ...
 class Worked(Event, tag="SimulatedWorked"): ...
 
 
-async def effect(run, name):
+async def effect(run, name, owner=None):
     """A request to the outside world. It may be refused before it lands, or lose its reply afterwards."""
     process = run.deps()
     simulation = process.simulation
     await process.go_on()
     if simulation.strikes("refused call"):
         raise Failure("transient", "refused")
-    simulation.effects.append((run.id, name, run.key))
+    simulation.effects.append((owner or run.id, name, run.key))
     await anyio.sleep(simulation.latency() * 3)
     await process.go_on()
     if simulation.strikes("unanswered call"):
@@ -148,6 +150,36 @@ def order(name, children, join):
     )
 
 
+def release():
+    """A group that is retried as a whole, with a call and children that must not be made again."""
+
+    async def tag(run: Run) -> None:
+        await effect(run, "tag")
+
+    @state(repeatable=True)
+    async def commit(run, event) -> Worked:
+        await run.call(tag)
+        return Worked()
+
+    @state(repeatable=True)
+    async def test(run, event) -> Worked:
+        if run.log.count(Failed) < 2:
+            raise Failure("transient", "a flaky test")
+        return Worked()
+
+    pack = Each("pack", parcel("parcel", None), over=lambda log, event: [Open()])
+    steps = Group("steps", commit, pack, test)
+    return Machine(
+        "release",
+        commit.on(Worked).to(pack),
+        pack.on(Joined).to(test),
+        test.on(Worked).to(done),
+        steps.on(Remark).stay(),
+        recover(steps, retry=Retry(attempts=4, wait=0.05), escalate=gave_up),
+        initial=steps,
+    )
+
+
 def crate():
     pack = Each("pack", parcel("parcel", None), over=lambda log, event: [Open()])
     return Machine("crate", pack.on(Joined).to(done), initial=pack)
@@ -157,6 +189,21 @@ def crate():
 async def refund(run: Run, order: str, amount: int) -> str:
     """Pay an order back."""
     await effect(run, f"refund {order}")
+    return "Refunded."
+
+
+class OneRefundAChat(Hook):
+    points = ("tool",)
+
+    def before(self, call):
+        if call.run.log.count(ToolCallRequested):
+            raise Failure("denied", "this chat has had its refund")
+
+
+@tool(name="refund", approval=lambda args: args.amount > 100, hooks=[OneRefundAChat()])
+async def only_refund(run: Run, order: str, amount: int) -> str:
+    """Pay an order back."""
+    await effect(run, "the refund", owner=run.id.partition("/")[0])
     return "Refunded."
 
 
@@ -189,5 +236,7 @@ MACHINES = {
     "timed order": order("order", parcel("parcel", 0.9), "all"),
     "race": order("order", parcel("parcel", None), "first"),
     "nested order": order("order", crate(), "all"),
+    "release": release(),
     "assistant": assistant(Clerk(), tools=[refund]),
+    "careful assistant": assistant(Clerk(), tools=[only_refund]),
 }

@@ -62,6 +62,7 @@ class Simulation:
         self.scheduler = Scheduler("trio" if seed % 10 == 9 else "asyncio", seed)
         self.kind = chance.choice(list(MACHINES))
         self.machine, self.local = MACHINES[self.kind], chance.random() < 0.35
+        self.is_chat = self.kind.endswith("assistant")
         self.hooks = [SlowStart()] if chance.random() < 0.3 else []
         self.faults = [fault for fault in FAULTS if chance.random() < 0.4]
         self.slowness = chance.choice((0.03, 0.15))
@@ -217,9 +218,7 @@ class Simulation:
             content=f"{actor} {chance.choice(('500', '500', '500 600', '20 500', '20'))}"
         )
         if request.verb == "start":
-            return lambda agent: agent.arun(
-                query if self.kind == "assistant" else Open(), id=run, actor=actor
-            )
+            return lambda agent: agent.arun(query if self.is_chat else Open(), id=run, actor=actor)
         if request.verb == "resume":
             return lambda agent: agent.aresume(run)
         if request.verb == "fork":
@@ -235,7 +234,7 @@ class Simulation:
             request.run = child
         if request.verb == "cancel":
             return lambda agent: agent.acancel(request.run, actor=actor)
-        if self.kind != "assistant":
+        if not self.is_chat:
             event = chance.choices(
                 (Yes(), No(), Remark()), (1, 1, 1) if self.kind in ("vote", "review") else (4, 1, 1)
             )[0]
