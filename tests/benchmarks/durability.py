@@ -1,6 +1,12 @@
-"""What durability costs, and whether it holds: `python -m tests.benchmarks.durability [storage|monitor|kills]`."""
+"""What durability costs, and whether it holds.
 
+`python -m tests.benchmarks.durability [storage|monitor|kills|postgres-kills] [--kills 1000] [--seed 7]`
+"""
+
+import argparse
+import contextlib
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -12,6 +18,7 @@ from pathlib import Path
 import anyio
 
 from stateward.engine import Agent, Machine, State, fold
+from tests.support import kills, postgres
 from tests.support.kit import Go, Note
 
 
@@ -75,20 +82,43 @@ def resuming(folder):
     )
 
 
-def kills(folder):
-    command = [sys.executable, "-m", "tests.support.kills", folder, "1000", "7"]
-    found = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    print(json.dumps(found, indent=2))
-    assert found["exits"] == {"0": 1}
-    assert not any(found["faults"].values())
+def killing(count, seed, on_postgres):
+    """If it finds a fault it keeps its folder, with the store or a dump of it."""
+    folder, started, found = Path(tempfile.mkdtemp(prefix="stateward-kills-")), time.monotonic(), None
+    with postgres.Server() if on_postgres else contextlib.nullcontext() as server:
+        try:
+            found = kills.run(folder, count, seed, *([server.url()] if server else []))
+            print(json.dumps(found | {"seconds": round(time.monotonic() - started)}, indent=2))
+        finally:
+            if found and not found["faults"]:
+                shutil.rmtree(folder)
+            else:
+                if server:
+                    dump = [postgres.programs() / "pg_dump", "--file", folder / "runs.sql", server.url()]
+                    subprocess.run(dump, check=True)
+                print(f"The store and the workers' files are kept in {folder}.", file=sys.stderr)
+    return found["faults"]
 
 
-def main(chosen=()):
-    parts = {"storage": storage, "monitor": resuming, "kills": kills}
-    for name in chosen or parts:
-        with tempfile.TemporaryDirectory() as folder:
-            parts[name](Path(folder))
+def main():
+    costs, stores = {"storage": storage, "monitor": resuming}, {"kills": False, "postgres-kills": True}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join([*costs, *stores])}; by default all")
+    parser.add_argument("--kills", type=int, default=1_000)
+    parser.add_argument("--seed", type=int, default=7)
+    options, failed = parser.parse_args(), []
+    for name in options.parts or [*costs, *stores]:
+        if name in costs:
+            with tempfile.TemporaryDirectory() as folder:
+                costs[name](Path(folder))
+        elif name not in stores:
+            parser.error(f"there is no part {name!r}")
+        elif stores[name] and not postgres.programs():
+            print(f"{name}: skipped, since PostgreSQL's server programs were not found")
+        elif killing(options.kills, options.seed, on_postgres=stores[name]):
+            failed.append(name)
+    sys.exit(f"found faults: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()
