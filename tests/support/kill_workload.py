@@ -164,11 +164,14 @@ async def dawdle(call):
         await anyio.sleep(random.random() * 0.03)
 
 
+def with_short_lease(store):
+    return PostgresStore(store, lease=LEASE, connections=2) if "://" in str(store) else store
+
+
 @contextlib.asynccontextmanager
 async def serving(machines, folder, store, hooks=()):
     """An agent for each machine, all serving."""
-    if "://" in str(store):
-        store = PostgresStore(store, lease=LEASE, connections=2)
+    store = with_short_lease(store)
     async with contextlib.AsyncExitStack() as stack:
         agents = [Agent(machine, store=store, deps=folder, hooks=hooks) for machine in machines]
         for agent in agents:
@@ -281,6 +284,6 @@ async def work(folder, store, seed, customers):
 
 async def race(folder, store, seed):
     """Racers are processes of their own, since a busy worker would come late to every race."""
-    async with serving([reviews], folder, store) as (agent,), anyio.create_task_group() as group:
+    async with Agent(reviews, store=with_short_lease(store)) as agent, anyio.create_task_group() as group:
         group.start_soon(race_for_reviews, Client(agent, folder, random.Random(seed), receipts="reviewed"))
         await die_with_parent()
