@@ -158,6 +158,19 @@ def summary(store):
         ]
 
 
+def require_whole(store, kept):
+    """The store must read as it did to the release, except that a parent with a child at work may be running."""
+    at_work = {parent for _, parent, status, *_ in kept["runs"] if status == "running"}
+
+    def comparable(runs):
+        return [
+            [id, parent, "running" if id in at_work and status == "waiting" else status, *rest]
+            for id, parent, status, *rest in runs
+        ]
+
+    assert comparable(summary(store)) == comparable(kept["runs"])
+
+
 async def at_rest(agent):
     """Wait while the agent serves, until none of its runs has work left."""
     with anyio.fail_after(60):

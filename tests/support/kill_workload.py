@@ -249,7 +249,7 @@ async def race_for_reviews(client):
 async def keep_calling(errand, client, newest, spread):
     """Callers pick among the newest few runs, so those of two workers often meet. A caller may give up waiting."""
     while True:
-        with anyio.move_on_after(client.chance.expovariate(1 / 0.4)):
+        with anyio.move_on_after(client.chance.expovariate(1 / 0.2) if client.maybe(0.3) else None):
             await errand(client, client.chance.randrange(max(newest() - spread, 0), newest()))
 
 

@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, Archive
-from tests.support.in_flight import FIXTURES, Outside, Remark, at_rest, carry_on, chats, orders, summary
+from tests.support.in_flight import FIXTURES, Outside, Remark, at_rest, carry_on, chats, orders, require_whole
 
 pytestmark = pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)
 
@@ -29,7 +29,7 @@ def released(request, folder, tmp_path):
 
 @pytest.mark.parametrize("served", [False, True], ids=["resumed", "served"])
 def test_a_killed_workers_store_opens_whole_and_its_runs_carry_on(released, served):
-    assert summary(released.store) == released.kept["runs"]
+    require_whole(released.store, released.kept)
     outside = Outside(released.kept["effects"])
 
     async def serve(machine):
@@ -61,5 +61,5 @@ def test_an_export_of_a_killed_workers_store_imports_whole_and_its_runs_carry_on
         Agent(chats(), store=location, deps=outside) as chat,
     ):
         assert Archive(location).import_(file) == [id for id, *_ in kept["runs"]]
-        assert summary(location) == kept["runs"]
+        require_whole(location, kept)
         carry_on(shop, chat, outside, kept)

@@ -9,7 +9,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import UnsandboxedWorkflowRunner
 
 from stateward.engine import Agent
-from tests.support.in_flight import FIXTURES, Outside, carry_on, chats, orders, summary
+from tests.support.in_flight import FIXTURES, Outside, carry_on, chats, orders, require_whole
 from tests.support.temporal import Impostor, replay
 
 pytestmark = pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: folder.name)
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.parametrize("folder", FIXTURES, ids=lambda folder: fold
 def restore(folder, store):
     store.write_bytes(gzip.decompress((folder / "temporal.db.gz").read_bytes()))
     kept = json.loads((folder / "temporal.json").read_text())
-    assert summary(store) == kept["runs"]
+    require_whole(store, kept)
     return kept
 
 
@@ -34,7 +34,7 @@ def test_a_releases_histories_replay(folder, tmp_path):
             replay(agent, *(histories[id] for id in ids))
             replayed += ids
     assert sorted(replayed) == sorted(histories)
-    assert summary(store) == kept["runs"]
+    require_whole(store, kept)
 
     with Agent(orders, store=store) as agent, pytest.raises(workflow.NondeterminismError):
         replay(agent, histories["waiting"], workflows=[Impostor], workflow_runner=UnsandboxedWorkflowRunner())

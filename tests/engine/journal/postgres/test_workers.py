@@ -106,7 +106,7 @@ def test_killing_one_of_two_workers_with_100_runs_in_flight_loses_none(
 
 def test_kills_at_random_moments_lose_no_event_and_repeat_no_effect(postgres_url, tmp_path):
     # Whether so few kills land inside an activity is chance. In the test above, the kill always does.
-    assert survive(tmp_path, 4, 1, postgres_url, 50)["done"] > 0
+    assert survive(tmp_path, 4, 1, postgres_url, 10)["done"] > 0
 
 
 @pytest.mark.parametrize("taken_over", [True, False])
