@@ -39,7 +39,7 @@ export function actionButtons(send) {
   /** Have every button wait again, because what is around it has changed. */
   function unsettle() {
     for (const seen of buttons.values()) seen.since = performance.now();
-    update();
+    queueMicrotask(update); // not at once, which would drop a new button that is not yet in the explorer
   }
 
   /** `request()` gives what to send. After that, this button and those beside it do nothing until `release`. */

@@ -162,6 +162,14 @@ def test_the_buttons_work_after_the_notebook_has_taken_the_cell_away_and_put_it_
     assert explorer.sent == [("approve", explorer.calls[0])]
 
 
+def test_a_card_that_replaces_another_can_be_answered(explorer):
+    explorer.page.get_by_role("button", name="Open").last.click(force=True)
+    explorer.wait(1)
+    explorer.point_at("Approve")
+    explorer.click()
+    assert explorer.sent == [("approve", explorer.calls[2])]
+
+
 def test_a_call_that_the_reader_scrolls_to_can_be_answered_at_once(explorer):
     explorer.page.locator(".asks").evaluate("list => list.scrollTop = 999")
     explorer.page.get_by_role("button", name="Approve").last.click(force=True)
