@@ -63,7 +63,7 @@ class Course:
         try:
             detail = self._detail(table.opening, event, now)
         except GuardRaised as raised:
-            raise raised.__cause__ or raised from None
+            raise raised.error from None
         if sender.earlier_work:
             detail["earlier_work"] = sender.earlier_work
         self.hooks_due, self.has_hooks = ((), table.first_enters), table.opening.has_hooks
@@ -302,14 +302,14 @@ class Course:
                 try:
                     self._route(event, record.payload, now, "outside", sender, held=seq)
                 except GuardRaised as raised:
-                    failure = self.blame(raised.__cause__ or raised, "guard", raised.name)
+                    failure = self.blame(raised.error, "guard", raised.name)
                     self.fail(failure, now)
 
     def _guard_raised(
         self, raised: GuardRaised, event: Event, now: float, origin: Origin, sender: Sender | None = None
     ) -> None:
         self.late(event, now, origin, sender)
-        failure = self.blame(raised.__cause__ or raised, "guard", raised.name)
+        failure = self.blame(raised.error, "guard", raised.name)
         self.fail(failure, now, "engine" if origin == "outside" else origin)
 
     def _route(
@@ -381,7 +381,7 @@ class Course:
         try:
             return self._deadline(node, label, position.entering, position.entry.time)
         except GuardRaised as raised:
-            why = self.blame(raised.__cause__ or raised, "guard", raised.name).message
+            why = self.blame(raised.error, "guard", raised.name).message
             raise MachineChanged(
                 f"{node.name!r} has a new timer, {raised.name!r}, which fails for run {position.run!r}: {why}"
             ) from None

@@ -37,6 +37,10 @@ class GuardRaised(Exception):
     def __init__(self, name: str) -> None:
         self.name = name
 
+    @property
+    def error(self) -> BaseException:
+        return self if self.__cause__ is None else self.__cause__  # an exception may be falsy
+
 
 class _State(transitions.State):
     """Leaving or entering it names the states whose hooks are due, without an INFO line in the user's log."""
