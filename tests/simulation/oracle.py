@@ -100,12 +100,14 @@ def _breaks_in_the_chain(head, records):
         if record.type == "Failed" and data["kind"] == "bug" and data["error"] != "LookupError":
             yield f"{where} is a bug: {data['message']}"
         if record.type == "ChildEnded":
-            children[data["child"]["id"]] += 1
+            children[record.cause, data["child"]["id"]] += 1  # a retry hears again of those that were done
         state = record.target or state
         entered.add(state)
         ended = ended or record.kind == "end" or "status" in record.detail
     yield from (
-        f"{head.id} heard {count} times that {child} ended" for child, count in children.items() if count > 1
+        f"{head.id} heard {count} times that {child} ended"
+        for (_, child), count in children.items()
+        if count > 1
     )
     if (len(records), state, ended) != (head.seq, head.state, head.status in ENDED):
         yield f"the head of {head.id} says {head.status} in {head.state}, and its records do not"
