@@ -26,7 +26,7 @@ def failure(step: Step) -> str | None:
     """What went wrong, if the event is a `Failed`. Its subclasses have other tags, but the same fields."""
     data = step["data"]
     is_users = not step["detail"].get("class", "stateward.engine.").startswith("stateward.engine.")
-    is_ours = step["type"] == "Failed" and not is_users and data.keys() >= {"kind", "message"}
+    is_ours = step["type"] == "Failed" and not is_users and (not data or "kind" in data)
     if not is_ours and not data.keys() >= {"kind", "message", "attempt", "traceback"}:
         return None
     return ": ".join(str(data[key]) for key in ("kind", "message") if data.get(key))

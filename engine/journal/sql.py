@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 ENTRY = "FROM entries WHERE space == ? AND key == ?"
 KEPT_WITH_A_RUN = ("records", "texts", "keys", "snapshots", "mail", "entries")
+ALLOW_DELETE = "UPDATE runs SET version = -1"
+"""The schema refuses to delete any other run, so that a worker of format 1 cannot."""
 _MAIL = "SELECT id, run, body, refusal FROM mail"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from stateward.engine.journal import rows, search, texts
 from stateward.engine.journal.owners import Owners
-from stateward.engine.journal.sql import ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
+from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
 from stateward.engine.journal.sqlite_file import Database
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
@@ -93,6 +93,7 @@ class SQLiteStore(SQLStore):
                 if not db.execute(f"SELECT 1 FROM runs {_SAME_RUN}", (head.id, head.version)).fetchall():
                     return False
             ids = [(head.id,) for head in heads]
+            db.executemany(f"{ALLOW_DELETE} WHERE id = ?", ids)
             db.executemany("DELETE FROM runs WHERE id = ?", ids)
             for table in KEPT_WITH_A_RUN:
                 db.executemany(f"DELETE FROM {table} WHERE run = ?", ids)

@@ -59,6 +59,7 @@ MIGRATIONS: list[Sequence[str]] = [
         # A worker of format 1 that still has the file open sets no version, so its writes would pass unnoticed.
         f"CREATE TRIGGER fence_insert BEFORE INSERT ON runs WHEN NEW.version = 1 {_OLD_WORKER}",
         f"CREATE TRIGGER fence_update BEFORE UPDATE ON runs WHEN NEW.version = OLD.version {_OLD_WORKER}",
+        f"CREATE TRIGGER fence_delete BEFORE DELETE ON runs WHEN OLD.version <> -1 {_OLD_WORKER}",
     ),
 ]
 

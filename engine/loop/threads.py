@@ -1,5 +1,6 @@
 """Plain functions, run so that they block no other run."""
 
+import _thread
 import contextlib
 import inspect
 import threading
@@ -51,10 +52,11 @@ async def in_store_thread(work: Callable[[], T]) -> T:
 
 
 def start(work: Callable[[], None]) -> None:
-    """Run in a daemon thread that nothing waits for. trio keeps a cache of threads, which needs no trio loop."""
-    import trio
-
-    trio.lowlevel.start_thread_soon(work, lambda outcome: outcome.unwrap(), name="stateward commit")
+    """Run in a daemon thread that nothing waits for. `Thread.start` would block until the thread had run."""
+    try:
+        _thread.start_new_thread(work, ())
+    except RuntimeError:  # the interpreter is exiting
+        work()
 
 
 async def _in_thread(

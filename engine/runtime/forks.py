@@ -92,8 +92,8 @@ def _copy(world: World, original: Head, at: int, new: str, parent: str | None) -
     writes = [Write(head, [*copied, note], None)]
     for child in kept:
         copies = _copy(world, child, child.seq, new + child.id.removeprefix(original.id), new)
-        is_news = child.status in ENDED and int(child.id.rpartition(".")[2]) not in position.children
-        if is_news and head.awaits:
+        is_noted = int(child.id.rpartition(".")[2]) in position.children
+        if head.awaits and copies[0].head.status in ENDED and not is_noted:
             copies[0].wake = wake_body(copies[0].head.id)
         writes += copies
     return writes

@@ -9,12 +9,14 @@ CREATE FUNCTION refuse_old_worker() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     RAISE 'a newer Stateward has upgraded this store, so upgrade this program';
 END $$;
--- The trigger is for a call of the old `commit_writes` that began before this migration and waited for it.
 CREATE FUNCTION fence() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM refuse_old_worker();
 END $$;
-CREATE TRIGGER fence BEFORE UPDATE ON runs FOR EACH ROW WHEN (NEW.version = OLD.version) EXECUTE FUNCTION fence();
+-- For a call of the old `commit_writes` that began before this migration and waited for it.
+CREATE TRIGGER fence_update BEFORE UPDATE ON runs FOR EACH ROW WHEN (NEW.version = OLD.version)
+EXECUTE FUNCTION fence();
+CREATE TRIGGER fence_delete BEFORE DELETE ON runs FOR EACH ROW WHEN (OLD.version <> -1) EXECUTE FUNCTION fence();
 
 -- A group commit is one statement, so a worker that stalls holds no lock on a run. Runs are locked in the order
 -- of their ids and keys after them, so that two groups never wait for each other. `failed` counts from 1.

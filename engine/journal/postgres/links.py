@@ -21,6 +21,7 @@ import psycopg
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.journal.postgres.server import Connection, Server
+from stateward.engine.loop import forking
 
 T = TypeVar("T")
 
@@ -36,6 +37,13 @@ class Link:
         self._process = os.getpid()
         self._name = secrets.token_hex(12)
         self._serials = itertools.count(1)
+        forking.register(self)
+
+    def after_fork(self) -> None:
+        """The server notices a killed worker by its sockets closing, so the child must not keep them open."""
+        if self._db is not None and not self._db.closed:
+            with open(os.devnull, "rb") as nothing:
+                os.dup2(nothing.fileno(), self._db.fileno(), inheritable=False)
 
     def receipt(self) -> tuple[str, int]:
         return self._name, next(self._serials)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.journal import rows, texts
-from stateward.engine.journal.sql import ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
+from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
 if TYPE_CHECKING:
@@ -163,6 +163,7 @@ class PostgresStore(SQLStore):
             lock = f"SELECT id, version FROM {given} JOIN runs ON id == given ORDER BY id FOR UPDATE OF runs"
             if set(db.execute(lock, (ids,))) != expected:
                 return False
+            db.execute(f"{ALLOW_DELETE} FROM {given} WHERE id == given", (ids,))
             db.execute(f"DELETE FROM runs USING {given} WHERE id == given", (ids,))
             for table in KEPT_WITH_A_RUN:
                 db.execute(f"DELETE FROM {table} USING {given} WHERE run == given", (ids,))

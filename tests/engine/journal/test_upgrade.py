@@ -73,7 +73,13 @@ def test_an_old_worker_goes_on_until_the_first_new_write_and_can_change_nothing_
 
         assert agent.send("r", Note(text="new")).status == "waiting"
         before = [(run.id, run.status, run.records) for run in archive.runs(children=True)]
-        for write in ("send('r', Note())", "cancel('gone')", "run(Go(), id='another')", "fork('r')"):
+        for write in (
+            "send('r', Note())",
+            "cancel('gone')",
+            "run(Go(), id='another')",
+            "fork('r')",
+            "delete('gone')",
+        ):
             assert "a newer Stateward has upgraded" in old(f"agent.{write}")
         assert "from a newer Stateward" in old("Archive(sys.argv[1])")
         assert [(run.id, run.status, run.records) for run in archive.runs(children=True)] == before

@@ -80,12 +80,12 @@ def test_mistaken_calls_say_what_to_write():
 
 def test_metadata_has_a_limit_however_it_is_built_up():
     agent = Agent(asking(lambda ask: ask.on(Note).stay()))
-    with pytest.raises(NotStorable, match="the limit is 64,000"):
-        agent.run(id="r", metadata={"file": "x" * 64_000})
-    agent.run(id="r", metadata={"file": "x" * 40_000})
-    with pytest.raises(EventRefused, match="would be over 64,000 bytes"):
-        agent.send("r", Note(), metadata={"another": "x" * 40_000})
-    assert len(agent.send("r", Note(), metadata={"file": "y" * 40_000}).records) == 2
+    with pytest.raises(NotStorable, match="the limit is 256,000"):
+        agent.run(id="r", metadata={"file": "x" * 256_000})
+    agent.run(id="r", metadata={"file": "x" * 150_000})
+    with pytest.raises(EventRefused, match="would be over 256,000 bytes"):
+        agent.send("r", Note(), metadata={"another": "x" * 150_000})
+    assert len(agent.send("r", Note(), metadata={"file": "y" * 150_000}).records) == 2
 
 
 def test_a_memory_that_is_empty_is_still_used():

@@ -109,10 +109,11 @@ def test_groups_in_any_order_with_the_same_keys_never_deadlock(store, postgres):
             store.commit([write(r.run, records=[r]) for r in keyed])
             store.put("s", [Entry(str(n), "1") for n in order[::7]])
 
+    earlier = len(postgres.log())  # other tests provoke deadlocks
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(commit, range(4)))
     assert len(store.heads(Query())) == 5 * 6 * 60
-    assert "deadlock" not in postgres.log()
+    assert "deadlock" not in postgres.log()[earlier:]
 
 
 def test_a_locked_table_is_named_and_then_recovers(postgres, postgres_url):

@@ -1,5 +1,6 @@
 """Real processes that share a server, and are killed, paused or left without it."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -225,3 +226,19 @@ def test_workers_forked_after_the_store_was_opened_leave_its_connections_alone(p
             print([os.waitpid(pid, 0)[1] for pid in children], store.entries("s"), backend() == parents)
     """)
     assert out == "[0, 0, 0] {'n': '80'} True"
+
+
+def test_a_forked_child_does_not_keep_a_killed_workers_connections_open(postgres, postgres_url):
+    program = """if True:
+        import os, sys
+        from stateward.engine import PostgresStore
+        store = PostgresStore(sys.argv[1], lease=600)
+        print(store.enlist(), flush=True)
+        if os.fork():
+            os._exit(0)
+        sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program, postgres_url], **pipes) as worker:
+        owner = worker.stdout.readline().strip()
+        with contextlib.closing(PostgresStore(postgres_url)) as store:
+            until(lambda: owner and not store.alive(owner), seconds=30)
