@@ -1,36 +1,44 @@
 """Races that the simulation found, each as the smallest story that shows it."""
 
+import contextlib
+import threading
+
 import anyio
 import pytest
 
-from stateward.engine import Agent, EventRefused, Final, Hook, Machine, State
+from stateward.engine import Agent, EventRefused, Final, Hook, Machine, MemoryStore, State
 from tests.support.families import items, joining
-from tests.support.kit import Answer, Go, Note, asking, done, eventually
+from tests.support.kit import Answer, Go, Note, asking, done, eventually, kinds
 
 
 @pytest.mark.anyio
-async def test_a_cancel_queued_behind_a_send_that_loses_is_not_lost(location):
-    ask, rework = State("ask"), State("rework")
+async def test_a_cancel_queued_behind_a_send_that_loses_is_not_lost():
+    class Slow(MemoryStore):
+        local = volatile = False
+
+        def commit(self, writes, **options):
+            if any(record.type == "Answer" for write in writes for record in write.records):
+                under_way.set()
+                overtaken.wait(30)
+            return super().commit(writes, **options)
+
+    async def answer():
+        with contextlib.suppress(EventRefused):
+            await mine.asend("r", Answer())
+
+    ask, rework, store = State("ask"), State("rework"), Slow()
     rows = [ask.on(Answer).to(Final("accepted")), ask.on(Note).to(rework), rework.on(Go).to(done)]
-    mine, theirs = (Agent(Machine("m", rows, initial=ask), store=location) for _ in range(2))
-
-    async def send(agent, id, event, delay):
-        for _ in range(delay):
-            await anyio.lowlevel.checkpoint()
-        try:
-            await agent.asend(id, event)
-        except EventRefused:
-            return
-
-    for n in range(12):
-        await mine.arun(id=(id := str(n)))
-        async with anyio.create_task_group() as group:
-            group.start_soon(send, theirs, id, Note(), n % 4)
-            group.start_soon(send, mine, id, Answer(), n // 4)
-            await anyio.lowlevel.checkpoint()
-            assert (await mine.acancel(id)).status in ("done", "cancelled")
-        records = mine.get(id).records
-        assert [record.source for record in records[1:]] == [record.target for record in records[:-1]]
+    mine, theirs = (Agent(Machine("m", rows, initial=ask), store=store) for _ in range(2))
+    under_way, overtaken = threading.Event(), threading.Event()
+    await mine.arun(id="r")
+    async with anyio.create_task_group() as group:
+        group.start_soon(answer)
+        await eventually(under_way.is_set)
+        group.start_soon(mine.acancel, "r")
+        await anyio.wait_all_tasks_blocked()
+        await theirs.asend("r", Note())
+        overtaken.set()
+    assert kinds(mine.get("r"))[1:] == [("move", "Note"), ("end", "Cancelled")]
 
 
 @pytest.mark.anyio
