@@ -11,7 +11,7 @@ from stateward.engine.core.introspect import label_of
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.breaches import Breaches
 from stateward.engine.core.proof.finish import traps
-from stateward.engine.core.proof.inputs import missing_inputs
+from stateward.engine.core.proof.inputs import missing_inputs, refused_by_children
 from stateward.engine.core.proof.moves import Moves, children_of
 from stateward.engine.core.proof.report import Finding, Report, Rule
 from stateward.engine.core.proof.walks import Exits, Move, Path, components
@@ -134,6 +134,8 @@ class _Proof:
                 nearest.setdefault(owner, leaf)
         for owner, leaf in nearest.items():
             members = [member for member in moves.within[owner] if member.kind != "final"]
+            # A group's verify state is outside the group, but leaves by copies of its rows.
+            members += [node for node in moves.nodes if moves.table.verified.get(node.name) == owner.name]
             for label, row in owner.rows.items():
                 # `recover` copies a state's rows to its verify state. Only the original is worth reporting.
                 if row.recovery or row.timer or any(moves.can_occur(member, row.event) for member in members):
@@ -157,6 +159,12 @@ class _Proof:
                 f"{accepted(target)} to take and the row fails. {fix}"
             )
             yield severity, message, missing.path
+        for move, event, child in refused_by_children(moves):
+            message = (
+                f"{self.names[move.target]!r} hands {event.__name__} to {child.name!r}, which cannot start: "
+                f"{child.first.name!r} takes {accepted(child.first)}. Give the Each over= to make that event."
+            )
+            yield "warning", message, moves.search.by(move)
 
     def _unrouted_hooks(self, moves: Moves) -> Iterator[tuple[str, Path]]:
         """A hook's failure is routed in the state being entered, even if it is an exit hook of the last one."""

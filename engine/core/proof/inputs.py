@@ -1,16 +1,18 @@
-"""Rows with `again=True` that can be taken before their target has had an input.
+"""Rows that hand a state, or the child of an `Each`, an event that it does not accept.
 
-Such a row hands the target its own event instead. If the target does not accept that event, the run fails.
+A row with `again=True` hands on its own event if it is taken before its target has had an input.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from stateward.engine.core.events import Event, family
 from stateward.engine.core.faults import accepts, always_accepts
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.walks import Move, Path, Search, by_source
 from stateward.engine.core.rows import History
-from stateward.engine.core.table import Edge, Node
+from stateward.engine.core.states import Each
+from stateward.engine.core.table import Edge, Node, Table
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,17 @@ def missing_inputs(moves: Moves) -> Iterator[MissingInput]:
     for edge, move in candidates.items():
         if path := paths.avoiding_target(edge, move.target):
             yield MissingInput(edge, [*path, move], always=not paths.can_precede(move.target, edge.source))
+
+
+def refused_by_children(moves: Moves) -> Iterator[tuple[Move, type[Event], Table]]:
+    """Moves into an `Each` with no `over=`, with an event that a child surely cannot start with."""
+    for move in moves.all:
+        each = move.target.state
+        if isinstance(each, Each) and not each._over and move.edge and not move.edge.row.again:
+            event = move.edge.row.event
+            for child in each._machines:
+                if not any(accepts(child._table.first, kind) for kind in family(event)):
+                    yield move, event, child._table
 
 
 class _Paths:

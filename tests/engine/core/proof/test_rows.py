@@ -24,6 +24,7 @@ from stateward.engine import (
     recover,
     state,
 )
+from stateward.engine.correction import Switch
 from tests.support.every_run import Moment, Oracle, explore
 from tests.support.tables import Again, Done, Go, done, failed, maybe, working
 
@@ -112,6 +113,32 @@ def test_a_row_for_an_internal_event_that_nothing_produces_is_a_warning(owner, e
     source = {s.name: s for s in (work, untyped, ask, each, group)}[owner]
     machine = Machine("m", rows, source.on(event).to(failed), initial=work)
     assert [level for level, _ in found(machine, "dead row")] == ["warning"] * is_dead
+
+
+@pytest.mark.parametrize("in_switch", [False, True])
+def test_a_groups_row_for_what_its_verify_returns_is_not_dead(in_switch):
+    @state
+    async def work(run, event) -> Done:
+        raise ConnectionResetError
+
+    group, terms = Group("group", work), {"verify": lambda run, failure: Inner(), "escalate": failed}
+    first = Switch("switch", group, **terms) if in_switch else group
+    recovery = first.rows if in_switch else recover(group, **terms)
+    machine = Machine("m", work.on(Done).to(done), group.on(Inner).to(done), recovery, initial=first)
+    assert Agent(machine).run().path[-2:] == ["group.verify", "done"]
+    assert machine.check(strict=True)
+
+
+@pytest.mark.parametrize(
+    ("takes", "over", "fails"),
+    [(Go, None, True), (Done, None, False), (Event, None, False), (Go, lambda log, event: [Go()], False)],
+)
+def test_an_each_that_hands_its_child_an_event_that_it_cannot_take_is_a_warning(takes, over, fails):
+    work, first = taking("work", Event), taking("first", takes)
+    each = Each("each", Machine("child", first.on(Done).to(done), initial=first), over=over)
+    machine = Machine("m", work.on(Done).to(each), each.on(Joined).to(done), initial=work)
+    assert found(machine, "no input") == [("warning", ("work", "each"))] * fails
+    assert getattr(Agent(machine).run().event, "ok", False) is not fails
 
 
 def test_a_dead_row_of_a_child_is_reported_once_though_a_verify_state_copies_it():
