@@ -4,6 +4,7 @@ Nothing here may raise, whatever the exception is like: the run would be left wi
 """
 
 import contextlib
+import json
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -71,6 +72,8 @@ def blame(
                 source == "activity" and not (repeatable or rejects_an_answer(origin, work))
             ):
                 found = BAD_DATA
+        elif source == "tool" and found == BUG and isinstance(origin, json.JSONDecodeError):
+            found = BAD_DATA
         elif found.kind in ("transient", "permanent") and not found.stated and _follows_a_lost_reply(shown):
             found = found._replace(kind="unknown")
         return found._replace(kind="transient") if found.kind == "unknown" and repeatable else found

@@ -11,8 +11,8 @@ from typing import Any
 
 from stateward.engine.core.errors import FailureKind
 from stateward.engine.core.printable import describe
-from stateward.engine.correction.diagnosis.kinds import CUT_OFF, NO_CONNECTION, PERMANENT, Diagnosis
-from stateward.engine.correction.diagnosis.trace import Trace, read
+from stateward.engine.correction.diagnosis.kinds import BAD_DATA, CUT_OFF, NO_CONNECTION, PERMANENT, Diagnosis
+from stateward.engine.correction.diagnosis.trace import HTTPX, MODEL_SDKS, Trace, package_of, read
 from stateward.engine.models.failures import kind_of_status, retry_after
 
 _STATUS_PATHS = (
@@ -109,6 +109,19 @@ def aiohttp_status(error: BaseException) -> Diagnosis | None:
     # aiohttp reports a reply that it could not parse as a status 400, caused by its parser's error.
     from_parser = str(read(type(error.__cause__), "__module__")).startswith("aiohttp.http_exceptions")
     return CUT_OFF if from_parser else http_status(error)
+
+
+def unreadable_reply(error: BaseException) -> Diagnosis | None:
+    """An error from reading a response as JSON. An error page goes by its status."""
+    trace = Trace(error)
+    replies = trace.variables(f"{HTTPX} {MODEL_SDKS} requests urllib3 aiohttp", "self", "json")
+    files = trace.variables("json", "fp", "load")
+    replies += [file for file in files if package_of(type(file)) in ("http", "urllib3", "botocore")]
+    return (http_status(replies[0]) or BAD_DATA) if replies else None
+
+
+def xmlrpc_status(error: BaseException) -> Diagnosis:
+    return _of_status(read(error, "errcode"), read(error, "headers"))
 
 
 def urllib3_status(error: BaseException) -> Diagnosis:

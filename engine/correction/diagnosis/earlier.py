@@ -48,6 +48,8 @@ def was_sent_before(trace: Trace, is_lost_reply: Callable[[BaseException], bool]
     methods = _methods(trace)
     if methods and methods <= _IDEMPOTENT:
         return False
+    if any(trace.variables("xmlrpc", "i", "request")):  # it sends again once if the connection drops
+        return True
     return _model_sdk_retried(trace) or _botocore_retried(trace) or _redis_retried(trace)
 
 

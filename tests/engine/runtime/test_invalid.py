@@ -96,7 +96,11 @@ def calling(function, **options):
     return retrying(work, **options)
 
 
-@pytest.mark.parametrize("then", OWN_ERRORS + NESTED_CALLS)
+async def read_html_as_json(run):
+    json.loads("<html>")
+
+
+@pytest.mark.parametrize("then", [*OWN_ERRORS, *NESTED_CALLS, read_html_as_json])
 @virtual
 async def test_a_tool_that_has_started_is_verified_under_its_own_key_and_not_repeated(then):
     refund, paid = refunding(then)

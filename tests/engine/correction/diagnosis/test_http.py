@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import json
+import urllib.request
+import xmlrpc.client
 
 import pytest
 
@@ -185,3 +187,56 @@ def test_a_tools_404_is_told_to_the_model_and_the_chat_goes_on():
         answer = Agent(assistant(model, tools=[find])).run(UserQueryReceived(content="Find it.")).event
     assert answer.content == "There is none."
     assert model.requests[1].messages[-1].content.startswith("Error: 404")
+
+
+def page(code=200, body=b"<html>", media=b"application/json"):
+    head = b"HTTP/1.1 %d X\r\nConnection: close\r\nContent-Type: %s\r\nContent-Length: %d\r\n\r\n"
+    return http(head % (code, media, len(body)) + body)
+
+
+async def read_json(client, url):
+    library = pytest.importorskip(client)
+    if client == "aiohttp":
+        async with library.ClientSession() as session, session.post(url) as reply:
+            await reply.json()
+    elif client == "urllib":
+        with urllib.request.urlopen(url, b"{}") as reply:
+            json.load(reply)
+    elif client in SDKS:
+        getattr(clients, f"with_{client}")(Request(url))
+    else:
+        library.request("POST", url).json()
+
+
+def failure_of_reading(client, step):
+    """The activity reads the reply itself, since a tool's JSON error is bad data wherever it comes from."""
+
+    async def work(run, event):
+        await read_json(client, f"http://127.0.0.1:{port}")
+
+    with serving(step) as port, Agent(single(work), loop="asyncio") as agent:
+        failure = agent.run().event
+    return failure.kind, failure.code
+
+
+@pytest.mark.parametrize(
+    "client", ["requests", "urllib3", "urllib", "aiohttp", "httpx", "openai", "anthropic"]
+)
+def test_a_reply_that_is_not_json_is_bad_data_unless_its_status_says_more(client):
+    assert failure_of_reading(client, page()) == ("unknown", "bad_data")
+    assert failure_of_reading(client, page(body=b"<p>caf\xe9</p>")) == ("unknown", "bad_data")
+    assert failure_of_reading(client, page(503)) == ("transient", "http_503")
+
+
+def test_aiohttps_refusal_of_a_content_type_is_bad_data():
+    assert failure_of_reading("aiohttp", page(media=b"text/html")) == ("unknown", "bad_data")
+
+
+def test_xmlrpc_goes_by_its_status_unless_it_sent_the_request_twice():
+    def pay(request):
+        with xmlrpc.client.ServerProxy(request.url) as server:
+            server.pay()
+
+    assert outcome(pay, serving(status(503))) == ("transient", "http_503")
+    assert outcome(pay, serving(status(404))) == ("permanent", "http_404")
+    assert outcome(pay, serving(http(), status(503))) == ("unknown", "http_503")
