@@ -137,7 +137,10 @@ class _Call:
             adapter = self.tool._result
             try:
                 text = self._write(result)
-            except ValueError:  # perhaps a lone surrogate, as in a file name that is not UTF-8
+            except ValueError:
+                text = None
+            # A lone surrogate, as in a file name that is not UTF-8, raises; but in a key it becomes U+FFFD.
+            if text is None or b"\xef\xbf\xbd" in text:
                 text = self._write(result := printable_copy(result))
             limit = self.run.driver.world.limits.payload
             if len(text) > limit:

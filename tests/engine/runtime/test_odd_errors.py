@@ -157,6 +157,8 @@ class Row(NamedTuple):
         (Path, Path),
         (list[str], lambda name: [name]),
         (dict[str, tuple[str, int]], lambda name: {name: (name, 1)}),
+        (dict[str, int], lambda name: {name: 1}),
+        (list, lambda name: [{name: 1}]),
         (File, lambda name: File(name=name)),
         (Entry, Entry),
         (Row, Row),
