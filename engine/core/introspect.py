@@ -112,6 +112,20 @@ def globals_read(function: FunctionType) -> dict[str, object]:
     return {name: function.__globals__[name] for name in sorted(names) if name in function.__globals__}
 
 
+@functools.lru_cache(maxsize=1024)
+def dotted_names(code: CodeType) -> frozenset[tuple[str, ...]]:
+    """The names such as `config.LIMIT` that some code reads, in parts. One that it may assign is left out."""
+    assigned = _names_used(code, "STORE_ATTR")
+    found: set[tuple[str, ...]] = set()
+    path: tuple[str, ...] = ()
+    for step in _steps(code):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and path and step.argval not in assigned:
+            found.add(path := (*path, step.argval))
+        elif step.opname != "EXTENDED_ARG":
+            path = (step.argval,) if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else ()
+    return frozenset(found)
+
+
 def constructor_arguments(
     cls: type, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> dict[str, object]:

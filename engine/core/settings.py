@@ -12,11 +12,13 @@ import hashlib
 import inspect
 import json
 import re
+import sys
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
-from types import FunctionType
+from pathlib import Path, PurePath
+from types import FunctionType, ModuleType
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -25,6 +27,7 @@ from stateward.diagrams.graph import Settings
 from stateward.engine.core.credentials import CREDENTIAL_WORDS, SECRET_NUMBER, SENSITIVE, is_plain_phrase
 from stateward.engine.core.introspect import (
     bound_values,
+    dotted_names,
     globals_read,
     is_built_in,
     label_of,
@@ -42,6 +45,7 @@ from stateward.engine.core.table import Node, Table
 Description = str | dict[str, Any]
 
 _DEEPEST = 6
+_SET_CHANGES = {"add", "clear", "discard", "pop", "remove", "update"}
 _TOOL_OPTIONS = ("timeout", "repeatable", "approval", "dependency", "verify")
 _NAMING_OPTIONS = {"points", "only", "dependency", "kinds", "settings", "max_tokens_field"}
 """Options that hold names, so that their text can be shown if it is a plain phrase."""
@@ -111,6 +115,10 @@ def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> D
             if show_text and is_plain_phrase(value)
             else f"text {_digest(_CREDENTIAL_IN_URL.sub('', value))}"
         )
+    if isinstance(value, range):
+        return repr(value)
+    if isinstance(value, PurePath):
+        return f"path {_digest(_from_import_root(value).as_posix())}"
     if isinstance(value, re.Pattern):
         return f"pattern {_digest(repr((value.pattern, value.flags)))}"
     if isinstance(value, type) or typing.get_origin(value) is not None:
@@ -120,6 +128,12 @@ def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> D
         with contextlib.suppress(Exception):
             return _of_compound(value, depth - 1, show_text)
     return type(value).__name__
+
+
+def _from_import_root(path: PurePath) -> PurePath:
+    """So that a path made from `__file__` is the same in every checkout."""
+    roots = [Path(entry) for entry in sys.path if Path(entry).is_absolute() and path.is_relative_to(entry)]
+    return path.relative_to(max(roots, key=lambda root: len(root.parts))) if roots else path
 
 
 def _of_compound(value: Any, depth: int, show_text: bool) -> Description:
@@ -199,7 +213,34 @@ def _of_state_hooks(on_enter: Iterable[StateHook], on_exit: Iterable[StateHook])
 def _constants_used(function: object, plain: FunctionType) -> dict[str, object]:
     # A method of a state, such as a `Turn`, would only repeat that state's own settings.
     bound = {} if issubclass(type(getattr(function, "__self__", None)), State) else bound_values(function)
-    return _constants(globals_read(plain) | bound)
+    return _constants_reached(globals_read(plain) | bound, dotted_names(plain.__code__))
+
+
+def _constants_reached(
+    variables: Mapping[str, object], paths: Collection[tuple[str, ...]]
+) -> dict[str, object]:
+    """The constants among the variables, and those that the dotted names reach through modules and classes."""
+    found = _constants(variables)
+    for name, value in variables.items():
+        rest = [path[1:] for path in paths if path[0] == name and path[1:]]
+        used = sorted({path[0] for path in rest})
+        if issubclass(type(value), set) and _SET_CHANGES.intersection(used):
+            found.pop(name, None)
+        elif used and _is_namespace(value):
+            members = {member: inspect.getattr_static(value, member, ...) for member in used}
+            if inner := _constants_reached(members, rest):
+                found[name] = inner
+    return found
+
+
+def _is_namespace(value: Any) -> bool:
+    """A class or a module, other than one of Python's own, whose values may differ between hosts."""
+    if issubclass(type(value), ModuleType):
+        return (
+            str(inspect.getattr_static(value, "__name__", "")).partition(".")[0]
+            not in sys.stdlib_module_names
+        )
+    return issubclass(type(value), type)
 
 
 def _constants(variables: Mapping[str, object]) -> dict[str, object]:
@@ -210,11 +251,26 @@ def _constants(variables: Mapping[str, object]) -> dict[str, object]:
 def _is_constant(value: Any) -> bool:
     """It goes by the class, since the value may be a lazy proxy that raises or does I/O when it is asked."""
     kind = type(value)
-    if issubclass(kind, tuple | frozenset):
-        return all(map(_is_constant, value))
+    if issubclass(kind, tuple | set | frozenset):
+        return all(map(_is_constant, tuple(value)))  # a copy, since another thread may change a set
+    if issubclass(kind, BaseModel) and kind.model_config.get("frozen"):
+        return True
     if issubclass(kind, State):  # its settings are given with the state itself
         return False
-    simple = (type(None), int, float, Decimal, str, date, timedelta, enum.Enum, re.Pattern, Fold)
+    simple = (
+        type(None),
+        int,
+        float,
+        Decimal,
+        str,
+        date,
+        timedelta,
+        enum.Enum,
+        re.Pattern,
+        range,
+        PurePath,
+        Fold,
+    )
     has_settings = inspect.getattr_static(value, "_diff_settings", None) is not None  # a knob or a hook
     return issubclass(kind, simple) or _is_frozen(value) or _is_tool(value) or has_settings
 

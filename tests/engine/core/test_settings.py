@@ -7,6 +7,8 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
 from typing import Literal
 
 import httpx
@@ -333,6 +335,51 @@ def test_a_function_is_known_by_its_code_and_its_constants_but_not_by_its_commen
     assert "guard big, its code" in str(changes(made("return go.n > LIMIT"), made("return go.n >= LIMIT")))
     assert not changes(made("return go.n > LIMIT"), made("return (go.n>LIMIT)  # why"))
     assert changes(*(with_turn(system=lambda run, text=text: text) for text in ("Be brief.", "Be terse.")))
+
+
+class Terms(BaseModel, frozen=True):
+    most: int
+
+
+def guarded_by(value):
+    return with_row(ask.on(Go).when(lambda log, go: go.n in value))
+
+
+@pytest.mark.parametrize("make", [range, lambda n: {n}, lambda n: Path(f"/in/{n}"), lambda n: Terms(most=n)])
+def test_a_range_a_set_a_path_and_a_frozen_model_are_constants(make):
+    assert changes(guarded_by(make(1)), guarded_by(make(2)))
+    assert not changes(guarded_by(make(1)), guarded_by(make(1)))
+
+
+def test_a_path_in_another_checkout_is_no_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "old"), str(tmp_path / "new"), *sys.path])
+    assert not changes(guarded_by(tmp_path / "old/data"), guarded_by(tmp_path / "new/data"))
+
+
+@pytest.mark.parametrize("owner", ["config", "Limits", "config.Limits"])
+def test_a_constant_of_a_module_or_a_class_is_seen_unless_it_is_a_credential(owner):
+    def made(limit=1, **others):
+        values = {"LIMIT": limit, "API_KEY": "a", "UNUSED": 1} | others
+        config = ModuleType("config")
+        vars(config).update(values, Limits=type("Limits", (type("Base", (), values),), {}))
+        names = {"config": config, "Limits": config.Limits}
+        return with_row(ask.on(Go).when(eval(f"lambda log, go: {owner}.API_KEY and {owner}.LIMIT", names)))
+
+    assert str(changes(made(), made(2))).endswith("LIMIT: 1 → 2")
+    assert not changes(made(), made(API_KEY="b", UNUSED=2))
+
+
+def test_a_set_or_an_attribute_that_the_function_changes_is_no_constant():
+    def made(count):
+        seen, Tally = set(range(count)), type("Tally", (), {"calls": count})
+
+        def work(run, event):
+            seen.add(event.n)
+            Tally.calls = Tally.calls + 1
+
+        return single(work)
+
+    assert not changes(made(1), made(2))
 
 
 def test_a_knob_that_an_activity_only_reads_is_seen():
