@@ -1,7 +1,8 @@
 """The exceptions that Stateward raises, and the one that work raises to name how it failed."""
 
 from collections.abc import Sequence
-from typing import Literal, get_args
+from enum import Enum
+from typing import Any, Literal, get_args
 
 FailureKind = Literal[
     "transient", "invalid", "soft", "permanent", "unavailable", "unknown", "denied", "exhausted", "bug"
@@ -13,14 +14,19 @@ class Failure(Exception):
     """Raise this from an activity, tool, model or hook to choose the kind of the `Failed` event.
 
     `retry_after` is the wait in seconds that the other side asked for. `code` is a short, stable word
-    for guards to test, such as "context_overflow".
+    for guards to test, such as "context_overflow". A number or an enum's value reaches them as text.
     """
 
     _bad_arguments = False
     """Set when the engine refused a call's arguments, which says nothing of the work that tried to make it."""
 
     def __init__(
-        self, kind: FailureKind, message: str, *, retry_after: float | None = None, code: str | None = None
+        self,
+        kind: FailureKind,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        code: str | int | Enum | None = None,
     ) -> None:
         if kind not in KINDS:
             raise ValueError(
@@ -31,7 +37,7 @@ class Failure(Exception):
         self.kind = kind
         self.message = message
         self.retry_after = retry_after
-        self.code = code
+        self.code: Any = code
 
     def __str__(self) -> str:
         return str(self.message)

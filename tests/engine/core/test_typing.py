@@ -15,7 +15,8 @@ from tests.test_docs import BLOCK, PAGES, ROOT, samples
 PROGRAM = """
 import httpx
 from stateward.engine import (
-    Agent, Each, Event, Failed, Final, Group, Joined, Log, Machine, Retry, Run, State, fold, recover, state, tool,
+    Agent, Each, Event, Failed, Failure, Final, Group, Joined, Log, Machine, Retry, Run, State, fold, recover,
+    state, tool,
 )
 
 class Order(Event):
@@ -85,6 +86,9 @@ ask_operator.on(Resolved).when(big)  # wrong
 ask_operator.on(Resolved).when(lambda log, event: event.servers)  # wrong
 ask_operator.after(1).to(provision)  # wrong
 recover(other_region, degraded=provision)  # wrong
+
+Failure("transient", "busy", code=429)
+Failure("transient", "busy", code=[429])  # wrong
 
 agent = Agent(machine, deps=httpx.AsyncClient(), store="runs.db")
 agent.subscribe(Order, lambda order: print(order.servers))
