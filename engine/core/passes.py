@@ -2,15 +2,14 @@
 
 A *pass* is one trip through a group, with all its tries. It remembers the work done in it, in order. When a
 group is cut short and a row with `again=True` comes back to it, that work is queued to be redone. Each state
-that is then entered takes its own oldest work from the queue, with the keys and the finished calls. A state
-that finds none there does new work, as it does in a loop.
+that is then entered takes from the queue its own oldest work with an equal input, with the keys and the finished
+calls. A state that finds none there does new work, as it does in a loop.
 
 Keys are stored format, so each decision is made once, when its record is written, and kept in the record's
 `detail`. A replay only reads it, and a record that has none of these entries decides nothing:
 
     "retry": true       the groups that this record enters carry on with their passes
     "redo": id          the state does that work again, with all its keys
-    "redo_calls": id    the state has another input, so `run.key` is new, but its calls keep their keys
     "new_input": true   an outside event differs from the one in the last try, so nothing more is redone
 """
 
@@ -110,33 +109,31 @@ class Passes:
         # Only the failure that the table saw, or a person who came later, can ask for a call in doubt again.
         is_routed = outermost.helper_failed_in != turn
         for work in works:
-            work.prepare_retry(outermost.failure, is_routed and work.id == outermost.failed_work, turn)
+            work.prepare_retry(outermost.failure, is_routed and work.id == outermost.failed_work)
             for each in (outermost, *inner):
                 each.done.pop(work.id, None)
         outermost.redo = {work.id: work for work in works} | outermost.redo
 
     def decide_work(self, work: Work, is_outside: bool, detail: dict[str, Any]) -> None:
         """For a new record that would begin new `work`: the queued work that it redoes instead, if any."""
-        oldest = None
+        had_other_input = False
         for earlier in self._queued(work.state):
             if _equal(earlier.input, work.input):
                 detail["redo"] = earlier.id
                 return
-            oldest = oldest or earlier
-        if oldest is not None and is_outside:
+            had_other_input = True
+        if had_other_input and is_outside:
             detail["new_input"] = True
-        elif oldest is not None:
-            detail["redo_calls"] = oldest.id
 
     def redo(self, work: Work, detail: dict[str, Any]) -> None:
         """Make `work` what its record says that it is."""
         if "new_input" in detail:
             for each in self.open.values():
                 each.redo = {}
-        wanted = detail.get("redo", detail.get("redo_calls"))
+        wanted = detail.get("redo")
         queued = self._queued(work.state) if wanted is not None else iter(())
         if earlier := next((each for each in queued if each.id == wanted), None):
-            work.take_over(earlier, same_input="redo" in detail)
+            work.take_over(earlier)
             # The rest of `queued` starts with the visits that came back to this input by `again=True`.
             last = [earlier, *takewhile(lambda later: later.attempt > 1, queued)][-1]
             work.earlier_result = last.result

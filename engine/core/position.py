@@ -333,7 +333,7 @@ class Position:
         # If the run has moved on since they ended, their events go back to where they happened.
         left_at = batch.left_at if batch and not self.table.keep else None
         before = left_at if left_at is not None and left_at < self.entry.seq else record.seq
-        insert(self.log, copied.events, before, self.table.catalog)
+        insert(self.log, copied.events, before, self.table.catalog, copied.ends_at(record.time))
 
     def _leave(self, exits: Sequence[str]) -> None:
         """The state, and then the groups around it."""

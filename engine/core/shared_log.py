@@ -13,7 +13,7 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import Catalog
 from stateward.engine.core.events import Event, Failed, Forked, Resumed
 from stateward.engine.core.homes import counts_as
-from stateward.engine.core.joins import ChildEnded, ChildrenStarted
+from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Log, Series
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import (
@@ -45,6 +45,11 @@ class ChildLogsCopied(Event, internal=True):
 
     visit: int
     events: tuple[Copied, ...]
+    ends: tuple[Child, ...] = ()
+    """If the run left the `Each` early: how the children ended that it had not heard from."""
+
+    def ends_at(self, time: float) -> list[tuple[float, Event]]:
+        return [(time, ChildEnded(child=child)) for child in self.ends]
 
 
 def shared_events(records: Iterable[Record]) -> Iterator[Copied]:
@@ -58,11 +63,16 @@ def shared_events(records: Iterable[Record]) -> Iterator[Copied]:
             yield record.time, record.type, record.payload, record.detail.get("class")
 
 
-def insert(log: Log, events: Sequence[Copied], before: int, catalog: Catalog) -> None:
-    """Put children's events in a log, just before the record numbered `before`."""
-    log._insert(
-        before, [(time, catalog.decode(log.run, tag, data, hint)) for time, tag, data, hint in events]
-    )
+def insert(
+    log: Log,
+    events: Sequence[Copied],
+    before: int,
+    catalog: Catalog,
+    ends: Iterable[tuple[float, Event]] = (),
+) -> None:
+    """Put children's events in a log, and then their `ends`, just before the record numbered `before`."""
+    decoded = [(time, catalog.decode(log.run, tag, data, hint)) for time, tag, data, hint in events]
+    log._insert(before, [*decoded, *ends])
 
 
 class StackedLog(Log):

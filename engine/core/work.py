@@ -48,14 +48,12 @@ class Work:
     repeatable: frozenset[str] = frozenset()
     run: str | None = None
     """The run that began it, if this is a fork or a retried child: work keeps its keys and finished calls."""
-    calls_from: tuple[str | None, int] | None = None
-    """The `run` and `seq` that its calls' keys derive from, if a group's retry has given it another input."""
     before_crash: frozenset[str] = frozenset()
     """The calls on record when this try was last resumed."""
     refusals: dict[str, tuple[str, str]] | None = None
     """For each model call whose answer was refused: the answer, and why."""
     cleared: str | None = None
-    """The call that `verify` was asked about, and found to have had no effect."""
+    """The key, a call's or the activity's, that `verify` was asked about and found to have had no effect."""
     not_done: bool = False
     """Whether `verify` has answered None since it failed."""
     batches: tuple[ChildBatch, ...] = ()
@@ -84,17 +82,18 @@ class Work:
         self.before_crash = frozenset()
         if self.finished:
             self.seq, self.id, self.calls, self.refusals, self.finished = seq, seq, {}, None, False
-            self.run = self.calls_from = self.result = self.earlier_result = None
+            self.run = self.result = self.earlier_result = None
             self.batches = ()
         else:
             self._refuse_last_reply()
-            self._keep_standing_calls(self.failure, self.cleared if same_turn else None)
+            self._keep_standing_calls(self.failure, self.cleared)
         self.cleared, self.not_done = None, False
 
     def found_not_done(self, verdict: Failed) -> None:
-        self.cleared, self.not_done = verdict.key if verdict.source == "tool" else None, True
+        self.cleared = verdict.key or (self.failure.key if self.failure else None)
+        self.not_done = True
 
-    def prepare_retry(self, failure: Failed | None, is_routed: bool, turn: int) -> None:
+    def prepare_retry(self, failure: Failed | None, is_routed: bool) -> None:
         """Keep what holds for the next try of the group, or child run, that `failure` cut short.
 
         Its calls in doubt are made again only if `verify` found them not done, or with `is_routed`: if it is
@@ -107,25 +106,20 @@ class Work:
             for batch in self.batches:
                 batch.refused = True
         doubtful = {key: event for key, event in self.calls.items() if _may_have_had_effect(event)}
-        self._keep_standing_calls(self.failure or failure, self.cleared if turn == self.turn else None)
+        self._keep_standing_calls(self.failure or failure, self.cleared)
         if not (is_routed or self.not_done):
             self.calls |= doubtful
         self.failure, self.cleared, self.not_done = None, None, False
 
-    def take_over(self, earlier: "Work", same_input: bool) -> None:
+    def take_over(self, earlier: "Work") -> None:
         """Become the next try of `earlier`."""
         self.id, self.calls, self.batches = earlier.id, dict(earlier.calls), earlier.batches
         self.repeatable, self.refusals = earlier.repeatable, earlier.refusals
-        if same_input:
-            self.run, self.seq, self.calls_from = earlier.run, earlier.seq, earlier.calls_from
-        else:
-            self.calls_from = earlier.calls_from or (earlier.run, earlier.seq)
+        self.run, self.seq = earlier.run, earlier.seq
 
     def keep_keys_of(self, run: str) -> None:
         """It is passing from `run` to another, and its keys must not change with the id."""
         self.run = self.run or run
-        if self.calls_from is not None:
-            self.calls_from = (self.calls_from[0] or run, self.calls_from[1])
 
     def to_data(self, catalog: Catalog) -> dict[str, Any]:
         """As JSON data, for a snapshot or for the first record of a retried child."""
@@ -134,7 +128,6 @@ class Work:
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
             **{name: event and pack(event, catalog) for name, event in events.items()},
             "calls": [pack(call, catalog) for call in self.calls.values()],
-            "calls_from": self.calls_from and list(self.calls_from),
             "refusals": self.refusals and {call: list(why) for call, why in self.refusals.items()},
             "repeatable": sorted(self.repeatable),
             "batches": [batch.to_data() for batch in self.batches],
@@ -147,12 +140,10 @@ class Work:
         def unpack(packed: list[Any]) -> Any:
             return catalog.decode(run, *packed)
 
-        source = data.get("calls_from")
         return cls(
             **{name: data[name] for name in _PLAIN_FIELDS if name in data},
             **{name: unpack(data[name]) for name in _EVENT_FIELDS if data.get(name)},
             calls={call.call: call for call in map(unpack, data["calls"])},
-            calls_from=(source[0], source[1]) if source else None,
             refusals=data["refusals"] and {call: tuple(why) for call, why in data["refusals"].items()},
             repeatable=frozenset(data["repeatable"]),
             batches=tuple(map(ChildBatch.from_data, data.get("batches", ()))),
@@ -165,7 +156,7 @@ class Work:
             del self.calls[replies[-1].call]
 
     def _keep_standing_calls(self, failure: Failed | None, cleared: str | None) -> None:
-        """If `verify` cleared one call, any other that is in doubt stays so."""
+        """If `verify` cleared one key, a call with any other key that is in doubt stays so."""
         self.calls = {
             key: event
             for key, event in self.calls.items()

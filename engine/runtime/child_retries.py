@@ -58,7 +58,7 @@ def earlier_work(
     works = []
     for number, work in enumerate([*whole.done.values(), *whole.redo.values()], 1):
         # The parent's rows never saw a child's call in doubt, so they cannot have asked for it again.
-        work.prepare_retry(failure, False, position.turn)
+        work.prepare_retry(failure, False)
         work.keep_keys_of(head.id)
         # Negative, since the new run numbers its own work by its records.
         works.append(replace(work, id=-number).to_data(machine._table.catalog))

@@ -8,6 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from stateward.engine.core import fanout
+from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Cancelled, Event
@@ -226,4 +227,26 @@ async def cancel_all(driver: "Driver", now: bool = False) -> "list[Outcome]":
         for head in heads:
             if now or position.ended or not head.id.startswith(current):
                 group.start_soon(cancel, head.id)
+    if not (now or position.ended or position.halted or driver.ledger.error):
+        with sharing.stopping_on_error(driver):
+            await _share_ends(driver)
     return [outcome for outcome in outcomes if outcome.id.startswith(current)]
+
+
+async def _share_ends(driver: "Driver") -> None:
+    """The run has just left an `Each` that shares its log. Add to that how far the children had got."""
+    from stateward.engine.runtime.outcome import Outcome
+
+    world, position = driver.world, driver.position
+
+    def unheard_ends(batch: ChildBatch) -> tuple[Child, ...]:
+        unheard = (index for index in range(len(batch.inputs)) if index not in batch.ended)
+        return tuple(
+            _child(Outcome(world.store, head, world.machines), index)
+            for index in unheard
+            if (head := sharing.child_head(world.store, batch, index)) and head.status not in UNFINISHED
+        )
+
+    for batch in list(position.uncopied.values()):
+        if batch.left_at == position.entry.seq:
+            await sharing.copy_logs(driver, batch, await world.io(unheard_ends, batch))

@@ -196,7 +196,7 @@ class RunContext:
             raise Failure(
                 "denied", f"run {self.id!r} has left {self.state!r}, so its work may make no more calls."
             )
-        shared, self._made = derive_key(self._key or self._call_seed(), *identity), self._made or {}
+        shared, self._made = derive_key(self._key or self._seed(), *identity), self._made or {}
         count = self._made[shared] = self._made.get(shared, 0) + 1
         key = shared if count == 1 else derive_key(shared, count)
         if key in self.work.before_crash:
@@ -270,12 +270,6 @@ class RunContext:
 
     def _seed(self) -> str:
         return _work_seed(self.driver.world.machine.name, self._origin or self.driver.id, self._seq)
-
-    def _call_seed(self) -> str:
-        if self.work.calls_from is None:
-            return self._seed()
-        origin, seq = self.work.calls_from
-        return _work_seed(self.driver.world.machine.name, origin or self.driver.id, seq)
 
     def _scrub(self, text: str) -> str:
         text = self.driver.scrub(text)

@@ -19,6 +19,7 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Request, Usage
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
+from stateward.engine.core.shared_log import ChildLogsCopied
 from stateward.engine.core.vocabulary import (
     LLMRequestFailed,
     LLMRequestSent,
@@ -132,9 +133,16 @@ class Outcome:
     def log(self) -> Log:
         """Its events, to count or fold as a guard would. Their classes must be defined."""
         catalog, log = self._catalog(), Log(self.id)
+        last_move = 0
         for record in self.records:
-            if record.kind not in ("late", "defer"):
-                log._add(record.seq, record.time, catalog.event_of(record))
+            if record.kind in ("late", "defer"):
+                continue
+            event = catalog.event_of(record)
+            if record.kind == "move":
+                last_move = record.seq
+            elif type(event) is ChildLogsCopied:
+                log._insert(last_move, event.ends_at(record.time))
+            log._add(record.seq, record.time, event)
         return log
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.errors import MachineChanged, StoreError
+from stateward.engine.core.joins import Child
 from stateward.engine.core.log import Log
 from stateward.engine.core.position import Position
 from stateward.engine.core.records import ENDED
@@ -44,7 +45,7 @@ def stopping_on_error(driver: "Driver") -> Iterator[None]:
         raise
 
 
-async def copy_logs(driver: "Driver", batch: ChildBatch) -> None:
+async def copy_logs(driver: "Driver", batch: ChildBatch, ends: tuple[Child, ...] = ()) -> None:
     """Copy what these children noted into the run's own journal, if they have all ended."""
     world, position = driver.world, driver.position
     events, have_ended = await world.io(_read, world.store, batch)
@@ -52,7 +53,8 @@ async def copy_logs(driver: "Driver", batch: ChildBatch) -> None:
     if have_ended and can_write and batch.visit in position.uncopied:
         for _, tag, payload, hint in events:  # a record that cannot be read back must not be written
             position.table.catalog.decode(position.run, tag, payload, hint)
-        driver.course.note_any_size(ChildLogsCopied(visit=batch.visit, events=tuple(events)), world.now())
+        copied = ChildLogsCopied(visit=batch.visit, events=tuple(events), ends=ends)
+        driver.course.note_any_size(copied, world.now())
 
 
 def child_head(store: Store, batch: ChildBatch, index: int) -> Head | None:

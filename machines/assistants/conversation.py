@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from stateward.engine import (
     Cancelled,
+    Child,
     ChildEnded,
     Event,
     Failed,
@@ -38,6 +39,8 @@ OVERFLOW = "context_overflow"
 IN_DOUBT = "It may or may not have taken effect, so do not simply call it again."
 _CANCELLED = f"The call was cancelled before it gave a result. {IN_DOUBT}"
 _UNAPPROVED = "The call was cancelled. It needed approval, and had no effect unless that had just been given."
+_WITHDRAWN = "The call was cancelled before anyone approved it, so it was not made."
+_STATES_WITHOUT_APPROVAL = ("awaiting_approval", "decline")
 _UNANSWERED = Message(role="assistant", content="[Stopped before answering.]")
 _TOO_LONG = Message(role="user", content="[A message that was too long to read.]")
 
@@ -60,7 +63,7 @@ def signature(name: str, arguments: str) -> Signature:
 
 
 def _ending_of(result: Message) -> Ending:
-    if IN_DOUBT in result.content:
+    if IN_DOUBT in result.content or result.content == _UNAPPROVED:
         return "unknown"
     return "error" if result.is_error else "ok"
 
@@ -114,6 +117,10 @@ class Conversation:
                 self.held = frozenset(call.index for call in event.calls)
             case ChildEnded() if event.child.type == ToolAnswered.__tag__:
                 self._answer(ToolAnswered.model_validate_json(event.child.payload))
+            # The first release stored no `event_class`. Its chats keep the words that they were told, since the
+            # key of a model call derives from its prompt.
+            case ChildEnded() if event.child.status == "cancelled" and event.child.event_class is not None:
+                self._answer_cancelled(event.child)
             case FinalResponseReady():
                 # The reply has reasoning to send back; but if a hook rewrote it, the user saw the rewrite.
                 same = self.reply if self.reply and not self.reply.tool_calls else None
@@ -183,6 +190,22 @@ class Conversation:
     def _answer(self, result: ToolAnswered) -> None:
         if self.asking is not None and result.index < len(self.asking.tool_calls):
             self.answers[result.index] = result
+
+    def _answer_cancelled(self, child: Child) -> None:
+        if self.asking is None or child.index >= len(self.held):  # it is the child of some other `Each`
+            return
+        index = sorted(self.held)[child.index]
+        call, was_approved = self.asking.tool_calls[index], child.state not in _STATES_WITHOUT_APPROVAL
+        self.answers.setdefault(
+            index,
+            ToolAnswered(
+                index=index,
+                name=call.name,
+                arguments=call.arguments,
+                ending="unknown" if was_approved else "rejected",
+                content=_CANCELLED if was_approved else _WITHDRAWN,
+            ),
+        )
 
     def _close(self) -> None:
         if self.asking is None:

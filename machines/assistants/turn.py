@@ -246,7 +246,12 @@ class Turn(Group):
 
     async def _gather(self, run: Run[Any], joined: Joined) -> ToolsAnswered | Failed:
         """Looks at how the calls that went for approval ended."""
-        return settled([*joined.results(Failed), *joined.results(ToolAnswered)]) or ToolsAnswered()
+        results: list[ToolAnswered | Failed] = [*joined.results(Failed), *joined.results(ToolAnswered)]
+        if any(child.status == "cancelled" for child in joined.children):
+            # A cancelled child gives no result, but the conversation knows whether it had been approved.
+            repeatable = {tool.name for tool in self._toolbox.tools if tool.repeatable}
+            results += [answer for answer in talk(run.log).answers.values() if answer.name not in repeatable]
+        return settled(results) or ToolsAnswered()
 
     async def _shorten(self, run: Run[Any], failure: Failed) -> Trimmed:
         """Halves what the model is sent, keeping each call with its result."""

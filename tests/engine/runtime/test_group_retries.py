@@ -195,15 +195,22 @@ def test_a_loop_with_equal_inputs_is_told_apart_by_order(works):
     assert works.made == ["begin", "ping", "ping", "test", "ping"]
 
 
-def test_a_state_that_gets_another_input_has_a_new_key_and_makes_only_the_calls_that_differ(works):
+def test_a_state_that_gets_another_input_does_new_work_even_if_its_calls_are_the_same(works):
     drafts = iter([1, 2])
     draft = works.step("draft", returns=lambda run, event: Ok(n=next(drafts)))
     post = works.step("post", returns=lambda run, event: Note(text=str(event.n)))
     test = works.step("test", busy())
     rows = [draft.on(Ok).to(post), post.on(Note).to(test), test.on(Ok).to(done)]
     assert Agent(retried(draft, post, test, rows=rows)).run().status == "done"
-    assert works.made == ["draft", ("post", 1), "test", ("post", 2)]
+    assert works.made == ["draft", ("post", 1), "test", ("post", 2), "test"]
     assert [len(set(keys)) for keys in works.keys.values()] == [1, 2, 2]
+
+
+def test_a_later_state_whose_input_is_the_same_again_still_redoes_its_work(works):
+    revisions = iter([1, 2])
+    fetch = works.step("fetch", returns=lambda run, event: Ok(n=next(revisions)))
+    assert Agent(retried(fetch, works.step("test"), works.step("tell", busy()))).run().status == "done"
+    assert works.made == ["fetch", ("test", 1), "tell", ("test", 2)]
 
 
 @pytest.mark.parametrize("again", [True, False])
@@ -321,7 +328,7 @@ def test_a_call_in_doubt_is_not_made_again_by_a_retry_for_some_other_failure(wor
     test = works.step("test", busy())
     rows = [charge.on(Ok).to(test), charge.on(Failed).to(note), in_line(note, test)]
     outcome = Agent(retried(charge, note, test, rows=rows)).run()
-    assert (outcome.path.count("note"), works.made) == (2, ["charge", "note", "test"])
+    assert (outcome.path.count("note"), works.made.count("charge")) == (2, 1)
 
 
 def test_a_call_in_doubt_is_not_made_again_because_its_verify_failed(works):
@@ -530,7 +537,10 @@ def test_a_crash_at_any_write_repeats_no_finished_call(forever, monkeypatch):
         except StoreError:
             store.lives = None
         outcome = Agent(machine, store=store).resume("r")
-        assert len(works.made) == len(set(works.made))
+        # A child that failed is started anew, so `test` gets another `Joined` and does new work.
+        is_new_work = any(child.status == "failed" for child in outcome.children)
+        made = [call for call in works.made if not (is_new_work and call == "test")]
+        assert len(made) == len(set(made))
         assert len(set(works.keys["commit"])) == 1
         assert outcome.status == "done" or outcome.event.kind == "unknown"
         finished += outcome.status == "done"

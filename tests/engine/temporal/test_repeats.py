@@ -6,6 +6,7 @@ import anyio
 import pytest
 
 from stateward.engine import Approve, Each, Failure, Group, Joined, Machine, Retry, recover, state
+from stateward.machines.assistants import Interrupt, transcript
 from tests.support.kit import Go, Ok, done
 from tests.support.repeats import Outside, check, commit, one_refund_a_chat, query, refunds, releasing
 
@@ -64,3 +65,13 @@ def test_a_hook_sees_the_approved_calls_of_a_chat(both):
         return [what for _, what, _ in outside.effects]
 
     assert both(scene) == ["refund 500"]
+
+
+def test_an_interrupted_chat_knows_that_a_call_was_never_approved(both):
+    def scene(make):
+        agent = make(refunds(), deps=Outside())
+        agent.send("chat", query(500), start=True)
+        told = transcript(agent.send("chat", Interrupt()))[-1].content
+        return "not made" in told, agent.send("chat", query(500)).pending[0].event.reason
+
+    assert both(scene) == (True, "")
