@@ -17,7 +17,6 @@ import typing
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
-from pathlib import Path, PurePath
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -117,8 +116,8 @@ def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> D
         )
     if isinstance(value, range):
         return repr(value)
-    if isinstance(value, PurePath):
-        return f"path {_digest(_from_import_root(value).as_posix())}"
+    if _is_path(value):
+        return f"path {_digest(_from_import_root(value))}"
     if isinstance(value, re.Pattern):
         return f"pattern {_digest(repr((value.pattern, value.flags)))}"
     if isinstance(value, type) or typing.get_origin(value) is not None:
@@ -130,10 +129,15 @@ def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> D
     return type(value).__name__
 
 
-def _from_import_root(path: PurePath) -> PurePath:
+def _from_import_root(path: Any) -> str:
     """So that a path made from `__file__` is the same in every checkout."""
-    roots = [Path(entry) for entry in sys.path if Path(entry).is_absolute() and path.is_relative_to(entry)]
-    return path.relative_to(max(roots, key=lambda root: len(root.parts))) if roots else path
+    roots = [entry for entry in map(str, sys.path) if path.is_absolute() and path.is_relative_to(entry)]
+    return str((path.relative_to(max(roots, key=len)) if roots else path).as_posix())
+
+
+def _is_path(value: object) -> bool:
+    """The core does no I/O, so it does not import pathlib."""
+    return hasattr(type(value), "__fspath__") and hasattr(type(value), "as_posix")
 
 
 def _of_compound(value: Any, depth: int, show_text: bool) -> Description:
@@ -257,22 +261,9 @@ def _is_constant(value: Any) -> bool:
         return True
     if issubclass(kind, State):  # its settings are given with the state itself
         return False
-    simple = (
-        type(None),
-        int,
-        float,
-        Decimal,
-        str,
-        date,
-        timedelta,
-        enum.Enum,
-        re.Pattern,
-        range,
-        PurePath,
-        Fold,
-    )
+    simple = (type(None), int, float, Decimal, str, date, timedelta, enum.Enum, re.Pattern, range, Fold)
     has_settings = inspect.getattr_static(value, "_diff_settings", None) is not None  # a knob or a hook
-    return issubclass(kind, simple) or _is_frozen(value) or _is_tool(value) or has_settings
+    return issubclass(kind, simple) or _is_frozen(value) or _is_path(value) or _is_tool(value) or has_settings
 
 
 def _is_tool(value: object) -> bool:
