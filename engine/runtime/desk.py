@@ -16,7 +16,17 @@ _NONE: frozenset[Any] = frozenset()  # an empty set for each of ten thousand run
 
 
 class Desk:
-    __slots__ = ("_look_ups", "_turn", "closed", "driver", "fetched", "handled", "letters", "open")
+    __slots__ = (
+        "_collecting",
+        "_look_ups",
+        "_turn",
+        "closed",
+        "driver",
+        "fetched",
+        "handled",
+        "letters",
+        "open",
+    )
 
     def __init__(self, driver: "Driver") -> None:
         self.driver = driver
@@ -30,6 +40,7 @@ class Desk:
         self._look_ups: tuple[Letter, ...] = ()
         """Letters whose keys are being looked up in the store."""
         self._turn: anyio.Lock | None = None
+        self._collecting: anyio.Lock | None = None
 
     async def receive(self, letter: Letter) -> None:
         """Queue a letter, and deal with it at once if the run is between steps. A closed desk ignores it."""
@@ -86,11 +97,20 @@ class Desk:
             except StoreError as error:  # the mail stays in the store, where the pulse finds it again
                 logger.debug("cannot fetch mail: %s", error)
 
-        if not self.closed:
+        is_queued = self._collecting is not None and self._collecting.statistics().tasks_waiting
+        if not self.closed and not is_queued:
             self.driver.world.loop.spawn(collect)
 
     async def collect(self, patient: bool = False) -> None:
-        """Fetch the run's mail from the store."""
+        """Fetch the run's mail from the store.
+
+        One fetch goes at a time. A slow one would otherwise hand over mail that a later one had long since dealt with.
+        """
+        self._collecting = self._collecting or anyio.Lock(fast_acquire=True)
+        async with self._collecting:
+            await self._collect(patient)
+
+    async def _collect(self, patient: bool) -> None:
         if self.closed or not self.driver.loaded:
             return
         driver, world = self.driver, self.driver.world

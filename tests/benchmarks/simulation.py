@@ -1,5 +1,6 @@
 """The simulation in tests/simulation/, over many seeds: `python -m tests.benchmarks.simulation [SEEDS [FIRST]]`."""
 
+import gc
 import multiprocessing
 import sys
 import time
@@ -18,9 +19,14 @@ def play(seed):
     return seed, problems, counts + simulation.struck + Counter(effects=len(simulation.effects))
 
 
+def collect_rarely():
+    gc.freeze()
+    gc.set_threshold(100_000)
+
+
 def main(seeds=100_000, first=0):
     began, totals, failed = time.monotonic(), Counter(), 0
-    with multiprocessing.Pool(maxtasksperchild=20) as pool:
+    with multiprocessing.Pool(initializer=collect_rarely) as pool:
         for seed, problems, counts in pool.imap_unordered(play, range(first, first + seeds), chunksize=100):
             totals += counts
             if problems:

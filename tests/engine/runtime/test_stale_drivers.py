@@ -8,7 +8,7 @@ import pytest
 
 from stateward.engine import Agent, EventRefused, Final, Hook, Machine, MemoryStore, State
 from tests.support.families import items, joining
-from tests.support.kit import Answer, Go, Note, asking, done, eventually, kinds
+from tests.support.kit import Answer, Gate, Go, Note, asking, done, eventually, kinds, single
 
 
 @pytest.mark.anyio
@@ -63,3 +63,34 @@ async def test_a_parent_hears_of_a_child_that_ends_while_it_holds_an_older_copy(
         )  # the worker has read that the child ended
         carry_on.set()
     assert worker.get("r").status == "done"
+
+
+@pytest.mark.anyio
+async def test_mail_is_taken_once_though_one_fetch_of_it_is_slow():
+    class Slow(MemoryStore):
+        local = volatile = False
+
+        def mail(self, *, run=None, owner=None):
+            found = super().mail(run=run, owner=owner)
+            if run and found and not stalled.is_set():
+                stalled.set()
+                carry_on.wait(30)
+            return found
+
+    gate, store, stalled, carry_on = Gate(), Slow(), threading.Event(), threading.Event()
+    owner, other = (Agent(single(gate, lambda s: s.on(Note).stay()), store=store) for _ in range(2))
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: owner.arun(id="r"))
+        await gate.entered.wait()
+        group.start_soon(other.asend, "r", Note())
+        await eventually(stalled.is_set)
+        desk = owner._world.live["r"].desk
+        with anyio.move_on_after(0.2):  # later fetches get the chance to overtake it
+            await desk.collect()
+            await eventually(lambda: not store.mail(run="r"))
+            await desk.collect()
+        carry_on.set()
+        await eventually(lambda: not store.mail(run="r"))
+        await desk.collect()
+        gate.opened.set()
+    assert owner.get("r").log.count(Note) == 1
