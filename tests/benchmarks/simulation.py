@@ -26,7 +26,10 @@ def collect_rarely():
 
 def main(seeds=100_000, first=0):
     began, totals, failed = time.monotonic(), Counter(), 0
-    with multiprocessing.Pool(initializer=collect_rarely) as pool:
+    for seed in range(20):  # so that every worker starts with the machines warm
+        play(seed)
+    # The leases of crashed agents keep their simulations in memory, so each worker is soon replaced.
+    with multiprocessing.Pool(initializer=collect_rarely, maxtasksperchild=5) as pool:
         for seed, problems, counts in pool.imap_unordered(play, range(first, first + seeds), chunksize=100):
             totals += counts
             if problems:
