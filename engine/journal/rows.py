@@ -10,11 +10,12 @@ from stateward.engine.core.records import Record
 from stateward.engine.journal import texts
 from stateward.engine.journal.store import Head, Query
 
-HEAD = (
-    "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes, "
-    "awaits, version"
+_HEAD_OF_FORMAT_1 = (
+    "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes"
 )
-RUNS_OF_FORMAT_1 = "(SELECT *, 0 AS awaits, 0 AS version FROM runs) AS runs"
+HEAD = f"{_HEAD_OF_FORMAT_1}, awaits, version"
+RUNS_OF_FORMAT_1 = f"(SELECT n, {_HEAD_OF_FORMAT_1}, 0 AS awaits, 0 AS version FROM runs) AS runs"
+"""It names its columns, so that it also works if the store is migrated just before the query."""
 RECORD = (
     'run, seq, time, kind, type, payload, source, target, "row", origin, cause, actor, key, metadata, '
     "fingerprint, detail, checksum"

@@ -97,3 +97,10 @@ def test_a_delete_may_be_the_first_write(release, url):
     with Archive(url) as archive:
         archive.delete("r")
         assert archive.runs(children=True) == []
+
+
+def test_a_read_that_a_migration_overtakes_still_answers(url, monkeypatch):
+    with Agent(MACHINE, store=url) as agent:
+        agent.run(Go(), id="r")
+        monkeypatch.setattr(agent._store, "_is_current", lambda: False)
+        assert (agent.get("r").status, agent.runs(status="running")) == ("waiting", [])
