@@ -68,7 +68,7 @@ class MemoryStore(Store):
     def _apply(self, write: Write) -> bool:
         head = write.head
         old = self._heads.get(head.id)
-        if _version(old) != _version(write.old):
+        if _version(old) != _version(write.old) or any(self.seen(*pair) for pair in write.claimed_keys):
             return False
         self._append(old, head, write.records)
         if write.snapshot is not None:

@@ -58,6 +58,9 @@ class SQLiteStore(SQLStore):
 
     def _apply(self, db: sqlite3.Connection, write: Write, new_records: list[tuple[Any, ...]]) -> bool:
         h, old = write.head, write.old
+        for pair in write.claimed_keys:
+            if db.execute("SELECT 1 FROM keys WHERE run = ? AND key = ?", pair).fetchall():
+                return False
         if old is None:
             cursor = db.execute(_NEW_RUN, rows.head_row(h))
         elif h.owner is not None and h.owner == old.owner:

@@ -124,6 +124,16 @@ class Write:
     def __post_init__(self) -> None:
         self.head.version = versions.next()
 
+    @property
+    def claimed_keys(self) -> list[tuple[str, str]]:
+        """The (addressee, key) pairs that must not be `seen` yet.
+
+        A run's own version fences its own keys. But one event, sent twice to a parent, may reach two of its children.
+        """
+        if self.by is None:  # a copy, or a workflow's decision, which cannot be taken back
+            return []
+        return [(addressee(r), r.key) for r in self.records if r.key is not None and "via" in r.detail]
+
 
 @dataclass(frozen=True, slots=True)
 class Mail:
@@ -171,7 +181,7 @@ class Store(ABC):
 
     @abstractmethod
     def commit(self, writes: Sequence[Write]) -> list[bool]:
-        """Make the writes durable, in order. False for one whose run has changed, or whose lease has lapsed."""
+        """Make the writes durable, in order. False for one whose run has changed, lease has lapsed or key is taken."""
 
     @abstractmethod
     def head(self, run: str) -> Head | None: ...

@@ -103,7 +103,9 @@ async def _log_of(world: "World", position: Position, parent: str | None) -> Log
 
 async def _position_of(world: "World", head: Head) -> Position:
     """Another run's position, only to read. One that is in memory needs no replay."""
-    if (driver := world.live.get(head.id)) is not None and driver.loaded and not driver.closed:
+    driver = world.live.get(head.id)
+    # A driver that does not own the run may have an older copy of it, or a future that will never be stored.
+    if driver is not None and driver.loaded and not driver.closed and head.owner == driver.ledger.owner:
         return driver.position
     course = await world.load(head)
     if head.id not in world.live and not course.position.ended:

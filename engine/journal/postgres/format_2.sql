@@ -40,7 +40,7 @@ BEGIN
             SELECT *, CASE WHEN follows IS NULL THEN nextval('runs_n_seq') END AS n
             FROM ROWS FROM (json_to_recordset(writes) AS (
                 head jsonb, follows bigint, writer text, records jsonb, texts jsonb,
-                keys jsonb, snapshot text, answers jsonb, wake text)) WITH ORDINALITY)
+                keys jsonb, claims jsonb, snapshot text, answers jsonb, wake text)) WITH ORDINALITY)
         SELECT * FROM given ORDER BY (head->>0) COLLATE "C", ordinality
     LOOP
         IF w.head->>15 IS NULL THEN
@@ -49,6 +49,18 @@ BEGIN
         IF w.writer IS NOT NULL AND w.writer <> ALL (living) THEN
             failed = failed || w.ordinality::integer;
             CONTINUE;
+        END IF;
+        IF w.claims IS NOT NULL THEN
+            PERFORM pg_advisory_xact_lock(hashtextextended(pair::text, 0)) FROM jsonb_array_elements(w.claims) AS pair;
+            IF EXISTS (
+                SELECT FROM jsonb_array_elements(w.claims) AS pair
+                WHERE EXISTS (SELECT FROM keys WHERE keys.run == (pair->>0) AND keys.key == (pair->>1))
+                    OR EXISTS (
+                        SELECT FROM unnest(sent_keys) AS pairs, jsonb_array_elements(pairs) AS sent WHERE sent = pair))
+            THEN
+                failed = failed || w.ordinality::integer;
+                CONTINUE;
+            END IF;
         END IF;
         h = ROW(
             w.n, w.head->>0, w.head->>1, w.head->>2, w.head->>3, w.head->>4, w.head->>5, w.head->>6,

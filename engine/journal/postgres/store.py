@@ -232,6 +232,7 @@ def _as_data(write: Write) -> dict[str, Any]:
         "records": [rows.record_row(record, long_texts) for record in write.records],
         "texts": long_texts or None,
         "keys": [(addressee(r), r.key) for r in write.records if r.key is not None] or None,
+        "claims": write.claimed_keys or None,
         "answers": dict(write.answers) if write.answers else None,
         "snapshot": write.snapshot,
         "wake": write.wake,

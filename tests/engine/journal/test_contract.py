@@ -294,3 +294,16 @@ def test_runs_move_to_a_file_and_back_unchanged(store, tmp_path):
         assert store.delete(store.heads(Query()))
         transfer.load(store, transfer.dump(other, other.family(other.head("r"))), "second")
     assert list(transfer.dump(store, store.heads(Query())[::-1])) == export
+
+
+def test_a_key_that_was_sent_to_a_parent_is_taken_by_only_one_of_its_children(store):
+    def take(child, key):
+        routed = record(child, 1, key=key, detail={"via": "parent"})
+        return replace(write(child, records=[routed], parent="parent"), by=owner)
+
+    owner = store.enlist()
+    assert store.commit([take("a", "k"), take("b", "k"), take("c", "j")]) == [True, False, True]
+    assert store.commit([take("b", "k")]) == [False]
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(lambda n: store.commit([take(str(n), f"raced {n // 4}")])[0], range(40))) == 10
+    store.retire(owner)
