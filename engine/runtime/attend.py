@@ -294,7 +294,9 @@ async def _resume(driver: Driver, head: Head, examine: bool, only_deliver: bool)
     if letter is not None and letter.mail is not None and letter.mail not in desk.fetched and not letter.done:
         mail = await world.io(world.store.collect, letter.mail)  # its last owner dealt with it
         letter.answer(EventRefused(mail.refusal) if mail else None)
-        raise Lost  # perhaps after this head was read, so load the run again
+        # That may have been after this head was read. A write would find out, and with none it must be read again.
+        if driver.ledger.head is head:
+            raise Lost
     return True
 
 
