@@ -7,6 +7,9 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, EventRefused, Final, Hook, Machine, MemoryStore, State
+from stateward.engine.core.sender import Sender
+from stateward.engine.runtime.attend import attend
+from stateward.engine.runtime.letters import Letter
 from tests.support.families import items, joining
 from tests.support.kit import Answer, Gate, Go, Note, asking, done, eventually, kinds, single
 
@@ -94,3 +97,19 @@ async def test_mail_is_taken_once_though_one_fetch_of_it_is_slow():
         await desk.collect()
         gate.opened.set()
     assert owner.get("r").log.count(Note) == 1
+
+
+@pytest.mark.anyio
+async def test_a_sender_is_not_told_a_state_from_before_another_owner_took_its_mail():
+    class Overtaken(MemoryStore):
+        def head(self, run):
+            return older.pop() if older else super().head(run)
+
+    store, older = Overtaken(), []
+    mine, theirs = (Agent(asking(), store=store) for _ in range(2))
+    await mine.arun(id="r")
+    waiting, letter = store.head("r"), Letter(Answer(), "{}", Sender())
+    letter.mail = store.post("r", letter.body())
+    await theirs.aresume("r")
+    older.append(waiting)
+    assert (await attend(mine._world, "r", letter=letter)).status == "done"

@@ -347,3 +347,29 @@ def test_the_approved_calls_of_a_chat_that_the_release_stored_are_seen_where_the
     with Agent(refunds(tools=[refund]), store=path) as agent:
         ask(agent, 30, id=id)
     assert seen == [["paid 500", "paid 20"], ["paid 500", "paid 20", "paid 600"]]
+
+
+@pytest.mark.anyio
+async def test_an_approved_call_does_not_read_the_chat_from_a_driver_that_has_an_older_copy():
+    stalled, carry_on = anyio.Event(), anyio.Event()
+
+    @hook("before", "run")
+    async def stall(call):
+        if call.run.id == "chat" and not stalled.is_set():
+            stalled.set()
+            await carry_on.wait()
+
+    outside, store = Outside(), MemoryStore()
+    busy, slow = (
+        Agent(refunds(), store=store, deps=outside, hooks=[one_attempt_a_chat, *more])
+        for more in ([], [stall])
+    )
+    await busy.asend("chat", query(20), start=True)
+    async with anyio.create_task_group() as group:
+        group.start_soon(slow.aresume, "chat")
+        await stalled.wait()
+        [call] = (await busy.asend("chat", query(500))).pending
+        await slow.asend(call.id, Approve(), wait=False)
+        await eventually(lambda: busy.get(call.id).status == "done")
+        carry_on.set()
+    assert paid(outside) == [20]
