@@ -36,7 +36,7 @@ class Opened:
 
     def block(self, work: Callable[[], Awaitable[T]]) -> T:
         """Do async work on the agent's own loop. Ctrl-C cancels it."""
-        return self.agent._home.block(work, "run")
+        return self.agent._portal.block(work, "run")
 
     def remember(self, run: str) -> None:
         """Note that this target drives a run."""
@@ -60,7 +60,7 @@ class Opened:
 def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[Opened]:
     """An agent to start runs with. The store is made if need be; an `Agent` target keeps one that it has."""
     built = built or target.build()
-    if isinstance(built, Agent) and store is None and not built._store.volatile:
+    if isinstance(built, Agent) and store is None and not built._store.in_memory:
         path = getattr(built._store, "path", None)
         where = os.path.relpath(path) if path else getattr(built._store, "url", None)
         opened = Opened(built, as_app(built), target, where)
@@ -132,7 +132,7 @@ def _agent(built: App | Agent, where: str) -> Agent:
     if isinstance(built, App):
         return Agent(built.machine, deps=built.deps, store=where, hooks=built.hooks, limits=built.limits)
     # In place, since the user's subscribers and tools may hold this very agent.
-    built._use_store(where, built._world.bus.subscriptions)
+    built._use_store(where, built._services.bus.subscriptions)
     return built
 
 

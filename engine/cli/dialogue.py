@@ -13,9 +13,9 @@ from stateward.engine.cli.mistakes import Mistake
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound
 from stateward.engine.core.events import Event, Failed
-from stateward.engine.core.faults import accepts
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record
+from stateward.engine.core.validation import accepts
 from stateward.engine.core.vocabulary import (
     Approve,
     FinalResponseReady,
@@ -178,7 +178,7 @@ class Dialogue:
         elif holds(record, Failed) and record.kind == "move":
             self._aside(f"{words.gist(record, 200)} -> {record.target}")
         elif record.kind == "move" and record.origin == "activity":
-            event = self.agent._world.decode(record, self.agent.machine)
+            event = self.agent._services.decode(record, self.agent.machine)
             if isinstance(event, FinalResponseReady):
                 if not event.content.startswith(self.streamed):  # a hook has changed it
                     self._end_line()

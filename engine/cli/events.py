@@ -13,9 +13,9 @@ from stateward.engine.cli.terminal import one_line
 from stateward.engine.core.app import BadInput, Input
 from stateward.engine.core.codec import explain
 from stateward.engine.core.events import Event
-from stateward.engine.core.faults import accepts, descendants
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.table import is_event
+from stateward.engine.core.validation import accepts, descendants
 from stateward.engine.core.vocabulary import UserQueryReceived
 
 _JSON_FILES = (".json", ".jsonl", ".ndjson")
@@ -26,7 +26,7 @@ def event_class(machine: Machine, name: str) -> type[Event]:
     """The class with this tag or name, for the machine or one of its children."""
     tables = [machine._table, *descendants(machine._table)]
     declared = [kind for table in tables for kind in table.events]
-    found = next((k for k in declared if name in (k.__tag__, k.__name__)), machine._table.catalog.find(name))
+    found = next((k for k in declared if name in (k.__tag__, k.__name__)), machine._table.registry.find(name))
     if found is None:
         taken = sorted({kind.__tag__ for table in tables for node in table.leaves for kind in node.takes})
         raise Mistake(

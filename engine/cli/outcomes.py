@@ -12,8 +12,8 @@ from stateward.engine.cli.events import event_class, example
 from stateward.engine.cli.mistakes import in_brief
 from stateward.engine.cli.narration import beneath, narrate
 from stateward.engine.cli.stores import top_of
+from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Failed
-from stateward.engine.core.labels import roughly
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject
 from stateward.engine.loop import clock
@@ -62,7 +62,7 @@ def report(opened: Opened, outcome: Outcome, prefix: str = "") -> None:
     for line in describe(opened, outcome):
         for piece in str(line).replace("\r\n", "\n").split("\n"):
             terminal.say(f"  {piece}".rstrip())
-    if not opened.agent._store.volatile and not only_listens(outcome, opened.agent.machine):
+    if not opened.agent._store.in_memory and not only_listens(outcome, opened.agent.machine):
         advise(outcome, opened.store, opened.agent.machine)
 
 

@@ -13,8 +13,8 @@ import typer
 from stateward.engine.cli import terminal, words
 from stateward.engine.cli.agents import Opened
 from stateward.engine.cli.narration import narrate
+from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Failed
-from stateward.engine.core.labels import roughly
 from stateward.engine.core.records import Record
 from stateward.engine.loop.loops import Waker
 from stateward.engine.runtime.agent import Agent

@@ -72,8 +72,8 @@ def _here(name: str, settings: Mapping[str, str], store: str | None, root: str) 
     findings = []
     if store is not None:
         with stores.open_archive(store) as archive:
-            world = Agent(app.machine, store=archive._store, limits=app.limits)._world
-            findings = [dataclasses.asdict(finding) for finding in review(world, root, clock.now())]
+            services = Agent(app.machine, store=archive._store, limits=app.limits)._services
+            findings = [dataclasses.asdict(finding) for finding in review(services, root, clock.now())]
     graph = app.machine.to_graph()
     graph["settings"] |= {"hooks": of_call_hooks(app.hooks), "limits": describe(app.limits or Limits())}
     graph["settings"]["hook order"] = ", ".join(graph["settings"]["hooks"]) or "none"

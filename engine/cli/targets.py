@@ -105,8 +105,8 @@ class Target:
 def as_app(built: App | Agent) -> App:
     if isinstance(built, App):
         return built
-    world = built._world
-    return App(built.machine, deps=world.deps, hooks=world.hooks, limits=world.limits)
+    services = built._services
+    return App(built.machine, deps=services.deps, hooks=services.hooks, limits=services.limits)
 
 
 def _find(name: str) -> object:

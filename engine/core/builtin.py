@@ -7,7 +7,7 @@ without it is judged by its fields and by where it came from.
 import functools
 import json
 
-from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout, family
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout, subclasses
 from stateward.engine.core.records import Record
 
 PACKAGE = "stateward.engine."
@@ -20,7 +20,7 @@ def is_builtin(kind: type[Event]) -> bool:
 @functools.lru_cache(maxsize=1_000)
 def builtin_tagged(tag: str) -> type[Event] | None:
     """Importing `stateward.engine` defines them all, so the answer never changes."""
-    return next((kind for kind in family(Event) if kind.__tag__ == tag and is_builtin(kind)), None)
+    return next((kind for kind in subclasses(Event) if kind.__tag__ == tag and is_builtin(kind)), None)
 
 
 def holds(record: Record, kind: type[Event]) -> bool:

@@ -10,10 +10,16 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 
 from stateward.engine.core import builtin, generics
+from stateward.engine.core.class_paths import (
+    IN_TABLE,
+    Home,
+    class_path,
+    is_stand_in,
+    qualified_name,
+    stand_in,
+)
 from stateward.engine.core.errors import MachineChanged, NotStorable
-from stateward.engine.core.events import MOST_KINDS, Event, Failed, family, time_of
-from stateward.engine.core.homes import IN_TABLE, Home, is_stand_in, qualified_name, stand_in
-from stateward.engine.core.homes import home as home
+from stateward.engine.core.events import MOST_KINDS, Event, Failed, subclasses, time_of
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import CallEvent
@@ -173,10 +179,10 @@ def _parts(value: Any) -> dict[Any, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-class Catalog:
+class EventRegistry:
     """Finds the class for a stored tag among classes that are already defined.
 
-    A `hint` is what is stored beside a tag: the class's `home`, or None for a class that its tag alone finds.
+    A `hint` is what is stored beside a tag: the class's `class_path`, or None for a class that its tag alone finds.
     """
 
     def __init__(self, declared: Iterable[type[Event]] = ()) -> None:
@@ -197,7 +203,7 @@ class Catalog:
             if self._declared.get(tag, kind) is not kind:
                 return tag, qualified_name(kind)
         elif self._declared.get(tag) is not kind:
-            hint = home(kind)
+            hint = class_path(kind)
             if not is_stand_in(kind):
                 self._found[tag, hint] = kind
             return tag, hint or None
@@ -233,10 +239,10 @@ class Catalog:
                 return self._unambiguous.setdefault(tag, kind)
         return self.find_or_replace(record.run, tag, hint, record)
 
-    def home_of(self, record: Record) -> str | None:
+    def class_path_of(self, record: Record) -> str | None:
         """A hint for a record's event that also serves a reader with another table, such as a parent run."""
         try:
-            return home(self.class_of(record)) or None
+            return class_path(self.class_of(record)) or None
         except MachineChanged:
             return record.detail.get("class")
 
@@ -260,7 +266,7 @@ class Catalog:
         bases = [self._declared[base] for base, _ in where.bases if base in self._declared and base != tag]
         tagged = [
             kind
-            for kind in reversed(family(Event))
+            for kind in reversed(subclasses(Event))
             if kind.__tag__ == tag and not builtin.is_builtin(kind) and not is_stand_in(kind)
         ]
         fitting = [kind for kind in tagged if all(_derives(kind, base) for base in bases)]
@@ -289,7 +295,7 @@ class Catalog:
         if where.bases:
             origin = self.find(*where.bases[0])
         else:
-            named = (kind for kind in (*self._declared.values(), *family(Event)) if kind.__name__ == name)
+            named = (kind for kind in (*self._declared.values(), *subclasses(Event)) if kind.__name__ == name)
             origin = self.find(name, where.name.partition("[")[0] or IN_TABLE) or next(named, None)
         return origin if origin and origin.__pydantic_generic_metadata__["parameters"] else None
 

@@ -70,7 +70,7 @@ def time_of(event: Event, recorded: float) -> float:
     return float(moment) if isinstance(moment, int | float) else recorded
 
 
-def family(base: type[E]) -> list[type[E]]:
+def subclasses(base: type[E]) -> list[type[E]]:
     """A type and every subclass of it that has been defined, parents first and later definitions last."""
     found, seen = [base], {base}
     for member in found:

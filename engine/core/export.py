@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from stateward.diagrams import graph
 from stateward.engine.core import settings
-from stateward.engine.core.introspect import label_of
-from stateward.engine.core.labels import name_of
+from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.rows import History, Row
 from stateward.engine.core.states import Each, Final, Group, StateHook
 from stateward.engine.core.table import Node, Table
@@ -88,7 +87,7 @@ def _state(node: Node) -> graph.Node:
         "on_exit": [label_of(hook) for hook in node.on_exit],
         "hooks": [hook.id for hook in state._call_hooks],
         "tools": [tool.schema.name for tool in state._tools],
-        "recovers": node.serves.name if node.serves else None,
+        "recovers": node.recovers.name if node.recovers else None,
         "children": [to_graph(child._table) for child in state._machines] if isinstance(state, Each) else [],
         "join": join,
     }

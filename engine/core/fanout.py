@@ -3,16 +3,17 @@
 from collections.abc import Iterable
 from typing import Any
 
-from stateward.engine.core.codec import encode, home
+from stateward.engine.core.class_paths import class_path
+from stateward.engine.core.codec import encode
 from stateward.engine.core.events import Event
 from stateward.engine.core.joins import Child, ChildrenStarted, Joined
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.position import Position
+from stateward.engine.core.run_state import RunState
 from stateward.engine.core.states import Each
 
 
-def plan(each: Each[Any], position: Position, event: Event, limit: int) -> ChildrenStarted:
-    given: object = each._over(position.log, event) if each._over else [event] * len(each._machines)
+def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> ChildrenStarted:
+    given: object = each._over(run_state.log, event) if each._over else [event] * len(each._machines)
     if isinstance(given, Event | str) or not isinstance(given, Iterable):  # a pydantic model is iterable too
         raise TypeError(f"over= of {each.name!r} gave {type(given).__name__}. Return a list of events.")
     inputs: list[Event] = list(given)
@@ -23,7 +24,7 @@ def plan(each: Each[Any], position: Position, event: Event, limit: int) -> Child
         )
     payloads = [encode(item, limit) for item in inputs]
     return ChildrenStarted(
-        inputs=tuple((i.__tag__, p, home(type(i))) for i, p in zip(inputs, payloads, strict=True))
+        inputs=tuple((i.__tag__, p, class_path(type(i))) for i, p in zip(inputs, payloads, strict=True))
     )
 
 
@@ -31,9 +32,9 @@ def machine_for(each: Each[Any], index: int) -> Machine:
     return each._machines[index if each._side_by_side else 0]
 
 
-def prefix(position: Position) -> str:
+def prefix(run_state: RunState) -> str:
     """The ids of this visit's children are this, then an index."""
-    return f"{position.run}/{position.entry.seq}."
+    return f"{run_state.run}/{run_state.entry_record.seq}."
 
 
 def is_decided(each: Each[Any], total: int, ended: int, done: int) -> bool:
@@ -41,12 +42,12 @@ def is_decided(each: Each[Any], total: int, ended: int, done: int) -> bool:
     return ended == total or (quorum is not None and (done >= quorum or done + total - ended < quorum))
 
 
-def joined(each: Each[Any], position: Position) -> Joined:
+def joined(each: Each[Any], run_state: RunState) -> Joined:
     """Children that a decided join never started count as cancelled."""
     children = tuple(
-        position.children.get(index)
-        or Child(id=f"{prefix(position)}{index}", index=index, status="cancelled")
-        for index in range(position.spawned or 0)
+        run_state.children.get(index)
+        or Child(id=f"{prefix(run_state)}{index}", index=index, status="cancelled")
+        for index in range(run_state.child_count or 0)
     )
     done = sum(child.status == "done" for child in children)
     return Joined(ok=done >= (each._quorum or len(children)), children=children)

@@ -12,9 +12,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from stateward.engine.core.labels import lambda_candidates, name_of, without_source
-
 _OPERANDS = {*dis.hasname, *dis.hasconst, *dis.hascompare, *dis.haslocal, *dis.hasfree}
+
+
+def name_of(function: object) -> str:
+    """A function's name, or for a lambda what it computes.
+
+    Stored keys are made of this, so it must never change, even though a lambda inside another on the same
+    line gets the outer one's text. `label_of` gives the right text to show.
+    """
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", type(function).__name__)
+    if name == "<lambda>" and inspect.isfunction(function):
+        code = function.__code__
+        found = lambda_candidates(code)
+        return ast.unparse(found[0].body) if found else without_source(code)
+    return str(name)
+
+
+def is_async(function: object) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
 def label_of(function: object) -> str:
@@ -39,6 +59,45 @@ def is_built_in(function: object) -> bool:
     """Whether it is the engine's own."""
     plain = underlying(function)
     return plain is not None and (plain.__module__ or "").startswith("stateward.engine.")
+
+
+def without_source(code: CodeType) -> str:
+    """Words for a lambda whose text cannot be found."""
+    return " ".join(("test of", *(code.co_names or ("the event",))))
+
+
+def lambda_candidates(code: CodeType) -> list[ast.Lambda]:
+    """The lambdas in the source whose bodies hold this code, outermost first.
+
+    If Python keeps no columns (`-X no_debug_ranges`), these are all the lambdas that start on its line.
+    """
+    spots = [
+        (line, column)
+        for line, _, column, end in code.co_positions()
+        if line is not None and column is not None and end
+    ]
+    return [
+        node
+        for node in _lambdas("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, ())
+        if not spots or any(_holds(node.body, spot) for spot in spots)
+    ]
+
+
+def _holds(node: ast.expr, spot: tuple[int, int]) -> bool:
+    return (node.lineno, node.col_offset) <= spot < (node.end_lineno or 0, node.end_col_offset or 0)
+
+
+@functools.lru_cache(maxsize=8)
+def _lambdas(source: str) -> dict[int, list[ast.Lambda]]:
+    by_line: dict[int, list[ast.Lambda]] = {}
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        return by_line
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Lambda):
+            by_line.setdefault(node.lineno, []).append(node)
+    return by_line
 
 
 def _lambda_text(code: CodeType) -> str | None:

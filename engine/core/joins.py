@@ -6,10 +6,10 @@ from typing import Literal, TypeVar
 from pydantic import Field
 
 from stateward.engine.core import builtin
-from stateward.engine.core.codec import Catalog, parse
+from stateward.engine.core.class_paths import IN_TABLE
+from stateward.engine.core.codec import EventRegistry, parse
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import MOST_KINDS, Cancelled, Event
-from stateward.engine.core.homes import IN_TABLE
 from stateward.engine.core.messages import Usage, Value
 
 E = TypeVar("E", bound=Event)
@@ -78,5 +78,5 @@ def last_event(child: Child, event: type[E]) -> E | None:
 
 
 @functools.lru_cache(maxsize=MOST_KINDS)
-def _catalog_for(event: type[Event]) -> Catalog:
-    return Catalog([event])
+def _catalog_for(event: type[Event]) -> EventRegistry:
+    return EventRegistry([event])

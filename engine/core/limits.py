@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.core.durations import Duration, in_seconds
 
 MOST_METADATA = 256_000
 """Bytes of JSON in a run's metadata, which every one of its records repeats."""

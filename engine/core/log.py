@@ -9,9 +9,9 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, overload
 
+from stateward.engine.core.class_paths import counts_as
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import MOST_KINDS, Event, time_of
-from stateward.engine.core.homes import counts_as
-from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.core.namesakes import explain_namesake
 
 E = TypeVar("E", bound=Event)
@@ -84,7 +84,16 @@ class Log:
     """The events that a run has taken or emitted. Every method takes subclasses too. `run` is the run's id."""
 
     __slots__ = (
-        "_declared", "_entries", "_folded", "_in_hand", "_indexed", "_keep", "_matches", "_now", "_seq", "_series",
+        "_declared",
+        "_entries",
+        "_folded",
+        "_indexed",
+        "_keep",
+        "_matches",
+        "_now",
+        "_pending_event",
+        "_seq",
+        "_series",
         "run",
     )  # fmt: skip
 
@@ -103,13 +112,13 @@ class Log:
         """Each value with how far it has got: a place in `_entries`, or a seq if those are compacted."""
         self._now = 0.0
         """The time of the last event that was compacted."""
-        self._in_hand: tuple[Event, float] | None = None
+        self._pending_event: tuple[Event, float] | None = None
         """While a guard or a timer's function runs: the event, which is not in the log yet, and the time."""
 
     @property
     def now(self) -> float:
         """Seconds since 1970: the time of the event that a guard or timer is given, or else of the latest."""
-        if (in_hand := self._in_hand) is not None:
+        if (in_hand := self._pending_event) is not None:
             return time_of(*in_hand)
         last = self._entries[-2:]
         return time_of(last[1], last[0]) if last else self._now

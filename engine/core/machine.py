@@ -9,7 +9,6 @@ from stateward import diagrams
 from stateward.diagrams.graph import Graph
 from stateward.engine.core import export
 from stateward.engine.core.errors import DefinitionError
-from stateward.engine.core.faults import Tolerable, descendants, find_faults
 from stateward.engine.core.log import Fold
 from stateward.engine.core.proof.report import Report
 from stateward.engine.core.proof.requirements import FollowedBy, Requirement
@@ -17,6 +16,7 @@ from stateward.engine.core.rows import History, On, Recovery, Row
 from stateward.engine.core.states import Group, State, StateHook
 from stateward.engine.core.step import Stepper
 from stateward.engine.core.table import Table
+from stateward.engine.core.validation import Tolerable, descendants, find_faults
 
 Part = Row | Recovery | Group
 Rows: TypeAlias = Part | Iterable["Rows"]

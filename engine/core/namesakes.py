@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from stateward.engine.core.homes import qualified_name
+from stateward.engine.core.class_paths import qualified_name
 
 
 def explain_namesake(given: type, wanted: Iterable[object]) -> str:

@@ -18,10 +18,10 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
+from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.events import Event, Failed, NotDone
 from stateward.engine.core.records import Record
 from stateward.engine.core.table import Node
-from stateward.engine.core.work import Work
 
 WHOLE_RUN = "\0run"
 """Stands for a group round all the states of a child run that is being retried."""
@@ -31,9 +31,9 @@ WHOLE_RUN = "\0run"
 class Pass:
     first: str
     """The state that it began in."""
-    done: dict[int, Work] = field(default_factory=dict)
+    done: dict[int, AttemptState] = field(default_factory=dict)
     """The work begun in it, by id, oldest first."""
-    redo: dict[int, Work] = field(default_factory=dict)
+    redo: dict[int, AttemptState] = field(default_factory=dict)
     """The work of earlier tries that this try has not come to yet."""
     cut_short: bool = False
     """Whether the group was last left before it had finished."""
@@ -63,9 +63,11 @@ class Passes:
         self.by_group[group] = self.open[group] = Pass(first)
         return self.open[group]
 
-    def leave(self, node: Node | None, work: Work, groups: Sequence[str], record: Record, turn: int) -> None:
+    def leave(
+        self, node: Node | None, work: AttemptState, groups: Sequence[str], record: Record, turn: int
+    ) -> None:
         """The run leaves a state, and these groups round it. `work` already says how the state was left."""
-        is_helper = node is not None and node.serves is not None
+        is_helper = node is not None and node.recovers is not None
         work.ends_round = record.origin == "outside" or "rested" in record.detail
         if work.failure is not None and not is_helper:
             self.last_failed = work.id
@@ -100,7 +102,7 @@ class Passes:
             else:
                 self.begin(group, state)
 
-    def rewind(self, groups: Sequence[str], start: Work | None, turn: int) -> None:
+    def rewind(self, groups: Sequence[str], start: AttemptState | None, turn: int) -> None:
         """Queue the work of these groups to be redone, from `start` on, or all of it if that is not theirs."""
         outermost, *inner = (self.open[group] for group in groups)
         works = list(outermost.done.values())
@@ -114,7 +116,7 @@ class Passes:
                 each.done.pop(work.id, None)
         outermost.redo = {work.id: work for work in works} | outermost.redo
 
-    def decide_work(self, work: Work, is_outside: bool, detail: dict[str, Any]) -> None:
+    def decide_work(self, work: AttemptState, is_outside: bool, detail: dict[str, Any]) -> None:
         """For a new record that would begin new `work`: the queued work that it redoes instead, if any."""
         had_other_input = False
         for earlier in self._queued(work.state):
@@ -125,7 +127,7 @@ class Passes:
         if had_other_input and is_outside:
             detail["new_input"] = True
 
-    def redo(self, work: Work, detail: dict[str, Any]) -> None:
+    def redo(self, work: AttemptState, detail: dict[str, Any]) -> None:
         """Make `work` what its record says that it is."""
         if "new_input" in detail:
             for each in self.open.values():
@@ -138,7 +140,7 @@ class Passes:
             last = [earlier, *takewhile(lambda later: later.attempt > 1, queued)][-1]
             work.earlier_result = last.result
 
-    def add(self, work: Work, before: Work | None, latest: dict[str, Work]) -> None:
+    def add(self, work: AttemptState, before: AttemptState | None, latest: dict[str, AttemptState]) -> None:
         """The run begins `work`, or carries on with it. `before` is what the same state did last."""
         is_new_round = before is not None and before.ends_round and before.id != work.id
         for each in self.open.values():
@@ -156,23 +158,23 @@ class Passes:
                 return True
         return False
 
-    def works(self) -> Iterator[Work]:
+    def works(self) -> Iterator[AttemptState]:
         for each in self.by_group.values():
             yield from each.done.values()
             yield from each.redo.values()
 
-    def _queued(self, state: str) -> Iterator[Work]:
+    def _queued(self, state: str) -> Iterator[AttemptState]:
         for each in reversed(self.open.values()):
             yield from (work for work in each.redo.values() if work.state == state)
 
 
-def _failure_in_hand(node: Node | None, work: Work, record: Record) -> Failed | None:
+def _failure_in_hand(node: Node | None, work: AttemptState, record: Record) -> Failed | None:
     """The failure that a member was dealing with, such as a wait or a clean-up before the group's retry."""
     is_between_tries = "again" in record.detail or (node is not None and node.kind == "waiting")
     return work.input if is_between_tries and isinstance(work.input, Failed) else None
 
 
-def _is_interrupted(node: Node | None, work: Work, record: Record) -> bool:
+def _is_interrupted(node: Node | None, work: AttemptState, record: Record) -> bool:
     """Whether its activity had not returned, or a group's row took it from a wait that had a way on of its own."""
     if work.finished:
         return False
@@ -181,7 +183,7 @@ def _is_interrupted(node: Node | None, work: Work, record: Record) -> bool:
     return "owner" in record.detail and any(row.action == "move" for row in node.rows.values())
 
 
-def _forget_round(within: Pass, start: Work, first: Work | None) -> None:
+def _forget_round(within: Pass, start: AttemptState, first: AttemptState | None) -> None:
     """Forget the work since `start`, a wait that the run has come back to.
 
     That round is over. If it were kept, a retry would answer the next equal request from the journal. The

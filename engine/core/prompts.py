@@ -9,8 +9,8 @@ from pydantic import ConfigDict, TypeAdapter
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.messages import Message, Request
-from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record
+from stateward.engine.core.run_state import RunState
 from stateward.engine.core.vocabulary import LLMRequestSent
 
 _MOST_SETUPS = 256
@@ -19,13 +19,13 @@ _setups: dict[tuple[object, ...], tuple[str, object]] = {}
 _messages = TypeAdapter(tuple[Message, ...], config=ConfigDict(defer_build=True))
 
 
-def request_sent(position: Position, call: str, model: str, request: Request) -> LLMRequestSent:
+def request_sent(run_state: RunState, call: str, model: str, request: Request) -> LLMRequestSent:
     new: dict[Message, int] = {}
     spans: list[tuple[int, int]] = []
     for message in request.messages:
-        index = position.said.get(message)
+        index = run_state.message_index.get(message)
         if index is None:
-            index = new.setdefault(message, position.said_count + len(new))
+            index = new.setdefault(message, run_state.message_count + len(new))
         if spans and spans[-1][1] == index:
             spans[-1] = (spans[-1][0], index + 1)
         else:

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from stateward.engine.core.durations import Duration, exactly, in_seconds
 from stateward.engine.core.events import Event, Failed, NotDone
-from stateward.engine.core.labels import Duration, exactly, in_seconds, is_async
+from stateward.engine.core.introspect import is_async
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import On, Recovery
 from stateward.engine.core.run import Run

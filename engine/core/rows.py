@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
 
+from stateward.engine.core.durations import Duration
 from stateward.engine.core.events import Event
-from stateward.engine.core.introspect import label_of
-from stateward.engine.core.labels import Duration, name_of
+from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.log import Log
 
 if TYPE_CHECKING:

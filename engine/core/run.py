@@ -17,7 +17,7 @@ P = ParamSpec("P")
 Prompt = str | Sequence[Message]
 
 
-class Described(Protocol):
+class HasSchema(Protocol):
     """A tool, as far as a model needs to know it."""
 
     @property
@@ -134,7 +134,7 @@ class Run(Protocol[Deps]):
         prompt: Prompt,
         *,
         output: type[T],
-        tools: Sequence[Described | Schema],
+        tools: Sequence[HasSchema | Schema],
         check: Callable[[T], object] | None = None,
         system: str | None = None,
         stream: bool = False,
@@ -149,7 +149,7 @@ class Run(Protocol[Deps]):
         *,
         output: Schema | None = None,
         check: Callable[[Reply], object] | None = None,
-        tools: Sequence[Described | Schema] = (),
+        tools: Sequence[HasSchema | Schema] = (),
         system: str | None = None,
         stream: bool = False,
         dependency: str | None = None,

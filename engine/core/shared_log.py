@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from stateward.engine.core.builtin import holds
-from stateward.engine.core.codec import Catalog
+from stateward.engine.core.class_paths import counts_as
+from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, Forked, Resumed
-from stateward.engine.core.homes import counts_as
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Log, Series
 from stateward.engine.core.records import Record
@@ -67,11 +67,11 @@ def insert(
     log: Log,
     events: Sequence[Copied],
     before: int,
-    catalog: Catalog,
+    registry: EventRegistry,
     ends: Iterable[tuple[float, Event]] = (),
 ) -> None:
     """Put children's events in a log, and then their `ends`, just before the record numbered `before`."""
-    decoded = [(time, catalog.decode(log.run, tag, data, hint)) for time, tag, data, hint in events]
+    decoded = [(time, registry.decode(log.run, tag, data, hint)) for time, tag, data, hint in events]
     log._insert(before, [*decoded, *ends])
 
 

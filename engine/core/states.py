@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, get_args, ove
 
 from typing_extensions import TypeVar
 
+from stateward.engine.core.arguments import listed
+from stateward.engine.core.durations import Duration, exactly, in_seconds
 from stateward.engine.core.events import Event, Timeout
 from stateward.engine.core.hints import Hints
-from stateward.engine.core.labels import Duration, exactly, in_seconds, listed, name_of
+from stateward.engine.core.introspect import name_of
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import History, On, Role, Row
-from stateward.engine.core.run import Described, Run
+from stateward.engine.core.run import HasSchema, Run
 
 if TYPE_CHECKING:
     from stateward.engine.core.machine import Machine
@@ -24,7 +26,7 @@ H = TypeVar("H", bound=StateHook)
 Activity = Callable[[Run[Any], E], Event | Awaitable[Event]]
 
 
-class Identified(Protocol):
+class HasId(Protocol):
     """A call hook, as far as a table needs to know it."""
 
     @property
@@ -52,8 +54,8 @@ class State(Generic[In]):
         self._hints: Hints | None = None
         self._repeatable = False
         self._dependency: str | None = None
-        self._call_hooks: tuple[Identified, ...] = ()
-        self._tools: tuple[Described, ...] = ()
+        self._call_hooks: tuple[HasId, ...] = ()
+        self._tools: tuple[HasSchema, ...] = ()
         self._on_enter: list[StateHook] = []
         self._on_exit: list[StateHook] = []
         self._diff_settings: dict[str, object] = {}
@@ -149,7 +151,7 @@ class Each(State[In]):
         over: Callable[[Log, In], Iterable[Event]] | None = None,
         limit: int = 100,
         join: Literal["all", "first"] | int = "all",
-        hooks: Sequence[Identified] = (),
+        hooks: Sequence[HasId] = (),
         share_log: bool = False,
         role: Role | None = None,
         doc: str = "",
@@ -189,8 +191,8 @@ def state(
     repeatable: bool = False,
     dependency: str | None = None,
     role: Role | None = None,
-    hooks: Sequence[Identified] = (),
-    tools: Sequence[Described] = (),
+    hooks: Sequence[HasId] = (),
+    tools: Sequence[HasSchema] = (),
 ) -> _Decorator: ...
 def state(
     activity: Activity[Any] | None = None,
@@ -200,8 +202,8 @@ def state(
     repeatable: bool = False,
     dependency: str | None = None,
     role: Role | None = None,
-    hooks: Sequence[Identified] = (),
-    tools: Sequence[Described] = (),
+    hooks: Sequence[HasId] = (),
+    tools: Sequence[HasSchema] = (),
 ) -> Any:
     """Make a working state of `(run, event) -> event`. A plain `def` runs in a thread.
 

@@ -1,7 +1,7 @@
 """The decision: which row takes this event here. `transitions` makes it.
 
 A definition has one `transitions.Machine`, shared by all its runs. A run is never added to it as a model;
-each decision drives a throwaway `Choice` instead. Guards, bounds, timers and history are conditions, and
+each decision drives a throwaway `Match` instead. Guards, bounds, timers and history are conditions, and
 the exit and entry of its states name those whose hooks the runtime must then run.
 """
 
@@ -10,21 +10,21 @@ from typing import Any
 import transitions
 
 from stateward.engine.core.events import Event, Failed, Timeout
-from stateward.engine.core.position import Position
 from stateward.engine.core.rows import History
+from stateward.engine.core.run_state import RunState
 from stateward.engine.core.table import Edge, Node, Table
 
 
-class Choice:
+class Match:
     """The model that `transitions` drives, and afterwards its answer."""
 
-    __slots__ = ("edge", "enters", "event", "exits", "position", "refused", "state")
+    __slots__ = ("edge", "enters", "event", "exits", "refused", "run_state", "state")
 
     edge: Edge
 
-    def __init__(self, position: Position, event: Event) -> None:
-        self.state = position.node.key
-        self.position = position
+    def __init__(self, run_state: RunState, event: Event) -> None:
+        self.state = run_state.node.key
+        self.run_state = run_state
         self.event = event
         self.refused: list[str] = []
         self.exits: tuple[Node, ...] = ()
@@ -84,17 +84,17 @@ class Stepper:
         )  # fmt: skip
         self._triggers: dict[type[Event], transitions.Event] = {}
 
-    def choose(self, position: Position, event: Event, now: float) -> Choice | None:
+    def choose(self, run_state: RunState, event: Event, now: float) -> Match | None:
         """The first row that takes the event, if any. Nothing is changed."""
         trigger = self._triggers.get(type(event)) or self._trigger(type(event))
-        choice = Choice(position, event)
+        choice = Match(run_state, event)
         if choice.state not in trigger.transitions:
             return None
-        position.log._in_hand = (event, now)
+        run_state.log._pending_event = (event, now)
         try:
             return choice if trigger.trigger(choice) else None
         finally:
-            position.log._in_hand = None
+            run_state.log._pending_event = None
 
     def _trigger(self, kind: type[Event]) -> transitions.Event:
         """Rows take subclasses, so each concrete type gets a trigger made of all the rows that match it."""
@@ -119,8 +119,8 @@ class _Condition(transitions.core.Condition):
         self._history = edge.row.target if isinstance(edge.row.target, History) else None
 
     def check(self, event_data: Any) -> bool:
-        choice: Choice = event_data.model
-        position, event, edge = choice.position, choice.event, self._edge
+        choice: Match = event_data.model
+        run_state, event, edge = choice.run_state, choice.event, self._edge
         row = edge.row
         if (
             row.timer
@@ -128,11 +128,11 @@ class _Condition(transitions.core.Condition):
             and (event.state, event.timer) != (edge.owner.name, row.timer)
         ):
             return False
-        if self._history and self._recalled(self._history, position) is not edge.target:
+        if self._history and self._recalled(self._history, run_state) is not edge.target:
             return False
         try:
-            passed = (not row.bound or position.taken(edge) < row.bound) and (
-                not row.guard or row.guard(position.log, event)
+            passed = (not row.bound or run_state.taken(edge) < row.bound) and (
+                not row.guard or row.guard(run_state.log, event)
             )
         except Exception as error:
             if not (isinstance(event, Failed) and event.source == "guard"):
@@ -144,9 +144,9 @@ class _Condition(transitions.core.Condition):
         choice.edge = edge
         return True
 
-    def _recalled(self, history: History, position: Position) -> Node:
+    def _recalled(self, history: History, run_state: RunState) -> Node:
         table, edge = self._table, self._edge
         if table.node_of[history.group] in edge.exits:
-            return table.recall(history, edge.source)
-        last = position.history.get(history.group.name)
-        return table.recall(history, None if last is None else table.nodes.get(last))
+            return table.resolve_history(history, edge.source)
+        last = run_state.history.get(history.group.name)
+        return table.resolve_history(history, None if last is None else table.nodes.get(last))

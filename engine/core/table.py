@@ -9,11 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from stateward.engine.core import dependencies
-from stateward.engine.core.codec import Catalog
+from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.hints import members
+from stateward.engine.core.introspect import is_async
 from stateward.engine.core.joins import Joined
-from stateward.engine.core.labels import is_async
 from stateward.engine.core.log import Fold
 from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
@@ -35,7 +35,7 @@ class Node:
     """The declared types of its input; empty for any."""
     returns: tuple[Any, ...] = ()
     parent: "Node | None" = None
-    serves: "Node | None" = None
+    recovers: "Node | None" = None
     rows: dict[str, Row] = field(default_factory=dict)
     """Its own rows, by labels made unique."""
     keys: dict[str, str] = field(default_factory=dict)
@@ -50,16 +50,16 @@ class Node:
         self.key = f"s:{self.name}"  # its name for `transitions`, to which "", "*" and "=" are not names
 
     @property
-    def lineage(self) -> list["Node"]:
+    def self_and_ancestors(self) -> list["Node"]:
         """Itself, then the groups around it from the inside out."""
-        return [self, *self.parent.lineage] if self.parent else [self]
+        return [self, *self.parent.self_and_ancestors] if self.parent else [self]
 
     def __repr__(self) -> str:
         return f"Node({self.name!r})"
 
 
 @dataclass(eq=False, slots=True)
-class Passage:
+class TransitionEffects:
     """What leaving some states and entering others entails. It is worked out once, and not at each step."""
 
     detail: dict[str, Any]
@@ -77,7 +77,7 @@ class Edge:
     label: str
     owner: Node
     source: Node
-    passage: Passage
+    effects: TransitionEffects
     target: Node | None = None
     exits: tuple[Node, ...] = ()
     enters: tuple[Node, ...] = ()
@@ -121,17 +121,17 @@ class Table:
         for leaf in self.leaves:
             leaf.edges = [
                 edge
-                for owner in (leaf.lineage if leaf.kind != "final" else ())
+                for owner in (leaf.self_and_ancestors if leaf.kind != "final" else ())
                 for label, row in owner.rows.items()
                 for edge in self._edges(row, label, owner, leaf)
             ]
             taken = (e.row.event for e in leaf.edges if e.row.action != "defer")
             leaf.takes = tuple(dict.fromkeys(t for t in taken if not t.__internal__))
         self.first = self.start_of(self.initial)
-        self.first_enters = tuple(reversed(self.first.lineage))
-        self.opening = self.passage((), self.first_enters)
+        self.first_enters = tuple(reversed(self.first.self_and_ancestors))
+        self.start_effects = self.effects_of((), self.first_enters)
         self.events = list(dict.fromkeys(self._event_types()))
-        self.catalog = Catalog(self.events)
+        self.registry = EventRegistry(self.events)
         self.sharers = frozenset(self._sharers())
         """The names of the child machines, at any depth, that share their parent's log."""
 
@@ -151,14 +151,20 @@ class Table:
             node = self.node_of[node.state._initial]
         return node
 
-    def recall(self, history: History, last: Node | None) -> Node:
+    def resolve_history(self, history: History, last: Node | None) -> Node:
         """Where a history leads, given the state that was active when its group was last left."""
         group = self.node_of[history.group]
-        if last is None or group not in last.lineage[1:]:
+        if last is None or group not in last.self_and_ancestors[1:]:
             return self.start_of(self.node_of[history.default] if history.default else group)
-        return last if history.deep else self.start_of(last.lineage[last.lineage.index(group) - 1])
+        return (
+            last
+            if history.deep
+            else self.start_of(last.self_and_ancestors[last.self_and_ancestors.index(group) - 1])
+        )
 
-    def passage(self, exits: tuple[Node, ...], enters: tuple[Node, ...], **detail: Any) -> Passage:
+    def effects_of(
+        self, exits: tuple[Node, ...], enters: tuple[Node, ...], **detail: Any
+    ) -> TransitionEffects:
         if len(exits) > 1 or len(enters) > 1:
             detail["exits"], detail["enters"] = [n.name for n in exits], [n.name for n in enters]
         if any(node.role == "degraded" for node in enters):
@@ -167,7 +173,9 @@ class Table:
             detail["status"] = final.status
         leaving = any(node.on_exit or node.kind == "each" for node in exits)
         has_hooks = bool(self.on_enter or self.on_exit or leaving or any(node.on_enter for node in enters))
-        return Passage(detail, tuple((node, label) for node in enters for label in node.timers), has_hooks)
+        return TransitionEffects(
+            detail, tuple((node, label) for node in enters for label in node.timers), has_hooks
+        )
 
     def _add(self, state: State[Any]) -> Node:
         if state not in self.node_of:
@@ -197,8 +205,8 @@ class Table:
                 self._add(state).role = self._add(state).role or role
             for helper, work in recovery.serves.items():
                 node = self._add(helper)
-                node.serves = self._add(work)
-                node.parent = node.parent or node.serves.parent  # a group's rows and timers outlast a retry
+                node.recovers = self._add(work)
+                node.parent = node.parent or node.recovers.parent  # a group's rows and timers outlast a retry
             for verifier, work in recovery.verifiers.items():
                 checked = self._add(work)
                 self.verified[verifier.name] = work.name
@@ -225,27 +233,27 @@ class Table:
             if owner.keys[label] != label:
                 detail["counter"] = owner.keys[label]
         if row.target is None:
-            yield Edge(row, label, owner, source, self.passage((), (), **detail))
+            yield Edge(row, label, owner, source, self.effects_of((), (), **detail))
             return
         if row.again:
             detail["again"] = True
         if isinstance(row.target, History):
-            around = self.node_of[row.target.group].lineage
-            within = (leaf for leaf in self.leaves if around[0] in leaf.lineage)
-            targets = list(dict.fromkeys(self.recall(row.target, last) for last in (None, *within)))
+            around = self.node_of[row.target.group].self_and_ancestors
+            within = (leaf for leaf in self.leaves if around[0] in leaf.self_and_ancestors)
+            targets = list(dict.fromkeys(self.resolve_history(row.target, last) for last in (None, *within)))
         else:
-            around = self.node_of[row.target].lineage[1:]
+            around = self.node_of[row.target].self_and_ancestors[1:]
             targets = [self.start_of(self.node_of[row.target])]
             retries_group = row.again and row.recovery and isinstance(row.target, Group)
             if retries_group and targets[0].state._restarts_with_group:
                 detail["restart"] = True
         # As in SCXML, a row leaves and enters everything below the innermost group around both its ends.
-        kept = {group for group in owner.lineage[1:] if group in around}
-        exits = tuple(node for node in source.lineage if node not in kept)
+        kept = {group for group in owner.self_and_ancestors[1:] if group in around}
+        exits = tuple(node for node in source.self_and_ancestors if node not in kept)
         for target in targets:
-            enters = tuple(node for node in reversed(target.lineage) if node not in kept)
+            enters = tuple(node for node in reversed(target.self_and_ancestors) if node not in kept)
             yield Edge(
-                row, label, owner, source, self.passage(exits, enters, **detail), target, exits, enters
+                row, label, owner, source, self.effects_of(exits, enters, **detail), target, exits, enters
             )
 
     def _sharers(self) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import anyio
 
 from stateward.engine.core.errors import StoreError
-from stateward.engine.correction.inside import writing
+from stateward.engine.correction.run_internals import writing
 from stateward.engine.journal.store import Store
 from stateward.engine.loop.loops import logger
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeVar, cast
 
 from pydantic import Field
 
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import Event
-from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.correction.history import MOST_FAILURES, WEEK, History, Stored
 from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, checked
 from stateward.engine.correction.streak import Stage, Streak

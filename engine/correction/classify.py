@@ -12,10 +12,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Failed, FailureSource
 from stateward.engine.core.printable import describe, printable
-from stateward.engine.core.work import Work
 from stateward.engine.correction.diagnosis.answers import rejects_an_answer
 from stateward.engine.correction.diagnosis.diagnose import diagnose
 from stateward.engine.correction.diagnosis.kinds import BAD_DATA, BUG, Diagnosis
@@ -45,7 +45,7 @@ _members: Callable[[BaseException], tuple[BaseException, ...]] = vars(BaseExcept
 ].__get__
 
 
-def blame(
+def to_failed(
     error: BaseException,
     source: FailureSource,
     name: str,
@@ -54,9 +54,9 @@ def blame(
     repeatable: bool = False,
     key: str | None = None,
     dependency: str | None = None,
-    work: Work | None = None,
+    work: AttemptState | None = None,
 ) -> Failed:
-    """The event for an exception. One that `convict` has attached is kept, so a tool's failure stays the tool's.
+    """The event for an exception. One that `attach_failed` has attached is kept, so a tool's failure stays the tool's.
 
     `work` holds the calls that the activity has made.
     """
@@ -110,16 +110,16 @@ def blame(
     )
 
 
-def convict(error: BaseException, failure: Failed | None) -> None:
-    """Have `blame` give this event for the exception from now on; or with None, classify it afresh."""
+def attach_failed(error: BaseException, failure: Failed | None) -> None:
+    """Have `to_failed` give this event for the exception from now on; or with None, classify it afresh."""
     _attributes(error)[_VERDICT] = failure and (failure, time.perf_counter())
 
 
-def forget_verdicts(error: BaseException, before: float) -> None:
-    """Drop what `convict` attached before this `perf_counter` time, since one object may be raised many times."""
+def detach_failed(error: BaseException, before: float) -> None:
+    """Drop what `attach_failed` attached before this `perf_counter` time, since one object may be raised many times."""
     for origin, _, found in list(_origins(error, lambda _: None)):
         if isinstance(found, Failed) and _attributes(origin)[_VERDICT][1] < before:
-            convict(origin, None)
+            attach_failed(origin, None)
 
 
 def is_from_a_refused_call(error: BaseException) -> bool:

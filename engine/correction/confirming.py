@@ -7,15 +7,16 @@ import operator
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, TypeVar
 
+from stateward.engine.core.durations import Duration, exactly, in_seconds
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.hints import Hints, members
-from stateward.engine.core.labels import Duration, exactly, in_seconds, name_of
+from stateward.engine.core.introspect import name_of
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State
-from stateward.engine.correction.gate import Gate
-from stateward.engine.correction.inside import Inside, inside
+from stateward.engine.correction.breaker_guard import BreakerGuard
+from stateward.engine.correction.run_internals import RunInternals, internals
 from stateward.engine.loop import threads
 
 E = TypeVar("E", bound=Event)
@@ -43,7 +44,7 @@ class Confirm(State[E]):
         self._diff_settings = {"after": after, "every": every, "deadline": deadline}
 
         async def activity(run: Run[Any], claim: Event) -> Event:
-            return await self._check(inside(run), claim)
+            return await self._check(internals(run), claim)
 
         hints = Hints(look)
         found = [kind for kind in members(hints.returns) if kind is not type(None)]
@@ -63,7 +64,7 @@ class Confirm(State[E]):
         back = waiting.after(_named(label)).to(self, again=True)
         self.rows = Recovery(rows=[again, back], serves={waiting: self})
 
-    async def _check(self, run: Inside, claim: Any) -> Event:
+    async def _check(self, run: RunInternals, claim: Any) -> Event:
         if run.attempt > 1 and (last := run.log.last(NotYet, None)):
             so_far = last
         else:
@@ -77,7 +78,7 @@ class Confirm(State[E]):
         try:
             found = await threads.call(self._look, run, claim)
         except Exception as error:
-            failure = run.blame(error, "activity", self.name, repeatable=True)
+            failure = run.to_failed(error, "activity", self.name, repeatable=True)
             if failure.kind in ("bug", "denied", "exhausted"):
                 raise
             problem = failure.message
@@ -98,12 +99,12 @@ class Confirm(State[E]):
         return soft if gate is None else await gate.not_confirmed(soft, began)
 
 
-def _gate(run: Inside, claimant: str | None) -> Gate | None:
+def _gate(run: RunInternals, claimant: str | None) -> BreakerGuard | None:
     """The breaker of the state whose work is being looked for, if it has a dependency."""
     state = run.working_state(claimant)
     if state is None or state._dependency is None:
         return None
-    return Gate(run, state._dependency, state._call_hooks, stage="confirm")
+    return BreakerGuard(run, state._dependency, state._call_hooks, stage="confirm")
 
 
 class _Decorator(Protocol):

@@ -5,13 +5,13 @@ from typing import Any, Literal, Protocol
 
 from stateward import diagrams
 from stateward.diagrams.themes import ThemeName
+from stateward.engine.core.durations import Duration
 from stateward.engine.core.events import Event
-from stateward.engine.core.labels import Duration
 from stateward.engine.core.run import Run
 from stateward.engine.correction import breaker, tally
 from stateward.engine.correction.breaker import Circuit
 from stateward.engine.correction.history import WEEK
-from stateward.engine.correction.inside import inside, writing
+from stateward.engine.correction.run_internals import internals, writing
 from stateward.engine.journal.store import Store
 from stateward.engine.loop import clock
 
@@ -41,7 +41,7 @@ class Health(Event, internal=True):
 
 async def observe(run: Run[Any], dependency: str, *, within: Duration = 600.0) -> Health:
     """A dependency's health now. Return it from a state, or `run.emit` it, for guards to act on."""
-    store, now, seconds = inside(run).store, inside(run).now(), breaker.window(within, "within")
+    store, now, seconds = internals(run).store, internals(run).now(), breaker.window(within, "within")
     return await writing(store, lambda: _health(store, dependency, now, seconds))
 
 
@@ -112,7 +112,7 @@ class Monitor:
 
     def _now(self) -> float:
         """An agent's own time, which may be virtual."""
-        now: Callable[[], float] = getattr(getattr(self._runs, "_world", None), "now", clock.now)
+        now: Callable[[], float] = getattr(getattr(self._runs, "_services", None), "now", clock.now)
         return now()
 
 

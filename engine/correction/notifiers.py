@@ -9,11 +9,12 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import anyio
 
+from stateward.engine.core.arguments import takes
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event
-from stateward.engine.core.labels import name_of, takes
+from stateward.engine.core.introspect import name_of
 from stateward.engine.core.messages import Value
-from stateward.engine.correction.inside import Inside
+from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
 
@@ -175,14 +176,14 @@ def checked(candidate: Notifier) -> Notifier:
     return candidate
 
 
-async def deliver(run: Inside, notify: Notifier, notice: Notice) -> bool:
+async def deliver(run: RunInternals, notify: Notifier, notice: Notice) -> bool:
     """Try once, and record how it went. A notifier that fails never fails the run."""
     name, problem = name_of(notify), ""
     try:
         with anyio.fail_after(2 * PATIENCE):
             await threads.call(notify, notice)
     except Exception as error:
-        problem = run.blame(error, "hook", name).message
+        problem = run.to_failed(error, "hook", name).message
         logger.error("%s", _printable(f"{name} could not tell anyone that {notice.subject}: {problem}"))
     run.emit(Notified(notifier=name, subject=notice.subject, error=problem))
     return not problem

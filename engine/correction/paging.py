@@ -9,8 +9,8 @@ import anyio
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.log import Log
 from stateward.engine.core.run import Run
-from stateward.engine.correction.inside import Inside, inside
 from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, checked, deliver
+from stateward.engine.correction.run_internals import RunInternals, internals
 
 _WAITS = (1.0, 4.0, None)
 _MOST_SHOWN = 20
@@ -28,14 +28,14 @@ def page(
     everyone = [checked(one) for one in notifiers] or [LogNotifier()]
 
     async def page(run: Run[Any], cause: Event) -> None:
-        notice, left = _notice(inside(run), (why or _why)(run.log, cause)), everyone
+        notice, left = _notice(internals(run), (why or _why)(run.log, cause)), everyone
         for wait in _WAITS:
-            left = [one for one in left if not await deliver(inside(run), one, notice)]
+            left = [one for one in left if not await deliver(internals(run), one, notice)]
             if not left or wait is None:
                 break
             await anyio.sleep(wait)
         if len(left) == len(everyone):
-            await deliver(inside(run), LogNotifier(), notice)
+            await deliver(internals(run), LogNotifier(), notice)
 
     return page
 
@@ -44,7 +44,7 @@ def _why(log: Log, cause: Event) -> str:
     return cause.message if isinstance(cause, Failed) else repr(cause)
 
 
-def _notice(run: Inside, why: str) -> Notice:
+def _notice(run: RunInternals, why: str) -> Notice:
     takes, due = run.awaited
     deadline = None if due is None else datetime.fromtimestamp(due, UTC)
     tried = tuple(

@@ -15,7 +15,7 @@ from stateward.engine.core.run import Run
 from stateward.engine.core.states import Group, State
 from stateward.engine.correction import breaker, learning
 from stateward.engine.correction.confirming import NotYet
-from stateward.engine.correction.inside import Inside, inside, reading, writing
+from stateward.engine.correction.run_internals import RunInternals, internals, reading, writing
 
 
 class Chosen(Event, internal=True):
@@ -100,7 +100,7 @@ class Switch(State[Event]):
         self.rows.verifiers.update(made.verifiers)
 
     async def _choose(self, run: Run[Any], cause: Event) -> Chosen:
-        within, store = inside(run), inside(run).store
+        within, store = internals(run), internals(run).store
         if run.attempt == 1 and isinstance(within.earlier_result, Chosen):
             # A group round the switch is being retried. Another strategy could have the effect a second time.
             if (earlier := within.earlier_result).strategy in self._dependencies:
@@ -119,7 +119,7 @@ class Switch(State[Event]):
         chances = {name: beliefs.chance(name) for name in left}
         return chosen.model_copy(update={"strategy": beliefs.draw(left, run.key), "chances": chances})
 
-    def _paused(self, run: Inside, names: list[str]) -> dict[str, breaker.Circuit]:
+    def _paused(self, run: RunInternals, names: list[str]) -> dict[str, breaker.Circuit]:
         circuits = {n: breaker.read(run.store, needed) for n in names if (needed := self._dependencies[n])}
         return {name: c for name, c in circuits.items() if c and not c.admits(run.store, run.now())}
 
@@ -137,7 +137,7 @@ class Switch(State[Event]):
                 or run.key in [k.key for k in known]
             ):
                 return
-            store, key, name = inside(run).store, self._key(inside(run)), chosen.strategy
+            store, key, name = internals(run).store, self._key(internals(run)), chosen.strategy
             beliefs = await writing(
                 store, lambda: learning.update(store, key, name, worked, self._half_life or 1)
             )
@@ -152,7 +152,7 @@ class Switch(State[Event]):
     def _last(self, log: Log) -> Chosen | None:
         return next((c for c in reversed(log.all(Chosen, last=log._keep)) if c.switch == self.name), None)
 
-    def _key(self, run: Inside) -> str:
+    def _key(self, run: RunInternals) -> str:
         return f"{run.machine}/{self.name}"
 
 

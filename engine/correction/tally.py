@@ -40,12 +40,12 @@ def add(store: Store, dependency: str, sample: Sample) -> bool:
         waiting = _waiting.get(store) or _waiting.setdefault(store, _Waiting())
         samples = waiting.samples.setdefault(dependency, [])
         samples.append(sample)
-        if waiting.timer is None and not store.volatile:
+        if waiting.timer is None and not store.in_memory:
             waiting.timer = threading.Timer(DELAY, flush, (store,))
             waiting.timer.daemon = True
             with contextlib.suppress(RuntimeError):  # the interpreter is exiting, and flushes then
                 waiting.timer.start()
-    return store.volatile and len(samples) >= _BATCH
+    return store.in_memory and len(samples) >= _BATCH
 
 
 def flush(store: Store) -> None:
@@ -55,7 +55,7 @@ def flush(store: Store) -> None:
         return
     # The lock makes a reader wait for samples that another thread is writing. A store in memory is flushed
     # on the event loop, which must not wait for a thread.
-    with contextlib.nullcontext() if store.volatile else waiting.writing:
+    with contextlib.nullcontext() if store.in_memory else waiting.writing:
         with _adding:
             taken, timer, waiting.samples, waiting.timer = waiting.samples, waiting.timer, {}, None
         if timer is not None:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import Event, Failed
-from stateward.engine.core.introspect import label_of
-from stateward.engine.core.labels import Duration, in_seconds, name_of
+from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State, state
 from stateward.engine.correction.history import Stored
-from stateward.engine.correction.inside import inside, reading, writing
+from stateward.engine.correction.run_internals import internals, reading, writing
 from stateward.engine.journal.store import Entry
 
 N = TypeVar("N", int, float)
@@ -67,10 +67,10 @@ class Knob(Generic[N]):
     async def read(self, run: Run[Any]) -> N:
         """Its value for work that is about to be done. One taken over from another run is recorded."""
         if self._remember and self._step(run.log) == 0:
-            store, key = inside(run).store, self._key(run)
+            store, key = internals(run).store, self._key(run)
             for text in (await reading(store, lambda: store.entries(SPACE, key))).values():
                 known = _Remembered.model_validate_json(text)
-                if inside(run).now() < known.until:
+                if internals(run).now() < known.until:
                     value = self._values[self._nearest(known.value)]
                     run.emit(Tuned(knob=self._name, value=value, why="an earlier run needed it"))
         return self.value(run.log)
@@ -78,8 +78,8 @@ class Knob(Generic[N]):
     async def _turn(self, run: Run[Any], failure: Failed) -> Tuned:
         value = self._values[self._step(run.log) + 1]
         if self._remember:
-            store = inside(run).store
-            known = _Remembered(value=value, until=inside(run).now() + self._remember)
+            store = internals(run).store
+            known = _Remembered(value=value, until=internals(run).now() + self._remember)
             await writing(store, lambda: store.put(SPACE, [Entry(self._key(run), known.model_dump_json())]))
         return Tuned(knob=self._name, value=value, why=failure.message)
 
@@ -92,7 +92,7 @@ class Knob(Generic[N]):
         return min(range(len(self._values)), key=lambda step: abs(self._values[step] - value))
 
     def _key(self, run: Run[Any]) -> str:
-        return f"{inside(run).machine}/{self._name}"
+        return f"{internals(run).machine}/{self._name}"
 
 
 def tune(work: State[Any], knob: Knob[Any], *, when: Callable[[Log, Failed], object]) -> Recovery:

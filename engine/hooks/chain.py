@@ -17,8 +17,8 @@ from stateward.engine.core.messages import Reply, Request
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import HookActed
-from stateward.engine.correction.classify import convict
-from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Tracer, Witness
+from stateward.engine.correction.classify import attach_failed
+from stateward.engine.hooks.hook import POINTS, Call, Hook, HookHost, Part, Point, Tracer
 from stateward.engine.tools.parameters import Arguments
 
 Perform = Callable[[Any], Awaitable[Any]]
@@ -38,7 +38,7 @@ _ONCE = ("run", "state", "handoff")
 """Done again, these would make their calls again under new keys. Only the table may repeat them."""
 
 
-def in_force(
+def resolve_hooks(
     point: Point, of_agent: Iterable[Any], of_state: Iterable[Any] = (), of_tool: Iterable[Any] = ()
 ) -> list[Hook]:
     """The hooks for a call, outermost first. One that is given twice keeps its first place."""
@@ -49,7 +49,7 @@ def in_force(
     return [hook for hook in found if not hook.innermost] + [hook for hook in found if hook.innermost]
 
 
-def through(hooks: Sequence[Hook], call: Call, perform: Perform, witness: Witness) -> Awaitable[Any]:
+def run_chain(hooks: Sequence[Hook], call: Call, perform: Perform, witness: HookHost) -> Awaitable[Any]:
     hooks = [hook for hook in hooks if hook.only is None or hook._covers(call.name, call.dependency)]
     if not hooks:
         return perform(call.input)
@@ -69,7 +69,7 @@ class _Layer:
         given: Any,
         tracer: Tracer | None,
         perform: Perform,
-        witness: Witness,
+        witness: HookHost,
     ) -> None:
         self.hook, self.rest = hooks[0], hooks[1:]
         self.of, self.perform, self.witness = of, perform, witness
@@ -94,7 +94,7 @@ class _Layer:
         except Exception as error:
             if "error" not in parts:
                 raise
-            if (result := await self.recover(self.witness.judge(error, call, None))) is None:
+            if (result := await self.recover(self.witness.classify_call_error(error, call, None))) is None:
                 raise
             return result
         if "error" in parts and (failure := failure_in(call, result)):
@@ -126,7 +126,7 @@ class _Layer:
         try:
             self.result = await self.onward()
         except Exception as error:
-            convict(error, self.witness.judge(error, call, None))
+            attach_failed(error, self.witness.classify_call_error(error, call, None))
             self.errors.append(error)
             raise
         except BaseException:
@@ -223,11 +223,11 @@ class _Layer:
 
     def failed(self, error: Exception) -> None:
         """Record the hook's own exception, and make it the hook's wherever it is caught."""
-        failure = self.witness.judge(error, self.call, self.hook)
+        failure = self.witness.classify_call_error(error, self.call, self.hook)
         denied = failure.kind == "denied" and not self.hook.observer
         self.record("denied" if denied else "failed", failure.message)
         if not self.hook.observer:
-            convict(error, failure)
+            attach_failed(error, failure)
 
     def swallowed(self, but: Exception | None = None) -> None:
         if self.cut_short:
@@ -236,7 +236,7 @@ class _Layer:
         errors, self.errors = self.errors, []
         for error in errors:
             if error is not but:
-                self.handled(self.witness.judge(error, self.call, None))
+                self.handled(self.witness.classify_call_error(error, self.call, None))
 
     def handled(self, failure: Failed) -> None:
         self.record("handled", f"{failure.kind}: {failure.message}")
@@ -247,7 +247,7 @@ class _Layer:
             hook=self.hook.id, point=call.point, name=call.name, call=call.key, action=action, message=message,
             seconds=round(self.seconds, 6),
         )  # fmt: skip
-        self.witness.testify(event)
+        self.witness.record(event)
         if call._tracer is not None:
             call._tracer.acted(event)
 

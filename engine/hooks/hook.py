@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, cast, get_args
 
 from pydantic import JsonValue
 
+from stateward.engine.core.arguments import takes
 from stateward.engine.core.events import Failed
-from stateward.engine.core.introspect import bound_values, constructor_arguments
-from stateward.engine.core.labels import name_of, takes
+from stateward.engine.core.introspect import bound_values, constructor_arguments, name_of
 from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import HookActed
 
@@ -27,11 +27,11 @@ _PARAMETERS = {
 }
 
 
-class Witness(Protocol):
+class HookHost(Protocol):
     """What hooks need of the run, beyond what its own work sees."""
 
-    def testify(self, event: HookActed) -> None: ...
-    def judge(self, error: Exception, call: "Call", hook: "Hook | None") -> Failed: ...
+    def record(self, event: HookActed) -> None: ...
+    def classify_call_error(self, error: Exception, call: "Call", hook: "Hook | None") -> Failed: ...
     def scratch(self, hook: "Hook") -> dict[str, Any]: ...
     def show(self, value: object) -> JsonValue:
         """As plain data, without the credentials that the run knows of."""
@@ -76,11 +76,11 @@ class Call:
 
     def failure_of(self, error: Exception) -> Failed:
         """For a `wrap` that has caught an exception: its kind, its source and its message without secrets."""
-        return self._witness.judge(error, self, None)
+        return self._witness.classify_call_error(error, self, None)
 
     @property
-    def _witness(self) -> Witness:
-        return cast(Witness, self.run)
+    def _witness(self) -> HookHost:
+        return cast(HookHost, self.run)
 
 
 class Proceed(Protocol):
@@ -177,7 +177,7 @@ class Hook:
         """The options that ready-made hooks share."""
         self.points = (points,) if isinstance(points, str) else tuple(points)
         self.only, self._id = only, id
-        checked(self)
+        require_hook(self)
 
 
 def hook(
@@ -206,7 +206,7 @@ def hook(
     return make
 
 
-def checked(candidate: object) -> Hook:
+def require_hook(candidate: object) -> Hook:
     if isinstance(candidate, type) and issubclass(candidate, Hook):
         raise TypeError(
             f"{candidate.__name__} is a class of hooks. Pass one of them: {candidate.__name__}()."

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 from pydantic import JsonValue
 
+from stateward.engine.core.arguments import takes
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.labels import takes
 from stateward.engine.core.run import Memo, Memory
 from stateward.engine.hooks.events import MemoryConflict
 from stateward.engine.hooks.hook import Call, Hook, Names, Proceed

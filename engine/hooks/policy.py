@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from stateward.engine.core.arguments import takes
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.labels import takes
 from stateward.engine.hooks.events import PolicyDecided
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
 from stateward.engine.loop import threads
@@ -37,7 +37,7 @@ class Policy(Hook):
         try:
             verdict = await threads.resolved(self._decide(call))
         except Exception as error:
-            self._log(call, False, call._witness.judge(error, call, self).message)
+            self._log(call, False, call._witness.classify_call_error(error, call, self).message)
             raise
         if verdict is True:
             return self._log(call, True, "")

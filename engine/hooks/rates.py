@@ -11,8 +11,8 @@ from typing import Any
 
 import anyio
 
+from stateward.engine.core.durations import Duration, in_seconds, roughly
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.labels import Duration, in_seconds, roughly
 from stateward.engine.core.messages import Reply, Request
 from stateward.engine.hooks.hook import Call, Hook, Names, Point, Proceed
 from stateward.engine.hooks.trimming import estimate_tokens

@@ -6,9 +6,9 @@ from typing import Any
 
 import anyio
 
+from stateward.engine.core.durations import in_seconds
 from stateward.engine.core.errors import KINDS, FailureKind
 from stateward.engine.core.events import Failed
-from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.recover import Retry
 from stateward.engine.hooks.hook import Call, Hook, Names, Point, Proceed
 

@@ -14,7 +14,7 @@ async def read(store: Store, work: Callable[[], T]) -> T:
 
     A hop to a thread costs more than a read of SQLite. `work` may be started twice, so only its last call may write.
     """
-    if store.local:
+    if store.nonblocking:
         try:
             return without_waiting(work)
         except Busy:
@@ -24,4 +24,4 @@ async def read(store: Store, work: Callable[[], T]) -> T:
 
 async def write(store: Store, work: Callable[[], T]) -> T:
     """Do work that is slow, or must not be started twice, in a thread. A store in memory needs none."""
-    return work() if store.volatile else await threads.in_store_thread(work)
+    return work() if store.in_memory else await threads.in_store_thread(work)

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat
 
 from stateward.engine.core.builtin import PACKAGE, holds
 from stateward.engine.core.codec import explain, parse
-from stateward.engine.core.events import Cancelled, Event, Failed, Forked, family
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, subclasses
 from stateward.engine.core.joins import ChildEnded, ChildrenStarted
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import CallEvent, HookActed
@@ -23,7 +23,7 @@ from stateward.engine.journal.store import Head
 Graphs = Mapping[str, Mapping[str, Any]]
 """Tables as plain data, by fingerprint."""
 
-_NOTE_TYPES: list[type[Event]] = [*family(CallEvent), ChildEnded, ChildrenStarted, Forked, HookActed]
+_NOTE_TYPES: list[type[Event]] = [*subclasses(CallEvent), ChildEnded, ChildrenStarted, Forked, HookActed]
 _NOTES = {kind.__tag__: kind for kind in _NOTE_TYPES if kind.__module__.startswith("stateward.engine.")}
 """The events that the engine itself notes in a journal, by their tags."""
 

@@ -8,14 +8,24 @@ from dataclasses import replace
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search, texts
-from stateward.engine.journal.store import REMOTE, Entry, Head, Mail, Query, Store, Write, addressee, versions
+from stateward.engine.journal.store import (
+    REMOTE,
+    Entry,
+    Head,
+    Query,
+    Store,
+    StoredEnvelope,
+    Write,
+    addressee,
+    versions,
+)
 from stateward.engine.loop import forking
 
 
 class MemoryStore(Store):
     """Pass one to several agents to have them share runs, as processes share a file."""
 
-    volatile = True
+    in_memory = True
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -29,7 +39,7 @@ class MemoryStore(Store):
         self._snapshots: dict[str, str] = {}
         self._keys: dict[str, set[str]] = {}
         self._owners: set[str] = set()
-        self._mail: dict[int, Mail] = {}
+        self._mail: dict[int, StoredEnvelope] = {}
         self._entries: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
         forking.register(self)
 
@@ -129,11 +139,11 @@ class MemoryStore(Store):
             self._touch()
         return True
 
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         self._owners.add(owner := f"owner-{next(self._numbers)}")
         return owner
 
-    def retire(self, owner: str) -> None:
+    def release_lease(self, owner: str) -> None:
         self._owners.discard(owner)
 
     def alive(self, owner: str) -> bool:
@@ -154,18 +164,18 @@ class MemoryStore(Store):
     def post(self, run: str, body: str) -> int:
         with self._lock:
             number = next(self._numbers)
-            self._mail[number] = Mail(number, run, body)
+            self._mail[number] = StoredEnvelope(number, run, body)
             self._touch()
         return number
 
-    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
+    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[StoredEnvelope]:
         with self._lock:
             unanswered = [m for m in self._mail.values() if m.refusal is None and m.run in self._heads]
             if run is not None:
                 return [mail for mail in unanswered if mail.run == run]
             return [mail for mail in unanswered if self._heads[mail.run].owner == owner]
 
-    def collect(self, mail: int) -> Mail | None:
+    def poll_receipt(self, mail: int) -> StoredEnvelope | None:
         with self._lock:
             found = self._mail.get(mail)
             return self._mail.pop(mail) if found and found.refusal is not None else found

@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import rows, texts
-from stateward.engine.journal.store import Entry, Head, Mail, Query, Store
+from stateward.engine.journal.store import Entry, Head, Query, Store, StoredEnvelope
 
 T = TypeVar("T")
 
@@ -77,13 +77,13 @@ class SQLStore(Store):
     def seen(self, run: str, key: str) -> bool:
         return bool(self._all("SELECT 1 FROM keys WHERE run == ? AND key == ?", run, key))
 
-    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
+    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[StoredEnvelope]:
         whose = "run == ?" if run is not None else "(SELECT owner FROM runs WHERE runs.id == mail.run) = ?"
         sql = f"{_MAIL} WHERE refusal IS NULL AND {whose} ORDER BY id"
-        return [Mail(*row) for row in self._all(sql, owner if run is None else run)]
+        return [StoredEnvelope(*row) for row in self._all(sql, owner if run is None else run)]
 
-    def collect(self, mail: int) -> Mail | None:
-        found = [Mail(*row) for row in self._all(f"{_MAIL} WHERE id = ?", mail)]
+    def poll_receipt(self, mail: int) -> StoredEnvelope | None:
+        found = [StoredEnvelope(*row) for row in self._all(f"{_MAIL} WHERE id = ?", mail)]
         if found and found[0].refusal is not None:
             self._transact(lambda db: db.execute("DELETE FROM mail WHERE id = ?", (mail,)))
         return found[0] if found else None

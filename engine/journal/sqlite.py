@@ -103,13 +103,13 @@ class SQLiteStore(SQLStore):
         self._db.scrub()
         return True
 
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         try:
             return self._owners.enlist()
         except sqlite3.Error as error:
             raise self._db.explain(error) from error
 
-    def retire(self, owner: str) -> None:
+    def release_lease(self, owner: str) -> None:
         self._owners.retire(owner)
 
     def alive(self, owner: str) -> bool:

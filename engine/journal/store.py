@@ -136,7 +136,7 @@ class Write:
 
 
 @dataclass(frozen=True, slots=True)
-class Mail:
+class StoredEnvelope:
     """An event on its way to whoever drives a run."""
 
     id: int
@@ -174,9 +174,9 @@ class Entry:
 
 
 class Store(ABC):
-    local = True
+    nonblocking = True
     """Whether its calls are quick enough to make on the event loop. Such a store obeys `without_waiting`."""
-    volatile = False
+    in_memory = False
     """Whether a commit costs nothing, so that there is no gain in grouping them."""
 
     @abstractmethod
@@ -205,11 +205,11 @@ class Store(ABC):
         """Remove these runs and all that is kept with them. False, and nothing removed, if one has changed."""
 
     @abstractmethod
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         """A new owner's name. It is alive until it retires or its process dies."""
 
     @abstractmethod
-    def retire(self, owner: str) -> None: ...
+    def release_lease(self, owner: str) -> None: ...
 
     @abstractmethod
     def alive(self, owner: str) -> bool:
@@ -224,11 +224,11 @@ class Store(ABC):
         """Leave mail for a run. Its id is never used again."""
 
     @abstractmethod
-    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[Mail]:
+    def mail(self, *, run: str | None = None, owner: str | None = None) -> list[StoredEnvelope]:
         """Unanswered mail for one run, or for all the runs of one owner, oldest first."""
 
     @abstractmethod
-    def collect(self, mail: int) -> Mail | None:
+    def poll_receipt(self, mail: int) -> StoredEnvelope | None:
         """None once it has been taken. A refusal is handed over once, and then removed."""
 
     @abstractmethod
@@ -256,7 +256,7 @@ class Store(ABC):
 
     def is_fresh(self, owner: str) -> bool:
         """Whether an owner that this object enlisted is alive for certain. It does no I/O."""
-        return self.local
+        return self.nonblocking
 
     def upgrade(self) -> None:  # noqa: B027
         """Migrate a store of an older format. Every write does this first, and no read does."""

@@ -23,7 +23,7 @@ from stateward.engine.loop import clock
 from stateward.engine.loop.deadlines import Deadlines
 
 T = TypeVar("T")
-Backend = Literal["trio", "asyncio"]
+AsyncLibrary = Literal["trio", "asyncio"]
 
 logger = logging.getLogger("stateward")
 _current: RunVar["Loop"] = RunVar("stateward loop")
@@ -44,7 +44,7 @@ if hasattr(os, "register_at_fork"):
 
 class Loop:
     def __init__(self) -> None:
-        self.backend = sniffio.current_async_library()
+        self.library = sniffio.current_async_library()
         self.thread = threading.get_ident()
         self.now = clock.reader()
         self.virtual = clock.virtual()
@@ -57,7 +57,7 @@ class Loop:
         self._call_soon: Callable[[Callable[[], object]], object]
         self._running: Callable[[], object]
         self._is_running: Callable[[], bool] = lambda: True
-        if self.backend == "trio":
+        if self.library == "trio":
             import trio
 
             self._call_soon = trio.lowlevel.current_trio_token().run_sync_soon
@@ -79,8 +79,8 @@ class Loop:
             return False
 
     @property
-    def is_engines(self) -> bool:
-        return _engine_loops.get(self.backend) is self
+    def is_background(self) -> bool:
+        return _engine_loops.get(self.library) is self
 
     @property
     def is_running(self) -> bool:
@@ -105,7 +105,7 @@ class Loop:
             except BaseException as error:
                 # On trio, whatever leaves a system task ends the whole loop, and every run on it.
                 if isinstance(error, anyio.get_cancelled_exc_class()) or not (
-                    isinstance(error, Exception) or self.backend == "trio"
+                    isinstance(error, Exception) or self.library == "trio"
                 ):
                     raise
                 if (
@@ -116,8 +116,8 @@ class Loop:
                 logger.exception("background work failed")
 
         context = contextvars.Context() if context is None else context
-        context.run(sniffio.current_async_library_cvar.set, self.backend)
-        if self.backend == "trio":
+        context.run(sniffio.current_async_library_cvar.set, self.library)
+        if self.library == "trio":
             import trio
 
             with contextlib.suppress(RuntimeError):  # the loop is shutting down
@@ -145,7 +145,7 @@ def in_a_task() -> bool:
     return True
 
 
-def engine_loop(backend: Backend) -> Loop:
+def background_loop(backend: AsyncLibrary) -> Loop:
     """The loop behind blocking calls. It has a thread of its own, so it also works in a notebook cell."""
 
     async def idle() -> None:
@@ -182,7 +182,7 @@ class Waker:
         self._event = anyio.Event()
 
 
-class Job(Generic[T]):
+class PortalCall(Generic[T]):
     """Work done on another thread's loop. Interrupting the wait for it cancels it."""
 
     def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]]) -> None:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import anyio
 from anyio.lowlevel import RunVar
 
-from stateward.engine.core.labels import is_async
+from stateward.engine.core.introspect import is_async
 from stateward.engine.loop import clock
 
 T = TypeVar("T")

@@ -9,30 +9,30 @@ from typing import Any, Self, TypeVar, overload
 
 import anyio
 
+from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.codec import encode
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
 from stateward.engine.core.events import Cancelled, Event, Started
-from stateward.engine.core.labels import Duration, in_seconds, listed, takes
 from stateward.engine.core.limits import MOST_METADATA, Limits
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import Record, Sender
 from stateward.engine.core.run import Memory
-from stateward.engine.core.sender import Sender
-from stateward.engine.hooks.chain import in_force
+from stateward.engine.hooks.chain import resolve_hooks
 from stateward.engine.hooks.hook import Hook, Point
 from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.loop import forking
-from stateward.engine.loop.loops import Backend
+from stateward.engine.loop.loops import AsyncLibrary
 from stateward.engine.runtime import forks, sending
 from stateward.engine.runtime.archive import Archive, check_id
-from stateward.engine.runtime.attend import Opening, attend
+from stateward.engine.runtime.backend import Serving
 from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
-from stateward.engine.runtime.home import Home
-from stateward.engine.runtime.letters import Letter
+from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.local import StartRequest, attend
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.remote import Serving
-from stateward.engine.runtime.serving import Server
-from stateward.engine.runtime.world import DepsFor, World
+from stateward.engine.runtime.portal import Portal
+from stateward.engine.runtime.services import DepsFor, Services
+from stateward.engine.runtime.worker import Worker
 from stateward.engine.tools.tool import Tool
 
 E = TypeVar("E", bound=Event)
@@ -57,7 +57,7 @@ class Agent(Archive):
         hooks: Sequence[Hook] = (),
         limits: Limits | None = None,
         memory: Memory | None = None,
-        loop: Backend = "trio",
+        loop: AsyncLibrary = "trio",
     ) -> None:
         if not isinstance(machine, Machine):
             hint = " Call it first." if callable(machine) else ""
@@ -71,8 +71,8 @@ class Agent(Archive):
         if memory is not None and not all(hasattr(memory, name) for name in ("read", "write", "search")):
             raise TypeError("memory= needs read, write and search. Leave it out to keep memory in the store.")
         self.machine = machine
-        self._make_world = functools.partial(
-            World,
+        self._make_services = functools.partial(
+            Services,
             machine,
             deps=deps,
             deps_for=deps_for,
@@ -86,18 +86,18 @@ class Agent(Archive):
     def _use_store(self, store: Location, subscriptions: Sequence[Subscription] = ()) -> None:
         """The command line calls this again, for an agent that is given another `--store`."""
         self._open(open_store(store), shared=store is not None)
-        self._world = world = self._make_world(self._store, self._pulse)
-        self._machines, self._root = world.machines, self.machine.name
-        self._home = Home(world, self._backend)
-        for part in (self._pulse, world, self._home):
+        self._services = services = self._make_services(self._store, self._watcher)
+        self._machines, self._root = services.machines, self.machine.name
+        self._portal = Portal(services, self._backend)
+        for part in (self._watcher, services, self._portal):
             forking.register(part)
         for old in subscriptions:
-            world.bus.subscribe(old._event, old._handler, old.name)
+            services.bus.subscribe(old._event, old._handler, old.name)
 
     @property
     def memory(self) -> Memory:
         """What `run.memory` reads and writes, without the hooks."""
-        return self._world.memory
+        return self._services.memory
 
     async def arun(
         self,
@@ -113,11 +113,11 @@ class Agent(Archive):
         crash, or just returns the outcome. Cancelling this leaves the run as a crash would.
         """
         first = Started() if event is None else _checked(event)
-        opening = Opening(
+        opening = StartRequest(
             first, _sender(actor, None, metadata), self.machine, None, id is None, id is not None
         )
         run = os.urandom(8).hex() if id is None else check_id(id)
-        return await self._drive(functools.partial(attend, self._world, run, opening=opening, examine=True))
+        return await self._drive(functools.partial(attend, self._services, run, start=opening, examine=True))
 
     def run(
         self,
@@ -128,7 +128,7 @@ class Agent(Archive):
         metadata: Metadata = None,
     ) -> Outcome:
         """`arun`, blocking."""
-        return self._home.block(lambda: self.arun(event, id=id, actor=actor, metadata=metadata), "run")
+        return self._portal.block(lambda: self.arun(event, id=id, actor=actor, metadata=metadata), "run")
 
     async def asend(
         self,
@@ -149,15 +149,17 @@ class Agent(Archive):
         """
         if _checked(event).__internal__:
             raise EventRefused(f"only the engine or the run's own work may produce {type(event).__name__}.")
-        letter = Letter(event, encode(event, self._world.limits.payload), _sender(actor, key, metadata))
+        envelope = Envelope(
+            event, encode(event, self._services.limits.payload), _sender(actor, key, metadata)
+        )
         opening = None
         if start is True and self.machine._table.first.kind != "waiting":
-            opening = Opening(event, letter.sender, self.machine, letter=letter)
+            opening = StartRequest(event, envelope.sender, self.machine, envelope=envelope)
         elif start is not False:
-            opening = Opening(
+            opening = StartRequest(
                 Started() if start is True else _checked(start), _sender(actor, None, metadata), self.machine
             )
-        return await self._drive(lambda: sending.send(self._world, check_id(id), letter, opening, wait))
+        return await self._drive(lambda: sending.send(self._services, check_id(id), envelope, opening, wait))
 
     def send(
         self,
@@ -178,25 +180,25 @@ class Agent(Archive):
             "start": start,
             "wait": wait,
         }
-        return self._home.block(lambda: self.asend(id, event, **options), "send")
+        return self._portal.block(lambda: self.asend(id, event, **options), "send")
 
     async def aresume(self, id: str) -> Outcome:
         """Carry a run on from wherever it is: after a crash, an overdue timer, or a fork."""
-        return await self._drive(lambda: attend(self._world, check_id(id), examine=True))
+        return await self._drive(lambda: attend(self._services, check_id(id), examine=True))
 
     def resume(self, id: str) -> Outcome:
         """`aresume`, blocking."""
-        return self._home.block(lambda: self.aresume(id), "resume")
+        return self._portal.block(lambda: self.aresume(id), "resume")
 
     async def acancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
         """End a run and its children as "cancelled", stopping their work. One that has ended is left so."""
         event = Cancelled(reason=reason)
-        letter = Letter(event, encode(event, self._world.limits.payload), _sender(actor, None, None))
-        return await self._drive(lambda: sending.send(self._world, check_id(id), letter, None, True))
+        envelope = Envelope(event, encode(event, self._services.limits.payload), _sender(actor, None, None))
+        return await self._drive(lambda: sending.send(self._services, check_id(id), envelope, None, True))
 
     def cancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
         """`acancel`, blocking."""
-        return self._home.block(lambda: self.acancel(id, reason=reason, actor=actor), "cancel")
+        return self._portal.block(lambda: self.acancel(id, reason=reason, actor=actor), "cancel")
 
     async def afork(self, id: str, *, at: int | None = None, new_id: str | None = None) -> Outcome:
         """Copy a run up to the record numbered `at`, or whole, and carry on from there as a new run.
@@ -204,19 +206,19 @@ class Agent(Archive):
         `repeats` on the outcome lists the effects that the original had after that point. If there are any,
         the fork does no work until you `resume` it or `send` to it.
         """
-        world, new = self._world, check_id(new_id or f"{check_id(id)}-fork-{os.urandom(3).hex()}")
+        services, new = self._services, check_id(new_id or f"{check_id(id)}-fork-{os.urandom(3).hex()}")
 
         async def work() -> Outcome:
-            head = await calls.write(world.store, lambda: forks.fork(world, id, at, new))
+            head = await calls.write(services.store, lambda: forks.fork(services, id, at, new))
             if head.phase == "held":
-                return Outcome(world.store, head, world.machines)
-            return await attend(world, new, examine=True)
+                return Outcome(services.store, head, services.machines)
+            return await attend(services, new, examine=True)
 
         return await self._drive(work)
 
     def fork(self, id: str, *, at: int | None = None, new_id: str | None = None) -> Outcome:
         """`afork`, blocking."""
-        return self._home.block(lambda: self.afork(id, at=at, new_id=new_id), "fork")
+        return self._portal.block(lambda: self.afork(id, at=at, new_id=new_id), "fork")
 
     @contextlib.asynccontextmanager
     async def serving(self, *, concurrency: int = 1_000, grace: Duration = 30.0) -> AsyncIterator[Self]:
@@ -227,15 +229,15 @@ class Agent(Archive):
         seconds = in_seconds(grace, "grace")
 
         async def start() -> Serving:
-            remote = self._world.remote
-            return Server(self._world, concurrency) if remote is None else await remote.serve(concurrency)
+            remote = self._services.remote
+            return Worker(self._services, concurrency) if remote is None else await remote.serve(concurrency)
 
-        server = await self._home.enter(start)
+        server = await self._portal.enter(start)
         try:
             yield self
         finally:
             with anyio.CancelScope(shield=True):
-                await self._home.enter(lambda: server.stop(seconds))
+                await self._portal.enter(lambda: server.stop(seconds))
 
     @overload
     def subscribe(
@@ -253,11 +255,11 @@ class Agent(Archive):
         Pass `Event` for all of them, or `Transition` for moves between states. A handler cannot change or
         break a run. Its `name` identifies its dead letters.
         """
-        return self._world.bus.subscribe(event, handler, name)
+        return self._services.bus.subscribe(event, handler, name)
 
     def dead_letters(self) -> list[DeadLetter]:
         """What subscribers failed on, or had no room or time for. They are kept in the store."""
-        return self._world.bus.dead_letters()
+        return self._services.bus.dead_letters()
 
     async def adead_letters(self) -> list[DeadLetter]:
         """`dead_letters`, async."""
@@ -265,11 +267,11 @@ class Agent(Archive):
 
     async def aredeliver(self) -> int:
         """Give each dead letter to the subscriber of that name again, and return how many were handled."""
-        return await self._home.enter(lambda: self._world.bus.redeliver(self._world.decode))
+        return await self._portal.enter(lambda: self._services.bus.redeliver(self._services.decode))
 
     def redeliver(self) -> int:
         """`aredeliver`, blocking."""
-        return self._home.block(self.aredeliver, "redeliver")
+        return self._portal.block(self.aredeliver, "redeliver")
 
     def chain(
         self, point: Point, *, state: str | None = None, tool: Tool[..., Any] | None = None
@@ -280,29 +282,32 @@ class Agent(Archive):
             raise ValueError(
                 f"there is no state {state!r}. Its states are: {', '.join(self.machine._table.nodes)}."
             )
-        hooks = in_force(
-            point, self._world.hooks, nodes[0].state._call_hooks if nodes else (), tool.hooks if tool else ()
+        hooks = resolve_hooks(
+            point,
+            self._services.hooks,
+            nodes[0].state._call_hooks if nodes else (),
+            tool.hooks if tool else (),
         )
         return [hook for hook in hooks if not tool or hook._covers(tool.name, tool.dependency)]
 
     async def aclose(self, *, grace: Duration = 30.0) -> None:
         """Give background work and subscribers `grace` to finish, then let go of the loop and the store."""
-        if self._home.loop is not None:
-            await self._home.enter(lambda: self._home.finish(in_seconds(grace, "grace")))
+        if self._portal.loop is not None:
+            await self._portal.enter(lambda: self._portal.finish(in_seconds(grace, "grace")))
         await super().aclose()
 
     def close(self, *, grace: Duration = 30.0) -> None:
         """`aclose`, blocking."""
-        if self._home.loop is not None and self._home.loop.is_running:
-            self._home.block(lambda: self._home.finish(in_seconds(grace, "grace")), "close")
-        elif self._home.loop is not None:  # its loop has ended, and the work with it
-            self._world.retire()
-            self._home.loop = None
+        if self._portal.loop is not None and self._portal.loop.is_running:
+            self._portal.block(lambda: self._portal.finish(in_seconds(grace, "grace")), "close")
+        elif self._portal.loop is not None:  # its loop has ended, and the work with it
+            self._services.retire()
+            self._portal.loop = None
         super().close()
 
     def _drive(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
-        if len(self._machines) == 1 and not self._world.bus.subscriptions:
-            return self._home.enter(work)
+        if len(self._machines) == 1 and not self._services.bus.subscriptions:
+            return self._portal.enter(work)
 
         async def at_home() -> Outcome:
             outcome = await work()
@@ -310,12 +315,12 @@ class Agent(Archive):
                 with contextlib.suppress(
                     StoreError
                 ):  # the event was taken, so that is not for this call to report
-                    await self._world.io(lambda: outcome.pending)  # now, while it is as the status says
-            if self._world.bus.subscriptions:
-                await self._world.bus.catch_up(GRACE)
+                    await self._services.io(lambda: outcome.pending)  # now, while it is as the status says
+            if self._services.bus.subscriptions:
+                await self._services.bus.catch_up(GRACE)
             return outcome
 
-        return self._home.enter(at_home)
+        return self._portal.enter(at_home)
 
 
 def _checked(event: Event) -> Event:

@@ -12,8 +12,8 @@ from typing import Literal, Self, get_args
 
 import anyio
 
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import MachineChanged, StoreError
-from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
@@ -23,8 +23,8 @@ from stateward.engine.journal.status import current_head, current_heads
 from stateward.engine.journal.store import PAGE, Head, Query, Store
 from stateward.engine.loop import clock, forking, threads
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.pulse import Pulse
-from stateward.engine.runtime.world import not_found
+from stateward.engine.runtime.services import not_found
+from stateward.engine.runtime.watcher import StoreWatcher
 
 Moment = datetime | timedelta | float
 """A time, a time ago, or seconds since 1970."""
@@ -38,11 +38,11 @@ class Archive:
 
     def __init__(self, store: Location) -> None:
         self._open(open_store(store, create=False), shared=True)
-        forking.register(self._pulse)
+        forking.register(self._watcher)
 
     def _open(self, store: Store, shared: bool) -> None:
         self._store = store
-        self._pulse = Pulse(store, shared)
+        self._watcher = StoreWatcher(store, shared)
         self._machines: Mapping[str, Machine] = {}
         self._root: str | None = None
 
@@ -94,7 +94,7 @@ class Archive:
         the same text in fewer chunks.
         """
         store, seen, ends = self._store, max(after, 0), (*ENDED, until)
-        with self._pulse.listening(check_id(id), chunks=True) as listener:
+        with self._watcher.listening(check_id(id), chunks=True) as listener:
             chunks, patience = listener.chunks, anyio.current_time() + 1  # it may be about to start
             assert chunks is not None
             while True:
@@ -217,7 +217,7 @@ class Archive:
         self.close()
 
     def _close_store(self) -> None:
-        self._pulse.stop()
+        self._watcher.stop()
         tally.flush(self._store)
         self._store.close()
 

@@ -11,9 +11,10 @@ from typing import Any
 
 import anyio
 
+from stateward.engine.core.arguments import takes
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.events import Event, Failed
-from stateward.engine.core.labels import name_of, takes
+from stateward.engine.core.introspect import name_of
 from stateward.engine.core.records import Record
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Store
@@ -146,16 +147,16 @@ class Bus:
             for (subscriber, run, seq), error in ((json.loads(key), error) for key, error in entries.items())
             for record in self._store.records(run, seq - 1, seq)
         ]
-        return sorted(found, key=lambda letter: (letter.record.time, letter.record.seq))
+        return sorted(found, key=lambda envelope: (envelope.record.time, envelope.record.seq))
 
     async def redeliver(self, decode: Callable[[Record], Event]) -> int:
         await self.catch_up(GRACE)
         delivered = 0
-        for letter in await calls.read(self._store, self.dead_letters):
-            for subscription in (s for s in self.subscriptions if s.name == letter.subscriber):
-                event = _view(subscription, letter.record, decode(letter.record))
-                failure = await subscription._handle(event, letter.record) if event else None
-                entry = _entry(subscription, letter.record, failure.message if failure else None)
+        for envelope in await calls.read(self._store, self.dead_letters):
+            for subscription in (s for s in self.subscriptions if s.name == envelope.subscriber):
+                event = _view(subscription, envelope.record, decode(envelope.record))
+                failure = await subscription._handle(event, envelope.record) if event else None
+                entry = _entry(subscription, envelope.record, failure.message if failure else None)
                 await calls.write(self._store, functools.partial(self._store.put, self._space, [entry]))
                 delivered += failure is None
         return delivered

@@ -8,28 +8,28 @@ import json
 from collections.abc import Iterator
 
 from stateward.diagrams.graph import Graph
-from stateward.engine.core.position import Position
 from stateward.engine.core.records import Record
+from stateward.engine.core.run_state import RunState
 from stateward.engine.core.table import Edge
 from stateward.engine.journal.store import Store
 from stateward.engine.journal.transfer import GRAPHS
 
 
-def restarted_counts(position: Position, store: Store) -> tuple[str, ...]:
-    """A sentence for each such count. `position` is the run as it would resume on the new table."""
-    if not any(position.counts.values()):
+def restarted_counts(run_state: RunState, store: Store) -> tuple[str, ...]:
+    """A sentence for each such count. `run_state` is the run as it would resume on the new table."""
+    if not any(run_state.counts.values()):
         return ()
     # For each row that was counted, by its state and label at the time: the last record that took it.
     counted = {
         (record.detail.get("owner", record.source), record.row): record
-        for record in store.read(position.run, 0, position.seq)
+        for record in store.read(run_state.run, 0, run_state.seq)
         if "per" in record.detail
     }
     found = []
     for record in counted.values():
-        scope, counter = position.counter_of(record)
-        count = position.counts.get(scope, {}).get(counter, 0)
-        if count and (edge := next(_successors(position, record, store), None)):
+        scope, counter = run_state.counter_of(record)
+        count = run_state.counts.get(scope, {}).get(counter, 0)
+        if count and (edge := next(_successors(run_state, record, store), None)):
             found.append(
                 f"{edge.owner.name!r} has taken {record.row!r} {count:,} time{'s' * (count > 1)}, but its row "
                 f"{edge.label!r}, at most {edge.row.bound:,} per {edge.row.per}, would count from 0."
@@ -37,12 +37,12 @@ def restarted_counts(position: Position, store: Store) -> tuple[str, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def _successors(position: Position, record: Record, store: Store) -> Iterator[Edge]:
+def _successors(run_state: RunState, record: Record, store: Store) -> Iterator[Edge]:
     """The new bounded rows that take this record's event, unless its own row is still there to be counted."""
-    table = position.table
+    table = run_state.table
     source = table.nodes.get(table.name_now(record.source or ""))
     edges = source.edges if source else []
-    kept = [edge for edge in edges if position.counter_for(edge) == position.counter_of(record)]
+    kept = [edge for edge in edges if run_state.counter_for(edge) == run_state.counter_of(record)]
     if any(edge.row.bound for edge in kept):
         return
     stored: Graph | None = next(map(json.loads, store.entries(GRAPHS, record.fingerprint).values()), None)
@@ -50,12 +50,12 @@ def _successors(position: Position, record: Record, store: Store) -> Iterator[Ed
         (table.name_now(row["source"]), row["label"], row["per"])
         for row in (stored["rows"] if stored else ())
     }
-    event = table.catalog.event_of(record)
+    event = table.registry.event_of(record)
     for edge in edges:
         row, owner = edge.row, edge.owner
         was_there = any(
             (owner.name, name, row.per) in earlier for name in (edge.label, owner.keys[edge.label])
         )
         is_new = not was_there or edge.label == record.row  # or it has the same label under another key
-        if row.bound and isinstance(event, row.event) and is_new and not position.taken(edge):
+        if row.bound and isinstance(event, row.event) and is_new and not run_state.taken(edge):
             yield edge

@@ -20,7 +20,7 @@ from stateward.engine.core.records import ENDED
 from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.store import Head, Store
 from stateward.engine.runtime import display
-from stateward.engine.runtime.world import not_found
+from stateward.engine.runtime.services import not_found
 
 if TYPE_CHECKING:
     from stateward.engine.runtime.agent import Agent

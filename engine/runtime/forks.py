@@ -12,14 +12,14 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.journal.store import Head, Query, Write
-from stateward.engine.runtime.ledger import waits_for
-from stateward.engine.runtime.letters import wake_body
-from stateward.engine.runtime.world import World, not_found
+from stateward.engine.runtime.commit_buffer import waits_for
+from stateward.engine.runtime.envelope import wake_body
+from stateward.engine.runtime.services import Services, not_found
 
 
-def fork(world: World, id: str, at: int | None, new: str) -> Head:
+def fork(services: Services, id: str, at: int | None, new: str) -> Head:
     """Write the fork. If it has work that would repeat an effect, it is held until someone resumes it."""
-    store, original = world.store, world.store.head(id)
+    store, original = services.store, services.store.head(id)
     if original is None:
         raise not_found(id)
     at = original.seq if at is None else at
@@ -28,71 +28,71 @@ def fork(world: World, id: str, at: int | None, new: str) -> Head:
     taken = f"run {new!r} already exists. Give the fork another id."
     if store.head(new) is not None:
         raise EventRefused(taken)
-    world.introduce()
-    writes = _copy(world, original, at, new, None)
+    services.register_graphs()
+    writes = _copy(services, original, at, new, None)
     if not all(store.commit(writes)):
         raise EventRefused(taken)
     return writes[0].head
 
 
-def _copy(world: World, original: Head, at: int, new: str, parent: str | None) -> list[Write]:
-    course = world.new_course(world.machine_of(original), new)
-    position, records = course.position, list(world.store.read(original.id, 0, original.seq))
+def _copy(services: Services, original: Head, at: int, new: str, parent: str | None) -> list[Write]:
+    interpreter = services.new_interpreter(services.machine_of(original), new)
+    run_state, records = interpreter.run_state, list(services.store.read(original.id, 0, original.seq))
     copied = [
         replace(r, run=new, detail={k: v for k, v in r.detail.items() if k != "via"}) for r in records[:at]
     ]
     for record in copied:
-        position.replay(record)
-    course.resume()
+        run_state.replay(record)
+    interpreter.resume()
 
     # At the end of the original, unfinished children come along as they are. Earlier, they start afresh.
-    children = world.store.heads(Query(parent=original.id))
-    visit = original.id + prefix(position).removeprefix(new)
+    children = services.store.heads(Query(parent=original.id))
+    visit = original.id + prefix(run_state).removeprefix(new)
     kept = [head for head in children if at == original.seq and head.id.startswith(visit)]
     redone = [
         head
         for head in children
         if head not in kept
-        and int((place := head.id.rpartition("/")[2].split("."))[0]) >= position.entry.seq
-        and not (head.id.startswith(visit) and int(place[1]) in position.children)
+        and int((place := head.id.rpartition("/")[2].split("."))[0]) >= run_state.entry_record.seq
+        and not (head.id.startswith(visit) and int(place[1]) in run_state.children)
     ]
     in_mid_work = (
-        course.has_work and position.ended is None and (at < original.seq or original.phase == "busy")
+        interpreter.has_work and run_state.ended is None and (at < original.seq or original.phase == "busy")
     )
-    repeats = _effects(course.machine, [position.entry] * in_mid_work + records[at:])
-    for head in (member for child in redone for member in world.store.family(child)):
-        theirs = world.store.read(head.id, 0, head.seq)
-        repeats += _effects(world.machine_of(head), theirs)
+    repeats = _effects(interpreter.machine, [run_state.entry_record] * in_mid_work + records[at:])
+    for head in (member for child in redone for member in services.store.family(child)):
+        theirs = services.store.read(head.id, 0, head.seq)
+        repeats += _effects(services.machine_of(head), theirs)
 
-    now, fork = world.now(), Forked(run=original.id, at=at)
+    now, fork = services.now(), Forked(run=original.id, at=at)
     detail = {"repeats": repeats, "shift": now - copied[-1].time}
     note = replace(
         copied[-1], seq=at + 1, time=now, kind="note", type=fork.__tag__, payload=fork.model_dump_json(),
-        source=position.state, target=None, row=None, origin="engine", cause=at, actor=None, key=None,
-        fingerprint=course.machine.fingerprint, detail=detail,
+        source=run_state.state, target=None, row=None, origin="engine", cause=at, actor=None, key=None,
+        fingerprint=interpreter.machine.fingerprint, detail=detail,
     )  # fmt: skip
-    position.apply(note, fork)
+    run_state.apply(note, fork)
     head = replace(
-        original, id=new, parent=parent, state=position.state, seq=position.seq, owner=None, updated=now,
-        deadline=course.deadline, degraded=position.degraded,
+        original, id=new, parent=parent, state=run_state.state, seq=run_state.seq, owner=None, updated=now,
+        deadline=interpreter.deadline, degraded=run_state.degraded,
     )  # fmt: skip
-    head.takes, head.awaits = waits_for(course)
-    if position.ended and any(child.status not in ENDED for child in kept):
+    head.takes, head.awaits = waits_for(interpreter)
+    if run_state.ended and any(child.status not in ENDED for child in kept):
         head.status, head.phase, head.takes = "running", "ready", ()  # it has still to cancel them
-    elif position.ended:
-        head.status, head.phase, head.takes = position.ended, "settled", ()
-    elif position.node.takes and not course.has_work:
+    elif run_state.ended:
+        head.status, head.phase, head.takes = run_state.ended, "settled", ()
+    elif run_state.node.takes and not interpreter.has_work:
         head.status, head.phase = "waiting", "settled"
     elif repeats and parent is None:
         head.status, head.phase, head.takes = "waiting", "held", ()
     elif at < original.seq:
-        head.status, head.phase, head.takes = "running", "ready" if course.has_work else "settled", ()
+        head.status, head.phase, head.takes = "running", "ready" if interpreter.has_work else "settled", ()
     if head.status != "waiting" or head.phase == "held":
         head.awaits = 0
     writes = [Write(head, [*copied, note], None)]
     for child in kept:
-        copies = _copy(world, child, child.seq, new + child.id.removeprefix(original.id), new)
-        is_noted = int(child.id.rpartition(".")[2]) in position.children
+        copies = _copy(services, child, child.seq, new + child.id.removeprefix(original.id), new)
+        is_noted = int(child.id.rpartition(".")[2]) in run_state.children
         if head.awaits and copies[0].head.status in ENDED and not is_noted:
             copies[0].wake = wake_body(copies[0].head.id)
         writes += copies

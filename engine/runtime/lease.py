@@ -36,14 +36,14 @@ class Lease:
         old = self.owner
         if old is not None and (self._store.is_fresh(old) or self._store.alive(old)):
             return old
-        new = self._store.enlist()
+        new = self._store.acquire_lease()
         with self._swapping:
             if (current := self.owner) is None or current == old:
                 self._forget()
                 self._finalizer = weakref.finalize(self, _retire, self._store, new, os.getpid())
                 self.owner = current = new
         if current != new:  # another thread was quicker
-            self._store.retire(new)
+            self._store.release_lease(new)
         return current
 
     def release(self) -> None:
@@ -51,7 +51,7 @@ class Lease:
         with self._swapping:
             old = self._forget()
         if old is not None:
-            self._store.retire(old)
+            self._store.release_lease(old)
 
     def _forget(self) -> str | None:
         if self._finalizer is not None:
@@ -75,7 +75,7 @@ def _retire(store: Store, owner: str, process: int) -> None:
     """For an agent that was never closed. The garbage collector may call this anywhere, even on an event loop."""
     if process != os.getpid():  # the lease is that of the process from which this one was forked
         return
-    if in_a_task() and not store.local:
-        threading.Thread(target=store.retire, args=(owner,), daemon=True).start()
+    if in_a_task() and not store.nonblocking:
+        threading.Thread(target=store.release_lease, args=(owner,), daemon=True).start()
     else:
-        store.retire(owner)
+        store.release_lease(owner)

@@ -11,14 +11,14 @@ from stateward.diagrams.graph import Graph, Step
 from stateward.diagrams.themes import ThemeName, theme_named
 from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
-from stateward.engine.core.codec import Catalog
+from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Forked
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Request, Usage
-from stateward.engine.core.position import Position
 from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
+from stateward.engine.core.run_state import RunState
 from stateward.engine.core.shared_log import ChildLogsCopied
 from stateward.engine.core.vocabulary import (
     LLMRequestFailed,
@@ -30,7 +30,7 @@ from stateward.engine.journal import calls
 from stateward.engine.journal.status import current
 from stateward.engine.journal.store import Head, Query, Store
 from stateward.engine.runtime import display
-from stateward.engine.runtime.world import not_found
+from stateward.engine.runtime.services import not_found
 
 if TYPE_CHECKING:
     from stateward.engine.runtime.agent import Agent
@@ -59,7 +59,7 @@ class Outcome:
     """
 
     def __init__(
-        self, store: Store, head: Head, machines: Mapping[str, Machine], position: Position | None = None
+        self, store: Store, head: Head, machines: Mapping[str, Machine], run_state: RunState | None = None
     ) -> None:
         self.id = head.id
         self.status: Status = head.status
@@ -73,10 +73,10 @@ class Outcome:
         self._path: tuple[list[str], int] | None = None
         self._used: dict[str, Any] | None = None
         self._taken: Record | None = None
-        if position is not None and position.seq == head.seq:
-            self.__dict__["event"], self._used = position.event, position.used
-            self._path = None if position.path is None else (position.path, len(position.path))
-            if position.node.kind != "each":
+        if run_state is not None and run_state.seq == head.seq:
+            self.__dict__["event"], self._used = run_state.event, run_state.used
+            self._path = None if run_state.path is None else (run_state.path, len(run_state.path))
+            if run_state.node.kind != "each":
                 self.__dict__["_unfinished"] = []
 
     async def aload(self) -> Self:
@@ -104,7 +104,7 @@ class Outcome:
     @cached_property
     def event(self) -> _AnyEvent:
         """The last event that it took. Its class must be defined; `records` need none."""
-        return cast(_AnyEvent, self._catalog().event_of(self._last_taken()))
+        return cast(_AnyEvent, self._registry().event_of(self._last_taken()))
 
     @cached_property
     def usage(self) -> Usage:
@@ -132,12 +132,12 @@ class Outcome:
     @cached_property
     def log(self) -> Log:
         """Its events, to count or fold as a guard would. Their classes must be defined."""
-        catalog, log = self._catalog(), Log(self.id)
+        registry, log = self._registry(), Log(self.id)
         last_move = 0
         for record in self.records:
             if record.kind in ("late", "defer"):
                 continue
-            event = catalog.event_of(record)
+            event = registry.event_of(record)
             if record.kind == "move":
                 last_move = record.seq
             elif type(event) is ChildLogsCopied:
@@ -300,9 +300,9 @@ class Outcome:
         in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
         return [Outcome(self._store, head, self._machines) for head in in_order]
 
-    def _catalog(self) -> Catalog:
+    def _registry(self) -> EventRegistry:
         machine = self._machines.get(self.machine)
-        return machine._table.catalog if machine else Catalog()
+        return machine._table.registry if machine else EventRegistry()
 
     def _last_fork(self) -> Record | None:
         return next((record for record in reversed(self.records) if holds(record, Forked)), None)

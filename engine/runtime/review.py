@@ -7,15 +7,14 @@ from itertools import chain, pairwise
 
 from stateward.engine.core import snapshot
 from stateward.engine.core.builtin import holds
-from stateward.engine.core.course import Course
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Timeout
-from stateward.engine.core.records import ENDED, Record, Status
-from stateward.engine.core.sender import Sender
+from stateward.engine.core.interpreter import Interpreter
+from stateward.engine.core.records import ENDED, Record, Sender, Status
 from stateward.engine.core.step import GuardRaised
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime.counts import restarted_counts
-from stateward.engine.runtime.world import World
+from stateward.engine.runtime.services import Services
 
 
 @dataclass(frozen=True)
@@ -41,46 +40,50 @@ class Finding:
     """For a run that has not ended: each `at_most` count that it would lose, in words."""
 
 
-def review(world: World, root: str, now: float) -> Iterator[Finding]:
+def review(services: Services, root: str, now: float) -> Iterator[Finding]:
     """A finding for each run of the machine called `root` and for each of their children, oldest first."""
-    for head in reversed(world.store.heads(Query(root))):
-        stranded, restarted = (None, ()) if head.status in ENDED else _on_resuming(world, head)
-        machine = world.machines.get(head.machine, world.machine if head.parent is None else None)
-        parting = _Replay(world, world.new_course(machine, head.id), head).parting(now) if machine else None
+    for head in reversed(services.store.heads(Query(root))):
+        stranded, restarted = (None, ()) if head.status in ENDED else _on_resuming(services, head)
+        machine = services.machines.get(head.machine, services.machine if head.parent is None else None)
+        parting = (
+            _Replay(services, services.new_interpreter(machine, head.id), head).parting(now)
+            if machine
+            else None
+        )
         yield Finding(head.id, head.status, head.state, parting, stranded, restarted)
 
 
-def _on_resuming(world: World, head: Head) -> tuple[str | None, tuple[str, ...]]:
+def _on_resuming(services: Services, head: Head) -> tuple[str | None, tuple[str, ...]]:
     """Why the run would be stranded, if it would, and the counts that would restart."""
     try:
-        course = world._replay(world.new_course(world.machine_of(head), head.id), head)
+        interpreter = services._replay(services.new_interpreter(services.machine_of(head), head.id), head)
     except MachineChanged as error:
         return str(error), ()
-    return _stranded(course, head), restarted_counts(course.position, world.store)
+    return _stranded(interpreter, head), restarted_counts(interpreter.run_state, services.store)
 
 
-def _stranded(course: Course, head: Head) -> str | None:
-    node = course.position.node
+def _stranded(interpreter: Interpreter, head: Head) -> str | None:
+    node = interpreter.run_state.node
     if node.kind == "final":
         return f"{node.name!r} is now final, and a run that is in it already would never end there."
-    if head.phase == "settled" and head.takes and course.has_work and node.kind == "working":
+    if head.phase == "settled" and head.takes and interpreter.has_work and node.kind == "working":
         return f"{node.name!r} now has an activity, which `serve` would not start for a run that waits in it."
     if head.status == "waiting" and head.takes and not node.takes:
         return f"it waits for {' or '.join(head.takes)}, and {node.name!r} now takes no outside event."
-    return node.state._obstacle(course.position.log) if node.state._obstacle else None
+    return node.state._obstacle(interpreter.run_state.log) if node.state._obstacle else None
 
 
 class _Replay:
     """Writes the run afresh on the new table, from its recorded events, for as long as the two agree."""
 
-    def __init__(self, world: World, course: Course, head: Head) -> None:
-        self._world, self._course, self._head = world, course, head
-        self._position, self._name = course.position, course.position.table.name_now
+    def __init__(self, services: Services, interpreter: Interpreter, head: Head) -> None:
+        self._services, self._course, self._head = services, interpreter, head
+        self._position, self._name = interpreter.run_state, interpreter.run_state.table.name_now
         self._new_timers: set[tuple[str, str]] = set()
         """Those that the run did not have, or had with another deadline."""
 
     def parting(self, now: float) -> Parting | None:
-        head, position, store = self._head, self._position, self._world.store
+        head, run_state, store = self._head, self._position, self._services.store
         # What a fork copied was decided under another id, which guards and jitter may depend on.
         copied = max((r.seq for r in store.read(head.id, 0, head.seq) if holds(r, Forked)), default=0)
         for record, following in pairwise(chain(store.read(head.id, 0, head.seq), [None])):
@@ -98,7 +101,7 @@ class _Replay:
             if would is not None:
                 return Parting(record.seq, record.source or "", record.type, _was(record), would)
             self._course.unsaved.clear()
-            snapshot.compact_if_due(position, record)
+            snapshot.compact_if_due(run_state, record)
         if head.status not in ENDED and (would := self._timer_before(now, None)):
             return Parting(head.seq + 1, head.state, Timeout.__tag__, "has not come", would)
         return None
@@ -110,17 +113,17 @@ class _Replay:
 
     def _decide(self, record: Record, following: Record | None) -> str | None:
         """None if the new table does the same with this record, and else what it would do."""
-        course, position = self._course, self._position
+        interpreter, run_state = self._course, self._position
         if record.kind == "note" or not self._was_put_to_the_table(record, following):
             if would := self._timer_before(record.time, None):
                 return would
-            position.replay(record)
+            run_state.replay(record)
             return None
         event = self._event(record)
         sender = Sender(record.actor, record.key, record.metadata)
         if record.kind == "start":
             try:
-                course.start(event, record.time, sender)
+                interpreter.start(event, record.time, sender)
             except StatewardError:
                 raise
             except Exception as error:
@@ -131,13 +134,13 @@ class _Replay:
             return would
         was_taken, held, rested = record.row is not None, record.detail.get("held"), "rested" in record.detail
         try:
-            if course._route(event, record.payload, record.time, record.origin, sender, held, rested):
+            if interpreter._route(event, record.payload, record.time, record.origin, sender, held, rested):
                 return self._compare(record)
         except (GuardRaised, EventRefused):
             if was_taken:
                 raise
         if not was_taken:
-            position.replay(record)
+            run_state.replay(record)
             return None
         if own is not None:
             return "go on waiting"
@@ -157,7 +160,7 @@ class _Replay:
         return following.data["kind"] == "bug" and following.data["source"] in ("guard", "engine")
 
     def _event(self, record: Record) -> Event:
-        event = self._world.decode(record, self._course.machine)
+        event = self._services.decode(record, self._course.machine)
         if not isinstance(event, Timeout):
             return event
         owner, timers = self._name(event.state), self._position.timers
@@ -190,8 +193,8 @@ class _Replay:
     def _timer_before(self, time: float, other_than: tuple[str, str] | None) -> str | None:
         if not self._new_timers:
             return None
-        position = self._position
-        for key, deadline in sorted(position.timers.items(), key=lambda timer: timer[1]):
+        run_state = self._position
+        for key, deadline in sorted(run_state.timers.items(), key=lambda timer: timer[1]):
             if key in self._new_timers and key != other_than and deadline < time:
                 choice = self._course.would_take(Timeout(state=key[0], timer=key[1]), deadline)
                 if choice is not None and choice.edge.target is not None:

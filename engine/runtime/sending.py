@@ -10,77 +10,81 @@ from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.loop.loops import logger
-from stateward.engine.runtime.attend import Opening, attend
-from stateward.engine.runtime.driver import inside, waiting_for_this_task
-from stateward.engine.runtime.letters import Letter
+from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.local import StartRequest, attend
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.world import World, not_found
+from stateward.engine.runtime.runner import current_run, waiting_for_this_task
+from stateward.engine.runtime.services import Services, not_found
 
 
-async def send(world: World, id: str, letter: Letter, opening: Opening | None, wait: bool) -> Outcome:
-    callers, key = waiting_for_this_task(world), letter.sender.key
+async def send(
+    services: Services, id: str, envelope: Envelope, start: StartRequest | None, wait: bool
+) -> Outcome:
+    callers, key = waiting_for_this_task(services), envelope.sender.key
     # A run's own work cannot wait for the run, or for its family, to rest: that would be waiting for itself.
-    from_within = bool(callers) and await _root(world, id) in [await _root(world, run) for run in callers]
+    from_within = bool(callers) and await _root(services, id) in [
+        await _root(services, run) for run in callers
+    ]
     target = id
-    if len(world.machines) > 1 and not isinstance(letter.event, Cancelled):
-        if key is None or not await world.io(world.store.seen, id, key):
-            target = await _addressee(world, id, letter)
+    if len(services.machines) > 1 and not isinstance(envelope.event, Cancelled):
+        if key is None or not await services.io(services.store.seen, id, key):
+            target = await _addressee(services, id, envelope)
     if target != id:
-        letter.sender.via = id
+        envelope.sender.via = id
 
     async def deliver() -> Outcome:
-        outcome = await attend(world, target, opening=opening, letter=letter)
-        return outcome if target == id else await attend(world, id)
+        outcome = await attend(services, target, start=start, envelope=envelope)
+        return outcome if target == id else await attend(services, id)
 
-    letter.awaited = wait and not from_within
-    if letter.awaited:
+    envelope.awaited = wait and not from_within
+    if envelope.awaited:
         return await deliver()
 
     async def in_background() -> None:
         try:
             await deliver()
         except Exception as error:
-            if (letter.done and letter.error is None) or from_within:
+            if (envelope.done and envelope.error is None) or from_within:
                 logger.warning("run %r stopped in the background: %s", id, error)
-            letter.answer(error)
+            envelope.answer(error)
         finally:
-            if not letter.done:
+            if not envelope.done:
                 problem = f"the agent stopped before it knew whether run {id!r} took the event."
-                letter.answer(StatewardError(f"{problem} Send it again, with the same key."))
+                envelope.answer(StatewardError(f"{problem} Send it again, with the same key."))
 
     context = contextvars.copy_context()
-    context.run(inside.set, None)
-    world.in_background(in_background, context)
+    context.run(current_run.set, None)
+    services.in_background(in_background, context)
     if (own := callers.get(target)) and not own.desk.open:  # a hook: its event is taken after the hooks
-        while world.live.get(target) is own and not (letter.done or own.desk.holds(letter)):
-            await letter.stirred()
+        while services.live.get(target) is own and not (envelope.done or own.desk.holds(envelope)):
+            await envelope.stirred()
         await own.ledger.save()
     else:
-        while not letter.done:
-            await letter.stirred()
-    if letter.error is not None:
-        raise letter.error
-    head = await world.io(current_head, world.store, id)
+        while not envelope.done:
+            await envelope.stirred()
+    if envelope.error is not None:
+        raise envelope.error
+    head = await services.io(current_head, services.store, id)
     if head is None:
         raise not_found(id)
-    return Outcome(world.store, head, world.machines)
+    return Outcome(services.store, head, services.machines)
 
 
-async def _root(world: World, id: str) -> str:
-    driver = world.live.get(id)
-    head = driver.ledger.head if driver and driver.loaded else await world.io(world.store.head, id)
-    return await _root(world, head.parent) if head and head.parent else id
+async def _root(services: Services, id: str) -> str:
+    driver = services.live.get(id)
+    head = driver.ledger.head if driver and driver.loaded else await services.io(services.store.head, id)
+    return await _root(services, head.parent) if head and head.parent else id
 
 
-async def _addressee(world: World, id: str, letter: Letter) -> str:
+async def _addressee(services: Services, id: str, envelope: Envelope) -> str:
     """The run itself, unless it has no row for the event and exactly one descendant takes it."""
-    head = await world.io(world.store.head, id)
-    takers = await _takers(world, head, letter) if head else []
-    name = type(letter.event).__name__
+    head = await services.io(services.store.head, id)
+    takers = await _takers(services, head, envelope) if head else []
+    name = type(envelope.event).__name__
     # Sent twice, an answer that names no call would go to the next one, which nobody has seen.
     if (
-        isinstance(letter.event, Approve | Reject)
-        and letter.event.call is None
+        isinstance(envelope.event, Approve | Reject)
+        and envelope.event.call is None
         and len(takers) == 1
         and takers != [id]
     ):
@@ -92,11 +96,11 @@ async def _addressee(world: World, id: str, letter: Letter) -> str:
             f"{len(takers)} children of run {id!r} could take this {name}: "
             f"{', '.join(sorted(takers)[:10])}. Say which, by its id in outcome.pending."
         )
-    if head and not takers and type(letter.event).__tag__ not in head.takes:
-        waiting = await world.io(world.store.heads, Query(parent=id, status=("waiting",)))
-        if askers := sorted(child.id for child in waiting if type(letter.event).__tag__ in child.takes):
-            taken = (kind for machine in world.machines.values() for kind in machine._table.events)
-            if why := explain_namesake(type(letter.event), taken):
+    if head and not takers and type(envelope.event).__tag__ not in head.takes:
+        waiting = await services.io(services.store.heads, Query(parent=id, status=("waiting",)))
+        if askers := sorted(child.id for child in waiting if type(envelope.event).__tag__ in child.takes):
+            taken = (kind for machine in services.machines.values() for kind in machine._table.events)
+            if why := explain_namesake(type(envelope.event), taken):
                 raise EventRefused(f"no child of run {id!r} takes this {name}.{why}")
             raise EventRefused(
                 f"no child of run {id!r} takes this {name}. It may have been answered "
@@ -105,14 +109,16 @@ async def _addressee(world: World, id: str, letter: Letter) -> str:
     return takers[0] if takers else id
 
 
-async def _takers(world: World, head: Head, letter: Letter) -> list[str]:
-    driver = world.live.get(head.id)
-    course = driver.course if driver and driver.loaded and not driver.closed else await world.load(head)
-    found = [head.id] if course.claims(letter.event, world.now()) else []
-    has_children = course.position.node.kind == "each"
-    if head.id not in world.live and not course.position.ended:
-        world.keep(course)
+async def _takers(services: Services, head: Head, envelope: Envelope) -> list[str]:
+    driver = services.live.get(head.id)
+    interpreter = (
+        driver.interpreter if driver and driver.loaded and not driver.closed else await services.load(head)
+    )
+    found = [head.id] if interpreter.would_accept(envelope.event, services.now()) else []
+    has_children = interpreter.run_state.node.kind == "each"
+    if head.id not in services.live and not interpreter.run_state.ended:
+        services.keep(interpreter)
     if has_children and not found:
-        for child in await world.io(world.store.heads, Query(parent=head.id, status=UNFINISHED)):
-            found += await _takers(world, child, letter)
+        for child in await services.io(services.store.heads, Query(parent=head.id, status=UNFINISHED)):
+            found += await _takers(services, child, envelope)
     return found

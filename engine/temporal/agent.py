@@ -4,8 +4,8 @@ import importlib.util
 import json
 from typing import Any
 
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StatewardError, StoreError
-from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.core.machine import Machine
 from stateward.engine.journal import Location
 from stateward.engine.runtime.agent import Agent
@@ -51,24 +51,24 @@ def attach(
         raise StatewardError(
             'Temporal needs a package that is not installed: pip install "stateward[temporal]"'
         )
-    from stateward.engine.temporal.connection import Place
-    from stateward.engine.temporal.link import PLACES, Link
+    from stateward.engine.temporal.backend import ENDPOINTS, TemporalBackend
+    from stateward.engine.temporal.connection import Endpoint
 
-    world, name, seconds = agent._world, agent.machine.name, in_seconds(lease, "lease")
-    if world.store.volatile:
+    services, name, seconds = agent._services, agent.machine.name, in_seconds(lease, "lease")
+    if services.store.in_memory:
         raise StoreError(
             "workers cannot share a store in memory. Pass store=, with a PostgreSQL URL or a file."
         )
     if seconds < 1:
         raise ValueError(f"lease={lease!r} must be a second or more.")
-    last = json.loads(world.store.entries(PLACES, name).get(name, "{}"))
+    last = json.loads(services.store.entries(ENDPOINTS, name).get(name, "{}"))
     address = last.get("address") if address is None else address
     if not isinstance(address, str) or not address.strip():
         raise ValueError(
             f'{address!r} is not the address of a Temporal server. Write it as "localhost:7233".'
         )
     last = last if last.get("address") == address else {}
-    place = Place(
+    place = Endpoint(
         address, namespace or last.get("namespace"), queue or last.get("queue") or f"stateward.{name}"
     )
-    world.remote = Link(world, place, seconds)
+    services.remote = TemporalBackend(services, place, seconds)

@@ -24,12 +24,12 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.journal.store import Head, Store
-from stateward.engine.loop.loops import Job, engine_loop
-from stateward.engine.runtime.letters import Letter
+from stateward.engine.loop.loops import PortalCall, background_loop
+from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.temporal import payloads, wire
-from stateward.engine.temporal.orders import Mark
-from stateward.engine.temporal.wire import Answer, Post, Spawn, Start
-from stateward.engine.temporal.workflow import GAP
+from stateward.engine.temporal.wire import Answer, Spawn, Start, WireEnvelope
+from stateward.engine.temporal.workflow import EPOCH_SKIP
+from stateward.engine.temporal.writes import FencingToken
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ _PASSING = (
 
 
 @dataclass(frozen=True)
-class Place:
+class Endpoint:
     """Where a machine's workflows run."""
 
     address: str
@@ -64,9 +64,9 @@ _first_process = functools.cache(os.getpid)
 
 
 class Connection:
-    def __init__(self, place: Place, store: Store, lease: float) -> None:
+    def __init__(self, place: Endpoint, store: Store, lease: float) -> None:
         self.place, self.lease = place, lease
-        self.in_transit: dict[Letter, str] = {}
+        self.in_transit: dict[Envelope, str] = {}
         """Letters that no workflow has accepted yet, with their runs."""
         self._store = store
         self._client: Client | None = None
@@ -97,7 +97,7 @@ class Connection:
                         ) from error
                     await asyncio.sleep(0.2)
 
-        return await Job(engine_loop("asyncio"), patiently).join()
+        return await PortalCall(background_loop("asyncio"), patiently).join()
 
     async def verify(self) -> None:
         """Raise if there is no such server or namespace, before anything is written."""
@@ -108,11 +108,11 @@ class Connection:
         """The id of the run's current execution, and whether it had to be started."""
 
         async def start(client: Client) -> tuple[str, bool]:
-            epoch = Mark.of(head).epoch
+            epoch = FencingToken.of(head).epoch
             try:
                 handle = await client.start_workflow(
                     wire.WORKFLOW,
-                    Start(head.id, epoch and epoch + GAP),
+                    Start(head.id, epoch and epoch + EPOCH_SKIP),
                     id=head.id,
                     task_queue=self.place.queue,
                     task_timeout=timedelta(seconds=min(self.lease, 10)),
@@ -129,7 +129,7 @@ class Connection:
         spawn = Spawn(parent, child.id, child.created)
         await self.call(lambda client: client.get_workflow_handle(parent).signal(wire.SPAWN, spawn))
 
-    async def send(self, execution: str, post: Post, arrived: Callable[[], object]) -> Answer:
+    async def send(self, execution: str, post: WireEnvelope, arrived: Callable[[], object]) -> Answer:
         """An Update to one execution. That remembers the letter's id, so trying again delivers nothing twice."""
 
         async def send(client: Client) -> Answer | None:

@@ -15,7 +15,7 @@ from temporalio.converter import DataConverter, PayloadCodec, PayloadConverter
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.journal.store import Entry, Store
-from stateward.engine.temporal.wire import Report
+from stateward.engine.temporal.wire import WriteResult
 
 LONG = 1_000
 """Bytes from which a string goes by reference. An event's JSON is one string, kept once however often it passes."""
@@ -51,7 +51,7 @@ class _Json(PayloadConverter):
         for value, payload in zip(values, payloads, strict=True):
             if dataclasses.is_dataclass(value):
                 payload.metadata["run"] = vars(value)["run"].encode()
-            if isinstance(value, Report) and value.upto > value.after + len(value.records):
+            if isinstance(value, WriteResult) and value.upto > value.after + len(value.records):
                 payload.metadata["page"] = b"1"
         return payloads
 

@@ -6,7 +6,8 @@ These are in the histories of runs in flight: a field may be added with a defaul
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from stateward.engine.core.codec import ANY_SIZE, encode, home
+from stateward.engine.core.class_paths import class_path
+from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.records import Record
 from stateward.engine.journal.store import Head
@@ -24,11 +25,15 @@ Packed = tuple[str, str, str | None]
 
 
 def pack(event: Event, limit: int) -> Packed:
-    return event.__tag__, encode(event, ANY_SIZE if isinstance(event, Failed) else limit), home(type(event))
+    return (
+        event.__tag__,
+        encode(event, ANY_SIZE if isinstance(event, Failed) else limit),
+        class_path(type(event)),
+    )
 
 
 @dataclass
-class Post:
+class WireEnvelope:
     """A letter to a workflow."""
 
     run: str
@@ -74,7 +79,7 @@ class Start:
     run: str
     epoch: int = 0
     progress: Progress | None = None
-    posts: list[Post] = field(default_factory=list)
+    posts: list[WireEnvelope] = field(default_factory=list)
 
 
 @dataclass
@@ -87,7 +92,7 @@ class Spawn:
 
 
 @dataclass
-class Order:
+class WriteCommand:
     """What a workflow asks of the store. Carrying one out twice, or after a later one, changes nothing."""
 
     run: str
@@ -113,7 +118,7 @@ class Order:
 
 
 @dataclass
-class Ending:
+class ActivityResult:
     """How a job came out."""
 
     how: Literal["done", "waiting", "overtime", "cut", "unbegun"]
@@ -123,7 +128,7 @@ class Ending:
 
 
 @dataclass
-class Report:
+class WriteResult:
     """A run's head after an order, and a page of its records. The history holds only the page's bounds."""
 
     run: str
@@ -133,7 +138,7 @@ class Report:
     whole: bool = False
     """Whether a position can be built from this page on."""
     snapshot: str | None = None
-    ending: Ending | None = None
+    ending: ActivityResult | None = None
     records: list[Record] = field(default_factory=list)
 
 
@@ -143,7 +148,7 @@ class Plan:
 
     run: str
     progress: Progress | None
-    order: Order | None = None
+    order: WriteCommand | None = None
     then: Literal["decide", "wait", "renew", "end"] = "decide"
     reading: bool = False
     """The planner needs records before it can decide."""

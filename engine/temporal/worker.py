@@ -11,13 +11,13 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Interceptor, Worker, WorkflowInterceptorClassInput
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
-from stateward.engine.core.events import Event, family
-from stateward.engine.loop.loops import Job, logger
-from stateward.engine.runtime.world import World
-from stateward.engine.temporal import orders, payloads, wire
+from stateward.engine.core.events import Event, subclasses
+from stateward.engine.loop.loops import PortalCall, logger
+from stateward.engine.runtime.services import Services
+from stateward.engine.temporal import payloads, wire, writes
+from stateward.engine.temporal.activity import TemporalActivity
 from stateward.engine.temporal.connection import Connection
-from stateward.engine.temporal.shift import Shift
-from stateward.engine.temporal.wire import Order, Plan, Report
+from stateward.engine.temporal.wire import Plan, WriteCommand, WriteResult
 from stateward.engine.temporal.workflow import RunWorkflow
 
 MOST_WAITING = 100_000
@@ -27,12 +27,12 @@ MOST_WAITING = 100_000
 class Workers:
     """The workers live on the engine's asyncio loop, and the user's code on the agent's own."""
 
-    def __init__(self, world: World, connection: Connection) -> None:
-        self._world, self._connection, self._lease = world, connection, connection.lease
+    def __init__(self, services: Services, connection: Connection) -> None:
+        self._services, self._connection, self._lease = services, connection, connection.lease
         self._beat = min(self._lease / 4, 1.0)
         self._workers: list[Worker] = []
         self._running: list[asyncio.Task[None]] = []
-        self._shifts: set[Shift] = set()
+        self._shifts: set[TemporalActivity] = set()
         self._closing = False
 
     async def start(self, concurrency: int) -> None:
@@ -50,7 +50,7 @@ class Workers:
                     activities=[*jobs, self._write, _pin],
                     max_concurrent_activities=MOST_WAITING,
                     sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(self._lease, 5)),
-                    **workflow_options(self._world, self._lease),
+                    **workflow_options(self._services, self._lease),
                     **shared,
                 ),
                 Worker(
@@ -65,8 +65,8 @@ class Workers:
             await asyncio.sleep(0)
 
         # Events build their validators when first used, which must not happen in a workflow's thread.
-        declared = {kind for machine in self._world.machines.values() for kind in machine._table.events}
-        for kind in family(Event):
+        declared = {kind for machine in self._services.machines.values() for kind in machine._table.events}
+        for kind in subclasses(Event):
             if kind in declared or kind.__module__.startswith("stateward.engine."):
                 kind.model_rebuild(raise_errors=False)
         await self._connection.call(start)
@@ -85,24 +85,24 @@ class Workers:
 
         await self._connection.call(stop)
 
-    def _cut_short(self, shifts: Iterable[Shift]) -> None:
+    def _cut_short(self, shifts: Iterable[TemporalActivity]) -> None:
         for shift in shifts:
-            self._world.loop.call_soon(shift.stop)
+            self._services.loop.call_soon(shift.stop)
 
     @activity.defn(name=wire.WRITE)
-    async def _write(self, order: Order) -> Report:
-        report = await Job(self._world.loop, lambda: orders.carry_out(self._world, order)).join()
+    async def _write(self, order: WriteCommand) -> WriteResult:
+        report = await PortalCall(self._services.loop, lambda: writes.carry_out(self._services, order)).join()
         if report is None:
             # Once a run is under way, one worker with the wrong store must not end its workflow.
             raise ApplicationError(str(payloads.missing(order.run)), non_retryable=order.epoch == 1)
         return report
 
-    def _job(self) -> Callable[[Order], Awaitable[Report]]:
-        async def job(order: Order) -> Report:
-            shift = Shift(self._world, order, self._connection.in_transit)
+    def _job(self) -> Callable[[WriteCommand], Awaitable[WriteResult]]:
+        async def job(order: WriteCommand) -> WriteResult:
+            shift = TemporalActivity(self._services, order, self._connection.in_transit)
             shift.stopping = self._closing and order.job == "join"
             self._shifts.add(shift)
-            working = asyncio.create_task(Job(self._world.loop, shift.perform).join())
+            working = asyncio.create_task(PortalCall(self._services.loop, shift.perform).join())
             try:
                 while not working.done():
                     try:
@@ -130,12 +130,12 @@ async def _run(worker: Worker) -> None:
         logger.exception("the worker of task queue %r has stopped", worker.task_queue)
 
 
-def workflow_options(world: World, lease: float) -> dict[str, Any]:
+def workflow_options(services: Services, lease: float) -> dict[str, Any]:
     """What a worker, or Temporal's replayer, needs in order to run this world's workflows."""
 
     class GiveMachine(Interceptor):
         def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
-            input.unsafe_extern_functions[wire.WORKFLOW] = lambda: (world, timedelta(seconds=lease))
+            input.unsafe_extern_functions[wire.WORKFLOW] = lambda: (services, timedelta(seconds=lease))
 
     # A machine is an object that the user has built, so the sandbox must not import second copies of its events.
     sandbox = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())

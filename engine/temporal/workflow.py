@@ -17,13 +17,22 @@ from temporalio.exceptions import ActivityError, FailureError
 
 from stateward.engine.core.events import Cancelled
 from stateward.engine.temporal import wire
-from stateward.engine.temporal.orders import Mark
 from stateward.engine.temporal.planner import Planner
-from stateward.engine.temporal.wire import Answer, Ending, Order, Plan, Post, Report, Spawn, Start
+from stateward.engine.temporal.wire import (
+    ActivityResult,
+    Answer,
+    Plan,
+    Spawn,
+    Start,
+    WireEnvelope,
+    WriteCommand,
+    WriteResult,
+)
+from stateward.engine.temporal.writes import FencingToken
 
 LONGEST_HISTORY = 2_000
 """Events after which a workflow continues as new. Joins in flight replay against it: change it with a patch."""
-GAP = 1_000
+EPOCH_SKIP = 1_000
 """Epochs skipped when a run is taken up again, since its last workflow's final orders may still be on their way."""
 
 _ONCE = RetryPolicy(maximum_attempts=1)
@@ -35,16 +44,16 @@ _YEAR = timedelta(days=365)
 class RunWorkflow:
     @workflow.init
     def __init__(self, start: Start) -> None:
-        self._world, self._lease = workflow.extern_functions()[wire.WORKFLOW]()
+        self._services, self._lease = workflow.extern_functions()[wire.WORKFLOW]()
         self._id, self._epoch, self._progress = start.run, start.epoch, start.progress
-        self._planner = Planner(self._world, start.run)
+        self._planner = Planner(self._services, start.run)
         self._posts = {post.id: post for post in start.posts}
         self._shown: set[str] = set()
         self._answers: dict[str, Answer] = {}
-        self._reports: list[Report] = []
-        self._ending: Ending | None = None
-        self._job: tuple[Order, workflow.ActivityHandle[Report]] | None = None
-        self._unwritten: Order | None = None
+        self._reports: list[WriteResult] = []
+        self._ending: ActivityResult | None = None
+        self._job: tuple[WriteCommand, workflow.ActivityHandle[WriteResult]] | None = None
+        self._unwritten: WriteCommand | None = None
         """The order of a job that may not have found a worker yet."""
         self._seq = 0
         self._stopped = self._closing = False
@@ -57,7 +66,7 @@ class RunWorkflow:
                 await asyncio.shield(driving)
             except asyncio.CancelledError:  # from Temporal's own tools: end the run as `cancel` would
                 event = wire.pack(Cancelled(reason="its workflow was cancelled"), 1_000)
-                self._posts["cancel"] = Post(self._id, "cancel", "cancel", event, awaited=False)
+                self._posts["cancel"] = WireEnvelope(self._id, "cancel", "cancel", event, awaited=False)
         last = driving.result()
         self._closing = True
         if last.parent is not None:
@@ -69,7 +78,7 @@ class RunWorkflow:
             workflow.continue_as_new(Start(self._id, self._epoch, self._progress, unasked))
 
     @workflow.update(name=wire.SEND, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
-    async def send(self, post: Post) -> Answer:
+    async def send(self, post: WireEnvelope) -> Answer:
         """It is answered once the event is in the store, or refused."""
         self._posts[post.id] = post
         await workflow.wait_condition(lambda: post.id in self._answers or self._closing)
@@ -77,7 +86,7 @@ class RunWorkflow:
 
     @workflow.signal(name=wire.WAKE)
     def wake(self, child: str) -> None:
-        self._posts[child] = Post(self._id, child, "wake", child=child, awaited=False)
+        self._posts[child] = WireEnvelope(self._id, child, "wake", child=child, awaited=False)
 
     @workflow.signal(name=wire.SPAWN)
     async def spawn(self, spawn: Spawn) -> None:
@@ -93,8 +102,8 @@ class RunWorkflow:
             )
 
     async def _drive(self) -> Plan:
-        while (mark := Mark.of((await self._write(Order(self._id))).head)).epoch > self._epoch:
-            self._epoch = mark.epoch + GAP
+        while (mark := FencingToken.of((await self._write(WriteCommand(self._id))).head)).epoch > self._epoch:
+            self._epoch = mark.epoch + EPOCH_SKIP
         while True:
             plan = await self._decide()
             await self._act(plan)
@@ -124,7 +133,7 @@ class RunWorkflow:
             wire.PIN, plan, result_type=Plan, start_to_close_timeout=self._lease
         )
         if pinned != plan:
-            self._planner = Planner(self._world, self._id)
+            self._planner = Planner(self._services, self._id)
         return pinned
 
     async def _act(self, plan: Plan) -> None:
@@ -144,7 +153,7 @@ class RunWorkflow:
         if plan.stop:
             self._stop()
 
-    def _begin(self, order: Order) -> None:
+    def _begin(self, order: WriteCommand) -> None:
         self._epoch += 1
         self._unwritten = order = replace(order, epoch=self._epoch, pen=self._epoch)
         self._seq, self._stopped = order.after or 0, False
@@ -155,7 +164,7 @@ class RunWorkflow:
             order.job,
             order,
             task_queue=queue,
-            result_type=Report,
+            result_type=WriteResult,
             summary=order.head.state[:100],
             start_to_close_timeout=_YEAR,
             heartbeat_timeout=self._lease,
@@ -191,7 +200,7 @@ class RunWorkflow:
             return
         order, handle = self._job
         if not handle.done():
-            await self._write(Order(self._id, after=self._seq), hold=True)
+            await self._write(WriteCommand(self._id, after=self._seq), hold=True)
             return
         self._job = None
         try:
@@ -199,26 +208,26 @@ class RunWorkflow:
             self._reports.append(report)
             self._unwritten, self._seq = None, max(self._seq, report.head.seq)
         except (ActivityError, asyncio.CancelledError):
-            report = await self._write(Order(self._id, after=self._seq, lost=order.epoch))
+            report = await self._write(WriteCommand(self._id, after=self._seq, lost=order.epoch))
             if not self._stopped:
                 await workflow.sleep(0.5)  # a worker that cannot do the job is not asked in a tight loop
         self._ending = report.ending
 
-    def _matters(self, post: Post, plan: Plan) -> bool:
+    def _matters(self, post: WireEnvelope, plan: Plan) -> bool:
         if self._job is None or post.kind == "cancel":
             return True
         return post.awaited and not plan.deaf
 
-    async def _write(self, order: Order, *, hold: bool = False) -> Report:
+    async def _write(self, order: WriteCommand, *, hold: bool = False) -> WriteResult:
         self._epoch += 1
         owed: dict[str, Any] = {}
         if self._unwritten is not None:
             owed = {name: getattr(self._unwritten, name) for name in ("head", "records", "snapshot")}
         pen, self._unwritten = self._job[0].epoch if self._job else 0, None
-        report: Report = await workflow.execute_activity(
+        report: WriteResult = await workflow.execute_activity(
             wire.WRITE,
             replace(order, epoch=self._epoch, pen=pen, hold=hold and pen > 0, **owed),
-            result_type=Report,
+            result_type=WriteResult,
             start_to_close_timeout=min(self._lease, timedelta(seconds=10)),
             retry_policy=_UNTIL_DONE,
         )

@@ -9,9 +9,9 @@ import anyio
 from pydantic import BaseModel
 from pydantic_core import to_json
 
-from stateward.engine.core.labels import Duration, in_seconds
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.messages import Chunk, Message, Reply, Request, ToolCall, Usage
-from stateward.engine.correction.classify import convict
+from stateward.engine.correction.classify import attach_failed
 from stateward.engine.loop import threads
 
 OnChunk = Callable[[Chunk], None] | None
@@ -115,5 +115,5 @@ class ScriptedModel:
 
 def _afresh(error: BaseException) -> BaseException:
     """One exception may serve many steps, and must not carry what was made of it last time."""
-    convict(error, None)
+    attach_failed(error, None)
     return error.with_traceback(None)

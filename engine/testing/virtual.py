@@ -12,11 +12,11 @@ from typing import Self, TypeVar, TypeVarTuple
 import trio
 import trio.testing
 
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StatewardError
-from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.loop import clock, loops, threads
 from stateward.engine.runtime.agent import Agent
-from stateward.engine.runtime.serving import Server
+from stateward.engine.runtime.worker import Worker
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -74,7 +74,7 @@ class VirtualClock:
         """Call an async function on this clock, and return its result."""
         if self._loop is None:
             raise StatewardError("this clock is not running. Write `with VirtualClock() as clock:`.")
-        return loops.Job(self._loop, lambda: function(*args)).wait()
+        return loops.PortalCall(self._loop, lambda: function(*args)).wait()
 
     def __enter__(self) -> Self:
         if self._loop is not None:
@@ -127,7 +127,7 @@ class _PausingLoop(loops.Loop):
                 if not self._calls and not self._closed:
                     self._begin_pause()
 
-        is_call = isinstance(getattr(work, "__self__", None), loops.Job)
+        is_call = isinstance(getattr(work, "__self__", None), loops.PortalCall)
         super().spawn(call if is_call else work, context)
 
     def close(self) -> None:
@@ -148,21 +148,21 @@ class _PausingLoop(loops.Loop):
 async def _serving(agent: Agent) -> AsyncIterator[None]:
     """Like `agent.serving()`, but leaving it neither waits for the work under way nor cuts it short."""
 
-    async def start() -> Server:
-        return Server(agent._world, CONCURRENCY)
+    async def start() -> Worker:
+        return Worker(agent._services, CONCURRENCY)
 
     async def stop() -> None:
         server._scope.cancel()
 
-    if agent._world.remote is not None:
+    if agent._services.remote is not None:
         async with agent.serving():
             yield
         return
-    server = await agent._home.enter(start)
+    server = await agent._portal.enter(start)
     try:
         yield
     finally:
-        await agent._home.enter(stop)
+        await agent._portal.enter(stop)
 
 
 def _install(loop: loops.Loop | None) -> loops.Loop | None:

@@ -12,11 +12,11 @@ import anyio
 from pydantic import JsonValue
 from pydantic_core import to_jsonable_python
 
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StatewardError
-from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Run
-from stateward.engine.core.states import Identified
+from stateward.engine.core.states import HasId
 from stateward.engine.tools.headers import call_headers
 from stateward.engine.tools.json_schema import checker
 from stateward.engine.tools.parameters import Arguments
@@ -33,7 +33,7 @@ class Terms(TypedDict, total=False):
     repeatable: bool | Collection[str]
     timeout: Duration | Mapping[str, Duration]
     verify: Mapping[str, Verify]
-    hooks: Sequence[Identified]
+    hooks: Sequence[HasId]
 
 
 class MCPServer:

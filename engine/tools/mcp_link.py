@@ -30,7 +30,7 @@ from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import Failure, FailureKind, StatewardError
 from stateward.engine.core.messages import Schema
 from stateward.engine.loop import threads
-from stateward.engine.loop.loops import Job, Loop, current_loop, engine_loop
+from stateward.engine.loop.loops import Loop, PortalCall, background_loop, current_loop
 
 T = TypeVar("T")
 
@@ -83,14 +83,14 @@ class Link:
 
     async def hand_over(self, work: Callable[[], Awaitable[T]]) -> T:
         with threads.real_time():
-            return await (work() if self._home() is current_loop() else Job(self._home(), work).join())
+            return await (work() if self._home() is current_loop() else PortalCall(self._home(), work).join())
 
     def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
         if self._home().thread == threading.get_ident():
             raise StatewardError(
                 f"{name}() would block the loop that runs it. Write `await server.a{name}()`."
             )
-        return Job(self._home(), work).wait()
+        return PortalCall(self._home(), work).wait()
 
     async def list(self) -> list[Schema]:
         client, found, cursor = await self._client(), [], None
@@ -138,8 +138,8 @@ class Link:
             await session.closed.wait()
 
     def _home(self) -> Loop:
-        if self._loop is None or not self._loop.is_engines:  # a forked process has a new one
-            self._loop, self._session = engine_loop("trio"), None
+        if self._loop is None or not self._loop.is_background:  # a forked process has a new one
+            self._loop, self._session = background_loop("trio"), None
         return self._loop
 
     async def _client(self) -> Client:

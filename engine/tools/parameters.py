@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from stateward.engine.core.hints import Hints
-from stateward.engine.core.labels import name_of
+from stateward.engine.core.introspect import name_of
 from stateward.engine.core.run import Arguments as Arguments
 from stateward.engine.core.run import Run
 

@@ -9,13 +9,15 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar
 import anyio
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.codec import explain
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import Failure, NotStorable
-from stateward.engine.core.labels import Duration, in_seconds, is_async, listed, takes
+from stateward.engine.core.introspect import is_async
 from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.printable import describe
 from stateward.engine.core.run import Run
-from stateward.engine.core.states import Identified
+from stateward.engine.core.states import HasId
 from stateward.engine.loop import threads
 from stateward.engine.tools.parameters import Arguments, parameters_of, read_docstring
 
@@ -43,7 +45,7 @@ class Tool(Generic[P, T]):
         approval: Approval = False,
         dependency: str | None = None,
         verify: Verify | None = None,
-        hooks: Sequence[Identified] = (),
+        hooks: Sequence[HasId] = (),
     ) -> None:
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
@@ -217,7 +219,7 @@ def tool(
     approval: Approval = False,
     dependency: str | None = None,
     verify: Verify | None = None,
-    hooks: Sequence[Identified] = (),
+    hooks: Sequence[HasId] = (),
 ) -> Tool[P, T]: ...
 @overload
 def tool(
@@ -228,7 +230,7 @@ def tool(
     approval: Approval = False,
     dependency: str | None = None,
     verify: Verify | None = None,
-    hooks: Sequence[Identified] = (),
+    hooks: Sequence[HasId] = (),
 ) -> _Decorator: ...
 def tool(function: Callable[..., Any] | None = None, /, **terms: Any) -> Any:
     """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.

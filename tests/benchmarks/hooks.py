@@ -5,7 +5,7 @@ import time
 import trio
 
 from stateward.engine import Agent, Call, hook, tool
-from stateward.engine.hooks.chain import in_force, through
+from stateward.engine.hooks.chain import resolve_hooks, run_chain
 from tests.support.kit import Go, Ok, single
 
 CALLS = 2_000
@@ -43,8 +43,8 @@ def chain_alone(hooks):
     async def perform(arguments):
         return 1
 
-    return lambda run, n: through(
-        in_force("tool", hooks), Call("tool", "add", {"a": n, "b": 1}, run, "k"), perform, run
+    return lambda run, n: run_chain(
+        resolve_hooks("tool", hooks), Call("tool", "add", {"a": n, "b": 1}, run, "k"), perform, run
     )
 
 

@@ -8,7 +8,7 @@ from tests.simulation.scheduler import current_thread
 
 TIMEOUT = 1.5
 """How long a call waits for a store that is away."""
-WRITES = {"commit", "post", "collect", "put", "update", "delete", "enlist"}
+WRITES = {"commit", "post", "poll_receipt", "put", "update", "delete", "acquire_lease"}
 
 
 class Process:
@@ -37,14 +37,14 @@ class Process:
 
 
 class Connection(Store):
-    """Like SQLite's if the simulation is `local`: quick enough to call on the loop, unless another has the lock.
+    """Like SQLite's if the simulation is `nonblocking`: quick enough to call on the loop, unless another has the lock.
 
     Otherwise like PostgreSQL's: every call takes time, leases lapse, and a failed write may have been made.
     """
 
     def __init__(self, process):
         self._process, self._simulation = process, process.simulation
-        self.local = self._simulation.local
+        self.nonblocking = self._simulation.local
 
     def _call(self, name, *args, **kwargs):
         process, simulation, thread = self._process, self._simulation, current_thread()
@@ -52,7 +52,7 @@ class Connection(Store):
             self._check_on_the_loop(name)
         else:
             self._travel(thread)
-            if not self.local or name in WRITES:
+            if not self.nonblocking or name in WRITES:
                 self._outlast_an_outage(thread)
         if process.dead or simulation.scheduler.finished:
             raise StoreError("the process has died.")
@@ -60,7 +60,7 @@ class Connection(Store):
         if name == "commit" and not all(result):
             process.doubts_its_lease = True
         if thread is not None:
-            if name in WRITES and not self.local and simulation.strikes("lost reply"):
+            if name in WRITES and not self.nonblocking and simulation.strikes("lost reply"):
                 raise StoreError("the store's reply was lost.")
             self._travel(thread)
         return result
@@ -80,16 +80,16 @@ class Connection(Store):
 
     def _check_on_the_loop(self, name):
         process, simulation = self._process, self._simulation
-        if (may_wait() or not self.local) and not process.dead:
+        if (may_wait() or not self.nonblocking) and not process.dead:
             simulation.blocked_the_loop.add(name)
-        elif name in WRITES - {"enlist"}:
+        elif name in WRITES - {"acquire_lease"}:
             unavailable = max(process.cut_off_until, process.paused_until) > simulation.now()
             if unavailable or simulation.chance.random() < 0.3:
                 raise Busy
 
     def is_fresh(self, owner):
         """A process learns that its lease has lapsed only from a write that is refused."""
-        return self.local or not self._process.doubts_its_lease
+        return self.nonblocking or not self._process.doubts_its_lease
 
     def wait(self, version, seconds):
         simulation, thread = self._simulation, current_thread()
@@ -98,7 +98,7 @@ class Connection(Store):
         self._travel(thread)
         return simulation.changes
 
-    def retire(self, owner):
+    def release_lease(self, owner):
         if owner in self._process.owners and not self._process.dead:
             self._process.owners.remove(owner)
             self._simulation.lapse(owner)

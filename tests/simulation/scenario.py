@@ -104,7 +104,7 @@ class Simulation:
     def lapse(self, owner):
         self._lapsed.add(owner)
         if not self.scheduler.finished:
-            self.store.retire(owner)
+            self.store.release_lease(owner)
 
     def perform(self, process, name, args, kwargs):
         """The instant at which a call reaches the store."""
@@ -120,7 +120,7 @@ class Simulation:
         else:
             result = getattr(self.store, name)(*args, **kwargs)
             self.note(process.name, name, *(args[:1] if name in ("head", "post") else ()))
-        if name == "enlist":
+        if name == "acquire_lease":
             process.owners.append(result)
         if name in ("commit", "post"):
             self.changes += 1

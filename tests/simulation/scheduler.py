@@ -18,7 +18,7 @@ import trio
 import trio.testing
 
 from stateward.engine.loop import clock, threads
-from stateward.engine.runtime import pulse
+from stateward.engine.runtime import watcher
 
 EPOCH = 1_800_000_000.0
 MOST_ITERATIONS = 50_000
@@ -92,8 +92,8 @@ class Scheduler:
             (threads, "start", lambda work: Thread(self, work).start()),
             (threads, "real_time", lambda seconds=0: contextlib.nullcontext()),
             (clock, "reader", lambda: lambda: round(EPOCH + self.now(), 6)),
-            (pulse, "threading", fake_threading),
-            (pulse, "time", fake_time),
+            (watcher, "threading", fake_threading),
+            (watcher, "time", fake_time),
         ]
         with contextlib.ExitStack() as stack:
             for owner, name, value in patches:

@@ -1,14 +1,17 @@
-"""Every run of a small machine, found by trying every choice on the real `Course`. It shares no code with the proof."""
+"""Every run of a small machine, found by trying every choice on the real `Interpreter`.
+
+It shares no code with the proof.
+"""
 
 import copy
 import math
 from dataclasses import dataclass, field
 
 from stateward.engine import EventRefused, Failed, Limits, Started
-from stateward.engine.core.course import Course
+from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.passes import Passes
-from stateward.engine.core.position import Position
-from stateward.engine.core.sender import Sender
+from stateward.engine.core.records import Sender
+from stateward.engine.core.run_state import RunState
 from tests.support.tables import Again, Done, Go
 
 EVENTS = (Go(), Again(), Done())
@@ -50,7 +53,7 @@ class Hop:
 
 @dataclass(eq=False)
 class Moment:
-    course: Course
+    interpreter: Interpreter
     now: float = 0
     hooks_ran: bool = False
     stuck: bool = False
@@ -58,47 +61,51 @@ class Moment:
 
     @property
     def node(self):
-        return self.course.position.node
+        return self.interpreter.run_state.node
 
     @property
     def ended(self):
-        return self.course.position.ended
+        return self.interpreter.run_state.ended
 
     @property
     def waits_for_ever(self):
-        return self.hooks_ran and not (self.ended or self.course.has_work) and self.course.deadline is None
+        return (
+            self.hooks_ran
+            and not (self.ended or self.interpreter.has_work)
+            and self.interpreter.deadline is None
+        )
 
     def key(self):
-        p = self.course.position
+        p = self.interpreter.run_state
         return (
-            p.state, p.ended, p.worked, self.hooks_ran, self.stuck,
+            p.state, p.ended, p.activity_done, self.hooks_ran, self.stuck,
             not self.hooks_ran and self.has_hooks(),
             frozenset((scope, *item) for scope, counts in p.counts.items() for item in counts.items()),
             frozenset((timer, round(at - self.now, 3)) for timer, at in p.timers.items()),
             frozenset(p.history.items()),
             frozenset((name, min(w.attempt, 3)) for name, w in p.work.items() if w.attempt > 1 and w.turn == p.turn),
             frozenset(name for name, w in p.work.items() if name == "s0" and w.turn == p.turn),
-            tuple(type(event) for event, _ in p.held.values()),
+            tuple(type(event) for event, _ in p.deferred.values()),
         )  # fmt: skip
 
     def has_hooks(self):
-        exits, enters = self.course.hooks_due
+        exits, enters = self.interpreter.hooks_due
         return any(node.on_exit for node in exits) or any(node.on_enter for node in enters)
 
     def clone(self):
-        course = copy.copy(self.course)
-        p = course.position = copy.copy(course.position)
+        interpreter = copy.copy(self.interpreter)
+        p = interpreter.run_state = copy.copy(interpreter.run_state)
         p.work = {name: copy.copy(work) for name, work in p.work.items()}
         p.passes = Passes(None)  # they decide keys, and never which row is taken
         p.counts = {scope: dict(counts) for scope, counts in p.counts.items()}
-        p.timers, p.history, p.held, p.path, course.unsaved = (
+        p.timers, p.history, p.deferred, p.path, interpreter.unsaved = (
             dict(p.timers),
             dict(p.history),
-            dict(p.held),
+            dict(p.deferred),
             None,
             [],
         )
-        return Moment(course, self.now, self.hooks_ran, self.stuck)
+        return Moment(interpreter, self.now, self.hooks_ran, self.stuck)
 
     def actions(self):
         """What the runtime's driver may do next."""
@@ -109,30 +116,32 @@ class Moment:
             if self.has_hooks():
                 yield lambda m: m.enter(Failed(kind="transient", source="hook"))
             return
-        if self.course.has_work:
+        if self.interpreter.has_work:
             for result in (*EVENTS, *FAILURES):
-                yield lambda m, result=result: m.course.settle(result, m.now)
+                yield lambda m, result=result: m.interpreter.complete_activity(result, m.now)
         elif self.waits_for_ever and not self.node.takes:
             yield Moment.get_stuck
             return
         for event in EVENTS:
-            yield lambda m, event=event: m.course.offer(event, "{}", m.now, Sender())
-        if self.course.deadline is not None:
+            yield lambda m, event=event: m.interpreter.dispatch_external(event, "{}", m.now, Sender())
+        if self.interpreter.deadline is not None:
             yield Moment.fire
 
     def enter(self, failure):
-        visit, self.hooks_ran = self.course.position.entry, True
+        visit, self.hooks_ran = self.interpreter.run_state.entry_record, True
         if failure:
-            self.course.fail(failure, self.now)
-        if self.course.position.entry is visit:
-            self.course.release_held(self.now)
+            self.interpreter.fail(failure, self.now)
+        if self.interpreter.run_state.entry_record is visit:
+            self.interpreter.dispatch_deferred(self.now)
 
     def fire(self):
-        self.now = self.course.deadline
-        self.course.fire(self.now)
+        self.now = self.interpreter.deadline
+        self.interpreter.fire_timer(self.now)
 
     def get_stuck(self):
-        (self.course.halt if self.stuck else self.course.fail)(Failed(kind="bug", source="engine"), self.now)
+        (self.interpreter.abort if self.stuck else self.interpreter.fail)(
+            Failed(kind="bug", source="engine"), self.now
+        )
         self.stuck = True
 
     def after(self, action):
@@ -145,7 +154,7 @@ class Moment:
 
 
 def hop_to(moment):
-    written = moment.course.unsaved
+    written = moment.interpreter.unsaved
     moves = [record for record, _ in written if record.target]
     if moves:
         moment.hooks_ran = moment.stuck = False
@@ -160,9 +169,9 @@ def hop_to(moment):
 
 def explore(machine, oracle, most):
     """The first hop, every moment that a run can reach, and whether that is all of them."""
-    course = Course(machine, Position(machine._table, "run"), LIMITS, _blame)
-    course.start(Started(), 0, Sender())
-    first = hop_to(Moment(course))
+    interpreter = Interpreter(machine, RunState(machine._table, "run"), LIMITS, _blame)
+    interpreter.start(Started(), 0, Sender())
+    first = hop_to(Moment(interpreter))
     moments, known = [first.to], {first.to.key(): first.to}
     for count, moment in enumerate(moments):
         if count == most:

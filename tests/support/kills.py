@@ -20,7 +20,7 @@ from pathlib import Path
 import anyio
 
 from stateward.engine import Approve, Event
-from stateward.engine.core.events import family
+from stateward.engine.core.events import subclasses
 from tests.support.kill_audit import audit, stuck
 from tests.support.kill_workload import LEASE, Client, chats, log, orders, race, reviews, serving, work
 
@@ -79,7 +79,7 @@ def warm_up(has_lease):
         modules += [f"stateward.engine.journal.postgres.{name}" for name in ("schema", "leases", "changes")]
     for module in modules:
         importlib.import_module(module)
-    for kind in family(Event):
+    for kind in subclasses(Event):
         kind.model_rebuild(raise_errors=False)
     for machine in (orders, chats, reviews):
         machine.to_graph()

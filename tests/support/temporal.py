@@ -8,7 +8,7 @@ import time
 from temporalio import workflow
 from temporalio.worker import Replayer
 
-from stateward.engine.loop.loops import Job, engine_loop
+from stateward.engine.loop.loops import PortalCall, background_loop
 from stateward.engine.temporal import payloads, wire
 from stateward.engine.temporal.worker import workflow_options
 from tests.support.cli import PROGRAM
@@ -64,7 +64,7 @@ class Server:
 
 def ask(agent, work):
     """The result of `await work(client)`, with an agent's own Temporal client."""
-    return Job(engine_loop("asyncio"), lambda: agent._world.remote.connection.call(work)).wait()
+    return PortalCall(background_loop("asyncio"), lambda: agent._services.remote.connection.call(work)).wait()
 
 
 def replay(agent, *histories, **changes):
@@ -75,10 +75,10 @@ def replay(agent, *histories, **changes):
             yield history
 
     async def work():
-        options = workflow_options(agent._world, 30) | changes
+        options = workflow_options(agent._services, 30) | changes
         await Replayer(data_converter=payloads.converter(agent._store), **options).replay_workflows(each())
 
-    Job(engine_loop("asyncio"), work).wait()
+    PortalCall(background_loop("asyncio"), work).wait()
 
 
 @workflow.defn(name=wire.WORKFLOW)

@@ -28,7 +28,7 @@ from stateward.engine.cli.outcomes import interruptible
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App, BadInput, Input
 from stateward.engine.core.events import Started
-from stateward.engine.core.faults import accepts
+from stateward.engine.core.validation import accepts
 from stateward.engine.runtime.archive import check_id
 
 _WORST_FIRST = (2, 1, 3, 0)

@@ -14,9 +14,9 @@ from stateward.engine.cli.options import IdArgument, JsonOption, StoreOption
 from stateward.engine.cli.outcomes import advise, headline
 from stateward.engine.cli.pictures import deliver
 from stateward.engine.cli.stores import open_archive
-from stateward.engine.core.labels import roughly
+from stateward.engine.core.durations import roughly
 from stateward.engine.core.records import Record
-from stateward.engine.loop.loops import Job, engine_loop
+from stateward.engine.loop.loops import PortalCall, background_loop
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
 
@@ -132,7 +132,7 @@ def _follow(archive: Archive, id: str, show: Callable[[Record], bool]) -> bool:
                     return False
         return True
 
-    return Job(engine_loop("trio"), watch).wait()
+    return PortalCall(background_loop("trio"), watch).wait()
 
 
 def _record(run: Outcome, seq: int, as_json: bool) -> None:

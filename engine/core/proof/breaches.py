@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from stateward.engine.core.events import Event
-from stateward.engine.core.faults import descendants
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.moves import Moves, children_of, timers_of
@@ -13,6 +12,7 @@ from stateward.engine.core.proof.requirements import AtMostOnce, FollowedBy, Onl
 from stateward.engine.core.proof.walks import Move, Path, Search, by_source
 from stateward.engine.core.states import Each, State
 from stateward.engine.core.table import Node, Table, is_event
+from stateward.engine.core.validation import descendants
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Breaches:
         namesakes = (explain_namesake(kind, [wanted.event]) for kind in taken)
         why = next((f".{text}".removesuffix(".") for text in namesakes if text), "")
         for node in before.reached:
-            if any(outer.state is wanted.state for outer in node.lineage):
+            if any(outer.state is wanted.state for outer in node.self_and_ancestors):
                 yield Breach(before.to(node), f"it can be reached with no {wanted.event.__name__}{why}")
             for child in holders(node, wanted.state):
                 if inner := self.shortest(child, wanted):

@@ -6,7 +6,6 @@ from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 from stateward.engine.core.events import Cancelled, Event, Timeout
-from stateward.engine.core.faults import accepted
 from stateward.engine.core.introspect import label_of
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.breaches import Breaches
@@ -16,6 +15,7 @@ from stateward.engine.core.proof.moves import Moves, children_of
 from stateward.engine.core.proof.report import Finding, Report, Rule
 from stateward.engine.core.proof.walks import Exits, Move, Path, components
 from stateward.engine.core.table import Node, Table
+from stateward.engine.core.validation import accepted
 from stateward.engine.core.vocabulary import Approve, Reject
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ class _Proof:
         for node in moves.nodes:
             name = self.names[node]
             if node.kind in ("working", "each") and not moves.routes_failure(node):
-                work = (node.serves or node).name
+                work = (node.recovers or node).name
                 fix = f"Add recover({work}, escalate=...), or an on(Failed) row with no guard or bound."
                 yield (
                     "unrouted failure",
@@ -130,7 +130,7 @@ class _Proof:
         """Rows for an internal event that neither their state nor any state in their group can produce."""
         nearest: dict[Node, Node] = {}
         for leaf in moves.nodes:
-            for owner in leaf.lineage:
+            for owner in leaf.self_and_ancestors:
                 nearest.setdefault(owner, leaf)
         for owner, leaf in nearest.items():
             members = [member for member in moves.within[owner] if member.kind != "final"]

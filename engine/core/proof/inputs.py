@@ -6,13 +6,13 @@ A row with `again=True` hands on its own event if it is taken before its target 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from stateward.engine.core.events import Event, family
-from stateward.engine.core.faults import accepts, always_accepts
+from stateward.engine.core.events import Event, subclasses
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.walks import Move, Path, Search, by_source
 from stateward.engine.core.rows import History
 from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
+from stateward.engine.core.validation import accepts, always_accepts
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def refused_by_children(moves: Moves) -> Iterator[tuple[Move, type[Event], Table
         if isinstance(each, Each) and not each._over and move.edge and not move.edge.row.again:
             event = move.edge.row.event
             for child in each._machines:
-                if not any(accepts(child._table.first, kind) for kind in family(event)):
+                if not any(accepts(child._table.first, kind) for kind in subclasses(event)):
                     yield move, event, child._table
 
 
@@ -67,7 +67,7 @@ class _Paths:
         if isinstance(history, History) and not self._is_recalled_from_another(history, target):
             # Only a group that has never been left recalls a state that was not active.
             group = self._moves.table.node_of[history.group]
-            if group in edge.exits or self._moves.table.recall(history, None) is not target:
+            if group in edge.exits or self._moves.table.resolve_history(history, None) is not target:
                 return None
             allowed = [move for move in allowed if not (move.edge and group in move.edge.exits)]
         exits = by_source(allowed)
@@ -97,7 +97,7 @@ class _Paths:
             return not any(self._moves.overlap(kind, row.event) for kind in target.accepts)
         return (
             isinstance(row.target, History)
-            and self._moves.table.recall(row.target, None) is not target
+            and self._moves.table.resolve_history(row.target, None) is not target
             and not self._is_recalled_from_another(row.target, target)
         )
 
@@ -105,4 +105,4 @@ class _Paths:
         """A shallow history enters a nested group at its start, whichever of its states was active."""
         table = self._moves.table
         members = self._moves.within[table.node_of[history.group]]
-        return any(last is not target and table.recall(history, last) is target for last in members)
+        return any(last is not target and table.resolve_history(history, last) is target for last in members)

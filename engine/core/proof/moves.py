@@ -1,16 +1,16 @@
-"""A table as the graph of all that a run might do, under the rules in `course` and the runtime's driver."""
+"""A table as the graph of all that a run might do, under the rules in `interpreter` and the runtime's driver."""
 
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING
 
-from stateward.engine.core.events import Event, Failed, Timeout, family
-from stateward.engine.core.faults import accepts
+from stateward.engine.core.events import Event, Failed, Timeout, subclasses
 from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source
 from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
 from stateward.engine.core.rows import Row
 from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
+from stateward.engine.core.validation import accepts
 
 if TYPE_CHECKING:
     from stateward.engine.core.machine import Machine
@@ -22,14 +22,14 @@ Timer = tuple[Node, str]
 class Moves:
     def __init__(self, table: Table) -> None:
         self.table = table
-        self._family = cache(family)
+        self._family = cache(subclasses)
         self.edges = {leaf: list(_unshadowed(leaf)) for leaf in table.leaves}
         self.within: dict[Node, list[Node]] = {}
         self._into: dict[Node, list[Edge]] = {leaf: [] for leaf in table.leaves}
-        self._entries = {node: {table.first} for node in table.first.lineage}
+        self._entries = {node: {table.first} for node in table.first.self_and_ancestors}
         """The states through which each state or group can be entered."""
         for leaf, edges in self.edges.items():
-            for node in leaf.lineage:
+            for node in leaf.self_and_ancestors:
                 self.within.setdefault(node, []).append(leaf)
             for edge in edges:
                 if edge.target is not None:
@@ -145,7 +145,11 @@ class Moves:
         """Whether the machine's own code can fail in a state with no work; if `alone`, with no event sent."""
         table = self.table
         around = {n for edge in self._into[node] for n in (*edge.exits, *edge.enters)}
-        if table.on_enter or table.on_exit or any(n.on_exit or n.on_enter for n in (*around, *node.lineage)):
+        if (
+            table.on_enter
+            or table.on_exit
+            or any(n.on_exit or n.on_enter for n in (*around, *node.self_and_ancestors))
+        ):
             return True
         if not node.takes and not self.has_deadline(node):
             return True
@@ -192,7 +196,7 @@ def children_of(node: Node) -> "tuple[Machine, ...]":
 
 
 def timers_of(node: Node) -> list[Timer]:
-    return [(owner, label) for owner in node.lineage for label in owner.timers]
+    return [(owner, label) for owner in node.self_and_ancestors for label in owner.timers]
 
 
 def _unshadowed(node: Node) -> Iterator[Edge]:
@@ -217,4 +221,4 @@ def _retry_of(row: Row) -> Retry | None:
 
 def _counts_its_attempts(node: Node) -> bool:
     """An activity that may return a `Failed` may return an old one, whose `attempt` never grows."""
-    return bool(node.returns) and not node.serves and not any(issubclass(t, Failed) for t in node.returns)
+    return bool(node.returns) and not node.recovers and not any(issubclass(t, Failed) for t in node.returns)

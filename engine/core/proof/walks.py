@@ -39,7 +39,7 @@ class Move:
         edge = self.edge
         if edge is None or not edge.row.again:
             return True
-        return "restart" in edge.passage.detail and budget.owner is edge.target
+        return "restart" in edge.effects.detail and budget.owner is edge.target
 
 
 Path = list[Move]

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping
 
 from pydantic import BaseModel, ValidationError
 
+from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.vocabulary import LLMResponseReceived, ToolCallSucceeded
-from stateward.engine.core.work import Work
 
 
-def rejects_an_answer(error: ValidationError, work: Work | None) -> bool:
+def rejects_an_answer(error: ValidationError, work: AttemptState | None) -> bool:
     """Whether all that pydantic refused was given to this work by a model, or by a call that may be repeated."""
     answers = list(_answers(work)) if work else []
     if not answers:
@@ -23,7 +23,7 @@ def rejects_an_answer(error: ValidationError, work: Work | None) -> bool:
     return all(any(_occurs(text, answer) for answer in answers) for text in refused)
 
 
-def _answers(work: Work) -> Iterator[str]:
+def _answers(work: AttemptState) -> Iterator[str]:
     for event in work.calls.values():
         if isinstance(event, LLMResponseReceived):
             yield event.reply.text

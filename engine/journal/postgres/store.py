@@ -8,8 +8,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StoreError
-from stateward.engine.core.labels import Duration, in_seconds
 from stateward.engine.journal import rows, texts
 from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
@@ -59,7 +59,7 @@ class PostgresStore(SQLStore):
     up to `connections` for queries, one for its lease and one to listen on.
     """
 
-    local = False
+    nonblocking = False
 
     def __init__(
         self,
@@ -172,10 +172,10 @@ class PostgresStore(SQLStore):
 
         return self._transact(work)
 
-    def enlist(self) -> str:
+    def acquire_lease(self) -> str:
         return self._here().leases.enlist()
 
-    def retire(self, owner: str) -> None:
+    def release_lease(self, owner: str) -> None:
         self._here().leases.retire(owner)
 
     def is_fresh(self, owner: str) -> bool:

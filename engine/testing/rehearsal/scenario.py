@@ -5,8 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, get_args
 
+from stateward.engine.core.arguments import takes
+from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import Event
-from stateward.engine.core.labels import Duration, in_seconds, takes
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.hooks.hook import Hook

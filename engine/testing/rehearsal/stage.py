@@ -11,17 +11,17 @@ from typing import Any, cast
 import anyio
 import trio
 
+from stateward.engine.core.durations import in_seconds
 from stateward.engine.core.errors import EventRefused, Failure, FailureKind, StoreError
 from stateward.engine.core.events import Event
-from stateward.engine.core.labels import in_seconds
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.store import Query, Write
 from stateward.engine.loop import clock
 from stateward.engine.runtime.agent import Agent
-from stateward.engine.runtime.driver import inside
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.runner import current_run
 from stateward.engine.testing.rehearsal.faults import CALL_FAULTS, HANG, LOST_REPLY, Fault, Script, Site
 from stateward.engine.testing.rehearsal.scenario import Scenario
 
@@ -96,14 +96,14 @@ class Stage:
             raise ValueError(
                 f"machine {machine.name!r} lives for ever. Say how long to play it: Scenario(lasts=...)."
             )
-        agent._world.meddle = self._meddle
-        agent._world.points.add("state")
+        agent._services.fault_injector = self._meddle
+        agent._services.points.add("state")
         return agent
 
     async def _meddle(self, point: str, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
         if self._store.is_dead:  # a task that has not yet heard of the crash must have no more effects
             await anyio.sleep_forever()
-        if point == "state" and (driver := inside.get()) and driver.position.node.kind == "each":
+        if point == "state" and (driver := current_run.get()) and driver.run_state.node.kind == "each":
             return await work()  # its children's work is what can fail
         self._calls[point, name] += 1
         site = Site(point, name, self._calls[point, name])

@@ -6,7 +6,7 @@ from typing import Any
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Cancelled, Failed
-from stateward.engine.core.labels import name_of
+from stateward.engine.core.introspect import name_of
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.loop import threads

@@ -162,8 +162,8 @@ def test_a_released_run_keeps_its_counts_and_timers_under_the_corrected_labels(r
 def test_corrected_labels_are_no_change_from_a_released_graph_or_store(released):
     machine = mislabelled.machine()
     with Agent(machine, store=released[0]) as agent:
-        old = stored_graph(agent._world.store, agent.get("run").records[0].fingerprint)
-        [found] = review(agent._world, machine.name, released[1].now.timestamp())
+        old = stored_graph(agent._services.store, agent.get("run").records[0].fingerprint)
+        [found] = review(agent._services, machine.name, released[1].now.timestamp())
     assert old["rows"][1]["label"] == "Go [go.n == n] (2)"
     assert not diagrams.diff(old, machine.to_graph()) and not diagrams.diff(machine.to_graph(), old)
     assert "added row" in str(diagrams.diff(old, mislabelled.machine(numbers=(1, 2, 3)).to_graph()))

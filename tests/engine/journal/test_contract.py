@@ -44,7 +44,7 @@ def test_heads_and_records_come_back_as_written(store):
 
 
 def test_a_write_that_does_not_follow_the_stored_head_is_refused_alone(store):
-    me, you = store.enlist(), store.enlist()
+    me, you = store.acquire_lease(), store.acquire_lease()
     first = write("r", owner=me)
     assert store.commit([first]) == [True]
     second = write("r", 2, after=first, owner=me)
@@ -76,9 +76,9 @@ def test_a_write_cannot_follow_a_run_that_was_deleted_and_made_again(store):
 
 
 def test_an_owner_is_alive_until_it_retires(store):
-    owner = store.enlist()
+    owner = store.acquire_lease()
     assert store.alive(owner)
-    store.retire(owner)
+    store.release_lease(owner)
     assert not store.alive(owner)
     assert not store.alive("never enlisted")
 
@@ -102,7 +102,7 @@ def test_runs_are_listed_newest_first_and_filtered(store):
 
 
 def test_due_runs_are_those_with_work_a_timer_or_mail_and_no_live_owner(store):
-    live, dead = store.enlist(), store.enlist()
+    live, dead = store.acquire_lease(), store.acquire_lease()
     store.commit(
         [
             write("resting"),
@@ -118,25 +118,25 @@ def test_due_runs_are_those_with_work_a_timer_or_mail_and_no_live_owner(store):
     )
     store.post("mailed", "{}")
     store.post("owned", "{}")
-    store.retire(dead)
+    store.release_lease(dead)
     due, following = store.due("m", 100, 10)
     assert (sorted(due), following) == (["mailed", "orphan", "overdue", "ready"], 200)
     assert len(store.due("m", 100, 2)[0]) == 2
 
 
 def test_mail_is_answered_in_the_commit_that_deals_with_it(store):
-    owner = store.enlist()
+    owner = store.acquire_lease()
     store.commit([write("parent"), first := write("r", owner=owner, parent="parent")])
     taken, refused = store.post("r", "one"), store.post("r", "two")
     assert (
         [m.body for m in store.mail(run="r")] == [m.body for m in store.mail(owner=owner)] == ["one", "two"]
     )
-    assert store.collect(taken).refusal is None
+    assert store.poll_receipt(taken).refusal is None
     answer = write("r", 2, after=first, parent="parent")
     answer.answers, answer.wake = {taken: None, refused: "no"}, "wake up"
     store.commit([answer])
-    assert (store.mail(run="r"), store.collect(taken)) == ([], None)
-    assert (store.collect(refused).refusal, store.collect(refused)) == ("no", None)
+    assert (store.mail(run="r"), store.poll_receipt(taken)) == ([], None)
+    assert (store.poll_receipt(refused).refusal, store.poll_receipt(refused)) == ("no", None)
     assert [m.body for m in store.mail(run="parent")] == ["wake up"]
     assert store.post("r", "three") not in (taken, refused)
 
@@ -301,9 +301,9 @@ def test_a_key_that_was_sent_to_a_parent_is_taken_by_only_one_of_its_children(st
         routed = record(child, 1, key=key, detail={"via": "parent"})
         return replace(write(child, records=[routed], parent="parent"), by=owner)
 
-    owner = store.enlist()
+    owner = store.acquire_lease()
     assert store.commit([take("a", "k"), take("b", "k"), take("c", "j")]) == [True, False, True]
     assert store.commit([take("b", "k")]) == [False]
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(lambda n: store.commit([take(str(n), f"raced {n // 4}")])[0], range(40))) == 10
-    store.retire(owner)
+    store.release_lease(owner)

@@ -226,7 +226,7 @@ async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_
     posted, read, working, finish = threading.Event(), threading.Event(), [], anyio.Event()
 
     class Slow(MemoryStore):
-        volatile = False  # so that mail is posted from a thread
+        in_memory = False  # so that mail is posted from a thread
 
         def post(self, run, body):
             number = super().post(run, body)
@@ -241,7 +241,7 @@ async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_
         working.append(run.id)
         if len(working) == 2:  # the heir has read the mail, and cannot take it until this hook returns
             read.set()
-            await eventually(lambda: heir._world.posted)
+            await eventually(lambda: heir._services.posted)
             await anyio.sleep(0.01)
 
     @state(repeatable=True)

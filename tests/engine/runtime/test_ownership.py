@@ -6,11 +6,11 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State
-from stateward.engine.core.sender import Sender
+from stateward.engine.core.records import Sender
 from stateward.engine.journal.store import Write
-from stateward.engine.runtime.attend import _wait_elsewhere, attend
-from stateward.engine.runtime.driver import Driver
-from stateward.engine.runtime.letters import Letter
+from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.local import _wait_elsewhere, attend
+from stateward.engine.runtime.runner import Runner
 from tests.support.kit import (
     Answer,
     Gate,
@@ -163,7 +163,7 @@ async def test_an_owner_whose_run_was_taken_cannot_write(location):
     async with anyio.create_task_group() as group:
         group.start_soon(lambda: stale.arun(id="r"))
         await gate.entered.wait()
-        stale._store.retire(stale._store.head("r").owner)
+        stale._store.release_lease(stale._store.head("r").owner)
         assert (await other.aresume("r")).event.kind == "unknown"
         gate.opened.set()
     assert kinds(stale.get("r")) == [("start", "Started"), ("end", "Failed")]
@@ -183,12 +183,12 @@ async def test_a_refusal_is_kept_when_a_local_driver_has_also_read_the_mail(stor
     """That driver's write may lose to the one that refused, and mail that is simply gone counts as taken."""
     agent = Agent(asking(), store=store)
     await agent.arun(id="r")
-    world, letter, head = agent._world, Letter(Go(), "{}", Sender()), store.head("r")
+    services, letter, head = agent._services, Envelope(Go(), "{}", Sender()), store.head("r")
     letter.mail = store.post("r", letter.body())
-    world.live["r"] = loser = Driver(world, "r", None, None)
+    services.live["r"] = loser = Runner(services, "r", None, None)
     loser.desk.letters.append(letter)
     store.commit([Write(replace(head), [], head, answers={letter.mail: "not here"})])
-    await _wait_elsewhere(world, "r", letter)
-    del world.live["r"]
+    await _wait_elsewhere(services, "r", letter)
+    del services.live["r"]
     with pytest.raises(EventRefused, match="not here"):
-        await attend(world, "r", letter=letter)
+        await attend(services, "r", letter=letter)

@@ -26,7 +26,7 @@ from stateward.engine import (
     state,
 )
 from stateward.engine.core import snapshot
-from stateward.engine.core.position import Position
+from stateward.engine.core.run_state import RunState
 from stateward.engine.loop import clock
 from tests.support.kit import Answer, Go, Ok
 
@@ -111,16 +111,16 @@ class Runs(RuleBasedStateMachine):
 
         async def main():
             agent = Agent(self.machine, store=self.store, limits=Limits(steps=8))
-            agent._pulse._shared = False  # no other process is alive, so there is nothing to watch for
+            agent._watcher._shared = False  # no other process is alive, so there is nothing to watch for
             try:
                 outcome = await action(agent)
             except (StoreError, EventRefused):
                 return False
             finally:
                 self.store.lives, self.now = None, clock.now()
-                agent._world.retire()
-            if live := agent._world.forget("r"):
-                assert _facts(live.position) == _facts(self.replayed())
+                agent._services.retire()
+            if live := agent._services.forget("r"):
+                assert _facts(live.run_state) == _facts(self.replayed())
             stored = agent.get("r")
             assert (outcome.path, outcome.event, outcome.usage) == (stored.path, stored.event, stored.usage)
             return True
@@ -130,10 +130,10 @@ class Runs(RuleBasedStateMachine):
         return trio.run(main, clock=virtual)
 
     def replayed(self):
-        position = Position(self.machine._table, "r")
+        run_state = RunState(self.machine._table, "r")
         for record in self.store.records("r", 0, 10**6):
-            position.replay(record)
-        return position
+            run_state.replay(record)
+        return run_state
 
     @rule(event=EVENTS, lives=st.none() | st.integers(0, 6), after=st.booleans(), wait=st.booleans())
     def send(self, event, lives, after, wait):
@@ -191,11 +191,11 @@ class Runs(RuleBasedStateMachine):
         assert len(self.effects) == len(set(self.effects))
 
 
-def _facts(position):
-    names = (*snapshot._PLAIN, "timers", "path", "event", "entering", "work")
-    return {name: getattr(position, name) for name in names} | {
-        "held": list(position.held),
-        "log": position.log.all(Event),
+def _facts(run_state):
+    names = (*snapshot._PLAIN.values(), "timers", "path", "event", "entry_event", "work")
+    return {name: getattr(run_state, name) for name in names} | {
+        "held": list(run_state.deferred),
+        "log": run_state.log.all(Event),
     }
 
 

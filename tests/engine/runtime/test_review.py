@@ -49,7 +49,7 @@ def findings(old, new, *steps, first=None):
                 agent.fork("r")
             else:
                 time.advance(step, agent)
-        return list(review(Agent(new, store=store)._world, old.name, time.now.timestamp()))
+        return list(review(Agent(new, store=store)._services, old.name, time.now.timestamp()))
 
 
 def would(old, new, *steps, **options):
@@ -175,7 +175,7 @@ def test_a_waiting_approval_is_stranded_exactly_if_the_new_tools_would_refuse_it
         [waiting] = agent.run(UserQueryReceived(content="Refund it.")).pending
     with Agent(assistant(model, tools=tools), store=store) as agent:
         [stranded] = [
-            found.stranded for found in review(agent._world, "assistant", 0) if found.run == waiting.id
+            found.stranded for found in review(agent._services, "assistant", 0) if found.run == waiting.id
         ]
         if said is None:
             assert stranded is None and agent.send(waiting.id, Approve()).status == "done"

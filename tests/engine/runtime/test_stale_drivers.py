@@ -7,9 +7,9 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, EventRefused, Final, Hook, Machine, MemoryStore, State
-from stateward.engine.core.sender import Sender
-from stateward.engine.runtime.attend import attend
-from stateward.engine.runtime.letters import Letter
+from stateward.engine.core.records import Sender
+from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.local import attend
 from tests.support.families import items, joining
 from tests.support.kit import Answer, Gate, Go, Note, asking, done, eventually, kinds, single
 
@@ -17,7 +17,7 @@ from tests.support.kit import Answer, Gate, Go, Note, asking, done, eventually, 
 @pytest.mark.anyio
 async def test_a_cancel_queued_behind_a_send_that_loses_is_not_lost():
     class Slow(MemoryStore):
-        local = volatile = False
+        nonblocking = in_memory = False
 
         def commit(self, writes, **options):
             if any(record.type == "Answer" for write in writes for record in write.records):
@@ -71,7 +71,7 @@ async def test_a_parent_hears_of_a_child_that_ends_while_it_holds_an_older_copy(
 @pytest.mark.anyio
 async def test_mail_is_taken_once_though_one_fetch_of_it_is_slow():
     class Slow(MemoryStore):
-        local = volatile = False
+        nonblocking = in_memory = False
 
         def mail(self, *, run=None, owner=None):
             found = super().mail(run=run, owner=owner)
@@ -87,7 +87,7 @@ async def test_mail_is_taken_once_though_one_fetch_of_it_is_slow():
         await gate.entered.wait()
         group.start_soon(other.asend, "r", Note())
         await eventually(stalled.is_set)
-        desk = owner._world.live["r"].desk
+        desk = owner._services.live["r"].desk
         with anyio.move_on_after(0.2):  # later fetches get the chance to overtake it
             await desk.collect()
             await eventually(lambda: not store.mail(run="r"))
@@ -108,8 +108,8 @@ async def test_a_sender_is_not_told_a_state_from_before_another_owner_took_its_m
     store, older = Overtaken(), []
     mine, theirs = (Agent(asking(), store=store) for _ in range(2))
     await mine.arun(id="r")
-    waiting, letter = store.head("r"), Letter(Answer(), "{}", Sender())
+    waiting, letter = store.head("r"), Envelope(Answer(), "{}", Sender())
     letter.mail = store.post("r", letter.body())
     await theirs.aresume("r")
     older.append(waiting)
-    assert (await attend(mine._world, "r", letter=letter)).status == "done"
+    assert (await attend(mine._services, "r", letter=letter)).status == "done"

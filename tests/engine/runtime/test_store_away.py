@@ -59,7 +59,7 @@ async def test_commits_to_a_slow_disk_leave_the_loop(tmp_path, monkeypatch):
 class Distant(MemoryStore):
     """It notes the calls that are made on the loop's thread."""
 
-    local = volatile = False
+    nonblocking = in_memory = False
 
     def __init__(self):
         super().__init__()

@@ -23,12 +23,12 @@ from stateward.engine import (
 )
 from stateward.engine.core import snapshot
 from stateward.engine.core.builtin import is_builtin
-from stateward.engine.core.events import Resumed, family
+from stateward.engine.core.events import Resumed, subclasses
 from tests.support.kit import Answer, Gate, Go, Note, Ok, asking, done, gave_up, interrupt, single
 from tests.support.processes import Program
 from tests.support.time import virtual
 
-BUILT_IN = sorted(kind.__tag__ for kind in family(Event) if is_builtin(kind) and kind is not Event)
+BUILT_IN = sorted(kind.__tag__ for kind in subclasses(Event) if is_builtin(kind) and kind is not Event)
 
 
 def own_event(name, **fields):

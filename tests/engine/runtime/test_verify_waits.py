@@ -7,7 +7,7 @@ import pytest
 
 from stateward.engine import Agent, Failed, Machine, NotDone, Retry, State, recover, state, tool
 from stateward.engine.journal import calls
-from stateward.engine.runtime import thread_marks
+from stateward.engine.runtime.activity import thread_marks
 from tests.support.kit import Answer, Ok, done, eventually, gave_up
 
 

@@ -18,7 +18,7 @@ from stateward.engine import (
     state,
 )
 from stateward.engine.core import snapshot
-from stateward.engine.temporal import TemporalAgent, orders, workflow
+from stateward.engine.temporal import TemporalAgent, workflow, writes
 from tests.support.kit import Answer, Go, Note, Ok, asking, done, single, until
 from tests.support.loopback import free_port
 from tests.support.temporal import ask
@@ -145,7 +145,7 @@ def test_a_run_that_lives_for_ever_renews_its_workflow_from_snapshots_and_loses_
 ):
     monkeypatch.setattr(workflow, "LONGEST_HISTORY", 40)
     monkeypatch.setattr(snapshot, "EVERY", 20)
-    monkeypatch.setattr(orders, "PAGE", 7)
+    monkeypatch.setattr(writes, "PAGE", 7)
     watching = State("watching")
 
     @fold(Note, start=0)
@@ -176,7 +176,7 @@ def test_a_run_that_lives_for_ever_renews_its_workflow_from_snapshots_and_loses_
             for n in (*range(6), 0, 1):
                 group.start_soon(lambda n=n: agent.asend("r", Go(n=n), key=str(n), start=True))
 
-    agent._home.block(send_all, "send")
+    agent._portal.block(send_all, "send")
     assert agent.send("r", Answer()).status == "done"
     started = cluster.history(agent, "r").events[0].workflow_execution_started_event_attributes
     assert started.continued_execution_run_id and agent._store.snapshot("r")

@@ -19,7 +19,7 @@ from stateward.engine import (
     state,
 )
 from stateward.engine.loop import threads
-from stateward.engine.runtime import pulse
+from stateward.engine.runtime import watcher
 from stateward.engine.testing import VirtualClock
 from tests.support.kit import Ok, single, until
 
@@ -113,7 +113,7 @@ def test_real_time_is_back_after_the_block():
 
 
 def test_the_clock_waits_for_a_plain_activity_that_outlasts_a_tick(tmp_path, monkeypatch):
-    monkeypatch.setattr(pulse, "TICK", 0.05)
+    monkeypatch.setattr(watcher, "TICK", 0.05)
 
     def slow(run, event):
         time.sleep(0.7)
@@ -125,7 +125,7 @@ def test_the_clock_waits_for_a_plain_activity_that_outlasts_a_tick(tmp_path, mon
 
 
 def test_the_clock_leaps_past_a_plain_activity_that_is_stuck_even_while_serving(tmp_path, monkeypatch):
-    monkeypatch.setattr(pulse, "TICK", 0.05)
+    monkeypatch.setattr(watcher, "TICK", 0.05)
     monkeypatch.setattr(threads, "PATIENCE", 0.3)
     freed = threading.Event()
     machine = single(lambda run, event: freed.wait(30) and Ok(), lambda work: work.after(60).to(dropped))

@@ -211,12 +211,12 @@ def what_walks_find(machine, oracle, monkeypatch):
 
     def with_inner(moment):
         yield from actions(moment)
-        if not moment.ended and moment.hooks_ran and moment.course.has_work:
-            yield lambda m: m.course.settle(Inner(), m.now)
+        if not moment.ended and moment.hooks_ran and moment.interpreter.has_work:
+            yield lambda m: m.interpreter.complete_activity(Inner(), m.now)
 
     def watched(moment, action):
         hop = after(moment, action)
-        for record, event in hop.to.course.unsaved if hop else ():
+        for record, event in hop.to.interpreter.unsaved if hop else ():
             taken.add((record.detail.get("owner", record.source), record.row))
             if isinstance(event, Failed) and event.source == "guard" and event.name != "guard":
                 lacking.add((moment.node.name, event.name))
@@ -229,7 +229,9 @@ def what_walks_find(machine, oracle, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Moment, "actions", with_inner)
         patch.setattr(Moment, "after", watched)
-        patch.setattr(Moment, "key", lambda moment: (key(moment), frozenset(moment.course.position.work)))
+        patch.setattr(
+            Moment, "key", lambda moment: (key(moment), frozenset(moment.interpreter.run_state.work))
+        )
         explore(machine, oracle, most=80)
     return taken, lacking, halted
 

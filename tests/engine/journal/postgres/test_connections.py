@@ -67,18 +67,18 @@ def test_any_other_write_whose_connection_drops_is_made_once(store, relay, relay
 
 
 def test_a_lease_outlives_its_length_while_it_is_renewed_and_its_connection_may_drop(store, relay, relayed):
-    owner = relayed.enlist()
+    owner = relayed.acquire_lease()
     relay.cut(owner.encode(), "request lost")
     end = time.monotonic() + 1.5
     while time.monotonic() < end:
         assert store.alive(owner)
         time.sleep(0.05)
     assert relay.cuts == 1
-    relayed.retire(owner)
+    relayed.release_lease(owner)
 
 
 def test_a_lapsed_owner_cannot_write_even_to_let_go_and_is_dead_for_good(store, postgres, postgres_url):
-    owner, heir = store.enlist(), store.enlist()
+    owner, heir = store.acquire_lease(), store.acquire_lease()
     store.commit([first := write("r", owner=owner)])
     postgres.sql(f"UPDATE owners SET lease = '0' WHERE name = '{owner}'", postgres_url)
     letting_go = write("r", 2, after=first)
@@ -87,15 +87,15 @@ def test_a_lapsed_owner_cannot_write_even_to_let_go_and_is_dead_for_good(store, 
     assert (store.alive(owner), store.due("m", 0, 5)[0]) == (False, ["r"])
     assert postgres.sql("SELECT name FROM owners", postgres_url) == [(heir,)]
     assert store.commit([replace(letting_go, by=heir)]) == [True]
-    store.retire(heir)
+    store.release_lease(heir)
 
 
 def test_asking_after_ones_own_lease_needs_no_server(relay, relayed):
-    owner = relayed.enlist()
+    owner = relayed.acquire_lease()
     relay.cut(b"reap", "request lost")
     assert (relayed.alive(owner), relay.cuts) == (True, 0)
     assert (relayed.alive("another"), relay.cuts) == (False, 1)
-    relayed.retire(owner)
+    relayed.release_lease(owner)
 
 
 def test_groups_in_any_order_with_the_same_keys_never_deadlock(store, postgres):

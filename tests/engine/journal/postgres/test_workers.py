@@ -233,7 +233,7 @@ def test_a_forked_child_does_not_keep_a_killed_workers_connections_open(postgres
         import os, sys
         from stateward.engine import PostgresStore
         store = PostgresStore(sys.argv[1], lease=600)
-        print(store.enlist(), flush=True)
+        print(store.acquire_lease(), flush=True)
         if os.fork():
             os._exit(0)
         sys.stdin.read()"""

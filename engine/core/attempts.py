@@ -1,0 +1,205 @@
+"""A state's work on one input, across its tries: what may be done again, and what must not."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from stateward.engine.core.batches import ChildBatch
+from stateward.engine.core.codec import ANY_SIZE, EventRegistry, encode
+from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.vocabulary import (
+    CallEvent,
+    CallFailed,
+    LLMRequestFailed,
+    LLMResponseReceived,
+    MemoryRead,
+    MemoryWritten,
+    ToolCallFailed,
+    ToolCallRequested,
+    ToolCallSucceeded,
+)
+
+INTERRUPTED = "interrupted"
+"""The `Failed.code` of an activity that a crash cut short."""
+
+_PLAIN_FIELDS = (
+    "seq", "attempt", "tries", "turn", "state", "id", "finished", "run", "cleared", "not_done", "ends_round",
+)  # fmt: skip
+_EVENT_FIELDS = ("input", "failure", "result", "earlier_result")
+
+
+@dataclass(slots=True)
+class AttemptState:
+    input: Event
+    seq: int
+    """Of the record that began the work. Idempotency keys derive from it, so tries share them."""
+    attempt: int = 1
+    """Visits with this input, in this turn."""
+    tries: int = 1
+    """Those since the work last finished, which is what a retry goes by."""
+    turn: int = 0
+    state: str = ""
+    id: int = 0
+    """Names it within its run. A group's retry redoes it under the same id."""
+    finished: bool = False
+    failure: Failed | None = None
+    """What the state was last left by, if that was a failure."""
+    calls: dict[str, CallEvent] = field(default_factory=dict)
+    """The latest word on each call, by key, oldest first."""
+    repeatable: frozenset[str] = frozenset()
+    run: str | None = None
+    """The run that began it, if this is a fork or a retried child: work keeps its keys and finished calls."""
+    before_crash: frozenset[str] = frozenset()
+    """The calls on record when this try was last resumed."""
+    refusals: dict[str, tuple[str, str]] | None = None
+    """For each model call whose answer was refused: the answer, and why."""
+    cleared: str | None = None
+    """The key, a call's or the activity's, that `verify` was asked about and found to have had no effect."""
+    not_done: bool = False
+    """Whether `verify` has answered None since it failed."""
+    batches: tuple[ChildBatch, ...] = ()
+    """For an `Each`: the children of every try, oldest first."""
+    result: Event | None = None
+    """What it finished with."""
+    earlier_result: Event | None = None
+    """If it is being redone: what the state last returned for this input."""
+    ends_round: bool = False
+    """Whether it was left by an outside event, or by the timer of a run that never ends."""
+
+    def record_call(self, event: CallEvent) -> None:
+        call = event.call
+        self.calls.pop(call, None)
+        self.calls[call] = event
+        if type(event) is ToolCallRequested and event.repeatable:
+            self.repeatable |= {event.name}
+        elif type(event) is LLMRequestFailed and event.kind == "invalid":
+            self._refuse(event.call, event.partial, event.message)
+
+    def again(self, seq: int, turn: int) -> None:
+        """Re-entry with the same input: another try if the work was cut short, else new work."""
+        same_turn, self.turn = turn == self.turn, turn
+        self.attempt = self.attempt + 1 if same_turn else 1
+        self.tries = self.tries + 1 if same_turn and not self.finished else 1
+        self.before_crash = frozenset()
+        if self.finished:
+            self.seq, self.id, self.calls, self.refusals, self.finished = seq, seq, {}, None, False
+            self.run = self.result = self.earlier_result = None
+            self.batches = ()
+        else:
+            self._refuse_last_reply()
+            self._keep_standing_calls(self.failure, self.cleared)
+        self.cleared, self.not_done = None, False
+
+    def found_not_done(self, verdict: Failed) -> None:
+        self.cleared = verdict.key or (self.failure.key if self.failure else None)
+        self.not_done = True
+
+    def prepare_retry(self, failure: Failed | None, is_routed: bool) -> None:
+        """Keep what holds for the next try of the group, or child run, that `failure` cut short.
+
+        Its calls in doubt are made again only if `verify` found them not done, or with `is_routed`: if it is
+        this work's own failure that a row has answered with the retry.
+        """
+        if self.failure is not None:
+            self._refuse_last_reply()
+        elif failure is not None and _refuses_an_answer(failure):  # a later state found its result wanting
+            self.calls = {key: e for key, e in self.calls.items() if not isinstance(e, LLMResponseReceived)}
+            for batch in self.batches:
+                batch.refused = True
+        doubtful = {key: event for key, event in self.calls.items() if _may_have_had_effect(event)}
+        self._keep_standing_calls(self.failure or failure, self.cleared)
+        if not (is_routed or self.not_done):
+            self.calls |= doubtful
+        self.failure, self.cleared, self.not_done = None, None, False
+
+    def take_over(self, earlier: "AttemptState") -> None:
+        """Become the next try of `earlier`."""
+        self.id, self.calls, self.batches = earlier.id, dict(earlier.calls), earlier.batches
+        self.repeatable, self.refusals = earlier.repeatable, earlier.refusals
+        self.run, self.seq = earlier.run, earlier.seq
+
+    def keep_keys_of(self, run: str) -> None:
+        """It is passing from `run` to another, and its keys must not change with the id."""
+        self.run = self.run or run
+
+    def to_data(self, registry: EventRegistry) -> dict[str, Any]:
+        """As JSON data, for a snapshot or for the first record of a retried child."""
+        events = {name: getattr(self, name) for name in _EVENT_FIELDS}
+        return {
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
+            **{name: event and pack(event, registry) for name, event in events.items()},
+            "calls": [pack(call, registry) for call in self.calls.values()],
+            "refusals": self.refusals and {call: list(why) for call, why in self.refusals.items()},
+            "repeatable": sorted(self.repeatable),
+            "batches": [batch.to_data() for batch in self.batches],
+        }
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any], registry: EventRegistry, run: str) -> "AttemptState":
+        """Older snapshots lack some of the fields."""
+
+        def unpack(packed: list[Any]) -> Any:
+            return registry.decode(run, *packed)
+
+        return cls(
+            **{name: data[name] for name in _PLAIN_FIELDS if name in data},
+            **{name: unpack(data[name]) for name in _EVENT_FIELDS if data.get(name)},
+            calls={call.call: call for call in map(unpack, data["calls"])},
+            refusals=data["refusals"] and {call: tuple(why) for call, why in data["refusals"].items()},
+            repeatable=frozenset(data["repeatable"]),
+            batches=tuple(map(ChildBatch.from_data, data.get("batches", ()))),
+        )
+
+    def _refuse_last_reply(self) -> None:
+        replies = [event for event in self.calls.values() if isinstance(event, LLMResponseReceived)]
+        if self.failure and _refuses_an_answer(self.failure) and replies:
+            self._refuse(replies[-1].call, replies[-1].reply.text, self.failure.message)
+            del self.calls[replies[-1].call]
+
+    def _keep_standing_calls(self, failure: Failed | None, cleared: str | None) -> None:
+        """If `verify` cleared one key, a call with any other key that is in doubt stays so."""
+        self.calls = {
+            key: event
+            for key, event in self.calls.items()
+            if self._is_reusable(event, failure) or (cleared not in (None, key) and _is_in_doubt(event))
+        }
+
+    def _is_reusable(self, event: CallEvent, failure: Failed | None) -> bool:
+        """Whether what is known of a call holds for the next try. If not, the call is made again."""
+        kind = failure.kind if failure else None
+        # An activity that judged its calls' answers and failed would only fail again on the same answers.
+        judged = (
+            failure is not None and failure.source not in ("model", "tool") and failure.code != INTERRUPTED
+        )
+        if isinstance(event, ToolCallSucceeded):
+            return not (judged and event.name in self.repeatable)
+        if isinstance(event, MemoryRead | MemoryWritten):
+            return not judged
+        if isinstance(event, LLMResponseReceived):
+            return not judged or kind in ("transient", "unknown", "invalid")
+        # A call that may have taken effect is made again only once the table has seen that and chosen to.
+        if isinstance(event, CallFailed):
+            return event.kind in ("unknown", "soft") and event.kind != kind
+        return kind != "unknown"
+
+    def _refuse(self, call: str, answer: str, why: str) -> None:
+        self.refusals = {**(self.refusals or {}), call: (answer, why)}
+
+
+def pack(event: Event, registry: EventRegistry) -> list[Any]:
+    """An event as the arguments that `EventRegistry.decode` takes."""
+    tag, hint = registry.name(type(event))
+    return [tag, encode(event, ANY_SIZE), hint]
+
+
+def _refuses_an_answer(failure: Failed) -> bool:
+    return failure.kind == "invalid" and failure.source not in ("model", "tool")
+
+
+def _may_have_had_effect(event: CallEvent) -> bool:
+    return _is_in_doubt(event) or (isinstance(event, ToolCallFailed) and event.kind == "soft")
+
+
+def _is_in_doubt(event: CallEvent) -> bool:
+    return isinstance(event, ToolCallRequested) or (
+        isinstance(event, ToolCallFailed) and event.kind == "unknown"
+    )

@@ -1,0 +1,430 @@
+"""A run's rules of play, with no I/O: each method takes what happened and the time, and writes records.
+
+The runtime is a loop around a `Interpreter`. It makes `unsaved` durable, does what the position then calls for,
+and reports back.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+from stateward.engine.core.attempts import INTERRUPTED
+from stateward.engine.core.codec import ANY_SIZE, encode
+from stateward.engine.core.durations import in_seconds, roughly
+from stateward.engine.core.errors import EventRefused, FailureKind, MachineChanged, NotStorable
+from stateward.engine.core.events import Cancelled, Event, Failed, FailureSource, Resumed, Timeout
+from stateward.engine.core.introspect import name_of
+from stateward.engine.core.joins import Joined
+from stateward.engine.core.limits import MOST_METADATA, Limits
+from stateward.engine.core.log import Log
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.namesakes import explain_namesake
+from stateward.engine.core.records import Origin, Record, RecordKind, Sender
+from stateward.engine.core.refusals import came_too_late, refusal
+from stateward.engine.core.run_state import RunState
+from stateward.engine.core.step import GuardRaised, Match
+from stateward.engine.core.table import Node, TransitionEffects
+from stateward.engine.core.timers import deadline_of
+from stateward.engine.core.validation import accepted, accepts, not_an_event
+
+ToFailed = Callable[[BaseException, FailureSource, str], Failed]
+"""Turns an exception, with the kind and name of what raised it, into an event."""
+
+GRACE = 25
+"""Steps past the limit in which a machine may still degrade or escalate."""
+
+
+class Interpreter:
+    def __init__(self, machine: Machine, run_state: RunState, limits: Limits, blame: ToFailed) -> None:
+        self.machine = machine
+        self.run_state = run_state
+        self.limits = limits
+        self.to_failed = blame
+        self.unsaved: list[tuple[Record, Event]] = []
+        self.hooks_due: tuple[tuple[Node, ...], tuple[Node, ...]] = ((), ())
+        """The states that this visit exited and entered."""
+        self.has_hooks = False
+        """Whether this visit begins with state hooks, or with children to cancel."""
+        self.snapshot_seq = 0
+        self.scratch: dict[int, dict[str, Any]] = {}
+        """What each call hook keeps for this run."""
+        self.shared_log: Log | None = None
+        """In a child that shares its parent's log: what `run.log` is in place of the position's own."""
+
+    def start(self, event: Event, now: float, sender: Sender) -> None:
+        table = self.run_state.table
+        if not accepts(table.first, type(event)):
+            raise EventRefused(
+                f"machine {table.name!r} starts in {table.first.name!r}, which takes {accepted(table.first)}, "
+                f"not {type(event).__name__}.{explain_namesake(type(event), table.first.accepts)}"
+            )
+        payload = encode(event, self.limits.payload)
+        try:
+            detail = self._detail(table.start_effects, event, now)
+        except GuardRaised as raised:
+            raise raised.error from None
+        if sender.earlier_work:
+            detail["earlier_work"] = sender.earlier_work
+        self.hooks_due, self.has_hooks = ((), table.first_enters), table.start_effects.has_hooks
+        self._write("start", event, payload, now, "outside", None, table.first.name, None, detail, sender)
+
+    def resume(self) -> None:
+        """After a replay: find the state, its hooks and its timers in today's table."""
+        run_state, table = self.run_state, self.run_state.table
+        run_state.locate()
+        entry = run_state.entry_record
+        exits = entry.detail.get("exits", (entry.source,) if entry.source is not None else ())
+        named = [map(table.name_now, names) for names in (exits, _enters(entry))]
+        found = [tuple(table.nodes[name] for name in names if name in table.nodes) for names in named]
+        self.hooks_due, self.has_hooks = (found[0], found[1]), table.effects_of(*found).has_hooks
+        if run_state.ended is None:
+            known, run_state.timers = run_state.timers, {}
+            for node in run_state.node.self_and_ancestors:
+                for label in node.timers:
+                    deadline = known.get((node.name, label))
+                    if deadline is None:
+                        deadline = self._new_deadline(node, label)
+                    run_state.timers[node.name, label] = deadline
+
+    @property
+    def deadline(self) -> float | None:
+        """When the next timer is due."""
+        due = min(self.run_state.timers.values(), default=math.inf)
+        return None if due == math.inf else due
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the state has an activity or children that are still to finish."""
+        return self.run_state.node.kind in ("working", "each") and not self.run_state.activity_done
+
+    @property
+    def awaits_external(self) -> bool:
+        """With no work to do now: whether it waits for the outside, rather than only for a timer."""
+        node = self.run_state.node
+        backs_off = node.role == "retry" and self.deadline is not None
+        return (bool(node.takes) and not backs_off) or self.has_work
+
+    @property
+    def out_of_steps(self) -> bool:
+        return self.run_state.steps >= self.limits.steps and self.run_state.node.role is None
+
+    def note(self, event: Event, now: float, state: str | None = None, cause: int | None = None) -> Record:
+        """Add an event to the log without routing it."""
+        payload = encode(event, self.limits.payload)
+        source = self.run_state.state if state is None else state
+        return self._write("note", event, payload, now, "activity", source, None, None, {}, cause=cause)
+
+    def note_any_size(self, event: Event, now: float) -> None:
+        """Note an event of the engine's own, whose parts have each passed the payload limit."""
+        self._write(
+            "note", event, encode(event, ANY_SIZE), now, "engine", self.run_state.state, None, None, {}
+        )
+
+    def record_unhandled(
+        self, event: Event, now: float, origin: Origin, sender: Sender | None = None
+    ) -> None:
+        """Record what nothing can take."""
+        try:
+            payload = encode(event, self.limits.payload)
+        except NotStorable as error:
+            event = self.to_failed(error, "engine", self.run_state.state)
+            payload = encode(event, ANY_SIZE)
+        self._write("late", event, payload, now, origin, self.run_state.state, None, None, {}, sender)
+
+    def complete_activity(self, result: object, now: float) -> None:
+        """Route what the activity returned."""
+        state, declared = self.run_state.state, self.run_state.node.returns
+        if isinstance(result, Failed):
+            return self.fail(result, now, "activity")
+        if not isinstance(result, Event):
+            return self.fail_internal("bug", not_an_event(state, result), now, "activity")
+        if declared and type(result) not in declared and not isinstance(result, declared):
+            names = " | ".join(kind.__name__ for kind in declared)
+            problem = f"{state!r} is declared to return {names}, and returned {type(result).__name__}."
+            fix = explain_namesake(type(result), declared) or " Add it to the annotation."
+            return self.fail_internal("bug", problem + fix, now, "activity")
+        try:
+            payload = encode(result, self.limits.payload)
+        except NotStorable as error:
+            return self.fail(self.to_failed(error, "activity", state), now, "activity")
+        try:
+            if self._route(result, payload, now, "activity"):
+                return None
+        except GuardRaised as raised:
+            return self._guard_raised(raised, result, now, "activity")
+        self.record_unhandled(result, now, "activity")
+        problem = f"{state!r} returned {type(result).__name__}, and no row took it."
+        routed = (edge.row.event for edge in self.run_state.node.edges)
+        fix = explain_namesake(type(result), routed) or " Add a row with no guard."
+        return self.fail_internal("bug", problem + fix, now, "activity")
+
+    def fail_internal(
+        self, kind: FailureKind, message: str, now: float, origin: Origin = "engine", code: str | None = None
+    ) -> None:
+        """Route a failure that the engine itself found."""
+        self.fail(Failed(kind=kind, message=message, source="engine", code=code), now, origin)
+
+    def exhaust_steps(self, now: float) -> None:
+        problem = f"the run took {self.limits.steps:,} steps. Bound the loop, or raise Limits(steps=...)."
+        self.fail_internal("exhausted", problem, now, "activity", "steps")
+
+    def exhaust_time(self, now: float) -> None:
+        spent = roughly(in_seconds(self.limits.seconds or 0))
+        problem = f"the run worked for {spent}. If it needs longer, raise Limits(seconds=...)."
+        self.fail_internal("exhausted", problem, now, "activity", "seconds")
+
+    def on_deadlock(self, now: float, again: bool) -> None:
+        """Nothing can happen in this state. The second time in one visit, the run ends."""
+        state = self.run_state.node.name
+        problem = f"nothing more can happen in {state!r}: no activity, timer or outside event. Add a row."
+        stuck = Failed(kind="bug", message=problem, source="engine", state=state)
+        (self.abort if again else self.fail)(stuck, now)
+
+    def hooks_failed(self, failures: list[Failed], now: float, crashed: bool) -> None:
+        # After a crash the activity's unknown outcome comes first: a retry for a hook would repeat it.
+        routed = 0 if crashed and self.has_work and not self.run_state.node.state._repeatable else 1
+        for failure in failures[routed:]:
+            self.record_unhandled(failure, now, "engine")
+        for failure in failures[:routed]:
+            self.fail(failure, now)
+
+    def fail(self, failure: Failed, now: float, origin: Origin = "engine") -> None:
+        """Route a failure. If no row takes it, the run ends."""
+        run_state = self.run_state
+        if not failure.state:
+            failure = failure.model_copy(
+                update={"state": run_state.state, "attempt": run_state.work[run_state.state].tries}
+            )
+        try:
+            if run_state.ended is None and self._route(failure, encode(failure, ANY_SIZE), now, origin):
+                return
+        except GuardRaised as raised:
+            if failure.source != "guard":
+                return self._guard_raised(raised, failure, now, origin)
+        self.abort(failure, now, origin)
+
+    def abort(self, failure: Failed, now: float, origin: Origin = "engine") -> None:
+        """End the run as failed, whatever its rows say."""
+        payload = encode(failure, ANY_SIZE)
+        self._write("end", failure, payload, now, origin, self.run_state.state, None, None, {})
+
+    def interrupted(self, key: str, now: float) -> bool:
+        """The activity was cut short by a crash. Returns whether to run it again."""
+        run_state = self.run_state
+        if run_state.node.kind == "each":
+            return True
+        if not run_state.node.state._repeatable:
+            problem = f"{run_state.state!r} was interrupted, and whether its work took effect is not known."
+            unknown = Failed(kind="unknown", message=problem, name=run_state.state, code=INTERRUPTED, key=key)
+            self.fail(unknown, now, "activity")
+            return False
+        if run_state.resumes >= self.limits.resumes:
+            problem = (
+                f"{run_state.state!r} was interrupted {run_state.resumes + 1} times. It may be the cause."
+            )
+            self.fail_internal("exhausted", problem, now, "activity", "resumes")
+            return False
+        self.note(Resumed(), now)
+        return True
+
+    def fire_timer(self, now: float) -> None:
+        """Route the timer that is due first."""
+        run_state = self.run_state
+        owner, label = min(run_state.timers, key=run_state.timers.__getitem__)
+        timeout = Timeout(state=owner, timer=label)
+        rested = run_state.table.keep and run_state.node.kind == "waiting" and run_state.node.role != "retry"
+        try:
+            if self.out_of_steps and not rested:
+                self.record_unhandled(timeout, now, "engine")
+                self.exhaust_steps(now)
+            elif not self._route(timeout, encode(timeout, ANY_SIZE), now, "engine", rested=bool(rested)):
+                self.record_unhandled(timeout, now, "engine")
+        except GuardRaised as raised:
+            self._guard_raised(raised, timeout, now, "engine")
+
+    def cancel(self, event: Cancelled, now: float, sender: Sender) -> None:
+        if self.run_state.ended is None:
+            payload = encode(event, self.limits.payload)
+            self._write("end", event, payload, now, "outside", self.run_state.state, None, None, {}, sender)
+
+    def would_take(self, event: Event, now: float) -> Match | None:
+        """The row that would take an event, with nothing written. A guard that raises counts as no."""
+        try:
+            return None if self.run_state.ended else self.machine._stepper.choose(self.run_state, event, now)
+        except GuardRaised:
+            return None
+
+    def would_accept(self, event: Event, now: float) -> bool:
+        """Whether an outside event is meant for this run: a row takes it, or a guard says what it lacks."""
+        try:
+            return not self.run_state.ended and bool(self.machine._stepper.choose(self.run_state, event, now))
+        except GuardRaised as raised:
+            return isinstance(raised.__cause__, EventRefused)
+
+    def is_activity_result(self, event: Event) -> bool:
+        """Whether only the work still to finish may produce such an event."""
+        return self.has_work and isinstance(event, self.run_state.node.returns)
+
+    def dispatch_external(self, event: Event, payload: str, now: float, sender: Sender) -> None:
+        """Route an outside event, or raise `EventRefused`."""
+        run_state = self.run_state
+        if sender.metadata and len(json.dumps({**run_state.metadata, **sender.metadata})) > max(
+            MOST_METADATA, len(json.dumps(run_state.metadata))
+        ):
+            raise EventRefused(
+                f"with this event's, the metadata of run {run_state.run!r} would be over {MOST_METADATA:,} bytes. "
+                "Every record repeats it, so use the same few names, and put other data in events."
+            )
+        if run_state.ended is None and not self.is_activity_result(event):
+            due = [key for key, deadline in run_state.timers.items() if deadline <= now]
+            try:
+                if self._route(event, payload, now, "outside", sender):
+                    for state, label in due:
+                        if (state, label) not in run_state.timers:
+                            self.record_unhandled(Timeout(state=state, timer=label), now, "engine")
+                    return
+            except GuardRaised as raised:
+                if isinstance(raised.__cause__, EventRefused):
+                    raise raised.__cause__ from None
+                return self._guard_raised(raised, event, now, "outside", sender)
+        raise refusal(self, event, now)
+
+    def refuse(self, event: Event, now: float, sender: Sender) -> None:
+        """Record a refused event if it only lost a race with a timer."""
+        if came_too_late(self.run_state, event):
+            self.record_unhandled(event, now, "outside", Sender(sender.actor, None, sender.metadata))
+
+    def dispatch_deferred(self, now: float) -> None:
+        """Offer the deferred events to this state, oldest first, until one moves the run."""
+        run_state, visit = self.run_state, self.run_state.entry_record
+        for seq, (event, record) in list(run_state.deferred.items()):
+            if run_state.entry_record is not visit or run_state.ended:
+                return
+            if not self.is_activity_result(event):
+                sender = Sender(record.actor, None, record.metadata)
+                try:
+                    self._route(event, record.payload, now, "outside", sender, held=seq)
+                except GuardRaised as raised:
+                    failure = self.to_failed(raised.error, "guard", raised.name)
+                    self.fail(failure, now)
+
+    def _guard_raised(
+        self, raised: GuardRaised, event: Event, now: float, origin: Origin, sender: Sender | None = None
+    ) -> None:
+        self.record_unhandled(event, now, origin, sender)
+        failure = self.to_failed(raised.error, "guard", raised.name)
+        self.fail(failure, now, "engine" if origin == "outside" else origin)
+
+    def _route(
+        self,
+        event: Event,
+        payload: str,
+        now: float,
+        origin: Origin,
+        sender: Sender | None = None,
+        held: int | None = None,
+        rested: bool = False,
+    ) -> bool:
+        run_state = self.run_state
+        if run_state.steps >= self.limits.steps + GRACE and origin != "outside":
+            return False
+        choice = self.machine._stepper.choose(run_state, event, now)
+        if choice is None:
+            return False
+        edge = choice.edge
+        row, target = edge.row, edge.target
+        if row.action == "defer":
+            if origin != "outside" or held is not None:
+                return False
+            if len(run_state.deferred) >= self.limits.queue:
+                raise EventRefused(
+                    f"run {run_state.run!r} already holds {len(run_state.deferred):,} deferred events. "
+                    "Send it later, or raise Limits(queue=...)."
+                )
+        detail = self._detail(edge.effects, event, now)
+        if row.again and target and target.name not in run_state.work and not accepts(target, type(event)):
+            problem = f"{target.name!r} has not been entered before, so again=True has no input for it."
+            raise GuardRaised(edge.label) from LookupError(problem)
+        if choice.refused:
+            detail["refused"] = choice.refused
+        if held is not None:
+            detail["held"] = held
+        if rested:
+            detail["rested"] = True
+        if type(event) is Joined and not event.ok:
+            detail["degraded"] = True
+        if target:
+            self.hooks_due, self.has_hooks = (choice.exits, choice.enters), edge.effects.has_hooks
+        name = target.name if target else None
+        self._write(
+            row.action, event, payload, now, origin, run_state.state, name, edge.label, detail, sender, held
+        )
+        return True
+
+    def _detail(self, passage: TransitionEffects, event: Event, now: float) -> dict[str, Any]:
+        detail = passage.detail.copy()
+        if "exits" in detail:
+            detail["exits"], detail["enters"] = detail["exits"][:], detail["enters"][:]
+        for node, label in passage.timers:
+            detail.setdefault("timers", []).append(
+                [node.name, label, self._deadline(node, label, event, now)]
+            )
+        return detail
+
+    def _deadline(self, node: Node, label: str, event: Event, now: float) -> float:
+        delay = node.timers[label]
+        try:
+            return deadline_of(delay, self.run_state.log, event, now)
+        except Exception as error:
+            raise GuardRaised(name_of(delay)) from error
+
+    def _new_deadline(self, node: Node, label: str) -> float:
+        """For a timer that the replay could not set: try once more, on the log as it is now."""
+        run_state = self.run_state
+        try:
+            return self._deadline(node, label, run_state.entry_event, run_state.entry_record.time)
+        except GuardRaised as raised:
+            why = self.to_failed(raised.error, "guard", raised.name).message
+            raise MachineChanged(
+                f"{node.name!r} has a new timer, {raised.name!r}, which fails for run {run_state.run!r}: {why}"
+            ) from None
+
+    def _write(
+        self,
+        kind: RecordKind,
+        event: Event,
+        payload: str,
+        now: float,
+        origin: Origin,
+        source: str | None,
+        target: str | None,
+        row: str | None,
+        detail: dict[str, Any],
+        sender: Sender | None = None,
+        cause: int | None = None,
+    ) -> Record:
+        run_state, table = self.run_state, self.run_state.table
+        tag, hint = table.registry.name(type(event))
+        if hint:
+            detail["class"] = hint
+        actor = key = None
+        metadata = run_state.metadata
+        if sender is not None:
+            actor, key = sender.actor, sender.key
+            metadata = {**metadata, **sender.metadata} if sender.metadata else metadata
+            if sender.via is not None:
+                detail["via"] = sender.via
+        if cause is None and run_state.seq:
+            cause = run_state.entry_record.seq
+        record = Record(
+            run_state.run, run_state.seq + 1, now, kind, tag, payload, source, target, row, origin, cause, actor, key,
+            metadata, table.fingerprint, detail,
+        )  # fmt: skip
+        run_state.apply(record, event, True)
+        self.unsaved.append((record, event))
+        return record
+
+
+def _enters(entry: Record) -> list[str]:
+    return list(entry.detail.get("enters", (entry.target,)))

@@ -1,0 +1,437 @@
+"""Where a run is: the fold of its records.
+
+The same `apply` serves a live run and a replay, so a resumed run is by construction what its journal
+says. It follows recorded states and never asks a guard.
+"""
+
+import contextlib
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from stateward.engine.core.attempts import AttemptState
+from stateward.engine.core.batches import ChildBatch
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.errors import MachineChanged
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
+from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
+from stateward.engine.core.log import Log
+from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Message, Usage, summed
+from stateward.engine.core.passes import WHOLE_RUN, Passes
+from stateward.engine.core.records import Record, Status
+from stateward.engine.core.shared_log import ChildLogsCopied, insert
+from stateward.engine.core.states import Each
+from stateward.engine.core.table import Edge, Node, Table
+from stateward.engine.core.timers import deadline_of
+from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
+
+UNUSED: dict[str, Any] = dict(NOTHING_USED)
+
+
+class RunState:
+    __slots__ = (
+        "aborted",
+        "activity_done",
+        "added_timers",
+        "child_count",
+        "children",
+        "counts",
+        "created",
+        "deferred",
+        "degraded",
+        "ended",
+        "entry_event",
+        "entry_record",
+        "event",
+        "fold_digest",
+        "history",
+        "log",
+        "message_count",
+        "message_index",
+        "metadata",
+        "node",
+        "passes",
+        "path",
+        "requester",
+        "resumes",
+        "run",
+        "seq",
+        "start_tag",
+        "state",
+        "steps",
+        "table",
+        "timed_out",
+        "timers",
+        "turn",
+        "turn_used",
+        "uncopied",
+        "used",
+        "work",
+    )  # fmt: skip
+
+    node: Node
+    state: str
+    entry_record: Record
+    """The record that began this visit."""
+    entry_event: Event
+    event: Event
+    """The last event taken."""
+
+    def __init__(self, table: Table, run: str) -> None:
+        self.table = table
+        self.run = run
+        self.seq = 0
+        self.log = Log(run, table.keep, table.folds)
+        self.fold_digest = table.fold_digest()
+        """What its folds depended on when they began. A snapshot is labelled with it."""
+        self.ended: Status | None = None
+        self.aborted = False
+        """Whether it ended by a failure or a cancellation, rather than in a final state."""
+        self.path: list[str] | None = None if table.keep else []
+        self.work: dict[str, AttemptState] = {}
+        self.passes = Passes(table.keep)
+        self.activity_done = False
+        """Whether this visit's activity has returned."""
+        self.resumes = 0
+        self.timers: dict[tuple[str, str], float] = {}
+        """Deadlines by (state or group, label). One that has fired is at infinity."""
+        self.added_timers: tuple[tuple[str, str], ...] = ()
+        """Those of `timers` that no record set, because the machine gained them afterwards."""
+        self.timed_out: str | None = None
+        self.counts: dict[str, dict[str, int]] = {}
+        """How often bounded rows were taken, by what they count over."""
+        self.deferred: dict[int, tuple[Event, Record]] = {}
+        self.history: dict[str, str] = {}
+        self.turn = 0
+        self.steps = 0
+        self.degraded = False
+        self.used = self.turn_used = UNUSED
+        """The fields of a `Usage`, which would cost too much to make afresh at each call."""
+        self.created = 0.0
+        self.start_tag = ""
+        """The tag of the first event. A later one of that type names a new requester."""
+        self.requester: str | None = None
+        self.metadata: dict[str, Any] = {}
+        self.message_index: dict[Message, int] = {}
+        self.message_count = 0
+        self.child_count: int | None = None
+        self.children: dict[int, Child] = {}
+        self.uncopied: dict[int, ChildBatch] = {}
+        """By visit: the children that share this run's log, and whose events are not in it yet."""
+
+    @property
+    def turn_usage(self) -> Usage:
+        """What it has used since the last outside event."""
+        return Usage(**self.turn_used)
+
+    def taken(self, edge: Edge) -> int:
+        scope, counter = self.counter_for(edge)
+        counts = self.counts.get(scope)
+        return counts.get(counter, 0) if counts else 0
+
+    def counter_for(self, edge: Edge) -> tuple[str, str]:
+        """Where a bounded row is counted: its keys in `counts`, outer and inner."""
+        owner = edge.owner
+        return _scope(edge.row.per, owner.name), _counter(owner.name, owner.keys[edge.label])
+
+    def counter_of(self, record: Record) -> tuple[str, str]:
+        """Likewise for a record of a bounded row, which an earlier version of the table may have written."""
+        detail, key = record.detail, record.row or ""
+        owner = self.table.name_now(detail.get("owner", record.source or ""))
+        if "counter" in detail:
+            # Guards made in a loop are keyed by their place in it. If that has changed, follow the label.
+            node = self.table.nodes.get(owner)
+            key = node.keys[key] if node and key in node.keys else detail["counter"]
+        return _scope(detail["per"], owner), _counter(owner, key)
+
+    def replay(self, record: Record) -> None:
+        if record.seq == 1:
+            self.fold_digest = self.table.fold_digest()  # trying a snapshot may have refreshed it
+        if record.kind == "late" and not holds(record, Timeout):
+            self.seq, self.timed_out = record.seq, None
+            return
+        event = self.table.registry.event_of(record)
+        if record.target is None or record.fingerprint == self.table.fingerprint:
+            self.apply(record, event)
+            return
+        added = self._timers_added_since(record, event)
+        self.apply(record, event)
+        if not self.ended:
+            self.timers |= added
+
+    def _timers_added_since(self, record: Record, event: Event) -> dict[tuple[str, str], float]:
+        """For a move that another version of the machine made: the timers that this one would also have set.
+
+        They are worked out before the move is applied, so that their functions see the log as it was then.
+        """
+        table = self.table
+        target = table.nodes.get(table.name_now(record.target or ""))
+        delays = {
+            (node.name, label): delay
+            for node in (target.self_and_ancestors if target else ())
+            for label, delay in node.timers.items()
+        }
+        for key in self.added_timers:
+            if key not in delays:  # the record cannot say that it left a group that did not exist yet
+                self.timers.pop(key, None)
+        exits: list[str] = record.detail.get("exits") or [record.source or ""]
+        left = set(map(table.name_now, exits))
+        running = {key for key in self.timers if key[0] not in left}
+        recorded = {(table.name_now(owner), label) for owner, label, _ in record.detail.get("timers", ())}
+        added = {}
+        for key, delay in delays.items():
+            if key not in running and key not in recorded:
+                with contextlib.suppress(Exception):  # `Course.resume` reports it, if the run is still there
+                    added[key] = deadline_of(delay, self.log, event, record.time)
+        self.added_timers = (*(key for key in self.added_timers if key in running), *added)
+        return added
+
+    def locate(self) -> None:
+        """After a replay: find the recorded state in today's table."""
+        if self.state not in self.table.nodes or self.table.nodes[self.state].kind == "group":
+            raise MachineChanged(
+                f"run {self.run!r} is in {self.state!r}, which machine {self.table.name!r} no longer has. "
+                f'If it was renamed, pass Machine(renamed={{{self.state!r}: "new name"}}).'
+            )
+        self.node = self.table.nodes[self.state]
+
+    def apply(self, record: Record, event: Event, is_new: bool = False) -> None:
+        """With `is_new`, which work a move redoes is decided here, and added to the record's `detail`."""
+        self.seq = record.seq
+        kind, detail = record.kind, record.detail
+        if kind == "note":
+            if type(event) is ChildLogsCopied:
+                self._take_child_logs(record, event)
+            self.log._add(record.seq, record.time, event)
+            self._note(record, event)
+            return
+        if kind == "defer":
+            self.deferred[record.seq] = (event, record)
+            return
+        if (
+            type(event) is Timeout
+            and (timer := (self.table.name_now(event.state), event.timer)) in self.timers
+        ):
+            self.timers[timer] = math.inf
+        if kind == "late":
+            self.timed_out = None
+            return
+        self.log._add(record.seq, record.time, event)
+        self.event = event
+        if record.origin == "outside":
+            self._begin_turn(record)
+        if detail:
+            self._detail(record)
+        if kind == "stay":
+            self.activity_done = self.activity_done or record.origin == "activity"
+        elif kind == "end":
+            self.ended, self.aborted = "cancelled" if isinstance(event, Cancelled) else "failed", True
+            self.timers.clear()
+        else:
+            self._move(record, event, is_new)
+
+    def _begin_turn(self, record: Record) -> None:
+        if record.kind == "start":
+            self.created, self.start_tag = record.time, record.type
+        if record.type == self.start_tag:
+            self.requester = record.actor
+        self.metadata = record.metadata
+        self.steps, self.turn_used, self.timed_out = 0, UNUSED, None
+        if record.kind == "move":
+            self.turn += 1
+            self.counts = {"run": self.counts["run"]} if "run" in self.counts else {}
+
+    def _detail(self, record: Record) -> None:
+        detail = record.detail
+        if "per" in detail:
+            scope, counter = self.counter_of(record)
+            counts = self.counts.setdefault(scope, {})
+            counts[counter] = counts.get(counter, 0) + 1
+        if "held" in detail:
+            self.deferred.pop(detail["held"], None)
+        if "degraded" in detail:
+            self.degraded = True
+
+    def _move(self, record: Record, event: Event, is_new: bool) -> None:
+        detail, renamed = record.detail, self.table.renamed
+        assert record.target is not None
+        target = renamed.get(record.target, record.target)
+        if record.kind == "move":
+            source = self.state
+            left_work = self.work[source]
+            left_work.failure = event if isinstance(event, Failed) else None
+            left_work.finished = left_work.failure is None and (
+                self.activity_done or record.origin == "activity"
+            )
+            if source in self.table.verified:
+                self._verified(self.table.verified[source], left_work.finished, event)
+            if self.passes.open:
+                left_work.result = event if left_work.finished else None
+                groups = self._groups(detail["exits"][1:]) if "exits" in detail else ()
+                self.passes.leave(self.table.nodes.get(source), left_work, groups, record, self.turn)
+            if self.child_count is not None and left_work.batches:
+                batch = left_work.batches[-1]
+                batch.left_at = batch.left_at or record.seq
+            if record.origin != "outside":
+                self.steps += 1
+            if type(event) is Timeout:
+                self.timed_out = source
+                if "rested" in detail:
+                    self.steps, self.turn_used = 0, UNUSED
+            if self.timers or "exits" in detail:
+                self._leave(detail.get("exits", (source,)))
+        elif "earlier_work" in detail:
+            self._take_earlier_work(detail["earlier_work"], target)
+        if self.passes.open or "enters" in detail:
+            self._begin_work_in_group(record, event, target, is_new)
+        else:
+            self._begin_work(record, event, target)
+        for owner, label, deadline in detail.get("timers", ()):
+            self.timers[self.table.name_now(owner), label] = deadline
+        self.state, self.entry_record, self.entry_event = target, record, event
+        self.activity_done, self.resumes, self.ended, self.aborted = False, 0, detail.get("status"), False
+        if self.ended:
+            self.timers.clear()
+        if self.child_count is not None:
+            self.child_count, self.children = None, {}
+        if self.path is not None:
+            self.path.append(record.target)
+        if target in self.table.nodes:
+            self.node = self.table.nodes[target]
+
+    def _begin_work(self, record: Record, event: Event, target: str) -> AttemptState:
+        detail = record.detail
+        work = self.work.get(target) if "again" in detail else None
+        if work is None:
+            work = self.work[target] = AttemptState(event, record.seq, 1, 1, self.turn, target, record.seq)
+            if self.counts:
+                for name in detail.get("enters", (target,)):
+                    self.counts.pop(_scope("input", self.table.name_now(name)), None)
+        else:
+            if work.finished and "rested" in detail:
+                self._renew_retries(target)
+            work.again(record.seq, self.turn)
+            if "restart" in detail:
+                work.attempt = 1
+                self.counts.pop(_scope("input", target), None)
+        return work
+
+    def _begin_work_in_group(self, record: Record, event: Event, target: str, is_new: bool) -> None:
+        """As `_begin_work`, but the work may be that of the group's last try. See passes.py."""
+        detail, passes, before = record.detail, self.passes, self.work.get(target)
+        groups = self._groups(detail["enters"][:-1]) if "enters" in detail else ()
+        if groups:
+            if is_new:
+                passes.decide_retry(groups, detail)
+            passes.enter(groups, target, detail)
+        node = self.table.nodes.get(target)
+        if not passes.open or (node is not None and node.recovers is not None):
+            self._begin_work(record, event, target)  # retry and verify states always do new work
+            return
+        if "retry" in detail:
+            passes.rewind(groups, before, self.turn)
+        carries_on = False
+        if before is not None and "again" in detail:
+            carries_on = not before.finished and "retry" not in detail
+            if not carries_on:  # the passes keep the earlier work as it is
+                self.work[target] = copy.copy(before)
+        work = self._begin_work(record, event, target)
+        if not carries_on and passes.has_queued_work:
+            if is_new:
+                is_outside = record.origin == "outside" and record.kind == "move" and work.input is event
+                passes.decide_work(work, is_outside, detail)
+            passes.redo(work, detail)
+        passes.add(work, before, self.work)
+
+    def _groups(self, recorded: Sequence[str]) -> Sequence[str]:
+        return list(map(self.table.name_now, recorded)) if self.table.renamed else recorded
+
+    def _verified(self, name: str, finished: bool, event: Event) -> None:
+        """The verify state of this state or group was left by this event."""
+        if checked := self.work.get(name):
+            checked.finished, checked.cleared, checked.not_done = finished, None, False
+            if type(event) is NotDone:
+                checked.found_not_done(event)
+        self.passes.verified(name, finished, event)
+
+    def _take_earlier_work(self, stored: list[dict[str, Any]], first: str) -> None:
+        """This is the next try of a child run, which redoes the work of the last."""
+        whole = self.passes.open.get(WHOLE_RUN) or self.passes.begin(WHOLE_RUN, first)
+        for data in stored:
+            work = AttemptState.from_data(data, self.table.registry, self.run)
+            work.state = self.table.name_now(work.state)
+            whole.redo[work.id] = work
+
+    def _take_child_logs(self, record: Record, copied: ChildLogsCopied) -> None:
+        batch = self.uncopied.pop(copied.visit, None)
+        # If the run has moved on since they ended, their events go back to where they happened.
+        left_at = batch.left_at if batch and not self.table.keep else None
+        before = left_at if left_at is not None and left_at < self.entry_record.seq else record.seq
+        insert(self.log, copied.events, before, self.table.registry, copied.ends_at(record.time))
+
+    def _leave(self, exits: Sequence[str]) -> None:
+        """The state, and then the groups around it."""
+        left = list(map(self.table.name_now, exits)) if self.table.renamed else exits
+        if self.timers:
+            self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
+        for group in left[1:]:
+            self.history[group] = self.state
+
+    def _renew_retries(self, state: str) -> None:
+        """A monitor keeps one input for ever, so each of its rounds has `recover`'s tries afresh."""
+        counts, node = self.counts.get(_scope("input", state)), self.table.nodes.get(state)
+        if counts and node:
+            for label, row in node.rows.items():
+                if row.recovery:
+                    counts.pop(_counter(state, node.keys[label]), None)
+
+    def _note(self, record: Record, event: Event) -> None:
+        if isinstance(event, CallEvent):
+            if work := self.work.get(self.table.name_now(record.source or "")):
+                work.record_call(event)
+            if type(event) is LLMRequestSent:
+                for message in event.new:
+                    self.message_index[message] = self.message_count
+                    self.message_count += 1
+                self._use(ONE_CALL)
+            elif type(event) is LLMResponseReceived or type(event) is LLMRequestFailed:
+                self._use(event.usage)
+        elif isinstance(event, ChildEnded):
+            self.children[event.child.index] = event.child
+            self.degraded = self.degraded or event.child.degraded
+            self._use(event.usage)
+        elif isinstance(event, ChildrenStarted):
+            self.child_count = len(event.inputs)
+            self._add_batch(ChildBatch(self.run, self.entry_record.seq, event.inputs, self.children))
+        elif isinstance(event, Resumed):
+            self.resumes += 1
+            self.work[self.state].before_crash = frozenset(self.work[self.state].calls)
+        elif isinstance(event, Forked):
+            works = [*self.work.values(), *self.passes.works()]
+            for begun in works:
+                begun.keep_keys_of(event.run)
+            for batch in (*self.uncopied.values(), *(batch for begun in works for batch in begun.batches)):
+                batch.fork(event.run)
+            # A fork's timers have as long left as the original's had at that point.
+            shift = record.detail["shift"]
+            self.timers = {key: deadline + shift for key, deadline in self.timers.items()}
+
+    def _add_batch(self, batch: ChildBatch) -> None:
+        self.work[self.state].batches += (batch,)
+        node = self.table.nodes.get(self.state)
+        if node is not None and isinstance(node.state, Each) and node.state._share_log:
+            self.uncopied[batch.visit] = batch
+
+    def _use(self, usage: Usage) -> None:
+        total = summed(self.used, usage)
+        self.turn_used = total if self.turn_used is self.used else summed(self.turn_used, usage)
+        self.used = total
+
+
+def _scope(per: str, owner: str) -> str:
+    return f"input {owner}" if per == "input" else per
+
+
+def _counter(owner: str, key: str) -> str:
+    return f"{owner}\n{key}"

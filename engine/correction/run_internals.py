@@ -1,0 +1,51 @@
+"""What self-correction needs of a run beyond the public `Run`, and the two ways to its store."""
+
+from typing import Any, Protocol, cast
+
+from stateward.engine.core.events import Event, Failed, FailureSource
+from stateward.engine.core.run import Run
+from stateward.engine.core.states import State
+from stateward.engine.journal import calls
+from stateward.engine.journal.store import Store
+
+
+class RunInternals(Run[Any], Protocol):
+    @property
+    def store(self) -> Store: ...
+    @property
+    def machine(self) -> str: ...
+    @property
+    def hooks(self) -> tuple[object, ...]:
+        """The agent's, then the state's."""
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether a timer has taken the run away from this work."""
+
+    @property
+    def came_from(self) -> str | None:
+        """The state from which this one was entered."""
+
+    @property
+    def earlier_result(self) -> Event | None:
+        """If a group's retry is redoing this work: what the state last returned for it."""
+
+    def working_state(self, name: str | None) -> State[Any] | None:
+        """The state of that name, or the one that it retries or verifies."""
+
+    @property
+    def awaited(self) -> tuple[tuple[str, ...], float | None]:
+        """The outside events that the run takes now, and when its next timer is due."""
+
+    def now(self) -> float: ...
+    def owner(self) -> str:
+        """A name that the store counts as alive for as long as this process is. It may block."""
+
+    def to_failed(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed: ...
+
+
+def internals(run: Run[Any]) -> RunInternals:
+    return cast(RunInternals, run)
+
+
+reading, writing = calls.read, calls.write

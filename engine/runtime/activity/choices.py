@@ -1,0 +1,65 @@
+"""`run.choose`: a model picks the event that leaves a state, from those that the table allows."""
+
+import functools
+import inspect
+import operator
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import BaseModel, create_model
+
+from stateward.engine.core.events import Event
+from stateward.engine.core.messages import Model
+from stateward.engine.core.run import Prompt
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.activity.context import RunContext
+
+
+async def choose(
+    run: "RunContext", model: str | Model, prompt: Prompt, *, system: str | None = None, **settings: Any
+) -> Event:
+    events = _open_to(run)
+    if not events:
+        raise TypeError(f"{run.state!r} has no row for an event that a model may choose. Add one.")
+
+    def allowed(answer: Any) -> None:
+        event = answer.choice.data
+        if run.driver.interpreter.would_take(event, run.driver.services.now()) is None:
+            rows = " or ".join(edge.label for edge in run.node.edges if isinstance(event, edge.row.event))
+            raise ValueError(
+                f"this {event.__tag__} does not pass {rows}. Change it, or choose another event."
+            )
+
+    # Some servers enforce a schema without showing it to the model, so the options are also told in words.
+    options = (f"- {event.__tag__}: {inspect.cleandoc(event.__doc__ or '')}".rstrip(": ") for event in events)
+    told = "\n".join([*([system, ""] if system else []), "Choose exactly one of these events.", *options])
+    answer = await run.ask(model, prompt, output=_ballot(events), check=allowed, system=told, **settings)
+    chosen: Event = answer.choice.data
+    return chosen
+
+
+def _open_to(run: "RunContext") -> tuple[type[Event], ...]:
+    """What the activity declares that it returns, or else what its state's own rows name; less spent rows."""
+    node, run_state = run.node, run.driver.run_state
+    edges = [
+        edge
+        for edge in node.edges
+        if edge.row.action != "defer" and not (edge.row.bound and run_state.taken(edge) >= edge.row.bound)
+    ]
+    if node.returns:
+        routed = tuple(edge.row.event for edge in edges)
+        found = [event for event in (*node.returns, *routed) if issubclass(event, node.returns)]
+        found = [event for event in found if issubclass(event, routed)]
+    else:
+        found = [edge.row.event for edge in edges if edge.owner is node]
+    return tuple(dict.fromkeys(event for event in found if event is not Event and not event.__internal__))
+
+
+@functools.lru_cache(maxsize=256)
+def _ballot(events: tuple[type[Event], ...]) -> type[BaseModel]:
+    literal: Any = Literal
+    options = [
+        create_model(f"Choose{event.__name__}", event=(literal[event.__tag__], ...), data=(event, ...))
+        for event in events
+    ]
+    return create_model("Choice", choice=(functools.reduce(operator.or_, options), ...))

@@ -1,0 +1,258 @@
+"""`run.ask`: one journalled call to a model, with its answer checked."""
+
+import functools
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import anyio
+from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
+
+from stateward.engine.core import prompts
+from stateward.engine.core.codec import explain
+from stateward.engine.core.errors import Failure
+from stateward.engine.core.messages import (
+    NOTHING_USED,
+    Chunk,
+    Message,
+    Model,
+    Reply,
+    Request,
+    Schema,
+    Usage,
+    legal_name,
+)
+from stateward.engine.core.namesakes import explain_namesake
+from stateward.engine.core.run import HasSchema, Prompt
+from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogates, fix_surrogates, strip_fence
+from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
+from stateward.engine.correction.classify import attach_failed
+from stateward.engine.loop import clock, threads
+from stateward.engine.runtime.activity import budget
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.activity.context import RunContext
+
+
+async def ask(
+    run: "RunContext",
+    model: str | Model,
+    prompt: Prompt,
+    *,
+    output: Any = None,
+    check: Callable[[Any], object] | None = None,
+    tools: Sequence[HasSchema | Schema] = (),
+    system: str | None = None,
+    stream: bool = False,
+    dependency: str | None = None,
+    **settings: JsonValue,
+) -> Any:
+    if isinstance(model, (str, type)) or not (hasattr(model, "complete") and hasattr(model, "name")):
+        from stateward.engine.models import names  # it also says why something is no model
+
+        model = names.model(model)
+    messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
+    if system is not None:
+        messages.insert(0, Message(role="system", content=system))
+    shape = None if output is None or isinstance(output, Schema) else _shape(output)
+    schemas = tuple([tool if isinstance(tool, Schema) else tool.schema for tool in tools])
+    request = Request(
+        messages=tuple(messages), tools=schemas, output=shape.schema if shape else output, settings=settings
+    )
+    try:
+        digest = prompts.digest(request.messages)
+    except ValueError:  # a lone surrogate has no UTF-8
+        request = fix_all_surrogates(request)
+        digest = prompts.digest(request.messages)
+    _, key = run.call_key(model.name, prompts.setup(request), digest)
+    asking = _Ask(run, model, key, shape, check, stream, bool(tools), dependency)
+    if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
+        return await asking.accept(known.reply)
+    if run.work.refusals and key in run.work.refusals:
+        answer, why = run.work.refusals[key]
+        said = [Message(role="assistant", content=answer)] if answer.strip() else []
+        correction = Message(role="user", content=f"That answer was refused: {why}\nAnswer again, corrected.")
+        request = request.model_copy(update={"messages": (*request.messages, *said, correction)})
+    return await asking.make(request)
+
+
+class _Shape:
+    """An output type. Providers want an object at the root, so any other type is put in one."""
+
+    def __init__(self, output: Any) -> None:
+        schema = TypeAdapter(output).json_schema()
+        self.wrapped = "properties" not in schema and "$ref" not in schema
+        held: type[BaseModel] | Any = create_model("Answer", value=(output, ...)) if self.wrapped else output
+        self.adapter: TypeAdapter[Any] = TypeAdapter(held)
+        name = legal_name(getattr(held, "__name__", "Answer"))
+        self.schema = Schema(name=name, json_schema=self.adapter.json_schema())
+
+    def parse(self, text: str) -> Any:
+        value = self.adapter.validate_json(fix_escaped_surrogates(strip_fence(text)))
+        return value.value if self.wrapped else value
+
+
+_shape = functools.lru_cache(maxsize=256)(_Shape)
+
+
+def _storable(reply: Reply) -> Reply:
+    """The reply with each lone surrogate replaced, since neither the journal nor a tool's parser takes one."""
+    try:
+        reply.__pydantic_serializer__.to_json(reply, warnings=False)
+    except ValueError:
+        reply = fix_all_surrogates(reply)
+    calls = reply.message.tool_calls
+    if any(fix_escaped_surrogates(call.arguments) != call.arguments for call in calls):
+        calls = tuple(c.model_copy(update={"arguments": fix_escaped_surrogates(c.arguments)}) for c in calls)
+        reply = reply.model_copy(update={"message": reply.message.model_copy(update={"tool_calls": calls})})
+    return reply
+
+
+class _Ask:
+    __slots__ = (
+        "check", "dependency", "half", "has_tools", "intent", "key", "model", "recorded", "reply", "run", "shape",
+        "started", "stream", "text", "tries", "usage",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        run: "RunContext",
+        model: Model,
+        key: str,
+        shape: _Shape | None,
+        check: Callable[[Any], object] | None,
+        stream: bool,
+        has_tools: bool,
+        dependency: str | None,
+    ) -> None:
+        self.run, self.model, self.key, self.dependency = run, model, key, dependency
+        self.shape, self.check, self.stream, self.has_tools = shape, check, stream, has_tools
+        self.intent: int | None = None
+        self.tries = 0
+        self.text: list[str] = []
+        self.half: tuple[Literal["text", "reasoning"], str] | None = None
+        """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
+        self.reply: Reply | None = None
+        """What the model itself last gave."""
+        self.usage = NOTHING_USED
+        """Used, and in no record yet."""
+        self.recorded: BaseException | None = None
+        self.started = time.perf_counter()
+
+    async def make(self, request: Request) -> Any:
+        run, name = self.run, self.model.name
+        try:
+            reply = await run.call_with_hooks(
+                "model", name, request, self._perform, self.key, dependency=self.dependency, repeatable=True
+            )
+            if not isinstance(reply, Reply):
+                problem = f"a model or its hook must give a Reply, not {type(reply).__name__}."
+                raise TypeError(problem + explain_namesake(type(reply), [Reply]))
+            if reply is not self.reply:  # a hook made it
+                reply = _storable(reply)
+            self.text = [reply.message.content]
+            answer = await self.accept(reply)
+            event = LLMResponseReceived(
+                call=self.key, model=name, reply=reply, usage=self.usage, seconds=clock.since(self.started)
+            )
+            run.note(event, self.intent)
+        except Exception as error:
+            if error is not self.recorded:
+                self._failed(error)
+            raise
+        except anyio.get_cancelled_exc_class():
+            if self.intent is not None:  # a reader may have seen part of it, so that part is kept
+                self._failed(Failure("transient", "the answer was cut short, and is incomplete."))
+            raise
+        finally:
+            run.driver.ledger.seal_as_is()
+        await run.driver.ledger.durable()
+        return answer
+
+    async def accept(self, reply: Reply) -> Any:
+        finish = reply.finish
+        if finish == "refusal":
+            raise Failure(
+                "permanent", f"the model declined to answer. {reply.refusal}".strip(), code="refusal"
+            )
+        if finish == "length":
+            raise Failure(
+                "invalid", "the answer was cut off at the length limit. Make it shorter.", code="length"
+            )
+        if self.shape and self.has_tools and (reply.message.tool_calls or finish == "pause"):
+            return reply  # not the answer yet
+        try:
+            answer = self.shape.parse(reply.text) if self.shape else reply
+            verdict = None if self.check is None else self.check(answer)
+            if verdict is not None and await threads.resolved(verdict) is False:
+                raise ValueError(f"it did not pass the check {getattr(self.check, '__name__', '')}".strip())
+        except ValueError as error:
+            raise Failure("invalid", explain(error), code="bad_output") from error
+        return answer
+
+    async def _perform(self, request: Request) -> Reply:
+        run, driver, name = self.run, self.run.driver, self.model.name
+        await budget.reserve_call(driver, name)
+        intent = run.note(prompts.request_sent(driver.run_state, self.key, name, request))
+        if intent is None:
+            raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
+        self.intent, self.started, self.text = intent.seq, time.perf_counter(), []
+        self.tries, self.half = self.tries + 1, None
+        await driver.ledger.save()
+        try:
+            on_chunk = self._chunk if self.stream else None
+            reply: Reply = await driver.services.invoke(
+                "model", name, lambda: self.model.complete(request, on_chunk)
+            )
+        except Exception as error:
+            self._failed(error)
+            raise
+        if self.half:
+            self._show(Chunk(text=fix_surrogates(self.half[1]), kind=self.half[0]))
+        if isinstance(reply, Reply):
+            self.reply = reply = _storable(reply)
+        used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, driver.services.limits)
+        self.usage = used if self.usage is NOTHING_USED else self.usage + used
+        if driver.pool is not None:
+            await driver.pool.spend(used)
+        return reply
+
+    def _chunk(self, chunk: Chunk) -> None:
+        if self.half or not chunk.text.isascii():
+            kind, text = self.half or (chunk.kind, "")
+            if kind != chunk.kind:
+                self._show(Chunk(text=fix_surrogates(text), kind=kind))
+                text = ""
+            text, self.half = text + chunk.text, None
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self.half = text[:-1], (chunk.kind, text[-1])
+            if not text:
+                return
+            chunk = chunk.model_copy(update={"text": fix_surrogates(text)})
+        self._show(chunk)
+
+    def _show(self, chunk: Chunk) -> None:
+        driver = self.run.driver
+        if chunk.kind == "text":
+            self.text.append(chunk.text)
+        if driver.services.watcher.listeners:
+            attempt = self.run.attempt + driver.run_state.resumes + self.tries - 1
+            chunk = chunk.model_copy(update={"run": driver.id, "call": self.key, "attempt": attempt})
+            reader: Any = driver
+            while reader is not None:
+                driver.services.watcher.stream(reader.id, reader.run_state.seq, chunk)
+                reader = reader.above
+
+    def _failed(self, error: Exception) -> None:
+        failure = self.run.to_failed(
+            error, "model", self.model.name, key=self.key, dependency=self.dependency, repeatable=True
+        )
+        attach_failed(error, failure)
+        usage: Usage
+        self.recorded, usage, self.usage = error, self.usage, NOTHING_USED
+        partial = "".join(self.text)[: self.run.driver.services.limits.payload // 8]
+        event = LLMRequestFailed(
+            call=self.key, model=self.model.name, kind=failure.kind, message=fix_surrogates(failure.message),
+            partial=partial, usage=usage, seconds=clock.since(self.started),
+        )  # fmt: skip
+        self.run.note(event, self.intent)

@@ -1,0 +1,233 @@
+"""`run.call`: write the intent, do it, write the result; and never do twice what may not be."""
+
+import contextlib
+import functools
+import json
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from pydantic import JsonValue, PydanticUserError
+from pydantic_core import from_json, to_json
+
+from stateward.engine.core.codec import explain, require_equal
+from stateward.engine.core.errors import Failure, MachineChanged, NotStorable
+from stateward.engine.core.printable import printable_copy
+from stateward.engine.core.vocabulary import (
+    CallEvent,
+    ToolCallFailed,
+    ToolCallRequested,
+    ToolCallSucceeded,
+)
+from stateward.engine.correction.classify import attach_failed, detach_failed, is_from_a_refused_call
+from stateward.engine.loop import clock
+from stateward.engine.loop.cancellation import is_from_clean_up
+from stateward.engine.runtime.activity import thread_marks
+from stateward.engine.runtime.activity.arguments import in_order, show
+from stateward.engine.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.activity.context import RunContext
+
+_UNMARKED = contextlib.nullcontext()
+
+
+async def call(run: "RunContext", function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    while isinstance(function, functools.partial):
+        args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
+        function = function.func
+    tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
+    arguments = tool._bind(args, kwargs)
+    shown = show(run, arguments)
+    shared, key = run.call_key(tool.name, to_json(in_order(shown)).decode())
+    run.in_flight = in_flight = run.in_flight or {}
+    if not _same(in_flight.setdefault(shared, (tool.function, arguments)), (tool.function, arguments)):
+        raise TypeError(
+            f"two different calls of {tool.name!r} are running at once, and both are journalled as "
+            f"{json.dumps(shown)[:200]}, so a replay could not tell them apart. Pass what differs between "
+            "them as an argument that is plain data, a dataclass or a pydantic model."
+        )
+    try:
+        return await _Call(run, tool, key, arguments, shown).make()
+    finally:
+        in_flight.pop(shared, None)
+
+
+def _same(one: object, other: object) -> bool:
+    try:
+        return one == other
+    except Exception:  # arrays, for one, have no single answer
+        return False
+
+
+class _Call:
+    def __init__(
+        self,
+        run: "RunContext",
+        tool: Tool[..., Any],
+        key: str,
+        arguments: dict[str, Any],
+        shown: dict[str, JsonValue],
+    ) -> None:
+        self.run, self.tool, self.key, self.arguments, self.shown = run, tool, key, arguments, shown
+        self.intent: int | None = None
+        self.returned = False
+        self.recorded: Exception | None = None
+        self.started = time.perf_counter()
+
+    async def make(self) -> Any:
+        run, tool = self.run, self.tool
+        known = run.work.calls.get(self.key)
+        if isinstance(known, ToolCallSucceeded):
+            return self._read(known.result)
+        if not tool.repeatable:
+            self._refuse_to_repeat(known)
+            if run.work.before_crash:
+                await self._refuse_if_arguments_drifted()
+        try:
+            result = await run.call_with_hooks(
+                "tool", tool.name, self.arguments, self._perform, self.key,
+                own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable,
+            )  # fmt: skip
+            result = self._succeeded(result)
+        except Exception as error:
+            if error is not self.recorded:
+                self._failed(error)
+            raise
+        finally:
+            run.driver.ledger.seal_as_is()
+        await run.driver.ledger.durable()
+        return result
+
+    async def _perform(self, arguments: dict[str, Any]) -> Any:
+        run, tool = self.run, self.tool
+        if self.intent is not None and not tool.repeatable:  # a hook is trying again
+            known = run.work.calls.get(self.key)
+            if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
+                self._refuse_to_repeat(known)
+        shown = self.shown if arguments is self.arguments else show(run, arguments)
+        intent = run.note(
+            ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
+        )
+        if intent is None or run.is_stale:
+            raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {tool.name} was not called.")
+        self.intent, self.started = intent.seq, time.perf_counter()
+        await run.driver.ledger.save()
+        began = False
+        try:
+            inner, arguments = run.for_call(self.key), tool._revalidated(arguments)
+            began = True
+            is_verified = run.node in run.driver.services.verified and not tool.repeatable
+            with thread_marks.marking(run, run.key, self.key) if is_verified else _UNMARKED:
+                result = await run.driver.services.invoke(
+                    "tool", tool.name, lambda: tool._invoke(inner, arguments)
+                )
+        except Exception as error:
+            detach_failed(error, before=self.started)
+            self._failed(error, began)
+            raise
+        self.returned = True
+        return result
+
+    def _succeeded(self, result: Any) -> Any:
+        """Journal the result, and return it as a replay would."""
+        name = self.tool.name
+        try:
+            adapter = self.tool._result
+            try:
+                text = self._write(result)
+            except ValueError:
+                text = None
+            # A lone surrogate, as in a file name that is not UTF-8, raises; but in a key it becomes U+FFFD.
+            if text is None or b"\xef\xbf\xbd" in text:
+                text = self._write(result := printable_copy(result))
+            limit = self.run.driver.services.limits.payload
+            if len(text) > limit:
+                problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
+                raise Failure(
+                    "exhausted", f"{problem} Return less, or raise Limits(payload=...).", code="payload"
+                )
+            require_equal(result, adapter.validator.validate_json(text)[0], f"the result of {name}")
+            seconds = clock.since(self.started)
+            event = ToolCallSucceeded(call=self.key, name=name, result=from_json(text)[0], seconds=seconds)
+        except (ValueError, PydanticUserError, RecursionError) as error:
+            raise NotStorable(
+                f"{name} returned {type(result).__name__}, which cannot be journalled ({explain(error)[:200]}). "
+                "Return plain data or a pydantic model, and annotate the return type."
+            ) from None
+        self.run.note(event, self.intent)
+        return result
+
+    def _write(self, result: Any) -> bytes:
+        return self.tool._result.serializer.to_json([result], warnings=False, by_alias=True, round_trip=True)
+
+    def _failed(self, error: Exception, began: bool = False) -> None:
+        """Journal the failure. `began` says that it came out of the tool's own code."""
+        run, tool = self.run, self.tool
+        facts = {"key": self.key, "dependency": tool.dependency, "repeatable": tool.repeatable}
+        failure = run.to_failed(error, "tool", tool.name, **facts)
+        kind = failure.kind
+        if self.returned and not tool.repeatable:  # it took effect, whatever went wrong afterwards
+            kind = "soft"
+            if failure.kind in ("transient", "invalid"):
+                failure = failure.model_copy(update={"kind": kind})
+        elif self.intent is not None and not tool.repeatable and is_from_clean_up(error):
+            kind = "unknown"
+            failure = failure.model_copy(update={"kind": kind})
+        elif (
+            began and not tool.repeatable and kind not in ("unknown", "bug") and is_from_a_refused_call(error)
+        ):
+            # The call that it made in turn did nothing, but this one may have, so it must not be corrected.
+            kind, problem = (
+                "unknown",
+                f"{tool.name} had started when a call that it made failed: {failure.message}",
+            )
+            own = {"source": "tool", "name": tool.name, "key": self.key, "dependency": tool.dependency}
+            failure = failure.model_copy(update={"kind": kind, "message": problem, **own})
+        attach_failed(error, failure)
+        self.recorded, seconds = error, clock.since(self.started)
+        event = ToolCallFailed(
+            call=self.key, name=tool.name, kind=kind, message=failure.message, seconds=seconds
+        )
+        run.note(event, self.intent)
+
+    def _read(self, result: JsonValue) -> Any:
+        try:
+            return self.tool._result.validate_json(json.dumps([result]))[0]
+        except ValueError as error:
+            raise MachineChanged(
+                f"the recorded result of {self.tool.name} no longer fits its return type ({explain(error)})."
+            ) from None
+
+    def _refuse_to_repeat(self, known: CallEvent | None) -> None:
+        if isinstance(known, ToolCallFailed):
+            self._raise(Failure(known.kind, known.message), self.key)
+        if known is not None:
+            problem = f"{self.tool.name} was called before, and whether it took effect is not known."
+            self._raise(Failure("unknown", problem), self.key)
+
+    async def _refuse_if_arguments_drifted(self) -> None:
+        """After a crash, a call with a time or a random value in its arguments would look like a new one."""
+        run, name = self.run, self.tool.name
+        for _ in range(4):  # calls made in parallel with this one claim their own records first
+            earlier = {
+                key for key in run.work.before_crash if getattr(run.work.calls.get(key), "name", "") == name
+            }
+            unclaimed = earlier.difference(run.driver.keys_made)
+            if not unclaimed:
+                return
+            await anyio.lowlevel.checkpoint()
+        problem = (
+            f"{name} was called before the crash with other arguments, so this may be the same call again."
+        )
+        self._raise(
+            Failure("unknown", f"{problem} Derive its arguments from events and run.key."), min(unclaimed)
+        )
+
+    def _raise(self, error: Failure, key: str) -> None:
+        attach_failed(
+            error, self.run.to_failed(error, "tool", self.tool.name, key=key, dependency=self.tool.dependency)
+        )
+        self.recorded = error
+        raise error

@@ -1,0 +1,130 @@
+"""Group commit: the first run that is ready yields once, then commits for all that are ready by then.
+
+There is one round of commits at a time, and the queue is first in, first out.
+"""
+
+import contextlib
+from collections import deque
+from collections.abc import Callable
+
+import anyio
+
+from stateward.engine.journal.store import Busy, Store, Write, without_waiting
+from stateward.engine.loop import threads
+from stateward.engine.loop.loops import current_loop
+
+
+class WriteConflict(Exception):
+    """Another writer changed the run first."""
+
+
+class PendingWrite:
+    __slots__ = ("done", "error", "then", "write")
+
+    def __init__(self, write: Write, then: Callable[[Exception | None], None]) -> None:
+        self.write = write
+        self.then = then
+        """Called on the loop, once the write has succeeded or failed."""
+        self.error: Exception | None = None
+        self.done = False
+
+
+class GroupCommitter:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._queue: deque[PendingWrite] = deque()
+        self._written: deque[PendingWrite] = deque()
+        self._round: anyio.Event | None = None
+        self._newest: PendingWrite | None = None
+        self._flushing = False
+        """Whether the queue holds a write that no task will wait for."""
+
+    def add(self, ticket: PendingWrite) -> None:
+        self._queue.append(ticket)
+        self._newest = ticket
+
+    async def wait(self, ticket: PendingWrite) -> None:
+        while not ticket.done:
+            if self._round is not None:
+                await self._round.wait()
+                continue
+            self._round = anyio.Event()
+            try:
+                await anyio.lowlevel.checkpoint()
+            finally:  # others are counting on this round, even if this task is cancelled
+                self._lead()
+
+    async def wait_for_all(self) -> None:
+        """Until every write that has been added so far has succeeded or failed."""
+        if self._newest is not None:
+            await self.wait(self._newest)
+
+    def flush(self) -> None:
+        """Have all that is queued committed, now or in the background. For a task that can no longer wait."""
+        self._flushing = bool(self._queue)
+        if self._flushing and self._round is None:
+            self._round = anyio.Event()
+            self._lead()
+
+    def _lead(self) -> None:
+        try:
+            if not self._store.nonblocking:
+                raise Busy
+            without_waiting(self._commit)  # on the loop: a hop to a thread would double its cost
+        except Busy:
+            self._lead_in_thread()
+        else:
+            self._end_round()
+
+    def _lead_in_thread(self) -> None:
+        """No task waits for the thread, so nothing can cancel the round, not even the end of the loop."""
+        loop, clock_held = current_loop(), contextlib.ExitStack()
+        clock_held.enter_context(threads.real_time(threads.PATIENCE))
+
+        async def end_round() -> None:
+            clock_held.close()
+            self._end_round()
+
+        def commit() -> None:
+            self._commit()
+            while self._flushing and self._queue:
+                self._flushing = False
+                self._commit()
+            loop.call_soon(lambda: loop.spawn(end_round))
+
+        threads.start(commit)
+
+    def _end_round(self) -> None:
+        ended, self._round = self._round, None
+        try:
+            self._announce()
+        finally:
+            if ended is not None:
+                ended.set()
+            if self._flushing:
+                self.flush()
+
+    def _commit(self) -> None:
+        tickets = [self._queue.popleft() for _ in range(len(self._queue))]
+        if not tickets:
+            return
+        try:
+            applied = self._store.commit([ticket.write for ticket in tickets])
+        except Busy:
+            self._queue.extendleft(reversed(tickets))
+            raise
+        except Exception as error:
+            for ticket in tickets:
+                ticket.error = error
+        else:
+            for ticket, held in zip(tickets, applied, strict=True):
+                ticket.error = None if held else WriteConflict()
+        self._written.extend(tickets)
+
+    def _announce(self) -> None:
+        while self._written:
+            ticket = self._written.popleft()
+            ticket.done = True
+            if ticket is self._newest:
+                self._newest = None
+            ticket.then(ticket.error)
