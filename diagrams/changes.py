@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import product
 from typing import Any, Literal, Unpack
 
-from stateward.diagrams import markdown, words
+from stateward.diagrams import labels, markdown
 from stateward.diagrams.formats import FORMATS, Format, Options, draw
 from stateward.diagrams.graph import Graph, Node
 from stateward.diagrams.picture import Picture
@@ -48,7 +48,7 @@ class Diff(Picture):
         counts = Counter[tuple[str, str]]((change.what, change.edit) for change in changes)
         kinds = product(("machine", "state", "row"), EDITS)
         summary = ", ".join(
-            f"{words.count(counts[kind], kind[0])} {kind[1]}" for kind in kinds if counts[kind]
+            f"{labels.count(counts[kind], kind[0])} {kind[1]}" for kind in kinds if counts[kind]
         )
         table.caption += [
             summary or "no change",
@@ -175,7 +175,7 @@ def _states(before: Table, after: Table) -> Iterator[Change]:
 
     for id, state in after.states.items():
         if id not in before.states:
-            yield change(state, "added", (words.kind(state.node), *words.facts(state.node)))
+            yield change(state, "added", (labels.kind(state.node), *labels.facts(state.node)))
             continue
         if details := _differences(fields(before.states[id]), fields(state), skip=[]):
             yield change(state, "changed", details)
@@ -205,7 +205,7 @@ def _rows(before: Table, after: Table) -> Iterator[Change]:
         row.mark = Mark(edit, details or (edit,), 0.3)
         if edit != "changed":
             place = f"to {row.edge['target']}" if row.target else row.edge["action"]
-            details = (place, *words.terms(row.edge))
+            details = (place, *labels.terms(row.edge))
         source = after.states[row.source]
         return Change(
             edit=edit,

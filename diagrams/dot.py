@@ -11,8 +11,8 @@ from typing import Any
 
 import graphviz
 
+from stateward.diagrams.happy_path import depths, lanes, spine
 from stateward.diagrams.scene import Arrow, Box, Line, Scene
-from stateward.diagrams.spine import depths, lanes, spine
 from stateward.diagrams.styles import Style, arrow_style, box_style
 from stateward.diagrams.table import Table
 from stateward.diagrams.themes import FONT

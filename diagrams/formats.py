@@ -96,8 +96,8 @@ def _scene(table: Table, options: Options) -> Scene:
 
 def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None) -> str:
     """With `options`, in the order that is best for the bare machine, so that all its pictures look alike."""
-    from stateward.diagrams.arrangement import best_order  # the graphviz package is slow to import
     from stateward.diagrams.dot import write_dot
+    from stateward.diagrams.layout_search import best_order  # the graphviz package is slow to import
 
     order = 0
     if options is not None:

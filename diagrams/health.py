@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from stateward.diagrams import svg, words
+from stateward.diagrams import labels, svg
 from stateward.diagrams.formats import Format, Options
 from stateward.diagrams.picture import Picture
 from stateward.diagrams.themes import Theme, ThemeName, theme_named
@@ -120,15 +120,15 @@ def _panel(name: str, one: _Dependency, axis: _Axis, theme: Theme) -> Iterator[s
     floor = top + _LATENCY
     timed = [seconds for _, _, seconds in one.calls if seconds is not None]
     spans = [(opened, axis.end if closed is None else closed) for opened, closed in one.outages]
-    facts = [words.count(len(one.calls), "call")]
+    facts = [labels.count(len(one.calls), "call")]
     if one.calls:
-        facts.append(f"{words.share(sum(ok for _, ok, _ in one.calls), len(one.calls))} ok")
+        facts.append(f"{labels.share(sum(ok for _, ok, _ in one.calls), len(one.calls))} ok")
     if timed:
-        facts.append(f"median {words.duration(statistics.median(timed))}")
+        facts.append(f"median {labels.duration(statistics.median(timed))}")
     if spans:
         still = " so far" * any(closed is None for _, closed in one.outages)
-        facts.append(f"breaker open {words.duration(sum(end - start for start, end in spans))}{still}")
-    yield svg.text(_LEFT, 22, words.clip(name, 30), theme.ink, 13, bold=True)
+        facts.append(f"breaker open {labels.duration(sum(end - start for start, end in spans))}{still}")
+    yield svg.text(_LEFT, 22, labels.clip(name, 30), theme.ink, 13, bold=True)
     yield svg.text(_LEFT + _WIDTH, 22, " · ".join(facts), theme.muted, 10, anchor="end")
 
     for start, end in spans:
@@ -138,7 +138,7 @@ def _panel(name: str, one: _Dependency, axis: _Axis, theme: Theme) -> Iterator[s
     grid += f"M{_LEFT},{top}h{_WIDTH}M{_LEFT},{floor}h{_WIDTH}"
     yield f'<path d="{grid}" stroke="{theme.rule}" stroke-width="0.6"/>'
     ceiling = max(timed, default=0) or 1
-    scale = [(top + 4, words.duration(ceiling)), (floor + 2, "0")] if timed else []
+    scale = [(top + 4, labels.duration(ceiling)), (floor + 2, "0")] if timed else []
     for y, label in [*scale, (floor + 19, "calls")]:
         yield svg.text(_LEFT - 8, y, label, theme.muted, 10, anchor="end")
 

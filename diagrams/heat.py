@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Literal, Unpack
 
-from stateward.diagrams import words
+from stateward.diagrams import labels
 from stateward.diagrams.formats import FORMATS, Options, draw
 from stateward.diagrams.graph import Graph, Step
 from stateward.diagrams.path import MOVES, failure, read, strays
@@ -60,22 +60,22 @@ def heat_map(
     most = max(measure.values(), default=0)
     for id, entry in table.states.items():
         if visits[id]:
-            notes = [words.count(visits[id], "visit")]
+            notes = [labels.count(visits[id], "visit")]
             if failures[id]:
                 notes.append(
-                    f"{words.count(failures[id], 'failure')} ({words.share(failures[id], visits[id])})"
+                    f"{labels.count(failures[id], 'failure')} ({labels.share(failures[id], visits[id])})"
                 )
             if stays[id]:
-                notes.append(f"median {words.duration(statistics.median(stays[id]))}")
+                notes.append(f"median {labels.duration(statistics.median(stays[id]))}")
             entry.mark = Mark("plain", tuple(notes), measure[id] / (most or 1))
     busiest = max(taken.values(), default=1)
     for line in table.rows:
         if number := taken[line.id]:
             tone: Literal["failing", "taken"] = "failing" if failed[line.id] == number else "taken"
-            line.mark = Mark(tone, (words.count(number, "time"),), math.sqrt(number / busiest))
+            line.mark = Mark(tone, (labels.count(number, "time"),), math.sqrt(number / busiest))
 
-    summary = words.count(runs, "run")
-    peak = words.duration(most) if by == "time" else f"{most:,}"
+    summary = labels.count(runs, "run")
+    peak = labels.duration(most) if by == "time" else f"{most:,}"
     table.caption += [f"{summary}; a thicker arrow is taken more often, and a red one on failure"]
     table.caption += [f"states are shaded by {_SHADES[by]}, from none to {peak}", *strays(table, taken)]
     table.fade = table.heat = True

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from stateward.diagrams import words
+from stateward.diagrams import labels
 from stateward.diagrams.graph import Edge, Graph
 
 
 def code(text: str) -> str:
     """A code span, in which GitHub makes no link, mention or emoji of a name."""
     spans = []
-    for line in words.visible(text).split("\n"):
+    for line in labels.visible(text).split("\n"):
         fence = "`" * (1 + max(map(len, re.findall("`+", line)), default=0))
         space = " " * bool(line.strip(" ") and (line[0] in "` " or line[-1] in "` "))
         spans.append(f"{fence}{space}{line}{space}{fence}" if line else "")
@@ -18,7 +18,7 @@ def code(text: str) -> str:
 
 
 def prose(text: str) -> str:
-    text = re.sub(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", words.visible(text))
+    text = re.sub(r"[\\`*\[\]<>&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", labels.visible(text))
     return text.replace("\n", "<br>")
 
 
@@ -39,7 +39,7 @@ def write_markdown(graph: Graph, level: int = 2) -> str:
             code(edge["source"]),
             code(edge["label"]),
             destination(edge),
-            ", ".join(words.terms(edge) + ["recovery"] * edge["recovery"]),
+            ", ".join(labels.terms(edge) + ["recovery"] * edge["recovery"]),
         ]
         for edge in graph["rows"]
     ]
@@ -48,9 +48,9 @@ def write_markdown(graph: Graph, level: int = 2) -> str:
         notes = [prose(text) for text in [" ".join(node["doc"].split("\n\n")[0].split())] if text]
         notes += [f"in {code(name)}" for name in [node["parent"]] if name is not None]
         notes += [f"starts in {code(name)}" for name in [node["initial"]] if name is not None]
-        notes += map(prose, words.facts(node))
-        states.append([code(node["name"]), words.kind(node), "<br>".join(notes)])
-    intro = "; ".join([f"Starts in {code(graph['initial'])}", *map(prose, words.machine_facts(graph))])
+        notes += map(prose, labels.facts(node))
+        states.append([code(node["name"]), labels.kind(node), "<br>".join(notes)])
+    intro = "; ".join([f"Starts in {code(graph['initial'])}", *map(prose, labels.machine_facts(graph))])
     parts = [
         f"{'#' * min(level, 6)} {code(graph['name'])}",
         f"{intro}. Rows are tried in this order, a state's before its group's.",

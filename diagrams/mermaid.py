@@ -5,8 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
+from stateward.diagrams.happy_path import spine
 from stateward.diagrams.scene import Line, Scene
-from stateward.diagrams.spine import spine
 from stateward.diagrams.styles import Style, arrow_style, box_style
 from stateward.diagrams.table import Table
 

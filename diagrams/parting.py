@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Literal, Unpack
 
-from stateward.diagrams import svg, words
+from stateward.diagrams import labels, svg
 from stateward.diagrams.formats import Format, Options, drawing
 from stateward.diagrams.graph import Graph, Step
 from stateward.diagrams.path import failure, mark_path, read
@@ -35,7 +35,7 @@ def compare(
     else:
         last = runs[0][shared - 1]
         place = last["source"] if last["target"] is None else last["target"]
-        when = f"after {words.count(shared - 1, 'step')} together" if shared > 1 else "at their first step"
+        when = f"after {labels.count(shared - 1, 'step')} together" if shared > 1 else "at their first step"
         summary = f"The runs part in {place}, {when}"
 
     sides: list[tuple[Table, list[Step], Literal["first", "second"]]] = [
@@ -51,7 +51,7 @@ def compare(
         pictures = [drawing(table, options) for table, _, _ in sides]
         column = max(_NARROWEST, *(picture.width for picture in pictures))
         top = 44 + max(picture.height for picture in pictures)
-        parts = [svg.text(18, 30, words.clip(summary, int(column / 4.6)), theme.ink, 15, bold=True)]
+        parts = [svg.text(18, 30, labels.clip(summary, int(column / 4.6)), theme.ink, 15, bold=True)]
         bottom = top
         for side, (picture, (_, steps, tone)) in enumerate(zip(pictures, sides, strict=True)):
             listing = list(_listing(steps, shared, column, theme.paints[tone].line, theme))
@@ -76,12 +76,12 @@ def _listing(steps: list[Step], shared: int, width: float, colour: str, theme: T
         why = [
             step["row"] or step["type"],
             failure(step),
-            f"at {words.duration(step['time'] - steps[0]['time'])}",
+            f"at {labels.duration(step['time'] - steps[0]['time'])}",
         ]
         yield (
             svg.text(18, 0, str(number), colour, 11, bold=True, anchor="end")
-            + svg.text(28, 0, words.clip(what, room - 6), theme.ink, 11, bold=True)
-            + svg.text(28, 13, words.clip(" · ".join(filter(None, why)), room + 6), theme.muted, 10)
+            + svg.text(28, 0, labels.clip(what, room - 6), theme.ink, 11, bold=True)
+            + svg.text(28, 13, labels.clip(" · ".join(filter(None, why)), room + 6), theme.muted, 10)
         )
     left = len(steps) - shared
     if left == 0 or left > _LISTED:

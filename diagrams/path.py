@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from stateward.diagrams import words
+from stateward.diagrams import labels
 from stateward.diagrams.graph import Step
 from stateward.diagrams.table import Mark, Table, Tone, locate
 
@@ -16,7 +16,7 @@ def read(trace: Iterable[Step]) -> list[Step]:
     for step in steps:
         if not isinstance(step, Mapping) or not step.keys() >= Step.__required_keys__:
             raise TypeError(
-                f"A trace is a list of records as dicts, and this one holds {words.clip(repr(step), 40)}. "
+                f"A trace is a list of records as dicts, and this one holds {labels.clip(repr(step), 40)}. "
                 "Pass [record.to_dict() for record in outcome.records]."
             )
     return [step for step in steps if step["kind"] not in ("note", "late")]
@@ -49,15 +49,15 @@ def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shar
     visits = Counter(place.state for step, place in zip(steps, places, strict=True) if step["kind"] in MOVES)
     last = steps[-1]
     for id, state in table.states.items():
-        notes = (words.count(visits[id], "visit"),) if visits[id] > 1 else ()
+        notes = (labels.count(visits[id], "visit"),) if visits[id] > 1 else ()
         if id == places[-1].state:
             here = "ended here" if state.node["kind"] == "final" else "now here"
             halted = Mark("halted", (*notes, f"ended here: {last['type']}"))
             state.mark = halted if last["kind"] == "end" else Mark("now", (*notes, here))
         elif visits[id]:
             state.mark = Mark(tone if id in own else "shared", notes)
-    total = words.count(sum(map(len, turns.values())), "step")
-    table.caption.append(f"run {last['run']}: {total} in {words.duration(last['time'] - steps[0]['time'])}")
+    total = labels.count(sum(map(len, turns.values())), "step")
+    table.caption.append(f"run {last['run']}: {total} in {labels.duration(last['time'] - steps[0]['time'])}")
     table.caption += strays(table, turns)
     table.fade = True
 
@@ -71,4 +71,4 @@ def order(numbers: list[int]) -> str:
 def strays(table: Table, taken: Iterable[str]) -> list[str]:
     """A caption for a run of another version of the machine, whose path would otherwise just have gaps."""
     lost = set(taken) - {row.id for row in table.rows}
-    return [f"not drawn: {words.count(len(lost), 'row')} taken that this table lacks"] if lost else []
+    return [f"not drawn: {labels.count(len(lost), 'row')} taken that this table lacks"] if lost else []

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from stateward.diagrams import words
+from stateward.diagrams import labels
 from stateward.diagrams.table import EDITS, Mark, Row, State, Table, Tone, state_id
 from stateward.diagrams.themes import Theme
 
@@ -69,7 +69,7 @@ class Scene:
 
     def heading(self) -> list[Line]:
         graph = self.table.graph
-        under = [*words.machine_facts(graph), *self.table.caption]
+        under = [*labels.machine_facts(graph), *self.table.caption]
         return _lines([graph["name"]], "name", 60) + _lines(under, "detail", 80)
 
     def members(self, cluster: str | None) -> list[Box]:
@@ -125,7 +125,7 @@ def compose(
         box.starts = [shown(id) for id in box.starts]
         if box.id in closed:
             held = sum(box.id in table.holders(id) for id in table.states)
-            box.lines.append(Line(f"{words.count(held, 'state')} inside", "detail"))
+            box.lines.append(Line(f"{labels.count(held, 'state')} inside", "detail"))
 
     bundles: dict[tuple[str, str, str | None], list[Row]] = defaultdict(list)
     buried: dict[str, list[Row]] = defaultdict(list)
@@ -203,7 +203,7 @@ def _lines(
     width: int,
     tone: Tone | None = None,
 ) -> list[Line]:
-    return [Line(line, style, tone) for text in texts for line in words.wrap(text, width)]
+    return [Line(line, style, tone) for text in texts for line in labels.wrap(text, width)]
 
 
 def _notes(mark: Mark | None) -> list[Line]:
@@ -211,7 +211,7 @@ def _notes(mark: Mark | None) -> list[Line]:
 
 
 def _box(state: State, closed: bool) -> Box:
-    lines = _lines([state.name], "name", 32) + _lines(words.facts(state.node, 6), "detail", 40)
+    lines = _lines([state.name], "name", 32) + _lines(labels.facts(state.node, 6), "detail", 40)
     starts = [] if closed else state.starts
     return Box(
         state.id, look(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
@@ -243,12 +243,12 @@ def _bury(box: Box, rows: list[Row]) -> None:
     box.classes += [row.id for row in rows]
     if edited := {row.id for row in rows if row.mark and row.mark.tone in EDITS}:
         own = box.mark or Mark("changed")
-        box.mark = Mark(own.tone, (*own.notes, f"{words.count(len(edited), 'row')} changed"))
+        box.mark = Mark(own.tone, (*own.notes, f"{labels.count(len(edited), 'row')} changed"))
 
 
 def _list_in_box(box: Box, row: Row) -> None:
     verb = "stays on" if row.edge["action"] == "stay" else "defers"
-    text = ", ".join([f"{verb} {words.label(row.edge)}", *words.terms(row.edge)])
+    text = ", ".join([f"{verb} {labels.label(row.edge)}", *labels.terms(row.edge)])
     comes_with_it = box.mark is not None and box.mark.tone in ("added", "removed")
     box.lines += _lines([text], "detail", 44) + ([] if comes_with_it else _notes(row.mark))
     box.classes.append(row.id)
@@ -268,7 +268,7 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
     lines: list[Line] = []
     plain = {row.edge["label"] for row in rows if row.source == source}
     for row in rows:
-        extras = words.terms(row.edge)
+        extras = labels.terms(row.edge)
         if row.source != source:
             if row.edge["label"] in plain and row.mark is None:
                 continue
@@ -276,7 +276,7 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
         if row.target is not None and row.target != target:
             extras.insert(0, f"to {table.states[row.target].name}")
         lines += (
-            _label("or " * bool(lines) + words.label(row.edge))
+            _label("or " * bool(lines) + labels.label(row.edge))
             + _lines((_PER.sub("\n", extra) for extra in extras), "detail", 26)
             + _notes(row.mark)
         )

@@ -10,7 +10,7 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from stateward.diagrams import words
+from stateward.diagrams import labels
 from stateward.diagrams.layout import run_graphviz
 from stateward.diagrams.scene import Scene
 from stateward.diagrams.themes import FONT, Theme
@@ -18,7 +18,7 @@ from stateward.diagrams.themes import FONT, Theme
 _PAD = 18
 _SCALE = 1.15
 
-# Some versions double a backslash in JSON. This is as wide as one, and `words.visible` keeps it from names.
+# Some versions double a backslash in JSON. This is as wide as one, and `labels.visible` keeps it from names.
 _BACKSLASH = "/\u206f"
 
 
@@ -29,7 +29,7 @@ class Drawing(NamedTuple):
 
 
 def escape(text: str) -> str:
-    return html.escape(words.visible(text))
+    return html.escape(labels.visible(text))
 
 
 def text(

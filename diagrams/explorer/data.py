@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypedDict
 
-from stateward.diagrams import words
-from stateward.diagrams.arrangement import best_order
+from stateward.diagrams import labels
 from stateward.diagrams.dot import write_dot
 from stateward.diagrams.graph import Graph, RunData, Step
+from stateward.diagrams.layout_search import best_order
 from stateward.diagrams.scene import compose, look
 from stateward.diagrams.svg import frame, lay_out
 from stateward.diagrams.table import tabulate
@@ -74,7 +74,7 @@ def _machine(source: str) -> _Machine:
             if not state.within
         ],
         "rows": [
-            {**row.edge, "id": row.id, "terms": words.terms(row.edge)}
+            {**row.edge, "id": row.id, "terms": labels.terms(row.edge)}
             for row in table.rows
             if not table.states[row.source].within
         ],

@@ -5,7 +5,7 @@ import shlex
 from datetime import datetime
 from typing import Any
 
-from stateward.diagrams.words import count as count
+from stateward.diagrams.labels import count as count
 from stateward.engine.cli.terminal import one_line
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Timeout

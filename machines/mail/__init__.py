@@ -1,6 +1,6 @@
 """The events and `deps` of `stateward.machines.inbox`, which answers a freelance writer's mail."""
 
-from stateward.machines.mail.desk import Desk
+from stateward.machines.mail.deps import Desk
 from stateward.machines.mail.events import (
     Drafted,
     Edit,

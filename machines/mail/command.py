@@ -10,7 +10,7 @@ from stateward import engine
 from stateward.engine import App, BadInput, Failed, Input, Outcome, StatewardError
 from stateward.machines.durations import seconds
 from stateward.machines.mail import watching
-from stateward.machines.mail.desk import Desk
+from stateward.machines.mail.deps import Desk
 from stateward.machines.mail.events import Drafted, MailReceived, ReplySent, ReplyWritten, Skipped
 from stateward.machines.mail.files import read_mail
 from stateward.machines.mail.machine import inbox

@@ -16,8 +16,8 @@ from stateward.engine import (
 from stateward.engine.correction import page
 from stateward.machines.mail import drafting, reply, servers
 from stateward.machines.mail.articles import Hit
-from stateward.machines.mail.desk import Desk
-from stateward.machines.mail.diary import spoken
+from stateward.machines.mail.calendar import spoken
+from stateward.machines.mail.deps import Desk
 from stateward.machines.mail.events import (
     Accepted,
     Drafted,

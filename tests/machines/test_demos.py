@@ -3,7 +3,7 @@
 from importlib import metadata
 
 from stateward.engine import Outcome
-from tests.machines.mail.letters import text_of
+from tests.machines.mail.messages import text_of
 
 
 def play(name, folder):

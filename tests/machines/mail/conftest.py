@@ -17,7 +17,7 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from tests.machines.mail.letters import PASSWORD
+from tests.machines.mail.messages import PASSWORD
 from tests.support.loopback import free_port
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from stateward.machines.mail.articles import Articles, Hit
-from tests.machines.mail.letters import SAMPLES
+from tests.machines.mail.messages import SAMPLES
 
 
 def titles(articles, query):

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.machines.mail.letters import ROBIN, SAMPLES, opened, raw, text_of
+from tests.machines.mail.messages import ROBIN, SAMPLES, opened, raw, text_of
 from tests.support.cli import PROGRAM, started, stateward
 
 pytestmark = pytest.mark.usefixtures("folder")

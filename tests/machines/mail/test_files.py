@@ -4,7 +4,7 @@ import pytest
 
 from stateward.engine import BadInput
 from stateward.machines.mail import read_mail
-from tests.machines.mail.letters import mail, raw
+from tests.machines.mail.messages import mail, raw
 
 BODY = "Café?\n\nFrom Monday at 10:30 I am free."
 SAVED = {

@@ -12,7 +12,7 @@ from stateward.engine import Agent, Approve, EventRefused, Failure, Reject, Retr
 from stateward.engine.testing import ScriptedModel, VirtualClock
 from stateward.machines import inbox
 from stateward.machines.mail import Desk, Edit, MailReceived, MarkSent, TryAgain
-from tests.machines.mail.letters import (
+from tests.machines.mail.messages import (
     PASSWORD,
     ROBIN,
     SAMPLES,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from stateward.machines.mail.message import Mail, NotMail, Person, parse_mail
 from stateward.machines.mail.reply import compose
-from tests.machines.mail.letters import ROBIN, mail, opened, raw
+from tests.machines.mail.messages import ROBIN, mail, opened, raw
 
 TEXT = "Olá Zoë, the café pays £300."
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from stateward.machines.mail.reply import compose
-from tests.machines.mail.letters import ROBIN, mail, opened, text_of
+from tests.machines.mail.messages import ROBIN, mail, opened, text_of
 
 
 def answer(asked, text="Yes."):

@@ -5,7 +5,7 @@ from imapclient import IMAPClient
 
 from stateward.engine import Failure, StatewardError
 from stateward.machines.mail.servers import Mailbox, Server, send
-from tests.machines.mail.letters import PASSWORD, mail, raw
+from tests.machines.mail.messages import PASSWORD, mail, raw
 
 MESSAGE = b"Subject: Hi\r\n\r\n.\r\nStill here\r\n"
 

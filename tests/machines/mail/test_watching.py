@@ -9,7 +9,7 @@ from stateward.machines import inbox
 from stateward.machines.mail import Desk, watch
 from stateward.machines.mail.servers import Mailbox
 from stateward.machines.mail.watching import Folder
-from tests.machines.mail.letters import PASSWORD, ROBIN, mail, opened, raw
+from tests.machines.mail.messages import PASSWORD, ROBIN, mail, opened, raw
 from tests.support.kit import eventually
 
 

@@ -4,8 +4,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from icalendar import Calendar
 
-from stateward.machines.mail.diary import busy_times, invitation, is_free, openings
-from tests.machines.mail.letters import ROBIN, calendar_file, mail
+from stateward.machines.mail.calendar import busy_times, invitation, is_free, openings
+from tests.machines.mail.messages import ROBIN, calendar_file, mail
 
 BERLIN = ZoneInfo("Europe/Berlin")
 FRIDAY = datetime(2026, 3, 27, 12, tzinfo=BERLIN)  # the clocks go forward that weekend

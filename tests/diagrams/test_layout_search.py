@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 
 import pytest
 
-from stateward.diagrams import arrangement, to_svg
+from stateward.diagrams import layout_search, to_svg
 from stateward.engine.testing import ScriptedModel
 from stateward.machines import assistant
 from tests.diagrams.graphs import pipeline
@@ -37,7 +37,7 @@ def chat():
 def test_trying_several_orders_leaves_fewer_crossings_than_the_first(monkeypatch):
     machine = assistant(ScriptedModel(), fallback=ScriptedModel())
     chosen = crossings(machine.to_svg())
-    monkeypatch.setattr(arrangement, "_EFFORT", 0)
+    monkeypatch.setattr(layout_search, "_EFFORT", 0)
     assert chosen < crossings(machine.to_svg())
 
 
@@ -61,8 +61,10 @@ def test_a_state_that_signposts_stand_for_lies_below_the_last_state_that_leads_t
 
 
 def test_threads_that_draw_one_machine_share_one_search(monkeypatch):
-    searches, search = [], arrangement.run_graphviz
-    monkeypatch.setattr(arrangement, "run_graphviz", lambda *given: searches.append(given) or search(*given))
+    searches, search = [], layout_search.run_graphviz
+    monkeypatch.setattr(
+        layout_search, "run_graphviz", lambda *given: searches.append(given) or search(*given)
+    )
     machine = pipeline(2)
     machine["states"][0]["tools"] = ["drawn by no other test"]
     with ThreadPoolExecutor(2) as pool:

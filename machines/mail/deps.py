@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from stateward import engine
 from stateward.engine import Failure, Model, StatewardError
 from stateward.engine.correction import Notifier, notifier
-from stateward.machines.mail import diary
+from stateward.machines.mail import calendar
 from stateward.machines.mail.articles import Articles, Hit
 from stateward.machines.mail.message import Mail, Person, people
 from stateward.machines.mail.outbox import Outbox, write_once
@@ -87,11 +87,13 @@ class Desk:
         with self._booking:
             self._release(mail)
             for file in self._outbox.invitations():
-                busy += diary.held(file.read_bytes())
-            start = next((s for s in diary.openings(now, self._hours, wish) if diary.is_free(s, busy)), None)
+                busy += calendar.held(file.read_bytes())
+            start = next(
+                (s for s in calendar.openings(now, self._hours, wish) if calendar.is_free(s, busy)), None
+            )
             if start is None:
-                raise Failure("permanent", f"the calendar is full for {diary.HORIZON.days} days")
-            invitation = diary.invitation(mail, self._writer_of(mail), start, now)
+                raise Failure("permanent", f"the calendar is full for {calendar.HORIZON.days} days")
+            invitation = calendar.invitation(mail, self._writer_of(mail), start, now)
             write_once(self._outbox.invitation(mail), invitation)
         return start, invitation
 
@@ -103,16 +105,16 @@ class Desk:
     def _suggestions(self, now: datetime, wish: datetime | None) -> list[datetime]:
         """Three working times on different days, with no look at the calendar."""
         first_of_day: dict[object, datetime] = {}
-        for start in diary.openings(now, self._hours, wish):
+        for start in calendar.openings(now, self._hours, wish):
             first_of_day.setdefault(start.date(), start)
         return list(islice(first_of_day.values(), 3))
 
-    def _calendar_times(self, now: datetime) -> list[diary.Span]:
+    def _calendar_times(self, now: datetime) -> list[calendar.Span]:
         if self._calendar is None:
             return []
         # A calendar's URL is its password, so no message repeats it or an error that might.
         try:
-            return diary.busy_times(_fetch(self._calendar), now)
+            return calendar.busy_times(_fetch(self._calendar), now)
         except HTTPError as error:
             error.close()
             passing = error.code in (408, 429) or error.code >= 500
