@@ -1,4 +1,4 @@
-"""Every benchmark in turn: `uv run --all-groups python -m tests.benchmarks [NAME ...]`."""
+"""Every benchmark in turn: `uv run --all-groups python -m tests.benchmarks [--quick] [NAME ...]`."""
 
 import pkgutil
 import subprocess
@@ -10,7 +10,7 @@ names = sys.argv[1:] or [
 ]
 failed = []
 for name in names:
-    print(f"\n== {name}", flush=True)
+    print(f"\n== {name}")
     if subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}"]).returncode:
         failed.append(name)
 sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

@@ -18,6 +18,7 @@ from pathlib import Path
 import anyio
 
 from stateward.engine import Agent, Machine, State, fold
+from tests.benchmarks import progress, scaled
 from tests.support import kills, postgres
 from tests.support.kit import Go, Note
 
@@ -55,19 +56,22 @@ def storage(folder):
     chat = State("chat")
     machine = Machine("chat", chat.on(Note).stay(), initial=chat, tolerate=["dead end"])
     sizes = []
-    for count in (2_000, 20_000):
+    for count in scaled((2_000, 20_000), (200, 2_000)):
+        progress(f"storing {count:,} messages")
         with Agent(machine, store=folder / f"{count}.db") as agent:
             for n in range(count):
                 agent.send("r", Note(text=f"{n:08}" * 128), start=True)
         sizes.append((folder / f"{count}.db").stat().st_size)
         print(f"{count:,} messages of 1 KB: {sizes[-1] / 1e6:.2f} MB")
-    print(f"ratio {sizes[1] / sizes[0]:.2f} (targets: at most 4 MB, and a ratio of at most 11)")
+    print(f"ratio {sizes[1] / sizes[0]:.2f} (targets: at most 4 MB for 2,000, and a ratio of at most 11)")
 
 
 def resuming(folder):
     """A new agent sends one event to a stored monitor. The two sizes take turns."""
-    seconds = {10_000: [], 1_000_000: []}
+    few, many = scaled((10_000, 1_000_000), (2_000, 20_000))
+    seconds = {few: [], many: []}
     for count in seconds:
+        progress(f"feeding a monitor {count:,} events")
         anyio.run(feed, folder / f"{count}.db", (Go(n=1) for _ in range(count)), 250)
     for _ in range(15):
         for count, taken in seconds.items():
@@ -78,13 +82,14 @@ def resuming(folder):
             assert answers == [(count, True)]
     small, large = (statistics.median(taken) for taken in seconds.values())
     print(
-        f"resuming: {small * 1e3:.0f} ms at 10,000 events, {large * 1e3:.0f} ms at 1,000,000: {large / small:.2f}x"
+        f"resuming: {small * 1e3:.0f} ms at {few:,} events, {large * 1e3:.0f} ms at {many:,}: {large / small:.2f}x"
     )
 
 
 def killing(count, seed, on_postgres):
     """If it finds a fault it keeps its folder, with the store or a dump of it."""
     folder, started, found = Path(tempfile.mkdtemp(prefix="stateward-kills-")), time.monotonic(), None
+    progress(f"making {count:,} kills")
     with postgres.Server() if on_postgres else contextlib.nullcontext() as server:
         try:
             found = kills.run(folder, count, seed, *([server.url()] if server else []))
@@ -104,7 +109,7 @@ def main():
     costs, stores = {"storage": storage, "monitor": resuming}, {"kills": False, "postgres-kills": True}
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", help=f"of {', '.join([*costs, *stores])}; by default all")
-    parser.add_argument("--kills", type=int, default=1_000)
+    parser.add_argument("--kills", type=int, default=scaled(1_000, 10))
     parser.add_argument("--seed", type=int, default=7)
     options, failed = parser.parse_args(), []
     for name in options.parts or [*costs, *stores]:

@@ -6,6 +6,7 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
+from tests.benchmarks import progress, scaled
 from tests.diagrams.browser import browser_page
 from tests.support.explored import long_talk
 
@@ -13,6 +14,7 @@ DRAWN = "new Promise((done) => requestAnimationFrame(() => setTimeout(done)))"
 
 
 def measure(browser, rounds, file):
+    progress(f"a conversation of {rounds:,} rounds")
     outcome = long_talk(rounds)
     started = time.process_time()
     file.write_text(outcome.to_html(), encoding="utf-8")
@@ -30,7 +32,7 @@ def measure(browser, rounds, file):
 
     page.goto(file.as_uri())
     times = [busy()]
-    for _ in range(60):
+    for _ in range(scaled(60, 20)):
         page.keyboard.press("ArrowLeft")
         times.append(busy())
     step = statistics.median(after - before for before, after in pairwise(times))

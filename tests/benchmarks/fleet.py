@@ -12,9 +12,10 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from stateward.engine import Archive
+from tests.benchmarks import progress, scaled
 from tests.support.cli import PROGRAM
 
-DEVICES = 200
+DEVICES, READINGS = 200, scaled(100_000, 5_000)
 
 
 def write(path, count):
@@ -38,7 +39,7 @@ def bare_commits_a_second(path, count=2_000):
     return count / seconds
 
 
-def main(count=100_000, jobs=DEVICES):
+def main(count=READINGS, jobs=DEVICES):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write(folder / "readings.csv", count)
@@ -46,6 +47,7 @@ def main(count=100_000, jobs=DEVICES):
         words = [*PROGRAM, "run", "fleet", "readings.csv", "--quiet", "--jobs", str(jobs)]
         no_webhooks = {key: value for key, value in os.environ.items() if not key.startswith("STATEWARD_")}
         for label in ("first time", "again"):
+            progress(f"{count:,} readings, {label}")
             started, used = time.perf_counter(), sum(os.times()[2:4])
             done = subprocess.run(words, cwd=folder, env=no_webhooks, capture_output=True, text=True)
             seconds, cpu = time.perf_counter() - started, sum(os.times()[2:4]) - used

@@ -6,10 +6,11 @@ import trio
 
 from stateward.engine import Agent, Call, hook, tool
 from stateward.engine.hooks.chain import resolve_hooks, run_chain
+from tests.benchmarks import scaled
 from tests.support.kit import Go, Ok, single
 
-CALLS = 2_000
-ROUNDS = 9
+CALLS = scaled(2_000, 500)
+ROUNDS = scaled(9, 3)
 
 
 async def add(a: int, b: int) -> int:
@@ -63,15 +64,13 @@ async def measure():
             for part in ("before", "after", "wrap")
         },
     }
-    rounds = [{name: await per_call(*case) for name, case in cases.items()} for _ in range(ROUNDS)]
-    return {name: min(each[name] for each in rounds) for name in cases}
-
-
-def main():
-    best = trio.run(measure)
-    for name, microseconds in best.items():
-        print(f"{name:40} {microseconds:7.1f} µs {microseconds / best['run.call(function)']:6.2f}")
+    best = dict.fromkeys(cases, float("inf"))
+    for number in range(1, ROUNDS + 1):
+        for name, case in cases.items():
+            best[name] = min(best[name], await per_call(*case))
+            if number == ROUNDS:
+                print(f"{name:40} {best[name]:7.1f} µs {best[name] / best['run.call(function)']:6.2f}")
 
 
 if __name__ == "__main__":
-    main()
+    trio.run(measure)

@@ -20,8 +20,10 @@ import anyio
 
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.models import names
+from tests.benchmarks import progress, scaled
 
-FEW, MANY, MOST, CALLS, ROUNDS, TARGET = 10, 1000, 10_000, 2000, 5, 0.7
+FEW, MANY, TARGET = 10, 1000, 0.7
+MOST, CALLS, ROUNDS = scaled((10_000, 2000, 5), (2000, 1000, 1))
 BODY = json.dumps({"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}).encode()
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
     len(BODY),
@@ -49,6 +51,7 @@ async def serve():
 
 
 async def rate(url, at_once, connection):
+    progress(f"{at_once:,} calls at once, connection: {connection}")
     model = names.model(f"openai:{at_once}", base_url=url, api_key="", timeout=60)
     request = Request(messages=[Message(role="user", content="Hi")], headers={"connection": connection})
 
@@ -77,8 +80,7 @@ def compare(url, loop, connection):
     most = anyio.run(rate, url, MOST, connection, backend=loop)
     print(
         f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {ratio:.2f}; "
-        f"{most:.0f} at {MOST}",
-        flush=True,
+        f"{most:.0f} at {MOST}"
     )
     return ratio
 
@@ -86,7 +88,7 @@ def compare(url, loop, connection):
 def main():
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, MOST + MANY), hard))
-    with subprocess.Popen([sys.executable, __file__, "serve"], stdout=subprocess.PIPE) as server:
+    with subprocess.Popen([sys.executable, "-m", __spec__.name, "serve"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
             ratios = [

@@ -14,6 +14,8 @@ import sys
 import time
 from pathlib import Path
 
+from tests.benchmarks import progress
+
 ROOT = Path(__file__).parents[2]
 SMALL, LARGE, WORST = 1_000, 16_000, 80
 ANCHORED = ("match", "fullmatch")
@@ -76,6 +78,7 @@ def seconds(pattern, how, start, piece, size, repeats):
 def main():
     found, slow = list(patterns()), 0
     for where, pattern, how in found:
+        progress(where)
         for start, piece in inputs(pattern):
             if seconds(pattern, how, start, piece, SMALL, 1) < 0.0003:
                 continue

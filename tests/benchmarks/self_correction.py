@@ -18,6 +18,7 @@ from stateward.engine import Agent, Event, Final, Machine, state
 from stateward.engine.correction import Breaker, Chosen, Switch
 from stateward.machines import publisher
 from stateward.machines.publishing import Post, Webhook
+from tests.benchmarks import progress, scaled
 from tests.support.traffic import INCIDENT_MINUTES, RETRY, Traffic, incident, long_incident_seconds, steady
 
 QUERIES = 1_000
@@ -25,7 +26,7 @@ SPAN = 900
 """The seconds over which they arrive."""
 OUTAGE = (150, 750)
 HOSTS = ("eu", "us")
-PER_SECOND = (0.3, 2, 20, 200)
+PER_SECOND = scaled((0.3, 2, 20, 200), (0.3, 2))
 
 
 class Served(Event):
@@ -161,21 +162,24 @@ def changing(host, dice):
 
 
 def compare(title, seed, fault, sides):
-    results = {name: measure(seed, fault, side) for name, side in sides.items()}
-    columns = list(results["plain retry"])
-    print(f"\n{title}\n{'':34}" + "".join(f"{column:>17}" for column in columns))
-    for name, figures in results.items():
-        print(f"{name:34}" + "".join(f"{figures[column]:>17,}" for column in columns))
+    results = {}
+    for name, side in sides.items():
+        progress(f"{title}: {name}")
+        results[name] = figures = measure(seed, fault, side)
+        if len(results) == 1:
+            print(f"\n{title}\n{'':34}" + "".join(f"{column:>17}" for column in figures))
+        print(f"{name:34}" + "".join(f"{figure:>17,}" for figure in figures.values()))
     return results
 
 
 def row(*cells):
-    print("".join(f"{cell:>20,}" if isinstance(cell, int) else f"{cell:>20}" for cell in cells), flush=True)
+    print("".join(f"{cell:>20,}" if isinstance(cell, int) else f"{cell:>20}" for cell in cells))
 
 
 def mostly_working(seed):
     """The worst ratio of queries completed with the default breaker to those completed with none."""
     print(f"\nA service that mostly works: completed, of {QUERIES:,}")
+    progress("a service that mostly works")
     row("queries a second", "calls failing", "a success takes", "no breaker", "default", "failures=5")
     cases = [(per_second, failing, 0.1) for per_second in PER_SECOND for failing in (0.05, 0.3)]
     ratios = []
@@ -190,9 +194,10 @@ def mostly_working(seed):
 def going_down(seed):
     """The worst ratio of failed calls with the default breaker to those of plain retry."""
     print("\nA service that goes down at once: failed calls")
+    progress("a service that goes down")
     row("queries a second", "seconds down", "plain retry", "default")
     ratios = []
-    for per_second, start, seconds in zip(PER_SECOND, (150, 150, 20, 5), (600, 600, 120, 15), strict=True):
+    for per_second, start, seconds in zip(PER_SECOND, (150, 150, 20, 5), (600, 600, 120, 15), strict=False):
         traffic = Traffic(
             per_second, round(per_second * (start + seconds)), incident(start, seconds), seed=seed
         )
@@ -205,9 +210,10 @@ def going_down(seed):
 def long_incidents(seed):
     """The least share of queries completed. The lengths are the providers'; the error rates are assumed."""
     print("\nHours-long incidents at 0.3 queries a second. Otherwise, and at the fallback, 2% of calls fail")
+    progress("hours-long incidents")
     row("lengths of", "minutes", "calls failing", "queries", "no fallback", "completed", "failed calls")
     dice, shares = random.Random(f"incidents {seed}"), []
-    for provider, failing in zip([*INCIDENT_MINUTES] * 2, (1, 0.8, 0.5, 0.2), strict=True):
+    for provider, failing in zip([*INCIDENT_MINUTES] * 2, scaled((1, 0.8, 0.5, 0.2), (1,)), strict=False):
         seconds = long_incident_seconds(provider, dice)
         queries, faults = round(0.3 * (seconds + 600)), incident(300, seconds, failing, otherwise=0.02)
         alone = Traffic(0.3, queries, faults, seed=seed).plain_retry()

@@ -6,7 +6,10 @@ import sys
 import time
 from collections import Counter
 
+from tests.benchmarks import progress, scaled
 from tests.simulation.scenario import Simulation
+
+SEEDS = scaled(100_000, 200)
 
 
 def play(seed):
@@ -24,17 +27,19 @@ def collect_rarely():
     gc.set_threshold(100_000)
 
 
-def main(seeds=100_000, first=0):
+def main(seeds=SEEDS, first=0):
     began, totals, failed = time.monotonic(), Counter(), 0
     for seed in range(20):  # so that every worker starts with the machines warm
         play(seed)
     # The leases of crashed agents keep their simulations in memory, so each worker is soon replaced.
     with multiprocessing.Pool(initializer=collect_rarely, maxtasksperchild=5) as pool:
-        for seed, problems, counts in pool.imap_unordered(play, range(first, first + seeds), chunksize=100):
+        played = pool.imap_unordered(play, range(first, first + seeds), chunksize=100)
+        for number, (seed, problems, counts) in enumerate(played, 1):
+            progress(f"{number:,} of {seeds:,} seeds")
             totals += counts
             if problems:
                 failed += 1
-                print(f"seed {seed}: {'; '.join(problems)}", flush=True)
+                print(f"seed {seed}: {'; '.join(problems)}")
     for name, count in sorted(totals.items()):
         print(f"{count:>10,} {name}")
     print(f"{failed:,} of {seeds:,} seeds failed, in {(time.monotonic() - began) / 60:.0f} minutes")
