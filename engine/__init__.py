@@ -59,8 +59,8 @@ from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.overview import heat_map, records_frame, runs_frame
 from stateward.engine.tools.tool import Tool, tool
+from stateward.engine.views.overview import heat_map, records_frame, runs_frame
 
 __all__ = [
     "Agent",

@@ -25,7 +25,7 @@ from stateward.engine.core.limits import Limits
 from stateward.engine.core.settings import describe, of_call_hooks
 from stateward.engine.loop import clock
 from stateward.engine.runtime.agent import Agent
-from stateward.engine.runtime.review import review
+from stateward.engine.views.compatibility import review
 
 _AT_REVISION = re.compile(r"(.+?\.json|.+?:[\w.]+|[\w.-]+)@(.+)")
 

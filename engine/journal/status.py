@@ -8,10 +8,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
+from stateward.engine.core.vocabulary import UserQueryReceived
 from stateward.engine.journal.store import Head, Query, Store
 
 _FEW = 20
 """Up to this many parents each get a query of their own. For more, one query for all waiting children is quicker."""
+
+
+def needs_answer(head: Head) -> bool:
+    """Whether a run waits for an outside event, other than a conversation's next query."""
+    return head.status == "waiting" and any(tag != UserQueryReceived.__tag__ for tag in head.takes)
 
 
 def current_head(store: Store, run: str) -> Head | None:

@@ -8,6 +8,7 @@ fences a stale owner, and fails every write that was queued behind a failed one.
 """
 
 import itertools
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -15,6 +16,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
+from stateward.diagrams.graph import Graph
+from stateward.engine.core.errors import RunNotFound
 from stateward.engine.core.records import Record, Status
 from stateward.engine.loop import forking
 
@@ -26,6 +29,9 @@ nothing begun, and nothing to begin until someone asks."""
 
 PAGE = 2_000
 """Records in one read of a long journal."""
+
+GRAPHS = "graphs"
+"""The entry space that holds each machine's graph, by fingerprint."""
 
 SEARCHED = "memory:"
 """Entries in spaces that start with this can be searched."""
@@ -266,12 +272,20 @@ class Store(ABC):
         for start in range(after, upto, PAGE):
             yield from self.records(run, start, min(start + PAGE, upto))
 
+    def graph(self, fingerprint: str) -> Graph | None:
+        """The stored graph of the machine with this fingerprint."""
+        return next(map(json.loads, self.entries(GRAPHS, fingerprint).values()), None)
+
     def family(self, head: Head) -> list[Head]:
         """A run and all its descendants, parents first."""
         found = [head]
         for member in found:
             found.extend(reversed(self.heads(Query(parent=member.id))))
         return found
+
+
+def not_found(run: str) -> RunNotFound:
+    return RunNotFound(f"there is no run {run!r} in this store. Check the id and the store's path.")
 
 
 def addressee(record: Record) -> str:

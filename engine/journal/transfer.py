@@ -13,10 +13,9 @@ from stateward.engine.core.codec import explain
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import export_checks, export_fields, export_lines
+from stateward.engine.journal.store import GRAPHS as GRAPHS
 from stateward.engine.journal.store import Entry, Head, Store, Write
 from stateward.engine.loop.loops import logger
-
-GRAPHS = "graphs"
 
 
 @dataclass

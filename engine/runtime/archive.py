@@ -20,10 +20,9 @@ from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.correction import tally
 from stateward.engine.journal import Location, calls, open_store, transfer
 from stateward.engine.journal.status import current_head, current_heads
-from stateward.engine.journal.store import PAGE, Head, Query, Store
+from stateward.engine.journal.store import PAGE, Head, Query, Store, not_found
 from stateward.engine.loop import clock, forking, threads
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.services import not_found
 from stateward.engine.runtime.watcher import StoreWatcher
 
 Moment = datetime | timedelta | float

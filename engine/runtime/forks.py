@@ -11,10 +11,10 @@ from stateward.engine.core.fanout import prefix
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import ToolCallRequested
-from stateward.engine.journal.store import Head, Query, Write
+from stateward.engine.journal.store import Head, Query, Write, not_found
 from stateward.engine.runtime.commit_buffer import waits_for
 from stateward.engine.runtime.envelope import wake_body
-from stateward.engine.runtime.services import Services, not_found
+from stateward.engine.runtime.services import Services
 
 
 def fork(services: Services, id: str, at: int | None, new: str) -> Head:

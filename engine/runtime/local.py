@@ -12,14 +12,14 @@ from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Sender
 from stateward.engine.journal import calls
-from stateward.engine.journal.store import Head, Write
+from stateward.engine.journal.store import Head, Write, not_found
 from stateward.engine.loop import threads
 from stateward.engine.runtime.activity.context import RunContext, derive_key
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.group_commit import WriteConflict
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.runner import Runner, current_run, waiting_for_this_task
-from stateward.engine.runtime.services import Services, not_found
+from stateward.engine.runtime.services import Services
 
 PAUSE = 1.0
 """After the store fails."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph, Step
-from stateward.diagrams.themes import ThemeName, theme_named
+from stateward.diagrams.themes import ThemeName
 from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import EventRegistry
@@ -20,22 +20,14 @@ from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Request, Usag
 from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.shared_log import ChildLogsCopied
-from stateward.engine.core.vocabulary import (
-    LLMRequestFailed,
-    LLMRequestSent,
-    LLMResponseReceived,
-    UserQueryReceived,
-)
+from stateward.engine.core.vocabulary import LLMRequestFailed, LLMRequestSent, LLMResponseReceived
+from stateward.engine.explorer.notebook import Explorer
+from stateward.engine.explorer.protocols import AgentLike
+from stateward.engine.explorer.runs import read_runs
 from stateward.engine.journal import calls
-from stateward.engine.journal.status import current
-from stateward.engine.journal.store import Head, Query, Store
-from stateward.engine.runtime import display
-from stateward.engine.runtime.services import not_found
+from stateward.engine.journal.status import current, needs_answer
+from stateward.engine.journal.store import Head, Query, Store, not_found
 
-if TYPE_CHECKING:
-    from stateward.engine.runtime.agent import Agent
-
-_WIDGET = "application/vnd.jupyter.widget-view+json"
 _USING = (LLMResponseReceived, LLMRequestFailed, ChildEnded)
 
 if TYPE_CHECKING:
@@ -126,8 +118,9 @@ class Outcome:
         For a tool call that needs approval, `id` names the call and `event` describes it. A conversation
         that waits only for its next query is not pending.
         """
-        asks = self.status == "waiting" and any(tag != UserQueryReceived.__tag__ for tag in self.takes)
-        return self._awaited or ([self] if asks and not self._has_children_at_work else [])
+        return self._awaited or (
+            [self] if needs_answer(self._head) and not self._has_children_at_work else []
+        )
 
     @cached_property
     def log(self) -> Log:
@@ -230,7 +223,7 @@ class Outcome:
 
         It holds every prompt, argument and result. With no `theme` it follows the reader's.
         """
-        runs, graphs = display.read(self._store, self._store.family(self._head), {})
+        runs, graphs = read_runs(self._store, self._store.family(self._head), {})
         if len(runs[0]["trace"]) != self._seq:
             raise not_found(self.id)
         from stateward.diagrams.explorer.page import to_html
@@ -239,25 +232,17 @@ class Outcome:
 
     def explore(
         self,
-        agent: "Agent | None" = None,
+        agent: AgentLike | None = None,
         *,
         actor: str | None = None,
         theme: ThemeName | None = None,
         height: int = 560,
-    ) -> "Explorer":
+    ) -> Explorer:
         """The explorer, for a notebook cell to show. An outcome shows it too, with these defaults.
 
         Pass the `agent` to approve, reject and fork from it; its answers are journalled as `actor`'s.
         `height` is that of the diagram, in pixels.
         """
-        if theme is not None:
-            theme_named(theme)
-        if not isinstance(height, int) or height < 300:
-            raise ValueError(f"height={height!r} must be a whole number of pixels, 300 or more.")
-        if agent is not None:
-            if not hasattr(agent, "send"):
-                raise TypeError(f"explore() acts through an Agent, not {agent!r}. Leave it out to only read.")
-            agent.get(self.id)
         return Explorer(self, agent, actor, theme, height)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
@@ -279,7 +264,7 @@ class Outcome:
     @cached_property
     def _graph(self) -> Graph | None:
         for last in self._store.records(self.id, self._seq - 1, self._seq):
-            return display.stored_graph(self._store, last.fingerprint)
+            return self._store.graph(last.fingerprint)
         return None
 
     @cached_property
@@ -329,27 +314,3 @@ class Outcome:
     def _event_as_data(self) -> dict[str, Any]:
         tag, payload = self._last_event()
         return {"type": tag, "data": json.loads(payload)}
-
-
-class Explorer:
-    """Shows itself in a notebook: as a widget with the `notebook` extra, and always as a picture too."""
-
-    def __init__(
-        self, outcome: Outcome, agent: "Agent | None", actor: str | None, theme: ThemeName | None, height: int
-    ) -> None:
-        self._outcome, self._agent, self._actor = outcome, agent, actor
-        self._theme, self._height = theme, height
-
-    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        from stateward.engine.runtime.follower import Follower, can_show_widget
-
-        outcome, agent = self._outcome, self._agent
-        bundle: dict[str, Any] = {"image/svg+xml": outcome.to_svg(theme=self._theme or "light")}
-        if can_show_widget():
-            store = outcome._store if agent is None else agent._store
-            viewer = Follower(store, outcome.id, agent, self._actor, self._theme, self._height).viewer
-            bundle[_WIDGET] = {"version_major": 2, "version_minor": 1, "model_id": viewer.model_id}
-        return bundle
-
-    def __repr__(self) -> str:
-        return repr(self._outcome)

@@ -8,13 +8,13 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
-from stateward.engine.journal.store import Head, Query
+from stateward.engine.journal.store import Head, Query, not_found
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.local import StartRequest, attend
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.runner import current_run, waiting_for_this_task
-from stateward.engine.runtime.services import Services, not_found
+from stateward.engine.runtime.services import Services
 
 
 async def send(

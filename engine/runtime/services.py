@@ -10,7 +10,7 @@ import anyio
 
 from stateward.engine.core import snapshot
 from stateward.engine.core.durations import in_seconds
-from stateward.engine.core.errors import MachineChanged, RunNotFound
+from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Event, NotDone
 from stateward.engine.core.interpreter import Interpreter, ToFailed
 from stateward.engine.core.limits import Limits
@@ -24,7 +24,7 @@ from stateward.engine.correction.classify import to_failed
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.hook import Hook, Point, require_hook
 from stateward.engine.journal import calls
-from stateward.engine.journal.store import Entry, Head, Store, StoredEnvelope
+from stateward.engine.journal.store import Entry, Head, Store, StoredEnvelope, not_found
 from stateward.engine.journal.transfer import GRAPHS
 from stateward.engine.loop.loops import Loop
 from stateward.engine.runtime.backend import Remote
@@ -235,10 +235,6 @@ class Services:
         interpreter, weight = self._cache.pop(run, (None, 0))
         self._cached_records -= weight
         return interpreter
-
-
-def not_found(run: str) -> RunNotFound:
-    return RunNotFound(f"there is no run {run!r} in this store. Check the id and the store's path.")
 
 
 def _verification(machines: Iterable[Machine]) -> tuple[set[Node], set[Node]]:

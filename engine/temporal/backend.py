@@ -15,13 +15,13 @@ from stateward.engine.core.errors import EventRefused, StatewardError, StoreErro
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal import calls
-from stateward.engine.journal.store import Entry, Head
+from stateward.engine.journal.store import Entry, Head, not_found
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.local import StartRequest, _require_same_start
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.runner import Runner, waiting_for_this_task
-from stateward.engine.runtime.services import Services, not_found
+from stateward.engine.runtime.services import Services
 from stateward.engine.temporal import payloads
 from stateward.engine.temporal.activity import TemporalActivity
 from stateward.engine.temporal.connection import Connection, Endpoint, Unreachable

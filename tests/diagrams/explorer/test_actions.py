@@ -7,7 +7,7 @@ import pytest
 
 from stateward.diagrams.explorer.page import script
 from stateward.engine import Agent, Approve
-from stateward.engine.runtime.follower import Follower
+from stateward.engine.explorer.follower import Follower
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from tests.diagrams.browser import browser_page

@@ -12,9 +12,8 @@ import pytest
 from stateward import diagrams
 from stateward.engine import Agent, EventRefused, Machine, MemoryStore, State, Timeout
 from stateward.engine.correction import Knob, tune
-from stateward.engine.runtime.display import stored_graph
-from stateward.engine.runtime.review import review
 from stateward.engine.testing import VirtualClock
+from stateward.engine.views.compatibility import review
 from tests.support import mislabelled
 from tests.support.kit import Answer, Go, Note, Ok, done, single
 
@@ -162,7 +161,7 @@ def test_a_released_run_keeps_its_counts_and_timers_under_the_corrected_labels(r
 def test_corrected_labels_are_no_change_from_a_released_graph_or_store(released):
     machine = mislabelled.machine()
     with Agent(machine, store=released[0]) as agent:
-        old = stored_graph(agent._services.store, agent.get("run").records[0].fingerprint)
+        old = agent._services.store.graph(agent.get("run").records[0].fingerprint)
         [found] = review(agent._services, machine.name, released[1].now.timestamp())
     assert old["rows"][1]["label"] == "Go [go.n == n] (2)"
     assert not diagrams.diff(old, machine.to_graph()) and not diagrams.diff(machine.to_graph(), old)

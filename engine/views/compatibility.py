@@ -13,12 +13,12 @@ from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.records import ENDED, Record, Sender, Status
 from stateward.engine.core.step import GuardRaised
 from stateward.engine.journal.store import Head, Query
-from stateward.engine.runtime.counts import restarted_counts
 from stateward.engine.runtime.services import Services
+from stateward.engine.views.counts import restarted_counts
 
 
 @dataclass(frozen=True)
-class Parting:
+class Divergence:
     """The first record at which a run would do otherwise. What would follow it cannot be known."""
 
     seq: int
@@ -33,7 +33,7 @@ class Finding:
     run: str
     status: Status
     state: str
-    parting: Parting | None
+    parting: Divergence | None
     stranded: str | None
     """Why a run that has not ended could not go on."""
     restarted: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class _Replay:
         self._new_timers: set[tuple[str, str]] = set()
         """Those that the run did not have, or had with another deadline."""
 
-    def parting(self, now: float) -> Parting | None:
+    def parting(self, now: float) -> Divergence | None:
         head, run_state, store = self._head, self._position, self._services.store
         # What a fork copied was decided under another id, which guards and jitter may depend on.
         copied = max((r.seq for r in store.read(head.id, 0, head.seq) if holds(r, Forked)), default=0)
@@ -99,11 +99,11 @@ class _Replay:
             except StatewardError as error:
                 would = f"stop: {error}"
             if would is not None:
-                return Parting(record.seq, record.source or "", record.type, _was(record), would)
+                return Divergence(record.seq, record.source or "", record.type, _was(record), would)
             self._course.unsaved.clear()
             snapshot.compact_if_due(run_state, record)
         if head.status not in ENDED and (would := self._timer_before(now, None)):
-            return Parting(head.seq + 1, head.state, Timeout.__tag__, "has not come", would)
+            return Divergence(head.seq + 1, head.state, Timeout.__tag__, "has not come", would)
         return None
 
     def _copy(self, record: Record, last: int) -> None:

@@ -4,15 +4,12 @@ A count is stored under its row's state, event, guard and timer. A row that is r
 that counts per something else, is to the run a new row, and starts from 0.
 """
 
-import json
 from collections.abc import Iterator
 
-from stateward.diagrams.graph import Graph
 from stateward.engine.core.records import Record
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.table import Edge
 from stateward.engine.journal.store import Store
-from stateward.engine.journal.transfer import GRAPHS
 
 
 def restarted_counts(run_state: RunState, store: Store) -> tuple[str, ...]:
@@ -45,7 +42,7 @@ def _successors(run_state: RunState, record: Record, store: Store) -> Iterator[E
     kept = [edge for edge in edges if run_state.counter_for(edge) == run_state.counter_of(record)]
     if any(edge.row.bound for edge in kept):
         return
-    stored: Graph | None = next(map(json.loads, store.entries(GRAPHS, record.fingerprint).values()), None)
+    stored = store.graph(record.fingerprint)
     earlier = {
         (table.name_now(row["source"]), row["label"], row["per"])
         for row in (stored["rows"] if stored else ())

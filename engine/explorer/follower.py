@@ -11,19 +11,16 @@ import sys
 import threading
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stateward.diagrams.explorer.data import pack
 from stateward.diagrams.themes import ThemeName
 from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.records import ENDED
 from stateward.engine.core.vocabulary import Approve, Reject
-from stateward.engine.journal.store import Head, Store
-from stateward.engine.runtime import display
-from stateward.engine.runtime.services import not_found
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.agent import Agent
+from stateward.engine.explorer.protocols import AgentLike
+from stateward.engine.explorer.runs import read_runs
+from stateward.engine.journal.store import Head, Store, not_found
 
 BEAT = 0.15
 SETTLE = 0.5
@@ -48,7 +45,7 @@ class Follower:
         self,
         store: Store,
         id: str,
-        agent: "Agent | None",
+        agent: AgentLike | None,
         actor: str | None,
         theme: ThemeName | None,
         height: int,
@@ -82,11 +79,11 @@ class Follower:
         known = {id: head.seq for id, head in base.items()}
         newer = sum(head.seq - known.get(head.id, 0) for head in heads)
         if not base or newer > 200 + sum(known.values()) // 20:
-            runs, graphs = display.read(self._store, heads, {})
+            runs, graphs = read_runs(self._store, heads, {})
             self._base, self._drawn = {head.id: head for head in heads}, {g["fingerprint"] for g in graphs}
             changes = {"base": pack(runs, graphs), "tail": pack([], [])}
         else:
-            runs, graphs = display.read(self._store, (h for h in heads if h != base.get(h.id)), known)
+            runs, graphs = read_runs(self._store, (h for h in heads if h != base.get(h.id)), known)
             changes = {"tail": pack(runs, (g for g in graphs if g["fingerprint"] not in self._drawn))}
         self._shown = {head.id: head for head in heads}
         return changes
@@ -180,7 +177,7 @@ class Follower:
         elif under_way != action:
             raise EventRefused(f"run {run!r} is being answered already, so nothing more was sent.")
 
-    def _fork(self, agent: "Agent", run: str, at: int) -> None:
+    def _fork(self, agent: AgentLike, run: str, at: int) -> None:
         with _lock:
             if time.monotonic() < self._next_fork:
                 return
@@ -192,7 +189,7 @@ class Follower:
             self._next_fork = -math.inf
             raise
 
-    def _answer(self, agent: "Agent", action: str, run: str, at: int, reason: str) -> None:
+    def _answer(self, agent: AgentLike, action: str, run: str, at: int, reason: str) -> None:
         if action == "resume":
             agent.resume(run)
             return

@@ -22,8 +22,8 @@ from stateward.engine import (
     state,
     tool,
 )
-from stateward.engine.runtime.review import review
 from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
+from stateward.engine.views.compatibility import review
 from stateward.machines import assistant
 from tests.support.kit import Answer, Go, Note, Ok, done, gave_up
 

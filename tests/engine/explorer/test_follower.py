@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, Approve, Archive, Machine, Reject, RunNotFound, State
-from stateward.engine.runtime import follower
+from stateward.engine.explorer import follower
 from tests.support.explored import QUERY, support
 from tests.support.kit import Answer, Go, Note, Ok, asking, eventually, single
 

@@ -1,14 +1,14 @@
 """Stored runs as the plain data that the explorer takes."""
 
-import json
 from collections.abc import Iterable, Mapping
 
 from stateward.diagrams.graph import Graph, RunData
 from stateward.engine.journal.store import Head, Store
-from stateward.engine.journal.transfer import GRAPHS
 
 
-def read(store: Store, heads: Iterable[Head], after: Mapping[str, int]) -> tuple[list[RunData], list[Graph]]:
+def read_runs(
+    store: Store, heads: Iterable[Head], after: Mapping[str, int]
+) -> tuple[list[RunData], list[Graph]]:
     """The runs, each without as many records as `after` gives for it, and the tables that the rest ran on."""
     runs: list[RunData] = [
         {
@@ -25,8 +25,4 @@ def read(store: Store, heads: Iterable[Head], after: Mapping[str, int]) -> tuple
         for head in heads
     ]
     fingerprints = dict.fromkeys(step["fingerprint"] for run in runs for step in run["trace"])
-    return runs, [graph for fingerprint in fingerprints if (graph := stored_graph(store, fingerprint))]
-
-
-def stored_graph(store: Store, fingerprint: str) -> Graph | None:
-    return next(map(json.loads, store.entries(GRAPHS, fingerprint).values()), None)
+    return runs, [graph for fingerprint in fingerprints if (graph := store.graph(fingerprint))]

@@ -1,0 +1,31 @@
+"""What the explorer needs of an outcome and an agent. It cannot import their classes, which lie above it."""
+
+from typing import Protocol
+
+from stateward.diagrams.themes import ThemeName
+from stateward.engine.core.events import Event
+from stateward.engine.journal.store import Store
+
+
+class OutcomeLike(Protocol):
+    """The part of `Outcome` that the explorer reads."""
+
+    id: str
+    parent: str | None
+    _store: Store
+
+    def to_svg(self, *, theme: ThemeName) -> str: ...
+
+
+class AgentLike(Protocol):
+    """The part of `Agent` that the explorer's buttons call."""
+
+    _store: Store
+
+    def get(self, id: str) -> OutcomeLike: ...
+
+    def send(self, id: str, event: Event, *, key: str | None, actor: str | None) -> object: ...
+
+    def resume(self, id: str) -> object: ...
+
+    def fork(self, id: str, *, at: int, new_id: str) -> object: ...
