@@ -23,7 +23,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 
 from stateward.diagrams.graph import Settings
-from stateward.engine.core.credentials import CREDENTIAL_WORDS, SECRET_NUMBER, SENSITIVE, is_plain_phrase
+from stateward.engine.core.credentials import CREDENTIAL_PARAMETER, SECRET_NUMBER, SENSITIVE, is_plain_phrase
 from stateward.engine.core.introspect import (
     bound_values,
     dotted_names,
@@ -48,9 +48,7 @@ _SET_CHANGES = {"add", "clear", "discard", "pop", "remove", "update"}
 _TOOL_OPTIONS = ("timeout", "repeatable", "approval", "dependency", "verify")
 _NAMING_OPTIONS = {"points", "only", "dependency", "kinds", "settings", "max_tokens_field"}
 """Options that hold names, so that their text can be shown if it is a plain phrase."""
-_CREDENTIAL_IN_URL = re.compile(
-    rf"(?i)(?<=[?&])(?:[\w-]{{0,30}}{CREDENTIAL_WORDS}|key|sig|signature)=[^&\s]*|(?<=://)[^/\s@]+@"
-)
+_CREDENTIAL_IN_URL = re.compile(rf"(?i)(?<=[?&]){CREDENTIAL_PARAMETER}=[^&\s]*|(?<=://)[^/\s@]+@")
 
 
 def of_machine(table: Table, requirements: Iterable[object]) -> Settings:

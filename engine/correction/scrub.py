@@ -9,33 +9,33 @@ from urllib.parse import quote
 
 from pydantic import Secret, SecretBytes, SecretStr
 
-from stateward.engine.core.credentials import CREDENTIAL_WORDS
+from stateward.engine.core.credentials import CREDENTIAL_PARAMETER, mask, mask_matches
+from stateward.engine.core.credentials import MASK as MASK
 from stateward.engine.core.credentials import SENSITIVE as SENSITIVE
-
-MASK = "**********"
 
 _PATTERNS = (
     re.compile(r"(?i)(\bBearer )[\w.~+/=-]{8,}"),
     re.compile(r"(\bBasic )(?=[A-Za-z]*[0-9+/=])[A-Za-z0-9+/=]{8,}"),
     re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)"),
-    re.compile(rf"(?i)([?&](?:[\w-]{{0,30}}{CREDENTIAL_WORDS}|key|sig|signature)=)[^&\s'\"]+"),
+    re.compile(rf"(?i)([?&]{CREDENTIAL_PARAMETER}=)[^&\s'\"]+"),
 )
 _SHORTEST = 4
 
 
 class Scrubber:
-    """Masks the credentials in `deps` and the environment, and whatever is written the way that one is."""
+    """Masks the credentials in `deps` and the environment, and any text that is shaped like a credential."""
 
     def __init__(self, *holders: object) -> None:
         self._holders = holders
-        self._known: list[str] | None = None
+        self._known: set[str] | None = None
 
     def __call__(self, text: str) -> str:
-        """For failures, which are rare, so it looks again: a token may have been refreshed since."""
+        """Collect the credentials again, since a token may have been refreshed, and mask them. It is slow."""
         self._known = None
         return self.quickly(text)
 
     def quickly(self, text: str) -> str:
+        """Mask the credentials that were collected last."""
         if self._known is None:
             found = {
                 value for name, value in os.environ.items() if len(value) >= 12 and SENSITIVE.search(name)
@@ -43,15 +43,12 @@ class Scrubber:
             seen: set[int] = set()
             found.update(secret for holder in self._holders for secret in _secrets(holder, False, 5, seen))
             forms = {form for s in found for form in (s, repr(s)[1:-1], quote(s, safe="", errors="replace"))}
-            self._known = sorted((form for form in forms if len(form) >= _SHORTEST), key=len, reverse=True)
-        for secret in self._known:
-            text = text.replace(secret, MASK)
-        for pattern in _PATTERNS:
-            text = pattern.sub(rf"\g<1>{MASK}", text)
-        return text
+            self._known = {form for form in forms if len(form) >= _SHORTEST}
+        return mask_matches(mask(text, self._known), _PATTERNS)
 
 
 def _secrets(value: object, sensitive: bool, depth: int, seen: set[int]) -> Iterator[str]:
+    """The credentials in an object: pydantic's secret types, and text under a credential's name."""
     if isinstance(value, SecretStr | SecretBytes | Secret):
         value, sensitive = value.get_secret_value(), True
     if isinstance(value, str | bytes):
@@ -75,5 +72,5 @@ def _parts(value: object) -> list[tuple[object, object]]:
             return list(zip(getattr(value, "_fields", range(200)), value, strict=False))
         slots = [(name, getattr(value, name, None)) for name in getattr(type(value), "__slots__", ())]
         return [*getattr(value, "__dict__", {}).items(), *slots]
-    except Exception:  # deps may be anything, and looking must not break the report of another failure
+    except Exception:  # deps may be anything, and inspecting them must not break the report of a failure
         return []

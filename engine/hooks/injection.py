@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from stateward.engine.core.credentials import secret_words
 from stateward.engine.core.messages import Request
 from stateward.engine.hooks.hook import Call, Hook, Names, Proceed
 from stateward.engine.loop import threads
@@ -13,8 +14,6 @@ from stateward.engine.models.http import unsendable
 from stateward.engine.tools.headers import injected
 
 Headers = Mapping[str, str | SecretStr]
-
-_SHORTEST_SECRET = 8
 
 
 class InjectContext(Hook):
@@ -69,10 +68,8 @@ class InjectHeaders(Hook):
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
         given = self._headers
         headers = _plain(await threads.resolved(given(call))) if callable(given) else given
-        for value in headers.values():
-            for word in value.split():
-                if len(word) >= _SHORTEST_SECRET:
-                    call._witness.conceal(word)
+        for word in secret_words(headers.values()):
+            call._witness.conceal(word)
         if call.point == "model":
             return await proceed(call.input.model_copy(update={"headers": call.input.headers | headers}))
         with injected(call.key, headers):

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from stateward.engine.core.credentials import MASK, SENSITIVE, mask_matches
 from stateward.engine.core.messages import Message, Request, ToolCall
 from stateward.engine.core.run import Memo
-from stateward.engine.correction.scrub import MASK, SENSITIVE
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
 from stateward.engine.hooks.texts import Rewrite, rewritten
 
@@ -121,8 +121,7 @@ class Redact(Hook):
         return rewritten(value, rewrite)
 
     def _masked(self, text: str) -> str:
-        for pattern in _SECRETS:
-            text = pattern.sub(rf"\g<1>{MASK}", text)
+        text = mask_matches(text, _SECRETS)
         for rule in self._rules:
             text = _labelled(text, *rule)
         return text

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from stateward.engine.core.credentials import SHORTEST_SECRET, mask
 from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
 from stateward.engine.core.text import fix_surrogates, strip_fence
@@ -134,7 +135,4 @@ def _scrubbed(text: str, post: http.Post) -> str:
     for pair in urlsplit(post.url).query.split("&"):
         if _SECRET_HEADER.search(pair.partition("=")[0].lower()):
             secrets.append(pair.partition("=")[2])
-    for secret in secrets:
-        if len(secret) >= 8:
-            text = text.replace(secret, "[hidden]")
-    return text
+    return mask(text, (secret for secret in secrets if len(secret) >= SHORTEST_SECRET), "[hidden]")

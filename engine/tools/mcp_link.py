@@ -27,6 +27,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import JsonValue, ValidationError
 
 from stateward.engine.core.codec import explain
+from stateward.engine.core.credentials import mask, secret_words
 from stateward.engine.core.errors import Failure, FailureKind, StatewardError
 from stateward.engine.core.messages import Schema
 from stateward.engine.loop import threads
@@ -74,7 +75,7 @@ if hasattr(os, "register_at_fork"):
 class Link:
     def __init__(self, name: str, patience: float, secrets: list[str]) -> None:
         self.name, self._patience = name, patience
-        self._secrets = [word for secret in secrets for word in secret.split() if len(word) >= 8]
+        self._secrets = secret_words(secrets)
         self._session: _Session | None = None
         self._loop: Loop | None = None
 
@@ -126,7 +127,7 @@ class Link:
             _exchange.reset(token)
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
-            raise Failure("permanent", self._masked(text) or f"{name} failed.", code="tool_error")
+            raise Failure("permanent", mask(text, self._secrets) or f"{name} failed.", code="tool_error")
         structured: JsonValue = result.structured_content
         return text if structured is None else structured
 
@@ -199,13 +200,8 @@ class Link:
         return self._fault(if_lost, f"went away without answering: {str(error) or 'timed out'}", "cut_off")
 
     def _fault(self, kind: FailureKind, what: str, code: str, retry_after: float | None = None) -> Failure:
-        message = self._masked(f"MCP server {self.name} {what.rstrip('.')}.")
+        message = mask(f"MCP server {self.name} {what.rstrip('.')}.", self._secrets)
         return Failure(kind, message, code=code, retry_after=retry_after)
-
-    def _masked(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "*" * 10)
-        return text
 
 
 class StdioLink(Link):
