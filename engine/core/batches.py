@@ -3,18 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from stateward.engine.core.joins import Child
+from stateward.engine.core.joins import Child, ChildInput
 
-Input = tuple[str, str, str | None]
-"""A child's first event: its tag, its JSON, and where its class lives."""
+Input = ChildInput
 
 
 @dataclass(slots=True)
 class ChildBatch:
+    """Kept after the visit, so that a retry can reuse the children's work and a shared log can copy their events."""
+
     run: str
     visit: int
     """The `seq` of the record that entered the `Each`."""
-    inputs: tuple[Input, ...]
+    inputs: tuple[ChildInput, ...]
     ended: dict[int, Child]
     """By index: the children whose end the parent has recorded."""
     left_at: int | None = None
@@ -22,7 +23,7 @@ class ChildBatch:
     forked_from: dict[int, str] = field(default_factory=dict)
     """By index: the original run that a child belongs to, if it was started before this run was forked."""
     refused: bool = False
-    """Whether the work that used their results found them invalid."""
+    """Whether a later activity found their results invalid, so that a retry must not reuse them."""
 
     def ids(self, index: int) -> list[str]:
         """The ids that a child may have in the store. Use the first that exists."""
@@ -30,7 +31,7 @@ class ChildBatch:
         return [f"{parent}/{self.visit}.{index}" for parent in parents if parent is not None]
 
     def fork(self, original: str) -> None:
-        """A fork starts unfinished children again, or has copies of them. The others stay the original's."""
+        """Note which children still belong to the original run. The fork copies or restarts the unfinished ones."""
         for index in self.ended if self.left_at is None else range(len(self.inputs)):
             self.forked_from.setdefault(index, original)
 

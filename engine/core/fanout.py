@@ -13,6 +13,7 @@ from stateward.engine.core.states import Each
 
 
 def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> ChildrenStarted:
+    """Ask `over=` for each child's first event. `limit` is the most bytes that one may have."""
     given: object = each._over(run_state.log, event) if each._over else [event] * len(each._machines)
     if isinstance(given, Event | str) or not isinstance(given, Iterable):  # a pydantic model is iterable too
         raise TypeError(f"over= of {each.name!r} gave {type(given).__name__}. Return a list of events.")
@@ -38,12 +39,13 @@ def prefix(run_state: RunState) -> str:
 
 
 def is_decided(each: Each[Any], total: int, ended: int, done: int) -> bool:
+    """Whether all the children have ended, or the number that must end "done" is reached or out of reach."""
     quorum = each._quorum
     return ended == total or (quorum is not None and (done >= quorum or done + total - ended < quorum))
 
 
 def joined(each: Each[Any], run_state: RunState) -> Joined:
-    """Children that a decided join never started count as cancelled."""
+    """The result of a decided join. Children that it never started count as cancelled."""
     children = tuple(
         run_state.children.get(index)
         or Child(id=f"{prefix(run_state)}{index}", index=index, status="cancelled")
