@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from stateward.engine.cli import commands, terminal
-from stateward.engine.cli.mistakes import diagnose
+from stateward.engine.cli.errors import explain_error
 
 _INTERRUPTED = 130
 
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             typer.main.get_command(_program(words[0])).main(words, prog_name="stateward")
         except SystemExit as stop:
             if isinstance(stop.code, str):
-                terminal.complain(stop.code)
+                terminal.error(stop.code)
                 return 1
             return stop.code or 0
         except KeyboardInterrupt:
@@ -35,8 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except (Exception, BaseExceptionGroup) as error:
             if os.environ.get("STATEWARD_TRACEBACK"):
                 raise
-            message, status = diagnose(error)
-            terminal.complain(message)
+            message, status = explain_error(error)
+            terminal.error(message)
             return status
     return 0
 

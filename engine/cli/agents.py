@@ -12,7 +12,7 @@ from typing import TypeVar
 import typer
 
 from stateward.engine.cli import stores
-from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App
 from stateward.engine.core.records import Record
@@ -26,7 +26,7 @@ _TARGETS = "targets"
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenAgent:
     """`store` is what --store must say for a later command to find these runs, if anything."""
 
     agent: Agent
@@ -38,7 +38,7 @@ class Opened:
         """Do async work on the agent's own loop. Ctrl-C cancels it."""
         return self.agent._portal.block(work, "run")
 
-    def remember(self, run: str) -> None:
+    def save_target(self, run: str) -> None:
         """Note that this target drives a run."""
         self.agent._store.put(_TARGETS, [Entry(run, json.dumps(dataclasses.asdict(self.target)), run=run)])
 
@@ -47,7 +47,7 @@ class Opened:
         """Around what may start a run. The target is noted first, so that no crash can come in between."""
         store = self.agent._store
         if store.head(run) is None:
-            self.remember(run)
+            self.save_target(run)
         try:
             yield
         except Exception:
@@ -57,29 +57,29 @@ class Opened:
 
 
 @contextlib.contextmanager
-def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[Opened]:
+def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[OpenAgent]:
     """An agent to start runs with. The store is made if need be; an `Agent` target keeps one that it has."""
     built = built or target.build()
     if isinstance(built, Agent) and store is None and not built._store.in_memory:
         path = getattr(built._store, "path", None)
         where = os.path.relpath(path) if path else getattr(built._store, "url", None)
-        opened = Opened(built, as_app(built), target, where)
+        opened = OpenAgent(built, as_app(built), target, where)
     else:
-        opened = Opened(_agent(built, stores.location(store)), as_app(built), target, store)
+        opened = OpenAgent(_agent(built, stores.location(store)), as_app(built), target, store)
     agent = opened.agent
     if address := os.environ.get("STATEWARD_TEMPORAL"):
         from stateward.engine.temporal.agent import attach
 
         attach(agent, address)
 
-    async def remember_target(move: Transition, record: Record) -> None:
+    async def on_transition(move: Transition, record: Record) -> None:
         """For runs that a feed or a chat starts."""
-        if move.source is None and _recall(agent._store, record.run) is None:
+        if move.source is None and _saved_target(agent._store, record.run) is None:
             if agent.get(record.run).parent is None:
-                opened.remember(record.run)
+                opened.save_target(record.run)
 
     with _closing(agent):
-        agent.subscribe(Transition, remember_target)
+        agent.subscribe(Transition, on_transition)
         yield opened
 
 
@@ -92,18 +92,18 @@ def reopen_agent(
     base_url: str | None = None,
     assignments: Sequence[str] | None = None,
     *,
-    remember: bool = True,
-) -> Iterator[Opened]:
+    save_target: bool = True,
+) -> Iterator[OpenAgent]:
     """The agent that started a run, working in the folder that it was started in.
 
-    Options given here win, and with `remember` they hold for the run's later commands too.
+    Options given here win, and with `save_target` they hold for the run's later commands too.
     """
     given = Target.of(target or "", model, base_url, assignments)
     with stores.open_archive(store) as archive:
-        run = stores.top_of(archive, archive.get(id))
-        known = _recall(archive._store, run.id)
+        run = stores.root_of(archive, archive.get(id))
+        known = _saved_target(archive._store, run.id)
     if known is None and target is None:
-        raise Mistake(
+        raise UsageError(
             f"run {id!r} was not started by this command, so the store does not say where its machine "
             f"{run.machine!r} is defined. Name it with --target."
         )
@@ -119,12 +119,12 @@ def reopen_agent(
                 from stateward.engine.temporal.agent import attach
 
                 attach(agent, os.environ.get("STATEWARD_TEMPORAL"))
-            opened = Opened(agent, as_app(built), given, store)
+            opened = OpenAgent(agent, as_app(built), given, store)
             try:
                 yield opened
             except typer.Exit:  # the command got as far as an outcome, so the target does fit the run
-                if remember and given != known:
-                    opened.remember(run.id)
+                if save_target and given != known:
+                    opened.save_target(run.id)
                 raise
 
 
@@ -147,5 +147,5 @@ def _closing(agent: Agent) -> Iterator[Agent]:
         agent.close()
 
 
-def _recall(store: Store, run: str) -> Target | None:
+def _saved_target(store: Store, run: str) -> Target | None:
     return next((Target(**json.loads(text)) for text in store.entries(_TARGETS, run).values()), None)

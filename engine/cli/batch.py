@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 
 import anyio
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.agents import Opened
-from stateward.engine.cli.outcomes import exit_status, only_listens, report
+from stateward.engine.cli import formatting, terminal
+from stateward.engine.cli.agents import OpenAgent
+from stateward.engine.cli.reporting import exit_status, is_idle_listener, report
 from stateward.engine.core.app import BadInput, Input
 from stateward.engine.core.errors import EventRefused, MachineChanged, NotStorable
 from stateward.engine.core.records import Record
@@ -23,39 +23,39 @@ _READ_AHEAD = 1_000
 class Batch:
     def __init__(
         self,
-        opened: Opened,
-        lanes: dict[str, list[Input]],
+        opened: OpenAgent,
+        inputs_by_run: dict[str, list[Input]],
         actor: str | None,
         emit: Callable[[object], bool] | None,
         bad: int,
     ) -> None:
-        self.bad, self.runs = bad, len(lanes)
-        self.begun: dict[str, str] = {}
+        self.bad, self.runs = bad, len(inputs_by_run)
+        self.active: dict[str, str] = {}
         """The runs at work, with the mark that their lines bear."""
-        self.exits = {2} if bad else set()
-        self._opened, self._lanes, self._actor, self._emit = opened, lanes, actor, emit
+        self.exit_statuses = {2} if bad else set()
+        self._opened, self._inputs_by_run, self._actor, self._emit = opened, inputs_by_run, actor, emit
         self._statuses = Counter[str]()
         self._unprinted: dict[int, Outcome | None] = {}
         self._printed = 0
-        self._untouched = sum(map(len, lanes.values()))
+        self._unstarted = sum(map(len, inputs_by_run.values()))
         self._started = clock.now()
 
     def prefix(self, record: Record) -> str:
         run = record.run
-        while run not in self.begun and "/" in run:
+        while run not in self.active and "/" in run:
             run = run.rpartition("/")[0]
-        child = record.run.removeprefix(run).removeprefix("/") if run in self.begun else record.run
-        return f"{self.begun.get(run, '')}  {child}{' ' * bool(child)}"
+        child = record.run.removeprefix(run).removeprefix("/") if run in self.active else record.run
+        return f"{self.active.get(run, '')}  {child}{' ' * bool(child)}"
 
     async def work(self, jobs: int, advance: Callable[[], None]) -> None:
-        waiting = enumerate(self._lanes)
+        waiting = enumerate(self._inputs_by_run)
 
         async def worker() -> None:
             for number, id in waiting:
                 await self._run(number, id, advance)
 
         async with anyio.create_task_group() as group:
-            for _ in range(min(jobs, len(self._lanes))):
+            for _ in range(min(jobs, len(self._inputs_by_run))):
                 group.start_soon(worker)
 
     async def follow(self, source: Iterator[Input | BadInput], named: str | None, jobs: int) -> None:
@@ -68,64 +68,64 @@ class Batch:
             while queues[id]:
                 async with turns:
                     item = queues[id].popleft()
-                    self._untouched -= 1
-                    self.begun[id] = terminal.one_line(id)
-                    outcome = await self._give(id, item, is_first=id not in fed)
-                    del self.begun[id]
+                    self._unstarted -= 1
+                    self.active[id] = terminal.one_line(id)
+                    outcome = await self._submit(id, item, is_first=id not in fed)
+                    del self.active[id]
                 room.release()
                 if outcome is not None and item.send:
                     fed[id] = outcome
                 elif outcome is not None:
-                    conclude(outcome)
+                    finish_run(outcome)
             del queues[id]
 
-        def conclude(outcome: Outcome) -> None:
+        def finish_run(outcome: Outcome) -> None:
             self.runs += 1
-            self._conclude(self.runs - 1, "", outcome)
+            self._finish_run(self.runs - 1, "", outcome)
 
         async with anyio.create_task_group() as group:
             while (item := await threads.in_thread(lambda: next(source, None))) is not None:
                 if isinstance(item, BadInput):
-                    self._complain(item.message)
+                    self._reject_input(item.message)
                     continue
                 await room.acquire()
-                self._untouched += 1
+                self._unstarted += 1
                 id = named or item.id or secrets.token_hex(8)
                 if id not in queues:
                     queues[id] = deque()
                     group.start_soon(drain, id)
                 queues[id].append(item)
         for outcome in fed.values():
-            conclude(outcome)
+            finish_run(outcome)
 
-    def tell_of_the_rest(self) -> None:
+    def report_unfinished(self) -> None:
         """If the batch was cut short: the outcomes that were held back, and how much was not begun."""
         for _, outcome in sorted(self._unprinted.items()):
             if outcome is not None and self._emit is not None:
                 self._emit(outcome.to_dict())
-        if self._untouched:
-            terminal.warn(f"  Not started: {words.count(self._untouched, 'input')}.")
+        if self._unstarted:
+            terminal.warn(f"  Not started: {formatting.count(self._unstarted, 'input')}.")
 
-    def sum_up(self) -> None:
+    def print_summary(self) -> None:
         counts = ", ".join(f"{n:,} {status}" for status, n in self._statuses.most_common())
-        runs = f"{words.count(self._statuses.total(), 'run')}{': ' * bool(counts)}{counts}."
+        runs = f"{formatting.count(self._statuses.total(), 'run')}{': ' * bool(counts)}{counts}."
         terminal.say(
-            "\n", (runs, "bold"), (f" {words.count(self.bad, 'bad input')}." * bool(self.bad), "red")
+            "\n", (runs, "bold"), (f" {formatting.count(self.bad, 'bad input')}." * bool(self.bad), "red")
         )
 
     async def _run(self, number: int, id: str, advance: Callable[[], None]) -> None:
-        lane, outcome = self._lanes[id], None
-        mark = self.begun[id] = f"[{number + 1}] " if len(self._lanes) > 1 else ""
-        if self._emit is None and lane[0].label:
-            terminal.say((mark, "dim"), terminal.one_line(lane[0].label))
-        for item in lane:
-            self._untouched -= 1
-            outcome = await self._give(id, item, is_first=outcome is None) or outcome
+        inputs, outcome = self._inputs_by_run[id], None
+        mark = self.active[id] = f"[{number + 1}] " if len(self._inputs_by_run) > 1 else ""
+        if self._emit is None and inputs[0].label:
+            terminal.say((mark, "dim"), terminal.one_line(inputs[0].label))
+        for item in inputs:
+            self._unstarted -= 1
+            outcome = await self._submit(id, item, is_first=outcome is None) or outcome
             advance()
-        del self.begun[id]
-        self._conclude(number, mark, outcome)
+        del self.active[id]
+        self._finish_run(number, mark, outcome)
 
-    async def _give(self, id: str, item: Input, *, is_first: bool) -> Outcome | None:
+    async def _submit(self, id: str, item: Input, *, is_first: bool) -> Outcome | None:
         agent = self._opened.agent
         try:
             with self._opened.starting(check_id(id)) if is_first else contextlib.nullcontext():
@@ -133,18 +133,20 @@ class Batch:
                     return await agent.asend(id, item.event, key=item.key, actor=self._actor, start=True)
                 return await agent.arun(item.event, id=id, actor=self._actor)
         except (EventRefused, MachineChanged, NotStorable, ValueError) as error:
-            self._complain(f"{terminal.one_line(item.label)}: {error}".removeprefix(": "))
+            self._reject_input(f"{terminal.one_line(item.label)}: {error}".removeprefix(": "))
             return None
 
-    def _complain(self, message: str) -> None:
-        terminal.complain(message)
+    def _reject_input(self, message: str) -> None:
+        terminal.error(message)
         self.bad += 1
-        self.exits.add(2)
+        self.exit_statuses.add(2)
 
-    def _conclude(self, number: int, mark: str, outcome: Outcome | None) -> None:
+    def _finish_run(self, number: int, mark: str, outcome: Outcome | None) -> None:
         if outcome is not None:
             self._statuses[outcome.status] += 1
-            self.exits.add(0 if only_listens(outcome, self._opened.agent.machine) else exit_status(outcome))
+            self.exit_statuses.add(
+                0 if is_idle_listener(outcome, self._opened.agent.machine) else exit_status(outcome)
+            )
         if self._emit is not None:
             self._unprinted[number] = outcome
             while self._printed in self._unprinted:  # in the order of the inputs

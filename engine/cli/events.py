@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import PydanticUserError, ValidationError
 
-from stateward.engine.cli.mistakes import Mistake, guess
+from stateward.engine.cli.errors import UsageError, did_you_mean
 from stateward.engine.cli.terminal import one_line
 from stateward.engine.core.app import BadInput, Input
 from stateward.engine.core.codec import explain
@@ -29,8 +29,8 @@ def event_class(machine: Machine, name: str) -> type[Event]:
     found = next((k for k in declared if name in (k.__tag__, k.__name__)), machine._table.registry.find(name))
     if found is None:
         taken = sorted({kind.__tag__ for table in tables for node in table.leaves for kind in node.takes})
-        raise Mistake(
-            f"machine {machine.name!r} has no event {name!r}.{guess(name, taken)} "
+        raise UsageError(
+            f"machine {machine.name!r} has no event {name!r}.{did_you_mean(name, taken)} "
             f"Its rows take: {', '.join(taken) or 'none from outside'}."
         )
     return found
@@ -53,21 +53,21 @@ def parse(kinds: Sequence[type[Event]], text: str) -> Event:
             return kind.model_validate_json(text)
         except ValidationError as error:
             faults.append(f"not a valid {kind.__name__} ({explain(error)}). Write it like {example(kind)}")
-    raise Mistake("; ".join(faults))
+    raise UsageError("; ".join(faults))
 
 
-def text_of(source: str) -> str:
+def read_text(source: str) -> str:
     """The text of a file, or for "-" of standard input."""
     try:
         raw = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
         return raw.decode(json.detect_encoding(raw))
     except OSError as error:
-        raise Mistake(f"cannot read {one_line(source, 200)!r}: {error.strerror}.") from None
+        raise UsageError(f"cannot read {one_line(source, 200)!r}: {error.strerror}.") from None
     except UnicodeError:
-        raise Mistake(f"{_name(source)} is not UTF-8 text. Save it as UTF-8.") from None
+        raise UsageError(f"{_name(source)} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-class Reader:
+class InputReader:
     """Reads the INPUTs of a target that has no `read` of its own."""
 
     def __init__(self, machine: Machine) -> None:
@@ -92,7 +92,7 @@ class Reader:
         if self._looks_like_json(argument):
             yield from self._documents(argument, "INPUT")
         elif argument == "-" or self._names_a_file(argument):
-            text = text_of(argument)
+            text = read_text(argument)
             if not text.strip():
                 yield BadInput(f"{_name(argument)} is empty. {self.advice}")
             elif argument == "-" and self._takes_text and not self._looks_like_json(text):
@@ -132,7 +132,7 @@ class Reader:
         for label, line in lines.items():
             try:
                 yield Input(self._event(line), label="" if label == "INPUT" else label, send=self._sends)
-            except Mistake as mistake:
+            except UsageError as mistake:
                 yield BadInput(f"{label}: {mistake}")
 
     def _event(self, text: str) -> Event:
@@ -141,7 +141,9 @@ class Reader:
         if tagged and not any(data.keys() <= kind.model_fields.keys() for kind in self._kinds):
             return parse([event_class(self._machine, data["type"])], json.dumps(data["data"]))
         if not self._kinds and not (isinstance(data, dict) and "content" in data and self._takes_text):
-            raise Mistake("""the first state names no event. Write {"type": "EventName", "data": {...}}.""")
+            raise UsageError(
+                """the first state names no event. Write {"type": "EventName", "data": {...}}."""
+            )
         return parse(self._kinds or [UserQueryReceived], text)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from stateward.engine.cli import terminal, words
+from stateward.engine.cli import formatting, terminal
 from stateward.engine.core.records import Record
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.bus import Transition
@@ -10,7 +10,7 @@ from stateward.engine.runtime.bus import Transition
 _ROLE_STYLES = {"retry": "yellow", "degraded": "magenta", "escalate": "red"}
 
 
-def narrate(agent: Agent, prefix: Callable[[Record], str]) -> None:
+def show_transitions(agent: Agent, prefix: Callable[[Record], str]) -> None:
     """Show each state that the agent's runs enter, after the text that `prefix` gives for its record."""
     tables = {machine.fingerprint: machine._table for machine in agent._machines.values()}
     column = min(max(len(node.name) for table in tables.values() for node in table.leaves), 24)
@@ -24,12 +24,12 @@ def narrate(agent: Agent, prefix: Callable[[Record], str]) -> None:
             (f"{before}-> ", "dim"),
             (state, _ROLE_STYLES.get(role or "", "bold")),
             f"  {move.event}",
-            (f" {words.gist(record, max(room, 20))}".rstrip(), "dim"),
+            (f" {formatting.summary(record, max(room, 20))}".rstrip(), "dim"),
         )
 
     agent.subscribe(Transition, show_transition)
 
 
-def beneath(id: str) -> Callable[[Record], str]:
+def indent_under(id: str) -> Callable[[Record], str]:
     """The prefix for the lines of one run: an indent, and for a child the rest of its id."""
     return lambda record: "  " if record.run == id else f"  {record.run.removeprefix(id + '/')} "

@@ -6,36 +6,36 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.errors import UsageError
 
-TargetArgument = Annotated[
+Target = Annotated[
     str, typer.Argument(metavar="TARGET", help="A shipped name, module:name or path/to/file.py:name.")
 ]
-IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A run's id, as `stateward runs` lists it.")]
-TargetOption = Annotated[
+RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, as `stateward runs` lists it.")]
+RunTarget = Annotated[
     str | None,
     typer.Option("--target", metavar="TARGET", help="The run's machine, if not the one that started it."),
 ]
-ModelOption = Annotated[
+Model = Annotated[
     str | None, typer.Option("--model", metavar="PROVIDER:MODEL", help="The model, such as ollama:qwen3.")
 ]
-BaseUrlOption = Annotated[
-    str | None, typer.Option("--base-url", metavar="URL", help="Where the model is served.")
-]
-SetOption = Annotated[
+BaseUrl = Annotated[str | None, typer.Option("--base-url", metavar="URL", help="Where the model is served.")]
+Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Another of the target's settings. May be repeated."),
 ]
-StoreOption = Annotated[
+Store = Annotated[
     str | None,
     typer.Option(
         "--store", metavar="PATH", help="A SQLite file or a URL. Else $STATEWARD_STORE, else stateward.db."
     ),
 ]
-ActorOption = Annotated[
+Actor = Annotated[
     str | None, typer.Option("--actor", metavar="NAME", help="Who is doing this, for the journal.")
 ]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else.")]
+Grace = Annotated[str, typer.Option(metavar="TIME", help="How long work may go on after a signal.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show transitions.")]
 
 _UNITS = {
     **dict.fromkeys(("", "s", "sec", "second"), 1),
@@ -52,7 +52,7 @@ def duration(text: str, *, needs_unit: bool = False) -> timedelta:
     found = _DURATION.fullmatch(text.strip().lower())
     unit = found and _UNITS.get(found[2].removesuffix("s") if len(found[2]) > 2 else found[2])
     if not found or not unit or (needs_unit and not found[2]):
-        raise Mistake(f"{text!r} is not a length of time. Write one as 90s, 15min, 2h, 30d or 4w.")
+        raise UsageError(f"{text!r} is not a length of time. Write one as 90s, 15min, 2h, 30d or 4w.")
     return timedelta(seconds=float(found[1]) * unit)
 
 
@@ -63,4 +63,4 @@ def moment(text: str) -> datetime | timedelta:
     except (ValueError, OverflowError):
         if text.strip()[-1:].isalpha() and _DURATION.fullmatch(text.strip().lower()):
             return duration(text)
-    raise Mistake(f"{text!r} is not a time. Write 2026-03-01, 2026-03-01T09:30, or how long ago: 2h, 30d.")
+    raise UsageError(f"{text!r} is not a time. Write 2026-03-01, 2026-03-01T09:30, or how long ago: 2h, 30d.")

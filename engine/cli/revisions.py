@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Copy:
+class Checkout:
     repository: Path
     folder: Path
 
@@ -25,7 +25,7 @@ class Copy:
 
 
 @contextlib.contextmanager
-def checked_out(revision: str, near: Path) -> Iterator[Copy]:
+def checked_out(revision: str, near: Path) -> Iterator[Checkout]:
     """`near` is a file or folder of the repository. It need not exist any more."""
     within = next(folder for folder in (near.resolve(), *near.resolve().parents) if folder.is_dir())
     top = _git(within, "rev-parse", "--show-toplevel", problem=f"{within} is not in a git repository")
@@ -47,7 +47,7 @@ def checked_out(revision: str, near: Path) -> Iterator[Copy]:
             problem=problem,
             index=index,
         )
-        yield Copy(repository, folder)
+        yield Checkout(repository, folder)
 
 
 def _git(folder: Path, *arguments: str, problem: str, index: Path | None = None) -> str:
@@ -55,8 +55,8 @@ def _git(folder: Path, *arguments: str, problem: str, index: Path | None = None)
     try:
         done = subprocess.run(["git", *arguments], cwd=folder, env=environment, capture_output=True)
     except FileNotFoundError:
-        raise Mistake("TARGET@REVISION needs git. Install it, or compare with a saved graph.") from None
+        raise UsageError("TARGET@REVISION needs git. Install it, or compare with a saved graph.") from None
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
-        raise Mistake(f"{problem}. ({said})" if said else f"{problem}.")
+        raise UsageError(f"{problem}. ({said})" if said else f"{problem}.")
     return os.fsdecode(done.stdout).rstrip("\r\n")

@@ -5,26 +5,22 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Any
 
 import anyio
-import typer
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.agents import Opened
-from stateward.engine.cli.narration import narrate
+from stateward.engine.cli import formatting, terminal
+from stateward.engine.cli.agents import OpenAgent
+from stateward.engine.cli.narration import show_transitions
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
 from stateward.engine.loop.loops import Waker
 from stateward.engine.runtime.agent import Agent
 
-GraceOption = Annotated[str, typer.Option(metavar="TIME", help="How long work may go on after a signal.")]
-QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show transitions.")]
 
-
-def keep_serving(
-    opened: Opened, feed: Callable[[Agent], Any] | None, jobs: int, patience: timedelta, quiet: bool
+def serve_until_stopped(
+    opened: OpenAgent, feed: Callable[[Agent], Any] | None, jobs: int, grace_period: timedelta, quiet: bool
 ) -> None:
     """Until a signal comes, or the feed fails."""
     agent, stopping = opened.agent, threading.Event()
@@ -35,7 +31,7 @@ def keep_serving(
         stopping.set()
         waker.wake()
 
-    async def bring_work(feed: Callable[[Agent], Any]) -> None:
+    async def run_feed(feed: Callable[[Agent], Any]) -> None:
         try:
             await feed(agent)
         except Exception as error:
@@ -45,18 +41,20 @@ def keep_serving(
 
     async def serve() -> None:
         async with anyio.create_task_group() as group:
-            async with agent.serving(concurrency=jobs, grace=patience):
+            async with agent.serving(concurrency=jobs, grace=grace_period):
                 terminal.warn(f"Serving {agent.machine.name}. Ctrl-C stops it.")
                 if feed is not None:
-                    group.start_soon(bring_work, feed)
+                    group.start_soon(run_feed, feed)
                 await waker.wait()
-                terminal.warn(f"Stopping. Work under way has {roughly(patience.total_seconds())} to finish.")
+                terminal.warn(
+                    f"Stopping. Work under way has {roughly(grace_period.total_seconds())} to finish."
+                )
             # Only now, since cancelling the feed would cut short the runs that it is waiting for.
             group.cancel_scope.cancel()
 
     if not quiet:
-        narrate(agent, _prefix)
-    agent.subscribe(Failed, _tell_of_ending)
+        show_transitions(agent, _prefix)
+    agent.subscribe(Failed, _report_failed_run)
     with _on_signal(stop):
         opened.block(serve)
     if failures:
@@ -69,15 +67,15 @@ async def _waker() -> Waker:
 
 
 def _prefix(record: Record) -> str:
-    return f"{words.when(record.time, '%H:%M:%S')} {terminal.one_line(record.run)} "
+    return f"{formatting.local_time(record.time, '%H:%M:%S')} {terminal.one_line(record.run)} "
 
 
-async def _tell_of_ending(failure: Failed, record: Record) -> None:
+async def _report_failed_run(failure: Failed, record: Record) -> None:
     if record.kind == "end":
         terminal.say(
             (_prefix(record), "dim"),
-            words.status("failed"),
-            f" in {record.source}: {words.gist(record, 500)}",
+            formatting.status("failed"),
+            f" in {record.source}: {formatting.summary(record, 500)}",
         )
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli.errors import UsageError
 from stateward.engine.core.errors import RunNotFound, StoreError
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
@@ -16,7 +16,7 @@ DEFAULT = "stateward.db"
 def location(store: str | None) -> str:
     """The path or URL that --store, the environment or the default names."""
     if store == "":
-        raise Mistake("--store is empty. Give it a path, such as runs.db.")
+        raise UsageError("--store is empty. Give it a path, such as runs.db.")
     named = store or os.environ.get("STATEWARD_STORE") or DEFAULT
     return os.path.expanduser(named) if is_file(named) else named
 
@@ -30,7 +30,7 @@ def open_archive(store: str | None) -> Iterator[Archive]:
     """A store that exists already. `archive._store` is the store itself."""
     where = location(store)
     if is_file(where) and not Path(where).exists():
-        raise Mistake(
+        raise UsageError(
             f"there is no store at {where!r}. `stateward run` makes one; "
             "name another with --store or STATEWARD_STORE."
         )
@@ -43,11 +43,11 @@ def has_run(store: str | None, id: str) -> bool:
     try:
         with open_archive(store) as archive:
             archive.get(id)
-    except (RunNotFound, StoreError, Mistake):
+    except (RunNotFound, StoreError, UsageError):
         return False
     return True
 
 
-def top_of(archive: Archive, outcome: Outcome) -> Outcome:
+def root_of(archive: Archive, outcome: Outcome) -> Outcome:
     """The run itself, or the one that it descends from."""
-    return outcome if outcome.parent is None else top_of(archive, archive.get(outcome.parent))
+    return outcome if outcome.parent is None else root_of(archive, archive.get(outcome.parent))

@@ -17,7 +17,7 @@ from typing import Any, get_args
 
 from pydantic import PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
-from stateward.engine.cli.mistakes import Mistake, guess, in_brief
+from stateward.engine.cli.errors import UsageError, did_you_mean, summarize
 from stateward.engine.core.app import App
 from stateward.engine.core.codec import explain
 from stateward.engine.core.machine import Machine
@@ -48,7 +48,7 @@ class Target:
         for assignment in assignments or ():
             key, equals, value = assignment.partition("=")
             if not (key and equals):
-                raise Mistake(f"--set {assignment!r} is not a setting. Write --set NAME=VALUE.")
+                raise UsageError(f"--set {assignment!r} is not a setting. Write --set NAME=VALUE.")
             settings[key.replace("-", "_")] = value
         settings |= {k: v for k, v in (("model", model), ("base_url", base_url)) if v is not None}
         return cls(name, settings)
@@ -65,20 +65,20 @@ class Target:
                 if callable(found) and not isinstance(found, type) and not inspect.iscoroutinefunction(found):
                     found = found(**self._arguments(found))
                 elif self.settings and not callable(found):
-                    raise Mistake(
+                    raise UsageError(
                         f"{self.name} is not a function, so it takes no {_option(next(iter(self.settings)))}. "
                         "Make it a function with that keyword parameter."
                     )
-            except Mistake:
+            except UsageError:
                 raise
             except (Exception, SystemExit) as error:
-                raise Mistake(f"cannot load {self.name}: {in_brief(error)}") from error
+                raise UsageError(f"cannot load {self.name}: {summarize(error)}") from error
         return found
 
     def build(self) -> App | Agent:
         found = self.load()
         if not isinstance(found, Machine | App | Agent):
-            raise Mistake(
+            raise UsageError(
                 f"{self.name} gives a {type(found).__name__}. "
                 "Name a Machine, an Agent, an App, or a plain function that returns one."
             )
@@ -92,13 +92,15 @@ class Target:
         for key, text in self.settings.items():
             if (parameter := named.get(key, rest)) is None:
                 known = ", ".join(named) or "none"
-                raise Mistake(
-                    f"{self.name} takes no {_option(key)}.{guess(key, named)} Its settings: {known}."
+                raise UsageError(
+                    f"{self.name} takes no {_option(key)}.{did_you_mean(key, named)} Its settings: {known}."
                 )
             arguments[key] = _converted(key, text, _annotation(function, parameter))
         for parameter in named.values():
             if parameter.default is parameter.empty and parameter.name not in arguments:
-                raise Mistake(f"{self.name} needs {_option(parameter.name)}. Pass it, or give it a default.")
+                raise UsageError(
+                    f"{self.name} needs {_option(parameter.name)}. Pass it, or give it a default."
+                )
         return arguments
 
 
@@ -117,8 +119,8 @@ def _find(name: str) -> object:
     if name.endswith(".py"):
         place, attribute = name, ""
     elif not (colon and place):
-        raise Mistake(
-            f"there is no target {name!r}.{guess(name, shipped.names)} "
+        raise UsageError(
+            f"there is no target {name!r}.{did_you_mean(name, shipped.names)} "
             f"Name one of {', '.join(sorted(shipped.names))}; or your own, as module:name or path/to/file.py:name."
         )
     found: object = _import_file(Path(place).expanduser()) if place.endswith(".py") else _import_module(place)
@@ -127,8 +129,10 @@ def _find(name: str) -> object:
             members = getattr(found, "__dict__", {})
             fit = [f"{place}:{k}" for k, v in members.items() if isinstance(v, Machine | App | Agent)]
             problem = f"{place} has no {attribute!r}." if attribute else f"say what to take from {place}."
-            advice = f" Try {' or '.join(fit)}." if fit else guess(part, members) or f" Write {place}:NAME."
-            raise Mistake(problem + advice)
+            advice = (
+                f" Try {' or '.join(fit)}." if fit else did_you_mean(part, members) or f" Write {place}:NAME."
+            )
+            raise UsageError(problem + advice)
         found = getattr(found, part)
     return found
 
@@ -136,13 +140,15 @@ def _find(name: str) -> object:
 def _import_module(name: str) -> ModuleType:
     _search_first(Path.cwd())
     if not all(part.replace("-", "_").isidentifier() for part in name.split(".")):
-        raise Mistake(f"{name!r} is not a module's name. Write package.module:name, or path/to/file.py:name.")
+        raise UsageError(
+            f"{name!r} is not a module's name. Write package.module:name, or path/to/file.py:name."
+        )
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise Mistake(
+        raise UsageError(
             f"there is no module {name!r} in {os.getcwd()} or among the installed packages. "
             "For a file elsewhere, write path/to/file.py:name."
         ) from None
@@ -151,7 +157,7 @@ def _import_module(name: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     """Under the name that `import` would give it, so that its siblings and relative imports work."""
     if not path.is_file():
-        raise Mistake(f"there is no file {str(path)!r}. Check the path.")
+        raise UsageError(f"there is no file {str(path)!r}. Check the path.")
     path = path.resolve()
     root, parts = path.parent, [] if path.stem == "__init__" else [path.stem]
     while (root / "__init__.py").is_file():
@@ -189,7 +195,7 @@ def _annotation(function: Callable[..., object], parameter: inspect.Parameter) -
 def _converted(key: str, text: str, annotation: Any) -> Any:
     choices = (annotation, *get_args(annotation))
     if SecretStr in choices or SecretBytes in choices or _PASSWORD_IN_URL.search(text):
-        raise Mistake(
+        raise UsageError(
             f"{_option(key)} holds a secret, and settings are kept in the store. "
             "Have the target read it from an environment variable."
         )
@@ -204,7 +210,7 @@ def _converted(key: str, text: str, annotation: Any) -> Any:
             return adapter.validate_json(text)
         with contextlib.suppress(ValidationError):
             return adapter.validate_python(text.split(","))
-        raise Mistake(f"{_option(key)} cannot be {text!r}: {explain(error)}.") from None
+        raise UsageError(f"{_option(key)} cannot be {text!r}: {explain(error)}.") from None
 
 
 def _option(key: str) -> str:

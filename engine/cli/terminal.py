@@ -47,7 +47,7 @@ def warn(*parts: Part) -> None:
     _print(parts, "\n", stderr=True)
 
 
-def complain(message: str) -> None:
+def error(message: str) -> None:
     warn(("error: ", "bold red"), message)
 
 
@@ -77,7 +77,7 @@ def write(data: bytes) -> None:
     if sys.stdout.isatty():
         say(data.decode(), end="")
         return
-    with _reader_may_go(sys.stdout):
+    with _ignore_broken_pipe(sys.stdout):
         sys.stdout.flush()
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
@@ -96,7 +96,7 @@ def json_lines() -> Iterator[Callable[[object], bool]]:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
 
         def emit(data: object) -> bool:
-            with _reader_may_go(out):
+            with _ignore_broken_pipe(out):
                 print(json.dumps(data), file=out, flush=True)
                 return True
             return False
@@ -138,7 +138,7 @@ def opened() -> Iterator[None]:
         elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     console.cache_clear()
-    logger, handler = logging.getLogger("stateward"), _LogLines(logging.WARNING)
+    logger, handler = logging.getLogger("stateward"), _LogHandler(logging.WARNING)
     logger.addHandler(handler)
     try:
         yield
@@ -150,7 +150,7 @@ def opened() -> Iterator[None]:
             _silence(sys.stdout)
 
 
-class _LogLines(logging.Handler):
+class _LogHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         cause = f": {record.exc_info[1]!r}" if record.exc_info and not record.args else ""
         warn((f"{record.levelname.lower()}: ", "yellow"), record.getMessage() + cause)
@@ -173,14 +173,14 @@ def _print(parts: Iterable[Part], end: str, stderr: bool) -> bool:
     out = console(stderr=stderr)
     if stderr and out.is_terminal and console(stderr=False).is_terminal:
         out = console(stderr=False)  # the one that keeps a progress bar below the text
-    with _reader_may_go(sys.stderr if stderr else sys.stdout):
+    with _ignore_broken_pipe(sys.stderr if stderr else sys.stdout):
         out.print(_text(parts), end=end)
         return True
     return False
 
 
 @contextlib.contextmanager
-def _reader_may_go(stream: TextIO) -> Iterator[None]:
+def _ignore_broken_pipe(stream: TextIO) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

@@ -17,17 +17,17 @@ from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Image, Message, Request, ToolCall, Usage
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
-from stateward.engine.models.history import asking_for_output, in_order, replayable
-from stateward.engine.models.wire import (
-    Draft,
-    Exchange,
+from stateward.engine.models.codec import (
     Finish,
     Json,
-    Target,
+    ModelEndpoint,
+    ProtocolCodec,
+    ReplyBuilder,
     count,
     described,
     merged,
 )
+from stateward.engine.models.history import interleave, normalize_tool_calls, with_schema_prompt
 
 DEFAULT_MAX_TOKENS = 8192
 # Above this a whole reply can take so long that an idle connection is dropped on the way.
@@ -75,12 +75,12 @@ class _Transcript:
         return self._digest.hexdigest()[:16]
 
 
-class Messages(Exchange):
+class Messages(ProtocolCodec):
     path = "/messages"
     reserved = ("model", "messages", "system", "stream")
 
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
+    def __init__(self, endpoint: ModelEndpoint) -> None:
+        super().__init__(endpoint)
         self.headers["anthropic-version"] = "2023-06-01"
         self._transcript = _Transcript(None, None)
         self._message: Json = {}
@@ -94,14 +94,14 @@ class Messages(Exchange):
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         budget = count(settings, "thinking", "budget_tokens") or 0
-        body: Json = {"model": self.target.model, "max_tokens": DEFAULT_MAX_TOKENS + budget}
+        body: Json = {"model": self.endpoint.model, "max_tokens": DEFAULT_MAX_TOKENS + budget}
         messages: Sequence[Message] = request.messages
         if request.output:
             if schema := schemas.strict(request.output.json_schema, schemas.ANTHROPIC):
                 body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
             # Other servers that speak this protocol may ignore the format.
-            if not (schema and self.target.is_anthropic):
-                messages = asking_for_output(request)
+            if not (schema and self.endpoint.is_anthropic):
+                messages = with_schema_prompt(request)
         start = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
         if system := "\n\n".join(message.content for message in messages[:start] if message.content.strip()):
             body["system"] = system
@@ -110,10 +110,10 @@ class Messages(Exchange):
         body = merged(body, _translated(settings))
 
         self._transcript = _Transcript(body.get("system"), body.get("tools"))
-        stale = self._write_turns(replayable(messages[start:], legal_id=_ID, unique_ids=True))
+        stale = self._write_turns(normalize_tool_calls(messages[start:], legal_id=_ID, unique_ids=True))
         body["messages"] = self._transcript.messages
         thinking = body.get("thinking") or {"type": "adaptive"}
-        if stale and _binds_thinking(self.target.model) and thinking.get("type") != "disabled":
+        if stale and _binds_thinking(self.endpoint.model) and thinking.get("type") != "disabled":
             body["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
         if "block_binding" in body.get("thinking", ()):
             self.headers["anthropic-beta"] = _BINDING_BETA
@@ -130,15 +130,15 @@ class Messages(Exchange):
                 for block in _user_blocks(message):
                     transcript.add("user", block)
                 continue
-            for slot, part in in_order(message, self.target.kept_in(message).get("layout", ())):
+            for slot, part in interleave(message, self.endpoint.provider_data(message).get("layout", ())):
                 if "prefix" in slot and slot["prefix"] != transcript.prefix():
                     if position < round_start:
                         continue
                     stale = True
-                self._say(slot["opaque"] if part is None else part)
+                self._add_assistant_part(slot["opaque"] if part is None else part)
         return stale
 
-    def _say(self, part: Json | str | ToolCall) -> None:
+    def _add_assistant_part(self, part: Json | str | ToolCall) -> None:
         if isinstance(part, ToolCall):
             part = {"type": "tool_use", "id": part.id, "name": part.name, "input": _input(part.arguments)}
         elif isinstance(part, str):
@@ -163,32 +163,32 @@ class Messages(Exchange):
                 if field := _DELTA_FIELD.get(event["delta"].get("type")):
                     piece = event["delta"].get(field) or ""
                     self._pieces[event["index"], field].append(piece)
-                    self._show_block({field: piece})
+                    self._emit_block({field: piece})
             case "message_delta":
-                self._message |= _given(event.get("delta"))
-                self._usage |= _given(event.get("usage"))
+                self._message |= _without_nulls(event.get("delta"))
+                self._usage |= _without_nulls(event.get("usage"))
             case "message_stop":
-                self.over, self.complete = True, bool(self._message)
+                self.ended, self.complete = True, bool(self._message)
 
     def _begin(self, message: Json) -> None:
-        self._message, self._usage = dict(message), _given(message.get("usage"))
+        self._message, self._usage = dict(message), _without_nulls(message.get("usage"))
         for index, block in enumerate(message.get("content") or ()):
             self._open(index, block)
 
     def _open(self, index: int, block: Json) -> None:
         self._blocks[index] = dict(block)
-        self._show_block(block)
+        self._emit_block(block)
 
-    def _show_block(self, block: Json) -> None:
-        self.show(block.get("thinking"), "reasoning")
-        self.show(block.get("text"))
+    def _emit_block(self, block: Json) -> None:
+        self.emit(block.get("thinking"), "reasoning")
+        self.emit(block.get("text"))
 
-    def draft(self) -> Draft:
+    def draft(self) -> ReplyBuilder:
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
             block[field] = fix_surrogates((block.get(field) or "") + "".join(pieces))
         message = self._message
-        draft = Draft(
+        draft = ReplyBuilder(
             finish=_FINISH.get(message.get("stop_reason") or "", "stop"),
             usage=_usage(self._usage),
             model=message.get("model"),
@@ -201,25 +201,25 @@ class Messages(Exchange):
             draft.kept["layout"] = layout
         return draft
 
-    def _slot(self, block: Json, draft: Draft) -> Json | None:
+    def _slot(self, block: Json, draft: ReplyBuilder) -> Json | None:
         written = block.pop("partial_json", "")
         if block["type"] == "text":
             draft.text += (text := block.get("text") or "")
-            self._say(text)
+            self._add_assistant_part(text)
             return {"text": len(text)}
         if block["type"] == "tool_use":
             draft.add_call(block.get("id"), block.get("name"), written or block.get("input"))
-            self._say(draft.calls[-1])
+            self._add_assistant_part(draft.calls[-1])
             return {"call": True}
         if written:
             block["input"] = _input(written)
         slot: Json = {"opaque": block}
         if block["type"] in _THINKING:
             draft.reasoning += block.get("thinking") or ""
-            if self.target.is_anthropic and not (block.get("signature") or block.get("data")):
+            if self.endpoint.is_anthropic and not (block.get("signature") or block.get("data")):
                 return None  # Cut short before it was signed, so it would be rejected.
             slot["prefix"] = self._transcript.prefix()
-        self._say(block)
+        self._add_assistant_part(block)
         return slot
 
 
@@ -288,7 +288,7 @@ def _input(arguments: str) -> Any:
         return {}
 
 
-def _given(fields: Json | None) -> Json:
+def _without_nulls(fields: Json | None) -> Json:
     return {key: value for key, value in (fields or {}).items() if value is not None}
 
 

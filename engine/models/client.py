@@ -15,9 +15,9 @@ from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
 from stateward.engine.core.text import fix_surrogates, strip_fence
 from stateward.engine.models import http
+from stateward.engine.models.codec import Json, ModelEndpoint, ProtocolCodec
 from stateward.engine.models.providers import Provider
-from stateward.engine.models.reading import Reader
-from stateward.engine.models.wire import Exchange, Json, Target
+from stateward.engine.models.response import ResponseReader
 
 if TYPE_CHECKING:
     import httpx
@@ -48,13 +48,13 @@ class HttpModel:
 
     async def complete(self, request: Request, on_chunk: Callable[[Chunk], None] | None = None) -> Reply:
         try:
-            exchange, post = self._prepare(request, stream=on_chunk is not None)
+            codec, post = self._prepare(request, stream=on_chunk is not None)
         except StatewardError as error:
             raise Failure("permanent", f"{self.name}: {error}", code="bad_request") from None
-        reader = Reader(exchange, on_chunk, lambda text: _scrubbed(text, post))
+        reader = ResponseReader(codec, on_chunk, lambda text: _redact(text, post))
         result = reader.result(await http.post(post, reader, self.client))
         if isinstance(result, Failure):
-            message = fix_surrogates(_scrubbed(f"{self.name}: {result.message}", post))
+            message = fix_surrogates(_redact(f"{self.name}: {result.message}", post))
             result = Failure(result.kind, message, retry_after=result.retry_after, code=result.code)
             raise result
         if request.output and (inside := strip_fence(result.text)) != result.text:
@@ -62,21 +62,23 @@ class HttpModel:
             return result.model_copy(update={"message": bare})
         return result
 
-    def _prepare(self, request: Request, *, stream: bool) -> tuple[Exchange, http.Post]:
+    def _prepare(self, request: Request, *, stream: bool) -> tuple[ProtocolCodec, http.Post]:
         base = self.base_url or self.provider.url()
-        target = Target(self.provider.name, self.model, urlsplit(base).hostname or "", self.max_tokens_field)
-        exchange = self.provider.protocol(target)
-        body = exchange.write(request, self._settings(request, exchange), stream=stream)
+        endpoint = ModelEndpoint(
+            self.provider.name, self.model, urlsplit(base).hostname or "", self.max_tokens_field
+        )
+        codec = self.provider.protocol(endpoint)
+        body = codec.write(request, self._settings(request, codec), stream=stream)
         try:
             content = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
         except (TypeError, ValueError) as error:
             raise StatewardError(f"a setting or a schema is not JSON ({error}).") from None
         path, mark, query = base.partition("?")
-        url = path.rstrip("/") + exchange.path + mark + query
-        headers = self._headers(request, exchange, base, stream="stream" in body)
-        return exchange, http.Post(url, headers, content.encode(errors="replace"), self.timeout)
+        url = path.rstrip("/") + codec.path + mark + query
+        headers = self._headers(request, codec, base, stream="stream" in body)
+        return codec, http.Post(url, headers, content.encode(errors="replace"), self.timeout)
 
-    def _settings(self, request: Request, exchange: Exchange) -> Json:
+    def _settings(self, request: Request, codec: ProtocolCodec) -> Json:
         if not request.messages:
             raise StatewardError("the request has no messages. Give the model a prompt.")
         for tool in request.tools:
@@ -86,7 +88,7 @@ class HttpModel:
                     f"{tool.name!r}. Name it {legal_name(tool.name)!r}."
                 )
         settings = {**self.settings, **request.settings}
-        if taken := [name for name in exchange.reserved if name in settings]:
+        if taken := [name for name in codec.reserved if name in settings]:
             raise StatewardError(f"{taken[0]!r} is written from the request. Take it out of the settings.")
         if not (request.tools or settings.get("tools")):
             settings |= {"tool_choice": None, "parallel_tool_calls": None}
@@ -94,7 +96,7 @@ class HttpModel:
             settings.pop("max_tokens", None)
         return settings
 
-    def _headers(self, request: Request, exchange: Exchange, base: str, *, stream: bool) -> dict[str, str]:
+    def _headers(self, request: Request, codec: ProtocolCodec, base: str, *, stream: bool) -> dict[str, str]:
         headers = {
             "content-type": "application/json",
             "accept": "text/event-stream" if stream else "application/json",
@@ -105,7 +107,7 @@ class HttpModel:
             # connection. Without TLS a new one is cheap.
             headers["connection"] = "close"
         if key := self._key():
-            headers |= exchange.credentials(key)
+            headers |= codec.credentials(key)
         given = {name.lower(): value.strip() for name, value in {**self.headers, **request.headers}.items()}
         has_own = self.client is not None or given.keys() & {"authorization", "x-api-key", "api-key"}
         if not (key or has_own) and self.provider.hosted and base.rstrip("/") == self.provider.base_url:
@@ -115,8 +117,8 @@ class HttpModel:
                 f"or write model({self.name!r}, api_key=...).",
                 code="missing_key",
             )
-        betas = [each["anthropic-beta"] for each in (given, exchange.headers) if "anthropic-beta" in each]
-        return headers | exchange.headers | given | ({"anthropic-beta": ",".join(betas)} if betas else {})
+        betas = [each["anthropic-beta"] for each in (given, codec.headers) if "anthropic-beta" in each]
+        return headers | codec.headers | given | ({"anthropic-beta": ",".join(betas)} if betas else {})
 
     def _key(self) -> str:
         if self.api_key is None:
@@ -127,7 +129,7 @@ class HttpModel:
         return key.strip()
 
 
-def _scrubbed(text: str, post: http.Post) -> str:
+def _redact(text: str, post: http.Post) -> str:
     """Servers quote a bad key back. Placeholder keys such as "x" are too short to hide without harm."""
     secrets = [
         value.rpartition(" ")[2] for name, value in post.headers.items() if _SECRET_HEADER.search(name)

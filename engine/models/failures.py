@@ -17,7 +17,9 @@ _OVERFLOW = re.compile(
 )
 _NO_QUOTA = re.compile(r"insufficient_quota|enforced_spend_limit_reached|billing_error")
 # llama.cpp answers 500 to these faults in the request.
-_OUR_FAULT = re.compile(r"json\.exception\.parse_error|Failed to parse tool call arg|'messages' is required")
+_BAD_REQUEST = re.compile(
+    r"json\.exception\.parse_error|Failed to parse tool call arg|'messages' is required"
+)
 
 # An error inside a 200 has no status of its own, but may be of a type that stands for one.
 _STATUS_OF_TYPE = {
@@ -39,27 +41,27 @@ _ADVICE = {
 def failure_of(body: Any, status: int, headers: Mapping[str, str]) -> Failure:
     """`body` is the parsed JSON that holds the error, or the text of a body that is not JSON."""
     error = _innermost(body)
-    said = " ".join(str(error.get("message") or error.get("detail") or body or "(no body)").split())[:1000]
+    detail = " ".join(str(error.get("message") or error.get("detail") or body or "(no body)").split())[:1000]
     # A rejected generation is the model's own text, which could hold any of the phrases looked for.
-    marks = json.dumps({key: value for key, value in error.items() if key != "failed_generation"})
+    searched = json.dumps({key: value for key, value in error.items() if key != "failed_generation"})
     if isinstance(meta := error.get("metadata"), dict) and meta.get("raw"):
-        said += f" ({str(meta['raw'])[:1000]})"
+        detail += f" ({str(meta['raw'])[:1000]})"
     inside = 200 <= status < 300
-    meant = _status_meant(error) if inside else status
-    message = f"error inside an HTTP {status} reply: {said}" if inside else f"HTTP {status}: {said}"
+    effective = _implied_status(error) if inside else status
+    message = f"error inside an HTTP {status} reply: {detail}" if inside else f"HTTP {status}: {detail}"
 
-    if meant == 402 or _NO_QUOTA.search(marks):
+    if effective == 402 or _NO_QUOTA.search(searched):
         return Failure("permanent", message, code="no_quota")
-    if meant == 413 or (meant != 429 and _OVERFLOW.search(marks)):
+    if effective == 413 or (effective != 429 and _OVERFLOW.search(searched)):
         return Failure("permanent", message, code="context_overflow")
     if 300 <= status < 400:
         message += f" It redirects to {headers.get('location', '?').partition('?')[0]}: correct the base URL."
-    elif "/v1/responses" in said:
+    elif "/v1/responses" in detail:
         message += ' Name the model as "openai-responses:...".'
-    elif meant in _ADVICE:
-        message += f" {_ADVICE[meant]}"
-    kind = kind_of_status(400 if not inside and _OUR_FAULT.search(said) else meant or 500, headers)
-    code = f"http_{meant}" if meant else "provider_error"
+    elif effective in _ADVICE:
+        message += f" {_ADVICE[effective]}"
+    kind = kind_of_status(400 if not inside and _BAD_REQUEST.search(detail) else effective or 500, headers)
+    code = f"http_{effective}" if effective else "provider_error"
     return Failure(kind, message, retry_after=retry_after(headers), code=code)
 
 
@@ -107,7 +109,7 @@ def _innermost(body: Any) -> dict[str, Any]:
     return {"message": body}
 
 
-def _status_meant(error: Mapping[str, Any]) -> int | None:
+def _implied_status(error: Mapping[str, Any]) -> int | None:
     for key in ("status_code", "code", "type"):
         value = str(error.get(key))
         if re.fullmatch(r"[45]\d\d", value):

@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stateward.engine.core.messages import Message, Request, ToolCall, legal_name
+from stateward.engine.models.codec import Json
 from stateward.engine.models.schemas import instruction
-from stateward.engine.models.wire import Json
 
 
-def replayable(messages: Sequence[Message], *, legal_id: re.Pattern[str], unique_ids: bool) -> list[Message]:
+def normalize_tool_calls(
+    messages: Sequence[Message], *, legal_id: re.Pattern[str], unique_ids: bool
+) -> list[Message]:
     """Give each call an id, a name and arguments that the provider takes, and its result the same id.
 
     What a message becomes depends only on those before it, so that a growing history keeps its prefix.
@@ -52,7 +54,7 @@ def _valid(arguments: str) -> str:
     return json.dumps({"invalid_json": arguments}, ensure_ascii=False)
 
 
-def asking_for_output(request: Request) -> Sequence[Message]:
+def with_schema_prompt(request: Request) -> Sequence[Message]:
     """The messages, with the output's schema in the system prompt."""
     assert request.output is not None
     return with_system_text(request.messages, instruction(request.output))
@@ -65,7 +67,7 @@ def with_system_text(messages: Sequence[Message], text: str) -> tuple[Message, .
     return (Message(role="system", content=text), *messages)
 
 
-def in_order(message: Message, layout: Sequence[Json]) -> Iterator[tuple[Json, str | ToolCall | None]]:
+def interleave(message: Message, layout: Sequence[Json]) -> Iterator[tuple[Json, str | ToolCall | None]]:
     """Put a message's text and calls back among the opaque parts that they came with.
 
     A layout has `{"opaque": part}`, `{"text": length}` and `{"call": True}` slots. It holds no copy of the

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Protocol
 import anyio
 
 from stateward.engine.core.errors import Failure
-from stateward.engine.models.pool import Pool
+from stateward.engine.models.pool import ConnectionPool
 
 if TYPE_CHECKING:
     import httpx
@@ -100,8 +100,8 @@ async def _response(
     message = httpx.Request(
         "POST", url, headers=request.headers, content=request.body, extensions={"timeout": timeout.as_dict()}
     )
-    pool = await Pool.of_this_loop()
-    async with pool.lend(url) as transport:
+    pool = await ConnectionPool.of_this_loop()
+    async with pool.acquire(url) as transport:
         response = await transport.handle_async_request(message)
         try:
             yield response

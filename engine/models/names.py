@@ -39,7 +39,7 @@ def model(
     """
     if not isinstance(name, str):
         options = base_url, api_key, headers, settings, timeout, max_tokens_field, client
-        return _own(name, configured=any(option is not None for option in options))
+        return _check_custom_model(name, configured=any(option is not None for option in options))
     provider, name = _split(name)
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
@@ -67,7 +67,7 @@ def model(
     )
 
 
-def _own(model: Model, *, configured: bool) -> Model:
+def _check_custom_model(model: Model, *, configured: bool) -> Model:
     if model is None:
         raise StatewardError(
             'the model is None. Give a name such as "openai:gpt-5"; if it is run.deps, pass Agent(deps=...).'

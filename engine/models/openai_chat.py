@@ -9,22 +9,22 @@ from typing import Any
 from stateward.engine.core.messages import Message, Request, Schema, Usage
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
-from stateward.engine.models.history import asking_for_output, replayable
-from stateward.engine.models.wire import (
-    Draft,
+from stateward.engine.models.codec import (
     ErrorInReply,
-    Exchange,
     Finish,
     Json,
-    Target,
+    ModelEndpoint,
+    ProtocolCodec,
+    ReplyBuilder,
     count,
     described,
     merged,
 )
+from stateward.engine.models.history import normalize_tool_calls, with_schema_prompt
 
 _OPENAI_ID, _ANY_ID = re.compile(r".{1,40}"), re.compile(r".+")
 _FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
-_BROKE_DOWN = ("error", "abort", "network_error", "insufficient_system_resource")
+_ERROR_REASONS = ("error", "abort", "network_error", "insufficient_system_resource")
 # These enforce a schema with a grammar that leaves no way to call a tool, or reject the two together.
 _SCHEMA_OR_TOOLS = ("ollama", "vllm", "llamacpp", "gemini")
 
@@ -46,13 +46,13 @@ class _Call:
     extra: Json = field(default_factory=dict)
 
 
-class ChatCompletions(Exchange):
+class ChatCompletions(ProtocolCodec):
     path = "/chat/completions"
     reserved = ("model", "messages", "stream")
 
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
-        self._draft = Draft()
+    def __init__(self, endpoint: ModelEndpoint) -> None:
+        super().__init__(endpoint)
+        self._draft = ReplyBuilder()
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field = ""
@@ -62,32 +62,36 @@ class ChatCompletions(Exchange):
         self._began = False
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
-        target = self.target
-        official = target.is_openai
-        body: Json = {"model": target.model}
+        endpoint = self.endpoint
+        official = endpoint.is_openai
+        body: Json = {"model": endpoint.model}
         messages: Sequence[Message] = request.messages
         if request.output:
-            clash = request.tools and target.provider in _SCHEMA_OR_TOOLS
+            clash = request.tools and endpoint.provider in _SCHEMA_OR_TOOLS
             if not clash and (form := output_format(request.output)):
                 body["response_format"] = {"type": "json_schema", "json_schema": form}
             else:
-                messages = asking_for_output(request)
-        messages = replayable(messages, legal_id=_OPENAI_ID if official else _ANY_ID, unique_ids=False)
+                messages = with_schema_prompt(request)
+        messages = normalize_tool_calls(
+            messages, legal_id=_OPENAI_ID if official else _ANY_ID, unique_ids=False
+        )
         body["messages"] = list(self._messages(messages))
         if request.tools:
             body["tools"] = [
                 {"type": "function", "function": {**described(tool), "parameters": tool.json_schema}}
                 for tool in request.tools
             ]
-            if target.provider == "openai" and _gpt_version(target.model) >= (5, 4):
+            if endpoint.provider == "openai" and _gpt_version(endpoint.model) >= (5, 4):
                 # These reject tools together with reasoning here, and some of them reason unless told not to.
                 body["reasoning_effort"] = "none"
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         if "max_tokens" in settings:
-            modern = official or (target.provider == "openai" and re.match(r"o\d|gpt-[5-9]", target.model))
+            modern = official or (
+                endpoint.provider == "openai" and re.match(r"o\d|gpt-[5-9]", endpoint.model)
+            )
             usual = "max_completion_tokens" if modern else "max_tokens"
-            body[target.max_tokens_field or usual] = settings.pop("max_tokens")
+            body[endpoint.max_tokens_field or usual] = settings.pop("max_tokens")
         return merged(body, settings)
 
     def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
@@ -111,7 +115,7 @@ class ChatCompletions(Exchange):
             yield {"role": "user", "content": pictures}
 
     def _assistant(self, message: Message) -> Json:
-        kept = self.target.kept_in(message)
+        kept = self.endpoint.provider_data(message)
         turn: Json = {"role": "assistant", "content": message.content, **kept.get("fields", {})}
         if "thinking" in kept:
             turn["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": kept["thinking"]}]}]
@@ -123,7 +127,7 @@ class ChatCompletions(Exchange):
                 for c in message.tool_calls
             ]
             extras = kept.get("calls", ())
-            if self.target.provider == "gemini" and not extras:
+            if self.endpoint.provider == "gemini" and not extras:
                 # Gemini 3 rejects an unsigned call. This is its documented stand-in for another model's.
                 extras = [{"google": {"thought_signature": "skip_thought_signature_validator"}}]
             for call, extra in zip(turn["tool_calls"], extras, strict=False):
@@ -142,7 +146,7 @@ class ChatCompletions(Exchange):
 
     def read_done(self) -> None:
         # Some servers never name a finish reason.
-        self.over, self.complete = True, self._began
+        self.ended, self.complete = True, self._began
 
     def _read(self, body: Json, part: str) -> None:
         draft = self._draft
@@ -154,7 +158,7 @@ class ChatCompletions(Exchange):
         if choice is None:
             return
         reason = choice.get("finish_reason")
-        if choice.get("error") or reason in _BROKE_DOWN:
+        if choice.get("error") or reason in _ERROR_REASONS:
             raise ErrorInReply(choice.get("error") or f"the model stopped with the reason {reason!r}")
         self._began = True
         self._read_message(choice.get(part) or {}, streamed=part == "delta")
@@ -165,7 +169,7 @@ class ChatCompletions(Exchange):
     def _read_message(self, message: Json, *, streamed: bool) -> None:
         for name in ("reasoning_content", "reasoning"):
             if isinstance(message.get(name), str):
-                self._think(message[name], name)
+                self._add_reasoning(message[name], name)
                 if message[name]:
                     break
         self._read_content(message.get("content"))
@@ -174,7 +178,7 @@ class ChatCompletions(Exchange):
             if not (streamed and self._details and _extend(self._details[-1], detail)):
                 self._details.append(dict(detail))
             if not (message.get("reasoning") or message.get("reasoning_content")):
-                self._think(detail.get("text") or detail.get("summary") or "", "")
+                self._add_reasoning(detail.get("text") or detail.get("summary") or "", "")
         if extra := message.get("extra_content"):
             self._draft.kept["fields"] = {"extra_content": extra}
         legacy = message.get("function_call") or {}
@@ -184,7 +188,7 @@ class ChatCompletions(Exchange):
     def _read_content(self, content: Any) -> None:
         if isinstance(content, str):
             self._text.append(content)
-            self.show(content)
+            self.emit(content)
             return
         for part in content or ():
             if isinstance(part, str):
@@ -196,13 +200,13 @@ class ChatCompletions(Exchange):
             elif part.get("type") == "thinking":
                 inner = part.get("thinking") or ""
                 text = inner if isinstance(inner, str) else "".join(each.get("text", "") for each in inner)
-                self._think(text, "thinking")
+                self._add_reasoning(text, "thinking")
 
-    def _think(self, text: str, source: str) -> None:
+    def _add_reasoning(self, text: str, source: str) -> None:
         if source and (text or not self._reasoning_field):
             self._reasoning_field = source
         self._reasoning.append(text)
-        self.show(text, "reasoning")
+        self.emit(text, "reasoning")
 
     def _read_call(self, piece: Json, *, streamed: bool) -> None:
         function = piece.get("function") or {}
@@ -229,11 +233,11 @@ class ChatCompletions(Exchange):
             return None if starts else self._at_index.get(None)
         if id and call.id and id != call.id:
             return next((other for other in self._calls if other.id == id and not name), None)
-        if name and call.name and (name != call.name or (arguments and _is_whole(call.arguments))):
+        if name and call.name and (name != call.name or (arguments and _is_complete_json(call.arguments))):
             return None
         return call
 
-    def draft(self) -> Draft:
+    def draft(self) -> ReplyBuilder:
         draft = self._draft
         draft.text, draft.reasoning = "".join(self._text), fix_surrogates("".join(self._reasoning))
         for call in self._calls:
@@ -253,7 +257,7 @@ class ChatCompletions(Exchange):
         return draft
 
 
-def _is_whole(arguments: Any) -> bool:
+def _is_complete_json(arguments: Any) -> bool:
     try:
         return isinstance(arguments, dict) or isinstance(json.loads(arguments), dict)
     except ValueError:

@@ -4,9 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 
 from stateward.engine.core.messages import Message, Request, ToolCall, Usage
-from stateward.engine.models.history import asking_for_output, in_order, replayable
+from stateward.engine.models.codec import (
+    ErrorInReply,
+    Json,
+    ModelEndpoint,
+    ProtocolCodec,
+    ReplyBuilder,
+    count,
+    described,
+    merged,
+)
+from stateward.engine.models.history import interleave, normalize_tool_calls, with_schema_prompt
 from stateward.engine.models.openai_chat import output_format
-from stateward.engine.models.wire import Draft, ErrorInReply, Exchange, Json, Target, count, described, merged
 
 _ID = re.compile(r".{1,64}")
 # These answer 400 when asked for encrypted reasoning.
@@ -15,20 +24,20 @@ _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "res
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
-class Responses(Exchange):
+class Responses(ProtocolCodec):
     path = "/responses"
     reserved = ("model", "input", "stream", "background")
 
-    def __init__(self, target: Target) -> None:
-        super().__init__(target)
+    def __init__(self, endpoint: ModelEndpoint) -> None:
+        super().__init__(endpoint)
         self._response: Json = {}
         self._items: list[Json] = []
         self._text: list[str] = []
         self._limit: int | None = None
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
-        body: Json = {"model": self.target.model, "store": False}
-        if not _NEVER_REASONS.match(self.target.model):
+        body: Json = {"model": self.endpoint.model, "store": False}
+        if not _NEVER_REASONS.match(self.endpoint.model):
             body["include"] = ["reasoning.encrypted_content"]
         messages: Sequence[Message] = request.messages
         if request.output:
@@ -36,12 +45,12 @@ class Responses(Exchange):
             if form:
                 body["text"] = {"format": {"type": "json_schema", **form}}
             # Other servers that speak this protocol may ignore the format.
-            if not (form and self.target.is_openai):
-                messages = asking_for_output(request)
+            if not (form and self.endpoint.is_openai):
+                messages = with_schema_prompt(request)
         body["input"] = [
             item
-            for message in replayable(messages, legal_id=_ID, unique_ids=True)
-            for item in (self._assistant(message) if message.role == "assistant" else [_other(message)])
+            for message in normalize_tool_calls(messages, legal_id=_ID, unique_ids=True)
+            for item in (self._assistant(message) if message.role == "assistant" else [_input_item(message)])
         ]
         if request.tools:
             # Here, unlike in Chat Completions, a tool is strict unless it says otherwise.
@@ -61,8 +70,8 @@ class Responses(Exchange):
 
     def _assistant(self, message: Message) -> Iterator[Json]:
         # A reasoning item is rejected without the item that followed it, and that item's id without it.
-        layout = self.target.kept_in(message).get("layout", [])
-        parts = list(in_order(message, layout))
+        layout = self.endpoint.provider_data(message).get("layout", [])
+        parts = list(interleave(message, layout))
         whole = [slot for slot, _ in parts if slot] == layout
         while parts and _is_reasoning(parts[-1][0]):
             parts.pop()
@@ -78,23 +87,23 @@ class Responses(Exchange):
         if not isinstance(body.get("output"), list):
             raise ValueError("it has no output")
         draft = self.draft()
-        self.show(draft.reasoning, "reasoning")
-        self.show(draft.text)
+        self.emit(draft.reasoning, "reasoning")
+        self.emit(draft.text)
 
     def read_event(self, name: str, event: Json) -> None:
         kind = event.get("type", name)
         if kind == "response.output_text.delta":
             self._text.append(event["delta"])
-            self.show(event["delta"])
+            self.emit(event["delta"])
         elif kind in _REASONING_DELTAS:
-            self.show(event["delta"], "reasoning")
+            self.emit(event["delta"], "reasoning")
         elif kind == "response.output_item.done":
             self._items.append(event["item"])
         elif kind in _ENDINGS:
             self._end({"status": kind.removeprefix("response."), **event["response"]})
-            self.over = True
+            self.ended = True
             if not self._text:
-                self.show(self.draft().text)
+                self.emit(self.draft().text)
 
     def _end(self, response: Json) -> None:
         status = response.get("status")
@@ -102,13 +111,15 @@ class Responses(Exchange):
             raise ErrorInReply(response.get("error") or f"the response's status is {status!r}")
         self._response, self.complete = response, True
 
-    def draft(self) -> Draft:
+    def draft(self) -> ReplyBuilder:
         response = self._response
-        draft = Draft(usage=_usage(response.get("usage")), model=response.get("model"), id=response.get("id"))
+        draft = ReplyBuilder(
+            usage=_usage(response.get("usage")), model=response.get("model"), id=response.get("id")
+        )
         if response.get("status") == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
             draft.finish = "refusal" if reason == "content_filter" else "length"
-        elif not self.target.is_openai and self._limit and (draft.usage.output_tokens or 0) >= self._limit:
+        elif not self.endpoint.is_openai and self._limit and (draft.usage.output_tokens or 0) >= self._limit:
             draft.finish = "length"  # llama.cpp calls a reply that ran out of tokens "completed".
         # Some servers leave the output out of the last event, having sent it in the earlier ones.
         items = response.get("output") or self._items
@@ -127,7 +138,7 @@ def _is_reasoning(slot: Json) -> bool:
     return bool(slot.get("opaque", {}).get("type") == "reasoning")
 
 
-def _slot(item: Json, draft: Draft) -> Json | None:
+def _slot(item: Json, draft: ReplyBuilder) -> Json | None:
     """Add an item to the draft, and give what is needed to send it back."""
     fields = {key: item[key] for key in ("id", "phase", "namespace") if item.get(key)}
     match item.get("type"):
@@ -160,7 +171,7 @@ def _item(part: str | ToolCall, fields: Json) -> Json:
     return {"type": "message", "role": "assistant", "status": "completed", "content": content, **fields}
 
 
-def _other(message: Message) -> Json:
+def _input_item(message: Message) -> Json:
     content: str | list[Json] = message.content
     if message.images:
         content = [{"type": "input_text", "text": message.content}] if message.content else []

@@ -56,27 +56,27 @@ def _is_this_machine(host: str) -> bool:
     return address.is_loopback or address.is_unspecified
 
 
-class Pool:
+class ConnectionPool:
     """One event loop's idle connections, each in a transport of its own.
 
     httpx scans all of a transport's connections for every request, which is quadratic in the calls under
     way. A stack of one-connection transports costs the same at any number.
     """
 
-    _current: RunVar[Pool | None] = RunVar("stateward.http", None)
+    _current: RunVar[ConnectionPool | None] = RunVar("stateward.http", None)
 
     def __init__(self) -> None:
         self._idle: defaultdict[str, deque[tuple[float, httpx.AsyncHTTPTransport]]] = defaultdict(deque)
-        self._life = self._until_the_loop_ends()
+        self._finalizer = self._close_at_shutdown()
 
     @classmethod
-    async def of_this_loop(cls) -> Pool:
+    async def of_this_loop(cls) -> ConnectionPool:
         if (pool := cls._current.get()) is None:
             cls._current.set(pool := cls())
-            await anext(pool._life)
+            await anext(pool._finalizer)
         return pool
 
-    async def _until_the_loop_ends(self) -> AsyncGenerator[None]:
+    async def _close_at_shutdown(self) -> AsyncGenerator[None]:
         # Closing the generators that are still suspended is the one shutdown hook that both loops have.
         try:
             yield
@@ -85,7 +85,7 @@ class Pool:
             await self._close_idle(before=math.inf)
 
     @asynccontextmanager
-    async def lend(self, url: httpx.URL) -> AsyncIterator[httpx.AsyncHTTPTransport]:
+    async def acquire(self, url: httpx.URL) -> AsyncIterator[httpx.AsyncHTTPTransport]:
         origin = f"{url.scheme}://{url.netloc.decode()}"
         idle = self._idle[origin]
         transport = idle.pop()[1] if idle else _transport(origin)

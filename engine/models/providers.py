@@ -6,15 +6,15 @@ from urllib.parse import urlsplit
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.models.anthropic import Messages
+from stateward.engine.models.codec import ProtocolCodec
 from stateward.engine.models.openai_chat import ChatCompletions
 from stateward.engine.models.openai_responses import Responses
-from stateward.engine.models.wire import Exchange
 
 
 @dataclass(frozen=True)
 class Provider:
     name: str
-    protocol: type[Exchange]
+    protocol: type[ProtocolCodec]
     base_url: str
     url_variable: str
     key_variables: tuple[str, ...]

@@ -38,7 +38,7 @@ class Streamed:
         for chunk in self._chunks:
             await anyio.sleep(self._pause)
             if isinstance(chunk, Exception):
-                raise _afresh(chunk)
+                raise _reset_exception(chunk)
             if on_chunk is not None:
                 on_chunk(Chunk(text=chunk))
         return "".join(map(str, self._chunks))
@@ -83,7 +83,7 @@ class ScriptedModel:
         if callable(step) and not isinstance(step, type):
             step = await threads.resolved(step(request))
         if isinstance(step, BaseException):
-            raise _afresh(step)
+            raise _reset_exception(step)
         if isinstance(step, type) and issubclass(step, BaseException):
             raise step
         if isinstance(step, Streamed):
@@ -113,7 +113,7 @@ class ScriptedModel:
         return Reply(message=message, finish="tool_calls" if calls else "stop", usage=self._usage)
 
 
-def _afresh(error: BaseException) -> BaseException:
+def _reset_exception(error: BaseException) -> BaseException:
     """One exception may serve many steps, and must not carry what was made of it last time."""
     attach_failed(error, None)
     return error.with_traceback(None)

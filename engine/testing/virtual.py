@@ -38,7 +38,7 @@ class VirtualClock:
         self._epoch = (start if start.tzinfo else start.replace(tzinfo=UTC)).timestamp()
         self._mock = trio.testing.MockClock(autojump_threshold=0)
         self._loop: _PausingLoop | None = None
-        self._leaving = contextlib.ExitStack()
+        self._cleanup = contextlib.ExitStack()
         clock.set_epoch(self._mock, self._epoch)
 
     @property
@@ -93,14 +93,14 @@ class VirtualClock:
         )
         thread.start()
         self._loop = loop = started.get()
-        self._leaving.callback(thread.join)
-        self._leaving.callback(loop.call_soon, finished.set)
-        self._leaving.callback(_install, _install(loop))
+        self._cleanup.callback(thread.join)
+        self._cleanup.callback(loop.call_soon, finished.set)
+        self._cleanup.callback(_install, _install(loop))
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._loop = None
-        self._leaving.close()
+        self._cleanup.close()
 
 
 class _PausingLoop(loops.Loop):

@@ -4,24 +4,26 @@ from typing import Annotated
 
 import typer
 
+from stateward.engine.cli import options
 from stateward.engine.cli.agents import reopen_agent
-from stateward.engine.cli.options import ActorOption, IdArgument, JsonOption, StoreOption, TargetOption
-from stateward.engine.cli.outcomes import drive
+from stateward.engine.cli.reporting import run_and_report
 
 
 def command(
-    id: IdArgument,
+    id: options.RunId,
     reason: Annotated[
         str, typer.Option(metavar="TEXT", help="Why, for the journal.", show_default=False)
     ] = "",
-    actor: ActorOption = None,
-    store: StoreOption = None,
-    target: TargetOption = None,
-    as_json: JsonOption = False,
+    actor: options.Actor = None,
+    store: options.Store = None,
+    target: options.RunTarget = None,
+    as_json: options.Json = False,
 ) -> None:
     """End a run and its children.
 
     Their work stops, in whichever process it is. A run that has ended is left as it is.
     """
     with reopen_agent(id, store, target) as opened:
-        drive(opened, id, as_json, lambda: opened.agent.cancel(id, reason=reason, actor=actor), lambda _: 0)
+        run_and_report(
+            opened, id, as_json, lambda: opened.agent.cancel(id, reason=reason, actor=actor), lambda _: 0
+        )

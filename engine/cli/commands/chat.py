@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli.options import ActorOption, BaseUrlOption, ModelOption, SetOption, StoreOption
+from stateward.engine.cli import options
 
 
 def command(
@@ -15,11 +15,11 @@ def command(
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The conversation to carry on, or to start.")
     ] = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    settings: SetOption = None,
-    store: StoreOption = None,
-    actor: ActorOption = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
+    store: options.Store = None,
+    actor: options.Actor = None,
 ) -> None:
     """Talk to an assistant in the terminal.
 
@@ -28,19 +28,19 @@ def command(
     """
     import secrets
 
-    from stateward.engine.cli import dialogue, stores
+    from stateward.engine.cli import chat_session, stores
     from stateward.engine.cli.agents import open_agent, reopen_agent
-    from stateward.engine.cli.mistakes import Mistake
+    from stateward.engine.cli.errors import UsageError
     from stateward.engine.cli.targets import Target
 
     known = id is not None and stores.has_run(store, id)
     given = Target.of(target or "assistant", model, base_url, settings)
     if not known and given.name == "assistant" and "model" not in given.settings:
         absent = "" if id is None else f"the store has no run {id!r}, and "
-        raise Mistake(f"{absent}a new chat needs a model. Pass one, such as --model ollama:qwen3.")
+        raise UsageError(f"{absent}a new chat needs a model. Pass one, such as --model ollama:qwen3.")
     id = id or f"chat-{secrets.token_hex(3)}"
     opening = (
         reopen_agent(id, store, target, model, base_url, settings) if known else open_agent(given, store)
     )
     with opening as opened:
-        raise typer.Exit(dialogue.Dialogue(opened, id, actor).hold(known))
+        raise typer.Exit(chat_session.ChatSession(opened, id, actor).run(known))

@@ -4,20 +4,19 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import terminal
-from stateward.engine.cli.options import BaseUrlOption, JsonOption, ModelOption, SetOption, TargetArgument
+from stateward.engine.cli import options, terminal
 from stateward.engine.cli.targets import Target
 
 StrictOption = Annotated[bool, typer.Option("--strict", help="Count warnings as faults.")]
 
 
 def command(
-    target: TargetArgument,
+    target: options.Target,
     strict: StrictOption = False,
-    as_json: JsonOption = False,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    settings: SetOption = None,
+    as_json: options.Json = False,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
 ) -> None:
     """Prove a machine safe without running it.
 

@@ -4,14 +4,13 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import terminal
-from stateward.engine.cli.options import StoreOption
+from stateward.engine.cli import options, terminal
 from stateward.engine.cli.stores import open_archive
 
 
 def command(
     ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The runs to remove.")],
-    store: StoreOption = None,
+    store: options.Store = None,
 ) -> None:
     """Remove runs and their children for good."""
     with open_archive(store) as archive:

@@ -11,8 +11,8 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.mistakes import Mistake, guess, in_brief
+from stateward.engine.cli import formatting, terminal
+from stateward.engine.cli.errors import UsageError, did_you_mean, summarize
 from stateward.engine.runtime.outcome import Outcome
 
 _FIRST = ("inbox", "outage")
@@ -32,10 +32,12 @@ def command(
     known = [*(name for name in _FIRST if name in demos.names), *sorted(demos.names - set(_FIRST))]
     for name in names or ():
         if name not in known:
-            raise Mistake(f"there is no demo {name!r}.{guess(name, known)} There are: {', '.join(known)}.")
+            raise UsageError(
+                f"there is no demo {name!r}.{did_you_mean(name, known)} There are: {', '.join(known)}."
+            )
     chosen = list(dict.fromkeys(names or known))
     if out.exists() and not out.is_dir():
-        raise Mistake(f"{str(out)!r} is a file. Give --out a folder.")
+        raise UsageError(f"{str(out)!r} is a file. Give --out a folder.")
     places = itertools.chain([out], (out / str(number) for number in itertools.count(2)))
     root = next(
         p for p in places if not p.is_file() and not any(os.path.lexists(p / name) for name in chosen)
@@ -48,20 +50,22 @@ def command(
     with ThreadPoolExecutor(2) as pool:
         for name in chosen:
             try:
-                for file, outcome in _tell(name, demos[name], root / name).items():
+                for file, outcome in _run_demo(name, demos[name], root / name).items():
                     drawn[pool.submit(_draw, outcome, file)] = file, outcome
             except Exception as error:
-                failures.append(f"the demo {name} stopped: {in_brief(error)}")
+                failures.append(f"the demo {name} stopped: {summarize(error)}")
     failures += [
-        f"cannot draw {file}: {in_brief(why)}" for job, (file, _) in drawn.items() if (why := job.exception())
+        f"cannot draw {file}: {summarize(why)}"
+        for job, (file, _) in drawn.items()
+        if (why := job.exception())
     ]
-    _point_to([each for job, each in drawn.items() if job.exception() is None])
+    _list_files([each for job, each in drawn.items() if job.exception() is None])
     for failure in failures:
-        terminal.complain(failure)
+        terminal.error(failure)
     raise typer.Exit(1 if failures else 0)
 
 
-def _tell(name: str, entry: metadata.EntryPoint, folder: Path) -> dict[Path, Outcome]:
+def _run_demo(name: str, entry: metadata.EntryPoint, folder: Path) -> dict[Path, Outcome]:
     demo, outcomes = entry.load(), dict[Path, Outcome]()
     heading = (inspect.getdoc(demo) or "").partition("\n")[0]
     terminal.say((name, "bold cyan"), (f"  {heading}".rstrip(), "dim"))
@@ -81,7 +85,7 @@ def _draw(outcome: Outcome, file: Path) -> None:
     file.with_suffix(".html").write_text(outcome.to_html(), encoding="utf-8")
 
 
-def _point_to(drawn: list[tuple[Path, Outcome]]) -> None:
+def _list_files(drawn: list[tuple[Path, Outcome]]) -> None:
     if drawn:
         terminal.say(
             (
@@ -93,4 +97,6 @@ def _point_to(drawn: list[tuple[Path, Outcome]]) -> None:
         terminal.say(f"  {file}")
     for file, outcome in [(f, o) for f, o in drawn if f.with_name("runs.db").exists()][:1]:
         terminal.say(("Every step is in a journal:", "bold"))
-        terminal.say("  ", (words.command("show", outcome.id, store=str(file.with_name("runs.db"))), "cyan"))
+        terminal.say(
+            "  ", (formatting.command("show", outcome.id, store=str(file.with_name("runs.db"))), "cyan")
+        )

@@ -10,27 +10,15 @@ import typer
 from stateward import diagrams
 from stateward.diagrams import markdown
 from stateward.diagrams.formats import FORMATS
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.options import BaseUrlOption, ModelOption, SetOption
-from stateward.engine.cli.pictures import (
-    CollapseOption,
-    FoldOption,
-    NoLegendOption,
-    OutputOption,
-    Theme,
-    ThemeOption,
-    choose_format,
-    deliver,
-    drawing_options,
-)
-from stateward.engine.cli.sides import examine
+from stateward.engine.cli import drawing, formatting, options, terminal
+from stateward.engine.cli.diff_sources import load_source
 from stateward.engine.cli.targets import Target
 
 Finding = dict[str, Any]
 
 _FORMATS = ("text", *FORMATS, "json")
 _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
-_MOST_IN_MARKDOWN = 50
+_MAX_MARKDOWN_ROWS = 50
 
 
 def command(
@@ -38,7 +26,7 @@ def command(
         str, typer.Argument(metavar="OLD", help="A target or a saved graph, perhaps with @REVISION.")
     ],
     new: Annotated[str, typer.Argument(metavar="NEW", help="Likewise.")],
-    output: OutputOption = None,
+    output: drawing.Output = None,
     format: Annotated[
         str | None,
         typer.Option("--format", "-f", metavar="FORMAT", help=f"{', '.join(_FORMATS)}. Else text."),
@@ -46,13 +34,13 @@ def command(
     store: Annotated[
         str | None, typer.Option("--store", metavar="PATH", help="Replay this store's runs against NEW.")
     ] = None,
-    theme: ThemeOption = Theme.light,
-    fold: FoldOption = False,
-    collapse: CollapseOption = None,
-    no_legend: NoLegendOption = False,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    settings: SetOption = None,
+    theme: drawing.ThemeOption = drawing.Theme.light,
+    fold: drawing.Fold = False,
+    collapse: drawing.Collapse = None,
+    no_legend: drawing.NoLegend = False,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
 ) -> None:
     """Compare two versions of a machine.
 
@@ -60,11 +48,13 @@ def command(
 
     A replay does no effect and writes nothing. The exit status is 1 if a run would be stranded.
     """
-    chosen = choose_format(format, output, _FORMATS, "text")
+    chosen = drawing.choose_format(format, output, _FORMATS, "text")
     values = Target.of(new, model, base_url, settings).settings
-    before = examine(old, values)["graph"]
-    after = examine(new, values, store, before["name"])
-    change = diagrams.diff(before, after["graph"], **drawing_options(theme, fold, collapse, no_legend))
+    before = load_source(old, values)["graph"]
+    after = load_source(new, values, store, before["name"])
+    change = diagrams.diff(
+        before, after["graph"], **drawing.diagram_options(theme, fold, collapse, no_legend)
+    )
     findings = after["findings"]
     notable = [found for found in findings if found["stranded"] or found["parting"] or found["restarted"]]
     notable.sort(key=lambda found: not found["stranded"])
@@ -81,17 +71,17 @@ def command(
             for line in lines:
                 terminal.say(line)
         else:
-            deliver("".join(f"{terminal.plain(text)}\n" for text, _ in lines).encode(), output)
+            drawing.write_output("".join(f"{terminal.plain(text)}\n" for text, _ in lines).encode(), output)
     elif chosen == "json":
         changes = [dataclasses.asdict(each) for each in change.changes]
         data = {"changes": changes, "replayed": None if store is None else len(findings), "runs": notable}
-        deliver((json.dumps(data) + "\n").encode(), output)
+        drawing.write_output((json.dumps(data) + "\n").encode(), output)
     elif chosen == "markdown":
-        deliver(
+        drawing.write_output(
             change.render("markdown") + (b"" if tally is None else _markdown(tally, notable).encode()), output
         )
     else:
-        deliver(change.render(cast(diagrams.Format, chosen)), output)
+        drawing.write_output(change.render(cast(diagrams.Format, chosen)), output)
         for line in replay:
             (terminal.warn if output is None else terminal.say)(line)
     raise typer.Exit(1 if any(found["stranded"] for found in findings) else 0)
@@ -104,26 +94,26 @@ def _tally(machine: str, findings: list[Finding]) -> str:
         sum(bool(found[what]) for found in findings) for what in ("parting", "stranded", "restarted")
     )
     counts = f", {restarted:,} would restart an at_most count" if restarted else ""
-    runs = words.count(len(findings), "run")
+    runs = formatting.count(len(findings), "run")
     return f"{runs} replayed: {parting:,} would go another way, {stranded:,} would be stranded{counts}."
 
 
-def _parting(found: Finding) -> str:
+def _divergence(found: Finding) -> str:
     at = found["parting"]
     where = f", in {at['state']}" if at["state"] else ""
     return f"at record {at['seq']}{where}, {at['event']} {at['was']}; it would {at['would']}"
 
 
-def _otherwise(found: Finding) -> list[str]:
+def _differences(found: Finding) -> list[str]:
     """How a run would act otherwise, in its past or from here on."""
-    return [*([_parting(found)] if found["parting"] else []), *found["restarted"]]
+    return [*([_divergence(found)] if found["parting"] else []), *found["restarted"]]
 
 
 def _lines(found: Finding) -> Iterator[tuple[str, str]]:
     yield f"  {found['run']} ({found['status']} in {found['state']})", ""
     if found["stranded"]:
         yield f"    stranded: {found['stranded']}", "red"
-    for line in _otherwise(found):
+    for line in _differences(found):
         yield f"    {line}", "yellow"
 
 
@@ -133,9 +123,9 @@ def _markdown(tally: str, notable: list[Finding]) -> str:
             markdown.code(found["run"]),
             f"{found['status']} in {markdown.code(found['state'])}",
             markdown.prose(found["stranded"] or ""),
-            "<br>".join(map(markdown.prose, _otherwise(found))),
+            "<br>".join(map(markdown.prose, _differences(found))),
         ]
-        for found in notable[:_MOST_IN_MARKDOWN]
+        for found in notable[:_MAX_MARKDOWN_ROWS]
     ]
     parts = ["\n### Stored runs", markdown.prose(tally)]
     if rows:

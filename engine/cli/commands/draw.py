@@ -10,21 +10,8 @@ import typer
 from stateward import diagrams
 from stateward.diagrams.formats import FORMATS
 from stateward.diagrams.heat import heat_map
-from stateward.engine.cli import terminal
-from stateward.engine.cli.mistakes import Mistake
-from stateward.engine.cli.options import BaseUrlOption, ModelOption, SetOption, StoreOption
-from stateward.engine.cli.pictures import (
-    CollapseOption,
-    FoldOption,
-    NoLegendOption,
-    OutputOption,
-    Theme,
-    ThemeOption,
-    choose_format,
-    deliver,
-    drawing_options,
-    saved_graph,
-)
+from stateward.engine.cli import drawing, options, terminal
+from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.cli.targets import Target
 
@@ -45,7 +32,7 @@ def command(
             metavar="[TARGET]", help="A shipped name, module:name, file.py:name, or a saved graph.json."
         ),
     ] = None,
-    output: OutputOption = None,
+    output: drawing.Output = None,
     format: Annotated[
         str | None,
         typer.Option("--format", "-f", metavar="FORMAT", help=f"{', '.join(_FORMATS)}. Else mermaid."),
@@ -57,56 +44,56 @@ def command(
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing, and exit 1 if FILE is stale.")
     ] = False,
-    theme: ThemeOption = Theme.light,
-    fold: FoldOption = False,
-    collapse: CollapseOption = None,
-    no_legend: NoLegendOption = False,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    settings: SetOption = None,
-    store: StoreOption = None,
+    theme: drawing.ThemeOption = drawing.Theme.light,
+    fold: drawing.Fold = False,
+    collapse: drawing.Collapse = None,
+    no_legend: drawing.NoLegend = False,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
+    store: options.Store = None,
 ) -> None:
     """Draw a machine, or a run over it."""
-    chosen = choose_format(format, output, _FORMATS, "mermaid")
+    chosen = drawing.choose_format(format, output, _FORMATS, "mermaid")
     if check and (output is None or chosen not in _STABLE):
-        raise Mistake(
+        raise UsageError(
             "--check needs -o FILE in a format that is the same everywhere: .dot, .mmd, .md or .json."
         )
     if run is not None and heat is not None:
-        raise Mistake("--run draws one run, and --heat all of them. Pass one of the two.")
+        raise UsageError("--run draws one run, and --heat all of them. Pass one of the two.")
     if (run is not None or heat is not None) and chosen in ("markdown", "json"):
-        raise Mistake(f"{chosen} holds the table alone, and no run. Use svg, png, pdf, dot or mermaid.")
+        raise UsageError(f"{chosen} holds the table alone, and no run. Use svg, png, pdf, dot or mermaid.")
     graph = trace = None
     if target is not None:
         named = Target.of(target, model, base_url, settings)
-        graph = saved_graph(target) if target.endswith(".json") else named.app().machine.to_graph()
+        graph = drawing.saved_graph(target) if target.endswith(".json") else named.app().machine.to_graph()
     if run is not None:
         with open_archive(store) as archive:
             outcome = archive.get(run)
             if graph is None or outcome.parent is not None:
                 graph = outcome.to_graph()
             elif graph["name"] != outcome.machine:
-                raise Mistake(
+                raise UsageError(
                     f"run {run!r} is of machine {outcome.machine!r}, not {graph['name']!r}. Leave TARGET out."
                 )
             trace = [record.to_dict() for record in outcome.records]
     if graph is None:
-        raise Mistake("there is nothing to draw. Name a TARGET, such as inbox, or pass --run ID.")
+        raise UsageError("there is nothing to draw. Name a TARGET, such as inbox, or pass --run ID.")
 
-    options, kind = drawing_options(theme, fold, collapse, no_legend), cast(diagrams.Format, chosen)
+    style, kind = drawing.diagram_options(theme, fold, collapse, no_legend), cast(diagrams.Format, chosen)
     if chosen == "json":
         data = (json.dumps(graph, indent=2) + "\n").encode()
     elif heat is not None:
         with open_archive(store) as archive:
             runs = [one for one in archive.runs(children=True) if one.machine == graph["name"]]
             traces = [[record.to_dict() for record in one.records] for one in runs]
-        data = heat_map(graph, traces, by=cast(Any, heat.value), **options).render(kind)
+        data = heat_map(graph, traces, by=cast(Any, heat.value), **style).render(kind)
     else:
-        data = diagrams.render(graph, kind, trace=trace, **options)
+        data = diagrams.render(graph, kind, trace=trace, **style)
     if check and output is not None:
         _check(data, output)
     else:
-        deliver(data, output)
+        drawing.write_output(data, output)
 
 
 def _check(data: bytes, file: Path) -> None:

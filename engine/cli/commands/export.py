@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.options import StoreOption
+from stateward.engine.cli import formatting, options, terminal
 from stateward.engine.cli.stores import open_archive
 
 
@@ -16,12 +15,14 @@ def command(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else standard output.")
     ] = None,
-    store: StoreOption = None,
+    store: options.Store = None,
 ) -> None:
     """Write runs and their children as JSON Lines."""
     with open_archive(store) as archive:
         if output is not None:
-            terminal.say(f"Wrote {words.count(len(archive.export(output, ids or None)), 'run')} to {output}.")
+            terminal.say(
+                f"Wrote {formatting.count(len(archive.export(output, ids or None)), 'run')} to {output}."
+            )
             return
         with tempfile.TemporaryDirectory() as folder:
             archive.export(file := Path(folder, "runs.jsonl"), ids or None)

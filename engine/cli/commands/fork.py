@@ -5,42 +5,33 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import terminal
+from stateward.engine.cli import options, terminal
 from stateward.engine.cli.agents import reopen_agent
-from stateward.engine.cli.options import (
-    BaseUrlOption,
-    IdArgument,
-    JsonOption,
-    ModelOption,
-    SetOption,
-    StoreOption,
-    TargetOption,
-)
-from stateward.engine.cli.outcomes import drive
+from stateward.engine.cli.reporting import run_and_report
 from stateward.engine.runtime.archive import check_id
 from stateward.engine.runtime.outcome import Outcome
 
 
 def command(
-    id: IdArgument,
+    id: options.RunId,
     at: Annotated[
         int | None,
         typer.Option(metavar="N", help="The last record to copy, as `show` numbers them. Else all."),
     ] = None,
     new_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Name the fork.")] = None,
-    store: StoreOption = None,
-    target: TargetOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    settings: SetOption = None,
-    as_json: JsonOption = False,
+    store: options.Store = None,
+    target: options.RunTarget = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
+    as_json: options.Json = False,
 ) -> None:
     """Copy a run up to a record, and carry on from there.
 
     The original is left as it was. A fork that would do an effect again says which, and waits for `resume`.
     """
     new = f"{id}-fork-{secrets.token_hex(3)}" if new_id is None else new_id
-    with reopen_agent(id, store, target, model, base_url, settings, remember=False) as opened:
+    with reopen_agent(id, store, target, model, base_url, settings, save_target=False) as opened:
 
         def work() -> Outcome:
             with opened.starting(check_id(new, "--id")):
@@ -53,4 +44,4 @@ def command(
                 terminal.say(f"  {effect}")
             return fork
 
-        drive(opened, new, as_json, work)
+        run_and_report(opened, new, as_json, work)

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.options import JsonOption, StoreOption, duration
+from stateward.engine.cli import formatting, options, terminal
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.correction import Health, Monitor
 
@@ -20,11 +19,11 @@ def command(
         list[str] | None, typer.Option(metavar="NAME", help="Close this breaker first. May be repeated.")
     ] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Also draw the window.")] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show how each dependency is doing, or reset its breaker. Exits 1 if one is open."""
-    window = duration(within)
+    window = options.duration(within)
     with open_archive(store) as archive:
         monitor = Monitor(archive)
         for name in reset or ():
@@ -63,8 +62,11 @@ def _latency(seconds: float | None) -> str:
 
 
 def _explain(health: Health, store: str | None) -> None:
-    since, probe = words.when(health.opened or 0), words.when(health.next_probe or 0, "%H:%M:%S")
+    since, probe = (
+        formatting.local_time(health.opened or 0),
+        formatting.local_time(health.next_probe or 0, "%H:%M:%S"),
+    )
     terminal.say()
     terminal.say(f"{health.dependency} has been paused since {since}: {health.evidence}.")
-    by_hand = words.command("health", store=store, options=(f"--reset={health.dependency}",))
+    by_hand = formatting.command("health", store=store, options=(f"--reset={health.dependency}",))
     terminal.say(f"The first call from {probe} on is the probe. To close it now: ", (by_hand, "bold"))

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import stores, terminal, words
-from stateward.engine.cli.events import text_of
-from stateward.engine.cli.options import StoreOption
+from stateward.engine.cli import formatting, options, stores, terminal
+from stateward.engine.cli.events import read_text
 from stateward.engine.journal import open_store, transfer
 
 
@@ -15,7 +14,7 @@ def command(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="What `export` wrote, or - for standard input.")
     ],
-    store: StoreOption = None,
+    store: options.Store = None,
 ) -> None:
     """Add the runs of an export to a store.
 
@@ -23,7 +22,7 @@ def command(
     """
     where = stores.location(store)
     # Read first, so that a bad file leaves no empty store behind.
-    export = transfer.read(text_of(file), "standard input" if file == "-" else repr(file))
+    export = transfer.read(read_text(file), "standard input" if file == "-" else repr(file))
     with contextlib.closing(open_store(where)) as opened:
         added = transfer.add(opened, export)
-    terminal.say(f"Imported {words.count(len(added), 'new run')}.")
+    terminal.say(f"Imported {formatting.count(len(added), 'new run')}.")

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.mistakes import Mistake
-from stateward.engine.cli.options import JsonOption, SetOption
+from stateward.engine.cli import formatting, options, terminal
+from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.targets import Target
 
 if TYPE_CHECKING:
@@ -30,8 +29,8 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Draw the rows never taken: .svg, .png, .pdf, .dot or .mmd."),
     ] = None,
-    as_json: JsonOption = False,
-    settings: SetOption = None,
+    as_json: options.Json = False,
+    settings: options.Settings = None,
 ) -> None:
     """Run a machine against fakes, with every failure and crash.
 
@@ -40,7 +39,7 @@ def command(
     from stateward.engine.testing import rehearse, replay
 
     if script and draw:
-        raise Mistake("--draw shows what a whole rehearsal missed. Leave out --replay.")
+        raise UsageError("--draw shows what a whole rehearsal missed. Leave out --replay.")
     with terminal.json_lines() if as_json else contextlib.nullcontext() as emit:
         scenario = _scenario(Target.of(target, assignments=settings))
         if script:
@@ -48,7 +47,7 @@ def command(
             if emit:
                 emit({"ok": not trial.broken, "broken": trial.broken, "outcome": trial.outcome.to_dict()})
             else:
-                _narrate(trial)
+                _show_trial(trial)
             raise typer.Exit(1 if trial.broken else 0)
         result = rehearse(scenario, combinations=combinations, faults=faults, seed=seed)
         if emit:
@@ -56,10 +55,8 @@ def command(
         else:
             terminal.verdict(str(result), good=bool(result))
             if first := next((breach.script for breach in result.breaches if breach.script), None):
-                options = [("--set", setting) for setting in settings or ()] + [
-                    ("--replay", f) for f in first
-                ]
-                again = words.command("rehearse", target, store=None, options=sum(options, ()))
+                flags = [("--set", each) for each in settings or ()] + [("--replay", each) for each in first]
+                again = formatting.command("rehearse", target, store=None, options=sum(flags, ()))
                 terminal.say(f"To replay the first: {again}")
     if draw:
         result.picture().save(draw)
@@ -71,7 +68,7 @@ def _scenario(target: Target) -> "Scenario":
 
     found = target.load()
     if not isinstance(found, Scenario):
-        raise Mistake(
+        raise UsageError(
             f"{target.name} gives a {type(found).__name__}, and a rehearsal repeats every effect hundreds of times, "
             "so it must be told which fakes to use. Name a stateward.engine.testing.Scenario(machine, first_event, "
             "deps=Fakes), or a function that returns one."
@@ -79,7 +76,7 @@ def _scenario(target: Target) -> "Scenario":
     return found
 
 
-def _narrate(trial: "Trial") -> None:
+def _show_trial(trial: "Trial") -> None:
     outcome = trial.outcome
     rows = [
         [

@@ -9,22 +9,13 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import terminal
+from stateward.engine.cli import options, terminal
 from stateward.engine.cli.agents import open_agent
 from stateward.engine.cli.batch import Batch
-from stateward.engine.cli.events import Reader
-from stateward.engine.cli.mistakes import Mistake, in_brief
-from stateward.engine.cli.narration import narrate
-from stateward.engine.cli.options import (
-    ActorOption,
-    BaseUrlOption,
-    JsonOption,
-    ModelOption,
-    SetOption,
-    StoreOption,
-    TargetArgument,
-)
-from stateward.engine.cli.outcomes import interruptible
+from stateward.engine.cli.errors import UsageError, summarize
+from stateward.engine.cli.events import InputReader
+from stateward.engine.cli.narration import show_transitions
+from stateward.engine.cli.reporting import interruptible
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App, BadInput, Input
 from stateward.engine.core.events import Started
@@ -36,7 +27,7 @@ _NOTHING = "The input holds nothing to run."
 
 
 def command(
-    target: TargetArgument,
+    target: options.Target,
     inputs: Annotated[
         list[str] | None,
         typer.Argument(
@@ -44,18 +35,18 @@ def command(
             help="What the target reads; or JSON for its first event, a JSON or JSONL file, -, or a query.",
         ),
     ] = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    settings: SetOption = None,
-    store: StoreOption = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
+    store: options.Store = None,
     id: Annotated[
         str | None,
         typer.Option("--id", metavar="ID", help="Name the run. One that exists does not start again."),
     ] = None,
-    actor: ActorOption = None,
+    actor: options.Actor = None,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs work at once.")] = 4,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show outcomes, but not transitions.")] = False,
-    as_json: JsonOption = False,
+    as_json: options.Json = False,
 ) -> None:
     """Run a machine on each input.
 
@@ -72,56 +63,56 @@ def command(
         # A pipe may never end, and a target's own reader can give its inputs as they come.
         is_live = "-" in (inputs or ()) and as_app(built).read is not None and not sys.stdin.seekable()
         items = [] if is_live else list(source)
-        lanes = _lanes([item for item in items if isinstance(item, Input)], id)
+        inputs_by_run = _inputs_by_run([item for item in items if isinstance(item, Input)], id)
         bad = [item for item in items if isinstance(item, BadInput)]
         for item in bad:
-            terminal.complain(item.message)
-        if not lanes and not is_live:
+            terminal.error(item.message)
+        if not inputs_by_run and not is_live:
             if not bad:
                 terminal.warn(_NOTHING)
             raise typer.Exit(2 if bad else 0)
         opened = stack.enter_context(open_agent(chosen, store, built))
-        batch = Batch(opened, lanes, actor, emit, len(bad))
+        batch = Batch(opened, inputs_by_run, actor, emit, len(bad))
         if emit is None and not quiet:
-            narrate(opened.agent, batch.prefix)
-        total = sum(map(len, lanes.values())) if has_bar else 0
+            show_transitions(opened.agent, batch.prefix)
+        total = sum(map(len, inputs_by_run.values())) if has_bar else 0
         try:
-            with interruptible(opened, batch.begun), terminal.progress(total) as advance:
+            with interruptible(opened, batch.active), terminal.progress(total) as advance:
                 opened.block(lambda: batch.follow(source, id, jobs) if is_live else batch.work(jobs, advance))
         finally:
-            batch.tell_of_the_rest()
-        if not batch.exits:
+            batch.report_unfinished()
+        if not batch.exit_statuses:
             terminal.warn(_NOTHING)
         if emit is None and batch.runs + batch.bad > 1:
-            batch.sum_up()
-    raise typer.Exit(next((status for status in _WORST_FIRST if status in batch.exits), 0))
+            batch.print_summary()
+    raise typer.Exit(next((status for status in _WORST_FIRST if status in batch.exit_statuses), 0))
 
 
 def _read(app: App, arguments: Sequence[str]) -> Iterator[Input | BadInput]:
-    reader = Reader(app.machine)
+    reader = InputReader(app.machine)
     if not arguments:
         if app.read is not None or not accepts(app.machine._table.first, Started):
             advice = "Name the files that it is to read." if app.read else reader.advice
-            raise Mistake(f"machine {app.machine.name!r} needs an INPUT. {advice}")
+            raise UsageError(f"machine {app.machine.name!r} needs an INPUT. {advice}")
         yield Input(Started())
     for argument in arguments:
         try:
             yield from (app.read or reader)(argument)
-        except Mistake as mistake:
+        except UsageError as mistake:
             yield BadInput(str(mistake))
         except Exception as error:
-            yield BadInput(f"{terminal.one_line(argument)}: {in_brief(error)}")
+            yield BadInput(f"{terminal.one_line(argument)}: {summarize(error)}")
 
 
-def _lanes(inputs: Sequence[Input], id: str | None) -> dict[str, list[Input]]:
+def _inputs_by_run(inputs: Sequence[Input], id: str | None) -> dict[str, list[Input]]:
     """Each run's inputs, in order, by its id."""
     if id is not None:
         if len(inputs) > 1 and not all(item.send for item in inputs):
-            raise Mistake(
+            raise UsageError(
                 f"--id names one run, and there are {len(inputs):,} inputs. Give one, or leave it out."
             )
         inputs = [dataclasses.replace(item, id=check_id(id, "--id")) for item in inputs]
-    lanes: dict[str, list[Input]] = {}
+    inputs_by_run: dict[str, list[Input]] = {}
     for item in inputs:
-        lanes.setdefault(secrets.token_hex(8) if item.id is None else item.id, []).append(item)
-    return lanes
+        inputs_by_run.setdefault(secrets.token_hex(8) if item.id is None else item.id, []).append(item)
+    return inputs_by_run

@@ -4,9 +4,8 @@ from typing import Annotated, get_args
 
 import typer
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.mistakes import Mistake, guess
-from stateward.engine.cli.options import JsonOption, StoreOption, moment
+from stateward.engine.cli import formatting, options, terminal
+from stateward.engine.cli.errors import UsageError, did_you_mean
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.records import Status
 from stateward.engine.runtime.outcome import Outcome
@@ -40,12 +39,12 @@ def command(
     limit: Annotated[
         int | None, typer.Option("--limit", "-n", min=1, max=10**9, metavar="N", help="The newest N.")
     ] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
     """List the runs in a store, newest first."""
     statuses = [_status(word.strip()) for given in status or () for word in given.split(",")]
-    start, end = (None if time is None else moment(time) for time in (since, before))
+    start, end = (None if time is None else options.moment(time) for time in (since, before))
     with open_archive(store) as archive:
         runs = archive.runs(
             status=statuses or None, state=state, since=start, before=end, children=children, limit=limit
@@ -63,11 +62,12 @@ def command(
 def _status(word: str) -> Status:
     known: tuple[Status, ...] = get_args(Status)
     if word not in known:
-        raise Mistake(f"{word!r} is not a status.{guess(word, known)} Use {', '.join(known)}.")
+        raise UsageError(f"{word!r} is not a status.{did_you_mean(word, known)} Use {', '.join(known)}.")
     return known[known.index(word)]
 
 
 def _row(run: Outcome) -> list[terminal.Part]:
     state = (f"{run.state} (degraded)", "magenta") if run.degraded else run.state
     takes = ", ".join(run.takes) if run.status == "waiting" else ""
-    return [run.id, run.machine, words.status(run.status), state, (words.when(run.updated), "dim"), takes]
+    changed = (formatting.local_time(run.updated), "dim")
+    return [run.id, run.machine, formatting.status(run.status), state, changed, takes]

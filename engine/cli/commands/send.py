@@ -4,25 +4,16 @@ from typing import Annotated
 
 import typer
 
+from stateward.engine.cli import options
 from stateward.engine.cli.agents import reopen_agent
-from stateward.engine.cli.events import event_class, parse, text_of
-from stateward.engine.cli.options import (
-    ActorOption,
-    BaseUrlOption,
-    IdArgument,
-    JsonOption,
-    ModelOption,
-    SetOption,
-    StoreOption,
-    TargetOption,
-)
-from stateward.engine.cli.outcomes import drive, exit_status
+from stateward.engine.cli.events import event_class, parse, read_text
+from stateward.engine.cli.reporting import exit_status, run_and_report
 from stateward.engine.loop import clock
 from stateward.engine.runtime.outcome import Outcome
 
 
 def command(
-    id: IdArgument,
+    id: options.RunId,
     event: Annotated[str, typer.Argument(metavar="EVENT", help="The event's name, such as Approve.")],
     fields: Annotated[
         str,
@@ -34,19 +25,19 @@ def command(
         str | None,
         typer.Option("--key", metavar="KEY", help="Do nothing if the run has had an event with this key."),
     ] = None,
-    actor: ActorOption = None,
+    actor: options.Actor = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Record the event, and leave the work to `serve` or `resume`.")
     ] = False,
-    store: StoreOption = None,
-    target: TargetOption = None,
-    model: ModelOption = None,
-    base_url: BaseUrlOption = None,
-    settings: SetOption = None,
-    as_json: JsonOption = False,
+    store: options.Store = None,
+    target: options.RunTarget = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
+    as_json: options.Json = False,
 ) -> None:
     """Give a run an event, such as an approval."""
-    text = text_of(fields.removeprefix("@")) if fields == "-" or fields.startswith("@") else fields
+    text = read_text(fields.removeprefix("@")) if fields == "-" or fields.startswith("@") else fields
     with reopen_agent(id, store, target, model, base_url, settings) as opened:
         agent = opened.agent
         given = parse([event_class(agent.machine, event)], text)
@@ -59,4 +50,4 @@ def command(
             agent._services.stopping = no_wait and at_rest
             return agent.send(id, given, key=key, actor=actor, wait=not no_wait)
 
-        drive(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))
+        run_and_report(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))

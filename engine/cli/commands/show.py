@@ -8,11 +8,9 @@ from typing import Annotated, cast
 
 import typer
 
-from stateward.engine.cli import terminal, words
-from stateward.engine.cli.mistakes import Mistake
-from stateward.engine.cli.options import IdArgument, JsonOption, StoreOption
-from stateward.engine.cli.outcomes import advise, headline
-from stateward.engine.cli.pictures import deliver
+from stateward.engine.cli import drawing, formatting, options, terminal
+from stateward.engine.cli.errors import UsageError
+from stateward.engine.cli.reporting import headline, suggest_commands
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.records import Record
@@ -24,7 +22,7 @@ _KINDS = {"stay": "stayed", "defer": "deferred", "late": "not taken", "end": "en
 
 
 def command(
-    id: IdArgument,
+    id: options.RunId,
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Show records as they come, until it ends.")
     ] = False,
@@ -36,20 +34,22 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Write the run explorer, as one page that works offline."),
     ] = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+    store: options.Store = None,
+    as_json: options.Json = False,
 ) -> None:
     """Show a run, record by record. Its code is not needed."""
     if sum((follow, record is not None, prompt is not None, html is not None)) > 1:
-        raise Mistake("--follow, --record, --prompt and --html each show something else. Pass one of them.")
+        raise UsageError(
+            "--follow, --record, --prompt and --html each show something else. Pass one of them."
+        )
     with open_archive(store) as archive:
         run = archive.get(id)
         if html is not None:
             if html.exists() and html.suffix.lower() not in (".html", ".htm"):
-                raise Mistake(
+                raise UsageError(
                     f"{str(html)!r} exists, and is not named as a page. Give --html a name ending in .html."
                 )
-            deliver(run.to_html().encode(), html)
+            drawing.write_output(run.to_html().encode(), html)
         elif record is not None:
             _record(run, record, as_json)
         elif prompt is not None:
@@ -66,7 +66,9 @@ def command(
 
 def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) -> None:
     family = f", child of {run.parent}" if run.parent else ""
-    terminal.say((run.id, "bold"), f" (machine {run.machine}{family}), started {words.when(run.created)}\n")
+    terminal.say(
+        (run.id, "bold"), f" (machine {run.machine}{family}), started {formatting.local_time(run.created)}\n"
+    )
     column = min(max(len(state["name"]) for state in run.to_graph()["states"]), 24)
     if follow:
         if not _follow(archive, run.id, lambda record: _line(record, run.created, column)):
@@ -81,16 +83,16 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
         )
         cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
         terminal.say(
-            f"  {words.count(usage.calls, 'model call')}{tokens}{cost}. --prompt N shows what one sent."
+            f"  {formatting.count(usage.calls, 'model call')}{tokens}{cost}. --prompt N shows what one sent."
         )
     for child in run.children:
         terminal.say(f"  child {child.id}: ", *headline(child))
     if run.status == "waiting" and run.takes:
-        _in_full(next(record for record in reversed(run.records) if record.target is not None))
-    advise(run, store)
+        _show_awaited_event(next(record for record in reversed(run.records) if record.target is not None))
+    suggest_commands(run, store)
 
 
-def _in_full(record: Record) -> None:
+def _show_awaited_event(record: Record) -> None:
     """The event that a run waits on, since nobody should approve what they cannot read."""
     fields = record.data if isinstance(record.data, dict) else {"value": record.data}
     shown = {
@@ -108,13 +110,13 @@ def _line(record: Record, began: float, column: int) -> bool:
     left = f"{record.seq:>4} {_elapsed(record.time - began):>9}  "
     event = f"  {record.type}" + (f" by {terminal.one_line(record.actor)}" if record.actor else "")
     where = where.ljust(column + 3)
-    gist = words.gist(record, max(terminal.width() - len(left + where + event) - 1, 30))
+    summary = formatting.summary(record, max(terminal.width() - len(left + where + event) - 1, 30))
     is_failure = record.type.endswith("Failed")
     return terminal.say(
         (left, "dim"),
         (where, "bold" if moved else "dim"),
         (event, "red" * is_failure),
-        (f" {gist}".rstrip(), "dim"),
+        (f" {summary}".rstrip(), "dim"),
     )
 
 
@@ -137,7 +139,7 @@ def _follow(archive: Archive, id: str, show: Callable[[Record], bool]) -> bool:
 
 def _record(run: Outcome, seq: int, as_json: bool) -> None:
     if not 1 <= seq <= len(run.records):
-        raise Mistake(f"run {run.id!r} has records 1 to {len(run.records)}, and no record {seq}.")
+        raise UsageError(f"run {run.id!r} has records 1 to {len(run.records)}, and no record {seq}.")
     step = run.records[seq - 1].to_dict()
     if as_json:
         terminal.write(json.dumps(step).encode() + b"\n")
@@ -151,7 +153,7 @@ def _prompt(run: Outcome, seq: int, as_json: bool) -> None:
         calls = (
             f"Its calls are records {', '.join(map(str, run.prompts))}." if run.prompts else "It made none."
         )
-        raise Mistake(f"record {seq} of run {run.id!r} is not a request to a model. {calls}")
+        raise UsageError(f"record {seq} of run {run.id!r} is not a request to a model. {calls}")
     request = run.prompts[seq]
     if as_json:
         terminal.write(json.dumps(request.model_dump(mode="json")).encode() + b"\n")

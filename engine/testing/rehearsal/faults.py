@@ -13,7 +13,7 @@ _FAULTS = dict.fromkeys(CALL_POINTS, CALL_FAULTS) | {
     "record": ("crash-before", "crash-after"),
     "answer": ("silence",),
 }
-_SPELLING = re.compile(r"(\w+)(?::(.*))?#([1-9]\d*)(\+?)=([\w-]+)", re.DOTALL)
+_SYNTAX = re.compile(r"(\w+)(?::(.*))?#([1-9]\d*)(\+?)=([\w-]+)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -29,19 +29,19 @@ class Site:
 class Fault:
     site: Site
     what: str
-    lasting: bool = False
+    persistent: bool = False
     """Whether it also strikes every later time, as an outage does."""
 
-    def strikes(self, site: Site) -> bool:
+    def applies_to(self, site: Site) -> bool:
         own = self.site
         return site == own or (
-            self.lasting and (site.point, site.name) == (own.point, own.name) and site.nth > own.nth
+            self.persistent and (site.point, site.name) == (own.point, own.name) and site.nth > own.nth
         )
 
     def __str__(self) -> str:
         site = self.site
         where = f"{site.point}:{site.name}" if site.point in CALL_POINTS else site.point
-        return f"{where}#{site.nth}{'+' * self.lasting}={self.what}"
+        return f"{where}#{site.nth}{'+' * self.persistent}={self.what}"
 
 
 Script = tuple[Fault, ...]
@@ -52,7 +52,7 @@ def parse(script: Iterable[str]) -> Script:
 
 
 def _fault(text: str) -> Fault:
-    match = _SPELLING.fullmatch(text)
+    match = _SYNTAX.fullmatch(text)
     is_call = match is not None and match[1] in CALL_POINTS
     if (
         match is None
@@ -64,7 +64,7 @@ def _fault(text: str) -> Fault:
             f"{text!r} is not a fault. Write one like state:NAME#1=transient, tool:NAME#2+=lost-reply, "
             "model:NAME#1=invalid, record#3=crash-after or answer#1=silence."
         )
-    point, name, nth, lasting, what = match.groups("")
+    point, name, nth, persistent, what = match.groups("")
     if what not in _FAULTS[point]:
         raise ValueError(f"{text!r} ends in {what!r}. Use one of: {', '.join(_FAULTS[point])}.")
-    return Fault(Site(point, name, int(nth)), what, bool(lasting))
+    return Fault(Site(point, name, int(nth)), what, bool(persistent))

@@ -11,7 +11,7 @@ from stateward.engine.testing.rehearsal.coverage import Coverage
 from stateward.engine.testing.rehearsal.faults import CALL_POINTS, Fault, Script
 from stateward.engine.testing.rehearsal.report import Breach, Rehearsal
 from stateward.engine.testing.rehearsal.scenario import Scenario
-from stateward.engine.testing.rehearsal.trial import Played, play
+from stateward.engine.testing.rehearsal.trial import TrialResult, play
 
 
 def rehearse(scenario: Scenario, *, combinations: int = 200, faults: int = 3, seed: int = 0) -> Rehearsal:
@@ -25,17 +25,17 @@ def rehearse(scenario: Scenario, *, combinations: int = 200, faults: int = 3, se
         raise ValueError(
             "combinations must be 0 or more, and faults, the most in one combination, 2 or more."
         )
-    with _hushed():
+    with _logging_disabled():
         search = _Search(scenario)
         if not search.first.trial.broken:  # otherwise every script would only break it again
-            search.singly()
-            search.combine(combinations, faults, random.Random(seed))
+            search.try_single_faults()
+            search.try_combinations(combinations, faults, random.Random(seed))
     breaches = tuple(search.breaches.values())
     return Rehearsal(search.first.machine.name, len(search.tried), breaches, search.coverage)
 
 
 @contextlib.contextmanager
-def _hushed() -> Iterator[None]:
+def _logging_disabled() -> Iterator[None]:
     """Hundreds of staged outages would each be logged as a real one."""
     before, logger.disabled = logger.disabled, True
     try:
@@ -53,7 +53,7 @@ class _Search:
         self.coverage = Coverage(self.first.machine.to_graph())
         self.note(self.first)
 
-    def attempt(self, script: Script) -> Played | None:
+    def attempt(self, script: Script) -> TrialResult | None:
         if frozenset(script) in self.tried:
             return None
         self.tried.add(frozenset(script))
@@ -61,58 +61,60 @@ class _Search:
         self.note(played)
         return played
 
-    def note(self, played: Played) -> None:
+    def note(self, played: TrialResult) -> None:
         self.coverage.add(played.trial.outcome)
         for name in played.trial.broken:
             if name not in self.breaches or len(played.script) < len(self.breaches[name].trial.script):
-                smallest = self.shrunk(played, name)
+                smallest = self.shrink(played, name)
                 trial, again = smallest.trial, name in play(self.scenario, smallest.script).trial.broken
                 self.breaches[name] = Breach(name, trial.broken[name], trial, again)
 
-    def singly(self) -> None:
+    def try_single_faults(self) -> None:
         """Work that only a fault leads to, such as a fallback, gets its own faults on top of that one."""
-        known = {_work(fault) for fault in self.first.chances}
-        queue = deque([(self.first.script, self.first.chances)])
+        known = {_work_key(fault) for fault in self.first.candidates}
+        queue = deque([(self.first.script, self.first.candidates)])
         while queue:
-            base, chances = queue.popleft()
-            for played in self._each_on_top(base, chances):
-                new = [n for n, fault in enumerate(played.chances) if _work(fault) not in known]
+            base, candidates = queue.popleft()
+            for played in self._try_each(base, candidates):
+                new = [n for n, fault in enumerate(played.candidates) if _work_key(fault) not in known]
                 if new and "endless loop" not in played.trial.broken:
-                    later = played.chances[new[0] :]
-                    fresh = tuple(f for f in later if f.site.point == "record" or _work(f) not in known)
-                    known |= set(map(_work, fresh))
+                    later = played.candidates[new[0] :]
+                    fresh = tuple(f for f in later if f.site.point == "record" or _work_key(f) not in known)
+                    known |= set(map(_work_key, fresh))
                     queue.append((played.script, fresh))
 
-    def _each_on_top(self, base: Script, chances: Script) -> Iterator[Played]:
-        for fault in chances:
+    def _try_each(self, base: Script, candidates: Script) -> Iterator[TrialResult]:
+        for fault in candidates:
             if (played := self.attempt((*base, fault))) is None:
                 continue
             yield played
-            outage = replace(fault, lasting=True)
+            outage = replace(fault, persistent=True)
             comes_again = any(
-                outage.strikes(other.site) and other.site != fault.site for other in played.chances
+                outage.applies_to(other.site) and other.site != fault.site for other in played.candidates
             )
             if fault.site.point in CALL_POINTS and comes_again and (played := self.attempt((*base, outage))):
                 yield played
 
-    def combine(self, count: int, most: int, rng: random.Random) -> None:
+    def try_combinations(self, count: int, most: int, rng: random.Random) -> None:
         """Each further fault is drawn from those that the run so far gave a chance to, so that it strikes."""
         for _ in range(count):
             played, size = self.first, rng.randint(2, most)
             for _ in range(size):
-                free = [f for f in played.chances if not any(own.strikes(f.site) for own in played.script)]
+                free = [
+                    f for f in played.candidates if not any(own.applies_to(f.site) for own in played.script)
+                ]
                 if not free or "endless loop" in played.trial.broken:
                     break
                 site = rng.choice(list(dict.fromkeys(fault.site for fault in free)))
                 fault = rng.choice([fault for fault in free if fault.site == site])
-                lasting = site.point in CALL_POINTS and rng.random() < 0.2
-                script = (*played.script, replace(fault, lasting=lasting))
+                persistent = site.point in CALL_POINTS and rng.random() < 0.2
+                script = (*played.script, replace(fault, persistent=persistent))
                 played = self.attempt(script) or play(self.scenario, script)
 
-    def shrunk(self, played: Played, name: str) -> Played:
+    def shrink(self, played: TrialResult, name: str) -> TrialResult:
         for script in dict.fromkeys(_simpler(played.script)):
             if name in (simpler := play(self.scenario, script)).trial.broken:
-                return self.shrunk(simpler, name)
+                return self.shrink(simpler, name)
         return played
 
 
@@ -123,15 +125,15 @@ def _simpler(script: Script) -> Iterator[Script]:
         # Without it, a later try of the same work becomes an earlier one.
         yield tuple(
             replace(f, site=replace(f.site, nth=f.site.nth - 1))
-            if f.site.name and _work(f) == _work(fault) and f.site.nth > fault.site.nth
+            if f.site.name and _work_key(f) == _work_key(fault) and f.site.nth > fault.site.nth
             else f
             for f in rest
         )
     for index, fault in enumerate(script):
-        if fault.lasting:
-            yield (*script[:index], replace(fault, lasting=False), *script[index + 1 :])
+        if fault.persistent:
+            yield (*script[:index], replace(fault, persistent=False), *script[index + 1 :])
 
 
-def _work(fault: Fault) -> object:
+def _work_key(fault: Fault) -> object:
     site = fault.site
     return site if site.point == "answer" else (site.point, site.name)

@@ -12,8 +12,13 @@ from stateward.engine.core.records import ENDED
 from stateward.engine.loop import threads
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.testing.rehearsal.faults import HANG, Script, parse
+from stateward.engine.testing.rehearsal.harness import (
+    INJECTED_CODE,
+    MAX_RECORDS,
+    TrialHarness,
+    deterministic_scheduling,
+)
 from stateward.engine.testing.rehearsal.scenario import Rule, Scenario
-from stateward.engine.testing.rehearsal.stage import INJECTED, MOST_RECORDS, Stage, same_order
 from stateward.engine.testing.virtual import VirtualClock
 
 
@@ -28,13 +33,13 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Played:
+class TrialResult:
     """A trial, and what the search for the next one needs to know of it."""
 
     trial: Trial
     script: Script
     """The faults that struck."""
-    chances: Script
+    candidates: Script
     machine: Machine
 
 
@@ -43,26 +48,26 @@ def replay(scenario: Scenario, script: Iterable[str] = ()) -> Trial:
     faults = parse(script)
     played = play(scenario, faults)
     if idle := [str(fault) for fault in faults if fault not in played.script]:
-        sites = dict.fromkeys(str(fault).rpartition("=")[0] for fault in played.chances if fault.site.name)
+        sites = dict.fromkeys(str(fault).rpartition("=")[0] for fault in played.candidates if fault.site.name)
         raise ValueError(
             f"the run never came to {', '.join(idle)}. It came to: {', '.join(list(sites)[:20])}."
         )
     return played.trial
 
 
-def play(scenario: Scenario, script: Script) -> Played:
+def play(scenario: Scenario, script: Script) -> TrialResult:
     if not isinstance(scenario, Scenario):
         raise TypeError(f"{scenario!r} is not a Scenario. Write Scenario(machine, first_event, deps=Fakes).")
 
-    async def whole() -> Played:
-        stage = Stage(scenario, script)
-        outcome = await stage.play()
+    async def whole() -> TrialResult:
+        harness = TrialHarness(scenario, script)
+        outcome = await harness.play()
         broken = {
-            name: why for rule, name, why in _broken_rules(stage, outcome) if rule not in scenario.tolerate
+            name: why for rule, name, why in _broken_rules(harness, outcome) if rule not in scenario.tolerate
         }
         for invariant in scenario.invariants:
             try:
-                verdict = await threads.resolved(invariant(outcome, stage.deps))
+                verdict = await threads.resolved(invariant(outcome, harness.deps))
                 why = None if verdict is None or verdict else f"it returned {verdict!r}."
             except Exception as error:
                 why = (
@@ -71,11 +76,11 @@ def play(scenario: Scenario, script: Script) -> Played:
                 )
             if why is not None:
                 broken[name_of(invariant)] = why
-        struck = tuple(fault for fault in script if fault in stage.struck)
-        trial = Trial(tuple(map(str, struck)), outcome, stage.deps, broken)
-        return Played(trial, struck, tuple(stage.chances), stage.agent.machine)
+        injected = tuple(fault for fault in script if fault in harness.injected)
+        trial = Trial(tuple(map(str, injected)), outcome, harness.deps, broken)
+        return TrialResult(trial, injected, tuple(harness.candidates), harness.agent.machine)
 
-    with same_order(), VirtualClock(start=scenario.start) as clock:
+    with deterministic_scheduling(), VirtualClock(start=scenario.start) as clock:
         return clock.run(whole)
 
 
@@ -87,14 +92,14 @@ def family(outcome: Outcome, within: tuple[str, ...] = ()) -> Iterator[tuple[Out
         yield from family(child, (*within, outcome.records[visit - 1].target or "", child.machine))
 
 
-def _broken_rules(stage: Stage, outcome: Outcome) -> Iterator[tuple[Rule, str, str]]:
-    hung = any(fault.what == HANG for fault in stage.struck)
-    if stage.records > MOST_RECORDS:
-        yield "endless loop", "endless loop", f"the run wrote {MOST_RECORDS:,} records and had not ended."
-    elif name := stage.never_stopped:
+def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rule, str, str]]:
+    hung = any(fault.what == HANG for fault in harness.injected)
+    if harness.records > MAX_RECORDS:
+        yield "endless loop", "endless loop", f"the run wrote {MAX_RECORDS:,} records and had not ended."
+    elif name := harness.hung_work:
         why = "after a week nothing had stopped it. Add a timer, or Limits(seconds=...)."
         yield "hang", f"hang in {name}", why
-    elif stage.scenario.lasts is None and outcome.status not in ENDED:
+    elif harness.scenario.lasts is None and outcome.status not in ENDED:
         if outcome.status == "running" or outcome.deadline is not None:
             yield (
                 "endless loop",
@@ -109,7 +114,7 @@ def _broken_rules(stage: Stage, outcome: Outcome) -> Iterator[tuple[Rule, str, s
             kind, code, message = failure["kind"], failure["code"], failure["message"]
             if kind == "exhausted" and (code == "steps" or (code == "seconds" and not hung)):
                 yield "endless loop", "endless loop", f"only a limit stopped it: {message}"
-            elif kind == "bug" and code != INJECTED:
+            elif kind == "bug" and code != INJECTED_CODE:
                 yield "bug", f"bug in {where}", f"{failure['error']}: {message}".removeprefix(": ")
             elif record.kind == "end":
                 yield (

@@ -10,14 +10,14 @@ from pathlib import Path
 from stateward.diagrams import DrawingError
 from stateward.engine.core.errors import StatewardError
 
-_NOT_THEIRS = ("<", *sysconfig.get_paths().values(), str(Path(__file__).parents[2]))
+_LIBRARY_PATHS = ("<", *sysconfig.get_paths().values(), str(Path(__file__).parents[2]))
 
 
-class Mistake(StatewardError):
+class UsageError(StatewardError):
     """Bad usage or input. The message names the cause and the fix."""
 
 
-def diagnose(error: BaseException) -> tuple[str, int]:
+def explain_error(error: BaseException) -> tuple[str, int]:
     """The message and the exit status for an exception that stopped a command."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
@@ -31,19 +31,21 @@ def diagnose(error: BaseException) -> tuple[str, int]:
         return f"{error.object[:100]!r} is not valid text. Give it as UTF-8.", 2
     if isinstance(error, DrawingError):
         return str(error), 1
-    return f"{in_brief(error)}\nSet STATEWARD_TRACEBACK=1 for the traceback.", 1
+    return f"{summarize(error)}\nSet STATEWARD_TRACEBACK=1 for the traceback.", 1
 
 
-def in_brief(error: BaseException) -> str:
+def summarize(error: BaseException) -> str:
     """An exception, with the last line of the user's own code that it passed through."""
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
     what = str(error) if isinstance(error, StatewardError) else f"{type(error).__name__}: {error}"
-    theirs = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_NOT_THEIRS)]
-    return f"{what} ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else what
+    user_frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LIBRARY_PATHS)
+    ]
+    return f"{what} ({user_frames[-1].filename}, line {user_frames[-1].lineno})" if user_frames else what
 
 
-def guess(word: str, known: Iterable[str]) -> str:
+def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence to add to a message, if one of the known words is near."""
     by_folded = {name.casefold(): name for name in known}
     near = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)

@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from stateward.engine.cli import outcomes, terminal, words
-from stateward.engine.cli.agents import Opened
-from stateward.engine.cli.mistakes import Mistake
+from stateward.engine.cli import formatting, reporting, terminal
+from stateward.engine.cli.agents import OpenAgent
+from stateward.engine.cli.errors import UsageError
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound
 from stateward.engine.core.events import Event, Failed
@@ -31,15 +31,15 @@ RECAP = 6
 _CHOICES = 'Answer y, or n with a reason if you like, or e with other arguments: e {"name": "value"}'
 
 
-class Dialogue:
-    def __init__(self, opened: Opened, id: str, actor: str | None) -> None:
+class ChatSession:
+    def __init__(self, opened: OpenAgent, id: str, actor: str | None) -> None:
         self.opened, self.agent, self.id, self.actor = opened, opened.agent, id, actor
         self.seen = 0
         self.streamed = ""
         """The text on the line that is being written."""
         self.stream: tuple[str, int] | None = None
 
-    def hold(self, known: bool) -> int:
+    def run(self, known: bool) -> int:
         """Until the user leaves or the run ends. Returns the exit status."""
         first = self.agent.machine._table.first
         waits = first.kind == "waiting"
@@ -47,44 +47,44 @@ class Dialogue:
             known
             or (issubclass(UserQueryReceived, first.takes) if waits else accepts(first, UserQueryReceived))
         ):
-            raise Mistake(
+            raise UsageError(
                 f"{self.opened.target.name} does not start with a query. Use `stateward run` for it."
             )
         if sys.stdin.isatty():
             with contextlib.suppress(ImportError):
                 import readline  # noqa: F401 (it gives input() editing and history)
             terminal.say((f"{self.id}: Ctrl-C stops an answer, Ctrl-D leaves.", "dim"))
-        outcome = self._come_back() if known else None
+        outcome = self._resume() if known else None
         with contextlib.suppress(EOFError, KeyboardInterrupt):
             while outcome is None or outcome.status == "waiting":
-                event = self._next(outcome)
+                event = self._read_event(outcome)
                 if event is None:
                     break
                 outcome = self._send(event)
         return self._leave() if outcome else 0
 
-    def _come_back(self) -> Outcome | None:
+    def _resume(self) -> Outcome | None:
         outcome = self.agent.get(self.id)
         if outcome.parent is not None:
-            raise Mistake(f"run {self.id!r} is part of {outcome.parent!r}. Pass that as --id.")
+            raise UsageError(f"run {self.id!r} is part of {outcome.parent!r}. Pass that as --id.")
         self.seen = len(outcome.records)
         said = [e for e in outcome.log.all(Event) if isinstance(e, UserQueryReceived | FinalResponseReady)]
         for event in said[-RECAP:]:
             terminal.say((("> " if isinstance(event, UserQueryReceived) else "") + event.content, "dim"))
         return self._follow(lambda: self.agent.aresume(self.id))
 
-    def _next(self, outcome: Outcome | None) -> Event | None:
+    def _read_event(self, outcome: Outcome | None) -> Event | None:
         """What the user has to say to the run as it stands, if it is something that can be said here."""
         for asking in outcome.pending if outcome else ():
             if Approve.__tag__ in asking.takes:
-                return self._decide(asking)
+                return self._ask_approval(asking)
         if outcome is not None and UserQueryReceived.__tag__ not in outcome.takes:
             return None
         while not (line := _read("> ")):
             pass
         return UserQueryReceived(content=line)
 
-    def _decide(self, asking: Outcome) -> Event:
+    def _ask_approval(self, asking: Outcome) -> Event:
         data = asking._last_taken().data
         # In full, however long: what is approved must be what was shown.
         what = _call(data) if {"name", "arguments"} <= data.keys() else json.dumps(data, ensure_ascii=False)
@@ -113,16 +113,16 @@ class Dialogue:
         """Do the work, showing it as it goes. None if there is still no run."""
         before = self.seen
         try:
-            outcome = self.opened.block(lambda: self._shown(work))
+            outcome = self.opened.block(lambda: self._run_and_stream(work))
         except (EventRefused, NotStorable) as error:
-            terminal.complain(str(error))
+            terminal.error(str(error))
             return self.agent.get(self.id) if before else None
         except KeyboardInterrupt:
             self._end_line()
             return self._interrupt()
         self._end_line()
         if self.seen > before and not outcome.pending and not isinstance(outcome.event, FinalResponseReady):
-            for line in outcomes.describe(self.opened, outcome):
+            for line in reporting.describe(self.opened, outcome):
                 terminal.say((line, "yellow"))
         return outcome
 
@@ -139,7 +139,7 @@ class Dialogue:
             return self.agent.get(self.id)
         raise KeyboardInterrupt
 
-    async def _shown(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
+    async def _run_and_stream(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome:
         async def watch() -> None:
             with contextlib.suppress(RunNotFound):
                 async for item in self.agent.watch(self.id, after=self.seen):
@@ -174,9 +174,9 @@ class Dialogue:
     def _show_record(self, record: Record) -> None:
         self.seen = record.seq
         if holds(record, ToolCallRequested):
-            self._aside(terminal.one_line(_call(record.data), terminal.width() - 2))
+            self._show_note(terminal.one_line(_call(record.data), terminal.width() - 2))
         elif holds(record, Failed) and record.kind == "move":
-            self._aside(f"{words.gist(record, 200)} -> {record.target}")
+            self._show_note(f"{formatting.summary(record, 200)} -> {record.target}")
         elif record.kind == "move" and record.origin == "activity":
             event = self.agent._services.decode(record, self.agent.machine)
             if isinstance(event, FinalResponseReady):
@@ -185,7 +185,7 @@ class Dialogue:
                 terminal.say(event.content[len(self.streamed) :])
                 self.streamed = ""
 
-    def _aside(self, text: str) -> None:
+    def _show_note(self, text: str) -> None:
         self._end_line()
         terminal.say((f"  {text}", "dim"))
 
@@ -197,11 +197,11 @@ class Dialogue:
     def _leave(self) -> int:
         outcome = self.agent.get(self.id)
         if outcome.status in ENDED:
-            terminal.say((outcome.id, "bold"), ": ", *outcomes.headline(outcome))
-            return outcomes.exit_status(outcome)
+            terminal.say((outcome.id, "bold"), ": ", *reporting.headline(outcome))
+            return reporting.exit_status(outcome)
         if any(Approve.__tag__ not in run.takes for run in outcome.pending):
-            outcomes.advise(outcome, self.opened.store, self.agent.machine)
-        again = words.command("chat", store=self.opened.store, options=("--id", self.id))
+            reporting.suggest_commands(outcome, self.opened.store, self.agent.machine)
+        again = formatting.command("chat", store=self.opened.store, options=("--id", self.id))
         terminal.warn("Carry on with: ", (again, "cyan"))
         return 3 if outcome.pending else 0
 
@@ -214,7 +214,9 @@ def _read(prompt: str) -> str:
     try:
         return input(prompt if sys.stdin.isatty() else "").strip()
     except UnicodeError:
-        raise Mistake("the input is not UTF-8 text. Set the terminal, or save the file, as UTF-8.") from None
+        raise UsageError(
+            "the input is not UTF-8 text. Set the terminal, or save the file, as UTF-8."
+        ) from None
     except (EOFError, KeyboardInterrupt):
         if sys.stdin.isatty():
             terminal.say()

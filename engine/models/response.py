@@ -9,23 +9,23 @@ from typing import Any
 
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.messages import Chunk, Reply
+from stateward.engine.models.codec import ErrorInReply, ProtocolCodec
 from stateward.engine.models.failures import failure_of
 from stateward.engine.models.sse import EventSplitter
-from stateward.engine.models.wire import ErrorInReply, Exchange
 
 _STREAM_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,64}(data|event|id|retry)?:")
 
 
-class Reader:
-    """Receives one response, and hands it to the protocol. `scrub` takes credentials out of a text."""
+class ResponseReader:
+    """Receives one response, and hands it to the protocol. `redact` takes credentials out of a text."""
 
     def __init__(
         self,
-        exchange: Exchange,
+        codec: ProtocolCodec,
         on_chunk: Callable[[Chunk], None] | None,
-        scrub: Callable[[str], str],
+        redact: Callable[[str], str],
     ) -> None:
-        self._exchange, self._on_chunk, self._scrub = exchange, on_chunk, scrub
+        self._codec, self._on_chunk, self._redact = codec, on_chunk, redact
         self._status = 0
         self._headers: Mapping[str, str] = {}
         self._events: EventSplitter | None = None
@@ -44,40 +44,44 @@ class Reader:
                 return False
             self._events, data = EventSplitter(), bytes(self._body)
             self._body.clear()
-        return any(self._take(name, text) for name, text in self._events.feed(data))
+        return any(self._read(name, text) for name, text in self._events.feed(data))
 
-    def result(self, broken: Failure | None) -> Reply | Failure:
-        """`broken` is the network's fault, if the response did not come to its proper end."""
-        exchange = self._exchange
+    def result(self, network_failure: Failure | None) -> Reply | Failure:
+        """`network_failure` is the network's fault, if the response did not come to its proper end."""
+        codec = self._codec
         text = self._body.decode("utf-8-sig", errors="replace")
         if self._status >= 300:
-            return self._reported(text)
+            return self._provider_failure(text)
         labelled = "event-stream" in self._headers.get("content-type", "")
-        if self._events is None and broken is None and not (labelled and isinstance(_parsed(text), str)):
-            self._take("", text)
-        elif self._events is not None and not (exchange.over or self._failure):
+        if (
+            self._events is None
+            and network_failure is None
+            and not (labelled and isinstance(_parsed(text), str))
+        ):
+            self._read("", text)
+        elif self._events is not None and not (codec.ended or self._failure):
             for name, last in self._events.finish():
                 if last == "[DONE]" or not isinstance(_parsed(last), str):
-                    self._take(name, last)
-        if exchange.complete and self._failure is None:
-            with self._understanding(text):
-                return exchange.draft().reply(exchange.target)
+                    self._read(name, last)
+        if codec.complete and self._failure is None:
+            with self._catch_bad_reply(text):
+                return codec.draft().reply(codec.endpoint)
         cut_off = Failure("transient", "the reply was cut off before the model had finished.", code="cut_off")
-        return self._failure or broken or cut_off
+        return self._failure or network_failure or cut_off
 
-    def _take(self, name: str, text: str) -> bool:
+    def _read(self, name: str, text: str) -> bool:
         """Read an event or a whole body, and say whether that was the end."""
-        exchange = self._exchange
-        with self._understanding(text):
+        codec = self._codec
+        with self._catch_bad_reply(text):
             if self._events is not None and text.strip() == "[DONE]":
-                exchange.read_done()
+                codec.read_done()
             elif name not in ("ping", "keepalive"):
                 self._dispatch(name, _parsed(text))
-        chunks, exchange.chunks = exchange.chunks, []
+        chunks, codec.chunks = codec.chunks, []
         if self._on_chunk is not None and self._failure is None:
             for chunk in chunks:
                 self._on_chunk(chunk)
-        return exchange.over or self._failure is not None
+        return codec.ended or self._failure is not None
 
     def _dispatch(self, name: str, value: Any) -> None:
         first = value[0] if isinstance(value, list) and value else value
@@ -89,27 +93,27 @@ class Reader:
         if not isinstance(value, dict):
             raise ValueError("it is not a JSON object")
         if self._events is None:
-            self._exchange.read_body(value)
+            self._codec.read_body(value)
         else:
-            self._exchange.read_event(name, value)
+            self._codec.read_event(name, value)
 
     @contextmanager
-    def _understanding(self, text: str) -> Iterator[None]:
+    def _catch_bad_reply(self, text: str) -> Iterator[None]:
         try:
             yield
         except ErrorInReply as error:
-            self._failure = self._reported(json.dumps(error.args[0]))
+            self._failure = self._provider_failure(json.dumps(error.args[0]))
         except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             self._failure = Failure(
                 "transient",
-                f"the reply cannot be read ({error}): {self._scrub(text)[:200]!r}. "
+                f"the reply cannot be read ({error}): {self._redact(text)[:200]!r}. "
                 "Check that the base URL is the API's, and that the server speaks this protocol.",
                 code="bad_reply",
             )
 
-    def _reported(self, text: str) -> Failure:
+    def _provider_failure(self, text: str) -> Failure:
         # Scrubbed before it is shortened, which could leave half a key that no longer matches.
-        return failure_of(_parsed(self._scrub(text)), self._status, self._headers)
+        return failure_of(_parsed(self._redact(text)), self._status, self._headers)
 
 
 def _parsed(text: str) -> Any:

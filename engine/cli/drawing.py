@@ -12,8 +12,8 @@ import typer
 from stateward import diagrams
 from stateward.diagrams.picture import SUFFIXES
 from stateward.engine.cli import terminal
-from stateward.engine.cli.events import text_of
-from stateward.engine.cli.mistakes import Mistake, guess
+from stateward.engine.cli.errors import UsageError, did_you_mean
+from stateward.engine.cli.events import read_text
 
 
 class Theme(StrEnum):
@@ -21,23 +21,23 @@ class Theme(StrEnum):
     dark = "dark"
 
 
-OutputOption = Annotated[
+Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Its suffix gives the format.")
 ]
 ThemeOption = Annotated[Theme, typer.Option(help="The colours.")]
-FoldOption = Annotated[
+Fold = Annotated[
     bool, typer.Option("--fold-recovery", help="Put each state's recovery into a line of its box.")
 ]
-CollapseOption = Annotated[
+Collapse = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="Draw a group or an Each as one box. May be repeated."),
 ]
-NoLegendOption = Annotated[bool, typer.Option("--no-legend", help="Leave the legend out.")]
+NoLegend = Annotated[bool, typer.Option("--no-legend", help="Leave the legend out.")]
 
 _FORMAT_OF: dict[str, str] = {**SUFFIXES, ".json": "json", ".txt": "text"}
 
 
-def drawing_options(
+def diagram_options(
     theme: Theme, fold: bool, collapse: list[str] | None, no_legend: bool
 ) -> diagrams.Options:
     return {
@@ -53,34 +53,36 @@ def choose_format(named: str | None, output: Path | None, formats: Collection[st
     if named is not None:
         format = _FORMAT_OF.get(f".{named.lower()}", named.lower())
         if format not in formats:
-            raise Mistake(f"{named!r} is not a format here.{guess(named, formats)} Use {', '.join(formats)}.")
+            raise UsageError(
+                f"{named!r} is not a format here.{did_you_mean(named, formats)} Use {', '.join(formats)}."
+            )
     elif output is not None:
         usable = {suffix: format for suffix, format in _FORMAT_OF.items() if format in formats}
         if output.suffix.lower() not in usable:
-            raise Mistake(
+            raise UsageError(
                 f"{output.name!r} does not name a format. End it in {', '.join(usable)}, or pass --format."
             )
         format = usable[output.suffix.lower()]
     else:
         format = default
     if output is None and format in ("png", "pdf") and sys.stdout.isatty():
-        raise Mistake(f"a {format.upper()} cannot be shown in a terminal. Pass -o FILE.{format}.")
+        raise UsageError(f"a {format.upper()} cannot be shown in a terminal. Pass -o FILE.{format}.")
     return format
 
 
 def saved_graph(path: str) -> diagrams.Graph:
     try:
-        graph: diagrams.Graph = json.loads(text_of(path))
+        graph: diagrams.Graph = json.loads(read_text(path))
         diagrams.to_mermaid(graph)  # which reads every field
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         why = str(error).partition(" Pass what")[0].rstrip(".")
-        raise Mistake(
+        raise UsageError(
             f"{path} is not a saved graph ({why}). Make one with: stateward draw TARGET -o FILE.json"
         ) from None
     return graph
 
 
-def deliver(data: bytes, output: Path | None) -> None:
+def write_output(data: bytes, output: Path | None) -> None:
     """To the file, making its folder if need be; or to standard output."""
     if output is None:
         terminal.write(data)

@@ -26,62 +26,62 @@ from stateward.engine.testing.rehearsal.faults import CALL_FAULTS, HANG, LOST_RE
 from stateward.engine.testing.rehearsal.scenario import Scenario
 
 RUN = "rehearsal"
-INJECTED = "rehearsed"
+INJECTED_CODE = "rehearsed"
 """The `Failed.code` of a failure that a script asked for."""
-MOST_RECORDS = 50_000
-_LONGEST_HANG = 7 * 86_400.0
-_AGES = 10 * 365 * 86_400.0
+MAX_RECORDS = 50_000
+_HANG_SECONDS = 7 * 86_400.0
+_TEN_YEARS = 10 * 365 * 86_400.0
 
 
-class Stage:
+class TrialHarness:
     agent: Agent
 
     def __init__(self, scenario: Scenario, script: Script) -> None:
         self.scenario, self.script = scenario, script
         self.deps: Any = None
-        self.chances: list[Fault] = []
+        self.candidates: list[Fault] = []
         """Every single fault that could have struck, in order."""
-        self.struck: set[Fault] = set()
+        self.injected: set[Fault] = set()
         self.records = 0
-        self.never_stopped: str | None = None
+        self.hung_work: str | None = None
         """Work that hung, with no timer or limit to end it."""
         self._calls = Counter[tuple[str, str]]()
         self._unused = dict(enumerate(scenario.answers, 1))
         self._sending: tuple[int, str] | None = None
         self._pause_ends = -math.inf
-        self._store = _Mortal(self)
-        self._life = anyio.CancelScope()
+        self._store = _CrashableStore(self)
+        self._process_scope = anyio.CancelScope()
 
     async def play(self) -> Outcome:
         scenario = self.scenario
         self.deps = scenario.deps()
-        ends = anyio.current_time() + (_AGES if scenario.lasts is None else in_seconds(scenario.lasts))
+        ends = anyio.current_time() + (_TEN_YEARS if scenario.lasts is None else in_seconds(scenario.lasts))
         while True:
             self.agent = self._new_agent()
             try:
-                with anyio.CancelScope(deadline=ends + 1e-6) as self._life:
-                    await self._live()
+                with anyio.CancelScope(deadline=ends + 1e-6) as self._process_scope:
+                    await self._run_to_end()
             except StoreError:
                 if not self._store.is_dead:
                     raise
             crashed, outcome = self._store.is_dead, self._outcome()
             self._store.is_dead = True  # what is cut short now must leave no record
             await self.agent.aclose(grace=0)
-            if outcome is not None and (not crashed or self.records > MOST_RECORDS):
+            if outcome is not None and (not crashed or self.records > MAX_RECORDS):
                 return outcome
             self._store = self._store.heir()
 
     def die(self) -> None:
         self._store.is_dead = True
-        self._life.cancel()
+        self._process_scope.cancel()
         raise StoreError("the process crashed, as the rehearsal's script says.")
 
-    def strike(self, site: Site, *faults: str) -> str | None:
+    def inject(self, site: Site, *faults: str) -> str | None:
         """Which of these faults the script has for this site."""
-        fault = next((f for f in self.script if f.what in faults and f.strikes(site)), None)
+        fault = next((f for f in self.script if f.what in faults and f.applies_to(site)), None)
         if fault is None:
             return None
-        self.struck.add(fault)
+        self.injected.add(fault)
         return fault.what
 
     def _outcome(self) -> Outcome | None:
@@ -96,32 +96,32 @@ class Stage:
             raise ValueError(
                 f"machine {machine.name!r} lives for ever. Say how long to play it: Scenario(lasts=...)."
             )
-        agent._services.fault_injector = self._meddle
+        agent._services.fault_injector = self._call_with_faults
         agent._services.points.add("state")
         return agent
 
-    async def _meddle(self, point: str, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
+    async def _call_with_faults(self, point: str, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
         if self._store.is_dead:  # a task that has not yet heard of the crash must have no more effects
             await anyio.sleep_forever()
         if point == "state" and (driver := current_run.get()) and driver.run_state.node.kind == "each":
             return await work()  # its children's work is what can fail
         self._calls[point, name] += 1
         site = Site(point, name, self._calls[point, name])
-        self.chances += [Fault(site, what) for what in CALL_FAULTS]
-        what = self.strike(site, *CALL_FAULTS)
+        self.candidates += [Fault(site, what) for what in CALL_FAULTS]
+        what = self.inject(site, *CALL_FAULTS)
         if what is None:
             return await work()
         if what == HANG:
-            await anyio.sleep(_LONGEST_HANG)
-            self.never_stopped = name
-            self._life.cancel()
+            await anyio.sleep(_HANG_SECONDS)
+            self.hung_work = name
+            self._process_scope.cancel()
             await anyio.sleep_forever()
         if what == LOST_REPLY:
             await work()
         kind = "unknown" if what == LOST_REPLY else cast(FailureKind, what)
-        raise Failure(kind, f"{name} failed in rehearsal: {what}.", code=INJECTED)
+        raise Failure(kind, f"{name} failed in rehearsal: {what}.", code=INJECTED_CODE)
 
-    async def _live(self) -> None:
+    async def _run_to_end(self) -> None:
         agent = self.agent
         if self._sending is not None and self._store.seen(self._sending[1], f"answer {self._sending[0]}"):
             self._unused.pop(self._sending[0], None)
@@ -145,10 +145,10 @@ class Stage:
                 del self._unused[number]
                 return True
             site = Site("answer", "", number)
-            for run in () if self.strike(site, "silence") else waiting:
+            for run in () if self.inject(site, "silence") else waiting:
                 event = answer if isinstance(answer, Event) else answer(run)
                 if event is not None and await self._send(run.id, event, number):
-                    self.chances.append(Fault(site, "silence"))
+                    self.candidates.append(Fault(site, "silence"))
                     del self._unused[number]
                     return True
         return False
@@ -162,15 +162,15 @@ class Stage:
         return True
 
 
-class _Mortal(MemoryStore):
+class _CrashableStore(MemoryStore):
     """A store as one process sees it. The records of one write are all stored or all lost."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: TrialHarness) -> None:
         super().__init__()
         self.stage = stage
         self.is_dead = False
 
-    def heir(self) -> "_Mortal":
+    def heir(self) -> "_CrashableStore":
         heir = copy.copy(self)
         heir.is_dead = False
         heir._owners.clear()
@@ -183,17 +183,17 @@ class _Mortal(MemoryStore):
         first, stage.records = stage.records + 1, stage.records + sum(len(write.records) for write in writes)
         sites = [Site("record", "", nth) for nth in range(first, stage.records + 1)]
         if sites:
-            stage.chances += [Fault(sites[0], "crash-before"), Fault(sites[-1], "crash-after")]
-        if any(stage.strike(site, "crash-before") for site in sites):
+            stage.candidates += [Fault(sites[0], "crash-before"), Fault(sites[-1], "crash-after")]
+        if any(stage.inject(site, "crash-before") for site in sites):
             stage.die()
         applied = super().commit(writes)
-        if any(stage.strike(site, "crash-after") for site in sites) or stage.records > MOST_RECORDS:
+        if any(stage.inject(site, "crash-after") for site in sites) or stage.records > MAX_RECORDS:
             stage.die()
         return applied
 
 
 @contextlib.contextmanager
-def same_order() -> Iterator[None]:
+def deterministic_scheduling() -> Iterator[None]:
     """trio shuffles the tasks that are ready. A script replays only if it shuffles them alike each time.
 
     These are the two private names that trio keeps for pytest-trio and Hypothesis to do the same.

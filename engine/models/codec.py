@@ -15,7 +15,7 @@ Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ModelEndpoint:
     """Whom a request is written for."""
 
     provider: str
@@ -36,7 +36,7 @@ class Target:
     def is_anthropic(self) -> bool:
         return self.host == "api.anthropic.com"
 
-    def kept_in(self, message: Message) -> Json:
+    def provider_data(self, message: Message) -> Json:
         data = message.provider_data
         return data if data and data.get("origin") == self.origin else {}
 
@@ -45,21 +45,21 @@ class ErrorInReply(Exception):
     """The provider reported an error under status 200. Its one argument is the JSON that holds it."""
 
 
-class Exchange(ABC):
+class ProtocolCodec(ABC):
     """One call in one protocol: it writes the request, then reads the reply, whole or as events."""
 
     path: str
     reserved: tuple[str, ...]
     """The fields of the body that no setting may replace."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, endpoint: ModelEndpoint) -> None:
+        self.endpoint = endpoint
         self.headers: dict[str, str] = {}
         self.chunks: list[Chunk] = []
         """What has been read and not yet passed to the caller."""
         self.complete = False
         """The reply is whole, so that the stream may now end."""
-        self.over = False
+        self.ended = False
         """The stream has said that nothing follows."""
 
     @staticmethod
@@ -78,18 +78,18 @@ class Exchange(ABC):
 
     def read_done(self) -> None:
         """Take OpenAI's `[DONE]` marker, which gateways also add to other protocols."""
-        self.over = True
+        self.ended = True
 
     @abstractmethod
-    def draft(self) -> "Draft": ...
+    def draft(self) -> "ReplyBuilder": ...
 
-    def show(self, text: str | None, kind: Literal["text", "reasoning"] = "text") -> None:
+    def emit(self, text: str | None, kind: Literal["text", "reasoning"] = "text") -> None:
         if text:
             self.chunks.append(Chunk(text=fix_surrogates(text), kind=kind))
 
 
 @dataclass(slots=True)
-class Draft:
+class ReplyBuilder:
     """A reply as a protocol has read it."""
 
     text: str = ""
@@ -113,9 +113,9 @@ class Draft:
             )
         )
 
-    def reply(self, target: Target) -> Reply:
+    def reply(self, endpoint: ModelEndpoint) -> Reply:
         finish = "refusal" if self.refusal else self.finish
-        kept = json.dumps({"origin": target.origin, **self.kept}, ensure_ascii=False) if self.kept else ""
+        kept = json.dumps({"origin": endpoint.origin, **self.kept}, ensure_ascii=False) if self.kept else ""
         message = Message(
             role="assistant",
             content=fix_surrogates(self.text),

@@ -31,12 +31,12 @@ def status(name: str) -> tuple[str, str]:
     return name, f"bold {_STATUS_STYLES[name]}"
 
 
-def when(seconds: float, format: str = "%Y-%m-%d %H:%M:%S") -> str:
+def local_time(seconds: float, format: str = "%Y-%m-%d %H:%M:%S") -> str:
     """In local time."""
     return datetime.fromtimestamp(seconds).strftime(format)
 
 
-def gist(record: Record, width: int) -> str:
+def summary(record: Record, width: int) -> str:
     """What a record's event says, on one line."""
     data = record.data
     if holds(record, LLMRequestSent):
@@ -52,11 +52,11 @@ def gist(record: Record, width: int) -> str:
     elif holds(record, Timeout):
         text = data["timer"]
     else:
-        text = _summary(data)
+        text = _summarize_fields(data)
     return one_line(text, width)
 
 
-def _summary(data: Any) -> str:
+def _summarize_fields(data: Any) -> str:
     """A failure's kind and message, a text's content, or else the fields, simple ones first."""
     if not isinstance(data, dict):
         return _json(data)
@@ -65,7 +65,7 @@ def _summary(data: Any) -> str:
     if isinstance(data.get("content"), str):
         return str(data["content"])
     if len(data) == 1 and isinstance(inner := next(iter(data.values())), dict):
-        return _summary(inner)
+        return _summarize_fields(inner)
     return _fields(dict(sorted(data.items(), key=lambda field: isinstance(field[1], dict | list))))
 
 

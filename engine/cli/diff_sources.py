@@ -17,9 +17,9 @@ from typing import Any, TypedDict
 
 from stateward.diagrams import Graph
 from stateward.engine.cli import stores, terminal
-from stateward.engine.cli.mistakes import Mistake, diagnose
-from stateward.engine.cli.pictures import saved_graph
-from stateward.engine.cli.revisions import Copy, checked_out
+from stateward.engine.cli.drawing import saved_graph
+from stateward.engine.cli.errors import UsageError, explain_error
+from stateward.engine.cli.revisions import Checkout, checked_out
 from stateward.engine.cli.targets import Target
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.settings import describe, of_call_hooks
@@ -30,44 +30,48 @@ from stateward.engine.views.compatibility import review
 _AT_REVISION = re.compile(r"(.+?\.json|.+?:[\w.]+|[\w.-]+)@(.+)")
 
 
-class Side(TypedDict):
+class DiffSource(TypedDict):
     graph: Graph
     findings: list[dict[str, Any]]
     """Each is a `Finding`."""
 
 
-def examine(name: str, settings: Mapping[str, str], store: str | None = None, root: str = "") -> Side:
+def load_source(
+    name: str, settings: Mapping[str, str], store: str | None = None, root: str = ""
+) -> DiffSource:
     """With a store, the runs there of the machine called `root` are put to this side's table."""
     found = None if name.endswith(".json") and os.path.exists(name) else _AT_REVISION.fullmatch(name)
     name, revision = (name, None) if found is None or ".py:" in found[2] else found.groups()
     is_graph = name.endswith(".json")
     if is_graph and store is not None:
-        raise Mistake("a saved graph has no guards to ask. With --store, NEW must be a target.")
+        raise UsageError("a saved graph has no guards to ask. With --store, NEW must be a target.")
     if revision is None:
         return (
-            {"graph": saved_graph(name), "findings": []} if is_graph else _here(name, settings, store, root)
+            {"graph": saved_graph(name), "findings": []}
+            if is_graph
+            else _load_target(name, settings, store, root)
         )
     file = _file(name)
-    with checked_out(revision, file or Path.cwd()) as copy:
-        then = file and copy.of(file)
+    with checked_out(revision, file or Path.cwd()) as checkout:
+        then = file and checkout.of(file)
         if file is not None and not (then and then.is_file()):
-            raise Mistake(f"there is no {file} at revision {revision!r}.")
+            raise UsageError(f"there is no {file} at revision {revision!r}.")
         if is_graph:
             return {"graph": saved_graph(str(then)), "findings": []}
         there = name if then is None else f"{then}:{name.rpartition(':')[2]}"
         if store is not None and stores.is_file(where := stores.location(store)):
             store = os.path.abspath(where)
-        answer = _elsewhere(copy, [there, dict(settings), store, root])
+        answer = _load_in_subprocess(checkout, [there, dict(settings), store, root])
         if "error" in answer:
-            raise Mistake(f"at {revision!r}: {answer['error'].replace(f'{copy.folder}{os.sep}', '')}")
-        if then is None and not Path(answer["source"]).resolve().is_relative_to(copy.folder):
-            raise Mistake(
-                f"{_module(name)} is not among the files of revision {revision!r} of {copy.repository}."
+            raise UsageError(f"at {revision!r}: {answer['error'].replace(f'{checkout.folder}{os.sep}', '')}")
+        if then is None and not Path(answer["source"]).resolve().is_relative_to(checkout.folder):
+            raise UsageError(
+                f"{_module(name)} is not among the files of revision {revision!r} of {checkout.repository}."
             )
         return {"graph": answer["graph"], "findings": answer["findings"]}
 
 
-def _here(name: str, settings: Mapping[str, str], store: str | None, root: str) -> Side:
+def _load_target(name: str, settings: Mapping[str, str], store: str | None, root: str) -> DiffSource:
     app = Target(name, settings).app()
     findings = []
     if store is not None:
@@ -80,14 +84,14 @@ def _here(name: str, settings: Mapping[str, str], store: str | None, root: str) 
     return {"graph": graph, "findings": findings}
 
 
-def _elsewhere(copy: Copy, arguments: list[Any]) -> Any:
+def _load_in_subprocess(checkout: Checkout, arguments: list[Any]) -> Any:
     """The copy's folders come first on the path, so an editable install cannot pass today's code off as old."""
     places = [Path.cwd(), *map(Path, sys.path), *_package_folder(arguments[0])]
     ours = Path(__file__).absolute().parents[3]
-    path = [str(then) for place in places if place != ours and (then := copy.of(place)) and then.is_dir()]
-    if _module(arguments[0]).startswith("stateward.") and (then := copy.of(ours)):
+    path = [str(then) for place in places if place != ours and (then := checkout.of(place)) and then.is_dir()]
+    if _module(arguments[0]).startswith("stateward.") and (then := checkout.of(ours)):
         path.append(str(then))
-    folder = copy.of(Path.cwd()) or Path.cwd()
+    folder = checkout.of(Path.cwd()) or Path.cwd()
     folder.mkdir(parents=True, exist_ok=True)
     environment = {
         **os.environ,
@@ -129,6 +133,11 @@ if __name__ == "__main__":
     with terminal.json_lines() as emit:
         try:
             given = json.load(sys.stdin)
-            emit({**_here(*given), "source": getattr(sys.modules.get(_module(given[0])), "__file__", "")})
+            emit(
+                {
+                    **_load_target(*given),
+                    "source": getattr(sys.modules.get(_module(given[0])), "__file__", ""),
+                }
+            )
         except Exception as error:
-            emit({"error": diagnose(error)[0]})
+            emit({"error": explain_error(error)[0]})
