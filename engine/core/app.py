@@ -31,7 +31,7 @@ class BadInput:
 
 @dataclass(frozen=True)
 class App:
-    """A machine with its world, for `stateward` to run. A target may be this, or a function that returns it.
+    """A machine and what it needs, for `stateward` to run. A target may be this, or a function that returns it.
 
     `read` turns one INPUT argument into work. `feed`, if given, is run by `stateward serve` as
     `await feed(agent)` to bring work in. `describe(outcome)` gives lines to show a person about a run.

@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def listed(items: Iterable[T], option: str) -> tuple[T, ...]:
-    """For an option that takes several things, and is easily given just one."""
+    """The items of an option that takes a list. Raises `TypeError` if it was given one bare item."""
     if not isinstance(items, Iterable):
         raise TypeError(f"{option}= takes a list, even of one. Write {option}=[...].")
     return tuple(items)
@@ -22,6 +22,6 @@ def takes(function: object, count: int) -> bool:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:
         return False
-    except ValueError:  # a built-in that does not tell
+    except ValueError:  # a built-in with no signature
         pass
     return True

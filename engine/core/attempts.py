@@ -1,4 +1,7 @@
-"""A state's work on one input, across its tries: what may be done again, and what must not."""
+"""What is remembered of an activity's work on one input, so that a retry repeats only the calls that it should.
+
+A call is *in doubt* if it was requested and its outcome is unknown, so that it may have taken effect.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,53 +32,55 @@ _EVENT_FIELDS = ("input", "failure", "result", "earlier_result")
 
 @dataclass(slots=True)
 class AttemptState:
+    """One state's work on one input, across all its tries. The names of the fields are stored format."""
+
     input: Event
     seq: int
-    """Of the record that began the work. Idempotency keys derive from it, so tries share them."""
+    """The `seq` of the record that began the work. Idempotency keys derive from it, so tries share them."""
     attempt: int = 1
-    """Visits with this input, in this turn."""
+    """The number of visits with this input, in this turn."""
     tries: int = 1
-    """Those since the work last finished, which is what a retry goes by."""
+    """The number of those visits since the work last finished. `Failed.attempt` is this."""
     turn: int = 0
     state: str = ""
     id: int = 0
-    """Names it within its run. A group's retry redoes it under the same id."""
+    """Identifies the work within its run. When a group's retry redoes the work, the id stays the same."""
     finished: bool = False
     failure: Failed | None = None
-    """What the state was last left by, if that was a failure."""
+    """The event that last moved the run out of the state, if it was a failure."""
     calls: dict[str, CallEvent] = field(default_factory=dict)
-    """The latest word on each call, by key, oldest first."""
+    """The latest event of each call, by the call's key, oldest first."""
     repeatable: frozenset[str] = frozenset()
+    """The names of the repeatable tools that it has called."""
     run: str | None = None
-    """The run that began it, if this is a fork or a retried child: work keeps its keys and finished calls."""
+    """In a fork or a retried child: the run that began the work, whose id its keys still derive from."""
     before_crash: frozenset[str] = frozenset()
-    """The calls on record when this try was last resumed."""
+    """The keys of the calls that were already recorded when this try last resumed after a crash."""
     refusals: dict[str, tuple[str, str]] | None = None
     """For each model call whose answer was refused: the answer, and why."""
     cleared: str | None = None
-    """The key, a call's or the activity's, that `verify` was asked about and found to have had no effect."""
+    """The key of the call or activity that `verify` found to have had no effect."""
     not_done: bool = False
-    """Whether `verify` has answered None since it failed."""
+    """Whether `verify` has returned None since the work failed."""
     batches: tuple[ChildBatch, ...] = ()
     """For an `Each`: the children of every try, oldest first."""
     result: Event | None = None
-    """What it finished with."""
+    """The event that the work finished with."""
     earlier_result: Event | None = None
     """If it is being redone: what the state last returned for this input."""
     ends_round: bool = False
-    """Whether it was left by an outside event, or by the timer of a run that never ends."""
+    """Whether the state was left by an outside event, or by a timer in a machine with `forever=True`."""
 
     def record_call(self, event: CallEvent) -> None:
-        call = event.call
-        self.calls.pop(call, None)
-        self.calls[call] = event
+        self.calls.pop(event.call, None)
+        self.calls[event.call] = event
         if type(event) is ToolCallRequested and event.repeatable:
             self.repeatable |= {event.name}
         elif type(event) is LLMRequestFailed and event.kind == "invalid":
             self._refuse(event.call, event.partial, event.message)
 
     def again(self, seq: int, turn: int) -> None:
-        """Re-entry with the same input: another try if the work was cut short, else new work."""
+        """The state is entered again with the same input: another try if the work did not finish, else new work."""
         same_turn, self.turn = turn == self.turn, turn
         self.attempt = self.attempt + 1 if same_turn else 1
         self.tries = self.tries + 1 if same_turn and not self.finished else 1
@@ -86,7 +91,7 @@ class AttemptState:
             self.batches = ()
         else:
             self._refuse_last_reply()
-            self._keep_standing_calls(self.failure, self.cleared)
+            self._drop_calls_to_repeat(self.failure, self.cleared)
         self.cleared, self.not_done = None, False
 
     def found_not_done(self, verdict: Failed) -> None:
@@ -94,31 +99,31 @@ class AttemptState:
         self.not_done = True
 
     def prepare_retry(self, failure: Failed | None, is_routed: bool) -> None:
-        """Keep what holds for the next try of the group, or child run, that `failure` cut short.
+        """Prepare for the next try of the group, or child run, that `failure` interrupted.
 
-        Its calls in doubt are made again only if `verify` found them not done, or with `is_routed`: if it is
-        this work's own failure that a row has answered with the retry.
+        Calls in doubt are made again only if `verify` found that they had no effect, or with `is_routed`, which
+        says that the retry is a row's answer to this work's own failure.
         """
         if self.failure is not None:
             self._refuse_last_reply()
-        elif failure is not None and _refuses_an_answer(failure):  # a later state found its result wanting
+        elif failure is not None and _refuses_an_answer(failure):  # a later state refused the result
             self.calls = {key: e for key, e in self.calls.items() if not isinstance(e, LLMResponseReceived)}
             for batch in self.batches:
                 batch.refused = True
-        doubtful = {key: event for key, event in self.calls.items() if _may_have_had_effect(event)}
-        self._keep_standing_calls(self.failure or failure, self.cleared)
+        in_doubt = {key: event for key, event in self.calls.items() if _may_have_had_effect(event)}
+        self._drop_calls_to_repeat(self.failure or failure, self.cleared)
         if not (is_routed or self.not_done):
-            self.calls |= doubtful
+            self.calls |= in_doubt
         self.failure, self.cleared, self.not_done = None, None, False
 
-    def take_over(self, earlier: "AttemptState") -> None:
-        """Become the next try of `earlier`."""
+    def take_over(self, earlier: "AttemptState", earlier_result: Event | None) -> None:
+        """Become the next try of `earlier`, with its id, keys and recorded calls."""
         self.id, self.calls, self.batches = earlier.id, dict(earlier.calls), earlier.batches
         self.repeatable, self.refusals = earlier.repeatable, earlier.refusals
-        self.run, self.seq = earlier.run, earlier.seq
+        self.run, self.seq, self.earlier_result = earlier.run, earlier.seq, earlier_result
 
     def keep_keys_of(self, run: str) -> None:
-        """It is passing from `run` to another, and its keys must not change with the id."""
+        """Go on deriving keys from the id of `run`, although the work is being copied to another run."""
         self.run = self.run or run
 
     def to_data(self, registry: EventRegistry) -> dict[str, Any]:
@@ -135,7 +140,7 @@ class AttemptState:
 
     @classmethod
     def from_data(cls, data: dict[str, Any], registry: EventRegistry, run: str) -> "AttemptState":
-        """Older snapshots lack some of the fields."""
+        """The reverse of `to_data`. Older snapshots lack some of the fields."""
 
         def unpack(packed: list[Any]) -> Any:
             return registry.decode(run, *packed)
@@ -155,8 +160,8 @@ class AttemptState:
             self._refuse(replies[-1].call, replies[-1].reply.text, self.failure.message)
             del self.calls[replies[-1].call]
 
-    def _keep_standing_calls(self, failure: Failed | None, cleared: str | None) -> None:
-        """If `verify` cleared one key, a call with any other key that is in doubt stays so."""
+    def _drop_calls_to_repeat(self, failure: Failed | None, cleared: str | None) -> None:
+        """Forget the calls that the next try must make again. `verify` clears one call; others stay in doubt."""
         self.calls = {
             key: event
             for key, event in self.calls.items()
@@ -164,19 +169,17 @@ class AttemptState:
         }
 
     def _is_reusable(self, event: CallEvent, failure: Failed | None) -> bool:
-        """Whether what is known of a call holds for the next try. If not, the call is made again."""
+        """Whether the next try reuses this record of a call. If not, the call is made again."""
         kind = failure.kind if failure else None
-        # An activity that judged its calls' answers and failed would only fail again on the same answers.
-        judged = (
-            failure is not None and failure.source not in ("model", "tool") and failure.code != INTERRUPTED
-        )
+        # If the activity itself raised after reading its calls' answers, the same answers would fail it again.
+        activity_raised = failure and failure.source not in ("model", "tool") and failure.code != INTERRUPTED
         if isinstance(event, ToolCallSucceeded):
-            return not (judged and event.name in self.repeatable)
+            return not (activity_raised and event.name in self.repeatable)
         if isinstance(event, MemoryRead | MemoryWritten):
-            return not judged
+            return not activity_raised
         if isinstance(event, LLMResponseReceived):
-            return not judged or kind in ("transient", "unknown", "invalid")
-        # A call that may have taken effect is made again only once the table has seen that and chosen to.
+            return not activity_raised or kind in ("transient", "unknown", "invalid")
+        # A call that may have taken effect is repeated only if a row took that kind of failure and retried.
         if isinstance(event, CallFailed):
             return event.kind in ("unknown", "soft") and event.kind != kind
         return kind != "unknown"
@@ -187,8 +190,8 @@ class AttemptState:
 
 def pack(event: Event, registry: EventRegistry) -> list[Any]:
     """An event as the arguments that `EventRegistry.decode` takes."""
-    tag, hint = registry.name(type(event))
-    return [tag, encode(event, ANY_SIZE), hint]
+    tag, path = registry.name(type(event))
+    return [tag, encode(event, ANY_SIZE), path]
 
 
 def _refuses_an_answer(failure: Failed) -> bool:

@@ -19,7 +19,7 @@ def is_builtin(kind: type[Event]) -> bool:
 
 @functools.lru_cache(maxsize=1_000)
 def builtin_tagged(tag: str) -> type[Event] | None:
-    """Importing `stateward.engine` defines them all, so the answer never changes."""
+    """The built-in event with this tag. Importing `stateward.engine` defines them all, so it can be cached."""
     return next((kind for kind in subclasses(Event) if kind.__tag__ == tag and is_builtin(kind)), None)
 
 
@@ -27,13 +27,13 @@ def holds(record: Record, kind: type[Event]) -> bool:
     """Whether a record's event is exactly this built-in one. Use it in place of comparing tags."""
     if record.type != kind.__tag__:
         return False
-    if (hint := record.detail.get("class")) is not None:
-        return bool(hint.startswith(PACKAGE))
-    return _could_write(record, kind) and has_fields_of(record.payload, kind)
+    if (path := record.detail.get("class")) is not None:
+        return bool(path.startswith(PACKAGE))
+    return _engine_could_write(record, kind) and has_fields_of(record.payload, kind)
 
 
 def has_fields_of(payload: str, kind: type[Event]) -> bool:
-    """Every field is always written, but a later release may have added some that have defaults."""
+    """Whether the class could have written the payload. Fields with defaults may have been added since."""
     fields, written = kind.model_fields, json.loads(payload).keys()
     required = {name for name, field in fields.items() if field.is_required()}
     if issubclass(kind, Failed):
@@ -41,7 +41,7 @@ def has_fields_of(payload: str, kind: type[Event]) -> bool:
     return bool(required <= written <= fields.keys())
 
 
-def _could_write(record: Record, kind: type[Event]) -> bool:
+def _engine_could_write(record: Record, kind: type[Event]) -> bool:
     if kind is Cancelled:
         return record.kind == "end"
     if kind is Resumed or kind is Forked:

@@ -1,4 +1,4 @@
-"""Where an event's class lives, written beside its tag so that another process can find or replace it.
+"""Where an event's class is defined. It is stored beside the tag, so that another process can find the class.
 
 The text is stored format. It is `module:qualified name`, then a line for each of these that applies:
 
@@ -19,7 +19,7 @@ from stateward.engine.core import generics
 from stateward.engine.core.events import MOST_KINDS, Event
 
 IN_TABLE = "table"
-"""In place of a home: the class that the machine's table names, and not the built-in one with its tag."""
+"""Stored in place of a path, to mean the class in the machine's table and not the built-in one with its tag."""
 
 _SCRIPTS = ("__main__", "__mp_main__")
 
@@ -30,8 +30,8 @@ def qualified_name(kind: type) -> str:
 
 @functools.lru_cache(maxsize=MOST_KINDS)
 def class_path(kind: type[Event]) -> str:
-    if is_stand_in(kind):
-        return str(kind.__dict__["__stands_in_for__"])
+    if is_placeholder(kind):
+        return str(kind.__dict__["__placeholder_for__"])
     bases = [base for base in kind.__mro__[1:] if issubclass(base, Event) and base is not Event]
     lines = [qualified_name(kind), *(f"is {qualified_name(base)} as {base.__tag__}" for base in bases)]
     lines += [f"of {module}" for module in dict.fromkeys(generics.argument_modules(kind))]
@@ -50,43 +50,41 @@ def _is_importable(kind: type) -> bool:
 
 
 @dataclass
-class Home:
-    """The text, taken apart. With no text, as for a class that the table named, it is all blank."""
+class ClassPath:
+    """A parsed `class_path`. Every field is empty if no path was stored, as for a class in the table."""
 
     name: str
     bases: list[tuple[str, str]]
-    """The tag and the qualified name of each."""
+    """The tag and the qualified name of each base class."""
     modules: list[str]
     time: str | None
+    is_script: bool
     temporary: bool
 
-    @property
-    def is_script(self) -> bool:
-        return self.name.partition(":")[0] in _SCRIPTS
-
     @classmethod
-    def parse(cls, text: str | None) -> "Home":
+    def parse(cls, text: str | None) -> "ClassPath":
         name, *lines = ("" if text in (None, IN_TABLE) else str(text)).split("\n")
 
         def after(word: str) -> list[str]:
             return [line.removeprefix(word) for line in lines if line.startswith(word)]
 
         bases = [(tag, base) for base, _, tag in (line.partition(" as ") for line in after("is "))]
-        # The first release wrote the name alone.
-        temporary = "temporary" in lines or "<locals>" in name or name.partition(":")[0] in _SCRIPTS
-        return cls(name, bases, after("of "), next(iter(after("at ")), None), temporary)
+        is_script = name.partition(":")[0] in _SCRIPTS
+        # The first release wrote only the name, so infer "temporary" from that too.
+        temporary = "temporary" in lines or "<locals>" in name or is_script
+        return cls(name, bases, after("of "), next(iter(after("at ")), None), is_script, temporary)
 
 
 @functools.lru_cache(maxsize=MOST_KINDS)
-def stand_in(base: type[Event], tag: str, text: str | None) -> type[Event]:
+def placeholder(base: type[Event], tag: str, text: str | None) -> type[Event]:
     """A subclass of `base` to use in place of a class that is not defined here.
 
-    It keeps the missing class's own fields as plain JSON data, and is written as that class was.
+    It keeps the missing class's own fields as plain JSON data, and is stored with that class's tag and path.
     """
-    time = Home.parse(text).time
+    time = ClassPath.parse(text).time
     namespace: dict[str, Any] = {
         "__module__": "stateward.stand_in",
-        "__stands_in_for__": text or "",
+        "__placeholder_for__": text or "",
         "model_config": {"extra": "allow"},
     }
     if time is not None and time not in base.model_fields:
@@ -94,13 +92,13 @@ def stand_in(base: type[Event], tag: str, text: str | None) -> type[Event]:
     return types.new_class(tag, (base,), {"tag": tag, "time": time}, lambda body: body.update(namespace))
 
 
-def is_stand_in(kind: type) -> bool:
-    return "__stands_in_for__" in kind.__dict__
+def is_placeholder(kind: type) -> bool:
+    return "__placeholder_for__" in kind.__dict__
 
 
 def counts_as(kind: type[Event], wanted: type[Event] | tuple[type[Event], ...]) -> bool:
-    """`issubclass`, where a stand-in also counts as the class that it replaces, should that be defined later."""
+    """`issubclass`, except that a placeholder also matches the class that it replaced, once that is defined."""
     if issubclass(kind, wanted):
         return True
     others = wanted if isinstance(wanted, tuple) else (wanted,)
-    return is_stand_in(kind) and any(kind.__tag__ == getattr(other, "__tag__", None) for other in others)
+    return is_placeholder(kind) and any(kind.__tag__ == getattr(other, "__tag__", None) for other in others)

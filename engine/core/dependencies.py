@@ -23,7 +23,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from stateward.engine.core.class_paths import is_stand_in
+from stateward.engine.core.class_paths import is_placeholder
 from stateward.engine.core.events import Event, subclasses
 from stateward.engine.core.generics import origin_of
 from stateward.engine.core.log import Fold
@@ -64,7 +64,7 @@ def _subclasses(derived: Fold[Any], declared: Sequence[type[Event]]) -> list[typ
     found = {kind for kind in declared if issubclass(kind, derived._events)}
     for base in derived._events:
         for kind in subclasses(base) if base is not Event else ():
-            if not ("<locals>" in kind.__qualname__ or origin_of(kind) or is_stand_in(kind)):
+            if not ("<locals>" in kind.__qualname__ or origin_of(kind) or is_placeholder(kind)):
                 found.add(kind)
     return sorted(found.difference(derived._events), key=lambda kind: (kind.__qualname__, kind.__module__))
 

@@ -16,6 +16,7 @@ def in_seconds(duration: Duration, what: str = "a duration") -> float:
 
 
 def exactly(seconds: float) -> str:
+    """Such as "90 min". Timers are stored under this text, so it must not change."""
     for unit, size in _UNITS:
         if seconds >= size and seconds % size == 0:
             return f"{seconds / size:.12g} {unit}"

@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict
 
 from stateward.engine.core.errors import FailureKind
 
-E = TypeVar("E", bound="Event")
+T = TypeVar("T")
 FailureSource = Literal["activity", "guard", "hook", "tool", "model", "engine"]
 
 MOST_KINDS = 1_000
-"""Classes of events that a cache may hold, since a program can go on defining them."""
+"""The size of a cache that is keyed by event class. It needs one, since a program can keep defining classes."""
 
 
 class Event(BaseModel):
@@ -70,13 +70,17 @@ def time_of(event: Event, recorded: float) -> float:
     return float(moment) if isinstance(moment, int | float) else recorded
 
 
-def subclasses(base: type[E]) -> list[type[E]]:
-    """A type and every subclass of it that has been defined, parents first and later definitions last."""
-    found, seen = [base], {base}
+def is_event(hint: object) -> bool:
+    return isinstance(hint, type) and issubclass(hint, Event)
+
+
+def subclasses(base: type[T]) -> list[type[T]]:
+    """A class and every subclass of it that has been defined, parents first and later definitions last."""
+    found, seen = [base], {id(base)}  # by id, since a metaclass can make its classes unhashable
     for member in found:
-        new = [sub for sub in member.__subclasses__() if sub not in seen]
+        new: list[type[T]] = [sub for sub in type.__subclasses__(member) if id(sub) not in seen]
         found += new
-        seen.update(new)
+        seen.update(map(id, new))
     return found
 
 
@@ -87,7 +91,7 @@ class Failed(Event, internal=True):
     message: str = ""
     source: FailureSource = "activity"
     name: str = ""
-    """Of the activity, guard, hook, tool or model."""
+    """The name of the activity, guard, hook, tool or model."""
     state: str = ""
     error: str = ""
     """The exception's class name."""

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stateward.diagrams import graph
 from stateward.engine.core import settings
@@ -11,9 +11,6 @@ from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.rows import History, Row
 from stateward.engine.core.states import Each, Final, Group, StateHook
 from stateward.engine.core.table import Node, Table
-
-if TYPE_CHECKING:
-    from stateward.engine.core.machine import Machine
 
 FORMAT = 1
 
@@ -34,22 +31,20 @@ def to_graph(table: Table) -> graph.Graph:
     }
 
 
-def with_settings(machine: "Machine") -> graph.Graph:
-    """The graph, and what only `diff` reads. Snapshots go by the fingerprint, so none of that is in it."""
-    table = machine._table
-    drawn, nodes = to_graph(table), table.nodes.values()
-    drawn["settings"] = settings.of_machine(table, machine._require)
-    _add_former(drawn, _former_hooks(table.on_enter, table.on_exit))
-    for state, node in zip(drawn["states"], nodes, strict=True):
+def with_settings(table: Table) -> graph.Graph:
+    """The graph, plus the settings that `diff` reads. They are not in the fingerprint, so snapshots stay valid."""
+    data, nodes = to_graph(table), table.nodes.values()
+    data["settings"] = settings.of_machine(table)
+    _add_former(data, _former_hooks(table.on_enter, table.on_exit))
+    for state, node in zip(data["states"], nodes, strict=True):
         state["settings"] = settings.of_state(node)
         _add_former(state, _former_hooks(node.on_enter, node.on_exit))
-        if isinstance(node.state, Each):
-            state["children"] = [with_settings(child) for child in node.state._machines]
+        state["children"] = [with_settings(child) for child in node.children]
     rows = ((node.keys[label], row) for node in nodes for label, row in node.rows.items())
-    for edge, (key, row) in zip(drawn["rows"], rows, strict=True):
+    for edge, (key, row) in zip(data["rows"], rows, strict=True):
         edge["settings"] = settings.of_row(row)
         _add_former(edge, {"label": key, "guard": row.guard_key, "timer": row.timer})
-    return drawn
+    return data
 
 
 def _former_hooks(on_enter: Sequence[StateHook], on_exit: Sequence[StateHook]) -> dict[str, Any]:
@@ -57,15 +52,15 @@ def _former_hooks(on_enter: Sequence[StateHook], on_exit: Sequence[StateHook]) -
 
 
 def _add_former(part: Any, spellings: dict[str, Any]) -> None:
-    """Say how a graph from before there were settings spells these fields, where that differs."""
+    """Add how the first release spelled these fields, where that differs, so `diff` can match its graphs."""
     if former := {field: value for field, value in spellings.items() if value != part[field]}:
         part["former"] = former
 
 
 def fingerprint(table: Table) -> str:
     """A digest of all that the diagram shows. The code of activities and guards is not in it."""
-    drawn = json.dumps({**to_graph(table), "fingerprint": ""}, sort_keys=True)
-    return hashlib.blake2b(drawn.encode(), digest_size=6).hexdigest()
+    data = json.dumps({**to_graph(table), "fingerprint": ""}, sort_keys=True)
+    return hashlib.blake2b(data.encode(), digest_size=6).hexdigest()
 
 
 def _state(node: Node) -> graph.Node:
@@ -88,7 +83,7 @@ def _state(node: Node) -> graph.Node:
         "hooks": [hook.id for hook in state._call_hooks],
         "tools": [tool.schema.name for tool in state._tools],
         "recovers": node.recovers.name if node.recovers else None,
-        "children": [to_graph(child._table) for child in state._machines] if isinstance(state, Each) else [],
+        "children": [to_graph(child) for child in node.children],
         "join": join,
     }
 

@@ -1,4 +1,4 @@
-"""Making `Found[Invoice]` again from its tag, in a process that has not evaluated that expression."""
+"""Rebuilding a generic event class such as `Found[Invoice]` from its tag, in a process that never subscripted it."""
 
 import ast
 import contextlib
@@ -7,7 +7,7 @@ import typing
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
-from stateward.engine.core.events import Event
+from stateward.engine.core.events import Event, subclasses
 
 _SPECIAL: dict[str, Any] = {"...": ..., "None": None, "NoneType": None, "()": ()}
 
@@ -32,8 +32,7 @@ def subscript(origin: type[Event], tag: str, modules: Collection[str]) -> type[E
     Nothing is imported or evaluated. `modules` decides between classes of one name.
     """
     with contextlib.suppress(LookupError, TypeError, ValueError, SyntaxError, RecursionError):
-        names = _Names((*modules, origin.__module__))
-        made: type[Event] = origin[names.arguments(tag)]  # type: ignore[index]
+        made: type[Event] = origin[_arguments(tag, (*modules, origin.__module__))]  # type: ignore[index]
         return made
     return None
 
@@ -45,40 +44,36 @@ def with_any(origin: type[Event]) -> type[Event]:
     return made
 
 
-class _Names:
-    def __init__(self, modules: tuple[str, ...]) -> None:
-        self._modules = modules
+def _arguments(text: str, modules: Collection[str]) -> tuple[Any, ...]:
+    """The types in the brackets of `name[...]`."""
+    return tuple(_parse_type(part.strip(), modules) for part in _split(text.partition("[")[2][:-1]))
 
-    def arguments(self, text: str) -> tuple[Any, ...]:
-        """What is in the brackets of `name[...]`."""
-        return tuple(self._type(part.strip()) for part in _split(text.partition("[")[2][:-1]))
 
-    def _type(self, text: str) -> Any:
-        name, bracket, inside = text.partition("[")
-        if name == "Literal":
-            return typing.cast(Any, Literal)[ast.literal_eval(f"({inside[:-1]},)")]
-        found = self._named(name)
-        return found[self.arguments(text)] if bracket else found
+def _parse_type(text: str, modules: Collection[str]) -> Any:
+    name, bracket, inside = text.partition("[")
+    if name == "Literal":
+        return typing.cast(Any, Literal)[ast.literal_eval(f"({inside[:-1]},)")]
+    found = _SPECIAL[name] if name in _SPECIAL else _find_type(name, modules)
+    return found[_arguments(text, modules)] if bracket else found
 
-    def _named(self, name: str) -> Any:
-        if name in _SPECIAL:
-            return _SPECIAL[name]
-        for module in (*self._modules, "builtins"):
-            found: Any = getattr(sys.modules.get(module), "__dict__", {}).get(name)
-            if (isinstance(found, type) or hasattr(found, "__type_params__")) and found.__name__ == name:
-                return found
-        if name in typing.__all__:
-            return getattr(typing, name)
-        classes = [kind for kind in _all_classes() if kind.__qualname__ == name]
-        if likely := [kind for kind in classes if kind.__module__ in self._modules]:
-            return likely[-1]
-        if len({kind.__module__ for kind in classes}) != 1:
-            raise LookupError(name)
-        return classes[-1]
+
+def _find_type(name: str, modules: Collection[str]) -> Any:
+    for module in (*modules, "builtins"):
+        found: Any = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        if (isinstance(found, type) or hasattr(found, "__type_params__")) and found.__name__ == name:
+            return found
+    if name in typing.__all__:
+        return getattr(typing, name)
+    classes = [kind for kind in subclasses(object) if kind.__qualname__ == name]
+    if likely := [kind for kind in classes if kind.__module__ in modules]:
+        return likely[-1]
+    if len({kind.__module__ for kind in classes}) != 1:
+        raise LookupError(name)
+    return classes[-1]
 
 
 def _split(text: str) -> Iterator[str]:
-    """At the commas that are outside all brackets."""
+    """Split at the commas that are outside all brackets."""
     depth = start = 0
     for index, character in enumerate(text):
         depth += (character == "[") - (character == "]")
@@ -86,15 +81,3 @@ def _split(text: str) -> Iterator[str]:
             yield text[start:index]
             start = index + 1
     yield text[start:]
-
-
-def _all_classes() -> list[type]:
-    found: list[type] = [object]
-    seen = {id(object)}
-    for kind in found:
-        subclasses: list[type] = type.__subclasses__(kind)
-        for subclass in subclasses:
-            if id(subclass) not in seen:
-                seen.add(id(subclass))
-                found.append(subclass)
-    return found

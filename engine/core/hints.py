@@ -1,31 +1,31 @@
 """What a function's annotations say, even when they are strings that name local classes."""
 
 import contextlib
-import functools
 import inspect
 import types
 import typing
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
+from stateward.engine.core.introspect import without_partials
+
 
 class Hints:
-    """A function's annotations. Make it while the function is being defined, to see the names around it."""
+    """A function's annotations. Make it while the function is being defined, to see the locals around it."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
             self.signature = inspect.signature(function)
-        except ValueError:  # a built-in that does not tell
+        except ValueError:  # a built-in with no signature
             self.signature = inspect.signature(lambda *args, **kwargs: None)
-        while isinstance(function, functools.partial):
-            function = function.func
-        self._globals = getattr(inspect.unwrap(function), "__globals__", {})
-        self._written = {name: p.annotation for name, p in self.signature.parameters.items()}
-        self._written["return"] = self.signature.return_annotation
+        self._globals = getattr(inspect.unwrap(without_partials(function)), "__globals__", {})
+        self._annotations = {name: p.annotation for name, p in self.signature.parameters.items()}
+        self._annotations["return"] = self.signature.return_annotation
         self._resolved: dict[str, Any] = {}
-        nearby = self._nearby() if any(isinstance(hint, str) for hint in self._written.values()) else {}
-        for name in self._written:
-            self._resolve(name, nearby)
+        has_strings = any(isinstance(hint, str) for hint in self._annotations.values())
+        local_names = self._enclosing_locals() if has_strings else {}
+        for name in self._annotations:
+            self._resolve(name, local_names)
 
     def of(self, name: str) -> Any:
         """The annotation of a parameter or of "return"; `Any` if it is missing or cannot be found."""
@@ -42,15 +42,15 @@ class Hints:
         hint = self.of("return")
         return typing.get_args(hint)[-1] if typing.get_origin(hint) in (Awaitable, Coroutine) else hint
 
-    def _resolve(self, name: str, nearby: dict[str, Any]) -> None:
-        if self._written[name] is inspect.Signature.empty:
+    def _resolve(self, name: str, local_names: dict[str, Any]) -> None:
+        if self._annotations[name] is inspect.Signature.empty:
             self._resolved[name] = Any
             return
-        holder = types.SimpleNamespace(__annotations__={name: self._written[name]})
+        holder = types.SimpleNamespace(__annotations__={name: self._annotations[name]})
         with contextlib.suppress(NameError, AttributeError, TypeError, SyntaxError):
-            self._resolved |= typing.get_type_hints(holder, self._globals, nearby, include_extras=True)
+            self._resolved |= typing.get_type_hints(holder, self._globals, local_names, include_extras=True)
 
-    def _nearby(self) -> dict[str, Any]:
+    def _enclosing_locals(self) -> dict[str, Any]:
         frame = inspect.currentframe()
         while frame is not None and frame.f_globals is not self._globals:
             frame = frame.f_back
@@ -58,7 +58,7 @@ class Hints:
 
 
 def members(hint: Any) -> tuple[Any, ...]:
-    """The alternatives of a union, or the hint alone. Empty if it says nothing."""
+    """The alternatives of a union, or the hint alone. Empty for one that names no type, such as `Any`."""
     hint = getattr(hint, "__value__", hint)  # a `type` alias
     origin = typing.get_origin(hint)
     if origin is typing.Annotated:

@@ -15,36 +15,39 @@ from typing import Any
 _OPERANDS = {*dis.hasname, *dis.hasconst, *dis.hascompare, *dis.haslocal, *dis.hasfree}
 
 
-def name_of(function: object) -> str:
-    """A function's name, or for a lambda what it computes.
-
-    Stored keys are made of this, so it must never change, even though a lambda inside another on the same
-    line gets the outer one's text. `label_of` gives the right text to show.
-    """
+def without_partials(function: Any) -> Any:
+    """The callable inside any number of `functools.partial`s."""
     while isinstance(function, functools.partial):
         function = function.func
-    name = getattr(function, "__name__", type(function).__name__)
-    if name == "<lambda>" and inspect.isfunction(function):
-        code = function.__code__
-        found = lambda_candidates(code)
-        return ast.unparse(found[0].body) if found else without_source(code)
-    return str(name)
+    return function
 
 
 def is_async(function: object) -> bool:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+    inner = without_partials(function)
+    return inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
+
+
+def name_of(function: object) -> str:
+    """A function's name, or for a lambda what it computes.
+
+    Stored keys are made from this, so it must never change, even though a lambda inside another on the same
+    line wrongly gets the outer one's text. To show a function to people, use `label_of`.
+    """
+    function = without_partials(function)
+    name = getattr(function, "__name__", type(function).__name__)
+    if name == "<lambda>" and inspect.isfunction(function):
+        found = _lambda_candidates(function.__code__)
+        return ast.unparse(found[0].body) if found else _fallback_name(function.__code__)
+    return str(name)
 
 
 def label_of(function: object) -> str:
     """A function's name, or a lambda's own text. It is for people: keys are made with `name_of`."""
-    while isinstance(function, functools.partial):
-        function = function.func
+    function = without_partials(function)
     if not (inspect.isfunction(function) and function.__name__ == "<lambda>"):
         return name_of(function)
-    code = (underlying(function) or function).__code__  # a decorator may have passed the name on
-    return _lambda_text(code) or without_source(code)
+    code = (underlying(function) or function).__code__  # `functools.wraps` also names the wrapper "<lambda>"
+    return _lambda_text(code, code.co_filename) or _fallback_name(code)
 
 
 def underlying(function: object) -> FunctionType | None:
@@ -55,73 +58,58 @@ def underlying(function: object) -> FunctionType | None:
     return innermost if isinstance(innermost, FunctionType) else None
 
 
-def is_built_in(function: object) -> bool:
-    """Whether it is the engine's own."""
+def is_engine_function(function: object) -> bool:
+    """Whether the engine defines it, rather than the user."""
     plain = underlying(function)
     return plain is not None and (plain.__module__ or "").startswith("stateward.engine.")
 
 
-def without_source(code: CodeType) -> str:
-    """Words for a lambda whose text cannot be found."""
+def _fallback_name(code: CodeType) -> str:
+    """What to call a lambda whose source cannot be found."""
     return " ".join(("test of", *(code.co_names or ("the event",))))
 
 
-def lambda_candidates(code: CodeType) -> list[ast.Lambda]:
+def _lambda_candidates(code: CodeType) -> list[ast.Lambda]:
     """The lambdas in the source whose bodies hold this code, outermost first.
 
     If Python keeps no columns (`-X no_debug_ranges`), these are all the lambdas that start on its line.
     """
-    spots = [
+    positions = [
         (line, column)
         for line, _, column, end in code.co_positions()
         if line is not None and column is not None and end
     ]
-    return [
-        node
-        for node in _lambdas("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, ())
-        if not spots or any(_holds(node.body, spot) for spot in spots)
-    ]
+    on_line = _lambdas_by_line("".join(linecache.getlines(code.co_filename))).get(code.co_firstlineno, ())
+    return [node for node in on_line if not positions or any(_contains(node.body, at) for at in positions)]
 
 
-def _holds(node: ast.expr, spot: tuple[int, int]) -> bool:
-    return (node.lineno, node.col_offset) <= spot < (node.end_lineno or 0, node.end_col_offset or 0)
+def _contains(node: ast.expr, position: tuple[int, int]) -> bool:
+    return (node.lineno, node.col_offset) <= position < (node.end_lineno or 0, node.end_col_offset or 0)
 
 
 @functools.lru_cache(maxsize=8)
-def _lambdas(source: str) -> dict[int, list[ast.Lambda]]:
+def _lambdas_by_line(source: str) -> dict[int, list[ast.Lambda]]:
     by_line: dict[int, list[ast.Lambda]] = {}
-    try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return by_line
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Lambda):
-            by_line.setdefault(node.lineno, []).append(node)
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Lambda):
+                by_line.setdefault(node.lineno, []).append(node)
     return by_line
 
 
-def _lambda_text(code: CodeType) -> str | None:
-    return _cached_lambda_text(code, code.co_filename)
-
-
 @functools.lru_cache(maxsize=256)
-def _cached_lambda_text(code: CodeType, filename: str) -> str | None:
-    """`filename` is for the cache's key, since code from two files can compare equal."""
-    node = _lambda_node(code)
+def _lambda_text(code: CodeType, filename: str) -> str | None:
+    """The source of a lambda's body. `filename` is in the cache's key, since code from two files can be equal."""
+    node = _innermost_lambda(code)
+    if node is None or not _is_source(node, code):
+        linecache.checkcache(filename)  # the module may have been edited and imported again
+        if (fresh := _innermost_lambda(code)) is not None and _is_source(fresh, code):
+            node = fresh
     return None if node is None else ast.unparse(node.body)
 
 
-def _lambda_node(code: CodeType) -> ast.Lambda | None:
-    cached = _innermost_lambda(code)
-    if cached is not None and _is_source(cached, code):
-        return cached
-    linecache.checkcache(code.co_filename)  # the module may have been edited and imported again
-    fresh = _innermost_lambda(code)
-    return fresh if fresh is not None and _is_source(fresh, code) else cached
-
-
 def _innermost_lambda(code: CodeType) -> ast.Lambda | None:
-    found = lambda_candidates(code)
+    found = _lambda_candidates(code)
     if len(found) > 1 and all(column is None for _, _, column, _ in code.co_positions()):
         # With no columns to go by, compare the code itself.
         found = [node for node in found if _is_source(node, code)]
@@ -137,9 +125,8 @@ def source_of(function: FunctionType) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _source(code: CodeType, filename: str) -> str:
-    """`filename` is for the cache's key, since code from two files can compare equal."""
     if code.co_name == "<lambda>":
-        if text := _lambda_text(code):
+        if text := _lambda_text(code, filename):
             return text
     else:
         with contextlib.suppress(OSError, SyntaxError, IndexError, tokenize.TokenError):
@@ -156,7 +143,7 @@ def bound_values(function: object) -> dict[str, object]:
     layers = list(_layers(function))
     for layer in reversed(layers):
         if isinstance(layer, functools.partial):
-            values |= _by_name(layer.func, layer.args, layer.keywords)
+            values |= _bind_by_name(layer.func, layer.args, layer.keywords)
         elif isinstance(layer, FunctionType):
             values |= _captured(layer)
         else:
@@ -177,11 +164,11 @@ def dotted_names(code: CodeType) -> frozenset[tuple[str, ...]]:
     assigned = _names_used(code, "STORE_ATTR")
     found: set[tuple[str, ...]] = set()
     path: tuple[str, ...] = ()
-    for step in _steps(code):
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and path and step.argval not in assigned:
-            found.add(path := (*path, step.argval))
-        elif step.opname != "EXTENDED_ARG":
-            path = (step.argval,) if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else ()
+    for op in _instructions(code):
+        if op.opname in ("LOAD_ATTR", "LOAD_METHOD") and path and op.argval not in assigned:
+            found.add(path := (*path, op.argval))
+        elif op.opname != "EXTENDED_ARG":
+            path = (op.argval,) if op.opname in ("LOAD_GLOBAL", "LOAD_DEREF") else ()
     return frozenset(found)
 
 
@@ -198,7 +185,7 @@ def constructor_arguments(
 
 
 def _layers(function: Any) -> Iterator[object]:
-    """The callable, then whatever it wraps, inwards."""
+    """The callable, then each one that it wraps, from the outside in."""
     for _ in range(20):  # a mock has every attribute, and so no innermost layer
         yield function
         if isinstance(function, functools.partial):
@@ -211,7 +198,7 @@ def _layers(function: Any) -> Iterator[object]:
             return
 
 
-def _by_name(function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
+def _bind_by_name(function: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> dict[str, object]:
     try:
         return dict(inspect.signature(function).bind_partial(*args, **kwargs).arguments)
     except (TypeError, ValueError):
@@ -220,7 +207,7 @@ def _by_name(function: Any, args: Sequence[object], kwargs: Mapping[str, object]
 
 def _captured(function: FunctionType) -> dict[str, object]:
     code, values = function.__code__, {}
-    assigned = _names_used(code, "STORE_DEREF")  # state, not a setting
+    assigned = _names_used(code, "STORE_DEREF")  # a variable that it assigns is state, not a setting
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         if name not in assigned:
             with contextlib.suppress(ValueError):  # the variable has no value yet
@@ -230,29 +217,29 @@ def _captured(function: FunctionType) -> dict[str, object]:
     return values | dict(zip(with_defaults, defaults, strict=False)) | (function.__kwdefaults__ or {})
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    """Its instructions, and those of the functions and comprehensions inside it."""
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """The instructions of some code, and of the functions and comprehensions inside it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _steps(constant)
+            yield from _instructions(constant)
 
 
 @functools.lru_cache(maxsize=1024)
 def _names_used(code: CodeType, operation: str) -> frozenset[str]:
-    return frozenset(step.argval for step in _steps(code) if step.opname == operation)
+    return frozenset(op.argval for op in _instructions(code) if op.opname == operation)
 
 
 def _operands(code: CodeType) -> set[str]:
     """The names, constants and operators in some code, which do not depend on where it was compiled."""
     found = {f"parameters {code.co_varnames[: code.co_argcount]}"}
-    for step in _steps(code):
-        if isinstance(step.argval, frozenset | tuple):
-            found |= set(map(repr, step.argval))
-        elif step.opname in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
-            found.add(f"{step.opname} {step.arg}")
-        elif step.opcode in _OPERANDS and not isinstance(step.argval, CodeType):
-            found.add(repr(step.argval))
+    for op in _instructions(code):
+        if isinstance(op.argval, frozenset | tuple):
+            found |= set(map(repr, op.argval))
+        elif op.opname in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
+            found.add(f"{op.opname} {op.arg}")
+        elif op.opcode in _OPERANDS and not isinstance(op.argval, CodeType):
+            found.add(repr(op.argval))
     return found
 
 
@@ -260,7 +247,7 @@ def _is_source(node: ast.Lambda, code: CodeType) -> bool:
     """Whether a lambda compiles to the same names, constants and operators as this code has."""
     try:
         module = compile(ast.Expression(node), "<lambda>", "eval")
-    except SyntaxError:  # it is legal only where it stands
+    except SyntaxError:  # it is legal only in its enclosing scope
         return False
     compiled = [constant for constant in module.co_consts if isinstance(constant, CodeType)][-1]
     return _operands(compiled) == _operands(code)

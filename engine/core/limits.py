@@ -28,7 +28,7 @@ class Limits:
     """
 
     steps: int = 1_000
-    """Transitions."""
+    """Transitions taken."""
     seconds: Duration | None = 3_600
     """Time at work and in retry waits, in one process."""
     calls: int | None = None

@@ -11,12 +11,12 @@ from stateward.engine.core import export
 from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.log import Fold
 from stateward.engine.core.proof.report import Report
-from stateward.engine.core.proof.requirements import FollowedBy, Requirement
+from stateward.engine.core.proof.requirements import Requirement
 from stateward.engine.core.rows import History, On, Recovery, Row
 from stateward.engine.core.states import Group, State, StateHook
 from stateward.engine.core.step import Stepper
-from stateward.engine.core.table import Table
-from stateward.engine.core.validation import Tolerable, descendants, find_faults
+from stateward.engine.core.table import Table, rows_of
+from stateward.engine.core.validation import Tolerable, find_faults
 
 Part = Row | Recovery | Group
 Rows: TypeAlias = Part | Iterable["Rows"]
@@ -65,17 +65,16 @@ class Machine:
         self.name = name
         self._table = table = Table(
             name,
-            [part for part in parts if isinstance(part, Row | Recovery) and not _malformed(part)],
+            [part for part in parts if not _malformed(part)],
             initial,
-            groups=[part for part in parts if isinstance(part, Group)],
             on_enter=[on_enter] if callable(on_enter) else on_enter,
             on_exit=[on_exit] if callable(on_exit) else on_exit,
             renamed=renamed or {},
             keep=keep if forever else None,
             folds=folds,
+            requirements=_flattened([require]),
         )
-        self._require: tuple[Requirement, ...] = tuple(_flattened([require]))
-        if faults := [*faults, *find_faults(table, tolerate), *_misplaced(table, self._require)]:
+        if faults := [*faults, *find_faults(table, tolerate)]:
             raise DefinitionError(name, faults)
         table.fingerprint = export.fingerprint(table)
         self._stepper = Stepper(table)
@@ -94,7 +93,7 @@ class Machine:
         """
         from stateward.engine.core.proof.check import check
 
-        return check(self, strict)
+        return check(self._table, strict)
 
     def to_graph(self) -> Graph:
         """The table and its settings as JSON data, which `stateward.diagrams` draws and compares."""
@@ -103,8 +102,8 @@ class Machine:
 
     @functools.cached_property
     def _graph(self) -> str:
-        """Kept, since reading settings is slow and every new store asks. As text, so each caller gets a copy."""
-        return json.dumps(export.with_settings(self))
+        """Cached, since settings are slow to read and every new store needs them. Text, so callers get copies."""
+        return json.dumps(export.with_settings(self._table))
 
     def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_dot(export.to_graph(self._table), **options)
@@ -132,28 +131,14 @@ def _flattened(parts: Iterable[Any]) -> Iterator[Any]:
 
 def _malformed(part: object) -> str | None:
     if isinstance(part, On):
-        return (
-            f"The row {part._row.label!r} of {part._row.source.name!r} is unfinished. Add .to() or .stay()."
-        )
+        row = part._row
+        return f"The row {row.label!r} of {row.source.name!r} is unfinished. Add .to() or .stay()."
     if not isinstance(part, Row | Recovery | Group):
         return f"{part!r} is not a row. Write one as state.on(Event).to(other)."
-    for row in part.rows if isinstance(part, Recovery) else [part] if isinstance(part, Row) else []:
+    for row in rows_of(part):
         if row.action == "move" and not isinstance(row.target, State | History):
             return (
                 f"The row {row.label!r} of {row.source.name!r} leads to {row.target!r}, which is not a state. "
                 "Pass the state itself, and put @state on a function."
             )
     return None
-
-
-def _misplaced(table: Table, requirements: Iterable[object]) -> Iterator[str]:
-    for requirement in requirements:
-        if not isinstance(requirement, Requirement):
-            yield f"{requirement!r} is not a requirement. Use only_after, at_most_once or followed_by."
-            continue
-        for state in (
-            requirement.state,
-            *(requirement.others if isinstance(requirement, FollowedBy) else ()),
-        ):
-            if not any(state in holder.node_of for holder in (table, *descendants(table))):
-                yield f"require= names {state.name!r}, which is not in this machine or a child. Use one that is."

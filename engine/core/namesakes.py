@@ -1,4 +1,4 @@
-"""Explaining a message in which two different classes have one name, such as "takes Order, not Order"."""
+"""Explaining an error such as "takes Order, not Order", which comes of two classes with the same name."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ from stateward.engine.core.class_paths import qualified_name
 
 
 def explain_namesake(given: type, wanted: Iterable[object]) -> str:
-    """Sentences to append, if `given` or one of its bases only has the name of a wanted class. Otherwise ""."""
+    """Sentences to append, if `given` or a base has the name of a wanted class without being it. Else ""."""
     for other in wanted:
         if not isinstance(other, type) or issubclass(given, other):
             continue

@@ -48,7 +48,7 @@ class Retry:
         failure = event if isinstance(event, Failed) else log.last(Failed, Failed(kind="transient"))
         first = in_seconds(self.wait)
         wait = min(first * self.factor ** min(failure.attempt - 1, 64), max(in_seconds(self.cap), first))
-        # A hash spreads runs apart as chance would, and keeps the step pure.
+        # The jitter comes from a hash and not a random source, so that the step stays pure.
         seed = f"{log.run}\0{failure.state}\0{failure.attempt}\0{log.count(Failed)}".encode()
         share = int.from_bytes(hashlib.blake2b(seed, digest_size=4).digest()) / 2**32
         return max(wait * (1 - self.jitter * share), failure.retry_after or 0)
@@ -89,33 +89,33 @@ def recover(
         raise TypeError(f"recover(retry={retry!r}) needs a Retry, such as Retry(attempts=3).")
     if retry is None and degraded is None and escalate is None and verify is None:
         raise TypeError(f"recover({work.name}) does nothing. Give it retry=, degraded= or escalate=.")
-    made = Recovery()
-    again: list[tuple[State[Any], On[Any]]] = [(work, work.on(Failed))]
+    recovery = Recovery()
+    sources: list[tuple[State[Any], On[Any]]] = [(work, work.on(Failed))]
     if verify is not None:
         checking = _verify_state(work, verify)
-        made.serves[checking] = made.verifiers[checking] = work
+        recovery.serves[checking] = recovery.verifiers[checking] = work
         unknown = work.on(Failed).when(outcome_unknown, "unknown")
-        made.rows.append(unknown.at_most(retry.attempts if retry else 1, per="input").to(checking))
-        again.append((checking, checking.on(NotDone)))
+        recovery.rows.append(unknown.at_most(retry.attempts if retry else 1, per="input").to(checking))
+        sources.append((checking, checking.on(NotDone)))
     if retry is not None and retry.attempts > 1:
         waiting: State[Failed] = State(f"{work.name}.retry", role="retry")
-        made.serves[waiting] = work
-        for _, failed in again:
+        recovery.serves[waiting] = work
+        for _, failed in sources:
             allowed = failed.when(retry.allows, "retryable")
-            made.rows.append(allowed.at_most(retry.attempts - 1, per="input").to(waiting))
-        made.rows.append(waiting.after(retry).to(work, again=True))
-    for source, failed in again:
+            recovery.rows.append(allowed.at_most(retry.attempts - 1, per="input").to(waiting))
+        recovery.rows.append(waiting.after(retry).to(work, again=True))
+    for source, failed in sources:
         if degraded is not None:
-            made.roles[degraded] = "degraded"
-            made.rows.append(failed.when(another_way_may_work, "can fall back").to(degraded))
+            recovery.roles[degraded] = "degraded"
+            recovery.rows.append(failed.when(another_way_may_work, "can fall back").to(degraded))
         if escalate is not None:
-            made.roles[escalate] = "escalate"
-            made.rows.append(source.on(Failed).to(escalate))
+            recovery.roles[escalate] = "escalate"
+            recovery.rows.append(source.on(Failed).to(escalate))
     if degraded is not None and escalate is not None and not hasattr(degraded, "status"):
-        made.last_resorts.append(degraded.on(Failed).to(escalate))
-    for rows in (made.rows, made.last_resorts):
+        recovery.last_resorts.append(degraded.on(Failed).to(escalate))
+    for rows in (recovery.rows, recovery.last_resorts):
         rows[:] = [replace(row, recovery=True) for row in rows]
-    return made
+    return recovery
 
 
 def _verify_state(work: State[Any], verify: Any) -> State[Failed]:

@@ -1,4 +1,4 @@
-"""Giving each row of a state a label of its own."""
+"""Making the labels of a state's rows unique."""
 
 import ast
 import enum
@@ -10,7 +10,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 
 from stateward.engine.core.credentials import CREDENTIAL_WORDS, SECRET_NUMBER, is_plain_phrase
-from stateward.engine.core.introspect import bound_values, is_built_in, label_of, source_of, underlying
+from stateward.engine.core.introspect import bound_values, is_engine_function, label_of, source_of, underlying
 from stateward.engine.core.rows import Row
 
 _LONGEST_VALUE = 40
@@ -27,17 +27,17 @@ def numbered(label: str, taken: Container[str]) -> str:
 
 
 def with_distinct_guards(rows: list[Row]) -> list[Row]:
-    """The rows of one state, with guards renamed if they differ and yet share a label, as those of a loop do.
+    """The rows of one state, renaming different guards that share a label, as those made in a loop do.
 
     They are named for the values that they differ in, such as `e.n == 2` or `over(limit=5)`. If those cannot
     be shown, they are numbered: `over #2`. Rows that repeat the very same guard keep one name.
     """
-    sharing: dict[str, list[int]] = {}
+    by_label: dict[str, list[int]] = {}
     for index, row in enumerate(rows):
         if row.guard is not None:
-            sharing.setdefault(row.label, []).append(index)
+            by_label.setdefault(row.label, []).append(index)
     result = list(rows)
-    for indexes in sharing.values():
+    for indexes in by_label.values():
         if len(indexes) > 1:
             for index, name in zip(indexes, _distinct_names([rows[i] for i in indexes]), strict=True):
                 result[index] = replace(rows[index], guard_name=name)
@@ -46,13 +46,13 @@ def with_distinct_guards(rows: list[Row]) -> list[Row]:
 
 def _distinct_names(rows: list[Row]) -> list[str]:
     name, guards = rows[0].guard_name or "", [row.guard_source or row.guard for row in rows]
-    if all(map(is_built_in, guards)):
+    if all(map(is_engine_function, guards)):
         return [name] * len(rows)
     values = [bound_values(guard) for guard in guards]
     sources = [source_of(plain) if (plain := underlying(guard)) else str(id(guard)) for guard in guards]
     identities = [{variable: _identity(value) for variable, value in own.items()} for own in values]
     numbers: dict[object, int] = {}
-    places = [
+    ordinals = [
         numbers.setdefault((source, *identity.items()), len(numbers) + 1)
         for source, identity in zip(sources, identities, strict=True)
     ]
@@ -65,7 +65,7 @@ def _distinct_names(rows: list[Row]) -> list[str]:
         names = [_with_values(name, guard, own, varying) for guard, own in zip(guards, values, strict=True)]
         if len(set(names)) == len(numbers) and name not in names:
             return names
-    return [f"{name} #{place}" for place in places]
+    return [f"{name} #{ordinal}" for ordinal in ordinals]
 
 
 def _identity(value: object) -> object:
@@ -73,22 +73,23 @@ def _identity(value: object) -> object:
 
 
 def _with_values(name: str, guard: object, values: dict[str, object], varying: list[str]) -> str:
+    """A guard's name with the values of its `varying` variables: put into a lambda's text, or as arguments."""
     texts = {v: text for v in varying if v in values and (text := _literal(values[v]))}
     texts = {variable: text for variable, text in texts.items() if len(text) <= _LONGEST_VALUE}
     plain = underlying(guard)
     if plain is not None and plain.__name__ == "<lambda>" and name == label_of(guard) == source_of(plain):
         expression = ast.parse(f"({name})", mode="eval")
-        variables = [node for node in ast.walk(expression) if isinstance(node, ast.Name)]
-        for node in variables:
-            node.id = texts.get(node.id, node.id)
+        for node in ast.walk(expression):
+            if isinstance(node, ast.Name):
+                node.id = texts.get(node.id, node.id)
         return ast.unparse(expression)
     arguments = ", ".join(f"{variable.lstrip('_')}={text}" for variable, text in texts.items())
     return f"{name}({arguments})" if arguments else name
 
 
 def _literal(value: object, *, any_text: bool = False, depth: int = 3) -> str | None:
-    """A value as it could stand in a label, if it is simple and the same in every process."""
-    if isinstance(inspect.getattr_static(value, "__class__"), property):  # a lazy proxy, best not woken
+    """A value as text for a label, or None unless it is simple and the same in every process."""
+    if isinstance(inspect.getattr_static(value, "__class__"), property):  # a lazy proxy, which may do I/O
         return None
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"

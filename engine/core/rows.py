@@ -50,6 +50,11 @@ class Row:
     """The user's function, if `guard` is a wrapper that the engine put around it."""
 
     @property
+    def is_certain(self) -> bool:
+        """Whether it takes every event that it matches, having no guard and no bound."""
+        return self.guard is None and self.bound is None
+
+    @property
     def timer_name(self) -> str | None:
         """The timer as it is shown. `timer` is what its deadline is stored under."""
         return label_of(self.delay) if callable(self.delay) else self.timer
@@ -57,7 +62,7 @@ class Row:
     @property
     def label(self) -> str:
         """The row as it is shown, in diagrams, messages and records."""
-        return self._spelled(self.timer_name, self.guard_name)
+        return self._format(self.timer_name, self.guard_name)
 
     @property
     def key(self) -> str:
@@ -65,15 +70,15 @@ class Row:
 
         It differs from the label only for a nested lambda, and for guards that share a name.
         """
-        return self._spelled(self.timer, self.guard_key)
+        return self._format(self.timer, self.guard_key)
 
-    def _spelled(self, timer: str | None, guard: str | None) -> str:
+    def _format(self, timer: str | None, guard: str | None) -> str:
         cause = f"after {timer}" if timer else self.event.__tag__
         if self.action == "defer":
             return f"defer {cause}"
         return f"{cause} [{guard}]" if self.guard else cause
 
-    if not TYPE_CHECKING:  # so that a type checker still finds the mistake
+    if not TYPE_CHECKING:  # hidden, so that a type checker still reports the mistake
 
         def when(self, *args: object, **options: object) -> NoReturn:
             raise TypeError("this row is finished. Write state.on(Event).when(guard).at_most(n).to(target).")
@@ -83,15 +88,16 @@ class Row:
 
 @dataclass(frozen=True, eq=False)
 class Recovery:
-    """The rows that `recover` writes, and what they make of the states that they name."""
+    """The rows that `recover` writes, and the roles that they give to the states that they name."""
 
     rows: list[Row] = field(default_factory=list)
     last_resorts: list[Row] = field(default_factory=list)
-    """Rows that yield to any other row for the same event, since degraded states are often shared."""
+    """Rows that are dropped if an earlier row covers them, since degraded states are often shared."""
     roles: "dict[State[Any], Role]" = field(default_factory=dict)
     serves: "dict[State[Any], State[Any]]" = field(default_factory=dict)
+    """For each retry or verify state: the state that it recovers."""
     verifiers: "dict[State[Any], State[Any]]" = field(default_factory=dict)
-    """A verify state leaves by the same rows as the state that it checks."""
+    """For each verify state: the state that it checks, and whose rows it gets copies of."""
 
 
 class On(Generic[E]):

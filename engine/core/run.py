@@ -18,7 +18,7 @@ Prompt = str | Sequence[Message]
 
 
 class HasSchema(Protocol):
-    """A tool, as far as a model needs to know it."""
+    """The part of a tool that a model and a diagram need."""
 
     @property
     def schema(self) -> Schema: ...

@@ -1,8 +1,8 @@
 """The options that change what a machine does but show in no diagram, as data for `diff` to compare.
 
 The result is the same in every process and is safe to commit. Numbers and names are spelled out. Other text,
-such as a prompt, is reduced to a digest. What goes under the name of a credential is left out, so that a new
-key is no change. An object that can change while the program runs is known only by its class.
+such as a prompt, is reduced to a digest. A value with the name of a credential is left out, so rotating a key
+is not a change. An object that can change while the program runs is described only by its class.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ import typing
 from collections.abc import Collection, Iterable, Mapping
 from datetime import date, timedelta
 from decimal import Decimal
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
@@ -28,7 +28,7 @@ from stateward.engine.core.introspect import (
     bound_values,
     dotted_names,
     globals_read,
-    is_built_in,
+    is_engine_function,
     label_of,
     source_of,
     underlying,
@@ -43,20 +43,20 @@ from stateward.engine.core.table import Node, Table
 
 Description = str | dict[str, Any]
 
-_DEEPEST = 6
-_SET_CHANGES = {"add", "clear", "discard", "pop", "remove", "update"}
+_MAX_DEPTH = 6
+_SET_MUTATORS = {"add", "clear", "discard", "pop", "remove", "update"}
 _TOOL_OPTIONS = ("timeout", "repeatable", "approval", "dependency", "verify")
 _NAMING_OPTIONS = {"points", "only", "dependency", "kinds", "settings", "max_tokens_field"}
 """Options that hold names, so that their text can be shown if it is a plain phrase."""
 _CREDENTIAL_IN_URL = re.compile(rf"(?i)(?<=[?&]){CREDENTIAL_PARAMETER}=[^&\s]*|(?<=://)[^/\s@]+@")
 
 
-def of_machine(table: Table, requirements: Iterable[object]) -> Settings:
+def of_machine(table: Table) -> Settings:
     return {
         "keep": describe(table.keep),
         "folds": {fold._name: describe(fold) for fold in table.folds},
         "renamed": dict(table.renamed),
-        "require": dict.fromkeys(map(str, requirements), ""),
+        "require": dict.fromkeys(map(str, table.requirements), ""),
         **_of_state_hooks(table.on_enter, table.on_exit),
     }
 
@@ -64,8 +64,8 @@ def of_machine(table: Table, requirements: Iterable[object]) -> Settings:
 def of_state(node: Node) -> Settings:
     state = node.state
     return {
-        **_fields(state._diff_settings, _DEEPEST),
-        "activity": _of_work(state._activity),
+        **_fields(state._diff_settings),
+        "activity": _of_constants(state._activity),
         **_of_state_hooks(node.on_enter, node.on_exit),
         **{f"hook {name}": hook for name, hook in of_call_hooks(state._call_hooks).items()},
         **{f"tool {tool.schema.name}": _of_tool(tool) for tool in state._tools},
@@ -77,7 +77,7 @@ def of_row(row: Row) -> Settings:
     if isinstance(row.target, History):
         found["first time"] = row.target.default.name if row.target.default else "the group's start"
     if isinstance(row.delay, Retry):  # its wait is in the label
-        found |= _fields({name: getattr(row.delay, name) for name in ("factor", "cap", "jitter")}, _DEEPEST)
+        found |= _fields({name: getattr(row.delay, name) for name in ("factor", "cap", "jitter")})
     elif callable(row.delay):
         found[f"timer {row.timer_name}"] = describe(row.delay)
     if isinstance(retry := getattr(row.guard, "__self__", None), Retry):
@@ -89,12 +89,12 @@ def of_row(row: Row) -> Settings:
     return found
 
 
-def of_call_hooks(hooks: Iterable[Any], depth: int = _DEEPEST) -> Settings:
-    return _by_name((hook.id, describe(hook, depth)) for hook in hooks)
+def of_call_hooks(hooks: Iterable[Any], depth: int = _MAX_DEPTH) -> Settings:
+    return _numbered((hook.id, describe(hook, depth)) for hook in hooks)
 
 
-def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> Description:
-    """Any value as text, or as a dict of descriptions. Two values that act alike get the same one."""
+def describe(value: Any, depth: int = _MAX_DEPTH, *, show_text: bool = False) -> Description:
+    """Any value as text, or as a dict of descriptions. Two values that behave alike are described alike."""
     if value is None:
         return "none"
     if isinstance(value, bool):
@@ -107,11 +107,8 @@ def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> D
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, str):
-        return (
-            value
-            if show_text and is_plain_phrase(value)
-            else f"text {_digest(_CREDENTIAL_IN_URL.sub('', value))}"
-        )
+        is_shown = show_text and is_plain_phrase(value)
+        return value if is_shown else f"text {_digest(_CREDENTIAL_IN_URL.sub('', value))}"
     if isinstance(value, range):
         return repr(value)
     if _is_path(value):
@@ -128,13 +125,13 @@ def describe(value: Any, depth: int = _DEEPEST, *, show_text: bool = False) -> D
 
 
 def _from_import_root(path: Any) -> str:
-    """So that a path made from `__file__` is the same in every checkout."""
+    """The path relative to `sys.path`, so that one made from `__file__` is the same in every checkout."""
     roots = [entry for entry in map(str, sys.path) if path.is_absolute() and path.is_relative_to(entry)]
     return str((path.relative_to(max(roots, key=len)) if roots else path).as_posix())
 
 
 def _is_path(value: object) -> bool:
-    """The core does no I/O, so it does not import pathlib."""
+    """Whether it is a pathlib path. The core does no I/O, so it may not import pathlib."""
     return hasattr(type(value), "__fspath__") and hasattr(type(value), "as_posix")
 
 
@@ -156,21 +153,18 @@ def _of_compound(value: Any, depth: int, show_text: bool) -> Description:
         return name | _fields(options, depth)
     if isinstance(value, BaseModel) and value.model_config.get("frozen"):
         return name | _fields(dict(value), depth)
-    fields = (
-        {f.name: getattr(value, f.name, None) for f in dataclasses.fields(value)} if _is_frozen(value) else {}
-    )
+    declared = dataclasses.fields(value) if _is_frozen(value) else ()
+    fields = {field.name: getattr(value, field.name, None) for field in declared}
     if callable(getattr(value, "complete", None)) and isinstance(getattr(value, "name", None), str):
         # A model. Its name already says which provider and model it is.
-        terms = {
-            option: given for option, given in fields.items() if option not in ("name", "provider", "model")
-        }
-        return {"name": value.name} | _fields(terms, depth)
+        options = {key: given for key, given in fields.items() if key not in ("name", "provider", "model")}
+        return {"name": value.name} | _fields(options, depth)
     if callable(value) and not isinstance(value, Retry):
         return _of_function(value, depth)
     return name | _fields(fields, depth) if fields else type(value).__name__
 
 
-def _fields(values: Mapping[Any, Any], depth: int, show_text: bool = False) -> Settings:
+def _fields(values: Mapping[Any, Any], depth: int = _MAX_DEPTH, show_text: bool = False) -> Settings:
     found: Settings = {}
     for key, value in values.items():
         # The keys of a user's mapping may be credentials too.
@@ -190,32 +184,27 @@ def _is_option_name(key: str) -> bool:
 def _of_function(function: object, depth: int) -> Settings:
     plain = underlying(function)
     found: Settings = {"name": "lambda" if plain and plain.__name__ == "<lambda>" else label_of(function)}
-    if plain is None or is_built_in(function):
+    if plain is None or is_engine_function(function):
         return found
-    values = _constants_used(function, plain)
-    return found | _fields(values, depth) | {"its code": _digest(source_of(plain))}
+    return found | _of_constants(function, depth) | {"its code": _digest(source_of(plain))}
 
 
-def _of_work(function: object) -> Settings:
-    """For an activity or a state hook, whose code is not compared: the constants that it uses."""
+def _of_constants(function: object, depth: int = _MAX_DEPTH) -> Settings:
+    """The constants that a user's function reads. For an activity or a state hook, only these are compared."""
     plain = underlying(function)
-    if plain is None or is_built_in(function):
+    if plain is None or is_engine_function(function):
         return {}
-    return _fields(_constants_used(function, plain), _DEEPEST)
+    # A method of a state, such as a `Turn`, would only repeat that state's own settings.
+    bound = {} if issubclass(type(getattr(function, "__self__", None)), State) else bound_values(function)
+    return _fields(_constants_reached(globals_read(plain) | bound, dotted_names(plain.__code__)), depth)
 
 
 def _of_state_hooks(on_enter: Iterable[StateHook], on_exit: Iterable[StateHook]) -> Settings:
-    return _by_name(
-        (f"{when} {label_of(hook)}", _of_work(hook))
+    return _numbered(
+        (f"{when} {label_of(hook)}", _of_constants(hook))
         for when, hooks in (("on enter", on_enter), ("on exit", on_exit))
         for hook in hooks
     )
-
-
-def _constants_used(function: object, plain: FunctionType) -> dict[str, object]:
-    # A method of a state, such as a `Turn`, would only repeat that state's own settings.
-    bound = {} if issubclass(type(getattr(function, "__self__", None)), State) else bound_values(function)
-    return _constants_reached(globals_read(plain) | bound, dotted_names(plain.__code__))
 
 
 def _constants_reached(
@@ -226,7 +215,7 @@ def _constants_reached(
     for name, value in variables.items():
         rest = [path[1:] for path in paths if path[0] == name and path[1:]]
         used = sorted({path[0] for path in rest})
-        if issubclass(type(value), set) and _SET_CHANGES.intersection(used):
+        if issubclass(type(value), set) and _SET_MUTATORS.intersection(used):
             found.pop(name, None)
         elif used and _is_namespace(value):
             members = {member: inspect.getattr_static(value, member, ...) for member in used}
@@ -236,12 +225,10 @@ def _constants_reached(
 
 
 def _is_namespace(value: Any) -> bool:
-    """A class or a module, other than one of Python's own, whose values may differ between hosts."""
+    """Whether it is a class or a module. Standard modules do not count: their values differ between hosts."""
     if issubclass(type(value), ModuleType):
-        return (
-            str(inspect.getattr_static(value, "__name__", "")).partition(".")[0]
-            not in sys.stdlib_module_names
-        )
+        package = str(inspect.getattr_static(value, "__name__", "")).partition(".")[0]
+        return package not in sys.stdlib_module_names
     return issubclass(type(value), type)
 
 
@@ -251,7 +238,7 @@ def _constants(variables: Mapping[str, object]) -> dict[str, object]:
 
 
 def _is_constant(value: Any) -> bool:
-    """It goes by the class, since the value may be a lazy proxy that raises or does I/O when it is asked."""
+    """Looks at `type(value)`, since `isinstance` on a lazy proxy may raise or do I/O."""
     kind = type(value)
     if issubclass(kind, tuple | set | frozenset):
         return all(map(_is_constant, tuple(value)))  # a copy, since another thread may change a set
@@ -272,15 +259,12 @@ def _is_frozen(value: object) -> bool:
     return bool(getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False))
 
 
-def _of_tool(tool: Any, depth: int = _DEEPEST) -> Settings:
+def _of_tool(tool: Any, depth: int = _MAX_DEPTH) -> Settings:
     options = {option: getattr(tool, option) for option in _TOOL_OPTIONS if hasattr(tool, option)}
     options["fixed arguments"] = _constants(getattr(getattr(tool, "function", None), "keywords", {}))
     hooks = of_call_hooks(getattr(tool, "hooks", ()), depth)
-    return (
-        _of_schema(tool.schema)
-        | _fields(options, depth)
-        | {"hooks": hooks, "hook order": ", ".join(hooks) or "none"}
-    )
+    order = ", ".join(hooks) or "none"
+    return _of_schema(tool.schema) | _fields(options, depth) | {"hooks": hooks, "hook order": order}
 
 
 def _of_schema(schema: Schema) -> Settings:
@@ -319,7 +303,8 @@ def _canonical(schema: object) -> object:
         return [_canonical(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    has_set = any(isinstance(part, dict) and part.get("uniqueItems") for part in (schema, *_branches(schema)))
+    branches = schema["anyOf"] if isinstance(schema.get("anyOf"), list) else []
+    has_set = any(isinstance(part, dict) and part.get("uniqueItems") for part in (schema, *branches))
     unordered = ("enum", "required", "default") if has_set else ("enum", "required")
     return {
         key: sorted(value, key=repr) if key in unordered and isinstance(value, list) else _canonical(value)
@@ -327,11 +312,7 @@ def _canonical(schema: object) -> object:
     }
 
 
-def _branches(schema: dict[str, Any]) -> list[object]:
-    return branches if isinstance(branches := schema.get("anyOf"), list) else []
-
-
-def _by_name(named: Iterable[tuple[str, Description]]) -> Settings:
+def _numbered(named: Iterable[tuple[str, Description]]) -> Settings:
     found: Settings = {}
     for name, description in named:
         found[numbered(name, found)] = description

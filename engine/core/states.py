@@ -27,7 +27,7 @@ Activity = Callable[[Run[Any], E], Event | Awaitable[Event]]
 
 
 class HasId(Protocol):
-    """A call hook, as far as a table needs to know it."""
+    """The part of a call hook that a table needs."""
 
     @property
     def id(self) -> str: ...
@@ -61,7 +61,7 @@ class State(Generic[In]):
         self._diff_settings: dict[str, object] = {}
         """Options that change what it does and show in no row, for `diff` to compare."""
         self._obstacle: Callable[[Log], str | None] | None = None
-        """Says why a stored run that is in this state could not go on, if so. `diff --store` asks it."""
+        """For `diff --store`: returns why a stored run in this state could not continue, or None if it could."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
@@ -179,6 +179,8 @@ class Each(State[In]):
 
 
 class _Decorator(Protocol):
+    """What `@state(...)` returns when it is given options."""
+
     def __call__(self, activity: Activity[E], /) -> State[E]: ...
 
 
@@ -207,7 +209,7 @@ def state(
 ) -> Any:
     """Make a working state of `(run, event) -> event`. A plain `def` runs in a thread.
 
-    `repeatable` says that doing the work twice is harmless. `dependency` names the service that it leans
+    `repeatable` says that doing the work twice is harmless. `dependency` names the service that it depends
     on, which gives it a breaker. `hooks` apply to its calls, and `tools` are shown on the diagram.
     """
 

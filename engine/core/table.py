@@ -10,11 +10,12 @@ from typing import Any, Literal
 
 from stateward.engine.core import dependencies
 from stateward.engine.core.codec import EventRegistry
-from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.hints import members
 from stateward.engine.core.introspect import is_async
 from stateward.engine.core.joins import Joined
 from stateward.engine.core.log import Fold
+from stateward.engine.core.proof.requirements import Requirement
 from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
 from stateward.engine.core.states import Each, Final, Group, State, StateHook
@@ -22,7 +23,7 @@ from stateward.engine.core.states import Each, Final, Group, State, StateHook
 
 @dataclass(eq=False, repr=False)
 class Node:
-    """A state as one machine has it."""
+    """A state in one table. A `State` can be shared by machines, so what depends on the machine is kept here."""
 
     state: State[Any]
     name: str
@@ -35,7 +36,10 @@ class Node:
     """The declared types of its input; empty for any."""
     returns: tuple[Any, ...] = ()
     parent: "Node | None" = None
+    children: tuple["Table", ...] = ()
+    """For an `Each`: the tables of its child machines."""
     recovers: "Node | None" = None
+    """For a retry or verify state: the state that it recovers."""
     rows: dict[str, Row] = field(default_factory=dict)
     """Its own rows, by labels made unique."""
     keys: dict[str, str] = field(default_factory=dict)
@@ -63,7 +67,7 @@ class TransitionEffects:
     """What leaving some states and entering others entails. It is worked out once, and not at each step."""
 
     detail: dict[str, Any]
-    """What a replay needs to know of it, so that it never depends on the table."""
+    """Copied into the record, so that a replay never depends on the table."""
     timers: tuple[tuple[Node, str], ...]
     has_hooks: bool
     """Whether the visit begins with state hooks, or with children to cancel."""
@@ -84,12 +88,12 @@ class Edge:
 
 
 class Table:
-    """It is built even from a faulty definition, so that all the faults can be listed at once."""
+    """A machine's nodes and edges. A faulty definition also gets one, so that all its faults can be listed."""
 
     def __init__(
         self,
         name: str,
-        parts: Iterable[Row | Recovery],
+        parts: Sequence[Row | Recovery | Group],
         initial: State[Any],
         *,
         on_enter: Sequence[StateHook],
@@ -97,23 +101,24 @@ class Table:
         renamed: Mapping[str, str],
         keep: int | None,
         folds: Sequence[Fold[Any]],
-        groups: Sequence[Group] = (),
+        requirements: Iterable[Requirement],
     ) -> None:
         self.name = name
         self.on_enter, self.on_exit = tuple(on_enter), tuple(on_exit)
         self.renamed = dict(renamed)
         self.keep = keep
-        """None unless the machine lives for ever."""
+        """How many events of each type the log keeps. None unless the machine has `forever=True`."""
         self.folds = tuple(folds)
+        self.requirements = tuple(requirements)
         self._fold_digest: dependencies.FoldDigest | None = None
         self.fingerprint = ""
         self.node_of: dict[State[Any], Node] = {}
         self.regrouped: list[tuple[Node, Node]] = []
-        """States that a second group claims."""
+        """Each state that a second group also lists, with that group. It is a fault."""
         self.verified: dict[str, str] = {}
-        """For each state that settles an unknown outcome: the state whose work it checks."""
-        self.initial = self._add(initial)
-        self._gather(parts, groups)
+        """The name of each verify state, mapped to that of the state whose work it checks."""
+        self.initial = self._add_state(initial)
+        self._add_parts(parts)
         for node in self.node_of.values():
             _label_rows(node)
         self.nodes = {node.name: node for node in self.node_of.values()}
@@ -136,7 +141,7 @@ class Table:
         """The names of the child machines, at any depth, that share their parent's log."""
 
     def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
-        """For snapshots. It is first taken when a run begins, since a fold may use names defined after the table."""
+        """What snapshots of folds depend on. It is lazy, since a fold may use names defined after the table."""
         if self._fold_digest is None or refresh:
             self._fold_digest = dependencies.digest(self.folds if self.keep else (), self.events)
         return self._fold_digest
@@ -153,14 +158,10 @@ class Table:
 
     def resolve_history(self, history: History, last: Node | None) -> Node:
         """Where a history leads, given the state that was active when its group was last left."""
-        group = self.node_of[history.group]
-        if last is None or group not in last.self_and_ancestors[1:]:
+        group, path = self.node_of[history.group], last.self_and_ancestors if last else []
+        if group not in path[1:]:
             return self.start_of(self.node_of[history.default] if history.default else group)
-        return (
-            last
-            if history.deep
-            else self.start_of(last.self_and_ancestors[last.self_and_ancestors.index(group) - 1])
-        )
+        return path[0] if history.deep else self.start_of(path[path.index(group) - 1])
 
     def effects_of(
         self, exits: tuple[Node, ...], enters: tuple[Node, ...], **detail: Any
@@ -173,58 +174,55 @@ class Table:
             detail["status"] = final.status
         leaving = any(node.on_exit or node.kind == "each" for node in exits)
         has_hooks = bool(self.on_enter or self.on_exit or leaving or any(node.on_enter for node in enters))
-        return TransitionEffects(
-            detail, tuple((node, label) for node in enters for label in node.timers), has_hooks
-        )
+        timers = tuple((node, label) for node in enters for label in node.timers)
+        return TransitionEffects(detail, timers, has_hooks)
 
-    def _add(self, state: State[Any]) -> Node:
+    def _add_state(self, state: State[Any]) -> Node:
         if state not in self.node_of:
-            node = self.node_of[state] = _node(state)
+            node = self.node_of[state] = _make_node(state)
             if isinstance(state, Group):
-                for member in map(self._add, state._members):
+                for member in map(self._add_state, state._members):
                     if member.parent is not None:
                         self.regrouped.append((member, node))
                     member.parent = member.parent or node
-                self._add(state._initial)
+                self._add_state(state._initial)
         return self.node_of[state]
 
-    def _gather(self, parts: Iterable[Row | Recovery], groups: Sequence[Group]) -> None:
-        recoveries: list[Recovery] = []
+    def _add_parts(self, parts: Sequence[Row | Recovery | Group]) -> None:
         for part in parts:
-            if isinstance(part, Recovery):
-                recoveries.append(part)
-            for row in part.rows if isinstance(part, Recovery) else (part,):
-                self._write(row)
-        for group in groups:
-            self._add(group)
-        for recovery in recoveries:
+            for row in rows_of(part):
+                self._add_row(row)
+        for group in (part for part in parts if isinstance(part, Group)):
+            self._add_state(group)
+        for recovery in (part for part in parts if isinstance(part, Recovery)):
             for row in recovery.last_resorts:
-                if not any(covers(earlier, row) for earlier in self._add(row.source).rows.values()):
-                    self._write(row)
+                if not any(covers(earlier, row) for earlier in self._add_state(row.source).rows.values()):
+                    self._add_row(row)
             for state, role in recovery.roles.items():
-                self._add(state).role = self._add(state).role or role
-            for helper, work in recovery.serves.items():
-                node = self._add(helper)
-                node.recovers = self._add(work)
+                node = self._add_state(state)
+                node.role = node.role or role
+            for state, work in recovery.serves.items():
+                node = self._add_state(state)
+                node.recovers = self._add_state(work)
                 node.parent = node.parent or node.recovers.parent  # a group's rows and timers outlast a retry
             for verifier, work in recovery.verifiers.items():
-                checked = self._add(work)
+                checked = self._add_state(work)
                 self.verified[verifier.name] = work.name
-                self._add(verifier).returns = checked.returns
+                self._add_state(verifier).returns = checked.returns
                 for row in list(checked.rows.values()):
                     if not issubclass(row.event, Failed) and not row.timer:
-                        self._write(replace(row, source=verifier, recovery=True))
+                        self._add_row(replace(row, source=verifier, recovery=True))
 
-    def _write(self, row: Row) -> None:
-        node = self._add(row.source)
+    def _add_row(self, row: Row) -> None:
+        node = self._add_state(row.source)
         node.rows[numbered(row.key, node.rows)] = row
         if row.timer is not None and row.delay is not None:
             node.timers.setdefault(row.timer, row.delay)
         if isinstance(row.target, History):
-            self._add(row.target.group)
-            self._add(row.target.default or row.target.group)
+            self._add_state(row.target.group)
+            self._add_state(row.target.default or row.target.group)
         elif row.target is not None:
-            self._add(row.target)
+            self._add_state(row.target)
 
     def _edges(self, row: Row, label: str, owner: Node, source: Node) -> Iterator[Edge]:
         detail: dict[str, Any] = {} if owner is source else {"owner": owner.name}
@@ -238,63 +236,57 @@ class Table:
         if row.again:
             detail["again"] = True
         if isinstance(row.target, History):
-            around = self.node_of[row.target.group].self_and_ancestors
-            within = (leaf for leaf in self.leaves if around[0] in leaf.self_and_ancestors)
+            ancestors = self.node_of[row.target.group].self_and_ancestors
+            within = (leaf for leaf in self.leaves if ancestors[0] in leaf.self_and_ancestors)
             targets = list(dict.fromkeys(self.resolve_history(row.target, last) for last in (None, *within)))
         else:
-            around = self.node_of[row.target].self_and_ancestors[1:]
+            ancestors = self.node_of[row.target].self_and_ancestors[1:]
             targets = [self.start_of(self.node_of[row.target])]
             retries_group = row.again and row.recovery and isinstance(row.target, Group)
             if retries_group and targets[0].state._restarts_with_group:
                 detail["restart"] = True
         # As in SCXML, a row leaves and enters everything below the innermost group around both its ends.
-        kept = {group for group in owner.self_and_ancestors[1:] if group in around}
+        kept = {group for group in owner.self_and_ancestors[1:] if group in ancestors}
         exits = tuple(node for node in source.self_and_ancestors if node not in kept)
         for target in targets:
             enters = tuple(node for node in reversed(target.self_and_ancestors) if node not in kept)
-            yield Edge(
-                row, label, owner, source, self.effects_of(exits, enters, **detail), target, exits, enters
-            )
+            effects = self.effects_of(exits, enters, **detail)
+            yield Edge(row, label, owner, source, effects, target, exits, enters)
 
     def _sharers(self) -> Iterator[str]:
         for node in self.leaves:
-            if isinstance(node.state, Each):
-                for child in node.state._machines:
-                    yield from child._table.sharers
-                    if node.state._share_log:
-                        yield child.name
+            for child in node.children:
+                yield from child.sharers
+                if isinstance(node.state, Each) and node.state._share_log:
+                    yield child.name
 
     def _event_types(self) -> Iterator[type[Event]]:
         for node in self.node_of.values():
             yield from (row.event for row in node.rows.values())
             yield from (t for t in (*node.accepts, *node.returns) if is_event(t))
-        for derived in self.folds:
-            yield from derived._events
+        for fold in self.folds:
+            yield from fold._events
 
 
-def is_event(hint: object) -> bool:
-    return isinstance(hint, type) and issubclass(hint, Event)
+def rows_of(part: Row | Recovery | Group) -> list[Row]:
+    return part.rows if isinstance(part, Recovery) else [part] if isinstance(part, Row) else []
 
 
 def covers(earlier: Row, later: Row) -> bool:
     """Whether the earlier row of a state always takes what the later one would."""
-    return (
-        earlier.guard is None
-        and earlier.bound is None
-        and issubclass(later.event, earlier.event)
-        and earlier.timer in (None, later.timer)
-    )
+    is_matched = issubclass(later.event, earlier.event) and earlier.timer in (None, later.timer)
+    return earlier.is_certain and is_matched
 
 
 def _label_rows(node: Node) -> None:
-    """Rows are gathered by key, since a label depends on the state's other rows. Index them by label."""
+    """Index a node's rows by label. Until now they were by key, since a label depends on all the other rows."""
     by_key, node.rows = node.rows, {}
     for key, row in zip(by_key, with_distinct_guards(list(by_key.values())), strict=True):
         label = numbered(row.label, node.rows)
         node.rows[label], node.keys[label] = row, key
 
 
-def _node(state: State[Any]) -> Node:
+def _make_node(state: State[Any]) -> Node:
     node = Node(state, state.name, "waiting", state.role, tuple(state._on_enter), tuple(state._on_exit))
     if isinstance(state, Final):
         node.kind = "final"
@@ -302,6 +294,7 @@ def _node(state: State[Any]) -> Node:
         node.kind = "group"
     elif isinstance(state, Each):
         node.kind, node.returns = "each", (Joined,)
+        node.children = tuple(child._table for child in state._machines)
     elif state._hints is not None:
         node.kind, node.is_async = "working", is_async(state._activity)
         node.accepts = members(state._hints.at(1))

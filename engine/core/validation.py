@@ -2,20 +2,21 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
-from typing import Literal
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from stateward.engine.core.arguments import takes
 from stateward.engine.core.builtin import is_builtin
 from stateward.engine.core.class_paths import qualified_name
-from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.introspect import is_async, name_of
 from stateward.engine.core.namesakes import explain_namesake
+from stateward.engine.core.proof.requirements import FollowedBy, Requirement
 from stateward.engine.core.rows import History
-from stateward.engine.core.states import Each, Group
-from stateward.engine.core.table import Edge, Node, Table, covers, is_event
+from stateward.engine.core.states import Each, Group, State
+from stateward.engine.core.table import Edge, Node, Table, covers
 
 Tolerable = Literal["unreachable", "dead end", "shadowed"]
 
@@ -30,6 +31,7 @@ def find_faults(table: Table, tolerate: Collection[Tolerable]) -> list[str]:
         "shadowed": _shadowed,
         "results": _results,
         "inputs": _inputs,
+        "requirements": _requirements,
     }
     found = (fault for name, check in checks.items() if name not in tolerate for fault in check(table))
     return list(dict.fromkeys(found))
@@ -38,10 +40,21 @@ def find_faults(table: Table, tolerate: Collection[Tolerable]) -> list[str]:
 def descendants(table: Table) -> Iterator[Table]:
     """The tables of its children, of theirs, and so on."""
     for node in table.leaves:
-        if isinstance(node.state, Each):
-            for child in node.state._machines:
-                yield child._table
-                yield from descendants(child._table)
+        for child in node.children:
+            yield child
+            yield from descendants(child)
+
+
+def reachable(
+    start: Node, neighbours: Callable[[Node], Iterable[Node]], avoiding: Node | None
+) -> Iterator[Node]:
+    """The nodes that `start` leads to without passing `avoiding`. It is lazy, so `in` stops at the answer."""
+    seen, frontier = {start, avoiding}, [] if start is avoiding else [start]
+    while frontier:
+        yield (node := frontier.pop())
+        new = set(neighbours(node)) - seen
+        seen |= new
+        frontier += new
 
 
 def _names(table: Table) -> Iterator[str]:
@@ -109,19 +122,12 @@ def _functions(table: Table) -> Iterator[str]:
             yield f"The hook {name_of(hook)!r} must take two arguments. Write it as (run, event)."
 
 
-def _reachable(table: Table, avoiding: Node | None = None) -> set[Node]:
-    frontier = [] if table.first is avoiding else [table.first]
-    reached = set(frontier)
-    while frontier:
-        for edge in frontier.pop().edges:
-            if edge.target is not None and edge.target is not avoiding and edge.target not in reached:
-                reached.add(edge.target)
-                frontier.append(edge.target)
-    return reached
+def _targets(node: Node) -> Iterator[Node]:
+    return (edge.target for edge in node.edges if edge.target)
 
 
 def _unreachable(table: Table) -> Iterator[str]:
-    reached = _reachable(table)
+    reached = set(reachable(table.first, _targets, None))
     for node in table.leaves:
         if node not in reached:
             yield (
@@ -132,8 +138,7 @@ def _unreachable(table: Table) -> Iterator[str]:
 
 def _dead_ends(table: Table) -> Iterator[str]:
     for node in table.leaves:
-        leaves = any(edge.target for edge in node.edges)
-        if node.kind != "final" and not leaves and not (table.keep and node.takes):
+        if node.kind != "final" and not any(_targets(node)) and not (table.keep and node.takes):
             fix = "pass forever=True" if node.takes else "make it a Final"
             yield f"Dead end: no row leaves {node.name!r}. Add one, or {fix}."
 
@@ -151,7 +156,7 @@ def _shadowed(table: Table) -> Iterator[str]:
 
 
 def not_an_event(state: str, result: object) -> str:
-    """What to say of an activity that returned this."""
+    """The error message for an activity that returned `result`, which is not an event."""
     what, fix = type(result).__name__, ""
     if result is None:
         what, fix = "None", " Is a `return` missing?"
@@ -183,13 +188,31 @@ def _inputs(table: Table) -> Iterator[str]:
             if target is None or edge.row.again or always_accepts(edge):
                 continue
             # again=True reuses the target's last input, so it helps only if there is sure to be one.
-            resumes = isinstance(edge.row.target, History) or node not in _reachable(table, avoiding=target)
+            before = reachable(table.first, _targets, target)
+            resumes = isinstance(edge.row.target, History) or node not in before
             fix = "add again=True" if resumes else f"go through a state that returns {accepted(target)}"
             yield (
                 f"The row {edge.label!r} from {edge.owner.name!r} gives {target.name!r} a {event.__name__}, "
                 f"but it takes {accepted(target)}."
                 + (explain_namesake(event, target.accepts) or f" Change its annotation, or {fix}.")
             )
+
+
+def _requirements(table: Table) -> Iterator[str]:
+    requirement: object
+    for requirement in table.requirements:
+        if not isinstance(requirement, Requirement):
+            yield f"{requirement!r} is not a requirement. Use only_after, at_most_once or followed_by."
+            continue
+        others = requirement.others if isinstance(requirement, FollowedBy) else ()
+        for state in (requirement.state, *others):
+            if not has_state(table, state):
+                yield f"require= names {state.name!r}, which is not in this machine or a child. Use one that is."
+
+
+def has_state(table: Table, state: State[Any]) -> bool:
+    """Whether a state is in this table or in that of a descendant."""
+    return any(state in member.node_of for member in (table, *descendants(table)))
 
 
 def always_accepts(edge: Edge) -> bool:
@@ -207,4 +230,5 @@ def accepts(node: Node, event: type) -> bool:
 
 
 def accepted(node: Node) -> str:
+    """The input types of a state, for a message."""
     return " or ".join(t.__name__ for t in node.accepts)

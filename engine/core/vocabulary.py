@@ -9,7 +9,10 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Image, Message, Reply, Usage
 from stateward.engine.core.text import fix_all_surrogates
 
+# A docstring goes into an event's JSON schema, and so into prompts and stored keys. Those below must not change.
 
+
+# A message from a user to an assistant.
 class UserQueryReceived(Event):
     content: str
     images: tuple[Image, ...] = ()
@@ -26,10 +29,12 @@ class AgentThought(Event):
     content: str
 
 
+# An answer that is still to be checked or approved.
 class DraftResponseReady(Event):
     content: str
 
 
+# An assistant's answer to its user.
 class FinalResponseReady(Event):
     content: str
     output: JsonValue = None
@@ -56,6 +61,7 @@ class CallEvent(Event, internal=True):
     call: str
 
 
+# The base of the events for a failed tool call or model request.
 class CallFailed(CallEvent):
     kind: FailureKind
     message: str
@@ -70,12 +76,14 @@ class ToolCallRequested(CallEvent):
     repeatable: bool = False
 
 
+# The result of a call to a tool or function.
 class ToolCallSucceeded(CallEvent):
     name: str
     result: JsonValue
     seconds: float = 0
 
 
+# A call to a tool or function failed.
 class ToolCallFailed(CallFailed):
     name: str
 
@@ -92,6 +100,7 @@ class LLMRequestSent(CallEvent):
     """The rest of the request as JSON text, which stores keep once however often it recurs."""
 
 
+# A model's reply.
 class LLMResponseReceived(CallEvent):
     model: str
     reply: Reply
@@ -99,6 +108,7 @@ class LLMResponseReceived(CallEvent):
     seconds: float = 0
 
 
+# A request to a model failed, or its answer was refused.
 class LLMRequestFailed(CallFailed):
     model: str
     partial: str = ""
@@ -126,6 +136,7 @@ class MemoryRead(CallEvent):
     values: tuple[JsonValue, ...]
 
 
+# An entry of `run.memory` was set or removed.
 class MemoryWritten(CallEvent):
     namespace: str
     key: str

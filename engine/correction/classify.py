@@ -15,7 +15,8 @@ from pydantic import ValidationError
 from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Failed, FailureSource
-from stateward.engine.core.printable import describe, printable
+from stateward.engine.core.printable import describe
+from stateward.engine.core.text import escape_surrogates
 from stateward.engine.correction.diagnosis.answers import rejects_an_answer
 from stateward.engine.correction.diagnosis.diagnose import diagnose
 from stateward.engine.correction.diagnosis.kinds import BAD_DATA, BUG, Diagnosis
@@ -101,11 +102,11 @@ def to_failed(
     return Failed(
         kind=found.kind,
         source=source,
-        name=printable(str(name)),
+        name=escape_surrogates(str(name)),
         code=found.code and _storable(found.code, scrub),
         retry_after=found.retry_after,
         key=key,
-        dependency=None if dependency is None else printable(str(dependency)),
+        dependency=None if dependency is None else escape_surrogates(str(dependency)),
         **told,  # type: ignore[arg-type]
     )
 
@@ -191,4 +192,4 @@ def _storable(text: str, scrub: Callable[[str], str]) -> str:
         return "(left out, because it could not be checked for secrets)"
     if len(text) > _LONGEST:
         text = f"{text[: _LONGEST // 2]}\n[{len(text) - _LONGEST:,} characters cut]\n{text[-_LONGEST // 2 :]}"
-    return printable(text)
+    return escape_surrogates(text)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from stateward.engine.core.events import Cancelled, Event, Timeout
 from stateward.engine.core.introspect import label_of
@@ -11,31 +11,30 @@ from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.breaches import Breaches
 from stateward.engine.core.proof.finish import traps
 from stateward.engine.core.proof.inputs import missing_inputs, refused_by_children
-from stateward.engine.core.proof.moves import Moves, children_of
+from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.report import Finding, Report, Rule
 from stateward.engine.core.proof.walks import Exits, Move, Path, components
 from stateward.engine.core.table import Node, Table
 from stateward.engine.core.validation import accepted
 from stateward.engine.core.vocabulary import Approve, Reject
 
-if TYPE_CHECKING:
-    from stateward.engine.core.machine import Machine
-
 Severity = Literal["fault", "warning", "note"]
 
 
-def check(machine: "Machine", strict: bool) -> Report:
+def check(table: Table, strict: bool) -> Report:
     proof = _Proof()
-    proof.examine(machine, [], has_deadline=False)
+    proof.examine(table, [], has_deadline=False)
     faults, warnings, notes = proof.found("fault"), proof.found("warning"), proof.found("note")
     if strict:
         faults, warnings = faults + warnings, ()
     return Report(
-        machine.name, faults, warnings, tuple(proof.proved), proof.visits, proof.visits_per_turn, notes
+        table.name, faults, warnings, tuple(proof.proved), proof.visits, proof.visits_per_turn, notes
     )
 
 
 class _Proof:
+    """Collects the findings and the bounds for a machine and all its descendants."""
+
     def __init__(self) -> None:
         self.moves_of = cache(Moves)
         self.findings: dict[object, tuple[Severity, Finding]] = {}
@@ -43,43 +42,40 @@ class _Proof:
         self.visits: dict[str, int | None] = {}
         self.visits_per_turn: dict[str, int | None] = {}
         self.names: dict[Node, str] = {}
-        self.examined: set[tuple[Machine, bool]] = set()
+        self.examined: set[tuple[Table, bool]] = set()
 
-    def examine(self, machine: "Machine", stem: Path, *, has_deadline: bool) -> None:
-        """`has_deadline` says that a timer of an ancestor will cancel this machine's runs."""
-        if (machine, has_deadline) in self.examined:
+    def examine(self, table: Table, prefix: Path, *, has_deadline: bool) -> None:
+        """`prefix` is the path to a child's `Each`. With `has_deadline`, an ancestor's timer will cancel its runs."""
+        if (table, has_deadline) in self.examined:
             return
-        self.examined.add((machine, has_deadline))
-        table = machine._table
+        self.examined.add((table, has_deadline))
         moves = self.moves_of(table)
-        self.names |= {node: f"{table.name}/{node.name}" if stem else node.name for node in table.leaves}
-        in_run = Bounds([moves.start], moves.all[1:])
-        in_turn = Bounds(
-            [m for m in moves.all if m.cause != "own"], [m for m in moves.all if m.cause == "own"]
-        )
-        for bounds, counts in ((in_run, self.visits), (in_turn, self.visits_per_turn)):
+        self.names |= {node: f"{table.name}/{node.name}" if prefix else node.name for node in table.leaves}
+        own = [move for move in moves.all if move.cause == "own"]
+        in_turn = Bounds([move for move in moves.all if move.cause != "own"], own)
+        for bounds, counts in ((moves.bounds, self.visits), (in_turn, self.visits_per_turn)):
             for node in (*moves.nodes, *table.leaves):
                 most = bounds.visits.get(node, 0)
                 counts[self.names[node]] = None if most == math.inf else int(most)
         for node in moves.nodes:
-            for child in children_of(node):
-                way = stem + moves.search.to(node)
+            for child in node.children:
+                way = prefix + moves.search.to(node)
                 self.examine(child, way, has_deadline=has_deadline or moves.has_deadline(node))
-        for knot in in_turn.endless:
-            path = lasso(knot, moves.search)
-            self.add("endless loop", _endless(path, self.names, bool(table.keep)), stem + path)
+        for loop in in_turn.endless:
+            path = lasso(loop, moves.search)
+            self.add("endless loop", _endless(path, self.names, bool(table.keep)), prefix + path)
         for rule, message, node in self._traps(moves):
-            self.add(rule, message, stem + moves.search.to(node))
-        for rule, message, node in (*self._gaps(moves, has_deadline), *self._dead_rows(moves)):
-            self.add(rule, message, stem + moves.search.to(node), "warning")
+            self.add(rule, message, prefix + moves.search.to(node))
+        for rule, message, node in (*self._missing_rows(moves, has_deadline), *self._dead_rows(moves)):
+            self.add(rule, message, prefix + moves.search.to(node), "warning")
         for severity, message, path in self._missing_inputs(moves):
-            self.add("no input", message, stem + path, severity)
+            self.add("no input", message, prefix + path, severity)
         for message, path in self._unrouted_hooks(moves):
-            self.add("unrouted hook failure", message, stem + path, "note")
-        for requirement in machine._require:
-            where = f"in {table.name!r}, " if stem else ""
+            self.add("unrouted hook failure", message, prefix + path, "note")
+        for requirement in table.requirements:
+            where = f"in {table.name!r}, " if prefix else ""
             if breach := Breaches(self.moves_of).shortest(table, requirement):
-                self.add("requirement", f"{where}{requirement}, but {breach.how}.", stem + breach.path)
+                self.add("requirement", f"{where}{requirement}, but {breach.how}.", prefix + breach.path)
             else:
                 self.proved[f"{where}{requirement}"] = None
 
@@ -92,34 +88,31 @@ class _Proof:
         return tuple(finding for severity, finding in self.findings.values() if severity == wanted)
 
     def _traps(self, moves: Moves) -> Iterator[tuple[Rule, str, Node]]:
-        """Of each set of trapped states that lead to one another and no further, the nearest."""
+        """States that may be unable to finish: the nearest one in each component that leads to no other."""
         trapped = dict.fromkeys(() if moves.table.keep else traps(moves))
         inner: Exits = {node: [m for m in moves.exits[node] if m.target in trapped] for node in trapped}
         number = components(inner)
-        passing = {number[n] for n in trapped if any(number[m.target] != number[n] for m in inner[n])}
+        skipped = {number[n] for n in trapped if any(number[m.target] != number[n] for m in inner[n])}
         for node in trapped:
-            if number[node] not in passing:
-                passing.add(number[node])
+            if number[node] not in skipped:
+                skipped.add(number[node])
                 message = (
                     f"a run in {self.names[node]!r} may be left with no way to a final state. Add a row towards "
                     "one that no count or timer can use up, or pass forever=True if runs should never end."
                 )
                 yield "no way to finish", message, node
 
-    def _gaps(self, moves: Moves, has_deadline: bool) -> Iterator[tuple[Rule, str, Node]]:
+    def _missing_rows(self, moves: Moves, has_deadline: bool) -> Iterator[tuple[Rule, str, Node]]:
         for node in moves.nodes:
             name = self.names[node]
             if node.kind in ("working", "each") and not moves.routes_failure(node):
                 work = (node.recovers or node).name
                 fix = f"Add recover({work}, escalate=...), or an on(Failed) row with no guard or bound."
-                yield (
-                    "unrouted failure",
-                    f"a failure in {name!r} can end the run with no row taken. {fix}",
-                    node,
-                )
+                message = f"a failure in {name!r} can end the run with no row taken. {fix}"
+                yield "unrouted failure", message, node
             if not node.takes or not moves.waits(node) or has_deadline or moves.has_deadline(node):
                 continue
-            # Waiting is a monitor's job, so there only a wait that plainly is for a person needs an end.
+            # A machine with `forever=True` is meant to wait, so there only a wait for a person needs a deadline.
             is_asking = node.role == "escalate" or any(issubclass(t, Approve | Reject) for t in node.takes)
             if is_asking or not moves.table.keep:
                 events = " or ".join(kind.__name__ for kind in node.takes)
@@ -141,10 +134,8 @@ class _Proof:
                 if row.recovery or row.timer or any(moves.can_occur(member, row.event) for member in members):
                     continue
                 name = self.names[leaf].removesuffix(leaf.name) + owner.name
-                message = (
-                    f"the row {label!r} of {name!r} can never be taken: {_never_produced(owner, row.event)}"
-                )
-                yield "dead row", message, leaf
+                why = _never_produced(owner, row.event)
+                yield "dead row", f"the row {label!r} of {name!r} can never be taken: {why}", leaf
 
     def _missing_inputs(self, moves: Moves) -> Iterator[tuple[Severity, str, Path]]:
         for missing in missing_inputs(moves):
@@ -164,7 +155,7 @@ class _Proof:
                 f"{self.names[move.target]!r} hands {event.__name__} to {child.name!r}, which cannot start: "
                 f"{child.first.name!r} takes {accepted(child.first)}. Give the Each over= to make that event."
             )
-            yield "warning", message, moves.search.by(move)
+            yield "warning", message, moves.search.through(move)
 
     def _unrouted_hooks(self, moves: Moves) -> Iterator[tuple[str, Path]]:
         """A hook's failure is routed in the state being entered, even if it is an exit hook of the last one."""
@@ -183,7 +174,7 @@ class _Proof:
                 f"if the hook {' or '.join(map(repr, hooks))} fails on the way into {self.names[node]!r}, "
                 f"the run can end as failed with no row taken. {fix}"
             )
-            yield message, moves.search.by(nearest)
+            yield message, moves.search.through(nearest)
 
 
 def _hooks_run_by(move: Move, table: Table) -> list[str]:
@@ -218,7 +209,7 @@ def _endless(path: Path, names: dict[Node, str], forever: bool) -> str:
     entry = next(index for index, move in enumerate(path) if move.target is path[-1].target)
     lap = path[entry + 1 :]
     fix = "Put .at_most(n) on one of its rows"
-    if any(move.budgets for move in lap):
+    if any(move.budget for move in lap):
         fix = 'Each lap restarts its per="input" counts. Put .at_most(n) on the row that goes back'
     rest = ", or let it rest in a state with a timer" if forever else ""
     return f"a run can come back to {names[path[-1].target]!r} for ever with no outside event. {fix}{rest}."

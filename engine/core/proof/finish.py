@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from stateward.engine.core.events import Failed, Timeout
-from stateward.engine.core.proof.bounds import lasting
+from stateward.engine.core.proof.bounds import never_reset
 from stateward.engine.core.proof.moves import Moves, Timer, timers_of
-from stateward.engine.core.proof.walks import components, knots
+from stateward.engine.core.proof.walks import components, loops
 from stateward.engine.core.table import Edge, Node
 
 
@@ -19,29 +19,31 @@ def traps(moves: Moves) -> list[Node]:
     """The states from which no final state may be within reach, nearest first."""
     choices = _Choices(moves)
     waiting: dict[Node, list[tuple[set[Node], list[Node]]]] = {}
-    able = [node for node in moves.nodes if node.kind == "final"]
+    can_finish = [node for node in moves.nodes if node.kind == "final"]
     for needs, nodes in choices.all():
         if not needs:
-            able += nodes
+            can_finish += nodes
         for need in needs:
             waiting.setdefault(need, []).append((needs, nodes))
-    for node in able:
+    for node in can_finish:
         for needs, nodes in waiting.pop(node, ()):
             needs.remove(node)
             if not needs:
-                able += nodes
-    finishing = set(able)
+                can_finish += nodes
+    finishing = set(can_finish)
     return [node for node in moves.nodes if node not in finishing]
 
 
 class _Choices:
+    """The choices that a run can rely on in each state, however its counts and timers stand."""
+
     def __init__(self, moves: Moves) -> None:
         self.moves = moves
         self.number = components(moves.exits)
         self.renewed: set[tuple[Node, str]] = set()
         """The bounded rows that a run may go on taking for ever."""
-        for knot in knots(moves.all):
-            budgets = {budget for move in knot for budget in move.budgets} - lasting(knot)
+        for loop in loops(moves.all):
+            budgets = {move.budget for move in loop if move.budget} - never_reset(loop)
             self.renewed |= {(budget.owner, budget.label) for budget in budgets}
         self.highest: dict[tuple[Node, str], int] = {}
         """For each row, the earliest component that it leads to."""
@@ -59,12 +61,12 @@ class _Choices:
             for kind in dict.fromkeys((*(edge.row.event for edge in moves.edges[node]), *results)):
                 is_result = results and (issubclass(kind, results) or not node.returns)
                 if kind is not Timeout and (is_result or not kind.__internal__):
-                    yield from ((needs, [node]) for needs in self._ends(moves.chain(node, kind)))
+                    yield from ((needs, [node]) for needs in self._outcomes(moves.chain(node, kind)))
         for timer in dict.fromkeys(timer for node in working for timer in timers_of(node)):
-            if moves.is_sure(timer):
+            if moves.is_deadline(timer):
                 yield from self._timing_out(timer)
 
-    def _ends(self, chain: list[Edge]) -> Iterator[set[Node]]:
+    def _outcomes(self, chain: list[Edge]) -> Iterator[set[Node]]:
         """For each row that can be relied on to move: its targets, and those of the rows in its way."""
         forced: set[Node] = set()
         for key, same_row in groupby(chain, lambda edge: (edge.owner, edge.label)):
@@ -73,7 +75,7 @@ class _Choices:
             may_be_spent = row.bound and self.highest.get(key, 0) >= self.number[edges[0].source]
             if targets and not may_be_spent:
                 yield forced | targets
-            # A row that wears out only delays the one behind it, given that its targets are no traps.
+            # A bounded row that is never reset only delays the next row, if its own targets can finish.
             if not row.guard and key in self.renewed:
                 forced |= targets
 
@@ -88,9 +90,9 @@ class _Choices:
             for edge in moves.chain(leaf, Timeout, rival)
             if edge.target and owner in edge.exits and not edge.row.guard
         }
-        ends = [list(self._ends(moves.chain(leaf, Timeout, timer))) for leaf in leaves]
-        for index in range(min(map(len, ends))):
-            yield rivals.union(*(choices[-1 - index] for choices in ends)), leaves
+        outcomes = [list(self._outcomes(moves.chain(leaf, Timeout, timer))) for leaf in leaves]
+        for index in range(min(map(len, outcomes))):
+            yield rivals.union(*(choices[-1 - index] for choices in outcomes)), leaves
 
 
 def _is_longer(owner: Node, one: str, other: str) -> bool:

@@ -1,30 +1,29 @@
-"""A table as the graph of all that a run might do, under the rules in `interpreter` and the runtime's driver."""
+"""A table as the graph of all that a run might do, under the rules of the interpreter and the scheduler."""
 
 from collections.abc import Iterator
-from functools import cache
-from typing import TYPE_CHECKING
+from functools import cache, cached_property
 
 from stateward.engine.core.events import Event, Failed, Timeout, subclasses
+from stateward.engine.core.proof.bounds import Bounds
 from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source
 from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
 from stateward.engine.core.rows import Row
-from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
-from stateward.engine.core.validation import accepts
-
-if TYPE_CHECKING:
-    from stateward.engine.core.machine import Machine
+from stateward.engine.core.validation import accepts, reachable
 
 Timer = tuple[Node, str]
 """The state or group that owns it, and its label."""
 
 
 class Moves:
+    """The moves of one table, and the questions that the checks ask about its states."""
+
     def __init__(self, table: Table) -> None:
         self.table = table
-        self._family = cache(subclasses)
+        self._subclasses = cache(subclasses)
         self.edges = {leaf: list(_unshadowed(leaf)) for leaf in table.leaves}
         self.within: dict[Node, list[Node]] = {}
+        """The leaf states inside each group. A leaf is within itself."""
         self._into: dict[Node, list[Edge]] = {leaf: [] for leaf in table.leaves}
         self._entries = {node: {table.first} for node in table.first.self_and_ancestors}
         """The states through which each state or group can be entered."""
@@ -37,7 +36,7 @@ class Moves:
                     for node in edge.enters:
                         self._entries.setdefault(node, set()).add(edge.target)
         self._defers = any(edge.row.action == "defer" for edges in self.edges.values() for edge in edges)
-        self.is_sure = cache(self._is_sure)
+        self.is_deadline = cache(self._is_deadline)
         self.start = Move(None, None, table.first, table.first_enters, "outside")
         every = by_source(move for leaf in table.leaves for move in self._moves(leaf))
         self.search = Search(every, [self.start])
@@ -46,23 +45,27 @@ class Moves:
         self.all = [self.start, *(move for node in self.nodes for move in every.get(node, ()))]
         self.exits: Exits = {node: every.get(node, []) for node in self.nodes}
 
+    @cached_property
+    def bounds(self) -> Bounds:
+        """The bounds on a whole run."""
+        return Bounds([self.start], self.all[1:])
+
     def chain(self, node: Node, kind: type[Event], timer: Timer | None = None) -> list[Edge]:
         """The edges that might take an event of exactly this type, in the order tried."""
         found: list[Edge] = []
         for edge in self.edges[node]:
-            if found and is_certain(found[-1].row) and edge.row is not found[-1].row:
+            row = edge.row
+            if found and found[-1].row.is_certain and row is not found[-1].row:
                 break
-            if issubclass(kind, edge.row.event) and (
-                not edge.row.timer or (edge.owner, edge.row.timer) == timer
-            ):
+            if issubclass(kind, row.event) and (not row.timer or (edge.owner, row.timer) == timer):
                 found.append(edge)
         return found
 
     def routes_failure(self, node: Node) -> bool:
         chain = self.chain(node, Failed)
-        return bool(chain) and is_certain(chain[-1].row) and chain[-1].row.action != "defer"
+        return bool(chain) and chain[-1].row.is_certain and chain[-1].row.action != "defer"
 
-    def may_halt(self, node: Node) -> bool:
+    def may_abort(self, node: Node) -> bool:
         """Whether a failure of the machine's own code can end the run here."""
         if node.kind == "waiting" and not self._may_fail(node, alone=False):
             return False
@@ -71,7 +74,7 @@ class Moves:
 
     def waits(self, node: Node) -> bool:
         """Whether a run can be here with no work that will end."""
-        if any(child._table.keep for child in children_of(node)):
+        if any(child.keep for child in node.children):
             return True
         stays = (edge.row for edge in self.edges[node] if edge.row.action == "stay" and not edge.row.timer)
         return node.kind == "waiting" or any(self.produces(node, row.event) for row in stays)
@@ -85,23 +88,23 @@ class Moves:
     def can_occur(self, node: Node, kind: type[Event]) -> bool:
         """Whether anything can bring this state an event that a row for this type takes."""
         return (
-            any(not member.__internal__ for member in self._family(kind))
+            any(not member.__internal__ for member in self._subclasses(kind))
             or issubclass(Failed, kind)
             or (issubclass(Timeout, kind) and bool(timers_of(node)))
             or self.produces(node, kind)
         )
 
     def has_deadline(self, node: Node) -> bool:
-        return any(map(self.is_sure, timers_of(node)))
+        return any(map(self.is_deadline, timers_of(node)))
 
-    def _is_sure(self, timer: Timer) -> bool:
-        """A timer fires once a visit, so it is a deadline only if nothing can use it up and remain."""
+    def _is_deadline(self, timer: Timer) -> bool:
+        """Whether firing the timer always leaves its owner. It fires once a visit, so only then is it a deadline."""
         owner = timer[0]
         for leaf in self.within[owner]:
             if leaf.kind == "final":
                 continue
             chain = self.chain(leaf, Timeout, timer)
-            if not chain or not is_certain(chain[-1].row):
+            if not chain or not chain[-1].row.is_certain:
                 return False
             if any(map(self._may_raise, chain)):
                 chain = chain + self.chain(leaf, Failed)
@@ -116,9 +119,8 @@ class Moves:
                 continue
             row, causes = edge.row, []
             if not row.timer:
-                if not all(
-                    kind.__internal__ or issubclass(kind, reserved) for kind in self._family(row.event)
-                ):
+                kinds = self._subclasses(row.event)
+                if not all(kind.__internal__ or issubclass(kind, reserved) for kind in kinds):
                     causes.append("outside")
                 if self.produces(node, row.event):
                     causes.append("own")
@@ -126,30 +128,28 @@ class Moves:
                     causes.append("own" if self._may_fail(node, alone=True) else "pause")
             if issubclass(Timeout, row.event):
                 for owner, label in [(edge.owner, row.timer)] if row.timer else timers_of(node):
-                    rests = self.table.keep and node.kind == "waiting" and node.role != "retry"
-                    causes.append("pause" if rests and owner.timers[label] != 0 else "own")
+                    is_pause = self.table.keep and node.kind == "waiting" and node.role != "retry"
+                    causes.append("pause" if is_pause and owner.timers[label] != 0 else "own")
             for cause in ("own", "outside", "pause"):
                 if cause in causes:
-                    yield Move(edge, node, edge.target, edge.enters, cause, tuple(self._budgets(edge)))
+                    yield Move(edge, node, edge.target, edge.enters, cause, self._budget(edge))
 
-    def _budgets(self, edge: Edge) -> Iterator[Budget]:
+    def _budget(self, edge: Edge) -> Budget | None:
         row, node = edge.row, edge.source
         if row.bound:
             # again=True restarts a group's counts if it enters a state for the first time.
-            ways_in = len(self._entries.get(edge.owner, "1")) if row.per == "input" else 1
-            yield Budget(edge.owner, edge.label, row.bound * ways_in, row.per)
-        elif (retry := _retry_of(row)) and _counts_its_attempts(node):
-            yield Budget(node, edge.label, retry.attempts - 1, "input")
+            ways_in = len(self._entries.get(edge.owner, ())) if row.per == "input" else 1
+            return Budget(edge.owner, edge.label, row.bound * max(ways_in, 1), row.per)
+        if (retry := _retry_of(row)) and _counts_its_attempts(node):
+            return Budget(node, edge.label, retry.attempts - 1, "input")
+        return None
 
     def _may_fail(self, node: Node, *, alone: bool) -> bool:
         """Whether the machine's own code can fail in a state with no work; if `alone`, with no event sent."""
         table = self.table
         around = {n for edge in self._into[node] for n in (*edge.exits, *edge.enters)}
-        if (
-            table.on_enter
-            or table.on_exit
-            or any(n.on_exit or n.on_enter for n in (*around, *node.self_and_ancestors))
-        ):
+        around.update(node.self_and_ancestors)
+        if table.on_enter or table.on_exit or any(n.on_exit or n.on_enter for n in around):
             return True
         if not node.takes and not self.has_deadline(node):
             return True
@@ -160,8 +160,8 @@ class Moves:
 
     def _may_raise(self, edge: Edge) -> bool:
         guard = edge.row.guard
-        is_ours = guard in (None, another_way_may_work, outcome_unknown) or _retry_of(edge.row)
-        return not is_ours or self._may_fail_to_enter(edge)
+        is_safe = guard in (None, another_way_may_work, outcome_unknown) or _retry_of(edge.row)
+        return not is_safe or self._may_fail_to_enter(edge)
 
     def _may_fail_to_enter(self, edge: Edge) -> bool:
         row, target = edge.row, edge.target
@@ -170,29 +170,12 @@ class Moves:
                 return True
         if target is None or not row.again or accepts(target, row.event):
             return False
-        return self._is_reached_without(edge.source, target)
-
-    def _is_reached_without(self, node: Node, avoided: Node) -> bool:
-        seen, frontier = {node, avoided}, [node] if node is not avoided else []
-        while frontier:
-            if (current := frontier.pop()) is self.table.first:
-                return True
-            sources = {edge.source for edge in self._into[current]} - seen
-            seen |= sources
-            frontier += sources
-        return False
+        earlier = reachable(edge.source, lambda node: (into.source for into in self._into[node]), target)
+        return self.table.first in earlier
 
     def overlap(self, one: type[Event], other: type[Event]) -> bool:
         """Whether some event is of both types."""
-        return issubclass(one, other) or any(issubclass(kind, one) for kind in self._family(other))
-
-
-def is_certain(row: Row) -> bool:
-    return row.guard is None and row.bound is None
-
-
-def children_of(node: Node) -> "tuple[Machine, ...]":
-    return node.state._machines if isinstance(node.state, Each) else ()
+        return issubclass(one, other) or any(issubclass(kind, one) for kind in self._subclasses(other))
 
 
 def timers_of(node: Node) -> list[Timer]:
@@ -210,7 +193,7 @@ def _unshadowed(node: Node) -> Iterator[Edge]:
             for first in certain
         ):
             yield edge
-            if is_certain(row):
+            if row.is_certain:
                 certain.append(edge)
 
 

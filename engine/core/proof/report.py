@@ -59,13 +59,10 @@ class Report:
         return {"ok": self.ok, **asdict(self)}
 
     def __repr__(self) -> str:
-        counts = f"{_count(len(self.faults), 'fault')}, {_count(len(self.warnings), 'warning')}"
-        lines = [f"machine {self.machine!r}: {counts}"]
-        if self.notes:
-            lines[0] += f", {_count(len(self.notes), 'note')}"
-        lines += [f"- fault, {fault}" for fault in self.faults]
-        lines += [f"- warning, {warning}" for warning in self.warnings]
-        lines += [f"- note, {note}" for note in self.notes]
+        found = {"fault": self.faults, "warning": self.warnings, "note": self.notes}
+        counts = [_count(len(some), noun) for noun, some in found.items() if some or noun != "note"]
+        lines = [f"machine {self.machine!r}: {', '.join(counts)}"]
+        lines += [f"- {noun}, {finding}" for noun, some in found.items() for finding in some]
         return "\n".join(lines + [f"- proved: {requirement}" for requirement in self.proved])
 
 

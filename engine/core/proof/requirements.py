@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from stateward.engine.core.events import Event
+from stateward.engine.core.events import Event, is_event
 from stateward.engine.core.states import State
-from stateward.engine.core.table import is_event
 
 
 @dataclass(frozen=True)
 class OnlyAfter:
+    """The requirement that `only_after` makes."""
+
     state: State[Any]
     event: type[Event]
 
@@ -19,6 +20,8 @@ class OnlyAfter:
 
 @dataclass(frozen=True)
 class AtMostOnce:
+    """The requirement that `at_most_once` makes."""
+
     state: State[Any]
 
     def __str__(self) -> str:
@@ -27,6 +30,8 @@ class AtMostOnce:
 
 @dataclass(frozen=True)
 class FollowedBy:
+    """The requirement that `followed_by` makes."""
+
     state: State[Any]
     others: tuple[State[Any], ...]
 

@@ -28,10 +28,12 @@ class Move:
     target: Node
     enters: tuple[Node, ...]
     cause: Literal["own", "outside", "pause"]
-    """"own" needs nobody. "pause" is neither that nor an event taken: a monitor's rest, or a limit's failure."""
-    budgets: tuple[Budget, ...] = ()
+    """What causes it: the run's "own" work or timer; an "outside" event; or a "pause", which takes no outside
+    event but cannot spin: the timer of a machine with `forever=True`, or the failure of a limit."""
+    budget: Budget | None = None
 
     def restarts(self, budget: Budget) -> bool:
+        """Whether taking this move resets that budget's count."""
         if self.cause == "outside":
             return budget.per != "run"
         if budget.per != "input" or budget.owner not in self.enters:
@@ -68,9 +70,10 @@ class Search:
                 queue.extend(exits.get(move.target, ()))
 
     def to(self, node: Node) -> Path:
-        return self.by(self.reached[node])
+        return self.through(self.reached[node])
 
-    def by(self, move: Move) -> Path:
+    def through(self, move: Move) -> Path:
+        """The shortest path that ends with this move."""
         path = [move]
         while path[-1] not in self._first and path[-1].source is not None:
             path.append(self.reached[path[-1].source])
@@ -109,8 +112,8 @@ def components(exits: Exits) -> dict[Node, int]:
     return number
 
 
-def knots(moves: Iterable[Move]) -> list[list[Move]]:
-    """The moves that lie on a cycle, by component."""
+def loops(moves: Iterable[Move]) -> list[list[Move]]:
+    """The moves that lie on a cycle, grouped by strongly connected component."""
     exits = by_source(moves)
     number = components(exits)
     found: dict[int, list[Move]] = {}

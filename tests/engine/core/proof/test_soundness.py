@@ -79,7 +79,7 @@ def random_machine(rng, guard):
 
 
 def broken_requirements(machine, first):
-    before, once, followed = machine._require
+    before, once, followed = machine._table.requirements
 
     def has_come(come, hop):
         come = come or before.event in hop.events
