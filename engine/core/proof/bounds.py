@@ -28,12 +28,12 @@ class Bounds:
         pending = [(loop, 1) for loop in loops(moves)]
         while pending:
             loop, passes = pending.pop()
-            shares = {b: b.times * (1 if b.per == "run" else passes) for b in never_reset(loop)}
-            cut = {move: move.budget for move in loop if move.budget and move.budget in shares}
-            passes += sum(shares.values())
+            allowed = {b: b.times * (1 if b.per == "run" else passes) for b in never_reset(loop)}
+            cut = {move: move.budget for move in loop if move.budget and move.budget in allowed}
+            passes += sum(allowed.values())
             for move in loop:
                 self.visits[move.target] = passes if cut else math.inf
-                self.uses[move] = shares[cut[move]] if move in cut else self.visits[move.target]
+                self.uses[move] = allowed[cut[move]] if move in cut else self.visits[move.target]
             if cut:
                 pending += [(inner, passes) for inner in loops(move for move in loop if move not in cut)]
             else:
@@ -57,12 +57,13 @@ class Bounds:
 
 def never_reset(loop: Collection[Move]) -> set[Budget]:
     """The budgets in a component that none of its moves restarts."""
-    into: dict[Node | None, list[Move]] = {None: [move for move in loop if move.cause == "outside"][:1]}
+    outside = [move for move in loop if move.cause == "outside"][:1]  # they all restart the same budgets
+    into: dict[Node, list[Move]] = {}
     for move in loop:
         for node in move.enters:
             into.setdefault(node, []).append(move)
     budgets = {move.budget for move in loop if move.budget}
-    return {b for b in budgets if not any(m.restarts(b) for m in (*into[None], *into.get(b.owner, ())))}
+    return {b for b in budgets if not any(m.restarts(b) for m in (*outside, *into.get(b.owner, ())))}
 
 
 def lasso(loop: list[Move], search: Search) -> Path:

@@ -27,9 +27,8 @@ def check(table: Table, strict: bool) -> Report:
     faults, warnings, notes = proof.found("fault"), proof.found("warning"), proof.found("note")
     if strict:
         faults, warnings = faults + warnings, ()
-    return Report(
-        table.name, faults, warnings, tuple(proof.proved), proof.visits, proof.visits_per_turn, notes
-    )
+    proved = tuple(proof.proved)
+    return Report(table.name, faults, warnings, proved, proof.visits, proof.visits_per_turn, notes)
 
 
 class _Proof:
@@ -178,11 +177,10 @@ class _Proof:
 
 
 def _hooks_run_by(move: Move, table: Table) -> list[str]:
-    exits = (
-        [hook for node in move.edge.exits for hook in node.on_exit] + [*table.on_exit] if move.edge else []
-    )
-    entries = [hook for node in move.enters for hook in node.on_enter]
-    return [label_of(hook) for hook in (*exits, *table.on_enter, *entries)]
+    hooks = [*table.on_enter, *(hook for node in move.enters for hook in node.on_enter)]
+    if move.edge:
+        hooks[:0] = [*(hook for node in move.edge.exits for hook in node.on_exit), *table.on_exit]
+    return list(map(label_of, hooks))
 
 
 def _never_produced(owner: Node, event: type[Event]) -> str:

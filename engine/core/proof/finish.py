@@ -14,13 +14,15 @@ from stateward.engine.core.proof.moves import Moves, Timer, timers_of
 from stateward.engine.core.proof.walks import components, loops
 from stateward.engine.core.table import Edge, Node
 
+Choice = tuple[set[Node], list[Node]]
+"""The states that it may lead to, and the states in which it can be made."""
+
 
 def traps(moves: Moves) -> list[Node]:
     """The states from which no final state may be within reach, nearest first."""
-    choices = _Choices(moves)
-    waiting: dict[Node, list[tuple[set[Node], list[Node]]]] = {}
+    waiting: dict[Node, list[Choice]] = {}
     can_finish = [node for node in moves.nodes if node.kind == "final"]
-    for needs, nodes in choices.all():
+    for needs, nodes in _Choices(moves).all():
         if not needs:
             can_finish += nodes
         for need in needs:
@@ -46,14 +48,13 @@ class _Choices:
             budgets = {move.budget for move in loop if move.budget} - never_reset(loop)
             self.renewed |= {(budget.owner, budget.label) for budget in budgets}
         self.highest: dict[tuple[Node, str], int] = {}
-        """For each row, the earliest component that it leads to."""
+        """For each row, the highest number of a component that it leads to, which is the earliest in a run."""
         for move in moves.all:
             if move.edge is not None:
                 row = (move.edge.owner, move.edge.label)
                 self.highest[row] = max(self.highest.get(row, 0), self.number[move.target])
 
-    def all(self) -> Iterator[tuple[set[Node], list[Node]]]:
-        """Each choice: where it may lead, and the states in which it can be made."""
+    def all(self) -> Iterator[Choice]:
         moves = self.moves
         working = [node for node in moves.nodes if node.kind != "final"]
         for node in working:
@@ -79,7 +80,7 @@ class _Choices:
             if not row.guard and key in self.renewed:
                 forced |= targets
 
-    def _timing_out(self, timer: Timer) -> Iterator[tuple[set[Node], list[Node]]]:
+    def _timing_out(self, timer: Timer) -> Iterator[Choice]:
         moves, (owner, label) = self.moves, timer
         leaves = [leaf for leaf in moves.within[owner] if leaf in self.number and leaf.kind != "final"]
         rivals = {
