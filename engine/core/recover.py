@@ -93,13 +93,13 @@ def recover(
     sources: list[tuple[State[Any], On[Any]]] = [(work, work.on(Failed))]
     if verify is not None:
         checking = _verify_state(work, verify)
-        recovery.serves[checking] = recovery.verifiers[checking] = work
+        recovery.recovers[checking] = recovery.verifiers[checking] = work
         unknown = work.on(Failed).when(outcome_unknown, "unknown")
         recovery.rows.append(unknown.at_most(retry.attempts if retry else 1, per="input").to(checking))
         sources.append((checking, checking.on(NotDone)))
     if retry is not None and retry.attempts > 1:
         waiting: State[Failed] = State(f"{work.name}.retry", role="retry")
-        recovery.serves[waiting] = work
+        recovery.recovers[waiting] = work
         for _, failed in sources:
             allowed = failed.when(retry.allows, "retryable")
             recovery.rows.append(allowed.at_most(retry.attempts - 1, per="input").to(waiting))

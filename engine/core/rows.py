@@ -94,7 +94,7 @@ class Recovery:
     last_resorts: list[Row] = field(default_factory=list)
     """Rows that are dropped if an earlier row covers them, since degraded states are often shared."""
     roles: "dict[State[Any], Role]" = field(default_factory=dict)
-    serves: "dict[State[Any], State[Any]]" = field(default_factory=dict)
+    recovers: "dict[State[Any], State[Any]]" = field(default_factory=dict)
     """For each retry or verify state: the state that it recovers."""
     verifiers: "dict[State[Any], State[Any]]" = field(default_factory=dict)
     """For each verify state: the state that it checks, and whose rows it gets copies of."""

@@ -201,7 +201,7 @@ class Table:
             for state, role in recovery.roles.items():
                 node = self._add_state(state)
                 node.role = node.role or role
-            for state, work in recovery.serves.items():
+            for state, work in recovery.recovers.items():
                 node = self._add_state(state)
                 node.recovers = self._add_state(work)
                 node.parent = node.parent or node.recovers.parent  # a group's rows and timers outlast a retry

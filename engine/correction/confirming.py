@@ -62,7 +62,7 @@ class Confirm(State[E]):
         )
         label = f"{first}, then every {later}" if after and first != later else later
         back = waiting.after(_named(label)).to(self, again=True)
-        self.rows = Recovery(rows=[again, back], serves={waiting: self})
+        self.rows = Recovery(rows=[again, back], recovers={waiting: self})
 
     async def _check(self, run: RunInternals, claim: Any) -> Event:
         if run.attempt > 1 and (last := run.log.last(NotYet, None)):

@@ -96,7 +96,7 @@ class Switch(State[Event]):
         back = [replace(row, again=True) if row.target is self else row for row in made.rows]
         self.rows.last_resorts.extend([*back, *(row for row in made.last_resorts if row.source is not self)])
         self.rows.roles.update({other: role for other, role in made.roles.items() if other is not self})
-        self.rows.serves.update(made.serves)
+        self.rows.recovers.update(made.recovers)
         self.rows.verifiers.update(made.verifiers)
 
     async def _choose(self, run: Run[Any], cause: Event) -> Chosen:

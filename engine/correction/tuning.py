@@ -118,4 +118,4 @@ def tune(work: State[Any], knob: Knob[Any], *, when: Callable[[Log, Failed], obj
         # If the store cannot take the new value, the work's own rows decide what comes of its next failure.
         turning.on(Failed).to(work, again=True),
     ]
-    return Recovery(rows=rows, serves={turning: work})
+    return Recovery(rows=rows, recovers={turning: work})
