@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Iterable
 from typing import TypeVar
 
+from stateward.engine.core.text import fix_surrogates
+
 T = TypeVar("T")
 
 
@@ -12,6 +14,13 @@ def listed(items: Iterable[T], option: str) -> tuple[T, ...]:
     if not isinstance(items, Iterable):
         raise TypeError(f"{option}= takes a list, even of one. Write {option}=[...].")
     return tuple(items)
+
+
+def check_id(id: str, what: str = "a run's id") -> str:
+    """Return an id or a key, or raise `ValueError` unless every store can hold it."""
+    if not isinstance(id, str) or not 0 < len(id) <= 1_000 or "\0" in id or fix_surrogates(id) != id:
+        raise ValueError(f"{what} must be text of 1 to 1,000 characters, with no NUL; got {repr(id)[:60]}.")
+    return id
 
 
 def takes(function: object, count: int) -> bool:

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar, cast
 
 from pydantic import Field
 
+from stateward.diagrams.labels import count
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import Event
 from stateward.engine.correction.history import MOST_FAILURES, WEEK, History, Stored
@@ -130,19 +131,15 @@ def evaluate(dependency: str, history: History, now: float, within: float = 0) -
     """The tier of a failure while the breaker is closed, and the evidence."""
     span = max(_RECENT, within)
     recent = history.since(now - span)
-    evidence = f"{_count(recent.failures, 'failure')} in {in_words(span)} from {dependency}"
+    evidence = f"{count(recent.failures, 'failure')} in {in_words(span)} from {dependency}"
     persistent = recent.failures >= 3 and recent.rate >= 0.1
-    return "persistent" if persistent else "passing", f"{evidence}, in {_count(recent.calls, 'call')}"
+    return "persistent" if persistent else "passing", f"{evidence}, in {count(recent.calls, 'call')}"
 
 
 def in_words(seconds: float) -> str:
     sizes = (("day", 86_400), ("hour", 3_600), ("minute", 60))
     unit, size = next((pair for pair in sizes if seconds >= 2 * pair[1]), ("second", 1))
-    return _count(round(seconds / size), unit)
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+    return count(round(seconds / size), unit)
 
 
 class Claim(Stored):

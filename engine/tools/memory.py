@@ -4,12 +4,11 @@ import json
 
 from pydantic import JsonValue
 
+from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.run import Memo
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import SEARCHED, Entry, Store
-
-_LONGEST_NAME = 1_000
 
 
 class StoreMemory:
@@ -50,10 +49,4 @@ def memo_of(namespace: str, key: str, value: JsonValue) -> Memo:
 
 
 def _name(text: str, what: str) -> str:
-    fits = isinstance(text, str) and 0 < len(text) <= _LONGEST_NAME
-    if not fits or "\0" in text or text.encode(errors="replace").decode() != text:
-        raise ValueError(
-            f"a memory's {what} must be text of 1 to {_LONGEST_NAME:,} characters, with no NUL; "
-            f"got {repr(text)[:60]}."
-        )
-    return text
+    return check_id(text, f"a memory's {what}")

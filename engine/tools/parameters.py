@@ -15,7 +15,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from stateward.engine.core.hints import Hints
-from stateward.engine.core.introspect import name_of
+from stateward.engine.core.introspect import name_of, without_partials
 from stateward.engine.core.run import Arguments as Arguments
 from stateward.engine.core.run import Run
 
@@ -151,9 +151,7 @@ def read_docstring(function: Callable[..., Any], names: Collection[str]) -> tupl
     """What the function does, and what each parameter is, from Google's, NumPy's or Sphinx's style."""
     import docstring_parser
 
-    while isinstance(function, functools.partial):
-        function = function.func
-    text = inspect.getdoc(function) or ""
+    text = inspect.getdoc(without_partials(function)) or ""
     try:
         parsed = docstring_parser.parse(text)
     except docstring_parser.ParseError:

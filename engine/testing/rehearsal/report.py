@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 
 from stateward.diagrams import Options
+from stateward.diagrams.labels import count
 from stateward.diagrams.picture import Picture
 from stateward.engine.testing.rehearsal.coverage import Coverage
 from stateward.engine.testing.rehearsal.trial import Trial
@@ -77,10 +78,8 @@ class Rehearsal:
         }
 
     def __repr__(self) -> str:
-        count = len(self.breaches)
-        found = f"{count or 'no'} breach{'' if count == 1 else 'es'}"
-        trials = f"{self.trials:,} trial{'' if self.trials == 1 else 's'}"
+        found = f"{len(self.breaches) or 'no'} breach{'' if len(self.breaches) == 1 else 'es'}"
         taken = f"{self._rows - len(self.untaken)} of {self._rows} rows taken"
-        lines = [f"machine {self.machine!r}: {found} in {trials}, {taken}"]
+        lines = [f"machine {self.machine!r}: {found} in {count(self.trials, 'trial')}, {taken}"]
         lines += [f"- breach, {breach}" for breach in self.breaches]
         return "\n".join(lines + [f"- never taken: {row}" for row in self.untaken])
