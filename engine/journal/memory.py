@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search, texts
+from stateward.engine.journal.memory_index import HeadIndex
 from stateward.engine.journal.store import (
     REMOTE,
     Entry,
@@ -35,7 +36,7 @@ class MemoryStore(Store):
         self._numbers = itertools.count(1)
         self._heads: dict[str, Head] = {}
         self._records: dict[str, list[Record]] = {}
-        self._children: dict[str, list[str]] = {}
+        self._index = HeadIndex()
         self._snapshots: dict[str, str] = {}
         self._keys: dict[str, set[str]] = {}
         self._owners: set[str] = set()
@@ -50,7 +51,7 @@ class MemoryStore(Store):
 
     def commit(self, writes: Sequence[Write]) -> list[bool]:
         with self._lock:
-            applied = [self._apply(write) for write in writes]
+            applied = list(map(self._apply, writes))
             self._touch()
         return applied
 
@@ -67,8 +68,14 @@ class MemoryStore(Store):
     def _append(self, old: Head | None, head: Head, records: Sequence[Record]) -> None:
         if old is None:
             self._records[head.id] = []
-            if head.parent is not None:
-                self._children.setdefault(head.parent, []).append(head.id)
+        if (
+            old is None
+            or head.owner is None
+            or head.owner != old.owner
+            or head.status != old.status
+            or head.awaits != old.awaits
+        ):
+            self._index.move(old, head)
         self._records[head.id] += records
         self._heads[head.id] = head
         for record in records:
@@ -78,8 +85,11 @@ class MemoryStore(Store):
     def _apply(self, write: Write) -> bool:
         head = write.head
         old = self._heads.get(head.id)
-        if _version(old) != _version(write.old) or any(self.seen(*pair) for pair in write.claimed_keys):
+        if old is not write.old and _version(old) != _version(write.old):
             return False
+        for record in write.records:  # nearly every write has no key, and is spared the list of claims
+            if record.key is not None and any(self.seen(*pair) for pair in write.claimed_keys):
+                return False
         self._append(old, head, write.records)
         if write.snapshot is not None:
             self._snapshots[head.id] = write.snapshot
@@ -101,20 +111,27 @@ class MemoryStore(Store):
 
     def heads(self, query: Query) -> list[Head]:
         with self._lock:
-            runs = self._heads if query.parent is None else self._children.get(query.parent, [])
-            newest_first = [self._heads[run] for run in reversed(runs) if run in self._heads]
-        found = (
-            head
-            for head in newest_first
-            if query.root in (None, head.root)
-            and (query.status is None or head.status in query.status)
-            and query.state in (None, head.state)
-            and not (query.top_level and head.parent is not None)
-            and not (query.awaiting_only and head.status == "waiting" and not head.awaits)
-            and (query.since is None or head.updated >= query.since)
-            and (query.before is None or head.updated < query.before)
-        )
-        return list(itertools.islice(found, query.limit))
+            runs = self._index.newest_first(query, self._active_parents() if query.active_parents else set())
+            found = (
+                head
+                for head in map(self._heads.__getitem__, runs)
+                if query.root in (None, head.root)
+                and query.state in (None, head.state)
+                and not (query.top_level and head.parent is not None)
+                and (query.since is None or head.updated >= query.since)
+                and (query.before is None or head.updated < query.before)
+            )
+            return list(itertools.islice(found, query.limit))
+
+    def _active_parents(self) -> set[str]:
+        found = set()
+        for run in (*self._index.at_work(), *(mail.run for mail in self._unanswered())):
+            head = self._heads.get(run)
+            while head is not None:
+                if head.status == "waiting" and head.awaits:
+                    found.add(head.id)
+                head = self._heads.get(head.parent or "")
+        return found
 
     def records(self, run: str, after: int, upto: int) -> list[Record]:
         return self._records.get(run, [])[after:upto]
@@ -131,7 +148,8 @@ class MemoryStore(Store):
                 return False
             gone = {head.id for head in heads}
             for run in gone:
-                for table in (self._heads, self._records, self._children, self._snapshots, self._keys):
+                self._index.move(self._heads[run], None)
+                for table in (self._heads, self._records, self._snapshots, self._keys):
                     table.pop(run, None)
             self._mail = {number: mail for number, mail in self._mail.items() if mail.run not in gone}
             for space, entries in self._entries.items():
@@ -151,15 +169,11 @@ class MemoryStore(Store):
 
     def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
         with self._lock:
-            mailed = {mail.run for mail in self._mail.values() if mail.refusal is None}
-            free = [
-                head
-                for head in self._heads.values()
-                if head.root == root and not self.alive(head.owner or "")
-            ]
-        times = {h.id: 0.0 if h.owner or h.id in mailed else h.due for h in free}
-        due = [run for run, at in times.items() if at is not None and at <= now]
-        return due[:limit], min((at for at in times.values() if at is not None and at > now), default=None)
+            due, following = self._index.due(root, now, limit)
+            for run in (*(mail.run for mail in self._unanswered()), *self._index.leased()):
+                if (head := self._heads[run]).root == root and not self.alive(head.owner or ""):
+                    due.append(run)
+        return list(dict.fromkeys(due))[:limit], following
 
     def post(self, run: str, body: str) -> int:
         with self._lock:
@@ -170,10 +184,12 @@ class MemoryStore(Store):
 
     def mail(self, *, run: str | None = None, owner: str | None = None) -> list[StoredEnvelope]:
         with self._lock:
-            unanswered = [m for m in self._mail.values() if m.refusal is None and m.run in self._heads]
             if run is not None:
-                return [mail for mail in unanswered if mail.run == run]
-            return [mail for mail in unanswered if self._heads[mail.run].owner == owner]
+                return [mail for mail in self._unanswered() if mail.run == run]
+            return [mail for mail in self._unanswered() if self._heads[mail.run].owner == owner]
+
+    def _unanswered(self) -> list[StoredEnvelope]:
+        return [mail for mail in self._mail.values() if mail.refusal is None and mail.run in self._heads]
 
     def poll_receipt(self, mail: int) -> StoredEnvelope | None:
         with self._lock:

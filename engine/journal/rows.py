@@ -8,7 +8,7 @@ from typing import Any
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.records import Record
 from stateward.engine.journal import texts
-from stateward.engine.journal.store import Head, Query
+from stateward.engine.journal.store import Head
 
 _HEAD_OF_FORMAT_1 = (
     "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes"
@@ -74,28 +74,6 @@ def too_new(store: str, version: int, known: int) -> StoreError:
         f"the store {store} has format {version}, from a newer Stateward; this one reads up to {known}. "
         "It was left as it is. Upgrade Stateward."
     )
-
-
-def selection(query: Query) -> tuple[str, list[Any]]:
-    """The clauses that select these heads, with `?` for each value."""
-    tests: dict[str, Any] = {
-        "root == ?": query.root,
-        "state = ?": query.state,
-        "parent == ?": query.parent,
-        "updated >= ?": query.since,
-        "updated < ?": query.before,
-    }
-    where = [test for test, value in tests.items() if value is not None]
-    values = [value for value in tests.values() if value is not None]
-    if query.status is not None:
-        where.append(f"status IN ({', '.join('?' for _ in query.status) or 'NULL'})")
-        values += query.status
-    if query.top_level:
-        where.append("parent IS NULL")
-    if query.awaiting_only:
-        where.append("(status <> 'waiting' OR awaits > 0)")
-    limit = "" if query.limit is None else f" LIMIT {int(query.limit)}"
-    return f"WHERE {' AND '.join(where) or '1 = 1'} ORDER BY n DESC{limit}", values
 
 
 def _checksum(r: Record, metadata: str | None, detail: str | None) -> int:

@@ -5,11 +5,12 @@ a long text, so there the schema defines it as a comparison that its indexes can
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 from stateward.engine.core.records import Record
-from stateward.engine.journal import rows, texts
+from stateward.engine.journal import listing, rows, texts
 from stateward.engine.journal.store import Entry, Head, Query, Store, StoredEnvelope
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ class Transaction(Protocol):
 class SQLStore(Store):
     _name: str
     """What errors call it."""
+    _indexed_name = "{}"
+    """The SQL for what an index holds of a name."""
 
     @abstractmethod
     def _all(self, sql: str, *values: Any) -> list[Any]: ...
@@ -46,14 +49,45 @@ class SQLStore(Store):
         """Keep other writers from these entries, existing or not, where a transaction alone does not."""
 
     def head(self, run: str) -> Head | None:
-        return next(iter(self._heads("WHERE id == ?", [run])), None)
+        found = self._all(f"SELECT {rows.HEAD} FROM {self._runs_table()} WHERE id == ?", run)
+        return rows.to_head(found[0]) if found else None
 
     def heads(self, query: Query) -> list[Head]:
-        return self._heads(*rows.selection(query))
+        if query.parent is not None or query == Query() or not self._is_current():
+            statements = [listing.plain(query, self._runs_table())]
+        elif query.status is not None and not query.status:
+            return []
+        else:
+            roots = self._roots() if query.root is None else [query.root]
+            statements = [listing.indexed(query, root) for root in roots]
+        found = [row for sql, values in statements for row in self._all(sql, *values)]
+        found.sort(key=itemgetter(0), reverse=True)
+        if query.limit is not None and query.limit > 0:  # to SQLite a negative limit is none
+            del found[int(query.limit) :]
+        return [rows.to_head(row[1:]) for row in found]
 
-    def _heads(self, clauses: str, values: list[Any]) -> list[Head]:
-        table = "runs" if self._is_current() else rows.RUNS_OF_FORMAT_1
-        return [rows.to_head(row) for row in self._all(f"SELECT {rows.HEAD} FROM {table} {clauses}", *values)]
+    def waiting_children(self, parents: Sequence[str]) -> list[Head]:
+        table = f"CROSS JOIN {self._runs_table()} WHERE parent == column1 AND status = 'waiting'"
+        found = self._in_batches(f"SELECT {rows.HEAD} FROM (VALUES {{}}) AS given {table}", parents)
+        return list(map(rows.to_head, found))
+
+    def _in_batches(self, sql: str, items: Sequence[str], *values: str) -> Iterator[Any]:
+        """Run a query whose `{}` stands for a list of `items`, since a statement takes only so many values."""
+        for start in range(0, len(items), 500):
+            batch = items[start : start + 500]
+            yield from self._all(sql.format(", ".join(["(?)"] * len(batch))), *values, *batch)
+
+    def _runs_table(self) -> str:
+        return "runs" if self._is_current() else rows.RUNS_OF_FORMAT_1
+
+    def _roots(self) -> Iterator[str]:
+        """Every root, at one index lookup each. `SELECT DISTINCT` would read every run."""
+        root, given = self._indexed_name.format("root"), self._indexed_name.format("?")
+        sql = f"SELECT root FROM runs WHERE {root} {{}} {given} ORDER BY {root} LIMIT 1"
+        found = self._all(sql.format(">="), "")
+        while found:
+            yield found[0][0]
+            found = self._all(sql.format(">"), found[0][0])
 
     def records(self, run: str, after: int, upto: int) -> list[Record]:
         sql = f"SELECT {rows.RECORD} FROM records WHERE run == ? AND seq > ? AND seq <= ? ORDER BY seq"
@@ -61,13 +95,8 @@ class SQLStore(Store):
         if len(found) < upto - after and (head := self.head(run)) and head.seq >= upto:
             raise rows.damaged(self._name, f"records of run {run!r} are missing")
         digests = list({digest for row in found for digest in texts.references(row[5])})
-        long_texts: dict[str, str] = {}
-        for start in range(0, len(digests), 500):
-            some = digests[start : start + 500]
-            sql = (
-                f"SELECT digest, text FROM texts WHERE run == ? AND digest IN ({', '.join('?' * len(some))})"
-            )
-            long_texts.update(self._all(sql, run, *some))
+        sql = "SELECT digest, text FROM texts WHERE run == ? AND digest IN ({})"
+        long_texts = dict(self._in_batches(sql, digests, run))
         return rows.to_records(found, long_texts, after, self._name)
 
     def snapshot(self, run: str) -> str | None:

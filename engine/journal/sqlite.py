@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +20,14 @@ _ANY_CHANGE = (
     "UPDATE runs SET status = ?, state = ?, phase = ?, seq = ?, owner = ?, deadline = ?, created = ?, "
     f"updated = ?, degraded = ?, takes = ?, awaits = ?, version = ?, due = ? {_SAME_RUN}"
 )
-# A step by the owner touches no indexed column, which spares each commit two pages.
-_OWNERS_STEP = (
-    "UPDATE runs SET status = ?, state = ?, phase = ?, seq = ?, deadline = ?, updated = ?, degraded = ?, "
+# SQLite rewrites the index entries of every column that is set, even to the same value. Each costs a commit a page.
+_UNINDEXED_CHANGE = (
+    "UPDATE runs SET state = ?, phase = ?, seq = ?, deadline = ?, created = ?, updated = ?, degraded = ?, "
     f"version = ? {_SAME_RUN}"
 )
+_rarely_changed = attrgetter("status", "owner", "due", "awaits", "takes")
 _NEW_RECORD = f"INSERT INTO records ({rows.RECORD}) VALUES ({', '.join('?' * 17)})"
+_LOCAL_OWNERS = "SELECT owner FROM runs WHERE owner < ? UNION SELECT owner FROM runs WHERE owner > ?"
 
 
 class SQLiteStore(SQLStore):
@@ -63,9 +66,9 @@ class SQLiteStore(SQLStore):
                 return False
         if old is None:
             cursor = db.execute(_NEW_RUN, rows.head_row(h))
-        elif h.owner is not None and h.owner == old.owner:
-            step = (h.status, h.state, h.phase, h.seq, h.deadline, h.updated, h.degraded, h.version)
-            cursor = db.execute(_OWNERS_STEP, (*step, h.id, old.version))
+        elif _rarely_changed(h) == _rarely_changed(old):
+            step = (h.state, h.phase, h.seq, h.deadline, h.created, h.updated, h.degraded, h.version)
+            cursor = db.execute(_UNINDEXED_CHANGE, (*step, h.id, old.version))
         else:
             cursor = db.execute(_ANY_CHANGE, (*rows.head_row(h)[4:], h.id, old.version))
         if cursor.rowcount != 1:
@@ -123,7 +126,7 @@ class SQLiteStore(SQLStore):
             "SELECT run FROM mail CROSS JOIN runs ON runs.id = run WHERE refusal IS NULL AND owner IS NULL"
         )
         found += self._all(f"{mailed} AND root = ? LIMIT ?", root, limit)
-        for (owner,) in self._all("SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL"):
+        for (owner,) in self._all(_LOCAL_OWNERS, REMOTE, f"{REMOTE}\U0010ffff"):
             if not self.alive(owner):
                 found += self._all(
                     "SELECT id FROM runs WHERE owner = ? AND +root = ? LIMIT ?", owner, root, limit

@@ -53,6 +53,12 @@ MIGRATIONS: list[Sequence[str]] = [
     (
         "ALTER TABLE runs ADD COLUMN awaits INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE runs ADD COLUMN version INTEGER NOT NULL DEFAULT 1",
+        # listing.py explains the indexes on runs, and must spell their expressions in the same way.
+        "DROP INDEX runs_parent",
+        "CREATE INDEX runs_parent ON runs (parent, status, n + 0) WHERE parent IS NOT NULL",
+        "CREATE INDEX runs_listing ON runs (root, status, CASE WHEN parent IS NULL THEN 0 ELSE 1 END, n + 0)",
+        "CREATE INDEX runs_awaiting ON runs (owner) WHERE awaits > 0 AND owner IS NOT NULL",
+        "CREATE INDEX mail_run ON mail (run)",
         """UPDATE runs SET awaits = (
             SELECT count(*) FROM runs AS child WHERE child.parent = runs.id AND child.status IN ('running', 'waiting'))
         WHERE status = 'waiting' AND phase = 'settled'""",

@@ -164,8 +164,12 @@ class Query:
     before: float | None = None
     """With `since`, a half-open range for the time of the last record."""
     limit: int | None = None
-    awaiting_only: bool = False
-    """Leave out the waiting runs that wait for no child."""
+    active_parents: bool = False
+    """With a `status` that lacks "waiting": also list the waiting parents that may be at work, as `status.py` has it.
+
+    A parent hears of a child's end by mail, unless it has an owner. So these are the parents that have mail, an owner
+    or a running child, and their ancestors.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -275,6 +279,10 @@ class Store(ABC):
     def graph(self, fingerprint: str) -> Graph | None:
         """The stored graph of the machine with this fingerprint."""
         return next(map(json.loads, self.entries(GRAPHS, fingerprint).values()), None)
+
+    def waiting_children(self, parents: Sequence[str]) -> list[Head]:
+        """The children of these runs that are stored as "waiting", in no order."""
+        return [child for run in parents for child in self.heads(Query(parent=run, status=("waiting",)))]
 
     def family(self, head: Head) -> list[Head]:
         """A run and all its descendants, parents first."""

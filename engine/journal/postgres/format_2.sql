@@ -1,5 +1,10 @@
 -- Writes are fenced on a version that each one changes, where format 1 compared the length and the owner.
 ALTER TABLE runs ADD COLUMN awaits bigint NOT NULL DEFAULT 0, ADD COLUMN version bigint NOT NULL DEFAULT 1;
+-- listing.py explains these, and must spell their expressions in the same way.
+DROP INDEX runs_parent;
+CREATE INDEX runs_parent ON runs (brief(parent), status, (n + 0)) WHERE brief(parent) IS NOT NULL;
+CREATE INDEX runs_listing ON runs (brief(root), status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), (n + 0));
+CREATE INDEX runs_awaiting ON runs (n) WHERE awaits > 0 AND owner IS NOT NULL;
 UPDATE runs SET awaits = (
     SELECT count(*) FROM runs AS child WHERE child.parent == runs.id AND child.status IN ('running', 'waiting'))
 WHERE status = 'waiting' AND phase = 'settled';

@@ -50,6 +50,8 @@ class Server:
             "idle_in_transaction_session_timeout": _milliseconds(min(lease, _STALL)),
             # A plan made while a table was small is kept as it grows, so it must use the indexes.
             "enable_seqscan": "off",
+            "enable_hashjoin": "off",
+            "enable_mergejoin": "off",
             "jit": "off",
         }
 

@@ -60,6 +60,7 @@ class PostgresStore(SQLStore):
     """
 
     nonblocking = False
+    _indexed_name = "brief({})"
 
     def __init__(
         self,

@@ -4,7 +4,6 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, Machine, State, state
-from stateward.engine.journal import status
 from tests.support.families import items, joining
 from tests.support.kit import Answer, Gate, Go, Note, Ok, done
 
@@ -45,8 +44,7 @@ async def test_a_parent_is_running_from_its_childs_answer_until_the_family_rests
 
 
 @pytest.mark.anyio
-async def test_a_limit_counts_the_runs_that_are_listed(location, monkeypatch):
-    monkeypatch.setattr(status, "_FEW", 2)
+async def test_a_limit_counts_the_runs_that_are_listed(location):
     gate = Gate()
     async with Agent(family(gate), store=location) as agent:
         for n in range(6):
