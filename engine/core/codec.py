@@ -43,7 +43,7 @@ def encode(event: Event, limit: int) -> str:
     """The JSON of an event. Raises `NotStorable` if it is over `limit` bytes, or would not read back equal."""
     kind = type(event)
     name = kind.__name__
-    if Event not in kind.__mro__:  # pydantic's metaclass makes `issubclass` several times slower
+    if not issubclass(kind, Event):
         raise NotStorable(f"{name} is not an event. Pass an instance of an Event subclass.")
     try:
         raw = kind.__pydantic_serializer__.to_json(event, by_alias=True, round_trip=True, warnings=False)

@@ -18,7 +18,7 @@ class Failure(Exception):
     """
 
     _bad_arguments = False
-    """Set when the engine refused a call's arguments, which says nothing of the work that tried to make it."""
+    """Set when a tool's arguments fail validation. That "invalid" belongs to the call, not to the work around it."""
 
     def __init__(
         self,

@@ -94,6 +94,7 @@ class Passes:
             detail["retry"] = True
 
     def enter(self, groups: Sequence[str], state: str, detail: dict[str, Any]) -> None:
+        """The run enters these groups at `state`. Each continues its last pass, or begins a new one."""
         for group in groups:
             earlier = self.by_group.get(group)
             if earlier is not None and "retry" in detail:
