@@ -29,12 +29,12 @@ if TYPE_CHECKING:
     from stateward.diagrams.picture import Picture
     from stateward.diagrams.table import locate
 else:
-    _HOMES = ("graph", "layout", "table", "formats", "picture", "changes")  # the lightest first
+    _MODULES = ("graph", "layout", "table", "formats", "picture", "changes")  # the quickest to import first
 
     def __getattr__(name: str) -> object:
-        """Imported on first use: the engine names this package, and most programs never draw."""
-        for home in _HOMES if name in __all__ else ():
-            if hasattr(module := importlib.import_module(f"{__name__}.{home}"), name):
+        """Import a name on first use: the engine imports this package, and most programs never draw."""
+        for submodule in _MODULES if name in __all__ else ():
+            if hasattr(module := importlib.import_module(f"{__name__}.{submodule}"), name):
                 return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

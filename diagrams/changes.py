@@ -13,7 +13,7 @@ from stateward.diagrams.graph import Graph, Node
 from stateward.diagrams.picture import Picture
 from stateward.diagrams.table import EDITS, Edit, Mark, Row, State, Table, tabulate
 
-_NAMES = {
+_FIELD_NAMES = {
     "parent": "group",
     "initial": "first state",
     "on_enter": "on enter",
@@ -47,13 +47,9 @@ class Diff(Picture):
         self._table = table
         counts = Counter[tuple[str, str]]((change.what, change.edit) for change in changes)
         kinds = product(("machine", "state", "row"), EDITS)
-        summary = ", ".join(
-            f"{labels.count(counts[kind], kind[0])} {kind[1]}" for kind in kinds if counts[kind]
-        )
-        table.caption += [
-            summary or "no change",
-            *(", ".join(c.details) for c in changes if c.what == "machine"),
-        ]
+        totals = [f"{labels.count(counts[kind], kind[0])} {kind[1]}" for kind in kinds if counts[kind]]
+        table.caption.append(", ".join(totals) or "no change")
+        table.caption += [", ".join(change.details) for change in changes if change.what == "machine"]
         super().__init__(table.caption[0], self._contents, FORMATS, options)
 
     def __bool__(self) -> bool:
@@ -67,15 +63,11 @@ class Diff(Picture):
             return draw(self._table, format, options)
         parts = [f"## {markdown.code(self._table.graph['name'])}: {self.summary}"]
         if self:
-            rows = [
-                [
-                    f"{change.edit} {change.what}",
-                    " / ".join(map(markdown.code, [*change.within, change.state])),
-                    markdown.code(change.row or ""),
-                    "<br>".join(map(markdown.prose, change.details)),
-                ]
-                for change in self.changes
-            ]
+            rows = []
+            for change in self.changes:
+                state = " / ".join(map(markdown.code, [*change.within, change.state]))
+                details = "<br>".join(map(markdown.prose, change.details))
+                rows.append([f"{change.edit} {change.what}", state, markdown.code(change.row or ""), details])
             parts.append(markdown.grid(["Change", "State", "On", "Details"], rows))
             parts.append(f"```mermaid\n{draw(self._table, 'mermaid', options).decode()}```")
         return ("\n\n".join(parts) + "\n").encode()
@@ -90,7 +82,7 @@ def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
     tabulate(old), tabulate(new)  # refuses what is not a graph
     old, new = _respelled(old, new), _respelled(new, old)
     before, after = tabulate(old), tabulate(new)
-    changes = [*_machine(old, new, ()), *_states(before, after), *_rows(before, after)]
+    changes = [*_machine_changes(old, new, ()), *_state_changes(before, after), *_row_changes(before, after)]
     marks = [state.mark for state in after.states.values()] + [row.mark for row in after.rows]
     edits = {mark.tone for mark in marks if mark}
     after.legend = {edit: edit for edit in EDITS if edit in edits}
@@ -99,7 +91,7 @@ def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
 
 
 def _respelled(graph: Graph, other: Graph) -> Graph:
-    """A graph of the first release with its labels spelled as in `other`, so that they are no change."""
+    """Give a graph from the first release the label spellings of `other`, so that they do not count as changes."""
     if "settings" in graph or "settings" not in other:
         return graph
 
@@ -126,11 +118,13 @@ def _respelled(graph: Graph, other: Graph) -> Graph:
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], *, skip: Sequence[str]) -> tuple[str, ...]:
     drawn = (
-        "its description" if key == "doc" else f"{_NAMES.get(key, key)}: {_became(old[key], new[key])}"
+        "its description"
+        if key == "doc"
+        else f"{_FIELD_NAMES.get(key, key)}: {_value_change(old[key], new[key])}"
         for key in sorted(old.keys() & new.keys() - {"settings", "former"})
         if key not in skip and old[key] != new[key]
     )
-    # A setting on one side only is of a tool, hook or guard that came or went, which is said already.
+    # A setting on one side only belongs to an added or removed tool, hook or guard, which is already reported.
     was, now = old.get("settings", {}), new.get("settings", {})
     hidden = (text for name in now if name in was for text in _setting_changes(name, was[name], now[name]))
     return (*drawn, *hidden)
@@ -150,22 +144,22 @@ def _setting_changes(name: str, old: object, new: object) -> Iterator[str]:
         yield f"{name}: {' → '.join(map(str, sides))}"
 
 
-def _became(old: object, new: object) -> str:
+def _value_change(old: object, new: object) -> str:
     if isinstance(old, list) and isinstance(new, list):
         edits = {"added": Counter(new) - Counter(old), "removed": Counter(old) - Counter(new)}
-        said = "; ".join(f"{edit} {', '.join(names)}" for edit, names in edits.items() if names)
-        return said or f"now in the order {', '.join(new)}"
+        summary = "; ".join(f"{edit} {', '.join(names)}" for edit, names in edits.items() if names)
+        return summary or f"now in the order {', '.join(new)}"
     if isinstance(new, bool):
         return "no → yes" if new else "yes → no"
     return " → ".join("none" if value is None else str(value) for value in (old, new))
 
 
-def _machine(old: Graph, new: Graph, within: tuple[str, ...]) -> Iterator[Change]:
+def _machine_changes(old: Graph, new: Graph, within: tuple[str, ...]) -> Iterator[Change]:
     if details := _differences(old, new, skip=["fingerprint", "states", "rows"]):
         yield Change(edit="changed", what="machine", state=new["name"], within=within, details=details)
 
 
-def _states(before: Table, after: Table) -> Iterator[Change]:
+def _state_changes(before: Table, after: Table) -> Iterator[Change]:
     def change(state: State, edit: Edit, details: tuple[str, ...]) -> Change:
         state.mark = Mark(edit, details if edit == "changed" else (edit,))
         return Change(edit=edit, what="state", state=state.name, within=state.within, details=details)
@@ -181,21 +175,21 @@ def _states(before: Table, after: Table) -> Iterator[Change]:
             yield change(state, "changed", details)
         for old, new in zip(before.states[id].node["children"], state.node["children"], strict=False):
             if old["name"] == new["name"]:
-                yield from _machine(old, new, (*state.within, state.name))
+                yield from _machine_changes(old, new, (*state.within, state.name))
 
     gone = [state for id, state in before.states.items() if id not in after.states]
     for state in gone:
         after.states[state.id] = state
         yield change(state, "removed", ())
-    for state in gone:  # what was round it may no longer be a group
+    for state in gone:  # its parent may no longer be a group
         if state.parent is not None and not after.states[state.parent].starts:
             state.parent = None
-    for state in gone:  # and what was in it may have moved out
+    for state in gone:  # its members may have moved elsewhere
         members = [id for id, other in after.states.items() if other.parent == state.id]
         state.starts = [id for id in state.starts if id in members] or members[:1]
 
 
-def _rows(before: Table, after: Table) -> Iterator[Change]:
+def _row_changes(before: Table, after: Table) -> Iterator[Change]:
     by_source: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, table in ((1, after), (0, before)):
         for row in table.rows:
@@ -206,18 +200,13 @@ def _rows(before: Table, after: Table) -> Iterator[Change]:
         if edit != "changed":
             place = f"to {row.edge['target']}" if row.target else row.edge["action"]
             details = (place, *labels.terms(row.edge))
-        source = after.states[row.source]
+        source, label = after.states[row.source], row.edge["label"]
         return Change(
-            edit=edit,
-            what="row",
-            state=source.name,
-            row=row.edge["label"],
-            within=source.within,
-            details=details,
+            edit=edit, what="row", state=source.name, row=label, within=source.within, details=details
         )
 
     for olds, news in by_source.values():
-        earlier = _pair(olds, news)
+        earlier = _match_rows(olds, news)
         kept = list(earlier.values())
         blocks = SequenceMatcher(None, kept, sorted(kept), autojunk=False).get_matching_blocks()
         in_order = {index for start, _, size in blocks for index in kept[start : start + size]}
@@ -230,7 +219,7 @@ def _rows(before: Table, after: Table) -> Iterator[Change]:
             if not details and old.id != row.id:
                 details = (f"label: {old.edge['label']} → {row.edge['label']}",)
             if earlier[place] not in in_order:
-                details += (_overtaking(news, earlier, place),)
+                details += (_order_change(news, earlier, place),)
             if details:
                 yield change(row, "changed", details)
             if old.target is not None and old.target != row.target:
@@ -242,8 +231,8 @@ def _rows(before: Table, after: Table) -> Iterator[Change]:
                 yield change(old, "removed")
 
 
-def _pair(olds: list[Row], news: list[Row]) -> dict[int, int]:
-    """For each new row that was there before, its old place: by label, or else by event and target."""
+def _match_rows(olds: list[Row], news: list[Row]) -> dict[int, int]:
+    """Map each new row's index to its old index, if it had one: by label, or else by event and target."""
     earlier: dict[int, int] = {}
     for keys in (("label", "target"), ("label",), ("event", "action", "target")):
         for place, row in enumerate(news):
@@ -254,7 +243,7 @@ def _pair(olds: list[Row], news: list[Row]) -> dict[int, int]:
     return dict(sorted(earlier.items()))
 
 
-def _overtaking(news: list[Row], earlier: dict[int, int], place: int) -> str:
+def _order_change(news: list[Row], earlier: dict[int, int], place: int) -> str:
     crossed = [other for other in earlier if (other < place) != (earlier[other] < earlier[place])]
     other = min(crossed, key=lambda other: abs(other - place), default=None)
     if other is None:

@@ -11,7 +11,7 @@ from stateward.diagrams.path import mark_path
 from stateward.diagrams.scene import Scene, compose
 from stateward.diagrams.svg import Drawing, frame, lay_out
 from stateward.diagrams.table import Table, tabulate
-from stateward.diagrams.themes import ThemeName, theme_named
+from stateward.diagrams.themes import Theme, ThemeName, theme_named
 
 Format = Literal["svg", "png", "pdf", "dot", "mermaid", "markdown"]
 FORMATS: tuple[Format, ...] = get_args(Format)
@@ -56,19 +56,23 @@ def render(
     return draw(table, format, options)
 
 
-def check(format: Format, options: Options, formats: Sequence[Format] = FORMATS) -> None:
+def check_options(format: Format, options: Options, formats: Sequence[Format] = FORMATS) -> None:
     if format not in formats:
         raise ValueError(f"Cannot draw this as {format!r}. Use one of: {', '.join(formats)}.")
     if unknown := sorted(options.keys() - Options.__optional_keys__):
         raise TypeError(f"There is no option {unknown[0]!r}. Use: {', '.join(Options.__annotations__)}.")
-    theme_named(options.get("theme", "light"))
+    theme_of(options)
+
+
+def theme_of(options: Options) -> Theme:
+    return theme_named(options.get("theme", "light"))
 
 
 def draw(table: Table, format: Format, options: Options) -> bytes:
-    check(format, options)
+    check_options(format, options)
     if format == "svg":
-        theme = theme_named(options.get("theme", "light"))
-        return frame(drawing(table, options), f"State machine {table.graph['name']}", theme).encode()
+        title = f"State machine {table.graph['name']}"
+        return frame(drawing(table, options), title, theme_of(options)).encode()
     scene = _scene(table, options)
     if format == "markdown":
         return write_markdown(table.graph).encode()
@@ -85,17 +89,13 @@ def drawing(table: Table, options: Options) -> Drawing:
 
 
 def _scene(table: Table, options: Options) -> Scene:
-    return compose(
-        table,
-        theme=theme_named(options.get("theme", "light")),
-        fold_recovery=options.get("fold_recovery", False),
-        collapse=options.get("collapse", ()),
-        legend=options.get("legend", True),
-    )
+    fold, collapse = options.get("fold_recovery", False), options.get("collapse", ())
+    legend = options.get("legend", True)
+    return compose(table, theme=theme_of(options), fold_recovery=fold, collapse=collapse, legend=legend)
 
 
 def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None) -> str:
-    """With `options`, in the order that is best for the bare machine, so that all its pictures look alike."""
+    """With `options`, use the order that is best for the machine without overlays, so its pictures look alike."""
     from stateward.diagrams.dot import write_dot
     from stateward.diagrams.layout_search import best_order  # the graphviz package is slow to import
 

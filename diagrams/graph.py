@@ -7,8 +7,8 @@ Role = Literal["retry", "degraded", "escalate"]
 Settings = dict[str, Any]
 """Options that change behaviour and are not drawn, by name. A value is text, or another such dict.
 
-Only `diff` reads them. A graph saved by the first release has none. It also spells a few labels otherwise, and
-"former" holds that spelling for each such field.
+Only `diff` reads them. A graph saved by the first release has no settings, and spells a few labels differently.
+In a newer graph, "former" holds the old spelling of each field that differs.
 """
 
 
@@ -28,7 +28,7 @@ class Node(TypedDict):
     on_exit: list[str]
     hooks: list[str]  # call hooks
     tools: list[str]
-    recovers: str | None  # of a retry or verify state that `recover` wrote: the state that it serves
+    recovers: str | None  # of a retry or verify state that `recover` generated: the state that it recovers
     children: list["Graph"]  # of an `Each`: the machines that it runs
     join: str | None  # of an `Each`, in words: "all", "first", "2 of them"
     settings: NotRequired[Settings]
@@ -73,9 +73,9 @@ class Graph(TypedDict):
 class Step(TypedDict):
     """A record of a run. A trace is a list of them.
 
-    Kinds: "start" enters the first state; "move", "stay" and "defer" are rows taken; "note" is a call, a
-    hook's doing or an emitted event; "late" came when nothing could take it; "end" is a failure that no
-    row took, or a cancellation.
+    Kinds: "start" enters the first state; "move", "stay" and "defer" are rows taken; "note" is a call, an
+    action of a hook or an emitted event; "late" is an event that no row could take; "end" is a failure that
+    no row took, or a cancellation.
 
     `source` and `target` are never groups. `detail` may hold "owner" (the row's source, when that is a
     group), "refused" (labels of rows whose guard or bound said no), "timers" and "degraded".

@@ -1,4 +1,4 @@
-"""Which way a picture flows: the order of its states, and the happy path that it keeps straight."""
+"""Which way a picture flows: its happy path, and the vertical order and column of each box."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -6,113 +6,121 @@ from itertools import pairwise
 
 from stateward.diagrams.scene import Arrow, Scene
 
+MAIN_LANE = "spine"  # the happy path's column, as it is named in the DOT source
 
-def spine(scene: Scene, start: str) -> list[str]:
-    """The states from `start` to a good end by ordinary rows, with the clusters entered on the way.
 
-    Of several ways it takes the longest that never turns back, since shortcuts (a cache hit, a refusal)
-    are rarely the story. Among equals it takes the end that most arrows lead to, then one that needs no
-    guard, then the row written first.
+def happy_path(scene: Scene, start: str) -> list[str]:
+    """The states from `start` to a successful end by ordinary arrows, with the clusters entered on the way.
+
+    Of several paths it takes the longest that never turns back, since a shortcut (a cache hit, a refusal) is
+    rarely the main case. Ties go to the end that most arrows lead to, then to an end that needs no guard,
+    then to the row written first.
     """
-    onward = _onward(scene, (arrow for arrow in scene.arrows if arrow.look is None), inherit=False)
-    entries = Counter(arrow.target for arrow in scene.arrows)
+    successors = _ordinary_successors(scene)
+    incoming = Counter(arrow.target for arrow in scene.arrows)
     unguarded = {arrow.target for arrow in scene.arrows if any(not row.edge["guard"] for row in arrow.rows)}
-    best: dict[str, tuple[bool, int, tuple[int, bool], str | None]] = {}
-    for id in _finishing_order(onward, [start]):
-        is_good = scene.boxes[id].look == "done" and not scene.table.states[id].within
-        ways = [(best[to][0], best[to][1] + 1, best[to][2], to) for to in onward[id] if to in best]
-        best[id] = max(
-            ways, key=lambda way: way[:3], default=(is_good, 0, (entries[id], id in unguarded), None)
-        )
-    path = [start]
-    while (after := best[path[-1]][3]) is not None:
-        path.append(after)
-    return path
+    scores: dict[str, tuple[bool, int, int, bool]] = {}  # of the best path from each box
+    paths: dict[str, list[str]] = {}
+    for id in _postorder(successors, [start]):
+        best = max((to for to in successors[id] if to in scores), key=scores.__getitem__, default=None)
+        if best is None:
+            succeeds = scene.boxes[id].look == "done" and not scene.table.states[id].within
+            scores[id], paths[id] = (succeeds, 0, incoming[id], id in unguarded), [id]
+        else:
+            succeeds, length, arrows, is_unguarded = scores[best]
+            scores[id], paths[id] = (succeeds, length + 1, arrows, is_unguarded), [id, *paths[best]]
+    return paths[start]
 
 
 def depths(scene: Scene, happy: list[str]) -> dict[str, int]:
-    """A number for each box, which falls along an arrow only where the arrow turns back.
+    """A topological order of the boxes: the number grows along every arrow that does not turn back.
 
-    Arrows are let point down in turn, unless that would close a loop: first the happy path, then the
-    ordinary ones, then recovery, and last those that try a state again. Of each kind, a cluster's go first.
+    Arrows are added to an acyclic graph one by one, skipping any that would close a cycle: first the happy
+    path, then the ordinary arrows, then recovery, and last those that try a state again. Within each kind,
+    the arrows that leave a cluster go first.
     """
-    down: dict[str, list[str]] = {id: list(box.starts) for id, box in scene.boxes.items()}
+    roots = [scene.initial, *scene.boxes]
+    downward: dict[str, list[str]] = {id: list(box.starts) for id, box in scene.boxes.items()}
     pairs = list(pairwise(happy))
     pairs += [(scene.initial, arrow.source) for arrow in scene.arrows if arrow.target == scene.initial]
-    place = {outer: n for n, id in enumerate(happy) for outer in scene.table.holders(id)}
-    arrows = [arrow for arrow in scene.arrows if arrow.target not in happy[: place.get(arrow.source, 0)]]
-    found = _finishing_order(_onward(scene, scene.arrows), [scene.initial, *scene.boxes])[::-1]
-    for kinds in ({"ordinary"}, {"ordinary", "recovery"}, {"ordinary", "recovery", "again"}):
-        allowed = [arrow for arrow in arrows if _kind(arrow) in kinds]
-        for some in ([arrow for arrow in allowed if scene.boxes[arrow.source].starts], allowed):
-            onward = _onward(scene, some)
-            pairs += [(id, to) for id in found for to in onward[id]]
+    last_index = {group: n for n, id in enumerate(happy) for group in scene.table.ancestors(id)}
+    arrows = [arrow for arrow in scene.arrows if arrow.target not in happy[: last_index.get(arrow.source, 0)]]
+    sources = _postorder(_successors(scene, scene.arrows), roots)[::-1]
+    for priority in range(3):
+        allowed = [arrow for arrow in arrows if _priority(arrow) <= priority]
+        for subset in ([arrow for arrow in allowed if scene.is_cluster(arrow.source)], allowed):
+            successors = _successors(scene, subset)
+            pairs += [(id, to) for id in sources for to in successors[id]]
     for id, to in dict.fromkeys(pairs):
-        if to not in down[id] and id not in _finishing_order(down, [to]):
-            down[id].append(to)
-    return {id: -n for n, id in enumerate(_finishing_order(down, [scene.initial, *scene.boxes]))}
+        if to not in downward[id] and id not in _postorder(downward, [to]):
+            downward[id].append(to)
+    return {id: -n for n, id in enumerate(_postorder(downward, roots))}
 
 
 def lanes(scene: Scene, happy: list[str], depth: dict[str, int]) -> dict[str, str]:
-    """The column that each box keeps to: the happy path's, or that of a chain of ordinary arrows beside it.
+    """The column of each box: the happy path's, or that of a chain of ordinary arrows beside it.
 
-    Where the happy path leaves a group at once, the work that it passes over takes its column in there.
+    Where the happy path leaves a group early, the states that it skips continue its column in that group.
     """
-    onward = _onward(scene, (arrow for arrow in scene.arrows if arrow.look is None), inherit=False)
+    successors = _ordinary_successors(scene)
     lane: dict[str, str] = {}
 
     def follow(id: str, name: str, within: str | None) -> None:
         while True:
             lane[id] = name
-            free = [to for to in onward[id] if to not in lane and to not in happy and depth[to] > depth[id]]
+            below = (to for to in successors[id] if depth[to] > depth[id])
+            free = [to for to in below if to not in lane and to not in happy]
             if not free or (within and not scene.inside(free[0], within)):
                 return
             id = free[0]
 
     for id, after in zip(happy, [*happy[1:], None], strict=True):
-        lane[id], group = "spine", scene.boxes[id].parent
+        lane[id], group = MAIN_LANE, scene.boxes[id].parent
         if group and after and not scene.inside(after, group):
-            follow(id, "spine", group)
+            follow(id, MAIN_LANE, group)
     for id in sorted(scene.boxes, key=depth.__getitem__):
         if id not in lane:
             follow(id, f"lane_{len(lane)}", None)
     return lane
 
 
-def _kind(arrow: Arrow) -> str:
-    if all(row.edge["again"] for row in arrow.rows):
-        return "again"
-    return "ordinary" if arrow.look is None else "recovery"
+def _priority(arrow: Arrow) -> int:
+    """0 for an ordinary arrow, 1 for recovery, and 2 for one that tries a state again."""
+    return 2 if all(row.edge["again"] for row in arrow.rows) else int(arrow.look is not None)
 
 
-def _onward(scene: Scene, arrows: Iterable[Arrow], *, inherit: bool = True) -> dict[str, list[str]]:
-    """A cluster leads to where it starts, and its own arrows lead on from each state in it.
+def _ordinary_successors(scene: Scene) -> dict[str, list[str]]:
+    return _successors(scene, (arrow for arrow in scene.arrows if arrow.look is None), inherit=False)
 
-    Without `inherit` they lead on only from states with none of their own, as they are then the way out and
-    no interruption.
+
+def _successors(scene: Scene, arrows: Iterable[Arrow], *, inherit: bool = True) -> dict[str, list[str]]:
+    """Where each box leads. A cluster leads to its first state, and the states in it inherit its arrows.
+
+    With `inherit=False`, only a state with no arrows of its own inherits them. For that state they are the
+    normal way out of the cluster; for the others they are an interruption.
     """
-    own = defaultdict(list)
+    targets = defaultdict(list)
     for arrow in arrows:
-        own[arrow.source].append(arrow.target)
-    onward = {}
+        targets[arrow.source].append(arrow.target)
+    successors = {}
     for id, box in scene.boxes.items():
-        onward[id] = list(box.starts or own[id])
-        while not scene.boxes[id].starts and box.parent is not None and (inherit or not onward[id]):
+        successors[id] = list(box.starts or targets[id])
+        while not scene.is_cluster(id) and box.parent is not None and (inherit or not successors[id]):
             box = scene.boxes[box.parent]
-            onward[id] += [target for target in own[box.id] if not scene.inside(target, box.id)]
-    return onward
+            successors[id] += [target for target in targets[box.id] if not scene.inside(target, box.id)]
+    return successors
 
 
-def _finishing_order(onward: dict[str, list[str]], starts: list[str]) -> list[str]:
-    """Depth first, without recursion, as a chain may be longer than Python's stack."""
+def _postorder(successors: dict[str, list[str]], roots: list[str]) -> list[str]:
+    """A depth-first search without recursion, since a chain may be longer than Python's stack."""
     finished: list[str] = []
     seen = set()
-    stack = [("", iter(starts))]
+    stack = [("", iter(roots))]
     while stack:
-        fresh = next((id for id in stack[-1][1] if id not in seen), None)
-        if fresh is None:
+        child = next((id for id in stack[-1][1] if id not in seen), None)
+        if child is None:
             finished.append(stack.pop()[0])
         else:
-            seen.add(fresh)
-            stack.append((fresh, iter(onward[fresh])))
+            seen.add(child)
+            stack.append((child, iter(successors[child])))
     return finished[:-1]

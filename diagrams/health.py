@@ -4,8 +4,8 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from stateward.diagrams import labels, svg
 from stateward.diagrams.formats import Format, Options
@@ -19,14 +19,13 @@ _DAY = 86400
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200)
 
 
-@dataclass
-class _Dependency:
-    calls: list[tuple[float, bool, float | None]] = field(default_factory=list)
-    outages: list[tuple[float, float | None]] = field(default_factory=list)
+_Call = tuple[float, bool, float | None]  # when, whether it succeeded, and the seconds taken
+_Outage = tuple[float, float | None]  # when the breaker opened, and when it closed
 
 
-@dataclass(frozen=True)
-class _Axis:
+class _Axis(NamedTuple):
+    """The time axis, which all panels share."""
+
     start: float
     end: float
 
@@ -37,8 +36,8 @@ class _Axis:
         least = (self.end - self.start) / 7
         step = next((tick for tick in _TICKS if tick >= least), math.ceil(least / _DAY) * _DAY)
         for number in range(math.ceil(self.start / step), math.floor(self.end / step) + 1):
-            shape = "%H:%M:%S" if step < 60 else "%H:%M" if number * step % _DAY else "%Y-%m-%d"
-            yield self.x(number * step), _clock(number * step, shape)
+            pattern = "%H:%M:%S" if step < 60 else "%H:%M" if number * step % _DAY else "%Y-%m-%d"
+            yield self.x(number * step), _format_time(number * step, pattern)
 
 
 def health_plot(
@@ -52,36 +51,34 @@ def health_plot(
     A sample is (time, dependency, ok, seconds taken or None). An outage is a time for which a breaker was
     open: (dependency, opened, closed or None). Times are seconds since 1970.
     """
-    found: dict[str, _Dependency] = defaultdict(_Dependency)
+    calls: dict[str, list[_Call]] = defaultdict(list)
+    periods: dict[str, list[_Outage]] = defaultdict(list)
+    times = []
     for when, name, ok, seconds in samples:
-        found[name].calls.append((when, ok, seconds))
+        calls[name].append((when, ok, seconds))
+        times.append(when)
     for name, opened, closed in outages:
-        found[name].outages.append((opened, closed))
-    times = [call[0] for one in found.values() for call in one.calls]
-    times += [time for one in found.values() for outage in one.outages for time in outage if time is not None]
+        periods[name].append((opened, closed))
+        times += [opened] if closed is None else [opened, closed]
+    names = sorted(calls | periods)
     axis = _Axis(min(times, default=0), max(max(times, default=0), min(times, default=0) + 1))
-    period = " to ".join(_clock(time, "%Y-%m-%d %H:%M:%S") for time in (axis.start, axis.end))
-    summary = f"{period} UTC" if found else "no samples yet"
+    period = " to ".join(_format_time(time, "%Y-%m-%d %H:%M:%S") for time in axis)
+    summary = f"{period} UTC" if names else "no samples yet"
 
     def draw(format: Format, options: Options) -> bytes:
         colours = theme_named(options["theme"])
-        parts = [
-            svg.text(18, 30, "Health", colours.ink, 17, bold=True),
-            svg.text(18, 45, summary, colours.muted, 10),
-        ]
-        for number, name in enumerate(sorted(found)):
-            panel = "".join(_panel(name, found[name], axis, colours))
-            parts.append(
-                f'<g class="dependency" transform="translate(0 {_HEAD + number * _PANEL})">{panel}</g>'
-            )
-        height = _HEAD + len(found) * _PANEL
-        if found:
-            parts += (
-                svg.text(x, height + 2, label, colours.muted, 10, anchor="middle")
-                for x, label in axis.ticks()
-            )
+        parts = [svg.text(18, 30, "Health", colours.ink, 17, bold=True)]
+        parts.append(svg.text(18, 45, summary, colours.muted, 10))
+        height = _HEAD
+        for name in names:
+            panel = "".join(_panel(name, calls[name], periods[name], axis, colours))
+            parts.append(f'<g class="dependency" transform="translate(0 {height})">{panel}</g>')
+            height += _PANEL
+        if names:
+            for x, label in axis.ticks():
+                parts.append(svg.text(x, height + 2, label, colours.muted, 10, anchor="middle"))
             height += 18
-        if found and options.get("legend", True):
+        if names and options.get("legend", True):
             parts += _legend(height + 12, colours)
             height += 28
         plot = svg.Drawing("\n".join(parts), _LEFT + _WIDTH + _RIGHT, height)
@@ -90,8 +87,8 @@ def health_plot(
     return Picture(f"health, {summary}", draw, ["svg"], {"theme": theme})
 
 
-def _clock(time: float, shape: str) -> str:
-    return datetime.fromtimestamp(time, UTC).strftime(shape)
+def _format_time(time: float, pattern: str) -> str:
+    return datetime.fromtimestamp(time, UTC).strftime(pattern)
 
 
 def _bar(kind: str, x: float, y: float, width: float, height: float, colour: str) -> str:
@@ -109,24 +106,24 @@ def _fills(theme: Theme) -> dict[str, str]:
 
 
 def _legend(y: float, theme: Theme) -> Iterator[str]:
-    labels = ("median time", "slowest", "share ok", "share failed", "breaker open")
-    for number, (label, colour) in enumerate(zip(labels, _fills(theme).values(), strict=True)):
+    keys = ("median time", "slowest", "share ok", "share failed", "breaker open")
+    for number, (label, colour) in enumerate(zip(keys, _fills(theme).values(), strict=True)):
         yield _bar("key", _LEFT + 104 * number, y - 9, 10, 10, colour)
         yield svg.text(_LEFT + 104 * number + 15, y, label, theme.muted, 10)
 
 
-def _panel(name: str, one: _Dependency, axis: _Axis, theme: Theme) -> Iterator[str]:
+def _panel(name: str, calls: list[_Call], outages: list[_Outage], axis: _Axis, theme: Theme) -> Iterator[str]:
     fills, top = _fills(theme), 32
     floor = top + _LATENCY
-    timed = [seconds for _, _, seconds in one.calls if seconds is not None]
-    spans = [(opened, axis.end if closed is None else closed) for opened, closed in one.outages]
-    facts = [labels.count(len(one.calls), "call")]
-    if one.calls:
-        facts.append(f"{labels.share(sum(ok for _, ok, _ in one.calls), len(one.calls))} ok")
+    timed = [seconds for _, _, seconds in calls if seconds is not None]
+    spans = [(opened, axis.end if closed is None else closed) for opened, closed in outages]
+    facts = [labels.count(len(calls), "call")]
+    if calls:
+        facts.append(f"{labels.share(sum(ok for _, ok, _ in calls), len(calls))} ok")
     if timed:
         facts.append(f"median {labels.duration(statistics.median(timed))}")
     if spans:
-        still = " so far" * any(closed is None for _, closed in one.outages)
+        still = " so far" * any(closed is None for _, closed in outages)
         facts.append(f"breaker open {labels.duration(sum(end - start for start, end in spans))}{still}")
     yield svg.text(_LEFT, 22, labels.clip(name, 30), theme.ink, 13, bold=True)
     yield svg.text(_LEFT + _WIDTH, 22, " · ".join(facts), theme.muted, 10, anchor="end")
@@ -144,14 +141,14 @@ def _panel(name: str, one: _Dependency, axis: _Axis, theme: Theme) -> Iterator[s
 
     size = _WIDTH / _BUCKETS
     buckets = defaultdict(list)
-    for time, ok, seconds in one.calls:
+    for time, ok, seconds in calls:
         buckets[min(_BUCKETS - 1, int((axis.x(time) - _LEFT) / size))].append((ok, seconds))
-    for index, calls in sorted(buckets.items()):
+    for index, bucket in sorted(buckets.items()):
         x = _LEFT + index * size + 0.5
-        if took := [seconds / ceiling * _LATENCY for _, seconds in calls if seconds is not None]:
+        if took := [seconds / ceiling * _LATENCY for _, seconds in bucket if seconds is not None]:
             yield _bar("slowest", x, floor - max(took), size - 1, max(took), fills["slowest"])
             yield _bar("median", x, floor - statistics.median(took) - 1, size - 1, 2, fills["median"])
-        share = sum(not ok for ok, _ in calls) / len(calls)
+        share = sum(not ok for ok, _ in bucket) / len(bucket)
         yield _bar("ok", x, floor + 6, size - 1, _STRIP, fills["ok"])
         if share:  # one failure among thousands must still show
             yield _bar("failed", x, floor + 6, size - 1, max(2, share * _STRIP), fills["failed"])

@@ -10,9 +10,9 @@ from typing import Literal, Unpack
 from stateward.diagrams import labels
 from stateward.diagrams.formats import FORMATS, Options, draw
 from stateward.diagrams.graph import Graph, Step
-from stateward.diagrams.path import MOVES, failure, read, strays
+from stateward.diagrams.path import MOVES, failure, path_steps, unknown_rows
 from stateward.diagrams.picture import Picture
-from stateward.diagrams.table import Mark, locate, tabulate
+from stateward.diagrams.table import Mark, Tone, locate, tabulate
 
 _SHADES = {"traffic": "visits", "failures": "failures", "time": "time in all"}
 
@@ -26,27 +26,27 @@ def heat_map(
 ) -> Picture:
     """See where runs go, fail and spend their time. All three are written in; `by` chooses the shading.
 
-    Traces are read one at a time, so they may come from a generator. A visit that is not over has no time.
+    Traces are path_steps one at a time, so they may come from a generator. A visit that is not over has no time.
     """
     if by not in _SHADES:
         raise ValueError(f"A heat map cannot be shaded by {by!r}. Use one of: {', '.join(_SHADES)}.")
     table = tabulate(graph)
     visits, failures = Counter[str | None](), Counter[str | None]()
     taken, failed = Counter[str](), Counter[str]()
-    stays: dict[str | None, list[float]] = defaultdict(list)
+    durations: dict[str | None, list[float]] = defaultdict(list)
     runs = 0
-    for steps in filter(None, map(read, traces)):
+    for steps in filter(None, map(path_steps, traces)):
         runs += 1
         here, since = None, 0.0
         for step in steps:
             row, state = locate(step)
-            broke = step["kind"] not in ("start", "defer") and failure(step) is not None
-            failures[here] += broke
+            is_failure = step["kind"] not in ("start", "defer") and failure(step) is not None
+            failures[here] += is_failure
             if row is not None:
                 taken[row] += 1
-                failed[row] += broke
+                failed[row] += is_failure
             if step["kind"] in (*MOVES, "end") and here is not None:
-                stays[here].append(max(0, step["time"] - since))
+                durations[here].append(max(0, step["time"] - since))
             if step["kind"] in MOVES:
                 here, since = state, step["time"]
                 visits[here] += 1
@@ -54,30 +54,28 @@ def heat_map(
     measures: dict[str, Mapping[str | None, float]] = {
         "traffic": visits,
         "failures": failures,
-        "time": {id: sum(stays[id]) for id in visits},
+        "time": {id: sum(durations[id]) for id in visits},
     }
     measure = {id: measures[by].get(id, 0) for id in table.states}
     most = max(measure.values(), default=0)
-    for id, entry in table.states.items():
-        if visits[id]:
-            notes = [labels.count(visits[id], "visit")]
-            if failures[id]:
-                notes.append(
-                    f"{labels.count(failures[id], 'failure')} ({labels.share(failures[id], visits[id])})"
-                )
-            if stays[id]:
-                notes.append(f"median {labels.duration(statistics.median(stays[id]))}")
-            entry.mark = Mark("plain", tuple(notes), measure[id] / (most or 1))
+    for id in filter(visits.get, table.states):
+        notes = [labels.count(visits[id], "visit")]
+        if failures[id]:
+            share = labels.share(failures[id], visits[id])
+            notes.append(f"{labels.count(failures[id], 'failure')} ({share})")
+        if durations[id]:
+            notes.append(f"median {labels.duration(statistics.median(durations[id]))}")
+        table.states[id].mark = Mark("plain", tuple(notes), measure[id] / (most or 1))
     busiest = max(taken.values(), default=1)
     for line in table.rows:
         if number := taken[line.id]:
-            tone: Literal["failing", "taken"] = "failing" if failed[line.id] == number else "taken"
+            tone: Tone = "failing" if failed[line.id] == number else "taken"
             line.mark = Mark(tone, (labels.count(number, "time"),), math.sqrt(number / busiest))
 
     summary = labels.count(runs, "run")
     peak = labels.duration(most) if by == "time" else f"{most:,}"
     table.caption += [f"{summary}; a thicker arrow is taken more often, and a red one on failure"]
-    table.caption += [f"states are shaded by {_SHADES[by]}, from none to {peak}", *strays(table, taken)]
+    table.caption += [f"states are shaded by {_SHADES[by]}, from none to {peak}", *unknown_rows(table, taken)]
     table.fade = table.heat = True
     formats = [format for format in FORMATS if format != "markdown"]
     return Picture(f"{by} of {summary} of {graph['name']}", partial(draw, table), formats, options)

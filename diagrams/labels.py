@@ -1,4 +1,4 @@
-"""How states, rows and figures are put into words, the same in every format."""
+"""The text for states, rows and numbers, which is the same in every format."""
 
 import re
 import unicodedata
@@ -7,13 +7,13 @@ from itertools import accumulate
 
 from stateward.diagrams.graph import Edge, Graph, Node
 
-_COPY = re.compile(r" \(\d+\)$")
+_DUPLICATE_SUFFIX = re.compile(r" \(\d+\)$")
 
 
 def visible(text: str) -> str:
-    """Give a sign to each character that XML forbids or that has no shape. Line breaks become \\n."""
+    """Replace each character that XML forbids, or that has no glyph, with a symbol. Line breaks become \\n."""
     text = re.sub(r"\r\n?|[\x85\u2028\u2029]", "\n", text)
-    text = re.sub(r"[\x00-\x09\x0b-\x1f]", lambda found: chr(0x2400 + ord(found[0])), text)
+    text = re.sub(r"[\x00-\x09\x0b-\x1f]", lambda match: chr(0x2400 + ord(match[0])), text)
     return re.sub(r"[\x7f-\x9f\u206a-\u206f\ud800-\udfff\ufffe\uffff]", "\ufffd", text)
 
 
@@ -45,7 +45,7 @@ def duration(seconds: float) -> str:
 
 
 def share(part: int, whole: int) -> str:
-    """A percentage that is never rounded to none or all."""
+    """A percentage that is never rounded to 0% or 100%."""
     percent = 100 * part / whole
     if 0 < part < whole:
         percent = min(max(percent, 0.1), 99.9)
@@ -60,34 +60,34 @@ def clip(text: str, length: int) -> str:
     return line if fits == len(line) else line[: fits - 1] + "…"
 
 
-def some(names: Sequence[str], limit: int) -> str:
+def abridge(names: Sequence[str], limit: int) -> str:
     if len(names) <= limit:
         return ", ".join(names)
     return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
 
 
 def label(edge: Edge) -> str:
-    """Without what only makes it a unique name: the "defer", and the number of a second row like the first."""
+    """A row's label without the parts that only make it unique: a leading "defer", and a suffix like " (2)"."""
     text = edge["label"].removeprefix("defer ") if edge["action"] == "defer" else edge["label"]
-    return _COPY.sub("", text) if _is_copy(edge) else text
+    return _DUPLICATE_SUFFIX.sub("", text) if _is_duplicate(edge) else text
 
 
-def _is_copy(edge: Edge) -> bool:
+def _is_duplicate(edge: Edge) -> bool:
     ending = "]" if edge["guard"] else edge["timer"] or edge["event"]
-    return not edge["label"].endswith(ending) and _COPY.search(edge["label"]) is not None
+    return not edge["label"].endswith(ending) and _DUPLICATE_SUFFIX.search(edge["label"]) is not None
 
 
 def terms(edge: Edge) -> list[str]:
     """What a row does beyond its label."""
-    found = ["otherwise"] * _is_copy(edge)
+    parts = ["otherwise"] * _is_duplicate(edge)
     if edge["at_most"] is not None:
         times = {1: "once", 2: "twice"}.get(edge["at_most"], f"{edge['at_most']} times")
-        found.append(f"at most {times}" + (f" per {edge['per']}" if edge["per"] else ""))
+        parts.append(f"at most {times}" + (f" per {edge['per']}" if edge["per"] else ""))
     if edge["again"]:
-        found.append("same input")
+        parts.append("same input")
     if edge["history"]:
-        found.append("where it left off" if edge["history"] == "shallow" else "exactly where it left off")
-    return found
+        parts.append("where it left off" if edge["history"] == "shallow" else "exactly where it left off")
+    return parts
 
 
 def kind(node: Node) -> str:
@@ -97,23 +97,23 @@ def kind(node: Node) -> str:
 
 def facts(node: Node, limit: int = 1000) -> list[str]:
     """A state's hooks, tools and the like, with at most `limit` names to a list."""
-    found = []
+    parts = []
     if node["kind"] == "each":
-        machines = some([child["name"] for child in node["children"]], limit)
-        found.append(f"for each: {machines}" + (f"; waits for {node['join']}" if node["join"] else ""))
+        machines = abridge([child["name"] for child in node["children"]], limit)
+        parts.append(f"for each: {machines}" + (f"; waits for {node['join']}" if node["join"] else ""))
     if node["dependency"] is not None:
-        found.append(f"needs: {node['dependency']}")
+        parts.append(f"needs: {node['dependency']}")
     lists = {
         "on enter": node["on_enter"],
         "on exit": node["on_exit"],
         "hooks": node["hooks"],
         "tools": node["tools"],
     }
-    found += [f"{title}: {some(names, limit)}" for title, names in lists.items() if names]
-    return found + ["repeatable"] * node["repeatable"]
+    parts += [f"{title}: {abridge(names, limit)}" for title, names in lists.items() if names]
+    return parts + ["repeatable"] * node["repeatable"]
 
 
 def machine_facts(graph: Graph) -> list[str]:
     hooks = {"on entering any state": graph["on_enter"], "on leaving any state": graph["on_exit"]}
-    found = [f"{title}: {', '.join(names)}" for title, names in hooks.items() if names]
-    return ["runs for ever"] * graph["forever"] + found
+    parts = [f"{title}: {', '.join(names)}" for title, names in hooks.items() if names]
+    return ["runs for ever"] * graph["forever"] + parts

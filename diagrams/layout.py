@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-_BUNDLED = """
+_PYGRAPHVIZ_SCRIPT = """
 import sys
 sys.path[:] = sys.argv[2:]
 import pygraphviz
@@ -21,9 +21,10 @@ for source in sys.stdin.buffer.read().decode().split("\\n}\\n")[:-1]:
     graph = pygraphviz.AGraph(string=source + "}")
     sys.stdout.buffer.write(graph.draw(format=sys.argv[1], prog="dot"))
 """
-_PATIENCE = 60
+_TIMEOUT = 60
 
-# Each of dot's two rankings fails on a few tangles of clusters, seldom the same ones. No label holds a tab.
+# Each of dot's two rankings fails on a few arrangements of clusters, but seldom on the same ones.
+# The tab keeps these from matching text in a label, which never holds one.
 _NEW_RANKING, _OLD_RANKING = "\tnewrank=true", "\tnewrank=false"
 
 # A slim container has no font at all, and would draw every letter as a box. Hinting would round each
@@ -60,25 +61,27 @@ def run_graphviz(source: str, format: str) -> bytes:
 
 
 def _run(source: str, format: str, env: dict[str, str]) -> bytes:
-    commands = [[sys.executable, "-I", "-S", "-c", _BUNDLED, format, *sys.path]]
+    commands = [[sys.executable, "-I", "-S", "-c", _PYGRAPHVIZ_SCRIPT, format, *sys.path]]
     if dot := shutil.which("dot"):
         commands.insert(0, [dot, f"-T{format}"])  # it may lack the format, or be too old for the graph
     for command in commands:
         try:
             done = subprocess.run(
-                command, input=source.encode(), capture_output=True, env=env, timeout=_PATIENCE
+                command, input=source.encode(), capture_output=True, env=env, timeout=_TIMEOUT
             )
         except subprocess.TimeoutExpired:
             raise DrawingError(
-                f"Graphviz found no layout in {_PATIENCE} s. Fold the recovery, or collapse some groups."
+                f"Graphviz found no layout in {_TIMEOUT} s. Fold the recovery, or collapse some groups."
             ) from None
         except OSError as error:
             cause = str(error)
             continue
-        if done.returncode == 0 and done.stdout and b"Error: lost" not in done.stderr:  # an edge left out
+        if (
+            done.returncode == 0 and done.stdout and b"Error: lost" not in done.stderr
+        ):  # "lost": it dropped an edge
             return done.stdout
-        said = done.stderr.decode(errors="replace").strip().splitlines()
-        cause = said[-1] if said else f"it ended with status {done.returncode}"
+        messages = done.stderr.decode(errors="replace").strip().splitlines()
+        cause = messages[-1] if messages else f"it ended with status {done.returncode}"
     raise DrawingError(
         f"Graphviz could not draw this: {cause}. Install Graphviz or pygraphviz 2, or use the format "
         "'mermaid' or 'dot', which need neither."

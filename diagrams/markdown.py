@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from stateward.diagrams import labels
-from stateward.diagrams.graph import Edge, Graph
+from stateward.diagrams.graph import Graph
 
 
 def code(text: str) -> str:
@@ -27,22 +27,13 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
-def destination(edge: Edge) -> str:
-    if edge["target"] is not None:
-        return code(edge["target"])
-    return "stays" if edge["action"] == "stay" else "deferred"
-
-
 def write_markdown(graph: Graph, level: int = 2) -> str:
-    rows = [
-        [
-            code(edge["source"]),
-            code(edge["label"]),
-            destination(edge),
-            ", ".join(labels.terms(edge) + ["recovery"] * edge["recovery"]),
-        ]
-        for edge in graph["rows"]
-    ]
+    rows = []
+    for edge in graph["rows"]:
+        stays = "stays" if edge["action"] == "stay" else "deferred"
+        target = stays if edge["target"] is None else code(edge["target"])
+        terms = ", ".join(labels.terms(edge) + ["recovery"] * edge["recovery"])
+        rows.append([code(edge["source"]), code(edge["label"]), target, terms])
     states = []
     for node in graph["states"]:
         notes = [prose(text) for text in [" ".join(node["doc"].split("\n\n")[0].split())] if text]

@@ -5,10 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from stateward.diagrams.happy_path import spine
-from stateward.diagrams.scene import Line, Scene
-from stateward.diagrams.styles import Style, arrow_style, box_style
-from stateward.diagrams.table import Table
+from stateward.diagrams.happy_path import happy_path
+from stateward.diagrams.scene import ANY_STATE, Box, Line, Scene, start_marker
+from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entries
 
 _SHAPES = {
     "working": '("{}")',
@@ -34,10 +33,8 @@ _SPECIAL = re.compile(
     """,
     re.VERBOSE,
 )
-
-
-# It finds these even when they are written as entities, so an invisible word joiner splits them.
-_STUBBORN = re.compile(r"(?<=\\)(?=n)|(?<=\$)(?=\$)|(?<=:)(?=fa-)")
+# Mermaid finds these even when they are written as entities, so an invisible word joiner splits them.
+_NEEDS_JOINER = re.compile(r"(?<=\\)(?=n)|(?<=\$)(?=\$)|(?<=:)(?=fa-)")
 
 
 def write_mermaid(scene: Scene) -> str:
@@ -56,28 +53,28 @@ def write_mermaid(scene: Scene) -> str:
     out.append(f'  heading["{_label(scene.heading())}"]')
     classes = defaultdict(list, {f"fill:{theme.paper},stroke:none,color:{theme.ink}": ["heading"]})
     links = [("heading ~~~ start", "")]
-    happy = spine(scene, scene.initial)
-    order = {id: index for index, id in enumerate(dict.fromkeys([*happy, *scene.boxes]))}
+    happy = happy_path(scene, scene.initial)
+    order = list(dict.fromkeys([*happy, *scene.boxes]))
 
-    def fill(cluster: str | None, starts: list[str], indent: str) -> Iterator[str]:
-        start = f"start_{cluster}" if cluster else "start"
+    def contents(cluster: str | None, indent: str) -> Iterator[str]:
+        start, starts = start_marker(cluster), scene.start_targets(cluster)
         if starts:
             yield f'{indent}{start}((" "))'
             classes[f"fill:{theme.paints['plain'].line},stroke:none"].append(start)
         links.extend((f"{start} --> {id}", "") for id in starts)
-        if cluster and scene.leads_inward(cluster):
-            yield f'{indent}any_{cluster}["any state here"]'
+        if cluster and scene.has_inward_arrow(cluster):
+            yield f'{indent}any_{cluster}["{ANY_STATE}"]'
             classes[f"fill:none,stroke:none,color:{theme.muted}"].append(f"any_{cluster}")
-        for box in sorted(scene.members(cluster), key=lambda box: order[box.id]):
+        for box in scene.members(cluster, order):
             classes[_css(box_style(box, table, theme))].append(box.id)
             if box.starts:
                 yield f'{indent}subgraph {box.id}["{_label(box.lines, " · ")}"]'
-                yield from fill(box.id, box.starts * scene.is_entered(box.id), indent + "  ")
+                yield from contents(box.id, indent + "  ")
                 yield f"{indent}end"
             else:
-                yield indent + box.id + _SHAPES[box.look].format(_label(box.lines))
+                yield indent + _node(box)
 
-    out += fill(None, [scene.initial], "  ")
+    out += contents(None, "  ")
     for arrow in scene.arrows:
         style = arrow_style(arrow, table, theme)
         tail, head = scene.ends(arrow)
@@ -86,9 +83,9 @@ def write_mermaid(scene: Scene) -> str:
     if scene.legend:
         out += ['  subgraph legend["Legend"]', "    direction TB"]
         classes[f"fill:{theme.paper},stroke:{theme.rule},color:{theme.muted}"].append("legend")
-        for box in scene.samples():
-            out.append(f"    {box.id}{_SHAPES[box.look].format(_label(box.lines))}")
-            classes[_css(box_style(box, Table(table.graph), theme))].append(box.id)
+        for box, style in legend_entries(scene):
+            out.append(f"    {_node(box)}")
+            classes[_css(style)].append(box.id)
         out.append("  end")
         links.append((f"{happy[-1]} ~~~ legend", ""))
 
@@ -103,6 +100,10 @@ def write_mermaid(scene: Scene) -> str:
     return "\n".join(out) + "\n"
 
 
+def _node(box: Box) -> str:
+    return box.id + _SHAPES[box.look].format(_label(box.lines))
+
+
 def _css(style: Style) -> str:
     dash = ",stroke-dasharray:4 3" * style.dashed
     return f"fill:{style.fill},stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}{dash}"
@@ -114,5 +115,5 @@ def _label(lines: list[Line], separator: str = "<br>") -> str:
 
 
 def _escape(text: str) -> str:
-    text = _STUBBORN.sub("\u2060", text)
+    text = _NEEDS_JOINER.sub("\u2060", text)
     return _SPECIAL.sub(lambda found: f"#{160 if found[0] == ' ' else ord(found[0])};", text or " ")

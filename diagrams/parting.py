@@ -1,18 +1,18 @@
-"""Two runs side by side, from where they part."""
+"""Two runs side by side, with their steps from the first that differs."""
 
 from collections.abc import Iterable, Iterator
-from typing import Literal, Unpack
+from typing import Unpack
 
 from stateward.diagrams import labels, svg
-from stateward.diagrams.formats import Format, Options, drawing
+from stateward.diagrams.formats import Format, Options, drawing, theme_of
 from stateward.diagrams.graph import Graph, Step
-from stateward.diagrams.path import failure, mark_path, read
+from stateward.diagrams.path import failure, mark_path, path_steps
 from stateward.diagrams.picture import Picture
-from stateward.diagrams.table import Table, tabulate
-from stateward.diagrams.themes import Theme, theme_named
+from stateward.diagrams.table import Tone, tabulate
+from stateward.diagrams.themes import Theme
 
-_LISTED = 12
-_NARROWEST = 380
+_MAX_LISTED = 12
+_MIN_COLUMN = 380
 
 
 def compare(
@@ -20,9 +20,9 @@ def compare(
 ) -> Picture:
     """See why two runs ended differently: each one's path, and its steps from the first that differs.
 
-    Runs part where they take different rows. A difference in an event's data alone does not count.
+    Runs diverge where they take different rows. A difference in an event's data alone does not count.
     """
-    runs = read(first), read(second)
+    runs = path_steps(first), path_steps(second)
     shared = 0
     for one, other in zip(*runs, strict=False):
         if any(one.get(key) != other.get(key) for key in ("kind", "type", "source", "target", "row")):
@@ -38,22 +38,20 @@ def compare(
         when = f"after {labels.count(shared - 1, 'step')} together" if shared > 1 else "at their first step"
         summary = f"The runs part in {place}, {when}"
 
-    sides: list[tuple[Table, list[Step], Literal["first", "second"]]] = [
-        (tabulate(graph), runs[0], "first"),
-        (tabulate(graph), runs[1], "second"),
-    ]
-    for table, steps, tone in sides:
+    tones: tuple[Tone, Tone] = ("first", "second")
+    tables = tabulate(graph), tabulate(graph)
+    for table, steps, tone in zip(tables, runs, tones, strict=True):
         mark_path(table, steps, tone=tone, shared=shared)
         table.legend = {"shared": "both runs", tone: "this run"}
 
     def draw(format: Format, options: Options) -> bytes:
-        theme = theme_named(options.get("theme", "light"))
-        pictures = [drawing(table, options) for table, _, _ in sides]
-        column = max(_NARROWEST, *(picture.width for picture in pictures))
+        theme = theme_of(options)
+        pictures = [drawing(table, options) for table in tables]
+        column = max(_MIN_COLUMN, *(picture.width for picture in pictures))
         top = 44 + max(picture.height for picture in pictures)
         parts = [svg.text(18, 30, labels.clip(summary, int(column / 4.6)), theme.ink, 15, bold=True)]
         bottom = top
-        for side, (picture, (_, steps, tone)) in enumerate(zip(pictures, sides, strict=True)):
+        for side, (picture, steps, tone) in enumerate(zip(pictures, runs, tones, strict=True)):
             listing = list(_listing(steps, shared, column, theme.paints[tone].line, theme))
             bottom = max(bottom, top + 34 * len(listing) + 22)
             parts.append(f'<g class="{tone}" transform="translate({side * column:.0f} 44)">{picture.body}')
@@ -70,19 +68,18 @@ def compare(
 
 def _listing(steps: list[Step], shared: int, width: float, colour: str, theme: Theme) -> Iterator[str]:
     room = int((width - 70) / 6)
-    for number, step in list(enumerate(steps))[shared : shared + _LISTED]:
+    for number, step in list(enumerate(steps))[shared : shared + _MAX_LISTED]:
         ends = [name for name in (step["source"], step["target"]) if name is not None]
         what = " → ".join(ends) if step["kind"] == "move" else f"{step['kind']} in {ends[-1]}"
-        why = [
-            step["row"] or step["type"],
-            failure(step),
-            f"at {labels.duration(step['time'] - steps[0]['time'])}",
-        ]
+        elapsed = labels.duration(step["time"] - steps[0]["time"])
+        why = [step["row"] or step["type"], failure(step), f"at {elapsed}"]
         yield (
             svg.text(18, 0, str(number), colour, 11, bold=True, anchor="end")
             + svg.text(28, 0, labels.clip(what, room - 6), theme.ink, 11, bold=True)
             + svg.text(28, 13, labels.clip(" · ".join(filter(None, why)), room + 6), theme.muted, 10)
         )
     left = len(steps) - shared
-    if left == 0 or left > _LISTED:
-        yield svg.text(28, 0, f"and {left - _LISTED:,} more" if left else "no further step", theme.muted, 11)
+    if left == 0 or left > _MAX_LISTED:
+        yield svg.text(
+            28, 0, f"and {left - _MAX_LISTED:,} more" if left else "no further step", theme.muted, 11
+        )

@@ -10,8 +10,8 @@ from stateward.diagrams.table import Mark, Table, Tone, locate
 MOVES = ("start", "move")
 
 
-def read(trace: Iterable[Step]) -> list[Step]:
-    """The records that make a path: all but the notes and what came late."""
+def path_steps(trace: Iterable[Step]) -> list[Step]:
+    """The records that make a path: all but the notes and the events that no row took."""
     steps = list(trace)
     for step in steps:
         if not isinstance(step, Mapping) or not step.keys() >= Step.__required_keys__:
@@ -25,50 +25,54 @@ def read(trace: Iterable[Step]) -> list[Step]:
 def failure(step: Step) -> str | None:
     """What went wrong, if the event is a `Failed`. Its subclasses have other tags, but the same fields."""
     data = step["data"]
-    is_users = not step["detail"].get("class", "stateward.engine.").startswith("stateward.engine.")
-    is_ours = step["type"] == "Failed" and not is_users and (not data or "kind" in data)
-    if not is_ours and not data.keys() >= {"kind", "message", "attempt", "traceback"}:
+    is_user_class = not step["detail"].get("class", "stateward.engine.").startswith("stateward.engine.")
+    is_built_in = step["type"] == "Failed" and not is_user_class and (not data or "kind" in data)
+    if not is_built_in and not data.keys() >= {"kind", "message", "attempt", "traceback"}:
         return None
     return ": ".join(str(data[key]) for key in ("kind", "message") if data.get(key))
 
 
 def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shared: int = 0) -> None:
-    """Number the rows taken. What only the first `shared` steps touched is common to another run."""
-    steps = read(trace)
+    """Number the rows taken. What only the first `shared` steps touched is marked as common to two runs."""
+    steps = path_steps(trace)
     if not steps:
         return
-    places = [locate(step) for step in steps]
-    own = {id for place in places[shared:] for id in place}
-    turns = defaultdict(list)
-    for number, id in enumerate(filter(None, (place.row for place in places)), 1):
-        turns[id].append(number)
+    locations = [locate(step) for step in steps]
+    unshared = {id for location in locations[shared:] for id in location}
+    numbers_of = defaultdict(list)
+    for number, id in enumerate(filter(None, (location.row for location in locations)), 1):
+        numbers_of[id].append(number)
     for row in table.rows:
-        if row.id in turns:
-            row.mark = Mark(tone if row.id in own else "shared", (order(turns[row.id]),), 0.4)
+        if row.id in numbers_of:
+            row.mark = Mark(
+                tone if row.id in unshared else "shared", (_step_numbers(numbers_of[row.id]),), 0.4
+            )
 
-    visits = Counter(place.state for step, place in zip(steps, places, strict=True) if step["kind"] in MOVES)
+    visits = Counter(
+        location.state for step, location in zip(steps, locations, strict=True) if step["kind"] in MOVES
+    )
     last = steps[-1]
     for id, state in table.states.items():
         notes = (labels.count(visits[id], "visit"),) if visits[id] > 1 else ()
-        if id == places[-1].state:
+        if id == locations[-1].state:
             here = "ended here" if state.node["kind"] == "final" else "now here"
             halted = Mark("halted", (*notes, f"ended here: {last['type']}"))
             state.mark = halted if last["kind"] == "end" else Mark("now", (*notes, here))
         elif visits[id]:
-            state.mark = Mark(tone if id in own else "shared", notes)
-    total = labels.count(sum(map(len, turns.values())), "step")
+            state.mark = Mark(tone if id in unshared else "shared", notes)
+    total = labels.count(sum(map(len, numbers_of.values())), "step")
     table.caption.append(f"run {last['run']}: {total} in {labels.duration(last['time'] - steps[0]['time'])}")
-    table.caption += strays(table, turns)
+    table.caption += unknown_rows(table, numbers_of)
     table.fade = True
 
 
-def order(numbers: list[int]) -> str:
+def _step_numbers(numbers: list[int]) -> str:
     if len(numbers) <= 4:
         return f"step{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
     return f"{len(numbers):,} times: steps {numbers[0]}, {numbers[1]} … {numbers[-1]}"
 
 
-def strays(table: Table, taken: Iterable[str]) -> list[str]:
+def unknown_rows(table: Table, taken: Iterable[str]) -> list[str]:
     """A caption for a run of another version of the machine, whose path would otherwise just have gaps."""
-    lost = set(taken) - {row.id for row in table.rows}
-    return [f"not drawn: {labels.count(len(lost), 'row')} taken that this table lacks"] if lost else []
+    unknown = set(taken) - {row.id for row in table.rows}
+    return [f"not drawn: {labels.count(len(unknown), 'row')} taken that this table lacks"] if unknown else []

@@ -1,11 +1,11 @@
-"""What the functions that draw changes and many runs return."""
+"""`Picture`: the result of a diff, a comparison, a heat map or a plot."""
 
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Unpack
 
-from stateward.diagrams.formats import Format, Options, check
+from stateward.diagrams.formats import Format, Options, check_options
 
 SUFFIXES: dict[str, Format] = {
     ".svg": "svg",
@@ -28,7 +28,7 @@ class Picture:
         formats: Sequence[Format],
         options: Options,
     ) -> None:
-        check("svg", options)
+        check_options("svg", options)
         self.summary = summary
         self._formats = tuple(formats)
         self._draw = draw
@@ -36,7 +36,7 @@ class Picture:
 
     def render(self, format: Format = "svg", **options: Unpack[Options]) -> bytes:
         """The contents of a file. Options given here replace those that the picture was made with."""
-        check(format, options, self._formats)
+        check_options(format, options, self._formats)
         return self._draw(format, {**self._options, **options})
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -44,9 +44,8 @@ class Picture:
         file = Path(path)
         usable = {suffix: format for suffix, format in SUFFIXES.items() if format in self._formats}
         if file.suffix.lower() not in usable:
-            raise ValueError(
-                f"Cannot save this picture as {file.name!r}. End the name in {', '.join(usable)}."
-            )
+            suffixes = ", ".join(usable)
+            raise ValueError(f"Cannot save this picture as {file.name!r}. End the name in {suffixes}.")
         file.write_bytes(self.render(usable[file.suffix.lower()]))
 
     def _repr_svg_(self) -> str:

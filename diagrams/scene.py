@@ -1,7 +1,8 @@
 """What a picture shows, whatever its format: boxes, the clusters round them, and arrows.
 
 Rows with the same two ends share an arrow. A row that stays or defers is a line in its state's box, since
-an arrow would say that the state is left. Whatever is hidden hands its id to the box that stands for it.
+an arrow would suggest that the state is left. The id of a hidden state or row becomes a CSS class of the box
+that is drawn in its place.
 """
 
 import re
@@ -14,42 +15,48 @@ from stateward.diagrams import labels
 from stateward.diagrams.table import EDITS, Mark, Row, State, Table, Tone, state_id
 from stateward.diagrams.themes import Theme
 
-LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed", "group", "each")
+TextStyle = Literal["name", "label", "detail", "note"]
 
-
-# This many failure arrows into one state, from all over the machine, would hide the rest of the picture.
-_CROWD = 4
-
-_PER = re.compile(" (?=per (?:run|turn|input)$)")  # where a bound breaks, as wide labels spread a picture out
+ANY_STATE = "any state here"  # the marker from which a cluster's arrows to its own members start
+_SIGNPOST_FAN_IN = 4  # this many failure arrows into one state, from all over, would hide the picture
+_PER = re.compile(
+    " (?=per (?:run|turn|input)$)"
+)  # a bound wraps here, since wide labels spread a picture out
 
 
 class Line(NamedTuple):
+    """One line of text in a box or on an arrow."""
+
     text: str
-    style: Literal["name", "label", "detail", "note"]
+    style: TextStyle
     tone: Tone | None = None
 
 
 @dataclass
 class Box:
+    """A state as drawn. An expanded group or `Each` is a cluster: a box around other boxes."""
+
     id: str
-    look: str
+    look: str  # chooses its shape and colour
     lines: list[Line]
-    parent: str | None
-    classes: list[str]
+    parent: str | None = None
+    classes: list[str] = field(default_factory=list)
     doc: str = ""
     mark: Mark | None = None
-    starts: list[str] = field(default_factory=list)  # only an open cluster has any
-    serves: bool = False  # written by `recover` for one other state
-    signpost: bool = False  # a small copy of a far state, for an arrow to end at
+    starts: list[str] = field(default_factory=list)  # a cluster's first states; empty for any other box
+    is_recovery: bool = False  # a retry or verify state that `recover` generated for one other state
+    signpost: bool = False  # a small copy of a distant state, at which an arrow ends instead
 
 
 @dataclass
 class Arrow:
+    """The rows that lead from one box to another."""
+
     source: str
     target: str
     rows: list[Row]
     lines: list[Line]
-    look: str | None  # of the recovery that it belongs to; None on the ordinary paths
+    look: str | None  # the kind of recovery that it is part of, or None for an ordinary arrow
     mark: Mark | None
 
     @property
@@ -59,6 +66,8 @@ class Arrow:
 
 @dataclass
 class Scene:
+    """Everything that a writer of DOT or Mermaid needs."""
+
     table: Table
     theme: Theme
     legend: bool
@@ -67,94 +76,98 @@ class Scene:
     arrows: list[Arrow]
     titled: bool = True
 
+    @property
+    def has_clusters(self) -> bool:
+        return any(map(self.is_cluster, self.boxes))
+
+    def is_cluster(self, id: str) -> bool:
+        return bool(self.boxes[id].starts)
+
     def heading(self) -> list[Line]:
         graph = self.table.graph
         under = [*labels.machine_facts(graph), *self.table.caption]
         return _lines([graph["name"]], "name", 60) + _lines(under, "detail", 80)
 
-    def members(self, cluster: str | None) -> list[Box]:
-        return [box for box in self.boxes.values() if box.parent == cluster]
+    def members(self, cluster: str | None, order: list[str]) -> list[Box]:
+        """The boxes directly in a cluster, or at the top level, in the order of their ids in `order`."""
+        return [self.boxes[id] for id in order if self.boxes[id].parent == cluster]
 
     def inside(self, id: str, cluster: str) -> bool:
         """Whether `id` is the cluster or lies anywhere in it."""
         parent = self.boxes[id].parent
         return id == cluster or (parent is not None and self.inside(parent, cluster))
 
-    def is_entered(self, cluster: str) -> bool:
-        """Whether anything leads to the cluster as a whole. If not, where it starts does not matter."""
+    def start_targets(self, cluster: str | None) -> list[str]:
+        """Where its start marker leads. A cluster has no marker unless something leads to it as a whole."""
+        if cluster is None:
+            return [self.initial]
         starts = [self.initial, *(id for box in self.boxes.values() for id in box.starts)]
-        return cluster in starts or any(arrow.target == cluster for arrow in self.arrows)
+        is_entered = cluster in starts or any(arrow.target == cluster for arrow in self.arrows)
+        return self.boxes[cluster].starts if is_entered else []
 
-    def leads_inward(self, cluster: str) -> bool:
+    def has_inward_arrow(self, cluster: str) -> bool:
         return any(arrow.source == cluster and self.inside(arrow.target, cluster) for arrow in self.arrows)
 
     def ends(self, arrow: Arrow) -> tuple[str, str]:
         """No layout joins a cluster to what is in it, so such an arrow uses a marker inside the cluster."""
         source, target = arrow.source, arrow.target
-        inward = self.boxes[source].starts and self.inside(target, source)
-        outward = self.boxes[target].starts and self.inside(source, target)
-        return f"any_{source}" if inward else source, f"start_{target}" if outward else target
+        inward = self.is_cluster(source) and self.inside(target, source)
+        outward = self.is_cluster(target) and self.inside(source, target)
+        return f"any_{source}" if inward else source, start_marker(target) if outward else target
 
-    def samples(self) -> list[Box]:
-        """The legend: a small box for each kind of state in the picture, and each tone of an overlay."""
-        used = {box.look for box in self.boxes.values() if not box.starts}
-        looks = [
-            Box(f"legend_{look}", look, [Line(look, "detail")], None, []) for look in LOOKS if look in used
-        ]
-        return looks + [
-            Box(f"legend_{tone}", "working", [Line(text, "detail")], None, [], mark=Mark(tone))
-            for tone, text in self.table.legend.items()
-        ]
+
+def start_marker(cluster: str | None) -> str:
+    return f"start_{cluster}" if cluster else "start"
 
 
 def compose(
     table: Table, *, theme: Theme, fold_recovery: bool, collapse: Iterable[str], legend: bool
 ) -> Scene:
-    closed = _closed(table, collapse)
+    collapsed = _collapsed(table, collapse)
     folded = _folded(table) if fold_recovery else {}
 
     def shown(id: str) -> str:
         id = folded.get(id, id)
-        return next((outer for outer in reversed(list(table.holders(id))) if outer in closed), id)
+        return next((outer for outer in reversed(list(table.ancestors(id))) if outer in collapsed), id)
 
-    boxes = {id: _box(state, id in closed) for id, state in table.states.items() if shown(id) == id}
+    boxes = {id: _box(state, id in collapsed) for id, state in table.states.items() if shown(id) == id}
     for state in table.states.values():
         if state.id not in boxes:
-            _absorb(boxes[shown(state.id)], state)
+            _hide_state(boxes[shown(state.id)], state)
     for box in boxes.values():
         box.starts = [shown(id) for id in box.starts]
-        if box.id in closed:
-            held = sum(box.id in table.holders(id) for id in table.states)
-            box.lines.append(Line(f"{labels.count(held, 'state')} inside", "detail"))
+        if box.id in collapsed:
+            box.lines.append(
+                Line(f"{labels.count(len(table.descendants(box.id)), 'state')} inside", "detail")
+            )
 
     bundles: dict[tuple[str, str, str | None], list[Row]] = defaultdict(list)
-    buried: dict[str, list[Row]] = defaultdict(list)
+    hidden_rows: dict[str, list[Row]] = defaultdict(list)
     for row in table.rows:
         source = shown(row.source)
         if row.target is None and source == row.source:
             _list_in_box(boxes[source], row)
         elif row.target is None or (shown(row.target) == source and {row.source, row.target} != {source}):
-            buried[source].append(row)
+            hidden_rows[source].append(row)
         else:
             edit = row.mark.tone if row.mark and row.mark.tone in EDITS else None
             bundles[source, shown(row.target), edit].append(row)
-    for id, rows in buried.items():
-        _bury(boxes[id], rows)
+    for id, rows in hidden_rows.items():
+        _hide_rows(boxes[id], rows)
     arrows = [_arrow(table, ends[0], ends[1], rows, fold_recovery) for ends, rows in bundles.items()]
 
     scene = Scene(table, theme, legend, shown(table.initial), boxes, arrows)
     if fold_recovery:
-        _summarise(scene, folded)
-    _thin_crowds(scene, fold_recovery)
+        _summarise_folds(scene, folded)
+    _add_signposts(scene, fold_recovery)
     for box in boxes.values():
         box.lines += _notes(box.mark)
         if box.starts and box.mark is None and table.fade:
-            held_marks = (state.mark for id, state in table.states.items() if box.id in table.holders(id))
-            box.mark = Mark("plain") if any(held_marks) else None
+            box.mark = Mark("plain") if any(state.mark for state in table.descendants(box.id)) else None
     return scene
 
 
-def _closed(table: Table, names: Iterable[str]) -> set[str]:
+def _collapsed(table: Table, names: Iterable[str]) -> set[str]:
     clusters = [state for state in table.states.values() if state.starts]
     known = sorted({state.name for state in clusters})
     wanted = [names] if isinstance(names, str) else list(names)
@@ -167,14 +180,16 @@ def _closed(table: Table, names: Iterable[str]) -> set[str]:
     return {state.id for state in clusters if state.name in wanted}
 
 
-def _served(state: State) -> str | None:
+def _recovered_state(state: State) -> str | None:
     name = state.node["recovers"]
     return None if name is None else state_id(name, state.within)
 
 
 def _folded(table: Table) -> dict[str, str]:
-    """The states that serve the recovery of one other state alone, each with that state."""
-    hosts = {id: host for id, state in table.states.items() if (host := _served(state)) in table.states}
+    """Map each state that exists only to recover one other state to that state, its host."""
+    hosts = {
+        id: host for id, state in table.states.items() if (host := _recovered_state(state)) in table.states
+    }
     entries = defaultdict(list)
     for row in table.rows:
         entries[row.target].append(row)
@@ -197,12 +212,7 @@ def look(state: State) -> str:
     return (node["status"] or "done") if node["kind"] == "final" else node["role"] or node["kind"]
 
 
-def _lines(
-    texts: Iterable[str],
-    style: Literal["name", "label", "detail", "note"],
-    width: int,
-    tone: Tone | None = None,
-) -> list[Line]:
+def _lines(texts: Iterable[str], style: TextStyle, width: int, tone: Tone | None = None) -> list[Line]:
     return [Line(line, style, tone) for text in texts for line in labels.wrap(text, width)]
 
 
@@ -210,13 +220,11 @@ def _notes(mark: Mark | None) -> list[Line]:
     return _lines(mark.notes, "note", 36, mark.tone) if mark else []
 
 
-def _box(state: State, closed: bool) -> Box:
+def _box(state: State, collapsed: bool) -> Box:
     lines = _lines([state.name], "name", 32) + _lines(labels.facts(state.node, 6), "detail", 40)
-    starts = [] if closed else state.starts
-    return Box(
-        state.id, look(state), lines, state.parent, [state.id], state.node["doc"], state.mark, starts,
-        state.node["recovers"] is not None,
-    )  # fmt: skip
+    starts, is_recovery = [] if collapsed else state.starts, state.node["recovers"] is not None
+    doc = state.node["doc"]
+    return Box(state.id, look(state), lines, state.parent, [state.id], doc, state.mark, starts, is_recovery)
 
 
 def _strongest(marks: Iterable[Mark | None]) -> Mark | None:
@@ -224,7 +232,8 @@ def _strongest(marks: Iterable[Mark | None]) -> Mark | None:
     return max(filter(None, marks), key=lambda mark: (ranked.index(mark.tone), mark.weight), default=None)
 
 
-def _absorb(box: Box, state: State) -> None:
+def _hide_state(box: Box, state: State) -> None:
+    """Move a folded or collapsed state's id and mark to the box that is drawn in its place."""
     box.classes.append(state.id)
     if state.mark is None:
         return
@@ -238,7 +247,7 @@ def _absorb(box: Box, state: State) -> None:
     box.mark = Mark(strongest.tone, notes, max(own.weight, state.mark.weight))
 
 
-def _bury(box: Box, rows: list[Row]) -> None:
+def _hide_rows(box: Box, rows: list[Row]) -> None:
     """Rows with both ends in one box are not drawn, but a reviewer must see that some were edited."""
     box.classes += [row.id for row in rows]
     if edited := {row.id for row in rows if row.mark and row.mark.tone in EDITS}:
@@ -249,8 +258,8 @@ def _bury(box: Box, rows: list[Row]) -> None:
 def _list_in_box(box: Box, row: Row) -> None:
     verb = "stays on" if row.edge["action"] == "stay" else "defers"
     text = ", ".join([f"{verb} {labels.label(row.edge)}", *labels.terms(row.edge)])
-    comes_with_it = box.mark is not None and box.mark.tone in ("added", "removed")
-    box.lines += _lines([text], "detail", 44) + ([] if comes_with_it else _notes(row.mark))
+    box_says_so = box.mark is not None and box.mark.tone in ("added", "removed")
+    box.lines += _lines([text], "detail", 44) + ([] if box_says_so else _notes(row.mark))
     box.classes.append(row.id)
     box.mark = box.mark or (row.mark and Mark("plain"))
 
@@ -260,7 +269,7 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
     ends = [look(table.states[id]) for id in (target, source)]
     recovery = all(row.edge["recovery"] for row in rows)
     kind = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
-    if (kind is None and recovery) or _served(table.states[source]) == target:
+    if (kind is None and recovery) or _recovered_state(table.states[source]) == target:
         kind = "retry"
     if fold and recovery:
         notes = [line for row in rows for line in _notes(row.mark)]
@@ -291,21 +300,20 @@ def _label(label: str) -> list[Line]:
     return _lines([head, "[" + guard] if len(label) > 19 else [label], "label", 28)
 
 
-def _summarise(scene: Scene, folded: dict[str, str]) -> None:
-    """Say in each box what folding took away from it."""
+def _summarise_folds(scene: Scene, folded: dict[str, str]) -> None:
+    """List in each box the recovery steps that were folded into it."""
     table = scene.table
     steps: dict[str, list[str]] = defaultdict(list)
     for row in table.rows:
         if row.edge["recovery"] and row.target is not None:
             host, target = folded.get(row.source, row.source), table.states[row.target]
             if target.id != host and row.source == host:
-                own = _served(target) == host
+                own = _recovered_state(target) == host
                 steps[host].append(target.name.rpartition(".")[2] if own else target.name)
     for host, names in steps.items():
         if host in scene.boxes:
-            scene.boxes[host].lines += _lines(
-                [f"on failure: {', '.join(dict.fromkeys(names))}"], "detail", 52
-            )
+            summary = f"on failure: {', '.join(dict.fromkeys(names))}"
+            scene.boxes[host].lines += _lines([summary], "detail", 52)
 
 
 def _by_distance(scene: Scene) -> dict[str, int]:
@@ -317,34 +325,34 @@ def _by_distance(scene: Scene) -> dict[str, int]:
     return {id: n for n, id in enumerate(found)}
 
 
-def _thin_crowds(scene: Scene, fold: bool) -> None:
-    """End a crowd of failure arrows at signposts near their sources. Folded recovery needs no arrow.
+def _add_signposts(scene: Scene, fold: bool) -> None:
+    """Where many failure arrows share a target, end each at a signpost near its source, or drop it if folded.
 
-    The last state keeps its arrows, which give the far state a place on the page.
+    The source that is furthest from the start keeps its arrows, so that the target has a place in the layout.
     """
-    hosts, order = _folded(scene.table), _by_distance(scene)
-    crowds = defaultdict(list)
+    hosts, distance = _folded(scene.table), _by_distance(scene)
+    incoming = defaultdict(list)
     for arrow in scene.arrows:
         if arrow.recovery or scene.boxes[arrow.target].look in ("escalate", "failed"):
-            crowds[arrow.target].append(arrow)
-    for id, arrows in crowds.items():
-        homes = {hosts.get(arrow.source, arrow.source) for arrow in arrows}
-        if len(arrows) < _CROWD or len(homes) < _CROWD - 1:
+            incoming[arrow.target].append(arrow)
+    for id, arrows in incoming.items():
+        origins = {hosts.get(arrow.source, arrow.source) for arrow in arrows}
+        if len(arrows) < _SIGNPOST_FAN_IN or len(origins) < _SIGNPOST_FAN_IN - 1:
             continue
-        far = scene.boxes[id]
-        last = max(homes, key=lambda home: order.get(home, -1))
-        name = [Line(line.text, "label") for line in far.lines if line.style == "name"]
-        far.lines.append(Line(f"reached from {len({arrow.source for arrow in arrows})} states", "detail"))
+        target = scene.boxes[id]
+        last = max(origins, key=lambda origin: distance.get(origin, -1))
+        name = [Line(line.text, "label") for line in target.lines if line.style == "name"]
+        target.lines.append(Line(f"reached from {len({arrow.source for arrow in arrows})} states", "detail"))
         for arrow in arrows:
-            source = scene.boxes[arrow.source]
-            if hosts.get(source.id, source.id) == last:
+            source, origin = scene.boxes[arrow.source], hosts.get(arrow.source, arrow.source)
+            if origin == last:
                 continue
             if fold and arrow.recovery and arrow.mark is None:
                 scene.arrows.remove(arrow)
                 source.classes += [row.id for row in arrow.rows]
                 continue
-            home = source if source.serves else scene.boxes.get(hosts.get(source.id, source.id), source)
-            arrow.target = f"to_{id}_from_{home.id}"
-            post = Box(arrow.target, far.look, list(name), home.parent, [], far.doc, signpost=True)
+            near = source if source.is_recovery else scene.boxes.get(origin, source)
+            arrow.target = f"to_{id}_from_{near.id}"
+            post = Box(arrow.target, target.look, list(name), near.parent, doc=target.doc, signpost=True)
             post = scene.boxes.setdefault(post.id, post)
             post.mark = post.mark or (arrow.mark and Mark("plain"))

@@ -1,13 +1,18 @@
 """The colour and weight of each box and arrow, shared by the formats that draw them."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from stateward.diagrams.scene import Arrow, Box
-from stateward.diagrams.table import EDITS, Table
+from stateward.diagrams.scene import Arrow, Box, Line, Scene
+from stateward.diagrams.table import EDITS, Mark, Table
 from stateward.diagrams.themes import Theme, mix
+
+_LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed", "group", "each")
 
 
 class Style(NamedTuple):
+    """How one shape is painted. `ink` is the colour of its text, and `muted` that of its details."""
+
     line: str
     fill: str
     ink: str
@@ -15,6 +20,16 @@ class Style(NamedTuple):
     width: float
     dashed: bool
     solid: bool = False  # filled with the line's colour, so that all text takes `ink`
+
+
+def legend_entries(scene: Scene) -> Iterator[tuple[Box, Style]]:
+    """A small box for each kind of state in the picture, and for each tone of its overlay."""
+    used = {box.look for box in scene.boxes.values() if not box.starts}
+    boxes = [Box(f"legend_{look}", look, [Line(look, "detail")]) for look in _LOOKS if look in used]
+    for tone, text in scene.table.legend.items():
+        boxes.append(Box(f"legend_{tone}", "working", [Line(text, "detail")], mark=Mark(tone)))
+    for box in boxes:
+        yield box, box_style(box, Table(scene.table.graph), scene.theme)  # a bare table fades nothing
 
 
 def box_style(box: Box, table: Table, theme: Theme) -> Style:
@@ -28,8 +43,8 @@ def box_style(box: Box, table: Table, theme: Theme) -> Style:
     if box.mark is None:
         return _faded(style, theme) if table.fade else style
     if table.heat and not box.starts:
-        style = style._replace(fill=mix(theme.paper, theme.paints["heat"].line, 0.42 * box.mark.weight))
-        return style._replace(muted=theme.ink)
+        fill = mix(theme.paper, theme.paints["heat"].line, 0.42 * box.mark.weight)
+        return style._replace(fill=fill, muted=theme.ink)
     tone = box.mark.tone
     if tone == "plain":
         return style

@@ -1,8 +1,8 @@
 """SVG from Graphviz's layout.
 
-Graphviz's own SVG starts each text at a point reckoned in this machine's fonts, so it overflows in a browser
-with others, and it numbers its ids from 1, so two pictures on a page collide. Its JSON has the same drawing
-with the width of each text. What is written here has no id, style sheet or script.
+Graphviz's own SVG positions text by this machine's fonts, so text overflows in a browser with other fonts. It
+also numbers its ids from 1, so two pictures on a page collide. Its JSON output has the same drawing with the
+width of each text, so the SVG is written from that, with no id, style sheet or script.
 """
 
 import html
@@ -18,11 +18,14 @@ from stateward.diagrams.themes import FONT, Theme
 _PAD = 18
 _SCALE = 1.15
 
-# Some versions double a backslash in JSON. This is as wide as one, and `labels.visible` keeps it from names.
+# Stands in for a backslash, which some versions of Graphviz double in JSON. It is as wide as a backslash, and
+# cannot occur in a name because `labels.visible` replaces U+206F.
 _BACKSLASH = "/\u206f"
 
 
 class Drawing(NamedTuple):
+    """SVG elements and their size, without the enclosing `<svg>`."""
+
     body: str
     width: float
     height: float
@@ -63,15 +66,12 @@ def lay_out(scene: Scene, dot: str) -> Drawing:
     clusters = [item for item in objects if item["name"].startswith("cluster_")]
     nodes = [item for item in objects if "pos" in item]
     for item in [*clusters, *layout.get("edges", []), *nodes]:
-        shapes = [
-            shape
-            for key in ("_draw_", "_hdraw_", "_tdraw_", "_ldraw_")
-            for shape in _shapes(item.get(key, []), height)
-        ]
+        keys = ("_draw_", "_hdraw_", "_tdraw_", "_ldraw_")  # its body, arrowheads and label
+        shapes = "".join(shape for key in keys for shape in _shapes(item.get(key, []), height))
         box = scene.boxes.get(item.get("name", "").removeprefix("cluster_"))
         title = f"<title>{escape(box.doc)}</title>" if box and box.doc else ""
         if shapes:
-            parts.append(f'<g class="{item.get("class", "")}">{title}{"".join(shapes)}</g>')
+            parts.append(f'<g class="{item.get("class", "")}">{title}{shapes}</g>')
     return Drawing("\n".join(parts), width + 2 * _PAD, height + 2 * _PAD)
 
 
@@ -99,9 +99,8 @@ def _shapes(operations: list[dict[str, Any]], height: float) -> Iterator[str]:
         elif op == "T":
             x, y = place(*step["pt"])
             x -= step["width"] * {"l": 0, "c": 0.5, "r": 1}[step["align"]]
-            yield text(
-                x, y, step["text"].replace(_BACKSLASH, "\\"), pen, size, bold=bold, length=step["width"]
-            )
+            content = step["text"].replace(_BACKSLASH, "\\")
+            yield text(x, y, content, pen, size, bold=bold, length=step["width"])
         elif pen == "none" and (op not in "EPB" or fill == "none"):
             continue
         elif op in "eE":

@@ -1,4 +1,4 @@
-"""A graph and the machines inside it as one flat table, which overlays write their marks on.
+"""A graph and its child machines as one flat table, which an overlay (a run, a diff, a heat map) marks.
 
 Every picture is made the same way: graph -> `Table` -> marks -> `Scene` -> DOT or Mermaid.
 """
@@ -16,8 +16,6 @@ from stateward.diagrams.graph import Edge, Graph, Node, Step
 Tone = Literal[
     "plain", "taken", "shared", "first", "second", "failing", "changed", "added", "removed", "now", "halted"
 ]
-
-
 Edit = Literal["added", "removed", "changed"]
 EDITS: tuple[Edit, ...] = get_args(Edit)
 
@@ -33,6 +31,8 @@ class Mark:
 
 @dataclass
 class State:
+    """A node of the graph or of a child machine, with an id that is unique in the table."""
+
     id: str
     node: Node
     parent: str | None  # the id of the group or `Each` that holds it
@@ -47,6 +47,8 @@ class State:
 
 @dataclass
 class Row:
+    """An edge of the graph or of a child machine. `source` and `target` are states' ids."""
+
     id: str
     edge: Edge
     source: str
@@ -56,22 +58,27 @@ class Row:
 
 @dataclass
 class Table:
+    """All the states and rows to draw, and what an overlay adds to the picture as a whole."""
+
     graph: Graph
     states: dict[str, State] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     caption: list[str] = field(default_factory=list)
     legend: dict[Tone, str] = field(default_factory=dict)  # what the overlay's tones mean
-    fade: bool = False  # whether what has no mark steps back
+    fade: bool = False  # whether unmarked states and rows are drawn faintly
     heat: bool = False  # whether a state's fill shows its mark's weight
 
     @property
     def initial(self) -> str:
         return state_id(self.graph["initial"])
 
-    def holders(self, id: str) -> Iterator[str]:
+    def ancestors(self, id: str) -> Iterator[str]:
         """The groups around a state, innermost first."""
         while parent := self.states[id].parent:
             yield (id := parent)
+
+    def descendants(self, id: str) -> list[State]:
+        return [state for state in self.states.values() if id in self.ancestors(state.id)]
 
 
 class Location(NamedTuple):
@@ -84,8 +91,8 @@ class Location(NamedTuple):
 def locate(step: Step, *, within: Sequence[str] = ()) -> Location:
     """Find a record in any SVG of its machine, to highlight it: `svg.querySelectorAll("." + found.row)`.
 
-    What is folded or collapsed passes its class to the shape that stands for it. For a record of a child
-    run, `within` is the name of the `Each` and then that of the child's machine, and so on downwards.
+    The class of a folded or collapsed state is on the shape that is drawn in its place. For a record of a
+    child run, `within` is the name of the `Each` and then that of the child's machine, and so on downwards.
     """
     row = None
     if step["kind"] in ("move", "stay", "defer") and step["row"] is not None and step["source"] is not None:
@@ -117,9 +124,9 @@ def tabulate(graph: Graph) -> Table:
     return table
 
 
-def _add(table: Table, graph: Graph, holder: str | None, within: tuple[str, ...]) -> None:
+def _add(table: Table, graph: Graph, container: str | None, within: tuple[str, ...]) -> None:
     for node in graph["states"]:
-        parent = holder if node["parent"] is None else state_id(node["parent"], within)
+        parent = container if node["parent"] is None else state_id(node["parent"], within)
         starts = [] if node["initial"] is None else [state_id(node["initial"], within)]
         state = State(state_id(node["name"], within), node, parent, within, starts)
         table.states[state.id] = state
@@ -137,28 +144,28 @@ def _add(table: Table, graph: Graph, holder: str | None, within: tuple[str, ...]
 
 
 def _check(graph: Graph) -> None:
-    """Graphs come from files too, so say what is wrong with one before a KeyError does."""
+    """A graph may come from a file, so report what is wrong with it instead of raising a KeyError later."""
     fix = "Pass what machine.to_graph() returns."
     if not isinstance(graph, Mapping):
         raise TypeError(f"A graph is a dict, and this is a {type(graph).__name__}. {fix}")
 
-    def need(what: str, value: object, keys: frozenset[str]) -> None:
+    def require(what: str, value: object, keys: frozenset[str]) -> None:
         if missing := sorted(keys - value.keys() if isinstance(value, Mapping) else keys):
             raise ValueError(f"{what} has no {', '.join(missing)}. {fix}")
 
-    need("The graph", graph, Graph.__required_keys__)
+    require("The graph", graph, Graph.__required_keys__)
     if graph["format"] != 1:
         raise ValueError(f"The graph is in format {graph['format']!r}, and this version reads 1. Upgrade it.")
     for node in graph["states"]:
-        need(f"A state of {graph['name']!r}", node, Node.__required_keys__)
+        require(f"A state of {graph['name']!r}", node, Node.__required_keys__)
     for edge in graph["rows"]:
-        need(f"A row of {graph['name']!r}", edge, Edge.__required_keys__)
+        require(f"A row of {graph['name']!r}", edge, Edge.__required_keys__)
     parents = {node["name"]: node["parent"] for node in graph["states"]}
-    used = [graph["initial"], *parents.values(), *(node["initial"] for node in graph["states"])]
+    starts = {node["name"]: node["initial"] for node in graph["states"]}
+    used = [graph["initial"], *parents.values(), *starts.values()]
     for name in used + [end for edge in graph["rows"] for end in (edge["source"], edge["target"])]:
         if name is not None and name not in parents:
             raise ValueError(f"The graph {graph['name']!r} refers to {name!r}, which is not its state. {fix}")
-    starts = {node["name"]: node["initial"] for node in graph["states"]}
     above: dict[str, list[str]] = {name: [] for name in parents}
     for name, groups in above.items():
         while (parent := parents[groups[-1] if groups else name]) is not None:

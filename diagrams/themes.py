@@ -1,6 +1,5 @@
 """Colours. Each meaning also has a shape, a line style or a word, so none rests on colour alone."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 ThemeName = Literal["light", "dark"]
@@ -10,12 +9,15 @@ FONT = "Helvetica,Arial,Liberation Sans,Arimo,sans-serif"
 
 
 class Paint(NamedTuple):
+    """The outline and fill colours for one meaning, such as "failed"."""
+
     line: str
     fill: str
 
 
-@dataclass(frozen=True)
-class Theme:
+class Theme(NamedTuple):
+    """The colours of a picture: its background, text, secondary text, dividing lines, and shapes."""
+
     paper: str
     ink: str
     muted: str

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypedDict
+from typing import Any
 
 from stateward.diagrams import labels
 from stateward.diagrams.dot import write_dot
@@ -19,22 +19,13 @@ from stateward.diagrams.themes import theme_named
 _COLOUR = re.compile(r'(?:color|fill|stroke)="(#[0-9a-f]{6})"')
 
 
-class _Machine(TypedDict):
-    name: str
-    on_enter: list[str]
-    on_exit: list[str]
-    states: list[dict[str, Any]]
-    rows: list[dict[str, Any]]
-    drawings: list[str]  # in full, and then with its recovery folded if it has any
-
-
 def pack(runs: Iterable[RunData], graphs: Iterable[Graph]) -> str:
     """Text that is safe inside a `<script>`. A trace may start part way, to add to what the viewer has."""
     setups: dict[str, int] = {}
-    packed = [_run(run, setups) for run in runs]
+    packed = [{**run, "trace": [_packed_step(step, setups) for step in run["trace"]]} for run in runs]
     sources = {graph["fingerprint"]: json.dumps(graph) for graph in graphs}
     with ThreadPoolExecutor(4) as pool:
-        machines = dict(zip(sources, pool.map(_machine, sources.values()), strict=True))
+        machines = dict(zip(sources, pool.map(_packed_machine, sources.values()), strict=True))
     update = {"machines": machines, "setups": list(setups), "runs": packed}
     try:
         text = json.dumps(update, separators=(",", ":"), allow_nan=False)
@@ -43,12 +34,8 @@ def pack(runs: Iterable[RunData], graphs: Iterable[Graph]) -> str:
     return text.replace("<", "\\u003c")
 
 
-def _run(run: RunData, setups: dict[str, int]) -> dict[str, Any]:
-    return {**run, "trace": [_step(step, setups) for step in run["trace"]]}
-
-
-def _step(step: Step, setups: dict[str, int]) -> dict[str, Any]:
-    """A request holds only its new messages, and the viewer rebuilds the prompt. Its tools are kept once."""
+def _packed_step(step: Step, setups: dict[str, int]) -> dict[str, Any]:
+    """Drop empty fields, and replace a model request's setup (its tools and settings) with an index in `setups`."""
     brief: dict[str, Any] = {key: value for key, value in step.items() if value is not None and value != {}}
     del brief["run"]
     if step["type"] == "LLMRequestSent" and isinstance(setup := step["data"].get("setup"), str):
@@ -57,19 +44,18 @@ def _step(step: Step, setups: dict[str, int]) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=32)
-def _machine(source: str) -> _Machine:
+def _packed_machine(source: str) -> dict[str, Any]:
+    """A graph's states and rows, and its drawings: in full, then with its recovery folded if it has any."""
     graph: Graph = json.loads(source)
     table = tabulate(graph)
     folds = [False, True] if any(row.edge["recovery"] for row in table.rows) else [False]
     with ThreadPoolExecutor() as pool:
         drawings = list(pool.map(lambda fold: _drawing(graph, fold), folds))
     return {
-        "name": graph["name"],
-        "on_enter": graph["on_enter"],
-        "on_exit": graph["on_exit"],
+        **{key: graph[key] for key in ("name", "on_enter", "on_exit")},
         "states": [
             {key: state.node[key] for key in ("name", "parent", "on_enter", "on_exit")}
-            | {"id": id, "holders": list(table.holders(id)), "look": look(state)}
+            | {"id": id, "ancestors": list(table.ancestors(id)), "look": look(state)}
             for id, state in table.states.items()
             if not state.within
         ],

@@ -1,4 +1,4 @@
-"""The viewer's code as one script, and that with a run's data as one file."""
+"""Bundle the viewer's modules into one script, and that script and a run's data into one HTML file."""
 
 import base64
 import functools

@@ -37,7 +37,7 @@ def chat():
 def test_trying_several_orders_leaves_fewer_crossings_than_the_first(monkeypatch):
     machine = assistant(ScriptedModel(), fallback=ScriptedModel())
     chosen = crossings(machine.to_svg())
-    monkeypatch.setattr(layout_search, "_EFFORT", 0)
+    monkeypatch.setattr(layout_search, "_ARROW_BUDGET", 0)
     assert chosen < crossings(machine.to_svg())
 
 
