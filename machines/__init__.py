@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = ["assistant", "fleet", "inbox", "provisioner", "publisher"]
 
-_HOMES = {
+_PACKAGES = {
     "assistant": "assistants",
     "fleet": "fleets",
     "inbox": "mail",
@@ -26,7 +26,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        """Imported on first use, so that one agent's libraries cost the others nothing."""
-        if name not in _HOMES:
+        """Import an agent on first use, so that using one does not import the libraries of the others."""
+        if name not in _PACKAGES:
             raise AttributeError(f"stateward.machines has no {name!r}. It has: {', '.join(__all__)}.")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}.machine"), name)
+        return getattr(importlib.import_module(f"{__name__}.{_PACKAGES[name]}.machine"), name)

@@ -1,4 +1,4 @@
-"""Lengths of time in the agents' options, which are seconds or a `timedelta` as the engine's are."""
+"""Check a duration in an agent's options. As in the engine, it may be seconds or a `timedelta`."""
 
 import math
 from datetime import timedelta

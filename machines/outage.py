@@ -22,14 +22,17 @@ __all__ = [
 EU, US = "POST /eu/servers", "POST /us/servers"
 
 
+# Starts a run: provision this many servers.
 class Order(Event):
     servers: int
 
 
+# The servers were ordered in this region.
 class Provisioned(Event):
     region: str
 
 
+# The operator has dealt with the order. It is accepted only with a note.
 class Resolved(Event):
     note: str
 

@@ -34,6 +34,8 @@ Handler = Callable[[Received], Any]
 
 @dataclass
 class _Fault:
+    """A failure that `fail` or `drop` has scheduled. With no `status`, the reply is dropped."""
+
     route: str
     status: int | None
     times: int | None
@@ -44,7 +46,7 @@ class _Fault:
 class Service:
     """Serves routes such as "POST /servers" or "GET /servers/{id}" while inside a `with` block.
 
-    Handlers run one at a time, so they need no locks. `requests` lists all that came.
+    Handlers run one at a time, so they need no locks. `requests` lists every request received.
     """
 
     def __init__(self, routes: Mapping[str, Handler]) -> None:
@@ -126,14 +128,16 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = 512
 
     def __init__(self, answer: Callable[[Received], tuple[bytes, Mapping[str, str]]]) -> None:
-        super().__init__(("127.0.0.1", 0), _Exchange)
+        super().__init__(("127.0.0.1", 0), _RequestHandler)
         self.answer = answer
 
     def handle_error(self, request: object, client_address: object) -> None:
-        """A client that hung up is no news."""
+        """Print nothing when a client hangs up."""
 
 
-class _Exchange(BaseHTTPRequestHandler):
+class _RequestHandler(BaseHTTPRequestHandler):
+    """Parses one HTTP request, and writes the service's answer."""
+
     server: _Server
 
     def do_GET(self) -> None:

@@ -11,29 +11,33 @@ from dataclasses import dataclass
 from typing import Any
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLES = 50
+_MAX_TITLE_LINES = 50
 Lines = Iterator[tuple[int, str]]
 
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`cells` has the columns that were asked for and are not empty, unless there is a `problem`."""
+    """One row: its `location` in the file, and its non-empty `cells` by column, or else its `problem`."""
 
-    place: str
+    location: str
     cells: dict[str, str]
     problem: str = ""
 
 
 class Table:
-    """`columns` gives each column's headings, the likeliest first. A header has one of each group in `needs`."""
+    """Reads the named `columns`, each listed with its possible headings, the likeliest first.
+
+    A line is the header if it has a column from each group in `needs`. Lines before it are titles.
+    """
 
     def __init__(self, columns: Mapping[str, Sequence[str]], needs: Sequence[Sequence[str]]) -> None:
-        self._columns = {name: [_plain(heading) for heading in known] for name, known in columns.items()}
+        self._columns = {name: [_normalised(heading) for heading in known] for name, known in columns.items()}
         self._needs = needs
-        self.shape = f"It needs the columns {', '.join(group[0] for group in needs[:-1])} and {needs[-1][0]}."
+        *first, last = (group[0] for group in needs)
+        self.requirement = f"It needs the columns {', '.join(first)} and {last}."
 
     def rows(self, chunks: Iterable[bytes], *, live: bool = False) -> Iterator[Row]:
-        """Raises `ValueError` if it is no such table. With `live`, no row waits for the line after it."""
+        """Raises `ValueError` if it is no such table. `live` never reads ahead, so a cell cannot span lines."""
         lines = ((n, line) for n, line in enumerate(_lines(chunks), 1) if not line.startswith("```"))
         titles: list[str] = []
         for number, line in lines:
@@ -51,28 +55,34 @@ class Table:
                     return
             if line.strip():
                 titles.append(line)
-            if len(titles) > _MOST_TITLES:
+            if len(titles) > _MAX_TITLE_LINES:
                 break
         if titles and ("\0" in titles[0] or titles[0].startswith(("PK\3", "\ufffd"))):
             raise ValueError("it is not CSV or JSON. From a spreadsheet, save it as CSV.")
         if titles:
             likeliest = max(titles, key=lambda line: max(map(line.count, _DELIMITERS)))
-            raise ValueError(f"it has no header, or {likeliest.strip()[:80]!r} lacks a column. {self.shape}")
+            raise ValueError(
+                f"it has no header, or {likeliest.strip()[:80]!r} lacks a column. {self.requirement}"
+            )
 
-    def _places(self, headings: Iterable[str]) -> dict[str, list[int]]:
-        plain = [_plain(heading) for heading in headings]
-        best = {name: next((h for h in known if h in plain), None) for name, known in self._columns.items()}
-        return {name: [n for n, h in enumerate(plain) if h == found] for name, found in best.items() if found}
+    def _column_indexes(self, headings: Iterable[str]) -> dict[str, list[int]]:
+        normalised = [_normalised(heading) for heading in headings]
+        best = {
+            name: next((h for h in known if h in normalised), None) for name, known in self._columns.items()
+        }
+        return {
+            name: [n for n, h in enumerate(normalised) if h == found] for name, found in best.items() if found
+        }
 
     def _is_header(self, cells: list[str]) -> bool:
-        places = self._places(cells)
-        return all(any(name in places for name in group) for group in self._needs)
+        indexes = self._column_indexes(cells)
+        return all(any(name in indexes for name in group) for group in self._needs)
 
     def _csv(self, header: list[str], delimiter: str, lines: Lines, live: bool) -> Iterator[Row]:
-        places = self._places(header)
+        indexes = self._column_indexes(header)
         width = max(n + 1 for n, heading in enumerate(header) if heading.strip())
         for number, line in lines:
-            place, cells = f"line {number}", _split(line, delimiter)
+            location, cells = f"line {number}", _split(line, delimiter)
             if cells and cells[-1].endswith("\n"):  # inside quotes
                 rest = itertools.chain([line], () if live else (text for _, text in lines))
                 reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -80,23 +90,22 @@ class Table:
                     cells = next(reader)
                 except csv.Error:
                     lost = f", which hides the next {reader.line_num - 1:,} lines" * (reader.line_num > 1)
-                    yield Row(place, {}, f"a quote is not closed{lost}. Close it.")
+                    yield Row(location, {}, f"a quote is not closed{lost}. Close it.")
                     continue
             filled = [n for n, cell in enumerate(cells) if cell.strip()]
             if not filled or cells == header or (len(cells) < width and line.startswith("#")):
                 continue
             if filled[-1] >= width:
-                yield Row(
-                    place, {}, f"it does not fit the header. Put quotes round a cell with {delimiter!r}."
-                )
+                problem = f"it does not fit the header. Put quotes round a cell with {delimiter!r}."
+                yield Row(location, {}, problem)
             else:
-                yield _row(place, places, cells)
+                yield _row(location, indexes, cells)
 
-    def _json_line(self, place: str, text: str) -> Row:
+    def _json_line(self, location: str, text: str) -> Row:
         try:
-            return self._object(place, json.loads(text.rstrip(", \n")))
+            return self._object(location, json.loads(text.rstrip(", \n")))
         except (ValueError, RecursionError):
-            return Row(place, {}, f"{text.strip()[:60]!r} is not JSON. Put one whole object on each line.")
+            return Row(location, {}, f"{text.strip()[:60]!r} is not JSON. Put one whole object on each line.")
 
     def _array(self, text: str) -> Iterator[Row]:
         try:
@@ -105,27 +114,27 @@ class Table:
             raise ValueError(f"it is not CSV or JSON ({error}).") from None
         return (self._object(f"item {number}", item) for number, item in enumerate(items, 1))
 
-    def _object(self, place: str, item: Any) -> Row:
+    def _object(self, location: str, item: Any) -> Row:
         if not isinstance(item, dict):
-            return Row(place, {}, f"it is not a JSON object. {self.shape}")
+            return Row(location, {}, f"it is not a JSON object. {self.requirement}")
         cells = ["" if v is None else v if isinstance(v, str) else json.dumps(v) for v in item.values()]
-        return _row(place, self._places(item), cells)
+        return _row(location, self._column_indexes(item), cells)
 
 
-def _row(place: str, places: Mapping[str, list[int]], cells: list[str]) -> Row:
+def _row(location: str, indexes: Mapping[str, list[int]], cells: list[str]) -> Row:
     found = {}
-    for name, columns in places.items():
+    for name, columns in indexes.items():
         values = {cells[n].strip() for n in columns if n < len(cells)} - {""}
         if len(values) > 1:
-            return Row(place, {}, f"two columns give its {name}: {sorted(values)}. Rename one.")
+            return Row(location, {}, f"two columns give its {name}: {sorted(values)}. Rename one.")
         for value in values:
             if "\ufffd" in value:
-                return Row(place, {}, f"{value[:60]!r} is not UTF-8. Save the file as CSV UTF-8.")
+                return Row(location, {}, f"{value[:60]!r} is not UTF-8. Save the file as CSV UTF-8.")
             found[name] = value
-    return Row(place, found)
+    return Row(location, found)
 
 
-def _plain(heading: str) -> str:
+def _normalised(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).casefold()
 
 
@@ -144,7 +153,7 @@ def _lines(chunks: Iterable[bytes]) -> Iterator[str]:
     newlines, rest = io.IncrementalNewlineDecoder(decoder, translate=True), ""
     for chunk in itertools.chain([start], chunks):
         *whole, rest = (rest + newlines.decode(chunk)).split("\n")
-        # Files that were joined end to end have a byte order mark at each joint.
+        # Concatenated files have a byte order mark at the start of each part.
         yield from (line.lstrip("\ufeff") + "\n" for line in whole)
     if rest := (rest + newlines.decode(b"", final=True)).strip("\n\x1a"):
         yield rest + "\n"

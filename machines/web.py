@@ -1,18 +1,36 @@
 """What the agents' HTTP clients share."""
 
+import functools
+from typing import Any
+
 import httpx
 
 
-def web_address(url: str, complaint: str) -> httpx.URL:
-    """Raises `ValueError(complaint)` for anything else. The URL is not quoted, since it may be a secret."""
+class ApiClient:
+    """Sends requests with a bearer token. With no `client`, it makes one from `options` on first use."""
+
+    def __init__(self, token: str | None, client: httpx.AsyncClient | None, **options: Any) -> None:
+        self.auth_headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._client, self._options = client, options
+
+    @functools.cached_property
+    def anonymous(self) -> httpx.AsyncClient:
+        """The underlying client, for requests that must not carry the token."""
+        return self._client or httpx.AsyncClient(**self._options)
+
+    async def request(
+        self, method: str, url: httpx.URL | str, key: str | None = None, **options: Any
+    ) -> httpx.Response:
+        headers = self.auth_headers | ({} if key is None else {"Idempotency-Key": key})
+        return await self.anonymous.request(method, url, headers=headers, **options)
+
+
+def parse_url(url: str, message: str) -> httpx.URL:
+    """Raise `ValueError(message)` unless it is an HTTP(S) URL. The error omits the URL, which may be a secret."""
     try:
         parsed = httpx.URL(url.strip())
     except httpx.InvalidURL:
         parsed = httpx.URL()
     if parsed.scheme not in ("http", "https") or not parsed.host:
-        raise ValueError(complaint)
+        raise ValueError(message)
     return parsed
-
-
-def bearer(token: str | None) -> dict[str, str]:
-    return {"Authorization": f"Bearer {token}"} if token else {}

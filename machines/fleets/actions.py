@@ -1,6 +1,5 @@
-"""What the fleet agent does to the world."""
+"""The fleet agent's actions, and the webhooks that carry them out."""
 
-import functools
 import uuid
 from datetime import datetime
 from typing import Literal
@@ -10,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from stateward.engine import Failure
 from stateward.machines.fleets.events import identity
-from stateward.machines.web import bearer, web_address
+from stateward.machines.web import ApiClient, parse_url
 
 Kind = Literal["alert", "power_cycle", "call_technician"]
 
@@ -27,7 +26,7 @@ class Action(BaseModel):
 
     @property
     def key(self) -> str:
-        """The same for the same reading, even in another store."""
+        """The idempotency key. It depends only on the action and the reading, so it is the same in any store."""
         name = f"stateward:fleet/{self.action}/{self.at.isoformat()}/{identity(self.device)}"
         return str(uuid.uuid5(uuid.NAMESPACE_URL, name))
 
@@ -45,28 +44,18 @@ class Webhooks:
         client: httpx.AsyncClient | None = None,
     ) -> None:
         given = {"alert": alert, "power_cycle": power_cycle, "call_technician": call_technician}
-        self._urls = {kind: _address(kind, url) for kind, url in given.items() if url}
-        self._token, self._given = token, client
+        message = "the webhook for {} needs a URL that starts with https:// or http:// and a host."
+        self._urls = {kind: parse_url(url, message.format(kind)) for kind, url in given.items() if url}
+        # No keep-alive: reusing a connection that the server has closed fails just as a lost reply does.
+        self._api = ApiClient(token, client, timeout=15, limits=httpx.Limits(max_keepalive_connections=0))
 
     async def _post(self, action: Action) -> None:
-        url = self._urls[action.action]
-        headers = bearer(self._token) | {"Idempotency-Key": action.key}
-        body = action.model_dump(mode="json") | {"key": action.key}
-        response = await self._client.post(url, json=body, headers=headers)
+        url, body = self._urls[action.action], action.model_dump(mode="json") | {"key": action.key}
+        response = await self._api.request("POST", url, action.key, json=body)
         if response.is_success:
             return
         status = response.status_code
         message = f"{url.host} answered HTTP {status}."  # the URL's path is often a secret
-        if action.action == "power_cycle":  # it has arrived, so no answer may lead to a second one
+        if action.action == "power_cycle":  # the request arrived, so a retry could cycle the power twice
             raise Failure("unknown" if status >= 500 else "permanent", message, code=f"http_{status}")
         raise httpx.HTTPStatusError(message, request=response.request, response=response)
-
-    @functools.cached_property
-    def _client(self) -> httpx.AsyncClient:
-        # A kept connection that the server has closed fails just as a lost reply does.
-        return self._given or httpx.AsyncClient(timeout=15, limits=httpx.Limits(max_keepalive_connections=0))
-
-
-def _address(kind: str, url: str) -> httpx.URL:
-    complaint = f"the webhook for {kind} needs a URL that starts with https:// or http:// and a host."
-    return web_address(url, complaint)

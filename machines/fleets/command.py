@@ -36,7 +36,7 @@ def app(
     for name, span in spans.items():
         if not 0 < span <= 1_000_000:
             raise ValueError(f"{name} is a number above 0, up to 1,000,000, not {span:g}.")
-    tell, local, shared = notifier(notify), zone(timezone), webhook or _secret("WEBHOOK")
+    send_notice, local, shared = notifier(notify), zone(timezone), webhook or _secret("WEBHOOK")
     webhooks = Webhooks(
         alert=alert_webhook or _secret("ALERT_WEBHOOK") or shared,
         power_cycle=power_webhook or _secret("POWER_WEBHOOK") or shared,
@@ -50,12 +50,12 @@ def app(
         call_window=timedelta(hours=call_hours),
         patience=timedelta(hours=patience_hours),
         retry=Retry(attempts=attempts, wait=1, patience=30),
-        notify=tell,
+        notify=send_notice,
     )
     return App(
         machine,
         deps=webhooks,
-        hooks=[Breaker(notify=tell)],
+        hooks=[Breaker(notify=send_notice)],
         read=lambda source: read(source, local, dates),
         describe=_describe,
     )
@@ -67,19 +67,19 @@ def _secret(name: str) -> str:
 
 def _describe(outcome: Outcome) -> Iterator[str]:
     log = outcome.log
-    so_far = log.fold(tally)
+    totals = log.fold(tally)
     if readings := log.count(Reading):
-        newest = f"{so_far.newest:%Y-%m-%d %H:%M:%S} UTC"
+        newest = f"{totals.newest:%Y-%m-%d %H:%M:%S} UTC"
         yield f"{_count(readings, 'reading')} up to {newest}, {log.count(Offline):,} offline."
-    unsent = {kind: so_far.unsent.get(kind.__name__, 0) for kind in _NOUNS}
+    unsent = {kind: totals.unsent.get(kind.__name__, 0) for kind in _NOUNS}
     sent = {kind: log.count(kind) - unsent[kind] for kind in _NOUNS}
     for heading, counts in (("Sent", sent), ("With no webhook set, nothing went out for", unsent)):
         if listed := ", ".join(_count(n, _NOUNS[kind]) for kind, n in counts.items() if n):
             yield f"{heading} {listed}."
     if missed := log.count(Missed):
         yield f"Could not deliver {missed:,}. The last was {log.last(Missed).summary}"
-    if so_far.late:
-        yield f"{_count(so_far.late, 'reading')} came after a newer one. Only within a file are they sorted."
+    if totals.late:
+        yield f"{_count(totals.late, 'reading')} came after a newer one. Only within a file are they sorted."
     if outcome.state == "with_technician":
         yield log.last(TechnicianCalled).summary
 

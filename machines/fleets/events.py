@@ -1,4 +1,4 @@
-"""What goes through a device's run."""
+"""The events of a device's run."""
 
 import unicodedata
 from datetime import UTC, datetime
@@ -9,7 +9,7 @@ from stateward.engine import Event
 
 
 def identity(device: str) -> str:
-    """The same for names that differ only in letter case, in how an accent is encoded, or in what cannot be seen."""
+    """Normalise a device's name: ignore letter case, how accents are encoded, and invisible characters."""
     seen = "".join(letter for letter in device if unicodedata.category(letter) != "Cf")
     return " ".join(unicodedata.normalize("NFKC", seen).casefold().split())
 

@@ -1,7 +1,7 @@
 """The states and table of one device's run.
 
-Windows go by the readings' own times, so a file from last week gives what a live stream gave. Rows are tried
-in order, which is what puts a person before a power cycle.
+Time windows use the readings' own timestamps, so last week's file gives the same result as a live stream.
+Rows are tried in order, so calling a technician takes precedence over a power cycle.
 """
 
 from datetime import UTC, datetime, timedelta
@@ -69,8 +69,8 @@ async def _act(run: Device, kind: Kind, verb: str, why: str, result: type[A]) ->
 
 def _exceeds(log: Log, most: int, window: float) -> bool:
     try:
-        return log.count(Offline, within=window) + 1 > most  # the log lacks the reading in hand
-    except LookupError:  # more than the log keeps
+        return log.count(Offline, within=window) + 1 > most  # the current reading is not in the log yet
+    except LookupError:  # the window holds more readings than the log keeps
         return True
 
 
@@ -91,7 +91,8 @@ def fleet(
 ) -> Machine:
     """One endless run for each device: `agent.send(device, reading, start=True)`. `deps` is a `Webhooks`.
 
-    Once called, a technician has the device for `patience`. `notify` is told of what no webhook would take.
+    After a technician is called, it takes no action until `Repaired`, or for `patience`. `notify` hears of the
+    actions that could not be delivered to their webhook.
     """
     for name, most in {"cycle_over": cycle_over, "call_over": call_over}.items():
         if not isinstance(most, int) or not 0 <= most <= 10_000:
@@ -129,7 +130,7 @@ def fleet(
 
     @state(repeatable=True)
     async def report_miss(run: Device, failure: Failed) -> Missed:
-        if (failure.state, failure.code) != ("alert", "breaker_open"):  # the breaker has said so, once
+        if (failure.state, failure.code) != ("alert", "breaker_open"):  # the breaker sends its own notice
             await page_operator(run, failure)
         at = run.log.last(Offline).at
         return Missed(summary=f"{failure.state} for {at:%Y-%m-%d %H:%M:%S} UTC: {failure.message}")

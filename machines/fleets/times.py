@@ -1,4 +1,4 @@
-"""Times as people and programs write them. What could mean two moments is refused."""
+"""Parse times as people and programs write them. Text that could mean two different times is refused."""
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
@@ -14,8 +14,8 @@ _DEFAULTS = (datetime(2004, 1, 1, 1), datetime(2012, 3, 3, 3))
 _EXAMPLE = "Write it like 2024-02-01 13:30."
 
 
-class Ambiguous(ValueError):
-    """Its day and month could be either way round."""
+class AmbiguousDate(ValueError):
+    """A date's day and month could be either way round."""
 
 
 def zone(name: str) -> tzinfo:
@@ -25,20 +25,20 @@ def zone(name: str) -> tzinfo:
         raise ValueError(f"{name[:60]!r} is not a time zone. Name one like Europe/Berlin or UTC.") from None
 
 
-class Times:
-    """Reads the times of one source. Without an `order`, the dates that it is shown must prove one."""
+class TimeParser:
+    """Parses the times of one source. With no `order`, it infers one from dates like 25/12 given to `observe`."""
 
     def __init__(self, order: Order | None) -> None:
         self._order = order
-        self._proved: set[Order] = set()
+        self._seen_orders: set[Order] = set()
 
-    def learn(self, text: str) -> None:
+    def observe(self, text: str) -> None:
         if date := _NUMERIC_DATE.search(text):
             first, second = int(date[1]), int(date[3])
             if min(first, second) <= 12 < max(first, second) <= 31:
-                self._proved.add("day-first" if first > 12 else "month-first")
+                self._seen_orders.add("day-first" if first > 12 else "month-first")
 
-    def read(self, text: str, local: tzinfo) -> datetime:
+    def parse(self, text: str, local: tzinfo) -> datetime:
         """`local` is the zone of a time that names none."""
         spelled = _NUMERIC_DATE.sub(lambda date: self._iso(date, text), " ".join(text.split()), count=1)
         try:
@@ -61,18 +61,18 @@ class Times:
         return moment
 
     def _iso(self, date: re.Match[str], text: str) -> str:
-        first, mark, second, year = int(date[1]), date[2], int(date[3]), date[4]
-        if mark == "-" and len(year) == 2:
+        first, separator, second, year = int(date[1]), date[2], int(date[3]), date[4]
+        if separator == "-" and len(year) == 2:
             raise ValueError(f"the year in {text!r} could be first or last. {_EXAMPLE}")
         order = self._order
         if order is None and max(first, second) > 12:
             order = "day-first" if first > 12 else "month-first"
-        elif order is None and len(self._proved) == 1:
-            (order,) = self._proved
-        elif order is None and (first == second or (mark == "." and not self._proved)):
+        elif order is None and len(self._seen_orders) == 1:
+            (order,) = self._seen_orders
+        elif order is None and (first == second or (separator == "." and not self._seen_orders)):
             order = "day-first"
         elif order is None:
-            raise Ambiguous(
+            raise AmbiguousDate(
                 f"{text!r} could have its day or its month first. "
                 "Add --set dates=day-first or --set dates=month-first."
             )
@@ -90,10 +90,10 @@ def _parse(text: str, local: tzinfo) -> datetime:
         return datetime.fromtimestamp(value / 1000 if len(number[1]) == 13 else value, UTC)
     if re.fullmatch(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?", text):
         return datetime.fromisoformat(text)
-    # dateutil reads GMT+1 as POSIX does, an hour behind, and no person means that.
+    # dateutil reads GMT+1 as POSIX does, as an hour behind UTC, which nobody means.
     text = re.sub(r"(?i)(UTC|GMT) ?(?=[+-]\d)", "", text)
     text = re.sub(r"(?<=\d) \([A-Za-z ]{6,}\)$", "", text)  # JavaScript spells the zone out after its offset
-    # Whatever the text leaves out comes from the default, so two defaults show it up.
+    # dateutil fills missing fields from the default, so two defaults give two results if a field is missing.
     moment, other = (parser.parse(text, default=default, ignoretz=True) for default in _DEFAULTS)
     if moment != other or re.match(r"\d{6}(?!\d)", text):
         raise ValueError

@@ -12,7 +12,7 @@ from stateward.machines.mail.text import decode, one_line, parse_html, tidy, vis
 _SUFFIXES = (".md", ".markdown", ".txt", ".rst", ".html", ".htm")
 _MAX_WORDS = 64
 # A whole mail can be the query, and these words would make every article a hit.
-_COMMON = re.compile(
+_STOP_WORDS = re.compile(
     "a|about|all|also|am|an|and|any|anything|are|articles?|as|at|be|been|best|but|by|can|could|d|dear|did|do"
     "|does|for|from|fwd|had|has|have|he|hello|her|hi|his|how|i|if|in|is|it|its|know|let|like|ll|m|me|more|my"
     "|new|next|no|not|of|on|one|or|our|out|please|re|regards|s|samples?|see|send|she|so|some|t|thanks?|that"
@@ -48,12 +48,11 @@ class Articles:
         self._db.close()
 
     def search(self, text: str, *, limit: int = 3) -> tuple[Hit, ...]:
-        words = [
-            word for word in dict.fromkeys(re.findall(r"\w+", text.lower())) if not _COMMON.fullmatch(word)
-        ]
+        distinct = dict.fromkeys(re.findall(r"\w+", text.lower()))
+        words = [word for word in distinct if not _STOP_WORDS.fullmatch(word)]
         if not words:
             return ()
-        query = " OR ".join(f'"{word}"' for word in words[:_MAX_WORDS])  # quoted, no word is an operator
+        query = " OR ".join(f'"{word}"' for word in words[:_MAX_WORDS])  # quoted, so none is an operator
         with self._lock:
             self._refresh()
             rows = self._db.execute(
@@ -92,12 +91,12 @@ def _read(path: Path) -> tuple[str, str, str]:
         title, url = heading.get_text() if heading else "", str(link["href"]) if link else ""
         text = visible_text(page)
     else:
-        title = _first(text, r"^title\s*[:=]\s*(.+)", r"^#+ +(.+)", r"\A(\w.{0,100})$")
-        url = _first(text, r"^(?:url|link|canonical_url)\s*[:=]\s*(\S+)")
+        title = _first_match(text, r"^title\s*[:=]\s*(.+)", r"^#+ +(.+)", r"\A(\w.{0,100})$")
+        url = _first_match(text, r"^(?:url|link|canonical_url)\s*[:=]\s*(\S+)")
     text = re.sub(r"https?://\S+", "", text)
     return one_line(title or path.stem), text, one_line(url) if url.startswith("http") else ""
 
 
-def _first(text: str, *patterns: str) -> str:
+def _first_match(text: str, *patterns: str) -> str:
     matches = (re.search(pattern, text, re.MULTILINE | re.IGNORECASE) for pattern in patterns)
     return next((match[1].strip("\"'") for match in matches if match), "")

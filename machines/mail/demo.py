@@ -6,7 +6,7 @@ from pathlib import Path
 from stateward.engine import Agent, Approve, Failed, Outcome, model
 from stateward.machines import inbox
 from stateward.machines.mail import Desk, Drafted, Mail, MailReceived, ReplyWritten, Skipped, read_mail
-from stateward.machines.practice import Service
+from stateward.machines.practice import Received, Service
 
 SAMPLES = Path(__file__).with_name("samples")
 CHAT = "POST /chat/completions"
@@ -19,9 +19,9 @@ def demo(out: Path) -> Iterator[str | Outcome]:
     with Agent(inbox(), deps=desk, store=out / "runs.db") as agent:
         outcomes = [agent.run(MailReceived(mail=mail), id=mail.identity) for mail in mails]
         for mail, outcome in zip(mails, outcomes, strict=True):
-            yield f'"{mail.subject}" from {mail.sender.name}: {_fate(outcome)}.'
+            yield f'"{mail.subject}" from {mail.sender.name}: {_describe(outcome)}.'
         approved = agent.send(outcomes[0].id, Approve(), actor="demo")
-        yield f"The demo approved the first: {_fate(approved)}."
+        yield f"The demo approved the first: {_describe(approved)}."
         again = agent.run(MailReceived(mail=mails[0]), id="second-copy")
         yield f"The same mail came again, and its run ended in {again.state}."
         yield from _through_faults(mails[1], out)
@@ -30,14 +30,11 @@ def demo(out: Path) -> Iterator[str | Outcome]:
 
 def _through_faults(mail: Mail, out: Path) -> Iterator[str | Outcome]:
     answers = iter(['{"action": "dance"}', '{"action": "schedule_call", "reply": "Gladly. Let us talk."}'])
-    stand_in = Service(
-        {
-            CHAT: lambda request: {
-                "choices": [{"message": {"content": next(answers)}, "finish_reason": "stop"}]
-            }
-        }
-    )
-    with stand_in:
+
+    def complete(request: Received) -> object:
+        return {"choices": [{"message": {"content": next(answers)}, "finish_reason": "stop"}]}
+
+    with Service({CHAT: complete}) as stand_in:
         stand_in.fail(CHAT, 503, times=1)
         practice = model("openai:practice", base_url=stand_in.url, api_key="")
         desk = Desk(model=practice, outbox=out / "other-outbox", calendar=out / "missing.ics")
@@ -51,7 +48,7 @@ def _through_faults(mail: Mail, out: Path) -> Iterator[str | Outcome]:
     yield outcome
 
 
-def _fate(outcome: Outcome) -> str:
+def _describe(outcome: Outcome) -> str:
     event = outcome.event
     if isinstance(event, Drafted):
         citing = "".join(f' citing "{hit.title}"' for hit in event.hits[:1])

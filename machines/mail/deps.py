@@ -1,4 +1,4 @@
-"""The writer's world, as the machine's `deps`."""
+"""The inbox machine's `deps`: the writer's settings, articles, calendar and outbox."""
 
 import threading
 from datetime import UTC, datetime
@@ -13,7 +13,7 @@ from stateward.engine import Failure, Model, StatewardError
 from stateward.engine.correction import Notifier, notifier
 from stateward.machines.mail import calendar
 from stateward.machines.mail.articles import Articles, Hit
-from stateward.machines.mail.message import Mail, Person, people
+from stateward.machines.mail.message import Mail, Person, parse_addresses
 from stateward.machines.mail.outbox import Outbox, write_once
 from stateward.machines.mail.servers import Server
 
@@ -43,7 +43,8 @@ class Desk:
         smtp: str | None = None,
         notify: Notifier | None = None,
     ) -> None:
-        if writer is not None and len(people(writer)) != 1:
+        writers = parse_addresses(writer or "")
+        if writer is not None and len(writers) != 1:
             raise StatewardError(f'writer={writer!r} is not one address. Write "Name <name@example.com>".')
         if smtp and writer is None:
             raise StatewardError('smtp needs writer, the address to send from: "Name <name@example.com>".')
@@ -58,7 +59,7 @@ class Desk:
         self._max_tokens = max_tokens
         self._outbox = Outbox(Path(outbox).expanduser().absolute())
         self._smtp = Server.at(smtp, "smtp") if smtp else None
-        self._writer = people(writer)[0] if writer else None
+        self._writer = writers[0] if writers else None
         self._articles = None if articles is None else Articles(Path(articles).expanduser().absolute())
         self._calendar = str(calendar) if calendar else None
         self._hours = hours
@@ -87,10 +88,9 @@ class Desk:
         with self._booking:
             self._release(mail)
             for file in self._outbox.invitations():
-                busy += calendar.held(file.read_bytes())
-            start = next(
-                (s for s in calendar.openings(now, self._hours, wish) if calendar.is_free(s, busy)), None
-            )
+                busy += calendar.invitation_times(file.read_bytes())
+            slots = calendar.working_slots(now, self._hours, wish)
+            start = next((slot for slot in slots if calendar.is_free(slot, busy)), None)
             if start is None:
                 raise Failure("permanent", f"the calendar is full for {calendar.HORIZON.days} days")
             invitation = calendar.invitation(mail, self._writer_of(mail), start, now)
@@ -98,14 +98,14 @@ class Desk:
         return start, invitation
 
     def _release(self, mail: Mail) -> None:
-        """Free the time held for this mail, unless a reply has already promised it."""
+        """Free the time reserved for this mail, unless a reply has already promised it."""
         if self._outbox.invitation(mail).exists() and not self._outbox.reply(mail).exists():
             self._outbox.invitation(mail).unlink(missing_ok=True)
 
     def _suggestions(self, now: datetime, wish: datetime | None) -> list[datetime]:
         """Three working times on different days, with no look at the calendar."""
         first_of_day: dict[object, datetime] = {}
-        for start in calendar.openings(now, self._hours, wish):
+        for start in calendar.working_slots(now, self._hours, wish):
             first_of_day.setdefault(start.date(), start)
         return list(islice(first_of_day.values(), 3))
 
@@ -117,8 +117,8 @@ class Desk:
             return calendar.busy_times(_fetch(self._calendar), now)
         except HTTPError as error:
             error.close()
-            passing = error.code in (408, 429) or error.code >= 500
-            raise Failure("transient" if passing else "permanent", f"it answered {error.code}") from None
+            is_transient = error.code in (408, 429) or error.code >= 500
+            raise Failure("transient" if is_transient else "permanent", f"it answered {error.code}") from None
         except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
             raise Failure("permanent", f"{self._calendar}: {error.strerror}") from None
         except (OSError, HTTPException):
@@ -127,10 +127,10 @@ class Desk:
             raise Failure("permanent", "it is not valid iCalendar (.ics) data") from None
 
 
-def _fetch(calendar: str) -> bytes:
-    if not calendar.startswith(("http://", "https://", "webcal://")):
-        return Path(calendar).expanduser().read_bytes()
+def _fetch(source: str) -> bytes:
+    if not source.startswith(("http://", "https://", "webcal://")):
+        return Path(source).expanduser().read_bytes()
     from urllib.request import urlopen  # httpx would log the URL
 
-    with urlopen(calendar.replace("webcal://", "https://", 1), timeout=20) as response:
+    with urlopen(source.replace("webcal://", "https://", 1), timeout=20) as response:
         return bytes(response.read())

@@ -16,6 +16,7 @@ _EMAIL = re.compile(r"(?<![\w.+'-])\w[\w.+'-]*@[\w-]+(?:\.[\w-]+)+")
 _LINK = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"]*[\w/]", re.IGNORECASE)
 
 
+# The model's structured reply. A docstring would go into its JSON schema, and so into the key of each call.
 class Answer(BaseModel):
     model_config = ConfigDict(str_strip_whitespace=True)
 
@@ -68,7 +69,7 @@ def excerpt(mail: Mail) -> str:
     return text.encode()[:_MAX_EXCERPT].decode(errors="ignore")
 
 
-def refuse_inventions(answer: Answer, mail: Mail, writer: Person) -> None:
+def reject_invented_addresses(answer: Answer, mail: Mail, writer: Person) -> None:
     people = (writer, mail.sender, *mail.to, *mail.cc, *mail.reply_to)
     known = _addresses(" ".join([mail.subject, mail.body, *(person.address for person in people)]))
     if invented := sorted(_addresses(answer.reply) - known):

@@ -17,7 +17,7 @@ _MAILDIR_HANDLED = re.compile(r"[:;!]2,[A-Z]*[DRT]")
 
 
 def read_mail(path: str | Path) -> Iterator[Mail | BadInput]:
-    """Every mail under `path`, but for those that a mail program marked as answered, deleted or drafts."""
+    """Every mail under `path`, except those that a mail program marked as answered, deleted or drafts."""
     for file in mail_files(Path(path)):
         try:
             yield from _read_file(file)
@@ -37,7 +37,7 @@ def mail_files(path: Path) -> Iterator[Path]:
                 yield from mail_files(entry)
 
 
-def parsed(raw: bytes, source: str) -> Mail | BadInput:
+def parse_or_report(raw: bytes, source: str) -> Mail | BadInput:
     try:
         return parse_mail(raw)
     except NotMail as error:
@@ -48,14 +48,14 @@ def _read_file(file: Path) -> Iterator[Mail | BadInput]:
     lines = _lines(file)
     first = next((line for line in lines if line.strip()), b"")
     if not first.startswith(b"From "):
-        yield parsed(first + b"".join(lines), str(file))
+        yield parse_or_report(first + b"".join(lines), str(file))
         return
-    for number, raw in enumerate(_split(lines), 1):
+    for number, raw in enumerate(_split_mbox(lines), 1):
         if not _MBOX_HANDLED.search(raw.partition(b"\n\n")[0]):
-            yield parsed(raw, f"{file}, message {number}")
+            yield parse_or_report(raw, f"{file}, message {number}")
 
 
-def _split(lines: Iterator[bytes]) -> Iterator[bytes]:
+def _split_mbox(lines: Iterator[bytes]) -> Iterator[bytes]:
     message: list[bytes] = []
     for line in lines:
         if _SEPARATOR.match(line):
@@ -69,8 +69,8 @@ def _split(lines: Iterator[bytes]) -> Iterator[bytes]:
 def _lines(file: Path) -> Iterator[bytes]:
     """The file's lines, each ending in LF. They are streamed, since an mbox may be gigabytes long."""
     with file.open("rb") as stream:
-        wide = stream.peek(2).startswith(UTF16_MARKS)
+        is_utf16 = stream.peek(2).startswith(UTF16_MARKS)
         # Latin-1 leaves the bytes as they are, for each part to be decoded by its own charset.
-        with io.TextIOWrapper(stream, "utf-16" if wide else "latin-1", "replace") as text:
+        with io.TextIOWrapper(stream, "utf-16" if is_utf16 else "latin-1", "replace") as text:
             for line in text:
-                yield line.encode("utf-8" if wide else "latin-1").removeprefix(codecs.BOM_UTF8)
+                yield line.encode("utf-8" if is_utf16 else "latin-1").removeprefix(codecs.BOM_UTF8)

@@ -2,28 +2,8 @@
 
 from datetime import timedelta
 
-from stateward.engine import (
-    Approve,
-    Failed,
-    Final,
-    Log,
-    Machine,
-    Reject,
-    Retry,
-    State,
-    recover,
-)
-from stateward.machines.mail.events import (
-    Accepted,
-    Drafted,
-    Edit,
-    MarkSent,
-    ReplySent,
-    ReplyWritten,
-    Skipped,
-    TryAgain,
-)
-from stateward.machines.mail.work import (
+from stateward.engine import Approve, Failed, Final, Log, Machine, Reject, Retry, State, recover
+from stateward.machines.mail.activities import (
     acknowledge,
     call_has_passed,
     draft,
@@ -36,10 +16,19 @@ from stateward.machines.mail.work import (
     triage,
     write_reply,
 )
+from stateward.machines.mail.events import (
+    Accepted,
+    Drafted,
+    Edit,
+    MarkSent,
+    ReplySent,
+    ReplyWritten,
+    Skipped,
+    TryAgain,
+)
 
-PATIENCE = timedelta(days=7)
+_WRITER_TIMEOUT = timedelta(days=7)
 RETRY = Retry(attempts=3, wait=0.5)
-
 
 review: State[Drafted] = State("review", doc="The writer approves, edits or rejects the draft.")
 ask_writer: State[Failed] = State("ask_writer", doc="There is no usable draft: the writer writes one.")
@@ -103,10 +92,10 @@ def inbox() -> Machine:
         review.on(Approve).when(as_drafted).to(write_reply),
         review.on(Edit).to(write_reply),
         review.on(Reject).to(rejected),
-        review.after(PATIENCE).to(unanswered),
+        review.after(_WRITER_TIMEOUT).to(unanswered),
         ask_writer.on(Edit).to(write_reply),
         ask_writer.on(Reject).to(rejected),
-        ask_writer.after(PATIENCE).to(unanswered),
+        ask_writer.after(_WRITER_TIMEOUT).to(unanswered),
         write_reply.on(ReplyWritten).when(by_smtp).to(send_reply),
         write_reply.on(ReplyWritten).to(answered),
         write_reply.on(Skipped).to(skipped),
@@ -116,6 +105,6 @@ def inbox() -> Machine:
         check_delivery.on(TryAgain).when(surely_unsent).to(write_reply, again=True),
         check_delivery.on(MarkSent).to(answered),
         check_delivery.on(Reject).to(rejected),
-        check_delivery.after(PATIENCE).to(unanswered),
+        check_delivery.after(_WRITER_TIMEOUT).to(unanswered),
         initial=triage,
     )

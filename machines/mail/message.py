@@ -1,4 +1,4 @@
-"""One email, reduced to what a reply needs and to what is the same however it was saved."""
+"""One email, parsed into what a reply needs. The result is the same however the mail was saved."""
 
 import hashlib
 import json
@@ -15,7 +15,8 @@ from stateward.machines.mail.text import decode, one_line, parse_html, tidy, vis
 
 Automatic = Literal["bounce", "auto-reply", "bulk mail"]
 
-MAX_BODY = 50_000
+_MAX_BODY = 50_000
+_ADDRESS_HEADERS = ("from", "to", "cc", "reply-to")
 _ADDRESS = re.compile(r'(?:"[^"\r\n]+"|[^\s@<>(),;:"\\\[\]]+)@[\w-]{1,63}(?:\.[\w-]{1,63})*')
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,900}>")
 _NO_REPLY = re.compile(r"(no|do[-_.]?not)[-_.]?reply\b", re.IGNORECASE)
@@ -23,7 +24,7 @@ _AWAY = re.compile(r"(auto(matic)?[- ]?(reply|response)|out of (the )?office( au
 
 
 class NotMail(ValueError):
-    """These bytes are not an email. The message is the cause, to follow the file's name."""
+    """These bytes are not an email. The message gives the cause, and is shown after the file's name."""
 
 
 class Person(BaseModel):
@@ -73,7 +74,7 @@ class Mail(BaseModel):
 
 
 def parse_mail(raw: bytes) -> Mail:
-    # An mbox puts ">" before a line that starts with "From ". Undone for every source, all copies are equal.
+    # An mbox puts ">" before a line that starts with "From ". Undo that for any source, so all copies match.
     raw = re.sub(rb"(?m)^>+From ", b"From ", raw.replace(b"\r\n", b"\n")).lstrip()
     # Servers may pad lines, and Python then misses quoted-printable's soft line breaks.
     raw = re.sub(rb"=[ \t]+\n", b"=\n", raw)
@@ -86,22 +87,20 @@ def parse_mail(raw: bytes) -> Mail:
         message = message_from_bytes(raw, policy=policy.compat32)
         texts, attachments = _parts(message)
         headers = _headers(message)
-        senders, to, cc, reply_to = (
-            people(headers.get(name, "")) for name in ("from", "to", "cc", "reply-to")
-        )
+        senders, to, cc, reply_to = (parse_addresses(headers.get(name, "")) for name in _ADDRESS_HEADERS)
     except (RecursionError, TypeError, ValueError) as error:
         raise NotMail(f"its structure is broken ({error})") from None
     if "from" not in headers:
         raise NotMail("it does not start with mail headers that include From:")
-    subject = _words(headers.get("subject", ""))
+    subject = _decode_header(headers.get("subject", ""))
     automatic = _automatic(headers, message, subject, reply_to or senders)
     if not (senders or reply_to or automatic):
         raise NotMail(f"its sender, {one_line(headers['from'])[:80]!r}, has no address to answer")
     own_id = headers.get("message-id", "").strip()
     return Mail(
-        sender=(senders or reply_to or (Person(address=_words(headers["from"])),))[0],
+        sender=(senders or reply_to or (Person(address=_decode_header(headers["from"])),))[0],
         subject=subject,
-        body=tidy("\n\n".join(texts))[:MAX_BODY],
+        body=tidy("\n\n".join(texts))[:_MAX_BODY],
         date=_date(headers.get("date", "")),
         to=to,
         cc=cc,
@@ -113,13 +112,13 @@ def parse_mail(raw: bytes) -> Mail:
     )
 
 
-def people(header: str) -> tuple[Person, ...]:
+def parse_addresses(header: str) -> tuple[Person, ...]:
     """The usable addresses in a header such as To."""
     found = [(name, address) for name, address in getaddresses([header]) if _ADDRESS.fullmatch(address)]
     # Newer Pythons give up on a whole header for one stray comma or bracket.
     found = found or [("", address) for address in re.findall(f"<({_ADDRESS.pattern})>", header)]
     plain = [(name, address) for name, address in found if "=?" not in address and address.isprintable()]
-    return tuple(Person(address=address, name=_words(name)) for name, address in plain)
+    return tuple(Person(address=address, name=_decode_header(name)) for name, address in plain)
 
 
 def _headers(part: Message) -> dict[str, str]:
@@ -133,7 +132,7 @@ def _headers(part: Message) -> dict[str, str]:
     }
 
 
-def _words(header: str) -> str:
+def _decode_header(header: str) -> str:
     try:
         return one_line(str(policy.default.header_factory("subject", header)))
     except ValueError:
@@ -175,7 +174,7 @@ def _file_name(part: Message) -> str:
     decoded = Message()
     for name, value in _headers(part).items():
         decoded[name] = value
-    return _words(decoded.get_filename(""))
+    return _decode_header(decoded.get_filename(""))
 
 
 def _automatic(
@@ -183,28 +182,28 @@ def _automatic(
 ) -> Automatic | None:
     """RFC 3834's signs that no person is waiting for an answer, and those that common servers use instead."""
 
-    def word(name: str, default: str = "") -> str:
+    def value_of(name: str, default: str = "") -> str:
         return headers.get(name, default).partition(";")[0].strip().lower()
 
     if (
         message.get_content_type() == "multipart/report"
         or "x-failed-recipients" in headers
-        or re.search(r"mailer-daemon|(^|<)postmaster@|^<>$", word("from"))
+        or re.search(r"mailer-daemon|(^|<)postmaster@|^<>$", value_of("from"))
     ):
         return "bounce"
     # A contact form is marked auto-generated, yet there is a client behind its Reply-To.
-    from_form = word("auto-submitted") == "auto-generated" and "reply-to" in headers
+    from_form = value_of("auto-submitted") == "auto-generated" and "reply-to" in headers
     if (
-        (word("auto-submitted", "no") != "no" and not from_form)
+        (value_of("auto-submitted", "no") != "no" and not from_form)
         or headers.keys() & {"x-autoreply", "x-autorespond"}
-        or word("precedence") == "auto_reply"
+        or value_of("precedence") == "auto_reply"
         or _AWAY.match(subject)
     ):
         return "auto-reply"
-    if word("return-path") == "<>":
+    if value_of("return-path") == "<>":
         return "bounce"
     if (
-        word("precedence") in ("bulk", "junk", "list")
+        value_of("precedence") in ("bulk", "junk", "list")
         or headers.keys() & {"list-id", "list-unsubscribe"}
         or any(_NO_REPLY.match(person.address) for person in answer_to)
     ):

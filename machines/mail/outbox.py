@@ -2,14 +2,15 @@
 
 import os
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from stateward.machines.mail.message import Mail
 
 
-@dataclass(frozen=True)
-class Outbox:
+class Outbox(NamedTuple):
+    """Names the files of each mail in `folder`."""
+
     folder: Path
 
     def reply(self, mail: Mail) -> Path:
@@ -23,7 +24,7 @@ class Outbox:
 
 
 def write_once(path: Path, data: bytes) -> bool:
-    """Make the whole file appear, or leave the one that is there and return False."""
+    """Create the file atomically. If it already exists, leave it alone and return False."""
     path.parent.mkdir(parents=True, exist_ok=True)
     handle, temporary = tempfile.mkstemp(prefix=".", dir=path.parent)
     try:

@@ -15,7 +15,7 @@ from stateward.machines.mail.text import one_line
 _MAX_REFERENCES = 20
 _MAX_HEADER = 400
 # Headers are folded here: the email package's folding drops spaces and quotes, and encodes a long
-# Message-ID, which breaks the thread. UTF-8 is left only in a mailbox's own name, which has no other form.
+# Message-ID, which breaks the thread. UTF-8 is left only in an address's local part, which cannot be encoded.
 _POLICY = policy.SMTP.clone(cte_type="7bit", utf8=True, refold_source="none")
 
 
@@ -28,10 +28,10 @@ def compose(
 ) -> bytes:
     subject = re.sub(r"(?i)^((re|aw|sv)(\[\d+\])? ?: *)+", "", mail.subject)
     thread = [*mail.references, *filter(None, [mail.message_id])]
-    del thread[1:-_MAX_REFERENCES]  # the first names the thread
+    del thread[1:-_MAX_REFERENCES]  # keep the first, which identifies the thread
     headers = {
-        "From": _named(writer),
-        "To": ",\n ".join(map(_named, mail.answer_to)),
+        "From": _display_address(writer),
+        "To": ",\n ".join(map(_display_address, mail.answer_to)),
         "Subject": Header(_header_text(f"Re: {subject}"), header_name="Subject").encode(),
         "Date": format_datetime(now),
         "Message-ID": message_id,
@@ -49,17 +49,17 @@ def compose(
     return reply.as_bytes()
 
 
-def mailbox(person: Person) -> str:
+def envelope_address(person: Person) -> str:
     """The address as a mail server takes it."""
     return Address(username=person.address.rpartition("@")[0].strip('"'), domain=_domain(person)).addr_spec
 
 
-def _named(person: Person) -> str:
+def _display_address(person: Person) -> str:
     name = _header_text(person.name)
     if not name:
-        return mailbox(person)
+        return envelope_address(person)
     phrase = f'"{quote(name)}"' if name.isascii() else Header(name, "utf-8").encode()
-    return f"{phrase} <{mailbox(person)}>"
+    return f"{phrase} <{envelope_address(person)}>"
 
 
 def _domain(person: Person) -> str:

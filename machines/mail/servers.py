@@ -11,7 +11,7 @@ from typing import Literal
 from urllib.parse import unquote, urlsplit
 
 from stateward.engine import BadInput, Failure, StatewardError
-from stateward.machines.mail.files import parsed
+from stateward.machines.mail.files import parse_or_report
 from stateward.machines.mail.message import Mail
 
 _PORTS = {"smtp": 587, "smtps": 465, "imap": 143, "imaps": 993}
@@ -21,6 +21,8 @@ _LOOK_BACK = timedelta(days=7)
 
 @dataclass(frozen=True)
 class Server:
+    """The address and login of an SMTP or IMAP server."""
+
     host: str
     port: int
     implicit_tls: bool
@@ -63,7 +65,7 @@ class Server:
         return f"{self.host}:{self.port}"
 
     def failure(self, error: Exception) -> Failure:
-        """For a connection that broke before anything was handed over."""
+        """Classify a connection error that happened before any message was handed over."""
         if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
             fix = "Check the port and scheme; SSL_CERT_FILE names a private certificate authority"
             return Failure("permanent", f"no TLS connection to {self}: {error}. {fix}.")
@@ -71,11 +73,11 @@ class Server:
 
 
 def send(server: Server, sender: str, recipients: Sequence[str], message: bytes) -> None:
-    """Hand the message over. Only a `Failure` of kind "unknown" leaves it open whether it went."""
+    """Send the message. After a `Failure` of kind "unknown" it may have been sent; after any other it was not."""
     server.require_password("SMTP")
     try:
         with closing(_connect(server)) as smtp:
-            _greet(smtp, server)
+            _start_session(smtp, server)
             options = [] if all(address.isascii() for address in (sender, *recipients)) else ["SMTPUTF8"]
             _expect(smtp.mail(sender, options))
             for recipient in recipients:
@@ -90,10 +92,10 @@ def send(server: Server, sender: str, recipients: Sequence[str], message: bytes)
             with suppress(OSError):
                 smtp.quit()
     except smtplib.SMTPResponseException as error:
-        said = error.smtp_error.decode(errors="replace") if isinstance(error.smtp_error, bytes) else ""
-        said = said.replace(server.password, "***") if server.password else said
+        text = error.smtp_error.decode(errors="replace") if isinstance(error.smtp_error, bytes) else ""
+        text = text.replace(server.password, "***") if server.password else text
         kind: Literal["permanent", "transient"] = "permanent" if error.smtp_code >= 500 else "transient"
-        raise Failure(kind, f"{server} said {error.smtp_code} {said}") from None
+        raise Failure(kind, f"{server} said {error.smtp_code} {text}") from None
     except smtplib.SMTPNotSupportedError as error:
         raise Failure("permanent", f"{server}: {error}") from None
     except OSError as error:
@@ -108,7 +110,7 @@ def _connect(server: Server) -> smtplib.SMTP:
     return smtplib.SMTP(server.host, server.port, "[127.0.0.1]", timeout=_TIMEOUT)
 
 
-def _greet(smtp: smtplib.SMTP, server: Server) -> None:
+def _start_session(smtp: smtplib.SMTP, server: Server) -> None:
     smtp.ehlo_or_helo_if_needed()
     if not server.implicit_tls and (server.user or not server.is_local):
         smtp.starttls(context=ssl.create_default_context())
@@ -122,7 +124,7 @@ def _expect(answer: tuple[int, bytes]) -> None:
         raise smtplib.SMTPResponseException(*answer)
 
 
-class Mailbox:
+class ImapFolder:
     """An IMAP folder, opened read-only: nothing in it is moved, or marked as read."""
 
     def __init__(self, server: Server) -> None:
@@ -130,7 +132,7 @@ class Mailbox:
         self._seen: set[tuple[int, int]] = set()
 
     def new_mail(self) -> list[Mail | BadInput]:
-        """The last week's unanswered mail, less what earlier calls gave."""
+        """The last week's unanswered mail, except what earlier calls returned."""
         from imapclient import IMAPClient, exceptions
 
         server, context = self._server, ssl.create_default_context()
@@ -148,7 +150,7 @@ class Mailbox:
                 present = {(validity, uid) for uid in imap.search(wanted)}
                 for _, uid in sorted(present - self._seen):
                     if raw := imap.fetch([uid], ["BODY.PEEK[]"]).get(uid, {}).get(b"BODY[]"):
-                        found.append(parsed(raw, f"{server}/{server.folder}, message {uid}"))
+                        found.append(parse_or_report(raw, f"{server}/{server.folder}, message {uid}"))
         except (OSError, exceptions.IMAPClientAbortError) as error:
             raise server.failure(error) from None
         except exceptions.LoginError as error:

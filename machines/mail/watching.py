@@ -13,13 +13,13 @@ from stateward.machines.durations import seconds
 from stateward.machines.mail.events import MailReceived
 from stateward.machines.mail.files import mail_files, read_mail
 from stateward.machines.mail.message import Mail
-from stateward.machines.mail.servers import Mailbox, Server
+from stateward.machines.mail.servers import ImapFolder, Server
 
 logger = logging.getLogger("stateward.inbox")
 
 
-class Folder:
-    """A file is read once it has not changed between two looks, so that half a mail is never answered."""
+class LocalFolder:
+    """Mail on disk. A file is read once it is unchanged between two polls, so half a mail is never answered."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -34,16 +34,16 @@ class Folder:
             with suppress(FileNotFoundError):  # a mail program may move it at any moment
                 status = file.stat()
                 present.add((file, status.st_mtime_ns, status.st_size))
-        settled = present & self._last
-        found = [mail for file, *_ in sorted(settled - self._read) for mail in read_mail(file)]
-        self._last, self._read = present, settled
+        stable = present & self._last
+        found = [mail for file, *_ in sorted(stable - self._read) for mail in read_mail(file)]
+        self._last, self._read = present, stable
         return found
 
 
-def source_at(place: str | Path) -> Mailbox | Folder:
+def source_at(place: str | Path) -> ImapFolder | LocalFolder:
     if "://" in str(place):
-        return Mailbox(Server.at(str(place), "imap"))
-    return Folder(Path(place).expanduser())
+        return ImapFolder(Server.at(str(place), "imap"))
+    return LocalFolder(Path(place).expanduser())
 
 
 async def watch(agent: Agent, place: str | Path, *, every: float | timedelta = 30.0) -> NoReturn:

@@ -42,7 +42,7 @@ def app(
         min_servers=min_servers,
         horizon=horizon,
     )
-    tell = notifier(notify)
+    send_notice = notifier(notify)
 
     def read(path: str) -> Iterator[Input | BadInput]:
         if api is None:
@@ -53,21 +53,20 @@ def app(
         except ValueError as error:
             yield BadInput(f"{path}: {error}")
 
-    retry = Retry(attempts=attempts)
+    retry, prices = Retry(attempts=attempts), _prices(regions)
     return App(
-        provisioner(_prices(regions), policy=policy, retry=retry, boot=boot, patience=patience, notify=tell),
+        provisioner(prices, policy=policy, retry=retry, boot=boot, patience=patience, notify=send_notice),
         deps=HttpCloud(api, token=os.environ.get("STATEWARD_CLOUD_TOKEN")) if api else None,
-        hooks=[Breaker(failures=failures, within=within, cooldown=cooldown, notify=tell)],
+        hooks=[Breaker(failures=failures, within=within, cooldown=cooldown, notify=send_notice)],
         read=read,
         describe=_describe,
     )
 
 
 def _prices(regions: str) -> dict[str, float]:
+    pairs = (part.split(":") for part in regions.split(","))
     try:
-        return {
-            name.strip(): float(price) for name, price in (part.split(":") for part in regions.split(","))
-        }
+        return {name.strip(): float(price) for name, price in pairs}
     except ValueError:
         raise ValueError(
             f"regions={regions!r} needs each one's hourly price, like eu:0.10,us:0.12."

@@ -8,13 +8,7 @@ from pathlib import Path
 from stateward.engine import Agent, Outcome, Retry
 from stateward.engine.correction import Breaker, Monitor, Notice
 from stateward.machines import provisioner
-from stateward.machines.provisioning import (
-    HttpCloud,
-    Reachable,
-    Reading,
-    ScalingPolicy,
-    UsageReported,
-)
+from stateward.machines.provisioning import HttpCloud, Reachable, Reading, ScalingPolicy, UsageReported
 from stateward.machines.provisioning.practice import PracticeCloud
 
 _CREATE = "POST /eu/servers"
@@ -22,11 +16,10 @@ _CREATE = "POST /eu/servers"
 
 def demo(out: Path) -> Iterator[str | Outcome]:
     """The provisioner rolls back, pauses a failing region, and returns to it."""
-    told: list[Notice] = []
-    machine = provisioner(
-        policy=ScalingPolicy(cost_cap=1.0), retry=Retry(wait=0.01), boot=0.06, notify=told.append
-    )
-    hooks = [Breaker(failures=4, cooldown=0.6, notify=told.append)]
+    notices: list[Notice] = []
+    policy = ScalingPolicy(cost_cap=1.0)
+    machine = provisioner(policy=policy, retry=Retry(wait=0.01), boot=0.06, notify=notices.append)
+    hooks = [Breaker(failures=4, cooldown=0.6, notify=notices.append)]
     with (
         PracticeCloud("eu", "us") as cloud,
         Agent(
@@ -39,10 +32,9 @@ def demo(out: Path) -> Iterator[str | Outcome]:
             rising = (Reading(time=now - timedelta(minutes=15 * n), load=load - 10 * n) for n in range(4))
             outcome = agent.run(UsageReported(readings=tuple(rising)), id=id)
             asked = sum(f"{r.method} {r.path}" == _CREATE for r in cloud.requests[before:])
-            event = outcome.event
-            added = (
-                f"+{len(event.servers)} in {event.region}" if isinstance(event, Reachable) else "none added"
-            )
+            event, added = outcome.event, "none added"
+            if isinstance(event, Reachable):
+                added = f"+{len(event.servers)} in {event.region}"
             return outcome, f"{added} (requests to eu: {asked}; ended in {outcome.state})"
 
         cloud.duds.add("eu")
@@ -58,5 +50,5 @@ def demo(out: Path) -> Iterator[str | Outcome]:
         time.sleep(max((Monitor(agent).health()["eu"].next_probe or 0) - time.time(), 0))
         yield f"It is mended, and the next request is the probe: {review('provisioner-back', 320)[1]}."
         yield f"Load triples, and the cost cap holds: {review('provisioner-capped', 960)[1]}."
-        yield f"People were told: {'; '.join(notice.subject for notice in told)}."
+        yield f"People were told: {'; '.join(notice.subject for notice in notices)}."
         yield from (rolled_back, paused)

@@ -1,4 +1,4 @@
-"""What goes through the provisioner."""
+"""The provisioner's events, and the data in them."""
 
 from datetime import UTC, datetime
 
@@ -62,6 +62,7 @@ class Plan(Event):
         return sum(map(len, self.servers.values()))
 
 
+# The provider has created these servers. They are not yet known to answer.
 class Created(Event):
     region: str
     servers: tuple[Server, ...]

@@ -15,10 +15,10 @@ async def list_servers(run: Run[Cloud], region: str) -> tuple[Server, ...]:
     return await run.deps.servers(region)
 
 
-async def listed(run: Run[Cloud], region: str) -> tuple[Server, ...] | None:
+async def fetch(run: Run[Cloud], region: str) -> tuple[Server, ...] | None:
     """None if the region is paused or does not answer.
 
-    This goes round the breaker: that a region can list its servers is no proof that it can make one.
+    This bypasses the breaker, since a successful listing does not prove that the region can create a server.
     """
     if ((await observe(run, region)).next_probe or 0) > run.log.now:
         return None

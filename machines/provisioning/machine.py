@@ -107,8 +107,8 @@ def provisioner(
 ) -> Machine:
     """One review of capacity for each `UsageReported`, with a `Cloud` as `deps`.
 
-    `regions` gives each one's price for a server-hour, in order of preference. New servers have `boot`
-    to answer. A person is told through `notify`, and has `patience`.
+    `regions` gives each one's price for a server-hour, in order of preference. New servers must answer
+    within `boot`. When it needs a person, it tells them through `notify` and waits for up to `patience`.
     """
     prices = dict({"eu": 0.10, "us": 0.12} if regions is None else regions)
     if not prices or not all(0 < price < math.inf for price in prices.values()):
@@ -124,13 +124,12 @@ def provisioner(
     @state(repeatable=True)
     async def survey(run: Run[Cloud], expected: Forecast) -> Plan:
         """Count the servers and their cost, and decide how many there should be."""
-        found = {name: await inventory.listed(run, name) for name in prices}
+        found = {name: await inventory.fetch(run, name) for name in prices}
         unlisted = [name for name, servers in found.items() if servers is None]
         if len(unlisted) == len(prices):
             last = run.log.last(ToolCallFailed, None)
-            raise Failure(
-                "transient", f"no region can list its servers. {last.message if last else 'All are paused.'}"
-            )
+            cause = last.message if last else "All are paused."
+            raise Failure("transient", f"no region can list its servers. {cause}")
         servers = {
             name: await inventory.remembered(run, name) if seen is None else seen
             for name, seen in found.items()
@@ -150,9 +149,8 @@ def provisioner(
                 group.start_soon(call, server)
         if not all(up):
             return None
-        await inventory.remember(
-            run, created.region, (*run.log.last(Plan).servers[created.region], *created.servers)
-        )
+        earlier = run.log.last(Plan).servers[created.region]
+        await inventory.remember(run, created.region, (*earlier, *created.servers))
         return Reachable(region=created.region, servers=created.servers)
 
     @state(repeatable=True)
@@ -182,8 +180,8 @@ def provisioner(
     ask_operator.on_enter(page(*notifiers))
     short.on_enter(page(*notifiers, why=shortfall))
 
-    places = [_region(name) for name in prices]
-    pick_region = Switch("pick_region", *places, retry=backoff, verify=find_by_key, escalate=ask_operator)
+    choices = [_region(name) for name in prices]
+    pick_region = Switch("pick_region", *choices, retry=backoff, verify=find_by_key, escalate=ask_operator)
     return Machine(
         "provisioner",
         forecast.on(Forecast).to(survey),
@@ -193,7 +191,7 @@ def provisioner(
         survey.on(Plan).to(pick_region),
         scale_down.on(Removed).to(scaled),
         pick_region.rows,
-        [place.on(Created).to(reachable) for place in places],
+        [region.on(Created).to(reachable) for region in choices],
         reachable.rows,
         reachable.on(Reachable).when(still_short).to(short),
         reachable.on(Reachable).when(passed_a_region_over).to(scaled_elsewhere),

@@ -11,7 +11,7 @@ from stateward.machines.provisioning.events import Forecast, Plan, Reading, Serv
 
 HORIZON = 900.0
 _HOUR, _DAY = 3_600, 86_400
-_MOST_GROWTH = 2.0
+_MAX_GROWTH = 2.0
 """A forecast is at most this many times the highest load seen, since a short, steep line proves little."""
 
 
@@ -57,7 +57,7 @@ def forecast(readings: Iterable[Reading], horizon: float) -> Forecast:
     if then and after:
         guesses["this time yesterday"] = now + max(after) - then[-1]
     basis = max(guesses, key=lambda name: round(guesses[name], 6))
-    load = min(guesses[basis], _MOST_GROWTH * max(load for _, load in points))
+    load = min(guesses[basis], _MAX_GROWTH * max(load for _, load in points))
     return Forecast(load=round(load, 3), basis=basis, latency_ms=ordered[-1].latency_ms)
 
 
@@ -74,18 +74,16 @@ def plan(
     if want <= have and (expected.latency_ms or 0) > policy.max_latency_ms:
         want, why = have + 1, f"latency is {expected.latency_ms:g} ms, over {policy.max_latency_ms:g}"
     elif want < have and (unlisted or expected.load >= policy.low * policy.capacity * have):
-        want = have  # servers that cannot be seen may be gone, so none is given up on their account
+        want = have  # the load is not low enough, or an unlisted region's servers may already be gone
     cost = round(sum(prices[region] * len(found) for region, found in servers.items()), 9)
-    room = {
-        region: max(math.floor(round((policy.cost_cap - cost) / price, 9)), 0)
-        for region, price in prices.items()
-    }
+    budget = policy.cost_cap - cost
+    room = {region: max(math.floor(round(budget / price, 9)), 0) for region, price in prices.items()}
     return Plan(
         want=want, why=why, servers=dict(servers), unlisted=tuple(unlisted), cost=cost, affordable=room
     )
 
 
 def surplus(planned: Plan, prices: Mapping[str, float]) -> list[tuple[str, Server]]:
-    """The servers to give up: the dearest first, and among those the last listed."""
+    """The servers to delete: the most expensive, and among equals the last listed."""
     everything = [(region, server) for region, found in planned.servers.items() for server in found]
     return sorted(everything, key=lambda pair: prices[pair[0]])[planned.want :]

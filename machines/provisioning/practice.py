@@ -1,4 +1,4 @@
-"""A pretend provider on loopback, with the API that `HttpCloud` speaks."""
+"""A fake provider on loopback, with the API that `HttpCloud` speaks."""
 
 import itertools
 from functools import partial
@@ -19,19 +19,11 @@ class PracticeCloud(Service):
         self.servers: dict[str, list[dict[str, str]]] = {region: [] for region in regions}
         self.duds: set[str] = set()
         self._numbers = itertools.count(1)
-        handlers = {
-            "GET /{region}/servers": self._list,
-            "POST /{region}/servers": self._create,
-            "DELETE /{region}/servers/{id}": self._delete,
-            "GET /{region}/up/{id}": self._up,
-        }
-        super().__init__(
-            {
-                route.replace("{region}", region): partial(handler, region)
-                for route, handler in handlers.items()
-                for region in regions
-            }
-        )
+        routes = {f"GET /{region}/servers": partial(self._list, region) for region in regions}
+        routes |= {f"POST /{region}/servers": partial(self._create, region) for region in regions}
+        routes |= {f"DELETE /{region}/servers/{{id}}": partial(self._delete, region) for region in regions}
+        routes |= {f"GET /{region}/up/{{id}}": partial(self._up, region) for region in regions}
+        super().__init__(routes)
 
     def _list(self, region: str, request: Received) -> Any:
         return self.servers[region]
@@ -45,15 +37,13 @@ class PracticeCloud(Service):
         return 201, [server for server in running if server["key"] == key]
 
     def _delete(self, region: str, request: Received) -> Any:
-        if not self._has(region, request):
+        if (server := self._find(region, request)) is None:
             return 404, {"error": "no such server"}
-        self.servers[region] = [
-            server for server in self.servers[region] if server["id"] != request.params["id"]
-        ]
+        self.servers[region] = [other for other in self.servers[region] if other["id"] != server["id"]]
         return 204, None
 
     def _up(self, region: str, request: Received) -> Any:
-        return 200 if self._has(region, request) and region not in self.duds else 502, {}
+        return 200 if self._find(region, request) and region not in self.duds else 502, {}
 
-    def _has(self, region: str, request: Received) -> bool:
-        return any(server["id"] == request.params["id"] for server in self.servers[region])
+    def _find(self, region: str, request: Received) -> dict[str, str] | None:
+        return next((server for server in self.servers[region] if server["id"] == request.params["id"]), None)

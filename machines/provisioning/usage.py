@@ -17,15 +17,15 @@ def read_usage(path: Path) -> UsageReported:
     except OSError as error:
         raise ValueError(f"{error.strerror}. Check the path.") from None
     if not rows:
-        raise ValueError(f"it holds no readings. {_TABLE.shape}")
+        raise ValueError(f"it holds no readings. {_TABLE.requirement}")
     return UsageReported(readings=tuple(map(_reading, rows)))
 
 
 def _reading(row: Row) -> Reading:
     if row.problem:
-        raise ValueError(f"{row.place}: {row.problem}")
+        raise ValueError(f"{row.location}: {row.problem}")
     try:
         return Reading.model_validate(row.cells)
     except ValidationError as error:
         first = error.errors()[0]
-        raise ValueError(f"{row.place}, {first['loc'][0]}: {first['msg']}. {_TABLE.shape}") from None
+        raise ValueError(f"{row.location}, {first['loc'][0]}: {first['msg']}. {_TABLE.requirement}") from None

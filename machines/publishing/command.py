@@ -12,7 +12,7 @@ from stateward.engine.correction import Breaker, notifier
 from stateward.machines.publishing.events import Post, Published
 from stateward.machines.publishing.machine import publisher
 from stateward.machines.publishing.mastodon import Mastodon, Visibility
-from stateward.machines.publishing.outlet import Outlet, address
+from stateward.machines.publishing.outlet import Outlet, outlet_url
 from stateward.machines.publishing.webhook import Webhook
 
 _TOKENS = "STATEWARD_MASTODON_TOKEN"
@@ -30,35 +30,34 @@ def app(
     notify: str | None = None,
 ) -> App:
     """Publish a post once, and check the feed. Each INPUT is the post's text, or a file that holds it."""
-    outlets = _servers(mastodon, visibility) | _webhooks(
-        webhook or os.environ.get("STATEWARD_PUBLISHER_WEBHOOK", ""), feed
-    )
-    tell, retry = notifier(notify), Retry(attempts=attempts, wait=2)
+    webhook = webhook or os.environ.get("STATEWARD_PUBLISHER_WEBHOOK", "")
+    outlets = _servers(mastodon, visibility) | _webhooks(webhook, feed)
+    send_notice, retry = notifier(notify), Retry(attempts=attempts, wait=2)
 
     def read(argument: str) -> Iterator[Input | BadInput]:
         if not outlets:
             yield BadInput(
                 "there is nowhere to post. Add --set mastodon=URL, or --set webhook=URL --set feed=URL."
             )
-        elif _listed(mastodon) and not os.environ.get(_TOKENS):
+        elif _split_commas(mastodon) and not os.environ.get(_TOKENS):
             yield BadInput(f"Mastodon needs an access token. Put it in {_TOKENS}.")
         else:
             yield _post(argument)
 
     names = list(outlets) or ["mastodon", "webhook"]
-    machine = publisher(names, retry=retry, lag=lag, patience=patience, notify=tell)
-    return App(machine, deps=outlets, hooks=[Breaker(notify=tell)], read=read, describe=_describe)
+    machine = publisher(names, retry=retry, lag=lag, patience=patience, notify=send_notice)
+    return App(machine, deps=outlets, hooks=[Breaker(notify=send_notice)], read=read, describe=_describe)
 
 
-def _listed(setting: str) -> list[str]:
+def _split_commas(setting: str) -> list[str]:
     return [part.strip() for part in setting.split(",") if part.strip()]
 
 
 def _servers(setting: str, visibility: Visibility) -> dict[str, Outlet]:
-    urls, tokens = _listed(setting), _listed(os.environ.get(_TOKENS, ""))
+    urls, tokens = _split_commas(setting), _split_commas(os.environ.get(_TOKENS, ""))
     if urls and tokens and len(tokens) != len(urls):
         raise ValueError(f"{_TOKENS} needs a token for each of the {len(urls)} servers, with commas between.")
-    hosts = [address(url).netloc.decode() for url in urls]
+    hosts = [outlet_url(url).netloc.decode() for url in urls]
     if twice := [host for host in hosts if hosts.count(host) > 1]:
         raise ValueError(f"the server {twice[0]} is listed twice. List each server once, with one account.")
     return {
@@ -68,7 +67,8 @@ def _servers(setting: str, visibility: Visibility) -> dict[str, Outlet]:
 
 
 def _webhooks(setting: str, feed: str) -> dict[str, Outlet]:
-    urls, feeds, token = _listed(setting), _listed(feed), os.environ.get("STATEWARD_PUBLISHER_WEBHOOK_TOKEN")
+    urls, feeds = _split_commas(setting), _split_commas(feed)
+    token = os.environ.get("STATEWARD_PUBLISHER_WEBHOOK_TOKEN")
     if urls and len(feeds) not in (1, len(urls)):
         raise ValueError(
             "a webhook's posts are checked in a feed. Add --set feed=URL: one for all, or one for each."

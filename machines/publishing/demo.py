@@ -12,8 +12,8 @@ from stateward.machines.publishing.practice import STATUSES, PracticePlatform
 
 def demo(out: Path) -> Iterator[str | Outcome]:
     """The publisher believes the feed, not the API, and never posts twice."""
-    told: list[Notice] = []
-    machine = publisher(retry=Retry(wait=0.01), lag=0.1, notify=told.append)
+    notices: list[Notice] = []
+    machine = publisher(retry=Retry(wait=0.01), lag=0.1, notify=notices.append)
     with PracticePlatform() as social, PracticePlatform() as blog:
         client = social.client()
         outlets = {
@@ -37,6 +37,6 @@ def demo(out: Path) -> Iterator[str | Outcome]:
             yield f"Mastodon says OK and shows nothing, so it withdraws the post and switches: {result}."
             blog.silent = True
             stuck, result = publish("publisher-stuck")
-            yield f"Both do that: {result}. A person is told of {len(told[0].tried)} failures."
+            yield f"Both do that: {result}. A person is told of {len(notices[0].tried)} failures."
             yield f"The person posts it by hand: {agent.send(stuck.id, PostedByHand(), actor='demo').state}."
             yield elsewhere

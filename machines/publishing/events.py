@@ -1,4 +1,4 @@
-"""What goes through the publisher."""
+"""The publisher's events, and the data in them."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -27,6 +27,7 @@ class FeedMarked(Event, internal=True):
     mark: tuple[str, ...]
 
 
+# The outlet has taken the post, which may not be in its feed yet.
 class Accepted(Event, internal=True):
     outlet: str
     receipt: Receipt

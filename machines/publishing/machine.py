@@ -1,7 +1,7 @@
 """The publisher's states and table.
 
-Nothing is posted while an earlier try may have landed: a feed is read before each try, and after a try whose
-outcome is not known it is watched to the deadline.
+Nothing is posted while an earlier attempt may have succeeded. The feeds are read before each attempt, and
+after an attempt whose outcome is unknown, the feed is polled until the deadline.
 """
 
 import contextlib
@@ -32,7 +32,7 @@ _LOOKS = 10
 
 
 def in_doubt(log: Log, asked: TryAgain) -> bool:
-    """The switch gives up only when every try has been settled."""
+    """Whether an attempt's outcome is unknown. "no_strategy" means that every attempt is known to have failed."""
     return log.last(Failed).code != "no_strategy" and log.count(Chosen) > 0
 
 
@@ -62,7 +62,7 @@ def _outlet(name: str) -> State[Chosen]:
             raise Failure("permanent", f"deps has no outlet {name!r}. Pass deps={{{name!r}: Mastodon(...)}}.")
         marks = _marks(run.log)
         for earlier in marks:
-            # Another outlet's tries were settled before it was left, so its being down need not stop this one.
+            # Attempts on an earlier outlet are known to have failed, so an outage there need not stop this one.
             with contextlib.suppress(*(() if earlier == name else (Exception,))):
                 if found := await _find(run, earlier):
                     return Accepted(outlet=earlier, receipt=found, seen=True)
@@ -92,8 +92,8 @@ def publisher(
 ) -> Machine:
     """Publishes each `Post` on the first of `outlets` that shows it. `deps` maps their names to `Outlet`s.
 
-    `lag` is the longest that a feed may take to show a post. A person is told through `notify`,
-    and has `patience`.
+    `lag` is the longest that a feed may take to show a post. When it needs a person, it tells them through
+    `notify` and waits for up to `patience`.
     """
     if isinstance(outlets, str) or not all(isinstance(name, str) for name in outlets) or not outlets:
         raise TypeError(
@@ -130,12 +130,12 @@ def publisher(
     published, abandoned = Final("published"), Final("abandoned", status="failed")
     published_elsewhere = Final("published_elsewhere", role="degraded", doc="Not on the preferred outlet.")
 
-    places = [_outlet(name) for name in outlets]
-    pick_outlet = Switch("pick_outlet", *places, retry=backoff, verify=watch_feed, escalate=ask_editor)
+    choices = [_outlet(name) for name in outlets]
+    pick_outlet = Switch("pick_outlet", *choices, retry=backoff, verify=watch_feed, escalate=ask_editor)
     return Machine(
         "publisher",
         pick_outlet.rows,
-        [place.on(Accepted).to(in_feed) for place in places],
+        [outlet.on(Accepted).to(in_feed) for outlet in choices],
         in_feed.rows,
         in_feed.on(Published).when(lambda log, seen: seen.outlet == outlets[0], "preferred").to(published),
         in_feed.on(Published).to(published_elsewhere),

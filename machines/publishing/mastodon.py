@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from datetime import UTC, datetime
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 from urllib.parse import quote
 
 import httpx
@@ -12,13 +12,13 @@ from pydantic import BaseModel, TypeAdapter
 
 from stateward.engine import Failure
 from stateward.machines.publishing.events import Receipt
-from stateward.machines.publishing.outlet import HttpOutlet, squeezed, successful, without_markup
+from stateward.machines.publishing.outlet import check_response, outlet_url, without_markup, without_spaces
+from stateward.machines.web import ApiClient
 
-T = TypeVar("T")
 Visibility = Literal["public", "unlisted", "private"]
 
-_PAGE = 40
-_MOST_PAGES = 25
+_PAGE_SIZE = 40
+_MAX_PAGES = 25
 _MENTION = re.compile(r"(@\w[\w.-]*)@[\w.-]*\w")
 
 
@@ -33,7 +33,7 @@ class _Entity(BaseModel):
 _ONE, _MANY = TypeAdapter(_Entity), TypeAdapter(list[_Entity])
 
 
-class Mastodon(HttpOutlet):
+class Mastodon:
     """An account on a server. The token needs the scopes read:accounts, read:statuses and write:statuses."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Mastodon(HttpOutlet):
     ) -> None:
         if visibility not in get_args(Visibility):
             raise ValueError(f"visibility={visibility!r} is not one of {', '.join(get_args(Visibility))}.")
-        super().__init__(url, token, client)
+        self._url, self._api = outlet_url(url), ApiClient(token, client, timeout=30)
         self._visibility = visibility
         self._account: str | None = None
 
@@ -55,8 +55,7 @@ class Mastodon(HttpOutlet):
 
     async def post(self, text: str, key: str) -> Receipt:
         body = {"status": text, "visibility": self._visibility}
-        headers = self._login | {"Idempotency-Key": key}
-        response = _checked(await self._client.post(self._at("statuses"), json=body, headers=headers))
+        response = _checked(await self._api.request("POST", self._endpoint("statuses"), key, json=body))
         try:
             status = _ONE.validate_json(response.content)
         except ValueError:
@@ -64,33 +63,32 @@ class Mastodon(HttpOutlet):
         return Receipt(id=status.id, url=status.url)
 
     async def find(self, text: str, mark: tuple[str, ...], id: str | None) -> Receipt | None:
-        query = {"limit": str(_PAGE)} | ({"since_id": mark[0]} if mark else {})
-        for _ in range(_MOST_PAGES):
+        query = {"limit": str(_PAGE_SIZE)} | ({"since_id": mark[0]} if mark else {})
+        for _ in range(_MAX_PAGES):
             page = await self._statuses(query)
             for status in page:
                 if status.id == id or _as_shown(without_markup(status.content)) == _as_shown(text):
                     return Receipt(id=status.id, url=status.url)
-            if len(page) < _PAGE:
+            if len(page) < _PAGE_SIZE:
                 return None
             query["max_id"] = page[-1].id
-        raise Failure("permanent", f"the account has posted over {_PAGE * _MOST_PAGES:,} times since.")
+        raise Failure("permanent", f"the account has posted over {_PAGE_SIZE * _MAX_PAGES:,} times since.")
 
     async def withdraw(self, id: str) -> None:
-        response = await self._client.delete(self._at("statuses", id), headers=self._login)
+        response = await self._api.request("DELETE", self._endpoint("statuses", id))
         if response.status_code != 404:
             _checked(response)
 
     async def _statuses(self, query: dict[str, str]) -> list[_Entity]:
         if self._account is None:
-            self._account = (await self._get(_ONE, self._at("accounts", "verify_credentials"), {})).id
-        return await self._get(_MANY, self._at("accounts", self._account, "statuses"), query)
+            self._account = _ONE.validate_json(await self._get_account("verify_credentials")).id
+        return _MANY.validate_json(await self._get_account(self._account, "statuses", **query))
 
-    async def _get(self, shape: TypeAdapter[T], url: str, query: dict[str, str]) -> T:
-        return shape.validate_json(
-            _checked(await self._client.get(url, params=query, headers=self._login)).content
-        )
+    async def _get_account(self, *path: str, **query: str) -> bytes:
+        response = await self._api.request("GET", self._endpoint("accounts", *path), params=query)
+        return _checked(response).content
 
-    def _at(self, *path: str) -> str:
+    def _endpoint(self, *path: str) -> str:
         return "/".join([str(self._url).rstrip("/"), "api/v1", *(quote(part, safe="") for part in path)])
 
 
@@ -100,9 +98,9 @@ def _checked(response: httpx.Response) -> httpx.Response:
         with contextlib.suppress(KeyError, ValueError, TypeError):
             left = datetime.fromisoformat(response.headers["x-ratelimit-reset"]) - datetime.now(UTC)
             response.headers.setdefault("retry-after", str(math.ceil(left.total_seconds())))
-    return successful(response)
+    return check_response(response)
 
 
 def _as_shown(text: str) -> str:
     """A mention is shown without its server."""
-    return squeezed(_MENTION.sub(r"\1", text)).casefold()
+    return without_spaces(_MENTION.sub(r"\1", text)).casefold()

@@ -1,13 +1,12 @@
 """What the publisher needs of a place to post, and what the two that ship have in common."""
 
-import functools
 from typing import Protocol
 
 import httpx
 
 from stateward.engine import Failure
 from stateward.machines.publishing.events import Receipt
-from stateward.machines.web import bearer, web_address
+from stateward.machines.web import parse_url
 
 
 class Outlet(Protocol):
@@ -23,43 +22,30 @@ class Outlet(Protocol):
         """The post in the feed since the mark, by its id or its text."""
 
     async def withdraw(self, id: str) -> None:
-        """See to it, if the platform allows, that a post which was accepted never shows up late."""
+        """If the platform allows it, delete a post that was accepted, so that it cannot show up late."""
 
 
-class HttpOutlet:
-    def __init__(self, url: str, token: str | None, client: httpx.AsyncClient | None) -> None:
-        self._url, self._token, self._given = address(url), token, client
-
-    @functools.cached_property
-    def _client(self) -> httpx.AsyncClient:
-        return self._given or httpx.AsyncClient(timeout=30)
-
-    @property
-    def _login(self) -> dict[str, str]:
-        return bearer(self._token)
+def outlet_url(url: str) -> httpx.URL:
+    return parse_url(url, "an outlet's or a feed's URL starts with https:// or http:// and a host.")
 
 
-def address(url: str) -> httpx.URL:
-    return web_address(url, "an outlet's or a feed's URL starts with https:// or http:// and a host.")
-
-
-def successful(response: httpx.Response) -> httpx.Response:
-    """The response, or its error with what the server said. The URL's path is left out: it may be a secret."""
+def check_response(response: httpx.Response) -> httpx.Response:
+    """Return a successful response, or raise with its body. The error omits the URL's path, which may be a secret."""
     if response.is_success:
         return response
     request, status = response.request, response.status_code
-    said = " ".join(response.text.split())[:200]
-    message = f"{request.url.host} answered {request.method} with HTTP {status}: {said}"
-    # A server may fail after it has stored the post: only one that names a time to return has surely declined.
-    # And a redirect is how a form says that it is done.
+    body = " ".join(response.text.split())[:200]
+    message = f"{request.url.host} answered {request.method} with HTTP {status}: {body}"
+    # A server may fail after it has stored the post, so only a 5xx with Retry-After is a definite refusal.
+    # A form often reports success with a redirect.
     unsure = status in (302, 303) or (status >= 500 and "retry-after" not in response.headers)
     if request.method == "POST" and unsure:
         raise Failure("unknown", message, code=f"http_{status}")
     raise httpx.HTTPStatusError(message, request=request, response=response)
 
 
-def squeezed(text: str) -> str:
-    """Platforms wrap lines and paragraphs as they like."""
+def without_spaces(text: str) -> str:
+    """For comparing texts, since platforms rewrap lines and paragraphs."""
     return "".join(text.split())
 
 

@@ -1,4 +1,4 @@
-"""A pretend platform on loopback: the part of Mastodon's API that the publisher uses, and a webhook."""
+"""A fake platform on loopback: the part of Mastodon's API that the publisher uses, and a webhook."""
 
 import html
 import itertools
@@ -38,12 +38,9 @@ class PracticePlatform(Service):
     def add(self, text: str) -> dict[str, Any]:
         """Store a post as if someone else had made it."""
         id = str(next(self._ids))
-        content = "".join(f"<p>{html.escape(part)}</p>" for part in text.split("\n\n")).replace(
-            "\n", "<br />"
-        )
-        self.posts.append(
-            {"id": id, "url": f"{self.url}/@practice/{id}", "content": content, "hidden": self.silent}
-        )
+        paragraphs = (html.escape(part).replace("\n", "<br />") for part in text.split("\n\n"))
+        url, content = f"{self.url}/@practice/{id}", "".join(f"<p>{part}</p>" for part in paragraphs)
+        self.posts.append({"id": id, "url": url, "content": content, "hidden": self.silent})
         return self.posts[-1]
 
     def shown(self) -> list[dict[str, Any]]:

@@ -9,28 +9,36 @@ import httpx
 
 from stateward.engine import Failure
 from stateward.machines.publishing.events import Receipt
-from stateward.machines.publishing.outlet import HttpOutlet, address, squeezed, successful, without_markup
+from stateward.machines.publishing.outlet import check_response, outlet_url, without_markup, without_spaces
+from stateward.machines.web import ApiClient
 
-_TEXTS = ("text", "content_text", "content_html", "content", "encoded", "description", "summary", "title")
+_TEXT_FIELDS = (
+    "text",
+    "content_text",
+    "content_html",
+    "content",
+    "encoded",
+    "description",
+    "summary",
+    "title",
+)
 
 
-class Webhook(HttpOutlet):
+class Webhook:
     """POSTs `{"text": ..., "key": ...}` to `url`, and reads `feed`. The token goes to `url`'s origin alone."""
 
     def __init__(
         self, url: str, *, feed: str, token: str | None = None, client: httpx.AsyncClient | None = None
     ) -> None:
-        super().__init__(url, token, client)
-        self._feed = address(feed)
+        self._url, self._feed = outlet_url(url), outlet_url(feed)
+        self._api = ApiClient(token, client, timeout=30)
 
     async def mark(self, text: str) -> tuple[str, ...]:
-        return tuple(id for id, entry in await self._entries() if _says(entry, text))
+        return tuple(id for id, entry in await self._entries() if _has_text(entry, text))
 
     async def post(self, text: str, key: str) -> Receipt:
-        headers = self._login | {"Idempotency-Key": key}
-        response = successful(
-            await self._client.post(self._url, json={"text": text, "key": key}, headers=headers)
-        )
+        body = {"text": text, "key": key}
+        response = check_response(await self._api.request("POST", self._url, key, json=body))
         try:
             return Receipt(id=str(response.json()["id"]))
         except (ValueError, LookupError, TypeError):
@@ -39,25 +47,26 @@ class Webhook(HttpOutlet):
     async def find(self, text: str, mark: tuple[str, ...], id: str | None) -> Receipt | None:
         """By the text alone, since the id that a webhook gives need not be the feed's."""
         for found, entry in await self._entries():
-            if found not in mark and _says(entry, text):
+            if found not in mark and _has_text(entry, text):
                 url = entry.get("url") or entry.get("link")
                 return Receipt(id=found, url=url if isinstance(url, str) else None)
         return None
 
     async def withdraw(self, id: str) -> None:
-        """A webhook has no way to."""
+        """A webhook cannot delete a post."""
 
     async def _entries(self) -> list[tuple[str, dict[str, Any]]]:
         same = (self._feed.scheme, self._feed.netloc) == (self._url.scheme, self._url.netloc)
-        headers = {"Cache-Control": "no-cache"} | (self._login if same else {})
-        response = successful(await self._client.get(self._feed, headers=headers, follow_redirects=True))
+        headers = {"Cache-Control": "no-cache"} | (self._api.auth_headers if same else {})
+        response = await self._api.anonymous.get(self._feed, headers=headers, follow_redirects=True)
+        body = check_response(response).content
         try:
-            return list(_named(_parsed(response.content)))
+            return list(_with_ids(_parse_feed(body)))
         except (ValueError, LookupError, TypeError, AttributeError, ElementTree.ParseError):
             raise Failure("invalid", f"the feed at {self._feed.host} is not JSON, RSS or Atom.") from None
 
 
-def _parsed(body: bytes) -> list[dict[str, Any]]:
+def _parse_feed(body: bytes) -> list[dict[str, Any]]:
     try:
         data = json.loads(body)
     except ValueError:
@@ -69,11 +78,11 @@ def _parsed(body: bytes) -> list[dict[str, Any]]:
     return list(data["items"] if isinstance(data, dict) else data)
 
 
-def _named(entries: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Entries with no id go by their contents, and equal ones by how many there are."""
+def _with_ids(entries: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Give each entry an id: its own, or else its text, with a number added to tell repeats apart."""
     seen: dict[str, int] = {}
     for entry in entries:
-        names = (entry.get(field) for field in ("id", "guid", "url", "link", *_TEXTS))
+        names = (entry.get(field) for field in ("id", "guid", "url", "link", *_TEXT_FIELDS))
         name = str(next((name for name in names if name), ""))
         seen[name] = seen.get(name, 0) + 1
         yield name if seen[name] == 1 else f"{name} ({seen[name]})", entry
@@ -83,6 +92,6 @@ def _tag(element: ElementTree.Element) -> str:
     return element.tag.rpartition("}")[2]
 
 
-def _says(entry: dict[str, Any], text: str) -> bool:
-    fields = [entry[name] for name in _TEXTS if isinstance(entry.get(name), str)]
-    return any(squeezed(text) in (squeezed(field), squeezed(without_markup(field))) for field in fields)
+def _has_text(entry: dict[str, Any], text: str) -> bool:
+    fields = [entry[name] for name in _TEXT_FIELDS if isinstance(entry.get(name), str)]
+    return without_spaces(text) in map(without_spaces, [*fields, *map(without_markup, fields)])

@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 from icalendar import Calendar
 
-from stateward.machines.mail.calendar import busy_times, invitation, is_free, openings
+from stateward.machines.mail.calendar import busy_times, invitation, is_free, working_slots
 from tests.machines.mail.messages import ROBIN, calendar_file, mail
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -25,7 +25,7 @@ FRIDAY = datetime(2026, 3, 27, 12, tzinfo=BERLIN)  # the clocks go forward that 
 )
 def test_the_call_takes_the_first_free_working_half_hour(events, day_and_time):
     busy = busy_times(calendar_file(*events), FRIDAY)
-    first = next(start for start in openings(FRIDAY, (9, 17)) if is_free(start, busy))
+    first = next(start for start in working_slots(FRIDAY, (9, 17)) if is_free(start, busy))
     assert first == datetime(2026, 3, *day_and_time, tzinfo=BERLIN)
 
 
@@ -40,7 +40,7 @@ def test_the_call_takes_the_first_free_working_half_hour(events, day_and_time):
     ],
 )
 def test_a_wished_time_is_kept_if_it_is_in_reach(wish, expected):
-    assert next(openings(FRIDAY, (9, 17), wish)) == datetime(2026, *expected, tzinfo=BERLIN)
+    assert next(working_slots(FRIDAY, (9, 17), wish)) == datetime(2026, *expected, tzinfo=BERLIN)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])

@@ -4,7 +4,7 @@ import pytest
 from imapclient import IMAPClient
 
 from stateward.engine import Failure, StatewardError
-from stateward.machines.mail.servers import Mailbox, Server, send
+from stateward.machines.mail.servers import ImapFolder, Server, send
 from tests.machines.mail.messages import PASSWORD, mail, raw
 
 MESSAGE = b"Subject: Hi\r\n\r\n.\r\nStill here\r\n"
@@ -68,7 +68,7 @@ def test_a_bad_url_is_refused_without_repeating_it(url):
 @pytest.mark.parametrize("scheme", ["imap", "imaps"])
 def test_imap_gives_each_unanswered_mail_once_and_marks_nothing(dovecot, certificate, scheme):
     port = dovecot.secure if scheme == "imaps" else dovecot.plain
-    box = Mailbox(Server.at(f"{scheme}://{scheme}@127.0.0.1:{port}/Aufträge", "imap"))
+    box = ImapFolder(Server.at(f"{scheme}://{scheme}@127.0.0.1:{port}/Aufträge", "imap"))
     with IMAPClient("127.0.0.1", dovecot.secure, ssl_context=ssl.create_default_context()) as client:
         client.login(scheme, PASSWORD)
         client.create_folder("Aufträge")
@@ -88,6 +88,6 @@ def test_imap_gives_each_unanswered_mail_once_and_marks_nothing(dovecot, certifi
 )
 def test_a_wrong_imap_setting_is_named(dovecot, certificate, monkeypatch, folder, password, cause):
     monkeypatch.setenv("STATEWARD_IMAP_PASSWORD", password)
-    box = Mailbox(Server.at(f"imaps://robin@127.0.0.1:{dovecot.secure}/{folder}", "imap"))
+    box = ImapFolder(Server.at(f"imaps://robin@127.0.0.1:{dovecot.secure}/{folder}", "imap"))
     failure = failure_of(box.new_mail)
     assert failure.kind == "permanent" and cause in failure.message

@@ -7,14 +7,14 @@ from imapclient import IMAPClient
 from stateward.engine import Agent, Approve, StatewardError, Transition
 from stateward.machines import inbox
 from stateward.machines.mail import Desk, watch
-from stateward.machines.mail.servers import Mailbox
-from stateward.machines.mail.watching import Folder
+from stateward.machines.mail.servers import ImapFolder
+from stateward.machines.mail.watching import LocalFolder
 from tests.machines.mail.messages import PASSWORD, ROBIN, mail, opened, raw
 from tests.support.kit import eventually
 
 
 def test_a_file_is_read_once_and_only_when_it_has_stopped_growing(tmp_path):
-    folder, file = Folder(tmp_path), tmp_path / "one.eml"
+    folder, file = LocalFolder(tmp_path), tmp_path / "one.eml"
     file.write_bytes(raw()[:-10])
     assert folder.new_mail() == []
     file.write_bytes(raw())
@@ -48,13 +48,13 @@ async def test_a_watched_folder_starts_runs_and_names_what_is_not_mail(tmp_path,
 
 @pytest.mark.anyio
 async def test_an_outage_is_told_once_and_so_is_its_end(certificate, closed_port, caplog, monkeypatch):
-    looks, look = [], Mailbox.new_mail
+    looks, look = [], ImapFolder.new_mail
 
     def down_for_three_looks(mailbox):
         looks.append(mailbox)
         return look(mailbox) if len(looks) <= 3 else []
 
-    monkeypatch.setattr(Mailbox, "new_mail", down_for_three_looks)
+    monkeypatch.setattr(ImapFolder, "new_mail", down_for_three_looks)
     async with Agent(inbox(), deps=Desk()) as agent, anyio.create_task_group() as tasks:
         tasks.start_soon(lambda: watch(agent, f"imaps://robin@127.0.0.1:{closed_port}", every=0.001))
         await eventually(lambda: len(looks) > 5)

@@ -4,19 +4,11 @@ import re
 import secrets
 from pathlib import Path
 
-from stateward.engine import (
-    Approve,
-    Event,
-    Failed,
-    Failure,
-    Log,
-    Run,
-    state,
-)
+from stateward.engine import Approve, Event, Failed, Failure, Log, Run, state
 from stateward.engine.correction import page
 from stateward.machines.mail import drafting, reply, servers
 from stateward.machines.mail.articles import Hit
-from stateward.machines.mail.calendar import spoken
+from stateward.machines.mail.calendar import format_slot
 from stateward.machines.mail.deps import Desk
 from stateward.machines.mail.events import (
     Accepted,
@@ -57,7 +49,7 @@ async def draft(run: Run[Desk], query: Accepted) -> Drafted:
         drafting.prompt(query.content, writer, desk._local(run.log.now)),
         max_tokens=desk._max_tokens,
         output=drafting.Answer,
-        check=lambda answer: drafting.refuse_inventions(answer, mail, writer),
+        check=lambda answer: drafting.reject_invented_addresses(answer, mail, writer),
     )
     wish = answer.when if answer.action == "schedule_call" else None
     return Drafted(content=tidy(answer.reply), action=answer.action, query=answer.query, call=wish)
@@ -73,7 +65,7 @@ def search_knowledge_base(run: Run[Desk], drafted: Drafted) -> Drafted:
 def schedule_call(run: Run[Desk], drafted: Drafted) -> Drafted:
     """Invite the client to the first free time."""
     start, invitation = run.deps._book(_mail(run), run.deps._local(run.log.now), drafted.call)
-    text = f"{drafted.content}\n\nI have attached an invitation for {spoken(start)}."
+    text = f"{drafted.content}\n\nI have attached an invitation for {format_slot(start)}."
     return Drafted(content=text, action=drafted.action, call=start, invitation=invitation.decode())
 
 
@@ -82,7 +74,7 @@ def propose_times(run: Run[Desk], failure: Failed) -> Drafted:
     """Without the calendar: offer times in the text."""
     drafted = run.log.all(Drafted)[0]  # the model's own words, with no earlier offer in them
     times = run.deps._suggestions(run.deps._local(run.log.now), drafted.call)
-    offer = "".join(f"\n- {spoken(start)}" for start in times)
+    offer = "".join(f"\n- {format_slot(start)}" for start in times)
     return Drafted(
         content=f"{drafted.content}\n\nWould one of these times suit you?{offer}",
         note=f"The calendar failed: {failure.message}. These times are not checked against it.",
@@ -127,10 +119,9 @@ def send_reply(run: Run[Desk], written: ReplyWritten) -> ReplySent:
     desk, mail = run.deps, _mail(run)
     if desk._smtp is None:
         raise Failure("permanent", f"the reply is for {written.server}, and smtp is no longer set")
-    recipients = [reply.mailbox(person) for person in mail.answer_to]
-    servers.send(
-        desk._smtp, reply.mailbox(desk._writer_of(mail)), recipients, Path(written.file).read_bytes()
-    )
+    recipients = [reply.envelope_address(person) for person in mail.answer_to]
+    sender = reply.envelope_address(desk._writer_of(mail))
+    servers.send(desk._smtp, sender, recipients, Path(written.file).read_bytes())
     return ReplySent(file=written.file, server=str(desk._smtp))
 
 
@@ -152,7 +143,7 @@ def _mail(run: Run[Desk]) -> Mail:
 
 
 def _topic(run: Run[Desk]) -> str:
-    """The mail's words, less the writer's name, which is in every greeting and every byline."""
+    """The mail's words, without the writer's name, which is in every greeting and every byline."""
     mail = _mail(run)
     name = run.deps._writer_of(mail).name.lower().split()
     words = re.findall(r"\w+", f"{mail.subject} {mail.body}".lower())
