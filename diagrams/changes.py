@@ -13,14 +13,7 @@ from stateward.diagrams.graph import Graph, Node
 from stateward.diagrams.picture import Picture
 from stateward.diagrams.table import EDITS, Edit, Mark, Row, State, Table, tabulate
 
-_FIELD_NAMES = {
-    "parent": "group",
-    "initial": "first state",
-    "on_enter": "on enter",
-    "on_exit": "on exit",
-    "at_most": "at most",
-    "again": "same input",
-}
+_FIELD_NAMES = {"parent": "group", "initial": "first state", "again": "same input"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,13 +110,8 @@ def _respelled(graph: Graph, other: Graph) -> Graph:
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any], *, skip: Sequence[str]) -> tuple[str, ...]:
-    drawn = (
-        "its description"
-        if key == "doc"
-        else f"{_FIELD_NAMES.get(key, key)}: {_value_change(old[key], new[key])}"
-        for key in sorted(old.keys() & new.keys() - {"settings", "former"})
-        if key not in skip and old[key] != new[key]
-    )
+    keys = sorted(old.keys() & new.keys() - {"settings", "former", *skip})
+    drawn = (_field_change(key, old[key], new[key]) for key in keys if old[key] != new[key])
     # A setting on one side only belongs to an added or removed tool, hook or guard, which is already reported.
     was, now = old.get("settings", {}), new.get("settings", {})
     hidden = (text for name in now if name in was for text in _setting_changes(name, was[name], now[name]))
@@ -144,14 +132,18 @@ def _setting_changes(name: str, old: object, new: object) -> Iterator[str]:
         yield f"{name}: {' → '.join(map(str, sides))}"
 
 
-def _value_change(old: object, new: object) -> str:
+def _field_change(key: str, old: object, new: object) -> str:
+    if key == "doc":
+        return "its description"
     if isinstance(old, list) and isinstance(new, list):
         edits = {"added": Counter(new) - Counter(old), "removed": Counter(old) - Counter(new)}
-        summary = "; ".join(f"{edit} {', '.join(names)}" for edit, names in edits.items() if names)
-        return summary or f"now in the order {', '.join(new)}"
-    if isinstance(new, bool):
-        return "no → yes" if new else "yes → no"
-    return " → ".join("none" if value is None else str(value) for value in (old, new))
+        text = "; ".join(f"{edit} {', '.join(names)}" for edit, names in edits.items() if names)
+        text = text or f"now in the order {', '.join(new)}"
+    elif isinstance(new, bool):
+        text = "no → yes" if new else "yes → no"
+    else:
+        text = " → ".join("none" if value is None else str(value) for value in (old, new))
+    return f"{_FIELD_NAMES.get(key, key.replace('_', ' '))}: {text}"
 
 
 def _machine_changes(old: Graph, new: Graph, within: tuple[str, ...]) -> Iterator[Change]:

@@ -26,7 +26,7 @@ def heat_map(
 ) -> Picture:
     """See where runs go, fail and spend their time. All three are written in; `by` chooses the shading.
 
-    Traces are path_steps one at a time, so they may come from a generator. A visit that is not over has no time.
+    Traces are read one at a time, so they may come from a generator. A visit that is not over has no time.
     """
     if by not in _SHADES:
         raise ValueError(f"A heat map cannot be shaded by {by!r}. Use one of: {', '.join(_SHADES)}.")

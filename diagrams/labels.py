@@ -103,13 +103,9 @@ def facts(node: Node, limit: int = 1000) -> list[str]:
         parts.append(f"for each: {machines}" + (f"; waits for {node['join']}" if node["join"] else ""))
     if node["dependency"] is not None:
         parts.append(f"needs: {node['dependency']}")
-    lists = {
-        "on enter": node["on_enter"],
-        "on exit": node["on_exit"],
-        "hooks": node["hooks"],
-        "tools": node["tools"],
-    }
-    parts += [f"{title}: {abridge(names, limit)}" for title, names in lists.items() if names]
+    for key in ("on_enter", "on_exit", "hooks", "tools"):
+        if node[key]:
+            parts.append(f"{key.replace('_', ' ')}: {abridge(node[key], limit)}")
     return parts + ["repeatable"] * node["repeatable"]
 
 

@@ -76,9 +76,8 @@ def _run(source: str, format: str, env: dict[str, str]) -> bytes:
         except OSError as error:
             cause = str(error)
             continue
-        if (
-            done.returncode == 0 and done.stdout and b"Error: lost" not in done.stderr
-        ):  # "lost": it dropped an edge
+        dropped_edge = b"Error: lost" in done.stderr
+        if done.returncode == 0 and done.stdout and not dropped_edge:
             return done.stdout
         messages = done.stderr.decode(errors="replace").strip().splitlines()
         cause = messages[-1] if messages else f"it ended with status {done.returncode}"

@@ -80,6 +80,5 @@ def _listing(steps: list[Step], shared: int, width: float, colour: str, theme: T
         )
     left = len(steps) - shared
     if left == 0 or left > _MAX_LISTED:
-        yield svg.text(
-            28, 0, f"and {left - _MAX_LISTED:,} more" if left else "no further step", theme.muted, 11
-        )
+        last_line = f"and {left - _MAX_LISTED:,} more" if left else "no further step"
+        yield svg.text(28, 0, last_line, theme.muted, 11)

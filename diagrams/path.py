@@ -39,18 +39,15 @@ def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shar
         return
     locations = [locate(step) for step in steps]
     unshared = {id for location in locations[shared:] for id in location}
-    numbers_of = defaultdict(list)
-    for number, id in enumerate(filter(None, (location.row for location in locations)), 1):
-        numbers_of[id].append(number)
+    taken = [location.row for location in locations if location.row]
+    numbers = defaultdict(list)
+    for number, id in enumerate(taken, 1):
+        numbers[id].append(number)
     for row in table.rows:
-        if row.id in numbers_of:
-            row.mark = Mark(
-                tone if row.id in unshared else "shared", (_step_numbers(numbers_of[row.id]),), 0.4
-            )
+        if row.id in numbers:
+            row.mark = Mark(tone if row.id in unshared else "shared", (_step_numbers(numbers[row.id]),), 0.4)
 
-    visits = Counter(
-        location.state for step, location in zip(steps, locations, strict=True) if step["kind"] in MOVES
-    )
+    visits = Counter(at.state for step, at in zip(steps, locations, strict=True) if step["kind"] in MOVES)
     last = steps[-1]
     for id, state in table.states.items():
         notes = (labels.count(visits[id], "visit"),) if visits[id] > 1 else ()
@@ -60,9 +57,9 @@ def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shar
             state.mark = halted if last["kind"] == "end" else Mark("now", (*notes, here))
         elif visits[id]:
             state.mark = Mark(tone if id in unshared else "shared", notes)
-    total = labels.count(sum(map(len, numbers_of.values())), "step")
+    total = labels.count(len(taken), "step")
     table.caption.append(f"run {last['run']}: {total} in {labels.duration(last['time'] - steps[0]['time'])}")
-    table.caption += unknown_rows(table, numbers_of)
+    table.caption += unknown_rows(table, taken)
     table.fade = True
 
 

@@ -12,16 +12,14 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
 from stateward.diagrams import labels
-from stateward.diagrams.table import EDITS, Mark, Row, State, Table, Tone, state_id
+from stateward.diagrams.table import EDITS, Mark, Row, State, Table, Tone
 from stateward.diagrams.themes import Theme
 
 TextStyle = Literal["name", "label", "detail", "note"]
 
 ANY_STATE = "any state here"  # the marker from which a cluster's arrows to its own members start
 _SIGNPOST_FAN_IN = 4  # this many failure arrows into one state, from all over, would hide the picture
-_PER = re.compile(
-    " (?=per (?:run|turn|input)$)"
-)  # a bound wraps here, since wide labels spread a picture out
+_PER = re.compile(" (?=per (?:run|turn|input)$)")  # a bound wraps here, as wide labels spread a picture
 
 
 class Line(NamedTuple):
@@ -137,9 +135,8 @@ def compose(
     for box in boxes.values():
         box.starts = [shown(id) for id in box.starts]
         if box.id in collapsed:
-            box.lines.append(
-                Line(f"{labels.count(len(table.descendants(box.id)), 'state')} inside", "detail")
-            )
+            inside = labels.count(len(table.descendants(box.id)), "state")
+            box.lines.append(Line(f"{inside} inside", "detail"))
 
     bundles: dict[tuple[str, str, str | None], list[Row]] = defaultdict(list)
     hidden_rows: dict[str, list[Row]] = defaultdict(list)
@@ -180,16 +177,9 @@ def _collapsed(table: Table, names: Iterable[str]) -> set[str]:
     return {state.id for state in clusters if state.name in wanted}
 
 
-def _recovered_state(state: State) -> str | None:
-    name = state.node["recovers"]
-    return None if name is None else state_id(name, state.within)
-
-
 def _folded(table: Table) -> dict[str, str]:
     """Map each state that exists only to recover one other state to that state, its host."""
-    hosts = {
-        id: host for id, state in table.states.items() if (host := _recovered_state(state)) in table.states
-    }
+    hosts = {id: host for id, state in table.states.items() if (host := state.recovers) in table.states}
     entries = defaultdict(list)
     for row in table.rows:
         entries[row.target].append(row)
@@ -207,11 +197,6 @@ def _folded(table: Table) -> dict[str, str]:
     return hosts
 
 
-def look(state: State) -> str:
-    node = state.node
-    return (node["status"] or "done") if node["kind"] == "final" else node["role"] or node["kind"]
-
-
 def _lines(texts: Iterable[str], style: TextStyle, width: int, tone: Tone | None = None) -> list[Line]:
     return [Line(line, style, tone) for text in texts for line in labels.wrap(text, width)]
 
@@ -222,9 +207,9 @@ def _notes(mark: Mark | None) -> list[Line]:
 
 def _box(state: State, collapsed: bool) -> Box:
     lines = _lines([state.name], "name", 32) + _lines(labels.facts(state.node, 6), "detail", 40)
-    starts, is_recovery = [] if collapsed else state.starts, state.node["recovers"] is not None
-    doc = state.node["doc"]
-    return Box(state.id, look(state), lines, state.parent, [state.id], doc, state.mark, starts, is_recovery)
+    starts, doc = [] if collapsed else state.starts, state.node["doc"]
+    is_recovery = state.recovers is not None
+    return Box(state.id, state.look, lines, state.parent, [state.id], doc, state.mark, starts, is_recovery)
 
 
 def _strongest(marks: Iterable[Mark | None]) -> Mark | None:
@@ -266,10 +251,10 @@ def _list_in_box(box: Box, row: Row) -> None:
 
 def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) -> Arrow:
     mark = _strongest(row.mark for row in rows)
-    ends = [look(table.states[id]) for id in (target, source)]
+    ends = [table.states[id].look for id in (target, source)]
     recovery = all(row.edge["recovery"] for row in rows)
     kind = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
-    if (kind is None and recovery) or _recovered_state(table.states[source]) == target:
+    if (kind is None and recovery) or table.states[source].recovers == target:
         kind = "retry"
     if fold and recovery:
         notes = [line for row in rows for line in _notes(row.mark)]
@@ -308,7 +293,7 @@ def _summarise_folds(scene: Scene, folded: dict[str, str]) -> None:
         if row.edge["recovery"] and row.target is not None:
             host, target = folded.get(row.source, row.source), table.states[row.target]
             if target.id != host and row.source == host:
-                own = _recovered_state(target) == host
+                own = target.recovers == host
                 steps[host].append(target.name.rpartition(".")[2] if own else target.name)
     for host, names in steps.items():
         if host in scene.boxes:

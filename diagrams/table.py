@@ -44,6 +44,17 @@ class State:
     def name(self) -> str:
         return self.node["name"]
 
+    @property
+    def look(self) -> str:
+        """What chooses its shape and colour: its final status, or else its role, or else its kind."""
+        node = self.node
+        return (node["status"] or "done") if node["kind"] == "final" else node["role"] or node["kind"]
+
+    @property
+    def recovers(self) -> str | None:
+        """The id of the state that `recover` generated this one for."""
+        return None if self.node["recovers"] is None else state_id(self.node["recovers"], self.within)
+
 
 @dataclass
 class Row:

@@ -1,43 +1,43 @@
 // Buttons that act on a run. A click counts only if the reader had time to see what it would do.
 import { h } from "./dom.js";
 
-const SETTLE = 600; // milliseconds for which a button must have stayed in one place. A double click takes less
-const POLL = 100;
+const DELAY_MS = 600; // how long a button must stay in one place before it works; longer than a double click
+const POLL_MS = 100;
 
-/** Where an element is in the layout. Scrolling, which the reader does, leaves it the same. */
-function placeOf(element) {
+/** An element's position in the layout. It ignores scrolling, since the reader causes that. */
+function positionOf(element) {
   let { x, y, width } = element.getBoundingClientRect();
   if (!width || document.hidden) return null;
-  for (let above = element; above; above = above.parentElement ?? above.getRootNode().host) {
-    x += above.scrollLeft;
-    y += above.scrollTop;
+  for (let ancestor = element; ancestor; ancestor = ancestor.parentElement ?? ancestor.getRootNode().host) {
+    x += ancestor.scrollLeft;
+    y += ancestor.scrollTop;
   }
   return { x, y };
 }
 
 /** The action buttons of one explorer. `send` carries a request to the agent. */
 export function actionButtons(send) {
-  const buttons = new Map(); // each one's place, and since when it has been there
+  const buttons = new Map(); // each button's position, and when it got there
   let sent = new WeakSet(), timer;
 
   function update() {
     const now = performance.now();
     for (const [button, seen] of buttons) {
-      const place = placeOf(button);
-      const isStill = place && seen.place && Math.hypot(place.x - seen.place.x, place.y - seen.place.y) < 4;
-      if (!isStill) Object.assign(seen, { place, since: now });
-      const disabled = String(now - seen.since < SETTLE || sent.has(button.parentElement));
-      // Not the `disabled` attribute, which would drop the keyboard's focus and hide the presses.
+      const position = positionOf(button);
+      const isStill = position && seen.position && Math.hypot(position.x - seen.position.x, position.y - seen.position.y) < 4;
+      if (!isStill) Object.assign(seen, { position, since: now });
+      const disabled = String(now - seen.since < DELAY_MS || sent.has(button.parentElement));
+      // Not the `disabled` attribute, which would lose the keyboard focus and suppress press events.
       if (button.ariaDisabled !== disabled) button.ariaDisabled = disabled;
       // Not `isConnected`: a notebook takes a whole cell out of the page for a while, and puts it back.
       if (!(button.getRootNode() instanceof ShadowRoot)) buttons.delete(button);
     }
     clearTimeout(timer);
-    if (buttons.size) timer = setTimeout(update, POLL);
+    if (buttons.size) timer = setTimeout(update, POLL_MS);
   }
 
-  /** Have every button wait again, because what is around it has changed. */
-  function unsettle() {
+  /** Disable every button for the delay again, because the content around it has changed. */
+  function restartDelay() {
     for (const seen of buttons.values()) seen.since = performance.now();
     queueMicrotask(update); // not at once, which would drop a new button that is not yet in the explorer
   }
@@ -55,13 +55,13 @@ export function actionButtons(send) {
       else pressedEarly = !isReady();
     }
     function onclick(event) {
-      const isMeant = !pressedEarly && event.detail < 2 && isReady();
+      const isDeliberate = !pressedEarly && event.detail < 2 && isReady();
       pressedEarly = false;
-      if (isMeant) {
+      if (isDeliberate) {
         sent.add(button.parentElement);
         send(request());
       }
-      unsettle(); // so a run of clicks, however long, acts at most once
+      restartDelay(); // so that any burst of clicks acts at most once
     }
     const onpointerdown = () => void (pressedEarly = !isReady());
     const button = h(tag, { ...attributes, "aria-disabled": "true", onpointerdown, onkeydown, onclick }, children);
@@ -72,7 +72,7 @@ export function actionButtons(send) {
 
   function release() {
     sent = new WeakSet();
-    unsettle();
+    restartDelay();
   }
 
   function close() {
@@ -80,5 +80,5 @@ export function actionButtons(send) {
     clearTimeout(timer);
   }
 
-  return { make, unsettle, release, close };
+  return { make, restartDelay, release, close };
 }

@@ -1,8 +1,8 @@
 // Above the panes: which run this is, what it has used, and what it waits for.
 import { STATUS_TONES } from "./detail.js";
-import { chip, fill, h, icon, iconButton, some } from "./dom.js";
+import { chip, fill, h, icon, iconButton, paged } from "./dom.js";
 import { fields } from "./values.js";
-import { count, duration, figure, moment } from "./words.js";
+import { count, formatDuration, formatNumber, formatTime } from "./labels.js";
 
 const YEAR_10000 = 253402300800;
 
@@ -10,73 +10,73 @@ export function bannerPane(viewer) {
   const title = h("header.banner");
   const asks = h(".asks");
   const element = h("", null, title, asks);
-  const theme = iconButton("theme", "Switch between light and dark", viewer.flipTheme);
-  let cards = new Map(), shown;
+  const theme = iconButton("theme", "Switch between light and dark", viewer.toggleTheme);
+  let cards = new Map(), shownKey;
 
   function show(run) {
-    const facts = [run.id, viewer.version].join();
-    if (facts === shown) return;
-    shown = facts;
-    const family = run.family();
-    fill(title, h(".who", null, crumbs(run), chip(run.status, STATUS_TONES[run.status]), run.degraded && chip("degraded", "degraded"),
+    const cacheKey = [run.id, viewer.version].join();
+    if (cacheKey === shownKey) return;
+    shownKey = cacheKey;
+    const family = run.withDescendants();
+    fill(title, h(".who", null, breadcrumbs(run), chip(run.status, STATUS_TONES[run.status]), run.degraded && chip("degraded", "degraded"),
       viewer.live && !run.ended && h("span.live", null, "live")), totals(run, family), theme);
 
     // A card is kept while its run waits, so that a reason half typed is not lost.
     const waiting = family.filter((member) => member.status === "waiting" && (member.takes.length || member.held));
-    const leaves = waiting.filter((member) => !waiting.some((other) => other.above === member));
-    const known = cards;
+    const leaves = waiting.filter((member) => !waiting.some((other) => other.parentRun === member));
+    const previous = cards;
     cards = new Map();
-    const items = some(leaves, 10, (member) => {
+    const items = paged(leaves, 10, (member) => {
       const key = [run.id, member.id, member.records.length].join();
-      return cards.set(key, known.get(key) ?? ask(member, run)).get(key);
+      return cards.set(key, previous.get(key) ?? waitingCard(member, run)).get(key);
     });
     const gone = [...asks.children].filter((item) => !items.includes(item));
     for (const item of gone) item.remove();
-    if (gone.length) viewer.actions.unsettle(); // a scrolled list shifts even if the card was below
+    if (gone.length) viewer.actions.restartDelay(); // a scrolled list shifts even if the card was below
     for (const item of items) if (!item.isConnected) asks.append(item);
   }
 
-  function crumbs(run) {
-    const before = run.above ?? (run.fork && run.journal.runs.get(run.fork.run));
+  function breadcrumbs(run) {
+    const before = run.parentRun ?? (run.fork && run.journal.runs.get(run.fork.run));
     const link = (other) => [h("button.crumb", { onclick: () => viewer.open(other) }, nameOf(other)), icon("next")];
-    const trail = (other) => (other ? [trail(other.above), link(other)] : []);
+    const trail = (other) => (other ? [trail(other.parentRun), link(other)] : []);
     const forks = [...run.journal.runs.values()].filter((other) => other.fork?.run === run.id && !other.parent);
     return [trail(before), h("h1", null, run.machine), h("code", null, run.id),
       forks.map((fork) => h("button.crumb", { onclick: () => viewer.open(fork) }, icon("fork"), fork.id))];
   }
 
-  const nameOf = (run) => (run.above ? run.machine : run.id);
+  const nameOf = (run) => (run.parentRun ? run.machine : run.id);
 
   function totals(run, family) {
     const sum = (name) => family.reduce((total, member) => total + member.totals[name], 0);
-    const item = (value, noun, tone) => value > 0 && h("", { tone }, h("b", null, figure(value)), `${noun}${value === 1 ? "" : "s"}`);
+    const item = (value, noun, tone) => value > 0 && h("", { tone }, h("b", null, formatNumber(value)), `${noun}${value === 1 ? "" : "s"}`);
     return h(
       ".figures", { title: family.length > 1 ? "With its child runs" : null },
-      h("", null, h("b", null, duration(run.last.clock - run.records[0].clock)), "elapsed"),
+      h("", null, h("b", null, formatDuration(run.last.elapsed)), "elapsed"),
       item(sum("models"), "model call"), item(sum("tokens"), "token"), item(sum("tools"), "tool call"),
       sum("cost") > 0 && h("", null, h("b", null, sum("cost").toPrecision(2)), "cost"), item(sum("failures"), "failure", "failed"),
     );
   }
 
-  function ask(run, inView) {
-    const at = run.records.length; // what this card shows, whatever arrives later
+  function waitingCard(run, inView) {
+    const at = run.records.length; // the request refers to what this card shows, even if more records arrive
     const button = (tag, label, action, extra) => viewer.actions.make(tag, null, () => ({ action, run: run.id, at, ...extra?.() }), label);
     const { entry } = run.last;
     const needsSomeone = run.held || run.takes.includes("Approve") || run.lookOf(entry, entry.target) === "escalate";
-    const [tone, sign] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
-    const card = (headline, body, ...buttons) => h(".ask", { tone }, h(".badge", null, icon(sign)),
-      h(".wanted", null, h("b", null, headline), body), h(".answers", null, buttons));
+    const [tone, iconName] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
+    const card = (headline, body, ...buttons) => h(".ask", { tone }, h(".badge", null, icon(iconName)),
+      h(".request", null, h("b", null, headline), body), h(".answers", null, buttons));
     if (run.held) {
       const repeats = run.fork.repeats;
-      return card(`Resuming this fork may repeat ${count(repeats.length, "effect")}`, h("ul", null, some(repeats, 5, (text) => h("li", null, text))),
+      return card(`Resuming this fork may repeat ${count(repeats.length, "effect")}`, h("ul", null, paged(repeats, 5, (text) => h("li", null, text))),
         viewer.acts && button("button.primary", "Resume", "resume"));
     }
     const can = (type) => viewer.acts && run.takes.includes(type);
     const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason" });
-    const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${moment(run.deadline).slice(0, 16)} UTC` : "";
+    const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
     return card(
       `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
-      can("Approve") ? fields(entry.data) : h("small", null, `${entry.says.title} · ${entry.says.text}`),
+      can("Approve") ? fields(entry.data) : h("small", null, `${entry.summary.title} · ${entry.summary.text}`),
       run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
       can("Reject") && [reason, button("button", "Reject", "reject", () => ({ reason: reason.value }))],
       can("Approve") && button("button.primary", "Approve", "approve"),

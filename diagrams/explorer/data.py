@@ -11,7 +11,7 @@ from stateward.diagrams import labels
 from stateward.diagrams.dot import write_dot
 from stateward.diagrams.graph import Graph, RunData, Step
 from stateward.diagrams.layout_search import best_order
-from stateward.diagrams.scene import compose, look
+from stateward.diagrams.scene import compose
 from stateward.diagrams.svg import frame, lay_out
 from stateward.diagrams.table import tabulate
 from stateward.diagrams.themes import theme_named
@@ -55,7 +55,7 @@ def _packed_machine(source: str) -> dict[str, Any]:
         **{key: graph[key] for key in ("name", "on_enter", "on_exit")},
         "states": [
             {key: state.node[key] for key in ("name", "parent", "on_enter", "on_exit")}
-            | {"id": id, "ancestors": list(table.ancestors(id)), "look": look(state)}
+            | {"id": id, "ancestors": list(table.ancestors(id)), "look": state.look}
             for id, state in table.states.items()
             if not state.within
         ],

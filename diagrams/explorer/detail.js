@@ -1,76 +1,76 @@
-// All that one record has to say.
-import { chip, fill, folded, h, icon, some } from "./dom.js";
+// The pane that shows the selected record in full.
+import { chip, collapsible, fill, h, icon, paged } from "./dom.js";
 import { conversation, fields, message, prose, tree } from "./values.js";
-import { builtInType, count, duration, figure, isFailed, moment, parse } from "./words.js";
+import { builtInType, count, formatDuration, formatNumber, formatTime, isFailed, parse } from "./labels.js";
 
 export const STATUS_TONES = { running: "working", waiting: "escalate", done: "done", failed: "failed", cancelled: "plain" };
-const WRITTEN = ["seq", "time", "kind", "type", "source", "target", "row", "origin", "cause", "actor", "key", "metadata", "fingerprint", "detail", "data"];
+const RECORD_FIELDS = ["seq", "time", "kind", "type", "source", "target", "row", "origin", "cause", "actor", "key", "metadata", "fingerprint", "detail", "data"];
 
 export function detailPane(viewer) {
   const element = h("section.detail", { "aria-label": "The record", tabindex: 0 });
-  let shown;
+  let shownKey;
   function show(run, record) {
     const children = run.childrenAt(record);
     // Drawing again would close what the reader has opened.
-    const facts = [run.id, record.seq, record.result?.seq, viewer.acts, children.map((child) => child.records.length)].join();
-    if (facts === shown) return;
-    shown = facts;
-    const written = () => tree(Object.fromEntries(WRITTEN.filter((name) => name in record).map((name) => [name, record[name]])));
+    const cacheKey = [run.id, record.seq, record.result?.seq, viewer.acts, children.map((child) => child.records.length)].join();
+    if (cacheKey === shownKey) return;
+    shownKey = cacheKey;
+    const raw = () => tree(Object.fromEntries(RECORD_FIELDS.filter((name) => name in record).map((name) => [name, record[name]])));
     fill(
       element,
       heading(viewer, run, record),
       body(run, record),
       rowsTried(run, record),
-      part("Child runs", some(children, 20, (child) => childLink(viewer, child))),
-      part("Hooks", hooks(run, record)),
-      part("Timers set", (record.detail.timers ?? []).map((timer) => timerLine(timer, record))),
-      part("Metadata", record.metadata && tree(record.metadata)),
-      folded("The record as written", written),
+      section("Child runs", paged(children, 20, (child) => childLink(viewer, child))),
+      section("Hooks", hooks(run, record)),
+      section("Timers set", (record.detail.timers ?? []).map((timer) => timerLine(timer, record))),
+      section("Metadata", record.metadata && tree(record.metadata)),
+      collapsible("The record as written", raw),
     );
     element.scrollTop = 0;
   }
   return { element, show };
 }
 
-function part(title, ...content) {
+function section(title, ...content) {
   return content.flat(Infinity).some(Boolean) && h("section", null, h("h3", null, title), content);
 }
 
-function line(sign, tone, text, note) {
-  return h(".line", { tone }, icon(sign), h("", null, h("span", null, text), note && h("small", null, note)));
+function line(iconName, tone, text, note) {
+  return h(".line", { tone }, icon(iconName), h("", null, h("span", null, text), note && h("small", null, note)));
 }
 
 function heading(viewer, run, record) {
-  const place = (name) => name != null && chip(name, run.lookOf(record, name));
+  const stateChip = (name) => name != null && chip(name, run.lookOf(record, name));
   const fork = () => ({ action: "fork", run: run.id, at: record.seq });
   return h(
     "header",
     null,
-    h(".title", { tone: record.says.tone }, h(".badge", null, icon(record.says.icon)), h("h2", null, record.says.title),
+    h(".title", { tone: record.summary.tone }, h(".badge", null, icon(record.summary.icon)), h("h2", null, record.summary.title),
       viewer.acts && !run.parent && viewer.actions.make("button", { title: "Copy the run up to this record, and carry on" }, fork, icon("fork"), "Fork")),
-    h(".route", null, record.target == null && "in", place(record.source), record.target != null && icon("move"), place(record.target),
+    h(".route", null, record.target == null && "in", stateChip(record.source), record.target != null && icon("move"), stateChip(record.target),
       record.actor && h("span", null, `sent by ${record.actor}`)),
-    h("small", null, `Record ${figure(record.seq)} · ${moment(record.time)}`),
+    h("small", null, `Record ${formatNumber(record.seq)} · ${formatTime(record.time)}`),
   );
 }
 
 function body(run, record) {
-  const { data, says } = record;
+  const { data, summary } = record;
   const [intent, result] = record.intent || "seconds" in data ? [record.intent, record] : [record, record.result];
-  if (says.icon === "model") return modelCall(run, intent, result);
-  if (says.icon === "tool") return toolCall(intent, result);
-  if (says.icon === "hook" || builtInType(record) === "ChildrenStarted") return null;
+  if (summary.icon === "model") return modelCall(run, intent, result);
+  if (summary.icon === "tool") return toolCall(intent, result);
+  if (summary.icon === "hook" || builtInType(record) === "ChildrenStarted") return null;
   if (isFailed(record)) return failure(data);
-  if (builtInType(record) === "Joined") return part("Event", tree({ ok: data.ok }));
-  return part("Event", fields(data));
+  if (builtInType(record) === "Joined") return section("Event", tree({ ok: data.ok }));
+  return section("Event", fields(data));
 }
 
 function failure({ kind, message: text, traceback, call, seconds, usage, partial, ...rest }) {
   return [
     h(".callout", { tone: "failed" }, h(".role", null, kind), prose(text)),
-    call === undefined && part("Failure", fields(rest)),
-    partial && part("The answer, as far as it came", prose(partial)),
-    traceback && folded("Traceback", () => h("pre", null, traceback)),
+    call === undefined && section("Failure", fields(rest)),
+    partial && section("The answer, as far as it came", prose(partial)),
+    traceback && collapsible("Traceback", () => h("pre", null, traceback)),
   ];
 }
 
@@ -80,28 +80,28 @@ function modelCall(run, request, result) {
   const messages = request ? run.prompt(request) : [];
   const figures = Object.entries({
     "tokens in": usage.input_tokens, "tokens out": usage.output_tokens, cached: usage.cache_read_tokens || null,
-    reasoning: usage.reasoning_tokens || null, cost: usage.cost?.toPrecision(2), took: result && duration(seconds),
+    reasoning: usage.reasoning_tokens || null, cost: usage.cost?.toPrecision(2), took: result && formatDuration(seconds),
   }).filter(([, value]) => value != null);
   return [
-    figures.length > 0 && h(".figures", null, figures.map(([name, value]) => h("", null, h("b", null, figure(value)), name))),
+    figures.length > 0 && h(".figures", null, figures.map(([name, value]) => h("", null, h("b", null, formatNumber(value)), name))),
     result && !reply && failure(result.data),
-    reply && part(
+    reply && section(
       reply.finish === "stop" || reply.finish === "tool_calls" ? "Reply" : `Reply (${reply.finish})`,
-      reply.reasoning && folded("Reasoning", () => prose(reply.reasoning)), reply.refusal && prose(reply.refusal), message(reply.message),
+      reply.reasoning && collapsible("Reasoning", () => prose(reply.reasoning)), reply.refusal && prose(reply.refusal), message(reply.message),
     ),
     !result && h("p.hint", null, "No reply is recorded."),
-    part(`Prompt · ${count(messages.length, "message")}`, conversation(messages)),
-    tools.length > 0 && folded(`Tools offered: ${tools.map((tool) => tool.name).join(", ")}`, () => tree(tools)),
-    output && folded(`Output type: ${output.name}`, () => tree(output.json_schema)),
-    part("Settings", settings && tree(settings)),
+    section(`Prompt · ${count(messages.length, "message")}`, conversation(messages)),
+    tools.length > 0 && collapsible(`Tools offered: ${tools.map((tool) => tool.name).join(", ")}`, () => tree(tools)),
+    output && collapsible(`Output type: ${output.name}`, () => tree(output.json_schema)),
+    section("Settings", settings && tree(settings)),
   ];
 }
 
 function toolCall(intent, result) {
   return [
     result?.type === "ToolCallFailed" && failure(result.data),
-    intent && part("Arguments", tree(intent.data.arguments)),
-    result?.type === "ToolCallSucceeded" && part(`Result · ${duration(result.data.seconds)}`, tree(result.data.result)),
+    intent && section("Arguments", tree(intent.data.arguments)),
+    result?.type === "ToolCallSucceeded" && section(`Result · ${formatDuration(result.data.seconds)}`, tree(result.data.result)),
     !result && h("p.hint", null, "No result is recorded."),
   ];
 }
@@ -113,41 +113,41 @@ function rowsTried(run, record) {
   if (record.row == null) return null;
   const refused = (record.detail.refused ?? []).map((label) => {
     const row = machine?.row(record.source, label);
-    // A record does not say which refused, but a bound cannot have unless the row was taken that often.
-    const mayBeSpent = row?.at_most && run.timesTaken(row, record.at) >= row.at_most;
-    const why = [row?.guard && "its guard", mayBeSpent && `its bound (${row.terms.find((term) => term.startsWith("at most"))})`].filter(Boolean).join(" or ");
+    // The record does not say whether the guard or the bound refused. It can be the bound only once that is used up.
+    const mayBeUsedUp = row?.at_most && run.timesTaken(row, record.at) >= row.at_most;
+    const why = [row?.guard && "its guard", mayBeUsedUp && `its bound (${row.terms.find((term) => term.startsWith("at most"))})`].filter(Boolean).join(" or ");
     return line("no", "failed", label, why ? `refused by ${why}` : "refused");
   });
   const row = machine?.rowTaken(record);
   const notes = [row?.guard ? "the guard passed" : "taken", record.detail.owner && `a row of ${record.detail.owner}`, ...(row?.terms ?? [])];
-  return part("Rows tried", refused, line("yes", "done", record.row, notes.filter(Boolean).join(", ")));
+  return section("Rows tried", refused, line("yes", "done", record.row, notes.filter(Boolean).join(", ")));
 }
 
 function hooks(run, record) {
   if (record.kind === "note") {
     const acts = (run.calls.get(record.data.call) ?? []).filter((other) => other.type === "HookActed" && other.entry === record.entry);
-    return acts.map(({ says, data }) => line("hook", says.tone, says.title, data.message));
+    return acts.map(({ summary, data }) => line("hook", summary.tone, summary.title, data.message));
   }
   const machine = run.machineAt(record);
   if (record.target == null || !machine) return null;
   const { exits = record.source == null ? [] : [record.source], enters = [record.target] } = record.detail;
-  const due = (names, when, words) => [
-    names.flatMap((name) => (machine.state(name)?.[when] ?? []).map((hook) => line("hook", "retry", hook, `on ${words} ${name}`))),
-    names.length > 0 && machine[when].map((hook) => line("hook", "retry", hook, `on ${words} any state`)),
+  const hookLines = (names, when, verb) => [
+    names.flatMap((name) => (machine.state(name)?.[when] ?? []).map((hook) => line("hook", "retry", hook, `on ${verb} ${name}`))),
+    names.length > 0 && machine[when].map((hook) => line("hook", "retry", hook, `on ${verb} any state`)),
   ];
-  return [due(exits, "on_exit", "leaving"), due(enters, "on_enter", "entering")];
+  return [hookLines(exits, "on_exit", "leaving"), hookLines(enters, "on_enter", "entering")];
 }
 
 function timerLine([state, label, deadline], record) {
-  return line("timer", "plain", label, typeof deadline === "number" ? `${state} times out in ${duration(deadline - record.time)}` : "never due");
+  return line("timer", "plain", label, typeof deadline === "number" ? `${state} times out in ${formatDuration(deadline - record.time)}` : "never due");
 }
 
 function childLink(viewer, child) {
-  const { says } = child.records[0];
+  const { summary } = child.records[0];
   return h(
     "button.child",
     { onclick: () => viewer.open(child) },
-    h("", null, h("b", null, says.text || says.title), h("small", null, `${child.machine} · ${child.last.entry.target}`)),
+    h("", null, h("b", null, summary.text || summary.title), h("small", null, `${child.machine} · ${child.last.entry.target}`)),
     chip(child.status, STATUS_TONES[child.status]),
     icon("next"),
   );

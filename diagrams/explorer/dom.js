@@ -1,28 +1,26 @@
-// Making elements. Every string becomes a text node, so nothing that a run holds is ever read as markup.
+// Helpers that make elements. Every string becomes a text node, so nothing that a run holds is ever read as markup.
 
-export function h(tag, attributes, ...children) {
-  const [name, ...classes] = tag.split(".");
-  return dress(document.createElement(name || "div"), classes, attributes, children);
-}
+/** Make an element. `tag` is like "button.primary", or ".row" for a div. */
+export const h = maker("http://www.w3.org/1999/xhtml");
+export const hSvg = maker("http://www.w3.org/2000/svg");
 
-export function shape(tag, attributes, ...children) {
-  const [name, ...classes] = tag.split(".");
-  return dress(document.createElementNS("http://www.w3.org/2000/svg", name), classes, attributes, children);
+function maker(namespace) {
+  return (tag, attributes, ...children) => {
+    const [tagName, ...classes] = tag.split(".");
+    const element = document.createElementNS(namespace, tagName || "div");
+    element.classList.add(...classes);
+    for (const [name, value] of Object.entries(attributes ?? {})) {
+      if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+      else if (value != null) element.setAttribute(name === "tone" ? "data-tone" : name, value);
+    }
+    return fill(element, children);
+  };
 }
 
 export function fill(element, ...children) {
   element.replaceChildren();
   for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
-}
-
-function dress(element, classes, attributes, children) {
-  element.classList.add(...classes);
-  for (const [name, value] of Object.entries(attributes ?? {})) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value != null) element.setAttribute(name === "tone" ? "data-tone" : name, value);
-  }
-  return fill(element, children);
 }
 
 const ICONS = {
@@ -53,7 +51,7 @@ const ICONS = {
 };
 
 export function icon(name) {
-  return shape("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, shape("path", { d: ICONS[name] }));
+  return hSvg("svg.icon", { viewBox: "0 0 16 16", "aria-hidden": "true" }, hSvg("path", { d: ICONS[name] }));
 }
 
 export function iconButton(name, label, onclick) {
@@ -75,16 +73,16 @@ export function choice(label, options, onchange) {
   return h(".choice", { role: "group", "aria-label": label }, buttons);
 }
 
-/** The first `most` items, and a button for each further lot. */
-export function some(items, most, draw, from = 0) {
+/** Draw the first `most` items, and a button that shows twice as many more. */
+export function paged(items, most, draw, from = 0) {
   const left = items.length - from - most;
-  const more = () => button.replaceWith(...some(items, most * 2, draw, from + most));
+  const more = () => button.replaceWith(...paged(items, most * 2, draw, from + most));
   const button = left > 0 && h("button.more", { onclick: more }, `Show more (${left.toLocaleString("en")} left)`);
   return [...items.slice(from, from + most).map((item, n) => draw(item, from + n)), button].flat().filter(Boolean);
 }
 
 /** A section that is drawn when it is first opened. */
-export function folded(title, draw) {
+export function collapsible(title, draw) {
   const details = h("details", null, h("summary", null, title));
   details.addEventListener("toggle", () => details.append(h("", null, draw())), { once: true });
   return details;

@@ -1,5 +1,5 @@
 // The runs in view, indexed as their records arrive so that no step has to read them all again.
-import { builtInType, describe, parse } from "./words.js";
+import { builtInType, describe, isCall, parse } from "./labels.js";
 
 const keyOf = (...names) => JSON.stringify(names);
 
@@ -8,8 +8,8 @@ function addTo(map, key, item) {
   map.get(key).push(item);
 }
 
-/** How many of the sorted items are at or before the value. */
-export function countUpTo(items, value, measure = (item) => item) {
+/** How many of the sorted records measure at most `value`, by binary search. */
+export function countUpTo(items, value, measure = (record) => record.at) {
   let [low, high] = [0, items.length];
   while (low < high) {
     const middle = (low + high) >> 1;
@@ -19,6 +19,7 @@ export function countUpTo(items, value, measure = (item) => item) {
   return low;
 }
 
+/** One version of a machine: its states, rows and drawings, as data.py packs them. */
 class Machine {
   constructor(data) {
     Object.assign(this, data);
@@ -41,6 +42,7 @@ class Machine {
   }
 }
 
+/** A run's records, and the indexes and totals that the panes need. */
 class Run {
   records = [];
   children = [];
@@ -48,11 +50,11 @@ class Run {
   entries = [];
   visits = new Map();
   /** The records that took each row. */
-  turns = new Map();
+  takenRows = new Map();
   /** The records of each call, by its key. */
   calls = new Map();
-  /** Every message said, which a request names by ranges. */
-  said = [];
+  /** Every message sent to a model. A request gives its prompt as ranges of this list. */
+  messages = [];
   totals = { models: 0, tools: 0, failures: 0, tokens: 0, cost: 0 };
 
   constructor(journal) {
@@ -63,17 +65,18 @@ class Run {
     const data = (record.data ??= {});
     record.detail ??= {};
     record.at = this.records.length;
-    record.clock = Math.max(record.time, this.records.at(-1)?.clock ?? 0); // a clock may be set back
-    record.says = describe(record);
+    const start = (this.records[0] ?? record).time;
+    record.elapsed = Math.max(record.time - start, this.last?.elapsed ?? 0); // never falls, even if the clock is set back
+    record.summary = describe(record);
     this.records.push(record);
     if (record.target != null) {
       this.entries.push(record);
       addTo(this.visits, record.target, record);
     }
     record.entry = this.entries.at(-1);
-    if (record.row != null) addTo(this.turns, keyOf(record.detail.owner ?? record.source, record.row), record);
-    if (record.kind === "note" && ["model", "tool", "hook"].includes(record.says.icon)) this.addCall(record, setups);
-    if (record.says.icon === "failure" && record.kind !== "note") this.totals.failures += 1;
+    if (record.row != null) addTo(this.takenRows, keyOf(record.detail.owner ?? record.source, record.row), record);
+    if (record.kind === "note" && isCall(record)) this.addCall(record, setups);
+    if (record.summary.icon === "failure" && record.kind !== "note") this.totals.failures += 1;
     if (builtInType(record) === "Forked" && record.kind === "note") this.fork = { ...data, ...record.detail };
   }
 
@@ -82,7 +85,7 @@ class Run {
     addTo(this.calls, data.call, record);
     if (type === "LLMRequestSent") {
       record.setup = setups[data.setup];
-      for (const message of data.new) this.said.push(message);
+      for (const message of data.new) this.messages.push(message);
       this.totals.models += 1;
     } else if (type === "ToolCallRequested") {
       this.totals.tools += 1;
@@ -111,11 +114,11 @@ class Run {
   }
 
   timesTaken(row, at) {
-    return countUpTo(this.turns.get(keyOf(row.source, row.label)) ?? [], at, (record) => record.at);
+    return countUpTo(this.takenRows.get(keyOf(row.source, row.label)) ?? [], at);
   }
 
   prompt(request) {
-    return request.data.spans.flatMap(([start, end]) => this.said.slice(start, end));
+    return request.data.spans.flatMap(([start, end]) => this.messages.slice(start, end));
   }
 
   /** The children of the visit that a record belongs to, or of the one that it ended. */
@@ -125,16 +128,17 @@ class Run {
     return own.length || record.entry !== record || !record.at ? own : of(this.records[record.at - 1].entry);
   }
 
-  family() {
-    return [this, ...this.children.flatMap((child) => child.family())];
+  withDescendants() {
+    return [this, ...this.children.flatMap((child) => child.withDescendants())];
   }
 }
 
+/** All the runs and machines that the explorer has been given. */
 export class Journal {
   machines = new Map();
   runs = new Map();
 
-  /** Take in packed runs. Records that are here already are passed over. */
+  /** Add packed runs, skipping the records that are already here. */
   update(text) {
     const { machines, setups, runs } = parse(text);
     for (const [fingerprint, data] of Object.entries(machines)) {
@@ -148,8 +152,8 @@ export class Journal {
       Object.assign(run, head);
       if (!have) {
         this.runs.set(run.id, run);
-        run.above = this.runs.get(run.parent);
-        run.above?.children.push(run);
+        run.parentRun = this.runs.get(run.parent);
+        run.parentRun?.children.push(run);
       }
     }
   }

@@ -1,16 +1,16 @@
-// The scrubber: states, calls and children along the run, evenly by record or to scale in time.
-import { choice, fill, h, iconButton, shape } from "./dom.js";
+// The timeline: a run's states, calls and children, spaced evenly by record or to scale in time.
+import { choice, fill, h, hSvg, iconButton } from "./dom.js";
 import { countUpTo } from "./journal.js";
-import { builtInType, duration, figure } from "./words.js";
+import { builtInType, formatDuration, formatNumber } from "./labels.js";
 
 const [GUTTER, MARGIN, TOP] = [66, 16, 8];
 
 export function timelinePane(viewer) {
-  let run, current, drawn, toScale = false, width = 0;
-  const chart = shape("svg", { "aria-hidden": "true" });
+  let run, current, drawnKey, toScale = false, width = 0;
+  const chart = hSvg("svg", { "aria-hidden": "true" });
   const [head, ahead] = [h(".playhead"), h(".ahead")];
   const track = h(".track", { role: "slider", tabindex: 0, "aria-label": "Record", "aria-valuemin": 1, onpointerdown: scrub, onpointermove: scrub }, chart, ahead, head);
-  const place = h(".place");
+  const counter = h(".place");
   const play = h("span");
   const element = h("footer", null, h(
     ".transport", null,
@@ -19,7 +19,7 @@ export function timelinePane(viewer) {
     play,
     iconButton("next", "Next record (→)", () => viewer.step(1)),
     iconButton("last", "Last record (End)", () => viewer.go(Infinity)),
-    place,
+    counter,
     h(".keys", null, [["← →", "record"], ["⇧ ← →", "step"], ["E", "error"], ["Enter", "child"], ["U", "parent"]]
       .map(([key, what]) => h("span", null, h("kbd", null, key), what))),
     choice("The scale", ["By record", "By time"], (name) => {
@@ -30,22 +30,21 @@ export function timelinePane(viewer) {
   const [start, pause] = [iconButton("play", "Play (Space)", viewer.play), iconButton("pause", "Pause (Space)", viewer.play)];
   play.append(start, pause);
 
-  const span = () => run.last.clock - run.records[0].clock || 1;
-  const across = (share) => GUTTER + share * (width - GUTTER - MARGIN);
+  const xAt = (share) => GUTTER + share * (width - GUTTER - MARGIN);
   // The last state has no end, and is given a little room.
-  const room = () => (toScale ? 0.96 : 1 - 1 / run.records.length);
-  const xOf = (record) => across(room() * (toScale ? (record.clock - run.records[0].clock) / span() : record.at / (run.records.length - 1 || 1)));
+  const usedShare = () => (toScale ? 0.96 : 1 - 1 / run.records.length);
+  const xOf = (record) => xAt(usedShare() * (toScale ? record.elapsed / (run.last.elapsed || 1) : record.at / (run.records.length - 1 || 1)));
 
   function lanes() {
-    const end = across(1);
+    const end = xAt(1);
     const states = run.entries.map((entry, n) =>
       [xOf(entry), run.entries[n + 1] ? xOf(run.entries[n + 1]) : end, run.lookOf(entry, entry.target), entry.target]);
-    const noted = (type) => run.records.filter((record) => builtInType(record) === type && record.kind === "note");
-    const calls = (type) => noted(type).map((record) =>
-      [xOf(record), record.result ? xOf(record.result) : run.ended ? xOf(record) : end, (record.result ?? record).says.tone]);
-    const children = noted("ChildEnded").map((record) => [xOf(record.entry), xOf(record), record.says.tone]);
+    const notesOf = (type) => run.records.filter((record) => builtInType(record) === type && record.kind === "note");
+    const calls = (type) => notesOf(type).map((record) =>
+      [xOf(record), record.result ? xOf(record.result) : run.ended ? xOf(record) : end, (record.result ?? record).summary.tone]);
+    const children = notesOf("ChildEnded").map((record) => [xOf(record.entry), xOf(record), record.summary.tone]);
     if (run.children.some((child) => !child.ended)) children.push([xOf(run.last.entry), end, "each"]);
-    const errors = run.records.filter((record) => record.says.icon === "failure").map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
+    const errors = run.records.filter((record) => record.summary.icon === "failure").map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
     const all = { State: states, Model: calls("LLMRequestSent"), Tools: calls("ToolCallRequested"), Children: children, Failures: errors };
     return Object.entries(all).filter(([, spans]) => spans.length);
   }
@@ -62,46 +61,46 @@ export function timelinePane(viewer) {
       paths.get(tone).add(`M${left + r},${y}h${wide - 2 * r}${corner(1, 1)}v${height - 2 * r}${corner(-1, 1)}h${2 * r - wide}${corner(-1, -1)}v${2 * r - height}${corner(1, -1)}z`);
       const letters = Math.floor((wide - 9) / 5.8);
       if (label && letters >= Math.min(5, label.length)) {
-        labels.push(shape("text.name", { x: left + 7, y: y + 15, tone }, label.length > letters ? `${label.slice(0, letters - 1)}…` : label));
+        labels.push(hSvg("text.name", { x: left + 7, y: y + 15, tone }, label.length > letters ? `${label.slice(0, letters - 1)}…` : label));
       }
     }
     const isTall = height > 10;
-    return [[...paths].map(([tone, parts]) => shape(isTall ? "path.visit" : "path.bar", { tone, d: [...parts].join("") })), labels];
+    return [[...paths].map(([tone, parts]) => hSvg(isTall ? "path.visit" : "path.bar", { tone, d: [...parts].join("") })), labels];
   }
 
   function axis(y) {
     const ticks = Math.max(1, Math.floor(width / 150));
     const shares = Array.from({ length: ticks + 1 }, (_, n) => n / ticks);
     const marks = toScale
-      ? shares.map((share) => [across(share * room()), share * (run.last.clock - run.records[0].clock)])
-      : [...new Set(shares.map((share) => run.records[Math.round(share * run.last.at)]))].map((record) => [xOf(record), record.clock - run.records[0].clock]);
-    return marks.map(([x, seconds]) => shape("text", { x, y, "text-anchor": x > width - 50 ? "end" : "middle" }, duration(seconds)));
+      ? shares.map((share) => [xAt(share * usedShare()), share * run.last.elapsed])
+      : [...new Set(shares.map((share) => run.records[Math.round(share * run.last.at)]))].map((record) => [xOf(record), record.elapsed]);
+    return marks.map(([x, seconds]) => hSvg("text", { x, y, "text-anchor": x > width - 50 ? "end" : "middle" }, formatDuration(seconds)));
   }
 
   function draw() {
     width = track.clientWidth;
-    drawn = sizeOf(run);
+    drawnKey = cacheKey(run);
     let y = TOP;
     const rows = lanes().map(([name, spans], n) => {
       const [top, height] = [y, n ? 7 : 22];
       y += height + 6;
       return [
-        shape("text", { x: GUTTER - 10, y: top + height / 2 + 3.5, "text-anchor": "end" }, name),
-        n > 0 && shape("path.rail", { d: `M${GUTTER},${top + height / 2}H${across(1)}` }), bars(spans, top, height),
+        hSvg("text", { x: GUTTER - 10, y: top + height / 2 + 3.5, "text-anchor": "end" }, name),
+        n > 0 && hSvg("path.rail", { d: `M${GUTTER},${top + height / 2}H${xAt(1)}` }), bars(spans, top, height),
       ];
     });
     chart.setAttribute("height", y + 18);
     fill(chart, rows, axis(y + 10));
-    point();
+    movePlayhead();
   }
 
-  function point() {
+  function movePlayhead() {
     head.style.left = ahead.style.left = `${xOf(current)}px`;
     ahead.hidden = current === run.last;
     track.setAttribute("aria-valuemax", run.records.length);
     track.setAttribute("aria-valuenow", current.seq);
-    track.setAttribute("aria-valuetext", `${current.seq}: ${current.says.title}`);
-    fill(place, h("b", null, figure(current.seq)), ` of ${figure(run.records.length)}`);
+    track.setAttribute("aria-valuetext", `${current.seq}: ${current.summary.title}`);
+    fill(counter, h("b", null, formatNumber(current.seq)), ` of ${formatNumber(run.records.length)}`);
   }
 
   function scrub(event) {
@@ -113,12 +112,12 @@ export function timelinePane(viewer) {
     viewer.go(next && xOf(next) - x < x - xOf(run.records[at]) ? at + 1 : at);
   }
 
-  const sizeOf = (shown) => [shown.id, shown.status, shown.records.length, shown.children.length].join();
+  const cacheKey = (shown) => [shown.id, shown.status, shown.records.length, shown.children.length].join();
 
   function show(shown, record) {
     [run, current] = [shown, record];
     [start.hidden, pause.hidden] = [viewer.playing, !viewer.playing];
-    if (drawn === sizeOf(run)) point();
+    if (drawnKey === cacheKey(run)) movePlayhead();
     else draw();
   }
 

@@ -1,26 +1,26 @@
-// Data, text and messages, drawn in full but a screenful at a time.
-import { chip, fill, folded, h, some } from "./dom.js";
-import { WholeNumber, count, figure, gist, isBlank, parse } from "./words.js";
+// Data, text and messages, with long ones cut short until the reader asks for more.
+import { chip, collapsible, fill, h, paged } from "./dom.js";
+import { count, formatNumber, isBlank, isScalar, parse, preview } from "./labels.js";
 
-const LONG = 1200;
+const MAX_TEXT = 1200;
 const PICTURE = /^data:image\/(png|jpeg|gif|webp);base64,/;
 
 export function prose(text, tag = ".prose") {
-  if (text.length <= LONG) return h(tag, null, text);
-  const all = h("button.more", { onclick: () => fill(block, text) }, `Show all ${figure(text.length)} characters`);
-  const block = h(tag, null, `${text.slice(0, LONG)}…`, all);
+  if (text.length <= MAX_TEXT) return h(tag, null, text);
+  const all = h("button.more", { onclick: () => fill(block, text) }, `Show all ${formatNumber(text.length)} characters`);
+  const block = h(tag, null, `${text.slice(0, MAX_TEXT)}…`, all);
   return block;
 }
 
 export function tree(value, depth = 0) {
   if (typeof value === "string") return value ? prose(value) : h("code", null, '""');
-  if (value === null || typeof value !== "object" || value instanceof WholeNumber) return h("code", null, String(value));
+  if (isScalar(value)) return h("code", null, String(value));
   const entries = Object.entries(value);
   if (!entries.length) return h("code", null, Array.isArray(value) ? "[]" : "{}");
-  const isNested = (item) => typeof item === "object" && !isBlank(item) && !(item instanceof WholeNumber);
+  const isNested = (item) => !isScalar(item) && !isBlank(item);
   const field = ([name, item]) => [h("dt", null, name), h(isNested(item) ? "dd.nested" : "dd", null, tree(item, depth + 1))];
-  const list = () => h("dl", null, some(entries, 30, field));
-  return depth < 3 ? list() : folded(gist(value, 1).slice(0, 60), list);
+  const list = () => h("dl", null, paged(entries, 30, field));
+  return depth < 3 ? list() : collapsible(preview(value, 1).slice(0, 60), list);
 }
 
 /** An event's fields, without those that are empty. */
@@ -30,7 +30,7 @@ export function fields(data) {
 }
 
 /** JSON text as data, or as it is if it is not valid. */
-export function treeOfText(text) {
+function treeOfText(text) {
   try {
     return tree(parse(text));
   } catch {
@@ -47,13 +47,13 @@ export function message({ role, content, images = [], tool_calls: calls = [], is
     h(".role", null, failed ? `${role} error` : role),
     content && prose(content, role === "tool" ? "code.prose" : ".prose"),
     images.map(picture),
-    calls.map((call) => h(".wish", null, chip(call.name, "tool"), treeOfText(call.arguments))),
+    calls.map((call) => h(".tool-call", null, chip(call.name, "tool"), treeOfText(call.arguments))),
   );
 }
 
 export function conversation(messages) {
   if (messages.length <= 6) return messages.map(message);
   const earlier = messages.slice(1, -4);
-  const middle = folded(count(earlier.length, "earlier message"), () => some(earlier, 50, message));
+  const middle = collapsible(count(earlier.length, "earlier message"), () => paged(earlier, 50, message));
   return [message(messages[0]), middle, messages.slice(-4).map(message)];
 }

@@ -8,12 +8,12 @@ import { Journal } from "./journal.js";
 import { FILTERS, listPane } from "./list.js";
 import { timelinePane } from "./timeline.js";
 
-const BEAT = 600; // milliseconds to a record, when playing
+const PLAY_INTERVAL_MS = 600; // how long each record is shown when playing
 
 /** `act` carries a request to an agent. Without one, the explorer only reads. */
 export function mount(host, act) {
   const journal = new Journal();
-  const places = new Map();
+  const lastViewed = new Map();
   let run, at = 0, timer;
 
   const viewer = {
@@ -22,7 +22,7 @@ export function mount(host, act) {
     playing: false,
     version: 0,
     actions: actionButtons((request) => {
-      viewer.say("");
+      viewer.showError("");
       act(request);
     }),
     update(text) {
@@ -35,16 +35,16 @@ export function mount(host, act) {
     open(other) {
       if (typeof other === "string") other = journal.runs.get(other);
       if (!other) return;
-      places.set(run, at === run.last.at ? Infinity : at);
+      lastViewed.set(run, at === run.last.at ? Infinity : at);
       run = other;
-      viewer.go(places.get(run) ?? Infinity);
+      viewer.go(lastViewed.get(run) ?? Infinity);
       root.focus({ preventScroll: true });
     },
     go(to) {
       at = Math.min(Math.max(to, 0), run.last.at);
       for (const pane of panes) pane.show(run, run.records[at]);
     },
-    /** To the next or previous of the records listed. */
+    /** Go to the next or previous listed record. */
     step(by, wanted = FILTERS.All) {
       const found = by > 0
         ? list.listed().find((record) => record.at > at && wanted(record))
@@ -55,17 +55,17 @@ export function mount(host, act) {
     play() {
       clearInterval(timer);
       viewer.playing = !viewer.playing;
-      if (viewer.playing) timer = setInterval(() => viewer.step(1) || viewer.play(), BEAT);
+      if (viewer.playing) timer = setInterval(() => viewer.step(1) || viewer.play(), PLAY_INTERVAL_MS);
       viewer.go(viewer.playing && at === run.last.at ? 0 : at);
     },
-    say(text) {
+    showError(text) {
       notice.hidden = !text;
-      fill(notice, h("span", null, text), iconButton("no", "Dismiss", () => viewer.say("")));
+      fill(notice, h("span", null, text), iconButton("no", "Dismiss", () => viewer.showError("")));
     },
     setTheme(theme) {
       root.style.colorScheme = theme || "light dark";
     },
-    flipTheme() {
+    toggleTheme() {
       const theme = root.style.colorScheme;
       const isDark = theme === "dark" || (theme !== "light" && matchMedia("(prefers-color-scheme: dark)").matches);
       viewer.setTheme(isDark ? "light" : "dark");
@@ -78,14 +78,14 @@ export function mount(host, act) {
     },
   };
 
-  const sideways = (by) => (event) => viewer.step(by, event.shiftKey ? FILTERS.Steps : FILTERS.All);
+  const stepper = (by) => (event) => viewer.step(by, event.shiftKey ? FILTERS.Steps : FILTERS.All);
   const KEYS = new Map(Object.entries({
-    ArrowLeft: sideways(-1), ArrowUp: sideways(-1), ArrowRight: sideways(1), ArrowDown: sideways(1),
+    ArrowLeft: stepper(-1), ArrowUp: stepper(-1), ArrowRight: stepper(1), ArrowDown: stepper(1),
     Home: () => viewer.go(0),
     End: () => viewer.go(Infinity),
     e: () => viewer.step(1, FILTERS.Errors) || viewer.go((run.records.find(FILTERS.Errors) ?? { at }).at),
     E: () => viewer.step(-1, FILTERS.Errors),
-    u: () => viewer.open(run.above),
+    u: () => viewer.open(run.parentRun),
     Enter: () => viewer.open(run.childrenAt(run.records[at])[0]),
     " ": viewer.play,
     "/": () => list.search.focus(),
@@ -93,8 +93,8 @@ export function mount(host, act) {
 
   function onkeydown(event) {
     const { key, target } = event;
-    const isTheirs = target.matches("input") || (target.matches("button, summary") && [" ", "Enter"].includes(key));
-    if (isTheirs || event.ctrlKey || event.metaKey || event.altKey || !KEYS.has(key)) return;
+    const isForControl = target.matches("input") || (target.matches("button, summary") && [" ", "Enter"].includes(key));
+    if (isForControl || event.ctrlKey || event.metaKey || event.altKey || !KEYS.has(key)) return;
     event.preventDefault();
     event.stopPropagation();
     KEYS.get(key)(event);
@@ -106,7 +106,7 @@ export function mount(host, act) {
   const notice = h(".notice", { role: "alert", tone: "failed", hidden: "" });
   const root = h(".explorer", { tabindex: 0, onkeydown }, banner.element, notice,
     h("main", null, diagram.element, list.element, detail.element), timeline.element);
-  // A shadow root keeps the page's styles out and these in. `STYLE` is put in front when the modules are joined.
+  // A shadow root keeps the page's styles out and these in. page.py defines `STYLE` when it bundles the modules.
   host.attachShadow({ mode: "open" }).append(h("style", null, STYLE), root);
   const sizes = new ResizeObserver(() => {
     for (const pane of panes) pane.resize?.();

@@ -2,7 +2,7 @@
 import { h } from "./dom.js";
 import { mount } from "./viewer.js";
 
-/** JupyterLab, VS Code and Colab each say so in their own way. */
+/** JupyterLab, VS Code and Colab each report their theme in a different way. */
 function themeOfPage() {
   const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
   if (jpThemeLight) return jpThemeLight === "true" ? "light" : "dark";
@@ -20,7 +20,7 @@ function render({ model, el }) {
     "change:live": update,
     "change:focused": () => viewer.open(model.get("focused")),
     "msg:custom": ({ problem }) => {
-      viewer.say(problem);
+      viewer.showError(problem);
       viewer.actions.release();
     },
   };
@@ -31,10 +31,10 @@ function render({ model, el }) {
     viewer.update(model.get("tail"));
   }
   for (const [name, listener] of Object.entries(listeners)) model.on(name, listener);
-  const dress = () => viewer.setTheme(model.get("theme") || themeOfPage());
-  const themes = new MutationObserver(dress);
+  const applyTheme = () => viewer.setTheme(model.get("theme") || themeOfPage());
+  const themes = new MutationObserver(applyTheme);
   themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
-  dress();
+  applyTheme();
   update();
   return () => {
     for (const [name, listener] of Object.entries(listeners)) model.off(name, listener);

@@ -1,0 +1,103 @@
+// Short text for records, values and numbers.
+
+export const formatNumber = (number) => number.toLocaleString("en");
+export const count = (number, noun) => `${formatNumber(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const formatTime = (time) => new Date(time * 1000).toISOString().replace("T", " ").replace("Z", " UTC");
+
+export function formatDuration(seconds) {
+  for (const [size, unit] of [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]]) {
+    if (seconds >= size) return `${+(seconds / size).toFixed(1)} ${unit}`;
+  }
+  return `${+(Math.max(0, seconds) * 1000).toFixed(seconds >= 0.01 ? 0 : 1)} ms`;
+}
+
+/** A value on one line, cut short. */
+export function preview(value, depth = 0) {
+  if (isScalar(value)) return String(value).slice(0, 200);
+  if (depth > 3) return "…";
+  if (Array.isArray(value)) return `[${value.slice(0, 6).map((item) => preview(item, depth + 1)).join(", ")}]`;
+  // Messages and tool calls read better without their field names.
+  if (value.content && typeof value.content === "string") return preview(value.content);
+  if (value.message?.role) return preview(value.message);
+  if (value.role && value.tool_calls?.[0]?.name) return `calls ${Object.values(value.tool_calls).map((call) => call?.name).join(", ")}`;
+  if (typeof value.name === "string" && value.arguments) return `${value.name}(${preview(value.arguments)})`;
+  const given = Object.entries(value).filter(([, item]) => !isBlank(item));
+  const text = given.slice(0, 6).map(([name, item]) => `${name}: ${preview(item, depth + 1)}`).join(", ");
+  return depth ? `{${text}}` : text;
+}
+
+export const isScalar = (value) => value === null || typeof value !== "object" || value instanceof BigInteger;
+export const isBlank = (value) => value == null || value === "" || (typeof value === "object" && Object.keys(value).length === 0);
+export const isCall = (record) => ["model", "tool", "hook"].includes(record.summary.icon);
+
+/** An integer too large for a JavaScript number, with its digits as written. */
+class BigInteger {
+  constructor(digits) { this.digits = digits; }
+  toString() { return this.digits; }
+}
+
+export function parse(text) {
+  if (!/[:,[ ]-?\d{16}/.test(text)) return JSON.parse(text);
+  const isLong = (value, source) => typeof value === "number" && /^-?\d{16,}$/.test(source);
+  return JSON.parse(text, (_, value, context) => (isLong(value, context?.source) ? new BigInteger(context.source) : value));
+}
+
+/** A field by which to recognise each built-in event. The events of calls are recognised by `call`. */
+const TELLTALE_FIELD = new Map(Object.entries({
+  Failed: "kind", Timeout: "timer", Joined: "children", Forked: "at", Cancelled: "reason",
+  ChildrenStarted: "inputs", ChildEnded: "child",
+}));
+
+/** A record's tag, or null if that may be a user's event that only shares its name with a built-in one. */
+export function builtInType({ type, data, detail }) {
+  const className = detail?.class;
+  if (className != null) return className.startsWith("stateward.engine.") ? type : null;
+  return (TELLTALE_FIELD.get(type) ?? "call") in data ? type : null;
+}
+
+/** Subclasses of `Failed` have other tags, but the same fields. */
+export function isFailed(record) {
+  return builtInType(record) === "Failed" || ["kind", "message", "attempt", "traceback"].every((name) => name in record.data);
+}
+
+const failureText = ({ kind, error, message }) => [kind, kind === "bug" && error, preview(message)].filter(Boolean).join(": ");
+
+const NOTES = new Map(Object.entries({
+  LLMRequestSent: (data) => ["model", "model", `Ask ${data.model}`, preview(data.new.at(-1)?.content ?? "the same prompt")],
+  LLMResponseReceived: ({ reply }) => ["model", "model", "Reply", preview(reply.message)],
+  LLMRequestFailed: (data) => ["model", "failed", `${data.model} failed`, failureText(data)],
+  ToolCallRequested: (data) => ["tool", "tool", `Call ${data.name}`, preview(data.arguments)],
+  ToolCallSucceeded: (data) => ["tool", "tool", `${data.name} returned`, preview(data.result)],
+  ToolCallFailed: (data) => ["tool", "failed", `${data.name} failed`, failureText(data)],
+  HookActed: (data) => [
+    "hook", ["denied", "failed"].includes(data.action) ? "failed" : "retry", `${data.hook} ${data.action}`,
+    `${data.name}: ${preview(data.message)}`,
+  ],
+  ChildrenStarted: ({ inputs }) => ["child", "each", `Start ${count(inputs.length, "child run")}`, ""],
+  ChildEnded: ({ child }) => [
+    "child", child.status === "failed" ? "failed" : "each", `Child ${child.index} ${child.status}`, `in ${child.state}`,
+  ],
+  Forked: (data) => ["fork", "plain", "Forked", `from ${data.run} at record ${data.at}`],
+}));
+
+/** A record's icon, tone, title and one line of text. */
+export function describe(record) {
+  const { kind, data } = record;
+  const type = builtInType(record);
+  const [icon, tone, title, text] = kind === "note" && NOTES.has(type) ? NOTES.get(type)(data) : event(record);
+  return { icon, tone, title, text };
+}
+
+function event(record) {
+  const { kind, type, data } = record;
+  const title = { late: `${type}, not taken`, defer: `${type}, deferred` }[kind] ?? type;
+  if (isFailed(record)) return ["failure", "failed", title, failureText(data)];
+  if (builtInType(record) === "Timeout") return ["timer", "plain", title, data.timer];
+  if (builtInType(record) === "Joined") {
+    const done = data.children.filter((child) => child.status === "done").length;
+    return ["move", data.ok ? "working" : "degraded", title, `${done} of ${count(data.children.length, "child run")} done`];
+  }
+  if (kind === "note" || kind === "late") return ["note", "plain", title, preview({ ...data, call: null })];
+  const icon = kind === "end" ? "no" : kind === "move" && record.origin === "outside" ? "person" : kind;
+  return [icon === "defer" ? "pause" : icon, "working", title, [record.actor && `by ${record.actor}`, preview(data)].filter(Boolean).join(" · ")];
+}
