@@ -321,11 +321,11 @@ def _add_signposts(scene: Scene, fold: bool) -> None:
         if arrow.recovery or scene.boxes[arrow.target].look in ("escalate", "failed"):
             incoming[arrow.target].append(arrow)
     for id, arrows in incoming.items():
-        origins = {hosts.get(arrow.source, arrow.source) for arrow in arrows}
+        origins = dict.fromkeys(hosts.get(arrow.source, arrow.source) for arrow in arrows)
         if len(arrows) < _SIGNPOST_FAN_IN or len(origins) < _SIGNPOST_FAN_IN - 1:
             continue
         target = scene.boxes[id]
-        last = max(origins, key=lambda origin: distance.get(origin, -1))
+        last = max(origins, key=lambda origin: distance.get(origin, -1))  # ties go to the first row
         name = [Line(line.text, "label") for line in target.lines if line.style == "name"]
         target.lines.append(Line(f"reached from {len({arrow.source for arrow in arrows})} states", "detail"))
         for arrow in arrows:

@@ -41,7 +41,12 @@ def test_text_formats_do_not_depend_on_the_process():
         "for graph in json.load(sys.stdin):\n"
         "    for format in 'dot', 'mermaid', 'markdown': print(render(graph, format))"
     )
-    graphs = json.dumps([provisioner(), newsroom(), awkward()]).encode()
+    # No ordinary arrow reaches these states, so they tie as the one that keeps its arrow to "ask".
+    fallbacks = [node(name, role="degraded") for name in "abcdefgh"]
+    rows = [row("work", f"Use {state['name']}", state["name"]) for state in fallbacks]
+    rows += [row(state["name"], "Failed", "ask") for state in fallbacks]
+    tied = graph("tied", [node("work"), *fallbacks, node("ask", "waiting", role="escalate")], rows)
+    graphs = json.dumps([provisioner(), newsroom(), awkward(), tied]).encode()
     first, second = (
         subprocess.check_output(
             [sys.executable, "-c", script], input=graphs, env=os.environ | {"PYTHONHASHSEED": seed}
@@ -49,7 +54,7 @@ def test_text_formats_do_not_depend_on_the_process():
         for seed in "12"
     )
     assert first == second
-    assert first.count(b"digraph") == 3
+    assert first.count(b"digraph") == 4
 
 
 def test_importing_every_name_loads_neither_graphviz_nor_the_engine():
