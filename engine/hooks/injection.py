@@ -10,7 +10,7 @@ from stateward.engine.core.messages import Request
 from stateward.engine.hooks.hook import Call, Hook, Names, Proceed
 from stateward.engine.loop import threads
 from stateward.engine.models.history import with_system_text
-from stateward.engine.models.http import unsendable
+from stateward.engine.models.wire import unsendable
 from stateward.engine.tools.headers import injected
 
 Headers = Mapping[str, str | SecretStr]

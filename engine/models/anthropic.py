@@ -17,17 +17,9 @@ from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Image, Message, Request, ToolCall, Usage
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
-from stateward.engine.models.codec import (
-    Finish,
-    Json,
-    ModelEndpoint,
-    ProtocolCodec,
-    ReplyBuilder,
-    count,
-    described,
-    merged,
-)
-from stateward.engine.models.history import interleave, normalize_tool_calls, with_schema_prompt
+from stateward.engine.models.codec import Finish, ModelEndpoint, ProtocolCodec, ReplyBuilder
+from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
+from stateward.engine.models.wire import Json, int_at, merged
 
 DEFAULT_MAX_TOKENS = 8192
 # Above this a whole reply can take so long that an idle connection is dropped on the way.
@@ -51,7 +43,7 @@ _DELTA_FIELD = {
 
 
 class _Transcript:
-    """The messages of a request, with a running digest of all that has been said."""
+    """The messages of a request, with a running digest of everything added so far."""
 
     def __init__(self, system: object, tools: object) -> None:
         self.messages: list[Json] = []
@@ -76,6 +68,8 @@ class _Transcript:
 
 
 class Messages(ProtocolCodec):
+    """The codec for Anthropic's Messages API."""
+
     path = "/messages"
     reserved = ("model", "messages", "system", "stream")
 
@@ -93,7 +87,7 @@ class Messages(ProtocolCodec):
         return {"x-api-key": key}
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
-        budget = count(settings, "thinking", "budget_tokens") or 0
+        budget = int_at(settings, "thinking", "budget_tokens") or 0
         body: Json = {"model": self.endpoint.model, "max_tokens": DEFAULT_MAX_TOKENS + budget}
         messages: Sequence[Message] = request.messages
         if request.output:
@@ -106,23 +100,25 @@ class Messages(ProtocolCodec):
         if system := "\n\n".join(message.content for message in messages[:start] if message.content.strip()):
             body["system"] = system
         if request.tools:
-            body["tools"] = [{**described(tool), "input_schema": tool.json_schema} for tool in request.tools]
+            body["tools"] = [
+                {**schemas.label(tool), "input_schema": tool.json_schema} for tool in request.tools
+            ]
         body = merged(body, _translated(settings))
 
         self._transcript = _Transcript(body.get("system"), body.get("tools"))
-        stale = self._write_turns(normalize_tool_calls(messages[start:], legal_id=_ID, unique_ids=True))
+        stale = self._write_turns(fix_tool_calls(messages[start:], _ID, unique_ids=True))
         body["messages"] = self._transcript.messages
         thinking = body.get("thinking") or {"type": "adaptive"}
         if stale and _binds_thinking(self.endpoint.model) and thinking.get("type") != "disabled":
             body["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
         if "block_binding" in body.get("thinking", ()):
             self.headers["anthropic-beta"] = _BINDING_BETA
-        if stream or (count(body, "max_tokens") or 0) > _MUST_STREAM_ABOVE:
+        if stream or (int_at(body, "max_tokens") or 0) > _MUST_STREAM_ABOVE:
             body["stream"] = True
         return body
 
     def _write_turns(self, messages: Sequence[Message]) -> bool:
-        """Say whether a thinking block had to be sent although its prefix has changed."""
+        """Add the messages to the transcript. True if a thinking block had to stay although its prefix changed."""
         transcript, stale = self._transcript, False
         round_start = _round_start(messages)
         for position, message in enumerate(messages):
@@ -183,39 +179,36 @@ class Messages(ProtocolCodec):
         self.emit(block.get("thinking"), "reasoning")
         self.emit(block.get("text"))
 
-    def draft(self) -> ReplyBuilder:
+    def assemble(self) -> ReplyBuilder:
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
             block[field] = fix_surrogates((block.get(field) or "") + "".join(pieces))
         message = self._message
-        draft = ReplyBuilder(
-            finish=_FINISH.get(message.get("stop_reason") or "", "stop"),
-            usage=_usage(self._usage),
-            model=message.get("model"),
-            id=message.get("id"),
-        )
-        if draft.finish == "refusal":
-            draft.refusal = (message.get("stop_details") or {}).get("explanation") or ""
-        layout = [slot for block in self._blocks.values() if (slot := self._slot(block, draft))]
+        finish, usage = _FINISH.get(message.get("stop_reason") or "", "stop"), _usage(self._usage)
+        reply = ReplyBuilder(finish=finish, usage=usage, model=message.get("model"), id=message.get("id"))
+        if reply.finish == "refusal":
+            reply.refusal = (message.get("stop_details") or {}).get("explanation") or ""
+        layout = [slot for block in self._blocks.values() if (slot := self._slot(block, reply))]
         if any("opaque" in slot for slot in layout):
-            draft.kept["layout"] = layout
-        return draft
+            reply.provider_data["layout"] = layout
+        return reply
 
-    def _slot(self, block: Json, draft: ReplyBuilder) -> Json | None:
+    def _slot(self, block: Json, reply: ReplyBuilder) -> Json | None:
+        """Add a content block to the reply, and return its slot in the layout (see `interleave`)."""
         written = block.pop("partial_json", "")
         if block["type"] == "text":
-            draft.text += (text := block.get("text") or "")
+            reply.text += (text := block.get("text") or "")
             self._add_assistant_part(text)
             return {"text": len(text)}
         if block["type"] == "tool_use":
-            draft.add_call(block.get("id"), block.get("name"), written or block.get("input"))
-            self._add_assistant_part(draft.calls[-1])
+            reply.add_call(block.get("id"), block.get("name"), written or block.get("input"))
+            self._add_assistant_part(reply.calls[-1])
             return {"call": True}
         if written:
             block["input"] = _input(written)
         slot: Json = {"opaque": block}
         if block["type"] in _THINKING:
-            draft.reasoning += block.get("thinking") or ""
+            reply.reasoning += block.get("thinking") or ""
             if self.endpoint.is_anthropic and not (block.get("signature") or block.get("data")):
                 return None  # Cut short before it was signed, so it would be rejected.
             slot["prefix"] = self._transcript.prefix()
@@ -224,7 +217,7 @@ class Messages(ProtocolCodec):
 
 
 def _round_start(messages: Sequence[Message]) -> int:
-    """Where the tool round under way began. A user's words after a result do not end the round."""
+    """The index where the current tool round began. A user message after a tool result does not end it."""
     start, calling = 0, False
     for position, message in enumerate(messages):
         if message.role == "assistant":
@@ -246,7 +239,7 @@ def _user_blocks(message: Message) -> Iterator[Json]:
             result["content"] = blocks if message.images else message.content
         yield result
     else:
-        # An empty turn is rejected, and leaving it out would have the model carry on its own last words.
+        # An empty turn is rejected, and leaving it out would make the model continue its own last message.
         yield from blocks or [{"type": "text", "text": "(empty)"}]
 
 
@@ -260,7 +253,7 @@ def _image(image: Image) -> Json:
 
 
 def _translated(settings: Json) -> Json:
-    """Take OpenAI's names for the common settings too, so that a fallback model can share them."""
+    """Accept OpenAI's names for the common settings too, so that a fallback model can share them."""
     if (stop := settings.pop("stop", None)) is not None:
         settings["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     if effort := settings.pop("reasoning_effort", None):
@@ -274,7 +267,7 @@ def _translated(settings: Json) -> Json:
 
 
 def _binds_thinking(model: str) -> bool:
-    """Models that do not check the prefix reject the setting that relaxes the check."""
+    """Whether the model checks a thinking block's prefix. Others reject the setting that relaxes the check."""
     found = re.search(r"claude-([a-z]+)-(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)", model)
     if found is None:
         return False
@@ -293,13 +286,13 @@ def _without_nulls(fields: Json | None) -> Json:
 
 
 def _usage(usage: Json) -> Usage:
-    fresh = count(usage, "input_tokens")
-    read, written = count(usage, "cache_read_input_tokens"), count(usage, "cache_creation_input_tokens")
+    fresh = int_at(usage, "input_tokens")
+    read, written = int_at(usage, "cache_read_input_tokens"), int_at(usage, "cache_creation_input_tokens")
     return Usage(
         calls=1,
         input_tokens=None if fresh is None else fresh + (read or 0) + (written or 0),
-        output_tokens=count(usage, "output_tokens"),
+        output_tokens=int_at(usage, "output_tokens"),
         cache_read_tokens=read,
         cache_write_tokens=written,
-        reasoning_tokens=count(usage, "output_tokens_details", "thinking_tokens"),
+        reasoning_tokens=int_at(usage, "output_tokens_details", "thinking_tokens"),
     )

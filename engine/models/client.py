@@ -14,20 +14,20 @@ from stateward.engine.core.credentials import SHORTEST_SECRET, mask
 from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
 from stateward.engine.core.text import fix_surrogates, strip_fence
-from stateward.engine.models import http
-from stateward.engine.models.codec import Json, ModelEndpoint, ProtocolCodec
+from stateward.engine.models.codec import ModelEndpoint, ProtocolCodec
 from stateward.engine.models.providers import Provider
 from stateward.engine.models.response import ResponseReader
+from stateward.engine.models.wire import Json, Post
 
 if TYPE_CHECKING:
     import httpx
 
-_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie|password")
+_SECRET_NAME = re.compile(r"auth|key|token|secret|cookie|password")
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class HttpModel:
-    """Holds no connection and reads the environment at each call, so it can be made at import time."""
+    """A `Model` on HTTP. It holds no connection and reads the environment at each call, so it can be a global."""
 
     provider: Provider
     model: str
@@ -47,6 +47,8 @@ class HttpModel:
         return f"model({self.name!r})"
 
     async def complete(self, request: Request, on_chunk: Callable[[Chunk], None] | None = None) -> Reply:
+        from stateward.engine.models import http  # not sooner, so that defining a machine loads no httpx
+
         try:
             codec, post = self._prepare(request, stream=on_chunk is not None)
         except StatewardError as error:
@@ -55,6 +57,7 @@ class HttpModel:
         result = reader.result(await http.post(post, reader, self.client))
         if isinstance(result, Failure):
             message = fix_surrogates(_redact(f"{self.name}: {result.message}", post))
+            # Rebound first, so that a traceback which shows locals cannot show the unredacted message.
             result = Failure(result.kind, message, retry_after=result.retry_after, code=result.code)
             raise result
         if request.output and (inside := strip_fence(result.text)) != result.text:
@@ -62,12 +65,11 @@ class HttpModel:
             return result.model_copy(update={"message": bare})
         return result
 
-    def _prepare(self, request: Request, *, stream: bool) -> tuple[ProtocolCodec, http.Post]:
-        base = self.base_url or self.provider.url()
-        endpoint = ModelEndpoint(
-            self.provider.name, self.model, urlsplit(base).hostname or "", self.max_tokens_field
-        )
-        codec = self.provider.protocol(endpoint)
+    def _prepare(self, request: Request, *, stream: bool) -> tuple[ProtocolCodec, Post]:
+        provider = self.provider
+        base = self.base_url or provider.url()
+        host = urlsplit(base).hostname or ""
+        codec = provider.codec(ModelEndpoint(provider.name, self.model, host, self.max_tokens_field))
         body = codec.write(request, self._settings(request, codec), stream=stream)
         try:
             content = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
@@ -76,7 +78,7 @@ class HttpModel:
         path, mark, query = base.partition("?")
         url = path.rstrip("/") + codec.path + mark + query
         headers = self._headers(request, codec, base, stream="stream" in body)
-        return codec, http.Post(url, headers, content.encode(errors="replace"), self.timeout)
+        return codec, Post(url, headers, content.encode(errors="replace"), self.timeout)
 
     def _settings(self, request: Request, codec: ProtocolCodec) -> Json:
         if not request.messages:
@@ -129,12 +131,10 @@ class HttpModel:
         return key.strip()
 
 
-def _redact(text: str, post: http.Post) -> str:
-    """Servers quote a bad key back. Placeholder keys such as "x" are too short to hide without harm."""
-    secrets = [
-        value.rpartition(" ")[2] for name, value in post.headers.items() if _SECRET_HEADER.search(name)
-    ]
+def _redact(text: str, post: Post) -> str:
+    """Hide the request's credentials, which servers quote in errors. Placeholders such as "x" are left alone."""
+    secrets = [value.rpartition(" ")[2] for name, value in post.headers.items() if _SECRET_NAME.search(name)]
     for pair in urlsplit(post.url).query.split("&"):
-        if _SECRET_HEADER.search(pair.partition("=")[0].lower()):
+        if _SECRET_NAME.search(pair.partition("=")[0].lower()):
             secrets.append(pair.partition("=")[2])
     return mask(text, (secret for secret in secrets if len(secret) >= SHORTEST_SECRET), "[hidden]")

@@ -1,22 +1,21 @@
-"""What the three protocols have in common: how one is written, and how its reply is put together."""
+"""The base class of the three protocols, which writes a request and reads its reply."""
 
 import json
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from stateward.engine.core.messages import Chunk, Message, Reply, Request, Schema, ToolCall, Usage, legal_name
-from stateward.engine.core.text import fix_surrogates
+from stateward.engine.core.messages import Chunk, Message, Reply, Request, ToolCall, Usage
+from stateward.engine.core.text import fix_all_surrogates, fix_surrogates
+from stateward.engine.models.wire import Json
 
-Json = dict[str, Any]
 Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
 
 
 @dataclass(frozen=True, slots=True)
 class ModelEndpoint:
-    """Whom a request is written for."""
+    """The provider, model and host that a request is written for."""
 
     provider: str
     model: str
@@ -25,7 +24,7 @@ class ModelEndpoint:
 
     @property
     def origin(self) -> str:
-        """Signed and encrypted reasoning is good only for the model, and the host, that it came from."""
+        """Tags provider data, since signed or encrypted reasoning is valid only on its own model and host."""
         return f"{self.provider}:{self.model}@{self.host}"
 
     @property
@@ -37,6 +36,7 @@ class ModelEndpoint:
         return self.host == "api.anthropic.com"
 
     def provider_data(self, message: Message) -> Json:
+        """The message's provider data, if it came from this endpoint."""
         data = message.provider_data
         return data if data and data.get("origin") == self.origin else {}
 
@@ -46,7 +46,7 @@ class ErrorInReply(Exception):
 
 
 class ProtocolCodec(ABC):
-    """One call in one protocol: it writes the request, then reads the reply, whole or as events."""
+    """Encodes one request in one protocol, then decodes its reply from a whole body or a stream of events."""
 
     path: str
     reserved: tuple[str, ...]
@@ -55,12 +55,11 @@ class ProtocolCodec(ABC):
     def __init__(self, endpoint: ModelEndpoint) -> None:
         self.endpoint = endpoint
         self.headers: dict[str, str] = {}
-        self.chunks: list[Chunk] = []
-        """What has been read and not yet passed to the caller."""
+        self._chunks: list[Chunk] = []
         self.complete = False
-        """The reply is whole, so that the stream may now end."""
+        """True once the model has finished, so a stream that breaks now has lost nothing."""
         self.ended = False
-        """The stream has said that nothing follows."""
+        """True once the stream has sent its last event."""
 
     @staticmethod
     def credentials(key: str) -> dict[str, str]:
@@ -68,7 +67,7 @@ class ProtocolCodec(ABC):
 
     @abstractmethod
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
-        """The body. `settings` is a copy, to be taken apart."""
+        """Return the request body. `settings` is a copy, which this may change."""
 
     @abstractmethod
     def read_body(self, body: Json) -> None: ...
@@ -77,26 +76,30 @@ class ProtocolCodec(ABC):
     def read_event(self, name: str, event: Json) -> None: ...
 
     def read_done(self) -> None:
-        """Take OpenAI's `[DONE]` marker, which gateways also add to other protocols."""
+        """Handle OpenAI's `[DONE]` marker, which gateways also add to other protocols."""
         self.ended = True
 
     @abstractmethod
-    def draft(self) -> "ReplyBuilder": ...
+    def assemble(self) -> "ReplyBuilder": ...
 
     def emit(self, text: str | None, kind: Literal["text", "reasoning"] = "text") -> None:
         if text:
-            self.chunks.append(Chunk(text=fix_surrogates(text), kind=kind))
+            self._chunks.append(Chunk(text=fix_surrogates(text), kind=kind))
+
+    def take_chunks(self) -> list[Chunk]:
+        chunks, self._chunks = self._chunks, []
+        return chunks
 
 
 @dataclass(slots=True)
 class ReplyBuilder:
-    """A reply as a protocol has read it."""
+    """Collects the parts of a reply as a codec decodes them."""
 
     text: str = ""
     reasoning: str = ""
     refusal: str = ""
     calls: list[ToolCall] = field(default_factory=list)
-    kept: Json = field(default_factory=dict)
+    provider_data: Json = field(default_factory=dict)
     finish: Finish = "stop"
     usage: Usage = field(default_factory=lambda: Usage(calls=1))
     model: str | None = None
@@ -107,23 +110,15 @@ class ReplyBuilder:
             id = f"call_{secrets.token_hex(12)}"
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
-        self.calls.append(
-            ToolCall(
-                id=id, name=name or "", arguments=fix_surrogates(arguments) if arguments.strip() else "{}"
-            )
-        )
+        arguments = fix_surrogates(arguments) if arguments.strip() else "{}"
+        self.calls.append(ToolCall(id=id, name=name or "", arguments=arguments))
 
-    def reply(self, endpoint: ModelEndpoint) -> Reply:
+    def build(self, origin: str) -> Reply:
         finish = "refusal" if self.refusal else self.finish
-        kept = json.dumps({"origin": endpoint.origin, **self.kept}, ensure_ascii=False) if self.kept else ""
-        message = Message(
-            role="assistant",
-            content=fix_surrogates(self.text),
-            tool_calls=tuple(self.calls),
-            provider_data=json.loads(fix_surrogates(kept)) if kept else None,
-        )
+        data = fix_all_surrogates({"origin": origin, **self.provider_data}) if self.provider_data else None
+        text, calls = fix_surrogates(self.text), tuple(self.calls)
         return Reply(
-            message=message,
+            message=Message(role="assistant", content=text, tool_calls=calls, provider_data=data),
             # Some providers say "stop" after a tool call.
             finish="tool_calls" if finish == "stop" and self.calls else finish,
             refusal=fix_surrogates(self.refusal),
@@ -132,32 +127,3 @@ class ReplyBuilder:
             model=self.model or None,
             id=self.id or None,
         )
-
-
-def count(source: object, *path: str) -> int | None:
-    """A token count, or None if it is not there."""
-    for key in path:
-        source = source.get(key) if isinstance(source, dict) else None
-    return int(source) if isinstance(source, int | float) else None
-
-
-def described(schema: Schema) -> Json:
-    return {"name": legal_name(schema.name)} | (
-        {"description": schema.description} if schema.description else {}
-    )
-
-
-def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> Json:
-    """Lay settings over a body: objects are merged, lists are joined, and None takes a field out."""
-    result = dict(base)
-    for key, value in over.items():
-        below = result.get(key)
-        if value is None:
-            result.pop(key, None)
-        elif isinstance(value, dict) and isinstance(below, dict):
-            result[key] = merged(below, value)
-        elif isinstance(value, list) and isinstance(below, list):
-            result[key] = [*below, *(item for item in value if item not in below)]
-        else:
-            result[key] = value
-    return result

@@ -1,4 +1,4 @@
-"""From a provider's error, in any of the shapes that they come in, to a `Failure` of the right kind."""
+"""Turns a provider's error response, whatever its shape, into a `Failure` of the right kind."""
 
 import json
 import math
@@ -32,17 +32,14 @@ _STATUS_OF_TYPE = {
     "rate_limit_exceeded": 429,
     "server_error": 500,
 }
-_ADVICE = {
-    401: "Check the API key.",
-    404: "Check the model's name and the base URL.",
-}
+_ADVICE = {401: "Check the API key.", 404: "Check the model's name and the base URL."}
 
 
 def failure_of(body: Any, status: int, headers: Mapping[str, str]) -> Failure:
     """`body` is the parsed JSON that holds the error, or the text of a body that is not JSON."""
     error = _innermost(body)
     detail = " ".join(str(error.get("message") or error.get("detail") or body or "(no body)").split())[:1000]
-    # A rejected generation is the model's own text, which could hold any of the phrases looked for.
+    # Skip `failed_generation`: it is the model's own text, which could match any of the patterns above.
     searched = json.dumps({key: value for key, value in error.items() if key != "failed_generation"})
     if isinstance(meta := error.get("metadata"), dict) and meta.get("raw"):
         detail += f" ({str(meta['raw'])[:1000]})"

@@ -1,19 +1,17 @@
-"""Earlier turns, made fit to send again, whichever model wrote them and whatever a hook did to them."""
+"""Prepares a conversation's earlier messages for sending, whichever model wrote them or hook edited them."""
 
 import hashlib
 import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from stateward.engine.core.messages import Message, Request, ToolCall, legal_name
-from stateward.engine.models.codec import Json
-from stateward.engine.models.schemas import instruction
+from stateward.engine.models.wire import Json
 
 
-def normalize_tool_calls(
-    messages: Sequence[Message], *, legal_id: re.Pattern[str], unique_ids: bool
+def fix_tool_calls(
+    messages: Sequence[Message], legal_id: re.Pattern[str], *, unique_ids: bool
 ) -> list[Message]:
     """Give each call an id, a name and arguments that the provider takes, and its result the same id.
 
@@ -43,7 +41,7 @@ def normalize_tool_calls(
 
 
 def _valid(arguments: str) -> str:
-    """Servers reject a history with broken JSON in it. Wrapped, the model can still see its mistake."""
+    """Wrap arguments that are not a JSON object. Servers reject them, but the model should see its mistake."""
     try:
         value = json.loads(arguments.strip() or "{}")
         json.dumps(value, allow_nan=False)
@@ -55,13 +53,16 @@ def _valid(arguments: str) -> str:
 
 
 def with_schema_prompt(request: Request) -> Sequence[Message]:
-    """The messages, with the output's schema in the system prompt."""
+    """The messages, with the output schema in the system prompt, for a provider that cannot enforce it."""
     assert request.output is not None
-    return with_system_text(request.messages, instruction(request.output))
+    ask = "Give your final answer as JSON alone, with no other text, to fit this JSON schema:\n"
+    return with_system_text(
+        request.messages, ask + json.dumps(request.output.json_schema, ensure_ascii=False)
+    )
 
 
 def with_system_text(messages: Sequence[Message], text: str) -> tuple[Message, ...]:
-    """The text joins the system prompt if there is one, since many chat templates allow only one."""
+    """Append text to the system prompt, or add one. Many chat templates allow only one system message."""
     if messages and messages[0].role == "system":
         text, messages = f"{messages[0].content}\n\n{text}", messages[1:]
     return (Message(role="system", content=text), *messages)
@@ -85,6 +86,6 @@ def interleave(message: Message, layout: Sequence[Json]) -> Iterator[tuple[Json,
             text = text[end:]
         elif calls:
             yield slot, calls.popleft()
-    rest: list[Any] = [text, *calls] if text else [*calls]
-    for part in rest:
-        yield {}, part
+    if text:
+        yield {}, text
+    yield from (({}, call) for call in calls)

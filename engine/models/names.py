@@ -1,4 +1,4 @@
-"""From "provider:model" to a model."""
+"""Builds a model from a "provider:model" name."""
 
 from __future__ import annotations
 

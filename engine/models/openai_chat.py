@@ -1,4 +1,4 @@
-"""OpenAI's Chat Completions, and the many servers that speak it with an accent."""
+"""OpenAI's Chat Completions, and the many servers that implement it with small differences."""
 
 import json
 import re
@@ -6,40 +6,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stateward.engine.core.messages import Message, Request, Schema, Usage
+from stateward.engine.core.messages import Message, Request, Usage
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
-from stateward.engine.models.codec import (
-    ErrorInReply,
-    Finish,
-    Json,
-    ModelEndpoint,
-    ProtocolCodec,
-    ReplyBuilder,
-    count,
-    described,
-    merged,
-)
-from stateward.engine.models.history import normalize_tool_calls, with_schema_prompt
+from stateward.engine.models.codec import ErrorInReply, Finish, ModelEndpoint, ProtocolCodec, ReplyBuilder
+from stateward.engine.models.history import fix_tool_calls, with_schema_prompt
+from stateward.engine.models.wire import Json, int_at, merged
 
 _OPENAI_ID, _ANY_ID = re.compile(r".{1,40}"), re.compile(r".+")
 _FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _ERROR_REASONS = ("error", "abort", "network_error", "insufficient_system_resource")
-# These enforce a schema with a grammar that leaves no way to call a tool, or reject the two together.
+_CACHE_ALIASES = ("prompt_cache_hit_tokens", "num_cached_tokens")
+# These providers cannot enforce a schema in a request with tools: they reject it, or can then call no tool.
 _SCHEMA_OR_TOOLS = ("ollama", "vllm", "llamacpp", "gemini")
-
-
-def output_format(output: Schema) -> Json | None:
-    """The `json_schema` format of both OpenAI protocols. Neither takes a root that is not an object."""
-    exact = schemas.strict(output.json_schema, schemas.OPENAI)
-    schema = exact or schemas.with_root_inlined(output.json_schema)
-    if schema.get("type") != "object":
-        return None
-    return {**described(output), "schema": schema, "strict": exact is not None}
 
 
 @dataclass(slots=True)
 class _Call:
+    """A tool call whose fragments are still arriving."""
+
     id: str = ""
     name: str = ""
     arguments: Any = ""
@@ -47,12 +32,14 @@ class _Call:
 
 
 class ChatCompletions(ProtocolCodec):
+    """The codec for Chat Completions."""
+
     path = "/chat/completions"
     reserved = ("model", "messages", "stream")
 
     def __init__(self, endpoint: ModelEndpoint) -> None:
         super().__init__(endpoint)
-        self._draft = ReplyBuilder()
+        self._reply = ReplyBuilder()
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self._reasoning_field = ""
@@ -63,34 +50,29 @@ class ChatCompletions(ProtocolCodec):
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         endpoint = self.endpoint
-        official = endpoint.is_openai
         body: Json = {"model": endpoint.model}
         messages: Sequence[Message] = request.messages
         if request.output:
             clash = request.tools and endpoint.provider in _SCHEMA_OR_TOOLS
-            if not clash and (form := output_format(request.output)):
+            if not clash and (form := schemas.openai_format(request.output)):
                 body["response_format"] = {"type": "json_schema", "json_schema": form}
             else:
                 messages = with_schema_prompt(request)
-        messages = normalize_tool_calls(
-            messages, legal_id=_OPENAI_ID if official else _ANY_ID, unique_ids=False
-        )
+        messages = fix_tool_calls(messages, _OPENAI_ID if endpoint.is_openai else _ANY_ID, unique_ids=False)
         body["messages"] = list(self._messages(messages))
         if request.tools:
             body["tools"] = [
-                {"type": "function", "function": {**described(tool), "parameters": tool.json_schema}}
+                {"type": "function", "function": {**schemas.label(tool), "parameters": tool.json_schema}}
                 for tool in request.tools
             ]
             if endpoint.provider == "openai" and _gpt_version(endpoint.model) >= (5, 4):
-                # These reject tools together with reasoning here, and some of them reason unless told not to.
+                # In this protocol these models reject tools with reasoning, which some do by default.
                 body["reasoning_effort"] = "none"
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         if "max_tokens" in settings:
-            modern = official or (
-                endpoint.provider == "openai" and re.match(r"o\d|gpt-[5-9]", endpoint.model)
-            )
-            usual = "max_completion_tokens" if modern else "max_tokens"
+            is_recent = endpoint.provider == "openai" and re.match(r"o\d|gpt-[5-9]", endpoint.model)
+            usual = "max_completion_tokens" if endpoint.is_openai or is_recent else "max_tokens"
             body[endpoint.max_tokens_field or usual] = settings.pop("max_tokens")
         return merged(body, settings)
 
@@ -128,7 +110,7 @@ class ChatCompletions(ProtocolCodec):
             ]
             extras = kept.get("calls", ())
             if self.endpoint.provider == "gemini" and not extras:
-                # Gemini 3 rejects an unsigned call. This is its documented stand-in for another model's.
+                # Gemini 3 rejects an unsigned call. This is its documented placeholder for other models' calls.
                 extras = [{"google": {"thought_signature": "skip_thought_signature_validator"}}]
             for call, extra in zip(turn["tool_calls"], extras, strict=False):
                 if extra:
@@ -149,10 +131,10 @@ class ChatCompletions(ProtocolCodec):
         self.ended, self.complete = True, self._began
 
     def _read(self, body: Json, part: str) -> None:
-        draft = self._draft
-        draft.id, draft.model = draft.id or body.get("id"), draft.model or body.get("model")
+        reply = self._reply
+        reply.id, reply.model = reply.id or body.get("id"), reply.model or body.get("model")
         if usage := body.get("usage"):
-            draft.usage = _usage(usage)
+            reply.usage = read_usage(usage, "prompt_tokens", "completion_tokens", *_CACHE_ALIASES)
         choices = body.get("choices") or ()
         choice = next((each for each in choices if part == "message" or not each.get("index")), None)
         if choice is None:
@@ -164,7 +146,7 @@ class ChatCompletions(ProtocolCodec):
         self._read_message(choice.get(part) or {}, streamed=part == "delta")
         if reason:
             self.complete = True
-            draft.finish = _FINISH.get(reason.partition(":")[0], draft.finish)
+            reply.finish = _FINISH.get(reason.partition(":")[0], reply.finish)
 
     def _read_message(self, message: Json, *, streamed: bool) -> None:
         for name in ("reasoning_content", "reasoning"):
@@ -173,14 +155,14 @@ class ChatCompletions(ProtocolCodec):
                 if message[name]:
                     break
         self._read_content(message.get("content"))
-        self._draft.refusal += message.get("refusal") or ""
+        self._reply.refusal += message.get("refusal") or ""
         for detail in message.get("reasoning_details") or ():
             if not (streamed and self._details and _extend(self._details[-1], detail)):
                 self._details.append(dict(detail))
             if not (message.get("reasoning") or message.get("reasoning_content")):
                 self._add_reasoning(detail.get("text") or detail.get("summary") or "", "")
         if extra := message.get("extra_content"):
-            self._draft.kept["fields"] = {"extra_content": extra}
+            self._reply.provider_data["fields"] = {"extra_content": extra}
         legacy = message.get("function_call") or {}
         for piece in message.get("tool_calls") or ([{"function": legacy}] if any(legacy.values()) else ()):
             self._read_call(piece, streamed=streamed)
@@ -196,7 +178,7 @@ class ChatCompletions(ProtocolCodec):
             elif part.get("type") in ("text", "output_text"):
                 self._read_content(part.get("text"))
             elif part.get("type") == "refusal":
-                self._draft.refusal += part.get("refusal") or ""
+                self._reply.refusal += part.get("refusal") or ""
             elif part.get("type") == "thinking":
                 inner = part.get("thinking") or ""
                 text = inner if isinstance(inner, str) else "".join(each.get("text", "") for each in inner)
@@ -237,24 +219,21 @@ class ChatCompletions(ProtocolCodec):
             return None
         return call
 
-    def draft(self) -> ReplyBuilder:
-        draft = self._draft
-        draft.text, draft.reasoning = "".join(self._text), fix_surrogates("".join(self._reasoning))
+    def assemble(self) -> ReplyBuilder:
+        reply = self._reply
+        reply.text, reply.reasoning = "".join(self._text), fix_surrogates("".join(self._reasoning))
         for call in self._calls:
-            draft.add_call(call.id, call.name, call.arguments)
+            reply.add_call(call.id, call.name, call.arguments)
         if any(call.extra for call in self._calls):
-            draft.kept["calls"] = [call.extra for call in self._calls]
+            reply.provider_data["calls"] = [call.extra for call in self._calls]
         source = self._reasoning_field
-        fields: Json = {}
         if self._details:
-            fields = {"reasoning_details": self._details}
+            reply.provider_data.setdefault("fields", {})["reasoning_details"] = self._details
         elif source == "thinking":
-            draft.kept["thinking"] = draft.reasoning
-        elif source == "reasoning_content" or (source and draft.reasoning and draft.calls):
-            fields = {source: draft.reasoning}
-        if fields:
-            draft.kept["fields"] = draft.kept.get("fields", {}) | fields
-        return draft
+            reply.provider_data["thinking"] = reply.reasoning
+        elif source == "reasoning_content" or (source and reply.reasoning and reply.calls):
+            reply.provider_data.setdefault("fields", {})[source] = reply.reasoning
+        return reply
 
 
 def _is_complete_json(arguments: Any) -> bool:
@@ -278,19 +257,16 @@ def _extend(detail: Json, piece: Json) -> bool:
     return True
 
 
-def _usage(usage: Json) -> Usage:
-    cached = (
-        count(usage, "prompt_tokens_details", "cached_tokens"),
-        count(usage, "prompt_cache_hit_tokens"),
-        count(usage, "num_cached_tokens"),
-    )
+def read_usage(usage: Json | None, sent: str, received: str, *cache_aliases: str) -> Usage:
+    """Token counts in either OpenAI protocol. The two differ only in what they call input and output."""
+    cached = [int_at(usage, f"{sent}_details", "cached_tokens"), *(int_at(usage, k) for k in cache_aliases)]
     return Usage(
         calls=1,
-        input_tokens=count(usage, "prompt_tokens"),
-        output_tokens=count(usage, "completion_tokens"),
+        input_tokens=int_at(usage, sent),
+        output_tokens=int_at(usage, received),
         cache_read_tokens=next((tokens for tokens in cached if tokens is not None), None),
-        cache_write_tokens=count(usage, "prompt_tokens_details", "cache_write_tokens"),
-        reasoning_tokens=count(usage, "completion_tokens_details", "reasoning_tokens"),
+        cache_write_tokens=int_at(usage, f"{sent}_details", "cache_write_tokens"),
+        reasoning_tokens=int_at(usage, f"{received}_details", "reasoning_tokens"),
     )
 
 

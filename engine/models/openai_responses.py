@@ -3,28 +3,23 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from stateward.engine.core.messages import Message, Request, ToolCall, Usage
-from stateward.engine.models.codec import (
-    ErrorInReply,
-    Json,
-    ModelEndpoint,
-    ProtocolCodec,
-    ReplyBuilder,
-    count,
-    described,
-    merged,
-)
-from stateward.engine.models.history import interleave, normalize_tool_calls, with_schema_prompt
-from stateward.engine.models.openai_chat import output_format
+from stateward.engine.core.messages import Message, Request, ToolCall
+from stateward.engine.models import schemas
+from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
+from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
+from stateward.engine.models.openai_chat import read_usage
+from stateward.engine.models.wire import Json, int_at, merged
 
 _ID = re.compile(r".{1,64}")
-# These answer 400 when asked for encrypted reasoning.
+# These models answer 400 when asked for encrypted reasoning.
 _NEVER_REASONS = re.compile(r"(ft:)?(gpt-[34]|chatgpt|gpt-5-chat)")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
 
 class Responses(ProtocolCodec):
+    """The codec for Responses."""
+
     path = "/responses"
     reserved = ("model", "input", "stream", "background")
 
@@ -41,21 +36,20 @@ class Responses(ProtocolCodec):
             body["include"] = ["reasoning.encrypted_content"]
         messages: Sequence[Message] = request.messages
         if request.output:
-            form = output_format(request.output)
-            if form:
+            if form := schemas.openai_format(request.output):
                 body["text"] = {"format": {"type": "json_schema", **form}}
             # Other servers that speak this protocol may ignore the format.
             if not (form and self.endpoint.is_openai):
                 messages = with_schema_prompt(request)
         body["input"] = [
             item
-            for message in normalize_tool_calls(messages, legal_id=_ID, unique_ids=True)
+            for message in fix_tool_calls(messages, _ID, unique_ids=True)
             for item in (self._assistant(message) if message.role == "assistant" else [_input_item(message)])
         ]
         if request.tools:
             # Here, unlike in Chat Completions, a tool is strict unless it says otherwise.
             body["tools"] = [
-                {"type": "function", **described(tool), "parameters": tool.json_schema, "strict": False}
+                {"type": "function", **schemas.label(tool), "parameters": tool.json_schema, "strict": False}
                 for tool in request.tools
             ]
         if stream:
@@ -65,30 +59,31 @@ class Responses(ProtocolCodec):
         if effort := settings.pop("reasoning_effort", None):
             body["reasoning"] = {"effort": effort}
         body = merged(body, settings)
-        self._limit = count(body, "max_output_tokens")
+        self._limit = int_at(body, "max_output_tokens")
         return body
 
     def _assistant(self, message: Message) -> Iterator[Json]:
-        # A reasoning item is rejected without the item that followed it, and that item's id without it.
+        # The server rejects a reasoning item without the item that followed it, and that item's id without
+        # the reasoning. So both are sent only if the message still fills every slot of its layout.
         layout = self.endpoint.provider_data(message).get("layout", [])
         parts = list(interleave(message, layout))
-        whole = [slot for slot, _ in parts if slot] == layout
+        intact = [slot for slot, _ in parts if slot] == layout
         while parts and _is_reasoning(parts[-1][0]):
             parts.pop()
         for slot, part in parts:
             if part is not None:
                 fields = slot.get("fields", {})
-                yield _item(part, {key: value for key, value in fields.items() if whole or key != "id"})
-            elif whole:
+                yield _item(part, {key: value for key, value in fields.items() if intact or key != "id"})
+            elif intact:
                 yield slot["opaque"]
 
     def read_body(self, body: Json) -> None:
         self._end(body)
         if not isinstance(body.get("output"), list):
             raise ValueError("it has no output")
-        draft = self.draft()
-        self.emit(draft.reasoning, "reasoning")
-        self.emit(draft.text)
+        reply = self.assemble()
+        self.emit(reply.reasoning, "reasoning")
+        self.emit(reply.text)
 
     def read_event(self, name: str, event: Json) -> None:
         kind = event.get("type", name)
@@ -103,7 +98,7 @@ class Responses(ProtocolCodec):
             self._end({"status": kind.removeprefix("response."), **event["response"]})
             self.ended = True
             if not self._text:
-                self.emit(self.draft().text)
+                self.emit(self.assemble().text)
 
     def _end(self, response: Json) -> None:
         status = response.get("status")
@@ -111,49 +106,48 @@ class Responses(ProtocolCodec):
             raise ErrorInReply(response.get("error") or f"the response's status is {status!r}")
         self._response, self.complete = response, True
 
-    def draft(self) -> ReplyBuilder:
+    def assemble(self) -> ReplyBuilder:
         response = self._response
-        draft = ReplyBuilder(
-            usage=_usage(response.get("usage")), model=response.get("model"), id=response.get("id")
-        )
+        usage = read_usage(response.get("usage"), "input_tokens", "output_tokens")
+        reply = ReplyBuilder(usage=usage, model=response.get("model"), id=response.get("id"))
         if response.get("status") == "incomplete":
             reason = (response.get("incomplete_details") or {}).get("reason")
-            draft.finish = "refusal" if reason == "content_filter" else "length"
-        elif not self.endpoint.is_openai and self._limit and (draft.usage.output_tokens or 0) >= self._limit:
-            draft.finish = "length"  # llama.cpp calls a reply that ran out of tokens "completed".
+            reply.finish = "refusal" if reason == "content_filter" else "length"
+        elif not self.endpoint.is_openai and self._limit and (reply.usage.output_tokens or 0) >= self._limit:
+            reply.finish = "length"  # llama.cpp calls a reply that ran out of tokens "completed".
         # Some servers leave the output out of the last event, having sent it in the earlier ones.
         items = response.get("output") or self._items
-        layout = [slot for item in items if (slot := _slot(item, draft))]
-        draft.text = draft.text or "".join(self._text)
+        layout = [slot for item in items if (slot := _slot(item, reply))]
+        reply.text = reply.text or "".join(self._text)
         if not any(_is_reasoning(slot) for slot in layout):
             # An id is needed only to tie an item to its reasoning, and is rejected without it.
             for slot in layout:
                 slot.get("fields", {}).pop("id", None)
         if any(slot.get("opaque") or slot.get("fields") for slot in layout):
-            draft.kept["layout"] = layout
-        return draft
+            reply.provider_data["layout"] = layout
+        return reply
 
 
 def _is_reasoning(slot: Json) -> bool:
     return bool(slot.get("opaque", {}).get("type") == "reasoning")
 
 
-def _slot(item: Json, draft: ReplyBuilder) -> Json | None:
-    """Add an item to the draft, and give what is needed to send it back."""
+def _slot(item: Json, reply: ReplyBuilder) -> Json | None:
+    """Add an item to the reply, and return its slot in the layout (see `interleave`)."""
     fields = {key: item[key] for key in ("id", "phase", "namespace") if item.get(key)}
     match item.get("type"):
         case "message":
             parts = item.get("content") or ()
             text = "".join(p.get("text") or "" for p in parts if p.get("type") in ("output_text", "text"))
-            draft.text += text
-            draft.refusal += "".join(part.get("refusal") or "" for part in parts)
+            reply.text += text
+            reply.refusal += "".join(part.get("refusal") or "" for part in parts)
             return {"text": len(text), "fields": fields}
         case "function_call":
-            draft.add_call(item.get("call_id"), item.get("name"), item.get("arguments"))
+            reply.add_call(item.get("call_id"), item.get("name"), item.get("arguments"))
             return {"call": True, "fields": fields}
         case "reasoning":
             parts = item.get("content") or item.get("summary") or ()
-            draft.reasoning = "\n\n".join(filter(None, [draft.reasoning, *(p.get("text") for p in parts)]))
+            reply.reasoning = "\n\n".join(filter(None, [reply.reasoning, *(p.get("text") for p in parts)]))
             if not (item.get("encrypted_content") or item.get("content")):
                 return None  # Only an id, of something that the provider was told not to store.
             kept = {key: value for key, value in item.items() if value is not None and key != "status"}
@@ -179,14 +173,3 @@ def _input_item(message: Message) -> Json:
     if message.role == "tool":
         return {"type": "function_call_output", "call_id": message.call_id, "output": content}
     return {"role": message.role, "content": content}
-
-
-def _usage(usage: Json | None) -> Usage:
-    return Usage(
-        calls=1,
-        input_tokens=count(usage, "input_tokens"),
-        output_tokens=count(usage, "output_tokens"),
-        cache_read_tokens=count(usage, "input_tokens_details", "cached_tokens"),
-        cache_write_tokens=count(usage, "input_tokens_details", "cache_write_tokens"),
-        reasoning_tokens=count(usage, "output_tokens_details", "reasoning_tokens"),
-    )

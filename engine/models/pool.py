@@ -1,45 +1,33 @@
-"""Connections to models' servers: kept between calls, one pool for each event loop.
-
-httpx is imported on first use, so that defining a machine does not pay for it.
-"""
-
-from __future__ import annotations
+"""Keeps connections to models' servers open between calls, in one pool for each event loop."""
 
 import math
+import ssl
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, lru_cache
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import anyio
+import httpx
 from anyio.lowlevel import RunVar
 
 from stateward.engine.core.errors import Failure
-
-if TYPE_CHECKING:
-    import ssl
-
-    import httpx
 
 IDLE_SECONDS = 5.0
 
 
 @cache
 def _tls() -> ssl.SSLContext:
-    import httpx
-
     return httpx.create_ssl_context()
 
 
 @lru_cache(maxsize=256)
 def proxy_for(origin: str) -> str | None:
     """The proxy that the environment names for this origin. This machine is always reached directly."""
-    from urllib.request import getproxies, proxy_bypass
-
     parts = urlsplit(origin)
     if _is_this_machine(parts.hostname or "") or proxy_bypass(parts.netloc):
         return None
@@ -63,21 +51,21 @@ class ConnectionPool:
     way. A stack of one-connection transports costs the same at any number.
     """
 
-    _current: RunVar[ConnectionPool | None] = RunVar("stateward.http", None)
+    _current: RunVar["ConnectionPool | None"] = RunVar("stateward.http", None)
 
     def __init__(self) -> None:
         self._idle: defaultdict[str, deque[tuple[float, httpx.AsyncHTTPTransport]]] = defaultdict(deque)
         self._finalizer = self._close_at_shutdown()
 
     @classmethod
-    async def of_this_loop(cls) -> ConnectionPool:
+    async def of_this_loop(cls) -> "ConnectionPool":
         if (pool := cls._current.get()) is None:
             cls._current.set(pool := cls())
             await anext(pool._finalizer)
         return pool
 
     async def _close_at_shutdown(self) -> AsyncGenerator[None]:
-        # Closing the generators that are still suspended is the one shutdown hook that both loops have.
+        # Both trio and asyncio close suspended async generators at shutdown. They share no other such hook.
         try:
             yield
         finally:
@@ -104,8 +92,6 @@ class ConnectionPool:
 
 
 def _transport(origin: str) -> httpx.AsyncHTTPTransport:
-    import httpx
-
     limits = httpx.Limits(max_keepalive_connections=1, keepalive_expiry=IDLE_SECONDS)
     try:
         return httpx.AsyncHTTPTransport(verify=_tls(), limits=limits, proxy=proxy_for(origin))

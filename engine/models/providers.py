@@ -1,4 +1,4 @@
-"""The providers that have a name: where each is, what it speaks, and which variables it goes by."""
+"""The built-in providers, each with its protocol, default URL and environment variables."""
 
 import os
 from dataclasses import dataclass
@@ -13,11 +13,17 @@ from stateward.engine.models.openai_responses import Responses
 
 @dataclass(frozen=True)
 class Provider:
+    """What the prefix in "provider:model" stands for."""
+
     name: str
-    protocol: type[ProtocolCodec]
+    codec: type[ProtocolCodec]
     base_url: str
-    url_variable: str
     key_variables: tuple[str, ...]
+
+    @property
+    def url_variable(self) -> str:
+        """The variable that overrides `base_url`, such as OPENAI_BASE_URL."""
+        return f"{self.name.partition('-')[0].upper()}_BASE_URL"
 
     @property
     def hosted(self) -> bool:
@@ -31,7 +37,7 @@ class Provider:
         return self.base_url
 
     def checked(self, url: str, source: str) -> str:
-        """A base URL that requests can be built on. The error does not quote it: it may hold a secret."""
+        """Validate and normalize a base URL. The error does not quote it, since it may hold a secret."""
         try:
             parts = urlsplit(url)
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -44,7 +50,7 @@ class Provider:
                 f"{source} holds a user name or a password. "
                 "Pass credentials as api_key=, or as headers={'Authorization': ...}."
             )
-        path = parts.path.rstrip("/").removesuffix(self.protocol.path)
+        path = parts.path.rstrip("/").removesuffix(self.codec.path)
         if self.name == "anthropic":
             # Its own SDK takes the URL without the version, and most servers' manuals give it with.
             path = path.removesuffix("/v1") + "/v1"
@@ -65,40 +71,19 @@ def _ollama_url(host: str) -> str:
     return f"http://{address}{slash}{path}"
 
 
-_OPENAI = "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",)
+_OPENAI_URL = "https://api.openai.com/v1"
+_GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta/openai"
 
 PROVIDERS = {
     provider.name: provider
     for provider in (
-        Provider("openai", ChatCompletions, *_OPENAI),
-        Provider("openai-responses", Responses, *_OPENAI),
-        Provider(
-            "anthropic",
-            Messages,
-            "https://api.anthropic.com/v1",
-            "ANTHROPIC_BASE_URL",
-            ("ANTHROPIC_API_KEY",),
-        ),
-        Provider(
-            "gemini",
-            ChatCompletions,
-            "https://generativelanguage.googleapis.com/v1beta/openai",
-            "GEMINI_BASE_URL",
-            ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        ),
-        Provider(
-            "openrouter",
-            ChatCompletions,
-            "https://openrouter.ai/api/v1",
-            "OPENROUTER_BASE_URL",
-            ("OPENROUTER_API_KEY",),
-        ),
-        Provider(
-            "ollama", ChatCompletions, "http://127.0.0.1:11434/v1", "OLLAMA_BASE_URL", ("OLLAMA_API_KEY",)
-        ),
-        Provider("vllm", ChatCompletions, "http://127.0.0.1:8000/v1", "VLLM_BASE_URL", ("VLLM_API_KEY",)),
-        Provider(
-            "llamacpp", ChatCompletions, "http://127.0.0.1:8080/v1", "LLAMACPP_BASE_URL", ("LLAMA_API_KEY",)
-        ),
+        Provider("openai", ChatCompletions, _OPENAI_URL, ("OPENAI_API_KEY",)),
+        Provider("openai-responses", Responses, _OPENAI_URL, ("OPENAI_API_KEY",)),
+        Provider("anthropic", Messages, "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",)),
+        Provider("gemini", ChatCompletions, _GEMINI_URL, ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
+        Provider("openrouter", ChatCompletions, "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
+        Provider("ollama", ChatCompletions, "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",)),
+        Provider("vllm", ChatCompletions, "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",)),
+        Provider("llamacpp", ChatCompletions, "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",)),
     )
 }

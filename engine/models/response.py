@@ -1,4 +1,4 @@
-"""From the bytes of a response, whole or streamed, to a reply or a failure."""
+"""Turns the bytes of an HTTP response, whole or streamed, into a reply or a failure."""
 
 import codecs
 import json
@@ -17,13 +17,10 @@ _STREAM_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,64}(data|event|id|retry)?:")
 
 
 class ResponseReader:
-    """Receives one response, and hands it to the protocol. `redact` takes credentials out of a text."""
+    """Feeds one response to a codec. `redact` removes credentials from text that an error quotes."""
 
     def __init__(
-        self,
-        codec: ProtocolCodec,
-        on_chunk: Callable[[Chunk], None] | None,
-        redact: Callable[[str], str],
+        self, codec: ProtocolCodec, on_chunk: Callable[[Chunk], None] | None, redact: Callable[[str], str]
     ) -> None:
         self._codec, self._on_chunk, self._redact = codec, on_chunk, redact
         self._status = 0
@@ -36,10 +33,11 @@ class ResponseReader:
         self._status, self._headers = status, headers
 
     def feed(self, data: bytes) -> bool:
+        """Read the next piece of the body. True if no more is needed."""
         if self._events is None:
             # A slow server may send blank lines first. They are dropped, or each chunk would scan them all again.
             self._body += data.lstrip() if not self._body or self._body == codecs.BOM_UTF8 else data
-            # Told by how it begins, since servers mislabel both streams and the errors sent in their place.
+            # Detect a stream by its first bytes: servers give streams, and errors, the wrong content type.
             if self._status >= 300 or not _STREAM_START.match(self._body):
                 return False
             self._events, data = EventSplitter(), bytes(self._body)
@@ -47,25 +45,21 @@ class ResponseReader:
         return any(self._read(name, text) for name, text in self._events.feed(data))
 
     def result(self, network_failure: Failure | None) -> Reply | Failure:
-        """`network_failure` is the network's fault, if the response did not come to its proper end."""
+        """`network_failure` is the error that cut the response short, if any."""
         codec = self._codec
         text = self._body.decode("utf-8-sig", errors="replace")
         if self._status >= 300:
             return self._provider_failure(text)
-        labelled = "event-stream" in self._headers.get("content-type", "")
-        if (
-            self._events is None
-            and network_failure is None
-            and not (labelled and isinstance(_parsed(text), str))
-        ):
+        is_empty_stream = "event-stream" in self._headers.get("content-type", "") and not _is_json(text)
+        if self._events is None and network_failure is None and not is_empty_stream:
             self._read("", text)
         elif self._events is not None and not (codec.ended or self._failure):
             for name, last in self._events.finish():
-                if last == "[DONE]" or not isinstance(_parsed(last), str):
+                if last == "[DONE]" or _is_json(last):
                     self._read(name, last)
         if codec.complete and self._failure is None:
             with self._catch_bad_reply(text):
-                return codec.draft().reply(codec.endpoint)
+                return codec.assemble().build(codec.endpoint.origin)
         cut_off = Failure("transient", "the reply was cut off before the model had finished.", code="cut_off")
         return self._failure or network_failure or cut_off
 
@@ -77,7 +71,7 @@ class ResponseReader:
                 codec.read_done()
             elif name not in ("ping", "keepalive"):
                 self._dispatch(name, _parsed(text))
-        chunks, codec.chunks = codec.chunks, []
+        chunks = codec.take_chunks()
         if self._on_chunk is not None and self._failure is None:
             for chunk in chunks:
                 self._on_chunk(chunk)
@@ -85,10 +79,8 @@ class ResponseReader:
 
     def _dispatch(self, name: str, value: Any) -> None:
         first = value[0] if isinstance(value, list) and value else value
-        if name == "error" or (
-            isinstance(first, dict)
-            and (first.get("error") or "error" in (first.get("type"), first.get("object")))
-        ):
+        fields = first if isinstance(first, dict) else {}
+        if name == "error" or fields.get("error") or "error" in (fields.get("type"), fields.get("object")):
             raise ErrorInReply(value)
         if not isinstance(value, dict):
             raise ValueError("it is not a JSON object")
@@ -112,8 +104,12 @@ class ResponseReader:
             )
 
     def _provider_failure(self, text: str) -> Failure:
-        # Scrubbed before it is shortened, which could leave half a key that no longer matches.
+        # Redact before truncating, which could leave half a key that no longer matches.
         return failure_of(_parsed(self._redact(text)), self._status, self._headers)
+
+
+def _is_json(text: str) -> bool:
+    return not isinstance(_parsed(text), str)
 
 
 def _parsed(text: str) -> Any:

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stateward.engine.core.messages import Schema
+from stateward.engine.core.messages import Schema, legal_name
+from stateward.engine.models.wire import Json
 
 _FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
 _COMMON = frozenset({"type", "enum", "const", "title", "description", "required"})
@@ -22,6 +23,8 @@ _IMPOSSIBLE = frozenset({"allOf", "not", "if", "patternProperties", "prefixItems
 
 @dataclass(frozen=True)
 class Dialect:
+    """The part of JSON Schema that a provider's strict mode accepts."""
+
     keywords: frozenset[str]
     recursion: bool
     all_required: bool
@@ -32,20 +35,19 @@ ANTHROPIC = Dialect(_COMMON, recursion=False, all_required=False)
 
 
 class _NotStrict(Exception):
-    pass
+    """The dialect cannot express the schema."""
 
 
-def strict(schema: dict[str, Any], dialect: Dialect) -> dict[str, Any] | None:
+def strict(schema: Json, dialect: Dialect) -> Json | None:
     """The schema as the provider's strict mode takes it, or None if that mode cannot express it."""
     try:
-        root = with_root_inlined(schema)
-        result = _convert(root, schema, dialect, ())
+        result = _convert(_with_root_inlined(schema), schema, dialect, ())
     except _NotStrict:
         return None
     return result if result.get("type") == "object" and _within_limits(result) else None
 
 
-def with_root_inlined(schema: dict[str, Any]) -> dict[str, Any]:
+def _with_root_inlined(schema: Json) -> Json:
     """pydantic writes a recursive model as a bare reference, and providers want an object at the root."""
     name = str(schema.get("$ref")).removeprefix("#/$defs/")
     if name not in schema.get("$defs", {}):
@@ -53,22 +55,29 @@ def with_root_inlined(schema: dict[str, Any]) -> dict[str, Any]:
     return {**schema["$defs"][name], **{key: value for key, value in schema.items() if key != "$ref"}}
 
 
-def instruction(output: Schema) -> str:
-    """For when the provider cannot be made to enforce a schema, and the model has to be asked."""
-    return (
-        "Give your final answer as JSON alone, with no other text, to fit this JSON schema:\n"
-        + json.dumps(output.json_schema, ensure_ascii=False)
-    )
+def label(schema: Schema) -> Json:
+    """The name and description of a tool or an output, which all three protocols spell alike."""
+    description = {"description": schema.description} if schema.description else {}
+    return {"name": legal_name(schema.name), **description}
 
 
-def _convert(node: Any, root: dict[str, Any], dialect: Dialect, inside: tuple[str, ...]) -> dict[str, Any]:
+def openai_format(output: Schema) -> Json | None:
+    """The `json_schema` format of both OpenAI protocols. Neither takes a root that is not an object."""
+    exact = strict(output.json_schema, OPENAI)
+    schema = exact or _with_root_inlined(output.json_schema)
+    if schema.get("type") != "object":
+        return None
+    return {**label(output), "schema": schema, "strict": exact is not None}
+
+
+def _convert(node: Any, root: Json, dialect: Dialect, inside: tuple[str, ...]) -> Json:
     if not isinstance(node, dict) or _IMPOSSIBLE & node.keys():
         raise _NotStrict
     if "$ref" in node:
         return _reference(node, root, dialect, inside)
     if not node.keys() & {"type", "anyOf", "oneOf", "enum", "const"}:
         raise _NotStrict
-    result: dict[str, Any] = {}
+    result: Json = {}
     notes = {}
     for key, value in node.items():
         if key == "properties":
@@ -99,9 +108,7 @@ def _convert(node: Any, root: dict[str, Any], dialect: Dialect, inside: tuple[st
     return result
 
 
-def _reference(
-    node: dict[str, Any], root: dict[str, Any], dialect: Dialect, inside: tuple[str, ...]
-) -> dict[str, Any]:
+def _reference(node: Json, root: Json, dialect: Dialect, inside: tuple[str, ...]) -> Json:
     name = node["$ref"].removeprefix("#/$defs/")
     if name not in root.get("$defs", {}):
         raise _NotStrict
@@ -113,7 +120,7 @@ def _reference(
     return _convert({**root["$defs"][name], **siblings}, root, dialect, (*inside, name))
 
 
-def _reachable(start: str, definitions: dict[str, Any]) -> set[str]:
+def _reachable(start: str, definitions: Json) -> set[str]:
     found: set[str] = set()
     waiting = [start]
     while waiting:
@@ -124,7 +131,7 @@ def _reachable(start: str, definitions: dict[str, Any]) -> set[str]:
     return found
 
 
-def _walk(node: Any, level: int = 1) -> Iterator[tuple[dict[str, Any], int]]:
+def _walk(node: Any, level: int = 1) -> Iterator[tuple[Json, int]]:
     if isinstance(node, dict):
         yield node, level
         for part in node.get("properties", {}).values():
@@ -134,7 +141,7 @@ def _walk(node: Any, level: int = 1) -> Iterator[tuple[dict[str, Any], int]]:
             yield from _walk(part, level)
 
 
-def _within_limits(schema: dict[str, Any]) -> bool:
+def _within_limits(schema: Json) -> bool:
     nodes = [node for node, _ in _walk(schema)]
     names = [name for node in nodes for name in node.get("properties", ())]
     values = [value for node in nodes for value in node.get("enum", ())]
@@ -144,7 +151,7 @@ def _within_limits(schema: dict[str, Any]) -> bool:
     return len(names) <= 5000 and len(values) <= 1000 and characters <= 120_000 and depth <= 10
 
 
-def _depth(schema: dict[str, Any], definitions: dict[str, Any], known: dict[str, int]) -> int:
+def _depth(schema: Json, definitions: Json, known: dict[str, int]) -> int:
     deepest = 0
     for node, level in _walk({key: value for key, value in schema.items() if key != "$defs"}):
         if "$ref" in node:
