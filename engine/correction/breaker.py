@@ -10,19 +10,19 @@ from pydantic import Field
 from stateward.diagrams.labels import count
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import Event
-from stateward.engine.correction.history import MOST_FAILURES, WEEK, History, Stored
-from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, checked
-from stateward.engine.correction.streak import Stage, Streak
+from stateward.engine.correction.history import MAX_FAILURES, WEEK, History
+from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, require_notifier
+from stateward.engine.correction.outage_rule import FailureSeries, Stage
+from stateward.engine.correction.stored import Stored
 from stateward.engine.hooks.hook import Hook
 from stateward.engine.journal.store import Store
 
-SPACE = "breakers"
 Tier = Literal["passing", "persistent", "systemic"]
 Init = TypeVar("Init", bound=Callable[..., None])
 
 _RECENT = 600
 _KEPT = 100
-"""Outages, and notices that could not be sent."""
+"""How many past outages and unsent notices a circuit keeps."""
 
 
 class ServiceDegraded(Event, internal=True):
@@ -40,37 +40,38 @@ class ServiceRestored(Event, internal=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class BreakerConfig:
+    """The require_notifier arguments of a `Breaker`."""
+
     failures: int
     within: float
     rate: float | None
     cooldown: float
     notify: Notifier
-    by_streak: bool = False
-    """True if the user set none of the first three, so that `Streak.is_outage` decides in place of `trips`."""
+    adaptive: bool = False
+    """True if the user set none of the first three. Then `FailureSeries.is_outage` decides, and not `trips`."""
 
     def trips(self, history: History, now: float, closed: float) -> bool:
-        """What happened before it last closed is not held against the service."""
         since = now - self.within
-        if sum(time >= since and time > closed for time in history.failed) < self.failures:
+        if history.failures_since(since, closed) < self.failures:
             return False
         return self.rate is None or history.since(max(since, closed)).rate >= self.rate
 
 
-def _by_streak_unless_set(init: Init) -> Init:
+def _adaptive_unless_set(init: Init) -> Init:
     """Tell `Breaker()` from `Breaker(failures=5)`, which `__init__` cannot, as its defaults are plain numbers."""
 
     @functools.wraps(init)
     def wrapper(self: "Breaker", *dependencies: str, **options: Any) -> None:
         init(self, *dependencies, **options)
         if all(options.get(name) is None for name in ("failures", "within", "rate")):
-            self._terms = replace(self._terms, by_streak=True)
+            self._config = replace(self._config, adaptive=True)
 
     return cast(Init, wrapper)
 
 
 class Breaker(Hook):
-    """Other terms than the default for these dependencies, or with no names for all. Put it in `hooks=`.
+    """Circuit breaker settings for these dependencies, or with no names for all. Put it in `hooks=`.
 
     If you give `failures`, `within` or `rate`, it opens at `failures` failures `within` a time, whatever
     succeeds between them; with a `rate`, only if they are also that share of the calls. If you give none of
@@ -80,10 +81,10 @@ class Breaker(Hook):
     """
 
     points = ("state", "model", "tool")
-    only = ()  # the chain passes it by: the gate, which stands inside all hooks, reads its terms
+    only = ()  # the chain skips it. `BreakerGuard`, which runs inside all hooks, reads its config
     _parts = frozenset({"wrap"})
 
-    @_by_streak_unless_set
+    @_adaptive_unless_set
     def __init__(
         self,
         *dependencies: str,
@@ -95,30 +96,29 @@ class Breaker(Hook):
     ) -> None:
         if not all(isinstance(name, str) for name in dependencies):
             raise TypeError('Breaker takes the names of dependencies first: Breaker("eu", "us", failures=3).')
-        if not isinstance(failures, int) or not 1 <= failures <= MOST_FAILURES:
+        if not isinstance(failures, int) or not 1 <= failures <= MAX_FAILURES:
             raise ValueError(
-                f"Breaker(failures={failures!r}) needs a whole number from 1 to {MOST_FAILURES:,}."
+                f"Breaker(failures={failures!r}) needs a whole number from 1 to {MAX_FAILURES:,}."
             )
         if rate is not None and not 0 < rate <= 1:
             raise ValueError(f"Breaker(rate={rate!r}) is a share of the calls. For a half, write 0.5.")
         self._dependencies = dependencies
-        self._terms = Terms(
-            failures,
-            window(within, "Breaker(within=...)"),
-            rate,
+        within, cooldown = (
+            checked_window(within, "Breaker(within=...)"),
             in_seconds(cooldown, "Breaker(cooldown=...)"),
-            LogNotifier() if notify is None else checked(notify),
         )
+        notify = LogNotifier() if notify is None else require_notifier(notify)
+        self._config = BreakerConfig(failures, within, rate, cooldown, notify)
 
 
-def terms(dependency: str, hooks: Iterable[object]) -> Terms:
-    """One that names the dependency comes before one for all, and a later hook before an earlier."""
+def config_for(dependency: str, hooks: Iterable[object]) -> BreakerConfig:
+    """A `Breaker` that names the dependency wins over one for all, and a later hook over an earlier one."""
     breakers = [_DEFAULT, *(hook for hook in hooks if isinstance(hook, Breaker))]
     named = [breaker for breaker in breakers if dependency in breaker._dependencies]
-    return (named or [breaker for breaker in breakers if not breaker._dependencies])[-1]._terms
+    return (named or [breaker for breaker in breakers if not breaker._dependencies])[-1]._config
 
 
-def window(duration: Duration, what: str) -> float:
+def checked_window(duration: Duration, what: str) -> float:
     if not 0 < (seconds := in_seconds(duration, what)) <= WEEK:
         raise ValueError(f"{what} must be above 0 and at most a week, which is how long calls are kept.")
     return seconds
@@ -142,70 +142,52 @@ def in_words(seconds: float) -> str:
     return count(round(seconds / size), unit)
 
 
-class Claim(Stored):
-    """The right to do something that only one may, which lapses if its owner dies or takes too long."""
+class Lease(Stored):
+    """The exclusive right to probe or to send notices. It lapses if its owner dies or takes too long."""
 
     owner: str
     until: float
     token: str
 
-    def holds(self, store: Store, now: float) -> bool:
+    def is_held(self, store: Store, now: float) -> bool:
         return now < self.until and store.alive(self.owner)
 
 
 class Circuit(Stored):
+    """The state of one dependency's breaker. It has no entry until a call has failed."""
+
+    SPACE = "breakers"
     opened: float | None = None
     closed: float = 0
     next_probe: float = 0
     evidence: str = ""
     outages: tuple[tuple[float, float], ...] = ()
-    untold: tuple[Notice, ...] = ()
-    """Written with the change that they tell of, so that a crash cannot lose one."""
-    probe: Claim | None = None
-    teller: Claim | None = None
-    streaks: dict[Stage, Streak] = Field(default_factory=dict)
-    """Kept here since every call reads this entry, and so learns whether its success would end one."""
+    unsent: tuple[Notice, ...] = Field(default=(), alias="untold")
+    """An outbox, written with the change that each notice reports, so that a crash cannot lose one."""
+    probe: Lease | None = None
+    notifier_lease: Lease | None = Field(default=None, alias="teller")
+    series: dict[Stage, FailureSeries] = Field(default_factory=dict, alias="streaks")
+    """Kept here because every call reads this entry, and so learns whether its success would end a series."""
 
     def admits(self, store: Store, now: float) -> bool:
         """Whether a call made now would go through, if only as the probe."""
         if self.opened is None:
             return True
-        return now >= self.next_probe and not (self.probe and self.probe.holds(store, now))
+        return now >= self.next_probe and not (self.probe and self.probe.is_held(store, now))
 
     def open(self, dependency: str, now: float, cooldown: float, evidence: str, cause: str) -> None:
         self.opened, self.next_probe, self.evidence = now, now + cooldown, evidence
-        self.streaks = {}
         body = f"{evidence}. The last one: {cause}\nCalls to it are paused until a probe succeeds."
-        self._tell(dependency, "degraded", body)
+        self._changed(dependency, "degraded", body)
 
     def close(self, dependency: str, now: float, why: str) -> None:
         assert self.opened is not None
-        self._tell(dependency, "back", f"{why}, after {in_words(now - self.opened)} of outage.")
+        self._changed(dependency, "back", f"{why}, after {in_words(now - self.opened)} of outage.")
         self.outages = (*self.outages, (self.opened, max(now, self.opened)))[-_KEPT:]
         self.opened, self.closed, self.probe, self.evidence = None, now, None, ""
-        self.streaks = {}
 
-    def _tell(self, dependency: str, what: str, body: str) -> None:
+    def _changed(self, dependency: str, what: str, body: str) -> None:
+        """Queue a notice that it has opened or closed, and start counting failures anew."""
         key = f"{dependency} {what} {self.opened} {len(self.outages)}"
         notice = Notice(subject=f"{dependency} is {what}", body=body, key=key, dependency=dependency)
-        self.untold = (*self.untold, notice)[-_KEPT:]
-
-
-def read(store: Store, dependency: str) -> Circuit | None:
-    """None if nothing has been held against it."""
-    text = store.entries(SPACE, dependency).get(dependency)
-    return None if text is None else Circuit.model_validate_json(text)
-
-
-def change(store: Store, dependency: str, edit: Callable[[Circuit], bool]) -> tuple[Circuit, bool]:
-    """Edit it as one step across all processes. Returns it, and whether `edit` said that it changed it."""
-    circuit, changed = Circuit(), False
-
-    def apply(text: str | None) -> str | None:
-        nonlocal circuit, changed
-        circuit = Circuit.model_validate_json(text or "{}")
-        changed = edit(circuit)
-        return circuit.model_dump_json() if changed else text
-
-    store.update(SPACE, dependency, apply)
-    return circuit, changed
+        self.unsent, self.series = (*self.unsent, notice)[-_KEPT:], {}

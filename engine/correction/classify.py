@@ -5,10 +5,8 @@ Nothing here may raise, whatever the exception is like: the run would be left wi
 
 import contextlib
 import json
-import time
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from pydantic import ValidationError
 
@@ -21,8 +19,10 @@ from stateward.engine.correction.diagnosis.answers import rejects_an_answer
 from stateward.engine.correction.diagnosis.diagnose import diagnose
 from stateward.engine.correction.diagnosis.kinds import BAD_DATA, BUG, Diagnosis
 from stateward.engine.correction.diagnosis.trace import handled_before
+from stateward.engine.hooks.attached import attach_failed as attach_failed
+from stateward.engine.hooks.attached import attached_failed, attributes_of
 
-# When parallel work fails in several ways, the one that calls for the most caution speaks for all.
+# When parallel work fails in several ways, the kind that calls for the most caution is reported.
 _GRAVEST_FIRST = (
     "unknown",
     "bug",
@@ -35,15 +35,11 @@ _GRAVEST_FIRST = (
     "transient",
 )
 _ASYNCIO_ONLY = ("no running event loop", "no current event loop", "unrecognized yield message")
-_VERDICT = "__stateward_failed__"
 _LONGEST = 20_000
 
-# Every exception has these, and reading them this way runs none of a subclass's code.
-_attributes: Callable[[BaseException], dict[str, Any]] = vars(BaseException)["__dict__"].__get__
-_cause: Callable[[BaseException], BaseException | None] = vars(BaseException)["__cause__"].__get__
-_members: Callable[[BaseException], tuple[BaseException, ...]] = vars(BaseExceptionGroup)[
-    "exceptions"
-].__get__
+# Reading these through the base class runs no code of a subclass, which might raise.
+_cause = vars(BaseException)["__cause__"].__get__
+_members = vars(BaseExceptionGroup)["exceptions"].__get__
 
 
 def to_failed(
@@ -57,21 +53,21 @@ def to_failed(
     dependency: str | None = None,
     work: AttemptState | None = None,
 ) -> Failed:
-    """The event for an exception. One that `attach_failed` has attached is kept, so a tool's failure stays the tool's.
+    """The event for an exception. An attached event is returned as it is, so a tool's failure stays the tool's.
 
     `work` holds the calls that the activity has made.
     """
-    if known := _verdict(error):
+    if known := attached_failed(error):
         return known
 
-    def weigh(origin: BaseException, shown: BaseException, found: Failed | Diagnosis) -> Failed | Diagnosis:
+    def adjust(origin: BaseException, shown: BaseException, found: Failed | Diagnosis) -> Failed | Diagnosis:
+        """Correct a diagnosis by what is known of the work that raised the exception."""
         if isinstance(found, Failed):
             return found
         if isinstance(origin, ValidationError) and found.kind == "invalid" and not found.stated:
-            # The work had started, so what it could not parse may be the receipt for its effect.
-            if source == "tool" or (
-                source == "activity" and not (repeatable or rejects_an_answer(origin, work))
-            ):
+            # The work had started, so the data that it could not parse may be the reply to a successful write.
+            is_unsafe = source == "activity" and not (repeatable or rejects_an_answer(origin, work))
+            if source == "tool" or is_unsafe:
                 found = BAD_DATA
         elif source == "tool" and found == BUG and isinstance(origin, json.JSONDecodeError):
             found = BAD_DATA
@@ -84,7 +80,7 @@ def to_failed(
     if source != "guard":
         with contextlib.suppress(Exception, SystemExit):
             origin, shown, found = min(
-                ((origin, shown, weigh(origin, shown, found)) for origin, shown, found in _origins(error)),
+                ((origin, shown, adjust(origin, shown, found)) for origin, shown, found in _origins(error)),
                 key=lambda each: (_GRAVEST_FIRST.index(each[2].kind), -(each[2].retry_after or 0)),
             )
     if isinstance(found, Failed) and origin is shown:
@@ -92,13 +88,13 @@ def to_failed(
     message = (isinstance(found, Diagnosis) and found.message) or _message(shown)
     if found.code == "bad_data" and isinstance(shown, ValidationError):
         message = f"{name} had started when it failed to validate {shown.title}: {message}"
-    told = {
+    texts = {
         "message": _storable(message, scrub),
         "error": type(shown).__name__,
         "traceback": _storable(_traceback(shown), scrub),
     }
     if isinstance(found, Failed):
-        return found.model_copy(update=told)
+        return found.model_copy(update=texts)
     return Failed(
         kind=found.kind,
         source=source,
@@ -107,35 +103,24 @@ def to_failed(
         retry_after=found.retry_after,
         key=key,
         dependency=None if dependency is None else escape_surrogates(str(dependency)),
-        **told,  # type: ignore[arg-type]
+        **texts,  # type: ignore[arg-type]
     )
 
 
-def attach_failed(error: BaseException, failure: Failed | None) -> None:
-    """Have `to_failed` give this event for the exception from now on; or with None, classify it afresh."""
-    _attributes(error)[_VERDICT] = failure and (failure, time.perf_counter())
-
-
 def detach_failed(error: BaseException, before: float) -> None:
-    """Drop what `attach_failed` attached before this `perf_counter` time, since one object may be raised many times."""
-    for origin, _, found in list(_origins(error, lambda _: None)):
-        if isinstance(found, Failed) and _attributes(origin)[_VERDICT][1] < before:
+    """Drop the events attached before this `perf_counter` time, since one exception may be raised many times."""
+    for origin, _, _ in list(_origins(error, lambda _: None)):
+        if attached_failed(origin, before):
             attach_failed(origin, None)
 
 
 def is_from_a_refused_call(error: BaseException) -> bool:
     """Whether it holds an `invalid` that belongs to another call: a tool's bad arguments, or a model's bad answer."""
+    origins = _origins(error, lambda error: BUG if issubclass(type(error), Failure) else None)
     return any(
-        found.kind == "invalid" if isinstance(found, Failed) else _attributes(origin).get("_bad_arguments")
-        for origin, _, found in _origins(
-            error, lambda error: BUG if issubclass(type(error), Failure) else None
-        )
+        found.kind == "invalid" if isinstance(found, Failed) else attributes_of(origin).get("_bad_arguments")
+        for origin, _, found in origins
     )
-
-
-def _verdict(error: BaseException) -> Failed | None:
-    attached: tuple[Failed, float] | None = _attributes(error).get(_VERDICT)
-    return attached[0] if attached else None
 
 
 def _origins(
@@ -154,7 +139,7 @@ def _origins(
             continue
         seen.add(id(error))
         shown = error if wrapper is None else wrapper
-        if known := _verdict(error):
+        if known := attached_failed(error):
             yield error, shown, known
         elif issubclass(type(error), BaseExceptionGroup):
             stack += [(member, wrapper) for member in reversed(_members(error))]
@@ -166,7 +151,7 @@ def _origins(
 
 def _follows_a_lost_reply(error: BaseException) -> bool:
     """Whether it was raised while handling an unknown outcome, as when a program tries again by itself."""
-    found = (_verdict(earlier) or diagnose(earlier) for earlier in handled_before(error))
+    found = (attached_failed(earlier) or diagnose(earlier) for earlier in handled_before(error))
     return any(each is not None and each.kind == "unknown" for each in found)
 
 

@@ -57,22 +57,20 @@ class Confirm(State[E]):
         waiting: State[NotYet] = State(f"{name}.wait")
         self._waits = math.ceil((deadline - after) / every) + (after > 0)
         again = self.on(NotYet).at_most(max(self._waits, 1), per="input").to(waiting)
-        first, later = (
-            exactly(float(f"{seconds:.3g}") if seconds < 1 else seconds) for seconds in (after, every)
-        )
+        first, later = (exactly(float(f"{s:.3g}") if s < 1 else s) for s in (after, every))
         label = f"{first}, then every {later}" if after and first != later else later
-        back = waiting.after(_named(label)).to(self, again=True)
+        back = waiting.after(_timer_named(label)).to(self, again=True)
         self.rows = Recovery(rows=[again, back], recovers={waiting: self})
 
     async def _check(self, run: RunInternals, claim: Any) -> Event:
         if run.attempt > 1 and (last := run.log.last(NotYet, None)):
-            so_far = last
+            progress = last
         else:
             deadline = run.now() + self._deadline
-            so_far = NotYet(looks=0, wait=self._after, deadline=deadline, claimant=run.came_from)
+            progress = NotYet(looks=0, wait=self._after, deadline=deadline, claimant=run.came_from)
             if self._after:
-                return so_far
-        gate, began = _gate(run, so_far.claimant), so_far.deadline - self._deadline
+                return progress
+        guard, began = _guard_of(run, progress.claimant), progress.deadline - self._deadline
         found: Event | None = None
         problem = ""
         try:
@@ -83,23 +81,22 @@ class Confirm(State[E]):
                 raise
             problem = failure.message
         if found is not None:
-            if gate is not None and not isinstance(found, Failed):
-                await gate.confirmed(began)
+            if guard is not None and not isinstance(found, Failed):
+                await guard.confirmed(began)
             return found
-        looks, left = so_far.looks + 1, round(so_far.deadline - run.now(), 3)
+        looks, left = progress.looks + 1, round(progress.deadline - run.now(), 3)
         if left > 0 and looks + (self._after > 0) <= self._waits:
-            return so_far.model_copy(
-                update={"looks": looks, "wait": min(self._every, left), "error": problem}
-            )
-        if problem:  # to call it soft would send the work elsewhere, when it may well have been done
+            wait = min(self._every, left)
+            return progress.model_copy(update={"looks": looks, "wait": wait, "error": problem})
+        if problem:  # "soft" would have the work done again elsewhere, when it may well have been done
             message = f"{self.name} could not look, so whether the work took effect is not known: {problem}"
             return Failed(kind="unknown", message=message, name=self.name, code="cannot_confirm")
         message = f"the call said OK, but {self.name} saw no effect within {exactly(self._deadline)}."
         soft = Failed(kind="soft", message=message, name=self.name, code="not_confirmed")
-        return soft if gate is None else await gate.not_confirmed(soft, began)
+        return soft if guard is None else await guard.not_confirmed(soft, began)
 
 
-def _gate(run: RunInternals, claimant: str | None) -> BreakerGuard | None:
+def _guard_of(run: RunInternals, claimant: str | None) -> BreakerGuard | None:
     """The breaker of the state whose work is being looked for, if it has a dependency."""
     state = run.working_state(claimant)
     if state is None or state._dependency is None:
@@ -108,6 +105,8 @@ def _gate(run: RunInternals, claimant: str | None) -> BreakerGuard | None:
 
 
 class _Decorator(Protocol):
+    """What `confirm(...)` returns."""
+
     def __call__(self, look: Look[E], /) -> Confirm[E]: ...
 
 
@@ -130,7 +129,7 @@ def confirm(
     return make
 
 
-def _named(label: str) -> Callable[[Log, NotYet], float]:
+def _timer_named(label: str) -> Callable[[Log, NotYet], float]:
     def timer(log: Log, not_yet: NotYet) -> float:
         return not_yet.wait
 

@@ -1,14 +1,16 @@
-"""A dependency's calls over the last week, in a bounded size: the older they are, the coarser. No I/O."""
+"""A dependency's calls over the last week, in a bounded size: older calls are merged into wider buckets."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import Field
+
+from stateward.engine.correction.stored import Stored
 
 WEEK = 7 * 86_400
-MOST_FAILURES = 1_000
+MAX_FAILURES = 1_000
 """This many of the latest failures keep their exact times."""
 
 _WIDTHS = ((120, 1), (900, 10), (7_200, 60), (86_400, 600), (WEEK, 3_600))
@@ -17,13 +19,9 @@ _STEP = 1.2
 """Latencies are counted in bins, each this much wider than the last."""
 
 
-class Stored(BaseModel):
-    """JSON kept in the store. Unknown fields are ignored, since processes of two versions may share it."""
-
-    model_config = ConfigDict(defer_build=True)
-
-
 class Sample(NamedTuple):
+    """One call's result and latency."""
+
     time: float
     ok: bool
     seconds: float | None
@@ -31,14 +29,15 @@ class Sample(NamedTuple):
 
 
 class Bucket(Stored):
+    """The totals of the calls in a short period. `time` is that of the latest, and `bins` counts their latencies."""
+
     time: float
-    """Of its latest sample."""
     calls: int = 0
     failures: int = 0
     seconds: float = 0
-    bins: dict[int, int] = {}
+    bins: dict[int, int] = Field(default_factory=dict)
 
-    def absorb(self, later: "Bucket") -> None:
+    def merge(self, later: "Bucket") -> None:
         self.time = later.time
         self.calls += later.calls
         self.failures += later.failures
@@ -85,27 +84,34 @@ class Window:
 
 
 class History(Stored):
-    buckets: list[Bucket] = []
-    failed: list[float] = []
+    """A dependency's buckets, oldest first, and the exact times of its latest failures."""
+
+    SPACE = "calls"
+    buckets: list[Bucket] = Field(default_factory=list)
+    failed: list[float] = Field(default_factory=list)
 
     def add(self, samples: Iterable[Sample]) -> None:
         for time, ok, seconds in samples:
-            bucket = Bucket(time=time, failures=int(not ok), bins={})
+            bucket = Bucket(time=time, failures=int(not ok))
             if seconds is not None:
                 bucket.calls, bucket.seconds = 1, round(seconds, 6)
                 bucket.bins[round(math.log(max(seconds, 1e-4), _STEP))] = 1
             self.buckets.append(bucket)
             if not ok:
                 self.failed.append(time)
-        self.failed = sorted(self.failed)[-MOST_FAILURES:]
+        self.failed = sorted(self.failed)[-MAX_FAILURES:]
         ordered = sorted(self.buckets, key=lambda bucket: bucket.time)
         merged: dict[tuple[int, float], Bucket] = {}
         for bucket in ordered:
             age = ordered[-1].time - bucket.time
             width = next((width for oldest, width in _WIDTHS if age <= oldest), None)
             if width and (first := merged.setdefault((width, bucket.time // width), bucket)) is not bucket:
-                first.absorb(bucket)
+                first.merge(bucket)
         self.buckets = list(merged.values())
 
     def since(self, time: float) -> Window:
         return Window([bucket for bucket in self.buckets if bucket.time >= time])
+
+    def failures_since(self, time: float, closed: float) -> int:
+        """Failures from before the breaker last `closed` do not count against the service."""
+        return sum(at >= time and at > closed for at in self.failed)

@@ -1,17 +1,17 @@
-"""Which strategy works: a Beta belief for each, in which old evidence fades, sampled as Thompson proposed."""
+"""Learning which strategy works, by Thompson sampling from Beta distributions in which old results fade."""
 
 import random
 from collections.abc import Iterable
 
 from pydantic import Field
 
-from stateward.engine.correction.history import Stored
-from stateward.engine.journal.store import Store
-
-SPACE = "beliefs"
+from stateward.engine.correction.stored import Stored
 
 
 class Beliefs(Stored):
+    """What one `Switch` has learned, in all runs."""
+
+    SPACE = "beliefs"
     evidence: dict[str, tuple[float, float]] = Field(default_factory=dict)
     """For each strategy, its faded successes and failures."""
 
@@ -28,20 +28,6 @@ class Beliefs(Stored):
 
     def draw(self, strategies: Iterable[str], seed: str) -> str:
         """Each is picked as often as it is likely to be the best."""
-        dice = random.Random(seed)
-        return max(
-            strategies, key=lambda name: dice.betavariate(*(1 + n for n in self.evidence.get(name, (0, 0))))
-        )
-
-
-def read(store: Store, key: str) -> Beliefs:
-    return Beliefs.model_validate_json(store.entries(SPACE, key).get(key, "{}"))
-
-
-def update(store: Store, key: str, strategy: str, worked: bool, half_life: float) -> Beliefs:
-    def change(text: str | None) -> str:
-        beliefs = Beliefs.model_validate_json(text or "{}")
-        beliefs.update(strategy, worked, half_life)
-        return beliefs.model_dump_json()
-
-    return Beliefs.model_validate_json(store.update(SPACE, key, change) or "{}")
+        rng = random.Random(seed)
+        counts = {name: self.evidence.get(name, (0, 0)) for name in strategies}
+        return max(counts, key=lambda name: rng.betavariate(*(1 + n for n in counts[name])))

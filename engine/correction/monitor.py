@@ -8,10 +8,11 @@ from stateward.diagrams.themes import ThemeName
 from stateward.engine.core.durations import Duration
 from stateward.engine.core.events import Event
 from stateward.engine.core.run import Run
-from stateward.engine.correction import breaker, tally
-from stateward.engine.correction.breaker import Circuit
-from stateward.engine.correction.history import WEEK
-from stateward.engine.correction.run_internals import internals, writing
+from stateward.engine.correction import tally
+from stateward.engine.correction.breaker import Circuit, checked_window
+from stateward.engine.correction.history import WEEK, History
+from stateward.engine.correction.run_internals import internals
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import Store
 from stateward.engine.loop import clock
 
@@ -41,8 +42,8 @@ class Health(Event, internal=True):
 
 async def observe(run: Run[Any], dependency: str, *, within: Duration = 600.0) -> Health:
     """A dependency's health now. Return it from a state, or `run.emit` it, for guards to act on."""
-    store, now, seconds = internals(run).store, internals(run).now(), breaker.window(within, "within")
-    return await writing(store, lambda: _health(store, dependency, now, seconds))
+    store, now, seconds = internals(run).store, internals(run).now(), checked_window(within, "within")
+    return await calls.write(store, lambda: _health(store, dependency, now, seconds))
 
 
 class HasStore(Protocol):
@@ -61,15 +62,15 @@ class Monitor:
 
     def health(self, *, within: Duration = 600.0) -> dict[str, Health]:
         """For a dashboard or a health check: by name, each dependency that has been called."""
-        return self._all_health(self._now(), breaker.window(within, "within"))
+        return self._all_health(self._now(), checked_window(within, "within"))
 
     async def ahealth(self, *, within: Duration = 600.0) -> dict[str, Health]:
         """`health` for async code, such as a web server's health check."""
-        now, seconds = self._now(), breaker.window(within, "within")
-        return await writing(self._store, lambda: self._all_health(now, seconds))
+        now, seconds = self._now(), checked_window(within, "within")
+        return await calls.write(self._store, lambda: self._all_health(now, seconds))
 
     def reset(self, dependency: str) -> bool:
-        """Close a breaker by hand, and return whether it was open. The next call tells people."""
+        """Close a breaker by hand, and return whether it was open. The next call sends the notice."""
         if dependency not in (names := self._names()):
             raise ValueError(
                 f"there is no dependency {dependency!r}. There are: {', '.join(names) or 'none'}."
@@ -82,11 +83,11 @@ class Monitor:
             circuit.close(dependency, now, "Its breaker was reset by hand")
             return True
 
-        return breaker.change(self._store, dependency, close)[1]
+        return Circuit.edit(self._store, dependency, close)[1]
 
     def plot(self, *, within: Duration = WEEK, theme: ThemeName = "light") -> "diagrams.Picture":
         """Latency, failures and outages over time."""
-        since = self._now() - breaker.window(within, "within")
+        since = self._now() - checked_window(within, "within")
         samples = (
             (time, name, ok, seconds)
             for name in self._names()
@@ -101,14 +102,14 @@ class Monitor:
 
     def _outages(self, since: float) -> Iterator[tuple[str, float, float | None]]:
         for name in self._names():
-            circuit = breaker.read(self._store, name) or Circuit()
+            circuit = Circuit.load(self._store, name) or Circuit()
             yield from ((name, max(start, since), end) for start, end in circuit.outages if end >= since)
             if circuit.opened is not None:
                 yield name, max(circuit.opened, since), None
 
     def _names(self) -> list[str]:
         tally.flush(self._store)
-        return sorted({*self._store.entries(tally.SPACE), *self._store.entries(breaker.SPACE)})
+        return sorted({*self._store.entries(History.SPACE), *self._store.entries(Circuit.SPACE)})
 
     def _now(self) -> float:
         """An agent's own time, which may be virtual."""
@@ -118,8 +119,8 @@ class Monitor:
 
 def _health(store: Store, dependency: str, now: float, within: float) -> Health:
     window = tally.history(store, dependency).since(now - within)
-    circuit = breaker.read(store, dependency) or Circuit()
-    is_open, probing = circuit.opened is not None, circuit.probe and circuit.probe.holds(store, now)
+    circuit = Circuit.load(store, dependency) or Circuit()
+    is_open, probing = circuit.opened is not None, circuit.probe and circuit.probe.is_held(store, now)
     moving_rate, moving_latency = window.averages(within / 10)
     return Health(
         dependency=dependency,

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
     import httpx
 
-PATIENCE = 15.0
+TIMEOUT = 15.0
 
 
 class Notice(Value):
@@ -56,7 +56,7 @@ class LogNotifier:
     """A warning on the "stateward" logger. It is the default, so name it only beside other notifiers."""
 
     async def __call__(self, notice: Notice) -> None:
-        logger.warning("%s", _printable(f"{notice.subject}: {notice.body}").replace("\n", "\n  "))
+        logger.warning("%s", _escape_controls(f"{notice.subject}: {notice.body}").replace("\n", "\n  "))
 
 
 class WebhookNotifier:
@@ -73,7 +73,7 @@ class WebhookNotifier:
     async def __call__(self, notice: Notice) -> None:
         import httpx
 
-        client = self._client or await threads.in_thread(lambda: httpx.AsyncClient(timeout=PATIENCE))
+        client = self._client or await threads.in_thread(lambda: httpx.AsyncClient(timeout=TIMEOUT))
         headers = {"Idempotency-Key": _digest(notice), **self._headers}
         try:
             with threads.real_time():
@@ -125,15 +125,15 @@ class MailNotifier:
 
         mail = EmailMessage()
         mail["From"], mail["To"], mail["Date"] = self._sender, ", ".join(self._to), formatdate(usegmt=True)
-        mail["Subject"] = " ".join(_printable(notice.subject).split())
+        mail["Subject"] = " ".join(_escape_controls(notice.subject).split())
         mail["Message-ID"] = f"<{_digest(notice)}@stateward.invalid>"
         mail["Auto-Submitted"] = "auto-generated"
         mail.set_content(notice.body, cte="quoted-printable")
         tls = None if self._security == "none" else self._tls or ssl.create_default_context()
         with (
-            smtplib.SMTP_SSL(self._host, self._port, timeout=PATIENCE, context=tls)
+            smtplib.SMTP_SSL(self._host, self._port, timeout=TIMEOUT, context=tls)
             if self._security == "tls"
-            else smtplib.SMTP(self._host, self._port, timeout=PATIENCE)
+            else smtplib.SMTP(self._host, self._port, timeout=TIMEOUT)
         ) as server:
             if self._security == "starttls":
                 server.starttls(context=tls)
@@ -170,7 +170,7 @@ def notifier(address: str | None = None) -> Notifier:
     )
 
 
-def checked(candidate: Notifier) -> Notifier:
+def require_notifier(candidate: Notifier) -> Notifier:
     if not takes(candidate, 1) or isinstance(candidate, type):
         raise TypeError("a notifier is a function of one Notice. For an address, write notifier(address).")
     return candidate
@@ -180,11 +180,11 @@ async def deliver(run: RunInternals, notify: Notifier, notice: Notice) -> bool:
     """Try once, and record how it went. A notifier that fails never fails the run."""
     name, problem = name_of(notify), ""
     try:
-        with anyio.fail_after(2 * PATIENCE):
+        with anyio.fail_after(2 * TIMEOUT):
             await threads.call(notify, notice)
     except Exception as error:
         problem = run.to_failed(error, "hook", name).message
-        logger.error("%s", _printable(f"{name} could not tell anyone that {notice.subject}: {problem}"))
+        logger.error("%s", _escape_controls(f"{name} could not tell anyone that {notice.subject}: {problem}"))
     run.emit(Notified(notifier=name, subject=notice.subject, error=problem))
     return not problem
 
@@ -193,5 +193,5 @@ def _digest(notice: Notice) -> str:
     return hashlib.blake2b(notice.key.encode(), digest_size=16).hexdigest()
 
 
-def _printable(text: str) -> str:
+def _escape_controls(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

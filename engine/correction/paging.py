@@ -9,11 +9,11 @@ import anyio
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.log import Log
 from stateward.engine.core.run import Run
-from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, checked, deliver
+from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, deliver, require_notifier
 from stateward.engine.correction.run_internals import RunInternals, internals
 
-_WAITS = (1.0, 4.0, None)
-_MOST_SHOWN = 20
+_RETRY_DELAYS = (1.0, 4.0, None)
+_MAX_SHOWN = 20
 
 
 def page(
@@ -25,16 +25,16 @@ def page(
     tries; if none gets through, the notice goes to the log and the run waits all the same. `why(log, event)`
     gives its first line, in place of the entering event.
     """
-    everyone = [checked(one) for one in notifiers] or [LogNotifier()]
+    targets = [require_notifier(one) for one in notifiers] or [LogNotifier()]
 
     async def page(run: Run[Any], cause: Event) -> None:
-        notice, left = _notice(internals(run), (why or _why)(run.log, cause)), everyone
-        for wait in _WAITS:
+        notice, left = _notice(internals(run), (why or _why)(run.log, cause)), targets
+        for wait in _RETRY_DELAYS:
             left = [one for one in left if not await deliver(internals(run), one, notice)]
             if not left or wait is None:
                 break
             await anyio.sleep(wait)
-        if len(left) == len(everyone):
+        if len(left) == len(targets):
             await deliver(internals(run), LogNotifier(), notice)
 
     return page
@@ -47,9 +47,8 @@ def _why(log: Log, cause: Event) -> str:
 def _notice(run: RunInternals, why: str) -> Notice:
     takes, due = run.awaited
     deadline = None if due is None else datetime.fromtimestamp(due, UTC)
-    tried = tuple(
-        _line(failure) for failure in run.log.all(Failed, last=min(_MOST_SHOWN, run.log._keep or _MOST_SHOWN))
-    )
+    shown = min(_MAX_SHOWN, run.log._keep or _MAX_SHOWN)
+    tried = tuple(map(_line, run.log.all(Failed, last=shown)))
     lines = [why[:1000]]
     if tried:
         earlier = run.log.count(Failed) - len(tried)
@@ -59,14 +58,9 @@ def _notice(run: RunInternals, why: str) -> Notice:
         by = f" by {deadline:%Y-%m-%d %H:%M:%S} UTC" if deadline else ""
         lines += ["", f"Send run {run.id!r} {' or '.join(takes)}{by}."]
     subject = f"{run.machine} needs a person: run {run.id!r} is in {run.state!r}"
+    body = "\n".join(lines)
     return Notice(
-        subject=subject,
-        body="\n".join(lines),
-        key=run.key,
-        run=run.id,
-        tried=tried,
-        takes=takes,
-        deadline=deadline,
+        subject=subject, body=body, key=run.key, run=run.id, tried=tried, takes=takes, deadline=deadline
     )
 
 

@@ -1,4 +1,4 @@
-"""What self-correction needs of a run beyond the public `Run`, and the two ways to its store."""
+"""What self-correction needs of a run beyond the public `Run`."""
 
 from typing import Any, Protocol, cast
 
@@ -10,6 +10,8 @@ from stateward.engine.journal.store import Store
 
 
 class RunInternals(Run[Any], Protocol):
+    """The private members that every `Run` made by the engine has."""
+
     @property
     def store(self) -> Store: ...
     @property
@@ -20,7 +22,7 @@ class RunInternals(Run[Any], Protocol):
 
     @property
     def timed_out(self) -> bool:
-        """Whether a timer has taken the run away from this work."""
+        """Whether a timer has fired and moved the run out of this state."""
 
     @property
     def came_from(self) -> str | None:
@@ -39,7 +41,7 @@ class RunInternals(Run[Any], Protocol):
 
     def now(self) -> float: ...
     def owner(self) -> str:
-        """A name that the store counts as alive for as long as this process is. It may block."""
+        """This process's lease owner, which the store counts as alive for as long as the process is. It may block."""
 
     def to_failed(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed: ...
 
@@ -48,4 +50,4 @@ def internals(run: Run[Any]) -> RunInternals:
     return cast(RunInternals, run)
 
 
-reading, writing = calls.read, calls.write
+writing = calls.write

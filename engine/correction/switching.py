@@ -1,5 +1,6 @@
 """Several ways to one goal, and a state that picks the next: in order, or by what has been working."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,9 +14,11 @@ from stateward.engine.core.recover import Retry, Verifier, recover
 from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Group, State
-from stateward.engine.correction import breaker, learning
+from stateward.engine.correction.breaker import Circuit
 from stateward.engine.correction.confirming import NotYet
-from stateward.engine.correction.run_internals import RunInternals, internals, reading, writing
+from stateward.engine.correction.learning import Beliefs
+from stateward.engine.correction.run_internals import RunInternals, internals
+from stateward.engine.journal import calls
 
 
 class Chosen(Event, internal=True):
@@ -80,72 +83,68 @@ class Switch(State[Event]):
 
         self.rows = Recovery()
         for way in strategies:
-            picked = self.on(Chosen).when(_names(way), way.name)
+            picked = self.on(Chosen).when(_is_chosen(way), way.name)
             self.rows.rows.append(picked.at_most(1, per="input").to(way))
-            self._adopt(recover(way, retry=retry, verify=verify, degraded=self, escalate=escalate))
+            self._add_rows(recover(way, retry=retry, verify=verify, degraded=self, escalate=escalate))
         for check in checks:
-            self._adopt(recover(check, degraded=self, escalate=escalate))
+            self._add_rows(recover(check, degraded=self, escalate=escalate))
         if degraded is not None or escalate is not None:
-            self._adopt(recover(self, degraded=degraded, escalate=escalate))
+            self._add_rows(recover(self, degraded=degraded, escalate=escalate))
         if learn:
             for watched in (*strategies, *checks):
                 watched.on_exit(self._learner(decides=watched in checks or not checks))
 
-    def _adopt(self, made: Recovery) -> None:
-        """Its rows yield to the user's own, wherever those are written."""
-        back = [replace(row, again=True) if row.target is self else row for row in made.rows]
-        self.rows.last_resorts.extend([*back, *(row for row in made.last_resorts if row.source is not self)])
-        self.rows.roles.update({other: role for other, role in made.roles.items() if other is not self})
-        self.rows.recovers.update(made.recovers)
-        self.rows.verifiers.update(made.verifiers)
+    def _add_rows(self, recovery: Recovery) -> None:
+        """Add a recovery's rows as last resorts, so that the user's own rows win wherever they are written."""
+        back = [replace(row, again=True) if row.target is self else row for row in recovery.rows]
+        self.rows.last_resorts.extend(back + [row for row in recovery.last_resorts if row.source is not self])
+        self.rows.roles.update({other: role for other, role in recovery.roles.items() if other is not self})
+        self.rows.recovers.update(recovery.recovers)
+        self.rows.verifiers.update(recovery.verifiers)
 
     async def _choose(self, run: Run[Any], cause: Event) -> Chosen:
-        within, store = internals(run), internals(run).store
-        if run.attempt == 1 and isinstance(within.earlier_result, Chosen):
-            # A group round the switch is being retried. Another strategy could have the effect a second time.
-            if (earlier := within.earlier_result).strategy in self._dependencies:
+        inner, store = internals(run), internals(run).store
+        if run.attempt == 1 and isinstance(inner.earlier_result, Chosen):
+            # An enclosing group is being retried. Choosing another strategy could repeat the effect.
+            if (earlier := inner.earlier_result).strategy in self._dependencies:
                 return earlier
         last = self._last(run.log) if run.attempt > 1 else None
         tried = (*last.tried, last.strategy) if last else ()
         untried = [name for name in self._dependencies if name not in tried]
-        paused = await reading(store, lambda: self._paused(within, untried))
+        paused = await calls.read(store, lambda: self._paused(inner, untried))
         left = [name for name in untried if name not in paused]
         if not left:
             return _none_left(self.name, tried, paused)  # type: ignore[return-value]
         chosen = Chosen(switch=self.name, strategy=left[0], tried=tried, skipped=tuple(paused))
         if self._half_life is None:
             return chosen
-        beliefs = await reading(store, lambda: learning.read(store, self._key(within)))
+        beliefs = await calls.read(store, lambda: Beliefs.load(store, self._key(inner))) or Beliefs()
         chances = {name: beliefs.chance(name) for name in left}
         return chosen.model_copy(update={"strategy": beliefs.draw(left, run.key), "chances": chances})
 
-    def _paused(self, run: RunInternals, names: list[str]) -> dict[str, breaker.Circuit]:
-        circuits = {n: breaker.read(run.store, needed) for n in names if (needed := self._dependencies[n])}
+    def _paused(self, run: RunInternals, names: list[str]) -> dict[str, Circuit]:
+        circuits = {n: Circuit.load(run.store, needed) for n in names if (needed := self._dependencies[n])}
         return {name: c for name, c in circuits.items() if c and not c.admits(run.store, run.now())}
 
     def _learner(self, decides: bool) -> Callable[[Run[Any], Event], Any]:
+        """An exit hook that records how a strategy did. Only a state that `decides` can show that it worked."""
+
         async def learn(run: Run[Any], leaving: Event) -> None:
-            chosen, known = self._last(run.log), run.log.all(Learned, last=1)
             worked = not isinstance(leaving, Failed | Timeout)
             untested = isinstance(leaving, Failed) and leaving.kind in ("unavailable", "denied", "exhausted")
-            no_verdict = isinstance(leaving, NotYet) or (worked and not decides) or untested
+            if isinstance(leaving, NotYet) or (worked and not decides) or untested:
+                return
             # A state may also serve another switch, and a hook may run again after a crash.
-            if (
-                no_verdict
-                or chosen is None
-                or chosen is not run.log.last(Chosen)
-                or run.key in [k.key for k in known]
-            ):
+            chosen, learned = run.log.last(Chosen, None), run.log.last(Learned, None)
+            if chosen is None or chosen.switch != self.name or (learned and learned.key == run.key):
                 return
             store, key, name = internals(run).store, self._key(internals(run)), chosen.strategy
-            beliefs = await writing(
-                store, lambda: learning.update(store, key, name, worked, self._half_life or 1)
+            update = functools.partial(
+                Beliefs.update, strategy=name, worked=worked, half_life=self._half_life or 1
             )
-            run.emit(
-                Learned(
-                    switch=self.name, strategy=name, worked=worked, chance=beliefs.chance(name), key=run.key
-                )
-            )
+            beliefs, _ = await calls.write(store, lambda: Beliefs.edit(store, key, update))
+            chance = beliefs.chance(name)
+            run.emit(Learned(switch=self.name, strategy=name, worked=worked, chance=chance, key=run.key))
 
         return learn
 
@@ -156,7 +155,7 @@ class Switch(State[Event]):
         return f"{run.machine}/{self.name}"
 
 
-def _names(way: State[Any]) -> Callable[[Log, Chosen], bool]:
+def _is_chosen(way: State[Any]) -> Callable[[Log, Chosen], bool]:
     return lambda log, chosen: chosen.strategy == way.name
 
 
@@ -164,7 +163,7 @@ def _dependency(way: State[Any]) -> str | None:
     return _dependency(way._initial) if isinstance(way, Group) else way._dependency
 
 
-def _none_left(name: str, tried: tuple[str, ...], paused: dict[str, breaker.Circuit]) -> Failed:
+def _none_left(name: str, tried: tuple[str, ...], paused: dict[str, Circuit]) -> Failed:
     why = [*(f"{way} failed" for way in tried), *(f"{way} is paused" for way in paused)]
     return Failed(
         kind="unavailable",

@@ -1,68 +1,69 @@
-"""Getting samples into the store without a write for each call.
+"""Buffering the samples of calls, so that the store is not written for each one.
 
-Samples wait in memory, and a thread writes them a second later. It is a thread and not a task because a
-sleeping task would move a virtual clock. Whoever needs the whole history writes what is waiting first.
+A timer thread writes them a second later. It is not a task because a sleeping task would move a virtual clock.
 """
 
 import atexit
 import contextlib
-import os
+import functools
 import threading
 import weakref
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.correction.history import History, Sample
 from stateward.engine.journal.store import Store
+from stateward.engine.loop import forking
 from stateward.engine.loop.loops import logger
 
-SPACE = "calls"
 DELAY = 1.0
 _BATCH = 500
 
 
-class _Waiting:
+class _Buffer:
+    """The samples for one store that have not been written yet, by dependency."""
+
     def __init__(self) -> None:
         self.samples: dict[str, list[Sample]] = {}
-        self.writing = threading.Lock()
+        self.flush_lock = threading.Lock()
         self.timer: threading.Timer | None = None
 
 
-_waiting: weakref.WeakKeyDictionary[Store, _Waiting] = weakref.WeakKeyDictionary()
-_adding = threading.Lock()
+_buffers: weakref.WeakKeyDictionary[Store, _Buffer] = weakref.WeakKeyDictionary()
+_lock = threading.Lock()
 
 
 def add(store: Store, dependency: str, sample: Sample) -> bool:
-    """Never calls the store. Returns whether the caller should `flush`.
+    """Buffer a sample, with no I/O. Returns whether the caller should `flush`.
 
-    A store in memory has no reader but this process, so it gets no thread, and is flushed in batches.
+    Only this process reads a store in memory, so that gets no timer, and is flushed in batches.
     """
-    with _adding:
-        waiting = _waiting.get(store) or _waiting.setdefault(store, _Waiting())
-        samples = waiting.samples.setdefault(dependency, [])
+    with _lock:
+        buffer = _buffers.get(store) or _buffers.setdefault(store, _Buffer())
+        samples = buffer.samples.setdefault(dependency, [])
         samples.append(sample)
-        if waiting.timer is None and not store.in_memory:
-            waiting.timer = threading.Timer(DELAY, flush, (store,))
-            waiting.timer.daemon = True
+        if buffer.timer is None and not store.in_memory:
+            buffer.timer = threading.Timer(DELAY, flush, (store,))
+            buffer.timer.daemon = True
             with contextlib.suppress(RuntimeError):  # the interpreter is exiting, and flushes then
-                waiting.timer.start()
+                buffer.timer.start()
     return store.in_memory and len(samples) >= _BATCH
 
 
 def flush(store: Store) -> None:
-    """Write what is waiting. If the store fails, counts are lost and nothing else is."""
-    waiting = _waiting.get(store)
-    if waiting is None:
+    """Write the buffered samples. If the store fails, they are dropped with a warning."""
+    buffer = _buffers.get(store)
+    if buffer is None:
         return
     # The lock makes a reader wait for samples that another thread is writing. A store in memory is flushed
     # on the event loop, which must not wait for a thread.
-    with contextlib.nullcontext() if store.in_memory else waiting.writing:
-        with _adding:
-            taken, timer, waiting.samples, waiting.timer = waiting.samples, waiting.timer, {}, None
+    with contextlib.nullcontext() if store.in_memory else buffer.flush_lock:
+        with _lock:
+            taken, timer, buffer.samples, buffer.timer = buffer.samples, buffer.timer, {}, None
         if timer is not None:
             timer.cancel()
         try:
             for dependency, samples in taken.items():
-                _write(store, dependency, samples)
+                History.edit(store, dependency, functools.partial(History.add, samples=samples))
         except StoreError as error:
             logger.warning("some calls were not counted: %s", error)
 
@@ -70,34 +71,20 @@ def flush(store: Store) -> None:
 def history(store: Store, dependency: str) -> History:
     """All the calls that this process has made, and that others have written."""
     flush(store)
-    return _parsed(store.entries(SPACE, dependency).get(dependency))
+    return History.load(store, dependency) or History()
 
 
-def _write(store: Store, dependency: str, samples: list[Sample]) -> None:
-    def change(text: str | None) -> str:
-        known = _parsed(text)
-        known.add(samples)
-        return known.model_dump_json()
-
-    store.update(SPACE, dependency, change)
+def _reset() -> None:
+    """After a fork the buffered samples are the parent's to write, and its threads are gone."""
+    global _lock
+    _lock = threading.Lock()
+    _buffers.clear()
 
 
-def _parsed(text: str | None) -> History:
-    return History.model_validate_json(text or "{}")
-
-
-def _forget_in_child() -> None:
-    """After a fork the waiting samples are the parent's to write, and its threads are gone."""
-    global _adding
-    _adding = threading.Lock()
-    _waiting.clear()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_in_child)
-
-
-@atexit.register
 def _flush_all() -> None:
-    for store in list(_waiting):
+    for store in list(_buffers):
         flush(store)
+
+
+forking.in_child(_reset)
+atexit.register(_flush_all)

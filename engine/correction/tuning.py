@@ -1,4 +1,4 @@
-"""A parameter that moves, a step at a time and within bounds, when work fails for want of it."""
+"""A parameter that moves, a step at a time and within bounds, when work fails because of its value."""
 
 import math
 from collections.abc import Callable
@@ -12,14 +12,14 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State, state
-from stateward.engine.correction.history import Stored
-from stateward.engine.correction.run_internals import internals, reading, writing
+from stateward.engine.correction.run_internals import internals
+from stateward.engine.correction.stored import Stored
+from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry
 
 N = TypeVar("N", int, float)
 
-SPACE = "knobs"
-_MOST_STEPS = 100
+_MAX_STEPS = 100
 
 
 class Tuned(Event, internal=True):
@@ -31,6 +31,9 @@ class Tuned(Event, internal=True):
 
 
 class _Remembered(Stored):
+    """The value of a knob that a run needed, at which later runs start."""
+
+    SPACE = "knobs"
     value: float
     until: float
 
@@ -53,8 +56,8 @@ class Knob(Generic[N]):
         self._values: list[N] = [start]
         rises, whole = limit > start, isinstance(start, int) and isinstance(limit, int)
         while (last := self._values[-1]) != limit:
-            if len(self._values) > _MOST_STEPS:
-                raise ValueError(f"Knob({name!r}) would take over {_MOST_STEPS} steps. Raise its factor.")
+            if len(self._values) > _MAX_STEPS:
+                raise ValueError(f"Knob({name!r}) would take over {_MAX_STEPS} steps. Raise its factor.")
             step: Any = last * factor if rises else last / factor
             if whole:
                 step = math.ceil(step) if rises else math.floor(step)
@@ -65,22 +68,21 @@ class Knob(Generic[N]):
         return self._values[self._step(log)]
 
     async def read(self, run: Run[Any]) -> N:
-        """Its value for work that is about to be done. One taken over from another run is recorded."""
+        """Its value for work that is about to be done. A value remembered from another run is journalled."""
         if self._remember and self._step(run.log) == 0:
             store, key = internals(run).store, self._key(run)
-            for text in (await reading(store, lambda: store.entries(SPACE, key))).values():
-                known = _Remembered.model_validate_json(text)
-                if internals(run).now() < known.until:
-                    value = self._values[self._nearest(known.value)]
-                    run.emit(Tuned(knob=self._name, value=value, why="an earlier run needed it"))
+            known = await calls.read(store, lambda: _Remembered.load(store, key))
+            if known is not None and internals(run).now() < known.until:
+                value = self._values[self._nearest(known.value)]
+                run.emit(Tuned(knob=self._name, value=value, why="an earlier run needed it"))
         return self.value(run.log)
 
     async def _turn(self, run: Run[Any], failure: Failed) -> Tuned:
         value = self._values[self._step(run.log) + 1]
         if self._remember:
-            store = internals(run).store
             known = _Remembered(value=value, until=internals(run).now() + self._remember)
-            await writing(store, lambda: store.put(SPACE, [Entry(self._key(run), known.model_dump_json())]))
+            store, entry = internals(run).store, Entry(self._key(run), known.model_dump_json())
+            await calls.write(store, lambda: store.put(known.SPACE, [entry]))
         return Tuned(knob=self._name, value=value, why=failure.message)
 
     def _step(self, log: Log) -> int:

@@ -41,29 +41,15 @@ if TYPE_CHECKING:
     from stateward.engine.hooks.trimming import estimate_tokens, trim
     from stateward.engine.hooks.validation import Validate
 else:
-    _HOMES = {
-        "Audit": "audit",
-        "FilterMemory": "memory",
-        "FlagConflicts": "memory",
-        "InjectContext": "injection",
-        "InjectHeaders": "injection",
-        "Normalise": "normalising",
-        "Policy": "policy",
-        "RateLimit": "rates",
-        "Redact": "redaction",
-        "RetryCalls": "retrying",
-        "SummariseHistory": "history",
-        "Tracing": "tracing",
-        "TrimHistory": "history",
-        "Validate": "validation",
-        "estimate_tokens": "trimming",
-        "trim": "trimming",
-    }
+    # Each comes after those that it imports, and `tracing`, which needs OpenTelemetry, comes last.
+    _MODULES = "trimming history normalising policy memory retrying rates validation injection redaction audit tracing"
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        """Imported on first use, since every program loads this package and few use all of it."""
+        for module_name in _MODULES.split() if name in __all__ else ():
+            if hasattr(module := importlib.import_module(f"{__name__}.{module_name}"), name):
+                return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return __all__

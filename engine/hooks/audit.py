@@ -13,8 +13,7 @@ from stateward.engine.core.events import Failed
 from stateward.engine.core.messages import Reply
 from stateward.engine.hooks.chain import failure_in
 from stateward.engine.hooks.hook import POINTS, Call, Hook, Names, Point, Proceed
-from stateward.engine.hooks.redaction import Redact
-from stateward.engine.hooks.reports import SECRETS_ONLY, reported
+from stateward.engine.hooks.redaction import SECRETS_ONLY, Redact
 from stateward.engine.loop import clock
 
 _CALLS = tuple(point for point in POINTS if point != "state")
@@ -44,7 +43,7 @@ class Audit(Hook):
         if isinstance(self._to, Path) and (self._to.is_dir() or not self._to.parent.is_dir()):
             raise ValueError(f"Audit cannot write {str(self._to)!r}. Name a file in a folder that exists.")
         self._content, self._redact = content, redact
-        self._place(points, only, id)
+        self._set_scope(points, only, id)
 
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
         run, started = call.run, time.perf_counter()
@@ -54,7 +53,7 @@ class Audit(Hook):
             "key": call.key, "dependency": call.dependency, "ok": False,
         }  # fmt: skip
         if self._content:
-            entry["arguments"] = reported(call, call.input, self._redact)
+            entry["arguments"] = self._redact._report(call, call.input)
         try:
             result = await proceed()
         except Exception as error:
@@ -68,7 +67,7 @@ class Audit(Hook):
                 entry["failure"] = self._failure(call, failure)
             entry["ok"] = failure is None
             if self._content:
-                entry["result"] = reported(call, result, self._redact)
+                entry["result"] = self._redact._report(call, result)
             if isinstance(result, Reply):
                 entry["usage"] = result.usage.model_dump(exclude_defaults=True)
             return result
@@ -77,13 +76,13 @@ class Audit(Hook):
 
     def _failure(self, call: Call, failure: Failed) -> Any:
         facts = {"kind", "code", "source", "name", *(("message",) if self._content else ())}
-        return reported(call, failure.model_dump(include=facts), self._redact)
+        return self._redact._report(call, failure.model_dump(include=facts))
 
     def _write(self, entry: dict[str, Any]) -> None:
         line = json.dumps(entry)
         if isinstance(self._to, logging.Logger):
             self._to.log(logging.INFO if entry["ok"] else logging.WARNING, "%s", line, extra={"audit": entry})
             return
-        # One appending write a line keeps processes from mixing theirs, and opening anew lets the file rotate.
+        # One append for each line keeps processes from interleaving. Reopening each time lets the file be rotated.
         with open(self._to, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(f"{line}\n".encode())

@@ -1,13 +1,14 @@
 """The order of call hooks, held in one place.
 
 Each hook is a layer around those after it: its `before`, then its `wrap` around the rest, then its `after` or
-`error`. So befores run in order and afters in reverse. Whatever a hook changes, denies, handles or fails is
-recorded here, where no hook can leave it out: a hook works on copies of dicts and lists, so that a change made
-in place is seen too, and an observer's is lost.
+`error`. So befores run in order and afters in reverse. The chain itself records whatever a hook changes, denies,
+handles or fails, so that no hook can leave it out. A hook gets copies of dicts and lists, so that a change made
+in place is noticed too, and an observer's change has no effect.
 """
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 from typing import Any, Literal
 
@@ -15,16 +16,16 @@ from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.joins import Child, last_event
 from stateward.engine.core.messages import Reply, Request
 from stateward.engine.core.namesakes import explain_namesake
-from stateward.engine.core.run import Memo
+from stateward.engine.core.run import Arguments, Memo
 from stateward.engine.core.vocabulary import HookActed
-from stateward.engine.correction.classify import attach_failed
+from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.hook import POINTS, Call, Hook, HookHost, Part, Point, Tracer
-from stateward.engine.tools.parameters import Arguments
 
 Perform = Callable[[Any], Awaitable[Any]]
 
-_SAME: Any = object()
-_OPEN = frozenset((dict, list, Arguments))
+_UNSET: Any = object()
+_NO_SPAN = nullcontext()
+_MUTABLE = frozenset((dict, list, Arguments))
 _TYPES: dict[Point, dict[str, type]] = {
     "state": {"input": Event, "result": Event},
     "model": {"input": Request, "result": Reply},
@@ -34,8 +35,8 @@ _TYPES: dict[Point, dict[str, type]] = {
     "handoff": {"input": Event, "result": Child},
     "output": {"input": Event, "result": Event},
 }
-_ONCE = ("run", "state", "handoff")
-"""Done again, these would make their calls again under new keys. Only the table may repeat them."""
+_UNREPEATABLE = ("run", "state", "handoff")
+"""Repeating one of these would make its calls again under new keys, so only the machine's rows may retry it."""
 
 
 def resolve_hooks(
@@ -49,162 +50,152 @@ def resolve_hooks(
     return [hook for hook in found if not hook.innermost] + [hook for hook in found if hook.innermost]
 
 
-def run_chain(hooks: Sequence[Hook], call: Call, perform: Perform, witness: HookHost) -> Awaitable[Any]:
+def run_chain(hooks: Sequence[Hook], call: Call, perform: Perform, host: HookHost) -> Awaitable[Any]:
+    """Make a call through those of the hooks that apply to it. `perform(input)` does the real work."""
     hooks = [hook for hook in hooks if hook.only is None or hook._covers(call.name, call.dependency)]
-    if not hooks:
-        return perform(call.input)
-    return _Layer(hooks, call, call.input, None, perform, witness).run()
+    return _Layer(hooks, call, call.input, None, perform, host).run() if hooks else perform(call.input)
 
 
 class _Layer:
-    __slots__ = (
-        "call", "cut_short", "errors", "given", "hook", "inside", "of", "perform", "rest", "result", "seconds",
-        "tries", "witness",
-    )  # fmt: skip
+    """The first of `hooks` at work on one call. It makes the next layer each time that the call goes on."""
+
+    seconds = inner_seconds = 0.0
+    """The time spent in the hook's own code, and in `proceed`."""
+    attempts = 0
+    was_cancelled = False
+    """Whether a `proceed` was cancelled, and that has not been recorded yet."""
+    result = _UNSET
 
     def __init__(
-        self,
-        hooks: list[Hook],
-        of: Call,
-        given: Any,
-        tracer: Tracer | None,
-        perform: Perform,
-        witness: HookHost,
+        self, hooks: list[Hook], of: Call, input: Any, tracer: Tracer | None, perform: Perform, host: HookHost
     ) -> None:
-        self.hook, self.rest = hooks[0], hooks[1:]
-        self.of, self.perform, self.witness = of, perform, witness
-        self.given = given
-        """The input as last recorded. The hook has a copy."""
+        self.hook, self.inner_hooks = hooks[0], hooks[1:]
+        self.original, self.perform, self.host = of, perform, host
+        self.input = input
+        """The input as last recorded. The hook works on a copy, in `call`."""
+        local = host.scratch(self.hook)
         self.call = Call(
-            of.point, of.name, _copy(given), of.run, of.key, of.dependency, of.repeatable,
-            witness.scratch(self.hook), tracer,
-        )  # fmt: skip
-        self.seconds = self.inside = 0.0
-        self.tries, self.cut_short = 0, False
-        self.result = _SAME
+            of.point, of.name, _copy(input), of.run, of.key, of.dependency, of.repeatable, local, tracer
+        )
         self.errors: list[Exception] = []
-        """Raised further in, and so far neither recorded nor passed on."""
+        """Exceptions from the inner layers that have been neither recorded nor passed on."""
 
     async def run(self) -> Any:
         call, parts = self.call, self.hook._parts
-        if "before" in parts and (new := await self.ask("before")) is not None:
+        if "before" in parts and (new := await self.call_method("before")) is not None:
             call.input = new
         try:
-            result = await (self.wrapped() if "wrap" in parts else self.onward())
+            result = await (self.call_wrap() if "wrap" in parts else self.call_next())
         except Exception as error:
-            if "error" not in parts:
-                raise
-            if (result := await self.recover(self.witness.classify_call_error(error, call, None))) is None:
+            if "error" not in parts or (result := await self.call_error(call.failure_of(error))) is None:
                 raise
             return result
         if "error" in parts and (failure := failure_in(call, result)):
-            if (new := await self.recover(failure)) is not None:
+            if (new := await self.call_error(failure)) is not None:
                 return new
         if "after" not in parts or (call.point == "state" and not isinstance(result, Event)):
             return result
-        seen = _copy(result)
-        new = await self.ask("after", seen)
-        return self.settled("result", seen if new is None else new, result)
+        copy = _copy(result)
+        new = await self.call_method("after", copy)
+        return self.accept("result", copy if new is None else new, result)
 
-    def onward(self) -> Awaitable[Any]:
-        self.given = given = self.settled("input", self.call.input, self.given)
-        if not self.rest:
-            return self.perform(given)
-        return _Layer(self.rest, self.of, given, self.call._tracer, self.perform, self.witness).run()
+    def call_next(self) -> Awaitable[Any]:
+        self.input = input = self.accept("input", self.call.input, self.input)
+        if not self.inner_hooks:
+            return self.perform(input)
+        return _Layer(
+            self.inner_hooks, self.original, input, self.call._tracer, self.perform, self.host
+        ).run()
 
-    async def proceed(self, new: Any = _SAME, /) -> Any:
+    async def proceed(self, new: Any = _UNSET, /) -> Any:
         call = self.call
-        if self.tries and self.hook.observer:
+        if self.attempts and self.hook.observer:
             raise TypeError("an observer may not make a call again. Await proceed() once.")
-        if self.tries and call.point in _ONCE:
+        if self.attempts and call.point in _UNREPEATABLE:
             raise TypeError(f"a hook may not repeat a {call.point}. Give the table recover(..., retry=...).")
-        self.swallowed()
-        if new is not _SAME:
+        self.record_swallowed()
+        if new is not _UNSET:
             call.input = new
-        self.tries += 1
+        self.attempts += 1
         started = perf_counter()
         try:
-            self.result = await self.onward()
+            self.result = await self.call_next()
         except Exception as error:
-            attach_failed(error, self.witness.classify_call_error(error, call, None))
+            attach_failed(error, call.failure_of(error))
             self.errors.append(error)
             raise
         except BaseException:
-            self.cut_short = True
+            self.was_cancelled = True
             raise
         finally:
-            self.inside += perf_counter() - started
+            self.inner_seconds += perf_counter() - started
         return _copy(self.result)
 
-    async def wrapped(self) -> Any:
-        hook, tracer, started = self.hook, self.call._tracer, perf_counter()
+    async def call_wrap(self) -> Any:
+        hook, started = self.hook, perf_counter()
         try:
             try:
-                if tracer is None:
+                with self.span("wrap"):
                     result = await hook.wrap(self.call, self.proceed)
-                else:
-                    with tracer.span(hook, "wrap"):
-                        result = await hook.wrap(self.call, self.proceed)
             finally:
-                self.seconds += max(perf_counter() - started - self.inside, 0.0)
+                self.seconds += max(perf_counter() - started - self.inner_seconds, 0.0)
         except Exception as error:
-            ours = not any(error is inner for inner in self.errors)
+            is_own = not any(error is inner for inner in self.errors)
             if not hook.observer:
-                self.swallowed(but=error)
-            if ours:
-                self.failed(error)
+                self.record_swallowed(reraised=error)
+            if is_own:
+                self.record_exception(error)
             if not hook.observer:
                 raise
-        if hook.observer:
+        if hook.observer:  # the call comes out as if the hook were not there
             if self.errors:
                 raise self.errors[0]
-            return await self.onward() if self.result is _SAME else self.result
-        if self.errors and self.result is _SAME:
-            self.swallowed()
-            return self.fit("result", result)
-        self.swallowed()
-        return self.settled("result", result, self.result)
+            return await self.call_next() if self.result is _UNSET else self.result
+        is_fallback = self.result is _UNSET and bool(self.errors)  # recorded as "handled", not as "changed"
+        self.record_swallowed()
+        return (
+            self.check_type("result", result) if is_fallback else self.accept("result", result, self.result)
+        )
 
-    async def recover(self, failure: Failed) -> Any:
+    async def call_error(self, failure: Failed) -> Any:
         try:
-            result = await self.ask("error", failure)
+            result = await self.call_method("error", failure)
         except Exception:
-            self.handled(failure)  # it is replaced by the hook's own, and would be lost
+            self.record_handled(failure)  # the hook's exception replaces it, so it would be lost
             raise
         if result is not None:
-            self.handled(failure)
-            self.fit("result", result)
+            self.record_handled(failure)
+            self.check_type("result", result)
         return result
 
-    async def ask(self, part: Part, *arguments: Any) -> Any:
-        hook, tracer, started = self.hook, self.call._tracer, perf_counter()
+    async def call_method(self, part: Part, *arguments: Any) -> Any:
+        hook, started = self.hook, perf_counter()
         try:
-            if tracer is None:
-                answer = getattr(hook, part)(self.call, *arguments)
-                if answer is not None and inspect.isawaitable(answer):
-                    answer = await answer
-            else:
-                with tracer.span(hook, part):
+            try:
+                with self.span(part):
                     answer = getattr(hook, part)(self.call, *arguments)
-                    answer = await answer if inspect.isawaitable(answer) else answer
+                    if answer is not None and inspect.isawaitable(answer):
+                        answer = await answer
+            finally:
+                self.seconds += perf_counter() - started
         except Exception as error:
-            self.seconds += perf_counter() - started
-            self.failed(error)
-            if hook.observer:
-                return None
-            raise
-        self.seconds += perf_counter() - started
+            self.record_exception(error)
+            if not hook.observer:
+                raise
         return None if hook.observer else answer
 
-    def settled(self, what: str, new: Any, old: Any) -> Any:
-        """The value to go on with, recorded if the hook has changed it."""
+    def span(self, part: Part) -> AbstractContextManager[object]:
+        return _NO_SPAN if self.call._tracer is None else self.call._tracer.span(self.hook, part)
+
+    def accept(self, what: str, new: Any, old: Any) -> Any:
+        """Return the input or result to go on with. If the hook has changed it, check and record that."""
         if new is old or self.hook.observer or not _differs(new, old):
             return old
-        self.fit(what, new)
+        self.check_type(what, new)
         self.record("changed", f"the {what}")
         return _copy(new)
 
-    def fit(self, what: str, value: Any) -> Any:
+    def check_type(self, what: str, value: Any) -> Any:
         point = self.call.point
         if point == "run":
             problem = (
@@ -218,27 +209,27 @@ class _Layer:
                 + explain_namesake(type(value), [wanted])
             )
         error = TypeError(f"hook {self.hook.id!r}: {problem}")
-        self.failed(error)
+        self.record_exception(error)
         raise error
 
-    def failed(self, error: Exception) -> None:
-        """Record the hook's own exception, and make it the hook's wherever it is caught."""
-        failure = self.witness.classify_call_error(error, self.call, self.hook)
+    def record_exception(self, error: Exception) -> None:
+        """Record the hook's own exception, and mark it so that the outer layers also blame this hook."""
+        failure = self.host.classify_call_error(error, self.call, self.hook)
         denied = failure.kind == "denied" and not self.hook.observer
         self.record("denied" if denied else "failed", failure.message)
         if not self.hook.observer:
             attach_failed(error, failure)
 
-    def swallowed(self, but: Exception | None = None) -> None:
-        if self.cut_short:
-            self.cut_short = False
+    def record_swallowed(self, reraised: Exception | None = None) -> None:
+        """Record the cancellation and the exceptions of `proceed` that the hook has caught and not passed on."""
+        if self.was_cancelled:
+            self.was_cancelled = False
             self.record("handled", "unknown: the hook stopped waiting for the call.")
-        errors, self.errors = self.errors, []
-        for error in errors:
-            if error is not but:
-                self.handled(self.witness.classify_call_error(error, self.call, None))
+        while self.errors:
+            if (error := self.errors.pop(0)) is not reraised:
+                self.record_handled(self.call.failure_of(error))
 
-    def handled(self, failure: Failed) -> None:
+    def record_handled(self, failure: Failed) -> None:
         self.record("handled", f"{failure.kind}: {failure.message}")
 
     def record(self, action: Literal["changed", "denied", "handled", "failed"], message: str) -> None:
@@ -247,19 +238,18 @@ class _Layer:
             hook=self.hook.id, point=call.point, name=call.name, call=call.key, action=action, message=message,
             seconds=round(self.seconds, 6),
         )  # fmt: skip
-        self.witness.record(event)
+        self.host.record(event)
         if call._tracer is not None:
-            call._tracer.acted(event)
+            call._tracer.add_event(event)
 
 
 def failure_in(call: Call, result: Any) -> Failed | None:
-    """Runs, children and activities can fail without raising."""
+    """The failure that a result stands for, since runs, children and activities can fail without raising."""
     if call.point == "run":
         if result != "failed":
             return None
-        return call.run.log.last(Failed, None) or Failed(
-            kind="permanent", message=f"it ended in {call.run.state!r}."
-        )
+        last = call.run.log.last(Failed, None)
+        return last or Failed(kind="permanent", message=f"it ended in {call.run.state!r}.")
     if call.point == "handoff" and result is not None and result.status == "failed":
         if failure := last_event(result, Failed):
             return failure
@@ -270,14 +260,16 @@ def failure_in(call: Call, result: Any) -> Failed | None:
 def _copy(value: Any, depth: int = 32) -> Any:
     kind = type(value)
     if (kind is dict or kind is Arguments) and depth:
-        return {key: _copy(part, depth - 1) if type(part) in _OPEN else part for key, part in value.items()}
+        return {
+            key: _copy(part, depth - 1) if type(part) in _MUTABLE else part for key, part in value.items()
+        }
     if kind is list and depth:
-        return [_copy(part, depth - 1) if type(part) in _OPEN else part for part in value]
+        return [_copy(part, depth - 1) if type(part) in _MUTABLE else part for part in value]
     return value
 
 
 def _differs(new: Any, old: Any) -> bool:
     try:
-        return old is _SAME or not isinstance(old, type(new)) or bool(new != old)
-    except (ValueError, TypeError, RecursionError):  # arrays and frames do not say
+        return old is _UNSET or not isinstance(old, type(new)) or bool(new != old)
+    except (ValueError, TypeError, RecursionError):  # comparing arrays or data frames gives no single answer
         return True

@@ -8,7 +8,7 @@ from stateward.engine.core.errors import Failure
 from stateward.engine.core.messages import Message, Model, Request
 from stateward.engine.hooks.events import HistorySummarised
 from stateward.engine.hooks.hook import Call, Hook, Names
-from stateward.engine.hooks.trimming import Count, estimate_tokens, shorten_results, staying, trim
+from stateward.engine.hooks.trimming import Count, estimate_tokens, kept_indices, shorten_results, trim
 
 _INSTRUCTIONS = (
     "You keep the notes of a conversation whose start is about to be forgotten. Rewrite the notes so that they "
@@ -34,12 +34,11 @@ class TrimHistory(Hook):
         if min((limit for limit in (tokens, keep) if limit is not None), default=0) < 1:
             raise ValueError("TrimHistory needs tokens=, keep= or both, each 1 or more.")
         self._tokens, self._keep, self._count = tokens, keep, count
-        self._place(("model",), only, id)
+        self._set_scope(("model",), only, id)
 
     def before(self, call: Call) -> Request:
-        return _with(
-            call.input, trim(call.input.messages, tokens=self._tokens, keep=self._keep, count=self._count)
-        )
+        kept = trim(call.input.messages, tokens=self._tokens, keep=self._keep, count=self._count)
+        return _with_messages(call.input, kept)
 
 
 class SummariseHistory(Hook):
@@ -65,36 +64,45 @@ class SummariseHistory(Hook):
             )
         self._model, self._tokens, self._count = model, tokens, count
         self._instructions = instructions or _INSTRUCTIONS.format(words=min(tokens // 8, 600))
-        self._place(("model",), only, id)
+        self._set_scope(("model",), only, id)
 
     async def before(self, call: Call) -> Request | None:
         messages: Sequence[Message] = call.input.messages
         if _summarising.get() or self._count(messages) <= self._tokens:
             return None
         system = [message for message in messages if message.role == "system"]
-        said = [message for message in messages if message.role != "system"]
+        conversation = [message for message in messages if message.role != "system"]
         earlier = reversed(call.run.log.all(HistorySummarised, last=_RECENT_SUMMARIES))
         known = next(
-            (s for s in earlier if s.covers < len(said) and s.digest == _digest(said[: s.covers])), None
+            (
+                s
+                for s in earlier
+                if s.covers < len(conversation) and s.digest == _digest(conversation[: s.covers])
+            ),
+            None,
         )
-        if known is None or self._count([*system, *_shortened(said, known)]) > self._tokens:
+        if known is None or self._count([*system, *_summarised(conversation, known)]) > self._tokens:
             room = (self._tokens - self._count(system)) // 2
-            gone = set(range(len(said))) - staying(said, tokens=room, keep=None, count=self._count)
-            if (covers := max(gone, default=-1) + 1) > (known.covers if known else 0):
-                summary = await self._summary(call, known, said[:covers])
-                known = HistorySummarised(covers=covers, digest=_digest(said[:covers]), summary=summary)
+            kept = kept_indices(conversation, tokens=room, keep=None, count=self._count)
+            if (covers := max(set(range(len(conversation))) - kept, default=-1) + 1) > (
+                known.covers if known else 0
+            ):
+                summary = await self._summary(call, known, conversation[:covers])
+                known = HistorySummarised(
+                    covers=covers, digest=_digest(conversation[:covers]), summary=summary
+                )
                 call.run.emit(known)
-        shorter = [*system, *(_shortened(said, known) if known else said)]
-        return _with(call.input, shorten_results(shorter, self._tokens, self._count))
+        shorter = [*system, *(_summarised(conversation, known) if known else conversation)]
+        return _with_messages(call.input, shorten_results(shorter, self._tokens, self._count))
 
     async def _summary(self, call: Call, known: HistorySummarised | None, old: list[Message]) -> str:
         notes, covered = (known.summary, known.covers) if known else ("", 0)
         text = "\n".join(map(_line, old[covered:]))
-        piece = self._tokens * 3  # in characters, so that no request for a summary is too long itself
+        chunk = self._tokens * 3  # in characters, so that no request for a summary is too long itself
         token = _summarising.set(True)
         try:
-            for start in range(0, len(text), piece):
-                prompt = f"Notes so far:\n{notes or '(none)'}\n\nThe new part:\n{text[start : start + piece]}"
+            for start in range(0, len(text), chunk):
+                prompt = f"Notes so far:\n{notes or '(none)'}\n\nThe new part:\n{text[start : start + chunk]}"
                 notes = (await call.run.ask(self._model, prompt, system=self._instructions)).text.strip()
                 if not notes:
                     raise Failure("transient", "the summary of the conversation came back empty.")
@@ -103,11 +111,11 @@ class SummariseHistory(Hook):
         return notes
 
 
-def _shortened(said: list[Message], known: HistorySummarised) -> list[Message]:
-    """The summary speaks as the user, since it quotes tools and must not gain a system prompt's authority."""
+def _summarised(conversation: list[Message], known: HistorySummarised) -> list[Message]:
+    """The summary has the user's role, since it quotes tools and must not gain a system prompt's authority."""
     summary = Message(role="user", content=f"Summary of the conversation so far:\n{known.summary}")
-    rest = said[known.covers :]
-    question = [message for message in said[: known.covers] if message.role == "user"][-1:]
+    rest = conversation[known.covers :]
+    question = [message for message in conversation[: known.covers] if message.role == "user"][-1:]
     return [summary, *(() if any(message.role == "user" for message in rest) else question), *rest]
 
 
@@ -117,10 +125,9 @@ def _line(message: Message) -> str:
 
 
 def _digest(messages: list[Message]) -> str:
-    return hashlib.blake2b(
-        "\0".join(map(_line, messages)).encode(errors="replace"), digest_size=16
-    ).hexdigest()
+    text = "\0".join(map(_line, messages))
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=16).hexdigest()
 
 
-def _with(request: Request, messages: list[Message]) -> Request:
+def _with_messages(request: Request, messages: list[Message]) -> Request:
     return request.model_copy(update={"messages": tuple(messages)})

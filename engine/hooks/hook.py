@@ -28,23 +28,23 @@ _PARAMETERS = {
 
 
 class HookHost(Protocol):
-    """What hooks need of the run, beyond what its own work sees."""
+    """What the hook chain and the ready-made hooks need of a run, beyond the public `Run`."""
 
     def record(self, event: HookActed) -> None: ...
     def classify_call_error(self, error: Exception, call: "Call", hook: "Hook | None") -> Failed: ...
     def scratch(self, hook: "Hook") -> dict[str, Any]: ...
     def show(self, value: object) -> JsonValue:
-        """As plain data, without the credentials that the run knows of."""
+        """The value as plain data, without the credentials that the run knows of."""
 
     def conceal(self, secret: str) -> None:
-        """Keep this out of the failures of the run's calls."""
+        """Mask this secret in the failures of the run's calls."""
 
 
 class Tracer(Protocol):
-    """Sees the hooks further in at work."""
+    """Set on a call by `Tracing`, to be told what the hooks inside it do."""
 
     def span(self, hook: "Hook", part: Part) -> AbstractContextManager[object]: ...
-    def acted(self, event: HookActed) -> None: ...
+    def add_event(self, event: HookActed) -> None: ...
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class Call:
 
     | point | name | input | result |
     |---|---|---|---|
-    | run | the machine | the event in hand | the status; neither can be changed |
+    | run | the machine | the event being handled | the status; neither can be changed |
     | state | the state | its input event | the event that it returns |
     | model | the model | a `Request` | a `Reply` |
     | tool | the tool | its arguments, a dict | what it returns |
@@ -76,10 +76,10 @@ class Call:
 
     def failure_of(self, error: Exception) -> Failed:
         """For a `wrap` that has caught an exception: its kind, its source and its message without secrets."""
-        return self._witness.classify_call_error(error, self, None)
+        return self._host.classify_call_error(error, self, None)
 
     @property
-    def _witness(self) -> HookHost:
+    def _host(self) -> HookHost:
         return cast(HookHost, self.run)
 
 
@@ -112,14 +112,10 @@ class Hook:
             """Keep the arguments, so that `diff` sees the settings of any hook, a user's own included."""
             if (args or kwargs) and cls.__init__ is object.__init__:
                 raise TypeError(f"{cls.__name__}() takes no arguments")
-            made = super().__new__(cls)
-            # A list or a dict is copied, since a hook may go on to fill the one that it was given.
-            kept = [type(v)(v) if type(v) in (list, dict, set) else v for v in (*args, *kwargs.values())]
-            vars(made)["_Hook__arguments"] = (
-                kept[: len(args)],
-                dict(zip(kwargs, kept[len(args) :], strict=True)),
-            )
-            return made
+            hook = super().__new__(cls)
+            named = {name: _snapshot(value) for name, value in kwargs.items()}
+            vars(hook)["_Hook__arguments"] = [*map(_snapshot, args)], named
+            return hook
 
     @property
     def id(self) -> str:
@@ -173,11 +169,16 @@ class Hook:
             if getattr(getattr(self, part), "__func__", None) is not getattr(Hook, part)
         )
 
-    def _place(self, points: Point | Sequence[Point], only: Names | None, id: str | None) -> None:
-        """The options that ready-made hooks share."""
+    def _set_scope(self, points: Point | Sequence[Point], only: Names | None, id: str | None) -> None:
+        """Set where it applies and its id, the options that all ready-made hooks take, and check them."""
         self.points = (points,) if isinstance(points, str) else tuple(points)
         self.only, self._id = only, id
         require_hook(self)
+
+
+def _snapshot(argument: Any) -> Any:
+    """A container is copied, since a hook may go on to fill the one that it was given."""
+    return type(argument)(argument) if type(argument) in (list, dict, set) else argument
 
 
 def hook(
@@ -200,13 +201,14 @@ def hook(
         made = Hook()
         setattr(made, part, function)
         made.observer, made.__doc__ = observer, function.__doc__
-        made._place((point, *more), only, id or name_of(function))
+        made._set_scope((point, *more), only, id or name_of(function))
         return made
 
     return make
 
 
 def require_hook(candidate: object) -> Hook:
+    """Return the hook, or raise an error that says why it could never work."""
     if isinstance(candidate, type) and issubclass(candidate, Hook):
         raise TypeError(
             f"{candidate.__name__} is a class of hooks. Pass one of them: {candidate.__name__}()."

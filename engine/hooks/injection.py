@@ -32,12 +32,11 @@ class InjectContext(Hook):
         if not isinstance(context, str) and not callable(context):
             raise TypeError("InjectContext needs text, or a function of the call that returns text.")
         self._context = context
-        self._place(("model",), only, id)
+        self._set_scope(("model",), only, id)
 
     async def before(self, call: Call) -> Request | None:
-        text = (
-            self._context if isinstance(self._context, str) else await threads.resolved(self._context(call))
-        )
+        context = self._context
+        text = context if isinstance(context, str) else await threads.resolved(context(call))
         if not isinstance(text, str | None):
             raise TypeError(f"the context must be text or None, not {type(text).__name__}.")
         if not text:
@@ -62,26 +61,24 @@ class InjectHeaders(Hook):
     ) -> None:
         if not only:
             raise ValueError("InjectHeaders(only=...) must name a model, provider, tool or dependency.")
-        self._headers = headers if callable(headers) else _plain(headers)
-        self._place(("model", "tool"), only, id)
+        self._headers = headers if callable(headers) else _checked_headers(headers)
+        self._set_scope(("model", "tool"), only, id)
 
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
         given = self._headers
-        headers = _plain(await threads.resolved(given(call))) if callable(given) else given
+        headers = _checked_headers(await threads.resolved(given(call))) if callable(given) else given
         for word in secret_words(headers.values()):
-            call._witness.conceal(word)
+            call._host.conceal(word)
         if call.point == "model":
             return await proceed(call.input.model_copy(update={"headers": call.input.headers | headers}))
         with injected(call.key, headers):
             return await proceed()
 
 
-def _plain(headers: Headers) -> dict[str, str]:
+def _checked_headers(headers: Headers) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         raise TypeError(f"headers must be a dict of names and values, not {type(headers).__name__}.")
-    plain = {
-        n: value.get_secret_value() if isinstance(value, SecretStr) else value for n, value in headers.items()
-    }
+    plain = {name: v.get_secret_value() if isinstance(v, SecretStr) else v for name, v in headers.items()}
     if (name := unsendable(plain)) is not None:
         raise ValueError(f"header {name!r} needs a name with no spaces, and one line of ASCII as its value.")
     return plain

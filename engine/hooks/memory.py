@@ -13,7 +13,7 @@ from stateward.engine.hooks.events import MemoryConflict
 from stateward.engine.hooks.hook import Call, Hook, Names, Proceed
 from stateward.engine.loop import threads
 
-_DEEPEST_SEARCH = 10_000
+_MAX_SEARCH_DEPTH = 10_000
 
 
 class FilterMemory(Hook):
@@ -32,16 +32,16 @@ class FilterMemory(Hook):
         if not takes(keep, 2):
             raise TypeError("FilterMemory needs a function of (call, memo).")
         self._keep = keep
-        self._place(("memory.read",), only, id)
+        self._set_scope(("memory.read",), only, id)
 
     async def wrap(self, call: Call, proceed: Proceed) -> list[Memo]:
         depth = limit = call.input.get("limit")
         found = await proceed()
         while True:
             kept = [memo for memo in found if await threads.resolved(self._keep(call, memo))]
-            if limit is None or len(kept) >= limit or len(found) < depth or depth >= _DEEPEST_SEARCH:
+            if limit is None or len(kept) >= limit or len(found) < depth or depth >= _MAX_SEARCH_DEPTH:
                 return kept[:limit]
-            depth = min(depth * 8, _DEEPEST_SEARCH)
+            depth = min(depth * 8, _MAX_SEARCH_DEPTH)
             found = await proceed(call.input | {"limit": depth})
 
 
@@ -63,17 +63,16 @@ class FlagConflicts(Hook):
         if not takes(conflicts, 2):
             raise TypeError("FlagConflicts needs a function of (stored, offered).")
         self._conflicts, self._deny = conflicts, deny
-        self._place(("memory.write",), only, id)
+        self._set_scope(("memory.write",), only, id)
 
     async def before(self, call: Call) -> None:
         memo: Memo = call.input
-        memory: Memory = cast(Any, call.run.memory).bare  # a filter must not hide what would be overwritten
+        memory: Memory = cast(Any, call.run.memory).bare  # no hooks: a filter could hide the old value
         stored: JsonValue = None if memo.value is None else await memory.read(memo.namespace, memo.key)
         if stored is None or not await threads.resolved(self._conflicts(stored, memo.value)):
             return
-        call.run.emit(
-            MemoryConflict(namespace=memo.namespace, key=memo.key, stored=stored, offered=memo.value)
-        )
+        conflict = MemoryConflict(namespace=memo.namespace, key=memo.key, stored=stored, offered=memo.value)
+        call.run.emit(conflict)
         if self._deny:
             problem = f"{memo.key!r} in {memo.namespace!r} already holds a value that disagrees."
             raise Failure("denied", problem, code="memory_conflict")

@@ -36,7 +36,7 @@ class Normalise(Hook):
         if longest is not None and longest < SHORTEST:
             raise ValueError(f"Normalise(longest={longest!r}) leaves too little. Use {SHORTEST} or more.")
         self._convert, self._longest = convert, longest
-        self._place(("tool",), only, id)
+        self._set_scope(("tool",), only, id)
 
     async def after(self, call: Call, result: Any) -> Any:
         if self._convert is not None:

@@ -1,4 +1,4 @@
-"""A gate that allows or denies each call, and says so in the journal."""
+"""A hook that allows or denies each call, and journals the decision."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -8,7 +8,7 @@ from stateward.engine.hooks.events import PolicyDecided
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
 from stateward.engine.loop import threads
 
-Verdict = bool | str
+Decision = bool | str
 
 
 class Policy(Hook):
@@ -22,7 +22,7 @@ class Policy(Hook):
 
     def __init__(
         self,
-        decide: Callable[[Call], Verdict | Awaitable[Verdict]],
+        decide: Callable[[Call], Decision | Awaitable[Decision]],
         *,
         points: Sequence[Point] = ("tool", "output", "handoff"),
         only: Names | None = None,
@@ -31,27 +31,24 @@ class Policy(Hook):
         if not takes(decide, 1):
             raise TypeError("Policy needs a function of the call, which returns True, False or a reason.")
         self._decide, name = decide, getattr(decide, "__name__", "")
-        self._place(points, only, id or (name if name.isidentifier() else None))
+        self._set_scope(points, only, id or (name if name.isidentifier() else None))
 
     async def before(self, call: Call) -> None:
         try:
-            verdict = await threads.resolved(self._decide(call))
+            decision = await threads.resolved(self._decide(call))
         except Exception as error:
-            self._log(call, False, call._witness.classify_call_error(error, call, self).message)
+            self._log(call, False, call._host.classify_call_error(error, call, self).message)
             raise
-        if verdict is True:
+        if decision is True:
             return self._log(call, True, "")
-        reason = verdict if isinstance(verdict, str) and verdict else f"{call.name} is not allowed."
-        if not isinstance(verdict, Verdict):
-            reason += f" The policy returned {type(verdict).__name__}, and only True allows."
-        self._log(call, False, str(call._witness.show(reason)))
+        reason = decision if isinstance(decision, str) and decision else f"{call.name} is not allowed."
+        if not isinstance(decision, Decision):
+            reason += f" The policy returned {type(decision).__name__}, and only True allows."
+        self._log(call, False, str(call._host.show(reason)))
         raise Failure("denied", reason, code="policy")
 
     def _log(self, call: Call, allowed: bool, reason: str) -> None:
-        run = call.run
-        run.emit(
-            PolicyDecided(
-                policy=self.id, point=call.point, name=call.name, call=call.key, actor=run.actor,
-                allowed=allowed, reason=reason,
-            )
-        )  # fmt: skip
+        where = {"point": call.point, "name": call.name, "call": call.key}
+        call.run.emit(
+            PolicyDecided(policy=self.id, actor=call.run.actor, allowed=allowed, reason=reason, **where)
+        )

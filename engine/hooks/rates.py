@@ -1,4 +1,4 @@
-"""Holding calls back so that a service's limits are kept, in the order that they came."""
+"""Delaying calls, first come first served, to keep within a service's rate limits."""
 
 import math
 import threading
@@ -19,7 +19,7 @@ from stateward.engine.hooks.trimming import estimate_tokens
 from stateward.engine.loop import clock
 from stateward.engine.loop.loops import Waker
 
-_inside: ContextVar[tuple["_Window", ...]] = ContextVar("stateward rate limits", default=())
+_held_windows: ContextVar[tuple["_Window", ...]] = ContextVar("stateward rate limits", default=())
 
 
 class RateLimit(Hook):
@@ -54,30 +54,30 @@ class RateLimit(Hook):
         )
         self._patience = math.inf if patience is None else in_seconds(patience, "patience")
         self._windows: dict[str, _Window] = {}
-        self._place(points, only, id)
+        self._set_scope(points, only, id)
 
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
         name = "" if self.only is not None else call.dependency or call.name
         window = self._windows.get(name) or self._windows.setdefault(name, _Window(self._limits))
         counted = isinstance(call.input, Request) and self._limits.tokens < math.inf
-        # A call made from within another has that one's place, or the two would wait for each other.
-        use = _Use(_expected(call.input) if counted else 0, window in _inside.get())
-        if not await window.enter(use, self._patience):
+        # A call made from within another shares its concurrency slot, or the two could deadlock.
+        use = _Use(_expected_tokens(call.input) if counted else 0, window in _held_windows.get())
+        if not await window.acquire(use, self._patience):
             problem = f"{call.name} waited {roughly(self._patience)} for its turn under {self.id}."
             raise Failure("transient", problem, code="rate_limit")
-        token, tokens = _inside.set((*_inside.get(), window)), use.tokens
+        token, tokens = _held_windows.set((*_held_windows.get(), window)), use.tokens
         try:
             result = await proceed()
             if counted and isinstance(result, Reply):
                 tokens = result.usage.tokens or tokens
             return result
         finally:
-            _inside.reset(token)
-            window.leave(use, tokens)
+            _held_windows.reset(token)
+            window.release(use, tokens)
 
 
-def _expected(request: Request) -> int:
-    """Set aside until the reply says what was really used."""
+def _expected_tokens(request: Request) -> int:
+    """The tokens to reserve until the reply says how many were really used."""
     most = request.settings.get("max_tokens")
     tools = sum(len(schema.model_dump_json()) for schema in request.tools) // 4
     return estimate_tokens(request.messages) + tools + (most if isinstance(most, int) else 0)
@@ -85,6 +85,8 @@ def _expected(request: Request) -> int:
 
 @dataclass(frozen=True, slots=True)
 class _Limits:
+    """The arguments of a `RateLimit`, with infinity for no limit."""
+
     requests: float
     tokens: float
     concurrency: float
@@ -93,11 +95,12 @@ class _Limits:
 
 @dataclass(slots=True, eq=False)
 class _Use:
+    """One call's share of the allowance. It is counted from its admission until it `expires`."""
+
     tokens: int
     nested: bool
-    until: float = 0.0
-    """When it stops counting."""
-    counts: bool = False
+    expires: float = 0.0
+    is_counted: bool = False
 
 
 class _Window:
@@ -110,7 +113,7 @@ class _Window:
         self._waiting: deque[Waker] = deque()
         self._tokens = self._running = 0
 
-    async def enter(self, use: _Use, patience: float) -> bool:
+    async def acquire(self, use: _Use, timeout: float) -> bool:
         with self._lock:
             if (use.nested or not self._waiting) and not self._admit(use):
                 return True
@@ -118,7 +121,7 @@ class _Window:
             if not use.nested:
                 self._waiting.append(waker)
         try:
-            with anyio.move_on_after(patience):
+            with anyio.move_on_after(timeout):
                 while True:
                     with self._lock:
                         wait = self._admit(use) if use.nested or self._waiting[0] is waker else math.inf
@@ -132,10 +135,10 @@ class _Window:
                     self._waiting.remove(waker)
                     self._wake_first()
 
-    def leave(self, use: _Use, tokens: int) -> None:
+    def release(self, use: _Use, tokens: int) -> None:
         with self._lock:
             self._running -= not use.nested
-            if use.counts:
+            if use.is_counted:
                 self._tokens, use.tokens = self._tokens + tokens - use.tokens, tokens
             self._wake_first()
 
@@ -143,17 +146,17 @@ class _Window:
         """Count the call and return 0, or return how long to wait before asking again."""
         limits, uses, mock = self._limits, self._uses, clock.virtual()
         now = time.monotonic() if mock is None else mock.current_time()
-        while uses and uses[0].until <= now:
+        while uses and uses[0].expires <= now:
             old = uses.popleft()
-            self._tokens, old.counts = self._tokens - old.tokens, False
+            self._tokens, old.is_counted = self._tokens - old.tokens, False
         if not use.nested and self._running >= limits.concurrency:
             return math.inf
-        # A call that is over the whole allowance goes when it has the window to itself.
+        # A call that needs more than the whole allowance is admitted once the window is empty.
         if uses and (len(uses) >= limits.requests or self._tokens + use.tokens > limits.tokens):
-            return max(uses[0].until - now, 1e-6)
+            return max(uses[0].expires - now, 1e-6)
         self._running += not use.nested
         if min(limits.requests, limits.tokens) < math.inf:
-            use.until, use.counts, self._tokens = now + limits.per, True, self._tokens + use.tokens
+            use.expires, use.is_counted, self._tokens = now + limits.per, True, self._tokens + use.tokens
             uses.append(use)
         return 0
 

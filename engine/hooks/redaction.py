@@ -5,14 +5,17 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from pydantic import JsonValue
+
 from stateward.engine.core.credentials import MASK, SENSITIVE, mask_matches
-from stateward.engine.core.messages import Message, Request, ToolCall
+from stateward.engine.core.joins import Child
+from stateward.engine.core.messages import Message, Reply, Request, ToolCall
 from stateward.engine.core.run import Memo
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
 from stateward.engine.hooks.texts import Rewrite, rewritten
 
 Rule = tuple[str, re.Pattern[str], Callable[[str], int]]
-"""A label, a pattern, and how much of a match is the real thing."""
+"""A label, a pattern, and a function that says how many characters of a match to mask: 0 if its checksum is wrong."""
 
 
 def _card(text: str) -> int:
@@ -22,7 +25,7 @@ def _card(text: str) -> int:
 
 
 def _iban(text: str) -> int:
-    """A word in capitals after it, such as EUR, looks like its last group."""
+    """The pattern takes a following word in capitals, such as EUR, for a last group, so try without those too."""
     while len(code := text.replace(" ", "")) >= 15:
         if int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1:
             return len(text)
@@ -62,6 +65,8 @@ _PERSONAL: tuple[Rule, ...] = (
     ),
 )
 _CURSOR = re.compile(r"(?i)(?:page|next|continuation|sync)[_-]?token$")
+_INPUT_POINTS = ("model", "memory.write", "handoff")
+_RESULT_POINTS = ("tool", "memory.read", "state", "output")
 
 
 class Redact(Hook):
@@ -83,28 +88,24 @@ class Redact(Hook):
     ) -> None:
         own: list[Rule] = [(label, re.compile(pattern), len) for label, pattern in (patterns or {}).items()]
         self._rules = (*own, *(_PERSONAL if personal else ()))
-        self._place(points, only, id)
+        self._set_scope(points, only, id)
         if "run" in self.points:
             raise ValueError('a run cannot be redacted as a whole. Take "run" out of the points.')
 
     def before(self, call: Call) -> Any:
-        if call.point in ("model", "memory.write", "handoff"):
-            return self._redacted(call, call.input)
-        return None
+        return self._redacted(call, call.input) if call.point in _INPUT_POINTS else None
 
     def after(self, call: Call, result: Any) -> Any:
-        if call.point in ("tool", "memory.read", "state", "output"):
-            return self._redacted(call, result)
-        return None
+        return self._redacted(call, result) if call.point in _RESULT_POINTS else None
 
     def _redacted(self, call: Call, value: Any) -> Any:
-        earlier: dict[str, str] = call.local.get("prompt", {})  # most of a prompt was in the last one
+        earlier: dict[str, str] = call.local.get("prompt", {})  # a cache: most of a prompt repeats the last
         masked: dict[str, str] = {}
 
         def rewrite(text: str, name: object) -> str:
             if text and isinstance(name, str) and SENSITIVE.search(name) and not _CURSOR.search(name):
                 return MASK
-            text = str(call._witness.show(text))
+            text = str(call._host.show(text))
             masked[text] = earlier.get(text) or self._masked(text)
             return masked[text]
 
@@ -120,6 +121,19 @@ class Redact(Hook):
             ]
         return rewritten(value, rewrite)
 
+    def _report(self, call: Call, value: Any) -> JsonValue:
+        """A call's input or result as plain, masked data, for an audit log or a trace."""
+        if isinstance(value, Request):  # logging the whole history on every call would be quadratic
+            last = value.messages[-1].content if value.messages else ""
+            value = {"messages": len(value.messages), "last": last, "tools": [t.name for t in value.tools]}
+        elif isinstance(value, Reply):
+            calls = [{"name": asked.name, "arguments": asked.arguments} for asked in value.message.tool_calls]
+            value = {"text": value.text, "tool_calls": calls, "finish": value.finish}
+        elif isinstance(value, Child):
+            value = value.model_dump(exclude={"payload"})
+        shown: JsonValue = self._redacted(call, call._host.show(self._redacted(call, value)))
+        return shown
+
     def _masked(self, text: str) -> str:
         text = mask_matches(text, _SECRETS)
         for rule in self._rules:
@@ -127,24 +141,25 @@ class Redact(Hook):
         return text
 
 
+SECRETS_ONLY = Redact(personal=False)
+
+
 def _labelled(text: str, label: str, pattern: re.Pattern[str], extent: Callable[[str], int]) -> str:
-    return pattern.sub(
-        lambda found: f"[{label}]{found[0][n:]}" if (n := extent(found[0])) else found[0], text
-    )
+    return pattern.sub(lambda m: f"[{label}]{m[0][n:]}" if (n := extent(m[0])) else m[0], text)
 
 
 def _message(message: Message, rewrite: Rewrite) -> Message:
-    """Ids pair calls with results, and `provider_data` is signed, so those stay."""
-    calls = tuple(_arguments(call, rewrite) for call in message.tool_calls)
+    """Ids pair calls with results, and `provider_data` is signed, so neither is masked."""
+    calls = tuple(_tool_call(call, rewrite) for call in message.tool_calls)
     return message.model_copy(update={"content": rewrite(message.content, None), "tool_calls": calls})
 
 
-def _arguments(call: ToolCall, rewrite: Rewrite) -> ToolCall:
+def _tool_call(call: ToolCall, rewrite: Rewrite) -> ToolCall:
     try:
         given = json.loads(call.arguments)
     except (ValueError, RecursionError):
-        return call.model_copy(update={"arguments": rewrite(call.arguments, None)})
-    new = rewritten(given, rewrite)
-    return (
-        call if new is given else call.model_copy(update={"arguments": json.dumps(new, ensure_ascii=False)})
-    )
+        text = rewrite(call.arguments, None)
+    else:
+        new = rewritten(given, rewrite)
+        text = call.arguments if new is given else json.dumps(new, ensure_ascii=False)
+    return call.model_copy(update={"arguments": text})

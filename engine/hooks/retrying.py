@@ -38,7 +38,7 @@ class RetryCalls(Hook):
         if not kinds or not set(kinds) <= set(retryable):
             raise ValueError(f"RetryCalls(kinds=...) needs a list of some of: {', '.join(retryable)}.")
         self._retry, self._kinds = retry or Retry(), frozenset(kinds)
-        self._place(points, only, id)
+        self._set_scope(points, only, id)
         if not set(self.points) <= set(_REPEATABLE_POINTS):
             raise ValueError(
                 "RetryCalls is for model, tool and memory calls. For a state, use recover(retry=...)."
@@ -52,10 +52,9 @@ class RetryCalls(Hook):
                 failure = call.failure_of(error)
                 if attempt == self._retry.attempts or not self._allows(call, failure):
                     raise
-            # The key goes into the jitter, so that parallel calls of one state spread out too.
-            await anyio.sleep(
-                self._retry(call.run.log, failure.model_copy(update={"attempt": attempt, "state": call.key}))
-            )
+            # The jitter is seeded from `state`. The call's key goes there, so parallel calls wait differently.
+            failure = failure.model_copy(update={"attempt": attempt, "state": call.key})
+            await anyio.sleep(self._retry(call.run.log, failure))
 
     def _allows(self, call: Call, failure: Failed) -> bool:
         # A hook further in may have failed after the call had returned.

@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import BaseModel
 
 Rewrite = Callable[[str, object], str]
-"""From a string, and the key or field that holds it."""
+"""Takes a string and the key or field name that holds it, and returns the new string."""
 
 
 def rewritten(value: Any, rewrite: Rewrite, name: object = None) -> Any:
-    """The very same object if nothing changes. Enums and bytes are left alone."""
+    """A copy with each string rewritten, or the same object if nothing changes. Enums and bytes are left alone."""
     if type(value) is str:
         return value if (new := rewrite(value, name)) == value else new
     if isinstance(value, list | tuple | set | frozenset):
@@ -41,12 +41,12 @@ def rewritten(value: Any, rewrite: Rewrite, name: object = None) -> Any:
 
 
 def _rewritten_dict(value: dict[Any, Any], rewrite: Rewrite) -> dict[Any, Any]:
-    made, changed = copy.copy(value), False
-    made.clear()
-    alike: Counter[Any] = Counter()
+    result, changed = copy.copy(value), False
+    result.clear()
+    uses: Counter[Any] = Counter()
     for key, old in value.items():
         name, new = rewritten(key, rewrite), rewritten(old, rewrite, key)
         changed = changed or name is not key or new is not old
-        alike[name] += 1
-        made[name if alike[name] == 1 else f"{name} ({alike[name]})"] = new  # two keys may have become one
-    return made if changed else value
+        uses[name] += 1
+        result[name if uses[name] == 1 else f"{name} ({uses[name]})"] = new  # masking may make two keys equal
+    return result if changed else value

@@ -13,8 +13,7 @@ from stateward.engine.core.messages import Message, Reply, Request
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.hooks.chain import failure_in
 from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Proceed
-from stateward.engine.hooks.redaction import Redact
-from stateward.engine.hooks.reports import SECRETS_ONLY, reported
+from stateward.engine.hooks.redaction import SECRETS_ONLY, Redact
 
 _OPERATIONS = {"run": "invoke_agent", "model": "chat", "tool": "execute_tool"}
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
@@ -41,10 +40,10 @@ class Tracing(Hook):
     ) -> None:
         self._tracer = trace.get_tracer("stateward", tracer_provider=provider)
         self._content, self._redact = content, redact
-        self._place(points, None, id)
+        self._set_scope(points, None, id)
 
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
-        name, attributes = _opening(call)
+        name, attributes = _name_and_attributes(call)
         kind = SpanKind.CLIENT if call.point == "model" else SpanKind.INTERNAL
         # The SDK would record an exception's raw message, which may hold a credential.
         with self._tracer.start_as_current_span(
@@ -57,45 +56,46 @@ class Tracing(Hook):
             try:
                 result = await proceed()
             except Exception as error:
-                self._failed(span, call, call.failure_of(error))
+                self._set_error(span, call, call.failure_of(error))
                 raise
             except BaseException:
                 span.set_attribute("stateward.interrupted", True)
                 raise
-            span.set_attributes(_closing(call, result))
+            span.set_attributes(_without_none(_result_attributes(call, result)))
             self._add_content(span, call, result, "output.messages", "tool.call.result")
             if failure := failure_in(call, result):
-                self._failed(span, call, failure)
+                self._set_error(span, call, failure)
             return result
 
-    def _failed(self, span: Span, call: Call, failure: Failed) -> None:
-        span.set_attributes(
-            {"error.type": failure.code or failure.kind, "stateward.failure.kind": failure.kind}
-        )
-        message = reported(call, failure.message, self._redact) if self._content else failure.kind
+    def _set_error(self, span: Span, call: Call, failure: Failed) -> None:
+        span.set_attribute("error.type", failure.code or failure.kind)
+        span.set_attribute("stateward.failure.kind", failure.kind)
+        message = self._redact._report(call, failure.message) if self._content else failure.kind
         span.set_status(StatusCode.ERROR, str(message))
 
-    def _add_content(self, span: Span, call: Call, value: Any, of_model: str, of_tool: str) -> None:
+    def _add_content(self, span: Span, call: Call, value: Any, model_key: str, tool_key: str) -> None:
         if not self._content or call.point not in ("model", "tool"):
             return
         if isinstance(value, Request):
-            value = [_parts(message) for message in value.messages]
+            value = [_genai_message(message) for message in value.messages]
         elif isinstance(value, Reply):
-            value = [_parts(value.message) | {"finish_reason": value.finish}]
-        name = of_model if call.point == "model" else of_tool
-        span.set_attribute(f"gen_ai.{name}", json.dumps(reported(call, value, self._redact)))
+            value = [_genai_message(value.message) | {"finish_reason": value.finish}]
+        name = model_key if call.point == "model" else tool_key
+        span.set_attribute(f"gen_ai.{name}", json.dumps(self._redact._report(call, value)))
 
 
 class _HookSpans:
-    def __init__(self, tracer: trace.Tracer, of_call: Span) -> None:
-        self._tracer, self._of_call = tracer, of_call
+    """The `Tracer` that makes a span of each hook inside `Tracing`, under the span of the call."""
+
+    def __init__(self, tracer: trace.Tracer, call_span: Span) -> None:
+        self._tracer, self._call_span = tracer, call_span
 
     @contextlib.contextmanager
     def span(self, hook: Hook, part: Part) -> Iterator[None]:
         attributes = {"stateward.hook.id": hook.id, "stateward.hook.part": part}
         span = self._tracer.start_span(f"hook {hook.id}", attributes=attributes)
-        # What happens inside a wrap is the call's work, so that stays the parent.
-        current = self._of_call if part == "wrap" else span
+        # What happens inside a wrap is the call's work, so the call's span stays its parent.
+        current = self._call_span if part == "wrap" else span
         try:
             with trace.use_span(current, record_exception=False, set_status_on_exception=False):
                 yield
@@ -106,14 +106,14 @@ class _HookSpans:
         finally:
             span.end()
 
-    def acted(self, event: HookActed) -> None:
-        if self._of_call.is_recording():
-            self._of_call.add_event(f"hook {event.action}", {"stateward.hook.id": event.hook})
+    def add_event(self, event: HookActed) -> None:
+        if self._call_span.is_recording():
+            self._call_span.add_event(f"hook {event.action}", {"stateward.hook.id": event.hook})
 
 
-def _opening(call: Call) -> tuple[str, dict[str, Any]]:
+def _name_and_attributes(call: Call) -> tuple[str, dict[str, Any]]:
     run, name = call.run, call.name
-    found: dict[str, Any] = {
+    attributes: dict[str, Any] = {
         "gen_ai.operation.name": _OPERATIONS.get(call.point),
         "gen_ai.conversation.id": run.id,
         "stateward.state": run.state,
@@ -121,46 +121,48 @@ def _opening(call: Call) -> tuple[str, dict[str, Any]]:
         "stateward.dependency": call.dependency,
     }
     if call.point == "run":
-        found |= {"gen_ai.agent.name": name, "stateward.event": type(call.input).__tag__}
+        attributes |= {"gen_ai.agent.name": name, "stateward.event": type(call.input).__tag__}
     elif call.point == "tool":
-        found |= {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.key, "gen_ai.tool.type": "function"}
+        attributes |= {
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.call.id": call.key,
+            "gen_ai.tool.type": "function",
+        }
     elif call.point == "model":
         provider, _, model = name.partition(":")
         name, settings = model or name, call.input.settings
-        found |= {f"gen_ai.request.{setting}": settings.get(setting) for setting in _SETTINGS}
-        found |= {
+        attributes |= {f"gen_ai.request.{setting}": settings.get(setting) for setting in _SETTINGS}
+        attributes |= {
             "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
             "gen_ai.request.model": name,
             "gen_ai.output.type": "json" if call.input.output else "text",
         }
-    return f"{_OPERATIONS.get(call.point, call.point)} {name}", _given(found)
+    return f"{_OPERATIONS.get(call.point, call.point)} {name}", _without_none(attributes)
 
 
-def _closing(call: Call, result: Any) -> dict[str, Any]:
+def _result_attributes(call: Call, result: Any) -> dict[str, Any]:
     if call.point == "run":
-        return _given({"stateward.status": result, "stateward.state": call.run.state})
+        return {"stateward.status": result, "stateward.state": call.run.state}
     if not isinstance(result, Reply) or call.point != "model":
         return {"stateward.event": result.__tag__} if isinstance(result, Event) else {}
     usage = result.usage
-    return _given(
-        {
-            "gen_ai.response.id": result.id,
-            "gen_ai.response.model": result.model,
-            "gen_ai.response.finish_reasons": [result.finish],
-            "gen_ai.usage.input_tokens": usage.input_tokens,
-            "gen_ai.usage.output_tokens": usage.output_tokens,
-            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
-            "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
-            "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
-        }
-    )
+    return {
+        "gen_ai.response.id": result.id,
+        "gen_ai.response.model": result.model,
+        "gen_ai.response.finish_reasons": [result.finish],
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+    }
 
 
-def _given(attributes: dict[str, Any]) -> dict[str, Any]:
+def _without_none(attributes: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _parts(message: Message) -> dict[str, Any]:
+def _genai_message(message: Message) -> dict[str, Any]:
     parts: list[dict[str, Any]] = []
     if message.role == "tool":
         parts.append({"type": "tool_call_response", "id": message.call_id, "response": message.content})

@@ -33,49 +33,53 @@ def trim(
     (which `keep` does not count), the user's last message and the last exchange always stay. If those alone
     are over `tokens`, their tool results lose their middles; so the result may still be too long.
     """
-    kept = [messages[index] for index in sorted(staying(messages, tokens=tokens, keep=keep, count=count))]
+    kept = [
+        messages[index] for index in sorted(kept_indices(messages, tokens=tokens, keep=keep, count=count))
+    ]
     return kept if tokens is None else shorten_results(kept, tokens, count)
 
 
-def staying(messages: Sequence[Message], *, tokens: int | None, keep: int | None, count: Count) -> set[int]:
-    """The places of the messages that stay."""
+def kept_indices(
+    messages: Sequence[Message], *, tokens: int | None, keep: int | None, count: Count
+) -> set[int]:
+    """The indices of the messages that `trim` keeps. An exchange is a message with its tool results, if any."""
     exchanges: list[list[int]] = []
     for index, message in enumerate(messages):
         if message.role == "tool" and exchanges:
             exchanges[-1].append(index)
         elif message.role != "system":
             exchanges.append([index])
-    asked = [place for place, exchange in enumerate(exchanges) if messages[exchange[0]].role == "user"]
-    always = {*asked[-1:], len(exchanges) - 1} if exchanges else set()
+    questions = [place for place, exchange in enumerate(exchanges) if messages[exchange[0]].role == "user"]
+    always = {*questions[-1:], len(exchanges) - 1} if exchanges else set()
     kept = {index for index, message in enumerate(messages) if message.role == "system"}
-    number = sum(len(exchanges[place]) for place in always)
+    length = sum(len(exchanges[place]) for place in always)
     kept.update(index for place in always for index in exchanges[place])
     size = count([messages[index] for index in sorted(kept)]) if tokens is not None else 0
     oldest = len(exchanges)
     for place in reversed(range(len(exchanges))):
         if place not in always:
-            number += len(exchanges[place])
+            length += len(exchanges[place])
             size += count([messages[index] for index in exchanges[place]]) if tokens is not None else 0
-            if (keep is not None and number > keep) or (tokens is not None and size > tokens):
+            if (keep is not None and length > keep) or (tokens is not None and size > tokens):
                 break
         oldest = place
-    if oldest and asked and oldest < asked[-1]:
-        oldest = next(place for place in asked if place >= oldest)
+    if oldest and questions and oldest < questions[-1]:
+        oldest = next(place for place in questions if place >= oldest)
     kept.update(index for exchange in exchanges[oldest:] for index in exchange)
     return kept
 
 
 def shorten_results(messages: list[Message], tokens: int, count: Count) -> list[Message]:
+    """Clip the tool results, a quarter more each time, until the messages fit or the results are `SHORTEST`."""
     longest = max((len(message.content) for message in messages if message.role == "tool"), default=0)
     shorter = messages
     while longest > SHORTEST and count(shorter) > tokens:
         longest = max(longest * 3 // 4, SHORTEST)
-        shorter = [_cut(message, longest) if message.role == "tool" else message for message in messages]
+        shorter = [
+            m.model_copy(update={"content": clipped(m.content, longest)}) if m.role == "tool" else m
+            for m in messages
+        ]
     return shorter
-
-
-def _cut(message: Message, length: int) -> Message:
-    return message.model_copy(update={"content": clipped(message.content, length)})
 
 
 def clipped(text: str, length: int) -> str:

@@ -16,7 +16,7 @@ from stateward.engine.core.messages import Reply
 from stateward.engine.core.vocabulary import FinalResponseReady
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
 from stateward.engine.loop import threads
-from stateward.engine.tools.json_schema import checker
+from stateward.engine.tools.json_schema import schema_checker
 
 
 class Validate(Hook):
@@ -40,8 +40,8 @@ class Validate(Hook):
         only: Names | None = None,
         id: str | None = None,
     ) -> None:
-        self._ranged = minimum is not None or maximum is not None
-        if schema is None and check is None and not self._ranged:
+        self._has_range = minimum is not None or maximum is not None
+        if schema is None and check is None and not self._has_range:
             raise TypeError("Validate checks nothing. Give it a schema, minimum=, maximum= or check=.")
         if check is not None and not takes(check, 1):
             raise TypeError("Validate(check=...) needs a function of the value.")
@@ -49,23 +49,27 @@ class Validate(Hook):
         self._high = float("inf") if maximum is None else maximum
         if not self._low <= self._high:
             raise ValueError(f"Validate(minimum={minimum!r}, maximum={maximum!r}) would refuse everything.")
-        self._faults = checker(schema) if isinstance(schema, Mapping) else None
-        self._type: TypeAdapter[Any] | None = None if schema is None or self._faults else TypeAdapter(schema)
-        described = self._type.json_schema() if self._type else schema
-        self._reads_json = bool(field or self._ranged or (described and described.get("type") != "string"))
+        self._schema_errors = schema_checker(schema) if isinstance(schema, Mapping) else None
+        self._type: TypeAdapter[Any] | None = (
+            None if schema is None or self._schema_errors else TypeAdapter(schema)
+        )
+        json_schema = self._type.json_schema() if self._type else schema
+        self._reads_json = bool(
+            field or self._has_range or (json_schema and json_schema.get("type") != "string")
+        )
         self._field, self._check = field, check
-        self._place(points, only, id)
+        self._set_scope(points, only, id)
 
     async def after(self, call: Call, result: Any) -> None:
         if isinstance(result, Failed) or (isinstance(result, Reply) and result.message.tool_calls):
             return
         try:
-            value = self._shaped(self._picked(self._subject(result)))
-            if self._ranged:
-                self._require_range(value)
+            value = self._check_schema(self._select_field(self._subject(result)))
+            if self._has_range:
+                self._check_range(value)
             if self._check is not None:
-                verdict = await threads.resolved(self._check(value))
-                if verdict is not None and not verdict:
+                passed = await threads.resolved(self._check(value))
+                if passed is not None and not passed:
                     raise ValueError(f"it did not pass the check {name_of(self._check)}")
         except ValueError as error:
             where = f"{self._field} in the result" if self._field else "the result"
@@ -83,7 +87,7 @@ class Validate(Hook):
         except (ValueError, RecursionError):
             return text
 
-    def _picked(self, value: Any) -> Any:
+    def _select_field(self, value: Any) -> Any:
         for step in self._field.split(".") if self._field else ():
             try:
                 if isinstance(value, list | tuple) and step.isdecimal():
@@ -94,14 +98,14 @@ class Validate(Hook):
                 raise ValueError("it is missing") from None
         return value
 
-    def _shaped(self, value: Any) -> Any:
+    def _check_schema(self, value: Any) -> Any:
         if self._type is not None:
             return self._type.validate_python(value, from_attributes=True)
-        if self._faults is not None and (fault := self._faults(to_jsonable_python(value))):
-            raise ValueError(fault)
+        if self._schema_errors is not None and (errors := self._schema_errors(to_jsonable_python(value))):
+            raise ValueError(errors)
         return value
 
-    def _require_range(self, value: Any) -> None:
+    def _check_range(self, value: Any) -> None:
         if isinstance(value, bool) or not hasattr(value, "__float__"):
             raise ValueError(f"it must be a number, not {type(value).__name__}")
         if value != value or not self._low <= value <= self._high:

@@ -1,4 +1,4 @@
-"""Telling work that failed from work that was stopped, whose clean-up may raise anything."""
+"""Telling work that failed from work that was cancelled, whose clean-up may raise any exception."""
 
 import math
 
@@ -6,7 +6,7 @@ import anyio
 import sniffio
 
 
-def is_stopping() -> bool:
+def _is_cancelled() -> bool:
     """Whether this task is being cancelled, by a scope or by asyncio's own `Task.cancel`."""
     if anyio.current_effective_deadline() == -math.inf:
         return True
@@ -19,8 +19,8 @@ def is_stopping() -> bool:
 
 
 def is_from_clean_up(error: BaseException) -> bool:
-    """Whether this was raised on the way out of a cancellation that still stands."""
-    if not is_stopping():
+    """Whether this was raised while handling a cancellation, and the task is still cancelled."""
+    if not _is_cancelled():
         return False
     cancelled, chain, seen = anyio.get_cancelled_exc_class(), [error], {id(error)}
     for link in chain:
@@ -35,7 +35,10 @@ def is_from_clean_up(error: BaseException) -> bool:
 
 
 async def own_failure(error: BaseException, *, even_if_stopped: bool) -> BaseException:
-    """The work's failure in what it raised. Anything else is raised again, as is a cancellation that it hid."""
+    """Return the exception to record as the work's failure. A cancellation or an interrupt is raised again.
+
+    If clean-up replaced a cancellation with another exception, the cancellation is raised, unless `even_if_stopped`.
+    """
     import asyncio
 
     stopped = is_from_clean_up(error)
@@ -43,10 +46,8 @@ async def own_failure(error: BaseException, *, even_if_stopped: bool) -> BaseExc
     if not isinstance(error, Exception) and isinstance(error, BaseExceptionGroup):
         error = error.split(anyio.get_cancelled_exc_class())[1] or error
     # Awaiting a future that someone else cancelled raises CancelledError too.
-    if not (
-        isinstance(error, Exception | SystemExit)
-        or (isinstance(error, asyncio.CancelledError) and not stopped)
-    ):
+    is_foreign_cancellation = isinstance(error, asyncio.CancelledError) and not stopped
+    if not (isinstance(error, Exception | SystemExit) or is_foreign_cancellation):
         raise error
     if stopped and not even_if_stopped:
         await anyio.lowlevel.checkpoint_if_cancelled()

@@ -1,6 +1,5 @@
-"""The time of day, which on trio's `MockClock` is as virtual as sleeping is."""
+"""The time of day. Under trio's `MockClock` it is virtual, and advances with that clock."""
 
-import functools
 import sys
 import time
 import weakref
@@ -24,7 +23,7 @@ def virtual() -> Any:
 
 
 def set_epoch(clock: Any, epoch: float) -> None:
-    """Say what time of day a `MockClock` calls zero. Otherwise it starts at the present."""
+    """Set the time of day at a `MockClock`'s zero. Otherwise it starts at the present."""
     _epochs[clock] = epoch
 
 
@@ -33,9 +32,8 @@ def reader() -> Callable[[], float]:
     clock = virtual()
     if clock is None:
         return time.time
-    return functools.partial(
-        _read, clock, _epochs.setdefault(clock, round(time.time() - clock.current_time()))
-    )
+    epoch = _epochs.setdefault(clock, round(time.time() - clock.current_time()))
+    return lambda: float(round(epoch + clock.current_time(), 6))
 
 
 def now() -> float:
@@ -44,9 +42,5 @@ def now() -> float:
 
 
 def since(started: float) -> float:
-    """The seconds from a `time.perf_counter()`, to the microsecond."""
+    """The seconds since a `time.perf_counter()`, to the microsecond."""
     return int((time.perf_counter() - started) * 1e6) / 1e6
-
-
-def _read(clock: Any, epoch: float) -> float:
-    return float(round(epoch + clock.current_time(), 6))

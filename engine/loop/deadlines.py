@@ -10,14 +10,14 @@ if TYPE_CHECKING:
     import asyncio
 
 SWEEP = 30.0
-"""Seconds between looks at the deadlines that are further off than twice this."""
+"""Seconds between sweeps. A deadline is far if it is more than two sweeps away."""
 
 
 class Deadlines:
-    """asyncio orders its timers with Python code, so a far one for each of 10,000 runs slows every sleep.
+    """Keeps far deadlines in a dict, hidden from `anyio.current_effective_deadline`, until they come near.
 
-    Here those wait in a dict until they come near, unknown to `anyio.current_effective_deadline`.
-    On trio there is no need, and a virtual clock must see them.
+    asyncio compares its timers in Python, so a far one for each of 10,000 runs would slow every sleep.
+    On trio, where `loop` is None, there is no need, and a virtual clock must see them.
     """
 
     def __init__(self, loop: "asyncio.AbstractEventLoop | None") -> None:

@@ -7,30 +7,39 @@ A registered object's `after_fork` is called in the child. It may also have `bef
 import itertools
 import os
 import weakref
+from collections.abc import Callable
 from threading import get_ident
 from typing import Protocol
 
 
 class Forkable(Protocol):
+    """An object with threads, locks or connections that a child process must replace."""
+
     def after_fork(self) -> None: ...
 
 
 _registered: weakref.WeakValueDictionary[int, Forkable] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 _forking: dict[int, list[Forkable]] = {}
-"""For each thread that is in the middle of a fork: the objects that were told of it beforehand."""
+"""For each thread that is in the middle of a fork: the objects that were registered when it began."""
 
 
 def register(forkable: Forkable) -> None:
     _registered[next(_numbers)] = forkable
 
 
+def in_child(reset: Callable[[], object]) -> None:
+    """Call `reset` in the child of every fork, for a module's global state."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
 def _before() -> None:
-    told = _forking[get_ident()] = [f for ref in _registered.valuerefs() if (f := ref()) is not None]
-    _tell(told, "before_fork")
+    forkables = _forking[get_ident()] = [f for ref in _registered.valuerefs() if (f := ref()) is not None]
+    _call_each(forkables, "before_fork")
 
 
-def _tell(forkables: list[Forkable], method: str) -> None:
+def _call_each(forkables: list[Forkable], method: str) -> None:
     for forkable in forkables:
         if hasattr(forkable, method):
             getattr(forkable, method)()
@@ -39,6 +48,6 @@ def _tell(forkables: list[Forkable], method: str) -> None:
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_before,
-        after_in_parent=lambda: _tell(_forking.pop(get_ident()), "after_fork_in_parent"),
-        after_in_child=lambda: _tell(_forking.pop(get_ident()), "after_fork"),
+        after_in_parent=lambda: _call_each(_forking.pop(get_ident()), "after_fork_in_parent"),
+        after_in_child=lambda: _call_each(_forking.pop(get_ident()), "after_fork"),
     )

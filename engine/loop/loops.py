@@ -6,9 +6,9 @@ speaks to trio and asyncio directly.
 
 import contextlib
 import contextvars
+import functools
 import logging
 import math
-import os
 import queue
 import threading
 from collections.abc import Awaitable, Callable
@@ -19,7 +19,7 @@ import sniffio
 from anyio.lowlevel import RunVar
 
 from stateward.engine.core import log
-from stateward.engine.loop import clock
+from stateward.engine.loop import clock, forking
 from stateward.engine.loop.deadlines import Deadlines
 
 T = TypeVar("T")
@@ -38,43 +38,42 @@ def _after_fork() -> None:
     log.after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+forking.in_child(_after_fork)
 
 
 class Loop:
+    """The running event loop, trio's or asyncio's, behind one interface. Get it with `current_loop`."""
+
+    time: Callable[[], float]
+    """The loop's own clock, which deadlines go by."""
+    _call_soon: Callable[[Callable[[], object]], object]
+    _get_native: Callable[[], object]
+    _is_running: Callable[[], bool]
+
     def __init__(self) -> None:
-        self.library = sniffio.current_async_library()
-        self.thread = threading.get_ident()
-        self.now = clock.reader()
-        self.virtual = clock.virtual()
-        """Its `MockClock`, if it has one."""
-        self.time: Callable[[], float]
-        """The loop's own clock, which deadlines go by."""
+        self.library, self.thread = sniffio.current_async_library(), threading.get_ident()
+        self.now, self.virtual = clock.reader(), clock.virtual()
         self.scope = type(anyio.CancelScope())
-        """Makes cancel scopes without finding out again which kind of loop this is."""
-        self._tasks: set[object] = set()
-        self._call_soon: Callable[[Callable[[], object]], object]
-        self._running: Callable[[], object]
-        self._is_running: Callable[[], bool] = lambda: True
+        """The class of its cancel scopes. `anyio.CancelScope()` would detect the library again for each."""
+        self._tasks: set[object] = set()  # asyncio holds its tasks only weakly
         if self.library == "trio":
             import trio
 
+            self._get_native, self._is_running = trio.lowlevel.current_trio_token, lambda: True
             self._call_soon = trio.lowlevel.current_trio_token().run_sync_soon
             self.time, self.deadlines = trio.current_time, Deadlines(None)
-            self._running = trio.lowlevel.current_trio_token
         else:
             import asyncio
 
             loop = asyncio.get_running_loop()
-            self._call_soon, self._is_running = loop.call_soon_threadsafe, loop.is_running
+            self._get_native, self._is_running = asyncio.get_running_loop, loop.is_running
+            self._call_soon = loop.call_soon_threadsafe
             self.time, self.deadlines = loop.time, Deadlines(loop)
-            self._running = asyncio.get_running_loop
-        self._native = self._running()
+        self._native = self._get_native()
 
     def is_current(self) -> bool:
         try:
-            return self._running() is self._native
+            return self._get_native() is self._native
         except RuntimeError:
             return False
 
@@ -87,7 +86,7 @@ class Loop:
         return self._is_running() and self.call_soon(lambda: None)
 
     def call_soon(self, callback: Callable[[], object]) -> bool:
-        """From any thread. False if the loop has finished."""
+        """Schedule a callback, from any thread. Returns False if the loop has finished."""
         try:
             self._call_soon(callback)
         except RuntimeError:
@@ -103,15 +102,11 @@ class Loop:
             try:
                 await work()
             except BaseException as error:
-                # On trio, whatever leaves a system task ends the whole loop, and every run on it.
-                if isinstance(error, anyio.get_cancelled_exc_class()) or not (
-                    isinstance(error, Exception) or self.library == "trio"
-                ):
-                    raise
-                if (
-                    isinstance(error, BaseExceptionGroup)
-                    and not error.split(anyio.get_cancelled_exc_class())[1]
-                ):
+                cancelled = anyio.get_cancelled_exc_class()
+                is_cancelled_group = isinstance(error, BaseExceptionGroup) and not error.split(cancelled)[1]
+                # On trio even SystemExit is only logged: leaving a system task, it would end every run.
+                is_exit = not isinstance(error, Exception) and self.library != "trio"
+                if isinstance(error, cancelled) or is_cancelled_group or is_exit:
                     raise
                 logger.exception("background work failed")
 
@@ -140,7 +135,7 @@ def current_loop() -> Loop:
 def in_a_task() -> bool:
     try:
         current_loop()
-    except RuntimeError:  # there is no loop, or it is that of the process from which this one was forked
+    except RuntimeError:  # there is no loop, or it belongs to the parent of this forked process
         return False
     return True
 
@@ -155,16 +150,14 @@ def background_loop(backend: AsyncLibrary) -> Loop:
     with _starting:
         if backend not in _engine_loops:
             started: queue.SimpleQueue[Loop] = queue.SimpleQueue()
-            options = {"backend": backend}
-            threading.Thread(
-                target=anyio.run, args=(idle,), kwargs=options, name="stateward", daemon=True
-            ).start()
+            main = functools.partial(anyio.run, idle, backend=backend)
+            threading.Thread(target=main, name="stateward", daemon=True).start()
             _engine_loops[backend] = started.get()
         return _engine_loops[backend]
 
 
 class Waker:
-    """A nudge for one waiting task, from any thread. A nudge that comes early is kept."""
+    """Wakes one waiting task, from any thread. If `wake` comes first, the next `wait` returns at once."""
 
     def __init__(self) -> None:
         self._loop = current_loop()
@@ -183,7 +176,7 @@ class Waker:
 
 
 class PortalCall(Generic[T]):
-    """Work done on another thread's loop. Interrupting the wait for it cancels it."""
+    """Runs async work on another thread's loop. Interrupting `wait`, or cancelling `join`, cancels the work."""
 
     def __init__(self, loop: Loop, work: Callable[[], Awaitable[T]]) -> None:
         self._loop = loop
@@ -197,7 +190,7 @@ class PortalCall(Generic[T]):
 
     def wait(self) -> T:
         try:
-            while not self._done.wait(0.5):  # on Windows, only a wait that times out hears Ctrl-C
+            while not self._done.wait(0.5):  # on Windows, Ctrl-C does not interrupt a wait with no timeout
                 pass
         except BaseException:
             self._loop.call_soon(lambda: self._loop.spawn(self._cancel))

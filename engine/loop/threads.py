@@ -1,4 +1,4 @@
-"""Plain functions, run so that they block no other run."""
+"""Running plain functions in threads, so that they do not block the event loop."""
 
 import _thread
 import contextlib
@@ -15,18 +15,17 @@ from stateward.engine.core.introspect import is_async
 from stateward.engine.loop import clock
 
 T = TypeVar("T")
+ContextFactory = Callable[[], contextlib.AbstractContextManager[object]]
 
-MOST_THREADS = 1_000
+MAX_THREADS = 1_000
 PATIENCE = 5.0
 """Real seconds after which a virtual clock takes a thread to be stuck. A first import may take a few."""
 _user_threads: RunVar[anyio.CapacityLimiter] = RunVar("stateward threads")
 _store_threads: RunVar[anyio.CapacityLimiter] = RunVar("stateward store threads")
 _holds: dict[object, tuple[float, list[float]]] = {}
-"""For each virtual clock that is held: how long it waits by itself, and each hold."""
+"""For each virtual clock inside `real_time`: its own autojump threshold, and the seconds of each open block."""
 
-around_thread: ContextVar[Callable[[], contextlib.AbstractContextManager[object]] | None] = ContextVar(
-    "around a thread", default=None
-)
+around_thread: ContextVar[ContextFactory | None] = ContextVar("around a thread", default=None)
 """Makes a context that the user's plain functions run in. It is entered and left on their own thread."""
 
 
@@ -42,7 +41,7 @@ async def resolved(result: Any) -> Any:
 
 
 async def in_thread(work: Callable[[], T], late: Callable[[T | BaseException], None] | None = None) -> T:
-    """Run in a thread. A thread cannot be stopped, so on cancellation `late` is told how it came out."""
+    """Run in a thread. A thread cannot be stopped, so after a cancellation `late` gets its result or exception."""
     return await _in_thread(work, _user_threads, late, around_thread.get())
 
 
@@ -63,40 +62,40 @@ async def _in_thread(
     work: Callable[[], T],
     limiters: RunVar[anyio.CapacityLimiter],
     late: Callable[[T | BaseException], None] | None = None,
-    around: Callable[[], contextlib.AbstractContextManager[object]] | None = None,
+    around: ContextFactory | None = None,
 ) -> T:
     first = threading.Lock()  # taken by whichever comes first, the end of the work or the cancellation
-    came_out: list[T | BaseException] = []
+    outcome: list[T | BaseException] = []
 
     def guarded() -> None:
         try:
             with contextlib.nullcontext() if around is None else around():
                 if first.locked():  # cancelled before it began
                     return
-                came_out.append(work())
+                outcome.append(work())
         except BaseException as error:
-            came_out.append(error)
+            outcome.append(error)
         if not first.acquire(blocking=False) and late:
-            late(came_out[0])
+            late(outcome[0])
 
     limiter = limiters.get(None)
     if limiter is None:
-        limiters.set(limiter := anyio.CapacityLimiter(MOST_THREADS))
+        limiters.set(limiter := anyio.CapacityLimiter(MAX_THREADS))
     try:
         with real_time(PATIENCE):
             await anyio.to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=limiter)
     except BaseException:
         if not first.acquire(blocking=False) and late:
-            late(came_out[0])
+            late(outcome[0])
         raise
-    if isinstance(came_out[0], BaseException):
-        raise came_out[0]
-    return came_out[0]
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
 
 
 @contextlib.contextmanager
 def real_time(seconds: float = 0.5) -> Iterator[None]:
-    """While a thread or a socket works, the loop looks idle. Have a virtual clock wait this long to leap."""
+    """While a thread or a socket works, the loop looks idle. Make a virtual clock wait this long before it jumps."""
     mock = clock.virtual()
     if mock is None:
         yield
@@ -114,5 +113,5 @@ def real_time(seconds: float = 0.5) -> Iterator[None]:
 
 
 def longest_hold(mock: object) -> float:
-    """From any thread: how long `real_time` has a virtual clock wait."""
+    """From any thread: how long `real_time` is making a virtual clock wait."""
     return max(_holds.get(mock, (0, []))[1], default=0)

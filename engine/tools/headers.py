@@ -1,4 +1,4 @@
-"""HTTP headers on their way from a hook to a tool, beside the arguments and so outside the journal."""
+"""Passing HTTP headers from a hook to a tool, apart from the arguments so that they are not journalled."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

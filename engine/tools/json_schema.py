@@ -1,11 +1,11 @@
-"""Checking data against a JSON Schema that comes as data."""
+"""Checking a value against a JSON Schema."""
 
 from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
 
-def checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
+def schema_checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
     """A function that says what is wrong with a value, if anything. A bad schema is a `ValueError`."""
     import jsonschema
     import referencing
@@ -17,10 +17,9 @@ def checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
         raise ValueError(f"that is not a JSON Schema: {error.message}") from None
     validator = kind(schema, registry=referencing.Registry())  # so that no $ref is fetched
 
-    def faults(value: Any) -> str:
+    def errors_in(value: Any) -> str:
         found = islice(validator.iter_errors(value), 10)
-        return "; ".join(
-            f"{'.'.join(map(str, f.path))}: {f.message[-200:]}".removeprefix(": ") for f in found
-        )
+        lines = (f"{'.'.join(map(str, error.path))}: {error.message[-200:]}" for error in found)
+        return "; ".join(line.removeprefix(": ") for line in lines)
 
-    return faults
+    return errors_in

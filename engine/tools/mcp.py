@@ -15,18 +15,19 @@ from pydantic_core import to_jsonable_python
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Schema, legal_name
-from stateward.engine.core.run import Run
+from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.tools.headers import call_headers
-from stateward.engine.tools.json_schema import checker
-from stateward.engine.tools.parameters import Arguments
+from stateward.engine.tools.json_schema import schema_checker
 from stateward.engine.tools.tool import Approval, Tool, Verify
 
 if TYPE_CHECKING:
-    from stateward.engine.tools.mcp_link import Link
+    from stateward.engine.tools.mcp_connection import Connection
 
 
-class Terms(TypedDict, total=False):
+class ToolOptions(TypedDict, total=False):
+    """The keyword arguments of `MCPServer.tools`."""
+
     only: Collection[str]
     prefix: str
     approval: Approval | Collection[str] | Mapping[str, Approval]
@@ -54,42 +55,43 @@ class MCPServer:
         connect_timeout: Duration = 30.0,
     ) -> None:
         try:
-            from stateward.engine.tools.mcp_link import HTTPLink, StdioLink
+            from stateward.engine.tools.mcp_connection import HTTPConnection, StdioConnection
         except ImportError as error:
             raise StatewardError(
                 f'MCP servers need version 2 of the MCP SDK ({error}). Install "stateward[mcp]".'
             ) from None
         seconds = in_seconds(connect_timeout, "connect_timeout")
-        self._link: Link
+        self._connection: Connection
         if isinstance(server, str) and re.match(r"https?://[^/]", server) and env is None and cwd is None:
-            self._link = HTTPLink(name, seconds, server, dict(headers or {}))
+            self._connection = HTTPConnection(name, seconds, server, dict(headers or {}))
         elif isinstance(server, list | tuple) and server and headers is None:
-            self._link = StdioLink(name, seconds, [os.fspath(word) for word in server], dict(env or {}), cwd)
+            command = [os.fspath(word) for word in server]
+            self._connection = StdioConnection(name, seconds, command, dict(env or {}), cwd)
         else:
             raise ValueError(
                 'write MCPServer(["program", "argument", ...], env=, cwd=) or MCPServer("https://...", headers=).'
             )
-        self.name = self._link.name
+        self.name = self._connection.name
 
-    async def atools(self, **terms: Unpack[Terms]) -> list[Tool[..., Any]]:
+    async def atools(self, **terms: Unpack[ToolOptions]) -> list[Tool[..., Any]]:
         """Ask the server for its tools, or for `only` some, with `prefix` before their names.
 
         `approval` and `repeatable` are for all of them, or list the names that they are for; `approval`,
         `timeout` (60 s) and `verify` may map names to values. The server's own hints are not trusted.
         """
-        return self._tools(await self._link.hand_over(self._link.list), terms)
+        return self._tools(await self._connection.run(self._connection.list_tools), terms)
 
-    def tools(self, **terms: Unpack[Terms]) -> list[Tool[..., Any]]:
+    def tools(self, **terms: Unpack[ToolOptions]) -> list[Tool[..., Any]]:
         """`atools`, blocking."""
-        return self._tools(self._link.block(self._link.list, "tools"), terms)
+        return self._tools(self._connection.run_blocking(self._connection.list_tools, "tools"), terms)
 
     async def aclose(self) -> None:
-        """Hang up, and end the server if it is a command. A later call connects again."""
-        await self._link.hand_over(self._link.close)
+        """Disconnect, and end the server if it is a command. A later call connects again."""
+        await self._connection.run(self._connection.close)
 
     def close(self) -> None:
         """`aclose`, blocking."""
-        self._link.block(self._link.close, "close")
+        self._connection.run_blocking(self._connection.close, "close")
 
     def __enter__(self) -> Self:
         return self
@@ -107,65 +109,67 @@ class MCPServer:
     def __repr__(self) -> str:
         return f"<MCPServer {self.name!r}>"
 
-    def _tools(self, listed: list[Schema], terms: Terms) -> list[Tool[..., Any]]:
-        if unknown := terms.keys() - Terms.__annotations__.keys():
-            raise TypeError(
-                f"there is no option {min(unknown)!r}. They are: {', '.join(Terms.__annotations__)}."
-            )
+    def _tools(self, listed: list[Schema], options: ToolOptions) -> list[Tool[..., Any]]:
+        known = ToolOptions.__annotations__.keys()
+        if unknown := options.keys() - known:
+            raise TypeError(f"there is no option {min(unknown)!r}. They are: {', '.join(known)}.")
         names = [schema.name for schema in listed]
-        for option, given in terms.items():
+        for option, given in options.items():
             if option in ("prefix", "hooks") or not isinstance(given, Collection):
                 continue
             if isinstance(given, str):
                 raise TypeError(f"write {option}=[{given!r}].")
-            if missing := set(given) - set(names):  # a slip here would leave a tool without its approval
+            if missing := set(given) - set(names):  # a typo here would leave a tool without its approval
                 raise ValueError(
                     f"{option}= names {min(missing)!r}, and the tools of {self.name} are: {', '.join(names)}."
                 )
         tools: dict[str, Tool[..., Any]] = {}
         for schema in listed:
             own = schema.name
-            if own not in terms.get("only", names):
+            if own not in options.get("only", names):
                 continue
-            name = legal_name(terms.get("prefix", "") + own)
+            name = legal_name(options.get("prefix", "") + own)
             if name in tools:
                 raise ValueError(f"two tools of {self.name} would be called {name!r}. Choose one with only=.")
             tools[name] = _RemoteTool(
-                self._link, schema, name=name, dependency=self.name, hooks=terms.get("hooks", ()),
-                approval=_term(terms.get("approval", False), own, False),
-                repeatable=_term(terms.get("repeatable", False), own, False),
-                timeout=_term(terms.get("timeout", 60.0), own, 60.0),
-                verify=_term(terms.get("verify"), own, None),
+                self._connection, schema, name=name, dependency=self.name, hooks=options.get("hooks", ()),
+                approval=_option(options.get("approval", False), own, False),
+                repeatable=_option(options.get("repeatable", False), own, False),
+                timeout=_option(options.get("timeout", 60.0), own, 60.0),
+                verify=_option(options.get("verify"), own, None),
             )  # fmt: skip
         return list(tools.values())
 
 
-def _term(given: Any, name: str, default: object) -> Any:
+def _option(given: Any, name: str, default: object) -> Any:
+    """One tool's value of an option that may be a mapping by name, a list of names, or one value for all."""
     if isinstance(given, Mapping):
         return given.get(name, default)
     return name in given if isinstance(given, Collection) else given
 
 
 class _RemoteTool(Tool[..., Any]):
+    """A tool of an MCP server. Its arguments are checked against the server's schema, not a signature."""
+
     _validates = True
 
-    def __init__(self, link: "Link", schema: Schema, **terms: Any) -> None:
+    def __init__(self, connection: "Connection", schema: Schema, **options: Any) -> None:
         async def call(run: Run[Any], /, **arguments: Any) -> JsonValue:
             key, headers = run.key, call_headers(run)
-            return await link.hand_over(lambda: link.call(schema.name, arguments, key, headers))
+            return await connection.run(lambda: connection.call_tool(schema.name, arguments, key, headers))
 
-        super().__init__(call, **terms)
+        super().__init__(call, **options)
         self.schema = schema.model_copy(update={"name": self.name})
         try:
-            self._faults = checker(schema.json_schema)
+            self._schema_errors = schema_checker(schema.json_schema)
         except ValueError:  # the server still checks, and its other tools are still of use
-            self._faults = lambda arguments: ""
+            self._schema_errors = lambda arguments: ""
 
     def parse(self, arguments: str) -> Arguments:
         try:
             return self._validated(json.loads(arguments.strip() or "{}"))
         except (ValueError, RecursionError) as error:
-            raise self._bad(f"Invalid JSON: {error}") from None
+            raise self._invalid(f"Invalid JSON: {error}") from None
 
     def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         if args:
@@ -177,16 +181,17 @@ class _RemoteTool(Tool[..., Any]):
             plain = to_jsonable_python(arguments)
             json.dumps(plain, allow_nan=False, ensure_ascii=False).encode()
         except ValueError as error:
-            raise self._bad(str(error)) from None
-        if fault := (self._faults(plain) if isinstance(plain, dict) else "they must be a JSON object"):
-            raise self._bad(fault)
+            raise self._invalid(str(error)) from None
+        errors = self._schema_errors(plain) if isinstance(plain, dict) else "they must be a JSON object"
+        if errors:
+            raise self._invalid(errors)
         return Arguments(plain)
 
     def _spread(self, run: Run[Any], arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         return (run,), arguments
 
-    def _named(self, arguments: dict[str, Any]) -> SimpleNamespace:
-        """What was left out has the schema's default, or None."""
+    def _namespace(self, arguments: dict[str, Any]) -> SimpleNamespace:
+        """An argument that was left out has the schema's default, or None."""
         described: Any = self.schema.json_schema.get("properties", {})
         defaults = {name: p.get("default") if isinstance(p, dict) else None for name, p in described.items()}
         return SimpleNamespace(**defaults | arguments)

@@ -12,11 +12,13 @@ from stateward.engine.journal.store import SEARCHED, Entry, Store
 
 
 class StoreMemory:
+    """The `Memory` that keeps each namespace in a searchable space of the store. It runs no hooks."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
     async def read(self, namespace: str, key: str) -> JsonValue:
-        space, key = SEARCHED + _name(namespace, "namespace"), _name(key, "key")
+        space, key = SEARCHED + _checked_name(namespace, "namespace"), _checked_name(key, "key")
         found = await calls.write(self._store, lambda: self._store.entries(space, key))
         value: JsonValue = json.loads(found.get(key, "null"))
         return value
@@ -27,7 +29,7 @@ class StoreMemory:
         await calls.write(self._store, lambda: self._store.put(SEARCHED + namespace, [entry]))
 
     async def search(self, namespace: str, query: str, *, limit: int = 10) -> list[Memo]:
-        space = SEARCHED + _name(namespace, "namespace")
+        space = SEARCHED + _checked_name(namespace, "namespace")
         if not isinstance(query, str) or not isinstance(limit, int) or limit < 1:
             raise ValueError('write memory.search(namespace, "some words", limit=n), where n is 1 or more.')
         found = await calls.write(self._store, lambda: self._store.search(space, query, limit))
@@ -35,8 +37,8 @@ class StoreMemory:
 
 
 def memo_of(namespace: str, key: str, value: JsonValue) -> Memo:
-    """An entry that will come back as it went in, or an error that says why not."""
-    namespace, key = _name(namespace, "namespace"), _name(key, "key")
+    """Check that an entry can be stored and read back unchanged, or raise an error that says why not."""
+    namespace, key = _checked_name(namespace, "namespace"), _checked_name(key, "key")
     try:
         memo = Memo(namespace=namespace, key=key, value=value)
         json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
@@ -48,5 +50,5 @@ def memo_of(namespace: str, key: str, value: JsonValue) -> Memo:
     return memo
 
 
-def _name(text: str, what: str) -> str:
+def _checked_name(text: str, what: str) -> str:
     return check_id(text, f"a memory's {what}")

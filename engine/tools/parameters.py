@@ -1,4 +1,4 @@
-"""A function's parameters: told to a model as a JSON Schema, and checked on the way in."""
+"""A function's parameters: described to a model as a JSON Schema, and validated on each call."""
 
 import functools
 import inspect
@@ -16,15 +16,16 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.introspect import name_of, without_partials
-from stateward.engine.core.run import Arguments as Arguments
-from stateward.engine.core.run import Run
+from stateward.engine.core.run import Arguments, Run
 
 _STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 _STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-_known: "weakref.WeakKeyDictionary[Any, Parameters]" = weakref.WeakKeyDictionary()
+_cache: "weakref.WeakKeyDictionary[Any, Parameters]" = weakref.WeakKeyDictionary()
 
 
 class Parameters:
+    """A tool's parameters, less `skipped` leading ones (`self`), those `fixed` by a partial, and a first `Run`."""
+
     def __init__(self, name: str, hints: Hints, skipped: int = 0, fixed: Collection[str] = ()) -> None:
         self.name, self.hints = name, hints
         own = [p for p in hints.signature.parameters.values() if p.name not in fixed][skipped:]
@@ -36,7 +37,7 @@ class Parameters:
 
     @functools.cached_property
     def bound(self) -> "Parameters":
-        """As a method's."""
+        """The parameters once the function is bound as a method."""
         first = next(iter(self.hints.signature.parameters.values()), None)
         return self if first is None or first.kind in _STARRED else Parameters(self.name, self.hints, 1)
 
@@ -60,13 +61,13 @@ class Parameters:
         return bound.args, bound.kwargs
 
     def from_json(self, text: str) -> Arguments:
-        return self._read(self._for_models.model_validate_json(text))
+        return self._to_arguments(self._for_models.model_validate_json(text))
 
     def from_python(self, arguments: Mapping[str, Any]) -> Arguments:
-        return self._read(self._for_code.model_validate(arguments))
+        return self._to_arguments(self._for_code.model_validate(arguments))
 
     def json_schema(self, notes: Mapping[str, str]) -> dict[str, Any]:
-        schema = self._for_models.model_json_schema(schema_generator=_Terse)
+        schema = self._for_models.model_json_schema(schema_generator=_CompactSchema)
         del schema["title"]
         for name, described in schema["properties"].items():
             if notes.get(name):
@@ -83,15 +84,15 @@ class Parameters:
 
     @functools.cached_property
     def _for_models(self) -> type[BaseModel]:
-        faults = [fault for p in self.signature.parameters.values() if (fault := self._fault(p))]
-        if faults:
-            raise TypeError("\n- ".join([f"{self.name} cannot be described to a model:", *faults]))
-        # NaN is not over any limit, so it would slip past a test for approval.
+        problems = [problem for p in self.signature.parameters.values() if (problem := self._problem(p))]
+        if problems:
+            raise TypeError("\n- ".join([f"{self.name} cannot be described to a model:", *problems]))
+        # NaN is greater than nothing, so it would slip past an approval test such as `amount > 100`.
         return self._model(self.hints.of, allow_inf_nan=False)
 
     @functools.cached_property
     def _for_code(self) -> type[BaseModel]:
-        """Code may pass what no model could, such as a client. That is let through."""
+        """Code may pass what no model could, such as a client, so such parameters are not validated."""
 
         def hint_of(name: str) -> Any:
             hint, kind = self.hints.of(name), self.signature.parameters[name].kind
@@ -112,10 +113,10 @@ class Parameters:
         config = ConfigDict(extra="forbid", allow_inf_nan=allow_inf_nan)
         return create_model("Arguments", __config__=config, **fields)
 
-    def _read(self, parsed: BaseModel) -> Arguments:
+    def _to_arguments(self, parsed: BaseModel) -> Arguments:
         return Arguments(zip(self.names, parsed.__dict__.values(), strict=True))
 
-    def _fault(self, parameter: inspect.Parameter) -> str | None:
+    def _problem(self, parameter: inspect.Parameter) -> str | None:
         name, written, hint = parameter.name, parameter.annotation, self.hints.of(parameter.name)
         if parameter.kind in _STARRED:
             return f"{parameter} could be anything. Name each parameter."
@@ -125,7 +126,7 @@ class Parameters:
             return f"{name} has no annotation. Write {name}: str, or another type."
         if hint is Any and written is not Any and not re.fullmatch(r"(\w+\.)?Any", str(written)):
             return f"the type of {name}, {written!r}, was not found. Import it when the program runs."
-        if not _is_data(hint, lambda hint: TypeAdapter(hint).json_schema(schema_generator=_Terse)):
+        if not _is_data(hint, lambda hint: TypeAdapter(hint).json_schema(schema_generator=_CompactSchema)):
             return (
                 f"{name} is {inspect.formatannotation(hint)}, which a model cannot write as JSON. "
                 "Take a first parameter `run: Run`, and get it from run.deps."
@@ -141,9 +142,9 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
         # What a partial fixes, such as a tenant, is not for a model to see or change.
         fixed = function.keywords if isinstance(function, functools.partial) else ()
         return Parameters(name_of(function), Hints(function), fixed=fixed)
-    found = _known.get(plain)
+    found = _cache.get(plain)
     if found is None:
-        found = _known[plain] = Parameters(name_of(plain), Hints(plain))
+        found = _cache[plain] = Parameters(name_of(plain), Hints(plain))
     return found.bound if is_method else found
 
 
@@ -167,12 +168,14 @@ def read_docstring(function: Callable[..., Any], names: Collection[str]) -> tupl
     return docstring_parser.compose(parsed).strip(), notes
 
 
-class _Terse(GenerateJsonSchema):
+class _CompactSchema(GenerateJsonSchema):
+    """Leaves out the titles of fields, and defaults that JSON cannot hold."""
+
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def default_schema(self, schema: Any) -> Any:
         default = schema.get("default")
-        if isinstance(default, float) and not math.isfinite(default):  # JSON cannot say it
+        if isinstance(default, float) and not math.isfinite(default):
             return self.generate_inner(schema["schema"])
         return super().default_schema(schema)
 

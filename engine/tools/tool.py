@@ -16,10 +16,10 @@ from stateward.engine.core.errors import Failure, NotStorable
 from stateward.engine.core.introspect import is_async
 from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.printable import describe
-from stateward.engine.core.run import Run
+from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.loop import threads
-from stateward.engine.tools.parameters import Arguments, parameters_of, read_docstring
+from stateward.engine.tools.parameters import parameters_of, read_docstring
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -30,7 +30,7 @@ Verify = Callable[[Any, Any], object]
 
 
 class Tool(Generic[P, T]):
-    """A function with its terms, made by `@tool`. `run.call` journals it; a direct call is the function's."""
+    """A function with its options, made by `@tool`. `run.call` journals it; a direct call does not."""
 
     _validates = False
     """A function that `run.call` wraps for one call gets its arguments as they are."""
@@ -51,7 +51,7 @@ class Tool(Generic[P, T]):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function = function
         self._parameters = parameters_of(function)
-        self._if_async = function if is_async(function) else None
+        self._async_function = function if is_async(function) else None  # so that no call inspects it again
         self.name = self.__name__ = name or self._parameters.name
         self.timeout = None if timeout is None else in_seconds(timeout, "timeout")
         self.repeatable = repeatable
@@ -59,8 +59,7 @@ class Tool(Generic[P, T]):
         self.dependency = dependency
         self.verify = verify
         self.hooks = listed(hooks, "hooks")
-        if approval is not False or verify is not None or hooks:
-            self._check_terms()
+        self._check_options()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.function(*args, **kwargs)
@@ -72,8 +71,9 @@ class Tool(Generic[P, T]):
         self: "Tool[Concatenate[Any, Q], T]", instance: object, owner: type | None = None
     ) -> "Tool[Q, T]": ...
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., T]":
-        home = getattr(self.function, "__qualname__", "").rpartition(".")[0]
-        if instance is None or not inspect.isfunction(self.function) or not home or home.endswith("<locals>"):
+        class_name = getattr(self.function, "__qualname__", "").rpartition(".")[0]
+        is_method = inspect.isfunction(self.function) and class_name and not class_name.endswith("<locals>")
+        if instance is None or not is_method:
             return self
         bound = object.__new__(type(self))
         bound.__dict__.update(self.__dict__)
@@ -88,7 +88,7 @@ class Tool(Generic[P, T]):
     @property
     def schema(self) -> Schema:
         """What a model is told. A `TypeError` lists any parameters that cannot be described."""
-        return self._schema  # pyright does not let a cached property satisfy `Described`
+        return self._schema  # pyright does not let a cached property satisfy `HasSchema`
 
     @schema.setter
     def schema(self, schema: Schema) -> None:
@@ -97,9 +97,8 @@ class Tool(Generic[P, T]):
     @functools.cached_property
     def _schema(self) -> Schema:
         description, notes = read_docstring(self.function, self._parameters.hints.signature.parameters)
-        return Schema(
-            name=self.name, description=description, json_schema=self._parameters.json_schema(notes)
-        )
+        json_schema = self._parameters.json_schema(notes)
+        return Schema(name=self.name, description=description, json_schema=json_schema)
 
     def parse(self, arguments: str) -> Arguments:
         """A model's JSON as validated arguments, or `Failure("invalid")` saying what is wrong.
@@ -109,13 +108,13 @@ class Tool(Generic[P, T]):
         try:
             return self._parameters.from_json(arguments.strip() or "{}")
         except ValidationError as error:
-            raise self._bad(explain(error)) from None
+            raise self._invalid(explain(error)) from None
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
         """Whether a person must agree to a call that a model has asked for."""
-        return bool(self.approval(self._named(arguments)) if callable(self.approval) else self.approval)
+        return bool(self.approval(self._namespace(arguments)) if callable(self.approval) else self.approval)
 
-    def _check_terms(self) -> None:
+    def _check_options(self) -> None:
         approval = self.approval
         if not isinstance(approval, bool) and (is_async(approval) or not takes(approval, 1)):
             raise TypeError(
@@ -132,7 +131,7 @@ class Tool(Generic[P, T]):
 
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """A call's arguments by name."""
-        self._result  # noqa: B018 (what cannot be journalled is refused before it has an effect)
+        self._result  # noqa: B018 (refuse a result type that cannot be journalled before the call is made)
         if len(args) == 1 and not kwargs and type(args[0]) is Arguments:
             return args[0]
         try:
@@ -148,23 +147,22 @@ class Tool(Generic[P, T]):
         try:
             return self._parameters.from_python(arguments)
         except ValidationError as error:
-            raise self._bad(explain(error)) from None
+            raise self._invalid(explain(error)) from None
 
     def _revalidated(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments, validated again if a hook has changed them."""
-        return (
-            self._validated(arguments) if self._validates and type(arguments) is not Arguments else arguments
-        )
+        is_changed = self._validates and type(arguments) is not Arguments
+        return self._validated(arguments) if is_changed else arguments
 
     async def _invoke(self, run: Run[Any], arguments: dict[str, Any]) -> Any:
         args, kwargs = self._spread(run, arguments)
-        if self.timeout is None and self.function is self._if_async:
+        if self.timeout is None and self.function is self._async_function:
             result = await self.function(*args, **kwargs)  # type: ignore[misc]
         else:
-            result = await self._in_time(self.name, self.function, args, kwargs)
+            result = await self._with_timeout(self.name, self.function, args, kwargs)
         if self.verify is not None:
             try:
-                worked = await self._in_time("it", self.verify, (self._named(arguments), result), {})
+                worked = await self._with_timeout("it", self.verify, (self._namespace(arguments), result), {})
             except Exception as error:  # whatever its kind, a retry would make the call a second time
                 problem = f"{self.name} returned, but its check failed: {describe(error)}"
                 raise Failure("unknown", problem, code="unverified") from error
@@ -176,7 +174,7 @@ class Tool(Generic[P, T]):
         args, kwargs = self._parameters.spread(arguments)
         return (run, *args) if self._parameters.takes_run else args, kwargs
 
-    async def _in_time(
+    async def _with_timeout(
         self, what: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         if self.timeout is None:
@@ -185,10 +183,10 @@ class Tool(Generic[P, T]):
             return await threads.call(function, *args, **kwargs)
         raise Failure("unknown", f"{what} took over {self.timeout:g} s.", code="timeout")
 
-    def _named(self, arguments: dict[str, Any]) -> SimpleNamespace:
+    def _namespace(self, arguments: dict[str, Any]) -> SimpleNamespace:
         return SimpleNamespace(**arguments)
 
-    def _bad(self, why: str) -> Failure:
+    def _invalid(self, why: str) -> Failure:
         failure = Failure("invalid", f"bad arguments for {self.name}: {why}", code="bad_arguments")
         failure._bad_arguments = True
         return failure
@@ -205,6 +203,8 @@ class Tool(Generic[P, T]):
 
 
 class _Decorator(Protocol):
+    """What `tool(...)` returns when it is given only options."""
+
     def __call__(self, function: Callable[P, T], /) -> Tool[P, T]: ...
 
 

@@ -72,6 +72,8 @@ _GRPC_CUT_OFF = re.compile(
 )
 
 _NETWORK_DOWN = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENOTCONN)
+# asyncio, trio and anyio report that several addresses failed as one OSError with no number.
+_ALL_ADDRESSES_FAILED = re.compile("Multiple exceptions: |all attempts to connect|All connection attempts")
 
 
 def http_status(error: BaseException, lowest: int = 400) -> Diagnosis | None:
@@ -135,9 +137,8 @@ def aws_code(error: BaseException) -> Diagnosis | None:
     if not isinstance(status, int):
         status = 400
     found = _of_status(status, read(error, "response.ResponseMetadata.HTTPHeaders"))
-    if (
-        status < 300 or code == "TransactionInProgressException"
-    ):  # it failed, or goes on, after being accepted
+    # The request was accepted, and then failed or is still going on.
+    if status < 300 or code == "TransactionInProgressException":
         return found._replace(kind="unknown")
     return found._replace(kind="transient") if _AWS_TRY_AGAIN.search(str(code)) else found
 
@@ -192,8 +193,4 @@ def os_code(error: BaseException) -> Diagnosis | None:
         return NO_CONNECTION
     if number in _NETWORK_DOWN:  # an open connection can end so too
         return CUT_OFF
-    # asyncio, trio and anyio report that several addresses failed as one OSError with no number.
-    gave_up = re.match(
-        "Multiple exceptions: |all attempts to connect|All connection attempts", describe(error)
-    )
-    return NO_CONNECTION if gave_up else None
+    return NO_CONNECTION if _ALL_ADDRESSES_FAILED.match(describe(error)) else None

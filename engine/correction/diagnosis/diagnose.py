@@ -6,11 +6,13 @@ The rule: `transient` only if nothing took effect or the request only reads. In 
 from pydantic import ValidationError
 
 from stateward.engine.core.errors import NotStorable, StatewardError
-from stateward.engine.correction.diagnosis import codes, earlier
+from stateward.engine.correction.diagnosis import codes, prior_requests
 from stateward.engine.correction.diagnosis.kinds import BUG, CUT_OFF, NO_CONNECTION, TIMED_OUT, Diagnosis
 from stateward.engine.correction.diagnosis.libraries import BEFORE_SENDING, RULES, WRAPPERS, Rule
 from stateward.engine.correction.diagnosis.stated import stated_kind
 from stateward.engine.correction.diagnosis.trace import Trace, package_of
+
+_TIMEOUT_NAMES = ("Timeout", "TimeoutError", "TimeoutException", "TimeoutExpired")
 
 
 def diagnose(error: BaseException) -> Diagnosis | None:
@@ -27,12 +29,12 @@ def diagnose(error: BaseException) -> Diagnosis | None:
     found = _last_try(trace)
     if found.stated:
         return found
-    if earlier.only_reads(trace):
+    if prior_requests.only_reads(trace):
         if found.code == "http_303":
             return found._replace(kind="permanent")
         return found._replace(kind="transient") if found.kind == "unknown" else found
     if found.kind in ("transient", "permanent"):
-        if earlier.was_redirected(trace) or earlier.was_sent_before(trace, _is_lost_reply):
+        if prior_requests.was_redirected(trace) or prior_requests.was_sent_before(trace, _is_lost_reply):
             return found._replace(kind="unknown")
     return found
 
@@ -66,12 +68,7 @@ def _meaning(error: BaseException) -> Diagnosis | None:
     # It is from a library that has no rules, so all there is to go by is a status or the name of its class.
     if found := codes.http_status(error):
         return found
-    names = [base.__name__ for base in type(error).__mro__]
-    if any(
-        name.endswith(("Timeout", "TimeoutError", "TimeoutException", "TimeoutExpired")) for name in names
-    ):
-        return TIMED_OUT
-    return None
+    return TIMED_OUT if any(base.__name__.endswith(_TIMEOUT_NAMES) for base in type(error).__mro__) else None
 
 
 def _look_up(table: dict[tuple[str, str], Rule], error: BaseException) -> Diagnosis | None:

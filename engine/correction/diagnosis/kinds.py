@@ -6,6 +6,8 @@ from stateward.engine.core.errors import FailureKind
 
 
 class Diagnosis(NamedTuple):
+    """The kind of failure that an exception stands for, and the details that go into its `Failed` event."""
+
     kind: FailureKind
     code: str | None = None
     retry_after: float | None = None

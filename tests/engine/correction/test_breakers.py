@@ -8,7 +8,7 @@ from stateward.engine.correction import (
     Notified,
     ServiceDegraded,
     ServiceRestored,
-    gate,
+    breaker_guard,
     tally,
 )
 from stateward.engine.testing import ScriptedModel
@@ -141,7 +141,7 @@ async def test_a_probe_that_hangs_loses_its_claim_and_its_say():
     await anyio.sleep(30)
     async with anyio.create_task_group() as group:
         group.start_soon(agent.arun, Job(fail="transient", seconds=400))
-        await anyio.sleep(gate.PROBE_LEASE - 1)
+        await anyio.sleep(breaker_guard.PROBE_LEASE - 1)
         assert Monitor(agent).health()["eu"].breaker == "probing"
         assert await endings(agent, GOOD) == ["unavailable"]
         await anyio.sleep(2)
@@ -180,7 +180,7 @@ async def test_a_notice_that_could_not_be_sent_is_sent_by_a_later_call():
     assert (first.event.kind, [n["error"] for n in noted(first, Notified)]) == ("transient", ["no route"])
     await agent.arun(GOOD)
     assert len(told) == 1
-    await anyio.sleep(gate.TELLING_LEASE)
+    await anyio.sleep(breaker_guard.NOTIFIER_LEASE)
     await endings(agent, GOOD, GOOD)
     assert told == [told[0]] * 2
 

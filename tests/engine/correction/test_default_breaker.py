@@ -1,5 +1,6 @@
 """The default breaker tells an outage from a service that mostly works."""
 
+import json
 import random
 
 import anyio
@@ -108,7 +109,9 @@ async def test_terms_that_are_set_count_failures_whatever_succeeds_between(terms
 
 @pytest.mark.parametrize(("success_takes", "failure_takes"), [(20, 0), (0, 20), (0, 90)])
 @virtual
-async def test_the_order_in_which_a_burst_ends_makes_no_streak(success_takes, failure_takes):
+async def test_the_order_in_which_a_burst_ends_does_not_make_failures_consecutive(
+    success_takes, failure_takes
+):
     good, bad = Job(seconds=success_takes), Job(fail="transient", seconds=failure_takes)
     agent = Agent(leaning())
     await together([agent], random.Random(1).choices([good, bad], [7, 3], k=100))
@@ -156,14 +159,14 @@ def agents(tmp_path, monkeypatch):
 
 
 @virtual
-async def test_a_streak_is_shared_by_processes(agents):
+async def test_consecutive_failures_are_shared_by_processes(agents):
     tiers = [(await agent.arun(BAD)).event.tier for agent in agents + agents[:2]]
     assert tiers.index("systemic") == 4
 
 
 @pytest.mark.parametrize("seconds", [0, 5])
 @virtual
-async def test_one_process_success_ends_anothers_streak(agents, seconds):
+async def test_one_process_success_ends_anothers_consecutive_failures(agents, seconds):
     lucky, unlucky, _ = agents
     for _ in range(4):
         async with anyio.create_task_group() as group:
@@ -218,3 +221,12 @@ async def test_calls_that_say_ok_and_do_nothing_open_it_only_in_a_row():
     assert not is_open(agent) and Monitor(agent).health()["eu"].failures == 31
     await anyio.sleep(61)
     assert await failures_to_open(agent, Go(n=0)) == 5
+
+
+@virtual
+async def test_a_circuit_is_stored_under_the_names_that_earlier_versions_read():
+    agent = Agent(leaning())
+    await agent.arun(BAD)
+    stored = json.loads(agent._store.entries("breakers")["eu"])
+    assert stored.keys() >= {"untold", "teller", "streaks"}
+    assert stored["streaks"]["call"]["length"] == 1

@@ -7,7 +7,9 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, Failure
-from stateward.engine.correction import Breaker, Monitor, bookkeeping, breaker, tally
+from stateward.engine.correction import Breaker, Monitor, breaker_guard, tally
+from stateward.engine.correction.breaker import Circuit
+from stateward.engine.correction.history import History
 from tests.support.kit import Go, Ok, eventually, single
 
 pytestmark = pytest.mark.anyio
@@ -23,7 +25,7 @@ class Stall:
         update = store.update
 
         def stalled(space, key, change):
-            if space in (breaker.SPACE, tally.SPACE) and not self._going.is_set():
+            if space in (Circuit.SPACE, History.SPACE) and not self._going.is_set():
                 self.reached.set()
                 assert self._going.wait(10), "the event loop or a cancellation waited for the store"
             return update(space, key, change)
@@ -34,7 +36,7 @@ class Stall:
 @pytest.fixture
 def stalling(tmp_path, monkeypatch):
     """An agent whose call fails if `Go.n` is 1, and stalls the store as it ends if `Go.n` is 2 or 3."""
-    monkeypatch.setattr(bookkeeping, "GRACE", 0.05)
+    monkeypatch.setattr(breaker_guard, "GRACE", 0.05)
     monkeypatch.setattr(tally, "DELAY", 999)
 
     async def work(run, go):
@@ -95,7 +97,7 @@ async def test_a_failure_that_is_not_cancelled_waits_for_a_slow_store_and_is_cou
 
         group.start_soon(fail)
         await eventually(stall.reached.is_set)
-        await anyio.sleep(3 * bookkeeping.GRACE)
+        await anyio.sleep(3 * breaker_guard.GRACE)
         stall.end()
     assert (await Monitor(agent).ahealth())["eu"].failures == 1
 

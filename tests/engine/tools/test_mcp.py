@@ -214,7 +214,7 @@ def test_a_server_that_cannot_be_had_says_why(url, tmp_path):
 
 
 def test_without_the_extra_the_error_names_it(monkeypatch):
-    monkeypatch.delitem(sys.modules, "stateward.engine.tools.mcp_link", raising=False)
+    monkeypatch.delitem(sys.modules, "stateward.engine.tools.mcp_connection", raising=False)
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(StatewardError, match=r"stateward\[mcp\]"):
         MCPServer(COMMAND)

@@ -64,11 +64,8 @@ def _methods(trace: Trace) -> set[str]:
 
 def _exchanges(trace: Trace) -> list[Any]:
     """The requests and the earlier responses that the exceptions and the library's frames hold."""
-    found = [
-        each
-        for path in ("request", "request_info", "history", "response.history")
-        for each in trace.attributes(path)
-    ]
+    attributes = ("request", "request_info", "history", "response.history")
+    found = [each for path in attributes for each in trace.attributes(path)]
     for packages, paths in _EXCHANGES.items():
         found += [each for path in paths for each in trace.variables(packages, path)]
     return [part for each in found for part in (each if isinstance(each, list | tuple) else [each])]

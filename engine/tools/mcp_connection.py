@@ -1,13 +1,12 @@
 """The connection to an MCP server.
 
 The SDK's client must be entered and left by one task, while runs come and go on any loop. So a task on the
-engine's own loop keeps it, and calls are handed over. What matters most is telling a request that never left,
-which may be tried again, from one whose reply was lost.
+background loop holds it, and every call is run on that loop. What matters most is telling a request that was never
+sent, which may be tried again, from one whose reply was lost.
 """
 
 import atexit
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -30,12 +29,12 @@ from stateward.engine.core.codec import explain
 from stateward.engine.core.credentials import mask, secret_words
 from stateward.engine.core.errors import Failure, FailureKind, StatewardError
 from stateward.engine.core.messages import Schema
-from stateward.engine.loop import threads
+from stateward.engine.loop import forking, threads
 from stateward.engine.loop.loops import Loop, PortalCall, background_loop, current_loop
 
 T = TypeVar("T")
 
-_MOST_PAGES = 1_000
+_MAX_PAGES = 1_000
 _REFUSALS: dict[int, FailureKind] = {
     types.METHOD_NOT_FOUND: "permanent",
     types.INVALID_REQUEST: "permanent",
@@ -45,20 +44,22 @@ _REFUSALS: dict[int, FailureKind] = {
 
 @dataclass
 class _Exchange:
-    """What HTTP saw of one request, which the SDK's errors do not say."""
+    """One request's extra headers, and the HTTP facts about it that the SDK's errors leave out."""
 
     headers: dict[str, str] = field(default_factory=dict)
     unsent: Exception | None = None
     status: int | None = None
     retry_after: float | None = None
     session: "_Session | None" = None
-    """The one that it named, if the server keeps sessions."""
+    """The session that the request named, if the server keeps sessions."""
 
 
 @dataclass
 class _Session:
+    """One lifetime of the SDK's client. Once `ready` is set, it has a `client` or has failed to connect."""
+
     ready: anyio.Event = field(default_factory=anyio.Event)
-    over: anyio.Event = field(default_factory=anyio.Event)
+    closing: anyio.Event = field(default_factory=anyio.Event)
     closed: anyio.Event = field(default_factory=anyio.Event)
     opening: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     exchange: _Exchange = field(default_factory=_Exchange)
@@ -67,14 +68,15 @@ class _Session:
 
 
 _exchange: ContextVar[_Exchange] = ContextVar("stateward MCP exchange")
-_open: set["Link"] = set()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open.clear)
+_open: set["Connection"] = set()
+forking.in_child(_open.clear)
 
 
-class Link:
-    def __init__(self, name: str, patience: float, secrets: list[str]) -> None:
-        self.name, self._patience = name, patience
+class Connection:
+    """Connects on first use, and again after the session ends. A subclass gives the transport."""
+
+    def __init__(self, name: str, timeout: float, secrets: list[str]) -> None:
+        self.name, self._timeout = name, timeout
         self._secrets = secret_words(secrets)
         self._session: _Session | None = None
         self._loop: Loop | None = None
@@ -82,26 +84,27 @@ class Link:
     def transport(self, session: _Session) -> Any:
         raise NotImplementedError
 
-    async def hand_over(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
         with threads.real_time():
-            return await (work() if self._home() is current_loop() else PortalCall(self._home(), work).join())
+            loop = self._owner_loop()
+            return await (work() if loop is current_loop() else PortalCall(loop, work).join())
 
-    def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
-        if self._home().thread == threading.get_ident():
+    def run_blocking(self, work: Callable[[], Awaitable[T]], name: str) -> T:
+        if self._owner_loop().thread == threading.get_ident():
             raise StatewardError(
                 f"{name}() would block the loop that runs it. Write `await server.a{name}()`."
             )
-        return PortalCall(self._home(), work).wait()
+        return PortalCall(self._owner_loop(), work).wait()
 
-    async def list(self) -> list[Schema]:
+    async def list_tools(self) -> list[Schema]:
         client, found, cursor = await self._client(), [], None
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             token = _exchange.set(exchange := _Exchange())
             try:
-                with anyio.fail_after(self._patience):
+                with anyio.fail_after(self._timeout):
                     page = await client.list_tools(cursor=cursor, cache_mode="bypass")
             except (MCPError, TimeoutError) as error:
-                raise self._failure(error, exchange, "transient") from None
+                raise self._classify(error, exchange, "transient") from None
             finally:
                 _exchange.reset(token)
             found += [
@@ -110,9 +113,9 @@ class Link:
             ]
             if (cursor := page.next_cursor) is None:
                 return found
-        raise Failure("permanent", f"MCP server {self.name} lists over {_MOST_PAGES:,} pages of tools.")
+        raise Failure("permanent", f"MCP server {self.name} lists over {_MAX_PAGES:,} pages of tools.")
 
-    async def call(
+    async def call_tool(
         self, name: str, arguments: dict[str, Any], key: str, headers: dict[str, str]
     ) -> JsonValue:
         client, meta = await self._client(), {"stateward/idempotency-key": key}
@@ -120,9 +123,10 @@ class Link:
         try:
             result = await client.call_tool(name, arguments, meta=meta)  # type: ignore[arg-type]
         except MCPError as error:
-            raise self._failure(error, exchange, "unknown") from None
+            raise self._classify(error, exchange, "unknown") from None
         except ValidationError as error:
-            raise self._fault("unknown", f"answered with no result: {explain(error)}", "bad_reply") from None
+            problem = f"answered with no result: {explain(error)}"
+            raise self._failure("unknown", problem, "bad_reply") from None
         finally:
             _exchange.reset(token)
         text = "\n".join(map(_text_of, result.content))
@@ -133,21 +137,21 @@ class Link:
 
     async def close(self) -> None:
         if (session := self._session) is not None:
-            session.over.set()
+            session.closing.set()
             if not session.ready.is_set():
                 session.opening.cancel()
             await session.closed.wait()
 
-    def _home(self) -> Loop:
+    def _owner_loop(self) -> Loop:
         if self._loop is None or not self._loop.is_background:  # a forked process has a new one
             self._loop, self._session = background_loop("trio"), None
         return self._loop
 
     async def _client(self) -> Client:
         session = self._session
-        if session is None or session.over.is_set():
+        if session is None or session.closing.is_set():
             self._session = session = fresh = _Session()
-            current_loop().spawn(lambda: self._keep(fresh))
+            current_loop().spawn(lambda: self._hold_session(fresh))
         await session.ready.wait()
         if session.client is not None:
             return session.client
@@ -155,100 +159,103 @@ class Link:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, FileNotFoundError | PermissionError | NotADirectoryError):
-            raise self._fault(
-                "permanent", f"cannot be started: {error}. Check the command and cwd", "no_program"
-            )
+            problem = f"cannot be started: {error}. Check the command and cwd"
+            raise self._failure("permanent", problem, "no_program")
         if error is None:
-            raise self._fault("transient", f"did not answer within {self._patience:g} s", "no_connection")
-        raise self._failure(error, session.exchange, "transient")
+            raise self._failure("transient", f"did not answer within {self._timeout:g} s", "no_connection")
+        raise self._classify(error, session.exchange, "transient")
 
-    async def _keep(self, session: _Session) -> None:
+    async def _hold_session(self, session: _Session) -> None:
         _exchange.set(session.exchange)
         _open.add(self)
         try:
             with session.opening:
-                session.opening.deadline = anyio.current_time() + self._patience
+                session.opening.deadline = anyio.current_time() + self._timeout
                 async with Client(self.transport(session), validate_tool_results=False) as client:
                     session.opening.deadline, session.client = float("inf"), client
                     session.ready.set()
-                    await session.over.wait()
+                    await session.closing.wait()
         except Exception as error:
             session.error = error
         finally:
             if self._session is session:
                 _open.discard(self)
-            for event in (session.over, session.ready, session.closed):
+            for event in (session.closing, session.ready, session.closed):
                 event.set()
 
-    def _failure(self, error: BaseException, exchange: _Exchange, if_lost: FailureKind) -> Failure:
+    def _classify(self, error: BaseException, exchange: _Exchange, if_lost: FailureKind) -> Failure:
         status = exchange.status or 200
         if exchange.unsent is not None:
-            return self._fault("transient", f"cannot be reached: {exchange.unsent}", "no_connection")
+            return self._failure("transient", f"cannot be reached: {exchange.unsent}", "no_connection")
         if status == 404 and exchange.session is not None:
-            exchange.session.over.set()
-            return self._fault("transient", "has forgotten the session", "no_connection")
+            exchange.session.closing.set()
+            return self._failure("transient", "has forgotten the session", "no_connection")
         if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
-            return self._fault("invalid", f"refused the request: {error}", "bad_arguments")
+            return self._failure("invalid", f"refused the request: {error}", "bad_arguments")
         if status >= 400:
             kind: FailureKind = "transient" if status in (408, 429, 503) else "permanent"
             kind = if_lost if status >= 500 and status != 503 else kind
-            return self._fault(
+            return self._failure(
                 kind, f"answered HTTP {status}: {error}", f"http_{status}", exchange.retry_after
             )
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-            return self._fault(_REFUSALS.get(error.code, if_lost), f"answered: {error}", "mcp_error")
-        return self._fault(if_lost, f"went away without answering: {str(error) or 'timed out'}", "cut_off")
+            return self._failure(_REFUSALS.get(error.code, if_lost), f"answered: {error}", "mcp_error")
+        return self._failure(if_lost, f"went away without answering: {str(error) or 'timed out'}", "cut_off")
 
-    def _fault(self, kind: FailureKind, what: str, code: str, retry_after: float | None = None) -> Failure:
+    def _failure(self, kind: FailureKind, what: str, code: str, retry_after: float | None = None) -> Failure:
         message = mask(f"MCP server {self.name} {what.rstrip('.')}.", self._secrets)
         return Failure(kind, message, code=code, retry_after=retry_after)
 
 
-class StdioLink(Link):
+class StdioConnection(Connection):
+    """Starts the server as a subprocess, and talks to it over stdin and stdout."""
+
     def __init__(
         self,
         name: str | None,
-        patience: float,
+        timeout: float,
         command: list[str],
         env: dict[str, str],
         cwd: str | Path | None,
     ) -> None:
         scripts = [word for word in command if word.endswith((".py", ".js"))]
-        super().__init__(name or Path((*scripts, command[0])[0]).stem, patience, [*env.values()])
+        super().__init__(name or Path((*scripts, command[0])[0]).stem, timeout, [*env.values()])
         self._server = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=cwd)
 
     @contextlib.asynccontextmanager
     async def transport(self, session: _Session) -> AsyncIterator[Any]:
-        """The SDK's, with an ear on the server's output: when that ends, the next call starts another."""
+        """The SDK's transport, relayed so that the session ends with the server's output, and is then restarted."""
 
         async def relay() -> None:
-            with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError), onward:
+            with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError), send:
                 async for message in incoming:
-                    await onward.send(message)
-            session.over.set()
+                    await send.send(message)
+            session.closing.set()
 
-        onward, heard = anyio.create_memory_object_stream[Any]()
+        send, receive = anyio.create_memory_object_stream[Any]()
         # In a notebook, sys.stderr is not a file that a process can be given.
         async with (
             stdio_client(self._server, sys.__stderr__ or sys.stderr) as (incoming, outgoing),
-            heard,
+            receive,
             anyio.create_task_group() as group,
         ):
             group.start_soon(relay)
-            yield heard, outgoing
+            yield receive, outgoing
             group.cancel_scope.cancel()
 
 
-class HTTPLink(Link):
-    def __init__(self, name: str | None, patience: float, url: str, headers: dict[str, str]) -> None:
-        super().__init__(name or urlsplit(url).hostname or "mcp", patience, [*headers.values()])
+class HTTPConnection(Connection):
+    """Talks to a server over streamable HTTP."""
+
+    def __init__(self, name: str | None, timeout: float, url: str, headers: dict[str, str]) -> None:
+        super().__init__(name or urlsplit(url).hostname or "mcp", timeout, [*headers.values()])
         self._url, self._headers = url, headers
 
     @contextlib.asynccontextmanager
     async def transport(self, session: _Session) -> AsyncIterator[Any]:
         # A tool's own timeout bounds the wait for an answer. A connection is not kept between requests, since
         # one that the server has just closed would make a request that never arrived look like a lost reply.
-        timeout = httpx2.Timeout(None, connect=self._patience)
+        timeout = httpx2.Timeout(None, connect=self._timeout)
         limits = httpx2.Limits(max_keepalive_connections=0)
         async with (
             _Client(session, headers=self._headers, timeout=timeout, limits=limits) as http,
@@ -258,6 +265,8 @@ class HTTPLink(Link):
 
 
 class _Client(httpx2.AsyncClient):
+    """Adds the current `_Exchange`'s headers to each POST, and notes there how it went."""
+
     def __init__(self, session: _Session, **options: Any) -> None:
         super().__init__(**options)
         self.session = session
@@ -278,14 +287,14 @@ class _Client(httpx2.AsyncClient):
         return response
 
 
-def _text_of(block: Any) -> str:
-    inner = getattr(block, "resource", block)
+def _text_of(content: Any) -> str:
+    inner = getattr(content, "resource", content)
     if isinstance(text := getattr(inner, "text", None), str):
         return text
-    return f"[{getattr(inner, 'uri', None) or getattr(inner, 'mime_type', None) or block.type}, not shown]"
+    return f"[{getattr(inner, 'uri', None) or getattr(inner, 'mime_type', None) or content.type}, not shown]"
 
 
 @atexit.register
 def _close_all() -> None:
-    for link in list(_open):
-        link.block(link.close, "close")
+    for connection in list(_open):
+        connection.run_blocking(connection.close, "close")

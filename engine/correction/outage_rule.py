@@ -1,17 +1,16 @@
 """The default breaker's rule, which tells an outage from a service that mostly works. No I/O.
 
-An outage is a streak: failures with no success between them. A service that fails 30% of its calls also has
-streaks, of five once in 600 calls but of twenty once in 40 billion. So five are enough only while nothing
+An outage shows as consecutive failures. But a service that fails 30% of its calls also fails five in a row once
+in 600 calls, though twenty in a row only once in 40 billion. So five open the breaker only while nothing
 suggests that the service works.
 
-Calls do not end in the order in which they began, which would make streaks that are not there. If failures
-are slower than successes, they come last, so a failure is left out once a later call has succeeded. If they
-are faster, they come first, so each earlier call that is still in flight has to be outweighed.
+Calls do not end in the order in which they began, so failures can look consecutive when they are not. Slow
+failures end last, so a failure is left out once a later call has succeeded. Fast failures end first, so each
+earlier call that is still in flight raises the number of failures needed.
 """
 
 import itertools
 import math
-import os
 import secrets
 import threading
 import weakref
@@ -19,22 +18,25 @@ from typing import Literal
 
 from pydantic import Field
 
-from stateward.engine.correction.history import History, Stored
+from stateward.engine.correction.history import History
+from stateward.engine.correction.stored import Stored
 from stateward.engine.journal.store import Store
+from stateward.engine.loop import forking
 
 Stage = Literal["call", "confirm"]
-"""Calls and the `@confirm` checks of their effects have a streak each, since a call's OK may be empty."""
+"""Calls and the `@confirm` checks of their effects are counted apart, since a call may say OK and do nothing."""
 
-SHORTEST, LONGEST = 5, 20
-"""The least and the most failures in a row that open a breaker, with no call in flight."""
+_MIN_IN_A_ROW, _MAX_IN_A_ROW = 5, 20
+"""The range of the number of failures that opens a breaker, with no call in flight."""
 WINDOW = 60.0
+_FLUSH_INTERVAL = 5.0
 _RECENT_SUCCESSES, _EARLIER_FAILURES, _LONG_SILENCE = 10.0, 120.0, 600.0
 _IN_FLIGHT_WEIGHT = 2
-"""With this weight, a service that fails 30% of its calls at once is no likelier to reach a given streak."""
+"""With this weight, a service that fails 30% of its calls at once is no likelier to open the breaker."""
 
 
-class Streak(Stored):
-    """The failures of all processes since the last success of any."""
+class FailureSeries(Stored):
+    """Consecutive failures: those of all processes since the last success of any."""
 
     began: float
     length: int = 0
@@ -44,22 +46,19 @@ class Streak(Stored):
     def is_outage(self, history: History, now: float, closed: float) -> bool:
         """`closed` is when the breaker last closed. Failures from before that are forgiven."""
 
-        def failures(seconds: float) -> int:
-            return sum(time >= now - seconds and time > closed for time in history.failed)
-
         def successes(seconds: float) -> int:
             window = history.since(now - seconds)
             return window.calls - window.failures
 
-        if (recent := failures(WINDOW)) < SHORTEST:
+        if (recent := history.failures_since(now - WINDOW, closed)) < _MIN_IN_A_ROW:
             return False
-        # With no success at all, every failure is in a row, though it be of the other stage or be counted by
-        # a version that keeps no streak.
+        # With no success at all, every failure is consecutive, including those of the other stage and those
+        # counted by an older version, which did not keep this record.
         length = self.length if successes(_LONG_SILENCE) else max(self.length, recent)
-        needed = SHORTEST
+        needed = _MIN_IN_A_ROW
         if successes(WINDOW):
-            earlier = max(0, failures(_EARLIER_FAILURES) - length)
-            needed = min(LONGEST, SHORTEST + successes(_RECENT_SUCCESSES) + earlier)
+            earlier = max(0, history.failures_since(now - _EARLIER_FAILURES, closed) - length)
+            needed = min(_MAX_IN_A_ROW, _MIN_IN_A_ROW + successes(_RECENT_SUCCESSES) + earlier)
         return length >= needed + _IN_FLIGHT_WEIGHT * sum(count for _, count in self.in_flight.values())
 
 
@@ -70,14 +69,12 @@ class LocalCalls:
     """
 
     def __init__(self) -> None:
-        self.tallied = -math.inf
-        """When a success last had this process's counts written to the store."""
-        self._name = secrets.token_hex(4)
+        self._process = secrets.token_hex(4)
         self._lock = threading.Lock()
         self._orders = itertools.count()
         self._in_flight: dict[float, float] = {}  # when each began, in order
         self._latest_success = self._latest_failure = -math.inf  # orders
-        self._unreported_success = -math.inf  # a time
+        self._unreported_success = self._flushed = -math.inf  # times
 
     def begin(self, now: float) -> float:
         with self._lock:
@@ -97,27 +94,32 @@ class LocalCalls:
         with self._lock:
             self._unreported_success = -math.inf
 
-    def extend(self, streak: Streak | None, order: float, now: float) -> Streak | None:
-        """The stored streak, brought up to date with a failure of this process and its successes."""
+    def claim_flush(self, now: float) -> bool:
+        """Whether a success should have the buffered samples written now, which is allowed only so often."""
+        if is_due := now - self._flushed >= _FLUSH_INTERVAL:
+            self._flushed = now
+        return is_due
+
+    def extend(self, series: FailureSeries | None, order: float, now: float) -> FailureSeries | None:
+        """Update the stored count with a failure of this process, and with its successes since the last one."""
         with self._lock:
-            if streak is not None and self._unreported_success >= streak.began:
-                streak = None
+            if series is not None and self._unreported_success >= series.began:
+                series = None
             self._unreported_success = -math.inf
             if order <= self._latest_success:
-                return streak
+                return series
             latest = self._latest_failure = max(self._latest_failure, order)
             earlier = itertools.takewhile(lambda call: call[0] < latest, self._in_flight.items())
             in_flight = sum(began > now - WINDOW for _, began in earlier)
-        streak = streak or Streak(began=now)
-        streak.length += 1
-        reports = streak.in_flight | {self._name: (now, in_flight)}
-        streak.in_flight = {name: (at, n) for name, (at, n) in reports.items() if n and at > now - WINDOW}
-        return streak
+        series = series or FailureSeries(began=now)
+        series.length += 1
+        reports = series.in_flight | {self._process: (now, in_flight)}
+        series.in_flight = {name: (at, n) for name, (at, n) in reports.items() if n and at > now - WINDOW}
+        return series
 
 
 _local: weakref.WeakKeyDictionary[Store, dict[tuple[str, Stage], LocalCalls]] = weakref.WeakKeyDictionary()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_local.clear)
+forking.in_child(_local.clear)
 
 
 def local_calls(store: Store, dependency: str, stage: Stage) -> LocalCalls:
