@@ -178,7 +178,7 @@ class ChatSession:
         elif holds(record, Failed) and record.kind == "move":
             self._show_note(f"{formatting.summary(record, 200)} -> {record.target}")
         elif record.kind == "move" and record.origin == "activity":
-            event = self.agent._services.decode(record, self.agent.machine)
+            event = self.agent._services.definitions.decode(record, self.agent.machine)
             if isinstance(event, FinalResponseReady):
                 if not event.content.startswith(self.streamed):  # a hook has changed it
                     self._end_line()

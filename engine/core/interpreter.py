@@ -1,7 +1,6 @@
-"""A run's rules of play, with no I/O: each method takes what happened and the time, and writes records.
+"""Applying events to a run. Each method takes what happened and the time, and emits records. There is no I/O.
 
-The runtime is a loop around a `Interpreter`. It makes `unsaved` durable, does what the position then calls for,
-and reports back.
+The scheduler decides which method to call and when. The backend makes the records durable.
 """
 
 import json
@@ -9,6 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from stateward.engine.core import snapshot
 from stateward.engine.core.attempts import INTERRUPTED
 from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.durations import in_seconds, roughly
@@ -36,21 +36,23 @@ GRACE = 25
 
 
 class Interpreter:
-    def __init__(self, machine: Machine, run_state: RunState, limits: Limits, blame: ToFailed) -> None:
+    """Routes one run's events through its machine's table, and keeps the records that are not stored yet."""
+
+    def __init__(self, machine: Machine, run_state: RunState, limits: Limits, to_failed: ToFailed) -> None:
         self.machine = machine
         self.run_state = run_state
         self.limits = limits
-        self.to_failed = blame
+        self.to_failed = to_failed
         self.unsaved: list[tuple[Record, Event]] = []
         self.hooks_due: tuple[tuple[Node, ...], tuple[Node, ...]] = ((), ())
         """The states that this visit exited and entered."""
         self.has_hooks = False
         """Whether this visit begins with state hooks, or with children to cancel."""
-        self.snapshot_seq = 0
+        self._snapshot_seq = 0
         self.scratch: dict[int, dict[str, Any]] = {}
         """What each call hook keeps for this run."""
         self.shared_log: Log | None = None
-        """In a child that shares its parent's log: what `run.log` is in place of the position's own."""
+        """In a child that shares its parent's log: what `run.log` is in place of the run's own."""
 
     def start(self, event: Event, now: float, sender: Sender) -> None:
         table = self.run_state.table
@@ -68,6 +70,37 @@ class Interpreter:
             detail["earlier_work"] = sender.earlier_work
         self.hooks_due, self.has_hooks = ((), table.first_enters), table.start_effects.has_hooks
         self._write("start", event, payload, now, "outside", None, table.first.name, None, detail, sender)
+
+    def restore(self, saved: str, upto: int) -> None:
+        """Skip ahead to a snapshot, if it fits today's table and is no later than the record numbered `upto`."""
+        restored = snapshot.load(self.run_state.table, self.run_state.run, saved)
+        if restored and self.run_state.seq < restored.seq <= upto:
+            self.run_state, self._snapshot_seq = restored, restored.seq
+
+    def replay(self, record: Record) -> None:
+        """Apply a stored record. Call `resume` after the last."""
+        self.run_state.replay(record)
+        snapshot.compact_if_due(self.run_state, record)
+
+    def snapshot_if_due(self) -> str | None:
+        run_state = self.run_state
+        if not run_state.table.keep or run_state.ended or run_state.seq < self._snapshot_seq + snapshot.EVERY:
+            return None
+        self._snapshot_seq = run_state.seq
+        return snapshot.dump(run_state)
+
+    def take_unsaved(self, count: int | None = None) -> list[tuple[Record, Event]]:
+        """Remove and return the oldest `count` unsaved records, or all of them."""
+        taken = self.unsaved[:count]
+        del self.unsaved[:count]
+        return taken
+
+    def share_log(self, log: Log | None) -> None:
+        self.shared_log = log
+
+    def classify_with(self, to_failed: ToFailed) -> None:
+        """With `deps_for`, each run has secrets of its own to keep out of its failures."""
+        self.to_failed = to_failed
 
     def resume(self) -> None:
         """After a replay: find the state, its hooks and its timers in today's table."""
@@ -99,8 +132,16 @@ class Interpreter:
         return self.run_state.node.kind in ("working", "each") and not self.run_state.activity_done
 
     @property
+    def has_children_to_cancel(self) -> bool:
+        """Whether the run has just left an `Each`, or was aborted in one."""
+        run_state, exits = self.run_state, self.hooks_due[0]
+        return bool(exits and exits[0].kind == "each") or (
+            run_state.node.kind == "each" and run_state.aborted
+        )
+
+    @property
     def awaits_external(self) -> bool:
-        """With no work to do now: whether it waits for the outside, rather than only for a timer."""
+        """For a run with nothing to do now: whether it waits for an outside event or a child, and not only a timer."""
         node = self.run_state.node
         backs_off = node.role == "retry" and self.deadline is not None
         return (bool(node.takes) and not backs_off) or self.has_work
@@ -124,7 +165,7 @@ class Interpreter:
     def record_unhandled(
         self, event: Event, now: float, origin: Origin, sender: Sender | None = None
     ) -> None:
-        """Record what nothing can take."""
+        """Record an event that no row can take any more."""
         try:
             payload = encode(event, self.limits.payload)
         except NotStorable as error:
@@ -181,9 +222,10 @@ class Interpreter:
         stuck = Failed(kind="bug", message=problem, source="engine", state=state)
         (self.abort if again else self.fail)(stuck, now)
 
-    def hooks_failed(self, failures: list[Failed], now: float, crashed: bool) -> None:
+    def hooks_failed(self, failures: list[Failed], now: float, *, after_crash: bool = False) -> None:
+        """Route the first failure, and record the rest."""
         # After a crash the activity's unknown outcome comes first: a retry for a hook would repeat it.
-        routed = 0 if crashed and self.has_work and not self.run_state.node.state._repeatable else 1
+        routed = 0 if after_crash and self.has_work and not self.run_state.node.state._repeatable else 1
         for failure in failures[routed:]:
             self.record_unhandled(failure, now, "engine")
         for failure in failures[:routed]:
@@ -209,24 +251,22 @@ class Interpreter:
         payload = encode(failure, ANY_SIZE)
         self._write("end", failure, payload, now, origin, self.run_state.state, None, None, {})
 
-    def interrupted(self, key: str, now: float) -> bool:
-        """The activity was cut short by a crash. Returns whether to run it again."""
+    def interrupted(self, key: str, now: float) -> None:
+        """A crash cut the activity short. Note that it is resumed, or if it may not be, route a failure."""
         run_state = self.run_state
-        if run_state.node.kind == "each":
-            return True
+        if run_state.node.kind == "each":  # each child recovers by itself
+            return
         if not run_state.node.state._repeatable:
             problem = f"{run_state.state!r} was interrupted, and whether its work took effect is not known."
             unknown = Failed(kind="unknown", message=problem, name=run_state.state, code=INTERRUPTED, key=key)
             self.fail(unknown, now, "activity")
-            return False
-        if run_state.resumes >= self.limits.resumes:
+        elif run_state.resumes >= self.limits.resumes:
             problem = (
                 f"{run_state.state!r} was interrupted {run_state.resumes + 1} times. It may be the cause."
             )
             self.fail_internal("exhausted", problem, now, "activity", "resumes")
-            return False
-        self.note(Resumed(), now)
-        return True
+        else:
+            self.note(Resumed(), now)
 
     def fire_timer(self, now: float) -> None:
         """Route the timer that is due first."""
@@ -263,7 +303,7 @@ class Interpreter:
             return isinstance(raised.__cause__, EventRefused)
 
     def is_activity_result(self, event: Event) -> bool:
-        """Whether only the work still to finish may produce such an event."""
+        """Whether the unfinished activity returns such events, so that nobody outside may send one."""
         return self.has_work and isinstance(event, self.run_state.node.returns)
 
     def dispatch_external(self, event: Event, payload: str, now: float, sender: Sender) -> None:
@@ -288,7 +328,7 @@ class Interpreter:
                 if isinstance(raised.__cause__, EventRefused):
                     raise raised.__cause__ from None
                 return self._guard_raised(raised, event, now, "outside", sender)
-        raise refusal(self, event, now)
+        raise refusal(run_state, event, now, self.has_work, self.deadline)
 
     def refuse(self, event: Event, now: float, sender: Sender) -> None:
         """Record a refused event if it only lost a race with a timer."""

@@ -1,36 +1,30 @@
 """Why a run did not take an outside event, in words for its sender."""
 
-from typing import TYPE_CHECKING
-
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run_state import RunState
 
-if TYPE_CHECKING:
-    from stateward.engine.core.interpreter import Interpreter
 
-
-def refusal(interpreter: "Interpreter", event: Event, now: float) -> EventRefused:
-    run_state, name = interpreter.run_state, type(event).__name__
-    run, node = f"run {run_state.run!r}", run_state.node
+def refusal(
+    run_state: RunState, event: Event, now: float, has_work: bool, deadline: float | None
+) -> EventRefused:
+    run, node, name = f"run {run_state.run!r}", run_state.node, type(event).__name__
     late = f" It came too late: {run_state.timed_out!r} timed out." if came_too_late(run_state, event) else ""
     if run_state.ended:
         return EventRefused(
             f"{run} has ended, {run_state.ended} in {node.name!r}, and takes no {name}.{late}"
         )
-    if interpreter.is_activity_result(event):
+    if has_work and isinstance(event, node.returns):
         first = f"{run} is in {node.name!r}, where only its activity may produce {name}."
     elif guards := [e.label for e in node.edges if isinstance(event, e.row.event)]:
         first = f"{run} is in {node.name!r}, where this {name} did not pass {' or '.join(guards)}."
     else:
         first = f"{run} is in {node.name!r}, which does not take {name}."
         first += explain_namesake(type(event), (edge.row.event for edge in node.edges))
-    names = [t.__name__ for t in node.takes if not (interpreter.has_work and issubclass(t, node.returns))]
-    timer = (
-        "" if interpreter.deadline is None else f", and times out in {roughly(interpreter.deadline - now)}"
-    )
+    names = [t.__name__ for t in node.takes if not (has_work and issubclass(t, node.returns))]
+    timer = "" if deadline is None else f", and times out in {roughly(deadline - now)}"
     below = " Its children may take others: see outcome.pending." if node.kind == "each" else ""
     return EventRefused(f"{first}{late}\nIt takes {', '.join(names) or 'no outside event'}{timer}.{below}")
 

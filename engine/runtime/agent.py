@@ -1,4 +1,4 @@
-"""`Agent`: a machine with its world. Each blocking method only hands its async twin to the agent's loop."""
+"""`Agent`: a machine with its store, deps and hooks. Each blocking method runs its async twin."""
 
 import contextlib
 import functools
@@ -10,7 +10,6 @@ from typing import Any, Self, TypeVar, overload
 import anyio
 
 from stateward.engine.core.arguments import listed, takes
-from stateward.engine.core.codec import encode
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
 from stateward.engine.core.events import Cancelled, Event, Started
@@ -25,14 +24,13 @@ from stateward.engine.loop import forking
 from stateward.engine.loop.loops import AsyncLibrary
 from stateward.engine.runtime import forks, sending
 from stateward.engine.runtime.archive import Archive, check_id
-from stateward.engine.runtime.backend import Serving
+from stateward.engine.runtime.backend import Backend, Mode, StartRequest
 from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
 from stateward.engine.runtime.envelope import Envelope
-from stateward.engine.runtime.local import StartRequest, attend
+from stateward.engine.runtime.local import LocalBackend
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.portal import Portal
 from stateward.engine.runtime.services import DepsFor, Services
-from stateward.engine.runtime.worker import Worker
 from stateward.engine.tools.tool import Tool
 
 E = TypeVar("E", bound=Event)
@@ -80,7 +78,7 @@ class Agent(Archive):
             limits=limits or Limits(),
             memory=memory,
         )
-        self._backend = loop
+        self._library = loop
         self._use_store(store)
 
     def _use_store(self, store: Location, subscriptions: Sequence[Subscription] = ()) -> None:
@@ -88,11 +86,16 @@ class Agent(Archive):
         self._open(open_store(store), shared=store is not None)
         self._services = services = self._make_services(self._store, self._watcher)
         self._machines, self._root = services.machines, self.machine.name
-        self._portal = Portal(services, self._backend)
-        for part in (self._watcher, services, self._portal):
+        self._local = LocalBackend(services)
+        self._backend: Backend = self._local
+        self._portal = Portal(services, self._local, self._library)
+        for part in (self._watcher, services, self._local, self._portal):
             forking.register(part)
         for old in subscriptions:
             services.bus.subscribe(old._event, old._handler, old.name)
+
+    def _use_backend(self, backend: Backend) -> None:
+        self._backend = backend
 
     @property
     def memory(self) -> Memory:
@@ -113,11 +116,11 @@ class Agent(Archive):
         crash, or just returns the outcome. Cancelling this leaves the run as a crash would.
         """
         first = Started() if event is None else _checked(event)
-        opening = StartRequest(
-            first, _sender(actor, None, metadata), self.machine, None, id is None, id is not None
+        request = StartRequest(
+            first, _sender(actor, None, metadata), self.machine, is_new=id is None, must_match=id is not None
         )
         run = os.urandom(8).hex() if id is None else check_id(id)
-        return await self._drive(functools.partial(attend, self._services, run, start=opening, examine=True))
+        return await self._enter(lambda: self._backend.run_until_idle(run, start=request, mode=Mode.RECHECK))
 
     def run(
         self,
@@ -149,17 +152,17 @@ class Agent(Archive):
         """
         if _checked(event).__internal__:
             raise EventRefused(f"only the engine or the run's own work may produce {type(event).__name__}.")
-        envelope = Envelope(
-            event, encode(event, self._services.limits.payload), _sender(actor, key, metadata)
-        )
-        opening = None
+        envelope = Envelope.of(event, self._services.limits.payload, _sender(actor, key, metadata))
+        request = None
         if start is True and self.machine._table.first.kind != "waiting":
-            opening = StartRequest(event, envelope.sender, self.machine, envelope=envelope)
+            request = StartRequest(event, envelope.sender, self.machine, envelope=envelope)
         elif start is not False:
-            opening = StartRequest(
+            request = StartRequest(
                 Started() if start is True else _checked(start), _sender(actor, None, metadata), self.machine
             )
-        return await self._drive(lambda: sending.send(self._services, check_id(id), envelope, opening, wait))
+        return await self._enter(
+            lambda: sending.send(self._services, self._backend, check_id(id), envelope, request, wait)
+        )
 
     def send(
         self,
@@ -173,18 +176,14 @@ class Agent(Archive):
         wait: bool = True,
     ) -> Outcome:
         """`asend`, blocking."""
-        options: dict[str, Any] = {
-            "key": key,
-            "actor": actor,
-            "metadata": metadata,
-            "start": start,
-            "wait": wait,
-        }
-        return self._portal.block(lambda: self.asend(id, event, **options), "send")
+        return self._portal.block(
+            lambda: self.asend(id, event, key=key, actor=actor, metadata=metadata, start=start, wait=wait),
+            "send",
+        )
 
     async def aresume(self, id: str) -> Outcome:
         """Carry a run on from wherever it is: after a crash, an overdue timer, or a fork."""
-        return await self._drive(lambda: attend(self._services, check_id(id), examine=True))
+        return await self._enter(lambda: self._backend.run_until_idle(check_id(id), mode=Mode.RECHECK))
 
     def resume(self, id: str) -> Outcome:
         """`aresume`, blocking."""
@@ -193,8 +192,10 @@ class Agent(Archive):
     async def acancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
         """End a run and its children as "cancelled", stopping their work. One that has ended is left so."""
         event = Cancelled(reason=reason)
-        envelope = Envelope(event, encode(event, self._services.limits.payload), _sender(actor, None, None))
-        return await self._drive(lambda: sending.send(self._services, check_id(id), envelope, None, True))
+        envelope = Envelope.of(event, self._services.limits.payload, _sender(actor, None, None))
+        return await self._enter(
+            lambda: sending.send(self._services, self._backend, check_id(id), envelope, None, True)
+        )
 
     def cancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
         """`acancel`, blocking."""
@@ -212,9 +213,9 @@ class Agent(Archive):
             head = await calls.write(services.store, lambda: forks.fork(services, id, at, new))
             if head.phase == "held":
                 return Outcome(services.store, head, services.machines)
-            return await attend(services, new, examine=True)
+            return await self._backend.run_until_idle(new, mode=Mode.RECHECK)
 
-        return await self._drive(work)
+        return await self._enter(work)
 
     def fork(self, id: str, *, at: int | None = None, new_id: str | None = None) -> Outcome:
         """`afork`, blocking."""
@@ -224,15 +225,10 @@ class Agent(Archive):
     async def serving(self, *, concurrency: int = 1_000, grace: Duration = 30.0) -> AsyncIterator[Self]:
         """While inside: fire timers, resume crashed runs and take posted events, up to `concurrency` at once.
 
-        On leaving, activities under way get `grace` to finish. Their runs are left for the next driver.
+        On leaving, activities under way get `grace` to finish. Their runs are left for their next owner.
         """
         seconds = in_seconds(grace, "grace")
-
-        async def start() -> Serving:
-            remote = self._services.remote
-            return Worker(self._services, concurrency) if remote is None else await remote.serve(concurrency)
-
-        server = await self._portal.enter(start)
+        server = await self._portal.enter(lambda: self._backend.serve(concurrency))
         try:
             yield self
         finally:
@@ -267,7 +263,9 @@ class Agent(Archive):
 
     async def aredeliver(self) -> int:
         """Give each dead letter to the subscriber of that name again, and return how many were handled."""
-        return await self._portal.enter(lambda: self._services.bus.redeliver(self._services.decode))
+        return await self._portal.enter(
+            lambda: self._services.bus.redeliver(self._services.definitions.decode)
+        )
 
     def redeliver(self) -> int:
         """`aredeliver`, blocking."""
@@ -298,29 +296,25 @@ class Agent(Archive):
 
     def close(self, *, grace: Duration = 30.0) -> None:
         """`aclose`, blocking."""
-        if self._portal.loop is not None and self._portal.loop.is_running:
-            self._portal.block(lambda: self._portal.finish(in_seconds(grace, "grace")), "close")
-        elif self._portal.loop is not None:  # its loop has ended, and the work with it
-            self._services.retire()
-            self._portal.loop = None
+        self._portal.close(in_seconds(grace, "grace"))
         super().close()
 
-    def _drive(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+    def _enter(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
+        """Do work on the agent's loop. Then read the outcome's `pending`, and let subscribers catch up."""
         if len(self._machines) == 1 and not self._services.bus.subscriptions:
             return self._portal.enter(work)
 
-        async def at_home() -> Outcome:
+        async def work_and_catch_up() -> Outcome:
             outcome = await work()
             if outcome.status == "waiting":
-                with contextlib.suppress(
-                    StoreError
-                ):  # the event was taken, so that is not for this call to report
+                # The event was taken, so a failure to read must not make this call fail.
+                with contextlib.suppress(StoreError):
                     await self._services.io(lambda: outcome.pending)  # now, while it is as the status says
             if self._services.bus.subscriptions:
                 await self._services.bus.catch_up(GRACE)
             return outcome
 
-        return self._portal.enter(at_home)
+        return self._portal.enter(work_and_catch_up)
 
 
 def _checked(event: Event) -> Event:

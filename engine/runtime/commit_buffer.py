@@ -1,235 +1,205 @@
-"""What a driver has made durable, and the writes that carry the rest.
+"""Getting a run's new records into the store.
 
-A run's position moves the moment that a decision is made, so memory is ahead of the store. Each write expects
-the one before it, so if one fails all that follow fail too, and the driver stops with nothing half recorded.
+The run's state changes the moment that a decision is made, so memory is ahead of the store. Each write expects the
+one before it. If one fails, all that follow fail too, and the run stops here with nothing half recorded.
 """
 
 import functools
 from collections.abc import Callable
 
-from stateward.engine.core import snapshot
 from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter
+from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Record, Status
-from stateward.engine.journal.memory import MemoryStore
-from stateward.engine.journal.store import Head, Phase, Write
-from stateward.engine.loop.loops import logger
+from stateward.engine.journal.store import Head, Write
 from stateward.engine.runtime.envelope import Envelope, wake_body
 from stateward.engine.runtime.group_commit import PendingWrite, WriteConflict
+from stateward.engine.runtime.heads import make_head, snapshot_if_due
 from stateward.engine.runtime.services import Services
+
+_Answers = list[tuple[Envelope, BaseException | None]]
 
 
 class CommitBuffer:
+    """Turns one run's unsaved records into writes, and answers senders once their events are durable.
+
+    `notify_parent` is given the parent's id once this run's end has been posted to it. It is None if there is no
+    parent, or if the parent is running this child itself and needs no mail.
+    """
+
     __slots__ = (
-        "_saving_soon",
-        "answers",
-        "closed",
-        "envelopes",
-        "error",
-        "head",
-        "interpreter",
-        "last",
-        "on_change",
-        "owner",
-        "parent",
-        "services",
-        "tells",
-    )
+        "_answers", "_closed", "_interpreter", "_notify_parent", "_on_change", "_pending", "_receipts",
+        "_saving_soon", "_services", "error", "head", "owner", "parent",
+    )  # fmt: skip
 
     def __init__(
         self,
         services: Services,
         interpreter: Interpreter,
         head: Head | None,
+        *,
         parent: str | None,
         owner: str,
-        on_change: Callable[[], None],
+        notify_parent: Callable[[str], None] | None,
     ) -> None:
-        self.services = services
-        self.interpreter = interpreter
+        self._services, self._interpreter, self._notify_parent = services, interpreter, notify_parent
+        self.parent, self.owner = parent, owner
         self.head = head
         """As of the last write, finished or not."""
-        self.parent = parent
-        self.owner = owner
-        self.on_change = on_change
-        """Called when a write fails. Once this is closed, it is called when the last write is finished instead."""
-        self.last: PendingWrite | None = None
-        """The newest write, until it is finished."""
         self.error: Exception | None = None
-        self.envelopes: list[tuple[Envelope, BaseException | None]] = []
-        """To be answered once the next write is durable."""
-        self.answers: dict[int, str | None] = {}
-        self.closed = self._saving_soon = False
-        self.tells = parent is not None
-        """Whether its end must wake its parent."""
+        self._pending: PendingWrite | None = None
+        """The newest write, until it is finished."""
+        self._answers: _Answers = []
+        self._receipts: dict[int, str | None] = {}
+        """For envelopes that came through the store: the refusal to leave there, or None to remove the envelope."""
+        self._on_change: Callable[[], None] | None = None
+        """Called when a write fails or, once this is closed, when the last write is finished."""
+        self._closed = self._saving_soon = False
 
-    def seal(self, phase: Phase, status: Status = "running", *, release: bool = False) -> None:
-        """Queue all that is unsaved."""
-        interpreter, old = self.interpreter, self.head
-        run_state, unsaved, owner = (
-            interpreter.run_state,
-            interpreter.unsaved,
-            None if release else self.owner,
-        )
-        if self.error is not None or self.closed:  # a call may outlive its activity, and the driver with it
+    @property
+    def has_answers(self) -> bool:
+        """Whether any sender is waiting for the next write."""
+        return bool(self._answers or self._receipts)
+
+    @property
+    def needs_flush(self) -> bool:
+        return self._pending is not None or self.error is not None
+
+    def on_error(self, callback: Callable[[], None]) -> None:
+        self._on_change = callback
+
+    def answer_when_durable(self, envelope: Envelope, refusal: BaseException | None) -> None:
+        self._answers.append((envelope, refusal))
+
+    def leave_receipt(self, stored_id: int, refusal: str | None) -> None:
+        self._receipts[stored_id] = refusal
+
+    def enqueue(self, phase: StoredPhase, status: Status = "running", *, release: bool = False) -> None:
+        """Queue a write of all that is unsaved. With `release` it leaves the run without an owner."""
+        if self.error is not None or self._closed:  # a call may outlive its activity, and so the runner
             return
-        deadline = interpreter.deadline if run_state.timers else None
-        if old and not (unsaved or self.envelopes or self.answers):
-            if (old.owner, old.phase, old.status, old.deadline) == (owner, phase, status, deadline):
+        services, interpreter, old = self._services, self._interpreter, self.head
+        unsaved, owner = interpreter.take_unsaved(), None if release else self.owner
+        if old and not (unsaved or self._answers or self._receipts):
+            if (old.owner, old.phase, old.status, old.deadline) == (
+                owner,
+                phase,
+                status,
+                interpreter.deadline,
+            ):
                 return
-        takes, awaits = waits_for(interpreter) if status == "waiting" else ((), 0)
         updated = unsaved[-1][0].time if unsaved or not old else old.updated
-        services, store = self.services, self.services.store
-        self.head = head = Head(
-            run_state.run, interpreter.machine.name, services.machine.name, self.parent, status, run_state.state, phase,
-            run_state.seq, owner, deadline, run_state.created, updated, run_state.degraded, takes, awaits,
-        )  # fmt: skip
-        interpreter.unsaved = []
-        records = [unsaved[0][0]] if len(unsaved) == 1 else [record for record, _ in unsaved]
-        is_bare = not (self.envelopes or self.answers or self.tells or run_state.table.keep)
-        # Not a subclass, such as rehearsal's, which must see every commit.
-        if type(store) is MemoryStore and is_bare and store.advance(old, head, records):
-            if services.bus.subscriptions or services.watcher.listeners:
-                self._announce(head, unsaved)
+        self.head = head = make_head(
+            interpreter, services.machine.name, self.parent, status, phase, owner, updated
+        )
+        has_just_ended = status == interpreter.run_state.ended and not (old and old.status == status)
+        write = Write(
+            head,
+            [record for record, _ in unsaved],
+            old,
+            snapshot=snapshot_if_due(interpreter),
+            answers=self._receipts or None,
+            wake=wake_body(head.id) if has_just_ended and self._notify_parent else None,
+            by=self.owner,
+        )
+        answers, self._answers, self._receipts = self._answers, [], {}
+        if services.store.in_memory:  # there is nothing to gain from grouping commits
+            self._finish(write, unsaved, answers, self._commit_now(write))
         else:
-            self._submit(self._write(old, head, records), unsaved)
+            self._pending = PendingWrite(write, functools.partial(self._finish, write, unsaved, answers))
+            services.committer.add(self._pending)
 
-    def _write(self, old: Head | None, head: Head, records: list[Record]) -> Write:
-        interpreter, run_state = self.interpreter, self.interpreter.run_state
-        write = Write(head, records, old, by=self.owner)
-        if self.answers:
-            write.answers, self.answers = self.answers, {}
-        if self.tells and head.status == run_state.ended and not (old and old.status == head.status):
-            write.wake = wake_body(run_state.run)
-        write.snapshot = snapshot_if_due(interpreter)
-        return write
+    def enqueue_unsaved(self) -> None:
+        """Queue a write in the middle of a visit, which claims nothing new about how far the visit has got."""
+        head, run_state = self.head, self._interpreter.run_state
+        if head is not None and head.status == run_state.ended:
+            self.enqueue("settled", head.status, release=True)  # it must not seem to come back to life
+        elif head is not None and head.seq >= run_state.entry_record.seq and not run_state.ended:
+            self.enqueue("busy" if head.phase == "held" else head.phase)
+        else:
+            self.enqueue("busy")
 
-    def _submit(self, write: Write, unsaved: list[tuple[Record, Event]]) -> None:
-        envelopes, self.envelopes, store = self.envelopes, [], self.services.store
-        if not store.in_memory:
-            self.last = PendingWrite(write, functools.partial(self._written, write, unsaved, envelopes))
-            self.services.committer.add(self.last)
-            return
-        error: Exception | None
-        try:
-            error = None if store.commit((write,))[0] else WriteConflict()
-        except Exception as failure:
-            error = failure
-        self._written(write, unsaved, envelopes, error)
-
-    def seal_as_is(self) -> None:
-        """Queue what is unsaved in the middle of a visit, claiming nothing about how far it got."""
-        head, entry = self.head, self.interpreter.run_state.entry_record
-        if head is not None and head.status == self.interpreter.run_state.ended:
-            self.seal("settled", head.status, release=True)  # it must not seem to come back to life
-            return
-        same_visit = head is not None and head.seq >= entry.seq and not self.interpreter.run_state.ended
-        self.seal(head.phase if head and same_visit and head.phase != "held" else "busy")
-
-    def close(self, then: Callable[[], None] = lambda: None) -> None:
-        """Seal no more, and call `then` once all that has been sealed has succeeded or failed."""
-        self.closed, self.on_change = True, then
-        self._finish_closing()
-
-    def fail(self, error: Exception) -> None:
-        """Stop the driver with nothing more written, as when a write fails."""
-        self.error = self.error or error
-        if not self.closed:
-            self.on_change()
-
-    def _finish_closing(self) -> None:
-        if self.closed and self.last is None:
-            then, self.on_change = self.on_change, _nothing
-            then()
-
-    async def durable(self) -> None:
-        """Wait for all that has been sealed."""
-        if self.last is not None:
-            await self.services.committer.wait(self.last)
+    async def flush(self) -> None:
+        """Wait until all that has been queued is durable."""
+        if self._pending is not None:
+            await self._services.committer.wait(self._pending)
         if self.error is not None:
             raise self.error
 
     async def save(self) -> None:
-        self.seal_as_is()
-        await self.durable()
+        self.enqueue_unsaved()
+        await self.flush()
 
     def save_soon(self) -> None:
-        """Save in the background, unless the driver's next write comes first."""
+        """Save in the background, unless the run's next write comes first."""
         if not self._saving_soon:
             self._saving_soon = True
-            self.services.loop.spawn(self._save_now)
+            self._services.loop.spawn(self._save_in_background)
 
-    async def _save_now(self) -> None:
-        self._saving_soon = False
-        if self.interpreter.unsaved or self.envelopes or self.answers:
-            self.seal_as_is()
-        if self.last is not None:
-            await self.services.committer.wait(self.last)
+    def fail(self, error: Exception) -> None:
+        """Stop the run with nothing more written, as when a write fails."""
+        self.error = self.error or error
+        if not self._closed and self._on_change:
+            self._on_change()
 
-    def _written(
-        self,
-        write: Write,
-        saved: list[tuple[Record, Event]],
-        envelopes: list[tuple[Envelope, BaseException | None]],
-        error: Exception | None,
-    ) -> None:
-        services, head = self.services, write.head
-        if self.last is not None and self.last.write is write:
-            self.last = None
-        if error is None:
-            self._announce(head, saved)
-            for envelope, refusal in envelopes:
-                envelope.answer(refusal)
-            if write.wake and (parent := services.live.get(head.parent or "")):
-                parent.desk.collect_soon()
-        else:
-            if not isinstance(
-                error, WriteConflict
-            ):  # it may have been made all the same, so they must not be offered again
-                for envelope, _ in envelopes:
-                    envelope.answer(error)
-            self.fail(error)
+    def close(self, then: Callable[[], None]) -> None:
+        """Queue no more, and call `then` once all that has been queued has succeeded or failed."""
+        self._closed, self._on_change = True, then
         self._finish_closing()
+        if self._pending is not None:
+            self._services.committer.flush()
 
-    def _announce(self, head: Head, saved: list[tuple[Record, Event]]) -> None:
-        services = self.services
-        if services.bus.subscriptions:
+    def abandon(self) -> None:
+        """Queue no more, and leave what has been queued. After a fork that is the parent process's to write."""
+        self._closed, self._on_change = True, None
+
+    async def _save_in_background(self) -> None:
+        self._saving_soon = False
+        if self._interpreter.unsaved or self.has_answers:
+            self.enqueue_unsaved()
+        if self._pending is not None:
+            await self._services.committer.wait(self._pending)
+
+    def _commit_now(self, write: Write) -> Exception | None:
+        try:
+            return None if self._services.store.commit((write,))[0] else WriteConflict()
+        except Exception as error:
+            return error
+
+    def _finish(
+        self, write: Write, saved: list[tuple[Record, Event]], answers: _Answers, error: Exception | None
+    ) -> None:
+        if self._pending is not None and self._pending.write is write:
+            self._pending = None
+        if error is None:
+            self._announce(write, saved)
+            for envelope, refusal in answers:
+                envelope.answer(refusal)
+        else:
+            # After a conflict the senders try again. After any other error the write may have been made all the same.
+            for envelope, _ in () if isinstance(error, WriteConflict) else answers:
+                envelope.answer(error)
+            self.fail(error)
+        if self._closed:
+            self._finish_closing()
+
+    def _finish_closing(self) -> None:
+        if self._pending is None and self._on_change:
+            then, self._on_change = self._on_change, None
+            then()
+
+    def _announce(self, write: Write, saved: list[tuple[Record, Event]]) -> None:
+        bus, watcher, head = self._services.bus, self._services.watcher, write.head
+        if bus.subscriptions:
             for record, event in saved:
-                services.bus.publish(record, event)
-        if services.watcher.listeners:
-            services.watcher.notify(head.id)
-            if head.owner is None and self.tells:  # its ancestors may have come to rest with it
-                services.watcher.notify_all()
+                bus.publish(record, event)
+        if watcher.listeners:
+            watcher.notify(head.id)
+            if (
+                head.owner is None and self._notify_parent
+            ):  # its ancestors' status may have changed with its own
+                watcher.notify_all()
             elif head.owner is None:
-                services.watcher.notify(None)
-
-
-def waits_for(interpreter: Interpreter) -> tuple[tuple[str, ...], int]:
-    """For a run at rest: the tags of the outside events that it takes, and how many children it waits for."""
-    run_state = interpreter.run_state
-    children = (
-        run_state.child_count - len(run_state.children)
-        if run_state.child_count and interpreter.has_work
-        else 0
-    )
-    return tuple(event.__tag__ for event in run_state.node.takes), children
-
-
-def snapshot_if_due(interpreter: Interpreter) -> str | None:
-    run_state = interpreter.run_state
-    if (
-        not run_state.table.keep
-        or run_state.ended
-        or run_state.seq < interpreter.snapshot_seq + snapshot.EVERY
-    ):
-        return None
-    interpreter.snapshot_seq = run_state.seq
-    try:
-        return snapshot.dump(run_state)
-    except Exception as error:  # a fold is the user's code; the journal is whole without it
-        logger.warning("run %r has no snapshot, and will be slow to resume: %s", run_state.run, error)
-        return None
-
-
-def _nothing() -> None:
-    pass
+                watcher.notify(None)
+        if write.wake and self._notify_parent and head.parent:
+            self._notify_parent(head.parent)

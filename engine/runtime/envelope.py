@@ -1,86 +1,86 @@
-"""An event on its way into a run, and its sender's wait for an answer."""
+"""An input on its way to a run, and its sender's wait for the answer."""
 
 import json
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import anyio
 
 from stateward.engine.core.class_paths import class_path
-from stateward.engine.core.codec import EventRegistry
+from stateward.engine.core.codec import EventRegistry, encode
 from stateward.engine.core.events import Event
+from stateward.engine.core.inbox import Input, InputKind
 from stateward.engine.core.records import Sender
 
-LetterKind = Literal["event", "late", "wake"]
 
+@dataclass(slots=True, eq=False)
+class Envelope(Input):
+    """An input whose sender is in this process, or that was read from the store."""
 
-class Envelope:
-    """An outside event; or a result that came too late; or word that a child has ended."""
+    stored_id: int | None = None
+    """Its id in the store, once it has been posted there for the run's owner."""
+    awaited: bool = True
+    """Whether its sender goes on to wait until the run is idle."""
+    done: bool = False
+    """Whether it has been durably taken, or has failed with `error`."""
+    error: BaseException | None = None
+    _changed: anyio.Event | None = field(default=None, repr=False)
 
-    __slots__ = (
-        "_stirred",
-        "awaited",
-        "done",
-        "error",
-        "event",
-        "kind",
-        "mail",
-        "patient",
-        "payload",
-        "repeated",
-        "sender",
-        "woken",
-    )
+    @classmethod
+    def of(cls, event: Event, limit: int, sender: Sender | None = None, kind: InputKind = "event") -> Self:
+        """Raises `NotStorable` if the event's JSON is over `limit` bytes, or does not read back equal."""
+        return cls(event, encode(event, limit), sender or Sender(), kind, awaited=kind == "event")
 
-    def __init__(self, event: Event, payload: str, sender: Sender, kind: LetterKind = "event") -> None:
-        self.event, self.payload, self.sender, self.kind = event, payload, sender, kind
-        self.mail: int | None = None
-        """Its id in the store, once it has been posted there."""
-        self.patient = False
-        """It came to a run that had crashed or overslept, so it may wait while the run catches up."""
-        self.awaited = kind == "event"
-        """Whether its sender goes on to wait for the run to rest."""
-        self.woken = ""
-        self.repeated = False
-        """The run has already taken an event with its key."""
-        self.done = False
-        """Durably taken, or answered with `error`."""
-        self.error: BaseException | None = None
-        self._stirred: anyio.Event | None = None
+    @classmethod
+    def from_store(cls, stored_id: int, run: str, body: str, registry: EventRegistry) -> Self:
+        data: dict[str, Any] = json.loads(body)
+        if data["kind"] == "wake":
+            return cls(Event(), "", Sender(), "wake", data["child"], stored_id)
+        event, sender = registry.decode(run, *data["event"]), Sender(**data["sender"])
+        return cls(event, data["event"][1], sender, data["kind"], None, stored_id)
+
+    @property
+    def packed(self) -> tuple[str, str, str]:
+        """The event's tag, its JSON, and its class path."""
+        return self.event.__tag__, self.payload, class_path(type(self.event))
+
+    def body(self) -> str:
+        """The text that `from_store` reads."""
+        return json.dumps({"kind": self.kind, "event": self.packed, "sender": self.sender.to_dict()})
+
+    def route(self, via: str | None, awaited: bool) -> None:
+        """`via` is the run that it was addressed to, if it is going to a descendant of that run."""
+        self.awaited = awaited
+        if via is not None:
+            self.sender = replace(self.sender, via=via)
+
+    def mark_stored(self, stored_id: int) -> None:
+        self.stored_id = stored_id
 
     def answer(self, error: BaseException | None = None) -> None:
         if not self.done:
             self.done, self.error = True, error
-            self.stir()
+            self.notify()
 
-    def stir(self) -> None:
-        if self._stirred is not None:
-            self._stirred.set()
-            self._stirred = None
+    def raise_error(self) -> None:
+        if self.error is not None:
+            raise self.error
 
-    async def stirred(self) -> None:
-        """Until it is answered, or is put on a desk, or the driver that had it is gone."""
-        self._stirred = self._stirred or anyio.Event()
-        await self._stirred.wait()
+    def notify(self) -> None:
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
 
-    @property
-    def packed(self) -> tuple[str, str, str]:
-        """The event's tag, its JSON, and where its class lives."""
-        return self.event.__tag__, self.payload, class_path(type(self.event))
+    async def changed(self) -> None:
+        """Wait until it is answered, or is put in a mailbox, or that mailbox closes."""
+        self._changed = self._changed or anyio.Event()
+        await self._changed.wait()
 
-    def body(self) -> str:
-        return json.dumps({"kind": self.kind, "event": self.packed, "sender": self.sender.to_dict()})
+    async def answered(self) -> None:
+        while not self.done:
+            await self.changed()
 
 
 def wake_body(child: str) -> str:
+    """What is posted to a parent when its child ends."""
     return json.dumps({"kind": "wake", "child": child})
-
-
-def opened(run: str, body: str, registry: EventRegistry) -> Envelope:
-    data: dict[str, Any] = json.loads(body)
-    if data["kind"] == "wake":
-        envelope = Envelope(Event(), "", Sender(), "wake")
-        envelope.woken = data["child"]
-        return envelope
-    return Envelope(
-        registry.decode(run, *data["event"]), data["event"][1], Sender(**data["sender"]), data["kind"]
-    )

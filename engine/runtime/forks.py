@@ -12,8 +12,8 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.journal.store import Head, Query, Write, not_found
-from stateward.engine.runtime.commit_buffer import waits_for
 from stateward.engine.runtime.envelope import wake_body
+from stateward.engine.runtime.heads import make_head
 from stateward.engine.runtime.services import Services
 
 
@@ -29,14 +29,17 @@ def fork(services: Services, id: str, at: int | None, new: str) -> Head:
     if store.head(new) is not None:
         raise EventRefused(taken)
     services.register_graphs()
-    writes = _copy(services, original, at, new, None)
+    writes = _copy(services, original, at, new, None, False)
     if not all(store.commit(writes)):
         raise EventRefused(taken)
     return writes[0].head
 
 
-def _copy(services: Services, original: Head, at: int, new: str, parent: str | None) -> list[Write]:
-    interpreter = services.new_interpreter(services.machine_of(original), new)
+def _copy(
+    services: Services, original: Head, at: int, new: str, parent: str | None, wakes_parent: bool
+) -> list[Write]:
+    """The writes that copy a run and its children. With `wakes_parent`, a copy that has ended tells its parent."""
+    interpreter = services.definitions.new_interpreter(services.definitions.machine_of(original), new)
     run_state, records = interpreter.run_state, list(services.store.read(original.id, 0, original.seq))
     copied = [
         replace(r, run=new, detail={k: v for k, v in r.detail.items() if k != "via"}) for r in records[:at]
@@ -62,7 +65,7 @@ def _copy(services: Services, original: Head, at: int, new: str, parent: str | N
     repeats = _effects(interpreter.machine, [run_state.entry_record] * in_mid_work + records[at:])
     for head in (member for child in redone for member in services.store.family(child)):
         theirs = services.store.read(head.id, 0, head.seq)
-        repeats += _effects(services.machine_of(head), theirs)
+        repeats += _effects(services.definitions.machine_of(head), theirs)
 
     now, fork = services.now(), Forked(run=original.id, at=at)
     detail = {"repeats": repeats, "shift": now - copied[-1].time}
@@ -72,30 +75,24 @@ def _copy(services: Services, original: Head, at: int, new: str, parent: str | N
         fingerprint=interpreter.machine.fingerprint, detail=detail,
     )  # fmt: skip
     run_state.apply(note, fork)
-    head = replace(
-        original, id=new, parent=parent, state=run_state.state, seq=run_state.seq, owner=None, updated=now,
-        deadline=interpreter.deadline, degraded=run_state.degraded,
-    )  # fmt: skip
-    head.takes, head.awaits = waits_for(interpreter)
+    status, phase = original.status, original.phase
     if run_state.ended and any(child.status not in ENDED for child in kept):
-        head.status, head.phase, head.takes = "running", "ready", ()  # it has still to cancel them
+        status, phase = "running", "ready"  # it has still to cancel them
     elif run_state.ended:
-        head.status, head.phase, head.takes = run_state.ended, "settled", ()
+        status, phase = run_state.ended, "settled"
     elif run_state.node.takes and not interpreter.has_work:
-        head.status, head.phase = "waiting", "settled"
+        status, phase = "waiting", "settled"
     elif repeats and parent is None:
-        head.status, head.phase, head.takes = "waiting", "held", ()
+        status, phase = "waiting", "held"
     elif at < original.seq:
-        head.status, head.phase, head.takes = "running", "ready" if interpreter.has_work else "settled", ()
-    if head.status != "waiting" or head.phase == "held":
-        head.awaits = 0
-    writes = [Write(head, [*copied, note], None)]
+        status, phase = "running", "ready" if interpreter.has_work else "settled"
+    head = make_head(interpreter, original.root, parent, status, phase, None, now)
+    writes = [
+        Write(head, [*copied, note], None, wake=wake_body(new) if wakes_parent and status in ENDED else None)
+    ]
     for child in kept:
-        copies = _copy(services, child, child.seq, new + child.id.removeprefix(original.id), new)
-        is_noted = int(child.id.rpartition(".")[2]) in run_state.children
-        if head.awaits and copies[0].head.status in ENDED and not is_noted:
-            copies[0].wake = wake_body(copies[0].head.id)
-        writes += copies
+        is_awaited = bool(head.awaits) and int(child.id.rpartition(".")[2]) not in run_state.children
+        writes += _copy(services, child, child.seq, new + child.id.removeprefix(original.id), new, is_awaited)
     return writes
 
 

@@ -1,4 +1,4 @@
-"""Group commit: the first run that is ready yields once, then commits for all that are ready by then.
+"""Group commit: the first run with a write to wait for yields once, and then commits every write that is queued.
 
 There is one round of commits at a time, and the queue is first in, first out.
 """
@@ -19,6 +19,8 @@ class WriteConflict(Exception):
 
 
 class PendingWrite:
+    """A write that has been queued, and what became of it."""
+
     __slots__ = ("done", "error", "then", "write")
 
     def __init__(self, write: Write, then: Callable[[Exception | None], None]) -> None:
@@ -28,8 +30,18 @@ class PendingWrite:
         self.error: Exception | None = None
         self.done = False
 
+    def set_error(self, error: Exception | None) -> None:
+        """On the committing thread. `finish` follows on the loop."""
+        self.error = error
+
+    def finish(self) -> None:
+        self.done = True
+        self.then(self.error)
+
 
 class GroupCommitter:
+    """Commits the writes of all an agent's runs, many to a transaction."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queue: deque[PendingWrite] = deque()
@@ -39,12 +51,12 @@ class GroupCommitter:
         self._flushing = False
         """Whether the queue holds a write that no task will wait for."""
 
-    def add(self, ticket: PendingWrite) -> None:
-        self._queue.append(ticket)
-        self._newest = ticket
+    def add(self, pending: PendingWrite) -> None:
+        self._queue.append(pending)
+        self._newest = pending
 
-    async def wait(self, ticket: PendingWrite) -> None:
-        while not ticket.done:
+    async def wait(self, pending: PendingWrite) -> None:
+        while not pending.done:
             if self._round is not None:
                 await self._round.wait()
                 continue
@@ -52,7 +64,7 @@ class GroupCommitter:
             try:
                 await anyio.lowlevel.checkpoint()
             finally:  # others are counting on this round, even if this task is cancelled
-                self._lead()
+                self._run_round()
 
     async def wait_for_all(self) -> None:
         """Until every write that has been added so far has succeeded or failed."""
@@ -64,19 +76,19 @@ class GroupCommitter:
         self._flushing = bool(self._queue)
         if self._flushing and self._round is None:
             self._round = anyio.Event()
-            self._lead()
+            self._run_round()
 
-    def _lead(self) -> None:
+    def _run_round(self) -> None:
         try:
             if not self._store.nonblocking:
                 raise Busy
             without_waiting(self._commit)  # on the loop: a hop to a thread would double its cost
         except Busy:
-            self._lead_in_thread()
+            self._commit_in_thread()
         else:
             self._end_round()
 
-    def _lead_in_thread(self) -> None:
+    def _commit_in_thread(self) -> None:
         """No task waits for the thread, so nothing can cancel the round, not even the end of the loop."""
         loop, clock_held = current_loop(), contextlib.ExitStack()
         clock_held.enter_context(threads.real_time(threads.PATIENCE))
@@ -105,26 +117,25 @@ class GroupCommitter:
                 self.flush()
 
     def _commit(self) -> None:
-        tickets = [self._queue.popleft() for _ in range(len(self._queue))]
-        if not tickets:
+        batch = [self._queue.popleft() for _ in range(len(self._queue))]
+        if not batch:
             return
         try:
-            applied = self._store.commit([ticket.write for ticket in tickets])
+            applied = self._store.commit([pending.write for pending in batch])
         except Busy:
-            self._queue.extendleft(reversed(tickets))
+            self._queue.extendleft(reversed(batch))
             raise
         except Exception as error:
-            for ticket in tickets:
-                ticket.error = error
+            for pending in batch:
+                pending.set_error(error)
         else:
-            for ticket, held in zip(tickets, applied, strict=True):
-                ticket.error = None if held else WriteConflict()
-        self._written.extend(tickets)
+            for pending, was_applied in zip(batch, applied, strict=True):
+                pending.set_error(None if was_applied else WriteConflict())
+        self._written.extend(batch)
 
     def _announce(self) -> None:
         while self._written:
-            ticket = self._written.popleft()
-            ticket.done = True
-            if ticket is self._newest:
+            pending = self._written.popleft()
+            if pending is self._newest:
                 self._newest = None
-            ticket.then(ticket.error)
+            pending.finish()

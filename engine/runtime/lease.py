@@ -8,11 +8,13 @@ from concurrent.futures import Future
 import anyio
 
 from stateward.engine.journal import calls
-from stateward.engine.journal.store import Store
+from stateward.engine.journal.store import Head, Store
 from stateward.engine.loop.loops import in_a_task
 
 
 class Lease:
+    """Gets that name from the store when it is first needed, and a new one if it lapses."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.owner: str | None = None
@@ -40,11 +42,15 @@ class Lease:
         with self._swapping:
             if (current := self.owner) is None or current == old:
                 self._forget()
-                self._finalizer = weakref.finalize(self, _retire, self._store, new, os.getpid())
+                self._finalizer = weakref.finalize(self, _release_unclosed, self._store, new, os.getpid())
                 self.owner = current = new
         if current != new:  # another thread was quicker
             self._store.release_lease(new)
         return current
+
+    def can_take(self, head: Head) -> bool:
+        """Whether a run that no task of this agent is running is free to take. It may block."""
+        return head.owner is None or head.owner == self.owner or not self._store.alive(head.owner)
 
     def release(self) -> None:
         """Any run that is still in its name looks crashed from now on. It may block."""
@@ -71,8 +77,11 @@ class Lease:
         return result.result()
 
 
-def _retire(store: Store, owner: str, process: int) -> None:
-    """For an agent that was never closed. The garbage collector may call this anywhere, even on an event loop."""
+def _release_unclosed(store: Store, owner: str, process: int) -> None:
+    """Release the lease of an agent that was never closed.
+
+    The garbage collector may call this anywhere, even on an event loop.
+    """
     if process != os.getpid():  # the lease is that of the process from which this one was forked
         return
     if in_a_task() and not store.nonblocking:

@@ -1,215 +1,216 @@
-"""A driven run's incoming letters, taken one at a time."""
+"""Getting envelopes to the runs that this process owns, from its own senders and, through the store, from others'."""
 
-from typing import TYPE_CHECKING, Any
+import functools
+from collections.abc import Callable
 
 import anyio
 
+from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
-from stateward.engine.core.events import Cancelled
+from stateward.engine.core.inbox import Inbox
+from stateward.engine.journal.store import StoredEnvelope
 from stateward.engine.loop.loops import logger
-from stateward.engine.runtime.envelope import Envelope, opened
+from stateward.engine.runtime.commit_buffer import CommitBuffer
+from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.services import Services
 
-if TYPE_CHECKING:
-    from stateward.engine.runtime.runner import Runner
-
-_NONE: frozenset[Any] = frozenset()  # an empty set for each of ten thousand runs adds up
+_NONE: frozenset[int] = frozenset()  # shared, since an empty set for each of ten thousand runs adds up
 
 
-class Mailbox:
+class MailRouter:
+    """Tells this agent's open mailboxes when the store has mail for them."""
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.mailboxes: dict[str, Mailbox] = {}
+        self.posted: dict[int, Envelope] = {}
+        """The envelopes that this agent's own senders have left in the store, by their ids there."""
+
+    def remember_posted(self, envelope: Envelope, stored_id: int) -> None:
+        envelope.mark_stored(stored_id)
+        self.posted[stored_id] = envelope
+
+    def forget_posted(self, stored_id: int) -> None:
+        self.posted.pop(stored_id, None)
+
+    def check(self, run: str) -> None:
+        if mailbox := self.mailboxes.get(run):
+            mailbox.fetch_soon()
+
+    def is_needed(self) -> bool:
+        return bool(self.mailboxes)
+
+    def on_change(self) -> None:
+        """Called on the watcher's thread, when another process may have posted something."""
+        services = self.services
+        if (owner := services.lease.owner) is not None and (mail := services.store.mail(owner=owner)):
+            for run in dict.fromkeys(stored.run for stored in mail):
+                services.loop.call_soon(functools.partial(self.check, run))
+
+
+class Mailbox(Inbox[Envelope]):
+    """The inbox of a run in this process. It exists while the run is still being loaded, and only queues until `open`.
+
+    `first` is the envelope of the caller whose task runs the run, if it brought one.
+    """
+
     __slots__ = (
-        "_collecting",
-        "_look_ups",
-        "_turn",
-        "closed",
-        "driver",
-        "envelopes",
-        "fetched",
-        "handled",
-        "open",
-    )
+        "_buffer", "_fetch_lock", "_fetched", "_first", "_lookup_lock", "_lookups", "_on_arrival", "_registry",
+        "_router", "_unanswered", "closed", "first_was_refused",
+    )  # fmt: skip
 
-    def __init__(self, driver: "Runner") -> None:
-        self.driver = driver
-        self.envelopes: list[Envelope] = []
-        self.handled: list[Envelope] = []
-        """Dealt with in memory. If the write fails, their senders must try again."""
-        self.open = False
-        """Whether the run can take an event now: not in the middle of a transition."""
-        self.closed = False
-        self.fetched: frozenset[int] = _NONE
-        self._look_ups: tuple[Envelope, ...] = ()
-        """Letters whose keys are being looked up in the store."""
-        self._turn: anyio.Lock | None = None
-        self._collecting: anyio.Lock | None = None
+    _buffer: CommitBuffer
+    _registry: EventRegistry
 
-    async def receive(self, envelope: Envelope) -> None:
-        """Queue a letter, and deal with it at once if the run is between steps. A closed desk ignores it."""
-        if envelope.mail is not None:
-            if envelope.mail in self.fetched:
-                return
-            self.fetched |= {envelope.mail}
-        if envelope.sender.key is not None and self.driver.loaded:
-            try:
-                await self.look_up(envelope)
-            except BaseException:
-                self.fetched -= {envelope.mail}
-                raise
-        if not self.closed:
-            self._queue(envelope)
-            envelope.stir()
+    def __init__(self, router: MailRouter, run: str, first: Envelope | None) -> None:
+        super().__init__(run, set())
+        self._router, self._first = router, first
+        self.closed = self.first_was_refused = False
+        self._on_arrival: Callable[[Envelope], None] | None = None
+        self._unanswered: list[Envelope] = []
+        """Taken or refused in memory. If that write loses to another, their senders must try again."""
+        self._fetched = _NONE
+        """The ids of the stored envelopes that have been read, and may still be in the store."""
+        self._lookups = 0
+        self._lookup_lock: anyio.Lock | None = None
+        self._fetch_lock: anyio.Lock | None = None
 
-    async def look_up(self, envelope: Envelope) -> None:
-        """Find out whether the run has taken this letter's key. The run must have been loaded.
+    @property
+    def is_open(self) -> bool:
+        return self._on_arrival is not None
 
-        A key that another process records after that makes this driver's next write fail. One that this driver takes
-        is either among those `handled` now, or is marked on the letter by `_take`.
-        """
-        driver, key = self.driver, envelope.sender.key
-        if key is None:
-            return
-        envelope.repeated = any(other.repeated and other.sender.key == key for other in self.handled)
-        self._look_ups += (envelope,)
-        self._turn = self._turn or anyio.Lock(fast_acquire=True)
-        try:
-            async with self._turn:  # so that letters keep their order
-                seen = await driver.services.io(
-                    driver.services.store.seen, envelope.sender.via or driver.id, key
-                )
-            envelope.repeated = envelope.repeated or seen
-        finally:
-            self._look_ups = tuple(other for other in self._look_ups if other is not envelope)
-
-    def _queue(self, envelope: Envelope) -> None:
-        driver = self.driver
-        if (
-            len(self.envelopes) >= driver.services.limits.queue
-            and envelope.mail is None
-            and not _is_cancel(envelope)
-        ):
-            full = f"{len(self.envelopes):,} events are already waiting for run {driver.id!r}."
-            envelope.answer(EventRefused(f"{full} Send fewer at once, or raise Limits(queue=...)."))
-            return
-        self.envelopes.append(envelope)
-        # A cancellation does not wait for hooks, which may be what is stuck.
-        if self.open or (driver.loaded and _is_cancel(envelope)):
-            if self.take(only_urgent=not self.open):
-                driver.interrupt()
-            driver.ledger.save_soon()
-
-    def collect_soon(self) -> None:
-        async def collect() -> None:
-            try:
-                await self.collect()
-            except StoreError as error:  # the mail stays in the store, where the pulse finds it again
-                logger.debug("cannot fetch mail: %s", error)
-
-        is_queued = self._collecting is not None and self._collecting.statistics().tasks_waiting
-        if not self.closed and not is_queued:
-            self.driver.services.loop.spawn(collect)
-
-    async def collect(self, patient: bool = False) -> None:
-        """Fetch the run's mail from the store.
-
-        One fetch goes at a time. A slow one would otherwise hand over mail that a later one had long since dealt with.
-        """
-        self._collecting = self._collecting or anyio.Lock(fast_acquire=True)
-        async with self._collecting:
-            await self._collect(patient)
-
-    async def _collect(self, patient: bool) -> None:
-        if self.closed or not self.driver.loaded:
-            return
-        driver, services = self.driver, self.driver.services
-        # Mail answered before this read is not in it. Mail answered during it is, and must not count as new.
-        known = self.fetched
-        found = await services.io(services.store.mail, run=driver.id)
-        self.fetched -= known - {mail.id for mail in found}
-        for mail in found:
-            if mail.id in known or driver.closed:
-                continue
-            try:
-                envelope = services.posted.get(mail.id) or opened(
-                    mail.run, mail.body, driver.run_state.table.registry
-                )
-            except MachineChanged as error:
-                self.fetched |= {mail.id}
-                driver.ledger.answers[mail.id] = str(error)
-                if self.open:
-                    driver.ledger.save_soon()
-                continue
-            envelope.mail, envelope.patient = mail.id, patient
-            await self.receive(envelope)
-
-    def take(self, *, at_rest: bool = False, only_urgent: bool = False) -> bool:
-        """Deal with letters in order until one moves the run, and say whether one did."""
-        driver = self.driver
-        interpreter, run_state = driver.interpreter, driver.run_state
-        visit, ended, now = run_state.entry_record, run_state.ended, driver.services.now()
-        self.handled = [envelope for envelope in self.handled if not envelope.done]
-        waiting, self.envelopes = [envelope for envelope in self.envelopes if not envelope.done], []
-        for index, envelope in enumerate(waiting):
-            if only_urgent and not _is_cancel(envelope):
-                self.envelopes.append(envelope)
-                continue
-            while not only_urgent and interpreter.deadline is not None and interpreter.deadline < now:
-                driver.fire()
-                if run_state.entry_record is not visit or run_state.ended != ended:
-                    self.envelopes += waiting[index:]
-                    return True
-            self._take(envelope, now, at_rest or run_state.ended is not None, waiting)
-            if run_state.entry_record is not visit or run_state.ended != ended:
-                self.envelopes += waiting[index + 1 :]
-                return True
-        return False
-
-    def holds(self, envelope: Envelope) -> bool:
-        return envelope in self.envelopes or envelope in self.handled
+    def open(
+        self, buffer: CommitBuffer, registry: EventRegistry, on_arrival: Callable[[Envelope], None]
+    ) -> None:
+        """The run has been loaded."""
+        self._buffer, self._registry, self._on_arrival = buffer, registry, on_arrival
+        self._router.mailboxes[self.run] = self
 
     def close(self) -> None:
-        self.open, self.closed = False, True
-        del self.driver  # a cycle would keep the whole run in memory until the next collection
-        for envelope in (*self.envelopes, *self.handled):
-            envelope.stir()
+        if self.is_open:
+            self._router.mailboxes.pop(self.run, None)
+        self.closed, self._on_arrival = True, None
+        for envelope in (*self.waiting, *self._unanswered):
+            envelope.notify()
 
-    def _take(self, envelope: Envelope, now: float, at_rest: bool, waiting: list[Envelope]) -> None:
-        driver, key, refusal = self.driver, envelope.sender.key, None
-        interpreter = driver.interpreter
-        if envelope.kind == "wake":
-            driver.child_ended(envelope.woken)
-        elif envelope.kind == "late":
-            interpreter.record_unhandled(envelope.event, now, "activity")
-        elif isinstance(envelope.event, Cancelled):
-            interpreter.cancel(envelope.event, now, envelope.sender)
-        elif not envelope.repeated:
+    def abandon(self) -> None:
+        """Close without waking the senders, whose tasks did not survive a fork."""
+        self.closed, self._on_arrival = True, None
+
+    def holds(self, envelope: Envelope) -> bool:
+        return envelope in self.waiting or envelope in self._unanswered
+
+    def has_fetched(self, envelope: Envelope) -> bool:
+        return envelope.stored_id in self._fetched
+
+    def put_first(self, envelope: Envelope) -> None:
+        """Queue an envelope ahead of those that came while the run was being loaded."""
+        self.waiting = {envelope: True} | self.waiting
+
+    async def receive(self, envelope: Envelope, retry_when_idle: bool) -> None:
+        """Queue an envelope, and let the run take it at once if it can. A closed mailbox ignores it."""
+        if envelope.stored_id is not None:
+            if envelope.stored_id in self._fetched:
+                return
+            self._fetched |= {envelope.stored_id}
+        if self.is_open:
             try:
-                interpreter.dispatch_external(envelope.event, envelope.payload, now, envelope.sender)
-            except EventRefused as error:
-                if envelope.patient and not at_rest:
-                    self.envelopes.append(envelope)
-                    return
-                interpreter.refuse(envelope.event, now, envelope.sender)
-                refusal = error
-            else:
-                driver.begin_turn()
-                if key is not None:
-                    for other in (*waiting, *self._look_ups):
-                        other.repeated = other.repeated or other.sender.key == key
-        self._answer(envelope, refusal)
+                await self._look_up_key(envelope)
+            except BaseException:
+                self._fetched -= {envelope.stored_id}
+                raise
+        if self.closed:
+            return
+        can_be_refused = envelope.stored_id is None and not envelope.is_cancellation
+        if can_be_refused and len(self.waiting) >= self._router.services.limits.queue:
+            full = f"{len(self.waiting):,} events are already waiting for run {self.run!r}."
+            envelope.answer(EventRefused(f"{full} Send fewer at once, or raise Limits(queue=...)."))
+            return
+        self.waiting[envelope] = retry_when_idle
+        if self._on_arrival:
+            self._on_arrival(envelope)
+        envelope.notify()
 
-    def turn_away(self, envelope: Envelope, why: str) -> None:
-        self.envelopes.remove(envelope)
-        self._answer(envelope, EventRefused(f"run {self.driver.id!r} did not take the event: {why}"))
+    async def catch_up(self) -> None:
+        """For a run that has just been loaded: check the keys of what is queued, and fetch its mail."""
+        for envelope in list(self.waiting):
+            await self._look_up_key(envelope)
+        await self.fetch(retry_when_idle=True)
+        # What came through the store was sent first.
+        self.waiting = dict(sorted(self.waiting.items(), key=lambda item: item[0].stored_id is None))
 
-    def _answer(self, envelope: Envelope, refusal: EventRefused | None) -> None:
-        driver = self.driver
-        if envelope.mail is not None:
-            is_ours = driver.services.posted.get(envelope.mail) is envelope
-            driver.ledger.answers[envelope.mail] = None if refusal is None or is_ours else str(refusal)
-        if refusal is not None and envelope is driver.envelope:
-            driver.stopping = True  # its sender has no more business here
-        self.handled.append(envelope)
-        driver.ledger.envelopes.append((envelope, refusal))
+    def pending(self) -> list[Envelope]:
+        self._unanswered = [envelope for envelope in self._unanswered if not envelope.done]
+        for envelope in [envelope for envelope in self.waiting if envelope.done]:  # another owner answered it
+            del self.waiting[envelope]
+        return list(self.waiting)
 
+    def resolve(self, item: Envelope, refusal: EventRefused | None) -> None:
+        self.waiting.pop(item, None)
+        if item.stored_id is not None:
+            is_ours = self._router.posted.get(item.stored_id) is item
+            self._buffer.leave_receipt(item.stored_id, None if refusal is None or is_ours else str(refusal))
+        self.first_was_refused |= refusal is not None and item is self._first
+        self._unanswered.append(item)
+        self._buffer.answer_when_durable(item, refusal)
 
-def _is_cancel(envelope: Envelope) -> bool:
-    return isinstance(envelope.event, Cancelled)
+    def fetch_soon(self) -> None:
+        async def fetch() -> None:
+            try:
+                await self.fetch()
+            except StoreError as error:  # the mail stays in the store, where the watcher finds it again
+                logger.debug("cannot fetch mail: %s", error)
+
+        is_queued = self._fetch_lock is not None and self._fetch_lock.statistics().tasks_waiting
+        if not is_queued:
+            self._router.services.loop.spawn(fetch)
+
+    async def fetch(self, retry_when_idle: bool = False) -> None:
+        """Receive the run's mail from the store.
+
+        One fetch runs at a time. A slow one would otherwise deliver mail that a later one had already dealt with.
+        """
+        services = self._router.services
+        self._fetch_lock = self._fetch_lock or anyio.Lock(fast_acquire=True)
+        async with self._fetch_lock:
+            if not self.is_open:
+                return
+            # Mail answered before this read is not in it. Mail answered during it is, and must not count as new.
+            known = self._fetched
+            found = await services.io(services.store.mail, run=self.run)
+            self._fetched -= known - {stored.id for stored in found}
+            for stored in found:
+                if stored.id not in known and self.is_open and (envelope := self._unpack(stored)):
+                    await self.receive(envelope, retry_when_idle)
+
+    def _unpack(self, stored: StoredEnvelope) -> Envelope | None:
+        """None, and a refusal for its sender, if this version of the machine cannot read it."""
+        try:
+            own = self._router.posted.get(stored.id)
+            return own or Envelope.from_store(stored.id, stored.run, stored.body, self._registry)
+        except MachineChanged as error:
+            self._fetched |= {stored.id}
+            self._buffer.leave_receipt(stored.id, str(error))
+            self._buffer.save_soon()
+            return None
+
+    async def _look_up_key(self, envelope: Envelope) -> None:
+        """Ask the store whether the run has taken an event with this key.
+
+        If another process records the key after that, this owner's next write fails. If this owner takes it, the
+        scheduler remembers it.
+        """
+        services, sender = self._router.services, envelope.sender
+        if sender.key is None:
+            return
+        if not self._lookups:  # forget the keys that the store has by now, so that memory stays bounded
+            unsettled = (other for other in (*self.waiting, *self._unanswered) if not other.done)
+            self._seen_keys &= {self._scoped_key(other.sender) for other in unsettled}
+        self._lookups += 1
+        self._lookup_lock = self._lookup_lock or anyio.Lock(fast_acquire=True)
+        try:
+            async with self._lookup_lock:  # so that envelopes keep their order
+                if await services.io(services.store.seen, sender.via or self.run, sender.key):
+                    self.remember_key(sender)
+        finally:
+            self._lookups -= 1

@@ -17,22 +17,22 @@ from stateward.engine.loop.loops import (
     current_loop,
     in_a_task,
 )
-from stateward.engine.runtime.group_commit import GroupCommitter
+from stateward.engine.runtime.local import LocalBackend
 from stateward.engine.runtime.services import Services
-from stateward.engine.runtime.worker import drain
 
 T = TypeVar("T")
 
 EXIT_GRACE = 5.0
-_on_engine_loops: weakref.WeakSet["Portal"] = weakref.WeakSet()
+_on_background_loops: weakref.WeakSet["Portal"] = weakref.WeakSet()
 
 
 class Portal:
-    def __init__(self, services: Services, backend: AsyncLibrary) -> None:
-        if backend not in ("trio", "asyncio"):
-            raise ValueError(f'loop={backend!r} must be "trio" or "asyncio".')
-        self._services = services
-        self._backend = backend
+    """Binds an agent to the loop that first uses it. For a blocking call that is a background loop of `library`."""
+
+    def __init__(self, services: Services, local: LocalBackend, library: AsyncLibrary) -> None:
+        if library not in ("trio", "asyncio"):
+            raise ValueError(f'loop={library!r} must be "trio" or "asyncio".')
+        self._services, self._local, self._library = services, local, library
         self.after_fork()
 
     def after_fork(self) -> None:
@@ -40,6 +40,7 @@ class Portal:
         self.loop: Loop | None = None
 
     def enter(self, work: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+        """Do work on the agent's loop, from async code."""
         if self.loop is not None and self.loop.is_current():
             return work()
         here = current_loop()
@@ -51,12 +52,18 @@ class Portal:
         return PortalCall(loop, work).join()
 
     def block(self, work: Callable[[], Awaitable[T]], name: str) -> T:
+        """Do work on the agent's loop, from blocking code. `name` is that of the agent's method, for an error."""
         services, loop = self._services, self.loop
         if loop is None and in_a_task() and (here := current_loop()).is_background:
             loop = here  # an activity of another agent
         if loop is not None and loop.thread == threading.get_ident() and in_a_task():
             # A notebook awaits in one cell and blocks in the next. With no client tied to the loop, that is safe.
-            if loop.is_background or services.live or services.deps is not None or services.watcher.listeners:
+            if (
+                loop.is_background
+                or self._local.runners
+                or services.deps is not None
+                or services.watcher.listeners
+            ):
                 raise StatewardError(
                     f"agent.{name}() would block the event loop that it is called on. "
                     f"Write `await agent.a{name}(...)`."
@@ -64,34 +71,44 @@ class Portal:
             loop = self.loop = None
         if loop is not None and not loop.is_background and not loop.is_running:
             raise _elsewhere()
-        job = PortalCall(loop or self._bind(background_loop(self._backend)), work)
-        if not job.accepted:
+        call = PortalCall(loop or self._bind(background_loop(self._library)), work)
+        if not call.accepted:
             raise _elsewhere()
-        return job.wait()
+        return call.wait()
 
     async def finish(self, grace: float) -> None:
         """Let work under way and subscribers finish, and belong to no loop."""
         services = self._services
         try:
-            await drain(services, grace)
+            await self._local.drain(grace)
             await services.bus.catch_up(grace, everyone=True)
         finally:
             await services.bus.abandon()
-        if all(driver.closed for driver in services.live.values()):
-            await calls.read(services.store, services.retire)
+        if all(runner.closed for runner in self._local.runners.values()):
+            await calls.read(services.store, self._local.release_lease)
             self.loop = None
+
+    def close(self, grace: float) -> None:
+        """`finish`, blocking."""
+        if self.loop is not None and self.loop.is_running:
+            self.block(lambda: self.finish(grace), "close")
+        elif self.loop is not None:  # its loop has ended, and the work with it
+            self._local.release_lease()
+            self.loop = None
+
+    def finish_at_exit(self) -> None:
+        has_work = self._local.runners or any(s._idle for s in self._services.bus.subscriptions)
+        if self.loop and self.loop.is_background and has_work:
+            PortalCall(self.loop, functools.partial(self.finish, EXIT_GRACE)).wait()
 
     def _bind(self, loop: Loop) -> Loop:
         with self._binding:
             if self.loop is None:
-                self._services.loop, self._services.now, self.loop = loop, loop.now, loop
-                # An earlier loop may have ended in the middle of a commit.
-                self._services.committer = GroupCommitter(self._services.store)
-                self._services.live = {
-                    id: driver for id, driver in self._services.live.items() if not driver.closed
-                }
+                self._services.bind(loop)
+                self._local.forget_closed_runners()
+                self.loop = loop
                 if loop.is_background:
-                    _on_engine_loops.add(self)
+                    _on_background_loops.add(self)
             return self.loop
 
 
@@ -104,12 +121,6 @@ def _elsewhere() -> StatewardError:
 
 @atexit.register
 def _finish_all() -> None:
-    """The engine's loop is a daemon thread, so give its work a moment before the interpreter ends it."""
-    for home in list(_on_engine_loops):
-        services = home._services
-        if (
-            home.loop
-            and home.loop.is_background
-            and (services.live or any(s._idle for s in services.bus.subscriptions))
-        ):
-            PortalCall(home.loop, functools.partial(home.finish, EXIT_GRACE)).wait()
+    """The background loop is a daemon thread, so give its work a moment before the interpreter ends it."""
+    for portal in list(_on_background_loops):
+        portal.finish_at_exit()

@@ -3,40 +3,36 @@
 import contextvars
 
 from stateward.engine.core.errors import EventRefused, StatewardError
-from stateward.engine.core.events import Cancelled
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query, not_found
 from stateward.engine.loop.loops import logger
+from stateward.engine.runtime.backend import Backend, StartRequest, callers, current_host
 from stateward.engine.runtime.envelope import Envelope
-from stateward.engine.runtime.local import StartRequest, attend
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.runner import current_run, waiting_for_this_task
 from stateward.engine.runtime.services import Services
 
 
 async def send(
-    services: Services, id: str, envelope: Envelope, start: StartRequest | None, wait: bool
+    services: Services, backend: Backend, id: str, envelope: Envelope, start: StartRequest | None, wait: bool
 ) -> Outcome:
-    callers, key = waiting_for_this_task(services), envelope.sender.key
-    # A run's own work cannot wait for the run, or for its family, to rest: that would be waiting for itself.
-    from_within = bool(callers) and await _root(services, id) in [
-        await _root(services, run) for run in callers
-    ]
+    """Deliver an envelope. With `wait`, return once the run is idle, and otherwise once the event is durable."""
+    waiting, key = callers(services), envelope.sender.key
+    # A run's own work cannot wait for that run or its family to be idle, since it would be waiting for itself.
+    roots = [await _root(services, backend, run) for run in waiting]
+    from_within = bool(roots) and await _root(services, backend, id) in roots
     target = id
-    if len(services.machines) > 1 and not isinstance(envelope.event, Cancelled):
+    if len(services.machines) > 1 and not envelope.is_cancellation:
         if key is None or not await services.io(services.store.seen, id, key):
-            target = await _addressee(services, id, envelope)
-    if target != id:
-        envelope.sender.via = id
+            target = await _addressee(services, backend, id, envelope)
+    envelope.route(via=None if target == id else id, awaited=wait and not from_within)
 
     async def deliver() -> Outcome:
-        outcome = await attend(services, target, start=start, envelope=envelope)
-        return outcome if target == id else await attend(services, id)
+        outcome = await backend.run_until_idle(target, start=start, envelope=envelope)
+        return outcome if target == id else await backend.run_until_idle(id)
 
-    envelope.awaited = wait and not from_within
     if envelope.awaited:
         return await deliver()
 
@@ -53,33 +49,30 @@ async def send(
                 envelope.answer(StatewardError(f"{problem} Send it again, with the same key."))
 
     context = contextvars.copy_context()
-    context.run(current_run.set, None)
-    services.in_background(in_background, context)
-    if (own := callers.get(target)) and not own.desk.open:  # a hook: its event is taken after the hooks
-        while services.live.get(target) is own and not (envelope.done or own.desk.holds(envelope)):
-            await envelope.stirred()
-        await own.ledger.save()
-    else:
-        while not envelope.done:
-            await envelope.stirred()
-    if envelope.error is not None:
-        raise envelope.error
+    context.run(current_host.set, None)
+    services.tasks.start(in_background, context)
+    await (waiting[target].wait_until_sent(envelope) if target in waiting else envelope.answered())
+    envelope.raise_error()
     head = await services.io(current_head, services.store, id)
     if head is None:
         raise not_found(id)
     return Outcome(services.store, head, services.machines)
 
 
-async def _root(services: Services, id: str) -> str:
-    driver = services.live.get(id)
-    head = driver.ledger.head if driver and driver.loaded else await services.io(services.store.head, id)
-    return await _root(services, head.parent) if head and head.parent else id
+async def _root(services: Services, backend: Backend, id: str) -> str:
+    """The top-level run of this run's family."""
+    if host := backend.host_of(id):
+        parent = host.journal.parent
+    else:
+        head = await services.io(services.store.head, id)
+        parent = head.parent if head else None
+    return await _root(services, backend, parent) if parent else id
 
 
-async def _addressee(services: Services, id: str, envelope: Envelope) -> str:
+async def _addressee(services: Services, backend: Backend, id: str, envelope: Envelope) -> str:
     """The run itself, unless it has no row for the event and exactly one descendant takes it."""
     head = await services.io(services.store.head, id)
-    takers = await _takers(services, head, envelope) if head else []
+    takers = await _takers(services, backend, head, envelope) if head else []
     name = type(envelope.event).__name__
     # Sent twice, an answer that names no call would go to the next one, which nobody has seen.
     if (
@@ -109,16 +102,12 @@ async def _addressee(services: Services, id: str, envelope: Envelope) -> str:
     return takers[0] if takers else id
 
 
-async def _takers(services: Services, head: Head, envelope: Envelope) -> list[str]:
-    driver = services.live.get(head.id)
-    interpreter = (
-        driver.interpreter if driver and driver.loaded and not driver.closed else await services.load(head)
-    )
+async def _takers(services: Services, backend: Backend, head: Head, envelope: Envelope) -> list[str]:
+    """The run if it would take the event, or else its descendants that would."""
+    host = backend.host_of(head.id)
+    interpreter = host.interpreter if host else await services.cache.peek(head)
     found = [head.id] if interpreter.would_accept(envelope.event, services.now()) else []
-    has_children = interpreter.run_state.node.kind == "each"
-    if head.id not in services.live and not interpreter.run_state.ended:
-        services.keep(interpreter)
-    if has_children and not found:
+    if interpreter.run_state.node.kind == "each" and not found:
         for child in await services.io(services.store.heads, Query(parent=head.id, status=UNFINISHED)):
-            found += await _takers(services, child, envelope)
+            found += await _takers(services, backend, child, envelope)
     return found

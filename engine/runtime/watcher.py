@@ -1,10 +1,10 @@
-"""Word of changes to runs: at once from this agent, and through a watching thread from everyone else."""
+"""Notify listeners when a run changes. Local commits notify directly, and a thread polls for other processes'."""
 
 import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from typing import Protocol
 
 from stateward.engine.core.errors import StatewardError
@@ -17,11 +17,14 @@ TICK = 0.75
 """An owner's death changes nothing in the store, so listeners also look this often."""
 
 LINGER = 2.0
+"""How long the thread keeps polling once nobody needs it, in case someone soon does."""
 MOST_CHUNKS = 10_000
-"""Waiting for one reader. Past this they are joined."""
+"""How many chunks may wait for one reader. Past this they are joined."""
 
 
 class Listener(Waker):
+    """One task's wait for changes to a run, with the chunks of streamed answers if it wants them."""
+
     def __init__(self, wants_chunks: bool) -> None:
         super().__init__()
         self.chunks: deque[tuple[int, Chunk]] | None = deque() if wants_chunks else None
@@ -47,7 +50,7 @@ class Listener(Waker):
             )
 
     def tick(self) -> None:
-        """A virtual clock that waits longer than a tick for its loop to be idle would never leap."""
+        """Wake though nothing has changed, unless that would keep a virtual clock from ever finding its loop idle."""
         if threads.longest_hold(self._loop.virtual) < TICK:
             self.wake()
 
@@ -63,15 +66,16 @@ def _joined(chunks: deque[tuple[int, Chunk]]) -> list[tuple[int, Chunk]]:
     ]
 
 
-class Duty(Protocol):
-    """Work for the watching thread to do at each change, for as long as there are `live` runs."""
+class ChangeHandler(Protocol):
+    """Work for the watching thread to do at each change, for as long as it is needed."""
 
-    @property
-    def live(self) -> Sized: ...
-    def fetch_mail(self) -> None: ...
+    def is_needed(self) -> bool: ...
+    def on_change(self) -> None: ...
 
 
 class StoreWatcher:
+    """Wakes the listeners of runs. Unless the store is `shared`, nobody else writes to it, and no thread is needed."""
+
     def __init__(self, store: Store, shared: bool) -> None:
         self._store = store
         self._shared = shared
@@ -81,9 +85,9 @@ class StoreWatcher:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._stopping = False
-        self._duty: Duty | None = None
+        self._handler: ChangeHandler | None = None
         self.listeners: dict[str | None, tuple[Listener, ...]] = {}
-        """By run id. Those under None hear when any run is let go."""
+        """By run id. Those under None hear when any run is released."""
 
     @contextlib.contextmanager
     def listening(self, run: str | None, chunks: bool = False) -> Iterator[Listener]:
@@ -111,19 +115,19 @@ class StoreWatcher:
         for listener in self.listeners.get(run, ()):
             listener.add(seq, chunk)
 
-    def start(self, duty: Duty | None = None) -> None:
-        """Watch the store while there are listeners, or a duty."""
+    def start(self, handler: ChangeHandler | None = None) -> None:
+        """Watch the store while there are listeners, or the handler needs it."""
         if not self._shared:
             return
         with self._lock:
-            self._duty = duty or self._duty
+            self._handler = handler or self._handler
             if self._thread is None or not self._thread.is_alive():
                 self._stopping = False
-                self._thread = threading.Thread(target=self._watch, name="stateward pulse", daemon=True)
+                self._thread = threading.Thread(target=self._watch, name="stateward watcher", daemon=True)
                 self._thread.start()
 
     def stop(self) -> None:
-        """Have the thread end at its next beat, if nobody needs it."""
+        """Have the thread end after its next poll, if nobody needs it."""
         self._stopping = True
 
     def _watch(self) -> None:
@@ -133,8 +137,8 @@ class StoreWatcher:
             before = version
             try:
                 version = self._store.wait(version, TICK)
-                if (duty := self._duty) is not None and duty.live:
-                    duty.fetch_mail()
+                if (handler := self._handler) is not None and handler.is_needed():
+                    handler.on_change()
             except Exception as error:  # whoever is woken meets the same error, and can report it
                 logger.debug("cannot watch the store: %s", error)
                 time.sleep(TICK)
@@ -142,9 +146,9 @@ class StoreWatcher:
                 for listener in listeners:
                     (listener.tick if version == before else listener.wake)()
             with self._lock:
-                if self.listeners or (self._duty is not None and self._duty.live):
+                if self.listeners or (self._handler is not None and self._handler.is_needed()):
                     needed = time.monotonic()
                 elif self._stopping or time.monotonic() > needed + LINGER:
-                    self._thread = self._duty = None
+                    self._thread = self._handler = None
                     return
             time.sleep(0.01)  # a busy store changes at every commit

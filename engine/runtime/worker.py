@@ -1,97 +1,88 @@
-"""Looking after runs that nobody is waiting for: due timers, crashed owners, and mail."""
+"""Looking after the runs that no caller is waiting for: those with a due timer, a dead owner, or mail."""
 
 import functools
 import math
+from collections.abc import Sized
+from typing import Protocol
 
 import anyio
 
 from stateward.engine.core.errors import MachineChanged, RunNotFound, StoreError
 from stateward.engine.loop.loops import Waker, logger
-from stateward.engine.runtime.local import PAUSE, attend
-from stateward.engine.runtime.runner import MAX_SLEEP
+from stateward.engine.runtime.backend import Backend, Mode
+from stateward.engine.runtime.host import MAX_SLEEP
 from stateward.engine.runtime.services import Services
 
-CLEAN_UP = 10.0
-"""How long to wait for work that has been cut short."""
+RETRY_SECONDS = 1.0
+"""How long to wait after the store has failed."""
+
+
+class _Drainable(Backend, Protocol):
+    """What a worker needs of the local backend."""
+
+    @property
+    def runners(self) -> Sized: ...
+    async def drain(self, grace: float) -> None: ...
 
 
 class Worker:
-    def __init__(self, services: Services, concurrency: int) -> None:
-        self._services = services
-        self._concurrency = concurrency
-        self._attending: set[str] = set()
-        self._beyond_us: set[str] = set()
-        """Runs that this version of the machine cannot continue. They are left as they are."""
+    """Polls the store for runs that are due, and runs up to `concurrency` of them at once. It starts when made."""
+
+    def __init__(self, services: Services, backend: _Drainable, concurrency: int) -> None:
+        self._services, self._backend, self._concurrency = services, backend, concurrency
+        self._running: set[str] = set()
+        self._incompatible: set[str] = set()
+        """The runs that this version of the machine cannot continue. They are left as they are."""
         self._scope = anyio.CancelScope()
-        services.loop.spawn(self._serve)
+        services.loop.spawn(self._poll)
+
+    def stop_polling(self) -> None:
+        self._scope.cancel()
 
     async def stop(self, grace: float) -> None:
-        """Start nothing new, let work under way finish, and after `grace` seconds cut it short."""
-        self._scope.cancel()
-        await drain(self._services, grace)
+        """Start nothing new, let work in progress finish, and after `grace` seconds cancel it."""
+        self.stop_polling()
+        await self._backend.drain(grace)
 
-    async def _serve(self) -> None:
+    async def _poll(self) -> None:
         services = self._services
         with self._scope, services.watcher.listening(None) as listener:
             while True:
                 try:
-                    following = await self._round(listener)
+                    next_due = await self._start_due_runs(listener)
                 except StoreError as error:
                     logger.error("cannot look for runs: %s", error)
-                    await anyio.sleep(PAUSE)
+                    await anyio.sleep(RETRY_SECONDS)
                     continue
-                left = math.inf if following is None else max(following - services.now(), 1e-6)
+                left = math.inf if next_due is None else max(next_due - services.now(), 1e-6)
                 await listener.wait(left if services.loop.virtual else min(left, MAX_SLEEP))
 
-    async def _round(self, waker: Waker) -> float | None:
-        services = self._services
-        most = self._concurrency + len(self._beyond_us) + len(services.live)
-        due, following = await services.io(services.store.due, services.machine.name, services.now(), most)
+    async def _start_due_runs(self, waker: Waker) -> float | None:
+        """Returns when the next timer is due."""
+        services, backend = self._services, self._backend
+        limit = self._concurrency + len(self._incompatible) + len(backend.runners)
+        due, next_due = await services.io(services.store.due, services.machine.name, services.now(), limit)
         for id in due:
-            if len(self._attending) >= self._concurrency:
+            if len(self._running) >= self._concurrency:
                 break
-            if id not in self._attending and id not in services.live and id not in self._beyond_us:
-                self._attending.add(id)
-                services.in_background(functools.partial(self._attend, id, waker))
-        return following
+            if not (id in self._running or id in self._incompatible or backend.is_running_here(id)):
+                self._running.add(id)
+                services.tasks.start(functools.partial(self._run, id, waker))
+        return next_due
 
-    async def _attend(self, id: str, waker: Waker) -> None:
+    async def _run(self, id: str, waker: Waker) -> None:
         try:
-            await attend(self._services, id, unattended=True)
+            await self._backend.run_until_idle(id, mode=Mode.BACKGROUND)
         except RunNotFound:
             pass  # it has just been deleted
         except StoreError as error:
             logger.error("run %r cannot go on for now: %s", id, error)
-            await anyio.sleep(PAUSE)
+            await anyio.sleep(RETRY_SECONDS)
         except Exception as error:
-            self._beyond_us.add(id)
+            self._incompatible.add(id)
             logger.error(
                 "run %r is left as it is: %s", id, error, exc_info=not isinstance(error, MachineChanged)
             )
         finally:
-            self._attending.remove(id)
+            self._running.remove(id)
             waker.wake()
-
-
-async def drain(services: Services, grace: float) -> None:
-    """Have every run driven here let go as soon as its current activity is recorded.
-
-    After `grace`, background work is cut short. A run that a caller is driving is that caller's to cancel.
-    """
-    services.stopping = True
-    try:
-        with anyio.move_on_after(grace):
-            while services.live:
-                for driver in list(services.live.values()):
-                    driver.stop()
-                await driver.gone()
-            await anyio.lowlevel.checkpoint()  # those who waited on a run see that the agent is stopping
-            await anyio.lowlevel.checkpoint()
-        left = dict(services.background)
-        for scope in left:
-            scope.cancel()
-        with anyio.move_on_after(CLEAN_UP):
-            for stopped in left.values():
-                await stopped.wait()
-    finally:
-        services.stopping = False

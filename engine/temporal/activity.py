@@ -1,22 +1,24 @@
 """The inside of a Temporal activity: one job of one run, done by the runtime's own code on the agent's loop."""
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import anyio
 
-from stateward.engine.core import fanout
 from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.records import ENDED
 from stateward.engine.core.validation import not_an_event
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime.activity import children, execute
-from stateward.engine.runtime.activity.context import RunContext, derive_key
+from stateward.engine.runtime.activity.environment import Environment
+from stateward.engine.runtime.backend import ActivityHost, Backend, ChildJoin, current_host
+from stateward.engine.runtime.budget import SharedBudget
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.group_commit import WriteConflict
-from stateward.engine.runtime.runner import Runner, current_run
 from stateward.engine.runtime.services import Services
 from stateward.engine.temporal import payloads, writes
 from stateward.engine.temporal.activity_journal import ActivityJournal
@@ -25,179 +27,185 @@ from stateward.engine.temporal.wire import ActivityResult, WriteCommand, WriteRe
 from stateward.engine.temporal.writes import FencingToken
 
 POLL_INTERVAL = 0.25
-"""Seconds between looks at the store, in a state where something may happen beside the work."""
+"""Seconds between looks at the store, in a state where something may happen while the activity runs."""
 
 
-class TemporalActivity(Runner):
-    """A driver that decides nothing. Its course is a copy of the workflow's, for the work to read."""
+class TemporalHost:
+    """Temporal's `ActivityHost`. It decides nothing: its interpreter is a copy of the workflow's, for the job to read.
 
-    ledger: ActivityJournal
+    `in_transit` has the envelopes that this process has sent and no workflow has accepted yet, with their runs.
+    """
 
-    def __init__(self, services: Services, order: WriteCommand, in_transit: Mapping[Envelope, str]) -> None:
-        super().__init__(services, order.run, None, None)
-        self.order, self._in_transit = order, in_transit
-        self.woken = None if order.woken is None else list(order.woken)
-        self.attending: set[str] = set()
-        """The children that its join is waiting for."""
-        self._ending = ActivityResult("unbegun")
+    interpreter: Interpreter
+    journal: ActivityJournal
 
-    async def perform(self) -> WriteResult:
-        order, services = self.order, self.services
+    def __init__(
+        self, services: Services, backend: Backend, command: WriteCommand, in_transit: Mapping[Envelope, str]
+    ) -> None:
+        self.services, self.backend, self.command, self.id = services, backend, command, command.run
+        self.parent: ActivityHost | None = None
+        self.caller: ActivityHost | None = None
+        self.budget: SharedBudget | None = None
+        self.closed = self._stopping = self._interrupted = False
+        self._in_transit = in_transit
+        self._scope: anyio.CancelScope | None = None
+        self._join: ChildJoin | None = None
+        self._result = ActivityResult("unbegun")
+
+    async def run(self) -> WriteResult:
+        command, services = self.command, self.services
         head = await self._claim()
         if not self._is_current():
-            return writes.page(head, order.after or 0, ActivityResult("unbegun"))
-        token, began = current_run.set(self), anyio.current_time()
-        self._scope = anyio.CancelScope(deadline=began + (order.seconds or math.inf))
-        self.ledger, self.loaded = (
-            ActivityJournal(services, self.interpreter, head, order.epoch, self._changed),
-            True,
+            return writes.page(head, command.after or 0, self._result)
+        token, began = current_host.set(self), anyio.current_time()
+        self.journal = ActivityJournal(
+            services, self.interpreter, head, command.epoch, self._on_journal_change
         )
+        self._scope = anyio.CancelScope(deadline=began + (command.seconds or math.inf))
         try:
             await self._share_budget(head)
             async with anyio.create_task_group() as group:
-                if order.job in ("activity", "join"):
-                    group.start_soon(self._watch)
+                if command.job in ("activity", "join"):
+                    group.start_soon(self._poll_store)
                 with self._scope:
-                    if not self.stopping:
-                        await self._through_run_hooks()
+                    if not self._stopping:
+                        await self._run_job_inside_hooks()
                 group.cancel_scope.cancel()
         finally:
             self.closed = True
-            current_run.reset(token)
-        await self.ledger.durable()
-        ending = replace(self._ending, seconds=anyio.current_time() - began)
-        if ending.how in ("cut", "unbegun") and not (self._interrupted or self.stopping):
-            ending.how = "overtime"
-        if order.job == "activity" and ending.how == "done":
-            await self.ledger.catch_up()
-            await self.ledger.durable()
-            await writes.keep_ending(services, order, ending)
-        if not self.ledger.renumbered:
-            self.interpreter.to_failed = services.to_failed
+            current_host.reset(token)
+        await self.journal.flush()
+        result = replace(self._result, seconds=anyio.current_time() - began)
+        if result.how in ("cut", "unbegun") and not (self._interrupted or self._stopping):
+            result = replace(result, how="overtime")
+        if command.job == "activity" and result.how == "done":
+            await self.journal.catch_up()
+            await self.journal.flush()
+            await writes.store_result(services, command, result)
+        if not self.journal.renumbered:
             self.interpreter.resume()
-            services.keep(self.interpreter)
-        return writes.page(self.ledger.head, order.after or 0, ending)
+            services.cache.put(self.interpreter)
+        return writes.page(self.journal.head, command.after or 0, result)
 
     def stop(self) -> None:
         """Temporal has cancelled the activity, or the worker is closing."""
 
         async def cut_short() -> None:
-            await self.ledger.catch_up()  # so that the work can see why
-            self.interrupt()
+            await self.journal.catch_up()  # so that the job can see why
+            self._interrupt()
 
-        self.stopping = True
-        if self.loaded and not self.closed:
+        self._stopping = True
+        if self._scope is not None and not self.closed:
             self.services.loop.spawn(cut_short)
 
+    @contextlib.contextmanager
+    def joining(self, join: ChildJoin) -> Iterator[None]:
+        self._join, self.budget = join, self.budget or SharedBudget(self.interpreter.run_state.turn_usage)
+        join.wake(self.command.woken)
+        try:
+            yield
+        finally:
+            self._join = None
+
+    async def wait_until_sent(self, envelope: Envelope) -> None:
+        await (envelope.answered() if self.command.job in ("activity", "join") else self.journal.save())
+
     async def _claim(self) -> Head:
-        """Write the order's records and that this job has begun, once it is clear that this worker can do it."""
-        order, services = self.order, self.services
+        """Store the command's records, and that this job has begun, once it is clear that this worker can do it."""
+        command, services = self.command, self.services
         while True:
-            old = await services.io(services.store.head, order.run)
+            old = await services.io(services.store.head, command.run)
             if old is None:
-                raise payloads.missing(order.run)
-            mark = FencingToken.of(old)
-            if not old.is_remote or (mark.epoch >= order.epoch and mark.pen != order.epoch):
-                raise WriteConflict(f"run {order.run!r} no longer needs this job.")
-            self.interpreter = await services.load(old)
-            self.run_state = self.interpreter.run_state
-            for record in order.records:
+                raise payloads.missing(command.run)
+            token, epoch = FencingToken.of(old), command.epoch
+            if not old.is_remote or (token.epoch >= epoch and token.pen != epoch):
+                raise WriteConflict(f"run {command.run!r} no longer needs this job.")
+            self.interpreter = await services.cache.take(old)
+            for record in command.records:
                 if record.seq > old.seq:
-                    self.run_state.replay(record)
+                    self.interpreter.replay(record)
             self.interpreter.resume()
             await services.io(services.register_graphs)
-            if mark.epoch < order.epoch:
+            if token.epoch < epoch:
+                head = await writes.advance(services, old, command, FencingToken(epoch, epoch, epoch))
+            else:  # a later command has stored the records
                 head = await writes.advance(
-                    services, old, order, FencingToken(order.epoch, order.epoch, order.epoch)
-                )
-            else:  # a later order has written the records
-                head = await writes.advance(
-                    services, old, WriteCommand(order.run), replace(mark, begun=order.epoch)
+                    services, old, WriteCommand(command.run), replace(token, begun=epoch)
                 )
             if head is not None:
-                self._visit = (
-                    self.run_state.entry_record if self.run_state.entry_record.seq == order.visit else None
-                )
                 return head
 
     def _is_current(self) -> bool:
-        run_state = self.run_state
-        return run_state.entry_record is self._visit and (
-            self.order.job == "dismiss" or not run_state.aborted
-        )
+        run_state = self.interpreter.run_state
+        is_same_visit = run_state.entry_record.seq == self.command.visit
+        return is_same_visit and (self.command.job == "dismiss" or not run_state.aborted)
 
-    def _changed(self) -> None:
-        if self.ledger.error is not None or not self._is_current():
-            self.interrupt()
+    def _on_journal_change(self) -> None:
+        if self.journal.error is not None or not self._is_current():
+            self._interrupt()
+
+    def _interrupt(self) -> None:
+        self._interrupted = True
+        if self._scope is not None:
+            self._scope.cancel()
 
     async def _share_budget(self, head: Head) -> None:
-        services, run_state = self.services, self.run_state
+        services, run_state = self.services, self.interpreter.run_state
         if head.parent is not None and run_state.turn == 0:
             while head.parent is not None and (parent := await services.io(services.store.head, head.parent)):
                 head = parent
-            self.pool = StoredBudget(services.store, head.id)
-        elif head.parent is None and self.order.job == "join":
-            self.pool = pool = StoredBudget(services.store, head.id)
-            await pool.start(run_state.turn_usage)
+            self.budget = StoredBudget(services.store, head.id)
+        elif head.parent is None and self.command.job == "join":
+            self.budget = budget = StoredBudget(services.store, head.id)
+            await budget.start(run_state.turn_usage)
 
-    async def _watch(self) -> None:
-        run_state = self.run_state
-        while run_state.timers or run_state.node.takes or self.order.job == "join":
+    async def _poll_store(self) -> None:
+        services, run_state = self.services, self.interpreter.run_state
+        while run_state.timers or run_state.node.takes or self.command.job == "join":
             await anyio.sleep(POLL_INTERVAL)
-            await self.ledger.catch_up()
-            if self.join is not None and self.ledger.error is None:
-                await self._look_at_children(self.join)
+            await self.journal.catch_up()
+            # A suspended child may end while its siblings work, and that may decide the join.
+            if (join := self._join) and self.journal.error is None and join.has_suspended_children:
+                ended = await services.io(services.store.heads, Query(parent=self.id, status=ENDED))
+                if self._join is join:
+                    join.wake([head.id for head in ended if join.is_suspended(head.id)])
 
-    async def _look_at_children(self, join: children.Join) -> None:
-        """One that waited for the outside may end while its siblings work, and that may decide the join."""
-        run_state, prefix = self.run_state, fanout.prefix(self.run_state)
-        if len(run_state.children) + len(self.attending) + len(join.todo) >= len(join.inputs):
-            return
-        for head in await self.services.io(self.services.store.heads, Query(parent=self.id, status=ENDED)):
-            if head.id.startswith(prefix) and head.id not in self.attending and self.join is join:
-                index = int(head.id.removeprefix(prefix))
-                if index not in run_state.children and index not in join.todo:
-                    join.look_at(head.id)
+    async def _run_job_inside_hooks(self) -> None:
+        job, environment = self.command.job, Environment(self)
+        if "run" not in self.services.points or job == "dismiss":
+            await self._run_job(environment)
+        elif failure := await execute.inside_run_hooks(
+            environment, self.interpreter.run_state.event, str(job), lambda _: self._run_job(environment)
+        ):
+            self._result = replace(
+                self._result, how="done", failures=[*self._result.failures, pack(failure, 0)]
+            )
 
-    async def _through_run_hooks(self) -> None:
-        run_state = self.run_state
-        if "run" not in self.services.points or self.order.job == "dismiss":
-            await self._do(run_state.event)
-            return
-        run = RunContext(
-            self, run_state.node, derive_key(self.id, run_state.entry_record.seq, self.order.job)
-        )
-        try:
-            await run.call_with_hooks("run", run_state.table.name, run_state.event, self._do, self.id)
-        except Exception as error:
-            failure = pack(run.to_failed(error, "hook", run_state.table.name), 0)
-            self._ending = replace(self._ending, how="done", failures=[*self._ending.failures, failure])
-
-    async def _do(self, event: Event) -> str:
-        job, self._ending = self.order.job, ActivityResult("cut")
+    async def _run_job(self, environment: Environment) -> str:
+        """Returns the run's status, for the hooks around the run."""
+        job, self._result = self.command.job, ActivityResult("cut")
         try:
             if job in ("hooks", "dismiss"):
-                await children.cancel_all(self)
-                failures = await execute.run_hooks(self) if job == "hooks" else []
-                self._ending = ActivityResult("done", failures=[pack(failure, 0) for failure in failures])
-                await self._let_letters_arrive()
+                await children.cancel_abandoned(self)
+                failures = await execute.run_hooks(environment) if job == "hooks" else []
+                self._result = ActivityResult("done", failures=[pack(failure, 0) for failure in failures])
+                await self._wait_for_own_envelopes()
             else:
-                self.desk.open = True
-                self._ending = self._ending_of(await execute.perform(self))
-        except Exception as error:  # the store's trouble is not the work's, whatever a hook makes of it
-            self.ledger.error = self.ledger.error or error
+                self._result = self._result_of(await execute.run_activity(environment))
+        except Exception as error:  # a store's error is not the job's failure, whatever a hook makes of it
+            self.journal.fail(error)
         return "running"
 
-    async def _let_letters_arrive(self) -> None:
-        """What a hook has sent to its own run must reach the workflow before that decides to rest."""
+    async def _wait_for_own_envelopes(self) -> None:
+        """What a hook has sent to its own run must reach the workflow before that decides to suspend the run."""
         with anyio.move_on_after(5):
             await anyio.sleep(0.001)  # the task that carries it has only just been made
             while self.id in list(self._in_transit.values()):
                 await anyio.sleep(0.01)
 
-    def _ending_of(self, result: object) -> ActivityResult:
-        state = self.run_state.state
-        if result is children.WAITING:
+    def _result_of(self, result: object) -> ActivityResult:
+        state = self.interpreter.run_state.state
+        if result is children.SUSPENDED:
             return ActivityResult("waiting")
         if not isinstance(result, Event):
             result = Failed(kind="bug", message=not_an_event(state, result), source="engine")

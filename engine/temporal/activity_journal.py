@@ -1,4 +1,4 @@
-"""A job's ledger: it adds notes to a journal that the workflow writes to as well."""
+"""How a job adds its notes to a journal that the workflow writes to as well."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,22 +7,21 @@ import anyio
 
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.journal.store import Head
-from stateward.engine.runtime.commit_buffer import CommitBuffer
 from stateward.engine.runtime.group_commit import WriteConflict
 from stateward.engine.runtime.services import Services
 from stateward.engine.temporal.writes import FencingToken, commit
 
-PATIENCE = 0.02
-"""Seconds between looks at a journal that the workflow holds."""
+POLL_SECONDS = 0.02
+"""Between looks at a journal whose writes the workflow has paused."""
 
 
-class ActivityJournal(CommitBuffer):
-    """Notes are numbered in memory as they are made, and afresh if the workflow's records get in before them.
+class ActivityJournal:
+    """A job's `JournalWriter`. Notes are numbered as they are made, and again if the workflow's records get in first.
 
     `on_change` is called when the workflow has written, and when this job may write no more.
     """
 
-    head: Head
+    owner = None  # the workflow's token fences its writes, and not a lease
 
     def __init__(
         self,
@@ -32,81 +31,92 @@ class ActivityJournal(CommitBuffer):
         epoch: int,
         on_change: Callable[[], None],
     ) -> None:
-        super().__init__(
-            services, interpreter, head, head.parent, "", on_change
-        )  # the workflow's mark fences it, not a lease
-        self.epoch = epoch
+        self._services, self._interpreter, self._epoch, self._on_change = (
+            services,
+            interpreter,
+            epoch,
+            on_change,
+        )
+        self.head, self.parent = head, head.parent
+        self.error: Exception | None = None
         self.renumbered: dict[int, int] = {}
-        self._turn = anyio.Lock(fast_acquire=True)
-        self._round: anyio.Event | None = None
+        """For each note that was moved: its `seq` in the store, by its `seq` in memory."""
+        self._lock = anyio.Lock(fast_acquire=True)
+        self._saved: anyio.Event | None = None
 
-    def seal_as_is(self) -> None:
-        """Notes stay in the course until they are durable."""
+    def enqueue_unsaved(self) -> None:
+        """There is no queue. Notes stay with the interpreter until they are durable."""
 
-    async def durable(self) -> None:
-        unsaved, wanted = self.interpreter.unsaved, self.interpreter.run_state.seq
+    async def flush(self) -> None:
+        unsaved, wanted = self._interpreter.unsaved, self._interpreter.run_state.seq
         while self.error is None and unsaved and unsaved[0][0].seq <= wanted:
             self.save_soon()
-            assert self._round is not None
-            await self._round.wait()
+            assert self._saved is not None
+            await self._saved.wait()
         if self.error is not None:
             raise self.error
-        await anyio.lowlevel.checkpoint_if_cancelled()  # the run may have moved on, so no call must follow
+        await (
+            anyio.lowlevel.checkpoint_if_cancelled()
+        )  # the run may have moved on, and then no call must follow
+
+    save = flush
 
     def save_soon(self) -> None:
-        if self._round is None:
-            self._round = anyio.Event()
-            self.services.loop.spawn(self._save)
+        if self._saved is None:
+            self._saved = anyio.Event()
+            self._services.loop.spawn(self._save)
+
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+        self._on_change()
 
     async def catch_up(self) -> None:
         """Take in what the workflow has written."""
-        async with self._turn:
+        async with self._lock:
             try:
                 await self._read()
             except Exception as error:
-                self._fail(error)
+                self.fail(error)
 
     async def _save(self) -> None:
         try:
-            async with self._turn:
-                while self.error is None and self.interpreter.unsaved and not await self._append():
+            async with self._lock:
+                while self.error is None and self._interpreter.unsaved and not await self._append():
                     await self._read()
         except Exception as error:
-            self._fail(error)
+            self.fail(error)
         finally:
-            ended, self._round = self._round, None
-            assert ended is not None
-            ended.set()
-        if self.error is None and self.interpreter.unsaved:
+            saved, self._saved = self._saved, None
+            assert saved is not None
+            saved.set()
+        if self.error is None and self._interpreter.unsaved:
             self.save_soon()
 
     async def _append(self) -> bool:
-        old, notes = self.head, [record for record, _ in self.interpreter.unsaved]
+        """Returns False if the head must be read again first."""
+        old, notes = self.head, [record for record, _ in self._interpreter.unsaved]
         if FencingToken.of(old).held:
-            await anyio.sleep(PATIENCE)
+            await anyio.sleep(POLL_SECONDS)
             return False
-        numbers = self.renumbered
-        numbers.update((note.seq, seq) for seq, note in enumerate(notes, old.seq + 1) if note.seq != seq)
-        if numbers:
+        moved = self.renumbered
+        moved.update((note.seq, seq) for seq, note in enumerate(notes, old.seq + 1) if note.seq != seq)
+        if moved:
             notes = [
-                replace(
-                    note, seq=numbers.get(note.seq, note.seq), cause=numbers.get(note.cause or 0, note.cause)
-                )
-                for note in notes
+                replace(n, seq=moved.get(n.seq, n.seq), cause=moved.get(n.cause or 0, n.cause)) for n in notes
             ]
         head = replace(
-            old, seq=notes[-1].seq, updated=notes[-1].time, degraded=self.interpreter.run_state.degraded
+            old, seq=notes[-1].seq, updated=notes[-1].time, degraded=self._interpreter.run_state.degraded
         )
-        if not await commit(self.services, old, head, notes):
+        if not await commit(self._services, old, head, notes):
             return False
         self.head = head
-        del self.interpreter.unsaved[: len(notes)]
+        self._interpreter.take_unsaved(len(notes))
         return True
 
     async def _read(self) -> None:
-        services, run_state = self.services, self.interpreter.run_state
+        services, run_state = self._services, self._interpreter.run_state
         head = await services.io(services.store.head, run_state.run)
-        if head is None or FencingToken.of(head).pen != self.epoch:
+        if head is None or FencingToken.of(head).pen != self._epoch:
             raise WriteConflict(
                 f"run {run_state.run!r} is in other hands: this worker was silent for a whole lease."
             )
@@ -114,8 +124,4 @@ class ActivityJournal(CommitBuffer):
         if head.seq > seen:
             for record in await services.io(services.store.records, head.id, seen, head.seq):
                 run_state.replay(replace(record, seq=run_state.seq + 1))
-            self.on_change()
-
-    def _fail(self, error: Exception) -> None:
-        self.error = self.error or error
-        self.on_change()
+            self._on_change()

@@ -71,4 +71,4 @@ def attach(
     place = Endpoint(
         address, namespace or last.get("namespace"), queue or last.get("queue") or f"stateward.{name}"
     )
-    services.remote = TemporalBackend(services, place, seconds)
+    agent._use_backend(TemporalBackend(services, agent._local, place, seconds))

@@ -11,19 +11,19 @@ from dataclasses import replace
 
 import anyio
 
-from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
+from stateward.engine.core.errors import EventRefused, StoreError
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Head, not_found
 from stateward.engine.loop.loops import logger
+from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest, refuse_to_wait_for_itself
 from stateward.engine.runtime.envelope import Envelope
-from stateward.engine.runtime.local import StartRequest, _require_same_start
+from stateward.engine.runtime.heads import make_head
+from stateward.engine.runtime.local import LocalBackend
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.runner import Runner, waiting_for_this_task
 from stateward.engine.runtime.services import Services
 from stateward.engine.temporal import payloads
-from stateward.engine.temporal.activity import TemporalActivity
 from stateward.engine.temporal.connection import Connection, Endpoint, Unreachable
 from stateward.engine.temporal.wire import WireEnvelope
 from stateward.engine.temporal.worker import Workers
@@ -36,43 +36,60 @@ LIVENESS_CHECK = 5.0
 
 
 class TemporalBackend:
-    def __init__(self, services: Services, place: Endpoint, lease: float) -> None:
-        self.services = services
-        self.connection = Connection(place, services.store, lease)
+    """The `Backend` whose runs are workflows. A run that has ended needs none, and is left to the `local` backend."""
+
+    def __init__(self, services: Services, local: LocalBackend, endpoint: Endpoint, lease: float) -> None:
+        self.services, self._local = services, local
+        self.connection = Connection(endpoint, services.store, lease)
         self._introduced = self._warned = False
+
+    @property
+    def stopping(self) -> bool:
+        return self._local.stopping
+
+    def is_running_here(self, id: str) -> bool:
+        return False
+
+    def host_of(self, id: str) -> None:
+        """A job's copy of its run is never ahead of the store by more than its own notes."""
 
     async def serve(self, concurrency: int) -> Workers:
         await self._introduce()
-        workers = Workers(self.services, self.connection)
+        workers = Workers(self.services, self, self.connection)
         await workers.start(concurrency)
         return workers
 
-    async def attend(
+    async def run_until_idle(
         self,
         id: str,
-        start: StartRequest | None,
-        envelope: Envelope | None,
-        above: Runner | None,
-        examine: bool,
-    ) -> Outcome | None:
-        if envelope is None and above is None and id in waiting_for_this_task(self.services):
-            raise StatewardError(f"run {id!r} cannot wait for its own work. Use another id, or `send` to it.")
-        attending = above.attending if isinstance(above, TemporalActivity) else set()
-        attending.add(id)
+        *,
+        start: StartRequest | None = None,
+        envelope: Envelope | None = None,
+        parent: ActivityHost | None = None,
+        mode: Mode = Mode.WAIT,
+    ) -> Outcome:
+        if envelope is None and parent is None:
+            refuse_to_wait_for_itself(self.services, id)
         if envelope is not None:
             self.connection.in_transit[envelope] = id
         try:
-            head = await self._attend(id, start, envelope, above is not None, examine)
-            if head is not None and above is None and (envelope is None or envelope.awaited):
-                await self._tell_ancestors(head)
+            head = await self._run_workflow(id, start, envelope, parent is not None, mode is Mode.RECHECK)
         finally:
-            attending.discard(id)
             self._arrived(envelope)
-        return None if head is None else Outcome(self.services.store, head, self.services.machines)
+        if head is None:
+            outcome = await self._local.run_until_idle(
+                id, envelope=envelope, parent=parent, mode=mode, wake_parent=False
+            )
+        else:
+            outcome = Outcome(self.services.store, head, self.services.machines)
+        if parent is None and (envelope is None or envelope.awaited):
+            await self._tell_ancestors(outcome._head)
+        return outcome
 
-    async def _attend(
+    async def _run_workflow(
         self, id: str, start: StartRequest | None, envelope: Envelope | None, as_child: bool, examine: bool
     ) -> Head | None:
+        """Returns None if the run has ended without looking at the envelope."""
         head, is_new = await self._take_up(id, start)
         if head.status in ENDED:
             return None
@@ -108,14 +125,12 @@ class TemporalBackend:
                 if begun := await self._begin(id, start):
                     return begun, True
                 continue
-            services.machine_of(head)
+            services.definitions.machine_of(head)
             if start is not None:
-                start.require_same_parent(head)
-            if start is not None and start.must_match:
-                await _require_same_start(services, head, start)
+                await start.check_existing(services, head)
             if head.is_remote or head.status in ENDED:
                 return head, False
-            if await services.io(services.is_free, head):
+            if await services.io(services.lease.can_take, head):
                 await self._require_fit(head)
                 await self._introduce()
                 await commit(services, head, replace(head, owner=str(FencingToken())), [])
@@ -124,14 +139,12 @@ class TemporalBackend:
 
     async def _begin(self, id: str, start: StartRequest) -> Head | None:
         services = self.services
-        interpreter = services.new_interpreter(start.machine, id)
+        interpreter = services.definitions.new_interpreter(start.machine, id)
         interpreter.start(start.event, now := services.now(), start.sender)
-        run_state = interpreter.run_state
         await self._introduce()
-        head = Head(
-            id, start.machine.name, services.machine.name, start.parent, "running", run_state.state, "ready",
-            run_state.seq, str(FencingToken()), interpreter.deadline, now, now, run_state.degraded,
-        )  # fmt: skip
+        head = make_head(
+            interpreter, services.machine.name, start.parent, "running", "ready", str(FencingToken()), now
+        )
         return (
             head
             if await commit(services, None, head, [record for record, _ in interpreter.unsaved])
@@ -151,8 +164,8 @@ class TemporalBackend:
         """Raise `MachineChanged` here, where a caller can see it, rather than wait for a worker that fits."""
         services = self.services
         for last in await services.io(services.store.records, head.id, head.seq - 1, head.seq):
-            if last.fingerprint != services.machine_of(head).fingerprint:
-                services.keep(await services.load(head))
+            if last.fingerprint != services.definitions.machine_of(head).fingerprint:
+                await services.cache.peek(head)
 
     async def _start(self, head: Head, is_new: bool) -> str:
         """The id of the run's execution, which is started if there is none."""

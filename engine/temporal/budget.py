@@ -5,7 +5,7 @@ from collections.abc import Callable
 from stateward.engine.core.messages import Usage
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Store
-from stateward.engine.runtime.activity.budget import SharedBudget
+from stateward.engine.runtime.budget import SharedBudget
 
 _SPACE = "temporal budgets"
 

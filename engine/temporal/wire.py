@@ -4,11 +4,12 @@ These are in the histories of runs in flight: a field may be added with a defaul
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from stateward.engine.core.class_paths import class_path
 from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.phases import Phase
 from stateward.engine.core.records import Record
 from stateward.engine.journal.store import Head
 
@@ -58,7 +59,10 @@ class Answer:
 
 @dataclass
 class Progress:
-    """How far the current visit has got, which no record says."""
+    """The scheduler's state between two decisions, which no record holds.
+
+    Histories store the phase as the five flags after `visit`. Use `of` and `phase`, and not the flags.
+    """
 
     visit: int
     entered: bool = False
@@ -71,7 +75,34 @@ class Progress:
     """Seconds of this turn at work and in retry waits."""
     out_of_time: bool = False
     job: tuple[Job, int] | None = None
-    """The job under way, and the visit that it is for."""
+    """The job in progress, and the visit that it is for."""
+
+    @classmethod
+    def of(cls, visit: int, phase: Phase, woken: tuple[str, ...] | None, job: Job | None = None) -> Self:
+        return cls(
+            visit,
+            entered=phase not in (Phase.ENTERING, Phase.REENTERING),
+            crashed=phase in (Phase.REENTERING, Phase.INTERRUPTED),
+            parked=phase is Phase.AWAITING_CHILDREN,
+            dismissed=phase is Phase.ENDED,
+            stuck=phase is Phase.STALLED,
+            woken=woken,
+            job=job and (job, visit),
+        )
+
+    @property
+    def phase(self) -> Phase:
+        if self.job is not None and self.job[0] != "hooks":
+            return Phase.ENDING if self.job[0] == "dismiss" else Phase.WORKING
+        if self.dismissed:
+            return Phase.ENDED
+        if not self.entered:
+            return Phase.REENTERING if self.crashed else Phase.ENTERING
+        if self.stuck:
+            return Phase.STALLED
+        if self.crashed:
+            return Phase.INTERRUPTED
+        return Phase.AWAITING_CHILDREN if self.parked and self.woken == () else Phase.READY
 
 
 @dataclass

@@ -13,9 +13,10 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from stateward.engine.core.events import Event, subclasses
 from stateward.engine.loop.loops import PortalCall, logger
+from stateward.engine.runtime.backend import Backend
 from stateward.engine.runtime.services import Services
 from stateward.engine.temporal import payloads, wire, writes
-from stateward.engine.temporal.activity import TemporalActivity
+from stateward.engine.temporal.activity import TemporalHost
 from stateward.engine.temporal.connection import Connection
 from stateward.engine.temporal.wire import Plan, WriteCommand, WriteResult
 from stateward.engine.temporal.workflow import RunWorkflow
@@ -27,12 +28,13 @@ MOST_WAITING = 100_000
 class Workers:
     """The workers live on the engine's asyncio loop, and the user's code on the agent's own."""
 
-    def __init__(self, services: Services, connection: Connection) -> None:
+    def __init__(self, services: Services, backend: Backend, connection: Connection) -> None:
+        self._backend = backend
         self._services, self._connection, self._lease = services, connection, connection.lease
         self._beat = min(self._lease / 4, 1.0)
         self._workers: list[Worker] = []
         self._running: list[asyncio.Task[None]] = []
-        self._shifts: set[TemporalActivity] = set()
+        self._hosts: set[TemporalHost] = set()
         self._closing = False
 
     async def start(self, concurrency: int) -> None:
@@ -77,17 +79,17 @@ class Workers:
         async def stop(client: Client) -> None:
             self._closing = True
             stopping = asyncio.gather(*(worker.shutdown() for worker in self._workers), *self._running)
-            self._cut_short(shift for shift in self._shifts if shift.order.job == "join")
+            self._cut_short(host for host in self._hosts if host.command.job == "join")
             await asyncio.wait([stopping], timeout=grace)
             while not stopping.done():
-                self._cut_short(self._shifts)
+                self._cut_short(self._hosts)
                 await asyncio.wait([stopping], timeout=1)
 
         await self._connection.call(stop)
 
-    def _cut_short(self, shifts: Iterable[TemporalActivity]) -> None:
-        for shift in shifts:
-            self._services.loop.call_soon(shift.stop)
+    def _cut_short(self, hosts: Iterable[TemporalHost]) -> None:
+        for host in hosts:
+            self._services.loop.call_soon(host.stop)
 
     @activity.defn(name=wire.WRITE)
     async def _write(self, order: WriteCommand) -> WriteResult:
@@ -99,10 +101,11 @@ class Workers:
 
     def _job(self) -> Callable[[WriteCommand], Awaitable[WriteResult]]:
         async def job(order: WriteCommand) -> WriteResult:
-            shift = TemporalActivity(self._services, order, self._connection.in_transit)
-            shift.stopping = self._closing and order.job == "join"
-            self._shifts.add(shift)
-            working = asyncio.create_task(PortalCall(self._services.loop, shift.perform).join())
+            host = TemporalHost(self._services, self._backend, order, self._connection.in_transit)
+            if self._closing and order.job == "join":
+                host.stop()
+            self._hosts.add(host)
+            working = asyncio.create_task(PortalCall(self._services.loop, host.run).join())
             try:
                 while not working.done():
                     try:
@@ -110,9 +113,9 @@ class Workers:
                             activity.heartbeat()
                     except asyncio.CancelledError:
                         # It still reports, with the notes that it made on the way out.
-                        self._cut_short([shift])
+                        self._cut_short([host])
             finally:
-                self._shifts.discard(shift)
+                self._hosts.discard(host)
             return working.result()
 
         return job
@@ -135,7 +138,10 @@ def workflow_options(services: Services, lease: float) -> dict[str, Any]:
 
     class GiveMachine(Interceptor):
         def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
-            input.unsafe_extern_functions[wire.WORKFLOW] = lambda: (services, timedelta(seconds=lease))
+            input.unsafe_extern_functions[wire.WORKFLOW] = lambda: (
+                services.definitions,
+                timedelta(seconds=lease),
+            )
 
     # A machine is an object that the user has built, so the sandbox must not import second copies of its events.
     sandbox = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())

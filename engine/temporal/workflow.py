@@ -44,9 +44,9 @@ _YEAR = timedelta(days=365)
 class RunWorkflow:
     @workflow.init
     def __init__(self, start: Start) -> None:
-        self._services, self._lease = workflow.extern_functions()[wire.WORKFLOW]()
+        self._definitions, self._lease = workflow.extern_functions()[wire.WORKFLOW]()
         self._id, self._epoch, self._progress = start.run, start.epoch, start.progress
-        self._planner = Planner(self._services, start.run)
+        self._planner = Planner(self._definitions, start.run)
         self._posts = {post.id: post for post in start.posts}
         self._shown: set[str] = set()
         self._answers: dict[str, Answer] = {}
@@ -133,7 +133,7 @@ class RunWorkflow:
             wire.PIN, plan, result_type=Plan, start_to_close_timeout=self._lease
         )
         if pinned != plan:
-            self._planner = Planner(self._services, self._id)
+            self._planner = Planner(self._definitions, self._id)
         return pinned
 
     async def _act(self, plan: Plan) -> None:

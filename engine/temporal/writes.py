@@ -78,11 +78,13 @@ async def commit(
 ) -> bool:
     """Write, unless the run is no longer as `old` says, and tell this process's subscribers and watchers."""
 
+    definitions = services.definitions
+
     def tell(error: Exception | None) -> None:
         if error is None:
             for record in records if services.bus.subscriptions else ():
                 with contextlib.suppress(MachineChanged):  # a newer worker's event, which none here awaits
-                    services.bus.publish(record, services.decode(record, services.machine_of(head)))
+                    services.bus.publish(record, definitions.decode(record, definitions.machine_of(head)))
             services.watcher.notify(head.id)
 
     ticket = PendingWrite(Write(head, records, old, snapshot), tell)
@@ -97,7 +99,7 @@ def page(head: Head, after: int, ending: ActivityResult | None = None) -> WriteR
     return WriteResult(head.id, head, after, min(head.seq, after + PAGE), ending=ending)
 
 
-async def keep_ending(services: Services, order: WriteCommand, ending: ActivityResult) -> None:
+async def store_result(services: Services, order: WriteCommand, ending: ActivityResult) -> None:
     """So that finished work is not taken for lost if Temporal is away when the activity reports it."""
     entry = Entry(order.run, payloads.dump([order.epoch, ending]).decode(), run=order.run)
     await calls.write(services.store, lambda: services.store.put(_ENDINGS, [entry]))

@@ -16,7 +16,6 @@ from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.loop import clock, loops, threads
 from stateward.engine.runtime.agent import Agent
-from stateward.engine.runtime.worker import Worker
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -148,17 +147,14 @@ class _PausingLoop(loops.Loop):
 async def _serving(agent: Agent) -> AsyncIterator[None]:
     """Like `agent.serving()`, but leaving it neither waits for the work under way nor cuts it short."""
 
-    async def start() -> Worker:
-        return Worker(agent._services, CONCURRENCY)
-
     async def stop() -> None:
-        server._scope.cancel()
+        worker.stop_polling()
 
-    if agent._services.remote is not None:
+    if agent._backend is not agent._local:
         async with agent.serving():
             yield
         return
-    server = await agent._portal.enter(start)
+    worker = await agent._portal.enter(lambda: agent._local.serve(CONCURRENCY))
     try:
         yield
     finally:

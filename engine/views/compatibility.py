@@ -13,6 +13,7 @@ from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.records import ENDED, Record, Sender, Status
 from stateward.engine.core.step import GuardRaised
 from stateward.engine.journal.store import Head, Query
+from stateward.engine.runtime.cache import replay
 from stateward.engine.runtime.services import Services
 from stateward.engine.views.counts import restarted_counts
 
@@ -46,7 +47,7 @@ def review(services: Services, root: str, now: float) -> Iterator[Finding]:
         stranded, restarted = (None, ()) if head.status in ENDED else _on_resuming(services, head)
         machine = services.machines.get(head.machine, services.machine if head.parent is None else None)
         parting = (
-            _Replay(services, services.new_interpreter(machine, head.id), head).parting(now)
+            _Replay(services, services.definitions.new_interpreter(machine, head.id), head).parting(now)
             if machine
             else None
         )
@@ -56,7 +57,11 @@ def review(services: Services, root: str, now: float) -> Iterator[Finding]:
 def _on_resuming(services: Services, head: Head) -> tuple[str | None, tuple[str, ...]]:
     """Why the run would be stranded, if it would, and the counts that would restart."""
     try:
-        interpreter = services._replay(services.new_interpreter(services.machine_of(head), head.id), head)
+        interpreter = replay(
+            services.store,
+            services.definitions.new_interpreter(services.definitions.machine_of(head), head.id),
+            head,
+        )
     except MachineChanged as error:
         return str(error), ()
     return _stranded(interpreter, head), restarted_counts(interpreter.run_state, services.store)
@@ -160,7 +165,7 @@ class _Replay:
         return following.data["kind"] == "bug" and following.data["source"] in ("guard", "engine")
 
     def _event(self, record: Record) -> Event:
-        event = self._services.decode(record, self._course.machine)
+        event = self._services.definitions.decode(record, self._course.machine)
         if not isinstance(event, Timeout):
             return event
         owner, timers = self._name(event.state), self._position.timers

@@ -64,7 +64,7 @@ class Server:
 
 def ask(agent, work):
     """The result of `await work(client)`, with an agent's own Temporal client."""
-    return PortalCall(background_loop("asyncio"), lambda: agent._services.remote.connection.call(work)).wait()
+    return PortalCall(background_loop("asyncio"), lambda: agent._backend.connection.call(work)).wait()
 
 
 def replay(agent, *histories, **changes):

@@ -47,7 +47,8 @@ def command(
             overdue = before.deadline is not None and before.deadline <= clock.now()
             # A stopping agent takes the event and starts no work, which this process would only cut short.
             at_rest = before.status == "waiting" and bool(before.takes or before.pending) and not overdue
-            agent._services.stopping = no_wait and at_rest
+            if no_wait and at_rest:
+                agent._local.begin_stopping()
             return agent.send(id, given, key=key, actor=actor, wait=not no_wait)
 
         run_and_report(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))

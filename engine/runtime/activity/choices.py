@@ -3,20 +3,19 @@
 import functools
 import inspect
 import operator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, create_model
 
 from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Model
 from stateward.engine.core.run import Prompt
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.activity.context import RunContext
+from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.models import ask
 
 
 async def choose(
-    run: "RunContext", model: str | Model, prompt: Prompt, *, system: str | None = None, **settings: Any
+    run: ActivityContext, model: str | Model, prompt: Prompt, *, system: str | None = None, **settings: Any
 ) -> Event:
     events = _open_to(run)
     if not events:
@@ -24,7 +23,7 @@ async def choose(
 
     def allowed(answer: Any) -> None:
         event = answer.choice.data
-        if run.driver.interpreter.would_take(event, run.driver.services.now()) is None:
+        if run.host.interpreter.would_take(event, run.host.services.now()) is None:
             rows = " or ".join(edge.label for edge in run.node.edges if isinstance(event, edge.row.event))
             raise ValueError(
                 f"this {event.__tag__} does not pass {rows}. Change it, or choose another event."
@@ -33,14 +32,14 @@ async def choose(
     # Some servers enforce a schema without showing it to the model, so the options are also told in words.
     options = (f"- {event.__tag__}: {inspect.cleandoc(event.__doc__ or '')}".rstrip(": ") for event in events)
     told = "\n".join([*([system, ""] if system else []), "Choose exactly one of these events.", *options])
-    answer = await run.ask(model, prompt, output=_ballot(events), check=allowed, system=told, **settings)
+    answer = await ask(run, model, prompt, output=_ballot(events), check=allowed, system=told, **settings)
     chosen: Event = answer.choice.data
     return chosen
 
 
-def _open_to(run: "RunContext") -> tuple[type[Event], ...]:
+def _open_to(run: ActivityContext) -> tuple[type[Event], ...]:
     """What the activity declares that it returns, or else what its state's own rows name; less spent rows."""
-    node, run_state = run.node, run.driver.run_state
+    node, run_state = run.node, run.run_state
     edges = [
         edge
         for edge in node.edges

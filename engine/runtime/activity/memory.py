@@ -4,22 +4,20 @@ Memory changes under a run's feet. So that work done again sees what it saw befo
 a read is answered from the journal as a finished call is, and a finished write is not made again.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import JsonValue
 
 from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import MemoryRead, MemoryWritten
+from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.tools.memory import memo_of
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.activity.context import RunContext
 
 
 class HookedMemory:
-    def __init__(self, run: "RunContext") -> None:
+    def __init__(self, run: ActivityContext) -> None:
         self._run = run
-        self.bare = run.driver.services.memory
+        self.bare = run.host.services.memory
 
     async def read(self, namespace: str, key: str) -> JsonValue:
         found = await self._recall(namespace, {"key": key})
@@ -35,10 +33,10 @@ class HookedMemory:
             return
 
         async def perform(memo: Memo) -> None:
-            await run.driver.ledger.save()  # the reads that it may rest on
+            await run.host.journal.save()  # the reads that it may rest on
             await self.bare.write(memo.namespace, memo.key, memo.value)
             run.note(MemoryWritten(call=call, namespace=memo.namespace, key=memo.key))
-            await run.driver.ledger.save()
+            await run.host.journal.save()
 
         await run.call_with_hooks("memory.write", namespace, given, perform, call, repeatable=True)
 

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import anyio
 from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
@@ -28,14 +28,13 @@ from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogate
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.correction.classify import attach_failed
 from stateward.engine.loop import clock, threads
-from stateward.engine.runtime.activity import budget
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.activity.context import RunContext
+from stateward.engine.runtime import budget
+from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.backend import ActivityHost
 
 
 async def ask(
-    run: "RunContext",
+    run: ActivityContext,
     model: str | Model,
     prompt: Prompt,
     *,
@@ -116,7 +115,7 @@ class _Ask:
 
     def __init__(
         self,
-        run: "RunContext",
+        run: ActivityContext,
         model: Model,
         key: str,
         shape: _Shape | None,
@@ -165,8 +164,8 @@ class _Ask:
                 self._failed(Failure("transient", "the answer was cut short, and is incomplete."))
             raise
         finally:
-            run.driver.ledger.seal_as_is()
-        await run.driver.ledger.durable()
+            run.host.journal.enqueue_unsaved()
+        await run.host.journal.flush()
         return answer
 
     async def accept(self, reply: Reply) -> Any:
@@ -191,17 +190,17 @@ class _Ask:
         return answer
 
     async def _perform(self, request: Request) -> Reply:
-        run, driver, name = self.run, self.run.driver, self.model.name
-        await budget.reserve_call(driver, name)
-        intent = run.note(prompts.request_sent(driver.run_state, self.key, name, request))
+        run, host, name = self.run, self.run.host, self.model.name
+        await budget.reserve_call(host.budget, run.run_state.turn_used, name, host.services.limits)
+        intent = run.note(prompts.request_sent(host.interpreter.run_state, self.key, name, request))
         if intent is None:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
         self.intent, self.started, self.text = intent.seq, time.perf_counter(), []
         self.tries, self.half = self.tries + 1, None
-        await driver.ledger.save()
+        await host.journal.save()
         try:
             on_chunk = self._chunk if self.stream else None
-            reply: Reply = await driver.services.invoke(
+            reply: Reply = await host.services.invoke(
                 "model", name, lambda: self.model.complete(request, on_chunk)
             )
         except Exception as error:
@@ -211,10 +210,10 @@ class _Ask:
             self._show(Chunk(text=fix_surrogates(self.half[1]), kind=self.half[0]))
         if isinstance(reply, Reply):
             self.reply = reply = _storable(reply)
-        used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, driver.services.limits)
+        used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, host.services.limits)
         self.usage = used if self.usage is NOTHING_USED else self.usage + used
-        if driver.pool is not None:
-            await driver.pool.spend(used)
+        if host.budget is not None:
+            await host.budget.spend(used)
         return reply
 
     def _chunk(self, chunk: Chunk) -> None:
@@ -232,16 +231,16 @@ class _Ask:
         self._show(chunk)
 
     def _show(self, chunk: Chunk) -> None:
-        driver = self.run.driver
+        host = self.run.host
         if chunk.kind == "text":
             self.text.append(chunk.text)
-        if driver.services.watcher.listeners:
-            attempt = self.run.attempt + driver.run_state.resumes + self.tries - 1
-            chunk = chunk.model_copy(update={"run": driver.id, "call": self.key, "attempt": attempt})
-            reader: Any = driver
+        if host.services.watcher.listeners:
+            attempt = self.run.attempt + host.interpreter.run_state.resumes + self.tries - 1
+            chunk = chunk.model_copy(update={"run": host.id, "call": self.key, "attempt": attempt})
+            reader: ActivityHost | None = host
             while reader is not None:
-                driver.services.watcher.stream(reader.id, reader.run_state.seq, chunk)
-                reader = reader.above
+                host.services.watcher.stream(reader.id, reader.interpreter.run_state.seq, chunk)
+                reader = reader.parent
 
     def _failed(self, error: Exception) -> None:
         failure = self.run.to_failed(
@@ -250,7 +249,7 @@ class _Ask:
         attach_failed(error, failure)
         usage: Usage
         self.recorded, usage, self.usage = error, self.usage, NOTHING_USED
-        partial = "".join(self.text)[: self.run.driver.services.limits.payload // 8]
+        partial = "".join(self.text)[: self.run.host.services.limits.payload // 8]
         event = LLMRequestFailed(
             call=self.key, model=self.model.name, kind=failure.kind, message=fix_surrogates(failure.message),
             partial=partial, usage=usage, seconds=clock.since(self.started),

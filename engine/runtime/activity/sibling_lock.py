@@ -6,23 +6,20 @@ that child has left the state or has no live owner, so a crash cannot leave it h
 
 import json
 import secrets
-from typing import TYPE_CHECKING
 
 import anyio
 
-from stateward.engine.correction.run_internals import writing
-from stateward.engine.journal.store import Entry
+from stateward.engine.journal import calls
+from stateward.engine.journal.store import Entry, Store
+from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.backend import ActivityHost
 from stateward.engine.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.activity.context import RunContext
-    from stateward.engine.runtime.services import Services
 
 SPACE = "sibling locks"
 FIRST_POLL, LONGEST_POLL = 0.005, 0.5
 
 
-def is_needed(run: "RunContext") -> bool:
+def is_needed(run: ActivityContext) -> bool:
     """Whether a hook or a tool of this state could stop a call because of what is in the log."""
     tools = [tool for tool in run.node.state._tools if isinstance(tool, Tool)]
     hooks = [*run.hooks, *(hook for tool in tools for hook in tool.hooks)]
@@ -32,30 +29,29 @@ def is_needed(run: "RunContext") -> bool:
     )
 
 
-async def acquire(run: "RunContext", parent: str) -> None:
-    services, store = run.driver.services, run.store
+async def acquire(run: ActivityContext, parent: str) -> None:
+    services, store = run.host.services, run.store
     # The token makes each claim unlike any earlier one, which another process may be about to replace.
     claim, pause = json.dumps([run.id, run.state, secrets.token_hex(8)]), FIRST_POLL
     while True:
         seen = (await services.io(store.entries, SPACE, parent)).get(parent)
-        if seen is not None and await _is_held(services, seen, run.id):
+        if seen is not None and await _is_held(run.host, seen):
             await anyio.sleep(pause)
             pause = min(2 * pause, LONGEST_POLL)
-        elif await _replace(services, parent, seen, claim):
+        elif await _replace(store, parent, seen, claim):
             # `update` cannot say which run an entry is deleted with. Nobody else writes it while it is held.
-            return await writing(store, lambda: store.put(SPACE, [Entry(parent, claim, run=parent)]))
+            return await calls.write(store, lambda: store.put(SPACE, [Entry(parent, claim, run=parent)]))
 
 
-async def _replace(services: "Services", parent: str, old: str | None, new: str) -> bool:
-    store = services.store
-    return new == await writing(
+async def _replace(store: Store, parent: str, old: str | None, new: str) -> bool:
+    return new == await calls.write(
         store, lambda: store.update(SPACE, parent, lambda now: new if now == old else now)
     )
 
 
-async def _is_held(services: "Services", claim: str, asker: str) -> bool:
-    holder, state, _ = json.loads(claim)
-    head = None if holder == asker else await services.io(services.store.head, holder)
+async def _is_held(host: ActivityHost, claim: str) -> bool:
+    services, (holder, state, _) = host.services, json.loads(claim)
+    head = None if holder == host.id else await services.io(services.store.head, holder)
     if head is None or head.status != "running" or head.state != state:
         return False
-    return holder in services.live or not await services.io(services.is_free, head)
+    return host.backend.is_running_here(holder) or not await services.io(services.lease.can_take, head)

@@ -14,7 +14,6 @@ import secrets
 import threading
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -24,17 +23,15 @@ from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Store
 from stateward.engine.loop import forking, threads
 from stateward.engine.loop.loops import logger
+from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.lease import Lease
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.activity.context import RunContext
 
 LONGEST_WAIT = 30.0
 POLL = 0.05
 
 
 @contextlib.contextmanager
-def marking(run: "RunContext", *keys: str) -> Iterator[None]:
+def marking(run: ActivityContext, *keys: str) -> Iterator[None]:
     """Mark each thread that is started inside as being at work on these keys."""
     token = threads.around_thread.set(functools.partial(_marked, run.store, run.id, keys))
     try:
@@ -43,7 +40,7 @@ def marking(run: "RunContext", *keys: str) -> Iterator[None]:
         threads.around_thread.reset(token)
 
 
-async def wait_for_threads(run: "RunContext", failure: Failed) -> Failed | None:
+async def wait_for_threads(run: ActivityContext, failure: Failed) -> Failed | None:
     """Until no thread is at work on what failed. If one takes too long, returns the failure to route instead."""
     store, deadline = run.store, anyio.current_time() + LONGEST_WAIT
 

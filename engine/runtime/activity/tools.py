@@ -5,7 +5,7 @@ import functools
 import json
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 from pydantic import JsonValue, PydanticUserError
@@ -24,24 +24,22 @@ from stateward.engine.correction.classify import attach_failed, detach_failed, i
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.runtime.activity import thread_marks
-from stateward.engine.runtime.activity.arguments import in_order, show
+from stateward.engine.runtime.activity.arguments import in_order
+from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.activity.context import RunContext
 
 _UNMARKED = contextlib.nullcontext()
 
 
-async def call(run: "RunContext", function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+async def call(run: ActivityContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     while isinstance(function, functools.partial):
         args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
         function = function.func
     tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
     arguments = tool._bind(args, kwargs)
-    shown = show(run, arguments)
+    shown = run.show_arguments(arguments)
     shared, key = run.call_key(tool.name, to_json(in_order(shown)).decode())
-    run.in_flight = in_flight = run.in_flight or {}
+    in_flight = run.in_flight
     if not _same(in_flight.setdefault(shared, (tool.function, arguments)), (tool.function, arguments)):
         raise TypeError(
             f"two different calls of {tool.name!r} are running at once, and both are journalled as "
@@ -64,7 +62,7 @@ def _same(one: object, other: object) -> bool:
 class _Call:
     def __init__(
         self,
-        run: "RunContext",
+        run: ActivityContext,
         tool: Tool[..., Any],
         key: str,
         arguments: dict[str, Any],
@@ -96,8 +94,8 @@ class _Call:
                 self._failed(error)
             raise
         finally:
-            run.driver.ledger.seal_as_is()
-        await run.driver.ledger.durable()
+            run.host.journal.enqueue_unsaved()
+        await run.host.journal.flush()
         return result
 
     async def _perform(self, arguments: dict[str, Any]) -> Any:
@@ -106,21 +104,21 @@ class _Call:
             known = run.work.calls.get(self.key)
             if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
                 self._refuse_to_repeat(known)
-        shown = self.shown if arguments is self.arguments else show(run, arguments)
+        shown = self.shown if arguments is self.arguments else run.show_arguments(arguments)
         intent = run.note(
             ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
         )
         if intent is None or run.is_stale:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {tool.name} was not called.")
         self.intent, self.started = intent.seq, time.perf_counter()
-        await run.driver.ledger.save()
+        await run.host.journal.save()
         began = False
         try:
             inner, arguments = run.for_call(self.key), tool._revalidated(arguments)
             began = True
-            is_verified = run.node in run.driver.services.verified and not tool.repeatable
+            is_verified = run.node in run.host.services.verified and not tool.repeatable
             with thread_marks.marking(run, run.key, self.key) if is_verified else _UNMARKED:
-                result = await run.driver.services.invoke(
+                result = await run.host.services.invoke(
                     "tool", tool.name, lambda: tool._invoke(inner, arguments)
                 )
         except Exception as error:
@@ -142,7 +140,7 @@ class _Call:
             # A lone surrogate, as in a file name that is not UTF-8, raises; but in a key it becomes U+FFFD.
             if text is None or b"\xef\xbf\xbd" in text:
                 text = self._write(result := printable_copy(result))
-            limit = self.run.driver.services.limits.payload
+            limit = self.run.host.services.limits.payload
             if len(text) > limit:
                 problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
                 raise Failure(
@@ -214,7 +212,7 @@ class _Call:
             earlier = {
                 key for key in run.work.before_crash if getattr(run.work.calls.get(key), "name", "") == name
             }
-            unclaimed = earlier.difference(run.driver.keys_made)
+            unclaimed = earlier.difference(run.environment.repeated_keys)
             if not unclaimed:
                 return
             await anyio.lowlevel.checkpoint()

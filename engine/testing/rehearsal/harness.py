@@ -20,8 +20,8 @@ from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.store import Query, Write
 from stateward.engine.loop import clock
 from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.backend import current_host
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.runtime.runner import current_run
 from stateward.engine.testing.rehearsal.faults import CALL_FAULTS, HANG, LOST_REPLY, Fault, Script, Site
 from stateward.engine.testing.rehearsal.scenario import Scenario
 
@@ -96,14 +96,17 @@ class TrialHarness:
             raise ValueError(
                 f"machine {machine.name!r} lives for ever. Say how long to play it: Scenario(lasts=...)."
             )
-        agent._services.fault_injector = self._call_with_faults
-        agent._services.points.add("state")
+        agent._services.inject_faults(self._call_with_faults)
         return agent
 
     async def _call_with_faults(self, point: str, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
         if self._store.is_dead:  # a task that has not yet heard of the crash must have no more effects
             await anyio.sleep_forever()
-        if point == "state" and (driver := current_run.get()) and driver.run_state.node.kind == "each":
+        if (
+            point == "state"
+            and (host := current_host.get())
+            and host.interpreter.run_state.node.kind == "each"
+        ):
             return await work()  # its children's work is what can fail
         self._calls[point, name] += 1
         site = Site(point, name, self._calls[point, name])

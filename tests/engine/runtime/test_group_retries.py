@@ -568,7 +568,10 @@ def test_a_run_that_never_ends_remembers_only_its_last_round(works):
         agent.run(id="r")
         clock.advance(20.5, agent)
     assert len(works.made) == 21
-    assert [work.state for work in agent._services.forget("r").run_state.passes.works()] == ["begin", "sleep"]
+    assert [work.state for work in agent._services.cache.pop("r").run_state.passes.works()] == [
+        "begin",
+        "sleep",
+    ]
 
 
 @pytest.fixture

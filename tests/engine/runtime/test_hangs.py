@@ -241,7 +241,7 @@ async def test_a_sender_is_answered_when_its_own_agent_takes_over_and_reads_its_
         working.append(run.id)
         if len(working) == 2:  # the heir has read the mail, and cannot take it until this hook returns
             read.set()
-            await eventually(lambda: heir._services.posted)
+            await eventually(lambda: heir._local._router.posted)
             await anyio.sleep(0.01)
 
     @state(repeatable=True)

@@ -9,7 +9,6 @@ from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State
 from stateward.engine.core.records import Sender
 from stateward.engine.journal.store import Write
 from stateward.engine.runtime.envelope import Envelope
-from stateward.engine.runtime.local import _wait_elsewhere, attend
 from stateward.engine.runtime.runner import Runner
 from tests.support.kit import (
     Answer,
@@ -179,16 +178,16 @@ async def test_racing_starts_with_one_key_start_the_run_once(location):
 
 
 @pytest.mark.anyio
-async def test_a_refusal_is_kept_when_a_local_driver_has_also_read_the_mail(store):
-    """That driver's write may lose to the one that refused, and mail that is simply gone counts as taken."""
+async def test_a_refusal_is_kept_when_a_local_runner_has_also_read_the_mail(store):
+    """That runner's write may lose to the one that refused, and mail that is simply gone counts as taken."""
     agent = Agent(asking(), store=store)
     await agent.arun(id="r")
-    services, letter, head = agent._services, Envelope(Go(), "{}", Sender()), store.head("r")
-    letter.mail = store.post("r", letter.body())
-    services.live["r"] = loser = Runner(services, "r", None, None)
-    loser.desk.letters.append(letter)
-    store.commit([Write(replace(head), [], head, answers={letter.mail: "not here"})])
-    await _wait_elsewhere(services, "r", letter)
-    del services.live["r"]
+    local, envelope, head = agent._local, Envelope(Go(), "{}", Sender()), store.head("r")
+    envelope.mark_stored(store.post("r", envelope.body()))
+    local.runners["r"] = loser = Runner(local, local._router, "r", local._remove)
+    loser.mailbox.put_first(envelope)
+    store.commit([Write(replace(head), [], head, answers={envelope.stored_id: "not here"})])
+    await local._wait_for_other_process("r", envelope)
+    del local.runners["r"]
     with pytest.raises(EventRefused, match="not here"):
-        await attend(services, "r", letter=letter)
+        await local.run_until_idle("r", envelope=envelope)

@@ -118,8 +118,8 @@ class Runs(RuleBasedStateMachine):
                 return False
             finally:
                 self.store.lives, self.now = None, clock.now()
-                agent._services.retire()
-            if live := agent._services.forget("r"):
+                agent._local.release_lease()
+            if live := agent._services.cache.pop("r"):
                 assert _facts(live.run_state) == _facts(self.replayed())
             stored = agent.get("r")
             assert (outcome.path, outcome.event, outcome.usage) == (stored.path, stored.event, stored.usage)

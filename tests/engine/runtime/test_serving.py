@@ -26,7 +26,7 @@ async def test_serving_fires_timers_and_resumes_crashed_runs(location):
     gate.opened.set()
     async with Agent(machine, store=location).serving() as agent:
         await anyio.sleep(86_399)
-        assert (agent.get("r").state, agent._services.live) == ("nap", {})
+        assert (agent.get("r").state, agent._local.runners) == ("nap", {})
         await anyio.sleep(2)
         assert agent.get("r").status == "done"
 

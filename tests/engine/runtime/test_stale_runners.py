@@ -9,7 +9,6 @@ import pytest
 from stateward.engine import Agent, EventRefused, Final, Hook, Machine, MemoryStore, State
 from stateward.engine.core.records import Sender
 from stateward.engine.runtime.envelope import Envelope
-from stateward.engine.runtime.local import attend
 from tests.support.families import items, joining
 from tests.support.kit import Answer, Gate, Go, Note, asking, done, eventually, kinds, single
 
@@ -87,14 +86,14 @@ async def test_mail_is_taken_once_though_one_fetch_of_it_is_slow():
         await gate.entered.wait()
         group.start_soon(other.asend, "r", Note())
         await eventually(stalled.is_set)
-        desk = owner._services.live["r"].desk
+        mailbox = owner._local.runners["r"].mailbox
         with anyio.move_on_after(0.2):  # later fetches get the chance to overtake it
-            await desk.collect()
+            await mailbox.fetch()
             await eventually(lambda: not store.mail(run="r"))
-            await desk.collect()
+            await mailbox.fetch()
         carry_on.set()
         await eventually(lambda: not store.mail(run="r"))
-        await desk.collect()
+        await mailbox.fetch()
         gate.opened.set()
     assert owner.get("r").log.count(Note) == 1
 
@@ -108,8 +107,8 @@ async def test_a_sender_is_not_told_a_state_from_before_another_owner_took_its_m
     store, older = Overtaken(), []
     mine, theirs = (Agent(asking(), store=store) for _ in range(2))
     await mine.arun(id="r")
-    waiting, letter = store.head("r"), Envelope(Answer(), "{}", Sender())
-    letter.mail = store.post("r", letter.body())
+    waiting, envelope = store.head("r"), Envelope(Answer(), "{}", Sender())
+    envelope.mark_stored(store.post("r", envelope.body()))
     await theirs.aresume("r")
     older.append(waiting)
-    assert (await attend(mine._services, "r", letter=letter)).status == "done"
+    assert (await mine._local.run_until_idle("r", envelope=envelope)).status == "done"

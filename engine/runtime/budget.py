@@ -1,14 +1,11 @@
 """Model calls, tokens and money, counted against `Limits`."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.messages import ONE_CALL, Usage
-
-if TYPE_CHECKING:
-    from stateward.engine.runtime.runner import Runner
 
 
 class SharedBudget:
@@ -24,13 +21,14 @@ class SharedBudget:
         self._used += usage
 
 
-async def reserve_call(driver: "Runner", model: str) -> None:
-    """Raise unless another model call is within the limits. The run's own count is folded from its records."""
-    limits = driver.services.limits
-    if driver.pool is None:
-        _require_room(limits, driver.run_state.turn_used, model)
+async def reserve_call(
+    shared: SharedBudget | None, own: Mapping[str, Any], model: str, limits: Limits
+) -> None:
+    """Raise unless another model call is within the limits. `own` is what the run has used in this turn."""
+    if shared is None:
+        _require_room(limits, own, model)
     else:
-        await driver.pool.spend(ONE_CALL, lambda used: _require_room(limits, vars(used), model))
+        await shared.spend(ONE_CALL, lambda used: _require_room(limits, vars(used), model))
 
 
 def _require_room(limits: Limits, used: Mapping[str, Any], model: str) -> None:

@@ -1,0 +1,66 @@
+"""What has come to a run from outside its own work, and waits for the scheduler to take it."""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from stateward.engine.core.errors import EventRefused
+from stateward.engine.core.events import Cancelled, Event
+from stateward.engine.core.records import Sender
+
+InputKind = Literal["event", "late", "wake"]
+"""An outside event; an activity's result that came after the run had moved on; or news that a child has ended."""
+
+
+@dataclass(slots=True, eq=False)
+class Input:
+    """One item in an inbox. Each backend adds what it needs in order to answer the sender."""
+
+    event: Event
+    payload: str
+    """The event as JSON."""
+    sender: Sender
+    kind: InputKind = "event"
+    child: str | None = None
+    """For a wake: the child that has ended, or None if any may have."""
+
+    @property
+    def is_cancellation(self) -> bool:
+        return isinstance(self.event, Cancelled)
+
+
+InputT = TypeVar("InputT", bound=Input)
+
+
+class Inbox(Generic[InputT]):
+    """The inputs of one run, in order. A backend extends `resolve` to answer their senders."""
+
+    __slots__ = ("_seen_keys", "run", "waiting")
+
+    def __init__(self, run: str, seen_keys: set[tuple[str, str | None]]) -> None:
+        self.run = run
+        self.waiting: dict[InputT, bool] = {}
+        """Each input, and whether to retry it when idle.
+
+        If so, it is not refused until crash recovery, overdue timers and the work that they lead to are done.
+        """
+        self._seen_keys = seen_keys
+
+    def pending(self) -> list[InputT]:
+        """A copy of the inputs that are still to be taken."""
+        return list(self.waiting)
+
+    def resolve(self, item: InputT, refusal: EventRefused | None) -> None:
+        """Remove an input that has been taken or refused."""
+        del self.waiting[item]
+
+    def is_duplicate(self, sender: Sender) -> bool:
+        """Whether the run has already taken an event with this sender's key."""
+        return self._scoped_key(sender) in self._seen_keys
+
+    def remember_key(self, sender: Sender) -> None:
+        if sender.key is not None:
+            self._seen_keys.add(self._scoped_key(sender))
+
+    def _scoped_key(self, sender: Sender) -> tuple[str, str | None]:
+        """A key counts for the run that the event was addressed to, which may be this run's ancestor."""
+        return sender.via or self.run, sender.key

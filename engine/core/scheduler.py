@@ -1,0 +1,323 @@
+"""The scheduler decides what a run does next. The local runtime and Temporal both use it, and only perform actions.
+
+A backend calls `next_action`, performs what that returns, and reports how it went through `hooks_done`, `work_done`
+and the like. While an action is in progress, it calls `interject` when an input arrives or a timer is due.
+
+A visit goes in this order: the state's hooks, deferred events, recovery from a crash, waiting inputs, due timers, and
+then the activity or the wait. A cancellation overtakes all of these. The scheduler does no I/O and reads no clock.
+"""
+
+from enum import StrEnum
+from typing import Any, Protocol
+
+from stateward.engine.core import fanout
+from stateward.engine.core.errors import EventRefused
+from stateward.engine.core.events import Cancelled, Event, Failed
+from stateward.engine.core.inbox import Inbox, Input
+from stateward.engine.core.interpreter import Interpreter
+from stateward.engine.core.keys import derive_key, key_seed
+from stateward.engine.core.phases import TRANSITIONS, Phase, StoredPhase, Trigger
+
+
+class Action(StrEnum):
+    """What a backend must do next. Before any but `CONTINUE`, it makes the new records durable."""
+
+    CONTINUE = "continue"
+    """The scheduler took a step that needs no I/O. Ask again."""
+    RUN_HOOKS = "run hooks"
+    """Cancel the children of an `Each` that was just left, and run the exit and entry hooks."""
+    RUN_ACTIVITY = "run activity"
+    """Run the state's activity, which for an `Each` is to join its children."""
+    CANCEL_CHILDREN = "cancel children"
+    SLEEP = "sleep"
+    """Wait for the next timer, or for an input."""
+    SUSPEND = "suspend"
+    """Store the run as waiting for the outside."""
+    RELEASE = "release"
+    """The backend is stopping. Leave the rest to the run's next owner."""
+    FINISH = "finish"
+
+
+class TurnTimer(Protocol):
+    """Measures a turn against `Limits(seconds=)`. Each backend has its own, since they keep time differently."""
+
+    @property
+    def expired(self) -> bool: ...
+    def restart(self) -> None: ...
+    def add_backoff(self, seconds: float) -> None:
+        """Count the wait before a retry as part of the turn."""
+
+
+def phase_on_load(interpreter: Interpreter, stored: StoredPhase, recheck_children: bool) -> Phase:
+    """The phase in which a new owner carries on."""
+    if stored != "settled":
+        return Phase.REENTERING if stored == "busy" else Phase.ENTERING
+    if interpreter.run_state.ended:
+        return Phase.ENDED
+    return Phase.AWAITING_CHILDREN if interpreter.has_work and not recheck_children else Phase.READY
+
+
+class Scheduler:
+    """Takes one run through the phases of its visits. `root` is the name of the agent's machine, for keys."""
+
+    __slots__ = ("_inbox", "_interpreter", "_root", "_timer", "phase", "visit", "woken")
+
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        inbox: Inbox[Any],
+        timer: TurnTimer,
+        root: str,
+        *,
+        visit: int,
+        phase: Phase,
+        woken: tuple[str, ...] | None,
+    ) -> None:
+        self._interpreter, self._inbox, self._timer, self._root = interpreter, inbox, timer, root
+        self.visit = visit
+        """The `seq` of the record that began the visit which `phase` is of."""
+        self.phase = phase
+        self.woken = woken
+        """The children that have ended since the join last looked, or None if any may have."""
+
+    @property
+    def is_current(self) -> bool:
+        """False once the run has moved or been aborted, which makes the action in progress obsolete."""
+        run_state = self._interpreter.run_state
+        return run_state.entry_record.seq == self.visit and not run_state.aborted
+
+    @property
+    def stored_phase(self) -> StoredPhase:
+        """What the head should say if the run were released now."""
+        if self.phase is Phase.ENDED:
+            return "settled"
+        if not self.is_current or self._interpreter.run_state.ended or self.phase is Phase.ENTERING:
+            return "ready"
+        if self.phase in (Phase.REENTERING, Phase.INTERRUPTED, Phase.WORKING):
+            return "busy"
+        return "ready" if self._has_work() else "settled"
+
+    def next_action(self, now: float, stopping: bool = False) -> Action:
+        """Call this only when no action is in progress. With `stopping`, no new work is begun."""
+        interpreter, inbox = self._interpreter, self._inbox
+        run_state = interpreter.run_state
+        if run_state.entry_record.seq != self.visit:
+            self.visit, self.woken = run_state.entry_record.seq, ()
+            self._advance(Trigger.MOVED)
+        if inbox.waiting and not run_state.ended and self._take_inputs(now, only_cancellations=True):
+            return Action.CONTINUE
+        if stopping and not run_state.ended and not self._is_about_to_suspend():
+            return Action.RELEASE
+        if self.phase in _HOOKS_DUE and not run_state.aborted:
+            if interpreter.has_hooks:
+                return Action.RUN_HOOKS
+            self._advance(Trigger.HOOKS_DONE)
+            if run_state.deferred:
+                interpreter.dispatch_deferred(now)
+                return Action.CONTINUE
+        if run_state.ended:
+            return self._end(now)
+        if self.phase in _CUT_SHORT:
+            self._record_crash(now)
+        elif inbox.waiting and self._take_inputs(now):
+            pass
+        elif run_state.timers and self._is_timer_due(now):
+            self._fire_timer(now)
+        elif self._has_work():
+            return self._work(now)
+        else:
+            return self._wait(now, stopping)
+        return Action.CONTINUE
+
+    def interject(self, now: float) -> bool:
+        """Take what cannot wait for the action in progress. Returns whether that action must be stopped.
+
+        An activity is open to inputs and timers. Anything else is open only to a cancellation, which must not
+        wait for hooks, since they may be what is stuck.
+        """
+        if self.phase is not Phase.WORKING or not self.is_current:
+            return self._take_inputs(now, only_cancellations=True)
+        self._take_inputs(now)
+        while self.is_current and self._is_timer_due(now):
+            self._fire_timer(now)
+        return not self.is_current
+
+    def hooks_done(self, failures: list[Failed], now: float) -> None:
+        if self.is_current:
+            self._interpreter.hooks_failed(failures, now, after_crash=self.phase is Phase.REENTERING)
+            self._advance(Trigger.HOOKS_DONE)
+        if self.is_current:
+            self._interpreter.dispatch_deferred(now)
+
+    def work_started(self) -> None:
+        self._advance(Trigger.WORK_STARTED)
+
+    def work_done(self, result: object, now: float) -> None:
+        """Route the activity's result. If the run has moved on meanwhile, only record it."""
+        if self.is_current:
+            self._advance(Trigger.WORK_DONE)
+            self._interpreter.complete_activity(result, now)
+        elif isinstance(result, Event):
+            self._interpreter.record_unhandled(result, now, "activity")
+
+    def work_stopped(self, *, had_begun: bool) -> None:
+        """The activity will give no result, as when its worker has died."""
+        self._advance(Trigger.WORK_LOST if had_begun else Trigger.WORK_WITHDRAWN)
+        self.wake(None)
+
+    def children_suspended(self) -> None:
+        """The join has no result yet, and has no child that can work now."""
+        if self.is_current:
+            self._advance(Trigger.CHILDREN_SUSPENDED)
+            if self.woken != ():  # one has ended since it last looked
+                self._advance(Trigger.CHILD_ENDED)
+
+    def timed_out(self, now: float) -> None:
+        """The turn's time limit has cut the hooks or the activity short."""
+        self._advance(Trigger.TIMED_OUT)
+        self._interpreter.exhaust_time(now)
+
+    def children_cancelled(self) -> None:
+        self._advance(Trigger.CHILDREN_CANCELLED)
+
+    def wake(self, child: str | None) -> None:
+        """Have the join look at a child that has ended, or with None at all of them."""
+        run_state = self._interpreter.run_state
+        if child is not None:
+            index = child.removeprefix(fanout.prefix(run_state))
+            if not index.isdecimal() or int(index) in run_state.children:
+                return  # it is from an earlier visit, or its end is on record
+        self.woken = None if child is None or self.woken is None else (*self.woken, child)
+        if self.phase is Phase.AWAITING_CHILDREN:
+            self._advance(Trigger.CHILD_ENDED)
+
+    def take_woken(self) -> tuple[str, ...] | None:
+        """Hand `woken` over to the join."""
+        woken, self.woken = self.woken, ()
+        return woken
+
+    def _advance(self, trigger: Trigger) -> None:
+        try:
+            self.phase = TRANSITIONS[self.phase][trigger]
+        except KeyError:
+            raise RuntimeError(
+                f"the scheduler has no move for '{trigger}' in the phase '{self.phase}'."
+            ) from None
+
+    def _has_work(self) -> bool:
+        return self._interpreter.has_work and self.phase is not Phase.AWAITING_CHILDREN
+
+    def _is_about_to_suspend(self) -> bool:
+        interpreter = self._interpreter
+        return not self._has_work() and bool(interpreter.run_state.node.takes or interpreter.has_work)
+
+    def _record_crash(self, now: float) -> None:
+        if self.phase is Phase.WORKING:  # it was cancelled with no report, as by a hook around the run
+            self.work_stopped(had_begun=True)
+        self._advance(Trigger.CRASH_RECORDED)
+        if self._interpreter.has_work:
+            run_state = self._interpreter.run_state
+            attempt = run_state.work[run_state.state]
+            key = derive_key(key_seed(self._root, attempt.run or run_state.run, attempt.seq))
+            self._interpreter.interrupted(key, now)
+
+    def _work(self, now: float) -> Action:
+        interpreter = self._interpreter
+        if interpreter.out_of_steps:
+            interpreter.exhaust_steps(now)
+        elif (
+            self._timer.expired and interpreter.run_state.node.role is None
+        ):  # it may still degrade or escalate
+            interpreter.exhaust_time(now)
+        else:
+            return Action.RUN_ACTIVITY
+        return Action.CONTINUE
+
+    def _wait(self, now: float, stopping: bool) -> Action:
+        interpreter = self._interpreter
+        suspends = interpreter.awaits_external
+        is_idle = suspends or interpreter.run_state.node.role != "retry"
+        if self._inbox.waiting and (self._take_inputs(now, is_idle=is_idle) or self._has_work()):
+            return Action.CONTINUE
+        if suspends:
+            self._timer.restart()
+            return Action.SUSPEND
+        if interpreter.deadline is not None:
+            return Action.RELEASE if stopping else Action.SLEEP
+        interpreter.on_deadlock(now, again=self.phase is Phase.STALLED)
+        if self.phase is not Phase.STALLED:
+            self._advance(Trigger.DEADLOCKED)
+        return Action.CONTINUE
+
+    def _end(self, now: float) -> Action:
+        if self.phase not in (Phase.ENDING, Phase.ENDED):
+            self._advance(Trigger.RUN_ENDED)
+        if self.phase is Phase.ENDING:
+            # A final state cancels children along with its hooks. An aborted run has no hooks.
+            if self._interpreter.run_state.aborted and self._interpreter.has_children_to_cancel:
+                return Action.CANCEL_CHILDREN
+            self.children_cancelled()
+        self._take_inputs(now, is_idle=True)
+        return Action.FINISH
+
+    def _is_timer_due(self, now: float) -> bool:
+        return (deadline := self._interpreter.deadline) is not None and deadline <= now
+
+    def _fire_timer(self, now: float) -> None:
+        interpreter = self._interpreter
+        node = interpreter.run_state.node
+        if node.role == "retry":
+            self._timer.add_backoff((interpreter.deadline or now) - interpreter.run_state.entry_record.time)
+        interpreter.fire_timer(now)
+        if node.kind == "waiting" and node.role != "retry":
+            self._timer.restart()
+
+    def _take_inputs(self, now: float, *, is_idle: bool = False, only_cancellations: bool = False) -> bool:
+        """Take inputs in order until one moves or ends the run, and return whether one did.
+
+        An overdue timer goes before an input. One that is due at this very instant goes after it.
+        """
+        interpreter = self._interpreter
+        run_state = interpreter.run_state
+        entry_record, ended = run_state.entry_record, run_state.ended
+
+        def has_moved() -> bool:
+            return run_state.entry_record is not entry_record or run_state.ended != ended
+
+        for item in self._inbox.pending():
+            if only_cancellations and not item.is_cancellation:
+                continue
+            while not only_cancellations and (due := interpreter.deadline) is not None and due < now:
+                self._fire_timer(now)
+                if has_moved():
+                    return True
+            self._take(item, now, is_idle)
+            if has_moved():
+                return True
+        return False
+
+    def _take(self, item: Input, now: float, is_idle: bool) -> None:
+        interpreter, inbox, refusal = self._interpreter, self._inbox, None
+        if item.kind == "wake":
+            self.wake(item.child)
+        elif item.kind == "late":
+            interpreter.record_unhandled(item.event, now, "activity")
+        elif isinstance(item.event, Cancelled):
+            interpreter.cancel(item.event, now, item.sender)
+        elif not inbox.is_duplicate(item.sender):
+            try:
+                interpreter.dispatch_external(item.event, item.payload, now, item.sender)
+            except EventRefused as error:
+                retry_when_idle = inbox.waiting[item]
+                if retry_when_idle and not is_idle:
+                    return
+                interpreter.refuse(item.event, now, item.sender)
+                refusal = error
+            else:
+                inbox.remember_key(item.sender)
+                self._timer.restart()
+        inbox.resolve(item, refusal)
+
+
+_HOOKS_DUE = frozenset({Phase.ENTERING, Phase.REENTERING})
+_CUT_SHORT = frozenset({Phase.INTERRUPTED, Phase.WORKING})

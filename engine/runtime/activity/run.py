@@ -1,0 +1,28 @@
+"""The `Run` that activities, hooks and tools are given."""
+
+from typing import TYPE_CHECKING, Any
+
+from stateward.engine.core.run import Memory
+from stateward.engine.correction.run_internals import RunInternals
+from stateward.engine.runtime.activity import choices, models, tools
+from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.memory import HookedMemory
+
+
+class RunContext(ActivityContext):
+    """Adds the journalled calls, which are written in terms of `ActivityContext`."""
+
+    __slots__ = ()
+
+    call, choose = tools.call, choices.choose
+    ask: Any = models.ask  # `Run` has its overloads
+
+    @property
+    def memory(self) -> Memory:
+        return HookedMemory(self)
+
+
+if (
+    TYPE_CHECKING
+):  # `ActivityContext` casts itself to this protocol, so have the type checker confirm that it fits
+    _fits: type[RunInternals] = RunContext

@@ -1,0 +1,42 @@
+"""An agent's machine, with those of its children: all that is needed to interpret a run, and nothing that does I/O."""
+
+from stateward.engine.core.errors import MachineChanged
+from stateward.engine.core.events import Event
+from stateward.engine.core.interpreter import Interpreter, ToFailed
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.records import Record
+from stateward.engine.core.run_state import RunState
+from stateward.engine.core.states import Each
+from stateward.engine.journal.store import Head
+
+
+class Definitions:
+    """Finds the machine of a run, and makes interpreters for it."""
+
+    def __init__(self, root: Machine, limits: Limits, to_failed: ToFailed) -> None:
+        self.root, self.limits, self.to_failed = root, limits, to_failed
+        self.machines = {machine.name: machine for machine in _with_descendants(root)}
+
+    def machine_of(self, head: Head) -> Machine:
+        if head.root != self.root.name or head.machine not in self.machines:
+            raise MachineChanged(
+                f"run {head.id!r} belongs to machine {head.machine!r}, and this agent has {self.root.name!r}. "
+                "Use an agent of that machine, or another id."
+            )
+        return self.machines[head.machine]
+
+    def new_interpreter(self, machine: Machine, run: str) -> Interpreter:
+        """For a run with no records yet."""
+        return Interpreter(machine, RunState(machine._table, run), self.limits, self.to_failed)
+
+    def decode(self, record: Record, machine: Machine | None = None) -> Event:
+        return (machine or self.root)._table.registry.event_of(record)
+
+
+def _with_descendants(machine: Machine) -> list[Machine]:
+    nested = (n.state._machines for n in machine._table.leaves if isinstance(n.state, Each))
+    return [
+        machine,
+        *(found for children in nested for child in children for found in _with_descendants(child)),
+    ]

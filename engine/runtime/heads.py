@@ -1,0 +1,53 @@
+"""What a write stores beside a run's records: its head, and now and then a snapshot."""
+
+from stateward.engine.core.interpreter import Interpreter
+from stateward.engine.core.phases import StoredPhase
+from stateward.engine.core.records import Status
+from stateward.engine.journal.store import Head
+from stateward.engine.loop.loops import logger
+
+
+def make_head(
+    interpreter: Interpreter,
+    root: str,
+    parent: str | None,
+    status: Status,
+    phase: StoredPhase,
+    owner: str | None,
+    updated: float,
+) -> Head:
+    """The head of a run as its interpreter has it now. `updated` is the time of its last record."""
+    run_state = interpreter.run_state
+    takes: tuple[str, ...] = ()
+    awaits = 0
+    if status == "waiting" and phase != "held":
+        takes = tuple(event.__tag__ for event in run_state.node.takes)
+        if run_state.child_count and interpreter.has_work:
+            awaits = run_state.child_count - len(run_state.children)
+    return Head(
+        id=run_state.run,
+        machine=interpreter.machine.name,
+        root=root,
+        parent=parent,
+        status=status,
+        state=run_state.state,
+        phase=phase,
+        seq=run_state.seq,
+        owner=owner,
+        deadline=interpreter.deadline if run_state.timers else None,
+        created=run_state.created,
+        updated=updated,
+        degraded=run_state.degraded,
+        takes=takes,
+        awaits=awaits,
+    )
+
+
+def snapshot_if_due(interpreter: Interpreter) -> str | None:
+    try:
+        return interpreter.snapshot_if_due()
+    except Exception as error:  # a fold is the user's code, and the journal is whole without a snapshot
+        logger.warning(
+            "run %r has no snapshot, and will be slow to resume: %s", interpreter.run_state.run, error
+        )
+        return None
