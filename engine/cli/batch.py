@@ -11,10 +11,10 @@ from stateward.engine.cli import formatting, terminal
 from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.reporting import exit_status, is_idle_listener, report
 from stateward.engine.core.app import BadInput, Input
+from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused, MachineChanged, NotStorable
 from stateward.engine.core.records import Record
 from stateward.engine.loop import clock, threads
-from stateward.engine.runtime.archive import check_id
 from stateward.engine.runtime.outcome import Outcome
 
 _READ_AHEAD = 1_000

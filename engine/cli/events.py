@@ -11,7 +11,7 @@ from pydantic import PydanticUserError, ValidationError
 from stateward.engine.cli.errors import UsageError, did_you_mean
 from stateward.engine.cli.terminal import one_line
 from stateward.engine.core.app import BadInput, Input
-from stateward.engine.core.codec import explain
+from stateward.engine.core.errors import explain
 from stateward.engine.core.events import Event, is_event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.validation import accepts, descendants

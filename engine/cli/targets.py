@@ -19,7 +19,7 @@ from pydantic import PydanticUserError, SecretBytes, SecretStr, TypeAdapter, Val
 
 from stateward.engine.cli.errors import UsageError, did_you_mean, summarize
 from stateward.engine.core.app import App
-from stateward.engine.core.codec import explain
+from stateward.engine.core.errors import explain
 from stateward.engine.core.machine import Machine
 from stateward.engine.runtime.agent import Agent
 

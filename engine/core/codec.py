@@ -4,10 +4,10 @@ import dataclasses
 import json
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 
 from stateward.engine.core import builtin, generics
 from stateward.engine.core.class_paths import (
@@ -18,7 +18,7 @@ from stateward.engine.core.class_paths import (
     placeholder,
     qualified_name,
 )
-from stateward.engine.core.errors import MachineChanged, NotStorable
+from stateward.engine.core.errors import MachineChanged, NotStorable, explain
 from stateward.engine.core.events import Event, Failed, subclasses, time_of
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import Record
@@ -82,22 +82,6 @@ def parse(kind: type[E], payload: str) -> E:
         payload = json.dumps(kind.upgrade(json.loads(payload)))
     event: E = kind.__pydantic_validator__.validate_json(payload, by_alias=True, by_name=True)
     return event
-
-
-def explain(error: Exception) -> str:
-    """A validation error on one line, without the values, which may be large or secret."""
-    if not isinstance(error, ValidationError):
-        return str(error)
-    faults = error.errors(include_url=False)[:10]
-    lines = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}{_namesake_note(f)}" for f in faults)
-    return "; ".join(line.removeprefix(": ") for line in lines)
-
-
-def _namesake_note(fault: Mapping[str, Any]) -> str:
-    """Explains pydantic's "should be an instance of Item" when the value is of another class called Item."""
-    context, name = fault.get("ctx", {}), type(fault["input"]).__name__
-    wanted = str(context.get("class_name") or context.get("class")).rpartition(".")[2]
-    return f" (this {name} is another class of that name: was it redefined?)" if name == wanted else ""
 
 
 def require_equal(before: Any, after: Any, where: str) -> None:

@@ -1,8 +1,12 @@
-"""The exceptions that Stateward raises, and the one that work raises to name how it failed."""
+"""Stateward's exceptions, the one that work raises to name how it failed, and the message of any exception."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any, Literal, get_args
+
+from pydantic import ValidationError
+
+from stateward.engine.core.text import escape_surrogates
 
 FailureKind = Literal[
     "transient", "invalid", "soft", "permanent", "unavailable", "unknown", "denied", "exhausted", "bug"
@@ -78,3 +82,28 @@ class NotStorable(StatewardError):
 
 class StoreError(StatewardError):
     """The store cannot be read or written. What it had recorded is intact."""
+
+
+def describe(error: BaseException) -> str:
+    """An exception's message, or the name of its class if it has none or its `__str__` fails."""
+    try:
+        message = explain(error) if isinstance(error, Exception) else str(error)
+    except (Exception, SystemExit):
+        message = ""
+    return escape_surrogates(message) or type(error).__name__
+
+
+def explain(error: Exception) -> str:
+    """A validation error on one line, without the values, which may be large or secret."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    faults = error.errors(include_url=False)[:10]
+    lines = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}{_namesake_note(f)}" for f in faults)
+    return "; ".join(line.removeprefix(": ") for line in lines)
+
+
+def _namesake_note(fault: Mapping[str, Any]) -> str:
+    """Explains pydantic's "should be an instance of Item" when the value is of another class called Item."""
+    context, name = fault.get("ctx", {}), type(fault["input"]).__name__
+    wanted = str(context.get("class_name") or context.get("class")).rpartition(".")[2]
+    return f" (this {name} is another class of that name: was it redefined?)" if name == wanted else ""

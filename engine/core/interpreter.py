@@ -16,7 +16,7 @@ from stateward.engine.core.errors import EventRefused, FailureKind, MachineChang
 from stateward.engine.core.events import Cancelled, Event, Failed, FailureSource, Resumed, Timeout
 from stateward.engine.core.introspect import name_of
 from stateward.engine.core.joins import Joined
-from stateward.engine.core.limits import MOST_METADATA, Limits
+from stateward.engine.core.limits import MAX_METADATA, Limits
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.namesakes import explain_namesake
@@ -310,10 +310,10 @@ class Interpreter:
         """Route an outside event, or raise `EventRefused`."""
         run_state = self.run_state
         if sender.metadata and len(json.dumps({**run_state.metadata, **sender.metadata})) > max(
-            MOST_METADATA, len(json.dumps(run_state.metadata))
+            MAX_METADATA, len(json.dumps(run_state.metadata))
         ):
             raise EventRefused(
-                f"with this event's, the metadata of run {run_state.run!r} would be over {MOST_METADATA:,} bytes. "
+                f"with this event's, the metadata of run {run_state.run!r} would be over {MAX_METADATA:,} bytes. "
                 "Every record repeats it, so use the same few names, and put other data in events."
             )
         if run_state.ended is None and not self.is_activity_result(event):
@@ -395,7 +395,7 @@ class Interpreter:
         if type(event) is Joined and not event.ok:
             detail["degraded"] = True
         if target:
-            self.hooks_due, self.has_hooks = (choice.exits, choice.enters), edge.effects.has_hooks
+            self.hooks_due, self.has_hooks = (edge.exits, edge.enters), edge.effects.has_hooks
         name = target.name if target else None
         self._write(
             row.action, event, payload, now, origin, run_state.state, name, edge.label, detail, sender, held
@@ -445,9 +445,9 @@ class Interpreter:
         cause: int | None = None,
     ) -> Record:
         run_state, table = self.run_state, self.run_state.table
-        tag, hint = table.registry.name(type(event))
-        if hint:
-            detail["class"] = hint
+        tag, path = table.registry.name(type(event))
+        if path:
+            detail["class"] = path
         actor = key = None
         metadata = run_state.metadata
         if sender is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from stateward.engine.core.durations import Duration, in_seconds
 
-MOST_METADATA = 256_000
+MAX_METADATA = 256_000
 """Bytes of JSON in a run's metadata, which every one of its records repeats."""
 
 

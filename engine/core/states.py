@@ -60,7 +60,7 @@ class State(Generic[In]):
         self._on_exit: list[StateHook] = []
         self._diff_settings: dict[str, object] = {}
         """Options that change what it does and show in no row, for `diff` to compare."""
-        self._obstacle: Callable[[Log], str | None] | None = None
+        self._why_incompatible: Callable[[Log], str | None] | None = None
         """For `diff --store`: returns why a stored run in this state could not continue, or None if it could."""
 
     def __repr__(self) -> str:

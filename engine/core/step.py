@@ -29,14 +29,6 @@ class Match:
         self.refused: list[str] = []
         """The labels of the earlier rows whose guard or bound did not pass."""
 
-    @property
-    def exits(self) -> tuple[Node, ...]:
-        return self.edge.exits
-
-    @property
-    def enters(self) -> tuple[Node, ...]:
-        return self.edge.enters
-
 
 class GuardRaised(Exception):
     """A guard or a timer's function raised `__cause__`."""

@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterator
 from pydantic import ValidationError
 
 from stateward.engine.core.attempts import AttemptState
-from stateward.engine.core.errors import Failure
+from stateward.engine.core.errors import Failure, describe
 from stateward.engine.core.events import Failed, FailureSource
-from stateward.engine.core.printable import describe
 from stateward.engine.core.text import escape_surrogates
 from stateward.engine.correction.diagnosis.answers import rejects_an_answer
 from stateward.engine.correction.diagnosis.diagnose import diagnose

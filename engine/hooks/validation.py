@@ -8,8 +8,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from stateward.engine.core.arguments import takes
-from stateward.engine.core.codec import explain
-from stateward.engine.core.errors import Failure
+from stateward.engine.core.errors import Failure, explain
 from stateward.engine.core.events import Failed
 from stateward.engine.core.introspect import name_of
 from stateward.engine.core.messages import Reply

@@ -13,7 +13,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, FiniteFloat
 
 from stateward.engine.core.builtin import PACKAGE, holds
-from stateward.engine.core.codec import explain, parse
+from stateward.engine.core.codec import parse
+from stateward.engine.core.errors import explain
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, subclasses
 from stateward.engine.core.joins import ChildEnded, ChildrenStarted
 from stateward.engine.core.records import ENDED, Record

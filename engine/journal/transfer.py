@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from stateward.engine.core.codec import explain
-from stateward.engine.core.errors import StoreError
+from stateward.engine.core.errors import StoreError, explain
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import export_checks, export_fields, export_lines
 from stateward.engine.journal.store import GRAPHS as GRAPHS

@@ -9,11 +9,11 @@ from typing import Any, Self, TypeVar, overload
 
 import anyio
 
-from stateward.engine.core.arguments import listed, takes
+from stateward.engine.core.arguments import check_id, listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
 from stateward.engine.core.events import Cancelled, Event, Started
-from stateward.engine.core.limits import MOST_METADATA, Limits
+from stateward.engine.core.limits import MAX_METADATA, Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record, Sender
 from stateward.engine.core.run import Memory
@@ -23,7 +23,7 @@ from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.loop import forking
 from stateward.engine.loop.loops import AsyncLibrary
 from stateward.engine.runtime import forks, sending
-from stateward.engine.runtime.archive import Archive, check_id
+from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.backend import Backend, Mode, StartRequest
 from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
 from stateward.engine.runtime.envelope import Envelope
@@ -336,9 +336,9 @@ def _sender(actor: str | None, key: str | None, metadata: Metadata) -> Sender:
             text = json.dumps(dict(metadata), allow_nan=False)
         except (TypeError, ValueError, RecursionError) as error:
             raise NotStorable(f"metadata must be plain JSON data: {error}.") from None
-        if len(text) > MOST_METADATA:
+        if len(text) > MAX_METADATA:
             raise NotStorable(
-                f"metadata is {len(text):,} bytes of JSON, and the limit is {MOST_METADATA:,}, since every record "
+                f"metadata is {len(text):,} bytes of JSON, and the limit is {MAX_METADATA:,}, since every record "
                 "repeats it. Put large data in an event."
             )
         data = json.loads(text)

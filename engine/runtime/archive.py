@@ -12,6 +12,7 @@ from typing import Literal, Self, get_args
 
 import anyio
 
+from stateward.engine.core.arguments import check_id
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.machine import Machine
@@ -251,16 +252,6 @@ class Archive:
         if any(head.owner is not None and self._store.alive(head.owner) for head in heads):
             return False
         return not heads or self._store.delete(heads)
-
-
-def check_id(id: str, what: str = "a run's id") -> str:
-    if not isinstance(id, str) or not 0 < len(id) <= 1_000 or not (id.isprintable() or _is_text(id)):
-        raise ValueError(f"{what} must be text of 1 to 1,000 characters, with no NUL; got {repr(id)[:60]}.")
-    return id
-
-
-def _is_text(text: str) -> bool:
-    return "\0" not in text and not any("\ud800" <= character <= "\udfff" for character in text)
 
 
 def _time(moment: Moment | None) -> float | None:

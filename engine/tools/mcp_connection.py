@@ -25,9 +25,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 from pydantic import JsonValue, ValidationError
 
-from stateward.engine.core.codec import explain
 from stateward.engine.core.credentials import mask, secret_words
-from stateward.engine.core.errors import Failure, FailureKind, StatewardError
+from stateward.engine.core.errors import Failure, FailureKind, StatewardError, explain
 from stateward.engine.core.messages import Schema
 from stateward.engine.loop import forking, threads
 from stateward.engine.loop.loops import Loop, PortalCall, background_loop, current_loop

@@ -10,12 +10,10 @@ import anyio
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from stateward.engine.core.arguments import listed, takes
-from stateward.engine.core.codec import explain
 from stateward.engine.core.durations import Duration, in_seconds
-from stateward.engine.core.errors import Failure, NotStorable
+from stateward.engine.core.errors import Failure, NotStorable, describe, explain
 from stateward.engine.core.introspect import is_async
 from stateward.engine.core.messages import Schema, legal_name
-from stateward.engine.core.printable import describe
 from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.loop import threads

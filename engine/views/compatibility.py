@@ -75,7 +75,7 @@ def _stranded(interpreter: Interpreter, head: Head) -> str | None:
         return f"{node.name!r} now has an activity, which `serve` would not start for a run that waits in it."
     if head.status == "waiting" and head.takes and not node.takes:
         return f"it waits for {' or '.join(head.takes)}, and {node.name!r} now takes no outside event."
-    return node.state._obstacle(interpreter.run_state.log) if node.state._obstacle else None
+    return node.state._why_incompatible(interpreter.run_state.log) if node.state._why_incompatible else None
 
 
 class _Replay:

@@ -68,7 +68,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
         fault = toolbox.fault(call)
         return fault and f"its call of {call.name} could not be made as it stands: {fault}"
 
-    awaiting._obstacle = call_tool._obstacle = no_longer_fits
+    awaiting._why_incompatible = call_tool._why_incompatible = no_longer_fits
 
     return Machine(
         name,

@@ -8,7 +8,7 @@ import typer
 from stateward.engine.cli import options, terminal
 from stateward.engine.cli.agents import reopen_agent
 from stateward.engine.cli.reporting import run_and_report
-from stateward.engine.runtime.archive import check_id
+from stateward.engine.core.arguments import check_id
 from stateward.engine.runtime.outcome import Outcome
 
 

@@ -18,9 +18,9 @@ from stateward.engine.cli.narration import show_transitions
 from stateward.engine.cli.reporting import interruptible
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App, BadInput, Input
+from stateward.engine.core.arguments import check_id
 from stateward.engine.core.events import Started
 from stateward.engine.core.validation import accepts
-from stateward.engine.runtime.archive import check_id
 
 _WORST_FIRST = (2, 1, 3, 0)
 _NOTHING = "The input holds nothing to run."

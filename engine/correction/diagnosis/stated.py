@@ -7,9 +7,8 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from stateward.engine.core.arguments import takes
-from stateward.engine.core.errors import KINDS, Failure, FailureKind
+from stateward.engine.core.errors import KINDS, Failure, FailureKind, describe
 from stateward.engine.core.introspect import is_async
-from stateward.engine.core.printable import describe
 from stateward.engine.correction.diagnosis.kinds import BUG, Diagnosis
 from stateward.engine.correction.diagnosis.trace import read
 from stateward.engine.loop.loops import logger

@@ -9,8 +9,7 @@ import anyio
 from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
 
 from stateward.engine.core import prompts
-from stateward.engine.core.codec import explain
-from stateward.engine.core.errors import Failure
+from stateward.engine.core.errors import Failure, explain
 from stateward.engine.core.messages import (
     NOTHING_USED,
     Chunk,

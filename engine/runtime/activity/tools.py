@@ -11,9 +11,9 @@ import anyio
 from pydantic import JsonValue, PydanticUserError
 from pydantic_core import from_json, to_json
 
-from stateward.engine.core.codec import explain, require_equal
-from stateward.engine.core.errors import Failure, MachineChanged, NotStorable
-from stateward.engine.core.printable import printable_copy
+from stateward.engine.core.codec import require_equal
+from stateward.engine.core.errors import Failure, MachineChanged, NotStorable, explain
+from stateward.engine.core.text import escape_surrogates, map_strings
 from stateward.engine.core.vocabulary import (
     CallEvent,
     ToolCallFailed,
@@ -139,7 +139,7 @@ class _Call:
                 text = None
             # A lone surrogate, as in a file name that is not UTF-8, raises; but in a key it becomes U+FFFD.
             if text is None or b"\xef\xbf\xbd" in text:
-                text = self._write(result := printable_copy(result))
+                text = self._write(result := map_strings(escape_surrogates, result))
             limit = self.run.host.services.limits.payload
             if len(text) > limit:
                 problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
