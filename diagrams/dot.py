@@ -25,17 +25,11 @@ _SHAPES = {
     "group": {"shape": "tab"},
     "each": {"shape": "box3d"},
 }
+_PAGE = {"labelloc": "t", "labeljust": "l", "pad": "0.25", "nodesep": "0.35", "ranksep": "0.4"}
 _HEAVY = "20"  # dot keeps heavy edges short and straight
 _SWAPPED = {"ltail": "lhead", "lhead": "ltail"}
-_SIZES = {"name": 13, "label": 11, "detail": 10, "note": 10}
-_START_DOT = {
-    "shape": "circle",
-    "label": "",
-    "width": "0.13",
-    "height": "0.13",
-    "style": "filled",
-    "margin": "0",
-}
+_SIZES = {"title": 17, "name": 13, "label": 11, "detail": 10, "note": 10}
+_START = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "style": "filled", "margin": "0"}
 
 
 def write_dot(scene: Scene, *, dpi: int | None = None, order: int = 0) -> str:
@@ -45,6 +39,10 @@ def write_dot(scene: Scene, *, dpi: int | None = None, order: int = 0) -> str:
 
 def _css_class(*names: str) -> dict[str, str]:
     return {"class": " ".join(names)}
+
+
+def _paint(style: Style) -> dict[str, str]:
+    return {"color": style.line, "fillcolor": style.fill, "penwidth": f"{style.width:g}"}
 
 
 def _text_style(ink: str, muted: str) -> Style:
@@ -78,29 +76,21 @@ class _Writer:
         self.order = list(dict.fromkeys([*retries, *self.happy, *scene.boxes]))
         if order:
             self.order.sort(key=lambda id: hashlib.sha256(f"{order} {id}".encode()).digest())
-        # Some orders vary these too. dot accepts any tangle to keep a lane, and runs arrows through a loop's label.
-        self.keeps_lanes = order % 4 != 1
-        self.loops_left = order % 2 == 1
+        self.keeps_lanes = order % 4 != 1  # some orders drop the lanes, as dot accepts any tangle to keep one
+        self.loops_left = order % 2 == 1  # and some move self-loops, as dot runs arrows through their labels
         self.floors: set[str] = set()  # the clusters that need an invisible node at the bottom
 
     def write(self, dpi: int | None) -> str:
         scene, theme = self.scene, self.theme
-        heading = self.label(
-            scene.heading(), _text_style(theme.ink, theme.muted), left=True, name_size=17, gap=10
-        )
-        dot = graphviz.Digraph("machine")
-        dot.graph_attr.update(
-            label=heading if scene.titled else "", labelloc="t",
-            labeljust="l", bgcolor=theme.paper, fontname=FONT, pad="0.25", nodesep="0.35", ranksep="0.4",
-            compound="true",
-        )  # fmt: skip
+        heading = self.label(scene.heading(), _text_style(theme.ink, theme.muted), left=True)
+        dot = graphviz.Digraph("machine", graph_attr=_PAGE)
+        dot.graph_attr.update(label=heading if scene.titled else "", bgcolor=theme.paper, fontname=FONT)
+        dot.graph_attr["compound"] = "true"  # lets an edge end at a cluster
         dot.node_attr.update(fontname=FONT, shape="box", margin="0.18,0.08", height="0.45", width="1.1")
         dot.edge_attr.update(fontname=FONT, arrowsize="0.7", color=theme.paints["plain"].line)
         if scene.has_clusters:  # dot's older ranking puts the ends of an edge across a border side by side
             dot.attr(newrank="true")
-        edges = (
-            graphviz.Digraph()
-        )  # made before the nodes, since the edges decide which clusters need a floor
+        edges = graphviz.Digraph()  # before the nodes, since the edges decide which clusters need a floor
         for arrow in sorted(scene.arrows, key=lambda arrow: self.order.index(self.lower_end(arrow))):
             self.arrow(edges, arrow)
         self.contents(dot, None)
@@ -123,17 +113,15 @@ class _Writer:
         start, starts = start_marker(cluster), scene.start_targets(cluster)
         lane = self.lane(cluster or scene.initial)
         if starts:
-            dot.node(start, **_START_DOT, color=ink, fillcolor=ink, **lane, **_css_class("start"))
+            dot.node(start, **_START, color=ink, fillcolor=ink, **lane, **_css_class("start"))
         for box in scene.members(cluster, self.order):
             style = box_style(box, scene.table, self.theme)
             classes = _css_class("signpost" if box.signpost else "state", box.look, *box.classes)
             if box.starts:
+                label, side = self.label(box.lines, style, left=True), self.name_side(box.id)
                 with dot.subgraph(name=f"cluster_{box.id}") as inner:
-                    inner.attr(
-                        label=self.label(box.lines, style, left=True), style="rounded,filled", margin="14",
-                        color=style.line, fillcolor=style.fill, penwidth=f"{style.width:g}",
-                        labelloc="b" if self.has_arrows_through_top(box.id) else "t", **classes,
-                    )  # fmt: skip
+                    extra = _paint(style) | classes
+                    inner.attr(label=label, labelloc=side, style="rounded,filled", margin="14", **extra)
                     self.contents(inner, box.id)
             else:
                 extra = {"height": "0.3", "width": "0.6"} if box.signpost else self.lane(box.id)
@@ -143,35 +131,29 @@ class _Writer:
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **_css_class("any"))
         if cluster in self.floors:
             dot.node(f"floor_{cluster}", "", shape="point", style="invis", width="0", height="0", **lane)
-            for id, weight in {
-                **dict.fromkeys(self.lowest(cluster), "0"),
-                self.last(cluster): _HEAVY,
-            }.items():
+            weights = dict.fromkeys(self.lowest(cluster), "0") | {self.last(cluster): _HEAVY}
+            for id, weight in weights.items():
                 dot.edge(id, f"floor_{cluster}", style="invis", weight=weight)
         for id in starts:
             head, clip = (start_marker(id), {"lhead": f"cluster_{id}"}) if scene.is_cluster(id) else (id, {})
             dot.edge(start, head, weight=_HEAVY, penwidth="1.4", **clip, **_css_class("start"))
 
-    def has_arrows_through_top(self, cluster: str) -> bool:
-        """Such arrows would cross the cluster's name, which then goes at the bottom."""
-        inside = self.scene.inside
-        return not self.scene.start_targets(cluster) and any(
-            inside(arrow.target, cluster) and not inside(arrow.source, cluster)
-            for arrow in filter(self.descends, self.scene.arrows)
-        )
+    def name_side(self, cluster: str) -> str:
+        """A cluster's name goes at its top, unless arrows come down through there and would cross it."""
+        inside, down = self.scene.inside, filter(self.descends, self.scene.arrows)
+        crossed = any(inside(arrow.target, cluster) and not inside(arrow.source, cluster) for arrow in down)
+        return "b" if crossed and not self.scene.start_targets(cluster) else "t"
 
     def lane(self, id: str) -> dict[str, str]:
         return {"group": self.lanes[id]} if id in self.lanes and self.keeps_lanes else {}
 
-    def node(self, dot: Any, box: Box, style: Style, *, pad: int, **extra: str) -> None:
+    def node(self, dot: Any, box: Box, style: Style, pad: int, **extra: str) -> None:
         shape = _SHAPES.get(box.look, {})
         if box.look == "degraded":
             shape = {**shape, **_parallelogram(box.lines)}
         styles = ["filled", *["rounded"] * ("shape" not in shape), *["dashed"] * style.dashed]
-        dot.node(
-            box.id, self.label(box.lines, style, pad=pad), color=style.line, fillcolor=style.fill,
-            penwidth=f"{style.width:g}", style=",".join(styles), **{**shape, **extra},
-        )  # fmt: skip
+        attributes = shape | _paint(style) | extra
+        dot.node(box.id, self.label(box.lines, style, pad=pad), style=",".join(styles), **attributes)
 
     def ends(self, arrow: Arrow) -> tuple[str, str, dict[str, str]]:
         """An edge can only join nodes, so an edge to a cluster aims at a node in it and is clipped at the border.
@@ -180,19 +162,19 @@ class _Writer:
         """
         scene, source, target = self.scene, arrow.source, arrow.target
         # An arrow back to the first cluster goes round the outside, where it reads as the machine's main loop.
-        starts_over = target == scene.initial and scene.boxes[target].starts
+        starts_over = target == scene.initial and scene.is_cluster(target)
         back = self.depths[target] < self.depths[source] and not starts_over
         (tail, head), clips = scene.ends(arrow), {}
-        if tail == source and scene.boxes[source].starts:
+        if tail == source and scene.is_cluster(source):
             tail = self.top(source) if back and head == target else self.bottom(source)
             clips["ltail"] = f"cluster_{source}"
-        if head == target and scene.boxes[target].starts:
+        if head == target and scene.is_cluster(target):
             head = self.bottom(target) if back and not scene.inside(target, source) else self.top(target)
             clips["lhead"] = f"cluster_{target}"
         return tail, head, clips
 
     def top(self, id: str) -> str:
-        if not self.scene.boxes[id].starts:
+        if not self.scene.is_cluster(id):
             return id
         return start_marker(id) if self.scene.start_targets(id) else self.top(self.scene.boxes[id].starts[0])
 
@@ -206,10 +188,10 @@ class _Writer:
     def last(self, cluster: str, along: list[str] | None = None) -> str:
         """The cluster's last state on the path `along`, or on the main lane, or else on its own happy path."""
         scene = self.scene
-        if not scene.boxes[cluster].starts:
+        if not scene.is_cluster(cluster):
             return cluster
         for path in (along or self.column, happy_path(scene, cluster)):
-            if members := [id for id in path if scene.inside(id, cluster) and not scene.boxes[id].starts]:
+            if members := [id for id in path if scene.inside(id, cluster) and not scene.is_cluster(id)]:
                 return members[-1]
         return self.top(cluster)
 
@@ -219,12 +201,12 @@ class _Writer:
         members = [id for id in scene.boxes if cluster is None or scene.inside(id, cluster)]
         down = list(filter(self.descends, scene.arrows))
         tails = {arrow.source for arrow in down if arrow.target in members and arrow.source != cluster}
-        leading = tails | {self.last(id) for id in tails if scene.boxes[id].starts}
-        # A retry or a signpost is no lower than whatever else the state above it leads to.
-        aside = {id for id in members if scene.boxes[id].is_recovery or scene.boxes[id].signpost}
-        passed = {arrow.source for arrow in down if arrow.target in members and arrow.target not in aside}
-        covered = aside - {arrow.target for arrow in down if arrow.source not in passed}
-        return [id for id in members if not scene.boxes[id].starts and id not in leading | covered]
+        above = tails | {self.last(id) for id in tails if scene.is_cluster(id)}
+        # A retry or a signpost is no lower than the other states that its source leads to, if there are any.
+        minor = {id for id in members if scene.boxes[id].is_recovery or scene.boxes[id].signpost}
+        continuing = {arrow.source for arrow in down if arrow.target in members and arrow.target not in minor}
+        above |= minor - {arrow.target for arrow in down if arrow.source not in continuing}
+        return [id for id in members if not scene.is_cluster(id) and id not in above]
 
     def arrow(self, dot: Any, arrow: Arrow) -> None:
         style = arrow_style(arrow, self.scene.table, self.theme)
@@ -271,24 +253,20 @@ class _Writer:
             for id in self.lowest(None):
                 dot.edge(id, "legend", style="invis", weight="0")
 
-    def label(
-        self, lines: list[Line], style: Style, *, left: bool = False, name_size: int = 13, pad: int = 0,
-        gap: int = 0,
-    ) -> str:  # fmt: skip
+    def label(self, lines: list[Line], style: Style, *, left: bool = False, pad: int = 0) -> str:
         cells = []
         side = ' align="left"' if left else ""
         for line in lines:
             # Graphviz expands escapes such as \N even in an HTML-like label, and refuses an empty element.
             text = html.escape(line.text, quote=False).replace("\\", "\\\\") or " "
-            if line.style in ("name", "note"):
+            if line.style in ("title", "name", "note"):
                 text = f"<b>{text}</b>"
             colour = style.muted if line.style == "detail" else style.ink
             if line.tone and not style.solid and line.tone != "plain":
                 colour = self.theme.paints[line.tone].line
-            size = name_size if line.style == "name" else _SIZES[line.style]
-            font = f'<font point-size="{size}" color="{colour}">{text}</font>'
+            font = f'<font point-size="{_SIZES[line.style]}" color="{colour}">{text}</font>'
             cells.append(f"<tr><td{side}>{font}</td></tr>")
-        if gap:
-            cells.append(f'<tr><td height="{gap}"></td></tr>')
+        if lines and lines[0].style == "title":
+            cells.append('<tr><td height="10"></td></tr>')  # a gap between the heading and the picture
         layout = f'border="{pad}" color="transparent" cellborder="0" cellspacing="0" cellpadding="1"'
         return f"<<table {layout}>{''.join(cells)}</table>>"

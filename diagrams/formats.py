@@ -73,7 +73,7 @@ def draw(table: Table, format: Format, options: Options) -> bytes:
     if format == "svg":
         title = f"State machine {table.graph['name']}"
         return frame(drawing(table, options), title, theme_of(options)).encode()
-    scene = _scene(table, options)
+    scene = compose(table, **options)
     if format == "markdown":
         return write_markdown(table.graph).encode()
     if format == "mermaid":
@@ -84,14 +84,8 @@ def draw(table: Table, format: Format, options: Options) -> bytes:
 
 
 def drawing(table: Table, options: Options) -> Drawing:
-    scene = _scene(table, options)
+    scene = compose(table, **options)
     return lay_out(scene, _dot(scene, options=options))
-
-
-def _scene(table: Table, options: Options) -> Scene:
-    fold, collapse = options.get("fold_recovery", False), options.get("collapse", ())
-    legend = options.get("legend", True)
-    return compose(table, theme=theme_of(options), fold_recovery=fold, collapse=collapse, legend=legend)
 
 
 def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None) -> str:
@@ -103,6 +97,5 @@ def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None
     if options is not None:
         bare = tabulate(scene.table.graph)
         is_diff = len(bare.rows) != len(scene.table.rows)  # it has the old rows too
-        table = scene.table if is_diff else bare
-        order = best_order(_scene(table, {**options, "theme": "light"}))
+        order = best_order(compose(scene.table if is_diff else bare, **options | {"theme": "light"}))
     return write_dot(scene, dpi=dpi, order=order)

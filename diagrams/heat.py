@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from typing import Literal, Unpack
 
@@ -51,12 +51,9 @@ def heat_map(
                 here, since = state, step["time"]
                 visits[here] += 1
 
-    measures: dict[str, Mapping[str | None, float]] = {
-        "traffic": visits,
-        "failures": failures,
-        "time": {id: sum(durations[id]) for id in visits},
-    }
-    measure = {id: measures[by].get(id, 0) for id in table.states}
+    seconds = {id: sum(durations[id]) for id in visits}
+    totals = seconds if by == "time" else visits if by == "traffic" else failures
+    measure = {id: totals.get(id, 0) for id in table.states}
     most = max(measure.values(), default=0)
     for id in filter(visits.get, table.states):
         notes = [labels.count(visits[id], "visit")]
@@ -67,10 +64,10 @@ def heat_map(
             notes.append(f"median {labels.duration(statistics.median(durations[id]))}")
         table.states[id].mark = Mark("plain", tuple(notes), measure[id] / (most or 1))
     busiest = max(taken.values(), default=1)
-    for line in table.rows:
-        if number := taken[line.id]:
-            tone: Tone = "failing" if failed[line.id] == number else "taken"
-            line.mark = Mark(tone, (labels.count(number, "time"),), math.sqrt(number / busiest))
+    for entry in table.rows:
+        if number := taken[entry.id]:
+            tone: Tone = "failing" if failed[entry.id] == number else "taken"
+            entry.mark = Mark(tone, (labels.count(number, "time"),), math.sqrt(number / busiest))
 
     summary = labels.count(runs, "run")
     peak = labels.duration(most) if by == "time" else f"{most:,}"

@@ -46,13 +46,9 @@ def run_graphviz(source: str, format: str) -> bytes:
     """Several graphs in one source give their results one after another."""
     with tempfile.TemporaryDirectory(prefix="stateward-") as folder:
         settings = Path(folder, "fonts.conf")
-        paths = {
-            "system": os.environ.get("FONTCONFIG_FILE", "fonts.conf"),
-            "fonts": str(Path(__file__).with_name("fonts")),
-            "cache": folder,
-        }
-        escaped = {name: html.escape(path) for name, path in paths.items()}
-        settings.write_text(_FONTCONFIG.format(**escaped), encoding="utf-8")
+        system = html.escape(os.environ.get("FONTCONFIG_FILE", "fonts.conf"))
+        fonts, cache = html.escape(str(Path(__file__).with_name("fonts"))), html.escape(folder)
+        settings.write_text(_FONTCONFIG.format(system=system, fonts=fonts, cache=cache), encoding="utf-8")
         env = {**os.environ, "FONTCONFIG_FILE": str(settings)}
         if _NEW_RANKING in source:
             with contextlib.suppress(DrawingError):

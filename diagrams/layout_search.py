@@ -50,7 +50,7 @@ def _search(sources: str) -> int:
     costs, decoder = [], json.JSONDecoder(strict=False)
     try:
         text = run_graphviz(sources, "json").decode()
-        while text := text.lstrip():
+        while text := text.lstrip():  # one JSON document follows another
             layout, end = decoder.raw_decode(text)
             costs.append(_cost(layout))
             text = text[end:]

@@ -110,8 +110,8 @@ def _css(style: Style) -> str:
 
 
 def _label(lines: list[Line], separator: str = "<br>") -> str:
-    tags = {"name": "<b>{}</b>", "label": "{}", "detail": "{}", "note": "<i>{}</i>"}
-    return separator.join(tags[line.style].format(_escape(line.text)) for line in lines)
+    tags = {"title": "<b>{}</b>", "name": "<b>{}</b>", "note": "<i>{}</i>"}
+    return separator.join(tags.get(line.style, "{}").format(_escape(line.text)) for line in lines)
 
 
 def _escape(text: str) -> str:

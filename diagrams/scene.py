@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple, get_args
 
 from stateward.diagrams import labels
 from stateward.diagrams.table import EDITS, Mark, Row, State, Table, Tone
-from stateward.diagrams.themes import Theme
+from stateward.diagrams.themes import Theme, ThemeName, theme_named
 
-TextStyle = Literal["name", "label", "detail", "note"]
+TextStyle = Literal["title", "name", "label", "detail", "note"]
 
 ANY_STATE = "any state here"  # the marker from which a cluster's arrows to its own members start
 _SIGNPOST_FAN_IN = 4  # this many failure arrows into one state, from all over, would hide the picture
@@ -84,7 +84,7 @@ class Scene:
     def heading(self) -> list[Line]:
         graph = self.table.graph
         under = [*labels.machine_facts(graph), *self.table.caption]
-        return _lines([graph["name"]], "name", 60) + _lines(under, "detail", 80)
+        return _lines([graph["name"]], "title", 60) + _lines(under, "detail", 80)
 
     def members(self, cluster: str | None, order: list[str]) -> list[Box]:
         """The boxes directly in a cluster, or at the top level, in the order of their ids in `order`."""
@@ -119,8 +119,13 @@ def start_marker(cluster: str | None) -> str:
 
 
 def compose(
-    table: Table, *, theme: Theme, fold_recovery: bool, collapse: Iterable[str], legend: bool
+    table: Table,
+    theme: ThemeName = "light",
+    fold_recovery: bool = False,
+    collapse: Iterable[str] = (),
+    legend: bool = True,
 ) -> Scene:
+    """The arguments after `table` are the `Options` of a diagram."""
     collapsed = _collapsed(table, collapse)
     folded = _folded(table) if fold_recovery else {}
 
@@ -151,9 +156,9 @@ def compose(
             bundles[source, shown(row.target), edit].append(row)
     for id, rows in hidden_rows.items():
         _hide_rows(boxes[id], rows)
-    arrows = [_arrow(table, ends[0], ends[1], rows, fold_recovery) for ends, rows in bundles.items()]
+    arrows = [_arrow(table, tail, head, rows, fold_recovery) for (tail, head, _), rows in bundles.items()]
 
-    scene = Scene(table, theme, legend, shown(table.initial), boxes, arrows)
+    scene = Scene(table, theme_named(theme), legend, shown(table.initial), boxes, arrows)
     if fold_recovery:
         _summarise_folds(scene, folded)
     _add_signposts(scene, fold_recovery)
@@ -186,8 +191,8 @@ def _folded(table: Table) -> dict[str, str]:
     starts = {table.initial, *(id for state in table.states.values() for id in state.starts)}
     for id, state in table.states.items():
         sources = {hosts.get(row.source, row.source) for row in entries[id]} - {id}
-        private = len(sources) == 1 and all(row.edge["recovery"] for row in entries[id])
-        if state.node["role"] == "degraded" and private and not state.starts and id not in starts:
+        is_private = len(sources) == 1 and all(row.edge["recovery"] for row in entries[id])
+        if state.node["role"] == "degraded" and is_private and not state.starts and id not in starts:
             hosts[id] = sources.pop()
     for id in hosts:
         for _ in hosts:  # a degraded state may have recovery of its own
@@ -260,20 +265,17 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
         notes = [line for row in rows for line in _notes(row.mark)]
         return Arrow(source, target, rows, [Line("on failure", "label"), *notes], kind, mark)
     lines: list[Line] = []
-    plain = {row.edge["label"] for row in rows if row.source == source}
+    own_labels = {row.edge["label"] for row in rows if row.source == source}
     for row in rows:
         extras = labels.terms(row.edge)
         if row.source != source:
-            if row.edge["label"] in plain and row.mark is None:
+            if row.edge["label"] in own_labels and row.mark is None:
                 continue
             extras.insert(0, f"from {table.states[row.source].name}")
         if row.target is not None and row.target != target:
             extras.insert(0, f"to {table.states[row.target].name}")
-        lines += (
-            _label("or " * bool(lines) + labels.label(row.edge))
-            + _lines((_PER.sub("\n", extra) for extra in extras), "detail", 26)
-            + _notes(row.mark)
-        )
+        lines += _label("or " * bool(lines) + labels.label(row.edge))
+        lines += _lines((_PER.sub("\n", extra) for extra in extras), "detail", 26) + _notes(row.mark)
     return Arrow(source, target, rows, lines, kind, mark)
 
 

@@ -34,7 +34,7 @@ def mix(start: str, end: str, amount: float) -> str:
 
 
 def _theme(paper: str, ink: str, muted: str, rule: str, tint: float, **hues: str) -> Theme:
-    meanings = {
+    uses = {
         "slate": ("waiting", "group", "plain", "shared"),
         "blue": ("working", "each", "taken", "first", "now"),
         "green": ("done", "added"),
@@ -43,9 +43,7 @@ def _theme(paper: str, ink: str, muted: str, rule: str, tint: float, **hues: str
         "violet": ("degraded",),
         "orange": ("escalate", "second", "heat"),
     }
-    paints = {
-        meaning: Paint(hues[hue], mix(paper, hues[hue], tint)) for hue in hues for meaning in meanings[hue]
-    }
+    paints = {name: Paint(line, mix(paper, line, tint)) for hue, line in hues.items() for name in uses[hue]}
     return Theme(paper, ink, muted, rule, paints)
 
 

@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -60,19 +61,16 @@ class Table:
         if titles and ("\0" in titles[0] or titles[0].startswith(("PK\3", "\ufffd"))):
             raise ValueError("it is not CSV or JSON. From a spreadsheet, save it as CSV.")
         if titles:
-            likeliest = max(titles, key=lambda line: max(map(line.count, _DELIMITERS)))
-            raise ValueError(
-                f"it has no header, or {likeliest.strip()[:80]!r} lacks a column. {self.requirement}"
-            )
+            likeliest = max(titles, key=lambda line: max(map(line.count, _DELIMITERS))).strip()[:80]
+            raise ValueError(f"it has no header, or {likeliest!r} lacks a column. {self.requirement}")
 
     def _column_indexes(self, headings: Iterable[str]) -> dict[str, list[int]]:
-        normalised = [_normalised(heading) for heading in headings]
-        best = {
-            name: next((h for h in known if h in normalised), None) for name, known in self._columns.items()
-        }
-        return {
-            name: [n for n, h in enumerate(normalised) if h == found] for name, found in best.items() if found
-        }
+        """Where each column is. If several of its headings are present, the likeliest wins."""
+        present = defaultdict(list)
+        for index, heading in enumerate(headings):
+            present[_normalised(heading)].append(index)
+        found = {name: [present[h] for h in known if h in present] for name, known in self._columns.items()}
+        return {name: indexes[0] for name, indexes in found.items() if indexes}
 
     def _is_header(self, cells: list[str]) -> bool:
         indexes = self._column_indexes(cells)

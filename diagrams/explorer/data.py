@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 from stateward.diagrams import labels
@@ -70,12 +71,11 @@ def _packed_machine(source: str) -> dict[str, Any]:
 
 def _drawing(graph: Graph, fold: bool) -> str:
     """One layout serves both themes, as each colour is written as a pair. A child run has its own drawing."""
-    closed = [node["name"] for node in graph["states"] if node["children"]]
-    light, dark = (
-        compose(tabulate(graph), theme=theme, fold_recovery=fold, collapse=closed, legend=False)
-        for theme in (theme_named("light"), theme_named("dark"))
+    collapsed = [node["name"] for node in graph["states"] if node["children"]]
+    light = replace(
+        compose(tabulate(graph), fold_recovery=fold, collapse=collapsed, legend=False), titled=False
     )
-    light.titled = dark.titled = False
+    dark = replace(light, theme=theme_named("dark"))
     order = best_order(light)
     dots = write_dot(light, order=order), write_dot(dark, order=order)
     darker = dict(zip(*map(_COLOUR.findall, dots), strict=True))

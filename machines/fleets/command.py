@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from datetime import timedelta
+from functools import partial
 
 from stateward.engine import App, Outcome, Retry
 from stateward.engine.correction import Breaker, notifier
@@ -52,13 +53,8 @@ def app(
         retry=Retry(attempts=attempts, wait=1, patience=30),
         notify=send_notice,
     )
-    return App(
-        machine,
-        deps=webhooks,
-        hooks=[Breaker(notify=send_notice)],
-        read=lambda source: read(source, local, dates),
-        describe=_describe,
-    )
+    hooks, reader = [Breaker(notify=send_notice)], partial(read, local=local, order=dates)
+    return App(machine, deps=webhooks, hooks=hooks, read=reader, describe=_describe)
 
 
 def _secret(name: str) -> str:

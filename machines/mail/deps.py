@@ -69,9 +69,8 @@ class Desk:
         return self._writer or next(iter(mail.to), _NOBODY)
 
     def _is_own(self, mail: Mail) -> bool:
-        return self._writer is not None and all(
-            person.address.lower() == self._writer.address.lower() for person in mail.answer_to
-        )
+        addresses = {person.address.lower() for person in mail.answer_to}
+        return self._writer is not None and addresses == {self._writer.address.lower()}
 
     def _local(self, seconds: float) -> datetime:
         from dateutil.tz import tzlocal
