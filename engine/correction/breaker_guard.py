@@ -16,7 +16,7 @@ import anyio
 
 from stateward.engine.core.errors import Failure, StoreError
 from stateward.engine.core.events import Failed
-from stateward.engine.correction import breaker, tally
+from stateward.engine.correction import breaker, sample_buffer
 from stateward.engine.correction.breaker import Circuit, Lease, ServiceDegraded, ServiceRestored
 from stateward.engine.correction.history import Sample
 from stateward.engine.correction.notifiers import deliver
@@ -128,8 +128,8 @@ class BreakerGuard:
         """The work is done, so its result must reach the journal: no cancellation is raised in here."""
         store, name, now = self.store, self.dependency, self.run.now()
         self.local.succeeded(order, now)
-        if tally.add(store, name, Sample(now, True, seconds)):
-            await _shielded_write(store, lambda: tally.flush(store), wait=False)
+        if sample_buffer.add(store, name, Sample(now, True, seconds)):
+            await _shielded_write(store, lambda: sample_buffer.flush(store), wait=False)
         if self.probe is None:
             await self._end_series(seen if seconds < _SLOW else await self._read_shielded())
             return
@@ -160,7 +160,7 @@ class BreakerGuard:
         def write() -> None:
             Circuit.edit(self.store, self.dependency, end)
             if self.local.claim_flush(now):
-                tally.flush(self.store)
+                sample_buffer.flush(self.store)
 
         await _shielded_write(self.store, write, wait=False)
 
@@ -171,7 +171,7 @@ class BreakerGuard:
         if failure.kind not in _THE_SERVICES_FAULT or failure.dependency not in (None, name):
             return failure
         failure, now = failure.model_copy(update={"dependency": name}), self.run.now()
-        tally.add(self.store, name, Sample(now, False, seconds))
+        sample_buffer.add(self.store, name, Sample(now, False, seconds))
         with _logging_store_errors():
             circuit, tier, evidence = await self._count_failure(failure, order, now)
             failure = failure.model_copy(update={"tier": tier, "evidence": evidence})
@@ -186,7 +186,7 @@ class BreakerGuard:
 
         def write() -> tuple[Circuit, bool, breaker.Tier, str]:
             """All in one function, so that it is completed even if this task stops waiting for it."""
-            history = tally.history(store, name)
+            history = sample_buffer.history(store, name)
             tier, evidence = breaker.evaluate(name, history, now, config.within)
             opened_it = False
 

@@ -18,8 +18,7 @@ from stateward.engine.correction.diagnosis.answers import rejects_an_answer
 from stateward.engine.correction.diagnosis.diagnose import diagnose
 from stateward.engine.correction.diagnosis.kinds import BAD_DATA, BUG, Diagnosis
 from stateward.engine.correction.diagnosis.trace import handled_before
-from stateward.engine.hooks.attached import attach_failed as attach_failed
-from stateward.engine.hooks.attached import attached_failed, attributes_of
+from stateward.engine.hooks.attached import attach_failed, attached_failed, attributes_of
 
 # When parallel work fails in several ways, the kind that calls for the most caution is reported.
 _GRAVEST_FIRST = (

@@ -8,7 +8,7 @@ from stateward.diagrams.themes import ThemeName
 from stateward.engine.core.durations import Duration
 from stateward.engine.core.events import Event
 from stateward.engine.core.run import Run
-from stateward.engine.correction import tally
+from stateward.engine.correction import sample_buffer
 from stateward.engine.correction.breaker import Circuit, checked_window
 from stateward.engine.correction.history import WEEK, History
 from stateward.engine.correction.run_internals import internals
@@ -91,7 +91,7 @@ class Monitor:
         samples = (
             (time, name, ok, seconds)
             for name in self._names()
-            for time, ok, seconds in tally.history(self._store, name).since(since).samples()
+            for time, ok, seconds in sample_buffer.history(self._store, name).since(since).samples()
         )
         from stateward.diagrams.health import health_plot
 
@@ -108,7 +108,7 @@ class Monitor:
                 yield name, max(circuit.opened, since), None
 
     def _names(self) -> list[str]:
-        tally.flush(self._store)
+        sample_buffer.flush(self._store)
         return sorted({*self._store.entries(History.SPACE), *self._store.entries(Circuit.SPACE)})
 
     def _now(self) -> float:
@@ -118,7 +118,7 @@ class Monitor:
 
 
 def _health(store: Store, dependency: str, now: float, within: float) -> Health:
-    window = tally.history(store, dependency).since(now - within)
+    window = sample_buffer.history(store, dependency).since(now - within)
     circuit = Circuit.load(store, dependency) or Circuit()
     is_open, probing = circuit.opened is not None, circuit.probe and circuit.probe.is_held(store, now)
     moving_rate, moving_latency = window.averages(within / 10)

@@ -5,7 +5,6 @@ from typing import Any, Protocol, cast
 from stateward.engine.core.events import Event, Failed, FailureSource
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State
-from stateward.engine.journal import calls
 from stateward.engine.journal.store import Store
 
 
@@ -48,6 +47,3 @@ class RunInternals(Run[Any], Protocol):
 
 def internals(run: Run[Any]) -> RunInternals:
     return cast(RunInternals, run)
-
-
-writing = calls.write

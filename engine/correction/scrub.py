@@ -9,9 +9,7 @@ from urllib.parse import quote
 
 from pydantic import Secret, SecretBytes, SecretStr
 
-from stateward.engine.core.credentials import CREDENTIAL_PARAMETER, mask, mask_matches
-from stateward.engine.core.credentials import MASK as MASK
-from stateward.engine.core.credentials import SENSITIVE as SENSITIVE
+from stateward.engine.core.credentials import CREDENTIAL_PARAMETER, SENSITIVE, mask, mask_matches
 
 _PATTERNS = (
     re.compile(r"(?i)(\bBearer )[\w.~+/=-]{8,}"),
@@ -32,9 +30,9 @@ class Scrubber:
     def __call__(self, text: str) -> str:
         """Collect the credentials again, since a token may have been refreshed, and mask them. It is slow."""
         self._known = None
-        return self.quickly(text)
+        return self.cached(text)
 
-    def quickly(self, text: str) -> str:
+    def cached(self, text: str) -> str:
         """Mask the credentials that were collected last."""
         if self._known is None:
             found = {

@@ -19,7 +19,7 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run import Arguments, Memo
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.hooks.attached import attach_failed
-from stateward.engine.hooks.hook import POINTS, Call, Hook, HookHost, Part, Point, Tracer
+from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Tracer
 
 Perform = Callable[[Any], Awaitable[Any]]
 
@@ -50,10 +50,10 @@ def resolve_hooks(
     return [hook for hook in found if not hook.innermost] + [hook for hook in found if hook.innermost]
 
 
-def run_chain(hooks: Sequence[Hook], call: Call, perform: Perform, host: HookHost) -> Awaitable[Any]:
+def run_chain(hooks: Sequence[Hook], call: Call, perform: Perform) -> Awaitable[Any]:
     """Make a call through those of the hooks that apply to it. `perform(input)` does the real work."""
     hooks = [hook for hook in hooks if hook.only is None or hook._covers(call.name, call.dependency)]
-    return _Layer(hooks, call, call.input, None, perform, host).run() if hooks else perform(call.input)
+    return _Layer(hooks, call, call.input, None, perform).run() if hooks else perform(call.input)
 
 
 class _Layer:
@@ -67,13 +67,12 @@ class _Layer:
     result = _UNSET
 
     def __init__(
-        self, hooks: list[Hook], of: Call, input: Any, tracer: Tracer | None, perform: Perform, host: HookHost
+        self, hooks: list[Hook], of: Call, input: Any, tracer: Tracer | None, perform: Perform
     ) -> None:
-        self.hook, self.inner_hooks = hooks[0], hooks[1:]
-        self.original, self.perform, self.host = of, perform, host
+        self.hook, self.inner_hooks, self.original, self.perform = hooks[0], hooks[1:], of, perform
         self.input = input
         """The input as last recorded. The hook works on a copy, in `call`."""
-        local = host.scratch(self.hook)
+        local = of._host.scratch(self.hook)
         self.call = Call(
             of.point, of.name, _copy(input), of.run, of.key, of.dependency, of.repeatable, local, tracer
         )
@@ -103,9 +102,7 @@ class _Layer:
         self.input = input = self.accept("input", self.call.input, self.input)
         if not self.inner_hooks:
             return self.perform(input)
-        return _Layer(
-            self.inner_hooks, self.original, input, self.call._tracer, self.perform, self.host
-        ).run()
+        return _Layer(self.inner_hooks, self.original, input, self.call._tracer, self.perform).run()
 
     async def proceed(self, new: Any = _UNSET, /) -> Any:
         call = self.call
@@ -214,7 +211,7 @@ class _Layer:
 
     def record_exception(self, error: Exception) -> None:
         """Record the hook's own exception, and mark it so that the outer layers also blame this hook."""
-        failure = self.host.classify_call_error(error, self.call, self.hook)
+        failure = self.original._host.classify_call_error(error, self.call, self.hook)
         denied = failure.kind == "denied" and not self.hook.observer
         self.record("denied" if denied else "failed", failure.message)
         if not self.hook.observer:
@@ -238,7 +235,7 @@ class _Layer:
             hook=self.hook.id, point=call.point, name=call.name, call=call.key, action=action, message=message,
             seconds=round(self.seconds, 6),
         )  # fmt: skip
-        self.host.record(event)
+        self.original._host.record(event)
         if call._tracer is not None:
             call._tracer.add_event(event)
 

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
 from pydantic import JsonValue
 
@@ -80,7 +80,7 @@ class Call:
 
     @property
     def _host(self) -> HookHost:
-        return cast(HookHost, self.run)
+        return self.run  # type: ignore[return-value]
 
 
 class Proceed(Protocol):

@@ -34,7 +34,7 @@ def is_from_clean_up(error: BaseException) -> bool:
     return False
 
 
-async def own_failure(error: BaseException, *, even_if_stopped: bool) -> BaseException:
+async def failure_or_raise(error: BaseException, *, even_if_stopped: bool) -> BaseException:
     """Return the exception to record as the work's failure. A cancellation or an interrupt is raised again.
 
     If clean-up replaced a cancellation with another exception, the cancellation is raised, unless `even_if_stopped`.

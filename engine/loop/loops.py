@@ -27,14 +27,14 @@ AsyncLibrary = Literal["trio", "asyncio"]
 
 logger = logging.getLogger("stateward")
 _current: RunVar["Loop"] = RunVar("stateward loop")
-_engine_loops: dict[str, "Loop"] = {}
+_background_loops: dict[str, "Loop"] = {}
 _starting = threading.Lock()
 
 
 def _after_fork() -> None:
     global _starting
     _starting = threading.Lock()
-    _engine_loops.clear()
+    _background_loops.clear()
     log.after_fork()
 
 
@@ -79,7 +79,7 @@ class Loop:
 
     @property
     def is_background(self) -> bool:
-        return _engine_loops.get(self.library) is self
+        return _background_loops.get(self.library) is self
 
     @property
     def is_running(self) -> bool:
@@ -148,12 +148,12 @@ def background_loop(backend: AsyncLibrary) -> Loop:
         await anyio.sleep_forever()
 
     with _starting:
-        if backend not in _engine_loops:
+        if backend not in _background_loops:
             started: queue.SimpleQueue[Loop] = queue.SimpleQueue()
             main = functools.partial(anyio.run, idle, backend=backend)
             threading.Thread(target=main, name="stateward", daemon=True).start()
-            _engine_loops[backend] = started.get()
-        return _engine_loops[backend]
+            _background_loops[backend] = started.get()
+        return _background_loops[backend]
 
 
 class Waker:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 ContextFactory = Callable[[], contextlib.AbstractContextManager[object]]
 
 MAX_THREADS = 1_000
-PATIENCE = 5.0
+STUCK_AFTER = 5.0
 """Real seconds after which a virtual clock takes a thread to be stuck. A first import may take a few."""
 _user_threads: RunVar[anyio.CapacityLimiter] = RunVar("stateward threads")
 _store_threads: RunVar[anyio.CapacityLimiter] = RunVar("stateward store threads")
@@ -82,7 +82,7 @@ async def _in_thread(
     if limiter is None:
         limiters.set(limiter := anyio.CapacityLimiter(MAX_THREADS))
     try:
-        with real_time(PATIENCE):
+        with real_time(STUCK_AFTER):
             await anyio.to_thread.run_sync(guarded, abandon_on_cancel=True, limiter=limiter)
     except BaseException:
         if not first.acquire(blocking=False) and late:

@@ -18,7 +18,7 @@ from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
-from stateward.engine.correction import tally
+from stateward.engine.correction import sample_buffer
 from stateward.engine.journal import Location, calls, open_store, transfer
 from stateward.engine.journal.status import current_head, current_heads
 from stateward.engine.journal.store import PAGE, Head, Query, Store, not_found
@@ -218,7 +218,7 @@ class Archive:
 
     def _close_store(self) -> None:
         self._watcher.stop()
-        tally.flush(self._store)
+        sample_buffer.flush(self._store)
         self._store.close()
 
     def _query(

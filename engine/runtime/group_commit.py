@@ -91,7 +91,7 @@ class GroupCommitter:
     def _commit_in_thread(self) -> None:
         """No task waits for the thread, so nothing can cancel the round, not even the end of the loop."""
         loop, clock_held = current_loop(), contextlib.ExitStack()
-        clock_held.enter_context(threads.real_time(threads.PATIENCE))
+        clock_held.enter_context(threads.real_time(threads.STUCK_AFTER))
 
         async def end_round() -> None:
             clock_held.close()

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.messages import Chunk, Message, Reply, Request, ToolCall, Usage
-from stateward.engine.correction.classify import attach_failed
+from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.loop import threads
 
 OnChunk = Callable[[Chunk], None] | None

@@ -164,7 +164,7 @@ async def _serving(agent: Agent) -> AsyncIterator[None]:
 def _install(loop: loops.Loop | None) -> loops.Loop | None:
     """Put this loop behind blocking calls, and return the one that was."""
     with loops._starting:
-        before = loops._engine_loops.pop("trio", None)
+        before = loops._background_loops.pop("trio", None)
         if loop is not None:
-            loops._engine_loops["trio"] = loop
+            loops._background_loops["trio"] = loop
     return before

@@ -45,7 +45,7 @@ def chain_alone(hooks):
         return 1
 
     return lambda run, n: run_chain(
-        resolve_hooks("tool", hooks), Call("tool", "add", {"a": n, "b": 1}, run, "k"), perform, run
+        resolve_hooks("tool", hooks), Call("tool", "add", {"a": n, "b": 1}, run, "k"), perform
     )
 
 

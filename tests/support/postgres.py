@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from stateward.engine.correction import tally
+from stateward.engine.correction import sample_buffer
 from tests.support.loopback import free_port
 
 PASSWORD = "sesame-5e5a"
@@ -102,7 +102,7 @@ def postgres():
         pytest.skip("psycopg is not installed")
     with Server() as server:
         yield server
-        tally._flush_all()  # or agents that tests left open would wait for the server at exit
+        sample_buffer._flush_all()  # or agents that tests left open would wait for the server at exit
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, JsonValue, SecretStr
 from pydantic_core import to_jsonable_python
 
-from stateward.engine.correction.scrub import MASK, SENSITIVE, Scrubber
+from stateward.engine.core.credentials import MASK, SENSITIVE
+from stateward.engine.correction.scrub import Scrubber
 
 
 class Journalled:
@@ -34,7 +35,7 @@ class Journalled:
 
     def _plain(self, value: Any, depth: int) -> Any:
         if isinstance(value, str):
-            return _printable(self._scrub.quickly(value))
+            return _printable(self._scrub.cached(value))
         if value is None or type(value) in (int, bool):
             return value
         if isinstance(value, float) and not math.isfinite(value):

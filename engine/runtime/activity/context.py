@@ -250,7 +250,7 @@ class ActivityContext:
         else:
             hooks = services.hooks_at(point, self.node)
         if dependency is None:
-            return run_chain(hooks, call, perform, self)
+            return run_chain(hooks, call, perform)
 
         async def guarded(last: Any) -> Any:
             guard = BreakerGuard(run, dependency, own_hooks)
@@ -258,11 +258,11 @@ class ActivityContext:
                 lambda: perform(last), lambda error: self.classify_call_error(error, call, None)
             )
 
-        return run_chain(hooks, call, guarded, self)
+        return run_chain(hooks, call, guarded)
 
     def _seed(self) -> str:
         return key_seed(self.host.services.machine.name, self._origin or self.host.id, self._seq)
 
     def _scrub(self, text: str) -> str:
         text = self.environment.scrub(text)
-        return Scrubber([*map(SecretStr, self._concealed)]).quickly(text) if self._concealed else text
+        return Scrubber([*map(SecretStr, self._concealed)]).cached(text) if self._concealed else text

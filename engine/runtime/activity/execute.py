@@ -12,7 +12,7 @@ from stateward.engine.core.shared_log import StackedLog
 from stateward.engine.core.states import Final
 from stateward.engine.core.vocabulary import FinalResponseReady
 from stateward.engine.loop import threads
-from stateward.engine.loop.cancellation import own_failure
+from stateward.engine.loop.cancellation import failure_or_raise
 from stateward.engine.runtime.activity import children, log_sharing, sibling_lock, thread_marks
 from stateward.engine.runtime.activity.environment import Environment
 from stateward.engine.runtime.activity.run import RunContext
@@ -41,7 +41,7 @@ async def run_hooks(environment: Environment) -> list[Failed]:
             await environment.update_deps()
             await threads.call(hook, run, event)
         except BaseException as error:
-            failures.append(run.to_failed(await own_failure(error, even_if_stopped=False), "hook", name))
+            failures.append(run.to_failed(await failure_or_raise(error, even_if_stopped=False), "hook", name))
     return failures
 
 
@@ -74,7 +74,7 @@ async def run_activity(environment: Environment) -> object:
     except BaseException as error:
         # If the run has moved on, an error from clean-up is only recorded. Otherwise it is not reported at all, since
         # routing it could get interrupted work retried.
-        return run.failure_of(await own_failure(error, even_if_stopped=run.is_stale))
+        return run.failure_of(await failure_or_raise(error, even_if_stopped=run.is_stale))
     return result
 
 

@@ -25,7 +25,7 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run import HasSchema, Prompt
 from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogates, fix_surrogates, strip_fence
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
-from stateward.engine.correction.classify import attach_failed
+from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.loop import clock, threads
 from stateward.engine.runtime import budget
 from stateward.engine.runtime.activity.context import ActivityContext

@@ -20,7 +20,8 @@ from stateward.engine.core.vocabulary import (
     ToolCallRequested,
     ToolCallSucceeded,
 )
-from stateward.engine.correction.classify import attach_failed, detach_failed, is_from_a_refused_call
+from stateward.engine.correction.classify import detach_failed, is_from_a_refused_call
+from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.runtime.activity import thread_marks

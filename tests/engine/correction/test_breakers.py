@@ -9,7 +9,7 @@ from stateward.engine.correction import (
     ServiceDegraded,
     ServiceRestored,
     breaker_guard,
-    tally,
+    sample_buffer,
 )
 from stateward.engine.testing import ScriptedModel
 from tests.support.kit import Go, Ok, single, until
@@ -254,7 +254,7 @@ async def test_each_try_of_a_retrying_hook_meets_the_breaker():
 
 
 def test_healthy_calls_write_nothing_until_a_flush(tmp_path, monkeypatch):
-    monkeypatch.setattr(tally, "DELAY", 999)
+    monkeypatch.setattr(sample_buffer, "DELAY", 999)
     with Agent(leaning(), store=tmp_path / "runs.db") as agent:
         for _ in range(20):
             agent.run(GOOD)
@@ -263,7 +263,7 @@ def test_healthy_calls_write_nothing_until_a_flush(tmp_path, monkeypatch):
 
 
 def test_an_idle_agents_calls_reach_the_store(tmp_path, monkeypatch):
-    monkeypatch.setattr(tally, "DELAY", 0.01)
+    monkeypatch.setattr(sample_buffer, "DELAY", 0.01)
     with Agent(leaning(), store=tmp_path / "runs.db") as agent:
         agent.run(GOOD)
         assert until(Monitor(Archive(tmp_path / "runs.db")).health)["eu"].calls == 1

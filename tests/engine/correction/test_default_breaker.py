@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, Event, Machine, state
-from stateward.engine.correction import Breaker, Monitor, confirm, tally
+from stateward.engine.correction import Breaker, Monitor, confirm, sample_buffer
 from tests.support.kit import Go, Ok, done
 from tests.support.regions import BAD, GOOD, Job, leaning
 from tests.support.time import virtual
@@ -153,8 +153,8 @@ async def test_a_service_that_is_back_but_fails_often_stays_closed_until_it_is_d
 
 @pytest.fixture
 def agents(tmp_path, monkeypatch):
-    """Each has its own connection and its own tally, as a process has. No tally is written on a timer."""
-    monkeypatch.setattr(tally, "DELAY", 999)
+    """Each has its own connection and its own buffer, as a process has. No buffer is written on a timer."""
+    monkeypatch.setattr(sample_buffer, "DELAY", 999)
     return [Agent(leaning(), store=tmp_path / "runs.db") for _ in range(3)]
 
 

@@ -7,7 +7,7 @@ import anyio
 import pytest
 
 from stateward.engine import Agent, Failure
-from stateward.engine.correction import Breaker, Monitor, breaker_guard, tally
+from stateward.engine.correction import Breaker, Monitor, breaker_guard, sample_buffer
 from stateward.engine.correction.breaker import Circuit
 from stateward.engine.correction.history import History
 from tests.support.kit import Go, Ok, eventually, single
@@ -37,7 +37,7 @@ class Stall:
 def stalling(tmp_path, monkeypatch):
     """An agent whose call fails if `Go.n` is 1, and stalls the store as it ends if `Go.n` is 2 or 3."""
     monkeypatch.setattr(breaker_guard, "GRACE", 0.05)
-    monkeypatch.setattr(tally, "DELAY", 999)
+    monkeypatch.setattr(sample_buffer, "DELAY", 999)
 
     async def work(run, go):
         if go.n >= 2:

@@ -126,7 +126,7 @@ def test_the_clock_waits_for_a_plain_activity_that_outlasts_a_tick(tmp_path, mon
 
 def test_the_clock_leaps_past_a_plain_activity_that_is_stuck_even_while_serving(tmp_path, monkeypatch):
     monkeypatch.setattr(watcher, "TICK", 0.05)
-    monkeypatch.setattr(threads, "PATIENCE", 0.3)
+    monkeypatch.setattr(threads, "STUCK_AFTER", 0.3)
     freed = threading.Event()
     machine = single(lambda run, event: freed.wait(30) and Ok(), lambda work: work.after(60).to(dropped))
 
