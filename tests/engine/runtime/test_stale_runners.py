@@ -1,4 +1,4 @@
-"""Races that the simulation found, each as the smallest story that shows it."""
+"""Races, most of them found by the simulation, each as the smallest story that shows it."""
 
 import contextlib
 import threading
@@ -6,11 +6,11 @@ import threading
 import anyio
 import pytest
 
-from stateward.engine import Agent, EventRefused, Final, Hook, Machine, MemoryStore, State
+from stateward.engine import Agent, EventRefused, Final, Hook, Machine, MemoryStore, State, hook
 from stateward.engine.core.records import Sender
 from stateward.engine.runtime.envelope import Envelope
 from tests.support.families import items, joining
-from tests.support.kit import Answer, Gate, Go, Note, asking, done, eventually, kinds, single
+from tests.support.kit import Answer, Gate, Go, Note, Ok, asking, done, eventually, kinds, single
 
 
 @pytest.mark.anyio
@@ -112,3 +112,44 @@ async def test_a_sender_is_not_told_a_state_from_before_another_owner_took_its_m
     await theirs.aresume("r")
     older.append(waiting)
     assert (await mine._local.run_until_idle("r", envelope=envelope)).status == "done"
+
+
+@pytest.mark.anyio
+async def test_an_activity_that_a_hook_around_the_run_cuts_short_is_not_run_again():
+    @hook("wrap", "run")
+    async def impatient(call, proceed):
+        async with anyio.create_task_group() as group:
+            group.start_soon(cancel_once_entered, group.cancel_scope)
+            await proceed()
+
+    async def cancel_once_entered(scope):
+        await gate.entered.wait()
+        scope.cancel()
+        gate.opened.set()
+
+    gate = Gate()
+    outcome = await Agent(single(gate), hooks=[impatient]).arun()
+    assert (gate.count, outcome.status, outcome.event.kind) == (1, "failed", "unknown")
+
+
+@pytest.mark.anyio
+async def test_a_run_that_has_ended_stays_so_if_a_sender_is_cancelled_while_loading_it():
+    class Slow(MemoryStore):
+        nonblocking = in_memory = False
+
+        def mail(self, *, run=None, owner=None):
+            if run and has_ended:
+                loading.set()
+                carry_on.wait(30)
+            return super().mail(run=run, owner=owner)
+
+    has_ended, loading, carry_on = False, threading.Event(), threading.Event()
+    agent = Agent(single(lambda run, event: Ok()), store=Slow())
+    has_ended = (await agent.arun(id="r")).status == "done"
+    async with anyio.create_task_group() as group:
+        group.start_soon(agent.asend, "r", Note())
+        await eventually(loading.is_set)
+        group.cancel_scope.cancel()
+        carry_on.set()
+    await agent.aclose()
+    assert agent.get("r").status == "done"
