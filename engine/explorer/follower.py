@@ -22,8 +22,8 @@ from stateward.engine.explorer.protocols import AgentLike
 from stateward.engine.explorer.runs import read_runs
 from stateward.engine.journal.store import Head, Store, not_found
 
-BEAT = 0.15
-SETTLE = 0.5
+POLL_INTERVAL = 0.15
+DOUBLE_CLICK = 0.5
 """For this many seconds after the view turns to a fork, a request to fork is the rest of a double click."""
 MOST_FOLLOWED = 20
 """A kernel is not told when an output is cleared, so only this many of the newest explorers go on following."""
@@ -56,14 +56,14 @@ class Follower:
         self._roots = [id]
         self._shown: dict[str, Head] = {}
         self._base: dict[str, Head] = {}
-        self._drawn: set[str] = set()
+        self._base_graphs: set[str] = set()
         self._acting = 0
         self._answering: dict[tuple[str, int], str] = {}  # the action under way, by run and record
         self._next_fork = -math.inf  # the monotonic time from which a request to fork is taken
         self._reading = threading.RLock()
         heads = self._heads()
         self.viewer = Viewer(acts=agent is not None, theme=theme or "", height=height, **self._changes(heads))
-        self.viewer.on_msg(lambda _, request, __: self._hear(request))
+        self.viewer.on_msg(lambda _, request, __: self._on_request(request))
         if not self._is_over():
             self._follow()
 
@@ -74,17 +74,20 @@ class Follower:
         return [head for top in tops if top for head in self._store.family(top)]
 
     def _changes(self, heads: list[Head]) -> dict[str, str]:
-        """The viewer's new state. The tail is sent at each change, so it is kept short beside the base."""
+        """The viewer's new state: a base, and a tail of what came since. A long tail is folded into a new base."""
         base = self._base
         known = {id: head.seq for id, head in base.items()}
         newer = sum(head.seq - known.get(head.id, 0) for head in heads)
         if not base or newer > 200 + sum(known.values()) // 20:
             runs, graphs = read_runs(self._store, heads, {})
-            self._base, self._drawn = {head.id: head for head in heads}, {g["fingerprint"] for g in graphs}
+            self._base, self._base_graphs = (
+                {head.id: head for head in heads},
+                {g["fingerprint"] for g in graphs},
+            )
             changes = {"base": pack(runs, graphs), "tail": pack([], [])}
         else:
             runs, graphs = read_runs(self._store, (h for h in heads if h != base.get(h.id)), known)
-            changes = {"tail": pack(runs, (g for g in graphs if g["fingerprint"] not in self._drawn))}
+            changes = {"tail": pack(runs, (g for g in graphs if g["fingerprint"] not in self._base_graphs))}
         self._shown = {head.id: head for head in heads}
         return changes
 
@@ -100,7 +103,7 @@ class Follower:
                         setattr(self.viewer, name, text)
                 for fork in self._roots:
                     if fork in self._shown and fork not in before:
-                        self._next_fork = time.monotonic() + SETTLE
+                        self._next_fork = time.monotonic() + DOUBLE_CLICK
                         self.viewer.focused = fork
 
     def _is_over(self) -> bool:
@@ -118,7 +121,7 @@ class Follower:
                 threading.Thread(target=self._watch, name="stateward explorer", daemon=True).start()
 
     def _watch(self) -> None:
-        pause, failed = BEAT, False
+        pause, failed = POLL_INTERVAL, False
         while True:
             time.sleep(pause)
             started = time.thread_time()
@@ -127,7 +130,9 @@ class Follower:
             except Exception as error:
                 failed = True
                 self.viewer.send({"problem": f"No longer following: {error}"})
-            pause = max(BEAT, 10 * (time.thread_time() - started))  # the run itself needs the processor more
+            pause = max(
+                POLL_INTERVAL, 10 * (time.thread_time() - started)
+            )  # leave most of the CPU to the run
             with _lock:
                 if failed or self._is_over() or self.viewer.comm is None or self not in _following:
                     if self in _following:
@@ -135,7 +140,7 @@ class Follower:
                     self.viewer.live = False
                     return
 
-    def _hear(self, request: dict[str, Any]) -> None:
+    def _on_request(self, request: dict[str, Any]) -> None:
         def work() -> None:
             try:
                 try:
@@ -194,7 +199,7 @@ class Follower:
             agent.resume(run)
             return
         answer = {"approve": Approve(call=run), "reject": Reject(call=run, reason=reason)}[action]
-        # Both answers have one key, so that of two explorers' answers the second cannot meet the next question.
+        # If two explorers answer, this shared key keeps the second answer from applying to the next question.
         agent.send(run, answer, key=f"explorer answer {at}", actor=self._actor)
         while (parent := agent.get(run).parent) is not None:
             agent.resume(run := parent)

@@ -9,7 +9,7 @@ from stateward.engine.journal.store import Head, Store
 def read_runs(
     store: Store, heads: Iterable[Head], after: Mapping[str, int]
 ) -> tuple[list[RunData], list[Graph]]:
-    """The runs, each without as many records as `after` gives for it, and the tables that the rest ran on."""
+    """The runs, with their records after the seq that `after` gives for each, and those records' graphs."""
     runs: list[RunData] = [
         {
             "id": head.id,

@@ -1,4 +1,4 @@
-"""Finding damage in an export of format 1, which has no checksums, by what it says twice.
+"""Finding damage in an export of format 1, which has no checksums, by comparing what it states twice.
 
 A head sums up its records, each record follows from the one before, parents name their children, and a table's
 fingerprint is its digest. Each check must pass for every file that a release wrote, so each allows for the odd
@@ -25,7 +25,9 @@ Graphs = Mapping[str, Mapping[str, Any]]
 """Tables as plain data, by fingerprint."""
 
 _NOTE_TYPES: list[type[Event]] = [*subclasses(CallEvent), ChildEnded, ChildrenStarted, Forked, HookActed]
-_NOTES = {kind.__tag__: kind for kind in _NOTE_TYPES if kind.__module__.startswith("stateward.engine.")}
+_BUILTIN_NOTES = {
+    kind.__tag__: kind for kind in _NOTE_TYPES if kind.__module__.startswith("stateward.engine.")
+}
 """The events that the engine itself notes in a journal, by their tags."""
 
 
@@ -54,7 +56,7 @@ def faults(
         text = json.dumps({**_fingerprinted(graph), "fingerprint": ""}, sort_keys=True)
         if hashlib.blake2b(text.encode(), digest_size=6).hexdigest() != fingerprint:
             yield f"the table {fingerprint!r} does not match its fingerprint"
-    tables = {fingerprint: _Table(graph) for fingerprint, graph in graphs.items()}
+    tables = {fingerprint: _GraphNames(graph) for fingerprint, graph in graphs.items()}
     tops = [head for head in heads.values() if head.parent not in heads]
     for head in tops:
         if head.parent is not None and len(tops) > 1:  # one child may have been exported by itself
@@ -74,14 +76,19 @@ def _fingerprinted(part: Any) -> Any:
     return list(map(_fingerprinted, part)) if isinstance(part, list) else part
 
 
-class _Table:
+class _GraphNames:
+    """The names in a stored graph that records are checked against."""
+
     def __init__(self, graph: Mapping[str, Any]) -> None:
         self.machine: str = graph["name"]
         self.states: set[str] = {state["name"] for state in graph["states"]}
         self.events: set[str] = {row["event"] for row in graph["rows"]}
 
 
-def _record_faults(head: Head, records: Sequence[Record], tables: Mapping[str, _Table]) -> Iterator[str]:
+_Tables = Mapping[str, _GraphNames]
+
+
+def _record_faults(head: Head, records: Sequence[Record], tables: _Tables) -> Iterator[str]:
     entry = records[0]
     for record in records:
         at, table = f"has a record {record.seq} that", tables.get(record.fingerprint)
@@ -105,13 +112,9 @@ def _record_faults(head: Head, records: Sequence[Record], tables: Mapping[str, _
             if not isinstance(record.data, dict):
                 raise ValueError("data: it is not an object")
             json.dumps(record.metadata, allow_nan=False)
-            if _is_engines_note(record) and record.type not in table.events:
-                parse(_NOTES[record.type], record.payload)
-            elif (
-                record.type == Failed.__tag__
-                and "traceback" in record.data
-                and not _names_a_users_class(record)
-            ):
+            if _is_builtin_note(record) and record.type not in table.events:
+                parse(_BUILTIN_NOTES[record.type], record.payload)
+            elif record.type == Failed.__tag__ and "traceback" in record.data and not _has_user_class(record):
                 parse(Failed, record.payload)
         except ValueError as error:
             yield f"{at} cannot be read ({explain(error)})"
@@ -119,7 +122,7 @@ def _record_faults(head: Head, records: Sequence[Record], tables: Mapping[str, _
             entry = record
 
 
-def _head_faults(head: Head, records: Sequence[Record], tables: Mapping[str, _Table]) -> Iterator[str]:
+def _head_faults(head: Head, records: Sequence[Record], tables: _Tables) -> Iterator[str]:
     if (head.created, head.updated) != (records[0].time, records[-1].time):
         yield "has other times than its first and last records"
 
@@ -134,9 +137,7 @@ def _head_faults(head: Head, records: Sequence[Record], tables: Mapping[str, _Ta
         yield f"is running, but by its records it is {ended}"
 
     children = (record.data.get("child", {}) for record in _notes(records, ChildEnded))
-    degraded = any("degraded" in record.detail for record in records) or any(
-        c.get("degraded") for c in children
-    )
+    degraded = any("degraded" in r.detail for r in records) or any(c.get("degraded") for c in children)
     if head.degraded != degraded:
         yield f"is {'' if head.degraded else 'not '}degraded, against its records"
 
@@ -145,9 +146,7 @@ def _head_faults(head: Head, records: Sequence[Record], tables: Mapping[str, _Ta
         yield f"is in {head.state!r}, but by its records it is in {entry.target!r}"
 
 
-def _may_be_renamed(
-    head: Head, entry: Record, records: Sequence[Record], tables: Mapping[str, _Table]
-) -> bool:
+def _may_be_renamed(head: Head, entry: Record, records: Sequence[Record], tables: _Tables) -> bool:
     """Whether a later version of the machine may have written the head, with its own name for the state."""
     versions = [table for table in tables.values() if table.machine == head.machine]
     if any(head.state in table.states and entry.target not in table.states for table in versions):
@@ -193,9 +192,9 @@ def _notes(records: Sequence[Record], kind: type[Event]) -> list[Record]:
     return [record for record in records if record.kind == "note" and holds(record, kind)]
 
 
-def _is_engines_note(record: Record) -> bool:
-    return record.kind == "note" and record.type in _NOTES and not _names_a_users_class(record)
+def _is_builtin_note(record: Record) -> bool:
+    return record.kind == "note" and record.type in _BUILTIN_NOTES and not _has_user_class(record)
 
 
-def _names_a_users_class(record: Record) -> bool:
+def _has_user_class(record: Record) -> bool:
     return not str(record.detail.get("class", PACKAGE)).startswith(PACKAGE)

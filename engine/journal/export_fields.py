@@ -22,10 +22,14 @@ Name = Annotated[str, Field(pattern="")]
 
 
 class _Fields(BaseModel):
+    """Refuses unknown fields, and converts no value."""
+
     model_config = ConfigDict(strict=True, extra="forbid", defer_build=True)
 
 
 class _Run(_Fields):
+    """A `{"run": ...}` line."""
+
     id: Id
     machine: Name
     root: Name
@@ -43,6 +47,8 @@ class _Run(_Fields):
 
 
 class _Record(_Fields):
+    """A `{"record": ...}` line."""
+
     run: Id
     seq: Seq
     time: Time
@@ -62,7 +68,7 @@ class _Record(_Fields):
 
 
 def of_head(head: Head) -> dict[str, Any]:
-    """An exported run has no owner, since no process of the new store drives it."""
+    """An exported run has no owner, since no process of the new store holds its lease."""
     return {name: getattr(head, name) for name in _Run.model_fields} | {"owner": None}
 
 

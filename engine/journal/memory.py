@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from stateward.engine.core.records import Record
-from stateward.engine.journal import search, texts
+from stateward.engine.journal import search
 from stateward.engine.journal.memory_index import HeadIndex
 from stateward.engine.journal.store import (
     REMOTE,
@@ -31,7 +31,7 @@ class MemoryStore(Store):
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
-        self._waiting = 0
+        self._waiting = 0  # threads in `wait`
         self._version = 0
         self._numbers = itertools.count(1)
         self._heads: dict[str, Head] = {}
@@ -45,7 +45,7 @@ class MemoryStore(Store):
         forking.register(self)
 
     def after_fork(self) -> None:
-        """The child has a copy of its own, in which nothing is at work."""
+        """The child process has its own copy of the store, in which no owner is alive."""
         self._lock = threading.RLock()
         self._changed, self._waiting, self._owners = threading.Condition(self._lock), 0, set()
 
@@ -68,13 +68,8 @@ class MemoryStore(Store):
     def _append(self, old: Head | None, head: Head, records: Sequence[Record]) -> None:
         if old is None:
             self._records[head.id] = []
-        if (
-            old is None
-            or head.owner is None
-            or head.owner != old.owner
-            or head.status != old.status
-            or head.awaits != old.awaits
-        ):
+        # An owner's step changes nothing that is indexed.
+        if not (old and head.owner and head.owner == old.owner and head.status == old.status == "running"):
             self._index.move(old, head)
         self._records[head.id] += records
         self._heads[head.id] = head
@@ -87,8 +82,8 @@ class MemoryStore(Store):
         old = self._heads.get(head.id)
         if old is not write.old and _version(old) != _version(write.old):
             return False
-        for record in write.records:  # nearly every write has no key, and is spared the list of claims
-            if record.key is not None and any(self.seen(*pair) for pair in write.claimed_keys):
+        for run, key in write.claimed_keys:
+            if self.seen(run, key):
                 return False
         self._append(old, head, write.records)
         if write.snapshot is not None:
@@ -205,9 +200,9 @@ class MemoryStore(Store):
 
     def entries(self, space: str, key: str | None = None) -> dict[str, str]:
         with self._lock:
-            held = self._entries[space]
-            keys = sorted(held) if key is None else [key] if key in held else []
-            return {name: held[name].value or "" for name in keys}
+            entries = self._entries[space]
+            keys = sorted(entries) if key is None else entries.keys() & {key}
+            return {name: entries[name].value or "" for name in keys}
 
     def put(self, space: str, entries: Sequence[Entry]) -> None:
         with self._lock:
@@ -223,11 +218,10 @@ class MemoryStore(Store):
         return value
 
     def search(self, space: str, query: str, limit: int) -> dict[str, str]:
-        held = list(self.entries(space).items())
-        return dict(held[n] for n in search.rank([texts.searchable(*entry) for entry in held], query, limit))
+        return search.rank(self.entries(space), query, limit)
 
     def close(self) -> None:
-        """There is nothing to let go of."""
+        """It has no connections."""
 
 
 def _version(head: Head | None) -> int | None:

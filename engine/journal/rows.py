@@ -15,7 +15,7 @@ _HEAD_OF_FORMAT_1 = (
 )
 HEAD = f"{_HEAD_OF_FORMAT_1}, awaits, version"
 RUNS_OF_FORMAT_1 = f"(SELECT n, {_HEAD_OF_FORMAT_1}, 0 AS awaits, 0 AS version FROM runs) AS runs"
-"""It names its columns, so that it also works if the store is migrated just before the query."""
+"""Stands in for `runs` in an unmigrated store. It names its columns, so it works just after a migration too."""
 RECORD = (
     'run, seq, time, kind, type, payload, source, target, "row", origin, cause, actor, key, metadata, '
     "fingerprint, detail, checksum"
@@ -34,8 +34,9 @@ def head_row(head: Head) -> tuple[Any, ...]:
 
 
 def to_head(row: Sequence[Any]) -> Head:
-    values: list[Any] = [*row[:12], bool(row[12]), tuple(json.loads(row[13])) if row[13] else (), *row[14:]]
-    return Head(*values)
+    head = Head(*row)
+    head.degraded, head.takes = bool(row[12]), tuple(json.loads(row[13])) if row[13] else ()
+    return head
 
 
 def record_row(r: Record, long_texts: dict[str, str]) -> tuple[Any, ...]:
@@ -52,9 +53,7 @@ def to_records(
     """A database notices a broken page but not a changed byte, so each record is checked."""
     records = []
     for seq, row in enumerate(rows, after + 1):
-        *plain, metadata, fingerprint, detail, checksum = row
-        values: list[Any] = [*plain, {}, fingerprint, {}]
-        record = Record(*values)
+        record, (metadata, _, detail, checksum) = Record(*row[:-1]), row[-4:]
         record.payload = texts.unpack(record.payload, long_texts)
         if record.seq != seq or _checksum(record, metadata, detail) != checksum:
             raise damaged(store, f"record {seq} of run {record.run!r} is missing or altered")

@@ -18,15 +18,20 @@ T = TypeVar("T")
 ENTRY = "FROM entries WHERE space == ? AND key == ?"
 KEPT_WITH_A_RUN = ("records", "texts", "keys", "snapshots", "mail", "entries")
 ALLOW_DELETE = "UPDATE runs SET version = -1"
-"""The schema refuses to delete any other run, so that a worker of format 1 cannot."""
+"""Marks a run for deletion. The schema refuses to delete an unmarked one, which stops a worker of format 1."""
+POST = "INSERT INTO mail (run, body) VALUES (?, ?)"
 _MAIL = "SELECT id, run, body, refusal FROM mail"
 
 
 class Transaction(Protocol):
+    """A connection of either database, inside a transaction."""
+
     def execute(self, sql: str, values: Sequence[Any], /) -> Any: ...
 
 
 class SQLStore(Store):
+    """The part of a store that is the same SQL on SQLite and on PostgreSQL."""
+
     _name: str
     """What errors call it."""
     _indexed_name = "{}"
@@ -46,7 +51,7 @@ class SQLStore(Store):
         """Whether it has the latest format. An older one is read as it is, so that looking changes nothing."""
 
     def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
-        """Keep other writers from these entries, existing or not, where a transaction alone does not."""
+        """Lock these entries, whether or not they exist, if a transaction alone does not exclude other writers."""
 
     def head(self, run: str) -> Head | None:
         found = self._all(f"SELECT {rows.HEAD} FROM {self._runs_table()} WHERE id == ?", run)

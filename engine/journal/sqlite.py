@@ -8,10 +8,10 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from stateward.engine.journal import rows, search, texts
-from stateward.engine.journal.owners import Owners
-from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
+from stateward.engine.journal import rows, search
+from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, POST, SQLStore, T, Transaction
 from stateward.engine.journal.sqlite_file import Database
+from stateward.engine.journal.sqlite_leases import FileLeases
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
 _NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, due) VALUES ({', '.join('?' * 17)})"
@@ -25,8 +25,14 @@ _UNINDEXED_CHANGE = (
     "UPDATE runs SET state = ?, phase = ?, seq = ?, deadline = ?, created = ?, updated = ?, degraded = ?, "
     f"version = ? {_SAME_RUN}"
 )
+_unindexed = attrgetter("state", "phase", "seq", "deadline", "created", "updated", "degraded", "version")
 _rarely_changed = attrgetter("status", "owner", "due", "awaits", "takes")
 _NEW_RECORD = f"INSERT INTO records ({rows.RECORD}) VALUES ({', '.join('?' * 17)})"
+_DUE = "SELECT id FROM runs WHERE root = ? AND due <= ? ORDER BY due LIMIT ?"
+# CROSS JOIN and `+root` keep SQLite from starting with all the runs of the root.
+_WITH_MAIL = """SELECT run FROM mail CROSS JOIN runs ON runs.id = run
+    WHERE refusal IS NULL AND owner IS NULL AND root = ? LIMIT ?"""
+_OWNED = "SELECT id FROM runs WHERE owner = ? AND +root = ? LIMIT ?"
 _LOCAL_OWNERS = "SELECT owner FROM runs WHERE owner < ? UNION SELECT owner FROM runs WHERE owner > ?"
 
 
@@ -37,7 +43,7 @@ class SQLiteStore(SQLStore):
         self.path = Path(path).expanduser().resolve()
         self._db = Database(self.path, timeout, create)
         self._name = self._db.name
-        self._owners = Owners(self.path)
+        self._leases = FileLeases(self.path)
 
     def _all(self, sql: str, *values: Any) -> list[Any]:
         return self._db.read(sql, values)
@@ -60,37 +66,34 @@ class SQLiteStore(SQLStore):
         return applied
 
     def _apply(self, db: sqlite3.Connection, write: Write, new_records: list[tuple[Any, ...]]) -> bool:
-        h, old = write.head, write.old
+        head, old = write.head, write.old
         for pair in write.claimed_keys:
             if db.execute("SELECT 1 FROM keys WHERE run = ? AND key = ?", pair).fetchall():
                 return False
         if old is None:
-            cursor = db.execute(_NEW_RUN, rows.head_row(h))
-        elif _rarely_changed(h) == _rarely_changed(old):
-            step = (h.state, h.phase, h.seq, h.deadline, h.created, h.updated, h.degraded, h.version)
-            cursor = db.execute(_UNINDEXED_CHANGE, (*step, h.id, old.version))
+            cursor = db.execute(_NEW_RUN, rows.head_row(head))
+        elif _rarely_changed(head) == _rarely_changed(old):
+            cursor = db.execute(_UNINDEXED_CHANGE, (*_unindexed(head), head.id, old.version))
         else:
-            cursor = db.execute(_ANY_CHANGE, (*rows.head_row(h)[4:], h.id, old.version))
+            cursor = db.execute(_ANY_CHANGE, (*rows.head_row(head)[4:], head.id, old.version))
         if cursor.rowcount != 1:
             return False
         long_texts: dict[str, str] = {}
         new_records += [rows.record_row(record, long_texts) for record in write.records]
-        if long_texts:
-            db.executemany(
-                "INSERT OR IGNORE INTO texts VALUES (?, ?, ?)", [(h.id, *t) for t in long_texts.items()]
-            )
+        for digest, text in long_texts.items():
+            db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?, ?)", (head.id, digest, text))
         for record in write.records:
             if record.key is not None:
                 db.execute("INSERT OR IGNORE INTO keys VALUES (?, ?)", (addressee(record), record.key))
         if write.snapshot is not None:
-            db.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", (h.id, write.snapshot))
+            db.execute("INSERT OR REPLACE INTO snapshots VALUES (?, ?)", (head.id, write.snapshot))
         for number, refusal in (write.answers or {}).items():
             if refusal is None:
                 db.execute("DELETE FROM mail WHERE id = ?", (number,))
             else:
                 db.execute("UPDATE mail SET refusal = ?, body = '' WHERE id = ?", (refusal, number))
         if write.wake is not None:
-            db.execute("INSERT INTO mail (run, body) VALUES (?, ?)", (h.parent, write.wake))
+            db.execute(POST, (head.parent, write.wake))
         return True
 
     def delete(self, heads: Sequence[Head]) -> bool:
@@ -108,35 +111,27 @@ class SQLiteStore(SQLStore):
 
     def acquire_lease(self) -> str:
         try:
-            return self._owners.enlist()
+            return self._leases.acquire()
         except sqlite3.Error as error:
             raise self._db.explain(error) from error
 
     def release_lease(self, owner: str) -> None:
-        self._owners.retire(owner)
+        self._leases.release(owner)
 
     def alive(self, owner: str) -> bool:
-        return owner.startswith(REMOTE) or self._owners.alive(owner)
+        return owner.startswith(REMOTE) or self._leases.alive(owner)
 
     def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
-        found = self._all(
-            "SELECT id FROM runs WHERE root = ? AND due <= ? ORDER BY due LIMIT ?", root, now, limit
-        )
-        mailed = (
-            "SELECT run FROM mail CROSS JOIN runs ON runs.id = run WHERE refusal IS NULL AND owner IS NULL"
-        )
-        found += self._all(f"{mailed} AND root = ? LIMIT ?", root, limit)
+        found = self._all(_DUE, root, now, limit) + self._all(_WITH_MAIL, root, limit)
         for (owner,) in self._all(_LOCAL_OWNERS, REMOTE, f"{REMOTE}\U0010ffff"):
             if not self.alive(owner):
-                found += self._all(
-                    "SELECT id FROM runs WHERE owner = ? AND +root = ? LIMIT ?", owner, root, limit
-                )
+                found += self._all(_OWNED, owner, root, limit)
         ((following,),) = self._all("SELECT min(due) FROM runs WHERE root = ? AND due > ?", root, now)
         return list(dict.fromkeys(run for (run,) in found))[:limit], following
 
     def post(self, run: str, body: str) -> int:
         with self._db.writing() as db:
-            return db.execute("INSERT INTO mail (run, body) VALUES (?, ?)", (run, body)).lastrowid or 0
+            return db.execute(POST, (run, body)).lastrowid or 0
 
     def wait(self, version: object, seconds: float) -> object:
         deadline = time.monotonic() + seconds
@@ -153,7 +148,7 @@ class SQLiteStore(SQLStore):
             sql = "INSERT INTO entries (space, key, value, run) VALUES (?, ?, ?, ?)"
             n = db.execute(sql, (space, entry.key, entry.value, entry.run)).lastrowid
             if searched:
-                text = texts.searchable(entry.key, entry.value)
+                text = search.searchable(entry.key, entry.value)
                 db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (n, text))
 
     def search(self, space: str, query: str, limit: int) -> dict[str, str]:

@@ -18,8 +18,11 @@ from stateward.engine.loop import forking
 APPLICATION_ID = int.from_bytes(b"StWd")
 SLOW_COMMIT = 0.02
 """Seconds. After a commit that took longer, the disk counts as too slow for the event loop to wait for."""
-_BRIEFLY = 0.002
+_SHORT_WAIT = 0.002
 """How long a caller that may not wait gives another thread to finish with a connection."""
+# Only macOS has `fullfsync`. Without it a commit there may be lost in a power cut.
+_WRITE_SETTINGS = ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON")
+# A worker of format 1 shows this text inside its own message, which says that the store is damaged.
 _OLD_WORKER = """BEGIN SELECT RAISE(ABORT,
     'in fact it is whole, and needs no backup: a newer Stateward has upgraded it, so upgrade this program'); END"""
 
@@ -91,7 +94,7 @@ class Database:
         forking.register(self)
         try:
             if self._format("read") == 0:
-                self._make()
+                self._create_schema()
         except BaseException:
             self.close()
             raise
@@ -100,23 +103,23 @@ class Database:
     def read(self, sql: str, values: Sequence[Any] = (), role: str = "read") -> list[Any]:
         lock = self._lock(role)
         try:
-            return self._patiently(self._connection(role), sql, values)
+            return self._execute(self._connection(role), sql, values)
         except sqlite3.Error as error:
             raise self.explain(error) from error
         finally:
             lock.release()
 
     @contextlib.contextmanager
-    def writing(self, upgraded: bool = True) -> Iterator[sqlite3.Connection]:
-        """A transaction, on a file of the latest format unless it is the one that upgrades it."""
+    def writing(self, upgrade: bool = True) -> Iterator[sqlite3.Connection]:
+        """A write transaction. It first migrates a file of an older format, unless `upgrade` is False."""
         if (self._is_slow or not self._is_current) and not may_wait():
             raise Busy
-        if upgraded and not self._is_current:
+        if upgrade and not self._is_current:
             self.upgrade()
         lock = self._lock("write")
         try:
             db = self._connection("write")
-            self._patiently(db, "BEGIN IMMEDIATE")
+            self._execute(db, "BEGIN IMMEDIATE")
             try:
                 yield db
                 began = time.monotonic()
@@ -136,7 +139,7 @@ class Database:
     def upgrade(self) -> None:
         if self.is_current():
             return
-        with self.writing(upgraded=False) as db:
+        with self.writing(upgrade=False) as db:
             for statements in MIGRATIONS[self._format("write") :]:
                 for statement in statements:
                     db.execute(statement)
@@ -145,7 +148,7 @@ class Database:
         self._is_current = True
 
     def changes(self) -> object:
-        """Something that differs after each commit. Asking does not open a store that has been closed."""
+        """A value that differs after each commit. Asking does not open a store that has been closed."""
         with self._locks["read"]:
             return self.read("PRAGMA data_version") if "read" in self._open else None
 
@@ -189,7 +192,7 @@ class Database:
             case sqlite3.SQLITE_READONLY | sqlite3.SQLITE_CANTOPEN | sqlite3.SQLITE_PERM:
                 problem = f"is missing or read-only ({error}). Allow writing to it and to its folder"
             case sqlite3.SQLITE_NOTADB:
-                return self._foreign()
+                return self._not_a_store()
             case _:
                 return damaged(self.name, str(error))
         return StoreError(f"the store {self.name} {problem}, and run again.")
@@ -200,7 +203,7 @@ class Database:
             "What it had recorded is intact; close that program, and run again."
         )
 
-    def _foreign(self) -> StoreError:
+    def _not_a_store(self) -> StoreError:
         return StoreError(f"{self.name} is not a Stateward store, and was left as it is. Name another file.")
 
     def _lock(self, role: str) -> "threading.RLock":
@@ -208,7 +211,7 @@ class Database:
         lock = self._locks[role]
         if not lock.acquire(blocking=False):
             if not may_wait():
-                if role == "write" or not lock.acquire(timeout=_BRIEFLY):
+                if role == "write" or not lock.acquire(timeout=_SHORT_WAIT):
                     raise Busy
             elif not lock.acquire(timeout=min(self._timeout + 1, threading.TIMEOUT_MAX)):
                 raise self._locked()
@@ -223,19 +226,16 @@ class Database:
             uri = f"{self.path.as_uri()}?mode={mode}"
             db = sqlite3.connect(uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
             try:
-                # Only macOS has `fullfsync`. Without it a commit there may be lost in a power cut.
-                for setting in ("synchronous = FULL", "fullfsync = ON", "secure_delete = ON") * (
-                    role == "write"
-                ):
-                    self._patiently(db, f"PRAGMA {setting}")
+                for setting in _WRITE_SETTINGS if role == "write" else ():
+                    self._execute(db, f"PRAGMA {setting}")
             except BaseException:
                 db.close()
                 raise
             self._open[role] = db
         return self._open[role]
 
-    def _patiently(self, db: sqlite3.Connection, sql: str, values: Sequence[Any] = ()) -> list[Any]:
-        """Wait for other programs' locks. SQLite's own wait backs off to 100 ms, and starves beside a busy process."""
+    def _execute(self, db: sqlite3.Connection, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        """Retry while another program has the lock. SQLite's own wait backs off to 100 ms, and so can starve."""
         deadline = None
         while True:
             try:
@@ -250,21 +250,20 @@ class Database:
                     raise
                 time.sleep(0.001)
 
-    def _make(self) -> None:
+    def _create_schema(self) -> None:
         self.read("PRAGMA auto_vacuum = INCREMENTAL", role="write")
         self.read("PRAGMA journal_mode = WAL", role="write")
         self.upgrade()
 
     def _format(self, role: str) -> int:
-        """0 for a file with nothing in it."""
+        """The number of the file's format, or 0 if the file is empty."""
         sql = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ((application, version, tables),) = self.read(sql, role=role)
-        if application != APPLICATION_ID and (application or version or tables or 0 < self._size() < 512):
-            raise self._foreign()
+        if application != APPLICATION_ID and (
+            application or version or tables or 0 < self.path.stat().st_size < 512
+        ):
+            raise self._not_a_store()
         if version > len(MIGRATIONS):
             raise too_new(self.name, version, len(MIGRATIONS))
         self._is_current = self._is_current or version == len(MIGRATIONS)
         return int(version)
-
-    def _size(self) -> int:
-        return self.path.stat().st_size

@@ -24,8 +24,8 @@ from stateward.engine.loop import forking
 T = TypeVar("T")
 
 Phase = Literal["ready", "busy", "settled", "held"]
-"""How far the current visit got: nothing begun; hooks or activity perhaps begun; nothing left to do; or
-nothing begun, and nothing to begin until someone asks."""
+"""How far the current visit got. "ready": its work has not begun. "busy": its hooks or activity may have begun.
+"settled": it has no work left. "held": the run is a paused fork, whose work begins only when it is resumed."""
 
 PAGE = 2_000
 """Records in one read of a long journal."""
@@ -37,7 +37,7 @@ SEARCHED = "memory:"
 """Entries in spaces that start with this can be searched."""
 
 REMOTE = "temporal:"
-"""An owner whose name starts with this is a workflow. Every store counts it as alive."""
+"""An owner whose name starts with this is a Temporal workflow. Every store counts it as alive."""
 
 
 class Busy(Exception):
@@ -48,7 +48,7 @@ _may_wait: ContextVar[bool] = ContextVar("the store may wait", default=True)
 
 
 def without_waiting(work: Callable[[], T]) -> T:
-    """Do work in which a `local` store raises `Busy` rather than wait for a lock or a slow disk."""
+    """Do work in which a `nonblocking` store raises `Busy` rather than wait for a lock or a slow disk."""
     token = _may_wait.set(False)
     try:
         return work()
@@ -81,7 +81,7 @@ class Head:
     id: str
     machine: str
     root: str
-    """The machine of the agent that drives it, which differs for a child."""
+    """The machine of its top-level ancestor, and so of the agent that executes it."""
     parent: str | None
     status: Status
     state: str
@@ -97,7 +97,7 @@ class Head:
     awaits: int = 0
     """While it waits: how many children it waits for."""
     version: int = field(default=0, compare=False)
-    """Of the write that stored it. A store of format 1 has none, and reads as 0, which no write can follow."""
+    """Set by the write that stored it. A head read from a store of format 1 has 0, which no write can follow."""
 
     @property
     def is_remote(self) -> bool:
@@ -105,7 +105,7 @@ class Head:
 
     @property
     def due(self) -> float | None:
-        """From when it needs a driver, if it has none."""
+        """The time from which a worker should take the run. None if it has an owner or nothing to do."""
         if self.owner is not None or self.phase == "held":
             return None
         return self.deadline if self.phase == "settled" else 0.0
@@ -121,11 +121,11 @@ class Write:
     """The head that it replaces, or None for a run that must not exist yet."""
     snapshot: str | None = None
     answers: Mapping[int, str | None] | None = None
-    """Mail dealt with: None removes it, and text is left for the sender as a refusal."""
+    """The envelopes that were handled, by id. None removes one, and text is left for its sender as a refusal."""
     wake: str | None = None
     """Mail to post to the run's parent."""
     by: str | None = None
-    """The owner that writes, which the head does not name if the run is let go. Its lease must not have lapsed."""
+    """The owner that writes, whose lease must not have lapsed. The head does not name it if the run is released."""
 
     def __post_init__(self) -> None:
         self.head.version = versions.next()
@@ -136,14 +136,14 @@ class Write:
 
         A run's own version fences its own keys. But one event, sent twice to a parent, may reach two of its children.
         """
-        if self.by is None:  # a copy, or a workflow's decision, which cannot be taken back
+        if self.by is None:  # an import or a fork copies keys, and a workflow's decision cannot be refused
             return []
         return [(addressee(r), r.key) for r in self.records if r.key is not None and "via" in r.detail]
 
 
 @dataclass(frozen=True, slots=True)
 class StoredEnvelope:
-    """An event on its way to whoever drives a run."""
+    """An event in a run's mailbox, on its way to the run's owner."""
 
     id: int
     run: str
@@ -184,6 +184,8 @@ class Entry:
 
 
 class Store(ABC):
+    """Holds runs' heads, journals and mail, the leases of their owners, and entries."""
+
     nonblocking = True
     """Whether its calls are quick enough to make on the event loop. Such a store obeys `without_waiting`."""
     in_memory = False
@@ -216,7 +218,7 @@ class Store(ABC):
 
     @abstractmethod
     def acquire_lease(self) -> str:
-        """A new owner's name. It is alive until it retires or its process dies."""
+        """A new owner's name. It is alive until its lease is released or its process dies."""
 
     @abstractmethod
     def release_lease(self, owner: str) -> None: ...
@@ -231,7 +233,7 @@ class Store(ABC):
 
     @abstractmethod
     def post(self, run: str, body: str) -> int:
-        """Leave mail for a run. Its id is never used again."""
+        """Leave an envelope for a run, and return its id, which is never used again."""
 
     @abstractmethod
     def mail(self, *, run: str | None = None, owner: str | None = None) -> list[StoredEnvelope]:
@@ -239,7 +241,7 @@ class Store(ABC):
 
     @abstractmethod
     def poll_receipt(self, mail: int) -> StoredEnvelope | None:
-        """None once it has been taken. A refusal is handed over once, and then removed."""
+        """The envelope, or None once the run has taken it. A refused one is returned once, and then removed."""
 
     @abstractmethod
     def wait(self, version: object, seconds: float) -> object:
@@ -247,7 +249,7 @@ class Store(ABC):
 
     @abstractmethod
     def entries(self, space: str, key: str | None = None) -> dict[str, str]:
-        """All of a space by key, or just the one."""
+        """A space's values by key: all of them, or only that of `key`."""
 
     @abstractmethod
     def put(self, space: str, entries: Sequence[Entry]) -> None: ...
@@ -262,10 +264,10 @@ class Store(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Let go of connections. The store opens again if it is used."""
+        """Close its connections. The store opens again if it is used."""
 
     def is_fresh(self, owner: str) -> bool:
-        """Whether an owner that this object enlisted is alive for certain. It does no I/O."""
+        """Whether a lease that this object acquired is certain to be alive. It does no I/O."""
         return self.nonblocking
 
     def upgrade(self) -> None:  # noqa: B027

@@ -12,8 +12,7 @@ from typing import Any
 from stateward.engine.core.errors import StoreError, explain
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import export_checks, export_fields, export_lines
-from stateward.engine.journal.store import GRAPHS as GRAPHS
-from stateward.engine.journal.store import Entry, Head, Store, Write
+from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write
 from stateward.engine.loop.loops import logger
 
 
@@ -42,7 +41,7 @@ def read(text: str, name: str) -> Export:
     export = Export()
     for number, line in lines:
         try:
-            _take(export, line)
+            _add_line(export, line)
         except (ValueError, RecursionError) as error:
             raise export_lines.bad_line(name, number, explain(error)) from None
     for id, head in export.heads.items():
@@ -64,9 +63,9 @@ def read(text: str, name: str) -> Export:
 
 def add(store: Store, export: Export) -> list[str]:
     """Add the runs that the store lacks, and return their ids. Raises `StoreError` if it has a different one."""
-    new = [head for id, head in export.heads.items() if not _holds(store, id, export.records[id])]
+    new = [head for id, head in export.heads.items() if not _is_stored(store, id, export.records[id])]
     writes = {head.id: Write(head, export.records[head.id], None) for head in new}
-    # An export holds no mail, so a parent that had yet to hear of a child's end is told again.
+    # An export holds no mail, so a parent that has not recorded a child's end is woken again.
     for head in new:
         if (head.status, head.phase) == ("waiting", "settled"):
             head.awaits = len(awaited := export_checks.awaited_children(export.records[head.id]))
@@ -89,22 +88,22 @@ def add(store: Store, export: Export) -> list[str]:
 
 
 def _contents(store: Store, heads: Iterable[Head]) -> Iterator[export_lines.Line]:
-    given: set[str] = set()
+    written: set[str] = set()
     for head in heads:
         yield {"run": export_fields.of_head(head)}
         count = 0
         for record in store.read(head.id, 0, head.seq):
-            if record.fingerprint not in given:
-                given.add(record.fingerprint)
-                for graph in store.entries(GRAPHS, record.fingerprint).values():
-                    yield {"graph": json.loads(graph)}
+            if record.fingerprint not in written:
+                written.add(record.fingerprint)
+                if graph := store.graph(record.fingerprint):
+                    yield {"graph": graph}
             count += 1
             yield {"record": export_fields.of_record(record)}
         if count != head.seq:
             raise StoreError(f"run {head.id!r} was deleted during the export. Export again.")
 
 
-def _take(export: Export, line: export_lines.Line) -> None:
+def _add_line(export: Export, line: export_lines.Line) -> None:
     match line:
         case {"run": dict(fields)} if len(line) == 1:
             head = export_fields.to_head(fields)
@@ -129,7 +128,7 @@ def _take(export: Export, line: export_lines.Line) -> None:
             raise ValueError("it is not a run, a record or a graph")
 
 
-def _holds(store: Store, id: str, records: Sequence[Record]) -> bool:
+def _is_stored(store: Store, id: str, records: Sequence[Record]) -> bool:
     """Whether the store has this run, perhaps further on. Raises if it has another of that id."""
     if store.head(id) is None:
         return False

@@ -255,7 +255,7 @@ class Agent(Archive):
 
     def dead_letters(self) -> list[DeadLetter]:
         """What subscribers failed on, or had no room or time for. They are kept in the store."""
-        return self._services.bus.dead_letters()
+        return self._services.bus.dead.all()
 
     async def adead_letters(self) -> list[DeadLetter]:
         """`dead_letters`, async."""

@@ -1,4 +1,4 @@
-"""`Archive`: the runs in a store, with no machine and no driving."""
+"""`Archive`: the runs in a store, for reading and managing without their machine."""
 
 import functools
 import io
@@ -89,17 +89,17 @@ class Archive:
     ) -> AsyncIterator[Record | Chunk]:
         """A run's records after the one numbered `after`, then new ones as they come. Leaving cancels nothing.
 
-        Chunks of streamed answers come too, if this agent drives the run. It stops when the run has ended,
+        Chunks of streamed answers come too, if this agent executes the run. It stops when the run has ended,
         or with `until="waiting"` also when it waits for the outside. A reader that falls far behind gets
         the same text in fewer chunks.
         """
         store, seen, ends = self._store, max(after, 0), (*ENDED, until)
         with self._watcher.listening(check_id(id), chunks=True) as listener:
-            chunks, patience = listener.chunks, anyio.current_time() + 1  # it may be about to start
+            chunks, give_up_at = listener.chunks, anyio.current_time() + 1  # the run may be about to start
             assert chunks is not None
             while True:
                 head = await calls.read(store, lambda: current_head(store, id))
-                if head is None and (seen > after or anyio.current_time() >= patience):
+                if head is None and (seen > after or anyio.current_time() >= give_up_at):
                     raise not_found(id)
                 while head and seen < head.seq:
                     page = functools.partial(store.records, id, seen, min(seen + PAGE, head.seq))
@@ -196,7 +196,7 @@ class Archive:
         return await threads.in_store_thread(lambda: self.import_(file))
 
     def close(self) -> None:
-        """Let go of the store's connections."""
+        """Close the store's connections."""
         self._close_store()
 
     async def aclose(self) -> None:
@@ -245,7 +245,7 @@ class Archive:
         return head
 
     def _delete(self, tops: list[Head]) -> bool:
-        if tops and not tops[0].version:  # a write can follow no head that was read in format 1
+        if tops and not tops[0].version:  # read in format 1, so it has no version for the delete to match
             self._store.upgrade()
             tops = [self._head(top.id) for top in tops]
         heads = [head for top in tops for head in self._store.family(top)]

@@ -15,8 +15,7 @@ from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import resolve_hooks
 from stateward.engine.hooks.hook import Hook, Point, require_hook
 from stateward.engine.journal import calls
-from stateward.engine.journal.store import Entry, Store
-from stateward.engine.journal.transfer import GRAPHS
+from stateward.engine.journal.store import GRAPHS, Entry, Store
 from stateward.engine.loop.loops import Loop
 from stateward.engine.runtime.bus import Bus
 from stateward.engine.runtime.cache import RunCache

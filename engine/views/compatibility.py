@@ -1,4 +1,4 @@
-"""Stored runs, put to a new table. Guards are asked again; no activity or hook runs, and nothing is written."""
+"""Replays stored runs on a changed machine. Guards run again; no activity or hook does, and nothing is written."""
 
 import math
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Timeout
 from stateward.engine.core.interpreter import Interpreter
+from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Record, Sender, Status
 from stateward.engine.core.step import GuardRaised
 from stateward.engine.journal.store import Head, Query
@@ -31,6 +32,8 @@ class Divergence:
 
 @dataclass(frozen=True)
 class Finding:
+    """How one run would fare. Its fields' names are the keys of `stateward diff --format json`."""
+
     run: str
     status: Status
     state: str
@@ -46,22 +49,15 @@ def review(services: Services, root: str, now: float) -> Iterator[Finding]:
     for head in reversed(services.store.heads(Query(root))):
         stranded, restarted = (None, ()) if head.status in ENDED else _on_resuming(services, head)
         machine = services.machines.get(head.machine, services.machine if head.parent is None else None)
-        parting = (
-            _Replay(services, services.definitions.new_interpreter(machine, head.id), head).parting(now)
-            if machine
-            else None
-        )
-        yield Finding(head.id, head.status, head.state, parting, stranded, restarted)
+        divergence = _Replay(services, machine, head).first_divergence(now) if machine else None
+        yield Finding(head.id, head.status, head.state, divergence, stranded, restarted)
 
 
 def _on_resuming(services: Services, head: Head) -> tuple[str | None, tuple[str, ...]]:
     """Why the run would be stranded, if it would, and the counts that would restart."""
     try:
-        interpreter = replay(
-            services.store,
-            services.definitions.new_interpreter(services.definitions.machine_of(head), head.id),
-            head,
-        )
+        machine = services.definitions.machine_of(head)
+        interpreter = replay(services.store, services.definitions.new_interpreter(machine, head.id), head)
     except MachineChanged as error:
         return str(error), ()
     return _stranded(interpreter, head), restarted_counts(interpreter.run_state, services.store)
@@ -81,14 +77,15 @@ def _stranded(interpreter: Interpreter, head: Head) -> str | None:
 class _Replay:
     """Writes the run afresh on the new table, from its recorded events, for as long as the two agree."""
 
-    def __init__(self, services: Services, interpreter: Interpreter, head: Head) -> None:
-        self._services, self._course, self._head = services, interpreter, head
-        self._position, self._name = interpreter.run_state, interpreter.run_state.table.name_now
+    def __init__(self, services: Services, machine: Machine, head: Head) -> None:
+        interpreter = services.definitions.new_interpreter(machine, head.id)
+        self._services, self._interpreter, self._head = services, interpreter, head
+        self._run_state, self._renamed = interpreter.run_state, interpreter.run_state.table.name_now
         self._new_timers: set[tuple[str, str]] = set()
-        """Those that the run did not have, or had with another deadline."""
+        """The timers that the stored run did not have, or had with another deadline."""
 
-    def parting(self, now: float) -> Divergence | None:
-        head, run_state, store = self._head, self._position, self._services.store
+    def first_divergence(self, now: float) -> Divergence | None:
+        head, run_state, store = self._head, self._run_state, self._services.store
         # What a fork copied was decided under another id, which guards and jitter may depend on.
         copied = max((r.seq for r in store.read(head.id, 0, head.seq) if holds(r, Forked)), default=0)
         for record, following in pairwise(chain(store.read(head.id, 0, head.seq), [None])):
@@ -104,23 +101,24 @@ class _Replay:
             except StatewardError as error:
                 would = f"stop: {error}"
             if would is not None:
-                return Divergence(record.seq, record.source or "", record.type, _was(record), would)
-            self._course.unsaved.clear()
+                was = _WAS[record.kind].format(record.target)
+                return Divergence(record.seq, record.source or "", record.type, was, would)
+            self._interpreter.unsaved.clear()
             snapshot.compact_if_due(run_state, record)
-        if head.status not in ENDED and (would := self._timer_before(now, None)):
+        if head.status not in ENDED and (would := self._new_timeout_before(now, None)):
             return Divergence(head.seq + 1, head.state, Timeout.__tag__, "has not come", would)
         return None
 
     def _copy(self, record: Record, last: int) -> None:
-        self._position.replay(record)
+        self._run_state.replay(record)
         if record.seq == last:
-            self._course.resume()
+            self._interpreter.resume()
 
     def _decide(self, record: Record, following: Record | None) -> str | None:
         """None if the new table does the same with this record, and else what it would do."""
-        interpreter, run_state = self._course, self._position
-        if record.kind == "note" or not self._was_put_to_the_table(record, following):
-            if would := self._timer_before(record.time, None):
+        interpreter, run_state = self._interpreter, self._run_state
+        if record.kind == "note" or not self._was_dispatched(record, following):
+            if would := self._new_timeout_before(record.time, None):
                 return would
             run_state.replay(record)
             return None
@@ -135,7 +133,7 @@ class _Replay:
                 raise GuardRaised("a timer") from error
             return self._compare(record)
         own = (event.state, event.timer) if isinstance(event, Timeout) else None
-        if would := self._timer_before(record.time, own):
+        if would := self._new_timeout_before(record.time, own):
             return would
         was_taken, held, rested = record.row is not None, record.detail.get("held"), "rested" in record.detail
         try:
@@ -151,43 +149,44 @@ class _Replay:
             return "go on waiting"
         return "be refused" if record.origin == "outside" else "end the run as failed, since no row takes it"
 
-    def _was_put_to_the_table(self, record: Record, following: Record | None) -> bool:
-        """A "late" record was if its timer was due, or if the failure after it says that no row took it."""
+    def _was_dispatched(self, record: Record, following: Record | None) -> bool:
+        """Whether rows were tried for this event. For a "late" one, a due timer or the failure after it shows so."""
         if record.kind == "end":
             return not holds(record, Cancelled)
         if record.kind != "late":
             return True
         if holds(record, Timeout):
-            timer = (self._name(record.data["state"]), record.data["timer"])
-            return self._position.timers.get(timer, math.inf) <= record.time and not self._course.out_of_steps
+            timer = (self._renamed(record.data["state"]), record.data["timer"])
+            return (
+                self._run_state.timers.get(timer, math.inf) <= record.time
+                and not self._interpreter.out_of_steps
+            )
         if following is None or not holds(following, Failed) or following.time != record.time:
             return False
         return following.data["kind"] == "bug" and following.data["source"] in ("guard", "engine")
 
     def _event(self, record: Record) -> Event:
-        event = self._services.definitions.decode(record, self._course.machine)
+        event = self._services.definitions.decode(record, self._interpreter.machine)
         if not isinstance(event, Timeout):
             return event
-        owner, timers = self._name(event.state), self._position.timers
+        owner, timers = self._renamed(event.state), self._run_state.timers
         # A timer's label is its length, so one that was made longer or shorter has a new label.
-        heirs = [
+        relabelled = [
             key for key in timers if key in self._new_timers and key[0] == owner and timers[key] < math.inf
         ]
-        label = (
-            event.timer
-            if (owner, event.timer) in timers or not heirs
-            else min(heirs, key=timers.__getitem__)[1]
-        )
-        return Timeout(state=owner, timer=label)
+        if relabelled and (owner, event.timer) not in timers:
+            return Timeout(state=owner, timer=min(relabelled, key=timers.__getitem__)[1])
+        return Timeout(state=owner, timer=event.timer)
 
     def _compare(self, record: Record) -> str | None:
-        written = self._course.unsaved[-1][0]
-        if (written.kind, written.target) != (record.kind, record.target and self._name(record.target)):
+        """None if the record just written matches the stored one, and else what the run would do."""
+        written = self._interpreter.unsaved[-1][0]
+        if (written.kind, written.target) != (record.kind, record.target and self._renamed(record.target)):
             return _WOULD[written.kind].format(written.target)
         if written.detail.get("status") != record.detail.get("status"):
             ending = f"ends as {written.detail['status']}" if "status" in written.detail else "is not final"
             return f"{_WOULD[written.kind].format(written.target)}, which now {ending}"
-        had = {(self._name(owner), label): at for owner, label, at in record.detail.get("timers", ())}
+        had = {(self._renamed(owner), label): at for owner, label, at in record.detail.get("timers", ())}
         for owner, label, at in written.detail.get("timers", ()):
             if had.get((owner, label)) == at:
                 self._new_timers.discard((owner, label))
@@ -195,15 +194,16 @@ class _Replay:
                 self._new_timers.add((owner, label))
         return None
 
-    def _timer_before(self, time: float, other_than: tuple[str, str] | None) -> str | None:
+    def _new_timeout_before(self, time: float, other_than: tuple[str, str] | None) -> str | None:
+        """What the run would have done instead, if one of `_new_timers` would have moved it before `time`."""
         if not self._new_timers:
             return None
-        run_state = self._position
+        run_state = self._run_state
         for key, deadline in sorted(run_state.timers.items(), key=lambda timer: timer[1]):
             if key in self._new_timers and key != other_than and deadline < time:
-                choice = self._course.would_take(Timeout(state=key[0], timer=key[1]), deadline)
-                if choice is not None and choice.edge.target is not None:
-                    return f"have timed out ({key[1]}) and gone to {choice.edge.target.name}"
+                match = self._interpreter.would_take(Timeout(state=key[0], timer=key[1]), deadline)
+                if match is not None and match.edge.target is not None:
+                    return f"have timed out ({key[1]}) and gone to {match.edge.target.name}"
                 self._new_timers.discard(key)
         return None
 
@@ -218,7 +218,3 @@ _WAS = {
     "late": "was not taken",
     "end": "ended the run",
 }
-
-
-def _was(record: Record) -> str:
-    return _WAS[record.kind].format(record.target)

@@ -1,7 +1,7 @@
 """The `at_most` counts that a stored run would lose on a new table.
 
 A count is stored under its row's state, event, guard and timer. A row that is reworded in any of these, or
-that counts per something else, is to the run a new row, and starts from 0.
+that counts per something else, counts as a new row, and starts from 0.
 """
 
 from collections.abc import Iterator

@@ -62,17 +62,17 @@ def heat_map(
     graph = max(outcomes, key=lambda outcome: outcome.updated).to_graph()
     from stateward.diagrams import heat
 
-    return heat.heat_map(graph, (_afresh(outcome)._trace() for outcome in outcomes), by=by, **options)
+    return heat.heat_map(graph, (_uncached(outcome)._trace() for outcome in outcomes), by=by, **options)
 
 
 def runs_frame(runs: Runs, *, library: Library = "pandas") -> Any:
     """A data frame with a row for each run. What a run used includes its children that have ended."""
-    return _frame(map(_run_row, map(_afresh, _outcomes(runs))), _RUNS, library)
+    return _frame(map(_run_row, map(_uncached, _outcomes(runs))), _RUNS, library)
 
 
 def records_frame(runs: Runs, *, library: Library = "pandas") -> Any:
     """A data frame with a row for each record. `data` is the event as JSON text."""
-    rows = (_record_row(record) for outcome in _outcomes(runs) for record in _afresh(outcome).records)
+    rows = (_record_row(record) for outcome in _outcomes(runs) for record in _uncached(outcome).records)
     return _frame(rows, _RECORDS, library)
 
 
@@ -85,8 +85,8 @@ def _outcomes(runs: Runs) -> list[Outcome]:
     return outcomes
 
 
-def _afresh(outcome: Outcome) -> Outcome:
-    """An outcome keeps the records that it has read, and a whole store's may not fit in memory."""
+def _uncached(outcome: Outcome) -> Outcome:
+    """A copy to read from and drop: an outcome caches its records, and a whole store's may not fit in memory."""
     return Outcome(outcome._store, outcome._head, outcome._machines)
 
 

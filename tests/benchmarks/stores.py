@@ -1,14 +1,16 @@
-"""How many steps each store takes, and how soon it notices a death: `python -m tests.benchmarks.stores`.
+"""Each store's steps a second, its time to notice a death, and its listings: `python -m tests.benchmarks.stores`.
 
 A step is one transition out of a state whose activity does nothing, made durable before the next begins.
 Both databases sync every commit to the same disk. PostgreSQL is started here, on loopback.
 """
 
 import contextlib
+import functools
 import multiprocessing
 import statistics
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -16,12 +18,24 @@ from pathlib import Path
 import anyio
 import trio
 
-from stateward.engine import Agent, Machine, state
+from stateward.engine import Agent, Archive, Machine, MemoryStore, state
+from stateward.engine.journal import open_store
+from tests.benchmarks import progress, scaled
 from tests.support import postgres
 from tests.support.kit import Ok, done, single
+from tests.support.writes import write
 
-STEPS, SECONDS, ROUNDS = 20, 1.5, 3
+STEPS, SECONDS, ROUNDS = 20, scaled(1.5, 0.3), scaled(3, 1)
+FEW, MANY = scaled((10_000, 100_000), (1_000, 10_000))
 LOADS = {"1 run": (1, 1), "100 runs": (1, 100), "2 processes x 100 runs": (2, 100)}
+LISTINGS = {
+    **{f"runs(status={status!r})": {"status": status} for status in ("running", "failed", "cancelled")},
+    **{
+        f"runs(status={status!r}, limit=50)": {"status": status, "limit": 50}
+        for status in ("waiting", "done")
+    },
+    "runs(limit=50)": {"limit": 50},
+}
 
 forks = multiprocessing.get_context("fork")
 
@@ -87,11 +101,41 @@ def takeover(store):
     return seconds
 
 
+def family(id, child):
+    return [write(id, awaits=1), write(f"{id}/1.0", parent=id, status=child)]
+
+
+def listings(location):
+    """Milliseconds for each listing, among FEW runs and among MANY.
+
+    Ten runs are failed, ten cancelled, and ten parents have a running child. Of the rest, half are done and half
+    are parents that wait for a child's approval.
+    """
+    store, times = open_store(location), []
+    for n in range(10):
+        ended = [write(f"{status} {n}", status=status) for status in ("failed", "cancelled")]
+        store.commit([*ended, *family(f"busy {n}", "running")])
+    with Archive(store) as archive:
+        for start, stop in pairwise([0, FEW, MANY]):
+            for first in range(start, stop, 500):
+                progress(f"storing {first:,} of {MANY:,} runs")
+                store.commit([write(str(n), status="done") for n in range(first, first + 250)])
+                store.commit([w for n in range(first + 250, first + 500) for w in family(str(n), "waiting")])
+            calls = (functools.partial(archive.runs, **options) for options in LISTINGS.values())
+            times.append([min(timeit.repeat(call, number=1, repeat=30)) * 1e3 for call in calls])
+    return zip(LISTINGS, *times, strict=True)
+
+
 def main():
     with contextlib.ExitStack() as stack:
-        stores = {"SQLite": Path(stack.enter_context(tempfile.TemporaryDirectory()), "runs.db")}
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stores, large = (
+            {"SQLite": folder / "runs.db"},
+            {"memory": MemoryStore(), "SQLite": folder / "large.db"},
+        )
         if postgres.programs():
-            stores["PostgreSQL"] = stack.enter_context(postgres.Server(durable=True)).new_store()
+            server = stack.enter_context(postgres.Server(durable=True))
+            stores["PostgreSQL"], large["PostgreSQL"] = server.new_store(), server.new_store()
         else:
             print("PostgreSQL's server programs are not installed, so it is left out.")
         for name, shape in LOADS.items():
@@ -108,6 +152,11 @@ def main():
         for kind, store in stores.items():
             times = [takeover(store) for _ in range(ROUNDS)]
             print(f"{'takeover after kill -9':24}{kind:12}{min(times):8.1f} to {max(times):.1f} s")
+        for kind, store in large.items():
+            for name, few, many in listings(store):
+                print(
+                    f"{name:36}{kind:12}{many:6.2f} ms among {MANY:,}  {many / few:4.2f} of that among {FEW:,}"
+                )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.records import Status
 from stateward.engine.runtime.outcome import Outcome
 
-_FIELDS = (
+_FIELDS = [
     "id",
     "machine",
     "status",
@@ -21,7 +21,9 @@ _FIELDS = (
     "updated",
     "deadline",
     "takes",
-)
+]
+_PAGE = 50
+_LIMIT_HELP = f"The newest N. By default {_PAGE}, or all with --json."
 
 
 def command(
@@ -37,7 +39,15 @@ def command(
     before: Annotated[str | None, typer.Option(metavar="TIME", help="Last changed before then.")] = None,
     children: Annotated[bool, typer.Option("--children", help="List child runs too.")] = False,
     limit: Annotated[
-        int | None, typer.Option("--limit", "-n", min=1, max=10**9, metavar="N", help="The newest N.")
+        int | None,
+        typer.Option(
+            "--limit",
+            "-n",
+            min=1,
+            max=10**9,
+            metavar="N",
+            help=_LIMIT_HELP,
+        ),
     ] = None,
     store: options.Store = None,
     as_json: options.Json = False,
@@ -45,6 +55,8 @@ def command(
     """List the runs in a store, newest first."""
     statuses = [_status(word.strip()) for given in status or () for word in given.split(",")]
     start, end = (None if time is None else options.moment(time) for time in (since, before))
+    paged = limit is None and not as_json  # a script that reads --json relies on getting every run
+    limit = _PAGE + 1 if paged else limit
     with open_archive(store) as archive:
         runs = archive.runs(
             status=statuses or None, state=state, since=start, before=end, children=children, limit=limit
@@ -54,7 +66,10 @@ def command(
             for run in runs:
                 emit({name: getattr(run, name) for name in _FIELDS})
     elif runs:
-        terminal.table(("ID", "MACHINE", "STATUS", "STATE", "CHANGED", "WAITS FOR"), map(_row, runs))
+        shown = runs[:_PAGE] if paged else runs
+        terminal.table(("ID", "MACHINE", "STATUS", "STATE", "CHANGED", "WAITS FOR"), map(_row, shown))
+        if len(shown) < len(runs):
+            terminal.warn(f"These are the newest {_PAGE}. Pass --limit N for more, or --json for all.")
     else:
         terminal.warn("No runs.")
 

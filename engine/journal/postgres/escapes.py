@@ -15,6 +15,8 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=
 
 
 class TextDumper(Dumper):
+    """Escapes text on its way to the server."""
+
     oid = postgres.types["text"].oid
 
     def dump(self, obj: str) -> bytes:
@@ -22,6 +24,8 @@ class TextDumper(Dumper):
 
 
 class TextLoader(Loader):
+    """Unescapes text from the server."""
+
     def load(self, data: Buffer) -> str:
         text = str(data, "utf-8")
         return _PAIR.sub(lambda pair: chr(ord(pair[0][1]) - 1), text) if "\1" in text else text

@@ -5,8 +5,8 @@ from importlib import resources
 from psycopg import sql
 
 from stateward.engine.core.errors import StoreError
-from stateward.engine.journal.postgres.links import Link
 from stateward.engine.journal.postgres.server import Server
+from stateward.engine.journal.postgres.sessions import Session
 from stateward.engine.journal.rows import too_new
 
 # Entry n takes a schema from format n to n + 1. A released file is never edited: a change is a new file.
@@ -16,38 +16,38 @@ _CONTENTS = """
     SELECT relname::text FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid WHERE nspname = ?::name"""
 
 
-def prepare(link: Link, server: Server, create: bool) -> bool:
+def prepare(session: Session, server: Server, create: bool) -> bool:
     """Make the store if there is none. Returns whether it has the latest format."""
-    if version := _version(link, server):
+    if version := _format(session, server):
         return version == len(MIGRATIONS)
     if not create:
         raise StoreError(
             f"there is no store in the schema {server.schema!r} of {server.name}. "
             "Check the database's name, and name any other schema with ?schema=."
         )
-    if (encoding := link.db.info.parameter_status("server_encoding")) != "UTF8":
+    if (encoding := session.db.info.parameter_status("server_encoding")) != "UTF8":
         raise StoreError(
             f"the database of {server.name} has the encoding {encoding}, which cannot hold all text. "
             "Make one with `createdb --encoding UTF8 --template template0`."
         )
-    migrate(link, server)
+    migrate(session, server)
     return True
 
 
-def migrate(link: Link, server: Server) -> None:
-    link.execute("BEGIN")
+def migrate(session: Session, server: Server) -> None:
+    session.execute("BEGIN")
     # Of workers that start together one migrates, and the rest wait here and then find nothing to do.
-    link.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"stateward {server.schema}",))
-    if not link.execute(_CONTENTS, (server.schema,)).fetchall():
-        link.db.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(server.schema)))
-    for script in MIGRATIONS[_version(link, server) :]:
-        link.db.execute(script.encode(), prepare=False)
-    link.execute("UPDATE stateward SET format = ?", (len(MIGRATIONS),))
-    link.execute("COMMIT")
+    session.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"stateward {server.schema}",))
+    if not session.execute(_CONTENTS, (server.schema,)).fetchall():
+        session.db.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(server.schema)))
+    for script in MIGRATIONS[_format(session, server) :]:
+        session.db.execute(script.encode(), prepare=False)
+    session.execute("UPDATE stateward SET format = ?", (len(MIGRATIONS),))
+    session.execute("COMMIT")
 
 
-def _version(link: Link, server: Server) -> int:
-    tables = {name for (name,) in link.execute(_CONTENTS, (server.schema,))} - {None}
+def _format(session: Session, server: Server) -> int:
+    tables = {name for (name,) in session.execute(_CONTENTS, (server.schema,))} - {None}
     if not tables:
         return 0
     if "stateward" not in tables:
@@ -56,7 +56,7 @@ def _version(link: Link, server: Server) -> int:
             "Name a new or empty schema with ?schema=."
         )
     query = sql.SQL("SELECT format FROM {}.stateward").format(sql.Identifier(server.schema))
-    ((version,),) = link.db.execute(query).fetchall()
+    ((version,),) = session.db.execute(query).fetchall()
     if version > len(MIGRATIONS):
         raise too_new(server.name, version, len(MIGRATIONS))
     return int(version)

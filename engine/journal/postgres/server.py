@@ -16,16 +16,18 @@ Connection = psycopg.Connection[Any]
 _SESSION = """SELECT set_config(name, value, false) FROM json_each_text($1::json) AS settings (name, value)
     UNION ALL SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
 """
-_STALL = 5.0
+_MAX_STALL = 5.0
 """How long a worker that stops inside a transaction can keep its locks."""
 
 
 class Server:
+    """Opens connections to one store, and turns psycopg's errors into `StoreError`s."""
+
     def __init__(self, url: str, schema: str | None, timeout: float, lease: float) -> None:
         plain, self.schema = address.parse(url, schema)
         self.url = address.without_password(address.with_schema(plain, self.schema))
         self.name = repr(self.url)
-        self.timeout = timeout
+        self.timeout, self.lease = timeout, lease
         given = None
         with contextlib.suppress(psycopg.Error, UnicodeError):  # libpq's own message may quote the password
             given = conninfo.conninfo_to_dict(plain)
@@ -34,7 +36,7 @@ class Server:
         self._options: dict[str, Any] = {
             "fallback_application_name": "stateward",
             "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", 10),
-            # Without these, a server that vanishes without a word is waited for for hours.
+            # Without these, a server that vanishes silently is not noticed for hours.
             "keepalives_idle": 5,
             "keepalives_interval": 2,
             "keepalives_count": 3,
@@ -47,7 +49,7 @@ class Server:
             "default_transaction_isolation": "read committed",
             "extra_float_digits": 3,
             "lock_timeout": _milliseconds(timeout),
-            "idle_in_transaction_session_timeout": _milliseconds(min(lease, _STALL)),
+            "idle_in_transaction_session_timeout": _milliseconds(min(lease, _MAX_STALL)),
             # A plan made while a table was small is kept as it grows, so it must use the indexes.
             "enable_seqscan": "off",
             "enable_hashjoin": "off",
@@ -70,21 +72,21 @@ class Server:
 
     def refusal(self, error: psycopg.Error) -> StoreError | None:
         """Why the server turned a connection away, if trying again will not help. libpq gives no code."""
-        said = _words(error)
-        if any(sign in said for sign in ("authentication failed", "no password supplied", 'role "')):
+        message = _summary(error)
+        if any(sign in message for sign in ("authentication failed", "no password supplied", 'role "')):
             fix = "Check the user and the password, in the URL or in PGPASSWORD"
-        elif 'database "' in said and "does not exist" in said:
+        elif 'database "' in message and "does not exist" in message:
             fix = "Check its name, or create it with `createdb`"
-        elif "permission denied" in said or "pg_hba.conf" in said:
+        elif "permission denied" in message or "pg_hba.conf" in message:
             fix = "Have the user allowed to connect to this database from this host"
         else:
             return None
-        return StoreError(f"the store {self.name} refused the connection ({said}). {fix}.")
+        return StoreError(f"the store {self.name} refused the connection ({message}). {fix}.")
 
     def unreachable(self, error: psycopg.Error, in_doubt: bool) -> StoreError:
         doubt = " The last write was made whole or not at all, and the run will show which." * in_doubt
         return StoreError(
-            f"cannot reach the store {self.name} ({_words(error)}). Check the host and the port, and that "
+            f"cannot reach the store {self.name} ({_summary(error)}). Check the host and the port, and that "
             f"PostgreSQL is running and has connections to spare; then run again.{doubt}"
         )
 
@@ -102,15 +104,15 @@ class Server:
             case "55P03":
                 fix = f"Another program has kept it locked for {self.timeout:g} s. Stop that, and run again"
             case "42P01" | "42703" | "42883" | "XX001" | "XX002":
-                return damaged(self.name, _words(error))
+                return damaged(self.name, _summary(error))
             case _:
                 fix = "The server's log may say more"
         return StoreError(
-            f"the store {self.name} refused a request ({_words(error)}). What it had recorded is intact. {fix}."
+            f"the store {self.name} refused a request ({_summary(error)}). What it had recorded is intact. {fix}."
         )
 
 
-def _words(error: psycopg.Error) -> str:
+def _summary(error: psycopg.Error) -> str:
     """The first line only, since the details may quote a run's data."""
     return " ".join((error.diag.message_primary or str(error).partition("\n")[0]).split())
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StoreError
-from stateward.engine.journal import rows, texts
-from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, SQLStore, T, Transaction
+from stateward.engine.journal import rows, search
+from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, POST, SQLStore, T, Transaction
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
 if TYPE_CHECKING:
-    from stateward.engine.journal.postgres import changes, leases, links
+    from stateward.engine.journal.postgres import leases, listener, sessions
 
 _NOTIFY = "pg_notify(current_schema(), '')"
 _DUE = f"""
@@ -42,17 +42,19 @@ _SEARCH = """
         GROUP BY key ORDER BY score DESC, key LIMIT ?)
     SELECT key, value FROM best JOIN entries ON space == ? AND key == found ORDER BY score DESC, key"""
 _INDEXED_BYTES = 250_000
-"""Of an entry's distinct words. A `tsvector` holds a megabyte, with its positions."""
+"""How much of an entry's distinct words is indexed. A `tsvector` holds a megabyte, with its positions."""
 
 
 class _Process(NamedTuple):
-    pool: "links.Pool"
+    """The connections that one process has to the store."""
+
+    pool: "sessions.SessionPool"
     leases: "leases.Leases"
-    changes: "changes.Changes"
+    listener: "listener.Listener"
 
 
 class PostgresStore(SQLStore):
-    """Pass a `postgresql://` URL as `store=` to get one. Make it yourself to change its terms.
+    """Pass a `postgresql://` URL as `store=` to get one. Make it yourself to change its settings.
 
     Its tables are in `schema`, by default the URL's `?schema=` or "stateward". A worker that hangs or is cut off
     loses its runs after `lease`. A call waits up to `timeout` for a server that has gone away. A process opens
@@ -80,41 +82,39 @@ class PostgresStore(SQLStore):
             ) from None
         from stateward.engine.journal.postgres.server import Server
 
-        self._lease, self._size = in_seconds(lease, "lease"), connections
-        if not 0.1 <= self._lease <= 86_400:
+        seconds, self._size = in_seconds(lease, "lease"), connections
+        if not 0.1 <= seconds <= 86_400:
             raise ValueError(f"lease must be from 0.1 seconds to a day; got {lease!r}.")
         if not isinstance(connections, int) or connections < 1:
             raise ValueError(f"connections must be a whole number, 1 or more; got {connections!r}.")
-        self._server = Server(url, schema, in_seconds(timeout, "timeout"), self._lease)
+        self._server = Server(url, schema, in_seconds(timeout, "timeout"), seconds)
         self._name = self._server.name
         self.url = self._server.url
         """Where it is, with its schema and without its password."""
         self._processes: dict[int, _Process] = {}
-        self._has_latest_format = self._prepare(create, patient=False)
+        self._has_latest_format = self._prepare(create, wait=False)
 
     def __repr__(self) -> str:
         return f"PostgresStore({self.url!r})"
 
-    def _here(self) -> _Process:
+    def _process(self) -> _Process:
         """A web server forks its workers after the store is made, and each needs connections of its own."""
-        if (here := self._processes.get(os.getpid())) is not None:
-            return here
-        from stateward.engine.journal.postgres.changes import Changes
-        from stateward.engine.journal.postgres.leases import Leases
-        from stateward.engine.journal.postgres.links import Pool
+        if (pid := os.getpid()) not in self._processes:
+            from stateward.engine.journal.postgres import leases, listener, sessions
 
-        server = self._server
-        new = _Process(Pool(server, self._size), Leases(server, self._lease), Changes(server))
-        return self._processes.setdefault(os.getpid(), new)
+            server = self._server
+            pool = sessions.SessionPool(server, self._size)
+            self._processes.setdefault(pid, _Process(pool, leases.Leases(server), listener.Listener(server)))
+        return self._processes[pid]
 
-    def _prepare(self, create: bool, patient: bool) -> bool:
+    def _prepare(self, create: bool, wait: bool) -> bool:
         from stateward.engine.journal.postgres.schema import prepare
 
-        with self._here().pool.link() as link:
-            return link.persist(lambda: prepare(link, self._server, create), patient=patient)
+        with self._process().pool.session() as session:
+            return session.retrying(lambda: prepare(session, self._server, create), wait=wait)
 
     def _is_current(self) -> bool:
-        if not self._has_latest_format and self._prepare(create=False, patient=True):
+        if not self._has_latest_format and self._prepare(create=False, wait=True):
             self._has_latest_format = True
         return self._has_latest_format
 
@@ -122,18 +122,18 @@ class PostgresStore(SQLStore):
         if not self._is_current():
             from stateward.engine.journal.postgres.schema import migrate
 
-            with self._here().pool.link() as link:
-                link.persist(lambda: migrate(link, self._server))
+            with self._process().pool.session() as session:
+                session.retrying(lambda: migrate(session, self._server))
             self._has_latest_format = True
 
     def _all(self, sql: str, *values: Any) -> list[Any]:
-        with self._here().pool.link() as link:
-            return link.all(sql, *values)
+        with self._process().pool.session() as session:
+            return session.fetch(sql, *values)
 
     def _transact(self, work: Callable[[Transaction], T]) -> T:
         self.upgrade()
-        with self._here().pool.link() as link:
-            return link.once(work)
+        with self._process().pool.session() as session:
+            return session.transact(work)
 
     def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
         # The server has room for only so many locks, so a space's keys share 64.
@@ -146,14 +146,14 @@ class PostgresStore(SQLStore):
         from stateward.engine.journal.postgres.escapes import as_json
 
         self.upgrade()
-        with self._here().pool.link() as link:
-            values = (*link.receipt(), as_json(list(map(_as_data, writes))))
+        with self._process().pool.session() as session:
+            values = (*session.receipt(), as_json(list(map(_as_data, writes))))
             sql = "CALL commit_writes(?, ?, ?::json, NULL)"
-            ((refused,),) = link.persist(lambda: link.execute(sql, values).fetchall(), writes=True)
+            ((refused,),) = session.retrying(lambda: session.execute(sql, values).fetchall(), writes=True)
         applied = [True] * len(writes)
         for number in refused:
             applied[number - 1] = False
-            self._here().leases.doubt(_writer(writes[number - 1]) or "")
+            self._process().leases.invalidate(_writer(writes[number - 1]) or "")
         return applied
 
     def delete(self, heads: Sequence[Head]) -> bool:
@@ -174,13 +174,13 @@ class PostgresStore(SQLStore):
         return self._transact(work)
 
     def acquire_lease(self) -> str:
-        return self._here().leases.enlist()
+        return self._process().leases.acquire()
 
     def release_lease(self, owner: str) -> None:
-        self._here().leases.retire(owner)
+        self._process().leases.release(owner)
 
     def is_fresh(self, owner: str) -> bool:
-        return self._here().leases.is_fresh(owner)
+        return self._process().leases.is_fresh(owner)
 
     def alive(self, owner: str) -> bool:
         if owner.startswith(REMOTE) or self.is_fresh(owner):
@@ -193,25 +193,25 @@ class PostgresStore(SQLStore):
         return list(dict.fromkeys(found))[:limit], following
 
     def post(self, run: str, body: str) -> int:
-        sql = f"INSERT INTO mail (run, body) VALUES (?, ?) RETURNING id, {_NOTIFY}"
+        sql = f"{POST} RETURNING id, {_NOTIFY}"
         return int(self._transact(lambda db: db.execute(sql, (run, body)).fetchone()[0]))
 
     def wait(self, version: object, seconds: float) -> object:
-        return self._here().changes.wait(version, seconds)
+        return self._process().listener.wait(version, seconds)
 
     def _put(self, db: Transaction, space: str, entry: Entry) -> None:
         if entry.value is None:
             db.execute(f"DELETE {ENTRY}", (space, entry.key))
             return
-        words = _indexed(texts.searchable(entry.key, entry.value)) if space.startswith(SEARCHED) else None
+        words = _indexed(search.searchable(entry.key, entry.value)) if space.startswith(SEARCHED) else None
         db.execute(_PUT, (space, entry.key, entry.value, entry.run, words))
 
     def search(self, space: str, query: str, limit: int) -> dict[str, str]:
         return dict(self._all(_SEARCH, _words(query)[:200], space, space, limit, space))
 
     def close(self) -> None:
-        self._here().pool.close()
-        self._here().changes.close()
+        self._process().pool.close()
+        self._process().listener.close()
 
 
 def _writer(write: Write) -> str | None:
@@ -221,7 +221,7 @@ def _writer(write: Write) -> str | None:
 
 
 def _as_data(write: Write) -> dict[str, Any]:
-    """As the schema's `commit_writes` takes it."""
+    """A write in the form that the schema's `commit_writes` takes."""
     long_texts: dict[str, str] = {}
     head = rows.head_row(write.head)
     if not math.isfinite(write.head.deadline or 0):  # JSON has no infinity
@@ -242,9 +242,9 @@ def _as_data(write: Write) -> dict[str, Any]:
 
 
 def _words(text: str) -> list[str]:
-    """Without accents, as SQLite's are."""
+    """The words without their accents, as SQLite indexes them."""
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text))
-    return texts.words(unicodedata.normalize("NFC", bare))
+    return search.words(unicodedata.normalize("NFC", bare))
 
 
 def _indexed(text: str) -> str:

@@ -37,6 +37,21 @@ def test_the_environment_names_the_store(shop, monkeypatch):
     assert "chat" in stateward("runs").out and not Path("stateward.db").exists()
 
 
+def test_runs_prints_a_page_and_says_how_to_see_more_but_json_has_all(shop):
+    with Agent(asking(), store="stateward.db") as agent:
+        for n in range(50):
+            agent.run(id=f"run-{n}")
+        whole = stateward("runs")
+        agent.run(id="run-50")
+    page, more = stateward("runs"), stateward("runs", "--limit", "51")
+    assert [(result.out.count("run-"), "--limit" in result.err) for result in (whole, page, more)] == [
+        (50, False),
+        (50, True),
+        (51, False),
+    ]
+    assert "run-50 " in page.out and "run-0 " not in page.out and len(listed()) == 51
+
+
 def test_runs_are_filtered(stored):
     assert (
         listed()

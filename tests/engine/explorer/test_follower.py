@@ -46,7 +46,7 @@ VIEWS = []
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(follower, "BEAT", 0.005)
+    monkeypatch.setattr(follower, "POLL_INTERVAL", 0.005)
     yield
     while VIEWS:
         VIEWS.pop().viewer.close()
@@ -117,7 +117,7 @@ async def test_two_answers_to_one_question_never_answer_the_next(explorers):
 
 
 async def test_a_question_that_was_never_shown_cannot_be_answered(monkeypatch):
-    monkeypatch.setattr(follower, "BEAT", 1)
+    monkeypatch.setattr(follower, "POLL_INTERVAL", 1)
     agent = questions()
     view = View(await agent.arun(id="form"), agent)
     await agent.asend("form", Reject())
@@ -149,7 +149,7 @@ async def test_a_double_click_forks_once_and_a_later_click_forks_again():
     )  # the view has turned to the fork, whose button is in the same place
     await answers(agent, view)
     assert len(agent.runs()) == 2
-    await anyio.sleep(follower.SETTLE)
+    await anyio.sleep(follower.DOUBLE_CLICK)
     view.click("fork", "form", at=99)
     await eventually(lambda: view.problems)
     view.click("fork", "form")

@@ -12,6 +12,7 @@ import pytest
 
 from stateward.engine import Agent, Archive, Event, MemoryStore, StoreError
 from stateward.engine.journal import transfer
+from stateward.engine.journal.store import GRAPHS
 from tests.support.families import items, joining
 from tests.support.kit import Answer, asking
 
@@ -50,7 +51,7 @@ def refusal(text):
     store = MemoryStore()
     with pytest.raises(StoreError) as raised:
         transfer.load(store, [text], "it")
-    assert (Archive(store).runs(children=True), store.entries(transfer.GRAPHS)) == ([], {})
+    assert (Archive(store).runs(children=True), store.entries(GRAPHS)) == ([], {})
     return str(raised.value)
 
 

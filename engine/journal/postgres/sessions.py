@@ -1,6 +1,6 @@
-"""Connections that mend themselves, and writes that happen once however often they are tried.
+"""Connections that reconnect, and writes that happen once however often they are tried.
 
-When a connection drops during a commit, nobody here knows whether it went through. So each link numbers its
+When a connection drops during a commit, the client cannot know whether it went through. So each session numbers its
 writes, and the server keeps the last number in the same transaction. The next try waits on that row for the first
 to end, and then finds out.
 """
@@ -25,16 +25,16 @@ from stateward.engine.loop import forking
 
 T = TypeVar("T")
 
-_LONGEST_PAUSE = 0.25
+_MAX_BACKOFF = 0.25
 
 
-class Link:
-    """For one thread at a time."""
+class Session:
+    """A connection that is reopened when it drops, and that numbers its writes. For one thread at a time."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
         self._db: Connection | None = None
-        self._process = os.getpid()
+        self._pid = os.getpid()
         self._name = secrets.token_hex(12)
         self._serials = itertools.count(1)
         forking.register(self)
@@ -46,6 +46,7 @@ class Link:
                 os.dup2(nothing.fileno(), self._db.fileno(), inheritable=False)
 
     def receipt(self) -> tuple[str, int]:
+        """The name of a new write, by which the server can tell that it has been made already."""
         return self._name, next(self._serials)
 
     def execute(self, sql: str, values: Sequence[Any] = (), /) -> psycopg.Cursor[Any]:
@@ -56,12 +57,12 @@ class Link:
         self._db = self._db or self._server.connect()
         return self._db
 
-    def all(self, sql: str, *values: Any, patient: bool = True) -> list[Any]:
+    def fetch(self, sql: str, *values: Any, wait: bool = True) -> list[Any]:
         """The rows of a statement that is safe to repeat."""
-        return self.persist(lambda: self.execute(sql, values).fetchall(), patient=patient)
+        return self.retrying(lambda: self.execute(sql, values).fetchall(), wait=wait)
 
-    def once(self, work: Callable[["Link"], T]) -> T:
-        """A transaction. `work` is done again only if what it did before is known to be undone."""
+    def transact(self, work: Callable[["Session"], T]) -> T:
+        """Do `work` in a transaction. It is done again only if the last try is known to have been rolled back."""
         receipt, results = self.receipt(), list[T]()
 
         def attempt() -> T:
@@ -71,11 +72,11 @@ class Link:
             self.execute("COMMIT")
             return results[-1]
 
-        return self.persist(attempt, writes=True)
+        return self.retrying(attempt, writes=True)
 
-    def persist(self, attempt: Callable[[], T], *, writes: bool = False, patient: bool = True) -> T:
-        """Try until the server answers, or has been away for the store's timeout."""
-        server, deadline, pause, sent = self._server, None, 0.0, False
+    def retrying(self, attempt: Callable[[], T], *, writes: bool = False, wait: bool = True) -> T:
+        """Try until the server answers or has been away for the store's timeout. Without `wait`, try once."""
+        server, deadline, backoff, sent = self._server, None, 0.0, False
         while True:
             try:
                 return attempt()
@@ -83,7 +84,7 @@ class Link:
                 connected, lost = self._db is not None, self._db is None or self._db.closed
                 self.close()
                 sent = sent or connected
-                deadline = deadline or time.monotonic() + server.timeout * patient
+                deadline = deadline or time.monotonic() + server.timeout * wait
                 overdue = time.monotonic() >= deadline
                 if not lost and (overdue or not isinstance(error, psycopg.errors.DeadlockDetected)):
                     raise server.explain(error) from None
@@ -94,47 +95,47 @@ class Link:
             except BaseException:
                 self.close()
                 raise
-            time.sleep(pause)
-            pause = min(pause * 2 + 0.01, _LONGEST_PAUSE)
+            time.sleep(backoff)
+            backoff = min(backoff * 2 + 0.01, _MAX_BACKOFF)
 
     def close(self) -> None:
         db, self._db = self._db, None
-        if db is not None and self._process == os.getpid():  # after a fork it is still the parent's
+        if db is not None and self._pid == os.getpid():  # after a fork it is still the parent's
             db.close()
 
 
-class Pool:
-    """Links for many threads. It opens no more of them than are used at once."""
+class SessionPool:
+    """Sessions for many threads. It opens no more of them than are used at once."""
 
     def __init__(self, server: Server, size: int) -> None:
         self._server = server
-        self._idle: deque[Link] = deque()
+        self._idle: deque[Session] = deque()
         self._free = threading.Semaphore(size)
         self._thread = threading.local()
         self._failure = ""
         """Why the latest call failed, if it did."""
 
     @contextlib.contextmanager
-    def link(self) -> Iterator[Link]:
-        # The function given to `update` may use the store, while every other link waits for that update.
-        nested = getattr(self._thread, "has_link", False)
-        with contextlib.nullcontext() if nested else self._place():
+    def session(self) -> Iterator[Session]:
+        # The function given to `update` may use the store, while every other session waits for that update.
+        nested = getattr(self._thread, "has_session", False)
+        with contextlib.nullcontext() if nested else self._slot():
             try:
-                link = self._idle.pop()
+                session = self._idle.pop()
             except IndexError:
-                link = Link(self._server)
-            self._thread.has_link = True
+                session = Session(self._server)
+            self._thread.has_session = True
             try:
-                yield link
+                yield session
             finally:
-                self._thread.has_link = nested
-                self._idle.append(link)
+                self._thread.has_session = nested
+                self._idle.append(session)
 
     @contextlib.contextmanager
-    def _place(self) -> Iterator[None]:
-        """In an outage every link is taken for a whole timeout, and callers must not wait for that in turn."""
+    def _slot(self) -> Iterator[None]:
+        """Wait for a free session. In an outage each is in use for a whole timeout, so give up after one."""
         began = time.monotonic()
-        while not self._free.acquire(timeout=_LONGEST_PAUSE):
+        while not self._free.acquire(timeout=_MAX_BACKOFF):
             if self._failure and time.monotonic() > began + self._server.timeout:
                 raise StoreError(self._failure)
         try:

@@ -15,52 +15,52 @@ from pathlib import Path
 from stateward.engine.loop import forking
 
 
-class Owners:
+class FileLeases:
+    """The leases that this process holds, and the test of whether another's is alive."""
+
     def __init__(self, store: Path) -> None:
         self._store = store
-        self._held: dict[str, sqlite3.Connection] = {}
+        self._locks: dict[str, sqlite3.Connection] = {}
         forking.register(self)
 
     def after_fork(self) -> None:
         """The locks are the parent's. Left open here, they would make it look alive for ever."""
-        while self._held:
-            self._held.popitem()[1].close()
+        while self._locks:
+            self._locks.popitem()[1].close()
 
-    def enlist(self) -> str:
-        self._sweep()
+    def acquire(self) -> str:
+        self._remove_dead()
         owner = secrets.token_hex(8)
         lock = sqlite3.connect(self._file(owner), isolation_level=None, check_same_thread=False)
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
-        self._held[owner] = lock
+        self._locks[owner] = lock
         return owner
 
-    def retire(self, owner: str) -> None:
-        if lock := self._held.pop(owner, None):
+    def release(self, owner: str) -> None:
+        if lock := self._locks.pop(owner, None):
             lock.close()
         with contextlib.suppress(OSError):
             self._file(owner).unlink()
 
     def alive(self, owner: str) -> bool:
-        if owner in self._held:
+        if owner in self._locks:
             return True
-        if not re.fullmatch("[0-9a-f]{16}", owner) or not self._file(owner).exists():
+        if not re.fullmatch("[0-9a-f]{16}", owner) or not (file := self._file(owner)).exists():
             return False
         try:
-            with contextlib.closing(
-                sqlite3.connect(f"{self._file(owner).as_uri()}?mode=ro", timeout=0, uri=True)
-            ) as db:
+            with contextlib.closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", timeout=0, uri=True)) as db:
                 db.execute("PRAGMA schema_version")
         except sqlite3.Error:
-            return self._file(owner).exists()  # locked, or we cannot tell: never declare a live owner dead
-        self.retire(owner)
+            return file.exists()  # locked, or we cannot tell: never declare a live owner dead
+        self.release(owner)
         return False
 
     def _file(self, owner: str) -> Path:
         return self._store.with_name(f"{self._store.name}-owner-{owner}")
 
-    def _sweep(self) -> None:
-        """Remove the files of the dead, but not one so new that it may not be locked yet."""
+    def _remove_dead(self) -> None:
+        """Remove dead owners' files. A new file is left, since its owner may not have locked it yet."""
         for file in self._store.parent.glob(f"{glob.escape(self._store.name)}-owner-*"):
             with contextlib.suppress(OSError):
                 if file.stat().st_mtime < time.time() - 60:

@@ -1,7 +1,7 @@
-"""Word of other processes' commits, through LISTEN.
+"""Learning of other processes' commits, through LISTEN.
 
 A listener that does not read makes the server hold every notification, so a thread reads for as long as anyone
-is waiting, and then hangs up.
+is waiting, and then disconnects.
 """
 
 import contextlib
@@ -11,14 +11,17 @@ import time
 from psycopg import sql
 
 from stateward.engine.core.errors import StoreError
-from stateward.engine.journal.postgres.links import Link
 from stateward.engine.journal.postgres.server import Server
+from stateward.engine.journal.postgres.sessions import Session
 
 _LINGER = 2.0
-_BEAT = 0.25
+"""Seconds for which the thread goes on listening after the last wait."""
+_POLL_INTERVAL = 0.25
 
 
-class Changes:
+class Listener:
+    """Implements `Store.wait` for one process."""
+
     def __init__(self, server: Server) -> None:
         self._server = server
         self._changed = threading.Condition()
@@ -44,25 +47,25 @@ class Changes:
         self._needed_until = 0.0
 
     def _listen(self) -> None:
-        with contextlib.closing(Link(self._server)) as link:
+        with contextlib.closing(Session(self._server)) as session:
             while True:
                 try:
-                    return link.persist(lambda: self._hear(link), patient=False)
-                except StoreError:  # those who wait look for themselves when their time is up
-                    time.sleep(_BEAT)
+                    return session.retrying(lambda: self._read_notifications(session), wait=False)
+                except StoreError:  # callers still read the store each time that their wait times out
+                    time.sleep(_POLL_INTERVAL)
                     if not self._is_needed():
                         return
 
-    def _hear(self, link: Link) -> None:
-        link.db.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self._server.schema)))
-        heard = True  # anything may have happened while nobody listened
+    def _read_notifications(self, session: Session) -> None:
+        session.db.execute(sql.SQL("LISTEN {}").format(sql.Identifier(self._server.schema)))
+        notified = True  # anything may have happened while nobody listened
         while self._is_needed():
-            if heard:
+            if notified:
                 with self._changed:
                     self._version += 1
                     self._changed.notify_all()
                 time.sleep(0.01)  # a busy store is read in batches
-            heard = bool(list(link.db.notifies(timeout=_BEAT, stop_after=1)))
+            notified = bool(list(session.db.notifies(timeout=_POLL_INTERVAL, stop_after=1)))
 
     def _is_needed(self) -> bool:
         with self._changed:
