@@ -214,7 +214,7 @@ class Outcome:
                 f"Runs of {self.machine!r} and {other.machine!r} share no table. Compare two of one machine."
             )
         later = max(self, other, key=lambda outcome: outcome.updated)
-        from stateward.diagrams.parting import compare
+        from stateward.diagrams.compare import compare
 
         return compare(later.to_graph(), self._trace(), other._trace(), **options)
 

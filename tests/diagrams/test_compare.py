@@ -1,6 +1,6 @@
 import pytest
 
-from stateward.diagrams.parting import compare
+from stateward.diagrams.compare import compare
 from tests.diagrams.graphs import OUTAGE, RETRY, provisioner, walk
 from tests.diagrams.readers import groups, texts
 
