@@ -76,7 +76,7 @@ def warm_up(has_lease):
     """Do here, once, what each new worker would otherwise spend most of its short life on."""
     modules = ["anyio._backends._trio", "anyio._backends._asyncio", "sqlite3"]
     if has_lease:
-        modules += [f"stateward.engine.journal.postgres.{name}" for name in ("schema", "leases", "changes")]
+        modules += [f"stateward.engine.journal.postgres.{name}" for name in ("schema", "leases", "listener")]
     for module in modules:
         importlib.import_module(module)
     for kind in subclasses(Event):

@@ -103,7 +103,7 @@ async def test_no_async_call_uses_a_distant_store_on_the_loop(tmp_path):
 
 @pytest.mark.anyio
 async def test_plain_functions_cannot_take_every_thread_from_the_store(monkeypatch):
-    monkeypatch.setattr(threads, "MOST_THREADS", 2)
+    monkeypatch.setattr(threads, "MAX_THREADS", 2)
     store, release, busy = Distant(), threading.Event(), []
     hog = Agent(single(lambda run, event: busy.append(run.id) or (release.wait(60) and Ok())))
     async with anyio.create_task_group() as group:
