@@ -180,11 +180,20 @@ class Circuit(Stored):
         body = f"{evidence}. The last one: {cause}\nCalls to it are paused until a probe succeeds."
         self._changed(dependency, "degraded", body)
 
-    def close(self, dependency: str, now: float, why: str) -> None:
-        assert self.opened is not None
+    def close(self, dependency: str, now: float, why: str) -> bool:
+        """Returns whether it was open."""
+        if self.opened is None:
+            return False
         self._changed(dependency, "back", f"{why}, after {in_words(now - self.opened)} of outage.")
         self.outages = (*self.outages, (self.opened, max(now, self.opened)))[-_KEPT:]
         self.opened, self.closed, self.probe, self.evidence = None, now, None, ""
+        return True
+
+    def release_probe(self, lease: Lease) -> bool:
+        """Returns False if another call has taken the lease over. Then this probe's result decides nothing."""
+        if is_ours := self.probe == lease:
+            self.probe = None
+        return is_ours
 
     def _changed(self, dependency: str, what: str, body: str) -> None:
         """Queue a notice that it has opened or closed, and start counting failures anew."""

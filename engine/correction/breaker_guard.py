@@ -28,6 +28,7 @@ from stateward.engine.journal.store import Store
 from stateward.engine.loop.loops import logger
 
 T = TypeVar("T")
+Work = Callable[[], Awaitable[Any]]
 Classify = Callable[[Exception], Failed]
 
 PROBE_LEASE = 300.0
@@ -56,7 +57,7 @@ class BreakerGuard:
         self._phase: Literal["admitting", "counting", "leaving"] = "admitting"
         """Decides what a cancellation does to a write. See `_write`."""
 
-    async def call(self, work: Callable[[], Awaitable[Any]], classify: Classify) -> Any:
+    async def call(self, work: Work, classify: Classify) -> Any:
         this = (self.run.id, self.dependency)
         if this in _entered.get():  # a tool within a state of the same dependency: one call, and one probe
             return await work()
@@ -65,10 +66,10 @@ class BreakerGuard:
             return await self._perform(work, classify, await self._admit(classify))
         finally:
             _entered.reset(token)
-            if self.probe is not None:  # it was inconclusive, so let the next call be the probe
+            if probe := self._take_probe():  # it was inconclusive, so let the next call be the probe
                 self._phase = "leaving"
                 with _logging_store_errors():
-                    await self._edit(self._ending_probe(lambda circuit: None))
+                    await self._edit(lambda circuit: circuit.release_probe(probe))
 
     async def confirmed(self, began: float) -> None:
         """A check that began at this time has found the effect of a call."""
@@ -99,9 +100,7 @@ class BreakerGuard:
         attach_failed(error, classify(error).model_copy(update=facts))
         raise error
 
-    async def _perform(
-        self, work: Callable[[], Awaitable[Any]], classify: Classify, seen: Circuit | None
-    ) -> Any:
+    async def _perform(self, work: Work, classify: Classify, seen: Circuit | None) -> Any:
         run, started = self.run, self.run.now()
         self._phase, order = "counting", self.local.begin(started)
         try:
@@ -130,11 +129,10 @@ class BreakerGuard:
         self.local.succeeded(order, now)
         if sample_buffer.add(store, name, Sample(now, True, seconds)):
             await _shielded_write(store, lambda: sample_buffer.flush(store), wait=False)
-        if self.probe is None:
-            await self._end_series(seen if seconds < _SLOW else await self._read_shielded())
-            return
-        close = self._ending_probe(lambda circuit: circuit.close(name, now, "A probe succeeded"))
-        circuit, closed_it = await self._edit(close)
+        if (probe := self._take_probe()) is None:
+            return await self._end_series(seen if seconds < _SLOW else await self._read_shielded())
+        why = "A probe succeeded"
+        circuit, closed_it = await self._edit(lambda c: c.release_probe(probe) and c.close(name, now, why))
         if closed_it:
             self.run.emit(ServiceRestored(dependency=name, seconds=round(now - circuit.outages[-1][0], 6)))
             await self._send_notices(circuit, shield=True)
@@ -172,63 +170,48 @@ class BreakerGuard:
             return failure
         failure, now = failure.model_copy(update={"dependency": name}), self.run.now()
         sample_buffer.add(self.store, name, Sample(now, False, seconds))
+        probe = self._take_probe()
         with _logging_store_errors():
-            circuit, tier, evidence = await self._count_failure(failure, order, now)
-            failure = failure.model_copy(update={"tier": tier, "evidence": evidence})
+            # One function does it all, so that it is completed even if this task stops waiting for it.
+            failure, circuit, opened_it = await self._write(lambda: self._count(failure, probe, order, now))
+            if opened_it:
+                self.run.emit(ServiceDegraded(dependency=name, evidence=failure.evidence))
             await self._send_notices(circuit, shield=self._phase == "leaving")
         return failure
 
-    async def _count_failure(
-        self, failure: Failed, order: float, now: float
-    ) -> tuple[Circuit, breaker.Tier, str]:
-        store, name, config = self.store, self.dependency, self.config
-        probe, self.probe = self.probe, None
+    def _count(
+        self, failure: Failed, probe: Lease | None, order: float, now: float
+    ) -> tuple[Failed, Circuit, bool]:
+        """Write a failure to the store. Returns it with its tier, the circuit, and whether it opened the breaker."""
+        name, config = self.dependency, self.config
+        history = sample_buffer.history(self.store, name)
+        tier, evidence = breaker.evaluate(name, history, now, config.within)
+        opened_it = False
 
-        def write() -> tuple[Circuit, bool, breaker.Tier, str]:
-            """All in one function, so that it is completed even if this task stops waiting for it."""
-            history = sample_buffer.history(store, name)
-            tier, evidence = breaker.evaluate(name, history, now, config.within)
-            opened_it = False
-
-            def count(circuit: Circuit) -> bool:
-                nonlocal opened_it
-                if probe is not None and circuit.probe == probe:
-                    circuit.probe, circuit.next_probe, circuit.evidence = (
-                        None,
-                        now + config.cooldown,
-                        evidence,
-                    )
-                    return True
-                if probe is not None or circuit.opened is not None:
-                    return False
-                if not config.adaptive:
-                    opened_it = config.trips(history, now, circuit.closed)
-                elif series := self.local.extend(circuit.series.pop(self.stage, None), order, now):
-                    circuit.series[self.stage] = series
-                    opened_it = series.is_outage(history, now, circuit.closed)
-                if opened_it:
-                    circuit.open(name, now, config.cooldown, evidence, failure.message[:500])
-                return opened_it or config.adaptive
-
-            return Circuit.edit(store, name, count)[0], opened_it, tier, evidence
-
-        circuit, opened_it, tier, evidence = await self._write(write)
-        if opened_it:
-            self.run.emit(ServiceDegraded(dependency=name, evidence=evidence))
-        return circuit, "systemic" if circuit.opened is not None else tier, evidence
-
-    def _ending_probe(self, then: Callable[[Circuit], None]) -> Callable[[Circuit], bool]:
-        """An edit that releases this call's probe and applies `then`, unless another call has taken the lease."""
-        mine, self.probe = self.probe, None
-
-        def end(circuit: Circuit) -> bool:
-            if circuit.probe != mine:
+        def count(circuit: Circuit) -> bool:
+            nonlocal opened_it
+            if probe is not None and circuit.release_probe(probe):
+                circuit.next_probe, circuit.evidence = now + config.cooldown, evidence
+                return True
+            if probe is not None or circuit.opened is not None:
                 return False
-            circuit.probe = None
-            then(circuit)
-            return True
+            if not config.adaptive:
+                opened_it = config.trips(history, now, circuit.closed)
+            elif series := self.local.extend(circuit.series.pop(self.stage, None), order, now):
+                circuit.series[self.stage] = series
+                opened_it = series.is_outage(history, now, circuit.closed)
+            if opened_it:
+                circuit.open(name, now, config.cooldown, evidence, failure.message[:500])
+            return opened_it or config.adaptive
 
-        return end
+        circuit, _ = Circuit.edit(self.store, name, count)
+        facts = {"tier": tier if circuit.opened is None else "systemic", "evidence": evidence}
+        return failure.model_copy(update=facts), circuit, opened_it
+
+    def _take_probe(self) -> Lease | None:
+        """This call's probe lease, if it has one. The caller must release it."""
+        probe, self.probe = self.probe, None
+        return probe
 
     async def _send_notices(self, circuit: Circuit, *, shield: bool = False) -> None:
         if not circuit.unsent:
@@ -255,9 +238,8 @@ class BreakerGuard:
         held: Lease | None = getattr(seen, what)
         if held is not None and await self._write(lambda: held.is_held(store, now)):
             return seen, None
-        lease = Lease(
-            owner=await self._write(self.run.owner), until=now + seconds, token=secrets.token_hex(8)
-        )
+        owner = await self._write(self.run.owner)
+        lease = Lease(owner=owner, until=now + seconds, token=secrets.token_hex(8))
         if what == "probe":
             self.probe = lease  # before the write, so that a cancellation during it releases the probe
 

@@ -75,15 +75,8 @@ class Monitor:
             raise ValueError(
                 f"there is no dependency {dependency!r}. There are: {', '.join(names) or 'none'}."
             )
-        now = self._now()
-
-        def close(circuit: Circuit) -> bool:
-            if circuit.opened is None:
-                return False
-            circuit.close(dependency, now, "Its breaker was reset by hand")
-            return True
-
-        return Circuit.edit(self._store, dependency, close)[1]
+        now, why = self._now(), "Its breaker was reset by hand"
+        return Circuit.edit(self._store, dependency, lambda circuit: circuit.close(dependency, now, why))[1]
 
     def plot(self, *, within: Duration = WEEK, theme: ThemeName = "light") -> "diagrams.Picture":
         """Latency, failures and outages over time."""

@@ -77,8 +77,7 @@ class Switch(State[Event]):
         order = "by what has been working" if learn else "in order"
         super().__init__(name, doc=f"Pick a strategy {order}, skipping those that are degraded.")
         self._dependencies = {way.name: _dependency(way) for way in strategies}
-        self._half_life = half_life if learn else None
-        self._diff_settings = {"half_life": self._half_life}
+        self._learns, self._diff_settings = learn, {"half_life": half_life if learn else None}
         self._activity, self._hints, self._repeatable = self._choose, Hints(self._choose), True
 
         self.rows = Recovery()
@@ -92,7 +91,7 @@ class Switch(State[Event]):
             self._add_rows(recover(self, degraded=degraded, escalate=escalate))
         if learn:
             for watched in (*strategies, *checks):
-                watched.on_exit(self._learner(decides=watched in checks or not checks))
+                watched.on_exit(self._learner(half_life, decides=watched in checks or not checks))
 
     def _add_rows(self, recovery: Recovery) -> None:
         """Add a recovery's rows as last resorts, so that the user's own rows win wherever they are written."""
@@ -116,7 +115,7 @@ class Switch(State[Event]):
         if not left:
             return _none_left(self.name, tried, paused)  # type: ignore[return-value]
         chosen = Chosen(switch=self.name, strategy=left[0], tried=tried, skipped=tuple(paused))
-        if self._half_life is None:
+        if not self._learns:
             return chosen
         beliefs = await calls.read(store, lambda: Beliefs.load(store, self._key(inner))) or Beliefs()
         chances = {name: beliefs.chance(name) for name in left}
@@ -126,7 +125,7 @@ class Switch(State[Event]):
         circuits = {n: Circuit.load(run.store, needed) for n in names if (needed := self._dependencies[n])}
         return {name: c for name, c in circuits.items() if c and not c.admits(run.store, run.now())}
 
-    def _learner(self, decides: bool) -> Callable[[Run[Any], Event], Any]:
+    def _learner(self, half_life: float, decides: bool) -> Callable[[Run[Any], Event], Any]:
         """An exit hook that records how a strategy did. Only a state that `decides` can show that it worked."""
 
         async def learn(run: Run[Any], leaving: Event) -> None:
@@ -139,11 +138,8 @@ class Switch(State[Event]):
             if chosen is None or chosen.switch != self.name or (learned and learned.key == run.key):
                 return
             store, key, name = internals(run).store, self._key(internals(run)), chosen.strategy
-            update = functools.partial(
-                Beliefs.update, strategy=name, worked=worked, half_life=self._half_life or 1
-            )
-            beliefs, _ = await calls.write(store, lambda: Beliefs.edit(store, key, update))
-            chance = beliefs.chance(name)
+            edit = functools.partial(Beliefs.edit, store, key, lambda b: b.update(name, worked, half_life))
+            chance = (await calls.write(store, edit))[0].chance(name)
             run.emit(Learned(switch=self.name, strategy=name, worked=worked, chance=chance, key=run.key))
 
         return learn

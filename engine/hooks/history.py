@@ -71,28 +71,18 @@ class SummariseHistory(Hook):
         if _summarising.get() or self._count(messages) <= self._tokens:
             return None
         system = [message for message in messages if message.role == "system"]
-        conversation = [message for message in messages if message.role != "system"]
+        chat = [message for message in messages if message.role != "system"]
         earlier = reversed(call.run.log.all(HistorySummarised, last=_RECENT_SUMMARIES))
-        known = next(
-            (
-                s
-                for s in earlier
-                if s.covers < len(conversation) and s.digest == _digest(conversation[: s.covers])
-            ),
-            None,
-        )
-        if known is None or self._count([*system, *_summarised(conversation, known)]) > self._tokens:
+        fitting = (s for s in earlier if s.covers < len(chat) and s.digest == _digest(chat[: s.covers]))
+        known = next(fitting, None)
+        if known is None or self._count([*system, *_summarised(chat, known)]) > self._tokens:
             room = (self._tokens - self._count(system)) // 2
-            kept = kept_indices(conversation, tokens=room, keep=None, count=self._count)
-            if (covers := max(set(range(len(conversation))) - kept, default=-1) + 1) > (
-                known.covers if known else 0
-            ):
-                summary = await self._summary(call, known, conversation[:covers])
-                known = HistorySummarised(
-                    covers=covers, digest=_digest(conversation[:covers]), summary=summary
-                )
+            dropped = set(range(len(chat))) - set(kept_indices(chat, room, None, self._count))
+            if (covers := max(dropped, default=-1) + 1) > (known.covers if known else 0):
+                summary = await self._summary(call, known, chat[:covers])
+                known = HistorySummarised(covers=covers, digest=_digest(chat[:covers]), summary=summary)
                 call.run.emit(known)
-        shorter = [*system, *(_summarised(conversation, known) if known else conversation)]
+        shorter = [*system, *(_summarised(chat, known) if known else chat)]
         return _with_messages(call.input, shorten_results(shorter, self._tokens, self._count))
 
     async def _summary(self, call: Call, known: HistorySummarised | None, old: list[Message]) -> str:
@@ -111,11 +101,11 @@ class SummariseHistory(Hook):
         return notes
 
 
-def _summarised(conversation: list[Message], known: HistorySummarised) -> list[Message]:
+def _summarised(chat: list[Message], known: HistorySummarised) -> list[Message]:
     """The summary has the user's role, since it quotes tools and must not gain a system prompt's authority."""
     summary = Message(role="user", content=f"Summary of the conversation so far:\n{known.summary}")
-    rest = conversation[known.covers :]
-    question = [message for message in conversation[: known.covers] if message.role == "user"][-1:]
+    rest = chat[known.covers :]
+    question = [message for message in chat[: known.covers] if message.role == "user"][-1:]
     return [summary, *(() if any(message.role == "user" for message in rest) else question), *rest]
 
 

@@ -123,11 +123,8 @@ def _name_and_attributes(call: Call) -> tuple[str, dict[str, Any]]:
     if call.point == "run":
         attributes |= {"gen_ai.agent.name": name, "stateward.event": type(call.input).__tag__}
     elif call.point == "tool":
-        attributes |= {
-            "gen_ai.tool.name": name,
-            "gen_ai.tool.call.id": call.key,
-            "gen_ai.tool.type": "function",
-        }
+        attributes |= {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.key}
+        attributes["gen_ai.tool.type"] = "function"
     elif call.point == "model":
         provider, _, model = name.partition(":")
         name, settings = model or name, call.input.settings

@@ -33,15 +33,13 @@ def trim(
     (which `keep` does not count), the user's last message and the last exchange always stay. If those alone
     are over `tokens`, their tool results lose their middles; so the result may still be too long.
     """
-    kept = [
-        messages[index] for index in sorted(kept_indices(messages, tokens=tokens, keep=keep, count=count))
-    ]
+    kept = [messages[index] for index in kept_indices(messages, tokens, keep, count)]
     return kept if tokens is None else shorten_results(kept, tokens, count)
 
 
 def kept_indices(
-    messages: Sequence[Message], *, tokens: int | None, keep: int | None, count: Count
-) -> set[int]:
+    messages: Sequence[Message], tokens: int | None, keep: int | None, count: Count
+) -> list[int]:
     """The indices of the messages that `trim` keeps. An exchange is a message with its tool results, if any."""
     exchanges: list[list[int]] = []
     for index, message in enumerate(messages):
@@ -66,7 +64,7 @@ def kept_indices(
     if oldest and questions and oldest < questions[-1]:
         oldest = next(place for place in questions if place >= oldest)
     kept.update(index for exchange in exchanges[oldest:] for index in exchange)
-    return kept
+    return sorted(kept)
 
 
 def shorten_results(messages: list[Message], tokens: int, count: Count) -> list[Message]:

@@ -49,13 +49,11 @@ class Validate(Hook):
         if not self._low <= self._high:
             raise ValueError(f"Validate(minimum={minimum!r}, maximum={maximum!r}) would refuse everything.")
         self._schema_errors = schema_checker(schema) if isinstance(schema, Mapping) else None
-        self._type: TypeAdapter[Any] | None = (
-            None if schema is None or self._schema_errors else TypeAdapter(schema)
-        )
-        json_schema = self._type.json_schema() if self._type else schema
-        self._reads_json = bool(
-            field or self._has_range or (json_schema and json_schema.get("type") != "string")
-        )
+        self._type: TypeAdapter[Any] | None = None
+        if schema is not None and self._schema_errors is None:
+            self._type = TypeAdapter(schema)
+            schema = self._type.json_schema()
+        self._reads_json = bool(field or self._has_range or (schema and schema.get("type") != "string"))
         self._field, self._check = field, check
         self._set_scope(points, only, id)
 

@@ -9,7 +9,7 @@ import atexit
 import contextlib
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -34,11 +34,7 @@ from stateward.engine.loop.loops import Loop, PortalCall, background_loop, curre
 T = TypeVar("T")
 
 _MAX_PAGES = 1_000
-_REFUSALS: dict[int, FailureKind] = {
-    types.METHOD_NOT_FOUND: "permanent",
-    types.INVALID_REQUEST: "permanent",
-    types.PARSE_ERROR: "permanent",
-}
+_REFUSALS = (types.METHOD_NOT_FOUND, types.INVALID_REQUEST, types.PARSE_ERROR)
 
 
 @dataclass
@@ -49,8 +45,7 @@ class _Exchange:
     unsent: Exception | None = None
     status: int | None = None
     retry_after: float | None = None
-    session: "_Session | None" = None
-    """The session that the request named, if the server keeps sessions."""
+    session_expired: bool = False
 
 
 @dataclass
@@ -96,16 +91,10 @@ class Connection:
         return PortalCall(self._owner_loop(), work).wait()
 
     async def list_tools(self) -> list[Schema]:
-        client, found, cursor = await self._client(), [], None
+        session, found, cursor = await self._connect(), [], None
         for _ in range(_MAX_PAGES):
-            token = _exchange.set(exchange := _Exchange())
-            try:
-                with anyio.fail_after(self._timeout):
-                    page = await client.list_tools(cursor=cursor, cache_mode="bypass")
-            except (MCPError, TimeoutError) as error:
-                raise self._classify(error, exchange, "transient") from None
-            finally:
-                _exchange.reset(token)
+            with self._request(session, {}, "transient") as client, anyio.fail_after(self._timeout):
+                page = await client.list_tools(cursor=cursor, cache_mode="bypass")
             found += [
                 Schema(name=tool.name, description=tool.description or "", json_schema=tool.input_schema)
                 for tool in page.tools
@@ -117,17 +106,13 @@ class Connection:
     async def call_tool(
         self, name: str, arguments: dict[str, Any], key: str, headers: dict[str, str]
     ) -> JsonValue:
-        client, meta = await self._client(), {"stateward/idempotency-key": key}
-        token = _exchange.set(exchange := _Exchange(headers))
+        meta = {"stateward/idempotency-key": key}
         try:
-            result = await client.call_tool(name, arguments, meta=meta)  # type: ignore[arg-type]
-        except MCPError as error:
-            raise self._classify(error, exchange, "unknown") from None
+            with self._request(await self._connect(), headers, "unknown") as client:
+                result = await client.call_tool(name, arguments, meta=meta)  # type: ignore[arg-type]
         except ValidationError as error:
             problem = f"answered with no result: {explain(error)}"
             raise self._failure("unknown", problem, "bad_reply") from None
-        finally:
-            _exchange.reset(token)
         text = "\n".join(map(_text_of, result.content))
         if result.is_error:
             raise Failure("permanent", mask(text, self._secrets) or f"{name} failed.", code="tool_error")
@@ -146,14 +131,28 @@ class Connection:
             self._loop, self._session = background_loop("trio"), None
         return self._loop
 
-    async def _client(self) -> Client:
+    @contextlib.contextmanager
+    def _request(self, session: _Session, headers: dict[str, str], if_lost: FailureKind) -> Iterator[Client]:
+        """Turn the errors of one request into `Failure`s. `if_lost` is the kind if it was sent and not answered."""
+        assert session.client is not None
+        token = _exchange.set(exchange := _Exchange(headers))
+        try:
+            yield session.client
+        except (MCPError, TimeoutError) as error:
+            if exchange.session_expired:
+                session.closing.set()
+            raise self._classify(error, exchange, if_lost) from None
+        finally:
+            _exchange.reset(token)
+
+    async def _connect(self) -> _Session:
         session = self._session
         if session is None or session.closing.is_set():
             self._session = session = fresh = _Session()
             current_loop().spawn(lambda: self._hold_session(fresh))
         await session.ready.wait()
         if session.client is not None:
-            return session.client
+            return session
         error = session.error
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
@@ -186,8 +185,7 @@ class Connection:
         status = exchange.status or 200
         if exchange.unsent is not None:
             return self._failure("transient", f"cannot be reached: {exchange.unsent}", "no_connection")
-        if status == 404 and exchange.session is not None:
-            exchange.session.closing.set()
+        if exchange.session_expired:
             return self._failure("transient", "has forgotten the session", "no_connection")
         if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
             return self._failure("invalid", f"refused the request: {error}", "bad_arguments")
@@ -198,7 +196,8 @@ class Connection:
                 kind, f"answered HTTP {status}: {error}", f"http_{status}", exchange.retry_after
             )
         if isinstance(error, MCPError) and not isinstance(error, ConnectionClosedError):
-            return self._failure(_REFUSALS.get(error.code, if_lost), f"answered: {error}", "mcp_error")
+            kind = "permanent" if error.code in _REFUSALS else if_lost
+            return self._failure(kind, f"answered: {error}", "mcp_error")
         return self._failure(if_lost, f"went away without answering: {str(error) or 'timed out'}", "cut_off")
 
     def _failure(self, kind: FailureKind, what: str, code: str, retry_after: float | None = None) -> Failure:
@@ -257,7 +256,7 @@ class HTTPConnection(Connection):
         timeout = httpx2.Timeout(None, connect=self._timeout)
         limits = httpx2.Limits(max_keepalive_connections=0)
         async with (
-            _Client(session, headers=self._headers, timeout=timeout, limits=limits) as http,
+            _Client(headers=self._headers, timeout=timeout, limits=limits) as http,
             streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
             yield streams
@@ -265,10 +264,6 @@ class HTTPConnection(Connection):
 
 class _Client(httpx2.AsyncClient):
     """Adds the current `_Exchange`'s headers to each POST, and notes there how it went."""
-
-    def __init__(self, session: _Session, **options: Any) -> None:
-        super().__init__(**options)
-        self.session = session
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         exchange = _exchange.get(_Exchange()) if request.method == "POST" else _Exchange()
@@ -281,7 +276,7 @@ class _Client(httpx2.AsyncClient):
             raise
         wait = response.headers.get("retry-after", "")
         exchange.status = response.status_code
-        exchange.session = self.session if "mcp-session-id" in request.headers else None
+        exchange.session_expired = response.status_code == 404 and "mcp-session-id" in request.headers
         exchange.retry_after = float(wait) if wait.isdecimal() else None
         return response
 
