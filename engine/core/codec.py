@@ -1,6 +1,7 @@
 """Events to JSON and back. An event is stored only if it reads back equal. Reading imports no module."""
 
 import dataclasses
+import functools
 import json
 import math
 import sys
@@ -19,7 +20,7 @@ from stateward.engine.core.class_paths import (
     qualified_name,
 )
 from stateward.engine.core.errors import MachineChanged, NotStorable, explain
-from stateward.engine.core.events import Event, Failed, subclasses, time_of
+from stateward.engine.core.events import MOST_KINDS, Event, Failed, subclasses, time_of
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import CallEvent, HookActed
@@ -30,6 +31,9 @@ ANY_SIZE = 1 << 40
 """The size limit for an event that must always be stored, such as the failure that reports a limit."""
 
 _NO_UPGRADE = Event.__dict__["upgrade"].__func__
+_NO_SCHEMA = BaseModel.__dict__["__get_pydantic_core_schema__"].__func__
+_SAFE_LENGTH = 4_000
+"""JSON this short cannot hold an integer that is too long for Python to read."""
 _SAFE_DEPTH = 150
 """Levels of nesting that pydantic is sure to read back."""
 _CALL_EVENTS = frozenset([*subclasses(CallEvent), HookActed])
@@ -41,12 +45,10 @@ _FIX = (
 
 def encode(event: Event, limit: int) -> str:
     """The JSON of an event. Raises `NotStorable` if it is over `limit` bytes, or would not read back equal."""
-    kind = type(event)
-    name = kind.__name__
-    if not issubclass(kind, Event):
-        raise NotStorable(f"{name} is not an event. Pass an instance of an Event subclass.")
+    codec = _codec_for(type(event))
+    name = codec.name
     try:
-        raw = kind.__pydantic_serializer__.to_json(event, by_alias=True, round_trip=True, warnings=False)
+        raw = codec.to_json(event, by_alias=True, round_trip=True, warnings=False)
     except ValueError as error:
         raise NotStorable(f"{name} cannot be written as JSON: {error}. {_FIX}") from None
     if len(raw) > limit:
@@ -54,19 +56,59 @@ def encode(event: Event, limit: int) -> str:
             f"{name} is {len(raw):,} bytes, and the limit is {limit:,}. "
             "Keep large data in a file and pass its path, or raise Limits(payload=...)."
         )
-    if kind.__time__ is not None and not _has_finite_time(event):
-        raise NotStorable(f"{name}.{kind.__time__} is no time. Give a datetime, or seconds since 1970.")
+    if codec.time is not None and not _has_finite_time(event):
+        raise NotStorable(f"{name}.{codec.time} is no time. Give a datetime, or seconds since 1970.")
     payload = raw.decode()
     # The engine builds call events from parts that it has already checked, so only their depth can be wrong.
-    if kind in _CALL_EVENTS and raw.count(b"[") + raw.count(b"{") < _SAFE_DEPTH:
+    if codec.is_call and raw.count(b"[") + raw.count(b"{") < _SAFE_DEPTH:
+        return payload
+    if len(raw) < _SAFE_LENGTH and codec.plain_types == (*map(type, event.__dict__.values()),):
         return payload
     try:
-        read_back = parse(kind, payload)
+        read_back = parse(type(event), payload)
     except ValueError as error:
         raise NotStorable(f"{name} could not be read back: {explain(error)}. {_FIX}") from None
     if read_back.__dict__ != event.__dict__:
         require_equal(event, read_back, name)
     return payload
+
+
+class _EventCodec:
+    """What `encode` needs of an event class, looked up once, since pydantic makes class attributes slow to read."""
+
+    def __init__(self, kind: type) -> None:
+        if not issubclass(kind, Event):
+            raise NotStorable(f"{kind.__name__} is not an event. Pass an instance of an Event subclass.")
+        kind.model_rebuild()
+        self.name, self.time, self.is_call = kind.__name__, kind.__time__, kind in _CALL_EVENTS
+        self.to_json = kind.__pydantic_serializer__.to_json
+        self.plain_types = _plain_types(kind)
+
+
+_codec_for = functools.lru_cache(maxsize=MOST_KINDS)(_EventCodec)
+
+
+def _plain_types(kind: type[Event]) -> tuple[object, ...] | None:
+    """The types of its fields, if any values of exactly those types are sure to read back equal.
+
+    That is so for bare int, str and bool fields in a class with no code or settings of its own. Not reading such
+    events back saves a tenth of a step in memory.
+    """
+    fields, decorators = kind.model_fields.values(), kind.__pydantic_decorators__
+    is_plain = (
+        all(
+            field.annotation in (int, str, bool) and not (field.metadata or field.exclude) for field in fields
+        )
+        and not any(
+            f.validation_alias or f.serialization_alias or getattr(f, "exclude_if", None) for f in fields
+        )
+        and not any(getattr(decorators, part.name) for part in dataclasses.fields(decorators))
+        and not (kind.__pydantic_post_init__ or kind.__pydantic_custom_init__)
+        and kind.model_config == Event.model_config
+        and getattr(kind.upgrade, "__func__", None) is _NO_UPGRADE
+        and kind.__get_pydantic_core_schema__.__func__ is _NO_SCHEMA  # type: ignore[attr-defined]
+    )
+    return tuple(field.annotation for field in fields) if is_plain else None
 
 
 def _has_finite_time(event: Event) -> bool:

@@ -91,9 +91,9 @@ class Interpreter:
 
     def take_unsaved(self, count: int | None = None) -> list[tuple[Record, Event]]:
         """Remove and return the oldest `count` unsaved records, or all of them."""
-        taken = self.unsaved[:count]
-        del self.unsaved[:count]
-        return taken
+        unsaved = self.unsaved
+        self.unsaved = [] if count is None else unsaved[count:]
+        return unsaved if count is None else unsaved[:count]
 
     def share_log(self, log: Log | None) -> None:
         self.shared_log = log
@@ -369,10 +369,10 @@ class Interpreter:
         run_state = self.run_state
         if run_state.steps >= self.limits.steps + GRACE and origin != "outside":
             return False
-        choice = self.machine._stepper.choose(run_state, event, now)
-        if choice is None:
+        match = self.machine._stepper.choose(run_state, event, now)
+        if match is None:
             return False
-        edge = choice.edge
+        edge = match.edge
         row, target = edge.row, edge.target
         if row.action == "defer":
             if origin != "outside" or held is not None:
@@ -386,8 +386,8 @@ class Interpreter:
         if row.again and target and target.name not in run_state.work and not accepts(target, type(event)):
             problem = f"{target.name!r} has not been entered before, so again=True has no input for it."
             raise GuardRaised(edge.label) from LookupError(problem)
-        if choice.refused:
-            detail["refused"] = choice.refused
+        if match.refused:
+            detail["refused"] = match.refused
         if held is not None:
             detail["held"] = held
         if rested:
@@ -402,11 +402,11 @@ class Interpreter:
         )
         return True
 
-    def _detail(self, passage: TransitionEffects, event: Event, now: float) -> dict[str, Any]:
-        detail = passage.detail.copy()
+    def _detail(self, effects: TransitionEffects, event: Event, now: float) -> dict[str, Any]:
+        detail = effects.detail.copy()
         if "exits" in detail:
             detail["exits"], detail["enters"] = detail["exits"][:], detail["enters"][:]
-        for node, label in passage.timers:
+        for node, label in effects.timers:
             detail.setdefault("timers", []).append(
                 [node.name, label, self._deadline(node, label, event, now)]
             )

@@ -38,58 +38,30 @@ class Phase(StrEnum):
     ENDED = "ended"
 
 
-class Trigger(StrEnum):
-    """What moves a visit from one phase to the next."""
+Trigger = Literal[
+    "moved", "hooks done", "crash recorded", "work started", "work done", "work withdrawn", "work lost", "timed out",
+    "children suspended", "child ended", "deadlocked", "run ended", "children cancelled",
+]  # fmt: skip
+"""What takes a visit from one phase to the next."""
 
-    HOOKS_DONE = "hooks done"
-    CRASH_RECORDED = "crash recorded"
-    WORK_STARTED = "work started"
-    WORK_DONE = "work done"
-    WORK_WITHDRAWN = "work withdrawn"
-    WORK_LOST = "work lost"
-    TIMED_OUT = "timed out"
-    CHILDREN_SUSPENDED = "children suspended"
-    CHILD_ENDED = "child ended"
-    DEADLOCKED = "deadlocked"
-    MOVED = "moved"
-    RUN_ENDED = "run ended"
-    CHILDREN_CANCELLED = "children cancelled"
-
-
-UNTIL_THE_END = {Trigger.MOVED: Phase.ENTERING, Trigger.RUN_ENDED: Phase.ENDING}
+UNTIL_THE_END: dict[Trigger, Phase] = {"moved": Phase.ENTERING, "run ended": Phase.ENDING}
 """The moves that every phase before `ENDING` has."""
 
 TRANSITIONS: dict[Phase, dict[Trigger, Phase]] = {
-    Phase.ENTERING: {
-        Trigger.HOOKS_DONE: Phase.READY,
-        Trigger.TIMED_OUT: Phase.READY,
-        **UNTIL_THE_END,
-    },
-    Phase.REENTERING: {
-        Trigger.HOOKS_DONE: Phase.INTERRUPTED,
-        Trigger.TIMED_OUT: Phase.INTERRUPTED,
-        **UNTIL_THE_END,
-    },
-    Phase.INTERRUPTED: {Trigger.CRASH_RECORDED: Phase.READY, **UNTIL_THE_END},
-    Phase.READY: {
-        Trigger.WORK_STARTED: Phase.WORKING,
-        Trigger.DEADLOCKED: Phase.STALLED,
-        **UNTIL_THE_END,
-    },
+    Phase.ENTERING: {"hooks done": Phase.READY, "timed out": Phase.READY, **UNTIL_THE_END},
+    Phase.REENTERING: {"hooks done": Phase.INTERRUPTED, "timed out": Phase.INTERRUPTED, **UNTIL_THE_END},
+    Phase.INTERRUPTED: {"crash recorded": Phase.READY, **UNTIL_THE_END},
+    Phase.READY: {"work started": Phase.WORKING, "deadlocked": Phase.STALLED, **UNTIL_THE_END},
     Phase.WORKING: {
-        Trigger.WORK_DONE: Phase.READY,
-        Trigger.WORK_WITHDRAWN: Phase.READY,
-        Trigger.TIMED_OUT: Phase.READY,
-        Trigger.WORK_LOST: Phase.INTERRUPTED,
-        Trigger.CHILDREN_SUSPENDED: Phase.AWAITING_CHILDREN,
+        "work done": Phase.READY,
+        "work withdrawn": Phase.READY,
+        "timed out": Phase.READY,
+        "work lost": Phase.INTERRUPTED,
+        "children suspended": Phase.AWAITING_CHILDREN,
         **UNTIL_THE_END,
     },
-    Phase.AWAITING_CHILDREN: {
-        Trigger.CHILD_ENDED: Phase.READY,
-        Trigger.DEADLOCKED: Phase.STALLED,
-        **UNTIL_THE_END,
-    },
+    Phase.AWAITING_CHILDREN: {"child ended": Phase.READY, "deadlocked": Phase.STALLED, **UNTIL_THE_END},
     Phase.STALLED: UNTIL_THE_END,
-    Phase.ENDING: {Trigger.CHILDREN_CANCELLED: Phase.ENDED},
+    Phase.ENDING: {"children cancelled": Phase.ENDED},
     Phase.ENDED: {},
 }

@@ -7,8 +7,7 @@ A visit goes in this order: the state's hooks, deferred events, recovery from a 
 then the activity or the wait. A cancellation overtakes all of these. The scheduler does no I/O and reads no clock.
 """
 
-from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from stateward.engine.core import fanout
 from stateward.engine.core.errors import EventRefused
@@ -18,24 +17,20 @@ from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.keys import derive_key, key_seed
 from stateward.engine.core.phases import TRANSITIONS, Phase, StoredPhase, Trigger
 
+Action = Literal[
+    "continue", "run hooks", "run activity", "cancel children", "sleep", "suspend", "release", "finish"
+]
+"""What a backend must do next. Before any but the first, it makes the new records durable.
 
-class Action(StrEnum):
-    """What a backend must do next. Before any but `CONTINUE`, it makes the new records durable."""
-
-    CONTINUE = "continue"
-    """The scheduler took a step that needs no I/O. Ask again."""
-    RUN_HOOKS = "run hooks"
-    """Cancel the children of an `Each` that was just left, and run the exit and entry hooks."""
-    RUN_ACTIVITY = "run activity"
-    """Run the state's activity, which for an `Each` is to join its children."""
-    CANCEL_CHILDREN = "cancel children"
-    SLEEP = "sleep"
-    """Wait for the next timer, or for an input."""
-    SUSPEND = "suspend"
-    """Store the run as waiting for the outside."""
-    RELEASE = "release"
-    """The backend is stopping. Leave the rest to the run's next owner."""
-    FINISH = "finish"
+continue         The scheduler took a step that needs no I/O. Ask again.
+run hooks        Cancel the children of an `Each` that was just left, then run the exit and entry hooks.
+run activity     Run the state's activity, which for an `Each` is to join its children.
+cancel children  The run was aborted while it had children.
+sleep            Wait for the next timer, or for an input.
+suspend          Store the run as waiting for the outside.
+release          The backend is stopping. Leave the rest to the run's next owner.
+finish           Store the run as ended.
+"""
 
 
 class TurnTimer(Protocol):
@@ -103,18 +98,18 @@ class Scheduler:
         run_state = interpreter.run_state
         if run_state.entry_record.seq != self.visit:
             self.visit, self.woken = run_state.entry_record.seq, ()
-            self._advance(Trigger.MOVED)
+            self._advance("moved")
         if inbox.waiting and not run_state.ended and self._take_inputs(now, only_cancellations=True):
-            return Action.CONTINUE
+            return "continue"
         if stopping and not run_state.ended and not self._is_about_to_suspend():
-            return Action.RELEASE
+            return "release"
         if self.phase in _HOOKS_DUE and not run_state.aborted:
             if interpreter.has_hooks:
-                return Action.RUN_HOOKS
-            self._advance(Trigger.HOOKS_DONE)
+                return "run hooks"
+            self._advance("hooks done")
             if run_state.deferred:
                 interpreter.dispatch_deferred(now)
-                return Action.CONTINUE
+                return "continue"
         if run_state.ended:
             return self._end(now)
         if self.phase in _CUT_SHORT:
@@ -123,11 +118,15 @@ class Scheduler:
             pass
         elif run_state.timers and self._is_timer_due(now):
             self._fire_timer(now)
-        elif self._has_work():
-            return self._work(now)
-        else:
+        elif not self._has_work():
             return self._wait(now, stopping)
-        return Action.CONTINUE
+        elif interpreter.out_of_steps:
+            interpreter.exhaust_steps(now)
+        elif self._timer.expired and run_state.node.role is None:  # it may still degrade or escalate
+            interpreter.exhaust_time(now)
+        else:
+            return "run activity"
+        return "continue"
 
     def interject(self, now: float) -> bool:
         """Take what cannot wait for the action in progress. Returns whether that action must be stopped.
@@ -145,40 +144,40 @@ class Scheduler:
     def hooks_done(self, failures: list[Failed], now: float) -> None:
         if self.is_current:
             self._interpreter.hooks_failed(failures, now, after_crash=self.phase is Phase.REENTERING)
-            self._advance(Trigger.HOOKS_DONE)
+            self._advance("hooks done")
         if self.is_current:
             self._interpreter.dispatch_deferred(now)
 
     def work_started(self) -> None:
-        self._advance(Trigger.WORK_STARTED)
+        self._advance("work started")
 
     def work_done(self, result: object, now: float) -> None:
         """Route the activity's result. If the run has moved on meanwhile, only record it."""
         if self.is_current:
-            self._advance(Trigger.WORK_DONE)
+            self._advance("work done")
             self._interpreter.complete_activity(result, now)
         elif isinstance(result, Event):
             self._interpreter.record_unhandled(result, now, "activity")
 
     def work_stopped(self, *, had_begun: bool) -> None:
         """The activity will give no result, as when its worker has died."""
-        self._advance(Trigger.WORK_LOST if had_begun else Trigger.WORK_WITHDRAWN)
+        self._advance("work lost" if had_begun else "work withdrawn")
         self.wake(None)
 
     def children_suspended(self) -> None:
         """The join has no result yet, and has no child that can work now."""
         if self.is_current:
-            self._advance(Trigger.CHILDREN_SUSPENDED)
+            self._advance("children suspended")
             if self.woken != ():  # one has ended since it last looked
-                self._advance(Trigger.CHILD_ENDED)
+                self._advance("child ended")
 
     def timed_out(self, now: float) -> None:
         """The turn's time limit has cut the hooks or the activity short."""
-        self._advance(Trigger.TIMED_OUT)
+        self._advance("timed out")
         self._interpreter.exhaust_time(now)
 
     def children_cancelled(self) -> None:
-        self._advance(Trigger.CHILDREN_CANCELLED)
+        self._advance("children cancelled")
 
     def wake(self, child: str | None) -> None:
         """Have the join look at a child that has ended, or with None at all of them."""
@@ -189,7 +188,7 @@ class Scheduler:
                 return  # it is from an earlier visit, or its end is on record
         self.woken = None if child is None or self.woken is None else (*self.woken, child)
         if self.phase is Phase.AWAITING_CHILDREN:
-            self._advance(Trigger.CHILD_ENDED)
+            self._advance("child ended")
 
     def take_woken(self) -> tuple[str, ...] | None:
         """Hand `woken` over to the join."""
@@ -214,51 +213,39 @@ class Scheduler:
     def _record_crash(self, now: float) -> None:
         if self.phase is Phase.WORKING:  # it was cancelled with no report, as by a hook around the run
             self.work_stopped(had_begun=True)
-        self._advance(Trigger.CRASH_RECORDED)
+        self._advance("crash recorded")
         if self._interpreter.has_work:
             run_state = self._interpreter.run_state
             attempt = run_state.work[run_state.state]
             key = derive_key(key_seed(self._root, attempt.run or run_state.run, attempt.seq))
             self._interpreter.interrupted(key, now)
 
-    def _work(self, now: float) -> Action:
-        interpreter = self._interpreter
-        if interpreter.out_of_steps:
-            interpreter.exhaust_steps(now)
-        elif (
-            self._timer.expired and interpreter.run_state.node.role is None
-        ):  # it may still degrade or escalate
-            interpreter.exhaust_time(now)
-        else:
-            return Action.RUN_ACTIVITY
-        return Action.CONTINUE
-
     def _wait(self, now: float, stopping: bool) -> Action:
         interpreter = self._interpreter
         suspends = interpreter.awaits_external
         is_idle = suspends or interpreter.run_state.node.role != "retry"
         if self._inbox.waiting and (self._take_inputs(now, is_idle=is_idle) or self._has_work()):
-            return Action.CONTINUE
+            return "continue"
         if suspends:
             self._timer.restart()
-            return Action.SUSPEND
+            return "suspend"
         if interpreter.deadline is not None:
-            return Action.RELEASE if stopping else Action.SLEEP
+            return "release" if stopping else "sleep"
         interpreter.on_deadlock(now, again=self.phase is Phase.STALLED)
         if self.phase is not Phase.STALLED:
-            self._advance(Trigger.DEADLOCKED)
-        return Action.CONTINUE
+            self._advance("deadlocked")
+        return "continue"
 
     def _end(self, now: float) -> Action:
         if self.phase not in (Phase.ENDING, Phase.ENDED):
-            self._advance(Trigger.RUN_ENDED)
+            self._advance("run ended")
         if self.phase is Phase.ENDING:
             # A final state cancels children along with its hooks. An aborted run has no hooks.
             if self._interpreter.run_state.aborted and self._interpreter.has_children_to_cancel:
-                return Action.CANCEL_CHILDREN
+                return "cancel children"
             self.children_cancelled()
         self._take_inputs(now, is_idle=True)
-        return Action.FINISH
+        return "finish"
 
     def _is_timer_due(self, now: float) -> bool:
         return (deadline := self._interpreter.deadline) is not None and deadline <= now

@@ -18,7 +18,6 @@ from stateward.engine.journal.store import (
     StoredEnvelope,
     Write,
     addressee,
-    versions,
 )
 from stateward.engine.loop import forking
 
@@ -55,37 +54,21 @@ class MemoryStore(Store):
             self._touch()
         return applied
 
-    def advance(self, old: Head | None, head: Head, records: Sequence[Record]) -> bool:
-        """`commit` for a write that has nothing but these, if `old` is the very head that is held."""
-        with self._lock:
-            if self._heads.get(head.id) is not old:
-                return False
-            head.version = versions.next()
-            self._append(old, head, records)
-            self._touch()
-        return True
-
-    def _append(self, old: Head | None, head: Head, records: Sequence[Record]) -> None:
-        if old is None:
-            self._records[head.id] = []
-        # An owner's step changes nothing that is indexed.
-        if not (old and head.owner and head.owner == old.owner and head.status == old.status == "running"):
-            self._index.move(old, head)
-        self._records[head.id] += records
-        self._heads[head.id] = head
-        for record in records:
-            if record.key is not None:
-                self._keys.setdefault(addressee(record), set()).add(record.key)
-
     def _apply(self, write: Write) -> bool:
         head = write.head
         old = self._heads.get(head.id)
         if old is not write.old and _version(old) != _version(write.old):
             return False
-        for run, key in write.claimed_keys:
-            if self.seen(run, key):
-                return False
-        self._append(old, head, write.records)
+        keyed = [record for record in write.records if record.key is not None]
+        if keyed and any(self.seen(run, key) for run, key in write.claimed_keys):
+            return False
+        # An owner's step changes nothing that is indexed.
+        if not (old and head.owner and head.owner == old.owner and head.status == old.status == "running"):
+            self._index.move(old, head)
+        self._heads[head.id] = head
+        self._records.setdefault(head.id, []).extend(write.records)
+        for record in keyed:
+            self._keys.setdefault(addressee(record), set()).add(str(record.key))
         if write.snapshot is not None:
             self._snapshots[head.id] = write.snapshot
         if write.answers:

@@ -5,12 +5,13 @@ one before it. If one fails, all that follow fail too, and the run stops here wi
 """
 
 import functools
+import operator
 from collections.abc import Callable
 
 from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.phases import StoredPhase
-from stateward.engine.core.records import Record, Status
+from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.journal.store import Head, Write
 from stateward.engine.runtime.envelope import Envelope, wake_body
 from stateward.engine.runtime.group_commit import PendingWrite, WriteConflict
@@ -18,6 +19,7 @@ from stateward.engine.runtime.heads import make_head, snapshot_if_due
 from stateward.engine.runtime.services import Services
 
 _Answers = list[tuple[Envelope, BaseException | None]]
+_RECORD = operator.itemgetter(0)
 
 
 class CommitBuffer:
@@ -80,29 +82,16 @@ class CommitBuffer:
             return
         services, interpreter, old = self._services, self._interpreter, self.head
         unsaved, owner = interpreter.take_unsaved(), None if release else self.owner
-        if old and not (unsaved or self._answers or self._receipts):
-            if (old.owner, old.phase, old.status, old.deadline) == (
-                owner,
-                phase,
-                status,
-                interpreter.deadline,
-            ):
-                return
         updated = unsaved[-1][0].time if unsaved or not old else old.updated
-        self.head = head = make_head(
-            interpreter, services.machine.name, self.parent, status, phase, owner, updated
-        )
-        has_just_ended = status == interpreter.run_state.ended and not (old and old.status == status)
-        write = Write(
-            head,
-            [record for record, _ in unsaved],
-            old,
-            snapshot=snapshot_if_due(interpreter),
-            answers=self._receipts or None,
-            wake=wake_body(head.id) if has_just_ended and self._notify_parent else None,
-            by=self.owner,
-        )
-        answers, self._answers, self._receipts = self._answers, [], {}
+        head = make_head(interpreter, services.machine.name, self.parent, status, phase, owner, updated)
+        if not (unsaved or self.has_answers) and head == old:
+            return
+        wake = None
+        if self._notify_parent and status in ENDED and not (old and old.status == status):
+            wake = wake_body(head.id)
+        records, snapshot = list(map(_RECORD, unsaved)), snapshot_if_due(interpreter)
+        write = Write(head, records, old, snapshot, self._receipts, wake, self.owner)
+        self.head, answers, self._answers, self._receipts = head, self._answers, [], {}
         if services.store.in_memory:  # there is nothing to gain from grouping commits
             self._finish(write, unsaved, answers, self._commit_now(write))
         else:

@@ -103,7 +103,7 @@ class LocalHost:
                 raise self.journal.error
             if not self._interrupted:  # so it was the deadline that cancelled the scope
                 self._timer.expire()
-                if cut_short in (Action.RUN_HOOKS, Action.RUN_ACTIVITY):
+                if cut_short in ("run hooks", "run activity"):
                     self._scheduler.timed_out(self.services.now())
 
     async def run_inside_hooks(self, envelope: Envelope | None) -> None:
@@ -167,7 +167,7 @@ class LocalHost:
     def stop(self) -> None:
         """Release the run at the next point where no work is in progress."""
         self._stopping = True
-        if self._action is Action.SLEEP:
+        if self._action == "sleep":
             self._interrupt()
 
     def close(self) -> None:
@@ -190,7 +190,7 @@ class LocalHost:
                 self._scheduler.wake(None)
 
     async def wait_until_sent(self, envelope: Envelope) -> None:
-        if self._action in (Action.RUN_ACTIVITY, Action.SLEEP):
+        if self._action in ("run activity", "sleep"):
             return await envelope.answered()
         while not (self.closed or envelope.done or self._mailbox.holds(envelope)):
             await envelope.changed()
@@ -205,23 +205,21 @@ class LocalHost:
                 await anyio.lowlevel.checkpoint()
                 continue
             action = scheduler.next_action(now(), self._is_stopping())
-            if action is Action.RUN_ACTIVITY:
+            if action == "run activity":
                 journal.enqueue("busy")
                 if journal.needs_flush:
                     await journal.flush()
                 if not self._interrupted:
                     await self._run_activity()
-            elif action is Action.RUN_HOOKS:
+            elif action == "run hooks":
                 await self._run_hooks()
-            elif action is Action.CANCEL_CHILDREN:
+            elif action == "cancel children":
                 await children.cancel_abandoned(self)
                 scheduler.children_cancelled()
-            elif action is Action.SLEEP and not self._is_worth_unloading():
+            elif action == "sleep" and not self._is_worth_unloading():
                 await self._sleep()
-            elif action is not Action.CONTINUE:
-                status = (
-                    "waiting" if action is Action.SUSPEND else self.interpreter.run_state.ended or "running"
-                )
+            elif action != "continue":
+                status = "waiting" if action == "suspend" else self.interpreter.run_state.ended or "running"
                 if await self.release(scheduler.stored_phase, status):
                     return True
         return False
@@ -239,7 +237,7 @@ class LocalHost:
         await self.journal.flush()
         if self._interrupted:
             return
-        self._action = Action.RUN_HOOKS
+        self._action = "run hooks"
         await children.cancel_abandoned(self)
         failures = await execute.run_hooks(self._environment)
         self._action = None
@@ -253,7 +251,7 @@ class LocalHost:
             return
         if self.journal.has_answers or self.interpreter.unsaved:
             self.journal.save_soon()
-        self._action = Action.RUN_ACTIVITY
+        self._action = "run activity"
         if not self.interpreter.run_state.timers:
             return self._report(await execute.run_activity(self._environment))
         async with anyio.create_task_group() as group:
@@ -271,7 +269,7 @@ class LocalHost:
             self._scheduler.work_done(result, self.services.now())
 
     async def _fire_timers(self) -> None:
-        while self._action is Action.RUN_ACTIVITY and (deadline := self.interpreter.deadline) is not None:
+        while self._action == "run activity" and (deadline := self.interpreter.deadline) is not None:
             if deadline > self.services.now():
                 await self._sleep_until(deadline)
             else:
@@ -288,7 +286,7 @@ class LocalHost:
             return
         if self.interpreter.run_state.node.role != "retry":
             self._timer.stop()
-        self._action = Action.SLEEP
+        self._action = "sleep"
         await self._sleep_until(deadline)
         self._action = None
 
@@ -297,9 +295,9 @@ class LocalHost:
         await anyio.sleep(left if self.services.loop.virtual else min(left, MAX_SLEEP))
 
     def _on_arrival(self, envelope: Envelope) -> None:
-        if self._action is Action.SLEEP:
+        if self._action == "sleep":
             self._interrupt()
-        elif self._action is Action.RUN_ACTIVITY or envelope.is_cancellation:
+        elif self._action == "run activity" or envelope.is_cancellation:
             self._interject()
 
     def _interject(self) -> None:

@@ -48,8 +48,8 @@ class ActivityJournal:
         """There is no queue. Notes stay with the interpreter until they are durable."""
 
     async def flush(self) -> None:
-        unsaved, wanted = self._interpreter.unsaved, self._interpreter.run_state.seq
-        while self.error is None and unsaved and unsaved[0][0].seq <= wanted:
+        wanted = self._interpreter.run_state.seq
+        while self.error is None and (unsaved := self._interpreter.unsaved) and unsaved[0][0].seq <= wanted:
             self.save_soon()
             assert self._saved is not None
             await self._saved.wait()

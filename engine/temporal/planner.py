@@ -14,7 +14,7 @@ from stateward.engine.core.inbox import Inbox, Input, InputKind
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.phases import Phase, StoredPhase
 from stateward.engine.core.records import Sender, Status
-from stateward.engine.core.scheduler import Action, Scheduler, phase_on_load
+from stateward.engine.core.scheduler import Scheduler, phase_on_load
 from stateward.engine.journal.store import Head, addressee
 from stateward.engine.runtime.definitions import Definitions
 from stateward.engine.runtime.heads import make_head, snapshot_if_due
@@ -189,20 +189,20 @@ class _Decision:
             self._report(result)
         elif self._job is not None:
             return self._interject()
-        while (action := self._scheduler.next_action(self._now)) is Action.CONTINUE:
+        while (action := self._scheduler.next_action(self._now)) == "continue":
             pass
         run_state = self._interpreter.run_state
-        if action is Action.RUN_HOOKS:
+        if action == "run hooks":
             return self._start("hooks")
-        if action is Action.RUN_ACTIVITY:
+        if action == "run activity":
             return self._start("join" if run_state.node.kind == "each" else "activity")
-        if action is Action.CANCEL_CHILDREN:
+        if action == "cancel children":
             return self._start("dismiss")
         if run_state.ended:
             return replace(
                 self._plan(self._write("settled", run_state.ended)), then="end", parent=self._head.parent
             )
-        write = self._write("settled", "waiting" if action is Action.SUSPEND else "running")
+        write = self._write("settled", "waiting" if action == "suspend" else "running")
         return replace(
             self._plan(write), then="renew" if self._renew else "wait", deadline=self._interpreter.deadline
         )

@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel, Field, SecretStr, computed_field, create_model
 
 from stateward.engine import Agent, Archive, Event, Machine, NotStorable, State
+from stateward.engine.core.codec import encode
 from tests.support.kit import done
 
 
@@ -149,3 +150,20 @@ def test_an_event_whose_own_time_is_no_time_is_refused(at):
     agent = Agent(Machine("m", (ask := State("ask")).on(Reading).to(done), initial=ask))
     with pytest.raises(NotStorable, match=r"Reading\.at is no time"):
         agent.run(Reading(at=at))
+
+
+def test_an_event_of_plain_fields_is_still_checked_if_its_class_or_its_values_are_not_plain():
+    class Plain(Event):
+        n: int
+
+    class Shifted(Event):
+        n: int
+
+        @classmethod
+        def upgrade(cls, data):
+            return {"n": data["n"] + 1}
+
+    assert encode(Plain(n=1), 100) == '{"n":1}'
+    for event in (Shifted(n=1), Plain.model_construct(n="one"), Plain(n=10**5000)):
+        with pytest.raises(NotStorable):
+            encode(event, 10_000)

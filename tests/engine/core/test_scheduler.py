@@ -11,7 +11,7 @@ from stateward.engine.core.joins import ChildrenStarted
 from stateward.engine.core.phases import Phase
 from stateward.engine.core.records import Sender
 from stateward.engine.core.run_state import RunState
-from stateward.engine.core.scheduler import Action, Scheduler, phase_on_load
+from stateward.engine.core.scheduler import Scheduler, phase_on_load
 from stateward.engine.temporal.wire import Progress
 from tests.support.families import items, joining
 from tests.support.kit import Answer, Note, Ok, asking, done, single
@@ -61,7 +61,7 @@ class Run:
         )
 
     def next(self, now=0, stopping=False):
-        while (action := self.scheduler.next_action(now, stopping)) is Action.CONTINUE:
+        while (action := self.scheduler.next_action(now, stopping)) == "continue":
             pass
         return action
 
@@ -69,7 +69,7 @@ class Run:
         self.inbox.waiting[Input(event, event.model_dump_json(), Sender(key=key))] = retry_when_idle
 
     def start_work(self):
-        assert self.next() is Action.RUN_ACTIVITY
+        assert self.next() == "run activity"
         self.scheduler.work_started()
 
     @property
@@ -79,12 +79,12 @@ class Run:
 
 def test_a_visit_runs_its_hooks_and_then_its_activity():
     run = Run(with_a_hook())
-    assert (run.next(), run.scheduler.stored_phase) == (Action.RUN_HOOKS, "ready")
+    assert (run.next(), run.scheduler.stored_phase) == ("run hooks", "ready")
     run.scheduler.hooks_done([], 0)
     run.start_work()
     assert run.scheduler.stored_phase == "busy"
     run.scheduler.work_done(Ok(), 0)
-    assert (run.next(), run.scheduler.stored_phase) == (Action.FINISH, "settled")
+    assert (run.next(), run.scheduler.stored_phase) == ("finish", "settled")
     assert run.journal == [("move", "Ok")]
 
 
@@ -96,7 +96,7 @@ def test_a_step_that_the_table_does_not_list_is_an_error():
 
 @pytest.mark.parametrize(
     ("repeatable", "action", "record"),
-    [(True, Action.RUN_ACTIVITY, ("note", "Resumed")), (False, Action.FINISH, ("end", "Failed"))],
+    [(True, "run activity", ("note", "Resumed")), (False, "finish", ("end", "Failed"))],
 )
 def test_work_that_may_have_begun_is_run_again_only_if_it_is_repeatable(repeatable, action, record):
     crashed, unreported = (Run(single(work, repeatable=repeatable), stored) for stored in ("busy", "ready"))
@@ -109,17 +109,17 @@ def test_work_that_never_began_is_no_crash():
     run = Run(single(work))
     run.start_work()
     run.scheduler.work_stopped(had_begun=False)
-    assert (run.next(), run.journal) == (Action.RUN_ACTIVITY, [])
+    assert (run.next(), run.journal) == ("run activity", [])
 
 
 def test_only_a_cancellation_overtakes_hooks():
     run = Run(with_a_hook())
-    assert run.next() is Action.RUN_HOOKS
+    assert run.next() == "run hooks"
     run.send(Note())
     assert not run.scheduler.interject(0)
     run.send(Cancelled())
     assert run.scheduler.interject(0)
-    assert (run.next(), run.journal, run.inbox.refused) == (Action.FINISH, [("end", "Cancelled")], [Note()])
+    assert (run.next(), run.journal, run.inbox.refused) == ("finish", [("end", "Cancelled")], [Note()])
 
 
 def test_an_event_that_moves_the_run_makes_the_result_of_its_activity_late():
@@ -128,7 +128,7 @@ def test_an_event_that_moves_the_run_makes_the_result_of_its_activity_late():
     run.send(Note())
     assert run.scheduler.interject(0)
     run.scheduler.work_done(Ok(), 0)
-    assert (run.next(), run.journal) == (Action.FINISH, [("move", "Note"), ("late", "Ok")])
+    assert (run.next(), run.journal) == ("finish", [("move", "Note"), ("late", "Ok")])
 
 
 @pytest.mark.parametrize(
@@ -141,16 +141,16 @@ def test_an_event_that_moves_the_run_makes_the_result_of_its_activity_late():
 )
 def test_an_event_wins_a_tie_with_a_timer(now, journal):
     run = Run(asking(lambda ask: ask.after(10).to(Final("expired"))))
-    assert run.next() is Action.SUSPEND
+    assert run.next() == "suspend"
     run.send(Answer())
-    assert (run.next(now), run.journal) == (Action.FINISH, journal)
+    assert (run.next(now), run.journal) == ("finish", journal)
 
 
 def test_a_repeated_key_is_taken_once():
     run = Run(asking(lambda ask: ask.on(Note).stay()))
     for key in "aab":
         run.send(Note(), key)
-    assert (run.next(), run.journal, run.inbox.refused) == (Action.SUSPEND, [("stay", "Note")] * 2, [])
+    assert (run.next(), run.journal, run.inbox.refused) == ("suspend", [("stay", "Note")] * 2, [])
 
 
 def test_an_event_may_wait_for_a_run_to_catch_up():
@@ -164,14 +164,14 @@ def test_an_event_may_wait_for_a_run_to_catch_up():
 
 
 def test_a_stopping_backend_begins_no_work_but_still_suspends():
-    assert Run(single(work)).next(stopping=True) is Action.RELEASE
-    assert Run(asking()).next(stopping=True) is Action.SUSPEND
+    assert Run(single(work)).next(stopping=True) == "release"
+    assert Run(asking()).next(stopping=True) == "suspend"
 
 
 def test_no_work_begins_once_the_turn_is_out_of_time():
     run = Run(single(work))
     run.timer.expired = True
-    assert (run.next(), run.interpreter.run_state.event.code) == (Action.FINISH, "seconds")
+    assert (run.next(), run.interpreter.run_state.event.code) == ("finish", "seconds")
 
 
 def test_a_deadlock_is_routed_once_and_then_ends_the_run():
@@ -179,7 +179,7 @@ def test_a_deadlock_is_routed_once_and_then_ends_the_run():
     run.interpreter.run_state.node.takes = ()
     run.start_work()
     run.scheduler.work_done(Note(), 0)
-    assert run.next() is Action.FINISH
+    assert run.next() == "finish"
     assert run.journal == [("stay", "Note"), ("stay", "Failed"), ("end", "Failed")]
 
 
@@ -189,24 +189,24 @@ def suspended_on_children():
     run.start_work()
     run.interpreter.note(ChildrenStarted(inputs=(("Go", "{}", None),) * 2), 0)
     run.scheduler.children_suspended()
-    assert run.next() is Action.SUSPEND
+    assert run.next() == "suspend"
     return run
 
 
 def test_a_join_runs_again_only_for_a_child_of_its_own():
     run = suspended_on_children()
     run.scheduler.wake("r/7.0")
-    assert run.next() is Action.SUSPEND
+    assert run.next() == "suspend"
     run.scheduler.wake("r/1.0")
-    assert (run.next(), run.scheduler.take_woken()) == (Action.RUN_ACTIVITY, ("r/1.0",))
+    assert (run.next(), run.scheduler.take_woken()) == ("run activity", ("r/1.0",))
 
 
 def test_a_cancelled_parent_cancels_its_children_before_it_finishes():
     run = suspended_on_children()
     run.send(Cancelled())
-    assert (run.next(), run.scheduler.stored_phase) == (Action.CANCEL_CHILDREN, "ready")
+    assert (run.next(), run.scheduler.stored_phase) == ("cancel children", "ready")
     run.scheduler.children_cancelled()
-    assert run.next() is Action.FINISH
+    assert run.next() == "finish"
 
 
 @pytest.mark.parametrize("phase", Phase)
