@@ -29,38 +29,48 @@ from stateward.engine.core.generics import origin_of
 from stateward.engine.core.log import Fold
 
 _PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes, type(...)))
-_READS_OUTSIDE = frozenset(map(id, (open, eval, exec, globals, __import__)))
-_OUTSIDE_MODULES = ("os", "posix", "nt", "importlib")
-_READS_A_FILE = frozenset(("read_text", "read_bytes"))
+_IMPURE_BUILTINS = frozenset(map(id, (open, eval, exec, globals, __import__)))
+_IMPURE_MODULES = ("os", "posix", "nt", "importlib")
+_FILE_READERS = frozenset(("read_text", "read_bytes"))
 _MISSING = "not defined"
 
 
 @dataclasses.dataclass(frozen=True)
 class FoldDigest:
+    """The result of `digest`: either a `value`, or the reason why there is none."""
+
     value: str = ""
     unknown: str = ""
-    """If there can be no digest: why not."""
 
 
-class _Unknown(Exception):
+class _NotComparable(Exception):
     """Something that a fold uses cannot be compared between processes. The message names it."""
 
 
 def digest(folds: Sequence[Fold[Any]], declared: Sequence[type[Event]]) -> FoldDigest:
     parts: list[object] = [sys.version_info[:2]]
     for derived in folds:
-        walk = _Walk(_package(getattr(derived._step, "__module__", None) or ""), {})
+        describer = _Describer(_package(getattr(derived._step, "__module__", None) or ""), {})
         try:
-            parts += map(walk.describe, (derived._step, derived._start, derived._events))
-            parts.append(walk.describe(_subclasses(derived, declared)))
+            parts += map(describer.describe, (derived._step, derived._start, derived._events))
+            parts.append(describer.describe(_subclasses(derived, declared)))
         except Exception as error:  # an object's own `__reduce__` may raise anything
-            what = str(error) if isinstance(error, _Unknown) else f"something that cannot be read ({error})"
+            what = (
+                str(error)
+                if isinstance(error, _NotComparable)
+                else f"something that cannot be read ({error})"
+            )
             return FoldDigest(unknown=f"the fold {derived._name!r} uses {what}")
     return FoldDigest(_hash(parts))
 
 
+def class_digest(kind: type[Event]) -> str:
+    """A digest of all that decides how the events of a class are decoded. It raises if there can be none."""
+    return _hash([kind.__time__, _Describer("", {}).describe(kind)])
+
+
 def _subclasses(derived: Fold[Any], declared: Sequence[type[Event]]) -> list[type[Event]]:
-    """Those whose methods and defaults the fold may meet, less the ones that come and go while a program runs."""
+    """The subclasses of a fold's event types, except those that a program defines as it runs."""
     found = {kind for kind in declared if issubclass(kind, derived._events)}
     for base in derived._events:
         for kind in subclasses(base) if base is not Event else ():
@@ -73,13 +83,13 @@ def _package(module: str) -> str:
     return "stateward.engine" if module.startswith("stateward.engine") else module.partition(".")[0]
 
 
-class _Walk:
+class _Describer:
     """Describes a value as nested lists of plain data, whose `repr` is the same in every process."""
 
     def __init__(self, own_package: str, seen: dict[int, tuple[int, object]]) -> None:
         self._own_package = own_package
         self._seen = seen
-        """By id: the order in which each function, class and object was met. It keeps them, so no id is reused."""
+        """By id: each object met so far, with its number. Holding the object stops its id being reused."""
 
     def describe(self, value: Any) -> object:
         kind = type(value)
@@ -90,9 +100,9 @@ class _Walk:
         if kind is dict or kind is types.MappingProxyType:
             return ["dict", *((self.describe(key), self.describe(item)) for key, item in list(value.items()))]
         if isinstance(value, set | frozenset):
-            return [kind.__name__, *sorted(repr(self._apart(member)) for member in value)]
-        if id(value) in _READS_OUTSIDE or getattr(value, "__module__", None) in _OUTSIDE_MODULES:
-            raise _Unknown(f"{getattr(value, '__name__', 'the environment')}, which may give anything")
+            return [kind.__name__, *sorted(repr(self._set_member(member)) for member in value)]
+        if id(value) in _IMPURE_BUILTINS or getattr(value, "__module__", None) in _IMPURE_MODULES:
+            raise _NotComparable(f"{getattr(value, '__name__', 'the environment')}, which may give anything")
         if id(value) in self._seen:
             return ["again", self._seen[id(value)][0]]
         self._seen[id(value)] = (len(self._seen), value)
@@ -102,10 +112,12 @@ class _Walk:
             return ["generic", self.describe(typing.get_origin(value)), self.describe(typing.get_args(value))]
         return self._class(value) if isinstance(value, type) else self._object(value)
 
-    def _apart(self, member: Any) -> object:
-        """A member of a set, described so that it does not matter which members came before it."""
+    def _set_member(self, member: Any) -> object:
+        """Describe it with a copy of `_seen`, so that the order of the set's members makes no difference."""
         return (
-            member if type(member) in _PLAIN else _Walk(self._own_package, dict(self._seen)).describe(member)
+            member
+            if type(member) in _PLAIN
+            else _Describer(self._own_package, dict(self._seen)).describe(member)
         )
 
     def _library(self, module: str) -> list[str] | None:
@@ -116,9 +128,7 @@ class _Walk:
         if package in sys.stdlib_module_names or package in ("stateward.engine", "typing_extensions"):
             return [package]
         names = getattr(sys.modules.get(package), "__dict__", {})
-        is_installed = "-packages" in (
-            names.get("__file__") or ""
-        )  # site-packages, or Debian's dist-packages
+        is_installed = "-packages" in (names.get("__file__") or "")  # site-packages or dist-packages
         return [package, str(names["__version__"])] if is_installed and "__version__" in names else None
 
     def _function(self, function: types.FunctionType) -> object:
@@ -130,10 +140,10 @@ class _Walk:
             return [library, function.__code__.co_qualname, self.describe(cells)]  # it may wrap the user's
         code = _analyse(function.__code__)
         for module in code.imports:
-            if not (module and self._library(module)) or _package(module) in _OUTSIDE_MODULES:
-                raise _Unknown(f"an import inside {function.__name__!r}")
+            if not (module and self._library(module)) or _package(module) in _IMPURE_MODULES:
+                raise _NotComparable(f"an import inside {function.__name__!r}")
         if code.reads_a_file:
-            raise _Unknown(f"a file that {function.__name__!r} reads")
+            raise _NotComparable(f"a file that {function.__name__!r} reads")
         used = []
         for is_global, name, *attributes in code.names:
             if is_global:
@@ -159,7 +169,7 @@ class _Walk:
         if isinstance(value, types.ModuleType):
             if library := self._library(value.__name__):
                 return [library, value.__name__]
-            raise _Unknown(f"the whole module {value.__name__!r}")
+            raise _NotComparable(f"the whole module {value.__name__!r}")
         if isinstance(value, enum.Enum):
             return self.describe((type(value), value.name, value.value))
         if isinstance(value, logging.Logger | typing.TypeVar):
@@ -185,7 +195,7 @@ class _Walk:
         try:
             parts = reduce(value) if reduce else value.__reduce_ex__(4)
         except TypeError:
-            raise _Unknown(f"a {type(value).__name__}, whose state cannot be read") from None
+            raise _NotComparable(f"a {type(value).__name__}, whose state cannot be read") from None
         if isinstance(parts, str):
             return [self._library(getattr(value, "__module__", None) or ""), parts]
         return self.describe([list(part) if isinstance(part, Iterator) else part for part in parts])
@@ -213,9 +223,11 @@ def _members(kind: type) -> Iterator[tuple[str, object]]:
 
 
 class _Code(typing.NamedTuple):
+    """What a function's bytecode shows of it."""
+
     digest: str
     names: tuple[tuple[Any, ...], ...]
-    """Each name that it takes from outside: whether it is a global, the name, and the attributes read off it."""
+    """For each global or closure variable that it reads: whether it is a global, its name, and attributes."""
     imports: tuple[str, ...]
     reads_a_file: bool
 
@@ -229,8 +241,8 @@ def _analyse(outer: types.CodeType) -> _Code:
     for code in _nested(outer):
         constants = [c for c in code.co_consts if not isinstance(c, types.CodeType)]
         parts += [code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames, code.co_argcount]
-        parts.append(_Walk("", {}).describe(constants))
-        reads_a_file = reads_a_file or not _READS_A_FILE.isdisjoint(code.co_names)
+        parts.append(_Describer("", {}).describe(constants))
+        reads_a_file = reads_a_file or not _FILE_READERS.isdisjoint(code.co_names)
         reading: list[Any] = []
         for step in dis.get_instructions(code):
             is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")

@@ -76,15 +76,16 @@ class Interpreter:
         restored = snapshot.load(self.run_state.table, self.run_state.run, saved)
         if restored and self.run_state.seq < restored.seq <= upto:
             self.run_state, self._snapshot_seq = restored, restored.seq
+        self._snapshot_seq = max(self._snapshot_seq, snapshot.skipped_at(saved))
 
     def replay(self, record: Record) -> None:
         """Apply a stored record. Call `resume` after the last."""
         self.run_state.replay(record)
         snapshot.compact_if_due(self.run_state, record)
 
-    def snapshot_if_due(self) -> str | None:
+    def snapshot_if_due(self, may_be_whole: bool) -> str | None:
         run_state = self.run_state
-        if not run_state.table.keep or run_state.ended or run_state.seq < self._snapshot_seq + snapshot.EVERY:
+        if not snapshot.is_due(run_state, self._snapshot_seq, may_be_whole):
             return None
         self._snapshot_seq = run_state.seq
         return snapshot.dump(run_state)

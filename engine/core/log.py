@@ -1,13 +1,16 @@
-"""A run's events. No question rescans them: a fold goes on from where it was, and the rest use an index by type.
+"""A run's events, as guards and activities query them.
 
-The index is brought up to date when a question needs it, so a run that asks none pays for none.
+No query rescans the log: a fold carries on from the last event that it saw, and other queries use an index by
+event type. The index is updated only when a query needs it, so a run that never asks pays nothing for it.
 """
 
 import copy
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable
-from typing import Any, Generic, TypeVar, overload
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any, Generic, Protocol, TypeVar, overload
 
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.durations import Duration, in_seconds
@@ -17,19 +20,27 @@ from stateward.engine.core.namesakes import explain_namesake
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
-TIMES_PER_EVENT = 20  # a time costs little, so a window may reach further back than the events kept
+Kinds = type[Event] | tuple[type[Event], ...]
+Entry = tuple[float, float, Event]
+"""The seq and time of an event's record, and the event. An event copied from a child has a fractional seq."""
+
+TIMES_PER_EVENT = 20  # timestamps are small, so `count(within=)` may reach further back than the events kept
 _REQUIRED: Any = object()
-_indexing = threading.RLock()
-"""A plain activity asks from its thread, while the loop asks too."""
+_seq_of = itemgetter(0)
+_lock = threading.RLock()
+"""Guards the indexes, since a synchronous activity queries its log from a thread while the event loop does too."""
 
 
 def after_fork() -> None:
-    global _indexing
-    _indexing = threading.RLock()
+    global _lock
+    _lock = threading.RLock()
 
 
 class Fold(Generic[T]):
     """A value derived from events. Make one with `@fold`, and read it with `log.fold`."""
+
+    _is_cached = False
+    """Whether the snapshot of a run that keeps its whole log holds the value. See `PackedLog`."""
 
     def __init__(self, events: tuple[type[Event], ...], start: T, step: Callable[[T, Any], T]) -> None:
         self._events = events
@@ -38,10 +49,10 @@ class Fold(Generic[T]):
         self._name: str = getattr(step, "__name__", "fold")
         self._takes: dict[type[Event], bool] = {}
 
-    def _fresh(self) -> T:
+    def _initial_value(self) -> T:
         return self._start if self._start is None else copy.deepcopy(self._start)
 
-    def _over(self, value: T, events: list[Event]) -> T:
+    def _apply(self, value: T, events: list[Event]) -> T:
         takes = self._takes
         for event in events:
             kind = type(event)
@@ -63,21 +74,31 @@ def fold(*events: type[Event], start: Any) -> Callable[[Callable[[T, Any], T]], 
     return lambda step: Fold(events or (Event,), start, step)
 
 
+@dataclass(slots=True)
 class Series:
-    """The events of one concrete type."""
+    """The index of the events of one concrete type."""
 
-    __slots__ = ("count", "events", "seqs", "times")
+    count: int = 0
+    seqs: list[float] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
+    events: list[Any] = field(default_factory=list)
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.events: list[Any] = []
-        self.seqs: list[float] = []
-        self.times: list[float] = []
+    def __add__(self, other: "Series") -> "Series":
+        seqs, times = sorted(self.seqs + other.seqs), sorted(self.times + other.times)
+        return Series(self.count + other.count, seqs, times, _merged([self, other], lambda series: 0))
 
-    def absorb(self, other: "Series") -> None:
-        self.count += other.count
-        self.events = _merged([self, other], lambda series: 0)
-        self.seqs, self.times = sorted(self.seqs + other.seqs), sorted(self.times + other.times)
+
+class Prefix(Protocol):
+    """The start of a log that came from a snapshot, and is decoded only as far as queries need it."""
+
+    seq: float
+    """Of its last event."""
+
+    def take(self, wanted: Kinds) -> list[Entry]:
+        """Decode its events of these types. No event is returned twice."""
+
+    def take_fold(self, derived: Fold[Any]) -> tuple[float, Any] | None:
+        """If it holds a value of the fold: the seq of the last event folded, and the value."""
 
 
 class Log:
@@ -89,48 +110,49 @@ class Log:
         "_folded",
         "_indexed",
         "_keep",
+        "_latest_time",
         "_matches",
-        "_now",
         "_pending_event",
+        "_prefix",
         "_seq",
         "_series",
         "run",
-    )  # fmt: skip
+    )
 
     def __init__(self, run: str = "", keep: int | None = None, folds: tuple[Fold[Any], ...] = ()) -> None:
         self.run = run
         self._keep = keep
         self._declared = folds
         self._seq = 0
-        self._entries: list[Any] = []
-        """The seq, time and event of each in turn, flat, so that the garbage collector has one object to visit.
-        A machine that lives for ever has here only those since its last compaction."""
-        self._indexed = 0
-        self._series: dict[type[Event], Series] = {}
-        self._matches: dict[Any, list[Series]] = {}
-        self._folded: dict[Fold[Any], tuple[Any, Any]] = {}
-        """Each value with how far it has got: a place in `_entries`, or a seq if those are compacted."""
-        self._now = 0.0
-        """The time of the last event that was compacted."""
+        self._entries: list[Entry] = []
+        """Oldest first. It lacks the events that were compacted away, and those still encoded in `_prefix`."""
+        self._prefix: Prefix | None = None
+        self._folded: dict[Fold[Any], tuple[float, Any]] = {}
+        """For each fold that has been read: the seq of the last event folded, and the value."""
+        self._latest_time = 0.0
+        """The time of the latest event, for when that is not in `_entries`."""
         self._pending_event: tuple[Event, float] | None = None
         """While a guard or a timer's function runs: the event, which is not in the log yet, and the time."""
+        self._indexed = 0
+        """How many of `_entries` are in `_series`."""
+        self._series: dict[type[Event], Series] = {}
+        self._matches: dict[Kinds, list[Series]] = {}
 
     @property
     def now(self) -> float:
         """Seconds since 1970: the time of the event that a guard or timer is given, or else of the latest."""
-        if (in_hand := self._pending_event) is not None:
-            return time_of(*in_hand)
-        last = self._entries[-2:]
-        return time_of(last[1], last[0]) if last else self._now
+        if (pending := self._pending_event) is not None:
+            return time_of(*pending)
+        for seq, time, event in self._entries[-1:]:
+            if seq >= self._seq:
+                return time_of(event, time)
+        return self._latest_time
 
     def count(self, event: type[Event], *, within: Duration | None = None) -> int:
         """How many there have been, in all or in the window that ends at `now`."""
-        total = 0
         if within is None:
-            for series in self._of(event):
-                total += series.count
-            return total
-        now = self.now
+            return sum(series.count for series in self._of(event))
+        total, now = 0, self.now
         since = now - in_seconds(within, "within")
         for series in self._of(event):
             kept = (self._keep or series.count) * TIMES_PER_EVENT
@@ -152,7 +174,7 @@ class Log:
         if newest is not None:
             return newest.events[-1]
         if default is _REQUIRED:
-            namesakes = (explain_namesake(kind, [event]) for kind in self._series)
+            namesakes = (explain_namesake(type(series.events[0]), [event]) for series in self._of(Event))
             fix = next(
                 filter(None, namesakes), f" Write log.last({event.__name__}, None) where that can happen."
             )
@@ -170,90 +192,116 @@ class Log:
 
     def fold(self, derived: Fold[T]) -> T:
         """The current value of a `@fold`. It is the log's own copy, so do not change it."""
-        # Popped, so that a step that raises half way leaves nothing half folded.
-        upto, value = self._folded.pop(derived, None) or (0, derived._fresh())
-        end, events = self._kept_after(upto, derived) if self._keep else self._entered_after(upto)
-        value = derived._over(value, events)
-        self._folded[derived] = (end, value)
-        result: T = value
+        # Removed while in use, so that a step that raises leaves no half-updated value behind.
+        known = self._folded.pop(derived, None) or (self._prefix and self._prefix.take_fold(derived))
+        seq, value = known or (0, derived._initial_value())
+        with _lock:
+            seq, events = self._kept_after(seq, derived) if self._keep else self._after(seq, derived)
+        result = derived._apply(value, events)
+        self._folded[derived] = (seq, result)
         return result
 
-    def _entered_after(self, place: int) -> tuple[int, list[Event]]:
-        entries = self._entries[place:]
-        return place + len(entries), entries[2::3]
+    def _after(self, seq: float, derived: Fold[Any]) -> tuple[float, list[Event]]:
+        """The seq that a fold will have reached, and the events after `seq` that it must be given."""
+        if self._prefix and seq < self._prefix.seq:
+            self._decode(derived._events)
+        entries = self._entries_after(seq)
+        return entries[-1][0] if entries else seq, [event for _, _, event in entries]
 
     def _kept_after(self, seq: float, derived: Fold[Any]) -> tuple[float, list[Event]]:
+        """As `_after`, for a log that is compacted."""
         assert self._keep
-        with _indexing:
-            found = self._of(derived._events)
-            if derived not in self._declared and any(s.count > self._keep for s in found):
-                raise self._forgotten(f"the fold {derived._name!r} is not in Machine(folds=...)")
-            if seq == 0 and any(s.count > len(s.events) for s in found):
-                raise self._forgotten(f"the fold {derived._name!r} raised an exception earlier")
-            end = max([seq, *(series.seqs[-1] for series in found)])
-            return end, _merged(found, lambda series: bisect_right(series.seqs, seq))
+        found = self._of(derived._events)
+        if derived not in self._declared and any(s.count > self._keep for s in found):
+            raise self._forgotten(f"the fold {derived._name!r} is not in Machine(folds=...)")
+        if seq == 0 and any(s.count > len(s.events) for s in found):
+            raise self._forgotten(f"the fold {derived._name!r} raised an exception earlier")
+        end = max([seq, *(series.seqs[-1] for series in found)])
+        return end, _merged(found, lambda series: bisect_right(series.seqs, seq))
+
+    def _entries_after(self, seq: float) -> list[Entry]:
+        with _lock:
+            return self._entries[bisect_right(self._entries, seq, key=_seq_of) :]
 
     def _add(self, seq: int, time: float, event: Event) -> None:
-        self._entries += (seq, time, event)
+        self._entries.append((seq, time, event))
         self._seq = seq
 
     def _insert(self, before: int, events: list[tuple[float, Event]]) -> None:
-        """Add events that have no record here, each with its time, between record `before` and the last.
-
-        They get fractions for seqs. Anywhere but at the end, the index and the folds must begin again.
-        """
-        added = [
-            part
-            for number, (time, event) in enumerate(events, 1)
-            for part in (before - 1 + number / (len(events) + 1), time, event)
-        ]
-        with _indexing:
-            entries = self._entries
-            place = 3 * bisect_left(range(0, len(entries), 3), before, key=entries.__getitem__)
-            if added and place < len(entries):
-                self._indexed, self._series, self._matches, self._folded = 0, {}, {}, {}
-            entries[place:place] = added
+        """Add events that have no record in this run, each with its time, just before the record `before`."""
+        step = len(events) + 1
+        added = [(before - 1 + n / step, time, event) for n, (time, event) in enumerate(events, 1)]
+        with _lock:
+            if added and before <= self._seq:  # not at the end, so all that was derived is out of date
+                self._decode(Event)
+                self._prefix, self._folded = None, {}
+                self._reset_index()
+            place = bisect_left(self._entries, before, key=_seq_of)
+            self._entries[place:place] = added
 
     def _copy(self) -> "Log":
         """Only for a log that is never compacted."""
         assert not self._keep
         copied = Log(self.run)
-        copied._entries, copied._seq = self._entries[:], self._seq
+        with _lock:
+            self._decode(Event)
+            copied._entries, copied._seq = self._entries[:], self._seq
         return copied
 
-    def _index(self) -> None:
-        with _indexing:
-            while entry := self._entries[self._indexed : self._indexed + 3]:
-                seq, time, event = entry
-                series = self._series.get(type(event)) or Series()
-                insort(series.times, time_of(event, time))
-                series.count += 1
-                series.events.append(event)
-                series.seqs.append(seq)
-                if series.count == 1:
-                    self._series, self._matches = self._series | {type(event): series}, {}
-                self._indexed += 3
+    def _restore(
+        self, seq: int, now: float, series: Iterable[Series], folded: dict[Fold[Any], tuple[float, Any]]
+    ) -> None:
+        """Take up where the log in a snapshot left off."""
+        self._seq, self._latest_time, self._folded = seq, now, folded
+        for each in series:
+            kind = type(each.events[0])
+            # A class that a function defined more than once had a series for each definition.
+            self._series[kind] = self._series[kind] + each if kind in self._series else each
+
+    def _set_prefix(self, prefix: Prefix) -> None:
+        self._prefix = prefix
 
     def _compact(self) -> None:
-        """Forget what a machine that lives for ever does not promise to keep."""
+        """Drop the events that a machine with `forever=True` does not promise to keep."""
         assert self._keep
-        with _indexing:
+        with _lock:
             self._index()
-            self._now, self._entries, self._indexed = self.now, [], 0
+            self._latest_time, self._entries, self._indexed = self.now, [], 0
         for derived in self._declared:
             self.fold(derived)
         for series in self._series.values():
             del series.events[: -self._keep], series.seqs[: -self._keep]
             del series.times[: -self._keep * TIMES_PER_EVENT]
 
-    def _of(self, wanted: type[Event] | tuple[type[Event], ...]) -> list[Series]:
-        if self._indexed < len(self._entries):
+    def _of(self, wanted: Kinds) -> list[Series]:
+        with _lock:
+            self._decode(wanted)
             self._index()
-        matches = self._matches
-        found = matches.get(wanted)
-        if found is None:
-            found = matches[wanted] = [s for t, s in self._series.items() if counts_as(t, wanted)]
-        return found
+            if (found := self._matches.get(wanted)) is None:
+                found = self._matches[wanted] = [s for t, s in self._series.items() if counts_as(t, wanted)]
+            return found
+
+    def _decode(self, wanted: Kinds) -> None:
+        """Move events of these types from the prefix to `_entries`. The caller holds the lock."""
+        if self._prefix and (decoded := self._prefix.take(wanted)):
+            end = bisect_right(self._entries, self._prefix.seq, key=_seq_of)
+            self._entries[:end] = sorted(self._entries[:end] + decoded, key=_seq_of)
+            self._reset_index()
+
+    def _index(self) -> None:
+        """Bring the index up to date. The caller holds the lock."""
+        for seq, time, event in self._entries[self._indexed :]:
+            series = self._series.get(type(event)) or Series()
+            insort(series.times, time_of(event, time))
+            series.count += 1
+            series.events.append(event)
+            series.seqs.append(seq)
+            if series.count == 1:
+                self._series, self._matches = self._series | {type(event): series}, {}
+            self._indexed += 1
+
+    def _reset_index(self) -> None:
+        self._indexed, self._series, self._matches = 0, {}, {}
 
     def _forgotten(self, why: str) -> LookupError:
         return LookupError(

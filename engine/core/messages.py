@@ -1,4 +1,4 @@
-"""What is said to and by a model, as plain data, and the one method that a model needs."""
+"""Requests to a model and its replies, as plain data, and the `Model` protocol."""
 
 import re
 from collections.abc import Callable
@@ -7,10 +7,12 @@ from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
-_telling = itemgetter("role", "content", "call_id", "tool_calls")
+_hash_fields = itemgetter("role", "content", "call_id", "tool_calls")
 
 
 class Value(BaseModel):
+    """The base of the frozen models in this module."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
@@ -41,7 +43,7 @@ class Message(Value):
     """Reasoning and signatures, opaque to all but the client that wrote them and sends them back."""
 
     def __hash__(self) -> int:
-        return hash(_telling(self.__dict__))
+        return hash(_hash_fields(self.__dict__))
 
 
 class Schema(Value):
@@ -83,6 +85,7 @@ ONE_CALL = Usage.model_construct(calls=1)
 
 
 def summed(counts: dict[str, Any], usage: Usage) -> dict[str, Any]:
+    """Add `usage` to the fields of another `Usage`, without the cost of building one."""
     total = counts.copy()
     for name, count in usage.__dict__.items():
         if count is not None:

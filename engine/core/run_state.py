@@ -1,24 +1,27 @@
-"""Where a run is: the fold of its records.
+"""A run's current state, as the fold of its records.
 
-The same `apply` serves a live run and a replay, so a resumed run is by construction what its journal
-says. It follows recorded states and never asks a guard.
+Live runs and replays go through the same `apply`, so a resumed run is by construction what its journal says.
+It follows the recorded targets and never evaluates a guard.
 """
 
 import contextlib
 import copy
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.dependencies import FoldDigest
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import Log
-from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Message, Usage, summed
+from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
 from stateward.engine.core.passes import WHOLE_RUN, Passes
+from stateward.engine.core.prompts import PromptHistory
 from stateward.engine.core.records import Record, Status
 from stateward.engine.core.shared_log import ChildLogsCopied, insert
 from stateward.engine.core.states import Each
@@ -29,96 +32,64 @@ from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMReq
 UNUSED: dict[str, Any] = dict(NOTHING_USED)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class RunState:
-    __slots__ = (
-        "aborted",
-        "activity_done",
-        "added_timers",
-        "child_count",
-        "children",
-        "counts",
-        "created",
-        "deferred",
-        "degraded",
-        "ended",
-        "entry_event",
-        "entry_record",
-        "event",
-        "fold_digest",
-        "history",
-        "log",
-        "message_count",
-        "message_index",
-        "metadata",
-        "node",
-        "passes",
-        "path",
-        "requester",
-        "resumes",
-        "run",
-        "seq",
-        "start_tag",
-        "state",
-        "steps",
-        "table",
-        "timed_out",
-        "timers",
-        "turn",
-        "turn_used",
-        "uncopied",
-        "used",
-        "work",
-    )  # fmt: skip
+    """Everything that a run's next step depends on. Only `apply` and `replay` advance it."""
 
-    node: Node
-    state: str
-    entry_record: Record
+    table: Table
+    run: str
+    seq: int = 0
+    node: Node = field(init=False)
+    state: str = field(init=False)
+    entry_record: Record = field(init=False)
     """The record that began this visit."""
-    entry_event: Event
-    event: Event
+    entry_event: Event = field(init=False)
+    event: Event = field(init=False)
     """The last event taken."""
+    log: Log = field(init=False)
+    fold_digest: FoldDigest = field(init=False)
+    """A digest of what the declared folds depended on when they began, for the version of a snapshot."""
+    path: list[str] | None = field(init=False)
+    """The states entered so far, unless the machine has `forever=True`."""
+    passes: Passes = field(init=False)
+    ended: Status | None = None
+    aborted: bool = False
+    """Whether it ended by a failure or a cancellation, rather than in a final state."""
+    work: dict[str, AttemptState] = field(default_factory=dict)
+    activity_done: bool = False
+    """Whether this visit's activity has returned."""
+    resumes: int = 0
+    timers: dict[tuple[str, str], float] = field(default_factory=dict)
+    """Deadlines by (state or group, label). A timer that has fired is at infinity."""
+    added_timers: tuple[tuple[str, str], ...] = ()
+    """The keys of `timers` that no record set, because the machine gained those timers later."""
+    timed_out: str | None = None
+    counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """How often each bounded row was taken, by the scope of its bound and then by row."""
+    deferred: dict[int, tuple[Event, Record]] = field(default_factory=dict)
+    history: dict[str, str] = field(default_factory=dict)
+    turn: int = 0
+    steps: int = 0
+    degraded: bool = False
+    used: dict[str, Any] = field(init=False)
+    """The fields of a `Usage`, as a dict because building a model at every call is slow."""
+    turn_used: dict[str, Any] = field(init=False)
+    created: float = 0.0
+    start_tag: str = ""
+    """The tag of the first event. Whoever sends another event of that type becomes the `requester`."""
+    requester: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+    prompts: PromptHistory = field(default_factory=PromptHistory)
+    child_count: int | None = None
+    children: dict[int, Child] = field(default_factory=dict)
+    uncopied: dict[int, ChildBatch] = field(default_factory=dict)
+    """By visit: the children that share this run's log, and whose events are not in it yet."""
 
-    def __init__(self, table: Table, run: str) -> None:
-        self.table = table
-        self.run = run
-        self.seq = 0
-        self.log = Log(run, table.keep, table.folds)
-        self.fold_digest = table.fold_digest()
-        """What its folds depended on when they began. A snapshot is labelled with it."""
-        self.ended: Status | None = None
-        self.aborted = False
-        """Whether it ended by a failure or a cancellation, rather than in a final state."""
-        self.path: list[str] | None = None if table.keep else []
-        self.work: dict[str, AttemptState] = {}
-        self.passes = Passes(table.keep)
-        self.activity_done = False
-        """Whether this visit's activity has returned."""
-        self.resumes = 0
-        self.timers: dict[tuple[str, str], float] = {}
-        """Deadlines by (state or group, label). One that has fired is at infinity."""
-        self.added_timers: tuple[tuple[str, str], ...] = ()
-        """Those of `timers` that no record set, because the machine gained them afterwards."""
-        self.timed_out: str | None = None
-        self.counts: dict[str, dict[str, int]] = {}
-        """How often bounded rows were taken, by what they count over."""
-        self.deferred: dict[int, tuple[Event, Record]] = {}
-        self.history: dict[str, str] = {}
-        self.turn = 0
-        self.steps = 0
-        self.degraded = False
+    def __post_init__(self) -> None:
+        table = self.table
+        self.log, self.fold_digest = Log(self.run, table.keep, table.folds), table.fold_digest()
+        self.path, self.passes = None if table.keep else [], Passes(table.keep)
         self.used = self.turn_used = UNUSED
-        """The fields of a `Usage`, which would cost too much to make afresh at each call."""
-        self.created = 0.0
-        self.start_tag = ""
-        """The tag of the first event. A later one of that type names a new requester."""
-        self.requester: str | None = None
-        self.metadata: dict[str, Any] = {}
-        self.message_index: dict[Message, int] = {}
-        self.message_count = 0
-        self.child_count: int | None = None
-        self.children: dict[int, Child] = {}
-        self.uncopied: dict[int, ChildBatch] = {}
-        """By visit: the children that share this run's log, and whose events are not in it yet."""
 
     @property
     def turn_usage(self) -> Usage:
@@ -136,7 +107,7 @@ class RunState:
         return _scope(edge.row.per, owner.name), _counter(owner.name, owner.keys[edge.label])
 
     def counter_of(self, record: Record) -> tuple[str, str]:
-        """Likewise for a record of a bounded row, which an earlier version of the table may have written."""
+        """As `counter_for`, from a record that an earlier version of the table may have written."""
         detail, key = record.detail, record.row or ""
         owner = self.table.name_now(detail.get("owner", record.source or ""))
         if "counter" in detail:
@@ -161,7 +132,7 @@ class RunState:
             self.timers |= added
 
     def _timers_added_since(self, record: Record, event: Event) -> dict[tuple[str, str], float]:
-        """For a move that another version of the machine made: the timers that this one would also have set.
+        """The timers that today's table would also have set, for a move made by another version of it.
 
         They are worked out before the move is applied, so that their functions see the log as it was then.
         """
@@ -182,7 +153,7 @@ class RunState:
         added = {}
         for key, delay in delays.items():
             if key not in running and key not in recorded:
-                with contextlib.suppress(Exception):  # `Course.resume` reports it, if the run is still there
+                with contextlib.suppress(Exception):  # `Interpreter.resume` reports it if it matters
                     added[key] = deadline_of(delay, self.log, event, record.time)
         self.added_timers = (*(key for key in self.added_timers if key in running), *added)
         return added
@@ -197,7 +168,7 @@ class RunState:
         self.node = self.table.nodes[self.state]
 
     def apply(self, record: Record, event: Event, is_new: bool = False) -> None:
-        """With `is_new`, which work a move redoes is decided here, and added to the record's `detail`."""
+        """Fold in one record. If it `is_new`, also decide which work it redoes, and add that to its `detail`."""
         self.seq = record.seq
         kind, detail = record.kind, record.detail
         if kind == "note":
@@ -222,7 +193,7 @@ class RunState:
         if record.origin == "outside":
             self._begin_turn(record)
         if detail:
-            self._detail(record)
+            self._apply_detail(record)
         if kind == "stay":
             self.activity_done = self.activity_done or record.origin == "activity"
         elif kind == "end":
@@ -242,7 +213,7 @@ class RunState:
             self.turn += 1
             self.counts = {"run": self.counts["run"]} if "run" in self.counts else {}
 
-    def _detail(self, record: Record) -> None:
+    def _apply_detail(self, record: Record) -> None:
         detail = record.detail
         if "per" in detail:
             scope, counter = self.counter_of(record)
@@ -265,10 +236,10 @@ class RunState:
                 self.activity_done or record.origin == "activity"
             )
             if source in self.table.verified:
-                self._verified(self.table.verified[source], left_work.finished, event)
+                self._apply_verdict(self.table.verified[source], left_work.finished, event)
             if self.passes.open:
                 left_work.result = event if left_work.finished else None
-                groups = self._groups(detail["exits"][1:]) if "exits" in detail else ()
+                groups = self._names_now(detail["exits"][1:]) if "exits" in detail else ()
                 self.passes.leave(self.table.nodes.get(source), left_work, groups, record, self.turn)
             if self.child_count is not None and left_work.batches:
                 batch = left_work.batches[-1]
@@ -320,7 +291,7 @@ class RunState:
     def _begin_work_in_group(self, record: Record, event: Event, target: str, is_new: bool) -> None:
         """As `_begin_work`, but the work may be that of the group's last try. See passes.py."""
         detail, passes, before = record.detail, self.passes, self.work.get(target)
-        groups = self._groups(detail["enters"][:-1]) if "enters" in detail else ()
+        groups = self._names_now(detail["enters"][:-1]) if "enters" in detail else ()
         if groups:
             if is_new:
                 passes.decide_retry(groups, detail)
@@ -344,11 +315,11 @@ class RunState:
             passes.redo(work, detail)
         passes.add(work, before, self.work)
 
-    def _groups(self, recorded: Sequence[str]) -> Sequence[str]:
+    def _names_now(self, recorded: Sequence[str]) -> Sequence[str]:
         return list(map(self.table.name_now, recorded)) if self.table.renamed else recorded
 
-    def _verified(self, name: str, finished: bool, event: Event) -> None:
-        """The verify state of this state or group was left by this event."""
+    def _apply_verdict(self, name: str, finished: bool, event: Event) -> None:
+        """Apply the verdict `event`, with which the run left the verify state of the state or group `name`."""
         if checked := self.work.get(name):
             checked.finished, checked.cleared, checked.not_done = finished, None, False
             if type(event) is NotDone:
@@ -356,7 +327,7 @@ class RunState:
         self.passes.verified(name, finished, event)
 
     def _take_earlier_work(self, stored: list[dict[str, Any]], first: str) -> None:
-        """This is the next try of a child run, which redoes the work of the last."""
+        """Queue the work of a child run's previous try, to be redone by this one."""
         whole = self.passes.open.get(WHOLE_RUN) or self.passes.begin(WHOLE_RUN, first)
         for data in stored:
             work = AttemptState.from_data(data, self.table.registry, self.run)
@@ -371,15 +342,15 @@ class RunState:
         insert(self.log, copied.events, before, self.table.registry, copied.ends_at(record.time))
 
     def _leave(self, exits: Sequence[str]) -> None:
-        """The state, and then the groups around it."""
-        left = list(map(self.table.name_now, exits)) if self.table.renamed else exits
+        """Stop the timers of `exits`, a state and the groups around it, and update those groups' history."""
+        left = self._names_now(exits)
         if self.timers:
             self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
         for group in left[1:]:
             self.history[group] = self.state
 
     def _renew_retries(self, state: str) -> None:
-        """A monitor keeps one input for ever, so each of its rounds has `recover`'s tries afresh."""
+        """Reset `recover`'s count of tries. A monitor keeps one input for ever, so it would run out of them."""
         counts, node = self.counts.get(_scope("input", state)), self.table.nodes.get(state)
         if counts and node:
             for label, row in node.rows.items():
@@ -391,16 +362,14 @@ class RunState:
             if work := self.work.get(self.table.name_now(record.source or "")):
                 work.record_call(event)
             if type(event) is LLMRequestSent:
-                for message in event.new:
-                    self.message_index[message] = self.message_count
-                    self.message_count += 1
-                self._use(ONE_CALL)
+                self.prompts.add(event)
+                self._add_usage(ONE_CALL)
             elif type(event) is LLMResponseReceived or type(event) is LLMRequestFailed:
-                self._use(event.usage)
+                self._add_usage(event.usage)
         elif isinstance(event, ChildEnded):
             self.children[event.child.index] = event.child
             self.degraded = self.degraded or event.child.degraded
-            self._use(event.usage)
+            self._add_usage(event.usage)
         elif isinstance(event, ChildrenStarted):
             self.child_count = len(event.inputs)
             self._add_batch(ChildBatch(self.run, self.entry_record.seq, event.inputs, self.children))
@@ -423,7 +392,7 @@ class RunState:
         if node is not None and isinstance(node.state, Each) and node.state._share_log:
             self.uncopied[batch.visit] = batch
 
-    def _use(self, usage: Usage) -> None:
+    def _add_usage(self, usage: Usage) -> None:
         total = summed(self.used, usage)
         self.turn_used = total if self.turn_used is self.used else summed(self.turn_used, usage)
         self.used = total

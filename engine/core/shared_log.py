@@ -1,8 +1,8 @@
 """One log for a run and the children of its `Each(share_log=True)`.
 
-Upwards, the parent copies what its children noted into its own journal, once they have ended. So its log
-needs nothing else in a replay, a snapshot, a fork or an export. Downwards, a child reads its parent's log in
-place, through a `StackedLog`, so starting a child costs the same however long that log is.
+When children end, the parent copies the events that they noted into its own journal, so a replay, a snapshot, a
+fork or an export of the parent needs no other run. A child reads its parent's log in place, through a
+`StackedLog`, so starting a child costs the same however long that log is.
 """
 
 import copy
@@ -14,7 +14,7 @@ from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, Forked, Resumed
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
-from stateward.engine.core.log import _REQUIRED, Fold, Log, Series
+from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import (
     FinalResponseReady,
@@ -28,7 +28,7 @@ E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
 Copied = tuple[float, str, str, str | None]
-"""An event of a child: when it was recorded, its tag, its JSON, and where its class lives."""
+"""An event of a child: the time of its record, its tag, its JSON and its class path."""
 
 _NOT_SHARED: dict[str, type[Event]] = {
     kind.__tag__: kind
@@ -46,14 +46,14 @@ class ChildLogsCopied(Event, internal=True):
     visit: int
     events: tuple[Copied, ...]
     ends: tuple[Child, ...] = ()
-    """If the run left the `Each` early: how the children ended that it had not heard from."""
+    """If the run left the `Each` early: the ends of the children that had no `ChildEnded` yet."""
 
     def ends_at(self, time: float) -> list[tuple[float, Event]]:
         return [(time, ChildEnded(child=child)) for child in self.ends]
 
 
 def shared_events(records: Iterable[Record]) -> Iterator[Copied]:
-    """What a child's records add to the shared log: its calls, its hooks' acts and what it emitted."""
+    """What a child's records add to the shared log: its calls, its `HookActed` and the events that it emitted."""
     for record in records:
         if record.kind != "note" or (record.type in _NOT_SHARED and holds(record, _NOT_SHARED[record.type])):
             continue
@@ -78,11 +78,13 @@ def insert(
 class StackedLog(Log):
     """Several logs read as one. The last is the run's own, and its events count as the newest."""
 
-    __slots__ = ("_has_siblings", "_layers")
+    __slots__ = ("_has_siblings", "_layers", "_stacked")
 
     def __init__(self, *layers: Log, has_siblings: bool) -> None:
         super().__init__(layers[-1].run, min((log._keep for log in layers if log._keep), default=None))
         self._layers, self._has_siblings = layers, has_siblings
+        self._stacked: dict[Fold[Any], tuple[int, Any]] = {}
+        """For each fold: how many events of the upper layers it has been given, and its value."""
 
     @property
     def now(self) -> float:
@@ -104,11 +106,11 @@ class StackedLog(Log):
         taken = [event for event in events if counts_as(type(event), derived._events)]
         if not taken:
             return base.fold(derived)
-        # A step may change its value in place, and the parent's value is not this run's to change.
-        upto, value = self._folded.pop(derived, None) or (0, copy.deepcopy(base.fold(derived)))
-        result: T = derived._over(value, taken[upto:])
-        self._folded[derived] = (len(taken), result)
+        # Copied, since a step may change its value in place and that value belongs to the parent's log.
+        count, value = self._stacked.pop(derived, None) or (0, copy.deepcopy(base.fold(derived)))
+        result = derived._apply(value, taken[count:])
+        self._stacked[derived] = (len(taken), result)
         return result
 
-    def _of(self, wanted: type[Event] | tuple[type[Event], ...]) -> list[Series]:
+    def _of(self, wanted: Kinds) -> list[Series]:
         return [series for layer in self._layers for series in layer._of(wanted)]

@@ -1,47 +1,64 @@
-"""A position as JSON, so that a run that lives for ever resumes without reading its whole journal.
+"""A run state as JSON, so that a long run can be loaded without replaying its whole journal.
 
-A snapshot is only a cache. It is used when the table, the folds and all that the folds depend on are those that
-made it, and otherwise the journal is replayed.
+A snapshot is only a cache. It is used while the table, and the code that its contents depend on, are those that
+made it. Otherwise the journal is replayed.
+
+A machine with `forever=True` stores its compacted log. Any other stores its whole log, as a `PackedLog`.
 """
 
+import contextlib
 import hashlib
 import json
 import math
+import re
+import zlib
 from collections.abc import Callable
 from typing import Any
-
-from pydantic import TypeAdapter
 
 from stateward.engine.core.attempts import AttemptState, pack
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.builtin import builtin_tagged
 from stateward.engine.core.codec import require_equal
 from stateward.engine.core.errors import MachineChanged, NotStorable
-from stateward.engine.core.events import Event
-from stateward.engine.core.hints import Hints
 from stateward.engine.core.joins import Child
 from stateward.engine.core.log import Fold, Series
+from stateward.engine.core.packed_log import PackedLog, adapter_of
 from stateward.engine.core.passes import Pass
+from stateward.engine.core.prompts import PromptHistory
 from stateward.engine.core.records import Record
 from stateward.engine.core.run_state import UNUSED, RunState
 from stateward.engine.core.table import Table
 
 EVERY = 1_000
-"""Records between snapshots."""
+"""Records between snapshots of a compacted log."""
+WHOLE_EVERY = 200
+"""The fewest records between snapshots of a whole log."""
+MAX_BYTES_PER_RECORD = 4_000
+"""A snapshot that is larger than this loads no sooner than the records would replay."""
+MAX_BYTES = 32_000_000
+"""A snapshot of a whole log that is larger than this would hold up the store's other writes."""
 
 _PLAIN = {
     "seq": "seq", "state": "state", "ended": "ended", "worked": "activity_done", "resumes": "resumes",
     "timed_out": "timed_out", "counts": "counts", "history": "history", "turn": "turn", "steps": "steps",
     "degraded": "degraded", "created": "created", "opening": "start_tag", "requester": "requester",
-    "metadata": "metadata", "said_count": "message_count", "spawned": "child_count",
+    "metadata": "metadata", "spawned": "child_count",
 }  # fmt: skip
 """The attributes of a `RunState` that are already JSON data, by their keys in a snapshot, which are stored format."""
 _PLAIN_PASS = ("first", "cut_short", "failed_work", "helper_failed_in")
 
 
+def interval(table: Table, seq: int) -> int:
+    """Records between snapshots, for a run that has `seq` records.
+
+    A whole log's snapshot grows with the run, so the interval does too, which keeps the cost per record flat.
+    """
+    return EVERY if table.keep else max(WHOLE_EVERY, seq // 20)
+
+
 def compact(run_state: RunState) -> None:
     run_state.log._compact()
-    run_state.message_index.clear()
+    run_state.prompts.forget()
 
 
 def compact_if_due(run_state: RunState, replayed: Record) -> None:
@@ -50,65 +67,130 @@ def compact_if_due(run_state: RunState, replayed: Record) -> None:
         compact(run_state)
 
 
+def is_due(run_state: RunState, last: int, may_be_whole: bool) -> bool:
+    """Whether to write a snapshot now. `last` is the seq of the previous one."""
+    table = run_state.table
+    if not (table.keep or may_be_whole) or run_state.ended:
+        return False
+    # A whole log is stored only in a plain waiting state, where a snapshot holds all that a replay would find.
+    is_idle = run_state.node.kind == "waiting" and not (run_state.uncopied or run_state.added_timers)
+    return bool(table.keep or is_idle) and run_state.seq - last >= interval(table, run_state.seq)
+
+
 def dump(run_state: RunState) -> str:
-    compact(run_state)
-    if run_state.fold_digest.unknown:
-        raise NotStorable(
-            f"{run_state.fold_digest.unknown}, so a later process could not tell whether its value still holds. "
-            "Have it use only its arguments, constants and other functions."
-        )
-    log, registry = run_state.log, run_state.table.registry
+    """Raises `NotStorable` if a compacted log cannot be stored. For a whole log, see `skipped_at`."""
+    if run_state.table.keep:
+        return _to_json(run_state, _dump_compacted_log(run_state))
+    with contextlib.suppress(NotStorable, MachineChanged):
+        unclosed = _to_json(run_state, _dump_whole_log(run_state))[:-1]
+        if len(unclosed) <= min(MAX_BYTES, MAX_BYTES_PER_RECORD * run_state.seq):
+            return unclosed + _checksum(unclosed)
+    return f'{{"seq":{run_state.seq}}}'
 
-    def out(event: Event) -> list[Any]:
-        return pack(event, registry)
 
-    data = {key: getattr(run_state, name) for key, name in _PLAIN.items()}
+def skipped_at(text: str) -> int:
+    """If a whole log could not be stored, only its seq was, so that each new process does not try again. Else 0."""
+    found = re.fullmatch(r'\{"seq":(\d+)\}', text)
+    return int(found[1]) if found else 0
+
+
+def _to_json(run_state: RunState, data: dict[str, Any]) -> str:
+    registry = run_state.table.registry
+    data |= {key: getattr(run_state, name) for key, name in _PLAIN.items()}
     data |= {
         "version": _version(run_state),
         "entry": run_state.entry_record.to_dict(),
-        "entering": out(run_state.entry_event),
-        "event": out(run_state.event),
+        "entering": pack(run_state.entry_event, registry),
+        "event": pack(run_state.event, registry),
         "usage": [run_state.used, run_state.turn_used],
         "timers": [[*key, None if at == math.inf else at] for key, at in run_state.timers.items()],
-        "held": [[out(event), record.to_dict()] for event, record in run_state.deferred.values()],
+        "held": [[pack(event, registry), record.to_dict()] for event, record in run_state.deferred.values()],
         "children": [child.model_dump() for child in run_state.children.values()],
         "work": {name: work.to_data(registry) for name, work in run_state.work.items()},
         "passes": _dump_passes(run_state),
         "uncopied": [batch.to_data() for batch in run_state.uncopied.values()],
-        "log": [log._seq, log.now],
-        "series": [[s.count, s.seqs, s.times, [out(e) for e in s.events]] for s in log._series.values()],
-        "folds": [_dump_fold(derived, log.fold(derived)) for derived in run_state.table.folds],
+        "log": [run_state.log._seq, run_state.log.now],
+        "said_count": run_state.prompts.count,
     }
     return json.dumps(data, separators=(",", ":"))
 
 
 def load(table: Table, run: str, text: str) -> RunState | None:
     """None if the snapshot is of no use to this table."""
+    if not (table.keep or text.endswith(_checksum(text[: text.rfind(",")]))):
+        return None
     table.fold_digest(refresh=True)
     data, run_state = json.loads(text), RunState(table, run)
-    if run_state.fold_digest.unknown or data["version"] != _version(run_state):
+    if run_state.fold_digest.unknown or data.get("version") != _version(run_state):
         return None
-    if "passes" not in data and _needs_passes(table):  # an older snapshot, which knows too little
+    if "passes" not in data and _needs_passes(table):  # the first release's snapshots lack them
         return None
     try:
-        return _restore(run_state, data)
-    except MachineChanged:  # a record says more of its event than a snapshot does
+        (_load_compacted_log if table.keep else _load_whole_log)(run_state, data)
+        _restore(run_state, data)
+    except MachineChanged:  # a replay may still succeed, since a record says more about its event's class
         return None
+    return run_state
 
 
-def _restore(run_state: RunState, data: dict[str, Any]) -> RunState | None:
+def _checksum(start: str) -> str:
+    """The last member of a JSON object that begins with `start`. Records have checksums, so their cache needs one."""
+    return f',"crc":{zlib.crc32(start.encode(errors="replace"))}}}'
+
+
+def _dump_whole_log(run_state: RunState) -> dict[str, Any]:
+    packed = PackedLog.of(run_state.log, run_state.table.registry)
+    return {"packed": packed.to_data(), "path": run_state.path, "prompts": run_state.prompts.to_data()}
+
+
+def _load_whole_log(run_state: RunState, data: dict[str, Any]) -> None:
+    seq, now = data["log"]
+    run_state.log._restore(seq, now, (), {})
+    run_state.log._set_prefix(PackedLog.from_data(data["packed"], run_state.table.registry, run_state.run))
+    run_state.path, run_state.prompts = data["path"], PromptHistory.from_data(data["prompts"])
+
+
+def _dump_compacted_log(run_state: RunState) -> dict[str, Any]:
+    compact(run_state)
+    if run_state.fold_digest.unknown:
+        raise NotStorable(
+            f"{run_state.fold_digest.unknown}, so a later process could not tell whether its value still holds. "
+            "Have it use only its arguments, constants and other functions."
+        )
+    log, table = run_state.log, run_state.table
+    series = log._series.values()
+    return {
+        "series": [[s.count, s.seqs, s.times, [pack(e, table.registry) for e in s.events]] for s in series],
+        "folds": [_dump_fold(derived, log.fold(derived)) for derived in table.folds],
+    }
+
+
+def _load_compacted_log(run_state: RunState, data: dict[str, Any]) -> None:
+    table, (seq, now) = run_state.table, data["log"]
+    series = [
+        Series(count, seqs, times, [table.registry.decode(run_state.run, *event) for event in events])
+        for count, seqs, times, events in data["series"]
+    ]
+    values = zip(table.folds, data["folds"], strict=True)
+    run_state.log._restore(seq, now, series, {each: (seq, _load_fold(each, text)) for each, text in values})
+    run_state.prompts = PromptHistory(data["said_count"])
+
+
+def _restore(run_state: RunState, data: dict[str, Any]) -> None:
     table = run_state.table
 
-    def back(stored: list[Any]) -> Any:
+    def decode(stored: list[Any]) -> Any:
         return table.registry.decode(run_state.run, *stored)
 
     for key, name in _PLAIN.items():
         setattr(run_state, name, data[key])
     run_state.entry_record = Record._from_dict(data["entry"])
-    run_state.entry_event, run_state.event = back(data["entering"]), back(data["event"])
+    run_state.entry_event, run_state.event = decode(data["entering"]), decode(data["event"])
     run_state.used, run_state.turn_used = (UNUSED | used for used in data["usage"])
     run_state.timers = {(state, label): math.inf if at is None else at for state, label, at in data["timers"]}
-    run_state.deferred = {step["seq"]: (back(event), Record._from_dict(step)) for event, step in data["held"]}
+    run_state.deferred = {
+        step["seq"]: (decode(event), Record._from_dict(step)) for event, step in data["held"]
+    }
     run_state.children = {child["index"]: Child(**child) for child in data["children"]}
     for name, work in data["work"].items():
         run_state.work[name] = AttemptState.from_data(
@@ -117,21 +199,6 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> RunState | None:
     if "passes" in data:
         _load_passes(run_state, data["passes"])
         _load_batches(run_state, data["uncopied"])
-    log = run_state.log
-    log._seq, log._now = data["log"]
-    for count, seqs, times, events in data["series"]:
-        series = Series()
-        series.count, series.seqs, series.times, series.events = count, seqs, times, list(map(back, events))
-        kind = type(series.events[0])
-        if kind in log._series:  # a function made the class more than once, and here they are all one
-            series.absorb(log._series[kind])
-        log._series[kind] = series
-    for derived, value in zip(table.folds, data["folds"], strict=True):
-        try:
-            log._folded[derived] = (log._seq, _adapter(derived).validate_json(value))
-        except ValueError:  # the value's type has changed since
-            return None
-    return run_state
 
 
 def _dump_passes(run_state: RunState) -> dict[str, Any]:
@@ -171,7 +238,7 @@ def _load_passes(run_state: RunState, data: dict[str, Any]) -> None:
 
 
 def _load_batches(run_state: RunState, uncopied: list[dict[str, Any]]) -> None:
-    """The batch of the current visit is one object wherever it is held, so that later records reach it."""
+    """Every reference to the current visit's batch must be to one object, since later records update it."""
     run_state.uncopied = {batch.visit: batch for batch in map(ChildBatch.from_data, uncopied)}
     batches = run_state.work[run_state.state].batches
     if run_state.child_count is not None and batches:
@@ -187,13 +254,9 @@ def _needs_passes(table: Table) -> bool:
     return bool(table.sharers) or any(n.kind in ("group", "each") for edge in retries for n in edge.enters)
 
 
-def _adapter(derived: Fold[Any]) -> TypeAdapter[Any]:
-    return TypeAdapter(Hints(derived._step).returns)
-
-
 def _dump_fold(derived: Fold[Any], value: Any) -> str:
     try:
-        adapter = _adapter(derived)
+        adapter = adapter_of(derived)
         text = adapter.dump_json(value, warnings=False).decode()
         require_equal(value, adapter.validate_json(text), f"the value of the fold {derived._name!r}")
     except (ValueError, TypeError) as error:
@@ -204,11 +267,20 @@ def _dump_fold(derived: Fold[Any], value: Any) -> str:
     return text
 
 
+def _load_fold(derived: Fold[Any], text: str) -> Any:
+    try:
+        return adapter_of(derived).validate_json(text)
+    except ValueError:
+        raise MachineChanged(f"the type of the fold {derived._name!r} has changed.") from None
+
+
 def _version(run_state: RunState) -> str:
     table = run_state.table
     parts: list[object] = [1, table.fingerprint, table.keep]
-    if table.folds:
+    if not table.keep:
+        parts += [sorted(table.renamed.items()), sorted(table.sharers)]
+    elif table.folds:
         parts.append(run_state.fold_digest.value)
-    # The first release's snapshots do not tell such events from the built-in ones with their tags.
+    # The first release's snapshots confuse a user's event with a built-in one that has the same tag.
     parts += [kind.__tag__ for kind in table.events if builtin_tagged(kind.__tag__) not in (None, kind)]
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

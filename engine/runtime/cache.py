@@ -57,12 +57,8 @@ class RunCache:
 
 def replay(store: Store, interpreter: Interpreter, head: Head) -> Interpreter:
     """Bring an interpreter up to this head, by way of the run's snapshot if that saves work."""
-    run_state = interpreter.run_state
-    if (
-        run_state.table.keep
-        and head.seq - run_state.seq >= snapshot.EVERY
-        and (saved := store.snapshot(head.id))
-    ):
+    table, behind = interpreter.run_state.table, head.seq - interpreter.run_state.seq
+    if behind >= snapshot.interval(table, head.seq) and (saved := store.snapshot(head.id)):
         interpreter.restore(saved, head.seq)
     for record in store.read(head.id, interpreter.run_state.seq, head.seq):
         interpreter.replay(record)

@@ -89,7 +89,8 @@ class CommitBuffer:
         wake = None
         if self._notify_parent and status in ENDED and not (old and old.status == status):
             wake = wake_body(head.id)
-        records, snapshot = list(map(_RECORD, unsaved)), snapshot_if_due(interpreter)
+        records = list(map(_RECORD, unsaved))
+        snapshot = snapshot_if_due(interpreter, release and not services.store.in_memory)
         write = Write(head, records, old, snapshot, self._receipts, wake, self.owner)
         self.head, answers, self._answers, self._receipts = head, self._answers, [], {}
         if services.store.in_memory:  # there is nothing to gain from grouping commits

@@ -32,9 +32,9 @@ def make_head(
     )  # fmt: skip
 
 
-def snapshot_if_due(interpreter: Interpreter) -> str | None:
+def snapshot_if_due(interpreter: Interpreter, may_be_whole: bool = False) -> str | None:
     try:
-        return interpreter.snapshot_if_due()
+        return interpreter.snapshot_if_due(may_be_whole)
     except Exception as error:  # a fold is the user's code, and the journal is whole without a snapshot
         logger.warning(
             "run %r has no snapshot, and will be slow to resume: %s", interpreter.run_state.run, error

@@ -115,6 +115,7 @@ async def _recover_result(services: Services, head: Head, job: int) -> ActivityR
 
 
 def _from_the_start(services: Services, head: Head) -> WriteResult:
-    saved = services.store.snapshot(head.id)
+    # A snapshot of a whole log, which a local agent may have left, is too large to pass through a workflow.
+    saved = services.store.snapshot(head.id) if services.definitions.machine_of(head)._table.keep else None
     report = page(head, json.loads(saved)["seq"] if saved else 0)
     return replace(report, whole=True, snapshot=saved)

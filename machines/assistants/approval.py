@@ -1,4 +1,4 @@
-"""The child run of one call that needs a person's say."""
+"""The child run of one call that needs a person's approval."""
 
 import json
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from stateward.engine import (
     only_after,
     state,
 )
-from stateward.machines.assistants.events import ApprovalRequested, ToolAnswered
-from stateward.machines.assistants.toolbox import Toolbox, answered, perform
+from stateward.machines.assistants.events import ApprovalRequested, ToolAnswered, answered
+from stateward.machines.assistants.toolbox import Toolbox, perform
 
 
 def for_this_call(log: Log, answer: Approve | Reject) -> bool:
@@ -34,8 +34,8 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
     def fits_this_call(log: Log, approved: Approve) -> bool:
         if not for_this_call(log, approved):
             return False
-        if fault := toolbox.fault(_call(log, approved)):
-            raise EventRefused(f"call {log.run!r} still waits, because of {fault}")
+        if problem := toolbox.problem_with(_call(log, approved)):
+            raise EventRefused(f"call {log.run!r} still waits, because of {problem}")
         return True
 
     awaiting: State[ApprovalRequested] = State("awaiting_approval")
@@ -45,7 +45,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
     async def call_tool(run: Run[Any], approved: Approve) -> ToolAnswered | Failed:
         """Runs the call with exactly the arguments that were approved."""
         asked, call = run.log.last(ApprovalRequested), _call(run.log, approved)
-        result = await perform(run, asked.index, call, *toolbox.read(call.name, call.arguments))
+        result = await perform(run, asked.index, call, *toolbox.parse(call.name, call.arguments))
         if isinstance(result, Failed) or approved.arguments in (None, asked.arguments):
             return result
         told = (
@@ -65,8 +65,8 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
 
     def no_longer_fits(log: Log) -> str | None:
         call = _call(log, log.last(Approve, None))
-        fault = toolbox.fault(call)
-        return fault and f"its call of {call.name} could not be made as it stands: {fault}"
+        problem = toolbox.problem_with(call)
+        return problem and f"its call of {call.name} could not be made as it stands: {problem}"
 
     awaiting._why_incompatible = call_tool._why_incompatible = no_longer_fits
 

@@ -1,7 +1,7 @@
 """The conversation, folded from a run's events.
 
-Whatever stops a turn, the fold gives each call exactly one result before anything else is said. So the
-messages are fit to send to any provider, and no state has to tidy up after another.
+However a turn stops, the fold gives each tool call exactly one result before it adds any other message. So the
+messages are always valid for any provider, and no state has to clean up after another.
 """
 
 import json
@@ -33,6 +33,7 @@ from stateward.machines.assistants.events import (
     ToolsAnswered,
     ToolsRequested,
     Trimmed,
+    answered,
 )
 
 OVERFLOW = "context_overflow"
@@ -44,22 +45,17 @@ _STATES_WITHOUT_APPROVAL = ("awaiting_approval", "decline")
 _UNANSWERED = Message(role="assistant", content="[Stopped before answering.]")
 _TOO_LONG = Message(role="user", content="[A message that was too long to read.]")
 
-Signature = tuple[str, str]
-
 
 def _number(text: str) -> float:
     return int(value) if (value := float(text)).is_integer() else value
 
 
-_read, _write = json.JSONDecoder(parse_float=_number).decode, json.JSONEncoder(sort_keys=True).encode
-
-
-def signature(name: str, arguments: str) -> Signature:
-    """What two calls share if they ask for the same thing, however the JSON is laid out."""
+def signature(name: str, arguments: str) -> str:
+    """Equal for two calls with the same name and arguments, however their JSON is formatted."""
     try:
-        return name, _write(_read(arguments.strip() or "{}"))
+        return json.dumps([name, json.loads(arguments.strip() or "{}", parse_float=_number)], sort_keys=True)
     except (ValueError, RecursionError):
-        return name, arguments
+        return json.dumps([name, None, arguments])
 
 
 def _ending_of(result: Message) -> Ending:
@@ -70,67 +66,70 @@ def _ending_of(result: Message) -> Ending:
 
 @dataclass
 class Conversation:
-    messages: list[Message] = field(default_factory=list)
+    """What an assistant's states need to know of the chat so far."""
+
+    history: list[Message] | None = None
+    """Every message, untrimmed. Only `transcript` needs it, so the fold that snapshots hold leaves it None."""
     window: list[Message] = field(default_factory=list)
     """What the model is sent. Between trims it only grows, which keeps a provider's prompt cache warm."""
     untrimmed: list[Message] | None = None
     """The window before a trim that the model has yet to accept. A trim that does not help is undone."""
-    refused: int = 0
+    overflow_tokens: int = 0
     """The size of the last window that was too long."""
-    asking: Message | None = None
-    """The reply whose calls are under way."""
+    calling: Message | None = None
+    """The reply whose tool calls are under way."""
     answers: dict[int, ToolAnswered] = field(default_factory=dict)
-    held: frozenset[int] = frozenset()
-    """Which of its calls went for approval."""
-    doubtful: set[Signature] = field(default_factory=set)
-    """Calls that may have taken effect unseen."""
-    results: list[ToolAnswered] = field(default_factory=list)
-    """This turn's successes."""
-    made: list[tuple[str, str, str]] = field(default_factory=list)
-    """This turn's calls: each one's name, arguments and result."""
-    counted: int = 0
-    """How many of those are in `repeats`, which is a cache that `times` fills."""
-    repeats: dict[Signature, tuple[str, int]] = field(default_factory=dict)
-    """Each call's last result, and how many times running it has given that."""
-    botched: int = 0
-    """How many replies running have had a call that could not be made."""
+    """The results of those calls so far, by index."""
+    sent_for_approval: frozenset[int] = frozenset()
+    in_doubt: set[str] = field(default_factory=set)
+    """The signatures of the calls whose outcome is unknown."""
+    successes: list[ToolAnswered] = field(default_factory=list)
+    """In this turn."""
+    calls: list[tuple[str, str, str]] = field(default_factory=list)
+    """The name, arguments and result of each call in this turn."""
+    counted: int = field(default=0, compare=False)
+    """How many of `calls` are in `repeats`, which is a cache that `times_repeated` fills."""
+    repeats: dict[str, tuple[str, int]] = field(default_factory=dict, compare=False)
+    """By signature: each call's last result, and how many times in a row it has given that."""
+    invalid_replies: int = 0
+    """How many replies in a row have had a call that could not be made."""
     reply: Message | None = None
-    cut_short: str = ""
+    partial: str = ""
     """What a user may have seen of an answer that did not finish."""
     stopped: bool = False
 
-    def hear(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
         match event:
             case LLMResponseReceived():
-                self.reply, self.cut_short, self.untrimmed = event.reply.message, "", None
+                self.reply, self.partial, self.untrimmed = event.reply.message, "", None
             case ToolsRequested():
-                self._say(event.message)
+                self._add(event.message)
             case ToolsAnswered():
                 for result in event.results:
                     self._answer(result)
-                self._close()
+                self._finish_calls()
             case UserQueryReceived():
-                self._begin(event)
+                self._begin_turn(event)
             case ToolAnswered():
                 self._answer(event)
             case ApprovalsNeeded():
-                self.held = frozenset(call.index for call in event.calls)
+                self.sent_for_approval = frozenset(call.index for call in event.calls)
             case ChildEnded() if event.child.type == ToolAnswered.__tag__:
                 self._answer(ToolAnswered.model_validate_json(event.child.payload))
-            # The first release stored no `event_class`. Its chats keep the words that they were told, since the
-            # key of a model call derives from its prompt.
+            # The first release stored no `event_class`. Its chats keep the wording that the model was given then,
+            # since the key of a model call derives from its prompt.
             case ChildEnded() if event.child.status == "cancelled" and event.child.event_class is not None:
                 self._answer_cancelled(event.child)
             case FinalResponseReady():
-                # The reply has reasoning to send back; but if a hook rewrote it, the user saw the rewrite.
+                # Prefer the model's own message, which has its reasoning, unless a hook rewrote the answer.
                 same = self.reply if self.reply and not self.reply.tool_calls else None
                 if same is None or same.content != event.content:
                     same = Message(role="assistant", content=event.content)
-                self._say(same)
+                self._add(same)
             case Trimmed():
                 self.untrimmed, self.window = self.window, trim(self.window, tokens=event.tokens)
             case Failed() if event.code == OVERFLOW:
-                self.refused = estimate_tokens(self.window)
+                self.overflow_tokens = estimate_tokens(self.window)
                 self.window, self.untrimmed = self.untrimmed or self.window, None
             case HandedOver() if event.code == OVERFLOW and self.window[-1].role == "user":
                 self.window[-1] = _TOO_LONG  # or it would push out all that came before it
@@ -138,129 +137,129 @@ class Conversation:
             case Interrupt() | Cancelled() | HandedOver():
                 self.stopped = True
             case LLMRequestFailed():
-                self.cut_short = event.partial if event.kind == "transient" else ""
-        if self.stopped and self.cut_short.strip():  # the two may be recorded in either order
-            self._say(Message(role="assistant", content=f"{self.cut_short} [interrupted]"))
-            self.cut_short = ""
+                self.partial = event.partial if event.kind == "transient" else ""
+        if self.stopped and self.partial.strip():  # the two may be recorded in either order
+            self._add(Message(role="assistant", content=f"{self.partial} [interrupted]"))
+            self.partial = ""
 
     def transcript(self) -> list[Message]:
-        """All that was said, with calls still under way shown as cancelled."""
-        return [*self.messages, *map(self._message, self._endings())]
+        """Every message, with calls still under way shown as cancelled."""
+        return [*(self.history or ()), *map(self._tool_message, self._results())]
 
-    def times(self, call: ToolCall) -> int:
-        """How many times running this call has given the same result in this turn."""
-        for name, arguments, content in self.made[self.counted :]:
+    def times_repeated(self, call: ToolCall) -> int:
+        """How many times in a row this call has given the same result in this turn."""
+        for name, arguments, content in self.calls[self.counted :]:
             last, times = self.repeats.get(asked := signature(name, arguments), ("", 0))
             self.repeats[asked] = (content, times + 1 if last == content else 1)
-        self.counted = len(self.made)
+        self.counted = len(self.calls)
         return self.repeats.get(signature(call.name, call.arguments), ("", 0))[1]
 
-    def _begin(self, query: UserQueryReceived) -> None:
+    def _begin_turn(self, query: UserQueryReceived) -> None:
         for message in query.history:
-            self._recall(message)
-        self._close()
+            self._add_from_history(message)
+        self._finish_calls()
         if self.window and self.window[-1].role in ("user", "tool"):
             self.window.append(_UNANSWERED)  # many chat templates insist that the two sides take turns
-        self._say(Message(role="user", content=query.content, images=query.images))
-        self.results, self.made, self.repeats, self.counted, self.botched = [], [], {}, 0, 0
-        self.reply, self.cut_short, self.stopped, self.untrimmed = None, "", False, None
+        self._add(Message(role="user", content=query.content, images=query.images))
+        self.successes, self.calls, self.repeats, self.counted, self.invalid_replies = [], [], {}, 0, 0
+        self.reply, self.partial, self.stopped, self.untrimmed = None, "", False, None
 
-    def _recall(self, message: Message) -> None:
-        """Take in a message from elsewhere. A result with no call is dropped, as no provider would take it."""
+    def _add_from_history(self, message: Message) -> None:
+        """Add a message of `UserQueryReceived.history`. A result with no call is dropped: providers reject it."""
         if message.role != "tool":
-            return self._say(message)
-        for index, call in enumerate(self.asking.tool_calls if self.asking else ()):
+            return self._add(message)
+        for index, call in enumerate(self.calling.tool_calls if self.calling else ()):
             if call.id == message.call_id and index not in self.answers:
-                self.answers[index] = ToolAnswered(
-                    index=index,
-                    name=call.name,
-                    arguments=call.arguments,
-                    ending=_ending_of(message),
-                    content=message.content,
-                    images=message.images,
+                self.answers[index] = answered(
+                    index, call, _ending_of(message), message.content, message.images
                 )
                 break
 
-    def _say(self, message: Message) -> None:
-        self._close()
-        self.messages.append(message)
+    def _add(self, message: Message) -> None:
+        self._finish_calls()
+        self._append(message)
+        self.calling = message if message.tool_calls else None
+
+    def _append(self, message: Message) -> None:
         self.window.append(message)
-        self.asking = message if message.tool_calls else None
+        if self.history is not None:
+            self.history.append(message)
 
     def _answer(self, result: ToolAnswered) -> None:
-        if self.asking is not None and result.index < len(self.asking.tool_calls):
+        if self.calling is not None and result.index < len(self.calling.tool_calls):
             self.answers[result.index] = result
 
     def _answer_cancelled(self, child: Child) -> None:
-        if self.asking is None or child.index >= len(self.held):  # it is the child of some other `Each`
+        if self.calling is None or child.index >= len(
+            self.sent_for_approval
+        ):  # it is the child of some other `Each`
             return
-        index = sorted(self.held)[child.index]
-        call, was_approved = self.asking.tool_calls[index], child.state not in _STATES_WITHOUT_APPROVAL
-        self.answers.setdefault(
-            index,
-            ToolAnswered(
-                index=index,
-                name=call.name,
-                arguments=call.arguments,
-                ending="unknown" if was_approved else "rejected",
-                content=_CANCELLED if was_approved else _WITHDRAWN,
-            ),
+        index = sorted(self.sent_for_approval)[child.index]
+        call, was_approved = self.calling.tool_calls[index], child.state not in _STATES_WITHOUT_APPROVAL
+        result = (
+            answered(index, call, "unknown", _CANCELLED)
+            if was_approved
+            else answered(index, call, "rejected", _WITHDRAWN)
         )
+        self.answers.setdefault(index, result)
 
-    def _close(self) -> None:
-        if self.asking is None:
+    def _finish_calls(self) -> None:
+        if self.calling is None:
             return
-        endings = self._endings()
-        for call, result in zip(self.asking.tool_calls, endings, strict=True):
-            self.messages.append(message := self._message(result))
-            self.window.append(message)
-            self.made.append((call.name, call.arguments, result.content))
+        results = self._results()
+        for call, result in zip(self.calling.tool_calls, results, strict=True):
+            self._append(self._tool_message(result))
+            self.calls.append((call.name, call.arguments, result.content))
             if result.ending == "unknown":
-                self.doubtful |= {signature(call.name, text) for text in (call.arguments, result.arguments)}
+                self.in_doubt |= {signature(call.name, text) for text in (call.arguments, result.arguments)}
             elif result.ending == "ok":
-                if self.doubtful:
-                    self.doubtful.discard(signature(call.name, result.arguments))
-                self.results.append(result)
-        self.botched = self.botched + 1 if any(result.ending == "invalid" for result in endings) else 0
-        self.asking, self.answers, self.held = None, {}, frozenset()
+                if self.in_doubt:
+                    self.in_doubt.discard(signature(call.name, result.arguments))
+                self.successes.append(result)
+        self.invalid_replies = (
+            self.invalid_replies + 1 if any(result.ending == "invalid" for result in results) else 0
+        )
+        self.calling, self.answers, self.sent_for_approval = None, {}, frozenset()
 
-    def _endings(self) -> list[ToolAnswered]:
+    def _results(self) -> list[ToolAnswered]:
         return [
             self.answers.get(index)
-            or ToolAnswered(
-                index=index,
-                name=call.name,
-                arguments=call.arguments,
-                ending="unknown",
-                content=_UNAPPROVED if index in self.held else _CANCELLED,
+            or answered(
+                index, call, "unknown", _UNAPPROVED if index in self.sent_for_approval else _CANCELLED
             )
-            for index, call in enumerate(self.asking.tool_calls if self.asking else ())
+            for index, call in enumerate(self.calling.tool_calls if self.calling else ())
         ]
 
-    def _message(self, result: ToolAnswered) -> Message:
-        assert self.asking is not None
+    def _tool_message(self, result: ToolAnswered) -> Message:
+        assert self.calling is not None
         return Message(
             role="tool",
             content=result.content,
             images=result.images,
-            call_id=self.asking.tool_calls[result.index].id,
+            call_id=self.calling.tool_calls[result.index].id,
             is_error=result.ending != "ok",
         )
 
 
-@fold(
+_EVENTS = (
     *(UserQueryReceived, LLMResponseReceived, LLMRequestFailed, FinalResponseReady, Trimmed),
     *(ToolsRequested, ToolAnswered, ToolsAnswered, ApprovalsNeeded, ChildEnded),
     *(Interrupt, Cancelled, HandedOver, Failed),
-    start=None,
 )
+
+
+@fold(*_EVENTS, start=None)
 def conversation(so_far: Conversation | None, event: Event) -> Conversation | None:
     so_far = so_far or Conversation()
-    so_far.hear(event)
+    so_far.apply(event)
     return so_far
 
 
-def talk(log: Log) -> Conversation:
+conversation._is_cached = True
+_with_history = fold(*_EVENTS, start=Conversation(history=[]))(conversation._step)
+
+
+def conversation_in(log: Log) -> Conversation:
     return log.fold(conversation) or Conversation()
 
 
@@ -269,4 +268,5 @@ def transcript(source: Outcome | Log) -> list[Message]:
 
     Pass it as `UserQueryReceived(history=...)` to carry on in a new run from one that has ended.
     """
-    return talk(source if isinstance(source, Log) else source.log).transcript()
+    whole = (source if isinstance(source, Log) else source.log).fold(_with_history)
+    return whole.transcript() if whole else []

@@ -4,7 +4,7 @@ from typing import Generic, Literal, TypeVar
 
 from pydantic import JsonValue
 
-from stateward.engine import Event, FinalResponseReady, Image, Message
+from stateward.engine import Event, FinalResponseReady, Image, Message, ToolCall
 
 T = TypeVar("T")
 
@@ -54,6 +54,14 @@ class ToolAnswered(Event, internal=True):
     ending: Ending
     content: str
     images: tuple[Image, ...] = ()
+
+
+def answered(
+    index: int, call: ToolCall, ending: Ending, content: str, images: tuple[Image, ...] = ()
+) -> ToolAnswered:
+    return ToolAnswered(
+        index=index, name=call.name, arguments=call.arguments, ending=ending, content=content, images=images
+    )
 
 
 class ToolsAnswered(Event, internal=True):

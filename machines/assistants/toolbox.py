@@ -1,6 +1,5 @@
-"""From a model's call to what the model is told of it."""
+"""Checking and making a model's tool calls, and wording their results for the model."""
 
-import json
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,10 +7,12 @@ from pydantic_core import to_json
 
 from stateward.engine import Failed, Failure, Image, Run, Tool, ToolCall, tool
 from stateward.machines.assistants.conversation import IN_DOUBT
-from stateward.machines.assistants.events import Ending, ToolAnswered
+from stateward.machines.assistants.events import ToolAnswered, answered
 
 
 class Toolbox:
+    """An assistant's tools, by name."""
+
     def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
         if callable(tools):
             raise TypeError(f"tools= takes a list. Write tools=[{getattr(tools, '__name__', '...')}].")
@@ -22,35 +23,25 @@ class Toolbox:
                 raise ValueError(f"two tools are called {each.name!r}. Give one @tool(name=...).")
         self.tools = list(self._named.values())
 
-    def read(self, name: str, arguments: str) -> tuple[Tool[..., Any], dict[str, Any]]:
+    def parse(self, name: str, arguments: str) -> tuple[Tool[..., Any], dict[str, Any]]:
         """The tool and its validated arguments, or `Failure("invalid")` saying what is wrong."""
         if name not in self._named:
             known = f"The tools are: {', '.join(self._named)}." if self._named else "There are no tools."
             raise Failure("invalid", f"there is no tool called {name!r}. {known}")
         return self._named[name], self._named[name].parse(arguments)
 
-    def fault(self, call: ToolCall) -> str | None:
+    def problem_with(self, call: ToolCall) -> str | None:
         try:
-            self.read(call.name, call.arguments)
+            self.parse(call.name, call.arguments)
         except Failure as failure:
             return failure.message
         return None
 
 
-def as_data(arguments: str) -> dict[str, Any]:
-    """Arguments that have passed validation, as the JSON data that a person is shown and that then runs."""
-    data: dict[str, Any] = json.loads(arguments.strip() or "{}")
-    return data
-
-
-def answered(index: int, call: ToolCall, ending: Ending, content: str) -> ToolAnswered:
-    return ToolAnswered(index=index, name=call.name, arguments=call.arguments, ending=ending, content=content)
-
-
 async def perform(
     run: Run[Any], index: int, call: ToolCall, chosen: Tool[..., Any], arguments: dict[str, Any]
 ) -> ToolAnswered | Failed:
-    """Make the call. A bug or a limit is no business of the model's, and comes back as the failure that it is."""
+    """Make the call. Errors become results for the model, except bugs and limits, which are returned as `Failed`."""
     try:
         result = await run.call(chosen, arguments)
     except Exception as error:
@@ -62,13 +53,13 @@ async def perform(
             return answered(index, call, "unknown", f"Error: {failure.message} {IN_DOUBT}")
         return answered(index, call, "error", f"Error: {failure.message}")
     if isinstance(result, Image):
-        return answered(index, call, "ok", "An image.").model_copy(update={"images": (result,)})
+        return answered(index, call, "ok", "An image.", (result,))
     text = result if isinstance(result, str) else to_json(result, bytes_mode="base64", by_alias=True).decode()
     return answered(index, call, "ok", text)
 
 
-def settled(results: Iterable[ToolAnswered | Failed]) -> Failed | None:
-    """The failure that stops the turn, if there is one: a bug before all else."""
+def fatal_failure(results: Iterable[ToolAnswered | Failed]) -> Failed | None:
+    """The failure that stops the turn, if there is one. A bug takes priority."""
     failures = [
         result
         if isinstance(result, Failed)

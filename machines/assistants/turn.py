@@ -1,6 +1,7 @@
 """One turn of an assistant, from a query to its answer, as states that any machine can hold."""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -29,7 +30,7 @@ from stateward.engine import (
 )
 from stateward.engine.hooks import estimate_tokens, trim
 from stateward.machines.assistants.approval import approval
-from stateward.machines.assistants.conversation import OVERFLOW, signature, talk
+from stateward.machines.assistants.conversation import OVERFLOW, conversation_in, signature
 from stateward.machines.assistants.events import (
     Answer,
     ApprovalRequested,
@@ -39,12 +40,13 @@ from stateward.machines.assistants.events import (
     ToolsAnswered,
     ToolsRequested,
     Trimmed,
+    answered,
 )
-from stateward.machines.assistants.toolbox import Toolbox, answered, as_data, perform, settled
+from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
 
 System = str | Callable[[Run[Any]], str | Awaitable[str]]
 
-MOST_TRIMS = 10
+MAX_TRIMS = 10
 _NOT_MADE = "The call was not made, because the turn had to stop."
 
 
@@ -55,7 +57,7 @@ def is_a_bug(log: Log, failure: Failed) -> bool:
 def too_long(log: Log, failure: Failed) -> bool:
     if failure.code != OVERFLOW:
         return False
-    window = talk(log).window
+    window = conversation_in(log).window
     return trim(window, tokens=estimate_tokens(window) // 2) != window
 
 
@@ -99,14 +101,16 @@ class Turn(Group):
         self._answer: Any = None if output is None else Answer[output]
         prefix = "" if name is None else f"{name}."
 
-        def working(label: str, activity: Callable[..., Any], **terms: Any) -> State[Any]:
+        def working(label: str, activity: Callable[..., Any], **options: Any) -> State[Any]:
             # Each is repeatable, since its calls are journalled: a finished one is never made again.
-            return state(name=prefix + label, repeatable=True, **terms)(activity)
+            return state(name=prefix + label, repeatable=True, **options)(activity)
 
-        self._think = working("think", self._asker(model, False), dependency=dependency, hooks=hooks)
+        self._think = working("think", self._ask_activity(model, False), dependency=dependency, hooks=hooks)
         self._fall_back = None
         if fallback is not None:
-            self._fall_back = working("fall_back", self._asker(fallback, True), role="degraded", hooks=hooks)
+            self._fall_back = working(
+                "fall_back", self._ask_activity(fallback, True), role="degraded", hooks=hooks
+            )
         self._trim = working("trim", self._shorten, role="retry")
         self._use_tools = working("use_tools", self._call_tools, tools=self._toolbox.tools, hooks=hooks)
         child = approval(f"{prefix}approval", self._toolbox, approval_timeout, hooks)
@@ -138,7 +142,7 @@ class Turn(Group):
                 ask.on(ToolsRequested).when(self._stuck, "is_stuck").to(hand_over),
                 ask.on(ToolsRequested).at_most(self._rounds, per="turn").to(use_tools),
                 ask.on(ToolsRequested).to(hand_over),
-                ask.on(Failed).when(too_long).at_most(MOST_TRIMS, per="turn").to(shorten),
+                ask.on(Failed).when(too_long).at_most(MAX_TRIMS, per="turn").to(shorten),
                 recover(ask, retry=self._retry, degraded=degraded),
             ]
 
@@ -164,12 +168,12 @@ class Turn(Group):
             hand_over.on(Failed).to(failed),
         ]
 
-    def _asker(self, named: str | Model, by_fallback: bool) -> Callable[..., Any]:
+    def _ask_activity(self, named: str | Model, by_fallback: bool) -> Callable[..., Any]:
         model = stateward.engine.model(named)
 
         async def ask(run: Run[Any], event: Event) -> FinalResponseReady | ToolsRequested:
             """Asks the model what to say or do next."""
-            prompt = talk(run.log).window
+            prompt = conversation_in(run.log).window
             if not prompt:
                 raise LookupError("there is nothing to answer. Start with UserQueryReceived(content=...).")
             system = self._system(run) if callable(self._system) else self._system
@@ -186,10 +190,10 @@ class Turn(Group):
                 text = run.log.last(LLMResponseReceived).reply.text
                 typed: FinalResponseReady = self._answer(content=text, output=answer)
                 return typed
-            said = answer.message
-            if said.tool_calls or answer.finish == "pause":
-                return ToolsRequested(message=said, by_fallback=by_fallback)
-            return FinalResponseReady(content=said.content)
+            message = answer.message
+            if message.tool_calls or answer.finish == "pause":
+                return ToolsRequested(message=message, by_fallback=by_fallback)
+            return FinalResponseReady(content=message.content)
 
         return ask
 
@@ -197,52 +201,46 @@ class Turn(Group):
         self, run: Run[Any], asked: ToolsRequested
     ) -> ToolsAnswered | ApprovalsNeeded | Failed:
         """Makes, side by side, the calls that need nobody's approval."""
-        calls, doubtful = asked.message.tool_calls, talk(run.log).doubtful
+        calls, in_doubt = asked.message.tool_calls, conversation_in(run.log).in_doubt
         results: list[ToolAnswered | Failed] = []
-        free, held = [], []
+        ready, waiting = [], []
 
-        def keep(result: ToolAnswered | Failed) -> None:
+        def add_result(result: ToolAnswered | Failed) -> None:
             results.append(result)
-            if isinstance(result, ToolAnswered) and len(calls) > 1:  # kept, even if the others never finish
+            # Journal it now, in case the other calls never finish.
+            if isinstance(result, ToolAnswered) and len(calls) > 1:
                 run.emit(result)
 
-        async def make(*terms: Any) -> None:
-            keep(await perform(run, *terms))
+        async def make_call(*call: Any) -> None:
+            add_result(await perform(run, *call))
 
         for index, call in enumerate(calls):
             try:
-                tool, arguments = self._toolbox.read(call.name, call.arguments)
-            except Failure as fault:
-                keep(
-                    answered(
-                        index, call, "invalid", f"Error: {fault.message}\nCorrect the call and try again."
-                    )
-                )
+                tool, arguments = self._toolbox.parse(call.name, call.arguments)
+            except Failure as error:
+                told = f"Error: {error.message}\nCorrect the call and try again."
+                add_result(answered(index, call, "invalid", told))
                 continue
-            again = (
-                bool(doubtful) and not tool.repeatable and signature(call.name, call.arguments) in doubtful
-            )
-            if again or tool.needs_approval(arguments):
-                reason = "An earlier call like this one may have taken effect." if again else ""
-                held.append(
-                    ApprovalRequested(
-                        index=index, name=call.name, arguments=as_data(call.arguments), reason=reason
-                    )
-                )
+            is_risky = in_doubt and not tool.repeatable and signature(call.name, call.arguments) in in_doubt
+            if is_risky or tool.needs_approval(arguments):
+                reason = "An earlier call like this one may have taken effect." if is_risky else ""
+                data = json.loads(call.arguments.strip() or "{}")
+                waiting.append(ApprovalRequested(index=index, name=call.name, arguments=data, reason=reason))
             else:
-                free.append((index, call, tool, arguments))
-        if len(free) == 1:
-            await make(*free[0])
-        elif free:
+                ready.append((index, call, tool, arguments))
+        if len(ready) == 1:
+            await make_call(*ready[0])
+        elif ready:
             async with anyio.create_task_group() as group:
-                for terms in free:
-                    group.start_soon(make, *terms)
+                for each in ready:
+                    group.start_soon(make_call, *each)
         unlogged = tuple(r for r in results if isinstance(r, ToolAnswered)) if len(calls) == 1 else ()
-        if failure := settled(results):
-            for result in (*unlogged, *(answered(c.index, calls[c.index], "error", _NOT_MADE) for c in held)):
+        if failure := fatal_failure(results):
+            not_made = (answered(each.index, calls[each.index], "error", _NOT_MADE) for each in waiting)
+            for result in (*unlogged, *not_made):
                 run.emit(result)
             return failure
-        return ApprovalsNeeded(calls=tuple(held)) if held else ToolsAnswered(results=unlogged)
+        return ApprovalsNeeded(calls=tuple(waiting)) if waiting else ToolsAnswered(results=unlogged)
 
     async def _gather(self, run: Run[Any], joined: Joined) -> ToolsAnswered | Failed:
         """Looks at how the calls that went for approval ended."""
@@ -250,18 +248,25 @@ class Turn(Group):
         if any(child.status == "cancelled" for child in joined.children):
             # A cancelled child gives no result, but the conversation knows whether it had been approved.
             repeatable = {tool.name for tool in self._toolbox.tools if tool.repeatable}
-            results += [answer for answer in talk(run.log).answers.values() if answer.name not in repeatable]
-        return settled(results) or ToolsAnswered()
+            results += [
+                answer
+                for answer in conversation_in(run.log).answers.values()
+                if answer.name not in repeatable
+            ]
+        return fatal_failure(results) or ToolsAnswered()
 
     async def _shorten(self, run: Run[Any], failure: Failed) -> Trimmed:
         """Halves what the model is sent, keeping each call with its result."""
-        tokens = talk(run.log).refused // 2
+        tokens = conversation_in(run.log).overflow_tokens // 2
         return Trimmed(tokens=tokens, by_fallback=failure.state != self._think.name)
 
     async def _give_up(self, run: Run[Any], cause: Failed | ToolsRequested) -> HandedOver:
         """Stops the turn, saying why and what it has found."""
-        so_far = talk(run.log)
-        results = (*so_far.results, *(result for result in so_far.answers.values() if result.ending == "ok"))
+        so_far = conversation_in(run.log)
+        results = (
+            *so_far.successes,
+            *(result for result in so_far.answers.values() if result.ending == "ok"),
+        )
         if isinstance(cause, Failed):
             return HandedOver(reason=cause.message, kind=cause.kind, code=cause.code, results=results)
         rounds = f"the model asked for tools over {self._rounds:,} times in one turn. If it needs to, raise rounds=."
@@ -271,21 +276,22 @@ class Turn(Group):
         return HandedOver(reason=reason, kind="exhausted", code=code, results=results)
 
     def _stuck(self, log: Log, asked: ToolsRequested) -> tuple[str, str] | None:
-        """A code and a reason, if making these calls would only be more of the same."""
-        so_far, calls = talk(log), asked.message.tool_calls
-        if so_far.botched >= max(self._retry.attempts - 1, 1):
-            for fault in filter(None, map(self._toolbox.fault, calls)):
-                return (
-                    "bad_arguments",
-                    f"the model wrote {so_far.botched + 1} bad calls running. The last: {fault}",
+        """A code and a reason, if the model keeps writing invalid calls, or repeats calls to no effect."""
+        so_far, calls = conversation_in(log), asked.message.tool_calls
+        if so_far.invalid_replies >= max(self._retry.attempts - 1, 1):
+            for problem in filter(None, map(self._toolbox.problem_with, calls)):
+                reason = (
+                    f"the model wrote {so_far.invalid_replies + 1} bad calls running. The last: {problem}"
                 )
-        if not calls or len(so_far.made) < self._repeats or min(map(so_far.times, calls)) < self._repeats:
+                return "bad_arguments", reason
+        if (
+            not calls
+            or len(so_far.calls) < self._repeats
+            or min(map(so_far.times_repeated, calls)) < self._repeats
+        ):
             return None
         names = " and ".join(dict.fromkeys(call.name for call in calls))
-        return (
-            "loop",
-            f"the model keeps calling {names} in the same way, and the result does not change.",
-        )
+        return "loop", f"the model keeps calling {names} in the same way, and the result does not change."
 
 
 def _says_something(reply: Reply) -> None:

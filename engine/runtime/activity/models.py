@@ -49,19 +49,13 @@ async def ask(
         from stateward.engine.models import names  # it also says why something is no model
 
         model = names.model(model)
-    messages = [Message(role="user", content=prompt)] if isinstance(prompt, str) else list(prompt)
-    if system is not None:
-        messages.insert(0, Message(role="system", content=system))
+    first = () if system is None else (Message(role="system", content=system),)
+    messages = first + ((Message(role="user", content=prompt),) if isinstance(prompt, str) else tuple(prompt))
     shape = None if output is None or isinstance(output, Schema) else _shape(output)
     schemas = tuple([tool if isinstance(tool, Schema) else tool.schema for tool in tools])
-    request = Request(
-        messages=tuple(messages), tools=schemas, output=shape.schema if shape else output, settings=settings
+    request, digest = run.run_state.prompts.build_request(
+        messages, tools=schemas, output=shape.schema if shape else output, settings=settings
     )
-    try:
-        digest = prompts.digest(request.messages)
-    except ValueError:  # a lone surrogate has no UTF-8
-        request = fix_all_surrogates(request)
-        digest = prompts.digest(request.messages)
     _, key = run.call_key(model.name, prompts.setup(request), digest)
     asking = _Ask(run, model, key, shape, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
@@ -191,7 +185,7 @@ class _Ask:
     async def _perform(self, request: Request) -> Reply:
         run, host, name = self.run, self.run.host, self.model.name
         await budget.reserve_call(host.budget, run.run_state.turn_used, name, host.services.limits)
-        intent = run.note(prompts.request_sent(host.interpreter.run_state, self.key, name, request))
+        intent = run.note(run.run_state.prompts.request_sent(self.key, name, request))
         if intent is None:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
         self.intent, self.started, self.text = intent.seq, time.perf_counter(), []

@@ -196,6 +196,7 @@ def _facts(run_state):
     return {name: getattr(run_state, name) for name in names} | {
         "held": list(run_state.deferred),
         "log": run_state.log.all(Event),
+        "messages": run_state.prompts.count,
     }
 
 

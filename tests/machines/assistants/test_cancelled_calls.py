@@ -67,10 +67,10 @@ def test_a_cancellation_that_the_first_release_recorded_keeps_its_words_and_so_i
         role="assistant", content="", tool_calls=(ToolCall(id="1", name="refund", arguments="{}"),)
     )
     child = Child(id="c", index=0, status="cancelled", state="awaiting_approval", type=Cancelled.__tag__)
-    chat = Conversation()
-    chat.hear(ToolsRequested(message=reply))
-    chat.hear(ApprovalsNeeded(calls=(ApprovalRequested(name="refund", arguments={}, index=0),)))
-    chat.hear(ChildEnded(child=child))
+    chat = Conversation(history=[])
+    chat.apply(ToolsRequested(message=reply))
+    chat.apply(ApprovalsNeeded(calls=(ApprovalRequested(name="refund", arguments={}, index=0),)))
+    chat.apply(ChildEnded(child=child))
     assert chat.transcript()[-1].content == (
         "The call was cancelled. It needed approval, and had no effect unless that had just been given."
     )
