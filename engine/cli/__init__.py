@@ -1,4 +1,4 @@
-"""The `stateward` command. Each module of `commands` is one command: its function `command`."""
+"""The `stateward` command. Each module in `commands` defines one subcommand, as a function called `command`."""
 
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""A target joined to a store. The store remembers each run's target, for `send` and `resume` to rebuild."""
+"""Opens an agent for a target. Each run's target is saved in the store, so that later commands can rebuild it."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ _TARGETS = "targets"
 
 @dataclass(frozen=True)
 class OpenAgent:
-    """`store` is what --store must say for a later command to find these runs, if anything."""
+    """An agent and what it was built from. `store` is the --store, if any, that later commands must be given."""
 
     agent: Agent
     app: App
@@ -39,12 +39,12 @@ class OpenAgent:
         return self.agent._portal.block(work, "run")
 
     def save_target(self, run: str) -> None:
-        """Note that this target drives a run."""
+        """Record that the run belongs to this target."""
         self.agent._store.put(_TARGETS, [Entry(run, json.dumps(dataclasses.asdict(self.target)), run=run)])
 
     @contextlib.contextmanager
     def starting(self, run: str) -> Iterator[None]:
-        """Around what may start a run. The target is noted first, so that no crash can come in between."""
+        """Wrap code that may start a run. The target is saved first, so that a crash leaves no run without one."""
         store = self.agent._store
         if store.head(run) is None:
             self.save_target(run)
@@ -58,7 +58,7 @@ class OpenAgent:
 
 @contextlib.contextmanager
 def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[OpenAgent]:
-    """An agent to start runs with. The store is made if need be; an `Agent` target keeps one that it has."""
+    """An agent to start runs with. The store is created if missing; an `Agent` target keeps its own."""
     built = built or target.build()
     if isinstance(built, Agent) and store is None and not built._store.in_memory:
         path = getattr(built._store, "path", None)
@@ -73,7 +73,7 @@ def open_agent(target: Target, store: str | None, built: App | Agent | None = No
         attach(agent, address)
 
     async def on_transition(move: Transition, record: Record) -> None:
-        """For runs that a feed or a chat starts."""
+        """Save the target of each root run that a feed or a chat starts."""
         if move.source is None and _saved_target(agent._store, record.run) is None:
             if agent.get(record.run).parent is None:
                 opened.save_target(record.run)
@@ -96,7 +96,7 @@ def reopen_agent(
 ) -> Iterator[OpenAgent]:
     """The agent that started a run, working in the folder that it was started in.
 
-    Options given here win, and with `save_target` they hold for the run's later commands too.
+    Options given here override the saved ones, and with `save_target` they are saved for later commands.
     """
     given = Target.of(target or "", model, base_url, assignments)
     with stores.open_archive(store) as archive:
@@ -110,8 +110,7 @@ def reopen_agent(
     if known is not None and target in (None, known.name):
         folder = known.folder if target is None and Path(known.folder).is_dir() else given.folder
         given = Target(known.name, {**known.settings, **given.settings}, folder)
-    where = stores.location(store)
-    where = os.path.abspath(where) if stores.is_file(where) else where
+    where = stores.absolute_location(store)
     with contextlib.chdir(given.folder):
         built = given.build()
         with _closing(_agent(built, where)) as agent:
@@ -131,7 +130,7 @@ def reopen_agent(
 def _agent(built: App | Agent, where: str) -> Agent:
     if isinstance(built, App):
         return Agent(built.machine, deps=built.deps, store=where, hooks=built.hooks, limits=built.limits)
-    # In place, since the user's subscribers and tools may hold this very agent.
+    # Change the store in place, since the user's subscribers and tools may refer to this agent.
     built._use_store(where, built._services.bus.subscriptions)
     return built
 

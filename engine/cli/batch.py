@@ -1,4 +1,4 @@
-"""The runs of one `stateward run`: a few at work at once, each reported on, and all counted."""
+"""Executes the inputs of `stateward run`."""
 
 import contextlib
 import secrets
@@ -18,9 +18,12 @@ from stateward.engine.loop import clock, threads
 from stateward.engine.runtime.outcome import Outcome
 
 _READ_AHEAD = 1_000
+_ALREADY_RUN = "This run was in the store already, and nothing was done again."
 
 
 class Batch:
+    """Gives inputs to their runs, a few runs at a time, and reports and counts the outcomes."""
+
     def __init__(
         self,
         opened: OpenAgent,
@@ -31,7 +34,7 @@ class Batch:
     ) -> None:
         self.bad, self.runs = bad, len(inputs_by_run)
         self.active: dict[str, str] = {}
-        """The runs at work, with the mark that their lines bear."""
+        """The ids of the runs in progress, each with the prefix of its lines, such as "[2] "."""
         self.exit_statuses = {2} if bad else set()
         self._opened, self._inputs_by_run, self._actor, self._emit = opened, inputs_by_run, actor, emit
         self._statuses = Counter[str]()
@@ -48,6 +51,7 @@ class Batch:
         return f"{self.active.get(run, '')}  {child}{' ' * bool(child)}"
 
     async def work(self, jobs: int, advance: Callable[[], None]) -> None:
+        """Process the inputs that were read in advance, calling `advance` after each."""
         waiting = enumerate(self._inputs_by_run)
 
         async def worker() -> None:
@@ -59,14 +63,14 @@ class Batch:
                 group.start_soon(worker)
 
     async def follow(self, source: Iterator[Input | BadInput], named: str | None, jobs: int) -> None:
-        """Act on inputs as they arrive. A run that is sent events is reported on when they end."""
+        """Process inputs as they arrive. A run that is sent events is reported once, when the source ends."""
         queues: dict[str, deque[Input]] = {}
         fed: dict[str, Outcome] = {}
-        room, turns = anyio.Semaphore(_READ_AHEAD), anyio.Semaphore(jobs)
+        room, job_slots = anyio.Semaphore(_READ_AHEAD), anyio.Semaphore(jobs)
 
         async def drain(id: str) -> None:
             while queues[id]:
-                async with turns:
+                async with job_slots:
                     item = queues[id].popleft()
                     self._unstarted -= 1
                     self.active[id] = terminal.one_line(id)
@@ -99,7 +103,7 @@ class Batch:
             finish_run(outcome)
 
     def report_unfinished(self) -> None:
-        """If the batch was cut short: the outcomes that were held back, and how much was not begun."""
+        """After an interruption, print the outcomes that were waiting their turn, and count unstarted inputs."""
         for _, outcome in sorted(self._unprinted.items()):
             if outcome is not None and self._emit is not None:
                 self._emit(outcome.to_dict())
@@ -109,9 +113,8 @@ class Batch:
     def print_summary(self) -> None:
         counts = ", ".join(f"{n:,} {status}" for status, n in self._statuses.most_common())
         runs = f"{formatting.count(self._statuses.total(), 'run')}{': ' * bool(counts)}{counts}."
-        terminal.say(
-            "\n", (runs, "bold"), (f" {formatting.count(self.bad, 'bad input')}." * bool(self.bad), "red")
-        )
+        bad = f" {formatting.count(self.bad, 'bad input')}." if self.bad else ""
+        terminal.say("\n", (runs, "bold"), (bad, "red"))
 
     async def _run(self, number: int, id: str, advance: Callable[[], None]) -> None:
         inputs, outcome = self._inputs_by_run[id], None
@@ -144,9 +147,8 @@ class Batch:
     def _finish_run(self, number: int, mark: str, outcome: Outcome | None) -> None:
         if outcome is not None:
             self._statuses[outcome.status] += 1
-            self.exit_statuses.add(
-                0 if is_idle_listener(outcome, self._opened.agent.machine) else exit_status(outcome)
-            )
+            is_idle = is_idle_listener(outcome, self._opened.agent.machine)
+            self.exit_statuses.add(0 if is_idle else exit_status(outcome))
         if self._emit is not None:
             self._unprinted[number] = outcome
             while self._printed in self._unprinted:  # in the order of the inputs
@@ -155,7 +157,5 @@ class Batch:
                 self._printed += 1
         elif outcome is not None:
             if outcome.updated < self._started:
-                terminal.say(
-                    (f"{mark}  This run was in the store already, and nothing was done again.", "dim")
-                )
+                terminal.say((f"{mark}  {_ALREADY_RUN}", "dim"))
             report(self._opened, outcome, mark)

@@ -10,12 +10,12 @@ import anyio
 from stateward.engine.cli import formatting, reporting, terminal
 from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.errors import UsageError
+from stateward.engine.cli.events import takes_query
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record
-from stateward.engine.core.validation import accepts
 from stateward.engine.core.vocabulary import (
     Approve,
     FinalResponseReady,
@@ -26,30 +26,27 @@ from stateward.engine.core.vocabulary import (
 from stateward.engine.runtime.outcome import Outcome
 
 RECAP = 6
-"""How many of the last things said are shown on coming back."""
+"""How many of the latest messages are shown when a chat is resumed."""
 
 _CHOICES = 'Answer y, or n with a reason if you like, or e with other arguments: e {"name": "value"}'
 
 
 class ChatSession:
+    """Reads the user's queries and approvals, sends them to one run, and streams its answers."""
+
     def __init__(self, opened: OpenAgent, id: str, actor: str | None) -> None:
         self.opened, self.agent, self.id, self.actor = opened, opened.agent, id, actor
         self.seen = 0
         self.streamed = ""
-        """The text on the line that is being written."""
+        """The text streamed so far on the current line."""
         self.stream: tuple[str, int] | None = None
 
     def run(self, known: bool) -> int:
-        """Until the user leaves or the run ends. Returns the exit status."""
+        """Chat until the user leaves or the run ends, and return the exit status. `known`: the run exists."""
         first = self.agent.machine._table.first
-        waits = first.kind == "waiting"
-        if not (
-            known
-            or (issubclass(UserQueryReceived, first.takes) if waits else accepts(first, UserQueryReceived))
-        ):
-            raise UsageError(
-                f"{self.opened.target.name} does not start with a query. Use `stateward run` for it."
-            )
+        if not (known or takes_query(first, by_send=first.kind == "waiting")):
+            name = self.opened.target.name
+            raise UsageError(f"{name} does not start with a query. Use `stateward run` for it.")
         if sys.stdin.isatty():
             with contextlib.suppress(ImportError):
                 import readline  # noqa: F401 (it gives input() editing and history)
@@ -57,8 +54,7 @@ class ChatSession:
         outcome = self._resume() if known else None
         with contextlib.suppress(EOFError, KeyboardInterrupt):
             while outcome is None or outcome.status == "waiting":
-                event = self._read_event(outcome)
-                if event is None:
+                if (event := self._read_event(outcome)) is None:
                     break
                 outcome = self._send(event)
         return self._leave() if outcome else 0
@@ -74,7 +70,7 @@ class ChatSession:
         return self._follow(lambda: self.agent.aresume(self.id))
 
     def _read_event(self, outcome: Outcome | None) -> Event | None:
-        """What the user has to say to the run as it stands, if it is something that can be said here."""
+        """Ask the user for an approval or a query. None if the run waits for some other event."""
         for asking in outcome.pending if outcome else ():
             if Approve.__tag__ in asking.takes:
                 return self._ask_approval(asking)
@@ -86,8 +82,8 @@ class ChatSession:
 
     def _ask_approval(self, asking: Outcome) -> Event:
         data = asking._last_taken().data
-        # In full, however long: what is approved must be what was shown.
-        what = _call(data) if {"name", "arguments"} <= data.keys() else json.dumps(data, ensure_ascii=False)
+        # Never shortened: the user must see all of what they approve.
+        what = _call(data) if {"name", "arguments"} <= data.keys() else formatting.to_json(data)
         terminal.say(("Needs approval: ", "bold yellow"), what, f" {data.get('reason') or ''}".rstrip())
         while True:
             word, _, rest = _read("[y]es, [n]o, [e]dit? ").partition(" ")
@@ -110,7 +106,7 @@ class ChatSession:
             )
 
     def _follow(self, work: Callable[[], Awaitable[Outcome]]) -> Outcome | None:
-        """Do the work, showing it as it goes. None if there is still no run."""
+        """Do the work while streaming its output. None if no run was started."""
         before = self.seen
         try:
             outcome = self.opened.block(lambda: self._run_and_stream(work))
@@ -154,7 +150,7 @@ class ChatSession:
             await anyio.lowlevel.checkpoint()
             try:
                 outcome = await work()
-            except Exception as error:  # raised outside, where it is not wrapped in a group
+            except Exception as error:  # raised below, so that the task group does not wrap it
                 failure = error
             group.cancel_scope.cancel()
         if failure is not None:
@@ -207,7 +203,7 @@ class ChatSession:
 
 
 def _call(data: dict[str, object]) -> str:
-    return f"{data['name']} {json.dumps(data['arguments'], ensure_ascii=False)}"
+    return f"{data['name']} {formatting.to_json(data['arguments'])}"
 
 
 def _read(prompt: str) -> str:

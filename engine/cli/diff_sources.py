@@ -1,6 +1,6 @@
-"""One side of a `diff`: a target, a saved graph, or either at a git revision.
+"""Loads one operand of `diff`: a target, a saved graph, or either at a git revision.
 
-Code of another revision cannot share a process with today's, so this module runs itself in a second one.
+Two revisions of a module cannot be imported in one process, so this module runs itself in a second one.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ import sys
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from stateward.diagrams import Graph
 from stateward.engine.cli import stores, terminal
@@ -29,46 +29,37 @@ from stateward.engine.views.compatibility import review
 
 _AT_REVISION = re.compile(r"(.+?\.json|.+?:[\w.]+|[\w.-]+)@(.+)")
 
-
-class DiffSource(TypedDict):
-    graph: Graph
-    findings: list[dict[str, Any]]
-    """Each is a `Finding`."""
+Finding = dict[str, Any]
+"""A `compatibility.Finding` as JSON, which is how it comes back from the second process."""
+DiffSource = tuple[Graph, list[Finding]]
 
 
-def load_source(
-    name: str, settings: Mapping[str, str], store: str | None = None, root: str = ""
-) -> DiffSource:
-    """With a store, the runs there of the machine called `root` are put to this side's table."""
+def load_source(name: str, settings: Mapping[str, str], store: str | None, root: str) -> DiffSource:
+    """Load a machine's graph. With a store, also replay its runs of the machine `root` on this version."""
     found = None if name.endswith(".json") and os.path.exists(name) else _AT_REVISION.fullmatch(name)
     name, revision = (name, None) if found is None or ".py:" in found[2] else found.groups()
     is_graph = name.endswith(".json")
     if is_graph and store is not None:
         raise UsageError("a saved graph has no guards to ask. With --store, NEW must be a target.")
     if revision is None:
-        return (
-            {"graph": saved_graph(name), "findings": []}
-            if is_graph
-            else _load_target(name, settings, store, root)
-        )
+        return (saved_graph(name), []) if is_graph else _load_target(name, settings, store, root)
     file = _file(name)
     with checked_out(revision, file or Path.cwd()) as checkout:
-        then = file and checkout.of(file)
-        if file is not None and not (then and then.is_file()):
+        old = file and checkout.of(file)
+        if file is not None and not (old and old.is_file()):
             raise UsageError(f"there is no {file} at revision {revision!r}.")
         if is_graph:
-            return {"graph": saved_graph(str(then)), "findings": []}
-        there = name if then is None else f"{then}:{name.rpartition(':')[2]}"
-        if store is not None and stores.is_file(where := stores.location(store)):
-            store = os.path.abspath(where)
-        answer = _load_in_subprocess(checkout, [there, dict(settings), store, root])
+            return saved_graph(str(old)), []
+        old_name = name if old is None else f"{old}:{name.rpartition(':')[2]}"
+        store = None if store is None else stores.absolute_location(store)
+        answer = _load_in_subprocess(checkout, [old_name, dict(settings), store, root])
         if "error" in answer:
             raise UsageError(f"at {revision!r}: {answer['error'].replace(f'{checkout.folder}{os.sep}', '')}")
-        if then is None and not Path(answer["source"]).resolve().is_relative_to(checkout.folder):
+        if old is None and not Path(answer["source"]).resolve().is_relative_to(checkout.folder):
             raise UsageError(
                 f"{_module(name)} is not among the files of revision {revision!r} of {checkout.repository}."
             )
-        return {"graph": answer["graph"], "findings": answer["findings"]}
+        return answer["graph"], answer["findings"]
 
 
 def _load_target(name: str, settings: Mapping[str, str], store: str | None, root: str) -> DiffSource:
@@ -81,33 +72,27 @@ def _load_target(name: str, settings: Mapping[str, str], store: str | None, root
     graph = app.machine.to_graph()
     graph["settings"] |= {"hooks": of_call_hooks(app.hooks), "limits": describe(app.limits or Limits())}
     graph["settings"]["hook order"] = ", ".join(graph["settings"]["hooks"]) or "none"
-    return {"graph": graph, "findings": findings}
+    return graph, findings
 
 
 def _load_in_subprocess(checkout: Checkout, arguments: list[Any]) -> Any:
-    """The copy's folders come first on the path, so an editable install cannot pass today's code off as old."""
+    """The checkout comes first on the path, or an editable install would supply the current code instead."""
     places = [Path.cwd(), *map(Path, sys.path), *_package_folder(arguments[0])]
     ours = Path(__file__).absolute().parents[3]
-    path = [str(then) for place in places if place != ours and (then := checkout.of(place)) and then.is_dir()]
-    if _module(arguments[0]).startswith("stateward.") and (then := checkout.of(ours)):
-        path.append(str(then))
+    path = [str(old) for place in places if place != ours and (old := checkout.of(place)) and old.is_dir()]
+    if _module(arguments[0]).startswith("stateward.") and (old := checkout.of(ours)):
+        path.append(str(old))
     folder = checkout.of(Path.cwd()) or Path.cwd()
     folder.mkdir(parents=True, exist_ok=True)
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join([*path, *filter(None, [os.environ.get("PYTHONPATH")])]),
-    }
-    done = subprocess.run(
-        [sys.executable, "-P", "-m", __name__], input=json.dumps(arguments).encode(), cwd=folder, env=environment,
-        capture_output=True,
-    )  # fmt: skip
+    path += filter(None, [os.environ.get("PYTHONPATH")])
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path)}
+    command, request = [sys.executable, "-P", "-m", __name__], json.dumps(arguments).encode()
+    done = subprocess.run(command, input=request, cwd=folder, env=environment, capture_output=True)
     try:
         return json.loads(done.stdout)
     except ValueError:
-        return {
-            "error": done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            or "it cannot be loaded."
-        }
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return {"error": last_line or "it cannot be loaded."}
 
 
 def _file(name: str) -> Path | None:
@@ -133,11 +118,8 @@ if __name__ == "__main__":
     with terminal.json_lines() as emit:
         try:
             given = json.load(sys.stdin)
-            emit(
-                {
-                    **_load_target(*given),
-                    "source": getattr(sys.modules.get(_module(given[0])), "__file__", ""),
-                }
-            )
+            graph, findings = _load_target(*given)
+            source = getattr(sys.modules.get(_module(given[0])), "__file__", "")
+            emit({"graph": graph, "findings": findings, "source": source})
         except Exception as error:
             emit({"error": explain_error(error)[0]})

@@ -1,4 +1,4 @@
-"""What `draw` and `diff` share: formats, drawing options, saved graphs, and where a picture goes."""
+"""What `draw` and `diff` share: formats, drawing options, saved graphs, and writing the output."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from stateward import diagrams
+from stateward.diagrams import Graph, Options, to_mermaid
 from stateward.diagrams.picture import SUFFIXES
 from stateward.engine.cli import terminal
 from stateward.engine.cli.errors import UsageError, did_you_mean
@@ -17,6 +17,8 @@ from stateward.engine.cli.events import read_text
 
 
 class Theme(StrEnum):
+    """The values of --theme."""
+
     light = "light"
     dark = "dark"
 
@@ -37,9 +39,7 @@ NoLegend = Annotated[bool, typer.Option("--no-legend", help="Leave the legend ou
 _FORMAT_OF: dict[str, str] = {**SUFFIXES, ".json": "json", ".txt": "text"}
 
 
-def diagram_options(
-    theme: Theme, fold: bool, collapse: list[str] | None, no_legend: bool
-) -> diagrams.Options:
+def diagram_options(theme: Theme, fold: bool, collapse: list[str] | None, no_legend: bool) -> Options:
     return {
         "theme": "dark" if theme is Theme.dark else "light",
         "fold_recovery": fold,
@@ -49,7 +49,7 @@ def diagram_options(
 
 
 def choose_format(named: str | None, output: Path | None, formats: Collection[str], default: str) -> str:
-    """The one that --format names, else that of the file's suffix, else the default."""
+    """The format that --format names, else that of the file's suffix, else the default."""
     if named is not None:
         format = _FORMAT_OF.get(f".{named.lower()}", named.lower())
         if format not in formats:
@@ -70,10 +70,10 @@ def choose_format(named: str | None, output: Path | None, formats: Collection[st
     return format
 
 
-def saved_graph(path: str) -> diagrams.Graph:
+def saved_graph(path: str) -> Graph:
     try:
-        graph: diagrams.Graph = json.loads(read_text(path))
-        diagrams.to_mermaid(graph)  # which reads every field
+        graph: Graph = json.loads(read_text(path))
+        to_mermaid(graph)  # a check, since it reads every field
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         why = str(error).partition(" Pass what")[0].rstrip(".")
         raise UsageError(
@@ -83,7 +83,7 @@ def saved_graph(path: str) -> diagrams.Graph:
 
 
 def write_output(data: bytes, output: Path | None) -> None:
-    """To the file, making its folder if need be; or to standard output."""
+    """Write to the file, creating its folder if need be, or else to standard output."""
     if output is None:
         terminal.write(data)
         return

@@ -1,4 +1,4 @@
-"""What a person is told when a command cannot go on."""
+"""Turns the exceptions that stop a command into messages."""
 
 import difflib
 import errno
@@ -35,7 +35,7 @@ def explain_error(error: BaseException) -> tuple[str, int]:
 
 
 def summarize(error: BaseException) -> str:
-    """An exception, with the last line of the user's own code that it passed through."""
+    """An exception in one line, with the last place in the user's own code that it passed through."""
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
     what = str(error) if isinstance(error, StatewardError) else f"{type(error).__name__}: {error}"
@@ -46,7 +46,7 @@ def summarize(error: BaseException) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to add to a message, if one of the known words is near."""
+    """A suggestion to append to a message if one of the known words is close, else nothing."""
     by_folded = {name.casefold(): name for name in known}
     near = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)
     return f" Did you mean {by_folded[near[0]]}?" if near else ""

@@ -1,4 +1,4 @@
-"""Events from what a person types: JSON, files of it, standard input, or plain text."""
+"""Builds events from what the user gives: JSON, files of it, standard input, or plain text."""
 
 import json
 import sys
@@ -14,6 +14,7 @@ from stateward.engine.core.app import BadInput, Input
 from stateward.engine.core.errors import explain
 from stateward.engine.core.events import Event, is_event
 from stateward.engine.core.machine import Machine
+from stateward.engine.core.table import Node
 from stateward.engine.core.validation import accepts, descendants
 from stateward.engine.core.vocabulary import UserQueryReceived
 
@@ -55,6 +56,11 @@ def parse(kinds: Sequence[type[Event]], text: str) -> Event:
     raise UsageError("; ".join(faults))
 
 
+def takes_query(first: Node, *, by_send: bool) -> bool:
+    """Whether a machine's first state takes a user's query, either sent to it or as the starting event."""
+    return issubclass(UserQueryReceived, first.takes) if by_send else accepts(first, UserQueryReceived)
+
+
 def read_text(source: str) -> str:
     """The text of a file, or for "-" of standard input."""
     try:
@@ -75,9 +81,7 @@ class InputReader:
         self._sends = first.kind == "waiting" and bool(first.takes)
         declared = first.takes if self._sends else first.accepts
         self._kinds = [kind for kind in declared if is_event(kind) and kind is not Event]
-        self._takes_text = (
-            issubclass(UserQueryReceived, declared) if self._sends else accepts(first, UserQueryReceived)
-        )
+        self._takes_text = takes_query(first, by_send=self._sends)
 
     @property
     def advice(self) -> str:
@@ -117,22 +121,20 @@ class InputReader:
         return exists and not self._takes_text
 
     def _documents(self, text: str, source: str) -> Iterator[Input | BadInput]:
-        """One object, an array of them, or one on each line."""
+        """Read JSON that holds one object, an array of them, or one on each line."""
         whole = _decoded(text)
         lines = {f"{source} line {n}": line for n, line in enumerate(text.split("\n"), 1) if line.strip()}
         if isinstance(whole, list):
             lines = {f"{source} item {n}": json.dumps(item) for n, item in enumerate(whole, 1)}
-        elif whole is not None or not any(
-            isinstance(_decoded(x), dict) and x[0] == "{" for x in lines.values()
-        ):
+        elif whole is not None or not any(x[0] == "{" and _decoded(x) is not None for x in lines.values()):
             lines = {source: text}
         if not lines:
             yield BadInput(f"{source} is an empty array. {self.advice}")
         for label, line in lines.items():
             try:
                 yield Input(self._event(line), label="" if label == "INPUT" else label, send=self._sends)
-            except UsageError as mistake:
-                yield BadInput(f"{label}: {mistake}")
+            except UsageError as error:
+                yield BadInput(f"{label}: {error}")
 
     def _event(self, text: str) -> Event:
         data = _decoded(text)
@@ -157,18 +159,16 @@ def _name(source: str) -> str:
     return "standard input" if source == "-" else source
 
 
-def _blank(schema: dict[str, Any], definitions: dict[str, Any], depth: int) -> Any:
+def _blank(schema: dict[str, Any], defs: dict[str, Any], depth: int) -> Any:
     if depth > 8:
         return None
     if "$ref" in schema:
-        return _blank(definitions[schema["$ref"].rpartition("/")[2]], definitions, depth + 1)
+        return _blank(defs[schema["$ref"].rpartition("/")[2]], defs, depth + 1)
     if choices := schema.get("anyOf") or schema.get("oneOf"):
-        return _blank(choices[0], definitions, depth + 1)
+        return _blank(choices[0], defs, depth + 1)
     if "const" in schema or schema.get("enum"):
         return schema.get("enum", [schema.get("const")])[0]
     if schema.get("type") == "object":
         fields = schema.get("properties", {})
-        return {
-            name: _blank(fields.get(name, {}), definitions, depth + 1) for name in schema.get("required", ())
-        }
+        return {key: _blank(fields.get(key, {}), defs, depth + 1) for key in schema.get("required", ())}
     return _BLANKS.get(str(schema.get("type")), "...")

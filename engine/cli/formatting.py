@@ -1,4 +1,4 @@
-"""Records, times and commands, in the words that the terminal shows."""
+"""Formats records, times and command lines for the terminal."""
 
 import json
 import shlex
@@ -7,48 +7,37 @@ from typing import Any
 
 from stateward.diagrams.labels import count as count
 from stateward.engine.cli.terminal import one_line
+from stateward.engine.core import vocabulary
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Timeout
 from stateward.engine.core.records import Record
-from stateward.engine.core.vocabulary import (
-    LLMRequestSent,
-    LLMResponseReceived,
-    ToolCallRequested,
-    ToolCallSucceeded,
-)
 from stateward.engine.journal.postgres.address import without_password
 
-_STATUS_STYLES = {
-    "done": "green",
-    "failed": "red",
-    "cancelled": "red",
-    "waiting": "yellow",
-    "running": "cyan",
-}
+_COLOURS = {"done": "green", "failed": "red", "cancelled": "red", "waiting": "yellow", "running": "cyan"}
+_EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
 def status(name: str) -> tuple[str, str]:
-    return name, f"bold {_STATUS_STYLES[name]}"
+    return name, f"bold {_COLOURS[name]}"
 
 
 def local_time(seconds: float, format: str = "%Y-%m-%d %H:%M:%S") -> str:
-    """In local time."""
     return datetime.fromtimestamp(seconds).strftime(format)
 
 
 def summary(record: Record, width: int) -> str:
-    """What a record's event says, on one line."""
+    """A one-line summary of a record's event."""
     data = record.data
-    if holds(record, LLMRequestSent):
+    if holds(record, vocabulary.LLMRequestSent):
         text = f"{data['model']}, {count(sum(end - start for start, end in data['spans']), 'message')}"
-    elif holds(record, LLMResponseReceived):
+    elif holds(record, vocabulary.LLMResponseReceived):
         message = data["reply"]["message"]
         calls = (f"{call['name']}({call['arguments']})" for call in message["tool_calls"])
         text = " ".join([message["content"], *calls])
-    elif holds(record, ToolCallRequested):
+    elif holds(record, vocabulary.ToolCallRequested):
         text = f"{data['name']}({_fields(data['arguments'])})"
-    elif holds(record, ToolCallSucceeded):
-        text = f"{data['name']} gave {_json(data['result'])}"
+    elif holds(record, vocabulary.ToolCallSucceeded):
+        text = f"{data['name']} gave {to_json(data['result'])}"
     elif holds(record, Timeout):
         text = data["timer"]
     else:
@@ -59,7 +48,7 @@ def summary(record: Record, width: int) -> str:
 def _summarize_fields(data: Any) -> str:
     """A failure's kind and message, a text's content, or else the fields, simple ones first."""
     if not isinstance(data, dict):
-        return _json(data)
+        return to_json(data)
     if data.keys() >= {"kind", "message", "source"} or data.keys() >= {"kind", "message", "call"}:
         return f"{data['kind']}: {data['message']}"
     if isinstance(data.get("content"), str):
@@ -69,12 +58,11 @@ def _summarize_fields(data: Any) -> str:
     return _fields(dict(sorted(data.items(), key=lambda field: isinstance(field[1], dict | list))))
 
 
-def command(*words: str, store: str | None, options: tuple[str, ...] = ()) -> str:
-    """A command line to paste into a shell. `words` are the command's name and its arguments."""
-    name, *arguments = words
+def command(name: str, *arguments: str, store: str | None, options: tuple[str, ...] = ()) -> str:
+    """A `stateward` command line, quoted so that it can be pasted into a shell."""
     options += ("--store", without_password(store)) if store else ()
     if any(word.startswith("-") for word in arguments):
-        arguments, options = [*options, "--", *arguments], ()
+        arguments, options = (*options, "--", *arguments), ()
     return " ".join(["stateward", name, *map(_quoted, (*arguments, *options))])
 
 
@@ -85,10 +73,8 @@ def _quoted(word: str) -> str:
 
 
 def _fields(data: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={_json(value)}" for name, value in data.items() if value not in (None, "", [], {})
-    )
+    return ", ".join(f"{key}={to_json(value)}" for key, value in data.items() if value not in _EMPTY)
 
 
-def _json(value: Any) -> str:
+def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""The arguments and options that commands share, and the readers of times that people type."""
+"""The arguments and options that commands share, and parsers for durations and times."""
 
 import re
 from datetime import UTC, datetime, timedelta

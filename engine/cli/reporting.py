@@ -1,4 +1,4 @@
-"""What a person is told when a run comes to rest, and the exit status that says the same."""
+"""Reports on a run: its transitions as they happen, then its outcome, the next commands and the exit status."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -10,16 +10,19 @@ from stateward.engine.cli import formatting, terminal
 from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.errors import summarize
 from stateward.engine.cli.events import event_class, example
-from stateward.engine.cli.narration import indent_under, show_transitions
 from stateward.engine.cli.stores import root_of
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Failed
 from stateward.engine.core.machine import Machine
+from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject
 from stateward.engine.loop import clock
+from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.bus import Transition
 from stateward.engine.runtime.outcome import Outcome
 
 _EXIT = {"done": 0, "running": 0, "failed": 1, "cancelled": 1, "waiting": 3}
+_ROLE_STYLES = {"retry": "yellow", "degraded": "magenta", "escalate": "red"}
 _MAX_PENDING = 20
 _MAX_SUMMARY = 2_000
 
@@ -29,11 +32,31 @@ def exit_status(outcome: Outcome) -> int:
 
 
 def is_idle_listener(outcome: Outcome, machine: Machine) -> bool:
-    """Whether it is a run that lives for ever, resting between inputs with nobody to wait for."""
+    """Whether the run lives for ever and is only waiting for more input, not for a person."""
     node = machine._table.nodes.get(outcome.state)
     if outcome.status != "waiting" or not machine._table.keep or node is None or node.kind != "waiting":
         return False
     return node.role != "escalate" and not any(issubclass(kind, Approve | Reject) for kind in node.takes)
+
+
+def show_transitions(agent: Agent, prefix: Callable[[Record], str]) -> None:
+    """Show each state that the agent's runs enter, after the text that `prefix` gives for its record."""
+    tables = {machine.fingerprint: machine._table for machine in agent._machines.values()}
+    column = min(max(len(node.name) for table in tables.values() for node in table.leaves), 24)
+
+    # Async, so that it runs on the event loop, where a fast machine cannot outrun it and overflow its queue.
+    async def show_transition(move: Transition, record: Record) -> None:
+        role = tables[record.fingerprint].nodes[move.target].role
+        before, state = prefix(record), terminal.one_line(move.target).ljust(column)
+        room = terminal.width() - len(f"{before}-> {state}  {move.event} ")
+        terminal.say(
+            (f"{before}-> ", "dim"),
+            (state, _ROLE_STYLES.get(role or "", "bold")),
+            f"  {move.event}",
+            (f" {formatting.summary(record, max(room, 20))}".rstrip(), "dim"),
+        )
+
+    agent.subscribe(Transition, show_transition)
 
 
 def headline(outcome: Outcome) -> list[terminal.Part]:
@@ -49,7 +72,7 @@ def headline(outcome: Outcome) -> list[terminal.Part]:
 
 
 def describe(opened: OpenAgent, outcome: Outcome) -> list[str]:
-    """What a run has to show, in the target's own words if it has any."""
+    """Lines that describe a run's result, from the app's `describe` if it has one."""
     try:
         return list((opened.app.describe or _default_description)(outcome))
     except Exception as error:
@@ -57,7 +80,7 @@ def describe(opened: OpenAgent, outcome: Outcome) -> list[str]:
 
 
 def report(opened: OpenAgent, outcome: Outcome, prefix: str = "") -> None:
-    """Say where a run is, what it has to show, and which commands would take it on."""
+    """Print a run's status, its result, and the commands that would continue it."""
     terminal.say((prefix, "dim"), (outcome.id, "bold"), ": ", *headline(outcome))
     for line in describe(opened, outcome):
         for piece in str(line).replace("\r\n", "\n").split("\n"):
@@ -67,34 +90,29 @@ def report(opened: OpenAgent, outcome: Outcome, prefix: str = "") -> None:
 
 
 def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | None = None) -> None:
-    """The commands that would take a run on. With the machine, they include each event's fields."""
+    """Print the commands that would continue a run. Given the machine, they include each event's fields."""
 
-    def offer(*arguments: str) -> None:
-        terminal.say("    ", (formatting.command(*arguments, store=store), "cyan"))
+    def offer(label: str, *words: str, options: tuple[str, ...] = ()) -> None:
+        terminal.say(label, (formatting.command(*words, store=store, options=options), "cyan"))
 
     pending = outcome.pending or ([outcome] if outcome.status == "waiting" and outcome.takes else [])
     for run in pending[:_MAX_PENDING]:
         if run.id == outcome.id:
-            terminal.say(
-                "  Answer it with" if outcome.pending else "  Go on with",
-                " one of:" if len(run.takes) > 1 else ":",
-            )
+            verb = "Answer it" if outcome.pending else "Go on"
+            terminal.say(f"  {verb} with", " one of:" if len(run.takes) > 1 else ":")
         else:
             last = run._last_taken()
-            terminal.say(
-                f"  {run.id} waits in {run.state}: {last.type} {formatting.summary(last, _MAX_SUMMARY)}"
-            )
+            terminal.say(f"  {run.id} waits in {run.state}: {_event_line(last)}")
             if len(last.payload) > _MAX_SUMMARY // 2:
-                terminal.say("  In full: ", (formatting.command("show", run.id, store=store), "cyan"))
+                offer("  In full: ", "show", run.id)
         for tag in run.takes:
             fields = "{}" if machine is None else example(event_class(machine, tag))
-            offer("send", run.id, tag, *([] if fields == "{}" else [fields]))
-    if len(pending) > _MAX_PENDING:
-        listing = formatting.command("runs", store=store, options=("--children", "--status", "waiting"))
-        terminal.say(f"  And {len(pending) - _MAX_PENDING:,} more: ", (listing, "cyan"))
+            offer("    ", "send", run.id, tag, *([] if fields == "{}" else [fields]))
+    if (more := len(pending) - _MAX_PENDING) > 0:
+        offer(f"  And {more:,} more: ", "runs", options=("--children", "--status", "waiting"))
     if outcome.status == "running" or (outcome.status == "waiting" and not pending):
         terminal.say("  If no process is driving it, carry on with:")
-        offer("resume", outcome.id)
+        offer("    ", "resume", outcome.id)
 
 
 def run_and_report(
@@ -104,11 +122,10 @@ def run_and_report(
     work: Callable[[], Outcome],
     status: Callable[[Outcome], int] = exit_status,
 ) -> NoReturn:
-    """Do `work` on a run in front of the user, report what came of it, and exit."""
-    with contextlib.ExitStack() as stack:
-        emit = stack.enter_context(terminal.json_lines()) if as_json else None
+    """Call `work`, showing the run's transitions meanwhile. Then report the outcome and exit."""
+    with terminal.json_lines() if as_json else contextlib.nullcontext() as emit:
         if emit is None:
-            show_transitions(opened.agent, indent_under(id))
+            show_transitions(opened.agent, lambda record: _indent(record.run, id))
         with interruptible(opened, [id]):
             outcome = root_of(opened.agent, work())
         if emit is None:
@@ -121,7 +138,7 @@ def run_and_report(
 
 @contextlib.contextmanager
 def interruptible(opened: OpenAgent, ids: Iterable[str]) -> Iterator[None]:
-    """On Ctrl-C, say how to carry these runs on."""
+    """On Ctrl-C, print how to resume these runs."""
     try:
         yield
     except KeyboardInterrupt:
@@ -129,10 +146,13 @@ def interruptible(opened: OpenAgent, ids: Iterable[str]) -> Iterator[None]:
         for id in ids:
             head = opened.agent._store.head(id)
             if head is not None and head.status == "running":
-                terminal.warn(
-                    "  Carry on with: ", (formatting.command("resume", id, store=opened.store), "cyan")
-                )
+                resume = formatting.command("resume", id, store=opened.store)
+                terminal.warn("  Carry on with: ", (resume, "cyan"))
         raise
+
+
+def _indent(run: str, root: str) -> str:
+    return "  " if run == root else f"  {run.removeprefix(root + '/')} "
 
 
 def _default_description(outcome: Outcome) -> Iterator[str]:
@@ -142,5 +162,8 @@ def _default_description(outcome: Outcome) -> Iterator[str]:
     elif isinstance(event, FinalResponseReady | DraftResponseReady):
         yield event.content
     elif outcome.status != "waiting":
-        last = outcome._last_taken()
-        yield f"{last.type} {formatting.summary(last, _MAX_SUMMARY)}"
+        yield _event_line(outcome._last_taken())
+
+
+def _event_line(record: Record) -> str:
+    return f"{record.type} {formatting.summary(record, _MAX_SUMMARY)}"

@@ -13,15 +13,16 @@ from stateward.engine.cli.errors import UsageError
 
 @dataclass(frozen=True)
 class Checkout:
+    """A repository, and the folder that one of its revisions was written to."""
+
     repository: Path
     folder: Path
 
     def of(self, path: Path) -> Path | None:
-        """Where something in the repository is in the copy."""
+        """Where a path of the repository is in the checkout. None for a path outside the repository."""
         path = path.resolve()
-        return (
-            self.folder / path.relative_to(self.repository) if path.is_relative_to(self.repository) else None
-        )
+        inside = path.is_relative_to(self.repository)
+        return self.folder / path.relative_to(self.repository) if inside else None
 
 
 @contextlib.contextmanager
@@ -30,23 +31,14 @@ def checked_out(revision: str, near: Path) -> Iterator[Checkout]:
     within = next(folder for folder in (near.resolve(), *near.resolve().parents) if folder.is_dir())
     top = _git(within, "rev-parse", "--show-toplevel", problem=f"{within} is not in a git repository")
     repository = Path(top).resolve()
-    commit = _git(
-        repository, "rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}",
-        problem=f"{repository} has no revision {revision!r}. Name a branch, a tag or a commit that it has fetched",
-    )  # fmt: skip
+    advice = "Name a branch, a tag or a commit that it has fetched"
+    verify = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    commit = _git(repository, *verify, problem=f"{repository} has no revision {revision!r}. {advice}")
     with tempfile.TemporaryDirectory() as temporary:
         folder, index = Path(temporary).resolve() / "files", Path(temporary, "index")
         folder.mkdir()
-        problem = f"git cannot read {revision!r}"
-        _git(repository, "read-tree", commit, problem=problem, index=index)
-        _git(
-            repository,
-            "checkout-index",
-            "--all",
-            f"--prefix={folder.as_posix()}/",
-            problem=problem,
-            index=index,
-        )
+        for step in (("read-tree", commit), ("checkout-index", "--all", f"--prefix={folder.as_posix()}/")):
+            _git(repository, *step, problem=f"git cannot read {revision!r}", index=index)
         yield Checkout(repository, folder)
 
 

@@ -1,4 +1,4 @@
-"""What `serve` and `worker` share: keeping an agent at work until it is told to stop."""
+"""Serves an agent's runs until a signal arrives, for the `serve` and `worker` commands."""
 
 import contextlib
 import signal
@@ -11,7 +11,7 @@ import anyio
 
 from stateward.engine.cli import formatting, terminal
 from stateward.engine.cli.agents import OpenAgent
-from stateward.engine.cli.narration import show_transitions
+from stateward.engine.cli.reporting import show_transitions
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
@@ -20,9 +20,9 @@ from stateward.engine.runtime.agent import Agent
 
 
 def serve_until_stopped(
-    opened: OpenAgent, feed: Callable[[Agent], Any] | None, jobs: int, grace_period: timedelta, quiet: bool
+    opened: OpenAgent, feed: Callable[[Agent], Any] | None, jobs: int, grace: timedelta, quiet: bool
 ) -> None:
-    """Until a signal comes, or the feed fails."""
+    """Serve until SIGINT or SIGTERM, or until the feed fails."""
     agent, stopping = opened.agent, threading.Event()
     failures: list[Exception] = []
     waker = opened.block(_waker)
@@ -41,15 +41,13 @@ def serve_until_stopped(
 
     async def serve() -> None:
         async with anyio.create_task_group() as group:
-            async with agent.serving(concurrency=jobs, grace=grace_period):
+            async with agent.serving(concurrency=jobs, grace=grace):
                 terminal.warn(f"Serving {agent.machine.name}. Ctrl-C stops it.")
                 if feed is not None:
                     group.start_soon(run_feed, feed)
                 await waker.wait()
-                terminal.warn(
-                    f"Stopping. Work under way has {roughly(grace_period.total_seconds())} to finish."
-                )
-            # Only now, since cancelling the feed would cut short the runs that it is waiting for.
+                terminal.warn(f"Stopping. Work under way has {roughly(grace.total_seconds())} to finish.")
+            # Cancel the feed only after the grace period, or it would cut short the runs that it waits for.
             group.cancel_scope.cancel()
 
     if not quiet:
@@ -72,15 +70,14 @@ def _prefix(record: Record) -> str:
 
 async def _report_failed_run(failure: Failed, record: Record) -> None:
     if record.kind == "end":
-        terminal.say(
-            (_prefix(record), "dim"),
-            formatting.status("failed"),
-            f" in {record.source}: {formatting.summary(record, 500)}",
-        )
+        reason = f" in {record.source}: {formatting.summary(record, 500)}"
+        terminal.say((_prefix(record), "dim"), formatting.status("failed"), reason)
 
 
 @contextlib.contextmanager
 def _on_signal(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` on the first SIGINT or SIGTERM. A second one kills the process."""
+
     def first(number: int, frame: object) -> None:
         for each in before:
             signal.signal(each, signal.SIG_DFL)

@@ -10,15 +10,18 @@ from stateward.engine.core.errors import RunNotFound, StoreError
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
 
-DEFAULT = "stateward.db"
-
 
 def location(store: str | None) -> str:
     """The path or URL that --store, the environment or the default names."""
     if store == "":
         raise UsageError("--store is empty. Give it a path, such as runs.db.")
-    named = store or os.environ.get("STATEWARD_STORE") or DEFAULT
+    named = store or os.environ.get("STATEWARD_STORE") or "stateward.db"
     return os.path.expanduser(named) if is_file(named) else named
+
+
+def absolute_location(store: str | None) -> str:
+    """A location that still names the same store after a change of directory."""
+    return os.path.abspath(where) if is_file(where := location(store)) else where
 
 
 def is_file(where: str) -> bool:
@@ -27,7 +30,7 @@ def is_file(where: str) -> bool:
 
 @contextlib.contextmanager
 def open_archive(store: str | None) -> Iterator[Archive]:
-    """A store that exists already. `archive._store` is the store itself."""
+    """Open a store that must exist already."""
     where = location(store)
     if is_file(where) and not Path(where).exists():
         raise UsageError(
@@ -39,7 +42,7 @@ def open_archive(store: str | None) -> Iterator[Archive]:
 
 
 def has_run(store: str | None, id: str) -> bool:
-    """False too for a store that cannot be read, which says so when it is opened to write."""
+    """Also False if the store cannot be read. That error is reported later, when it is opened for writing."""
     try:
         with open_archive(store) as archive:
             archive.get(id)

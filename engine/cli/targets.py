@@ -1,4 +1,4 @@
-"""From a TARGET and its settings to the machine, app or agent that they name."""
+"""Loads the machine, app or agent that a TARGET and its settings name."""
 
 import contextlib
 import importlib
@@ -29,7 +29,7 @@ _OWN_OPTIONS = {"model": "--model", "base_url": "--base-url"}
 
 @dataclass(frozen=True)
 class Target:
-    """What the user typed, and where. It is kept in the store, so that another process can build the same."""
+    """A TARGET, its settings and the working folder. It is stored as JSON, for later commands to rebuild."""
 
     name: str
     settings: Mapping[str, str] = field(default_factory=dict)
@@ -54,11 +54,11 @@ class Target:
         return cls(name, settings)
 
     def app(self) -> App:
-        """The machine with its world. This opens no store."""
+        """The machine with its deps, hooks and limits. This opens no store."""
         return as_app(self.build())
 
     def load(self) -> object:
-        """Whatever it names, or if that is a function, what it returns."""
+        """Import the object that the target names. If it is a function, call it with the settings."""
         with contextlib.redirect_stdout(sys.stderr):
             try:
                 found = _find(self.name)
@@ -155,7 +155,7 @@ def _import_module(name: str) -> ModuleType:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under the name that `import` would give it, so that its siblings and relative imports work."""
+    """Import a file under the name that `import` would give it, so that its own imports work."""
     if not path.is_file():
         raise UsageError(f"there is no file {str(path)!r}. Check the path.")
     path = path.resolve()
@@ -168,7 +168,9 @@ def _import_file(path: Path) -> ModuleType:
         spec = importlib.util.find_spec(".".join(parts))
         if spec and spec.origin and Path(spec.origin).resolve() == path:
             return importlib.import_module(spec.name)
-    name = f"_target_{zlib.crc32(bytes(path)):x}"  # its own name is taken, or is not a name
+    name = (
+        f"_target_{zlib.crc32(bytes(path)):x}"  # another module has its name, or the name is not importable
+    )
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

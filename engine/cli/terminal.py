@@ -1,4 +1,4 @@
-"""All output. Text is never read as markup, control characters are shown, and a closed pipe stops no work."""
+"""All output. Text is never read as markup, control characters are escaped, and a closed pipe stops no work."""
 
 import contextlib
 import functools
@@ -11,9 +11,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, TextIO
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # rich is imported where it is used, since --help and --json do not need it
     from rich.console import Console
-    from rich.text import Text
 
 Part = str | tuple[str, str]
 """Text, or text with a rich style."""
@@ -22,7 +21,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 
 
 def plain(text: str) -> str:
-    """Text that cannot move the cursor, set a colour or reorder the line."""
+    """Escape the characters that could move the cursor, set a colour or reorder the line."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -38,7 +37,7 @@ def width() -> int:
 
 
 def say(*parts: Part, end: str = "\n") -> bool:
-    """Write a line to standard output. False if its reader turns out to have gone."""
+    """Write a line to standard output. False if the pipe was closed."""
     return _print(parts, end, stderr=False)
 
 
@@ -61,13 +60,15 @@ def verdict(text: str, *, good: bool) -> None:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Part]]) -> None:
     """Columns that are never cut or wrapped, so that an id can be copied and a line searched for."""
+    from rich.cells import cell_len
+
     lines = [[_cell((name, "bold")) for name in header], *([_cell(cell) for cell in row] for row in rows)]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
     for line in lines:
-        parts: list[Part] = []
-        for cell, width in zip(line, widths, strict=True):
-            parts += [(cell.plain, str(cell.style)), " " * (width - cell.cell_len + 2)]
-        while parts and not (parts[-1][0] if isinstance(parts[-1], tuple) else parts[-1]).strip():
+        parts = []
+        for (text, style), width in zip(line, widths, strict=True):
+            parts += [(text, style), (" " * (width - cell_len(text) + 2), "")]
+        while parts and not parts[-1][0].strip():
             parts.pop()
         say(*parts)
 
@@ -85,11 +86,11 @@ def write(data: bytes) -> None:
 
 @contextlib.contextmanager
 def json_lines() -> Iterator[Callable[[object], bool]]:
-    """Gives a function that writes a line of JSON. Meanwhile all other output goes to standard error."""
+    """Yield a function that writes a line of JSON. Meanwhile all other output goes to standard error."""
     with contextlib.ExitStack() as stack:
         out = sys.stdout
         out.flush()
-        if out is sys.__stdout__:  # a program that an activity starts writes to the descriptor itself
+        if out is sys.__stdout__:  # redirect the descriptor too, since an activity's subprocess writes to it
             out = stack.enter_context(open(os.dup(1), "w", encoding="ascii"))
             os.dup2(2, 1)
             stack.callback(os.dup2, out.fileno(), 1)
@@ -106,7 +107,7 @@ def json_lines() -> Iterator[Callable[[object], bool]]:
 
 @contextlib.contextmanager
 def progress(total: int) -> Iterator[Callable[[], None]]:
-    """Gives a function to call for each item done. A batch gets a bar, if there is a terminal to show it on."""
+    """Yield a function to call as each item is done. It moves a bar, if there are several and a terminal."""
     out = next((c for c in (console(stderr=False), console(stderr=True)) if c.is_terminal), None)
     if total < 2 or out is None:
         yield lambda: None
@@ -122,16 +123,18 @@ def progress(total: int) -> Iterator[Callable[[], None]]:
 def console(*, stderr: bool) -> "Console":
     from rich.console import Console
 
-    class Steady(Console):
+    class RaisingConsole(Console):
+        """Raises on a broken pipe, where rich would exit the process."""
+
         def on_broken_pipe(self) -> None:
             raise BrokenPipeError
 
-    return Steady(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return RaisingConsole(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 @contextlib.contextmanager
 def opened() -> Iterator[None]:
-    """For the length of a command: any text can be written, and the engine's log comes as plain lines."""
+    """Set up output for one command: unencodable text is escaped, and the engine's log goes to stderr."""
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is None:  # closed before the process began
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
@@ -151,30 +154,31 @@ def opened() -> Iterator[None]:
 
 
 class _LogHandler(logging.Handler):
+    """Prints the engine's log messages to standard error, without tracebacks."""
+
     def emit(self, record: logging.LogRecord) -> None:
         cause = f": {record.exc_info[1]!r}" if record.exc_info and not record.args else ""
         warn((f"{record.levelname.lower()}: ", "yellow"), record.getMessage() + cause)
 
 
-def _text(parts: Iterable[Part]) -> "Text":
-    from rich.text import Text
-
-    return Text.assemble(*(plain(p) if isinstance(p, str) else (plain(p[0]), p[1]) for p in parts))
-
-
-def _cell(part: Part) -> "Text":
-    from rich.text import Text
-
+def _escaped(part: Part) -> tuple[str, str]:
     text, style = (part, "") if isinstance(part, str) else part
-    return Text(plain(text).replace("\n", "\\n").replace("\t", "\\t"), style)
+    return plain(text), style
+
+
+def _cell(part: Part) -> tuple[str, str]:
+    text, style = _escaped(part)
+    return text.replace("\n", "\\n").replace("\t", "\\t"), style
 
 
 def _print(parts: Iterable[Part], end: str, stderr: bool) -> bool:
+    from rich.text import Text
+
     out = console(stderr=stderr)
     if stderr and out.is_terminal and console(stderr=False).is_terminal:
-        out = console(stderr=False)  # the one that keeps a progress bar below the text
+        out = console(stderr=False)  # this console keeps the progress bar below the text
     with _ignore_broken_pipe(sys.stderr if stderr else sys.stdout):
-        out.print(_text(parts), end=end)
+        out.print(Text.assemble(*map(_escaped, parts)), end=end)
         return True
     return False
 

@@ -1,4 +1,4 @@
-"""A model that says what it is told to."""
+"""A fake model that gives scripted replies."""
 
 import re
 from collections import deque
@@ -114,6 +114,6 @@ class ScriptedModel:
 
 
 def _reset_exception(error: BaseException) -> BaseException:
-    """One exception may serve many steps, and must not carry what was made of it last time."""
+    """Clear an exception's traceback and classification, since one instance may be raised by many steps."""
     attach_failed(error, None)
     return error.with_traceback(None)

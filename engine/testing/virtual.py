@@ -21,7 +21,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 PAUSE = 2.0
-"""Real seconds for which time stands still after a blocking call. A test that polls then sees work go on."""
+"""Real seconds for which the clock pauses after a blocking call. It then resumes, for tests that poll."""
 CONCURRENCY = 1_000
 
 
@@ -59,12 +59,12 @@ class VirtualClock:
 
         async def wait() -> None:
             assert self._loop is not None
-            self._loop.stepping = True
+            self._loop.begin_stepping()
             async with contextlib.AsyncExitStack() as served:
                 for agent in agents:
                     await served.enter_async_context(_serving(agent))
                 await trio.sleep(seconds)
-                # Time moves only when no work is under way, so the least step more waits for all of it.
+                # Time moves only when all tasks are blocked, so this tiny sleep lets due work finish.
                 await trio.sleep_until(math.nextafter(trio.current_time(), math.inf))
 
         self.run(wait)
@@ -103,12 +103,11 @@ class VirtualClock:
 
 
 class _PausingLoop(loops.Loop):
-    """Holds its clock between blocking calls. Otherwise work in the background would race the test's next line."""
+    """Pauses its clock between blocking calls, or background work would race the test's next line."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.stepping = False
-        """Whether the test has called `advance`. From then on, a pause lasts until the next call."""
+        self._stepping = False
         self._calls = 0
         self._closed = False
         self._pause = contextlib.ExitStack()
@@ -129,6 +128,10 @@ class _PausingLoop(loops.Loop):
         is_call = isinstance(getattr(work, "__self__", None), loops.PortalCall)
         super().spawn(call if is_call else work, context)
 
+    def begin_stepping(self) -> None:
+        """Called by `advance`. From now on the clock stays paused until the next blocking call."""
+        self._stepping = True
+
     def close(self) -> None:
         self._closed = True
         self._pause.close()
@@ -136,7 +139,7 @@ class _PausingLoop(loops.Loop):
     def _begin_pause(self) -> None:
         self._pause = pause = contextlib.ExitStack()
         pause.enter_context(threads.real_time(math.inf))
-        if not self.stepping:
+        if not self._stepping:
             timer = threading.Timer(PAUSE, self.call_soon, [pause.close])
             timer.daemon = True
             timer.start()

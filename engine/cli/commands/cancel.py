@@ -24,6 +24,5 @@ def command(
     Their work stops, in whichever process it is. A run that has ended is left as it is.
     """
     with reopen_agent(id, store, target) as opened:
-        run_and_report(
-            opened, id, as_json, lambda: opened.agent.cancel(id, reason=reason, actor=actor), lambda _: 0
-        )
+        cancel = opened.agent.cancel
+        run_and_report(opened, id, as_json, lambda: cancel(id, reason=reason, actor=actor), lambda _: 0)

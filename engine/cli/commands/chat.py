@@ -1,10 +1,15 @@
 """`stateward chat`."""
 
+import secrets
 from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import options
+from stateward.engine.cli import options, stores
+from stateward.engine.cli.agents import open_agent, reopen_agent
+from stateward.engine.cli.chat_session import ChatSession
+from stateward.engine.cli.errors import UsageError
+from stateward.engine.cli.targets import Target
 
 
 def command(
@@ -26,13 +31,6 @@ def command(
     Answers are streamed, and you are asked about each call that needs approval. Ctrl-C stops the answer under
     way. Ctrl-D leaves, and --id carries the conversation on later.
     """
-    import secrets
-
-    from stateward.engine.cli import chat_session, stores
-    from stateward.engine.cli.agents import open_agent, reopen_agent
-    from stateward.engine.cli.errors import UsageError
-    from stateward.engine.cli.targets import Target
-
     known = id is not None and stores.has_run(store, id)
     given = Target.of(target or "assistant", model, base_url, settings)
     if not known and given.name == "assistant" and "model" not in given.settings:
@@ -43,4 +41,4 @@ def command(
         reopen_agent(id, store, target, model, base_url, settings) if known else open_agent(given, store)
     )
     with opening as opened:
-        raise typer.Exit(chat_session.ChatSession(opened, id, actor).run(known))
+        raise typer.Exit(ChatSession(opened, id, actor).run(known))

@@ -7,12 +7,10 @@ import typer
 from stateward.engine.cli import options, terminal
 from stateward.engine.cli.targets import Target
 
-StrictOption = Annotated[bool, typer.Option("--strict", help="Count warnings as faults.")]
-
 
 def command(
     target: options.Target,
-    strict: StrictOption = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Count warnings as faults.")] = False,
     as_json: options.Json = False,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
@@ -30,7 +28,7 @@ def command(
     else:
         report = source.app().machine.check(strict=strict)
         visits = [
-            [name, _most(report.visits_per_turn[name]), _most(most)] for name, most in report.visits.items()
+            [name, _bound(report.visits_per_turn[name]), _bound(n)] for name, n in report.visits.items()
         ]
         terminal.table(["state", "most visits a turn", "a run"], visits)
         terminal.say("")
@@ -38,5 +36,5 @@ def command(
     raise typer.Exit(0 if report else 1)
 
 
-def _most(visits: int | None) -> str:
+def _bound(visits: int | None) -> str:
     return "no bound" if visits is None else f"{visits:,}"

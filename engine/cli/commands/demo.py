@@ -45,21 +45,18 @@ def command(
     for name in chosen:
         (root / name).mkdir(parents=True)
 
-    drawn: dict[Future[None], tuple[Path, Outcome]] = {}
+    jobs: list[tuple[Path, Outcome, Future[None]]] = []
     failures: list[str] = []
     with ThreadPoolExecutor(2) as pool:
         for name in chosen:
             try:
                 for file, outcome in _run_demo(name, demos[name], root / name).items():
-                    drawn[pool.submit(_draw, outcome, file)] = file, outcome
+                    jobs.append((file, outcome, pool.submit(_draw, outcome, file)))
             except Exception as error:
                 failures.append(f"the demo {name} stopped: {summarize(error)}")
-    failures += [
-        f"cannot draw {file}: {summarize(why)}"
-        for job, (file, _) in drawn.items()
-        if (why := job.exception())
-    ]
-    _list_files([each for job, each in drawn.items() if job.exception() is None])
+    failures += [f"cannot draw {file}: {summarize(why)}" for file, _, job in jobs if (why := job.exception())]
+    if drawn := {file: outcome for file, outcome, job in jobs if job.exception() is None}:
+        _list_files(drawn)
     for failure in failures:
         terminal.error(failure)
     raise typer.Exit(1 if failures else 0)
@@ -85,18 +82,13 @@ def _draw(outcome: Outcome, file: Path) -> None:
     file.with_suffix(".html").write_text(outcome.to_html(), encoding="utf-8")
 
 
-def _list_files(drawn: list[tuple[Path, Outcome]]) -> None:
-    if drawn:
-        terminal.say(
-            (
-                "The diagrams, with the paths taken. Open the .html beside each to step through its run.",
-                "bold",
-            )
-        )
-    for file, _ in drawn:
+def _list_files(drawn: dict[Path, Outcome]) -> None:
+    heading = "The diagrams, with the paths taken. Open the .html beside each to step through its run."
+    terminal.say((heading, "bold"))
+    for file in drawn:
         terminal.say(f"  {file}")
-    for file, outcome in [(f, o) for f, o in drawn if f.with_name("runs.db").exists()][:1]:
-        terminal.say(("Every step is in a journal:", "bold"))
-        terminal.say(
-            "  ", (formatting.command("show", outcome.id, store=str(file.with_name("runs.db"))), "cyan")
-        )
+    for file, outcome in drawn.items():
+        if (store := file.with_name("runs.db")).exists():
+            terminal.say(("Every step is in a journal:", "bold"))
+            terminal.say("  ", (formatting.command("show", outcome.id, store=str(store)), "cyan"))
+            return

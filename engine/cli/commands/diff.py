@@ -3,7 +3,7 @@
 import dataclasses
 import json
 from collections.abc import Iterator
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 import typer
 
@@ -11,10 +11,8 @@ from stateward import diagrams
 from stateward.diagrams import markdown
 from stateward.diagrams.formats import FORMATS
 from stateward.engine.cli import drawing, formatting, options, terminal
-from stateward.engine.cli.diff_sources import load_source
+from stateward.engine.cli.diff_sources import Finding, load_source
 from stateward.engine.cli.targets import Target
-
-Finding = dict[str, Any]
 
 _FORMATS = ("text", *FORMATS, "json")
 _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
@@ -50,21 +48,16 @@ def command(
     """
     chosen = drawing.choose_format(format, output, _FORMATS, "text")
     values = Target.of(new, model, base_url, settings).settings
-    before = load_source(old, values)["graph"]
-    after = load_source(new, values, store, before["name"])
-    change = diagrams.diff(
-        before, after["graph"], **drawing.diagram_options(theme, fold, collapse, no_legend)
-    )
-    findings = after["findings"]
+    before, _ = load_source(old, values, None, "")
+    after, findings = load_source(new, values, store, before["name"])
+    change = diagrams.diff(before, after, **drawing.diagram_options(theme, fold, collapse, no_legend))
     notable = [found for found in findings if found["stranded"] or found["parting"] or found["restarted"]]
     notable.sort(key=lambda found: not found["stranded"])
-    tally = None if store is None else _tally(before["name"], findings)
-    replay = (
-        [] if tally is None else [(tally, "bold"), *(line for found in notable for line in _lines(found))]
-    )
+    tally = _tally(before["name"], findings)
+    replay = [] if store is None else [(tally, "bold"), *(line for each in notable for line in _lines(each))]
 
     if chosen == "text":
-        lines = [(f"{after['graph']['name']}: {change.summary}", "bold")]
+        lines = [(f"{after['name']}: {change.summary}", "bold")]
         lines += [(f"  {each}", _STYLES[each.edit]) for each in change.changes]
         lines += [("", ""), *replay] if replay else []
         if output is None:
@@ -77,9 +70,8 @@ def command(
         data = {"changes": changes, "replayed": None if store is None else len(findings), "runs": notable}
         drawing.write_output((json.dumps(data) + "\n").encode(), output)
     elif chosen == "markdown":
-        drawing.write_output(
-            change.render("markdown") + (b"" if tally is None else _markdown(tally, notable).encode()), output
-        )
+        runs = "" if store is None else _markdown(tally, notable)
+        drawing.write_output(change.render("markdown") + runs.encode(), output)
     else:
         drawing.write_output(change.render(cast(diagrams.Format, chosen)), output)
         for line in replay:
@@ -105,7 +97,7 @@ def _divergence(found: Finding) -> str:
 
 
 def _differences(found: Finding) -> list[str]:
-    """How a run would act otherwise, in its past or from here on."""
+    """How the new version would treat a run differently, in its past or from now on."""
     return [*([_divergence(found)] if found["parting"] else []), *found["restarted"]]
 
 

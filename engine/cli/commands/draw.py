@@ -20,6 +20,8 @@ _STABLE = ("dot", "mermaid", "markdown", "json")
 
 
 class Heat(StrEnum):
+    """The values of --heat."""
+
     traffic = "traffic"
     failures = "failures"
     time = "time"
@@ -99,9 +101,7 @@ def command(
 def _check(data: bytes, file: Path) -> None:
     # Git may have given the file Windows line ends.
     if not file.exists() or file.read_bytes().replace(b"\r\n", b"\n") != data.replace(b"\r\n", b"\n"):
-        fault = "stale" if file.exists() else "missing"
-        terminal.warn(
-            (f"{file} is {fault}.", "red"), " Run this command without --check, and commit the file."
-        )
+        problem = f"{file} is {'stale' if file.exists() else 'missing'}."
+        terminal.warn((problem, "red"), " Run this command without --check, and commit the file.")
         raise typer.Exit(1)
     terminal.say(f"{file} is up to date.")

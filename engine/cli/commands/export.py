@@ -20,9 +20,8 @@ def command(
     """Write runs and their children as JSON Lines."""
     with open_archive(store) as archive:
         if output is not None:
-            terminal.say(
-                f"Wrote {formatting.count(len(archive.export(output, ids or None)), 'run')} to {output}."
-            )
+            exported = archive.export(output, ids or None)
+            terminal.say(f"Wrote {formatting.count(len(exported), 'run')} to {output}.")
             return
         with tempfile.TemporaryDirectory() as folder:
             archive.export(file := Path(folder, "runs.jsonl"), ids or None)

@@ -27,9 +27,8 @@ def command(
     with open_archive(store) as archive:
         monitor = Monitor(archive)
         for name in reset or ():
-            terminal.warn(
-                f"{name}: {'closed its breaker' if monitor.reset(name) else 'its breaker was not open'}."
-            )
+            result = "closed its breaker" if monitor.reset(name) else "its breaker was not open"
+            terminal.warn(f"{name}: {result}.")
         found = list(monitor.health(within=window).values())
         if plot is not None:
             monitor.plot(within=window).save(plot)
@@ -62,10 +61,8 @@ def _latency(seconds: float | None) -> str:
 
 
 def _explain(health: Health, store: str | None) -> None:
-    since, probe = (
-        formatting.local_time(health.opened or 0),
-        formatting.local_time(health.next_probe or 0, "%H:%M:%S"),
-    )
+    since = formatting.local_time(health.opened or 0)
+    probe = formatting.local_time(health.next_probe or 0, "%H:%M:%S")
     terminal.say()
     terminal.say(f"{health.dependency} has been paused since {since}: {health.evidence}.")
     by_hand = formatting.command("health", store=store, options=(f"--reset={health.dependency}",))

@@ -78,20 +78,11 @@ def _scenario(target: Target) -> "Scenario":
 
 def _show_trial(trial: "Trial") -> None:
     outcome = trial.outcome
-    rows = [
-        [
-            str(r.seq),
-            f"{r.time - outcome.created:,.1f}",
-            r.source or "",
-            r.type,
-            r.data.get("kind") or "",
-            r.target or "",
-        ]
-        for r in outcome.records
-    ]
-    terminal.table(
-        ["record", "seconds", "in", "event", "kind", "to"], [[str(cell) for cell in row] for row in rows]
-    )
+    rows = []
+    for record in outcome.records:
+        seconds, kind = f"{record.time - outcome.created:,.1f}", str(record.data.get("kind") or "")
+        rows.append([str(record.seq), seconds, record.source or "", record.type, kind, record.target or ""])
+    terminal.table(["record", "seconds", "in", "event", "kind", "to"], rows)
     terminal.say(f"{outcome.status} in {outcome.state!r}")
     for name, why in trial.broken.items():
         terminal.say(("breach", "red"), f", {name}: {why}")

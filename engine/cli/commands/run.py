@@ -14,8 +14,7 @@ from stateward.engine.cli.agents import open_agent
 from stateward.engine.cli.batch import Batch
 from stateward.engine.cli.errors import UsageError, summarize
 from stateward.engine.cli.events import InputReader
-from stateward.engine.cli.narration import show_transitions
-from stateward.engine.cli.reporting import interruptible
+from stateward.engine.cli.reporting import interruptible, show_transitions
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App, BadInput, Input
 from stateward.engine.core.arguments import check_id
@@ -60,7 +59,7 @@ def command(
     with contextlib.ExitStack() as stack:
         emit = stack.enter_context(terminal.json_lines()) if as_json else None
         source = _read(as_app(built), inputs or [])
-        # A pipe may never end, and a target's own reader can give its inputs as they come.
+        # A pipe may never end, so if the target has its own reader, process its inputs as they arrive.
         is_live = "-" in (inputs or ()) and as_app(built).read is not None and not sys.stdin.seekable()
         items = [] if is_live else list(source)
         inputs_by_run = _inputs_by_run([item for item in items if isinstance(item, Input)], id)
@@ -98,8 +97,8 @@ def _read(app: App, arguments: Sequence[str]) -> Iterator[Input | BadInput]:
     for argument in arguments:
         try:
             yield from (app.read or reader)(argument)
-        except UsageError as mistake:
-            yield BadInput(str(mistake))
+        except UsageError as error:
+            yield BadInput(str(error))
         except Exception as error:
             yield BadInput(f"{terminal.one_line(argument)}: {summarize(error)}")
 

@@ -66,9 +66,8 @@ def command(
 
 def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) -> None:
     family = f", child of {run.parent}" if run.parent else ""
-    terminal.say(
-        (run.id, "bold"), f" (machine {run.machine}{family}), started {formatting.local_time(run.created)}\n"
-    )
+    started = formatting.local_time(run.created)
+    terminal.say((run.id, "bold"), f" (machine {run.machine}{family}), started {started}\n")
     column = min(max(len(state["name"]) for state in run.to_graph()["states"]), 24)
     if follow:
         if not _follow(archive, run.id, lambda record: _line(record, run.created, column)):
@@ -78,13 +77,10 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
         return
     terminal.say("\n", (run.id, "bold"), ": ", *headline(run))
     if (usage := run.usage).calls:
-        tokens = f", {usage.input_tokens or 0:,} tokens in and {usage.output_tokens or 0:,} out" * bool(
-            usage.tokens
-        )
+        calls = formatting.count(usage.calls, "model call")
+        tokens = f", {usage.input_tokens or 0:,} tokens in and {usage.output_tokens or 0:,} out"
         cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
-        terminal.say(
-            f"  {formatting.count(usage.calls, 'model call')}{tokens}{cost}. --prompt N shows what one sent."
-        )
+        terminal.say(f"  {calls}{tokens if usage.tokens else ''}{cost}. --prompt N shows what one sent.")
     for child in run.children:
         terminal.say(f"  child {child.id}: ", *headline(child))
     if run.status == "waiting" and run.takes:
@@ -93,14 +89,12 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
 
 
 def _show_awaited_event(record: Record) -> None:
-    """The event that a run waits on, since nobody should approve what they cannot read."""
+    """Print the whole event that put the run in its waiting state, so that nobody approves it unread."""
     fields = record.data if isinstance(record.data, dict) else {"value": record.data}
-    shown = {
-        name: value for name, value in fields.items() if value not in (None, "", []) and name != "traceback"
-    }
+    shown = {key: item for key, item in fields.items() if item not in (None, "", []) and key != "traceback"}
     terminal.say(f"  It waits after {record.type}{':' if shown else '.'}")
     for name, value in shown.items():
-        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        text = value if isinstance(value, str) else formatting.to_json(value)
         terminal.say((f"    {name}: ", "dim"), text.replace("\n", "\n" + " " * (len(name) + 6)))
 
 
@@ -110,14 +104,9 @@ def _line(record: Record, began: float, column: int) -> bool:
     left = f"{record.seq:>4} {_elapsed(record.time - began):>9}  "
     event = f"  {record.type}" + (f" by {terminal.one_line(record.actor)}" if record.actor else "")
     where = where.ljust(column + 3)
-    summary = formatting.summary(record, max(terminal.width() - len(left + where + event) - 1, 30))
-    is_failure = record.type.endswith("Failed")
-    return terminal.say(
-        (left, "dim"),
-        (where, "bold" if moved else "dim"),
-        (event, "red" * is_failure),
-        (f" {summary}".rstrip(), "dim"),
-    )
+    summary = " " + formatting.summary(record, max(terminal.width() - len(left + where + event) - 1, 30))
+    where_style, event_style = "bold" if moved else "dim", "red" if record.type.endswith("Failed") else ""
+    return terminal.say((left, "dim"), (where, where_style), (event, event_style), (summary.rstrip(), "dim"))
 
 
 def _elapsed(seconds: float) -> str:
@@ -125,7 +114,7 @@ def _elapsed(seconds: float) -> str:
 
 
 def _follow(archive: Archive, id: str, show: Callable[[Record], bool]) -> bool:
-    """False if the reader went away."""
+    """Pass each record to `show` until the run ends. False if the output pipe was closed first."""
 
     async def watch() -> bool:
         async with contextlib.aclosing(cast("AsyncGenerator[object, None]", archive.watch(id))) as items:
@@ -150,9 +139,8 @@ def _record(run: Outcome, seq: int, as_json: bool) -> None:
 
 def _prompt(run: Outcome, seq: int, as_json: bool) -> None:
     if seq not in run.prompts:
-        calls = (
-            f"Its calls are records {', '.join(map(str, run.prompts))}." if run.prompts else "It made none."
-        )
+        numbers = ", ".join(map(str, run.prompts))
+        calls = f"Its calls are records {numbers}." if numbers else "It made none."
         raise UsageError(f"record {seq} of run {run.id!r} is not a request to a model. {calls}")
     request = run.prompts[seq]
     if as_json:
@@ -160,7 +148,7 @@ def _prompt(run: Outcome, seq: int, as_json: bool) -> None:
         return
     terminal.say(("model ", "dim"), run.records[seq - 1].data["model"])
     for name, value in request.model_dump(mode="json", exclude={"messages"}, exclude_defaults=True).items():
-        terminal.say((f"{name} ", "dim"), json.dumps(value, ensure_ascii=False))
+        terminal.say((f"{name} ", "dim"), formatting.to_json(value))
     for message in request.messages:
         answers = f", answering {message.call_id}" if message.call_id else ""
         terminal.say("\n", (f"{message.role}{answers}{', as an error' * message.is_error}", "bold cyan"))

@@ -36,7 +36,7 @@ def command(
     """
     from stateward.engine.temporal.agent import attach
 
-    silence, grace_period = options.duration(lease), options.duration(grace)
+    lease_time, grace_period = options.duration(lease), options.duration(grace)
     with open_agent(Target.of(target, model, base_url, settings), store) as opened:
-        attach(opened.agent, temporal, namespace=namespace, queue=queue, lease=silence)
+        attach(opened.agent, temporal, namespace=namespace, queue=queue, lease=lease_time)
         serve_until_stopped(opened, None, jobs, grace_period, quiet)

@@ -1,1 +1,1 @@
-"""Run a machine again and again on virtual time, with something else going wrong each time."""
+"""Runs a machine many times on virtual time, injecting different faults each time."""

@@ -13,6 +13,8 @@ from stateward.engine.testing.rehearsal.trial import family
 
 
 class Coverage:
+    """Collects the rows and states that the trials reached, to list or draw those that they missed."""
+
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._seen: set[str | None] = set()
@@ -28,11 +30,8 @@ class Coverage:
         table, found = tabulate(self._graph), []
         for row in table.rows:
             edge, child = row.edge, table.states[row.source].within[-1:]
-            arrow = (
-                f"--{edge['label']}--> {edge['target']}"
-                if edge["target"] is not None
-                else f"({edge['label']})"
-            )
+            label, target = edge["label"], edge["target"]
+            arrow = f"({label})" if target is None else f"--{label}--> {target}"
             found.append((f"{'/'.join((*child, edge['source']))} {arrow}", row.id in self._seen))
         return found
 

@@ -1,4 +1,4 @@
-"""What can be made to go wrong, and how a script spells it."""
+"""The faults that a rehearsal can inject, and their syntax in a script."""
 
 import re
 from collections.abc import Iterable
@@ -27,16 +27,16 @@ class Site:
 
 @dataclass(frozen=True)
 class Fault:
+    """One thing that goes wrong at one site."""
+
     site: Site
     what: str
     persistent: bool = False
-    """Whether it also strikes every later time, as an outage does."""
+    """Whether it also applies every later time, as an outage does."""
 
     def applies_to(self, site: Site) -> bool:
-        own = self.site
-        return site == own or (
-            self.persistent and (site.point, site.name) == (own.point, own.name) and site.nth > own.nth
-        )
+        same_work = (site.point, site.name) == (self.site.point, self.site.name)
+        return same_work and (site.nth >= self.site.nth if self.persistent else site.nth == self.site.nth)
 
     def __str__(self) -> str:
         site = self.site
@@ -53,13 +53,10 @@ def parse(script: Iterable[str]) -> Script:
 
 def _fault(text: str) -> Fault:
     match = _SYNTAX.fullmatch(text)
-    is_call = match is not None and match[1] in CALL_POINTS
-    if (
-        match is None
-        or match[1] not in _FAULTS
-        or is_call != (match[2] is not None)
-        or (match[4] and not is_call)
-    ):
+    # A call must have a name. A record or an answer has no name, and no "+".
+    is_call = match and match[1] in CALL_POINTS and match[2] is not None
+    is_other = match and match[1] in ("record", "answer") and match[2] is None and not match[4]
+    if not match or not (is_call or is_other):
         raise ValueError(
             f"{text!r} is not a fault. Write one like state:NAME#1=transient, tool:NAME#2+=lost-reply, "
             "model:NAME#1=invalid, record#3=crash-after or answer#1=silence."

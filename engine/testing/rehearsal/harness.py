@@ -1,4 +1,4 @@
-"""One trial: a run, the faults of a script, and a new agent after each crash."""
+"""Injects faults into a run: in its activities and calls, its commits, and its answers."""
 
 import contextlib
 import copy
@@ -9,7 +9,6 @@ from datetime import timedelta
 from typing import Any, cast
 
 import anyio
-import trio
 
 from stateward.engine.core.durations import in_seconds
 from stateward.engine.core.errors import EventRefused, Failure, FailureKind, StoreError
@@ -34,13 +33,15 @@ _TEN_YEARS = 10 * 365 * 86_400.0
 
 
 class TrialHarness:
+    """Runs a scenario once, injecting a script's faults, and starts a new agent after each crash."""
+
     agent: Agent
 
     def __init__(self, scenario: Scenario, script: Script) -> None:
         self.scenario, self.script = scenario, script
         self.deps: Any = None
         self.candidates: list[Fault] = []
-        """Every single fault that could have struck, in order."""
+        """Every single fault that could have been injected, in order."""
         self.injected: set[Fault] = set()
         self.records = 0
         self.hung_work: str | None = None
@@ -49,7 +50,7 @@ class TrialHarness:
         self._unused = dict(enumerate(scenario.answers, 1))
         self._sending: tuple[int, str] | None = None
         self._pause_ends = -math.inf
-        self._store = _CrashableStore(self)
+        self._store = _CrashableStore(self._crash_points)
         self._process_scope = anyio.CancelScope()
 
     async def play(self) -> Outcome:
@@ -64,28 +65,38 @@ class TrialHarness:
             except StoreError:
                 if not self._store.is_dead:
                     raise
-            crashed, outcome = self._store.is_dead, self._outcome()
-            self._store.is_dead = True  # what is cut short now must leave no record
+            crashed, outcome = self._store.is_dead, self.agent.get(RUN) if self._store.head(RUN) else None
+            self._store.crash()  # so that the work which closing cancels leaves no record
             await self.agent.aclose(grace=0)
             if outcome is not None and (not crashed or self.records > MAX_RECORDS):
                 return outcome
-            self._store = self._store.heir()
+            self._store = self._store.restarted()
 
-    def die(self) -> None:
-        self._store.is_dead = True
+    @contextlib.contextmanager
+    def _crash_points(self, writes: Sequence[Write]) -> Iterator[None]:
+        """Crash before or after a commit if the script says so. Its records are all stored or all lost."""
+        first, self.records = self.records + 1, self.records + sum(len(write.records) for write in writes)
+        sites = [Site("record", "", nth) for nth in range(first, self.records + 1)]
+        if sites:
+            self.candidates += [Fault(sites[0], "crash-before"), Fault(sites[-1], "crash-after")]
+        if any(self._inject(site, "crash-before") for site in sites):
+            self._crash()
+        yield
+        if any(self._inject(site, "crash-after") for site in sites) or self.records > MAX_RECORDS:
+            self._crash()
+
+    def _crash(self) -> None:
+        self._store.crash()
         self._process_scope.cancel()
         raise StoreError("the process crashed, as the rehearsal's script says.")
 
-    def inject(self, site: Site, *faults: str) -> str | None:
-        """Which of these faults the script has for this site."""
-        fault = next((f for f in self.script if f.what in faults and f.applies_to(site)), None)
-        if fault is None:
-            return None
-        self.injected.add(fault)
-        return fault.what
-
-    def _outcome(self) -> Outcome | None:
-        return self.agent.get(RUN) if self._store.head(RUN) else None
+    def _inject(self, site: Site, *faults: str) -> str | None:
+        """Return which of these faults the script has for this site, if any, and note it as injected."""
+        for fault in self.script:
+            if fault.what in faults and fault.applies_to(site):
+                self.injected.add(fault)
+                return fault.what
+        return None
 
     def _new_agent(self) -> Agent:
         scenario = self.scenario
@@ -100,7 +111,7 @@ class TrialHarness:
         return agent
 
     async def _call_with_faults(self, point: str, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
-        if self._store.is_dead:  # a task that has not yet heard of the crash must have no more effects
+        if self._store.is_dead:  # a task not yet cancelled by the crash must have no more effects
             await anyio.sleep_forever()
         if (
             point == "state"
@@ -111,7 +122,7 @@ class TrialHarness:
         self._calls[point, name] += 1
         site = Site(point, name, self._calls[point, name])
         self.candidates += [Fault(site, what) for what in CALL_FAULTS]
-        what = self.inject(site, *CALL_FAULTS)
+        what = self._inject(site, *CALL_FAULTS)
         if what is None:
             return await work()
         if what == HANG:
@@ -148,7 +159,7 @@ class TrialHarness:
                 del self._unused[number]
                 return True
             site = Site("answer", "", number)
-            for run in () if self.inject(site, "silence") else waiting:
+            for run in () if self._inject(site, "silence") else waiting:
                 event = answer if isinstance(answer, Event) else answer(run)
                 if event is not None and await self._send(run.id, event, number):
                     self.candidates.append(Fault(site, "silence"))
@@ -166,47 +177,25 @@ class TrialHarness:
 
 
 class _CrashableStore(MemoryStore):
-    """A store as one process sees it. The records of one write are all stored or all lost."""
+    """One process's view of the store. After `crash` it refuses commits. `guard` wraps every other commit."""
 
-    def __init__(self, stage: TrialHarness) -> None:
+    def __init__(self, guard: Callable[[Sequence[Write]], contextlib.AbstractContextManager[None]]) -> None:
         super().__init__()
-        self.stage = stage
+        self._guard = guard
         self.is_dead = False
 
-    def heir(self) -> "_CrashableStore":
-        heir = copy.copy(self)
-        heir.is_dead = False
-        heir._owners.clear()
-        return heir
+    def crash(self) -> None:
+        self.is_dead = True
+
+    def restarted(self) -> "_CrashableStore":
+        """The next process's view: the same records, and no leases."""
+        store = copy.copy(self)
+        store.is_dead = False
+        store._owners.clear()
+        return store
 
     def commit(self, writes: Sequence[Write]) -> list[bool]:
-        stage = self.stage
         if self.is_dead:
             raise StoreError("the process has crashed.")
-        first, stage.records = stage.records + 1, stage.records + sum(len(write.records) for write in writes)
-        sites = [Site("record", "", nth) for nth in range(first, stage.records + 1)]
-        if sites:
-            stage.candidates += [Fault(sites[0], "crash-before"), Fault(sites[-1], "crash-after")]
-        if any(stage.inject(site, "crash-before") for site in sites):
-            stage.die()
-        applied = super().commit(writes)
-        if any(stage.inject(site, "crash-after") for site in sites) or stage.records > MAX_RECORDS:
-            stage.die()
-        return applied
-
-
-@contextlib.contextmanager
-def deterministic_scheduling() -> Iterator[None]:
-    """trio shuffles the tasks that are ready. A script replays only if it shuffles them alike each time.
-
-    These are the two private names that trio keeps for pytest-trio and Hypothesis to do the same.
-    """
-    scheduler: Any = trio._core._run
-    before = scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r.getstate()
-    scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
-    scheduler._r.seed(0)
-    try:
-        yield
-    finally:
-        scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before[0]
-        scheduler._r.setstate(before[1])
+        with self._guard(writes):
+            return super().commit(writes)

@@ -19,7 +19,7 @@ Rule = Literal["unrouted failure", "endless loop", "hang", "bug"]
 
 @dataclass(frozen=True)
 class Scenario:
-    """One run of a machine in a fake world, for `rehearse`.
+    """One run of a machine against fakes, for `rehearse`.
 
     `deps()` makes the fakes, afresh for each trial. They outlive a crash, as real services do. `machine` and
     `hooks` may be functions of them, which are called again after a crash.

@@ -1,4 +1,4 @@
-"""Choosing scripts: each fault alone, then on into whatever that uncovers, then at random."""
+"""Chooses scripts: each fault alone, then faults in the work that those uncover, then random combinations."""
 
 import contextlib
 import random
@@ -36,7 +36,7 @@ def rehearse(scenario: Scenario, *, combinations: int = 200, faults: int = 3, se
 
 @contextlib.contextmanager
 def _logging_disabled() -> Iterator[None]:
-    """Hundreds of staged outages would each be logged as a real one."""
+    """Otherwise hundreds of injected outages would each be logged as a real one."""
     before, logger.disabled = logger.disabled, True
     try:
         yield
@@ -45,6 +45,8 @@ def _logging_disabled() -> Iterator[None]:
 
 
 class _Search:
+    """The scripts tried so far, the rows that they took, and the smallest trial for each breach."""
+
     def __init__(self, scenario: Scenario) -> None:
         self.scenario = scenario
         self.tried: set[frozenset[Fault]] = {frozenset()}
@@ -89,20 +91,16 @@ class _Search:
                 continue
             yield played
             outage = replace(fault, persistent=True)
-            comes_again = any(
-                outage.applies_to(other.site) and other.site != fault.site for other in played.candidates
-            )
-            if fault.site.point in CALL_POINTS and comes_again and (played := self.attempt((*base, outage))):
+            recurs = any(outage.applies_to(f.site) and f.site != fault.site for f in played.candidates)
+            if fault.site.point in CALL_POINTS and recurs and (played := self.attempt((*base, outage))):
                 yield played
 
     def try_combinations(self, count: int, most: int, rng: random.Random) -> None:
-        """Each further fault is drawn from those that the run so far gave a chance to, so that it strikes."""
+        """Draw each added fault from the previous trial's candidates, so that the run does reach it."""
         for _ in range(count):
             played, size = self.first, rng.randint(2, most)
             for _ in range(size):
-                free = [
-                    f for f in played.candidates if not any(own.applies_to(f.site) for own in played.script)
-                ]
+                free = [f for f in played.candidates if not any(g.applies_to(f.site) for g in played.script)]
                 if not free or "endless loop" in played.trial.broken:
                     break
                 site = rng.choice(list(dict.fromkeys(fault.site for fault in free)))
@@ -122,7 +120,7 @@ def _simpler(script: Script) -> Iterator[Script]:
     for index, fault in enumerate(script):
         rest = script[:index] + script[index + 1 :]
         yield rest
-        # Without it, a later try of the same work becomes an earlier one.
+        # Without this fault, later attempts at the same work may each come one place earlier.
         yield tuple(
             replace(f, site=replace(f.site, nth=f.site.nth - 1))
             if f.site.name and _work_key(f) == _work_key(fault) and f.site.nth > fault.site.nth

@@ -1,8 +1,11 @@
-"""Playing a script, and judging what came of it."""
+"""Plays one script, and checks the result against the invariants and the built-in rules."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import trio
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Cancelled, Failed
@@ -12,12 +15,7 @@ from stateward.engine.core.records import ENDED
 from stateward.engine.loop import threads
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.testing.rehearsal.faults import HANG, Script, parse
-from stateward.engine.testing.rehearsal.harness import (
-    INJECTED_CODE,
-    MAX_RECORDS,
-    TrialHarness,
-    deterministic_scheduling,
-)
+from stateward.engine.testing.rehearsal.harness import INJECTED_CODE, MAX_RECORDS, TrialHarness
 from stateward.engine.testing.rehearsal.scenario import Rule, Scenario
 from stateward.engine.testing.virtual import VirtualClock
 
@@ -38,7 +36,7 @@ class TrialResult:
 
     trial: Trial
     script: Script
-    """The faults that struck."""
+    """The faults that were injected."""
     candidates: Script
     machine: Machine
 
@@ -59,29 +57,27 @@ def play(scenario: Scenario, script: Script) -> TrialResult:
     if not isinstance(scenario, Scenario):
         raise TypeError(f"{scenario!r} is not a Scenario. Write Scenario(machine, first_event, deps=Fakes).")
 
-    async def whole() -> TrialResult:
+    async def run_trial() -> TrialResult:
         harness = TrialHarness(scenario, script)
         outcome = await harness.play()
-        broken = {
-            name: why for rule, name, why in _broken_rules(harness, outcome) if rule not in scenario.tolerate
-        }
+        broken = {}
+        for rule, where, message in _broken_rules(harness, outcome):
+            if rule not in scenario.tolerate:
+                broken[rule if where is None else f"{rule} in {where}"] = message
         for invariant in scenario.invariants:
             try:
                 verdict = await threads.resolved(invariant(outcome, harness.deps))
-                why = None if verdict is None or verdict else f"it returned {verdict!r}."
+                if verdict is not None and not verdict:
+                    broken[name_of(invariant)] = f"it returned {verdict!r}."
             except Exception as error:
-                why = (
-                    f"{type(error).__name__}: {error}".removeprefix("AssertionError: ")
-                    or "an assertion failed."
-                )
-            if why is not None:
-                broken[name_of(invariant)] = why
+                message = f"{type(error).__name__}: {error}".removeprefix("AssertionError: ")
+                broken[name_of(invariant)] = message or "an assertion failed."
         injected = tuple(fault for fault in script if fault in harness.injected)
         trial = Trial(tuple(map(str, injected)), outcome, harness.deps, broken)
         return TrialResult(trial, injected, tuple(harness.candidates), harness.agent.machine)
 
-    with deterministic_scheduling(), VirtualClock(start=scenario.start) as clock:
-        return clock.run(whole)
+    with _deterministic_scheduling(), VirtualClock(start=scenario.start) as clock:
+        return clock.run(run_trial)
 
 
 def family(outcome: Outcome, within: tuple[str, ...] = ()) -> Iterator[tuple[Outcome, tuple[str, ...]]]:
@@ -92,20 +88,16 @@ def family(outcome: Outcome, within: tuple[str, ...] = ()) -> Iterator[tuple[Out
         yield from family(child, (*within, outcome.records[visit - 1].target or "", child.machine))
 
 
-def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rule, str, str]]:
+def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rule, str | None, str]]:
+    """Each built-in rule that the run broke, with where (if that applies) and a message."""
     hung = any(fault.what == HANG for fault in harness.injected)
     if harness.records > MAX_RECORDS:
-        yield "endless loop", "endless loop", f"the run wrote {MAX_RECORDS:,} records and had not ended."
+        yield "endless loop", None, f"the run wrote {MAX_RECORDS:,} records and had not ended."
     elif name := harness.hung_work:
-        why = "after a week nothing had stopped it. Add a timer, or Limits(seconds=...)."
-        yield "hang", f"hang in {name}", why
+        yield "hang", name, "after a week nothing had stopped it. Add a timer, or Limits(seconds=...)."
     elif harness.scenario.lasts is None and outcome.status not in ENDED:
         if outcome.status == "running" or outcome.deadline is not None:
-            yield (
-                "endless loop",
-                "endless loop",
-                f"after ten years the run was still busy, in {outcome.state!r}.",
-            )
+            yield "endless loop", None, f"after ten years the run was still busy, in {outcome.state!r}."
     for run, within in family(outcome):
         for record in run.records:
             if not holds(record, Failed) and (record.kind != "end" or holds(record, Cancelled)):
@@ -113,12 +105,25 @@ def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rul
             failure, where = record.data, "/".join((*within[-1:], record.source or ""))
             kind, code, message = failure["kind"], failure["code"], failure["message"]
             if kind == "exhausted" and (code == "steps" or (code == "seconds" and not hung)):
-                yield "endless loop", "endless loop", f"only a limit stopped it: {message}"
+                yield "endless loop", None, f"only a limit stopped it: {message}"
             elif kind == "bug" and code != INJECTED_CODE:
-                yield "bug", f"bug in {where}", f"{failure['error']}: {message}".removeprefix(": ")
+                yield "bug", where, f"{failure['error']}: {message}".removeprefix(": ")
             elif record.kind == "end":
-                yield (
-                    "unrouted failure",
-                    f"unrouted failure in {where}",
-                    f"no row took this {kind} failure: {message}",
-                )
+                yield "unrouted failure", where, f"no row took this {kind} failure: {message}"
+
+
+@contextlib.contextmanager
+def _deterministic_scheduling() -> Iterator[None]:
+    """Seed the order in which trio runs ready tasks, which is otherwise random, so that a script replays.
+
+    These are the two private names that trio keeps for pytest-trio and Hypothesis to do the same.
+    """
+    scheduler: Any = trio._core._run
+    before = scheduler._ALLOW_DETERMINISTIC_SCHEDULING, scheduler._r.getstate()
+    scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
+    scheduler._r.seed(0)
+    try:
+        yield
+    finally:
+        scheduler._ALLOW_DETERMINISTIC_SCHEDULING = before[0]
+        scheduler._r.setstate(before[1])
