@@ -32,7 +32,7 @@ class Batch:
         emit: Callable[[object], bool] | None,
         bad: int,
     ) -> None:
-        self.bad, self.runs = bad, len(inputs_by_run)
+        self.bad, self.finished = bad, 0
         self.active: dict[str, str] = {}
         """The ids of the runs in progress, each with the prefix of its lines, such as "[2] "."""
         self.exit_statuses = {2} if bad else set()
@@ -80,12 +80,8 @@ class Batch:
                 if outcome is not None and item.send:
                     fed[id] = outcome
                 elif outcome is not None:
-                    finish_run(outcome)
+                    self._finish_run(self.finished, "", outcome)
             del queues[id]
-
-        def finish_run(outcome: Outcome) -> None:
-            self.runs += 1
-            self._finish_run(self.runs - 1, "", outcome)
 
         async with anyio.create_task_group() as group:
             while (item := await threads.in_thread(lambda: next(source, None))) is not None:
@@ -100,7 +96,7 @@ class Batch:
                     group.start_soon(drain, id)
                 queues[id].append(item)
         for outcome in fed.values():
-            finish_run(outcome)
+            self._finish_run(self.finished, "", outcome)
 
     def report_unfinished(self) -> None:
         """After an interruption, print the outcomes that were waiting their turn, and count unstarted inputs."""
@@ -145,6 +141,8 @@ class Batch:
         self.exit_statuses.add(2)
 
     def _finish_run(self, number: int, mark: str, outcome: Outcome | None) -> None:
+        """`number` is the run's place in the JSON output."""
+        self.finished += 1
         if outcome is not None:
             self._statuses[outcome.status] += 1
             is_idle = is_idle_listener(outcome, self._opened.agent.machine)

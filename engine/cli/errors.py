@@ -39,9 +39,8 @@ def summarize(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg} ({error.filename}, line {error.lineno})"
     what = str(error) if isinstance(error, StatewardError) else f"{type(error).__name__}: {error}"
-    user_frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_LIBRARY_PATHS)
-    ]
+    frames = traceback.extract_tb(error.__traceback__)
+    user_frames = [frame for frame in frames if not frame.filename.startswith(_LIBRARY_PATHS)]
     return f"{what} ({user_frames[-1].filename}, line {user_frames[-1].lineno})" if user_frames else what
 
 

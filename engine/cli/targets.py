@@ -129,10 +129,8 @@ def _find(name: str) -> object:
             members = getattr(found, "__dict__", {})
             fit = [f"{place}:{k}" for k, v in members.items() if isinstance(v, Machine | App | Agent)]
             problem = f"{place} has no {attribute!r}." if attribute else f"say what to take from {place}."
-            advice = (
-                f" Try {' or '.join(fit)}." if fit else did_you_mean(part, members) or f" Write {place}:NAME."
-            )
-            raise UsageError(problem + advice)
+            advice = f" Try {' or '.join(fit)}." if fit else did_you_mean(part, members)
+            raise UsageError(problem + (advice or f" Write {place}:NAME."))
         found = getattr(found, part)
     return found
 
@@ -168,9 +166,8 @@ def _import_file(path: Path) -> ModuleType:
         spec = importlib.util.find_spec(".".join(parts))
         if spec and spec.origin and Path(spec.origin).resolve() == path:
             return importlib.import_module(spec.name)
-    name = (
-        f"_target_{zlib.crc32(bytes(path)):x}"  # another module has its name, or the name is not importable
-    )
+    # Another module has the file's name, or that name cannot be imported.
+    name = f"_target_{zlib.crc32(bytes(path)):x}"
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)

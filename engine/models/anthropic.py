@@ -72,6 +72,7 @@ class Messages(ProtocolCodec):
 
     path = "/messages"
     reserved = ("model", "messages", "system", "stream")
+    key_header, key_prefix = "x-api-key", ""
 
     def __init__(self, endpoint: ModelEndpoint) -> None:
         super().__init__(endpoint)
@@ -81,10 +82,6 @@ class Messages(ProtocolCodec):
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
-
-    @staticmethod
-    def credentials(key: str) -> dict[str, str]:
-        return {"x-api-key": key}
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         budget = int_at(settings, "thinking", "budget_tokens") or 0

@@ -109,7 +109,7 @@ class HttpModel:
             # connection. Without TLS a new one is cheap.
             headers["connection"] = "close"
         if key := self._key():
-            headers |= codec.credentials(key)
+            headers[codec.key_header] = codec.key_prefix + key
         given = {name.lower(): value.strip() for name, value in {**self.headers, **request.headers}.items()}
         has_own = self.client is not None or given.keys() & {"authorization", "x-api-key", "api-key"}
         if not (key or has_own) and self.provider.hosted and base.rstrip("/") == self.provider.base_url:

@@ -51,6 +51,7 @@ class ProtocolCodec(ABC):
     path: str
     reserved: tuple[str, ...]
     """The fields of the body that no setting may replace."""
+    key_header, key_prefix = "authorization", "Bearer "
 
     def __init__(self, endpoint: ModelEndpoint) -> None:
         self.endpoint = endpoint
@@ -60,10 +61,6 @@ class ProtocolCodec(ABC):
         """True once the model has finished, so a stream that breaks now has lost nothing."""
         self.ended = False
         """True once the stream has sent its last event."""
-
-    @staticmethod
-    def credentials(key: str) -> dict[str, str]:
-        return {"authorization": f"Bearer {key}"}
 
     @abstractmethod
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:

@@ -27,10 +27,8 @@ def command(
             emit(report.to_dict())
     else:
         report = source.app().machine.check(strict=strict)
-        visits = [
-            [name, _bound(report.visits_per_turn[name]), _bound(n)] for name, n in report.visits.items()
-        ]
-        terminal.table(["state", "most visits a turn", "a run"], visits)
+        rows = [[name, _bound(report.visits_per_turn[name]), _bound(n)] for name, n in report.visits.items()]
+        terminal.table(["state", "most visits a turn", "a run"], rows)
         terminal.say("")
         terminal.verdict(str(report), good=bool(report))
     raise typer.Exit(0 if report else 1)

@@ -82,7 +82,7 @@ def command(
             batch.report_unfinished()
         if not batch.exit_statuses:
             terminal.warn(_NOTHING)
-        if emit is None and batch.runs + batch.bad > 1:
+        if emit is None and batch.finished + batch.bad > 1:
             batch.print_summary()
     raise typer.Exit(next((status for status in _WORST_FIRST if status in batch.exit_statuses), 0))
 

@@ -45,9 +45,9 @@ def command(
         def work() -> Outcome:
             before = agent.get(id)
             overdue = before.deadline is not None and before.deadline <= clock.now()
-            # A stopping agent takes the event and starts no work, which this process would only cut short.
-            at_rest = before.status == "waiting" and bool(before.takes or before.pending) and not overdue
-            if no_wait and at_rest:
+            suspended = before.status == "waiting" and bool(before.takes or before.pending) and not overdue
+            if no_wait and suspended:
+                # Record the event but start no activity, which this process would abandon as it exits.
                 agent._local.begin_stopping()
             return agent.send(id, given, key=key, actor=actor, wait=not no_wait)
 

@@ -49,6 +49,7 @@ class TrialHarness:
         self._calls = Counter[tuple[str, str]]()
         self._unused = dict(enumerate(scenario.answers, 1))
         self._sending: tuple[int, str] | None = None
+        """The last answer sent and its run, to tell after a crash whether it was stored."""
         self._pause_ends = -math.inf
         self._store = _CrashableStore(self._crash_points)
         self._process_scope = anyio.CancelScope()
@@ -113,11 +114,8 @@ class TrialHarness:
     async def _call_with_faults(self, point: str, name: str, work: Callable[[], Awaitable[Any]]) -> Any:
         if self._store.is_dead:  # a task not yet cancelled by the crash must have no more effects
             await anyio.sleep_forever()
-        if (
-            point == "state"
-            and (host := current_host.get())
-            and host.interpreter.run_state.node.kind == "each"
-        ):
+        host = current_host.get()
+        if point == "state" and host and host.interpreter.run_state.node.kind == "each":
             return await work()  # its children's work is what can fail
         self._calls[point, name] += 1
         site = Site(point, name, self._calls[point, name])
@@ -161,19 +159,14 @@ class TrialHarness:
             site = Site("answer", "", number)
             for run in () if self._inject(site, "silence") else waiting:
                 event = answer if isinstance(answer, Event) else answer(run)
-                if event is not None and await self._send(run.id, event, number):
-                    self.candidates.append(Fault(site, "silence"))
-                    del self._unused[number]
-                    return True
+                if event is not None:
+                    self._sending = (number, run.id)
+                    with contextlib.suppress(EventRefused):
+                        await self.agent.asend(run.id, event, key=f"answer {number}")
+                        self.candidates.append(Fault(site, "silence"))
+                        del self._unused[number]
+                        return True
         return False
-
-    async def _send(self, run: str, event: Event, number: int) -> bool:
-        self._sending = (number, run)
-        try:
-            await self.agent.asend(run, event, key=f"answer {number}")
-        except EventRefused:
-            return False
-        return True
 
 
 class _CrashableStore(MemoryStore):

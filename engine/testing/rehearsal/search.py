@@ -1,6 +1,5 @@
 """Chooses scripts: each fault alone, then faults in the work that those uncover, then random combinations."""
 
-import contextlib
 import random
 from collections import deque
 from collections.abc import Iterator
@@ -25,23 +24,16 @@ def rehearse(scenario: Scenario, *, combinations: int = 200, faults: int = 3, se
         raise ValueError(
             "combinations must be 0 or more, and faults, the most in one combination, 2 or more."
         )
-    with _logging_disabled():
+    was_disabled, logger.disabled = logger.disabled, True  # or each injected outage is logged as a real one
+    try:
         search = _Search(scenario)
         if not search.first.trial.broken:  # otherwise every script would only break it again
             search.try_single_faults()
             search.try_combinations(combinations, faults, random.Random(seed))
+    finally:
+        logger.disabled = was_disabled
     breaches = tuple(search.breaches.values())
     return Rehearsal(search.first.machine.name, len(search.tried), breaches, search.coverage)
-
-
-@contextlib.contextmanager
-def _logging_disabled() -> Iterator[None]:
-    """Otherwise hundreds of injected outages would each be logged as a real one."""
-    before, logger.disabled = logger.disabled, True
-    try:
-        yield
-    finally:
-        logger.disabled = before
 
 
 class _Search:
