@@ -23,10 +23,9 @@ _ACTIVE = f"""
         SELECT parent FROM runs WHERE root == ? AND status = 'running' AND {_LEVEL} = 1
         UNION SELECT id FROM runs WHERE awaits > 0 AND owner IS NOT NULL
         UNION SELECT run FROM mail WHERE id > 0 AND refusal IS NULL
-        UNION SELECT parent FROM active CROSS JOIN runs WHERE id == run)
-    SELECT n, {HEAD} FROM active CROSS JOIN runs WHERE id == run LIMIT 1e15"""
-"""The runs among which `Query.active_parents` are. `id > 0` lets PostgreSQL read the mail through an index, and the
-limit keeps it from applying outer filters first, to every run."""
+        UNION SELECT parent FROM active {{by_id}})
+    SELECT n, {HEAD} FROM active {{by_id}} WHERE root = ? AND status = 'waiting' AND awaits > 0"""
+"""Selects `Query.active_parents`. `id > 0` lets PostgreSQL read the mail through an index."""
 
 
 def plain(query: Query, table: str) -> Statement:
@@ -43,8 +42,11 @@ def plain(query: Query, table: str) -> Statement:
     return f"SELECT n, {HEAD} FROM {table} WHERE {where} ORDER BY {order} DESC {_limit(query)}", values
 
 
-def indexed(query: Query, root: str) -> Statement:
-    """For the runs of one root. It is one statement, so a run whose status changes meanwhile is listed once."""
+def indexed(query: Query, root: str, lookup: str) -> Statement:
+    """For the runs of one root. It is one statement, so a run whose status changes meanwhile is listed once.
+
+    `lookup` is the store's `SQLStore._lookup`.
+    """
     where, filters = _filters(query)
     statuses = dict.fromkeys(get_args(Status) if query.status is None else query.status)
     groups, values = [], []
@@ -55,9 +57,8 @@ def indexed(query: Query, root: str) -> Statement:
         )
         values += [root, status, *filters]
     if query.active_parents:
-        groups.append(
-            f"SELECT * FROM ({_ACTIVE}) AS runs WHERE root = ? AND status = 'waiting' AND awaits > 0 AND {where}"
-        )
+        active = _ACTIVE.format(by_id=lookup.format("id == run"))
+        groups.append(f"SELECT * FROM ({active} AND {where}) AS parents")
         values += [root, root, *filters]
     return " UNION ALL ".join(groups), values
 

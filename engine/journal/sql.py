@@ -36,6 +36,8 @@ class SQLStore(Store):
     """What errors call it."""
     _indexed_name = "{}"
     """The SQL for what an index holds of a name."""
+    _lookup = "CROSS JOIN runs ON {}"
+    """A join that looks up runs for each row on its left. The planner must not be free to start with `runs`."""
 
     @abstractmethod
     def _all(self, sql: str, *values: Any) -> list[Any]: ...
@@ -64,7 +66,7 @@ class SQLStore(Store):
             return []
         else:
             roots = self._roots() if query.root is None else [query.root]
-            statements = [listing.indexed(query, root) for root in roots]
+            statements = [listing.indexed(query, root, self._lookup) for root in roots]
         found = [row for sql, values in statements for row in self._all(sql, *values)]
         found.sort(key=itemgetter(0), reverse=True)
         if query.limit is not None and query.limit > 0:  # to SQLite a negative limit is none
@@ -72,8 +74,10 @@ class SQLStore(Store):
         return [rows.to_head(row[1:]) for row in found]
 
     def waiting_children(self, parents: Sequence[str]) -> list[Head]:
-        table = f"CROSS JOIN {self._runs_table()} WHERE parent == column1 AND status = 'waiting'"
-        found = self._in_batches(f"SELECT {rows.HEAD} FROM (VALUES {{}}) AS given {table}", parents)
+        if not self._is_current():
+            return super().waiting_children(parents)
+        children = self._lookup.format("parent == column1 AND status = 'waiting'")
+        found = self._in_batches(f"SELECT {rows.HEAD} FROM (VALUES {{}}) AS given {children}", parents)
         return list(map(rows.to_head, found))
 
     def _in_batches(self, sql: str, items: Sequence[str], *values: str) -> Iterator[Any]:

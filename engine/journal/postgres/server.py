@@ -52,8 +52,7 @@ class Server:
             "idle_in_transaction_session_timeout": _milliseconds(min(lease, _MAX_STALL)),
             # A plan made while a table was small is kept as it grows, so it must use the indexes.
             "enable_seqscan": "off",
-            "enable_hashjoin": "off",
-            "enable_mergejoin": "off",
+            "random_page_cost": 1,  # or, for the newest few, it reads every match and sorts them
             "jit": "off",
         }
 

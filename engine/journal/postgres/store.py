@@ -63,6 +63,7 @@ class PostgresStore(SQLStore):
 
     nonblocking = False
     _indexed_name = "brief({})"
+    _lookup = "CROSS JOIN LATERAL (SELECT * FROM runs WHERE {} OFFSET 0) AS runs"
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """Listing runs gives the right ones, and neither it nor a worker's queries read the runs that they leave out."""
 
+import contextlib
 import itertools
 import random
 import sys
@@ -7,7 +8,7 @@ from dataclasses import replace
 
 import pytest
 
-from stateward.engine import MemoryStore, SQLiteStore
+from stateward.engine import MemoryStore, PostgresStore, SQLiteStore
 from stateward.engine.journal.status import current, current_head, current_heads
 from stateward.engine.journal.store import REMOTE, Query
 from tests.support.writes import write
@@ -99,6 +100,34 @@ def test_no_read_costs_more_among_ten_times_the_runs(store, crowd, monkeypatch):
         costs.append({name: cost(store, read, monkeypatch) for name, read in reads(store, owner).items()})
     few, many = costs
     assert {name: (few[name], many[name]) for name in few if many[name] > 1.2 * few[name] + 10} == {}
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("analyzed", [False, True])
+def test_plans_that_postgres_made_for_a_small_store_stay_flat_as_it_grows(postgres_url, analyzed):
+    def rows_read(db):
+        before = db.execute(counted, ()).fetchone()[0]
+        for sql, values in statements:
+            db.execute(sql, values)
+        return db.execute(counted, ()).fetchone()[0] - before
+
+    counted = (
+        "SELECT sum(pg_stat_get_xact_tuples_returned(oid))::int FROM pg_class "
+        "WHERE relnamespace = current_schema()::regnamespace AND relname LIKE 'runs%'"
+    )
+    with contextlib.closing(PostgresStore(postgres_url, connections=1)) as store:
+        store._transact(lambda db: db.execute("ALTER TABLE runs SET (autovacuum_enabled = false)", ()))
+        store.commit([w for n in range(30) for w in (*family(f"few {n}"), write(f"done {n}", status="done"))])
+        store.commit([*family("idle"), *family("busy", "running")])
+        if analyzed:
+            store._transact(lambda db: db.execute("ANALYZE runs", ()))
+        run, statements = store._all, []
+        store._all = lambda sql, *values: statements.append((sql, values)) or run(sql, *values)
+        for read in reads(store, "nobody").values():
+            read()
+        few = max(store._transact(rows_read) for _ in range(10))  # by now the server keeps their plans
+        store.commit([w for n in range(1_000) for w in (*family(f"many {n}"), write(str(n), status="done"))])
+        assert 0 < store._transact(rows_read) < 1.5 * few
 
 
 def test_sqlite_finds_a_runs_mail_among_that_of_many(tmp_path, monkeypatch):
