@@ -235,8 +235,8 @@ class BreakerGuard:
     ) -> tuple[Circuit, Lease | None]:
         """Take a lease that is free or has lapsed, unless another call has taken it since `seen` was read."""
         store, now = self.store, self.run.now()
-        held: Lease | None = getattr(seen, what)
-        if held is not None and await self._write(lambda: held.is_held(store, now)):
+        current: Lease | None = getattr(seen, what)
+        if current is not None and await self._write(lambda: current.is_held(store, now)):
             return seen, None
         owner = await self._write(self.run.owner)
         lease = Lease(owner=owner, until=now + seconds, token=secrets.token_hex(8))
@@ -245,7 +245,7 @@ class BreakerGuard:
 
         def take(circuit: Circuit) -> bool:
             due = self.probe is lease and circuit.opened is not None and now >= circuit.next_probe
-            if getattr(circuit, what) != held or not (due if what == "probe" else circuit.unsent):
+            if getattr(circuit, what) != current or not (due if what == "probe" else circuit.unsent):
                 return False
             setattr(circuit, what, lease)
             return True

@@ -1,4 +1,4 @@
-"""The order of call hooks, held in one place.
+"""Running a call through its hooks, in order.
 
 Each hook is a layer around those after it: its `before`, then its `wrap` around the rest, then its `after` or
 `error`. So befores run in order and afters in reverse. The chain itself records whatever a hook changes, denies,
@@ -8,7 +8,6 @@ in place is noticed too, and an observer's change has no effect.
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 from typing import Any, Literal
 
@@ -20,11 +19,11 @@ from stateward.engine.core.run import Arguments, Memo
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Tracer
+from stateward.engine.loop import threads
 
 Perform = Callable[[Any], Awaitable[Any]]
 
 _UNSET: Any = object()
-_NO_SPAN = nullcontext()
 _MUTABLE = frozenset((dict, list, Arguments))
 _TYPES: dict[Point, dict[str, type]] = {
     "state": {"input": Event, "result": Event},
@@ -59,23 +58,19 @@ def run_chain(hooks: Sequence[Hook], call: Call, perform: Perform) -> Awaitable[
 class _Layer:
     """The first of `hooks` at work on one call. It makes the next layer each time that the call goes on."""
 
-    seconds = inner_seconds = 0.0
-    """The time spent in the hook's own code, and in `proceed`."""
-    attempts = 0
-    was_cancelled = False
-    """Whether a `proceed` was cancelled, and that has not been recorded yet."""
-    result = _UNSET
-
     def __init__(
         self, hooks: list[Hook], of: Call, input: Any, tracer: Tracer | None, perform: Perform
     ) -> None:
-        self.hook, self.inner_hooks, self.original, self.perform = hooks[0], hooks[1:], of, perform
-        self.input = input
-        """The input as last recorded. The hook works on a copy, in `call`."""
+        self.hook, self.inner_hooks = hooks[0], hooks[1:]
+        self.original, self.perform, self.input = of, perform, input
+        """`input` is as last recorded. The hook works on a copy, in `call`."""
         local = of._host.scratch(self.hook)
         self.call = Call(
             of.point, of.name, _copy(input), of.run, of.key, of.dependency, of.repeatable, local, tracer
         )
+        self.seconds = self.inner_seconds = 0.0  # spent in the hook's own code, and in `proceed`
+        self.attempts, self.result = 0, _UNSET
+        self.was_cancelled = False  # a `proceed` was, and that has not been recorded yet
         self.errors: list[Exception] = []
         """Exceptions from the inner layers that have been neither recorded nor passed on."""
 
@@ -96,13 +91,15 @@ class _Layer:
             return result
         copy = _copy(result)
         new = await self.call_method("after", copy)
-        return self.accept("result", copy if new is None else new, result)
+        new = copy if new is None else new
+        return result if new is result else self.accept("result", new, result)
 
     def call_next(self) -> Awaitable[Any]:
-        self.input = input = self.accept("input", self.call.input, self.input)
+        if self.call.input is not self.input:
+            self.input = self.accept("input", self.call.input, self.input)
         if not self.inner_hooks:
-            return self.perform(input)
-        return _Layer(self.inner_hooks, self.original, input, self.call._tracer, self.perform).run()
+            return self.perform(self.input)
+        return _Layer(self.inner_hooks, self.original, self.input, self.call._tracer, self.perform).run()
 
     async def proceed(self, new: Any = _UNSET, /) -> Any:
         call = self.call
@@ -110,7 +107,8 @@ class _Layer:
             raise TypeError("an observer may not make a call again. Await proceed() once.")
         if self.attempts and call.point in _UNREPEATABLE:
             raise TypeError(f"a hook may not repeat a {call.point}. Give the table recover(..., retry=...).")
-        self.record_swallowed()
+        if self.attempts:
+            self.record_swallowed()
         if new is not _UNSET:
             call.input = new
         self.attempts += 1
@@ -132,8 +130,8 @@ class _Layer:
         hook, started = self.hook, perf_counter()
         try:
             try:
-                with self.span("wrap"):
-                    result = await hook.wrap(self.call, self.proceed)
+                wrap = hook.wrap if self.call._tracer is None else self.traced("wrap")
+                result = await wrap(self.call, self.proceed)
             finally:
                 self.seconds += max(perf_counter() - started - self.inner_seconds, 0.0)
         except Exception as error:
@@ -169,10 +167,10 @@ class _Layer:
         hook, started = self.hook, perf_counter()
         try:
             try:
-                with self.span(part):
-                    answer = getattr(hook, part)(self.call, *arguments)
-                    if answer is not None and inspect.isawaitable(answer):
-                        answer = await answer
+                method = getattr(hook, part) if self.call._tracer is None else self.traced(part)
+                answer = method(self.call, *arguments)
+                if answer is not None and inspect.isawaitable(answer):
+                    answer = await answer
             finally:
                 self.seconds += perf_counter() - started
         except Exception as error:
@@ -181,8 +179,13 @@ class _Layer:
                 raise
         return None if hook.observer else answer
 
-    def span(self, part: Part) -> AbstractContextManager[object]:
-        return _NO_SPAN if self.call._tracer is None else self.call._tracer.span(self.hook, part)
+    def traced(self, part: Part) -> Callable[..., Any]:
+        async def in_span(call: Call, *arguments: Any) -> Any:
+            assert call._tracer is not None
+            with call._tracer.span(self.hook, part):
+                return await threads.resolved(getattr(self.hook, part)(call, *arguments))
+
+        return in_span
 
     def accept(self, what: str, new: Any, old: Any) -> Any:
         """Return the input or result to go on with. If the hook has changed it, check and record that."""
@@ -255,14 +258,11 @@ def failure_in(call: Call, result: Any) -> Failed | None:
 
 
 def _copy(value: Any, depth: int = 32) -> Any:
-    kind = type(value)
-    if (kind is dict or kind is Arguments) and depth:
-        return {
-            key: _copy(part, depth - 1) if type(part) in _MUTABLE else part for key, part in value.items()
-        }
-    if kind is list and depth:
+    if type(value) not in _MUTABLE or not depth:
+        return value
+    if type(value) is list:
         return [_copy(part, depth - 1) if type(part) in _MUTABLE else part for part in value]
-    return value
+    return {key: _copy(part, depth - 1) if type(part) in _MUTABLE else part for key, part in value.items()}
 
 
 def _differs(new: Any, old: Any) -> bool:

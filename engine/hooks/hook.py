@@ -87,7 +87,7 @@ class Proceed(Protocol):
     """The type of a `wrap`'s second argument."""
 
     def __call__(self, input: Any = ..., /) -> Awaitable[Any]:
-        """Make the call, through the hooks further in, with its input or another."""
+        """Make the call, through the inner hooks, with its input or another."""
 
 
 class Hook:

@@ -57,7 +57,7 @@ class RetryCalls(Hook):
             await anyio.sleep(self._retry(call.run.log, failure))
 
     def _allows(self, call: Call, failure: Failed) -> bool:
-        # A hook further in may have failed after the call had returned.
+        # An inner hook may have failed after the call had returned.
         may_have_acted = failure.kind in _MAY_HAVE_ACTED or failure.source == "hook"
         return (
             failure.kind in self._kinds

@@ -16,8 +16,8 @@ SWEEP = 30.0
 class Deadlines:
     """Keeps far deadlines in a dict, hidden from `anyio.current_effective_deadline`, until they come near.
 
-    asyncio compares its timers in Python, so a far one for each of 10,000 runs would slow every sleep.
-    On trio, where `loop` is None, there is no need, and a virtual clock must see them.
+    On asyncio a timer costs 8% of a run of two steps, and far timers slow every other sleep, since they are
+    compared in Python. On trio, where `loop` is None, there is no need, and a virtual clock must see them.
     """
 
     def __init__(self, loop: "asyncio.AbstractEventLoop | None") -> None:

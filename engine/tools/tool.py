@@ -49,6 +49,7 @@ class Tool(Generic[P, T]):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function = function
         self._parameters = parameters_of(function)
+        self._async_function = function if is_async(function) else None
         self.name = self.__name__ = name or self._parameters.name
         self.timeout = None if timeout is None else in_seconds(timeout, "timeout")
         self.repeatable = repeatable
@@ -153,7 +154,10 @@ class Tool(Generic[P, T]):
 
     async def _invoke(self, run: Run[Any], arguments: dict[str, Any]) -> Any:
         args, kwargs = self._spread(run, arguments)
-        result = await self._with_timeout(self.name, self.function, args, kwargs)
+        if self.timeout is None and self.function is self._async_function:  # saves inspecting it on each call
+            result = await self.function(*args, **kwargs)  # type: ignore[misc]
+        else:
+            result = await self._with_timeout(self.name, self.function, args, kwargs)
         if self.verify is not None:
             try:
                 worked = await self._with_timeout("it", self.verify, (self._namespace(arguments), result), {})
