@@ -294,6 +294,11 @@ class Store(ABC):
         return found
 
 
+def wake_body(child: str) -> str:
+    """What is posted to a parent when its child ends."""
+    return json.dumps({"kind": "wake", "child": child})
+
+
 def not_found(run: str) -> RunNotFound:
     return RunNotFound(f"there is no run {run!r} in this store. Check the id and the store's path.")
 

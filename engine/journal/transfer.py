@@ -12,7 +12,7 @@ from typing import Any
 from stateward.engine.core.errors import StoreError, explain
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import export_checks, export_fields, export_lines
-from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write
+from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write, wake_body
 from stateward.engine.loop.loops import logger
 
 
@@ -71,7 +71,7 @@ def add(store: Store, export: Export) -> list[str]:
             head.awaits = len(awaited := export_checks.awaited_children(export.records[head.id]))
             for child in awaited:
                 if child in writes and writes[child].head.status in ENDED:
-                    writes[child].wake = json.dumps({"kind": "wake", "child": child})
+                    writes[child].wake = wake_body(child)
     store.put(GRAPHS, [Entry(key, json.dumps(graph)) for key, graph in export.graphs.items()])
     applied = store.commit(list(writes.values()))
     added = [head for head, is_added in zip(new, applied, strict=True) if is_added]

@@ -12,8 +12,8 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import ENDED, Record, Status
-from stateward.engine.journal.store import Head, Write
-from stateward.engine.runtime.envelope import Envelope, wake_body
+from stateward.engine.journal.store import Head, Write, wake_body
+from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.group_commit import PendingWrite, WriteConflict
 from stateward.engine.runtime.heads import make_head, snapshot_if_due
 from stateward.engine.runtime.services import Services

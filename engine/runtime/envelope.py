@@ -79,8 +79,3 @@ class Envelope(Input):
     async def answered(self) -> None:
         while not self.done:
             await self.changed()
-
-
-def wake_body(child: str) -> str:
-    """What is posted to a parent when its child ends."""
-    return json.dumps({"kind": "wake", "child": child})

@@ -11,8 +11,7 @@ from stateward.engine.core.fanout import prefix
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import ToolCallRequested
-from stateward.engine.journal.store import Head, Query, Write, not_found
-from stateward.engine.runtime.envelope import wake_body
+from stateward.engine.journal.store import Head, Query, Write, not_found, wake_body
 from stateward.engine.runtime.heads import make_head
 from stateward.engine.runtime.services import Services
 
