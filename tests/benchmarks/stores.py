@@ -105,37 +105,39 @@ def family(id, child):
     return [write(id, awaits=1), write(f"{id}/1.0", parent=id, status=child)]
 
 
-def listings(location):
-    """Milliseconds for each listing, among FEW runs and among MANY.
-
-    Ten runs are failed, ten cancelled, and ten parents have a running child. Of the rest, half are done and half
-    are parents that wait for a child's approval.
-    """
-    store, times = open_store(location), []
+def filled(location, count):
+    """A store of `count` runs, half done and half waiting for a child's approval, and ten of each rarer status."""
+    store = open_store(location)
     for n in range(10):
         ended = [write(f"{status} {n}", status=status) for status in ("failed", "cancelled")]
         store.commit([*ended, *family(f"busy {n}", "running")])
-    with Archive(store) as archive:
-        for start, stop in pairwise([0, FEW, MANY]):
-            for first in range(start, stop, 500):
-                progress(f"storing {first:,} of {MANY:,} runs")
-                store.commit([write(str(n), status="done") for n in range(first, first + 250)])
-                store.commit([w for n in range(first + 250, first + 500) for w in family(str(n), "waiting")])
-            calls = (functools.partial(archive.runs, **options) for options in LISTINGS.values())
-            times.append([min(timeit.repeat(call, number=1, repeat=30)) * 1e3 for call in calls])
-    return zip(LISTINGS, *times, strict=True)
+    for first in range(0, count, 500):
+        progress(f"storing {first:,} of {count:,} runs")
+        store.commit([write(str(n), status="done") for n in range(first, first + 250)])
+        store.commit([w for n in range(first + 250, first + 500) for w in family(str(n), "waiting")])
+    return store
+
+
+def listings(new_location):
+    """Each listing's best milliseconds among FEW runs and among MANY, timed in turn so that noise hits both."""
+    with Archive(filled(new_location(), FEW)) as small, Archive(filled(new_location(), MANY)) as large:
+        for name, options in LISTINGS.items():
+            calls = [functools.partial(archive.runs, **options) for archive in (small, large)]
+            times = [[timeit.timeit(call, number=1) * 1e3 for call in calls] for _ in range(100)]
+            yield name, *map(min, zip(*times, strict=True))
 
 
 def main():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stores, large = (
-            {"SQLite": folder / "runs.db"},
-            {"memory": MemoryStore(), "SQLite": folder / "large.db"},
-        )
+        stores = {"SQLite": folder / "runs.db"}
+        new_locations = {
+            "memory": MemoryStore,
+            "SQLite": lambda: Path(tempfile.mkdtemp(dir=folder), "runs.db"),
+        }
         if postgres.programs():
             server = stack.enter_context(postgres.Server(durable=True))
-            stores["PostgreSQL"], large["PostgreSQL"] = server.new_store(), server.new_store()
+            stores["PostgreSQL"], new_locations["PostgreSQL"] = server.new_store(), server.new_store
         else:
             print("PostgreSQL's server programs are not installed, so it is left out.")
         for name, shape in LOADS.items():
@@ -152,8 +154,8 @@ def main():
         for kind, store in stores.items():
             times = [takeover(store) for _ in range(ROUNDS)]
             print(f"{'takeover after kill -9':24}{kind:12}{min(times):8.1f} to {max(times):.1f} s")
-        for kind, store in large.items():
-            for name, few, many in listings(store):
+        for kind, new_location in new_locations.items():
+            for name, few, many in listings(new_location):
                 print(
                     f"{name:36}{kind:12}{many:6.2f} ms among {MANY:,}  {many / few:4.2f} of that among {FEW:,}"
                 )
