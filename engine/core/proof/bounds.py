@@ -9,7 +9,7 @@ that meets no cycle visits a state at most once.
 import math
 from collections.abc import Collection, Iterable
 
-from stateward.engine.core.proof.walks import Budget, Move, Path, Search, by_source, loops
+from stateward.engine.core.proof.walks import Budget, Move, Path, Search, by_source, grouped, loops
 from stateward.engine.core.table import Node
 
 _ROUNDS = 4  # each round gives a true bound; more seldom give a lower one
@@ -42,15 +42,13 @@ class Bounds:
 
     def _tighten(self, starts: set[Node], moves: Iterable[Move]) -> None:
         """A state is visited no more often than it is entered, nor left more often than it is visited."""
-        into: dict[Node, dict[Node, list[Move]]] = {}
-        for move in moves:
-            assert move.source is not None
-            into.setdefault(move.target, {}).setdefault(move.source, []).append(move)
+        into = grouped((move.target, move) for move in moves)
         for _ in range(_ROUNDS):
-            for node, sources in into.items():
+            for node, ways in into.items():
                 entries = sum(
-                    min(sum(self.uses[move] for move in ways), self.visits[source])
-                    for source, ways in sources.items()
+                    min(sum(self.uses[move] for move in parallel), self.visits[source])
+                    for source, parallel in by_source(ways).items()
+                    if source
                 )
                 self.visits[node] = min(self.visits[node], entries + (node in starts))
 
@@ -58,10 +56,7 @@ class Bounds:
 def never_reset(loop: Collection[Move]) -> set[Budget]:
     """The budgets in a component that none of its moves restarts."""
     outside = [move for move in loop if move.cause == "outside"][:1]  # they all restart the same budgets
-    into: dict[Node, list[Move]] = {}
-    for move in loop:
-        for node in move.enters:
-            into.setdefault(node, []).append(move)
+    into = grouped((node, move) for move in loop for node in move.enters)
     budgets = {move.budget for move in loop if move.budget}
     return {b for b in budgets if not any(m.restarts(b) for m in (*outside, *into.get(b.owner, ())))}
 

@@ -1,6 +1,6 @@
 """Searching for a run that breaks a requirement. A state that it names may be in a child."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,9 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.moves import Moves, timers_of
 from stateward.engine.core.proof.requirements import AtMostOnce, FollowedBy, OnlyAfter, Requirement
-from stateward.engine.core.proof.walks import Move, Path, Search, by_source
+from stateward.engine.core.proof.walks import Move, Path, Search, by_source, grouped
 from stateward.engine.core.states import Each, State
-from stateward.engine.core.table import Node, Table
+from stateward.engine.core.table import Node
 from stateward.engine.core.validation import has_state
 
 
@@ -23,99 +23,100 @@ class Breach:
     how: str
 
 
-class Breaches:
-    """Finds the shortest breach of a requirement. `moves_of` is a cache, shared with the other checks."""
-
-    def __init__(self, moves_of: Callable[[Table], Moves]) -> None:
-        self.moves_of = moves_of
-
-    def shortest(self, table: Table, requirement: Requirement) -> Breach | None:
-        moves = self.moves_of(table)
-        if isinstance(requirement, OnlyAfter):
-            found = self._only_after(moves, requirement)
-        elif isinstance(requirement, AtMostOnce):
-            found = self._at_most_once(moves, requirement)
-        else:
-            found = self._followed_by(moves, requirement)
-        return min(found, key=lambda breach: len(breach.path), default=None)
-
-    def _only_after(self, moves: Moves, wanted: OnlyAfter) -> Iterator[Breach]:
-        without = by_source(move for move in moves.all if not _carries(move, wanted.event))
-        before = Search(without, without.get(None, ()))
-        taken = (edge.row.event for node in moves.nodes for edge in node.edges)
-        namesakes = (explain_namesake(kind, [wanted.event]) for kind in taken)
-        why = next((f".{text}".removesuffix(".") for text in namesakes if text), "")
-        for node in before.reached:
-            if any(outer.state is wanted.state for outer in node.self_and_ancestors):
-                yield Breach(before.to(node), f"it can be reached with no {wanted.event.__name__}{why}")
-            for child in _children_with(node, wanted.state):
-                if inner := self.shortest(child, wanted):
-                    yield Breach(before.to(node) + inner.path, inner.how)
-
-    def _at_most_once(self, moves: Moves, wanted: AtMostOnce) -> Iterator[Breach]:
-        for node in moves.nodes:
-            children = _children_with(node, wanted.state)
-            if children and isinstance(each := node.state, Each):
-                if len(children) > 1 or (each._over and not each._side_by_side):
-                    yield Breach(moves.search.to(node), f"several children of {node.name!r} can enter it")
-                elif inner := self.shortest(children[0], wanted):
-                    yield Breach(moves.search.to(node) + inner.path, inner.how)
-        state = wanted.state
-        entries = [move for move in moves.all if _enters(move, [state]) or _children_with(move.target, state)]
-        if sum(moves.bounds.visits[node] for node in {move.target for move in entries}) <= 1:
-            return
-        for first in _nearest(entries):
-            after = Search(moves.exits, moves.exits.get(first.target, ()))
-            for second in entries:
-                if second.source is first.target or second.source in after.reached:
-                    path = moves.search.through(first) + after.through(second)
-                    yield Breach(path, "it can be entered again")
-
-    def _followed_by(self, moves: Moves, wanted: FollowedBy) -> Iterator[Breach]:
-        unmet = by_source(move for move in moves.all if not _enters(move, wanted.others))
-
-        def leaves_unmet(move: Move) -> bool:
-            order = [node.state for node in move.enters]
-            if wanted.state in order:
-                return not any(state in wanted.others for state in order[order.index(wanted.state) + 1 :])
-            children = _children_with(move.target, wanted.state)
-            return any(self._may_leave_unmet(move.target, child, wanted) for child in children)
-
-        for first in _nearest(filter(leaves_unmet, moves.all)):
-            prefix = moves.search.through(first)[:-1]
-            after = Search(unmet, [first])
-            for node in after.reached:
-                if how := self._how_it_stops(moves, node):
-                    yield Breach(prefix + after.to(node), how)
-                    break
-            between = [move for node in after.reached for move in unmet.get(node, ())]
-            for loop in Bounds([first], between).endless:
-                yield Breach(prefix + lasso(loop, after), "the run can go round this loop for ever")
-
-    def _may_leave_unmet(self, node: Node, child: Table, wanted: FollowedBy) -> bool:
-        """Whether a child may be cancelled, or end, before it has met the requirement."""
-        assert isinstance(node.state, Each)
-        return bool(node.state._quorum or node.takes or timers_of(node) or self.shortest(child, wanted))
-
-    def _how_it_stops(self, moves: Moves, node: Node) -> str | None:
-        if node.kind == "final":
-            return f"the run can end in {node.name!r} first"
-        if moves.may_abort(node):
-            return f"a failure in {node.name!r} can end the run first"
-        return f"the run can wait in {node.name!r} for ever" if self._may_wait_for_ever(moves, node) else None
-
-    def _may_wait_for_ever(self, moves: Moves, node: Node) -> bool:
-        if node.kind == "final" or moves.has_deadline(node):
-            return False
-        return moves.waits(node) or any(
-            inner.bounds.endless or any(self._may_wait_for_ever(inner, n) for n in inner.nodes)
-            for inner in map(self.moves_of, node.children)
-        )
+def shortest_breach(moves: Moves, requirement: Requirement) -> Breach | None:
+    if isinstance(requirement, OnlyAfter):
+        found = _only_after(moves, requirement)
+    elif isinstance(requirement, AtMostOnce):
+        found = _at_most_once(moves, requirement)
+    else:
+        found = _followed_by(moves, requirement)
+    return min(found, key=lambda breach: len(breach.path), default=None)
 
 
-def _children_with(node: Node, state: State[Any]) -> list[Table]:
-    """The tables of an `Each`'s children in which `state` is, at any depth."""
-    return [child for child in node.children if has_state(child, state)]
+def _only_after(moves: Moves, wanted: OnlyAfter) -> Iterator[Breach]:
+    without = by_source(move for move in moves.all if not _carries(move, wanted.event))
+    before = Search(without, without.get(None, ()))
+    taken = (edge.row.event for node in moves.nodes for edge in node.edges)
+    namesakes = (explain_namesake(kind, [wanted.event]) for kind in taken)
+    why = next((f".{text}".removesuffix(".") for text in namesakes if text), "")
+    for node in before.reached:
+        if any(outer.state is wanted.state for outer in node.self_and_ancestors):
+            yield Breach(before.to(node), f"it can be reached with no {wanted.event.__name__}{why}")
+        for child in _children_with(moves, node, wanted.state):
+            if inner := shortest_breach(child, wanted):
+                yield Breach(before.to(node) + inner.path, inner.how)
+
+
+def _at_most_once(moves: Moves, wanted: AtMostOnce) -> Iterator[Breach]:
+    for node in moves.nodes:
+        children = _children_with(moves, node, wanted.state)
+        if children and isinstance(each := node.state, Each):
+            if len(children) > 1 or (each._over and not each._side_by_side):
+                yield Breach(moves.search.to(node), f"several children of {node.name!r} can enter it")
+            elif inner := shortest_breach(children[0], wanted):
+                yield Breach(moves.search.to(node) + inner.path, inner.how)
+    state = wanted.state
+    entries = [
+        move for move in moves.all if _enters(move, [state]) or _children_with(moves, move.target, state)
+    ]
+    if sum(moves.bounds.visits[node] for node in {move.target for move in entries}) <= 1:
+        return
+    for first in _nearest(entries):
+        after = Search(moves.exits, moves.exits.get(first.target, ()))
+        for second in entries:
+            if second.source is first.target or second.source in after.reached:
+                path = moves.search.through(first) + after.through(second)
+                yield Breach(path, "it can be entered again")
+
+
+def _followed_by(moves: Moves, wanted: FollowedBy) -> Iterator[Breach]:
+    unmet = by_source(move for move in moves.all if not _enters(move, wanted.others))
+
+    def leaves_unmet(move: Move) -> bool:
+        order = [node.state for node in move.enters]
+        if wanted.state in order:
+            return not any(state in wanted.others for state in order[order.index(wanted.state) + 1 :])
+        children = _children_with(moves, move.target, wanted.state)
+        return any(_may_leave_unmet(move.target, child, wanted) for child in children)
+
+    for first in _nearest(filter(leaves_unmet, moves.all)):
+        prefix = moves.search.through(first)[:-1]
+        after = Search(unmet, [first])
+        for node in after.reached:
+            if how := _how_it_stops(moves, node):
+                yield Breach(prefix + after.to(node), how)
+                break
+        between = [move for node in after.reached for move in unmet.get(node, ())]
+        for loop in Bounds([first], between).endless:
+            yield Breach(prefix + lasso(loop, after), "the run can go round this loop for ever")
+
+
+def _may_leave_unmet(node: Node, child: Moves, wanted: FollowedBy) -> bool:
+    """Whether a child may be cancelled, or end, before it has met the requirement."""
+    assert isinstance(node.state, Each)
+    return bool(node.state._quorum or node.takes or timers_of(node) or shortest_breach(child, wanted))
+
+
+def _how_it_stops(moves: Moves, node: Node) -> str | None:
+    if node.kind == "final":
+        return f"the run can end in {node.name!r} first"
+    if moves.may_abort(node):
+        return f"a failure in {node.name!r} can end the run first"
+    return f"the run can wait in {node.name!r} for ever" if _may_wait_for_ever(moves, node) else None
+
+
+def _may_wait_for_ever(moves: Moves, node: Node) -> bool:
+    if node.kind == "final" or moves.has_deadline(node):
+        return False
+    return moves.waits(node) or any(
+        inner.bounds.endless or any(_may_wait_for_ever(inner, n) for n in inner.nodes)
+        for inner in map(moves.of_child, node.children)
+    )
+
+
+def _children_with(moves: Moves, node: Node, state: State[Any]) -> list[Moves]:
+    """The moves of each of an `Each`'s children in which `state` is, at any depth."""
+    return [moves.of_child(child) for child in node.children if has_state(child, state)]
 
 
 def _carries(move: Move, event: type[Event]) -> bool:
@@ -129,7 +130,4 @@ def _enters(move: Move, states: Iterable[State[Any]]) -> bool:
 
 def _nearest(candidates: Iterable[Move]) -> list[Move]:
     """The nearest move into each state. They come in order of distance."""
-    found: dict[Node, Move] = {}
-    for move in candidates:
-        found.setdefault(move.target, move)
-    return list(found.values())
+    return [ways[0] for ways in grouped((move.target, move) for move in candidates).values()]

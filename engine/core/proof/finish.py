@@ -11,22 +11,33 @@ from itertools import groupby
 from stateward.engine.core.events import Failed, Timeout
 from stateward.engine.core.proof.bounds import never_reset
 from stateward.engine.core.proof.moves import Moves, Timer, timers_of
-from stateward.engine.core.proof.walks import components, loops
+from stateward.engine.core.proof.walks import Exits, Problem, components, grouped, loops
 from stateward.engine.core.table import Edge, Node
 
 Choice = tuple[set[Node], list[Node]]
 """The states that it may lead to, and the states in which it can be made."""
 
 
-def traps(moves: Moves) -> list[Node]:
+def traps(moves: Moves) -> Iterator[Problem]:
+    """States that may be unable to finish: the nearest one in each component that leads to no other."""
+    trapped = dict.fromkeys(() if moves.table.keep else _trapped(moves))
+    inner: Exits = {node: [m for m in moves.exits[node] if m.target in trapped] for node in trapped}
+    number = components(inner)
+    for component, nodes in grouped((number[node], node) for node in trapped).items():
+        if all(number[move.target] == component for node in nodes for move in inner[node]):
+            message = (
+                f"a run in {moves.names[nodes[0]]!r} may be left with no way to a final state. Add a row towards "
+                "one that no count or timer can use up, or pass forever=True if runs should never end."
+            )
+            yield Problem("no way to finish", message, moves.search.to(nodes[0]))
+
+
+def _trapped(moves: Moves) -> list[Node]:
     """The states from which no final state may be within reach, nearest first."""
-    waiting: dict[Node, list[Choice]] = {}
+    choices = list(_Choices(moves).all())
+    waiting = grouped((need, (needs, nodes)) for needs, nodes in choices for need in needs)
     can_finish = [node for node in moves.nodes if node.kind == "final"]
-    for needs, nodes in _Choices(moves).all():
-        if not needs:
-            can_finish += nodes
-        for need in needs:
-            waiting.setdefault(need, []).append((needs, nodes))
+    can_finish += [node for needs, nodes in choices if not needs for node in nodes]
     for node in can_finish:
         for needs, nodes in waiting.pop(node, ()):
             needs.remove(node)
@@ -47,12 +58,9 @@ class _Choices:
         for loop in loops(moves.all):
             budgets = {move.budget for move in loop if move.budget} - never_reset(loop)
             self.renewed |= {(budget.owner, budget.label) for budget in budgets}
-        self.highest: dict[tuple[Node, str], int] = {}
+        leads_to = grouped(((m.edge.owner, m.edge.label), self.number[m.target]) for m in moves.all if m.edge)
+        self.highest = {row: max(numbers) for row, numbers in leads_to.items()}
         """For each row, the highest number of a component that it leads to, which is the earliest in a run."""
-        for move in moves.all:
-            if move.edge is not None:
-                row = (move.edge.owner, move.edge.label)
-                self.highest[row] = max(self.highest.get(row, 0), self.number[move.target])
 
     def all(self) -> Iterator[Choice]:
         moves = self.moves

@@ -4,43 +4,43 @@ A row with `again=True` hands on its own event if it is taken before its target 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from stateward.engine.core.events import Event, subclasses
+from stateward.engine.core.events import subclasses
 from stateward.engine.core.proof.moves import Moves
-from stateward.engine.core.proof.walks import Move, Path, Search, by_source
+from stateward.engine.core.proof.walks import Move, Path, Problem, Search, by_source, grouped
 from stateward.engine.core.rows import History
 from stateward.engine.core.states import Each
-from stateward.engine.core.table import Edge, Node, Table
-from stateward.engine.core.validation import accepts, always_accepts, reachable
+from stateward.engine.core.table import Edge, Node
+from stateward.engine.core.validation import accepted, accepts, always_accepts, reachable
 
 
-@dataclass(frozen=True)
-class MissingInput:
-    """An `again=True` row that can be taken before its target has had an input."""
-
-    edge: Edge
-    path: Path
-    """A shortest way to the row that does not enter its target first, and then the row."""
-    always: bool
-    """True if no way to the row enters the target first."""
-
-
-def missing_inputs(moves: Moves) -> Iterator[MissingInput]:
-    candidates = {
-        move.edge: move
-        for move in moves.all
-        if move.edge is not None and move.edge.row.again and not always_accepts(move.edge)
-    }
+def missing_inputs(moves: Moves) -> Iterator[Problem]:
+    """Rows with `again=True` that can be taken before their target has had an input."""
+    candidates = {m.edge: m for m in moves.all if m.edge and m.edge.row.again and not always_accepts(m.edge)}
     if not candidates:
         return
     paths = _Paths(moves)
     for edge, move in candidates.items():
-        if path := paths.avoiding_target(edge, move.target):
-            yield MissingInput(edge, [*path, move], always=not paths.can_precede(move.target, edge.source))
+        target = move.target
+        if path := paths.avoiding_target(edge, target):
+            always = not paths.can_precede(target, edge.source)
+            fix = f"Let it take {edge.row.event.__name__} too, or go through a state that returns {accepted(target)}."
+            if edge.row.guard and not always:
+                fix = f"Make sure that the guard is false until {target.name!r} has been entered."
+            message = (
+                f"the row {edge.label!r} of {moves.names[edge.source]!r} has again=True, but {moves.names[target]!r} "
+                f"{'cannot' if always else 'may not'} have been entered before, and then it has no "
+                f"{accepted(target)} to take and the row fails. {fix}"
+            )
+            yield Problem(
+                "no input",
+                message,
+                [*path, move],
+                "fault" if always else "note" if edge.row.guard else "warning",
+            )
 
 
-def refused_by_children(moves: Moves) -> Iterator[tuple[Move, type[Event], Table]]:
+def refused_by_children(moves: Moves) -> Iterator[Problem]:
     """Moves into an `Each` with no `over=`, with an event that a child surely cannot start with."""
     for move in moves.all:
         each = move.target.state
@@ -48,7 +48,11 @@ def refused_by_children(moves: Moves) -> Iterator[tuple[Move, type[Event], Table
             event = move.edge.row.event
             for child in move.target.children:
                 if not any(accepts(child.first, kind) for kind in subclasses(event)):
-                    yield move, event, child
+                    message = (
+                        f"{moves.names[move.target]!r} hands {event.__name__} to {child.name!r}, which cannot start: "
+                        f"{child.first.name!r} takes {accepted(child.first)}. Give the Each over= to make that event."
+                    )
+                    yield Problem("no input", message, moves.search.through(move), "warning")
 
 
 class _Paths:
@@ -58,10 +62,7 @@ class _Paths:
         self._moves = moves
         # A move that needs an earlier visit to its target opens no new way through the table.
         self._first_visits = [move for move in moves.all if not self._needs_earlier_visit(move)]
-        self._sources: dict[Node, set[Node]] = {}
-        for move in self._first_visits:
-            if move.source is not None:
-                self._sources.setdefault(move.target, set()).add(move.source)
+        self._sources = grouped((move.target, move.source) for move in self._first_visits if move.source)
 
     def avoiding_target(self, edge: Edge, target: Node) -> Path | None:
         """A shortest path to the edge's source that never enters `target`, and after which the edge applies."""

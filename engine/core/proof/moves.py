@@ -5,10 +5,10 @@ from functools import cache, cached_property
 
 from stateward.engine.core.events import Event, Failed, Timeout, subclasses
 from stateward.engine.core.proof.bounds import Bounds
-from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source
+from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source, grouped
 from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
 from stateward.engine.core.rows import Row
-from stateward.engine.core.table import Edge, Node, Table
+from stateward.engine.core.table import Edge, Node, Table, covers
 from stateward.engine.core.validation import accepts, reachable
 
 Timer = tuple[Node, str]
@@ -18,32 +18,29 @@ Timer = tuple[Node, str]
 class Moves:
     """The moves of one table, and the questions that the checks ask about its states."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, prefix: str = "") -> None:
         self.table = table
+        self.names = {node: prefix + name for name, node in table.nodes.items()}
+        """What a report calls each state and group."""
+        self.of_child = cache(lambda child: Moves(child, f"{child.name}/"))
         self._subclasses = cache(subclasses)
         self.edges = {leaf: list(_unshadowed(leaf)) for leaf in table.leaves}
-        self.within: dict[Node, list[Node]] = {}
+        self.within = grouped((node, leaf) for leaf in table.leaves for node in leaf.self_and_ancestors)
         """The leaf states inside each group. A leaf is within itself."""
-        self._into: dict[Node, list[Edge]] = {leaf: [] for leaf in table.leaves}
-        self._entries = {node: {table.first} for node in table.first.self_and_ancestors}
-        """The states through which each state or group can be entered."""
-        for leaf, edges in self.edges.items():
-            for node in leaf.self_and_ancestors:
-                self.within.setdefault(node, []).append(leaf)
-            for edge in edges:
-                if edge.target is not None:
-                    self._into[edge.target].append(edge)
-                    for node in edge.enters:
-                        self._entries.setdefault(node, set()).add(edge.target)
-        self._defers = any(edge.row.action == "defer" for edges in self.edges.values() for edge in edges)
-        self.is_deadline = cache(self._is_deadline)
         self.start = Move(None, None, table.first, table.first_enters, "outside")
+        edges = [edge for leaving in self.edges.values() for edge in leaving]
+        self._into = grouped((edge.target, edge) for edge in edges)
+        ways_in: list[Move | Edge] = [self.start, *edges]
+        self._entries = grouped((node, way.target) for way in ways_in for node in way.enters)
+        """The states through which each state or group can be entered."""
+        self._defers = any(edge.row.action == "defer" for edge in edges)
+        self.is_deadline = cache(self._is_deadline)
         every = by_source(move for leaf in table.leaves for move in self._moves(leaf))
         self.search = Search(every, [self.start])
         self.nodes = list(self.search.reached)
         """The states that can be reached, nearest first."""
-        self.all = [self.start, *(move for node in self.nodes for move in every.get(node, ()))]
         self.exits: Exits = {node: every.get(node, []) for node in self.nodes}
+        self.all = [self.start, *(move for leaving in self.exits.values() for move in leaving)]
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -138,7 +135,7 @@ class Moves:
         row, node = edge.row, edge.source
         if row.bound:
             # again=True restarts a group's counts if it enters a state for the first time.
-            ways_in = len(self._entries.get(edge.owner, ())) if row.per == "input" else 1
+            ways_in = len(set(self._entries.get(edge.owner, ()))) if row.per == "input" else 1
             return Budget(edge.owner, edge.label, row.bound * max(ways_in, 1), row.per)
         if (retry := _retry_of(row)) and _counts_its_attempts(node):
             return Budget(node, edge.label, retry.attempts - 1, "input")
@@ -147,7 +144,7 @@ class Moves:
     def _may_fail(self, node: Node, *, alone: bool) -> bool:
         """Whether the machine's own code can fail in a state with no work; if `alone`, with no event sent."""
         table = self.table
-        around = {n for edge in self._into[node] for n in (*edge.exits, *edge.enters)}
+        around = {n for edge in self._into.get(node, ()) for n in (*edge.exits, *edge.enters)}
         around.update(node.self_and_ancestors)
         if table.on_enter or table.on_exit or any(n.on_exit or n.on_enter for n in around):
             return True
@@ -170,7 +167,9 @@ class Moves:
                 return True
         if target is None or not row.again or accepts(target, row.event):
             return False
-        earlier = reachable(edge.source, lambda node: (into.source for into in self._into[node]), target)
+        earlier = reachable(
+            edge.source, lambda node: (into.source for into in self._into.get(node, ())), target
+        )
         return self.table.first in earlier
 
     def overlap(self, one: type[Event], other: type[Event]) -> bool:
@@ -185,15 +184,11 @@ def timers_of(node: Node) -> list[Timer]:
 def _unshadowed(node: Node) -> Iterator[Edge]:
     certain: list[Edge] = []
     for edge in node.edges:
-        row = edge.row
-        if not any(
-            first.row is not row
-            and issubclass(row.event, first.row.event)
-            and (not first.row.timer or (first.owner, first.row.timer) == (edge.owner, row.timer))
-            for first in certain
-        ):
+        # Timers of one name are the same timer only if they have the same owner.
+        rivals = (first.row for first in certain if not first.row.timer or first.owner is edge.owner)
+        if not any(row is not edge.row and covers(row, edge.row) for row in rivals):
             yield edge
-            if row.is_certain:
+            if edge.row.is_certain:
                 certain.append(edge)
 
 

@@ -3,10 +3,14 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
+from stateward.engine.core.proof.report import Rule
 from stateward.engine.core.rows import Per
 from stateward.engine.core.table import Edge, Node
+
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,11 +52,26 @@ Path = list[Move]
 Exits = dict[Node | None, list[Move]]
 
 
+@dataclass
+class Problem:
+    """What one check found in one table. The report gives it as a `Finding`, with the path from the root machine."""
+
+    rule: Rule
+    message: str
+    path: Path
+    severity: Literal["fault", "warning", "note"] = "fault"
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    """The values of each key, in the order given."""
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
 def by_source(moves: Iterable[Move]) -> Exits:
-    exits: Exits = {}
-    for move in moves:
-        exits.setdefault(move.source, []).append(move)
-    return exits
+    return grouped((move.source, move) for move in moves)
 
 
 class Search:
@@ -116,9 +135,10 @@ def loops(moves: Iterable[Move]) -> list[list[Move]]:
     """The moves that lie on a cycle, grouped by strongly connected component."""
     exits = by_source(moves)
     number = components(exits)
-    found: dict[int, list[Move]] = {}
-    for source, leaving in exits.items():
-        for move in leaving:
-            if source is not None and number[source] == number[move.target]:
-                found.setdefault(number[source], []).append(move)
-    return list(found.values())
+    on_cycles = grouped(
+        (number[source], move)
+        for source, leaving in exits.items()
+        for move in leaving
+        if source and number[source] == number[move.target]
+    )
+    return list(on_cycles.values())
