@@ -15,7 +15,7 @@ from stateward.engine.core.errors import explain
 from stateward.engine.core.events import Event, is_event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.table import Node
-from stateward.engine.core.validation import accepts, descendants
+from stateward.engine.core.validation import accepts
 from stateward.engine.core.vocabulary import UserQueryReceived
 
 _JSON_FILES = (".json", ".jsonl", ".ndjson")
@@ -24,7 +24,7 @@ _BLANKS: dict[str, Any] = {"string": "...", "integer": 0, "number": 0, "boolean"
 
 def event_class(machine: Machine, name: str) -> type[Event]:
     """The class with this tag or name, for the machine or one of its children."""
-    tables = [machine._table, *descendants(machine._table)]
+    tables = machine._table.family
     declared = [kind for table in tables for kind in table.events]
     found = next((k for k in declared if name in (k.__tag__, k.__name__)), machine._table.registry.find(name))
     if found is None:

@@ -2,14 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from stateward.diagrams import graph
 from stateward.engine.core import settings
 from stateward.engine.core.introspect import label_of, name_of
-from stateward.engine.core.rows import History, Row
-from stateward.engine.core.states import Each, Final, Group, StateHook
+from stateward.engine.core.rows import Row
+from stateward.engine.core.states import Each, Final, Group
 from stateward.engine.core.table import Node, Table
 
 FORMAT = 1
@@ -35,10 +34,10 @@ def with_settings(table: Table) -> graph.Graph:
     """The graph, plus the settings that `diff` reads. They are not in the fingerprint, so snapshots stay valid."""
     data, nodes = to_graph(table), table.nodes.values()
     data["settings"] = settings.of_machine(table)
-    _add_former(data, _former_hooks(table.on_enter, table.on_exit))
+    _add_former(data, _former_hooks(table))
     for state, node in zip(data["states"], nodes, strict=True):
         state["settings"] = settings.of_state(node)
-        _add_former(state, _former_hooks(node.on_enter, node.on_exit))
+        _add_former(state, _former_hooks(node))
         state["children"] = [with_settings(child) for child in node.children]
     rows = ((node.keys[label], row) for node in nodes for label, row in node.rows.items())
     for edge, (key, row) in zip(data["rows"], rows, strict=True):
@@ -47,8 +46,8 @@ def with_settings(table: Table) -> graph.Graph:
     return data
 
 
-def _former_hooks(on_enter: Sequence[StateHook], on_exit: Sequence[StateHook]) -> dict[str, Any]:
-    return {"on_enter": list(map(name_of, on_enter)), "on_exit": list(map(name_of, on_exit))}
+def _former_hooks(owner: Table | Node) -> dict[str, Any]:
+    return {"on_enter": list(map(name_of, owner.on_enter)), "on_exit": list(map(name_of, owner.on_exit))}
 
 
 def _add_former(part: Any, spellings: dict[str, Any]) -> None:
@@ -89,11 +88,9 @@ def _state(node: Node) -> graph.Node:
 
 
 def _row(label: str, row: Row) -> graph.Edge:
-    history = row.target if isinstance(row.target, History) else None
-    target = row.target.group if isinstance(row.target, History) else row.target
     return {
         "source": row.source.name,
-        "target": target.name if target else None,
+        "target": row.target.name if row.target else None,
         "action": row.action,
         "label": label,
         "event": row.event.__tag__,
@@ -102,6 +99,6 @@ def _row(label: str, row: Row) -> graph.Edge:
         "at_most": row.bound,
         "per": row.per if row.bound else None,
         "again": row.again,
-        "history": None if history is None else "deep" if history.deep else "shallow",
+        "history": None if row.history is None else "deep" if row.history.deep else "shallow",
         "recovery": row.recovery,
     }

@@ -213,7 +213,7 @@ def _captured(function: FunctionType) -> dict[str, object]:
             with contextlib.suppress(ValueError):  # the variable has no value yet
                 values[name] = cell.cell_contents
     defaults = function.__defaults__ or ()
-    with_defaults = code.co_varnames[: code.co_argcount][::-1][: len(defaults)][::-1]
+    with_defaults = code.co_varnames[code.co_argcount - len(defaults) :]
     return values | dict(zip(with_defaults, defaults, strict=False)) | (function.__kwdefaults__ or {})
 
 

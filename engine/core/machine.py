@@ -12,7 +12,7 @@ from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.log import Fold
 from stateward.engine.core.proof.report import Report
 from stateward.engine.core.proof.requirements import Requirement
-from stateward.engine.core.rows import History, On, Recovery, Row
+from stateward.engine.core.rows import On, Recovery, Row
 from stateward.engine.core.states import Group, State, StateHook
 from stateward.engine.core.step import Stepper
 from stateward.engine.core.table import Table, rows_of
@@ -136,7 +136,7 @@ def _malformed(part: object) -> str | None:
     if not isinstance(part, Row | Recovery | Group):
         return f"{part!r} is not a row. Write one as state.on(Event).to(other)."
     for row in rows_of(part):
-        if row.action == "move" and not isinstance(row.target, State | History):
+        if row.action == "move" and not isinstance(row.target, State):
             return (
                 f"The row {row.label!r} of {row.source.name!r} leads to {row.target!r}, which is not a state. "
                 "Pass the state itself, and put @state on a function."

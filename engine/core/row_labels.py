@@ -4,26 +4,32 @@ import ast
 import enum
 import inspect
 import re
-from collections.abc import Container
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date, timedelta
 from decimal import Decimal
+from typing import TypeVar
 
 from stateward.engine.core.credentials import CREDENTIAL_WORDS, SECRET_NUMBER, is_plain_phrase
 from stateward.engine.core.introspect import bound_values, is_engine_function, label_of, source_of, underlying
 from stateward.engine.core.rows import Row
 
+T = TypeVar("T")
+
 _LONGEST_VALUE = 40
 _SECRET_WORD = re.compile(rf"(?i){CREDENTIAL_WORDS}(?![a-z])")
 
 
-def numbered(label: str, taken: Container[str]) -> str:
-    """The label, or for a repeat of it "label (2)", which diagrams show as "otherwise"."""
-    unique, copy = label, 1
-    while unique in taken:
-        copy += 1
-        unique = f"{label} ({copy})"
-    return unique
+def numbered(labelled: Iterable[tuple[str, T]]) -> dict[str, T]:
+    """The values by label. A repeated label becomes "label (2)", which diagrams show as "otherwise"."""
+    found: dict[str, T] = {}
+    for label, value in labelled:
+        unique, copy = label, 1
+        while unique in found:
+            copy += 1
+            unique = f"{label} ({copy})"
+        found[unique] = value
+    return found
 
 
 def with_distinct_guards(rows: list[Row]) -> list[Row]:
@@ -32,16 +38,15 @@ def with_distinct_guards(rows: list[Row]) -> list[Row]:
     They are named for the values that they differ in, such as `e.n == 2` or `over(limit=5)`. If those cannot
     be shown, they are numbered: `over #2`. Rows that repeat the very same guard keep one name.
     """
-    by_label: dict[str, list[int]] = {}
-    for index, row in enumerate(rows):
+    by_label: dict[str, list[Row]] = {}
+    for row in rows:
         if row.guard is not None:
-            by_label.setdefault(row.label, []).append(index)
-    result = list(rows)
-    for indexes in by_label.values():
-        if len(indexes) > 1:
-            for index, name in zip(indexes, _distinct_names([rows[i] for i in indexes]), strict=True):
-                result[index] = replace(rows[index], guard_name=name)
-    return result
+            by_label.setdefault(row.label, []).append(row)
+    names: dict[Row, str] = {}
+    for namesakes in by_label.values():
+        if len(namesakes) > 1:
+            names.update(zip(namesakes, _distinct_names(namesakes), strict=True))
+    return [replace(row, guard_name=names[row]) if row in names else row for row in rows]
 
 
 def _distinct_names(rows: list[Row]) -> list[str]:

@@ -35,7 +35,9 @@ class Row:
     source: "State[Any]"
     event: type[Event]
     action: Literal["move", "stay", "defer"] = "stay"
-    target: "State[Any] | History | None" = None
+    target: "State[Any] | None" = None
+    history: History | None = None
+    """Set if the row leads to the history of the group that is its target."""
     guard: Callable[[Log, Any], object] | None = None
     guard_name: str | None = None
     timer: str | None = None
@@ -137,7 +139,10 @@ class On(Generic[E]):
     def to(self, target: "State[Any] | History", *, again: Literal[True]) -> Row: ...
     def to(self, target: "State[Any] | History", *, again: bool = False) -> Row:
         """Move there, with this event as its input, or with `again=True` the input that it had before."""
-        return replace(self._row, action="move", target=target, again=again)
+        row = replace(self._row, action="move", again=again)
+        if isinstance(target, History):
+            return replace(row, target=target.group, history=target)
+        return replace(row, target=target)
 
     def stay(self) -> Row:
         """Only record the event: the activity and timers go on, and no hook runs."""

@@ -37,8 +37,8 @@ from stateward.engine.core.log import Fold
 from stateward.engine.core.messages import Schema
 from stateward.engine.core.recover import Retry
 from stateward.engine.core.row_labels import numbered
-from stateward.engine.core.rows import History, Row
-from stateward.engine.core.states import State, StateHook
+from stateward.engine.core.rows import Row
+from stateward.engine.core.states import State
 from stateward.engine.core.table import Node, Table
 
 Description = str | dict[str, Any]
@@ -57,7 +57,7 @@ def of_machine(table: Table) -> Settings:
         "folds": {fold._name: describe(fold) for fold in table.folds},
         "renamed": dict(table.renamed),
         "require": dict.fromkeys(map(str, table.requirements), ""),
-        **_of_state_hooks(table.on_enter, table.on_exit),
+        **_of_state_hooks(table),
     }
 
 
@@ -66,7 +66,7 @@ def of_state(node: Node) -> Settings:
     return {
         **_fields(state._diff_settings),
         "activity": _of_constants(state._activity),
-        **_of_state_hooks(node.on_enter, node.on_exit),
+        **_of_state_hooks(node),
         **{f"hook {name}": hook for name, hook in of_call_hooks(state._call_hooks).items()},
         **{f"tool {tool.schema.name}": _of_tool(tool) for tool in state._tools},
     }
@@ -74,8 +74,8 @@ def of_state(node: Node) -> Settings:
 
 def of_row(row: Row) -> Settings:
     found: Settings = {}
-    if isinstance(row.target, History):
-        found["first time"] = row.target.default.name if row.target.default else "the group's start"
+    if row.history:
+        found["first time"] = row.history.default.name if row.history.default else "the group's start"
     if isinstance(row.delay, Retry):  # its wait is in the label
         found |= _fields({name: getattr(row.delay, name) for name in ("factor", "cap", "jitter")})
     elif callable(row.delay):
@@ -90,7 +90,7 @@ def of_row(row: Row) -> Settings:
 
 
 def of_call_hooks(hooks: Iterable[Any], depth: int = _MAX_DEPTH) -> Settings:
-    return _numbered((hook.id, describe(hook, depth)) for hook in hooks)
+    return numbered((hook.id, describe(hook, depth)) for hook in hooks)
 
 
 def describe(value: Any, depth: int = _MAX_DEPTH, *, show_text: bool = False) -> Description:
@@ -199,10 +199,10 @@ def _of_constants(function: object, depth: int = _MAX_DEPTH) -> Settings:
     return _fields(_constants_reached(globals_read(plain) | bound, dotted_names(plain.__code__)), depth)
 
 
-def _of_state_hooks(on_enter: Iterable[StateHook], on_exit: Iterable[StateHook]) -> Settings:
-    return _numbered(
+def _of_state_hooks(owner: Table | Node) -> Settings:
+    return numbered(
         (f"{when} {label_of(hook)}", _of_constants(hook))
-        for when, hooks in (("on enter", on_enter), ("on exit", on_exit))
+        for when, hooks in (("on enter", owner.on_enter), ("on exit", owner.on_exit))
         for hook in hooks
     )
 
@@ -310,13 +310,6 @@ def _canonical(schema: object) -> object:
         key: sorted(value, key=repr) if key in unordered and isinstance(value, list) else _canonical(value)
         for key, value in schema.items()
     }
-
-
-def _numbered(named: Iterable[tuple[str, Description]]) -> Settings:
-    found: Settings = {}
-    for name, description in named:
-        found[numbered(name, found)] = description
-    return found
 
 
 def _in_one_line(description: Description) -> str:

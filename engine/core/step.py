@@ -112,7 +112,7 @@ class _Condition(transitions.core.Condition):
         super().__init__(edge.label)
         self._table, self._edge = table, edge
         self._timer = (edge.owner.name, edge.row.timer)
-        self._history = edge.row.target if isinstance(edge.row.target, History) else None
+        self._history = edge.row.history
 
     def check(self, event_data: Any) -> bool:
         match: Match = event_data.model

@@ -40,8 +40,10 @@ class Node:
     """For an `Each`: the tables of its child machines."""
     recovers: "Node | None" = None
     """For a retry or verify state: the state that it recovers."""
+    written: list[Row] = field(default_factory=list)
+    """Its own rows, as they were written."""
     rows: dict[str, Row] = field(default_factory=dict)
-    """Its own rows, by labels made unique."""
+    """The same rows, by labels made unique."""
     keys: dict[str, str] = field(default_factory=dict)
     """For each of those labels, the row's `key`, made unique in the same way."""
     timers: dict[str, Delay] = field(default_factory=dict)
@@ -120,7 +122,8 @@ class Table:
         self.initial = self._add_state(initial)
         self._add_parts(parts)
         for node in self.node_of.values():
-            _label_rows(node)
+            node.rows = numbered((row.label, row) for row in with_distinct_guards(node.written))
+            node.keys = dict(zip(node.rows, numbered((row.key, row) for row in node.written), strict=True))
         self.nodes = {node.name: node for node in self.node_of.values()}
         self.leaves = [node for node in self.node_of.values() if node.kind != "group"]
         for leaf in self.leaves:
@@ -137,7 +140,16 @@ class Table:
         self.start_effects = self.effects_of((), self.first_enters)
         self.events = list(dict.fromkeys(self._event_types()))
         self.registry = EventRegistry(self.events)
-        self.sharers = frozenset(self._sharers())
+        descendants = (table for node in self.leaves for child in node.children for table in child.family)
+        self.family: list[Table] = list(dict.fromkeys((self, *descendants)))
+        """This table, then those of its children, of theirs, and so on."""
+        self.sharers = {
+            child.name
+            for table in self.family
+            for node in table.leaves
+            if isinstance(node.state, Each) and node.state._share_log
+            for child in node.children
+        }
         """The names of the child machines, at any depth, that share their parent's log."""
 
     def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
@@ -196,7 +208,7 @@ class Table:
             self._add_state(group)
         for recovery in (part for part in parts if isinstance(part, Recovery)):
             for row in recovery.last_resorts:
-                if not any(covers(earlier, row) for earlier in self._add_state(row.source).rows.values()):
+                if not any(covers(earlier, row) for earlier in self._add_state(row.source).written):
                     self._add_row(row)
             for state, role in recovery.roles.items():
                 node = self._add_state(state)
@@ -209,20 +221,19 @@ class Table:
                 checked = self._add_state(work)
                 self.verified[verifier.name] = work.name
                 self._add_state(verifier).returns = checked.returns
-                for row in list(checked.rows.values()):
+                for row in checked.written:
                     if not issubclass(row.event, Failed) and not row.timer:
                         self._add_row(replace(row, source=verifier, recovery=True))
 
     def _add_row(self, row: Row) -> None:
         node = self._add_state(row.source)
-        node.rows[numbered(row.key, node.rows)] = row
+        node.written.append(row)
         if row.timer is not None and row.delay is not None:
             node.timers.setdefault(row.timer, row.delay)
-        if isinstance(row.target, History):
-            self._add_state(row.target.group)
-            self._add_state(row.target.default or row.target.group)
-        elif row.target is not None:
+        if row.target is not None:
             self._add_state(row.target)
+        if row.history and row.history.default:
+            self._add_state(row.history.default)
 
     def _edges(self, row: Row, label: str, owner: Node, source: Node) -> Iterator[Edge]:
         detail: dict[str, Any] = {} if owner is source else {"owner": owner.name}
@@ -235,14 +246,14 @@ class Table:
             return
         if row.again:
             detail["again"] = True
-        if isinstance(row.target, History):
-            ancestors = self.node_of[row.target.group].self_and_ancestors
-            within = (leaf for leaf in self.leaves if ancestors[0] in leaf.self_and_ancestors)
-            targets = list(dict.fromkeys(self.resolve_history(row.target, last) for last in (None, *within)))
+        named = self.node_of[row.target]
+        if row.history:
+            ancestors = named.self_and_ancestors
+            within = (leaf for leaf in self.leaves if named in leaf.self_and_ancestors)
+            targets = list(dict.fromkeys(self.resolve_history(row.history, last) for last in (None, *within)))
         else:
-            ancestors = self.node_of[row.target].self_and_ancestors[1:]
-            targets = [self.start_of(self.node_of[row.target])]
-            retries_group = row.again and row.recovery and isinstance(row.target, Group)
+            ancestors, targets = named.self_and_ancestors[1:], [self.start_of(named)]
+            retries_group = row.again and row.recovery and named.kind == "group"
             if retries_group and targets[0].state._restarts_with_group:
                 detail["restart"] = True
         # As in SCXML, a row leaves and enters everything below the innermost group around both its ends.
@@ -252,13 +263,6 @@ class Table:
             enters = tuple(node for node in reversed(target.self_and_ancestors) if node not in kept)
             effects = self.effects_of(exits, enters, **detail)
             yield Edge(row, label, owner, source, effects, target, exits, enters)
-
-    def _sharers(self) -> Iterator[str]:
-        for node in self.leaves:
-            for child in node.children:
-                yield from child.sharers
-                if isinstance(node.state, Each) and node.state._share_log:
-                    yield child.name
 
     def _event_types(self) -> Iterator[type[Event]]:
         for node in self.node_of.values():
@@ -276,14 +280,6 @@ def covers(earlier: Row, later: Row) -> bool:
     """Whether the earlier row of a state always takes what the later one would."""
     is_matched = issubclass(later.event, earlier.event) and earlier.timer in (None, later.timer)
     return earlier.is_certain and is_matched
-
-
-def _label_rows(node: Node) -> None:
-    """Index a node's rows by label. Until now they were by key, since a label depends on all the other rows."""
-    by_key, node.rows = node.rows, {}
-    for key, row in zip(by_key, with_distinct_guards(list(by_key.values())), strict=True):
-        label = numbered(row.label, node.rows)
-        node.rows[label], node.keys[label] = row, key
 
 
 def _make_node(state: State[Any]) -> Node:

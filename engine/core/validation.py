@@ -14,7 +14,6 @@ from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.introspect import is_async, name_of
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.requirements import FollowedBy, Requirement
-from stateward.engine.core.rows import History
 from stateward.engine.core.states import Each, Group, State
 from stateward.engine.core.table import Edge, Node, Table, covers
 
@@ -22,27 +21,11 @@ Tolerable = Literal["unreachable", "dead end", "shadowed"]
 
 
 def find_faults(table: Table, tolerate: Collection[Tolerable]) -> list[str]:
-    checks: dict[str, Callable[[Table], Iterator[str]]] = {
-        "names": _names,
-        "groups": _groups,
-        "functions": _functions,
-        "unreachable": _unreachable,
-        "dead end": _dead_ends,
-        "shadowed": _shadowed,
-        "results": _results,
-        "inputs": _inputs,
-        "requirements": _requirements,
-    }
-    found = (fault for name, check in checks.items() if name not in tolerate for fault in check(table))
+    tolerable = {"unreachable": _unreachable, "dead end": _dead_ends, "shadowed": _shadowed}
+    enforced = [check for name, check in tolerable.items() if name not in tolerate]
+    checks = (_names, _groups, _functions, *enforced, _results, _inputs, _requirements)
+    found = (fault for check in checks for fault in check(table))
     return list(dict.fromkeys(found))
-
-
-def descendants(table: Table) -> Iterator[Table]:
-    """The tables of its children, of theirs, and so on."""
-    for node in table.leaves:
-        for child in node.children:
-            yield child
-            yield from descendants(child)
 
 
 def reachable(
@@ -65,7 +48,7 @@ def _names(table: Table) -> Iterator[str]:
         other = table.registry.find(kind.__tag__)
         if other is not None and other is not kind:
             yield f"Duplicate name: {_same_tag(kind, other)}"
-    for name, count in Counter(member.name for member in {table, *descendants(table)}).items():
+    for name, count in Counter(member.name for member in table.family).items():
         if count > 1:
             yield f"Duplicate name: {count} machines here are called {name!r}. Rename one."
     for old, new in table.renamed.items():
@@ -88,8 +71,8 @@ def _groups(table: Table) -> Iterator[str]:
         yield f"{member.name!r} is in both {member.self_and_ancestors[1].name!r} and {group.name!r}. Keep it in one."
     for node in table.node_of.values():
         starts = [(node.state, node.state._initial)] if isinstance(node.state, Group) else []
-        histories = (row.target for row in node.rows.values() if isinstance(row.target, History))
-        for outer, start in (*starts, *((h.group, h.default) for h in histories if h.default)):
+        starts += [(h.group, h.default) for row in node.written if (h := row.history) and h.default]
+        for outer, start in starts:
             if table.node_of[outer] not in table.node_of[start].self_and_ancestors[1:]:
                 yield f"Group {outer.name!r} cannot start in {start.name!r}. Name one of its own states."
         if node.kind == "final" and node.rows:
@@ -189,7 +172,7 @@ def _inputs(table: Table) -> Iterator[str]:
                 continue
             # again=True reuses the target's last input, so it helps only if there is sure to be one.
             before = reachable(table.first, _targets, target)
-            resumes = isinstance(edge.row.target, History) or node not in before
+            resumes = edge.row.history or node not in before
             fix = "add again=True" if resumes else f"go through a state that returns {accepted(target)}"
             yield (
                 f"The row {edge.label!r} from {edge.owner.name!r} gives {target.name!r} a {event.__name__}, "
@@ -212,7 +195,7 @@ def _requirements(table: Table) -> Iterator[str]:
 
 def has_state(table: Table, state: State[Any]) -> bool:
     """Whether a state is in this table or in that of a descendant."""
-    return any(state in member.node_of for member in (table, *descendants(table)))
+    return any(state in member.node_of for member in table.family)
 
 
 def always_accepts(edge: Edge) -> bool:

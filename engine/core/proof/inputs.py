@@ -69,8 +69,7 @@ class _Paths:
         if not self._is_reached_without(edge.source, target):
             return None
         allowed = [move for move in self._first_visits if move.target is not target]
-        history = edge.row.target
-        if isinstance(history, History) and not self._is_restored_from_another(history, target):
+        if (history := edge.row.history) and not self._is_restored_from_another(history, target):
             # Only a history whose group has never been left leads to a state that was not active.
             group = self._moves.table.node_of[history.group]
             if group in edge.exits or self._moves.table.resolve_history(history, None) is not target:
@@ -95,9 +94,9 @@ class _Paths:
         if row.again and not accepts(target, row.event):
             return not any(self._moves.overlap(kind, row.event) for kind in target.accepts)
         return (
-            isinstance(row.target, History)
-            and self._moves.table.resolve_history(row.target, None) is not target
-            and not self._is_restored_from_another(row.target, target)
+            row.history is not None
+            and self._moves.table.resolve_history(row.history, None) is not target
+            and not self._is_restored_from_another(row.history, target)
         )
 
     def _is_restored_from_another(self, history: History, target: Node) -> bool:
