@@ -11,7 +11,7 @@ T = TypeVar("T")
 FailureSource = Literal["activity", "guard", "hook", "tool", "model", "engine"]
 
 MOST_KINDS = 1_000
-"""The size of a cache that is keyed by event class. It needs one, since a program can keep defining classes."""
+"""The size limit of each cache that is keyed by event class, since a program can keep defining classes."""
 
 
 class Event(BaseModel):

@@ -178,7 +178,7 @@ def _is_interrupted(node: Node | None, work: AttemptState, record: Record) -> bo
         return False
     if node is None or node.kind != "waiting":
         return True
-    return "owner" in record.detail and any(row.action == "move" for row in node.rows.values())
+    return "owner" in record.detail and any(row.action == "move" for row in node.written)
 
 
 def _forget_round(within: Pass, start: AttemptState, first: AttemptState | None) -> None:

@@ -11,7 +11,7 @@ from stateward.engine.core.introspect import is_async
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import On, Recovery
 from stateward.engine.core.run import Run
-from stateward.engine.core.states import State, state
+from stateward.engine.core.states import Final, State, state
 
 Verifier = Callable[[Run[Any], Failed], Event | Awaitable[Event | None] | None]
 
@@ -111,7 +111,7 @@ def recover(
         if escalate is not None:
             recovery.roles[escalate] = "escalate"
             recovery.rows.append(source.on(Failed).to(escalate))
-    if degraded is not None and escalate is not None and not hasattr(degraded, "status"):
+    if degraded is not None and escalate is not None and not isinstance(degraded, Final):
         recovery.last_resorts.append(degraded.on(Failed).to(escalate))
     for rows in (recovery.rows, recovery.last_resorts):
         rows[:] = [replace(row, recovery=True) for row in rows]

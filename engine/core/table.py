@@ -266,7 +266,7 @@ class Table:
 
     def _event_types(self) -> Iterator[type[Event]]:
         for node in self.node_of.values():
-            yield from (row.event for row in node.rows.values())
+            yield from (row.event for row in node.written)
             yield from (t for t in (*node.accepts, *node.returns) if is_event(t))
         for fold in self.folds:
             yield from fold._events

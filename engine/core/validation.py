@@ -85,7 +85,7 @@ def _functions(table: Table) -> Iterator[str]:
         hooks += [*node.on_enter, *node.on_exit]
         if node.kind == "working" and not takes(node.state._activity, 2):
             yield f"The activity of {node.name!r} must take two arguments. Write it as (run, event)."
-        pure: list[tuple[str, object]] = [("guard", row.guard) for row in node.rows.values() if row.guard]
+        pure: list[tuple[str, object]] = [("guard", row.guard) for row in node.written if row.guard]
         pure += [("timer", delay) for delay in node.timers.values() if callable(delay)]
         if isinstance(node.state, Each) and node.state._over:
             pure.append(("over=", node.state._over))
@@ -95,7 +95,7 @@ def _functions(table: Table) -> Iterator[str]:
                 yield f"Async {what}: {where} cannot wait. Make it a plain def, and do the I/O in a state."
             elif not takes(function, 2):
                 yield f"The {what} {where} must be a function of two arguments. Write it as (log, event)."
-        for row in node.rows.values():
+        for row in node.written:
             if row.timer and row.delay != node.timers[row.timer]:
                 yield f"{node.name!r} has two different timers called {row.timer!r}. Rename one function."
             if row.action == "defer" and row.event.__internal__:

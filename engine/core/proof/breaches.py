@@ -120,6 +120,7 @@ def _children_with(moves: Moves, node: Node, state: State[Any]) -> list[Moves]:
 
 
 def _carries(move: Move, event: type[Event]) -> bool:
+    """Whether only an event of this type can cause the move."""
     kinds = [move.edge.row.event] if move.edge else move.target.accepts
     return bool(kinds) and all(is_event(kind) and issubclass(kind, event) for kind in kinds)
 

@@ -52,11 +52,9 @@ class _Proof:
                 most = bounds.visits.get(node, 0)
                 counts[self.names[node]] = None if most == math.inf else int(most)
         for node in moves.nodes:
-            for child in node.children:
+            for child in map(moves.of_child, node.children):
                 way = prefix + moves.search.to(node)
-                self.examine(
-                    moves.of_child(child), way, has_deadline=has_deadline or moves.has_deadline(node)
-                )
+                self.examine(child, way, has_deadline=has_deadline or moves.has_deadline(node))
         problems = [
             *(_endless(moves, loop) for loop in in_turn.endless),
             *traps(moves),

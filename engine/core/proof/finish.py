@@ -52,13 +52,15 @@ class _Choices:
 
     def __init__(self, moves: Moves) -> None:
         self.moves = moves
-        self.number = components(moves.exits)
+        self.component = components(moves.exits)
         self.renewed: set[tuple[Node, str]] = set()
         """The bounded rows that a run may go on taking for ever."""
         for loop in loops(moves.all):
             budgets = {move.budget for move in loop if move.budget} - never_reset(loop)
             self.renewed |= {(budget.owner, budget.label) for budget in budgets}
-        leads_to = grouped(((m.edge.owner, m.edge.label), self.number[m.target]) for m in moves.all if m.edge)
+        leads_to = grouped(
+            ((m.edge.owner, m.edge.label), self.component[m.target]) for m in moves.all if m.edge
+        )
         self.highest = {row: max(numbers) for row, numbers in leads_to.items()}
         """For each row, the highest number of a component that it leads to, which is the earliest in a run."""
 
@@ -81,7 +83,7 @@ class _Choices:
         for key, same_row in groupby(chain, lambda edge: (edge.owner, edge.label)):
             edges = list(same_row)
             row, targets = edges[0].row, {edge.target for edge in edges if edge.target}
-            may_be_spent = row.bound and self.highest.get(key, 0) >= self.number[edges[0].source]
+            may_be_spent = row.bound and self.highest.get(key, 0) >= self.component[edges[0].source]
             if targets and not may_be_spent:
                 yield forced | targets
             # A bounded row that is never reset only delays the next row, if its own targets can finish.
@@ -90,7 +92,7 @@ class _Choices:
 
     def _timing_out(self, timer: Timer) -> Iterator[Choice]:
         moves, (owner, label) = self.moves, timer
-        leaves = [leaf for leaf in moves.within[owner] if leaf in self.number and leaf.kind != "final"]
+        leaves = [leaf for leaf in moves.within[owner] if leaf in self.component and leaf.kind != "final"]
         rivals = {
             edge.target
             for leaf in leaves

@@ -23,6 +23,7 @@ class Moves:
         self.names = {node: prefix + name for name, node in table.nodes.items()}
         """What a report calls each state and group."""
         self.of_child = cache(lambda child: Moves(child, f"{child.name}/"))
+        """Gives the moves of a child's table."""
         self._subclasses = cache(subclasses)
         self.edges = {leaf: list(_unshadowed(leaf)) for leaf in table.leaves}
         self.within = grouped((node, leaf) for leaf in table.leaves for node in leaf.self_and_ancestors)
