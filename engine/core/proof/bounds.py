@@ -42,12 +42,12 @@ class Bounds:
 
     def _tighten(self, starts: set[Node], moves: Iterable[Move]) -> None:
         """A state is visited no more often than it is entered, nor left more often than it is visited."""
-        into = grouped((move.target, move) for move in moves)
+        into = {node: by_source(ways) for node, ways in grouped((m.target, m) for m in moves).items()}
         for _ in range(_ROUNDS):
-            for node, ways in into.items():
+            for node, sources in into.items():
                 entries = sum(
-                    min(sum(self.uses[move] for move in parallel), self.visits[source])
-                    for source, parallel in by_source(ways).items()
+                    min(sum(self.uses[move] for move in ways), self.visits[source])
+                    for source, ways in sources.items()
                     if source
                 )
                 self.visits[node] = min(self.visits[node], entries + (node in starts))

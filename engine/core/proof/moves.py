@@ -31,9 +31,11 @@ class Moves:
         self.start = Move(None, None, table.first, table.first_enters, "outside")
         edges = [edge for leaving in self.edges.values() for edge in leaving]
         self._into = grouped((edge.target, edge) for edge in edges)
-        ways_in: list[Move | Edge] = [self.start, *edges]
-        self._entries = grouped((node, way.target) for way in ways_in for node in way.enters)
+        self._entries = {node: {table.first} for node in table.first_enters}
         """The states through which each state or group can be entered."""
+        for edge in edges:
+            for node in edge.enters:
+                self._entries.setdefault(node, set()).add(edge.enters[-1])
         self._defers = any(edge.row.action == "defer" for edge in edges)
         self.is_deadline = cache(self._is_deadline)
         every = by_source(move for leaf in table.leaves for move in self._moves(leaf))
@@ -136,7 +138,7 @@ class Moves:
         row, node = edge.row, edge.source
         if row.bound:
             # again=True restarts a group's counts if it enters a state for the first time.
-            ways_in = len(set(self._entries.get(edge.owner, ()))) if row.per == "input" else 1
+            ways_in = len(self._entries.get(edge.owner, ())) if row.per == "input" else 1
             return Budget(edge.owner, edge.label, row.bound * max(ways_in, 1), row.per)
         if (retry := _retry_of(row)) and _counts_its_attempts(node):
             return Budget(node, edge.label, retry.attempts - 1, "input")
