@@ -20,10 +20,10 @@ import anyio
 
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.models import names
-from tests.benchmarks import progress, scaled
+from tests.benchmarks import QUICK, progress, scaled
 
-FEW, MANY, TARGET = 10, 1000, 0.7
-MOST, CALLS, ROUNDS = scaled((10_000, 2000, 5), (2000, 1000, 1))
+FEW, MANY, MOST, TARGET = 10, 1000, 10_000, 0.7
+CALLS, ROUNDS, LOOPS = scaled((2000, 5, ("trio", "asyncio")), (1000, 1, ("asyncio",)))
 BODY = json.dumps({"choices": [{"message": {"content": "Hello."}, "finish_reason": "stop"}]}).encode()
 RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (
     len(BODY),
@@ -77,11 +77,8 @@ def compare(url, loop, connection):
     # Neighbouring measurements share the machine's load, so their ratio is steadier than either.
     ratio = statistics.median(at_many / at_few for at_few, at_many in rounds)
     label = "new" if connection == "close" else "open"
-    most = anyio.run(rate, url, MOST, connection, backend=loop)
-    print(
-        f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {ratio:.2f}; "
-        f"{most:.0f} at {MOST}"
-    )
+    most = "" if QUICK else f"; {anyio.run(rate, url, MOST, connection, backend=loop):.0f} at {MOST}"
+    print(f"{loop}, {label} connections: {few:.0f} at {FEW}, {many:.0f} at {MANY}, ratio {ratio:.2f}{most}")
     return ratio
 
 
@@ -91,9 +88,7 @@ def main():
     with subprocess.Popen([sys.executable, "-m", __spec__.name, "serve"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
-            ratios = [
-                compare(url, loop, how) for loop in ("trio", "asyncio") for how in ("keep-alive", "close")
-            ]
+            ratios = [compare(url, loop, how) for loop in LOOPS for how in ("keep-alive", "close")]
         finally:
             server.terminate()
     sys.exit(f"below the target of {TARGET}" if min(ratios) < TARGET else 0)

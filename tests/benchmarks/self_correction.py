@@ -21,12 +21,12 @@ from stateward.machines.publishing import Post, Webhook
 from tests.benchmarks import progress, scaled
 from tests.support.traffic import INCIDENT_MINUTES, RETRY, Traffic, incident, long_incident_seconds, steady
 
-QUERIES = 1_000
+QUERIES = scaled(1_000, 300)
 SPAN = 900
 """The seconds over which they arrive."""
 OUTAGE = (150, 750)
 HOSTS = ("eu", "us")
-PER_SECOND = scaled((0.3, 2, 20, 200), (0.3, 2))
+PER_SECOND = scaled((0.3, 2, 20, 200), (0.3,))
 
 
 class Served(Event):
