@@ -103,10 +103,11 @@ def _missing_rows(moves: Moves, has_deadline: bool) -> Iterator[Problem]:
 def _dead_rows(moves: Moves) -> Iterator[Problem]:
     """Rows for an internal event that neither their state nor any state in their group can produce."""
     reached = grouped((owner, leaf) for leaf in moves.nodes for owner in leaf.self_and_ancestors)
+    verifiers = grouped((moves.table.verified.get(node.name), node) for node in moves.nodes)
     for owner, (nearest, *_) in reached.items():
         members = [member for member in moves.within[owner] if member.kind != "final"]
         # A group's verify state is outside the group, but leaves by copies of its rows.
-        members += [node for node in moves.nodes if moves.table.verified.get(node.name) == owner.name]
+        members += verifiers.get(owner.name, ())
         for label, row in owner.rows.items():
             # `recover` copies a state's rows to its verify state. Only the original is worth reporting.
             if row.recovery or row.timer or any(moves.can_occur(member, row.event) for member in members):
