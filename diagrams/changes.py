@@ -76,8 +76,7 @@ def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
     old, new = _respelled(old, new), _respelled(new, old)
     before, after = tabulate(old), tabulate(new)
     changes = [*_machine_changes(old, new, ()), *_state_changes(before, after), *_row_changes(before, after)]
-    marks = [state.mark for state in after.states.values()] + [row.mark for row in after.rows]
-    edits = {mark.tone for mark in marks if mark}
+    edits = {part.mark.tone for parts in (after.states.values(), after.rows) for part in parts if part.mark}
     after.legend = {edit: edit for edit in EDITS if edit in edits}
     after.fade = bool(edits)
     return Diff(after, changes, options)
@@ -109,7 +108,7 @@ def _respelled(graph: Graph, other: Graph) -> Graph:
     return result
 
 
-def _differences(old: Mapping[str, Any], new: Mapping[str, Any], *, skip: Sequence[str]) -> tuple[str, ...]:
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any], skip: Sequence[str] = ()) -> tuple[str, ...]:
     keys = sorted(old.keys() & new.keys() - {"settings", "former", *skip})
     drawn = (_field_change(key, old[key], new[key]) for key in keys if old[key] != new[key])
     # A setting on one side only belongs to an added or removed tool, hook or guard, which is already reported.
@@ -163,7 +162,7 @@ def _state_changes(before: Table, after: Table) -> Iterator[Change]:
         if id not in before.states:
             yield change(state, "added", (labels.kind(state.node), *labels.facts(state.node)))
             continue
-        if details := _differences(fields(before.states[id]), fields(state), skip=[]):
+        if details := _differences(fields(before.states[id]), fields(state)):
             yield change(state, "changed", details)
         for old, new in zip(before.states[id].node["children"], state.node["children"], strict=False):
             if old["name"] == new["name"]:
@@ -236,8 +235,7 @@ def _match_rows(olds: list[Row], news: list[Row]) -> dict[int, int]:
 
 
 def _order_change(news: list[Row], earlier: dict[int, int], place: int) -> str:
+    """Name the nearest row that a moved row has passed."""
     crossed = [other for other in earlier if (other < place) != (earlier[other] < earlier[place])]
-    other = min(crossed, key=lambda other: abs(other - place), default=None)
-    if other is None:
-        return "order"
+    other = min(crossed, key=lambda other: abs(other - place))
     return f"now tried {'after' if other < place else 'before'} {news[other].edge['label']}"

@@ -18,7 +18,6 @@ from stateward.diagrams.themes import FONT
 
 _SHAPES = {
     "retry": {"shape": "ellipse", "margin": "0.02,0.03"},
-    "degraded": {"shape": "polygon", "sides": "4", "fixedsize": "shape", "margin": "0"},
     "escalate": {"shape": "octagon", "margin": "0.02,0.03"},
     "done": {"peripheries": "2"},
     "failed": {"shape": "box", "peripheries": "2"},
@@ -32,7 +31,7 @@ _SIZES = {"title": 17, "name": 13, "label": 11, "detail": 10, "note": 10}
 _START = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "style": "filled", "margin": "0"}
 
 
-def write_dot(scene: Scene, *, dpi: int | None = None, order: int = 0) -> str:
+def write_dot(scene: Scene, *, dpi: str | None = None, order: int = 0) -> str:
     """Each `order` above 0 shuffles the same graph's statements, which only moves things sideways."""
     return _Writer(scene, order).write(dpi)
 
@@ -45,15 +44,12 @@ def _paint(style: Style) -> dict[str, str]:
     return {"color": style.line, "fillcolor": style.fill, "penwidth": f"{style.width:g}"}
 
 
-def _text_style(ink: str, muted: str) -> Style:
-    return Style(ink, ink, ink, muted, 1, False)
-
-
 def _parallelogram(lines: list[Line]) -> dict[str, str]:
     """A generous estimate of the shape's size. Left alone, Graphviz would make it twice as large as its text."""
     width = 40 + max(_SIZES[line.style] * sum(map(_ems, line.text)) for line in lines)
     height = 14 + sum(_SIZES[line.style] * 1.2 + 2 for line in lines)
-    return {"width": f"{width / 72:.2f}", "height": f"{height / 72:.2f}", "skew": f"{20 / width:.2f}"}
+    size = {"width": f"{width / 72:.2f}", "height": f"{height / 72:.2f}", "skew": f"{20 / width:.2f}"}
+    return {"shape": "polygon", "sides": "4", "fixedsize": "shape", "margin": "0", **size}
 
 
 def _ems(letter: str) -> float:
@@ -71,6 +67,7 @@ class _Writer:
         self.depths = depths(scene, self.happy)
         self.lanes = lanes(scene, self.happy, self.depths)
         self.column = [id for id, lane in self.lanes.items() if lane == MAIN_LANE]
+        self.downward = [arrow for arrow in scene.arrows if self.lower_end(arrow) != arrow.source]
         # dot fills a rank from the left, so retry states are written first to put them on that side.
         retries = [box.id for box in scene.boxes.values() if box.is_recovery]
         self.order = list(dict.fromkeys([*retries, *self.happy, *scene.boxes]))
@@ -80,12 +77,12 @@ class _Writer:
         self.loops_left = order % 2 == 1  # and some move self-loops, as dot runs arrows through their labels
         self.floors: set[str] = set()  # the clusters that need an invisible node at the bottom
 
-    def write(self, dpi: int | None) -> str:
+    def write(self, dpi: str | None) -> str:
         scene, theme = self.scene, self.theme
-        heading = self.label(scene.heading(), _text_style(theme.ink, theme.muted), left=True)
+        heading = self.label(scene.heading(), Style(theme.ink, theme.muted), left=True)
         dot = graphviz.Digraph("machine", graph_attr=_PAGE)
         dot.graph_attr.update(label=heading if scene.titled else "", bgcolor=theme.paper, fontname=FONT)
-        dot.graph_attr["compound"] = "true"  # lets an edge end at a cluster
+        dot.graph_attr.update(compound="true", dpi=dpi)  # `compound` lets an edge end at a cluster
         dot.node_attr.update(fontname=FONT, shape="box", margin="0.18,0.08", height="0.45", width="1.1")
         dot.edge_attr.update(fontname=FONT, arrowsize="0.7", color=theme.paints["plain"].line)
         if scene.has_clusters:  # dot's older ranking puts the ends of an edge across a border side by side
@@ -97,15 +94,10 @@ class _Writer:
         dot.body += edges.body
         if scene.legend:
             self.legend(dot)
-        if dpi:
-            dot.graph_attr["dpi"] = str(dpi)
         return str(dot.source)
 
     def lower_end(self, arrow: Arrow) -> str:
-        return arrow.target if self.descends(arrow) else arrow.source
-
-    def descends(self, arrow: Arrow) -> bool:
-        return self.depths[arrow.target] > self.depths[arrow.source]
+        return max(arrow.source, arrow.target, key=self.depths.__getitem__)
 
     def contents(self, dot: Any, cluster: str | None) -> None:
         """Write what is in a cluster, or at the top level."""
@@ -115,7 +107,7 @@ class _Writer:
         if starts:
             dot.node(start, **_START, color=ink, fillcolor=ink, **lane, **_css_class("start"))
         for box in scene.members(cluster, self.order):
-            style = box_style(box, scene.table, self.theme)
+            style = box_style(box, scene)
             classes = _css_class("signpost" if box.signpost else "state", box.look, *box.classes)
             if box.starts:
                 label, side = self.label(box.lines, style, left=True), self.name_side(box.id)
@@ -127,7 +119,7 @@ class _Writer:
                 extra = {"height": "0.3", "width": "0.6"} if box.signpost else self.lane(box.id)
                 self.node(dot, box, style, pad=0, **extra, **classes)
         if cluster and scene.has_inward_arrow(cluster):
-            label = self.label([Line(ANY_STATE, "detail")], _text_style(ink, ink))
+            label = self.label([Line(ANY_STATE, "detail")], Style(ink, ink))
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **_css_class("any"))
         if cluster in self.floors:
             dot.node(f"floor_{cluster}", "", shape="point", style="invis", width="0", height="0", **lane)
@@ -135,12 +127,12 @@ class _Writer:
             for id, weight in weights.items():
                 dot.edge(id, f"floor_{cluster}", style="invis", weight=weight)
         for id in starts:
-            head, clip = (start_marker(id), {"lhead": f"cluster_{id}"}) if scene.is_cluster(id) else (id, {})
-            dot.edge(start, head, weight=_HEAVY, penwidth="1.4", **clip, **_css_class("start"))
+            clip = f"cluster_{id}" if scene.is_cluster(id) else None
+            dot.edge(start, self.top(id), weight=_HEAVY, penwidth="1.4", lhead=clip, **_css_class("start"))
 
     def name_side(self, cluster: str) -> str:
         """A cluster's name goes at its top, unless arrows come down through there and would cross it."""
-        inside, down = self.scene.inside, filter(self.descends, self.scene.arrows)
+        inside, down = self.scene.inside, self.downward
         crossed = any(inside(arrow.target, cluster) and not inside(arrow.source, cluster) for arrow in down)
         return "b" if crossed and not self.scene.start_targets(cluster) else "t"
 
@@ -148,9 +140,7 @@ class _Writer:
         return {"group": self.lanes[id]} if id in self.lanes and self.keeps_lanes else {}
 
     def node(self, dot: Any, box: Box, style: Style, pad: int, **extra: str) -> None:
-        shape = _SHAPES.get(box.look, {})
-        if box.look == "degraded":
-            shape = {**shape, **_parallelogram(box.lines)}
+        shape = _parallelogram(box.lines) if box.look == "degraded" else _SHAPES.get(box.look, {})
         styles = ["filled", *["rounded"] * ("shape" not in shape), *["dashed"] * style.dashed]
         attributes = shape | _paint(style) | extra
         dot.node(box.id, self.label(box.lines, style, pad=pad), style=",".join(styles), **attributes)
@@ -199,17 +189,17 @@ class _Writer:
         """The states in a cluster, or in the whole picture, from which no arrow leads further down in it."""
         scene = self.scene
         members = [id for id in scene.boxes if cluster is None or scene.inside(id, cluster)]
-        down = list(filter(self.descends, scene.arrows))
-        tails = {arrow.source for arrow in down if arrow.target in members and arrow.source != cluster}
-        above = tails | {self.last(id) for id in tails if scene.is_cluster(id)}
+        down = [(arrow.source, arrow.target) for arrow in self.downward if arrow.target in members]
+        tails = {source for source, _ in down if source != cluster}
+        above = tails | set(map(self.last, tails))
         # A retry or a signpost is no lower than the other states that its source leads to, if there are any.
         minor = {id for id in members if scene.boxes[id].is_recovery or scene.boxes[id].signpost}
-        continuing = {arrow.source for arrow in down if arrow.target in members and arrow.target not in minor}
-        above |= minor - {arrow.target for arrow in down if arrow.source not in continuing}
+        continuing = {source for source, target in down if target not in minor}
+        above |= minor - {target for source, target in down if source not in continuing}
         return [id for id in members if not scene.is_cluster(id) and id not in above]
 
     def arrow(self, dot: Any, arrow: Arrow) -> None:
-        style = arrow_style(arrow, self.scene.table, self.theme)
+        style = arrow_style(arrow, self.scene)
         tail, head, clips = self.ends(arrow)
         extra = clips | _css_class("row", *(row.id for row in arrow.rows))
         leaving = self.last(arrow.source, self.happy)
@@ -244,7 +234,7 @@ class _Writer:
         scene, muted, classes = self.scene, self.theme.muted, _css_class("legend")
         with dot.subgraph(name="key") as key:
             key.attr(rank="same" if scene.has_clusters else "sink")
-            title = self.label([Line("Legend", "note")], _text_style(muted, muted))
+            title = self.label([Line("Legend", "note")], Style(muted, muted))
             key.node("legend", title, shape="none", width="0", height="0.9", margin="0", **classes)
             for box, style in legend_entries(scene):
                 size = {"height": "0.26", "width": f"{0.25 + 0.07 * len(box.lines[0].text):.2f}"}

@@ -79,23 +79,23 @@ def draw(table: Table, format: Format, options: Options) -> bytes:
     if format == "mermaid":
         return write_mermaid(scene).encode()
     if format == "dot":
-        return _dot(scene).encode()
-    return run_graphviz(_dot(scene, dpi=144 if format == "png" else None, options=options), format)
+        return _dot(scene, None).encode()
+    return run_graphviz(_dot(scene, options, dpi="144" if format == "png" else None), format)
 
 
 def drawing(table: Table, options: Options) -> Drawing:
     scene = compose(table, **options)
-    return lay_out(scene, _dot(scene, options=options))
+    return lay_out(scene, _dot(scene, options))
 
 
-def _dot(scene: Scene, *, dpi: int | None = None, options: Options | None = None) -> str:
+def _dot(scene: Scene, options: Options | None, dpi: str | None = None) -> str:
     """With `options`, use the order that is best for the machine without overlays, so its pictures look alike."""
     from stateward.diagrams.dot import write_dot
     from stateward.diagrams.layout_search import best_order  # the graphviz package is slow to import
 
-    order = 0
-    if options is not None:
-        bare = tabulate(scene.table.graph)
-        is_diff = len(bare.rows) != len(scene.table.rows)  # it has the old rows too
-        order = best_order(compose(scene.table if is_diff else bare, **options | {"theme": "light"}))
+    if options is None:
+        return write_dot(scene)
+    bare = tabulate(scene.table.graph)
+    is_diff = len(bare.rows) != len(scene.table.rows)  # it has the old rows too
+    order = best_order(compose(scene.table if is_diff else bare, **options | {"theme": "light"}))
     return write_dot(scene, dpi=dpi, order=order)

@@ -19,17 +19,16 @@ def happy_path(scene: Scene, start: str) -> list[str]:
     successors = _ordinary_successors(scene)
     incoming = Counter(arrow.target for arrow in scene.arrows)
     unguarded = {arrow.target for arrow in scene.arrows if any(not row.edge["guard"] for row in arrow.rows)}
-    scores: dict[str, tuple[bool, int, int, bool]] = {}  # of the best path from each box
-    paths: dict[str, list[str]] = {}
+
+    def score(path: list[str]) -> tuple[bool, int, int, bool]:
+        end = path[-1]
+        succeeds = scene.boxes[end].look == "done" and not scene.table.states[end].within
+        return succeeds, len(path), incoming[end], end in unguarded
+
+    best: dict[str, list[str]] = {}  # the best path from each box
     for id in _postorder(successors, [start]):
-        best = max((to for to in successors[id] if to in scores), key=scores.__getitem__, default=None)
-        if best is None:
-            succeeds = scene.boxes[id].look == "done" and not scene.table.states[id].within
-            scores[id], paths[id] = (succeeds, 0, incoming[id], id in unguarded), [id]
-        else:
-            succeeds, length, arrows, is_unguarded = scores[best]
-            scores[id], paths[id] = (succeeds, length + 1, arrows, is_unguarded), [id, *paths[best]]
-    return paths[start]
+        best[id] = [id, *max((best[to] for to in successors[id] if to in best), key=score, default=[])]
+    return best[start]
 
 
 def depths(scene: Scene, happy: list[str]) -> dict[str, int]:

@@ -61,7 +61,8 @@ def health_plot(
         periods[name].append((opened, closed))
         times += [opened] if closed is None else [opened, closed]
     names = sorted(calls | periods)
-    axis = _Axis(min(times, default=0), max(max(times, default=0), min(times, default=0) + 1))
+    start = min(times, default=0)
+    axis = _Axis(start, max([start + 1, *times]))
     period = " to ".join(_format_time(time, "%Y-%m-%d %H:%M:%S") for time in axis)
     summary = f"{period} UTC" if names else "no samples yet"
 
@@ -78,9 +79,9 @@ def health_plot(
             for x, label in axis.ticks():
                 parts.append(svg.text(x, height + 2, label, colours.muted, 10, anchor="middle"))
             height += 18
-        if names and options.get("legend", True):
-            parts += _legend(height + 12, colours)
-            height += 28
+            if options.get("legend", True):
+                parts += _legend(height + 12, colours)
+                height += 28
         plot = svg.Drawing("\n".join(parts), _LEFT + _WIDTH + _RIGHT, height)
         return svg.frame(plot, f"Health, {summary}", colours).encode()
 

@@ -51,10 +51,9 @@ def heat_map(
                 here, since = state, step["time"]
                 visits[here] += 1
 
-    seconds = {id: sum(durations[id]) for id in visits}
-    totals = seconds if by == "time" else visits if by == "traffic" else failures
-    measure = {id: totals.get(id, 0) for id in table.states}
-    most = max(measure.values(), default=0)
+    seconds = {id: sum(durations[id]) for id in table.states}
+    measure = seconds if by == "time" else visits if by == "traffic" else failures
+    most = max((measure[id] for id in table.states), default=0)
     for id in filter(visits.get, table.states):
         notes = [labels.count(visits[id], "visit")]
         if failures[id]:

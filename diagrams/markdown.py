@@ -36,9 +36,10 @@ def write_markdown(graph: Graph, level: int = 2) -> str:
         rows.append([code(edge["source"]), code(edge["label"]), target, terms])
     states = []
     for node in graph["states"]:
-        notes = [prose(text) for text in [" ".join(node["doc"].split("\n\n")[0].split())] if text]
-        notes += [f"in {code(name)}" for name in [node["parent"]] if name is not None]
-        notes += [f"starts in {code(name)}" for name in [node["initial"]] if name is not None]
+        summary = " ".join(node["doc"].split("\n\n")[0].split())
+        places = {"in": node["parent"], "starts in": node["initial"]}
+        notes = [prose(summary)] if summary else []
+        notes += [f"{word} {code(name)}" for word, name in places.items() if name is not None]
         notes += map(prose, labels.facts(node))
         states.append([code(node["name"]), labels.kind(node), "<br>".join(notes)])
     intro = "; ".join([f"Starts in {code(graph['initial'])}", *map(prose, labels.machine_facts(graph))])

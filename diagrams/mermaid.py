@@ -3,7 +3,6 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 from stateward.diagrams.happy_path import happy_path
 from stateward.diagrams.scene import ANY_STATE, Box, Line, Scene, start_marker
@@ -38,7 +37,7 @@ _NEEDS_JOINER = re.compile(r"(?<=\\)(?=n)|(?<=\$)(?=\$)|(?<=:)(?=fa-)")
 
 
 def write_mermaid(scene: Scene) -> str:
-    table, theme = scene.table, scene.theme
+    theme = scene.theme
     colours = {
         "background": theme.paper,
         "primaryTextColor": theme.ink,
@@ -49,37 +48,39 @@ def write_mermaid(scene: Scene) -> str:
         "fontSize": "14px",
     }
     settings = {"theme": "base", "themeVariables": colours, "flowchart": {"wrappingWidth": 400}}
-    out = [f"%%{{init: {json.dumps(settings)}}}%%", "flowchart TB"]
-    out.append(f'  heading["{_label(scene.heading())}"]')
+    out = [f"%%{{init: {json.dumps(settings)}}}%%", "flowchart TB", f'  heading["{_label(scene.heading())}"]']
+    links = ["  heading ~~~ start"]
+    # The ids of the nodes, and the numbers of the links, that have each CSS style.
     classes = defaultdict(list, {f"fill:{theme.paper},stroke:none,color:{theme.ink}": ["heading"]})
-    links = [("heading ~~~ start", "")]
+    link_styles = defaultdict(list)
     happy = happy_path(scene, scene.initial)
     order = list(dict.fromkeys([*happy, *scene.boxes]))
 
-    def contents(cluster: str | None, indent: str) -> Iterator[str]:
+    def write_contents(cluster: str | None, indent: str) -> None:
         start, starts = start_marker(cluster), scene.start_targets(cluster)
         if starts:
-            yield f'{indent}{start}((" "))'
+            out.append(f'{indent}{start}((" "))')
             classes[f"fill:{theme.paints['plain'].line},stroke:none"].append(start)
-        links.extend((f"{start} --> {id}", "") for id in starts)
+        links.extend(f"  {start} --> {id}" for id in starts)
         if cluster and scene.has_inward_arrow(cluster):
-            yield f'{indent}any_{cluster}["{ANY_STATE}"]'
+            out.append(f'{indent}any_{cluster}["{ANY_STATE}"]')
             classes[f"fill:none,stroke:none,color:{theme.muted}"].append(f"any_{cluster}")
         for box in scene.members(cluster, order):
-            classes[_css(box_style(box, table, theme))].append(box.id)
+            classes[_css(box_style(box, scene))].append(box.id)
             if box.starts:
-                yield f'{indent}subgraph {box.id}["{_label(box.lines, " · ")}"]'
-                yield from contents(box.id, indent + "  ")
-                yield f"{indent}end"
+                out.append(f'{indent}subgraph {box.id}["{_label(box.lines, " · ")}"]')
+                write_contents(box.id, indent + "  ")
+                out.append(f"{indent}end")
             else:
-                yield indent + _node(box)
+                out.append(indent + _node(box))
 
-    out += contents(None, "  ")
+    write_contents(None, "  ")
     for arrow in scene.arrows:
-        style = arrow_style(arrow, table, theme)
+        style = arrow_style(arrow, scene)
         tail, head = scene.ends(arrow)
-        link = f'{tail} {"-.->" if style.dashed else "-->"}|"{_label(arrow.lines)}"| {head}'
-        links.append((link, f"stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}"))
+        css = f"stroke:{style.line},stroke-width:{style.width:g}px,color:{style.ink}"
+        link_styles[css].append(str(len(links)))
+        links.append(f'  {tail} {"-.->" if style.dashed else "-->"}|"{_label(arrow.lines)}"| {head}')
     if scene.legend:
         out += ['  subgraph legend["Legend"]', "    direction TB"]
         classes[f"fill:{theme.paper},stroke:{theme.rule},color:{theme.muted}"].append("legend")
@@ -87,14 +88,10 @@ def write_mermaid(scene: Scene) -> str:
             out.append(f"    {_node(box)}")
             classes[_css(style)].append(box.id)
         out.append("  end")
-        links.append((f"{happy[-1]} ~~~ legend", ""))
+        links.append(f"  {happy[-1]} ~~~ legend")
 
-    out += [f"  {link}" for link, _ in links]
-    numbers = defaultdict(list)
-    for number, (_, css) in enumerate(links):
-        if css:
-            numbers[css].append(str(number))
-    out += [f"  linkStyle {','.join(found)} {css}" for css, found in numbers.items()]
+    out += links
+    out += [f"  linkStyle {','.join(numbers)} {css}" for css, numbers in link_styles.items()]
     for number, (css, ids) in enumerate(classes.items()):
         out += [f"  classDef c{number} {css}", f"  class {','.join(ids)} c{number}"]
     return "\n".join(out) + "\n"

@@ -30,14 +30,14 @@ class Picture:
     ) -> None:
         check_options("svg", options)
         self.summary = summary
-        self._formats = tuple(formats)
+        self._formats = formats
         self._draw = draw
         self._options = options
 
     def render(self, format: Format = "svg", **options: Unpack[Options]) -> bytes:
         """The contents of a file. Options given here replace those that the picture was made with."""
         check_options(format, options, self._formats)
-        return self._draw(format, {**self._options, **options})
+        return self._draw(format, self._options | options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file, in the format that its suffix names."""

@@ -19,6 +19,7 @@ TextStyle = Literal["title", "name", "label", "detail", "note"]
 
 ANY_STATE = "any state here"  # the marker from which a cluster's arrows to its own members start
 _SIGNPOST_FAN_IN = 4  # this many failure arrows into one state, from all over, would hide the picture
+_STRENGTH = get_args(Tone).index
 _PER = re.compile(" (?=per (?:run|turn|input)$)")  # a bound wraps here, as wide labels spread a picture
 
 
@@ -41,8 +42,8 @@ class Box:
     classes: list[str] = field(default_factory=list)
     doc: str = ""
     mark: Mark | None = None
-    starts: list[str] = field(default_factory=list)  # a cluster's first states; empty for any other box
     is_recovery: bool = False  # a retry or verify state that `recover` generated for one other state
+    starts: list[str] = field(default_factory=list)  # a cluster's first states; empty for any other box
     signpost: bool = False  # a small copy of a distant state, at which an arrow ends instead
 
 
@@ -56,10 +57,7 @@ class Arrow:
     lines: list[Line]
     look: str | None  # the kind of recovery that it is part of, or None for an ordinary arrow
     mark: Mark | None
-
-    @property
-    def recovery(self) -> bool:
-        return all(row.edge["recovery"] for row in self.rows)
+    recovery: bool  # whether `recover` wrote all its rows
 
 
 @dataclass
@@ -127,21 +125,23 @@ def compose(
 ) -> Scene:
     """The arguments after `table` are the `Options` of a diagram."""
     collapsed = _collapsed(table, collapse)
-    folded = _folded(table) if fold_recovery else {}
+    hosts = _recovery_hosts(table)
+    folded = hosts if fold_recovery else {}
 
     def shown(id: str) -> str:
         id = folded.get(id, id)
         return next((outer for outer in reversed(list(table.ancestors(id))) if outer in collapsed), id)
 
-    boxes = {id: _box(state, id in collapsed) for id, state in table.states.items() if shown(id) == id}
-    for state in table.states.values():
-        if state.id not in boxes:
-            _hide_state(boxes[shown(state.id)], state)
-    for box in boxes.values():
-        box.starts = [shown(id) for id in box.starts]
-        if box.id in collapsed:
-            inside = labels.count(len(table.descendants(box.id)), "state")
-            box.lines.append(Line(f"{inside} inside", "detail"))
+    boxes = {id: _box(state) for id, state in table.states.items() if shown(id) == id}
+    for id, state in table.states.items():
+        if id not in boxes:
+            _hide_state(boxes[shown(id)], state)
+        elif id in collapsed:
+            boxes[id].lines.append(
+                Line(f"{labels.count(len(table.descendants(id)), 'state')} inside", "detail")
+            )
+        else:
+            boxes[id].starts = list(map(shown, state.starts))
 
     bundles: dict[tuple[str, str, str | None], list[Row]] = defaultdict(list)
     hidden_rows: dict[str, list[Row]] = defaultdict(list)
@@ -161,7 +161,7 @@ def compose(
     scene = Scene(table, theme_named(theme), legend, shown(table.initial), boxes, arrows)
     if fold_recovery:
         _summarise_folds(scene, folded)
-    _add_signposts(scene, fold_recovery)
+    _add_signposts(scene, hosts, fold_recovery)
     for box in boxes.values():
         box.lines += _notes(box.mark)
         if box.starts and box.mark is None and table.fade:
@@ -182,7 +182,7 @@ def _collapsed(table: Table, names: Iterable[str]) -> set[str]:
     return {state.id for state in clusters if state.name in wanted}
 
 
-def _folded(table: Table) -> dict[str, str]:
+def _recovery_hosts(table: Table) -> dict[str, str]:
     """Map each state that exists only to recover one other state to that state, its host."""
     hosts = {id: host for id, state in table.states.items() if (host := state.recovers) in table.states}
     entries = defaultdict(list)
@@ -210,16 +210,10 @@ def _notes(mark: Mark | None) -> list[Line]:
     return _lines(mark.notes, "note", 36, mark.tone) if mark else []
 
 
-def _box(state: State, collapsed: bool) -> Box:
+def _box(state: State) -> Box:
     lines = _lines([state.name], "name", 32) + _lines(labels.facts(state.node, 6), "detail", 40)
-    starts, doc = [] if collapsed else state.starts, state.node["doc"]
-    is_recovery = state.recovers is not None
-    return Box(state.id, state.look, lines, state.parent, [state.id], doc, state.mark, starts, is_recovery)
-
-
-def _strongest(marks: Iterable[Mark | None]) -> Mark | None:
-    ranked = get_args(Tone)
-    return max(filter(None, marks), key=lambda mark: (ranked.index(mark.tone), mark.weight), default=None)
+    doc, is_recovery = state.node["doc"], state.recovers is not None
+    return Box(state.id, state.look, lines, state.parent, [state.id], doc, state.mark, is_recovery)
 
 
 def _hide_state(box: Box, state: State) -> None:
@@ -233,8 +227,7 @@ def _hide_state(box: Box, state: State) -> None:
         tone, notes = "changed", (*notes, f"{state.mark.tone}: {state.name}")
     elif state.mark.notes and tone != "plain":
         notes = (*notes, f"{state.name}: {', '.join(state.mark.notes)}")
-    strongest = _strongest([own, Mark(tone)]) or own
-    box.mark = Mark(strongest.tone, notes, max(own.weight, state.mark.weight))
+    box.mark = Mark(max(own.tone, tone, key=_STRENGTH), notes, max(own.weight, state.mark.weight))
 
 
 def _hide_rows(box: Box, rows: list[Row]) -> None:
@@ -255,15 +248,21 @@ def _list_in_box(box: Box, row: Row) -> None:
 
 
 def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) -> Arrow:
-    mark = _strongest(row.mark for row in rows)
+    marks = [row.mark for row in rows if row.mark]
+    strongest = max(marks, key=lambda mark: (_STRENGTH(mark.tone), mark.weight), default=None)
     ends = [table.states[id].look for id in (target, source)]
     recovery = all(row.edge["recovery"] for row in rows)
     kind = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
     if (kind is None and recovery) or table.states[source].recovers == target:
         kind = "retry"
     if fold and recovery:
-        notes = [line for row in rows for line in _notes(row.mark)]
-        return Arrow(source, target, rows, [Line("on failure", "label"), *notes], kind, mark)
+        lines = [Line("on failure", "label"), *(line for mark in marks for line in _notes(mark))]
+    else:
+        lines = _arrow_label(table, source, target, rows)
+    return Arrow(source, target, rows, lines, kind, strongest, recovery)
+
+
+def _arrow_label(table: Table, source: str, target: str, rows: list[Row]) -> list[Line]:
     lines: list[Line] = []
     own_labels = {row.edge["label"] for row in rows if row.source == source}
     for row in rows:
@@ -276,7 +275,7 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
             extras.insert(0, f"to {table.states[row.target].name}")
         lines += _label("or " * bool(lines) + labels.label(row.edge))
         lines += _lines((_PER.sub("\n", extra) for extra in extras), "detail", 26) + _notes(row.mark)
-    return Arrow(source, target, rows, lines, kind, mark)
+    return lines
 
 
 def _label(label: str) -> list[Line]:
@@ -312,12 +311,12 @@ def _by_distance(scene: Scene) -> dict[str, int]:
     return {id: n for n, id in enumerate(found)}
 
 
-def _add_signposts(scene: Scene, fold: bool) -> None:
+def _add_signposts(scene: Scene, hosts: dict[str, str], fold: bool) -> None:
     """Where many failure arrows share a target, end each at a signpost near its source, or drop it if folded.
 
     The source that is furthest from the start keeps its arrows, so that the target has a place in the layout.
     """
-    hosts, distance = _folded(scene.table), _by_distance(scene)
+    distance = _by_distance(scene)
     incoming = defaultdict(list)
     for arrow in scene.arrows:
         if arrow.recovery or scene.boxes[arrow.target].look in ("escalate", "failed"):

@@ -167,14 +167,15 @@ def _check(graph: Graph) -> None:
     require("The graph", graph, Graph.__required_keys__)
     if graph["format"] != 1:
         raise ValueError(f"The graph is in format {graph['format']!r}, and this version reads 1. Upgrade it.")
+    parents, starts = {}, {}
     for node in graph["states"]:
         require(f"A state of {graph['name']!r}", node, Node.__required_keys__)
+        parents[node["name"]], starts[node["name"]] = node["parent"], node["initial"]
+    used = [graph["initial"], *parents.values(), *starts.values()]
     for edge in graph["rows"]:
         require(f"A row of {graph['name']!r}", edge, Edge.__required_keys__)
-    parents = {node["name"]: node["parent"] for node in graph["states"]}
-    starts = {node["name"]: node["initial"] for node in graph["states"]}
-    used = [graph["initial"], *parents.values(), *starts.values()]
-    for name in used + [end for edge in graph["rows"] for end in (edge["source"], edge["target"])]:
+        used += edge["source"], edge["target"]
+    for name in used:
         if name is not None and name not in parents:
             raise ValueError(f"The graph {graph['name']!r} refers to {name!r}, which is not its state. {fix}")
     above: dict[str, list[str]] = {name: [] for name in parents}

@@ -24,7 +24,7 @@ class Theme(NamedTuple):
     rule: str
     paints: dict[str, Paint]  # by a state's look or a mark's tone
 
-    def faded(self, colour: str, amount: float = 0.5) -> str:
+    def faded(self, colour: str, amount: float) -> str:
         return mix(colour, self.paper, amount)
 
 
