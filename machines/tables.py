@@ -69,8 +69,12 @@ class Table:
         present = defaultdict(list)
         for index, heading in enumerate(headings):
             present[_normalised(heading)].append(index)
-        found = {name: [present[h] for h in known if h in present] for name, known in self._columns.items()}
-        return {name: indexes[0] for name, indexes in found.items() if indexes}
+        return {
+            name: present[heading]
+            for name, known in self._columns.items()
+            for heading in reversed(known)
+            if heading in present
+        }
 
     def _is_header(self, cells: list[str]) -> bool:
         indexes = self._column_indexes(cells)

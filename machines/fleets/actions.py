@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 import httpx
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from stateward.engine import Failure
 from stateward.machines.fleets.events import identity
@@ -14,10 +14,8 @@ from stateward.machines.web import ApiClient, parse_url
 Kind = Literal["alert", "power_cycle", "call_technician"]
 
 
-class Action(BaseModel):
+class Action(BaseModel, frozen=True):
     """A webhook's body. `at` is the time of the reading that called for it."""
-
-    model_config = ConfigDict(frozen=True)
 
     action: Kind
     device: str

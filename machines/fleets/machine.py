@@ -98,7 +98,7 @@ def fleet(
         if not isinstance(most, int) or not 0 <= most <= 10_000:
             raise ValueError(f"{name} counts offline readings, so it is from 0 to 10,000, not {most!r}.")
     short, long = seconds(cycle_window, "cycle_window"), seconds(call_window, "call_window")
-    loan = timedelta(seconds=seconds(patience, "patience"))
+    loan = timedelta(seconds=seconds(patience, "patience"))  # how long a device is left to the technician
     backoff, page_operator = retry or Retry(wait=1), page() if notify is None else page(notify)
     too_often, far_too_often = _rule(cycle_over, short), _rule(call_over, long)
 

@@ -30,12 +30,11 @@ _MAX_BAD_ROWS = 20
 def read(source: str, local: tzinfo, order: Order | None) -> Iterator[Input | BadInput]:
     name, times = "standard input" if source == "-" else source, TimeParser(order)
     try:
-        if source != "-":
-            yield from _read_whole(name, Path(source).read_bytes(), times, local)
-        elif sys.stdin.seekable():
-            yield from _read_whole(name, sys.stdin.buffer.read(), times, local)
-        else:
+        if source == "-" and not sys.stdin.seekable():
             yield from _read_live(name, times, local)
+        else:
+            raw = sys.stdin.buffer.read() if source == "-" else Path(source).read_bytes()
+            yield from _read_whole(name, raw, times, local)
     except OSError as error:
         yield BadInput(f"{name}: {error.strerror}. Give a CSV or JSON Lines file, or - for standard input.")
     except ValueError as error:

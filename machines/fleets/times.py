@@ -64,14 +64,8 @@ class TimeParser:
         first, separator, second, year = int(date[1]), date[2], int(date[3]), date[4]
         if separator == "-" and len(year) == 2:
             raise ValueError(f"the year in {text!r} could be first or last. {_EXAMPLE}")
-        order = self._order
-        if order is None and max(first, second) > 12:
-            order = "day-first" if first > 12 else "month-first"
-        elif order is None and len(self._seen_orders) == 1:
-            (order,) = self._seen_orders
-        elif order is None and (first == second or (separator == "." and not self._seen_orders)):
-            order = "day-first"
-        elif order is None:
+        order = self._order or self._infer_order(first, second, separator)
+        if order is None:
             raise AmbiguousDate(
                 f"{text!r} could have its day or its month first. "
                 "Add --set dates=day-first or --set dates=month-first."
@@ -80,6 +74,13 @@ class TimeParser:
         if month > 12:
             raise ValueError(f"{text!r} is not a {order} date. Check --set dates. {_EXAMPLE}")
         return f"{year if len(year) == 4 else '20' + year}-{month:02}-{day:02}"
+
+    def _infer_order(self, first: int, second: int, separator: str) -> Order | None:
+        if max(first, second) > 12:
+            return "day-first" if first > 12 else "month-first"
+        if len(self._seen_orders) == 1:
+            return next(iter(self._seen_orders))
+        return "day-first" if first == second or (separator == "." and not self._seen_orders) else None
 
 
 def _parse(text: str, local: tzinfo) -> datetime:
@@ -101,11 +102,12 @@ def _parse(text: str, local: tzinfo) -> datetime:
     def named(name: str | None, offset: int | None) -> tzinfo | None:
         if offset is not None:
             return timezone(timedelta(seconds=offset))
-        for there in (moment.replace(tzinfo=local, fold=fold) for fold in (0, 1)):
-            if name is not None and there.tzname() == name:
+        if name is None:
+            return None
+        for fold in (0, 1):
+            there = moment.replace(tzinfo=local, fold=fold)
+            if there.tzname() == name:
                 return timezone(there.utcoffset() or timedelta())
-        if name is not None:
-            raise LookupError(name)
-        return None
+        raise LookupError(name)
 
     return parser.parse(text, default=moment, tzinfos=named)

@@ -2,12 +2,12 @@
 
 import re
 import secrets
+from datetime import UTC, datetime
 from pathlib import Path
 
 from stateward.engine import Approve, Event, Failed, Failure, Log, Run, state
 from stateward.engine.correction import page
 from stateward.machines.mail import drafting, reply, servers
-from stateward.machines.mail.articles import Hit
 from stateward.machines.mail.calendar import format_slot
 from stateward.machines.mail.deps import Desk
 from stateward.machines.mail.events import (
@@ -46,7 +46,7 @@ async def draft(run: Run[Desk], query: Accepted) -> Drafted:
     writer = desk._writer_of(mail)
     answer = await run.ask(
         desk._model,
-        drafting.prompt(query.content, writer, desk._local(run.log.now)),
+        drafting.prompt(query.content, writer, _now(run)),
         max_tokens=desk._max_tokens,
         output=drafting.Answer,
         check=lambda answer: drafting.reject_invented_addresses(answer, mail, writer),
@@ -58,13 +58,13 @@ async def draft(run: Run[Desk], query: Accepted) -> Drafted:
 @state(repeatable=True)
 def search_knowledge_base(run: Run[Desk], drafted: Drafted) -> Drafted:
     """Add the writer's articles on the topic."""
-    return _with_hits(drafted, run.deps._search(drafted.query or _topic(run)))
+    return _with_articles(run, drafted)
 
 
 @state(repeatable=True)
 def schedule_call(run: Run[Desk], drafted: Drafted) -> Drafted:
     """Invite the client to the first free time."""
-    start, invitation = run.deps._book(_mail(run), run.deps._local(run.log.now), drafted.call)
+    start, invitation = run.deps._book(_mail(run), _now(run), drafted.call)
     text = f"{drafted.content}\n\nI have attached an invitation for {format_slot(start)}."
     return Drafted(content=text, action=drafted.action, call=start, invitation=invitation.decode())
 
@@ -73,7 +73,7 @@ def schedule_call(run: Run[Desk], drafted: Drafted) -> Drafted:
 def propose_times(run: Run[Desk], failure: Failed) -> Drafted:
     """Without the calendar: offer times in the text."""
     drafted = run.log.all(Drafted)[0]  # the model's own words, with no earlier offer in them
-    times = run.deps._suggestions(run.deps._local(run.log.now), drafted.call)
+    times = run.deps._suggestions(_now(run), drafted.call)
     offer = "".join(f"\n- {format_slot(start)}" for start in times)
     return Drafted(
         content=f"{drafted.content}\n\nWould one of these times suit you?{offer}",
@@ -90,7 +90,7 @@ def acknowledge(run: Run[Desk], failure: Failed) -> Drafted:
         content="Thank you for your message. I will answer it properly as soon as I can.",
         note=f"This is a plain acknowledgement, not a model's draft: {failure.message.rstrip('.')}.",
     )
-    return _with_hits(plain, run.deps._search(_topic(run)))
+    return _with_articles(run, plain)
 
 
 @state(repeatable=True)
@@ -106,8 +106,7 @@ def write_reply(run: Run[Desk], decision: Approve | Edit) -> ReplyWritten | Skip
         desk._release(mail)
     writer, file = desk._writer_of(mail), desk._outbox.reply(mail)
     own_id = reply.message_id_from(run.log.last(Accepted).nonce + run.id, writer)
-    now = desk._local(run.log.now)
-    written = write_once(file, reply.compose(mail, writer, text, own_id, now, invitation))
+    written = write_once(file, reply.compose(mail, writer, text, own_id, _now(run), invitation))
     if not written and own_id.encode() not in file.read_bytes():
         return _answered_before(run)
     return ReplyWritten(content=text, file=str(file), server=str(desk._smtp) if desk._smtp else None)
@@ -142,6 +141,13 @@ def _mail(run: Run[Desk]) -> Mail:
     return run.log.last(MailReceived).mail
 
 
+def _now(run: Run[Desk]) -> datetime:
+    """The run's time, in the writer's time zone."""
+    from dateutil.tz import tzlocal
+
+    return datetime.fromtimestamp(run.log.now, UTC).astimezone(run.deps._zone or tzlocal())
+
+
 def _topic(run: Run[Desk]) -> str:
     """The mail's words, without the writer's name, which is in every greeting and every byline."""
     mail = _mail(run)
@@ -154,9 +160,11 @@ def _answered_before(run: Run[Desk]) -> Skipped:
     return Skipped(reason=f"its reply is already in {run.deps._outbox.reply(_mail(run))}")
 
 
-def _with_hits(drafted: Drafted, hits: tuple[Hit, ...] | None) -> Drafted:
+def _with_articles(run: Run[Desk], drafted: Drafted) -> Drafted:
+    articles = run.deps._articles
+    hits = articles and articles.search(drafted.query or _topic(run))
     if not hits:
-        why = "No folder of articles is set." if hits is None else "No article matched."
+        why = "No article matched." if articles else "No folder of articles is set."
         return drafted.model_copy(update={"note": f"{drafted.note} {why}".strip()})
     listed = "".join(f"\n- {hit.title} {hit.url}".rstrip() for hit in hits)
     text = f"{drafted.content}\n\nThese articles of mine may be of interest:{listed}"

@@ -5,12 +5,13 @@ import sqlite3
 import threading
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from stateward.machines.mail.text import decode, one_line, parse_html, tidy, visible_text
 
 _SUFFIXES = (".md", ".markdown", ".txt", ".rst", ".html", ".htm")
 _MAX_WORDS = 64
+_MAX_HITS = 3
 # A whole mail can be the query, and these words would make every article a hit.
 _STOP_WORDS = re.compile(
     "a|about|all|also|am|an|and|any|anything|are|articles?|as|at|be|been|best|but|by|can|could|d|dear|did|do"
@@ -21,10 +22,8 @@ _STOP_WORDS = re.compile(
 )
 
 
-class Hit(BaseModel):
+class Hit(BaseModel, frozen=True):
     """An article that matched. `file` is for the writer; only `title` and `url` go to the client."""
-
-    model_config = ConfigDict(frozen=True)
 
     title: str
     url: str
@@ -47,7 +46,7 @@ class Articles:
     def __del__(self) -> None:
         self._db.close()
 
-    def search(self, text: str, *, limit: int = 3) -> tuple[Hit, ...]:
+    def search(self, text: str) -> tuple[Hit, ...]:
         distinct = dict.fromkeys(re.findall(r"\w+", text.lower()))
         words = [word for word in distinct if not _STOP_WORDS.fullmatch(word)]
         if not words:
@@ -58,7 +57,7 @@ class Articles:
             rows = self._db.execute(
                 "SELECT title, url, file, bm25(article, 5.0, 1.0) AS score FROM article "
                 "WHERE article MATCH ? ORDER BY score, file LIMIT ?",
-                (query, limit),
+                (query, _MAX_HITS),
             ).fetchall()
         # Scores are negative. An article far behind the best one shares only a stray word with the query.
         return tuple(Hit(title=t, url=u, file=f) for t, u, f, score in rows if score <= rows[0][3] / 3)

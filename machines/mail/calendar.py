@@ -74,10 +74,7 @@ def invitation(mail: Mail, writer: Person, start: datetime, now: datetime) -> by
     for guest in mail.answer_to:
         attendee = {"CN": guest.name or guest.address, "PARTSTAT": "NEEDS-ACTION", "RSVP": "TRUE"}
         event.add("attendee", f"mailto:{guest.address}", attendee)
-    calendar = Calendar()
-    calendar.add("prodid", "-//Stateward//inbox//EN")
-    calendar.add("version", "2.0")
-    calendar.add("method", "REQUEST")
+    calendar = Calendar(prodid="-//Stateward//inbox//EN", version="2.0", method="REQUEST")
     calendar.add_component(event)
     return bytes(calendar.to_ical())
 

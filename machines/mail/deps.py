@@ -1,9 +1,9 @@
 """The inbox machine's `deps`: the writer's settings, articles, calendar and outbox."""
 
 import threading
-from datetime import UTC, datetime
+from datetime import datetime
 from http.client import HTTPException
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from urllib.error import HTTPError
 from zoneinfo import ZoneInfo
@@ -12,7 +12,7 @@ from stateward import engine
 from stateward.engine import Failure, Model, StatewardError
 from stateward.engine.correction import Notifier, notifier
 from stateward.machines.mail import calendar
-from stateward.machines.mail.articles import Articles, Hit
+from stateward.machines.mail.articles import Articles
 from stateward.machines.mail.message import Mail, Person, parse_addresses
 from stateward.machines.mail.outbox import Outbox, write_once
 from stateward.machines.mail.servers import Server
@@ -72,15 +72,6 @@ class Desk:
         addresses = {person.address.lower() for person in mail.answer_to}
         return self._writer is not None and addresses == {self._writer.address.lower()}
 
-    def _local(self, seconds: float) -> datetime:
-        from dateutil.tz import tzlocal
-
-        return datetime.fromtimestamp(seconds, UTC).astimezone(self._zone or tzlocal())
-
-    def _search(self, text: str) -> tuple[Hit, ...] | None:
-        """None if there is no folder of articles."""
-        return None if self._articles is None else self._articles.search(text)
-
     def _book(self, mail: Mail, now: datetime, wish: datetime | None) -> tuple[datetime, bytes]:
         """Write the invitation for the first free time. While it is in the outbox, that time is taken."""
         busy = self._calendar_times(now)
@@ -103,10 +94,8 @@ class Desk:
 
     def _suggestions(self, now: datetime, wish: datetime | None) -> list[datetime]:
         """Three working times on different days, with no look at the calendar."""
-        first_of_day: dict[object, datetime] = {}
-        for start in calendar.working_slots(now, self._hours, wish):
-            first_of_day.setdefault(start.date(), start)
-        return list(islice(first_of_day.values(), 3))
+        days = groupby(calendar.working_slots(now, self._hours, wish), datetime.date)
+        return [next(slots) for _, slots in islice(days, 3)]
 
     def _calendar_times(self, now: datetime) -> list[calendar.Span]:
         if self._calendar is None:

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from stateward.engine import Message
 from stateward.machines.mail.events import Action
@@ -17,9 +17,7 @@ _LINK = re.compile(r"(?:https?://|\bwww\.)[^\s<>\"]*[\w/]", re.IGNORECASE)
 
 
 # The model's structured reply. A docstring would go into its JSON schema, and so into the key of each call.
-class Answer(BaseModel):
-    model_config = ConfigDict(str_strip_whitespace=True)
-
+class Answer(BaseModel, str_strip_whitespace=True):
     action: Action
     query: str = Field(default="", max_length=200)
     when: datetime | None = None

@@ -9,7 +9,7 @@ from email.message import Message
 from email.utils import getaddresses, parsedate_to_datetime
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from stateward.machines.mail.text import decode, one_line, parse_html, tidy, visible_text
 
@@ -27,10 +27,8 @@ class NotMail(ValueError):
     """These bytes are not an email. The message gives the cause, and is shown after the file's name."""
 
 
-class Person(BaseModel):
+class Person(BaseModel, frozen=True):
     """A sender or a recipient of a `Mail`."""
-
-    model_config = ConfigDict(frozen=True)
 
     address: str
     name: str = ""
@@ -39,10 +37,8 @@ class Person(BaseModel):
         return f"{self.name} <{self.address}>" if self.name else self.address
 
 
-class Mail(BaseModel):
+class Mail(BaseModel, frozen=True):
     """What `read_mail` yields. Make one yourself for mail that comes another way, such as a web form."""
-
-    model_config = ConfigDict(frozen=True)
 
     sender: Person
     subject: str = ""
@@ -117,8 +113,11 @@ def parse_addresses(header: str) -> tuple[Person, ...]:
     found = [(name, address) for name, address in getaddresses([header]) if _ADDRESS.fullmatch(address)]
     # Newer Pythons give up on a whole header for one stray comma or bracket.
     found = found or [("", address) for address in re.findall(f"<({_ADDRESS.pattern})>", header)]
-    plain = [(name, address) for name, address in found if "=?" not in address and address.isprintable()]
-    return tuple(Person(address=address, name=_decode_header(name)) for name, address in plain)
+    return tuple(
+        Person(address=address, name=_decode_header(name))
+        for name, address in found
+        if "=?" not in address and address.isprintable()
+    )
 
 
 def _headers(part: Message) -> dict[str, str]:
@@ -150,14 +149,15 @@ def _date(header: str) -> datetime | None:
 def _parts(part: Message) -> tuple[list[str], list[str]]:
     """The texts that the sender wrote, and the names of what was attached."""
     kind = part.get_content_type()
-    if part.get_content_maintype() == "multipart" and part.is_multipart():
+    multipart = kind.startswith("multipart/")
+    if multipart and part.is_multipart():
         children = [_parts(child) for child in part.get_payload() if isinstance(child, Message)]
         written = [texts for texts, _ in children if texts]
         if kind == "multipart/alternative":
             written = written[:1]  # the plainest comes first
         return [text for texts in written for text in texts], [n for _, names in children for n in names]
     # A multipart whose boundary is missing still holds the sender's words.
-    readable = kind in ("text/plain", "text/html") or part.get_content_maintype() == "multipart"
+    readable = kind in ("text/plain", "text/html") or multipart
     if not readable or part.get_content_disposition() == "attachment":
         return [], [_file_name(part) or kind]
     # Python leaves the payload encoded if anything follows the encoding's name, even a space.

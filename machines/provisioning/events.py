@@ -2,15 +2,13 @@
 
 from datetime import UTC, datetime
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from stateward.engine import Event
 
 
-class Reading(BaseModel):
+class Reading(BaseModel, frozen=True, allow_inf_nan=False):
     """The load on all servers together at one time (UTC if naive), in the unit of `ScalingPolicy.capacity`."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     time: datetime
     load: float = Field(ge=0)
@@ -22,10 +20,8 @@ class Reading(BaseModel):
         return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-class Server(BaseModel):
+class Server(BaseModel, frozen=True, coerce_numbers_to_str=True):
     """`url` answers 2xx when it is up. `key` is that of the request that made it."""
-
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     id: str
     url: str

@@ -19,11 +19,19 @@ class PracticeCloud(Service):
         self.servers: dict[str, list[dict[str, str]]] = {region: [] for region in regions}
         self.duds: set[str] = set()
         self._numbers = itertools.count(1)
-        routes = {f"GET /{region}/servers": partial(self._list, region) for region in regions}
-        routes |= {f"POST /{region}/servers": partial(self._create, region) for region in regions}
-        routes |= {f"DELETE /{region}/servers/{{id}}": partial(self._delete, region) for region in regions}
-        routes |= {f"GET /{region}/up/{{id}}": partial(self._up, region) for region in regions}
-        super().__init__(routes)
+        handlers = {
+            "GET /{region}/servers": self._list,
+            "POST /{region}/servers": self._create,
+            "DELETE /{region}/servers/{id}": self._delete,
+            "GET /{region}/up/{id}": self._up,
+        }
+        super().__init__(
+            {
+                route.replace("{region}", region): partial(handler, region)
+                for route, handler in handlers.items()
+                for region in regions
+            }
+        )
 
     def _list(self, region: str, request: Received) -> Any:
         return self.servers[region]
@@ -39,7 +47,7 @@ class PracticeCloud(Service):
     def _delete(self, region: str, request: Received) -> Any:
         if (server := self._find(region, request)) is None:
             return 404, {"error": "no such server"}
-        self.servers[region] = [other for other in self.servers[region] if other["id"] != server["id"]]
+        self.servers[region].remove(server)
         return 204, None
 
     def _up(self, region: str, request: Received) -> Any:

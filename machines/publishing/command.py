@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from itertools import repeat
 from pathlib import Path
 
 from stateward.engine import App, BadInput, Failed, Input, Outcome, Retry
@@ -61,8 +62,8 @@ def _servers(setting: str, visibility: Visibility) -> dict[str, Outlet]:
     if twice := [host for host in hosts if hosts.count(host) > 1]:
         raise ValueError(f"the server {twice[0]} is listed twice. List each server once, with one account.")
     return {
-        host: Mastodon(url, token=tokens[n] if tokens else None, visibility=visibility)
-        for n, (host, url) in enumerate(zip(hosts, urls, strict=True))
+        host: Mastodon(url, token=token, visibility=visibility)
+        for host, url, token in zip(hosts, urls, tokens or repeat(None), strict=False)
     }
 
 

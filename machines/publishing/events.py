@@ -1,6 +1,6 @@
 """The publisher's events, and the data in them."""
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from stateward.engine import Event
 
@@ -11,10 +11,8 @@ class Post(Event):
     text: str = Field(pattern=r"\S")
 
 
-class Receipt(BaseModel):
+class Receipt(BaseModel, frozen=True):
     """A post as an outlet knows it, as far as the outlet says."""
-
-    model_config = ConfigDict(frozen=True)
 
     id: str | None = None
     url: str | None = None

@@ -1,6 +1,7 @@
 """Any platform that takes a JSON POST and shows its posts in a feed: JSON, JSON Feed, RSS or Atom."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 from xml.etree import ElementTree
@@ -80,11 +81,11 @@ def _parse_feed(body: bytes) -> list[dict[str, Any]]:
 
 def _with_ids(entries: list[dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Give each entry an id: its own, or else its text, with a number added to tell repeats apart."""
-    seen: dict[str, int] = {}
+    seen = Counter[str]()
     for entry in entries:
         names = (entry.get(field) for field in ("id", "guid", "url", "link", *_TEXT_FIELDS))
         name = str(next((name for name in names if name), ""))
-        seen[name] = seen.get(name, 0) + 1
+        seen[name] += 1
         yield name if seen[name] == 1 else f"{name} ({seen[name]})", entry
 
 
