@@ -42,13 +42,15 @@ async def failure_or_raise(error: BaseException, *, even_if_stopped: bool) -> Ba
     import asyncio
 
     stopped = is_from_clean_up(error)
-    # A group that is an `Exception` holds no cancellation, and splitting it would lose what is attached to it.
-    if not isinstance(error, Exception) and isinstance(error, BaseExceptionGroup):
-        error = error.split(anyio.get_cancelled_exc_class())[1] or error
-    # Awaiting a future that someone else cancelled raises CancelledError too.
-    is_foreign_cancellation = isinstance(error, asyncio.CancelledError) and not stopped
-    if not (isinstance(error, Exception | SystemExit) or is_foreign_cancellation):
-        raise error
+    # An `Exception` is left alone. A group of them holds no cancellation, and splitting it would lose what is
+    # attached to it. And an `isinstance` that does not match reads `__class__`, on which an odd one may raise.
+    if not isinstance(error, Exception):
+        if isinstance(error, BaseExceptionGroup):
+            error = error.split(anyio.get_cancelled_exc_class())[1] or error
+        # Awaiting a future that someone else cancelled raises CancelledError too.
+        is_foreign_cancellation = isinstance(error, asyncio.CancelledError) and not stopped
+        if not (isinstance(error, Exception | SystemExit) or is_foreign_cancellation):
+            raise error
     if stopped and not even_if_stopped:
         await anyio.lowlevel.checkpoint_if_cancelled()
         raise asyncio.CancelledError from error
