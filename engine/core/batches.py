@@ -5,8 +5,6 @@ from typing import Any
 
 from stateward.engine.core.joins import Child, ChildInput
 
-Input = ChildInput
-
 
 @dataclass(slots=True)
 class ChildBatch:

@@ -22,7 +22,7 @@ from stateward.engine.hooks.hook import Hook, Point
 from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.loop import forking
 from stateward.engine.loop.loops import AsyncLibrary
-from stateward.engine.runtime import forks, sending
+from stateward.engine.runtime import forks, pending, sending
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.backend import Backend, Mode, StartRequest
 from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
@@ -300,7 +300,7 @@ class Agent(Archive):
         super().close()
 
     def _enter(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
-        """Do work on the agent's loop. Then read the outcome's `pending`, and let subscribers catch up."""
+        """Do work on the agent's loop. Then fix the outcome's `pending`, and let subscribers catch up."""
         if len(self._machines) == 1 and not self._services.bus.subscriptions:
             return self._portal.enter(work)
 
@@ -309,7 +309,7 @@ class Agent(Archive):
             if outcome.status == "waiting":
                 # The event was taken, so a failure to read must not make this call fail.
                 with contextlib.suppress(StoreError):
-                    await self._services.io(lambda: outcome.pending)  # now, while it is as the status says
+                    await self._services.io(pending.pin, self._services, outcome)
             if self._services.bus.subscriptions:
                 await self._services.bus.catch_up(GRACE)
             return outcome

@@ -1,8 +1,7 @@
-"""What a run has come to."""
+"""`Outcome`: a run's status, and all that can be read from its records."""
 
 import copy
-import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
@@ -28,7 +27,9 @@ from stateward.engine.journal import calls
 from stateward.engine.journal.status import current, needs_answer
 from stateward.engine.journal.store import Head, Query, Store, not_found
 
-_USING = (LLMResponseReceived, LLMRequestFailed, ChildEnded)
+_HAVE_USAGE = (LLMResponseReceived, LLMRequestFailed, ChildEnded)
+_PLAIN = ("id", "machine", "status", "state", "path", "degraded", "parent", "created", "updated", "deadline")
+"""The attributes that are already JSON data."""
 
 if TYPE_CHECKING:
 
@@ -65,7 +66,8 @@ class Outcome:
         self._path: tuple[list[str], int] | None = None
         self._used: dict[str, Any] | None = None
         self._taken: Record | None = None
-        if run_state is not None and run_state.seq == head.seq:
+        self._list_unfinished: Callable[[Outcome], list[Head]] = _unfinished_now
+        if run_state is not None and run_state.seq == head.seq:  # what is in memory need not be read
             self.__dict__["event"], self._used = run_state.event, run_state.used
             self._path = None if run_state.path is None else (run_state.path, len(run_state.path))
             if run_state.node.kind != "each":
@@ -107,7 +109,7 @@ class Outcome:
         for record in self.records:
             if record.kind == "note" and holds(record, LLMRequestSent):
                 total += ONE_CALL
-            elif record.kind == "note" and any(holds(record, kind) for kind in _USING):
+            elif record.kind == "note" and any(holds(record, kind) for kind in _HAVE_USAGE):
                 total += Usage(**record.data["usage"])
         return total
 
@@ -118,9 +120,9 @@ class Outcome:
         For a tool call that needs approval, `id` names the call and `event` describes it. A conversation
         that waits only for its next query is not pending.
         """
-        return self._awaited or (
-            [self] if needs_answer(self._head) and not self._has_children_at_work else []
-        )
+        if self._pending_descendants or not needs_answer(self._head) or self._has_children_at_work:
+            return self._pending_descendants
+        return [self]
 
     @cached_property
     def log(self) -> Log:
@@ -141,7 +143,7 @@ class Outcome:
     @cached_property
     def children(self) -> list["Outcome"]:
         """Its child runs, oldest first, as they stand now."""
-        return self._children(None)
+        return self._in_order(current(self._store, self._store.heads(Query(parent=self.id))))
 
     @cached_property
     def forked_from(self) -> str | None:
@@ -167,19 +169,7 @@ class Outcome:
 
     def to_dict(self) -> dict[str, Any]:
         """The outcome with its records, as JSON data."""
-        names = (
-            "id",
-            "machine",
-            "status",
-            "state",
-            "path",
-            "degraded",
-            "parent",
-            "created",
-            "updated",
-            "deadline",
-        )
-        return {name: getattr(self, name) for name in names} | {
+        return {name: getattr(self, name) for name in _PLAIN} | {
             "event": self._event_as_data(),
             "pending": [
                 {
@@ -269,19 +259,32 @@ class Outcome:
 
     @cached_property
     def _unfinished(self) -> list["Outcome"]:
-        return self._children(UNFINISHED) if self.status in UNFINISHED else []
+        """Its children that have not ended, each with its stored status."""
+        head = self._head
+        awaits_none = head.status == "waiting" and head.phase != "held" and not head.awaits
+        if awaits_none or head.status not in UNFINISHED:
+            return []
+        children = self._in_order(head for head in self._list_unfinished(self) if head.status in UNFINISHED)
+        for child in children:
+            child._list_later(self._list_unfinished)
+        return children
+
+    def _list_later(self, list_unfinished: Callable[["Outcome"], list[Head]]) -> None:
+        """Say how to find the children that `pending` needs, at every depth. See pending.py."""
+        self._list_unfinished = list_unfinished
 
     @cached_property
-    def _awaited(self) -> list["Outcome"]:
+    def _pending_descendants(self) -> list["Outcome"]:
         return [run for child in self._unfinished for run in child.pending]
 
     @property
     def _has_children_at_work(self) -> bool:
-        """Whether a child has been answered since this outcome was made."""
-        return sum(child.status == "waiting" for child in self._unfinished) < self._head.awaits
+        """Whether a descendant that it waits for has been answered, so that its stored status is out of date."""
+        idle = (child.status == "waiting" and not child._has_children_at_work for child in self._unfinished)
+        return sum(idle) < self._head.awaits
 
-    def _children(self, status: tuple[str, ...] | None) -> list["Outcome"]:
-        heads = current(self._store, self._store.heads(Query(parent=self.id, status=status)))
+    def _in_order(self, heads: Iterable[Head]) -> list["Outcome"]:
+        """Children's outcomes, by visit and then by index."""
         in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
         return [Outcome(self._store, head, self._machines) for head in in_order]
 
@@ -296,6 +299,7 @@ class Outcome:
         return [record.to_dict() for record in self.records]
 
     def _last_taken(self) -> Record:
+        """The record of `event`."""
         self._taken = self._taken or self._find_last_taken()
         return self._taken
 
@@ -306,11 +310,10 @@ class Outcome:
                     return record
         raise not_found(self.id)
 
-    def _last_event(self) -> tuple[str, str]:
-        """Its tag and its JSON."""
-        record = self._last_taken()
-        return record.type, record.payload
-
     def _event_as_data(self) -> dict[str, Any]:
-        tag, payload = self._last_event()
-        return {"type": tag, "data": json.loads(payload)}
+        record = self._last_taken()
+        return {"type": record.type, "data": record.data}
+
+
+def _unfinished_now(parent: Outcome) -> list[Head]:
+    return parent._store.heads(Query(parent=parent.id, status=UNFINISHED))

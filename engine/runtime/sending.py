@@ -1,18 +1,24 @@
 """Getting an outside event to the run that takes it, which may be a child of the one that it was sent to."""
 
 import contextvars
+import re
 
+from stateward.engine.core.addressing import possible_takers
 from stateward.engine.core.errors import EventRefused, StatewardError
+from stateward.engine.core.events import Event
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
-from stateward.engine.journal.store import Head, Query, not_found
+from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.backend import Backend, StartRequest, callers, current_host
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
+
+_CHILD_STEP = re.compile(r"/[0-9]+\.[0-9]+")
+"""What a child's id adds to its parent's."""
 
 
 async def send(
@@ -26,7 +32,7 @@ async def send(
     target = id
     if len(services.machines) > 1 and not envelope.is_cancellation:
         if key is None or not await services.io(services.store.seen, id, key):
-            target = await _addressee(services, backend, id, envelope)
+            target = await _addressee(services, backend, id, envelope.event)
     envelope.route(via=None if target == id else id, awaited=wait and not from_within)
 
     async def deliver() -> Outcome:
@@ -69,45 +75,49 @@ async def _root(services: Services, backend: Backend, id: str) -> str:
     return await _root(services, backend, parent) if parent else id
 
 
-async def _addressee(services: Services, backend: Backend, id: str, envelope: Envelope) -> str:
+async def _addressee(services: Services, backend: Backend, id: str, event: Event) -> str:
     """The run itself, unless it has no row for the event and exactly one descendant takes it."""
     head = await services.io(services.store.head, id)
-    takers = await _takers(services, backend, head, envelope) if head else []
-    name = type(envelope.event).__name__
-    # Sent twice, an answer that names no call would go to the next one, which nobody has seen.
-    if (
-        isinstance(envelope.event, Approve | Reject)
-        and envelope.event.call is None
-        and len(takers) == 1
-        and takers != [id]
-    ):
-        raise EventRefused(
-            f"this {name} names no call. For the one that waits, send {name}(call={takers[0]!r})."
-        )
+    takers = await _takers(services, backend, head, event) if head else []
+    name, tag = type(event).__name__, event.__tag__
     if len(takers) > 1:
         raise EventRefused(
             f"{len(takers)} children of run {id!r} could take this {name}: "
             f"{', '.join(sorted(takers)[:10])}. Say which, by its id in outcome.pending."
         )
-    if head and not takers and type(envelope.event).__tag__ not in head.takes:
+    # If it were sent twice, an answer that names no call would go to the next call, which nobody has seen.
+    if takers and takers != [id] and isinstance(event, Approve | Reject) and event.call is None:
+        raise EventRefused(
+            f"this {name} names no call. For the one that waits, send {name}(call={takers[0]!r})."
+        )
+    if head and not takers and tag not in head.takes:
         waiting = await services.io(services.store.heads, Query(parent=id, status=("waiting",)))
-        if askers := sorted(child.id for child in waiting if type(envelope.event).__tag__ in child.takes):
+        if askers := sorted(child.id for child in waiting if tag in child.takes):
             taken = (kind for machine in services.machines.values() for kind in machine._table.events)
-            if why := explain_namesake(type(envelope.event), taken):
-                raise EventRefused(f"no child of run {id!r} takes this {name}.{why}")
-            raise EventRefused(
-                f"no child of run {id!r} takes this {name}. It may have been answered "
-                f"already. Those that wait for one are: {', '.join(askers[:10])}."
+            why = explain_namesake(type(event), taken) or (
+                f" It may have been answered already. Those that wait for one are: {', '.join(askers[:10])}."
             )
+            raise EventRefused(f"no child of run {id!r} takes this {name}.{why}")
     return takers[0] if takers else id
 
 
-async def _takers(services: Services, backend: Backend, head: Head, envelope: Envelope) -> list[str]:
+async def _takers(services: Services, backend: Backend, head: Head, event: Event) -> list[str]:
     """The run if it would take the event, or else its descendants that would."""
     host = backend.host_of(head.id)
     interpreter = host.interpreter if host else await services.cache.peek(head)
-    found = [head.id] if interpreter.would_accept(envelope.event, services.now()) else []
-    if interpreter.run_state.node.kind == "each" and not found:
-        for child in await services.io(services.store.heads, Query(parent=head.id, status=UNFINISHED)):
-            found += await _takers(services, backend, child, envelope)
-    return found
+    if interpreter.would_accept(event, services.now()):
+        return [head.id]
+    if interpreter.run_state.node.kind != "each":
+        return []
+    named = possible_takers((m for m in services.machines.values() if m is not services.machine), event)
+    children = await services.io(_unfinished_children, services.store, head.id, named)
+    return [id for child in children for id in await _takers(services, backend, child, event)]
+
+
+def _unfinished_children(store: Store, parent: str, named: set[str] | None) -> list[Head]:
+    """All of them, or with `named` only those runs and their ancestors."""
+    if named is None:
+        return store.heads(Query(parent=parent, status=UNFINISHED))
+    steps = (_CHILD_STEP.match(id, len(parent)) for id in named if id.startswith(parent))
+    heads = map(store.head, sorted({parent + step[0] for step in steps if step}))
+    return [head for head in heads if head and head.parent == parent and head.status in UNFINISHED]

@@ -1,13 +1,13 @@
-"""Retrying an `Each`: a child that is done is not run again, and any other carries on from its last try."""
+"""Retrying an `Each`: a child that is done is not run again, and any other carries on from its last attempt."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stateward.engine.core.batches import ChildBatch, Input
+from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.events import Failed
-from stateward.engine.core.joins import Child
+from stateward.engine.core.joins import Child, ChildInput
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.passes import WHOLE_RUN
 from stateward.engine.core.run_state import RunState
@@ -16,26 +16,27 @@ from stateward.engine.journal.store import Head, Store
 from stateward.engine.runtime.activity.log_sharing import child_head
 
 EarlierChild = tuple[ChildBatch, int]
+"""A child of an earlier attempt at the `Each`: its batch, and its index there."""
 
 
 def match(
-    each: Each[Any], inputs: Sequence[Input], earlier: Sequence[ChildBatch]
+    each: Each[Any], inputs: Sequence[ChildInput], earlier: Sequence[ChildBatch]
 ) -> list[list[EarlierChild]]:
-    """For each input: the children of earlier tries that had the same one, newest first."""
+    """For each input: the children of earlier attempts that had the same one, newest first."""
     if not earlier:
         return []
-    places = [(batch, dict(_identities(each, batch.inputs))) for batch in reversed(earlier)]
+    indexes = [(batch, dict(_identities(each, batch.inputs))) for batch in reversed(earlier)]
     return [
-        [(batch, found[identity]) for batch, found in places if identity in found]
+        [(batch, found[identity]) for batch, found in indexes if identity in found]
         for identity, _ in _identities(each, inputs)
     ]
 
 
-def last_try(
-    store: Store, tries: Sequence[EarlierChild]
+def last_attempt(
+    store: Store, attempts: Sequence[EarlierChild]
 ) -> tuple[ChildBatch, Child | None, Head | None] | None:
     """The newest of these children that was started: its batch, its end if that was recorded, and its head."""
-    for batch, index in tries:
+    for batch, index in attempts:
         ended = batch.ended.get(index)
         head = child_head(store, batch, index) or (store.head(ended.id) if ended else None)
         if head is not None or (ended is not None and ended.status == "done"):
@@ -44,10 +45,10 @@ def last_try(
 
 
 def earlier_work(
-    store: Store, machine: Machine, tries: Sequence[EarlierChild]
+    store: Store, machine: Machine, attempts: Sequence[EarlierChild]
 ) -> list[dict[str, Any]] | None:
-    """What a child's last try did, for the first record of its next: each work, with its keys and calls."""
-    batch, _, head = last_try(store, tries) or (None, None, None)
+    """What a child's last attempt did, to store in the next one's first record: each activity's keys and calls."""
+    batch, _, head = last_attempt(store, attempts) or (None, None, None)
     if batch is None or head is None:
         return None
     run_state = RunState(machine._table, head.id)
@@ -57,7 +58,7 @@ def earlier_work(
     failure = Failed(kind="invalid") if batch.refused else run_state.log.last(Failed, None)
     works = []
     for number, work in enumerate([*whole.done.values(), *whole.redo.values()], 1):
-        # The parent's rows never saw a child's call in doubt, so they cannot have asked for it again.
+        # The parent's rows never saw a child's call with an unknown outcome, so they cannot have chosen to repeat it.
         work.prepare_retry(failure, False)
         work.keep_keys_of(head.id)
         # Negative, since the new run numbers its own work by its records.
@@ -65,8 +66,8 @@ def earlier_work(
     return works
 
 
-def _identities(each: Each[Any], inputs: Sequence[Input]) -> Iterator[tuple[tuple[str, str, int], int]]:
-    """Equal inputs are told apart by their order, or side by side by their machine's place."""
+def _identities(each: Each[Any], inputs: Sequence[ChildInput]) -> Iterator[tuple[tuple[str, str, int], int]]:
+    """A key for each input, with its index. Equal inputs differ by their order, or side by side by their index."""
     seen: Counter[tuple[str, str]] = Counter()
     for index, (tag, payload, _) in enumerate(inputs):
         yield (tag, payload, index if each._side_by_side else seen[tag, payload]), index

@@ -1,5 +1,6 @@
 """Running the children of an `Each`. They are ordinary runs, and the parent records how each one ended."""
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -48,8 +49,6 @@ class Join:
         self._run, self._each, self._host, self._run_state = run, each, run.host, run.run_state
         self._prefix = fanout.prefix(run.run_state)
         self._inputs = run.run_state.log.last(ChildrenStarted).inputs
-        self._earlier = child_retries.match(each, self._inputs, run.work.batches[:-1])
-        """In a retry: each child's earlier attempts."""
         self._todo: deque[int] = deque()
         self._running: set[int] = set()
         self._workers = 0
@@ -57,6 +56,11 @@ class Join:
         ended = run.run_state.children.values()
         self._done = sum(child.status == "done" for child in ended) if each._quorum else 0
         self.was_cut_short = False
+
+    @functools.cached_property
+    def _earlier(self) -> list[list[child_retries.EarlierChild]]:
+        """In a retry: each child's earlier attempts. A join that only records a child's end does not need them."""
+        return child_retries.match(self._each, self._inputs, self._run.work.batches[:-1])
 
     @property
     def has_suspended_children(self) -> bool:
@@ -123,7 +127,7 @@ class Join:
 
         async def perform(event: Event) -> Child | None:
             earlier_work = None
-            if self._earlier and await services.io(services.store.head, id) is None:
+            if len(self._run.work.batches) > 1 and await services.io(services.store.head, id) is None:
                 attempts = self._earlier[index]
                 earlier_work = await services.io(
                     child_retries.earlier_work, services.store, machine, attempts
@@ -219,7 +223,7 @@ async def _done_in_earlier_attempts(
 
     def read() -> Iterator[ChildEnded]:
         for index, attempts in enumerate(matches):
-            batch, ended, head = child_retries.last_try(services.store, attempts) or (None, None, None)
+            batch, ended, head = child_retries.last_attempt(services.store, attempts) or (None, None, None)
             if batch is None or batch.refused:
                 continue
             if ended is not None and ended.status == "done":  # its usage has been counted

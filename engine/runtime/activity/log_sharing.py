@@ -1,8 +1,7 @@
 """Keeping `run.log` whole for a run and the children of its `Each(share_log=True)`. See core/shared_log.py."""
 
 import contextlib
-import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.errors import MachineChanged, StoreError
@@ -11,8 +10,12 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.records import ENDED
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.shared_log import ChildLogsCopied, Copied, StackedLog, insert, shared_events
-from stateward.engine.journal.store import Head, Store
+from stateward.engine.core.table import Table
+from stateward.engine.journal.store import Head, Query, Store
 from stateward.engine.runtime.backend import ActivityHost
+
+_FEW = 20
+"""Up to this many siblings are looked up by id. A query would also find the children of earlier visits."""
 
 
 def is_due(host: ActivityHost) -> bool:
@@ -47,7 +50,9 @@ def stopping_on_error(host: ActivityHost) -> Iterator[None]:
 async def copy_logs(host: ActivityHost, batch: ChildBatch, ends: tuple[Child, ...] = ()) -> None:
     """Copy what these children noted into the run's own journal, if they have all ended."""
     services, run_state = host.services, host.interpreter.run_state
-    events, have_ended = await services.io(_read, services.store, batch)
+    heads = await services.io(_heads, services.store, batch)
+    events = await services.io(_events, services.store, heads)
+    have_ended = all(head.status in ENDED or head.parent != batch.run for head in heads)
     can_write = not (host.closed or run_state.aborted)
     if have_ended and can_write and batch.visit in run_state.uncopied:
         for _, tag, payload, hint in events:  # a record that cannot be read back must not be written
@@ -60,42 +65,68 @@ def child_head(store: Store, batch: ChildBatch, index: int) -> Head | None:
     return next(filter(None, map(store.head, batch.ids(index))), None)
 
 
-def _read(store: Store, batch: ChildBatch, but: str | None = None) -> tuple[list[Copied], bool]:
-    """The children's shared events in order of time, and whether the run's own children have all ended."""
-    heads = filter(None, map(functools.partial(child_head, store, batch), range(len(batch.inputs))))
-    events: list[Copied] = []
-    have_ended = True
-    for head in heads:
-        if head.id != but:
-            events += shared_events(store.read(head.id, 1, head.seq))
-            have_ended = have_ended and (head.status in ENDED or head.parent != batch.run)
-    return sorted(events, key=lambda event: event[0]), have_ended
+def _heads(store: Store, batch: ChildBatch) -> list[Head]:
+    """The children that have been started."""
+    return [head for index in range(len(batch.inputs)) if (head := child_head(store, batch, index))]
+
+
+def _sibling_heads(host: ActivityHost, parent: RunState, batch: ChildBatch) -> list[Head]:
+    """The children that may have noted anything. If those that wait cannot have, their number costs nothing."""
+    store, prefix = host.services.store, f"{batch.run}/{batch.visit}."
+    if len(batch.inputs) <= _FEW or batch.forked_from or batch.left_at is not None:
+        return _heads(store, batch)
+    can_skip_waiting = "run" not in host.services.points and all(
+        map(_waits_only_at_start, parent.node.children)
+    )
+    heads = store.heads(Query(parent=batch.run, status=("running", *ENDED) if can_skip_waiting else None))
+    by_index = {int(head.id.removeprefix(prefix)): head for head in heads if head.id.startswith(prefix)}
+    return [by_index[index] for index in sorted(by_index)]
+
+
+def _waits_only_at_start(table: Table) -> bool:
+    """Whether a run of this table that waits has run no activity or state hook yet, as with a call's approval."""
+    first = table.first
+    return (
+        first.kind == "waiting"
+        and not table.start_effects.has_hooks
+        and all(edge.target is not first for node in table.leaves for edge in node.edges)
+        and not any(node.takes or node.kind == "each" for node in table.leaves if node is not first)
+    )
+
+
+def _events(store: Store, heads: Iterable[Head]) -> list[Copied]:
+    """These children's shared events, in order of time."""
+    events = (event for head in heads for event in shared_events(store.read(head.id, 1, head.seq)))
+    return sorted(events, key=lambda event: event[0])
 
 
 async def _log_of(host: ActivityHost, run_state: RunState, parent: str | None) -> Log | None:
     """A child's log on top of its parent's and its siblings', or None if it shares none."""
-    services = host.services
-    head = None if parent is None else await services.io(services.store.head, parent)
+    services, store = host.services, host.services.store
+    head = None if parent is None else await services.io(store.head, parent)
     if head is None:
         return None
-    above = await _run_state_of(host, head)
-    if not above.uncopied:
+    parent_state = await _run_state_of(host, head)
+    if not parent_state.uncopied:
         return None
-    *older, own = above.uncopied.values()
+    *older, own = parent_state.uncopied.values()
     if not run_state.run.startswith(f"{own.run}/{own.visit}."):
         return None
-    registry, base, siblings = above.table.registry, above.log, Log(head.id)
+    registry, base, siblings = parent_state.table.registry, parent_state.log, Log(head.id)
     # Older batches are those of a run stored before its `Each` shared a log. It copies them when it next works.
-    if older and not above.table.keep:
+    if older and not parent_state.table.keep:
         base = base._copy()
     for batch in older:
-        events, _ = await services.io(_read, services.store, batch)
-        insert(siblings if above.table.keep else base, events, batch.left_at or own.visit, registry)
+        events = await services.io(_events, store, await services.io(_heads, store, batch))
+        insert(siblings if parent_state.table.keep else base, events, batch.left_at or own.visit, registry)
     if len(own.inputs) > 1:
-        events, _ = await services.io(_read, services.store, own, run_state.run)
+        heads = await services.io(_sibling_heads, host, parent_state, own)
+        events = await services.io(_events, store, [head for head in heads if head.id != run_state.run])
         insert(siblings, events, own.visit + 1, registry)
     higher = (
-        await _log_of(host, above, head.parent) if head.machine in services.machine._table.sharers else None
+        await _log_of(host, parent_state, head.parent)
+        if head.machine in services.machine._table.sharers
+        else None
     )
     ancestors = higher._layers[:-1] if isinstance(higher, StackedLog) else ()
     return StackedLog(*ancestors, base, siblings, run_state.log, has_siblings=len(own.inputs) > 1)
