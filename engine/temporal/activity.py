@@ -118,7 +118,7 @@ class TemporalHost:
             if old is None:
                 raise payloads.missing(command.run)
             token, epoch = FencingToken.of(old), command.epoch
-            if not old.is_remote or (token.epoch >= epoch and token.pen != epoch):
+            if not old.is_remote or (token.epoch >= epoch and token.writer != epoch):
                 raise WriteConflict(f"run {command.run!r} no longer needs this job.")
             self.interpreter = await services.cache.take(old)
             for record in command.records:

@@ -31,12 +31,8 @@ class ActivityJournal:
         epoch: int,
         on_change: Callable[[], None],
     ) -> None:
-        self._services, self._interpreter, self._epoch, self._on_change = (
-            services,
-            interpreter,
-            epoch,
-            on_change,
-        )
+        self._services, self._interpreter = services, interpreter
+        self._epoch, self._on_change = epoch, on_change
         self.head, self.parent = head, head.parent
         self.error: Exception | None = None
         self.renumbered: dict[int, int] = {}
@@ -55,9 +51,8 @@ class ActivityJournal:
             await self._saved.wait()
         if self.error is not None:
             raise self.error
-        await (
-            anyio.lowlevel.checkpoint_if_cancelled()
-        )  # the run may have moved on, and then no call must follow
+        # The run may have moved on, and then no call must follow.
+        await anyio.lowlevel.checkpoint_if_cancelled()
 
     save = flush
 
@@ -95,7 +90,7 @@ class ActivityJournal:
     async def _append(self) -> bool:
         """Returns False if the head must be read again first."""
         old, notes = self.head, [record for record, _ in self._interpreter.unsaved]
-        if FencingToken.of(old).held:
+        if FencingToken.of(old).paused:
             await anyio.sleep(POLL_SECONDS)
             return False
         moved = self.renumbered
@@ -116,7 +111,7 @@ class ActivityJournal:
     async def _read(self) -> None:
         services, run_state = self._services, self._interpreter.run_state
         head = await services.io(services.store.head, run_state.run)
-        if head is None or FencingToken.of(head).pen != self._epoch:
+        if head is None or FencingToken.of(head).writer != self._epoch:
             raise WriteConflict(
                 f"run {run_state.run!r} is in other hands: this worker was silent for a whole lease."
             )

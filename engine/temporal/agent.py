@@ -14,7 +14,7 @@ LEASE = 30.0
 
 
 class TemporalAgent(Agent):
-    """Use it in place of `Agent` to spread runs over many hosts. It takes the same options and calls.
+    """Use it in endpoint of `Agent` to spread runs over many hosts. It takes the same options and calls.
 
     Its calls start and steer workflows on the Temporal server at `address`. The work is done by whichever
     processes are inside `serving()`, or run `stateward worker`. All of them need the same `store`.
@@ -46,7 +46,7 @@ def attach(
     queue: str | None = None,
     lease: Duration = LEASE,
 ) -> None:
-    """Have Temporal drive an agent's runs. With no address, it is where the store says that they last went."""
+    """Make Temporal an agent's backend. With no address, use the endpoint that the store has for its machine."""
     if importlib.util.find_spec("temporalio") is None:
         raise StatewardError(
             'Temporal needs a package that is not installed: pip install "stateward[temporal]"'
@@ -68,7 +68,7 @@ def attach(
             f'{address!r} is not the address of a Temporal server. Write it as "localhost:7233".'
         )
     last = last if last.get("address") == address else {}
-    place = Endpoint(
+    endpoint = Endpoint(
         address, namespace or last.get("namespace"), queue or last.get("queue") or f"stateward.{name}"
     )
-    agent._use_backend(TemporalBackend(services, agent._local, place, seconds))
+    agent._use_backend(TemporalBackend(services, agent._local, endpoint, seconds))

@@ -1,7 +1,7 @@
-"""Seeing a run through to its next rest when Temporal drives it.
+"""The Temporal backend: starting a run's workflow, sending it events, and waiting until the run is idle.
 
 The store is the truth about a run, and its workflow always begins by reading it. So a run is started by writing
-its first record, and a run from a fork, an import or a local agent is taken up in the same way.
+its first record, and a run from a fork, an import or a local agent is adopted in the same way.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ from dataclasses import replace
 import anyio
 
 from stateward.engine.core.errors import EventRefused, StoreError
-from stateward.engine.core.events import Cancelled
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Head, not_found
@@ -30,9 +29,17 @@ from stateward.engine.temporal.worker import Workers
 from stateward.engine.temporal.writes import FencingToken, commit
 
 ENDPOINTS = "temporal places"
-"""Where each machine's runs are driven, for the command line to follow them there."""
+"""The entry space that has each machine's last `Endpoint`, so that the command line can follow its runs there."""
 LIVENESS_CHECK = 5.0
-"""Seconds with no new record after which it checks that the run still has a workflow."""
+"""Seconds with no new record after which a waiting caller checks that the run still has a workflow."""
+MOST_CHILD_WORKFLOWS = 20
+"""The children of a wider `Each` get top-level workflows.
+
+A workflow that passes the server's limit on pending children is stuck, and a client cannot ask what that limit is.
+Each child workflow also costs its parent a signal, workflow tasks and room in its history.
+"""
+POLLS_PER_SECOND = 100
+"""Of the store, by all the callers that wait in one process together. Each still polls at least once a second."""
 
 
 class TemporalBackend:
@@ -41,7 +48,7 @@ class TemporalBackend:
     def __init__(self, services: Services, local: LocalBackend, endpoint: Endpoint, lease: float) -> None:
         self.services, self._local = services, local
         self.connection = Connection(endpoint, services.store, lease)
-        self._introduced = self._warned = False
+        self._registered = self._warned = False
 
     @property
     def stopping(self) -> bool:
@@ -54,7 +61,7 @@ class TemporalBackend:
         """A job's copy of its run is never ahead of the store by more than its own notes."""
 
     async def serve(self, concurrency: int) -> Workers:
-        await self._introduce()
+        await self._register()
         workers = Workers(self.services, self, self.connection)
         await workers.start(concurrency)
         return workers
@@ -73,9 +80,9 @@ class TemporalBackend:
         if envelope is not None:
             self.connection.in_transit[envelope] = id
         try:
-            head = await self._run_workflow(id, start, envelope, parent is not None, mode is Mode.RECHECK)
+            head = await self._run_workflow(id, start, envelope, parent, mode)
         finally:
-            self._arrived(envelope)
+            self._mark_accepted(envelope)
         if head is None:
             outcome = await self._local.run_until_idle(
                 id, envelope=envelope, parent=parent, mode=mode, wake_parent=False
@@ -83,47 +90,51 @@ class TemporalBackend:
         else:
             outcome = Outcome(self.services.store, head, self.services.machines)
         if parent is None and (envelope is None or envelope.awaited):
-            await self._tell_ancestors(outcome._head)
+            await self._wake_ancestors(outcome._head)
         return outcome
 
     async def _run_workflow(
-        self, id: str, start: StartRequest | None, envelope: Envelope | None, as_child: bool, examine: bool
+        self,
+        id: str,
+        start: StartRequest | None,
+        envelope: Envelope | None,
+        parent: ActivityHost | None,
+        mode: Mode,
     ) -> Head | None:
         """Returns None if the run has ended without looking at the envelope."""
-        head, is_new = await self._take_up(id, start)
+        head, is_new = await self._adopt(id, start)
         if head.status in ENDED:
             return None
         if envelope is not None and not (is_new and start and start.envelope is envelope):
             await self._require_fit(head)
-            kind = "cancel" if isinstance(envelope.event, Cancelled) else envelope.kind
+            kind = "cancel" if envelope.is_cancellation else envelope.kind
             patient = head.phase == "ready" or head.status == "waiting"
-            post = WireEnvelope(id, _new_id(), kind, envelope.packed, envelope.sender.to_dict(), patient)
-            if not await self._deliver(head, post, is_new, envelope):
+            message = WireEnvelope(id, _new_id(), kind, envelope.packed, envelope.sender.to_dict(), patient)
+            if not await self._deliver(head, message, is_new, envelope):
                 return None
-        elif as_child:
-            if FencingToken.of(head).epoch == 0:
-                await self.connection.spawn(head)
-        elif examine and head.status == "waiting":
+        elif parent is not None:
+            await self._start_child(head, parent.interpreter.run_state.child_count or 0)
+        elif mode is Mode.RECHECK and head.status == "waiting":
             await self._require_fit(head)
             await self._deliver(head, WireEnvelope(id, _new_id(), "wake"), is_new)
         else:
             await self._require_fit(head)
             await self._start(head, is_new)
         if envelope is not None:
-            self._arrived(envelope)
+            self._mark_accepted(envelope)
             envelope.answer()
-        return await (self._rest(id) if envelope is None or envelope.awaited else self._head(id))
+        return await (self._wait_until_idle(id) if envelope is None or envelope.awaited else self._head(id))
 
-    async def _take_up(self, id: str, start: StartRequest | None) -> tuple[Head, bool]:
-        """The run's head once it is Temporal's or has ended, and whether this call began it."""
+    async def _adopt(self, id: str, start: StartRequest | None) -> tuple[Head, bool]:
+        """The run's head once it is Temporal's or has ended, and whether this call created it."""
         services = self.services
         while True:
             head = await services.io(services.store.head, id)
             if head is None:
                 if start is None:
                     raise not_found(id)
-                if begun := await self._begin(id, start):
-                    return begun, True
+                if created := await self._create(id, start):
+                    return created, True
                 continue
             services.definitions.machine_of(head)
             if start is not None:
@@ -132,33 +143,31 @@ class TemporalBackend:
                 return head, False
             if await services.io(services.lease.can_take, head):
                 await self._require_fit(head)
-                await self._introduce()
+                await self._register()
                 await commit(services, head, replace(head, owner=str(FencingToken())), [])
             else:
                 await anyio.sleep(0.1)  # a local agent is in the middle of it
 
-    async def _begin(self, id: str, start: StartRequest) -> Head | None:
+    async def _create(self, id: str, start: StartRequest) -> Head | None:
         services = self.services
         interpreter = services.definitions.new_interpreter(start.machine, id)
         interpreter.start(start.event, now := services.now(), start.sender)
-        await self._introduce()
+        await self._register()
         head = make_head(
             interpreter, services.machine.name, start.parent, "running", "ready", str(FencingToken()), now
         )
-        return (
-            head
-            if await commit(services, None, head, [record for record, _ in interpreter.unsaved])
-            else None
-        )
+        records = [record for record, _ in interpreter.unsaved]
+        return head if await commit(services, None, head, records) else None
 
-    async def _introduce(self) -> None:
+    async def _register(self) -> None:
+        """Before the first write: check the server, and store the endpoint and the machines' graphs."""
         services = self.services
-        if not self._introduced:
+        if not self._registered:
             await self.connection.verify()
-            entry = Entry(services.machine.name, payloads.dump(self.connection.place).decode())
+            entry = Entry(services.machine.name, payloads.dump(self.connection.endpoint).decode())
             await calls.write(services.store, lambda: services.store.put(ENDPOINTS, [entry]))
             await calls.write(services.store, services.register_graphs)
-            self._introduced = True
+            self._registered = True
 
     async def _require_fit(self, head: Head) -> None:
         """Raise `MachineChanged` here, where a caller can see it, rather than wait for a worker that fits."""
@@ -169,31 +178,41 @@ class TemporalBackend:
 
     async def _start(self, head: Head, is_new: bool) -> str:
         """The id of the run's execution, which is started if there is none."""
-        for patience in range(10, -1, -1):
+        for retries_left in range(10, -1, -1):
             execution, started = await self.connection.start(head)
             try:
                 if started or FencingToken.of(head).epoch > 0 or await self.connection.is_open(head):
                     break
             except EventRefused:
-                if not patience:
+                if not retries_left:
                     if is_new:
                         await calls.write(self.services.store, lambda: self.services.store.delete([head]))
                     raise
                 await anyio.sleep(0.2)  # the workflow of a run that has just been deleted closes in a moment
         return execution
 
+    async def _start_child(self, head: Head, width: int) -> None:
+        if FencingToken.of(head).epoch > 0:  # it has had a workflow
+            return
+        if width <= MOST_CHILD_WORKFLOWS:
+            await self.connection.spawn(head)
+        else:
+            await self.connection.start(head, by_join=True)
+
     async def _deliver(
-        self, head: Head, post: WireEnvelope, is_new: bool = False, envelope: Envelope | None = None
+        self, head: Head, message: WireEnvelope, is_new: bool = False, envelope: Envelope | None = None
     ) -> bool:
-        """False if the run has ended without looking at the letter."""
-        services, key = self.services, post.sender.get("key")
+        """False if the run has ended without looking at the envelope."""
+        services, key = self.services, message.sender.get("key")
         while head.status not in ENDED:
             execution = await self._start(head, is_new)
-            # After the execution is known: it remembers every key that it has taken itself.
-            if key is not None and await services.io(services.store.seen, post.sender["via"] or head.id, key):
+            # This must follow `_start`: from then on, the execution itself remembers the keys that it takes.
+            if key is not None and await services.io(
+                services.store.seen, message.sender["via"] or head.id, key
+            ):
                 return True
             try:
-                answer = await self.connection.send(execution, post, lambda: self._arrived(envelope))
+                answer = await self.connection.send(execution, message, lambda: self._mark_accepted(envelope))
             except StoreError as error:
                 if not isinstance(error, Unreachable):
                     await self.connection.is_open(head)  # if the workflow failed, this says why
@@ -206,39 +225,41 @@ class TemporalBackend:
             head = await self._head(head.id)
         return False
 
-    def _arrived(self, envelope: Envelope | None) -> None:
+    def _mark_accepted(self, envelope: Envelope | None) -> None:
         if envelope is not None:
             self.connection.in_transit.pop(envelope, None)
 
-    async def _rest(self, id: str) -> Head:
-        """It watches the store, which outlasts restarts of the server and renewals of the workflow."""
-        began, doubt = anyio.current_time(), LIVENESS_CHECK
+    async def _wait_until_idle(self, id: str) -> Head:
+        """Watch the store, which outlasts restarts of the server and executions of the workflow."""
+        began, check_after = anyio.current_time(), LIVENESS_CHECK
         with self.services.watcher.listening(id) as listener:
             while (head := await self._head(id)).status == "running":
-                if time.time() > head.updated + LIVENESS_CHECK and anyio.current_time() > began + doubt:
-                    await self._check_on(head)
-                    doubt = anyio.current_time() - began + min(doubt, 12 * LIVENESS_CHECK)
-                # A change to any run wakes every listener, so one that has waited long looks less often.
-                await anyio.sleep(min((anyio.current_time() - began) / 20, 0.25))
+                if time.time() > head.updated + LIVENESS_CHECK and anyio.current_time() > began + check_after:
+                    await self._restart_if_lost(head)
+                    check_after = anyio.current_time() - began + min(check_after, 12 * LIVENESS_CHECK)
+                # A change to any run wakes every listener, so poll less often after long, or with many others.
+                others = len(self.services.watcher.listeners) - 1
+                pause = min((anyio.current_time() - began) / 20, 0.25)
+                await anyio.sleep(max(pause, min(others / POLLS_PER_SECOND, 1)))
                 await listener.wait(LIVENESS_CHECK)
         return head
 
-    async def _check_on(self, head: Head) -> None:
+    async def _restart_if_lost(self, head: Head) -> None:
         with contextlib.suppress(Unreachable), anyio.move_on_after(LIVENESS_CHECK):
             if not await self.connection.is_open(head) and await self._head(head.id) == head:
                 await self.connection.start(head)
         if FencingToken.of(head).epoch == 0 and not self._warned:
-            self._warned, queue = True, self.connection.place.queue
+            self._warned, queue = True, self.connection.endpoint.queue
             logger.warning("run %r waits for a worker on task queue %r.", head.id, queue)
 
-    async def _tell_ancestors(self, head: Head) -> None:
-        """A child tells its parent itself. This is so that the caller finds the parent at its next rest."""
+    async def _wake_ancestors(self, head: Head) -> None:
+        """A child's workflow signals its parent too. This also waits, so that the caller finds the ancestors idle."""
         while head.parent is not None and head.status in ENDED:
             if await self.services.io(self.services.store.head, head.parent) is None:
                 return
-            parent, _ = await self._take_up(head.parent, None)
+            parent, _ = await self._adopt(head.parent, None)
             await self._deliver(parent, WireEnvelope(parent.id, _new_id(), "wake", child=head.id))
-            head = await self._rest(parent.id)
+            head = await self._wait_until_idle(parent.id)
 
     async def _head(self, id: str) -> Head:
         head = await self.services.io(self.services.store.head, id)

@@ -11,6 +11,8 @@ _SPACE = "temporal budgets"
 
 
 class StoredBudget(SharedBudget):
+    """A `SharedBudget` that is an entry in the store, under the id of the family's top-level run."""
+
     def __init__(self, store: Store, run: str) -> None:
         self._store, self._run = store, run
 

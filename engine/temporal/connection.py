@@ -33,10 +33,10 @@ from stateward.engine.temporal.writes import FencingToken
 
 T = TypeVar("T")
 
-PATIENCE = 60.0
-"""How long a call waits for a server that has answered before."""
+RETRY_SECONDS = 60.0
+"""How long a call is retried, if the server has answered before."""
 
-_PASSING = (
+_TRANSIENT = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.RESOURCE_EXHAUSTED,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -64,47 +64,49 @@ _first_process = functools.cache(os.getpid)
 
 
 class Connection:
-    def __init__(self, place: Endpoint, store: Store, lease: float) -> None:
-        self.place, self.lease = place, lease
+    """One agent's client of a Temporal server. It connects at its first call."""
+
+    def __init__(self, endpoint: Endpoint, store: Store, lease: float) -> None:
+        self.endpoint, self.lease = endpoint, lease
         self.in_transit: dict[Envelope, str] = {}
-        """Letters that no workflow has accepted yet, with their runs."""
+        """The envelopes that no workflow has accepted yet, with their runs."""
         self._store = store
         self._client: Client | None = None
         self._connecting = asyncio.Lock()
 
     async def call(self, work: Callable[[Client], Awaitable[T]]) -> T:
-        """From any loop. `work` must be safe to repeat."""
+        """Do `work` with the client, from any event loop. It must be safe to repeat, since it is retried."""
         if _first_process() != os.getpid():
             raise StatewardError(
                 "Temporal's client does not survive os.fork, and this process was forked from one that had used it. "
                 'Fork before the first call, or start the process with multiprocessing\'s "spawn" method.'
             )
 
-        async def patiently() -> T:
-            client, failing = await self._connect(), None
+        async def with_retries() -> T:
+            client, failing_since = await self._connect(), None
             while True:
                 try:
                     return await work(client)
                 except RPCError as error:
-                    problem = f"Temporal at {self.place.address}"
-                    if error.status not in _PASSING:
+                    problem = f"Temporal at {self.endpoint.address}"
+                    if error.status not in _TRANSIENT:
                         raise StoreError(f"{problem} refused a call: {error.message}") from error
-                    failing = failing or time.monotonic()
-                    if time.monotonic() > failing + PATIENCE:
+                    failing_since = failing_since or time.monotonic()
+                    if time.monotonic() > failing_since + RETRY_SECONDS:
                         raise Unreachable(
                             f"{problem} does not answer ({error.message}). What the store holds is intact; "
                             "look at the run when it is back."
                         ) from error
                     await asyncio.sleep(0.2)
 
-        return await PortalCall(background_loop("asyncio"), patiently).join()
+        return await PortalCall(background_loop("asyncio"), with_retries).join()
 
     async def verify(self) -> None:
         """Raise if there is no such server or namespace, before anything is written."""
         if self._client is None:
             await self.call(lambda client: asyncio.sleep(0))
 
-    async def start(self, head: Head) -> tuple[str, bool]:
+    async def start(self, head: Head, *, by_join: bool = False) -> tuple[str, bool]:
         """The id of the run's current execution, and whether it had to be started."""
 
         async def start(client: Client) -> tuple[str, bool]:
@@ -112,9 +114,9 @@ class Connection:
             try:
                 handle = await client.start_workflow(
                     wire.WORKFLOW,
-                    Start(head.id, epoch and epoch + EPOCH_SKIP),
+                    Start(head.id, epoch and epoch + EPOCH_SKIP, by_join=by_join),
                     id=head.id,
-                    task_queue=self.place.queue,
+                    task_queue=self.endpoint.queue,
                     task_timeout=timedelta(seconds=min(self.lease, 10)),
                     memo={"created": head.created},
                 )
@@ -125,36 +127,37 @@ class Connection:
         return await self.call(start)
 
     async def spawn(self, child: Head) -> None:
+        """Have the workflow of the run's parent start a child workflow for it."""
         parent = child.parent or ""
         spawn = Spawn(parent, child.id, child.created)
         await self.call(lambda client: client.get_workflow_handle(parent).signal(wire.SPAWN, spawn))
 
-    async def send(self, execution: str, post: WireEnvelope, arrived: Callable[[], object]) -> Answer:
-        """An Update to one execution. That remembers the letter's id, so trying again delivers nothing twice."""
+    async def send(self, execution: str, envelope: WireEnvelope, on_accepted: Callable[[], object]) -> Answer:
+        """Send an Update to one execution. It remembers the envelope's id, so a retry delivers nothing twice."""
 
         async def send(client: Client) -> Answer | None:
-            handle = client.get_workflow_handle(post.run, run_id=execution)
+            handle = client.get_workflow_handle(envelope.run, run_id=execution)
             try:
                 update = await handle.start_update(
                     wire.SEND,
-                    post,
-                    id=post.id,
+                    envelope,
+                    id=envelope.id,
                     result_type=Answer,
                     wait_for_stage=WorkflowUpdateStage.ACCEPTED,
                 )
-                arrived()
+                on_accepted()
                 answer: Answer = await update.result()
             except WorkflowUpdateRPCTimeoutOrCancelledError:
                 return None
             except WorkflowUpdateFailedError as error:
                 raise StoreError(
-                    f"the workflow of run {post.run!r} was closed before it answered. Look whether the run took "
+                    f"the workflow of run {envelope.run!r} was closed before it answered. Look whether the run took "
                     "the event, or send it again with the same key."
                 ) from error
             except RPCError as error:
                 if error.status != RPCStatusCode.NOT_FOUND:
                     raise
-                return Answer(post.run, again=True)
+                return Answer(envelope.run, again=True)
             return answer
 
         while (answer := await self.call(send)) is None:
@@ -162,9 +165,9 @@ class Connection:
         return answer
 
     async def is_open(self, head: Head) -> bool:
-        """Whether a workflow drives this run. Raises if one cannot."""
+        """Whether the run's workflow is running. Raises if it has failed, or if another workflow has its id."""
 
-        async def look(client: Client) -> bool:
+        async def describe(client: Client) -> bool:
             handle = client.get_workflow_handle(head.id)
             try:
                 found = await handle.describe()
@@ -189,7 +192,7 @@ class Connection:
                     raise StoreError(f"a workflow failed: {getattr(cause, 'message', cause)}") from error
             return running
 
-        return await self.call(look)
+        return await self.call(describe)
 
     async def _connect(self) -> Client:
         async with self._connecting:
@@ -198,14 +201,14 @@ class Connection:
             return self._client
 
     async def _new_client(self) -> Client:
-        place, config = self.place, ClientConfig.load_client_connect_config()
-        config["target_host"] = place.address
-        config["namespace"] = namespace = place.namespace or config.get("namespace") or "default"
+        endpoint, config = self.endpoint, ClientConfig.load_client_connect_config()
+        config["target_host"] = endpoint.address
+        config["namespace"] = namespace = endpoint.namespace or config.get("namespace") or "default"
         try:
             client = await Client.connect(**config, data_converter=payloads.converter(self._store))
         except (RuntimeError, ValueError) as error:
             raise Unreachable(
-                f"cannot connect to Temporal at {place.address!r}. Give a running server's HOST:PORT; "
+                f"cannot connect to Temporal at {endpoint.address!r}. Give a running server's HOST:PORT; "
                 "`temporal server start-dev` starts one at localhost:7233."
             ) from error
         try:
@@ -213,6 +216,6 @@ class Connection:
         except RPCError as error:
             if error.status == RPCStatusCode.NOT_FOUND:
                 raise StoreError(
-                    f"Temporal at {place.address} has no namespace {namespace!r}. Create it, or name another."
+                    f"Temporal at {endpoint.address} has no namespace {namespace!r}. Create it, or name another."
                 ) from error
         return client

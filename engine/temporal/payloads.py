@@ -18,9 +18,9 @@ from stateward.engine.journal.store import Entry, Store
 from stateward.engine.temporal.wire import WriteResult
 
 LONG = 1_000
-"""Bytes from which a string goes by reference. An event's JSON is one string, kept once however often it passes."""
+"""A string of more bytes goes by reference. An event's JSON is one string, stored once however often it is sent."""
 LARGE = 50_000
-"""Bytes from which a whole message does."""
+"""A whole message goes by reference if it still has more bytes than this."""
 
 _SPACE = "temporal payloads"
 _STRING = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"?')  # "?" keeps it linear even on text that is cut off
@@ -46,6 +46,8 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 class _Json(PayloadConverter):
+    """Writes the dataclasses of wire.py as JSON, with the metadata that `_ByReference` needs."""
+
     def to_payloads(self, values: Sequence[Any]) -> list[Payload]:
         payloads = [Payload(metadata={"encoding": b"json/plain"}, data=dump(value)) for value in values]
         for value, payload in zip(values, payloads, strict=True):
@@ -61,6 +63,12 @@ class _Json(PayloadConverter):
 
 
 class _ByReference(PayloadCodec):
+    """Moves long text to the store and back, and fills in the records of a `WriteResult`.
+
+    A payload's metadata is stored format. "run" is the run that it is deleted with, "apart" says whether its
+    "strings" or the "whole" of it were moved, and "page" that its records are to be read from the journal.
+    """
+
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -74,17 +82,17 @@ class _ByReference(PayloadCodec):
         ]
 
     async def _shrink(self, payload: Payload) -> Payload:
-        run, apart = payload.metadata["run"].decode(), dict[str, bytes]()
+        run, moved = payload.metadata["run"].decode(), dict[str, bytes]()
 
         def refer(text: bytes) -> bytes:
             digest = hashlib.blake2b(text, digest_size=16).hexdigest()
-            apart[f"{digest} {run}"] = text
+            moved[f"{digest} {run}"] = text
             return _MARK + digest.encode() + b'"'
 
-        def keep() -> None:
-            new = [key for key in apart if not self._store.entries(_SPACE, key)]
+        def save() -> None:
+            new = [key for key in moved if not self._store.entries(_SPACE, key)]
             if new:
-                self._store.put(_SPACE, [Entry(key, apart[key].decode(), run=run) for key in new])
+                self._store.put(_SPACE, [Entry(key, moved[key].decode(), run=run) for key in new])
 
         # A user's string that looks like a reference goes by reference too, so none is mistaken for one.
         data = _STRING.sub(
@@ -93,9 +101,9 @@ class _ByReference(PayloadCodec):
         )
         how = b"whole" if len(data) > LARGE else b"strings"
         data = refer(data) if how == b"whole" else data
-        if not apart:
+        if not moved:
             return payload
-        await asyncio.to_thread(keep)
+        await asyncio.to_thread(save)
         return Payload(metadata={**payload.metadata, "apart": how}, data=data)
 
     def _restore(self, payload: Payload) -> Payload:
@@ -108,14 +116,15 @@ class _ByReference(PayloadCodec):
                 return text.encode()
             raise missing(run)
 
+        # A whole message may itself refer to strings.
         for _ in range(2 if how == b"whole" else 1 if how else 0):
             data = _STRING.sub(fetch, data)
         if "page" in payload.metadata:
-            report = json.loads(data)
-            report["records"] = self._store.records(run, report["after"], report["upto"])
-            if len(report["records"]) != report["upto"] - report["after"]:
+            result = json.loads(data)
+            result["records"] = self._store.records(run, result["after"], result["upto"])
+            if len(result["records"]) != result["upto"] - result["after"]:
                 raise missing(run)
-            data = dump(report)
+            data = dump(result)
         return Payload(metadata={"encoding": b"json/plain"}, data=data)
 
 

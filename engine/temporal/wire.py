@@ -16,13 +16,13 @@ from stateward.engine.journal.store import Head
 WORKFLOW, SEND, WAKE, SPAWN = "stateward", "send", "wake", "spawn"
 PIN, WRITE = "pin", "write"
 WORK_QUEUE = "/work"
-"""After the task queue's name: where the user's code waits, so that it never holds up a write."""
+"""After the task queue's name: the queue for the user's code, so that it never holds up a write."""
 
 Job = Literal["hooks", "activity", "join", "dismiss"]
-"""A visit's state hooks; its activity; the children of its `Each`; or cancelling those of a halted run."""
+"""A visit's state hooks; its activity; the children of its `Each`; or cancelling those of an aborted run."""
 
 Packed = tuple[str, str, str | None]
-"""An event's tag, its JSON, and where its class lives."""
+"""An event's tag, its JSON, and its `class_path`."""
 
 
 def pack(event: Event, limit: int) -> Packed:
@@ -35,7 +35,7 @@ def pack(event: Event, limit: int) -> Packed:
 
 @dataclass
 class WireEnvelope:
-    """A letter to a workflow."""
+    """An `Envelope` on its way to a workflow."""
 
     run: str
     id: str
@@ -43,6 +43,7 @@ class WireEnvelope:
     event: Packed | None = None
     sender: dict[str, Any] = field(default_factory=dict)
     patient: bool = False
+    """If True, do not refuse it until the run is idle."""
     child: str | None = None
     """For a wake: the child that has ended, or None to look at them all."""
     awaited: bool = True
@@ -51,10 +52,12 @@ class WireEnvelope:
 
 @dataclass
 class Answer:
+    """A workflow's reply to an envelope."""
+
     run: str
     refusal: str | None = None
     again: bool = False
-    """This execution of the workflow is closing, and did not look at the letter."""
+    """This execution of the workflow is closing, and did not look at the envelope."""
 
 
 @dataclass
@@ -107,10 +110,15 @@ class Progress:
 
 @dataclass
 class Start:
+    """A workflow's input: only the run's id, unless it is continuing as new."""
+
     run: str
     epoch: int = 0
     progress: Progress | None = None
     posts: list[WireEnvelope] = field(default_factory=list)
+    """The signals that the last execution had not dealt with."""
+    by_join: bool = False
+    """Whether the join of the run's parent started it, and is polling the store for its end."""
 
 
 @dataclass
@@ -131,14 +139,14 @@ class WriteCommand:
     records: list[Record] = field(default_factory=list)
     snapshot: str | None = None
     after: int | None = None
-    """Report the records after this one. None: from the start, or from the latest snapshot."""
+    """Return the records after this one. None: from the start, or from the latest snapshot."""
     epoch: int = 0
     pen: int = 0
     """The epoch of the job that may add notes afterwards."""
     hold: bool = False
-    """Have that job's notes wait for the next order."""
+    """Pause that job's writes until the next command."""
     lost: int = 0
-    """The epoch of a job that never reported, whose fate is wanted."""
+    """The epoch of a job that never reported. Its result is wanted, if it stored one."""
     job: Job | None = None
     waits: bool = False
     """Whether the job waits for child runs."""
@@ -150,7 +158,7 @@ class WriteCommand:
 
 @dataclass
 class ActivityResult:
-    """How a job came out."""
+    """How a job came out. It is "cut" if it was stopped after it began, and "unbegun" if before."""
 
     how: Literal["done", "waiting", "overtime", "cut", "unbegun"]
     result: Packed | None = None
@@ -160,14 +168,14 @@ class ActivityResult:
 
 @dataclass
 class WriteResult:
-    """A run's head after an order, and a page of its records. The history holds only the page's bounds."""
+    """A run's head after a command, and a page of its records. The history holds only the page's bounds."""
 
     run: str
     head: Head
     after: int
     upto: int
     whole: bool = False
-    """Whether a position can be built from this page on."""
+    """Whether the run's state can be built from this page on, with `snapshot` if there is one."""
     snapshot: str | None = None
     ending: ActivityResult | None = None
     records: list[Record] = field(default_factory=list)
@@ -184,10 +192,10 @@ class Plan:
     reading: bool = False
     """The planner needs records before it can decide."""
     answers: dict[str, str | None] = field(default_factory=dict)
-    """The letters dealt with, each with its refusal if any."""
+    """The envelopes dealt with, each with its refusal if any."""
     stop: bool = False
-    """Cancel the job under way."""
+    """Cancel the job in progress."""
     deaf: bool = False
-    """Only a cancellation can be taken until the job under way ends."""
+    """Only a cancellation can be taken until the job in progress ends."""
     deadline: float | None = None
     parent: str | None = None

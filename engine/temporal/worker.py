@@ -8,7 +8,13 @@ from typing import Any, get_args
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
-from temporalio.worker import Interceptor, Worker, WorkflowInterceptorClassInput
+from temporalio.worker import (
+    Interceptor,
+    Worker,
+    WorkflowInstance,
+    WorkflowInstanceDetails,
+    WorkflowInterceptorClassInput,
+)
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from stateward.engine.core.events import Event, subclasses
@@ -22,7 +28,9 @@ from stateward.engine.temporal.wire import Plan, WriteCommand, WriteResult
 from stateward.engine.temporal.workflow import RunWorkflow
 
 MOST_WAITING = 100_000
-"""Writes and joins at once. They are not the user's work, and a join that waited for a place could wait for ever."""
+"""Writes and joins at once. They are not the user's work, and a join that waited for a slot could wait for ever."""
+MOST_WORKFLOW_TASKS = 10
+"""At once. A task's timeout runs from when it is taken, so a busy worker must leave the rest queued."""
 
 
 class Workers:
@@ -31,7 +39,7 @@ class Workers:
     def __init__(self, services: Services, backend: Backend, connection: Connection) -> None:
         self._backend = backend
         self._services, self._connection, self._lease = services, connection, connection.lease
-        self._beat = min(self._lease / 4, 1.0)
+        self._heartbeat = min(self._lease / 4, 1.0)
         self._workers: list[Worker] = []
         self._running: list[asyncio.Task[None]] = []
         self._hosts: set[TemporalHost] = set()
@@ -39,7 +47,7 @@ class Workers:
 
     async def start(self, concurrency: int) -> None:
         async def start(client: Client) -> None:
-            queue, beat = self._connection.place.queue, timedelta(seconds=self._beat)
+            queue, beat = self._connection.endpoint.queue, timedelta(seconds=self._heartbeat)
             jobs = [activity.defn(name=name)(self._job()) for name in get_args(wire.Job)]
             shared: dict[str, Any] = {
                 "max_heartbeat_throttle_interval": beat,
@@ -51,6 +59,7 @@ class Workers:
                     task_queue=queue,
                     activities=[*jobs, self._write, _pin],
                     max_concurrent_activities=MOST_WAITING,
+                    max_concurrent_workflow_tasks=MOST_WORKFLOW_TASKS,
                     sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(self._lease, 5)),
                     **workflow_options(self._services, self._lease),
                     **shared,
@@ -74,7 +83,7 @@ class Workers:
         await self._connection.call(start)
 
     async def stop(self, grace: float) -> None:
-        """Take nothing new, let work under way finish, and after `grace` seconds cut it short."""
+        """Take nothing new, let work in progress finish, and after `grace` seconds cut it short."""
 
         async def stop(client: Client) -> None:
             self._closing = True
@@ -92,24 +101,26 @@ class Workers:
             self._services.loop.call_soon(host.stop)
 
     @activity.defn(name=wire.WRITE)
-    async def _write(self, order: WriteCommand) -> WriteResult:
-        report = await PortalCall(self._services.loop, lambda: writes.carry_out(self._services, order)).join()
-        if report is None:
+    async def _write(self, command: WriteCommand) -> WriteResult:
+        result = await PortalCall(
+            self._services.loop, lambda: writes.carry_out(self._services, command)
+        ).join()
+        if result is None:
             # Once a run is under way, one worker with the wrong store must not end its workflow.
-            raise ApplicationError(str(payloads.missing(order.run)), non_retryable=order.epoch == 1)
-        return report
+            raise ApplicationError(str(payloads.missing(command.run)), non_retryable=command.epoch == 1)
+        return result
 
     def _job(self) -> Callable[[WriteCommand], Awaitable[WriteResult]]:
-        async def job(order: WriteCommand) -> WriteResult:
-            host = TemporalHost(self._services, self._backend, order, self._connection.in_transit)
-            if self._closing and order.job == "join":
+        async def job(command: WriteCommand) -> WriteResult:
+            host = TemporalHost(self._services, self._backend, command, self._connection.in_transit)
+            if self._closing and command.job == "join":
                 host.stop()
             self._hosts.add(host)
             working = asyncio.create_task(PortalCall(self._services.loop, host.run).join())
             try:
                 while not working.done():
                     try:
-                        if (await asyncio.wait([working], timeout=self._beat))[1]:
+                        if (await asyncio.wait([working], timeout=self._heartbeat))[1]:
                             activity.heartbeat()
                     except asyncio.CancelledError:
                         # It still reports, with the notes that it made on the way out.
@@ -123,6 +134,7 @@ class Workers:
 
 @activity.defn(name=wire.PIN)
 async def _pin(plan: Plan) -> Plan:
+    """Its result goes into the history, which is all that it is for."""
     return plan
 
 
@@ -133,16 +145,29 @@ async def _run(worker: Worker) -> None:
         logger.exception("the worker of task queue %r has stopped", worker.task_queue)
 
 
-def workflow_options(services: Services, lease: float) -> dict[str, Any]:
-    """What a worker, or Temporal's replayer, needs in order to run this world's workflows."""
+class _Sandbox(SandboxedWorkflowRunner):
+    """Temporal's sandbox, less a lookup that takes a sixth of a worker's time.
 
-    class GiveMachine(Interceptor):
+    For each payload the SDK enters the sandbox to ask for a serialization context, which payloads.py does not use.
+    """
+
+    def create_instance(self, det: WorkflowInstanceDetails) -> WorkflowInstance:
+        instance = super().create_instance(det)
+        vars(instance)["get_serialization_context"] = lambda command: None
+        return instance
+
+
+def workflow_options(services: Services, lease: float) -> dict[str, Any]:
+    """What a worker, or Temporal's replayer, needs in command to run this agent's workflows."""
+
+    given = services.definitions, timedelta(seconds=lease)
+
+    class GiveDefinitions(Interceptor):
+        """Passes the machines and the lease into the sandbox."""
+
         def workflow_interceptor_class(self, input: WorkflowInterceptorClassInput) -> None:
-            input.unsafe_extern_functions[wire.WORKFLOW] = lambda: (
-                services.definitions,
-                timedelta(seconds=lease),
-            )
+            input.unsafe_extern_functions[wire.WORKFLOW] = lambda: given
 
     # A machine is an object that the user has built, so the sandbox must not import second copies of its events.
-    sandbox = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
-    return {"workflows": [RunWorkflow], "workflow_runner": sandbox, "interceptors": [GiveMachine()]}
+    sandbox = _Sandbox(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
+    return {"workflows": [RunWorkflow], "workflow_runner": sandbox, "interceptors": [GiveDefinitions()]}

@@ -1,9 +1,9 @@
-"""Carrying out a workflow's orders, and who may write to a run meanwhile.
+"""Carrying out a workflow's commands, and who may write to a run meanwhile.
 
-A run's records have one sequence and two writers: the workflow, and the job under way, which notes its calls.
+A run's records have one sequence and two writers: the workflow, and the job in progress, which notes its calls.
 The head's owner says whose turn it is, and every write expects the owner that it last saw. Before the workflow
-decides anything beside a job, it holds the journal and reads the job's notes. Its next order lets the job
-write again, after what was decided. An order that does not name the job fences it for good.
+decides anything beside a job, it pauses the job's writes and reads the job's notes. Its next command lets the job
+write again, after what was decided. A command that does not name the job fences it for good.
 """
 
 import contextlib
@@ -21,101 +21,100 @@ from stateward.engine.temporal import payloads
 from stateward.engine.temporal.wire import ActivityResult, WriteCommand, WriteResult
 
 PAGE = 1_000
-"""Records in one report. Temporal gives a workflow two seconds to deal with it."""
+"""Records in one `WriteResult`. Temporal gives a workflow two seconds to deal with it."""
 
-_ENDINGS = "temporal endings"
+_RESULTS = "temporal endings"
 
 
 @dataclass(frozen=True)
 class FencingToken:
-    """The owner of a run that Temporal drives. Each order has a later epoch than the one before."""
+    """The owner of a run on Temporal. Each command has a later epoch than the one before."""
 
     epoch: int = 0
-    pen: int = 0
-    """The job that may add notes."""
+    writer: int = 0
+    """The epoch of the job that may add notes."""
     begun: int = 0
-    """The last job that started."""
-    held: int = 0
+    """The epoch of the last job that started."""
+    paused: int = 0
+    """1 while that writer must wait for the workflow's next command."""
 
     @classmethod
     def of(cls, head: Head) -> "FencingToken":
         return cls(*map(int, (head.owner or "").split(":")[1:])) if head.is_remote else cls()
 
     def __str__(self) -> str:
-        return f"{REMOTE}{self.epoch}:{self.pen}:{self.begun}:{self.held}"
+        return f"{REMOTE}{self.epoch}:{self.writer}:{self.begun}:{self.paused}"
 
 
-async def carry_out(services: Services, order: WriteCommand) -> WriteResult | None:
-    """None if there is no such run."""
-    while (head := await services.io(services.store.head, order.run)) is not None:
-        mark = FencingToken.of(head)
-        if not head.is_remote or mark.epoch >= order.epoch:
+async def carry_out(services: Services, command: WriteCommand) -> WriteResult | None:
+    """Make the write, unless a later command has been carried out. None if there is no such run."""
+    while (head := await services.io(services.store.head, command.run)) is not None:
+        token = FencingToken.of(head)
+        if not head.is_remote or token.epoch >= command.epoch:
             break
         if written := await advance(
-            services, head, order, FencingToken(order.epoch, order.pen, mark.begun, +order.hold)
+            services, head, command, FencingToken(command.epoch, command.pen, token.begun, +command.hold)
         ):
             head = written
             break
     if head is None:
         return None
-    if order.after is not None:
+    if command.after is not None:
         return page(
-            head, order.after, await _recover_result(services, head, order.lost) if order.lost else None
+            head, command.after, await _recover_result(services, head, command.lost) if command.lost else None
         )
     return await services.io(_from_the_start, services, head)
 
 
-async def advance(services: Services, old: Head, order: WriteCommand, mark: FencingToken) -> Head | None:
-    """Write what the store lacks of an order. None if someone else wrote first."""
-    records = [record for record in order.records if record.seq > old.seq]
-    head = order.head if order.head is not None and order.head.seq >= old.seq else old
-    head = replace(head, owner=None if head.status in ENDED else str(mark))
-    return head if await commit(services, old, head, records, order.snapshot) else None
+async def advance(services: Services, old: Head, command: WriteCommand, token: FencingToken) -> Head | None:
+    """Write what the store lacks of a command. None if someone else wrote first."""
+    records = [record for record in command.records if record.seq > old.seq]
+    head = command.head if command.head is not None and command.head.seq >= old.seq else old
+    head = replace(head, owner=None if head.status in ENDED else str(token))
+    return head if await commit(services, old, head, records, command.snapshot) else None
 
 
 async def commit(
     services: Services, old: Head | None, head: Head, records: Sequence[Record], snapshot: str | None = None
 ) -> bool:
-    """Write, unless the run is no longer as `old` says, and tell this process's subscribers and watchers."""
+    """Write, unless the run is no longer as `old` says, and notify this process's subscribers and watchers."""
 
     definitions = services.definitions
 
-    def tell(error: Exception | None) -> None:
+    def announce(error: Exception | None) -> None:
         if error is None:
             for record in records if services.bus.subscriptions else ():
                 with contextlib.suppress(MachineChanged):  # a newer worker's event, which none here awaits
                     services.bus.publish(record, definitions.decode(record, definitions.machine_of(head)))
             services.watcher.notify(head.id)
 
-    ticket = PendingWrite(Write(head, records, old, snapshot), tell)
-    services.committer.add(ticket)
-    await services.committer.wait(ticket)
-    if ticket.error is not None and not isinstance(ticket.error, WriteConflict):
-        raise ticket.error
-    return ticket.error is None
+    write = PendingWrite(Write(head, records, old, snapshot), announce)
+    services.committer.add(write)
+    await services.committer.wait(write)
+    if write.error is not None and not isinstance(write.error, WriteConflict):
+        raise write.error
+    return write.error is None
 
 
-def page(head: Head, after: int, ending: ActivityResult | None = None) -> WriteResult:
-    return WriteResult(head.id, head, after, min(head.seq, after + PAGE), ending=ending)
+def page(head: Head, after: int, result: ActivityResult | None = None) -> WriteResult:
+    return WriteResult(head.id, head, after, min(head.seq, after + PAGE), ending=result)
 
 
-async def store_result(services: Services, order: WriteCommand, ending: ActivityResult) -> None:
-    """So that finished work is not taken for lost if Temporal is away when the activity reports it."""
-    entry = Entry(order.run, payloads.dump([order.epoch, ending]).decode(), run=order.run)
-    await calls.write(services.store, lambda: services.store.put(_ENDINGS, [entry]))
+async def store_result(services: Services, command: WriteCommand, result: ActivityResult) -> None:
+    """Keep a job's result, so that it is not taken for lost if Temporal is away when the activity reports it."""
+    entry = Entry(command.run, payloads.dump([command.epoch, result]).decode(), run=command.run)
+    await calls.write(services.store, lambda: services.store.put(_RESULTS, [entry]))
 
 
 async def _recover_result(services: Services, head: Head, job: int) -> ActivityResult:
-    for text in (await services.io(services.store.entries, _ENDINGS, head.id)).values():
-        epoch, ending = payloads.load(text, tuple[int, ActivityResult])
-        if epoch == job:
-            kept: ActivityResult = ending
-            return kept
+    for text in (await services.io(services.store.entries, _RESULTS, head.id)).values():
+        stored: tuple[int, ActivityResult] = payloads.load(text, tuple[int, ActivityResult])
+        if stored[0] == job:
+            return stored[1]
     return ActivityResult("cut" if FencingToken.of(head).begun == job else "unbegun")
 
 
 def _from_the_start(services: Services, head: Head) -> WriteResult:
     # A snapshot of a whole log, which a local agent may have left, is too large to pass through a workflow.
     saved = services.store.snapshot(head.id) if services.definitions.machine_of(head)._table.keep else None
-    report = page(head, json.loads(saved)["seq"] if saved else 0)
-    return replace(report, whole=True, snapshot=saved)
+    return replace(page(head, json.loads(saved)["seq"] if saved else 0), whole=True, snapshot=saved)

@@ -26,13 +26,14 @@ class Server:
     """`temporal server start-dev`. With `durable` its data is in a file, so that it can be started again.
 
     By default it looks for new tasks 20 times a second and holds timers back for a second, which is most of what a
-    test waits for. `prompt` lifts both.
+    test waits for. `prompt` lifts both. `settings` is more of its dynamic configuration, each as KEY=VALUE.
     """
 
-    def __init__(self, folder, *, durable=False, prompt=False):
+    def __init__(self, folder, *, durable=False, prompt=False, settings=()):
         self.folder, self.port = folder, free_port()
         self.address = f"127.0.0.1:{self.port}"
         self.options = ["--db-filename", str(folder / "temporal.db")] if durable else []
+        self.options += [f"--dynamic-config-value={setting}" for setting in settings]
         if prompt:
             self.options += [f"--dynamic-config-value=history.{setting}" for setting in _PROMPT]
 

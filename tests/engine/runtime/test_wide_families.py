@@ -78,7 +78,7 @@ def test_an_id_that_names_no_waiting_child_of_this_run_is_refused(location):
         agent.run(id="r"), agent.run(id="other"), agent.run(id="r/1.99")
         agent.send("r", Answer(text="r/1.3"))
         for text in ("r/1.3", "other/1.0", "r/1.99/1.0", "r/1.4x", "r/1.30", "r", "", "r/1.4\0"):
-            with pytest.raises(EventRefused, match="no child of run 'r' takes this Answer. It may have been"):
+            with pytest.raises(EventRefused, match=r"takes this Answer\. It may have been answered"):
                 agent.send("r", Answer(text=text))
         assert [len(agent.get(id).pending) for id in ("r", "other", "r/1.99")] == [WIDE - 1, WIDE, WIDE]
 

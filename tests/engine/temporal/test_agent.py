@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from dataclasses import replace
 
 import anyio
 import pytest
@@ -196,3 +197,23 @@ def test_large_events_stay_out_of_the_history_and_are_deleted_with_the_run(clust
     assert sum(event.ByteSize() for event in cluster.history(agent, "r").events) < 30_000
     Archive(cluster.store).delete("r")
     assert b"secret" not in cluster.store.read_bytes().lower()
+
+
+def test_an_event_is_refused_if_a_lost_workflow_task_had_already_ended_the_run(cluster, monkeypatch):
+    carry_out = writes.carry_out
+
+    async def after_a_lost_task(services, command):
+        """The same command number has already stored another ending, a moment earlier."""
+        if command.head is not None and command.head.status == "done":
+            records = [replace(r, time=r.time - 0.001, actor="lost") for r in command.records]
+            head = replace(command.head, updated=records[-1].time)
+            await carry_out(services, replace(command, head=head, records=records))
+        return await carry_out(services, command)
+
+    monkeypatch.setattr(writes, "carry_out", after_a_lost_task)
+    agent = cluster(asking())
+    agent.run(id="r")
+    with pytest.raises(EventRefused):
+        agent.send("r", Answer(), actor="ana")
+    ask(agent, lambda client: client.get_workflow_handle("r").result())
+    assert [record.actor for record in agent.get("r").records if record.kind == "move"] == ["lost"]
