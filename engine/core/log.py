@@ -195,8 +195,7 @@ class Log:
         # Removed while in use, so that a step that raises leaves no half-updated value behind.
         known = self._folded.pop(derived, None) or (self._prefix and self._prefix.take_fold(derived))
         seq, value = known or (0, derived._initial_value())
-        with _lock:
-            seq, events = self._kept_after(seq, derived) if self._keep else self._after(seq, derived)
+        seq, events = (self._kept_after if self._keep else self._after)(seq, derived)
         result = derived._apply(value, events)
         self._folded[derived] = (seq, result)
         return result
@@ -204,20 +203,22 @@ class Log:
     def _after(self, seq: float, derived: Fold[Any]) -> tuple[float, list[Event]]:
         """The seq that a fold will have reached, and the events after `seq` that it must be given."""
         if self._prefix and seq < self._prefix.seq:
-            self._decode(derived._events)
+            with _lock:
+                self._decode(derived._events)
         entries = self._entries_after(seq)
         return entries[-1][0] if entries else seq, [event for _, _, event in entries]
 
     def _kept_after(self, seq: float, derived: Fold[Any]) -> tuple[float, list[Event]]:
         """As `_after`, for a log that is compacted."""
         assert self._keep
-        found = self._of(derived._events)
-        if derived not in self._declared and any(s.count > self._keep for s in found):
-            raise self._forgotten(f"the fold {derived._name!r} is not in Machine(folds=...)")
-        if seq == 0 and any(s.count > len(s.events) for s in found):
-            raise self._forgotten(f"the fold {derived._name!r} raised an exception earlier")
-        end = max([seq, *(series.seqs[-1] for series in found)])
-        return end, _merged(found, lambda series: bisect_right(series.seqs, seq))
+        with _lock:
+            found = self._of(derived._events)
+            if derived not in self._declared and any(s.count > self._keep for s in found):
+                raise self._forgotten(f"the fold {derived._name!r} is not in Machine(folds=...)")
+            if seq == 0 and any(s.count > len(s.events) for s in found):
+                raise self._forgotten(f"the fold {derived._name!r} raised an exception earlier")
+            end = max([seq, *(series.seqs[-1] for series in found)])
+            return end, _merged(found, lambda series: bisect_right(series.seqs, seq))
 
     def _entries_after(self, seq: float) -> list[Entry]:
         with _lock:

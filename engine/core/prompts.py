@@ -21,6 +21,8 @@ from stateward.engine.core.vocabulary import LLMRequestSent
 MAX_SPANS = 16
 """A chat refers back to a repeated message, such as "yes", until its prompt has this many ranges. After that the
 message is written again, since every later request would have to list the extra ranges."""
+_WORTH_CACHING = 4
+"""A prompt with fewer messages is hashed again sooner than its request is copied."""
 
 Spans = tuple[tuple[int, int], ...]
 _messages = TypeAdapter(tuple[Message, ...], config=ConfigDict(defer_build=True))
@@ -44,13 +46,14 @@ class PromptHistory:
         self._numbers: dict[str, int] = {}
         self._spans: Spans = ()
         """Of the last request in the journal."""
-        self._recorded: tuple[Spans, tuple[Message, ...]] = ((), ())
-        """A cache: the spans and the messages of the last request given to `request_sent`."""
+        self._recorded: tuple[Spans, tuple[Message, ...], list[str]] = ((), (), [])
+        """A cache of the last `request_sent`: its spans, all its messages, and the keys of the new ones."""
         self._hashed: tuple[tuple[Message, ...], hashlib.blake2b] = ((), _EMPTY_HASH)
-        """A cache: the messages of the last request built, and the hash of their JSON up to its last bracket."""
+        """A cache: the messages of an earlier request, and the hash of their JSON up to its last bracket."""
 
     def add(self, sent: LLMRequestSent) -> None:
-        self._extend(map(_key, sent.new))
+        spans, _, keys = self._recorded
+        self._extend(keys if spans is sent.spans else map(_key, sent.new))
         self._spans = sent.spans
 
     def build_request(self, messages: tuple[Message, ...], **fields: Any) -> tuple[Request, str]:
@@ -70,17 +73,18 @@ class PromptHistory:
             request = request.model_copy(update={"messages": known + request.messages})
         else:
             hasher.update(text[:-1])
-        if request.messages:
+        if len(request.messages) >= _WORTH_CACHING:
             self._hashed = (request.messages, hasher.copy())
         hasher.update(b"]")
         return request, hasher.hexdigest()
 
     def request_sent(self, call: str, model: str, request: Request) -> LLMRequestSent:
         """The event that records a request. Nothing changes until it is given to `add`."""
-        messages = request.messages
+        messages = tuple(request.messages)  # a hook may have put a list there
         known = self._length_of_last_prompt_in(messages)
         spans = list(self._spans) if known else []
         new: list[Message] = []
+        keys: list[str] = []
         new_numbers: dict[str, int] = {}
         for message in messages[known:]:
             key = _key(message)
@@ -88,6 +92,7 @@ class PromptHistory:
             if number is None or (known and len(spans) >= MAX_SPANS):
                 number = new_numbers[key] = self.count + len(new)
                 new.append(message)
+                keys.append(key)
             if spans and spans[-1][1] == number:
                 spans[-1] = (spans[-1][0], number + 1)
             else:
@@ -95,7 +100,7 @@ class PromptHistory:
         sent = LLMRequestSent(
             call=call, model=model, new=tuple(new), spans=tuple(spans), setup=setup(request)
         )
-        self._recorded = (sent.spans, messages)
+        self._recorded = (sent.spans, messages, keys)
         return sent
 
     def to_data(self) -> dict[str, Any]:
@@ -115,7 +120,7 @@ class PromptHistory:
 
     def _length_of_last_prompt_in(self, messages: Sequence[Message]) -> int:
         """How many messages the last request had, if `messages` starts with them all, and otherwise 0."""
-        spans, last = self._recorded
+        spans, last, _ = self._recorded
         if spans is self._spans:
             return len(last) if messages[: len(last)] == last else 0
         keys = [self._keys.get(number) for span in self._spans for number in range(*span)]
@@ -124,7 +129,9 @@ class PromptHistory:
 
 def setup(request: Request) -> str:
     """All of a request but its messages, as JSON."""
-    return request.model_dump_json(exclude={"messages"}, exclude_defaults=True)
+    return request.__pydantic_serializer__.to_json(
+        request, exclude={"messages"}, exclude_defaults=True
+    ).decode()
 
 
 def requests(records: Iterable[Record]) -> Iterator[tuple[int, Request]]:

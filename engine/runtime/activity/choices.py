@@ -17,7 +17,7 @@ from stateward.engine.runtime.activity.models import ask
 async def choose(
     run: ActivityContext, model: str | Model, prompt: Prompt, *, system: str | None = None, **settings: Any
 ) -> Event:
-    events = _open_to(run)
+    events = _allowed_events(run)
     if not events:
         raise TypeError(f"{run.state!r} has no row for an event that a model may choose. Add one.")
 
@@ -29,16 +29,20 @@ async def choose(
                 f"this {event.__tag__} does not pass {rows}. Change it, or choose another event."
             )
 
-    # Some servers enforce a schema without showing it to the model, so the options are also told in words.
+    # Some servers enforce a schema without showing it to the model, so the options are also listed in the prompt.
     options = (f"- {event.__tag__}: {inspect.cleandoc(event.__doc__ or '')}".rstrip(": ") for event in events)
-    told = "\n".join([*([system, ""] if system else []), "Choose exactly one of these events.", *options])
-    answer = await ask(run, model, prompt, output=_ballot(events), check=allowed, system=told, **settings)
+    instructions = "\n".join(
+        [*([system, ""] if system else []), "Choose exactly one of these events.", *options]
+    )
+    answer = await ask(
+        run, model, prompt, output=_choice_model(events), check=allowed, system=instructions, **settings
+    )
     chosen: Event = answer.choice.data
     return chosen
 
 
-def _open_to(run: ActivityContext) -> tuple[type[Event], ...]:
-    """What the activity declares that it returns, or else what its state's own rows name; less spent rows."""
+def _allowed_events(run: ActivityContext) -> tuple[type[Event], ...]:
+    """The activity's declared return types, or else the events of its state's own rows, if a row can still take them."""
     node, run_state = run.node, run.run_state
     edges = [
         edge
@@ -55,7 +59,7 @@ def _open_to(run: ActivityContext) -> tuple[type[Event], ...]:
 
 
 @functools.lru_cache(maxsize=256)
-def _ballot(events: tuple[type[Event], ...]) -> type[BaseModel]:
+def _choice_model(events: tuple[type[Event], ...]) -> type[BaseModel]:
     literal: Any = Literal
     options = [
         create_model(f"Choose{event.__name__}", event=(literal[event.__tag__], ...), data=(event, ...))

@@ -1,7 +1,7 @@
 """`run.memory`: the agent's memory, through the run's hooks and its journal.
 
-Memory changes under a run's feet. So that work done again sees what it saw before, and makes the same calls,
-a read is answered from the journal as a finished call is, and a finished write is not made again.
+Other runs can change the memory at any time. Work that is done again must see what it saw before, or it would
+make different calls. So a finished read is answered from the journal, and a finished write is not repeated.
 """
 
 from typing import Any
@@ -15,16 +15,18 @@ from stateward.engine.tools.memory import memo_of
 
 
 class HookedMemory:
+    """The `Memory` that a run sees. `bare` is the agent's own, without hooks or records."""
+
     def __init__(self, run: ActivityContext) -> None:
         self._run = run
         self.bare = run.host.services.memory
 
     async def read(self, namespace: str, key: str) -> JsonValue:
-        found = await self._recall(namespace, {"key": key})
+        found = await self._look_up(namespace, {"key": key})
         return found[0].value if found else None
 
     async def search(self, namespace: str, query: str, *, limit: int = 10) -> list[Memo]:
-        return await self._recall(namespace, {"query": query, "limit": limit})
+        return await self._look_up(namespace, {"query": query, "limit": limit})
 
     async def write(self, namespace: str, key: str, value: JsonValue) -> None:
         run, given = self._run, memo_of(namespace, key, value)
@@ -33,14 +35,14 @@ class HookedMemory:
             return
 
         async def perform(memo: Memo) -> None:
-            await run.host.journal.save()  # the reads that it may rest on
+            await run.host.journal.save()  # first, the reads that this write may depend on
             await self.bare.write(memo.namespace, memo.key, memo.value)
             run.note(MemoryWritten(call=call, namespace=memo.namespace, key=memo.key))
             await run.host.journal.save()
 
         await run.call_with_hooks("memory.write", namespace, given, perform, call, repeatable=True)
 
-    async def _recall(self, namespace: str, asked: dict[str, Any]) -> list[Memo]:
+    async def _look_up(self, namespace: str, asked: dict[str, Any]) -> list[Memo]:
         async def perform(wanted: dict[str, Any]) -> list[Memo]:
             if "query" in wanted:
                 return await self.bare.search(namespace, wanted["query"], limit=wanted["limit"])

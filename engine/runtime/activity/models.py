@@ -3,6 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import anyio
@@ -46,37 +47,37 @@ async def ask(
     **settings: JsonValue,
 ) -> Any:
     if isinstance(model, (str, type)) or not (hasattr(model, "complete") and hasattr(model, "name")):
-        from stateward.engine.models import names  # it also says why something is no model
+        from stateward.engine.models import names  # it also explains why a value is not a model
 
         model = names.model(model)
     first = () if system is None else (Message(role="system", content=system),)
     messages = first + ((Message(role="user", content=prompt),) if isinstance(prompt, str) else tuple(prompt))
-    shape = None if output is None or isinstance(output, Schema) else _shape(output)
+    parsed = None if output is None or isinstance(output, Schema) else _output_type(output)
     schemas = tuple([tool if isinstance(tool, Schema) else tool.schema for tool in tools])
     request, digest = run.run_state.prompts.build_request(
-        messages, tools=schemas, output=shape.schema if shape else output, settings=settings
+        messages, tools=schemas, output=parsed.schema if parsed else output, settings=settings
     )
     _, key = run.call_key(model.name, prompts.setup(request), digest)
-    asking = _Ask(run, model, key, shape, check, stream, bool(tools), dependency)
+    call = _ModelCall(run, model, key, parsed, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
-        return await asking.accept(known.reply)
+        return await call.accept(known.reply)
     if run.work.refusals and key in run.work.refusals:
         answer, why = run.work.refusals[key]
-        said = [Message(role="assistant", content=answer)] if answer.strip() else []
+        refused = [Message(role="assistant", content=answer)] if answer.strip() else []
         correction = Message(role="user", content=f"That answer was refused: {why}\nAnswer again, corrected.")
-        request = request.model_copy(update={"messages": (*request.messages, *said, correction)})
-    return await asking.make(request)
+        request = request.model_copy(update={"messages": (*request.messages, *refused, correction)})
+    return await call.make(request)
 
 
-class _Shape:
+class _OutputType:
     """An output type. Providers want an object at the root, so any other type is put in one."""
 
     def __init__(self, output: Any) -> None:
         schema = TypeAdapter(output).json_schema()
         self.wrapped = "properties" not in schema and "$ref" not in schema
-        held: type[BaseModel] | Any = create_model("Answer", value=(output, ...)) if self.wrapped else output
-        self.adapter: TypeAdapter[Any] = TypeAdapter(held)
-        name = legal_name(getattr(held, "__name__", "Answer"))
+        root: type[BaseModel] | Any = create_model("Answer", value=(output, ...)) if self.wrapped else output
+        self.adapter: TypeAdapter[Any] = TypeAdapter(root)
+        name = legal_name(getattr(root, "__name__", "Answer"))
         self.schema = Schema(name=name, json_schema=self.adapter.json_schema())
 
     def parse(self, text: str) -> Any:
@@ -84,10 +85,10 @@ class _Shape:
         return value.value if self.wrapped else value
 
 
-_shape = functools.lru_cache(maxsize=256)(_Shape)
+_output_type = functools.lru_cache(maxsize=256)(_OutputType)
 
 
-def _storable(reply: Reply) -> Reply:
+def _without_surrogates(reply: Reply) -> Reply:
     """The reply with each lone surrogate replaced, since neither the journal nor a tool's parser takes one."""
     try:
         reply.__pydantic_serializer__.to_json(reply, warnings=False)
@@ -100,36 +101,32 @@ def _storable(reply: Reply) -> Reply:
     return reply
 
 
-class _Ask:
-    __slots__ = (
-        "check", "dependency", "half", "has_tools", "intent", "key", "model", "recorded", "reply", "run", "shape",
-        "started", "stream", "text", "tries", "usage",
-    )  # fmt: skip
+@dataclass(slots=True)
+class _ModelCall:
+    """One call to a model, across the tries that its hooks make."""
 
-    def __init__(
-        self,
-        run: ActivityContext,
-        model: Model,
-        key: str,
-        shape: _Shape | None,
-        check: Callable[[Any], object] | None,
-        stream: bool,
-        has_tools: bool,
-        dependency: str | None,
-    ) -> None:
-        self.run, self.model, self.key, self.dependency = run, model, key, dependency
-        self.shape, self.check, self.stream, self.has_tools = shape, check, stream, has_tools
-        self.intent: int | None = None
-        self.tries = 0
-        self.text: list[str] = []
-        self.half: tuple[Literal["text", "reasoning"], str] | None = None
-        """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
-        self.reply: Reply | None = None
-        """What the model itself last gave."""
-        self.usage = NOTHING_USED
-        """Used, and in no record yet."""
-        self.recorded: BaseException | None = None
-        self.started = time.perf_counter()
+    run: ActivityContext
+    model: Model
+    key: str
+    output: _OutputType | None
+    check: Callable[[Any], object] | None
+    stream: bool
+    has_tools: bool
+    dependency: str | None
+    request_seq: int | None = None
+    """Of the latest `LLMRequestSent`."""
+    tries: int = 0
+    text: list[str] = field(default_factory=list)
+    """The answer so far, for `LLMRequestFailed.partial`."""
+    high_surrogate: tuple[Literal["text", "reasoning"], str] | None = None
+    """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
+    reply: Reply | None = None
+    """The model's own last reply, before any hook."""
+    usage: Usage | None = None
+    """What has been used and is in no record yet."""
+    recorded: BaseException | None = None
+    """The last error that was journalled, so that it is not journalled again on its way out of the hooks."""
+    started: float = field(default_factory=time.perf_counter)
 
     async def make(self, request: Request) -> Any:
         run, name = self.run, self.model.name
@@ -141,20 +138,24 @@ class _Ask:
                 problem = f"a model or its hook must give a Reply, not {type(reply).__name__}."
                 raise TypeError(problem + explain_namesake(type(reply), [Reply]))
             if reply is not self.reply:  # a hook made it
-                reply = _storable(reply)
+                reply = _without_surrogates(reply)
             self.text = [reply.message.content]
             answer = await self.accept(reply)
             event = LLMResponseReceived(
-                call=self.key, model=name, reply=reply, usage=self.usage, seconds=clock.since(self.started)
+                call=self.key,
+                model=name,
+                reply=reply,
+                usage=self.usage or NOTHING_USED,
+                seconds=clock.since(self.started),
             )
-            run.note(event, self.intent)
+            run.note(event, self.request_seq)
         except Exception as error:
             if error is not self.recorded:
-                self._failed(error)
+                self._record_failure(error)
             raise
         except anyio.get_cancelled_exc_class():
-            if self.intent is not None:  # a reader may have seen part of it, so that part is kept
-                self._failed(Failure("transient", "the answer was cut short, and is incomplete."))
+            if self.request_seq is not None:  # journal the part that a stream's reader may have seen
+                self._record_failure(Failure("transient", "the answer was cut short, and is incomplete."))
             raise
         finally:
             run.host.journal.enqueue_unsaved()
@@ -162,6 +163,7 @@ class _Ask:
         return answer
 
     async def accept(self, reply: Reply) -> Any:
+        """Parse and check a reply, and return what `ask` returns for it."""
         finish = reply.finish
         if finish == "refusal":
             raise Failure(
@@ -171,10 +173,10 @@ class _Ask:
             raise Failure(
                 "invalid", "the answer was cut off at the length limit. Make it shorter.", code="length"
             )
-        if self.shape and self.has_tools and (reply.message.tool_calls or finish == "pause"):
+        if self.output and self.has_tools and (reply.message.tool_calls or finish == "pause"):
             return reply  # not the answer yet
         try:
-            answer = self.shape.parse(reply.text) if self.shape else reply
+            answer = self.output.parse(reply.text) if self.output else reply
             verdict = None if self.check is None else self.check(answer)
             if verdict is not None and await threads.resolved(verdict) is False:
                 raise ValueError(f"it did not pass the check {getattr(self.check, '__name__', '')}".strip())
@@ -185,45 +187,45 @@ class _Ask:
     async def _perform(self, request: Request) -> Reply:
         run, host, name = self.run, self.run.host, self.model.name
         await budget.reserve_call(host.budget, run.run_state.turn_used, name, host.services.limits)
-        intent = run.note(run.run_state.prompts.request_sent(self.key, name, request))
-        if intent is None:
+        record = run.note(run.run_state.prompts.request_sent(self.key, name, request))
+        if record is None:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
-        self.intent, self.started, self.text = intent.seq, time.perf_counter(), []
-        self.tries, self.half = self.tries + 1, None
+        self.request_seq, self.started, self.text = record.seq, time.perf_counter(), []
+        self.tries, self.high_surrogate = self.tries + 1, None
         await host.journal.save()
         try:
-            on_chunk = self._chunk if self.stream else None
+            on_chunk = self._on_chunk if self.stream else None
             reply: Reply = await host.services.invoke(
                 "model", name, lambda: self.model.complete(request, on_chunk)
             )
         except Exception as error:
-            self._failed(error)
+            self._record_failure(error)
             raise
-        if self.half:
-            self._show(Chunk(text=fix_surrogates(self.half[1]), kind=self.half[0]))
+        if self.high_surrogate:
+            self._publish(Chunk(text=fix_surrogates(self.high_surrogate[1]), kind=self.high_surrogate[0]))
         if isinstance(reply, Reply):
-            self.reply = reply = _storable(reply)
+            self.reply = reply = _without_surrogates(reply)
         used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, host.services.limits)
-        self.usage = used if self.usage is NOTHING_USED else self.usage + used
+        self.usage = used if self.usage is None else self.usage + used
         if host.budget is not None:
             await host.budget.spend(used)
         return reply
 
-    def _chunk(self, chunk: Chunk) -> None:
-        if self.half or not chunk.text.isascii():
-            kind, text = self.half or (chunk.kind, "")
+    def _on_chunk(self, chunk: Chunk) -> None:
+        if self.high_surrogate or not chunk.text.isascii():
+            kind, text = self.high_surrogate or (chunk.kind, "")
             if kind != chunk.kind:
-                self._show(Chunk(text=fix_surrogates(text), kind=kind))
+                self._publish(Chunk(text=fix_surrogates(text), kind=kind))
                 text = ""
-            text, self.half = text + chunk.text, None
+            text, self.high_surrogate = text + chunk.text, None
             if "\ud800" <= text[-1:] <= "\udbff":
-                text, self.half = text[:-1], (chunk.kind, text[-1])
+                text, self.high_surrogate = text[:-1], (chunk.kind, text[-1])
             if not text:
                 return
             chunk = chunk.model_copy(update={"text": fix_surrogates(text)})
-        self._show(chunk)
+        self._publish(chunk)
 
-    def _show(self, chunk: Chunk) -> None:
+    def _publish(self, chunk: Chunk) -> None:
         host = self.run.host
         if chunk.kind == "text":
             self.text.append(chunk.text)
@@ -235,16 +237,15 @@ class _Ask:
                 host.services.watcher.stream(reader.id, reader.interpreter.run_state.seq, chunk)
                 reader = reader.parent
 
-    def _failed(self, error: Exception) -> None:
+    def _record_failure(self, error: Exception) -> None:
         failure = self.run.to_failed(
             error, "model", self.model.name, key=self.key, dependency=self.dependency, repeatable=True
         )
         attach_failed(error, failure)
-        usage: Usage
-        self.recorded, usage, self.usage = error, self.usage, NOTHING_USED
+        self.recorded, usage, self.usage = error, self.usage or NOTHING_USED, None
         partial = "".join(self.text)[: self.run.host.services.limits.payload // 8]
         event = LLMRequestFailed(
             call=self.key, model=self.model.name, kind=failure.kind, message=fix_surrogates(failure.message),
             partial=partial, usage=usage, seconds=clock.since(self.started),
         )  # fmt: skip
-        self.run.note(event, self.intent)
+        self.run.note(event, self.request_seq)

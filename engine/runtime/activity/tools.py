@@ -1,10 +1,11 @@
-"""`run.call`: write the intent, do it, write the result; and never do twice what may not be."""
+"""`run.call`: journal the request, make the call, journal the result. Only a repeatable tool is called twice."""
 
 import contextlib
 import functools
 import json
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
@@ -39,47 +40,49 @@ async def call(run: ActivityContext, function: Callable[..., Any], /, *args: Any
     tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
     arguments = tool._bind(args, kwargs)
     shown = run.show_arguments(arguments)
-    shared, key = run.call_key(tool.name, to_json(in_order(shown)).decode())
+    base_key, key = run.call_key(tool.name, to_json(in_order(shown)).decode())
     in_flight = run.in_flight
-    if not _same(in_flight.setdefault(shared, (tool.function, arguments)), (tool.function, arguments)):
+    if not _equal(in_flight.setdefault(base_key, (tool.function, arguments)), (tool.function, arguments)):
         raise TypeError(
             f"two different calls of {tool.name!r} are running at once, and both are journalled as "
             f"{json.dumps(shown)[:200]}, so a replay could not tell them apart. Pass what differs between "
             "them as an argument that is plain data, a dataclass or a pydantic model."
         )
     try:
-        return await _Call(run, tool, key, arguments, shown).make()
+        return await _ToolCall(run, tool, key, arguments, shown).make()
     finally:
-        in_flight.pop(shared, None)
+        in_flight.pop(base_key, None)
 
 
-def _same(one: object, other: object) -> bool:
+def _equal(one: object, other: object) -> bool:
     try:
         return one == other
-    except Exception:  # arrays, for one, have no single answer
+    except Exception:  # comparing arrays, for example, gives no single truth value
         return False
 
 
-class _Call:
-    def __init__(
-        self,
-        run: ActivityContext,
-        tool: Tool[..., Any],
-        key: str,
-        arguments: dict[str, Any],
-        shown: dict[str, JsonValue],
-    ) -> None:
-        self.run, self.tool, self.key, self.arguments, self.shown = run, tool, key, arguments, shown
-        self.intent: int | None = None
-        self.returned = False
-        self.recorded: Exception | None = None
-        self.started = time.perf_counter()
+@dataclass(slots=True)
+class _ToolCall:
+    """One call of a tool, across the tries that its hooks make."""
+
+    run: ActivityContext
+    tool: Tool[..., Any]
+    key: str
+    arguments: dict[str, Any]
+    shown: dict[str, JsonValue]
+    """The arguments as the journal has them."""
+    request_seq: int | None = None
+    """Of the latest `ToolCallRequested`."""
+    returned: bool = False
+    recorded: Exception | None = None
+    """The last error that was journalled, so that it is not journalled again on its way out of the hooks."""
+    started: float = field(default_factory=time.perf_counter)
 
     async def make(self) -> Any:
         run, tool = self.run, self.tool
         known = run.work.calls.get(self.key)
         if isinstance(known, ToolCallSucceeded):
-            return self._read(known.result)
+            return self._decode(known.result)
         if not tool.repeatable:
             self._refuse_to_repeat(known)
             if run.work.before_crash:
@@ -89,10 +92,10 @@ class _Call:
                 "tool", tool.name, self.arguments, self._perform, self.key,
                 own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable,
             )  # fmt: skip
-            result = self._succeeded(result)
+            result = self._record_result(result)
         except Exception as error:
             if error is not self.recorded:
-                self._failed(error)
+                self._record_failure(error)
             raise
         finally:
             run.host.journal.enqueue_unsaved()
@@ -101,17 +104,17 @@ class _Call:
 
     async def _perform(self, arguments: dict[str, Any]) -> Any:
         run, tool = self.run, self.tool
-        if self.intent is not None and not tool.repeatable:  # a hook is trying again
+        if self.request_seq is not None and not tool.repeatable:  # a hook is trying again
             known = run.work.calls.get(self.key)
             if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
                 self._refuse_to_repeat(known)
         shown = self.shown if arguments is self.arguments else run.show_arguments(arguments)
-        intent = run.note(
+        record = run.note(
             ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
         )
-        if intent is None or run.is_stale:
+        if record is None or run.is_stale:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {tool.name} was not called.")
-        self.intent, self.started = intent.seq, time.perf_counter()
+        self.request_seq, self.started = record.seq, time.perf_counter()
         await run.host.journal.save()
         began = False
         try:
@@ -124,23 +127,23 @@ class _Call:
                 )
         except Exception as error:
             detach_failed(error, before=self.started)
-            self._failed(error, began)
+            self._record_failure(error, began)
             raise
         self.returned = True
         return result
 
-    def _succeeded(self, result: Any) -> Any:
+    def _record_result(self, result: Any) -> Any:
         """Journal the result, and return it as a replay would."""
         name = self.tool.name
         try:
             adapter = self.tool._result
             try:
-                text = self._write(result)
+                text = self._encode(result)
             except ValueError:
                 text = None
-            # A lone surrogate, as in a file name that is not UTF-8, raises; but in a key it becomes U+FFFD.
+            # A lone surrogate, as in a file name that is not UTF-8, raises in a value and becomes U+FFFD in a key.
             if text is None or b"\xef\xbf\xbd" in text:
-                text = self._write(result := map_strings(escape_surrogates, result))
+                text = self._encode(result := map_strings(escape_surrogates, result))
             limit = self.run.host.services.limits.payload
             if len(text) > limit:
                 problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
@@ -155,13 +158,13 @@ class _Call:
                 f"{name} returned {type(result).__name__}, which cannot be journalled ({explain(error)[:200]}). "
                 "Return plain data or a pydantic model, and annotate the return type."
             ) from None
-        self.run.note(event, self.intent)
+        self.run.note(event, self.request_seq)
         return result
 
-    def _write(self, result: Any) -> bytes:
+    def _encode(self, result: Any) -> bytes:
         return self.tool._result.serializer.to_json([result], warnings=False, by_alias=True, round_trip=True)
 
-    def _failed(self, error: Exception, began: bool = False) -> None:
+    def _record_failure(self, error: Exception, began: bool = False) -> None:
         """Journal the failure. `began` says that it came out of the tool's own code."""
         run, tool = self.run, self.tool
         facts = {"key": self.key, "dependency": tool.dependency, "repeatable": tool.repeatable}
@@ -171,17 +174,15 @@ class _Call:
             kind = "soft"
             if failure.kind in ("transient", "invalid"):
                 failure = failure.model_copy(update={"kind": kind})
-        elif self.intent is not None and not tool.repeatable and is_from_clean_up(error):
+        elif self.request_seq is not None and not tool.repeatable and is_from_clean_up(error):
             kind = "unknown"
             failure = failure.model_copy(update={"kind": kind})
         elif (
             began and not tool.repeatable and kind not in ("unknown", "bug") and is_from_a_refused_call(error)
         ):
-            # The call that it made in turn did nothing, but this one may have, so it must not be corrected.
-            kind, problem = (
-                "unknown",
-                f"{tool.name} had started when a call that it made failed: {failure.message}",
-            )
+            # The nested call had no effect, but this one may have, so it must not be retried as if it had none.
+            kind = "unknown"
+            problem = f"{tool.name} had started when a call that it made failed: {failure.message}"
             own = {"source": "tool", "name": tool.name, "key": self.key, "dependency": tool.dependency}
             failure = failure.model_copy(update={"kind": kind, "message": problem, **own})
         attach_failed(error, failure)
@@ -189,9 +190,9 @@ class _Call:
         event = ToolCallFailed(
             call=self.key, name=tool.name, kind=kind, message=failure.message, seconds=seconds
         )
-        run.note(event, self.intent)
+        run.note(event, self.request_seq)
 
-    def _read(self, result: JsonValue) -> Any:
+    def _decode(self, result: JsonValue) -> Any:
         try:
             return self.tool._result.validate_json(json.dumps([result]))[0]
         except ValueError as error:

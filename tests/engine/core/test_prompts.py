@@ -53,12 +53,12 @@ def test_any_series_of_prompts_has_the_first_releases_keys_and_is_recorded_exact
 
 
 def test_what_extends_a_known_prompt_is_still_validated_and_repaired():
-    history, first = PromptHistory(), Message(role="user", content="a")
-    history.build_request((first,))
+    history, known = PromptHistory(), (Message(role="user", content="a"),) * 10
+    history.build_request(known)
     with pytest.raises(ValidationError):
-        history.build_request((first, "b"))
-    request, digest = history.build_request((first, {"role": "user", "content": "\ud83d"}))
-    assert request.messages == (first, Message(role="user", content="\ufffd"))
+        history.build_request((*known, "b"))
+    request, digest = history.build_request((*known, {"role": "user", "content": "\ud83d"}))
+    assert request.messages == (*known, Message(role="user", content="\ufffd"))
     assert digest == digest_of_the_first_release(request.messages)
 
 
@@ -82,7 +82,7 @@ def test_a_late_turn_hashes_no_more_messages_than_an_early_one(monkeypatch):
     monkeypatch.setattr(prompts, "_to_json", lambda many: hashed[-1].extend(many) or to_json(many))
     monkeypatch.setattr(prompts, "_key", lambda one: hashed[-1].append(one) or key(one))
     chat(40, str, lambda: hashed.append([]))
-    assert 0 < len(hashed[39]) <= len(hashed[1])
+    assert 0 < len(hashed[39]) <= len(hashed[2])
 
 
 def test_a_chat_that_repeats_itself_does_not_write_ever_longer_records():
