@@ -8,7 +8,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter
 
@@ -35,8 +35,8 @@ class PromptHistory:
 
     __slots__ = ("_hashed", "_keys", "_numbers", "_recorded", "_spans", "count")
 
-    def __init__(self, count: int = 0) -> None:
-        self.count = count
+    def __init__(self) -> None:
+        self.count = 0
         self.forget()
 
     def forget(self) -> None:
@@ -106,12 +106,10 @@ class PromptHistory:
     def to_data(self) -> dict[str, Any]:
         return {"keys": list(self._keys.values()), "spans": self._spans}
 
-    @classmethod
-    def from_data(cls, data: dict[str, Any]) -> Self:
-        history = cls()
-        history._extend(data["keys"])
-        history._spans = tuple(map(tuple, data["spans"]))
-        return history
+    def restore(self, count: int, keys: Sequence[str] = (), spans: Sequence[Sequence[int]] = ()) -> None:
+        """Take up from a snapshot, in which `keys` are those of the last messages."""
+        self.count, self._spans = count - len(keys), tuple((start, end) for start, end in spans)
+        self._extend(keys)
 
     def _extend(self, keys: Iterable[str]) -> None:
         for key in keys:

@@ -79,7 +79,7 @@ class RunState:
     """The tag of the first event. Whoever sends another event of that type becomes the `requester`."""
     requester: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
-    prompts: PromptHistory = field(default_factory=PromptHistory)
+    _prompts: PromptHistory | None = None
     child_count: int | None = None
     children: dict[int, Child] = field(default_factory=dict)
     uncopied: dict[int, ChildBatch] = field(default_factory=dict)
@@ -90,6 +90,13 @@ class RunState:
         self.log, self.fold_digest = Log(self.run, table.keep, table.folds), table.fold_digest()
         self.path, self.passes = None if table.keep else [], Passes(table.keep)
         self.used = self.turn_used = UNUSED
+
+    @property
+    def prompts(self) -> PromptHistory:
+        """Made on first use, which saves 400 bytes in a run that asks no model."""
+        if self._prompts is None:
+            self._prompts = PromptHistory()
+        return self._prompts
 
     @property
     def turn_usage(self) -> Usage:

@@ -24,7 +24,6 @@ from stateward.engine.core.joins import Child
 from stateward.engine.core.log import Fold, Series
 from stateward.engine.core.packed_log import PackedLog, adapter_of
 from stateward.engine.core.passes import Pass
-from stateward.engine.core.prompts import PromptHistory
 from stateward.engine.core.records import Record
 from stateward.engine.core.run_state import UNUSED, RunState
 from stateward.engine.core.table import Table
@@ -147,7 +146,7 @@ def _load_whole_log(run_state: RunState, data: dict[str, Any]) -> None:
     seq, now = data["log"]
     run_state.log._restore(seq, now, (), {})
     run_state.log._set_prefix(PackedLog.from_data(data["packed"], run_state.table.registry, run_state.run))
-    run_state.path, run_state.prompts = data["path"], PromptHistory.from_data(data["prompts"])
+    run_state.path = data["path"]
 
 
 def _dump_compacted_log(run_state: RunState) -> dict[str, Any]:
@@ -173,7 +172,6 @@ def _load_compacted_log(run_state: RunState, data: dict[str, Any]) -> None:
     ]
     values = zip(table.folds, data["folds"], strict=True)
     run_state.log._restore(seq, now, series, {each: (seq, _load_fold(each, text)) for each, text in values})
-    run_state.prompts = PromptHistory(data["said_count"])
 
 
 def _restore(run_state: RunState, data: dict[str, Any]) -> None:
@@ -184,6 +182,7 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> None:
 
     for key, name in _PLAIN.items():
         setattr(run_state, name, data[key])
+    run_state.prompts.restore(data["said_count"], **data.get("prompts", {}))
     run_state.entry_record = Record._from_dict(data["entry"])
     run_state.entry_event, run_state.event = decode(data["entering"]), decode(data["event"])
     run_state.used, run_state.turn_used = (UNUSED | used for used in data["usage"])

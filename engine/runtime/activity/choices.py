@@ -42,7 +42,7 @@ async def choose(
 
 
 def _allowed_events(run: ActivityContext) -> tuple[type[Event], ...]:
-    """The activity's declared return types, or else the events of its state's own rows, if a row can still take them."""
+    """The activity's return types, or else the events of its state's own rows, that a row can still take."""
     node, run_state = run.node, run.run_state
     edges = [
         edge

@@ -42,7 +42,8 @@ def test_any_series_of_prompts_has_the_first_releases_keys_and_is_recorded_exact
         request, digest = history.build_request(prompt)
         assert (request, digest) == (Request(messages=prompt), digest_of_the_first_release(prompt))
 
-        reloaded = PromptHistory.from_data(json.loads(json.dumps(history.to_data())))
+        reloaded = PromptHistory()
+        reloaded.restore(history.count, **json.loads(json.dumps(history.to_data())))
         sent = history.request_sent("key", "model", request)
         assert sent == reloaded.request_sent("key", "model", request)
         known = [*numbered, *sent.new]

@@ -82,7 +82,14 @@ def facts(run_state):
         "used",
     )
     passes = run_state.passes
-    more = run_state.deferred, run_state.prompts.to_data(), passes.by_group, passes.open, passes.last_failed
+    more = (
+        run_state.deferred,
+        run_state.prompts.count,
+        run_state.prompts.to_data(),
+        passes.by_group,
+        passes.open,
+        passes.last_failed,
+    )
     return {name: getattr(run_state, name) for name in names}, more
 
 
