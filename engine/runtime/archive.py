@@ -20,7 +20,7 @@ from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.correction import sample_buffer
 from stateward.engine.journal import Location, calls, open_store, transfer
-from stateward.engine.journal.status import current_head, current_heads
+from stateward.engine.journal.status import current, current_head, current_heads
 from stateward.engine.journal.store import PAGE, Head, Query, Store, not_found
 from stateward.engine.loop import clock, forking, threads
 from stateward.engine.runtime.outcome import Outcome
@@ -48,9 +48,7 @@ class Archive:
 
     def get(self, id: str) -> Outcome:
         """A run as it stands. Raises `RunNotFound`."""
-        head = current_head(self._store, check_id(id))
-        if head is None:
-            raise not_found(id)
+        (head,) = current(self._store, [self._head(id)])
         return Outcome(self._store, head, self._machines)
 
     async def aget(self, id: str) -> Outcome:
@@ -68,7 +66,11 @@ class Archive:
         limit: int | None = None,
     ) -> list[Outcome]:
         """Runs, newest first. `since` and `before` go by the last record; a timedelta means that long ago."""
-        return self._runs(self._query(status, state, since, before, children, limit))
+        statuses = [status] if isinstance(status, str) else status
+        if not set(statuses or ()) <= set(get_args(Status)):
+            raise ValueError(f"status={status!r} is not among: {', '.join(get_args(Status))}.")
+        query = Query(self._root, statuses, state, None, not children, _time(since), _time(before), limit)
+        return [Outcome(self._store, head, self._machines) for head in current_heads(self._store, query)]
 
     async def aruns(
         self,
@@ -81,8 +83,13 @@ class Archive:
         limit: int | None = None,
     ) -> list[Outcome]:
         """`runs`, async."""
-        query = self._query(status, state, since, before, children, limit)
-        return await calls.write(self._store, lambda: self._runs(query))
+        since, before = _time(since), _time(before)  # the store's thread cannot see a virtual clock
+        return await calls.write(
+            self._store,
+            lambda: self.runs(
+                status=status, state=state, since=since, before=before, children=children, limit=limit
+            ),
+        )
 
     async def watch(
         self, id: str, *, after: int = 0, until: Literal["ended", "waiting"] = "ended"
@@ -95,8 +102,7 @@ class Archive:
         """
         store, seen, ends = self._store, max(after, 0), (*ENDED, until)
         with self._watcher.listening(check_id(id), chunks=True) as listener:
-            chunks, give_up_at = listener.chunks, anyio.current_time() + 1  # the run may be about to start
-            assert chunks is not None
+            give_up_at = anyio.current_time() + 1  # the run may be about to start
             while True:
                 head = await calls.read(store, lambda: current_head(store, id))
                 if head is None and (seen > after or anyio.current_time() >= give_up_at):
@@ -107,14 +113,12 @@ class Archive:
                     if not records:
                         raise not_found(id)
                     for record in records:
-                        while chunks and chunks[0][0] < record.seq:
-                            yield chunks.popleft()[1]
-                        listener.require_all_chunks(id, seen)
+                        for chunk in listener.take_chunks(id, seen):
+                            yield chunk
                         seen = record.seq
                         yield record
-                while chunks and chunks[0][0] <= seen:
-                    yield chunks.popleft()[1]
-                listener.require_all_chunks(id, seen)
+                for chunk in listener.take_chunks(id, seen):
+                    yield chunk
                 if head is not None and head.status in ends:
                     return
                 await (listener.wait() if head else listener.wait(0.25))
@@ -220,23 +224,6 @@ class Archive:
         self._watcher.stop()
         sample_buffer.flush(self._store)
         self._store.close()
-
-    def _query(
-        self,
-        status: Status | Collection[Status] | None,
-        state: str | None,
-        since: Moment | None,
-        before: Moment | None,
-        children: bool,
-        limit: int | None,
-    ) -> Query:
-        statuses = [status] if isinstance(status, str) else status
-        if not set(statuses or ()) <= set(get_args(Status)):
-            raise ValueError(f"status={status!r} is not among: {', '.join(get_args(Status))}.")
-        return Query(self._root, statuses, state, None, not children, _time(since), _time(before), limit)
-
-    def _runs(self, query: Query) -> list[Outcome]:
-        return [Outcome(self._store, head, self._machines) for head in current_heads(self._store, query)]
 
     def _head(self, id: str) -> Head:
         head = self._store.head(check_id(id))

@@ -1,7 +1,5 @@
 """Delivers durable records to subscribers. Each has a bounded queue of its own, so a slow one holds up no run."""
 
-import contextlib
-import inspect
 import json
 from collections import deque
 from collections.abc import Callable
@@ -120,7 +118,7 @@ class Subscription:
     def __init__(self, bus: "Bus", event: type[Event], handler: Callable[..., object], name: str) -> None:
         self.name = name
         self._bus, self._event, self._handler = bus, event, handler
-        self._wants_record = _wants_record(handler)
+        self._wants_record = not takes(handler, 1)
         self._reset()
 
     def close(self) -> None:
@@ -282,10 +280,3 @@ class Bus:
 def _entry(subscriber: str, record: Record, error: str | None) -> Entry:
     key = json.dumps([subscriber, record.run, record.seq])
     return Entry(key, None if error is None else json.dumps(error), run=record.run)
-
-
-def _wants_record(handler: Callable[..., object]) -> bool:
-    with contextlib.suppress(ValueError):
-        parameters = inspect.signature(handler).parameters.values()
-        return sum(p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters) == 2
-    return False

@@ -51,6 +51,7 @@ def _copy(
     children = services.store.heads(Query(parent=original.id))
     visit = original.id + prefix(run_state).removeprefix(new)
     kept = [head for head in children if at == original.seq and head.id.startswith(visit)]
+    # A child's id ends in "/SEQ.INDEX": the record that began its parent's visit, and its place among its siblings.
     redone = [
         head
         for head in children

@@ -27,22 +27,26 @@ class Listener(Waker):
 
     def __init__(self, wants_chunks: bool) -> None:
         super().__init__()
-        self.chunks: deque[tuple[int, Chunk]] | None = deque() if wants_chunks else None
+        self._wants_chunks = wants_chunks
+        self._chunks: deque[tuple[int, Chunk]] = deque()
         """Each with the number of records that came before it."""
         self._overrun = False
 
     def add(self, seq: int, chunk: Chunk) -> None:
-        if self.chunks is None or self._overrun:
+        if not self._wants_chunks or self._overrun:
             return
-        self.chunks.append((seq, chunk))
-        if len(self.chunks) > MOST_CHUNKS:
-            joined = _joined(self.chunks)
+        self._chunks.append((seq, chunk))
+        if len(self._chunks) > MOST_CHUNKS:
+            joined = _joined(self._chunks)
             self._overrun = len(joined) > MOST_CHUNKS // 2
-            self.chunks.clear()
-            self.chunks.extend(() if self._overrun else joined)
+            self._chunks.clear()
+            self._chunks.extend(() if self._overrun else joined)
         self.wake()
 
-    def require_all_chunks(self, run: str, seen: int) -> None:
+    def take_chunks(self, run: str, seen: int) -> Iterator[Chunk]:
+        """The chunks that came before record `seen + 1`. Raises if any were dropped."""
+        while self._chunks and self._chunks[0][0] <= seen:
+            yield self._chunks.popleft()[1]
         if self._overrun:
             raise StatewardError(
                 f"this reader fell over {MOST_CHUNKS // 2:,} streamed answers behind run {run!r}. "
