@@ -53,16 +53,17 @@ class Follower:
         from stateward.diagrams.explorer.widget import Viewer
 
         self._store, self._agent, self._actor = store, agent, actor
-        self._roots = [id]
+        self._roots = [id]  # the run, and then its forks
         self._shown: dict[str, Head] = {}
         self._base: dict[str, Head] = {}
         self._base_graphs: set[str] = set()
-        self._acting = 0
+        self._acting = 0  # requests under way
         self._answering: dict[tuple[str, int], str] = {}  # the action under way, by run and record
         self._next_fork = -math.inf  # the monotonic time from which a request to fork is taken
         self._reading = threading.RLock()
-        heads = self._heads()
-        self.viewer = Viewer(acts=agent is not None, theme=theme or "", height=height, **self._changes(heads))
+        self.viewer = Viewer(
+            acts=agent is not None, theme=theme or "", height=height, **self._changes(self._heads())
+        )
         self.viewer.on_msg(lambda _, request, __: self._on_request(request))
         if not self._is_over():
             self._follow()
@@ -75,20 +76,17 @@ class Follower:
 
     def _changes(self, heads: list[Head]) -> dict[str, str]:
         """The viewer's new state: a base, and a tail of what came since. A long tail is folded into a new base."""
-        base = self._base
+        base, shown = self._base, {head.id: head for head in heads}
         known = {id: head.seq for id, head in base.items()}
         newer = sum(head.seq - known.get(head.id, 0) for head in heads)
         if not base or newer > 200 + sum(known.values()) // 20:
             runs, graphs = read_runs(self._store, heads, {})
-            self._base, self._base_graphs = (
-                {head.id: head for head in heads},
-                {g["fingerprint"] for g in graphs},
-            )
+            self._base, self._base_graphs = shown, {g["fingerprint"] for g in graphs}
             changes = {"base": pack(runs, graphs), "tail": pack([], [])}
         else:
             runs, graphs = read_runs(self._store, (h for h in heads if h != base.get(h.id)), known)
             changes = {"tail": pack(runs, (g for g in graphs if g["fingerprint"] not in self._base_graphs))}
-        self._shown = {head.id: head for head in heads}
+        self._shown = shown
         return changes
 
     def _refresh(self) -> None:
@@ -130,9 +128,8 @@ class Follower:
             except Exception as error:
                 failed = True
                 self.viewer.send({"problem": f"No longer following: {error}"})
-            pause = max(
-                POLL_INTERVAL, 10 * (time.thread_time() - started)
-            )  # leave most of the CPU to the run
+            # Leave most of the CPU to the run.
+            pause = max(POLL_INTERVAL, 10 * (time.thread_time() - started))
             with _lock:
                 if failed or self._is_over() or self.viewer.comm is None or self not in _following:
                     if self in _following:
@@ -165,8 +162,7 @@ class Follower:
             )
         # A click acts on what the reader saw: never on a later question, or on a new run with the same id.
         shown, head = self._shown[run], self._store.head(run)
-        is_same_run = head is not None and head.created == shown.created
-        if not is_same_run or (action != "fork" and not (head and at == shown.seq == head.seq)):
+        if not (head and head.created == shown.created and (action == "fork" or at == shown.seq == head.seq)):
             raise EventRefused(f"run {run!r} has moved on since this was shown, so nothing was sent.")
         if action == "fork":
             self._fork(agent, run, at)

@@ -1,5 +1,6 @@
 """`Explorer`: what a notebook cell shows for a run."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from stateward.diagrams.themes import ThemeName, theme_named
@@ -8,27 +9,25 @@ from stateward.engine.explorer.protocols import AgentLike, OutcomeLike
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
+@dataclass(eq=False)
 class Explorer:
     """Shows itself in a notebook: as a widget with the `notebook` extra, and always as a picture too."""
 
-    def __init__(
-        self,
-        outcome: OutcomeLike,
-        agent: AgentLike | None,
-        actor: str | None,
-        theme: ThemeName | None,
-        height: int,
-    ) -> None:
-        if theme is not None:
-            theme_named(theme)
-        if not isinstance(height, int) or height < 300:
-            raise ValueError(f"height={height!r} must be a whole number of pixels, 300 or more.")
-        if agent is not None:
+    _outcome: OutcomeLike
+    _agent: AgentLike | None
+    _actor: str | None
+    _theme: ThemeName | None
+    _height: int
+
+    def __post_init__(self) -> None:
+        if self._theme is not None:
+            theme_named(self._theme)
+        if not isinstance(self._height, int) or self._height < 300:
+            raise ValueError(f"height={self._height!r} must be a whole number of pixels, 300 or more.")
+        if (agent := self._agent) is not None:
             if not hasattr(agent, "send"):
                 raise TypeError(f"explore() acts through an Agent, not {agent!r}. Leave it out to only read.")
-            agent.get(outcome.id)  # raises if the agent's store lacks the run
-        self._outcome, self._agent, self._actor = outcome, agent, actor
-        self._theme, self._height = theme, height
+            agent.get(self._outcome.id)  # raises if the agent's store lacks the run
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from stateward.engine.explorer.follower import Follower, can_show_widget
