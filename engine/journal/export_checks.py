@@ -21,9 +21,6 @@ from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import CallEvent, HookActed
 from stateward.engine.journal.store import Head
 
-Graphs = Mapping[str, Mapping[str, Any]]
-"""Tables as plain data, by fingerprint."""
-
 _NOTE_TYPES: list[type[Event]] = [*subclasses(CallEvent), ChildEnded, ChildrenStarted, Forked, HookActed]
 _BUILTIN_NOTES = {
     kind.__tag__: kind for kind in _NOTE_TYPES if kind.__module__.startswith("stateward.engine.")
@@ -47,9 +44,9 @@ class _Detail(BaseModel):
 
 
 def faults(
-    heads: Mapping[str, Head], records: Mapping[str, Sequence[Record]], graphs: Graphs
+    heads: Mapping[str, Head], records: Mapping[str, Sequence[Record]], graphs: Mapping[str, Any]
 ) -> Iterator[str]:
-    """What is wrong with these runs. Take only the first: the later checks rely on the earlier ones."""
+    """What is wrong with an `Export`'s runs. Take only the first: the later checks rely on the earlier ones."""
     if not heads:
         yield "it holds no run"
     for fingerprint, graph in graphs.items():
@@ -62,9 +59,13 @@ def faults(
         if head.parent is not None and len(tops) > 1:  # one child may have been exported by itself
             yield f"it lacks {head.parent!r}, the parent of run {head.id!r}"
     for id, head in heads.items():
-        for check in (_record_faults, _head_faults):
-            yield from (f"run {id!r} {fault}" for fault in check(head, records[id], tables))
-        yield from (f"run {id!r} {fault}" for fault in _family_faults(head, records[id], heads))
+        own = records[id]
+        checks = (
+            _record_faults(head, own, tables),
+            _head_faults(head, own, tables),
+            _family_faults(head, own, heads),
+        )
+        yield from (f"run {id!r} {fault}" for check in checks for fault in check)
 
 
 def _fingerprinted(part: Any) -> Any:

@@ -1,15 +1,17 @@
 """The fields of a run and of a record in an export, and the values that each may have.
 
-They are listed here, and not taken from `Head` and `Record`, so that a change to those cannot change the format.
+They are listed here, and not taken from `Head` and `Record`, so that a change to those cannot change the format
+unnoticed: an import would refuse the export.
 """
 
-import json
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
+from stateward.diagrams.graph import Step
+from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Origin, Record, RecordKind, Status
-from stateward.engine.journal.store import Head, Phase
+from stateward.engine.journal.store import Head
 
 _YEAR_9999 = 253_370_764_800
 
@@ -36,7 +38,7 @@ class _Run(_Fields):
     parent: Id | None
     status: Status
     state: Name
-    phase: Phase
+    phase: StoredPhase
     seq: Seq
     owner: None
     deadline: FiniteFloat | None
@@ -72,27 +74,22 @@ def of_head(head: Head) -> dict[str, Any]:
     return {name: getattr(head, name) for name in _Run.model_fields} | {"owner": None}
 
 
-def of_record(record: Record) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _Record.model_fields}
-
-
 def to_head(fields: dict[str, Any]) -> Head:
     """Raises `ValueError` for a field that is missing, unknown or out of range."""
-    values = dict(_Run.model_validate(fields))
-    if values["parent"] is None and len(values["id"]) > 1_000:  # a child's id is its parent's and more
+    head = Head(**dict(_Run.model_validate(fields)))
+    if head.parent is None and len(head.id) > 1_000:  # a child's id is its parent's and more
         raise ValueError("id: a run's id has at most 1,000 characters")
-    values["takes"] = tuple(values["takes"])
-    return Head(**values)
+    head.takes = tuple(head.takes)
+    return head
 
 
 def to_record(fields: dict[str, Any]) -> Record:
     """Raises `ValueError` for a field that is missing, unknown or out of range."""
-    values = dict(_Record.model_validate(fields))
-    if max(len(values["actor"] or ""), len(values["key"] or "")) > 1_000:
+    record = Record._from_dict(cast(Step, dict(_Record.model_validate(fields))))
+    if max(len(record.actor or ""), len(record.key or "")) > 1_000:
         raise ValueError("an actor or a key has at most 1,000 characters")
-    payload = json.dumps(values.pop("data"), ensure_ascii=False, separators=(",", ":"))
     try:
-        payload.encode()
+        record.payload.encode()
     except UnicodeEncodeError:
         raise ValueError("data: it holds half of a surrogate pair") from None
-    return Record(payload=payload, **values)
+    return record

@@ -9,6 +9,7 @@ order of keys. Programs such as jq also write 1.0 as 1, so a line lists the path
 """
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ from stateward.engine.core.errors import StoreError
 FORMAT = 2
 
 Line = dict[str, Any]
+NumberedLines = Iterator[tuple[int, Line]]
 
 _SPACE = re.compile(r"\s*")
 _MAYBE_A_WHOLE_FLOAT = re.compile(r"\d(\.0\b|e\+)")
@@ -30,22 +32,17 @@ _compact = json.JSONEncoder(separators=(",", ":")).encode
 def write(lines: Iterable[Line]) -> Iterator[str]:
     """The text of an export that holds these lines."""
     yield _compact({"stateward": FORMAT}) + "\n"
-    checksum, count = "", 0
-
-    def finish(line: Line) -> str:
-        nonlocal checksum
+    checksum = ""
+    for number, content in enumerate(itertools.chain(lines, [None]), 2):
+        line = content or {"end": {"lines": number}}
         text = _canonical(line)
         checksum = _checksum(checksum, text)
-        floats = list(_whole_floats(line, [])) if _MAYBE_A_WHOLE_FLOAT.search(text) else []
-        return _compact({**line, **({"floats": floats} if floats else {}), "checksum": checksum}) + "\n"
-
-    for line in lines:
-        count += 1
-        yield finish(line)
-    yield finish({"end": {"lines": count + 2}})
+        if _MAYBE_A_WHOLE_FLOAT.search(text) and (floats := list(_whole_floats(line, []))):
+            line = line | {"floats": floats}
+        yield _compact(line | {"checksum": checksum}) + "\n"
 
 
-def read(text: str, name: str) -> tuple[int, Iterator[tuple[int, Line]]]:
+def read(text: str, name: str) -> tuple[int, NumberedLines]:
     """An export's format, and its lines with their numbers. Damage raises `StoreError` when it is reached."""
     lines = _parse(text, name)
     match next(lines, None):
@@ -68,7 +65,7 @@ def bad_line(name: str, number: int, why: str) -> StoreError:
     )
 
 
-def _parse(text: str, name: str) -> Iterator[tuple[int, Line]]:
+def _parse(text: str, name: str) -> NumberedLines:
     """Each JSON object in the text, with the number of the line on which it starts. It may take several."""
     decoder = json.JSONDecoder(parse_int=lambda digits: -0.0 if digits == "-0" else int(digits))
     number, start, end = 1, 0, 0
@@ -88,14 +85,14 @@ def _parse(text: str, name: str) -> Iterator[tuple[int, Line]]:
         yield number, line
 
 
-def _without_checksums(lines: Iterator[tuple[int, Line]], name: str) -> Iterator[tuple[int, Line]]:
+def _without_checksums(lines: NumberedLines, name: str) -> NumberedLines:
     for number, line in lines:
         if "checksum" in line or "end" in line:
             raise bad_line(name, number, "it is of format 2, and the first line says format 1")
         yield number, line
 
 
-def _verified(lines: Iterator[tuple[int, Line]], name: str) -> Iterator[tuple[int, Line]]:
+def _verified(lines: NumberedLines, name: str) -> NumberedLines:
     checksum, number = "", 1
     for number, line in lines:
         stated = line.pop("checksum", None)

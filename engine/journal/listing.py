@@ -30,11 +30,7 @@ _ACTIVE = f"""
 
 def plain(query: Query, table: str) -> Statement:
     """For one parent's children, for every run, and for a store of format 1, which has no `runs_listing`."""
-    where, values = _filters(query)
-    for test, value in {"root == ?": query.root, "parent == ?": query.parent}.items():
-        if value is not None:
-            where += f" AND {test}"
-            values.append(value)
+    where, values = _filters(query, {"root == ?": query.root, "parent == ?": query.parent})
     if query.status is not None:
         where += f" AND status IN ({', '.join('?' for _ in query.status) or 'NULL'})"
         values += query.status
@@ -47,7 +43,7 @@ def indexed(query: Query, root: str, lookup: str) -> Statement:
 
     `lookup` is the store's `SQLStore._lookup`.
     """
-    where, filters = _filters(query)
+    where, filters = _filters(query, {})
     statuses = dict.fromkeys(get_args(Status) if query.status is None else query.status)
     groups, values = [], []
     for status, level in product(statuses, [0] if query.top_level else [0, 1]):
@@ -63,8 +59,9 @@ def indexed(query: Query, root: str, lookup: str) -> Statement:
     return " UNION ALL ".join(groups), values
 
 
-def _filters(query: Query) -> Statement:
-    tests = {"state = ?": query.state, "updated >= ?": query.since, "updated < ?": query.before}
+def _filters(query: Query, more: dict[str, Any]) -> Statement:
+    """The conditions of a `WHERE`, without those whose value is None."""
+    tests = {"state = ?": query.state, "updated >= ?": query.since, "updated < ?": query.before, **more}
     given = {test: value for test, value in tests.items() if value is not None}
     return " AND ".join(["parent IS NULL" if query.top_level else "1 = 1", *given]), list(given.values())
 

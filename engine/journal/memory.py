@@ -28,9 +28,6 @@ class MemoryStore(Store):
     in_memory = True
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
-        self._waiting = 0  # threads in `wait`
         self._version = 0
         self._numbers = itertools.count(1)
         self._heads: dict[str, Head] = {}
@@ -38,15 +35,17 @@ class MemoryStore(Store):
         self._index = HeadIndex()
         self._snapshots: dict[str, str] = {}
         self._keys: dict[str, set[str]] = {}
-        self._owners: set[str] = set()
         self._mail: dict[int, StoredEnvelope] = {}
         self._entries: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
+        self.after_fork()
         forking.register(self)
 
     def after_fork(self) -> None:
         """The child process has its own copy of the store, in which no owner is alive."""
         self._lock = threading.RLock()
-        self._changed, self._waiting, self._owners = threading.Condition(self._lock), 0, set()
+        self._changed = threading.Condition(self._lock)
+        self._waiting = 0  # threads in `wait`
+        self._owners: set[str] = set()
 
     def commit(self, writes: Sequence[Write]) -> list[bool]:
         with self._lock:

@@ -94,7 +94,9 @@ class Database:
         forking.register(self)
         try:
             if self._format("read") == 0:
-                self._create_schema()
+                self.read("PRAGMA auto_vacuum = INCREMENTAL", role="write")
+                self.read("PRAGMA journal_mode = WAL", role="write")
+                self.upgrade()
         except BaseException:
             self.close()
             raise
@@ -249,11 +251,6 @@ class Database:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.001)
-
-    def _create_schema(self) -> None:
-        self.read("PRAGMA auto_vacuum = INCREMENTAL", role="write")
-        self.read("PRAGMA journal_mode = WAL", role="write")
-        self.upgrade()
 
     def _format(self, role: str) -> int:
         """The number of the file's format, or 0 if the file is empty."""

@@ -14,18 +14,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from stateward.diagrams.graph import Graph
 from stateward.engine.core.errors import RunNotFound
+from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Record, Status
 from stateward.engine.loop import forking
 
 T = TypeVar("T")
-
-Phase = Literal["ready", "busy", "settled", "held"]
-"""How far the current visit got. "ready": its work has not begun. "busy": its hooks or activity may have begun.
-"settled": it has no work left. "held": the run is a paused fork, whose work begins only when it is resumed."""
 
 PAGE = 2_000
 """Records in one read of a long journal."""
@@ -85,7 +82,7 @@ class Head:
     parent: str | None
     status: Status
     state: str
-    phase: Phase
+    phase: StoredPhase
     seq: int
     owner: str | None
     deadline: float | None

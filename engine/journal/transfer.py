@@ -4,6 +4,7 @@ Each run is a `{"run": ...}` line, and then a `{"record": ...}` line for each of
 comes before the first record of each version of a machine. `export_lines` adds what proves that the file is whole.
 """
 
+import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -63,28 +64,33 @@ def read(text: str, name: str) -> Export:
 
 def add(store: Store, export: Export) -> list[str]:
     """Add the runs that the store lacks, and return their ids. Raises `StoreError` if it has a different one."""
-    new = [head for id, head in export.heads.items() if not _is_stored(store, id, export.records[id])]
-    writes = {head.id: Write(head, export.records[head.id], None) for head in new}
+    writes = {}
+    for id, head in export.heads.items():
+        if store.head(id) is None:
+            writes[id] = Write(head, export.records[id], None)
+        elif not _is_stored(store, id, export.records[id]):
+            raise _different_run(id)
     # An export holds no mail, so a parent that has not recorded a child's end is woken again.
-    for head in new:
+    for write in writes.values():
+        head = write.head
         if (head.status, head.phase) == ("waiting", "settled"):
-            head.awaits = len(awaited := export_checks.awaited_children(export.records[head.id]))
+            head.awaits = len(awaited := export_checks.awaited_children(write.records))
             for child in awaited:
                 if child in writes and writes[child].head.status in ENDED:
                     writes[child].wake = wake_body(child)
     store.put(GRAPHS, [Entry(key, json.dumps(graph)) for key, graph in export.graphs.items()])
     applied = store.commit(list(writes.values()))
-    added = [head for head, is_added in zip(new, applied, strict=True) if is_added]
-    # Another process has taken an id since the first look. That is harmless if it imported the same run.
-    for id in (head.id for head, is_added in zip(new, applied, strict=True) if not is_added):
-        if not _is_same(store, id, export.records[id]):
-            if store.delete([stored for head in added if (stored := store.head(head.id))]):
+    added = list(itertools.compress(writes, applied))
+    # Another process may have taken an id since the first look. That is harmless if it imported the same run.
+    for id, is_added in zip(writes, applied, strict=True):
+        if not is_added and not _is_stored(store, id, export.records[id]):
+            if store.delete([stored for stored in map(store.head, added) if stored]):
                 raise _different_run(id)
             raise StoreError(
                 f"another run {id!r} was started during the import. The file's other runs were added, and are "
                 "at work already. Delete that run, and import again."
             )
-    return [head.id for head in added]
+    return added
 
 
 def _contents(store: Store, heads: Iterable[Head]) -> Iterator[export_lines.Line]:
@@ -98,7 +104,7 @@ def _contents(store: Store, heads: Iterable[Head]) -> Iterator[export_lines.Line
                 if graph := store.graph(record.fingerprint):
                     yield {"graph": graph}
             count += 1
-            yield {"record": export_fields.of_record(record)}
+            yield {"record": record.to_dict()}
         if count != head.seq:
             raise StoreError(f"run {head.id!r} was deleted during the export. Export again.")
 
@@ -129,15 +135,7 @@ def _add_line(export: Export, line: export_lines.Line) -> None:
 
 
 def _is_stored(store: Store, id: str, records: Sequence[Record]) -> bool:
-    """Whether the store has this run, perhaps further on. Raises if it has another of that id."""
-    if store.head(id) is None:
-        return False
-    if not _is_same(store, id, records):
-        raise _different_run(id)
-    return True
-
-
-def _is_same(store: Store, id: str, records: Sequence[Record]) -> bool:
+    """Whether the store has this very run, perhaps further on."""
     head = store.head(id)
     stored = store.read(id, 0, min(len(records), head.seq)) if head else ()
     return [record.to_dict() for record in stored] == [record.to_dict() for record in records]

@@ -60,7 +60,7 @@ def malformed() -> StoreError:
 
 def _split(url: str) -> tuple[str, list[tuple[str, str]]]:
     base, _, query = url.partition("?")
-    return base, [(part.partition("=")[0], part.partition("=")[2]) for part in query.split("&") if part]
+    return base, [part.partition("=")[::2] for part in query.split("&") if part]
 
 
 def _joined(base: str, parameters: list[tuple[str, str]]) -> str:

@@ -5,7 +5,6 @@ from importlib import resources
 from psycopg import sql
 
 from stateward.engine.core.errors import StoreError
-from stateward.engine.journal.postgres.server import Server
 from stateward.engine.journal.postgres.sessions import Session
 from stateward.engine.journal.rows import too_new
 
@@ -16,9 +15,10 @@ _CONTENTS = """
     SELECT relname::text FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid WHERE nspname = ?::name"""
 
 
-def prepare(session: Session, server: Server, create: bool) -> bool:
+def prepare(session: Session, create: bool) -> bool:
     """Make the store if there is none. Returns whether it has the latest format."""
-    if version := _format(session, server):
+    server = session.server
+    if version := _format(session):
         return version == len(MIGRATIONS)
     if not create:
         raise StoreError(
@@ -30,23 +30,25 @@ def prepare(session: Session, server: Server, create: bool) -> bool:
             f"the database of {server.name} has the encoding {encoding}, which cannot hold all text. "
             "Make one with `createdb --encoding UTF8 --template template0`."
         )
-    migrate(session, server)
+    migrate(session)
     return True
 
 
-def migrate(session: Session, server: Server) -> None:
+def migrate(session: Session) -> None:
+    schema = session.server.schema
     session.execute("BEGIN")
     # Of workers that start together one migrates, and the rest wait here and then find nothing to do.
-    session.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"stateward {server.schema}",))
-    if not session.execute(_CONTENTS, (server.schema,)).fetchall():
-        session.db.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(server.schema)))
-    for script in MIGRATIONS[_format(session, server) :]:
+    session.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"stateward {schema}",))
+    if not session.execute(_CONTENTS, (schema,)).fetchall():
+        session.db.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
+    for script in MIGRATIONS[_format(session) :]:
         session.db.execute(script.encode(), prepare=False)
     session.execute("UPDATE stateward SET format = ?", (len(MIGRATIONS),))
     session.execute("COMMIT")
 
 
-def _format(session: Session, server: Server) -> int:
+def _format(session: Session) -> int:
+    server = session.server
     tables = {name for (name,) in session.execute(_CONTENTS, (server.schema,))} - {None}
     if not tables:
         return 0

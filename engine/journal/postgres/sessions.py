@@ -32,7 +32,7 @@ class Session:
     """A connection that is reopened when it drops, and that numbers its writes. For one thread at a time."""
 
     def __init__(self, server: Server) -> None:
-        self._server = server
+        self.server = server
         self._db: Connection | None = None
         self._pid = os.getpid()
         self._name = secrets.token_hex(12)
@@ -54,7 +54,7 @@ class Session:
 
     @property
     def db(self) -> Connection:
-        self._db = self._db or self._server.connect()
+        self._db = self._db or self.server.connect()
         return self._db
 
     def fetch(self, sql: str, *values: Any, wait: bool = True) -> list[Any]:
@@ -76,7 +76,7 @@ class Session:
 
     def retrying(self, attempt: Callable[[], T], *, writes: bool = False, wait: bool = True) -> T:
         """Try until the server answers or has been away for the store's timeout. Without `wait`, try once."""
-        server, deadline, backoff, sent = self._server, None, 0.0, False
+        server, deadline, backoff, sent = self.server, None, 0.0, False
         while True:
             try:
                 return attempt()

@@ -98,6 +98,7 @@ class PostgresStore(SQLStore):
     def __repr__(self) -> str:
         return f"PostgresStore({self.url!r})"
 
+    @property
     def _process(self) -> _Process:
         """A web server forks its workers after the store is made, and each needs connections of its own."""
         if (pid := os.getpid()) not in self._processes:
@@ -111,8 +112,8 @@ class PostgresStore(SQLStore):
     def _prepare(self, create: bool, wait: bool) -> bool:
         from stateward.engine.journal.postgres.schema import prepare
 
-        with self._process().pool.session() as session:
-            return session.retrying(lambda: prepare(session, self._server, create), wait=wait)
+        with self._process.pool.session() as session:
+            return session.retrying(lambda: prepare(session, create), wait=wait)
 
     def _is_current(self) -> bool:
         if not self._has_latest_format and self._prepare(create=False, wait=True):
@@ -123,17 +124,17 @@ class PostgresStore(SQLStore):
         if not self._is_current():
             from stateward.engine.journal.postgres.schema import migrate
 
-            with self._process().pool.session() as session:
-                session.retrying(lambda: migrate(session, self._server))
+            with self._process.pool.session() as session:
+                session.retrying(lambda: migrate(session))
             self._has_latest_format = True
 
     def _all(self, sql: str, *values: Any) -> list[Any]:
-        with self._process().pool.session() as session:
+        with self._process.pool.session() as session:
             return session.fetch(sql, *values)
 
     def _transact(self, work: Callable[[Transaction], T]) -> T:
         self.upgrade()
-        with self._process().pool.session() as session:
+        with self._process.pool.session() as session:
             return session.transact(work)
 
     def _lock_entries(self, db: Transaction, space: str, keys: Sequence[str]) -> None:
@@ -147,14 +148,14 @@ class PostgresStore(SQLStore):
         from stateward.engine.journal.postgres.escapes import as_json
 
         self.upgrade()
-        with self._process().pool.session() as session:
+        with self._process.pool.session() as session:
             values = (*session.receipt(), as_json(list(map(_as_data, writes))))
             sql = "CALL commit_writes(?, ?, ?::json, NULL)"
             ((refused,),) = session.retrying(lambda: session.execute(sql, values).fetchall(), writes=True)
         applied = [True] * len(writes)
         for number in refused:
             applied[number - 1] = False
-            self._process().leases.invalidate(_writer(writes[number - 1]) or "")
+            self._process.leases.invalidate(_writer(writes[number - 1]) or "")
         return applied
 
     def delete(self, heads: Sequence[Head]) -> bool:
@@ -175,13 +176,13 @@ class PostgresStore(SQLStore):
         return self._transact(work)
 
     def acquire_lease(self) -> str:
-        return self._process().leases.acquire()
+        return self._process.leases.acquire()
 
     def release_lease(self, owner: str) -> None:
-        self._process().leases.release(owner)
+        self._process.leases.release(owner)
 
     def is_fresh(self, owner: str) -> bool:
-        return self._process().leases.is_fresh(owner)
+        return self._process.leases.is_fresh(owner)
 
     def alive(self, owner: str) -> bool:
         if owner.startswith(REMOTE) or self.is_fresh(owner):
@@ -198,7 +199,7 @@ class PostgresStore(SQLStore):
         return int(self._transact(lambda db: db.execute(sql, (run, body)).fetchone()[0]))
 
     def wait(self, version: object, seconds: float) -> object:
-        return self._process().listener.wait(version, seconds)
+        return self._process.listener.wait(version, seconds)
 
     def _put(self, db: Transaction, space: str, entry: Entry) -> None:
         if entry.value is None:
@@ -211,8 +212,8 @@ class PostgresStore(SQLStore):
         return dict(self._all(_SEARCH, _words(query)[:200], space, space, limit, space))
 
     def close(self) -> None:
-        self._process().pool.close()
-        self._process().listener.close()
+        self._process.pool.close()
+        self._process.listener.close()
 
 
 def _writer(write: Write) -> str | None:
