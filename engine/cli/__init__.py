@@ -1,6 +1,5 @@
-"""The `stateward` command. Each module in `commands` defines one subcommand, as a function called `command`."""
+"""The `stateward` command. Only the subcommand that is asked for is imported."""
 
-import importlib
 import os
 import pkgutil
 import sys
@@ -10,12 +9,34 @@ from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import commands, terminal
+from stateward.engine.cli import options, terminal
 from stateward.engine.cli.errors import explain_error
 
 _INTERRUPTED = 130
 
-_FIRST = ("demo", "run", "chat", "send", "runs", "show", "draw", "diff", "check", "rehearse", "serve")
+_COMMANDS = {
+    "demo": "demo:command",
+    "run": "run:command",
+    "chat": "chat:command",
+    "send": "control:send",
+    "runs": "runs:command",
+    "show": "show:command",
+    "draw": "draw:command",
+    "diff": "diff:command",
+    "check": "check:command",
+    "rehearse": "rehearse:command",
+    "serve": "serving:serve",
+    "cancel": "control:cancel",
+    "delete": "manage:delete",
+    "export": "manage:export",
+    "fork": "control:fork",
+    "health": "health:command",
+    "import": "manage:import_",
+    "prune": "manage:prune",
+    "resume": "control:resume",
+    "worker": "serving:worker",
+}
+"""Each subcommand's function in the `commands` package, in the order that `--help` lists them."""
 _EPILOG = "Start with `stateward demo`. Exit status: 0 done, 1 failed, 2 bad usage or input, 3 waiting."
 
 
@@ -46,10 +67,9 @@ def _program(wanted: str) -> typer.Typer:
         add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
     )
     program.callback(epilog=_EPILOG)(_top)
-    modules = {found.name.rstrip("_"): found.name for found in pkgutil.iter_modules(commands.__path__)}
-    names = [*(name for name in _FIRST if name in modules), *sorted(modules.keys() - _FIRST)]
-    for name in [wanted] if wanted in modules else names:
-        program.command(name)(importlib.import_module(f"{commands.__name__}.{modules[name]}").command)
+    for name in [wanted] if wanted in _COMMANDS else _COMMANDS:
+        command = pkgutil.resolve_name(f"{__name__}.commands.{_COMMANDS[name]}")
+        program.command(name)(options.expand_groups(command))
     return program
 
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -62,11 +62,10 @@ def open_agent(target: Target, store: str | None, built: App | Agent | None = No
     built = built or target.build()
     if isinstance(built, Agent) and store is None and not built._store.in_memory:
         path = getattr(built._store, "path", None)
-        where = os.path.relpath(path) if path else getattr(built._store, "url", None)
-        opened = OpenAgent(built, as_app(built), target, where)
+        agent, store = built, os.path.relpath(path) if path else getattr(built._store, "url", None)
     else:
-        opened = OpenAgent(_agent(built, stores.location(store)), as_app(built), target, store)
-    agent = opened.agent
+        agent = _agent(built, stores.location(store))
+    opened = OpenAgent(agent, as_app(built), target, store)
     if address := os.environ.get("STATEWARD_TEMPORAL"):
         from stateward.engine.temporal.agent import attach
 
@@ -85,20 +84,13 @@ def open_agent(target: Target, store: str | None, built: App | Agent | None = No
 
 @contextlib.contextmanager
 def reopen_agent(
-    id: str,
-    store: str | None,
-    target: str | None = None,
-    model: str | None = None,
-    base_url: str | None = None,
-    assignments: Sequence[str] | None = None,
-    *,
-    save_target: bool = True,
+    id: str, store: str | None, target: str | None, settings: Mapping[str, str], *, save_target: bool = True
 ) -> Iterator[OpenAgent]:
     """The agent that started a run, working in the folder that it was started in.
 
     Options given here override the saved ones, and with `save_target` they are saved for later commands.
     """
-    given = Target.of(target or "", model, base_url, assignments)
+    given = Target(target or "", settings)
     with stores.open_archive(store) as archive:
         run = stores.root_of(archive, archive.get(id))
         known = _saved_target(archive._store, run.id)
@@ -109,7 +101,7 @@ def reopen_agent(
         )
     if known is not None and target in (None, known.name):
         folder = known.folder if target is None and Path(known.folder).is_dir() else given.folder
-        given = Target(known.name, {**known.settings, **given.settings}, folder)
+        given = Target(known.name, {**known.settings, **settings}, folder)
     where = stores.absolute_location(store)
     with contextlib.chdir(given.folder):
         built = given.build()

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Collection
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -26,26 +27,31 @@ class Theme(StrEnum):
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="FILE", help="Its suffix gives the format.")
 ]
-ThemeOption = Annotated[Theme, typer.Option(help="The colours.")]
-Fold = Annotated[
-    bool, typer.Option("--fold-recovery", help="Put each state's recovery into a line of its box.")
-]
-Collapse = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="Draw a group or an Each as one box. May be repeated."),
-]
-NoLegend = Annotated[bool, typer.Option("--no-legend", help="Leave the legend out.")]
 
 _FORMAT_OF: dict[str, str] = {**SUFFIXES, ".json": "json", ".txt": "text"}
 
 
-def diagram_options(theme: Theme, fold: bool, collapse: list[str] | None, no_legend: bool) -> Options:
-    return {
-        "theme": "dark" if theme is Theme.dark else "light",
-        "fold_recovery": fold,
-        "collapse": collapse or [],
-        "legend": not no_legend,
-    }
+@dataclass
+class Style:
+    """The group of options that say how a diagram is drawn."""
+
+    theme: Annotated[Theme, typer.Option(help="The colours.")] = Theme.light
+    fold: Annotated[
+        bool, typer.Option("--fold-recovery", help="Put each state's recovery into a line of its box.")
+    ] = False
+    collapse: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Draw a group or an Each as one box. May be repeated."),
+    ] = None
+    no_legend: Annotated[bool, typer.Option("--no-legend", help="Leave the legend out.")] = False
+
+    def options(self) -> Options:
+        return {
+            "theme": self.theme.value,
+            "fold_recovery": self.fold,
+            "collapse": self.collapse or [],
+            "legend": not self.no_legend,
+        }
 
 
 def choose_format(named: str | None, output: Path | None, formats: Collection[str], default: str) -> str:

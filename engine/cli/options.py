@@ -1,8 +1,12 @@
 """The arguments and options that commands share, and parsers for durations and times."""
 
+import dataclasses
+import functools
+import inspect
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -16,11 +20,7 @@ RunTarget = Annotated[
     str | None,
     typer.Option("--target", metavar="TARGET", help="The run's machine, if not the one that started it."),
 ]
-Model = Annotated[
-    str | None, typer.Option("--model", metavar="PROVIDER:MODEL", help="The model, such as ollama:qwen3.")
-]
-BaseUrl = Annotated[str | None, typer.Option("--base-url", metavar="URL", help="Where the model is served.")]
-Settings = Annotated[
+Assignments = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Another of the target's settings. May be repeated."),
 ]
@@ -45,6 +45,52 @@ _UNITS = {
     **dict.fromkeys(("w", "week"), 604_800),
 }
 _DURATION = re.compile(r"(\d{1,7}(?:\.\d+)?) ?([a-z]*)")
+
+
+@dataclasses.dataclass
+class Settings:
+    """The group of options that give a target its settings."""
+
+    model: Annotated[
+        str | None, typer.Option(metavar="PROVIDER:MODEL", help="The model, such as ollama:qwen3.")
+    ] = None
+    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Where the model is served.")] = None
+    assignments: Assignments = None
+
+    def parse(self) -> dict[str, str]:
+        settings = {}
+        for assignment in self.assignments or ():
+            key, equals, value = assignment.partition("=")
+            if not (key and equals):
+                raise UsageError(f"--set {assignment!r} is not a setting. Write --set NAME=VALUE.")
+            settings[key.replace("-", "_")] = value
+        return settings | {
+            k: v for k, v in (("model", self.model), ("base_url", self.base_url)) if v is not None
+        }
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let commands share a group of options, which typer has no way to do.
+
+    A group is a keyword-only parameter whose type is a dataclass. Typer sees the dataclass's fields in its place.
+    """
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {}
+    for name, parameter in inspect.signature(command).parameters.items():
+        if dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(groups[name]).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def expanded(**values: object) -> None:
+        for name, group in groups.items():
+            values[name] = group(*(values.pop(field.name) for field in dataclasses.fields(group)))
+        command(**values)
+
+    expanded.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    return expanded
 
 
 def duration(text: str, *, needs_unit: bool = False) -> timedelta:

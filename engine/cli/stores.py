@@ -1,8 +1,6 @@
 """Which store a command means, and finding a run in it."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from stateward.engine.cli.errors import UsageError
@@ -28,8 +26,7 @@ def is_file(where: str) -> bool:
     return "://" not in where and where != ":memory:"
 
 
-@contextlib.contextmanager
-def open_archive(store: str | None) -> Iterator[Archive]:
+def open_archive(store: str | None) -> Archive:
     """Open a store that must exist already."""
     where = location(store)
     if is_file(where) and not Path(where).exists():
@@ -37,8 +34,7 @@ def open_archive(store: str | None) -> Iterator[Archive]:
             f"there is no store at {where!r}. `stateward run` makes one; "
             "name another with --store or STATEWARD_STORE."
         )
-    with contextlib.closing(Archive(where)) as archive:
-        yield archive
+    return Archive(where)
 
 
 def has_run(store: str | None, id: str) -> bool:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -32,26 +32,8 @@ class Target:
     """A TARGET, its settings and the working folder. It is stored as JSON, for later commands to rebuild."""
 
     name: str
-    settings: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str]
     folder: str = field(default_factory=os.getcwd)
-
-    @classmethod
-    def of(
-        cls,
-        name: str,
-        model: str | None = None,
-        base_url: str | None = None,
-        assignments: Sequence[str] | None = None,
-    ) -> "Target":
-        """From the values of TARGET, --model, --base-url and --set."""
-        settings = {}
-        for assignment in assignments or ():
-            key, equals, value = assignment.partition("=")
-            if not (key and equals):
-                raise UsageError(f"--set {assignment!r} is not a setting. Write --set NAME=VALUE.")
-            settings[key.replace("-", "_")] = value
-        settings |= {k: v for k, v in (("model", model), ("base_url", base_url)) if v is not None}
-        return cls(name, settings)
 
     def app(self) -> App:
         """The machine with its deps, hooks and limits. This opens no store."""

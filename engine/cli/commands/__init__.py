@@ -1,1 +1,1 @@
-"""One module for each command. `--help` imports them all, so they import anything heavy only when run."""
+"""The subcommands. `--help` imports all of these modules, so they import anything heavy only when run."""

@@ -20,9 +20,8 @@ def command(
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The conversation to carry on, or to start.")
     ] = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    settings: options.Settings = None,
+    *,
+    settings: options.Settings,
     store: options.Store = None,
     actor: options.Actor = None,
 ) -> None:
@@ -32,13 +31,10 @@ def command(
     way. Ctrl-D leaves, and --id carries the conversation on later.
     """
     known = id is not None and stores.has_run(store, id)
-    given = Target.of(target or "assistant", model, base_url, settings)
+    given = Target(target or "assistant", settings.parse())
     if not known and given.name == "assistant" and "model" not in given.settings:
         absent = "" if id is None else f"the store has no run {id!r}, and "
         raise UsageError(f"{absent}a new chat needs a model. Pass one, such as --model ollama:qwen3.")
     id = id or f"chat-{secrets.token_hex(3)}"
-    opening = (
-        reopen_agent(id, store, target, model, base_url, settings) if known else open_agent(given, store)
-    )
-    with opening as opened:
+    with reopen_agent(id, store, target, given.settings) if known else open_agent(given, store) as opened:
         raise typer.Exit(ChatSession(opened, id, actor).run(known))

@@ -12,15 +12,14 @@ def command(
     target: options.Target,
     strict: Annotated[bool, typer.Option("--strict", help="Count warnings as faults.")] = False,
     as_json: options.Json = False,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    settings: options.Settings = None,
+    *,
+    settings: options.Settings,
 ) -> None:
     """Prove a machine safe without running it.
 
     Gives a shortest path to each fault, and the most visits that each state can get. Exits with 1 on a fault.
     """
-    source = Target.of(target, model, base_url, settings)
+    source = Target(target, settings.parse())
     if as_json:
         with terminal.json_lines() as emit:
             report = source.app().machine.check(strict=strict)

@@ -12,7 +12,6 @@ from stateward.diagrams import markdown
 from stateward.diagrams.formats import FORMATS
 from stateward.engine.cli import drawing, formatting, options, terminal
 from stateward.engine.cli.diff_sources import Finding, load_source
-from stateward.engine.cli.targets import Target
 
 _FORMATS = ("text", *FORMATS, "json")
 _STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
@@ -32,13 +31,9 @@ def command(
     store: Annotated[
         str | None, typer.Option("--store", metavar="PATH", help="Replay this store's runs against NEW.")
     ] = None,
-    theme: drawing.ThemeOption = drawing.Theme.light,
-    fold: drawing.Fold = False,
-    collapse: drawing.Collapse = None,
-    no_legend: drawing.NoLegend = False,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    settings: options.Settings = None,
+    *,
+    style: drawing.Style,
+    settings: options.Settings,
 ) -> None:
     """Compare two versions of a machine.
 
@@ -47,10 +42,10 @@ def command(
     A replay does no effect and writes nothing. The exit status is 1 if a run would be stranded.
     """
     chosen = drawing.choose_format(format, output, _FORMATS, "text")
-    values = Target.of(new, model, base_url, settings).settings
+    values = settings.parse()
     before, _ = load_source(old, values, None, "")
     after, findings = load_source(new, values, store, before["name"])
-    change = diagrams.diff(before, after, **drawing.diagram_options(theme, fold, collapse, no_legend))
+    change = diagrams.diff(before, after, **style.options())
     notable = [found for found in findings if found["stranded"] or found["parting"] or found["restarted"]]
     notable.sort(key=lambda found: not found["stranded"])
     tally = _tally(before["name"], findings)

@@ -3,7 +3,7 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, cast
 
 import typer
 
@@ -46,13 +46,9 @@ def command(
     check: Annotated[
         bool, typer.Option("--check", help="Write nothing, and exit 1 if FILE is stale.")
     ] = False,
-    theme: drawing.ThemeOption = drawing.Theme.light,
-    fold: drawing.Fold = False,
-    collapse: drawing.Collapse = None,
-    no_legend: drawing.NoLegend = False,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    settings: options.Settings = None,
+    *,
+    style: drawing.Style,
+    settings: options.Settings,
     store: options.Store = None,
 ) -> None:
     """Draw a machine, or a run over it."""
@@ -67,7 +63,7 @@ def command(
         raise UsageError(f"{chosen} holds the table alone, and no run. Use svg, png, pdf, dot or mermaid.")
     graph = trace = None
     if target is not None:
-        named = Target.of(target, model, base_url, settings)
+        named = Target(target, settings.parse())
         graph = drawing.saved_graph(target) if target.endswith(".json") else named.app().machine.to_graph()
     if run is not None:
         with open_archive(store) as archive:
@@ -78,20 +74,19 @@ def command(
                 raise UsageError(
                     f"run {run!r} is of machine {outcome.machine!r}, not {graph['name']!r}. Leave TARGET out."
                 )
-            trace = [record.to_dict() for record in outcome.records]
+            trace = outcome._trace()
     if graph is None:
         raise UsageError("there is nothing to draw. Name a TARGET, such as inbox, or pass --run ID.")
 
-    style, kind = drawing.diagram_options(theme, fold, collapse, no_legend), cast(diagrams.Format, chosen)
+    kind = cast(diagrams.Format, chosen)
     if chosen == "json":
         data = (json.dumps(graph, indent=2) + "\n").encode()
     elif heat is not None:
         with open_archive(store) as archive:
-            runs = [one for one in archive.runs(children=True) if one.machine == graph["name"]]
-            traces = [[record.to_dict() for record in one.records] for one in runs]
-        data = heat_map(graph, traces, by=cast(Any, heat.value), **style).render(kind)
+            traces = [one._trace() for one in archive.runs(children=True) if one.machine == graph["name"]]
+        data = heat_map(graph, traces, by=heat.value, **style.options()).render(kind)
     else:
-        data = diagrams.render(graph, kind, trace=trace, **style)
+        data = diagrams.render(graph, kind, trace=trace, **style.options())
     if check and output is not None:
         _check(data, output)
     else:

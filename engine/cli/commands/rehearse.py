@@ -30,7 +30,7 @@ def command(
         typer.Option(metavar="FILE", help="Draw the rows never taken: .svg, .png, .pdf, .dot or .mmd."),
     ] = None,
     as_json: options.Json = False,
-    settings: options.Settings = None,
+    assignments: options.Assignments = None,
 ) -> None:
     """Run a machine against fakes, with every failure and crash.
 
@@ -41,7 +41,7 @@ def command(
     if script and draw:
         raise UsageError("--draw shows what a whole rehearsal missed. Leave out --replay.")
     with terminal.json_lines() if as_json else contextlib.nullcontext() as emit:
-        scenario = _scenario(Target.of(target, assignments=settings))
+        scenario = _scenario(Target(target, options.Settings(assignments=assignments).parse()))
         if script:
             trial = replay(scenario, script)
             if emit:
@@ -55,7 +55,9 @@ def command(
         else:
             terminal.verdict(str(result), good=bool(result))
             if first := next((breach.script for breach in result.breaches if breach.script), None):
-                flags = [("--set", each) for each in settings or ()] + [("--replay", each) for each in first]
+                flags = [("--set", each) for each in assignments or ()] + [
+                    ("--replay", each) for each in first
+                ]
                 again = formatting.command("rehearse", target, store=None, options=sum(flags, ()))
                 terminal.say(f"To replay the first: {again}")
     if draw:

@@ -34,9 +34,8 @@ def command(
             help="What the target reads; or JSON for its first event, a JSON or JSONL file, -, or a query.",
         ),
     ] = None,
-    model: options.Model = None,
-    base_url: options.BaseUrl = None,
-    settings: options.Settings = None,
+    *,
+    settings: options.Settings,
     store: options.Store = None,
     id: Annotated[
         str | None,
@@ -51,7 +50,7 @@ def command(
 
     The exit status is 2 if any input was bad, else 1 if any run failed, else 3 if any waits, else 0.
     """
-    chosen = Target.of(target, model, base_url, settings)
+    chosen = Target(target, settings.parse())
     built = chosen.build()
     if actor is not None:
         check_id(actor, "--actor")
