@@ -29,7 +29,7 @@ class Batch:
         opened: OpenAgent,
         inputs_by_run: dict[str, list[Input]],
         actor: str | None,
-        emit: Callable[[object], bool] | None,
+        emit: terminal.Emit | None,
         bad: int,
     ) -> None:
         self.bad, self.finished = bad, 0

@@ -123,7 +123,7 @@ def run_and_report(
     status: Callable[[Outcome], int] = exit_status,
 ) -> NoReturn:
     """Call `work`, showing the run's transitions meanwhile. Then report the outcome and exit."""
-    with terminal.json_lines() if as_json else contextlib.nullcontext() as emit:
+    with terminal.json_lines_if(as_json) as emit:
         if emit is None:
             show_transitions(opened.agent, lambda record: _indent(record.run, id))
         with interruptible(opened, [id]):

@@ -16,6 +16,8 @@ if TYPE_CHECKING:  # rich is imported where it is used, since --help and --json 
 
 Part = str | tuple[str, str]
 """Text, or text with a rich style."""
+Emit = Callable[[object], bool]
+"""Writes a line of JSON, and returns False if the pipe was closed."""
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -85,7 +87,7 @@ def write(data: bytes) -> None:
 
 
 @contextlib.contextmanager
-def json_lines() -> Iterator[Callable[[object], bool]]:
+def json_lines() -> Iterator[Emit]:
     """Yield a function that writes a line of JSON. Meanwhile all other output goes to standard error."""
     with contextlib.ExitStack() as stack:
         out = sys.stdout
@@ -103,6 +105,11 @@ def json_lines() -> Iterator[Callable[[object], bool]]:
             return False
 
         yield emit
+
+
+def json_lines_if(as_json: bool) -> contextlib.AbstractContextManager[Emit | None]:
+    """`json_lines` under --json. Otherwise it yields None, and output goes where it always does."""
+    return json_lines() if as_json else contextlib.nullcontext()
 
 
 @contextlib.contextmanager

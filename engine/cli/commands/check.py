@@ -20,16 +20,17 @@ def command(
     Gives a shortest path to each fault, and the most visits that each state can get. Exits with 1 on a fault.
     """
     source = Target(target, settings.parse())
-    if as_json:
-        with terminal.json_lines() as emit:
-            report = source.app().machine.check(strict=strict)
-            emit(report.to_dict())
-    else:
+    with terminal.json_lines_if(as_json) as emit:
         report = source.app().machine.check(strict=strict)
-        rows = [[name, _bound(report.visits_per_turn[name]), _bound(n)] for name, n in report.visits.items()]
-        terminal.table(["state", "most visits a turn", "a run"], rows)
-        terminal.say("")
-        terminal.verdict(str(report), good=bool(report))
+        if emit:
+            emit(report.to_dict())
+        else:
+            rows = [
+                [name, _bound(report.visits_per_turn[name]), _bound(n)] for name, n in report.visits.items()
+            ]
+            terminal.table(["state", "most visits a turn", "a run"], rows)
+            terminal.say()
+            terminal.verdict(str(report), good=bool(report))
     raise typer.Exit(0 if report else 1)
 
 

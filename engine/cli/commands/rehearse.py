@@ -1,6 +1,5 @@
 """`stateward rehearse`."""
 
-import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -40,7 +39,7 @@ def command(
 
     if script and draw:
         raise UsageError("--draw shows what a whole rehearsal missed. Leave out --replay.")
-    with terminal.json_lines() if as_json else contextlib.nullcontext() as emit:
+    with terminal.json_lines_if(as_json) as emit:
         scenario = _scenario(Target(target, options.Settings(assignments=assignments).parse()))
         if script:
             trial = replay(scenario, script)

@@ -1,6 +1,5 @@
 """`stateward run`."""
 
-import contextlib
 import dataclasses
 import secrets
 import sys
@@ -55,8 +54,7 @@ def command(
     if actor is not None:
         check_id(actor, "--actor")
     has_bar = not (as_json and sys.stdout.isatty())
-    with contextlib.ExitStack() as stack:
-        emit = stack.enter_context(terminal.json_lines()) if as_json else None
+    with terminal.json_lines_if(as_json) as emit:
         source = _read(as_app(built), inputs or [])
         # A pipe may never end, so if the target has its own reader, process its inputs as they arrive.
         is_live = "-" in (inputs or ()) and as_app(built).read is not None and not sys.stdin.seekable()
@@ -69,20 +67,22 @@ def command(
             if not bad:
                 terminal.warn(_NOTHING)
             raise typer.Exit(2 if bad else 0)
-        opened = stack.enter_context(open_agent(chosen, store, built))
-        batch = Batch(opened, inputs_by_run, actor, emit, len(bad))
-        if emit is None and not quiet:
-            show_transitions(opened.agent, batch.prefix)
-        total = sum(map(len, inputs_by_run.values())) if has_bar else 0
-        try:
-            with interruptible(opened, batch.active), terminal.progress(total) as advance:
-                opened.block(lambda: batch.follow(source, id, jobs) if is_live else batch.work(jobs, advance))
-        finally:
-            batch.report_unfinished()
-        if not batch.exit_statuses:
-            terminal.warn(_NOTHING)
-        if emit is None and batch.finished + batch.bad > 1:
-            batch.print_summary()
+        with open_agent(chosen, store, built) as opened:
+            batch = Batch(opened, inputs_by_run, actor, emit, len(bad))
+            if emit is None and not quiet:
+                show_transitions(opened.agent, batch.prefix)
+            total = sum(map(len, inputs_by_run.values())) if has_bar else 0
+            try:
+                with interruptible(opened, batch.active), terminal.progress(total) as advance:
+                    opened.block(
+                        lambda: batch.follow(source, id, jobs) if is_live else batch.work(jobs, advance)
+                    )
+            finally:
+                batch.report_unfinished()
+            if not batch.exit_statuses:
+                terminal.warn(_NOTHING)
+            if emit is None and batch.finished + batch.bad > 1:
+                batch.print_summary()
     raise typer.Exit(next((status for status in _WORST_FIRST if status in batch.exit_statuses), 0))
 
 

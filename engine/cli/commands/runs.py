@@ -23,13 +23,13 @@ _FIELDS = [
     "takes",
 ]
 _PAGE = 50
-_LIMIT_HELP = f"The newest N. By default {_PAGE}, or all with --json."
+_STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 def command(
     status: Annotated[
         list[str] | None,
-        typer.Option("--status", metavar="STATUS", help=f"{', '.join(get_args(Status))}. May be repeated."),
+        typer.Option("--status", metavar="STATUS", help=f"{', '.join(_STATUSES)}. May be repeated."),
     ] = None,
     state: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs in this state.")] = None,
     since: Annotated[
@@ -46,7 +46,7 @@ def command(
             min=1,
             max=10**9,
             metavar="N",
-            help=_LIMIT_HELP,
+            help=f"The newest N. By default {_PAGE}, or all with --json.",
         ),
     ] = None,
     store: options.Store = None,
@@ -75,10 +75,11 @@ def command(
 
 
 def _status(word: str) -> Status:
-    known: tuple[Status, ...] = get_args(Status)
-    if word not in known:
-        raise UsageError(f"{word!r} is not a status.{did_you_mean(word, known)} Use {', '.join(known)}.")
-    return known[known.index(word)]
+    if word not in _STATUSES:
+        raise UsageError(
+            f"{word!r} is not a status.{did_you_mean(word, _STATUSES)} Use {', '.join(_STATUSES)}."
+        )
+    return word
 
 
 def _row(run: Outcome) -> list[terminal.Part]:

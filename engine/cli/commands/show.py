@@ -42,7 +42,7 @@ def command(
         raise UsageError(
             "--follow, --record, --prompt and --html each show something else. Pass one of them."
         )
-    with open_archive(store) as archive:
+    with open_archive(store) as archive, terminal.json_lines_if(as_json) as emit:
         run = archive.get(id)
         if html is not None:
             if html.exists() and html.suffix.lower() not in (".html", ".htm"):
@@ -51,17 +51,15 @@ def command(
                 )
             drawing.write_output(run.to_html().encode(), html)
         elif record is not None:
-            _record(run, record, as_json)
+            _record(run, record, emit)
         elif prompt is not None:
-            _prompt(run, prompt, as_json)
-        elif as_json:
-            with terminal.json_lines() as emit:
-                if follow:
-                    _follow(archive, id, lambda record: emit(record.to_dict()))
-                else:
-                    emit(run.to_dict())
-        else:
+            _prompt(run, prompt, emit)
+        elif emit is None:
             _journal(archive, run, follow, store)
+        elif follow:
+            _follow(archive, id, lambda record: emit(record.to_dict()))
+        else:
+            emit(run.to_dict())
 
 
 def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) -> None:
@@ -126,25 +124,25 @@ def _follow(archive: Archive, id: str, show: Callable[[Record], bool]) -> bool:
     return PortalCall(background_loop("trio"), watch).wait()
 
 
-def _record(run: Outcome, seq: int, as_json: bool) -> None:
+def _record(run: Outcome, seq: int, emit: terminal.Emit | None) -> None:
     if not 1 <= seq <= len(run.records):
         raise UsageError(f"run {run.id!r} has records 1 to {len(run.records)}, and no record {seq}.")
     step = run.records[seq - 1].to_dict()
-    if as_json:
-        terminal.write(json.dumps(step).encode() + b"\n")
+    if emit:
+        emit(step)
         return
     traceback = step["data"].pop("traceback", "") if isinstance(step["data"], dict) else ""
     terminal.say(json.dumps(step, indent=2, ensure_ascii=False), f"\n\n{traceback}".rstrip())
 
 
-def _prompt(run: Outcome, seq: int, as_json: bool) -> None:
+def _prompt(run: Outcome, seq: int, emit: terminal.Emit | None) -> None:
     if seq not in run.prompts:
         numbers = ", ".join(map(str, run.prompts))
         calls = f"Its calls are records {numbers}." if numbers else "It made none."
         raise UsageError(f"record {seq} of run {run.id!r} is not a request to a model. {calls}")
     request = run.prompts[seq]
-    if as_json:
-        terminal.write(json.dumps(request.model_dump(mode="json")).encode() + b"\n")
+    if emit:
+        emit(request.model_dump(mode="json"))
         return
     terminal.say(("model ", "dim"), run.records[seq - 1].data["model"])
     for name, value in request.model_dump(mode="json", exclude={"messages"}, exclude_defaults=True).items():
