@@ -77,7 +77,6 @@ class Messages(ProtocolCodec):
     def __init__(self, endpoint: ModelEndpoint) -> None:
         super().__init__(endpoint)
         self.headers["anthropic-version"] = "2023-06-01"
-        self._transcript = _Transcript(None, None)
         self._message: Json = {}
         self._usage: Json = {}
         self._blocks: dict[int, Json] = {}
@@ -86,7 +85,7 @@ class Messages(ProtocolCodec):
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         budget = int_at(settings, "thinking", "budget_tokens") or 0
         body: Json = {"model": self.endpoint.model, "max_tokens": DEFAULT_MAX_TOKENS + budget}
-        messages: Sequence[Message] = request.messages
+        messages = request.messages
         if request.output:
             if schema := schemas.strict(request.output.json_schema, schemas.ANTHROPIC):
                 body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stateward.engine.core.messages import Chunk, Message, Reply, Request, ToolCall, Usage
+from stateward.engine.core.messages import ONE_CALL, Chunk, Message, Reply, Request, ToolCall, Usage
 from stateward.engine.core.text import fix_all_surrogates, fix_surrogates
 from stateward.engine.models.wire import Json
 
@@ -98,7 +98,7 @@ class ReplyBuilder:
     calls: list[ToolCall] = field(default_factory=list)
     provider_data: Json = field(default_factory=dict)
     finish: Finish = "stop"
-    usage: Usage = field(default_factory=lambda: Usage(calls=1))
+    usage: Usage = ONE_CALL
     model: str | None = None
     id: str | None = None
 

@@ -52,7 +52,7 @@ def _valid(arguments: str) -> str:
     return json.dumps({"invalid_json": arguments}, ensure_ascii=False)
 
 
-def with_schema_prompt(request: Request) -> Sequence[Message]:
+def with_schema_prompt(request: Request) -> tuple[Message, ...]:
     """The messages, with the output schema in the system prompt, for a provider that cannot enforce it."""
     assert request.output is not None
     ask = "Give your final answer as JSON alone, with no other text, to fit this JSON schema:\n"

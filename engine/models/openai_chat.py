@@ -51,15 +51,15 @@ class ChatCompletions(ProtocolCodec):
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         endpoint = self.endpoint
         body: Json = {"model": endpoint.model}
-        messages: Sequence[Message] = request.messages
+        messages = request.messages
         if request.output:
             clash = request.tools and endpoint.provider in _SCHEMA_OR_TOOLS
             if not clash and (form := schemas.openai_format(request.output)):
                 body["response_format"] = {"type": "json_schema", "json_schema": form}
             else:
                 messages = with_schema_prompt(request)
-        messages = fix_tool_calls(messages, _OPENAI_ID if endpoint.is_openai else _ANY_ID, unique_ids=False)
-        body["messages"] = list(self._messages(messages))
+        legal_id = _OPENAI_ID if endpoint.is_openai else _ANY_ID
+        body["messages"] = list(self._messages(fix_tool_calls(messages, legal_id, unique_ids=False)))
         if request.tools:
             body["tools"] = [
                 {"type": "function", "function": {**schemas.label(tool), "parameters": tool.json_schema}}

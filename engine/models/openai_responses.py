@@ -1,7 +1,7 @@
 """OpenAI's Responses, used statelessly: the journal holds the conversation, not the provider."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from stateward.engine.core.messages import Message, Request, ToolCall
 from stateward.engine.models import schemas
@@ -34,7 +34,7 @@ class Responses(ProtocolCodec):
         body: Json = {"model": self.endpoint.model, "store": False}
         if not _NEVER_REASONS.match(self.endpoint.model):
             body["include"] = ["reasoning.encrypted_content"]
-        messages: Sequence[Message] = request.messages
+        messages = request.messages
         if request.output:
             if form := schemas.openai_format(request.output):
                 body["text"] = {"format": {"type": "json_schema", **form}}

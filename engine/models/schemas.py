@@ -7,25 +7,24 @@ answer is validated against the real type afterwards, so a looser schema here is
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.models.wire import Json
 
-_FORMATS = frozenset({"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"})
-_COMMON = frozenset({"type", "enum", "const", "title", "description", "required"})
-_BOUNDS = frozenset(
-    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
-)
-_SILENT = frozenset({"discriminator", "$schema", "$id", "$comment", "additionalProperties"})
-_IMPOSSIBLE = frozenset({"allOf", "not", "if", "patternProperties", "prefixItems", "dependentSchemas"})
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_COMMON = {"type", "enum", "const", "title", "description", "required"}
+_BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems"}
+_SILENT = {"discriminator", "$schema", "$id", "$comment", "additionalProperties"}
+_IMPOSSIBLE = {"allOf", "not", "if", "patternProperties", "prefixItems", "dependentSchemas"}
 
 
 @dataclass(frozen=True)
 class Dialect:
     """The part of JSON Schema that a provider's strict mode accepts."""
 
-    keywords: frozenset[str]
+    keywords: set[str]
     recursion: bool
     all_required: bool
 
@@ -40,19 +39,30 @@ class _NotStrict(Exception):
 
 def strict(schema: Json, dialect: Dialect) -> Json | None:
     """The schema as the provider's strict mode takes it, or None if that mode cannot express it."""
+    definitions = schema.get("$defs", {})
     try:
-        result = _convert(_with_root_inlined(schema), schema, dialect, ())
-    except _NotStrict:
+        if not dialect.recursion:
+            TopologicalSorter({name: _references(part) for name, part in definitions.items()}).prepare()
+        result = _convert(_with_root_inlined(schema), definitions, dialect, ())
+    except (_NotStrict, CycleError):
         return None
     return result if result.get("type") == "object" and _within_limits(result) else None
 
 
 def _with_root_inlined(schema: Json) -> Json:
     """pydantic writes a recursive model as a bare reference, and providers want an object at the root."""
-    name = str(schema.get("$ref")).removeprefix("#/$defs/")
-    if name not in schema.get("$defs", {}):
-        return schema
-    return {**schema["$defs"][name], **{key: value for key, value in schema.items() if key != "$ref"}}
+    definitions = schema.get("$defs", {})
+    return _inlined(schema, definitions) if _referent(schema) in definitions else schema
+
+
+def _referent(node: Json) -> str:
+    """The name of the definition that a node refers to."""
+    return str(node.get("$ref")).removeprefix("#/$defs/")
+
+
+def _inlined(node: Json, definitions: Json) -> Json:
+    """The definition that a node refers to, with the node's other keywords laid over it."""
+    return {**definitions[_referent(node)], **{key: value for key, value in node.items() if key != "$ref"}}
 
 
 def label(schema: Schema) -> Json:
@@ -70,24 +80,31 @@ def openai_format(output: Schema) -> Json | None:
     return {**label(output), "schema": schema, "strict": exact is not None}
 
 
-def _convert(node: Any, root: Json, dialect: Dialect, inside: tuple[str, ...]) -> Json:
+def _convert(node: Any, definitions: Json, dialect: Dialect, inside: tuple[str, ...]) -> Json:
+    """`inside` names the definitions being converted. Inlining one of those again would never end."""
     if not isinstance(node, dict) or _IMPOSSIBLE & node.keys():
         raise _NotStrict
     if "$ref" in node:
-        return _reference(node, root, dialect, inside)
+        if (name := _referent(node)) not in definitions:
+            raise _NotStrict
+        if len(node) == 1 or name in inside:
+            return {"$ref": node["$ref"]}
+        return _convert(_inlined(node, definitions), definitions, dialect, (*inside, name))
     if not node.keys() & {"type", "anyOf", "oneOf", "enum", "const"}:
         raise _NotStrict
     result: Json = {}
     notes = {}
     for key, value in node.items():
         if key == "properties":
-            result[key] = {name: _convert(part, root, dialect, inside) for name, part in value.items()}
+            result[key] = {name: _convert(part, definitions, dialect, inside) for name, part in value.items()}
         elif key == "$defs":
-            result[key] = {name: _convert(part, root, dialect, (name,)) for name, part in value.items()}
+            result[key] = {
+                name: _convert(part, definitions, dialect, (name,)) for name, part in value.items()
+            }
         elif key in ("anyOf", "oneOf"):
-            result["anyOf"] = [_convert(part, root, dialect, inside) for part in value]
+            result["anyOf"] = [_convert(part, definitions, dialect, inside) for part in value]
         elif key == "items":
-            result[key] = _convert(value, root, dialect, inside)
+            result[key] = _convert(value, definitions, dialect, inside)
         elif key in dialect.keywords or (key == "format" and value in _FORMATS):
             result[key] = value
         elif key not in _SILENT and value is not None:
@@ -108,27 +125,8 @@ def _convert(node: Any, root: Json, dialect: Dialect, inside: tuple[str, ...]) -
     return result
 
 
-def _reference(node: Json, root: Json, dialect: Dialect, inside: tuple[str, ...]) -> Json:
-    name = node["$ref"].removeprefix("#/$defs/")
-    if name not in root.get("$defs", {}):
-        raise _NotStrict
-    if not dialect.recursion and name in _reachable(name, root["$defs"]):
-        raise _NotStrict
-    if len(node) == 1 or name in inside:
-        return {"$ref": node["$ref"]}
-    siblings = {key: value for key, value in node.items() if key != "$ref"}
-    return _convert({**root["$defs"][name], **siblings}, root, dialect, (*inside, name))
-
-
-def _reachable(start: str, definitions: Json) -> set[str]:
-    found: set[str] = set()
-    waiting = [start]
-    while waiting:
-        for node, _ in _walk(definitions.get(waiting.pop())):
-            if "$ref" in node and (name := node["$ref"].removeprefix("#/$defs/")) not in found:
-                found.add(name)
-                waiting.append(name)
-    return found
+def _references(schema: Json) -> list[str]:
+    return [_referent(node) for node, _ in _walk(schema) if "$ref" in node]
 
 
 def _walk(node: Any, level: int = 1) -> Iterator[tuple[Json, int]]:
@@ -155,7 +153,7 @@ def _depth(schema: Json, definitions: Json, known: dict[str, int]) -> int:
     deepest = 0
     for node, level in _walk({key: value for key, value in schema.items() if key != "$defs"}):
         if "$ref" in node:
-            if (name := node["$ref"].removeprefix("#/$defs/")) not in known:
+            if (name := _referent(node)) not in known:
                 known[name] = 0  # A reference back to a definition under way adds no level.
                 known[name] = _depth(definitions[name], definitions, known)
             deepest = max(deepest, level - 1 + known[name])
