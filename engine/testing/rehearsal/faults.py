@@ -13,7 +13,9 @@ _FAULTS = dict.fromkeys(CALL_POINTS, CALL_FAULTS) | {
     "record": ("crash-before", "crash-after"),
     "answer": ("silence",),
 }
-_SYNTAX = re.compile(r"(\w+)(?::(.*))?#([1-9]\d*)(\+?)=([\w-]+)", re.DOTALL)
+_CALL_SYNTAX = re.compile(r"(state|tool|model):(.*)#([1-9]\d*)(\+?)=([\w-]+)", re.DOTALL)
+# A record or an answer has no name and no "+", so those two groups are empty.
+_OTHER_SYNTAX = re.compile(r"(record|answer)()#([1-9]\d*)()=([\w-]+)")
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,13 @@ def parse(script: Iterable[str]) -> Script:
 
 
 def _fault(text: str) -> Fault:
-    match = _SYNTAX.fullmatch(text)
-    # A call must have a name. A record or an answer has no name, and no "+".
-    is_call = match and match[1] in CALL_POINTS and match[2] is not None
-    is_other = match and match[1] in ("record", "answer") and match[2] is None and not match[4]
-    if not match or not (is_call or is_other):
+    match = _CALL_SYNTAX.fullmatch(text) or _OTHER_SYNTAX.fullmatch(text)
+    if not match:
         raise ValueError(
             f"{text!r} is not a fault. Write one like state:NAME#1=transient, tool:NAME#2+=lost-reply, "
             "model:NAME#1=invalid, record#3=crash-after or answer#1=silence."
         )
-    point, name, nth, persistent, what = match.groups("")
+    point, name, nth, persistent, what = match.groups()
     if what not in _FAULTS[point]:
         raise ValueError(f"{text!r} ends in {what!r}. Use one of: {', '.join(_FAULTS[point])}.")
     return Fault(Site(point, name, int(nth)), what, bool(persistent))
