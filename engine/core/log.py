@@ -7,7 +7,7 @@ event type. The index is updated only when a query needs it, so a run that never
 import copy
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, Generic, Protocol, TypeVar, overload
@@ -26,6 +26,8 @@ Entry = tuple[float, float, Event]
 
 TIMES_PER_EVENT = 20  # timestamps are small, so `count(within=)` may reach further back than the events kept
 _REQUIRED: Any = object()
+_EMPTY: Mapping[Any, Any] = {}
+"""Shared by the logs that have had no query, which saves each sleeping run 128 bytes."""
 _seq_of = itemgetter(0)
 _lock = threading.RLock()
 """Guards the indexes, since a synchronous activity queries its log from a thread while the event loop does too."""
@@ -135,8 +137,8 @@ class Log:
         """While a guard or a timer's function runs: the event, which is not in the log yet, and the time."""
         self._indexed = 0
         """How many of `_entries` are in `_series`."""
-        self._series: dict[type[Event], Series] = {}
-        self._matches: dict[Kinds, list[Series]] = {}
+        self._series: Mapping[type[Event], Series] = _EMPTY
+        self._matches: Mapping[Kinds, list[Series]] = _EMPTY
 
     @property
     def now(self) -> float:
@@ -257,7 +259,7 @@ class Log:
         for each in series:
             kind = type(each.events[0])
             # A class that a function defined more than once had a series for each definition.
-            self._series[kind] = self._series[kind] + each if kind in self._series else each
+            self._series = {**self._series, kind: self._series[kind] + each if kind in self._series else each}
 
     def _set_prefix(self, prefix: Prefix) -> None:
         self._prefix = prefix
@@ -279,7 +281,8 @@ class Log:
             self._decode(wanted)
             self._index()
             if (found := self._matches.get(wanted)) is None:
-                found = self._matches[wanted] = [s for t, s in self._series.items() if counts_as(t, wanted)]
+                found = [series for kind, series in self._series.items() if counts_as(kind, wanted)]
+                self._matches = {**self._matches, wanted: found}
             return found
 
     def _decode(self, wanted: Kinds) -> None:
@@ -298,11 +301,11 @@ class Log:
             series.events.append(event)
             series.seqs.append(seq)
             if series.count == 1:
-                self._series, self._matches = self._series | {type(event): series}, {}
+                self._series, self._matches = {**self._series, type(event): series}, _EMPTY
             self._indexed += 1
 
     def _reset_index(self) -> None:
-        self._indexed, self._series, self._matches = 0, {}, {}
+        self._indexed, self._series, self._matches = 0, _EMPTY, _EMPTY
 
     def _forgotten(self, why: str) -> LookupError:
         return LookupError(

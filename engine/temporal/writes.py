@@ -116,5 +116,6 @@ async def _recover_result(services: Services, head: Head, job: int) -> ActivityR
 
 def _from_the_start(services: Services, head: Head) -> WriteResult:
     # A snapshot of a whole log, which a local agent may have left, is too large to pass through a workflow.
-    saved = services.store.snapshot(head.id) if services.definitions.machine_of(head)._table.keep else None
+    machine = services.definitions.machines.get(head.machine)
+    saved = services.store.snapshot(head.id) if machine and machine._table.keep else None
     return replace(page(head, json.loads(saved)["seq"] if saved else 0), whole=True, snapshot=saved)
