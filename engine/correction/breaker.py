@@ -41,7 +41,7 @@ class ServiceRestored(Event, internal=True):
 
 @dataclass(frozen=True, slots=True)
 class BreakerConfig:
-    """The require_notifier arguments of a `Breaker`."""
+    """The checked arguments of a `Breaker`."""
 
     failures: int
     within: float
@@ -103,12 +103,13 @@ class Breaker(Hook):
         if rate is not None and not 0 < rate <= 1:
             raise ValueError(f"Breaker(rate={rate!r}) is a share of the calls. For a half, write 0.5.")
         self._dependencies = dependencies
-        within, cooldown = (
+        self._config = BreakerConfig(
+            failures,
             checked_window(within, "Breaker(within=...)"),
+            rate,
             in_seconds(cooldown, "Breaker(cooldown=...)"),
+            LogNotifier() if notify is None else require_notifier(notify),
         )
-        notify = LogNotifier() if notify is None else require_notifier(notify)
-        self._config = BreakerConfig(failures, within, rate, cooldown, notify)
 
 
 def config_for(dependency: str, hooks: Iterable[object]) -> BreakerConfig:
@@ -127,7 +128,7 @@ def checked_window(duration: Duration, what: str) -> float:
 _DEFAULT = Breaker()
 
 
-def evaluate(dependency: str, history: History, now: float, within: float = 0) -> tuple[Tier, str]:
+def evaluate(dependency: str, history: History, now: float, within: float) -> tuple[Tier, str]:
     """The tier of a failure while the breaker is closed, and the evidence."""
     span = max(_RECENT, within)
     recent = history.since(now - span)

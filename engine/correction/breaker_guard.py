@@ -54,7 +54,7 @@ class BreakerGuard:
         self.config = breaker.config_for(dependency, (*run.hooks, *own_hooks))
         self.local = local_calls(self.store, dependency, stage)
         self.probe: Lease | None = None
-        self._phase: Literal["admitting", "counting", "leaving"] = "admitting"
+        self._phase: Literal["admitting", "counting", "leaving"] = "counting"
         """Decides what a cancellation does to a write. See `_write`."""
 
     async def call(self, work: Work, classify: Classify) -> Any:
@@ -73,17 +73,12 @@ class BreakerGuard:
 
     async def confirmed(self, began: float) -> None:
         """A check that began at this time has found the effect of a call."""
-        self._phase = "counting"
         self.local.succeeded(began, self.run.now())
         with _logging_store_errors():
             await self._end_series(await self._read_shielded())
 
-    async def not_confirmed(self, failure: Failed, began: float) -> Failed:
-        """A check that began at this time has found no effect. Returns `failure` with its tier and evidence."""
-        self._phase = "counting"
-        return await self._failed(failure, began, None)
-
     async def _admit(self, classify: Classify) -> Circuit | None:
+        self._phase = "admitting"
         circuit = await self._read()
         if circuit is None:
             return None
@@ -106,17 +101,17 @@ class BreakerGuard:
         try:
             result = await work()
         except Exception as error:
-            attach_failed(error, await self._failed(classify(error), order, run.now() - started))
+            attach_failed(error, await self.failed(classify(error), order, run.now() - started))
             raise
         except anyio.get_cancelled_exc_class():
             if run.timed_out:
                 self._phase = "leaving"
                 hung = Failed(kind="unknown", message=f"{run.state!r} timed out.")
-                await self._failed(hung, order, run.now() - started)
+                await self.failed(hung, order, run.now() - started)
             raise
         else:
             if isinstance(result, Failed):
-                return await self._failed(result, order, run.now() - started)
+                return await self.failed(result, order, run.now() - started)
             with _logging_store_errors():
                 await self._succeeded(order, run.now() - started, seen)
             return result
@@ -162,8 +157,11 @@ class BreakerGuard:
 
         await _shielded_write(self.store, write, wait=False)
 
-    async def _failed(self, failure: Failed, order: float, seconds: float | None) -> Failed:
-        """Count a failure if it is the service's fault, and add the tier and the evidence."""
+    async def failed(self, failure: Failed, order: float, seconds: float | None = None) -> Failed:
+        """Count a failure if it is the service's fault, and return it with its tier and evidence.
+
+        For a check that found no effect, `order` is the time at which it began, and there are no `seconds`.
+        """
         self.local.end(order)
         name = self.dependency
         if failure.kind not in _THE_SERVICES_FAULT or failure.dependency not in (None, name):

@@ -5,7 +5,7 @@ import inspect
 import math
 import operator
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from stateward.engine.core.durations import Duration, exactly, in_seconds
 from stateward.engine.core.events import Event, Failed
@@ -93,7 +93,7 @@ class Confirm(State[E]):
             return Failed(kind="unknown", message=message, name=self.name, code="cannot_confirm")
         message = f"the call said OK, but {self.name} saw no effect within {exactly(self._deadline)}."
         soft = Failed(kind="soft", message=message, name=self.name, code="not_confirmed")
-        return soft if guard is None else await guard.not_confirmed(soft, began)
+        return soft if guard is None else await guard.failed(soft, began)
 
 
 def _guard_of(run: RunInternals, claimant: str | None) -> BreakerGuard | None:
@@ -104,15 +104,9 @@ def _guard_of(run: RunInternals, claimant: str | None) -> BreakerGuard | None:
     return BreakerGuard(run, state._dependency, state._call_hooks, stage="confirm")
 
 
-class _Decorator(Protocol):
-    """What `confirm(...)` returns."""
-
-    def __call__(self, look: Look[E], /) -> Confirm[E]: ...
-
-
 def confirm(
     *, after: Duration = 0.0, every: Duration = 1.0, deadline: Duration = 30.0, name: str | None = None
-) -> _Decorator:
+) -> Callable[[Look[E]], Confirm[E]]:
     """Make a state of `(run, claim) -> event | None`, which looks for the effect of the state before it.
 
     It is first called `after` a delay, and while it returns None, `every` so often until the `deadline`.
@@ -122,11 +116,7 @@ def confirm(
     times = [in_seconds(time, "each time in @confirm(...)") for time in (after, every, deadline)]
     if times[1] == 0 or times[0] > times[2]:
         raise ValueError("@confirm needs every= above 0, and after= no later than deadline=.")
-
-    def make(look: Look[E]) -> Confirm[E]:
-        return Confirm(look, name or name_of(look), *times)
-
-    return make
+    return lambda look: Confirm(look, name or name_of(look), *times)
 
 
 def _timer_named(label: str) -> Callable[[Log, NotYet], float]:

@@ -72,7 +72,7 @@ class Audit(Hook):
                 entry["usage"] = result.usage.model_dump(exclude_defaults=True)
             return result
         finally:
-            self._write(entry | {"seconds": round(time.perf_counter() - started, 6)})
+            self._write(entry | {"seconds": clock.since(started)})
 
     def _failure(self, call: Call, failure: Failed) -> Any:
         facts = {"kind", "code", "source", "name", *(("message",) if self._content else ())}

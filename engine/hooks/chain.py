@@ -8,6 +8,7 @@ in place is noticed too, and an observer's change has no effect.
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any, Literal
 
@@ -19,7 +20,6 @@ from stateward.engine.core.run import Arguments, Memo
 from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Tracer
-from stateward.engine.loop import threads
 
 Perform = Callable[[Any], Awaitable[Any]]
 
@@ -46,7 +46,7 @@ def resolve_hooks(
         raise ValueError(f"{point!r} is not a point for hooks. They are: {', '.join(POINTS)}.")
     given = (*of_agent, *(of_state if point != "run" else ()), *(of_tool if point == "tool" else ()))
     found = {id(hook): hook for hook in given if point in hook.points}.values()
-    return [hook for hook in found if not hook.innermost] + [hook for hook in found if hook.innermost]
+    return sorted(found, key=lambda hook: bool(hook.innermost))
 
 
 def run_chain(hooks: Sequence[Hook], call: Call, perform: Perform) -> Awaitable[Any]:
@@ -103,11 +103,13 @@ class _Layer:
 
     async def proceed(self, new: Any = _UNSET, /) -> Any:
         call = self.call
-        if self.attempts and self.hook.observer:
-            raise TypeError("an observer may not make a call again. Await proceed() once.")
-        if self.attempts and call.point in _UNREPEATABLE:
-            raise TypeError(f"a hook may not repeat a {call.point}. Give the table recover(..., retry=...).")
         if self.attempts:
+            if self.hook.observer:
+                raise TypeError("an observer may not make a call again. Await proceed() once.")
+            if call.point in _UNREPEATABLE:
+                raise TypeError(
+                    f"a hook may not repeat a {call.point}. Give the table recover(..., retry=...)."
+                )
             self.record_swallowed()
         if new is not _UNSET:
             call.input = new
@@ -127,10 +129,10 @@ class _Layer:
         return _copy(self.result)
 
     async def call_wrap(self) -> Any:
-        hook, started = self.hook, perf_counter()
+        hook, tracer, started = self.hook, self.call._tracer, perf_counter()
         try:
             try:
-                wrap = hook.wrap if self.call._tracer is None else self.traced("wrap")
+                wrap = hook.wrap if tracer is None else partial(tracer.call_in_span, hook, "wrap")
                 result = await wrap(self.call, self.proceed)
             finally:
                 self.seconds += max(perf_counter() - started - self.inner_seconds, 0.0)
@@ -164,10 +166,10 @@ class _Layer:
         return result
 
     async def call_method(self, part: Part, *arguments: Any) -> Any:
-        hook, started = self.hook, perf_counter()
+        hook, tracer, started = self.hook, self.call._tracer, perf_counter()
         try:
             try:
-                method = getattr(hook, part) if self.call._tracer is None else self.traced(part)
+                method = getattr(hook, part) if tracer is None else partial(tracer.call_in_span, hook, part)
                 answer = method(self.call, *arguments)
                 if answer is not None and inspect.isawaitable(answer):
                     answer = await answer
@@ -178,14 +180,6 @@ class _Layer:
             if not hook.observer:
                 raise
         return None if hook.observer else answer
-
-    def traced(self, part: Part) -> Callable[..., Any]:
-        async def in_span(call: Call, *arguments: Any) -> Any:
-            assert call._tracer is not None
-            with call._tracer.span(self.hook, part):
-                return await threads.resolved(getattr(self.hook, part)(call, *arguments))
-
-        return in_span
 
     def accept(self, what: str, new: Any, old: Any) -> Any:
         """Return the input or result to go on with. If the hook has changed it, check and record that."""
@@ -251,9 +245,10 @@ def failure_in(call: Call, result: Any) -> Failed | None:
         last = call.run.log.last(Failed, None)
         return last or Failed(kind="permanent", message=f"it ended in {call.run.state!r}.")
     if call.point == "handoff" and result is not None and result.status == "failed":
-        if failure := last_event(result, Failed):
-            return failure
-        return Failed(kind="permanent", message=f"{result.id!r} ended in {result.state!r}.", name=call.name)
+        last = last_event(result, Failed)
+        return last or Failed(
+            kind="permanent", message=f"{result.id!r} ended in {result.state!r}.", name=call.name
+        )
     return result if call.point == "state" and isinstance(result, Failed) else None
 
 

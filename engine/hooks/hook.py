@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Awaitable, Callable, Collection, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, get_args
 
@@ -43,7 +42,7 @@ class HookHost(Protocol):
 class Tracer(Protocol):
     """Set on a call by `Tracing`, to be told what the hooks inside it do."""
 
-    def span(self, hook: "Hook", part: Part) -> AbstractContextManager[object]: ...
+    async def call_in_span(self, hook: "Hook", part: Part, *arguments: Any) -> Any: ...
     def add_event(self, event: HookActed) -> None: ...
 
 

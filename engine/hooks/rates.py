@@ -114,26 +114,24 @@ class _Window:
         self._tokens = self._running = 0
 
     async def acquire(self, use: _Use, timeout: float) -> bool:
+        queue = deque() if use.nested else self._waiting  # a nested call does not wait for its turn
         with self._lock:
-            if (use.nested or not self._waiting) and not self._admit(use):
+            if not queue and not self._admit(use):
                 return True
-            waker = Waker()
-            if not use.nested:
-                self._waiting.append(waker)
+            queue.append(waker := Waker())
         try:
             with anyio.move_on_after(timeout):
                 while True:
                     with self._lock:
-                        wait = self._admit(use) if use.nested or self._waiting[0] is waker else math.inf
+                        wait = self._admit(use) if queue[0] is waker else math.inf
                     if not wait:
                         return True
                     await waker.wait(wait)
             return False
         finally:
-            if not use.nested:
-                with self._lock:
-                    self._waiting.remove(waker)
-                    self._wake_first()
+            with self._lock:
+                queue.remove(waker)
+                self._wake_first()
 
     def release(self, use: _Use, tokens: int) -> None:
         with self._lock:

@@ -1,8 +1,7 @@
 """OpenTelemetry spans, named as the GenAI semantic conventions name them."""
 
-import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from opentelemetry import trace
@@ -14,6 +13,7 @@ from stateward.engine.core.vocabulary import HookActed
 from stateward.engine.hooks.chain import failure_in
 from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Proceed
 from stateward.engine.hooks.redaction import SECRETS_ONLY, Redact
+from stateward.engine.loop import threads
 
 _OPERATIONS = {"run": "invoke_agent", "model": "chat", "tool": "execute_tool"}
 _PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
@@ -90,15 +90,14 @@ class _HookSpans:
     def __init__(self, tracer: trace.Tracer, call_span: Span) -> None:
         self._tracer, self._call_span = tracer, call_span
 
-    @contextlib.contextmanager
-    def span(self, hook: Hook, part: Part) -> Iterator[None]:
+    async def call_in_span(self, hook: Hook, part: Part, *arguments: Any) -> Any:
         attributes = {"stateward.hook.id": hook.id, "stateward.hook.part": part}
         span = self._tracer.start_span(f"hook {hook.id}", attributes=attributes)
         # What happens inside a wrap is the call's work, so the call's span stays its parent.
         current = self._call_span if part == "wrap" else span
         try:
             with trace.use_span(current, record_exception=False, set_status_on_exception=False):
-                yield
+                return await threads.resolved(getattr(hook, part)(*arguments))
         except Exception as error:
             span.set_attribute("error.type", type(error).__name__)
             span.set_status(StatusCode.ERROR)
@@ -123,8 +122,11 @@ def _name_and_attributes(call: Call) -> tuple[str, dict[str, Any]]:
     if call.point == "run":
         attributes |= {"gen_ai.agent.name": name, "stateward.event": type(call.input).__tag__}
     elif call.point == "tool":
-        attributes |= {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call.key}
-        attributes["gen_ai.tool.type"] = "function"
+        attributes |= {
+            "gen_ai.tool.name": name,
+            "gen_ai.tool.call.id": call.key,
+            "gen_ai.tool.type": "function",
+        }
     elif call.point == "model":
         provider, _, model = name.partition(":")
         name, settings = model or name, call.input.settings

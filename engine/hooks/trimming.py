@@ -47,24 +47,26 @@ def kept_indices(
             exchanges[-1].append(index)
         elif message.role != "system":
             exchanges.append([index])
+
+    def tokens_of(indices: Iterable[int]) -> int:
+        return 0 if tokens is None else count([messages[index] for index in sorted(indices)])
+
     questions = [place for place, exchange in enumerate(exchanges) if messages[exchange[0]].role == "user"]
     always = {*questions[-1:], len(exchanges) - 1} if exchanges else set()
-    kept = {index for index, message in enumerate(messages) if message.role == "system"}
-    length = sum(len(exchanges[place]) for place in always)
-    kept.update(index for place in always for index in exchanges[place])
-    size = count([messages[index] for index in sorted(kept)]) if tokens is not None else 0
-    oldest = len(exchanges)
+    kept = {index for place in always for index in exchanges[place]}
+    length = len(kept)
+    kept.update(index for index, message in enumerate(messages) if message.role == "system")
+    size, oldest = tokens_of(kept), len(exchanges)
     for place in reversed(range(len(exchanges))):
         if place not in always:
             length += len(exchanges[place])
-            size += count([messages[index] for index in exchanges[place]]) if tokens is not None else 0
+            size += tokens_of(exchanges[place])
             if (keep is not None and length > keep) or (tokens is not None and size > tokens):
                 break
         oldest = place
-    if oldest and questions and oldest < questions[-1]:
-        oldest = next(place for place in questions if place >= oldest)
-    kept.update(index for exchange in exchanges[oldest:] for index in exchange)
-    return sorted(kept)
+    if oldest:  # begin with a user's message, if there is a later one
+        oldest = next((place for place in questions if place >= oldest), oldest)
+    return sorted(kept.union(*exchanges[oldest:]))
 
 
 def shorten_results(messages: list[Message], tokens: int, count: Count) -> list[Message]:

@@ -196,7 +196,9 @@ class PortalCall(Generic[T]):
             self._loop.call_soon(self._scope.cancel)
             self._done.wait(10)
             raise
-        return self._result()
+        if self._error is not None:
+            raise self._error
+        return self._value
 
     async def join(self) -> T:
         self._waker = Waker()
@@ -209,12 +211,7 @@ class PortalCall(Generic[T]):
                 while not self._done.is_set():
                     await self._waker.wait()
             raise
-        return self._result()
-
-    def _result(self) -> T:
-        if self._error is not None:
-            raise self._error
-        return self._value
+        return self.wait()  # it is done, so this does not block
 
     async def _perform(self) -> None:
         try:

@@ -7,7 +7,7 @@ from typing import Any
 
 from stateward.engine.core.run import Run
 
-_injected: ContextVar[tuple[str, Mapping[str, str]] | None] = ContextVar("stateward headers", default=None)
+_injected: ContextVar[tuple[str, Mapping[str, str]]] = ContextVar("stateward headers")
 
 
 def call_headers(run: Run[Any]) -> dict[str, str]:
@@ -25,5 +25,5 @@ def injected(key: str, headers: Mapping[str, str]) -> Iterator[None]:
 
 
 def _headers_for(key: str) -> dict[str, str]:
-    found = _injected.get()
-    return dict(found[1]) if found is not None and found[0] == key else {}
+    call, headers = _injected.get((key, {}))
+    return dict(headers) if call == key else {}

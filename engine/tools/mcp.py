@@ -24,6 +24,9 @@ from stateward.engine.tools.tool import Approval, Tool, Verify
 if TYPE_CHECKING:
     from stateward.engine.tools.mcp_connection import Connection
 
+_PER_TOOL = {"approval": False, "repeatable": False, "timeout": 60.0, "verify": None}
+"""The options that may differ from tool to tool, and their defaults."""
+
 
 class ToolOptions(TypedDict, total=False):
     """The keyword arguments of `MCPServer.tools`."""
@@ -131,13 +134,17 @@ class MCPServer:
             name = legal_name(options.get("prefix", "") + own)
             if name in tools:
                 raise ValueError(f"two tools of {self.name} would be called {name!r}. Choose one with only=.")
+            chosen = {
+                key: _option(options.get(key, default), own, default) for key, default in _PER_TOOL.items()
+            }
             tools[name] = _RemoteTool(
-                self._connection, schema, name=name, dependency=self.name, hooks=options.get("hooks", ()),
-                approval=_option(options.get("approval", False), own, False),
-                repeatable=_option(options.get("repeatable", False), own, False),
-                timeout=_option(options.get("timeout", 60.0), own, 60.0),
-                verify=_option(options.get("verify"), own, None),
-            )  # fmt: skip
+                self._connection,
+                schema,
+                name=name,
+                dependency=self.name,
+                hooks=options.get("hooks", ()),
+                **chosen,
+            )
         return list(tools.values())
 
 

@@ -48,17 +48,15 @@ class _Exchange:
     session_expired: bool = False
 
 
-@dataclass
 class _Session:
     """One lifetime of the SDK's client. Once `ready` is set, it has a `client` or has failed to connect."""
 
-    ready: anyio.Event = field(default_factory=anyio.Event)
-    closing: anyio.Event = field(default_factory=anyio.Event)
-    closed: anyio.Event = field(default_factory=anyio.Event)
-    opening: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    exchange: _Exchange = field(default_factory=_Exchange)
-    client: Client | None = None
-    error: BaseException | None = None
+    def __init__(self) -> None:
+        self.ready, self.closing, self.closed = anyio.Event(), anyio.Event(), anyio.Event()
+        self.opening = anyio.CancelScope()
+        self.exchange = _Exchange()
+        self.client: Client | None = None
+        self.error: BaseException | None = None
 
 
 _exchange: ContextVar[_Exchange] = ContextVar("stateward MCP exchange")
@@ -190,8 +188,9 @@ class Connection:
         if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
             return self._failure("invalid", f"refused the request: {error}", "bad_arguments")
         if status >= 400:
-            kind: FailureKind = "transient" if status in (408, 429, 503) else "permanent"
-            kind = if_lost if status >= 500 and status != 503 else kind
+            kind: FailureKind = (
+                "transient" if status in (408, 429, 503) else if_lost if status >= 500 else "permanent"
+            )
             return self._failure(
                 kind, f"answered HTTP {status}: {error}", f"http_{status}", exchange.retry_after
             )

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, Self, TypeVar, overload
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import anyio
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
@@ -200,12 +200,6 @@ class Tool(Generic[P, T]):
             ) from None
 
 
-class _Decorator(Protocol):
-    """What `tool(...)` returns when it is given only options."""
-
-    def __call__(self, function: Callable[P, T], /) -> Tool[P, T]: ...
-
-
 @overload
 def tool(
     function: Callable[P, T],
@@ -229,7 +223,7 @@ def tool(
     dependency: str | None = None,
     verify: Verify | None = None,
     hooks: Sequence[HasId] = (),
-) -> _Decorator: ...
+) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **terms: Any) -> Any:
     """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.
 

@@ -176,14 +176,14 @@ def grpc_status(error: Any) -> Diagnosis | None:
 def smtp_code(error: Any) -> Diagnosis:
     codes = [code for code, _ in (read(error, "recipients") or {}).values()] or [read(error, "smtp_code")]
     # A complaint at QUIT comes after the mail was taken, and a reply with no code could mean anything.
-    if Trace(error).ran("smtplib", ["__exit__"]) or not all(code in range(400, 600) for code in codes):
+    if Trace(error).ran("smtplib", "__exit__") or not all(code in range(400, 600) for code in codes):
         return CUT_OFF
     return Diagnosis("transient" if max(codes) < 500 else "permanent", f"smtp_{max(codes)}")
 
 
 def redis_reply(error: BaseException) -> Diagnosis:
     # Redis does not roll back, so a pipeline's other commands have run.
-    return Diagnosis("unknown") if Trace(error).ran("redis", ["raise_first_error"]) else PERMANENT
+    return Diagnosis("unknown") if Trace(error).ran("redis", "raise_first_error") else PERMANENT
 
 
 def os_code(error: BaseException) -> Diagnosis | None:

@@ -50,7 +50,7 @@ def _last_try(trace: Trace) -> Diagnosis:
         doubtful = (each for each in (TIMED_OUT, CUT_OFF) if each in wrappers)
         found = next(doubtful, wrappers[0] if wrappers else CUT_OFF)
     if found in (TIMED_OUT, CUT_OFF):
-        if any(trace.ran(packages, names.split()) for packages, names in BEFORE_SENDING.items()):
+        if any(trace.ran(packages, names) for packages, names in BEFORE_SENDING.items()):
             return NO_CONNECTION
     return found
 
@@ -61,10 +61,9 @@ def _is_lost_reply(error: BaseException) -> bool:
 
 def _meaning(error: BaseException) -> Diagnosis | None:
     """What the exception says by its class or its code, without looking inside it."""
-    if found := _look_up(RULES, error) or codes.sqlstate(error):
+    found = _look_up(RULES, error) or codes.sqlstate(error)
+    if found or _look_up(WRAPPERS, error):
         return found
-    if _look_up(WRAPPERS, error):
-        return None
     # It is from a library that has no rules, so all there is to go by is a status or the name of its class.
     if found := codes.http_status(error):
         return found

@@ -17,13 +17,6 @@ _AFTER_A_WRITE = (301, 302, 303)
 _AWS_READ = re.compile("(Batch)?Get|List|Describe|Head|Query$|Scan$")
 _GENERATES_TEXT = re.compile(r"/(completions|messages|responses|embeddings)$")
 
-# The local variables that hold requests and responses, or lists of them.
-_EXCHANGES = {
-    HTTPX: ("request", "history", "self.request", "self.history"),
-    "requests": ("request", "resp", "self.request", "self.history"),
-    "aiohttp": ("history", "self.request_info", "self.history"),
-}
-
 
 def only_reads(trace: Trace) -> bool:
     """Whether the request is known to be an HTTP read, from the first in a series of redirects to the last."""
@@ -64,17 +57,16 @@ def _methods(trace: Trace) -> set[str]:
 
 def _exchanges(trace: Trace) -> list[Any]:
     """The requests and the earlier responses that the exceptions and the library's frames hold."""
-    attributes = ("request", "request_info", "history", "response.history")
-    found = [each for path in attributes for each in trace.attributes(path)]
-    for packages, paths in _EXCHANGES.items():
-        found += [each for path in paths for each in trace.variables(packages, path)]
+    found = trace.attributes("request request_info history response.history")
+    found += trace.variables(HTTPX, "request history self.request self.history")
+    found += trace.variables("requests", "request resp self.request self.history")
+    found += trace.variables("aiohttp", "history self.request_info self.history")
     return [part for each in found for part in (each if isinstance(each, list | tuple) else [each])]
 
 
 def _urllib3_tries(trace: Trace) -> list[Any]:
     histories = trace.attributes("response.raw.retries.history")
-    histories += trace.variables("urllib3", "retries.history")
-    histories += trace.variables("urllib3", "self.retries.history")
+    histories += trace.variables("urllib3", "retries.history self.retries.history")
     return [attempt for history in histories for attempt in history]
 
 
@@ -93,7 +85,7 @@ def _botocore_retried(trace: Trace) -> bool:
 
 def _redis_retried(trace: Trace) -> bool:
     counts = trace.variables("redis", "failures", "call_with_retry")
-    if not counts or trace.ran("redis", ["get_connection"]):
+    if not counts or trace.ran("redis", "get_connection"):
         return False
     # The count includes this failure if it is of a kind that redis retries.
     retried = trace.variables("redis", "self._supported_errors", "call_with_retry")

@@ -2,11 +2,13 @@
 
 A lost reply and a failed connection often have the same exception class. The functions that were running tell
 them apart, and their variables show the request's method and any earlier tries.
+
+Several packages, functions or paths in one string are separated by spaces.
 """
 
 import sys
 import traceback
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -43,22 +45,21 @@ class Trace:
             if isinstance(inner, Exception) or any(package_of(frame) in _CLIENTS for frame in self.frames):
                 yield inner
 
-    def ran(self, packages: str, functions: Collection[str]) -> bool:
-        """Whether it passed through one of these functions. Names of packages are separated by spaces."""
-        return any(frame.f_code.co_name in functions for frame in self._frames_of(packages))
+    def ran(self, packages: str, functions: str) -> bool:
+        """Whether it passed through one of these functions."""
+        return bool(self._frames_of(packages, functions))
 
-    def variables(self, packages: str, path: str, function: str | None = None) -> list[Any]:
-        """The values of a local variable or its attribute, such as "self.history", outermost frame first."""
-        frames = (frame for frame in self._frames_of(packages) if function in (None, frame.f_code.co_name))
-        return [value for frame in frames if (value := read(frame.f_locals, path)) is not None]
+    def variables(self, packages: str, paths: str, functions: str = "") -> list[Any]:
+        """The values of local variables or their attributes, such as "self.history", outermost frame first."""
+        return _values((frame.f_locals for frame in self._frames_of(packages, functions)), paths)
 
-    def attributes(self, path: str) -> list[Any]:
-        """The values that the exceptions have for an attribute, such as "response.history"."""
-        return [value for error in self.errors if (value := read(error, path)) is not None]
+    def attributes(self, paths: str) -> list[Any]:
+        """The values that the exceptions have for attributes such as "response.history"."""
+        return _values(self.errors, paths)
 
-    def _frames_of(self, packages: str) -> Iterator[FrameType]:
-        names = packages.split()
-        return (frame for frame in self.frames if package_of(frame) in names)
+    def _frames_of(self, packages: str, functions: str) -> list[FrameType]:
+        frames = [frame for frame in self.frames if package_of(frame) in packages.split()]
+        return [frame for frame in frames if not functions or frame.f_code.co_name in functions.split()]
 
 
 def handled_before(error: BaseException) -> Iterator[BaseException]:
@@ -90,6 +91,10 @@ def read(value: Any, path: str) -> Any:
 def package_of(owner: FrameType | type) -> str:
     module = owner.f_globals.get("__name__") if isinstance(owner, FrameType) else owner.__module__
     return str(module).partition(".")[0]
+
+
+def _values(owners: Iterable[object], paths: str) -> list[Any]:
+    return [value for owner in owners for path in paths.split() if (value := read(owner, path)) is not None]
 
 
 def _frames(error: BaseException) -> list[FrameType]:
