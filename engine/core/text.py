@@ -1,14 +1,18 @@
-"""Repairs to text: code fences around JSON, and lone surrogates, which UTF-8 and so the journal cannot hold."""
+"""Repairs to text, alone or inside data: code fences around JSON, and lone surrogates, which UTF-8 cannot hold."""
 
 import copy
 import dataclasses
+import operator
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 T = TypeVar("T")
+Rewrite = Callable[[str, object], str]
+"""Takes a string and the key or field name that holds it, and returns the new string."""
 
 _FENCE = "```"
 # Every escape is matched, so that an escaped backslash is never taken for the start of one.
@@ -52,21 +56,48 @@ def fix_all_surrogates(value: T) -> T:
 
 
 def map_strings(fix: Callable[[str], str], value: Any) -> Any:
-    """A copy of some data, of the same types, with `fix` applied to every string and path in it."""
-    if isinstance(value, str):
-        return value if (text := fix(value)) == value else text
-    if isinstance(value, dict):
-        return {map_strings(fix, key): map_strings(fix, part) for key, part in value.items()}
+    """Some data with `fix` applied to every string and path in it."""
+    return rewritten(value, lambda text, name: fix(text), all_text=True)
+
+
+def rewritten(value: Any, rewrite: Rewrite, name: object = None, all_text: bool = False) -> Any:
+    """A copy of the same types with each string rewritten, or the same object if nothing changes.
+
+    Paths and subclasses of `str`, such as enums, are left alone unless `all_text`. Bytes always are.
+    """
+    if type(value) is str or (all_text and isinstance(value, str)):
+        return value if (new := rewrite(value, name)) == value else new
     if isinstance(value, list | tuple | set | frozenset):
-        return getattr(value, "_make", type(value))([map_strings(fix, part) for part in value])
+        items = [rewritten(item, rewrite, name, all_text) for item in value]
+        return value if all(map(operator.is_, items, value)) else getattr(value, "_make", type(value))(items)
+    if isinstance(value, dict):
+        return _rewritten_dict(value, rewrite, all_text)
     if isinstance(value, BaseModel):
-        fields = ((name, old, map_strings(fix, old)) for name, old in value)
-        changed = {name: new for name, old, new in fields if new is not old and new != old}
+        changed = _changed_fields(value, rewrite, all_text)
         return value.model_copy(update=changed) if changed else value
-    if hasattr(value, "__fspath__"):
-        return value if (text := fix(str(value))) == str(value) else type(value)(text)
+    if all_text and hasattr(value, "__fspath__"):
+        return value if (new := rewrite(str(value), name)) == str(value) else type(value)(new)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = copy.copy(value)
-        for field in dataclasses.fields(value):
-            object.__setattr__(value, field.name, map_strings(fix, getattr(value, field.name)))
+        fields = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+        if changed := _changed_fields(fields, rewrite, all_text):
+            value = copy.copy(value)
+            for key, new in changed.items():
+                object.__setattr__(value, key, new)  # it may be frozen
     return value
+
+
+def _changed_fields(fields: Iterable[tuple[str, Any]], rewrite: Rewrite, all_text: bool) -> dict[str, Any]:
+    return {key: new for key, old in fields if (new := rewritten(old, rewrite, key, all_text)) is not old}
+
+
+def _rewritten_dict(value: dict[Any, Any], rewrite: Rewrite, all_text: bool) -> dict[Any, Any]:
+    keys = [rewritten(key, rewrite, None, all_text) for key in value]
+    changed = _changed_fields(value.items(), rewrite, all_text)
+    if not changed and keys == list(value):
+        return value
+    result, uses = copy.copy(value), Counter[Any]()
+    result.clear()
+    for name, (key, old) in zip(keys, value.items(), strict=True):
+        uses[name] += 1  # two keys may have become equal
+        result[name if uses[name] == 1 else f"{name} ({uses[name]})"] = changed.get(key, old)
+    return result

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any
 
+from stateward.engine.core.text import rewritten
 from stateward.engine.hooks.hook import Call, Hook, Names
-from stateward.engine.hooks.texts import rewritten
 from stateward.engine.hooks.trimming import SHORTEST, clipped
 from stateward.engine.loop import threads
 

@@ -11,8 +11,8 @@ from stateward.engine.core.credentials import MASK, SENSITIVE, mask_matches
 from stateward.engine.core.joins import Child
 from stateward.engine.core.messages import Message, Reply, Request, ToolCall
 from stateward.engine.core.run import Memo
+from stateward.engine.core.text import Rewrite, rewritten
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
-from stateward.engine.hooks.texts import Rewrite, rewritten
 
 Rule = tuple[str, re.Pattern[str], Callable[[str], int]]
 """A label, a pattern, and a function that says how many characters of a match to mask: 0 if its checksum is wrong."""
