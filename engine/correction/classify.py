@@ -73,6 +73,7 @@ def to_failed(
             found = found._replace(kind="unknown")
         return found._replace(kind="transient") if found.kind == "unknown" and repeatable else found
 
+    # `origin` is the exception that decides the kind, and `shown` is the one whose text is recorded.
     found: Failed | Diagnosis
     origin, shown, found = error, error, BUG
     if source != "guard":

@@ -91,6 +91,7 @@ class LocalCalls:
             self._latest_success, self._unreported_success = max(self._latest_success, order), now
 
     def success_reported(self) -> None:
+        """The stored series has been ended, so `extend` need not end it for this process's latest success."""
         with self._lock:
             self._unreported_success = -math.inf
 
@@ -101,7 +102,7 @@ class LocalCalls:
         return is_due
 
     def extend(self, series: FailureSeries | None, order: float, now: float) -> FailureSeries | None:
-        """Update the stored count with a failure of this process, and with its successes since the last one."""
+        """The stored series after a failure in this process. An unreported success ends the old series first."""
         with self._lock:
             if series is not None and self._unreported_success >= series.began:
                 series = None

@@ -9,7 +9,10 @@ from stateward.engine.journal.store import Store
 
 
 class Stored(BaseModel):
-    """Unknown fields are ignored, since processes of two versions may share it. An alias is the stored name."""
+    """A model that is the value of a store's entry, or a part of one. A field's alias is its stored name.
+
+    Unknown fields are ignored, since processes of two versions may share the entry.
+    """
 
     model_config = ConfigDict(defer_build=True)
     SPACE: ClassVar[str]
