@@ -167,13 +167,16 @@ class Runner:
             self.final_head = head  # this needs no replay, so it works even if the machine has changed
             return None
         host = await self._make_host(await services.cache.take(head), head, head.parent)
-        if envelope is not None and envelope.stored_id is None and self._mode is Mode.RECORD_ONLY:
-            host.interpreter.record_unhandled(envelope.event, services.now(), "activity")
-            host.journal.answer_when_durable(envelope, None)
-            if await host.release("busy" if head.owner else head.phase, head.status):
-                return None
-        elif envelope is not None and envelope.stored_id is None:
-            mailbox.put_first(envelope)
+        if envelope is not None and envelope.stored_id is None:
+            if self._mode is Mode.RECORD_ONLY:
+                host.interpreter.record_unhandled(envelope.event, services.now(), "activity")
+                host.journal.answer_when_durable(envelope, None)
+                if await host.release("busy" if head.owner else head.phase, head.status):
+                    return None
+            elif envelope.is_cancellation:  # taken at once, so that no hook around the run can deny it
+                await mailbox.receive(envelope, retry_when_idle=False)
+            else:
+                mailbox.put_first(envelope)
         await mailbox.catch_up()
         if (
             envelope

@@ -1,9 +1,12 @@
 """Hooks at the "run" point can stop work from starting, but cannot undo what is recorded."""
 
+import anyio
 import pytest
 
-from stateward.engine import Agent, EventRefused, Failure, hook
-from tests.support.kit import Answer, Go, asking, raising, single
+from stateward.engine import Agent, Cancelled, EventRefused, Failure, Retry, hook, recover
+from tests.support.families import items, joining
+from tests.support.kit import Answer, Gate, Go, asking, raising, single
+from tests.support.time import virtual
 
 
 @hook("before", "run")
@@ -22,6 +25,20 @@ def test_denying_a_send_refuses_the_sender_and_leaves_the_run(location, status):
         agent.send("r", Answer(text="bad"))
     outcome = agent.get("r")
     assert (outcome.status, outcome.records[-1].data["action"]) == (status, "denied")
+
+
+@pytest.mark.parametrize("children", [0, 2])
+def test_a_hook_cannot_deny_a_cancellation(location, children):
+    @hook("before", "run")
+    def deny(call):
+        if isinstance(call.input, Cancelled):
+            raise Failure("denied", "never")
+
+    machine = joining(asking(), over=items(*range(children))) if children else asking()
+    agent = Agent(machine, hooks=[deny], store=location)
+    agent.run(id="r")
+    assert agent.cancel("r").status == "cancelled"
+    assert [child.status for child in agent.get("r").children] == ["cancelled"] * children
 
 
 def test_denying_a_start_fails_the_run():
@@ -50,3 +67,15 @@ def test_a_run_hook_goes_round_each_stretch_of_work():
     agent = Agent(asking(), hooks=[look])
     agent.send(agent.run(Go()).id, Answer())
     assert seen == [(Go, "waiting"), (Answer, "done")]
+
+
+@virtual
+async def test_work_that_a_hook_cancels_counts_as_interrupted():
+    @hook("wrap", "run")
+    async def impatient(call, proceed):
+        with anyio.fail_after(1):
+            return await proceed()
+
+    work = Gate()
+    agent = Agent(single(work, lambda s: recover(s, retry=Retry(wait=0))), hooks=[impatient])
+    assert ((await agent.arun()).event.kind, work.count) == ("unknown", 1)
