@@ -39,9 +39,10 @@ class Inbox(Generic[InputT]):
     def __init__(self, run: str, seen_keys: set[tuple[str, str | None]]) -> None:
         self.run = run
         self.waiting: dict[InputT, bool] = {}
-        """Each input, and whether to retry it when idle.
+        """Each input, with its `retry_when_idle`.
 
-        If so, it is not refused until crash recovery, overdue timers and the work that they lead to are done.
+        That is true of one that came before the run was loaded. The run may then be behind, with a crash to recover
+        from or overdue timers, so the input is offered to each state in turn and refused only once the run is idle.
         """
         self._seen_keys = seen_keys
 

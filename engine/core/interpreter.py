@@ -69,7 +69,7 @@ class Interpreter:
         if sender.earlier_work:
             detail["earlier_work"] = sender.earlier_work
         self.hooks_due, self.has_hooks = ((), table.first_enters), table.start_effects.has_hooks
-        self._write("start", event, payload, now, "outside", None, table.first.name, None, detail, sender)
+        self._write("start", event, payload, now, "outside", sender, target=table.first.name, detail=detail)
 
     def restore(self, saved: str, upto: int) -> None:
         """Skip ahead to a snapshot, if it fits today's table and is no later than the record numbered `upto`."""
@@ -109,7 +109,8 @@ class Interpreter:
         run_state.locate()
         entry = run_state.entry_record
         exits = entry.detail.get("exits", (entry.source,) if entry.source is not None else ())
-        named = [map(table.name_now, names) for names in (exits, _enters(entry))]
+        enters = entry.detail.get("enters", (entry.target,))
+        named = [map(table.name_now, names) for names in (exits, enters)]
         found = [tuple(table.nodes[name] for name in names if name in table.nodes) for names in named]
         self.hooks_due, self.has_hooks = (found[0], found[1]), table.effects_of(*found).has_hooks
         if run_state.ended is None:
@@ -154,14 +155,11 @@ class Interpreter:
     def note(self, event: Event, now: float, state: str | None = None, cause: int | None = None) -> Record:
         """Add an event to the log without routing it."""
         payload = encode(event, self.limits.payload)
-        source = self.run_state.state if state is None else state
-        return self._write("note", event, payload, now, "activity", source, None, None, {}, cause=cause)
+        return self._write("note", event, payload, now, "activity", cause=cause, source=state)
 
     def note_any_size(self, event: Event, now: float) -> None:
         """Note an event of the engine's own, whose parts have each passed the payload limit."""
-        self._write(
-            "note", event, encode(event, ANY_SIZE), now, "engine", self.run_state.state, None, None, {}
-        )
+        self._write("note", event, encode(event, ANY_SIZE), now, "engine")
 
     def record_unhandled(
         self, event: Event, now: float, origin: Origin, sender: Sender | None = None
@@ -172,7 +170,7 @@ class Interpreter:
         except NotStorable as error:
             event = self.to_failed(error, "engine", self.run_state.state)
             payload = encode(event, ANY_SIZE)
-        self._write("late", event, payload, now, origin, self.run_state.state, None, None, {}, sender)
+        self._write("late", event, payload, now, origin, sender)
 
     def complete_activity(self, result: object, now: float) -> None:
         """Route what the activity returned."""
@@ -249,8 +247,7 @@ class Interpreter:
 
     def abort(self, failure: Failed, now: float, origin: Origin = "engine") -> None:
         """End the run as failed, whatever its rows say."""
-        payload = encode(failure, ANY_SIZE)
-        self._write("end", failure, payload, now, origin, self.run_state.state, None, None, {})
+        self._write("end", failure, encode(failure, ANY_SIZE), now, origin)
 
     def interrupted(self, key: str, now: float) -> None:
         """A crash cut the activity short. Note that it is resumed, or if it may not be, route a failure."""
@@ -271,23 +268,25 @@ class Interpreter:
 
     def fire_timer(self, now: float) -> None:
         """Route the timer that is due first."""
-        run_state = self.run_state
+        run_state, node = self.run_state, self.run_state.node
         owner, label = min(run_state.timers, key=run_state.timers.__getitem__)
         timeout = Timeout(state=owner, timer=label)
-        rested = run_state.table.keep and run_state.node.kind == "waiting" and run_state.node.role != "retry"
+        # In a machine with `forever=True`, a wait that ends by a timer resets the step count.
+        resets_steps = bool(run_state.table.keep) and node.kind == "waiting" and node.role != "retry"
         try:
-            if self.out_of_steps and not rested:
+            if self.out_of_steps and not resets_steps:
                 self.record_unhandled(timeout, now, "engine")
                 self.exhaust_steps(now)
-            elif not self._route(timeout, encode(timeout, ANY_SIZE), now, "engine", rested=bool(rested)):
+            elif not self._route(
+                timeout, encode(timeout, ANY_SIZE), now, "engine", resets_steps=resets_steps
+            ):
                 self.record_unhandled(timeout, now, "engine")
         except GuardRaised as raised:
             self._guard_raised(raised, timeout, now, "engine")
 
     def cancel(self, event: Cancelled, now: float, sender: Sender) -> None:
         if self.run_state.ended is None:
-            payload = encode(event, self.limits.payload)
-            self._write("end", event, payload, now, "outside", self.run_state.state, None, None, {}, sender)
+            self._write("end", event, encode(event, self.limits.payload), now, "outside", sender)
 
     def would_take(self, event: Event, now: float) -> Match | None:
         """The row that would take an event, with nothing written. A guard that raises counts as no."""
@@ -321,7 +320,7 @@ class Interpreter:
             due = [key for key, deadline in run_state.timers.items() if deadline <= now]
             try:
                 if self._route(event, payload, now, "outside", sender):
-                    for state, label in due:
+                    for state, label in due:  # the timers that lost a tie with the event
                         if (state, label) not in run_state.timers:
                             self.record_unhandled(Timeout(state=state, timer=label), now, "engine")
                     return
@@ -331,7 +330,7 @@ class Interpreter:
                 return self._guard_raised(raised, event, now, "outside", sender)
         raise refusal(run_state, event, now, self.has_work, self.deadline)
 
-    def refuse(self, event: Event, now: float, sender: Sender) -> None:
+    def record_if_too_late(self, event: Event, now: float, sender: Sender) -> None:
         """Record a refused event if it only lost a race with a timer."""
         if came_too_late(self.run_state, event):
             self.record_unhandled(event, now, "outside", Sender(sender.actor, None, sender.metadata))
@@ -345,7 +344,7 @@ class Interpreter:
             if not self.is_activity_result(event):
                 sender = Sender(record.actor, None, record.metadata)
                 try:
-                    self._route(event, record.payload, now, "outside", sender, held=seq)
+                    self._route(event, record.payload, now, "outside", sender, deferred_seq=seq)
                 except GuardRaised as raised:
                     failure = self.to_failed(raised.error, "guard", raised.name)
                     self.fail(failure, now)
@@ -364,9 +363,13 @@ class Interpreter:
         now: float,
         origin: Origin,
         sender: Sender | None = None,
-        held: int | None = None,
-        rested: bool = False,
+        deferred_seq: int | None = None,
+        resets_steps: bool = False,
     ) -> bool:
+        """Record the event with the row that takes it, and return False if none does.
+
+        `deferred_seq` is the record in which the event was deferred, if it was.
+        """
         run_state = self.run_state
         if run_state.steps >= self.limits.steps + GRACE and origin != "outside":
             return False
@@ -376,7 +379,7 @@ class Interpreter:
         edge = match.edge
         row, target = edge.row, edge.target
         if row.action == "defer":
-            if origin != "outside" or held is not None:
+            if origin != "outside" or deferred_seq is not None:
                 return False
             if len(run_state.deferred) >= self.limits.queue:
                 raise EventRefused(
@@ -389,18 +392,16 @@ class Interpreter:
             raise GuardRaised(edge.label) from LookupError(problem)
         if match.refused:
             detail["refused"] = match.refused
-        if held is not None:
-            detail["held"] = held
-        if rested:
+        if deferred_seq is not None:
+            detail["held"] = deferred_seq
+        if resets_steps:
             detail["rested"] = True
         if type(event) is Joined and not event.ok:
             detail["degraded"] = True
         if target:
             self.hooks_due, self.has_hooks = (edge.exits, edge.enters), edge.effects.has_hooks
         name = target.name if target else None
-        self._write(
-            row.action, event, payload, now, origin, run_state.state, name, edge.label, detail, sender, held
-        )
+        self._write(row.action, event, payload, now, origin, sender, deferred_seq, name, edge.label, detail)
         return True
 
     def _detail(self, effects: TransitionEffects, event: Event, now: float) -> dict[str, Any]:
@@ -438,14 +439,16 @@ class Interpreter:
         payload: str,
         now: float,
         origin: Origin,
-        source: str | None,
-        target: str | None,
-        row: str | None,
-        detail: dict[str, Any],
         sender: Sender | None = None,
         cause: int | None = None,
+        target: str | None = None,
+        row: str | None = None,
+        detail: dict[str, Any] | None = None,
+        source: str | None = None,
     ) -> Record:
+        """Make a record and apply it. `source` defaults to the current state, and `cause` to the visit's entry."""
         run_state, table = self.run_state, self.run_state.table
+        detail = {} if detail is None else detail
         tag, path = table.registry.name(type(event))
         if path:
             detail["class"] = path
@@ -456,8 +459,8 @@ class Interpreter:
             metadata = {**metadata, **sender.metadata} if sender.metadata else metadata
             if sender.via is not None:
                 detail["via"] = sender.via
-        if cause is None and run_state.seq:
-            cause = run_state.entry_record.seq
+        if run_state.seq:  # the first record has neither
+            source, cause = source or run_state.state, cause or run_state.entry_record.seq
         record = Record(
             run_state.run, run_state.seq + 1, now, kind, tag, payload, source, target, row, origin, cause, actor, key,
             metadata, table.fingerprint, detail,
@@ -465,7 +468,3 @@ class Interpreter:
         run_state.apply(record, event, True)
         self.unsaved.append((record, event))
         return record
-
-
-def _enters(entry: Record) -> list[str]:
-    return list(entry.detail.get("enters", (entry.target,)))

@@ -44,7 +44,7 @@ class TurnTimer(Protocol):
 
 
 def phase_on_load(interpreter: Interpreter, stored: StoredPhase, recheck_children: bool) -> Phase:
-    """The phase in which a new owner carries on."""
+    """The phase in which a new owner carries on. With `recheck_children`, a suspended join runs again."""
     if stored != "settled":
         return Phase.REENTERING if stored == "busy" else Phase.ENTERING
     if interpreter.run_state.ended:
@@ -70,7 +70,7 @@ class Scheduler:
     ) -> None:
         self._interpreter, self._inbox, self._timer, self._root = interpreter, inbox, timer, root
         self.visit = visit
-        """The `seq` of the record that began the visit which `phase` is of."""
+        """The `seq` of the record that began the visit that `phase` describes. It lags until `next_action`."""
         self.phase = phase
         self.woken = woken
         """The children that have ended since the join last looked, or None if any may have."""
@@ -115,14 +115,14 @@ class Scheduler:
         if self.phase in _CUT_SHORT:
             self._record_crash(now)
         elif inbox.waiting and self._take_inputs(now):
-            pass
+            pass  # one of them has moved the run
         elif run_state.timers and self._is_timer_due(now):
             self._fire_timer(now)
         elif not self._has_work():
             return self._wait(now, stopping)
         elif interpreter.out_of_steps:
             interpreter.exhaust_steps(now)
-        elif self._timer.expired and run_state.node.role is None:  # it may still degrade or escalate
+        elif self._timer.expired and run_state.node.role is None:  # one with a role still runs
             interpreter.exhaust_time(now)
         else:
             return "run activity"
@@ -204,6 +204,7 @@ class Scheduler:
             ) from None
 
     def _has_work(self) -> bool:
+        """Whether there is work to do now. A join whose children are all suspended has none."""
         return self._interpreter.has_work and self.phase is not Phase.AWAITING_CHILDREN
 
     def _is_about_to_suspend(self) -> bool:
@@ -221,9 +222,10 @@ class Scheduler:
             self._interpreter.interrupted(key, now)
 
     def _wait(self, now: float, stopping: bool) -> Action:
+        """There is no work to do: suspend, sleep until a timer, or report a deadlock."""
         interpreter = self._interpreter
         suspends = interpreter.awaits_external
-        is_idle = suspends or interpreter.run_state.node.role != "retry"
+        is_idle = suspends or interpreter.run_state.node.role != "retry"  # a backoff leads to more work
         if self._inbox.waiting and (self._take_inputs(now, is_idle=is_idle) or self._has_work()):
             return "continue"
         if suspends:
@@ -284,6 +286,7 @@ class Scheduler:
         return False
 
     def _take(self, item: Input, now: float, is_idle: bool) -> None:
+        """Apply one input and resolve it, unless it is refused for now and is to be retried when idle."""
         interpreter, inbox, refusal = self._interpreter, self._inbox, None
         if item.kind == "wake":
             self.wake(item.child)
@@ -298,7 +301,7 @@ class Scheduler:
                 retry_when_idle = inbox.waiting[item]
                 if retry_when_idle and not is_idle:
                     return
-                interpreter.refuse(item.event, now, item.sender)
+                interpreter.record_if_too_late(item.event, now, item.sender)
                 refusal = error
             else:
                 inbox.remember_key(item.sender)

@@ -173,7 +173,10 @@ class ActivityHost(Protocol):
         """While inside, the join is told of children that end, and they share one budget."""
 
     async def wait_until_sent(self, envelope: Envelope) -> None:
-        """Wait for an event that the run's own code has sent to it. A hook's is taken only after the hooks."""
+        """Wait for an event that the run's own code has sent to it.
+
+        An activity waits until the event is durable. A hook cannot, since no event is taken until the hooks are done.
+        """
 
 
 current_host: contextvars.ContextVar[ActivityHost | None] = contextvars.ContextVar(

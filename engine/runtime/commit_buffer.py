@@ -47,7 +47,7 @@ class CommitBuffer:
         self._services, self._interpreter, self._notify_parent = services, interpreter, notify_parent
         self.parent, self.owner = parent, owner
         self.head = head
-        """As of the last write, finished or not."""
+        """The head in the newest write, whether or not that is durable yet."""
         self.error: Exception | None = None
         self._pending: PendingWrite | None = None
         """The newest write, until it is finished."""
@@ -100,10 +100,10 @@ class CommitBuffer:
             services.committer.add(self._pending)
 
     def enqueue_unsaved(self) -> None:
-        """Queue a write in the middle of a visit, which claims nothing new about how far the visit has got."""
+        """Queue a write in the middle of a visit, leaving the stored phase as it was, or else "busy"."""
         head, run_state = self.head, self._interpreter.run_state
         if head is not None and head.status == run_state.ended:
-            self.enqueue("settled", head.status, release=True)  # it must not seem to come back to life
+            self.enqueue("settled", head.status, release=True)  # an ended run stays ended
         elif head is not None and head.seq >= run_state.entry_record.seq and not run_state.ended:
             self.enqueue("busy" if head.phase == "held" else head.phase)
         else:
@@ -185,10 +185,8 @@ class CommitBuffer:
                 bus.publish(record, event)
         if watcher.listeners:
             watcher.notify(head.id)
-            if (
-                head.owner is None and self._notify_parent
-            ):  # its ancestors' status may have changed with its own
-                watcher.notify_all()
+            if head.owner is None and self._notify_parent:
+                watcher.notify_all()  # its ancestors' status may have changed with its own
             elif head.owner is None:
                 watcher.notify(None)
         if write.wake and self._notify_parent and head.parent:

@@ -1,4 +1,4 @@
-"""Group commit: the first run with a write to wait for yields once, and then commits every write that is queued.
+"""Group commit: the first task to wait for a write lets the others run once, and then commits all that is queued.
 
 There is one round of commits at a time, and the queue is first in, first out.
 """
@@ -6,6 +6,7 @@ There is one round of commits at a time, and the queue is first in, first out.
 import contextlib
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import anyio
 
@@ -18,25 +19,19 @@ class WriteConflict(Exception):
     """Another writer changed the run first."""
 
 
+@dataclass(slots=True, eq=False)
 class PendingWrite:
     """A write that has been queued, and what became of it."""
 
-    __slots__ = ("done", "error", "then", "write")
+    write: Write
+    then: Callable[[Exception | None], None]
+    """Called on the loop with the write's error, or with None, once it has been tried."""
+    done: bool = False
+    error: Exception | None = None
 
-    def __init__(self, write: Write, then: Callable[[Exception | None], None]) -> None:
-        self.write = write
-        self.then = then
-        """Called on the loop, once the write has succeeded or failed."""
-        self.error: Exception | None = None
-        self.done = False
-
-    def set_error(self, error: Exception | None) -> None:
-        """On the committing thread. `finish` follows on the loop."""
-        self.error = error
-
-    def finish(self) -> None:
-        self.done = True
-        self.then(self.error)
+    def finish(self, error: Exception | None) -> None:
+        self.done, self.error = True, error
+        self.then(error)
 
 
 class GroupCommitter:
@@ -45,8 +40,10 @@ class GroupCommitter:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queue: deque[PendingWrite] = deque()
-        self._written: deque[PendingWrite] = deque()
+        self._tried: deque[tuple[PendingWrite, Exception | None]] = deque()
+        """The writes of this round with their errors, on their way from the committing thread to the loop."""
         self._round: anyio.Event | None = None
+        """Set when the round in progress ends."""
         self._newest: PendingWrite | None = None
         self._flushing = False
         """Whether the queue holds a write that no task will wait for."""
@@ -126,16 +123,14 @@ class GroupCommitter:
             self._queue.extendleft(reversed(batch))
             raise
         except Exception as error:
-            for pending in batch:
-                pending.set_error(error)
+            self._tried.extend([(pending, error) for pending in batch])
         else:
-            for pending, was_applied in zip(batch, applied, strict=True):
-                pending.set_error(None if was_applied else WriteConflict())
-        self._written.extend(batch)
+            errors = [None if was_applied else WriteConflict() for was_applied in applied]
+            self._tried.extend(zip(batch, errors, strict=True))
 
     def _announce(self) -> None:
-        while self._written:
-            pending = self._written.popleft()
+        while self._tried:
+            pending, error = self._tried.popleft()
             if pending is self._newest:
                 self._newest = None
-            pending.finish()
+            pending.finish(error)

@@ -63,7 +63,9 @@ class LocalHost:
         self.final_head: Head | None = None
         """The head that released the run, once that is durable."""
         self._mailbox, self._mode, self._environment = mailbox, mode, Environment(self)
-        self.closed = self._stopping = self._interrupted = False
+        self.closed = self._stopping = False
+        self._interrupted = False
+        """Whether this host has cancelled its own scope, as opposed to the time limit."""
         self._action: Action | None = None
         """The action in progress, if it is one that an input or the time limit may cut short."""
         self._scope: anyio.CancelScope | None = None
@@ -126,9 +128,7 @@ class LocalHost:
         failure = await execute.inside_run_hooks(self._environment, event, "before", proceed)
         if errors:
             raise errors[0]
-        if (
-            failure and not has_run
-        ):  # afterwards there is nothing left to stop, and the failure is only recorded
+        if failure and not has_run:  # a later failure has nothing left to stop, and is only recorded
             is_new = self.journal.head is None
             if envelope is not None and envelope in self._mailbox.waiting and not is_new:
                 refusal = EventRefused(f"run {self.id!r} did not take the event: {failure.message}")
@@ -150,8 +150,8 @@ class LocalHost:
         self.final_head = head
         return True
 
-    def release_in_a_hurry(self) -> None:
-        """The task is being cancelled, or has failed. Queue a write that leaves the run as a crash would, but free."""
+    def release_without_waiting(self) -> None:
+        """The task is being cancelled, or has failed. Queue a write that leaves the run as a crash would, unowned."""
         interpreter, phase = self.interpreter, self._scheduler.stored_phase
         if self.final_head is not None:
             return
@@ -172,9 +172,8 @@ class LocalHost:
 
     def close(self) -> None:
         self.closed = True
-        del (
-            self._environment
-        )  # a reference cycle would keep the whole run in memory until the next collection
+        # It refers to this host, and the cycle would keep the whole run in memory until the next collection.
+        del self._environment
 
     @contextlib.contextmanager
     def joining(self, join: ChildJoin) -> Iterator[None]:
@@ -225,8 +224,8 @@ class LocalHost:
         return False
 
     def _is_stopping(self) -> bool:
-        # A caller whose event was refused has no reason to stay.
-        return self._stopping or self.backend.stopping or self._mailbox.first_was_refused
+        # A caller whose event was refused should hear so at once, and not go on to do the run's work.
+        return self._stopping or self.backend.stopping or self._mailbox.caller_was_refused
 
     def _is_worth_unloading(self) -> bool:
         deadline = self.interpreter.deadline or math.inf
@@ -278,14 +277,13 @@ class LocalHost:
     async def _sleep(self) -> None:
         self.journal.enqueue("settled")
         await self.journal.flush()
-        has_new_input = not all(
-            self._mailbox.waiting.values()
-        )  # the others are waiting for the run to be idle
+        # An input that is to be retried when idle has had its look at this state.
+        has_new_input = not all(self._mailbox.waiting.values())
         deadline = self.interpreter.deadline
         if self._interrupted or self._is_stopping() or has_new_input or deadline is None:
             return
         if self.interpreter.run_state.node.role != "retry":
-            self._timer.stop()
+            self._timer.stop()  # only a backoff counts towards the time limit
         self._action = "sleep"
         await self._sleep_until(deadline)
         self._action = None
@@ -309,6 +307,7 @@ class LocalHost:
         self.journal.save_soon()
 
     def _interrupt(self) -> None:
+        """Cancel the action in progress, so that `run` asks the scheduler again."""
         self._interrupted, self._action = True, None
         if self._scope is not None:
             self._scope.cancel()

@@ -53,7 +53,7 @@ class Lease:
         return head.owner is None or head.owner == self.owner or not self._store.alive(head.owner)
 
     def release(self) -> None:
-        """Any run that is still in its name looks crashed from now on. It may block."""
+        """Any run that it still owns looks crashed from now on. It may block."""
         with self._swapping:
             old = self._forget()
         if old is not None:

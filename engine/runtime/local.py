@@ -8,7 +8,7 @@ import anyio
 from stateward.engine.core.errors import EventRefused, StoreError
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal import calls
-from stateward.engine.journal.store import Write
+from stateward.engine.journal.store import Head, Write
 from stateward.engine.loop import threads
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest, refuse_to_wait_for_itself
 from stateward.engine.runtime.envelope import Envelope
@@ -33,7 +33,8 @@ class LocalBackend:
     def _reset(self) -> None:
         self.runners: dict[str, Runner] = {}
         self.stopping = False
-        self._router, self._tasks = MailRouter(self._services), self._services.tasks
+        self._router = MailRouter(self._services)
+        self._tasks = self._services.tasks  # after a fork, `services` has new ones before this is told
         self._unreleased: set[str] = set()
         """The runs that could not be released, because the store failed."""
 
@@ -67,53 +68,56 @@ class LocalBackend:
         mode: Mode = Mode.WAIT,
         wake_parent: bool = True,
     ) -> Outcome:
-        """With `wake_parent`, a child's end is followed by running its parent, so that the caller finds both idle."""
+        """Run the run in this task, or wait for the task or process that has it, until it is idle.
+
+        Owners change and writes lose races, so this goes round until a runner here has released the run and the
+        envelope has been answered. With `wake_parent`, a child's end is followed by running its parent, so that the
+        caller finds both idle.
+        """
         services, is_new = self._services, start is not None and start.is_new
         # A runner that was here before this caller may be working from an older head than the caller knows of.
-        earlier = self.runners.get(id)
+        older_runner = self.runners.get(id)
         try:
             while True:
-                unanswered = _if_unanswered(envelope)
-                runner = self.runners.get(id)
-                if runner is None:
-                    runner = Runner(
+                runner, unanswered = self.runners.get(id), _if_unanswered(envelope)
+                if runner is not None and envelope is None and parent is None:
+                    refuse_to_wait_for_itself(services, id)
+
+                if runner is None:  # no task here has the run, so this one tries to take it
+                    runner = self.runners[id] = Runner(
                         self, self._router, id, self._remove, envelope=unanswered, parent=parent, mode=mode
                     )
-                    self.runners[id] = runner
-                    elsewhere, is_new = await runner.run(start, is_new), False
-                    if elsewhere is not None and mode is Mode.BACKGROUND and unanswered is None:
-                        return Outcome(services.store, elsewhere, services.machines)
-                    if elsewhere is not None:
+                    owned_elsewhere, is_new = await runner.run(start, is_new), False
+                    if owned_elsewhere:
+                        if mode is Mode.BACKGROUND and unanswered is None:
+                            return Outcome(services.store, owned_elsewhere, services.machines)
                         await self._wait_for_other_process(id, unanswered)
-                        earlier = self.runners.get(id)
-                    elif runner.final_head is None:
+                        older_runner = self.runners.get(id)
+                    elif runner.final_head is None:  # its write lost to another's
                         await runner.finished()
                         await self._stop_stale_parent(parent)
                     head = runner.final_head
+                elif runner.closed:  # its last write is still on its way
+                    await runner.finished()
+                    continue
+                elif unanswered and unanswered.stored_id is not None and not runner.mailbox.holds(unanswered):
+                    # The runner will find the envelope in the store. Handing it over too could deliver it twice.
+                    await self._wait_for_other_process(id, unanswered)
+                    older_runner = self.runners.get(id)
+                    continue
                 else:
-                    if envelope is None and parent is None:
-                        refuse_to_wait_for_itself(services, id)
-                    if runner.closed:
-                        await runner.finished()
-                        continue
-                    if (
-                        unanswered
-                        and unanswered.stored_id is not None
-                        and not runner.mailbox.holds(unanswered)
-                    ):
-                        # The runner may have read it from the store already, so it must not be handed over too.
-                        await self._wait_for_other_process(id, unanswered)
-                        earlier = self.runners.get(id)
-                        continue
                     await self._wait_for_other_task(runner, unanswered, start)
                     head = runner.final_head
-                    if head is None or (head.status == "running" and not self.stopping):
+                    if head and head.status == "running" and not self.stopping:
+                        continue  # that task left work undone
+                    if head and head.status not in ENDED and runner is older_runner and unanswered is None:
                         continue
-                    if runner is earlier and unanswered is None and head.status not in ENDED:
-                        continue
-                if head is not None and _if_unanswered(envelope) is None:
+
+                if head is None:
+                    continue
+                if _if_unanswered(envelope) is None:
                     break
-                if head is not None and self.stopping:
+                if self.stopping:
                     raise EventRefused(
                         f"the agent is stopping, and run {id!r} did not take the event. Send it again."
                     )
@@ -122,18 +126,12 @@ class LocalBackend:
                 self._router.forget_posted(envelope.stored_id)
         run_state = runner.host.interpreter.run_state if runner.host else None
         outcome = Outcome(services.store, head, services.machines, run_state)
-        if (
-            head.parent is not None
-            and head.status in ENDED
-            and parent is None
-            and mode is not Mode.RECORD_ONLY
-        ):
-            if wake_parent and await services.io(services.store.head, head.parent) is not None:
-                await self.run_until_idle(head.parent, mode=mode if mode is Mode.BACKGROUND else Mode.WAIT)
+        if wake_parent and parent is None and head.status in ENDED:
+            await self._run_parent(head, mode)
         return outcome
 
     def begin_stopping(self) -> None:
-        """From now on runs take events, and are released before any work."""
+        """From now on a run still takes events, but is released instead of beginning any work."""
         self.stopping = True
 
     async def drain(self, grace: float) -> None:
@@ -148,18 +146,25 @@ class LocalBackend:
                     for runner in list(self.runners.values()):
                         runner.stop()
                     await runner.finished()
-                await (
-                    anyio.lowlevel.checkpoint()
-                )  # so that callers who waited on a run see that the agent is stopping
-                await anyio.lowlevel.checkpoint()
+                for _ in range(2):  # so that callers who waited on a run see that the agent is stopping
+                    await anyio.lowlevel.checkpoint()
             await self._tasks.cancel_all()
         finally:
             self.stopping = False
 
     def release_lease(self) -> None:
-        """Any run that is still in this agent's name looks crashed from now on. It may block."""
+        """Any run that this agent still owns looks crashed from now on. It may block."""
         self._services.lease.release()
         self._unreleased.clear()
+
+    async def _run_parent(self, child: Head, mode: Mode) -> None:
+        services = self._services
+        if (
+            child.parent
+            and mode is not Mode.RECORD_ONLY
+            and await services.io(services.store.head, child.parent)
+        ):
+            await self.run_until_idle(child.parent, mode=mode if mode is Mode.BACKGROUND else Mode.WAIT)
 
     async def _wait_for_other_task(
         self, runner: Runner, envelope: Envelope | None, start: StartRequest | None
@@ -187,18 +192,17 @@ class LocalBackend:
                 head = await services.io(store.head, id)
                 if envelope is not None and envelope.stored_id is not None and not envelope.done:
                     receipt = await services.io(store.poll_receipt, envelope.stored_id)
-                    if (
-                        receipt is not None and receipt.refusal is not None
-                    ):  # the store gives a refusal only once
+                    if receipt and receipt.refusal is not None:  # the store gives a refusal only once
                         envelope.answer(EventRefused(receipt.refusal))
                     elif (runner := self.runners.get(id)) and runner.mailbox.holds(envelope):
                         return  # that runner answers it, and leaves no refusal in the store
                     elif receipt is None and head is not None:
-                        envelope.answer()
+                        envelope.answer()  # it is gone from the store, so the owner has taken it
                 if head is None or (envelope and envelope.error):
                     return
                 is_free = await services.io(services.lease.can_take, head)
-                if is_free and not (envelope and not envelope.done and id in self.runners):
+                awaits_runner = envelope and not envelope.done and id in self.runners
+                if is_free and not awaits_runner:
                     return
                 await listener.wait()
 
@@ -210,6 +214,7 @@ class LocalBackend:
             await anyio.lowlevel.checkpoint()  # that has cancelled this task
 
     def _remove(self, runner: Runner) -> None:
+        """Called when a runner has finished."""
         id = runner.id
         if self.runners.get(id) is runner:
             del self.runners[id]
@@ -224,15 +229,13 @@ class LocalBackend:
         services, store = self._services, self._services.store
         while id in self._unreleased:
             if id not in self.runners:
-                placeholder = self.runners[id] = Runner(
-                    self, self._router, id, self._remove
-                )  # keeps other tasks off
+                # A runner that is never run keeps this agent's other tasks from taking the run meanwhile.
+                placeholder = self.runners[id] = Runner(self, self._router, id, self._remove)
                 try:
                     head = await services.io(store.head, id)
                     if head and head.owner is not None and head.owner == services.lease.owner:
-                        phase = (
-                            "busy" if head.phase == "settled" else head.phase
-                        )  # so that a worker looks at it
+                        # A worker would not look at a run that is "settled".
+                        phase = "busy" if head.phase == "settled" else head.phase
                         write = Write(replace(head, owner=None, phase=phase), (), head)
                         if not all(await services.io(store.commit, [write])):
                             continue

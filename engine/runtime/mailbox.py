@@ -34,6 +34,7 @@ class MailRouter:
         self.posted.pop(stored_id, None)
 
     def check(self, run: str) -> None:
+        """Have the run fetch its mail, if it is loaded here."""
         if mailbox := self.mailboxes.get(run):
             mailbox.fetch_soon()
 
@@ -51,27 +52,28 @@ class MailRouter:
 class Mailbox(Inbox[Envelope]):
     """The inbox of a run in this process. It exists while the run is still being loaded, and only queues until `open`.
 
-    `first` is the envelope of the caller whose task runs the run, if it brought one.
+    `caller_envelope` is that of the caller whose task runs the run, if it brought one.
     """
 
     __slots__ = (
-        "_buffer", "_fetch_lock", "_fetched", "_first", "_lookup_lock", "_lookups", "_on_arrival", "_registry",
-        "_router", "_unanswered", "closed", "first_was_refused",
+        "_buffer", "_caller_envelope", "_fetch_lock", "_fetched", "_lookup_lock", "_lookups", "_on_arrival",
+        "_registry", "_router", "_unanswered", "caller_was_refused", "closed",
     )  # fmt: skip
 
     _buffer: CommitBuffer
     _registry: EventRegistry
 
-    def __init__(self, router: MailRouter, run: str, first: Envelope | None) -> None:
+    def __init__(self, router: MailRouter, run: str, caller_envelope: Envelope | None) -> None:
         super().__init__(run, set())
-        self._router, self._first = router, first
-        self.closed = self.first_was_refused = False
+        self._router, self._caller_envelope = router, caller_envelope
+        self.closed = self.caller_was_refused = False
         self._on_arrival: Callable[[Envelope], None] | None = None
         self._unanswered: list[Envelope] = []
         """Taken or refused in memory. If that write loses to another, their senders must try again."""
         self._fetched = _NONE
         """The ids of the stored envelopes that have been read, and may still be in the store."""
         self._lookups = 0
+        """How many keys are being looked up in the store."""
         self._lookup_lock: anyio.Lock | None = None
         self._fetch_lock: anyio.Lock | None = None
 
@@ -89,15 +91,16 @@ class Mailbox(Inbox[Envelope]):
     def close(self) -> None:
         if self.is_open:
             self._router.mailboxes.pop(self.run, None)
-        self.closed, self._on_arrival = True, None
+        self.abandon()
         for envelope in (*self.waiting, *self._unanswered):
             envelope.notify()
 
     def abandon(self) -> None:
-        """Close without waking the senders, whose tasks did not survive a fork."""
+        """Close without waking the senders. After a fork their tasks are gone."""
         self.closed, self._on_arrival = True, None
 
     def holds(self, envelope: Envelope) -> bool:
+        """Whether it is queued here, or has been taken and is waiting for that to be durable."""
         return envelope in self.waiting or envelope in self._unanswered
 
     def has_fetched(self, envelope: Envelope) -> bool:
@@ -150,7 +153,7 @@ class Mailbox(Inbox[Envelope]):
         if item.stored_id is not None:
             is_ours = self._router.posted.get(item.stored_id) is item
             self._buffer.leave_receipt(item.stored_id, None if refusal is None or is_ours else str(refusal))
-        self.first_was_refused |= refusal is not None and item is self._first
+        self.caller_was_refused |= refusal is not None and item is self._caller_envelope
         self._unanswered.append(item)
         self._buffer.answer_when_durable(item, refusal)
 

@@ -57,7 +57,8 @@ class Portal:
         if loop is None and in_a_task() and (here := current_loop()).is_background:
             loop = here  # an activity of another agent
         if loop is not None and loop.thread == threading.get_ident() and in_a_task():
-            # A notebook awaits in one cell and blocks in the next. With no client tied to the loop, that is safe.
+            # A notebook awaits in one cell and blocks in the next. The agent can then move to a background loop,
+            # unless work, a listener or a client in its deps ties it to this one.
             if (
                 loop.is_background
                 or self._local.runners
@@ -77,7 +78,7 @@ class Portal:
         return call.wait()
 
     async def finish(self, grace: float) -> None:
-        """Let work under way and subscribers finish, and belong to no loop."""
+        """Let work under way and subscribers finish. Then unbind the agent, so that another loop may use it."""
         services = self._services
         try:
             await self._local.drain(grace)

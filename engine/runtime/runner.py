@@ -1,4 +1,4 @@
-"""One turn of this process at owning a run: taking it, running it, and letting go of it."""
+"""One spell of owning a run in this process: loading it, running it, and releasing it."""
 
 from collections.abc import Callable
 
@@ -50,7 +50,7 @@ class Runner:
         self.host: LocalHost | None = None
         """None until the run has been loaded."""
         self.final_head: Head | None = None
-        """How it left the run, if it released it in good order."""
+        """The head that it released the run with. None if it failed, was cancelled or lost the run."""
 
     @property
     def closed(self) -> bool:
@@ -58,7 +58,7 @@ class Runner:
 
     @property
     def may_still_own(self) -> bool:
-        """Whether the store failed, so that the run may still be in this agent's name."""
+        """Whether the store failed, so that the head may still name this agent as the owner."""
         error = self.host and self.host.journal.error
         return self.final_head is None and error is not None and not isinstance(error, WriteConflict)
 
@@ -67,14 +67,11 @@ class Runner:
         services, token = self._router.services, None
         try:
             head = None if is_new else await services.io(services.store.head, self.id)
-            if head is None:
-                host = await self._start(start)
-            elif await self._is_owned_elsewhere(head, start):
+            if head is not None and await self._is_owned_elsewhere(head, start):
                 return head
-            elif (loaded := await self._load(head)) is None:
+            host = await (self._start(start) if head is None else self._load(head))
+            if host is None:
                 return None
-            else:
-                host = loaded
             services.watcher.start(self._router)
             token = current_host.set(host)
             await (host.run_inside_hooks(self._envelope) if "run" in services.points else host.run())
@@ -82,7 +79,7 @@ class Runner:
             pass
         except BaseException as error:
             if self.host is not None:
-                self.host.release_in_a_hurry()
+                self.host.release_without_waiting()
             self.close()
             if self._parent is None and not isinstance(error, GeneratorExit) and self._on_finished:
                 with anyio.move_on_after(RELEASE_WAIT, shield=True):
@@ -117,9 +114,9 @@ class Runner:
     def abandon(self) -> None:
         """In the child of a fork: the run is the parent process's, so write nothing and wake nobody."""
         self.mailbox.abandon()
-        if self.host is not None and not self.host.closed:
-            self.host.close()
         if self.host is not None:
+            if not self.host.closed:
+                self.host.close()
             self.host.journal.abandon()
 
     def _finish(self) -> None:
@@ -158,12 +155,8 @@ class Runner:
     async def _load(self, head: Head) -> LocalHost | None:
         """Returns None if there is nothing to run."""
         services, envelope, mailbox = self._router.services, self._envelope, self.mailbox
-        if (
-            head.status in ENDED
-            and envelope is None
-            and self._mode is not Mode.BACKGROUND
-            and not mailbox.waiting
-        ):
+        has_input = envelope is not None or bool(mailbox.waiting)
+        if head.status in ENDED and not has_input and self._mode is not Mode.BACKGROUND:
             self.final_head = head  # this needs no replay, so it works even if the machine has changed
             return None
         host = await self._make_host(await services.cache.take(head), head, head.parent)
@@ -183,10 +176,10 @@ class Runner:
             and envelope.stored_id is not None
             and not (envelope.done or mailbox.has_fetched(envelope))
         ):
-            # The last owner dealt with it.
+            # It was posted and is no longer in the run's mail, so the last owner took it or refused it.
             receipt = await services.io(services.store.poll_receipt, envelope.stored_id)
             envelope.answer(EventRefused(receipt.refusal) if receipt else None)
-            # That may have been after this head was read. A write would find out, and with none it must be read again.
+            # That may have been after `head` was read. A write would detect a stale head. With none, start again.
             if host.journal.head is head:
                 raise WriteConflict
         return host

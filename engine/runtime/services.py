@@ -84,9 +84,8 @@ class Services:
     def bind(self, loop: Loop) -> None:
         """Work on this event loop from now on."""
         self.loop, self.now = loop, loop.now
-        self.committer = GroupCommitter(
-            self.store
-        )  # an earlier loop may have ended in the middle of a commit
+        # An earlier loop may have ended in the middle of a commit.
+        self.committer = GroupCommitter(self.store)
 
     def hooks_at(self, point: Point, node: Node) -> list[Hook]:
         """The agent's hooks and the state's that apply at a point, outermost first."""

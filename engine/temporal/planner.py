@@ -37,7 +37,7 @@ class Planner:
         self._definitions, self._run = definitions, run
         self._interpreter: Interpreter | None = None
         self._head: Head | None = None
-        """As the store has it, or will."""
+        """The head in the store, or in the last plan if that is still to be written."""
         self._seen_keys: set[tuple[str, str | None]] = set()
         self._resumed = False
 
@@ -69,6 +69,7 @@ class Planner:
         return plan
 
     def _read(self, write: WriteResult) -> None:
+        """Bring the copy of the run up to date with a page of its records."""
         if write.whole:
             self._interpreter = self._definitions.new_interpreter(
                 self._definitions.machine_of(write.head), self._run
@@ -162,13 +163,8 @@ class _Decision:
         now: float,
         renew: bool,
     ) -> None:
-        self._interpreter, self._head, self._inbox, self._now, self._renew = (
-            interpreter,
-            head,
-            inbox,
-            now,
-            renew,
-        )
+        self._interpreter, self._head, self._inbox = interpreter, head, inbox
+        self._now, self._renew = now, renew
         self._job = progress.job[0] if progress.job else None
         seconds = interpreter.limits.seconds
         self._timer = _SummingTimer(
@@ -237,7 +233,7 @@ class _Decision:
             interpreter.hooks_failed(failures, now)
 
     def _interject(self) -> Plan:
-        """The workflow has paused the job's writes, so this plan must write, if only to let the job go on."""
+        """Decide while a job is running. The workflow has paused the job's writes, and only a write resumes them."""
         scheduler = self._scheduler
         scheduler.interject(self._now)
         is_same_visit = scheduler.visit == self._interpreter.run_state.entry_record.seq
@@ -246,7 +242,8 @@ class _Decision:
 
     def _start(self, job: Job) -> Plan:
         scheduler, timer = self._scheduler, self._timer
-        # The job writes the records that lead to it, unless someone cannot wait for it to find a worker.
+        # A job writes the records that lead to it, which saves a write. But it may wait long for a worker, so if a
+        # sender is waiting or the workflow is to be renewed, write them now and decide again.
         if self._inbox.is_awaited or self._renew:
             return replace(
                 self._plan(self._write(scheduler.stored_phase)), then="renew" if self._renew else "decide"
@@ -266,7 +263,7 @@ class _Decision:
         return self._wait_for_job(write, stop=False)
 
     def _wait_for_job(self, write: WriteCommand, stop: bool) -> Plan:
-        deaf = stop or self._scheduler.phase is not Phase.WORKING
+        deaf = stop or self._scheduler.phase is not Phase.WORKING  # to all but a cancellation
         deadline = None if deaf else self._interpreter.deadline
         return replace(self._plan(write), order=write, then="wait", stop=stop, deaf=deaf, deadline=deadline)
 

@@ -30,7 +30,7 @@ _SOURCES: dict[Point, FailureSource] = {"model": "model", "tool": "tool"}
 
 
 class ActivityContext:
-    """All of `Run` but its calls, with what hooks (`HookHost`) and self-correction (`RunInternals`) need.
+    """Implements `HookHost`, `RunInternals`, and all of `Run` except the calls, which `RunContext` adds.
 
     `key` replaces the activity's idempotency key. `outer` is the context of the activity that is making this call.
     """
@@ -99,9 +99,8 @@ class ActivityContext:
     def emit(self, event: Event) -> None:
         services = self.host.services
         if threading.get_ident() != services.loop.thread:
-            encode(
-                event, services.limits.payload
-            )  # so that an event that cannot be stored raises in this thread
+            # An event that cannot be stored must raise here, in the thread that emits it.
+            encode(event, services.limits.payload)
             services.loop.call_soon(lambda: self.emit(event))
         elif self.note(event):
             self.host.journal.save_soon()
@@ -207,10 +206,8 @@ class ActivityContext:
             raise Failure(
                 "denied", f"run {self.id!r} has left {self.state!r}, so its work may make no more calls."
             )
-        base_key, self._call_counts = (
-            derive_key(self._key or self._seed(), *identity),
-            self._call_counts or {},
-        )
+        base_key = derive_key(self._key or self._seed(), *identity)
+        self._call_counts = self._call_counts or {}
         count = self._call_counts[base_key] = self._call_counts.get(base_key, 0) + 1
         key = base_key if count == 1 else derive_key(base_key, count)
         if key in self.work.before_crash:

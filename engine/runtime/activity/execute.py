@@ -72,8 +72,8 @@ async def run_activity(environment: Environment) -> object:
         if "output" in services.points and isinstance(result, Event) and _is_output(run, result):
             result = await run.call_with_hooks("output", node.name, result, _unchanged, run.key)
     except BaseException as error:
-        # If the run has moved on, an error from clean-up is only recorded. Otherwise it is not reported at all, since
-        # routing it could get interrupted work retried.
+        # Clean-up after a cancellation may raise. If the run has moved on, that error is recorded as late. If not, the
+        # cancellation is raised in its place, since routing the error could get interrupted work retried.
         return run.failure_of(await failure_or_raise(error, even_if_stopped=run.is_stale))
     return result
 

@@ -22,7 +22,6 @@ class RunContext(ActivityContext):
         return HookedMemory(self)
 
 
-if (
-    TYPE_CHECKING
-):  # `ActivityContext` casts itself to this protocol, so have the type checker confirm that it fits
+# `ActivityContext` casts itself to this protocol, so have the type checker confirm that it fits.
+if TYPE_CHECKING:
     _fits: type[RunInternals] = RunContext

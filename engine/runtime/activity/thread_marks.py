@@ -41,7 +41,7 @@ def marking(run: ActivityContext, *keys: str) -> Iterator[None]:
 
 
 async def wait_for_threads(run: ActivityContext, failure: Failed) -> Failed | None:
-    """Until no thread is at work on what failed. If one takes too long, returns the failure to route instead."""
+    """Wait until no thread is at work on what failed. If that takes too long, return a failure to route."""
     store, deadline = run.store, anyio.current_time() + LONGEST_WAIT
 
     def is_at_work() -> bool:
