@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import anyio
 
-from stateward.engine.core.errors import EventRefused, StoreError
+from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.core.records import ENDED
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Head, Write
@@ -115,12 +115,10 @@ class LocalBackend:
 
                 if head is None:
                     continue
-                if _if_unanswered(envelope) is None:
+                if (unanswered := _if_unanswered(envelope)) is None:
                     break
                 if self.stopping:
-                    raise EventRefused(
-                        f"the agent is stopping, and run {id!r} did not take the event. Send it again."
-                    )
+                    raise _stopped(id, unanswered)
         finally:
             if envelope is not None and envelope.stored_id is not None:
                 self._router.forget_posted(envelope.stored_id)
@@ -247,6 +245,15 @@ class LocalBackend:
                 finally:
                     placeholder.close()
             await anyio.sleep(RETRY_SECONDS)
+
+
+def _stopped(id: str, envelope: Envelope) -> StatewardError:
+    """The error for a sender whose agent is stopping. If its event has been posted, the next owner may take it."""
+    if envelope.stored_id is None:
+        return EventRefused(f"the agent is stopping, and run {id!r} did not take the event. Send it again.")
+    return StatewardError(
+        f"the agent stopped before it knew whether run {id!r} took the event. Send it again, with the same key."
+    )
 
 
 def _if_unanswered(envelope: Envelope | None) -> Envelope | None:

@@ -1,11 +1,11 @@
-"""Several drivers, one run. Two agents on one store stand to each other as two processes do."""
+"""Several owners, one run. Two agents on one store stand to each other as two processes do."""
 
 from dataclasses import replace
 
 import anyio
 import pytest
 
-from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State
+from stateward.engine import Agent, EventRefused, Machine, MachineChanged, State, StatewardError
 from stateward.engine.core.records import Sender
 from stateward.engine.journal.store import Write
 from stateward.engine.runtime.envelope import Envelope
@@ -22,6 +22,7 @@ from tests.support.kit import (
     gave_up,
     interrupt,
     kinds,
+    raising,
     single,
 )
 
@@ -191,3 +192,17 @@ async def test_a_refusal_is_kept_when_a_local_runner_has_also_read_the_mail(stor
     del local.runners["r"]
     with pytest.raises(EventRefused, match="not here"):
         await local.run_until_idle("r", envelope=envelope)
+
+
+@pytest.mark.anyio
+async def test_a_stopping_agent_does_not_call_an_event_refused_that_is_still_in_the_mail(store):
+    machine = single(raising(), lambda work: work.on(Note).stay())
+    agent = Agent(machine, store=store)
+    local, envelope = agent._local, Envelope.of(Note(), 1_000)
+    local.begin_stopping()
+    await agent.arun(id="r")
+    local._router.remember_posted(envelope, store.post("r", envelope.body()))
+    with pytest.raises(StatewardError, match="stopped before it knew") as raised:
+        await local.run_until_idle("r", envelope=envelope)
+    assert not isinstance(raised.value, EventRefused)
+    assert ("stay", "Note") in kinds(await Agent(machine, store=store).aresume("r"))
