@@ -156,12 +156,9 @@ class LocalBackend:
         self._unreleased.clear()
 
     async def _run_parent(self, child: Head, mode: Mode) -> None:
-        services = self._services
-        if (
-            child.parent
-            and mode is not Mode.RECORD_ONLY
-            and await services.io(services.store.head, child.parent)
-        ):
+        if child.parent is None or mode is Mode.RECORD_ONLY:
+            return
+        if await self._services.io(self._services.store.head, child.parent) is not None:
             await self.run_until_idle(child.parent, mode=mode if mode is Mode.BACKGROUND else Mode.WAIT)
 
     async def _wait_for_other_task(
