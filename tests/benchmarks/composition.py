@@ -1,6 +1,6 @@
 """How building, checking, fanning out, nesting and answering grow with size.
 
-    python -m tests.benchmarks.composition [WORDS OF A ROW'S NAME]
+    python -m tests.benchmarks.composition [--quick] [WORDS OF A ROW'S NAME]
 
 Times are this process's CPU time. The targets: 1,000 states build and check in about a second, and a state, a child,
 a level or an answer costs at most twice as much when there are ten times as many.
@@ -32,6 +32,7 @@ from stateward.engine import (
     recover,
     state,
 )
+from tests.benchmarks import progress, scaled
 from tests.support.families import addressed, chat_with_approvals, nested
 from tests.support.kit import Answer
 
@@ -159,8 +160,10 @@ def measure(job, size, store):
 
 def main(words):
     missed = False
-    for name, job, large, stores in ROWS:
+    for name, job, full, stores in ROWS:
+        large = scaled(full, min(full, 500))
         for store in stores if words in name else ():
+            progress(f"{name}, {store}")
             _, few, many = (measure(job, size, store) for size in (10, large // 10, large))
             costs = [
                 f"{cost:,.0f} bytes" if job is nested_bytes else f"{cost * 1e3:.2f} ms"
@@ -168,7 +171,6 @@ def main(words):
             ]
             print(
                 f"{name}, {store}: {costs[0]} at {large // 10:,}, {costs[1]} at {large:,}; {many / few:.2f}x",
-                flush=True,
             )
             missed |= many / few > GROWTH
     return missed

@@ -1,6 +1,6 @@
 """What a step and a child cost on Temporal, and where. It needs Linux and `temporal`.
 
-    python -m tests.benchmarks.temporal [steps] [fan_out]
+    python -m tests.benchmarks.temporal [--quick] [steps] [fan_out]
 
 A step is one transition out of a state whose activity does nothing, and a child is a run of one such step. The
 development server, the workers and this client share the host, and the store is a SQLite file. CPU time depends far
@@ -18,6 +18,7 @@ import anyio
 
 from stateward.engine import Agent
 from stateward.engine.temporal import TemporalAgent
+from tests.benchmarks import progress, scaled
 from tests.benchmarks.stores import STEPS, chain
 from tests.support.families import joining
 from tests.support.kit import Go, Ok, single
@@ -75,7 +76,6 @@ def steps(folder, server):
         local_rate, spent = anyio.run(measure, local, at_once, rounds * 10, parts[2:], backend="trio")
         print(
             f"{label:20}{rate:9.0f}{served:8.1f}{worked:9.1f}{asked:8.1f}{local_rate:15.0f}{spent:11.2f}",
-            flush=True,
         )
 
 
@@ -90,13 +90,14 @@ def fan_out(folder, server):
     ):
         agent.run(Go(n=2))
         pids = server.process.pid, process.pid, os.getpid()
-        for size in (60, 600):
+        for size in (60, scaled(600, 120)):
+            progress(f"{size} children")
             before, began = [cpu(pid) for pid in pids], time.monotonic()
             assert len(agent.run(Go(n=size)).event.results(Ok)) == size
             took = time.monotonic() - began
             served, worked, asked = (cpu(pid) - then for pid, then in zip(pids, before, strict=True))
             each.append((served + worked + asked) / size * 1e3)
-            print(f"{size:<20}{took:9.1f}{served:8.1f}{worked:9.1f}{asked:8.1f}{each[-1]:15.1f}", flush=True)
+            print(f"{size:<20}{took:9.1f}{served:8.1f}{worked:9.1f}{asked:8.1f}{each[-1]:15.1f}")
     print(f"each child costs {each[1] / each[0]:.2f}x")
     return each[1] / each[0] > GROWTH
 

@@ -4,20 +4,20 @@ from collections import Counter
 
 import pytest
 
-from stateward.engine import Machine, State
-from stateward.engine.temporal import backend, workflow
+from stateward.engine.temporal import backend, wire, workflow
 from tests.support.families import addressed, items, joining
-from tests.support.kit import Answer, Ok, done, single, until
+from tests.support.kit import Answer, Note, Ok, asking, single, until
 from tests.support.temporal import Server, ask
 
 pytestmark = pytest.mark.temporal
 
 WIDE = backend.MOST_CHILD_WORKFLOWS + 2
+MOST_SIGNALS = 5
 LIMITS = (
     f"limit.numPendingChildExecutions.error={backend.MOST_CHILD_WORKFLOWS}",
     "limit.numPendingSignals.error=1",
     "limit.numPendingActivities.error=2",
-    "history.maximumSignalsPerExecution=10",
+    f"history.maximumSignalsPerExecution={MOST_SIGNALS}",
 )
 
 
@@ -28,7 +28,6 @@ def server(program, tmp_path_factory):
 
 
 def kinds_of_event(cluster, agent, id):
-    ask(agent, lambda client: client.get_workflow_handle(id).result())
     kinds = (event.WhichOneof("attributes") for event in cluster.history(agent, id).events)
     return Counter(kind.removesuffix("_event_attributes") for kind in kinds)
 
@@ -42,19 +41,24 @@ def test_more_children_can_wait_for_a_person_than_a_workflow_may_have_pending(cl
     assert statuses == ["cancelled"] * (WIDE - 1) + ["done"]
 
 
-def test_more_children_can_end_at_once_than_a_workflow_may_be_sent_signals(cluster, monkeypatch):
-    monkeypatch.setattr(workflow, "LONGEST_HISTORY", 20)  # as by default, fewer than the signals make
-    waiting = State("waiting")
-    child = Machine("child", waiting.on(Answer).to(done), waiting.after(8).to(done), initial=waiting)
-    agent = cluster(joining(child, over=items(*range(WIDE))))
-    agent.run(id="times out")
-    until(lambda: agent.get("times out").status == "done")
-    assert agent.get("times out").event.ok
+def test_a_child_whose_parent_has_had_too_many_signals_signals_again(cluster, monkeypatch):
+    agent = cluster(joining(asking(), lambda each: each.on(Note).stay(), over=items(0)))
+    child = agent.run(id="full").pending[0].id
+    for n in range(MOST_SIGNALS - 1):  # the child's start took one
+        ask(agent, lambda client, n=n: client.get_workflow_handle("full").signal(wire.WAKE, f"stray {n}"))
+    agent.send(child, Answer(), wait=False)
+    until(lambda: kinds_of_event(cluster, agent, child)["signal_external_workflow_execution_failed"])
+    assert agent.get("full").state == "each"
+    monkeypatch.setattr(workflow, "LONGEST_HISTORY", len(cluster.history(agent, "full").events))
+    agent.send("full", Note(), wait=False)  # which makes it continue as new
+    until(lambda: agent.get("full").status == "done")
 
 
 def test_a_child_adds_nothing_to_its_parents_history_and_takes_one_activity(cluster):
     agent = cluster(joining(single(lambda run, go: Ok(n=go.n)), over=items(*range(WIDE))))
     assert [ok.n for ok in agent.run(id="works").event.results(Ok)] == list(range(WIDE))
+    for id in ("works", "works/1.7"):
+        ask(agent, lambda client, id=id: client.get_workflow_handle(id).result())
     parent, child = (kinds_of_event(cluster, agent, id) for id in ("works", "works/1.7"))
     assert not [kind for kind in (*parent, *child) if "signal" in kind or "child" in kind]
     assert (parent["activity_task_scheduled"], child["activity_task_scheduled"]) == (2, 1)
