@@ -205,7 +205,7 @@ class Scheduler:
 
     def _has_work(self) -> bool:
         """Whether there is work to do now. A join whose children are all suspended has none."""
-        return self._interpreter.has_work and self.phase is not Phase.AWAITING_CHILDREN
+        return self._interpreter.has_work and self.phase is not _AWAITING_CHILDREN
 
     def _is_about_to_suspend(self) -> bool:
         interpreter = self._interpreter
@@ -309,5 +309,7 @@ class Scheduler:
         inbox.resolve(item, refusal)
 
 
+# Every step tests for these, and looking up a member of an enum is slow.
+_AWAITING_CHILDREN = Phase.AWAITING_CHILDREN
 _HOOKS_DUE = frozenset({Phase.ENTERING, Phase.REENTERING})
 _CUT_SHORT = frozenset({Phase.INTERRUPTED, Phase.WORKING})
