@@ -174,9 +174,13 @@ class TemporalHost:
         job, environment = self.command.job, Environment(self)
         if "run" not in self.services.points or job == "dismiss":
             await self._run_job(environment)
-        elif failure := await execute.inside_run_hooks(
+            return
+        failure = await execute.inside_run_hooks(
             environment, self.interpreter.run_state.event, str(job), lambda _: self._run_job(environment)
-        ):
+        )
+        if job == "activity" and self._result.how == "cut":
+            self._interrupted = True  # by a hook. Routing the hook's failure could get the work repeated
+        elif failure:
             self._result = replace(
                 self._result, how="done", failures=[*self._result.failures, pack(failure, 0)]
             )

@@ -30,7 +30,7 @@ def test_transitions_makes_the_decision(monkeypatch):
     agent = Agent(asking())
     agent.run(id="r")
     with monkeypatch.context() as patch:
-        patch.setattr(transitions.Transition, "execute", lambda self, data: False)
+        patch.setattr(transitions.Transition, "_eval_conditions", lambda self, data: False)
         with pytest.raises(EventRefused):
             agent.send("r", Answer())
     assert agent.send("r", Answer()).status == "done"

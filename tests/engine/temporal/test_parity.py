@@ -263,3 +263,25 @@ def test_a_breaker_is_shared_through_the_store(both):
         return [event.kind for event in events if isinstance(event, Failed)]
 
     assert both(scene) == ["transient", "transient", "unavailable"]
+
+
+@pytest.mark.parametrize("raises", [False, True])
+def test_work_that_a_run_hook_cancels_counts_as_interrupted(both, raises):
+    def scene(make):
+        starts = []
+
+        @hook("wrap", "run")
+        async def impatient(call, proceed):
+            with anyio.move_on_after(0.5):
+                return await proceed()
+            if raises:
+                raise Failure("transient", "too slow")
+
+        async def work(run, event):
+            starts.append(run.attempt)
+            await anyio.sleep(30)
+
+        machine = single(work, lambda s: recover(s, retry=Retry(attempts=2, wait=0)))
+        return make(machine, hooks=[impatient]).run(id="r").event.kind, starts
+
+    assert both(scene, tell=lambda run: run.status) == ("unknown", [1])
