@@ -12,7 +12,7 @@ from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop.loops import logger
-from stateward.engine.runtime.backend import Backend, StartRequest, callers, current_host
+from stateward.engine.runtime.backend import Backend, Mode, StartRequest, callers, current_host
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
@@ -37,7 +37,11 @@ async def send(
 
     async def deliver() -> Outcome:
         outcome = await backend.run_until_idle(target, start=start, envelope=envelope)
-        return outcome if target == id else await backend.run_until_idle(id)
+        if target != id:
+            outcome = await backend.run_until_idle(id)
+        if await _resume_descendants(services, backend, outcome._head):
+            outcome = await backend.run_until_idle(id)
+        return outcome
 
     if envelope.awaited:
         return await deliver()
@@ -63,6 +67,28 @@ async def send(
     if head is None:
         raise not_found(id)
     return Outcome(services.store, head, services.machines)
+
+
+async def _resume_descendants(services: Services, backend: Backend, parent: Head) -> bool:
+    """Resume the descendants that were answered and then crashed. Returns whether there were any.
+
+    A suspended parent hears only of a child's end, so without a worker nothing else would notice them.
+    """
+    if not parent.awaits or parent.is_remote:
+        return False
+    # There may be thousands of waiting children, so they are listed only if they can have children of their own.
+    states = (
+        node for m in services.machines.values() if m.name != parent.machine for node in m._table.leaves
+    )
+    status = UNFINISHED if any(node.kind == "each" for node in states) else ("running",)
+    found = False
+    for child in await services.io(services.store.heads, Query(parent=parent.id, status=status)):
+        if child.status == "waiting":
+            found |= await _resume_descendants(services, backend, child)
+        elif not backend.is_running_here(child.id) and await services.io(services.lease.can_take, child):
+            await backend.run_until_idle(child.id, mode=Mode.BACKGROUND)
+            found = True
+    return found
 
 
 async def _root(services: Services, backend: Backend, id: str) -> str:

@@ -35,7 +35,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
         if not for_this_call(log, approved):
             return False
         if problem := toolbox.problem_with(_call(log, approved)):
-            raise EventRefused(f"call {log.run!r} still waits, because of {problem}")
+            raise EventRefused(f"call {log.run!r} still waits: {problem}")
         return True
 
     awaiting: State[ApprovalRequested] = State("awaiting_approval")

@@ -3,9 +3,9 @@ import shutil
 import anyio
 import pytest
 
-from stateward.engine import Agent, Failed
-from tests.support.families import items, joining, mixed
-from tests.support.kit import Answer, Go, Ok, interrupt, single
+from stateward.engine import Agent, Failed, Machine, State, state
+from tests.support.families import items, joining, mixed, nested
+from tests.support.kit import Answer, Gate, Go, Ok, done, interrupt, single
 from tests.support.processes import Program
 
 BRANCHES = """
@@ -95,3 +95,17 @@ async def test_after_a_crash_only_unfinished_children_go_on_and_items_are_not_as
         joined = (await agent.arun(id="r")).event
     assert (begun, len(asked)) == ([1, 2, 2, 3] if repeatable else [1, 2, 3], 1)
     assert [failure.kind for failure in joined.results(Failed)] == ([] if repeatable else ["unknown"])
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_send_to_a_parent_resumes_a_descendant_that_was_cut_short(location, depth):
+    gate, ask = Gate(), State("ask")
+    work = state(name="work", repeatable=True)(gate)
+    machine = nested(Machine("leaf", ask.on(Answer).to(work), work.on(Ok).to(done), initial=ask), depth)
+    agent = Agent(machine, store=location)
+    await agent.arun(Go(), id="r")
+    await interrupt(lambda: agent.asend("r", Answer(), key="k"), gate.entered)
+    gate.opened.set()
+    again = await Agent(machine, store=location).asend("r", Answer(), key="k")
+    assert (again.status, gate.count) == ("done", 2)
