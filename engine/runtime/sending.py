@@ -77,10 +77,8 @@ async def _resume_descendants(services: Services, backend: Backend, parent: Head
     if not parent.awaits or parent.is_remote:
         return False
     # There may be thousands of waiting children, so they are listed only if they can have children of their own.
-    states = (
-        node for m in services.machines.values() if m.name != parent.machine for node in m._table.leaves
-    )
-    status = UNFINISHED if any(node.kind == "each" for node in states) else ("running",)
+    _, *below = services.definitions.machine_of(parent)._table.family
+    status = UNFINISHED if any(n.kind == "each" for table in below for n in table.leaves) else ("running",)
     found = False
     for child in await services.io(services.store.heads, Query(parent=parent.id, status=status)):
         if child.status == "waiting":
