@@ -261,7 +261,8 @@ class Outcome:
     def _unfinished(self) -> list["Outcome"]:
         """Its children that have not ended, each with its stored status."""
         head = self._head
-        awaits_none = head.status == "waiting" and head.phase != "held" and not head.awaits
+        is_counted = head.phase != "held" and head.version != 0  # format 1 has no versions, and no `awaits`
+        awaits_none = head.status == "waiting" and is_counted and not head.awaits
         if awaits_none or head.status not in UNFINISHED:
             return []
         children = self._in_order(head for head in self._list_unfinished(self) if head.status in UNFINISHED)
