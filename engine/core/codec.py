@@ -60,7 +60,7 @@ def encode(event: Event, limit: int) -> str:
         raise NotStorable(f"{name}.{codec.time} is no time. Give a datetime, or seconds since 1970.")
     payload = raw.decode()
     # The engine builds call events from parts that it has already checked, so only their depth can be wrong.
-    if codec.is_call and raw.count(b"[") + raw.count(b"{") < _SAFE_DEPTH:
+    if codec.is_call and (len(raw) < 2 * _SAFE_DEPTH or raw.count(b"[") + raw.count(b"{") < _SAFE_DEPTH):
         return payload
     if len(raw) < _SAFE_LENGTH and codec.plain_types == (*map(type, event.__dict__.values()),):
         return payload

@@ -63,7 +63,6 @@ class Scheduler:
         inbox: Inbox[Any],
         timer: TurnTimer,
         root: str,
-        *,
         visit: int,
         phase: Phase,
         woken: tuple[str, ...] | None,

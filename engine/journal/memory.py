@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search
@@ -20,6 +21,8 @@ from stateward.engine.journal.store import (
     addressee,
 )
 from stateward.engine.loop import forking
+
+_KEY = attrgetter("key")
 
 
 class MemoryStore(Store):
@@ -49,7 +52,7 @@ class MemoryStore(Store):
 
     def commit(self, writes: Sequence[Write]) -> list[bool]:
         with self._lock:
-            applied = list(map(self._apply, writes))
+            applied = [*map(self._apply, writes)]
             self._touch()
         return applied
 
@@ -58,16 +61,16 @@ class MemoryStore(Store):
         old = self._heads.get(head.id)
         if old is not write.old and _version(old) != _version(write.old):
             return False
-        keyed = [record for record in write.records if record.key is not None]
-        if keyed and any(self.seen(run, key) for run, key in write.claimed_keys):
-            return False
+        if any(map(_KEY, write.records)):
+            if any(self.seen(run, key) for run, key in write.claimed_keys):
+                return False
+            for record in filter(_KEY, write.records):
+                self._keys.setdefault(addressee(record), set()).add(str(record.key))
         # An owner's step changes nothing that is indexed.
         if not (old and head.owner and head.owner == old.owner and head.status == old.status == "running"):
             self._index.move(old, head)
         self._heads[head.id] = head
         self._records.setdefault(head.id, []).extend(write.records)
-        for record in keyed:
-            self._keys.setdefault(addressee(record), set()).add(str(record.key))
         if write.snapshot is not None:
             self._snapshots[head.id] = write.snapshot
         if write.answers:

@@ -39,7 +39,6 @@ class CommitBuffer:
         services: Services,
         interpreter: Interpreter,
         head: Head | None,
-        *,
         parent: str | None,
         owner: str,
         notify_parent: Callable[[str], None] | None,
@@ -89,15 +88,19 @@ class CommitBuffer:
         wake = None
         if self._notify_parent and status in ENDED and not (old and old.status == status):
             wake = wake_body(head.id)
-        records = list(map(_RECORD, unsaved))
-        snapshot = snapshot_if_due(interpreter, release and not services.store.in_memory)
-        write = Write(head, records, old, snapshot, self._receipts, wake, self.owner)
+        snapshot, in_memory = None, services.store.in_memory
+        if release or interpreter.run_state.table.keep:
+            snapshot = snapshot_if_due(interpreter, may_be_whole=release and not in_memory)
+        write = Write(head, [*map(_RECORD, unsaved)], old, snapshot, self._receipts, wake, self.owner)
         self.head, answers, self._answers, self._receipts = head, self._answers, [], {}
-        if services.store.in_memory:  # there is nothing to gain from grouping commits
-            self._finish(write, unsaved, answers, self._commit_now(write))
-        else:
+        if not in_memory:
             self._pending = PendingWrite(write, functools.partial(self._finish, write, unsaved, answers))
-            services.committer.add(self._pending)
+            return services.committer.add(self._pending)
+        try:  # there is nothing to gain from grouping commits
+            error: Exception | None = None if services.store.commit((write,))[0] else WriteConflict()
+        except Exception as failure:
+            error = failure
+        self._finish(write, unsaved, answers, error)
 
     def enqueue_unsaved(self) -> None:
         """Queue a write in the middle of a visit, leaving the stored phase as it was, or else "busy"."""
@@ -150,19 +153,14 @@ class CommitBuffer:
         if self._pending is not None:
             await self._services.committer.wait(self._pending)
 
-    def _commit_now(self, write: Write) -> Exception | None:
-        try:
-            return None if self._services.store.commit((write,))[0] else WriteConflict()
-        except Exception as error:
-            return error
-
     def _finish(
         self, write: Write, saved: list[tuple[Record, Event]], answers: _Answers, error: Exception | None
     ) -> None:
         if self._pending is not None and self._pending.write is write:
             self._pending = None
         if error is None:
-            self._announce(write, saved)
+            if write.wake or self._services.bus.subscriptions or self._services.watcher.listeners:
+                self._announce(write, saved)
             for envelope, refusal in answers:
                 envelope.answer(refusal)
         else:

@@ -1,5 +1,8 @@
 """An agent's machine, with those of its children: all that is needed to interpret a run, and nothing that does I/O."""
 
+import math
+
+from stateward.engine.core.durations import in_seconds
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter, ToFailed
@@ -16,6 +19,7 @@ class Definitions:
 
     def __init__(self, root: Machine, limits: Limits, to_failed: ToFailed) -> None:
         self.root, self.limits, self.to_failed = root, limits, to_failed
+        self.turn_seconds = math.inf if limits.seconds is None else in_seconds(limits.seconds)
         self.machines = {machine.name: machine for machine in _with_descendants(root)}
 
     def machine_of(self, head: Head) -> Machine:

@@ -10,11 +10,10 @@ from collections.abc import Iterator
 
 import anyio
 
-from stateward.engine.core.durations import in_seconds
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.keys import derive_key
-from stateward.engine.core.phases import Phase, StoredPhase
+from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Status
 from stateward.engine.core.scheduler import Action, Scheduler, phase_on_load
 from stateward.engine.journal.store import Head
@@ -53,7 +52,6 @@ class LocalHost:
         interpreter: Interpreter,
         journal: CommitBuffer,
         mailbox: Mailbox,
-        *,
         parent: ActivityHost | None,
         mode: Mode,
     ) -> None:
@@ -70,20 +68,15 @@ class LocalHost:
         """The action in progress, if it is one that an input or the time limit may cut short."""
         self._scope: anyio.CancelScope | None = None
         self._join: ChildJoin | None = None
-        seconds, head = services.limits.seconds, journal.head
-        self._timer = DeadlineTimer(services.loop, math.inf if seconds is None else in_seconds(seconds))
+        self._timer, head = DeadlineTimer(services.loop, services.definitions.turn_seconds), journal.head
         # An owner that died may have read that a child had ended, and not have acted on it.
         recheck = head is not None and (
             mode is Mode.RECHECK or head.phase != "settled" or head.owner is not None
         )
+        phase = phase_on_load(interpreter, head.phase if head else "ready", recheck)
+        visit, woken = interpreter.run_state.entry_record.seq, None if recheck else ()
         self._scheduler = Scheduler(
-            interpreter,
-            mailbox,
-            self._timer,
-            services.machine.name,
-            visit=interpreter.run_state.entry_record.seq,
-            phase=Phase.ENTERING if head is None else phase_on_load(interpreter, head.phase, recheck),
-            woken=None if recheck else (),
+            interpreter, mailbox, self._timer, services.machine.name, visit, phase, woken
         )
         journal.on_error(self._interrupt)
         mailbox.open(journal, interpreter.run_state.table.registry, self._on_arrival)

@@ -193,10 +193,6 @@ class Runner:
         # A child runs under its parent's lease, so that a process that has lost the parent cannot start or end it.
         owner = (parent and parent.journal.owner) or await services.lease.acquire()
         notify_parent = self._router.check if parent_id is not None and parent is None else None
-        journal = CommitBuffer(
-            services, interpreter, head, parent=parent_id, owner=owner, notify_parent=notify_parent
-        )
-        self.host = LocalHost(
-            services, self._backend, interpreter, journal, self.mailbox, parent=parent, mode=self._mode
-        )
+        journal = CommitBuffer(services, interpreter, head, parent_id, owner, notify_parent)
+        self.host = LocalHost(services, self._backend, interpreter, journal, self.mailbox, parent, self._mode)
         return self.host

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from stateward.engine.core.durations import in_seconds
 from stateward.engine.core.errors import EventRefused, MachineChanged
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.inbox import Inbox, Input, InputKind
@@ -64,7 +63,9 @@ class Planner:
             phase = phase_on_load(interpreter, head.phase, recheck_children=True)
             progress = Progress.of(interpreter.run_state.entry_record.seq, phase, woken=None)
         inbox = _WorkflowInbox(interpreter, envelopes, self._seen_keys)
-        plan = _Decision(interpreter, head, progress, inbox, now, renew).plan(result)
+        plan = _Decision(interpreter, head, progress, inbox, now, renew, self._definitions.turn_seconds).plan(
+            result
+        )
         self._head = plan.order.head if plan.order else head
         return plan
 
@@ -162,14 +163,12 @@ class _Decision:
         inbox: _WorkflowInbox,
         now: float,
         renew: bool,
+        turn_seconds: float,
     ) -> None:
         self._interpreter, self._head, self._inbox = interpreter, head, inbox
         self._now, self._renew = now, renew
         self._job = progress.job[0] if progress.job else None
-        seconds = interpreter.limits.seconds
-        self._timer = _SummingTimer(
-            math.inf if seconds is None else in_seconds(seconds), progress.spent, progress.out_of_time
-        )
+        self._timer = _SummingTimer(turn_seconds, progress.spent, progress.out_of_time)
         self._scheduler = Scheduler(
             interpreter,
             inbox,
