@@ -16,7 +16,7 @@ from datetime import datetime
 from typing import Any
 
 from stateward.engine.core import generics
-from stateward.engine.core.events import MOST_KINDS, Event
+from stateward.engine.core.events import MAX_EVENT_CLASSES, Event
 
 IN_TABLE = "table"
 """Stored in place of a path, to mean the class in the machine's table and not the built-in one with its tag."""
@@ -28,7 +28,7 @@ def qualified_name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
-@functools.lru_cache(maxsize=MOST_KINDS)
+@functools.lru_cache(maxsize=MAX_EVENT_CLASSES)
 def class_path(kind: type[Event]) -> str:
     if is_placeholder(kind):
         return str(kind.__dict__["__placeholder_for__"])
@@ -75,7 +75,7 @@ class ClassPath:
         return cls(name, bases, after("of "), next(iter(after("at ")), None), is_script, temporary)
 
 
-@functools.lru_cache(maxsize=MOST_KINDS)
+@functools.lru_cache(maxsize=MAX_EVENT_CLASSES)
 def placeholder(base: type[Event], tag: str, text: str | None) -> type[Event]:
     """A subclass of `base` to use in place of a class that is not defined here.
 

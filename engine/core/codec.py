@@ -20,7 +20,7 @@ from stateward.engine.core.class_paths import (
     qualified_name,
 )
 from stateward.engine.core.errors import MachineChanged, NotStorable, explain
-from stateward.engine.core.events import MOST_KINDS, Event, Failed, subclasses, time_of
+from stateward.engine.core.events import MAX_EVENT_CLASSES, Event, Failed, subclasses, time_of
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import CallEvent, HookActed
@@ -85,7 +85,7 @@ class _EventCodec:
         self.plain_types = _plain_types(kind)
 
 
-_codec_for = functools.lru_cache(maxsize=MOST_KINDS)(_EventCodec)
+_codec_for = functools.lru_cache(maxsize=MAX_EVENT_CLASSES)(_EventCodec)
 
 
 def _plain_types(kind: type[Event]) -> tuple[object, ...] | None:

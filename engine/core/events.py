@@ -10,7 +10,7 @@ from stateward.engine.core.errors import FailureKind
 T = TypeVar("T")
 FailureSource = Literal["activity", "guard", "hook", "tool", "model", "engine"]
 
-MOST_KINDS = 1_000
+MAX_EVENT_CLASSES = 1_000
 """The size limit of each cache that is keyed by event class, since a program can keep defining classes."""
 
 

@@ -11,7 +11,7 @@ from stateward.engine.core import builtin
 from stateward.engine.core.class_paths import IN_TABLE
 from stateward.engine.core.codec import EventRegistry, parse
 from stateward.engine.core.errors import MachineChanged
-from stateward.engine.core.events import MOST_KINDS, Cancelled, Event
+from stateward.engine.core.events import MAX_EVENT_CLASSES, Cancelled, Event
 from stateward.engine.core.messages import Usage, Value
 
 E = TypeVar("E", bound=Event)
@@ -120,6 +120,6 @@ def _class_hint(child: Child, wanted: type[Event]) -> str | None:
     return builtin.PACKAGE if could_be_ours and not wants_namesake else IN_TABLE
 
 
-@functools.lru_cache(maxsize=MOST_KINDS)
+@functools.lru_cache(maxsize=MAX_EVENT_CLASSES)
 def _registry_for(event: type[Event]) -> EventRegistry:
     return EventRegistry([event])

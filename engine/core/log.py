@@ -14,7 +14,7 @@ from typing import Any, Generic, Protocol, TypeVar, overload
 
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.durations import Duration, in_seconds
-from stateward.engine.core.events import MOST_KINDS, Event, time_of
+from stateward.engine.core.events import MAX_EVENT_CLASSES, Event, time_of
 from stateward.engine.core.namesakes import explain_namesake
 
 E = TypeVar("E", bound=Event)
@@ -59,7 +59,7 @@ class Fold(Generic[T]):
         for event in events:
             kind = type(event)
             if (is_taken := takes.get(kind)) is None:
-                if len(takes) >= MOST_KINDS:
+                if len(takes) >= MAX_EVENT_CLASSES:
                     takes.clear()
                 is_taken = takes[kind] = counts_as(kind, self._events)
             if is_taken:

@@ -25,7 +25,7 @@ from stateward.engine.journal.store import Head, Store, not_found
 POLL_INTERVAL = 0.15
 DOUBLE_CLICK = 0.5
 """For this many seconds after the view turns to a fork, a request to fork is the rest of a double click."""
-MOST_FOLLOWED = 20
+MAX_FOLLOWED = 20
 """A kernel is not told when an output is cleared, so only this many of the newest explorers go on following."""
 
 _following: deque["Follower"] = deque()
@@ -112,7 +112,7 @@ class Follower:
             if self in _following:
                 _following.remove(self)
             _following.append(self)
-            if len(_following) > MOST_FOLLOWED:
+            if len(_following) > MAX_FOLLOWED:
                 _following.popleft()
             if not self.viewer.live:
                 self.viewer.live = True

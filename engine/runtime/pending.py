@@ -13,7 +13,7 @@ from stateward.engine.runtime.heads import make_head
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
 
-MOST_READ_AHEAD = 20
+MAX_READ_AHEAD = 20
 """The most descendants that are listed at once."""
 
 
@@ -21,7 +21,7 @@ def pin(services: Services, outcome: Outcome) -> None:
     """Fix what `outcome.pending` will say. It reads the store."""
     family, awaited = [outcome], 0
     for run in family:
-        if awaited + run._head.awaits > MOST_READ_AHEAD:
+        if awaited + run._head.awaits > MAX_READ_AHEAD:
             run._list_later(functools.partial(_children_at, services, max(services.now(), run.updated)))
         else:
             awaited += run._head.awaits

@@ -18,7 +18,7 @@ TICK = 0.75
 
 LINGER = 2.0
 """How long the thread keeps polling once nobody needs it, in case someone soon does."""
-MOST_CHUNKS = 10_000
+MAX_CHUNKS = 10_000
 """How many chunks may wait for one reader. Past this they are joined."""
 
 
@@ -36,9 +36,9 @@ class Listener(Waker):
         if not self._wants_chunks or self._overrun:
             return
         self._chunks.append((seq, chunk))
-        if len(self._chunks) > MOST_CHUNKS:
+        if len(self._chunks) > MAX_CHUNKS:
             joined = _joined(self._chunks)
-            self._overrun = len(joined) > MOST_CHUNKS // 2
+            self._overrun = len(joined) > MAX_CHUNKS // 2
             self._chunks.clear()
             self._chunks.extend(() if self._overrun else joined)
         self.wake()
@@ -49,7 +49,7 @@ class Listener(Waker):
             yield self._chunks.popleft()[1]
         if self._overrun:
             raise StatewardError(
-                f"this reader fell over {MOST_CHUNKS // 2:,} streamed answers behind run {run!r}. "
+                f"this reader fell over {MAX_CHUNKS // 2:,} streamed answers behind run {run!r}. "
                 f"They are whole in its records: watch it again with after={seen}."
             )
 

@@ -32,7 +32,7 @@ ENDPOINTS = "temporal places"
 """The entry space that has each machine's last `Endpoint`, so that the command line can follow its runs there."""
 LIVENESS_CHECK = 5.0
 """Seconds with no new record after which a waiting caller checks that the run still has a workflow."""
-MOST_CHILD_WORKFLOWS = 20
+MAX_CHILD_WORKFLOWS = 20
 """The children of a wider `Each` get top-level workflows.
 
 A workflow that passes the server's limit on pending children is stuck, and a client cannot ask what that limit is.
@@ -194,7 +194,7 @@ class TemporalBackend:
     async def _start_child(self, head: Head, width: int) -> None:
         if FencingToken.of(head).epoch > 0:  # it has had a workflow
             return
-        if width <= MOST_CHILD_WORKFLOWS:
+        if width <= MAX_CHILD_WORKFLOWS:
             await self.connection.spawn(head)
         else:
             await self.connection.start(head, by_join=True)

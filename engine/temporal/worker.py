@@ -27,9 +27,9 @@ from stateward.engine.temporal.connection import Connection
 from stateward.engine.temporal.wire import Plan, WriteCommand, WriteResult
 from stateward.engine.temporal.workflow import RunWorkflow
 
-MOST_WAITING = 100_000
+MAX_WAITING = 100_000
 """Writes and joins at once. They are not the user's work, and a join that waited for a slot could wait for ever."""
-MOST_WORKFLOW_TASKS = 10
+MAX_WORKFLOW_TASKS = 10
 """At once. A task's timeout runs from when it is taken, so a busy worker must leave the rest queued."""
 
 
@@ -58,8 +58,8 @@ class Workers:
                     client,
                     task_queue=queue,
                     activities=[*jobs, self._write, _pin],
-                    max_concurrent_activities=MOST_WAITING,
-                    max_concurrent_workflow_tasks=MOST_WORKFLOW_TASKS,
+                    max_concurrent_activities=MAX_WAITING,
+                    max_concurrent_workflow_tasks=MAX_WORKFLOW_TASKS,
                     sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(self._lease, 5)),
                     **workflow_options(self._services, self._lease),
                     **shared,

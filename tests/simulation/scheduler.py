@@ -21,7 +21,7 @@ from stateward.engine.loop import clock, threads
 from stateward.engine.runtime import watcher
 
 EPOCH = 1_800_000_000.0
-MOST_ITERATIONS = 50_000
+MAX_ITERATIONS = 50_000
 """Of the asyncio loop. A seed needs a few thousand, so more than this is a task that spins."""
 
 
@@ -178,7 +178,7 @@ class VirtualLoop(asyncio.BaseEventLoop):
 
     def select(self, timeout):
         self._iterations += 1
-        if timeout is None or self._iterations == MOST_ITERATIONS:
+        if timeout is None or self._iterations == MAX_ITERATIONS:
             raise RuntimeError("the loop is deadlocked" if timeout is None else "a task spins")
         self._now += timeout
 

@@ -177,7 +177,7 @@ async def test_a_fork_that_would_repeat_work_is_shown_and_held_until_it_is_resum
 
 
 async def test_following_stops_when_the_run_is_deleted_or_newer_explorers_crowd_it_out(monkeypatch):
-    monkeypatch.setattr(follower, "MOST_FOLLOWED", 1)
+    monkeypatch.setattr(follower, "MAX_FOLLOWED", 1)
     monkeypatch.setattr(follower, "_following", type(follower._following)())
     agent = Agent(asking())
     outcome = await agent.arun()

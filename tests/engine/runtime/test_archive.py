@@ -151,7 +151,7 @@ async def watched(answers, location):
 
 @pytest.mark.anyio
 async def test_a_reader_that_falls_behind_gets_all_the_text_or_is_told(monkeypatch):
-    monkeypatch.setattr(watcher, "MOST_CHUNKS", 100)
+    monkeypatch.setattr(watcher, "MAX_CHUNKS", 100)
     chunks = [item.text for item in await watched(2, None) if isinstance(item, Chunk)]
     assert "".join(chunks).split() == [str(n) for n in range(350)] * 2
     with pytest.raises(StatewardError, match="watch it again with after=1"):

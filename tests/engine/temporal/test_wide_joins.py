@@ -11,13 +11,13 @@ from tests.support.temporal import Server, ask
 
 pytestmark = pytest.mark.temporal
 
-WIDE = backend.MOST_CHILD_WORKFLOWS + 2
-MOST_SIGNALS = 5
+WIDE = backend.MAX_CHILD_WORKFLOWS + 2
+MAX_SIGNALS = 5
 LIMITS = (
-    f"limit.numPendingChildExecutions.error={backend.MOST_CHILD_WORKFLOWS}",
+    f"limit.numPendingChildExecutions.error={backend.MAX_CHILD_WORKFLOWS}",
     "limit.numPendingSignals.error=1",
     "limit.numPendingActivities.error=2",
-    f"history.maximumSignalsPerExecution={MOST_SIGNALS}",
+    f"history.maximumSignalsPerExecution={MAX_SIGNALS}",
 )
 
 
@@ -44,7 +44,7 @@ def test_more_children_can_wait_for_a_person_than_a_workflow_may_have_pending(cl
 def test_a_child_whose_parent_has_had_too_many_signals_signals_again(cluster, monkeypatch):
     agent = cluster(joining(asking(), lambda each: each.on(Note).stay(), over=items(0)))
     child = agent.run(id="full").pending[0].id
-    for n in range(MOST_SIGNALS - 1):  # the child's start took one
+    for n in range(MAX_SIGNALS - 1):  # the child's start took one
         ask(agent, lambda client, n=n: client.get_workflow_handle("full").signal(wire.WAKE, f"stray {n}"))
     agent.send(child, Answer(), wait=False)
     until(lambda: kinds_of_event(cluster, agent, child)["signal_external_workflow_execution_failed"])
