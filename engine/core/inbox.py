@@ -36,7 +36,7 @@ class Inbox(Generic[InputT]):
 
     __slots__ = ("_seen_keys", "run", "waiting")
 
-    def __init__(self, run: str, seen_keys: set[tuple[str, str | None]]) -> None:
+    def __init__(self, run: str, seen_keys: set[tuple[str, str | None]] | None = None) -> None:
         self.run = run
         self.waiting: dict[InputT, bool] = {}
         """Each input, with its `retry_when_idle`.
@@ -45,6 +45,7 @@ class Inbox(Generic[InputT]):
         from or overdue timers, so the input is offered to each state in turn and refused only once the run is idle.
         """
         self._seen_keys = seen_keys
+        """None until there is a key, since an empty set would cost each run 216 bytes."""
 
     def pending(self) -> list[InputT]:
         """A copy of the inputs that are still to be taken."""
@@ -56,11 +57,14 @@ class Inbox(Generic[InputT]):
 
     def is_duplicate(self, sender: Sender) -> bool:
         """Whether the run has already taken an event with this sender's key."""
-        return self._scoped_key(sender) in self._seen_keys
+        return self._scoped_key(sender) in (self._seen_keys or ())
 
     def remember_key(self, sender: Sender) -> None:
-        if sender.key is not None:
-            self._seen_keys.add(self._scoped_key(sender))
+        if sender.key is None:
+            return
+        if self._seen_keys is None:
+            self._seen_keys = set()
+        self._seen_keys.add(self._scoped_key(sender))
 
     def _scoped_key(self, sender: Sender) -> tuple[str, str | None]:
         """A key counts for the run that the event was addressed to, which may be this run's ancestor."""

@@ -120,7 +120,10 @@ class Agent(Archive):
             first, _sender(actor, None, metadata), self.machine, is_new=id is None, must_match=id is not None
         )
         run = os.urandom(8).hex() if id is None else check_id(id)
-        return await self._enter(lambda: self._backend.run_until_idle(run, start=request, mode=Mode.RECHECK))
+        # Not a lambda, whose cells would last as long as the run and add to the garbage collector's work.
+        return await self._enter(
+            functools.partial(self._backend.run_until_idle, run, start=request, mode=Mode.RECHECK)
+        )
 
     def run(
         self,

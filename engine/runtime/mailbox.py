@@ -64,7 +64,7 @@ class Mailbox(Inbox[Envelope]):
     _registry: EventRegistry
 
     def __init__(self, router: MailRouter, run: str, caller_envelope: Envelope | None) -> None:
-        super().__init__(run, set())
+        super().__init__(run)
         self._router, self._caller_envelope = router, caller_envelope
         self.closed = self.caller_was_refused = False
         self._on_arrival: Callable[[Envelope], None] | None = None
@@ -208,7 +208,8 @@ class Mailbox(Inbox[Envelope]):
             return
         if not self._lookups:  # forget the keys that the store has by now, so that memory stays bounded
             unsettled = (other for other in (*self.waiting, *self._unanswered) if not other.done)
-            self._seen_keys &= {self._scoped_key(other.sender) for other in unsettled}
+            if self._seen_keys:
+                self._seen_keys &= {self._scoped_key(other.sender) for other in unsettled}
         self._lookups += 1
         self._lookup_lock = self._lookup_lock or anyio.Lock(fast_acquire=True)
         try:
