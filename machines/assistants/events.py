@@ -9,6 +9,7 @@ from stateward.engine import Event, FinalResponseReady, Image, Message, ToolCall
 T = TypeVar("T")
 
 Ending = Literal["ok", "error", "invalid", "rejected", "unknown"]
+NOT_MADE = "The call was not made, because the turn had to stop."
 
 
 class Interrupt(Event):

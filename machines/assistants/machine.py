@@ -5,8 +5,9 @@ from datetime import timedelta
 from typing import Any
 
 from stateward.engine import Final, Group, Hook, Machine, Model, Retry, State, UserQueryReceived
+from stateward.machines.assistants.asking import System
 from stateward.machines.assistants.events import Interrupt
-from stateward.machines.assistants.turn import System, Turn
+from stateward.machines.assistants.turn import Turn
 
 
 def assistant(

@@ -1,0 +1,90 @@
+"""A turn's tool calls: making those that can be made now, and collecting those that had to wait."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from stateward.engine import Failed, Failure, Joined, Log, Run
+from stateward.machines.assistants.conversation import conversation_in, signature
+from stateward.machines.assistants.events import (
+    NOT_MADE,
+    ApprovalRequested,
+    ApprovalsNeeded,
+    ToolAnswered,
+    ToolsAnswered,
+    ToolsRequested,
+    answered,
+)
+from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
+
+
+def each_call(log: Log, needed: ApprovalsNeeded) -> Sequence[ApprovalRequested]:
+    return needed.calls
+
+
+@dataclass(frozen=True)
+class Calling:
+    """The activities that give each call of a reply its result."""
+
+    toolbox: Toolbox
+
+    async def call_tools(
+        self, run: Run[Any], asked: ToolsRequested
+    ) -> ToolsAnswered | ApprovalsNeeded | Failed:
+        """Makes, side by side, the calls that need nobody's approval."""
+        calls, in_doubt = asked.message.tool_calls, conversation_in(run.log).in_doubt
+        results: list[ToolAnswered | Failed] = []
+        ready, waiting = [], []
+
+        def add_result(result: ToolAnswered | Failed) -> None:
+            results.append(result)
+            # Journal it now, in case the other calls never finish.
+            if isinstance(result, ToolAnswered) and len(calls) > 1:
+                run.emit(result)
+
+        async def make_call(*call: Any) -> None:
+            add_result(await perform(run, *call))
+
+        for index, call in enumerate(calls):
+            try:
+                tool, arguments = self.toolbox.parse(call.name, call.arguments)
+            except Failure as error:
+                told = f"Error: {error.message}\nCorrect the call and try again."
+                add_result(answered(index, call, "invalid", told))
+                continue
+            is_risky = in_doubt and not tool.repeatable and signature(call.name, call.arguments) in in_doubt
+            if is_risky or tool.needs_approval(arguments):
+                reason = "An earlier call like this one may have taken effect." if is_risky else ""
+                data = json.loads(call.arguments.strip() or "{}")
+                waiting.append(ApprovalRequested(index=index, name=call.name, arguments=data, reason=reason))
+            else:
+                ready.append((index, call, tool, arguments))
+        if len(ready) == 1:
+            await make_call(*ready[0])
+        elif ready:
+            async with anyio.create_task_group() as group:
+                for each in ready:
+                    group.start_soon(make_call, *each)
+        unlogged = tuple(r for r in results if isinstance(r, ToolAnswered)) if len(calls) == 1 else ()
+        if failure := fatal_failure(results):
+            not_made = (answered(each.index, calls[each.index], "error", NOT_MADE) for each in waiting)
+            for result in (*unlogged, *not_made):
+                run.emit(result)
+            return failure
+        return ApprovalsNeeded(calls=tuple(waiting)) if waiting else ToolsAnswered(results=unlogged)
+
+    async def gather(self, run: Run[Any], joined: Joined) -> ToolsAnswered | Failed:
+        """Looks at how the calls that went for approval ended."""
+        results: list[ToolAnswered | Failed] = [*joined.results(Failed), *joined.results(ToolAnswered)]
+        if any(child.status == "cancelled" for child in joined.children):
+            # A cancelled child gives no result, but the conversation knows whether it had been approved.
+            repeatable = {tool.name for tool in self.toolbox.tools if tool.repeatable}
+            results += [
+                answer
+                for answer in conversation_in(run.log).answers.values()
+                if answer.name not in repeatable
+            ]
+        return fatal_failure(results) or ToolsAnswered()

@@ -1,0 +1,52 @@
+"""Noticing that a turn is getting nowhere, and handing it over."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from stateward.engine import Failed, Log, Run
+from stateward.machines.assistants.conversation import conversation_in
+from stateward.machines.assistants.events import NOT_MADE, HandedOver, ToolsRequested, answered
+from stateward.machines.assistants.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """A turn's bounds on what its model may do."""
+
+    toolbox: Toolbox
+    rounds: int
+    repeats: int
+    attempts: int
+
+    async def give_up(self, run: Run[Any], cause: Failed | ToolsRequested) -> HandedOver:
+        """Stops the turn, saying why and what it has found."""
+        so_far = conversation_in(run.log)
+        results = (
+            *so_far.successes,
+            *(result for result in so_far.answers.values() if result.ending == "ok"),
+        )
+        if isinstance(cause, Failed):
+            return HandedOver(reason=cause.message, kind=cause.kind, code=cause.code, results=results)
+        rounds = f"the model asked for tools over {self.rounds:,} times in one turn. If it needs to, raise rounds=."
+        code, reason = self.stuck(run.log, cause) or ("rounds", rounds)
+        for index, call in enumerate(cause.message.tool_calls):
+            run.emit(answered(index, call, "error", NOT_MADE))
+        return HandedOver(reason=reason, kind="exhausted", code=code, results=results)
+
+    def stuck(self, log: Log, asked: ToolsRequested) -> tuple[str, str] | None:
+        """A code and a reason, if the model keeps writing invalid calls, or repeats calls to no effect."""
+        so_far, calls = conversation_in(log), asked.message.tool_calls
+        if so_far.invalid_replies >= max(self.attempts - 1, 1):
+            for problem in filter(None, map(self.toolbox.problem_with, calls)):
+                reason = (
+                    f"the model wrote {so_far.invalid_replies + 1} bad calls running. The last: {problem}"
+                )
+                return "bad_arguments", reason
+        if (
+            not calls
+            or len(so_far.calls) < self.repeats
+            or min(map(so_far.times_repeated, calls)) < self.repeats
+        ):
+            return None
+        names = " and ".join(dict.fromkeys(call.name for call in calls))
+        return "loop", f"the model keeps calling {names} in the same way, and the result does not change."
