@@ -55,6 +55,14 @@ class Run(Protocol[Deps]):
     @property
     def id(self) -> str: ...
     @property
+    def parent(self) -> str | None:
+        """The id of the run that this one is a child of, or None at the top."""
+
+    @property
+    def root(self) -> str:
+        """The id of the run at the top of its family, such as the chat of an approved call. At the top it is `id`."""
+
+    @property
     def state(self) -> str:
         """The state that this activity or hook belongs to."""
 

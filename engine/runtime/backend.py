@@ -6,6 +6,7 @@ module because each refers to the other: an activity starts child runs, and a ch
 
 import contextvars
 import json
+import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -23,6 +24,9 @@ from stateward.engine.runtime.budget import SharedBudget
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
+
+CHILD_STEP = re.compile(r"/[0-9]+\.[0-9]+")
+"""What a child's id adds to its parent's."""
 
 
 class Mode(Enum):
@@ -193,6 +197,20 @@ def callers(services: Services) -> dict[str, ActivityHost]:
             found[host.id] = host
         host = host.caller
     return found
+
+
+async def root_of(services: Services, backend: Backend, id: str) -> str:
+    """The top-level run of this run's family. A user may give a run an id like a child's, so such ids are looked up."""
+    while CHILD_STEP.search(id):
+        if host := backend.host_of(id):
+            parent = host.journal.parent
+        else:
+            head = await services.io(services.store.head, id)
+            parent = head.parent if head else None
+        if parent is None:
+            break
+        id = parent
+    return id
 
 
 def refuse_to_wait_for_itself(services: Services, id: str) -> None:

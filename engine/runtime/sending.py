@@ -1,7 +1,6 @@
 """Getting an outside event to the run that takes it, which may be a child of the one that it was sent to."""
 
 import contextvars
-import re
 
 from stateward.engine.core.addressing import possible_takers
 from stateward.engine.core.errors import EventRefused, StatewardError
@@ -12,13 +11,18 @@ from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop.loops import logger
-from stateward.engine.runtime.backend import Backend, Mode, StartRequest, callers, current_host
+from stateward.engine.runtime.backend import (
+    CHILD_STEP,
+    Backend,
+    Mode,
+    StartRequest,
+    callers,
+    current_host,
+    root_of,
+)
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
-
-_CHILD_STEP = re.compile(r"/[0-9]+\.[0-9]+")
-"""What a child's id adds to its parent's."""
 
 
 async def send(
@@ -27,8 +31,8 @@ async def send(
     """Deliver an envelope. With `wait`, return once the run is idle, and otherwise once the event is durable."""
     waiting, key = callers(services), envelope.sender.key
     # A run's own work cannot wait for that run or its family to be idle, since it would be waiting for itself.
-    roots = [await _root(services, backend, run) for run in waiting]
-    from_within = bool(roots) and await _root(services, backend, id) in roots
+    roots = [await root_of(services, backend, run) for run in waiting]
+    from_within = bool(roots) and await root_of(services, backend, id) in roots
     target = id
     if len(services.machines) > 1 and not envelope.is_cancellation:
         if key is None or not await services.io(services.store.seen, id, key):
@@ -89,16 +93,6 @@ async def _resume_descendants(services: Services, backend: Backend, parent: Head
     return found
 
 
-async def _root(services: Services, backend: Backend, id: str) -> str:
-    """The top-level run of this run's family."""
-    if host := backend.host_of(id):
-        parent = host.journal.parent
-    else:
-        head = await services.io(services.store.head, id)
-        parent = head.parent if head else None
-    return await _root(services, backend, parent) if parent else id
-
-
 async def _addressee(services: Services, backend: Backend, id: str, event: Event) -> str:
     """The run itself, unless it has no row for the event and exactly one descendant takes it."""
     head = await services.io(services.store.head, id)
@@ -142,6 +136,6 @@ def _unfinished_children(store: Store, parent: str, named: set[str] | None) -> l
     """All of them, or with `named` only those runs and their ancestors."""
     if named is None:
         return store.heads(Query(parent=parent, status=UNFINISHED))
-    steps = (_CHILD_STEP.match(id, len(parent)) for id in named if id.startswith(parent))
+    steps = (CHILD_STEP.match(id, len(parent)) for id in named if id.startswith(parent))
     heads = map(store.head, sorted({parent + step[0] for step in steps if step}))
     return [head for head in heads if head and head.parent == parent and head.status in UNFINISHED]

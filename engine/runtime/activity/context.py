@@ -69,6 +69,14 @@ class ActivityContext:
         return self.host.id
 
     @property
+    def parent(self) -> str | None:
+        return self.host.journal.parent
+
+    @property
+    def root(self) -> str:
+        return self.environment.root or self.host.id
+
+    @property
     def state(self) -> str:
         return self.node.name
 

@@ -29,6 +29,8 @@ async def run_hooks(environment: Environment) -> list[Failed]:
     due += [
         (n, "enter", h) for n in enters for h in (*(table.on_enter if n.kind != "group" else ()), *n.on_enter)
     ]
+    if host.journal.parent is not None:
+        await environment.find_root(host.journal.parent)
     if log_sharing.is_due(host):
         await log_sharing.refresh(host)
     failures = []
@@ -52,6 +54,8 @@ async def run_activity(environment: Environment) -> object:
     node = run_state.node
     run, state, given = RunContext(environment, node), node.state, run_state.work[node.name].input
     try:
+        if host.journal.parent is not None:
+            await environment.find_root(host.journal.parent)
         if services.deps_for is not None:
             await environment.update_deps()
         if services.machine._table.sharers and log_sharing.is_due(host):
@@ -86,6 +90,8 @@ async def inside_run_hooks(
     run_state = host.interpreter.run_state
     run = RunContext(environment, run_state.node, derive_key(host.id, run_state.entry_record.seq, label))
     try:
+        if host.journal.parent is not None:
+            await environment.find_root(host.journal.parent)
         if log_sharing.is_due(host) and not run_state.ended:
             await log_sharing.refresh(host)
         await run.call_with_hooks("run", run.machine, event, lambda _: proceed(run), host.id)
