@@ -80,7 +80,8 @@ def _state(node: Node) -> graph.Node:
         "on_enter": [label_of(hook) for hook in node.on_enter],
         "on_exit": [label_of(hook) for hook in node.on_exit],
         "hooks": [hook.id for hook in state._call_hooks],
-        "tools": [tool.schema.name for tool in state._tools],
+        "tools": [tool.schema.name for tool in state._tools]
+        + ([f"{label_of(state._tools_from)}(run)"] if state._tools_from else []),
         "recovers": node.recovers.name if node.recovers else None,
         "children": [to_graph(child) for child in node.children],
         "join": join,

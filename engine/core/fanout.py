@@ -10,6 +10,7 @@ from stateward.engine.core.joins import Child, ChildrenStarted, Joined
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.states import Each
+from stateward.engine.core.withdrawal import was_withdrawn
 
 
 def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> ChildrenStarted:
@@ -52,4 +53,5 @@ def joined(each: Each[Any], run_state: RunState) -> Joined:
         for index in range(run_state.child_count or 0)
     )
     done = sum(child.status == "done" for child in children)
-    return Joined(ok=done >= (each._quorum or len(children)), children=children)
+    wanted = sum(not was_withdrawn(child) for child in children) if each._withdrawn_by else len(children)
+    return Joined(ok=done >= (each._quorum or wanted), children=children)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from stateward.engine.core import snapshot
+from stateward.engine.core import snapshot, withdrawal
 from stateward.engine.core.attempts import INTERRUPTED
 from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.durations import in_seconds, roughly
@@ -194,6 +194,10 @@ class Interpreter:
         except GuardRaised as raised:
             return self._guard_raised(raised, result, now, "activity")
         self.record_unhandled(result, now, "activity")
+        node = self.run_state.node
+        if isinstance(result, node.optional) and not isinstance(result, node.reserved):
+            # Its row would have taken it when the activity asked, but the time or the log has changed since.
+            return self.complete_activity(node.state._otherwise, now)
         problem = f"{state!r} returned {type(result).__name__}, and no row took it."
         routed = (edge.row.event for edge in self.run_state.node.edges)
         fix = explain_namesake(type(result), routed) or " Add a row with no guard."
@@ -285,6 +289,10 @@ class Interpreter:
             self._guard_raised(raised, timeout, now, "engine")
 
     def cancel(self, event: Cancelled, now: float, sender: Sender) -> None:
+        if isinstance(event, withdrawal.CancelIfUnapproved):
+            if not withdrawal.awaits_approval(self.run_state):
+                return
+            event = withdrawal.WITHDRAWN
         if self.run_state.ended is None:
             self._write("end", event, encode(event, self.limits.payload), now, "outside", sender)
 
@@ -295,6 +303,16 @@ class Interpreter:
         except GuardRaised:
             return None
 
+    def would_leave_by(self, event: Event, now: float) -> bool:
+        """Whether the activity should return this event of a tool's. If a guard raises it should, to report that."""
+        if not isinstance(event, self.run_state.node.optional):
+            return False
+        try:
+            match = self.machine._stepper.choose(self.run_state, event, now)
+        except GuardRaised:
+            return True
+        return match is not None and match.edge.row.action == "move"
+
     def would_accept(self, event: Event, now: float) -> bool:
         """Whether an outside event is meant for this run: a row takes it, or a guard says what it lacks."""
         try:
@@ -304,7 +322,7 @@ class Interpreter:
 
     def is_activity_result(self, event: Event) -> bool:
         """Whether the unfinished activity returns such events, so that nobody outside may send one."""
-        return self.has_work and isinstance(event, self.run_state.node.returns)
+        return self.has_work and isinstance(event, self.run_state.node.reserved)
 
     def dispatch_external(self, event: Event, payload: str, now: float, sender: Sender) -> None:
         """Route an outside event, or raise `EventRefused`."""

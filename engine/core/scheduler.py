@@ -9,7 +9,7 @@ then the activity or the wait. A cancellation overtakes all of these. The schedu
 
 from typing import Any, Literal, Protocol
 
-from stateward.engine.core import fanout
+from stateward.engine.core import fanout, withdrawal
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Cancelled, Event, Failed
 from stateward.engine.core.inbox import Inbox, Input
@@ -305,6 +305,8 @@ class Scheduler:
             else:
                 inbox.remember_key(item.sender)
                 self._timer.restart()
+                if interpreter.run_state.deferred and withdrawal.is_due(interpreter.run_state):
+                    self.wake(None)
         inbox.resolve(item, refusal)
 
 

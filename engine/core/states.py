@@ -41,6 +41,16 @@ class State(Generic[In]):
 
     _restarts_with_group = False
     """Whether `recover`'s retry of a group that starts here restarts this state's attempts and bounds."""
+    _tools_from: Callable[..., object] | None = None
+    """The function that gives its tools, if they are not known until it runs."""
+    _tools_return: tuple[Any, ...] = ()
+    """The return annotations of the tools whose events it may pass on. See optional_results.py."""
+    _never_from_tools: tuple[type[Event], ...] = ()
+    """The events that it does not pass on, whatever its tools return."""
+    _otherwise: Event | None = None
+    """Its result after all, if no row takes an event that it has passed on."""
+    _withdrawn_by: type[Event] | None = None
+    """For an `Each`: while such an event is deferred, descendants that wait for `Approve` are cancelled."""
 
     def __init__(self, name: str, *, role: Role | None = None, doc: str = "") -> None:
         if not isinstance(name, str):

@@ -15,6 +15,7 @@ from stateward.engine.core.hints import members
 from stateward.engine.core.introspect import is_async
 from stateward.engine.core.joins import Joined
 from stateward.engine.core.log import Fold
+from stateward.engine.core.optional_results import optional_results
 from stateward.engine.core.proof.requirements import Requirement
 from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
@@ -35,6 +36,8 @@ class Node:
     accepts: tuple[Any, ...] = ()
     """The declared types of its input; empty for any."""
     returns: tuple[Any, ...] = ()
+    optional: tuple[type[Event], ...] = ()
+    """Those of `returns` that come from its tools. It returns one only if a row takes it."""
     parent: "Node | None" = None
     children: tuple["Table", ...] = ()
     """For an `Each`: the tables of its child machines."""
@@ -59,6 +62,11 @@ class Node:
     def self_and_ancestors(self) -> list["Node"]:
         """Itself, then the groups around it from the inside out."""
         return [self, *self.parent.self_and_ancestors] if self.parent else [self]
+
+    @property
+    def reserved(self) -> tuple[Any, ...]:
+        """The results that nobody outside may send while it works."""
+        return self.returns[: len(self.returns) - len(self.optional)]
 
     def __repr__(self) -> str:
         return f"Node({self.name!r})"
@@ -135,6 +143,11 @@ class Table:
             ]
             taken = (e.row.event for e in leaf.edges if e.row.action != "defer")
             leaf.takes = tuple(dict.fromkeys(t for t in taken if not t.__internal__))
+            if leaf.state._tools_return:
+                leaf.optional = optional_results(
+                    leaf.state, (e.row for e in leaf.edges if e.owner is not leaf)
+                )
+                leaf.returns += leaf.optional
         self.first = self.start_of(self.initial)
         self.first_enters = tuple(reversed(self.first.self_and_ancestors))
         self.start_effects = self.effects_of((), self.first_enters)
@@ -151,6 +164,8 @@ class Table:
             for child in node.children
         }
         """The names of the child machines, at any depth, that share their parent's log."""
+        self.withdraws = any(node.state._withdrawn_by for table in self.family for node in table.leaves)
+        """Whether a deferred event can withdraw approvals, here or in a descendant."""
 
     def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
         """What snapshots of folds depend on. It is lazy, since a fold may use names defined after the table."""

@@ -10,10 +10,15 @@ from dataclasses import replace
 from stateward.engine.core.vocabulary import UserQueryReceived
 from stateward.engine.journal.store import Head, Query, Store
 
+RETRY_TURN = "RetryTurn"
+"""The tag of the assistant's event that tries a turn again. A chat takes it, but does not wait for it."""
+
 
 def needs_answer(head: Head) -> bool:
     """Whether a run waits for an outside event, other than a conversation's next query."""
-    return head.status == "waiting" and any(tag != UserQueryReceived.__tag__ for tag in head.takes)
+    query = UserQueryReceived.__tag__
+    unasked = (query, RETRY_TURN) if query in head.takes else ()
+    return head.status == "waiting" and any(tag not in unasked for tag in head.takes)
 
 
 def current_head(store: Store, run: str) -> Head | None:

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from stateward import diagrams
@@ -23,7 +23,7 @@ from stateward.engine.core.vocabulary import LLMRequestFailed, LLMRequestSent, L
 from stateward.engine.explorer.notebook import Explorer
 from stateward.engine.explorer.protocols import AgentLike
 from stateward.engine.explorer.runs import read_runs
-from stateward.engine.journal import calls
+from stateward.engine.journal import calls, held_queries
 from stateward.engine.journal.status import current, needs_answer
 from stateward.engine.journal.store import Head, Query, Store, not_found
 
@@ -52,7 +52,12 @@ class Outcome:
     """
 
     def __init__(
-        self, store: Store, head: Head, machines: Mapping[str, Machine], run_state: RunState | None = None
+        self,
+        store: Store,
+        head: Head,
+        machines: Mapping[str, Machine],
+        run_state: RunState | None = None,
+        queries_above: Callable[[], list[str]] | None = None,
     ) -> None:
         self.id = head.id
         self.status: Status = head.status
@@ -66,6 +71,7 @@ class Outcome:
         self._path: tuple[list[str], int] | None = None
         self._used: dict[str, Any] | None = None
         self._taken: Record | None = None
+        self._queries_above = queries_above
         self._list_unfinished: Callable[[Outcome], list[Head]] = _unfinished_now
         if run_state is not None and run_state.seq == head.seq:  # what is in memory need not be read
             self.__dict__["event"], self._used = run_state.event, run_state.used
@@ -125,6 +131,16 @@ class Outcome:
         return [self]
 
     @cached_property
+    def _newer_queries(self) -> list[str]:
+        """The text of each query that it, or a run above it, has deferred and not yet read. Oldest first.
+
+        Show them to whoever answers one of `pending`: the user may have changed their mind.
+        """
+        if self.status not in UNFINISHED:
+            return []
+        return held_queries.in_chat(self._store, self._head, self._queries_above)
+
+    @cached_property
     def log(self) -> Log:
         """Its events, to count or fold as a guard would. Their classes must be defined."""
         registry, log = self._registry(), Log(self.id)
@@ -178,6 +194,7 @@ class Outcome:
                     "takes": list(p.takes),
                     "deadline": p.deadline,
                     "event": p._event_as_data(),
+                    "newer_queries": p._newer_queries,
                 }
                 for p in self.pending
             ],
@@ -244,7 +261,7 @@ class Outcome:
         )
 
     def _load(self) -> None:
-        for name in ("records", "children", "_graph"):
+        for name in ("records", "children", "_graph", "_newer_queries"):
             getattr(self, name)
         self._last_taken()
         for run in self.pending:
@@ -287,7 +304,9 @@ class Outcome:
     def _in_order(self, heads: Iterable[Head]) -> list["Outcome"]:
         """Children's outcomes, by visit and then by index."""
         in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
-        return [Outcome(self._store, head, self._machines) for head in in_order]
+        # Shared, so that the parent's journal is read once however many children ask.
+        above = cache(partial(held_queries.in_chat, self._store, self._head, self._queries_above))
+        return [Outcome(self._store, head, self._machines, None, above) for head in in_order]
 
     def _registry(self) -> EventRegistry:
         machine = self._machines.get(self.machine)

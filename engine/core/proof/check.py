@@ -11,6 +11,7 @@ from stateward.engine.core.proof.finish import traps
 from stateward.engine.core.proof.inputs import missing_inputs, refused_by_children
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.report import Finding, Report
+from stateward.engine.core.proof.tool_notes import sendable_tool_events, unknown_tools
 from stateward.engine.core.proof.walks import Move, Path, Problem, grouped
 from stateward.engine.core.states import StateHook
 from stateward.engine.core.table import Node, Table
@@ -63,6 +64,8 @@ class _Proof:
             *missing_inputs(moves),
             *refused_by_children(moves),
             *_unrouted_hooks(moves),
+            *sendable_tool_events(moves),
+            *unknown_tools(moves),
         ]
         for requirement in table.requirements:
             claim = f"in {table.name!r}, {requirement}" if prefix else str(requirement)

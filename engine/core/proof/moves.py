@@ -113,7 +113,7 @@ class Moves:
         return True
 
     def _moves(self, node: Node) -> Iterator[Move]:
-        reserved = () if self.waits(node) else node.returns
+        reserved = () if self.waits(node) else node.reserved
         for edge in self.edges[node]:
             if edge.target is None:
                 continue

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 Rule = Literal[
     "endless loop", "no way to finish", "no input", "dead row", "unrouted failure", "no deadline", "requirement",
-    "unrouted hook failure",
+    "unrouted hook failure", "outside event", "unknown tools",
 ]  # fmt: skip
 
 

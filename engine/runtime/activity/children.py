@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
-from stateward.engine.core import fanout
+from stateward.engine.core import fanout, withdrawal
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Cancelled, Event
@@ -18,6 +18,7 @@ from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
 from stateward.engine.runtime.activity import child_retries, log_sharing
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.withdrawing import withdraw_below
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
@@ -81,11 +82,13 @@ class Join:
                 self._start_worker(self._group)
 
     async def run(self) -> Any:
+        await self._withdraw()
         while self._todo and not self._is_decided():
             async with anyio.create_task_group() as self._group:
                 for _ in range(min(len(self._todo), self._each._limit)):
                     self._start_worker(self._group)
             self._group = None
+            await self._withdraw()
         if not self._is_decided():
             return SUSPENDED
         for outcome in await _cancel(self._host, spare=None):
@@ -96,6 +99,10 @@ class Join:
             with log_sharing.stopping_on_error(self._host):
                 await log_sharing.copy_logs(self._host, batch)
         return fanout.joined(self._each, self._run_state)
+
+    async def _withdraw(self) -> None:
+        if withdrawal.is_due(self._run_state) and await withdraw_below(self._host):
+            self.wake(None)
 
     def _index(self, child: str) -> int:
         return int(child.removeprefix(self._prefix))

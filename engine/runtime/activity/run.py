@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.run import Memory
 from stateward.engine.correction.run_internals import RunInternals
-from stateward.engine.runtime.activity import choices, models, tools
+from stateward.engine.runtime.activity import choices, models, tool_events, tools
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.memory import HookedMemory
 
@@ -16,6 +16,7 @@ class RunContext(ActivityContext):
 
     call, choose = tools.call, choices.choose
     ask: Any = models.ask  # `Run` has its overloads
+    _pack, _event_to_leave_by = tool_events.pack, tool_events.event_to_leave_by
 
     @property
     def memory(self) -> Memory:

@@ -21,6 +21,8 @@ FIRST_POLL, LONGEST_POLL = 0.005, 0.5
 
 def is_needed(run: ActivityContext) -> bool:
     """Whether a hook or a tool of this state could stop a call because of what is in the log."""
+    if run.node.state._tools_from is not None:  # that function reads the run too
+        return True
     tools = [tool for tool in run.node.state._tools if isinstance(tool, Tool)]
     hooks = [*run.hooks, *(hook for tool in tools for hook in tool.hooks)]
     return any(tool._parameters.takes_run for tool in tools) or any(

@@ -1,0 +1,57 @@
+"""Sending `CancelIfUnapproved` to the runs that wait for approval. See core/withdrawal.py."""
+
+import anyio
+
+from stateward.engine.core import withdrawal
+from stateward.engine.core.errors import MachineChanged, StoreError
+from stateward.engine.core.records import UNFINISHED
+from stateward.engine.core.vocabulary import Approve
+from stateward.engine.journal.store import Query, Store
+from stateward.engine.runtime.activity import log_sharing
+from stateward.engine.runtime.backend import ActivityHost, Backend
+from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.services import Services
+
+
+async def withdraw_below(host: ActivityHost) -> bool:
+    """Withdraw the approvals that the run's descendants wait for. Returns whether any of those runs has ended."""
+    services, ended = host.services, list[str]()
+
+    async def withdraw(id: str) -> None:
+        try:
+            outcome = await host.backend.run_until_idle(id, envelope=_envelope(services), parent=host)
+        except (StoreError, MachineChanged) as error:
+            return host.journal.fail(error)
+        if outcome.status not in UNFINISHED:
+            ended.append(id)
+
+    await host.journal.save()  # nothing is withdrawn for a message that a crash could still lose
+    with log_sharing.stopping_on_error(host):
+        waiting = await services.io(_awaiting_approval, services.store, host.id)
+    async with anyio.create_task_group() as group:
+        for id in waiting:
+            group.start_soon(withdraw, id)
+    return bool(ended)
+
+
+async def withdraw_if_due(services: Services, backend: Backend, id: str) -> None:
+    """Before an `Approve` goes to this run: withdraw it, if a run above it holds the message but has yet to."""
+    head = await services.io(services.store.head, id)
+    while head and head.parent and (head := await services.io(services.store.head, head.parent)):
+        if withdrawal.is_due((await services.cache.peek(head)).run_state):
+            await backend.run_until_idle(id, envelope=_envelope(services))
+            return
+
+
+def _envelope(services: Services) -> Envelope:
+    return Envelope.of(withdrawal.CancelIfUnapproved(), services.limits.payload)
+
+
+def _awaiting_approval(store: Store, parent: str) -> list[str]:
+    found = []
+    for child in store.heads(Query(parent=parent, status=("waiting",))):
+        if child.awaits:
+            found += _awaiting_approval(store, child.id)
+        elif Approve.__tag__ in child.takes:
+            found.append(child.id)
+    return found
