@@ -1,6 +1,7 @@
 """Run each query to an agent as an explicit finite-state machine."""
 
 from stateward.engine.core.app import App, BadInput, Input
+from stateward.engine.core.documents import Document
 from stateward.engine.core.errors import (
     DefinitionError,
     EventRefused,
@@ -54,6 +55,7 @@ from stateward.engine.hooks.hook import Call, Hook, Proceed, hook
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.postgres.store import PostgresStore
 from stateward.engine.journal.sqlite import SQLiteStore
+from stateward.engine.models.files import read_document
 from stateward.engine.models.names import model
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
@@ -76,6 +78,7 @@ __all__ = [
     "Chunk",
     "DeadLetter",
     "DefinitionError",
+    "Document",
     "DraftResponseReady",
     "Each",
     "Event",
@@ -145,6 +148,7 @@ __all__ = [
     "hook",
     "model",
     "only_after",
+    "read_document",
     "records_frame",
     "recover",
     "runs_frame",

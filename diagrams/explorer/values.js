@@ -38,7 +38,7 @@ function treeOfText(text) {
   }
 }
 
-export function message({ role, content, images = [], tool_calls: calls = [], is_error: failed }) {
+export function message({ role, content, images = [], documents = [], tool_calls: calls = [], is_error: failed }) {
   // A picture at an address is not fetched, since that would tell its host who is reading.
   const picture = ({ url }) => (PICTURE.test(url) ? h("img", { src: url, alt: "A picture in the message" }) : prose(url, "pre"));
   return h(
@@ -47,6 +47,7 @@ export function message({ role, content, images = [], tool_calls: calls = [], is
     h(".role", null, failed ? `${role} error` : role),
     content && prose(content, role === "tool" ? "code.prose" : ".prose"),
     images.map(picture),
+    documents.map(({ name, media_type: type }) => h(".tool-call", null, chip(name, "plain"), h("code", null, type))),
     calls.map((call) => h(".tool-call", null, chip(call.name, "tool"), treeOfText(call.arguments))),
   );
 }

@@ -7,6 +7,8 @@ from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from stateward.engine.core.documents import Documents, fields_in_use
+
 _hash_fields = itemgetter("role", "content", "call_id", "tool_calls")
 
 
@@ -41,6 +43,9 @@ class Message(Value):
     is_error: bool = False
     provider_data: dict[str, JsonValue] | None = None
     """Reasoning and signatures, opaque to all but the client that wrote them and sends them back."""
+    documents: Documents = ()
+
+    __iter__ = fields_in_use
 
     def __hash__(self) -> int:
         return hash(_hash_fields(self.__dict__))

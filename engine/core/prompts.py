@@ -26,7 +26,9 @@ _WORTH_CACHING = 4
 
 Spans = tuple[tuple[int, int], ...]
 _messages = TypeAdapter(tuple[Message, ...], config=ConfigDict(defer_build=True))
-_fields_of = itemgetter("role", "content", "call_id", "is_error", "images", "tool_calls", "provider_data")
+_fields_of = itemgetter(
+    "role", "content", "call_id", "is_error", "images", "documents", "tool_calls", "provider_data"
+)
 _EMPTY_HASH = hashlib.blake2b(digest_size=16)
 
 
@@ -150,10 +152,10 @@ def _to_json(messages: tuple[Message, ...]) -> bytes:
 
 def _key(message: Message) -> str:
     """A digest of one message. It stands for the message in the index, so that a snapshot need not copy the text."""
-    role, content, call_id, is_error, images, calls, data = _fields_of(message.__dict__)
+    role, content, call_id, is_error, images, documents, calls, data = _fields_of(message.__dict__)
     rest = ""
-    if call_id is not None or is_error or images or calls or data is not None:
-        parts = [part.__dict__ for part in (*images, *calls)]
+    if call_id is not None or is_error or images or documents or calls or data is not None:
+        parts = [part.__dict__ for part in (*images, *documents, *calls)]
         rest = repr((call_id, is_error, parts, data and json.dumps(data, sort_keys=True)))
     return hashlib.blake2b(
         f"{role}{rest}\n{content}".encode(errors="surrogatepass"), digest_size=16

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field, JsonValue, field_validator
 
+from stateward.engine.core.documents import Documents, fields_in_use
 from stateward.engine.core.errors import FailureKind
 from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Image, Message, Reply, Usage
@@ -18,6 +19,9 @@ class UserQueryReceived(Event):
     images: tuple[Image, ...] = ()
     history: tuple[Message, ...] = ()
     """What was said before this, in another run or elsewhere."""
+    documents: Documents = ()
+
+    __iter__ = fields_in_use
 
     # A browser that cuts a message in the middle of an emoji sends half of it.
     _fix_surrogates = field_validator("content", "history")(fix_all_surrogates)

@@ -111,7 +111,9 @@ def _summarised(chat: list[Message], known: HistorySummarised) -> list[Message]:
 
 def _line(message: Message) -> str:
     calls = (f"[calls {call.name} with {call.arguments}]" for call in message.tool_calls)
-    return " ".join((f"{message.role}:", message.content, *calls, *("[image]" for _ in message.images)))
+    images = ("[image]" for _ in message.images)
+    documents = (f"[document {document.name}]" for document in message.documents)
+    return " ".join((f"{message.role}:", message.content, *calls, *images, *documents))
 
 
 def _digest(messages: list[Message]) -> str:

@@ -1,5 +1,6 @@
 """Masking secrets and personal data, by their shape."""
 
+import base64
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from stateward.engine.core.credentials import MASK, SENSITIVE, mask_matches
+from stateward.engine.core.documents import data_url, is_text
 from stateward.engine.core.joins import Child
 from stateward.engine.core.messages import Message, Reply, Request, ToolCall
 from stateward.engine.core.run import Memo
@@ -65,6 +67,9 @@ _PERSONAL: tuple[Rule, ...] = (
     ),
 )
 _CURSOR = re.compile(r"(?i)(?:page|next|continuation|sync)[_-]?token$")
+_FILE = re.compile(
+    r"data:([\w.+/-]+)(?:;charset=utf-8)?;base64,((?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)"
+)
 _INPUT_POINTS = ("model", "memory.write", "handoff")
 _RESULT_POINTS = ("tool", "memory.read", "state", "output")
 
@@ -74,7 +79,8 @@ class Redact(Hook):
 
     Secrets are the credentials in `deps` and the environment, fields named as one, and the shapes of common
     keys. Personal data is email addresses, phone, card and US social security numbers, and IBANs; not names
-    or street addresses. `patterns` adds regular expressions, each under the label that replaces it.
+    or street addresses. `patterns` adds regular expressions, each under the label that replaces it. A text
+    document is masked as any text is. What a PDF or a picture shows is not.
     """
 
     def __init__(
@@ -105,6 +111,8 @@ class Redact(Hook):
         def rewrite(text: str, name: object) -> str:
             if text and isinstance(name, str) and SENSITIVE.search(name) and not _CURSOR.search(name):
                 return MASK
+            if file := _FILE.fullmatch(text):  # a chance match in its base64 would break the file
+                return _rewritten_file(file, rewrite)
             text = str(call._host.show(text))
             masked[text] = earlier.get(text) or self._masked(text)
             return masked[text]
@@ -151,7 +159,17 @@ def _labelled(text: str, label: str, pattern: re.Pattern[str], extent: Callable[
 def _message(message: Message, rewrite: Rewrite) -> Message:
     """Ids pair calls with results, and `provider_data` is signed, so neither is masked."""
     calls = tuple(_tool_call(call, rewrite) for call in message.tool_calls)
-    return message.model_copy(update={"content": rewrite(message.content, None), "tool_calls": calls})
+    content, documents = rewrite(message.content, None), rewritten(message.documents, rewrite)
+    return message.model_copy(update={"content": content, "documents": documents, "tool_calls": calls})
+
+
+def _rewritten_file(url: re.Match[str], rewrite: Rewrite) -> str:
+    """A `data:` URL with its text masked, if it holds text."""
+    if not is_text(url[1]):
+        return url[0]
+    text = base64.b64decode(url[2]).decode(errors="replace")
+    new = rewrite(text, None)
+    return url[0] if new == text else data_url(url[1], new.encode())
 
 
 def _tool_call(call: ToolCall, rewrite: Rewrite) -> ToolCall:

@@ -167,6 +167,7 @@ def _genai_message(message: Message) -> dict[str, Any]:
         parts.append({"type": "tool_call_response", "id": message.call_id, "response": message.content})
     elif message.content:
         parts.append({"type": "text", "content": message.content})
+    parts += [{"type": "document", "name": d.name, "mime_type": d.media_type} for d in message.documents]
     parts += [
         {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
         for call in message.tool_calls

@@ -2,22 +2,37 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from stateward.engine.core.documents import Document, is_text
 from stateward.engine.core.messages import Message
 
 Count = Callable[[Sequence[Message]], int]
 
 _PER_MESSAGE = 4
 _PER_IMAGE = 1_000
+_PER_FILE = 2_000
 SHORTEST = 200
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
-    """A rough count, with no tokenizer: one token for every four bytes of UTF-8, and 1,000 for an image."""
+    """A rough count, with no tokenizer: one token for every four bytes of UTF-8, and 1,000 for an image.
+
+    A text document counts as its text. Any other counts as 2,000, about a page, or one for every 50 bytes if that
+    is more.
+    """
     total = 0
     for message in messages:
         text = message.content + "".join(call.name + call.arguments for call in message.tool_calls)
         total += _PER_MESSAGE + -(-len(text.encode(errors="replace")) // 4) + _PER_IMAGE * len(message.images)
+        if message.documents:
+            total += sum(map(_document_tokens, message.documents))
     return total
+
+
+def _document_tokens(document: Document) -> int:
+    if not document.url.startswith("data:"):
+        return _PER_FILE
+    size = len(document.url) * 3 // 4
+    return size // 4 if is_text(document.media_type) else max(_PER_FILE, size // 50)
 
 
 def trim(

@@ -154,5 +154,7 @@ def _prompt(run: Outcome, seq: int, emit: terminal.Emit | None) -> None:
             terminal.say(message.content)
         for image in message.images:
             terminal.say(("image ", "dim"), terminal.one_line(image.url))
+        for document in message.documents:
+            terminal.say(("document ", "dim"), terminal.one_line(f"{document.name} ({document.media_type})"))
         for call in message.tool_calls:
             terminal.say((f"call {call.id} ", "dim"), f"{call.name} {call.arguments}")
