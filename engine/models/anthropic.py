@@ -17,22 +17,17 @@ from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Image, Message, Request, ToolCall, Usage
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
-from stateward.engine.models.codec import Finish, ModelEndpoint, ProtocolCodec, ReplyBuilder
+from stateward.engine.models.codec import ModelEndpoint, ProtocolCodec, ReplyBuilder
 from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
+from stateward.engine.models.settings import chosen_tool
 from stateward.engine.models.wire import Json, int_at, merged
 
-DEFAULT_MAX_TOKENS = 8192
+_ROOM_TO_ANSWER = 8192
 # Above this a whole reply can take so long that an idle connection is dropped on the way.
 _MUST_STREAM_ABOVE = 21_000
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _ID = re.compile(r"[A-Za-z0-9_-]+")
 _THINKING = ("thinking", "redacted_thinking")
-_FINISH: dict[str, Finish] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-    "pause_turn": "pause",
-}
 _DELTA_FIELD = {
     "text_delta": "text",
     "thinking_delta": "thinking",
@@ -83,14 +78,18 @@ class Messages(ProtocolCodec):
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
+        profile = self.endpoint.profile
         budget = int_at(settings, "thinking", "budget_tokens") or 0
-        body: Json = {"model": self.endpoint.model, "max_tokens": DEFAULT_MAX_TOKENS + budget}
+        limit = max(profile.default_max_tokens, budget + _ROOM_TO_ANSWER)
+        body: Json = {"model": self.endpoint.model, "max_tokens": limit}
         messages = request.messages
         if request.output:
-            if schema := schemas.strict(request.output.json_schema, schemas.ANTHROPIC):
+            schema = schemas.strict(request.output.json_schema, schemas.ANTHROPIC)
+            if schema and not schemas.has_few_enough_choices(schema, profile):
+                schema = None
+            if schema:
                 body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
-            # Other servers that speak this protocol may ignore the format.
-            if not (schema and self.endpoint.is_anthropic):
+            if not (schema and profile.enforces_format):
                 messages = with_schema_prompt(request)
         start = next((n for n, message in enumerate(messages) if message.role != "system"), len(messages))
         if system := "\n\n".join(message.content for message in messages[:start] if message.content.strip()):
@@ -99,13 +98,16 @@ class Messages(ProtocolCodec):
             body["tools"] = [
                 {**schemas.label(tool), "input_schema": tool.json_schema} for tool in request.tools
             ]
-        body = merged(body, _translated(settings))
+        body = merged(body, _translated(settings, profile.thinking_off))
 
         self._transcript = _Transcript(body.get("system"), body.get("tools"))
-        stale = self._write_turns(fix_tool_calls(messages[start:], _ID, unique_ids=True))
-        body["messages"] = self._transcript.messages
         thinking = body.get("thinking") or {"type": "adaptive"}
-        if stale and _binds_thinking(self.endpoint.model) and thinking.get("type") != "disabled":
+        is_off = thinking.get("type") in ("disabled", profile.thinking_off)
+        stale = self._write_turns(fix_tool_calls(messages[start:], _ID, unique_ids=True), thinks=not is_off)
+        body["messages"] = self._transcript.messages
+        if marker := body.get("cache_control"):
+            _mark_shared_start(body, marker)
+        if stale and profile.binds_thinking:
             body["thinking"] = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}, **thinking}
         if "block_binding" in body.get("thinking", ()):
             self.headers["anthropic-beta"] = _BINDING_BETA
@@ -113,7 +115,7 @@ class Messages(ProtocolCodec):
             body["stream"] = True
         return body
 
-    def _write_turns(self, messages: Sequence[Message]) -> bool:
+    def _write_turns(self, messages: Sequence[Message], *, thinks: bool) -> bool:
         """Add the messages to the transcript. True if a thinking block had to stay although its prefix changed."""
         transcript, stale = self._transcript, False
         round_start = _round_start(messages)
@@ -124,7 +126,7 @@ class Messages(ProtocolCodec):
                 continue
             for slot, part in interleave(message, self.endpoint.provider_data(message).get("layout", ())):
                 if "prefix" in slot and slot["prefix"] != transcript.prefix():
-                    if position < round_start:
+                    if position < round_start or not thinks:
                         continue
                     stale = True
                 self._add_assistant_part(slot["opaque"] if part is None else part)
@@ -180,9 +182,9 @@ class Messages(ProtocolCodec):
             block = self._blocks[index]
             block[field] = fix_surrogates((block.get(field) or "") + "".join(pieces))
         message = self._message
-        finish, usage = _FINISH.get(message.get("stop_reason") or "", "stop"), _usage(self._usage)
-        reply = ReplyBuilder(finish=finish, usage=usage, model=message.get("model"), id=message.get("id"))
-        if reply.finish == "refusal":
+        reply = ReplyBuilder(usage=_usage(self._usage), model=message.get("model"), id=message.get("id"))
+        reply.stop_reason = message.get("stop_reason") or "stop"  # some other servers never name one
+        if reply.ending == "refusal":
             reply.refusal = (message.get("stop_details") or {}).get("explanation") or ""
         layout = [slot for block in self._blocks.values() if (slot := self._slot(block, reply))]
         if any("opaque" in slot for slot in layout):
@@ -205,7 +207,7 @@ class Messages(ProtocolCodec):
         slot: Json = {"opaque": block}
         if block["type"] in _THINKING:
             reply.reasoning += block.get("thinking") or ""
-            if self.endpoint.is_anthropic and not (block.get("signature") or block.get("data")):
+            if self.endpoint.profile.signs_thinking and not (block.get("signature") or block.get("data")):
                 return None  # Cut short before it was signed, so it would be rejected.
             slot["prefix"] = self._transcript.prefix()
         self._add_assistant_part(block)
@@ -248,26 +250,32 @@ def _image(image: Image) -> Json:
     return {"type": "image", "source": {"type": "base64", "media_type": head.partition(";")[0], "data": data}}
 
 
-def _translated(settings: Json) -> Json:
+def _mark_shared_start(body: Json, marker: Json) -> None:
+    """The request's own marker caches the conversation. This one lets others share its tools and system prompt."""
+    if "system" in body:
+        body["system"] = [{"type": "text", "text": body["system"], "cache_control": marker}]
+    elif tools := body.get("tools"):
+        body["tools"] = [*tools[:-1], {"cache_control": marker, **tools[-1]}]
+
+
+def _translated(settings: Json, thinking_off: str) -> Json:
     """Accept OpenAI's names for the common settings too, so that a fallback model can share them."""
     if (stop := settings.pop("stop", None)) is not None:
         settings["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-    if effort := settings.pop("reasoning_effort", None):
+    if (limit := settings.pop("max_completion_tokens", None)) is not None:
+        settings["max_tokens"] = limit
+    if (effort := settings.pop("reasoning_effort", None)) == "none":
+        settings.setdefault("thinking", {"type": thinking_off})
+    elif effort:
         settings["output_config"] = {"effort": effort, **(settings.get("output_config") or {})}
     choice = settings.get("tool_choice")
     if isinstance(choice, str):
         choice = {"type": "any" if choice == "required" else choice}
+    elif name := chosen_tool(choice):
+        choice = {"type": "tool", "name": name}
     if settings.pop("parallel_tool_calls", None) is False and choice != {"type": "none"}:
         choice = {"type": "auto", **(choice or {}), "disable_parallel_tool_use": True}
     return settings | {"tool_choice": choice}
-
-
-def _binds_thinking(model: str) -> bool:
-    """Whether the model checks a thinking block's prefix. Others reject the setting that relaxes the check."""
-    found = re.search(r"claude-([a-z]+)-(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)", model)
-    if found is None:
-        return False
-    return (int(found[2]), int(found[3] or 0)) >= ((5, 1) if found[1] in ("fable", "mythos") else (5, 5))
 
 
 def _input(arguments: str) -> Any:

@@ -14,9 +14,11 @@ from stateward.engine.core.credentials import SHORTEST_SECRET, mask
 from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
 from stateward.engine.core.text import fix_surrogates, strip_fence
+from stateward.engine.models.catalog import profile_of
 from stateward.engine.models.codec import ModelEndpoint, ProtocolCodec
-from stateward.engine.models.providers import Provider
+from stateward.engine.models.providers import CODECS, Provider
 from stateward.engine.models.response import ResponseReader
+from stateward.engine.models.settings import Cache, normalised, protocol_for
 from stateward.engine.models.wire import Json, Post
 
 if TYPE_CHECKING:
@@ -31,17 +33,23 @@ class HttpModel:
 
     provider: Provider
     model: str
-    base_url: str | None
+    given_url: str | None
     api_key: str | Callable[[], str] | None
     headers: Mapping[str, str]
     settings: Json
     timeout: float
     max_tokens_field: str | None
+    cache: Cache
     client: httpx.AsyncClient | None
 
     @property
     def name(self) -> str:
         return f"{self.provider.name}:{self.model}"
+
+    @property
+    def base_url(self) -> str:
+        """Raises `StatewardError` if the environment names one that is not a URL."""
+        return self.given_url or self.provider.url()
 
     def __repr__(self) -> str:
         return f"model({self.name!r})"
@@ -56,9 +64,8 @@ class HttpModel:
         reader = ResponseReader(codec, on_chunk, lambda text: _redact(text, post))
         result = reader.result(await http.post(post, reader, self.client))
         if isinstance(result, Failure):
-            message = fix_surrogates(_redact(f"{self.name}: {result.message}", post))
-            # Rebound first, so that a traceback which shows locals cannot show the unredacted message.
-            result = Failure(result.kind, message, retry_after=result.retry_after, code=result.code)
+            result.message = fix_surrogates(_redact(f"{self.name}: {result.message}", post))
+            result.args = (result.kind, result.message)
             raise result
         if request.output and (inside := strip_fence(result.text)) != result.text:
             bare = result.message.model_copy(update={"content": inside})
@@ -67,20 +74,29 @@ class HttpModel:
 
     def _prepare(self, request: Request, *, stream: bool) -> tuple[ProtocolCodec, Post]:
         provider = self.provider
-        base = self.base_url or provider.url()
-        host = urlsplit(base).hostname or ""
-        codec = provider.codec(ModelEndpoint(provider.name, self.model, host, self.max_tokens_field))
-        body = codec.write(request, self._settings(request, codec), stream=stream)
+        path, mark, query = self.base_url.partition("?")
+        host = urlsplit(path).hostname or ""
+        profile = profile_of(provider.name, host, self.model)
+        settings = normalised(self._settings(request), profile, self.cache)
+        protocol = provider.protocol
+        # A URL that ends in the path of a protocol is kept to, for a gateway that has no other.
+        if (base := path.removesuffix(CODECS[protocol].path)) == path:
+            protocol = protocol_for(profile, settings, has_tools=bool(request.tools))
+        codec = CODECS[protocol](
+            ModelEndpoint(provider.name, self.model, host, profile, self.max_tokens_field)
+        )
+        if taken := [name for name in codec.reserved if name in settings]:
+            raise StatewardError(f"{taken[0]!r} is written from the request. Take it out of the settings.")
+        body = codec.write(request, settings, stream=stream)
         try:
             content = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
         except (TypeError, ValueError) as error:
             raise StatewardError(f"a setting or a schema is not JSON ({error}).") from None
-        path, mark, query = base.partition("?")
-        url = path.rstrip("/") + codec.path + mark + query
-        headers = self._headers(request, codec, base, stream="stream" in body)
+        url = base.rstrip("/") + codec.path + mark + query
+        headers = self._headers(request, codec, base + mark + query, stream="stream" in body)
         return codec, Post(url, headers, content.encode(errors="replace"), self.timeout)
 
-    def _settings(self, request: Request, codec: ProtocolCodec) -> Json:
+    def _settings(self, request: Request) -> Json:
         if not request.messages:
             raise StatewardError("the request has no messages. Give the model a prompt.")
         for tool in request.tools:
@@ -90,8 +106,6 @@ class HttpModel:
                     f"{tool.name!r}. Name it {legal_name(tool.name)!r}."
                 )
         settings = {**self.settings, **request.settings}
-        if taken := [name for name in codec.reserved if name in settings]:
-            raise StatewardError(f"{taken[0]!r} is written from the request. Take it out of the settings.")
         if not (request.tools or settings.get("tools")):
             settings |= {"tool_choice": None, "parallel_tool_calls": None}
         if settings.get("max_tokens") is None:

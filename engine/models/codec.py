@@ -4,13 +4,24 @@ import json
 import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
 
+from stateward.engine.core.errors import Failure, FailureKind
 from stateward.engine.core.messages import ONE_CALL, Chunk, Message, Reply, Request, ToolCall, Usage
 from stateward.engine.core.text import fix_all_surrogates, fix_surrogates
+from stateward.engine.models.catalog import STOP_REASONS
+from stateward.engine.models.profile import Profile
 from stateward.engine.models.wire import Json
 
 Finish = Literal["stop", "tool_calls", "length", "refusal", "pause"]
+
+_MEANINGS = {reason: meaning for meaning, reasons in STOP_REASONS.items() for reason in reasons.split()}
+_FAILURES: dict[str, tuple[FailureKind, str]] = {
+    "bad_output": ("invalid", "the reply was malformed, or did not fit its schema"),
+    "context_overflow": ("permanent", "the prompt left too little of the context window for the reply"),
+    "cut_off": ("transient", "the server ran out of time before the model had finished"),
+    "provider_error": ("transient", "the model stopped for a reason that is not known to mean success"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,20 +31,13 @@ class ModelEndpoint:
     provider: str
     model: str
     host: str
+    profile: Profile
     max_tokens_field: str | None = None
 
     @property
     def origin(self) -> str:
         """Tags provider data, since signed or encrypted reasoning is valid only on its own model and host."""
         return f"{self.provider}:{self.model}@{self.host}"
-
-    @property
-    def is_openai(self) -> bool:
-        return self.host.endswith(("api.openai.com", ".azure.com"))
-
-    @property
-    def is_anthropic(self) -> bool:
-        return self.host == "api.anthropic.com"
 
     def provider_data(self, message: Message) -> Json:
         """The message's provider data, if it came from this endpoint."""
@@ -43,6 +47,12 @@ class ModelEndpoint:
 
 class ErrorInReply(Exception):
     """The provider reported an error under status 200. Its one argument is the JSON that holds it."""
+
+
+class UnusableReply(Failure):
+    """A whole reply that must be discarded. Its `usage` is still paid for."""
+
+    usage: Usage = ONE_CALL
 
 
 class ProtocolCodec(ABC):
@@ -97,7 +107,8 @@ class ReplyBuilder:
     refusal: str = ""
     calls: list[ToolCall] = field(default_factory=list)
     provider_data: Json = field(default_factory=dict)
-    finish: Finish = "stop"
+    stop_reason: str = "stop"
+    """In the server's own words."""
     usage: Usage = ONE_CALL
     model: str | None = None
     id: str | None = None
@@ -110,8 +121,19 @@ class ReplyBuilder:
         arguments = fix_surrogates(arguments) if arguments.strip() else "{}"
         self.calls.append(ToolCall(id=id, name=name or "", arguments=arguments))
 
-    def build(self, origin: str) -> Reply:
-        finish = "refusal" if self.refusal else self.finish
+    @property
+    def ending(self) -> str:
+        """The reply's `finish`, or the code of its failure. Gemini puts details after a colon."""
+        return _MEANINGS.get(self.stop_reason.partition(":")[0].lower(), "provider_error")
+
+    def build(self, origin: str) -> Reply | Failure:
+        ending = "refusal" if self.refusal else self.ending
+        if ending in _FAILURES:
+            kind, problem = _FAILURES[ending]
+            failure = UnusableReply(kind, f"{problem} ({self.stop_reason[:200]}).", code=ending)
+            failure.usage = self.usage
+            return failure
+        finish = cast(Finish, ending)
         data = fix_all_surrogates({"origin": origin, **self.provider_data}) if self.provider_data else None
         text, calls = fix_surrogates(self.text), tuple(self.calls)
         return Reply(

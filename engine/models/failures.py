@@ -9,29 +9,18 @@ from datetime import UTC
 from typing import Any
 
 from stateward.engine.core.errors import Failure, FailureKind
+from stateward.engine.models import catalog
 
-_OVERFLOW = re.compile(
-    r"exceed_context_size|context_length_exceeded|request_too_large|prompt is too long|input is too long"
-    r"|maximum (context|prompt) length|exceeds? (the )?(available )?context|input token count",
-    re.IGNORECASE,
-)
-_NO_QUOTA = re.compile(r"insufficient_quota|enforced_spend_limit_reached|billing_error")
-# llama.cpp answers 500 to these faults in the request.
-_BAD_REQUEST = re.compile(
-    r"json\.exception\.parse_error|Failed to parse tool call arg|'messages' is required"
-)
-
-# An error inside a 200 has no status of its own, but may be of a type that stands for one.
-_STATUS_OF_TYPE = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "authentication_error": 401,
-    "permission_error": 403,
-    "not_found_error": 404,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "server_error": 500,
-}
+_OVERFLOW = re.compile(catalog.OVERFLOW, re.IGNORECASE)
+_NO_QUOTA = re.compile(catalog.NO_QUOTA, re.IGNORECASE)
+_BAD_OUTPUT = re.compile(catalog.BAD_OUTPUT)
+_BAD_REQUEST = re.compile(catalog.BAD_REQUEST)
+_POLICY = re.compile(catalog.POLICY_CODES)
+# Google's RetryInfo, which a gateway may quote inside a string, and then a wait given in words.
+_WAITS = [
+    re.compile(rf"{lead}(?:(\d{{1,6}})m(?!s))?(\d{{1,9}}(?:\.\d+)?) ?(ms|s)")
+    for lead in (r'retryDelay\\*": ?\\*"', r"(?:again|retry) in ")
+]
 _ADVICE = {401: "Check the API key.", 404: "Check the model's name and the base URL."}
 
 
@@ -49,6 +38,10 @@ def failure_of(body: Any, status: int, headers: Mapping[str, str]) -> Failure:
 
     if effective == 402 or _NO_QUOTA.search(searched):
         return Failure("permanent", message, code="no_quota")
+    if _BAD_OUTPUT.search(searched):
+        return Failure("invalid", message, code="bad_output")
+    if _POLICY.fullmatch(str(error.get("code"))):
+        return Failure("permanent", message, code="refusal")
     if effective == 413 or (effective != 429 and _OVERFLOW.search(searched)):
         return Failure("permanent", message, code="context_overflow")
     if 300 <= status < 400:
@@ -59,7 +52,7 @@ def failure_of(body: Any, status: int, headers: Mapping[str, str]) -> Failure:
         message += f" {_ADVICE[effective]}"
     kind = kind_of_status(400 if not inside and _BAD_REQUEST.search(detail) else effective or 500, headers)
     code = f"http_{effective}" if effective else "provider_error"
-    return Failure(kind, message, retry_after=retry_after(headers), code=code)
+    return Failure(kind, message, retry_after=retry_after(headers) or _wait_in(searched), code=code)
 
 
 def kind_of_status(status: int, headers: Mapping[str, str] | None = None) -> FailureKind:
@@ -75,6 +68,14 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     plain = _header(headers, "retry-after")
     hints = _number(_header(headers, "retry-after-ms")) / 1000, _number(plain), _seconds_until(plain)
     return next((seconds for seconds in hints if 0 < seconds < math.inf), None)
+
+
+def _wait_in(error: str) -> float | None:
+    for pattern in _WAITS:
+        if found := pattern.search(error):
+            minutes, number, unit = found.groups()
+            return 60 * int(minutes or 0) + float(number) / (1000 if unit == "ms" else 1) or None
+    return None
 
 
 def _header(headers: Mapping[str, str], name: str) -> str:
@@ -111,6 +112,7 @@ def _implied_status(error: Mapping[str, Any]) -> int | None:
         value = str(error.get(key))
         if re.fullmatch(r"[45]\d\d", value):
             return int(value)
-        if value in _STATUS_OF_TYPE:
-            return _STATUS_OF_TYPE[value]
+        for pattern, status in catalog.STATUS_OF_CODE.items():
+            if re.fullmatch(pattern, value):
+                return status
     return None

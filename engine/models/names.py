@@ -13,6 +13,7 @@ from pydantic import JsonValue
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Model
+from stateward.engine.models.catalog import EXAMPLE, FAMILIES
 from stateward.engine.models.providers import PROVIDERS, Provider
 
 if TYPE_CHECKING:
@@ -57,12 +58,13 @@ def model(
     return HttpModel(
         provider=provider,
         model=name,
-        base_url=None if base_url is None else provider.checked(str(base_url).strip(), "base_url"),
+        given_url=None if base_url is None else provider.checked(str(base_url).strip(), "base_url"),
         api_key=api_key,
         headers=dict(headers or {}),
         settings=dict(settings or {}),
         timeout=seconds or 600.0,
         max_tokens_field=max_tokens_field,
+        cache=False,
         client=client,
     )
 
@@ -70,12 +72,12 @@ def model(
 def _check_custom_model(model: Model, *, configured: bool) -> Model:
     if model is None:
         raise StatewardError(
-            'the model is None. Give a name such as "openai:gpt-5"; if it is run.deps, pass Agent(deps=...).'
+            f'the model is None. Give a name such as "{EXAMPLE}"; if it is run.deps, pass Agent(deps=...).'
         )
     if inspect.isclass(model) or not (callable(getattr(model, "complete", None)) and hasattr(model, "name")):
         what = f"the class {model.__name__}" if inspect.isclass(model) else f"this {type(model).__name__}"
         raise StatewardError(
-            f'{what} is not a model. Give a name such as "openai:gpt-5", '
+            f'{what} is not a model. Give a name such as "{EXAMPLE}", '
             "or an object with a `name` and `async def complete(request, on_chunk=None)`."
         )
     if configured:
@@ -92,9 +94,8 @@ def _split(text: str) -> tuple[Provider, str]:
             raise StatewardError(f'{text!r} names no model. Write "{prefix}:" and then the model\'s name.')
         return PROVIDERS[prefix], name
     near = difflib.get_close_matches(prefix.lower(), PROVIDERS, n=1) if colon else []
-    families = {"gpt": "openai", "claude": "anthropic", "gemini": "gemini"}
     guesses = [f"{provider}:{name}" for provider in near]
-    guesses += [f"{provider}:{text}" for start, provider in families.items() if text.startswith(f"{start}-")]
+    guesses += [f"{provider}:{text}" for start, provider in FAMILIES.items() if text.startswith(f"{start}-")]
     raise StatewardError(
         f"{text!r} does not start with a provider. "
         + (f"Did you mean {guesses[0]!r}? " if guesses else "")

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, and the many servers that implement it with small differences."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,16 +10,12 @@ from typing import Any
 from stateward.engine.core.messages import Message, Request, Usage
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
-from stateward.engine.models.codec import ErrorInReply, Finish, ModelEndpoint, ProtocolCodec, ReplyBuilder
+from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
 from stateward.engine.models.history import fix_tool_calls, with_schema_prompt
 from stateward.engine.models.wire import Json, int_at, merged
 
-_OPENAI_ID, _ANY_ID = re.compile(r".{1,40}"), re.compile(r".+")
-_FINISH: dict[str, Finish] = {"length": "length", "model_length": "length", "content_filter": "refusal"}
 _ERROR_REASONS = ("error", "abort", "network_error", "insufficient_system_resource")
 _CACHE_ALIASES = ("prompt_cache_hit_tokens", "num_cached_tokens")
-# These providers cannot enforce a schema in a request with tools: they reject it, or can then call no tool.
-_SCHEMA_OR_TOOLS = ("ollama", "vllm", "llamacpp", "gemini")
 
 
 @dataclass(slots=True)
@@ -49,31 +46,35 @@ class ChatCompletions(ProtocolCodec):
         self._began = False
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
-        endpoint = self.endpoint
+        endpoint, profile = self.endpoint, self.endpoint.profile
         body: Json = {"model": endpoint.model}
         messages = request.messages
         if request.output:
-            clash = request.tools and endpoint.provider in _SCHEMA_OR_TOOLS
-            if not clash and (form := schemas.openai_format(request.output)):
+            allowed = profile.format_with_tools or not request.tools
+            form = schemas.openai_format(request.output) if allowed else None
+            if form and profile.output_format == "json_schema":
                 body["response_format"] = {"type": "json_schema", "json_schema": form}
             else:
                 messages = with_schema_prompt(request)
-        legal_id = _OPENAI_ID if endpoint.is_openai else _ANY_ID
+                if form:
+                    body["response_format"] = {"type": "json_object"}
+        legal_id = re.compile(profile.call_id)
         body["messages"] = list(self._messages(fix_tool_calls(messages, legal_id, unique_ids=False)))
+        if profile.needs_cache_markers and (marker := settings.get("cache_control")):
+            # The request's own marker caches the conversation. This one lets other conversations share its start.
+            if (first := body["messages"][0])["role"] == "system" and isinstance(first["content"], str):
+                first["content"] = [{"type": "text", "text": first["content"], "cache_control": marker}]
         if request.tools:
             body["tools"] = [
                 {"type": "function", "function": {**schemas.label(tool), "parameters": tool.json_schema}}
                 for tool in request.tools
             ]
-            if endpoint.provider == "openai" and _gpt_version(endpoint.model) >= (5, 4):
-                # In this protocol these models reject tools with reasoning, which some do by default.
+            if profile.chat_tools == "without reasoning":
                 body["reasoning_effort"] = "none"
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
         if "max_tokens" in settings:
-            is_recent = endpoint.provider == "openai" and re.match(r"o\d|gpt-[5-9]", endpoint.model)
-            usual = "max_completion_tokens" if endpoint.is_openai or is_recent else "max_tokens"
-            body[endpoint.max_tokens_field or usual] = settings.pop("max_tokens")
+            body[endpoint.max_tokens_field or profile.max_tokens_field] = settings.pop("max_tokens")
         return merged(body, settings)
 
     def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
@@ -108,10 +109,7 @@ class ChatCompletions(ProtocolCodec):
                 {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
                 for c in message.tool_calls
             ]
-            extras = kept.get("calls", ())
-            if self.endpoint.provider == "gemini" and not extras:
-                # Gemini 3 rejects an unsigned call. This is its documented placeholder for other models' calls.
-                extras = [{"google": {"thought_signature": "skip_thought_signature_validator"}}]
+            extras = kept.get("calls") or [self.endpoint.profile.unsigned_call]
             for call, extra in zip(turn["tool_calls"], extras, strict=False):
                 if extra:
                     call["extra_content"] = extra
@@ -135,6 +133,10 @@ class ChatCompletions(ProtocolCodec):
         reply.id, reply.model = reply.id or body.get("id"), reply.model or body.get("model")
         if usage := body.get("usage"):
             reply.usage = read_usage(usage, "prompt_tokens", "completion_tokens", *_CACHE_ALIASES)
+            cost = usage.get("cost") if self.endpoint.profile.reports_cost else None
+            # With the user's own key for the provider behind it, a gateway reports only its fee.
+            if isinstance(cost, int | float) and 0 <= cost < math.inf and not usage.get("is_byok"):
+                reply.usage = reply.usage.model_copy(update={"cost": float(cost)})
         choices = body.get("choices") or ()
         choice = next((each for each in choices if part == "message" or not each.get("index")), None)
         if choice is None:
@@ -146,7 +148,8 @@ class ChatCompletions(ProtocolCodec):
         self._read_message(choice.get(part) or {}, streamed=part == "delta")
         if reason:
             self.complete = True
-            reply.finish = _FINISH.get(reason.partition(":")[0], reply.finish)
+            if reply.ending == "stop":  # some servers add a last "stop" to whatever went before
+                reply.stop_reason = reason
 
     def _read_message(self, message: Json, *, streamed: bool) -> None:
         for name in ("reasoning_content", "reasoning"):
@@ -260,16 +263,16 @@ def _extend(detail: Json, piece: Json) -> bool:
 def read_usage(usage: Json | None, sent: str, received: str, *cache_aliases: str) -> Usage:
     """Token counts in either OpenAI protocol. The two differ only in what they call input and output."""
     cached = [int_at(usage, f"{sent}_details", "cached_tokens"), *(int_at(usage, k) for k in cache_aliases)]
+    input, output = int_at(usage, sent), int_at(usage, received)
+    reasoning = int_at(usage, f"{received}_details", "reasoning_tokens")
+    # Gemini and xAI bill reasoning as output, but count it only in the total.
+    if input is not None and (hidden := (int_at(usage, "total_tokens") or 0) - input - (output or 0)) > 0:
+        output, reasoning = (output or 0) + hidden, reasoning or hidden
     return Usage(
         calls=1,
-        input_tokens=int_at(usage, sent),
-        output_tokens=int_at(usage, received),
+        input_tokens=input,
+        output_tokens=output,
         cache_read_tokens=next((tokens for tokens in cached if tokens is not None), None),
         cache_write_tokens=int_at(usage, f"{sent}_details", "cache_write_tokens"),
-        reasoning_tokens=int_at(usage, f"{received}_details", "reasoning_tokens"),
+        reasoning_tokens=reasoning,
     )
-
-
-def _gpt_version(model: str) -> tuple[int, int]:
-    found = re.match(r"gpt-(\d)(?:\.(\d+))?(?!\d)", model)
-    return (int(found[1]), int(found[2] or 0)) if found else (0, 0)

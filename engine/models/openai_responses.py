@@ -8,11 +8,10 @@ from stateward.engine.models import schemas
 from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
 from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
 from stateward.engine.models.openai_chat import read_usage
+from stateward.engine.models.settings import chosen_tool
 from stateward.engine.models.wire import Json, int_at, merged
 
 _ID = re.compile(r".{1,64}")
-# These models answer 400 when asked for encrypted reasoning.
-_NEVER_REASONS = re.compile(r"(ft:)?(gpt-[34]|chatgpt|gpt-5-chat)")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 
@@ -32,14 +31,13 @@ class Responses(ProtocolCodec):
 
     def write(self, request: Request, settings: Json, *, stream: bool) -> Json:
         body: Json = {"model": self.endpoint.model, "store": False}
-        if not _NEVER_REASONS.match(self.endpoint.model):
+        if self.endpoint.profile.encrypts_reasoning:
             body["include"] = ["reasoning.encrypted_content"]
         messages = request.messages
         if request.output:
             if form := schemas.openai_format(request.output):
                 body["text"] = {"format": {"type": "json_schema", **form}}
-            # Other servers that speak this protocol may ignore the format.
-            if not (form and self.endpoint.is_openai):
+            if not (form and self.endpoint.profile.enforces_format):
                 messages = with_schema_prompt(request)
         body["input"] = [
             item
@@ -54,8 +52,13 @@ class Responses(ProtocolCodec):
             ]
         if stream:
             body["stream"] = True
-        if "max_tokens" in settings:
-            body["max_output_tokens"] = settings.pop("max_tokens")
+        for name in ("max_tokens", "max_completion_tokens"):
+            if (limit := settings.pop(name, None)) is not None:
+                body["max_output_tokens"] = limit
+        if chosen := chosen_tool(settings.get("tool_choice")):
+            settings["tool_choice"] = {"type": "function", "name": chosen}
+        if verbosity := settings.pop("verbosity", None):
+            body.setdefault("text", {})["verbosity"] = verbosity
         if effort := settings.pop("reasoning_effort", None):
             body["reasoning"] = {"effort": effort}
         body = merged(body, settings)
@@ -111,10 +114,12 @@ class Responses(ProtocolCodec):
         usage = read_usage(response.get("usage"), "input_tokens", "output_tokens")
         reply = ReplyBuilder(usage=usage, model=response.get("model"), id=response.get("id"))
         if response.get("status") == "incomplete":
-            reason = (response.get("incomplete_details") or {}).get("reason")
-            reply.finish = "refusal" if reason == "content_filter" else "length"
-        elif not self.endpoint.is_openai and self._limit and (reply.usage.output_tokens or 0) >= self._limit:
-            reply.finish = "length"  # llama.cpp calls a reply that ran out of tokens "completed".
+            reply.stop_reason = (response.get("incomplete_details") or {}).get("reason") or "length"
+            if reply.ending == "stop":
+                reply.stop_reason = "incomplete"
+        elif self._limit and (reply.usage.output_tokens or 0) >= self._limit:
+            if not self.endpoint.profile.reports_length:
+                reply.stop_reason = "length"  # llama.cpp calls a reply that ran out of tokens "completed".
         # Some servers leave the output out of the last event, having sent it in the earlier ones.
         items = response.get("output") or self._items
         layout = [slot for item in items if (slot := _slot(item, reply))]

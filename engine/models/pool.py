@@ -1,12 +1,11 @@
 """Keeps connections to models' servers open between calls, in one pool for each event loop."""
 
 import math
-import ssl
 import time
 from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache, lru_cache
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -16,13 +15,9 @@ import httpx
 from anyio.lowlevel import RunVar
 
 from stateward.engine.core.errors import Failure
+from stateward.engine.tls import ssl_context
 
 IDLE_SECONDS = 5.0
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
 
 
 @lru_cache(maxsize=256)
@@ -94,7 +89,7 @@ class ConnectionPool:
 def _transport(origin: str) -> httpx.AsyncHTTPTransport:
     limits = httpx.Limits(max_keepalive_connections=1, keepalive_expiry=IDLE_SECONDS)
     try:
-        return httpx.AsyncHTTPTransport(verify=_tls(), limits=limits, proxy=proxy_for(origin))
+        return httpx.AsyncHTTPTransport(verify=ssl_context(), limits=limits, proxy=proxy_for(origin))
     except (ImportError, OSError, ValueError, httpx.InvalidURL) as error:
         raise Failure(
             "permanent", f"cannot set up HTTP ({error}). Check SSL_CERT_FILE and the proxy variables."

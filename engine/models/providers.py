@@ -1,4 +1,4 @@
-"""The built-in providers, each with its protocol, default URL and environment variables."""
+"""The providers that a name can start with, and the URL at which each is reached."""
 
 import os
 from dataclasses import dataclass
@@ -6,9 +6,17 @@ from urllib.parse import urlsplit
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.models.anthropic import Messages
+from stateward.engine.models.catalog import TABLE
 from stateward.engine.models.codec import ProtocolCodec
 from stateward.engine.models.openai_chat import ChatCompletions
 from stateward.engine.models.openai_responses import Responses
+from stateward.engine.models.profile import Profile, ProtocolName
+
+CODECS: dict[ProtocolName, type[ProtocolCodec]] = {
+    "chat": ChatCompletions,
+    "responses": Responses,
+    "messages": Messages,
+}
 
 
 @dataclass(frozen=True)
@@ -16,9 +24,10 @@ class Provider:
     """What the prefix in "provider:model" stands for."""
 
     name: str
-    codec: type[ProtocolCodec]
+    protocol: ProtocolName
     base_url: str
     key_variables: tuple[str, ...]
+    host_variable: str
 
     @property
     def url_variable(self) -> str:
@@ -32,8 +41,9 @@ class Provider:
     def url(self) -> str:
         if url := os.environ.get(self.url_variable, "").strip():
             return self.checked(url, self.url_variable)
-        if self.name == "ollama" and (host := os.environ.get("OLLAMA_HOST", "").strip()):
-            return self.checked(_ollama_url(host).rstrip("/").removesuffix("/v1") + "/v1", "OLLAMA_HOST")
+        if self.host_variable and (host := os.environ.get(self.host_variable, "").strip()):
+            url = _host_url(host, urlsplit(self.base_url).port)
+            return self.checked(url.rstrip("/").removesuffix("/v1") + "/v1", self.host_variable)
         return self.base_url
 
     def checked(self, url: str, source: str) -> str:
@@ -50,40 +60,29 @@ class Provider:
                 f"{source} holds a user name or a password. "
                 "Pass credentials as api_key=, or as headers={'Authorization': ...}."
             )
-        path = parts.path.rstrip("/").removesuffix(self.codec.path)
-        if self.name == "anthropic":
+        path = parts.path.rstrip("/")
+        if self.protocol == "messages":
             # Its own SDK takes the URL without the version, and most servers' manuals give it with.
-            path = path.removesuffix("/v1") + "/v1"
-        elif not (path or self.hosted):
-            path = "/v1"
+            path = path.removesuffix(Messages.path).removesuffix("/v1") + "/v1"
+        elif not (path.removesuffix(ChatCompletions.path) or self.hosted):
+            path = "/v1" + path
         return parts._replace(path=path).geturl()
 
 
-def _ollama_url(host: str) -> str:
+def _host_url(host: str, port: int | None) -> str:
     """OLLAMA_HOST is also the server's bind address, so it may lack the scheme, the host or the port."""
     if "://" in host:
         return host
     address, slash, path = host.partition("/")
     if ":" not in address.rpartition("]")[2]:
-        address += ":11434"
+        address += f":{port}"
     if address.startswith((":", "0.0.0.0:")):
         address = "127.0.0.1:" + address.partition(":")[2]
     return f"http://{address}{slash}{path}"
 
 
-_OPENAI_URL = "https://api.openai.com/v1"
-_GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta/openai"
-
+_NAMED = {row.provider: Profile(**row.facts) for row in TABLE if "base_url" in row.facts}
 PROVIDERS = {
-    provider.name: provider
-    for provider in (
-        Provider("openai", ChatCompletions, _OPENAI_URL, ("OPENAI_API_KEY",)),
-        Provider("openai-responses", Responses, _OPENAI_URL, ("OPENAI_API_KEY",)),
-        Provider("anthropic", Messages, "https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",)),
-        Provider("gemini", ChatCompletions, _GEMINI_URL, ("GEMINI_API_KEY", "GOOGLE_API_KEY")),
-        Provider("openrouter", ChatCompletions, "https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",)),
-        Provider("ollama", ChatCompletions, "http://127.0.0.1:11434/v1", ("OLLAMA_API_KEY",)),
-        Provider("vllm", ChatCompletions, "http://127.0.0.1:8000/v1", ("VLLM_API_KEY",)),
-        Provider("llamacpp", ChatCompletions, "http://127.0.0.1:8080/v1", ("LLAMA_API_KEY",)),
-    )
+    name: Provider(name, profile.protocol, profile.base_url, profile.key_variables, profile.host_variable)
+    for name, profile in _NAMED.items()
 }

@@ -7,10 +7,12 @@ answer is validated against the real type afterwards, so a looser schema here is
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from stateward.engine.core.messages import Schema, legal_name
+from stateward.engine.models.profile import Profile
 from stateward.engine.models.wire import Json
 
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
@@ -27,10 +29,12 @@ class Dialect:
     keywords: set[str]
     recursion: bool
     all_required: bool
+    mixed_forms: bool
+    """Whether it takes `anyOf` beside `type`, and lists or objects as the values of `enum` or `const`."""
 
 
-OPENAI = Dialect(_COMMON | _BOUNDS, recursion=True, all_required=True)
-ANTHROPIC = Dialect(_COMMON, recursion=False, all_required=False)
+OPENAI = Dialect(_COMMON | _BOUNDS, recursion=True, all_required=True, mixed_forms=True)
+ANTHROPIC = Dialect(_COMMON, recursion=False, all_required=False, mixed_forms=False)
 
 
 class _NotStrict(Exception):
@@ -92,6 +96,8 @@ def _convert(node: Any, definitions: Json, dialect: Dialect, inside: tuple[str, 
         return _convert(_inlined(node, definitions), definitions, dialect, (*inside, name))
     if not node.keys() & {"type", "anyOf", "oneOf", "enum", "const"}:
         raise _NotStrict
+    if not dialect.mixed_forms and _is_mixed(node):
+        raise _NotStrict
     result: Json = {}
     notes = {}
     for key, value in node.items():
@@ -123,6 +129,32 @@ def _convert(node: Any, definitions: Json, dialect: Dialect, inside: tuple[str, 
             # Not made nullable as well: null would then fail validation in a field such as `count: int = 3`.
             result["required"] = list(result["properties"])
     return result
+
+
+def _is_mixed(node: Json) -> bool:
+    if node.keys() & {"anyOf", "oneOf"} and node.keys() & {"type", "properties"}:
+        return True
+    return any(isinstance(value, list | dict) for value in (*node.get("enum", ()), node.get("const")))
+
+
+def has_few_enough_choices(schema: Json, profile: Profile) -> bool:
+    """Whether a schema with no recursion is within the model's limits on optional fields and on unions."""
+    definitions = schema.get("$defs", {})
+
+    @cache
+    def count(name: str | None) -> tuple[int, int]:
+        """Those of a definition, or of the root. A definition counts again at each use."""
+        optional = unions = 0
+        for node, _ in _walk({**schema, "$defs": {}} if name is None else definitions[name]):
+            if "$ref" in node:
+                more_optional, more_unions = count(_referent(node))
+                optional, unions = optional + more_optional, unions + more_unions
+            optional += len(node.get("properties", {}).keys() - node.get("required", ()))
+            unions += "anyOf" in node or isinstance(node.get("type"), list)
+        return optional, unions
+
+    limits = profile.max_optional_fields, profile.max_union_fields
+    return all(limit is None or found <= limit for found, limit in zip(count(None), limits, strict=True))
 
 
 def _references(schema: Json) -> list[str]:

@@ -1,6 +1,16 @@
 from tests.support.processes import Program
 
-HEAVY = ["docstring_parser", "httpx", "jsonschema", "mcp", "opentelemetry", "psycopg", "temporalio"]
+HEAVY = [
+    "docstring_parser",
+    "httpx",
+    "jsonschema",
+    "mcp",
+    "opentelemetry",
+    "psycopg",
+    "temporalio",
+    "genai_prices",
+    "truststore",
+]
 
 
 def test_importing_the_engine_and_naming_a_model_load_no_heavy_library_and_no_ready_made_hook(tmp_path):

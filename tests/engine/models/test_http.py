@@ -19,7 +19,6 @@ from tests.support.providers import Answer, FakeProvider, Raw
 def fresh_settings():
     yield
     pool.proxy_for.cache_clear()
-    pool._tls.cache_clear()
 
 
 def ports(fake):
@@ -58,7 +57,6 @@ async def test_tls_is_verified_and_its_connection_outlives_a_stream(tmp_path, mo
         error = await failure(fake.model())
         assert (error.kind, error.code) == ("permanent", "certificate")
     monkeypatch.setenv("SSL_CERT_FILE", str(path))
-    pool._tls.cache_clear()
     with FakeProvider(default="Hi", tls=context) as fake:
         for _ in range(3):
             await ask(fake.model(), stream=True)

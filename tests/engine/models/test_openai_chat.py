@@ -171,7 +171,8 @@ async def test_reasoning_is_turned_off_only_where_tools_would_be_rejected_with_i
         return (await body_for(name, **fields)).get("reasoning_effort")
 
     assert await effort("openai:gpt-5.6", tools=[WEATHER]) == "none"
-    assert await effort("openai:gpt-5.6", tools=[WEATHER], settings={"reasoning_effort": "low"}) == "low"
+    own = {"options": {"base_url": "https://example.com/v1"}, "settings": {"reasoning_effort": "low"}}
+    assert await effort("openai:gpt-5.6", tools=[WEATHER], **own) == "low"
     assert await effort("openai:gpt-5.6") is await effort("openai:gpt-5", tools=[WEATHER]) is None
 
 
