@@ -23,3 +23,22 @@ def schema_checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
         return "; ".join(line.removeprefix(": ") for line in lines)
 
     return errors_in
+
+
+def require_local_references(schema: Mapping[str, Any]) -> None:
+    """Raise `ValueError` for a `$ref` that points outside the schema, or to nothing."""
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    root = specification_with(schema.get("$schema", ""), default=DRAFT202012).create_resource(schema)
+    queue: list[tuple[Resource[Any], Any]] = [(root, Registry().resolver_with_root(root))]
+    for resource, resolver in queue:
+        if isinstance(resource.contents, Mapping) and (reference := resource.contents.get("$ref")):
+            try:
+                resolver.lookup(reference)
+            except (Unresolvable, ValueError, TypeError):
+                raise ValueError(
+                    f'its "$ref" {reference!r} is not in it, and nothing is fetched. Put that under "$defs"'
+                ) from None
+        queue += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]

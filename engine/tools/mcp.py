@@ -1,24 +1,22 @@
 """The tools of an MCP server, as ordinary tools."""
 
-import json
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 import anyio
 from pydantic import JsonValue
-from pydantic_core import to_jsonable_python
 
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Schema, legal_name
-from stateward.engine.core.run import Arguments, Run
+from stateward.engine.core.run import Run
 from stateward.engine.core.states import HasId
 from stateward.engine.tools.headers import call_headers
-from stateward.engine.tools.json_schema import schema_checker
+from stateward.engine.tools.parameters import parameters_of
+from stateward.engine.tools.schema_parameters import SchemaParameters
 from stateward.engine.tools.tool import Approval, Tool, Verify
 
 if TYPE_CHECKING:
@@ -137,7 +135,7 @@ class MCPServer:
             chosen = {
                 key: _option(options.get(key, default), own, default) for key, default in _PER_TOOL.items()
             }
-            tools[name] = _RemoteTool(
+            tools[name] = _remote_tool(
                 self._connection,
                 schema,
                 name=name,
@@ -155,50 +153,15 @@ def _option(given: Any, name: str, default: object) -> Any:
     return name in given if isinstance(given, Collection) else given
 
 
-class _RemoteTool(Tool[..., Any]):
-    """A tool of an MCP server. Its arguments are checked against the server's schema, not a signature."""
+def _remote_tool(connection: "Connection", schema: Schema, **options: Any) -> Tool[..., Any]:
+    async def call(run: Run[Any], /, **arguments: Any) -> JsonValue:
+        key, headers = run.key, call_headers(run)
+        return await connection.run(lambda: connection.call_tool(schema.name, arguments, key, headers))
 
-    _validates = True
-
-    def __init__(self, connection: "Connection", schema: Schema, **options: Any) -> None:
-        async def call(run: Run[Any], /, **arguments: Any) -> JsonValue:
-            key, headers = run.key, call_headers(run)
-            return await connection.run(lambda: connection.call_tool(schema.name, arguments, key, headers))
-
-        super().__init__(call, **options)
-        self.schema = schema.model_copy(update={"name": self.name})
-        try:
-            self._schema_errors = schema_checker(schema.json_schema)
-        except ValueError:  # the server still checks, and its other tools are still of use
-            self._schema_errors = lambda arguments: ""
-
-    def parse(self, arguments: str) -> Arguments:
-        try:
-            return self._validated(json.loads(arguments.strip() or "{}"))
-        except (ValueError, RecursionError) as error:
-            raise self._invalid(f"Invalid JSON: {error}") from None
-
-    def _by_name(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-        if args:
-            raise TypeError("an MCP tool takes its arguments by name")
-        return kwargs
-
-    def _validated(self, arguments: dict[str, Any]) -> Arguments:
-        try:
-            plain = to_jsonable_python(arguments)
-            json.dumps(plain, allow_nan=False, ensure_ascii=False).encode()
-        except ValueError as error:
-            raise self._invalid(str(error)) from None
-        errors = self._schema_errors(plain) if isinstance(plain, dict) else "they must be a JSON object"
-        if errors:
-            raise self._invalid(errors)
-        return Arguments(plain)
-
-    def _spread(self, run: Run[Any], arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        return (run,), arguments
-
-    def _namespace(self, arguments: dict[str, Any]) -> SimpleNamespace:
-        """An argument that was left out has the schema's default, or None."""
-        described: Any = self.schema.json_schema.get("properties", {})
-        defaults = {name: p.get("default") if isinstance(p, dict) else None for name, p in described.items()}
-        return SimpleNamespace(**defaults | arguments)
+    try:
+        parameters = SchemaParameters(parameters_of(call), schema.json_schema)
+    except ValueError:  # the server still checks, and its other tools are still of use
+        parameters = SchemaParameters(parameters_of(call), schema.json_schema, checked=False)
+    made = Tool(call, **options)
+    made._describe(schema, parameters)
+    return made

@@ -27,7 +27,7 @@ class Parameters:
     """A tool's parameters, less `skipped` leading ones (`self`), those `fixed` by a partial, and a first `Run`."""
 
     def __init__(self, name: str, hints: Hints, skipped: int = 0, fixed: Collection[str] = ()) -> None:
-        self.name, self.hints = name, hints
+        self.name, self.hints, self.fixed = name, hints, fixed
         own = [p for p in hints.signature.parameters.values() if p.name not in fixed][skipped:]
         self.takes_run = bool(own) and self.is_run(own[0])
         self.signature = hints.signature.replace(parameters=own[self.takes_run :])
@@ -65,6 +65,9 @@ class Parameters:
 
     def from_python(self, arguments: Mapping[str, Any]) -> Arguments:
         return self._to_arguments(self._for_code.model_validate(arguments))
+
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return arguments  # validating them put the defaults in
 
     def json_schema(self, notes: Mapping[str, str]) -> dict[str, Any]:
         schema = self._for_models.model_json_schema(schema_generator=_CompactSchema)

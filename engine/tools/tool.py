@@ -7,7 +7,7 @@ from types import MethodType, SimpleNamespace
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 import anyio
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticUserError, TypeAdapter
 
 from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
@@ -17,7 +17,8 @@ from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.loop import threads
-from stateward.engine.tools.parameters import parameters_of, read_docstring
+from stateward.engine.tools.parameters import Parameters, parameters_of, read_docstring
+from stateward.engine.tools.schema_parameters import SchemaParameters
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -48,7 +49,7 @@ class Tool(Generic[P, T]):
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function = function
-        self._parameters = parameters_of(function)
+        self._parameters: Parameters | SchemaParameters = parameters_of(function)
         self._async_function = function if is_async(function) else None
         self.name = self.__name__ = name or self._parameters.name
         self.timeout = None if timeout is None else in_seconds(timeout, "timeout")
@@ -75,9 +76,9 @@ class Tool(Generic[P, T]):
             return self
         bound = object.__new__(type(self))
         bound.__dict__.update(self.__dict__)
-        bound.__dict__.pop("_schema", None)
-        bound.function = MethodType(self.function, instance)
-        bound._parameters = parameters_of(bound.function)
+        bound.function, bound._parameters = MethodType(self.function, instance), self._parameters.bound
+        if isinstance(self._parameters, Parameters):
+            bound.__dict__.pop("_schema", None)
         return bound
 
     def __repr__(self) -> str:
@@ -94,6 +95,7 @@ class Tool(Generic[P, T]):
 
     @functools.cached_property
     def _schema(self) -> Schema:
+        assert isinstance(self._parameters, Parameters)  # any other tool is given its schema
         description, notes = read_docstring(self.function, self._parameters.hints.signature.parameters)
         json_schema = self._parameters.json_schema(notes)
         return Schema(name=self.name, description=description, json_schema=json_schema)
@@ -105,12 +107,17 @@ class Tool(Generic[P, T]):
         """
         try:
             return self._parameters.from_json(arguments.strip() or "{}")
-        except ValidationError as error:
+        except ValueError as error:
             raise self._invalid(explain(error)) from None
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
         """Whether a person must agree to a call that a model has asked for."""
         return bool(self.approval(self._namespace(arguments)) if callable(self.approval) else self.approval)
+
+    def _describe(self, schema: Schema, parameters: SchemaParameters) -> None:
+        """Go by a JSON Schema in place of the function's signature and docstring."""
+        self._schema = schema.model_copy(update={"name": self.name})
+        self._parameters, self._validates = parameters, True
 
     def _check_options(self) -> None:
         approval = self.approval
@@ -144,7 +151,7 @@ class Tool(Generic[P, T]):
     def _validated(self, arguments: dict[str, Any]) -> Arguments:
         try:
             return self._parameters.from_python(arguments)
-        except ValidationError as error:
+        except ValueError as error:
             raise self._invalid(explain(error)) from None
 
     def _revalidated(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -182,7 +189,7 @@ class Tool(Generic[P, T]):
         raise Failure("unknown", f"{what} took over {self.timeout:g} s.", code="timeout")
 
     def _namespace(self, arguments: dict[str, Any]) -> SimpleNamespace:
-        return SimpleNamespace(**arguments)
+        return SimpleNamespace(**self._parameters.with_defaults(arguments))
 
     def _invalid(self, why: str) -> Failure:
         failure = Failure("invalid", f"bad arguments for {self.name}: {why}", code="bad_arguments")
@@ -205,6 +212,7 @@ def tool(
     function: Callable[P, T],
     /,
     *,
+    schema: Schema | None = None,
     name: str | None = None,
     timeout: Duration | None = None,
     repeatable: bool = False,
@@ -216,6 +224,7 @@ def tool(
 @overload
 def tool(
     *,
+    schema: Schema | None = None,
     name: str | None = None,
     timeout: Duration | None = None,
     repeatable: bool = False,
@@ -224,13 +233,20 @@ def tool(
     verify: Verify | None = None,
     hooks: Sequence[HasId] = (),
 ) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
-def tool(function: Callable[..., Any] | None = None, /, **terms: Any) -> Any:
+def tool(function: Callable[..., Any] | None = None, /, *, schema: Schema | None = None, **terms: Any) -> Any:
     """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.
 
     `repeatable` says that calling it twice with one key is harmless. `approval` is True, or a test of the
     arguments, for calls that a model asks for. `dependency` names the service that it relies on.
     `verify(args, result)` checks that the call really had its effect.
+
+    With `schema`, that describes the tool and validates its arguments, and the function gets them as
+    keywords. A bad JSON Schema is a `ValueError`, and one that the function does not fit a `TypeError`.
     """
+    if schema is not None:
+        if not isinstance(schema, Schema):
+            raise TypeError("write schema=Schema(name=..., description=..., json_schema={...}).")
+        terms["name"] = terms.get("name") or schema.name
 
     def make(function: Callable[..., Any]) -> Tool[..., Any]:
         if isinstance(function, str):
@@ -244,10 +260,19 @@ def tool(function: Callable[..., Any] | None = None, /, **terms: Any) -> Any:
             )
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{made.name} yields, and a tool gives one result. Return a list.")
-        own = made._parameters.bound if "self" in made._parameters.names[:1] else made._parameters
+        parameters = parameters_of(function)
+        own = parameters.bound if "self" in parameters.names[:1] else parameters
         if any(map(own.is_run, own.signature.parameters.values())):
             raise TypeError(f"the Run parameter of {made.name} must be its first.")
         made._validates, made.__doc__ = True, function.__doc__
+        if schema is not None:
+            try:
+                described = SchemaParameters(parameters, schema.json_schema)
+            except ValueError as error:
+                raise ValueError(f"the schema of {made.name} cannot be used: {error}.") from None
+            if problem := (described if own is parameters else described.bound).mismatch():
+                raise TypeError(f"the schema of {made.name} does not fit its function: {problem}.")
+            made._describe(schema, described)
         return made
 
     return make if function is None else make(function)
