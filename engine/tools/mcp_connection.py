@@ -9,7 +9,7 @@ import atexit
 import contextlib
 import sys
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,10 +30,13 @@ from stateward.engine.core.errors import Failure, FailureKind, StatewardError, e
 from stateward.engine.core.messages import Schema
 from stateward.engine.loop import forking, threads
 from stateward.engine.loop.loops import Loop, PortalCall, background_loop, current_loop
+from stateward.engine.tools.mcp_results import error_in, value_in
 
 T = TypeVar("T")
 
 _MAX_PAGES = 1_000
+_NO_SUCH_SESSION = (400, 404)
+"""The protocol says 404, and many servers answer 400."""
 _REFUSALS = (types.METHOD_NOT_FOUND, types.INVALID_REQUEST, types.PARSE_ERROR)
 
 
@@ -45,6 +48,7 @@ class _Exchange:
     unsent: Exception | None = None
     status: int | None = None
     retry_after: float | None = None
+    has_session: bool = False
     session_expired: bool = False
 
 
@@ -91,8 +95,9 @@ class Connection:
     async def list_tools(self) -> list[Schema]:
         session, found, cursor = await self._connect(), [], None
         for _ in range(_MAX_PAGES):
-            with self._request(session, {}, "transient") as client, anyio.fail_after(self._timeout):
-                page = await client.list_tools(cursor=cursor, cache_mode="bypass")
+            async with self._request(session, {}, "transient") as client:
+                with anyio.fail_after(self._timeout):
+                    page = await client.list_tools(cursor=cursor, cache_mode="bypass")
             found += [
                 Schema(name=tool.name, description=tool.description or "", json_schema=tool.input_schema)
                 for tool in page.tools
@@ -106,16 +111,15 @@ class Connection:
     ) -> JsonValue:
         meta = {"stateward/idempotency-key": key}
         try:
-            with self._request(await self._connect(), headers, "unknown") as client:
+            async with self._request(await self._connect(), headers, "unknown") as client:
                 result = await client.call_tool(name, arguments, meta=meta)  # type: ignore[arg-type]
         except ValidationError as error:
             problem = f"answered with no result: {explain(error)}"
             raise self._failure("unknown", problem, "bad_reply") from None
-        text = "\n".join(map(_text_of, result.content))
         if result.is_error:
-            raise Failure("permanent", mask(text, self._secrets) or f"{name} failed.", code="tool_error")
-        structured: JsonValue = result.structured_content
-        return text if structured is None else structured
+            problem = mask(error_in(result), self._secrets) or f"{name} failed."
+            raise Failure("permanent", problem, code="tool_error")
+        return value_in(result)
 
     async def close(self) -> None:
         if (session := self._session) is not None:
@@ -129,19 +133,31 @@ class Connection:
             self._loop, self._session = background_loop("trio"), None
         return self._loop
 
-    @contextlib.contextmanager
-    def _request(self, session: _Session, headers: dict[str, str], if_lost: FailureKind) -> Iterator[Client]:
+    @contextlib.asynccontextmanager
+    async def _request(
+        self, session: _Session, headers: dict[str, str], if_lost: FailureKind
+    ) -> AsyncIterator[Client]:
         """Turn the errors of one request into `Failure`s. `if_lost` is the kind if it was sent and not answered."""
         assert session.client is not None
         token = _exchange.set(exchange := _Exchange(headers))
         try:
             yield session.client
         except (MCPError, TimeoutError) as error:
+            if exchange.has_session and exchange.status in _NO_SUCH_SESSION:
+                exchange.session_expired = exchange.status == 404 or await self._refuses_all(session, headers)
             if exchange.session_expired:
                 session.closing.set()
             raise self._classify(error, exchange, if_lost) from None
         finally:
             _exchange.reset(token)
+
+    async def _refuses_all(self, session: _Session, headers: dict[str, str]) -> bool:
+        """Whether a 400 was about the session and not the request. Servers word that in many ways, so ask again."""
+        assert session.client is not None
+        _exchange.set(probe := _Exchange(headers))
+        with contextlib.suppress(MCPError, ValidationError), anyio.move_on_after(self._timeout):
+            await session.client.list_tools(cache_mode="bypass")
+        return probe.status in _NO_SUCH_SESSION or session.closing.is_set()
 
     async def _connect(self) -> _Session:
         session = self._session
@@ -275,16 +291,9 @@ class _Client(httpx2.AsyncClient):
             raise
         wait = response.headers.get("retry-after", "")
         exchange.status = response.status_code
-        exchange.session_expired = response.status_code == 404 and "mcp-session-id" in request.headers
+        exchange.has_session = "mcp-session-id" in request.headers
         exchange.retry_after = float(wait) if wait.isdecimal() else None
         return response
-
-
-def _text_of(content: Any) -> str:
-    inner = getattr(content, "resource", content)
-    if isinstance(text := getattr(inner, "text", None), str):
-        return text
-    return f"[{getattr(inner, 'uri', None) or getattr(inner, 'mime_type', None) or content.type}, not shown]"
 
 
 @atexit.register

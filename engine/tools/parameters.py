@@ -15,8 +15,9 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 
 from stateward.engine.core.hints import Hints
-from stateward.engine.core.introspect import name_of, without_partials
+from stateward.engine.core.introspect import name_of
 from stateward.engine.core.run import Arguments, Run
+from stateward.engine.tools.docstrings import read_docstring
 
 _STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 _STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -69,13 +70,16 @@ class Parameters:
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return arguments  # validating them put the defaults in
 
-    def json_schema(self, notes: Mapping[str, str]) -> dict[str, Any]:
+    def describe(self, function: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
+        """The function's description and its JSON Schema, which share out the text of its docstring."""
         schema = self._for_models.model_json_schema(schema_generator=_CompactSchema)
         del schema["title"]
+        has_own = {name for name, described in schema["properties"].items() if "description" in described}
+        description, notes = read_docstring(function, self.hints.signature.parameters.keys() - has_own)
         for name, described in schema["properties"].items():
             if notes.get(name):
-                described.setdefault("description", notes[name])
-        return schema
+                described["description"] = notes[name]
+        return description, schema
 
     @functools.cached_property
     def result(self) -> TypeAdapter[Any]:
@@ -149,26 +153,6 @@ def parameters_of(function: Callable[..., Any]) -> Parameters:
     if found is None:
         found = _cache[plain] = Parameters(name_of(plain), Hints(plain))
     return found.bound if is_method else found
-
-
-def read_docstring(function: Callable[..., Any], names: Collection[str]) -> tuple[str, dict[str, str]]:
-    """What the function does, and what each parameter is, from Google's, NumPy's or Sphinx's style."""
-    import docstring_parser
-
-    text = inspect.getdoc(without_partials(function)) or ""
-    try:
-        parsed = docstring_parser.parse(text)
-    except docstring_parser.ParseError:
-        return text, {}
-    notes = {
-        name.strip(): " ".join((note.description or "").split())
-        for note in parsed.params
-        for name in note.arg_name.split(",")
-    }
-    if notes.keys().isdisjoint(names):
-        return text, {}
-    parsed.meta = [section for section in parsed.meta if section not in parsed.params]
-    return docstring_parser.compose(parsed).strip(), notes
 
 
 class _CompactSchema(GenerateJsonSchema):

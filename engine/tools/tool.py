@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -13,11 +14,14 @@ from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import Failure, NotStorable, describe, explain
 from stateward.engine.core.introspect import is_async
+from stateward.engine.core.langchain_schemas import LangChainTool, is_langchain_tool
 from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.loop import threads
-from stateward.engine.tools.parameters import Parameters, parameters_of, read_docstring
+from stateward.engine.tools.decoding import decoded
+from stateward.engine.tools.docstrings import description_in_keys
+from stateward.engine.tools.parameters import Parameters, parameters_of
 from stateward.engine.tools.schema_parameters import SchemaParameters
 
 P = ParamSpec("P")
@@ -27,16 +31,23 @@ T = TypeVar("T")
 Approval = bool | Callable[[Any], object]
 Verify = Callable[[Any, Any], object]
 
+_NOT_DIRECT = (
+    "the LangChain tool {} has return_direct=True, but its result goes to the model like any other. To end the "
+    "turn with it, call it from a tool that returns an event for which the Turn has a row."
+)
+
 
 class Tool(Generic[P, T]):
     """A function with its options, made by `@tool`. `run.call` journals it; a direct call does not."""
 
     _validates = False
     """A function that `run.call` wraps for one call gets its arguments as they are."""
+    _schema_in_keys: Schema | None = None
+    """What stands for `schema` in the key of a model call, if that differs. Reading `schema` sets it."""
 
     def __init__(
         self,
-        function: Callable[P, T],
+        function: Callable[P, T] | LangChainTool,
         *,
         name: str | None = None,
         timeout: Duration | None = None,
@@ -46,9 +57,15 @@ class Tool(Generic[P, T]):
         verify: Verify | None = None,
         hooks: Sequence[HasId] = (),
     ) -> None:
+        described = None
+        if is_langchain_tool(function):
+            from stateward.engine.tools.langchain import adapt
+
+            function, *described = adapt(function)  # type: ignore[assignment]
+            name = name or described[0].name
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
-        self.function = function
+        self.function: Callable[P, T] = function
         self._parameters: Parameters | SchemaParameters = parameters_of(function)
         self._async_function = function if is_async(function) else None
         self.name = self.__name__ = name or self._parameters.name
@@ -59,6 +76,8 @@ class Tool(Generic[P, T]):
         self.verify = verify
         self.hooks = listed(hooks, "hooks")
         self._check_options()
+        if described:
+            self._describe(*described)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> T:
         return self.function(*args, **kwargs)
@@ -91,28 +110,41 @@ class Tool(Generic[P, T]):
 
     @schema.setter
     def schema(self, schema: Schema) -> None:
-        self._schema = schema
+        self._schema, self._schema_in_keys = schema, None
 
     @functools.cached_property
     def _schema(self) -> Schema:
         assert isinstance(self._parameters, Parameters)  # any other tool is given its schema
-        description, notes = read_docstring(self.function, self._parameters.hints.signature.parameters)
-        json_schema = self._parameters.json_schema(notes)
-        return Schema(name=self.name, description=description, json_schema=json_schema)
+        description, json_schema = self._parameters.describe(self.function)
+        schema = Schema(name=self.name, description=description, json_schema=json_schema)
+        in_keys = description_in_keys(self.function, self._parameters.hints.signature.parameters)
+        if in_keys != description:
+            self._schema_in_keys = schema.model_copy(update={"description": in_keys})
+        return schema
 
     def parse(self, arguments: str) -> Arguments:
         """A model's JSON as validated arguments, or `Failure("invalid")` saying what is wrong.
 
-        `run.call(tool, tool.parse(text))` runs it with exactly these.
+        `run.call(tool, tool.parse(text))` runs it with exactly these. An object or an array that the model
+        wrote inside a string is decoded, if the schema allows no string there.
         """
-        try:
-            return self._parameters.from_json(arguments.strip() or "{}")
-        except ValueError as error:
-            raise self._invalid(explain(error)) from None
+        return self._parsed(arguments)[1]
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool:
         """Whether a person must agree to a call that a model has asked for."""
         return bool(self.approval(self._namespace(arguments)) if callable(self.approval) else self.approval)
+
+    def _parsed(self, text: str) -> tuple[str, Arguments]:
+        """The JSON that the model meant, which is what it wrote unless that had to be decoded, and its arguments."""
+        try:
+            try:
+                return text, self._parameters.from_json(text.strip() or "{}")
+            except ValueError:
+                if (meant := decoded(text, self.schema.json_schema)) == text:
+                    raise
+            return meant, self._parameters.from_json(meant)
+        except ValueError as error:
+            raise self._invalid(explain(error)) from None
 
     def _describe(self, schema: Schema, parameters: SchemaParameters) -> None:
         """Go by a JSON Schema in place of the function's signature and docstring."""
@@ -223,6 +255,19 @@ def tool(
 ) -> Tool[P, T]: ...
 @overload
 def tool(
+    function: LangChainTool,
+    /,
+    *,
+    name: str | None = None,
+    timeout: Duration | None = None,
+    repeatable: bool = False,
+    approval: Approval = False,
+    dependency: str | None = None,
+    verify: Verify | None = None,
+    hooks: Sequence[HasId] = (),
+) -> Tool[..., Any]: ...
+@overload
+def tool(
     *,
     schema: Schema | None = None,
     name: str | None = None,
@@ -233,7 +278,7 @@ def tool(
     verify: Verify | None = None,
     hooks: Sequence[HasId] = (),
 ) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
-def tool(function: Callable[..., Any] | None = None, /, *, schema: Schema | None = None, **terms: Any) -> Any:
+def tool(function: Any = None, /, *, schema: Schema | None = None, **terms: Any) -> Any:
     """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.
 
     `repeatable` says that calling it twice with one key is harmless. `approval` is True, or a test of the
@@ -242,13 +287,14 @@ def tool(function: Callable[..., Any] | None = None, /, *, schema: Schema | None
 
     With `schema`, that describes the tool and validates its arguments, and the function gets them as
     keywords. A bad JSON Schema is a `ValueError`, and one that the function does not fit a `TypeError`.
+    A LangChain tool may stand in place of the function.
     """
     if schema is not None:
         if not isinstance(schema, Schema):
             raise TypeError("write schema=Schema(name=..., description=..., json_schema={...}).")
         terms["name"] = terms.get("name") or schema.name
 
-    def make(function: Callable[..., Any]) -> Tool[..., Any]:
+    def make(function: Any) -> Tool[..., Any]:
         if isinstance(function, str):
             raise TypeError(f"write @tool(name={function!r}).")
         if isinstance(function, Tool):
@@ -258,6 +304,14 @@ def tool(function: Callable[..., Any] | None = None, /, *, schema: Schema | None
             raise ValueError(
                 f"{made.name!r} cannot name a tool. Pass name= of up to 64 letters, digits, _ or -."
             )
+        if is_langchain_tool(function):
+            if schema is not None:
+                raise TypeError(
+                    f"the LangChain tool {function.name} has a schema already. Leave out schema=."
+                )
+            if function.return_direct:
+                warnings.warn(_NOT_DIRECT.format(function.name), stacklevel=3)
+            return made
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{made.name} yields, and a tool gives one result. Return a list.")
         parameters = parameters_of(function)

@@ -8,6 +8,7 @@ import anyio
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp_types import CallToolResult, TextContent
 
 server = MCPServer("shop", log_level="CRITICAL")
 
@@ -56,17 +57,38 @@ async def meet(parties: int) -> None:
 
 
 @server.tool()
+def say(texts: list[str], structured: object = None, is_error: bool = False) -> CallToolResult:
+    content = [TextContent(type="text", text=text) for text in texts]
+    return CallToolResult(content=content, structured_content=structured, is_error=is_error)
+
+
+@server.tool()
+def rows() -> list[dict[str, int] | str]:
+    return [{"a": 1}, "b"]
+
+
+@server.tool()
 def die() -> None:
     os._exit(1)
 
 
 def with_faults(app):
-    """X-Status is the status to answer with, as a proxy might. With X-Old it speaks only the protocol with sessions."""
+    """X-Status is the status to answer with, as a proxy might. With X-Old it speaks only the protocol with sessions.
+
+    After X-Forget, that session gets 400 for good. X-Once gets 400 the first time that its value is seen.
+    """
+    forgotten = set()
 
     async def serve(scope, receive, send):
         headers = dict(scope.get("headers", ()))
+        if b"x-forget" in headers:
+            forgotten.add(headers[b"mcp-session-id"])
         too_new = b"x-old" in headers and headers.get(b"mcp-method") == b"server/discover"
-        if not (status := 400 if too_new else headers.get(b"x-status")):
+        is_refused = too_new or headers.get(b"mcp-session-id") in forgotten
+        if b"x-once" in headers and headers[b"x-once"] not in forgotten:
+            forgotten.add(headers[b"x-once"])
+            is_refused = True
+        if not (status := 400 if is_refused else headers.get(b"x-status")):
             return await app(scope, receive, send)
         await send(
             {"type": "http.response.start", "status": int(status), "headers": [(b"retry-after", b"7")]}

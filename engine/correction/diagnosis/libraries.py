@@ -101,6 +101,7 @@ WRAPPERS = _by_class(
     ("redis", "ConnectionError", CUT_OFF),
     ("redis", "WatchError", TRANSIENT),
     ("smtplib", "SMTPServerDisconnected", CUT_OFF),
+    ("langchain_core", "ToolException", PERMANENT),
     ("*", "OperationalError", CUT_OFF),  # the names that all database drivers use
     ("*", "IntegrityError DataError", PERMANENT),
 )

@@ -185,12 +185,37 @@ def test_http_statuses_have_their_kinds(url, status, kind):
     assert (failure.kind, failure.code, failure.retry_after) == (kind, f"http_{status}", 7)
 
 
-def test_an_older_server_that_forgets_the_session_is_given_a_new_one(url):
-    faults = [{}, {"X-Status": "404"}]
+@pytest.mark.parametrize("fault", [{"X-Status": "404"}, {"X-Forget": "1"}])
+def test_an_older_server_that_forgets_the_session_is_given_a_new_one(url, fault):
+    faults = [{}, fault]
     with MCPServer(url, headers={"X-Old": "1"}) as server:
         add, forgetful = named(server)["add"], InjectHeaders(lambda call: faults.pop(), only="add")
         result, outcome = result_of(lambda run: run.call(add, a=1), RetryCalls(Retry(wait=0)), forgetful)
     assert result == {"result": 2} and "forgotten the session" in outcome.log.last(ToolCallFailed).message
+
+
+def test_a_400_about_one_request_is_not_a_forgotten_session(url):
+    with MCPServer(url, headers={"X-Old": "1"}) as server:
+        add = named(server)["add"]
+        failure, _ = failure_of(lambda run: run.call(add, a=1), InjectHeaders({"X-Once": "a"}, only="add"))
+    assert (failure.kind, failure.code) == ("permanent", "http_400")
+
+
+def test_text_is_kept_unless_it_repeats_the_structured_content(server):
+    tools = named(server)
+
+    def said(*texts, **structured):
+        return result_of(lambda run: run.call(tools["say"], texts=texts, structured=structured))[0]
+
+    assert said('{ "left": 3 }', left=3) == {"left": 3}
+    assert said('{"left": 3}', "Stale since May.", left=3) == {"left": 3, "_text": "Stale since May."}
+    assert said("b", _text="a") == {"_text": "a", "__text": "b"}
+    assert result_of(lambda run: run.call(tools["rows"]))[0] == {"result": [{"a": 1}, "b"]}
+    failure, _ = failure_of(
+        lambda run: run.call(tools["say"], texts=[], structured={"why": 7}, is_error=True)
+    )
+    assert failure.message == '{"why": 7}'
+    assert tools["say"].parse('{"texts": "[\\"a\\"]"}') == {"texts": ["a"]}
 
 
 def test_a_server_that_cannot_be_had_says_why(url, tmp_path):
