@@ -7,7 +7,7 @@ from typing import Any
 
 from stateward.engine.core.tool_schemas import JsonSchema, keyword, parts_of, target_of
 
-_TYPES = {dict: "object", list: "array", str: "string"}
+_TYPES: dict[type, str] = {dict: "object", list: "array", str: "string"}
 _MAX_LAYERS = 4
 """How many times a value may have been encoded."""
 

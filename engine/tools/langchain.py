@@ -3,7 +3,7 @@
 import inspect
 import math
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,7 +103,7 @@ class _ModelParameters(SchemaParameters):
         return name in self.names or (self._is_open and name not in self._taken)
 
 
-def adapt(given: Any) -> tuple[LangChainFunction, Schema, SchemaParameters]:
+def adapt(given: Any) -> tuple[Callable[..., Any], Schema, SchemaParameters]:
     """A `TypeError` names any argument that only LangChain's own agents could fill in."""
     schema = langchain_schema(given)
     injected = _injected(given, schema)

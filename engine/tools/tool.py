@@ -61,8 +61,8 @@ class Tool(Generic[P, T]):
         if is_langchain_tool(function):
             from stateward.engine.tools.langchain import adapt
 
-            function, *described = adapt(function)  # type: ignore[assignment]
-            name = name or described[0].name
+            function, schema, parameters = adapt(function)
+            name, described = name or schema.name, (schema, parameters)
         if not callable(function):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function: Callable[P, T] = function
