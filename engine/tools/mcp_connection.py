@@ -30,6 +30,7 @@ from stateward.engine.core.errors import Failure, FailureKind, StatewardError, e
 from stateward.engine.core.messages import Schema
 from stateward.engine.loop import forking, threads
 from stateward.engine.loop.loops import Loop, PortalCall, background_loop, current_loop
+from stateward.engine.tls import ssl_context
 from stateward.engine.tools.mcp_results import error_in, value_in
 
 T = TypeVar("T")
@@ -271,7 +272,7 @@ class HTTPConnection(Connection):
         timeout = httpx2.Timeout(None, connect=self._timeout)
         limits = httpx2.Limits(max_keepalive_connections=0)
         async with (
-            _Client(headers=self._headers, timeout=timeout, limits=limits) as http,
+            _Client(headers=self._headers, timeout=timeout, limits=limits, verify=ssl_context()) as http,
             streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
             yield streams
