@@ -4,16 +4,15 @@ import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import anyio
 from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
 
 from stateward.engine.core import prompts
-from stateward.engine.core.errors import Failure, explain
+from stateward.engine.core.errors import Failure, NotStorable, explain
 from stateward.engine.core.messages import (
     NOTHING_USED,
-    Chunk,
     Message,
     Model,
     Reply,
@@ -23,14 +22,17 @@ from stateward.engine.core.messages import (
     legal_name,
 )
 from stateward.engine.core.namesakes import explain_namesake
+from stateward.engine.core.reasoning import split_reasoning
 from stateward.engine.core.run import HasSchema, Prompt
 from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogates, fix_surrogates, strip_fence
+from stateward.engine.core.text_calls import call_in_text
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.loop import clock, threads
 from stateward.engine.runtime import budget
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.backend import ActivityHost
+from stateward.engine.runtime.activity.outgoing import corrected
+from stateward.engine.runtime.activity.streaming import ReplyStream
 
 
 async def ask(
@@ -66,7 +68,7 @@ async def ask(
         refused = [Message(role="assistant", content=answer)] if answer.strip() else []
         correction = Message(role="user", content=f"That answer was refused: {why}\nAnswer again, corrected.")
         request = request.model_copy(update={"messages": (*request.messages, *refused, correction)})
-    return await call.make(request)
+    return await call.make(corrected(request))
 
 
 class _OutputType:
@@ -116,10 +118,12 @@ class _ModelCall:
     request_seq: int | None = None
     """Of the latest `LLMRequestSent`."""
     tries: int = 0
-    text: list[str] = field(default_factory=list)
-    """The answer so far, for `LLMRequestFailed.partial`."""
-    high_surrogate: tuple[Literal["text", "reasoning"], str] | None = None
-    """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
+    chunks: ReplyStream | None = None
+    """Of the latest try, if it is streamed."""
+    text: str | None = None
+    """The whole answer, once it has come."""
+    only_reasoned: bool = False
+    """Whether the model's own last reply had inline reasoning and nothing after it."""
     reply: Reply | None = None
     """The model's own last reply, before any hook."""
     usage: Usage | None = None
@@ -139,7 +143,8 @@ class _ModelCall:
                 raise TypeError(problem + explain_namesake(type(reply), [Reply]))
             if reply is not self.reply:  # a hook made it
                 reply = _without_surrogates(reply)
-            self.text = [reply.message.content]
+            self.text = reply.message.content
+            self._refuse_slips(reply, request)
             answer = await self.accept(reply)
             event = LLMResponseReceived(
                 call=self.key,
@@ -148,7 +153,7 @@ class _ModelCall:
                 usage=self.usage or NOTHING_USED,
                 seconds=clock.since(self.started),
             )
-            run.note(event, self.request_seq)
+            self._record_reply(event)
         except Exception as error:
             if error is not self.recorded:
                 self._record_failure(error)
@@ -184,58 +189,67 @@ class _ModelCall:
             raise Failure("invalid", explain(error), code="bad_output") from error
         return answer
 
+    def _refuse_slips(self, reply: Reply, request: Request) -> None:
+        """Refuse a reply that only looks like an answer. One from the journal is not judged again."""
+        if reply.finish not in ("stop", "tool_calls") or reply.message.tool_calls:
+            return
+        if self.only_reasoned and not reply.text:
+            raise Failure("invalid", "it had reasoning, and no answer after it.", code="bad_output")
+        if not request.tools:
+            return
+        fields = request.output.json_schema.get("properties") if request.output else None
+        names = {tool.name for tool in request.tools}
+        if name := call_in_text(reply.text, names, fields if isinstance(fields, dict) else ()):
+            raise Failure(
+                "invalid",
+                f"it has a call of {name} written as text, and such a call is never run. To use the tool, make "
+                'a real tool call. To quote a call in an answer, start each of its lines with "> ".',
+                code="call_as_text",
+            )
+
+    def _record_reply(self, event: LLMResponseReceived) -> None:
+        try:
+            self.run.note(event, self.request_seq)
+        except NotStorable as error:
+            self.text = ""  # or the next try would be sent it
+            raise Failure("invalid", f"the answer could not be recorded: {error}", code="length") from None
+
     async def _perform(self, request: Request) -> Reply:
         run, host, name = self.run, self.run.host, self.model.name
         await budget.reserve_call(host.budget, run.run_state.turn_used, name, host.services.limits)
         record = run.note(run.run_state.prompts.request_sent(self.key, name, request))
         if record is None:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
-        self.request_seq, self.started, self.text = record.seq, time.perf_counter(), []
-        self.tries, self.high_surrogate = self.tries + 1, None
+        self.request_seq, self.started, self.text = record.seq, time.perf_counter(), None
+        self.tries += 1
+        self.chunks = ReplyStream(run, self.key, self.tries) if self.stream else None
         await host.journal.save()
         try:
-            on_chunk = self._on_chunk if self.stream else None
+            on_chunk = self.chunks.feed if self.chunks else None
             reply: Reply = await host.services.invoke(
                 "model", name, lambda: self.model.complete(request, on_chunk)
             )
         except Exception as error:
             self._record_failure(error)
             raise
-        if self.high_surrogate:
-            self._publish(Chunk(text=fix_surrogates(self.high_surrogate[1]), kind=self.high_surrogate[0]))
         if isinstance(reply, Reply):
-            self.reply = reply = _without_surrogates(reply)
+            self.reply = reply = self._with_reasoning_apart(_without_surrogates(reply))
         used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, host.services.limits)
         self.usage = used if self.usage is None else self.usage + used
         if host.budget is not None:
             await host.budget.spend(used)
         return reply
 
-    def _on_chunk(self, chunk: Chunk) -> None:
-        if self.high_surrogate or not chunk.text.isascii():
-            kind, text = self.high_surrogate or (chunk.kind, "")
-            if kind != chunk.kind:
-                self._publish(Chunk(text=fix_surrogates(text), kind=kind))
-                text = ""
-            text, self.high_surrogate = text + chunk.text, None
-            if "\ud800" <= text[-1:] <= "\udbff":
-                text, self.high_surrogate = text[:-1], (chunk.kind, text[-1])
-            if not text:
-                return
-            chunk = chunk.model_copy(update={"text": fix_surrogates(text)})
-        self._publish(chunk)
-
-    def _publish(self, chunk: Chunk) -> None:
-        host = self.run.host
-        if chunk.kind == "text":
-            self.text.append(chunk.text)
-        if host.services.watcher.listeners:
-            attempt = self.run.attempt + host.interpreter.run_state.resumes + self.tries - 1
-            chunk = chunk.model_copy(update={"run": host.id, "call": self.key, "attempt": attempt})
-            reader: ActivityHost | None = host
-            while reader is not None:
-                host.services.watcher.stream(reader.id, reader.interpreter.run_state.seq, chunk)
-                reader = reader.parent
+    def _with_reasoning_apart(self, reply: Reply) -> Reply:
+        split = split_reasoning(reply.text)
+        if self.chunks:
+            self.chunks.finish(split, reply.text)
+        self.only_reasoned = split is not None and not split[1]
+        if split is None:
+            return reply
+        reasoning = "\n\n".join(filter(None, (reply.reasoning, split[0])))
+        message = reply.message.model_copy(update={"content": split[1]})
+        return reply.model_copy(update={"message": message, "reasoning": reasoning})
 
     def _record_failure(self, error: Exception) -> None:
         failure = self.run.to_failed(
@@ -243,7 +257,8 @@ class _ModelCall:
         )
         attach_failed(error, failure)
         self.recorded, usage, self.usage = error, self.usage or NOTHING_USED, None
-        partial = "".join(self.text)[: self.run.host.services.limits.payload // 8]
+        streamed = self.chunks.text if self.chunks else ""
+        partial = (streamed if self.text is None else self.text)[: self.run.host.services.limits.payload // 8]
         event = LLMRequestFailed(
             call=self.key, model=self.model.name, kind=failure.kind, message=fix_surrogates(failure.message),
             partial=partial, usage=usage, seconds=clock.since(self.started),

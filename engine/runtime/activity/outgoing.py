@@ -1,0 +1,34 @@
+"""Corrections to a prompt that every provider needs.
+
+They are made after the call's key is derived, so that a run in flight finds its recorded replies.
+"""
+
+import itertools
+from operator import attrgetter
+
+from stateward.engine.core.documents import Document
+from stateward.engine.core.messages import Message, Request
+from stateward.engine.tools.attachments import as_attachment
+
+_images_of = attrgetter("images")
+
+
+def corrected(request: Request) -> Request:
+    """The request with one system message at its start, and any PDF that was given as an image as a document."""
+    messages = request.messages
+    if len(messages) > 1 and messages[0].role == messages[1].role == "system":
+        leading = [each.content for each in itertools.takewhile(lambda m: m.role == "system", messages)]
+        system = Message(role="system", content="\n\n".join(dict.fromkeys(filter(None, leading))))
+        messages = (system, *messages[len(leading) :])
+    if any(map(_images_of, messages)):
+        messages = tuple(_with_documents(each) if each.images else each for each in messages)
+    return request if messages is request.messages else request.model_copy(update={"messages": messages})
+
+
+def _with_documents(message: Message) -> Message:
+    attachments = [as_attachment(image) for image in message.images]
+    documents = tuple(each for each in attachments if isinstance(each, Document))
+    if not documents:
+        return message
+    images = tuple(each for each in attachments if not isinstance(each, Document))
+    return message.model_copy(update={"images": images, "documents": (*documents, *message.documents)})

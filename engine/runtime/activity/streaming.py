@@ -1,0 +1,71 @@
+"""A model's streamed reply on its way to watchers: in whole characters, and with inline reasoning told apart."""
+
+from stateward.engine.core.messages import Chunk
+from stateward.engine.core.reasoning import Kind, ReasoningStream
+from stateward.engine.core.text import fix_surrogates
+from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.backend import ActivityHost
+
+
+class ReplyStream:
+    """The chunks of one try at a model call. `tries` counts this one."""
+
+    def __init__(self, run: ActivityContext, key: str, tries: int) -> None:
+        self._run, self._call, self._tries = run, key, tries
+        self._splitter = ReasoningStream(self._publish, self._start_over)
+        self._high_surrogate: tuple[Kind, str] | None = None
+        """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
+        self._text: list[str] = []
+
+    @property
+    def text(self) -> str:
+        """The answer so far."""
+        return "".join(self._text)
+
+    def feed(self, chunk: Chunk) -> None:
+        text = chunk.text
+        if self._high_surrogate or not text.isascii():
+            kind, half = self._high_surrogate or (chunk.kind, "")
+            if kind != chunk.kind:
+                self._route(kind, fix_surrogates(half))
+                half = ""
+            text, self._high_surrogate = half + text, None
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self._high_surrogate = text[:-1], (chunk.kind, text[-1])
+            text = fix_surrogates(text)
+        if text:
+            self._route(chunk.kind, text)
+
+    def finish(self, split: tuple[str, str] | None, whole: str) -> None:
+        """Send what is left. `whole` is the reply's text, and `split` its reasoning and answer if it had both."""
+        if self._high_surrogate:
+            self._route(self._high_surrogate[0], fix_surrogates(self._high_surrogate[1]))
+        self._splitter.finish()
+        reasoning, answer = split or ("", whole)
+        # Only the whole text settles some doubts about a lone closing tag.
+        if (split or "</think>" in whole) and self._text and self.text != answer:
+            self._start_over()
+            self._publish("reasoning", reasoning)
+            self._publish("text", answer)
+
+    def _route(self, kind: Kind, text: str) -> None:
+        if kind == "text":
+            self._splitter.feed(text)
+        else:
+            self._publish(kind, text)
+
+    def _start_over(self) -> None:
+        """A change of `Chunk.call` tells readers to discard the text that they have."""
+        self._call, self._text = f"{self._call}+", []
+
+    def _publish(self, kind: Kind, text: str) -> None:
+        host = self._run.host
+        if kind == "text":
+            self._text.append(text)
+        if text and host.services.watcher.listeners:
+            attempt = self._run.attempt + host.interpreter.run_state.resumes + self._tries - 1
+            chunk = Chunk(text=text, kind=kind, run=host.id, call=self._call, attempt=attempt)
+            reader: ActivityHost | None = host
+            while reader is not None:
+                host.services.watcher.stream(reader.id, reader.interpreter.run_state.seq, chunk)
+                reader = reader.parent

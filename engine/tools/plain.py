@@ -1,0 +1,248 @@
+"""Any data as JSON data, for a model to read. Unlike what the journal reads back, this need not keep its types.
+
+Other libraries' rows, frames and arrays are known by their methods, so none of those libraries is imported.
+"""
+
+import base64
+import dataclasses
+import math
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import Enum
+from types import SimpleNamespace
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_json, to_jsonable_python
+
+from stateward.engine.core.documents import Document
+from stateward.engine.core.messages import Image
+from stateward.engine.core.text import escape_surrogates
+
+MAX_DEPTH = 180
+"""Levels of nesting, a little under what pydantic reads back."""
+_MAX_BITS = 14_000
+"""An integer with more has too many digits for Python to write or read, which would take quadratic time."""
+_NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
+
+
+class Converter:
+    """Turns one value into JSON data, in at most about `size` values.
+
+    `attach` gives what takes the place of each image or document. Raises `TypeError` for what is not data.
+    """
+
+    def __init__(self, size: int, attach: Callable[[Image | Document], Any]) -> None:
+        self._left, self._attach = size, attach
+        self._ancestors: set[int] = set()
+        self._in_models: dict[str, Image | Document] = {}
+        """By URL: the attachments in pydantic models, which come out of them as dicts."""
+        self.is_extreme = False
+        """Whether the value is circular, or too deep or large to give to pydantic."""
+        self.has_foreign = False
+        """Whether it has another library's containers, or iterators, which are now used up."""
+
+    def convert(self, value: Any) -> Any:
+        self._left -= 1
+        kind = type(value)
+        if kind is str:
+            return value if value.isascii() else escape_surrogates(value)
+        if value is None or kind is bool:
+            return value
+        if kind is int:
+            return value if value.bit_length() <= _MAX_BITS else self._extreme(hex(value))
+        if kind is float:
+            return value if math.isfinite(value) else _NOT_FINITE.get(value, "NaN")
+        if id(value) in self._ancestors:
+            return self._extreme("[circular reference]")
+        if len(self._ancestors) >= MAX_DEPTH:
+            return self._extreme("[nested too deeply]")
+        self._ancestors.add(id(value))
+        try:
+            if kind is list:
+                return self._items(value)
+            return self._mapping(value) if kind is dict else self._other(value)
+        finally:
+            self._ancestors.discard(id(value))
+
+    def _other(self, value: Any) -> Any:
+        if isinstance(value, Image | Document):
+            return self._attach(value)
+        if isinstance(value, Enum):
+            return self.convert(value.value)
+        if isinstance(value, BaseModel) or hasattr(type(value), "__pydantic_serializer__"):
+            return self.convert(self._dumped(value))
+        if isinstance(value, dict):
+            return self._mapping(value)
+        if isinstance(value, bytes | bytearray | memoryview):
+            return base64.urlsafe_b64encode(bytes(value)).decode()
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return self._pairs((each.name, getattr(value, each.name)) for each in dataclasses.fields(value))
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            return self._pairs(zip(value._fields, value, strict=True))
+        if isinstance(value, list | tuple):
+            return self._items(value)
+        if isinstance(value, set | frozenset):
+            return _in_order(self._items(value))
+        if (pairs := _named_values(value)) is not None:
+            self.has_foreign = True
+            return self._pairs(pairs)
+        if (unpacked := _unpacked(value)) is not value:
+            self.has_foreign = True
+            return self.convert(unpacked)
+        for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
+            if isinstance(value, base):
+                return self.convert(exact(value))  # type: ignore[operator]
+        if isinstance(value, Iterator) or (isinstance(value, Iterable) and not _has_own_text(value)):
+            self.has_foreign |= not hasattr(value, "maxlen")  # pydantic knows a deque
+            return self._items(value)
+        return self.convert(_scalar(value))
+
+    def _items(self, values: Iterable[Any]) -> list[Any]:
+        items = []
+        for value in values:
+            if self._left < 0:
+                items.append(self._extreme("[the rest is left out]"))
+                break
+            items.append(self.convert(value))
+        return items
+
+    def _mapping(self, value: dict[Any, Any]) -> Any:
+        if self._in_models and isinstance(url := value.get("url"), str) and url in self._in_models:
+            attachment = self._in_models[url]
+            if value.keys() == type(attachment).model_fields.keys():
+                return self._attach(attachment)
+        return self._pairs(value.items())
+
+    def _pairs(self, pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+        """Names may repeat, as the columns of a join do, or become equal as text, as 1 and "1" do."""
+        result: dict[str, Any] = {}
+        uses: dict[str, int] = {}
+        for key, value in pairs:
+            if self._left < 0:
+                result["..."] = self._extreme("[the rest is left out]")
+                break
+            key = self.convert(key)
+            name = key = key if isinstance(key, str) else to_json(key).decode()
+            while name in result:
+                uses[key] = uses.get(key, 1) + 1
+                name = f"{key} ({uses[key]})"
+            result[name] = self.convert(value)
+        return result
+
+    def _dumped(self, model: Any) -> Any:
+        """A model as it writes itself, so that what it excludes or masks stays hidden."""
+        self._in_models |= {each.url: each for each in _attachments_in(model)}
+        dump = model.__pydantic_serializer__.to_python
+        try:
+            return dump(model, mode="json", by_alias=True, warnings=False)
+        except (ValueError, TypeError):  # a field holds what pydantic does not know
+            return dump(model, by_alias=True, warnings=False)
+
+    def _extreme(self, note: str) -> str:
+        self.is_extreme = True
+        return note
+
+
+def _named_values(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The columns of a row or the fields of a record, if the value is one."""
+    kind = type(value)
+    if isinstance(value, Mapping):
+        return value.items()
+    if hasattr(kind, "_mapping") and hasattr(kind, "_fields"):  # SQLAlchemy's `Row`
+        return zip(value._fields, value, strict=True)
+    if isinstance(value, sqlite3.Row):
+        return zip(value.keys(), value, strict=True)
+    if isinstance(value, SimpleNamespace):
+        return vars(value).items()
+    if hasattr(kind, "__attrs_attrs__"):
+        return [(each.name, getattr(value, each.name)) for each in kind.__attrs_attrs__]
+    if hasattr(
+        kind, "__mapper__"
+    ):  # SQLAlchemy's ORM. Reading a column that is not loaded would run a query.
+        return [(name, vars(value)[name]) for name in kind.__mapper__.columns.keys() if name in vars(value)]  # noqa: SIM118
+    if hasattr(kind, "dtype") and getattr(value.dtype, "names", None) and value.ndim == 0:
+        return [(name, value[name]) for name in value.dtype.names]
+    return None
+
+
+def _unpacked(value: Any) -> Any:
+    """A frame, a series, an array or an array's number as Python's own data. Any other value is returned as it is."""
+    kind = type(value)
+    if kind.__name__ in ("NAType", "NaTType"):
+        return None
+    if hasattr(kind, "iloc"):
+        return _from_pandas(value)
+    if hasattr(kind, "dtype") and hasattr(kind, "astype"):
+        if getattr(value.dtype, "names", None):
+            return list(value)
+        if getattr(value.dtype, "char", "") in tuple(
+            "mMgG"
+        ):  # `tolist` gives bare nanoseconds, or no Python type
+            return str(value) if value.ndim == 0 else list(value)
+    for method in ("to_dicts", "to_pylist", "to_list", "tolist"):
+        if hasattr(kind, method):
+            return getattr(value, method)()
+    return value
+
+
+def _from_pandas(value: Any) -> Any:
+    """A frame as rows, and a series as a list or by its labels. An index is kept unless it only numbers the rows."""
+    index = value.index
+    has_labels = any(name is not None for name in index.names) or index.dtype.kind not in "iu"
+    if value.ndim == 1:
+        return _Row(zip(index, value, strict=True)) if has_labels else value.tolist()
+    labels = ["index" if name is None else name for name in index.names] if has_labels else []
+    rows = value.itertuples(index=True, name=None)
+    names = [*labels, *value.columns]
+    return [
+        _Row(zip(names, (*(label if index.nlevels > 1 else (label,))[: len(labels)], *cells), strict=True))
+        for label, *cells in rows
+    ]
+
+
+class _Row(dict[Any, Any]):
+    """Pairs that pass for a dict, though their names may repeat."""
+
+    def __init__(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        self._pairs = list(pairs)
+
+    def items(self) -> Any:
+        return self._pairs
+
+
+def _scalar(value: Any) -> Any:
+    """A date, a decimal, a UUID or the like, as pydantic writes it, or else as its class does."""
+    try:
+        return str(value) if isinstance(value, Iterable) else to_jsonable_python(value)
+    except (ValueError, TypeError):
+        if _has_own_text(value):
+            return str(value)
+    raise TypeError(f"{type(value).__name__} is not data")
+
+
+def _has_own_text(value: Any) -> bool:
+    """Whether its class says how to show it to a person. A `repr` does not count, since it may show credentials."""
+    return type(value).__str__ is not object.__str__
+
+
+def _in_order(items: list[Any]) -> list[Any]:
+    try:
+        return sorted(items)
+    except TypeError:
+        return sorted(items, key=repr)
+
+
+def _attachments_in(model: Any) -> Iterator[Image | Document]:
+    seen, stack = set(), [model]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, str | int | float) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, Image | Document):
+            yield value
+        elif isinstance(value, list | tuple | dict):
+            stack += value.values() if isinstance(value, dict) else value
+        elif isinstance(value, BaseModel) or dataclasses.is_dataclass(value):
+            stack += getattr(value, "__dict__", {}).values()
