@@ -74,6 +74,7 @@ class _Patterns:
             re.compile(_EXPLAINS, re.IGNORECASE),
             re.compile(_INTENDS, re.IGNORECASE),
         )
+        self.quotation = re.compile(r"(?m)^ {0,3}>.*")
         self.code = re.compile(r"```(?s:.*?)(?:```|\Z)|`[^`\n]++`")
         self.markup = re.compile(r"""[{<]|\[[{A-Z]{1,4}(?![a-z ])|```""")
         self.sentence_end = re.compile(r"[.!?]\s+(?=\S)")
@@ -100,6 +101,7 @@ def call_in_text(text: str, names: Collection[str], fields: Collection[str] = ()
     """
     if not any(name in text for name in names):
         return None
+    text = _patterns().quotation.sub("", text)
     spans = [found.span() for found in _patterns().code.finditer(text)]
     for candidate in _candidates(text, names, fields):
         place = bisect.bisect_right(spans, (candidate.at, len(text))) - 1
@@ -139,8 +141,7 @@ def _is_meant(text: str, call: _Candidate, code: tuple[int, int] | None) -> bool
     if not (code or call.is_marked or call.is_code) and (markup := patterns.markup.search(before)):
         before = before[: markup.start()]  # the name is some way into the JSON
     after = text[code[1] : code[1] + _CONTEXT] if code else ""
-    line = before.rpartition("\n")[2]
-    if line.lstrip().startswith(">") or line.endswith(('"', "'", "“")):
+    if before.endswith(('"', "'", "“")):
         return False
     if code and call.is_code and text[code[0] : min(call.at, code[0] + _CONTEXT)].strip().count("\n"):
         return False  # a line in the middle of a program

@@ -15,7 +15,7 @@ from stateward.machines.assistants.events import Omission, Trimmed
 
 TOO_LARGE = "prompt_too_large"
 """The code for a prompt whose new messages are over `Limits(payload=)`."""
-_REJECTIONS = ("http_400", "http_413", "http_422", "bad_request", "unsupported", TOO_LARGE)
+_REJECTIONS = ("http_400", "http_413", "http_422", "bad_request", TOO_LARGE)
 _NOT_THE_PROMPT = ("http_401", "no_quota", "missing_key", "certificate")
 
 
@@ -101,6 +101,8 @@ class Shortening:
             return tuple(_STEPS)
         if code == OVERFLOW:
             return (5,)
+        if code == "unsupported_document":
+            return (1, 5)
         if code == "http_500":  # which is how llama.cpp and Ollama answer an image that they cannot read
             return (1, 5) if is_last_model and failure.attempt >= self.attempts else ()
         # Any other failure is put down to the prompt only when it has stopped two turns running.
