@@ -1,8 +1,10 @@
 """The events of an agent's work: queries, model calls, tool calls, approvals and answers."""
 
-from typing import Literal
+from operator import not_
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from stateward.engine.core.documents import Documents, fields_in_use
 from stateward.engine.core.errors import FailureKind
@@ -85,6 +87,8 @@ class ToolCallSucceeded(CallEvent):
     name: str
     result: JsonValue
     seconds: float = 0
+    told: Annotated[SkipJsonSchema[Message | None], Field(exclude_if=not_, repr=False)] = None
+    """For a call that an assistant's model asked for: what it is told, if that is more than `result` as text."""
 
 
 # A call to a tool or function failed.

@@ -11,10 +11,12 @@ from pydantic import JsonValue
 from stateward.engine.core.credentials import MASK, SENSITIVE, mask_matches
 from stateward.engine.core.documents import data_url, is_text
 from stateward.engine.core.joins import Child
+from stateward.engine.core.limits import Limits
 from stateward.engine.core.messages import Message, Reply, Request, ToolCall
 from stateward.engine.core.run import Memo
 from stateward.engine.core.text import Rewrite, rewritten
 from stateward.engine.hooks.hook import Call, Hook, Names, Point
+from stateward.engine.tools.plain import Converter
 
 Rule = tuple[str, re.Pattern[str], Callable[[str], int]]
 """A label, a pattern, and a function that says how many characters of a match to mask: 0 if its checksum is wrong."""
@@ -102,6 +104,8 @@ class Redact(Hook):
         return self._redacted(call, call.input) if call.point in _INPUT_POINTS else None
 
     def after(self, call: Call, result: Any) -> Any:
+        if call.point == "tool":
+            result = _unpacked(result)
         return self._redacted(call, result) if call.point in _RESULT_POINTS else None
 
     def _redacted(self, call: Call, value: Any) -> Any:
@@ -150,6 +154,16 @@ class Redact(Hook):
 
 
 SECRETS_ONLY = Redact(personal=False)
+
+
+def _unpacked(result: Any) -> Any:
+    """A result as plain data if it has other libraries' rows or frames, whose text could not be reached otherwise."""
+    converter = Converter(Limits.payload // 2, attach=lambda attachment: attachment)
+    try:
+        data = converter.convert(result)
+    except TypeError:
+        return result
+    return data if converter.has_foreign else result
 
 
 def _labelled(text: str, label: str, pattern: re.Pattern[str], extent: Callable[[str], int]) -> str:

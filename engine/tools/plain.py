@@ -88,11 +88,12 @@ class Converter:
             self.has_foreign = True
             return self._pairs(pairs)
         if (unpacked := _unpacked(value)) is not value:
-            self.has_foreign = True
+            self.has_foreign |= not isinstance(unpacked, int | float)
             return self.convert(unpacked)
-        for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
-            if isinstance(value, base):
-                return self.convert(exact(value))  # type: ignore[operator]
+        if isinstance(value, str):
+            return self.convert(str.__str__(value))
+        if isinstance(value, int | float):
+            return self.convert(int(value) if isinstance(value, int) else float(value))
         if isinstance(value, Iterator) or (isinstance(value, Iterable) and not _has_own_text(value)):
             self.has_foreign |= not hasattr(value, "maxlen")  # pydantic knows a deque
             return self._items(value)
@@ -223,7 +224,7 @@ def _scalar(value: Any) -> Any:
 
 def _has_own_text(value: Any) -> bool:
     """Whether its class says how to show it to a person. A `repr` does not count, since it may show credentials."""
-    return type(value).__str__ is not object.__str__
+    return any("__str__" in vars(base) for base in type(value).__mro__[:-1])
 
 
 def _in_order(items: list[Any]) -> list[Any]:

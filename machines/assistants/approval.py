@@ -22,7 +22,8 @@ from stateward.engine import (
     only_after,
     state,
 )
-from stateward.machines.assistants.events import ApprovalRequested, ToolAnswered, answered
+from stateward.machines.assistants.events import ApprovalRequested, ApprovalsNeeded, ToolAnswered, answered
+from stateward.machines.assistants.results import fitted
 from stateward.machines.assistants.toolbox import Toolbox, perform
 
 
@@ -45,14 +46,18 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
     async def call_tool(run: Run[Any], approved: Approve) -> ToolAnswered | Failed:
         """Runs the call with exactly the arguments that were approved."""
         asked, call = run.log.last(ApprovalRequested), _call(run.log, approved)
-        result = await perform(run, asked.index, call, *toolbox.parse(call.name, call.arguments))
-        if isinstance(result, Failed) or approved.arguments in (None, asked.arguments):
+        chosen, arguments = toolbox.parse(call.name, call.arguments)
+        result = await perform(run, asked.index, call, chosen, arguments, max_result=toolbox.max_result)
+        if isinstance(result, Failed):
             return result
-        told = (
-            f"A person changed the arguments to {call.arguments} and approved that. The call was made with "
-            f"those in place of yours, which are not wanted. Its result: {result.content}"
-        )
-        return result.model_copy(update={"content": told})
+        if approved.arguments not in (None, asked.arguments):
+            told = (
+                f"A person changed the arguments to {call.arguments} and approved that. The call was made with "
+                f"those in place of yours, which are not wanted. Its result: {result.content}"
+            )
+            result = result.model_copy(update={"content": told})
+        needed = run.log.last(ApprovalsNeeded, None)
+        return fitted(run, result, among=len(needed.calls) if needed else 1)
 
     @state(repeatable=True)
     async def decline(run: Run[Any], cause: Reject | Timeout) -> ToolAnswered:

@@ -1,4 +1,4 @@
-"""A turn's calls to its model, and shortening a conversation that the model cannot take."""
+"""A turn's calls to its model."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -6,20 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import stateward.engine
-from stateward.engine import Event, Failed, FinalResponseReady, LLMResponseReceived, Log, Model, Reply, Run
-from stateward.engine.hooks import estimate_tokens, trim
-from stateward.machines.assistants.conversation import OVERFLOW, conversation_in
-from stateward.machines.assistants.events import Answer, ToolsRequested, Trimmed
+from stateward.engine import (
+    Event,
+    Failure,
+    FinalResponseReady,
+    LLMRequestSent,
+    LLMResponseReceived,
+    Model,
+    NotStorable,
+    Reply,
+    Run,
+)
+from stateward.machines.assistants.conversation import conversation_in
+from stateward.machines.assistants.events import Answer, ToolsRequested
+from stateward.machines.assistants.shortening import TOO_LARGE
 from stateward.machines.assistants.toolbox import Toolbox
 
 System = str | Callable[[Run[Any]], str | Awaitable[str]]
-
-
-def too_long(log: Log, failure: Failed) -> bool:
-    if failure.code != OVERFLOW:
-        return False
-    window = conversation_in(log).window
-    return trim(window, tokens=estimate_tokens(window) // 2) != window
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,6 @@ class Asking:
     system: System | None
     output: Any
     stream: bool
-    think_state: str
-    """The name of the state that asks the first model."""
 
     def activity(self, named: str | Model, by_fallback: bool) -> Callable[..., Any]:
         model = stateward.engine.model(named)
@@ -43,15 +44,21 @@ class Asking:
             if not prompt:
                 raise LookupError("there is nothing to answer. Start with UserQueryReceived(content=...).")
             system = self.system(run) if callable(self.system) else self.system
-            answer = await run.ask(
-                model,
-                prompt,
-                system=await system if system is not None and inspect.isawaitable(system) else system,
-                tools=self.toolbox.tools,
-                output=self.output,
-                check=None if answer_type else _says_something,
-                stream=self.stream,
-            )
+            text = await system if system is not None and inspect.isawaitable(system) else system
+            try:
+                answer = await run.ask(
+                    model,
+                    prompt,
+                    system=text,
+                    tools=self.toolbox.tools,
+                    output=self.output,
+                    check=None if answer_type else _says_something,
+                    stream=self.stream,
+                )
+            except NotStorable as error:
+                if not str(error).startswith(LLMRequestSent.__name__):
+                    raise
+                raise Failure("permanent", str(error), code=TOO_LARGE) from None
             if not isinstance(answer, Reply):
                 text = run.log.last(LLMResponseReceived).reply.text
                 typed: FinalResponseReady = answer_type(content=text, output=answer)
@@ -62,11 +69,6 @@ class Asking:
             return FinalResponseReady(content=message.content)
 
         return ask
-
-    async def shorten(self, run: Run[Any], failure: Failed) -> Trimmed:
-        """Halves what the model is sent, keeping each call with its result."""
-        tokens = conversation_in(run.log).overflow_tokens // 2
-        return Trimmed(tokens=tokens, by_fallback=failure.state != self.think_state)
 
 
 def _says_something(reply: Reply) -> None:

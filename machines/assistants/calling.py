@@ -18,6 +18,7 @@ from stateward.machines.assistants.events import (
     ToolsRequested,
     answered,
 )
+from stateward.machines.assistants.results import cut, fitted
 from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
 
 
@@ -40,19 +41,22 @@ class Calling:
         ready, waiting = [], []
 
         def add_result(result: ToolAnswered | Failed) -> None:
+            result = fitted(run, result) if isinstance(result, ToolAnswered) else result
             results.append(result)
             # Journal it now, in case the other calls never finish.
             if isinstance(result, ToolAnswered) and len(calls) > 1:
                 run.emit(result)
 
         async def make_call(*call: Any) -> None:
-            add_result(await perform(run, *call))
+            add_result(await perform(run, *call, max_result=self.toolbox.max_result))
 
         for index, call in enumerate(calls):
             try:
                 tool, arguments = self.toolbox.parse(call.name, call.arguments)
             except Failure as error:
-                told = f"Error: {error.message}\nCorrect the call and try again."
+                told = (
+                    f"Error: {cut(error.message, self.toolbox.max_result)}\nCorrect the call and try again."
+                )
                 add_result(answered(index, call, "invalid", told))
                 continue
             is_risky = in_doubt and not tool.repeatable and signature(call.name, call.arguments) in in_doubt

@@ -23,7 +23,7 @@ from stateward.engine import (
     UserQueryReceived,
     fold,
 )
-from stateward.engine.hooks import estimate_tokens, trim
+from stateward.engine.hooks import trim
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,
     Ending,
@@ -35,6 +35,7 @@ from stateward.machines.assistants.events import (
     Trimmed,
     answered,
 )
+from stateward.machines.assistants.omissions import omitted
 
 OVERFLOW = "context_overflow"
 IN_DOUBT = "It may or may not have taken effect, so do not simply call it again."
@@ -74,8 +75,14 @@ class Conversation:
     """What the model is sent. Between trims it only grows, which keeps a provider's prompt cache warm."""
     untrimmed: list[Message] | None = None
     """The window before a trim that the model has yet to accept. A trim that does not help is undone."""
-    overflow_tokens: int = 0
-    """The size of the last window that was too long."""
+    last_trim: Trimmed | None = None
+    """The latest trim that the model has yet to accept."""
+    overflowed: list[Message] = field(default_factory=list)
+    """The last window that was too long, until it is trimmed."""
+    accepted: int = 0
+    """How many messages at the start of the untrimmed window a model has taken, or came as history."""
+    stopped_by: str | None = None
+    """The kind of failure that last handed a turn over, if no model has replied since."""
     calling: Message | None = None
     """The reply whose tool calls are under way."""
     answers: dict[int, ToolAnswered] = field(default_factory=dict)
@@ -102,6 +109,7 @@ class Conversation:
         match event:
             case LLMResponseReceived():
                 self.reply, self.partial, self.untrimmed = event.reply.message, "", None
+                self.accepted, self.last_trim, self.stopped_by = len(self.window), None, None
             case ToolsRequested():
                 self._add(event.message)
             case ToolsAnswered():
@@ -127,20 +135,34 @@ class Conversation:
                     same = Message(role="assistant", content=event.content)
                 self._add(same)
             case Trimmed():
-                self.untrimmed, self.window = self.window, trim(self.window, tokens=event.tokens)
+                self.untrimmed, self.window = self.whole, self.after(event)
+                self.last_trim, self.overflowed = event, []
             case Failed() if event.code == OVERFLOW:
-                self.overflow_tokens = estimate_tokens(self.window)
-                self.window, self.untrimmed = self.untrimmed or self.window, None
-            case HandedOver() if event.code == OVERFLOW and self.window[-1].role == "user":
-                self.window[-1] = _TOO_LONG  # or it would push out all that came before it
-                self.stopped = True
-            case Interrupt() | Cancelled() | HandedOver():
+                self.overflowed = self.window
+                self._undo_trim()
+            case Failed() if self._is_searching and event.kind not in ("transient", "invalid"):
+                self._undo_trim()
+            case HandedOver():
+                if event.code == OVERFLOW and self.window[-1].role == "user":
+                    self.window[-1] = _TOO_LONG  # or it would push out all that came before it
+                self.stopped, self.stopped_by, self.overflowed = True, event.kind, []
+            case Interrupt() | Cancelled():
                 self.stopped = True
             case LLMRequestFailed():
                 self.partial = event.partial if event.kind == "transient" else ""
         if self.stopped and self.partial.strip():  # the two may be recorded in either order
             self._add(Message(role="assistant", content=f"{self.partial} [interrupted]"))
             self.partial = ""
+
+    @property
+    def whole(self) -> list[Message]:
+        """The window without any trim that the model has yet to accept."""
+        return self.untrimmed or self.window
+
+    def after(self, step: Trimmed) -> list[Message]:
+        """What the window would be after this trim."""
+        window = omitted(self.whole, self.accepted, step.without)
+        return window if step.tokens is None else trim(window, tokens=step.tokens)
 
     def transcript(self) -> list[Message]:
         """Every message, with calls still under way shown as cancelled."""
@@ -154,13 +176,25 @@ class Conversation:
         self.counted = len(self.calls)
         return self.repeats.get(signature(call.name, call.arguments), ("", 0))[1]
 
+    @property
+    def _is_searching(self) -> bool:
+        return self.last_trim is not None and self.last_trim.step > 0
+
+    def _undo_trim(self) -> None:
+        self.window, self.untrimmed = self.whole, None
+
     def _begin_turn(self, query: UserQueryReceived) -> None:
+        if self._is_searching:
+            self._undo_trim()
         for message in query.history:
             self._add_from_history(message)
         self._finish_calls()
+        if query.history or self.untrimmed:
+            self.accepted = len(self.window)
+        self.last_trim, self.overflowed = None, []
         if self.window and self.window[-1].role in ("user", "tool"):
             self.window.append(_UNANSWERED)  # many chat templates insist that the two sides take turns
-        self._add(Message(role="user", content=query.content, images=query.images))
+        self._add(Message(role="user", content=query.content, images=query.images, documents=query.documents))
         self.successes, self.calls, self.repeats, self.counted, self.invalid_replies = [], [], {}, 0, 0
         self.reply, self.partial, self.stopped, self.untrimmed = None, "", False, None
 
@@ -170,9 +204,7 @@ class Conversation:
             return self._add(message)
         for index, call in enumerate(self.calling.tool_calls if self.calling else ()):
             if call.id == message.call_id and index not in self.answers:
-                self.answers[index] = answered(
-                    index, call, _ending_of(message), message.content, message.images
-                )
+                self.answers[index] = answered(index, call, _ending_of(message), message.content, message)
                 break
 
     def _add(self, message: Message) -> None:
@@ -182,6 +214,8 @@ class Conversation:
 
     def _append(self, message: Message) -> None:
         self.window.append(message)
+        if self.untrimmed and self._is_searching:
+            self.untrimmed.append(message)
         if self.history is not None:
             self.history.append(message)
 
@@ -236,6 +270,7 @@ class Conversation:
             role="tool",
             content=result.content,
             images=result.images,
+            documents=result.documents,
             call_id=self.calling.tool_calls[result.index].id,
             is_error=result.ending != "ok",
         )

@@ -1,14 +1,20 @@
 """What happens in an assistant's turn, beyond the engine's own vocabulary."""
 
-from typing import Generic, Literal, TypeVar
+from operator import not_
+from typing import Annotated, Generic, Literal, TypeVar
 
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
+from pydantic.json_schema import SkipJsonSchema
 
-from stateward.engine import Event, FinalResponseReady, Image, Message, ToolCall
+from stateward.engine import Document, Event, FinalResponseReady, Image, Message, ToolCall
 
 T = TypeVar("T")
 
 Ending = Literal["ok", "error", "invalid", "rejected", "unknown"]
+Omission = Literal[
+    "system_order", "unanswered_files", "unanswered_text", "old_files", "old_reasoning", "new_files"
+]
+"""Something to leave out of a prompt. "Unanswered" is of earlier turns that no model took, and "new" of this one."""
 NOT_MADE = "The call was not made, because the turn had to stop."
 
 
@@ -55,14 +61,19 @@ class ToolAnswered(Event, internal=True):
     ending: Ending
     content: str
     images: tuple[Image, ...] = ()
+    documents: Annotated[SkipJsonSchema[tuple[Document, ...]], Field(exclude_if=not_, repr=False)] = ()
+
+    __iter__ = Message.__iter__  # leaves out empty `documents`, so that keys made from a result do not change
 
 
 def answered(
-    index: int, call: ToolCall, ending: Ending, content: str, images: tuple[Image, ...] = ()
+    index: int, call: ToolCall, ending: Ending, content: str, files_of: Message | None = None
 ) -> ToolAnswered:
+    images, documents = (files_of.images, files_of.documents) if files_of else ((), ())
     return ToolAnswered(
-        index=index, name=call.name, arguments=call.arguments, ending=ending, content=content, images=images
-    )
+        index=index, name=call.name, arguments=call.arguments, ending=ending, content=content, images=images,
+        documents=documents,
+    )  # fmt: skip
 
 
 class ToolsAnswered(Event, internal=True):
@@ -74,8 +85,11 @@ class ToolsAnswered(Event, internal=True):
 class Trimmed(Event, internal=True):
     """The model could not take the whole conversation, so it is sent at most this much of it."""
 
-    tokens: int
+    tokens: int | None
     by_fallback: bool = False
+    without: tuple[Omission, ...] = ()
+    step: int = 0
+    """How far the search has got for what a provider rejects. It is 0 if the prompt was only too long."""
 
 
 class HandedOver(Event, internal=True):

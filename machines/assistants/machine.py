@@ -7,6 +7,7 @@ from typing import Any
 from stateward.engine import Final, Group, Hook, Machine, Model, Retry, State, UserQueryReceived
 from stateward.machines.assistants.asking import System
 from stateward.machines.assistants.events import Interrupt
+from stateward.machines.assistants.results import MAX_RESULT
 from stateward.machines.assistants.turn import Turn
 
 
@@ -22,6 +23,7 @@ def assistant(
     retry: Retry | None = None,
     rounds: int = 100,
     repeats: int = 4,
+    max_result: int = MAX_RESULT,
     approval_timeout: float | timedelta = timedelta(days=7),
     stream: bool = True,
     dependency: str | None = None,
@@ -36,12 +38,13 @@ def assistant(
     `system` is text, or a function of the run. `output` is a type for the answer to have. `fallback` takes
     over the turn when `retry` is spent on the model. A turn is handed over after `rounds` rounds of tool calls,
     or when a call that gave the same result `repeats` times is made again. A call that is not approved within
-    `approval_timeout` is rejected. `dependency` names a breaker for the model.
+    `approval_timeout` is rejected. `dependency` names a breaker for the model. The model is sent at most
+    `max_result` characters of a tool's result, with a note that it was cut.
     """
     turn = Turn(
         model, tools=tools, system=system, output=output, fallback=fallback, retry=retry, rounds=rounds,
         repeats=repeats, approval_timeout=approval_timeout, stream=stream, dependency=dependency, hooks=hooks,
-        name=name,
+        name=name, max_result=max_result,
     )  # fmt: skip
     failed = Final("failed", status="failed")
     if not chat:

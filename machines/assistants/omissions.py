@@ -5,7 +5,9 @@ from collections.abc import Collection, Sequence
 from stateward.engine import Message
 from stateward.machines.assistants.events import Omission
 
-_FILES = "[An image or a document is left out here, because the model's provider rejected a prompt that held it.]"
+_FILES = (
+    "[An image or a document is left out here, because the model's provider rejected a prompt that held it.]"
+)
 _QUERY = "[A message that could not be read.]"
 _RESULT = "[The call succeeded. Its result is left out, because the model's provider rejected a prompt that held it.]"
 

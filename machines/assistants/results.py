@@ -1,15 +1,19 @@
 """Keeping tools' results within what a model is sent, and what one event holds."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic_core import to_json
 
-from stateward.machines.assistants.events import ToolAnswered
+from stateward.engine import Run
+from stateward.machines.assistants.events import HandedOver, ToolAnswered
 
 MAX_RESULT = 400_000
 """Characters, which is about 100,000 tokens."""
 _HEADROOM = 1_000
 """Bytes for the event that holds a result."""
+_PER_CHILD = 400
+"""Bytes for what `Joined` says of a child, besides its result."""
 
 
 def cut(text: str, limit: int) -> str:
@@ -21,22 +25,30 @@ def cut(text: str, limit: int) -> str:
     return f"{text[: limit - tail]}\n{note}\n{text[len(text) - tail :]}"
 
 
-def fitted(result: ToolAnswered, payload: int) -> ToolAnswered:
-    """The result, with less in it if it would not fit in an event of `payload` bytes."""
-    return _within(result, payload - min(_HEADROOM, payload // 8))
+def fitted(run: Run[Any], result: ToolAnswered, among: int = 1) -> ToolAnswered:
+    """The result, with less in it if it would not fit in an event that holds `among` results."""
+    return _within(result, _room(run) // among - _PER_CHILD * (among > 1))
 
 
-def all_fitted(results: Sequence[ToolAnswered], payload: int) -> tuple[ToolAnswered, ...]:
-    """Results for one event. If they do not fit, each gets an equal share, and then the oldest go."""
-    room = payload - min(_HEADROOM, payload // 8)
-    if sum(map(_size, results)) <= room:
-        return tuple(results)
-    kept = []
-    for result in reversed([_within(result, room // len(results)) for result in results]):
-        if (size := _size(result)) <= room:
-            kept.append(result)
-            room -= size
-    return tuple(reversed(kept))
+def handed_over(
+    run: Run[Any], reason: str, kind: str, code: str | None, results: Sequence[ToolAnswered]
+) -> HandedOver:
+    """The event. If the results do not all fit in it, each gets an equal share, and then the oldest go."""
+    reason = cut(reason, _room(run) // 12)
+    room = _room(run) - len(to_json(reason))
+    if sum(map(_size, results)) > room:
+        kept = []
+        for result in reversed([_within(result, room // len(results)) for result in results]):
+            if (size := _size(result)) <= room:
+                kept.append(result)
+                room -= size
+        results = kept[::-1]
+    return HandedOver(reason=reason, kind=kind, code=code, results=tuple(results))
+
+
+def _room(run: Run[Any]) -> int:
+    payload: int = run._payload_limit  # type: ignore[attr-defined]
+    return payload - min(_HEADROOM, payload // 8)
 
 
 def _within(result: ToolAnswered, size: int) -> ToolAnswered:
@@ -53,4 +65,5 @@ def _within(result: ToolAnswered, size: int) -> ToolAnswered:
 
 
 def _size(result: ToolAnswered) -> int:
-    return len(to_json(result)) + 1
+    """Its bytes in a child's payload, which is JSON inside JSON."""
+    return len(to_json(to_json(result).decode()))

@@ -6,6 +6,7 @@ from typing import Any
 from stateward.engine import Failed, Log, Run
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import NOT_MADE, HandedOver, ToolsRequested, answered
+from stateward.machines.assistants.results import handed_over
 from stateward.machines.assistants.toolbox import Toolbox
 
 
@@ -26,12 +27,12 @@ class Stopping:
             *(result for result in so_far.answers.values() if result.ending == "ok"),
         )
         if isinstance(cause, Failed):
-            return HandedOver(reason=cause.message, kind=cause.kind, code=cause.code, results=results)
+            return handed_over(run, cause.message, cause.kind, cause.code, results)
         rounds = f"the model asked for tools over {self.rounds:,} times in one turn. If it needs to, raise rounds=."
         code, reason = self.stuck(run.log, cause) or ("rounds", rounds)
         for index, call in enumerate(cause.message.tool_calls):
             run.emit(answered(index, call, "error", NOT_MADE))
-        return HandedOver(reason=reason, kind="exhausted", code=code, results=results)
+        return handed_over(run, reason, "exhausted", code, results)
 
     def stuck(self, log: Log, asked: ToolsRequested) -> tuple[str, str] | None:
         """A code and a reason, if the model keeps writing invalid calls, or repeats calls to no effect."""

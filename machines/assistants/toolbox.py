@@ -1,19 +1,22 @@
-"""Checking and making a model's tool calls, and wording their results for the model."""
+"""Checking and making a model's tool calls."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from pydantic_core import to_json
-
-from stateward.engine import Failed, Failure, Image, Run, Tool, ToolCall, tool
+from stateward.engine import Failed, Failure, Run, Tool, ToolCall, tool
 from stateward.machines.assistants.conversation import IN_DOUBT
 from stateward.machines.assistants.events import ToolAnswered, answered
+from stateward.machines.assistants.results import MAX_RESULT, cut
+
+_MAX_PROBLEM = 20_000
+"""Characters in what is said of a bad call, which quotes names that the model wrote."""
 
 
 class Toolbox:
-    """An assistant's tools, by name."""
+    """An assistant's tools, by name. The model is sent at most `max_result` characters of each result."""
 
-    def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
+    def __init__(self, tools: Iterable[Callable[..., Any]], max_result: int = MAX_RESULT) -> None:
+        self.max_result = max_result
         if callable(tools):
             raise TypeError(f"tools= takes a list. Write tools=[{getattr(tools, '__name__', '...')}].")
         made: list[Tool[..., Any]] = [given if isinstance(given, Tool) else tool(given) for given in tools]
@@ -27,35 +30,38 @@ class Toolbox:
         """The tool and its validated arguments, or `Failure("invalid")` saying what is wrong."""
         if name not in self._named:
             known = f"The tools are: {', '.join(self._named)}." if self._named else "There are no tools."
-            raise Failure("invalid", f"there is no tool called {name!r}. {known}")
+            raise Failure("invalid", f"there is no tool called {name[:200]!r}. {known}")
         return self._named[name], self._named[name].parse(arguments)
 
     def problem_with(self, call: ToolCall) -> str | None:
         try:
             self.parse(call.name, call.arguments)
         except Failure as failure:
-            return failure.message
+            return cut(failure.message, _MAX_PROBLEM)
         return None
 
 
 async def perform(
-    run: Run[Any], index: int, call: ToolCall, chosen: Tool[..., Any], arguments: dict[str, Any]
+    run: Run[Any],
+    index: int,
+    call: ToolCall,
+    chosen: Tool[..., Any],
+    arguments: dict[str, Any],
+    *,
+    max_result: int,
 ) -> ToolAnswered | Failed:
     """Make the call. Errors become results for the model, except bugs and limits, which are returned as `Failed`."""
     try:
-        result = await run.call(chosen, arguments)
+        _, told = await run._call_for_model(chosen, arguments)  # type: ignore[attr-defined]
     except Exception as error:
         failure = run.failure_of(error)
         if failure.kind in ("bug", "exhausted"):
             return failure
         # A soft failure from a hook means that the call returned, and then its result was refused.
         if failure.kind == "unknown" or (failure.kind == "soft" and failure.source == "hook"):
-            return answered(index, call, "unknown", f"Error: {failure.message} {IN_DOUBT}")
-        return answered(index, call, "error", f"Error: {failure.message}")
-    if isinstance(result, Image):
-        return answered(index, call, "ok", "An image.", (result,))
-    text = result if isinstance(result, str) else to_json(result, bytes_mode="base64", by_alias=True).decode()
-    return answered(index, call, "ok", text)
+            return answered(index, call, "unknown", f"Error: {cut(failure.message, max_result)} {IN_DOUBT}")
+        return answered(index, call, "error", f"Error: {cut(failure.message, max_result)}")
+    return answered(index, call, "ok", cut(told.content, max_result), told)
 
 
 def fatal_failure(results: Iterable[ToolAnswered | Failed]) -> Failed | None:

@@ -20,7 +20,7 @@ from stateward.engine import (
     state,
 )
 from stateward.machines.assistants.approval import approval
-from stateward.machines.assistants.asking import Asking, System, too_long
+from stateward.machines.assistants.asking import Asking, System
 from stateward.machines.assistants.calling import Calling, each_call
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,
@@ -29,6 +29,8 @@ from stateward.machines.assistants.events import (
     ToolsRequested,
     Trimmed,
 )
+from stateward.machines.assistants.results import MAX_RESULT
+from stateward.machines.assistants.shortening import Shortening, too_long
 from stateward.machines.assistants.stopping import Stopping
 from stateward.machines.assistants.toolbox import Toolbox
 
@@ -61,19 +63,21 @@ class Turn(Group):
         retry: Retry | None = None,
         rounds: int = 100,
         repeats: int = 4,
+        max_result: int = MAX_RESULT,
         approval_timeout: float | timedelta = timedelta(days=7),
         stream: bool = True,
         dependency: str | None = None,
         hooks: Sequence[Hook] = (),
         name: str | None = None,
     ) -> None:
-        for option, value in (("rounds", rounds), ("repeats", repeats)):
+        for option, value in (("rounds", rounds), ("repeats", repeats), ("max_result", max_result)):
             if not isinstance(value, int) or value < 1:
                 raise ValueError(f"{option}={value!r} must be a whole number from 1.")
         prefix = "" if name is None else f"{name}."
         self._retry, self._rounds = retry or Retry(), rounds
-        toolbox = Toolbox(tools)
-        asking, calling = Asking(toolbox, system, output, stream, f"{prefix}think"), Calling(toolbox)
+        toolbox = Toolbox(tools, max_result)
+        asking, calling = Asking(toolbox, system, output, stream), Calling(toolbox)
+        self._shortening = Shortening(f"{prefix}think", fallback is not None, self._retry.attempts)
         self._stopping = Stopping(toolbox, rounds, repeats, self._retry.attempts)
 
         def working(label: str, activity: Callable[..., Any], **options: Any) -> State[Any]:
@@ -86,7 +90,7 @@ class Turn(Group):
             self._fall_back = working(
                 "fall_back", asking.activity(fallback, True), role="degraded", hooks=hooks
             )
-        self._trim = working("trim", asking.shorten, role="retry")
+        self._trim = working("trim", self._shortening.shorten, role="retry")
         self._use_tools = working("use_tools", calling.call_tools, tools=toolbox.tools, hooks=hooks)
         child = approval(f"{prefix}approval", toolbox, approval_timeout, hooks)
         self._approvals: State[ApprovalsNeeded] = Each(
@@ -100,7 +104,7 @@ class Turn(Group):
         self._diff_settings = {
             "model": stateward.engine.model(model),
             "fallback": None if fallback is None else stateward.engine.model(fallback),
-            "system": system, "output": output, "repeats": repeats, "stream": stream,
+            "system": system, "output": output, "repeats": repeats, "stream": stream, "max_result": max_result,
         }  # fmt: skip
 
     def rows(
@@ -118,6 +122,7 @@ class Turn(Group):
                 ask.on(ToolsRequested).at_most(self._rounds, per="turn").to(use_tools),
                 ask.on(ToolsRequested).to(hand_over),
                 ask.on(Failed).when(too_long).at_most(MAX_TRIMS, per="turn").to(shorten),
+                ask.on(Failed).when(self._shortening.was_rejected).at_most(MAX_TRIMS, per="turn").to(shorten),
                 recover(ask, retry=self._retry, degraded=degraded),
             ]
 

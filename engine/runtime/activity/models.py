@@ -248,7 +248,9 @@ class _ModelCall:
         if split is None:
             return reply
         reasoning = "\n\n".join(filter(None, (reply.reasoning, split[0])))
-        message = reply.message.model_copy(update={"content": strip_fence(split[1]) if self.output else split[1]})
+        message = reply.message.model_copy(
+            update={"content": strip_fence(split[1]) if self.output else split[1]}
+        )
         return reply.model_copy(update={"message": message, "reasoning": reasoning})
 
     def _record_failure(self, error: Exception) -> None:

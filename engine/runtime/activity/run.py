@@ -17,6 +17,11 @@ class RunContext(ActivityContext):
     call, choose = tools.call, choices.choose
     ask: Any = models.ask  # `Run` has its overloads
     _pack, _event_to_leave_by = tool_events.pack, tool_events.event_to_leave_by
+    _call_for_model = tools.call_for_model
+
+    @property
+    def _payload_limit(self) -> int:
+        return self.host.services.limits.payload
 
     @property
     def memory(self) -> Memory:

@@ -14,6 +14,7 @@ from pydantic_core import from_json, to_json
 
 from stateward.engine.core.codec import require_equal
 from stateward.engine.core.errors import Failure, MachineChanged, NotStorable, explain
+from stateward.engine.core.messages import Image, Message
 from stateward.engine.core.text import escape_surrogates, map_strings
 from stateward.engine.core.vocabulary import (
     CallEvent,
@@ -28,6 +29,7 @@ from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.runtime.activity import thread_marks
 from stateward.engine.runtime.activity.arguments import in_order
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.told import Wording, as_text, cut_to_fit
 from stateward.engine.tools.tool import Tool
 
 _UNMARKED = contextlib.nullcontext()
@@ -38,7 +40,23 @@ async def call(run: ActivityContext, function: Callable[..., Any], /, *args: Any
         args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
         function = function.func
     tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
-    arguments = tool._bind(args, kwargs)
+    return await _make(_ToolCall, run, tool, tool._bind(args, kwargs))
+
+
+async def call_for_model(
+    run: ActivityContext, tool: Tool[..., Any], arguments: dict[str, Any]
+) -> tuple[Any, Message]:
+    """Make a call that a model asked for, with parsed arguments. Any data will do as its result.
+
+    Returns the result, as JSON data unless it reads back equal, and what to tell the model. A replay gives the same.
+    """
+    answer: tuple[Any, Message] = await _make(_CallForModel, run, tool, arguments)
+    return answer
+
+
+async def _make(
+    kind: "type[_ToolCall]", run: ActivityContext, tool: Tool[..., Any], arguments: dict[str, Any]
+) -> Any:
     shown = run.show_arguments(arguments)
     base_key, key = run.call_key(tool.name, to_json(in_order(shown)).decode())
     in_flight = run.in_flight
@@ -49,7 +67,7 @@ async def call(run: ActivityContext, function: Callable[..., Any], /, *args: Any
             "them as an argument that is plain data, a dataclass or a pydantic model."
         )
     try:
-        return await _ToolCall(run, tool, key, arguments, shown).make()
+        return await kind(run, tool, key, arguments, shown).make()
     finally:
         in_flight.pop(base_key, None)
 
@@ -82,7 +100,7 @@ class _ToolCall:
         run, tool = self.run, self.tool
         known = run.work.calls.get(self.key)
         if isinstance(known, ToolCallSucceeded):
-            return self._decode(known.result)
+            return self._replay(known)
         if not tool.repeatable:
             self._refuse_to_repeat(known)
             if run.work.before_crash:
@@ -136,21 +154,14 @@ class _ToolCall:
         """Journal the result, and return it as a replay would."""
         name = self.tool.name
         try:
-            adapter = self.tool._result
-            try:
-                text = self._encode(result)
-            except ValueError:
-                text = None
-            # A lone surrogate, as in a file name that is not UTF-8, raises in a value and becomes U+FFFD in a key.
-            if text is None or b"\xef\xbf\xbd" in text:
-                text = self._encode(result := map_strings(escape_surrogates, result))
+            result, text = self._storable(result)
             limit = self.run.host.services.limits.payload
             if len(text) > limit:
                 problem = f"{name} returned {len(text) - 2:,} bytes, and the limit is {limit:,}."
                 raise Failure(
                     "exhausted", f"{problem} Return less, or raise Limits(payload=...).", code="payload"
                 )
-            require_equal(result, adapter.validator.validate_json(text)[0], f"the result of {name}")
+            self._require_equal(result, text)
             seconds = clock.since(self.started)
             event = ToolCallSucceeded(call=self.key, name=name, result=from_json(text)[0], seconds=seconds)
         except (ValueError, PydanticUserError, RecursionError) as error:
@@ -160,6 +171,21 @@ class _ToolCall:
             ) from None
         self.run.note(event, self.request_seq)
         return result
+
+    def _storable(self, result: Any) -> tuple[Any, bytes]:
+        """The result without lone surrogates, and its JSON in a list."""
+        try:
+            text = self._encode(result)
+        except ValueError:
+            text = None
+        # A lone surrogate, as in a file name that is not UTF-8, raises in a value and becomes U+FFFD in a key.
+        if text is None or b"\xef\xbf\xbd" in text:
+            text = self._encode(result := map_strings(escape_surrogates, result))
+        return result, text
+
+    def _require_equal(self, result: Any, text: bytes) -> None:
+        read_back = self.tool._result.validator.validate_json(text)[0]
+        require_equal(result, read_back, f"the result of {self.tool.name}")
 
     def _encode(self, result: Any) -> bytes:
         return self.tool._result.serializer.to_json([result], warnings=False, by_alias=True, round_trip=True)
@@ -192,9 +218,9 @@ class _ToolCall:
         )
         run.note(event, self.request_seq)
 
-    def _decode(self, result: JsonValue) -> Any:
+    def _replay(self, known: ToolCallSucceeded) -> Any:
         try:
-            return self.tool._result.validate_json(json.dumps([result]))[0]
+            return self.tool._result.validate_json(json.dumps([known.result]))[0]
         except ValueError as error:
             raise MachineChanged(
                 f"the recorded result of {self.tool.name} no longer fits its return type ({explain(error)})."
@@ -231,3 +257,62 @@ class _ToolCall:
         )
         self.recorded = error
         raise error
+
+
+class _CallForModel(_ToolCall):
+    """A call whose result is for a model to read. It has had its effect, so no size or type of data makes it fail."""
+
+    __slots__ = ()
+
+    def _record_result(self, result: Any) -> tuple[Any, Message]:
+        name, limit = self.tool.name, self.run.host.services.limits.payload
+        try:
+            wording = Wording(result, limit // 2)
+        except Exception as error:  # an iterator runs the tool's own code
+            raise NotStorable(
+                f"{name} returned {type(result).__name__}, which a model cannot be sent ({explain(error)[:200]}). "
+                "Return data, such as text, a dict, rows or a pydantic model."
+            ) from error
+        exact = self._exactly(result) if wording.may_read_back else None
+        message = wording.message_for_exact(exact[0]) if exact else wording.message()
+        if exact and self._record(exact[1], message):
+            return exact[0], message
+        event = self._record(wording.data, message) or self._record(wording.data, wording.message())
+        if event is None:
+            text = cut_to_fit(message, limit - 500)
+            event = ToolCallSucceeded(
+                call=self.key, name=name, result=text, seconds=clock.since(self.started)
+            )
+            self.run.note(event, self.request_seq)
+        return self._replay(event)
+
+    def _exactly(self, result: Any) -> tuple[Any, JsonValue] | None:
+        """The result and its JSON data, if it would read back equal."""
+        try:
+            result, text = self._storable(result)
+            self._require_equal(result, text)
+        except Exception:  # other libraries raise their own errors when their values are compared
+            return None
+        return result, from_json(text)[0]
+
+    def _record(self, data: JsonValue, message: Message) -> ToolCallSucceeded | None:
+        """Journal the result, unless it is too large."""
+        is_implied = not (message.images or message.documents) and message.content == as_text(data)
+        event = ToolCallSucceeded(
+            call=self.key, name=self.tool.name, result=data, seconds=clock.since(self.started),
+            told=None if is_implied else message,
+        )  # fmt: skip
+        try:
+            self.run.note(event, self.request_seq)
+        except NotStorable:
+            return None
+        return event
+
+    def _replay(self, known: ToolCallSucceeded) -> tuple[Any, Message]:
+        try:
+            value = super()._replay(known)
+        except Exception:  # it was journalled as plain data, which its annotation need not fit
+            value = known.result
+        if known.told is None and isinstance(value, Image):  # the first release did not record `told`
+            return value, Wording(value, 1).message()
+        return value, known.told or Message(role="tool", content=as_text(known.result))
