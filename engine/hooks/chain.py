@@ -66,7 +66,16 @@ class _Layer:
         """`input` is as last recorded. The hook works on a copy, in `call`."""
         local = of._host.scratch(self.hook)
         self.call = Call(
-            of.point, of.name, _copy(input), of.run, of.key, of.dependency, of.repeatable, local, tracer
+            of.point,
+            of.name,
+            _copy(input),
+            of.run,
+            of.key,
+            of.dependency,
+            of.repeatable,
+            local,
+            tracer,
+            of._model,
         )
         self.seconds = self.inner_seconds = 0.0  # spent in the hook's own code, and in `proceed`
         self.attempts, self.result = 0, _UNSET

@@ -72,6 +72,8 @@ class Call:
     local: dict[str, Any] = field(default_factory=dict, repr=False)
     """This hook's scratch space for this run. It is not stored, so another process starts with it empty."""
     _tracer: Tracer | None = field(default=None, repr=False)
+    _model: object = field(default=None, repr=False)
+    """At the point "model", the model itself."""
 
     def failure_of(self, error: Exception) -> Failed:
         """For a `wrap` that has caught an exception: its kind, its source and its message without secrets."""

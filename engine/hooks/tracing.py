@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
@@ -14,9 +15,12 @@ from stateward.engine.hooks.chain import failure_in
 from stateward.engine.hooks.hook import POINTS, Call, Hook, Part, Point, Proceed
 from stateward.engine.hooks.redaction import SECRETS_ONLY, Redact
 from stateward.engine.loop import threads
+from stateward.engine.models.catalog import profile_of
+from stateward.engine.models.servers import url_of
 
 _OPERATIONS = {"run": "invoke_agent", "model": "chat", "tool": "execute_tool"}
-_PROVIDERS = {"openai-responses": "openai", "gemini": "gcp.gemini"}
+_FINISH_REASONS = {"tool_calls": "tool_call", "refusal": "content_filter"}
+_PORTS = {"http": 80, "https": 443}
 _SETTINGS = ("max_tokens", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 
 
@@ -79,7 +83,7 @@ class Tracing(Hook):
         if isinstance(value, Request):
             value = [_genai_message(message) for message in value.messages]
         elif isinstance(value, Reply):
-            value = [_genai_message(value.message) | {"finish_reason": value.finish}]
+            value = [_genai_message(value.message) | {"finish_reason": _finish_reason(value)}]
         name = model_key if call.point == "model" else tool_key
         span.set_attribute(f"gen_ai.{name}", json.dumps(self._redact._report(call, value)))
 
@@ -132,10 +136,16 @@ def _name_and_attributes(call: Call) -> tuple[str, dict[str, Any]]:
         name, settings = model or name, call.input.settings
         attributes |= {f"gen_ai.request.{setting}": settings.get(setting) for setting in _SETTINGS}
         attributes |= {
-            "gen_ai.provider.name": _PROVIDERS.get(provider, provider),
+            "gen_ai.provider.name": profile_of(provider).otel_name or provider,
             "gen_ai.request.model": name,
             "gen_ai.output.type": "json" if call.input.output else "text",
         }
+        if url := url_of(call._model):
+            server = urlsplit(url)
+            attributes |= {
+                "server.address": server.hostname,
+                "server.port": server.port or _PORTS.get(server.scheme),
+            }
     return f"{_OPERATIONS.get(call.point, call.point)} {name}", _without_none(attributes)
 
 
@@ -148,13 +158,17 @@ def _result_attributes(call: Call, result: Any) -> dict[str, Any]:
     return {
         "gen_ai.response.id": result.id,
         "gen_ai.response.model": result.model,
-        "gen_ai.response.finish_reasons": [result.finish],
+        "gen_ai.response.finish_reasons": [_finish_reason(result)],
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
         "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
     }
+
+
+def _finish_reason(reply: Reply) -> str:
+    return _FINISH_REASONS.get(reply.finish, reply.finish)
 
 
 def _without_none(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """Model calls, tokens and money, counted against `Limits`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.limits import Limits
-from stateward.engine.core.messages import ONE_CALL, Usage
+from stateward.engine.core.limits import Limits, Price
+from stateward.engine.core.messages import ONE_CALL, Model, Request, Usage
+from stateward.engine.models import prices
 
 
 class SharedBudget:
@@ -21,20 +23,15 @@ class SharedBudget:
         self._used += usage
 
 
-async def reserve_call(
-    shared: SharedBudget | None, own: Mapping[str, Any], model: str, limits: Limits
-) -> None:
+async def reserve_call(shared: SharedBudget | None, own: Mapping[str, Any], limits: Limits) -> None:
     """Raise unless another model call is within the limits. `own` is what the run has used in this turn."""
     if shared is None:
-        _require_room(limits, own, model)
+        _require_room(limits, own)
     else:
-        await shared.spend(ONE_CALL, lambda used: _require_room(limits, vars(used), model))
+        await shared.spend(ONE_CALL, lambda used: _require_room(limits, vars(used)))
 
 
-def _require_room(limits: Limits, used: Mapping[str, Any], model: str) -> None:
-    if limits.cost is not None and model not in limits.prices:
-        problem = f"there is a cost limit, and no price for {model!r}."
-        raise Failure("bug", f"{problem} Pass Limits(prices={{{model!r}: Price(input=..., output=...)}}).")
+def _require_room(limits: Limits, used: Mapping[str, Any]) -> None:
     for name, spent, limit in (
         ("calls", used["calls"], limits.calls),
         ("tokens", (used["input_tokens"] or 0) + (used["output_tokens"] or 0), limits.tokens),
@@ -46,22 +43,53 @@ def _require_room(limits: Limits, used: Mapping[str, Any], model: str) -> None:
             )
 
 
-def priced(usage: Usage, model: str, limits: Limits) -> Usage:
-    """A reply's usage with its cost. The call itself was counted when it was sent."""
-    price, cost = limits.prices.get(model), usage.cost
-    if price is not None and (usage.input_tokens is not None or usage.output_tokens is not None):
-        read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
-        cost = (
-            ((usage.input_tokens or 0) - read - written) * price.input
-            + read * (price.input if price.cache_read is None else price.cache_read)
-            + written * (price.input if price.cache_write is None else price.cache_write)
-            + (usage.output_tokens or 0) * price.output
-        ) / 1e6
-    if cost is None and limits.cost is not None:
-        problem = f"there is a cost limit, and {model!r} reported no usage, so its cost is not known."
-        raise Failure("bug", f"{problem} Have it report usage, or bound it with Limits(calls=...).")
+@dataclass(slots=True)
+class Pricing:
+    """How one call is priced: by the user's price, or else by the cost that the model reports, or else by the list."""
+
+    model: str
+    own: Price | None
+    listed: prices.ListPrice | None
+    required: bool
+
+    @classmethod
+    async def of(cls, model: Model, request: Request, limits: Limits) -> "Pricing":
+        """Raises if there is a cost limit and no price, so that nothing is spent unseen."""
+        name, required = model.name, limits.cost is not None
+        own = limits.prices.get(name)
+        listed = None if own else await prices.list_price(model, request)
+        if required and not (own or listed):
+            raise Failure(
+                "bug",
+                f"there is a cost limit, and no price for {name!r}. {prices.why_unlisted(model)} "
+                f"To give it one, pass Limits(prices={{{name!r}: Price(input=..., output=...)}}).",
+            )
+        return cls(name, own, listed, required)
+
+    def priced(self, usage: Usage, served_by: str | None = None) -> Usage:
+        """A reply's usage with its cost. The call itself was counted when it was sent."""
+        cost = usage.cost
+        if usage.input_tokens is not None or usage.output_tokens is not None:
+            if self.own:
+                cost = _cost(usage, self.own)
+            elif self.listed and cost is None:
+                cost = self.listed.cost(usage, served_by)
+        if cost is None and self.required:
+            raise Failure(
+                "bug",
+                f"there is a cost limit, and {self.model!r} reported no usage that can be priced, so its cost is "
+                "not known. Have it report usage, or bound it with Limits(calls=...).",
+            )
+        if cost == usage.cost and not usage.calls:
+            return usage
+        return usage.model_copy(update={"calls": 0, "cost": cost})
+
+
+def _cost(usage: Usage, price: Price) -> float:
+    read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
     return (
-        usage
-        if cost == usage.cost and not usage.calls
-        else usage.model_copy(update={"calls": 0, "cost": cost})
-    )
+        ((usage.input_tokens or 0) - read - written) * price.input
+        + read * (price.input if price.cache_read is None else price.cache_read)
+        + written * (price.input if price.cache_write is None else price.cache_write)
+        + (usage.output_tokens or 0) * price.output
+    ) / 1e6

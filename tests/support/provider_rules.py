@@ -161,8 +161,14 @@ def _say(messages, text="", calls=()):
 
 def signature(body, before, thinking):
     """Models named "...-5-5" sign the prefix too, as Claude's do from that version."""
-    prefix = [body.get("system"), body.get("tools"), before] if body["model"].endswith("-5-5") else None
+    tools = [{**tool, "cache_control": None} for tool in body.get("tools", ())]
+    prefix = [_system(body), tools, before] if body["model"].endswith("-5-5") else None
     return hashlib.sha256(json.dumps([prefix, thinking], sort_keys=True).encode()).hexdigest()
+
+
+def _system(body):
+    system = body.get("system", "")
+    return system if isinstance(system, str) else "".join(block["text"] for block in system)
 
 
 def _anthropic(seen):
@@ -170,12 +176,18 @@ def _anthropic(seen):
     require(seen.headers.get("anthropic-version") == "2023-06-01", "no anthropic-version")
     require(body["max_tokens"] > thinking.get("budget_tokens", 0), "max_tokens is not above the budget")
     require(isinstance(body.get("tool_choice", {}), dict), "a tool_choice that is not an object")
+    require(
+        body.get("tool_choice", {}).get("type") in (None, "auto", "any", "tool", "none"), "that tool_choice"
+    )
+    require(
+        body.get("output_config", {}).get("effort") not in ("none", "minimal"), "an effort that Claude lacks"
+    )
     if lenient := "block_binding" in thinking:
         require(body["model"].endswith("-5-5"), "block_binding for a model that has none")
         require("thinking-binding-controls" in seen.headers.get("anthropic-beta", ""), "no beta header")
     if form := body.get("output_config", {}).get("format"):
         _strict(form["schema"], anthropic=True)
-    messages = [Message(role="system", content=body["system"])] if "system" in body else []
+    messages = [Message(role="system", content=_system(body))] if "system" in body else []
     for position, turn in enumerate(body["messages"]):
         blocks = turn["content"]
         require(turn["role"] in ("user", "assistant") and blocks, "an empty turn, or a wrong role")

@@ -73,6 +73,7 @@ class Seen:
     headers: dict
     body: dict
     port: int
+    raw: bytes = b""
     messages: list = field(default_factory=list)
 
     @property
@@ -179,7 +180,7 @@ class _Handler(BaseHTTPRequestHandler):
             step = Raw("Not Found", 404, "text/plain")
         else:
             headers = {name.lower(): value for name, value in self.headers.items()}
-            seen = Seen(protocol, self.path, headers, json.loads(sent), self.client_address[1])
+            seen = Seen(protocol, self.path, headers, json.loads(sent), self.client_address[1], sent)
             step, number = self.server.fake.step_for(seen)
         if isinstance(step, Error):
             body = provider_replies.error(protocol, step.status, step.message, step.code)

@@ -243,13 +243,14 @@ class ActivityContext:
         own_hooks: tuple[object, ...] = (),
         dependency: str | None = None,
         repeatable: bool = False,
+        model: object = None,
     ) -> Awaitable[Any]:
         """Make a call through the hooks that apply to it, and then through its dependency's breaker."""
         services = self.host.services
         if point not in services.points and not own_hooks and dependency is None:
             return perform(given)
         run = cast(RunInternals, self)  # every instance is a `RunContext`
-        call = Call(point, name, given, run, key, dependency, repeatable)
+        call = Call(point, name, given, run, key, dependency, repeatable, _model=model)
         if own_hooks:
             hooks = resolve_hooks(point, services.hooks, self.node.state._call_hooks, own_hooks)
         else:

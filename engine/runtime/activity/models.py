@@ -90,6 +90,16 @@ class _OutputType:
 _output_type = functools.lru_cache(maxsize=256)(_OutputType)
 
 
+def _too_long(usage: Usage) -> str:
+    """Read by the model on its next try, and by the user if none succeeds."""
+    used = f" after {usage.output_tokens:,} tokens" if usage.output_tokens else ""
+    used += f", {usage.reasoning_tokens:,} of them reasoning" if used and usage.reasoning_tokens else ""
+    return (
+        f"the answer was cut off at the length limit{used}. Make it shorter. "
+        "(The limit is the setting max_tokens, and includes reasoning.)"
+    )
+
+
 def _without_surrogates(reply: Reply) -> Reply:
     """The reply with each lone surrogate replaced, since neither the journal nor a tool's parser takes one."""
     try:
@@ -136,7 +146,14 @@ class _ModelCall:
         run, name = self.run, self.model.name
         try:
             reply = await run.call_with_hooks(
-                "model", name, request, self._perform, self.key, dependency=self.dependency, repeatable=True
+                "model",
+                name,
+                request,
+                self._perform,
+                self.key,
+                dependency=self.dependency,
+                repeatable=True,
+                model=self.model,
             )
             if not isinstance(reply, Reply):
                 problem = f"a model or its hook must give a Reply, not {type(reply).__name__}."
@@ -175,9 +192,7 @@ class _ModelCall:
                 "permanent", f"the model declined to answer. {reply.refusal}".strip(), code="refusal"
             )
         if finish == "length":
-            raise Failure(
-                "invalid", "the answer was cut off at the length limit. Make it shorter.", code="length"
-            )
+            raise Failure("invalid", _too_long(reply.usage), code="length")
         if self.output and self.has_tools and (reply.message.tool_calls or finish == "pause"):
             return reply  # not the answer yet
         try:
@@ -216,7 +231,8 @@ class _ModelCall:
 
     async def _perform(self, request: Request) -> Reply:
         run, host, name = self.run, self.run.host, self.model.name
-        await budget.reserve_call(host.budget, run.run_state.turn_used, name, host.services.limits)
+        pricing = await budget.Pricing.of(self.model, request, host.services.limits)
+        await budget.reserve_call(host.budget, run.run_state.turn_used, host.services.limits)
         record = run.note(run.run_state.prompts.request_sent(self.key, name, request))
         if record is None:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
@@ -230,15 +246,22 @@ class _ModelCall:
                 "model", name, lambda: self.model.complete(request, on_chunk)
             )
         except Exception as error:
-            self._record_failure(error)
+            try:
+                if isinstance(discarded := getattr(error, "usage", None), Usage) and discarded.tokens:
+                    await self._spend(pricing.priced(discarded))
+            finally:
+                self._record_failure(error)
             raise
         if isinstance(reply, Reply):
             self.reply = reply = self._with_reasoning_apart(_without_surrogates(reply))
-        used = budget.priced(getattr(reply, "usage", NOTHING_USED), name, host.services.limits)
-        self.usage = used if self.usage is None else self.usage + used
-        if host.budget is not None:
-            await host.budget.spend(used)
+        usage, served_by = getattr(reply, "usage", NOTHING_USED), getattr(reply, "model", None)
+        await self._spend(pricing.priced(usage, served_by))
         return reply
+
+    async def _spend(self, used: Usage) -> None:
+        self.usage = used if self.usage is None else self.usage + used
+        if (shared := self.run.host.budget) is not None:
+            await shared.spend(used)
 
     def _with_reasoning_apart(self, reply: Reply) -> Reply:
         split = split_reasoning(reply.text)

@@ -1,4 +1,6 @@
 import json
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 import anyio
 import pytest
@@ -11,8 +13,10 @@ from stateward.engine import Agent, Each, Failure, Joined, Machine, Retry, UserQ
 from stateward.engine.hooks import RetryCalls, Tracing
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
+from tests.engine.models.cases import serving
 from tests.support.calls import agent_for, doings, failure_of, result_of
 from tests.support.kit import Go, done
+from tests.support.providers import Answer, FakeProvider
 
 
 @pytest.fixture
@@ -58,6 +62,27 @@ def test_runs_states_calls_and_hooks_nest_under_the_callers_span(provider):
     assert [event.name for event in called.events] == ["hook changed"]
     assert (whole.attributes["gen_ai.agent.name"], whole.attributes["stateward.status"]) == ("single", "done")
     assert not any("private" in span.to_json() for span in provider.spans())
+
+
+def test_a_models_span_has_its_server_and_the_conventions_words(provider):
+    hosted = serving("gemini:m", {"choices": [{"message": {}, "finish_reason": "content_filter"}]})
+
+    async def body(run):
+        await run.ask(fake.model(), "?")
+        with suppress(Failure):
+            await run.ask(hosted, "?")
+        await run.ask(ScriptedModel("hi", name="bedrock:nova"), "?")
+
+    with FakeProvider(Answer(calls=[("look", {})])) as fake:
+        result_of(body, RetryCalls(), Tracing(provider, content=True))
+    names = "server.address", "server.port", "gen_ai.provider.name", "gen_ai.response.finish_reasons"
+    spans = [provider.named(f"chat {name}").attributes for name in ("fake", "m", "nova")]
+    assert [[span.get(name) for name in names] for span in spans] == [
+        ["127.0.0.1", urlsplit(fake.url).port, "openai", ("tool_call",)],
+        ["generativelanguage.googleapis.com", 443, "gcp.gemini", ("content_filter",)],
+        [None, None, "aws.bedrock", ("stop",)],
+    ]
+    assert '"finish_reason": "tool_call"' in spans[0]["gen_ai.output.messages"]
 
 
 def test_a_childs_spans_are_under_its_hand_off(provider):

@@ -92,6 +92,13 @@ def test_no_tool_runs_from_a_discarded_reply_and_the_model_is_told_why(fake):
     assert "schema" in fake.requests[1].messages[-1].content
 
 
+def test_an_answer_that_ran_out_of_tokens_names_the_setting_and_what_thinking_took():
+    usage = {"input_tokens": 1, "output_tokens": 8192, "output_tokens_details": {"thinking_tokens": 8000}}
+    model = serving("anthropic:m", {"content": [], "stop_reason": "max_tokens", "usage": usage})
+    reason = Agent(assistant(model)).run(UserQueryReceived(content="Think")).event.reason
+    assert "8,192 tokens, 8,000 of them reasoning" in reason and "max_tokens" in reason
+
+
 def test_a_slip_that_the_server_caught_is_told_to_the_model(fake):
     fake.add(Error(400, "Tool call validation failed: no tool 'serch'", "tool_use_failed"), "Found it.")
     outcome = Agent(assistant(fake.model())).run(UserQueryReceived(content="Find it"))

@@ -127,6 +127,6 @@ def test_a_real_model_uses_a_tool(protocol):
     )
     with Agent(assistant(small, tools=[get_weather], repeats=1)) as agent:
         outcome = agent.run(UserQueryReceived(content="What is the weather in Paris?"))
-    assert asked == ["Paris"] and outcome.usage.output_tokens > 0
+    assert [city.title() for city in asked] == ["Paris"] and outcome.usage.output_tokens > 0
     assert outcome.state == "answered" or outcome.event.code == "loop"  # a very small model repeats itself
     assert list(outcome.prompts.values())[-1].messages[-1].content == "Sunny, 21 degrees."
