@@ -12,6 +12,11 @@ _MAX_LAYERS = 4
 """How many times a value may have been encoded."""
 
 
+def may_be_encoded(text: str) -> bool:
+    """A quick test for a string that starts with a bracket or an escape, which most arguments lack."""
+    return re.search(r'"\s*[\[{\\]', text) is not None
+
+
 def decoded(text: str, schema: JsonSchema) -> str:
     """The JSON, with each string decoded that holds an object or an array where only that is allowed.
 

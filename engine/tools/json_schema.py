@@ -10,6 +10,8 @@ def schema_checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
     import jsonschema
     import referencing
 
+    if not isinstance(schema.get("$schema", ""), str):
+        raise ValueError('that is not a JSON Schema: "$schema" is not a string')
     kind = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
     try:
         kind.check_schema(dict(schema))
@@ -34,11 +36,12 @@ def require_local_references(schema: Mapping[str, Any]) -> None:
     root = specification_with(schema.get("$schema", ""), default=DRAFT202012).create_resource(schema)
     queue: list[tuple[Resource[Any], Any]] = [(root, Registry().resolver_with_root(root))]
     for resource, resolver in queue:
-        if isinstance(resource.contents, Mapping) and (reference := resource.contents.get("$ref")):
+        if reference := resource.contents.get("$ref") or resource.contents.get("$dynamicRef"):
             try:
                 resolver.lookup(reference)
-            except (Unresolvable, ValueError, TypeError):
+            except (Unresolvable, ValueError, TypeError, AttributeError):
                 raise ValueError(
                     f'its "$ref" {reference!r} is not in it, and nothing is fetched. Put that under "$defs"'
                 ) from None
-        queue += [(inner, resolver.in_subresource(inner)) for inner in resource.subresources()]
+        inside = [inner for inner in resource.subresources() if isinstance(inner.contents, Mapping)]
+        queue += [(inner, resolver.in_subresource(inner)) for inner in inside]

@@ -96,8 +96,9 @@ class _ModelParameters(SchemaParameters):
 
     def _fields(self, arguments: dict[str, Any]) -> dict[str, Any]:
         validate = self._model.model_validate if issubclass(self._model, BaseModel) else self._model.parse_obj
-        given = {**arguments, **self._call_ids}
-        return {name: value for name, value in validate(given) if name in given or name in self.names}
+        return {
+            name: value for name, value in validate(arguments | self._call_ids) if name not in self._taken
+        }
 
     def _takes(self, name: str) -> bool:
         return name in self.names or (self._is_open and name not in self._taken)

@@ -19,7 +19,7 @@ from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.loop import threads
-from stateward.engine.tools.decoding import decoded
+from stateward.engine.tools.decoding import decoded, may_be_encoded
 from stateward.engine.tools.docstrings import description_in_keys
 from stateward.engine.tools.parameters import Parameters, parameters_of
 from stateward.engine.tools.schema_parameters import SchemaParameters
@@ -145,6 +145,14 @@ class Tool(Generic[P, T]):
             return meant, self._parameters.from_json(meant)
         except ValueError as error:
             raise self._invalid(explain(error)) from None
+
+    def _as_meant(self, text: str) -> str | None:
+        """The JSON that `parse` would go by, if that is not the text itself."""
+        try:
+            meant = self._parsed(text)[0] if may_be_encoded(text) else text
+        except Failure:
+            return None
+        return None if meant == text else meant
 
     def _describe(self, schema: Schema, parameters: SchemaParameters) -> None:
         """Go by a JSON Schema in place of the function's signature and docstring."""

@@ -65,7 +65,7 @@ class Asking:
                 return typed
             message = answer.message
             if message.tool_calls or answer.finish == "pause":
-                return ToolsRequested(message=message, by_fallback=by_fallback)
+                return ToolsRequested(message=self.toolbox.decoded(message), by_fallback=by_fallback)
             return FinalResponseReady(content=message.content)
 
         return ask

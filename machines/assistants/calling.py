@@ -36,7 +36,7 @@ class Calling:
         self, run: Run[Any], asked: ToolsRequested
     ) -> ToolsAnswered | ApprovalsNeeded | Failed:
         """Makes, side by side, the calls that need nobody's approval."""
-        calls, in_doubt = asked.message.tool_calls, conversation_in(run.log).in_doubt
+        calls, in_doubt = self.toolbox.decoded(asked.message).tool_calls, conversation_in(run.log).in_doubt
         results: list[ToolAnswered | Failed] = []
         ready, waiting = [], []
 

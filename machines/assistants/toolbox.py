@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from stateward.engine import Failed, Failure, Run, Tool, ToolCall, tool
+from stateward.engine import Failed, Failure, Message, Run, Tool, ToolCall, tool
 from stateward.machines.assistants.conversation import IN_DOUBT
 from stateward.machines.assistants.events import ToolAnswered, answered
 from stateward.machines.assistants.results import MAX_RESULT, cut
@@ -32,6 +32,14 @@ class Toolbox:
             known = f"The tools are: {', '.join(self._named)}." if self._named else "There are no tools."
             raise Failure("invalid", f"there is no tool called {name[:200]!r}. {known}")
         return self._named[name], self._named[name].parse(arguments)
+
+    def decoded(self, message: Message) -> Message:
+        """The reply with its calls' arguments as they will run, which is how they are shown and compared."""
+        calls = []
+        for call in message.tool_calls:
+            meant = self._named[call.name]._as_meant(call.arguments) if call.name in self._named else None
+            calls.append(call if meant is None else call.model_copy(update={"arguments": meant}))
+        return message.model_copy(update={"tool_calls": tuple(calls)})
 
     def problem_with(self, call: ToolCall) -> str | None:
         try:

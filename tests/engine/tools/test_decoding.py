@@ -4,7 +4,19 @@ from typing import Annotated, Any, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from stateward.engine import Failure, Schema, tool
+from stateward.engine import (
+    Agent,
+    Approve,
+    Failure,
+    Message,
+    Reply,
+    Schema,
+    ToolCall,
+    UserQueryReceived,
+    tool,
+)
+from stateward.engine.testing import ScriptedModel
+from stateward.machines import assistant
 
 
 class Address(BaseModel):
@@ -88,3 +100,35 @@ def test_anything_else_is_still_refused(it, written, words):
     with pytest.raises(Failure, match=f"bad arguments for .*{words}") as caught:
         it.parse(text(written))
     assert caught.value.kind == "invalid" and caught.value.message.encode()
+
+
+def shipping(written):
+    call = ToolCall(id="1", name="ship", arguments=text(written))
+    return Reply(message=Message(role="assistant", tool_calls=(call,)))
+
+
+@pytest.mark.parametrize("written", [{"to": text(OSLO)}, text({"to": OSLO})])
+def test_a_person_is_shown_the_arguments_that_will_run(written):
+    @tool(approval=lambda args: args.to.city == "Oslo")
+    async def ship(to: Address) -> str:
+        return to.city
+
+    agent = Agent(assistant(ScriptedModel(shipping(written), lambda r: r.messages[-1].content), tools=[ship]))
+    outcome = agent.run(UserQueryReceived(content="Ship"))
+    [waiting] = outcome.pending
+    assert waiting.event.arguments == {"to": OSLO}
+    assert agent.send(outcome.id, Approve(call=waiting.id)).event.content == "Oslo"
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_call_in_doubt_is_known_again_however_it_is_encoded(order):
+    shipped = []
+
+    async def ship(to: Address) -> str:
+        shipped.append(to.city)
+        raise TimeoutError
+
+    script = [shipping({"to": OSLO}), shipping({"to": text(OSLO)})][::order]
+    agent = Agent(assistant(ScriptedModel(*script), tools=[ship]))
+    outcome = agent.send(agent.run(UserQueryReceived(content="Ship")).id, UserQueryReceived(content="Again"))
+    assert shipped == ["Oslo"] and len(outcome.pending) == 1

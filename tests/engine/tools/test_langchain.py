@@ -118,6 +118,15 @@ def test_a_tool_of_one_string():
     assert result_of(lambda run: run.call(search, tool(search).parse('{"tool_input": "a"}')))[0] == "A"
 
 
+def test_a_field_goes_by_its_alias():
+    class Trip(BaseModel):
+        start: str = Field(alias="from")
+
+    trip = tool(structured(lambda start: start, name="trip", args_schema=Trip))
+    assert trip.schema.json_schema["required"] == ["from"]
+    assert result_of(lambda run: run.call(trip, trip.parse('{"from": "Oslo"}')))[0] == "Oslo"
+
+
 class Payment(BaseModel):
     amount: float = Field(default_factory=lambda: 500)
     day: date | None = None

@@ -125,6 +125,8 @@ def test_its_check_and_hooks_apply():
     [
         ({"type": "dict"}, "not a JSON Schema"),
         ({"properties": {"a": {"pattern": "("}}}, "not a JSON Schema"),
+        ({"$schema": 5}, "not a JSON Schema"),
+        ({"properties": {"a": {"$dynamicRef": "#missing"}}}, "is not in it"),
         ({"type": "string"}, 'must be "object"'),
         ({"properties": {"a": {"$ref": "#/$defs/missing"}}}, "is not in it"),
     ],
@@ -132,6 +134,13 @@ def test_its_check_and_hooks_apply():
 def test_a_bad_schema_is_refused_when_the_tool_is_made(json_schema, words):
     with pytest.raises(ValueError, match=f"the schema of it cannot be used.*{words}"):
         tool(echo, schema=schema_of(json_schema))
+
+
+def test_an_older_draft_is_read_as_that_draft():
+    draft = {"$schema": "http://json-schema.org/draft-07/schema#"}
+    it = tool(echo, schema=schema_of({**draft, "dependencies": {"a": {"required": ["c"]}, "b": ["c"]}}))
+    with pytest.raises(Failure, match="'c' is a dependency of 'b'"):
+        it.parse('{"b": 1}')
 
 
 def test_a_reference_is_never_fetched():
