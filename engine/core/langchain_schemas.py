@@ -1,7 +1,10 @@
 """Recognising a LangChain tool and reading its schema, without importing LangChain."""
 
 import sys
+from dataclasses import dataclass
 from typing import Any, Protocol
+
+from pydantic import BaseModel
 
 from stateward.engine.core.messages import Schema, legal_name
 
@@ -21,16 +24,30 @@ def is_langchain_tool(value: object) -> bool:
     return module is not None and isinstance(value, getattr(module, "BaseTool", ()))
 
 
+@dataclass(frozen=True)
+class _Described:
+    """A LangChain tool where only a schema is needed. Its own `schema` is a method of pydantic's."""
+
+    schema: Schema
+
+
+def described(given: Any) -> Any:
+    """Any tool as something whose `schema` is its `Schema`."""
+    return _Described(langchain_schema(given)) if is_langchain_tool(given) else given
+
+
 def langchain_schema(given: Any) -> Schema:
     """What a model is told of the tool. Injected arguments are left out."""
-    described = given.tool_call_schema
+    schema = given.tool_call_schema
     if given.args_schema is None and hasattr(given, "func"):  # a `Tool`, which takes one string
-        described = {"type": "object", "properties": given.args, "required": list(given.args)}
-    elif not isinstance(described, dict):
-        described = getattr(described, "model_json_schema", described.schema)()  # the second is pydantic 1's
-        described = _by_alias(described, getattr(given.args_schema, "model_fields", {}))
-    own = {key: value for key, value in described.items() if key not in ("title", "description")}
-    description = given.description or described.get("description", "")
+        schema = {"type": "object", "properties": given.args, "required": list(given.args)}
+    elif not isinstance(schema, dict):
+        schema = (
+            schema.model_json_schema() if issubclass(schema, BaseModel) else schema.schema()
+        )  # pydantic 1
+        schema = _by_alias(schema, getattr(given.args_schema, "model_fields", {}))
+    own = {key: value for key, value in schema.items() if key not in ("title", "description")}
+    description = given.description or schema.get("description", "")
     return Schema(name=legal_name(given.name), description=description, json_schema=own)
 
 

@@ -24,28 +24,10 @@ _TYPE_FIELD = re.compile(r"[:@]type\s+(?P<names>[*\\]*\w+)\s*:(?P<type>.*)")
 
 def read_docstring(function: Callable[..., Any], names: Collection[str]) -> tuple[str, dict[str, str]]:
     """What the function does, and what each of `names` is, from Google's, NumPy's or Sphinx's style."""
-    return _Docstring(_text_of(function), names).split()
+    return _Docstring(docstring_of(function), names).split()
 
 
-def description_in_keys(function: Callable[..., Any], names: Collection[str]) -> str:
-    """The description as the first release made it, which stays in the keys of model calls. Models are not sent it.
-
-    With another key, a run in flight would ask its model again, and could act a second time on the new answer.
-    """
-    import docstring_parser
-
-    text = _text_of(function)
-    try:
-        parsed = docstring_parser.parse(text)
-    except docstring_parser.ParseError:
-        return text
-    if not any(name.strip() in names for note in parsed.params for name in note.arg_name.split(",")):
-        return text
-    parsed.meta = [section for section in parsed.meta if section not in parsed.params]
-    return docstring_parser.compose(parsed).strip()
-
-
-def _text_of(function: Callable[..., Any]) -> str:
+def docstring_of(function: Callable[..., Any]) -> str:
     return inspect.getdoc(without_partials(function)) or ""
 
 

@@ -19,8 +19,9 @@ from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.loop import threads
+from stateward.engine.tools import descriptions_in_keys
 from stateward.engine.tools.decoding import decoded, may_be_encoded
-from stateward.engine.tools.docstrings import description_in_keys
+from stateward.engine.tools.docstrings import docstring_of
 from stateward.engine.tools.parameters import Parameters, parameters_of
 from stateward.engine.tools.schema_parameters import SchemaParameters
 
@@ -42,8 +43,6 @@ class Tool(Generic[P, T]):
 
     _validates = False
     """A function that `run.call` wraps for one call gets its arguments as they are."""
-    _schema_in_keys: Schema | None = None
-    """What stands for `schema` in the key of a model call, if that differs. Reading `schema` sets it."""
 
     def __init__(
         self,
@@ -110,16 +109,15 @@ class Tool(Generic[P, T]):
 
     @schema.setter
     def schema(self, schema: Schema) -> None:
-        self._schema, self._schema_in_keys = schema, None
+        self._schema = schema
 
     @functools.cached_property
     def _schema(self) -> Schema:
         assert isinstance(self._parameters, Parameters)  # any other tool is given its schema
         description, json_schema = self._parameters.describe(self.function)
         schema = Schema(name=self.name, description=description, json_schema=json_schema)
-        in_keys = description_in_keys(self.function, self._parameters.hints.signature.parameters)
-        if in_keys != description:
-            self._schema_in_keys = schema.model_copy(update={"description": in_keys})
+        names = self._parameters.hints.signature.parameters
+        descriptions_in_keys.remember(schema, docstring_of(self.function), names)
         return schema
 
     def parse(self, arguments: str) -> Arguments:

@@ -63,6 +63,7 @@ def _tools(name: str) -> list[Callable[..., Any]]:
         sys.path.insert(0, str(Path.cwd()))
     found = pkgutil.resolve_name(name)
     tools = list(found) if isinstance(found, list | tuple) else [found]
-    if not all(map(callable, tools)):
+    # A LangChain tool is not callable.
+    if not all(callable(each) or hasattr(each, "tool_call_schema") for each in tools):
         raise ValueError(f"{name} is not a tool or a list of tools. Write --set tools=module:name.")
     return tools

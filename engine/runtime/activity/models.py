@@ -11,6 +11,7 @@ from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
 
 from stateward.engine.core import prompts
 from stateward.engine.core.errors import Failure, NotStorable, explain
+from stateward.engine.core.langchain_schemas import LangChainTool, described
 from stateward.engine.core.messages import (
     NOTHING_USED,
     Message,
@@ -33,6 +34,7 @@ from stateward.engine.runtime import budget
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.outgoing import corrected
 from stateward.engine.runtime.activity.streaming import ReplyStream
+from stateward.engine.tools.descriptions_in_keys import for_key
 
 
 async def ask(
@@ -42,7 +44,7 @@ async def ask(
     *,
     output: Any = None,
     check: Callable[[Any], object] | None = None,
-    tools: Sequence[HasSchema | Schema] = (),
+    tools: Sequence[HasSchema | Schema | LangChainTool] = (),
     system: str | None = None,
     stream: bool = False,
     dependency: str | None = None,
@@ -55,11 +57,11 @@ async def ask(
     first = () if system is None else (Message(role="system", content=system),)
     messages = first + ((Message(role="user", content=prompt),) if isinstance(prompt, str) else tuple(prompt))
     parsed = None if output is None or isinstance(output, Schema) else _output_type(output)
-    schemas = tuple([tool if isinstance(tool, Schema) else tool.schema for tool in tools])
+    schemas = tuple([tool if isinstance(tool, Schema) else described(tool).schema for tool in tools])
     request, digest = run.run_state.prompts.build_request(
         messages, tools=schemas, output=parsed.schema if parsed else output, settings=settings
     )
-    _, key = run.call_key(model.name, prompts.setup(request), digest)
+    _, key = run.call_key(model.name, prompts.setup(for_key(request)), digest)
     call = _ModelCall(run, model, key, parsed, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
         return await call.accept(known.reply)

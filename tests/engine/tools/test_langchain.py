@@ -283,3 +283,9 @@ async def test_cancelling_the_run_cancels_an_async_tool():
 def test_langchain_is_not_imported_for_other_tools():
     code = "import sys, stateward.engine as e; e.tool(lambda: 1, name='a'); assert 'langchain_core' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_model_is_told_of_it_by_run_ask():
+    model = ScriptedModel("Hello.")
+    result_of(lambda run: run.ask(model, "Hi", tools=[add]))
+    assert model.requests[0].tools == (tool(add).schema,)
