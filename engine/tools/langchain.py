@@ -12,7 +12,6 @@ from langchain_core.messages.tool import ToolOutputMixin
 from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
 from langchain_core.tools.base import get_all_basemodel_annotations
 from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.langchain_schemas import langchain_schema
@@ -22,7 +21,11 @@ from stateward.engine.core.tool_schemas import properties_of
 from stateward.engine.loop import threads
 from stateward.engine.loop.asyncio_bridge import on_asyncio
 from stateward.engine.tools.parameters import parameters_of
+from stateward.engine.tools.plain import Converter
 from stateward.engine.tools.schema_parameters import SchemaParameters, with_names
+
+_MAX_VALUES = 5_000_000
+"""In one result, so that an endless iterator ends. The journal's own limit on a result is far lower."""
 
 
 @dataclass(eq=False)
@@ -62,7 +65,10 @@ class LangChainFunction:
                 f"{self.tool.name} returned a {type(result).__name__}, which only LangGraph can carry out. "
                 "Return plain data."
             )
-        return to_jsonable_python(_without_blocks(result), fallback=str, bytes_mode="base64")
+        try:
+            return Converter(_MAX_VALUES, attach=lambda file: file).convert(_without_blocks(result))
+        except TypeError:  # it is not data, and LangChain would give the model this
+            return str(result)
 
 
 class _ModelParameters(SchemaParameters):

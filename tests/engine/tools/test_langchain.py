@@ -211,6 +211,8 @@ def test_results_become_plain_data():
 
     assert result(("two found", object()), response_format="content_and_artifact") == "two found"
     assert result([Document("tea")])[0]["page_content"] == "tea"
+    assert result({"a\udce9": date(2030, 1, 2)}) == {"a\\udce9": "2030-01-02"}
+    assert result(httpx.URL("/tea")) == "/tea"
     blocks = [
         {"type": "text", "text": "a dot"},
         {"type": "image", "base64": "eA==", "mime_type": "image/png"},
