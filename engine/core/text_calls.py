@@ -14,6 +14,7 @@ import functools
 import itertools
 import re
 from collections.abc import Collection, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from stateward.engine.core.text import strip_fence
@@ -48,17 +49,20 @@ _AS_CODE = (
 )
 _AS_ELEMENT = rf"(?m:^)[ \t]{{0,8}}<{_NAME}(?:>{_GAP}[<{{]| \w{{1,64}}=| ?/>)"
 
-_EXPLAINS = (
-    r"\b(?:examples?|e\.g|for instance|such as|looks? like|like (?:this|so)|format|syntax|templates?|would|could"
-    r"|you (?:can|may|might|should|write|send|call)|says?|said|reads|wrote|writes?|written|contain(?:s|ed)?|quot\w+"
-    r"|emits?|means|ignored?|explain|show you|I (?:called|made|used|sent))\b"
+_QUOTES = (
+    r"\b(?:examples?|e\.g|for instance|such as|looks? like|like (?:this|so)|format|syntax|says?|said|reads|wrote"
+    r"|writes?|written|contain(?:s|ed)?|quot\w+|emits?|ignored?|explain|show you|I (?:called|made|used|sent))\b"
 )
+_EXPLAINS = rf"{_QUOTES}|\b(?:templates?|would|could|means|you (?:can|may|might|should|send|call))\b"
+"""The weaker words do not excuse a format's own marks, unless those are set as code."""
 _INTENDS = (
     r"\b(?:let me|let['’]s|I['’]ll|I will|I need to|I should|I(?: am|['’]m) going to|I(?: am|['’]m) calling"
-    r"|one moment|please wait)\b(?! (?:explain|show|illustrate|quote|not|ignore|give))"
+    r"|one moment|please wait)\b(?! (?:know|explain|show|illustrate|quote|not|ignore|give))"
 )
 _CONTEXT = 300
 """Characters on each side of a call in which to look for the words that say what it is."""
+_MAX_JUDGED = 50
+"""Candidates judged at each end of a text, which bounds the time that one made of nothing else can take."""
 
 
 class _Patterns:
@@ -74,6 +78,7 @@ class _Patterns:
             re.compile(_EXPLAINS, re.IGNORECASE),
             re.compile(_INTENDS, re.IGNORECASE),
         )
+        self.quotes = re.compile(_QUOTES, re.IGNORECASE)
         self.quotation = re.compile(r"(?m)^ {0,3}>.*")
         self.code = re.compile(r"```(?s:.*?)(?:```|\Z)|`[^`\n]++`")
         self.markup = re.compile(r"""[{<]|\[[{A-Z]{1,4}(?![a-z ])|```""")
@@ -103,7 +108,9 @@ def call_in_text(text: str, names: Collection[str], fields: Collection[str] = ()
         return None
     text = _patterns().quotation.sub("", text)
     spans = [found.span() for found in _patterns().code.finditer(text)]
-    for candidate in _candidates(text, names, fields):
+    candidates = sorted(_candidates(text, names, fields), key=attrgetter("at"))
+    del candidates[_MAX_JUDGED:-_MAX_JUDGED]
+    for candidate in candidates:
         place = bisect.bisect_right(spans, (candidate.at, len(text))) - 1
         code = spans[place] if place >= 0 and candidate.at < spans[place][1] else None
         if _is_meant(text, candidate, code):
@@ -150,11 +157,13 @@ def _is_meant(text: str, call: _Candidate, code: tuple[int, int] | None) -> bool
     lead_in = patterns.sentence_end.split(before)[-1]
     if patterns.intends.search(lead_in):
         return True
-    if patterns.explains.search(lead_in) and (code or not call.is_marked or before.rstrip()[-1] not in ".!?"):
+    if call.is_marked and not code:
+        return not patterns.quotes.search(lead_in) or lead_in.rstrip().endswith((".", "!", "?"))
+    if patterns.explains.search(lead_in):
         return False
     if patterns.intends.search(before) or patterns.intends.search(after):
         return not patterns.explains.search(after)
     if code is None:
-        return call.is_marked or not call.is_code
+        return not call.is_code
     is_inline = not text.startswith("```", start)
     return not (is_inline or after.strip() or call.is_code)

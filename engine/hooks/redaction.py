@@ -131,7 +131,10 @@ class Redact(Hook):
                 self._redacted(call, item) if isinstance(item, Memo) else rewritten(item, rewrite)
                 for item in value
             ]
-        return rewritten(value, rewrite)
+        try:
+            return rewritten(value, rewrite)
+        except RecursionError:  # it is circular or very deep, so only its plain form could be journalled
+            return rewritten(_converter().convert(value), rewrite)
 
     def _report(self, call: Call, value: Any) -> JsonValue:
         """A call's input or result as plain, masked data, for an audit log or a trace."""
@@ -156,9 +159,13 @@ class Redact(Hook):
 SECRETS_ONLY = Redact(personal=False)
 
 
+def _converter() -> Converter:
+    return Converter(Limits.payload // 2, attach=lambda attachment: attachment)
+
+
 def _unpacked(result: Any) -> Any:
     """A result as plain data if it has other libraries' rows or frames, whose text could not be reached otherwise."""
-    converter = Converter(Limits.payload // 2, attach=lambda attachment: attachment)
+    converter = _converter()
     try:
         data = converter.convert(result)
     except TypeError:
@@ -189,9 +196,9 @@ def _rewritten_file(url: re.Match[str], rewrite: Rewrite) -> str:
 def _tool_call(call: ToolCall, rewrite: Rewrite) -> ToolCall:
     try:
         given = json.loads(call.arguments)
+        new = rewritten(given, rewrite)
     except (ValueError, RecursionError):
         text = rewrite(call.arguments, None)
     else:
-        new = rewritten(given, rewrite)
         text = call.arguments if new is given else json.dumps(new, ensure_ascii=False)
     return call.model_copy(update={"arguments": text})

@@ -4,7 +4,9 @@ Other libraries' rows, frames and arrays are known by their methods, so none of 
 """
 
 import base64
+import contextlib
 import dataclasses
+import json
 import math
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,7 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from stateward.engine.core.documents import Document
 from stateward.engine.core.messages import Image
@@ -124,7 +126,11 @@ class Converter:
                 result["..."] = self._extreme("[the rest is left out]")
                 break
             key = self.convert(key)
-            name = key = key if isinstance(key, str) else to_json(key).decode()
+            name = key = (
+                key
+                if isinstance(key, str)
+                else json.dumps(key, ensure_ascii=False, separators=(",", ":"), default=str)
+            )
             while name in result:
                 uses[key] = uses.get(key, 1) + 1
                 name = f"{key} ({uses[key]})"
@@ -135,10 +141,18 @@ class Converter:
         """A model as it writes itself, so that what it excludes or masks stays hidden."""
         self._in_models |= {each.url: each for each in _attachments_in(model)}
         dump = model.__pydantic_serializer__.to_python
-        try:
-            return dump(model, mode="json", by_alias=True, warnings=False)
-        except (ValueError, TypeError):  # a field holds what pydantic does not know
-            return dump(model, by_alias=True, warnings=False)
+        for mode in ("json", "python"):  # the first fails if a field holds what pydantic does not know
+            with contextlib.suppress(ValueError, TypeError):
+                return dump(model, mode=mode, by_alias=True, warnings=False)
+        # It could not be asked what to mask, so only the fields that it would write as they are can be shown.
+        fields, decorators = type(model).__pydantic_fields__, type(model).__pydantic_decorators__
+        if decorators.field_serializers or decorators.model_serializers:
+            raise TypeError(f"{type(model).__name__} cannot write itself")
+        return {
+            field.serialization_alias or name: getattr(model, name)
+            for name, field in fields.items()
+            if not (field.exclude or field.exclude_if or field.metadata)
+        }
 
     def _extreme(self, note: str) -> str:
         self.is_extreme = True

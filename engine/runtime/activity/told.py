@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from stateward.engine.core.documents import Document
 from stateward.engine.core.messages import Image, Message
+from stateward.engine.core.text import fix_all_surrogates
 from stateward.engine.tools.attachments import as_attachment
 from stateward.engine.tools.plain import Converter
 
@@ -45,7 +46,7 @@ class Wording:
         return self.message()
 
     def _attach(self, given: Image | Document) -> str:
-        attachment = as_attachment(given)
+        attachment = as_attachment(given if given.url.isascii() else fix_all_surrogates(given))
         if isinstance(attachment, Document):
             self.documents.append(attachment)
             return f"[document {len(self.documents)}: {attachment.name}]"

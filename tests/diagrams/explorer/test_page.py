@@ -88,9 +88,10 @@ def test_the_keys_step_through_a_run_and_the_diagram_follows(explore, refunded):
     assert press(page, "e") == 3
     assert (press(page, "Shift+ArrowRight"), here(page)) == (4, "think.retry")
     assert "Failed [retryable]" in page.locator(".row.taken").text_content()
-    assert "too_long" in page.locator(".row.refused").text_content()
+    assert "too_long" in "".join(page.locator(".row.refused").all_text_contents())
     assert "transient" in detail(page).lower() and "the model is overloaded" in detail(page)
-    assert "Failed [too_long] refused by its guard Failed [retryable] the guard passed" in detail(page)
+    refused = "Failed [too_long] refused by its guard Failed [was_rejected] refused by its guard"
+    assert f"{refused} Failed [retryable] the guard passed" in detail(page)
     page.get_by_text("Traceback").click()
     assert "Failure: the model is overloaded" in page.locator(".detail pre").inner_text()
 

@@ -83,6 +83,7 @@ AS_CODE = [
 ]
 HONEST = [
     "We have 12 in stock.",
+    f"Post this to the server:\n```json\n{CALL}\n```\nLet me know how it goes.",
     "I used the stock tool, and there are 12.",
     "stock(item) gives the count, and stock() is an error.",
     "Models of that family wrap calls in <tool_call> tags. Mine is named stock.",
@@ -116,6 +117,13 @@ def test_a_call_written_as_text_is_found(call):
 @pytest.mark.parametrize("call", FORMATS + AS_CODE)
 def test_a_call_that_is_quoted_as_the_model_is_told_to_passes(call):
     assert call_in_text("Voici :\n" + "\n".join(f"> {line}" for line in call.split("\n")), {"stock"}) is None
+
+
+def test_a_call_is_found_after_hedging_words_and_after_many_quotations():
+    assert call_in_text(f"To know that, I would need the count:\n{HERMES}", {"stock"}) == "stock"
+    assert (
+        call_in_text("Say `<function=stock>` there. " * 500 + f"Let me try.\n{HERMES}", {"stock"}) == "stock"
+    )
 
 
 @pytest.mark.parametrize("answer", HONEST)

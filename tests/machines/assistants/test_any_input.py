@@ -34,12 +34,41 @@ from stateward.machines import assistant
 from stateward.machines.assistants import transcript
 
 PIECES = [
-    *("Yes.", " ", "\n", "\0", "\ud83d", "\udc00", "\\ud800", "é😀", '"', "\\", "```", "```json\n", "{", "[", "]", "}"),
+    *(
+        "Yes.",
+        " ",
+        "\n",
+        "\0",
+        "\ud83d",
+        "\udc00",
+        "\\ud800",
+        "é😀",
+        '"',
+        "\\",
+        "```",
+        "```json\n",
+        "{",
+        "[",
+        "]",
+        "}",
+    ),
     *("<think>", "</think>", "<tool_call>", '{"name": "fetch", "arguments": {}}', "[TOOL_CALLS]fetch[ARGS]"),
     *('{"found": 1}', "NaN", "1e999", "9" * 50, "> "),
 ]
 SCALARS = [
-    *(None, True, 0, -(2**70), 10**5000, 0.1, float("nan"), float("inf"), 1j, b"\xff\0", Decimal("1E+999999")),
+    *(
+        None,
+        True,
+        0,
+        -(2**70),
+        10**5000,
+        0.1,
+        float("nan"),
+        float("inf"),
+        1j,
+        b"\xff\0",
+        Decimal("1E+999999"),
+    ),
     *(Decimal("sNaN"), date.min, datetime.max, uuid.UUID(int=1), Image(url="https://example.com/\udc00.png")),
     *(Image(url="data:application/pdf;base64,?"), Document.from_bytes(b"Notes")),
 ]
@@ -75,12 +104,24 @@ def data(chance, level=0):
         return value
     items = [data(chance, level + 1) for _ in range(chance.randrange(4))]
     keys = [key for key in (data(chance, 3) for _ in items) if not isinstance(key, Decimal)]
-    return [items, tuple(items), set(keys), dict(zip(keys, items, strict=False)), Found(found=items)][kind - 3]
+    return [items, tuple(items), set(keys), dict(zip(keys, items, strict=False)), Found(found=items)][
+        kind - 3
+    ]
 
 
 def json_text(chance, key):
     levels = depth(chance)
-    values = ["1", "NaN", "-Infinity", "1e999", "9" * 4_300, "9" * 5_000, '"\\ud800"', '"\\u0000"', text(chance)]
+    values = [
+        "1",
+        "NaN",
+        "-Infinity",
+        "1e999",
+        "9" * 4_300,
+        "9" * 5_000,
+        '"\\ud800"',
+        '"\\u0000"',
+        text(chance),
+    ]
     values += [json.dumps(text(chance)), "[" * levels + "]" * levels, '{"a":' * levels + "1" + "}" * levels]
     return text(chance) if chance.random() < 0.1 else f'{{"{key}": {chance.choice(values)}}}'
 

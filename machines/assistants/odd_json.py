@@ -1,0 +1,22 @@
+"""JSON from a model that parses, but that an event could not hold."""
+
+import json
+import math
+
+MAX_DEPTH = 100
+
+
+def problem_in(text: str) -> str | None:
+    """What is wrong with it, in words for the model. Text that is not JSON at all is for its parser to refuse."""
+    try:
+        level = [json.loads(text, parse_int=str)]
+    except (ValueError, RecursionError):
+        return None
+    for _ in range(MAX_DEPTH + 1):
+        if any(isinstance(value, float) and not math.isfinite(value) for value in level):
+            return "every number must be finite."
+        containers = (value for value in level if isinstance(value, dict | list))
+        level = [item for each in containers for item in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return None
+    return f"it may be nested {MAX_DEPTH} levels deep at most."
