@@ -21,7 +21,7 @@ _CLOSING_TAGS = {
 }
 _OPENING = re.compile(rf"\s*+({'|'.join(map(re.escape, _CLOSING_TAGS))})")
 _FINAL_CHANNEL = "<|start|>assistant<|channel|>final<|message|>"
-_STARTS = (*_CLOSING_TAGS, _FINAL_CHANNEL)
+_PARTS_OF_TAGS = {tag[:size] for tag in (*_CLOSING_TAGS, _FINAL_CHANNEL) for size in range(len(tag))}
 _LONE_TAG = "</think>"
 """Some chat templates put the opening tag in the prompt, so that the model writes only this one."""
 
@@ -32,15 +32,15 @@ def split_reasoning(text: str) -> tuple[str, str] | None:
     A tag that is never closed makes all the rest reasoning. Tags in the middle of an answer are left there.
     """
     parts, at = [], 0
-    if not _OPENING.match(text) and (end := _lone_tag_in(text)) is not None:
+    if not _OPENING.match(text):
+        if (end := _lone_tag_in(text)) is None:
+            return None
         parts, at = [text[:end]], end + len(_LONE_TAG)
     while opening := _OPENING.match(text, at):
         closing = _CLOSING_TAGS[opening[1]]
         end = len(text) if (found := text.find(closing, opening.end())) < 0 else found
         parts.append(text[opening.end() : end])
         at = min(end + len(closing), len(text))
-    if not parts:
-        return None
     reasoning = "\n\n".join(filter(None, map(str.strip, parts)))
     return reasoning, text[at:].lstrip().removeprefix(_FINAL_CHANNEL)
 
@@ -84,6 +84,9 @@ class ReasoningStream:
         self._blank: list[str] = []
 
     def feed(self, piece: str) -> None:
+        if self._unsure and "<" not in piece and "<" not in self._tail:  # as in most chunks of most answers
+            self._unsure.append(piece)
+            return self._send("text", piece)
         text, self._held = self._held + piece, ""
         at: int | None = 0
         while at is not None and at < len(text):
@@ -109,7 +112,7 @@ class ReasoningStream:
         if self._has_reasoned and rest.startswith(_FINAL_CHANNEL):
             self._read = self._read_answer
             return len(text) - len(rest) + len(_FINAL_CHANNEL)
-        if any(start.startswith(rest) for start in _STARTS):
+        if rest in _PARTS_OF_TAGS:
             self._held = rest
         elif self._has_reasoned:
             self._read = self._read_answer
@@ -137,13 +140,13 @@ class ReasoningStream:
         if _LONE_TAG not in recent[:-1]:  # the character after the tag helps to tell what it is
             self._emit("text", text)
             return None
-        so_far = "".join(self._unsure)
+        so_far, was_sent, self._unsure = "".join(self._unsure), len(self._unsure) > 1, []
         end = None if so_far.lstrip().startswith(("{", "[")) else _lone_tag_in(so_far)
         if end is None:
             self._read = self._read_answer
             self._emit("text", text)
             return None
-        if len(self._unsure) > 1:
+        if was_sent:
             self._start_over()
         self._emit("reasoning", so_far[:end])
         self._read, self._has_reasoned = self._read_start, True

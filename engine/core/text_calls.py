@@ -49,6 +49,9 @@ _AS_CODE = (
 )
 _AS_ELEMENT = rf"(?m:^)[ \t]{{0,8}}<{_NAME}(?:>{_GAP}[<{{]| \w{{1,64}}=| ?/>)"
 
+_SIGN = re.compile(r"[{<(\[✿]|Action|to=")
+"""Every format has one of these, and most answers have none."""
+
 _QUOTES = (
     r"\b(?:examples?|e\.g|for instance|such as|looks? like|like (?:this|so)|format|syntax|says?|said|reads|wrote"
     r"|writes?|written|contain(?:s|ed)?|quot\w+|emits?|ignored?|explain|show you|I (?:called|made|used|sent))\b"
@@ -104,7 +107,7 @@ def call_in_text(text: str, names: Collection[str], fields: Collection[str] = ()
 
     `fields` are those of the JSON answer that was asked for, if any, which may look like a call by design.
     """
-    if not any(name in text for name in names):
+    if not (any(name in text for name in names) and _SIGN.search(text)):
         return None
     text = _patterns().quotation.sub("", text)
     spans = [found.span() for found in _patterns().code.finditer(text)]

@@ -19,6 +19,7 @@ from stateward.engine import (
 )
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import Answer, ToolsRequested
+from stateward.machines.assistants.odd_json import require_storable
 from stateward.machines.assistants.shortening import TOO_LARGE
 from stateward.machines.assistants.toolbox import Toolbox
 
@@ -62,6 +63,7 @@ class Asking:
             if not isinstance(answer, Reply):
                 text = run.log.last(LLMResponseReceived).reply.text
                 typed: FinalResponseReady = answer_type(content=text, output=answer)
+                require_storable(run, typed)
                 return typed
             message = answer.message
             if message.tool_calls or answer.finish == "pause":

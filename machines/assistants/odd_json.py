@@ -2,8 +2,26 @@
 
 import json
 import math
+from typing import Any
+
+from stateward.engine import Failure, FinalResponseReady, NotStorable, Run
 
 MAX_DEPTH = 100
+
+
+def require_storable(run: Run[Any], answer: FinalResponseReady) -> None:
+    """Refuse a typed answer if what the model wrote keeps it from being stored. A type that never could be is a bug."""
+    problem, payload = problem_in(answer.content), run._payload_limit  # type: ignore[attr-defined]
+    if problem is None and len(answer.content) < payload // 16:
+        return
+    try:
+        if len(run._pack(answer)[1].encode()) <= payload:  # type: ignore[attr-defined]
+            return
+        problem = "it is too long."
+    except NotStorable:
+        if problem is None:
+            raise
+    raise Failure("invalid", problem, code="bad_output")
 
 
 def problem_in(text: str) -> str | None:

@@ -6,6 +6,7 @@ from typing import Any
 from stateward.engine import Failed, Failure, Message, Run, Tool, ToolCall, tool
 from stateward.machines.assistants.conversation import IN_DOUBT
 from stateward.machines.assistants.events import ToolAnswered, answered
+from stateward.machines.assistants.odd_json import problem_in
 from stateward.machines.assistants.results import MAX_RESULT, cut
 
 _MAX_PROBLEM = 20_000
@@ -31,7 +32,10 @@ class Toolbox:
         if name not in self._named:
             known = f"The tools are: {', '.join(self._named)}." if self._named else "There are no tools."
             raise Failure("invalid", f"there is no tool called {name[:200]!r}. {known}")
-        return self._named[name], self._named[name].parse(arguments)
+        parsed = self._named[name].parse(arguments)
+        if problem := problem_in(arguments):  # a parameter of `Any` takes these
+            raise Failure("invalid", f"bad arguments for {name}: {problem}", code="bad_arguments")
+        return self._named[name], parsed
 
     def decoded(self, message: Message) -> Message:
         """The reply with its calls' arguments as they will run, which is how they are shown and compared."""

@@ -265,6 +265,13 @@ def test_a_historys_system_message_joins_the_assistants(theirs, sent):
     ]
 
 
+def test_a_corrected_prompt_has_the_key_that_the_first_release_gave_it():
+    history, pdf = (Message(role="system", content="Be kind."),), Image(url="https://example.com/a.pdf")
+    agent = Agent(assistant(ScriptedModel("Yes."), system="Be brief."))
+    outcome = agent.run(UserQueryReceived(content="Hello", history=history, images=(pdf,)), id="chat")
+    assert outcome.log.last(LLMResponseReceived).call == "65479572-3ce5-41fb-8074-0160c48de3ab"
+
+
 PDF = base64.b64encode(b"%PDF-1.4 nothing").decode()
 
 

@@ -143,7 +143,7 @@ def reply(chance):
     return Reply(message=Message(role="assistant", content=content, tool_calls=calls), finish=finish)
 
 
-def play(seed):
+def play(seed, store=None):
     chance = random.Random(seed)
 
     async def fetch(what: Any):
@@ -157,12 +157,14 @@ def play(seed):
     model = ScriptedModel(default=lambda _: '{"found": 1}' if is_sane else reply(chance))
     machine = assistant(model, tools=[fetch, pay], output=output, retry=Retry(wait=0), rounds=3)
     limits = Limits(payload=chance.choice([Limits.payload, 50_000]))
-    with Agent(machine, limits=limits, hooks=[Redact()] if chance.random() < 0.2 else []) as agent:
+    with Agent(
+        machine, store=store, limits=limits, hooks=[Redact()] if chance.random() < 0.2 else []
+    ) as agent:
         for turn in range(3):
             is_sane = turn == 2
-            outcome = agent.send("chat", UserQueryReceived(content="Go on"), start=True)
+            outcome = agent.send(f"chat-{seed}", UserQueryReceived(content="Go on"), start=True)
             while outcome.pending:
-                outcome = agent.send("chat", Approve(call=outcome.pending[0].id))
+                outcome = agent.send(outcome.id, Approve(call=outcome.pending[0].id))
             assert outcome.state in ("answered", "handed_over")[: 2 - is_sane], (seed, outcome.event)
             assert getattr(outcome.event, "kind", None) != "bug", (seed, outcome.event)
         messages = transcript(outcome)
