@@ -37,6 +37,9 @@ _SAFE_LENGTH = 4_000
 _SAFE_DEPTH = 150
 """Levels of nesting that pydantic is sure to read back."""
 _CALL_EVENTS = frozenset([*subclasses(CallEvent), HookActed])
+_SMALLER_FILE = (
+    "A document or a picture is stored at 4/3 of its size. Send a smaller one, or its https: address"
+)
 _FIX = (
     "Give it an exact type: a union of the subclasses rather than their base, a model rather than Any. "
     "Nesting may go about 200 levels deep."
@@ -52,9 +55,9 @@ def encode(event: Event, limit: int) -> str:
     except ValueError as error:
         raise NotStorable(f"{name} cannot be written as JSON: {error}. {_FIX}") from None
     if len(raw) > limit:
+        fix = _SMALLER_FILE if b'"url":"data:' in raw else "Keep large data in a file and pass its path"
         raise NotStorable(
-            f"{name} is {len(raw):,} bytes, and the limit is {limit:,}. "
-            "Keep large data in a file and pass its path, or raise Limits(payload=...)."
+            f"{name} is {len(raw):,} bytes, and the limit is {limit:,}. {fix}, or raise Limits(payload=...)."
         )
     if codec.time is not None and not _has_finite_time(event):
         raise NotStorable(f"{name}.{codec.time} is no time. Give a datetime, or seconds since 1970.")

@@ -24,6 +24,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from stateward.diagrams.graph import Settings
 from stateward.engine.core.credentials import CREDENTIAL_PARAMETER, SECRET_NUMBER, SENSITIVE, is_plain_phrase
+from stateward.engine.core.foreign import is_pydantic_ai_model, name_of_model
 from stateward.engine.core.introspect import (
     bound_values,
     dotted_names,
@@ -149,6 +150,8 @@ def _of_compound(value: Any, depth: int, show_text: bool) -> Description:
     if isinstance(value, Schema):
         return _of_schema(value)
     name = {"name": type(value).__name__}
+    if is_pydantic_ai_model(value):
+        return {"name": name_of_model(value)} | _fields({"settings": getattr(value, "settings", None)}, depth)
     if isinstance(options := getattr(value, "_diff_settings", None), dict):
         return name | _fields(options, depth)
     if isinstance(value, BaseModel) and value.model_config.get("frozen"):
@@ -243,6 +246,8 @@ def _is_constant(value: Any) -> bool:
     if issubclass(kind, tuple | set | frozenset):
         return all(map(_is_constant, tuple(value)))  # a copy, since another thread may change a set
     if issubclass(kind, BaseModel) and kind.model_config.get("frozen"):
+        return True
+    if is_pydantic_ai_model(value):
         return True
     if issubclass(kind, State):  # its settings are given with the state itself
         return False

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from stateward.engine.core.documents import Document
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Image, Message, Request, ToolCall, Usage
 from stateward.engine.core.text import fix_surrogates
@@ -226,7 +227,7 @@ def _round_start(messages: Sequence[Message]) -> int:
 
 
 def _user_blocks(message: Message) -> Iterator[Json]:
-    blocks = [_image(image) for image in message.images]
+    blocks = [*map(_document, message.documents), *map(_image, message.images)]
     if message.content.strip():
         blocks.append({"type": "text", "text": message.content})
     if message.role == "tool":
@@ -234,11 +235,18 @@ def _user_blocks(message: Message) -> Iterator[Json]:
         if message.is_error:
             result |= {"is_error": True, "content": "(failed)"}
         if blocks:
-            result["content"] = blocks if message.images else message.content
+            result["content"] = blocks if message.images or message.documents else message.content
         yield result
     else:
         # An empty turn is rejected, and leaving it out would make the model continue its own last message.
         yield from blocks or [{"type": "text", "text": "(empty)"}]
+
+
+def _document(pdf: Document) -> Json:
+    source = {"type": "url", "url": pdf.url}
+    if pdf.url.startswith("data:"):
+        source = {"type": "base64", "media_type": pdf.media_type, "data": pdf.url.partition(",")[2]}
+    return {"type": "document", "source": source, "title": pdf.name[:500]}
 
 
 def _image(image: Image) -> Json:

@@ -83,6 +83,14 @@ TABLE = (
         format_with_tools=False),
     Row(host=_GROQ_HOST, output_format="json_object", format_with_tools=False),
     Row(host=_GROQ_HOST, model=r"gpt-oss|kimi-k2|llama-4|qwen3\.[6-9]", output_format="json_schema"),
+    Row("google|google-gla|google-vertex|google-cloud", model="gemini-[12]", format_with_tools=False),
+
+    # Documents. A text file goes into the prompt's text, so every model takes those.
+    Row("gemini|ollama|vllm|llamacpp", pdfs=()),
+    Row(host=rf"api\.deepseek\.com|{_GROQ_HOST}|generativelanguage\.googleapis\.com", pdfs=()),
+    Row(host=r".*\.azure\.com", pdfs=("responses", "messages")),
+    Row("openrouter", pdf_addresses=("chat",)),
+    Row(host=r"openrouter\.ai", pdf_addresses=("chat", "responses", "messages")),
 )  # fmt: skip
 
 EXAMPLE = "openai:gpt-6-sol"
@@ -100,7 +108,7 @@ STOP_REASONS = {
     "prohibited_content blocklist spii",
     "pause": "pause_turn compaction",
     "bad_output": "schema_enforcement_failed malformed_function_call unexpected_tool_call function_call_filter "
-    "repetition",
+    "repetition malformed_model_output malformed_tool_use",
     "context_overflow": "model_context_window_exceeded model_length",
     "cut_off": "server_timeout reasoning_deadline_exceeded",
 }

@@ -14,6 +14,7 @@ from stateward.engine.core.credentials import SHORTEST_SECRET, mask
 from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
 from stateward.engine.core.text import fix_surrogates, strip_fence
+from stateward.engine.models.attachments import objection_in, with_files_sorted
 from stateward.engine.models.catalog import profile_of
 from stateward.engine.models.codec import ModelEndpoint, ProtocolCodec
 from stateward.engine.models.providers import CODECS, Provider
@@ -87,7 +88,8 @@ class HttpModel:
         )
         if taken := [name for name in codec.reserved if name in settings]:
             raise StatewardError(f"{taken[0]!r} is written from the request. Take it out of the settings.")
-        body = codec.write(request, settings, stream=stream)
+        messages = with_files_sorted(request.messages, self.name, objection_in(profile, protocol))
+        body = codec.write(request.model_copy(update={"messages": messages}), settings, stream=stream)
         try:
             content = json.dumps(body, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
         except (TypeError, ValueError) as error:

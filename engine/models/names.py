@@ -7,11 +7,12 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from pydantic import JsonValue
 
 from stateward.engine.core.errors import StatewardError
+from stateward.engine.core.foreign import PydanticAIModel, is_pydantic_ai_model
 from stateward.engine.core.messages import Model
 from stateward.engine.models.catalog import EXAMPLE, FAMILIES
 from stateward.engine.models.providers import PROVIDERS, Provider
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def model(
-    name: str | Model,
+    name: str | Model | PydanticAIModel,
     /,
     *,
     base_url: str | None = None,
@@ -37,11 +38,15 @@ def model(
     It needs no key and opens no connection until it is called. `api_key` may be a function, asked at each
     call. `settings` are defaults for every call. `timeout` is the longest silence, 600 s unless given.
     `client` replaces the built-in connection pool. A `Model` of your own is returned as it is.
+
+    A pydantic-ai model may be given in place of the name. Its provider holds its URL, key and client, so it takes
+    none of those here.
     """
-    if not isinstance(name, str):
+    if not (isinstance(name, str) or is_pydantic_ai_model(name)):
         options = base_url, api_key, headers, settings, timeout, max_tokens_field, client
-        return _check_custom_model(name, configured=any(option is not None for option in options))
-    provider, name = _split(name)
+        return _check_custom_model(
+            cast(Model, name), configured=any(option is not None for option in options)
+        )
     seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise StatewardError(f"timeout must be a positive number of seconds or a timedelta, not {timeout!r}.")
@@ -53,8 +58,18 @@ def model(
         raise StatewardError("headers must map strings to strings.")
     if client is not None and not (hasattr(client, "aclose") and hasattr(client, "stream")):
         raise StatewardError(f"client must be an httpx.AsyncClient, not a {type(client).__name__}.")
+    if not isinstance(name, str):
+        _refuse_connection_options(
+            base_url=base_url, api_key=api_key, max_tokens_field=max_tokens_field, client=client
+        )
+        from stateward.engine.models.adapter.model import adapted
+
+        return adapted(
+            name, headers=headers or {}, settings=settings or {}, timeout=seconds or 600.0, cache=False
+        )
     from stateward.engine.models.client import HttpModel
 
+    provider, name = _split(name)
     return HttpModel(
         provider=provider,
         model=name,
@@ -67,6 +82,13 @@ def model(
         cache=False,
         client=client,
     )
+
+
+def _refuse_connection_options(**options: object) -> None:
+    if given := [name for name, value in options.items() if value is not None]:
+        raise StatewardError(
+            f"a pydantic-ai model takes no {given[0]}= here. Set that on its provider or profile."
+        )
 
 
 def _check_custom_model(model: Model, *, configured: bool) -> Model:

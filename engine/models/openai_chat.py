@@ -10,6 +10,7 @@ from typing import Any
 from stateward.engine.core.messages import Message, Request, Usage
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.models import schemas
+from stateward.engine.models.attachments import pdf_name
 from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
 from stateward.engine.models.history import fix_tool_calls, with_schema_prompt
 from stateward.engine.models.wire import Json, int_at, merged
@@ -78,24 +79,28 @@ class ChatCompletions(ProtocolCodec):
         return merged(body, settings)
 
     def _messages(self, messages: Sequence[Message]) -> Iterator[Json]:
-        # A tool message cannot hold a picture, and nothing may come between the results of one turn.
-        pictures: list[Json] = []
+        # A tool message cannot hold a picture or a file, and nothing may come between the results of one turn.
+        from_tools: list[Json] = []
         for message in messages:
-            if pictures and message.role != "tool":
-                yield {"role": "user", "content": pictures}
-                pictures = []
-            images = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+            if from_tools and message.role != "tool":
+                yield {"role": "user", "content": from_tools}
+                from_tools = []
+            files = [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+            files += [
+                {"type": "file", "file": {"filename": pdf_name(pdf), "file_data": pdf.url}}
+                for pdf in message.documents
+            ]
             if message.role == "assistant":
                 yield self._assistant(message)
             elif message.role == "tool":
                 yield {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
-                if images:
-                    pictures += [{"type": "text", "text": f"From tool call {message.call_id}:"}, *images]
+                if files:
+                    from_tools += [{"type": "text", "text": f"From tool call {message.call_id}:"}, *files]
             else:
                 text = [{"type": "text", "text": message.content}] if message.content else []
-                yield {"role": message.role, "content": [*text, *images] if images else message.content}
-        if pictures:
-            yield {"role": "user", "content": pictures}
+                yield {"role": message.role, "content": [*text, *files] if files else message.content}
+        if from_tools:
+            yield {"role": "user", "content": from_tools}
 
     def _assistant(self, message: Message) -> Json:
         kept = self.endpoint.provider_data(message)

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from stateward.engine.core.documents import Document
 from stateward.engine.core.messages import Message, Request, ToolCall
 from stateward.engine.models import schemas
+from stateward.engine.models.attachments import pdf_name
 from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
 from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
 from stateward.engine.models.openai_chat import read_usage
@@ -172,9 +174,16 @@ def _item(part: str | ToolCall, fields: Json) -> Json:
 
 def _input_item(message: Message) -> Json:
     content: str | list[Json] = message.content
-    if message.images:
+    if message.images or message.documents:
         content = [{"type": "input_text", "text": message.content}] if message.content else []
         content += [{"type": "input_image", "image_url": i.url, "detail": "auto"} for i in message.images]
+        content += map(_file, message.documents)
     if message.role == "tool":
         return {"type": "function_call_output", "call_id": message.call_id, "output": content}
     return {"role": message.role, "content": content}
+
+
+def _file(pdf: Document) -> Json:
+    if pdf.url.startswith("data:"):
+        return {"type": "input_file", "filename": pdf_name(pdf), "file_data": pdf.url}
+    return {"type": "input_file", "file_url": pdf.url}

@@ -52,6 +52,11 @@ class Profile:
     unsigned_call: dict[str, Any] | None = None
     """The `extra_content` for a call that another model made, where every call needs a signature."""
 
+    pdfs: tuple[ProtocolName, ...] = ("chat", "responses", "messages")
+    """The protocols on which it takes a PDF."""
+    pdf_addresses: tuple[ProtocolName, ...] = ("responses", "messages")
+    """Those on which it also fetches one from an address."""
+
     output_format: Literal["json_schema", "json_object"] = "json_schema"
     format_with_tools: bool = True
     """If false, a request with both is rejected, or its model can call no tool."""

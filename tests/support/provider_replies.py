@@ -47,6 +47,7 @@ def _chat(answer, calls, request, number):
     reason = {"stop": "tool_calls" if calls else "stop", "length": "length", "refusal": "content_filter"}
     finish = {"index": 0, "finish_reason": reason[answer.finish]}
     usage = answer.usage and dict(zip(("prompt_tokens", "completion_tokens"), answer.usage, strict=True))
+    usage = usage and {**usage, "total_tokens": sum(answer.usage)}
     message = {"role": "assistant", "content": answer.text or None}
     deltas = [{"role": "assistant", "content": None}]
     if answer.thinking:
@@ -64,7 +65,8 @@ def _chat(answer, calls, request, number):
     events.append({**head, "choices": [{**finish, "delta": {}}]})
     if usage and request.get("stream_options", {}).get("include_usage"):
         events.append({**head, "choices": [], "usage": usage})
-    return {**head, "choices": [{**finish, "message": message}], "usage": usage}, [*events, "[DONE]"]
+    whole = {**head, "object": "chat.completion", "choices": [{**finish, "message": message}], "usage": usage}
+    return whole, [*events, "[DONE]"]
 
 
 def _responses(answer, calls, request, number):
