@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import product
 from typing import Any, Literal, Unpack
 
-from stateward.diagrams import labels, markdown
+from stateward.diagrams import labels, markdown, rules
 from stateward.diagrams.formats import FORMATS, Format, Options, draw
 from stateward.diagrams.graph import Graph, Node
 from stateward.diagrams.picture import Picture
@@ -18,10 +18,13 @@ _FIELD_NAMES = {"parent": "group", "initial": "first state", "again": "same inpu
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """One difference. `state` is the state's name, or a row's source; for the machine itself, its name."""
+    """One difference. `state` is the state's name, or a row's source; for the machine itself, its name.
+
+    For a rule it is the tools or the state that the rule is on.
+    """
 
     edit: Edit
-    what: Literal["machine", "state", "row"]
+    what: Literal["machine", "state", "row", "rule"]
     state: str
     row: str | None = None  # the label
     within: tuple[str, ...] = ()  # in a child machine: the names of the `Each` and the machine
@@ -39,10 +42,11 @@ class Diff(Picture):
         self.changes = tuple(changes)
         self._table = table
         counts = Counter[tuple[str, str]]((change.what, change.edit) for change in changes)
-        kinds = product(("machine", "state", "row"), EDITS)
+        kinds = product(("machine", "rule", "state", "row"), EDITS)
         totals = [f"{labels.count(counts[kind], kind[0])} {kind[1]}" for kind in kinds if counts[kind]]
         table.caption.append(", ".join(totals) or "no change")
         table.caption += [", ".join(change.details) for change in changes if change.what == "machine"]
+        table.rule_edits = [(c.edit, c.state, c.details[0]) for c in changes if c.what == "rule"]
         super().__init__(table.caption[0], self._contents, FORMATS, options)
 
     def __bool__(self) -> bool:
@@ -146,8 +150,21 @@ def _field_change(key: str, old: object, new: object) -> str:
 
 
 def _machine_changes(old: Graph, new: Graph, within: tuple[str, ...]) -> Iterator[Change]:
-    if details := _differences(old, new, skip=["fingerprint", "states", "rows"]):
+    required = [list(graph.get("settings", {}).get("require", ())) for graph in (old, new)]
+    edited = list(rules.state_changes(*required))
+    old, new = _without(old, [was for was, _, _ in edited]), _without(new, [now for _, now, _ in edited])
+    if details := _differences(old, new, skip=["fingerprint", "states", "rows", "rules"]):
         yield Change(edit="changed", what="machine", state=new["name"], within=within, details=details)
+    for edit, subject, detail in (*(change for _, _, change in edited), *rules.tool_changes(old, new)):
+        yield Change(edit=edit, what="rule", state=subject, within=within, details=(detail,))
+
+
+def _without(graph: Graph, required: list[str]) -> Graph:
+    """The graph, less these rules on states."""
+    if not required:
+        return graph
+    kept = {text: "" for text in graph["settings"]["require"] if text not in required}
+    return {**graph, "settings": graph["settings"] | {"require": kept}}
 
 
 def _state_changes(before: Table, after: Table) -> Iterator[Change]:

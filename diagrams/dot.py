@@ -12,7 +12,7 @@ from typing import Any
 import graphviz
 
 from stateward.diagrams.happy_path import MAIN_LANE, depths, happy_path, lanes
-from stateward.diagrams.scene import ANY_STATE, Arrow, Box, Line, Scene, start_marker
+from stateward.diagrams.scene import ANY_STATE, RULES, Arrow, Box, Line, Scene, start_marker
 from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entries
 from stateward.diagrams.themes import FONT
 
@@ -81,7 +81,9 @@ class _Writer:
         scene, theme = self.scene, self.theme
         heading = self.label(scene.heading(), Style(theme.ink, theme.muted), left=True)
         dot = graphviz.Digraph("machine", graph_attr=_PAGE)
-        dot.graph_attr.update(label=heading if scene.titled else "", bgcolor=theme.paper, fontname=FONT)
+        dot.graph_attr.update(
+            label=self.with_rules(heading if scene.titled else ""), bgcolor=theme.paper, fontname=FONT
+        )
         dot.graph_attr.update(compound="true", dpi=dpi)  # `compound` lets an edge end at a cluster
         dot.node_attr.update(fontname=FONT, shape="box", margin="0.18,0.08", height="0.45", width="1.1")
         dot.edge_attr.update(fontname=FONT, arrowsize="0.7", color=theme.paints["plain"].line)
@@ -95,6 +97,25 @@ class _Writer:
         if scene.legend:
             self.legend(dot)
         return str(dot.source)
+
+    def with_rules(self, heading: str) -> str:
+        """The panel of rules goes under the heading, where it moves no state."""
+        theme, rules = self.theme, self.scene.rules()
+        if not rules:
+            return heading
+        style = Style(theme.ink, theme.muted)
+
+        def cell(lines: list[Line], more: str = "") -> str:
+            text = self.label(lines, style, left=True)[1:-1]
+            return f'<td align="left" valign="top"{more}>{text}</td>'
+
+        title = cell([Line(RULES, "note")], f' colspan="2" bgcolor="{theme.paints["plain"].fill}"')
+        rows = "".join(f"<tr>{cell(tools)}{cell(condition)}</tr>" for tools, condition in rules)
+        grid = f'border="0" cellborder="1" cellspacing="0" cellpadding="4" color="{theme.rule}"'
+        parts = [heading[1:-1]] * bool(heading) + [f"<table {grid}><tr>{title}</tr>{rows}</table>"]
+        stacked = "".join(f'<tr><td align="left">{part}</td></tr>' for part in parts)
+        layout = 'border="0" cellborder="0" cellspacing="0" cellpadding="0"'
+        return f'<<table {layout}>{stacked}<tr><td height="14"></td></tr></table>>'
 
     def lower_end(self, arrow: Arrow) -> str:
         return max(arrow.source, arrow.target, key=self.depths.__getitem__)

@@ -54,6 +54,18 @@ class Edge(TypedDict):
     former: NotRequired[dict[str, Any]]
 
 
+class ToolRule(TypedDict):
+    """A rule on tools."""
+
+    kind: Literal["after", "if", "once"]
+    tools: list[str]
+    condition: str  # in words: "only after sign_in"
+    terms: list[
+        str
+    ]  # by kind: the tools and events of which one comes first, the guard, or the arguments of `per`
+    each: bool
+
+
 class Graph(TypedDict):
     """A machine's table."""
 
@@ -66,6 +78,7 @@ class Graph(TypedDict):
     on_exit: list[str]
     states: list[Node]
     rows: list[Edge]
+    rules: NotRequired[list[ToolRule]]  # only if it has any
     settings: NotRequired[Settings]
     former: NotRequired[dict[str, Any]]
 

@@ -49,5 +49,8 @@ def write_markdown(graph: Graph, level: int = 2) -> str:
         grid(["From", "On", "To", "Notes"], rows),
         grid(["State", "Kind", "Notes"], states) + "\n",
     ]
+    if rules := graph.get("rules"):
+        held = [[", ".join(map(code, rule["tools"])), prose(rule["condition"])] for rule in rules]
+        parts.insert(-1, grid(["Tools", "Rule, enforced on every call"], held))
     children = [write_markdown(child, level + 1) for node in graph["states"] for child in node["children"]]
     return "\n".join(["\n\n".join(parts), *children])

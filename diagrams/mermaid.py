@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from stateward.diagrams.happy_path import happy_path
-from stateward.diagrams.scene import ANY_STATE, Box, Line, Scene, start_marker
+from stateward.diagrams.scene import ANY_STATE, RULES, Box, Line, Scene, start_marker
 from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entries
 
 _SHAPES = {
@@ -52,6 +52,16 @@ def write_mermaid(scene: Scene) -> str:
     links = ["  heading ~~~ start"]
     # The ids of the nodes, and the numbers of the links, that have each CSS style.
     classes = defaultdict(list, {f"fill:{theme.paper},stroke:none,color:{theme.ink}": ["heading"]})
+    if rules := scene.rules():
+        texts = [_label([Line(RULES, "name")])]
+        texts += [
+            f"{_label(tools)}<br>{_label([line._replace(style='name') for line in said])}"
+            for tools, said in rules
+        ]
+        out.append(f'  rules["{"<br><br>".join(texts)}"]')
+        links = ["  heading ~~~ rules", "  rules ~~~ start"]
+        panel = f"fill:{theme.paints['plain'].fill},stroke:{theme.rule},color:{theme.ink},text-align:left"
+        classes[panel].append("rules")
     link_styles = defaultdict(list)
     happy = happy_path(scene, scene.initial)
     order = list(dict.fromkeys([*happy, *scene.boxes]))

@@ -11,12 +11,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from stateward.diagrams import labels
+from stateward.diagrams import labels, rules
 from stateward.diagrams.table import EDITS, Mark, Row, State, Table, Tone
 from stateward.diagrams.themes import Theme, ThemeName, theme_named
 
 TextStyle = Literal["title", "name", "label", "detail", "note"]
 
+RULES = "Rules on tools, enforced on every call"
 ANY_STATE = "any state here"  # the marker from which a cluster's arrows to its own members start
 _SIGNPOST_FAN_IN = 4  # this many failure arrows into one state, from all over, would hide the picture
 _STRENGTH = get_args(Tone).index
@@ -83,6 +84,18 @@ class Scene:
         graph = self.table.graph
         under = [*labels.machine_facts(graph), *self.table.caption]
         return _lines([graph["name"]], "title", 60) + _lines(under, "detail", 80)
+
+    def rules(self) -> list[tuple[list[Line], list[Line]]]:
+        """The rows of the panel of rules: each rule's tools and its condition, then what a diff says of any."""
+        rows = [
+            (_lines([tools], "label", 64), _lines([condition], "note", 40))
+            for tools, condition in dict.fromkeys(rules.listed(self.table.graph))
+        ]
+        for edit, subject, words in self.table.rule_edits:
+            said = words if edit == "changed" else f"{edit}: {words}"
+            tone: Tone = "removed" if said.startswith("weakened") else edit
+            rows.append((_lines([subject], "label", 64, tone), _lines([said], "note", 40, tone)))
+        return rows
 
     def members(self, cluster: str | None, order: list[str]) -> list[Box]:
         """The boxes directly in a cluster, or at the top level, in the order of their ids in `order`."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, get_args
 
-from stateward.diagrams.graph import Edge, Graph, Node, Step
+from stateward.diagrams.graph import Edge, Graph, Node, Step, ToolRule
 
 # Weakest first: a shape that stands for several things takes the strongest of their tones.
 Tone = Literal[
@@ -75,6 +75,9 @@ class Table:
     states: dict[str, State] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     caption: list[str] = field(default_factory=list)
+    rule_edits: list[tuple[Edit, str, str]] = field(
+        default_factory=list
+    )  # each with its tools or state, and words
     legend: dict[Tone, str] = field(default_factory=dict)  # what the overlay's tones mean
     fade: bool = False  # whether unmarked states and rows are drawn faintly
     heat: bool = False  # whether a state's fill shows its mark's weight
@@ -175,6 +178,8 @@ def _check(graph: Graph) -> None:
     for edge in graph["rows"]:
         require(f"A row of {graph['name']!r}", edge, Edge.__required_keys__)
         used += edge["source"], edge["target"]
+    for rule in graph.get("rules", ()):
+        require(f"A rule of {graph['name']!r}", rule, ToolRule.__required_keys__)
     for name in used:
         if name is not None and name not in parents:
             raise ValueError(f"The graph {graph['name']!r} refers to {name!r}, which is not its state. {fix}")

@@ -29,7 +29,7 @@ from stateward.engine.core.messages import (
     Usage,
 )
 from stateward.engine.core.proof.report import Finding, Report
-from stateward.engine.core.proof.requirements import at_most_once, followed_by, only_after
+from stateward.engine.core.proof.requirements import followed_by
 from stateward.engine.core.records import Record
 from stateward.engine.core.recover import Retry, recover
 from stateward.engine.core.run import Memo, Memory, Run
@@ -61,6 +61,7 @@ from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.tools.rules import at_most_once, only_after, only_if
 from stateward.engine.tools.tool import Tool, tool
 from stateward.engine.views.overview import heat_map, records_frame, runs_frame
 
@@ -148,6 +149,7 @@ __all__ = [
     "hook",
     "model",
     "only_after",
+    "only_if",
     "read_document",
     "records_frame",
     "recover",

@@ -22,6 +22,7 @@ class ChildBatch:
     """By index: the original run that a child belongs to, if it was started before this run was forked."""
     refused: bool = False
     """Whether a later activity found their results invalid, so that a retry must not reuse them."""
+    shares_log: bool = False
 
     def ids(self, index: int) -> list[str]:
         """The ids that a child may have in the store. Use the first that exists."""
@@ -42,6 +43,7 @@ class ChildBatch:
             "left_at": self.left_at,
             "forked_from": [list(pair) for pair in self.forked_from.items()],
             "refused": self.refused,
+            **({"shares_log": True} if self.shares_log else {}),
         }
 
     @classmethod
@@ -54,4 +56,5 @@ class ChildBatch:
             data["left_at"],
             dict(data["forked_from"]),
             data["refused"],
+            data.get("shares_log", False),
         )

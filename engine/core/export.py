@@ -8,6 +8,7 @@ from stateward.diagrams import graph
 from stateward.engine.core import settings
 from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.rows import Row
+from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, CalledOnlyIf, ToolRule
 from stateward.engine.core.states import Each, Final, Group
 from stateward.engine.core.table import Node, Table
 
@@ -17,7 +18,7 @@ FORMAT = 1
 def to_graph(table: Table) -> graph.Graph:
     """All that a diagram shows, and all that the fingerprint covers."""
     nodes = table.nodes.values()
-    return {
+    data: graph.Graph = {
         "format": FORMAT,
         "name": table.name,
         "fingerprint": table.fingerprint,
@@ -28,6 +29,9 @@ def to_graph(table: Table) -> graph.Graph:
         "states": [_state(node) for node in nodes],
         "rows": [_row(label, row) for node in nodes for label, row in node.rows.items()],
     }
+    if table.rulebook and table.rulebook.own:
+        data["rules"] = list(map(_rule, table.rulebook.own))
+    return data
 
 
 def with_settings(table: Table) -> graph.Graph:
@@ -103,3 +107,17 @@ def _row(label: str, row: Row) -> graph.Edge:
         "history": None if row.history is None else "deep" if row.history.deep else "shallow",
         "recovery": row.recovery,
     }
+
+
+def _rule(rule: ToolRule) -> graph.ToolRule:
+    data: graph.ToolRule = {
+        "kind": "once", "tools": list(rule.names), "condition": rule.condition, "terms": [], "each": False,
+    }  # fmt: skip
+    if isinstance(rule, CalledOnlyAfter):
+        terms = [*rule.after_names, *(kind.__tag__ for kind in rule.events)]
+        data.update({"kind": "after", "terms": terms, "each": rule.each})
+    elif isinstance(rule, CalledOnlyIf):
+        data.update({"kind": "if", "terms": [label_of(rule.guard)]})
+    elif isinstance(rule, CalledAtMostOnce):
+        data["terms"] = list(rule.per)
+    return data

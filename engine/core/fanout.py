@@ -10,7 +10,7 @@ from stateward.engine.core.joins import Child, ChildrenStarted, Joined
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.states import Each
-from stateward.engine.core.withdrawal import was_withdrawn
+from stateward.engine.core.withdrawal import was_forbidden, was_withdrawn
 
 
 def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> ChildrenStarted:
@@ -54,4 +54,5 @@ def joined(each: Each[Any], run_state: RunState) -> Joined:
     )
     done = sum(child.status == "done" for child in children)
     wanted = sum(not was_withdrawn(child) for child in children) if each._withdrawn_by else len(children)
+    wanted -= sum(map(was_forbidden, children)) if each._refusal_of else 0
     return Joined(ok=done >= (each._quorum or wanted), children=children)

@@ -292,7 +292,7 @@ class Interpreter:
         if isinstance(event, withdrawal.CancelIfUnapproved):
             if not withdrawal.awaits_approval(self.run_state):
                 return
-            event = withdrawal.WITHDRAWN
+            event = withdrawal.FORBIDDEN if event.reason else withdrawal.WITHDRAWN
         if self.run_state.ended is None:
             self._write("end", event, encode(event, self.limits.payload), now, "outside", sender)
 

@@ -33,7 +33,8 @@ class Machine:
     that never ends, such as a monitor: its log then holds the last `keep` events of each type, and the
     values of `folds`. `tolerate` lets a generated or imported table through with harmless faults.
 
-    `require` lists what `check` must prove, made with `only_after`, `at_most_once` and `followed_by`.
+    `require` lists rules, made with `only_after`, `only_if`, `at_most_once` and `followed_by`. `check` proves
+    those on states. Those on tools are enforced on every call, in this machine and in its children.
     """
 
     def __init__(

@@ -122,6 +122,23 @@ class Run(Protocol[Deps]):
         parameter is annotated `Run`, it is given one whose `key` is this call's.
         """
 
+    async def needs_approval(self, tool: Callable[..., Any], /) -> bool:
+        """Whether a rule wants a person's `Approve` before this run's next call of the tool."""
+
+    async def refusal(
+        self,
+        tool: Callable[..., Any],
+        arguments: Mapping[str, Any],
+        /,
+        *,
+        after: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]] = (),
+    ) -> Failed | None:
+        """Why a rule or a `Policy` would refuse a call even if a person approved it, or None. Ask before they are.
+
+        No call is made, and no other hook runs. A refusal is journalled. `after` are calls that will be put to a
+        person with this one, and `at_most_once` counts them as made.
+        """
+
     @overload
     async def ask(
         self,

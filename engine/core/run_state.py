@@ -7,7 +7,7 @@ It follows the recorded targets and never evaluates a guard.
 import contextlib
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,9 @@ from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
 from stateward.engine.core.passes import WHOLE_RUN, Passes
 from stateward.engine.core.prompts import PromptHistory
 from stateward.engine.core.records import Record, Status
+from stateward.engine.core.rules import facts
+from stateward.engine.core.rules.events import ChildCallsCopied
+from stateward.engine.core.rules.ledger import OWN, Ledger
 from stateward.engine.core.shared_log import ChildLogsCopied, insert
 from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
@@ -30,6 +33,7 @@ from stateward.engine.core.timers import deadline_of
 from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
 
 UNUSED: dict[str, Any] = dict(NOTHING_USED)
+_NO_BATCHES: Mapping[int, ChildBatch] = {}
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -84,12 +88,18 @@ class RunState:
     children: dict[int, Child] = field(default_factory=dict)
     uncopied: dict[int, ChildBatch] = field(default_factory=dict)
     """By visit: the children that share this run's log, and whose events are not in it yet."""
+    ledger: Ledger | None = None
+    """What the rules on tools are judged by, if the table has any."""
+    unreported: Mapping[int, ChildBatch] = field(default_factory=lambda: _NO_BATCHES)
+    """By visit: the children whose calls are not in the ledger yet."""
 
     def __post_init__(self) -> None:
         table = self.table
         self.log, self.fold_digest = Log(self.run, table.keep, table.folds), table.fold_digest()
         self.path, self.passes = None if table.keep else [], Passes(table.keep)
         self.used = self.turn_used = UNUSED
+        if table.rulebook and table.rulebook.judged:
+            self.ledger = Ledger(table.rulebook)
 
     @property
     def prompts(self) -> PromptHistory:
@@ -178,6 +188,8 @@ class RunState:
         """Fold in one record. If it `is_new`, also decide which work it redoes, and add that to its `detail`."""
         self.seq = record.seq
         kind, detail = record.kind, record.detail
+        if self.ledger is not None and kind not in ("defer", "late"):
+            self._enter_in_ledger(self.ledger, record, event)
         if kind == "note":
             if type(event) is ChildLogsCopied:
                 self._take_child_logs(record, event)
@@ -348,6 +360,15 @@ class RunState:
         before = left_at if left_at is not None and left_at < self.entry_record.seq else record.seq
         insert(self.log, copied.events, before, self.table.registry, copied.ends_at(record.time))
 
+    def _enter_in_ledger(self, ledger: Ledger, record: Record, event: Event) -> None:
+        if type(event) is not ChildCallsCopied:
+            return ledger.take(OWN, "noted" if record.kind == "note" else "taken", type(event), event)
+        self.unreported = {visit: batch for visit, batch in self.unreported.items() if visit != event.visit}
+        copied = facts.decoded(event.facts, self.table.registry, self.run)
+        facts.enter(ledger, copied)
+        ledger.forget_children()
+        return self.log._insert(record.seq, facts.for_the_log(copied))
+
     def _leave(self, exits: Sequence[str]) -> None:
         """Stop the timers of `exits`, a state and the groups around it, and update those groups' history."""
         left = self._names_now(exits)
@@ -387,7 +408,8 @@ class RunState:
             works = [*self.work.values(), *self.passes.works()]
             for begun in works:
                 begun.keep_keys_of(event.run)
-            for batch in (*self.uncopied.values(), *(batch for begun in works for batch in begun.batches)):
+            waiting = (*self.uncopied.values(), *self.unreported.values())
+            for batch in (*waiting, *(batch for begun in works for batch in begun.batches)):
                 batch.fork(event.run)
             # A fork's timers have as long left as the original's had at that point.
             shift = record.detail["shift"]
@@ -398,6 +420,9 @@ class RunState:
         node = self.table.nodes.get(self.state)
         if node is not None and isinstance(node.state, Each) and node.state._share_log:
             self.uncopied[batch.visit] = batch
+        if self.ledger is not None:
+            batch.shares_log = batch.visit in self.uncopied
+            self.unreported = {**self.unreported, batch.visit: batch}
 
     def _add_usage(self, usage: Usage) -> None:
         total = summed(self.used, usage)

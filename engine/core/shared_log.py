@@ -16,6 +16,7 @@ from stateward.engine.core.events import Event, Failed, Forked, Resumed
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
 from stateward.engine.core.records import Record
+from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.vocabulary import (
     FinalResponseReady,
     LLMRequestFailed,
@@ -36,6 +37,7 @@ _NOT_SHARED: dict[str, type[Event]] = {
         *(LLMRequestSent, LLMResponseReceived, LLMRequestFailed),  # `ChildEnded` already has their usage
         *(UserQueryReceived, FinalResponseReady),  # they would join the parent's conversation
         *(Failed, Resumed, Forked, ChildrenStarted, ChildEnded),  # they are about the child's own states
+        ChildCallsCopied,  # a run with rules reads its descendants for itself
     )
 }
 

@@ -25,6 +25,7 @@ from stateward.engine.core.log import Fold, Series
 from stateward.engine.core.packed_log import PackedLog, adapter_of
 from stateward.engine.core.passes import Pass
 from stateward.engine.core.records import Record
+from stateward.engine.core.rules.ledger import Ledger
 from stateward.engine.core.run_state import UNUSED, RunState
 from stateward.engine.core.table import Table
 
@@ -111,6 +112,9 @@ def _to_json(run_state: RunState, data: dict[str, Any]) -> str:
         "log": [run_state.log._seq, run_state.log.now],
         "said_count": run_state.prompts.count,
     }
+    if run_state.ledger is not None:
+        data["ledger"] = run_state.ledger.to_data()
+        data["unreported"] = [batch.to_data() for batch in run_state.unreported.values()]
     return json.dumps(data, separators=(",", ":"))
 
 
@@ -195,6 +199,9 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> None:
         run_state.work[name] = AttemptState.from_data(
             {"state": name, "id": work["seq"], **work}, table.registry, run_state.run
         )
+    if run_state.ledger is not None:
+        run_state.ledger = Ledger.from_data(run_state.ledger.book, data["ledger"])
+        run_state.unreported = {batch.visit: batch for batch in map(ChildBatch.from_data, data["unreported"])}
     if "passes" in data:
         _load_passes(run_state, data["passes"])
         _load_batches(run_state, data["uncopied"])
@@ -245,6 +252,8 @@ def _load_batches(run_state: RunState, uncopied: list[dict[str, Any]]) -> None:
         current.ended = run_state.children
         if current.visit in run_state.uncopied:
             run_state.uncopied[current.visit] = current
+        if current.visit in run_state.unreported:
+            run_state.unreported = {**run_state.unreported, current.visit: current}
 
 
 def _needs_passes(table: Table) -> bool:
@@ -280,6 +289,8 @@ def _version(run_state: RunState) -> str:
         parts += [sorted(table.renamed.items()), sorted(table.sharers)]
     elif table.folds:
         parts.append(run_state.fold_digest.value)
+    if run_state.ledger is not None:
+        parts.append(sorted(rule.id for rule in run_state.ledger.book.judged))
     # The first release's snapshots confuse a user's event with a built-in one that has the same tag.
     parts += [kind.__tag__ for kind in table.events if builtin_tagged(kind.__tag__) not in (None, kind)]
     return hashlib.blake2b(repr(parts).encode(), digest_size=8).hexdigest()

@@ -51,6 +51,12 @@ class State(Generic[In]):
     """Its result after all, if no row takes an event that it has passed on."""
     _withdrawn_by: type[Event] | None = None
     """For an `Each`: while such an event is deferred, descendants that wait for `Approve` are cancelled."""
+    _asks_for_approval = False
+    """For a group: whether a model makes the calls in it, and those that a rule wants approved are put to a person."""
+    _approves_one_call = False
+    """Whether its machine is for one call of a model's, so that an `Approve` there counts for that call alone."""
+    _refusal_of: Callable[[Run[Any], Any], Awaitable[Event | None]] | None = None
+    """For an `Each` of such machines, given a child's first event: what to emit if its call is now forbidden."""
 
     def __init__(self, name: str, *, role: Role | None = None, doc: str = "") -> None:
         if not isinstance(name, str):

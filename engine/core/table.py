@@ -16,9 +16,11 @@ from stateward.engine.core.introspect import is_async
 from stateward.engine.core.joins import Joined
 from stateward.engine.core.log import Fold
 from stateward.engine.core.optional_results import optional_results
-from stateward.engine.core.proof.requirements import Requirement
+from stateward.engine.core.proof.requirements import Requirement, StateRule
 from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
+from stateward.engine.core.rules.kinds import ToolRule
+from stateward.engine.core.rules.rulebook import Rulebook
 from stateward.engine.core.states import Each, Final, Group, State, StateHook
 
 
@@ -119,7 +121,9 @@ class Table:
         self.keep = keep
         """How many events of each type the log keeps. None unless the machine has `forever=True`."""
         self.folds = tuple(folds)
-        self.requirements = tuple(requirements)
+        required = tuple(requirements)
+        self.requirements: tuple[StateRule, ...] = tuple(r for r in required if not isinstance(r, ToolRule))
+        self._tool_rules = [rule for rule in required if isinstance(rule, ToolRule)]
         self._fold_digest: dependencies.FoldDigest | None = None
         self.fingerprint = ""
         self.node_of: dict[State[Any], Node] = {}
@@ -166,6 +170,9 @@ class Table:
         """The names of the child machines, at any depth, that share their parent's log."""
         self.withdraws = any(node.state._withdrawn_by for table in self.family for node in table.leaves)
         """Whether a deferred event can withdraw approvals, here or in a descendant."""
+        self.rulebook: Rulebook | None = None
+        if any(table._tool_rules for table in self.family):
+            self.rulebook = Rulebook(self, self._tool_rules)
 
     def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
         """What snapshots of folds depend on. It is lazy, since a fold may use names defined after the table."""

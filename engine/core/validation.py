@@ -13,7 +13,7 @@ from stateward.engine.core.class_paths import qualified_name
 from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.introspect import is_async, name_of
 from stateward.engine.core.namesakes import explain_namesake
-from stateward.engine.core.proof.requirements import FollowedBy, Requirement
+from stateward.engine.core.proof.requirements import FollowedBy, StateRule
 from stateward.engine.core.states import Each, Group, State
 from stateward.engine.core.table import Edge, Node, Table, covers
 
@@ -184,13 +184,14 @@ def _inputs(table: Table) -> Iterator[str]:
 def _requirements(table: Table) -> Iterator[str]:
     requirement: object
     for requirement in table.requirements:
-        if not isinstance(requirement, Requirement):
-            yield f"{requirement!r} is not a requirement. Use only_after, at_most_once or followed_by."
+        if not isinstance(requirement, StateRule):
+            yield f"{requirement!r} is not a requirement. Use only_after, only_if, at_most_once or followed_by."
             continue
         others = requirement.others if isinstance(requirement, FollowedBy) else ()
         for state in (requirement.state, *others):
             if not has_state(table, state):
                 yield f"require= names {state.name!r}, which is not in this machine or a child. Use one that is."
+    yield from table.rulebook.faults() if table.rulebook else ()
 
 
 def has_state(table: Table, state: State[Any]) -> bool:

@@ -2,6 +2,7 @@
 
 The message is deferred, so the parent stays in its `Each`, and a child that was approved finishes. Each child that
 waits is sent `CancelIfUnapproved`. A run takes one input at a time, so either that or an `Approve` wins, never both.
+A call that a rule has come to forbid is withdrawn in the same way.
 """
 
 from stateward.engine.core.events import Cancelled
@@ -10,10 +11,11 @@ from stateward.engine.core.run_state import RunState
 from stateward.engine.core.vocabulary import Approve
 
 WITHDRAWN = Cancelled.model_construct(reason="a newer query came before anyone approved it")
+FORBIDDEN = Cancelled.model_construct(reason="its call was forbidden before anyone approved it")
 
 
 class CancelIfUnapproved(Cancelled):
-    """Cancels a run only if it waits for `Approve`. It is journalled as `WITHDRAWN`."""
+    """Cancels a run only if it waits for `Approve`. It is journalled as `WITHDRAWN` or, with a reason, `FORBIDDEN`."""
 
 
 def is_due(run_state: RunState) -> bool:
@@ -28,3 +30,7 @@ def awaits_approval(run_state: RunState) -> bool:
 
 def was_withdrawn(child: Child) -> bool:
     return child.status == "cancelled" and child.payload == WITHDRAWN.model_dump_json()
+
+
+def was_forbidden(child: Child) -> bool:
+    return child.status == "cancelled" and child.payload == FORBIDDEN.model_dump_json()

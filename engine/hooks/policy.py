@@ -15,7 +15,8 @@ class Policy(Hook):
     """Asks `decide(call)` about each tool call, output and hand-off, and logs a `PolicyDecided` for each.
 
     Only True allows. False, a reason as text, anything else and an exception all stop the call. It goes
-    after the other hooks, so that it judges the input that would really be used.
+    after the other hooks, so that it judges the input that would really be used. An assistant also asks it
+    before a person is asked to approve a call.
     """
 
     innermost = True
@@ -34,13 +35,18 @@ class Policy(Hook):
         self._set_scope(points, only, id or (name if name.isidentifier() else None))
 
     async def before(self, call: Call) -> None:
+        await self._refuse_unless_allowed(call)
+        self._log(call, True, "")
+
+    async def _refuse_unless_allowed(self, call: Call) -> None:
+        """`run.refusal` asks this alone, so that a call is logged as allowed only when it is about to be made."""
         try:
             decision = await threads.resolved(self._decide(call))
         except Exception as error:
             self._log(call, False, call._host.classify_call_error(error, call, self).message)
             raise
         if decision is True:
-            return self._log(call, True, "")
+            return
         reason = decision if isinstance(decision, str) and decision else f"{call.name} is not allowed."
         if not isinstance(decision, Decision):
             reason += f" The policy returned {type(decision).__name__}, and only True allows."

@@ -1,5 +1,6 @@
 """`@tool`: a typed function that a model can be told of, and that says how it may be called."""
 
+import copy
 import functools
 import inspect
 import warnings
@@ -191,6 +192,14 @@ class Tool(Generic[P, T]):
             return self._parameters.from_python(arguments)
         except ValueError as error:
             raise self._invalid(explain(error)) from None
+
+    def _validating(self) -> Self:
+        """The same tool, with its arguments validated on each call."""
+        if self._validates:
+            return self
+        made = copy.copy(self)
+        made._validates = True
+        return made
 
     def _revalidated(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """The arguments, validated again if a hook has changed them."""

@@ -40,6 +40,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
         return True
 
     awaiting: State[ApprovalRequested] = State("awaiting_approval")
+    awaiting._approves_one_call = True
     finished, failed = Final("finished"), Final("failed", status="failed")
 
     @state(repeatable=True, hooks=hooks, tools=[each for each in toolbox.tools if each.approval])
@@ -51,8 +52,9 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
         if isinstance(result, Failed):
             return result
         if approved.arguments not in (None, asked.arguments):
+            made = "tried" if result.ending == "error" else "made"
             told = (
-                f"A person changed the arguments to {call.arguments} and approved that. The call was made with "
+                f"A person changed the arguments to {call.arguments} and approved that. The call was {made} with "
                 f"those in place of yours, which are not wanted. Its result: {result.content}"
             )
             result = result.model_copy(update={"content": told})

@@ -19,6 +19,7 @@ from stateward.machines.assistants.events import (
     answered,
 )
 from stateward.machines.assistants.results import cut, fitted
+from stateward.machines.assistants.screening import screened
 from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
 
 
@@ -60,7 +61,7 @@ class Calling:
                 add_result(answered(index, call, "invalid", told))
                 continue
             is_risky = in_doubt and not tool.repeatable and signature(call.name, call.arguments) in in_doubt
-            if is_risky or tool.needs_approval(arguments):
+            if is_risky or tool.needs_approval(arguments) or await run.needs_approval(tool):
                 reason = "An earlier call like this one may have taken effect." if is_risky else ""
                 data = json.loads(call.arguments.strip() or "{}")
                 waiting.append(ApprovalRequested(index=index, name=call.name, arguments=data, reason=reason))
@@ -72,6 +73,10 @@ class Calling:
             async with anyio.create_task_group() as group:
                 for each in ready:
                     group.start_soon(make_call, *each)
+        if waiting and not fatal_failure(results):  # only now, since those calls may allow or forbid these
+            waiting, refused = await screened(run, self.toolbox, waiting)
+            for refusal in refused:
+                add_result(refusal)
         unlogged = tuple(r for r in results if isinstance(r, ToolAnswered)) if len(calls) == 1 else ()
         if failure := fatal_failure(results):
             not_made = (answered(each.index, calls[each.index], "error", NOT_MADE) for each in waiting)

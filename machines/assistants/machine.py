@@ -29,6 +29,7 @@ def assistant(
     dependency: str | None = None,
     hooks: Sequence[Hook] = (),
     name: str | None = None,
+    require: Any = (),
 ) -> Machine:
     """A model that answers `UserQueryReceived`, using tools. Use it when you need no table of your own.
 
@@ -38,7 +39,8 @@ def assistant(
     `system` is text, or a function of the run. `output` is a type for the answer to have. `fallback` takes
     over the turn when `retry` is spent on the model. A turn is handed over after `rounds` rounds of tool calls,
     or when a call that gave the same result `repeats` times is made again. A call that is not approved within
-    `approval_timeout` is rejected. `dependency` names a breaker for the model. The model is sent at most
+    `approval_timeout` is rejected. `dependency` names a breaker for the model. `require` lists rules on
+    the tools, made with `only_after`, `only_if` and `at_most_once`. The model is sent at most
     `max_result` characters of a tool's result, with a note that it was cut.
     """
     turn = Turn(
@@ -50,7 +52,7 @@ def assistant(
     if not chat:
         gave_up = Final("handed_over", status="failed", role="escalate")
         rows = turn.rows(answered=Final("answered"), handed_over=gave_up, failed=failed)
-        return Machine(name or "assistant", rows, initial=turn)
+        return Machine(name or "assistant", rows, initial=turn, require=require)
 
     answered, interrupted = State("answered"), State("interrupted")
     handed_over = State("handed_over", role="escalate")
@@ -64,4 +66,5 @@ def assistant(
         between_turns.on(UserQueryReceived).to(turn),
         between_turns.after(idle).to(Final("closed")),
         initial=turn,
+        require=require,
     )

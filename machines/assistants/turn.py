@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import stateward.engine
@@ -30,6 +31,7 @@ from stateward.machines.assistants.events import (
     Trimmed,
 )
 from stateward.machines.assistants.results import MAX_RESULT
+from stateward.machines.assistants.screening import refusal_of_waiting
 from stateward.machines.assistants.shortening import Shortening, too_long
 from stateward.machines.assistants.stopping import Stopping
 from stateward.machines.assistants.toolbox import Toolbox
@@ -51,6 +53,8 @@ class Turn(Group):
     Lead a row to it once the log holds a `UserQueryReceived`, and add `turn.rows(...)` to the table. The
     options are those of `assistant`. `name` goes before each state's name, so that a machine can hold several.
     """
+
+    _asks_for_approval = True
 
     def __init__(
         self,
@@ -96,6 +100,7 @@ class Turn(Group):
         self._approvals: State[ApprovalsNeeded] = Each(
             f"{prefix}approvals", child, over=each_call, share_log=True
         )
+        self._approvals._refusal_of = partial(refusal_of_waiting, toolbox)
         self._collect = working("collect", calling.gather)
         self._hand_over = working("hand_over", self._stopping.give_up, role="escalate")
         members = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)

@@ -17,7 +17,8 @@ def command(
 ) -> None:
     """Prove a machine safe without running it.
 
-    Gives a shortest path to each fault, and the most visits that each state can get. Exits with 1 on a fault.
+    Gives a shortest path to each fault, and the most visits that each state can get. Lists what is proved of the
+    states, and what is enforced on each tool. Exits with 1 on a fault.
     """
     source = Target(target, settings.parse())
     with terminal.json_lines_if(as_json) as emit:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from stateward.engine.core.events import Event, is_event
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.moves import Moves, timers_of
-from stateward.engine.core.proof.requirements import AtMostOnce, FollowedBy, OnlyAfter, Requirement
+from stateward.engine.core.proof.requirements import AtMostOnce, FollowedBy, OnlyAfter, StateRule
 from stateward.engine.core.proof.walks import Move, Path, Search, by_source, grouped
 from stateward.engine.core.states import Each, State
 from stateward.engine.core.table import Node
 from stateward.engine.core.validation import has_state
+
+_Start = Literal["own", "fresh", "stale"]
+"""How a run's first event counts: by its type, or in a child as its parent's unused event, or as none."""
 
 
 @dataclass
@@ -23,9 +26,9 @@ class Breach:
     how: str
 
 
-def shortest_breach(moves: Moves, requirement: Requirement) -> Breach | None:
+def shortest_breach(moves: Moves, requirement: StateRule) -> Breach | None:
     if isinstance(requirement, OnlyAfter):
-        found = _only_after(moves, requirement)
+        found = (_only_after_each if requirement.each else _only_after)(moves, requirement)
     elif isinstance(requirement, AtMostOnce):
         found = _at_most_once(moves, requirement)
     else:
@@ -45,6 +48,44 @@ def _only_after(moves: Moves, wanted: OnlyAfter) -> Iterator[Breach]:
         for child in _children_with(moves, node, wanted.state):
             if inner := shortest_breach(child, wanted):
                 yield Breach(before.to(node) + inner.path, inner.how)
+
+
+def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start = "own") -> Iterator[Breach]:
+    """A child's first event is not fresh, since every child may be given the same one.
+
+    So a child either takes an event of its own before each entry, or uses up its parent's, which only one may.
+    """
+    state, name = wanted.state, wanted.event.__name__
+    borrowers = set()
+    for node in moves.nodes:
+        way, children = moves.search.to(node), _children_with(moves, node, state)
+        needy = [child for child in children if any(_only_after_each(child, wanted, "stale"))]
+        if not needy:
+            continue
+        borrowers.add(node)
+        each = node.state
+        assert isinstance(each, Each)
+        if len(needy) > 1 or (each._over and not each._side_by_side):
+            yield Breach(way, f"several children of {node.name!r} can enter it after one {name}")
+        for inner in _only_after_each(needy[0], wanted, "fresh"):
+            yield Breach(way + inner.path, inner.how)
+    stale = by_source(
+        move
+        for move in moves.all
+        if (start == "stale" if move.edge is None and start != "own" else not _carries(move, wanted.event))
+    )
+    entries = [move for move in moves.all if _enters(move, [state]) or move.target in borrowers]
+    unpaid = [move for move in entries if move in stale.get(move.source, ())]
+    before = Search(stale, stale.get(None, ()))
+    for move in unpaid:
+        if move.source is None or move.source in before.reached:
+            yield Breach(before.through(move), f"it can be reached with no {name}")
+    for first in _nearest(entries):
+        after = Search(stale, stale.get(first.target, ()))
+        for second in unpaid:
+            if second.source is first.target or second.source in after.reached:
+                path = moves.search.through(first) + after.through(second)
+                yield Breach(path, f"it can be entered again with no fresh {name}")
 
 
 def _at_most_once(moves: Moves, wanted: AtMostOnce) -> Iterator[Breach]:

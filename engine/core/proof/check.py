@@ -1,7 +1,7 @@
 """Every check, on a machine and on its children."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from stateward.engine.core.events import Cancelled, Event, Timeout
 from stateward.engine.core.introspect import label_of
@@ -12,26 +12,35 @@ from stateward.engine.core.proof.inputs import missing_inputs, refused_by_childr
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.report import Finding, Report
 from stateward.engine.core.proof.tool_notes import sendable_tool_events, unknown_tools
+from stateward.engine.core.proof.tool_rules import ToolSurvey
 from stateward.engine.core.proof.walks import Move, Path, Problem, grouped
+from stateward.engine.core.rules.rulebook import is_approval
 from stateward.engine.core.states import StateHook
 from stateward.engine.core.table import Node, Table
 from stateward.engine.core.vocabulary import Approve, Reject
 
 
 def check(table: Table, strict: bool) -> Report:
-    proof = _Proof()
-    proof.examine(Moves(table), [], has_deadline=False)
+    moves = Moves(table)
+    tools = ToolSurvey(moves)
+    proof = _Proof(tools.asks_anyone)
+    proof.examine(moves, [], has_deadline=False)
+    proof.add(tools.unreachable(), [])
     faults, warnings, notes = map(proof.found, ("fault", "warning", "note"))
     if strict:
         faults, warnings = faults + warnings, ()
     proved = tuple(proof.proved)
-    return Report(table.name, faults, warnings, proved, proof.visits, proof.visits_per_turn, notes)
+    return Report(
+        table.name, faults, warnings, proved, proof.visits, proof.visits_per_turn, notes,
+        tuple(tools.enforced), tools.conditions, tools.unguarded,
+    )  # fmt: skip
 
 
 class _Proof:
     """Collects the findings and the bounds for a machine and all its descendants."""
 
-    def __init__(self) -> None:
+    def __init__(self, asks_anyone: bool) -> None:
+        self.asks_anyone = asks_anyone
         self.findings: dict[object, tuple[str, Finding]] = {}
         self.proved: dict[str, None] = {}
         self.visits: dict[str, int | None] = {}
@@ -71,8 +80,11 @@ class _Proof:
             claim = f"in {table.name!r}, {requirement}" if prefix else str(requirement)
             if breach := shortest_breach(moves, requirement):
                 problems.append(Problem("requirement", f"{claim}, but {breach.how}.", breach.path))
-            else:
+            elif self.asks_anyone or not is_approval(table):  # or it would read as if calls were approved
                 self.proved[claim] = None
+        self.add(problems, prefix)
+
+    def add(self, problems: Iterable[Problem], prefix: Path) -> None:
         for problem in problems:
             path = prefix + problem.path
             names = tuple(self.names[move.target] for move in path)

@@ -1,12 +1,12 @@
 """What a check found."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Rule = Literal[
     "endless loop", "no way to finish", "no input", "dead row", "unrouted failure", "no deadline", "requirement",
-    "unrouted hook failure", "outside event", "unknown tools",
+    "unrouted hook failure", "outside event", "unknown tools", "unreachable tool",
 ]  # fmt: skip
 
 
@@ -42,11 +42,17 @@ class Report:
     faults: tuple[Finding, ...]
     warnings: tuple[Finding, ...]
     proved: tuple[str, ...]
-    """The requirements that hold."""
+    """The rules on states that hold."""
     visits: Mapping[str, int | None]
     visits_per_turn: Mapping[str, int | None]
     notes: tuple[Finding, ...] = ()
     """Risks that a sound machine may take on purpose. They never fail a check, even a strict one."""
+    enforced: tuple[str, ...] = ()
+    """The rules on tools. They are not proved: each call is judged by them as it is made."""
+    tools: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each tool, with the conditions that hold it."""
+    unguarded: tuple[str, ...] = ()
+    """The tools that are not repeatable, and have no rule or approval. They never fail a check."""
 
     @property
     def ok(self) -> bool:
@@ -63,7 +69,14 @@ class Report:
         counts = [_count(len(some), noun) for noun, some in found.items() if some or noun != "note"]
         lines = [f"machine {self.machine!r}: {', '.join(counts)}"]
         lines += [f"- {noun}, {finding}" for noun, some in found.items() for finding in some]
-        return "\n".join(lines + [f"- proved: {requirement}" for requirement in self.proved])
+        lines += [f"- proved: {requirement}" for requirement in self.proved]
+        lines += [
+            f"- enforced: {tool} is called {'; '.join(held)}" for tool, held in self.tools.items() if held
+        ]
+        free = [tool for tool, held in self.tools.items() if not held and tool not in self.unguarded]
+        for repeatable, tools in (("repeatable", free), ("not repeatable", self.unguarded)):
+            lines += [f"- no rule or approval, and {repeatable}: {', '.join(tools)}"] if tools else []
+        return "\n".join(lines)
 
 
 def _count(number: int, noun: str) -> str:

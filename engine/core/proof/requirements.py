@@ -1,9 +1,10 @@
-"""What a user can require of a machine."""
+"""What a user can require of a machine's states. `only_after` and `at_most_once` take tools too, so are in tools/."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from stateward.engine.core.events import Event, is_event
+from stateward.engine.core.events import Event
+from stateward.engine.core.rules.kinds import ToolRule
 from stateward.engine.core.states import State
 
 
@@ -13,9 +14,10 @@ class OnlyAfter:
 
     state: State[Any]
     event: type[Event]
+    each: bool = False
 
     def __str__(self) -> str:
-        return f"{self.state.name!r} is entered only after {self.event.__name__}"
+        return f"{self.state.name!r} is entered only after {self.event.__name__}{', each time' if self.each else ''}"
 
 
 @dataclass(frozen=True)
@@ -39,21 +41,8 @@ class FollowedBy:
         return f"{self.state.name!r} is always followed by {' or '.join(repr(s.name) for s in self.others)}"
 
 
-Requirement = OnlyAfter | AtMostOnce | FollowedBy
-
-
-def only_after(state: State[Any], event: type[Event]) -> Requirement:
-    """For `Machine(require=...)`: the state is never entered unless the run has taken such an event."""
-    if not isinstance(state, State) or not is_event(event):
-        raise TypeError("only_after takes a state and a type of event: only_after(refund, Approve).")
-    return OnlyAfter(state, event)
-
-
-def at_most_once(state: State[Any]) -> Requirement:
-    """For `Machine(require=...)`: no run enters the state twice, not even to retry."""
-    if not isinstance(state, State):
-        raise TypeError("at_most_once takes the state itself: at_most_once(charge).")
-    return AtMostOnce(state)
+StateRule = OnlyAfter | AtMostOnce | FollowedBy
+Requirement = StateRule | ToolRule
 
 
 def followed_by(state: State[Any], other: State[Any], *others: State[Any]) -> Requirement:

@@ -18,7 +18,8 @@ from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
 from stateward.engine.runtime.activity import child_retries, log_sharing
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.withdrawing import withdraw_below
+from stateward.engine.runtime.activity.rules.descendants import copy_calls
+from stateward.engine.runtime.activity.withdrawing import withdraw_below, withdraw_forbidden
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
@@ -98,11 +99,25 @@ class Join:
         if batch := self._run_state.uncopied.get(self._run.visit.seq):
             with log_sharing.stopping_on_error(self._host):
                 await log_sharing.copy_logs(self._host, batch)
+        if self._run_state.unreported:
+            with log_sharing.stopping_on_error(self._host):
+                await copy_calls(self._host, decided=self._run.visit.seq)
         return fanout.joined(self._each, self._run_state)
 
     async def _withdraw(self) -> None:
         if withdrawal.is_due(self._run_state) and await withdraw_below(self._host):
             self.wake(None)
+        elif self._each._refusal_of and self._run_state.children and not self._todo:
+            await self._withdraw_forbidden()
+
+    async def _withdraw_forbidden(self) -> None:
+        """A child has ended, and after its call a rule may refuse those of others."""
+        if self._host.services.machine._table.rulebook is None:
+            return
+        ids = {f"{self._prefix}{n}": n for n in range(len(self._inputs)) if n not in self._run_state.children}
+        registry = self._each._machines[0]._table.registry
+        waiting = {id: registry.decode(id, *self._inputs[index]) for id, index in ids.items()}
+        self.wake(await withdraw_forbidden(self._run, waiting))
 
     def _index(self, child: str) -> int:
         return int(child.removeprefix(self._prefix))
@@ -183,6 +198,7 @@ async def cancel_abandoned(host: ActivityHost) -> None:
         if not (run_state.ended or host.journal.error):
             with log_sharing.stopping_on_error(host):
                 await _share_ends(host)
+                await copy_calls(host)
 
 
 async def _cancel(host: ActivityHost, spare: str | None) -> list[Outcome]:

@@ -106,7 +106,7 @@ async def _log_of(host: ActivityHost, run_state: RunState, parent: str | None) -
     head = None if parent is None else await services.io(store.head, parent)
     if head is None:
         return None
-    parent_state = await _run_state_of(host, head)
+    parent_state = await run_state_of(host, head)
     if not parent_state.uncopied:
         return None
     *older, own = parent_state.uncopied.values()
@@ -132,7 +132,7 @@ async def _log_of(host: ActivityHost, run_state: RunState, parent: str | None) -
     return StackedLog(*ancestors, base, siblings, run_state.log, has_siblings=len(own.inputs) > 1)
 
 
-async def _run_state_of(host: ActivityHost, head: Head) -> RunState:
+async def run_state_of(host: ActivityHost, head: Head) -> RunState:
     """Another run's state, only to read. One that is in memory needs no replay."""
     other = host.backend.host_of(head.id)
     # A host that does not own the run may have an older copy of it, or a future that will never be stored.

@@ -7,6 +7,7 @@ from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.runtime.activity import choices, models, tool_events, tools
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.memory import HookedMemory
+from stateward.engine.runtime.activity.rules import asking
 
 
 class RunContext(ActivityContext):
@@ -17,6 +18,7 @@ class RunContext(ActivityContext):
     call, choose = tools.call, choices.choose
     ask: Any = models.ask  # `Run` has its overloads
     _pack, _event_to_leave_by = tool_events.pack, tool_events.event_to_leave_by
+    needs_approval, refusal = asking.needs_approval, asking.refusal
     _call_for_model = tools.call_for_model
 
     @property

@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import anyio
 from pydantic import JsonValue, PydanticUserError
@@ -29,6 +29,8 @@ from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.runtime.activity import thread_marks
 from stateward.engine.runtime.activity.arguments import in_order
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.rules.asking import ONLY_ASKED
+from stateward.engine.runtime.activity.rules.gate import Gate, as_ruled
 from stateward.engine.runtime.activity.told import Wording, as_text, cut_to_fit
 from stateward.engine.tools.tool import Tool
 
@@ -36,10 +38,13 @@ _UNMARKED = contextlib.nullcontext()
 
 
 async def call(run: ActivityContext, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    given = function
     while isinstance(function, functools.partial):
         args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
         function = function.func
     tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
+    if (book := run.host.services.machine._table.rulebook) is not None:
+        tool = as_ruled(book, given, tool)
     return await _make(_ToolCall, run, tool, tool._bind(args, kwargs))
 
 
@@ -95,6 +100,10 @@ class _ToolCall:
     recorded: Exception | None = None
     """The last error that was journalled, so that it is not journalled again on its way out of the hooks."""
     started: float = field(default_factory=time.perf_counter)
+    gate: Gate | None = None
+    """If a rule holds the call."""
+    is_the_models: ClassVar[bool] = False
+    """Whether a model asked for this very call, so that a person may have approved it."""
 
     async def make(self) -> Any:
         run, tool = self.run, self.tool
@@ -105,14 +114,27 @@ class _ToolCall:
             self._refuse_to_repeat(known)
             if run.work.before_crash:
                 await self._refuse_if_arguments_drifted()
+        if (book := run.host.services.machine._table.rulebook) is not None and tool.name in book.held:
+            self.gate = await Gate.before(run, tool, self.key, is_the_models=self.is_the_models)
+        if self.gate is None:
+            return await self._make_with_hooks()
+        async with self.gate.lock:
+            return await self._make_with_hooks()
+
+    async def _make_with_hooks(self) -> Any:
+        run, tool = self.run, self.tool
         try:
             result = await run.call_with_hooks(
                 "tool", tool.name, self.arguments, self._perform, self.key,
                 own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable,
             )  # fmt: skip
+            if self.gate is not None and not self.gate.has_judged:  # a hook has answered in the tool's place
+                await self.gate.judge(tool._revalidated(self.arguments))
             result = self._record_result(result)
         except Exception as error:
             if error is not self.recorded:
+                if self.gate is not None:
+                    self.gate.failing(error, in_the_tool=None)
                 self._record_failure(error)
             raise
         finally:
@@ -126,7 +148,10 @@ class _ToolCall:
             known = run.work.calls.get(self.key)
             if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
                 self._refuse_to_repeat(known)
-        shown = self.shown if arguments is self.arguments else run.show_arguments(arguments)
+        if (gate := self.gate) is not None:
+            arguments, shown = await self._pass(gate, arguments)
+        else:
+            shown = self.shown if arguments is self.arguments else run.show_arguments(arguments)
         record = run.note(
             ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
         )
@@ -136,6 +161,8 @@ class _ToolCall:
         await run.host.journal.save()
         began = False
         try:
+            if gate is not None:
+                await gate.requested()
             inner, arguments = run.for_call(self.key), tool._revalidated(arguments)
             began = True
             is_verified = run.node in run.host.services.verified and not tool.repeatable
@@ -145,10 +172,28 @@ class _ToolCall:
                 )
         except Exception as error:
             detach_failed(error, before=self.started)
+            if gate is not None:
+                gate.failing(error, in_the_tool=began)
             self._record_failure(error, began)
+            if gate is not None:
+                await gate.leave()
             raise
         self.returned = True
         return result
+
+    async def _pass(
+        self, gate: Gate, arguments: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, JsonValue]]:
+        """The validated arguments and their journalled form, if the rules allow a try with them."""
+        try:
+            arguments = self.tool._revalidated(arguments)
+            shown = self.shown if arguments is self.arguments else self.run.show_arguments(arguments)
+            await gate.admit(arguments, shown)
+        except Exception as error:  # journalled here, since a hook may go on to hide it
+            gate.failing(error, in_the_tool=None)
+            self._record_failure(error)
+            raise
+        return arguments, shown
 
     def _record_result(self, result: Any) -> Any:
         """Journal the result, and return it as a replay would."""
@@ -237,9 +282,8 @@ class _ToolCall:
         """After a crash, a call with a time or a random value in its arguments would look like a new one."""
         run, name = self.run, self.tool.name
         for _ in range(4):  # calls made in parallel with this one claim their own records first
-            earlier = {
-                key for key in run.work.before_crash if getattr(run.work.calls.get(key), "name", "") == name
-            }
+            called = (key for key in run.work.before_crash if not key.startswith(ONLY_ASKED))
+            earlier = {key for key in called if getattr(run.work.calls.get(key), "name", "") == name}
             unclaimed = earlier.difference(run.environment.repeated_keys)
             if not unclaimed:
                 return
@@ -261,6 +305,8 @@ class _ToolCall:
 
 class _CallForModel(_ToolCall):
     """A call whose result is for a model to read. It has had its effect, so no size or type of data makes it fail."""
+
+    is_the_models = True
 
     __slots__ = ()
 

@@ -1,13 +1,19 @@
 """Sending `CancelIfUnapproved` to the runs that wait for approval. See core/withdrawal.py."""
 
+from collections.abc import Mapping
+from typing import Any, cast
+
 import anyio
 
 from stateward.engine.core import withdrawal
 from stateward.engine.core.errors import MachineChanged, StoreError
+from stateward.engine.core.events import Event
 from stateward.engine.core.records import UNFINISHED
+from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import Approve
 from stateward.engine.journal.store import Query, Store
 from stateward.engine.runtime.activity import log_sharing
+from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.backend import ActivityHost, Backend
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.services import Services
@@ -32,6 +38,28 @@ async def withdraw_below(host: ActivityHost) -> bool:
         for id in waiting:
             group.start_soon(withdraw, id)
     return bool(ended)
+
+
+async def withdraw_forbidden(run: ActivityContext, children: Mapping[str, Event]) -> list[str]:
+    """Withdraw those of these children whose calls would now be refused, and return their ids.
+
+    Each is given with its first event.
+    """
+    host, refusal_of, ended = run.host, run.node.state._refusal_of, list[str]()
+    services, event = host.services, withdrawal.CancelIfUnapproved(reason=withdrawal.FORBIDDEN.reason)
+    assert refusal_of is not None
+    with log_sharing.stopping_on_error(host):
+        for id, first in children.items():
+            head = await services.io(services.store.head, id)
+            if head is None or head.status != "waiting" or Approve.__tag__ not in head.takes:
+                continue
+            if (told := await refusal_of(cast(Run[Any], run), first)) is None:
+                continue
+            envelope = Envelope.of(event, services.limits.payload)
+            if (await host.backend.run_until_idle(id, envelope=envelope, parent=host)).status == "cancelled":
+                run.emit(told)
+                ended.append(id)
+    return ended
 
 
 async def withdraw_if_due(services: Services, backend: Backend, id: str) -> None:
