@@ -17,6 +17,7 @@ from stateward.engine.core.documents import Document
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Image, Message, Request, ToolCall, Usage
 from stateward.engine.core.text import fix_surrogates
+from stateward.engine.core.tool_schemas import with_object_root
 from stateward.engine.models import schemas
 from stateward.engine.models.codec import ModelEndpoint, ProtocolCodec, ReplyBuilder
 from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
@@ -97,7 +98,8 @@ class Messages(ProtocolCodec):
             body["system"] = system
         if request.tools:
             body["tools"] = [
-                {**schemas.label(tool), "input_schema": tool.json_schema} for tool in request.tools
+                {**schemas.label(tool), "input_schema": with_object_root(tool.json_schema)}
+                for tool in request.tools
             ]
         body = merged(body, _translated(settings, profile.thinking_off))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from stateward.engine.core.messages import Message, Request, Usage
 from stateward.engine.core.text import fix_surrogates
+from stateward.engine.core.tool_schemas import with_object_root
 from stateward.engine.models import schemas
 from stateward.engine.models.attachments import pdf_name
 from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
@@ -67,7 +68,10 @@ class ChatCompletions(ProtocolCodec):
                 first["content"] = [{"type": "text", "text": first["content"], "cache_control": marker}]
         if request.tools:
             body["tools"] = [
-                {"type": "function", "function": {**schemas.label(tool), "parameters": tool.json_schema}}
+                {
+                    "type": "function",
+                    "function": {**schemas.label(tool), "parameters": with_object_root(tool.json_schema)},
+                }
                 for tool in request.tools
             ]
             if profile.chat_tools == "without reasoning":

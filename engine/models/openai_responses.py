@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from stateward.engine.core.documents import Document
 from stateward.engine.core.messages import Message, Request, ToolCall
+from stateward.engine.core.tool_schemas import with_object_root
 from stateward.engine.models import schemas
 from stateward.engine.models.attachments import pdf_name
 from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
@@ -49,7 +50,12 @@ class Responses(ProtocolCodec):
         if request.tools:
             # Here, unlike in Chat Completions, a tool is strict unless it says otherwise.
             body["tools"] = [
-                {"type": "function", **schemas.label(tool), "parameters": tool.json_schema, "strict": False}
+                {
+                    "type": "function",
+                    **schemas.label(tool),
+                    "parameters": with_object_root(tool.json_schema),
+                    "strict": False,
+                }
                 for tool in request.tools
             ]
         if stream:

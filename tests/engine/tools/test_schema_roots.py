@@ -3,7 +3,10 @@ import copy
 import jsonschema
 import pytest
 
+from stateward.engine import Agent, Schema, UserQueryReceived, tool
 from stateward.engine.core.tool_schemas import with_object_root
+from stateward.machines import assistant
+from tests.support.providers import PROTOCOLS, Answer, FakeProvider
 
 ID, SLUG = {"type": "integer"}, {"type": "string"}
 BY_ID = {"type": "object", "properties": {"site": SLUG, "page": ID}, "required": ["site", "page"]}
@@ -44,3 +47,21 @@ def test_the_model_is_still_told_of_each_alternative():
 
 def test_an_ordinary_schema_is_sent_as_it_is():
     assert with_object_root(BY_ID) is BY_ID
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_providers_are_sent_that_root_and_the_real_schema_still_validates(protocol):
+    schemas = [
+        Schema(name="find", json_schema=ROOTS["oneOf"]),
+        Schema(name="ping", json_schema={"type": "object"}),
+    ]
+    tools = [tool(lambda **arguments: "found", schema=schema) for schema in schemas]
+    calls = [("find", {"site": "a", "page": 1}), ("find", {"site": "a", "page": []})]
+    with FakeProvider(Answer(calls=calls), "Done.") as fake:
+        Agent(assistant(fake.model(protocol), tools=tools)).run(UserQueryReceived(content="Find"))
+    listed = [each.get("function", each) for each in fake.requests[0].body["tools"]]
+    find, ping = (each.get("input_schema") or each["parameters"] for each in listed)
+    assert find["type"] == "object" and list(find["properties"]) == ["site", "page"] and "oneOf" not in find
+    assert ping == {"type": "object", "properties": {}}
+    found, refused = (message.content for message in fake.requests[1].messages[-2:])
+    assert found == "found" and "bad arguments" in refused
