@@ -29,13 +29,13 @@ _NOT_FINITE = {math.inf: "Infinity", -math.inf: "-Infinity"}
 
 
 class Converter:
-    """Turns one value into JSON data, in at most about `size` values.
+    """Turns one value into JSON data, and stops after `size` items or pairs of characters.
 
     `attach` gives what takes the place of each image or document. Raises `TypeError` for what is not data.
     """
 
     def __init__(self, size: int, attach: Callable[[Image | Document], Any]) -> None:
-        self._left, self._attach = size, attach
+        self._attach, self._left = attach, size
         self._ancestors: set[int] = set()
         self._in_models: dict[str, Image | Document] = {}
         """By URL: the attachments in pydantic models, which come out of them as dicts."""
@@ -48,6 +48,7 @@ class Converter:
         self._left -= 1
         kind = type(value)
         if kind is str:
+            self._left -= len(value) // 2
             return value if value.isascii() else escape_surrogates(value)
         if value is None or kind is bool:
             return value
@@ -77,7 +78,7 @@ class Converter:
         if isinstance(value, dict):
             return self._mapping(value)
         if isinstance(value, bytes | bytearray | memoryview):
-            return base64.urlsafe_b64encode(bytes(value)).decode()
+            return self.convert(base64.urlsafe_b64encode(bytes(value)).decode())
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return self._pairs((each.name, getattr(value, each.name)) for each in dataclasses.fields(value))
         if isinstance(value, tuple) and hasattr(value, "_fields"):

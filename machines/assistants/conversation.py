@@ -110,6 +110,7 @@ class Conversation:
             case LLMResponseReceived():
                 self.reply, self.partial, self.untrimmed = event.reply.message, "", None
                 self.accepted, self.last_trim, self.stopped_by = len(self.window), None, None
+                self.overflowed = []
             case ToolsRequested():
                 self._add(event.message)
             case ToolsAnswered():

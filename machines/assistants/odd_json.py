@@ -2,11 +2,13 @@
 
 import json
 import math
+import re
 from typing import Any
 
 from stateward.engine import Failure, FinalResponseReady, NotStorable, Run
 
 MAX_DEPTH = 100
+_MAY_NOT_BE_FINITE = re.compile(r"NaN|Infinity|\d[eE]")
 
 
 def require_storable(run: Run[Any], answer: FinalResponseReady) -> None:
@@ -26,6 +28,8 @@ def require_storable(run: Run[Any], answer: FinalResponseReady) -> None:
 
 def problem_in(text: str) -> str | None:
     """What is wrong with it, in words for the model. Text that is not JSON at all is for its parser to refuse."""
+    if len(text) <= 2 * MAX_DEPTH and not _MAY_NOT_BE_FINITE.search(text):
+        return None
     try:
         level = [json.loads(text, parse_int=str)]
     except (ValueError, RecursionError):

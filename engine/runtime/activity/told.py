@@ -64,6 +64,6 @@ def cut_to_fit(message: Message, size: int) -> str:
     kept = text[: max(size, 0)]
     while kept and (length := len(to_json(kept))) > size:
         kept = kept[: len(kept) * max(size, 0) // length]
-    missing = [f"{len(text) - len(kept):,} more characters"] * (kept != text)
+    missing = [f"at least {len(text) - len(kept):,} more characters"] * (kept != text)
     missing += [f"{files:,} images or documents"] * bool(files)
     return f"{kept}\n[The call succeeded, but its result is too large to keep. Left out: {' and '.join(missing)}.]"

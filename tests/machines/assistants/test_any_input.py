@@ -11,7 +11,6 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-import pytest
 from pydantic import BaseModel
 
 from stateward.engine import (
@@ -21,6 +20,7 @@ from stateward.engine import (
     Failure,
     Image,
     Limits,
+    MemoryStore,
     Message,
     Reply,
     Retry,
@@ -172,10 +172,9 @@ def play(seed, store=None):
     assert [message.call_id for message in messages if message.role == "tool"] == calls
 
 
-@pytest.mark.parametrize("first", [0, 20, 40])
-def test_a_turn_ends_answered_or_handed_over_and_the_chat_takes_another_query(first):
-    for seed in range(first, first + 20):
-        play(seed)
+def test_a_turn_ends_answered_or_handed_over_and_the_chat_takes_another_query(location):
+    for seed in range(40) if isinstance(location, MemoryStore) else range(40, 44):
+        play(seed, location)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from stateward.engine import Document, Failure, Image, Message, Reply, UserQuery
 from stateward.engine.hooks import estimate_tokens
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines.assistants import transcript
+from tests.support.providers import PROTOCOLS, Answer, Error, FakeProvider
 
 GOOD, BAD = Image(url="https://example.com/good.png"), Image(url="https://example.com/bad.png")
 BAD_FILE = Document(url="https://example.com/bad.pdf")
@@ -140,3 +141,24 @@ def test_a_rejection_with_another_cause_costs_the_chat_nothing(start, fallback):
     broken.clear()
     say(agent, "Back")
     assert model.requests[-1].messages[: len(whole)] == whole and "Lost?" in sent(model)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_slips_and_a_rejection_break_no_rule_of_a_real_client(start, shop, protocol):
+    as_text = '<tool_call>{"name": "lookup", "arguments": {"order": "1"}}</tool_call>'
+    script = [
+        as_text,
+        Answer("<think>Hm.</think>", calls=[("lookup", {"order": "7"})]),
+        "So.</think>It cost 250.",
+    ]
+
+    def within_context(seen):
+        if sum(len(message.content) for message in seen.messages) > 1_000:
+            return Error(400, "The input (980 tokens) is more than this deployment takes")
+        return script.pop(0) if script else "Noted."
+
+    with FakeProvider(default=within_context) as fake:
+        agent, outcome = start(fake.model(protocol), system="Be brief.")
+        assert (outcome.event.content, shop.done) == ("It cost 250.", [("lookup", "7")])
+        states = [say(agent, "word " * words).state for words in (120, 120, 500, 1)]
+    assert states == ["answered", "answered", "handed_over", "answered"]

@@ -291,7 +291,12 @@ def test_a_large_result_is_cut_for_the_model_and_kept_whole_in_the_journal():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: '"é\0' * 20_000, itertools.count, lambda: ["Here:", Document.from_bytes(b"x" * 30_000)]],
+    [
+        lambda: '"é\0' * 20_000,
+        itertools.count,
+        lambda: ["x" * 10_000] * 1_000_000,
+        lambda: ["Here:", Document.from_bytes(b"x" * 30_000)],
+    ],
 )
 def test_a_result_over_the_payload_limit_is_still_a_success(make):
     message, event = told(make, limits=Limits(payload=20_000))
