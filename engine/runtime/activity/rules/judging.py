@@ -12,6 +12,7 @@ from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event
 from stateward.engine.core.introspect import label_of
 from stateward.engine.core.log import Log
+from stateward.engine.core.rules.guard_log import GuardLog, without_call
 from stateward.engine.core.rules.kinds import (
     CalledAtMostOnce,
     CalledOnlyAfter,
@@ -23,7 +24,6 @@ from stateward.engine.core.rules.ledger import ANYWHERE, Try, allowances, compar
 from stateward.engine.core.rules.rulebook import is_approval, is_in_a_turn
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.chats import Chat
-from stateward.engine.runtime.activity.rules.guard_log import GuardLog, without_call
 from stateward.engine.tools.tool import Tool
 
 CODE = "rule"
