@@ -36,7 +36,7 @@ class Limits:
     tokens: int | None = 10_000_000
     cost: float | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
-    """By model name. Under a `cost` limit, a model with no price is an error."""
+    """By model name. They win over the `prices` extra's. Under a `cost` limit, a model with no price is an error."""
     resumes: int = 10
     """Times that one interrupted repeatable activity runs again."""
     queue: int = 1_000

@@ -46,6 +46,8 @@ TABLE = (
     *(Row(name, price_list=name) for name in (
         "cerebras", "cohere", "deepseek", "fireworks", "groq", "moonshotai", "openrouter", "together", "zai",
     )),
+    Row("azure|bedrock|bedrock-mantle|google-vertex|google-cloud", private_endpoints=True),
+    Row(host=r".*\.modal\.(run|direct)", price_list=""),  # where users also serve models of their own, by the hour
 
     # OpenAI
     Row(host=_OPENAI_HOSTS, max_tokens_field="max_completion_tokens", call_id=".{1,40}", enforces_format=True,

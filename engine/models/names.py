@@ -1,4 +1,4 @@
-"""Builds a model from a "provider:model" name."""
+"""Builds a model from a "provider:model" name. The table and the protocols are imported only when one is named."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from pydantic import JsonValue
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.foreign import PydanticAIModel, is_pydantic_ai_model
 from stateward.engine.core.messages import Model
-from stateward.engine.models.catalog import EXAMPLE, FAMILIES
-from stateward.engine.models.providers import PROVIDERS, Provider
 
 if TYPE_CHECKING:
     import httpx
+
+    from stateward.engine.models.providers import Provider
 
 
 def model(
@@ -32,18 +32,20 @@ def model(
     timeout: float | timedelta | None = None,
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None,
     client: httpx.AsyncClient | None = None,
+    cache: bool | Literal["1h"] = False,
 ) -> Model:
     """The model that "provider:model" names. Use it where the bare name needs a URL, a key or settings.
 
     It needs no key and opens no connection until it is called. `api_key` may be a function, asked at each
     call. `settings` are defaults for every call. `timeout` is the longest silence, 600 s unless given.
-    `client` replaces the built-in connection pool. A `Model` of your own is returned as it is.
+    `client` replaces the built-in connection pool. `cache` turns on prompt caching where a provider must be asked
+    for it: True for five minutes from the last use, or "1h". A `Model` of your own is returned as it is.
 
     A pydantic-ai model may be given in place of the name. Its provider holds its URL, key and client, so it takes
     none of those here.
     """
     if not (isinstance(name, str) or is_pydantic_ai_model(name)):
-        options = base_url, api_key, headers, settings, timeout, max_tokens_field, client
+        options = base_url, api_key, headers, settings, timeout, max_tokens_field, client, cache or None
         return _check_custom_model(
             cast(Model, name), configured=any(option is not None for option in options)
         )
@@ -58,6 +60,8 @@ def model(
         raise StatewardError("headers must map strings to strings.")
     if client is not None and not (hasattr(client, "aclose") and hasattr(client, "stream")):
         raise StatewardError(f"client must be an httpx.AsyncClient, not a {type(client).__name__}.")
+    if not (isinstance(cache, bool) or cache == "1h"):
+        raise StatewardError(f'cache must be True, False or "1h", not {cache!r}.')
     if not isinstance(name, str):
         _refuse_connection_options(
             base_url=base_url, api_key=api_key, max_tokens_field=max_tokens_field, client=client
@@ -65,7 +69,7 @@ def model(
         from stateward.engine.models.adapter.model import adapted
 
         return adapted(
-            name, headers=headers or {}, settings=settings or {}, timeout=seconds or 600.0, cache=False
+            name, headers=headers or {}, settings=settings or {}, timeout=seconds or 600.0, cache=cache
         )
     from stateward.engine.models.client import HttpModel
 
@@ -79,7 +83,7 @@ def model(
         settings=dict(settings or {}),
         timeout=seconds or 600.0,
         max_tokens_field=max_tokens_field,
-        cache=False,
+        cache=cache,
         client=client,
     )
 
@@ -92,6 +96,8 @@ def _refuse_connection_options(**options: object) -> None:
 
 
 def _check_custom_model(model: Model, *, configured: bool) -> Model:
+    from stateward.engine.models.catalog import EXAMPLE
+
     if model is None:
         raise StatewardError(
             f'the model is None. Give a name such as "{EXAMPLE}"; if it is run.deps, pass Agent(deps=...).'
@@ -110,6 +116,9 @@ def _check_custom_model(model: Model, *, configured: bool) -> Model:
 
 
 def _split(text: str) -> tuple[Provider, str]:
+    from stateward.engine.models.catalog import FAMILIES
+    from stateward.engine.models.providers import PROVIDERS
+
     prefix, colon, name = (part.strip() for part in text.partition(":"))
     if prefix in PROVIDERS:
         if not name:

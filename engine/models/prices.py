@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stateward.engine.core.messages import Model, Request, Usage
 from stateward.engine.loop import threads
-from stateward.engine.models.catalog import profile_of
 from stateward.engine.models.servers import host_of, url_of
 
 if TYPE_CHECKING:
@@ -20,8 +18,7 @@ _TIER_SETTINGS = ("service_tier", "speed")
 _loaded = False
 
 
-@dataclass(frozen=True, slots=True)
-class ListPrice:
+class ListPrice(NamedTuple):
     """A model's entry in its provider's price list, and the terms of one call that bear on its cost."""
 
     provider: Provider
@@ -94,10 +91,12 @@ def _source(name: str, url: str | None) -> tuple[str | None, str | None] | None:
 
     A name such as "openai:..." only says which protocol a server speaks, so the URL decides if there is one.
     """
+    from stateward.engine.models.catalog import profile_of  # not sooner, to keep the engine's import quick
+
     profile = profile_of(name.partition(":")[0], host_of(url))
     if not profile.price_list:
         return None
-    if url is None:
+    if url is None or profile.private_endpoints:
         return profile.price_list, None
     return (None, url.partition("?")[0] + "/") if url.startswith("https:") else None
 

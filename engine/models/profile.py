@@ -21,6 +21,8 @@ class Profile:
     """The provider's name in OpenTelemetry's conventions, if that is another."""
     price_list: str = ""
     """The provider's id in genai-prices, for a model whose URL does not say who bills for it."""
+    private_endpoints: bool = False
+    """Whether it is billed by that list at any URL, as a cloud's own endpoints are."""
     reports_cost: bool = False
     """Whether a reply's usage has what it cost, in US dollars."""
 

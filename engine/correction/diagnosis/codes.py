@@ -12,7 +12,7 @@ from typing import Any
 from stateward.engine.core.errors import FailureKind, describe
 from stateward.engine.correction.diagnosis.kinds import BAD_DATA, CUT_OFF, NO_CONNECTION, PERMANENT, Diagnosis
 from stateward.engine.correction.diagnosis.trace import HTTPX, MODEL_SDKS, Trace, package_of, read
-from stateward.engine.models.failures import kind_of_status, retry_after
+from stateward.engine.models.statuses import kind_of_status, retry_after
 
 _STATUS_PATHS = (
     "response.status_code",

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from stateward.engine import Failure, Request
-from stateward.engine.models.failures import kind_of_status, retry_after
+from stateward.engine.models.statuses import kind_of_status, retry_after
 from tests.engine.models.cases import (
     ask,
     both_loops,
