@@ -61,6 +61,7 @@ from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.tls import ssl_context
 from stateward.engine.tools.rules import at_most_once, only_after, only_if
 from stateward.engine.tools.tool import Tool, tool
 from stateward.engine.views.overview import heat_map, records_frame, runs_frame
@@ -154,6 +155,7 @@ __all__ = [
     "records_frame",
     "recover",
     "runs_frame",
+    "ssl_context",
     "state",
     "tool",
 ]

@@ -5,6 +5,8 @@ from typing import Any
 
 import httpx
 
+from stateward.engine import ssl_context
+
 
 class ApiClient:
     """Sends requests with a bearer token. With no `client`, it makes one from `options` on first use."""
@@ -16,7 +18,7 @@ class ApiClient:
     @functools.cached_property
     def anonymous(self) -> httpx.AsyncClient:
         """The underlying client, for requests that must not carry the token."""
-        return self._client or httpx.AsyncClient(**self._options)
+        return self._client or httpx.AsyncClient(verify=ssl_context(), **self._options)
 
     async def request(
         self, method: str, url: httpx.URL | str, key: str | None = None, **options: Any

@@ -50,6 +50,7 @@ from tests.engine.models.cases import (
     user,
     whole_and_streamed,
 )  # fmt: skip
+from tests.engine.models.test_prices import plain_cost
 from tests.support.clouds import KEY, SIGNATURE, FakeCloud, error, frame
 from tests.support.loopback import free_port
 from tests.support.providers import Answer, Drop, Raw
@@ -116,6 +117,22 @@ async def failure(model, *messages, **options):
 
 def last_sent(fake):
     return json.dumps(fake.requests[-1].body, ensure_ascii=False)
+
+
+@pytest.mark.parametrize(("cloud", "price_list"), [("bedrock", "aws"), ("azure", "azure")])
+def test_a_clouds_model_has_that_clouds_price(fake, model, cloud, price_list):
+    fake.add(Answer("Hi", usage=(1000, 100)))
+    agent = Agent(assistant(model), limits=engine.Limits(cost=1))
+    assert agent.run(engine.UserQueryReceived(content="Hi")).usage.cost == plain_cost(
+        price_list, NAMES[cloud]
+    )
+
+
+@pytest.mark.parametrize(("cache", "marked"), [(True, True), (False, False)])
+async def test_bedrock_is_asked_to_cache(fake, cache, marked):
+    fake.add("Hi")
+    await ask(engine.model(theirs("bedrock", fake.root), cache=cache), system("Be brief."), user())
+    assert ("cachePoint" in last_sent(fake)) is marked
 
 
 @every_cloud
