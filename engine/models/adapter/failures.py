@@ -1,5 +1,7 @@
 """Gives the exceptions of pydantic-ai, and of the SDKs under it, the kinds and codes of the built-in clients."""
 
+import json
+
 from pydantic_ai import exceptions as ai
 
 from stateward.engine.core.errors import Failure, FailureKind
@@ -32,7 +34,7 @@ def failure_from(error: Exception, *, is_remote: bool) -> Failure | None:
     wait = error.retry_after if isinstance(error, ai.ModelAPIError) else None
     meaning = next(((kind, code) for cause, kind, code in _MEANINGS if isinstance(error, cause)), None)
     if isinstance(error, ai.ModelHTTPError):
-        failure = failure_of(error.body, error.status_code, error.headers or {})
+        failure = failure_of(_parsed(error.body), error.status_code, error.headers or {})
         kind, code = meaning or (failure.kind, failure.code)
         if (
             code == "http_424" and error.in_stream
@@ -55,3 +57,11 @@ def failure_from(error: Exception, *, is_remote: bool) -> Failure | None:
     ):
         return Failure("permanent", message, code="bad_request")
     return None
+
+
+def _parsed(body: object) -> object:
+    """Mistral's SDK gives an error's body as text."""
+    try:
+        return json.loads(body) if isinstance(body, str) else body
+    except (ValueError, RecursionError):
+        return body
