@@ -3,8 +3,8 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from urllib.parse import urlsplit
 
+from stateward.engine.core.attachments import as_attachment
 from stateward.engine.core.documents import PDF, Document, is_text
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.messages import Image, Message
@@ -15,7 +15,6 @@ Objection = Callable[[Document], str | None]
 
 NO_PDFS = "it takes no PDFs. Send the document's text, or use a model that does."
 OTHER_KIND = "it does not take that kind of file. Send it as a PDF or as text."
-_PDF_IN_BASE64 = "JVBERi0"
 
 
 def with_files_sorted(messages: Sequence[Message], model: str, objection: Objection) -> tuple[Message, ...]:
@@ -57,7 +56,7 @@ def pdf_name(document: Document) -> str:
 
 def _sorted(message: Message, model: str, objection: Objection) -> Message:
     texts, images, documents = [message.content], [], []
-    for file in (*map(_as_what_it_is, message.images), *message.documents):
+    for file in (*map(as_attachment, message.images), *message.documents):
         if isinstance(file, Image) or file.media_type.startswith("image/"):
             images.append(Image(url=file.url))
         elif (text := file.text) is not None:
@@ -85,16 +84,3 @@ def _misplaced(message: Message) -> str | None:
     if message.role in ("user", "tool"):
         return None
     return f"it is in a message of the role {message.role!r}. Put it in a user's message."
-
-
-def _as_what_it_is(image: Image) -> Image | Document:
-    """Chat front ends hand over every attachment alike, so an `Image` may hold a PDF or a text file."""
-    header, _, start = image.url[:200].partition(",")
-    try:
-        if not header.startswith("data:"):
-            is_document = urlsplit(image.url).path.lower().endswith(".pdf")
-        else:
-            is_document = header.startswith((f"data:{PDF}", "data:text/")) or start.startswith(_PDF_IN_BASE64)
-        return Document(url=image.url) if is_document else image
-    except ValueError:  # the provider will say what is wrong with it
-        return image

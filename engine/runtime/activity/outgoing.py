@@ -6,9 +6,9 @@ They are made after the call's key is derived, so that a run in flight finds its
 import itertools
 from operator import attrgetter
 
+from stateward.engine.core.attachments import as_attachment
 from stateward.engine.core.documents import Document
 from stateward.engine.core.messages import Message, Request
-from stateward.engine.tools.attachments import as_attachment
 
 _images_of = attrgetter("images")
 

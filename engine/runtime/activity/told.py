@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from stateward.engine.core.attachments import as_attachment
 from stateward.engine.core.documents import Document
 from stateward.engine.core.messages import Image, Message
 from stateward.engine.core.text import fix_all_surrogates
-from stateward.engine.tools.attachments import as_attachment
 from stateward.engine.tools.plain import Converter
 
 
