@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from datetime import timedelta
-from functools import partial
 
 from stateward.engine import App, Outcome, Retry
 from stateward.engine.correction import Breaker, notifier
@@ -11,7 +10,7 @@ from stateward.machines.fleets.actions import Webhooks
 from stateward.machines.fleets.events import Alerted, Missed, Offline, PowerCycled, Reading, TechnicianCalled
 from stateward.machines.fleets.machine import fleet, tally
 from stateward.machines.fleets.readings import read
-from stateward.machines.fleets.times import Order, zone
+from stateward.machines.notation import Dates, Notation, zone
 
 _NOUNS = {Alerted: "alert", PowerCycled: "power cycle", TechnicianCalled: "technician call"}
 
@@ -29,7 +28,7 @@ def app(
     patience_hours: float = 24,
     attempts: int = 3,
     timezone: str = "UTC",
-    dates: Order | None = None,
+    dates: Dates | None = None,
     notify: str | None = None,
 ) -> App:
     """Watch devices. Each INPUT is a CSV or JSON Lines file of readings, or - for standard input."""
@@ -53,8 +52,13 @@ def app(
         retry=Retry(attempts=attempts, wait=1, patience=30),
         notify=send_notice,
     )
-    hooks, reader = [Breaker(notify=send_notice)], partial(read, local=local, order=dates)
-    return App(machine, deps=webhooks, hooks=hooks, read=reader, describe=_describe)
+    return App(
+        machine,
+        deps=webhooks,
+        hooks=[Breaker(notify=send_notice)],
+        read=lambda source: read(source, Notation(local, dates)),
+        describe=_describe,
+    )
 
 
 def _secret(name: str) -> str:

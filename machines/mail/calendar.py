@@ -1,11 +1,11 @@
 """When the writer is free, and the invitation to a call."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from stateward.machines.mail.message import Mail, Person
-from stateward.machines.mail.text import decode
 
 Span = tuple[datetime, datetime]
 
@@ -36,7 +36,9 @@ def busy_times(ics: bytes, now: datetime) -> list[Span]:
     import recurring_ical_events
     from icalendar import Calendar
 
-    calendar = Calendar.from_ical(decode(ics).encode())
+    text = ics.decode(json.detect_encoding(ics), "replace")  # only times are read, so lost accents do no harm
+    unfolded = re.sub(r"(\r\n?|\n)[ \t]", "", text).encode()
+    calendar = Calendar.from_ical(b"\r\n".join(line.rstrip() for line in unfolded.splitlines()))
     if calendar.name != "VCALENDAR":
         raise ValueError("it holds no VCALENDAR")
     return [

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from stateward.engine import App, BadInput, Failed, Input, Outcome, Retry
 from stateward.engine.correction import Breaker, notifier
+from stateward.machines.notation import Dates, Notation, Numbers, zone
 from stateward.machines.provisioning.cloud import HttpCloud
 from stateward.machines.provisioning.events import Plan, Reachable, Removed
 from stateward.machines.provisioning.machine import provisioner
@@ -30,6 +30,9 @@ def app(
     within: float = 1_800.0,
     cooldown: float = 600.0,
     patience: float = 3_600.0,
+    timezone: str = "UTC",
+    dates: Dates | None = None,
+    numbers: Numbers | None = None,
     notify: str | None = None,
 ) -> App:
     """Scale servers to the load that is coming. INPUT is a CSV or JSON file of time, load and latency_ms."""
@@ -42,14 +45,14 @@ def app(
         min_servers=min_servers,
         horizon=horizon,
     )
-    send_notice = notifier(notify)
+    send_notice, local = notifier(notify), zone(timezone)
 
     def read(path: str) -> Iterator[Input | BadInput]:
         if api is None:
             yield BadInput("there is no API to scale through. Add --set api=https://cloud.example.com/v1.")
             return
         try:
-            yield Input(read_usage(Path(path)), label=path)
+            yield Input(read_usage(path, Notation(local, dates, numbers)), label=path)
         except ValueError as error:
             yield BadInput(f"{path}: {error}")
 

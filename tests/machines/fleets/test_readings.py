@@ -62,6 +62,8 @@ def test_a_file_is_read_as_it_was_saved(saved):
         ("20240201133000", {}),
         ("1706794200000", {}),
         ("45323,5625", {}),
+        ("1 Feb 2024 13.30.00", {}),
+        ("1.2.2024 13.30", {}),
     ],
 )
 def test_each_spelling_of_a_time_is_the_same_moment(time, settings):
@@ -84,12 +86,18 @@ def test_each_spelling_of_a_time_is_the_same_moment(time, settings):
         ("Feb 1 13:30", {}, "Write it like"),
         ("2024-02-30 13:30", {}, "Write it like"),
         ("0001-01-01T00:00:00+01:00", {}, "Write it like"),
+        ("1/2/2567 13:30", {"dates": "day-first"}, "Write it like"),
         ("9" * 40, {}, "Write it like"),
     ],
 )
 def test_a_doubtful_time_is_refused_with_its_line_value_and_fix(time, settings, fix):
     (message,) = timed(time, **settings)
     assert message.startswith("r.csv, line 2: ") and time in message and fix in message
+
+
+def test_a_time_of_day_with_dots_is_not_taken_for_a_date():
+    (reading,) = timed("2030-01-02 09.05.07")
+    assert reading.at == datetime(2030, 1, 2, 9, 5, 7, tzinfo=UTC)
 
 
 def test_one_date_in_a_file_can_prove_the_order_of_all():

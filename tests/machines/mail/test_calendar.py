@@ -49,6 +49,13 @@ def test_a_calendar_is_read_in_any_encoding(encoding):
     assert busy_times(ics, FRIDAY) == [tuple(datetime(2026, 3, day, tzinfo=BERLIN) for day in (30, 31))]
 
 
+@pytest.mark.parametrize("line_end", [b"\r", b"\n", b" \r\n", b"\t\n\n"])
+def test_a_calendar_is_read_with_any_line_ends_and_a_fold_inside_a_letter(line_end):
+    lines = calendar_file("SUMMARY:Café\nDTSTART;VALUE=DATE:20260330").splitlines()
+    ics = line_end.join(lines).replace(b"\xc3\xa9", b"\xc3\r\n \xa9").replace(b"202603", b"2026\r\n 03")
+    assert busy_times(ics, FRIDAY) == [tuple(datetime(2026, 3, day, tzinfo=BERLIN) for day in (30, 31))]
+
+
 @pytest.mark.parametrize("content", [b"", b"<html>Sign in</html>", b"BEGIN:VCARD\nEND:VCARD\n"])
 def test_what_is_not_a_calendar_is_not_taken_for_an_empty_one(content):
     with pytest.raises(ValueError):
