@@ -1,8 +1,12 @@
 """Ways to tell a person: the log, a webhook and mail. Any function of a `Notice` is one too."""
 
+import base64
 import hashlib
+import inspect
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -19,6 +23,7 @@ from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
 
 if TYPE_CHECKING:
+    import smtplib
     import ssl
 
     import httpx
@@ -90,7 +95,8 @@ class WebhookNotifier:
 class MailNotifier:
     """Sends the notice by SMTP. `security` is "starttls" (port 587), "tls" (465) or "none" (25).
 
-    Give an `ssl_context` for a server whose certificate the system does not trust.
+    `user` logs in with `password`, or by OAuth with `token`: an access token, or a plain function that is asked
+    for one at each login. Give an `ssl_context` for a server whose certificate the system does not trust.
     """
 
     def __init__(
@@ -103,6 +109,7 @@ class MailNotifier:
         security: Literal["starttls", "tls", "none"] = "starttls",
         user: str | None = None,
         password: str | None = None,
+        token: str | Callable[[], str] | None = None,
         ssl_context: "ssl.SSLContext | None" = None,
     ) -> None:
         ports = {"starttls": 587, "tls": 465, "none": 25}
@@ -113,9 +120,13 @@ class MailNotifier:
             raise ValueError("a mail notifier needs addresses to send to and from, such as ops@example.com.")
         if user is not None and security == "none":
             raise ValueError('security="none" would send the password in the clear. Use "starttls" or "tls".')
+        if token is not None and (user is None or inspect.iscoroutinefunction(token)):
+            raise ValueError(
+                "a token is a str, or a plain function that returns one, and it needs its user=."
+            )
         self._host, self._port, self._security = host, port or ports[security], security
         self._tls = ssl_context
-        self._sender, self._user, self._password = sender, user, password
+        self._sender, self._user, self._password, self._token = sender, user, password, token
 
     def __call__(self, notice: Notice) -> None:
         import smtplib
@@ -130,23 +141,54 @@ class MailNotifier:
         mail["Auto-Submitted"] = "auto-generated"
         mail.set_content(notice.body, cte="quoted-printable")
         tls = None if self._security == "none" else self._tls or ssl.create_default_context()
-        with (
-            smtplib.SMTP_SSL(self._host, self._port, timeout=TIMEOUT, context=tls)
+        token, name = self._token() if callable(self._token) else self._token, _greeting_name(self._sender)
+        with closing(
+            smtplib.SMTP_SSL(self._host, self._port, name, timeout=TIMEOUT, context=tls)
             if self._security == "tls"
-            else smtplib.SMTP(self._host, self._port, timeout=TIMEOUT)
+            else smtplib.SMTP(self._host, self._port, name, timeout=TIMEOUT)
         ) as server:
+            code, words = server.ehlo()
+            if 400 <= code < 500:  # smtplib would go on to HELO, and report only that the server had hung up
+                raise smtplib.SMTPHeloError(code, words)
+            if code >= 500:
+                server.helo()
             if self._security == "starttls":
                 server.starttls(context=tls)
             if self._user is not None:
-                server.login(self._user, self._password or "")
+                self._log_in(server, self._user, token)
             server.send_message(mail)
+            with suppress(OSError):  # the mail has gone, and a failure here would send it again
+                server.quit()
+
+    def _log_in(self, server: "smtplib.SMTP", user: str, token: str | None) -> None:
+        import smtplib
+
+        secret = token.strip() if token else self._password or ""
+        bearer = f"user={user}\1auth=Bearer {secret}\1\1"
+        try:
+            if token:
+                server.ehlo_or_helo_if_needed()
+                # A second challenge reports a refusal, and its answer must be empty. A long token does not
+                # fit in a command's 512 bytes, so it waits to be asked for.
+                answers = iter([bearer])
+                server.auth(
+                    "XOAUTH2", lambda challenge=None: next(answers, ""), initial_response_ok=len(bearer) < 320
+                )
+            else:
+                server.login(user, secret)
+        except smtplib.SMTPAuthenticationError as error:
+            words = error.smtp_error if isinstance(error.smtp_error, bytes) else error.smtp_error.encode()
+            for sent in (bearer, f"\0{user}\0{secret}", secret) if secret else ():
+                words = words.replace(base64.b64encode(sent.encode()), b"***").replace(sent.encode(), b"***")
+            raise smtplib.SMTPAuthenticationError(error.smtp_code, words) from None
 
 
 def notifier(address: str | None = None) -> Notifier:
     """The notifier that a setting names; without one, that STATEWARD_NOTIFY names, or else the log.
 
     It is "log", a webhook's URL, or `smtp://user@host:port?to=ops@example.com&from=bot@example.com`, with
-    the password in STATEWARD_SMTP_PASSWORD. Add `&security=tls` or `&security=none` in place of STARTTLS.
+    the password in STATEWARD_SMTP_PASSWORD, or else an OAuth token in STATEWARD_SMTP_TOKEN. Add `&security=tls`
+    or `&security=none` in place of STARTTLS.
     """
     address = address or os.environ.get("STATEWARD_NOTIFY") or "log"
     parts = urlsplit(address)
@@ -159,6 +201,7 @@ def notifier(address: str | None = None) -> Notifier:
         raise ValueError(
             'a notifier is "log", a webhook\'s URL, or smtp://user@host?to=ops@example.com&from=bot@example.com.'
         )
+    password = os.environ.get("STATEWARD_SMTP_PASSWORD")
     return MailNotifier(
         parts.hostname,
         port=parts.port,
@@ -166,7 +209,8 @@ def notifier(address: str | None = None) -> Notifier:
         sender=query["from"][0],
         security=query.get("security", ["starttls"])[0],  # type: ignore[arg-type]
         user=unquote(parts.username) if parts.username else None,
-        password=os.environ.get("STATEWARD_SMTP_PASSWORD"),
+        password=password,
+        token=os.environ.get("STATEWARD_SMTP_TOKEN") if parts.username and not password else None,
     )
 
 
@@ -187,6 +231,17 @@ async def deliver(run: RunInternals, notify: Notifier, notice: Notice) -> bool:
         logger.error("%s", _escape_controls(f"{name} could not tell anyone that {notice.subject}: {problem}"))
     run.emit(Notified(notifier=name, subject=notice.subject, error=problem))
     return not problem
+
+
+def _greeting_name(sender: str) -> str:
+    """This machine's full name, or else the sender's domain. Relays refuse "localhost" and "[127.0.0.1]"."""
+    import socket
+    from email.utils import parseaddr
+
+    name = socket.getfqdn()
+    if "." not in name or re.search(r"^localhost|\.(local|localdomain|arpa)$", name):
+        name = parseaddr(sender)[1].rpartition("@")[2]
+    return name.encode("idna").decode()
 
 
 def _digest(notice: Notice) -> str:

@@ -13,6 +13,7 @@ from stateward.machines.mail import watching
 from stateward.machines.mail.deps import Desk
 from stateward.machines.mail.events import Drafted, MailReceived, ReplySent, ReplyWritten, Skipped
 from stateward.machines.mail.files import read_mail
+from stateward.machines.mail.login import token_from
 from stateward.machines.mail.machine import inbox
 
 
@@ -28,7 +29,9 @@ def app(
     hours: str = "9-17",
     timezone: str | None = None,
     smtp: str | None = None,
+    smtp_token_command: str | None = None,
     watch: str | None = None,
+    imap_token_command: str | None = None,
     every: float = 30.0,
 ) -> App:
     """Draft replies to a freelance writer's mail. Each INPUT is an .eml file, an mbox, a Maildir or a folder."""
@@ -40,8 +43,9 @@ def app(
     if calendar and "://" in calendar:
         raise StatewardError("a calendar's URL is a secret, and settings are stored. Set STATEWARD_CALENDAR.")
     every = seconds(every, "every")
+    imap_token = token_from(imap_token_command) if imap_token_command else None
     if watch:
-        watching.source_at(watch)  # refuses a password in the URL before the setting is stored
+        watching.source_at(watch, imap_token)  # refuses a password in the URL before the setting is stored
     desk = Desk(
         model=engine.model(model, base_url=base_url) if model else None,
         max_tokens=max_tokens,
@@ -52,8 +56,9 @@ def app(
         hours=(int(span[1]), int(span[2])),
         timezone=timezone,
         smtp=smtp,
+        smtp_token=token_from(smtp_token_command) if smtp_token_command else None,
     )
-    feed = partial(watching.watch, place=watch, every=every) if watch else None
+    feed = partial(watching.watch, place=watch, every=every, token=imap_token) if watch else None
     return App(inbox(), deps=desk, read=_read, feed=feed, describe=_describe)
 
 

@@ -13,6 +13,7 @@ from stateward.engine import Failure, Model, StatewardError
 from stateward.engine.correction import Notifier, notifier
 from stateward.machines.mail import calendar
 from stateward.machines.mail.articles import Articles
+from stateward.machines.mail.login import Token
 from stateward.machines.mail.message import Mail, Person, parse_addresses
 from stateward.machines.mail.outbox import Outbox, write_once
 from stateward.machines.mail.servers import Server
@@ -25,7 +26,8 @@ class Desk:
 
     `writer` is "Name <address>"; without it, a reply is from whoever the mail was addressed to. `calendar` is
     an .ics file or its URL. `hours` are the weekday hours for calls, in `timezone` or else this machine's.
-    Without `smtp`, replies are only written to `outbox`. Its password is in STATEWARD_SMTP_PASSWORD.
+    Without `smtp`, replies are only written to `outbox`. Its password is in STATEWARD_SMTP_PASSWORD. For OAuth,
+    `smtp_token` or STATEWARD_SMTP_TOKEN is an access token; a plain function is asked for one at each login.
     `notify` hears of runs that are stuck; without it, STATEWARD_NOTIFY names where, or they are logged.
     """
 
@@ -41,6 +43,7 @@ class Desk:
         hours: tuple[int, int] = (9, 17),
         timezone: str | None = None,
         smtp: str | None = None,
+        smtp_token: Token | None = None,
         notify: Notifier | None = None,
     ) -> None:
         writers = parse_addresses(writer or "")
@@ -58,7 +61,7 @@ class Desk:
         self._notify = notify or notifier()
         self._max_tokens = max_tokens
         self._outbox = Outbox(Path(outbox).expanduser().absolute())
-        self._smtp = Server.at(smtp, "smtp") if smtp else None
+        self._smtp = Server.at(smtp, "smtp", smtp_token) if smtp else None
         self._writer = writers[0] if writers else None
         self._articles = None if articles is None else Articles(Path(articles).expanduser().absolute())
         self._calendar = str(calendar) if calendar else None

@@ -12,10 +12,14 @@ from stateward.engine import Agent, BadInput, Failure, RunNotFound, StatewardErr
 from stateward.machines.durations import seconds
 from stateward.machines.mail.events import MailReceived
 from stateward.machines.mail.files import mail_files, read_mail
+from stateward.machines.mail.login import Token
 from stateward.machines.mail.message import Mail
 from stateward.machines.mail.servers import ImapFolder, Server
 
 logger = logging.getLogger("stateward.inbox")
+
+_MAX_REFUSALS = 3
+"""In a row, from a mailbox that has worked. Microsoft 365, for one, refuses a good login now and then."""
 
 
 class LocalFolder:
@@ -40,32 +44,40 @@ class LocalFolder:
         return found
 
 
-def source_at(place: str | Path) -> ImapFolder | LocalFolder:
+def source_at(place: str | Path, token: Token | None) -> ImapFolder | LocalFolder:
     if "://" in str(place):
-        return ImapFolder(Server.at(str(place), "imap"))
+        return ImapFolder(Server.at(str(place), "imap", token))
     return LocalFolder(Path(place).expanduser())
 
 
-async def watch(agent: Agent, place: str | Path, *, every: float | timedelta = 30.0) -> NoReturn:
+async def watch(
+    agent: Agent, place: str | Path, *, every: float | timedelta = 30.0, token: Token | None = None
+) -> NoReturn:
     """Look at a folder, an mbox or `imaps://USER@HOST/FOLDER` every so many seconds, until cancelled.
 
-    The IMAP password is in STATEWARD_IMAP_PASSWORD. An outage is logged and waited out. A wrong password or
-    folder raises `StatewardError`, since trying it again and again can get an account locked.
+    The IMAP password is in STATEWARD_IMAP_PASSWORD. For OAuth, `token` or STATEWARD_IMAP_TOKEN is an access
+    token; a plain function is asked for one at each look.
+
+    An outage is logged and waited out. A refused login or folder raises `StatewardError`, since trying it again
+    and again can get an account locked: at once, or the third time in a row if the mailbox has worked.
     """
-    source, every, down = source_at(place), seconds(every, "every"), False
+    source, every = source_at(place, token), seconds(every, "every")
+    down, refusals_left = False, 1
     while True:
         try:
             arrivals = await anyio.to_thread.run_sync(source.new_mail, abandon_on_cancel=True)
-        except Failure as failure:
-            if failure.kind != "transient":
+        except (Failure, OSError) as failure:
+            if isinstance(failure, Failure) and failure.kind != "transient":
+                refusals_left -= 1
+            if not refusals_left:
                 raise StatewardError(f"cannot watch for mail: {failure}") from None
             if not down:
-                logger.warning("%s. Trying again every %g s.", failure, every)
+                logger.warning("%s. Trying again every %g s.", str(failure).rstrip("."), every)
             arrivals, down = [], True
         else:
             if down:
                 logger.warning("The mailbox answers again.")
-            down = False
+            down, refusals_left = False, _MAX_REFUSALS
         for mail in arrivals:
             if isinstance(mail, BadInput):
                 logger.warning("%s", mail.message)

@@ -1,5 +1,6 @@
 """Real mail servers on loopback, with certificates from an authority that only these tests trust."""
 
+import base64
 import getpass
 import os
 import shutil
@@ -40,11 +41,21 @@ class PostOffice:
     """Answers each DATA from `script`, then accepts. "drop" takes the mail and hangs up without a word."""
 
     def __init__(self, script):
-        self.script, self.received, self.logins = list(script), [], 0
+        self.script, self.received, self.logins, self.tokens = list(script), [], 0, []
 
     def check(self, server, session, envelope, mechanism, login):
         self.logins += 1
         return AuthResult(success=login == (b"robin@example.com", PASSWORD.encode()), handled=False)
+
+    async def auth_XOAUTH2(self, server, arguments):
+        """As Gmail does, it reports a bad token in a challenge, and wants an empty answer before it refuses."""
+        sent = base64.b64decode(arguments[1]) if arguments[1:] else await server.challenge_auth("")
+        self.tokens.append(
+            sent.decode().removeprefix("user=robin@example.com\1auth=Bearer ").removesuffix("\1\1")
+        )
+        if not self.tokens[-1].startswith("good"):
+            assert await server.challenge_auth('{"status": "401"}') == b""
+        return AuthResult(success=self.tokens[-1].startswith("good"), handled=False)
 
     async def handle_DATA(self, server, session, envelope):
         answer = self.script.pop(0) if self.script else "250 OK"
@@ -89,11 +100,19 @@ ssl = required
 ssl_cert = <{home}/server.pem
 ssl_key = <{home}/server.pem
 auth_failure_delay = 0
+auth_mechanisms = plain xoauth2
 default_internal_user = {user}
 default_internal_group = {group}
 default_login_user = {user}
 first_valid_uid = 1
 mail_location = maildir:{home}/mail/%u
+passdb {{
+  driver = checkpassword
+  args = {home}/no-such-program
+  username_filter = backend-down
+  result_internalfail = return-fail
+  result_failure = return-fail
+}}
 passdb {{
   driver = static
   args = password={password} nodelay=y

@@ -84,10 +84,17 @@ def test_imap_gives_each_unanswered_mail_once_and_marks_nothing(dovecot, certifi
 
 @pytest.mark.imap
 @pytest.mark.parametrize(
-    ("folder", "password", "cause"), [("Nope", PASSWORD, "Nope"), ("", "wrong", "password")]
+    ("folder", "password", "cause"), [("Temporary", PASSWORD, "Temporary"), ("", "wrong", "password")]
 )
 def test_a_wrong_imap_setting_is_named(dovecot, certificate, monkeypatch, folder, password, cause):
     monkeypatch.setenv("STATEWARD_IMAP_PASSWORD", password)
     box = ImapFolder(Server.at(f"imaps://robin@127.0.0.1:{dovecot.secure}/{folder}", "imap"))
     failure = failure_of(box.new_mail)
     assert failure.kind == "permanent" and cause in failure.message
+
+
+@pytest.mark.imap
+def test_a_login_that_dovecot_cannot_check_is_transient(dovecot, certificate):
+    box = ImapFolder(Server.at(f"imaps://backend-down@127.0.0.1:{dovecot.secure}", "imap"))
+    failure = failure_of(box.new_mail)
+    assert failure.kind == "transient" and "[UNAVAILABLE] Temporary authentication failure" in failure.message
