@@ -12,9 +12,20 @@ export function prose(text, tag = ".prose") {
   return block;
 }
 
+const isFile = (value) => Object.keys(value).join() === "url,media_type,name" && Object.values(value).every((part) => typeof part === "string");
+
+/** A document: its name, type and size, and its text if it has any. */
+function file({ url, media_type: type, name }) {
+  const [, isText, base64] = /^data:[^;,]*(;charset=utf-8)?;base64,([A-Za-z0-9+/]*)={0,2}$/.exec(url) ?? [];
+  const where = base64 === undefined ? url : count(Math.floor((base64.length * 3) / 4), "byte");
+  const text = () => prose(new TextDecoder().decode(Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0))), "pre");
+  return h(".tool-call", null, chip(name, "plain"), ` ${type}, ${where}`, isText && collapsible("Text", text));
+}
+
 export function tree(value, depth = 0) {
   if (typeof value === "string") return value ? prose(value) : h("code", null, '""');
   if (isScalar(value)) return h("code", null, String(value));
+  if (isFile(value)) return file(value);
   const entries = Object.entries(value);
   if (!entries.length) return h("code", null, Array.isArray(value) ? "[]" : "{}");
   const isNested = (item) => !isScalar(item) && !isBlank(item);
@@ -47,7 +58,7 @@ export function message({ role, content, images = [], documents = [], tool_calls
     h(".role", null, failed ? `${role} error` : role),
     content && prose(content, role === "tool" ? "code.prose" : ".prose"),
     images.map(picture),
-    documents.map(({ name, media_type: type }) => h(".tool-call", null, chip(name, "plain"), h("code", null, type))),
+    documents.map(file),
     calls.map((call) => h(".tool-call", null, chip(call.name, "tool"), treeOfText(call.arguments))),
   );
 }

@@ -3,7 +3,18 @@
 import pytest
 from pydantic import create_model
 
-from stateward.engine import Agent, Approve, Archive, Final, Image, Machine, State, UserQueryReceived, tool
+from stateward.engine import (
+    Agent,
+    Approve,
+    Archive,
+    Document,
+    Final,
+    Image,
+    Machine,
+    State,
+    UserQueryReceived,
+    tool,
+)
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from stateward.machines.practice import Service
@@ -272,3 +283,19 @@ def test_a_users_events_with_the_names_of_built_in_ones_are_shown_as_any_other(e
     for name in names:
         pick(page, f"my {name}")
         assert f"my {name}" in detail(page)
+
+
+@browser
+def test_a_document_is_shown_by_name_and_size_and_a_text_file_opens_as_text(explore):
+    pdf = Document.from_bytes(b"%PDF-1.7" + bytes(1_992), name="report.pdf")
+    query = UserQueryReceived(
+        content="Read", documents=[pdf, Document.from_bytes(f"é{MARKUP}".encode(), name=MARKUP)]
+    )
+    page = explore(Agent(assistant(ScriptedModel("Read."))).run(query))
+    press(page, "Home")
+    for _ in ("the query", "the prompt"):
+        page.locator(".detail summary", has_text="Text").first.click()
+        page.locator(".detail pre", has_text=f"é{MARKUP}").wait_for()
+        assert "report.pdf application/pdf, 2,000 bytes" in page.locator(".detail").text_content()
+        assert page.locator("img, #bold").count() == 0
+        press(page, "ArrowRight")
