@@ -27,7 +27,7 @@ export function bannerPane(viewer) {
     const previous = cards;
     cards = new Map();
     const items = paged(leaves, 10, (member) => {
-      const key = [run.id, member.id, member.records.length].join();
+      const key = [run.id, member.id, member.records.length, member.newerQueries].join();
       return cards.set(key, previous.get(key) ?? waitingCard(member, run)).get(key);
     });
     const gone = [...asks.children].filter((item) => !items.includes(item));
@@ -58,6 +58,13 @@ export function bannerPane(viewer) {
     );
   }
 
+  /** What the user has written that the run has not read. They may have changed their mind. */
+  function newerQueries(run) {
+    const queries = run.newerQueries;
+    const line = (text) => h("li", null, h("b", null, "The user has written since: "), text);
+    return queries.length > 0 && h("ul.newer", null, paged(queries, 5, line));
+  }
+
   function waitingCard(run, inView) {
     const at = run.records.length; // the request refers to what this card shows, even if more records arrive
     const button = (tag, label, action, extra) => viewer.actions.make(tag, null, () => ({ action, run: run.id, at, ...extra?.() }), label);
@@ -76,7 +83,7 @@ export function bannerPane(viewer) {
     const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
     return card(
       `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
-      can("Approve") ? fields(entry.data) : h("small", null, `${entry.summary.title} · ${entry.summary.text}`),
+      [newerQueries(run), can("Approve") ? fields(entry.data) : h("small", null, `${entry.summary.title} · ${entry.summary.text}`)],
       run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
       can("Reject") && [reason, button("button", "Reject", "reject", () => ({ reason: reason.value }))],
       can("Approve") && button("button.primary", "Approve", "approve"),

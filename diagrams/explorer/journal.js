@@ -55,6 +55,8 @@ class Run {
   calls = new Map();
   /** Every message sent to a model. A request gives its prompt as ranges of this list. */
   messages = [];
+  /** The text of each query that it has deferred and not yet read, by the seq of its record. */
+  heldQueries = new Map();
   totals = { models: 0, tools: 0, failures: 0, tokens: 0, cost: 0 };
 
   constructor(journal) {
@@ -74,6 +76,9 @@ class Run {
       addTo(this.visits, record.target, record);
     }
     record.entry = this.entries.at(-1);
+    const isQuery = record.type === "UserQueryReceived" || record.row === "defer UserQueryReceived";
+    if (record.kind === "defer" && isQuery) this.heldQueries.set(record.seq, String(data.content ?? ""));
+    this.heldQueries.delete(record.detail.held);
     if (record.row != null) addTo(this.takenRows, keyOf(record.detail.owner ?? record.source, record.row), record);
     if (record.kind === "note" && isCall(record)) this.addCall(record, setups);
     if (record.summary.icon === "failure" && record.kind !== "note") this.totals.failures += 1;
@@ -99,6 +104,11 @@ class Run {
 
   get last() {
     return this.records.at(-1);
+  }
+
+  /** The queries that it, or a run above it, has yet to read. */
+  get newerQueries() {
+    return [...(this.parentRun?.newerQueries ?? []), ...this.heldQueries.values()];
   }
 
   get ended() {

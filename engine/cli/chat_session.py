@@ -23,11 +23,13 @@ from stateward.engine.core.vocabulary import (
     ToolCallRequested,
     UserQueryReceived,
 )
+from stateward.engine.journal.status import RETRY_TURN
 from stateward.engine.runtime.outcome import Outcome
 
 RECAP = 6
 """How many of the latest messages are shown when a chat is resumed."""
 
+_RETRY = "/retry"
 _CHOICES = 'Answer y, or n with a reason if you like, or e with other arguments: e {"name": "value"}'
 
 
@@ -74,17 +76,31 @@ class ChatSession:
         for asking in outcome.pending if outcome else ():
             if Approve.__tag__ in asking.takes:
                 return self._ask_approval(asking)
-        if outcome is not None and UserQueryReceived.__tag__ not in outcome.takes:
+        retry = self._retry_turn(outcome)
+        if outcome is not None and UserQueryReceived.__tag__ not in outcome.takes and retry is None:
             return None
-        while not (line := _read("> ")):
-            pass
-        return UserQueryReceived(content=line)
+        if retry is not None:
+            terminal.warn((f"Type {_RETRY} to try that turn again.", "dim"))
+        while not (line := _read("> ")) or (line == _RETRY and retry is None):
+            if line:
+                terminal.warn("There is no turn to try again.")
+        return retry if line == _RETRY else UserQueryReceived(content=line)
+
+    def _retry_turn(self, outcome: Outcome | None) -> Event | None:
+        """The event that tries the turn again, if today's table takes one. A stored head may be older than that."""
+        table = self.agent.machine._table
+        node = table.nodes.get(table.name_now(outcome.state)) if outcome else None
+        kinds = (kind for kind in (node.takes if node else ()) if kind.__tag__ == RETRY_TURN)
+        return next((kind() for kind in kinds), None)
 
     def _ask_approval(self, asking: Outcome) -> Event:
         data = asking._last_taken().data
         # Never shortened: the user must see all of what they approve.
         what = _call(data) if {"name", "arguments"} <= data.keys() else formatting.to_json(data)
         terminal.say(("Needs approval: ", "bold yellow"), what, f" {data.get('reason') or ''}".rstrip())
+        reporting.warn_of_newer_queries(
+            self.agent.get(asking.id)
+        )  # as they are now, after any earlier question
         while True:
             word, _, rest = _read("[y]es, [n]o, [e]dit? ").partition(" ")
             word = word.lower().rstrip(",")

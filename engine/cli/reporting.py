@@ -24,6 +24,7 @@ from stateward.engine.runtime.outcome import Outcome
 _EXIT = {"done": 0, "running": 0, "failed": 1, "cancelled": 1, "waiting": 3}
 _ROLE_STYLES = {"retry": "yellow", "degraded": "magenta", "escalate": "red"}
 _MAX_PENDING = 20
+_MAX_QUERIES = 5
 _MAX_SUMMARY = 2_000
 
 
@@ -98,6 +99,7 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
     pending = outcome.pending or ([outcome] if outcome.status == "waiting" and outcome.takes else [])
     for run in pending[:_MAX_PENDING]:
         if run.id == outcome.id:
+            warn_of_newer_queries(run)
             verb = "Answer it" if outcome.pending else "Go on"
             terminal.say(f"  {verb} with", " one of:" if len(run.takes) > 1 else ":")
         else:
@@ -105,6 +107,7 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
             terminal.say(f"  {run.id} waits in {run.state}: {_event_line(last)}")
             if len(last.payload) > _MAX_SUMMARY // 2:
                 offer("  In full: ", "show", run.id)
+            warn_of_newer_queries(run)
         for tag in run.takes:
             fields = "{}" if machine is None else example(event_class(machine, tag))
             offer("    ", "send", run.id, tag, *([] if fields == "{}" else [fields]))
@@ -113,6 +116,15 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
     if outcome.status == "running" or (outcome.status == "waiting" and not pending):
         terminal.say("  If no process is driving it, carry on with:")
         offer("    ", "resume", outcome.id)
+
+
+def warn_of_newer_queries(run: Outcome) -> None:
+    """Show whoever is about to answer this run what its user has written since."""
+    queries = run.newer_queries
+    if (earlier := len(queries) - _MAX_QUERIES) > 0:
+        terminal.say((f"  {earlier:,} more of the user's messages wait unread, before these.", "bold yellow"))
+    for text in queries[-_MAX_QUERIES:]:
+        terminal.say(("  The user has written since: ", "bold yellow"), terminal.one_line(text, _MAX_SUMMARY))
 
 
 def run_and_report(

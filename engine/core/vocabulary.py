@@ -89,6 +89,8 @@ class ToolCallSucceeded(CallEvent):
     seconds: float = 0
     told: Annotated[SkipJsonSchema[Message | None], Field(exclude_if=not_, repr=False)] = None
     """For a call that an assistant's model asked for: what it is told, if that is more than `result` as text."""
+    event_class: Annotated[SkipJsonSchema[tuple[str, str] | None], Field(exclude_if=not_, repr=False)] = None
+    """For such a call, if `result` is an event: its tag and class path, which its fields may not reveal."""
 
 
 # A call to a tool or function failed.

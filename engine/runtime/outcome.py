@@ -131,7 +131,7 @@ class Outcome:
         return [self]
 
     @cached_property
-    def _newer_queries(self) -> list[str]:
+    def newer_queries(self) -> list[str]:
         """The text of each query that it, or a run above it, has deferred and not yet read. Oldest first.
 
         Show them to whoever answers one of `pending`: the user may have changed their mind.
@@ -194,7 +194,7 @@ class Outcome:
                     "takes": list(p.takes),
                     "deadline": p.deadline,
                     "event": p._event_as_data(),
-                    "newer_queries": p._newer_queries,
+                    "newer_queries": p.newer_queries,
                 }
                 for p in self.pending
             ],
@@ -261,7 +261,7 @@ class Outcome:
         )
 
     def _load(self) -> None:
-        for name in ("records", "children", "_graph", "_newer_queries"):
+        for name in ("records", "children", "_graph", "newer_queries"):
             getattr(self, name)
         self._last_taken()
         for run in self.pending:

@@ -11,6 +11,7 @@ from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop.loops import logger
+from stateward.engine.runtime.activity.withdrawing import withdraw_if_due
 from stateward.engine.runtime.backend import (
     CHILD_STEP,
     Backend,
@@ -40,6 +41,8 @@ async def send(
     envelope.route(via=None if target == id else id, awaited=wait and not from_within)
 
     async def deliver() -> Outcome:
+        if services.machine._table.withdraws and isinstance(envelope.event, Approve):
+            await withdraw_if_due(services, backend, target)
         outcome = await backend.run_until_idle(target, start=start, envelope=envelope)
         if target != id:
             outcome = await backend.run_until_idle(id)

@@ -1,13 +1,22 @@
 """A tool-using assistant, whole or as states for a machine of your own."""
 
 from stateward.machines.assistants.conversation import transcript
-from stateward.machines.assistants.events import ApprovalRequested, HandedOver, Interrupt, ToolAnswered
+from stateward.machines.assistants.events import (
+    ApprovalRequested,
+    HandedOver,
+    Interrupt,
+    ResultReady,
+    RetryTurn,
+    ToolAnswered,
+)
 from stateward.machines.assistants.turn import Turn
 
 __all__ = [
     "ApprovalRequested",
     "HandedOver",
     "Interrupt",
+    "ResultReady",
+    "RetryTurn",
     "ToolAnswered",
     "Turn",
     "transcript",

@@ -24,7 +24,7 @@ from stateward.engine import (
 )
 from stateward.machines.assistants.events import ApprovalRequested, ApprovalsNeeded, ToolAnswered, answered
 from stateward.machines.assistants.results import fitted
-from stateward.machines.assistants.toolbox import Toolbox, perform
+from stateward.machines.assistants.toolbox import Toolbox, perform_approved
 
 
 def for_this_call(log: Log, answer: Approve | Reject) -> bool:
@@ -47,8 +47,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
     async def call_tool(run: Run[Any], approved: Approve) -> ToolAnswered | Failed:
         """Runs the call with exactly the arguments that were approved."""
         asked, call = run.log.last(ApprovalRequested), _call(run.log, approved)
-        chosen, arguments = toolbox.parse(call.name, call.arguments)
-        result = await perform(run, asked.index, call, chosen, arguments, max_result=toolbox.max_result)
+        result = await perform_approved(run, toolbox, asked.index, call)
         if isinstance(result, Failed):
             return result
         if approved.arguments not in (None, asked.arguments):
@@ -76,6 +75,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
         return problem and f"its call of {call.name} could not be made as it stands: {problem}"
 
     awaiting._why_incompatible = call_tool._why_incompatible = no_longer_fits
+    call_tool._tools_from = toolbox.function
 
     return Machine(
         name,

@@ -18,7 +18,7 @@ from stateward.engine import (
     Run,
 )
 from stateward.machines.assistants.conversation import conversation_in
-from stateward.machines.assistants.events import Answer, ToolsRequested
+from stateward.machines.assistants.events import Answer, ToolsRequested, TurnResumed
 from stateward.machines.assistants.odd_json import require_storable
 from stateward.machines.assistants.shortening import TOO_LARGE
 from stateward.machines.assistants.toolbox import Toolbox
@@ -41,17 +41,20 @@ class Asking:
 
         async def ask(run: Run[Any], event: Event) -> FinalResponseReady | ToolsRequested:
             """Asks the model what to say or do next."""
+            if conversation_in(run.log).must_resume:
+                run.emit(TurnResumed())
             prompt = conversation_in(run.log).window
             if not prompt:
                 raise LookupError("there is nothing to answer. Start with UserQueryReceived(content=...).")
             system = self.system(run) if callable(self.system) else self.system
             text = await system if system is not None and inspect.isawaitable(system) else system
+            toolbox = await self.toolbox.on_offer(run)
             try:
                 answer = await run.ask(
                     model,
                     prompt,
                     system=text,
-                    tools=self.toolbox.tools,
+                    tools=toolbox.tools,
                     output=self.output,
                     check=None if answer_type else _says_something,
                     stream=self.stream,
@@ -67,7 +70,14 @@ class Asking:
                 return typed
             message = answer.message
             if message.tool_calls or answer.finish == "pause":
-                return ToolsRequested(message=self.toolbox.decoded(message), by_fallback=by_fallback)
+                message = toolbox.decoded(message)
+                if toolbox is self.toolbox:
+                    return ToolsRequested(message=message, by_fallback=by_fallback)
+                offered = tuple(each.name for each in toolbox.tools)
+                problem = next(filter(None, map(toolbox.problem_with, message.tool_calls)), None)
+                return ToolsRequested(
+                    message=message, by_fallback=by_fallback, offered=offered, problem=problem
+                )
             return FinalResponseReady(content=message.content)
 
         return ask

@@ -18,6 +18,8 @@ from stateward.machines.assistants.events import (
     ToolsRequested,
     answered,
 )
+from stateward.machines.assistants.offers import result_before_crash
+from stateward.machines.assistants.phases import leave_or
 from stateward.machines.assistants.results import cut, fitted
 from stateward.machines.assistants.screening import screened
 from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
@@ -37,7 +39,8 @@ class Calling:
         self, run: Run[Any], asked: ToolsRequested
     ) -> ToolsAnswered | ApprovalsNeeded | Failed:
         """Makes, side by side, the calls that need nobody's approval."""
-        calls, in_doubt = self.toolbox.decoded(asked.message).tool_calls, conversation_in(run.log).in_doubt
+        toolbox = await self.toolbox.on_offer(run, asked.offered)
+        calls, in_doubt = toolbox.decoded(asked.message).tool_calls, conversation_in(run.log).in_doubt
         results: list[ToolAnswered | Failed] = []
         ready, waiting = [], []
 
@@ -52,8 +55,12 @@ class Calling:
             add_result(await perform(run, *call, max_result=self.toolbox.max_result))
 
         for index, call in enumerate(calls):
+            has_gone = call.name in (asked.offered or ()) and call.name not in toolbox
+            if has_gone and (earlier := result_before_crash(run.log, index, calls, call, toolbox.max_result)):
+                add_result(earlier)
+                continue
             try:
-                tool, arguments = self.toolbox.parse(call.name, call.arguments)
+                tool, arguments = toolbox.parse(call.name, call.arguments)
             except Failure as error:
                 told = (
                     f"Error: {cut(error.message, self.toolbox.max_result)}\nCorrect the call and try again."
@@ -74,16 +81,21 @@ class Calling:
                 for each in ready:
                     group.start_soon(make_call, *each)
         if waiting and not fatal_failure(results):  # only now, since those calls may allow or forbid these
-            waiting, refused = await screened(run, self.toolbox, waiting)
+            waiting, refused = await screened(run, toolbox, waiting)
             for refusal in refused:
                 add_result(refusal)
         unlogged = tuple(r for r in results if isinstance(r, ToolAnswered)) if len(calls) == 1 else ()
         if failure := fatal_failure(results):
             not_made = (answered(each.index, calls[each.index], "error", NOT_MADE) for each in waiting)
-            for result in (*unlogged, *not_made):
+            other_bugs = (
+                r for r in results if isinstance(r, Failed) and r is not failure and r.kind == "bug"
+            )
+            for result in (*unlogged, *not_made, *other_bugs):
                 run.emit(result)
             return failure
-        return ApprovalsNeeded(calls=tuple(waiting)) if waiting else ToolsAnswered(results=unlogged)
+        if waiting:
+            return ApprovalsNeeded(calls=tuple(waiting))
+        return leave_or(run, ToolsAnswered(results=unlogged))
 
     async def gather(self, run: Run[Any], joined: Joined) -> ToolsAnswered | Failed:
         """Looks at how the calls that went for approval ended."""
@@ -96,4 +108,4 @@ class Calling:
                 for answer in conversation_in(run.log).answers.values()
                 if answer.name not in repeatable
             ]
-        return fatal_failure(results) or ToolsAnswered()
+        return fatal_failure(results) or leave_or(run, ToolsAnswered())

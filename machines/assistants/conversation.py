@@ -4,6 +4,7 @@ However a turn stops, the fold gives each tool call exactly one result before it
 messages are always valid for any provider, and no state has to clean up after another.
 """
 
+import itertools
 import json
 from dataclasses import dataclass, field
 
@@ -29,10 +30,13 @@ from stateward.machines.assistants.events import (
     Ending,
     HandedOver,
     Interrupt,
+    ResultReady,
     ToolAnswered,
     ToolsAnswered,
     ToolsRequested,
     Trimmed,
+    TurnLeft,
+    TurnResumed,
     answered,
 )
 from stateward.machines.assistants.omissions import omitted
@@ -104,6 +108,26 @@ class Conversation:
     partial: str = ""
     """What a user may have seen of an answer that did not finish."""
     stopped: bool = False
+    before_stop: tuple[Message, ...] | None = None
+    """If stopping added or replaced the window's last message: what was there, to put back if the turn resumes."""
+    left_by: int | None = None
+    """The index of the call whose event left the turn. Its result has not been sent, so it can be replaced."""
+    is_replaced: bool = False
+    unread: list[str] = field(default_factory=list)
+    """The content of each `ResultReady` that is not in the window yet."""
+    is_query_unsent: bool = False
+    """Whether the window ends in a query that can still be added to."""
+
+    @property
+    def must_resume(self) -> bool:
+        """Whether the window is unfit to send until there has been a `TurnResumed`."""
+        return self.calling is not None or self.stopped or bool(self.unread)
+
+    @property
+    def ends_in_withdrawal(self) -> bool:
+        """Whether a call of the last reply was cancelled unapproved, and no model has answered since."""
+        closed = itertools.takewhile(lambda message: message.role == "tool", reversed(self.window))
+        return _WITHDRAWN in [*(m.content for m in closed), *(r.content for r in self.answers.values())]
 
     def apply(self, event: Event) -> None:
         match event:
@@ -135,6 +159,12 @@ class Conversation:
                 if same is None or same.content != event.content:
                     same = Message(role="assistant", content=event.content)
                 self._add(same)
+            case TurnLeft() if event.index in self.answers:
+                self.left_by, self.is_replaced = event.index, False
+            case ResultReady():
+                self._tell(event.content)
+            case TurnResumed():
+                self._resume()
             case Trimmed():
                 self.untrimmed, self.window = self.whole, self.after(event)
                 self.last_trim, self.overflowed = event, []
@@ -145,15 +175,17 @@ class Conversation:
                 self._undo_trim()
             case HandedOver():
                 if event.code == OVERFLOW and self.window[-1].role == "user":
+                    self.before_stop = (self.window[-1],)
                     self.window[-1] = _TOO_LONG  # or it would push out all that came before it
                 self.stopped, self.stopped_by, self.overflowed = True, event.kind, []
             case Interrupt() | Cancelled():
                 self.stopped = True
             case LLMRequestFailed():
                 self.partial = event.partial if event.kind == "transient" else ""
+                self.is_query_unsent = False
         if self.stopped and self.partial.strip():  # the two may be recorded in either order
             self._add(Message(role="assistant", content=f"{self.partial} [interrupted]"))
-            self.partial = ""
+            self.partial, self.before_stop = "", ()
 
     @property
     def whole(self) -> list[Message]:
@@ -193,11 +225,47 @@ class Conversation:
         if query.history or self.untrimmed:
             self.accepted = len(self.window)
         self.last_trim, self.overflowed = None, []
-        if self.window and self.window[-1].role in ("user", "tool"):
-            self.window.append(_UNANSWERED)  # many chat templates insist that the two sides take turns
-        self._add(Message(role="user", content=query.content, images=query.images, documents=query.documents))
+        self._add_from_user(
+            Message(role="user", content=query.content, images=query.images, documents=query.documents)
+        )
+        self.is_query_unsent = True
         self.successes, self.calls, self.repeats, self.counted, self.invalid_replies = [], [], {}, 0, 0
         self.reply, self.partial, self.stopped, self.untrimmed = None, "", False, None
+
+    def _tell(self, content: str) -> None:
+        if self.left_by is None:
+            return self.unread.append(content)
+        result = self.answers[self.left_by]
+        content = f"{result.content}\n\n{content}" if self.is_replaced else content
+        self.answers[self.left_by], self.is_replaced = result.model_copy(update={"content": content}), True
+
+    def _resume(self) -> None:
+        """Make the window fit to send, changing nothing that a model has been sent."""
+        if self._is_searching:
+            self._undo_trim()
+        self.untrimmed = self.last_trim = None
+        if self.before_stop is not None:
+            self.window[-1:] = self.before_stop
+            if self.history is not None and not self.before_stop:
+                self.history.pop()
+        self._finish_calls()
+        if self.unread and self.is_query_unsent and not self.stopped:
+            query = self.window[-1]
+            self.window[-1] = query.model_copy(update={"content": "\n\n".join([query.content, *self.unread])})
+            if self.history is not None:
+                self.history[-1] = self.window[-1]
+        elif self.unread:
+            self._add_from_user(Message(role="user", content="\n\n".join(self.unread)))
+        if self.stopped:  # or it would be stopped again at once, for the same calls
+            self.calls, self.repeats, self.counted, self.invalid_replies = [], {}, 0, 0
+        self.unread, self.partial, self.before_stop = [], "", None
+        self.stopped = self.is_query_unsent = False
+
+    def _add_from_user(self, message: Message) -> None:
+        self._finish_calls()
+        if self.window and self.window[-1].role in ("user", "tool"):
+            self.window.append(_UNANSWERED)  # many chat templates insist that the two sides take turns
+        self._add(message)
 
     def _add_from_history(self, message: Message) -> None:
         """Add a message of `UserQueryReceived.history`. A result with no call is dropped: providers reject it."""
@@ -215,6 +283,7 @@ class Conversation:
 
     def _append(self, message: Message) -> None:
         self.window.append(message)
+        self.before_stop, self.is_query_unsent = None, False
         if self.untrimmed and self._is_searching:
             self.untrimmed.append(message)
         if self.history is not None:
@@ -255,6 +324,7 @@ class Conversation:
             self.invalid_replies + 1 if any(result.ending == "invalid" for result in results) else 0
         )
         self.calling, self.answers, self.sent_for_approval = None, {}, frozenset()
+        self.left_by = None
 
     def _results(self) -> list[ToolAnswered]:
         return [
@@ -281,6 +351,7 @@ _EVENTS = (
     *(UserQueryReceived, LLMResponseReceived, LLMRequestFailed, FinalResponseReady, Trimmed),
     *(ToolsRequested, ToolAnswered, ToolsAnswered, ApprovalsNeeded, ChildEnded),
     *(Interrupt, Cancelled, HandedOver, Failed),
+    *(TurnLeft, ResultReady, TurnResumed),
 )
 
 

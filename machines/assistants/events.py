@@ -1,7 +1,8 @@
 """What happens in an assistant's turn, beyond the engine's own vocabulary."""
 
+from collections.abc import Generator
 from operator import not_
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import Field, JsonValue
 from pydantic.json_schema import SkipJsonSchema
@@ -16,10 +17,24 @@ Omission = Literal[
 ]
 """Something to leave out of a prompt. "Unanswered" is of earlier turns that no model took, and "new" of this one."""
 NOT_MADE = "The call was not made, because the turn had to stop."
+_OMITTED = Field(exclude_if=lambda value: value is None, repr=False)
 
 
 class Interrupt(Event):
     """Stop the turn under way, and keep the conversation."""
+
+
+class RetryTurn(Event):
+    """Try a turn that was handed over again. The model is asked from where it stopped, and no call is repeated."""
+
+
+class ResultReady(Event):
+    """What a state of your own, or a person, has to tell the model. Lead it to a `Turn` by a row.
+
+    If a tool's event left the last turn, `content` is given as the result of that call. If not, it is a message.
+    """
+
+    content: str = Field(pattern=r"\S")
 
 
 class Answer(FinalResponseReady, Generic[T]):
@@ -33,6 +48,10 @@ class ToolsRequested(Event, internal=True):
 
     message: Message
     by_fallback: bool = False
+    offered: Annotated[tuple[str, ...] | None, _OMITTED] = None
+    """The names of the tools that the model was offered, if a function of the run gave them."""
+    problem: Annotated[str | None, _OMITTED] = None
+    """With `offered`: what is wrong with the first bad call, since a guard cannot ask that function."""
 
 
 class ApprovalRequested(Event, internal=True):
@@ -62,8 +81,12 @@ class ToolAnswered(Event, internal=True):
     content: str
     images: tuple[Image, ...] = ()
     documents: Annotated[SkipJsonSchema[tuple[Document, ...]], Field(exclude_if=not_, repr=False)] = ()
+    event_call: Annotated[SkipJsonSchema[str | None], _OMITTED] = None
+    """If the tool returned an event: the key of the call, whose record has that event."""
 
-    __iter__ = Message.__iter__  # leaves out empty `documents`, so that keys made from a result do not change
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        """Leaves out the later fields while they are empty, so that keys made from a result do not change."""
+        return (pair for pair in super().__iter__() if pair[1] or pair[0] not in ("documents", "event_call"))
 
 
 def answered(
@@ -80,6 +103,16 @@ class ToolsAnswered(Event, internal=True):
     """Every call of a reply has its result. These are the ones not yet in the log."""
 
     results: tuple[ToolAnswered, ...] = ()
+
+
+class TurnLeft(Event, internal=True):
+    """The event that this call returned takes the run out of its turn."""
+
+    index: int
+
+
+class TurnResumed(Event, internal=True):
+    """A model is about to be asked, after the conversation was left, stopped or given a `ResultReady`."""
 
 
 class Trimmed(Event, internal=True):

@@ -1,12 +1,13 @@
 """`assistant`: a turn, and what lies between one turn and the next."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from stateward.engine import Final, Group, Hook, Machine, Model, Retry, State, UserQueryReceived
+from stateward.engine import Final, Hook, Machine, Model, Retry
 from stateward.machines.assistants.asking import System
-from stateward.machines.assistants.events import Interrupt
+from stateward.machines.assistants.chat import BetweenTurns
+from stateward.machines.assistants.offers import Tools
 from stateward.machines.assistants.results import MAX_RESULT
 from stateward.machines.assistants.turn import Turn
 
@@ -14,7 +15,7 @@ from stateward.machines.assistants.turn import Turn
 def assistant(
     model: str | Model,
     *,
-    tools: Iterable[Callable[..., Any]] = (),
+    tools: Tools = (),
     system: System | None = None,
     output: Any = None,
     fallback: str | Model | None = None,
@@ -25,6 +26,8 @@ def assistant(
     repeats: int = 4,
     max_result: int = MAX_RESULT,
     approval_timeout: float | timedelta = timedelta(days=7),
+    withdraw_on_query: bool = False,
+    hand_over_on_bug: bool = False,
     stream: bool = True,
     dependency: str | None = None,
     hooks: Sequence[Hook] = (),
@@ -34,19 +37,21 @@ def assistant(
     """A model that answers `UserQueryReceived`, using tools. Use it when you need no table of your own.
 
     After a turn the run waits in "answered", "handed_over" or "interrupted" for the next query, and closes
-    after `idle`. With `chat=False` it ends after one turn. Only a bug ends a chat as "failed".
+    after `idle`. With `chat=False` it ends after one turn. `RetryTurn` tries a handed-over turn again. Only a bug
+    ends a chat as "failed", and with `hand_over_on_bug` that hands over too.
 
-    `system` is text, or a function of the run. `output` is a type for the answer to have. `fallback` takes
-    over the turn when `retry` is spent on the model. A turn is handed over after `rounds` rounds of tool calls,
-    or when a call that gave the same result `repeats` times is made again. A call that is not approved within
-    `approval_timeout` is rejected. `dependency` names a breaker for the model. `require` lists rules on
-    the tools, made with `only_after`, `only_if` and `at_most_once`. The model is sent at most
-    `max_result` characters of a tool's result, with a note that it was cut.
+    `tools` is a list and `system` is text, or either is a function of the run. `output` is a type for the answer
+    to have. `fallback` takes over the turn when `retry` is spent on the model. A turn is handed over after
+    `rounds` rounds of tool calls, or when a call that gave the same result `repeats` times is made again. A call
+    that is not approved within `approval_timeout` is rejected, and with `withdraw_on_query` the user's next query
+    withdraws it. `dependency` names a breaker for the model. The model is sent at most `max_result` characters of
+    a tool's result, with a note that it was cut. `require` lists rules on the tools, made with `only_after`,
+    `only_if` and `at_most_once`.
     """
     turn = Turn(
         model, tools=tools, system=system, output=output, fallback=fallback, retry=retry, rounds=rounds,
         repeats=repeats, approval_timeout=approval_timeout, stream=stream, dependency=dependency, hooks=hooks,
-        name=name, max_result=max_result,
+        name=name, max_result=max_result, withdraw_on_query=withdraw_on_query, hand_over_on_bug=hand_over_on_bug,
     )  # fmt: skip
     failed = Final("failed", status="failed")
     if not chat:
@@ -54,17 +59,6 @@ def assistant(
         rows = turn.rows(answered=Final("answered"), handed_over=gave_up, failed=failed)
         return Machine(name or "assistant", rows, initial=turn, require=require)
 
-    answered, interrupted = State("answered"), State("interrupted")
-    handed_over = State("handed_over", role="escalate")
-    between_turns = Group("between_turns", answered, handed_over, interrupted)
-    return Machine(
-        name or "assistant",
-        turn.rows(answered=answered, handed_over=handed_over, failed=failed),
-        turn.on(Interrupt).to(interrupted),
-        turn.defer(UserQueryReceived),
-        turn._hand_over.defer(UserQueryReceived),
-        between_turns.on(UserQueryReceived).to(turn),
-        between_turns.after(idle).to(Final("closed")),
-        initial=turn,
-        require=require,
-    )
+    turn.between_turns = BetweenTurns("")  # whatever the name, `outcome.state` is plain "answered"
+    rows = turn.chat_rows(closed=Final("closed"), failed=failed, idle=idle)
+    return Machine(name or "assistant", rows, initial=turn, require=require)

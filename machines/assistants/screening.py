@@ -35,7 +35,7 @@ async def refusal_of_waiting(
 ) -> ToolAnswered | None:
     """The result of a waiting call, if the calls that were made meanwhile have forbidden it."""
     try:
-        call = toolbox.parse(asked.name, _as_text(asked))
+        call = (await toolbox.on_offer(run)).parse(asked.name, _as_text(asked))
     except Failure:  # its tool has changed, and a person may yet correct its arguments
         return None
     failure = await run.refusal(*call)

@@ -38,7 +38,7 @@ class Stopping:
         """A code and a reason, if the model keeps writing invalid calls, or repeats calls to no effect."""
         so_far, calls = conversation_in(log), asked.message.tool_calls
         if so_far.invalid_replies >= max(self.attempts - 1, 1):
-            for problem in filter(None, map(self.toolbox.problem_with, calls)):
+            for problem in filter(None, (asked.problem, *map(self.toolbox.problem_with, calls))):
                 reason = (
                     f"the model wrote {so_far.invalid_replies + 1} bad calls running. The last: {problem}"
                 )

@@ -1,14 +1,17 @@
 """Checking and making a model's tool calls."""
 
-from collections.abc import Callable, Iterable
+import inspect
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from stateward.engine import Failed, Failure, Message, Run, Tool, ToolCall, tool
 from stateward.machines.assistants.conversation import IN_DOUBT
-from stateward.machines.assistants.events import ToolAnswered, answered
+from stateward.machines.assistants.events import Ending, ToolAnswered, answered
 from stateward.machines.assistants.odd_json import problem_in
+from stateward.machines.assistants.offers import Tools, gives_tools, result_before_crash
 from stateward.machines.assistants.results import MAX_RESULT, cut
 
+_BUG = "Error: the tool broke, through no fault of the call."
 _MAX_PROBLEM = 20_000
 """Characters in what is said of a bad call, which quotes names that the model wrote."""
 
@@ -16,16 +19,39 @@ _MAX_PROBLEM = 20_000
 class Toolbox:
     """An assistant's tools, by name. The model is sent at most `max_result` characters of each result."""
 
-    def __init__(self, tools: Iterable[Callable[..., Any]], max_result: int = MAX_RESULT) -> None:
+    def __init__(self, tools: Tools, max_result: int = MAX_RESULT) -> None:
         self.max_result = max_result
+        self.function: Callable[[Run[Any]], Any] | None = None
+        """What gives the tools, if they depend on the run. Then this toolbox is empty, and `on_offer` has them."""
         if callable(tools):
-            raise TypeError(f"tools= takes a list. Write tools=[{getattr(tools, '__name__', '...')}].")
+            if not gives_tools(tools):
+                raise TypeError(
+                    f"tools= takes a list. Write tools=[{getattr(tools, '__name__', '...')}]. "
+                    "A function that chooses the tools takes only the Run, and returns a list of them."
+                )
+            self.function, tools = tools, ()
         made: list[Tool[..., Any]] = [given if isinstance(given, Tool) else tool(given) for given in tools]
         self._named: dict[str, Tool[..., Any]] = {}
         for each in made:
             if self._named.setdefault(each.name, each) is not each:
                 raise ValueError(f"two tools are called {each.name!r}. Give one @tool(name=...).")
         self.tools = list(self._named.values())
+
+    async def on_offer(self, run: Run[Any], among: Collection[str] | None = None) -> "Toolbox":
+        """The tools that may be called now. With `among`, only those that were also on offer earlier."""
+        if self.function is None:
+            return self
+        given = self.function(run)
+        given = await given if inspect.isawaitable(given) else given
+        listed: list[Any] = list(given) if isinstance(given, Iterable) else [None]
+        if any(each is None or isinstance(each, str) for each in listed):
+            name = getattr(self.function, "__name__", "the function")
+            raise TypeError(f"{name}, given as tools=, must return a list of tools, not {given!r:.100}.")
+        offered = [each for each in Toolbox(listed).tools if among is None or each.name in among]
+        return Toolbox(offered, self.max_result)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._named
 
     def parse(self, name: str, arguments: str) -> tuple[Tool[..., Any], dict[str, Any]]:
         """The tool and its validated arguments, or `Failure("invalid")` saying what is wrong."""
@@ -46,6 +72,8 @@ class Toolbox:
         return message.model_copy(update={"tool_calls": tuple(calls)})
 
     def problem_with(self, call: ToolCall) -> str | None:
+        if self.function is not None:  # only `on_offer` can tell
+            return None
         try:
             self.parse(call.name, call.arguments)
         except Failure as failure:
@@ -67,13 +95,30 @@ async def perform(
         _, told = await run._call_for_model(chosen, arguments)  # type: ignore[attr-defined]
     except Exception as error:
         failure = run.failure_of(error)
+        if failure.kind == "bug":  # in case the chat goes on. What was raised is not for the model to see
+            ending: Ending = "error" if chosen.repeatable else "unknown"
+            run.emit(answered(index, call, ending, _BUG if chosen.repeatable else f"{_BUG} {IN_DOUBT}"))
         if failure.kind in ("bug", "exhausted"):
             return failure
         # A soft failure from a hook means that the call returned, and then its result was refused.
         if failure.kind == "unknown" or (failure.kind == "soft" and failure.source == "hook"):
             return answered(index, call, "unknown", f"Error: {cut(failure.message, max_result)} {IN_DOUBT}")
         return answered(index, call, "error", f"Error: {cut(failure.message, max_result)}")
-    return answered(index, call, "ok", cut(told.content, max_result), told)
+    result = answered(index, call, "ok", cut(told.content, max_result), told)
+    return result.model_copy(update={"event_call": told.call_id}) if told.call_id else result
+
+
+async def perform_approved(
+    run: Run[Any], toolbox: Toolbox, index: int, call: ToolCall
+) -> ToolAnswered | Failed:
+    """Make a call that has been approved, unless its tool is no longer on offer."""
+    offer = await toolbox.on_offer(run)
+    if offer is not toolbox and (problem := offer.problem_with(call)):
+        not_made = answered(index, call, "error", f"Error: it was approved, but not made: {problem}")
+        return result_before_crash(run.log, index, [call], call, offer.max_result) or not_made
+    return await perform(
+        run, index, call, *offer.parse(call.name, call.arguments), max_result=offer.max_result
+    )
 
 
 def fatal_failure(results: Iterable[ToolAnswered | Failed]) -> Failed | None:

@@ -17,19 +17,26 @@ from stateward.engine import (
     Model,
     Retry,
     State,
+    Timeout,
+    UserQueryReceived,
     recover,
     state,
 )
 from stateward.machines.assistants.approval import approval
 from stateward.machines.assistants.asking import Asking, System
 from stateward.machines.assistants.calling import Calling, each_call
+from stateward.machines.assistants.chat import BetweenTurns
+from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,
     HandedOver,
+    Interrupt,
+    RetryTurn,
     ToolsAnswered,
     ToolsRequested,
     Trimmed,
 )
+from stateward.machines.assistants.offers import Tools
 from stateward.machines.assistants.results import MAX_RESULT
 from stateward.machines.assistants.screening import refusal_of_waiting
 from stateward.machines.assistants.shortening import Shortening, too_long
@@ -47,11 +54,18 @@ def fell_back(log: Log, event: ToolsAnswered | Trimmed) -> bool:
     return (event if isinstance(event, Trimmed) else log.last(ToolsRequested)).by_fallback
 
 
+def calls_withdrawn(log: Log, query: UserQueryReceived) -> bool:
+    return conversation_in(log).ends_in_withdrawal
+
+
 class Turn(Group):
     """A model at work with its tools. Use it to put an assistant inside a machine of your own.
 
     Lead a row to it once the log holds a `UserQueryReceived`, and add `turn.rows(...)` to the table. The
     options are those of `assistant`. `name` goes before each state's name, so that a machine can hold several.
+
+    A row of the turn, such as `anonymous.on(SignedIn).to(member)`, also takes an event that one of its tools
+    returns, once the reply's other calls have their results. Whichever turn comes next carries on the conversation.
     """
 
     _asks_for_approval = True
@@ -60,7 +74,7 @@ class Turn(Group):
         self,
         model: str | Model,
         *,
-        tools: Iterable[Callable[..., Any]] = (),
+        tools: Tools = (),
         system: System | None = None,
         output: Any = None,
         fallback: str | Model | None = None,
@@ -69,6 +83,8 @@ class Turn(Group):
         repeats: int = 4,
         max_result: int = MAX_RESULT,
         approval_timeout: float | timedelta = timedelta(days=7),
+        withdraw_on_query: bool = False,
+        hand_over_on_bug: bool = False,
         stream: bool = True,
         dependency: str | None = None,
         hooks: Sequence[Hook] = (),
@@ -105,12 +121,23 @@ class Turn(Group):
         self._hand_over = working("hand_over", self._stopping.give_up, role="escalate")
         members = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)
         super().__init__(name or "turn", *filter(None, members))
+        self.between_turns = BetweenTurns(prefix)
+        """Where `chat_rows` has a chat wait: a group of the states `answered`, `handed_over` and `interrupted`."""
+        self._withdraws, self._hands_over_bugs = withdraw_on_query, hand_over_on_bug
+        self._approvals._withdrawn_by = UserQueryReceived if withdraw_on_query else None
+        self._use_tools._tools_from = toolbox.function
+        returns = (Any,) if toolbox.function else tuple(t._parameters.hints.returns for t in toolbox.tools)
+        for each in (self._use_tools, self._collect):
+            each._tools_return, each._otherwise = returns, ToolsAnswered()
+            each._never_from_tools = (UserQueryReceived, Interrupt)
         # What `diff` compares. The other options show in the turn's own states and rows.
         self._diff_settings = {
             "model": stateward.engine.model(model),
             "fallback": None if fallback is None else stateward.engine.model(fallback),
             "system": system, "output": output, "repeats": repeats, "stream": stream, "max_result": max_result,
         }  # fmt: skip
+        if toolbox.function:
+            self._diff_settings["tools"] = toolbox.function
 
     def rows(
         self, *, answered: State[FinalResponseReady], handed_over: State[HandedOver], failed: State[Failed]
@@ -139,6 +166,11 @@ class Turn(Group):
                 shorten.on(Trimmed).when(fell_back).to(fall_back),
             ]
 
+        # The query waits until approved calls have ended. The model then reads it along with their results.
+        withdrawing = [
+            approvals.defer(UserQueryReceived),
+            [ask.on(UserQueryReceived).when(calls_withdrawn).to(self) for ask in (think, fall_back) if ask],
+        ]
         return [
             asking(think, fall_back),
             falling_back(fall_back) if fall_back else [],
@@ -147,8 +179,29 @@ class Turn(Group):
             approvals.on(Joined).to(collect),
             collect.on(ToolsAnswered).to(think),
             shorten.on(Trimmed).to(think),
-            self.on(Failed).when(is_a_bug).to(failed),
+            withdrawing if self._withdraws else [],
+            [] if self._hands_over_bugs else self.on(Failed).when(is_a_bug).to(failed),
             self.on(Failed).to(hand_over),
             hand_over.on(HandedOver).to(handed_over),
             hand_over.on(Failed).to(failed),
+        ]
+
+    def chat_rows(
+        self, *, closed: State[Timeout], failed: State[Failed], idle: float | timedelta = timedelta(days=30)
+    ) -> Iterable[Any]:
+        """The turn's table as a chat, or as one phase of a chat. Use it in place of `rows`.
+
+        After the turn the run waits in `between_turns`, from where the next query, or a `RetryTurn` after a
+        hand-over, comes back to this turn. `Interrupt` stops the turn, and a query sent during it is deferred.
+        The run goes to `closed` when nobody has written for `idle`, and to `failed` on a bug.
+        """
+        waiting = self.between_turns
+        return [
+            self.rows(answered=waiting.answered, handed_over=waiting.handed_over, failed=failed),
+            self.on(Interrupt).to(waiting.interrupted),
+            self.defer(UserQueryReceived),
+            self._hand_over.defer(UserQueryReceived),
+            waiting.on(UserQueryReceived).to(self),
+            waiting.after(idle).to(closed),
+            waiting.handed_over.on(RetryTurn).to(self),
         ]

@@ -8,6 +8,7 @@ from stateward.engine.cli import formatting, options, terminal
 from stateward.engine.cli.errors import UsageError, did_you_mean
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.records import Status
+from stateward.engine.core.vocabulary import Approve
 from stateward.engine.runtime.outcome import Outcome
 
 _FIELDS = [
@@ -85,5 +86,7 @@ def _status(word: str) -> Status:
 def _row(run: Outcome) -> list[terminal.Part]:
     state = (f"{run.state} (degraded)", "magenta") if run.degraded else run.state
     takes = ", ".join(run.takes) if run.status == "waiting" else ""
+    if Approve.__tag__ in run.takes and run.newer_queries:
+        takes += " (the user has written since)"
     changed = (formatting.local_time(run.updated), "dim")
     return [run.id, run.machine, formatting.status(run.status), state, changed, takes]

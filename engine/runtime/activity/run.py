@@ -17,7 +17,7 @@ class RunContext(ActivityContext):
 
     call, choose = tools.call, choices.choose
     ask: Any = models.ask  # `Run` has its overloads
-    _pack, _event_to_leave_by = tool_events.pack, tool_events.event_to_leave_by
+    _event_to_leave_by = tool_events.event_to_leave_by
     needs_approval, refusal = asking.needs_approval, asking.refusal
     _call_for_model = tools.call_for_model
 

@@ -12,8 +12,10 @@ import anyio
 from pydantic import JsonValue, PydanticUserError
 from pydantic_core import from_json, to_json
 
-from stateward.engine.core.codec import require_equal
+from stateward.engine.core.class_paths import class_path
+from stateward.engine.core.codec import encode, require_equal
 from stateward.engine.core.errors import Failure, MachineChanged, NotStorable, explain
+from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Image, Message
 from stateward.engine.core.text import escape_surrogates, map_strings
 from stateward.engine.core.vocabulary import (
@@ -54,6 +56,7 @@ async def call_for_model(
     """Make a call that a model asked for, with parsed arguments. Any data will do as its result.
 
     Returns the result, as JSON data unless it reads back equal, and what to tell the model. A replay gives the same.
+    If the result is an event, the message's `call_id` is the key of the call, by which a state can pass it on.
     """
     answer: tuple[Any, Message] = await _make(_CallForModel, run, tool, arguments)
     return answer
@@ -319,6 +322,8 @@ class _CallForModel(_ToolCall):
                 f"{name} returned {type(result).__name__}, which a model cannot be sent ({explain(error)[:200]}). "
                 "Return data, such as text, a dict, rows or a pydantic model."
             ) from error
+        if isinstance(result, Event):
+            return self._record_event(result, wording)
         exact = self._exactly(result) if wording.may_read_back else None
         message = wording.message_for_exact(exact[0]) if exact else wording.message()
         if exact and self._record(exact[1], message):
@@ -332,6 +337,18 @@ class _CallForModel(_ToolCall):
             self.run.note(event, self.request_seq)
         return self._replay(event)
 
+    def _record_event(self, event: Event, wording: Wording) -> tuple[Any, Message]:
+        """Its class is journalled too, since an annotation cannot tell apart two that have the same fields."""
+        data, limit = wording.data, self.run.host.services.limits.payload
+        with contextlib.suppress(NotStorable):
+            data = from_json(encode(event, limit))
+        kind, message = (event.__tag__, class_path(type(event))), wording.message()
+        recorded = self._record(data, message, kind) or self._record(
+            text := cut_to_fit(message, limit // 2), Message(role="tool", content=text), kind
+        )
+        assert recorded is not None
+        return event, self._replay(recorded)[1]
+
     def _exactly(self, result: Any) -> tuple[Any, JsonValue] | None:
         """The result and its JSON data, if it would read back equal."""
         try:
@@ -341,12 +358,14 @@ class _CallForModel(_ToolCall):
             return None
         return result, from_json(text)[0]
 
-    def _record(self, data: JsonValue, message: Message) -> ToolCallSucceeded | None:
+    def _record(
+        self, data: JsonValue, message: Message, event_class: tuple[str, str] | None = None
+    ) -> ToolCallSucceeded | None:
         """Journal the result, unless it is too large."""
         is_implied = not (message.images or message.documents) and message.content == as_text(data)
         event = ToolCallSucceeded(
             call=self.key, name=self.tool.name, result=data, seconds=clock.since(self.started),
-            told=None if is_implied else message,
+            told=None if is_implied else message, event_class=event_class,
         )  # fmt: skip
         try:
             self.run.note(event, self.request_seq)
@@ -361,4 +380,5 @@ class _CallForModel(_ToolCall):
             value = known.result
         if known.told is None and isinstance(value, Image):  # the first release did not record `told`
             return value, Wording(value, 1).message()
-        return value, known.told or Message(role="tool", content=as_text(known.result))
+        told = known.told or Message(role="tool", content=as_text(known.result))
+        return value, told.model_copy(update={"call_id": known.call}) if known.event_class else told
