@@ -86,6 +86,7 @@ TABLE = (
     Row(host=_GROQ_HOST, output_format="json_object", format_with_tools=False),
     Row(host=_GROQ_HOST, model=r"gpt-oss|kimi-k2|llama-4|qwen3\.[6-9]", output_format="json_schema"),
     Row("google|google-gla|google-vertex|google-cloud", model="gemini-[12]", format_with_tools=False),
+    Row("snowflake", omits_finish_reason=True),
 
     # Documents. A text file goes into the prompt's text, so every model takes those.
     Row("gemini|ollama|vllm|llamacpp", pdfs=()),

@@ -31,6 +31,8 @@ class Profile:
     """For Messages, which requires a limit."""
     reports_length: bool = False
     """Whether Responses can be relied on to say that a reply ran out of tokens."""
+    omits_finish_reason: bool = False
+    """Whether only the usage, which comes last, tells pydantic-ai that a stream was whole."""
     needs_cache_markers: bool = False
     """Whether a prompt is cached only if the request says so."""
 

@@ -152,9 +152,8 @@ class AdaptedModel:
                 headers["connection"] = "close"
         if headers:
             settings["extra_headers"] = headers
-        if events := getattr(
-            getattr(self._client, "meta", None), "events", None
-        ):  # boto3 has no such setting
+        # boto3 has no setting for one call, but it asks its event handlers.
+        if events := getattr(getattr(self._client, "meta", None), "events", None):
             events.register_first("needs-retry.bedrock-runtime", _no_retry_in_a_call, unique_id="stateward")
         return cast(ModelSettings, settings)
 
@@ -162,6 +161,8 @@ class AdaptedModel:
         """To pydantic-ai, a stream that closes early is a whole reply. Only its lack of a finish reason tells."""
         if self.base_url is None or (response.provider_details or {}).get("finish_reason"):
             return False
+        if streamed and profile_of(self.wrapped.system).omits_finish_reason:
+            return not response.usage.output_tokens
         if response.finish_reason is None:
             return response.state != "suspended"
         invents_one = any(base.__name__ == "OpenAIChatModel" for base in type(self._innermost).__mro__)

@@ -18,11 +18,13 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.google import GoogleModel
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.snowflake import SnowflakeModel
 from pydantic_ai.models.test import TestModel as CannedModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.providers.azure import AzureProvider
 from pydantic_ai.providers.bedrock import BedrockProvider
 from pydantic_ai.providers.google import GoogleProvider
+from pydantic_ai.providers.snowflake import SnowflakeProvider
 
 from stateward import engine
 from stateward.engine import (
@@ -159,6 +161,21 @@ async def test_a_stream_that_is_cut_off_is_a_failure(fake, model, cut):
     fake.add(Answer("Half of it", cut=cut))
     failed = await failure(model, stream=True)
     assert (failed.kind, failed.code, len(fake.requests)) == ("transient", "cut_off", 1)
+
+
+async def test_where_streams_have_no_finish_reason_the_usage_marks_a_whole_one(fake):
+    model = engine.model(
+        SnowflakeModel("claude-sonnet-4-6", provider=SnowflakeProvider(token=KEY, base_url=fake.url))
+    )
+    head = {"id": "", "created": 0, "model": "m", "object": "chat.completion.chunk"}
+    text = {**head, "choices": [{"index": 0, "delta": {"content": "Hi"}}]}
+    usage = {**head, "choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}}
+    for events in ([text, usage], [text]):
+        fake.add(
+            Raw("".join(f"data: {json.dumps(each)}\n\n" for each in events), content_type="text/event-stream")
+        )
+    assert (await ask(model, stream=True)).text == "Hi"
+    assert (await failure(model, stream=True)).code == "cut_off"
 
 
 @every_cloud
@@ -347,11 +364,12 @@ async def test_an_output_schema_is_enforced_where_it_can_be_and_else_is_in_the_p
 async def test_settings_and_headers_are_sent(fake, cloud, place, expected):
     fake.add("Hi")
     defaults = {"max_tokens": 9, "stop": "END", "tool_choice": "required"}
-    model = engine.model(theirs(cloud, fake.root), settings=defaults, headers={"x-team": "a"})
+    own = theirs(cloud, fake.root, settings={"extra_headers": {"x-app": "c"}})
+    model = engine.model(own, settings=defaults, headers={"x-team": "a"})
     await ask(model, settings={"max_tokens": 50, "reasoning_effort": "low"}, headers={"x-user": "b"})
     (seen,) = fake.requests
     assert expected.items() <= seen.body.get(place, seen.body).items() and "low" in last_sent(fake).lower()
-    assert (seen.headers["x-team"], seen.headers["x-user"]) == ("a", "b")
+    assert [seen.headers[name] for name in ("x-team", "x-user", "x-app")] == ["a", "b", "c"]
 
 
 @every_cloud
