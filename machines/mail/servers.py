@@ -148,8 +148,14 @@ def _log_in(smtp: smtplib.SMTP, login: Login) -> None:
                 refusal = refusal or error
             except OSError as error:
                 raise refusal or error from None
-    lacks = "OAuth token" if login.is_token else f"password. {login.advice.rstrip('.')}"
-    raise refusal or smtplib.SMTPNotSupportedError(f"it takes no {lacks}. Its logins are {offered}.")
+    if refusal:
+        raise refusal
+    if not offered:
+        raise smtplib.SMTPNotSupportedError(
+            "it takes no login. Check the port, or leave the user out of the URL."
+        )
+    needed = "a password" if login.is_token else "an OAuth token"
+    raise smtplib.SMTPNotSupportedError(f"it logs in only by {', '.join(offered)}. Try {needed}.")
 
 
 def _hand_over(smtp: smtplib.SMTP, server: Server, message: bytes) -> None:
