@@ -7,6 +7,7 @@ from pydantic import JsonValue
 from typing_extensions import TypeVar
 
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.langchain_schemas import LangChainTool
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import Message, Model, Reply, Schema, Value
 
@@ -115,7 +116,9 @@ class Run(Protocol[Deps]):
     async def call(  # type: ignore[overload-cannot-match]
         self, function: Callable[..., T], arguments: Arguments, /
     ) -> T: ...
-    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    @overload
+    async def call(self, function: LangChainTool, /, *args: Any, **kwargs: Any) -> Any: ...
+    async def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call a tool or any function, journalling the intent and the result.
 
         After a crash or in a retry, a finished call is answered from the journal. If the function's first
@@ -159,7 +162,7 @@ class Run(Protocol[Deps]):
         prompt: Prompt,
         *,
         output: type[T],
-        tools: Sequence[HasSchema | Schema],
+        tools: Sequence[HasSchema | Schema | LangChainTool],
         check: Callable[[T], object] | None = None,
         system: str | None = None,
         stream: bool = False,
@@ -174,7 +177,7 @@ class Run(Protocol[Deps]):
         *,
         output: Schema | None = None,
         check: Callable[[Reply], object] | None = None,
-        tools: Sequence[HasSchema | Schema] = (),
+        tools: Sequence[HasSchema | Schema | LangChainTool] = (),
         system: str | None = None,
         stream: bool = False,
         dependency: str | None = None,

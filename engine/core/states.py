@@ -11,6 +11,7 @@ from stateward.engine.core.durations import Duration, exactly, in_seconds
 from stateward.engine.core.events import Event, Timeout
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.introspect import name_of
+from stateward.engine.core.langchain_schemas import LangChainTool, described
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import History, On, Role, Row
 from stateward.engine.core.run import HasSchema, Run
@@ -210,7 +211,7 @@ def state(
     dependency: str | None = None,
     role: Role | None = None,
     hooks: Sequence[HasId] = (),
-    tools: Sequence[HasSchema] = (),
+    tools: Sequence[HasSchema | LangChainTool] = (),
 ) -> _Decorator: ...
 def state(
     activity: Activity[Any] | None = None,
@@ -221,7 +222,7 @@ def state(
     dependency: str | None = None,
     role: Role | None = None,
     hooks: Sequence[HasId] = (),
-    tools: Sequence[HasSchema] = (),
+    tools: Sequence[HasSchema | LangChainTool] = (),
 ) -> Any:
     """Make a working state of `(run, event) -> event`. A plain `def` runs in a thread.
 
@@ -236,7 +237,7 @@ def state(
         made: State[Any] = State(name_of(function) if name is None else name, role=role, doc=doc)
         made._activity, made._hints = function, Hints(function)
         made._repeatable, made._dependency = repeatable, dependency
-        made._call_hooks, made._tools = listed(hooks, "hooks"), listed(tools, "tools")
+        made._call_hooks, made._tools = listed(hooks, "hooks"), tuple(map(described, listed(tools, "tools")))
         return made
 
     return make if activity is None else make(activity)

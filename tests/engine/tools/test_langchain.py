@@ -9,11 +9,23 @@ import httpx
 import pytest
 from pydantic import BaseModel, Field, field_validator
 
-from stateward.engine import Agent, Approve, Failure, ToolCallRequested, UserQueryReceived, tool
+from stateward.engine import (
+    Agent,
+    Approve,
+    Failure,
+    Final,
+    Machine,
+    ToolCallRequested,
+    ToolCallSucceeded,
+    UserQueryReceived,
+    at_most_once,
+    state,
+    tool,
+)
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from tests.support.calls import agent_for, failure_of, result_of
-from tests.support.kit import Go
+from tests.support.kit import Go, Ok
 
 lc = pytest.importorskip("langchain_core.tools")
 
@@ -291,3 +303,18 @@ def test_a_model_is_told_of_it_by_run_ask():
     model = ScriptedModel("Hello.")
     result_of(lambda run: run.ask(model, "Hi", tools=[add]))
     assert model.requests[0].tools == (tool(add).schema,)
+
+
+def test_a_state_lists_it_and_a_rule_holds_it():
+    async def work(run, event):
+        await run.call(add, a=1)
+        await run.call(add, a=1, b=2)
+        return Ok()
+
+    working = state(tools=[add])(work)
+    machine = Machine(
+        "sums", working.on(Ok).to(Final("done")), initial=working, require=[at_most_once(add, per="a")]
+    )
+    assert list(machine.check().tools) == ["add"]
+    outcome = Agent(machine).run(Go())
+    assert outcome.event.kind == "denied" and outcome.log.count(ToolCallSucceeded) == 1
