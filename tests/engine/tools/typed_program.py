@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, assert_type
 
+from langchain_core.tools import BaseTool
+
 from stateward.engine import Call, Hook, Proceed, Reply, Run, Tool, hook, tool
 from stateward.engine.hooks import Audit, InjectHeaders, Policy, RateLimit, RetryCalls, Validate
 from stateward.engine.tools import MCPServer
@@ -53,6 +55,12 @@ async def work(run: Run[str]) -> None:
     await run.call(add, {"a": 1})  # type: ignore[call-overload]
     await run.call(add, "one")  # type: ignore[call-overload]
     await run.call(Shop().stock, 1)  # type: ignore[call-overload]
+
+
+async def borrow(run: Run[str], theirs: BaseTool) -> None:
+    await run.call(theirs, query="tea")
+    await run.call(tool(theirs, timeout=5), "tea")
+    await run.ask("openai:x", "Find tea", tools=[theirs])
 
 
 hooks: list[Hook] = [
