@@ -15,8 +15,9 @@ class RunContext(ActivityContext):
 
     __slots__ = ()
 
-    call, choose = tools.call, choices.choose
-    ask: Any = models.ask  # `Run` has its overloads
+    call: Any = tools.call  # `Run` has the overloads of these two
+    ask: Any = models.ask
+    choose = choices.choose
     _event_to_leave_by = tool_events.event_to_leave_by
     needs_approval, refusal = asking.needs_approval, asking.refusal
     _call_for_model = tools.call_for_model
