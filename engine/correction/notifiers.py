@@ -21,6 +21,7 @@ from stateward.engine.core.messages import Value
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
+from stateward.engine.tls import ssl_context as https_context
 
 if TYPE_CHECKING:
     import smtplib
@@ -78,7 +79,9 @@ class WebhookNotifier:
     async def __call__(self, notice: Notice) -> None:
         import httpx
 
-        client = self._client or await threads.in_thread(lambda: httpx.AsyncClient(timeout=TIMEOUT))
+        client = self._client or await threads.in_thread(
+            lambda: httpx.AsyncClient(timeout=TIMEOUT, verify=https_context())
+        )
         headers = {"Idempotency-Key": _digest(notice), **self._headers}
         try:
             with threads.real_time():

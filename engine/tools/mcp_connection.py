@@ -199,7 +199,9 @@ class Connection:
     def _classify(self, error: BaseException, exchange: _Exchange, if_lost: FailureKind) -> Failure:
         status = exchange.status or 200
         if exchange.unsent is not None:
-            return self._failure("transient", f"cannot be reached: {exchange.unsent}", "no_connection")
+            return self._failure(
+                "transient", f"cannot be reached: {_reason(exchange.unsent)}", "no_connection"
+            )
         if exchange.session_expired:
             return self._failure("transient", "has forgotten the session", "no_connection")
         if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
@@ -276,6 +278,12 @@ class HTTPConnection(Connection):
             streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True) as streams,
         ):
             yield streams
+
+
+def _reason(error: BaseException) -> str:
+    """The first message among an error and its causes. On trio, a certificate's refusal is wrapped in empty ones."""
+    cause = error.__cause__ or error.__context__
+    return str(error) or (_reason(cause) if cause else type(error).__name__)
 
 
 class _Client(httpx2.AsyncClient):

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from stateward.engine import Failure, tls
+from stateward.engine import Failure, StatewardError, tls
 from stateward.engine.correction import Notice, WebhookNotifier
+from stateward.engine.tools import MCPServer
 from stateward.machines.web import ApiClient
 from tests.engine.models.cases import ask
 from tests.support.loopback import private_tls
@@ -57,7 +58,7 @@ async def by_an_agents_client(server):
         await client.request("POST", f"{server.url}/posts", json={})
 
 
-every_client = pytest.mark.parametrize("reach", [by_model, by_an_agents_client])
+every_client = pytest.mark.parametrize("reach", [by_model, by_notifier, by_an_agents_client])
 
 
 @every_client
@@ -82,6 +83,18 @@ async def test_where_openssl_cannot_read_the_systems_certificates_truststore_doe
         await by_model(server)
     install_on_the_system(server)
     await by_model(server)
+
+
+def test_an_mcp_server_is_trusted_alike(server):
+    def refusal():
+        with pytest.raises((Failure, StatewardError)) as caught, MCPServer(f"{server.url}/mcp") as mcp:
+            mcp.tools()
+        return str(caught.value).lower()
+
+    assert "certificate" in refusal()
+    install_on_the_system(server)
+    tls._context.cache_clear()
+    assert "404" in refusal()  # it was reached, and is no MCP server
 
 
 def test_a_system_with_no_certificates_still_trusts_certifis(server):
