@@ -25,7 +25,18 @@ from stateward.machines.assistants.conversation import IN_DOUBT
 from stateward.machines.assistants.events import ApprovalRequested, ToolAnswered, ToolsRequested, answered
 from stateward.machines.assistants.results import cut
 
-ToolList = Iterable[Callable[..., Any]]
+
+class _LangChainTool(typing.Protocol):
+    """LangChain's `BaseTool`, which is not callable, for type checkers."""
+
+    @property
+    def tool_call_schema(self) -> Any: ...
+
+    @property
+    def return_direct(self) -> bool: ...
+
+
+ToolList = Iterable[Callable[..., Any] | _LangChainTool]
 Tools = ToolList | Callable[[Run[Any]], ToolList | Awaitable[ToolList]]
 
 _COULD_BE_TOOLS = re.compile(

@@ -61,6 +61,7 @@ async def borrow(run: Run[str], theirs: BaseTool) -> None:
     await run.call(theirs, query="tea")
     await run.call(tool(theirs, timeout=5), "tea")
     await run.ask("openai:x", "Find tea", tools=[theirs])
+    assistant("openai:x", tools=[theirs, add])
 
 
 hooks: list[Hook] = [
