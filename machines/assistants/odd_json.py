@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from stateward.engine import Failure, FinalResponseReady, NotStorable, Run
+from stateward.engine import Failure, FinalResponseReady, Run
 
 MAX_DEPTH = 100
 _MAY_NOT_BE_FINITE = re.compile(r"NaN|Infinity|\d[eE]")
@@ -16,14 +16,19 @@ def require_storable(run: Run[Any], answer: FinalResponseReady) -> None:
     problem, payload = problem_in(answer.content), run._payload_limit  # type: ignore[attr-defined]
     if problem is None and len(answer.content) < payload // 16:
         return
+    text = answer.model_dump_json(by_alias=True, round_trip=True, warnings=False)
+    if problem and not _reads_back(answer, text):
+        raise Failure("invalid", problem, code="bad_output")
+    if len(text.encode()) > payload:
+        raise Failure("invalid", "it is too long.", code="bad_output")
+
+
+def _reads_back(answer: FinalResponseReady, text: str) -> bool:
     try:
-        if len(run._pack(answer)[1].encode()) <= payload:  # type: ignore[attr-defined]
-            return
-        problem = "it is too long."
-    except NotStorable:
-        if problem is None:
-            raise
-    raise Failure("invalid", problem, code="bad_output")
+        read_back = type(answer).model_validate_json(text, by_alias=True, by_name=True)
+    except ValueError:
+        return False
+    return read_back == answer or repr(read_back) == repr(answer)  # NaN is not equal to itself
 
 
 def problem_in(text: str) -> str | None:

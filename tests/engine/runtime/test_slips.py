@@ -6,6 +6,7 @@ import base64
 import itertools
 import json
 import random
+from typing import Any
 
 import pytest
 from pydantic import BaseModel
@@ -167,6 +168,19 @@ def test_a_typed_answer_is_no_call_if_its_type_asks_for_one_or_it_only_holds_one
     assert run(ScriptedModel(CALL), output=Plan)[0].event.output.name == "stock"
     assert run(ScriptedModel(Named(name=HERMES)), output=Named)[0].event.output.name == HERMES
     assert run(ScriptedModel(CALL, Named(name="Ana")), output=Named)[0].event.output.name == "Ana"
+
+
+class Score(BaseModel):
+    exact: float = 0
+    loose: Any = None
+
+
+@pytest.mark.parametrize(
+    "loose", ["NaN", "[" * 199 + "]" * 199, f'"{"x" * 12_000}"'], ids=["nan", "deep", "long"]
+)
+def test_a_typed_answer_that_could_not_be_stored_is_asked_for_again(loose):
+    model = ScriptedModel(f'{{"loose": {loose}}}', '{"exact": NaN, "loose": 1}')
+    assert run(model, output=Score, limits=Limits(payload=20_000))[0].event.output.loose == 1
 
 
 REASONED = {
