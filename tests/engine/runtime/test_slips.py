@@ -171,7 +171,6 @@ def test_a_typed_answer_is_no_call_if_its_type_asks_for_one_or_it_only_holds_one
 
 
 class Score(BaseModel):
-    exact: float = 0
     loose: Any = None
 
 
@@ -179,7 +178,7 @@ class Score(BaseModel):
     "loose", ["NaN", "[" * 199 + "]" * 199, f'"{"x" * 12_000}"'], ids=["nan", "deep", "long"]
 )
 def test_a_typed_answer_that_could_not_be_stored_is_asked_for_again(loose):
-    model = ScriptedModel(f'{{"loose": {loose}}}', '{"exact": NaN, "loose": 1}')
+    model = ScriptedModel(f'{{"loose": {loose}}}', '{"loose": 1}')
     assert run(model, output=Score, limits=Limits(payload=20_000))[0].event.output.loose == 1
 
 
