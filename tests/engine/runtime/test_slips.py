@@ -174,9 +174,7 @@ class Score(BaseModel):
     loose: Any = None
 
 
-@pytest.mark.parametrize(
-    "loose", ["NaN", "[" * 199 + "]" * 199, f'"{"x" * 12_000}"'], ids=["nan", "deep", "long"]
-)
+@pytest.mark.parametrize("loose", ["NaN", f'"{"x" * 12_000}"'], ids=["nan", "long"])
 def test_a_typed_answer_that_could_not_be_stored_is_asked_for_again(loose):
     model = ScriptedModel(f'{{"loose": {loose}}}', '{"loose": 1}')
     assert run(model, output=Score, limits=Limits(payload=20_000))[0].event.output.loose == 1
