@@ -1,6 +1,7 @@
 """Run each query to an agent as an explicit finite-state machine."""
 
 from stateward.engine.core.app import App, BadInput, Input
+from stateward.engine.core.approvers import Approver
 from stateward.engine.core.documents import Document
 from stateward.engine.core.errors import (
     DefinitionError,
@@ -30,6 +31,7 @@ from stateward.engine.core.messages import (
 )
 from stateward.engine.core.proof.report import Finding, Report
 from stateward.engine.core.proof.requirements import followed_by
+from stateward.engine.core.questions import Question
 from stateward.engine.core.records import Record
 from stateward.engine.core.recover import Retry, recover
 from stateward.engine.core.run import Memo, Memory, Run
@@ -46,8 +48,11 @@ from stateward.engine.core.vocabulary import (
     MemoryRead,
     MemoryWritten,
     Reject,
+    Respond,
     ToolCallFailed,
+    ToolCallPaused,
     ToolCallRequested,
+    ToolCallResumed,
     ToolCallSucceeded,
     UserQueryReceived,
 )
@@ -71,6 +76,7 @@ __all__ = [
     "AgentThought",
     "App",
     "Approve",
+    "Approver",
     "Archive",
     "BadInput",
     "Call",
@@ -117,11 +123,13 @@ __all__ = [
     "PostgresStore",
     "Price",
     "Proceed",
+    "Question",
     "Record",
     "Reject",
     "Reply",
     "Report",
     "Request",
+    "Respond",
     "Retry",
     "Rows",
     "Run",
@@ -138,7 +146,9 @@ __all__ = [
     "Tool",
     "ToolCall",
     "ToolCallFailed",
+    "ToolCallPaused",
     "ToolCallRequested",
+    "ToolCallResumed",
     "ToolCallSucceeded",
     "Transition",
     "Usage",

@@ -1,7 +1,7 @@
 // Above the panes: which run this is, what it has used, and what it waits for.
 import { STATUS_TONES } from "./detail.js";
 import { chip, fill, h, icon, iconButton, paged } from "./dom.js";
-import { fields } from "./values.js";
+import { answerInput, approvalOf, questionOf } from "./requests.js";
 import { count, formatDuration, formatNumber, formatTime } from "./labels.js";
 
 const YEAR_10000 = 253402300800;
@@ -69,7 +69,7 @@ export function bannerPane(viewer) {
     const at = run.records.length; // the request refers to what this card shows, even if more records arrive
     const button = (tag, label, action, extra) => viewer.actions.make(tag, null, () => ({ action, run: run.id, at, ...extra?.() }), label);
     const { entry } = run.last;
-    const needsSomeone = run.held || run.takes.includes("Approve") || run.lookOf(entry, entry.target) === "escalate";
+    const needsSomeone = run.held || run.takes.includes("Approve") || run.takes.includes("Respond") || run.lookOf(entry, entry.target) === "escalate";
     const [tone, iconName] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
     const card = (headline, body, ...buttons) => h(".ask", { tone }, h(".badge", null, icon(iconName)),
       h(".request", null, h("b", null, headline), body), h(".answers", null, buttons));
@@ -81,12 +81,16 @@ export function bannerPane(viewer) {
     const can = (type) => viewer.acts && run.takes.includes(type);
     const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason" });
     const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
+    const question = run.takes.includes("Respond") && questionOf(entry.data);
+    const answer = can("Respond") && answerInput(entry.data.answer_schema ?? {});
+    const request = question || approvalOf(entry.data, can("Approve")) || h("small", null, `${entry.summary.title} · ${entry.summary.text}`);
     return card(
       `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
-      [newerQueries(run), can("Approve") ? fields(entry.data) : h("small", null, `${entry.summary.title} · ${entry.summary.text}`)],
+      [newerQueries(run), request],
       run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
       can("Reject") && [reason, button("button", "Reject", "reject", () => ({ reason: reason.value }))],
       can("Approve") && button("button.primary", "Approve", "approve"),
+      answer && [answer, button("button.primary", "Answer", "respond", () => ({ answer: answer.value }))],
     );
   }
 

@@ -100,7 +100,8 @@ function modelCall(run, request, result) {
 function toolCall(intent, result) {
   return [
     result?.type === "ToolCallFailed" && failure(result.data),
-    intent && section("Arguments", tree(intent.data.arguments)),
+    intent?.data.arguments && section("Arguments", tree(intent.data.arguments)),
+    result?.type === "ToolCallPaused" && section(result.data.question ? "Its question" : "The sub-agent's first event", tree(result.data.data)),
     result?.type === "ToolCallSucceeded" && section(`Result · ${formatDuration(result.data.seconds)}`, tree(result.data.result)),
     !result && h("p.hint", null, "No result is recorded."),
   ];

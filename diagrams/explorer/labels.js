@@ -69,6 +69,8 @@ const NOTES = new Map(Object.entries({
   ToolCallRequested: (data) => ["tool", "tool", `Call ${data.name}`, preview(data.arguments)],
   ToolCallSucceeded: (data) => ["tool", "tool", `${data.name} returned`, preview(data.result)],
   ToolCallFailed: (data) => ["tool", "failed", `${data.name} failed`, failureText(data)],
+  ToolCallPaused: (data) => ["tool", "tool", `${data.name} ${data.question ? "asks" : "begins"}`, preview(data.question ? data.data.text : data.data)],
+  ToolCallResumed: (data) => ["tool", "tool", `${data.name} goes on`, ""],
   HookActed: (data) => [
     "hook", ["denied", "failed"].includes(data.action) ? "failed" : "retry", `${data.hook} ${data.action}`,
     `${data.name}: ${preview(data.message)}`,

@@ -1,13 +1,12 @@
 """A conversation with a run, in a terminal."""
 
 import contextlib
-import json
 import sys
 from collections.abc import Awaitable, Callable
 
 import anyio
 
-from stateward.engine.cli import formatting, reporting, terminal
+from stateward.engine.cli import answering, formatting, reporting, terminal
 from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.events import takes_query
@@ -19,7 +18,7 @@ from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import (
     Approve,
     FinalResponseReady,
-    Reject,
+    Respond,
     ToolCallRequested,
     UserQueryReceived,
 )
@@ -30,7 +29,6 @@ RECAP = 6
 """How many of the latest messages are shown when a chat is resumed."""
 
 _RETRY = "/retry"
-_CHOICES = 'Answer y, or n with a reason if you like, or e with other arguments: e {"name": "value"}'
 
 
 class ChatSession:
@@ -72,16 +70,18 @@ class ChatSession:
         return self._follow(lambda: self.agent.aresume(self.id))
 
     def _read_event(self, outcome: Outcome | None) -> Event | None:
-        """Ask the user for an approval or a query. None if the run waits for some other event."""
+        """Ask the user for an approval, an answer or a query. None if the run waits for some other event."""
         for asking in outcome.pending if outcome else ():
-            if Approve.__tag__ in asking.takes:
-                return self._ask_approval(asking)
+            if Approve.__tag__ in asking.takes and (answer := self._ask_approval(asking)):
+                return answer
+            if Respond.__tag__ in asking.takes:
+                return answering.ask_question(asking)
         retry = self._retry_turn(outcome)
         if outcome is not None and UserQueryReceived.__tag__ not in outcome.takes and retry is None:
             return None
         if retry is not None:
             terminal.warn((f"Type {_RETRY} to try that turn again.", "dim"))
-        while not (line := _read("> ")) or (line == _RETRY and retry is None):
+        while not (line := answering.read_line("> ")) or (line == _RETRY and retry is None):
             if line:
                 terminal.warn("There is no turn to try again.")
         return retry if line == _RETRY else UserQueryReceived(content=line)
@@ -93,27 +93,14 @@ class ChatSession:
         kinds = (kind for kind in (node.takes if node else ()) if kind.__tag__ == RETRY_TURN)
         return next((kind() for kind in kinds), None)
 
-    def _ask_approval(self, asking: Outcome) -> Event:
-        data = asking._last_taken().data
-        # Never shortened: the user must see all of what they approve.
-        what = _call(data) if {"name", "arguments"} <= data.keys() else formatting.to_json(data)
-        terminal.say(("Needs approval: ", "bold yellow"), what, f" {data.get('reason') or ''}".rstrip())
-        reporting.warn_of_newer_queries(
-            self.agent.get(asking.id)
-        )  # as they are now, after any earlier question
-        while True:
-            word, _, rest = _read("[y]es, [n]o, [e]dit? ").partition(" ")
-            word = word.lower().rstrip(",")
-            if word in ("y", "yes") and not rest:
-                return Approve(call=asking.id)
-            if word in ("n", "no"):
-                return Reject(call=asking.id, reason=rest.strip())
-            if word in ("e", "edit"):
-                with contextlib.suppress(ValueError, RecursionError):
-                    arguments = json.loads(rest or _read("All the arguments, as JSON: "))
-                    if isinstance(arguments, dict):
-                        return Approve(call=asking.id, arguments=arguments)
-            terminal.say(_CHOICES)
+    def _ask_approval(self, asking: Outcome) -> Event | None:
+        """None if it is somebody else's to answer."""
+        answering.show_approval(asking)
+        if answering.approver_of(asking) and not asking.event.may_answer(self.actor):
+            return None
+        # Read again, to have the queries that came while an earlier question was on the screen.
+        reporting.warn_of_newer_queries(self.agent.get(asking.id))
+        return answering.read_approval(asking.id)
 
     def _send(self, event: Event) -> Outcome | None:
         with self.opened.starting(self.id):
@@ -186,7 +173,7 @@ class ChatSession:
     def _show_record(self, record: Record) -> None:
         self.seen = record.seq
         if holds(record, ToolCallRequested):
-            self._show_note(terminal.one_line(_call(record.data), terminal.width() - 2))
+            self._show_note(terminal.one_line(answering.call_line(record.data), terminal.width() - 2))
         elif holds(record, Failed) and record.kind == "move":
             self._show_note(f"{formatting.summary(record, 200)} -> {record.target}")
         elif record.kind == "move" and record.origin == "activity":
@@ -211,25 +198,8 @@ class ChatSession:
         if outcome.status in ENDED:
             terminal.say((outcome.id, "bold"), ": ", *reporting.headline(outcome))
             return reporting.exit_status(outcome)
-        if any(Approve.__tag__ not in run.takes for run in outcome.pending):
+        if any(Approve.__tag__ not in run.takes or answering.approver_of(run) for run in outcome.pending):
             reporting.suggest_commands(outcome, self.opened.store, self.agent.machine)
         again = formatting.command("chat", store=self.opened.store, options=("--id", self.id))
         terminal.warn("Carry on with: ", (again, "cyan"))
         return 3 if outcome.pending else 0
-
-
-def _call(data: dict[str, object]) -> str:
-    return f"{data['name']} {formatting.to_json(data['arguments'])}"
-
-
-def _read(prompt: str) -> str:
-    try:
-        return input(prompt if sys.stdin.isatty() else "").strip()
-    except UnicodeError:
-        raise UsageError(
-            "the input is not UTF-8 text. Set the terminal, or save the file, as UTF-8."
-        ) from None
-    except (EOFError, KeyboardInterrupt):
-        if sys.stdin.isatty():
-            terminal.say()
-        raise

@@ -42,7 +42,12 @@ def example(kind: type[Event]) -> str:
         schema = kind.model_json_schema()
     except PydanticUserError:
         return json.dumps({name: "..." for name, field in kind.model_fields.items() if field.is_required()})
-    return json.dumps(_blank(schema, schema.get("$defs", {}), 0), ensure_ascii=False)
+    return json.dumps(blank_for(schema), ensure_ascii=False)
+
+
+def blank_for(schema: dict[str, Any]) -> Any:
+    """A value of the shape that a JSON Schema asks for."""
+    return _blank(schema, schema.get("$defs", {}), 0)
 
 
 def parse(kinds: Sequence[type[Event]], text: str) -> Event:

@@ -6,16 +6,16 @@ from typing import NoReturn
 
 import typer
 
-from stateward.engine.cli import formatting, terminal
+from stateward.engine.cli import answering, formatting, terminal
 from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.errors import summarize
-from stateward.engine.cli.events import event_class, example
+from stateward.engine.cli.events import blank_for, event_class, example
 from stateward.engine.cli.stores import root_of
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Failed
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
-from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject
+from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject, Respond
 from stateward.engine.loop import clock
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.bus import Transition
@@ -108,9 +108,15 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
             if len(last.payload) > _MAX_SUMMARY // 2:
                 offer("  In full: ", "show", run.id)
             warn_of_newer_queries(run)
+        step, schema = answering.approver_of(run), run._last_taken().data.get("answer_schema")
+        if step is not None:
+            terminal.say(f"  It is for {step} to answer:")
         for tag in run.takes:
             fields = "{}" if machine is None else example(event_class(machine, tag))
-            offer("    ", "send", run.id, tag, *([] if fields == "{}" else [fields]))
+            if tag == Respond.__tag__ and isinstance(schema, dict):
+                fields = formatting.to_json({"answer": blank_for(schema)})
+            words = ("send", run.id, tag, *([] if fields == "{}" else [fields]))
+            offer("    ", *words, options=("--actor", "NAME") if step else ())
     if (more := len(pending) - _MAX_PENDING) > 0:
         offer(f"  And {more:,} more: ", "runs", options=("--children", "--status", "waiting"))
     if outcome.status == "running" or (outcome.status == "waiting" and not pending):

@@ -391,7 +391,7 @@ class Interpreter:
         run_state = self.run_state
         if run_state.steps >= self.limits.steps + GRACE and origin != "outside":
             return False
-        match = self.machine._stepper.choose(run_state, event, now)
+        match = self.machine._stepper.choose(run_state, event, now, sender)
         if match is None:
             return False
         edge = match.edge

@@ -80,6 +80,13 @@ class ChildEnded(Event, internal=True):
     usage: Usage = Field(default_factory=Usage)
 
 
+class ChildrenAbandoned(Event, internal=True):
+    """The run left an `Each` early, and the children whose ends it has not recorded had used this."""
+
+    visit: int
+    usage: Usage
+
+
 class Joined(Event, internal=True):
     """The children of an `Each`, in the order of their items.
 

@@ -16,6 +16,7 @@ from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import MAX_EVENT_CLASSES, Event, time_of
 from stateward.engine.core.namesakes import explain_namesake
+from stateward.engine.core.records import Sender
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
@@ -116,6 +117,7 @@ class Log:
         "_matches",
         "_pending_event",
         "_prefix",
+        "_sender",
         "_seq",
         "_series",
         "run",
@@ -135,6 +137,8 @@ class Log:
         """The time of the latest event, for when that is not in `_entries`."""
         self._pending_event: tuple[Event, float] | None = None
         """While a guard or a timer's function runs: the event, which is not in the log yet, and the time."""
+        self._sender: Sender | None = None
+        """While a guard judges an outside event: who sent it, with the metadata of that send alone."""
         self._indexed = 0
         """How many of `_entries` are in `_series`."""
         self._series: Mapping[type[Event], Series] = _EMPTY

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias, Unpack, get_args
 
 from stateward import diagrams
@@ -36,6 +36,9 @@ class Machine:
     `require` lists rules, made with `only_after`, `only_if`, `at_most_once` and `followed_by`. `check` proves
     those on states. Those on tools are enforced on every call, in this machine and in its children.
     """
+
+    _for_one_task: "Callable[[str | None], Machine] | None" = None
+    """Given a tool's name, returns the machine that a call of that tool runs, if that is not this one."""
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.dependencies import FoldDigest
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
-from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
+from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
 from stateward.engine.core.passes import WHOLE_RUN, Passes
@@ -401,6 +401,8 @@ class RunState:
         elif isinstance(event, ChildrenStarted):
             self.child_count = len(event.inputs)
             self._add_batch(ChildBatch(self.run, self.entry_record.seq, event.inputs, self.children))
+        elif isinstance(event, ChildrenAbandoned):
+            self._add_usage(event.usage)
         elif isinstance(event, Resumed):
             self.resumes += 1
             self.work[self.state].before_crash = frozenset(self.work[self.state].calls)

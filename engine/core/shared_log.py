@@ -13,7 +13,7 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, Forked, Resumed
-from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
+from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
 from stateward.engine.core.records import Record
 from stateward.engine.core.rules.events import ChildCallsCopied
@@ -34,7 +34,12 @@ Copied = tuple[float, str, str, str | None]
 _NOT_SHARED: dict[str, type[Event]] = {
     kind.__tag__: kind
     for kind in (
-        *(LLMRequestSent, LLMResponseReceived, LLMRequestFailed),  # `ChildEnded` already has their usage
+        *(
+            LLMRequestSent,
+            LLMResponseReceived,
+            LLMRequestFailed,
+            ChildrenAbandoned,
+        ),  # `ChildEnded` already has their usage
         *(UserQueryReceived, FinalResponseReady),  # they would join the parent's conversation
         *(Failed, Resumed, Forked, ChildrenStarted, ChildEnded),  # they are about the child's own states
         ChildCallsCopied,  # a run with rules reads its descendants for itself

@@ -42,6 +42,8 @@ class State(Generic[In]):
 
     _restarts_with_group = False
     """Whether `recover`'s retry of a group that starts here restarts this state's attempts and bounds."""
+    _makes_no_calls = False
+    """Whether its activity adds nothing to a shared log that a sibling could need."""
     _tools_from: Callable[..., object] | None = None
     """The function that gives its tools, if they are not known until it runs."""
     _tools_return: tuple[Any, ...] = ()

@@ -10,6 +10,7 @@ from typing import Any
 import transitions
 
 from stateward.engine.core.events import Event, Failed, Timeout
+from stateward.engine.core.records import Sender
 from stateward.engine.core.rows import History
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.table import Edge, Node, Table
@@ -80,17 +81,20 @@ class Stepper:
         self._machine = _Machine(model=[], states=states, initial=None, auto_transitions=False)
         self._triggers: dict[type[Event], transitions.Event] = {}
 
-    def choose(self, run_state: RunState, event: Event, now: float) -> Match | None:
+    def choose(
+        self, run_state: RunState, event: Event, now: float, sender: Sender | None = None
+    ) -> Match | None:
         """The first row that takes the event, if any. The run is not changed."""
         trigger = self._triggers.get(type(event)) or self._build_trigger(type(event))
         match = Match(run_state, event)
         if match.state not in trigger.transitions:
             return None
-        run_state.log._pending_event = (event, now)
+        log = run_state.log
+        log._pending_event, log._sender = (event, now), sender
         try:
             return match if trigger.trigger(match) else None
         finally:
-            run_state.log._pending_event = None
+            log._pending_event = log._sender = None
 
     def _build_trigger(self, kind: type[Event]) -> transitions.Event:
         """Rows take subclasses, so each concrete type gets a trigger made of all the rows that match it."""

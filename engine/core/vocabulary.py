@@ -61,6 +61,13 @@ class Reject(Event):
     reason: str = ""
 
 
+class Respond(Event):
+    """Answer a pending question. `answer` is JSON data that fits the question's `answer_schema`."""
+
+    call: str | None = None
+    answer: JsonValue
+
+
 class CallEvent(Event, internal=True):
     """Part of a journalled call. `call` is its idempotency key."""
 
@@ -95,6 +102,24 @@ class ToolCallSucceeded(CallEvent):
 
 # A call to a tool or function failed.
 class ToolCallFailed(CallFailed):
+    name: str
+
+
+class ToolCallPaused(CallEvent):
+    """A call has asked a question or started a sub-agent. Its result comes later, under the same key."""
+
+    name: str
+    run: str
+    """The child run that waits."""
+    question: str | None = None
+    """The name of the question's class, or None for a sub-agent."""
+    data: dict[str, JsonValue]
+    """The fields of the question, or of the sub-agent's first event."""
+
+
+class ToolCallResumed(CallEvent):
+    """The intent to run the rest of a tool's code with an answer, durable before that begins."""
+
     name: str
 
 

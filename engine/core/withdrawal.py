@@ -2,13 +2,13 @@
 
 The message is deferred, so the parent stays in its `Each`, and a child that was approved finishes. Each child that
 waits is sent `CancelIfUnapproved`. A run takes one input at a time, so either that or an `Approve` wins, never both.
-A call that a rule has come to forbid is withdrawn in the same way.
+A call that a rule has come to forbid is withdrawn in the same way, and so is a tool's question.
 """
 
 from stateward.engine.core.events import Cancelled
 from stateward.engine.core.joins import Child
 from stateward.engine.core.run_state import RunState
-from stateward.engine.core.vocabulary import Approve
+from stateward.engine.core.vocabulary import Approve, Respond
 
 WITHDRAWN = Cancelled.model_construct(reason="a newer query came before anyone approved it")
 FORBIDDEN = Cancelled.model_construct(reason="its call was forbidden before anyone approved it")
@@ -25,7 +25,7 @@ def is_due(run_state: RunState) -> bool:
 
 
 def awaits_approval(run_state: RunState) -> bool:
-    return run_state.node.kind == "waiting" and Approve in run_state.node.takes
+    return run_state.node.kind == "waiting" and not {Approve, Respond}.isdisjoint(run_state.node.takes)
 
 
 def was_withdrawn(child: Child) -> bool:

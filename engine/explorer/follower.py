@@ -16,8 +16,10 @@ from typing import Any
 from stateward.diagrams.explorer.data import pack
 from stateward.diagrams.themes import ThemeName
 from stateward.engine.core.errors import EventRefused, StatewardError
+from stateward.engine.core.events import Event
+from stateward.engine.core.questions import typed_in
 from stateward.engine.core.records import ENDED
-from stateward.engine.core.vocabulary import Approve, Reject
+from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.explorer.protocols import AgentLike
 from stateward.engine.explorer.runs import read_runs
 from stateward.engine.journal.store import Head, Store, not_found
@@ -154,7 +156,7 @@ class Follower:
         self._follow()
         threading.Thread(target=work, name="stateward explorer", daemon=True).start()
 
-    def _act(self, action: str, run: str, at: int, reason: str = "") -> None:
+    def _act(self, action: str, run: str, at: int, reason: str = "", answer: str = "") -> None:
         agent = self._agent
         if agent is None or run not in self._shown:
             raise StatewardError(
@@ -172,7 +174,7 @@ class Follower:
             self._answering.setdefault((run, at), action)
         if under_way is None:
             try:
-                self._answer(agent, action, run, at, reason)
+                self._answer(agent, action, run, at, reason, answer)
             finally:
                 del self._answering[run, at]
         elif under_way != action:
@@ -190,11 +192,16 @@ class Follower:
             self._next_fork = -math.inf
             raise
 
-    def _answer(self, agent: AgentLike, action: str, run: str, at: int, reason: str) -> None:
+    def _answer(self, agent: AgentLike, action: str, run: str, at: int, reason: str, typed: str) -> None:
         if action == "resume":
             agent.resume(run)
             return
-        answer = {"approve": Approve(call=run), "reject": Reject(call=run, reason=reason)}[action]
+        answer: Event
+        if action == "respond":
+            asked = next(r for r in reversed(self._store.records(run, 0, at)) if r.target is not None)
+            answer = Respond(call=run, answer=typed_in(typed, asked.data.get("answer_schema", {})))
+        else:
+            answer = {"approve": Approve(call=run), "reject": Reject(call=run, reason=reason)}[action]
         # If two explorers answer, this shared key keeps the second answer from applying to the next question.
         agent.send(run, answer, key=f"explorer answer {at}", actor=self._actor)
         while (parent := agent.get(run).parent) is not None:

@@ -84,7 +84,9 @@ class _Layer:
         """Exceptions from the inner layers that have been neither recorded nor passed on."""
 
     async def run(self) -> Any:
-        call, parts = self.call, self.hook._parts
+        call, parts, part = self.call, self.hook._parts, self.original._part
+        if part is not None and not part.is_first:
+            parts = parts - {"before"}
         if "before" in parts and (new := await self.call_method("before")) is not None:
             call.input = new
         try:
@@ -92,6 +94,8 @@ class _Layer:
         except Exception as error:
             if "error" not in parts or (result := await self.call_error(call.failure_of(error))) is None:
                 raise
+            return result
+        if part is not None and part.has_paused:
             return result
         if "error" in parts and (failure := failure_in(call, result)):
             if (new := await self.call_error(failure)) is not None:

@@ -47,6 +47,17 @@ class Tracer(Protocol):
 
 
 @dataclass(slots=True)
+class CallPart:
+    """For a tool's call that may pause: which part of it the hooks are round. See activity/paused_calls.py."""
+
+    is_first: bool
+    has_paused: bool = False
+
+    def pause(self) -> None:
+        self.has_paused = True
+
+
+@dataclass(slots=True)
 class Call:
     """One call, as a hook sees it.
 
@@ -74,6 +85,7 @@ class Call:
     _tracer: Tracer | None = field(default=None, repr=False)
     _model: object = field(default=None, repr=False)
     """At the point "model", the model itself."""
+    _part: CallPart | None = field(default=None, repr=False)
 
     def failure_of(self, error: Exception) -> Failed:
         """For a `wrap` that has caught an exception: its kind, its source and its message without secrets."""

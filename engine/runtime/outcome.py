@@ -12,7 +12,7 @@ from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Forked
-from stateward.engine.core.joins import ChildEnded
+from stateward.engine.core.joins import ChildEnded, ChildrenAbandoned
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Request, Usage
@@ -27,7 +27,7 @@ from stateward.engine.journal import calls, held_queries
 from stateward.engine.journal.status import current, needs_answer
 from stateward.engine.journal.store import Head, Query, Store, not_found
 
-_HAVE_USAGE = (LLMResponseReceived, LLMRequestFailed, ChildEnded)
+_HAVE_USAGE = (LLMResponseReceived, LLMRequestFailed, ChildEnded, ChildrenAbandoned)
 _PLAIN = ("id", "machine", "status", "state", "path", "degraded", "parent", "created", "updated", "deadline")
 """The attributes that are already JSON data."""
 

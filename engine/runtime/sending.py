@@ -7,7 +7,7 @@ from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Event
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import UNFINISHED
-from stateward.engine.core.vocabulary import Approve, Reject
+from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop.loops import logger
@@ -25,6 +25,8 @@ from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
 
+_ANSWERS = (Approve, Reject, Respond)
+
 
 async def send(
     services: Services, backend: Backend, id: str, envelope: Envelope, start: StartRequest | None, wait: bool
@@ -41,7 +43,7 @@ async def send(
     envelope.route(via=None if target == id else id, awaited=wait and not from_within)
 
     async def deliver() -> Outcome:
-        if services.machine._table.withdraws and isinstance(envelope.event, Approve):
+        if services.machine._table.withdraws and isinstance(envelope.event, Approve | Respond):
             await withdraw_if_due(services, backend, target)
         outcome = await backend.run_until_idle(target, start=start, envelope=envelope)
         if target != id:
@@ -101,13 +103,17 @@ async def _addressee(services: Services, backend: Backend, id: str, event: Event
     head = await services.io(services.store.head, id)
     takers = await _takers(services, backend, head, event) if head else []
     name, tag = type(event).__name__, event.__tag__
+    call = event.call if isinstance(event, _ANSWERS) else None
+    if call and call.startswith(id) and CHILD_STEP.match(call, len(id)):
+        # It names a child, so it is not for another whose rows would take any answer.
+        takers = [taker for taker in takers if _are_in_line(taker, call)]
     if len(takers) > 1:
         raise EventRefused(
             f"{len(takers)} children of run {id!r} could take this {name}: "
             f"{', '.join(sorted(takers)[:10])}. Say which, by its id in outcome.pending."
         )
     # If it were sent twice, an answer that names no call would go to the next call, which nobody has seen.
-    if takers and takers != [id] and isinstance(event, Approve | Reject) and event.call is None:
+    if takers and takers != [id] and isinstance(event, _ANSWERS) and event.call is None:
         raise EventRefused(
             f"this {name} names no call. For the one that waits, send {name}(call={takers[0]!r})."
         )
@@ -120,6 +126,11 @@ async def _addressee(services: Services, backend: Backend, id: str, event: Event
             )
             raise EventRefused(f"no child of run {id!r} takes this {name}.{why}")
     return takers[0] if takers else id
+
+
+def _are_in_line(one: str, other: str) -> bool:
+    """Whether these are the same run, or one is a descendant of the other."""
+    return f"{one}/".startswith(f"{other}/") or f"{other}/".startswith(f"{one}/")
 
 
 async def _takers(services: Services, backend: Backend, head: Head, event: Event) -> list[str]:

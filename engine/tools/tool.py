@@ -3,6 +3,7 @@
 import copy
 import functools
 import inspect
+import json
 import warnings
 from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
@@ -11,18 +12,25 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 import anyio
 from pydantic import PydanticUserError, TypeAdapter
 
+from stateward.engine.core import questions
+from stateward.engine.core.approvers import Approver, steps_of
 from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import Failure, NotStorable, describe, explain
+from stateward.engine.core.events import Event
+from stateward.engine.core.hints import Hints
 from stateward.engine.core.introspect import is_async
 from stateward.engine.core.langchain_schemas import LangChainTool, is_langchain_tool
+from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
+from stateward.engine.core.vocabulary import ToolCallPaused
 from stateward.engine.loop import threads
 from stateward.engine.tools import descriptions_in_keys
 from stateward.engine.tools.decoding import decoded, may_be_encoded
 from stateward.engine.tools.docstrings import docstring_of
+from stateward.engine.tools.machine_tool import MachineCall
 from stateward.engine.tools.parameters import Parameters, parameters_of
 from stateward.engine.tools.schema_parameters import SchemaParameters
 
@@ -30,7 +38,7 @@ P = ParamSpec("P")
 Q = ParamSpec("Q")
 T = TypeVar("T")
 
-Approval = bool | Callable[[Any], object]
+Approval = bool | Approver | Sequence[Approver] | Callable[[Any], object] | Callable[[Any, Any], object]
 Verify = Callable[[Any, Any], object]
 
 _NOT_DIRECT = (
@@ -44,6 +52,10 @@ class Tool(Generic[P, T]):
 
     _validates = False
     """A function that `run.call` wraps for one call gets its arguments as they are."""
+    _description: str | None = None
+    """What a model is told in place of the docstring."""
+    _machine: MachineCall | None = None
+    """If it is a sub-agent."""
 
     def __init__(
         self,
@@ -116,6 +128,8 @@ class Tool(Generic[P, T]):
     def _schema(self) -> Schema:
         assert isinstance(self._parameters, Parameters)  # any other tool is given its schema
         description, json_schema = self._parameters.describe(self.function)
+        if self._description is not None:
+            return Schema(name=self.name, description=self._description, json_schema=json_schema)
         schema = Schema(name=self.name, description=description, json_schema=json_schema)
         names = self._parameters.hints.signature.parameters
         descriptions_in_keys.remember(schema, docstring_of(self.function), names)
@@ -127,11 +141,60 @@ class Tool(Generic[P, T]):
         `run.call(tool, tool.parse(text))` runs it with exactly these. An object or an array that the model
         wrote inside a string is decoded, if the schema allows no string there.
         """
-        return self._parsed(arguments)[1]
+        parsed = self._parsed(arguments)[1]
+        if self._machine is not None:
+            self._first_event(parsed)
+        return parsed
 
-    def needs_approval(self, arguments: dict[str, Any]) -> bool:
-        """Whether a person must agree to a call that a model has asked for."""
-        return bool(self.approval(self._namespace(arguments)) if callable(self.approval) else self.approval)
+    def needs_approval(self, arguments: dict[str, Any], run: Run[Any] | None = None) -> bool:
+        """Whether a person must agree to a call that a model has asked for.
+
+        If its `approval=` is a function of the run and none is given, the answer is True.
+        """
+        return (run is None and self._approval_reads_run) or self._approvers(run, arguments) is not None
+
+    def _approvers(self, run: Run[Any] | None, arguments: dict[str, Any]) -> tuple[Approver, ...] | None:
+        """None if the call needs no approval. Otherwise its steps, of which there are none if anybody will do."""
+        approval: Any = self.approval
+        if callable(approval):
+            args = self._namespace(arguments)
+            approval = approval(run, args) if self._approval_reads_run else approval(args)
+        return steps_of(approval)
+
+    @functools.cached_property
+    def _approval_reads_run(self) -> bool:
+        return callable(self.approval) and not takes(self.approval, 1)
+
+    @functools.cached_property
+    def _questions(self) -> dict[str, questions.QuestionKind]:
+        """The questions that it may ask."""
+        return questions.kinds_in(self._parameters.hints.returns)
+
+    @property
+    def _returns(self) -> tuple[Any, ...]:
+        """Its return annotation, and those of the code that takes the answers to its questions."""
+        overriding = (k for k in self._questions.values() if k.answered is not questions.Question.answered)
+        return self._parameters.hints.returns, *(Hints(kind.answered).returns for kind in overriding)
+
+    @property
+    def _may_pause(self) -> bool:
+        return self._machine is not None or bool(self._questions)
+
+    def _question(self, paused: ToolCallPaused) -> questions.Question[Any]:
+        try:
+            return self._questions[paused.question or ""].model_validate_json(json.dumps(paused.data))
+        except (KeyError, ValueError):
+            problem = (
+                f"{self.name} has changed since it asked its {paused.question}, and can take no answer to it."
+            )
+            raise Failure("permanent", problem) from None
+
+    def _first_event(self, arguments: dict[str, Any]) -> Event:
+        assert self._machine is not None
+        try:
+            return self._machine.event_of(arguments)
+        except ValueError as error:
+            raise self._invalid(str(error)) from None
 
     def _parsed(self, text: str) -> tuple[str, Arguments]:
         """The JSON that the model meant, which is what it wrote unless that had to be decoded, and its arguments."""
@@ -160,10 +223,14 @@ class Tool(Generic[P, T]):
 
     def _check_options(self) -> None:
         approval = self.approval
-        if not isinstance(approval, bool) and (is_async(approval) or not takes(approval, 1)):
+        steps = approval if isinstance(approval, list | tuple) else [approval]
+        are_steps = bool(steps) and all(isinstance(step, Approver) for step in steps)
+        is_test = not is_async(approval) and (takes(approval, 1) or takes(approval, 2))
+        if not (isinstance(approval, bool) or are_steps or is_test):
             raise TypeError(
-                f"the approval of {self.name} must be True, False or a plain function of one parameter, "
-                "such as lambda args: args.amount > 100."
+                f"the approval of {self.name} must be True, False or a plain function of one parameter, such as "
+                "lambda args: args.amount > 100. It may also be a function of (run, args), an Approver, or a list of "
+                "approvers."
             )
         if self.verify is not None and not takes(self.verify, 2):
             raise TypeError(f"the verify of {self.name} must be a function of (args, result).")
@@ -261,6 +328,7 @@ def tool(
     *,
     schema: Schema | None = None,
     name: str | None = None,
+    description: str | None = None,
     timeout: Duration | None = None,
     repeatable: bool = False,
     approval: Approval = False,
@@ -270,10 +338,11 @@ def tool(
 ) -> Tool[P, T]: ...
 @overload
 def tool(
-    function: LangChainTool,
+    function: LangChainTool | Machine,
     /,
     *,
     name: str | None = None,
+    description: str | None = None,
     timeout: Duration | None = None,
     repeatable: bool = False,
     approval: Approval = False,
@@ -286,6 +355,7 @@ def tool(
     *,
     schema: Schema | None = None,
     name: str | None = None,
+    description: str | None = None,
     timeout: Duration | None = None,
     repeatable: bool = False,
     approval: Approval = False,
@@ -293,12 +363,18 @@ def tool(
     verify: Verify | None = None,
     hooks: Sequence[HasId] = (),
 ) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
-def tool(function: Any = None, /, *, schema: Schema | None = None, **terms: Any) -> Any:
+def tool(
+    function: Any = None, /, *, schema: Schema | None = None, description: str | None = None, **terms: Any
+) -> Any:
     """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.
 
-    `repeatable` says that calling it twice with one key is harmless. `approval` is True, or a test of the
-    arguments, for calls that a model asks for. `dependency` names the service that it relies on.
-    `verify(args, result)` checks that the call really had its effect.
+    `repeatable` says that calling it twice with one key is harmless. `approval` is for calls that a model asks for:
+    True, an `Approver` or a list of them, or a function of `(args)` or `(run, args)` that returns any of those or
+    False. `dependency` names the service that it relies on. `verify(args, result)` checks that the call really had
+    its effect. `description` is what a model is told, in place of the docstring.
+
+    A `Machine` in place of the function makes a sub-agent, which an assistant runs as a child. The fields of its
+    first event are the arguments, and its last event is the result. One that cannot be a tool is a `TypeError`.
 
     With `schema`, that describes the tool and validates its arguments, and the function gets them as
     keywords. A bad JSON Schema is a `ValueError`, and one that the function does not fit a `TypeError`.
@@ -308,8 +384,27 @@ def tool(function: Any = None, /, *, schema: Schema | None = None, **terms: Any)
         if not isinstance(schema, Schema):
             raise TypeError("write schema=Schema(name=..., description=..., json_schema={...}).")
         terms["name"] = terms.get("name") or schema.name
+    if not isinstance(description, str | None):
+        raise TypeError(f"description= takes text, not {type(description).__name__}.")
 
     def make(function: Any) -> Tool[..., Any]:
+        made = of_machine(function) if isinstance(function, Machine) else of_function(function)
+        if description is not None and isinstance(made._parameters, SchemaParameters):
+            made.schema = made.schema.model_copy(update={"description": description})
+        made._description = description
+        return made
+
+    def of_machine(machine: Machine) -> Tool[..., Any]:
+        if schema is not None:
+            raise TypeError(f"the first event of {machine.name!r} gives its schema. Leave out schema=.")
+        if terms.get("dependency") is not None:
+            raise TypeError("a machine has no one dependency. Put dependency= on its own states and tools.")
+        call = MachineCall(machine, terms.get("name"))
+        made = of_function(call)
+        made._machine = call
+        return made
+
+    def of_function(function: Any) -> Tool[..., Any]:
         if isinstance(function, str):
             raise TypeError(f"write @tool(name={function!r}).")
         if isinstance(function, Tool):
@@ -325,7 +420,7 @@ def tool(function: Any = None, /, *, schema: Schema | None = None, **terms: Any)
                     f"the LangChain tool {function.name} has a schema already. Leave out schema=."
                 )
             if function.return_direct:
-                warnings.warn(_NOT_DIRECT.format(function.name), stacklevel=3)
+                warnings.warn(_NOT_DIRECT.format(function.name), stacklevel=4)
             return made
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{made.name} yields, and a tool gives one result. Return a list.")

@@ -1,6 +1,5 @@
 """A turn's tool calls: making those that can be made now, and collecting those that had to wait."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import anyio
 
 from stateward.engine import Failed, Failure, Joined, Log, Run
-from stateward.machines.assistants.conversation import conversation_in, signature
+from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import (
     NOT_MADE,
     ApprovalRequested,
     ApprovalsNeeded,
+    CallRequested,
     ToolAnswered,
     ToolsAnswered,
     ToolsRequested,
@@ -23,9 +23,12 @@ from stateward.machines.assistants.phases import leave_or
 from stateward.machines.assistants.results import cut, fitted
 from stateward.machines.assistants.screening import screened
 from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
+from stateward.machines.assistants.waiting import first_event_of_child
+
+ChildInput = ApprovalRequested | CallRequested
 
 
-def each_call(log: Log, needed: ApprovalsNeeded) -> Sequence[ApprovalRequested]:
+def each_call(log: Log, needed: ApprovalsNeeded) -> Sequence[ChildInput]:
     return needed.calls
 
 
@@ -40,9 +43,9 @@ class Calling:
     ) -> ToolsAnswered | ApprovalsNeeded | Failed:
         """Makes, side by side, the calls that need nobody's approval."""
         toolbox = await self.toolbox.on_offer(run, asked.offered)
-        calls, in_doubt = toolbox.decoded(asked.message).tool_calls, conversation_in(run.log).in_doubt
+        calls = toolbox.decoded(asked.message).tool_calls
         results: list[ToolAnswered | Failed] = []
-        ready, waiting = [], []
+        ready, waiting, pausing = [], list[ApprovalRequested](), list[CallRequested]()
 
         def add_result(result: ToolAnswered | Failed) -> None:
             result = fitted(run, result) if isinstance(result, ToolAnswered) else result
@@ -67,11 +70,11 @@ class Calling:
                 )
                 add_result(answered(index, call, "invalid", told))
                 continue
-            is_risky = in_doubt and not tool.repeatable and signature(call.name, call.arguments) in in_doubt
-            if is_risky or tool.needs_approval(arguments) or await run.needs_approval(tool):
-                reason = "An earlier call like this one may have taken effect." if is_risky else ""
-                data = json.loads(call.arguments.strip() or "{}")
-                waiting.append(ApprovalRequested(index=index, name=call.name, arguments=data, reason=reason))
+            first = await first_event_of_child(run, index, len(calls), call, tool, arguments)
+            if isinstance(first, ApprovalRequested):
+                waiting.append(first)
+            elif first is not None:
+                pausing.append(first)
             else:
                 ready.append((index, call, tool, arguments))
         if len(ready) == 1:
@@ -84,17 +87,19 @@ class Calling:
             waiting, refused = await screened(run, toolbox, waiting)
             for refusal in refused:
                 add_result(refusal)
+        children: list[ChildInput] = [*waiting, *pausing]
+        children.sort(key=lambda first: first.index)
         unlogged = tuple(r for r in results if isinstance(r, ToolAnswered)) if len(calls) == 1 else ()
         if failure := fatal_failure(results):
-            not_made = (answered(each.index, calls[each.index], "error", NOT_MADE) for each in waiting)
+            not_made = (answered(each.index, calls[each.index], "error", NOT_MADE) for each in children)
             other_bugs = (
                 r for r in results if isinstance(r, Failed) and r is not failure and r.kind == "bug"
             )
             for result in (*unlogged, *not_made, *other_bugs):
                 run.emit(result)
             return failure
-        if waiting:
-            return ApprovalsNeeded(calls=tuple(waiting))
+        if children:
+            return ApprovalsNeeded(calls=tuple(children))
         return leave_or(run, ToolsAnswered(results=unlogged))
 
     async def gather(self, run: Run[Any], joined: Joined) -> ToolsAnswered | Failed:

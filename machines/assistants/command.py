@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import stateward.engine
-from stateward.engine import App, BadInput, Failed, FinalResponseReady, Input, Outcome, UserQueryReceived
+from stateward.engine import (
+    App,
+    BadInput,
+    Failed,
+    FinalResponseReady,
+    Input,
+    Machine,
+    Outcome,
+    UserQueryReceived,
+)
 from stateward.machines.assistants.events import HandedOver
 from stateward.machines.assistants.machine import assistant
 
@@ -63,7 +72,9 @@ def _tools(name: str) -> list[Callable[..., Any]]:
         sys.path.insert(0, str(Path.cwd()))
     found = pkgutil.resolve_name(name)
     tools = list(found) if isinstance(found, list | tuple) else [found]
-    # A LangChain tool is not callable.
-    if not all(callable(each) or hasattr(each, "tool_call_schema") for each in tools):
+    # Neither a machine nor a LangChain tool is callable.
+    if not all(
+        callable(each) or isinstance(each, Machine) or hasattr(each, "tool_call_schema") for each in tools
+    ):
         raise ValueError(f"{name} is not a tool or a list of tools. Write --set tools=module:name.")
     return tools

@@ -46,7 +46,9 @@ IN_DOUBT = "It may or may not have taken effect, so do not simply call it again.
 _CANCELLED = f"The call was cancelled before it gave a result. {IN_DOUBT}"
 _UNAPPROVED = "The call was cancelled. It needed approval, and had no effect unless that had just been given."
 _WITHDRAWN = "The call was cancelled before anyone approved it, so it was not made."
-_STATES_WITHOUT_APPROVAL = ("awaiting_approval", "decline")
+_STATES_WITHOUT_APPROVAL = ("route", "awaiting_approval", "review", "decline")
+_STATES_WITHOUT_ANSWER = ("awaiting_answer", "drop_question")
+_QUESTION_WITHDRAWN = "The tool asked a question, which was withdrawn unanswered, so it went no further."
 _UNANSWERED = Message(role="assistant", content="[Stopped before answering.]")
 _TOO_LONG = Message(role="user", content="[A message that was too long to read.]")
 
@@ -127,7 +129,8 @@ class Conversation:
     def ends_in_withdrawal(self) -> bool:
         """Whether a call of the last reply was cancelled unapproved, and no model has answered since."""
         closed = itertools.takewhile(lambda message: message.role == "tool", reversed(self.window))
-        return _WITHDRAWN in [*(m.content for m in closed), *(r.content for r in self.answers.values())]
+        told = [*(m.content for m in closed), *(r.content for r in self.answers.values())]
+        return _WITHDRAWN in told or _QUESTION_WITHDRAWN in told
 
     def apply(self, event: Event) -> None:
         match event:
@@ -305,6 +308,8 @@ class Conversation:
             if was_approved
             else answered(index, call, "rejected", _WITHDRAWN)
         )
+        if child.state in _STATES_WITHOUT_ANSWER:
+            result = answered(index, call, "rejected", _QUESTION_WITHDRAWN)
         self.answers.setdefault(index, result)
 
     def _finish_calls(self) -> None:

@@ -1,13 +1,13 @@
 """What happens in an assistant's turn, beyond the engine's own vocabulary."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from operator import not_
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from pydantic import Field, JsonValue
 from pydantic.json_schema import SkipJsonSchema
 
-from stateward.engine import Document, Event, FinalResponseReady, Image, Message, ToolCall
+from stateward.engine import Approver, Document, Event, FinalResponseReady, Image, Message, ToolCall
 
 T = TypeVar("T")
 
@@ -18,6 +18,8 @@ Omission = Literal[
 """Something to leave out of a prompt. "Unanswered" is of earlier turns that no model took, and "new" of this one."""
 NOT_MADE = "The call was not made, because the turn had to stop."
 _OMITTED = Field(exclude_if=lambda value: value is None, repr=False)
+_IF_SET = Field(exclude_if=not_)
+"""For a field that the first release did not have, so that what it stored is still written the same."""
 
 
 class Interrupt(Event):
@@ -62,12 +64,84 @@ class ApprovalRequested(Event, internal=True):
     reason: str = ""
     index: int
     """Its place among the calls of the model's reply."""
+    approver: Annotated[Approver | None, _IF_SET] = None
+    """The step that waits, with who may answer it. With None anybody may."""
+    later: Annotated[tuple[Approver, ...], _IF_SET] = ()
+    """The steps that come after it."""
+    approved: Annotated[tuple[tuple[Approver, str | None], ...], _IF_SET] = ()
+    """The steps that have approved these arguments, each with its actor."""
+    requester: Annotated[str | None, _OMITTED] = None
+    """With an `approver`: the actor of the query that led to the call."""
+    edited: Annotated[bool, _IF_SET] = False
+    """Whether an approver has changed the model's arguments to these."""
+
+    def may_answer(self, actor: str | None, metadata: Mapping[str, Any] | None = None) -> bool:
+        """Whether an `Approve` or a `Reject` that is sent with this actor and metadata is theirs to give."""
+        return self._why_not(actor, metadata or {}) is None
+
+    def _why_not(self, actor: str | None, metadata: Mapping[str, Any]) -> str | None:
+        if (step := self.approver) is None:
+            return None
+        who = "a send with no actor" if actor is None else repr(actor)
+        if not step._admits(actor, metadata, self.requester):
+            return f"for {step}, and {who} may not answer for them."
+        must_differ = step.requester is False or (step.distinct and bool(self.approved or self.later))
+        if actor is None and must_differ and not step.requester:
+            return f"for {step}, who must be told apart from others. Send the answer with actor=."
+        for earlier, by in self.approved:
+            if by == actor and earlier.distinct and step.distinct:
+                return f"for {step}. It needs another person, since {who} has approved it as {earlier.name}."
+        return None
+
+
+class FullyApproved(Event, internal=True):
+    """Every step has approved the call's arguments as they stand."""
+
+
+class CallRequested(Event, internal=True):
+    """A call that needs no approval, but is a child run because it may ask a question or run a sub-agent."""
+
+    index: int
+    call: ToolCall
 
 
 class ApprovalsNeeded(Event, internal=True):
-    """Every call of a reply has its result but these."""
+    """Every call of a reply has its result but these, which become child runs."""
 
-    calls: tuple[ApprovalRequested, ...]
+    calls: tuple[ApprovalRequested | CallRequested, ...]
+
+
+class ApprovalWaived(Event, internal=True):
+    """A tool's `approval=` has looked at the run, and found that this call of the reply needs none."""
+
+    work: str
+    """The key of the activity that makes the reply's calls."""
+    index: int
+
+
+class QuestionAsked(Event, internal=True):
+    """A tool's question, which waits for `Respond` or `Reject`. `name` and `arguments` are of the call that asks."""
+
+    text: str
+    answer_schema: dict[str, JsonValue]
+    """The JSON Schema of the answer."""
+    name: str
+    arguments: dict[str, JsonValue]
+    timeout: float | None = None
+    """In seconds, if the question has one of its own."""
+    index: int
+
+
+class Delegated(Event, internal=True):
+    """A call of this sub-agent has been allowed, and its machine is to run."""
+
+    name: str
+
+
+class DoubtSettled(Event, internal=True):
+    """These calls of sub-agents, by key, are no reason for a later one to need approval."""
+
+    calls: tuple[str, ...]
 
 
 class ToolAnswered(Event, internal=True):

@@ -1,6 +1,7 @@
 """`assistant`: a turn, and what lies between one turn and the next."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -48,6 +49,8 @@ def assistant(
     a tool's result, with a note that it was cut. `require` lists rules on the tools, made with `only_after`,
     `only_if` and `at_most_once`.
     """
+    tools, require = (list(given) if isinstance(given, Iterator) else given for given in (tools, require))
+    options = dict(locals())
     turn = Turn(
         model, tools=tools, system=system, output=output, fallback=fallback, retry=retry, rounds=rounds,
         repeats=repeats, approval_timeout=approval_timeout, stream=stream, dependency=dependency, hooks=hooks,
@@ -57,8 +60,20 @@ def assistant(
     if not chat:
         gave_up = Final("handed_over", status="failed", role="escalate")
         rows = turn.rows(answered=Final("answered"), handed_over=gave_up, failed=failed)
-        return Machine(name or "assistant", rows, initial=turn, require=require)
+        return _as_a_tool_too(Machine(name or "assistant", rows, initial=turn, require=require), options)
 
     turn.between_turns = BetweenTurns("")  # whatever the name, `outcome.state` is plain "answered"
     rows = turn.chat_rows(closed=Final("closed"), failed=failed, idle=idle)
-    return Machine(name or "assistant", rows, initial=turn, require=require)
+    return _as_a_tool_too(Machine(name or "assistant", rows, initial=turn, require=require), options)
+
+
+def _as_a_tool_too(machine: Machine, options: dict[str, Any]) -> Machine:
+    """A sub-agent must end after its one task, and have a name that its parent does not."""
+
+    @functools.cache
+    def called(name: str) -> Machine:
+        return assistant(**{**options, "chat": False, "name": name})
+
+    if options["chat"] or options["name"] is None:
+        machine._for_one_task = lambda tool: called(options["name"] or tool or "subagent")
+    return machine

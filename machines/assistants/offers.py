@@ -14,6 +14,7 @@ from pydantic_core import to_json
 from stateward.engine import (
     Event,
     Log,
+    Machine,
     Run,
     Tool,
     ToolCall,
@@ -36,7 +37,7 @@ class _LangChainTool(typing.Protocol):
     def return_direct(self) -> bool: ...
 
 
-ToolList = Iterable[Callable[..., Any] | _LangChainTool]
+ToolList = Iterable[Callable[..., Any] | Machine | _LangChainTool]
 Tools = ToolList | Callable[[Run[Any]], ToolList | Awaitable[ToolList]]
 
 _COULD_BE_TOOLS = re.compile(

@@ -48,6 +48,11 @@ class Toolbox:
             name = getattr(self.function, "__name__", "the function")
             raise TypeError(f"{name}, given as tools=, must return a list of tools, not {given!r:.100}.")
         offered = [each for each in Toolbox(listed).tools if among is None or each.name in among]
+        if pausing := [each.name for each in offered if each._may_pause]:
+            raise TypeError(
+                f"{pausing[0]} is a sub-agent or asks a question, so it needs states in the table, and a function "
+                "cannot offer it. Give tools= a list, and hold it back with only_if or in another Turn."
+            )
         return Toolbox(offered, self.max_result)
 
     def __contains__(self, name: str) -> bool:
@@ -94,16 +99,26 @@ async def perform(
     try:
         _, told = await run._call_for_model(chosen, arguments)  # type: ignore[attr-defined]
     except Exception as error:
-        failure = run.failure_of(error)
-        if failure.kind == "bug":  # in case the chat goes on. What was raised is not for the model to see
-            ending: Ending = "error" if chosen.repeatable else "unknown"
-            run.emit(answered(index, call, ending, _BUG if chosen.repeatable else f"{_BUG} {IN_DOUBT}"))
-        if failure.kind in ("bug", "exhausted"):
-            return failure
-        # A soft failure from a hook means that the call returned, and then its result was refused.
-        if failure.kind == "unknown" or (failure.kind == "soft" and failure.source == "hook"):
-            return answered(index, call, "unknown", f"Error: {cut(failure.message, max_result)} {IN_DOUBT}")
-        return answered(index, call, "error", f"Error: {cut(failure.message, max_result)}")
+        return answer_of_error(run, index, call, chosen, error, max_result)
+    return answer_of_result(index, call, told, max_result)
+
+
+def answer_of_error(
+    run: Run[Any], index: int, call: ToolCall, chosen: Tool[..., Any], error: Exception, max_result: int
+) -> ToolAnswered | Failed:
+    failure = run.failure_of(error)
+    if failure.kind == "bug":  # in case the chat goes on. What was raised is not for the model to see
+        ending: Ending = "error" if chosen.repeatable else "unknown"
+        run.emit(answered(index, call, ending, _BUG if chosen.repeatable else f"{_BUG} {IN_DOUBT}"))
+    if failure.kind in ("bug", "exhausted"):
+        return failure
+    # A soft failure from a hook means that the call returned, and then its result was refused.
+    if failure.kind == "unknown" or (failure.kind == "soft" and failure.source == "hook"):
+        return answered(index, call, "unknown", f"Error: {cut(failure.message, max_result)} {IN_DOUBT}")
+    return answered(index, call, "error", f"Error: {cut(failure.message, max_result)}")
+
+
+def answer_of_result(index: int, call: ToolCall, told: Message, max_result: int) -> ToolAnswered:
     result = answered(index, call, "ok", cut(told.content, max_result), told)
     return result.model_copy(update={"event_call": told.call_id}) if told.call_id else result
 

@@ -126,7 +126,7 @@ class Turn(Group):
         self._withdraws, self._hands_over_bugs = withdraw_on_query, hand_over_on_bug
         self._approvals._withdrawn_by = UserQueryReceived if withdraw_on_query else None
         self._use_tools._tools_from = toolbox.function
-        returns = (Any,) if toolbox.function else tuple(t._parameters.hints.returns for t in toolbox.tools)
+        returns = (Any,) if toolbox.function else tuple(hint for t in toolbox.tools for hint in t._returns)
         for each in (self._use_tools, self._collect):
             each._tools_return, each._otherwise = returns, ToolsAnswered()
             each._never_from_tools = (UserQueryReceived, Interrupt)

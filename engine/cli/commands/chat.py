@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Talk to an assistant in the terminal.
 
-    Answers are streamed, and you are asked about each call that needs approval. Ctrl-C stops the answer under
+    Answers are streamed, and you are asked about approvals and tools' questions. Ctrl-C stops the answer under
     way. Ctrl-D leaves, and --id carries the conversation on later.
     """
     known = id is not None and stores.has_run(store, id)

@@ -1,12 +1,15 @@
 """The commands that act on one stored run: `send`, `resume`, `fork` and `cancel`."""
 
+import contextlib
+import json
 import secrets
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from stateward.engine.cli import options, terminal
 from stateward.engine.cli.agents import reopen_agent
+from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.events import event_class, parse, read_text
 from stateward.engine.cli.reporting import exit_status, run_and_report
 from stateward.engine.core.arguments import check_id
@@ -28,6 +31,10 @@ def send(
         typer.Option("--key", metavar="KEY", help="Do nothing if the run has had an event with this key."),
     ] = None,
     actor: options.Actor = None,
+    metadata: Annotated[
+        str | None,
+        typer.Option("--metadata", metavar="JSON", help="What is known of the sender, such as a role."),
+    ] = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Record the event, and leave the work to `serve` or `resume`.")
     ] = False,
@@ -39,6 +46,7 @@ def send(
 ) -> None:
     """Give a run an event, such as an approval."""
     text = read_text(fields.removeprefix("@")) if fields == "-" or fields.startswith("@") else fields
+    known = None if metadata is None else _json_object(metadata)
     with reopen_agent(id, store, target, settings.parse()) as opened:
         agent = opened.agent
         given = parse([event_class(agent.machine, event)], text)
@@ -50,9 +58,16 @@ def send(
             if no_wait and suspended:
                 # Record the event but start no activity, which this process would abandon as it exits.
                 agent._local.begin_stopping()
-            return agent.send(id, given, key=key, actor=actor, wait=not no_wait)
+            return agent.send(id, given, key=key, actor=actor, metadata=known, wait=not no_wait)
 
         run_and_report(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))
+
+
+def _json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(data := json.loads(text), dict):
+            return data
+    raise UsageError("""--metadata takes a JSON object, such as '{"role": "supervisor"}'.""")
 
 
 def resume(

@@ -16,7 +16,7 @@ from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.records import UNFINISHED, Sender
 from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
-from stateward.engine.runtime.activity import child_retries, log_sharing
+from stateward.engine.runtime.activity import abandoned, child_retries, log_sharing
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.descendants import copy_calls
 from stateward.engine.runtime.activity.withdrawing import withdraw_below, withdraw_forbidden
@@ -198,6 +198,7 @@ async def cancel_abandoned(host: ActivityHost) -> None:
         if not (run_state.ended or host.journal.error):
             with log_sharing.stopping_on_error(host):
                 await _share_ends(host)
+                await abandoned.count_usage(host)
                 await copy_calls(host)
 
 
@@ -234,7 +235,7 @@ def _end_of(outcome: Outcome, index: int) -> ChildEnded:
         id=outcome.id, index=index, status=outcome.status, state=outcome.state, degraded=outcome.degraded,
         type=last.type, payload=last.payload, event_class=outcome._registry().class_path_of(last),
     )  # fmt: skip
-    return ChildEnded(child=child, usage=outcome.usage)
+    return ChildEnded(child=child, usage=abandoned.usage_of(outcome))
 
 
 async def _done_in_earlier_attempts(

@@ -21,7 +21,7 @@ from stateward.engine.correction.classify import to_failed
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import Perform, resolve_hooks, run_chain
-from stateward.engine.hooks.hook import Call, Hook, Point
+from stateward.engine.hooks.hook import Call, CallPart, Hook, Point
 from stateward.engine.journal.store import Store
 from stateward.engine.runtime.activity import arguments
 from stateward.engine.runtime.activity.environment import Environment
@@ -118,6 +118,11 @@ class ActivityContext:
         return self.to_failed(
             error, "activity", self.state, repeatable=state._repeatable, dependency=state._dependency
         )
+
+    @property
+    def _sent_by(self) -> str | None:
+        """The actor who sent the event that entered this state."""
+        return self.visit.actor
 
     # `RunInternals`
 
@@ -244,13 +249,14 @@ class ActivityContext:
         dependency: str | None = None,
         repeatable: bool = False,
         model: object = None,
+        part: CallPart | None = None,
     ) -> Awaitable[Any]:
         """Make a call through the hooks that apply to it, and then through its dependency's breaker."""
         services = self.host.services
         if point not in services.points and not own_hooks and dependency is None:
             return perform(given)
         run = cast(RunInternals, self)  # every instance is a `RunContext`
-        call = Call(point, name, given, run, key, dependency, repeatable, _model=model)
+        call = Call(point, name, given, run, key, dependency, repeatable, _model=model, _part=part)
         if own_hooks:
             hooks = resolve_hooks(point, services.hooks, self.node.state._call_hooks, own_hooks)
         else:

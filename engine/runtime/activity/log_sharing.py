@@ -84,12 +84,14 @@ def _sibling_heads(host: ActivityHost, parent: RunState, batch: ChildBatch) -> l
 
 
 def _waits_only_at_start(table: Table) -> bool:
-    """Whether a run of this table that waits has run no activity or state hook yet, as with a call's approval."""
+    """Whether a run of this table that waits has made no call and run no state hook yet, as with a call's approval."""
     first = table.first
     return (
         first.kind == "waiting"
         and not table.start_effects.has_hooks
-        and all(edge.target is not first for node in table.leaves for edge in node.edges)
+        and all(
+            e.target is not first or e.source.state._makes_no_calls for n in table.leaves for e in n.edges
+        )
         and not any(node.takes or node.kind == "each" for node in table.leaves if node is not first)
     )
 

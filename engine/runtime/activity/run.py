@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.run import Memory
 from stateward.engine.correction.run_internals import RunInternals
-from stateward.engine.runtime.activity import choices, models, tool_events, tools
+from stateward.engine.runtime.activity import choices, effects, models, paused_calls, tool_events, tools
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.memory import HookedMemory
 from stateward.engine.runtime.activity.rules import asking
@@ -21,6 +21,8 @@ class RunContext(ActivityContext):
     _event_to_leave_by = tool_events.event_to_leave_by
     needs_approval, refusal = asking.needs_approval, asking.refusal
     _call_for_model = tools.call_for_model
+    _begin_call, _answer_call, _finish_call = paused_calls.begin, paused_calls.answer, paused_calls.finish
+    _effects_below = effects.effects_below
 
     @property
     def _payload_limit(self) -> int:

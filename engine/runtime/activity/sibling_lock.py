@@ -9,6 +9,7 @@ import secrets
 
 import anyio
 
+from stateward.engine.core.states import Each
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Store
 from stateward.engine.runtime.activity.context import ActivityContext
@@ -21,6 +22,9 @@ FIRST_POLL, LONGEST_POLL = 0.005, 0.5
 
 def is_needed(run: ActivityContext) -> bool:
     """Whether a hook or a tool of this state could stop a call because of what is in the log."""
+    state = run.node.state
+    if state._makes_no_calls or (isinstance(state, Each) and not state._share_log):
+        return False  # the children of such an `Each` cannot read this log, and may work for a long time
     if run.node.state._tools_from is not None:  # that function reads the run too
         return True
     tools = [tool for tool in run.node.state._tools if isinstance(tool, Tool)]

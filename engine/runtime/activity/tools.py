@@ -17,6 +17,7 @@ from stateward.engine.core.codec import encode, require_equal
 from stateward.engine.core.errors import Failure, MachineChanged, NotStorable, explain
 from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Image, Message
+from stateward.engine.core.questions import Question, name_of_kind
 from stateward.engine.core.text import escape_surrogates, map_strings
 from stateward.engine.core.vocabulary import (
     CallEvent,
@@ -26,6 +27,7 @@ from stateward.engine.core.vocabulary import (
 )
 from stateward.engine.correction.classify import detach_failed, is_from_a_refused_call
 from stateward.engine.hooks.attached import attach_failed
+from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.runtime.activity import thread_marks
@@ -47,7 +49,7 @@ async def call(run: ActivityContext, function: Callable[..., Any], /, *args: Any
     tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
     if (book := run.host.services.machine._table.rulebook) is not None:
         tool = as_ruled(book, given, tool)
-    return await _make(_ToolCall, run, tool, tool._bind(args, kwargs))
+    return await make_call(_ToolCall, run, tool, tool._bind(args, kwargs))
 
 
 async def call_for_model(
@@ -58,11 +60,11 @@ async def call_for_model(
     Returns the result, as JSON data unless it reads back equal, and what to tell the model. A replay gives the same.
     If the result is an event, the message's `call_id` is the key of the call, by which a state can pass it on.
     """
-    answer: tuple[Any, Message] = await _make(_CallForModel, run, tool, arguments)
+    answer: tuple[Any, Message] = await make_call(CallForModel, run, tool, arguments)
     return answer
 
 
-async def _make(
+async def make_call(
     kind: "type[_ToolCall]", run: ActivityContext, tool: Tool[..., Any], arguments: dict[str, Any]
 ) -> Any:
     shown = run.show_arguments(arguments)
@@ -105,6 +107,8 @@ class _ToolCall:
     started: float = field(default_factory=time.perf_counter)
     gate: Gate | None = None
     """If a rule holds the call."""
+    part: CallPart | None = None
+    """If it is one part of a call that may pause."""
     is_the_models: ClassVar[bool] = False
     """Whether a model asked for this very call, so that a person may have approved it."""
 
@@ -117,7 +121,8 @@ class _ToolCall:
             self._refuse_to_repeat(known)
             if run.work.before_crash:
                 await self._refuse_if_arguments_drifted()
-        if (book := run.host.services.machine._table.rulebook) is not None and tool.name in book.held:
+        book = run.host.services.machine._table.rulebook
+        if book is not None and tool.name in book.held and (self.part is None or self.part.is_first):
             self.gate = await Gate.before(run, tool, self.key, is_the_models=self.is_the_models)
         if self.gate is None:
             return await self._make_with_hooks()
@@ -129,7 +134,7 @@ class _ToolCall:
         try:
             result = await run.call_with_hooks(
                 "tool", tool.name, self.arguments, self._perform, self.key,
-                own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable,
+                own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable, part=self.part,
             )  # fmt: skip
             if self.gate is not None and not self.gate.has_judged:  # a hook has answered in the tool's place
                 await self.gate.judge(tool._revalidated(self.arguments))
@@ -147,10 +152,7 @@ class _ToolCall:
 
     async def _perform(self, arguments: dict[str, Any]) -> Any:
         run, tool = self.run, self.tool
-        if self.request_seq is not None and not tool.repeatable:  # a hook is trying again
-            known = run.work.calls.get(self.key)
-            if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
-                self._refuse_to_repeat(known)
+        self._refuse_a_hooks_repeat()
         if (gate := self.gate) is not None:
             arguments, shown = await self._pass(gate, arguments)
         else:
@@ -274,6 +276,13 @@ class _ToolCall:
                 f"the recorded result of {self.tool.name} no longer fits its return type ({explain(error)})."
             ) from None
 
+    def _refuse_a_hooks_repeat(self) -> None:
+        """A hook may try a call again only if it is repeatable, or is known to have had no effect."""
+        if self.request_seq is not None and not self.tool.repeatable:
+            known = self.run.work.calls.get(self.key)
+            if not isinstance(known, ToolCallFailed) or known.kind in ("unknown", "soft"):
+                self._refuse_to_repeat(known)
+
     def _refuse_to_repeat(self, known: CallEvent | None) -> None:
         if isinstance(known, ToolCallFailed):
             self._raise(Failure(known.kind, known.message), self.key)
@@ -306,7 +315,7 @@ class _ToolCall:
         raise error
 
 
-class _CallForModel(_ToolCall):
+class CallForModel(_ToolCall):
     """A call whose result is for a model to read. It has had its effect, so no size or type of data makes it fail."""
 
     is_the_models = True
@@ -315,6 +324,11 @@ class _CallForModel(_ToolCall):
 
     def _record_result(self, result: Any) -> tuple[Any, Message]:
         name, limit = self.tool.name, self.run.host.services.limits.payload
+        if isinstance(result, Question):
+            kind = name_of_kind(type(result))
+            raise TypeError(
+                f"{name} returned a {kind}, which its return annotation does not name. Write -> {kind}."
+            )
         try:
             wording = Wording(result, limit // 2)
         except Exception as error:  # an iterator runs the tool's own code

@@ -10,7 +10,7 @@ from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.events import Event
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.run import Run
-from stateward.engine.core.vocabulary import Approve
+from stateward.engine.core.vocabulary import Approve, Respond
 from stateward.engine.journal.store import Query, Store
 from stateward.engine.runtime.activity import log_sharing
 from stateward.engine.runtime.activity.context import ActivityContext
@@ -80,6 +80,6 @@ def _awaiting_approval(store: Store, parent: str) -> list[str]:
     for child in store.heads(Query(parent=parent, status=("waiting",))):
         if child.awaits:
             found += _awaiting_approval(store, child.id)
-        elif Approve.__tag__ in child.takes:
+        elif Approve.__tag__ in child.takes or Respond.__tag__ in child.takes:
             found.append(child.id)
     return found

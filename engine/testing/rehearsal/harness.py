@@ -22,7 +22,7 @@ from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.backend import current_host
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.testing.rehearsal.faults import CALL_FAULTS, HANG, LOST_REPLY, Fault, Script, Site
-from stateward.engine.testing.rehearsal.scenario import Scenario
+from stateward.engine.testing.rehearsal.scenario import Scenario, with_sender
 
 RUN = "rehearsal"
 INJECTED_CODE = "rehearsed"
@@ -137,7 +137,7 @@ class TrialHarness:
         agent = self.agent
         if self._sending is not None and self._store.seen(self._sending[1], f"answer {self._sending[0]}"):
             self._unused.pop(self._sending[0], None)
-        outcome = await agent.arun(self.scenario.event, id=RUN)
+        outcome = await agent.arun(self.scenario.event, id=RUN, actor=self.scenario.actor)
         while outcome.status not in ENDED:
             if self._pause_ends > clock.now() or not await self._answer(outcome):
                 heads = self._store.heads(Query(status=("running", "waiting")))
@@ -156,13 +156,15 @@ class TrialHarness:
                 self._pause_ends = clock.now() + in_seconds(answer)
                 del self._unused[number]
                 return True
-            site = Site("answer", "", number)
+            site, (sent, actor, metadata) = Site("answer", "", number), with_sender(answer)
             for run in () if self._inject(site, "silence") else waiting:
-                event = answer if isinstance(answer, Event) else answer(run)
+                event = sent if isinstance(sent, Event) else sent(run)
                 if event is not None:
                     self._sending = (number, run.id)
                     with contextlib.suppress(EventRefused):
-                        await self.agent.asend(run.id, event, key=f"answer {number}")
+                        await self.agent.asend(
+                            run.id, event, key=f"answer {number}", actor=actor, metadata=metadata
+                        )
                         self.candidates.append(Fault(site, "silence"))
                         del self._unused[number]
                         return True

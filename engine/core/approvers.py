@@ -1,0 +1,54 @@
+"""Who must agree to a tool's call. It is plain data, so a waiting call can show it and a guard can judge by it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import JsonValue
+
+from stateward.engine.core.messages import Value
+
+
+class Approver(Value):
+    """One step of an approval, and who may answer it. Give one as a tool's `approval=`, or a list to ask in order.
+
+    The `actor` and `metadata` of the send that answers must meet every condition that is given. `actors` lists who
+    may. `requester` is True for only the person who asked, and False for anybody else. `metadata` gives values that
+    the send must have, each alone or in a list. One person cannot approve two steps of a call, unless either step
+    has `distinct=False`.
+    """
+
+    name: str
+    actors: list[str] | None = None
+    requester: bool | None = None
+    metadata: dict[str, JsonValue] | None = None
+    distinct: bool = True
+
+    def _admits(self, actor: str | None, metadata: Mapping[str, Any], requester: str | None) -> bool:
+        return (
+            (self.actors is None or actor in self.actors)
+            and self.requester in (None, actor == requester)
+            and all(
+                name in metadata and _has(metadata[name], wanted)
+                for name, wanted in (self.metadata or {}).items()
+            )
+        )
+
+    def __str__(self) -> str:
+        who = {True: ["the person who asked"], False: ["not the person who asked"], None: []}[self.requester]
+        if self.actors is not None:
+            who.append(" or ".join(map(repr, self.actors)) or "nobody")
+        who += [f"with {name}={value!r}" for name, value in (self.metadata or {}).items()]
+        return f"{self.name} ({', '.join(who) or 'anybody'})"
+
+
+def steps_of(approval: object) -> tuple[Approver, ...] | None:
+    """What a value of `approval=`, or of its function, asks for. None is no approval, and no steps is anybody's."""
+    given = approval if isinstance(approval, list | tuple) else [approval]
+    steps = tuple(step for step in given if isinstance(step, Approver))
+    if steps and len(steps) < len(given):
+        raise TypeError("a list of approvers must hold nothing else. Write [Approver(name=...), ...].")
+    return steps if approval else None
+
+
+def _has(given: object, wanted: object) -> bool:
+    return given == wanted or (isinstance(given, list | tuple) and wanted in given)

@@ -1,0 +1,59 @@
+"""Which people must approve a call, in what order, and what an edit does to the approvals so far."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from stateward.engine import Approver, Run, Tool
+from stateward.machines.assistants.events import ApprovalRequested, ApprovalWaived
+
+
+def approvers_for(
+    run: Run[Any], tool: Tool[..., Any], arguments: dict[str, Any], index: int, calls: int
+) -> tuple[Approver, ...] | None:
+    """For one of a reply's `calls`: the steps of its approval, or none if anybody will do. None if it needs none.
+
+    A function of the run may change its mind after a crash, perhaps because of this very call. Asking a person then
+    would get the call made twice, so its first no is journalled, and stands.
+    """
+    if not tool._approval_reads_run:
+        return tool._approvers(run, arguments)
+    waiver = ApprovalWaived(work=run.key, index=index)
+    if waiver in run.log.all(ApprovalWaived, last=calls):
+        return None
+    if (steps := tool._approvers(run, arguments)) is None:
+        run.emit(waiver)
+    return steps
+
+
+def with_steps(
+    asked: ApprovalRequested, steps: Sequence[Approver], requester: str | None
+) -> ApprovalRequested:
+    """The request, waiting for the first of these."""
+    if not steps:
+        return asked
+    return asked.model_copy(update={"approver": steps[0], "later": tuple(steps[1:]), "requester": requester})
+
+
+def after_approval(
+    asked: ApprovalRequested, actor: str | None, for_the_edit: Sequence[Approver] | None
+) -> tuple[ApprovalRequested, list[Approver]]:
+    """The request with this step's approval on it, and the steps that are left.
+
+    `for_the_edit` is None unless the approver changed the arguments, and then it is what the new ones need. Only the
+    editor has seen those, so every other step is asked again. An edit adds steps, and never takes one away.
+    """
+    step, approved, left = asked.approver, asked.approved, list(asked.later)
+    if for_the_edit is not None:
+        needed = _without(for_the_edit, [step] if step else [])
+        left = needed + _without([*(earlier for earlier, _ in approved), *left], needed)
+        approved = ()
+    return asked.model_copy(update={"approved": (*approved, (step, actor)) if step else approved}), left
+
+
+def _without(steps: Sequence[Approver], taken: Sequence[Approver]) -> list[Approver]:
+    """A step that is listed twice needs two people, so each of `taken` removes only one."""
+    left = list(steps)
+    for step in taken:
+        if step in left:
+            left.remove(step)
+    return left

@@ -1,0 +1,71 @@
+import json
+
+import pytest
+
+from tests.support.cli import stateward
+
+DESK = """
+from pydantic import BaseModel
+from stateward.engine import Approver, Question, tool
+from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.machines import assistant
+
+class Seat(BaseModel):
+    row: int
+    window: bool = False
+
+def seat() -> Question[Seat]:
+    return Question(text="Which [bold]seat?")
+
+def code() -> Question[str]:
+    return Question(text="Which code?", choices=["007", "42"])
+
+@tool(approval=[Approver(name="customer", requester=True), Approver(name="boss", metadata={"role": "boss"})])
+def refund() -> str:
+    return "paid"
+
+def step(request):
+    last = request.messages[-1]
+    return last.content if last.role == "tool" else tool_call(last.content)
+
+machine = assistant(ScriptedModel(default=step), tools=[seat, code, refund])
+"""
+
+
+@pytest.fixture
+def chat(folder):
+    (folder / "desk.py").write_text(DESK)
+    return lambda stdin: stateward("chat", "desk:machine", "--id", "c", "--actor", "ben", stdin=stdin)
+
+
+def test_chat_asks_field_by_field_and_again_after_a_wrong_answer(chat):
+    result = chat("seat\nfront\n\n12\ny\ncode\n42\ncode\n/skip not now\n")
+    assert result.code == 0 and "valid integer" in result.err
+    assert result.out.count("Question: Which [bold]seat?") == 2 and "007 | 42; /skip declines" in result.out
+    for told in ('"answer":{"row":12,"window":true}', '"answer":"42"', "Their reason: not now"):
+        assert told in result.out
+
+
+def test_show_has_the_question_and_send_answers_it(chat):
+    assert chat("seat\n").code == 3
+    [waiting] = stateward("show", "c", "--json").lines[0]["pending"]
+    assert waiting["event"]["data"]["answer_schema"]["required"] == ["row"]
+    shown = stateward("show", "c").out
+    assert "Which [bold]seat?" in shown and """Respond '{"answer": {"row": 0}}'""" in shown
+    wrong = stateward("send", waiting["id"], "Respond", '{"answer": 3}')
+    assert wrong.code != 0 and "still waits" in wrong.err
+    right = stateward(
+        "send", "c", "Respond", json.dumps({"call": waiting["id"], "answer": {"row": 3}}), "--json"
+    )
+    assert '"row":3' in right.lines[0]["event"]["data"]["content"]
+
+
+def test_chat_leaves_a_step_to_the_person_whose_it_is(chat):
+    result = chat("refund\ny\ny\n")
+    assert (result.code, result.err.count("still waits")) == (3, 0)
+    assert "It is for boss (with role='boss') to answer" in result.out
+    call = stateward("show", "c", "--json").lines[0]["pending"][0]["id"]
+    assert "may not answer" in stateward("send", call, "Approve", "--actor", "sam").err
+    assert "a JSON object" in stateward("send", call, "Approve", "--metadata", "boss").err
+    sent = stateward("send", call, "Approve", "--actor", "sam", "--metadata", '{"role": "boss"}', "--json")
+    assert sent.lines[0]["event"]["data"]["content"] == "paid"
