@@ -76,22 +76,29 @@ class ChatSession:
                 return answer
             if Respond.__tag__ in asking.takes:
                 return answering.ask_question(asking)
-        retry = self._retry_turn(outcome)
-        if outcome is not None and UserQueryReceived.__tag__ not in outcome.takes and retry is None:
+        retry, can_retry = self._retry_turn(outcome)
+        if outcome is not None and UserQueryReceived.__tag__ not in outcome.takes and not can_retry:
             return None
-        if retry is not None:
+        if can_retry:
             terminal.warn((f"Type {_RETRY} to try that turn again.", "dim"))
-        while not (line := answering.read_line("> ")) or (line == _RETRY and retry is None):
-            if line:
+        while True:
+            line = answering.read_line("> ")
+            if line == _RETRY and retry is not None:
+                if can_retry:
+                    return retry()
                 terminal.warn("There is no turn to try again.")
-        return retry if line == _RETRY else UserQueryReceived(content=line)
+            elif line:
+                return UserQueryReceived(content=line)
 
-    def _retry_turn(self, outcome: Outcome | None) -> Event | None:
-        """The event that tries the turn again, if today's table takes one. A stored head may be older than that."""
+    def _retry_turn(self, outcome: Outcome | None) -> tuple[type[Event] | None, bool]:
+        """The machine's `RetryTurn`, if it has one, and whether the run takes it now.
+
+        That is asked of today's table, since the head may have been stored before the machine had the row.
+        """
         table = self.agent.machine._table
+        kind = next((k for k in table.events if k.__tag__ == RETRY_TURN and not k.model_fields), None)
         node = table.nodes.get(table.name_now(outcome.state)) if outcome else None
-        kinds = (kind for kind in (node.takes if node else ()) if kind.__tag__ == RETRY_TURN)
-        return next((kind() for kind in kinds), None)
+        return kind, node is not None and kind in node.takes
 
     def _ask_approval(self, asking: Outcome) -> Event | None:
         """None if it is somebody else's to answer."""

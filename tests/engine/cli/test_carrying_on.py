@@ -35,3 +35,9 @@ def test_a_newer_message_is_shown_wherever_the_call_is(fake):  # noqa: F811
     ):
         assert "The user has written since: No, [bold]wait!\\x1b[2J" in shown.out
     assert "the user has written since" in stateward("runs", "--children").out
+
+
+def test_in_a_machine_with_no_such_row_retry_is_only_text(fake):  # noqa: F811
+    fake.add("Hello.")
+    assert "Hello." in stateward("chat", *fake.words, "--set", "chat=false", stdin="/retry\n").out
+    assert fake.requests[0].messages[-1].content == "/retry"

@@ -415,3 +415,16 @@ def test_a_rehearsal_takes_the_rows_of_a_tools_event_and_of_a_retry():
     assert result, result
     untaken = " ".join(map(str, result.untaken))
     assert "Interrupt" in untaken and "SignedIn" not in untaken and "RetryTurn" not in untaken
+
+
+def test_a_long_chat_is_reviewed_from_its_snapshots(tmp_path):
+    model = ScriptedModel(
+        default=lambda r: "Well." if r.messages[-1].role == "tool" else tool_call(complain, order="7")
+    )
+    for n in range(20):
+        with Agent(reviewed(model), store=tmp_path / "runs.db") as agent:
+            agent.send("chat", query(str(n)), start=True)
+        with Agent(reviewed(model), store=tmp_path / "runs.db") as agent:
+            agent.send("chat", ResultReady(content=f"Review {n}"))
+            has_snapshot = agent._store.snapshot("chat") is not None
+    assert has_snapshot and results(model.requests[-1]) == [f"Review {n}" for n in range(20)]
