@@ -9,6 +9,7 @@ import pytest
 from stateward.engine import (
     Agent,
     Approve,
+    Approver,
     Archive,
     Each,
     EventRefused,
@@ -20,7 +21,7 @@ from stateward.engine import (
     UserQueryReceived,
     tool,
 )
-from stateward.engine.testing import Scenario, ScriptedModel, tool_call
+from stateward.engine.testing import Scenario, ScriptedModel, replay, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Turn, transcript
 from tests.machines.assistants.conftest import Shop
@@ -203,3 +204,42 @@ def test_queries_are_found_behind_many_records_in_a_subclass_and_from_any_depth(
     agent.send("desk", Spoken(content="No, wait!"))
     [call] = agent.send("desk", Approve(call=call.id)).pending
     assert call.newer_queries == agent.get(call.id).newer_queries == ["No, wait!"]
+
+
+def with_a_sub_agent(shop, **options):
+    """Its sub-agent asks for the refund a second time if the first is not made."""
+    steps = [[tool_call("lookup", order="7"), REFUND], REFUND, "It is not refunded."]
+    inner = ScriptedModel(default=lambda r: steps[[m.role for m in r.messages].count("assistant")])
+    billing = assistant(inner, tools=shop.tools, chat=False, name="billing")
+    outer = ScriptedModel(
+        default=lambda r: "Well." if results(r) else tool_call("billing", content="Refund 7")
+    )
+    return assistant(outer, tools=[billing], **options)
+
+
+def test_the_calls_of_a_sub_agent_are_withdrawn_too_also_after_a_crash():
+    def machine(shop):
+        return with_a_sub_agent(shop, withdraw_on_query=True)
+
+    scenario = Scenario(machine, query(), deps=Shop, answers=[WAIT, lambda run: Approve(call=run.id)])
+    for script in ([], *([f"record#{number}=crash-after"] for number in range(24, 48, 2))):
+        trial = replay(scenario, script)
+        told = [message.content for message in transcript(trial.outcome)]
+        assert told[2:] == ["It is not refunded.", "Well.", "No, wait!", "Well."], script
+        assert (trial.deps.done, trial.broken) == ([("lookup", "7")], {}), script
+
+
+def test_the_approver_of_a_sub_agents_call_is_shown_the_message(shop):
+    agent = Agent(with_a_sub_agent(shop))
+    agent.run(query(), id="chat")
+    [call] = agent.send("chat", WAIT).pending
+    assert (call.event.name, call.newer_queries) == ("refund", ["No, wait!"])
+
+
+def test_a_call_that_waits_for_its_second_approver_is_withdrawn(start, shop):
+    refund = tool(shop.refund.function, approval=[Approver(name="customer"), Approver(name="supervisor")])
+    model = ScriptedModel(REFUND, "Very well.")
+    agent, outcome = start(model, tools=[refund], withdraw_on_query=True)
+    assert agent.send("chat", Approve(call=outcome.pending[0].id), actor="ana").pending
+    assert agent.send("chat", WAIT).event.content == "Very well."
+    assert (results(model.requests[1]), shop.done) == ([WITHDRAWN], [])
