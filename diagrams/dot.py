@@ -106,7 +106,7 @@ class _Writer:
         style = Style(theme.ink, theme.muted)
 
         def cell(lines: list[Line], more: str = "") -> str:
-            text = self.label(lines, style, left=True)[1:-1]
+            text = "".join(f'{self.text(line, style)}<br align="left"/>' for line in lines)
             return f'<td align="left" valign="top"{more}>{text}</td>'
 
         title = cell([Line(RULES, "note")], f' colspan="2" bgcolor="{theme.paints["plain"].fill}"')
@@ -268,16 +268,18 @@ class _Writer:
         cells = []
         side = ' align="left"' if left else ""
         for line in lines:
-            # Graphviz expands escapes such as \N even in an HTML-like label, and refuses an empty element.
-            text = html.escape(line.text, quote=False).replace("\\", "\\\\") or " "
-            if line.style in ("title", "name", "note"):
-                text = f"<b>{text}</b>"
-            colour = style.muted if line.style == "detail" else style.ink
-            if line.tone and not style.solid and line.tone != "plain":
-                colour = self.theme.paints[line.tone].line
-            font = f'<font point-size="{_SIZES[line.style]}" color="{colour}">{text}</font>'
-            cells.append(f"<tr><td{side}>{font}</td></tr>")
+            cells.append(f"<tr><td{side}>{self.text(line, style)}</td></tr>")
         if lines and lines[0].style == "title":
             cells.append('<tr><td height="10"></td></tr>')  # a gap between the heading and the picture
         layout = f'border="{pad}" color="transparent" cellborder="0" cellspacing="0" cellpadding="1"'
         return f"<<table {layout}>{''.join(cells)}</table>>"
+
+    def text(self, line: Line, style: Style) -> str:
+        # Graphviz expands escapes such as \N even in an HTML-like label, and refuses an empty element.
+        text = html.escape(line.text, quote=False).replace("\\", "\\\\") or " "
+        if line.style in ("title", "name", "note"):
+            text = f"<b>{text}</b>"
+        colour = style.muted if line.style == "detail" else style.ink
+        if line.tone and not style.solid and line.tone != "plain":
+            colour = self.theme.paints[line.tone].line
+        return f'<font point-size="{_SIZES[line.style]}" color="{colour}">{text}</font>'

@@ -41,13 +41,13 @@ def tool_changes(old: Graph, new: Graph) -> Iterator[RuleChange]:
                 (other for other in added if _is_kin(rule, other)), key=lambda o: not _implies(o, rule)
             )
             if not kin:
-                found["removed", _words(rule)].append(tool)
+                found["removed", rule["condition"]].append(tool)
                 continue
             added.remove(kin[0])
             verdict = "tightened" if _implies(kin[0], rule) else "weakened"
             found["changed", f"{verdict}: {_words(rule)} → {_words(kin[0])}"].append(tool)
         for rule in added:
-            found["added", _words(rule)].append(tool)
+            found["added", rule["condition"]].append(tool)
     return (RuleChange(edit, ", ".join(tools), detail) for (edit, detail), tools in found.items())
 
 

@@ -39,6 +39,7 @@ from stateward.engine.core.messages import Schema
 from stateward.engine.core.recover import Retry
 from stateward.engine.core.row_labels import numbered
 from stateward.engine.core.rows import Row
+from stateward.engine.core.rules.kinds import CalledOnlyIf
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node, Table
 
@@ -53,7 +54,10 @@ _CREDENTIAL_IN_URL = re.compile(rf"(?i)(?<=[?&]){CREDENTIAL_PARAMETER}=[^&\s]*|(
 
 
 def of_machine(table: Table) -> Settings:
+    rules = table.rulebook.own if table.rulebook else ()
+    guards = {id(rule.guard): rule.guard for rule in rules if isinstance(rule, CalledOnlyIf)}.values()
     return {
+        **numbered((f"guard {label_of(guard)}", describe(guard)) for guard in guards),
         "keep": describe(table.keep),
         "folds": {fold._name: describe(fold) for fold in table.folds},
         "renamed": dict(table.renamed),

@@ -59,7 +59,7 @@ class State(Generic[In]):
     _approves_one_call = False
     """Whether its machine is for one call of a model's, so that an `Approve` there counts for that call alone."""
     _refusal_of: Callable[[Run[Any], Any], Awaitable[Event | None]] | None = None
-    """For an `Each` of such machines, given a child's first event: what to emit if its call is now forbidden."""
+    """For an `Each` of those, given the event that a child waits with: what to emit if its call is now forbidden."""
 
     def __init__(self, name: str, *, role: Role | None = None, doc: str = "") -> None:
         if not isinstance(name, str):

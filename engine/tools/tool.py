@@ -56,6 +56,8 @@ class Tool(Generic[P, T]):
     """What a model is told in place of the docstring."""
     _machine: MachineCall | None = None
     """If it is a sub-agent."""
+    _adapts: object = None
+    """The machine or the LangChain tool that it was made of, by which a rule may name it."""
 
     def __init__(
         self,
@@ -73,6 +75,7 @@ class Tool(Generic[P, T]):
         if is_langchain_tool(function):
             from stateward.engine.tools.langchain import adapt
 
+            self._adapts = function
             function, schema, parameters = adapt(function)
             name, described = name or schema.name, (schema, parameters)
         if not callable(function):
@@ -401,7 +404,7 @@ def tool(
             raise TypeError("a machine has no one dependency. Put dependency= on its own states and tools.")
         call = MachineCall(machine, terms.get("name"))
         made = of_function(call)
-        made._machine = call
+        made._machine, made._adapts = call, machine
         return made
 
     def of_function(function: Any) -> Tool[..., Any]:

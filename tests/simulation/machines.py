@@ -21,11 +21,13 @@ from stateward.engine import (
     State,
     ToolCall,
     ToolCallRequested,
+    at_most_once,
     recover,
     state,
     tool,
 )
 from stateward.machines import assistant
+from tests.support import ruled_chat
 
 
 class Open(Event, tag="SimulatedOpen"): ...
@@ -185,6 +187,25 @@ def crate():
     return Machine("crate", pack.on(Joined).to(done), initial=pack)
 
 
+def raffle():
+    """Cousins that share no log, of which a rule lets one make the call."""
+
+    async def award(run: Run) -> None:
+        await effect(run, "award", owner=run.root)
+
+    @state(repeatable=True)
+    async def claim(run, event) -> Worked:
+        await run.call(award)
+        return Worked()
+
+    sign = State("sign")
+    rows = [sign.on(Yes).to(claim), sign.on(No).to(gave_up), claim.on(Worked).to(done)]
+    inner = Each("pack", Machine("ticket", rows, claim.on(Failed).to(gave_up), initial=sign))
+    book = Machine("book", inner.on(Joined).to(done), initial=inner)
+    pack = Each("pack", book, over=lambda log, event: [Open()] * 3)
+    return Machine("raffle", pack.on(Joined).to(done), initial=pack, require=at_most_once(award))
+
+
 @tool(approval=lambda args: args.amount > 100)
 async def refund(run: Run, order: str, amount: int) -> str:
     """Pay an order back."""
@@ -229,6 +250,20 @@ class Clerk:
         return Reply(message=Message(role="assistant", tool_calls=calls), finish="tool_calls")
 
 
+async def ruled_effect(run, name, subject):
+    """As `effect`, for tools that a chat may call many times. Their own oracle says how many."""
+    process = run.deps()
+    simulation = process.simulation
+    await process.go_on()
+    if simulation.strikes("refused call"):
+        raise Failure("transient", "refused")
+    simulation.ruled_effects.append((run.root, name, subject, run.key))
+    await anyio.sleep(simulation.latency() * 3)
+    await process.go_on()
+    if simulation.strikes("unanswered call"):
+        raise Failure("unknown", "no reply")
+
+
 MACHINES = {
     "vote": vote(),
     "review": review(),
@@ -237,6 +272,8 @@ MACHINES = {
     "race": order("order", parcel("parcel", None), "first"),
     "nested order": order("order", crate(), "all"),
     "release": release(),
+    "raffle": raffle(),
     "assistant": assistant(Clerk(), tools=[refund]),
     "careful assistant": assistant(Clerk(), tools=[only_refund]),
+    "ruled assistant": ruled_chat.machine(ruled_effect),
 }

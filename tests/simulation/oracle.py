@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 from stateward.engine.journal.store import Query
+from tests.support import ruled_chat
 
 ENDED = ("done", "failed", "cancelled")
 RESTS_IN = {
@@ -85,6 +86,12 @@ def judge(simulation):
         f"the event loop waited for the store's {name}" for name in sorted(simulation.blocked_the_loop)
     )
     yield from simulation.surprises
+    if (
+        simulation.kind == "ruled assistant"
+    ):  # a fork is left out, since its earlier children are the original's
+        records = [record for record in simulation.stored if not record.run.startswith("fork-")]
+        effects = [effect for effect in simulation.ruled_effects if not effect[0].startswith("fork-")]
+        yield from ruled_chat.breaches(records, effects)
 
 
 def _breaks_in_the_chain(head, records):

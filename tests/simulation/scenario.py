@@ -7,6 +7,7 @@ import logging
 import random
 from collections import Counter
 from dataclasses import dataclass
+from unittest import mock
 
 import anyio
 
@@ -21,10 +22,12 @@ from stateward.engine import (
     UserQueryReceived,
 )
 from stateward.engine.journal.store import Query
+from stateward.engine.runtime.activity.rules.lock import FamilyLock
 from tests.simulation import oracle
 from tests.simulation.machines import MACHINES, No, Open, Remark, Yes
 from tests.simulation.process import Process
 from tests.simulation.scheduler import Scheduler
+from tests.support import ruled_chat
 
 TIME_TO_REST = 30.0
 FAULTS = ("crash", "pause", "lapse", "outage", "cancelled caller", "restart", "lost reply")
@@ -57,10 +60,10 @@ class SlowStart(Hook):
 class Simulation:
     """Each seed also picks its machine, its kind of store and which faults it has, since a mix of all hides some."""
 
-    def __init__(self, seed, store=None):
+    def __init__(self, seed, store=None, kind=None):
         self.chance = chance = random.Random(seed)
         self.scheduler = Scheduler("trio" if seed % 10 == 9 else "asyncio", seed)
-        self.kind = chance.choice(list(MACHINES))
+        self.kind = kind or chance.choice(list(MACHINES))
         self.machine, self.local = MACHINES[self.kind], chance.random() < 0.35
         self.is_chat = self.kind.endswith("assistant")
         self.hooks = [SlowStart()] if chance.random() < 0.3 else []
@@ -70,6 +73,7 @@ class Simulation:
         self.now = self.scheduler.now
         self.runs = ["a"] if chance.random() < 0.8 else ["a", "b"]
         self.processes, self.requests, self.effects, self.history = [], [], [], []
+        self.ruled_effects, self.stored = [], []
         self.struck, self.blocked_the_loop, self.surprises = Counter(), set(), []
         self.changes, self._sleepers, self._lapsed = 0, [], set()
         self._names, self._calm, self._stale_until = itertools.count(1), False, 0.0
@@ -114,6 +118,7 @@ class Simulation:
                 for write in args[0]
             ]
             for write, made in zip(args[0], result, strict=True):
+                self.stored += write.records if made else ()
                 head, kinds = write.head, [record.type for record in write.records]
                 state = (head.seq, head.state, head.status, head.phase, "owned" if head.owner else "free")
                 self.note(process.name, "writes" if made else "fails to write", head.id, *state, *kinds)
@@ -217,6 +222,9 @@ class Simulation:
         query = UserQueryReceived(
             content=f"{actor} {chance.choice(('500', '500', '500 600', '20 500', '20'))}"
         )
+        if self.kind == "ruled assistant":
+            signs_in = request.verb == "start" and chance.random() < 0.7  # or few stories would get far
+            query = UserQueryReceived(content=ruled_chat.script(chance, signs_in))
         if request.verb == "start":
             return lambda agent: agent.arun(query if self.is_chat else Open(), id=run, actor=actor)
         if request.verb == "resume":
@@ -286,9 +294,15 @@ class Simulation:
         request.finished = True
 
 
-def play(seeds, open_store=MemoryStore):
+def play(seeds, open_store=MemoryStore, kind=None):
     """For each seed under which something went wrong, what did."""
-    return {seed: problems for seed in seeds if (problems := Simulation(seed, open_store()).play())}
+    return {seed: problems for seed in seeds if (problems := Simulation(seed, open_store(), kind).play())}
+
+
+def first_breach_without_the_lock():
+    """The first seed in which a rule is broken, if the rules' lock holds only within each process."""
+    with mock.patch.object(FamilyLock, "_claim_in_store", mock.AsyncMock()):
+        return next((n for n in range(500) if "award 2 times" in str(play([n], kind="raffle"))), None)
 
 
 @contextlib.contextmanager

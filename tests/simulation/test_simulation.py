@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from stateward.engine import PostgresStore, SQLiteStore
+from stateward.engine import MemoryStore, PostgresStore, SQLiteStore
 from tests.simulation import scenario
 from tests.simulation.broken_stores import ForgetsKeys, LosesWakeUps, Unfenced
 
@@ -24,6 +24,16 @@ def play():
 @pytest.mark.parametrize("first", range(0, 300, 100))
 def test_the_promises_hold(play, first):
     assert play(range(first, first + 100)) == {}, "see one with: python -m tests.simulation SEED"
+
+
+@pytest.mark.parametrize("kind", ["ruled assistant", "raffle"])
+def test_the_rules_hold(play, kind):
+    assert play(range(20), MemoryStore, kind) == {}
+
+
+def test_it_finds_two_processes_that_judge_a_call_at_once():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(scenario.first_breach_without_the_lock).result() is not None
 
 
 def test_the_promises_hold_on_sqlite(play, tmp_path):

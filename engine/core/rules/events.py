@@ -25,7 +25,7 @@ class CallAllowed(Event, internal=True):
 
 
 class CallInDoubt(Event, internal=True):
-    """The call that fails next may have had its effect, although its kind of failure does not say so."""
+    """A call may have had its effect, whatever the kind of the failure that follows says."""
 
     call: str
 

@@ -19,6 +19,7 @@ class RuledTool(Protocol):
     name: str
     function: Callable[..., Any]
     repeatable: bool
+    _adapts: object
 
     @property
     def _parameters(self) -> Any: ...

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, JsonValue
 
-from stateward.engine.core.class_paths import counts_as
+from stateward.engine.core.class_paths import ClassPath, counts_as
 from stateward.engine.core.events import Event, Failed, NotDone
 from stateward.engine.core.rules.events import CallAllowed, CallInDoubt, How
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, ToolRule
@@ -58,6 +58,8 @@ class Ledger:
     tries: dict[str, Try] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     """By place: the key of the last failure that the run took, for a `NotDone` that names none."""
+    returned: set[str] = field(default_factory=set)
+    """The tags of the events that tools have returned and no row has taken yet. They must not count twice."""
     allowed: dict[str, CallAllowed] = field(default_factory=dict)
     """Each is written together with its request, so none is in a snapshot."""
     version: int = 0
@@ -73,6 +75,8 @@ class Ledger:
                     self._requested(event, rules, allowed)
                 else:
                     self._ended(event, rules)
+            if isinstance(event, ToolCallSucceeded) and event.event_class is not None:
+                self._returned(*event.event_class)
         elif isinstance(event, CallAllowed):
             self.allowed[event.call] = event
         elif isinstance(event, CallInDoubt) and event.call in self.tries:
@@ -81,6 +85,9 @@ class Ledger:
             self._release(event.key or self.failed.get(place, ""))
         elif isinstance(event, Failed) and how == "taken":
             self.failed[place] = event.key or ""
+        if how == "taken" and kind.__tag__ in self.returned:
+            self.returned.remove(kind.__tag__)
+            return
         for rule in self.book.on_events:
             if counts_as(kind, rule.events):
                 self._happened(rule, place, how, issubclass(kind, Approve))
@@ -112,12 +119,13 @@ class Ledger:
 
     def copy(self) -> "Ledger":
         seen, spent = ({id: dict(n) for id, n in counts.items()} for counts in (self.seen, self.spent))
-        flat = {name: getattr(self, name).copy() for name in ("met", "holders", "tries", "failed", "allowed")}
+        names = ("met", "holders", "tries", "failed", "returned", "allowed")
+        flat = {name: getattr(self, name).copy() for name in names}
         return replace(self, seen=seen, spent=spent, **flat)
 
     def to_data(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in ("seen", "spent", "holders", "tries", "failed")}
-        return plain | {"met": sorted(self.met)}
+        return plain | {"met": sorted(self.met), "returned": sorted(self.returned)}
 
     @classmethod
     def from_data(cls, book: Rulebook, data: dict[str, Any]) -> "Ledger":
@@ -125,7 +133,16 @@ class Ledger:
         tries = {
             key: Try(*known)._replace(allowances=tuple(known[-1])) for key, known in data["tries"].items()
         }
-        return cls(book, data["seen"], data["spent"], set(data["met"]), holders, tries, data["failed"])
+        met, returned = set(data["met"]), set(data["returned"])
+        return cls(book, data["seen"], data["spent"], met, holders, tries, data["failed"], returned)
+
+    def _returned(self, tag: str, path: str) -> None:
+        """A model's call has returned an event, which counts whether or not its turn has a row for it."""
+        tags = {tag, *(base for base, _ in ClassPath.parse(path).bases)}
+        for rule in self.book.on_events:
+            if any(kind.__tag__ in tags and kind not in rule.approvals for kind in rule.events):
+                self.returned.add(tag)
+                self._happened(rule, ANYWHERE, "noted")
 
     def _happened(self, rule: CalledOnlyAfter, place: str, how: How, is_approval: bool = False) -> None:
         # Code cannot emit an approval. A child's first event is often a copy of its parent's, so it is not fresh.

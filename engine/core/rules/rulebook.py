@@ -93,14 +93,15 @@ def _after(rule: ToolRule) -> tuple[RuledTool, ...]:
 
 
 def _with_offered_names(rule: ToolRule, offered: list[RuledTool]) -> ToolRule:
-    """A plain function stands for the tools that the machine has made of it, whatever they are called."""
+    """A function, a machine or a LangChain tool stands for the tools made of it, whatever they are called."""
+
+    def offered_as(tool: RuledTool) -> list[RuledTool]:
+        if tool._adapts is None:
+            return made_of(tool.function, offered)
+        return [other for other in offered if getattr(other, "_adapts", None) is tool._adapts]
 
     def resolved(tools: tuple[RuledTool, ...]) -> tuple[RuledTool, ...]:
-        return tuple(
-            found
-            for tool in tools
-            for found in (tool in rule.bare and made_of(tool.function, offered)) or [tool]
-        )
+        return tuple(found for tool in tools for found in (tool in rule.bare and offered_as(tool)) or [tool])
 
     if isinstance(rule, CalledOnlyAfter):
         return replace(rule, tools=resolved(rule.tools), after=resolved(rule.after))

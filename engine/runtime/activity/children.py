@@ -114,10 +114,8 @@ class Join:
         """A child has ended, and after its call a rule may refuse those of others."""
         if self._host.services.machine._table.rulebook is None:
             return
-        ids = {f"{self._prefix}{n}": n for n in range(len(self._inputs)) if n not in self._run_state.children}
-        registry = self._each._machines[0]._table.registry
-        waiting = {id: registry.decode(id, *self._inputs[index]) for id, index in ids.items()}
-        self.wake(await withdraw_forbidden(self._run, waiting))
+        unended = (index for index in range(len(self._inputs)) if index not in self._run_state.children)
+        self.wake(await withdraw_forbidden(self._run, [f"{self._prefix}{index}" for index in unended]))
 
     def _index(self, child: str) -> int:
         return int(child.removeprefix(self._prefix))

@@ -2,8 +2,8 @@
 
 It is one call with one key. An activity begins it and notes `ToolCallPaused` in place of a result. The table does
 the waiting. A later activity of the same run carries it on, to its result or to another pause. Rules and `before`
-hooks judge it once, at its start. `after` hooks see only its result. A `wrap` goes round each part, and gets None
-from a part that ends in a pause.
+hooks judge it at its start, and a rule's guard again when it has its answer. `after` hooks see only its result. A
+`wrap` goes round each part, and gets None from a part that ends in a pause.
 """
 
 import functools
@@ -20,11 +20,12 @@ from stateward.engine.core.errors import Failure, NotStorable, explain
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.questions import Question
 from stateward.engine.core.run import Run
-from stateward.engine.core.vocabulary import ToolCallPaused, ToolCallResumed
+from stateward.engine.core.vocabulary import ToolCallPaused, ToolCallRequested, ToolCallResumed
 from stateward.engine.correction.classify import detach_failed
 from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import threads
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.rules.gate import Gate
 from stateward.engine.runtime.activity.tools import CallForModel, make_call
 from stateward.engine.tools import parts
 from stateward.engine.tools.tool import Tool
@@ -46,7 +47,26 @@ async def answer(
         return await threads.call(question.answered, run, value)
 
     rest.__annotations__.update({"return": Hints(question.answered).returns})
-    return await _carry_on(run, tool, arguments, rest, type(question).answered is not Question.answered)
+    acts, book = type(question).answered is not Question.answered, run.host.services.machine._table.rulebook
+    key = run.run_state.log.last(ToolCallPaused).call
+    if book is None or tool.name not in book.held or (gate := await Gate.before(run, tool, key)) is None:
+        return await _carry_on(run, tool, arguments, rest, acts)
+    async with gate.lock:
+        if refusal := await gate.ask_guards_again(_as_requested(run, tool, arguments, key)):
+            return await finish(run, tool, arguments, refusal)
+        return await _carry_on(run, tool, arguments, rest, acts)
+
+
+def _as_requested(
+    run: ActivityContext, tool: Tool[..., Any], arguments: dict[str, Any], key: str
+) -> dict[str, Any]:
+    """The arguments that the call began with, which a hook may have changed."""
+    requests = [request for request in run.run_state.log.all(ToolCallRequested) if request.call == key]
+    shown = run.show_arguments(arguments)
+    changed = {
+        name: value for r in requests[-1:] for name, value in r.arguments.items() if value != shown.get(name)
+    }
+    return tool._revalidated({**arguments, **changed}) if changed else arguments
 
 
 async def finish(
@@ -102,6 +122,8 @@ class _Part(CallForModel):
     def _record_result(self, result: Any) -> Any:
         if self.pause is None:
             return super()._record_result(result)
+        if self.gate is not None and self.pause.question and not self.tool.repeatable:
+            self.gate.has_acted()
         self.run.note(self.pause, self.request_seq)
         return self.pause
 

@@ -1,13 +1,11 @@
 """Sending `CancelIfUnapproved` to the runs that wait for approval. See core/withdrawal.py."""
 
-from collections.abc import Mapping
 from typing import Any, cast
 
 import anyio
 
 from stateward.engine.core import withdrawal
 from stateward.engine.core.errors import MachineChanged, StoreError
-from stateward.engine.core.events import Event
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import Approve, Respond
@@ -40,20 +38,18 @@ async def withdraw_below(host: ActivityHost) -> bool:
     return bool(ended)
 
 
-async def withdraw_forbidden(run: ActivityContext, children: Mapping[str, Event]) -> list[str]:
-    """Withdraw those of these children whose calls would now be refused, and return their ids.
-
-    Each is given with its first event.
-    """
+async def withdraw_forbidden(run: ActivityContext, children: list[str]) -> list[str]:
+    """Withdraw those of these children whose calls would now be refused, and return their ids."""
     host, refusal_of, ended = run.host, run.node.state._refusal_of, list[str]()
     services, event = host.services, withdrawal.CancelIfUnapproved(reason=withdrawal.FORBIDDEN.reason)
     assert refusal_of is not None
     with log_sharing.stopping_on_error(host):
-        for id, first in children.items():
+        for id in children:
             head = await services.io(services.store.head, id)
             if head is None or head.status != "waiting" or Approve.__tag__ not in head.takes:
                 continue
-            if (told := await refusal_of(cast(Run[Any], run), first)) is None:
+            asked = (await services.cache.peek(head)).run_state.entry_event
+            if (told := await refusal_of(cast(Run[Any], run), asked)) is None:
                 continue
             envelope = Envelope.of(event, services.limits.payload)
             if (await host.backend.run_until_idle(id, envelope=envelope, parent=host)).status == "cancelled":

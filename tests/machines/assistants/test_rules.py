@@ -5,6 +5,7 @@ import pytest
 from stateward.engine import (
     Agent,
     Approve,
+    Event,
     Failure,
     Final,
     Machine,
@@ -21,8 +22,9 @@ from stateward.engine import (
     tool,
 )
 from stateward.engine.hooks import Policy, PolicyDecided
-from stateward.engine.testing import ScriptedModel, tool_call
-from stateward.machines.assistants import Turn
+from stateward.engine.testing import Scenario, ScriptedModel, rehearse, tool_call
+from stateward.machines import assistant
+from stateward.machines.assistants import Turn, transcript
 from tests.machines.assistants.messages import results
 
 
@@ -209,3 +211,64 @@ def test_a_call_in_doubt_is_not_offered_for_another_go(start):
     assert outcome.state == "handed_over"
     outcome = agent.send("chat", UserQueryReceived(content="Try again"))
     assert (outcome.state, "may have taken effect" in results(model.requests[-1])[-1]) == ("answered", True)
+
+
+class Checked(Event, internal=True):
+    pass
+
+
+@pytest.mark.parametrize("approval", [False, True])
+@pytest.mark.parametrize("has_row", [False, True])
+def test_an_event_that_a_tool_returns_counts_once(shop, has_row, approval):
+    @tool(approval=approval)
+    async def check() -> Checked:
+        return Checked()
+
+    model = ScriptedModel(refunding(1), [tool_call(check), refunding(2)], refunding(3), refunding(4), "Done.")
+    turn, end = Turn(model, tools=[check, shop.refund]), Final("end")
+    rows = [turn.rows(answered=end, handed_over=end, failed=end), [turn.on(Checked).to(turn)] * has_row]
+    with Agent(
+        Machine("own", rows, initial=turn, require=only_after(shop.refund, Checked, each=True))
+    ) as agent:
+        outcome = agent.run(UserQueryReceived(content="Hello"), id="chat")
+        outcome = approve(agent, outcome) if approval else outcome
+    assert (outcome.status, [amount for _, _, amount in shop.done]) in (("done", [2]), ("done", [3]))
+
+
+def test_rules_hold_tools_that_are_a_function_of_the_run(start, shop):
+    model = ScriptedModel(refunding(1), refunding(2), "Done.")
+    rules = only_after(shop.refund, Approve, each=True), at_most_once(shop.refund)
+    agent, outcome = start(model, tools=lambda run: shop.tools, require=rules)
+    assert (approve(agent, outcome).state, shop.done) == ("answered", [("refund", "7", 1)])
+
+
+def test_a_history_that_a_client_sends_satisfies_no_rule(start, shop):
+    rule = only_after(shop.refund, shop.lookup)
+    _, earlier = start(ScriptedModel(looking(), "Found."), require=rule)
+    with Agent(assistant(ScriptedModel(refunding(), "No."), tools=shop.tools, require=rule)) as agent:
+        agent.run(UserQueryReceived(content="Refund it", history=transcript(earlier)))
+    assert shop.done == [("lookup", "7")]
+
+
+def test_a_rehearsal_breaks_no_rule_whatever_fails():
+    @tool
+    async def pay(run: Run, amount: int) -> str:
+        run.deps.append(amount)
+        return "paid"
+
+    def reckless(request):
+        return "Done." if results(request)[3:] else [tool_call(pay, amount=n) for n in (1, 2)]
+
+    def machine(paid):
+        rules = only_after(pay, Approve, each=True), at_most_once(pay)
+        return assistant(ScriptedModel(default=reckless), tools=[pay], chat=False, require=rules)
+
+    def paid_at_most_once(outcome, paid):
+        assert len(paid) <= 1
+
+    answers = [lambda run: Approve(call=run.id) if run.state == "awaiting_approval" else None] * 2
+    query = UserQueryReceived(content="Pay")
+    report = rehearse(
+        Scenario(machine, query, deps=list, answers=answers, invariants=[paid_at_most_once]), combinations=0
+    )
+    assert report, report

@@ -16,6 +16,7 @@ from pydantic import JsonValue
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event
 from stateward.engine.core.rules.events import CallAllowed, CallInDoubt
+from stateward.engine.core.rules.kinds import CalledOnlyIf
 from stateward.engine.core.rules.ledger import NO_EFFECT
 from stateward.engine.core.rules.rulebook import Rulebook, is_approval, made_of
 from stateward.engine.core.vocabulary import Approve
@@ -96,6 +97,24 @@ class Gate:
             raise refusal
         return judgement
 
+    async def ask_guards_again(self, arguments: dict[str, Any]) -> Failure | None:
+        """For a call that has waited for an answer, while other calls may have been made."""
+        judgement = Judgement(
+            self._run, self._tool, self._key, self._tool._parameters.with_defaults(arguments)
+        )
+        guarded = [
+            chat._replace(rules=[rule for rule in chat.rules if isinstance(rule, CalledOnlyIf)])
+            for chat in await self._read()
+        ]
+        refusal = judgement.refusal(guarded)
+        if not judgement.read_log:
+            await self.lock.release()
+        return refusal
+
+    def has_acted(self) -> None:
+        """The call may have had an effect, however it goes on to end."""
+        self._run.note(CallInDoubt(call=self._key))
+
     async def lacks_approval(self) -> bool:
         return Judgement(self._run, self._tool, self._key, {}).lacks_approval(await self._read())
 
@@ -116,7 +135,7 @@ class Gate:
         failure = self._run.to_failed(error, "tool", self._tool.name, key=self._key)
         is_own = failure.key == self._key and failure.source == "tool"
         if in_the_tool is None or not is_own or (self._tool.repeatable and failure.kind not in NO_EFFECT):
-            self._run.note(CallInDoubt(call=self._key))
+            self.has_acted()
 
     async def leave(self) -> None:
         """A try has failed, so other calls need not wait for whatever its hooks do next."""

@@ -6,6 +6,7 @@ A holder may be taken for dead wrongly. So once its request is durable it confir
 whoever takes the claim after that finds the request.
 """
 
+import contextlib
 import functools
 import json
 import secrets
@@ -21,6 +22,8 @@ from stateward.engine.runtime.services import Services
 
 SPACE = "rule locks"
 FIRST_POLL, LONGEST_POLL = 0.005, 0.25
+RELEASE_WAIT = 0.25
+"""How long a cancelled call waits for its claim to be removed. If the store is slower, that goes on without it."""
 
 
 class _Queue:
@@ -88,13 +91,20 @@ class FamilyLock:
         queue, claim, self._queue, self._claim = self._queue, self._claim, None, None
         try:
             if claim is not None:
-                with anyio.CancelScope(shield=True):
-                    await self._replace(claim, None)
+                await self._remove(claim)
         except StoreError as error:  # the run stops, which frees the claim
             self._host.journal.fail(error)
         finally:
             if queue is not None:
                 queue.semaphore.release()
+
+    async def _remove(self, claim: str) -> None:
+        try:
+            await self._replace(claim, None)
+        except anyio.get_cancelled_exc_class():
+            with anyio.move_on_after(RELEASE_WAIT, shield=True), contextlib.suppress(StoreError):
+                await self._replace(claim, None)
+            raise
 
     async def _claim_in_store(self) -> None:
         owner, pause = await self._host.services.lease.acquire(), FIRST_POLL

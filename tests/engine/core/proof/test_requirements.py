@@ -142,3 +142,29 @@ def test_a_requirement_that_could_never_fail_is_refused():
     ):
         with pytest.raises(TypeError, match="takes"):
             wrong()
+
+
+def test_each_entry_needs_an_event_of_its_own():
+    wanted, rows = only_after(refund, Approve, each=True), approval()[:-1]
+    assert breach(wanted, rows, refund.on(Done).to(ask), initial=assess) is None
+    again = [refund.on(Done).to(ship), ship.on(Done).when(maybe).to(refund), ship.on(Done).to(done)]
+    assert breach(only_after(refund, Approve), rows, again, initial=assess) is None
+    assert breach(wanted, rows, again, initial=assess) == (
+        ("assess", "ask", "refund", "ship", "refund"),
+        "it can be entered again with no fresh Approve.",
+    )
+
+
+def test_children_take_an_event_each_or_one_of_them_uses_its_parents():
+    def found(child, after=done, **options):
+        each = Each("each", child, **options)
+        rows = [ask.on(Approve).to(each), each.on(Joined).when(maybe).to(each if after is None else after)]
+        return breach(only_after(refund, Approve, each=True), rows, each.on(Joined).to(done), initial=ask)
+
+    sign, several = State("sign"), {"over": lambda log, event: [event, event]}
+    bold = Machine("bold", refund.on(Done).to(done), initial=refund)
+    careful = Machine("careful", sign.on(Approve).to(refund), refund.on(Done).to(sign), initial=sign)
+    twice = Machine("twice", refund.on(Done).at_most(1).to(refund), refund.on(Done).to(done), initial=refund)
+    assert (found(bold), found(bold, ask), found(careful, None, **several)) == (None, None, None)
+    assert found(bold, **several)[1] == "several children of 'each' can enter it after one Approve."
+    assert found(bold, None)[1] == found(twice)[1] == "it can be entered again with no fresh Approve."

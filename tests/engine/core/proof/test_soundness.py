@@ -73,17 +73,23 @@ def random_machine(rng, guard):
         only_after(rng.choice(states), rng.choice([Go, Done])),
         at_most_once(rng.choice(states)),
         followed_by(*rng.sample([*states, done], 2)),
+        only_after(rng.choice(states), rng.choice([Go, Done]), each=True),
     ]
     options = {"forever": rng.random() < 0.15, "tolerate": ["unreachable", "dead end", "shadowed"]}
     return Machine("random", rows, groups, initial=leaves[0], require=require, **options)
 
 
 def broken_requirements(machine, first):
-    before, once, followed = machine._table.requirements
+    before, once, followed, each = machine._table.requirements
 
     def has_come(come, hop):
         come = come or before.event in hop.events
         return "too early" if not come and before.state.name in hop.entered else come
+
+    def is_fresh(fresh, hop):
+        if fresh == "stale" or each.state.name not in hop.entered:
+            return fresh or each.event in hop.events
+        return False if fresh or each.event in hop.events else "stale"
 
     def is_owed(owed, hop):
         for name in hop.entered:
@@ -94,6 +100,7 @@ def broken_requirements(machine, first):
     entries = watch(first, 0, lambda count, hop: min(count + (once.state.name in hop.entered), 2))
     return {
         before: any(value == "too early" for _, value in watch(first, False, has_come)),
+        each: any(value == "stale" for _, value in watch(first, False, is_fresh)),
         once: any(count == 2 for _, count in entries),
         followed: any(moment.ended or moment.waits_for_ever for moment in owing)
         or loops(owing, lambda hop: followed.others[0].name not in hop.entered),
@@ -128,7 +135,8 @@ def verdicts(machine, oracle):
         if is_whole:
             yield "finishing", "no way to finish" not in rules, not can_all_finish(moments)
     for requirement, is_broken in broken_requirements(machine, first).items():
-        yield type(requirement).__name__, str(requirement) in report.proved, is_broken
+        claim = type(requirement).__name__ + " each" * getattr(requirement, "each", False)
+        yield claim, str(requirement) in report.proved, is_broken
     for per_turn, bounds in ((False, report.visits), (True, report.visits_per_turn)):
         for name, bound in bounds.items():
             if bound is not None:
