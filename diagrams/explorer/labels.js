@@ -18,6 +18,7 @@ export function preview(value, depth = 0) {
   if (Array.isArray(value)) return `[${value.slice(0, 6).map((item) => preview(item, depth + 1)).join(", ")}]`;
   // Messages and tool calls read better without their field names.
   if (value.content && typeof value.content === "string") return preview(value.content);
+  if (value.call?.name && "index" in value) return preview(value.call);
   if (value.message?.role) return preview(value.message);
   if (value.role && value.tool_calls?.[0]?.name) return `calls ${Object.values(value.tool_calls).map((call) => call?.name).join(", ")}`;
   if (typeof value.name === "string" && value.arguments) return `${value.name}(${preview(value.arguments)})`;

@@ -2,6 +2,8 @@
 import { h } from "./dom.js";
 import { fields } from "./values.js";
 
+const PLAIN = ["string", "integer", "number", "boolean"];
+
 /** Who may answer a step of an approval, in words. */
 function whoMay({ name, actors, requester, metadata }) {
   const conditions = [
@@ -26,15 +28,25 @@ export function approvalOf(data, canApprove) {
 
 export function questionOf({ text, name, arguments: given, answer_schema: schema }) {
   if (typeof text !== "string") return false;
-  const isPlain = !schema || schema.enum || Object.keys(schema).length === 1;
-  return [h("p", null, text), fields({ "asked by": name, arguments: given, answer: isPlain ? null : schema })];
+  const wanted = schema && !schema.enum && !PLAIN.includes(schema.type) ? shapeOf(schema) : null;
+  return [h("p", null, text), fields({ "asked by": name, arguments: given, answer: wanted })];
+}
+
+/** A schema on one line, such as {"row": integer, "window"?: boolean}. The record has all of it. */
+function shapeOf(schema) {
+  if (schema.enum) return schema.enum.map((choice) => JSON.stringify(choice)).join(" | ");
+  if (schema.anyOf) return schema.anyOf.map(shapeOf).join(" | ");
+  if (schema.items) return `[${shapeOf(schema.items)}, …]`;
+  if (!schema.properties) return String(schema.format ?? schema.type ?? schema.$ref?.split("/").at(-1) ?? "any");
+  const field = ([name, part]) => `${JSON.stringify(name)}${schema.required?.includes(name) ? "" : "?"}: ${shapeOf(part)}`;
+  return `{${Object.entries(schema.properties).map(field).join(", ")}}`;
 }
 
 /** A list of the choices, or a box to type in. Its value is text, which the kernel reads by the same schema. */
 export function answerInput(schema) {
   const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
   if (!choices) {
-    const placeholder = ["string", "integer", "number"].includes(schema.type) ? `Answer (${schema.format ?? schema.type})` : "Answer, as JSON";
+    const placeholder = PLAIN.includes(schema.type) ? `Answer (${schema.format ?? schema.type})` : "Answer, as JSON";
     return h("input", { placeholder, "aria-label": "Answer" });
   }
   const option = (choice) => h("option", { value: JSON.stringify(choice) }, typeof choice === "string" ? choice : JSON.stringify(choice));

@@ -38,12 +38,19 @@ def approver_of(waiting: Outcome) -> Approver | None:
     return None
 
 
-def read_approval(call: str) -> Event:
+def edited_arguments(waiting: Outcome) -> dict[str, JsonValue] | None:
+    """If an approver has changed a call's arguments: those that the next `Approve` must repeat."""
+    data = waiting._last_taken().data
+    return data["arguments"] if approver_of(waiting) and data.get("edited") else None
+
+
+def read_approval(asking: Outcome) -> Event:
+    call = asking.id
     while True:
         word, _, rest = read_line("[y]es, [n]o, [e]dit? ").partition(" ")
         word = word.lower().rstrip(",")
         if word in ("y", "yes") and not rest:
-            return Approve(call=call)
+            return Approve(call=call, arguments=edited_arguments(asking))
         if word in ("n", "no"):
             return Reject(call=call, reason=rest.strip())
         if word in ("e", "edit"):

@@ -107,7 +107,7 @@ class ChatSession:
             return None
         # Read again, to have the queries that came while an earlier question was on the screen.
         reporting.warn_of_newer_queries(self.agent.get(asking.id))
-        return answering.read_approval(asking.id)
+        return answering.read_approval(asking)
 
     def _send(self, event: Event) -> Outcome | None:
         with self.opened.starting(self.id):

@@ -115,6 +115,8 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
             fields = "{}" if machine is None else example(event_class(machine, tag))
             if tag == Respond.__tag__ and isinstance(schema, dict):
                 fields = formatting.to_json({"answer": blank_for(schema)})
+            elif tag == Approve.__tag__ and (edited := answering.edited_arguments(run)) is not None:
+                fields = formatting.to_json({"arguments": edited})
             words = ("send", run.id, tag, *([] if fields == "{}" else [fields]))
             offer("    ", *words, options=("--actor", "NAME") if step else ())
     if (more := len(pending) - _MAX_PENDING) > 0:

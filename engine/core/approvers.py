@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import JsonValue
+from pydantic import JsonValue, field_validator
 
 from stateward.engine.core.messages import Value
 
@@ -22,6 +22,12 @@ class Approver(Value):
     requester: bool | None = None
     metadata: dict[str, JsonValue] | None = None
     distinct: bool = True
+
+    @field_validator("actors")
+    @classmethod
+    def _in_order(cls, actors: list[str] | None) -> list[str] | None:
+        """Steps are compared, and a set's order differs between processes."""
+        return None if actors is None else sorted(set(actors))
 
     def _admits(self, actor: str | None, metadata: Mapping[str, Any], requester: str | None) -> bool:
         return (

@@ -196,12 +196,14 @@ class Follower:
         if action == "resume":
             agent.resume(run)
             return
+        asked = next(r for r in reversed(self._store.records(run, 0, at)) if r.target is not None).data
         answer: Event
         if action == "respond":
-            asked = next(r for r in reversed(self._store.records(run, 0, at)) if r.target is not None)
-            answer = Respond(call=run, answer=typed_in(typed, asked.data.get("answer_schema", {})))
-        else:
-            answer = {"approve": Approve(call=run), "reject": Reject(call=run, reason=reason)}[action]
+            answer = Respond(call=run, answer=typed_in(typed, asked.get("answer_schema", {})))
+        else:  # arguments that an approver has changed must be repeated
+            edited = asked["arguments"] if asked.get("edited") and "approver" in asked else None
+            approve = Approve(call=run, arguments=edited)
+            answer = {"approve": approve, "reject": Reject(call=run, reason=reason)}[action]
         # If two explorers answer, this shared key keeps the second answer from applying to the next question.
         agent.send(run, answer, key=f"explorer answer {at}", actor=self._actor)
         while (parent := agent.get(run).parent) is not None:

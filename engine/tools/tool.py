@@ -82,6 +82,8 @@ class Tool(Generic[P, T]):
             raise TypeError(f"{function!r} is not a function. Pass the function itself, then its arguments.")
         self.function: Callable[P, T] = function
         self._parameters: Parameters | SchemaParameters = parameters_of(function)
+        if isinstance(function, MachineCall):
+            self._machine = function
         self._async_function = function if is_async(function) else None
         self.name = self.__name__ = name or self._parameters.name
         self.timeout = None if timeout is None else in_seconds(timeout, "timeout")
@@ -402,9 +404,8 @@ def tool(
             raise TypeError(f"the first event of {machine.name!r} gives its schema. Leave out schema=.")
         if terms.get("dependency") is not None:
             raise TypeError("a machine has no one dependency. Put dependency= on its own states and tools.")
-        call = MachineCall(machine, terms.get("name"))
-        made = of_function(call)
-        made._machine, made._adapts = call, machine
+        made = of_function(MachineCall(machine, terms.get("name")))
+        made._adapts = machine
         return made
 
     def of_function(function: Any) -> Tool[..., Any]:

@@ -120,6 +120,14 @@ def _approval_rows(
     def fits_this_call(log: Log, approved: Approve) -> bool:
         if not _is_theirs_to_answer(log, approved):
             return False
+        asked = log.last(ApprovalRequested)
+        if (
+            asked.edited and approved.arguments is None
+        ):  # its sender may be looking at the arguments of before
+            raise EventRefused(
+                f"call {log.run!r} still waits: an approver has changed its arguments, so say which you approve. "
+                f"Send Approve(arguments={json.dumps(asked.arguments, ensure_ascii=False)[:1_000]})."
+            )
         if problem := toolbox.problem_with(as_approved(log, approved)):
             raise EventRefused(f"call {log.run!r} still waits: {problem}")
         return True

@@ -73,7 +73,7 @@ class ApprovalRequested(Event, internal=True):
     requester: Annotated[str | None, _OMITTED] = None
     """With an `approver`: the actor of the query that led to the call."""
     edited: Annotated[bool, _IF_SET] = False
-    """Whether an approver has changed the model's arguments to these."""
+    """Whether an approver has changed the model's arguments to these. If so, an `Approve` must give `arguments`."""
 
     def may_answer(self, actor: str | None, metadata: Mapping[str, Any] | None = None) -> bool:
         """Whether an `Approve` or a `Reject` that is sent with this actor and metadata is theirs to give."""

@@ -44,10 +44,14 @@ def question_rows(
     def its_deadline(log: Log, asked: QuestionAsked) -> float | timedelta:
         return timeout if asked.timeout is None else asked.timeout
 
+    asking = [each for each in call.toolbox.tools if each._questions]
     awaiting: State[QuestionAsked] = State("awaiting_answer")
-    awaiting._diff_settings = {"default timeout": timeout}
+    awaiting._diff_settings = {
+        "default timeout": timeout,
+        **{f"questions of {each.name}": list(each._questions.values()) for each in asking},
+    }
 
-    @state(repeatable=True, hooks=hooks, tools=[each for each in call.toolbox.tools if each._questions])
+    @state(repeatable=True, hooks=hooks, tools=asking)
     async def use_answer(run: Run[Any], response: Respond) -> ToolAnswered | QuestionAsked | Failed:
         """Gives the answer to the rest of the tool's code, or else to the model."""
         result = await call.go_on(run, run._answer_call, response.answer)  # type: ignore[attr-defined]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from stateward.engine.core.approvers import steps_of
 from stateward.engine.core.introspect import label_of
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.walks import Path, Problem
@@ -35,6 +36,8 @@ class _Use:
         asked = (
             f"with a person's approval{f' if {label_of(self.approval)}' if callable(self.approval) else ''}"
         )
+        if not callable(self.approval) and (steps := steps_of(self.approval)):
+            asked = f"with the approval of {', then '.join(map(str, steps))}"
         return tuple(
             dict.fromkeys([*(rule.condition for rule in self.rules), *[asked] * bool(self.approval)])
         )

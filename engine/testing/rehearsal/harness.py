@@ -139,13 +139,17 @@ class TrialHarness:
             self._unused.pop(self._sending[0], None)
         outcome = await agent.arun(self.scenario.event, id=RUN, actor=self.scenario.actor)
         while outcome.status not in ENDED:
+            records = self.records
             if self._pause_ends > clock.now() or not await self._answer(outcome):
                 heads = self._store.heads(Query(status=("running", "waiting")))
                 times = [head.deadline for head in heads if head.deadline is not None]
                 times += [self._pause_ends] if self._pause_ends > clock.now() else []
-                if not times:
+                if times:
+                    await anyio.sleep(max(min(times) - clock.now(), 1e-6))
+                elif (
+                    self.records == records
+                ):  # a refused answer may have fired a timer, which left work to do
                     return
-                await anyio.sleep(max(min(times) - clock.now(), 1e-6))
             outcome = await agent.aresume(RUN)
 
     async def _answer(self, outcome: Outcome) -> bool:

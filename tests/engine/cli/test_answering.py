@@ -21,7 +21,7 @@ def code() -> Question[str]:
     return Question(text="Which code?", choices=["007", "42"])
 
 @tool(approval=[Approver(name="customer", requester=True), Approver(name="boss", metadata={"role": "boss"})])
-def refund() -> str:
+def refund(amount: int = 1) -> str:
     return "paid"
 
 def step(request):
@@ -69,3 +69,7 @@ def test_chat_leaves_a_step_to_the_person_whose_it_is(chat):
     assert "a JSON object" in stateward("send", call, "Approve", "--metadata", "boss").err
     sent = stateward("send", call, "Approve", "--actor", "sam", "--metadata", '{"role": "boss"}', "--json")
     assert sent.lines[0]["event"]["data"]["content"] == "paid"
+
+
+def test_the_command_that_is_offered_after_an_edit_repeats_the_arguments(chat):
+    assert """Approve '{"arguments": {"amount": 5}}'""" in chat('refund\ne {"amount": 5}\n').out

@@ -1,8 +1,10 @@
 import random
 from datetime import timedelta
 
+import anyio
 import pytest
 
+from stateward.diagrams import diff
 from stateward.engine import (
     Agent,
     Approve,
@@ -123,7 +125,7 @@ def test_an_edit_over_a_threshold_brings_in_the_supervisor():
         True,
         [],
     )
-    assert 'changed the arguments to {"amount": 9000}' in desk.approve("sam").event.content
+    assert 'changed the arguments to {"amount": 9000}' in desk.approve("sam", 9_000).event.content
     assert desk.paid == [9_000]
 
 
@@ -151,6 +153,7 @@ def test_whatever_people_send_the_call_has_the_approvals_that_its_arguments_need
         actor, edit = chance.choice(["ben", "sam", "sue", None]), chance.choice([None, None, 50, 200, 900])
         if desk.paid or not desk.waiting.event.may_answer(actor):
             continue
+        edit = edit or (amount if desk.waiting.event.edited else None)
         desk.approve(actor, edit)
         amount, saw = (amount, saw | {actor}) if edit in (None, amount) else (edit, {actor})
     assert desk.paid == [amount] and requester in saw
@@ -224,10 +227,48 @@ def test_no_crash_pays_without_both_approvals():
         approvers = [r.actor for child in outcome.children for r in child.records if r.type == "Approve"]
         return paid == [] or (paid, approvers) == ([700], ["ben", "sam", "ben"])
 
-    answers = [(Approve(), "ben"), (Approve(arguments={"amount": 700}), "sam"), (Approve(), "ben")]
+    edited = Approve(arguments={"amount": 700})
+    answers = [(Approve(), "ben"), (edited, "sam"), (edited, "ben")]
     scenario = Scenario(
         paying(by_amount), UserQueryReceived(content="Go"), deps=list, actor="ben", answers=answers,
         invariants=[paid_only_if_both_approved],
     )  # fmt: skip
     assert replay(scenario).deps == [700]
     assert breaches_after_a_crash(scenario) == {}
+
+
+def test_an_approval_of_the_arguments_of_before_an_edit_does_not_count_for_the_new_ones():
+    desk = Desk([SUPERVISOR, SUPERVISOR])
+    desk.approve("sam", 9_000)  # while Sue's screen still shows 900
+    with pytest.raises(EventRefused, match=r'Approve\(arguments=\{"amount": 9000\}\)'):
+        desk.approve("sue")
+    desk.approve("sue", 900)
+    assert (desk.paid, desk.waiting.event.approved) == ([], ((SUPERVISOR, "sue"),))
+
+
+@pytest.mark.anyio
+async def test_one_person_answering_from_two_processes_at_once_approves_one_step(tmp_path):
+    desk = await anyio.to_thread.run_sync(lambda: Desk([SUPERVISOR] * 2, store=tmp_path / "runs.db"))
+    call, refused = desk.waiting.id, []
+
+    async def approve():
+        async with Agent(desk.machine, store=tmp_path / "runs.db") as agent:
+            try:
+                await agent.asend(call, Approve(), actor="sam")
+            except EventRefused as error:
+                refused.append(error)
+
+    async with anyio.create_task_group() as group:
+        for _ in range(3):
+            group.start_soon(approve)
+    assert (len(refused), desk.paid, desk.waiting.event.approved) == (2, [], ((SUPERVISOR, "sam"),))
+    await anyio.to_thread.run_sync(desk.agent.close)
+
+
+def test_check_and_diff_show_the_steps():
+    both, one = paying([CUSTOMER, SUPERVISOR]), paying([CUSTOMER])
+    assert "approval of customer (the person who asked), then supervisor ('sam' or 'sue')" in str(
+        both.check()
+    )
+    assert "approval" in str(diff(both.to_graph(), one.to_graph()))
+    assert not diff(both.to_graph(), paying([CUSTOMER, SUPERVISOR]).to_graph())

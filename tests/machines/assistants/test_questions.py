@@ -5,6 +5,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field, SecretStr
 
+from stateward.diagrams import diff
 from stateward.engine import (
     Agent,
     Approve,
@@ -27,6 +28,7 @@ from stateward.engine import (
 from stateward.engine.testing import Scenario, ScriptedModel, VirtualClock, replay, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, Turn, transcript
+from tests.engine.views.test_compatibility import findings
 from tests.machines.assistants.crashes import breaches_after_a_crash
 from tests.machines.assistants.messages import echo
 from tests.support.kit import done, gave_up
@@ -309,3 +311,10 @@ def test_the_code_that_takes_an_answer_may_change_the_phase():
 def test_a_function_of_the_run_cannot_offer_a_tool_that_asks():
     outcome = Agent(booking(tools=lambda run: [book])).run(GO)
     assert outcome.status == "failed" and "Give tools= a list" in outcome.event.message
+
+
+def test_diff_shows_a_changed_question_and_the_waiting_call_that_it_strands():
+    old, new = (asking(kind(text="?"))[0].machine for kind in (Question[int], Question[bool]))
+    assert "questions of ask" in str(diff(old.to_graph(), new.to_graph()))
+    assert "its question could not be answered" in str(findings(old, new, first=GO))
+    assert not any(found.stranded for found in findings(old, old, first=GO))

@@ -5,6 +5,7 @@ import anyio
 import pytest
 from pydantic import Field, model_validator
 
+from stateward.diagrams import diff
 from stateward.engine import (
     Agent,
     Approve,
@@ -371,3 +372,39 @@ def test_no_crash_repeats_an_effect():
     scenario = Scenario(machine, GO, deps=list, answers=[Approve()], invariants=[nothing_twice])
     assert replay(scenario).outcome.event.content == "paid 5 | paid 500"
     assert breaches_after_a_crash(scenario) == {}
+
+
+def test_check_the_diagram_and_diff_look_inside_it():
+    def parent(child):
+        return calling([], [child])
+
+    assert "'shipping/confirm' can wait for Approve for ever" in str(parent(shipping(waits=True)).check())
+    assert "billing.think" in parent(billing(5)).to_dot()
+    before, same, after = (parent(billing(5, system=text)).to_graph() for text in ("Pay.", "Pay.", "Refuse."))
+    assert "system" in str(diff(before, after)) and not diff(before, same)
+
+
+def test_a_call_that_waited_before_the_assistant_had_a_sub_agent_can_still_be_approved():
+    old, outcome = chat(refund, calls=[tool_call(refund, amount=500)])
+    new = Agent(calling([], [refund, billing(5)]), store=old._store, deps=[])
+    assert new.send("chat", Approve(call=outcome.pending[0].id)).event.content == "paid 500"
+
+
+def test_a_new_message_withdraws_the_approvals_inside_it():
+    agent, _ = chat(billing(500), withdraw_on_query=True)
+    agent.send("chat", UserQueryReceived(content="No, wait!"))
+    told = [message.content for message in transcript(agent.get("chat"))]
+    assert "No, wait!" in told and "cancelled before anyone approved it" in told[2] and paid(agent) == []
+
+
+def test_the_function_of_a_sub_agent_makes_another_with_other_terms():
+    agent, _ = chat(tool(tool(billing(5)).function, name="again"))
+    assert paid(agent) == ["paid 5"]
+
+
+def test_a_rehearsal_goes_on_when_a_late_answer_is_what_makes_a_question_lapse():
+    machine = calling([task("travel")], [booking("A", "B", name="travel")], chat=False)
+    scenario = Scenario(machine, GO, deps=list, answers=[Respond(answer={"row": 2})])
+    for hung in (2, 3):  # while one call hangs, nothing fires the timer of the other's question
+        trial = replay(scenario, [f"state:route#{hung}=hang"])
+        assert (trial.broken, trial.outcome.state) == ({}, "answered")
