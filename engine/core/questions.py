@@ -39,7 +39,7 @@ class Question(Value, Generic[A]):
     def _in_seconds(cls, timeout: float | timedelta | None) -> float | None:
         return None if timeout is None else in_seconds(timeout, "timeout")
 
-    def answered(self, run: Run[Any], answer: A) -> Any:
+    def answered(self, run: Run[Any], answer: A, /) -> Any:
         """The rest of the call, plain or async. Return the tool's result, or another question."""
         return {"question": self.text, "answer": to_jsonable_python(answer)}
 

@@ -7,6 +7,7 @@ from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Event
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import UNFINISHED
+from stateward.engine.core.rules.rulebook import is_approval
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query, Store, not_found
@@ -104,8 +105,8 @@ async def _addressee(services: Services, backend: Backend, id: str, event: Event
     takers = await _takers(services, backend, head, event) if head else []
     name, tag = type(event).__name__, event.__tag__
     call = event.call if isinstance(event, _ANSWERS) else None
-    if call and call.startswith(id) and CHILD_STEP.match(call, len(id)):
-        # It names a child, so it is not for another whose rows would take any answer.
+    if call and call.startswith(id) and CHILD_STEP.match(call, len(id)) and _has_subagents(services):
+        # It names a child, so it is not for a sub-agent whose rows would take any answer.
         takers = [taker for taker in takers if _are_in_line(taker, call)]
     if len(takers) > 1:
         raise EventRefused(
@@ -126,6 +127,11 @@ async def _addressee(services: Services, backend: Backend, id: str, event: Event
             )
             raise EventRefused(f"no child of run {id!r} takes this {name}.{why}")
     return takers[0] if takers else id
+
+
+def _has_subagents(services: Services) -> bool:
+    calls = (table for table in services.machine._table.family if is_approval(table))
+    return any(len(table.family) > 1 for table in calls)
 
 
 def _are_in_line(one: str, other: str) -> bool:
