@@ -5,6 +5,7 @@ in one process. The rules' cost is the difference between a chat that has them a
 """
 
 import asyncio
+import gc
 import json
 import shutil
 import statistics
@@ -30,8 +31,8 @@ from stateward.machines import assistant
 from tests.benchmarks import progress, scaled
 
 EARLY, LATE = 10, scaled(1_000, 200)
-TIMED = scaled(21, 5)
-"""How many times each of those turns is played, each time on a copy of the store."""
+TIMED = scaled(60, 10)
+"""Turns from each of those on. The figures are means, so they include snapshots and the replay after one."""
 
 
 class Fake:
@@ -53,10 +54,6 @@ async def refund(order: str) -> str:
     return "paid"
 
 
-async def unused(order: str) -> str:
-    return "never"
-
-
 def is_small(log, arguments):
     return len(arguments["order"]) < 20
 
@@ -65,10 +62,14 @@ def reads_the_log(log, arguments):
     return any(call.name == "sign_in" for call in log.all(ToolCallSucceeded))
 
 
-def machine(guard=None, *, on=refund, approval=False):
-    rules = [only_after(on, sign_in), only_if(on, guard), at_most_once(on, per="order")] if guard else []
-    rules += [only_after(on, Approve, each=True)] if guard and approval else []
-    return assistant(Fake(), tools=[sign_in, tool(refund, approval=approval), unused], require=rules)
+def machine(guard=None, *, approval=False):
+    rules = (
+        [only_after(refund, sign_in), only_if(refund, guard), at_most_once(refund, per="order")]
+        if guard
+        else []
+    )
+    rules += [only_after(refund, Approve, each=True)] if guard and approval else []
+    return assistant(Fake(), tools=[sign_in, tool(refund, approval=approval)], require=rules)
 
 
 async def say(agent, text, id="chat"):
@@ -98,25 +99,29 @@ async def compare(title, chats, folder):
             async with Agent(chat, store=folder / f"{title} {name}.db") as agent:
                 for number in range(0 if turn == EARLY else EARLY, turn):
                     await say(agent, f"refund {number}" if number else "sign_in ann")
-        for number in range(TIMED):
+            shutil.copy(folder / f"{title} {name}.db", folder / f"{title} {name} new.db")
+            shutil.copy(folder / f"{title} {name}.db", folder / f"{title} {name} one.db")
+        agents = {name: Agent(chat, store=folder / f"{title} {name} one.db") for name, chat in chats.items()}
+        for agent in agents.values():
+            await say(agent, "refund first")
+        for text in (f"refund timed-{number}" for number in range(TIMED)):
             for name, chat in chats.items():
-                path = shutil.copy(folder / f"{title} {name}.db", folder / "copy.db")
-                new = await timed(from_a_new_agent(chat, path, "refund new"))
-                async with Agent(chat, store=path) as agent:
-                    await say(agent, "refund warm")
-                    same = await timed(say(agent, f"refund timed-{number}"))
-                    assert "denied" not in [
-                        r.data.get("kind") for r in (await agent.aget("chat")).records[-9:]
-                    ]
-                for how, seconds in (("one agent", same), ("a new agent", new)):
+                new = await timed(from_a_new_agent(chat, folder / f"{title} {name} new.db", text))
+                for how, seconds in (
+                    ("one agent", await timed(say(agents[name], text))),
+                    ("a new agent", new),
+                ):
                     took.setdefault((name, how, turn), []).append(seconds * 1_000)
+        for agent in agents.values():
+            assert not any("refused" in record.payload for record in (await agent.aget("chat")).records)
+            await agent.aclose()
     for how in ("one agent", "a new agent"):
-        base = [statistics.median(took["no rule", how, turn]) for turn in (EARLY, LATE)]
+        base = [statistics.mean(took["no rule", how, turn]) for turn in (EARLY, LATE)]
         print(
             f"{title}, {how}: with no rule, {base[0]:.2f} ms at turn {EARLY} and {base[1]:.2f} ms at {LATE:,}"
         )
         for name in list(chats)[1:]:
-            own = [statistics.median(took[name, how, turn]) for turn in (EARLY, LATE)]
+            own = [statistics.mean(took[name, how, turn]) for turn in (EARLY, LATE)]
             early, late = (f"{a - b:+.2f} ms ({a / b:.2f} times)" for a, b in zip(own, base, strict=True))
             print(f"    {name}: {early}, and {late}")
 
@@ -138,11 +143,11 @@ async def rule_code_run_with_no_rule():
 
 
 async def main():
+    gc.disable()  # or a full collection would fall to whichever chat was at work
     print("With no rule, a turn enters these functions of the rules:", await rule_code_run_with_no_rule())
     with tempfile.TemporaryDirectory() as folder:
         plain = {
             "no rule": machine(),
-            "rules on another tool": machine(is_small, on=unused),
             "three rules": machine(is_small),
             "with a guard that reads all calls": machine(reads_the_log),
         }

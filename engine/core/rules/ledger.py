@@ -7,6 +7,7 @@ more have been seen than that.
 A run's *place* is "." for the run that keeps the ledger, and "./4.0" for the child whose id adds "/4.0" to that run's.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -30,6 +31,7 @@ NO_EFFECT = ("transient", "invalid", "permanent", "unavailable", "denied")
 """The kinds of failure that say that a call had no effect."""
 MAX_TRIES = 200
 """How many calls that have ended are remembered in case they are tried again."""
+_DIGEST_LENGTH = 16
 
 
 class Try(NamedTuple):
@@ -39,6 +41,7 @@ class Try(NamedTuple):
     is_running: bool = False
     may_have_acted: bool = False
     """In a try that has ended."""
+    is_repeatable: bool = False
     allowances: tuple[str, ...] = ()
 
 
@@ -54,12 +57,16 @@ class Ledger:
     met: set[str] = field(default_factory=set)
     """The rules that have had what they wait for, at least once."""
     holders: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By allowance: the keys of the calls that count as made."""
+    """By allowance: the keys of the calls that count as made, and have not succeeded."""
     tries: dict[str, Try] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
     """By place: the key of the last failure that the run took, for a `NotDone` that names none."""
     returned: set[str] = field(default_factory=set)
     """The tags of the events that tools have returned and no row has taken yet. They must not count twice."""
+    stored: str = ""
+    """As `made`, for the calls before the last snapshot. It is searched as text, so that loading it costs nothing."""
+    made: dict[str, str] = field(default_factory=dict)
+    """By allowance: a digest of the key of the call that used it and succeeded."""
     allowed: dict[str, CallAllowed] = field(default_factory=dict)
     """Each is written together with its request, so none is in a snapshot."""
     version: int = 0
@@ -111,7 +118,12 @@ class Ledger:
         return known.was_requested and (repeatable or not (known.is_running or known.may_have_acted))
 
     def is_used(self, allowance: str, key: str, repeatable: bool) -> bool:
-        return any(holder != key or not repeatable for holder in self.holders.get(allowance, ()))
+        holders = [*map(_digest, self.holders.get(allowance, ()))]
+        if allowance in self.made:
+            holders.append(self.made[allowance])
+        if (at := self.stored.find(f" {allowance}")) >= 0:
+            holders.append(self.stored[at + 1 + _DIGEST_LENGTH : at + 1 + 2 * _DIGEST_LENGTH])
+        return any(holder != _digest(key) or not repeatable for holder in holders)
 
     def label(self, rule: ToolRule) -> str:
         """The rule's name in a `CallAllowed`, which the ledgers of several ancestors may read."""
@@ -119,13 +131,14 @@ class Ledger:
 
     def copy(self) -> "Ledger":
         seen, spent = ({id: dict(n) for id, n in counts.items()} for counts in (self.seen, self.spent))
-        names = ("met", "holders", "tries", "failed", "returned", "allowed")
+        names = ("met", "holders", "tries", "failed", "returned", "made", "allowed")
         flat = {name: getattr(self, name).copy() for name in names}
         return replace(self, seen=seen, spent=spent, **flat)
 
     def to_data(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in ("seen", "spent", "holders", "tries", "failed")}
-        return plain | {"met": sorted(self.met), "returned": sorted(self.returned)}
+        stored = self.stored + "".join(f" {allowance}{key}" for allowance, key in self.made.items())
+        return plain | {"stored": stored, "met": sorted(self.met), "returned": sorted(self.returned)}
 
     @classmethod
     def from_data(cls, book: Rulebook, data: dict[str, Any]) -> "Ledger":
@@ -134,7 +147,9 @@ class Ledger:
             key: Try(*known)._replace(allowances=tuple(known[-1])) for key, known in data["tries"].items()
         }
         met, returned = set(data["met"]), set(data["returned"])
-        return cls(book, data["seen"], data["spent"], met, holders, tries, data["failed"], returned)
+        return cls(
+            book, data["seen"], data["spent"], met, holders, tries, data["failed"], returned, data["stored"]
+        )
 
     def _returned(self, tag: str, path: str) -> None:
         """A model's call has returned an event, which counts whether or not its turn has a row for it."""
@@ -167,9 +182,8 @@ class Ledger:
         for allowance in taken:
             self.holders[allowance] = tuple(dict.fromkeys((*self.holders.get(allowance, ()), key)))
         # A try that never ended was cut short.
-        self.tries[key] = Try(
-            True, True, known.may_have_acted or known.is_running, tuple(dict.fromkeys(taken))
-        )
+        has_acted = known.may_have_acted or known.is_running
+        self.tries[key] = Try(True, True, has_acted, event.repeatable, tuple(dict.fromkeys(taken)))
 
     def _spend(self, rule: CalledOnlyAfter, spends: tuple[str, int] | None) -> None:
         if spends is not None:
@@ -193,12 +207,16 @@ class Ledger:
                 if isinstance(rule, CalledOnlyAfter) and event.name in rule.after_names:
                     self._happened(rule, ANYWHERE, "noted")
             if known is not None:
-                self.tries[key] = Try(was_requested=True, may_have_acted=True)
+                self._release(key)
+                self.made |= dict.fromkeys(known.allowances, _digest(key))
+                del self.tries[key]
+                if known.is_repeatable:
+                    self.tries[key] = Try(was_requested=True, may_have_acted=True)
         if len(self.tries) > MAX_TRIES:
             self.tries.pop(next((old for old, known in self.tries.items() if not known.is_running), ""), None)
 
     def _release(self, key: str) -> None:
-        """The call is known to have had no effect."""
+        """The call is known to have had no effect, or is about to be entered in `made`."""
         if (known := self.tries.get(key)) is None:
             return
         self.version += 1
@@ -212,9 +230,15 @@ def allowances(
     rule: CalledAtMostOnce, journalled: Mapping[str, JsonValue], values: Mapping[str, JsonValue]
 ) -> Iterator[str]:
     """What a call uses up. A call from before the rule has no `values`, so both spellings of its arguments count."""
-    for arguments in (journalled, {**journalled, **values}):
+    for arguments in (journalled, {**journalled, **values}) if values else (journalled,):
         compared = [_as_text(arguments.get(name)) for name in sorted(rule.per)]
-        yield f"{rule.id} {json.dumps(compared, sort_keys=True)}"
+        yield _digest(f"{rule.id} {json.dumps(compared, sort_keys=True)}")
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(
+        text.encode(errors="backslashreplace"), digest_size=_DIGEST_LENGTH // 2
+    ).hexdigest()
 
 
 def comparable(value: Any) -> Any:
