@@ -62,7 +62,7 @@ def test_a_waiting_call_is_judged_as_its_last_approver_left_it(start):
     for index, order in ((0, 3), (1, 1)):
         outcome = approve(outcome.pending[index], arguments={"order": order})
     while outcome.pending:
-        outcome = approve(outcome.pending[-1])
+        outcome = approve(outcome.pending[-1], arguments=outcome.pending[-1].event.arguments)
     assert [text[-4:] for text in results(model.requests[-1])] == ["paid", "paid"]
 
 
