@@ -84,6 +84,7 @@ class Moment:
             frozenset((timer, round(at - self.now, 3)) for timer, at in p.timers.items()),
             frozenset(p.history.items()),
             frozenset((name, min(w.attempt, 3)) for name, w in p.work.items() if w.attempt > 1 and w.turn == p.turn),
+            frozenset((name, min(w.tries, 3)) for name, w in p.work.items() if w.tries > 1 and w.turn == p.turn),
             frozenset(name for name, w in p.work.items() if name == "s0" and w.turn == p.turn),
             tuple(type(event) for event, _ in p.deferred.values()),
         )  # fmt: skip
