@@ -56,9 +56,9 @@ class Bounds:
 def never_reset(loop: Collection[Move]) -> set[Budget]:
     """The budgets in a component that none of its moves restarts."""
     outside = [move for move in loop if move.cause == "outside"][:1]  # they all restart the same budgets
-    into = grouped((node, move) for move in loop for node in move.enters)
+    near = grouped((node, move) for move in loop for node in (move.source, *move.enters))
     budgets = {move.budget for move in loop if move.budget}
-    return {b for b in budgets if not any(m.restarts(b) for m in (*outside, *into.get(b.owner, ())))}
+    return {b for b in budgets if not any(m.restarts(b) for m in (*outside, *near.get(b.owner, ())))}
 
 
 def lasso(loop: list[Move], search: Search) -> Path:

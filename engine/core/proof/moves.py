@@ -141,7 +141,7 @@ class Moves:
             ways_in = len(self._entries.get(edge.owner, ())) if row.per == "input" else 1
             return Budget(edge.owner, edge.label, row.bound * max(ways_in, 1), row.per)
         if (retry := _retry_of(row)) and _counts_its_attempts(node):
-            return Budget(node, edge.label, retry.attempts - 1, "input")
+            return Budget(node, edge.label, retry.attempts - 1, "input", counts_tries=True)
         return None
 
     def _may_fail(self, node: Node, *, alone: bool) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from stateward.engine.core.events import Failed, Timeout
 from stateward.engine.core.proof.report import Rule
 from stateward.engine.core.rows import Per
 from stateward.engine.core.table import Edge, Node
@@ -21,6 +22,8 @@ class Budget:
     label: str
     times: int
     per: Per
+    counts_tries: bool = False
+    """Whether it is that of `Retry.allows`, which starts afresh whenever its state's work finishes."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,10 +39,16 @@ class Move:
     event but cannot spin: the timer of a machine with `forever=True`, or the failure of a limit."""
     budget: Budget | None = None
 
+    @property
+    def _may_be_a_result(self) -> bool:
+        return self.edge is not None and not issubclass(self.edge.row.event, Failed | Timeout)
+
     def restarts(self, budget: Budget) -> bool:
         """Whether taking this move resets that budget's count."""
         if self.cause == "outside":
             return budget.per != "run"
+        if budget.counts_tries and self.source is budget.owner and self._may_be_a_result:
+            return True
         if budget.per != "input" or budget.owner not in self.enters:
             return False
         edge = self.edge

@@ -21,6 +21,9 @@ from stateward.engine import (
 from tests.support.every_run import Oracle, explore, loops, watch
 from tests.support.tables import Again, Done, Go, done, working
 
+ONCE_UNSOUND = (1184, 6141, 7088, 7310)
+"""Seeds in which `Retry.allows` starts its count afresh, because the state has finished and is entered again."""
+
 
 def random_machine(rng, guard):
     results = [Done, Done, Done | Again, Event]
@@ -145,7 +148,7 @@ def verdicts(machine, oracle):
 
 def test_the_check_never_passes_what_a_walk_can_break():
     tally, machines = Counter(), int(os.environ.get("STATEWARD_MACHINES", 250))
-    for seed in range(machines):
+    for seed in dict.fromkeys((*range(machines), *ONCE_UNSOUND)):
         oracle = Oracle()
         try:
             machine = random_machine(random.Random(seed), oracle.guard)
