@@ -1,7 +1,10 @@
 """Times and numbers as people and programs write them. Text that could mean two different things is refused."""
 
+import functools
 import re
 import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Literal
@@ -22,6 +25,19 @@ TIME_COLUMNS = {
     "date": ["date", "day"],
     "zone": ["timezone", "tz"],
 }
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+# Finds a zone in a title, or in a cell written "heading: value". A plain "zone" is as often a part of a site.
+_STATED_ZONE = re.compile(
+    r"""(?: \b(?:time.?zone|tz|(?:utc|gmt).?offset) [\w ()]* "?[:=,;\t|]
+          | \b(?:all[ ]times|times[ ]are) (?:[ ]are)? [ ]in[ ]
+          | ^(?:zone|offset): (?=[ ](?:(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)/
+                                       | UTC|GMT|[+-]\d\d:?\d\d$|(?:[CEW]ES?|[CEMP][SD])T$))
+        ) [ "]* ([^",;\t|\n]+)""",
+    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+)
+_TIME_OF_DAY = re.compile(r"^hour:|: \d\d?([:h]\d\d| ?[ap]\.?m\b)", re.IGNORECASE | re.MULTILINE)
+_HALF_DAY = re.compile(r"^(?:am.{0,4}pm|meridie[mn]|period|): ([ap])\.?m\.?$", re.IGNORECASE | re.MULTILINE)
+_TWELVE_HOUR_TIME = re.compile(r"(?<=[ T])(0?[1-9]|1[0-2])(:\d\d){1,2}(\.\d+)?$")
 _DATE = re.compile(r"(?<![\d:./-])(\d\d?)([/. -]) ?(\d\d?)[/. -] ?(\d{4}|\d\d)(?![\d:])")
 _DOTTED_TIME = re.compile(r"(?<=[^:]{6} )\d\d?(\.\d\d){1,2}(?![\d.]|,? \d)")  # 12.30.15, after a date
 _GROUP = "[, _'\u2019]"
@@ -47,34 +63,60 @@ class Notation:
     dates: Dates | None = None
     numbers: Numbers | None = None
     _shown: set[str] = field(default_factory=set)
+    _largest_whole: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    """For each column, the largest number that is written with digits alone."""
+    _date_ends: set[tuple[int, int]] = field(default_factory=set)
+    """The first and last part of each date, such as 24/03/13, that could have its year at either end."""
 
-    def observe(self, row: Row) -> Row:
-        """Learn from each value that can be read in only one way, such as 25/12/2024 or 0,5."""
-        for ways in (_dates(_time_text(row)), *map(_numbers, row.cells.values())):
-            if len(ways) == 1:
-                self._shown.update(ways)
-        return row
+    def observe(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Leave out totals, and learn from the other rows: 25/12/2024 or 0,5 can be read in only one way."""
+        for row in rows:
+            has_time = re.search(r"\d", row.cells.get("time") or row.cells.get("date", ""))
+            if not has_time and any(map(_TOTAL.fullmatch, [*row.cells.values(), *row.others.values()])):
+                continue
+            for ways in (_dates(text := _time_text(row)), *map(_numbers, row.cells.values())):
+                if len(ways) == 1:
+                    self._shown.update(ways)
+            for column, cell in row.cells.items():
+                if cell.isdecimal():
+                    self._largest_whole[column] = max(self._largest_whole[column], float(cell))
+            if (date := _DATE.search(text)) and len(date[1]) == len(date[4]) and int(date[3]) <= 12:
+                self._date_ends.add((int(date[1]), int(date[4])))
+            yield row
 
     def number(self, row: Row, column: str, unit: str) -> float:
         """A number from 0 up. `unit` is a pattern for what follows it."""
         text = row.need(column)
         if not (ways := _numbers(text, unit)):
             raise ValueError(f"the {column} {text[:60]!r} is not a number from 0 up, in its column's unit.")
-        # A spreadsheet that writes 1200 as 1.200 also has semicolons, or its own way with dates.
-        usual = "" if row.delimiter == ";" or "," in text or _dates(_time_text(row)) else "decimal-point"
+        # A spreadsheet that writes 1200 as 1.200 has semicolons, its own way with dates, or whole numbers that
+        # would be odd beside decimals: 987 beside 1.234, or 5 beside 1.200.
+        is_odd = row.delimiter and self._largest_whole[column] >= (1 if text.endswith("0") else 100)
+        in_doubt = is_odd or row.delimiter == ";" or "," in text or _dates(_time_text(row))
+        usual = "" if in_doubt else "decimal-point"
         return float(self._choose("number", text, ways, self.numbers, usual))
 
     def time(self, row: Row, *, whole_days: bool = False) -> datetime:
         """The row's time in UTC. With `whole_days`, a date with no time of day is its midnight."""
-        text = spelled = _time_text(row) or row.need("time")
+        text = spelled = ("" if row.problem else _time_text(row)) or row.need("time")
         if (date := _DATE.search(text)) and (ways := _dates(text)):
             if date[2] == "-" and len(date[4]) == 2:
                 raise ValueError(f"the year in {text!r} could be first or last. {_EXAMPLE}")
+            if len(date[4]) == 2 and not self.dates and self._year_looks_first():
+                raise Ambiguous(
+                    f"the year in {text!r} seems to be first, going by the other dates. "
+                    f"{_EXAMPLE} If it is last, add --set dates=day-first or month-first."
+                )
             usual = "day-first" if date[2] == "." else ""
             spelled = text.replace(date[0], self._choose("date", text, ways, self.dates, usual))
-        local = UTC if "utc" in row.cells else zone(row.cells["zone"]) if "zone" in row.cells else self.local
+        if (
+            re.fullmatch(r"2\d{9}", text)
+            and int(text) > (datetime.now(UTC) + timedelta(days=365)).timestamp()
+        ):
+            raise ValueError(f"{text!r} could be a date's digits, or a Unix time years ahead. {_EXAMPLE}")
+        local, unknown_zone = self._zone(row)
         try:
-            moment = _moment(spelled, local, whole_days)
+            moment = _moment(spelled, local, whole_days and not _TIME_OF_DAY.search(_others(row)))
             if not 1971 <= moment.year < 2200:
                 raise ValueError
         except LookupError as error:
@@ -83,11 +125,33 @@ class Notation:
                 "Write an offset such as -06:00, or name the zone with --set timezone=America/Chicago."
             ) from None
         except (ValueError, ArithmeticError):
-            raise ValueError(f"{text[:60]!r} is not a date with a time of day. {_EXAMPLE}") from None
+            cause = f"{text[:60]!r} is not a date with a time of day."
+            raise ValueError(f"{cause} {_EXAMPLE}{row.ignored}") from None
+        if unknown_zone and not moment.tzinfo:
+            raise Ambiguous(
+                f"the zone {unknown_zone[:60]!r} is not known. Correct it, or add --set timezone=AREA/CITY."
+            )
         moment = moment.replace(tzinfo=moment.tzinfo or local)
         if moment.utcoffset() != moment.replace(fold=1).utcoffset():
             raise ValueError(f"{text!r} came twice or never in {local}. Add its offset, such as +01:00.")
         return moment.astimezone(UTC)
+
+    def _zone(self, row: Row) -> tuple[tzinfo, str]:
+        """The zone of a time that has no offset, and the file's name for it if that is not understood."""
+        if "utc" in row.cells:
+            return UTC, ""
+        if "zone" in row.cells:
+            return zone(row.cells["zone"]), ""
+        name = stated[1].strip(" .") if (stated := _STATED_ZONE.search(_others(row) + row.titles)) else ""
+        try:
+            return zone(name) if name else self.local, ""
+        except ValueError:
+            return self.local, name if str(self.local) == "UTC" else ""
+
+    def _year_looks_first(self) -> bool:
+        """A file's days vary more than its years."""
+        spreads = [max(parts) - min(parts) for parts in zip(*self._date_ends, strict=True)]
+        return bool(spreads) and spreads[0] < spreads[1]
 
     def _choose(self, noun: str, text: str, ways: dict[str, str], setting: str | None, usual: str) -> str:
         if setting and setting not in ways:
@@ -99,10 +163,12 @@ class Notation:
         return values.pop()
 
 
+@functools.lru_cache
 def zone(name: str) -> tzinfo:
     try:
-        is_offset = re.fullmatch(r"Z|[+-]\d\d:?\d\d", name)
-        return datetime.strptime(name, "%z").tzinfo or UTC if is_offset else ZoneInfo(name)
+        if offset := re.fullmatch(r"(?:UTC|GMT)? ?(Z|[+-][01]?\d(:\d\d)?|[+-][01]\d\d\d)", name):
+            return parser.parse(f"00:00 {offset[1]}").tzinfo or UTC
+        return ZoneInfo(name)
     except (LookupError, ValueError, OSError):
         raise ValueError(f"{name[:60]!r} is not a time zone. Name one like Europe/Berlin or UTC.") from None
 
@@ -128,7 +194,14 @@ def _time_text(row: Row) -> str:
     date, time = row.cells.get("date", ""), row.cells.get("time", "")
     has_date = time.isdigit() or sum(map(str.isdigit, time.partition(":")[0])) > 2
     text = " ".join((time if has_date else f"{date} {time}").split())
-    return _DOTTED_TIME.sub(lambda time: time[0].replace(".", ":"), text)
+    text = _DOTTED_TIME.sub(lambda time: time[0].replace(".", ":"), text)
+    half_day = _HALF_DAY.search(_others(row))
+    return f"{text} {half_day[1].upper()}M" if half_day and _TWELVE_HOUR_TIME.search(text) else text
+
+
+def _others(row: Row) -> str:
+    """The cells that were not read, as lines of "heading: value". One of them may qualify the time."""
+    return "".join(f"{heading}: {cell}\n" for heading, cell in row.others.items())
 
 
 def _moment(text: str, local: tzinfo, whole_days: bool) -> datetime:

@@ -13,8 +13,8 @@ from typing import Any
 
 _DELIMITERS = ",;\t|"
 _MAX_TITLE_LINES = 100
-# A code fence, the byte order mark of a file that was appended, DOS's end of file, and the line's end.
-_NOISE = re.compile("^```.*|[\ufeff\x1a\n]")
+# A code fence, a ruled line, psql's count of rows, an appended file's byte order mark, and DOS's end of file.
+_NOISE = re.compile(r"^```.*|^(?=.*---)[-+|: ]+$|^\(\d+ rows?( affected)?\)$|[\ufeff\x1a\n]")
 Lines = Iterator[tuple[int, str]]
 
 
@@ -25,7 +25,15 @@ class Row:
     location: str
     problem: str = ""
     delimiter: str = ""
+    titles: str = ""
     cells: dict[str, str] = field(default_factory=dict)
+    others: dict[str, str] = field(default_factory=dict)
+    """The non-empty cells that are in none of the table's columns, by heading."""
+
+    @property
+    def ignored(self) -> str:
+        """A sentence to end a message with, since the cause may be in a column that was not read."""
+        return f" Columns not read: {', '.join(map(repr, self.others))[:200]}." if self.others else ""
 
     def need(self, column: str) -> str:
         if self.problem or column not in self.cells:
@@ -62,7 +70,7 @@ class Table:
             raise ValueError(f"it is not CSV or JSON ({error}).") from None
 
     def _rows(self, lines: Lines, live: bool) -> Iterable[Row]:
-        titles = ""
+        titles, near_misses = "", []
         for number, line in islice(lines, _MAX_TITLE_LINES):
             rest = chain([(number, line)], lines)
             if re.match(r'\s*\{\s*("|$)', line):
@@ -72,20 +80,25 @@ class Table:
                 return (self._json(f"item {n}", json.dumps(item)) for n, item in enumerate(items, 1))
             for delimiter in _DELIMITERS:
                 found = _find(self, *(header := _split(line, delimiter)))
-                if all(found.keys() & group for group in self.needs):
-                    return self._csv(header, delimiter, lines, live)
+                if not (missing := [group[0] for group in self.needs if not found.keys() & group]):
+                    return self._csv(header, delimiter, titles, lines, live)
+                near_misses.append(
+                    (len(missing), -len(header), number, line.strip()[:80], " or ".join(missing))
+                )
             titles += line.lstrip()
         if re.match("PK\3|\ufffd|.*\0", titles):
             raise ValueError("it is not CSV or JSON. From a spreadsheet, save it as CSV.")
         if titles:
-            likeliest = max(titles.splitlines(), key=lambda line: max(map(line.count, _DELIMITERS)))[:80]
-            raise ValueError(f"it has no header, or {likeliest!r} lacks a column. {self.advice}")
+            *_, likeliest, lacking = min(near_misses)
+            raise ValueError(
+                f"it has no header, or {likeliest!r} lacks a column for {lacking}. {self.advice}"
+            )
         return ()
 
-    def _csv(self, header: list[str], delimiter: str, lines: Lines, live: bool) -> Iterator[Row]:
+    def _csv(self, header: list[str], delimiter: str, titles: str, lines: Lines, live: bool) -> Iterator[Row]:
         width = max(n for n, heading in enumerate(header, 1) if heading.strip())
         for number, line in lines:
-            row, cells = Row(f"line {number}", delimiter=delimiter), _split(line, delimiter)
+            row, cells = Row(f"line {number}", delimiter=delimiter, titles=titles), _split(line, delimiter)
             if cells and cells[-1].endswith("\n"):  # inside quotes
                 rest = chain([line], () if live else (text for _, text in lines))
                 reader = csv.reader(rest, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -104,12 +117,20 @@ class Table:
         try:
             item = json.loads(text.rstrip(", \n"))
             cells = ["" if value is None else str(value) for value in item.values()]
+            if item and all(isinstance(value, dict | list) for value in item.values()):
+                raise ValueError
         except (ValueError, RecursionError, AttributeError):
-            return Row(location, f"{text.strip()[:60]!r} is not JSON for a row, which is one whole object.")
+            fix = 'Write one flat object for each row, as pandas does with orient="records".'
+            return Row(location, f"{text.strip()[:60]!r} is not JSON for a row. {fix}")
         return self._fill(Row(location), item, cells)
 
     def _fill(self, row: Row, headings: Iterable[str], cells: list[str]) -> Row:
-        for column, indexes in _find(self, *headings).items():
+        found = _find(self, *headings)
+        read = set(chain(*found.values()))
+        for n, (heading, cell) in enumerate(zip(headings, cells, strict=False)):
+            if n not in read and cell.strip():
+                row.others[heading.strip()] = cell.strip()
+        for column, indexes in found.items():
             for value in filter(None, (cells[n].strip() for n in indexes if n < len(cells))):
                 if row.cells.setdefault(column, value) != value:
                     row.problem = f"two columns give its {column}. Rename the one with {value[:60]!r}."

@@ -1,6 +1,6 @@
 """Reading a file of usage history."""
 
-from collections import Counter
+from datetime import datetime
 
 from stateward.machines.notation import TIME_COLUMNS, Notation
 from stateward.machines.provisioning.events import Reading, UsageReported
@@ -16,20 +16,26 @@ _TABLE = Table(_COLUMNS | TIME_COLUMNS, [["time", "date"], ["load"]], "It needs 
 
 def read_usage(source: str, notation: Notation) -> UsageReported:
     """Raises `ValueError` at the first bad row, since a gap would mislead."""
-    rows = [notation.observe(row) for row in _TABLE.rows(source) if "Total" not in row.cells.values()]
-    rows_by_date, readings = Counter(row.cells.get("date") for row in rows), []
+    rows, readings = list(notation.observe(_TABLE.rows(source))), []
+    has_times = any("time" in row.cells for row in rows)
+    first_at: dict[datetime, tuple[float, str]] = {}
     # Among percentages, a bare 0.5 could be 0.5% or 50%.
     unit = "%" if any("%" in row.cells.get("load", "") for row in rows) else "|req/s|[rq]ps"
     for row in rows:
         try:
-            if rows_by_date[row.cells.get("date")] > 1:  # or they would all be at midnight
-                row.need("time")
+            time = notation.time(row, whole_days="time" in row.cells or not has_times)
             load, latency = notation.number(row, "load", unit), None
             if "latency" in row.cells:
                 latency = notation.number(row, "latency", "|ms")
             elif "latency_s" in row.cells:
                 latency = notation.number(row, "latency_s", "|s") * 1000
-            readings.append(Reading(time=notation.time(row, whole_days=True), load=load, latency_ms=latency))
+            first_load, location = first_at.setdefault(time, (load, row.location))
+            if load != first_load:
+                raise ValueError(
+                    f"{location} has another load for {time:%Y-%m-%d %H:%M:%S} UTC. "
+                    f"Give one row for each time, with the total over all servers.{row.ignored}"
+                )
+            readings.append(Reading(time=time, load=load, latency_ms=latency))
         except ValueError as error:
             raise ValueError(f"{row.location}: {error}") from None
     if not readings:

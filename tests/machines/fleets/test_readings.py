@@ -1,5 +1,6 @@
 from datetime import UTC, datetime
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -162,3 +163,35 @@ def test_names_that_look_alike_are_one_device():
 def test_a_flood_of_bad_rows_is_counted_not_listed():
     messages = timed(*["soon"] * 100)
     assert len(messages) == 21 and "80 more" in messages[-1]
+
+
+@pytest.mark.parametrize("device", ["3.56938E+14", "3,56938E+14", "4E+14", "3.569380e+14"])
+def test_a_device_that_a_spreadsheet_has_rounded_is_refused(device):
+    (message,) = read(f"device;time;status\n{device};2024-02-01 13:30;down\n")
+    assert device in message and "rounded" in message
+
+
+def numbered(headings, *rows):
+    return read(f"{headings},time,status\n" + "".join(f"{row},2024-02-01 13:30,up\n" for row in rows))
+
+
+@pytest.mark.parametrize(
+    "rows", [("1,pump", "2,pump"), ("17,pump", "40,fan"), ("1,900", "2,900"), (f"{UUID(int=1)},pump",)]
+)
+def test_an_id_that_may_be_the_rows_own_is_not_taken_for_the_device(rows):
+    (message,) = numbered("id,equipment", *rows)
+    assert "'equipment'" in message and "Nothing in this file" in message
+
+
+@pytest.mark.parametrize(
+    ("headings", "rows"),
+    [
+        ("id", ("1", "2")),
+        ("id,site", ("1,hall", "2,hall", "1,hall")),
+        ("id,site", ("12e4,hall", "pump-2,hall")),
+        ("id,battery", ("1,80", "2,75.5")),
+        ("device,site", ("1,hall", "2,hall")),
+    ],
+)
+def test_any_other_id_is_the_device(headings, rows):
+    assert [reading.device for reading in numbered(headings, *rows)] == [row.split(",")[0] for row in rows]

@@ -54,6 +54,8 @@ def test_usage_is_read_as_it_is_saved(saved):
         (["45%", "12,5 %"], {}, [45, 12.5]),
         (["1.234"], {"delimiter": ","}, [1.234]),
         (["1.234"], {"delimiter": "\t"}, [1.234]),
+        (["1.234", "2"], {"delimiter": ","}, [1.234, 2]),
+        (["1.300", "987", "0.5"], {"delimiter": ","}, [1.3, 987, 0.5]),
         (["1.234"], {"numbers": "decimal-comma"}, [1234]),
         (["1,234"], {"numbers": "decimal-comma"}, [1.234]),
         (["1.234"], {"numbers": "decimal-point"}, [1.234]),
@@ -70,6 +72,8 @@ def test_numbers_are_read_as_the_file_writes_them(cells, options, expected):
         (["1,200"], {"delimiter": ","}, "--set numbers=decimal-point for 1200"),
         (["1.200"], {"delimiter": ",", "day": "13.01.2030"}, "two ways"),
         (["1.200", "0.5", "0,5"], {"delimiter": ","}, "two ways"),
+        (["1.234", "987"], {"delimiter": "\t"}, "two ways"),
+        (["1.300", "5"], {"delimiter": ","}, "two ways"),
         (["0,5"], {"numbers": "decimal-point"}, "not a decimal-point number"),
         (["0.5", "45%"], {}, "unit"),
         *(([cell], {}, "not a number") for cell in ["1.2k", "-5", "nan", "#DIV/0!", "1,2,3", "5 6", "%"]),
@@ -103,12 +107,18 @@ def test_local_times_are_the_right_distance_apart_when_the_clocks_change():
     ("saved", "cause"),
     [
         (b"", "no readings"),
-        (b"time,cpu\n2030-01-02,5", "'time,cpu' lacks a column"),
+        (b"time,cpu\n2030-01-02,5", "'time,cpu' lacks a column for load"),
+        (
+            b"time,host,load\n2030-01-02 09:00,a,300\n2030-01-02 10:00+01:00,b,20",
+            "line 3: line 2 has another",
+        ),
+        (b"date,Stunde,load\n2030-01-02,11,5\n2030-01-02,12,6", "'Stunde'"),
+        (b"date,time,load\n2030-01-02,11:00,5\n2030-01-02,,6", "line 3: '2030-01-02' is not a date with a"),
         (b"time,load\n2030-01-02,5\n2030-01-03,nan", "line 3: the load 'nan'"),
         (b"time,load\n02/01/2030,5", "line 2: '02/01/2030' can be read in two ways"),
         (b"time,load\n2030-01-02,1,200", "does not fit the header"),
         (b"time,load,latency_ms\n2030-01-02,5,1.2 s", "the latency '1.2 s'"),
-        (b"date,hour,load\n2030-01-02,11,5\n2030-01-02,12,6", "line 2: it has no time"),
+        (b"date,hour,load\n2030-01-02,11,5\n2030-01-02,12,6", "'hour'"),
         (b"[{}, 1]", "item 1: it has no time"),
         (b'\n[{"time": 1},]', r"not CSV or JSON (Expecting value: line 2"),
         (b"\x89PNG\xff", "not CSV or JSON"),
@@ -116,3 +126,7 @@ def test_local_times_are_the_right_distance_apart_when_the_clocks_change():
 )
 def test_bad_usage_is_refused_with_its_cause(saved, cause):
     assert cause in read(saved)
+
+
+def test_a_repeated_row_is_no_second_load():
+    assert {reading.load for reading in read("time,load\n" + "2030-01-02 12:00,5\n" * 2)} == {5}
