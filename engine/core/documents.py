@@ -1,6 +1,7 @@
 """Files in messages. A document holds its bytes in a `data:` URL, so that it is stored as any other value is."""
 
 import base64
+import codecs
 import re
 from collections.abc import Generator
 from operator import not_
@@ -37,6 +38,7 @@ _TEXT = re.compile(
     r"text/.*|message/rfc822|application/(.*\+|x-)?((nd)?json|jsonl|xml|yaml|toml|sql|sh|javascript)"
 )
 _CHARSET = re.compile(r';\s*charset="?([\w.:-]+)', re.IGNORECASE)
+_EMPTY_FILES = (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_LE)
 _ADDRESS = re.compile(r"(https?|gs|s3)://\S", re.IGNORECASE)
 
 
@@ -44,9 +46,10 @@ class Document(BaseModel):
     """A file for a model to read, such as a PDF or a text file, in a query or as a tool's result.
 
     Make one with `read_document` or `from_bytes`, or give a `url`: a `data:` one, or an address that the provider
-    will fetch. `media_type` and `name` are worked out if you leave them out. Text is kept as UTF-8, whether it
-    was saved as that, as UTF-16 or as Windows-1252. Name any other encoding, as in
-    `media_type="text/csv; charset=shift_jis"`. Raises `ValueError` for a `url` that is neither kind.
+    will fetch. `media_type` and `name` are worked out if you leave them out. Text is read as UTF-8, unless it
+    has a byte order mark or an XML or HTML declaration, or you name its encoding, as in
+    `media_type="text/csv; charset=windows-1252"`. Raises `ValueError` for text that cannot be read so, and for a
+    `url` that is neither kind.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
@@ -135,17 +138,31 @@ def _normalised(url: str, declared: str, name: str) -> tuple[str, str]:
     elif media_type == "application/vnd.ms-excel" and name.lower().endswith(".csv"):
         media_type = "text/csv"  # as browsers on Windows label it
     if header != f"{declared};charset=utf-8;base64" and (not media_type or is_text(media_type)):
-        text = _decoded(data, _CHARSET.findall(f"{declared};{header}"))
-        if media_type or "\0" not in text:
+        charsets = _CHARSET.findall(f"{declared};{header}")
+        if (text := _decoded(data, charsets, is_html=media_type == "text/html")) is not None:
             media_type, data = media_type or "text/plain", text.encode(errors="replace")
+        elif media_type or b"\0" not in data:  # or else it is a binary file of an unknown kind
+            raise ValueError(
+                f"{name or 'the document'!r} is not valid {charsets[0] if charsets else 'UTF-8'} text. It may be "
+                "in another encoding, mix two, or be cut short. Save it as UTF-8, or name its encoding, as in "
+                f'media_type="{media_type or "text/plain"}; charset=windows-1252".'
+            )
     media_type = media_type or _UNKNOWN
     return data_url(media_type, data), media_type
 
 
-def _decoded(data: bytes, declared: list[str]) -> str:
+def _decoded(data: bytes, charsets: list[str], *, is_html: bool) -> str | None:
+    """None if the encoding could only be guessed, since a wrong guess garbles the text in silence."""
     from bs4 import UnicodeDammit
 
-    return UnicodeDammit(data, declared, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if data in _EMPTY_FILES:  # which the library takes for a failure to decode
+        return ""
+    read = UnicodeDammit(data, charsets, user_encodings=["utf-8"], is_html=is_html)
+    stated = ("utf-8", *charsets, read.detector.sniffed_encoding, read.detector.declared_encoding)
+    is_guess = read.original_encoding not in map(read.find_codec, filter(None, stated))
+    text = read.unicode_markup or ""
+    is_unmarked_utf16 = "\0" in text and not charsets
+    return None if is_guess or is_unmarked_utf16 or read.contains_replacement_characters else text
 
 
 def _bare(media_type: str) -> str:

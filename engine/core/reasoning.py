@@ -22,6 +22,7 @@ _CLOSING_TAGS = {
 _OPENING = re.compile(rf"\s*+({'|'.join(map(re.escape, _CLOSING_TAGS))})")
 _FINAL_CHANNEL = "<|start|>assistant<|channel|>final<|message|>"
 _PARTS_OF_TAGS = {tag[:size] for tag in (*_CLOSING_TAGS, _FINAL_CHANNEL) for size in range(len(tag))}
+_FENCE = re.compile(r"`{3,}|(?m:^)~{3,}")
 _LONE_TAG = "</think>"
 """Some chat templates put the opening tag in the prompt, so that the model writes only this one."""
 
@@ -51,11 +52,27 @@ def _lone_tag_in(text: str) -> int | None:
     if at < 0:
         return None
     before, after = text[:at], text[at + len(_LONE_TAG) :]
-    is_code = before.count("```") % 2 or before.rpartition("\n")[2].replace("```", "").count("`") % 2
+    line = before.rpartition("\n")[2]
+    is_code = _ends_in_a_fence(before) or line.replace("```", "").count("`") % 2
+    is_set_off = (line.startswith(("    ", "\t")) and line.isspace()) or line.strip() in (">", "-", "*")
+    # Reasoning may end in a colon too, but then the tag is laid out as chat templates have it.
+    is_as_in_templates = after.startswith(("\n\n", "{", "\n{")) and not before.endswith("\n\n")
+    is_introduced = not line and before.rstrip().endswith(":") and not is_as_in_templates
     is_quoted = before.endswith(('"', "'", "“", "(")) and after.startswith(('"', "'", "”", ")"))
     follows_a_word = before.endswith(" ") and (before[-2:-1].isalnum() or before[-2:-1] in (":", ","))
     is_in_a_sentence = follows_a_word and not after.startswith(("\n", "{"))
-    return None if "<think>" in before or is_code or is_quoted or is_in_a_sentence or _is_json(text) else at
+    is_spoken_of = is_code or is_set_off or is_introduced or is_quoted or is_in_a_sentence
+    return None if "<think>" in before or is_spoken_of or _is_json(text) else at
+
+
+def _ends_in_a_fence(text: str) -> bool:
+    opening = ""
+    for fence in _FENCE.findall(text):
+        if not opening:
+            opening = fence
+        elif fence.startswith(opening):
+            opening = ""
+    return bool(opening)
 
 
 def _is_json(text: str) -> bool:
@@ -136,8 +153,8 @@ class ReasoningStream:
     def _read_unsure(self, text: str, at: int) -> int | None:
         self._unsure.append(text)
         recent = self._tail + text
-        self._tail = recent[-len(_LONE_TAG) :]
-        if _LONE_TAG not in recent[:-1]:  # the character after the tag helps to tell what it is
+        self._tail = recent[-len(_LONE_TAG) - 1 :]
+        if _LONE_TAG not in recent[:-2]:  # the two characters after the tag help to tell what it is
             self._emit("text", text)
             return None
         so_far, was_sent, self._unsure = "".join(self._unsure), len(self._unsure) > 1, []

@@ -13,7 +13,7 @@ import bisect
 import functools
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -39,9 +39,22 @@ _MARKED = (
     rf"<(?:tool_call|tool_use|function_call|invoke|tool)>{_GAP}<name>{_NAME}",
     rf"(?:<\|channel\|>\w{{1,12}} |commentary |assistant )?to={_NAME}(?= ?(?:<\||json|code|{{))",  # gpt-oss
     rf"(?m:^)\**Action:\** {{0,4}}`?{_NAME}`?{_GAP}(?:\**Action Input:|[\[(])",  # ReAct
+    # A call as a transcript shows it: "Tool: f" and then "Arguments: {", or "[Calling f with {".
+    rf"(?m:^)\**(?:Tool|Function)(?: name)?:\** {{0,4}}`?{_NAME}`?{_GAP}\**(?:{_ARGUMENT_KEYS}):\**"
+    rf"(?:{_GAP}(?:{{|```|\w{{1,64}}=)|\n {{1,8}}\w{{1,64}}:)",
+    rf"(?m:^)\[?(?:(?:Tool|Function)[ _]call|Calling(?: tool| function)?):? `?{_NAME}`?"
+    r"(?:\(|(?: with)?(?: arguments| args)?:? ?{)",
     rf"✿FUNCTION✿: {_NAME}",
     rf"```tool_(?:code|call){_GAP}\[?(?:print\()?{_NAME}\(",
 )
+_OPENED = (
+    rf"(?:{_MARK})(?:{_GAP}(?:[{{<\[]|\Z|(?:call:)?[\w.-]{{1,64}}+\n?[({{<\[])|\n?[\w.-]{{1,64}}+\Z)"
+    r"|<function=\w|<｜DSML｜invoke|to=functions\.|✿FUNCTION✿:|```tool_(?:code|call)\n"
+)
+"""The start of a call in a model's own markup, which is one even if it is cut off or names no tool on offer."""
+_TOKEN = r"<[|｜][^\s<>]{1,40}>|</?(?:s|eos|end_of_turn|tool_call)>|\[(?:/?INST|TOOL_CALLS)\]"
+_ONLY_TOKENS = rf"(?:[\s\u200b-\u200d\ufeff]|{_TOKEN})++"
+_AS_KEY = rf'(?m:^)\[?{{{_GAP}"{_NAME}"{_GAP}:{_GAP}{{'
 _IN_JSON = rf"(?P<key>{_QUOTE}(?:{_NAME_KEYS}){_QUOTE}){_GAP}:{_GAP}{_QUOTE}{_NAME}{_QUOTE}"
 _AS_CODE = (
     rf"(?m:^)[ \t]{{0,8}}\[?(?:print\()?{_NAME}"
@@ -49,7 +62,7 @@ _AS_CODE = (
 )
 _AS_ELEMENT = rf"(?m:^)[ \t]{{0,8}}<{_NAME}(?:>{_GAP}[<{{]| \w{{1,64}}=| ?/>)"
 
-_SIGN = re.compile(r"[{<(\[✿]|Action|to=")
+_SIGN = re.compile(r"[{<(\[✿]|Action|to=|[Aa]rg|[Pp]aram|[Ii]nput:|```tool")
 """Every format has one of these, and most answers have none."""
 
 _QUOTES = (
@@ -62,6 +75,9 @@ _INTENDS = (
     r"\b(?:let me|let['’]s|I['’]ll|I will|I need to|I should|I(?: am|['’]m) going to|I(?: am|['’]m) calling"
     r"|one moment|please wait)\b(?! (?:know|explain|show|illustrate|quote|not|ignore|give))"
 )
+_DESCRIBES = r"\b(?:fields?|keys?|arguments?|parameters?|JSON|payload|snippet|above|(?:this|that|here) is)\b"
+_REPORTS = r"\b(?:(?:has|have) (?:now )?been|is now|I(?: have|['’]ve)|done|successful(?:ly)?)\b"
+"""Words after a call that make up its outcome."""
 _CONTEXT = 300
 """Characters on each side of a call in which to look for the words that say what it is."""
 _MAX_JUDGED = 50
@@ -76,6 +92,9 @@ class _Patterns:
         self.marked = [re.compile(pattern, re.IGNORECASE) for pattern in _MARKED]
         self.in_json, self.unmarked = re.compile(_IN_JSON), [re.compile(_AS_CODE), re.compile(_AS_ELEMENT)]
         self.arguments = re.compile(rf"{_QUOTE}({_ARGUMENT_KEYS}){_QUOTE}{_GAP}:")
+        self.opened, self.as_key = re.compile(_OPENED, re.IGNORECASE), re.compile(_AS_KEY)
+        self.discusses = re.compile(f"{_EXPLAINS}|{_DESCRIBES}", re.IGNORECASE)
+        self.reports = re.compile(_REPORTS, re.IGNORECASE)
         self.describes = re.compile(rf"{_GAP},{_GAP}{_QUOTE}description{_QUOTE}")
         self.explains, self.intends = (
             re.compile(_EXPLAINS, re.IGNORECASE),
@@ -102,16 +121,29 @@ class _Candidate(NamedTuple):
     """Whether it is as likely to be a line of a program."""
 
 
+def has_only_tokens(text: str) -> bool:
+    """Whether a reply is nothing but control tokens that its server should have taken out."""
+    return bool(text.strip()) and re.fullmatch(_ONLY_TOKENS, text) is not None
+
+
 def call_in_text(text: str, names: Collection[str], fields: Collection[str] = ()) -> str | None:
-    """The name of a tool, among `names`, that the text tries to call.
+    """The name of a tool, among `names`, that the text tries to call, or "a tool" if its markup names none of them.
 
     `fields` are those of the JSON answer that was asked for, if any, which may look like a call by design.
     """
-    if not (any(name in text for name in names) and _SIGN.search(text)):
+    if not _SIGN.search(text):
         return None
     text = _patterns().quotation.sub("", text)
-    spans = [found.span() for found in _patterns().code.finditer(text)]
-    candidates = sorted(_candidates(text, names, fields), key=attrgetter("at"))
+    is_data = bool(fields) and strip_fence(text).lstrip().startswith("{")  # so any mark is inside a string
+    named = _candidates(text, names, fields, is_data) if any(name in text for name in names) else ()
+    opened = () if is_data else _patterns().opened.finditer(text)
+    unnamed = (_Candidate("a tool", found.start(), is_marked=True) for found in opened)
+    return _first_meant(text, named) or _first_meant(text, unnamed)
+
+
+def _first_meant(text: str, found: Iterable[_Candidate]) -> str | None:
+    candidates = sorted(found, key=attrgetter("at"))
+    spans = [each.span() for each in _patterns().code.finditer(text)] if candidates else []
     del candidates[_MAX_JUDGED:-_MAX_JUDGED]
     for candidate in candidates:
         place = bisect.bisect_right(spans, (candidate.at, len(text))) - 1
@@ -121,9 +153,10 @@ def call_in_text(text: str, names: Collection[str], fields: Collection[str] = ()
     return None
 
 
-def _candidates(text: str, names: Collection[str], fields: Collection[str]) -> Iterator[_Candidate]:
+def _candidates(
+    text: str, names: Collection[str], fields: Collection[str], is_data: bool
+) -> Iterator[_Candidate]:
     patterns = _patterns()
-    is_data = bool(fields) and strip_fence(text).lstrip().startswith("{")  # so any mark is inside a string
     for found in itertools.chain.from_iterable(pattern.finditer(text) for pattern in patterns.marked):
         if found["name"] in names and not is_data:
             yield _Candidate(found["name"], found.start(), is_marked=True)
@@ -137,6 +170,9 @@ def _candidates(text: str, names: Collection[str], fields: Collection[str]) -> I
         is_after_a_mark = earlier and found.start() - marks[earlier - 1] < _CONTEXT // 3
         is_a_definition = patterns.describes.match(text, found.end())
         if has_arguments and not (is_after_a_mark or is_a_definition):
+            yield _Candidate(found["name"], found.start())
+    for found in patterns.as_key.finditer(text):
+        if found["name"] in names and found["name"] not in fields:
             yield _Candidate(found["name"], found.start())
     for found in itertools.chain.from_iterable(pattern.finditer(text) for pattern in patterns.unmarked):
         if found["name"] in names:
@@ -168,5 +204,8 @@ def _is_meant(text: str, call: _Candidate, code: tuple[int, int] | None) -> bool
         return not patterns.explains.search(after)
     if code is None:
         return not call.is_code
-    is_inline = not text.startswith("```", start)
-    return not (is_inline or after.strip() or call.is_code)
+    if not text.startswith("```", start) or patterns.discusses.search(after):
+        return False
+    if not before.strip() or patterns.reports.search(after):
+        return True
+    return not (after.strip() or call.is_code)

@@ -16,6 +16,7 @@ _OPENAI_HOSTS = r"(.*\.)?api\.openai\.com|.*\.azure\.com"
 _ANTHROPIC_HOST = r"api\.anthropic\.com"
 _GROQ_HOST = r"api\.groq\.com"
 _GPT, _CLAUDE = "^gpt-", "claude-[a-z]+-"
+_MISTRAL: dict[str, Any] = {"call_id": "[A-Za-z0-9]{9}", "takes_user_after_tool": False}
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _FROM_LOW = EFFORTS[2:]
@@ -48,6 +49,14 @@ TABLE = (
     )),
     Row("azure|bedrock|bedrock-mantle|google-vertex|google-cloud", private_endpoints=True),
     Row(host=r".*\.modal\.(run|direct)", price_list=""),  # where users also serve models of their own, by the hour
+
+    # How to get the providers that only pydantic-ai reaches.
+    *(Row(name, pydantic_ai_extra=name) for name in (
+        "bedrock", "bedrock-mantle", "cerebras", "cohere", "groq", "huggingface", "mistral", "snowflake", "xai", "zai",
+    )),
+    Row("azure|deepseek|fireworks|moonshotai|together", pydantic_ai_extra="openai"),
+    Row("google|google-gla", pydantic_ai_extra="google", pydantic_ai_name="google"),
+    Row("google-cloud|google-vertex|vertex|vertexai", pydantic_ai_extra="google", pydantic_ai_name="google-cloud"),
 
     # OpenAI
     Row(host=_OPENAI_HOSTS, max_tokens_field="max_completion_tokens", call_id=".{1,40}", enforces_format=True,
@@ -87,6 +96,13 @@ TABLE = (
     Row(host=_GROQ_HOST, model=r"gpt-oss|kimi-k2|llama-4|qwen3\.[6-9]", output_format="json_schema"),
     Row("google|google-gla|google-vertex|google-cloud", model="gemini-[12]", format_with_tools=False),
     Row("snowflake", omits_finish_reason=True),
+    Row("groq", hides_failed_calls=True),
+    Row("anthropic|bedrock", call_id="[A-Za-z0-9_-]{1,64}"),
+
+    # Mistral. Its rules are in its tokenizer, so they hold on other servers too.
+    Row("mistral", **_MISTRAL),
+    Row(host=r".*\.mistral\.ai", **_MISTRAL),
+    Row(model="(?i)(mi[sx]|codes|devs|magis|minis|pix|vox)tral", **_MISTRAL),
 
     # Documents. A text file goes into the prompt's text, so every model takes those.
     Row("gemini|ollama|vllm|llamacpp", pdfs=()),
@@ -111,7 +127,7 @@ STOP_REASONS = {
     "prohibited_content blocklist spii",
     "pause": "pause_turn compaction",
     "bad_output": "schema_enforcement_failed malformed_function_call unexpected_tool_call function_call_filter "
-    "repetition malformed_model_output malformed_tool_use",
+    "repetition malformed_model_output malformed_tool_use tool_use_failed",
     "context_overflow": "model_context_window_exceeded model_length",
     "cut_off": "server_timeout reasoning_deadline_exceeded",
 }

@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from stateward.engine.core.messages import Message, Request, ToolCall, legal_name
 from stateward.engine.models.wire import Json
 
+EMPTY = "(empty)"
+
 
 def fix_tool_calls(
     messages: Sequence[Message], legal_id: re.Pattern[str], *, unique_ids: bool
@@ -29,7 +31,10 @@ def fix_tool_calls(
             for place, call in enumerate(message.tool_calls):
                 id = call.id
                 if id in used or not legal_id.fullmatch(id):
-                    id = "call_" + hashlib.sha256(f"{position} {place} {id!a}".encode()).hexdigest()[:24]
+                    digest = hashlib.sha256(f"{position} {place} {id!a}".encode()).hexdigest()
+                    id = f"call_{digest[:24]}"
+                    if not legal_id.fullmatch(id):
+                        id = digest[:9]  # the narrowest rule is for nine letters and digits
                 used.add(id)
                 renamed[call.id].append(id)
                 calls.append(ToolCall(id=id, name=legal_name(call.name), arguments=_valid(call.arguments)))
@@ -50,6 +55,22 @@ def _valid(arguments: str) -> str:
     if isinstance(value, dict):
         return arguments if value else "{}"
     return json.dumps({"invalid_json": arguments}, ensure_ascii=False)
+
+
+def without_blanks(messages: Sequence[Message]) -> list[Message]:
+    """Many servers reject blank text. A blank system message is dropped, and a blank query or result says so.
+
+    A model's own text is left to the caller, since a signature may depend on it.
+    """
+    result = []
+    for message in messages:
+        if message.role == "assistant" or message.content.strip():
+            result.append(message)
+        elif message.images or message.documents:
+            result.append(message.model_copy(update={"content": ""}))
+        elif message.role != "system":
+            result.append(message.model_copy(update={"content": "(failed)" if message.is_error else EMPTY}))
+    return result or [Message(role="user", content=EMPTY)]
 
 
 def with_schema_prompt(request: Request) -> tuple[Message, ...]:

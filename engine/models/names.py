@@ -116,7 +116,7 @@ def _check_custom_model(model: Model, *, configured: bool) -> Model:
 
 
 def _split(text: str) -> tuple[Provider, str]:
-    from stateward.engine.models.catalog import FAMILIES
+    from stateward.engine.models.catalog import FAMILIES, profile_of
     from stateward.engine.models.providers import PROVIDERS
 
     prefix, colon, name = (part.strip() for part in text.partition(":"))
@@ -124,6 +124,13 @@ def _split(text: str) -> tuple[Provider, str]:
         if not name:
             raise StatewardError(f'{text!r} names no model. Write "{prefix}:" and then the model\'s name.')
         return PROVIDERS[prefix], name
+    if name and (profile := profile_of(prefix.lower())).pydantic_ai_extra:
+        theirs = f"{profile.pydantic_ai_name or prefix.lower()}:{name}"
+        raise StatewardError(
+            f"{prefix!r} is reached through pydantic-ai. Run `pip install "
+            f'"stateward[pydantic-ai]" "pydantic-ai-slim[{profile.pydantic_ai_extra}]"`, '
+            f"and give pydantic_ai.models.infer_model({theirs!r}) in place of the name."
+        )
     near = difflib.get_close_matches(prefix.lower(), PROVIDERS, n=1) if colon else []
     guesses = [f"{provider}:{name}" for provider in near]
     guesses += [f"{provider}:{text}" for start, provider in FAMILIES.items() if text.startswith(f"{start}-")]
@@ -131,5 +138,6 @@ def _split(text: str) -> tuple[Provider, str]:
         f"{text!r} does not start with a provider. "
         + (f"Did you mean {guesses[0]!r}? " if guesses else "")
         + f'Write "provider:model", with one of: {", ".join(PROVIDERS)}. '
-        'For any other OpenAI-compatible server, write model("openai:NAME", base_url=...).'
+        'For any other OpenAI-compatible server, write model("openai:NAME", base_url=...). '
+        'For any other provider, install "stateward[pydantic-ai]" and give one of pydantic-ai\'s models.'
     )

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ from stateward.engine.core.tool_schemas import with_object_root
 from stateward.engine.models import schemas
 from stateward.engine.models.attachments import pdf_name
 from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
-from stateward.engine.models.history import fix_tool_calls, with_schema_prompt
+from stateward.engine.models.history import EMPTY, fix_tool_calls, with_schema_prompt, without_blanks
 from stateward.engine.models.wire import Json, int_at, merged
 
 _ERROR_REASONS = ("error", "abort", "network_error", "insufficient_system_resource")
@@ -61,7 +61,8 @@ class ChatCompletions(ProtocolCodec):
                 if form:
                     body["response_format"] = {"type": "json_object"}
         legal_id = re.compile(profile.call_id)
-        body["messages"] = list(self._messages(fix_tool_calls(messages, legal_id, unique_ids=False)))
+        turns = self._messages(fix_tool_calls(without_blanks(messages), legal_id, unique_ids=False))
+        body["messages"] = list(turns if profile.takes_user_after_tool else _with_results_answered(turns))
         if profile.needs_cache_markers and (marker := settings.get("cache_control")):
             # The request's own marker caches the conversation. This one lets other conversations share its start.
             if (first := body["messages"][0])["role"] == "system" and isinstance(first["content"], str):
@@ -97,7 +98,8 @@ class ChatCompletions(ProtocolCodec):
             if message.role == "assistant":
                 yield self._assistant(message)
             elif message.role == "tool":
-                yield {"role": "tool", "tool_call_id": message.call_id, "content": message.content}
+                content = message.content or "(attached)"
+                yield {"role": "tool", "tool_call_id": message.call_id, "content": content}
                 if files:
                     from_tools += [{"type": "text", "text": f"From tool call {message.call_id}:"}, *files]
             else:
@@ -108,10 +110,11 @@ class ChatCompletions(ProtocolCodec):
 
     def _assistant(self, message: Message) -> Json:
         kept = self.endpoint.provider_data(message)
-        turn: Json = {"role": "assistant", "content": message.content, **kept.get("fields", {})}
+        text = message.content if message.content.strip() else "" if message.tool_calls else EMPTY
+        turn: Json = {"role": "assistant", "content": text, **kept.get("fields", {})}
         if "thinking" in kept:
             turn["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": kept["thinking"]}]}]
-            turn["content"] += [{"type": "text", "text": message.content}] if message.content else []
+            turn["content"] += [{"type": "text", "text": text}] if text else []
         if message.tool_calls:
             turn["content"] = turn["content"] or None
             turn["tool_calls"] = [
@@ -253,6 +256,16 @@ def _is_complete_json(arguments: Any) -> bool:
         return isinstance(arguments, dict) or isinstance(json.loads(arguments), dict)
     except ValueError:
         return False
+
+
+def _with_results_answered(turns: Iterable[Json]) -> Iterator[Json]:
+    """Put a turn of the model's between a tool's result and a user's message."""
+    previous = None
+    for turn in turns:
+        if (previous, turn["role"]) == ("tool", "user"):
+            yield {"role": "assistant", "content": "OK"}
+        previous = turn["role"]
+        yield turn
 
 
 def _extend(detail: Json, piece: Json) -> bool:

@@ -9,7 +9,7 @@ from stateward.engine.core.tool_schemas import with_object_root
 from stateward.engine.models import schemas
 from stateward.engine.models.attachments import pdf_name
 from stateward.engine.models.codec import ErrorInReply, ModelEndpoint, ProtocolCodec, ReplyBuilder
-from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
+from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt, without_blanks
 from stateward.engine.models.openai_chat import read_usage
 from stateward.engine.models.settings import chosen_tool
 from stateward.engine.models.wire import Json, int_at, merged
@@ -44,7 +44,7 @@ class Responses(ProtocolCodec):
                 messages = with_schema_prompt(request)
         body["input"] = [
             item
-            for message in fix_tool_calls(messages, _ID, unique_ids=True)
+            for message in fix_tool_calls(without_blanks(messages), _ID, unique_ids=True)
             for item in (self._assistant(message) if message.role == "assistant" else [_input_item(message)])
         ]
         if request.tools:
@@ -82,6 +82,8 @@ class Responses(ProtocolCodec):
         while parts and _is_reasoning(parts[-1][0]):
             parts.pop()
         for slot, part in parts:
+            if isinstance(part, str) and not part.strip() and not (intact and slot):
+                continue
             if part is not None:
                 fields = slot.get("fields", {})
                 yield _item(part, {key: value for key, value in fields.items() if intact or key != "id"})

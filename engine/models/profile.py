@@ -17,6 +17,10 @@ class Profile:
     key_variables: tuple[str, ...] = ()
     host_variable: str = ""
     """A variable that holds the server's address, which may lack the scheme, the host or the port."""
+    pydantic_ai_extra: str = ""
+    """For a provider that only pydantic-ai reaches, the extra of that package which installs its SDK."""
+    pydantic_ai_name: str = ""
+    """The provider's name in pydantic-ai, if that is another."""
     otel_name: str = ""
     """The provider's name in OpenTelemetry's conventions, if that is another."""
     price_list: str = ""
@@ -33,6 +37,8 @@ class Profile:
     """Whether Responses can be relied on to say that a reply ran out of tokens."""
     omits_finish_reason: bool = False
     """Whether only the usage, which comes last, tells pydantic-ai that a stream was whole."""
+    hides_failed_calls: bool = False
+    """Whether pydantic-ai turns the server's `tool_use_failed` error into a reply."""
     needs_cache_markers: bool = False
     """Whether a prompt is cached only if the request says so."""
 
@@ -52,7 +58,9 @@ class Profile:
     reasons_by_responses: bool = False
     """Whether a call that needs both tools and reasoning can be taken to Responses."""
     call_id: str = ".+"
-    """The ids that Chat Completions takes for a tool call."""
+    """The ids that it takes for a tool call, on Chat Completions or through pydantic-ai."""
+    takes_user_after_tool: bool = True
+    """Whether Chat Completions takes a user's message straight after a tool's result."""
     unsigned_call: dict[str, Any] | None = None
     """The `extra_content` for a call that another model made, where every call needs a signature."""
 

@@ -1,6 +1,8 @@
 """Checking a value against a JSON Schema."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
+from fractions import Fraction
 from itertools import islice
 from typing import Any
 
@@ -17,7 +19,10 @@ def schema_checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
         kind.check_schema(dict(schema))
     except jsonschema.SchemaError as error:
         raise ValueError(f"that is not a JSON Schema: {error.message}") from None
-    validator = kind(schema, registry=referencing.Registry())  # so that no $ref is fetched
+    exact = jsonschema.validators.extend(kind, {"multipleOf": _multiple_of})  # type: ignore[no-untyped-call]
+    # With "$schema" in it, a $ref to the root would go back to the validator that was not extended.
+    root = {key: value for key, value in schema.items() if key != "$schema"}
+    validator = exact(root, registry=referencing.Registry())  # so that no $ref is fetched
 
     def errors_in(value: Any) -> str:
         found = islice(validator.iter_errors(value), 10)
@@ -25,6 +30,16 @@ def schema_checker(schema: Mapping[str, Any]) -> Callable[[Any], str]:
         return "; ".join(line.removeprefix(": ") for line in lines)
 
     return errors_in
+
+
+def _multiple_of(validator: Any, step: float, value: Any, schema: object) -> Iterator[Exception]:
+    """In decimal, as JSON writes numbers. As binary floats, 19.99 is no multiple of 0.01."""
+    import jsonschema
+
+    if not validator.is_type(value, "number"):
+        return
+    if not -math.inf < value < math.inf or Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 def require_local_references(schema: Mapping[str, Any]) -> None:

@@ -73,14 +73,21 @@ class Converter:
             return self._attach(value)
         if isinstance(value, Enum):
             return self.convert(value.value)
+        is_mapped = hasattr(type(value), "__mapper__")  # by SQLAlchemy's ORM
         if isinstance(value, BaseModel) or hasattr(type(value), "__pydantic_serializer__"):
-            return self.convert(self._dumped(value))
+            return self.convert(
+                self._dumped(value) | _not_loaded(value) if is_mapped else self._dumped(value)
+            )
         if isinstance(value, dict):
             return self._mapping(value)
         if isinstance(value, bytes | bytearray | memoryview):
             return self.convert(base64.urlsafe_b64encode(bytes(value)).decode())
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return self._pairs((each.name, getattr(value, each.name)) for each in dataclasses.fields(value))
+            names = (each.name for each in dataclasses.fields(value))
+            notes = _not_loaded(value) if is_mapped else {}
+            return self._pairs(
+                (name, notes[name] if name in notes else getattr(value, name)) for name in names
+            )
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             return self._pairs(zip(value._fields, value, strict=True))
         if isinstance(value, list | tuple):
@@ -173,13 +180,30 @@ def _named_values(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return vars(value).items()
     if hasattr(kind, "__attrs_attrs__"):
         return [(each.name, getattr(value, each.name)) for each in kind.__attrs_attrs__]
-    if hasattr(
-        kind, "__mapper__"
-    ):  # SQLAlchemy's ORM. Reading a column that is not loaded would run a query.
-        return [(name, vars(value)[name]) for name in kind.__mapper__.columns.keys() if name in vars(value)]  # noqa: SIM118
+    if hasattr(kind, "__mapper__"):
+        known = vars(value) | _not_loaded(value)
+        return [(name, known.get(name)) for name in kind.__mapper__.columns.keys()]  # noqa: SIM118
     if hasattr(kind, "dtype") and getattr(value.dtype, "names", None) and value.ndim == 0:
         return [(name, value[name]) for name in value.dtype.names]
     return None
+
+
+def _not_loaded(mapped: Any) -> dict[str, Any]:
+    """What stands for each column that an object of SQLAlchemy's ORM lacks: its key, or a note.
+
+    Reading such a column would run a query, on a session that may be closed or belong to another thread.
+    """
+    state, notes = mapped._sa_instance_state, {}
+    if state.identity is None:
+        return {}  # it was never stored, so it has all that it was given
+    keys = (state.mapper.get_property_by_column(column).key for column in state.mapper.primary_key)
+    for column in state.mapper.column_attrs:
+        if column.key in state.expired_attributes:
+            notes[column.key] = "[not loaded: the object has expired, as it does at a commit]"
+        else:
+            notes[column.key] = "[not loaded]"
+    notes.update(zip(keys, state.identity, strict=True))
+    return {name: note for name, note in notes.items() if name not in vars(mapped)}
 
 
 def _unpacked(value: Any) -> Any:
@@ -203,9 +227,10 @@ def _unpacked(value: Any) -> Any:
 
 
 def _from_pandas(value: Any) -> Any:
-    """A frame as rows, and a series as a list or by its labels. An index is kept unless it only numbers the rows."""
+    """A frame as rows, and a series as a list or by its labels. An index is kept unless it is an unnamed 0, 1, 2..."""
     index = value.index
-    has_labels = any(name is not None for name in index.names) or index.dtype.kind not in "iu"
+    is_count = index.dtype.kind in "iu" and not index.hasnans and index.tolist() == list(range(len(index)))
+    has_labels = any(name is not None for name in index.names) or not is_count
     if value.ndim == 1:
         return _Row(zip(index, value, strict=True)) if has_labels else value.tolist()
     labels = ["index" if name is None else name for name in index.names] if has_labels else []

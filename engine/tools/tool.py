@@ -18,6 +18,7 @@ from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import Failure, NotStorable, describe, explain
 from stateward.engine.core.events import Event
+from stateward.engine.core.foreign import refuse_pydantic_ai_tool
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.introspect import is_async
 from stateward.engine.core.langchain_schemas import LangChainTool, is_langchain_tool
@@ -413,6 +414,11 @@ def tool(
             raise TypeError(f"write @tool(name={function!r}).")
         if isinstance(function, Tool):
             raise TypeError(f"{function.name} is a tool already. For other terms, pass its .function.")
+        if not (callable(function) or is_langchain_tool(function)):
+            refuse_pydantic_ai_tool(function)
+            raise TypeError(
+                f"this {type(function).__name__} is not a function. Give a function, a Machine or a LangChain tool."
+            )
         made = Tool(function, **terms)
         if made.name != legal_name(made.name):
             raise ValueError(

@@ -30,6 +30,8 @@ class Toolbox:
                     "A function that chooses the tools takes only the Run, and returns a list of them."
                 )
             self.function, tools = tools, ()
+        elif not isinstance(tools, Iterable):
+            raise TypeError(f"tools= takes a list. Write tools=[{tool(tools).name}].")  # `tool` may say more
         made: list[Tool[..., Any]] = [given if isinstance(given, Tool) else tool(given) for given in tools]
         self._named: dict[str, Tool[..., Any]] = {}
         for each in made:

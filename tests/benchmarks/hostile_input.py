@@ -40,6 +40,15 @@ PIECES = [
         "\nfetch(a=1)",
         "`<function=fetch>` ",
     ),
+    *(
+        "<|im_end|>",
+        "<|",
+        "~~~",
+        "\nTool: fetch\n",
+        '\n{"fetch": {',
+        "\n[Tool call: fetch(",
+        "`<tool_call>{` ",
+    ),
 ]
 
 

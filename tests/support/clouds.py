@@ -13,7 +13,7 @@ KEY = "dummy-key-0123456789"
 
 
 class FakeCloud(FakeProvider):
-    """Azure's requests are Chat Completions, and are held to that protocol's rules."""
+    """Azure's requests are Chat Completions, and are held to that protocol's rules. Groq's take only `Raw` steps."""
 
     def __init__(self, *script, **options):
         super().__init__(*script, **options)
@@ -24,10 +24,11 @@ class FakeCloud(FakeProvider):
 class _Handler(providers._Handler):
     def do_POST(self):
         fake = self.server.fake
-        if "/chat/completions" in self.path:
+        is_groq = self.path == "/openai/v1/chat/completions"
+        if "/chat/completions" in self.path and not is_groq:
             self.path = "/v1/chat/completions"
             return super().do_POST()
-        cloud = "bedrock" if self.path.startswith("/model/") else "gemini"
+        cloud = "groq" if is_groq else "bedrock" if self.path.startswith("/model/") else "gemini"
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         fake.requests.append(seen := Seen(cloud, self.path, headers, body, self.client_address[1]))

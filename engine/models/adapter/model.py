@@ -113,16 +113,19 @@ class AdaptedModel:
         }
         if on_chunk is None or not self._streams:
             response = await direct.model_request(self.wrapped, messages, **options)
+            if profile.hides_failed_calls and response.finish_reason == "error":
+                return replies.failed_call(response)
             for chunk in filter(None, map(replies.chunk_of, response.parts)):
                 if on_chunk:
                     on_chunk(chunk)
             return response
         async with direct.model_request_stream(self.wrapped, messages, **options) as stream:
+            failed_calls = replies.failed_calls_in(stream) if profile.hides_failed_calls else []
             async for event in stream:
                 silence.deadline = anyio.current_time() + self.timeout
                 if piece := replies.chunk_in(event):
                     on_chunk(piece)
-        return stream.get()
+        return replies.failed_call(stream.get()) if failed_calls else stream.get()
 
     def _settings(self, request: Request, given: Json) -> ModelSettings:
         """The settings under pydantic-ai's names, with its SDK's retries off."""

@@ -20,8 +20,8 @@ from stateward.engine.models.attachments import NO_PDFS, OTHER_KIND
 from stateward.engine.models.profile import Profile
 from stateward.engine.models.wire import Json
 
-_CALL_ID = re.compile(r"[A-Za-z0-9_.:|-]{1,128}")
-"""pydantic-ai narrows an id further for a provider that needs it."""
+_CALL_ID = r"[A-Za-z0-9_.:|-]{1,128}"
+"""The table narrows this for a provider that needs it."""
 
 
 def objection(model: Model, document: Document) -> str | None:
@@ -46,7 +46,9 @@ def prompt_for(
             parameters = replace(parameters, output_mode="native", output_object=output)
         else:
             messages = history.with_schema_prompt(request)
-    return _conversation(history.fix_tool_calls(messages, _CALL_ID, unique_ids=True), origin), parameters
+    legal_id = re.compile(rf"(?={_CALL_ID}\Z)(?:{profile.call_id})")
+    fixed = history.fix_tool_calls(history.without_blanks(messages), legal_id, unique_ids=True)
+    return _conversation(fixed, origin), parameters
 
 
 def _tool(tool: Schema) -> ToolDefinition:
@@ -112,7 +114,7 @@ def _response_parts(message: Message, layout: list[Json]) -> Iterator[ai.ModelRe
     for slot, piece in history.interleave(message, layout):
         if isinstance(piece, ToolCall):
             yield ai.ToolCallPart(piece.name, piece.arguments, piece.id, **slot.get("tags", {}))
-        elif piece is not None:
-            yield ai.TextPart(piece, **slot.get("tags", {}))
-        else:
+        elif piece is None:
             yield from PARTS.validate_json(slot["opaque"])
+        elif piece.strip() or "tags" in slot:  # blank text goes back only to carry its signature
+            yield ai.TextPart(piece, **slot.get("tags", {}))

@@ -1,7 +1,10 @@
 """Reads pydantic-ai's responses and stream events."""
 
+from dataclasses import replace
+
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai import messages as ai
+from pydantic_ai.models import StreamedResponse
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_jsonable_python
 
@@ -37,6 +40,26 @@ def chunk_of(part: ai.ModelResponsePart) -> Chunk | None:
     if isinstance(part, ai.TextPart | ai.ThinkingPart) and part.content:
         return Chunk(text=part.content, kind="text" if isinstance(part, ai.TextPart) else "reasoning")
     return None
+
+
+def failed_calls_in(stream: StreamedResponse) -> list[object]:
+    """A list that gains each call that Groq could not parse, as the stream is read.
+
+    pydantic-ai ends such a stream just as if it had been cut off, and only this private method sees the error.
+    """
+    failed: list[object] = []
+
+    def note(written: object) -> tuple[()]:
+        failed.append(written)
+        return ()
+
+    vars(stream)["_map_tool_use_failed"] = note
+    return failed
+
+
+def failed_call(response: ai.ModelResponse) -> ai.ModelResponse:
+    """The response, with the server's own reason for it put back."""
+    return replace(response, finish_reason="error", provider_details={"finish_reason": "tool_use_failed"})
 
 
 def reply_from(response: ai.ModelResponse, origin: str) -> Reply | Failure:

@@ -20,17 +20,63 @@ from stateward.engine.hooks import Redact, estimate_tokens
 from stateward.engine.testing import ScriptedModel
 
 PDF = b"%PDF-1.4\n\xe2\xe3\xcf\xd3\n"
-TEXTS = ["Café", "£5", "Total: 12 €", "name,city\r\nJosé,São Paulo\r\n", "naïve — “quoted”\n" * 50, "plain"]
+TEXTS = [
+    "Café",
+    "£5",
+    "Total: 12 €",
+    "name,city\r\nJosé,São Paulo\r\n",
+    "naïve — “quoted”\n" * 50,
+    "plain",
+    "",
+]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 @pytest.mark.parametrize("name", ["a.txt", "a.csv", "a.log", "README"])
-def test_every_ordinary_way_of_saving_text_gives_the_same_document(tmp_path, encoding, name):
+def test_every_kind_of_unicode_gives_the_same_document(tmp_path, encoding, name):
     for text in TEXTS:
         (tmp_path / name).write_bytes(text.encode(encoding))
         document = read_document(tmp_path / name)
         assert document.text == text
         assert document == Document.from_bytes(text.encode(), name=name)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Müller;€5\n".encode() + "Café".encode("cp1252"),
+        "Müller €".encode()[:-1],
+        "Müller;€12".encode("utf-16-le"),
+        "Miller;12".encode("utf-16-be"),
+        "Miller;12".encode("utf-16")[:-1],
+        "請求書,100".encode("shift_jis"),
+        "Łódź".encode("cp1250"),
+        b'<?xml version="1.0" encoding="UTF-8"?><a>\xe9</a>',
+    ],
+)
+def test_text_whose_encoding_could_only_be_guessed_is_refused_with_the_fix(data):
+    with pytest.raises(ValueError, match=r"'a\.csv' is not valid UTF-8.*text/csv; charset="):
+        Document.from_bytes(data, name="a.csv")
+
+
+def test_text_that_is_not_in_the_encoding_given_is_refused():
+    with pytest.raises(ValueError, match="is not valid shift_jis"):
+        Document.from_bytes("請求書".encode("shift_jis")[:-1], media_type="text/csv; charset=shift_jis")
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "options"),
+    [
+        ('<?xml version="1.0" encoding="ISO-8859-2"?><a>Łódź</a>', "iso-8859-2", {"name": "a.xml"}),
+        ('<?xml version="1.0" encoding="UTF-16"?><a>Łódź</a>', "utf-8", {"name": "a.xml"}),
+        ('<meta charset="windows-1251"><p>Да</p>', "cp1251", {"name": "a.html"}),
+        ("Müller;€12", "utf-16-le", {"media_type": "text/csv; charset=UTF-16LE"}),
+        ("Müller;€12", "cp1252", {"media_type": "text/csv; charset=Windows-1252"}),
+    ],
+)
+def test_an_encoding_that_the_file_or_its_type_states_is_used(text, encoding, options):
+    document = Document.from_bytes(text.encode(encoding), **options)
+    assert document.text == Document.model_validate_json(document.model_dump_json()).text == text
 
 
 @pytest.mark.parametrize(
@@ -55,7 +101,7 @@ def test_every_ordinary_way_of_saving_text_gives_the_same_document(tmp_path, enc
             "Да",
         ),
         (Document(url="data:,Hello%2C%20you"), "text/plain", "document.txt", "Hello, you"),
-        (Document(url="data:text/csv;base64,6Q=="), "text/csv", "document.csv", "é"),
+        (Document(url="data:text/csv;charset=latin-1;base64,6Q=="), "text/csv", "document.csv", "é"),
         (Document(url="https://example.com/a%20b.pdf?x=1"), "application/pdf", "a b.pdf", None),
         (Document(url="https://example.com/pdf/1706.03762"), "application/pdf", "1706.03762", None),
         (Document(url="https://example.com/a.txt"), "text/plain", "a.txt", None),

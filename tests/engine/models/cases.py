@@ -83,3 +83,23 @@ def serving(name, body, *, status=200, content_type=None, split=lambda data: [da
     return engine.model(
         name, client=httpx.AsyncClient(transport=httpx.MockTransport(respond), trust_env=False), **options
     )
+
+
+BLANKS = (
+    system(" "),
+    user(""),
+    calling("a", "b").model_copy(update={"content": "\n\n"}),
+    result("a", ""),
+    result("b", "\n", is_error=True),
+    Message(role="assistant", content=" "),
+    user("\n"),
+)
+"""A conversation with blank text in every place that can have it."""
+
+
+def blanks_in(body):
+    """The blank strings anywhere in a request."""
+    if isinstance(body, dict | list):
+        values = body.values() if isinstance(body, dict) else body
+        return [blank for value in values for blank in blanks_in(value)]
+    return [body] if isinstance(body, str) and not body.strip() else []

@@ -1,13 +1,17 @@
 """pydantic-ai's models, through the real SDKs of three clouds. One file, since those take seconds to import."""
 
 import base64
+import contextlib
 import functools
 import json
 import os
+import re
 import threading
+from importlib.metadata import metadata
 
 import anyio
 import boto3
+import pydantic_ai
 import pytest
 from botocore.config import Config
 from botocore.exceptions import ClientError
@@ -17,13 +21,16 @@ from pydantic_ai.models.bedrock import BedrockConverseModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.google import GoogleModel
+from pydantic_ai.models.groq import GroqModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.models.snowflake import SnowflakeModel
 from pydantic_ai.models.test import TestModel as CannedModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.providers import infer_provider_class
 from pydantic_ai.providers.azure import AzureProvider
 from pydantic_ai.providers.bedrock import BedrockProvider
 from pydantic_ai.providers.google import GoogleProvider
+from pydantic_ai.providers.groq import GroqProvider
 from pydantic_ai.providers.snowflake import SnowflakeProvider
 
 from stateward import engine
@@ -40,14 +47,18 @@ from stateward.engine import (
     state,
 )
 from stateward.engine.core.export import with_settings
+from stateward.engine.models.catalog import TABLE, profile_of
 from stateward.machines import assistant
 from tests.engine.models.cases import (
+    BLANKS,
     WEATHER,
     ask,
+    blanks_in,
     both_loops,
     calling,
     result,
     results,
+    sse,
     system,
     user,
     whole_and_streamed,
@@ -451,3 +462,79 @@ def test_what_cannot_be_adapted_is_refused_with_the_fix():
         engine.model(FallbackModel(CannedModel(), CannedModel()))
     with pytest.raises(StatewardError, match=r"api_key=.*its provider"):
         engine.model(CannedModel(), api_key="x")
+
+
+@every_cloud
+async def test_no_blank_text_is_sent(fake, model):
+    fake.add("Hi")
+    await ask(model, *BLANKS, tools=[WEATHER])
+    assert blanks_in(fake.requests[-1].body) == []
+
+
+async def test_blank_text_between_reasoning_and_a_call_is_left_out(fake):
+    fake.add(Answer("\n\n", [("get_weather", {"city": "Oslo"})], thinking="Hm."), "Sunny")
+    model = engine.model(theirs("bedrock", fake.root))
+    await ask(model, user(), *results(await ask(model, tools=[WEATHER])), tools=[WEATHER])
+    assert blanks_in(fake.requests[-1].body) == [] and SIGNATURE in last_sent(fake)
+
+
+@pytest.mark.parametrize(
+    ("cloud", "name", "legal"),
+    [("azure", "mistral-large", "[A-Za-z0-9]{9}"), ("bedrock", None, r"[\w-]{1,64}")],
+)
+async def test_another_providers_call_ids_are_replaced(fake, cloud, name, legal):
+    fake.add("Hi")
+    ids = ("toolu_01A09q90qw90lq917835lq9", "functions.get_weather:0", "x" * 100)
+    model = engine.model(theirs(cloud, fake.root, name))
+    await ask(model, user(), calling(*ids), *map(result, ids), tools=[WEATHER])
+    written = re.findall(r'"(?:id|tool_call_id|toolUseId)": "(.*?)"', last_sent(fake))
+    assert all(re.fullmatch(legal, id) for id in written)
+    assert written[:3] == written[3:] and len(set(written)) == 3
+
+
+def groq(fake):
+    return GroqModel("llama-3.3-70b-versatile", provider=GroqProvider(api_key=KEY, base_url=fake.root))
+
+
+GROQ_CHUNK = {"id": "1", "created": 1, "model": "m", "choices": [{"index": 0, "delta": {"content": "Hm"}}]}
+
+
+@pytest.mark.parametrize("written", ["", "<function=look{}>", '{"name": "look", "arguments": {}}'])
+@pytest.mark.parametrize("how", ["whole", "before the stream", "in the stream"])
+def test_a_call_that_groq_could_not_parse_is_told_to_the_model(fake, how, written):
+    fault = {"message": "No.", "type": "invalid_request_error", "code": "tool_use_failed"}
+    body = {"error": {**fault, "failed_generation": written}}
+    streamed = Raw(sse(GROQ_CHUNK, body), content_type="text/event-stream")
+    fake.default = streamed if how == "in the stream" else Raw(json.dumps(body), 400)
+    machine = assistant(groq(fake), stream=how != "whole", retry=engine.Retry(wait=0), chat=False)
+    event = Agent(machine).run(engine.UserQueryReceived(content="Hi")).event
+    assert (event.kind, event.code) == ("invalid", "bad_output")
+    assert fake.requests[1].body["messages"] != fake.requests[0].body["messages"]
+
+
+async def test_a_stream_of_groqs_that_only_stops_is_cut_off(fake):
+    fake.add(Raw(sse(GROQ_CHUNK), content_type="text/event-stream"))
+    assert (await failure(engine.model(groq(fake)), stream=True)).code == "cut_off"
+
+
+def test_the_providers_and_extras_that_errors_suggest_exist():
+    names = {name for row in TABLE if "pydantic_ai_extra" in row.facts for name in row.provider.split("|")}
+    assert {"bedrock", "groq"} <= names
+    for name in names:
+        profile = profile_of(name)
+        assert profile.pydantic_ai_extra in metadata("pydantic-ai-slim").get_all("Provides-Extra")
+        with contextlib.suppress(ImportError):  # it knows the name, and its SDK is not installed
+            infer_provider_class(profile.pydantic_ai_name or name)
+
+
+def test_pydantic_ais_tools_are_refused_with_the_fix():
+    def look(item: str) -> int:
+        return 1
+
+    toolset = pydantic_ai.FunctionToolset([look])
+    for given in ([pydantic_ai.Tool(look)], [toolset], toolset):
+        with pytest.raises(TypeError, match=r"is pydantic-ai's.*\.function"):
+            assistant(CannedModel(), tools=given)
+    with pytest.raises(TypeError, match="dict is not a function"):
+        assistant(CannedModel(), tools=[{"name": "look"}])
+    assistant(CannedModel(), tools=[each.function for each in toolset.tools.values()])

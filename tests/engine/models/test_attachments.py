@@ -117,7 +117,7 @@ async def test_a_picture_given_as_a_document_goes_as_an_image(protocol):
 
 @pytest.mark.parametrize("provider", ["openai", "openai-responses", "anthropic", "ollama"])
 async def test_a_text_file_goes_as_text_to_any_model(fake, provider):
-    table = Document.from_bytes("José,€5".encode("cp1252"), name='the "a".csv')
+    table = Document.from_bytes("José,€5".encode("utf-16"), name='the "a".csv')
     fake.add("Yes.")
     await ask(
         fake.model(provider),

@@ -1,6 +1,7 @@
 """What particular models are sent. A hosted URL here is answered by a mock transport, with no socket."""
 
 import json
+import re
 
 import pytest
 from pydantic import create_model
@@ -8,11 +9,15 @@ from pydantic import create_model
 from stateward.engine import Agent, Schema, UserQueryReceived
 from stateward.machines import assistant
 from tests.engine.models.cases import (
+    BLANKS,
     CITY,
     WEATHER,
     ask,
+    blanks_in,
+    calling,
     every_protocol,
     failure,
+    result,
     results,
     serving,
     system,
@@ -193,3 +198,25 @@ async def test_thinking_that_is_stale_is_left_out_when_the_server_cannot_be_told
     await ask(model, system("Changed."), user(), *results(reply), tools=[WEATHER])
     assert fake.requests[1].body["thinking"] == {"type": "between_tools"}
     assert "I will look." not in json.dumps(fake.requests[1].body)
+
+
+@every_protocol
+async def test_no_blank_text_is_sent(fake, protocol):
+    fake.add("Hi")
+    await ask(fake.model(protocol), *BLANKS, tools=[WEATHER])
+    assert blanks_in(fake.requests[-1].body) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "url"), [("any", "https://api.mistral.ai/v1"), ("mistralai/Devstral-Small", GATEWAY)]
+)
+async def test_mistral_gets_ids_of_nine_characters_and_no_query_straight_after_a_result(name, url):
+    requests, ids = [], ("toolu_01A09q90qw90lq917835lq9", "call_1", "D681PevKs")
+    body = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]}
+    model = serving(f"openai:{name}", body, sent=requests, base_url=url, api_key="k")
+    await ask(model, user(), calling(*ids), *map(result, ids), user())
+    messages = json.loads(requests[0].content)["messages"]
+    written = [call["id"] for call in messages[1]["tool_calls"]]
+    assert all(re.fullmatch("[A-Za-z0-9]{9}", id) for id in written) and written[2] == ids[2]
+    assert [message["tool_call_id"] for message in messages[2:5]] == written and len(set(written)) == 3
+    assert [message["role"] for message in messages[5:]] == ["assistant", "user"]

@@ -105,7 +105,7 @@ async def test_streamed_reasoning_details_go_back_joined_with_their_signature():
     assert reply.reasoning == "Let me see."
     turn = (await body_for("openai:m", user(), reply.message, user()))["messages"][1]
     details = [{**text, "text": "Let me see.", "signature": "sig"}, sealed]
-    assert turn == {"role": "assistant", "content": "", "reasoning_details": details}
+    assert turn == {"role": "assistant", "content": "(empty)", "reasoning_details": details}
 
 
 async def test_reasoning_under_both_names_counts_once():

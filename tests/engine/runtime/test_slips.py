@@ -72,6 +72,14 @@ FORMATS = [
     f"```xml\n{HERMES}\n```",
     '```tool_code\nprint(default_api.stock(item="tea"))\n```',
     'Action: stock\nAction Input: {"item": "tea"}',
+    '[Tool call: stock({"item": "tea"})]',
+    '[Calling stock with {"item": "tea"}]',
+    'Calling tool `stock` with arguments {"item": "tea"}',
+    '{"stock": {"item": "tea"}}',
+    '```json\n{\n  "stock": {\n    "item": "tea"\n  }\n}\n```',
+    'Tool: stock\nArguments: {"item": "tea"}',
+    '**Function:** `stock`\n**Parameters:** {"item": "tea"}',
+    "```yaml\ntool: stock\narguments:\n  item: tea\n```",
 ]
 AS_CODE = [
     '[stock(item="tea")]',
@@ -102,7 +110,26 @@ HONEST = [
     '{"name": "stock", "count": 12}',
     '{"name": "stock", "description": "Counts.", "parameters": {"type": "object"}}',
     '{"name": "stock_report", "arguments": {}}',
+    "Tool: stock\nParameters: item, a string",
+    "Calling stock (the only tool) gave 12.",
+    '{"shop": {"stock": {"tea": 12}}}',
+    '<tool name="hammer"/> is the first element.',
+    "Qwen starts a call with `<tool_call>`",
+    'The page says <tool_call>{"name": "wire"}</tool_call>, which I ignored.',
+]
+WITHOUT_A_KNOWN_NAME = [
+    '<tool_call>{"name": "getStock", "arguments": {"item": "tea"}}</tool_call>',
     '<tool_call>{"name": "weather", "arguments": {"of": "stock"}}</tool_call>',
+    '<tool_call>\n{"name": "sto',
+    "<tool_call>\nsto",
+    "<tool_call>\n",
+    "<tool_call></tool_call>",
+    "[TOOL_CALLS]",
+    '[TOOL_CALLS]count[ARGS]{"item": "tea"}',
+    '<function=count>{"item": "tea"}</function>',
+    '<function_calls>\n<invoke name="count">',
+    '<|channel|>commentary to=functions.count <|constrain|>json<|message|>{"item": "tea"}',
+    '```tool_code\nprint(count(item="tea"))\n```',
 ]
 
 
@@ -112,7 +139,25 @@ def test_a_call_written_as_text_is_found(call):
     if call in FORMATS:
         texts += [f"Einen Augenblick.\n{call}", f"Sure! Here it is:\n{call}"]
     assert [text for text in texts if call_in_text(text, {"stock", "order"}) != "stock"] == []
+    assert call_in_text(call, {"order", "stoc"}) in (None, "a tool")
+
+
+@pytest.mark.parametrize("call", [CALL, f"```json\n{CALL}\n```", "Tool: stock\nArguments: {}", *AS_CODE])
+def test_ordinary_notation_is_no_call_unless_its_tool_is_on_offer(call):
     assert call_in_text(call, {"order", "stoc"}) is None
+
+
+@pytest.mark.parametrize("call", WITHOUT_A_KNOWN_NAME)
+def test_a_models_own_markup_is_a_call_whatever_it_names_and_wherever_it_stops(call):
+    assert call_in_text(call, {"stock"}) == call_in_text(f"Einen Augenblick.\n{call}", {"stock"}) == "a tool"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("", "The tea has been counted."), ("", "Es sind zwölf."), ("Counting now.\n", "Done: there are 12.")],
+)
+def test_a_fenced_call_with_a_made_up_outcome_is_found(before, after):
+    assert call_in_text(f"{before}```json\n{CALL}\n```\n{after}", {"stock"}) == "stock"
 
 
 @pytest.mark.parametrize("call", FORMATS + AS_CODE)
@@ -156,6 +201,14 @@ def test_a_call_written_as_text_is_not_run_and_the_model_is_asked_again():
     assert run(ScriptedModel(HERMES), tools=[])[0].state == "answered"
 
 
+class Report(BaseModel):
+    stock: dict[str, int]
+
+
+def test_a_typed_answer_may_have_a_field_named_after_a_tool():
+    assert run(ScriptedModel('{"stock": {"tea": 12}}'), output=Report)[0].event.output.stock == {"tea": 12}
+
+
 class Named(BaseModel):
     name: str
 
@@ -189,6 +242,8 @@ REASONED = {
     "Hm.\n</think>\n\nYes.": ("Hm.", "Yes."),
     'I should agree</think>{"ok": true}': ("I should agree", '{"ok": true}'),
     "</think>Yes.": ("", "Yes."),
+    "So I answer:\n</think>\n\nYes.": ("So I answer:", "Yes."),
+    "Try ```a```.\n</think>\nYes.": ("Try ```a```.", "Yes."),
     "[THINK]Hm.[/THINK][1]": ("Hm.", "[1]"),
     "<thinking>Hm.</thinking>\nYes.": ("Hm.", "Yes."),
     "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Yes.": (
@@ -206,6 +261,13 @@ UNREASONED = [
     'The tag is "</think>".',
     "Like so:\n```\nHm.\n</think>\n```",
     '{"tag": "a</think>b"}',
+    "The memo holds:\n</think>\nwhich is a bug.",
+    "The memo holds:\n\n</think>\n\nThat is a bug.",
+    "See this.\n~~~\nHm.\n</think>\n~~~\nIt is a bug.",
+    "See this.\n````\n```\n</think>\n```\n````\nIt is a bug.",
+    "See this.\n\n    </think>\n\nIt is a bug.",
+    "See this.\n> </think>\n\nIt is a bug.",
+    "Two tags.\n- </think>\n- </b>",
 ]
 
 

@@ -162,3 +162,15 @@ def test_a_function_that_does_not_fit_is_refused(function, words):
         tool(function, schema=REFUND)
     with pytest.raises(TypeError, match=r"schema=Schema\("):
         tool(function, schema=REFUND.json_schema)
+
+
+@pytest.mark.parametrize("dialect", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+def test_a_multiple_is_judged_in_decimal(dialect):
+    properties = {"amount": {"anyOf": [{"multipleOf": 0.01}]}, "part": {"$ref": "#"}}
+    schema = Schema(name="pay", json_schema={**dialect, "type": "object", "properties": properties})
+    pay = tool(lambda **arguments: "paid", schema=schema)
+    for amount in (19.99, 0.07, 4.35, 20, -1234567.89, 1e308, "none"):
+        arguments = {"amount": amount, "part": {"amount": amount}}
+        assert pay.parse(json.dumps(arguments)) == arguments
+    with pytest.raises(Failure, match=r"amount: 19\.995"):
+        pay.parse('{"amount": 19.995}')

@@ -105,6 +105,12 @@ def alchemy(read):
     return rows
 
 
+def committed(session):
+    item = session.get(Item, 1)
+    session.commit()
+    return item
+
+
 def circular():
     value = [1]
     value += [value, value]
@@ -147,6 +153,18 @@ DATA = {
         [ITEM],
     ),
     "alchemy objects": (lambda: alchemy(lambda s: s.scalars(sqlalchemy.select(Item)).all()), [ITEM]),
+    "alchemy object after a commit": (
+        lambda: alchemy(committed),
+        {"id": 1, "due": "[not loaded: the object has expired, as it does at a commit]"},
+    ),
+    "alchemy object in part": (
+        lambda: alchemy(lambda s: s.scalars(sqlalchemy.select(Item).options(orm.defer(Item.due))).one()),
+        {"id": 1, "due": "[not loaded]"},
+    ),
+    "pandas integer labels": (
+        lambda: [pd.Series({4711: 5, 4720: 6}), pd.DataFrame({"n": [5, 6]}, index=range(2025, 2027))],
+        [{"4711": 5, "4720": 6}, [{"index": 2025, "n": 5}, {"index": 2026, "n": 6}]],
+    ),
     "psycopg": (
         lambda: [psycopg.rows._make_nt("utf-8", b"id", b"due")(1, DAY), Range(1, 3), memoryview(b"a")],
         [ITEM, "[1, 3)", "YQ=="],
