@@ -8,7 +8,15 @@ from stateward.engine.core.errors import Failure
 from stateward.engine.core.messages import Message, Model, Request
 from stateward.engine.hooks.events import HistorySummarised
 from stateward.engine.hooks.hook import Call, Hook, Names
-from stateward.engine.hooks.trimming import Count, estimate_tokens, kept_indices, shorten_results, trim
+from stateward.engine.hooks.notes import already_made, calls_in
+from stateward.engine.hooks.trimming import (
+    Count,
+    estimate_tokens,
+    kept_indices,
+    last_query,
+    shorten_results,
+    trim,
+)
 
 _INSTRUCTIONS = (
     "You keep the notes of a conversation whose start is about to be forgotten. Rewrite the notes so that they "
@@ -20,7 +28,7 @@ _summarising: ContextVar[bool] = ContextVar("stateward summarising", default=Fal
 
 
 class TrimHistory(Hook):
-    """Sends a model only the newest messages that fit in `tokens` and `keep`, as `trim` chooses them."""
+    """Sends a model only the newest messages that fit in `tokens` and `keep`, with a note of the calls left out."""
 
     def __init__(
         self,
@@ -37,7 +45,9 @@ class TrimHistory(Hook):
         self._set_scope(("model",), only, id)
 
     def before(self, call: Call) -> Request:
-        kept = trim(call.input.messages, tokens=self._tokens, keep=self._keep, count=self._count)
+        messages = call.input.messages
+        has_tools = bool(call.input.tools) or any(message.tool_calls for message in messages)
+        kept = trim(messages, tokens=self._tokens, keep=self._keep, count=self._count, note=has_tools)
         return _with_messages(call.input, kept)
 
 
@@ -103,7 +113,9 @@ class SummariseHistory(Hook):
 
 def _summarised(chat: list[Message], known: HistorySummarised) -> list[Message]:
     """The summary has the user's role, since it quotes tools and must not gain a system prompt's authority."""
-    summary = Message(role="user", content=f"Summary of the conversation so far:\n{known.summary}")
+    made = calls_in(chat[last_query(chat) : known.covers])  # which a summary cannot be trusted to mention
+    lines = ["Summary of the conversation so far:", known.summary, *already_made(made)]
+    summary = Message(role="user", content="\n".join(lines))
     rest = chat[known.covers :]
     question = [message for message in chat[: known.covers] if message.role == "user"][-1:]
     return [summary, *(() if any(message.role == "user" for message in rest) else question), *rest]

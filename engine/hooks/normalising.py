@@ -7,7 +7,8 @@ from typing import Any
 
 from stateward.engine.core.text import rewritten
 from stateward.engine.hooks.hook import Call, Hook, Names
-from stateward.engine.hooks.trimming import SHORTEST, clipped
+from stateward.engine.hooks.notes import clipped
+from stateward.engine.hooks.trimming import SHORTEST
 from stateward.engine.loop import threads
 
 # Terminal colours, control characters, and the invisible ones that can hide words from a person. The joiners

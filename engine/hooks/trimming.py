@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from stateward.engine.core.documents import Document, is_text
 from stateward.engine.core.messages import Message
+from stateward.engine.hooks.notes import Note, calls_in, clipped
 
 Count = Callable[[Sequence[Message]], int]
 
@@ -11,6 +12,8 @@ _PER_MESSAGE = 4
 _PER_IMAGE = 1_000
 _PER_FILE = 2_000
 SHORTEST = 200
+REFUSED = "That answer was refused: "
+"""How the message begins that `run.ask` adds to a prompt for a corrected try."""
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
@@ -41,15 +44,74 @@ def trim(
     tokens: int | None = None,
     keep: int | None = None,
     count: Count = estimate_tokens,
+    note: bool = False,
 ) -> list[Message]:
     """The newest part of a conversation that fits in `tokens` and has at most `keep` messages.
 
     A call stays or goes with its results, and what is left begins with a user's message. System messages
     (which `keep` does not count), the user's last message and the last exchange always stay. If those alone
     are over `tokens`, their tool results lose their middles; so the result may still be too long.
+
+    Pass `note=True` for a model that has tools, or it may repeat a call that it can no longer see. Then the last
+    turn's results are cut before its calls go, and two messages at the start, which `keep` does not count, say that
+    something is left out. They list every such call of the last turn, and those of earlier turns as room allows.
     """
+    if note:
+        return _trim_with_note(messages, tokens, keep, count)
     kept = [messages[index] for index in kept_indices(messages, tokens, keep, count)]
     return kept if tokens is None else shorten_results(kept, tokens, count)
+
+
+def _trim_with_note(
+    given: Sequence[Message], tokens: int | None, keep: int | None, count: Count
+) -> list[Message]:
+    if keep is None and (tokens is None or count(given) <= tokens):
+        return list(given)
+    old, messages = Note.taken_from(given)
+    query = last_query(messages)
+    if tokens is not None and count(given) > tokens:
+        messages = _with_large_results_cut(messages, query, tokens, count)
+    room, step = tokens, 0
+    while True:
+        kept = kept_indices(messages, room, keep, count)
+        kept = sorted({*kept, query}) if messages else kept
+        shorter = [messages[index] for index in kept]
+        size = count(shorter)
+        if old or len(kept) < len(messages):
+            characters = 4_000 if tokens is None else tokens  # which is about a quarter of the prompt
+            shorter = _note_of(messages, set(kept), query, old or Note()).put_in(shorter, characters)
+        if tokens is None or (over := count(shorter) - tokens) <= 0:
+            return shorter
+        if room == 0:
+            return shorten_results(shorter, tokens, count)
+        step = max(over, 2 * step)  # the note needs room, and grows with what makes room for it
+        room = max(min(size, tokens) - step, 0)
+
+
+def last_query(messages: Sequence[Message]) -> int:
+    """The index of the message that began the turn under way."""
+    users = (index for index in reversed(range(len(messages))) if messages[index].role == "user")
+    return next((index for index in users if not messages[index].content.startswith(REFUSED)), 0)
+
+
+def _with_large_results_cut(messages: list[Message], query: int, tokens: int, count: Count) -> list[Message]:
+    """If the last turn is too long by itself, cut its results, leaving up to a quarter of the room for other turns."""
+    before, turn = messages[:query], messages[query:]
+    room = tokens - count([message for message in before if message.role == "system"])
+    if count(turn) <= room:
+        return messages
+    others = count([message for message in before if message.role != "system"])
+    least = max(SHORTEST, room)  # in characters: a result of under a quarter of the room is not large
+    return [*before, *shorten_results(turn, room - min(others, room // 4), count, least)]
+
+
+def _note_of(messages: Sequence[Message], kept: set[int], query: int, old: Note) -> Note:
+    first = next((index for index, message in enumerate(messages) if message.role != "system"), 0)
+    before = calls_in([messages[index] for index in range(query) if index not in kept])
+    since = calls_in([messages[index] for index in range(query, len(messages)) if index not in kept])
+    if first in kept:  # the same message follows the note as before
+        return Note([*old.earlier, *before], [*old.current, *since], old.unlisted)
+    return Note([*old.earlier, *old.current, *before], since, old.unlisted)
 
 
 def kept_indices(
@@ -84,21 +146,16 @@ def kept_indices(
     return sorted(kept.union(*exchanges[oldest:]))
 
 
-def shorten_results(messages: list[Message], tokens: int, count: Count) -> list[Message]:
-    """Clip the tool results, a quarter more each time, until the messages fit or the results are `SHORTEST`."""
+def shorten_results(
+    messages: list[Message], tokens: int, count: Count, least: int = SHORTEST
+) -> list[Message]:
+    """Clip the tool results, a quarter more each time, until the messages fit or the results are `least` long."""
     longest = max((len(message.content) for message in messages if message.role == "tool"), default=0)
     shorter = messages
-    while longest > SHORTEST and count(shorter) > tokens:
-        longest = max(longest * 3 // 4, SHORTEST)
+    while longest > least and count(shorter) > tokens:
+        longest = max(longest * 3 // 4, least)
         shorter = [
             m.model_copy(update={"content": clipped(m.content, longest)}) if m.role == "tool" else m
             for m in messages
         ]
     return shorter
-
-
-def clipped(text: str, length: int) -> str:
-    if len(text) <= length:
-        return text
-    half = (length - 40) // 2  # the note takes the rest
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"

@@ -6,7 +6,8 @@ from typing import Any
 
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.limits import Limits, Price
-from stateward.engine.core.messages import ONE_CALL, Model, Request, Usage
+from stateward.engine.core.messages import ONE_CALL, Message, Model, Reply, Request, Usage
+from stateward.engine.hooks.trimming import estimate_tokens
 from stateward.engine.models import prices
 
 
@@ -74,15 +75,28 @@ class Pricing:
                 cost = _cost(usage, self.own)
             elif self.listed and cost is None:
                 cost = self.listed.cost(usage, served_by)
-        if cost is None and self.required:
-            raise Failure(
-                "bug",
-                f"there is a cost limit, and {self.model!r} reported no usage that can be priced, so its cost is "
-                "not known. Have it report usage, or bound it with Limits(calls=...).",
-            )
         if cost == usage.cost and not usage.calls:
             return usage
         return usage.model_copy(update={"calls": 0, "cost": cost})
+
+    def estimate(self, request: Request, reply: Reply) -> float | None:
+        """The cost of a call that reported no usage, by the length of its text."""
+        tools = Message(role="system", content="".join(tool.model_dump_json() for tool in request.tools))
+        reasoning = Message(role="assistant", content=reply.reasoning)
+        sent, written = (
+            estimate_tokens((tools, *request.messages)),
+            estimate_tokens((reasoning, reply.message)),
+        )
+        return self.priced(Usage(input_tokens=sent, output_tokens=written)).cost
+
+    def no_usage(self) -> Failure:
+        """It is permanent, so that no retry spends more that cannot be counted."""
+        return Failure(
+            "permanent",
+            f"there is a cost limit, and {self.model!r} reported no usage that can be priced, so its cost is "
+            "not known. Have it report usage, or bound it with Limits(calls=...).",
+            code="no_usage",
+        )
 
 
 def _cost(usage: Usage, price: Price) -> float:

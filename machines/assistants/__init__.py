@@ -9,6 +9,7 @@ from stateward.machines.assistants.events import (
     ResultReady,
     RetryTurn,
     ToolAnswered,
+    Trimmed,
 )
 from stateward.machines.assistants.turn import Turn
 
@@ -20,6 +21,7 @@ __all__ = [
     "ResultReady",
     "RetryTurn",
     "ToolAnswered",
+    "Trimmed",
     "Turn",
     "transcript",
 ]

@@ -18,6 +18,7 @@ from stateward.engine import (
     Run,
 )
 from stateward.machines.assistants.conversation import conversation_in
+from stateward.machines.assistants.duplicates import copies_in
 from stateward.machines.assistants.events import Answer, ToolsRequested, TurnResumed
 from stateward.machines.assistants.odd_json import require_storable
 from stateward.machines.assistants.shortening import TOO_LARGE
@@ -71,12 +72,13 @@ class Asking:
             message = answer.message
             if message.tool_calls or answer.finish == "pause":
                 message = toolbox.decoded(message)
+                copies = copies_in(message.tool_calls)
                 if toolbox is self.toolbox:
-                    return ToolsRequested(message=message, by_fallback=by_fallback)
+                    return ToolsRequested(message=message, by_fallback=by_fallback, copies=copies)
                 offered = tuple(each.name for each in toolbox.tools)
                 problem = next(filter(None, map(toolbox.problem_with, message.tool_calls)), None)
                 return ToolsRequested(
-                    message=message, by_fallback=by_fallback, offered=offered, problem=problem
+                    message=message, by_fallback=by_fallback, offered=offered, problem=problem, copies=copies
                 )
             return FinalResponseReady(content=message.content)
 

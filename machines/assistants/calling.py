@@ -8,6 +8,7 @@ import anyio
 
 from stateward.engine import Failed, Failure, Joined, Log, Run
 from stateward.machines.assistants.conversation import conversation_in
+from stateward.machines.assistants.duplicates import COPY, with_warnings
 from stateward.machines.assistants.events import (
     NOT_MADE,
     ApprovalRequested,
@@ -58,6 +59,9 @@ class Calling:
             add_result(await perform(run, *call, max_result=self.toolbox.max_result))
 
         for index, call in enumerate(calls):
+            if index in asked.copies:
+                add_result(answered(index, call, "rejected", COPY))
+                continue
             has_gone = call.name in (asked.offered or ()) and call.name not in toolbox
             if has_gone and (earlier := result_before_crash(run.log, index, calls, call, toolbox.max_result)):
                 add_result(earlier)
@@ -84,7 +88,7 @@ class Calling:
                 for each in ready:
                     group.start_soon(make_call, *each)
         if waiting and not fatal_failure(results):  # only now, since those calls may allow or forbid these
-            waiting, refused = await screened(run, toolbox, waiting)
+            waiting, refused = await screened(run, toolbox, with_warnings(run, toolbox, calls, waiting))
             for refusal in refused:
                 add_result(refusal)
         children: list[ChildInput] = [*waiting, *pausing]

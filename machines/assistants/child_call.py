@@ -22,7 +22,7 @@ from stateward.engine import (
     ToolCall,
     ToolCallPaused,
 )
-from stateward.machines.assistants.conversation import signature
+from stateward.machines.assistants.calls_made import signature
 from stateward.machines.assistants.events import (
     ApprovalRequested,
     ApprovalsNeeded,

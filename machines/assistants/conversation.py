@@ -5,7 +5,6 @@ messages are always valid for any provider, and no state has to clean up after a
 """
 
 import itertools
-import json
 from dataclasses import dataclass, field
 
 from stateward.engine import (
@@ -20,14 +19,16 @@ from stateward.engine import (
     Log,
     Message,
     Outcome,
-    ToolCall,
     UserQueryReceived,
     fold,
 )
 from stateward.engine.hooks import trim
+from stateward.machines.assistants.calls_made import CallsMade
+from stateward.machines.assistants.endings import IN_DOUBT as IN_DOUBT
+from stateward.machines.assistants.endings import WITHDRAWALS, cancelled_in, ending_of, unanswered
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,
-    Ending,
+    DoubtRaised,
     HandedOver,
     Interrupt,
     ResultReady,
@@ -42,33 +43,8 @@ from stateward.machines.assistants.events import (
 from stateward.machines.assistants.omissions import omitted
 
 OVERFLOW = "context_overflow"
-IN_DOUBT = "It may or may not have taken effect, so do not simply call it again."
-_CANCELLED = f"The call was cancelled before it gave a result. {IN_DOUBT}"
-_UNAPPROVED = "The call was cancelled. It needed approval, and had no effect unless that had just been given."
-_WITHDRAWN = "The call was cancelled before anyone approved it, so it was not made."
-_STATES_WITHOUT_APPROVAL = ("route", "awaiting_approval", "review", "decline")
-_STATES_WITHOUT_ANSWER = ("awaiting_answer", "drop_question")
-_QUESTION_WITHDRAWN = "The tool asked a question, which was withdrawn unanswered, so it went no further."
 _UNANSWERED = Message(role="assistant", content="[Stopped before answering.]")
 _TOO_LONG = Message(role="user", content="[A message that was too long to read.]")
-
-
-def _number(text: str) -> float:
-    return int(value) if (value := float(text)).is_integer() else value
-
-
-def signature(name: str, arguments: str) -> str:
-    """Equal for two calls with the same name and arguments, however their JSON is formatted."""
-    try:
-        return json.dumps([name, json.loads(arguments.strip() or "{}", parse_float=_number)], sort_keys=True)
-    except (ValueError, RecursionError):
-        return json.dumps([name, None, arguments])
-
-
-def _ending_of(result: Message) -> Ending:
-    if IN_DOUBT in result.content or result.content == _UNAPPROVED:
-        return "unknown"
-    return "error" if result.is_error else "ok"
 
 
 @dataclass
@@ -94,18 +70,7 @@ class Conversation:
     answers: dict[int, ToolAnswered] = field(default_factory=dict)
     """The results of those calls so far, by index."""
     sent_for_approval: frozenset[int] = frozenset()
-    in_doubt: set[str] = field(default_factory=set)
-    """The signatures of the calls whose outcome is unknown."""
-    successes: list[ToolAnswered] = field(default_factory=list)
-    """In this turn."""
-    calls: list[tuple[str, str, str]] = field(default_factory=list)
-    """The name, arguments and result of each call in this turn."""
-    counted: int = field(default=0, compare=False)
-    """How many of `calls` are in `repeats`, which is a cache that `times_repeated` fills."""
-    repeats: dict[str, tuple[str, int]] = field(default_factory=dict, compare=False)
-    """By signature: each call's last result, and how many times in a row it has given that."""
-    invalid_replies: int = 0
-    """How many replies in a row have had a call that could not be made."""
+    made: CallsMade = field(default_factory=CallsMade)
     reply: Message | None = None
     partial: str = ""
     """What a user may have seen of an answer that did not finish."""
@@ -130,7 +95,7 @@ class Conversation:
         """Whether a call of the last reply was cancelled unapproved, and no model has answered since."""
         closed = itertools.takewhile(lambda message: message.role == "tool", reversed(self.window))
         told = [*(m.content for m in closed), *(r.content for r in self.answers.values())]
-        return _WITHDRAWN in told or _QUESTION_WITHDRAWN in told
+        return any(content in WITHDRAWALS for content in told)
 
     def apply(self, event: Event) -> None:
         match event:
@@ -148,6 +113,8 @@ class Conversation:
                 self._begin_turn(event)
             case ToolAnswered():
                 self._answer(event)
+            case DoubtRaised():
+                self.made.settles[event.index] = event.signatures
             case ApprovalsNeeded():
                 self.sent_for_approval = frozenset(call.index for call in event.calls)
             case ChildEnded() if event.child.type == ToolAnswered.__tag__:
@@ -198,19 +165,11 @@ class Conversation:
     def after(self, step: Trimmed) -> list[Message]:
         """What the window would be after this trim."""
         window = omitted(self.whole, self.accepted, step.without)
-        return window if step.tokens is None else trim(window, tokens=step.tokens)
+        return window if step.tokens is None else trim(window, tokens=step.tokens, note=step.noted)
 
     def transcript(self) -> list[Message]:
         """Every message, with calls still under way shown as cancelled."""
         return [*(self.history or ()), *map(self._tool_message, self._results())]
-
-    def times_repeated(self, call: ToolCall) -> int:
-        """How many times in a row this call has given the same result in this turn."""
-        for name, arguments, content in self.calls[self.counted :]:
-            last, times = self.repeats.get(asked := signature(name, arguments), ("", 0))
-            self.repeats[asked] = (content, times + 1 if last == content else 1)
-        self.counted = len(self.calls)
-        return self.repeats.get(signature(call.name, call.arguments), ("", 0))[1]
 
     @property
     def _is_searching(self) -> bool:
@@ -232,7 +191,7 @@ class Conversation:
             Message(role="user", content=query.content, images=query.images, documents=query.documents)
         )
         self.is_query_unsent = True
-        self.successes, self.calls, self.repeats, self.counted, self.invalid_replies = [], [], {}, 0, 0
+        self.made = CallsMade(self.made.in_doubt)
         self.reply, self.partial, self.stopped, self.untrimmed = None, "", False, None
 
     def _tell(self, content: str) -> None:
@@ -260,7 +219,7 @@ class Conversation:
         elif self.unread:
             self._add_from_user(Message(role="user", content="\n\n".join(self.unread)))
         if self.stopped:  # or it would be stopped again at once, for the same calls
-            self.calls, self.repeats, self.counted, self.invalid_replies = [], {}, 0, 0
+            self.made.count_afresh()
         self.unread, self.partial, self.before_stop = [], "", None
         self.stopped = self.is_query_unsent = False
 
@@ -276,7 +235,7 @@ class Conversation:
             return self._add(message)
         for index, call in enumerate(self.calling.tool_calls if self.calling else ()):
             if call.id == message.call_id and index not in self.answers:
-                self.answers[index] = answered(index, call, _ending_of(message), message.content, message)
+                self.answers[index] = answered(index, call, ending_of(message), message.content, message)
                 break
 
     def _add(self, message: Message) -> None:
@@ -297,46 +256,24 @@ class Conversation:
             self.answers[result.index] = result
 
     def _answer_cancelled(self, child: Child) -> None:
-        if self.calling is None or child.index >= len(
-            self.sent_for_approval
-        ):  # it is the child of some other `Each`
-            return
+        if self.calling is None or child.index >= len(self.sent_for_approval):
+            return  # it is the child of some other `Each`
         index = sorted(self.sent_for_approval)[child.index]
-        call, was_approved = self.calling.tool_calls[index], child.state not in _STATES_WITHOUT_APPROVAL
-        result = (
-            answered(index, call, "unknown", _CANCELLED)
-            if was_approved
-            else answered(index, call, "rejected", _WITHDRAWN)
-        )
-        if child.state in _STATES_WITHOUT_ANSWER:
-            result = answered(index, call, "rejected", _QUESTION_WITHDRAWN)
-        self.answers.setdefault(index, result)
+        self.answers.setdefault(index, cancelled_in(child.state, index, self.calling.tool_calls[index]))
 
     def _finish_calls(self) -> None:
         if self.calling is None:
             return
         results = self._results()
-        for call, result in zip(self.calling.tool_calls, results, strict=True):
+        for result in results:
             self._append(self._tool_message(result))
-            self.calls.append((call.name, call.arguments, result.content))
-            if result.ending == "unknown":
-                self.in_doubt |= {signature(call.name, text) for text in (call.arguments, result.arguments)}
-            elif result.ending == "ok":
-                if self.in_doubt:
-                    self.in_doubt.discard(signature(call.name, result.arguments))
-                self.successes.append(result)
-        self.invalid_replies = (
-            self.invalid_replies + 1 if any(result.ending == "invalid" for result in results) else 0
-        )
+        self.made.add(self.calling.tool_calls, results)
         self.calling, self.answers, self.sent_for_approval = None, {}, frozenset()
         self.left_by = None
 
     def _results(self) -> list[ToolAnswered]:
         return [
-            self.answers.get(index)
-            or answered(
-                index, call, "unknown", _UNAPPROVED if index in self.sent_for_approval else _CANCELLED
-            )
+            self.answers.get(index) or unanswered(index, call, index in self.sent_for_approval)
             for index, call in enumerate(self.calling.tool_calls if self.calling else ())
         ]
 
@@ -354,7 +291,7 @@ class Conversation:
 
 _EVENTS = (
     *(UserQueryReceived, LLMResponseReceived, LLMRequestFailed, FinalResponseReady, Trimmed),
-    *(ToolsRequested, ToolAnswered, ToolsAnswered, ApprovalsNeeded, ChildEnded),
+    *(ToolsRequested, ToolAnswered, ToolsAnswered, ApprovalsNeeded, DoubtRaised, ChildEnded),
     *(Interrupt, Cancelled, HandedOver, Failed),
     *(TurnLeft, ResultReady, TurnResumed),
 )

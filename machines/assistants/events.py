@@ -54,6 +54,8 @@ class ToolsRequested(Event, internal=True):
     """The names of the tools that the model was offered, if a function of the run gave them."""
     problem: Annotated[str | None, _OMITTED] = None
     """With `offered`: what is wrong with the first bad call, since a guard cannot ask that function."""
+    copies: Annotated[tuple[int, ...], _IF_SET] = ()
+    """The indices of calls that repeat an earlier one of the reply, id and all. They are not made."""
 
 
 class ApprovalRequested(Event, internal=True):
@@ -138,6 +140,13 @@ class Delegated(Event, internal=True):
     name: str
 
 
+class DoubtRaised(Event, internal=True):
+    """This call of the reply is the same as these calls in doubt, so its success settles them."""
+
+    index: int
+    signatures: tuple[str, ...]
+
+
 class DoubtSettled(Event, internal=True):
     """These calls of sub-agents, by key, are no reason for a later one to need approval."""
 
@@ -190,13 +199,23 @@ class TurnResumed(Event, internal=True):
 
 
 class Trimmed(Event, internal=True):
-    """The model could not take the whole conversation, so it is sent at most this much of it."""
+    """The model could not take the whole conversation, so it is asked again with less.
+
+    Read these from the log to see what a model no longer knows. A trim lasts only if the model then replies.
+    """
 
     tokens: int | None
+    """About how much is sent, or None if no message goes for the sake of length."""
     by_fallback: bool = False
     without: tuple[Omission, ...] = ()
     step: int = 0
     """How far the search has got for what a provider rejects. It is 0 if the prompt was only too long."""
+    reason: Annotated[str, _IF_SET] = ""
+    """What the provider said."""
+    left_out: Annotated[int, _IF_SET] = 0
+    """How many more messages the model is no longer sent."""
+    noted: Annotated[bool, _IF_SET] = False
+    """Whether the prompt has a note of them. The first release's had none, and must stay as they were."""
 
 
 class HandedOver(Event, internal=True):

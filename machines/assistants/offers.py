@@ -22,7 +22,7 @@ from stateward.engine import (
     ToolCallRequested,
     ToolCallSucceeded,
 )
-from stateward.machines.assistants.conversation import IN_DOUBT
+from stateward.machines.assistants.endings import IN_DOUBT
 from stateward.machines.assistants.events import ApprovalRequested, ToolAnswered, ToolsRequested, answered
 from stateward.machines.assistants.results import cut
 

@@ -5,6 +5,7 @@ relied on, so the likely causes are left out in turn, those that lose least firs
 model accepts a prompt, so a rejection that has another cause, such as a bad setting, costs the chat nothing.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ from stateward.engine import Failed, Log, Message, Run
 from stateward.engine.hooks import estimate_tokens, trim
 from stateward.machines.assistants.conversation import OVERFLOW, Conversation, conversation_in
 from stateward.machines.assistants.events import Omission, Trimmed
+from stateward.machines.assistants.omissions import omitted
+from stateward.machines.assistants.results import cut
 
 TOO_LARGE = "prompt_too_large"
 """The code for a prompt whose new messages are over `Limits(payload=)`."""
 _REJECTIONS = ("http_400", "http_413", "http_422", "bad_request", TOO_LARGE)
-_NOT_THE_PROMPT = ("http_401", "no_quota", "missing_key", "certificate")
+_NOT_THE_PROMPT = ("http_401", "no_quota", "missing_key", "certificate", "no_usage")
 
 
 class _Step(NamedTuple):
@@ -47,7 +50,12 @@ def too_long(log: Log, failure: Failed) -> bool:
 
 
 def _can_halve(window: list[Message]) -> bool:
-    return trim(window, tokens=estimate_tokens(window) // 2) != window
+    return trim(window, tokens=estimate_tokens(window) // 2, note=True) != window
+
+
+def _place(message: Message) -> tuple[str, str | None]:
+    """What tells a message from others, and is the same after its result has been cut."""
+    return message.role, message.call_id if message.role == "tool" else message.content
 
 
 @dataclass(frozen=True)
@@ -65,12 +73,23 @@ class Shortening:
 
     async def shorten(self, run: Run[Any], failure: Failed) -> Trimmed:
         """Leaves out part of what the model is sent, keeping each call with its result."""
-        so_far, by_fallback = conversation_in(run.log), failure.state != self.think_state
+        so_far = conversation_in(run.log)
+        step = self._next_trim(so_far, failure)
+        before = omitted(so_far.whole, so_far.accepted, step.without)
+        left_out = Counter(map(_place, before)) - Counter(map(_place, so_far.after(step)))
+        return step.model_copy(update={"reason": cut(failure.message, 1_000), "left_out": left_out.total()})
+
+    def _next_trim(self, so_far: Conversation, failure: Failed) -> Trimmed:
+        by_fallback = failure.state != self.think_state
         is_halved = failure.code == OVERFLOW and _can_halve(so_far.overflowed)
         if not is_halved and (step := self._next_step(so_far, failure)):
             return step
         last = so_far.last_trim if so_far.last_trim and so_far.last_trim.by_fallback == by_fallback else None
-        halved = {"tokens": estimate_tokens(so_far.overflowed) // 2, "by_fallback": by_fallback}
+        halved = {
+            "tokens": estimate_tokens(so_far.overflowed) // 2,
+            "by_fallback": by_fallback,
+            "noted": True,
+        }
         return (last or Trimmed(tokens=0)).model_copy(update=halved)
 
     def _next_step(self, so_far: Conversation, failure: Failed) -> Trimmed | None:
@@ -88,7 +107,7 @@ class Shortening:
             if "new_files" in without and not is_last_model:  # the fallback may be able to read them
                 continue
             tokens = None if share is None else int(size * share)
-            step = Trimmed(tokens=tokens, by_fallback=by_fallback, without=without, step=number)
+            step = Trimmed(tokens=tokens, by_fallback=by_fallback, without=without, step=number, noted=True)
             window = so_far.after(step)
             if number > done and window not in tried:
                 return step

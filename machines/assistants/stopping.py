@@ -23,7 +23,7 @@ class Stopping:
         """Stops the turn, saying why and what it has found."""
         so_far = conversation_in(run.log)
         results = (
-            *so_far.successes,
+            *so_far.made.successes,
             *(result for result in so_far.answers.values() if result.ending == "ok"),
         )
         if isinstance(cause, Failed):
@@ -36,18 +36,12 @@ class Stopping:
 
     def stuck(self, log: Log, asked: ToolsRequested) -> tuple[str, str] | None:
         """A code and a reason, if the model keeps writing invalid calls, or repeats calls to no effect."""
-        so_far, calls = conversation_in(log), asked.message.tool_calls
-        if so_far.invalid_replies >= max(self.attempts - 1, 1):
+        made, calls = conversation_in(log).made, asked.message.tool_calls
+        if made.invalid_replies >= max(self.attempts - 1, 1):
             for problem in filter(None, (asked.problem, *map(self.toolbox.problem_with, calls))):
-                reason = (
-                    f"the model wrote {so_far.invalid_replies + 1} bad calls running. The last: {problem}"
-                )
+                reason = f"the model wrote {made.invalid_replies + 1} bad calls running. The last: {problem}"
                 return "bad_arguments", reason
-        if (
-            not calls
-            or len(so_far.calls) < self.repeats
-            or min(map(so_far.times_repeated, calls)) < self.repeats
-        ):
+        if not calls or len(made.calls) < self.repeats or min(map(made.times_repeated, calls)) < self.repeats:
             return None
         names = " and ".join(dict.fromkeys(call.name for call in calls))
         return "loop", f"the model keeps calling {names} in the same way, and the result does not change."

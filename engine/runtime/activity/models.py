@@ -29,6 +29,7 @@ from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogate
 from stateward.engine.core.text_calls import call_in_text
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.hooks.attached import attach_failed
+from stateward.engine.hooks.trimming import REFUSED
 from stateward.engine.loop import clock, threads
 from stateward.engine.runtime import budget
 from stateward.engine.runtime.activity.context import ActivityContext
@@ -68,7 +69,7 @@ async def ask(
     if run.work.refusals and key in run.work.refusals:
         answer, why = run.work.refusals[key]
         refused = [Message(role="assistant", content=answer)] if answer.strip() else []
-        correction = Message(role="user", content=f"That answer was refused: {why}\nAnswer again, corrected.")
+        correction = Message(role="user", content=f"{REFUSED}{why}\nAnswer again, corrected.")
         request = request.model_copy(update={"messages": (*request.messages, *refused, correction)})
     return await call.make(corrected(request))
 
@@ -257,7 +258,11 @@ class _ModelCall:
         if isinstance(reply, Reply):
             self.reply = reply = self._with_reasoning_apart(_without_surrogates(reply))
         usage, served_by = getattr(reply, "usage", NOTHING_USED), getattr(reply, "model", None)
-        await self._spend(pricing.priced(usage, served_by))
+        used = pricing.priced(usage, served_by)
+        if used.cost is None and pricing.required and isinstance(reply, Reply):
+            await self._spend(used.model_copy(update={"cost": pricing.estimate(request, reply)}))
+            raise pricing.no_usage()
+        await self._spend(used)
         return reply
 
     async def _spend(self, used: Usage) -> None:

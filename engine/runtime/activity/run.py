@@ -7,7 +7,7 @@ from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.runtime.activity import choices, effects, models, paused_calls, tool_events, tools
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.memory import HookedMemory
-from stateward.engine.runtime.activity.rules import asking
+from stateward.engine.runtime.activity.rules import asking, identity
 
 
 class RunContext(ActivityContext):
@@ -22,6 +22,7 @@ class RunContext(ActivityContext):
     needs_approval, refusal = asking.needs_approval, asking.refusal
     _call_for_model = tools.call_for_model
     _begin_call, _answer_call, _finish_call = paused_calls.begin, paused_calls.answer, paused_calls.finish
+    _identity_of_call = identity.identity_of_call
     _effects_below = effects.effects_below
 
     @property

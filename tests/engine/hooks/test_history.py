@@ -31,7 +31,8 @@ def chat(protocol, make_hook, location, turns=4, rounds=3):
 def test_trimmed_prompts_fit_and_a_strict_provider_takes_them(protocol, tmp_path):
     prompts, log = chat(protocol, lambda: TrimHistory(tokens=400), tmp_path / "runs.db", turns=2)
     assert 250 < max(map(estimate_tokens, prompts)) <= 400
-    assert [message.content for message in prompts[-1][:2]] == ["Be brief.", "question 1"]
+    system, note, _, question, *_ = (message.content for message in prompts[-1])
+    assert (system, question) == ("Be brief.", "question 1") and 'look {"n": 4}' in note
     assert len(transcript(log)) == 22
 
 
@@ -52,10 +53,8 @@ def test_one_long_turn_keeps_its_question(tmp_path):
     prompts, _ = chat(
         "openai", lambda: SummariseHistory(writer, tokens=500), tmp_path / "r.db", turns=1, rounds=8
     )
-    assert [message.content for message in prompts[-1][1:3]] == [
-        "Summary of the conversation so far:\nnotes",
-        "question 0",
-    ]
+    summary, question = (message.content for message in prompts[-1][1:3])
+    assert summary.startswith("Summary of the conversation so far:\nnotes") and question == "question 0"
 
 
 def test_a_summary_that_fails_fails_the_call_with_its_kind():

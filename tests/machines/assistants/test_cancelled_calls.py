@@ -8,7 +8,8 @@ from stateward.engine.core.joins import Child
 from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, transcript
-from stateward.machines.assistants.conversation import IN_DOUBT, Conversation
+from stateward.machines.assistants.conversation import Conversation
+from stateward.machines.assistants.endings import IN_DOUBT
 from stateward.machines.assistants.events import ApprovalRequested, ApprovalsNeeded, ToolsRequested
 
 

@@ -74,7 +74,8 @@ def test_an_overflow_is_trimmed_without_parting_a_call_from_its_result(start, pr
         for query in ("Second", "Third"):
             outcome = agent.send("chat", UserQueryReceived(content=query))
             assert outcome.event.content == "Read."
-    assert [message.content for message in fake.requests[-1].messages[:2]] == ["Be brief.", "Third"]
+    system, note, _, query, *_ = (message.content for message in fake.requests[-1].messages)
+    assert (system, query) == ("Be brief.", "Third") and "left out" in note
     assert "trim" in outcome.path and not outcome.degraded
     assert sum(len(m.content) for m in transcript(outcome) if m.role == "tool") == 11 * 800 + 40_000
 

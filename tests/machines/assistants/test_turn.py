@@ -204,7 +204,7 @@ def test_the_fallback_trims_for_itself(start):
     agent, _ = start(ScriptedModel("long " * 500, Failure("permanent", "gone")), fallback=other)
     outcome = agent.send("chat", UserQueryReceived(content="More"))
     assert outcome.path[-4:] == ["fall_back", "trim", "fall_back", "answered"]
-    assert [message.content for message in other.requests[1].messages] == ["More"]
+    assert [message.content for message in other.requests[1].messages[2:]] == ["More"]
 
 
 @pytest.mark.parametrize(
@@ -256,10 +256,10 @@ def test_a_money_limit_with_no_price_is_an_error(start):
     assert (outcome.status, model.requests) == ("failed", []) and "no price" in outcome.event.message
 
 
-def test_a_money_limit_with_no_reported_usage_is_an_error(start):
+def test_a_money_limit_with_no_reported_usage_stops_the_turn(start):
     limits = Limits(cost=1, prices={"scripted:model": Price(input=1, output=1)})
     _, outcome = start(ScriptedModel(default=LOOKUP, usage=Usage()), limits=limits)
-    assert (outcome.status, outcome.usage.calls) == ("failed", 1) and "no usage" in outcome.event.message
+    assert (outcome.status, outcome.usage.calls) == ("waiting", 1) and "no usage" in outcome.event.reason
 
 
 @pytest.mark.parametrize("stop", ["cancel", "interrupt"])

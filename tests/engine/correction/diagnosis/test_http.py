@@ -108,7 +108,7 @@ def test_a_librarys_own_retry_does_not_hide_a_lost_reply(client):
 @pytest.mark.parametrize("client", ["requests", "urllib3"])
 def test_retries_that_are_known_to_have_done_nothing_leave_it_transient(client):
     assert outcome(client, refusing(), retries=1) == ("transient", "no_connection")
-    assert outcome(client, serving(status(502)), retries=1) == ("transient", "http_502")
+    assert outcome(client, serving(status(503)), retries=1) == ("transient", "http_503")
 
 
 def get_an_item(request):
