@@ -231,7 +231,7 @@ def allowances(
 ) -> Iterator[str]:
     """What a call uses up. A call from before the rule has no `values`, so both spellings of its arguments count."""
     for arguments in (journalled, {**journalled, **values}) if values else (journalled,):
-        compared = [_as_text(arguments.get(name)) for name in sorted(rule.per)]
+        compared = [numbers_as_text(arguments.get(name)) for name in sorted(rule.per)]
         yield _digest(f"{rule.id} {json.dumps(compared, sort_keys=True)}")
 
 
@@ -252,12 +252,12 @@ def comparable(value: Any) -> Any:
     return list(map(comparable, value)) if isinstance(value, list | tuple) else value
 
 
-def _as_text(value: JsonValue) -> JsonValue:
+def numbers_as_text(value: JsonValue) -> JsonValue:
     """Numbers as text, so that 7, 7.0 and "7" are one value even where no type makes them so."""
     if isinstance(value, dict):
-        return {name: _as_text(part) for name, part in value.items()}
+        return {name: numbers_as_text(part) for name, part in value.items()}
     if isinstance(value, list):
-        return list(map(_as_text, value))
+        return list(map(numbers_as_text, value))
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return str(value) if type(value) in (int, float) else value

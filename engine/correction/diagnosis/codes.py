@@ -14,7 +14,7 @@ from stateward.engine.correction.diagnosis.kinds import BAD_DATA, CUT_OFF, NO_CO
 from stateward.engine.correction.diagnosis.trace import HTTPX, MODEL_SDKS, Trace, package_of, read
 from stateward.engine.models.statuses import kind_of_status, retry_after
 
-_REPLY_LOST_AT_A_GATEWAY = (502, 504, 520, 524)
+REPLY_LOST_AT_A_GATEWAY = (502, 504, 520, 524)
 """The server behind it may have done the work. The last two are Cloudflare's for the first two."""
 _STATUS_PATHS = (
     "response.status_code",
@@ -105,7 +105,7 @@ def _of_status(status: int, given: Any) -> Diagnosis:
         kind = "permanent"
     elif status == 303:  # "See Other" is how a form says that it was accepted
         kind = "unknown"
-    if status in _REPLY_LOST_AT_A_GATEWAY and kind == "transient" and retry_after(headers) is None:
+    if status in REPLY_LOST_AT_A_GATEWAY and kind == "transient" and retry_after(headers) is None:
         kind = "unknown"
     return Diagnosis(kind, f"http_{status}", retry_after(headers))
 

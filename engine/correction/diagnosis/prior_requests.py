@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from stateward.engine.correction.diagnosis.codes import REPLY_LOST_AT_A_GATEWAY
 from stateward.engine.correction.diagnosis.trace import HTTPX, MODEL_SDKS, Trace, read
 
 _READS = {"GET", "HEAD", "OPTIONS"}
@@ -36,6 +37,8 @@ def was_sent_before(trace: Trace, is_lost_reply: Callable[[BaseException], bool]
     """Whether the library retried by itself, after a try that may have taken effect."""
     errors = (read(attempt, "error") for attempt in _urllib3_tries(trace))
     if any(error is not None and is_lost_reply(error) for error in errors):
+        return True
+    if any(read(attempt, "status") in REPLY_LOST_AT_A_GATEWAY for attempt in _urllib3_tries(trace)):
         return True
     # These libraries keep only a count of their tries. That matters unless a repeat does no harm.
     methods = _methods(trace)

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.rules.ledger import _as_text, comparable
+from stateward.engine.core.rules.ledger import numbers_as_text, comparable
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.tools.tool import Tool
 
@@ -21,7 +21,7 @@ def identity_of_call(run: ActivityContext, tool: Tool[..., Any], arguments: str)
         )
     except Failure:
         return None
-    return json.dumps([tool.name, _as_text(_stable(values, again))], sort_keys=True)
+    return json.dumps([tool.name, numbers_as_text(_stable(values, again))], sort_keys=True)
 
 
 def _stable(one: Any, other: Any) -> Any:

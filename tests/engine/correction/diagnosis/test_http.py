@@ -111,6 +111,11 @@ def test_retries_that_are_known_to_have_done_nothing_leave_it_transient(client):
     assert outcome(client, serving(status(503)), retries=1) == ("transient", "http_503")
 
 
+@pytest.mark.parametrize("client", ["requests", "urllib3"])
+def test_a_librarys_own_retry_does_not_hide_a_reply_that_a_gateway_lost(client):
+    assert outcome(client, serving(status(502), status(503)), retries=1)[0] == "unknown"
+
+
 def get_an_item(request):
     clients.aws("dynamodb", request).get_item(TableName="orders", Key={})
 
