@@ -153,7 +153,7 @@ def test_counts_that_contradict_one_another_are_no_cost_and_end_nothing_without_
     usage = Usage(input_tokens=1, cache_read_tokens=9, output_tokens=1)
     outcome = run(scripted(f"openai:{GPT}", usage=usage))
     assert (outcome.state, outcome.usage.cost) == ("answered", None)
-    assert "not known" in run(scripted(f"openai:{GPT}", usage=usage), cost=1).event.message
+    assert "not known" in run(scripted(f"openai:{GPT}", usage=usage), cost=1).event.reason
 
 
 def test_replies_that_are_discarded_are_paid_for_and_reach_the_limit():
