@@ -24,7 +24,6 @@ from stateward.engine import (
 )
 from stateward.engine.hooks import trim
 from stateward.machines.assistants.calls_made import CallsMade
-from stateward.machines.assistants.endings import IN_DOUBT as IN_DOUBT
 from stateward.machines.assistants.endings import WITHDRAWALS, cancelled_in, ending_of, unanswered
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from stateward.engine import Failed, Failure, Message, Run, Tool, ToolCall, tool
-from stateward.machines.assistants.conversation import IN_DOUBT
+from stateward.machines.assistants.endings import IN_DOUBT
 from stateward.machines.assistants.events import Ending, ToolAnswered, answered
 from stateward.machines.assistants.odd_json import problem_in
 from stateward.machines.assistants.offers import Tools, gives_tools, result_before_crash

@@ -82,8 +82,10 @@ def test_a_message_that_a_hook_denies_does_not_stop_later_ones(start):
     assert say(agent, "poison").state == "handed_over"
 
 
-@pytest.mark.parametrize("failure", [REJECTED, Failure("permanent", "too long", code="context_overflow")])
-def test_a_tools_rejected_file_is_told_to_the_model_unless_a_fallback_can_read_it(start, failure):
+@pytest.mark.parametrize("code", ["http_400", "context_overflow", "unsupported_document"])
+def test_a_tools_rejected_file_is_told_to_the_model_unless_a_fallback_can_read_it(start, code):
+    failure = Failure("permanent", "no", code=code)
+
     def photo() -> Image:
         return BAD
 
@@ -95,6 +97,15 @@ def test_a_tools_rejected_file_is_told_to_the_model_unless_a_fallback_can_read_i
     other = ScriptedModel("A cat.")
     start(rejecting(has_poison, tool_call(photo), failure=failure), tools=[photo], fallback=other)
     assert other.requests[0].messages[-1].images == (BAD,)
+
+    first, other = (
+        rejecting(has_poison, tool_call(photo), failure=failure),
+        rejecting(has_poison, failure=failure),
+    )
+    assert (
+        start(first, tools=[photo], fallback=other)[1].state == "answered"
+        and "is left out" in sent(other)[-1]
+    )
 
 
 def test_a_tools_rejected_text_is_left_out_of_the_next_turn_and_its_call_is_not(start):

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.rules.ledger import numbers_as_text, comparable
+from stateward.engine.core.rules.ledger import comparable, numbers_as_text
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.tools.tool import Tool
 
