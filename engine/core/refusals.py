@@ -24,6 +24,7 @@ def refusal(
         first = f"{run} is in {node.name!r}, which does not take {name}."
         first += explain_namesake(type(event), (edge.row.event for edge in node.edges))
     names = [t.__name__ for t in node.takes if not (has_work and issubclass(t, node.returns))]
+    names = [f"a different {taken}" if taken == name else taken for taken in names]
     timer = "" if deadline is None else f", and times out in {roughly(deadline - now)}"
     below = " Its children may take others: see outcome.pending." if node.kind == "each" else ""
     return EventRefused(f"{first}{late}\nIt takes {', '.join(names) or 'no outside event'}{timer}.{below}")

@@ -23,6 +23,11 @@ from stateward.machines.mail.message import Mail
 from stateward.machines.mail.outbox import write_once
 from stateward.machines.mail.text import tidy
 
+CHECK_FIRST = (
+    "The reply may have gone, so a plain TryAgain is refused. "
+    """If you have made sure that it did not, send TryAgain '{"checked": true}'."""
+)
+
 
 @state(repeatable=True)
 def triage(run: Run[Desk], received: MailReceived) -> Accepted | Skipped:
@@ -125,11 +130,17 @@ def send_reply(run: Run[Desk], written: ReplyWritten) -> ReplySent:
 
 
 async def tell_the_writer(run: Run[Desk], failure: Failed) -> None:
+    if may_have_gone(failure):
+        failure = failure.model_copy(update={"message": f"{failure.message.rstrip('.')}. {CHECK_FIRST}"})
     await page(run.deps._notify)(run, failure)
 
 
 def free_the_time(run: Run[Desk], cause: Event) -> None:
     run.deps._release(_mail(run))
+
+
+def may_have_gone(failure: Failed) -> bool:
+    return failure.state == send_reply.name and failure.kind not in ("transient", "permanent", "unavailable")
 
 
 def call_has_passed(log: Log) -> bool:

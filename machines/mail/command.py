@@ -10,6 +10,7 @@ from stateward import engine
 from stateward.engine import App, BadInput, Failed, Input, Outcome, StatewardError
 from stateward.machines.durations import seconds
 from stateward.machines.mail import watching
+from stateward.machines.mail.activities import CHECK_FIRST, may_have_gone
 from stateward.machines.mail.deps import Desk
 from stateward.machines.mail.events import Drafted, MailReceived, ReplySent, ReplyWritten, Skipped
 from stateward.machines.mail.files import read_mail
@@ -87,5 +88,5 @@ def _describe(outcome: Outcome) -> Iterator[str]:
         yield f"Not answered: {event.reason}."
     elif isinstance(event, Failed):
         yield f"{event.state} failed: {event.message}"
-        if event.kind == "unknown":
-            yield "It will not be sent again. If it did not arrive, send the outbox's copy by hand."
+        if may_have_gone(event):
+            yield CHECK_FIRST

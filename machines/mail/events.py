@@ -68,6 +68,9 @@ class ReplySent(Event, internal=True):
 class TryAgain(Event):
     """What kept the reply from being written or sent has been put right."""
 
+    checked: bool = False
+    """The writer has made sure that the reply did not arrive. A reply that may have gone needs this."""
+
 
 class MarkSent(Event):
     """The reply did arrive, or the writer has sent it by hand."""

@@ -3,6 +3,7 @@
 import base64
 import inspect
 import os
+import re
 import shlex
 import subprocess
 from collections.abc import Callable
@@ -30,6 +31,15 @@ class Login:
     advice: str
     """What to do if the server refuses it."""
 
+    @property
+    def is_ascii(self) -> bool:
+        """If not, the login must go by PLAIN, the one mechanism that is defined to carry UTF-8."""
+        return (self.user + self.secret).isascii()
+
+    @property
+    def plain(self) -> str:
+        return f"\0{self.user}\0{self.secret}"
+
     def xoauth2(self) -> Callable[..., str]:
         """Answers XOAUTH2's challenges. A second one reports a refusal, and its answer must be empty."""
         answers = iter([self._bearer])
@@ -38,10 +48,10 @@ class Login:
     def redact(self, text: str) -> str:
         """A server's words, on one line, without the secret in any form that it was sent in."""
         if self.secret:
-            sent = (self._bearer, f"\0{self.user}\0{self.secret}", self.secret)
+            sent = (self._bearer, self.plain, self.secret)
             quoted = self.secret.replace("\\", "\\\\").replace('"', '\\"')
             encoded = (base64.b64encode(form.encode()).decode() for form in sent)
-            for form in (*encoded, repr(quoted)[1:-1], quoted, self.secret):
+            for form in (*encoded, repr(quoted.encode())[2:-1], quoted, self.secret):
                 text = text.replace(form, "***")
         return one_line(text)[:500].rstrip(".")
 
@@ -79,8 +89,8 @@ class Account:
             login = Login(self.user, self._password, False, advice)
         if not login.secret:
             raise Failure("permanent", f"{self._protocol} has no password. {advice}")
-        if not (login.user + login.secret).isascii():
-            raise Failure("permanent", f"the {self._protocol} user and password must be ASCII.")
+        if not login.is_ascii and (login.is_token or re.search(r"[\ud800-\udfff]", login.secret)):
+            raise Failure("permanent", f"for {self._protocol}, a token's user is ASCII and a password UTF-8.")
         return login
 
     def _fresh_token(self, token: Token) -> str:

@@ -8,6 +8,7 @@ from stateward.machines.mail.activities import (
     call_has_passed,
     draft,
     free_the_time,
+    may_have_gone,
     propose_times,
     schedule_call,
     search_knowledge_base,
@@ -66,8 +67,11 @@ def by_smtp(log: Log, written: ReplyWritten) -> bool:
 
 
 def surely_unsent(log: Log, again: TryAgain) -> bool:
-    failure = log.last(Failed)
-    return failure.state == write_reply.name or failure.kind in ("transient", "permanent", "unavailable")
+    return not may_have_gone(log.last(Failed))
+
+
+def checked_is_true(log: Log, again: TryAgain) -> bool:
+    return again.checked
 
 
 def inbox() -> Machine:
@@ -103,6 +107,7 @@ def inbox() -> Machine:
         send_reply.on(ReplySent).to(answered),
         recover(send_reply, retry=Retry(attempts=3, wait=2), escalate=check_delivery),
         check_delivery.on(TryAgain).when(surely_unsent).to(write_reply, again=True),
+        check_delivery.on(TryAgain).when(checked_is_true).to(write_reply, again=True),
         check_delivery.on(MarkSent).to(answered),
         check_delivery.on(Reject).to(rejected),
         check_delivery.after(_WRITER_TIMEOUT).to(unanswered),

@@ -1,5 +1,6 @@
 """Sending by SMTP and fetching by IMAP, always over TLS unless the server is on this machine."""
 
+import base64
 import imaplib
 import re
 import smtplib
@@ -131,6 +132,15 @@ def _log_in(smtp: smtplib.SMTP, login: Login) -> None:
     """As `SMTP.login` does, try each mechanism on offer. Unlike it, keep the first refusal."""
     smtp.user, smtp.password = login.user, login.secret
     offered, refusal = smtp.esmtp_features.get("auth", "").upper().split(), None
+    if offered and not login.is_ascii:  # smtplib sends only ASCII
+        if "PLAIN" not in offered:
+            raise smtplib.SMTPNotSupportedError(
+                "it has no AUTH PLAIN, so the user and password must be ASCII."
+            )
+        code, words = smtp.docmd("AUTH", f"PLAIN {base64.b64encode(login.plain.encode()).decode()}")
+        if code != 235:
+            raise smtplib.SMTPAuthenticationError(code, words)
+        return
     mechanisms: dict[str, Any] = {
         "PLAIN": smtp.auth_plain,
         "LOGIN": smtp.auth_login,
@@ -202,8 +212,10 @@ class ImapFolder:
                 step = "the login"
                 if login.is_token:
                     imap.sasl_login("XOAUTH2", login.xoauth2())
-                else:
+                elif login.is_ascii:
                     imap.login(login.user, login.secret)
+                else:
+                    imap.plain_login(login.user, login.secret)
                 step = "the folder"
                 validity = imap.select_folder(server.folder, readonly=True)[b"UIDVALIDITY"]
                 step = "the search"

@@ -20,6 +20,9 @@ logger = logging.getLogger("stateward.inbox")
 
 _MAX_REFUSALS = 3
 """In a row, from a mailbox that has worked. Microsoft 365, for one, refuses a good login now and then."""
+_TOKEN_PATIENCE = 3600.0
+"""Seconds for which a token's function may give tokens that are refused, as it does while it cannot refresh."""
+_LONGEST_WAIT = 900.0
 
 
 class LocalFolder:
@@ -60,24 +63,33 @@ async def watch(
 
     An outage is logged and waited out. A refused login or folder raises `StatewardError`, since trying it again
     and again can get an account locked: at once, or the third time in a row if the mailbox has worked.
+    If it has worked and `token` is a function, it is tried less and less often for an hour.
     """
     source, every = source_at(place, token), seconds(every, "every")
-    down, refusals_left = False, 1
+    patience = _TOKEN_PATIENCE if callable(token) else 0.0
+    down, has_worked = False, False
+    waits: list[float] = []  # one for each refusal since the mailbox last answered
     while True:
+        wait = every
         try:
             arrivals = await anyio.to_thread.run_sync(source.new_mail, abandon_on_cancel=True)
         except (Failure, OSError) as failure:
+            plan = f"every {every:g} s"
             if isinstance(failure, Failure) and failure.kind != "transient":
-                refusals_left -= 1
-            if not refusals_left:
-                raise StatewardError(f"cannot watch for mail: {failure}") from None
+                if not has_worked or (len(waits) + 1 >= _MAX_REFUSALS and sum(waits) >= patience):
+                    raise StatewardError(f"cannot watch for mail: {failure}") from None
+                if patience:
+                    plan = "for an hour, less and less often"
+                    wait = max(every, min(4 * waits[-1], _LONGEST_WAIT)) if waits else every
+                down = down and bool(waits)  # the first refusal is news, even in an outage
+                waits.append(wait)
             if not down:
-                logger.warning("%s. Trying again every %g s.", str(failure).rstrip("."), every)
+                logger.warning("%s. Trying again %s.", str(failure).rstrip("."), plan)
             arrivals, down = [], True
         else:
             if down:
                 logger.warning("The mailbox answers again.")
-            down, refusals_left = False, _MAX_REFUSALS
+            down, has_worked, waits = False, True, []
         for mail in arrivals:
             if isinstance(mail, BadInput):
                 logger.warning("%s", mail.message)
@@ -86,4 +98,4 @@ async def watch(
                 agent.get(mail.identity)
             except RunNotFound:
                 await agent.arun(MailReceived(mail=mail), id=mail.identity)
-        await anyio.sleep(every)
+        await anyio.sleep(wait)

@@ -44,7 +44,7 @@ def test_a_process_killed_while_sending_leaves_the_reply_sent_once(tmp_path, smt
     with started("send", "one", "Approve") as sender:
         assert sender.wait(60) != 0
     resumed = stateward("resume", "one")
-    assert resumed.code == 3 and "will not be sent again" in resumed.out
+    assert resumed.code == 3 and "a plain TryAgain is refused" in resumed.out
     assert len(office.received) == 1
 
 

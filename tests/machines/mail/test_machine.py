@@ -302,6 +302,20 @@ def test_a_lost_confirmation_goes_to_the_writer_and_is_never_sent_again(hire, sm
     assert len(office.received) == 1
 
 
+def test_a_reply_in_doubt_is_sent_again_only_by_a_writer_who_has_checked(hire, smtp, caplog):
+    office = smtp("drop")
+    agent = hire(PLAIN, smtp=office.url)
+    stuck = agent.send(receive(agent).id, Approve())
+    office.received.clear()  # the server lost it
+    assert """TryAgain '{"checked": true}'""" in caplog.text
+    with pytest.raises(EventRefused, match=r"(?s)checked.*It takes a different TryAgain, MarkSent"):
+        agent.send(stuck.id, TryAgain())
+    assert agent.send(stuck.id, TryAgain(checked=True)).state == "answered"
+    with pytest.raises(EventRefused):
+        agent.send(stuck.id, TryAgain(checked=True))
+    assert len(office.received) == 1
+
+
 def test_a_refused_reply_can_be_tried_again_and_a_fork_does_not_send_it_twice(hire, smtp):
     office = smtp("554 Over quota")
     agent = hire(PLAIN, smtp=office.url)

@@ -50,7 +50,7 @@ def test_the_answer_to_data_decides_the_kind_of_failure(smtp, answer, kind):
 
 
 def test_a_wrong_password_is_permanent_and_a_closed_port_transient(smtp, monkeypatch, closed_port):
-    for password, cause in [("wrong", "535"), ("", "STATEWARD_SMTP_PASSWORD"), ("pässword", "ASCII")]:
+    for password, cause in [("wrong", "535"), ("", "STATEWARD_SMTP_PASSWORD"), ("pässword", "535")]:
         monkeypatch.setenv("STATEWARD_SMTP_PASSWORD", password)
         failure = failure_of(post, smtp().url)
         assert failure.kind == "permanent" and cause in failure.message

@@ -5,6 +5,7 @@ import socketserver
 import ssl
 import threading
 from contextlib import ExitStack, suppress
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from stateward.engine import Agent, Failure, StatewardError
 from stateward.engine.correction import MailNotifier, Notice
 from stateward.machines import inbox
-from stateward.machines.mail import Desk, watch
+from stateward.machines.mail import Desk, watch, watching
 from stateward.machines.mail.servers import ImapFolder, Server, send
 from tests.machines.mail.messages import PASSWORD, mail, raw
 from tests.support.kit import eventually
@@ -235,3 +236,35 @@ async def test_a_refused_login_stops_the_watch_at_once_unless_it_has_worked(scri
         with pytest.raises(StatewardError, match="LOGIN failed"):
             await watch(agent, server.url, every=0.001)
     assert sum("LOGIN" in line for line in server.heard) == logins
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("recovers", [True, False])
+async def test_a_refused_token_is_tried_less_and_less_often_for_an_hour(scripted, monkeypatch, recovers):
+    refusals = ["TAG NO [AUTHENTICATIONFAILED] Expired"] * (5 if recovers else 20)
+    monkeypatch.setitem(IMAP, "AUTHENTICATE", "TAG OK in")
+    server, waits = scripted(IMAP, "AUTHENTICATE", "TAG OK in", *refusals), []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+        if len(waits) > 8:
+            raise TimeoutError("still watching")
+
+    monkeypatch.setattr(watching, "anyio", SimpleNamespace(sleep=sleep, to_thread=anyio.to_thread))
+    async with Agent(inbox(), deps=Desk()) as agent:
+        with pytest.raises((StatewardError, TimeoutError), match="still watching" if recovers else "Expired"):
+            await watch(agent, server.url, token=lambda: "token")
+    assert waits == [30, 30, 120, 480, 900, 900, *([30, 30, 30] if recovers else [900, 900])]
+
+
+def test_a_password_that_is_not_ascii_goes_by_plain_as_utf8(scripted, monkeypatch):
+    for protocol in ("IMAP", "SMTP"):
+        monkeypatch.setenv(f"STATEWARD_{protocol}_PASSWORD", "pä€")
+    encoded = base64.b64encode("\0robin\0pä€".encode()).decode()
+    post(server := scripted(SMTP, None))
+    assert f"AUTH PLAIN {encoded}" in server.heard
+    assert "ASCII" in failure_of(post, scripted(SMTP, "EHLO", "250-hello\r\n250 AUTH LOGIN")).message
+    assert "Not ***" in failure_of(post, scripted(SMTP, "AUTH", "535 Not pä€")).message
+    monkeypatch.setitem(IMAP, "AUTHENTICATE", "+ \r\nTAG OK in")
+    assert len(folder_at(server := scripted(IMAP, None)).new_mail()) == 2
+    assert encoded in server.heard
