@@ -74,7 +74,8 @@ class Notation:
             has_time = re.search(r"\d", row.cells.get("time") or row.cells.get("date", ""))
             if not has_time and any(map(_TOTAL.fullmatch, [*row.cells.values(), *row.others.values()])):
                 continue
-            for ways in (_dates(text := _time_text(row)), *map(_numbers, row.cells.values())):
+            with_marks = (cell for cell in row.cells.values() if "." in cell or "," in cell)
+            for ways in (_dates(text := _time_text(row)), *map(_numbers, with_marks)):
                 if len(ways) == 1:
                     self._shown.update(ways)
             for column, cell in row.cells.items():
