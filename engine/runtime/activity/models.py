@@ -26,7 +26,7 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.reasoning import split_reasoning
 from stateward.engine.core.run import HasSchema, Prompt
 from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogates, fix_surrogates, strip_fence
-from stateward.engine.core.text_calls import call_in_text
+from stateward.engine.core.text_calls import call_in_text, has_only_tokens
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.trimming import REFUSED
@@ -213,6 +213,8 @@ class _ModelCall:
             return
         if self.only_reasoned and not reply.text:
             raise Failure("invalid", "it had reasoning, and no answer after it.", code="bad_output")
+        if has_only_tokens(reply.text):
+            raise Failure("invalid", "it had only control tokens, and no answer.", code="bad_output")
         if not request.tools:
             return
         fields = request.output.json_schema.get("properties") if request.output else None

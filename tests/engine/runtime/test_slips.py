@@ -201,6 +201,15 @@ def test_a_call_written_as_text_is_not_run_and_the_model_is_asked_again():
     assert run(ScriptedModel(HERMES), tools=[])[0].state == "answered"
 
 
+@pytest.mark.parametrize("options", [{}, {"tools": []}])
+@pytest.mark.parametrize(
+    "slip", ["<|im_end|>", "</s>\n", "[TOOL_CALLS]", "\u200b", "<end_of_turn><|eot_id|>"]
+)
+def test_control_tokens_alone_are_no_answer(slip, options):
+    answer = "It ends with <|im_end|>"
+    assert run(ScriptedModel(slip, answer), **options)[0].event.content == answer
+
+
 class Report(BaseModel):
     stock: dict[str, int]
 
