@@ -112,14 +112,19 @@ class ReplyBuilder:
     usage: Usage = ONE_CALL
     model: str | None = None
     id: str | None = None
+    _ids: dict[tuple[str, str | None, str], str] = field(default_factory=dict)
+    """By the id, name and arguments that the server gave: the id that the call has here."""
 
     def add_call(self, id: str | None, name: str | None, arguments: object) -> None:
-        if not id or any(call.id == id for call in self.calls):
-            id = f"call_{secrets.token_hex(12)}"
+        """Different calls get different ids. A call that the server sent twice keeps one, so it can be made once."""
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else json.dumps(arguments, ensure_ascii=False)
         arguments = fix_surrogates(arguments) if arguments.strip() else "{}"
-        self.calls.append(ToolCall(id=id, name=name or "", arguments=arguments))
+        is_free = not any(call.id == id for call in self.calls)
+        unique = id if id and is_free else f"call_{secrets.token_hex(12)}"
+        if id:
+            unique = self._ids.setdefault((id, name, arguments), unique)
+        self.calls.append(ToolCall(id=unique, name=name or "", arguments=arguments))
 
     @property
     def ending(self) -> str:

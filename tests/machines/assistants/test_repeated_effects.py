@@ -23,6 +23,7 @@ from stateward.engine import (
     tool,
 )
 from stateward.engine.hooks import SummariseHistory, TrimHistory, estimate_tokens, trim
+from stateward.engine.models.codec import ReplyBuilder
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines.assistants import RetryTurn, Trimmed
 from stateward.machines.assistants.conversation import Conversation
@@ -156,8 +157,10 @@ def test_a_call_in_doubt_is_known_however_it_is_spelled_until_it_is_settled(star
 @pytest.mark.parametrize("approval", [False, True])
 def test_a_call_that_comes_twice_with_one_id_is_made_once(start, approval):
     pay, paid = bank(approval=approval)
-    calls = [ToolCall(id="1", name="pay", arguments=f'{{"invoice": "{name}"}}') for name in "AAB"]
-    model = ScriptedModel(calls, "Paid.")
+    reply = ReplyBuilder()  # as every protocol reads one
+    for name in "AABB":
+        reply.add_call("1", "pay", {"invoice": name})
+    model = ScriptedModel(reply.build("test"), "Paid.")
     agent, outcome = start(model, tools=[pay])
     for waiting in outcome.pending:
         assert waiting.event.reason == ""
