@@ -25,9 +25,9 @@ _SHAPES = {
     "each": {"shape": "box3d"},
 }
 _PAGE = {"labelloc": "t", "labeljust": "l", "pad": "0.25", "nodesep": "0.35", "ranksep": "0.4"}
-_HEAVY = "20"  # dot keeps heavy edges short and straight
+HEAVY = "20"  # dot keeps heavy edges short and straight
 _SWAPPED = {"ltail": "lhead", "lhead": "ltail"}
-_SIZES = {"title": 17, "name": 13, "label": 11, "detail": 10, "note": 10}
+_SIZES = {"title": 17, "name": 13, "label": 11, "condition": 11, "detail": 10, "note": 10}
 _START = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "style": "filled", "margin": "0"}
 
 
@@ -109,7 +109,7 @@ class _Writer:
             text = "".join(f'{self.text(line, style)}<br align="left"/>' for line in lines)
             return f'<td align="left" valign="top"{more}>{text}</td>'
 
-        title = cell([Line(RULES, "note")], f' colspan="2" bgcolor="{theme.paints["plain"].fill}"')
+        title = cell([Line(RULES, "name")], f' colspan="2" bgcolor="{theme.paints["plain"].fill}"')
         rows = "".join(f"<tr>{cell(tools)}{cell(condition)}</tr>" for tools, condition in rules)
         grid = f'border="0" cellborder="1" cellspacing="0" cellpadding="4" color="{theme.rule}"'
         parts = [heading[1:-1]] * bool(heading) + [f"<table {grid}><tr>{title}</tr>{rows}</table>"]
@@ -144,12 +144,12 @@ class _Writer:
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **_css_class("any"))
         if cluster in self.floors:
             dot.node(f"floor_{cluster}", "", shape="point", style="invis", width="0", height="0", **lane)
-            weights = dict.fromkeys(self.lowest(cluster), "0") | {self.last(cluster): _HEAVY}
+            weights = dict.fromkeys(self.lowest(cluster), "0") | {self.last(cluster): HEAVY}
             for id, weight in weights.items():
                 dot.edge(id, f"floor_{cluster}", style="invis", weight=weight)
         for id in starts:
             clip = f"cluster_{id}" if scene.is_cluster(id) else None
-            dot.edge(start, self.top(id), weight=_HEAVY, penwidth="1.4", lhead=clip, **_css_class("start"))
+            dot.edge(start, self.top(id), weight=HEAVY, penwidth="1.4", lhead=clip, **_css_class("start"))
 
     def name_side(self, cluster: str) -> str:
         """A cluster's name goes at its top, unless arrows come down through there and would cross it."""
@@ -226,14 +226,14 @@ class _Writer:
         leaving = self.last(arrow.source, self.happy)
         if (leaving, arrow.target) in pairwise(self.happy):
             if self.column[self.column.index(leaving) + 1] == arrow.target:
-                extra["weight"] = _HEAVY
+                extra["weight"] = HEAVY
             self.make_room(dot, leaving, head, extra)
         elif self.depths[arrow.target] < self.depths[arrow.source]:
             # Every edge is written downwards, since dot would break a cycle at an arbitrary edge.
             tail, head = head, tail
             extra = {_SWAPPED.get(key, key): value for key, value in extra.items()} | {"dir": "back"}
         elif arrow.look is None and self.lanes.get(leaving, "") == self.lanes.get(arrow.target):
-            extra["weight"] = _HEAVY if self.lanes[leaving] == MAIN_LANE else "6"
+            extra["weight"] = HEAVY if self.lanes[leaving] == MAIN_LANE else "6"
         if tail == head and self.loops_left:
             extra |= {"tailport": "w", "headport": "w"}
         if style.dashed:
@@ -277,7 +277,7 @@ class _Writer:
     def text(self, line: Line, style: Style) -> str:
         # Graphviz expands escapes such as \N even in an HTML-like label, and refuses an empty element.
         text = html.escape(line.text, quote=False).replace("\\", "\\\\") or " "
-        if line.style in ("title", "name", "note"):
+        if line.style in ("title", "name", "condition", "note"):
             text = f"<b>{text}</b>"
         colour = style.muted if line.style == "detail" else style.ink
         if line.tone and not style.solid and line.tone != "plain":

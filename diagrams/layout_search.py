@@ -13,13 +13,14 @@ from dataclasses import replace
 from itertools import combinations, pairwise
 from typing import Any
 
-from stateward.diagrams.dot import write_dot
+from stateward.diagrams.dot import HEAVY, write_dot
 from stateward.diagrams.layout import DrawingError, run_graphviz
 from stateward.diagrams.scene import Scene
 
 _FEW_ARROWS = 10  # up to this many, any order gives a good layout
 _ARROW_BUDGET = 500  # arrows laid out in one search, over all its orders
 _FAULT_COST = 400  # a crossing or an unclear label costs as much as this many points of line
+_BEND_FAULTS = 5  # a step sideways on the happy path is as bad as this many crossings
 _LEVEL_HEIGHT = 6  # lines are compared at horizontal levels this many points apart
 
 Point = tuple[float, float]
@@ -77,9 +78,15 @@ def _cost(layout: dict[str, Any]) -> float:
         + sum(_lines_through(edge, sides) for edge in edges if "lp" in edge)
         + sum(_overlap(scan, side) for scan in scans for side in sides) / 100
         + sum(_label_drift(edge, own) for edge, own in zip(edges, scans, strict=True) if "lp" in edge)
+        + _BEND_FAULTS * sum(_is_bent(edge, line) for edge, line in zip(edges, lines, strict=True))
     )
     _, _, width, height = map(float, layout["bb"].split(","))
     return _FAULT_COST * faults + length / 2 + sideways + 2 * width + height
+
+
+def _is_bent(edge: dict[str, Any], line: list[Point]) -> bool:
+    """Whether an arrow of the happy path, which should run straight down, does not."""
+    return edge.get("weight") == HEAVY and bool(line) and abs(line[0][0] - line[-1][0]) > 3
 
 
 def _cluster_sides(box: str) -> list[Scan]:
@@ -108,10 +115,10 @@ def _lines_through(item: dict[str, Any], scans: list[Scan]) -> int:
 
 
 def _label_drift(edge: dict[str, Any], own: Scan) -> float:
-    """From 0 to 3 faults. dot may move a line away from its label, which then seems to be another line's."""
+    """From 0 to 10 faults. dot may move a line away from its label, which then seems to be another line's."""
     x, level, half = _label_extent(edge)
     gaps = (math.hypot(max(abs(at - x) - half, 0), _LEVEL_HEIGHT * (n - level)) for n, at in own.items())
-    return min(max(min(gaps, default=0) - 12, 0) / 12, 3)
+    return min(max(min(gaps, default=0) - 12, 0) / 12, 10)
 
 
 def _spline_points(spline: str) -> Iterator[Point]:

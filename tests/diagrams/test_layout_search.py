@@ -7,7 +7,7 @@ import pytest
 
 from stateward.diagrams import layout_search, to_svg
 from stateward.engine.testing import ScriptedModel
-from stateward.machines import assistant
+from stateward.machines import assistant, provisioner
 from tests.diagrams.graphs import pipeline
 from tests.diagrams.readers import bounds, groups, points, states, texts
 
@@ -35,7 +35,7 @@ def chat():
 
 
 def test_trying_several_orders_leaves_fewer_crossings_than_the_first(monkeypatch):
-    machine = assistant(ScriptedModel(), fallback=ScriptedModel())
+    machine = provisioner()
     chosen = crossings(machine.to_svg())
     monkeypatch.setattr(layout_search, "_ARROW_BUDGET", 0)
     assert chosen < crossings(machine.to_svg())
@@ -70,3 +70,10 @@ def test_threads_that_draw_one_machine_share_one_search(monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(to_svg, [machine] * 2)
     assert first == second and len(searches) == 1
+
+
+def test_no_label_is_stranded_beside_the_part_of_its_arrow_that_a_group_hides(chat):
+    for arrow in groups(chat, "row"):
+        heights = [y for _, y in points(arrow.find("{*}path"))]
+        label = float(arrow.find(".//{*}text").get("y"))
+        assert min(heights) - 40 < label < max(heights) + 40, texts(arrow)
