@@ -67,8 +67,9 @@ from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.tls import ssl_context
+from stateward.engine.tools.decorator import tool
 from stateward.engine.tools.rules import at_most_once, only_after, only_if
-from stateward.engine.tools.tool import Tool, tool
+from stateward.engine.tools.tool import Tool
 from stateward.engine.views.overview import heat_map, records_frame, runs_frame
 
 __all__ = [

@@ -15,9 +15,10 @@ from stateward.engine.core.messages import Schema, legal_name
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import HasId
 from stateward.engine.tools.headers import call_headers
+from stateward.engine.tools.options import Approval, Verify
 from stateward.engine.tools.parameters import parameters_of
 from stateward.engine.tools.schema_parameters import SchemaParameters
-from stateward.engine.tools.tool import Approval, Tool, Verify
+from stateward.engine.tools.tool import Tool
 
 if TYPE_CHECKING:
     from stateward.engine.tools.mcp_connection import Connection

@@ -9,7 +9,8 @@ from stateward.engine.core.introspect import is_async
 from stateward.engine.core.proof.requirements import AtMostOnce, OnlyAfter, Requirement
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, CalledOnlyIf, CallGuard
 from stateward.engine.core.states import State
-from stateward.engine.tools.tool import Tool, tool
+from stateward.engine.tools.decorator import tool
+from stateward.engine.tools.tool import Tool
 
 _Tools = tuple[Tool[..., Any], ...]
 

@@ -1,10 +1,9 @@
-"""`@tool`: a typed function that a model can be told of, and that says how it may be called."""
+"""`Tool`: a typed function that a model can be told of, and that says how it may be called."""
 
 import copy
 import functools
 import inspect
 import json
-import warnings
 from collections.abc import Callable, Sequence
 from types import MethodType, SimpleNamespace
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
@@ -18,12 +17,10 @@ from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import Failure, NotStorable, describe, explain
 from stateward.engine.core.events import Event
-from stateward.engine.core.foreign import refuse_pydantic_ai_tool
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.introspect import is_async
 from stateward.engine.core.langchain_schemas import LangChainTool, is_langchain_tool
-from stateward.engine.core.machine import Machine
-from stateward.engine.core.messages import Schema, legal_name
+from stateward.engine.core.messages import Schema
 from stateward.engine.core.run import Arguments, Run
 from stateward.engine.core.states import HasId
 from stateward.engine.core.vocabulary import ToolCallPaused
@@ -32,20 +29,13 @@ from stateward.engine.tools import descriptions_in_keys
 from stateward.engine.tools.decoding import decoded, may_be_encoded
 from stateward.engine.tools.docstrings import docstring_of
 from stateward.engine.tools.machine_tool import MachineCall
+from stateward.engine.tools.options import Approval, Verify, check_options
 from stateward.engine.tools.parameters import Parameters, parameters_of
 from stateward.engine.tools.schema_parameters import SchemaParameters
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 T = TypeVar("T")
-
-Approval = bool | Approver | Sequence[Approver] | Callable[[Any], object] | Callable[[Any, Any], object]
-Verify = Callable[[Any, Any], object]
-
-_NOT_DIRECT = (
-    "the LangChain tool {} has return_direct=True, but its result goes to the model like any other. To end the "
-    "turn with it, call it from a tool that returns an event for which the Turn has a row."
-)
 
 
 class Tool(Generic[P, T]):
@@ -93,7 +83,7 @@ class Tool(Generic[P, T]):
         self.dependency = dependency
         self.verify = verify
         self.hooks = listed(hooks, "hooks")
-        self._check_options()
+        check_options(self.name, approval, verify, self.hooks)
         if described:
             self._describe(*described)
 
@@ -227,25 +217,6 @@ class Tool(Generic[P, T]):
         self._schema = schema.model_copy(update={"name": self.name})
         self._parameters, self._validates = parameters, True
 
-    def _check_options(self) -> None:
-        approval = self.approval
-        steps = approval if isinstance(approval, list | tuple) else [approval]
-        are_steps = bool(steps) and all(isinstance(step, Approver) for step in steps)
-        is_test = not is_async(approval) and (takes(approval, 1) or takes(approval, 2))
-        if not (isinstance(approval, bool) or are_steps or is_test):
-            raise TypeError(
-                f"the approval of {self.name} must be True, False or a plain function of one parameter, such as "
-                "lambda args: args.amount > 100. It may also be a function of (run, args), an Approver, or a list of "
-                "approvers."
-            )
-        if self.verify is not None and not takes(self.verify, 2):
-            raise TypeError(f"the verify of {self.name} must be a function of (args, result).")
-        for hook in self.hooks:
-            if isinstance(hook, type) or "tool" not in getattr(hook, "points", ()):
-                raise TypeError(
-                    f'{hook!r} cannot go on {self.name}. Pass a Hook with "tool" among its points.'
-                )
-
     def _bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """A call's arguments by name."""
         self._result  # noqa: B018 (refuse a result type that cannot be journalled before the call is made)
@@ -325,128 +296,3 @@ class Tool(Generic[P, T]):
             raise NotStorable(
                 f"{self.name} returns {returns}, which cannot be journalled. Return plain data or a pydantic model."
             ) from None
-
-
-@overload
-def tool(
-    function: Callable[P, T],
-    /,
-    *,
-    schema: Schema | None = None,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: Duration | None = None,
-    repeatable: bool = False,
-    approval: Approval = False,
-    dependency: str | None = None,
-    verify: Verify | None = None,
-    hooks: Sequence[HasId] = (),
-) -> Tool[P, T]: ...
-@overload
-def tool(
-    function: LangChainTool | Machine,
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: Duration | None = None,
-    repeatable: bool = False,
-    approval: Approval = False,
-    dependency: str | None = None,
-    verify: Verify | None = None,
-    hooks: Sequence[HasId] = (),
-) -> Tool[..., Any]: ...
-@overload
-def tool(
-    *,
-    schema: Schema | None = None,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: Duration | None = None,
-    repeatable: bool = False,
-    approval: Approval = False,
-    dependency: str | None = None,
-    verify: Verify | None = None,
-    hooks: Sequence[HasId] = (),
-) -> Callable[[Callable[P, T]], Tool[P, T]]: ...
-def tool(
-    function: Any = None, /, *, schema: Schema | None = None, description: str | None = None, **terms: Any
-) -> Any:
-    """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.
-
-    `repeatable` says that calling it twice with one key is harmless. `approval` is for calls that a model asks for:
-    True, an `Approver` or a list of them, or a function of `(args)` or `(run, args)` that returns any of those or
-    False. `dependency` names the service that it relies on. `verify(args, result)` checks that the call really had
-    its effect. `description` is what a model is told, in place of the docstring.
-
-    A `Machine` in place of the function makes a sub-agent, which an assistant runs as a child. The fields of its
-    first event are the arguments, and its last event is the result. One that cannot be a tool is a `TypeError`.
-
-    With `schema`, that describes the tool and validates its arguments, and the function gets them as
-    keywords. A bad JSON Schema is a `ValueError`, and one that the function does not fit a `TypeError`.
-    A LangChain tool may stand in place of the function.
-    """
-    if schema is not None:
-        if not isinstance(schema, Schema):
-            raise TypeError("write schema=Schema(name=..., description=..., json_schema={...}).")
-        terms["name"] = terms.get("name") or schema.name
-    if not isinstance(description, str | None):
-        raise TypeError(f"description= takes text, not {type(description).__name__}.")
-
-    def make(function: Any) -> Tool[..., Any]:
-        made = of_machine(function) if isinstance(function, Machine) else of_function(function)
-        if description is not None and isinstance(made._parameters, SchemaParameters):
-            made.schema = made.schema.model_copy(update={"description": description})
-        made._description = description
-        return made
-
-    def of_machine(machine: Machine) -> Tool[..., Any]:
-        if schema is not None:
-            raise TypeError(f"the first event of {machine.name!r} gives its schema. Leave out schema=.")
-        if terms.get("dependency") is not None:
-            raise TypeError("a machine has no one dependency. Put dependency= on its own states and tools.")
-        made = of_function(MachineCall(machine, terms.get("name")))
-        made._adapts = machine
-        return made
-
-    def of_function(function: Any) -> Tool[..., Any]:
-        if isinstance(function, str):
-            raise TypeError(f"write @tool(name={function!r}).")
-        if isinstance(function, Tool):
-            raise TypeError(f"{function.name} is a tool already. For other terms, pass its .function.")
-        if not (callable(function) or is_langchain_tool(function)):
-            refuse_pydantic_ai_tool(function)
-            raise TypeError(
-                f"this {type(function).__name__} is not a function. Give a function, a Machine or a LangChain tool."
-            )
-        made = Tool(function, **terms)
-        if made.name != legal_name(made.name):
-            raise ValueError(
-                f"{made.name!r} cannot name a tool. Pass name= of up to 64 letters, digits, _ or -."
-            )
-        if is_langchain_tool(function):
-            if schema is not None:
-                raise TypeError(
-                    f"the LangChain tool {function.name} has a schema already. Leave out schema=."
-                )
-            if function.return_direct:
-                warnings.warn(_NOT_DIRECT.format(function.name), stacklevel=4)
-            return made
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise TypeError(f"{made.name} yields, and a tool gives one result. Return a list.")
-        parameters = parameters_of(function)
-        own = parameters.bound if "self" in parameters.names[:1] else parameters
-        if any(map(own.is_run, own.signature.parameters.values())):
-            raise TypeError(f"the Run parameter of {made.name} must be its first.")
-        made._validates, made.__doc__ = True, function.__doc__
-        if schema is not None:
-            try:
-                described = SchemaParameters(parameters, schema.json_schema)
-            except ValueError as error:
-                raise ValueError(f"the schema of {made.name} cannot be used: {error}.") from None
-            if problem := (described if own is parameters else described.bound).mismatch():
-                raise TypeError(f"the schema of {made.name} does not fit its function: {problem}.")
-            made._describe(schema, described)
-        return made
-
-    return make if function is None else make(function)
