@@ -1,9 +1,12 @@
 """`Event`, and the events that the engine itself produces."""
 
+from collections.abc import Generator
 from datetime import UTC, datetime
-from typing import Any, ClassVar, Literal, TypeVar
+from operator import not_
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
 from stateward.engine.core.errors import FailureKind
 
@@ -117,6 +120,16 @@ class Timeout(Event, internal=True):
 
     state: str
     timer: str
+    scheduled: Annotated[SkipJsonSchema[datetime | None], Field(exclude_if=not_)] = None
+    """For a timer of `at`: the time that it was set for, with its zone's offset. It may have fired later."""
+
+    # The keys of calls may derive from an event's JSON, schema, `dict` or `repr`. The class was released without
+    # `scheduled`, so while that is None it is in none of them.
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return (item for item in super().__iter__() if item != ("scheduled", None))
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        return [item for item in super().__repr_args__() if item != ("scheduled", None)]
 
 
 class Started(Event):

@@ -23,9 +23,10 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import Origin, Record, RecordKind, Sender
 from stateward.engine.core.refusals import came_too_late, refusal
 from stateward.engine.core.run_state import RunState
+from stateward.engine.core.schedules import Schedule
 from stateward.engine.core.step import GuardRaised, Match
 from stateward.engine.core.table import Node, TransitionEffects
-from stateward.engine.core.timers import deadline_of
+from stateward.engine.core.timers import deadline_of, function_of
 from stateward.engine.core.validation import accepted, accepts, not_an_event
 
 ToFailed = Callable[[BaseException, FailureSource, str], Failed]
@@ -273,8 +274,7 @@ class Interpreter:
     def fire_timer(self, now: float) -> None:
         """Route the timer that is due first."""
         run_state, node = self.run_state, self.run_state.node
-        owner, label = min(run_state.timers, key=run_state.timers.__getitem__)
-        timeout = Timeout(state=owner, timer=label)
+        timeout = run_state.timeout_of(min(run_state.timers, key=run_state.timers.__getitem__))
         # In a machine with `forever=True`, a wait that ends by a timer resets the step count.
         resets_steps = bool(run_state.table.keep) and node.kind == "waiting" and node.role != "retry"
         try:
@@ -335,12 +335,12 @@ class Interpreter:
                 "Every record repeats it, so use the same few names, and put other data in events."
             )
         if run_state.ended is None and not self.is_activity_result(event):
-            due = [key for key, deadline in run_state.timers.items() if deadline <= now]
+            due = [run_state.timeout_of(key) for key, at in run_state.timers.items() if at <= now]
             try:
                 if self._route(event, payload, now, "outside", sender):
-                    for state, label in due:  # the timers that lost a tie with the event
-                        if (state, label) not in run_state.timers:
-                            self.record_unhandled(Timeout(state=state, timer=label), now, "engine")
+                    for timeout in due:  # the timers that lost a tie with the event
+                        if (timeout.state, timeout.timer) not in run_state.timers:
+                            self.record_unhandled(timeout, now, "engine")
                     return
             except GuardRaised as raised:
                 if isinstance(raised.__cause__, EventRefused):
@@ -433,11 +433,25 @@ class Interpreter:
         return detail
 
     def _deadline(self, node: Node, label: str, event: Event, now: float) -> float:
-        delay = node.timers[label]
+        run_state, delay = self.run_state, node.timers[label]
+        if isinstance(delay, Schedule) and delay.cron:
+            # A row that leaves a state and comes straight back must not lose a time that is due.
+            due = run_state.timers.get((node.name, label), math.inf)
+            if due <= now and event != run_state.timeout_of((node.name, label)):
+                return due
         try:
-            return deadline_of(delay, self.run_state.log, event, now)
+            return deadline_of(delay, run_state.log, event, now, run_state.last_scheduled_with(event))
         except Exception as error:
-            raise GuardRaised(name_of(delay)) from error
+            raise GuardRaised(name_of(function_of(delay))) from error
+
+    def _repeat_schedule(self, fired: Timeout, now: float, moves: bool, detail: dict[str, Any]) -> None:
+        """If a cron schedule has fired and the run is still in its state or group, add its next time to `detail`."""
+        run_state, timer = self.run_state, (fired.state, fired.timer)
+        schedule = run_state.schedule_of(timer)
+        has_left = moves and fired.state in detail.get("exits", (run_state.state,))
+        if schedule and schedule.cron and timer in run_state.timers and not has_left:
+            deadline = schedule.next_after(max(now, run_state.last_scheduled_with(fired)))
+            detail.setdefault("timers", []).append([*timer, deadline])
 
     def _new_deadline(self, node: Node, label: str) -> float:
         """For a timer that the replay could not set: try once more, on the log as it is now."""
@@ -467,6 +481,8 @@ class Interpreter:
         """Make a record and apply it. `source` defaults to the current state, and `cause` to the visit's entry."""
         run_state, table = self.run_state, self.run_state.table
         detail = {} if detail is None else detail
+        if type(event) is Timeout and origin == "engine":
+            self._repeat_schedule(event, now, target is not None, detail)
         tag, path = table.registry.name(type(event))
         if path:
             detail["class"] = path

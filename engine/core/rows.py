@@ -8,6 +8,7 @@ from stateward.engine.core.durations import Duration
 from stateward.engine.core.events import Event
 from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.log import Log
+from stateward.engine.core.schedules import Schedule
 
 if TYPE_CHECKING:
     from stateward.engine.core.states import Group, State
@@ -16,7 +17,7 @@ E = TypeVar("E", bound=Event)
 
 Role = Literal["retry", "degraded", "escalate"]
 Per = Literal["run", "turn", "input"]
-Delay = float | Callable[[Log, Any], Duration]
+Delay = float | Callable[[Log, Any], Duration] | Schedule
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,8 @@ class Row:
     @property
     def timer_name(self) -> str | None:
         """The timer as it is shown. `timer` is what its deadline is stored under."""
+        if isinstance(self.delay, Schedule):
+            return self.delay.label
         return label_of(self.delay) if callable(self.delay) else self.timer
 
     @property
@@ -75,7 +78,9 @@ class Row:
         return self._format(self.timer, self.guard_key)
 
     def _format(self, timer: str | None, guard: str | None) -> str:
-        cause = f"after {timer}" if timer else self.event.__tag__
+        cause = timer or self.event.__tag__
+        if timer and not isinstance(self.delay, Schedule):  # whose name begins with "at"
+            cause = f"after {timer}"
         if self.action == "defer":
             return f"defer {cause}"
         return f"{cause} [{guard}]" if self.guard else cause

@@ -26,6 +26,7 @@ from stateward.engine.core.records import Record, Status
 from stateward.engine.core.rules import facts
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.rules.ledger import OWN, Ledger
+from stateward.engine.core.schedules import Schedule
 from stateward.engine.core.shared_log import ChildLogsCopied, insert
 from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
@@ -64,9 +65,11 @@ class RunState:
     """Whether this visit's activity has returned."""
     resumes: int = 0
     timers: dict[tuple[str, str], float] = field(default_factory=dict)
-    """Deadlines by (state or group, label). A timer that has fired is at infinity."""
+    """Deadlines by (state or group, label). A timer that has fired for the last time is at infinity."""
     added_timers: tuple[tuple[str, str], ...] = ()
     """The keys of `timers` that no record set, because the machine gained those timers later."""
+    last_scheduled: float = 0.0
+    """The latest time for which a timer of `at` has fired."""
     timed_out: str | None = None
     counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """How often each bounded row was taken, by the scope of its bound and then by row."""
@@ -133,6 +136,18 @@ class RunState:
             key = node.keys[key] if node and key in node.keys else detail["counter"]
         return _scope(detail["per"], owner), _counter(owner, key)
 
+    def schedule_of(self, timer: tuple[str, str]) -> Schedule | None:
+        """The schedule of a key of `timers`, if today's table sets that timer with `at`."""
+        node = self.table.nodes.get(timer[0])
+        delay = node.timers.get(timer[1]) if node else None
+        return delay if isinstance(delay, Schedule) else None
+
+    def timeout_of(self, timer: tuple[str, str]) -> Timeout:
+        """The event with which a running timer fires."""
+        schedule = self.schedule_of(timer)
+        scheduled = schedule.as_datetime(self.timers[timer]) if schedule else None
+        return Timeout(state=timer[0], timer=timer[1], scheduled=scheduled)
+
     def replay(self, record: Record) -> None:
         if record.seq == 1:
             self.fold_digest = self.table.fold_digest()  # trying a snapshot may have refreshed it
@@ -140,6 +155,8 @@ class RunState:
             self.seq, self.timed_out = record.seq, None
             return
         event = self.table.registry.event_of(record)
+        if self.added_timers and type(event) is Timeout and record.fingerprint != self.table.fingerprint:
+            self._skip_added_schedules(event)
         if record.target is None or record.fingerprint == self.table.fingerprint:
             self.apply(record, event)
             return
@@ -147,6 +164,16 @@ class RunState:
         self.apply(record, event)
         if not self.ended:
             self.timers |= added
+
+    def _skip_added_schedules(self, fired: Timeout) -> None:
+        """A schedule that a later version added or changed does not go back over times that the old one served."""
+        if fired.scheduled is None:
+            return
+        served = fired.scheduled.timestamp()
+        for timer in self.added_timers:
+            schedule = self.schedule_of(timer)
+            if schedule and schedule.cron and self.timers.get(timer, math.inf) <= served:
+                self.timers[timer] = schedule.next_after(served)
 
     def _timers_added_since(self, record: Record, event: Event) -> dict[tuple[str, str], float]:
         """The timers that today's table would also have set, for a move made by another version of it.
@@ -167,13 +194,19 @@ class RunState:
         left = set(map(table.name_now, exits))
         running = {key for key in self.timers if key[0] not in left}
         recorded = {(table.name_now(owner), label) for owner, label, _ in record.detail.get("timers", ())}
-        added = {}
+        added, last_scheduled = {}, self.last_scheduled_with(event)
         for key, delay in delays.items():
             if key not in running and key not in recorded:
                 with contextlib.suppress(Exception):  # `Interpreter.resume` reports it if it matters
-                    added[key] = deadline_of(delay, self.log, event, record.time)
+                    added[key] = deadline_of(delay, self.log, event, record.time, last_scheduled)
         self.added_timers = (*(key for key in self.added_timers if key in running), *added)
         return added
+
+    def last_scheduled_with(self, event: Event) -> float:
+        """What `last_scheduled` is once this event has been applied."""
+        if type(event) is Timeout and event.scheduled is not None:
+            return max(self.last_scheduled, event.scheduled.timestamp())
+        return self.last_scheduled
 
     def locate(self) -> None:
         """After a replay: find the recorded state in today's table."""
@@ -199,11 +232,8 @@ class RunState:
         if kind == "defer":
             self.deferred[record.seq] = (event, record)
             return
-        if (
-            type(event) is Timeout
-            and (timer := (self.table.name_now(event.state), event.timer)) in self.timers
-        ):
-            self.timers[timer] = math.inf
+        if type(event) is Timeout:
+            self._timer_fired(record, event)
         if kind == "late":
             self.timed_out = None
             return
@@ -220,6 +250,19 @@ class RunState:
             self.timers.clear()
         else:
             self._move(record, event, is_new)
+
+    def _timer_fired(self, record: Record, event: Timeout) -> None:
+        timer = (self.table.name_now(event.state), event.timer)
+        # An activity may return the `Timeout` that it was given, which must not stop a schedule that is set again.
+        if timer not in self.timers or (event.scheduled is not None and record.origin != "engine"):
+            return
+        self.timers[timer], self.last_scheduled = math.inf, self.last_scheduled_with(event)
+        if record.target is None:  # a move sets its timers later, once it has left its states
+            self._set_timers(record.detail.get("timers", ()))
+
+    def _set_timers(self, recorded: Sequence[Sequence[Any]]) -> None:
+        for owner, label, deadline in recorded:
+            self.timers[self.table.name_now(owner), label] = deadline
 
     def _begin_turn(self, record: Record) -> None:
         if record.kind == "start":
@@ -277,8 +320,8 @@ class RunState:
             self._begin_work_in_group(record, event, target, is_new)
         else:
             self._begin_work(record, event, target)
-        for owner, label, deadline in detail.get("timers", ()):
-            self.timers[self.table.name_now(owner), label] = deadline
+        if "timers" in detail:
+            self._set_timers(detail["timers"])
         self.state, self.entry_record, self.entry_event = target, record, event
         self.activity_done, self.resumes, self.ended, self.aborted = False, 0, detail.get("status"), False
         if self.ended:
@@ -413,9 +456,11 @@ class RunState:
             waiting = (*self.uncopied.values(), *self.unreported.values())
             for batch in (*waiting, *(batch for begun in works for batch in begun.batches)):
                 batch.fork(event.run)
-            # A fork's timers have as long left as the original's had at that point.
+            # A fork's timers have as long left as the original's had at that point, but 09:00 is still 09:00.
             shift = record.detail["shift"]
-            self.timers = {key: deadline + shift for key, deadline in self.timers.items()}
+            self.timers = {
+                key: at if self.schedule_of(key) else at + shift for key, at in self.timers.items()
+            }
 
     def _add_batch(self, batch: ChildBatch) -> None:
         self.work[self.state].batches += (batch,)

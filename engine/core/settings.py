@@ -42,6 +42,7 @@ from stateward.engine.core.rows import Row
 from stateward.engine.core.rules.kinds import CalledOnlyIf
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node, Table
+from stateward.engine.core.timers import function_of
 
 Description = str | dict[str, Any]
 
@@ -83,8 +84,8 @@ def of_row(row: Row) -> Settings:
         found["first time"] = row.history.default.name if row.history.default else "the group's start"
     if isinstance(row.delay, Retry):  # its wait is in the label
         found |= _fields({name: getattr(row.delay, name) for name in ("factor", "cap", "jitter")})
-    elif callable(row.delay):
-        found[f"timer {row.timer_name}"] = describe(row.delay)
+    elif (function := function_of(row.delay)) is not None:
+        found[f"timer {row.timer_name}"] = describe(function)
     if isinstance(retry := getattr(row.guard, "__self__", None), Retry):
         found["patience"] = describe(retry.patience)
         if not row.recovery:  # `recover` shows the attempts as the row's bound

@@ -112,6 +112,8 @@ def _to_json(run_state: RunState, data: dict[str, Any]) -> str:
         "log": [run_state.log._seq, run_state.log.now],
         "said_count": run_state.prompts.count,
     }
+    if run_state.last_scheduled:
+        data["last_scheduled"] = run_state.last_scheduled
     if run_state.ledger is not None:
         data["ledger"] = run_state.ledger.to_data()
         data["unreported"] = [batch.to_data() for batch in run_state.unreported.values()]
@@ -191,6 +193,7 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> None:
     run_state.entry_event, run_state.event = decode(data["entering"]), decode(data["event"])
     run_state.used, run_state.turn_used = (UNUSED | used for used in data["usage"])
     run_state.timers = {(state, label): math.inf if at is None else at for state, label, at in data["timers"]}
+    run_state.last_scheduled = data.get("last_scheduled", 0.0)
     run_state.deferred = {
         step["seq"]: (decode(event), Record._from_dict(step)) for event, step in data["held"]
     }

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from datetime import datetime, time, tzinfo
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, get_args, overload
 
 from typing_extensions import TypeVar
@@ -15,6 +16,7 @@ from stateward.engine.core.langchain_schemas import LangChainTool, described
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import History, On, Role, Row
 from stateward.engine.core.run import HasSchema, Run
+from stateward.engine.core.schedules import make_schedule
 
 if TYPE_CHECKING:
     from stateward.engine.core.machine import Machine
@@ -95,6 +97,21 @@ class State(Generic[In]):
             return On(Row(self, Timeout, timer=name_of(seconds), delay=seconds))
         delay = in_seconds(seconds, "after(...)")
         return On(Row(self, Timeout, timer=exactly(delay), delay=delay))
+
+    def at(
+        self, when: str | time | Callable[[Log, Any], datetime], *, tz: str | tzinfo | None = None
+    ) -> On[Timeout]:
+        """Begin a row for a timer that goes by the calendar. Its `Timeout` has the time in `scheduled`.
+
+        `when` is a time of day ("09:30" or a `time`) or a cron expression ("0 9 * * MON-FRI"), which fires at each
+        such time while the run is here. Or it is a function of (log, entering event) that gives a datetime, which
+        fires once a visit. `tz` is a zone's IANA name, or a `ZoneInfo`. Without it a time of day or an expression
+        is in UTC, and a function's datetime must have a zone of its own.
+
+        `Machine` raises `DefinitionError` for a bad expression or zone, and for a schedule that never fires.
+        """
+        schedule = make_schedule(when, tz)
+        return On(Row(self, Timeout, timer=schedule.key, delay=schedule))
 
     def defer(self, event: type[Event]) -> Row:
         """A row that holds outside events of this type until a later state takes them."""

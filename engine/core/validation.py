@@ -14,8 +14,10 @@ from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.introspect import is_async, name_of
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.requirements import FollowedBy, StateRule
+from stateward.engine.core.schedules import Schedule
 from stateward.engine.core.states import Each, Group, State
 from stateward.engine.core.table import Edge, Node, Table, covers
+from stateward.engine.core.timers import function_of
 
 Tolerable = Literal["unreachable", "dead end", "shadowed"]
 
@@ -86,7 +88,7 @@ def _functions(table: Table) -> Iterator[str]:
         if node.kind == "working" and not takes(node.state._activity, 2):
             yield f"The activity of {node.name!r} must take two arguments. Write it as (run, event)."
         pure: list[tuple[str, object]] = [("guard", row.guard) for row in node.written if row.guard]
-        pure += [("timer", delay) for delay in node.timers.values() if callable(delay)]
+        pure += [("timer", timer) for timer in map(function_of, node.timers.values()) if timer is not None]
         if isinstance(node.state, Each) and node.state._over:
             pure.append(("over=", node.state._over))
         for what, function in pure:
@@ -96,6 +98,8 @@ def _functions(table: Table) -> Iterator[str]:
             elif not takes(function, 2):
                 yield f"The {what} {where} must be a function of two arguments. Write it as (log, event)."
         for row in node.written:
+            if isinstance(row.delay, Schedule) and row.delay.fault:
+                yield f"Bad schedule in {node.name!r}, {row.timer}: {row.delay.fault}"
             if row.timer and row.delay != node.timers[row.timer]:
                 yield f"{node.name!r} has two different timers called {row.timer!r}. Rename one function."
             if row.action == "defer" and row.event.__internal__:

@@ -170,13 +170,13 @@ class _Replay:
         if not isinstance(event, Timeout):
             return event
         owner, timers = self._renamed(event.state), self._run_state.timers
-        # A timer's label is its length, so one that was made longer or shorter has a new label.
+        # A timer's label is its length or its schedule, so one that was changed has a new label.
         relabelled = [
             key for key in timers if key in self._new_timers and key[0] == owner and timers[key] < math.inf
         ]
         if relabelled and (owner, event.timer) not in timers:
-            return Timeout(state=owner, timer=min(relabelled, key=timers.__getitem__)[1])
-        return Timeout(state=owner, timer=event.timer)
+            return self._run_state.timeout_of(min(relabelled, key=timers.__getitem__))
+        return event.model_copy(update={"state": owner})
 
     def _compare(self, record: Record) -> str | None:
         """None if the record just written matches the stored one, and else what the run would do."""
@@ -199,11 +199,18 @@ class _Replay:
         if not self._new_timers:
             return None
         run_state = self._run_state
-        for key, deadline in sorted(run_state.timers.items(), key=lambda timer: timer[1]):
-            if key in self._new_timers and key != other_than and deadline < time:
-                match = self._interpreter.would_take(Timeout(state=key[0], timer=key[1]), deadline)
-                if match is not None and match.edge.target is not None:
-                    return f"have timed out ({key[1]}) and gone to {match.edge.target.name}"
+        timers = run_state.timers
+        while due := [
+            key for key in timers if key in self._new_timers and key != other_than and timers[key] < time
+        ]:
+            key = min(due, key=timers.__getitem__)
+            match = self._interpreter.would_take(run_state.timeout_of(key), timers[key])
+            if match is not None and match.edge.target is not None:
+                return f"have timed out ({key[1]}) and gone to {match.edge.target.name}"
+            always_stays = match is not None and match.edge.row.is_certain and not match.refused
+            if (schedule := run_state.schedule_of(key)) and schedule.cron and not always_stays:
+                timers[key] = schedule.next_after(timers[key])  # a guard may say otherwise next time
+            else:
                 self._new_timers.discard(key)
         return None
 

@@ -108,4 +108,4 @@ class _Choices:
 
 def _is_longer(owner: Node, one: str, other: str) -> bool:
     first, second = owner.timers[one], owner.timers[other]
-    return not callable(first) and not callable(second) and first > second
+    return isinstance(first, float) and isinstance(second, float) and first > second

@@ -9,6 +9,7 @@ from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_so
 from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
 from stateward.engine.core.rows import Row
 from stateward.engine.core.table import Edge, Node, Table, covers
+from stateward.engine.core.timers import function_of
 from stateward.engine.core.validation import accepts, reachable
 
 Timer = tuple[Node, str]
@@ -98,7 +99,7 @@ class Moves:
         return any(map(self.is_deadline, timers_of(node)))
 
     def _is_deadline(self, timer: Timer) -> bool:
-        """Whether firing the timer always leaves its owner. It fires once a visit, so only then is it a deadline."""
+        """Whether firing the timer always leaves its owner. Only then is it a deadline."""
         owner = timer[0]
         for leaf in self.within[owner]:
             if leaf.kind == "final":
@@ -166,7 +167,7 @@ class Moves:
     def _may_fail_to_enter(self, edge: Edge) -> bool:
         row, target = edge.row, edge.target
         for delay in (delay for node in edge.enters for delay in node.timers.values()):
-            if callable(delay) and type(delay) is not Retry:
+            if function_of(delay) is not None and type(delay) is not Retry:
                 return True
         if target is None or not row.again or accepts(target, row.event):
             return False
