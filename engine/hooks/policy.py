@@ -35,16 +35,16 @@ class Policy(Hook):
         self._set_scope(points, only, id or (name if name.isidentifier() else None))
 
     async def before(self, call: Call) -> None:
-        await self._refuse_unless_allowed(call)
-        self._log(call, True, "")
-
-    async def _refuse_unless_allowed(self, call: Call) -> None:
-        """`run.refusal` asks this alone, so that a call is logged as allowed only when it is about to be made."""
         try:
             decision = await threads.resolved(self._decide(call))
         except Exception as error:
             self._log(call, False, call._host.classify_call_error(error, call, self).message)
             raise
+        self._enforce(call, decision)
+        self._log(call, True, "")
+
+    def _enforce(self, call: Call, decision: object) -> None:
+        """Log a denial and raise it, unless the decision allows the call."""
         if decision is True:
             return
         reason = decision if isinstance(decision, str) and decision else f"{call.name} is not allowed."

@@ -1,33 +1,20 @@
 """`run.needs_approval` and `run.refusal`: asking about a call without making it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, cast
 
 from stateward.engine.core.events import Failed
 from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import ToolCallFailed
 from stateward.engine.hooks.chain import resolve_hooks, run_chain
-from stateward.engine.hooks.hook import Call, Hook
-from stateward.engine.hooks.policy import Policy
+from stateward.engine.hooks.hook import Call
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.rules.early_policy import early_policies
 from stateward.engine.runtime.activity.rules.gate import Gate, as_ruled
 from stateward.engine.tools.tool import Tool
 
 ONLY_ASKED = "asked-"
 """Begins the key of a refusal that no attempt at the call came before."""
-
-
-class _InAdvance(Hook):
-    """A `Policy`, asked about a call that may never be made."""
-
-    points = ("tool",)
-
-    def __init__(self, policy: Policy) -> None:
-        self._policy, self.id, self.only, self.observer = policy, policy.id, policy.only, policy.observer
-
-    async def before(self, call: Call) -> None:
-        await self._policy._refuse_unless_allowed(replace(call, local=call._host.scratch(self._policy)))
 
 
 async def needs_approval(run: ActivityContext, function: Callable[..., Any], /) -> bool:
@@ -50,7 +37,7 @@ async def refusal(
 ) -> Failed | None:
     services, tool = run.host.services, _tool_of(run, function)
     book, hooks = services.machine._table.rulebook, resolve_hooks("tool", run.hooks, (), tool.hooks)
-    policies: list[Hook] = [_InAdvance(hook) for hook in hooks if isinstance(hook, Policy)]
+    policies = early_policies(hooks, tool)
     is_held = book is not None and tool.name in book.held
     if not (is_held or policies):
         return None
