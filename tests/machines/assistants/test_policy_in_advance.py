@@ -3,6 +3,7 @@
 import pytest
 
 from stateward.engine import Agent, Approve, UserQueryReceived, hook, tool
+from stateward.engine.correction import Breaker
 from stateward.engine.hooks import InjectHeaders, Policy, RetryCalls
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
@@ -72,6 +73,7 @@ def test_a_policy_is_left_until_a_hook_has_had_its_chance_to_change_the_argument
         hook("before", "tool", id="looks", observer=True)(lambda call: None),
         InjectHeaders({"x-shop": "7"}, only=["refund"]),
         RetryCalls(),
+        Breaker(),
     ],
 )
 def test_hooks_that_cannot_change_the_arguments_do_not_put_it_off(other):

@@ -11,6 +11,7 @@ from typing import Any, cast
 from stateward.engine.core.log import Log
 from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import Approve
+from stateward.engine.correction.breaker import Breaker
 from stateward.engine.hooks.hook import Call, Hook
 from stateward.engine.hooks.injection import InjectHeaders
 from stateward.engine.hooks.policy import Policy
@@ -19,7 +20,7 @@ from stateward.engine.hooks.retrying import RetryCalls
 from stateward.engine.loop import threads
 from stateward.engine.tools.tool import Tool
 
-_KEEP_ARGUMENTS = (InjectHeaders, Policy, RateLimit, RetryCalls)
+_KEEP_ARGUMENTS = (Breaker, InjectHeaders, Policy, RateLimit, RetryCalls)
 
 
 def early_policies(hooks: Sequence[Hook], tool: Tool[..., Any]) -> list[Hook]:
