@@ -17,6 +17,7 @@ from stateward.engine.core.schedules import Schedule
 from stateward.engine.testing import Scenario, VirtualClock, rehearse
 from stateward.engine.views.compatibility import review
 from tests.support.kit import Answer, Go, Note, Ok, asking, done, gave_up
+from tests.support.processes import Program
 
 MONDAY = datetime(2030, 1, 7, tzinfo=UTC)
 HOUR, DAY = 3_600, 86_400
@@ -301,3 +302,37 @@ def test_a_crash_at_any_record_neither_loses_a_night_nor_doubles_one():
         Scenario(nightly(), start=MONDAY, lasts=2 * DAY, invariants=[once_a_night]), combinations=0
     )
     assert report.ok, report
+
+
+WORKER = """
+import os, anyio
+from stateward.engine import Agent, Event, Failed, Final, Machine, State, Timeout, state
+
+class Ok(Event): ...
+
+@state
+async def job(run, event: Timeout) -> Ok:
+    with open("times", "a") as file:
+        print(event.scheduled, file=file)
+    if run.log.count(Timeout) == 1:
+        os.kill(os.getpid(), 9)
+    return Ok()
+
+idle = State("idle")
+tick = idle.at("* * * * * *")
+rows = [tick.at_most(3).to(job), tick.to(Final("done")), job.on(Ok).to(idle), job.on(Failed).to(idle)]
+
+async def serve():
+    async with Agent(Machine("m", rows, initial=idle), store="runs.db").serving() as agent:
+        await agent.arun(id="r")
+
+anyio.run(serve)
+"""
+
+
+def test_of_two_processes_one_fires_each_time_and_the_other_carries_on_when_it_is_killed(tmp_path):
+    with Program(tmp_path, WORKER).start("") as one, Program(tmp_path, WORKER).start("") as two:
+        errors = [process.communicate(timeout=100)[1] for process in (one, two)]
+    assert sorted([one.returncode, two.returncode]) == [-9, 0], errors
+    times = (tmp_path / "times").read_text().splitlines()
+    assert len(times) == len(set(times)) == 3
