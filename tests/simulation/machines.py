@@ -103,6 +103,30 @@ def review():
     )
 
 
+def rounds():
+    """A job on a schedule, in a group whose own schedule stays. After three rounds it comes to rest."""
+    ask, reminded = State("ask"), State("reminded")
+
+    @state
+    async def report(run, event) -> Worked:
+        await effect(run, f"report {event.scheduled}")
+        return Worked()
+
+    each_second, on_duty = ask.at("* * * * * *", tz="Asia/Kolkata"), Group("on duty", ask, report)
+    return Machine(
+        "rounds",
+        each_second.at_most(3).to(report),
+        each_second.to(reminded),
+        ask.on(No).to(ask),
+        report.on(Worked).to(ask),
+        report.on(Failed).to(ask),
+        on_duty.at("*/2 * * * * *").stay(),
+        on_duty.on(Remark).stay(),
+        reminded.on(Yes).to(done),
+        initial=ask,
+    )
+
+
 def parcel(name, patience):
     sign = State("sign")
 
@@ -267,6 +291,7 @@ async def ruled_effect(run, name, subject):
 MACHINES = {
     "vote": vote(),
     "review": review(),
+    "rounds": rounds(),
     "order": order("order", parcel("parcel", None), "all"),
     "timed order": order("order", parcel("parcel", 0.9), "all"),
     "race": order("order", parcel("parcel", None), "first"),

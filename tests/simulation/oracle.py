@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from datetime import datetime
 
 from stateward.engine.journal.store import Query
 from tests.support import ruled_chat
@@ -19,7 +20,7 @@ RESTS_IN = {
     "handed_over",
 }
 """The states with no work."""
-TIMED = {("review", "ask"), ("timed order", "sign")}
+TIMED = {("review", "ask"), ("rounds", "ask"), ("timed order", "sign")}
 """Those of them that a timer soon leaves."""
 WAITS_FOR_CHILDREN = {"pack", "approvals"}
 
@@ -78,6 +79,7 @@ def judge(simulation):
     runs = journals(simulation.store)
     for head, records in runs.values():
         yield from _breaks_in_the_chain(head, records)
+        yield from _off_schedule(head, records)
     for request in simulation.requests:
         yield from _broken_word(request, simulation.requests, runs)
     times = Counter((run, name) for run, name, _ in simulation.effects)
@@ -118,6 +120,26 @@ def _breaks_in_the_chain(head, records):
     )
     if (len(records), state, ended) != (head.seq, head.state, head.status in ENDED):
         yield f"the head of {head.id} says {head.status} in {head.state}, and its records do not"
+
+
+def _off_schedule(head, records):
+    """A schedule of every so many seconds fires for the first such time since it was set, and never early."""
+    due = {}
+    for record in records:
+        data = json.loads(record.payload)
+        if record.type == "Timeout" and "scheduled" in data:
+            scheduled, expected = (
+                datetime.fromisoformat(data["scheduled"]).timestamp(),
+                due.pop(data["timer"], None),
+            )
+            if scheduled != expected or record.time < scheduled:
+                yield f"record {record.seq} of {head.id} fired at {record.time} for {scheduled}, not {expected}"
+        for _, timer, _ in record.detail.get("timers", ()):
+            if timer.startswith("at ") and due.get(timer, record.time + 1) > record.time:
+                period = 2 if timer.startswith("at */2") else 1
+                due[timer] = (record.time // period + 1) * period
+        if record.target == "report":
+            due = {timer: at for timer, at in due.items() if timer.startswith("at */2")}
 
 
 def _broken_word(request, requests, runs):

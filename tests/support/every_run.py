@@ -17,6 +17,8 @@ from tests.support.tables import Again, Done, Go
 EVENTS = (Go(), Again(), Done())
 FAILURES = tuple(Failed(kind=kind) for kind in ("transient", "unknown"))
 LIMITS = Limits(steps=10**9, queue=1)
+SCHEDULES, PERIOD = ("* * * * * *", "*/2 * * * * *", "1/2 * * * * *"), 2
+"""Cron expressions for the machines, and the seconds after which all of them repeat."""
 
 
 class Oracle:
@@ -58,6 +60,8 @@ class Moment:
     hooks_ran: bool = False
     stuck: bool = False
     hops: list = field(default_factory=list)
+    ticks_for_ever: bool = False
+    """Whether schedules can go on firing here without the run ever moving."""
 
     @property
     def node(self):
@@ -69,7 +73,7 @@ class Moment:
 
     @property
     def waits_for_ever(self):
-        return (
+        return self.ticks_for_ever or (
             self.hooks_ran
             and not (self.ended or self.interpreter.has_work)
             and self.interpreter.deadline is None
@@ -77,11 +81,15 @@ class Moment:
 
     def key(self):
         p = self.interpreter.run_state
+        has_schedules = any(
+            label.startswith("at ") for node in p.table.nodes.values() for label in node.timers
+        )
         return (
             p.state, p.ended, p.activity_done, self.hooks_ran, self.stuck,
             not self.hooks_ran and self.has_hooks(),
             frozenset((scope, *item) for scope, counts in p.counts.items() for item in counts.items()),
             frozenset((timer, round(at - self.now, 3)) for timer, at in p.timers.items()),
+            self.now % PERIOD if has_schedules else None,
             frozenset(p.history.items()),
             frozenset((name, min(w.attempt, 3)) for name, w in p.work.items() if w.attempt > 1 and w.turn == p.turn),
             frozenset((name, min(w.tries, 3)) for name, w in p.work.items() if w.tries > 1 and w.turn == p.turn),
@@ -176,14 +184,30 @@ def explore(machine, oracle, most):
     moments, known = [first.to], {first.to.key(): first.to}
     for count, moment in enumerate(moments):
         if count == most:
-            return first, moments, False
+            break
         for action in moment.actions():
             for hop in filter(None, oracle.each(lambda: moment.after(action))):  # noqa: B023
                 if known.setdefault(key := hop.to.key(), hop.to) is hop.to:
                     moments.append(hop.to)
                 hop.to = known[key]
                 moment.hops.append(hop)
-    return first, moments, True
+    _mark_endless_ticking(moments)
+    return first, moments, len(moments) <= most
+
+
+def _mark_endless_ticking(moments):
+    def ticks(moment):
+        return {hop.to for hop in moment.hops if not (hop.outside or hop.entered)}
+
+    idle = {
+        m
+        for m in moments
+        if m.hooks_ran and not m.interpreter.has_work and m.interpreter.deadline is not None
+    }
+    while leaving := {moment for moment in idle if not ticks(moment) & idle}:
+        idle -= leaving
+    for moment in idle:
+        moment.ticks_for_ever = True
 
 
 def watch(first, start, step):

@@ -4,6 +4,8 @@ import os
 import random
 from collections import Counter
 
+import pytest
+
 from stateward.engine import (
     DefinitionError,
     Event,
@@ -18,14 +20,14 @@ from stateward.engine import (
     only_after,
     recover,
 )
-from tests.support.every_run import Oracle, explore, loops, watch
+from tests.support.every_run import SCHEDULES, Oracle, explore, loops, watch
 from tests.support.tables import Again, Done, Go, done, working
 
 ONCE_UNSOUND = (1184, 6141, 7088, 7310)
 """Seeds in which `Retry.allows` starts its count afresh, because the state has finished and is entered again."""
 
 
-def random_machine(rng, guard):
+def random_machine(rng, guard, schedules=False):
     results = [Done, Done, Done | Again, Event]
     leaves = [
         working(f"s{n}", rng.choice(results)) if rng.random() < 0.5 else State(f"s{n}")
@@ -39,8 +41,11 @@ def random_machine(rng, guard):
     states = leaves + groups
     targets = [*states, done, *(group.history(deep=rng.random() < 0.5) for group in groups)]
 
+    def timer(source, seconds):
+        return source.at(rng.choice(SCHEDULES)) if schedules and rng.random() < 0.7 else source.after(seconds)
+
     def row(source, event, target):
-        begun = source.on(event) if event else source.after(rng.choice([0, 1, 1, 2, 3]))
+        begun = source.on(event) if event else timer(source, rng.choice([0, 1, 1, 2, 3]))
         if rng.random() < 0.2:
             begun = begun.when(guard)
         if rng.random() < 0.45:
@@ -58,7 +63,7 @@ def random_machine(rng, guard):
     for leaf, after in zip(leaves, [*leaves[1:], done], strict=True):
         for event in (Done, Again, Failed) if leaf._activity else (Go, None):
             if event is Done or rng.random() < 0.7:
-                plain = (leaf.on(event) if event else leaf.after(rng.randint(1, 3))).to(after)
+                plain = (leaf.on(event) if event else timer(leaf, rng.randint(1, 3))).to(after)
                 rows.append(plain if rng.random() < 0.8 else row(leaf, event, after))
     if leaves[0]._activity and rng.random() < 0.4:
         retry = Retry(attempts=2, wait=1, factor=1, jitter=0)
@@ -146,12 +151,13 @@ def verdicts(machine, oracle):
                 yield "visits", True, most_visits(first, name, bound, per_turn) > bound
 
 
-def test_the_check_never_passes_what_a_walk_can_break():
+@pytest.mark.parametrize("schedules", [False, True], ids=["after", "at"])
+def test_the_check_never_passes_what_a_walk_can_break(schedules):
     tally, machines = Counter(), int(os.environ.get("STATEWARD_MACHINES", 250))
     for seed in dict.fromkeys((*range(machines), *ONCE_UNSOUND)):
         oracle = Oracle()
         try:
-            machine = random_machine(random.Random(seed), oracle.guard)
+            machine = random_machine(random.Random(seed), oracle.guard, schedules)
         except DefinitionError:
             continue
         for claim, is_made, is_broken in verdicts(machine, oracle):
