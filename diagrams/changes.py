@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from itertools import product
 from typing import Any, Literal, Unpack
 
-from stateward.diagrams import labels, markdown, rules
+from stateward.diagrams import access, labels, markdown, rules
 from stateward.diagrams.formats import FORMATS, Format, Options, draw
 from stateward.diagrams.graph import Graph, Node
 from stateward.diagrams.picture import Picture
@@ -79,7 +79,8 @@ def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
     tabulate(old), tabulate(new)  # refuses what is not a graph
     old, new = _respelled(old, new), _respelled(new, old)
     before, after = tabulate(old), tabulate(new)
-    changes = [*_machine_changes(old, new, ()), *_state_changes(before, after), *_row_changes(before, after)]
+    changes = [*_machine_changes(old, new, ()), *_access_changes(old, new)]
+    changes += [*_state_changes(before, after), *_row_changes(before, after)]
     edits = {part.mark.tone for parts in (after.states.values(), after.rows) for part in parts if part.mark}
     after.legend = {edit: edit for edit in EDITS if edit in edits}
     after.fade = bool(edits)
@@ -117,7 +118,8 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any], skip: Sequence[
     drawn = (_field_change(key, old[key], new[key]) for key in keys if old[key] != new[key])
     # A setting on one side only belongs to an added or removed tool, hook or guard, which is already reported.
     was, now = old.get("settings", {}), new.get("settings", {})
-    hidden = (text for name in now if name in was for text in _setting_changes(name, was[name], now[name]))
+    names = (name for name in now if name in was and name not in access.SETTINGS)
+    hidden = (text for name in names for text in _setting_changes(name, was[name], now[name]))
     return (*drawn, *hidden)
 
 
@@ -153,10 +155,17 @@ def _machine_changes(old: Graph, new: Graph, within: tuple[str, ...]) -> Iterato
     required = [list(graph.get("settings", {}).get("require", ())) for graph in (old, new)]
     edited = list(rules.state_changes(*required))
     old, new = _without(old, [was for was, _, _ in edited]), _without(new, [now for _, now, _ in edited])
-    if details := _differences(old, new, skip=["fingerprint", "states", "rows", "rules"]):
+    if details := _differences(
+        old, new, skip=["fingerprint", "states", "rows", "rules", "approvals", "own_chats"]
+    ):
         yield Change(edit="changed", what="machine", state=new["name"], within=within, details=details)
     for edit, subject, detail in (*(change for _, _, change in edited), *rules.tool_changes(old, new)):
         yield Change(edit=edit, what="rule", state=subject, within=within, details=(detail,))
+
+
+def _access_changes(old: Graph, new: Graph) -> Iterator[Change]:
+    found = (*access.approval_changes(old, new, _setting_changes), *access.event_changes(old, new))
+    return (Change(edit=edit, what="rule", state=subject, details=(words,)) for edit, subject, words in found)
 
 
 def _without(graph: Graph, required: list[str]) -> Graph:

@@ -5,7 +5,8 @@ from typing import Any, Literal, NotRequired, TypedDict
 Role = Literal["retry", "degraded", "escalate"]
 
 Settings = dict[str, Any]
-"""Options that change behaviour and are not drawn, by name. A value is text, or another such dict.
+"""Options that change behaviour and are not drawn, by name. A value is text, or another such dict, except
+in those that `access.py` reads.
 
 Only `diff` reads them. A graph saved by the first release has no settings, and spells a few labels differently.
 In a newer graph, "former" holds the old spelling of each field that differs.
@@ -79,6 +80,10 @@ class Graph(TypedDict):
     states: list[Node]
     rows: list[Edge]
     rules: NotRequired[list[ToolRule]]  # only if it has any
+    approvals: NotRequired[
+        dict[str, list[str]]
+    ]  # in words, with their tools; only with rules or named approvers
+    own_chats: NotRequired[list[str]]  # the child machines whose rules are judged on each of their runs alone
     settings: NotRequired[Settings]
     former: NotRequired[dict[str, Any]]
 

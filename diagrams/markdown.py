@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from stateward.diagrams import labels
+from stateward.diagrams import labels, rules
 from stateward.diagrams.graph import Graph
+
+_TOP = 2
 
 
 def code(text: str) -> str:
@@ -27,7 +29,7 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |" for line in lines)
 
 
-def write_markdown(graph: Graph, level: int = 2) -> str:
+def write_markdown(graph: Graph, level: int = _TOP) -> str:
     rows = []
     for edge in graph["rows"]:
         stays = "stays" if edge["action"] == "stay" else "deferred"
@@ -49,8 +51,8 @@ def write_markdown(graph: Graph, level: int = 2) -> str:
         grid(["From", "On", "To", "Notes"], rows),
         grid(["State", "Kind", "Notes"], states) + "\n",
     ]
-    if rules := graph.get("rules"):
-        held = [[", ".join(map(code, rule["tools"])), prose(rule["condition"])] for rule in rules]
-        parts.insert(-1, grid(["Tools", "Rule, enforced on every call"], held))
+    if level == _TOP and (held := dict.fromkeys(rules.held(graph))):
+        cells = [[", ".join(map(code, tools)), prose(words)] for tools, words in held]
+        parts.insert(-1, grid(["Tools", "Rule or approval, for each chat"], cells))
     children = [write_markdown(child, level + 1) for node in graph["states"] for child in node["children"]]
     return "\n".join(["\n\n".join(parts), *children])

@@ -8,6 +8,9 @@ from typing import NamedTuple
 from stateward.diagrams.graph import Graph, ToolRule
 from stateward.diagrams.table import Edit
 
+CHAT = "one chat"
+ASKED = "asked when a model calls it: "
+"""Begins the words of an approval that `run.call` may skip."""
 _EACH = ", each time"
 _FOLLOWED_BY = " is always followed by "
 
@@ -20,13 +23,34 @@ class RuleChange(NamedTuple):
     detail: str
 
 
-def listed(graph: Graph, within: str = "") -> Iterator[tuple[str, str]]:
-    """The tools and the condition of each rule, a child machine's too."""
+def listed(graph: Graph) -> Iterator[tuple[str, str]]:
+    """The tools and the words of each rule and approval, a child machine's too."""
+    return ((", ".join(tools), words) for tools, words in held(graph))
+
+
+def held(graph: Graph, within: str = "", scope: str = CHAT) -> Iterator[tuple[tuple[str, ...], str]]:
+    where = f" (in {within})" if within else ""
     for rule in graph.get("rules", ()):
-        yield ", ".join(rule["tools"]), rule["condition"] + (f" (in {within})" if within else "")
+        yield tuple(rule["tools"]), in_full(rule, scope, "these tools") + where
+    for words, tools in graph.get("approvals", {}).items():
+        yield tuple(tools), words + where
     children = {child["name"]: child for node in graph["states"] for child in node["children"]}
     for name, child in children.items():
-        yield from listed(child, name)
+        yield from held(child, name, run_of(name) if name in graph.get("own_chats", ()) else scope)
+
+
+def run_of(machine: str) -> str:
+    return f"one run of {machine}"
+
+
+def in_full(rule: ToolRule, scope: str, sharers: str) -> str:
+    """A rule's condition. If it allows one call, or one approval serves many, this says within what and for whom."""
+    shared = f", shared by {sharers}" if len(rule["tools"]) > 1 else ""
+    if rule["kind"] == "once":
+        return f"{rule['condition']} in {scope}{shared}"
+    if rule["kind"] == "after" and "Approve" in rule["terms"] and not rule["each"]:
+        return f"{rule['condition']}, once in {scope}{shared}"
+    return rule["condition"]
 
 
 def tool_changes(old: Graph, new: Graph) -> Iterator[RuleChange]:

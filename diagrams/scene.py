@@ -17,7 +17,7 @@ from stateward.diagrams.themes import Theme, ThemeName, theme_named
 
 TextStyle = Literal["title", "name", "label", "condition", "detail", "note"]
 
-RULES = "Rules on tools, enforced on every call"
+RULES = "Rules and approvals on tools, for each chat"
 ANY_STATE = "any state here"  # the marker from which a cluster's arrows to its own members start
 _SIGNPOST_FAN_IN = 4  # this many failure arrows into one state, from all over, would hide the picture
 _STRENGTH = get_args(Tone).index
@@ -88,13 +88,13 @@ class Scene:
     def rules(self) -> list[tuple[list[Line], list[Line]]]:
         """The rows of the panel of rules: each rule's tools and its condition, then what a diff says of any."""
         rows = [
-            (_lines([tools], "label", 90), _lines([condition], "condition", 44))
+            (_lines([tools], "label", 90), _lines([condition], "condition", 64))
             for tools, condition in dict.fromkeys(rules.listed(self.table.graph))
         ]
         for edit, subject, words in self.table.rule_edits:
             said = words if edit == "changed" else f"{edit}: {words}"
-            tone: Tone = "removed" if said.startswith("weakened") else edit
-            rows.append((_lines([subject], "label", 90, tone), _lines([said], "condition", 44, tone)))
+            tone: Tone = "removed" if said.startswith(("weakened", "may be weakened")) else edit
+            rows.append((_lines([subject], "label", 90, tone), _lines([said], "condition", 64, tone)))
         return rows
 
     def members(self, cluster: str | None, order: list[str]) -> list[Box]:

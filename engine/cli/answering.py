@@ -12,6 +12,7 @@ from stateward.engine.cli.errors import UsageError
 from stateward.engine.core.approvers import Approver
 from stateward.engine.core.events import Event
 from stateward.engine.core.questions import typed_in
+from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.runtime.outcome import Outcome
 
@@ -31,7 +32,10 @@ def show_approval(asking: Outcome) -> None:
 
 def approver_of(waiting: Outcome) -> Approver | None:
     """The step that a call waits for. It is read from the record, so the machine's code is not needed."""
-    record = waiting._last_taken()
+    return approver_in(waiting._last_taken())
+
+
+def approver_in(record: Record) -> Approver | None:
     step = record.data.get("approver") if record.type == "ApprovalRequested" else None
     with contextlib.suppress(ValueError):
         return None if step is None else Approver.model_validate(step)

@@ -11,6 +11,8 @@ from stateward.engine.core import vocabulary
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Timeout
 from stateward.engine.core.records import Record
+from stateward.engine.core.rules.events import ChildCallsCopied
+from stateward.engine.core.shared_log import ChildLogsCopied
 from stateward.engine.journal.postgres.address import without_password
 
 _COLOURS = {"done": "green", "failed": "red", "cancelled": "red", "waiting": "yellow", "running": "cyan"}
@@ -38,11 +40,22 @@ def summary(record: Record, width: int) -> str:
         text = f"{data['name']}({_fields(data['arguments'])})"
     elif holds(record, vocabulary.ToolCallSucceeded):
         text = f"{data['name']} gave {to_json(data['result'])}"
+    elif holds(record, ChildLogsCopied):
+        text = _copied([(tag, payload) for _, tag, payload, _ in data["events"]])
+    elif holds(record, ChildCallsCopied):
+        text = f"{count(len(data['facts']), 'event')} of its children, kept for the rules"
     elif holds(record, Timeout):
         text = data["timer"]
     else:
         text = _summarize_fields(data)
     return one_line(text, width)
+
+
+def _copied(events: list[tuple[str, str]]) -> str:
+    """How the children's calls ended, or else how many events they added."""
+    endings = {vocabulary.ToolCallSucceeded.__tag__: "succeeded", vocabulary.ToolCallFailed.__tag__: "failed"}
+    calls = [f"{json.loads(payload).get('name')} {endings[tag]}" for tag, payload in events if tag in endings]
+    return ", ".join(calls) or f"{count(len(events), 'event')} of its children"
 
 
 def _summarize_fields(data: Any) -> str:

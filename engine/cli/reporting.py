@@ -109,8 +109,11 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
                 offer("  In full: ", "show", run.id)
             warn_of_newer_queries(run)
         step, schema = answering.approver_of(run), run._last_taken().data.get("answer_schema")
+        sender: tuple[str, ...] = ()
         if step is not None:
             terminal.say(f"  It is for {step} to answer:")
+            known = ("--metadata", formatting.to_json(step.metadata)) if step.metadata else ()
+            sender = ("--actor", "NAME", *known)
         for tag in run.takes:
             fields = "{}" if machine is None else example(event_class(machine, tag))
             if tag == Respond.__tag__ and isinstance(schema, dict):
@@ -118,7 +121,7 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
             elif tag == Approve.__tag__ and (edited := answering.edited_arguments(run)) is not None:
                 fields = formatting.to_json({"arguments": edited})
             words = ("send", run.id, tag, *([] if fields == "{}" else [fields]))
-            offer("    ", *words, options=("--actor", "NAME") if step else ())
+            offer("    ", *words, options=sender)
     if (more := len(pending) - _MAX_PENDING) > 0:
         offer(f"  And {more:,} more: ", "runs", options=("--children", "--status", "waiting"))
     if outcome.status == "running" or (outcome.status == "waiting" and not pending):

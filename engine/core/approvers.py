@@ -15,6 +15,8 @@ class Approver(Value):
     may. `requester` is True for only the person who asked, and False for anybody else. `metadata` gives values that
     the send must have, each alone or in a list. One person cannot approve two steps of a call, unless either step
     has `distinct=False`.
+
+    Approvers are asked when a model calls the tool. A `run.call` that would need one is denied.
     """
 
     name: str

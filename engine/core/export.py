@@ -5,10 +5,11 @@ import json
 from typing import Any
 
 from stateward.diagrams import graph
-from stateward.engine.core import settings
+from stateward.engine.core import access_settings, approvals, settings
 from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.rows import Row
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, CalledOnlyIf, ToolRule
+from stateward.engine.core.rules.rulebook import is_in_a_turn, shares_chat
 from stateward.engine.core.states import Each, Final, Group
 from stateward.engine.core.table import Node, Table
 
@@ -30,17 +31,35 @@ def to_graph(table: Table) -> graph.Graph:
         "rows": [_row(label, row) for node in nodes for label, row in node.rows.items()],
     }
     if table.rulebook and table.rulebook.own:
-        data["rules"] = list(map(_rule, table.rulebook.own))
+        data["rules"] = list(map(of_rule, table.rulebook.own))
+    if asked := _approvals(table):
+        data["approvals"] = asked
+    ruled = (child for node in table.leaves for child in node.children if child.rulebook)
+    if apart := [child.name for child in ruled if not shares_chat(table, child)]:
+        data["own_chats"] = apart
     return data
+
+
+def _approvals(table: Table) -> dict[str, list[str]]:
+    """Empty for any machine that the first release could define, since its fingerprint must not change."""
+    tools: list[Any] = [tool for node in table.leaves if is_in_a_turn(node) for tool in node.state._tools]
+    asking = [tool for tool in tools if getattr(tool, "approval", False)]
+    found: dict[str, dict[str, None]] = {}
+    if table.rulebook or any(approvals.names_approvers(tool.approval) for tool in asking):
+        for tool in asking:
+            found.setdefault(approvals.in_words(tool.approval), {})[tool.schema.name] = None
+    return {words: list(names) for words, names in found.items()}
 
 
 def with_settings(table: Table) -> graph.Graph:
     """The graph, plus the settings that `diff` reads. They are not in the fingerprint, so snapshots stay valid."""
     data, nodes = to_graph(table), table.nodes.values()
-    data["settings"] = settings.of_machine(table)
+    data["settings"] = settings.of_machine(table) | {
+        "internal events": access_settings.internal_events(table)
+    }
     _add_former(data, _former_hooks(table))
     for state, node in zip(data["states"], nodes, strict=True):
-        state["settings"] = settings.of_state(node)
+        state["settings"] = _state_settings(node)
         _add_former(state, _former_hooks(node))
         state["children"] = [with_settings(child) for child in node.children]
     rows = ((node.keys[label], row) for node in nodes for label, row in node.rows.items())
@@ -48,6 +67,15 @@ def with_settings(table: Table) -> graph.Graph:
         edge["settings"] = settings.of_row(row)
         _add_former(edge, {"label": key, "guard": row.guard_key, "timer": row.timer})
     return data
+
+
+def _state_settings(node: Node) -> graph.Settings:
+    """Approvals stand apart from the tools' other options, since `diff` judges a change to one."""
+    found = settings.of_state(node)
+    for tool in node.state._tools:
+        found[f"tool {tool.schema.name}"].pop("approval", None)
+        found.setdefault("approvals", {})[tool.schema.name] = access_settings.of_approval(tool)
+    return found
 
 
 def _former_hooks(owner: Table | Node) -> dict[str, Any]:
@@ -109,7 +137,7 @@ def _row(label: str, row: Row) -> graph.Edge:
     }
 
 
-def _rule(rule: ToolRule) -> graph.ToolRule:
+def of_rule(rule: ToolRule) -> graph.ToolRule:
     data: graph.ToolRule = {
         "kind": "once", "tools": list(rule.names), "condition": rule.condition, "terms": [], "each": False,
     }  # fmt: skip

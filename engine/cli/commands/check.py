@@ -7,10 +7,16 @@ import typer
 from stateward.engine.cli import options, terminal
 from stateward.engine.cli.targets import Target
 
+_MAX_STATES = 15
+"""A longer table would push the verdict off the screen."""
+
 
 def command(
     target: options.Target,
     strict: Annotated[bool, typer.Option("--strict", help="Count warnings as faults.")] = False,
+    visits: Annotated[
+        bool, typer.Option("--visits", help="List the most visits of each state, however many there are.")
+    ] = False,
     as_json: options.Json = False,
     *,
     settings: options.Settings,
@@ -26,12 +32,15 @@ def command(
         if emit:
             emit(report.to_dict())
         else:
-            rows = [
-                [name, _bound(report.visits_per_turn[name]), _bound(n)] for name, n in report.visits.items()
-            ]
-            terminal.table(["state", "most visits a turn", "a run"], rows)
-            terminal.say()
             terminal.verdict(str(report), good=bool(report))
+            terminal.say()
+            if visits or len(report.visits) <= _MAX_STATES:
+                rows = [[s, _bound(report.visits_per_turn[s]), _bound(n)] for s, n in report.visits.items()]
+                terminal.table(["state", "most visits a turn", "a run"], rows)
+            else:
+                terminal.say(
+                    f"--visits lists the most visits that each of the {len(report.visits)} states can get."
+                )
     raise typer.Exit(0 if report else 1)
 
 

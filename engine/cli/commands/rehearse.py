@@ -52,7 +52,7 @@ def command(
         if emit:
             emit(result.to_dict())
         else:
-            terminal.verdict(str(result), good=bool(result))
+            terminal.verdict(str(result), good=result.ok and not result.unaccepted)
             if first := next((breach.script for breach in result.breaches if breach.script), None):
                 flags = [("--set", each) for each in assignments or ()] + [
                     ("--replay", each) for each in first

@@ -8,7 +8,7 @@ from typing import Annotated, cast
 
 import typer
 
-from stateward.engine.cli import drawing, formatting, options, terminal
+from stateward.engine.cli import approvals, drawing, formatting, options, terminal
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.reporting import headline, suggest_commands
 from stateward.engine.cli.stores import open_archive
@@ -81,6 +81,7 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
         terminal.say(f"  {calls}{tokens if usage.tokens else ''}{cost}. --prompt N shows what one sent.")
     for child in run.children:
         terminal.say(f"  child {child.id}: ", *headline(child))
+    approvals.show_answers(run)
     if run.status == "waiting" and run.takes:
         _show_awaited_event(next(record for record in reversed(run.records) if record.target is not None))
     suggest_commands(run, store)

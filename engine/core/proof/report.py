@@ -4,6 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from stateward.diagrams.rules import ASKED
+
+_EACH_APPROVED = "only after Approve, each time"
+
 Rule = Literal[
     "endless loop", "no way to finish", "no input", "dead row", "unrouted failure", "no deadline", "requirement",
     "unrouted hook failure", "outside event", "unknown tools", "unreachable tool",
@@ -50,7 +54,7 @@ class Report:
     enforced: tuple[str, ...] = ()
     """The rules on tools. They are not proved: each call is judged by them as it is made."""
     tools: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Each tool, with the conditions that hold it."""
+    """Each tool, with its conditions. One that begins "asked when a model calls it" may not hold a `run.call`."""
     unguarded: tuple[str, ...] = ()
     """The tools that are not repeatable, and have no rule or approval. They never fail a check."""
 
@@ -70,13 +74,28 @@ class Report:
         lines = [f"machine {self.machine!r}: {', '.join(counts)}"]
         lines += [f"- {noun}, {finding}" for noun, some in found.items() for finding in some]
         lines += [f"- proved: {requirement}" for requirement in self.proved]
-        lines += [
-            f"- enforced: {tool} is called {'; '.join(held)}" for tool, held in self.tools.items() if held
-        ]
+        lines += self._tool_lines()
         free = [tool for tool, held in self.tools.items() if not held and tool not in self.unguarded]
         for repeatable, tools in (("repeatable", free), ("not repeatable", self.unguarded)):
             lines += [f"- no rule or approval, and {repeatable}: {', '.join(tools)}"] if tools else []
         return "\n".join(lines)
+
+    def _tool_lines(self) -> list[str]:
+        enforced, asked, skipped = [], [], []
+        for tool, held in self.tools.items():
+            if always := [words for words in held if not words.startswith(ASKED)]:
+                enforced.append(f"- enforced: {tool} is called {'; '.join(always)}")
+            for words in (words for words in held if words not in always):
+                asked.append(f"- {ASKED}{tool} needs {words.removeprefix(ASKED)}")
+                skipped += [] if _EACH_APPROVED in held else [tool]
+        if skipped:
+            asked.append(
+                f"- not enforced: run.call skips the approval= of {', '.join(skipped)}, unless that gives an Approver. "
+                f"To hold every call, require only_after({skipped[0].rpartition('/')[2]}, Approve, each=True)"
+            )
+        if self.enforced:
+            enforced.append("- rules on tools see one chat: what another chat has done does not count")
+        return enforced + asked
 
 
 def _count(number: int, noun: str) -> str:

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from stateward.engine.core.approvers import steps_of
-from stateward.engine.core.introspect import label_of
+from stateward.diagrams.rules import CHAT, in_full, run_of
+from stateward.engine.core import approvals
+from stateward.engine.core.export import of_rule
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.walks import Path, Problem
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, ToolRule, either
-from stateward.engine.core.rules.rulebook import is_approval, is_in_a_turn
+from stateward.engine.core.rules.rulebook import is_approval, is_in_a_turn, shares_chat
 from stateward.engine.core.table import Node
 
 
@@ -27,20 +28,18 @@ class _Use:
     is_for_a_model: bool
     """Whether a turn calls it, which asks a person when the tool or a rule wants that."""
 
+    scopes: dict[ToolRule, str]
+    """What each rule is judged on, in words."""
+
     @property
     def approval(self) -> object:
-        return self.is_for_a_model and getattr(self.tool, "approval", False)
+        approval = getattr(self.tool, "approval", False)
+        return (self.is_for_a_model or approvals.is_enforced(approval)) and approval
 
     @property
     def conditions(self) -> tuple[str, ...]:
-        asked = (
-            f"with a person's approval{f' if {label_of(self.approval)}' if callable(self.approval) else ''}"
-        )
-        if not callable(self.approval) and (steps := steps_of(self.approval)):
-            asked = f"with the approval of {', then '.join(map(str, steps))}"
-        return tuple(
-            dict.fromkeys([*(rule.condition for rule in self.rules), *[asked] * bool(self.approval)])
-        )
+        held = [in_full(of_rule(rule), self.scopes[rule], ", ".join(rule.names)) for rule in self.rules]
+        return tuple(dict.fromkeys([*held, *([approvals.in_words(self.approval)] if self.approval else [])]))
 
 
 class ToolSurvey:
@@ -51,7 +50,7 @@ class ToolSurvey:
         self._surveyed: set[object] = set()
         self._nodes: list[Node] = []
         self.enforced: dict[str, None] = {}
-        self._survey(moves, [], ())
+        self._survey(moves, [], {}, CHAT)
 
     @property
     def conditions(self) -> dict[str, tuple[str, ...]]:
@@ -124,28 +123,29 @@ class ToolSurvey:
                 yield f"{use.machine}/{use.name}" if earlier else use.name, use
                 earlier.append(use.conditions)
 
-    def _survey(self, moves: Moves, prefix: Path, inherited: tuple[ToolRule, ...]) -> None:
+    def _survey(self, moves: Moves, prefix: Path, inherited: dict[ToolRule, str], scope: str) -> None:
         table = moves.table
-        if (table, inherited) in self._surveyed:
+        if (key := (table, *inherited.items(), scope)) in self._surveyed:
             return
-        self._surveyed.add((table, inherited))
+        self._surveyed.add(key)
         self._nodes += moves.nodes
         own = table.rulebook.own if table.rulebook else ()
-        rules, first = (*inherited, *own), len(self._uses)
+        rules, first = inherited | dict.fromkeys(own, scope), len(self._uses)
         self.enforced |= dict.fromkeys(f"in {table.name!r}, {rule}" if prefix else str(rule) for rule in own)
 
         def add(tool: Any, name: str, node: Node, is_listed: bool) -> None:
             holding = tuple(rule for rule in rules if name in rule.names)
             for_a_model = is_listed and (is_in_a_turn(node) or is_approval(table))
             path = prefix + moves.search.to(node)
-            self._uses.append(_Use(tool, name, table.name, holding, path, is_listed, for_a_model))
+            self._uses.append(_Use(tool, name, table.name, holding, path, is_listed, for_a_model, rules))
 
         for node in moves.nodes:
             for tool in node.state._tools:
                 add(tool, tool.schema.name, node, True)
         for node in moves.nodes:
             for child in node.children:
-                self._survey(moves.of_child(child), prefix + moves.search.to(node), rules)
+                below = scope if shares_chat(table, child) else run_of(child.name)
+                self._survey(moves.of_child(child), prefix + moves.search.to(node), rules, below)
         listed = {use.name for use in self._uses[first:]}
         for name, named in {tool.name: tool for rule in own for tool in rule.tools}.items():
             if name not in listed:

@@ -30,7 +30,7 @@ from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
-from stateward.engine.runtime.activity import thread_marks
+from stateward.engine.runtime.activity import named_approvers, thread_marks
 from stateward.engine.runtime.activity.arguments import in_order
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.asking import ONLY_ASKED
@@ -121,6 +121,10 @@ class _ToolCall:
             self._refuse_to_repeat(known)
             if run.work.before_crash:
                 await self._refuse_if_arguments_drifted()
+        if not self.is_the_models and (refusal := named_approvers.refusal(run, tool, self.arguments)):
+            self._record_failure(refusal)
+            run.host.journal.enqueue_unsaved()
+            raise refusal
         book = run.host.services.machine._table.rulebook
         if book is not None and tool.name in book.held and (self.part is None or self.part.is_first):
             self.gate = await Gate.before(run, tool, self.key, is_the_models=self.is_the_models)

@@ -48,11 +48,18 @@ class TrialHarness:
         """Work that hung, with no timer or limit to end it."""
         self._calls = Counter[tuple[str, str]]()
         self._unused = dict(enumerate(scenario.answers, 1))
+        self._refusals: dict[int, str] = {}
         self._sending: tuple[int, str] | None = None
         """The last answer sent and its run, to tell after a crash whether it was stored."""
         self._pause_ends = -math.inf
         self._store = _CrashableStore(self._crash_points)
         self._process_scope = anyio.CancelScope()
+
+    @property
+    def unaccepted(self) -> dict[int, str | None]:
+        """By number: the answers that no run took. Each has its last refusal by a run that waited for its kind."""
+        events = (n for n, answer in self._unused.items() if not isinstance(answer, int | float | timedelta))
+        return {number: self._refusals.get(number) for number in events}
 
     async def play(self) -> Outcome:
         scenario = self.scenario
@@ -165,13 +172,17 @@ class TrialHarness:
                 event = sent if isinstance(sent, Event) else sent(run)
                 if event is not None:
                     self._sending = (number, run.id)
-                    with contextlib.suppress(EventRefused):
+                    try:
                         await self.agent.asend(
                             run.id, event, key=f"answer {number}", actor=actor, metadata=metadata
                         )
-                        self.candidates.append(Fault(site, "silence"))
-                        del self._unused[number]
-                        return True
+                    except EventRefused as refusal:
+                        if event.__tag__ in run.takes:
+                            self._refusals[number] = str(refusal)
+                        continue
+                    self.candidates.append(Fault(site, "silence"))
+                    del self._unused[number]
+                    return True
         return False
 
 

@@ -41,14 +41,25 @@ class Rehearsal:
     """The result of `rehearse`. It is true when nothing was breached, so `assert result, result` is a test.
 
     `trials` counts the different scripts played, and `untaken` lists the rows that none of them took.
+    `unaccepted` lists the scenario's answers that no trial accepted, with why, and `uncalled` the listed tools that
+    none called. Neither is a breach, but the trials say nothing of what lies beyond them.
     """
 
-    def __init__(self, machine: str, trials: int, breaches: tuple[Breach, ...], coverage: Coverage) -> None:
+    def __init__(
+        self,
+        machine: str,
+        trials: int,
+        breaches: tuple[Breach, ...],
+        coverage: Coverage,
+        unaccepted: tuple[str, ...] = (),
+        uncalled: tuple[str, ...] = (),
+    ) -> None:
         rows = coverage.rows()
         self.machine = machine
         self.trials = trials
         self.breaches = breaches
         self.untaken = tuple(row for row, is_taken in rows if not is_taken)
+        self.unaccepted, self.uncalled = unaccepted, uncalled
         self._rows, self._coverage = len(rows), coverage
 
     @property
@@ -75,11 +86,18 @@ class Rehearsal:
             "trials": self.trials,
             "breaches": breaches,
             "untaken": self.untaken,
+            "unaccepted": self.unaccepted,
+            "uncalled": self.uncalled,
         }
 
     def __repr__(self) -> str:
         found = f"{len(self.breaches) or 'no'} breach{'' if len(self.breaches) == 1 else 'es'}"
         taken = f"{self._rows - len(self.untaken)} of {self._rows} rows taken"
         lines = [f"machine {self.machine!r}: {found} in {count(self.trials, 'trial')}, {taken}"]
+        if number := len(self.unaccepted):
+            were = "was" if number == 1 else "were"
+            lines[0] += f", {'but' if self.ok else 'and'} {count(number, 'answer')} {were} never accepted"
         lines += [f"- breach, {breach}" for breach in self.breaches]
+        lines += [f"- never accepted: {answer}" for answer in self.unaccepted]
+        lines += [f"- never called: {', '.join(self.uncalled)}"] if self.uncalled else []
         return "\n".join(lines + [f"- never taken: {row}" for row in self.untaken])

@@ -5,11 +5,14 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 
+from stateward.engine.core.events import Event
+from stateward.engine.core.introspect import label_of
+from stateward.engine.core.rules.rulebook import tools_in
 from stateward.engine.loop.loops import logger
 from stateward.engine.testing.rehearsal.coverage import Coverage
 from stateward.engine.testing.rehearsal.faults import CALL_POINTS, Fault, Script
 from stateward.engine.testing.rehearsal.report import Breach, Rehearsal
-from stateward.engine.testing.rehearsal.scenario import Scenario
+from stateward.engine.testing.rehearsal.scenario import Scenario, with_sender
 from stateward.engine.testing.rehearsal.trial import TrialResult, play
 
 
@@ -33,7 +36,17 @@ def rehearse(scenario: Scenario, *, combinations: int = 200, faults: int = 3, se
     finally:
         logger.disabled = was_disabled
     breaches = tuple(search.breaches.values())
-    return Rehearsal(search.first.machine.name, len(search.tried), breaches, search.coverage)
+    machine = search.first.machine
+    unaccepted = tuple(_unaccepted(scenario, *each) for each in search.unaccepted.items())
+    listed = dict.fromkeys(tool.schema.name for tool in tools_in(machine._table.family))
+    uncalled = tuple(name for name in listed if name not in search.called)
+    return Rehearsal(machine.name, len(search.tried), breaches, search.coverage, unaccepted, uncalled)
+
+
+def _unaccepted(scenario: Scenario, number: int, refusal: str | None) -> str:
+    sent, actor, _ = with_sender(scenario.answers[number - 1])
+    what = (sent.__tag__ if isinstance(sent, Event) else label_of(sent)) + (f" by {actor!r}" if actor else "")
+    return f"answer {number}, {what}: {refusal or 'no run waited for it.'}"
 
 
 class _Search:
@@ -45,6 +58,9 @@ class _Search:
         self.breaches: dict[str, Breach] = {}
         self.first = play(scenario, ())
         self.coverage = Coverage(self.first.machine.to_graph())
+        self.unaccepted = self.first.unaccepted
+        """The answers that no trial has accepted, each with the first reason that is known."""
+        self.called: set[str] = set()
         self.note(self.first)
 
     def attempt(self, script: Script) -> TrialResult | None:
@@ -57,6 +73,9 @@ class _Search:
 
     def note(self, played: TrialResult) -> None:
         self.coverage.add(played.trial.outcome)
+        still = played.unaccepted
+        self.unaccepted = {n: why or still[n] for n, why in self.unaccepted.items() if n in still}
+        self.called |= {fault.site.name for fault in played.candidates if fault.site.point == "tool"}
         for name in played.trial.broken:
             if name not in self.breaches or len(played.script) < len(self.breaches[name].trial.script):
                 smallest = self.shrink(played, name)

@@ -39,6 +39,7 @@ class TrialResult:
     """The faults that were injected."""
     candidates: Script
     machine: Machine
+    unaccepted: dict[int, str | None]
 
 
 def replay(scenario: Scenario, script: Iterable[str] = ()) -> Trial:
@@ -74,7 +75,9 @@ def play(scenario: Scenario, script: Script) -> TrialResult:
                 broken[name_of(invariant)] = message or "an assertion failed."
         injected = tuple(fault for fault in script if fault in harness.injected)
         trial = Trial(tuple(map(str, injected)), outcome, harness.deps, broken)
-        return TrialResult(trial, injected, tuple(harness.candidates), harness.agent.machine)
+        return TrialResult(
+            trial, injected, tuple(harness.candidates), harness.agent.machine, harness.unaccepted
+        )
 
     with _deterministic_scheduling(), VirtualClock(start=scenario.start) as clock:
         return clock.run(run_trial)

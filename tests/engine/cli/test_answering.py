@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -73,3 +74,22 @@ def test_chat_leaves_a_step_to_the_person_whose_it_is(chat):
 
 def test_the_command_that_is_offered_after_an_edit_repeats_the_arguments(chat):
     assert """Approve '{"arguments": {"amount": 5}}'""" in chat('refund\ne {"amount": 5}\n').out
+
+
+def test_the_offered_command_works_and_show_then_names_each_approver(chat):
+    chat("refund\ny\n")
+    [offered] = [
+        line for line in stateward("show", "c").out.splitlines() if "send" in line and "Approve " in line
+    ]
+    assert stateward(*shlex.split(offered.replace("NAME", "sam"))[1:]).err == ""
+    shown = stateward("show", "c").out
+    assert "refund {} approved by ben as customer (the person who asked)" in shown
+    assert "refund {} approved by sam as boss (with role='boss')" in shown
+    [copied] = [line for line in shown.splitlines() if "ChildLogsCopied" in line]
+    assert "refund succeeded" in copied and "[[" not in copied
+
+
+def test_check_leads_with_its_verdict_and_keeps_a_long_table_for_a_flag(chat):
+    brief, full = stateward("check", "desk:machine").out, stateward("check", "desk:machine", "--visits").out
+    assert brief.startswith("machine 'assistant': no faults") and full.startswith(brief.splitlines()[0])
+    assert "most visits a turn" in full and "most visits a turn" not in brief and "--visits" in brief

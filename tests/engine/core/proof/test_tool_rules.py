@@ -27,11 +27,14 @@ def test_each_tool_is_listed_with_what_holds_it():
 
     rules = only_after(refund, sign_in), only_if(sign_in, one_customer), at_most_once(refund, per="order")
     report = check(*rules, tools=[*bank.tools, pay, look], strict=True)
-    assert str(report).splitlines()[-6:] == [
+    assert str(report).splitlines()[-8:] == [
         "- proved: in 'approval', 'call_tool' is entered at most once",
         "- enforced: sign_in is called only if one_customer",
-        "- enforced: refund is called only after sign_in; at most once per order",
-        "- enforced: pay is called with a person's approval if args.amount > 100",
+        "- enforced: refund is called only after sign_in; at most once per order in one chat",
+        "- rules on tools see one chat: what another chat has done does not count",
+        "- asked when a model calls it: pay needs approval if args.amount > 100",
+        "- not enforced: run.call skips the approval= of pay, unless that gives an Approver. "
+        "To hold every call, require only_after(pay, Approve, each=True)",
         "- no rule or approval, and repeatable: look",
         "- no rule or approval, and not repeatable: cancel",
     ]
@@ -59,7 +62,7 @@ def test_a_childs_rule_holds_the_tool_only_there():
     outer = state(name="outer", tools=[refund])(lambda run, event: Ok())
     report = Machine("m", outer.on(Ok).to(each), each.on(Joined).to(done), initial=outer).check()
     assert (report.tools, report.unguarded) == (
-        {"refund": (), "child/refund": ("at most once",)},
+        {"refund": (), "child/refund": ("at most once in one run of child",)},
         ("refund",),
     )
 
