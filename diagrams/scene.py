@@ -17,7 +17,7 @@ from stateward.diagrams.themes import Theme, ThemeName, theme_named
 
 TextStyle = Literal["title", "name", "label", "condition", "detail", "note"]
 
-RULES = "Rules and approvals on tools, for each chat"
+RULES = "Rules on tools, for each chat, and approvals"
 ANY_STATE = "any state here"  # the marker from which a cluster's arrows to its own members start
 _SIGNPOST_FAN_IN = 4  # this many failure arrows into one state, from all over, would hide the picture
 _STRENGTH = get_args(Tone).index

@@ -27,16 +27,20 @@ def approvers_read(function: object) -> dict[str, tuple[Approver, ...]]:
     return {name: found for name, value in _values_read(function).items() if (found := _approvers_in(value))}
 
 
-def in_words(approval: object) -> str:
+def in_words(approval: object, *, stored: bool = True) -> str:
+    """Words that are `stored` in a graph leave out a lambda that has text in it, which may be a credential."""
     if is_enforced(approval):
         return f"only with the approval of {', then '.join(map(_shown, steps_of(approval) or ()))}"
     if not callable(approval):
         return f"{ASKED}anybody's approval"
+    label = label_of(approval)
+    if stored and ("'" in label or '"' in label):
+        label = "its lambda" if names_approvers(approval) else "its lambda says so"
     if not names_approvers(approval):
-        return f"{ASKED}approval if {label_of(approval)}"
+        return f"{ASKED}approval if {label}"
     read = dict.fromkeys(_shown(step) for steps in approvers_read(approval).values() for step in steps)
     among = f", from among {' and '.join(read)}" if read else ""
-    return f"{ASKED}the approvers given by {label_of(approval)}{among}"
+    return f"{ASKED}the approvers given by {label}{among}"
 
 
 def as_data(step: Approver) -> dict[str, Any]:

@@ -39,7 +39,11 @@ class _Use:
     @property
     def conditions(self) -> tuple[str, ...]:
         held = [in_full(of_rule(rule), self.scopes[rule], ", ".join(rule.names)) for rule in self.rules]
-        return tuple(dict.fromkeys([*held, *([approvals.in_words(self.approval)] if self.approval else [])]))
+        return tuple(
+            dict.fromkeys(
+                [*held, *([approvals.in_words(self.approval, stored=False)] if self.approval else [])]
+            )
+        )
 
 
 class ToolSurvey:

@@ -118,6 +118,9 @@ RETRIES = Retry(factor=2), Retry(factor=3)
 FUNCTIONS = (lambda a, b: [1]), (lambda a, b: [2])
 STATE_HOOKS = functools.partial(lambda run, event, n: n, n=1), functools.partial(lambda run, event, n: n, n=2)
 TURN = {
+    "withdraw_on_query": (False, True),
+    "hand_over_on_bug": (False, True),
+    "max_result": (100, 200),
     "model": ("openai:a", "openai:b"),
     "tools": ([tool(refund)], [tool(refund, approval=True)]),
     "system": ("Be brief.", "Be terse."),
@@ -190,7 +193,7 @@ OPTIONS = [
     (
         assistant,
         lambda model="openai:a", **given: assistant(model, **given),
-        TURN | {"chat": (True, False), "idle": (1, 2)},
+        TURN | {"chat": (True, False), "idle": (1, 2), "require": ([], [at_most_once(refund)])},
         "",
     ),
     (
@@ -200,7 +203,7 @@ OPTIONS = [
             "name": ("openai:a", "vllm:a"), "base_url": ("http://localhost:1", "http://localhost:2"),
             "headers": ({"x-team": "a"}, {"x-team": "b"}), "settings": ({"temperature": 0}, {"temperature": 1}),
             "timeout": (1, 2), "max_tokens_field": ("max_tokens", "max_completion_tokens"),
-            "client": (None, httpx.AsyncClient(verify=False)),
+            "client": (None, httpx.AsyncClient(verify=False)), "cache": (False, True),
         },
         "api_key",
     ),
