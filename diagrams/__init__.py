@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 __all__ = [
     "Change",
+    "Comparison",
     "Diff",
+    "Difference",
     "DrawingError",
     "Format",
     "Graph",
@@ -23,13 +25,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from stateward.diagrams.changes import Change, Diff, diff
+    from stateward.diagrams.compare import Comparison
+    from stateward.diagrams.differences import Difference
     from stateward.diagrams.formats import Format, Options, render, to_dot, to_markdown, to_mermaid, to_svg
     from stateward.diagrams.graph import Graph, Step
     from stateward.diagrams.layout import DrawingError
     from stateward.diagrams.picture import Picture
     from stateward.diagrams.table import locate
 else:
-    _MODULES = ("graph", "layout", "table", "formats", "picture", "changes")  # the quickest to import first
+    # The quickest to import first.
+    _MODULES = ("graph", "layout", "table", "formats", "picture", "changes", "compare")
 
     def __getattr__(name: str) -> object:
         """Import a name on first use: the engine imports this package, and most programs never draw."""

@@ -1,9 +1,10 @@
-"""Two runs side by side, with their steps from the first that differs."""
+"""Two runs side by side, with the first thing that differs and their steps from where they part."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Unpack
 
 from stateward.diagrams import labels, svg
+from stateward.diagrams.differences import Difference, excerpts, first_difference, headline
 from stateward.diagrams.formats import Format, Options, drawing, theme_of
 from stateward.diagrams.graph import Graph, Step
 from stateward.diagrams.path import failure, mark_path, path_steps
@@ -15,14 +16,37 @@ _MAX_LISTED = 12
 _MIN_COLUMN = 380
 
 
+class Comparison(Picture):
+    """Two runs side by side, from `outcome.compare(other)`.
+
+    `summary` says where their paths part. `difference` is the first prompt, call or answer that differs, or None.
+    """
+
+    def __init__(
+        self,
+        summary: str,
+        difference: Difference | None,
+        draw: Callable[[Format, Options], bytes],
+        options: Options,
+    ) -> None:
+        super().__init__(summary, draw, ["svg"], options)
+        self.difference = difference
+
+    def __repr__(self) -> str:
+        return f"<Comparison: {self.summary}{f'. {self.difference}' if self.difference else ''}>"
+
+
 def compare(
     graph: Graph, first: Iterable[Step], second: Iterable[Step], **options: Unpack[Options]
-) -> Picture:
+) -> Comparison:
     """See why two runs ended differently: each one's path, and its steps from the first that differs.
 
-    Runs diverge where they take different rows. A difference in an event's data alone does not count.
+    Paths part where they take different rows. A trace may go on with the records of the run's descendants, which
+    count for the first difference.
     """
-    runs = path_steps(first), path_steps(second)
+    traces = list(first), list(second)
+    runs = [[step for step in path_steps(trace) if step["run"] == trace[0]["run"]] for trace in traces]
+    difference = first_difference(*traces)
     shared = 0
     for one, other in zip(*runs, strict=False):
         if any(one.get(key) != other.get(key) for key in ("kind", "type", "source", "target", "row")):
@@ -48,22 +72,38 @@ def compare(
         theme = theme_of(options)
         pictures = [drawing(table, options) for table in tables]
         column = max(_MIN_COLUMN, *(picture.width for picture in pictures))
-        top = 44 + max(picture.height for picture in pictures)
+        header = 104 if difference else 44
+        top = header + max(picture.height for picture in pictures)
         parts = [svg.text(18, 30, labels.clip(summary, int(column / 4.6)), theme.ink, 15, bold=True)]
+        if difference:
+            parts += _quoted(difference, column, [theme.paints[tone].line for tone in tones], theme)
         bottom = top
         for side, (picture, steps, tone) in enumerate(zip(pictures, runs, tones, strict=True)):
             listing = list(_listing(steps, shared, column, theme.paints[tone].line, theme))
             bottom = max(bottom, top + 34 * len(listing) + 22)
-            parts.append(f'<g class="{tone}" transform="translate({side * column:.0f} 44)">{picture.body}')
+            parts.append(
+                f'<g class="{tone}" transform="translate({side * column:.0f} {header})">{picture.body}'
+            )
             for number, item in enumerate(listing):
-                parts.append(f'<g transform="translate(18 {top - 22 + 34 * number:.0f})">{item}</g>')
+                parts.append(f'<g transform="translate(18 {top - header + 22 + 34 * number:.0f})">{item}</g>')
             parts.append("</g>")
-        rules = "".join(f"M18,{y:.0f}H{2 * column - 18:.0f}" for y in (44, top))
-        rules += f"M{column:.0f},44V{bottom - 14:.0f}"
+        rules = "".join(f"M18,{y:.0f}H{2 * column - 18:.0f}" for y in (header, top))
+        rules += f"M{column:.0f},{header}V{bottom - 14:.0f}"
         parts.append(f'<path d="{rules}" stroke="{theme.rule}"/>')
         return svg.frame(svg.Drawing("\n".join(parts), 2 * column, bottom), summary, theme).encode()
 
-    return Picture(summary, draw, ["svg"], options)
+    return Comparison(summary, difference, draw, options)
+
+
+def _quoted(difference: Difference, column: float, colours: list[str], theme: Theme) -> Iterator[str]:
+    """What differs first, and above each run its side of that."""
+    yield svg.text(18, 52, labels.clip(headline(difference), int(column / 4)), theme.ink, 13)
+    room = int((column - 36) / 6)
+    for side, (text, record) in enumerate(zip(excerpts(difference, room), difference.records, strict=True)):
+        yield svg.text(18 + side * column, 75, text, colours[side], 11, bold=True)
+        if record is not None:
+            place = labels.clip(f"record {record[1]} of {record[0]}", room)
+            yield svg.text(18 + side * column, 90, place, theme.muted, 10)
 
 
 def _listing(steps: list[Step], shared: int, width: float, colour: str, theme: Theme) -> Iterator[str]:

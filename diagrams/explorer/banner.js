@@ -22,7 +22,7 @@ export function bannerPane(viewer) {
       viewer.live && !run.ended && h("span.live", null, "live")), totals(run, family), theme);
 
     // A card is kept while its run waits, so that a reason half typed is not lost.
-    const waiting = family.filter((member) => member.status === "waiting" && (member.takes.length || member.held));
+    const waiting = family.filter((member) => (member.held ? !member.parentRun?.held : member.status === "waiting" && member.takes.length));
     const leaves = waiting.filter((member) => !waiting.some((other) => other.parentRun === member));
     const previous = cards;
     cards = new Map();
@@ -75,7 +75,7 @@ export function bannerPane(viewer) {
       h(".request", null, h("b", null, headline), body), h(".answers", null, buttons));
     if (run.held) {
       const repeats = run.fork.repeats;
-      return card(`Resuming this fork may repeat ${count(repeats.length, "effect")}`, h("ul", null, paged(repeats, 5, (text) => h("li", null, text))),
+      return card(repeats.length ? `Resuming this fork may repeat ${count(repeats.length, "effect")}` : "This fork is held", h("ul", null, paged(repeats, 5, (text) => h("li", null, text))),
         viewer.acts && button("button.primary", "Resume", "resume"));
     }
     const can = (type) => viewer.acts && run.takes.includes(type);

@@ -4,6 +4,8 @@ import { conversation, fields, message, prose, tree } from "./values.js";
 import { builtInType, count, formatDuration, formatNumber, formatTime, isFailed, parse } from "./labels.js";
 
 export const STATUS_TONES = { running: "working", waiting: "escalate", done: "done", failed: "failed", cancelled: "plain" };
+const [REPLY, RESULT] = ["Another reply", "Another result, as JSON or text"];
+const RESULTS = { LLMResponseReceived: REPLY, LLMRequestFailed: REPLY, ToolCallSucceeded: RESULT, ToolCallFailed: RESULT };
 const RECORD_FIELDS = ["seq", "time", "kind", "type", "source", "target", "row", "origin", "cause", "actor", "key", "metadata", "fingerprint", "detail", "data"];
 
 export function detailPane(viewer) {
@@ -20,6 +22,7 @@ export function detailPane(viewer) {
       element,
       heading(viewer, run, record),
       body(run, record),
+      viewer.acts && changeForm(viewer, run, record),
       rowsTried(run, record),
       section("Child runs", paged(children, 20, (child) => childLink(viewer, child))),
       section("Hooks", hooks(run, record)),
@@ -49,9 +52,24 @@ function heading(viewer, run, record) {
     h(".title", { tone: record.summary.tone }, h(".badge", null, icon(record.summary.icon)), h("h2", null, record.summary.title),
       viewer.acts && !run.parent && viewer.actions.make("button", { title: "Copy the run up to this record, and carry on" }, fork, icon("fork"), "Fork")),
     h(".route", null, record.target == null && "in", stateChip(record.source), record.target != null && icon("move"), stateChip(record.target),
-      record.actor && h("span", null, `sent by ${record.actor}`)),
+      record.actor && h("span", null, `${record.kind === "note" ? "by" : "sent by"} ${record.actor}`),
+      record.detail.replaces && chip(`replaces the original's record ${record.detail.replaces}`, "retry")),
     h("small", null, `Record ${formatNumber(record.seq)} · ${formatTime(record.time)}`),
   );
+}
+
+/** A box for what a fork should have in place of this record, or of the result that is shown with it. */
+function changeForm(viewer, run, shown) {
+  const record = shown.kind === "note" ? shown.result ?? shown : shown;
+  const placeholder = record.kind === "note" ? RESULTS[builtInType(record)] : record.kind !== "late" && "Another event: Name {fields as JSON}";
+  if (!placeholder) return null;
+  const value = h("input", { placeholder, "aria-label": "Replacement" });
+  const hold = h("input", { type: "checkbox" });
+  const request = () => ({ action: "fork", run: run.id, at: record.seq, replace: value.value, hold: hold.checked });
+  const button = viewer.actions.make("button", { disabled: "" }, request, icon("fork"), "Replace");
+  const enable = () => void (button.disabled = !value.value);
+  value.addEventListener("input", enable);
+  return section("What if, in a new run", h(".answers.change", null, value, h("label", null, hold, "Hold"), button));
 }
 
 function body(run, record) {

@@ -88,7 +88,7 @@ export function describe(record) {
   const { kind, data } = record;
   const type = builtInType(record);
   const [icon, tone, title, text] = kind === "note" && NOTES.has(type) ? NOTES.get(type)(data) : event(record);
-  return { icon, tone, title, text };
+  return { icon, tone, title: record.detail.replaces ? `${title}, replaced` : title, text };
 }
 
 function event(record) {

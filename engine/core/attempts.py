@@ -70,6 +70,8 @@ class AttemptState:
     """If it is being redone: what the state last returned for this input."""
     ends_round: bool = False
     """Whether the state was left by an outside event, or by a timer in a machine with `forever=True`."""
+    replaced: dict[str, Any] | None = None
+    """If a fork replaced the result of a call of this try: its "key", and a failure's "code" and "retry_after"."""
 
     def record_call(self, event: CallEvent) -> None:
         self.calls.pop(event.call, None)
@@ -84,7 +86,7 @@ class AttemptState:
         same_turn, self.turn = turn == self.turn, turn
         self.attempt = self.attempt + 1 if same_turn else 1
         self.tries = self.tries + 1 if same_turn and not self.finished else 1
-        self.before_crash = frozenset()
+        self.before_crash, self.replaced = frozenset(), None
         if self.finished:
             self.seq, self.id, self.calls, self.refusals, self.finished = seq, seq, {}, None, False
             self.run = self.result = self.earlier_result = None
@@ -126,6 +128,10 @@ class AttemptState:
         """Go on deriving keys from the id of `run`, although the work is being copied to another run."""
         self.run = self.run or run
 
+    def await_replacement(self, call: dict[str, Any]) -> None:
+        """A fork is about to record another result for this call, and to run the activity again."""
+        self.replaced, self.before_crash = call, frozenset((*self.calls, call["key"]))
+
     def to_data(self, registry: EventRegistry) -> dict[str, Any]:
         """As JSON data, for a snapshot or for the first record of a retried child."""
         events = {name: getattr(self, name) for name in _EVENT_FIELDS}
@@ -136,6 +142,7 @@ class AttemptState:
             "refusals": self.refusals and {call: list(why) for call, why in self.refusals.items()},
             "repeatable": sorted(self.repeatable),
             "batches": [batch.to_data() for batch in self.batches],
+            **({"replaced": self.replaced} if self.replaced else {}),
         }
 
     @classmethod
@@ -152,6 +159,10 @@ class AttemptState:
             refusals=data["refusals"] and {call: tuple(why) for call, why in data["refusals"].items()},
             repeatable=frozenset(data["repeatable"]),
             batches=tuple(map(ChildBatch.from_data, data.get("batches", ()))),
+            replaced=data.get("replaced"),
+            before_crash=frozenset(
+                call.call for call in map(unpack, data["calls"] if "replaced" in data else ())
+            ),
         )
 
     def _refuse_last_reply(self) -> None:

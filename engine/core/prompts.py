@@ -134,13 +134,15 @@ def setup(request: Request) -> str:
     ).decode()
 
 
-def requests(records: Iterable[Record]) -> Iterator[tuple[int, Request]]:
-    """Each request exactly as it was sent, with the `seq` of its record."""
+def requests(records: Iterable[Record], only: int | None = None) -> Iterator[tuple[int, Request]]:
+    """Each request exactly as it was sent, with the `seq` of its record, or `only` the one with that `seq`."""
     numbered: list[Message] = []
     for record in records:
         if record.kind == "note" and holds(record, LLMRequestSent):
             sent = LLMRequestSent.model_validate_json(record.payload)
             numbered += sent.new
+            if only not in (None, record.seq):
+                continue
             messages = tuple(message for start, end in sent.spans for message in numbered[start:end])
             yield record.seq, Request(messages=messages, **json.loads(sent.setup))
 

@@ -95,6 +95,8 @@ class RunState:
     """What the rules on tools are judged by, if the table has any."""
     unreported: Mapping[int, ChildBatch] = field(default_factory=lambda: _NO_BATCHES)
     """By visit: the children whose calls are not in the ledger yet."""
+    entered_in_original: int = 0
+    """In a fork: a visit whose state hooks the original ran, by the `seq` of the record that began it."""
 
     def __post_init__(self) -> None:
         table = self.table
@@ -451,11 +453,15 @@ class RunState:
             self.work[self.state].before_crash = frozenset(self.work[self.state].calls)
         elif isinstance(event, Forked):
             works = [*self.work.values(), *self.passes.works()]
-            for begun in works:
+            for begun in works if event.at else ():  # with nothing copied, the work is the fork's own
                 begun.keep_keys_of(event.run)
             waiting = (*self.uncopied.values(), *self.unreported.values())
             for batch in (*waiting, *(batch for begun in works for batch in begun.batches)):
                 batch.fork(event.run)
+            if "entered" in record.detail:
+                self.entered_in_original = self.entry_record.seq
+            if "call" in record.detail:
+                self.work[self.state].await_replacement(record.detail["call"])
             # A fork's timers have as long left as the original's had at that point, but 09:00 is still 09:00.
             shift = record.detail["shift"]
             self.timers = {

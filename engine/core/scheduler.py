@@ -103,7 +103,7 @@ class Scheduler:
         if stopping and not run_state.ended and not self._is_about_to_suspend():
             return "release"
         if self.phase in _HOOKS_DUE and not run_state.aborted:
-            if interpreter.has_hooks:
+            if interpreter.has_hooks and run_state.entered_in_original != self.visit:
                 return "run hooks"
             self._advance("hooks done")
             if run_state.deferred:

@@ -19,6 +19,7 @@ from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Event
 from stateward.engine.core.questions import typed_in
 from stateward.engine.core.records import ENDED
+from stateward.engine.core.typed_text import TypedText
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.explorer.protocols import AgentLike
 from stateward.engine.explorer.runs import read_runs
@@ -156,7 +157,16 @@ class Follower:
         self._follow()
         threading.Thread(target=work, name="stateward explorer", daemon=True).start()
 
-    def _act(self, action: str, run: str, at: int, reason: str = "", answer: str = "") -> None:
+    def _act(
+        self,
+        action: str,
+        run: str,
+        at: int,
+        reason: str = "",
+        answer: str = "",
+        replace: str = "",
+        hold: bool = False,
+    ) -> None:
         agent = self._agent
         if agent is None or run not in self._shown:
             raise StatewardError(
@@ -167,7 +177,7 @@ class Follower:
         if not (head and head.created == shown.created and (action == "fork" or at == shown.seq == head.seq)):
             raise EventRefused(f"run {run!r} has moved on since this was shown, so nothing was sent.")
         if action == "fork":
-            self._fork(agent, run, at)
+            self._fork(agent, run, at, replace, hold)
             return
         with _lock:
             under_way = self._answering.get((run, at))
@@ -180,14 +190,18 @@ class Follower:
         elif under_way != action:
             raise EventRefused(f"run {run!r} is being answered already, so nothing more was sent.")
 
-    def _fork(self, agent: AgentLike, run: str, at: int) -> None:
+    def _fork(self, agent: AgentLike, run: str, at: int, typed: str, hold: bool) -> None:
         with _lock:
             if time.monotonic() < self._next_fork:
                 return
             self._next_fork = math.inf  # until this fork is shown
-        self._roots.append(new := f"{run}-fork-{secrets.token_hex(3)}")
+        top = run
+        while typed and (parent := self._shown[top].parent) in self._shown:
+            top = parent
+        self._roots.append(new := f"{top}-fork-{secrets.token_hex(3)}")
+        change = {"replace": TypedText(typed)} if typed else {}
         try:
-            agent.fork(run, at=at, new_id=new)
+            agent.fork(run, at=at, new_id=new, hold=hold, actor=self._actor, **change)
         except Exception:
             self._next_fork = -math.inf
             raise

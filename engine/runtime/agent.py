@@ -204,25 +204,58 @@ class Agent(Archive):
         """`acancel`, blocking."""
         return self._portal.block(lambda: self.acancel(id, reason=reason, actor=actor), "cancel")
 
-    async def afork(self, id: str, *, at: int | None = None, new_id: str | None = None) -> Outcome:
+    async def afork(
+        self,
+        id: str,
+        *,
+        at: int | None = None,
+        new_id: str | None = None,
+        replace: object = forks.NOTHING,
+        hold: bool = False,
+        actor: str | None = None,
+        metadata: Metadata = None,
+    ) -> Outcome:
         """Copy a run up to the record numbered `at`, or whole, and carry on from there as a new run.
 
-        `repeats` on the outcome lists the effects that the original had after that point. If there are any,
-        the fork does no work until you `resume` it or `send` to it.
+        `replace` takes the place of record `at`: text, tool calls or a `Reply` for a model's reply, a value for a
+        tool's result, or an event for an outside event or an activity's result. An exception makes a call or an
+        activity fail. If `id` is a child, such as an approval, its whole family is forked, and the top is returned.
+        A replacement that does not fit raises `EventRefused`, and nothing is written.
+
+        With `hold`, the fork does no work until you `resume` it or `send` to it. It is also held if the original
+        had effects after that point, which `repeats` on the outcome lists. `actor` is journalled as the one who
+        forked. It and `metadata` are the sender of an outside event in `replace`.
         """
-        services, new = self._services, check_id(new_id or f"{check_id(id)}-fork-{os.urandom(3).hex()}")
+        services, by = self._services, _sender(actor, None, metadata)
+        check_id(id)
 
         async def work() -> Outcome:
-            head = await calls.write(services.store, lambda: forks.fork(services, id, at, new))
+            write = functools.partial(forks.fork, services, id, at, new_id, replace, hold, by)
+            head = await calls.write(services.store, write)
             if head.phase == "held":
                 return Outcome(services.store, head, services.machines)
-            return await self._backend.run_until_idle(new, mode=Mode.RECHECK)
+            return await self._backend.run_until_idle(head.id, mode=Mode.RECHECK)
 
         return await self._enter(work)
 
-    def fork(self, id: str, *, at: int | None = None, new_id: str | None = None) -> Outcome:
+    def fork(
+        self,
+        id: str,
+        *,
+        at: int | None = None,
+        new_id: str | None = None,
+        replace: object = forks.NOTHING,
+        hold: bool = False,
+        actor: str | None = None,
+        metadata: Metadata = None,
+    ) -> Outcome:
         """`afork`, blocking."""
-        return self._portal.block(lambda: self.afork(id, at=at, new_id=new_id), "fork")
+        return self._portal.block(
+            lambda: self.afork(
+                id, at=at, new_id=new_id, replace=replace, hold=hold, actor=actor, metadata=metadata
+            ),
+            "fork",
+        )
 
     @contextlib.asynccontextmanager
     async def serving(self, *, concurrency: int = 1_000, grace: Duration = 30.0) -> AsyncIterator[Self]:

@@ -212,8 +212,11 @@ class Outcome:
     def to_mermaid(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_mermaid(self.to_graph(), trace=self._trace(), **options)
 
-    def compare(self, other: "Outcome", **options: "Unpack[diagrams.Options]") -> "diagrams.Picture":
-        """This run and another side by side, from where they part, over the table of the later one."""
+    def compare(self, other: "Outcome", **options: "Unpack[diagrams.Options]") -> "diagrams.Comparison":
+        """This run and another side by side, from where they part, over the table of the later one.
+
+        The result's `difference` is the first prompt, call or answer that differs, in them or in their descendants.
+        """
         if not isinstance(other, Outcome):
             raise TypeError(f"compare() needs an outcome, not {repr(other)[:60]}. Pass agent.get(id).")
         if other.machine != self.machine:
@@ -223,7 +226,7 @@ class Outcome:
         later = max(self, other, key=lambda outcome: outcome.updated)
         from stateward.diagrams.compare import compare
 
-        return compare(later.to_graph(), self._trace(), other._trace(), **options)
+        return compare(later.to_graph(), self._family_trace(), other._family_trace(), **options)
 
     def to_html(self, *, theme: ThemeName | None = None) -> str:
         """The explorer, with this run and its descendants, as one page that works offline. Save it as UTF-8.
@@ -317,6 +320,17 @@ class Outcome:
 
     def _trace(self) -> list[Step]:
         return [record.to_dict() for record in self.records]
+
+    def _family_trace(self) -> list[Step]:
+        """Its records, then its descendants'. Those that began before a fork may be the original's."""
+        from stateward.diagrams.exchanges import child_ids
+
+        traces = [self._trace()]
+        for trace in traces:
+            for ids in child_ids(trace).values():
+                if head := next(filter(None, map(self._store.head, ids)), None):
+                    traces.append([record.to_dict() for record in self._store.read(head.id, 0, head.seq)])
+        return [step for trace in traces for step in trace]
 
     def _last_taken(self) -> Record:
         """The record of `event`."""

@@ -13,8 +13,15 @@ from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.events import event_class, parse, read_text
 from stateward.engine.cli.reporting import exit_status, run_and_report
 from stateward.engine.core.arguments import check_id
+from stateward.engine.core.typed_text import TypedText
 from stateward.engine.loop import clock
+from stateward.engine.runtime.forks import NOTHING, top_of
 from stateward.engine.runtime.outcome import Outcome
+
+Metadata = Annotated[
+    str | None,
+    typer.Option("--metadata", metavar="JSON", help="What is known of the sender, such as a role."),
+]
 
 
 def send(
@@ -31,10 +38,7 @@ def send(
         typer.Option("--key", metavar="KEY", help="Do nothing if the run has had an event with this key."),
     ] = None,
     actor: options.Actor = None,
-    metadata: Annotated[
-        str | None,
-        typer.Option("--metadata", metavar="JSON", help="What is known of the sender, such as a role."),
-    ] = None,
+    metadata: Metadata = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Record the event, and leave the work to `serve` or `resume`.")
     ] = False,
@@ -87,9 +91,23 @@ def fork(
     id: options.RunId,
     at: Annotated[
         int | None,
-        typer.Option(metavar="N", help="The last record to copy, as `show` numbers them. Else all."),
+        typer.Option(
+            metavar="N",
+            help="The last record to copy, or the one to replace, as `show` numbers them. Else all.",
+        ),
     ] = None,
     new_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Name the fork.")] = None,
+    replace: Annotated[
+        str | None,
+        typer.Option(
+            "--replace",
+            metavar="VALUE",
+            help="In place of record N: a reply's text, a result's JSON, or an event's name and JSON.",
+        ),
+    ] = None,
+    hold: Annotated[bool, typer.Option("--hold", help="Do no work until `resume`.")] = False,
+    actor: options.Actor = None,
+    metadata: Metadata = None,
     store: options.Store = None,
     target: options.RunTarget = None,
     *,
@@ -100,12 +118,19 @@ def fork(
 
     The original is left as it was. A fork that would do an effect again says which, and waits for `resume`.
     """
-    new = f"{id}-fork-{secrets.token_hex(3)}" if new_id is None else new_id
+    if replace is not None and at is None:
+        raise UsageError("--replace needs --at N, the record to replace. `stateward show` numbers them.")
+    replacement = NOTHING if replace is None else TypedText(replace)
+    known = None if metadata is None else _json_object(metadata)
     with reopen_agent(id, store, target, settings.parse(), save_target=False) as opened:
+        top = id if replace is None else top_of(opened.agent._store, opened.agent.get(id)._head).id
+        new = f"{top}-fork-{secrets.token_hex(3)}" if new_id is None else new_id
 
         def work() -> Outcome:
             with opened.starting(check_id(new, "--id")):
-                fork = opened.agent.fork(id, at=at, new_id=new)
+                fork = opened.agent.fork(
+                    id, at=at, new_id=new, replace=replacement, hold=hold, actor=actor, metadata=known
+                )
             if fork.repeats:
                 terminal.say(
                     (f"After that point {id} had these effects, which the fork may do again:", "yellow")

@@ -102,6 +102,7 @@ def _line(record: Record, began: float, column: int) -> bool:
     where = f"-> {terminal.one_line(record.target or '')}" if moved else f"   {_KINDS.get(record.kind, '')}"
     left = f"{record.seq:>4} {_elapsed(record.time - began):>9}  "
     event = f"  {record.type}" + (f" by {terminal.one_line(record.actor)}" if record.actor else "")
+    event += " (replaced)" * ("replaces" in record.detail)
     where = where.ljust(column + 3)
     summary = " " + formatting.summary(record, max(terminal.width() - len(left + where + event) - 1, 30))
     where_style, event_style = "bold" if moved else "dim", "red" if record.type.endswith("Failed") else ""

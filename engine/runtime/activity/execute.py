@@ -6,10 +6,12 @@ from typing import Any
 
 from stateward.engine.core.errors import NotStorable
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.introspect import name_of
 from stateward.engine.core.keys import derive_key
 from stateward.engine.core.shared_log import StackedLog
-from stateward.engine.core.states import Final
+from stateward.engine.core.states import Final, StateHook
+from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import FinalResponseReady
 from stateward.engine.loop import threads
 from stateward.engine.loop.cancellation import failure_or_raise
@@ -20,15 +22,25 @@ from stateward.engine.runtime.backend import ActivityHost, Mode
 from stateward.engine.runtime.envelope import Envelope
 
 
-async def run_hooks(environment: Environment) -> list[Failed]:
-    """Run exit hooks from the inside out, then entry hooks from the outside in. A failure does not skip the rest."""
-    host = environment.host
-    run_state, (exits, enters) = host.interpreter.run_state, host.interpreter.hooks_due
-    table, event = run_state.table, run_state.entry_event
+def due_hooks(interpreter: Interpreter) -> list[tuple[Node, str, StateHook]]:
+    """The hooks with which this visit begins, in order, each with its state and "exit" or "enter"."""
+    table, (exits, enters) = interpreter.run_state.table, interpreter.hooks_due
     due = [(n, "exit", h) for n in exits for h in (*n.on_exit, *(table.on_exit if n.kind != "group" else ()))]
     due += [
         (n, "enter", h) for n in enters for h in (*(table.on_enter if n.kind != "group" else ()), *n.on_enter)
     ]
+    return due
+
+
+def hook_key(run: str, visit: int, node: Node, when: str, hook: StateHook) -> str:
+    return derive_key(run, visit, node.name, when, name_of(hook))
+
+
+async def run_hooks(environment: Environment) -> list[Failed]:
+    """Run exit hooks from the inside out, then entry hooks from the outside in. A failure does not skip the rest."""
+    host = environment.host
+    run_state = host.interpreter.run_state
+    event, due = run_state.entry_event, due_hooks(host.interpreter)
     if host.journal.parent is not None:
         await environment.find_root(host.journal.parent)
     if log_sharing.is_due(host):
@@ -36,9 +48,7 @@ async def run_hooks(environment: Environment) -> list[Failed]:
     failures = []
     for node, when, hook in due:
         name = name_of(hook)
-        run = RunContext(
-            environment, node, derive_key(host.id, run_state.entry_record.seq, node.name, when, name)
-        )
+        run = RunContext(environment, node, hook_key(host.id, run_state.entry_record.seq, node, when, hook))
         try:
             await environment.update_deps()
             await threads.call(hook, run, event)

@@ -32,6 +32,7 @@ from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.trimming import REFUSED
 from stateward.engine.loop import clock, threads
 from stateward.engine.runtime import budget
+from stateward.engine.runtime.activity import replaced
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.outgoing import corrected
 from stateward.engine.runtime.activity.streaming import ReplyStream
@@ -63,6 +64,12 @@ async def ask(
         messages, tools=schemas, output=parsed.schema if parsed else output, settings=settings
     )
     _, key = run.call_key(model.name, prompts.setup(for_key(request)), digest)
+    if run.work.replaced is not None:
+        key = await replaced.key_of_prompt(run, key)
+        if error := replaced.earlier_failure(run, key):
+            facts = {"key": key, "dependency": dependency, "repeatable": True}
+            attach_failed(error, run.to_failed(error, "model", model.name, **facts))
+            raise error
     call = _ModelCall(run, model, key, parsed, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
         return await call.accept(known.reply)
@@ -114,6 +121,29 @@ def _without_surrogates(reply: Reply) -> Reply:
         calls = tuple(c.model_copy(update={"arguments": fix_escaped_surrogates(c.arguments)}) for c in calls)
         reply = reply.model_copy(update={"message": reply.message.model_copy(update={"tool_calls": calls})})
     return reply
+
+
+def _is_text(reply: Reply) -> bool:
+    return reply.finish in ("stop", "tool_calls") and not reply.message.tool_calls
+
+
+def refuse_slips(reply: Reply, request: Request) -> None:
+    """Raise `Failure` for text that only looks like an answer."""
+    if not _is_text(reply):
+        return
+    if has_only_tokens(reply.text):
+        raise Failure("invalid", "it had only control tokens, and no answer.", code="bad_output")
+    if not request.tools:
+        return
+    fields = request.output.json_schema.get("properties") if request.output else None
+    names = {tool.name for tool in request.tools}
+    if name := call_in_text(reply.text, names, fields if isinstance(fields, dict) else ()):
+        raise Failure(
+            "invalid",
+            f"it has a call of {name} written as text, and such a call is never run. To use the tool, make "
+            'a real tool call. To quote a call in an answer, start each of its lines with "> ".',
+            code="call_as_text",
+        )
 
 
 @dataclass(slots=True)
@@ -209,23 +239,9 @@ class _ModelCall:
 
     def _refuse_slips(self, reply: Reply, request: Request) -> None:
         """Refuse a reply that only looks like an answer. One from the journal is not judged again."""
-        if reply.finish not in ("stop", "tool_calls") or reply.message.tool_calls:
-            return
-        if self.only_reasoned and not reply.text:
+        if self.only_reasoned and not reply.text and _is_text(reply):
             raise Failure("invalid", "it had reasoning, and no answer after it.", code="bad_output")
-        if has_only_tokens(reply.text):
-            raise Failure("invalid", "it had only control tokens, and no answer.", code="bad_output")
-        if not request.tools:
-            return
-        fields = request.output.json_schema.get("properties") if request.output else None
-        names = {tool.name for tool in request.tools}
-        if name := call_in_text(reply.text, names, fields if isinstance(fields, dict) else ()):
-            raise Failure(
-                "invalid",
-                f"it has a call of {name} written as text, and such a call is never run. To use the tool, make "
-                'a real tool call. To quote a call in an answer, start each of its lines with "> ".',
-                code="call_as_text",
-            )
+        refuse_slips(reply, request)
 
     def _record_reply(self, event: LLMResponseReceived) -> None:
         try:

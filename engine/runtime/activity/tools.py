@@ -30,7 +30,7 @@ from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
-from stateward.engine.runtime.activity import named_approvers, thread_marks
+from stateward.engine.runtime.activity import named_approvers, replaced, thread_marks
 from stateward.engine.runtime.activity.arguments import in_order
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.asking import ONLY_ASKED
@@ -117,6 +117,10 @@ class _ToolCall:
         known = run.work.calls.get(self.key)
         if isinstance(known, ToolCallSucceeded):
             return self._replay(known)
+        if run.work.replaced is not None:
+            if failure := replaced.earlier_failure(run, self.key):
+                self._raise(failure, self.key)
+            await replaced.require_same_call(run, self.key, tool.name)
         if not tool.repeatable:
             self._refuse_to_repeat(known)
             if run.work.before_crash:

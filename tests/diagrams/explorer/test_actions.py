@@ -174,3 +174,21 @@ def test_a_call_that_the_reader_scrolls_to_can_be_answered_at_once(explorer):
     explorer.page.locator(".asks").evaluate("list => list.scrollTop = 999")
     explorer.page.get_by_role("button", name="Approve").last.click(force=True)
     assert explorer.sent == [("approve", explorer.calls[2])]
+
+
+def test_replace_sends_what_was_typed_and_nothing_while_the_box_is_empty(explorer):
+    page = explorer.page
+    page.get_by_role("option").first.click()
+    assert explorer.button("Replace").is_disabled()
+    page.get_by_label("Replacement").fill('{"content": "Hi"}')
+    page.get_by_label("Hold").check()
+    explorer.wait(1)
+    explorer.button("Replace").click()
+    [request] = page.evaluate("sent")
+    assert request == {
+        "action": "fork",
+        "run": "ticket",
+        "at": 1,
+        "replace": '{"content": "Hi"}',
+        "hold": True,
+    }

@@ -40,6 +40,17 @@ def test_a_fork_in_json_lists_its_repeats():
     )
 
 
+def test_a_fork_takes_another_event_and_can_be_held():
+    stateward("send", "piano", "Reject")
+    at = next(record["seq"] for record in shown("piano")["records"] if record["type"] == "Reject")
+    options = ("--at", at, "--id", "bought", "--hold", "--actor", "ana")
+    assert "not a valid Approve" in stateward("fork", "piano", "--replace", 'Approve {"x": 1}', *options).err
+    assert "needs --at" in stateward("fork", "piano", "--replace", "Approve").err
+    assert "stateward resume bought" in stateward("fork", "piano", "--replace", "Approve", *options).out
+    assert "Approve by ana (replaced)" in stateward("show", "bought").out and not Path("ledger.txt").exists()
+    assert stateward("resume", "bought").code == 0 and Path("ledger.txt").read_text() == "piano\n"
+
+
 def test_a_forks_settings_are_not_the_originals():
     stateward("fork", "piano", "--id", "twin", "--set", "ledger=twin.txt")
     for id in ("piano", "twin"):

@@ -156,6 +156,15 @@ async def test_a_double_click_forks_once_and_a_later_click_forks_again():
     await eventually(lambda: len(agent.runs()) == 3)
 
 
+async def test_a_fork_can_have_a_typed_replacement_and_be_held():
+    agent = Agent(asking())
+    view = View(await agent.asend("form", Answer(), start=True), agent)
+    view.click("fork", "form", replace='{"text": "other"}', hold=True)
+    await eventually(lambda: view.viewer.focused)
+    last = view.runs[view.viewer.focused]["trace"][-1]
+    assert (last["data"], last["actor"], last["detail"]["replaces"]) == ({"text": "other"}, "ana", 2)
+
+
 async def test_a_fork_that_would_repeat_work_is_shown_and_held_until_it_is_resumed():
     worked = []
 

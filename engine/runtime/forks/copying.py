@@ -1,0 +1,187 @@
+"""The records and heads of a fork and of its children."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.events import Forked
+from stateward.engine.core.fanout import prefix
+from stateward.engine.core.machine import Machine
+from stateward.engine.core.phases import StoredPhase
+from stateward.engine.core.records import ENDED, Record, Status
+from stateward.engine.core.vocabulary import ToolCallRequested
+from stateward.engine.journal.store import Head, Query, Write, wake_body
+from stateward.engine.runtime.forks.point import Point
+from stateward.engine.runtime.forks.replacing import Replacement
+from stateward.engine.runtime.heads import make_head
+from stateward.engine.runtime.services import Services
+
+
+class Copy:
+    """One run of a fork, with its children, in memory. With `whole`, all of the original's records are copied."""
+
+    def __init__(
+        self, services: Services, point: Point, original: Head, new: str, *, whole: bool = False
+    ) -> None:
+        self._services, self._point, self._original, self._id = services, point, original, new
+        self._now = services.now()
+        self._interpreter = services.definitions.new_interpreter(
+            services.definitions.machine_of(original), new
+        )
+        self._originals = records = list(services.store.read(original.id, 0, original.seq))
+        self._count = count = original.seq if whole else point.count_to_copy(records)
+        self._records = [
+            replace(r, run=new, detail={k: v for k, v in r.detail.items() if k != "via"})
+            for r in records[:count]
+        ]
+        for record in self._records:
+            self._interpreter.run_state.replay(record)
+        replacement = None
+        if point.replaces and point.run == original.id:
+            replacement = Replacement(services, self._interpreter, point, records, self._now)
+        if count:
+            self._interpreter.resume()
+        elif replacement is not None:
+            self._records.append(replacement.start(is_child=original.parent is not None))
+        self._visit = self._interpreter.run_state.entry_record.seq if count else 0
+        """The last visit that is copied."""
+        self._children, redone = self._copy_children()
+        self._repeats = self._effects_to_repeat(redone, replacement)
+        self._note = self._note_fork(replacement)
+        if replacement is not None and count:
+            self._records += replacement.put()
+
+    def writes(self, hold: bool) -> list[Write]:
+        """For the top of the fork. With `hold`, nothing in it begins until it is resumed."""
+        run_state = self._interpreter.run_state
+        only_waits = self._waits and not (self._has_moved and run_state.deferred)
+        is_held = hold or bool(self._repeats and not run_state.ended and not only_waits)
+        holds_children = hold or (is_held and self._point.replaces)
+        if holds_children and not self._point.replaces:
+            self._repeats += (effect for child in self._descendants() for effect in child._repeats)
+        return self._writes(None, is_held, holds_children, wakes_parent=False)
+
+    def _writes(
+        self, parent: str | None, is_held: bool, holds_children: bool, *, wakes_parent: bool
+    ) -> list[Write]:
+        status, phase = self._status()
+        if is_held and status not in ENDED:
+            if phase == "settled":
+                self._note.detail["entered"] = True
+            status, phase = "running" if self._interpreter.run_state.ended else "waiting", "held"
+        head = make_head(self._interpreter, self._original.root, parent, status, phase, None, self._now)
+        wake = wake_body(self._id) if wakes_parent and status in ENDED else None
+        writes = [Write(head, self._records, None, wake=wake)]
+        for child in self._children:
+            is_awaited = bool(head.awaits) and not self._has_recorded_end_of(child._id)
+            writes += child._writes(self._id, holds_children, holds_children, wakes_parent=is_awaited)
+        return writes
+
+    def _status(self) -> tuple[Status, StoredPhase]:
+        """What the head says, unless it is held."""
+        interpreter, original = self._interpreter, self._original
+        ended = interpreter.run_state.ended
+        if ended:
+            must_cancel = any(not child._interpreter.run_state.ended for child in self._children)
+            has_hooks = self._has_moved and interpreter.has_hooks
+            return ("running", "ready") if must_cancel or has_hooks else (ended, "settled")
+        if self._has_moved:
+            return "running", "ready"
+        if self._waits:
+            return "waiting", "settled"
+        if self._count < original.seq or (self._point.replaces and self._children):
+            return "running", "ready" if interpreter.has_work else "settled"
+        return original.status, original.phase
+
+    @property
+    def _has_moved(self) -> bool:
+        """Whether the replacement has begun a visit."""
+        return self._interpreter.run_state.entry_record.seq != self._visit
+
+    @property
+    def _waits(self) -> bool:
+        return bool(self._interpreter.run_state.node.takes) and not self._interpreter.has_work
+
+    def _descendants(self) -> Iterator["Copy"]:
+        for child in self._children:
+            yield child
+            yield from child._descendants()
+
+    def _has_recorded_end_of(self, child: str) -> bool:
+        return int(child.rpartition(".")[2]) in self._interpreter.run_state.children
+
+    def _copy_children(self) -> tuple[list["Copy"], list[Head]]:
+        """The children that come along, and the original's that the fork may start afresh.
+
+        Those of the last visit come along at the end of the original, and with a replacement if they had begun.
+        """
+        original, point, copies, redone = self._original, self._point, list[Copy](), list[Head]()
+        visit = original.id + prefix(self._interpreter.run_state).removeprefix(self._id)
+        for head in self._services.store.heads(Query(parent=original.id)):
+            is_of_visit = bool(self._count) and head.id.startswith(visit)
+            has_ended = is_of_visit and self._has_recorded_end_of(head.id)
+            if point.replaces:
+                had_begun = head.created <= point.time or f"{point.run}/".startswith(f"{head.id}/")
+                is_kept = has_ended or (had_begun and self._interpreter.run_state.child_count is not None)
+            else:
+                is_kept = self._count == original.seq
+            if is_of_visit and is_kept:
+                new = self._id + head.id.removeprefix(original.id)
+                copies.append(Copy(self._services, point, head, new, whole=has_ended))
+            # A child's id ends in "/SEQ.INDEX": the record that began its parent's visit, and its place in it.
+            elif int(head.id.rpartition("/")[2].partition(".")[0]) >= self._visit and not has_ended:
+                redone.append(head)
+        return copies, redone
+
+    def _effects_to_repeat(self, redone: list[Head], replacement: Replacement | None) -> list[str]:
+        services, interpreter, original = self._services, self._interpreter, self._original
+        in_mid_work = (
+            interpreter.has_work
+            and interpreter.run_state.ended is None
+            and (self._count < original.seq or original.phase == "busy")
+            and (replacement is None or replacement.is_of_a_call)
+        )
+        again = [interpreter.run_state.entry_record] * in_mid_work
+        again += replacement.requests_undone() if replacement else []
+        kept = {record.seq for record in replacement.kept()} if replacement else set()
+        again += (record for record in self._originals[self._count :] if record.seq not in kept)
+        repeats = _effects(interpreter.machine, again)
+        for head in (member for child in redone for member in services.store.family(child)):
+            theirs = services.store.read(head.id, 0, head.seq)
+            repeats += _effects(services.definitions.machine_of(head), theirs)
+        if self._point.replaces:
+            repeats += (effect for child in self._children for effect in child._repeats)
+        return repeats
+
+    def _note_fork(self, replacement: Replacement | None) -> Record:
+        """Add the `Forked` note. It goes before the replacement, so that the work which that begins has new keys."""
+        run_state, point, last = self._interpreter.run_state, self._point, self._records[-1]
+        fork = Forked(run=self._original.id, at=self._count)
+        left_at = max(point.time, last.time) if point.replaces else last.time
+        detail = {"repeats": self._repeats, "shift": self._now - left_at}
+        if point.replaces and self._count and (self._count < self._original.seq or self._waits):
+            detail["entered"] = True
+        if replacement is not None and replacement.is_of_a_call:
+            detail["call"] = replacement.describe_call()
+        note = replace(
+            last, seq=last.seq + 1, time=self._now, kind="note", type=fork.__tag__, payload=fork.model_dump_json(),
+            source=run_state.state, target=None, row=None, origin="engine", cause=last.seq, actor=point.by.actor,
+            key=None, fingerprint=self._interpreter.machine.fingerprint, detail=detail,
+        )  # fmt: skip
+        run_state.apply(note, fork)
+        self._records.append(note)
+        return note
+
+
+def _effects(machine: Machine, records: Iterable[Record]) -> list[str]:
+    """The activities and calls in these records that do not say that they may be repeated."""
+    table, found = machine._table, []
+    for record in records:
+        node = table.nodes.get(table.name_now(record.target or ""))
+        if record.target is not None and node and node.kind == "working" and not node.state._repeatable:
+            found.append(f"the activity of {node.name!r}")
+        elif holds(record, ToolCallRequested) and not (call := record.data)["repeatable"]:
+            arguments = json.dumps(call["arguments"], ensure_ascii=False)
+            found.append(f"the call {call['name']} {arguments[:200]}")
+    return found

@@ -1,0 +1,64 @@
+"""Where a fork leaves its original, in each run of the family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.events import Timeout
+from stateward.engine.core.joins import ChildEnded
+from stateward.engine.core.records import Record, Sender
+
+
+class _Nothing:
+    """No replacement. None will not do, since a tool may return it."""
+
+    def __repr__(self) -> str:
+        return "<nothing>"
+
+
+NOTHING: object = _Nothing()
+
+
+@dataclass(frozen=True)
+class Point:
+    """The record that a fork was asked for, what to put in its place, and who asked."""
+
+    run: str
+    at: int
+    time: float
+    replacement: object
+    by: Sender
+
+    @property
+    def replaces(self) -> bool:
+        return self.replacement is not NOTHING
+
+    def count_to_copy(self, records: Sequence[Record]) -> int:
+        """How many of one run's records the fork has."""
+        run = records[0].run
+        if run == self.run:
+            return self.at - self.replaces
+        if not self.replaces:
+            return len(records)
+        if self.run.startswith(f"{run}/"):
+            return self._in_ancestor(records, self.run.removeprefix(f"{run}/").partition("/")[0])
+        return next((r.seq - 1 for r in records[1:] if self._is_later_news(r)), len(records))
+
+    def _in_ancestor(self, records: Sequence[Record], step: str) -> int:
+        """It is still waiting for the child whose id ends in `step`, which is "VISIT.INDEX"."""
+        visit, index = map(int, step.split("."))
+        for record in records[visit:]:
+            if record.target is not None or record.kind == "end":
+                return record.seq - 1
+            if holds(record, ChildEnded):
+                if record.data["child"]["index"] == index or record.time > self.time:
+                    return record.seq - 1
+            elif self._is_later_news(record):
+                return record.seq - 1
+        return len(records)
+
+    def _is_later_news(self, record: Record) -> bool:
+        """Whether it came to its run after the point. Work that was under way by then keeps its results."""
+        if record.origin == "outside" or holds(record, Timeout):
+            return record.time >= self.time
+        return holds(record, ChildEnded) and record.time > self.time
