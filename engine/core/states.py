@@ -83,6 +83,8 @@ class State(Generic[In]):
         """Options that change what it does and show in no row, for `diff` to compare."""
         self._why_incompatible: Callable[[Log], str | None] | None = None
         """For `diff --store`: returns why a stored run in this state could not continue, or None if it could."""
+        self._steps_added: Callable[[Log], Sequence[object] | None] | None = None
+        """For `diff --store`: returns the approvers that a call which waits here would need besides its own."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

@@ -20,7 +20,7 @@ from stateward.engine.core.proof.requirements import Requirement, StateRule
 from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
 from stateward.engine.core.rules.kinds import ToolRule
-from stateward.engine.core.rules.rulebook import Rulebook
+from stateward.engine.core.rules.rulebook import Rulebook, is_approval
 from stateward.engine.core.states import Each, Final, Group, State, StateHook
 
 
@@ -170,6 +170,7 @@ class Table:
         """The names of the child machines, at any depth, that share their parent's log."""
         self.withdraws = any(node.state._withdrawn_by for table in self.family for node in table.leaves)
         """Whether a deferred event can withdraw approvals, here or in a descendant."""
+        self.has_subagents = any(is_approval(table) and len(table.family) > 1 for table in self.family)
         self.rulebook: Rulebook | None = None
         if any(table._tool_rules for table in self.family):
             self.rulebook = Rulebook(self, self._tool_rules)

@@ -12,7 +12,7 @@ from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop.loops import logger
-from stateward.engine.runtime.activity.withdrawing import withdraw_if_due
+from stateward.engine.runtime.activity.withdrawing import withdraw_forbidden_in_family, withdraw_if_due
 from stateward.engine.runtime.backend import (
     CHILD_STEP,
     Backend,
@@ -37,20 +37,23 @@ async def send(
     # A run's own work cannot wait for that run or its family to be idle, since it would be waiting for itself.
     roots = [await root_of(services, backend, run) for run in waiting]
     from_within = bool(roots) and await root_of(services, backend, id) in roots
-    target = id
+    target, table = id, services.machine._table
     if len(services.machines) > 1 and not envelope.is_cancellation:
         if key is None or not await services.io(services.store.seen, id, key):
             target = await _addressee(services, backend, id, envelope.event)
     envelope.route(via=None if target == id else id, awaited=wait and not from_within)
 
     async def deliver() -> Outcome:
-        if services.machine._table.withdraws and isinstance(envelope.event, Approve | Respond):
+        if table.withdraws and isinstance(envelope.event, Approve | Respond):
             await withdraw_if_due(services, backend, target)
         outcome = await backend.run_until_idle(target, start=start, envelope=envelope)
         if target != id:
             outcome = await backend.run_until_idle(id)
         if await _resume_descendants(services, backend, outcome._head):
             outcome = await backend.run_until_idle(id)
+        if table.has_subagents and table.rulebook is not None and not from_within:
+            if await withdraw_forbidden_in_family(services, backend, await root_of(services, backend, id)):
+                outcome = await backend.run_until_idle(id)
         return outcome
 
     if envelope.awaited:
@@ -105,7 +108,12 @@ async def _addressee(services: Services, backend: Backend, id: str, event: Event
     takers = await _takers(services, backend, head, event) if head else []
     name, tag = type(event).__name__, event.__tag__
     call = event.call if isinstance(event, _ANSWERS) else None
-    if call and call.startswith(id) and CHILD_STEP.match(call, len(id)) and _has_subagents(services):
+    if (
+        call
+        and call.startswith(id)
+        and CHILD_STEP.match(call, len(id))
+        and services.machine._table.has_subagents
+    ):
         # It names a child, so it is not for a sub-agent whose rows would take any answer.
         takers = [taker for taker in takers if _are_in_line(taker, call)]
     if len(takers) > 1:
@@ -120,7 +128,10 @@ async def _addressee(services: Services, backend: Backend, id: str, event: Event
         )
     if head and not takers and tag not in head.takes:
         waiting = await services.io(services.store.heads, Query(parent=id, status=("waiting",)))
-        if askers := sorted(child.id for child in waiting if tag in child.takes):
+        askers = sorted(child.id for child in waiting if tag in child.takes)
+        if call and call.startswith(f"{id}/") and head.status in UNFINISHED:
+            await _refuse_if_answered(services, call, name, askers)
+        if askers:
             taken = (kind for machine in services.machines.values() for kind in machine._table.events)
             why = explain_namesake(type(event), taken) or (
                 f" It may have been answered already. Those that wait for one are: {', '.join(askers[:10])}."
@@ -129,9 +140,19 @@ async def _addressee(services: Services, backend: Backend, id: str, event: Event
     return takers[0] if takers else id
 
 
-def _has_subagents(services: Services) -> bool:
-    calls = (table for table in services.machine._table.family if is_approval(table))
-    return any(len(table.family) > 1 for table in calls)
+async def _refuse_if_answered(services: Services, call: str, name: str, askers: list[str]) -> None:
+    """Raise if this is the run of a model's call, and it no longer waits for anybody."""
+    head = await services.io(services.store.head, call)
+    machine = services.machines.get(head.machine) if head else None
+    if head is None or machine is None or not is_approval(machine._table) or Reject.__tag__ in head.takes:
+        return
+    why = (
+        "was withdrawn or cancelled"
+        if head.status == "cancelled"
+        else "has been answered already, or has timed out"
+    )
+    others = f" Those that wait for one are: {', '.join(askers[:10])}." if askers else ""
+    raise EventRefused(f"call {call!r} takes no {name}: it {why}.{others}")
 
 
 def _are_in_line(one: str, other: str) -> bool:

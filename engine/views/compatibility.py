@@ -42,25 +42,33 @@ class Finding:
     """Why a run that has not ended could not go on."""
     restarted: tuple[str, ...] = ()
     """For a run that has not ended: each `at_most` count that it would lose, in words."""
+    approvers: tuple[str, ...] = ()
+    """For a call that waits for approval: each step that would be added, in words."""
 
 
 def review(services: Services, root: str, now: float) -> Iterator[Finding]:
     """A finding for each run of the machine called `root` and for each of their children, oldest first."""
     for head in reversed(services.store.heads(Query(root))):
-        stranded, restarted = (None, ()) if head.status in ENDED else _on_resuming(services, head)
+        stranded, restarted, approvers = (
+            (None, (), ()) if head.status in ENDED else _on_resuming(services, head)
+        )
         machine = services.machines.get(head.machine, services.machine if head.parent is None else None)
         divergence = _Replay(services, machine, head).first_divergence(now) if machine else None
-        yield Finding(head.id, head.status, head.state, divergence, stranded, restarted)
+        yield Finding(head.id, head.status, head.state, divergence, stranded, restarted, approvers)
 
 
-def _on_resuming(services: Services, head: Head) -> tuple[str | None, tuple[str, ...]]:
-    """Why the run would be stranded, if it would, and the counts that would restart."""
+def _on_resuming(services: Services, head: Head) -> tuple[str | None, tuple[str, ...], tuple[str, ...]]:
+    """Why the run would be stranded, if it would, the counts that would restart, and the approvers to be added."""
     try:
         machine = services.definitions.machine_of(head)
         interpreter = replay(services.store, services.definitions.new_interpreter(machine, head.id), head)
     except MachineChanged as error:
-        return str(error), ()
-    return _stranded(interpreter, head), restarted_counts(interpreter.run_state, services.store)
+        return str(error), (), ()
+    run_state = interpreter.run_state
+    added = run_state.node.state._steps_added
+    steps = (added(run_state.log) if added else None) or ()
+    approvers = tuple(f"would also need the approval of {step}" for step in steps)
+    return _stranded(interpreter, head), restarted_counts(run_state, services.store), approvers
 
 
 def _stranded(interpreter: Interpreter, head: Head) -> str | None:

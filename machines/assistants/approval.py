@@ -29,8 +29,16 @@ from stateward.engine import (
     only_after,
     state,
 )
-from stateward.machines.assistants.approvers import after_approval, with_steps
-from stateward.machines.assistants.child_call import ChildCall, as_approved, call_in, for_this_call, is_edit
+from stateward.machines.assistants.approvers import after_approval, steps_lacking, with_steps
+from stateward.machines.assistants.child_call import (
+    ChildCall,
+    as_approved,
+    call_in,
+    for_this_call,
+    is_edit,
+    repeats_undone_approval,
+)
+from stateward.machines.assistants.duplicates import UNWARNED, is_in_doubt_unwarned
 from stateward.machines.assistants.events import (
     ApprovalRequested,
     CallRequested,
@@ -60,6 +68,8 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
     async def make_approved(run: Run[Any], approved: Approve | FullyApproved) -> Event:
         """Runs the call with exactly the arguments that were approved."""
         index, made = call_in(run.log)
+        if await is_in_doubt_unwarned(run, toolbox, made):
+            return answered(index, made, "error", UNWARNED)
         if any(each.name == made.name for each in pausing):
             settle_doubts(run, made.name)
             return await _begin(call, run)
@@ -77,7 +87,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
         return event
 
     awaiting: State[ApprovalRequested] = State("awaiting_approval")
-    awaiting._approves_one_call, awaiting._why_incompatible = True, call.no_longer_fits
+    awaiting._approves_one_call, awaiting._steps_added = True, call.steps_added
     call_tool = making("call_tool", make_approved, [each for each in tools if each.approval])
     call_tool._tools_from = toolbox.function
     start_call = making(
@@ -116,6 +126,7 @@ def _approval_rows(
     hooks: Sequence[Hook],
 ) -> Rows:
     toolbox = call.toolbox
+    has_steps = toolbox.function or any(not isinstance(each.approval, bool) for each in toolbox.tools)
 
     def fits_this_call(log: Log, approved: Approve) -> bool:
         if not _is_theirs_to_answer(log, approved):
@@ -128,13 +139,26 @@ def _approval_rows(
                 f"call {log.run!r} still waits: an approver has changed its arguments, so say which you approve. "
                 f"Send Approve(arguments={json.dumps(asked.arguments, ensure_ascii=False)[:1_000]})."
             )
-        if problem := toolbox.problem_with(as_approved(log, approved)):
+        if repeats_undone_approval(log, approved):
+            raise EventRefused(
+                f"call {log.run!r} still waits: this step has approved these arguments already, and an approver has "
+                f"changed them since to {json.dumps(asked.arguments, ensure_ascii=False)[:1_000]}. Approve those, "
+                "or Reject the call."
+            )
+        if problem := toolbox.problem_with(as_approved(log, approved)) or cannot_ask_the_rest(log, approved):
             raise EventRefused(f"call {log.run!r} still waits: {problem}")
         return True
 
+    def cannot_ask_the_rest(log: Log, approved: Approve | None = None) -> str | None:
+        """For a call that began to wait when the tools had steps, and so the table had `review`."""
+        asked = log.last(ApprovalRequested)
+        if has_steps or not (asked.later or (asked.approved and approved and is_edit(log, approved))):
+            return None
+        return "it needs further approvers, and no tool has steps any more. Reject it, so that it is asked afresh."
+
     def may_need_more(log: Log, approved: Approve) -> bool:
         return fits_this_call(log, approved) and (
-            bool(log.last(ApprovalRequested).later) or is_edit(log, approved)
+            bool(log.last(ApprovalRequested).later) or is_edit(log, approved) or call.steps_added(log) != []
         )
 
     @state(repeatable=True, hooks=hooks)
@@ -150,11 +174,14 @@ def _approval_rows(
         if problem := offer.problem_with(made):
             return answered(asked.index, made, "error", f"Error: it was approved, but not made: {problem}")
         tool, arguments = offer.parse(made.name, made.arguments)
-        for_the_edit = None
+        wanted, for_the_edit = tool._approvers(run, arguments) or (), None
+        actor = run._sent_by  # type: ignore[attr-defined]
         if is_edit(run.log, approved):
             asked = asked.model_copy(update={"arguments": json.loads(made.arguments), "edited": True})
-            for_the_edit = tool._approvers(run, arguments) or ()
-        asked, left = after_approval(asked, run._sent_by, for_the_edit)  # type: ignore[attr-defined]
+            for_the_edit = wanted
+        else:
+            asked = asked.model_copy(update={"later": (*asked.later, *steps_lacking(asked, wanted, actor))})
+        asked, left = after_approval(asked, actor, for_the_edit)
         if not left:
             return FullyApproved()
         if (refusal := await run.refusal(tool, arguments)) is None:
@@ -181,7 +208,7 @@ def _approval_rows(
         review.on(FullyApproved).to(call_tool),
         call.ends(review),
     ]
-    has_steps = toolbox.function or any(not isinstance(each.approval, bool) for each in toolbox.tools)
+    awaiting._why_incompatible = lambda log: call.no_longer_fits(log) or cannot_ask_the_rest(log)
     return [
         reviewing if has_steps else [],
         awaiting.on(Approve).when(fits_this_call).to(call_tool),

@@ -50,6 +50,25 @@ def after_approval(
     return asked.model_copy(update={"approved": (*approved, (step, actor)) if step else approved}), left
 
 
+def steps_lacking(asked: ApprovalRequested, wanted: Sequence[Approver], actor: str | None) -> list[Approver]:
+    """Those of the steps that `approval=` wants now that the request does not have. `actor` has just approved.
+
+    A function of the run may list other people each time. So a step also counts as had if somebody who has approved
+    under its name could answer it.
+    """
+    done = [*asked.approved, *([(asked.approver, actor)] if asked.approver else [])]
+    had = [*(step for step, _ in done), *asked.later]
+    lacking, unwanted = _without(wanted, had), _without(had, wanted)
+    for step, by in done:
+        served = (
+            s for s in lacking if s.name == step.name and s._admits(by, step.metadata or {}, asked.requester)
+        )
+        if step in unwanted and (found := next(served, None)):
+            lacking.remove(found)
+            unwanted.remove(step)
+    return lacking
+
+
 def _without(steps: Sequence[Approver], taken: Sequence[Approver]) -> list[Approver]:
     """A step that is listed twice needs two people, so each of `taken` removes only one."""
     left = list(steps)

@@ -21,6 +21,7 @@ from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.duplicates import copies_in
 from stateward.machines.assistants.events import Answer, ToolsRequested, TurnResumed
 from stateward.machines.assistants.odd_json import require_storable
+from stateward.machines.assistants.phases import left_over
 from stateward.machines.assistants.shortening import TOO_LARGE
 from stateward.machines.assistants.toolbox import Toolbox
 
@@ -35,6 +36,8 @@ class Asking:
     system: System | None
     output: Any
     stream: bool
+    prefix: str
+    """Of the names of the turn's states."""
 
     def activity(self, named: str | Model, by_fallback: bool) -> Callable[..., Any]:
         model = stateward.engine.model(named)
@@ -44,6 +47,8 @@ class Asking:
             """Asks the model what to say or do next."""
             if conversation_in(run.log).must_resume:
                 run.emit(TurnResumed())
+            if unfinished := await left_over(run, event, self.prefix):
+                return unfinished
             prompt = conversation_in(run.log).window
             if not prompt:
                 raise LookupError("there is nothing to answer. Start with UserQueryReceived(content=...).")

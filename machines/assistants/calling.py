@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-
-import anyio
 
 from stateward.engine import Failed, Failure, Joined, Log, Run
 from stateward.machines.assistants.conversation import conversation_in
@@ -20,7 +19,7 @@ from stateward.machines.assistants.events import (
     answered,
 )
 from stateward.machines.assistants.offers import result_before_crash
-from stateward.machines.assistants.phases import leave_or
+from stateward.machines.assistants.phases import leave_by_left_over, leave_or
 from stateward.machines.assistants.results import cut, fitted
 from stateward.machines.assistants.screening import screened
 from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
@@ -43,6 +42,8 @@ class Calling:
         self, run: Run[Any], asked: ToolsRequested
     ) -> ToolsAnswered | ApprovalsNeeded | Failed:
         """Makes, side by side, the calls that need nobody's approval."""
+        if asked.is_left_over:
+            return leave_by_left_over(run)
         toolbox = await self.toolbox.on_offer(run, asked.offered)
         calls = toolbox.decoded(asked.message).tool_calls
         results: list[ToolAnswered | Failed] = []
@@ -84,9 +85,7 @@ class Calling:
         if len(ready) == 1:
             await make_call(*ready[0])
         elif ready:
-            async with anyio.create_task_group() as group:
-                for each in ready:
-                    group.start_soon(make_call, *each)
+            await run._side_by_side([(each[1].name, partial(make_call, *each)) for each in ready])  # type: ignore[attr-defined]
         if waiting and not fatal_failure(results):  # only now, since those calls may allow or forbid these
             waiting, refused = await screened(run, toolbox, with_warnings(run, toolbox, calls, waiting))
             for refusal in refused:

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 
 from stateward.engine import (
     Approve,
+    Approver,
     Failed,
     Failure,
     Final,
@@ -22,6 +23,7 @@ from stateward.engine import (
     ToolCall,
     ToolCallPaused,
 )
+from stateward.machines.assistants.approvers import steps_lacking
 from stateward.machines.assistants.calls_made import signature
 from stateward.machines.assistants.events import (
     ApprovalRequested,
@@ -55,6 +57,18 @@ def is_edit(log: Log, approved: Approve) -> bool:
     return signature(before.name, before.arguments) != signature(after.name, after.arguments)
 
 
+def repeats_undone_approval(log: Log, approved: Approve) -> bool:
+    """Whether the step that waits has approved these arguments before, and an edit has replaced them since."""
+    if not is_edit(log, approved):
+        return False
+    step, call = log.last(ApprovalRequested).approver, as_approved(log, approved)
+    return any(
+        signature(call.name, json.dumps(earlier.arguments)) == signature(call.name, call.arguments)
+        for earlier in log.all(ApprovalRequested)
+        if any(done == step for done, _ in earlier.approved)
+    )
+
+
 def call_in(log: Log) -> tuple[int, ToolCall]:
     """The run's call as it now stands, and its place in the model's reply."""
     if (asked := log.last(ApprovalRequested, None)) is not None:
@@ -84,6 +98,17 @@ class ChildCall:
         _, call = call_in(log)
         problem = self.toolbox.problem_with(call)
         return problem and f"its call of {call.name} could not be made as it stands: {problem}"
+
+    def steps_added(self, log: Log) -> list[Approver] | None:
+        """The steps that `approval=` wants now, and the waiting call lacks. None if it takes an activity to tell."""
+        waiting = as_approved(log, None)
+        try:
+            tool, arguments = self.toolbox.parse(waiting.name, waiting.arguments)
+            if tool._approval_reads_run:
+                return None
+            return steps_lacking(log.last(ApprovalRequested), tool._approvers(None, arguments) or (), None)
+        except Exception:  # `review` reports it, or finds the tool among those that a function offers
+            return None
 
     def question(self, log: Log) -> Question[Any]:
         """The one that the call is paused at. Raises `Failure` if today's tool could not have asked it."""

@@ -79,6 +79,8 @@ class Conversation:
     left_by: int | None = None
     """The index of the call whose event left the turn. Its result has not been sent, so it can be replaced."""
     is_replaced: bool = False
+    left_over: tuple[str, ...] = ()
+    """The keys of the last reply's calls that returned events, if the turn stopped before taking any."""
     unread: list[str] = field(default_factory=list)
     """The content of each `ResultReady` that is not in the window yet."""
     is_query_unsent: bool = False
@@ -101,8 +103,8 @@ class Conversation:
             case LLMResponseReceived():
                 self.reply, self.partial, self.untrimmed = event.reply.message, "", None
                 self.accepted, self.last_trim, self.stopped_by = len(self.window), None, None
-                self.overflowed = []
-            case ToolsRequested():
+                self.overflowed, self.left_over = [], ()
+            case ToolsRequested() if not event.is_left_over:
                 self._add(event.message)
             case ToolsAnswered():
                 for result in event.results:
@@ -267,6 +269,8 @@ class Conversation:
         for result in results:
             self._append(self._tool_message(result))
         self.made.add(self.calling.tool_calls, results)
+        if self.stopped and self.left_by is None:
+            self.left_over = tuple(each.event_call for each in results if each.event_call)
         self.calling, self.answers, self.sent_for_approval = None, {}, frozenset()
         self.left_by = None
 

@@ -1,17 +1,23 @@
 """Calls that are the same as another: one in doubt, one in the same reply, or one that has succeeded."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from stateward.engine import Run, Tool, ToolCall
 from stateward.machines.assistants.calls_made import signature
 from stateward.machines.assistants.conversation import conversation_in
+from stateward.machines.assistants.doubts_elsewhere import is_in_doubt
 from stateward.machines.assistants.events import ApprovalRequested, DoubtRaised
 from stateward.machines.assistants.toolbox import Toolbox
 
 COPY = (
     "This is a copy of an earlier call in the same reply, which was made only once. Go by that call's result."
+)
+UNWARNED = (
+    "Error: it was approved, but not made: the outcome of an identical call in this chat is not known, and whoever "
+    "approved this one had not been told."
 )
 _IN_DOUBT = "An earlier call like this one may have taken effect."
 _IN_THIS_REPLY = "The same reply has an identical call, and each one that is approved is made."
@@ -30,17 +36,31 @@ def copies_in(calls: Sequence[ToolCall]) -> tuple[int, ...]:
     )
 
 
-def doubt_about_call(run: Run[Any], index: int, call: ToolCall, tool: Tool[..., Any]) -> str:
+async def doubt_about_call(run: Run[Any], index: int, call: ToolCall, tool: Tool[..., Any]) -> str:
     """Why the call might repeat one whose outcome is unknown, or ""."""
     in_doubt = conversation_in(run.log).made.in_doubt
     earlier = {key: text for key, (name, text) in in_doubt.items() if name == call.name}
-    if not earlier:
-        return ""
-    identity = _identity(run, tool, call.arguments)
-    same = tuple(key for key, text in earlier.items() if _identity(run, tool, text) == identity)
+    is_same = _is_same_as(run, tool, call)
+    same = tuple(key for key, text in earlier.items() if is_same(text))
     if same:
         run.emit(DoubtRaised(index=index, signatures=same))
-    return _IN_DOUBT if same else ""
+    return _IN_DOUBT if await is_in_doubt(run, call.name, is_same, bool(same)) else ""
+
+
+async def is_in_doubt_unwarned(run: Run[Any], toolbox: Toolbox, call: ToolCall) -> bool:
+    """For an approved call: whether the same one is in doubt in another run, and its approvers were not told."""
+    if await run._chat_top() is None:  # type: ignore[attr-defined]
+        return False
+    reason, offer = run.log.last(ApprovalRequested).reason, await toolbox.on_offer(run)
+    tool = next((each for each in offer.tools if each.name == call.name), None)
+    if not tool or tool.repeatable or tool._machine or _IN_DOUBT in reason or _IN_THIS_REPLY in reason:
+        return False
+    return await is_in_doubt(run, call.name, _is_same_as(run, tool, call), False)
+
+
+def _is_same_as(run: Run[Any], tool: Tool[..., Any], call: ToolCall) -> Callable[[str], bool]:
+    identity = functools.cache(lambda arguments: _identity(run, tool, arguments))
+    return lambda arguments: identity(arguments) == identity(call.arguments)
 
 
 def with_warnings(

@@ -56,6 +56,8 @@ class ToolsRequested(Event, internal=True):
     """With `offered`: what is wrong with the first bad call, since a guard cannot ask that function."""
     copies: Annotated[tuple[int, ...], _IF_SET] = ()
     """The indices of calls that repeat an earlier one of the reply, id and all. They are not made."""
+    is_left_over: Annotated[bool, _IF_SET] = False
+    """Whether no model was asked, and there is no call to make: see `left_over` in phases.py."""
 
 
 class ApprovalRequested(Event, internal=True):
@@ -149,6 +151,12 @@ class DoubtRaised(Event, internal=True):
 
 class DoubtSettled(Event, internal=True):
     """These calls of sub-agents, by key, are no reason for a later one to need approval."""
+
+    calls: tuple[str, ...]
+
+
+class NoCallInDoubt(Event, internal=True):
+    """These calls of sub-agents, by key, have ended with no call inside them in doubt."""
 
     calls: tuple[str, ...]
 

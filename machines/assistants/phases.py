@@ -2,9 +2,9 @@
 
 from typing import Any, cast
 
-from stateward.engine import Run
+from stateward.engine import Event, Message, Run, UserQueryReceived
 from stateward.machines.assistants.conversation import conversation_in
-from stateward.machines.assistants.events import ToolsAnswered, TurnLeft
+from stateward.machines.assistants.events import RetryTurn, ToolsAnswered, ToolsRequested, TurnLeft
 
 _PASSED_OVER = "Nothing was done about this result: one reply can hand over only once, and {} came first."
 
@@ -32,3 +32,25 @@ def leave_or(run: Run[Any], done: ToolsAnswered) -> ToolsAnswered:
             run.emit(result.model_copy(update={"content": told, "event_call": None}))
     run.emit(TurnLeft(index=first.index))
     return cast(ToolsAnswered, event)
+
+
+async def left_over(run: Run[Any], event: Event, prefix: str) -> ToolsRequested | None:
+    """If the turn stopped before it could leave by a tool's event, and is now going on: what leads to `use_tools`.
+
+    Only that state can return the event. It no longer counts if the chat has moved since it stopped, as it may have
+    been signed out. `prefix` begins the names of the turn's states.
+    """
+    if not (isinstance(event, RetryTurn | UserQueryReceived) and conversation_in(run.log).left_over):
+        return None
+    states = [prefix + name for name in ("use_tools", "approvals", "collect")]
+    if not await run._stopped_in(states, by_way_of=f"{prefix}hand_over"):  # type: ignore[attr-defined]
+        return None
+    return ToolsRequested(message=Message(role="assistant", content=""), is_left_over=True)
+
+
+def leave_by_left_over(run: Run[Any]) -> ToolsAnswered:
+    """The first event that a row takes, of those that the stopped reply's calls returned."""
+    for key in conversation_in(run.log).left_over:
+        if (event := run._event_to_leave_by(key)) is not None:  # type: ignore[attr-defined]
+            return cast(ToolsAnswered, event)
+    return ToolsAnswered()

@@ -96,7 +96,7 @@ class Turn(Group):
         prefix = "" if name is None else f"{name}."
         self._retry, self._rounds = retry or Retry(), rounds
         toolbox = Toolbox(tools, max_result)
-        asking, calling = Asking(toolbox, system, output, stream), Calling(toolbox)
+        asking, calling = Asking(toolbox, system, output, stream, prefix), Calling(toolbox)
         self._shortening = Shortening(f"{prefix}think", fallback is not None, self._retry.attempts)
         self._stopping = Stopping(toolbox, rounds, repeats, self._retry.attempts)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from stateward.engine import Run, Tool, ToolCall
 from stateward.machines.assistants.approvers import approvers_for, with_steps
+from stateward.machines.assistants.doubts_elsewhere import forget_subagents_without_doubts
 from stateward.machines.assistants.duplicates import doubt_about_call
 from stateward.machines.assistants.events import ApprovalRequested, CallRequested
 from stateward.machines.assistants.subagents import doubt_about
@@ -24,8 +25,10 @@ async def first_event_of_child(
 
 async def _doubt(run: Run[Any], index: int, call: ToolCall, tool: Tool[..., Any]) -> str:
     """Why the call might repeat an effect, or ""."""
+    if tool._machine is not None:
+        await forget_subagents_without_doubts(run)
     if tool.repeatable:
         return ""
     if tool._machine is not None:
         return await doubt_about(run, tool)
-    return doubt_about_call(run, index, call, tool)
+    return await doubt_about_call(run, index, call, tool)

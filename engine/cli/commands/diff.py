@@ -46,7 +46,7 @@ def command(
     before, _ = load_source(old, values, None, "")
     after, findings = load_source(new, values, store, before["name"])
     change = diagrams.diff(before, after, **style.options())
-    notable = [found for found in findings if found["stranded"] or found["parting"] or found["restarted"]]
+    notable = [found for found in findings if found["stranded"] or _differences(found)]
     notable.sort(key=lambda found: not found["stranded"])
     tally = _tally(before["name"], findings)
     replay = [] if store is None else [(tally, "bold"), *(line for each in notable for line in _lines(each))]
@@ -81,6 +81,8 @@ def _tally(machine: str, findings: list[Finding]) -> str:
         sum(bool(found[what]) for found in findings) for what in ("parting", "stranded", "restarted")
     )
     counts = f", {restarted:,} would restart an at_most count" if restarted else ""
+    if approvers := sum(bool(found.get("approvers")) for found in findings):
+        counts += f", {approvers:,} would need more approvers"
     runs = formatting.count(len(findings), "run")
     return f"{runs} replayed: {parting:,} would go another way, {stranded:,} would be stranded{counts}."
 
@@ -93,7 +95,11 @@ def _divergence(found: Finding) -> str:
 
 def _differences(found: Finding) -> list[str]:
     """How the new version would treat a run differently, in its past or from now on."""
-    return [*([_divergence(found)] if found["parting"] else []), *found["restarted"]]
+    return [
+        *([_divergence(found)] if found["parting"] else []),
+        *found["restarted"],
+        *found.get("approvers", ()),
+    ]
 
 
 def _lines(found: Finding) -> Iterator[tuple[str, str]]:

@@ -37,7 +37,7 @@ async def join(run: ActivityContext, event: Event) -> Any:
         for note in (started, *await _done_in_earlier_attempts(run, each, started)):
             run.note(note)
         await host.journal.save()
-    joining = Join(run, each)
+    joining = Join(run, each, is_new)
     with host.joining(joining):
         if is_new:
             joining.wake(None)
@@ -47,7 +47,8 @@ async def join(run: ActivityContext, event: Event) -> Any:
 class Join:
     """Runs the children that can work, up to the limit of the `Each` at once, until the join is decided."""
 
-    def __init__(self, run: ActivityContext, each: Each[Any]) -> None:
+    def __init__(self, run: ActivityContext, each: Each[Any], is_new: bool) -> None:
+        self._is_new = is_new
         self._run, self._each, self._host, self._run_state = run, each, run.host, run.run_state
         self._prefix = fanout.prefix(run.run_state)
         self._inputs = run.run_state.log.last(ChildrenStarted).inputs
@@ -107,11 +108,11 @@ class Join:
     async def _withdraw(self) -> None:
         if withdrawal.is_due(self._run_state) and await withdraw_below(self._host):
             self.wake(None)
-        elif self._each._refusal_of and self._run_state.children and not self._todo:
+        elif self._each._refusal_of and (self._run_state.children or not self._is_new) and not self._todo:
             await self._withdraw_forbidden()
 
     async def _withdraw_forbidden(self) -> None:
-        """A child has ended, and after its call a rule may refuse those of others."""
+        """A rule may have come to refuse a waiting call, after another call in the chat or a change of code."""
         if self._host.services.machine._table.rulebook is None:
             return
         unended = (index for index in range(len(self._inputs)) if index not in self._run_state.children)

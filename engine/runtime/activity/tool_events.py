@@ -1,11 +1,17 @@
 """For a state that passes on the events that its tools return. See core/optional_results.py."""
 
 import json
+from collections.abc import Sequence
 
-from stateward.engine.core.events import Event
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.log import Log
 from stateward.engine.core.vocabulary import ToolCallSucceeded
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.log_sharing import stopping_on_error
+
+_MAX_RECORDS = 1_000
+"""How far back `stopped_in` looks."""
 
 
 def event_to_leave_by(run: ActivityContext, call: str) -> Event | None:
@@ -18,6 +24,26 @@ def event_to_leave_by(run: ActivityContext, call: str) -> Event | None:
         return None
     event = registry.decode(run.id, tag, json.dumps(success.result), path)
     return event if run.host.interpreter.would_leave_by(event, run.now()) else None
+
+
+async def stopped_in(run: ActivityContext, states: Sequence[str], by_way_of: str) -> bool:
+    """Whether the run came here after one wait, having been stopped in one of these states.
+
+    It is False if the first of them passes on no events. The state `by_way_of` may come before the wait.
+    """
+    table, end = run.run_state.table, run.visit.seq - 1
+    if not table.nodes[states[0]].optional:
+        return False
+    with stopping_on_error(run.host):
+        records = await run.host.services.io(
+            lambda: list(run.store.read(run.id, max(end - _MAX_RECORDS, 0), end))
+        )
+    moves = (record for record in reversed(records) if record.kind == "move")
+    last = next((move for move in moves if table.name_now(move.source or "") != by_way_of), None)
+    if last is None or table.name_now(last.source or "") not in states:
+        return False
+    # It was not stopped if the state left by a result, such as a tool's event.
+    return last.origin != "activity" or holds(last, Failed)
 
 
 def _success_of(log: Log, call: str) -> ToolCallSucceeded | None:

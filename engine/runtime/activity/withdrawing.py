@@ -7,12 +7,13 @@ import anyio
 from stateward.engine.core import withdrawal
 from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.records import UNFINISHED
+from stateward.engine.core.rules.rulebook import is_approval
 from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import Approve, Respond
 from stateward.engine.journal.store import Query, Store
 from stateward.engine.runtime.activity import log_sharing
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.backend import ActivityHost, Backend
+from stateward.engine.runtime.backend import ActivityHost, Backend, Mode
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.services import Services
 
@@ -56,6 +57,22 @@ async def withdraw_forbidden(run: ActivityContext, children: list[str]) -> list[
                 run.emit(told)
                 ended.append(id)
     return ended
+
+
+async def withdraw_forbidden_in_family(services: Services, backend: Backend, top: str) -> bool:
+    """Have each turn that waits in this family judge its calls again, since a call in one may forbid those of another.
+
+    Returns whether any waits.
+    """
+    head = await services.io(services.store.head, top)
+    if head is None or head.status != "waiting" or not head.awaits:
+        return False
+    if not is_approval(services.definitions.machine_of(head)._table):
+        await backend.run_until_idle(top, mode=Mode.RECHECK)
+    if head.is_remote:  # locally, that has reached every descendant
+        for child in await services.io(services.store.waiting_children, [top]):
+            await withdraw_forbidden_in_family(services, backend, child.id)
+    return True
 
 
 async def withdraw_if_due(services: Services, backend: Backend, id: str) -> None:

@@ -1,6 +1,6 @@
 import pytest
 
-from stateward.engine import Approve, EventRefused, Limits, Respond, tool
+from stateward.engine import Approve, EventRefused, Limits, Respond, at_most_once, tool
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt
@@ -56,3 +56,14 @@ def test_a_sub_agent_draws_on_its_parents_limits(both):
         return outcome.event.code, len(looping.requests)
 
     assert both(scene, paths) == ("calls", 2)
+
+
+def test_a_call_in_one_sub_agent_withdraws_the_same_call_in_another(both):
+    def scene(make):
+        tools = [billing(500), calling([tool_call(refund, amount=500)], [refund], name="returns")]
+        machine = calling([task("billing"), task("returns")], tools, require=[at_most_once(refund)])
+        agent = make(machine, deps=(done := []))
+        first = min(call.id for call in agent.run(GO, id="chat").pending)
+        return agent.send("chat", Approve(call=first)).state, done
+
+    assert both(scene, paths) == ("answered", ["paid 500"])

@@ -154,7 +154,11 @@ def test_whatever_people_send_the_call_has_the_approvals_that_its_arguments_need
         if desk.paid or not desk.waiting.event.may_answer(actor):
             continue
         edit = edit or (amount if desk.waiting.event.edited else None)
-        desk.approve(actor, edit)
+        try:
+            desk.approve(actor, edit)
+        except EventRefused as refusal:
+            assert edit != amount and "approved these arguments already" in str(refusal)
+            continue
         amount, saw = (amount, saw | {actor}) if edit in (None, amount) else (edit, {actor})
     assert desk.paid == [amount] and requester in saw
     assert max(first, amount) <= 500 or saw & {"sam", "sue"} - {requester}

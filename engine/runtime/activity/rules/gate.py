@@ -25,6 +25,7 @@ from stateward.engine.runtime.activity.log_sharing import stopping_on_error
 from stateward.engine.runtime.activity.rules import chats
 from stateward.engine.runtime.activity.rules.judging import Judgement
 from stateward.engine.runtime.activity.rules.lock import FamilyLock
+from stateward.engine.runtime.activity.rules.order import let_next_begin
 from stateward.engine.tools.tool import Tool
 
 
@@ -74,6 +75,8 @@ class Gate:
         """None if no rule holds this run's calls of the tool."""
         with stopping_on_error(run.host):
             holds = await chats.find(run.host, tool.name)
+        if not holds.by_chat:
+            let_next_begin(tool.name)
         may_be_approved = is_the_models and is_approval(run.run_state.table)
         approval = run.run_state.log.last(Approve, None) if may_be_approved else None
         return cls(run, tool, key, holds, approval) if holds.by_chat else None
@@ -147,6 +150,7 @@ class Gate:
         run = self._run
         with stopping_on_error(run.host):
             await self.lock.acquire()
+            let_next_begin(self._tool.name)
             current = await chats.read(run.host, self._holds)
         if run.is_stale or run.host.closed:
             raise Failure(

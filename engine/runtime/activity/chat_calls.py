@@ -1,0 +1,107 @@
+"""The calls that the other runs of a chat have made, for a turn that must not repeat one unknowingly."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+from pydantic import JsonValue
+
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.events import NotDone
+from stateward.engine.core.log import Log
+from stateward.engine.core.records import ENDED, Record
+from stateward.engine.core.rules.ledger import NO_EFFECT
+from stateward.engine.core.rules.rulebook import shares_chat
+from stateward.engine.core.vocabulary import (
+    ToolCallFailed,
+    ToolCallPaused,
+    ToolCallRequested,
+    ToolCallResumed,
+    ToolCallSucceeded,
+)
+from stateward.engine.journal.store import Head, Query, not_found
+from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.log_sharing import run_state_of, stopping_on_error
+
+_CALL_EVENTS = (ToolCallRequested, ToolCallSucceeded, ToolCallFailed, ToolCallPaused, ToolCallResumed)
+Progress = Literal["running", "paused", "done", "in doubt", "no effect"]
+
+
+class ChatTop(NamedTuple):
+    """The outermost run of a chat."""
+
+    id: str
+    log: Log
+    children: list[str]
+    """Those of the state that it is in."""
+
+
+@dataclass(frozen=True)
+class CallMade:
+    """A call of a tool that is not repeatable."""
+
+    name: str
+    arguments: dict[str, JsonValue]
+    began: float
+    ended: float
+    progress: Progress = "running"
+
+
+async def chat_top(run: ActivityContext) -> ChatTop | None:
+    """None if the agent has no sub-agents, since the run's own conversation then has every call."""
+    services, top, parent = run.host.services, run.run_state, run.parent
+    if not services.machine._table.has_subagents:
+        return None
+    with stopping_on_error(run.host):
+        while parent is not None:
+            if (head := await services.io(run.store.head, parent)) is None:
+                raise not_found(parent)
+            if not shares_chat(services.definitions.machine_of(head)._table, top.table):
+                break
+            top, parent = await run_state_of(run.host, head), head.parent
+    children = [f"{top.run}/{top.entry_record.seq}.{index}" for index in range(top.child_count or 0)]
+    return ChatTop(top.run, top.log, children)
+
+
+async def calls_in(run: ActivityContext, ids: Sequence[str]) -> list[CallMade]:
+    """The calls of these runs and of all their descendants."""
+    services, store = run.host.services, run.store
+
+    def read() -> Iterator[CallMade]:
+        heads: list[Head] = [head for id in ids if (head := store.head(id))]
+        for head in heads:
+            yield from _calls(store.read(head.id, 0, head.seq), head.status in ENDED)
+            if len(services.definitions.machine_of(head)._table.family) > 1:
+                heads += store.heads(Query(parent=head.id))
+
+    with stopping_on_error(run.host):
+        return await services.io(lambda: list(read()))
+
+
+def _calls(records: Iterable[Record], has_ended: bool) -> Iterable[CallMade]:
+    calls: dict[str, CallMade] = {}
+
+    def change(old: Progress, new: Progress, time: float) -> None:
+        for key, call in calls.items():
+            if call.progress == old:
+                calls[key] = replace(call, progress=new, ended=time)
+
+    for record in records:
+        kind = next((kind for kind in _CALL_EVENTS if holds(record, kind)), None)
+        if kind is ToolCallRequested and not (data := record.data)["repeatable"]:
+            calls[data["call"]] = CallMade(data["name"], data["arguments"], record.time, record.time)
+        elif kind is not None and (call := calls.get(key := record.data["call"])):
+            calls[key] = replace(call, progress=_progress(call, kind, record), ended=record.time)
+        elif holds(record, NotDone):
+            change("in doubt", "no effect", record.time)
+        elif record.target is not None or (has_ended and record.kind == "end"):
+            change("running", "in doubt", record.time)  # the run has moved on without its result
+    return calls.values()
+
+
+def _progress(call: CallMade, kind: type, record: Record) -> Progress:
+    if kind is not ToolCallFailed:
+        return "done" if kind is ToolCallSucceeded else "paused" if kind is ToolCallPaused else "running"
+    if call.progress != "running":  # no code of the tool's was cut short
+        return call.progress
+    return "no effect" if record.data["kind"] in NO_EFFECT else "in doubt"
