@@ -13,7 +13,8 @@ from stateward.diagrams.path import failure
 
 _BASE, _MODULUS = 0x9E3779B97F4A7C15F39CC0605CEDC835, 2**127 - 1
 _RESULTS = ("LLMResponseReceived", "LLMRequestFailed", "ToolCallSucceeded", "ToolCallFailed")
-_NAME_A_CALL = ("Approve", "Reject", "Respond")
+_VARYING = {"Approve": "call", "Reject": "call", "Respond": "call", "Timeout": "scheduled"}
+"""The field of each built-in event that holds an id or a time."""
 _RUN_ID = re.compile(r"\b(run|its parent) '[^']*'")
 
 
@@ -200,7 +201,7 @@ def _without_ids(value: Any, tag: str | None = None) -> Any:
     if fields >= {"id", "index", "status", "type", "payload"}:
         last = _parsed(value["payload"]) if isinstance(value["payload"], str) else value["payload"]
         return {"status": value["status"], "type": value["type"], "data": _without_ids(last, value["type"])}
-    id = "event_call" if fields >= {"ending", "event_call"} else "call" if tag in _NAME_A_CALL else None
+    id = "event_call" if fields >= {"ending", "event_call"} else _VARYING.get(tag or "")
     return {name: _without_ids(part) for name, part in value.items() if name != id}
 
 

@@ -47,10 +47,11 @@ class Copy:
         self._visit = self._interpreter.run_state.entry_record.seq if count else 0
         """The last visit that is copied."""
         self._children, redone = self._copy_children()
-        self._repeats = self._effects_to_repeat(redone, replacement)
+        self._repeats: list[str] = []
         self._note = self._note_fork(replacement)
         if replacement is not None and count:
             self._records += replacement.put()
+        self._repeats += self._effects_to_repeat(redone, replacement)
 
     def writes(self, hold: bool) -> list[Write]:
         """For the top of the fork. With `hold`, nothing in it begins until it is resumed."""
@@ -140,11 +141,11 @@ class Copy:
             interpreter.has_work
             and interpreter.run_state.ended is None
             and (self._count < original.seq or original.phase == "busy")
-            and (replacement is None or replacement.is_of_a_call)
+            and not self._has_moved
         )
         again = [interpreter.run_state.entry_record] * in_mid_work
         again += replacement.requests_undone() if replacement else []
-        kept = {record.seq for record in replacement.kept()} if replacement else set()
+        kept = {record.seq for record in replacement.kept} if replacement else set()
         again += (record for record in self._originals[self._count :] if record.seq not in kept)
         repeats = _effects(interpreter.machine, again)
         for head in (member for child in redone for member in services.store.family(child)):

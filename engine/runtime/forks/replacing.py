@@ -32,6 +32,8 @@ class Replacement:
         self._services, self._interpreter, self._point, self._now = services, interpreter, point, now
         self._records, self._record = records, records[point.at - 1]
         self._where = f"record {point.at} of run {point.run!r}"
+        self.kept: list[Record] = []
+        """After `put`: the original's later records that the fork has too."""
         self.is_of_a_call = calls.is_result(self._record)
         if not (self.is_of_a_call or self._is_an_event(self._record)):
             raise EventRefused(
@@ -54,12 +56,16 @@ class Replacement:
 
     def put(self) -> list[Record]:
         """Replace any later record, and return the new ones."""
+        run_state = self._interpreter.run_state
+        visit = run_state.entry_record
         if self.is_of_a_call:
             self._put_result()
         elif self._is_the_activitys():
             self._complete_activity()
         else:
             self._send()
+        if run_state.entry_record is visit and self._interpreter.has_work and not run_state.ended:
+            self._keep_results()
         return self._marked()
 
     def describe_call(self) -> dict[str, Any]:
@@ -77,17 +83,18 @@ class Replacement:
         request = calls.under_way(self._before).get(self._record.data["call"])
         return [request] if request else []
 
-    def kept(self) -> list[Record]:
-        """The original's later records that the fork has too: of the calls made side by side with the replaced one.
+    def _calls_beside(self) -> list[Record]:
+        """The original's later records of the calls that were under way at the point.
 
-        Those are the calls that were under way. In an assistant they are all the calls of the model's reply, whichever
-        began first, except those that a rule must judge again.
+        In an assistant they are of all the calls of the model's reply, whichever began first, except those that a
+        rule must judge again.
         """
-        if not self.is_of_a_call:
+        if self._record.target is not None:
             return []
         visit = list(takewhile(lambda record: record.target is None, self._records[self._point.at :]))
         results = {record.data["call"]: record for record in visit if calls.is_result(record)}
-        results.pop(self._record.data["call"], None)
+        if self.is_of_a_call:
+            results.pop(self._record.data["call"], None)
         kept = [results.pop(key) for key in calls.under_way(self._before) if key in results]
         if self._interpreter.run_state.node.state._otherwise is not None:
             book = self._services.machine._table.rulebook
@@ -129,12 +136,19 @@ class Replacement:
         except EventRefused as misfit:
             raise EventRefused(f"{self._where} cannot be replaced: {misfit}") from None
         interpreter.note(result, self._now, cause=request.seq if request else None)
-        for later in self.kept():
-            cause = under_way.get(later.data["call"])
-            noted = interpreter.note(
-                run_state.table.registry.event_of(later), self._now, cause=cause.seq if cause else None
+
+    def _keep_results(self) -> None:
+        """The activity is to run again, and must not repeat the calls that it had made beside the replaced record."""
+        interpreter, requests = self._interpreter, calls.under_way(self._before)
+        self.kept = self._calls_beside()
+        for later in self.kept:
+            event, request = (
+                interpreter.run_state.table.registry.event_of(later),
+                requests.get(later.data["call"]),
             )
-            under_way[later.data["call"]] = noted
+            requests[later.data["call"]] = interpreter.note(
+                event, self._now, cause=request.seq if request else None
+            )
 
     def _hook_keys(self) -> list[str]:
         """The keys that the original gave to the state hooks of this visit."""

@@ -389,3 +389,26 @@ def test_a_state_hooks_call_is_not_made_again_and_cannot_be_replaced():
     assert paged == [1]
     with pytest.raises(EventRefused, match="no activity was waiting"):
         agent.fork("r", at=3, replace=None)
+
+
+@virtual
+async def test_an_event_replaced_in_the_middle_of_work_keeps_the_call_under_way_and_names_the_activity():
+    made = []
+
+    async def slow() -> str:
+        made.append(1)
+        await anyio.sleep(10)
+        return "a"
+
+    @state
+    async def work(run, event) -> Said:
+        return Said(text=await run.call(slow) + run.log.last(Answer).text)
+
+    agent = Agent(Machine("m", work.on(Said).to(done), work.on(Answer).stay(), initial=work))
+    async with anyio.create_task_group() as group:
+        group.start_soon(lambda: agent.arun(id="r"))
+        await anyio.sleep(1)
+        original = await agent.asend("r", Answer(text="b"))
+    fork = await agent.afork("r", at=seq_of(original, "Answer"), replace=Answer(text="c"))
+    assert (fork.status, fork.repeats) == ("waiting", ["the activity of 'work'"])
+    assert ((await agent.aresume(fork.id)).event.text, made) == ("ac", [1])

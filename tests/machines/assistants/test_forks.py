@@ -17,8 +17,9 @@ from stateward.engine import (
     only_after,
     tool,
 )
-from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
+from stateward.machines.assistants import Interrupt
 
 
 def echo(request):
@@ -159,3 +160,29 @@ def test_replacing_any_record_of_a_family_with_itself_gives_the_same_story(shop)
             assert len(shop.done) - done <= len(fork.repeats), record
             replaced += 1
     assert replaced == 12
+
+
+@pytest.mark.parametrize("then", ["send", "cancel"])
+def test_a_held_chat_keeps_its_waiting_call_past_its_timeout(start, shop, then, tmp_path):
+    with VirtualClock() as clock:
+        agent, _ = start(ScriptedModel(refunding(), default=echo), approval_timeout=100)
+        clock.advance(50, agent)
+        [call] = agent.fork("chat", new_id="f", hold=True).children
+        if then == "send":
+            assert agent.send("f", Approve(call=call.id)).event.content == "paid 250"
+            return
+        clock.advance(100, agent)
+        assert (agent.get("chat").state, agent.get(call.id).state) == ("answered", "awaiting_approval")
+        agent.export(tmp_path / "f.jsonl", ["f"])
+        assert "f" in Agent(agent.machine).import_(tmp_path / "f.jsonl")
+        assert [child.status for child in agent.cancel("f").children] == ["cancelled"]
+
+
+def test_what_interrupted_a_wait_for_approval_can_be_a_query_instead(start, shop):
+    agent, _ = start(ScriptedModel(refunding(), default=lambda request: request.messages[-1].content))
+    at = seq_of(agent.send("chat", Interrupt()), "Interrupt")
+    stopped = agent.fork("chat", at=at, replace=Interrupt())
+    assert (stopped.state, [child.status for child in stopped.children]) == ("interrupted", ["cancelled"])
+    fork = agent.fork("chat", at=at, replace=UserQueryReceived(content="And?"))
+    answered = agent.send(fork.id, Approve(call=fork.pending[0].id))
+    assert (answered.event.content, len(shop.done)) == ("And?", 1)
