@@ -13,10 +13,13 @@ from stateward.engine import (
     Approver,
     Each,
     Event,
+    EventRefused,
+    Failed,
     Final,
     Joined,
     Machine,
     Run,
+    State,
     UserQueryReceived,
     at_most_once,
     only_after,
@@ -208,16 +211,24 @@ def test_diff_sees_an_event_opened_to_any_sender():
 
 @pytest.mark.parametrize("role", ["supervisor", "Supervisor"])
 def test_a_rehearsal_says_which_answers_were_never_accepted(role):
-    def machine(deps):
-        async def pay() -> str:
-            return "paid"
+    @tool
+    async def pay() -> str:
+        return "paid"
 
-        return assistant(
-            ScriptedModel(tool_call(pay), default="Done."), tools=[tool(pay, approval=supervisor)]
-        )
+    @state(tools=[pay])
+    async def paying(run, event) -> Ok:
+        await run.call(pay)
+        return Ok()
 
-    answers = [(Approve(), "sam", {"role": role})]
-    result = rehearse(Scenario(machine, UserQueryReceived(content="Go"), answers=answers), combinations=0)
+    def is_theirs(log, approved):
+        if log._sender and log._sender.metadata != supervisor.metadata:
+            raise EventRefused("they may not answer.")
+        return True
+
+    ask = State("ask")  # a whole assistant takes some hundreds of trials
+    rows = ask.on(Approve).when(is_theirs).to(paying), paying.on(Ok).to(done), paying.on(Failed).to(done)
+    scenario = Scenario(Machine("m", *rows, initial=ask), answers=[(Approve(), "sam", {"role": role})])
+    result = rehearse(scenario, combinations=0)
     heading, *lines = str(result).splitlines()
     if role == "supervisor":
         assert "never accepted" not in str(result) and "never called" not in str(result)
