@@ -182,7 +182,8 @@ def _state_changes(before: Table, after: Table) -> Iterator[Change]:
         return Change(edit=edit, what="state", state=state.name, within=state.within, details=details)
 
     def fields(state: State) -> dict[str, Any]:
-        return {**state.node, "children": [child["name"] for child in state.node["children"]]}
+        names = [*(child["name"] for child in state.node["children"]), *state.node.get("recurses", ())]
+        return {"depth": None, **state.node, "children": names, "recurses": None}
 
     for id, state in after.states.items():
         if id not in before.states:

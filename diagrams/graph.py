@@ -32,6 +32,9 @@ class Node(TypedDict):
     recovers: str | None  # of a retry or verify state that `recover` generated: the state that it recovers
     children: list["Graph"]  # of an `Each`: the machines that it runs
     join: str | None  # of an `Each`, in words: "all", "first", "2 of them"
+    depth: NotRequired[int]  # of an `Each` that has one
+    # A machine that contains itself is in a graph once. Any other `Each` that runs it names it here instead.
+    recurses: NotRequired[list[str]]
     settings: NotRequired[Settings]
     former: NotRequired[dict[str, Any]]
 

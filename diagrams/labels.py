@@ -99,8 +99,11 @@ def facts(node: Node, limit: int = 1000) -> list[str]:
     """A state's hooks, tools and the like, with at most `limit` names to a list."""
     parts = []
     if node["kind"] == "each":
-        machines = abridge([child["name"] for child in node["children"]], limit)
-        parts.append(f"for each: {machines}" + (f"; waits for {node['join']}" if node["join"] else ""))
+        again = [f"{name} (recursive)" for name in node.get("recurses", ())]
+        runs = f"for each: {abridge([*(child['name'] for child in node['children']), *again], limit)}"
+        how = [f"to depth {node['depth']}"] if "depth" in node else []
+        how += [f"waits for {node['join']}"] if node["join"] else []
+        parts += [runs, "; ".join(how)] if again and how else ["; ".join([runs, *how])]
     if node["dependency"] is not None:
         parts.append(f"needs: {node['dependency']}")
     for key in ("on_enter", "on_exit", "hooks", "tools"):

@@ -18,6 +18,11 @@ FORMAT = 1
 
 def to_graph(table: Table) -> graph.Graph:
     """All that a diagram shows, and all that the fingerprint covers."""
+    return _graph(table, {table})
+
+
+def _graph(table: Table, drawn: set[Table]) -> graph.Graph:
+    """A machine that recurses is in the graph once. `drawn` has those that are in it so far."""
     nodes = table.nodes.values()
     data: graph.Graph = {
         "format": FORMAT,
@@ -27,7 +32,7 @@ def to_graph(table: Table) -> graph.Graph:
         "forever": table.keep is not None,
         "on_enter": [label_of(hook) for hook in table.on_enter],
         "on_exit": [label_of(hook) for hook in table.on_exit],
-        "states": [_state(node) for node in nodes],
+        "states": [_state(node, drawn) for node in nodes],
         "rows": [_row(label, row) for node in nodes for label, row in node.rows.items()],
     }
     if table.rulebook and table.rulebook.own:
@@ -53,7 +58,11 @@ def _approvals(table: Table) -> dict[str, list[str]]:
 
 def with_settings(table: Table) -> graph.Graph:
     """The graph, plus the settings that `diff` reads. They are not in the fingerprint, so snapshots stay valid."""
-    data, nodes = to_graph(table), table.nodes.values()
+    return _add_settings(to_graph(table), table)
+
+
+def _add_settings(data: graph.Graph, table: Table) -> graph.Graph:
+    nodes = table.nodes.values()
     data["settings"] = settings.of_machine(table) | {
         "internal events": access_settings.internal_events(table)
     }
@@ -61,7 +70,8 @@ def with_settings(table: Table) -> graph.Graph:
     for state, node in zip(data["states"], nodes, strict=True):
         state["settings"] = _state_settings(node)
         _add_former(state, _former_hooks(node))
-        state["children"] = [with_settings(child) for child in node.children]
+        for child in state["children"]:
+            _add_settings(child, next(found for found in node.children if found.name == child["name"]))
     rows = ((node.keys[label], row) for node in nodes for label, row in node.rows.items())
     for edge, (key, row) in zip(data["rows"], rows, strict=True):
         edge["settings"] = settings.of_row(row)
@@ -94,12 +104,12 @@ def fingerprint(table: Table) -> str:
     return hashlib.blake2b(data.encode(), digest_size=6).hexdigest()
 
 
-def _state(node: Node) -> graph.Node:
+def _state(node: Node, drawn: set[Table]) -> graph.Node:
     state = node.state
     join = None
     if isinstance(state, Each):
         join = {None: "all", 1: "first"}.get(state._quorum, f"{state._quorum} of them")
-    return {
+    data: graph.Node = {
         "name": node.name,
         "kind": node.kind,
         "role": node.role,
@@ -115,9 +125,21 @@ def _state(node: Node) -> graph.Node:
         "tools": [tool.schema.name for tool in state._tools]
         + ([f"{label_of(state._tools_from)}(run)"] if state._tools_from else []),
         "recovers": node.recovers.name if node.recovers else None,
-        "children": [to_graph(child) for child in node.children],
+        "children": [],
         "join": join,
     }
+    if isinstance(state, Each) and state._depth:
+        data["depth"] = state._depth
+    for child in node.children:
+        if not child.recurses:
+            data["children"].append(_graph(child, drawn))
+        elif child in drawn:
+            data.setdefault("recurses", []).append(child.name)
+        else:
+            drawn.add(child)
+            # Its own fingerprint may cover this graph, and so cannot be in it.
+            data["children"].append({**_graph(child, drawn), "fingerprint": ""})
+    return data
 
 
 def _row(label: str, row: Row) -> graph.Edge:

@@ -1,16 +1,21 @@
 """The decisions of an `Each`: which children it has, and when they have joined."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from stateward.engine.core.class_paths import class_path
 from stateward.engine.core.codec import encode
+from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event
 from stateward.engine.core.joins import Child, ChildrenStarted, Joined
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.states import Each
+from stateward.engine.core.table import Node
 from stateward.engine.core.withdrawal import was_forbidden, was_withdrawn
+
+MAX_LEVELS = 100
+"""Of runs of machines that recurse, one inside another. A long cycle multiplies `depth`, and results nest as deep."""
 
 
 def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> ChildrenStarted:
@@ -24,14 +29,33 @@ def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> Chil
             f"{each.name!r} runs {len(each._machines)} machines side by side, and over= gave {len(inputs)} "
             "events. Give one for each."
         )
+    if inputs and run_state.table.recurses:
+        _require_room(each, run_state)
     payloads = [encode(item, limit) for item in inputs]
     return ChildrenStarted(
         inputs=tuple((i.__tag__, p, class_path(type(i))) for i, p in zip(inputs, payloads, strict=True))
     )
 
 
-def machine_for(each: Each[Any], index: int) -> Machine:
-    return each._machines[index if each._side_by_side else 0]
+def _require_room(each: Each[Any], run_state: RunState) -> None:
+    name, above = run_state.table.name, run_state.ancestors
+    if each._depth and above.get(name, 0) >= each._depth:
+        why = f"{name!r} is already nested to depth={each._depth}"
+    elif sum(above.values()) >= MAX_LEVELS:
+        why = f"no recursion may go below {MAX_LEVELS} levels of runs"
+    else:
+        return
+    raise Failure("exhausted", f"{each.name!r} starts no child, since {why}.", code="depth")
+
+
+def machine_for(node: Node, index: int) -> Machine:
+    return node.machines[index if len(node.machines) > 1 else 0]
+
+
+def ancestors_of_children(run_state: RunState) -> Mapping[str, int]:
+    """What `RunState.ancestors` is in this run's children."""
+    above, table = run_state.ancestors, run_state.table
+    return {**above, table.name: above.get(table.name, 0) + 1} if table.recurses else above
 
 
 def prefix(run_state: RunState) -> str:

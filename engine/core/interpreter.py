@@ -69,6 +69,8 @@ class Interpreter:
             raise raised.error from None
         if sender.earlier_work:
             detail["earlier_work"] = sender.earlier_work
+        if sender.ancestors:
+            detail["ancestors"] = dict(sender.ancestors)
         self.hooks_due, self.has_hooks = ((), table.first_enters), table.start_effects.has_hooks
         self._write("start", event, payload, now, "outside", sender, target=table.first.name, detail=detail)
 

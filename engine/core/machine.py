@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, Unpack, get_args
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph
-from stateward.engine.core import export
+from stateward.engine.core import export, linking
 from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.log import Fold
 from stateward.engine.core.proof.report import Report
@@ -67,7 +67,7 @@ class Machine:
         if not isinstance(keep, int) or keep < 1:
             faults.append(f"keep={keep!r} must be a whole number from 1.")
         self.name = name
-        self._table = table = Table(
+        self._own_table = table = Table(
             name,
             [part for part in parts if not _malformed(part)],
             initial,
@@ -78,10 +78,18 @@ class Machine:
             folds=folds,
             requirements=_flattened([require]),
         )
+        linking.link_if_possible(table)
         if faults := [*faults, *find_faults(table, tolerate)]:
             raise DefinitionError(name, faults)
-        table.fingerprint = export.fingerprint(table)
+        if table.is_linked:
+            table.fingerprint = export.fingerprint(table)
         self._stepper = Stepper(table)
+
+    @functools.cached_property
+    def _table(self) -> Table:
+        """Its table, linked to its descendants. While those may not exist yet, read `_own_table`."""
+        linking.link(self._own_table)
+        return self._own_table
 
     @property
     def fingerprint(self) -> str:
@@ -122,7 +130,7 @@ class Machine:
         return self.to_svg()
 
     def __repr__(self) -> str:
-        return f"<Machine {self.name!r}: {len(self._table.nodes)} states>"
+        return f"<Machine {self.name!r}: {len(self._own_table.nodes)} states>"
 
 
 def _flattened(parts: Iterable[Any]) -> Iterator[Any]:

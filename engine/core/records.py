@@ -1,6 +1,7 @@
 """One line of a run's journal."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, cast
 
@@ -74,6 +75,8 @@ class Sender:
     """The run that it was addressed to, if that passed it down to a child."""
     earlier_work: list[dict[str, Any]] | None = None
     """With the first event of a child that is being retried: the `AttemptState`s of its last try, as data."""
+    ancestors: Mapping[str, int] | None = None
+    """With the first event of a child: its `RunState.ancestors`."""
 
     def to_dict(self) -> dict[str, Any]:
         return {"actor": self.actor, "key": self.key, "metadata": self.metadata, "via": self.via}

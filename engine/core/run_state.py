@@ -8,7 +8,7 @@ import contextlib
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from stateward.engine.core.attempts import AttemptState
@@ -35,6 +35,7 @@ from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMReq
 
 UNUSED: dict[str, Any] = dict(NOTHING_USED)
 _NO_BATCHES: Mapping[int, ChildBatch] = {}
+_NO_ANCESTORS: Mapping[str, int] = {}
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -87,6 +88,8 @@ class RunState:
     requester: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
     _prompts: PromptHistory | None = None
+    ancestors: Mapping[str, int] = field(default_factory=lambda: _NO_ANCESTORS)
+    """For each machine that contains itself: how many of its runs were above this one at its start."""
     child_count: int | None = None
     children: dict[int, Child] = field(default_factory=dict)
     uncopied: dict[int, ChildBatch] = field(default_factory=dict)
@@ -117,6 +120,11 @@ class RunState:
     def turn_usage(self) -> Usage:
         """What it has used since the last outside event."""
         return Usage(**self.turn_used)
+
+    def set_ancestors(self, ancestors: Mapping[str, int]) -> None:
+        self.ancestors = ancestors
+        if self.ledger is not None:
+            self.ledger = replace(self.ledger, level=ancestors.get(self.table.name, 0))
 
     def taken(self, edge: Edge) -> int:
         scope, counter = self.counter_for(edge)
@@ -316,8 +324,11 @@ class RunState:
                     self.steps, self.turn_used = 0, UNUSED
             if self.timers or "exits" in detail:
                 self._leave(detail.get("exits", (source,)))
-        elif "earlier_work" in detail:
-            self._take_earlier_work(detail["earlier_work"], target)
+        else:
+            if "ancestors" in detail:
+                self.set_ancestors(detail["ancestors"])
+            if "earlier_work" in detail:
+                self._take_earlier_work(detail["earlier_work"], target)
         if self.passes.open or "enters" in detail:
             self._begin_work_in_group(record, event, target, is_new)
         else:

@@ -114,6 +114,8 @@ def _to_json(run_state: RunState, data: dict[str, Any]) -> str:
     }
     if run_state.last_scheduled:
         data["last_scheduled"] = run_state.last_scheduled
+    if run_state.ancestors:
+        data["ancestors"] = run_state.ancestors
     if run_state.ledger is not None:
         data["ledger"] = run_state.ledger.to_data()
         data["unreported"] = [batch.to_data() for batch in run_state.unreported.values()]
@@ -205,6 +207,8 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> None:
     if run_state.ledger is not None:
         run_state.ledger = Ledger.from_data(run_state.ledger.book, data["ledger"])
         run_state.unreported = {batch.visit: batch for batch in map(ChildBatch.from_data, data["unreported"])}
+    if "ancestors" in data:
+        run_state.set_ancestors(data["ancestors"])
     if "passes" in data:
         _load_passes(run_state, data["passes"])
         _load_batches(run_state, data["uncopied"])

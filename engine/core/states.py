@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, get_args, ove
 
 from typing_extensions import TypeVar
 
-from stateward.engine.core.arguments import listed
+from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.durations import Duration, exactly, in_seconds
 from stateward.engine.core.events import Event, Timeout
 from stateward.engine.core.hints import Hints
-from stateward.engine.core.introspect import name_of
+from stateward.engine.core.introspect import is_async, name_of
 from stateward.engine.core.langchain_schemas import LangChainTool, described
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import History, On, Role, Row
@@ -27,6 +27,9 @@ E = TypeVar("E", bound=Event)
 StateHook = Callable[[Run[Any], Any], object]
 H = TypeVar("H", bound=StateHook)
 Activity = Callable[[Run[Any], E], Event | Awaitable[Event]]
+
+MAX_DEPTH = 50
+"""The largest `depth` of an `Each`. A child's id, and a result that is passed up whole, grow at each level."""
 
 
 class HasId(Protocol):
@@ -179,14 +182,20 @@ class Each(State[In]):
 
     With `share_log`, a child's `run.log` begins with its parent's log and its siblings' calls. When the
     children have ended, their calls and what they emitted join the parent's log.
+
+    For a machine that contains itself, give a function that returns it, and a `depth` from 1 to 50:
+    `Each("deeper", lambda: research, over=follow_ups, depth=4)`. The function is called when the machine is
+    first used, which raises `DefinitionError` if it fails or a cycle has no `depth`. In a run that has `depth`
+    runs of its own machine above it, the state starts no child and fails as "exhausted", with the code "depth".
     """
 
     def __init__(
         self,
         name: str,
-        machine: "Machine | Sequence[Machine]",
+        machine: "Machine | Callable[[], Machine] | Sequence[Machine | Callable[[], Machine]]",
         *,
         over: Callable[[Log, In], Iterable[Event]] | None = None,
+        depth: int | None = None,
         limit: int = 100,
         join: Literal["all", "first"] | int = "all",
         hooks: Sequence[HasId] = (),
@@ -199,10 +208,16 @@ class Each(State[In]):
             raise ValueError(f"Each({name!r}, limit={limit!r}) needs a whole number from 1.")
         if join not in ("all", "first") and not (isinstance(join, int) and join >= 1):
             raise ValueError(f'Each({name!r}, join={join!r}) needs "all", "first" or a whole number from 1.')
+        if depth is not None and (type(depth) is not int or not 1 <= depth <= MAX_DEPTH):
+            raise ValueError(f"Each({name!r}, depth={depth!r}) needs a whole number from 1 to {MAX_DEPTH}.")
         self._side_by_side = isinstance(machine, Sequence)
         self._machines = tuple(machine) if isinstance(machine, Sequence) else (machine,)
-        if not self._machines or not all(hasattr(child, "_table") for child in self._machines):
-            raise TypeError(f"Each({name!r}, ...) needs a Machine, or a list of them.")
+        if not self._machines or not all(map(_gives_a_machine, self._machines)):
+            raise TypeError(
+                f"Each({name!r}, ...) needs a Machine, or a list of them. For one that does not exist yet, "
+                "give a plain function of no arguments: lambda: machine."
+            )
+        self._depth = depth
         self._call_hooks = listed(hooks, "hooks")
         self._over = over
         self._limit = limit
@@ -214,6 +229,10 @@ class Each(State[In]):
             "share_log": share_log,
         }
         self._quorum = None if join == "all" else 1 if join == "first" else join
+
+
+def _gives_a_machine(given: object) -> bool:
+    return hasattr(given, "_own_table") or (takes(given, 0) and not is_async(given))
 
 
 class _Decorator(Protocol):

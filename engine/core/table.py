@@ -4,9 +4,9 @@ Running, checking and drawing all read this one table. Groups leave only two tra
 are copied to each state within them, and each edge lists the groups that it exits and enters.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from stateward.engine.core import dependencies
 from stateward.engine.core.codec import EventRegistry
@@ -20,8 +20,11 @@ from stateward.engine.core.proof.requirements import Requirement, StateRule
 from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
 from stateward.engine.core.rules.kinds import ToolRule
-from stateward.engine.core.rules.rulebook import Rulebook, is_approval
+from stateward.engine.core.rules.rulebook import Rulebook
 from stateward.engine.core.states import Each, Final, Group, State, StateHook
+
+if TYPE_CHECKING:
+    from stateward.engine.core.machine import Machine
 
 
 @dataclass(eq=False, repr=False)
@@ -41,8 +44,10 @@ class Node:
     optional: tuple[type[Event], ...] = ()
     """Those of `returns` that come from its tools. It returns one only if a row takes it."""
     parent: "Node | None" = None
+    machines: tuple["Machine", ...] = ()
+    """For an `Each`, once its table is linked: its child machines."""
     children: tuple["Table", ...] = ()
-    """For an `Each`: the tables of its child machines."""
+    """Their tables."""
     recovers: "Node | None" = None
     """For a retry or verify state: the state that it recovers."""
     written: list[Row] = field(default_factory=list)
@@ -123,7 +128,7 @@ class Table:
         self.folds = tuple(folds)
         required = tuple(requirements)
         self.requirements: tuple[StateRule, ...] = tuple(r for r in required if not isinstance(r, ToolRule))
-        self._tool_rules = [rule for rule in required if isinstance(rule, ToolRule)]
+        self.tool_rules = [rule for rule in required if isinstance(rule, ToolRule)]
         self._fold_digest: dependencies.FoldDigest | None = None
         self.fingerprint = ""
         self.node_of: dict[State[Any], Node] = {}
@@ -157,23 +162,34 @@ class Table:
         self.start_effects = self.effects_of((), self.first_enters)
         self.events = list(dict.fromkeys(self._event_types()))
         self.registry = EventRegistry(self.events)
-        descendants = (table for node in self.leaves for child in node.children for table in child.family)
-        self.family: list[Table] = list(dict.fromkeys((self, *descendants)))
-        """This table, then those of its children, of theirs, and so on."""
-        self.sharers = {
-            child.name
-            for table in self.family
-            for node in table.leaves
-            if isinstance(node.state, Each) and node.state._share_log
-            for child in node.children
-        }
+        self.is_linked = False
+        """Whether linking.py has given it its children, and has filled in the fields below."""
+        self.descendants: list[Table] = []
+        """The tables of its children, of theirs, and so on. They include this one if it recurses."""
+        self.family: list[Table] = [self]
+        """This table, then the other descendants."""
+        self.recurses = False
+        self.sharers: set[str] = set()
         """The names of the child machines, at any depth, that share their parent's log."""
-        self.withdraws = any(node.state._withdrawn_by for table in self.family for node in table.leaves)
+        self.withdraws = False
         """Whether a deferred event can withdraw approvals, here or in a descendant."""
-        self.has_subagents = any(is_approval(table) and len(table.family) > 1 for table in self.family)
+        self.has_subagents = False
         self.rulebook: Rulebook | None = None
-        if any(table._tool_rules for table in self.family):
-            self.rulebook = Rulebook(self, self._tool_rules)
+
+    def below(self, follows: Callable[["Table", Node], bool]) -> list["Table"]:
+        """The descendants that it reaches through the `Each` states that `follows` allows, depth first."""
+
+        def children(table: Table) -> list[Table]:
+            eaches = (node for node in table.leaves if node.children and follows(table, node))
+            return [child for node in eaches for child in node.children][::-1]
+
+        found: dict[Table, None] = {}
+        stack = children(self)
+        while stack:
+            if (table := stack.pop()) not in found:
+                found[table] = None
+                stack += children(table)
+        return list(found)
 
     def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
         """What snapshots of folds depend on. It is lazy, since a fold may use names defined after the table."""
@@ -313,7 +329,6 @@ def _make_node(state: State[Any]) -> Node:
         node.kind = "group"
     elif isinstance(state, Each):
         node.kind, node.returns = "each", (Joined,)
-        node.children = tuple(child._table for child in state._machines)
     elif state._hints is not None:
         node.kind, node.is_async = "working", is_async(state._activity)
         node.accepts = members(state._hints.at(1))

@@ -25,9 +25,17 @@ Tolerable = Literal["unreachable", "dead end", "shadowed"]
 def find_faults(table: Table, tolerate: Collection[Tolerable]) -> list[str]:
     tolerable = {"unreachable": _unreachable, "dead end": _dead_ends, "shadowed": _shadowed}
     enforced = [check for name, check in tolerable.items() if name not in tolerate]
-    checks = (_names, _groups, _functions, *enforced, _results, _inputs, _requirements)
-    found = (fault for check in checks for fault in check(table))
-    return list(dict.fromkeys(found))
+    checks = (_names, _groups, _functions, *enforced, _results, _inputs)
+    found = [fault for check in checks for fault in check(table)]
+    return list(dict.fromkeys([*found, *(family_faults(table) if table.is_linked else ())]))
+
+
+def family_faults(table: Table) -> Iterator[str]:
+    """The faults that show only once the table's descendants are known."""
+    for name, count in Counter(member.name for member in table.family).items():
+        if count > 1:
+            yield f"Duplicate name: {count} machines here are called {name!r}. Rename one."
+    yield from _requirements(table)
 
 
 def reachable(
@@ -50,9 +58,6 @@ def _names(table: Table) -> Iterator[str]:
         other = table.registry.find(kind.__tag__)
         if other is not None and other is not kind:
             yield f"Duplicate name: {_same_tag(kind, other)}"
-    for name, count in Counter(member.name for member in table.family).items():
-        if count > 1:
-            yield f"Duplicate name: {count} machines here are called {name!r}. Rename one."
     for old, new in table.renamed.items():
         if new not in table.nodes:
             yield f"renamed= maps {old!r} to {new!r}, which is not a state. Write {{old: new}}."

@@ -8,9 +8,9 @@ cases: forks, renamed states, hooks that stand in for a child.
 import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from stateward.engine.core.builtin import PACKAGE, holds
 from stateward.engine.core.codec import parse
@@ -41,6 +41,7 @@ class _Detail(BaseModel):
     held: int = 0
     owner: str = ""
     via: str = ""
+    ancestors: dict[str, Annotated[int, Field(strict=True, gt=0)]] = {}
 
 
 def faults(

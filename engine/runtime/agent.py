@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, overload
 
 import anyio
 
+from stateward.engine.core import linking
 from stateward.engine.core.arguments import check_id, listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
@@ -68,6 +69,7 @@ class Agent(Archive):
             raise TypeError(f"limits={limits!r} needs a Limits, such as Limits(steps=50).")
         if memory is not None and not all(hasattr(memory, name) for name in ("read", "write", "search")):
             raise TypeError("memory= needs read, write and search. Leave it out to keep memory in the store.")
+        linking.link(machine._own_table)  # a fault is raised before a store is opened
         self.machine = machine
         self._make_services = functools.partial(
             Services,
@@ -337,7 +339,7 @@ class Agent(Archive):
 
     def _enter(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
         """Do work on the agent's loop. Then fix the outcome's `pending`, and let subscribers catch up."""
-        if len(self._machines) == 1 and not self._services.bus.subscriptions:
+        if not self.machine._table.descendants and not self._services.bus.subscriptions:
             return self._portal.enter(work)
 
         async def work_and_catch_up() -> Outcome:

@@ -10,7 +10,6 @@ from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
 from stateward.engine.core.run_state import RunState
-from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Head
 
 
@@ -20,7 +19,8 @@ class Definitions:
     def __init__(self, root: Machine, limits: Limits, to_failed: ToFailed) -> None:
         self.root, self.limits, self.to_failed = root, limits, to_failed
         self.turn_seconds = math.inf if limits.seconds is None else in_seconds(limits.seconds)
-        self.machines = {machine.name: machine for machine in _with_descendants(root)}
+        below = (child for table in root._table.family for node in table.leaves for child in node.machines)
+        self.machines = {machine.name: machine for machine in (root, *below)}
 
     def machine_of(self, head: Head) -> Machine:
         if head.root != self.root.name or head.machine not in self.machines:
@@ -36,11 +36,3 @@ class Definitions:
 
     def decode(self, record: Record, machine: Machine | None = None) -> Event:
         return (machine or self.root)._table.registry.event_of(record)
-
-
-def _with_descendants(machine: Machine) -> list[Machine]:
-    nested = (n.state._machines for n in machine._table.leaves if isinstance(n.state, Each))
-    return [
-        machine,
-        *(found for children in nested for child in children for found in _with_descendants(child)),
-    ]

@@ -38,7 +38,7 @@ async def send(
     roots = [await root_of(services, backend, run) for run in waiting]
     from_within = bool(roots) and await root_of(services, backend, id) in roots
     target, table = id, services.machine._table
-    if len(services.machines) > 1 and not envelope.is_cancellation:
+    if services.machine._table.descendants and not envelope.is_cancellation:
         if key is None or not await services.io(services.store.seen, id, key):
             target = await _addressee(services, backend, id, envelope.event)
     envelope.route(via=None if target == id else id, awaited=wait and not from_within)
@@ -90,7 +90,7 @@ async def _resume_descendants(services: Services, backend: Backend, parent: Head
     if not parent.awaits or parent.is_remote:
         return False
     # There may be thousands of waiting children, so they are listed only if they can have children of their own.
-    _, *below = services.definitions.machine_of(parent)._table.family
+    below = services.definitions.machine_of(parent)._table.descendants
     status = UNFINISHED if any(n.kind == "each" for table in below for n in table.leaves) else ("running",)
     found = False
     for child in await services.io(services.store.heads, Query(parent=parent.id, status=status)):
@@ -168,7 +168,8 @@ async def _takers(services: Services, backend: Backend, head: Head, event: Event
         return [head.id]
     if interpreter.run_state.node.kind != "each":
         return []
-    named = possible_takers((m for m in services.machines.values() if m is not services.machine), event)
+    below = (services.machines[table.name] for table in services.machine._table.descendants)
+    named = possible_takers(below, event)
     children = await services.io(_unfinished_children, services.store, head.id, named)
     return [id for child in children for id in await _takers(services, backend, child, event)]
 

@@ -25,8 +25,8 @@ class MachineCall:
         if machine._for_one_task is not None:
             machine = machine._for_one_task(name)
         self.machine, self.__name__ = machine, legal_name(machine.name)
-        _require_an_end(machine._table)
-        self.first_event = kind = _first_event(machine._table)
+        _require_an_end(machine._own_table)
+        self.first_event = kind = _first_event(machine._own_table)
         kind.model_rebuild()
         # A model writes a sub-agent's task. It has no files to attach, and must not make up a history.
         hidden = (
@@ -104,4 +104,4 @@ def _description(machine: Machine, kind: type[Event]) -> str:
             f"Give a task to {machine.name}, another agent, and get its answer. "
             "It sees nothing of this conversation, so tell it all that it needs."
         )
-    return inspect.cleandoc(kind.__doc__ or machine._table.first.state._doc) or f"Run {machine.name}."
+    return inspect.cleandoc(kind.__doc__ or machine._own_table.first.state._doc) or f"Run {machine.name}."

@@ -7,7 +7,7 @@ import copy
 import math
 from dataclasses import dataclass, field
 
-from stateward.engine import EventRefused, Failed, Limits, Started
+from stateward.engine import EventRefused, Failed, Joined, Limits, Started
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.passes import Passes
 from stateward.engine.core.records import Sender
@@ -126,7 +126,8 @@ class Moment:
                 yield lambda m: m.enter(Failed(kind="transient", source="hook"))
             return
         if self.interpreter.has_work:
-            for result in (*EVENTS, *FAILURES):
+            results = (Joined(ok=True, children=()),) if self.node.kind == "each" else EVENTS
+            for result in (*results, *FAILURES):
                 yield lambda m, result=result: m.interpreter.complete_activity(result, m.now)
         elif self.waits_for_ever and not self.node.takes:
             yield Moment.get_stuck

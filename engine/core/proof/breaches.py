@@ -1,7 +1,13 @@
-"""Searching for a run that breaks a requirement. A state that it names may be in a child."""
+"""Searching for a run that breaks a requirement. A state that it names may be in a child.
 
-from collections.abc import Iterable, Iterator
+A machine may be its own descendant. So no search calls another: it asks what has been found in a child so far, and
+is run again when that changes. `depth` makes every tree of runs finite, so a breach always shows first in some run
+whose children have none, and spreads upwards from there.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from stateward.engine.core.events import Event, is_event
@@ -26,17 +32,44 @@ class Breach:
     how: str
 
 
+_Question = tuple[Moves, _Start]
+_InChild = Callable[[Moves, _Start], Breach | None]
+"""Gives the shortest breach that has been found so far in a run of a child."""
+
+
 def shortest_breach(moves: Moves, requirement: StateRule) -> Breach | None:
-    if isinstance(requirement, OnlyAfter):
-        found = (_only_after_each if requirement.each else _only_after)(moves, requirement)
-    elif isinstance(requirement, AtMostOnce):
-        found = _at_most_once(moves, requirement)
-    else:
-        found = _followed_by(moves, requirement)
-    return min(found, key=lambda breach: len(breach.path), default=None)
+    root: _Question = (moves, "own")
+    found: dict[_Question, Breach] = {}
+    askers: dict[_Question, dict[_Question, None]] = {root: {}}
+    due = {root: None}
+
+    def in_child(asker: _Question, child: Moves, start: _Start) -> Breach | None:
+        if (child, start) not in askers:
+            due[child, start] = None
+        askers.setdefault((child, start), {})[asker] = None
+        return found.get((child, start))
+
+    while due:
+        question, _ = due.popitem()
+        breaches = _breaches(*question, requirement, partial(in_child, question))
+        best = min(breaches, key=lambda breach: len(breach.path), default=None)
+        if best and (question not in found or len(best.path) < len(found[question].path)):
+            found[question] = best
+            due |= askers[question]
+    return found.get(root)
 
 
-def _only_after(moves: Moves, wanted: OnlyAfter) -> Iterator[Breach]:
+def _breaches(moves: Moves, start: _Start, wanted: StateRule, in_child: _InChild) -> Iterator[Breach]:
+    if isinstance(wanted, OnlyAfter) and wanted.each:
+        return _only_after_each(moves, wanted, start, in_child)
+    if isinstance(wanted, OnlyAfter):
+        return _only_after(moves, wanted, in_child)
+    if isinstance(wanted, AtMostOnce):
+        return _at_most_once(moves, wanted, in_child)
+    return _followed_by(moves, wanted, in_child)
+
+
+def _only_after(moves: Moves, wanted: OnlyAfter, in_child: _InChild) -> Iterator[Breach]:
     without = by_source(move for move in moves.all if not _carries(move, wanted.event))
     before = Search(without, without.get(None, ()))
     taken = (edge.row.event for node in moves.nodes for edge in node.edges)
@@ -46,11 +79,11 @@ def _only_after(moves: Moves, wanted: OnlyAfter) -> Iterator[Breach]:
         if any(outer.state is wanted.state for outer in node.self_and_ancestors):
             yield Breach(before.to(node), f"it can be reached with no {wanted.event.__name__}{why}")
         for child in _children_with(moves, node, wanted.state):
-            if inner := shortest_breach(child, wanted):
+            if inner := in_child(child, "own"):
                 yield Breach(before.to(node) + inner.path, inner.how)
 
 
-def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start = "own") -> Iterator[Breach]:
+def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start, in_child: _InChild) -> Iterator[Breach]:
     """A child's first event is not fresh, since every child may be given the same one.
 
     So a child either takes an event of its own before each entry, or uses up its parent's, which only one may.
@@ -59,7 +92,7 @@ def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start = "own") -> 
     borrowers = set()
     for node in moves.nodes:
         way, children = moves.search.to(node), _children_with(moves, node, state)
-        needy = [child for child in children if any(_only_after_each(child, wanted, "stale"))]
+        needy = [child for child in children if in_child(child, "stale")]
         if not needy:
             continue
         borrowers.add(node)
@@ -67,7 +100,7 @@ def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start = "own") -> 
         assert isinstance(each, Each)
         if len(needy) > 1 or (each._over and not each._side_by_side):
             yield Breach(way, f"several children of {node.name!r} can enter it after one {name}")
-        for inner in _only_after_each(needy[0], wanted, "fresh"):
+        if inner := in_child(needy[0], "fresh"):
             yield Breach(way + inner.path, inner.how)
     stale = by_source(
         move
@@ -88,13 +121,13 @@ def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start = "own") -> 
                 yield Breach(path, f"it can be entered again with no fresh {name}")
 
 
-def _at_most_once(moves: Moves, wanted: AtMostOnce) -> Iterator[Breach]:
+def _at_most_once(moves: Moves, wanted: AtMostOnce, in_child: _InChild) -> Iterator[Breach]:
     for node in moves.nodes:
         children = _children_with(moves, node, wanted.state)
         if children and isinstance(each := node.state, Each):
             if len(children) > 1 or (each._over and not each._side_by_side):
                 yield Breach(moves.search.to(node), f"several children of {node.name!r} can enter it")
-            elif inner := shortest_breach(children[0], wanted):
+            elif inner := in_child(children[0], "own"):
                 yield Breach(moves.search.to(node) + inner.path, inner.how)
     state = wanted.state
     entries = [
@@ -110,7 +143,7 @@ def _at_most_once(moves: Moves, wanted: AtMostOnce) -> Iterator[Breach]:
                 yield Breach(path, "it can be entered again")
 
 
-def _followed_by(moves: Moves, wanted: FollowedBy) -> Iterator[Breach]:
+def _followed_by(moves: Moves, wanted: FollowedBy, in_child: _InChild) -> Iterator[Breach]:
     unmet = by_source(move for move in moves.all if not _enters(move, wanted.others))
 
     def leaves_unmet(move: Move) -> bool:
@@ -118,7 +151,7 @@ def _followed_by(moves: Moves, wanted: FollowedBy) -> Iterator[Breach]:
         if wanted.state in order:
             return not any(state in wanted.others for state in order[order.index(wanted.state) + 1 :])
         children = _children_with(moves, move.target, wanted.state)
-        return any(_may_leave_unmet(move.target, child, wanted) for child in children)
+        return any(_may_leave_unmet(move.target, child, in_child) for child in children)
 
     for first in _nearest(filter(leaves_unmet, moves.all)):
         prefix = moves.search.through(first)[:-1]
@@ -132,10 +165,10 @@ def _followed_by(moves: Moves, wanted: FollowedBy) -> Iterator[Breach]:
             yield Breach(prefix + lasso(loop, after), "the run can go round this loop for ever")
 
 
-def _may_leave_unmet(node: Node, child: Moves, wanted: FollowedBy) -> bool:
+def _may_leave_unmet(node: Node, child: Moves, in_child: _InChild) -> bool:
     """Whether a child may be cancelled, or end, before it has met the requirement."""
     assert isinstance(node.state, Each)
-    return bool(node.state._quorum or node.takes or timers_of(node) or shortest_breach(child, wanted))
+    return bool(node.state._quorum or node.takes or timers_of(node) or in_child(child, "own"))
 
 
 def _how_it_stops(moves: Moves, node: Node) -> str | None:
@@ -143,14 +176,15 @@ def _how_it_stops(moves: Moves, node: Node) -> str | None:
         return f"the run can end in {node.name!r} first"
     if moves.may_abort(node):
         return f"a failure in {node.name!r} can end the run first"
-    return f"the run can wait in {node.name!r} for ever" if _may_wait_for_ever(moves, node) else None
+    return f"the run can wait in {node.name!r} for ever" if _may_wait_for_ever(moves, node, set()) else None
 
 
-def _may_wait_for_ever(moves: Moves, node: Node) -> bool:
-    if node.kind == "final" or moves.has_deadline(node):
+def _may_wait_for_ever(moves: Moves, node: Node, seen: set[Node]) -> bool:
+    if node in seen or node.kind == "final" or moves.has_deadline(node):
         return False
+    seen.add(node)
     return moves.waits(node) or any(
-        inner.bounds.endless or any(_may_wait_for_ever(inner, n) for n in inner.nodes)
+        inner.bounds.endless or any(_may_wait_for_ever(inner, n, seen) for n in inner.nodes)
         for inner in map(moves.of_child, node.children)
     )
 

@@ -51,7 +51,7 @@ class _Proof:
     def examine(self, moves: Moves, prefix: Path, *, has_deadline: bool) -> None:
         """`prefix` is the path to a child's `Each`. With `has_deadline`, an ancestor's timer will cancel its runs."""
         table = moves.table
-        if (table, has_deadline) in self.examined:
+        if (table, has_deadline) in self.examined or (table, False) in self.examined:
             return
         self.examined.add((table, has_deadline))
         self.names |= moves.names

@@ -19,12 +19,12 @@ Timer = tuple[Node, str]
 class Moves:
     """The moves of one table, and the questions that the checks ask about its states."""
 
-    def __init__(self, table: Table, prefix: str = "") -> None:
-        self.table = table
+    def __init__(self, table: Table, family: "dict[Table, Moves] | None" = None) -> None:
+        self.table, self.is_root = table, family is None
+        self._family = {table: self} if family is None else family
+        prefix = "" if self.is_root else f"{table.name}/"
         self.names = {node: prefix + name for name, node in table.nodes.items()}
         """What a report calls each state and group."""
-        self.of_child = cache(lambda child: Moves(child, f"{child.name}/"))
-        """Gives the moves of a child's table."""
         self._subclasses = cache(subclasses)
         self.edges = {leaf: list(_unshadowed(leaf)) for leaf in table.leaves}
         self.within = grouped((node, leaf) for leaf in table.leaves for node in leaf.self_and_ancestors)
@@ -50,6 +50,12 @@ class Moves:
     def bounds(self) -> Bounds:
         """The bounds on a whole run."""
         return Bounds([self.start], self.all[1:])
+
+    def of_child(self, child: Table) -> "Moves":
+        """The moves of a child's table. A family has one object for each table, so a walk can tell a cycle."""
+        if child not in self._family:
+            self._family[child] = Moves(child, self._family)
+        return self._family[child]
 
     def chain(self, node: Node, kind: type[Event], timer: Timer | None = None) -> list[Edge]:
         """The edges that might take an event of exactly this type, in the order tried."""

@@ -11,7 +11,7 @@ from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.walks import Path, Problem
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, ToolRule, either
 from stateward.engine.core.rules.rulebook import is_approval, is_in_a_turn, shares_chat
-from stateward.engine.core.table import Node
+from stateward.engine.core.table import Node, Table
 
 
 @dataclass
@@ -52,6 +52,8 @@ class ToolSurvey:
     def __init__(self, moves: Moves) -> None:
         self._uses: list[_Use] = []
         self._surveyed: set[object] = set()
+        self._above: list[Table] = []
+        """A machine's rules are judged on its outermost run, so the survey does not follow a cycle round."""
         self._nodes: list[Node] = []
         self.enforced: dict[str, None] = {}
         self._survey(moves, [], {}, CHAT)
@@ -129,7 +131,7 @@ class ToolSurvey:
 
     def _survey(self, moves: Moves, prefix: Path, inherited: dict[ToolRule, str], scope: str) -> None:
         table = moves.table
-        if (key := (table, *inherited.items(), scope)) in self._surveyed:
+        if (key := (table, frozenset(inherited.items()), scope)) in self._surveyed or table in self._above:
             return
         self._surveyed.add(key)
         self._nodes += moves.nodes
@@ -146,10 +148,12 @@ class ToolSurvey:
         for node in moves.nodes:
             for tool in node.state._tools:
                 add(tool, tool.schema.name, node, True)
+        self._above.append(table)
         for node in moves.nodes:
             for child in node.children:
                 below = scope if shares_chat(table, child) else run_of(child.name)
                 self._survey(moves.of_child(child), prefix + moves.search.to(node), rules, below)
+        self._above.pop()
         listed = {use.name for use in self._uses[first:]}
         for name, named in {tool.name: tool for rule in own for tool in rule.tools}.items():
             if name not in listed:

@@ -71,6 +71,8 @@ class Ledger:
     """Each is written together with its request, so none is in a snapshot."""
     version: int = 0
     """Changes whenever an answer could."""
+    level: int = 0
+    """How many runs of its machine are above its run."""
 
     def take(self, place: str, how: How, kind: type[Event], event: Event | None) -> None:
         """Fold in one event. `event` may be None unless it is a call's or a failure."""
@@ -127,7 +129,7 @@ class Ledger:
 
     def label(self, rule: ToolRule) -> str:
         """The rule's name in a `CallAllowed`, which the ledgers of several ancestors may read."""
-        return f"{self.book.machine}: {rule.id}"
+        return f"{self.book.machine}: {rule.id}" + f" at level {self.level}" * bool(self.level)
 
     def copy(self) -> "Ledger":
         seen, spent = ({id: dict(n) for id, n in counts.items()} for counts in (self.seen, self.spent))

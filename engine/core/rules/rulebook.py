@@ -15,25 +15,23 @@ if TYPE_CHECKING:
 class Rulebook:
     """Only a table that has a rule on a tool, or a descendant with one, has a rulebook."""
 
-    def __init__(self, table: "Table", written: Iterable[ToolRule]) -> None:
+    def __init__(self, table: "Table") -> None:
         self.machine = table.name
         offered = list(tools_in(table.family))
-        self.own = tuple(_with_offered_names(rule, offered) for rule in written)
-        below = [(node, child.rulebook) for node in table.leaves for child in node.children if child.rulebook]
-        joined = (rule for node, book in below if _joins_chat(table, node) for rule in book.judged)
-        self.judged: tuple[ToolRule, ...] = tuple({r.id: r for r in (*self.own, *joined)}.values())
+        self.own = tuple(_with_offered_names(rule, offered) for rule in table.tool_rules)
+
+    def add_descendants(self, table: "Table") -> None:
+        """A second step, since in a cycle each table needs the others' own rules."""
+        joined = _rules_of([table, *table.below(_joins_chat)])
+        self.judged: tuple[ToolRule, ...] = tuple({rule.id: rule for rule in joined}.values())
         """The rules that a run of this table keeps a ledger for."""
-        self.held: frozenset[str] = frozenset(name for rule in self.own for name in rule.names).union(
-            *(book.held for _, book in below)
-        )
+        every = _rules_of(table.family)
+        self.held = frozenset(name for rule in every for name in rule.names)
         """The names of the tools that a rule holds, here or in a descendant."""
-        asking = (rule for rule in self.own if isinstance(rule, CalledOnlyAfter) and rule.approvals)
-        self.awaiting_approval: frozenset[str] = frozenset(
-            name for rule in asking for name in rule.names
-        ).union(*(book.awaiting_approval for _, book in below))
+        asking = (rule for rule in every if isinstance(rule, CalledOnlyAfter) and rule.approvals)
+        self.awaiting_approval = frozenset(name for rule in asking for name in rule.names)
         """Those of them that a rule wants approved."""
-        named = [tool for rule in self.own for tool in (*rule.tools, *_after(rule))]
-        self.tools: tuple[RuledTool, ...] = (*named, *(tool for _, book in below for tool in book.tools))
+        self.tools = tuple(tool for rule in every for tool in (*rule.tools, *_after(rule)))
         """Every tool that a rule names, here or in a descendant."""
         self.by_tool: dict[str, list[ToolRule]] = {}
         """The rules in `judged` that name each tool, in either place."""
@@ -76,6 +74,10 @@ def is_in_a_turn(node: "Node") -> bool:
 def shares_chat(parent: "Table", child: "Table") -> bool:
     """Whether the child's rules are judged on its parent's chat."""
     return any(child in node.children and _joins_chat(parent, node) for node in parent.leaves)
+
+
+def _rules_of(tables: Iterable["Table"]) -> list[ToolRule]:
+    return [rule for table in tables if table.rulebook for rule in table.rulebook.own]
 
 
 def _joins_chat(table: "Table", node: "Node") -> bool:

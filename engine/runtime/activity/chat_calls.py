@@ -71,7 +71,7 @@ async def calls_in(run: ActivityContext, ids: Sequence[str]) -> list[CallMade]:
         heads: list[Head] = [head for id in ids if (head := store.head(id))]
         for head in heads:
             yield from _calls(store.read(head.id, 0, head.seq), head.status in ENDED)
-            if len(services.definitions.machine_of(head)._table.family) > 1:
+            if services.definitions.machine_of(head)._table.descendants:
                 heads += store.heads(Query(parent=head.id))
 
     with stopping_on_error(run.host):

@@ -144,7 +144,7 @@ class Join:
 
     async def _run_child(self, index: int) -> None:
         host, services, id = self._host, self._host.services, f"{self._prefix}{index}"
-        machine, ended = fanout.machine_for(self._each, index), list[ChildEnded]()
+        machine, ended = fanout.machine_for(self._run.node, index), list[ChildEnded]()
 
         async def perform(event: Event) -> Child | None:
             earlier_work = None
@@ -153,7 +153,8 @@ class Join:
                 earlier_work = await services.io(
                     child_retries.earlier_work, services.store, machine, attempts
                 )
-            sender = Sender(self._run.actor, None, self._run_state.metadata, earlier_work=earlier_work)
+            metadata, ancestors = self._run_state.metadata, fanout.ancestors_of_children(self._run_state)
+            sender = Sender(self._run.actor, None, metadata, earlier_work=earlier_work, ancestors=ancestors)
             start = StartRequest(event, sender, machine, host.id)
             outcome = await host.backend.run_until_idle(id, start=start, parent=host, mode=Mode.RECHECK)
             self.was_cut_short |= outcome.status == "running"

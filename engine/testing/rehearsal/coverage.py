@@ -18,12 +18,25 @@ class Coverage:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._seen: set[str | None] = set()
+        states = tabulate(graph).states.values()
+        recursive = {name for state in states for name in state.node.get("recurses", ())}
+        scopes = {state.within[-1] if state.within else graph["name"]: state.within for state in states}
+        self._scopes = {name: scopes[name] for name in recursive}
+        """Where each machine that contains itself is drawn."""
 
     def add(self, outcome: Outcome) -> None:
         for run, within in family(outcome):
+            drawn = self._as_drawn(within)
             taken = {(r.source, r.row, r.target): r for r in run.records if r.kind not in ("note", "late")}
             for record in taken.values():
-                self._seen.update(locate(record.to_dict(), within=within))
+                self._seen.update(locate(record.to_dict(), within=drawn))
+
+    def _as_drawn(self, within: tuple[str, ...]) -> tuple[str, ...]:
+        """The runs of a machine that contains itself share one drawing, whatever their depth."""
+        scope: tuple[str, ...] = ()
+        for each, machine in zip(within[::2], within[1::2], strict=True):
+            scope = self._scopes.get(machine, (*scope, each, machine))
+        return scope
 
     def rows(self) -> list[tuple[str, bool]]:
         """Each row in words, and whether it was taken."""

@@ -92,11 +92,13 @@ async def find(host: ActivityHost, tool: str) -> Holds:
         line.append((head.id, services.definitions.machine_of(head)._table))
         parent = head.parent
     by_chat: dict[str, list[ToolRule]] = {}
+    outermost = {table: id for id, table in line}
     for index in reversed(range(len(line))):
         id, table = line[index]
         if index == len(line) - 1 or not shares_chat(line[index + 1][1], table):
             chat = id
-        for rule in table.rulebook.own if table.rulebook else ():
+        # The rules of a machine that contains itself are judged once, on the whole of its tree.
+        for rule in table.rulebook.own if table.rulebook and outermost[table] == id else ():
             if tool in rule.names:
                 by_chat.setdefault(chat, []).append(rule)
     keepers = [id for id, table in line if table.rulebook and table.rulebook.judged]
