@@ -19,6 +19,8 @@ from stateward.diagrams.themes import FONT
 _SHAPES = {
     "retry": {"shape": "ellipse", "margin": "0.02,0.03"},
     "escalate": {"shape": "octagon", "margin": "0.02,0.03"},
+    "choice": {"shape": "diamond", "margin": "0.02,0.02"},
+    "anywhere": {"shape": "box", "margin": "0.06,0.02", "width": "0", "height": "0"},
     "done": {"peripheries": "2"},
     "failed": {"shape": "box", "peripheries": "2"},
     "group": {"shape": "tab"},

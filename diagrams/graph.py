@@ -14,10 +14,10 @@ In a newer graph, "former" holds the old spelling of each field that differs.
 
 
 class Node(TypedDict):
-    """A state. Names are unique in a graph, and may be any text."""
+    """A state. Names are unique in a graph, and may be any text. The kind "anywhere" only holds rows."""
 
     name: str
-    kind: Literal["working", "waiting", "final", "group", "each"]
+    kind: Literal["working", "waiting", "final", "group", "each", "choice", "anywhere"]
     role: Role | None
     status: Literal["done", "failed"] | None  # of a final state
     parent: str | None  # the group that holds it
@@ -99,7 +99,8 @@ class Step(TypedDict):
     no row took, or a cancellation.
 
     `source` and `target` are never groups. `detail` may hold "owner" (the row's source, when that is a
-    group), "refused" (labels of rows whose guard or bound said no), "timers" and "degraded".
+    group or `anywhere`), "refused" (labels of rows whose guard or bound said no), "chosen" (a choice is passing
+    on the event of an earlier record), "timers" and "degraded".
     """
 
     run: str

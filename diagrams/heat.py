@@ -41,7 +41,7 @@ def heat_map(
         for step in steps:
             row, state = locate(step)
             is_failure = step["kind"] not in ("start", "defer") and failure(step) is not None
-            failures[here] += is_failure
+            failures[here] += is_failure and "chosen" not in step["detail"]
             if row is not None:
                 taken[row] += 1
                 failed[row] += is_failure

@@ -45,9 +45,11 @@ def write_markdown(graph: Graph, level: int = _TOP) -> str:
         notes += map(prose, labels.facts(node))
         states.append([code(node["name"]), labels.kind(node), "<br>".join(notes)])
     intro = "; ".join([f"Starts in {code(graph['initial'])}", *map(prose, labels.machine_facts(graph))])
+    has_anywhere = any(node["kind"] == "anywhere" for node in graph["states"])
+    last = " Those of `anywhere` come last, and do not apply in their own target." * has_anywhere
     parts = [
         f"{'#' * min(level, 6)} {code(graph['name'])}",
-        f"{intro}. Rows are tried in this order, a state's before its group's.",
+        f"{intro}. Rows are tried in this order, a state's before its group's.{last}",
         grid(["From", "On", "To", "Notes"], rows),
         grid(["State", "Kind", "Notes"], states) + "\n",
     ]

@@ -11,6 +11,8 @@ from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entr
 _SHAPES = {
     "working": '("{}")',
     "waiting": '("{}")',
+    "choice": '{{"{}"}}',
+    "anywhere": '["{}"]',
     "retry": '(["{}"])',
     "degraded": '[/"{}"/]',
     "escalate": '{{{{"{}"}}}}',

@@ -7,7 +7,7 @@ from stateward.diagrams.scene import Arrow, Box, Line, Scene
 from stateward.diagrams.table import EDITS, Mark, Table
 from stateward.diagrams.themes import mix
 
-_LOOKS = ("working", "waiting", "retry", "degraded", "escalate", "done", "failed", "group", "each")
+_LOOKS = ("working", "waiting", "choice", "retry", "degraded", "escalate", "done", "failed", "group", "each")
 
 
 class Style(NamedTuple):
@@ -41,6 +41,8 @@ def box_style(box: Box, scene: Scene) -> Style:
     elif dashed or box.signpost:
         fill = theme.paper
     style = Style(theme.ink, theme.muted, line, fill, 0.8 if box.signpost else 1.2, dashed)
+    if box.look == "anywhere" and mark is None:
+        style = style._replace(line=theme.paper, fill=theme.paper)
     if mark is None:
         return _unmarked(style, scene)
     if scene.table.heat and not box.starts:

@@ -48,6 +48,8 @@ class State:
     def look(self) -> str:
         """What chooses its shape and colour: its final status, or else its role, or else its kind."""
         node = self.node
+        if node["kind"] == "choice":  # a diamond, whatever role `recover` gives it
+            return "choice"
         return (node["status"] or "done") if node["kind"] == "final" else node["role"] or node["kind"]
 
     @property

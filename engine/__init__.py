@@ -34,6 +34,7 @@ from stateward.engine.core.proof.requirements import followed_by
 from stateward.engine.core.questions import Question
 from stateward.engine.core.records import Record
 from stateward.engine.core.recover import Retry, recover
+from stateward.engine.core.routing import Choice, anywhere
 from stateward.engine.core.run import Memo, Memory, Run
 from stateward.engine.core.states import Each, Final, Group, State, state
 from stateward.engine.core.vocabulary import (
@@ -84,6 +85,7 @@ __all__ = [
     "Cancelled",
     "Child",
     "ChildEnded",
+    "Choice",
     "Chunk",
     "DeadLetter",
     "DefinitionError",
@@ -154,6 +156,7 @@ __all__ = [
     "Transition",
     "Usage",
     "UserQueryReceived",
+    "anywhere",
     "at_most_once",
     "fold",
     "followed_by",

@@ -24,6 +24,7 @@ class Machine {
   constructor(data) {
     Object.assign(this, data);
     this.stateByName = new Map(data.states.map((state) => [state.name, state]));
+    this.anywhere = data.states.find((state) => state.look === "anywhere");
     this.rowByLabel = new Map(data.rows.map((row) => [keyOf(row.source, row.label), row]));
   }
 
@@ -31,10 +32,12 @@ class Machine {
     return this.stateByName.get(name);
   }
 
-  /** The row of a state, or else of the nearest group around it. */
+  /** The row of a state, or else of the nearest group around it, or else of `anywhere`. */
   row(name, label) {
     const state = this.state(name);
-    return state && (this.rowByLabel.get(keyOf(name, label)) ?? this.row(state.parent, label));
+    if (!state) return undefined;
+    const outer = state.parent ?? (state.look === "anywhere" ? null : this.anywhere?.name);
+    return this.rowByLabel.get(keyOf(name, label)) ?? this.row(outer, label);
   }
 
   rowTaken(record) {

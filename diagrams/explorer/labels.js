@@ -94,6 +94,7 @@ export function describe(record) {
 function event(record) {
   const { kind, type, data } = record;
   const title = { late: `${type}, not taken`, defer: `${type}, deferred` }[kind] ?? type;
+  if (record.detail.chosen) return ["move", "choice", `${type}, passed on`, record.row];
   if (isFailed(record)) return ["failure", "failed", title, failureText(data)];
   if (builtInType(record) === "Timeout") return ["timer", "plain", title, data.timer];
   if (builtInType(record) === "Joined") {

@@ -181,7 +181,7 @@ class ChatSession:
         self.seen = record.seq
         if holds(record, ToolCallRequested):
             self._show_note(terminal.one_line(answering.call_line(record.data), terminal.width() - 2))
-        elif holds(record, Failed) and record.kind == "move":
+        elif holds(record, Failed) and record.kind == "move" and "chosen" not in record.detail:
             self._show_note(f"{formatting.summary(record, 200)} -> {record.target}")
         elif record.kind == "move" and record.origin == "activity":
             event = self.agent._services.definitions.decode(record, self.agent.machine)

@@ -21,7 +21,8 @@ def possible_takers(machines: Iterable[Machine], event: Event) -> set[str] | Non
     """The ids of the only runs of these machines that could take the event, or None if any run might."""
     compared: set[str] = set()
     log = cast(Log, _ProbeLog(_ProbeId(compared)))
-    edges = (edge for machine in machines for node in machine._table.leaves for edge in node.edges)
+    nodes = (node for machine in machines for node in machine._table.leaves if node.kind != "choice")
+    edges = (edge for node in nodes for edge in node.edges)
     try:
         for row in (edge.row for edge in edges if isinstance(event, edge.row.event)):
             if row.guard is None or row.guard(log, event):

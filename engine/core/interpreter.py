@@ -20,7 +20,7 @@ from stateward.engine.core.limits import MAX_METADATA, Limits
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.namesakes import explain_namesake
-from stateward.engine.core.records import Origin, Record, RecordKind, Sender
+from stateward.engine.core.records import Origin, Record, RecordKind, Sender, came_from, how_it_came
 from stateward.engine.core.refusals import came_too_late, refusal
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.schedules import Schedule
@@ -31,6 +31,9 @@ from stateward.engine.core.validation import accepted, accepts, not_an_event
 
 ToFailed = Callable[[BaseException, FailureSource, str], Failed]
 """Turns an exception, with the kind and name of what raised it, into an event."""
+
+NO_ROW = "no_row"
+"""The `Failed.code` of a choice whose input no row took."""
 
 GRACE = 25
 """Steps past the limit in which a machine may still degrade or escalate."""
@@ -133,8 +136,8 @@ class Interpreter:
 
     @property
     def has_work(self) -> bool:
-        """Whether the state has an activity or children that are still to finish."""
-        return self.run_state.node.kind in ("working", "each") and not self.run_state.activity_done
+        """Whether the state has an activity or children that are still to finish, or a choice to make."""
+        return self.run_state.node.kind in ("working", "each", "choice") and not self.run_state.activity_done
 
     @property
     def has_children_to_cancel(self) -> bool:
@@ -206,6 +209,25 @@ class Interpreter:
         fix = explain_namesake(type(result), routed) or " Add a row with no guard."
         return self.fail_internal("bug", problem + fix, now, "activity")
 
+    def choose(self, now: float) -> None:
+        """Pass on the input of a `Choice`. The record repeats the event and its actor, and is marked "chosen"."""
+        run_state = self.run_state
+        entry, event = run_state.entry_record, run_state.work[run_state.state].input
+        payload = entry.payload if event is run_state.entry_event else encode(event, ANY_SIZE)
+        try:
+            if self._route(event, payload, now, "engine", Sender(entry.actor), chosen=True):
+                return None
+        except GuardRaised as raised:
+            return self.fail(self.to_failed(raised.error, "guard", raised.name), now)
+        if run_state.steps >= self.limits.steps + GRACE:
+            return self.exhaust_steps(now)
+        name = type(event).__name__
+        given = f"{name} ({event.kind}: {event.message})" if isinstance(event, Failed) else name
+        fix = explain_namesake(type(event), (edge.row.event for edge in run_state.node.edges))
+        problem = f"the choice {run_state.state!r} was given {given}, and no row took it."
+        fix = fix or f" Add {run_state.state}.on({name}).to(...), with no guard or bound."
+        return self.fail_internal("bug", problem + fix, now, code=NO_ROW)
+
     def fail_internal(
         self, kind: FailureKind, message: str, now: float, origin: Origin = "engine", code: str | None = None
     ) -> None:
@@ -231,7 +253,9 @@ class Interpreter:
     def hooks_failed(self, failures: list[Failed], now: float, *, after_crash: bool = False) -> None:
         """Route the first failure, and record the rest."""
         # After a crash the activity's unknown outcome comes first: a retry for a hook would repeat it.
-        routed = 0 if after_crash and self.has_work and not self.run_state.node.state._repeatable else 1
+        node = self.run_state.node
+        may_have_acted = after_crash and self.has_work and node.kind != "choice"
+        routed = 0 if may_have_acted and not node.state._repeatable else 1
         for failure in failures[routed:]:
             self.record_unhandled(failure, now, "engine")
         for failure in failures[:routed]:
@@ -259,7 +283,7 @@ class Interpreter:
     def interrupted(self, key: str, now: float) -> None:
         """A crash cut the activity short. Note that it is resumed, or if it may not be, route a failure."""
         run_state = self.run_state
-        if run_state.node.kind == "each":  # each child recovers by itself
+        if run_state.node.kind in ("each", "choice"):  # each child recovers by itself, and a choice is pure
             return
         if not run_state.node.state._repeatable:
             problem = f"{run_state.state!r} was interrupted, and whether its work took effect is not known."
@@ -324,7 +348,8 @@ class Interpreter:
 
     def is_activity_result(self, event: Event) -> bool:
         """Whether the unfinished activity returns such events, so that nobody outside may send one."""
-        return self.has_work and isinstance(event, self.run_state.node.reserved)
+        node = self.run_state.node
+        return self.has_work and (isinstance(event, node.reserved) or node.kind == "choice")
 
     def dispatch_external(self, event: Event, payload: str, now: float, sender: Sender) -> None:
         """Route an outside event, or raise `EventRefused`."""
@@ -385,10 +410,11 @@ class Interpreter:
         sender: Sender | None = None,
         deferred_seq: int | None = None,
         resets_steps: bool = False,
+        chosen: bool = False,
     ) -> bool:
         """Record the event with the row that takes it, and return False if none does.
 
-        `deferred_seq` is the record in which the event was deferred, if it was.
+        `deferred_seq` is the record in which the event was deferred, if it was. `chosen` is for a choice's input.
         """
         run_state = self.run_state
         if run_state.steps >= self.limits.steps + GRACE and origin != "outside":
@@ -407,7 +433,8 @@ class Interpreter:
                     "Send it later, or raise Limits(queue=...)."
                 )
         detail = self._detail(edge.effects, event, now)
-        if row.again and target and target.name not in run_state.work and not accepts(target, type(event)):
+        is_first_visit = row.again and target and target.name not in run_state.work
+        if is_first_visit and target and target.kind != "choice" and not accepts(target, type(event)):
             problem = f"{target.name!r} has not been entered before, so again=True has no input for it."
             raise GuardRaised(edge.label) from LookupError(problem)
         if match.refused:
@@ -416,6 +443,9 @@ class Interpreter:
             detail["held"] = deferred_seq
         if resets_steps:
             detail["rested"] = True
+        if chosen:
+            entry = run_state.entry_record
+            detail["chosen"], detail["came_from"] = how_it_came(entry), came_from(entry)
         if type(event) is Joined and not event.ok:
             detail["degraded"] = True
         if target:
@@ -483,7 +513,7 @@ class Interpreter:
         """Make a record and apply it. `source` defaults to the current state, and `cause` to the visit's entry."""
         run_state, table = self.run_state, self.run_state.table
         detail = {} if detail is None else detail
-        if type(event) is Timeout and origin == "engine":
+        if type(event) is Timeout and origin == "engine" and "chosen" not in detail:
             self._repeat_schedule(event, now, target is not None, detail)
         tag, path = table.registry.name(type(event))
         if path:

@@ -12,6 +12,7 @@ from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.log import Fold
 from stateward.engine.core.proof.report import Report
 from stateward.engine.core.proof.requirements import Requirement
+from stateward.engine.core.routing import anywhere
 from stateward.engine.core.rows import On, Recovery, Row
 from stateward.engine.core.states import Group, State, StateHook
 from stateward.engine.core.step import Stepper
@@ -60,6 +61,8 @@ class Machine:
             )
         if not isinstance(initial, State):
             raise DefinitionError(name, [f"initial={initial!r} is not a state. Pass the state itself."])
+        if initial is anywhere:
+            raise DefinitionError(name, ["anywhere is not a state that a run can start in. Name one."])
         parts = list(_flattened(rows))
         faults = [fault for part in parts if (fault := _malformed(part))]
         if not set(tolerate) <= set(get_args(Tolerable)):
@@ -99,9 +102,9 @@ class Machine:
     def check(self, *, strict: bool = False) -> Report:
         """Prove, from the table alone and through its children, that runs end and meet the requirements.
 
-        An unrouted failure, a wait with no deadline, a row that can never be taken and an `again=True` that
-        may find no input are warnings, which `strict` makes faults. Notes never fail a check. It may report a
-        run that your guards rule out.
+        An unrouted failure or input, a wait with no deadline, a row that can never be taken and an
+        `again=True` that may find no input are warnings, which `strict` makes faults. Notes never fail a check.
+        It may report a run that your guards rule out.
         """
         from stateward.engine.core.proof.check import check
 
@@ -153,4 +156,6 @@ def _malformed(part: object) -> str | None:
                 f"The row {row.label!r} of {row.source.name!r} leads to {row.target!r}, which is not a state. "
                 "Pass the state itself, and put @state on a function."
             )
+        if row.target is anywhere:
+            return f"The row {row.label!r} of {row.source.name!r} leads to anywhere. Name a state."
     return None

@@ -71,12 +71,12 @@ class Passes:
         """The run leaves a state and these groups around it. `work.failure` and `work.finished` are up to date."""
         is_recovery_state = node is not None and node.recovers is not None
         work.ends_round = record.origin == "outside" or "rested" in record.detail
-        if work.failure is not None and not is_recovery_state:
+        if work.failure is not None and not is_recovery_state and "chosen" not in record.detail:
             self.last_failed = work.id
         for group in groups:
             if (left := self.open.pop(group, None)) is not None:
                 left.failure = work.failure or _failure_being_handled(node, work, record)
-                left.cut_short = left.failure is not None or _is_interrupted(node, work, record)
+                left.cut_short = left.failure is not None or is_interrupted(node, work, record)
                 left.failed_work = self.last_failed if left.failure else None
                 left.helper_failed_in = turn if is_recovery_state else None
 
@@ -172,7 +172,7 @@ def _failure_being_handled(node: Node | None, work: AttemptState, record: Record
     return work.input if is_between_tries and isinstance(work.input, Failed) else None
 
 
-def _is_interrupted(node: Node | None, work: AttemptState, record: Record) -> bool:
+def is_interrupted(node: Node | None, work: AttemptState, record: Record) -> bool:
     """Whether the activity had not returned, or a group's row left a waiting state that has its own way out."""
     if work.finished:
         return False

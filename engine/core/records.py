@@ -23,7 +23,8 @@ class Record:
 
     `kind` is "start" for the first; "move", "stay" or "defer" for a row taken; "note" for a call, a hook or
     an emitted event; "late" for what came when nothing could take it; "end" for a failure that no row
-    took, or a cancellation.
+    took, or a cancellation. A move with "chosen" in its `detail` is a `Choice` passing on its input, so its
+    event is that of an earlier record.
     """
 
     run: str
@@ -62,6 +63,23 @@ class Record:
         values: dict[str, Any] = dict(step)
         payload = json.dumps(values.pop("data"), ensure_ascii=False, separators=(",", ":"))
         return cls(payload=payload, **values)
+
+
+def came_from(record: Record) -> str | None:
+    """The state that a move left, or if that is a choice, the last state before it that is not one."""
+    return cast("str | None", record.detail.get("came_from", record.source))
+
+
+def how_it_came(record: Record) -> str:
+    """Whether a move's event came from "outside", ended the rest of a monitor ("rested"), or is the run's "own".
+
+    It looks through choices, since this is what a record's `detail["chosen"]` holds.
+    """
+    if "chosen" in record.detail:
+        return str(record.detail["chosen"])
+    if record.origin == "outside" and record.kind == "move":
+        return "outside"
+    return "rested" if "rested" in record.detail else "own"
 
 
 @dataclass(slots=True, eq=False)

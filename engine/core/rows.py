@@ -51,6 +51,18 @@ class Row:
     """The guard's part of `key`."""
     guard_source: Callable[..., object] | None = None
     """The user's function, if `guard` is a wrapper that the engine put around it."""
+    otherwise: "State[Any] | History | None" = None
+    """Where it leads once its bound is spent. The table holds that as a second row: see `spelled_out`."""
+    in_place_of: "State[Any] | None" = None
+    """For such a second row: the target of the first."""
+
+    def spelled_out(self) -> "list[Row]":
+        """The rows that it stands for."""
+        if self.otherwise is None:
+            return [self]
+        bounded = replace(self, otherwise=None)
+        unbounded = replace(bounded, bound=None, per="run", history=None, in_place_of=self.target)
+        return [bounded, On[Any](unbounded).to(self.otherwise)]
 
     @property
     def is_certain(self) -> bool:
@@ -126,8 +138,10 @@ class On(Generic[E]):
             f"Write one guard that tests both it and {name!r}."
         )
 
-    def at_most(self, times: int, *, per: Per = "run") -> "On[E]":
-        """Only this many times; after that, later rows are tried.
+    def at_most(
+        self, times: int, *, per: Per = "run", otherwise: "State[E] | History | None" = None
+    ) -> "On[E]":
+        """Only this many times; after that, it leads to `otherwise`, or with none, later rows are tried.
 
         The count is for the whole run. With `per="turn"` it restarts at each outside event, and with
         `per="input"` also whenever the state is entered other than by `again=True`.
@@ -136,7 +150,7 @@ class On(Generic[E]):
             raise ValueError(
                 f"at_most({times!r}, per={per!r}) needs a whole number from 1, per run, turn or input."
             )
-        return On(replace(self._row, bound=times, per=per))
+        return On(replace(self._row, bound=times, per=per, otherwise=otherwise))
 
     @overload
     def to(self, target: "State[E] | History") -> Row: ...

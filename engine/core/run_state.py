@@ -20,9 +20,9 @@ from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDo
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
-from stateward.engine.core.passes import WHOLE_RUN, Passes
+from stateward.engine.core.passes import WHOLE_RUN, Passes, is_interrupted
 from stateward.engine.core.prompts import PromptHistory
-from stateward.engine.core.records import Record, Status
+from stateward.engine.core.records import Record, Status, how_it_came
 from stateward.engine.core.rules import facts
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.rules.ledger import OWN, Ledger
@@ -220,7 +220,7 @@ class RunState:
 
     def locate(self) -> None:
         """After a replay: find the recorded state in today's table."""
-        if self.state not in self.table.nodes or self.table.nodes[self.state].kind == "group":
+        if self.state not in self.table.nodes or self.table.nodes[self.state].kind in ("group", "anywhere"):
             raise MachineChanged(
                 f"run {self.run!r} is in {self.state!r}, which machine {self.table.name!r} no longer has. "
                 f'If it was renamed, pass Machine(renamed={{{self.state!r}: "new name"}}).'
@@ -231,7 +231,7 @@ class RunState:
         """Fold in one record. If it `is_new`, also decide which work it redoes, and add that to its `detail`."""
         self.seq = record.seq
         kind, detail = record.kind, record.detail
-        if self.ledger is not None and kind not in ("defer", "late"):
+        if self.ledger is not None and kind not in ("defer", "late") and "chosen" not in detail:
             self._enter_in_ledger(self.ledger, record, event)
         if kind == "note":
             if type(event) is ChildLogsCopied:
@@ -242,12 +242,13 @@ class RunState:
         if kind == "defer":
             self.deferred[record.seq] = (event, record)
             return
-        if type(event) is Timeout:
+        if type(event) is Timeout and "chosen" not in detail:
             self._timer_fired(record, event)
         if kind == "late":
             self.timed_out = None
             return
-        self.log._add(record.seq, record.time, event)
+        if "chosen" not in detail:
+            self.log._add(record.seq, record.time, event)
         self.event = event
         if record.origin == "outside":
             self._begin_turn(record)
@@ -307,23 +308,28 @@ class RunState:
             left_work.finished = left_work.failure is None and (
                 self.activity_done or record.origin == "activity"
             )
+            if "chosen" in detail:
+                left_work.finished = left_work.failure is None and not self._interrupted_by(self.entry_record)
             if source in self.table.verified:
                 self._apply_verdict(self.table.verified[source], left_work.finished, event)
             if self.passes.open:
                 left_work.result = event if left_work.finished else None
                 groups = self._names_now(detail["exits"][1:]) if "exits" in detail else ()
-                self.passes.leave(self.table.nodes.get(source), left_work, groups, record, self.turn)
+                # A failure that a choice passes on is judged by the state that it began in.
+                began_in = left_work.failure.state if left_work.failure and "chosen" in detail else source
+                self.passes.leave(self.table.nodes.get(began_in), left_work, groups, record, self.turn)
             if self.child_count is not None and left_work.batches:
                 batch = left_work.batches[-1]
                 batch.left_at = batch.left_at or record.seq
             if record.origin != "outside":
                 self.steps += 1
-            if type(event) is Timeout:
+            if type(event) is Timeout and "chosen" not in detail:
                 self.timed_out = source
                 if "rested" in detail:
                     self.steps, self.turn_used = 0, UNUSED
             if self.timers or "exits" in detail:
-                self._leave(detail.get("exits", (source,)))
+                last = self.table.name_now(detail.get("came_from", source))
+                self._leave(detail.get("exits", (source,)), last)
         else:
             if "ancestors" in detail:
                 self.set_ancestors(detail["ancestors"])
@@ -346,6 +352,11 @@ class RunState:
         if target in self.table.nodes:
             self.node = self.table.nodes[target]
 
+    def _interrupted_by(self, record: Record) -> bool:
+        """Whether a move cut short the state that it left. A choice that it leads to then counts as cut short."""
+        name = self.table.name_now(record.source or "")
+        return name in self.work and is_interrupted(self.table.nodes.get(name), self.work[name], record)
+
     def _begin_work(self, record: Record, event: Event, target: str) -> AttemptState:
         detail = record.detail
         work = self.work.get(target) if "again" in detail else None
@@ -355,7 +366,7 @@ class RunState:
                 for name in detail.get("enters", (target,)):
                     self.counts.pop(_scope("input", self.table.name_now(name)), None)
         else:
-            if work.finished and "rested" in detail:
+            if work.finished and how_it_came(record) == "rested":
                 self._renew_retries(target)
             work.again(record.seq, self.turn)
             if "restart" in detail:
@@ -385,7 +396,7 @@ class RunState:
         work = self._begin_work(record, event, target)
         if not carries_on and passes.has_queued_work:
             if is_new:
-                is_outside = record.origin == "outside" and record.kind == "move" and work.input is event
+                is_outside = how_it_came(record) == "outside" and work.input is event
                 passes.decide_work(work, is_outside, detail)
             passes.redo(work, detail)
         passes.add(work, before, self.work)
@@ -425,13 +436,13 @@ class RunState:
         ledger.forget_children()
         return self.log._insert(record.seq, facts.for_the_log(copied))
 
-    def _leave(self, exits: Sequence[str]) -> None:
-        """Stop the timers of `exits`, a state and the groups around it, and update those groups' history."""
+    def _leave(self, exits: Sequence[str], last: str) -> None:
+        """Stop the timers of `exits`, a state and the groups around it, and make `last` those groups' history."""
         left = self._names_now(exits)
         if self.timers:
             self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
         for group in left[1:]:
-            self.history[group] = self.state
+            self.history[group] = last
 
     def _renew_retries(self, state: str) -> None:
         """Reset `recover`'s count of tries. A monitor keeps one input for ever, so it would run out of them."""

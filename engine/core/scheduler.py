@@ -4,7 +4,8 @@ A backend calls `next_action`, performs what that returns, and reports how it we
 and the like. While an action is in progress, it calls `interject` when an input arrives or a timer is due.
 
 A visit goes in this order: the state's hooks, deferred events, recovery from a crash, waiting inputs, due timers, and
-then the activity or the wait. A cancellation overtakes all of these. The scheduler does no I/O and reads no clock.
+then the activity or the wait. A `Choice` is left straight after its hooks. A cancellation overtakes all of these.
+The scheduler does no I/O and reads no clock.
 """
 
 from typing import Any, Literal, Protocol
@@ -113,6 +114,8 @@ class Scheduler:
             return self._end(now)
         if self.phase in _CUT_SHORT:
             self._record_crash(now)
+        elif run_state.node.kind == "choice":
+            interpreter.choose(now)
         elif inbox.waiting and self._take_inputs(now):
             pass  # one of them has moved the run
         elif run_state.timers and self._is_timer_due(now):

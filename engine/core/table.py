@@ -17,6 +17,7 @@ from stateward.engine.core.joins import Joined
 from stateward.engine.core.log import Fold
 from stateward.engine.core.optional_results import optional_results
 from stateward.engine.core.proof.requirements import Requirement, StateRule
+from stateward.engine.core.routing import Choice, anywhere
 from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
 from stateward.engine.core.rules.kinds import ToolRule
@@ -33,7 +34,7 @@ class Node:
 
     state: State[Any]
     name: str
-    kind: Literal["working", "waiting", "final", "group", "each"]
+    kind: Literal["working", "waiting", "final", "group", "each", "choice", "anywhere"]
     role: Role | None
     on_enter: tuple[StateHook, ...]
     on_exit: tuple[StateHook, ...]
@@ -58,7 +59,7 @@ class Node:
     """For each of those labels, the row's `key`, made unique in the same way."""
     timers: dict[str, Delay] = field(default_factory=dict)
     edges: list["Edge"] = field(default_factory=list)
-    """For a state that is not a group: its own rows and then its groups'."""
+    """For a state that is not a group: its own rows, then its groups', then those of `anywhere`."""
     takes: tuple[type[Event], ...] = ()
     """The outside events that it has a row for."""
 
@@ -142,15 +143,16 @@ class Table:
             node.rows = numbered((row.label, row) for row in with_distinct_guards(node.written))
             node.keys = dict(zip(node.rows, numbered((row.key, row) for row in node.written), strict=True))
         self.nodes = {node.name: node for node in self.node_of.values()}
-        self.leaves = [node for node in self.node_of.values() if node.kind != "group"]
+        self.leaves = [node for node in self.node_of.values() if node.kind not in ("group", "anywhere")]
         for leaf in self.leaves:
             leaf.edges = [
                 edge
-                for owner in (leaf.self_and_ancestors if leaf.kind != "final" else ())
+                for owner in (self.owners_of(leaf) if leaf.kind != "final" else ())
                 for label, row in owner.rows.items()
+                if self._applies(row, leaf)
                 for edge in self._edges(row, label, owner, leaf)
             ]
-            taken = (e.row.event for e in leaf.edges if e.row.action != "defer")
+            taken = (e.row.event for e in leaf.edges if e.row.action != "defer" and leaf.kind != "choice")
             leaf.takes = tuple(dict.fromkeys(t for t in taken if not t.__internal__))
             if leaf.state._tools_return:
                 leaf.optional = optional_results(
@@ -158,6 +160,8 @@ class Table:
                 )
                 leaf.returns += leaf.optional
         self.first = self.start_of(self.initial)
+        if self.first.kind == "choice":
+            self.first.accepts = tuple(dict.fromkeys(row.event for row in self.first.written))
         self.first_enters = tuple(reversed(self.first.self_and_ancestors))
         self.start_effects = self.effects_of((), self.first_enters)
         self.events = list(dict.fromkeys(self._event_types()))
@@ -201,6 +205,11 @@ class Table:
         """What a state or group that a record names is called today."""
         return self.renamed.get(recorded, recorded)
 
+    def owners_of(self, leaf: Node) -> list[Node]:
+        """Those whose rows may apply in a state, in the order tried: itself, its groups, and `anywhere`."""
+        last = self.node_of.get(anywhere)
+        return [*leaf.self_and_ancestors, last] if last else leaf.self_and_ancestors
+
     def start_of(self, node: Node) -> Node:
         """The state that is active after entering this one."""
         while isinstance(node.state, Group):
@@ -209,7 +218,8 @@ class Table:
 
     def resolve_history(self, history: History, last: Node | None) -> Node:
         """Where a history leads, given the state that was active when its group was last left."""
-        group, path = self.node_of[history.group], last.self_and_ancestors if last else []
+        group = self.node_of[history.group]
+        path = last.self_and_ancestors if last and last.kind != "choice" else []
         if group not in path[1:]:
             return self.start_of(self.node_of[history.default] if history.default else group)
         return path[0] if history.deep else self.start_of(path[path.index(group) - 1])
@@ -274,6 +284,15 @@ class Table:
         if row.history and row.history.default:
             self._add_state(row.history.default)
 
+    def _applies(self, row: Row, leaf: Node) -> bool:
+        if leaf.kind == "choice" and (row.action != "move" or row.timer):
+            return False
+        if row.source is not anywhere:
+            return True
+        # A retry or verify state is part of the state that it recovers.
+        around = [*leaf.self_and_ancestors, *(leaf.recovers.self_and_ancestors if leaf.recovers else ())]
+        return exempt_from(row).isdisjoint(node.state for node in around)
+
     def _edges(self, row: Row, label: str, owner: Node, source: Node) -> Iterator[Edge]:
         detail: dict[str, Any] = {} if owner is source else {"owner": owner.name}
         if row.bound:
@@ -296,7 +315,9 @@ class Table:
             if retries_group and targets[0].state._restarts_with_group:
                 detail["restart"] = True
         # As in SCXML, a row leaves and enters everything below the innermost group around both its ends.
-        kept = {group for group in owner.self_and_ancestors[1:] if group in ancestors}
+        # A row of `anywhere` acts as if each state had it for its own.
+        start = source if owner.kind == "anywhere" else owner
+        kept = {group for group in start.self_and_ancestors[1:] if group in ancestors}
         exits = tuple(node for node in source.self_and_ancestors if node not in kept)
         for target in targets:
             enters = tuple(node for node in reversed(target.self_and_ancestors) if node not in kept)
@@ -312,7 +333,13 @@ class Table:
 
 
 def rows_of(part: Row | Recovery | Group) -> list[Row]:
-    return part.rows if isinstance(part, Recovery) else [part] if isinstance(part, Row) else []
+    rows = part.rows if isinstance(part, Recovery) else [part] if isinstance(part, Row) else []
+    return [plain for row in rows for plain in row.spelled_out()]
+
+
+def exempt_from(row: Row) -> set[State[Any]]:
+    """The states and groups in which a row of `anywhere` does not apply."""
+    return {state for state in (row.target, row.in_place_of) if state and row.source is anywhere}
 
 
 def covers(earlier: Row, later: Row) -> bool:
@@ -327,6 +354,10 @@ def _make_node(state: State[Any]) -> Node:
         node.kind = "final"
     elif isinstance(state, Group):
         node.kind = "group"
+    elif isinstance(state, Choice):
+        node.kind = "choice"
+    elif state is anywhere:
+        node.kind = "anywhere"
     elif isinstance(state, Each):
         node.kind, node.returns = "each", (Joined,)
     elif state._hints is not None:

@@ -16,7 +16,7 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.requirements import FollowedBy, StateRule
 from stateward.engine.core.schedules import Schedule
 from stateward.engine.core.states import Each, Group, State
-from stateward.engine.core.table import Edge, Node, Table, covers
+from stateward.engine.core.table import Edge, Node, Table, covers, exempt_from
 from stateward.engine.core.timers import function_of
 
 Tolerable = Literal["unreachable", "dead end", "shadowed"]
@@ -25,7 +25,7 @@ Tolerable = Literal["unreachable", "dead end", "shadowed"]
 def find_faults(table: Table, tolerate: Collection[Tolerable]) -> list[str]:
     tolerable = {"unreachable": _unreachable, "dead end": _dead_ends, "shadowed": _shadowed}
     enforced = [check for name, check in tolerable.items() if name not in tolerate]
-    checks = (_names, _groups, _functions, *enforced, _results, _inputs)
+    checks = (_names, _groups, _routing, _functions, *enforced, _results, _inputs)
     found = [fault for check in checks for fault in check(table)]
     return list(dict.fromkeys([*found, *(family_faults(table) if table.is_linked else ())]))
 
@@ -86,6 +86,25 @@ def _groups(table: Table) -> Iterator[str]:
             yield f"{node.name!r} is final, so its rows can never be taken. Remove them, or use State."
 
 
+def _routing(table: Table) -> Iterator[str]:
+    for node in table.node_of.values():
+        if node.kind == "choice" and any(row.timer or row.action != "move" for row in node.written):
+            yield (
+                f"{node.name!r} is a Choice, which is left at once, so it cannot have a timer, stay or defer. "
+                "End each of its rows with .to(...), or use State."
+            )
+        if node.recovers and node.recovers.kind in ("choice", "anywhere"):
+            yield f"{node.recovers.name!r} has no work to retry or verify. Give recover() a working state or a group."
+        if node.kind != "anywhere":
+            continue
+        if node.parent:
+            yield f"anywhere is not a state, so it cannot be in {node.parent.name!r}. Write {node.parent.name}.on(...)."
+        if any(row.timer for row in node.written):
+            yield "anywhere is never entered, so it has no timer. Put the states in a Group, and the timer on that."
+        if any(row.bound and row.per == "input" for row in node.written):
+            yield 'anywhere has no input, so its rows cannot count per="input". Count per "run" or "turn".'
+
+
 def _functions(table: Table) -> Iterator[str]:
     hooks = [*table.on_enter, *table.on_exit]
     for node in table.node_of.values():
@@ -139,7 +158,8 @@ def _shadowed(table: Table) -> Iterator[str]:
     for node in table.node_of.values():
         rows = list(node.rows.values())
         for index, row in enumerate(rows):
-            first = next((earlier for earlier in rows[:index] if covers(earlier, row)), None)
+            rivals = (earlier for earlier in rows[:index] if exempt_from(earlier) <= exempt_from(row))
+            first = next((earlier for earlier in rivals if covers(earlier, row)), None)
             if first is not None:
                 yield (
                     f"Shadowed row: in {node.name!r}, {row.label!r} is never tried, because {first.label!r} "
@@ -211,7 +231,7 @@ def has_state(table: Table, state: State[Any]) -> bool:
 def always_accepts(edge: Edge) -> bool:
     """Whether the edge's target accepts every event that can come along it."""
     event, target = edge.row.event, edge.target
-    if target is None or accepts(target, event):
+    if target is None or target.kind == "choice" or accepts(target, event):  # `check` looks at choices
         return True
     # A row for a base type is sound if all that the activity can return through it is accepted.
     through = [t for t in edge.source.returns if is_event(t) and issubclass(t, event)]

@@ -136,7 +136,8 @@ class Subscription:
     def _view(self, event: Event, record: Record) -> Event | None:
         """What this subscriber sees of a record, if anything."""
         if self._event is not Transition:
-            return event if record.kind not in ("late", "defer") and isinstance(event, self._event) else None
+            is_news = record.kind not in ("late", "defer") and "chosen" not in record.detail
+            return event if is_news and isinstance(event, self._event) else None
         if record.target is None:
             return None
         return Transition(source=record.source, target=record.target, row=record.row, event=record.type)

@@ -146,7 +146,7 @@ class Outcome:
         registry, log = self._registry(), Log(self.id)
         last_move = 0
         for record in self.records:
-            if record.kind in ("late", "defer"):
+            if record.kind in ("late", "defer") or "chosen" in record.detail:
                 continue
             event = registry.event_of(record)
             if record.kind == "move":

@@ -9,7 +9,7 @@ from stateward.engine.core import snapshot
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Timeout
-from stateward.engine.core.interpreter import Interpreter
+from stateward.engine.core.interpreter import NO_ROW, Interpreter
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Record, Sender, Status
 from stateward.engine.core.step import GuardRaised
@@ -130,6 +130,9 @@ class _Replay:
                 return would
             run_state.replay(record)
             return None
+        if record.kind != "start" and run_state.node.kind == "choice" and _ends_a_choice(record):
+            interpreter.choose(record.time)
+            return self._compare(record)
         event = self._event(record)
         sender = Sender(record.actor, record.key, record.metadata)
         if record.kind == "start":
@@ -223,7 +226,20 @@ class _Replay:
         return None
 
 
-_WOULD = {"start": "start in {}", "move": "go to {}", "stay": "stay", "defer": "be deferred"}
+def _ends_a_choice(record: Record) -> bool:
+    """Whether it says how a choice went: its input was passed on, no row took that, or a guard raised."""
+    if "chosen" in record.detail:
+        return True
+    return holds(record, Failed) and (record.data["code"] == NO_ROW or record.data["source"] == "guard")
+
+
+_WOULD = {
+    "start": "start in {}",
+    "move": "go to {}",
+    "stay": "stay",
+    "defer": "be deferred",
+    "end": "end the run as failed, since no row takes it",
+}
 _WAS = {
     "start": "started in {}",
     "move": "went to {}",

@@ -95,7 +95,9 @@ def _run_row(outcome: Outcome) -> dict[str, Any]:
     return {name: getattr(outcome, name) for name in _HEAD} | {
         "seconds": outcome.updated - outcome.created,
         "steps": sum(record.row is not None for record in steps),
-        "failures": sum(failure(record.to_dict()) is not None for record in steps),
+        "failures": sum(
+            failure(record.to_dict()) is not None for record in steps if "chosen" not in record.detail
+        ),
         "model_calls": outcome.usage.calls,
         **{name: getattr(outcome.usage, name) for name in _TOKENS},
     }

@@ -5,6 +5,7 @@ import json
 import anyio
 
 from stateward.engine import (
+    Choice,
     Each,
     Event,
     Failed,
@@ -19,8 +20,10 @@ from stateward.engine import (
     Retry,
     Run,
     State,
+    Timeout,
     ToolCall,
     ToolCallRequested,
+    anywhere,
     at_most_once,
     recover,
     state,
@@ -124,6 +127,40 @@ def rounds():
         on_duty.on(Remark).stay(),
         reminded.on(Yes).to(done),
         initial=ask,
+    )
+
+
+def triage():
+    """Choices at the start, after an answer, a timer and a failure, one with a hook, and rows of `anywhere`."""
+    route, answered, failed = Choice("route"), Choice("answered"), Choice("failed")
+    ask, reminded = State("ask"), State("reminded")
+
+    @answered.on_enter
+    async def page(run, event):
+        await anyio.sleep(run.deps().simulation.latency())
+
+    @state
+    async def rework(run, event) -> Worked:
+        await effect(run, f"rework {run.log.count(No)}")
+        return Worked()
+
+    return Machine(
+        "triage",
+        route.on(Open).to(ask),
+        route.on(Timeout).to(reminded),
+        ask.after(0.7).to(answered),
+        answered.on(Timeout).to(route),
+        answered.on(Yes).to(done),
+        answered.on(No).at_most(4, otherwise=gave_up).to(rework),
+        rework.on(Worked).to(reminded),
+        rework.defer(No),
+        failed.on(Failed).when(lambda log, failure: failure.kind == "unknown").to(reminded),
+        failed.on(Failed).to(ask),
+        anywhere.on(Yes).to(answered),
+        anywhere.on(No).to(answered),
+        anywhere.on(Remark).stay(),
+        anywhere.on(Failed).to(failed),
+        initial=route,
     )
 
 
@@ -292,6 +329,7 @@ MACHINES = {
     "vote": vote(),
     "review": review(),
     "rounds": rounds(),
+    "triage": triage(),
     "order": order("order", parcel("parcel", None), "all"),
     "timed order": order("order", parcel("parcel", 0.9), "all"),
     "race": order("order", parcel("parcel", None), "first"),

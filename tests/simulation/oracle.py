@@ -20,7 +20,7 @@ RESTS_IN = {
     "handed_over",
 }
 """The states with no work."""
-TIMED = {("review", "ask"), ("rounds", "ask"), ("timed order", "sign")}
+TIMED = {("review", "ask"), ("triage", "ask"), ("rounds", "ask"), ("timed order", "sign")}
 """Those of them that a timer soon leaves."""
 WAITS_FOR_CHILDREN = {"pack", "approvals"}
 
@@ -98,6 +98,7 @@ def judge(simulation):
 
 def _breaks_in_the_chain(head, records):
     state, entered, ended, children = None, set(), False, Counter()
+    entry = None
     for seq, record in enumerate(records, 1):
         where, data = f"record {seq} of {head.id} ({record.kind} {record.type})", json.loads(record.payload)
         if record.seq != seq or (record.kind == "start") != (seq == 1):
@@ -110,6 +111,9 @@ def _breaks_in_the_chain(head, records):
             yield f"{where} is a bug: {data['message']}"
         if record.type == "ChildEnded":
             children[record.cause, data["child"]["id"]] += 1  # a retry hears again of those that were done
+        if "chosen" in record.detail and (record.type, record.payload) != (entry.type, entry.payload):
+            yield f"{where} is not the event that entered the choice"
+        entry = record if record.target else entry
         state = record.target or state
         entered.add(state)
         ended = ended or record.kind == "end" or "status" in record.detail
@@ -152,6 +156,7 @@ def _broken_word(request, requests, runs):
         if record.actor == request.actor
         and record.kind != "late"
         and "held" not in record.detail  # the second record of an event that was deferred
+        and "chosen" not in record.detail  # a choice passing it on
         and not (record.kind == "start" and head.parent)  # a child starts in the name of its parent's sender
     ]
     if len(taken) > 1:

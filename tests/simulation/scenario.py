@@ -244,7 +244,7 @@ class Simulation:
             return lambda agent: agent.acancel(request.run, actor=actor)
         if not self.is_chat:
             event = chance.choices(
-                (Yes(), No(), Remark()), (1, 1, 1) if self.kind in ("vote", "review") else (4, 1, 1)
+                (Yes(), No(), Remark()), (1, 1, 1) if self.kind in ("vote", "review", "triage") else (4, 1, 1)
             )[0]
         elif child and chance.random() < 0.85:
             event = Approve(call=child) if chance.random() < 0.8 else Reject(call=child)

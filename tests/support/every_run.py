@@ -7,7 +7,7 @@ import copy
 import math
 from dataclasses import dataclass, field
 
-from stateward.engine import EventRefused, Failed, Joined, Limits, Started
+from stateward.engine import EventRefused, Failed, Joined, Limits, Started, Timeout
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.passes import Passes
 from stateward.engine.core.records import Sender
@@ -51,6 +51,8 @@ class Hop:
     entered: list
     """The names of the groups and the state that it entered."""
     rested: bool
+    unrouted: bool
+    """Whether no row took the input of a choice."""
 
 
 @dataclass(eq=False)
@@ -94,6 +96,7 @@ class Moment:
             frozenset((name, min(w.attempt, 3)) for name, w in p.work.items() if w.attempt > 1 and w.turn == p.turn),
             frozenset((name, min(w.tries, 3)) for name, w in p.work.items() if w.tries > 1 and w.turn == p.turn),
             frozenset(name for name, w in p.work.items() if name == "s0" and w.turn == p.turn),
+            frozenset((name, *kind_of(w.input)) for name, w in p.work.items() if p.table.nodes[name].kind == "choice"),
             tuple(type(event) for event, _ in p.deferred.values()),
         )  # fmt: skip
 
@@ -124,6 +127,9 @@ class Moment:
             yield lambda m: m.enter(None)
             if self.has_hooks():
                 yield lambda m: m.enter(Failed(kind="transient", source="hook"))
+            return
+        if self.node.kind == "choice":
+            yield lambda m: m.interpreter.choose(m.now)
             return
         if self.interpreter.has_work:
             results = (Joined(ok=True, children=()),) if self.node.kind == "each" else EVENTS
@@ -163,6 +169,14 @@ class Moment:
         return hop_to(moment)
 
 
+def kind_of(event):
+    return type(event), getattr(event, "kind", None), min(getattr(event, "attempt", 0), 3)
+
+
+def is_news(record):
+    return record.kind in ("start", "move", "stay") and "chosen" not in record.detail
+
+
 def hop_to(moment):
     written = moment.interpreter.unsaved
     moves = [record for record, _ in written if record.target]
@@ -171,8 +185,11 @@ def hop_to(moment):
     return Hop(
         moment,
         outside=any(record.origin == "outside" for record, _ in written),
-        events=[type(event) for record, event in written if record.kind in ("move", "stay")],
+        events=[type(event) for record, event in written if is_news(record)],
         entered=[name for record in moves for name in record.detail.get("enters", [record.target])],
+        unrouted=any(
+            getattr(event, "code", None) == "no_row" and "chosen" not in r.detail for r, event in written
+        ),
         rested=any("rested" in record.detail for record in moves),
     )
 
@@ -180,7 +197,11 @@ def hop_to(moment):
 def explore(machine, oracle, most):
     """The first hop, every moment that a run can reach, and whether that is all of them."""
     interpreter = Interpreter(machine, RunState(machine._table, "run"), LIMITS, _blame)
-    interpreter.start(Started(), 0, Sender())
+    accepted = machine._table.first.accepts if machine._table.first.kind == "choice" else ()
+    opening = [
+        event for event in (*EVENTS, FAILURES[0], Timeout(state="", timer="")) if isinstance(event, accepted)
+    ]
+    interpreter.start(opening[0] if opening else Started(), 0, Sender())
     first = hop_to(Moment(interpreter))
     moments, known = [first.to], {first.to.key(): first.to}
     for count, moment in enumerate(moments):

@@ -70,7 +70,7 @@ def _breaches(moves: Moves, start: _Start, wanted: StateRule, in_child: _InChild
 
 
 def _only_after(moves: Moves, wanted: OnlyAfter, in_child: _InChild) -> Iterator[Breach]:
-    without = by_source(move for move in moves.all if not _carries(move, wanted.event))
+    without = by_source(move for move in moves.all if not _carries(moves, move, wanted.event))
     before = Search(without, without.get(None, ()))
     taken = (edge.row.event for node in moves.nodes for edge in node.edges)
     namesakes = (explain_namesake(kind, [wanted.event]) for kind in taken)
@@ -105,7 +105,11 @@ def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start, in_child: _
     stale = by_source(
         move
         for move in moves.all
-        if (start == "stale" if move.edge is None and start != "own" else not _carries(move, wanted.event))
+        if (
+            start == "stale"
+            if move.edge is None and start != "own"
+            else not _is_fresh(moves, move, wanted.event)
+        )
     )
     entries = [move for move in moves.all if _enters(move, [state]) or move.target in borrowers]
     unpaid = [move for move in entries if move in stale.get(move.source, ())]
@@ -194,10 +198,15 @@ def _children_with(moves: Moves, node: Node, state: State[Any]) -> list[Moves]:
     return [moves.of_child(child) for child in node.children if has_state(child, state)]
 
 
-def _carries(move: Move, event: type[Event]) -> bool:
+def _carries(moves: Moves, move: Move, event: type[Event]) -> bool:
     """Whether only an event of this type can cause the move."""
-    kinds = [move.edge.row.event] if move.edge else move.target.accepts
+    kinds = [moves.carried.get(move.edge, move.edge.row.event)] if move.edge else move.target.accepts
     return bool(kinds) and all(is_event(kind) and issubclass(kind, event) for kind in kinds)
+
+
+def _is_fresh(moves: Moves, move: Move, event: type[Event]) -> bool:
+    """As `_carries`, but what a choice passes on is not a new event."""
+    return move.source not in moves.inputs and _carries(moves, move, event)
 
 
 def _enters(move: Move, states: Iterable[State[Any]]) -> bool:

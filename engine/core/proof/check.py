@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from stateward.engine.core.events import Cancelled, Event, Timeout
+from stateward.engine.core.events import Cancelled, Event, Failed, Timeout
 from stateward.engine.core.introspect import label_of
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.breaches import shortest_breach
+from stateward.engine.core.proof.choice_rows import dead_choice_rows, unrouted_inputs
 from stateward.engine.core.proof.finish import traps
 from stateward.engine.core.proof.inputs import missing_inputs, refused_by_children
 from stateward.engine.core.proof.moves import Moves
@@ -14,6 +15,7 @@ from stateward.engine.core.proof.report import Finding, Report
 from stateward.engine.core.proof.tool_notes import sendable_tool_events, unknown_tools
 from stateward.engine.core.proof.tool_rules import ToolSurvey
 from stateward.engine.core.proof.walks import Move, Path, Problem, grouped
+from stateward.engine.core.routing import anywhere
 from stateward.engine.core.rules.rulebook import is_approval
 from stateward.engine.core.states import StateHook
 from stateward.engine.core.table import Node, Table
@@ -58,9 +60,10 @@ class _Proof:
         own = [move for move in moves.all if move.cause == "own"]
         in_turn = Bounds([move for move in moves.all if move.cause != "own"], own)
         for bounds, counts in ((moves.bounds, self.visits), (in_turn, self.visits_per_turn)):
-            for node in (*moves.nodes, *table.leaves):
-                most = bounds.visits.get(node, 0)
-                counts[self.names[node]] = None if most == math.inf else int(most)
+            nodes = dict.fromkeys((*moves.nodes, *table.leaves))
+            for name, copies in grouped((self.names[node], node) for node in nodes).items():
+                most = sum(bounds.visits.get(node, 0) for node in copies)
+                counts[name] = None if most == math.inf else int(most)
         for node in moves.nodes:
             for child in map(moves.of_child, node.children):
                 way = prefix + moves.search.to(node)
@@ -68,8 +71,10 @@ class _Proof:
         problems = [
             *(_endless(moves, loop) for loop in in_turn.endless),
             *traps(moves),
+            *unrouted_inputs(moves),
             *_missing_rows(moves, has_deadline),
             *_dead_rows(moves),
+            *dead_choice_rows(moves),
             *missing_inputs(moves),
             *refused_by_children(moves),
             *_unrouted_hooks(moves),
@@ -97,11 +102,13 @@ class _Proof:
 
 
 def _missing_rows(moves: Moves, has_deadline: bool) -> Iterator[Problem]:
+    unrouted = {n for n in moves.nodes if n.kind in ("working", "each") and not moves.routes_failure(n)}
     for node in moves.nodes:
         name = moves.names[node]
-        if node.kind in ("working", "each") and not moves.routes_failure(node):
+        if node in unrouted:
             work = (node.recovers or node).name
             fix = f"Add recover({work}, escalate=...), or an on(Failed) row with no guard or bound."
+            fix += _advice_on_anywhere(moves.table, len(unrouted))
             message = f"a failure in {name!r} can end the run with no row taken. {fix}"
             yield Problem("unrouted failure", message, moves.search.to(node), "warning")
         if not node.takes or not moves.waits(node) or has_deadline or moves.has_deadline(node):
@@ -115,9 +122,17 @@ def _missing_rows(moves: Moves, has_deadline: bool) -> Iterator[Problem]:
             yield Problem("no deadline", message, moves.search.to(node), "warning")
 
 
+def _advice_on_anywhere(table: Table, unrouted: int) -> str:
+    rows = table.node_of[anywhere].written if anywhere in table.node_of else ()
+    if any(row.is_certain and issubclass(Failed, row.event) for row in rows):
+        return " A row of anywhere does not apply in its own target."
+    return f" One row covers all {unrouted} such states: anywhere.on(Failed).to(...)." * (unrouted > 1)
+
+
 def _dead_rows(moves: Moves) -> Iterator[Problem]:
     """Rows for an internal event that neither their state nor any state in their group can produce."""
-    reached = grouped((owner, leaf) for leaf in moves.nodes for owner in leaf.self_and_ancestors)
+    owned = ((owner, leaf) for leaf in moves.nodes for owner in moves.table.owners_of(leaf))
+    reached = grouped((owner, leaf) for owner, leaf in owned if owner.kind != "choice")
     verifiers = grouped((moves.table.verified.get(node.name), node) for node in moves.nodes)
     for owner, (nearest, *_) in reached.items():
         members = [member for member in moves.within[owner] if member.kind != "final"]
@@ -136,10 +151,12 @@ def _unrouted_hooks(moves: Moves) -> Iterator[Problem]:
     """A hook's failure is routed in the state being entered, even if it is an exit hook of the last one."""
     hooked = grouped((move.target, move) for move in moves.all if _hooks_run_by(move, moves.table))
     for node, ways in hooked.items():
-        if node.kind not in ("waiting", "final") or moves.routes_failure(node):
+        if node.kind not in ("waiting", "choice", "final") or moves.routes_failure(node):
             continue
         hooks = dict.fromkeys(label_of(hook) for move in ways for hook in _hooks_run_by(move, moves.table))
         fix = f"Add {node.name}.on(Failed).stay() or .to(...), with no guard or bound."
+        if node.kind == "choice":
+            fix = f"Add {node.name}.on(Failed).to(...), with no guard or bound."
         if node.kind == "final":
             fix = "A final state has no rows, so catch errors in the hook, or do its work in a state."
         message = (
@@ -169,7 +186,8 @@ def _never_produced(owner: Node, event: type[Event]) -> str:
         )
     if owner.kind == "each":
         return f"{name} is internal, and an Each only returns Joined. Look for it in Joined.results({name})."
-    work = "no state in the group is" if owner.kind == "group" else "the state's activity is not"
+    subjects = {"group": "no state in the group is", "anywhere": "no state is"}
+    work = subjects.get(owner.kind, "the state's activity is not")
     return (
         f"{name} is internal, and {work} declared to return it. Return it, since run.emit takes no row, "
         "and add it to the annotation; or remove the row."

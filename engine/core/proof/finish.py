@@ -1,7 +1,7 @@
 """Whether a final state stays within reach, whatever a run has already used up.
 
 Events and guards are free to choose, but counts and timers are not: a bounded row may be spent, or may stand in
-the way of the row behind it, and a timer may have fired or may lose to another. So each choice in a state comes
+the way of the row behind it, and a timer may have fired or may lose to another. So each option in a state comes
 with the set of states that it may lead to, and a state can finish if all of one such set can.
 """
 
@@ -14,7 +14,7 @@ from stateward.engine.core.proof.moves import Moves, Timer, timers_of
 from stateward.engine.core.proof.walks import Exits, Problem, components, grouped, loops
 from stateward.engine.core.table import Edge, Node
 
-Choice = tuple[set[Node], list[Node]]
+Option = tuple[set[Node], list[Node]]
 """The states that it may lead to, and the states in which it can be made."""
 
 
@@ -34,21 +34,24 @@ def traps(moves: Moves) -> Iterator[Problem]:
 
 def _trapped(moves: Moves) -> list[Node]:
     """The states from which no final state may be within reach, nearest first."""
-    choices = list(_Choices(moves).all())
-    waiting = grouped((need, (needs, nodes)) for needs, nodes in choices for need in needs)
+    options = list(_Options(moves).all())
+    waiting = grouped((need, (needs, nodes)) for needs, nodes in options for need in needs)
     can_finish = [node for node in moves.nodes if node.kind == "final"]
-    can_finish += [node for needs, nodes in choices if not needs for node in nodes]
+    can_finish += [node for needs, nodes in options if not needs for node in nodes]
     for node in can_finish:
         for needs, nodes in waiting.pop(node, ()):
             needs.remove(node)
             if not needs:
                 can_finish += nodes
     finishing = set(can_finish)
-    return [node for node in moves.nodes if node not in finishing]
+    # Unless it is in a circle of choices, a choice is trapped by a later state or a missing row. Those are reported.
+    circles = loops(move for move in moves.all if move.source in moves.inputs and move.target in moves.inputs)
+    passing = moves.inputs.keys() - {move.target for circle in circles for move in circle}
+    return [node for node in moves.nodes if node not in finishing and node not in passing]
 
 
-class _Choices:
-    """The choices that a run can rely on in each state, however its counts and timers stand."""
+class _Options:
+    """The options that a run can rely on in each state, however its counts and timers stand."""
 
     def __init__(self, moves: Moves) -> None:
         self.moves = moves
@@ -64,12 +67,17 @@ class _Choices:
         self.highest = {row: max(numbers) for row, numbers in leads_to.items()}
         """For each row, the highest number of a component that it leads to, which is the earliest in a run."""
 
-    def all(self) -> Iterator[Choice]:
+    def all(self) -> Iterator[Option]:
         moves = self.moves
-        working = [node for node in moves.nodes if node.kind != "final"]
+        for node in (node for node in moves.nodes if node.kind == "choice"):
+            yield from _in_every_case(
+                [list(self._outcomes(moves.chain(node, k))) for k in moves.inputs[node]], set(), [node]
+            )
+        working = [node for node in moves.nodes if node.kind not in ("final", "choice")]
         for node in working:
             results = () if moves.waits(node) else (Failed, *node.returns)
-            for kind in dict.fromkeys((*(edge.row.event for edge in moves.edges[node]), *results)):
+            taken = (moves.carried.get(edge, edge.row.event) for edge in moves.edges[node])
+            for kind in dict.fromkeys((*taken, *results)):
                 is_result = results and (issubclass(kind, results) or not node.returns)
                 if kind is not Timeout and (is_result or not kind.__internal__):
                     yield from ((needs, [node]) for needs in self._outcomes(moves.chain(node, kind)))
@@ -90,9 +98,13 @@ class _Choices:
             if not row.guard and key in self.renewed:
                 forced |= targets
 
-    def _timing_out(self, timer: Timer) -> Iterator[Choice]:
+    def _timing_out(self, timer: Timer) -> Iterator[Option]:
         moves, (owner, label) = self.moves, timer
-        leaves = [leaf for leaf in moves.within[owner] if leaf in self.component and leaf.kind != "final"]
+        leaves = [
+            leaf
+            for leaf in moves.within[owner]
+            if leaf in self.component and leaf.kind not in ("final", "choice")
+        ]
         rivals = {
             edge.target
             for leaf in leaves
@@ -102,8 +114,13 @@ class _Choices:
             if edge.target and owner in edge.exits and not edge.row.guard
         }
         outcomes = [list(self._outcomes(moves.chain(leaf, Timeout, timer))) for leaf in leaves]
-        for index in range(min(map(len, outcomes))):
-            yield rivals.union(*(choices[-1 - index] for choices in outcomes)), leaves
+        yield from _in_every_case(outcomes, rivals, leaves)
+
+
+def _in_every_case(cases: list[list[set[Node]]], also: set[Node], nodes: list[Node]) -> Iterator[Option]:
+    """Options that take one outcome from each case, since the run cannot pick which case it is in."""
+    for index in range(min(map(len, cases))):
+        yield also.union(*(outcomes[-1 - index] for outcomes in cases)), nodes
 
 
 def _is_longer(owner: Node, one: str, other: str) -> bool:

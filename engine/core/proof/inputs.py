@@ -90,8 +90,8 @@ class _Paths:
     def _needs_earlier_visit(self, move: Move) -> bool:
         if move.edge is None:
             return False
-        row, target = move.edge.row, move.target
-        if row.again and not accepts(target, row.event):
+        row, target = move.edge.row, self._moves.table.node_of[move.target.state]  # not a choice's copy
+        if row.again and target.kind != "choice" and not accepts(target, row.event):
             return not any(self._moves.overlap(kind, row.event) for kind in target.accepts)
         return (
             row.history is not None

@@ -5,6 +5,7 @@ from functools import cache, cached_property
 
 from stateward.engine.core.events import Event, Failed, Timeout, subclasses
 from stateward.engine.core.proof.bounds import Bounds
+from stateward.engine.core.proof.choices import SplitChoices
 from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source, grouped
 from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
 from stateward.engine.core.rows import Row
@@ -26,8 +27,10 @@ class Moves:
         self.names = {node: prefix + name for name, node in table.nodes.items()}
         """What a report calls each state and group."""
         self._subclasses = cache(subclasses)
-        self.edges = {leaf: list(_unshadowed(leaf)) for leaf in table.leaves}
-        self.within = grouped((node, leaf) for leaf in table.leaves for node in leaf.self_and_ancestors)
+        self._split = SplitChoices(table, {leaf: list(_unshadowed(leaf)) for leaf in table.leaves})
+        self.edges, self.inputs, self.carried = self._split.edges, self._split.inputs, self._split.carried
+        self.names |= {copy: prefix + copy.name for copy in self.inputs}
+        self.within = grouped((node, leaf) for leaf in self.edges for node in table.owners_of(leaf))
         """The leaf states inside each group. A leaf is within itself."""
         self.start = Move(None, None, table.first, table.first_enters, "outside")
         edges = [edge for leaving in self.edges.values() for edge in leaving]
@@ -39,7 +42,7 @@ class Moves:
                 self._entries.setdefault(node, set()).add(edge.enters[-1])
         self._defers = any(edge.row.action == "defer" for edge in edges)
         self.is_deadline = cache(self._is_deadline)
-        every = by_source(move for leaf in table.leaves for move in self._moves(leaf))
+        every = by_source(move for leaf in self.edges for move in self._moves(leaf))
         self.search = Search(every, [self.start])
         self.nodes = list(self.search.reached)
         """The states that can be reached, nearest first."""
@@ -65,8 +68,11 @@ class Moves:
             if found and found[-1].row.is_certain and row is not found[-1].row:
                 break
             if issubclass(kind, row.event) and (not row.timer or (edge.owner, row.timer) == timer):
-                found.append(edge)
+                found += [edge] * self._split.may_carry(edge, kind)
         return found
+
+    def surely_routes(self, choice: Node, kind: type[Event]) -> bool:
+        return any(edge.row.is_certain for edge in self.chain(choice, kind))
 
     def routes_failure(self, node: Node) -> bool:
         chain = self.chain(node, Failed)
@@ -74,7 +80,7 @@ class Moves:
 
     def may_abort(self, node: Node) -> bool:
         """Whether a failure of the machine's own code can end the run here."""
-        if node.kind == "waiting" and not self._may_fail(node, alone=False):
+        if node.kind in ("waiting", "choice") and not self._may_fail(node, alone=False):
             return False
         failing = (edge for edge in self.edges[node] if self.overlap(edge.row.event, Failed))
         return not self.routes_failure(node) or any(map(self._may_fail_to_enter, failing))
@@ -88,8 +94,8 @@ class Moves:
 
     def produces(self, node: Node, kind: type[Event]) -> bool:
         """Whether the state's work can end in something that a row for this type takes."""
-        if node.kind == "waiting":
-            return False
+        if node.kind in ("waiting", "choice"):
+            return any(issubclass(given, kind) for given in self.inputs.get(node, ()))
         return not node.returns or any(self.overlap(kind, result) for result in (Failed, *node.returns))
 
     def can_occur(self, node: Node, kind: type[Event]) -> bool:
@@ -108,7 +114,7 @@ class Moves:
         """Whether firing the timer always leaves its owner. Only then is it a deadline."""
         owner = timer[0]
         for leaf in self.within[owner]:
-            if leaf.kind == "final":
+            if leaf.kind in ("final", "choice"):
                 continue
             chain = self.chain(leaf, Timeout, timer)
             if not chain or not chain[-1].row.is_certain:
@@ -125,15 +131,24 @@ class Moves:
             if edge.target is None:
                 continue
             row, causes = edge.row, []
+            if node.kind == "choice":
+                is_own = self.carried[edge] in self.inputs[node] or self._may_fail(node, alone=True)
+                yield Move(
+                    edge, node, edge.target, edge.enters, "own" if is_own else "pause", self._budget(edge)
+                )
+                continue
+            event = self.carried.get(edge, row.event)
             if not row.timer:
-                kinds = self._subclasses(row.event)
+                kinds = [event] if edge in self.carried else self._subclasses(event)
                 if not all(kind.__internal__ or issubclass(kind, reserved) for kind in kinds):
                     causes.append("outside")
-                if self.produces(node, row.event):
+                if edge in self.carried and node.returns:  # exactly that type, and no subclass of it
+                    causes += ["own"] * issubclass(event, (Failed, *node.returns))
+                elif self.produces(node, event):
                     causes.append("own")
-                elif self.overlap(row.event, Failed):
+                elif any(issubclass(kind, Failed) for kind in kinds):
                     causes.append("own" if self._may_fail(node, alone=True) else "pause")
-            if issubclass(Timeout, row.event):
+            if event is Timeout if edge in self.carried else issubclass(Timeout, event):
                 for owner, label in [(edge.owner, row.timer)] if row.timer else timers_of(node):
                     is_pause = self.table.keep and node.kind == "waiting" and node.role != "retry"
                     causes.append("pause" if is_pause and owner.timers[label] != 0 else "own")
@@ -158,6 +173,9 @@ class Moves:
         around.update(node.self_and_ancestors)
         if table.on_enter or table.on_exit or any(n.on_exit or n.on_enter for n in around):
             return True
+        if node.kind == "choice":
+            chains = (self.chain(node, kind) for kind in self.inputs.get(node, ()))
+            return any(not c or not c[-1].row.is_certain or any(map(self._may_raise, c)) for c in chains)
         if not node.takes and not self.has_deadline(node):
             return True
         tried = (edge for edge in self.edges[node] if not issubclass(edge.row.event, Failed))
@@ -175,7 +193,7 @@ class Moves:
         for delay in (delay for node in edge.enters for delay in node.timers.values()):
             if function_of(delay) is not None and type(delay) is not Retry:
                 return True
-        if target is None or not row.again or accepts(target, row.event):
+        if target is None or target.kind == "choice" or not row.again or accepts(target, row.event):
             return False
         earlier = reachable(
             edge.source, lambda node: (into.source for into in self._into.get(node, ())), target

@@ -29,7 +29,7 @@ Decoded = tuple[ChildFact, type[Event], Event | None]
 
 def fact_of(record: Record, place: str, registry: EventRegistry, *, of_approval: bool) -> ChildFact | None:
     """`registry` is the descendant's. With `of_approval`, its `Approve` is for one call, and is no fact of the chat."""
-    if record.kind in ("defer", "late"):
+    if record.kind in ("defer", "late") or "chosen" in record.detail:
         return None
     how: How = "noted" if record.kind == "note" else "first" if record.kind == "start" else "taken"
     try:

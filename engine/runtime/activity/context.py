@@ -12,7 +12,7 @@ from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event, Failed, FailureSource, Timeout
 from stateward.engine.core.keys import derive_key, key_seed
 from stateward.engine.core.log import Log
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import Record, came_from
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import HookActed
@@ -144,7 +144,7 @@ class ActivityContext:
 
     @property
     def came_from(self) -> str | None:
-        return self.visit.source
+        return came_from(self.visit)
 
     @property
     def earlier_result(self) -> Event | None:

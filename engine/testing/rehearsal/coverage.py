@@ -54,7 +54,7 @@ class Coverage:
         for row in missed:
             row.mark = Mark("removed", ("never taken",), 0.5)
         for id, state in table.states.items():
-            if id not in self._seen and state.node["kind"] != "group":
+            if id not in self._seen and state.node["kind"] not in ("group", "anywhere"):
                 state.mark = Mark("removed", ("never entered",))
         summary = f"{len(missed)} of {len(table.rows)} rows never taken"
         table.caption.append(f"{summary} in rehearsal")

@@ -105,6 +105,8 @@ def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rul
         for record in run.records:
             if not holds(record, Failed) and (record.kind != "end" or holds(record, Cancelled)):
                 continue
+            if "chosen" in record.detail:
+                continue
             failure, where = record.data, "/".join((*within[-1:], record.source or ""))
             kind, code, message = failure["kind"], failure["code"], failure["message"]
             if kind == "exhausted" and (code == "steps" or (code == "seconds" and not hung)):

@@ -85,6 +85,7 @@ ask_operator.on(Resolved).to(provision)  # wrong
 ask_operator.on(Resolved).when(big)  # wrong
 ask_operator.on(Resolved).when(lambda log, event: event.servers)  # wrong
 ask_operator.after(1).to(provision)  # wrong
+ask_operator.on(Resolved).at_most(2, otherwise=provision)  # wrong
 recover(other_region, degraded=provision)  # wrong
 
 Failure("transient", "busy", code=429)

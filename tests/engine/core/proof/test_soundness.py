@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from stateward.engine import (
+    Choice,
     DefinitionError,
     Event,
     Failed,
@@ -15,6 +16,7 @@ from stateward.engine import (
     Retry,
     State,
     Timeout,
+    anywhere,
     at_most_once,
     followed_by,
     only_after,
@@ -25,14 +27,19 @@ from tests.support.tables import Again, Done, Go, done, working
 
 ONCE_UNSOUND = (1184, 6141, 7088, 7310)
 """Seeds in which `Retry.allows` starts its count afresh, because the state has finished and is entered again."""
+CIRCLE_OF_CHOICES = 1085
+"""A seed in which, with `routing`, a run can never leave a choice that leads to itself."""
 
 
-def random_machine(rng, guard, schedules=False):
+def random_machine(rng, guard, schedules=False, routing=False):
+    """With `routing`, it also has choices, rows of `anywhere` and `otherwise=`."""
     results = [Done, Done, Done | Again, Event]
     leaves = [
         working(f"s{n}", rng.choice(results)) if rng.random() < 0.5 else State(f"s{n}")
         for n in range(rng.randint(2, 4))
     ]
+    if routing:
+        leaves = [Choice(s.name) if rng.random() < (0.5 if n else 0.1) else s for n, s in enumerate(leaves)]
     groups = []
     if rng.random() < 0.5:
         groups.append(Group("inner", *leaves[-rng.randint(1, 2) :]))
@@ -45,22 +52,41 @@ def random_machine(rng, guard, schedules=False):
         return source.at(rng.choice(SCHEDULES)) if schedules and rng.random() < 0.7 else source.after(seconds)
 
     def row(source, event, target):
+        is_choice = isinstance(source, Choice)
+        if is_choice or source is anywhere:
+            event = event or Timeout
         begun = source.on(event) if event else timer(source, rng.choice([0, 1, 1, 2, 3]))
         if rng.random() < 0.2:
             begun = begun.when(guard)
         if rng.random() < 0.45:
-            begun = begun.at_most(rng.randint(1, 2), per=rng.choice(["run", "turn", "input"]))
-        return begun.stay() if rng.random() < 0.08 else begun.to(target, again=rng.random() < 0.3)
+            times, per = (
+                rng.randint(1, 2),
+                rng.choice(["run", "turn", "input"][: 2 if source is anywhere else 3]),
+            )
+            otherwise = rng.choice(targets) if routing and rng.random() < 0.3 else None
+            begun = begun.at_most(times, per=per, otherwise=otherwise)
+        return (
+            begun.stay()
+            if rng.random() < 0.08 and not is_choice
+            else begun.to(target, again=rng.random() < 0.3)
+        )
 
     rows = [
         row(
-            rng.choice(states),
+            anywhere if routing and rng.random() < 0.25 else rng.choice(states),
             rng.choice([Go, Again, Done, Failed, None, None, Timeout, Event]),
             rng.choice(targets),
         )
         for _ in range(rng.randint(1, 5))
     ]
     for leaf, after in zip(leaves, [*leaves[1:], done], strict=True):
+        if isinstance(leaf, Choice):
+            events = [event for event in (Go, Done, Again, Failed, Timeout) if rng.random() < 0.8]
+            rows += [
+                leaf.on(e).to(after) if rng.random() < 0.7 else row(leaf, e, rng.choice(targets))
+                for e in events
+            ]
+            continue
         for event in (Done, Again, Failed) if leaf._activity else (Go, None):
             if event is Done or rng.random() < 0.7:
                 plain = (leaf.on(event) if event else timer(leaf, rng.randint(1, 3))).to(after)
@@ -73,7 +99,7 @@ def random_machine(rng, guard, schedules=False):
             0, rng.choice([by_hand, recover(leaves[0], retry=retry, verify=verify, escalate=leaves[1])])
         )
     if rng.random() < 0.15:
-        rows.append(rng.choice(states).defer(Go))
+        rows.append(rng.choice([*states, *[anywhere] * routing]).defer(Go))
     for state in states:
         if rng.random() < 0.15:
             rng.choice([state.on_enter, state.on_exit])(lambda run, event: None)
@@ -119,7 +145,7 @@ def can_all_finish(moments):
     able = {moment for moment in moments if moment.node.kind == "final"}
     while more := {m for m in moments if m not in able and any(hop.to in able for hop in m.hops)}:
         able |= more
-    return all(moment in able or moment.ended for moment in moments)
+    return all(moment in able or moment.ended or moment.node.kind == "choice" for moment in moments)
 
 
 def most_visits(first, name, limit, per_turn):
@@ -130,6 +156,13 @@ def most_visits(first, name, limit, per_turn):
     return max(visits for _, visits in watch(first, 0, count))
 
 
+def takes_strays(machine):
+    """Whether a row for a working state's results also takes other events. The check leaves those out of choices."""
+    return any(
+        edge.row.event is Event for node in machine._table.leaves if node.returns for edge in node.edges
+    )
+
+
 def verdicts(machine, oracle):
     """For each claim: its name, whether the check made it, and whether a walk breaks it."""
     report = machine.check(strict=True)
@@ -138,6 +171,8 @@ def verdicts(machine, oracle):
     yield "loops", "endless loop" not in rules, loops(moments, lambda hop: not (hop.outside or hop.rested))
     ends = (hop.to for moment in moments if moment.node.kind == "working" for hop in moment.hops)
     yield "failures", "unrouted failure" not in rules, any(m.ended and m.node.kind == "working" for m in ends)
+    if any(node.kind == "choice" for node in machine._table.leaves) and not takes_strays(machine):
+        yield "choices", "unrouted input" not in rules, any(hop.unrouted for m in moments for hop in m.hops)
     if not machine._table.keep:
         yield "deadlines", "no deadline" not in rules, any(m.waits_for_ever and m.node.takes for m in moments)
         if is_whole:
@@ -151,13 +186,14 @@ def verdicts(machine, oracle):
                 yield "visits", True, most_visits(first, name, bound, per_turn) > bound
 
 
-@pytest.mark.parametrize("schedules", [False, True], ids=["after", "at"])
-def test_the_check_never_passes_what_a_walk_can_break(schedules):
-    tally, machines = Counter(), int(os.environ.get("STATEWARD_MACHINES", 250))
-    for seed in dict.fromkeys((*range(machines), *ONCE_UNSOUND)):
+@pytest.mark.parametrize("variety", ["after", "at", "routing"])
+def test_the_check_never_passes_what_a_walk_can_break(variety):
+    routing = variety == "routing"
+    tally, machines = Counter(), int(os.environ.get("STATEWARD_MACHINES", 150 if routing else 250))
+    for seed in dict.fromkeys((*range(machines), *ONCE_UNSOUND, CIRCLE_OF_CHOICES)):
         oracle = Oracle()
         try:
-            machine = random_machine(random.Random(seed), oracle.guard, schedules)
+            machine = random_machine(random.Random(seed), oracle.guard, variety == "at", routing)
         except DefinitionError:
             continue
         for claim, is_made, is_broken in verdicts(machine, oracle):
@@ -166,4 +202,6 @@ def test_the_check_never_passes_what_a_walk_can_break(schedules):
     print(*sorted(tally.items()), sep="\n")
     for claim in {claim for claim, _ in tally} - {"visits"}:
         assert min(tally[claim, "proved"], tally[claim, "caught"]) >= 5, (claim, tally)
-        assert tally[claim, "false alarm"] < tally[claim, "proved"], (claim, tally)
+        # Few of the machines with `routing` meet their requirements.
+        right = tally[claim, "proved"] + tally[claim, "caught"] * routing
+        assert tally[claim, "false alarm"] < right, (claim, tally)
