@@ -233,7 +233,8 @@ class TemporalBackend:
         """Watch the store, which outlasts restarts of the server and executions of the workflow."""
         began, check_after = anyio.current_time(), LIVENESS_CHECK
         with self.services.watcher.listening(id) as listener:
-            while (head := await self._head(id)).status == "running":
+            # A fork's head says "held" until the workflow that has just been started for it first writes.
+            while (head := await self._head(id)).status == "running" or head.phase == "held":
                 if time.time() > head.updated + LIVENESS_CHECK and anyio.current_time() > began + check_after:
                     await self._restart_if_lost(head)
                     check_after = anyio.current_time() - began + min(check_after, 12 * LIVENESS_CHECK)

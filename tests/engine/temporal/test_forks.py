@@ -22,6 +22,7 @@ def test_a_fork_held_in_a_wait_does_not_enter_it_again(cluster):
     agent = cluster(shop([], entered := []))
     agent.run(id="r")
     agent.fork("r", new_id="f", hold=True)
+    assert agent.resume("f").takes == ("Answer",)
     assert (agent.send("f", Answer(text="no")).state, entered) == ("declined", ["r"])
 
 
@@ -33,5 +34,7 @@ def test_a_rejection_is_replaced_by_an_approval(cluster):
     model = ScriptedModel(tool_call(refund), default=lambda request: request.messages[-1].content)
     agent = cluster(assistant(model, tools=[refund]))
     call = agent.run(UserQueryReceived(content="Hi"), id="chat").pending[0].id
+    held = agent.fork("chat", hold=True)
+    assert [each.event.name for each in agent.resume(held.id).pending] == ["refund"]
     agent.send("chat", Reject(call=call))
     assert agent.resume(agent.fork(call, at=2, replace=Approve(), hold=True).id).event.content == "paid"
