@@ -248,6 +248,28 @@ def crate():
     return Machine("crate", pack.on(Joined).to(done), initial=pack)
 
 
+def nesting_doll():
+    """A machine that contains itself. The innermost runs, which may go no deeper, wait for a person."""
+    pack, sign = Each("pack", lambda: doll, over=lambda log, event: [Open()] * 2, depth=2), State("sign")
+
+    @state
+    async def ship(run, event) -> Worked:
+        await effect(run, "ship")
+        return Worked()
+
+    doll = Machine(
+        "doll",
+        pack.on(Joined).to(done),
+        pack.on(Failed).when(lambda log, failure: failure.code == "depth").to(sign),
+        sign.on(Yes).to(ship),
+        sign.on(No).to(gave_up),
+        ship.on(Worked).to(done),
+        ship.on(Failed).to(gave_up),
+        initial=pack,
+    )
+    return doll
+
+
 def raffle():
     """Cousins that share no log, of which a rule lets one make the call."""
 
@@ -334,6 +356,7 @@ MACHINES = {
     "timed order": order("order", parcel("parcel", 0.9), "all"),
     "race": order("order", parcel("parcel", None), "first"),
     "nested order": order("order", crate(), "all"),
+    "recursive": nesting_doll(),
     "release": release(),
     "raffle": raffle(),
     "assistant": assistant(Clerk(), tools=[refund]),

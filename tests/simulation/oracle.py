@@ -88,6 +88,8 @@ def judge(simulation):
         f"the event loop waited for the store's {name}" for name in sorted(simulation.blocked_the_loop)
     )
     yield from simulation.surprises
+    if simulation.kind == "recursive":
+        yield from _wrong_depths(runs)
     if (
         simulation.kind == "ruled assistant"
     ):  # a fork is left out, since its earlier children are the original's
@@ -144,6 +146,15 @@ def _off_schedule(head, records):
                 due[timer] = (record.time // period + 1) * period
         if record.target == "report":
             due = {timer: at for timer, at in due.items() if timer.startswith("at */2")}
+
+
+def _wrong_depths(runs):
+    """The runs two levels down, and no others, fail as too deep. Only top-level runs are forked."""
+    for head, records in runs.values():
+        types, level = [record.type for record in records], head.id.count("/")
+        is_too_deep = any(r.type == "Failed" and json.loads(r.payload)["code"] == "depth" for r in records)
+        if is_too_deep if level < 2 else "ChildrenStarted" in types:
+            yield f"{head.id} did the wrong thing for a run at level {level}"
 
 
 def _broken_word(request, requests, runs):

@@ -31,6 +31,10 @@ def test_the_rules_hold(play, kind):
     assert play(range(20), MemoryStore, kind) == {}
 
 
+def test_a_recursion_keeps_its_depth(play):
+    assert play(range(8), MemoryStore, "recursive") == {}
+
+
 def test_it_finds_two_processes_that_judge_a_call_at_once():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert pool.submit(scenario.first_breach_without_the_lock).result() is not None

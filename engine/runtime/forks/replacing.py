@@ -51,7 +51,9 @@ class Replacement:
             raise EventRefused(
                 f"{self._where} was given to it by its parent. Replace the parent's event that led to it."
             )
-        self._interpreter.start(self._event(), self._now, self._point.by)
+        # A fork of a child has no parent, and is still as deep in its recursion.
+        sender = replace(self._point.by, ancestors=self._record.detail.get("ancestors"))
+        self._interpreter.start(self._event(), self._now, sender)
         return self._marked()[0]
 
     def put(self) -> list[Record]:

@@ -6,6 +6,7 @@ import pytest
 from stateward.engine import (
     Agent,
     Approve,
+    Choice,
     Each,
     EventRefused,
     Failed,
@@ -13,11 +14,13 @@ from stateward.engine import (
     Joined,
     Limits,
     Machine,
+    Retry,
     Run,
     State,
     UserQueryReceived,
     at_most_once,
     only_after,
+    recover,
     state,
     tool,
 )
@@ -26,7 +29,7 @@ from stateward.engine.core.states import MAX_DEPTH
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from tests.support.families import joining
-from tests.support.kit import Go, Note, Ok, done, interrupt, single
+from tests.support.kit import Go, Note, Ok, done, gave_up, interrupt, single
 from tests.support.trees import branches, levels, nothing, ping_pong, tree, widths
 
 
@@ -45,6 +48,20 @@ def test_with_no_row_for_it_the_deepest_run_fails_and_its_parent_sees_why():
     with Agent(machine) as agent:
         outcome = agent.run()
     assert not outcome.event.ok and "depth=1" in outcome.event.result(0, Failed).message
+
+
+def test_a_choice_may_end_the_recursion_and_recover_escalates_the_failure_at_once():
+    route, each = Choice("route"), Each("each", lambda: machine, over=branches(1), depth=2)
+    make_do = state(name="make_do")(lambda run, failure: Ok())
+    rows = [route.on(Go).when(lambda log, go: go.n == 1).to(done), route.on(Go).to(each)]
+    rows += [each.on(Joined).to(done), make_do.on(Ok).to(done)]
+    machine = Machine(
+        "m", rows, recover(each, retry=Retry(), degraded=make_do, escalate=gave_up), initial=route
+    )
+    with Agent(machine) as agent:
+        assert widths(agent.run(Go(n=0))) == [1, 1]
+        outcome = agent.run(Go(n=2))
+        assert outcome.degraded and levels(outcome)[2][0].path == ["route", "each", "gave_up"]
 
 
 def test_no_children_at_the_last_level_is_no_failure():
@@ -227,6 +244,13 @@ def test_a_fork_keeps_the_depth_of_the_run_that_it_copies(at):
             fork = agent.fork(run.id, at=at)
             agent.send(agent.resume(fork.id).pending[0].id, Approve())
             assert widths(agent.get(fork.id)) == [1] * (4 - level)
+
+
+def test_a_fork_of_an_inner_run_keeps_its_depth_when_its_first_event_is_replaced():
+    with Agent(tree(3)) as agent:
+        [inner] = levels(agent.run(Go()))[2]
+        fork = agent.fork(agent.fork(inner.id).id, at=1, replace=Go(n=7))
+        assert widths(agent.resume(fork.id)) == [1, 1]
 
 
 def test_a_retried_child_has_the_depth_of_the_first_try():
