@@ -11,8 +11,10 @@ from stateward.diagrams.heat import heat_map
 from tests.diagrams.browser import browser_page
 from tests.diagrams.graphs import AWKWARD, OUTAGE, awkward, newsroom, pipeline, provisioner, walk
 from tests.diagrams.readers import mermaid_lines
+from tests.support.routed import desk
 
 FOLDER = os.environ.get("STATEWARD_MERMAID")
+
 pytestmark = [
     pytest.mark.mermaid,
     pytest.mark.skipif(
@@ -31,6 +33,7 @@ def parsed():
         "grouped": to_mermaid(newsroom()),
         "plain": to_mermaid(graph),
         "trace": to_mermaid(graph, trace=walk(graph, *OUTAGE), theme="dark"),
+        "routed": desk().to_mermaid(),
         "long": to_mermaid(pipeline(40)),
         "folded": to_mermaid(pipeline(6), fold_recovery=True, legend=False),
         "collapsed": to_mermaid(newsroom(), collapse=["research", "review"]),

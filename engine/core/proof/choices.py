@@ -37,11 +37,13 @@ class SplitChoices:
             self._kinds.setdefault(self._signatures[kind], kind)
         if table.first.kind == "choice":
             self.inputs[table.first] = tuple(self._kinds_of(table.first.accepts or (Event,)))
+        self._sources = [*(node for node in edges if node.kind != "choice"), *self.inputs]
+        """The states whose edges are to be split. It grows as copies are made."""
         self.edges = {node: [] for node in edges}
         count = None
-        while count != (count := len(self.inputs)):  # a new copy may lead to more
+        while count != (count := len(self.inputs)):  # a row with again=True also leads to copies made later
             self.carried = {}
-            for node in (*(node for node in edges if node.kind != "choice"), *self.inputs):
+            for node in self._sources:
                 self.edges[node] = list(self._split_edges(node))
 
     def may_carry(self, edge: Edge, kind: Kind) -> bool:
@@ -106,6 +108,7 @@ class SplitChoices:
         if kind not in copies:
             copies[kind] = replace(choice, accepts=())
             self.inputs[copies[kind]] = (kind,)
+            self._sources.append(copies[kind])
         return list(copies.values()) if edge.row.again else [copies[kind]]
 
     def _may_be_first_visit(self, source: Node, choice: Node) -> bool:

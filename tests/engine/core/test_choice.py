@@ -105,7 +105,11 @@ def test_one_approval_is_not_made_two_by_a_choice():
         return Ok()
 
     ask, route = State("ask"), Choice("route")
-    rows = [ask.on(Approve).to(route), route.on(Approve).to(work), work.on(Ok).at_most(1).to(work)]
+    rows = [
+        ask.on(Approve).to(route),
+        route.on(Approve).to(work),
+        work.on(Ok).at_most(1).to(route, again=True),
+    ]
     agent = Agent(Machine("m", rows, initial=ask, require=only_after(pay, Approve, each=True)))
     agent.run(id="r")
     assert agent.send("r", Approve()).event.kind == "denied"
@@ -138,6 +142,13 @@ def test_a_fork_at_any_record_takes_the_same_path(tmp_path):
         for at in range(1, len(whole.records)):
             agent.fork("r", at=at, new_id=f"f{at}")
             assert agent.resume(f"f{at}").path == whole.path
+
+
+def test_a_fork_that_replaces_the_input_of_a_choice_goes_the_other_way():
+    with Agent(desk(), deps=[]) as agent:
+        agent.run(Ticket(size=0), id="r")
+        agent.fork("r", at=1, new_id="f", replace=Ticket(size=5_000))
+        assert agent.resume("f").path == ["route", "size", "dropped"]
 
 
 def test_a_rehearsal_takes_the_rows_of_choices_and_finds_nothing():
