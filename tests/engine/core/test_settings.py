@@ -163,7 +163,7 @@ OPTIONS = [
         with_each,
         {
             "machine": (child, [child]), "over": FUNCTIONS, "limit": (1, 2), "join": (2, 3), "hooks": HOOKS,
-            "role": (None, "degraded"), "doc": ("a", "b"), "share_log": (False, True),
+            "role": (None, "degraded"), "doc": ("a", "b"), "share_log": (False, True), "depth": (2, 3),
         },
         "name",
     ),
