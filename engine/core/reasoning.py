@@ -92,8 +92,11 @@ class ReasoningStream:
 
     def __init__(self, send: Callable[[Kind, str], None], start_over: Callable[[], None]) -> None:
         self._send, self._start_over = send, start_over
-        self._read: Callable[[str, int], int | None] = self._read_start
-        """Reads on from a position, and returns the next one, or None once it has dealt with all of the text."""
+        self._read: Callable[[ReasoningStream, str, int], int | None] = ReasoningStream._read_start
+        """Reads on from a position, and returns the next one, or None once it has dealt with all of the text.
+
+        It is not a bound method, which would make a reference cycle.
+        """
         self._held = self._closing = self._tail = ""
         self._has_reasoned = False
         self._unsure: list[str] = []
@@ -107,19 +110,19 @@ class ReasoningStream:
         text, self._held = self._held + piece, ""
         at: int | None = 0
         while at is not None and at < len(text):
-            at = self._read(text, at)
+            at = self._read(self, text, at)
 
     def finish(self) -> None:
         """Send what was held back, now that no more is coming."""
-        if self._read == self._read_reasoning:
+        if self._read == ReasoningStream._read_reasoning:
             self._emit("reasoning", self._held)
-        elif self._read == self._read_start:
+        elif self._read == ReasoningStream._read_start:
             self._emit("text", ("" if self._has_reasoned else "".join(self._blank)) + self._held)
 
     def _read_start(self, text: str, at: int) -> int | None:
         if opening := _OPENING.match(text, at):
             self._read, self._closing, self._has_reasoned = (
-                self._read_reasoning,
+                ReasoningStream._read_reasoning,
                 _CLOSING_TAGS[opening[1]],
                 True,
             )
@@ -127,15 +130,15 @@ class ReasoningStream:
         rest = text[at:].lstrip()
         self._blank.append(text[at : len(text) - len(rest)])
         if self._has_reasoned and rest.startswith(_FINAL_CHANNEL):
-            self._read = self._read_answer
+            self._read = ReasoningStream._read_answer
             return len(text) - len(rest) + len(_FINAL_CHANNEL)
         if rest in _PARTS_OF_TAGS:
             self._held = rest
         elif self._has_reasoned:
-            self._read = self._read_answer
+            self._read = ReasoningStream._read_answer
             self._emit("text", rest)
         else:
-            self._read = self._read_unsure
+            self._read = ReasoningStream._read_unsure
             self._read_unsure("".join(self._blank) + rest, 0)
         return None
 
@@ -143,7 +146,7 @@ class ReasoningStream:
         closing = self._closing
         if (end := text.find(closing, at)) >= 0:
             self._emit("reasoning", text[at:end])
-            self._read = self._read_start
+            self._read = ReasoningStream._read_start
             return end + len(closing)
         held = next(size for size in reversed(range(len(closing))) if text.endswith(closing[:size], at))
         self._emit("reasoning", text[at : len(text) - held])
@@ -160,13 +163,13 @@ class ReasoningStream:
         so_far, was_sent, self._unsure = "".join(self._unsure), len(self._unsure) > 1, []
         end = None if so_far.lstrip().startswith(("{", "[")) else _lone_tag_in(so_far)
         if end is None:
-            self._read = self._read_answer
+            self._read = ReasoningStream._read_answer
             self._emit("text", text)
             return None
         if was_sent:
             self._start_over()
         self._emit("reasoning", so_far[:end])
-        self._read, self._has_reasoned = self._read_start, True
+        self._read, self._has_reasoned = ReasoningStream._read_start, True
         self.feed(so_far[end + len(_LONE_TAG) :])
         return None
 

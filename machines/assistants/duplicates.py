@@ -1,6 +1,5 @@
 """Calls that are the same as another: one in doubt, one in the same reply, or one that has succeeded."""
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -59,7 +58,13 @@ async def is_in_doubt_unwarned(run: Run[Any], toolbox: Toolbox, call: ToolCall) 
 
 
 def _is_same_as(run: Run[Any], tool: Tool[..., Any], call: ToolCall) -> Callable[[str], bool]:
-    identity = functools.cache(lambda arguments: _identity(run, tool, arguments))
+    identities: dict[str, str] = {}
+
+    def identity(arguments: str) -> str:
+        if arguments not in identities:
+            identities[arguments] = _identity(run, tool, arguments)
+        return identities[arguments]
+
     return lambda arguments: identity(arguments) == identity(call.arguments)
 
 

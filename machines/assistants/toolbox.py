@@ -76,7 +76,8 @@ class Toolbox:
         for call in message.tool_calls:
             meant = self._named[call.name]._as_meant(call.arguments) if call.name in self._named else None
             calls.append(call if meant is None else call.model_copy(update={"arguments": meant}))
-        return message.model_copy(update={"tool_calls": tuple(calls)})
+        is_changed = tuple(calls) != message.tool_calls
+        return message.model_copy(update={"tool_calls": tuple(calls)}) if is_changed else message
 
     def problem_with(self, call: ToolCall) -> str | None:
         if self.function is not None:  # only `on_offer` can tell

@@ -11,16 +11,15 @@ class ReplyStream:
     """The chunks of one try at a model call. `tries` counts this one."""
 
     def __init__(self, run: ActivityContext, key: str, tries: int) -> None:
-        self._run, self._call, self._tries = run, key, tries
-        self._splitter = ReasoningStream(self._publish, self._start_over)
+        self._output = _Output(run, key, tries)
+        self._splitter = ReasoningStream(self._output.publish, self._output.start_over)
         self._high_surrogate: tuple[Kind, str] | None = None
         """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
-        self._text: list[str] = []
 
     @property
     def text(self) -> str:
         """The answer so far."""
-        return "".join(self._text)
+        return "".join(self._output.text)
 
     def feed(self, chunk: Chunk) -> None:
         text = chunk.text
@@ -43,25 +42,33 @@ class ReplyStream:
         self._splitter.finish()
         reasoning, answer = split or ("", whole)
         # Only the whole text settles some doubts about a lone closing tag.
-        if (split or "</think>" in whole) and self._text and self.text != answer:
-            self._start_over()
-            self._publish("reasoning", reasoning)
-            self._publish("text", answer)
+        if (split or "</think>" in whole) and self._output.text and self.text != answer:
+            self._output.start_over()
+            self._output.publish("reasoning", reasoning)
+            self._output.publish("text", answer)
 
     def _route(self, kind: Kind, text: str) -> None:
         if kind == "text":
             self._splitter.feed(text)
         else:
-            self._publish(kind, text)
+            self._output.publish(kind, text)
 
-    def _start_over(self) -> None:
+
+class _Output:
+    """Sends chunks to watchers. It is apart from `ReplyStream` so that the splitter's callbacks make no cycle."""
+
+    def __init__(self, run: ActivityContext, key: str, tries: int) -> None:
+        self._run, self._call, self._tries = run, key, tries
+        self.text: list[str] = []
+
+    def start_over(self) -> None:
         """A change of `Chunk.call` tells readers to discard the text that they have."""
-        self._call, self._text = f"{self._call}+", []
+        self._call, self.text = f"{self._call}+", []
 
-    def _publish(self, kind: Kind, text: str) -> None:
+    def publish(self, kind: Kind, text: str) -> None:
         host = self._run.host
         if kind == "text":
-            self._text.append(text)
+            self.text.append(text)
         if text and host.services.watcher.listeners:
             attempt = self._run.attempt + host.interpreter.run_state.resumes + self._tries - 1
             chunk = Chunk(text=text, kind=kind, run=host.id, call=self._call, attempt=attempt)
