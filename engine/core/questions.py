@@ -67,7 +67,8 @@ class Question(Value, Generic[A]):
         return value
 
 
-QuestionKind = type[Question[Any]]
+# Here and elsewhere `Question[Any]` is quoted, since evaluating it has pydantic build a class and load its plugins.
+QuestionKind = type["Question[Any]"]
 
 
 @functools.lru_cache(maxsize=MAX_EVENT_CLASSES)
@@ -94,7 +95,7 @@ def name_of_kind(kind: QuestionKind) -> str:
     return re.sub(r" at 0x[0-9a-fA-F]+", "", kind.__name__)
 
 
-def declared_kind(question: Question[Any], kinds: dict[str, QuestionKind], tool: str) -> QuestionKind:
+def declared_kind(question: "Question[Any]", kinds: dict[str, QuestionKind], tool: str) -> QuestionKind:
     """Which of `kinds` it is. A bare `Question(...)` takes its answer's type from the annotation."""
     name = name_of_kind(type(question))
     plain = [kind for kind in kinds.values() if kind.__pydantic_generic_metadata__["origin"] is Question]

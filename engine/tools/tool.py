@@ -176,7 +176,7 @@ class Tool(Generic[P, T]):
     def _may_pause(self) -> bool:
         return self._machine is not None or bool(self._questions)
 
-    def _question(self, paused: ToolCallPaused) -> questions.Question[Any]:
+    def _question(self, paused: ToolCallPaused) -> "questions.Question[Any]":
         try:
             return self._questions[paused.question or ""].model_validate_json(json.dumps(paused.data))
         except (KeyError, ValueError):

@@ -23,3 +23,9 @@ def test_importing_the_engine_and_naming_a_model_load_no_heavy_library_and_no_re
     loaded = program("print(*sys.modules)").split()
     assert "stateward.engine.hooks.chain" in loaded
     assert [name for name in (*HEAVY, "stateward.engine.hooks.redaction") if name in loaded] == []
+
+
+def test_importing_the_engine_builds_no_pydantic_model(tmp_path):
+    loaded = Program(tmp_path, "import sys, stateward.engine")("print(*sys.modules)").split()
+    assert "pydantic.main" in loaded
+    assert "pydantic.plugin._loader" not in loaded  # pydantic loads it, slowly, to build its first model

@@ -177,7 +177,7 @@ class _LaterPartThatActs(_LaterPart):
     acts = True
 
 
-def _stored(question: Question[Any], kind: questions.QuestionKind) -> dict[str, JsonValue]:
+def _stored(question: "Question[Any]", kind: questions.QuestionKind) -> dict[str, JsonValue]:
     """Its fields as JSON data, from which another process will make it again."""
     try:
         text = question.model_dump_json(by_alias=True, round_trip=True, warnings=False)

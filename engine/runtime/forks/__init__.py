@@ -6,7 +6,6 @@ from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.records import Sender
 from stateward.engine.journal.store import Head, Store, not_found
-from stateward.engine.runtime.forks.copying import Copy
 from stateward.engine.runtime.forks.point import NOTHING, Point
 from stateward.engine.runtime.services import Services
 
@@ -17,6 +16,8 @@ def fork(
     services: Services, id: str, at: int | None, new: str | None, replacement: object, hold: bool, by: Sender
 ) -> Head:
     """Write the fork. If it has work that would repeat an effect, it is held until someone resumes it."""
+    from stateward.engine.runtime.forks.copying import Copy  # only a program that forks loads it
+
     store, original = services.store, services.store.head(id)
     if original is None:
         raise not_found(id)

@@ -9,7 +9,6 @@ from stateward.engine.core.vocabulary import ToolCallFailed
 from stateward.engine.hooks.chain import resolve_hooks, run_chain
 from stateward.engine.hooks.hook import Call
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.rules.early_policy import early_policies
 from stateward.engine.runtime.activity.rules.gate import Gate, as_ruled
 from stateward.engine.tools.tool import Tool
 
@@ -35,6 +34,8 @@ async def refusal(
     *,
     after: Sequence[tuple[Callable[..., Any], Mapping[str, Any]]] = (),
 ) -> Failed | None:
+    from stateward.engine.runtime.activity.rules.early_policy import early_policies  # it loads several hooks
+
     services, tool = run.host.services, _tool_of(run, function)
     book, hooks = services.machine._table.rulebook, resolve_hooks("tool", run.hooks, (), tool.hooks)
     policies = early_policies(hooks, tool)
