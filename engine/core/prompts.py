@@ -35,10 +35,12 @@ _EMPTY_HASH = hashlib.blake2b(digest_size=16)
 class PromptHistory:
     """The messages that a run has sent to models."""
 
-    __slots__ = ("_hashed", "_keys", "_numbers", "_recorded", "_spans", "count")
+    __slots__ = ("_hashed", "_keys", "_numbers", "_recorded", "_spans", "count", "has_images")
 
     def __init__(self) -> None:
         self.count = 0
+        self.has_images = False
+        """Whether any request that it has built had an image. It saves searching a long prompt for them."""
         self.forget()
 
     def forget(self) -> None:
@@ -69,6 +71,7 @@ class PromptHistory:
         except ValueError:  # a lone surrogate has no UTF-8
             request = fix_all_surrogates(request)
             text = _to_json(request.messages)
+        self.has_images |= any(message.images for message in request.messages)
         hasher = hasher.copy()
         if known:
             hasher.update(b"," + text[1:-1] if request.messages else b"")

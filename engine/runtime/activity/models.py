@@ -78,7 +78,7 @@ async def ask(
         refused = [Message(role="assistant", content=answer)] if answer.strip() else []
         correction = Message(role="user", content=f"{REFUSED}{why}\nAnswer again, corrected.")
         request = request.model_copy(update={"messages": (*request.messages, *refused, correction)})
-    return await call.make(corrected(request))
+    return await call.make(corrected(request, run.run_state.prompts.has_images))
 
 
 class _OutputType:
