@@ -2,6 +2,9 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+ASKED = "asked when a model calls it: "
+"""Begins the words of an approval that `run.call` may skip."""
+
 Role = Literal["retry", "degraded", "escalate"]
 
 Settings = dict[str, Any]

@@ -9,8 +9,6 @@ from stateward.diagrams.graph import Graph, ToolRule
 from stateward.diagrams.table import Edit
 
 CHAT = "one chat"
-ASKED = "asked when a model calls it: "
-"""Begins the words of an approval that `run.call` may skip."""
 _EACH = ", each time"
 _FOLLOWED_BY = " is always followed by "
 

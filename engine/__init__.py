@@ -1,6 +1,7 @@
 """Run each query to an agent as an explicit finite-state machine."""
 
-from stateward.engine.core.app import App, BadInput, Input
+from typing import TYPE_CHECKING
+
 from stateward.engine.core.approvers import Approver
 from stateward.engine.core.documents import Document
 from stateward.engine.core.errors import (
@@ -29,7 +30,6 @@ from stateward.engine.core.messages import (
     ToolCall,
     Usage,
 )
-from stateward.engine.core.proof.report import Finding, Report
 from stateward.engine.core.proof.requirements import followed_by
 from stateward.engine.core.questions import Question
 from stateward.engine.core.records import Record
@@ -59,9 +59,8 @@ from stateward.engine.core.vocabulary import (
 )
 from stateward.engine.hooks.hook import Call, Hook, Proceed, hook
 from stateward.engine.journal.memory import MemoryStore
-from stateward.engine.journal.postgres.store import PostgresStore
 from stateward.engine.journal.sqlite import SQLiteStore
-from stateward.engine.models.files import read_document
+from stateward.engine.lazy import on_first_use
 from stateward.engine.models.names import model
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
@@ -71,7 +70,6 @@ from stateward.engine.tls import ssl_context
 from stateward.engine.tools.decorator import tool
 from stateward.engine.tools.rules import at_most_once, only_after, only_if
 from stateward.engine.tools.tool import Tool
-from stateward.engine.views.overview import heat_map, records_frame, runs_frame
 
 __all__ = [
     "Agent",
@@ -173,3 +171,26 @@ __all__ = [
     "state",
     "tool",
 ]
+
+if TYPE_CHECKING:
+    from stateward.engine.core.app import App, BadInput, Input
+    from stateward.engine.core.proof.report import Finding, Report
+    from stateward.engine.journal.postgres.store import PostgresStore
+    from stateward.engine.models.files import read_document
+    from stateward.engine.views.overview import heat_map, records_frame, runs_frame
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            "App": "core.app",
+            "BadInput": "core.app",
+            "Finding": "core.proof.report",
+            "Input": "core.app",
+            "PostgresStore": "journal.postgres.store",
+            "Report": "core.proof.report",
+            "heat_map": "views.overview",
+            "read_document": "models.files",
+            "records_frame": "views.overview",
+            "runs_frame": "views.overview",
+        },
+    )

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from stateward.diagrams.graph import Settings
-from stateward.diagrams.rules import ASKED
+from stateward.diagrams.graph import ASKED, Settings
 from stateward.engine.core import approvals
 from stateward.engine.core.approvers import steps_of
 from stateward.engine.core.events import Event

@@ -4,7 +4,7 @@ import inspect
 from types import ModuleType
 from typing import Any
 
-from stateward.diagrams.rules import ASKED
+from stateward.diagrams.graph import ASKED
 from stateward.engine.core.approvers import Approver, steps_of
 from stateward.engine.core.credentials import SENSITIVE
 from stateward.engine.core.introspect import bound_values, dotted_names, globals_read, label_of, underlying

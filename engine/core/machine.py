@@ -3,14 +3,13 @@
 import functools
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias, Unpack, get_args
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, get_args
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph
 from stateward.engine.core import export, linking
 from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.log import Fold
-from stateward.engine.core.proof.report import Report
 from stateward.engine.core.proof.requirements import Requirement
 from stateward.engine.core.routing import anywhere
 from stateward.engine.core.rows import On, Recovery, Row
@@ -18,6 +17,9 @@ from stateward.engine.core.states import Group, State, StateHook
 from stateward.engine.core.step import Stepper
 from stateward.engine.core.table import Table, rows_of
 from stateward.engine.core.validation import Tolerable, find_faults
+
+if TYPE_CHECKING:
+    from stateward.engine.core.proof.report import Report
 
 Part = Row | Recovery | Group
 Rows: TypeAlias = Part | Iterable["Rows"]
@@ -99,7 +101,7 @@ class Machine:
         """A digest of the table as it is drawn, without its settings. Every record carries it."""
         return self._table.fingerprint
 
-    def check(self, *, strict: bool = False) -> Report:
+    def check(self, *, strict: bool = False) -> "Report":
         """Prove, from the table alone and through its children, that runs end and meet the requirements.
 
         An unrouted failure or input, a wait with no deadline, a row that can never be taken and an
@@ -118,7 +120,9 @@ class Machine:
     @functools.cached_property
     def _graph(self) -> str:
         """Cached, since settings are slow to read and every new store needs them. Text, so callers get copies."""
-        return json.dumps(export.with_settings(self._table))
+        from stateward.engine.core.export_settings import with_settings
+
+        return json.dumps(with_settings(self._table))
 
     def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
         return diagrams.to_dot(export.to_graph(self._table), **options)

@@ -1,21 +1,18 @@
 """Noticing that a strategy is not working, and changing it, through recorded events and guarded rows."""
 
-from stateward.engine.correction.breaker import Breaker, ServiceDegraded, ServiceRestored
-from stateward.engine.correction.confirming import Confirm, NotYet, confirm
-from stateward.engine.correction.diagnosis.stated import register_error
-from stateward.engine.correction.monitor import Health, Monitor, observe
-from stateward.engine.correction.notifiers import (
-    LogNotifier,
-    MailNotifier,
-    Notice,
+from typing import TYPE_CHECKING
+
+from stateward.engine.correction.events import (
+    Chosen,
+    Health,
+    Learned,
     Notified,
-    Notifier,
-    WebhookNotifier,
-    notifier,
+    NotYet,
+    ServiceDegraded,
+    ServiceRestored,
+    Tuned,
 )
-from stateward.engine.correction.paging import page
-from stateward.engine.correction.switching import Chosen, Learned, Switch
-from stateward.engine.correction.tuning import Knob, Tuned, tune
+from stateward.engine.lazy import on_first_use
 
 __all__ = [
     "Breaker",
@@ -43,3 +40,42 @@ __all__ = [
     "register_error",
     "tune",
 ]
+
+if TYPE_CHECKING:
+    from stateward.engine.correction.breaker import Breaker
+    from stateward.engine.correction.confirming import Confirm, confirm
+    from stateward.engine.correction.diagnosis.stated import register_error
+    from stateward.engine.correction.monitor import Monitor, observe
+    from stateward.engine.correction.notifiers import (
+        LogNotifier,
+        MailNotifier,
+        Notice,
+        Notifier,
+        WebhookNotifier,
+        notifier,
+    )
+    from stateward.engine.correction.paging import page
+    from stateward.engine.correction.switching import Switch
+    from stateward.engine.correction.tuning import Knob, tune
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            "Breaker": "breaker",
+            "Confirm": "confirming",
+            "Knob": "tuning",
+            "LogNotifier": "notifiers",
+            "MailNotifier": "notifiers",
+            "Monitor": "monitor",
+            "Notice": "notifiers",
+            "Notifier": "notifiers",
+            "Switch": "switching",
+            "WebhookNotifier": "notifiers",
+            "confirm": "confirming",
+            "notifier": "notifiers",
+            "observe": "monitor",
+            "page": "paging",
+            "register_error": "diagnosis.stated",
+            "tune": "tuning",
+        },
+    )

@@ -9,7 +9,6 @@ from pydantic import Field
 
 from stateward.diagrams.labels import count
 from stateward.engine.core.durations import Duration, in_seconds
-from stateward.engine.core.events import Event
 from stateward.engine.correction.history import MAX_FAILURES, WEEK, History
 from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, require_notifier
 from stateward.engine.correction.outage_rule import FailureSeries, Stage
@@ -23,20 +22,6 @@ Init = TypeVar("Init", bound=Callable[..., None])
 _RECENT = 600
 _KEPT = 100
 """How many past outages and unsent notices a circuit keeps."""
-
-
-class ServiceDegraded(Event, internal=True):
-    """A breaker opened. Only the run that opened it records this."""
-
-    dependency: str
-    evidence: str
-
-
-class ServiceRestored(Event, internal=True):
-    """A probe succeeded, after `seconds` of outage. Only the run that made it records this."""
-
-    dependency: str
-    seconds: float
 
 
 @dataclass(frozen=True, slots=True)

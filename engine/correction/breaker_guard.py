@@ -17,7 +17,8 @@ import anyio
 from stateward.engine.core.errors import Failure, StoreError
 from stateward.engine.core.events import Failed
 from stateward.engine.correction import breaker, sample_buffer
-from stateward.engine.correction.breaker import Circuit, Lease, ServiceDegraded, ServiceRestored
+from stateward.engine.correction.breaker import Circuit, Lease
+from stateward.engine.correction.events import ServiceDegraded, ServiceRestored
 from stateward.engine.correction.history import Sample
 from stateward.engine.correction.notifiers import deliver
 from stateward.engine.correction.outage_rule import Stage, local_calls

@@ -16,23 +16,12 @@ from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State
 from stateward.engine.correction.breaker_guard import BreakerGuard
+from stateward.engine.correction.events import NotYet
 from stateward.engine.correction.run_internals import RunInternals, internals
 from stateward.engine.loop import threads
 
 E = TypeVar("E", bound=Event)
 Look = Callable[[Run[Any], E], Event | Awaitable[Event | None] | None]
-
-
-class NotYet(Event, internal=True):
-    """The effect has not been seen, and there is time left: until `deadline`, in seconds since 1970."""
-
-    looks: int
-    wait: float
-    deadline: float
-    claimant: str | None = None
-    """The state whose work is being looked for."""
-    error: str = ""
-    """Why this look could not be made, if it could not."""
 
 
 class Confirm(State[E]):

@@ -1,43 +1,20 @@
 """Reading the health of dependencies, from within a run or from outside."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 from stateward import diagrams
 from stateward.diagrams.themes import ThemeName
 from stateward.engine.core.durations import Duration
-from stateward.engine.core.events import Event
 from stateward.engine.core.run import Run
 from stateward.engine.correction import sample_buffer
 from stateward.engine.correction.breaker import Circuit, checked_window
+from stateward.engine.correction.events import Health
 from stateward.engine.correction.history import WEEK, History
 from stateward.engine.correction.run_internals import internals
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Store
 from stateward.engine.loop import clock
-
-
-class Health(Event, internal=True):
-    """How a dependency has done in the last `within` seconds. Latencies are seconds, or None with no calls."""
-
-    dependency: str
-    breaker: Literal["closed", "open", "probing"]
-    within: float
-    calls: int
-    failures: int
-    failure_rate: float
-    latency: float | None
-    """The mean."""
-    p95: float | None
-    """To within a tenth."""
-    moving_failure_rate: float
-    moving_latency: float | None
-    """In the two moving averages, a call's weight halves with each tenth of the window."""
-    opened: float | None = None
-    next_probe: float | None = None
-    """Like `opened`, in seconds since 1970."""
-    evidence: str = ""
-    """Why the breaker is open."""
 
 
 async def observe(run: Run[Any], dependency: str, *, within: Duration = 600.0) -> Health:

@@ -15,9 +15,9 @@ import anyio
 
 from stateward.engine.core.arguments import takes
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.events import Event
 from stateward.engine.core.introspect import name_of
 from stateward.engine.core.messages import Value
+from stateward.engine.correction.events import Notified
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import logger
@@ -48,14 +48,6 @@ class Notice(Value):
 
 
 Notifier = Callable[[Notice], object]
-
-
-class Notified(Event, internal=True):
-    """One try at telling a person. `error` is empty if it went out."""
-
-    notifier: str
-    subject: str
-    error: str = ""
 
 
 class LogNotifier:

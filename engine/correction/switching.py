@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic import Field
-
 from stateward.engine.core.events import Event, Failed, Timeout
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.log import Log
@@ -15,32 +13,10 @@ from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Group, State
 from stateward.engine.correction.breaker import Circuit
-from stateward.engine.correction.confirming import NotYet
+from stateward.engine.correction.events import Chosen, Learned, NotYet
 from stateward.engine.correction.learning import Beliefs
 from stateward.engine.correction.run_internals import RunInternals, internals
 from stateward.engine.journal import calls
-
-
-class Chosen(Event, internal=True):
-    """A switch picked a strategy, which is entered with this event."""
-
-    switch: str
-    strategy: str
-    tried: tuple[str, ...] = ()
-    skipped: tuple[str, ...] = ()
-    """Those whose breakers were open."""
-    chances: dict[str, float] = Field(default_factory=dict)
-    """If it learns: how likely it thought each candidate was to work."""
-
-
-class Learned(Event, internal=True):
-    """One try's result went into a switch's beliefs. `chance` is the strategy's, afterwards."""
-
-    switch: str
-    strategy: str
-    worked: bool
-    chance: float
-    key: str
 
 
 class Switch(State[Event]):

@@ -6,12 +6,13 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from stateward.engine.core.durations import Duration, in_seconds
-from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.events import Failed
 from stateward.engine.core.introspect import label_of, name_of
 from stateward.engine.core.log import Log
 from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State, state
+from stateward.engine.correction.events import Tuned
 from stateward.engine.correction.run_internals import internals
 from stateward.engine.correction.stored import Stored
 from stateward.engine.journal import calls
@@ -20,14 +21,6 @@ from stateward.engine.journal.store import Entry
 N = TypeVar("N", int, float)
 
 _MAX_STEPS = 100
-
-
-class Tuned(Event, internal=True):
-    """A knob has a new value in this run."""
-
-    knob: str
-    value: float
-    why: str
 
 
 class _Remembered(Stored):

@@ -1,9 +1,9 @@
 """Ready-made hooks around calls. `Hook` and `@hook`, for writing your own, are in `stateward.engine`."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from stateward.engine.hooks.events import HistorySummarised, MemoryConflict, PolicyDecided
+from stateward.engine.lazy import on_first_use
 
 __all__ = [
     "Audit",
@@ -41,15 +41,24 @@ if TYPE_CHECKING:
     from stateward.engine.hooks.trimming import estimate_tokens, trim
     from stateward.engine.hooks.validation import Validate
 else:
-    # Each comes after those that it imports, and `tracing`, which needs OpenTelemetry, comes last.
-    _MODULES = "trimming history normalising policy memory retrying rates validation injection redaction audit tracing"
-
-    def __getattr__(name: str) -> object:
-        """Imported on first use, since every program loads this package and few use all of it."""
-        for module_name in _MODULES.split() if name in __all__ else ():
-            if hasattr(module := importlib.import_module(f"{__name__}.{module_name}"), name):
-                return getattr(module, name)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return __all__
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            "Audit": "audit",
+            "FilterMemory": "memory",
+            "FlagConflicts": "memory",
+            "InjectContext": "injection",
+            "InjectHeaders": "injection",
+            "Normalise": "normalising",
+            "Policy": "policy",
+            "RateLimit": "rates",
+            "Redact": "redaction",
+            "RetryCalls": "retrying",
+            "SummariseHistory": "history",
+            "Tracing": "tracing",
+            "TrimHistory": "history",
+            "Validate": "validation",
+            "estimate_tokens": "trimming",
+            "trim": "trimming",
+        },
+    )

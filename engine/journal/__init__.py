@@ -5,7 +5,6 @@ import os
 from stateward.engine.core.errors import StoreError
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.postgres.address import EXAMPLE, means_postgres
-from stateward.engine.journal.postgres.store import PostgresStore
 from stateward.engine.journal.sqlite import SQLiteStore
 from stateward.engine.journal.store import Store
 
@@ -21,6 +20,8 @@ def open_store(location: Location, *, create: bool = True) -> Store:
     if not isinstance(location, str | os.PathLike) or not os.fspath(location):
         raise StoreError(f'store={location!r} is not a store. Pass a path, such as "runs.db".')
     if means_postgres(os.fspath(location)):
+        from stateward.engine.journal.postgres.store import PostgresStore
+
         return PostgresStore(os.fspath(location), create=create)
     if isinstance(location, str) and "://" in location:
         scheme = location.partition("://")[0]

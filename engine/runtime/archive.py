@@ -19,7 +19,7 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.correction import sample_buffer
-from stateward.engine.journal import Location, calls, open_store, transfer
+from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.journal.status import current, current_head, current_heads
 from stateward.engine.journal.store import PAGE, Head, Query, Store, not_found
 from stateward.engine.loop import clock, forking, threads
@@ -165,6 +165,8 @@ class Archive:
         else:
             tops = [self._head(id) for id in ([ids] if isinstance(ids, str) else ids)]
             heads = list({head.id: head for top in tops for head in self._store.family(top)}.values())
+        from stateward.engine.journal import transfer
+
         path = Path(file)
         if path.resolve() == getattr(self._store, "path", None):
             raise StoreError(f"{str(path)!r} is the store itself. Export to another file.")
@@ -185,6 +187,8 @@ class Archive:
 
     def import_(self, file: str | os.PathLike[str]) -> list[str]:
         """Add the runs of an export, and return the ids of those that were new. A bad file adds nothing."""
+        from stateward.engine.journal import transfer
+
         name = repr(os.fspath(file))
         try:
             raw = Path(file).read_bytes()

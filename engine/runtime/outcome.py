@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from stateward import diagrams
 from stateward.diagrams.graph import Graph, Step
-from stateward.diagrams.themes import ThemeName
 from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import EventRegistry
@@ -20,9 +19,6 @@ from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.shared_log import ChildLogsCopied
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMRequestSent, LLMResponseReceived
-from stateward.engine.explorer.notebook import Explorer
-from stateward.engine.explorer.protocols import AgentLike
-from stateward.engine.explorer.runs import read_runs
 from stateward.engine.journal import calls, held_queries
 from stateward.engine.journal.status import current, needs_answer
 from stateward.engine.journal.store import Head, Query, Store, not_found
@@ -32,6 +28,9 @@ _PLAIN = ("id", "machine", "status", "state", "path", "degraded", "parent", "cre
 """The attributes that are already JSON data."""
 
 if TYPE_CHECKING:
+    from stateward.diagrams.themes import ThemeName
+    from stateward.engine.explorer.notebook import Explorer
+    from stateward.engine.explorer.protocols import AgentLike
 
     class _AnyEvent(Event):
         """Which event a run took last is not known until it runs, so a type checker allows any field of it."""
@@ -228,31 +227,34 @@ class Outcome:
 
         return compare(later.to_graph(), self._family_trace(), other._family_trace(), **options)
 
-    def to_html(self, *, theme: ThemeName | None = None) -> str:
+    def to_html(self, *, theme: "ThemeName | None" = None) -> str:
         """The explorer, with this run and its descendants, as one page that works offline. Save it as UTF-8.
 
         It holds every prompt, argument and result. With no `theme` it follows the reader's.
         """
+        from stateward.diagrams.explorer.page import to_html
+        from stateward.engine.explorer.runs import read_runs
+
         runs, graphs = read_runs(self._store, self._store.family(self._head), {})
         if len(runs[0]["trace"]) != self._seq:
             raise not_found(self.id)
-        from stateward.diagrams.explorer.page import to_html
-
         return to_html(runs, graphs, theme=theme)
 
     def explore(
         self,
-        agent: AgentLike | None = None,
+        agent: "AgentLike | None" = None,
         *,
         actor: str | None = None,
-        theme: ThemeName | None = None,
+        theme: "ThemeName | None" = None,
         height: int = 560,
-    ) -> Explorer:
+    ) -> "Explorer":
         """The explorer, for a notebook cell to show. An outcome shows it too, with these defaults.
 
         Pass the `agent` to approve, reject and fork from it; its answers are journalled as `actor`'s.
         `height` is that of the diagram, in pixels.
         """
+        from stateward.engine.explorer.notebook import Explorer
+
         return Explorer(self, agent, actor, theme, height)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:

@@ -7,7 +7,6 @@ so that is put off until `pending` is used, and any child that has moved on by t
 import functools
 import itertools
 
-from stateward.engine.journal.export_checks import awaited_children
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime.heads import make_head
 from stateward.engine.runtime.outcome import Outcome
@@ -30,6 +29,8 @@ def pin(services: Services, outcome: Outcome) -> None:
 
 def _children_at(services: Services, time: float, parent: Outcome) -> list[Head]:
     """The heads that the children which this parent waited for had at that time."""
+    from stateward.engine.journal.export_checks import awaited_children
+
     awaited = set(awaited_children(parent.records))
     heads = (head for head in services.store.heads(Query(parent=parent.id)) if head.id in awaited)
     return [head if head.updated <= time else _rewound(services, head, time) for head in heads]

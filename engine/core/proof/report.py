@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from stateward.diagrams.rules import ASKED
+from stateward.diagrams.graph import ASKED
 
 _EACH_APPROVED = "only after Approve, each time"
 

@@ -16,7 +16,6 @@ from stateward.engine.core.records import Record, came_from
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import HookActed
-from stateward.engine.correction.breaker_guard import BreakerGuard
 from stateward.engine.correction.classify import to_failed
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.correction.scrub import Scrubber
@@ -265,6 +264,8 @@ class ActivityContext:
             return run_chain(hooks, call, perform)
 
         async def guarded(last: Any) -> Any:
+            from stateward.engine.correction.breaker_guard import BreakerGuard
+
             guard = BreakerGuard(run, dependency, own_hooks)
             return await guard.call(
                 lambda: perform(last), lambda error: self.classify_call_error(error, call, None)

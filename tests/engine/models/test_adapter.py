@@ -46,7 +46,7 @@ from stateward.engine import (
     StatewardError,
     state,
 )
-from stateward.engine.core.export import with_settings
+from stateward.engine.core.export_settings import with_settings
 from stateward.engine.models.catalog import TABLE, profile_of
 from stateward.machines import assistant
 from tests.engine.models.cases import (
