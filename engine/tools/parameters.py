@@ -17,7 +17,6 @@ from pydantic.json_schema import GenerateJsonSchema
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.introspect import name_of
 from stateward.engine.core.run import Arguments, Run
-from stateward.engine.tools.docstrings import read_docstring
 
 _STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")
 _STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -72,6 +71,8 @@ class Parameters:
 
     def describe(self, function: Callable[..., Any]) -> tuple[str, dict[str, Any]]:
         """The function's description and its JSON Schema, which share out the text of its docstring."""
+        from stateward.engine.tools.docstrings import read_docstring
+
         schema = self._for_models.model_json_schema(schema_generator=_CompactSchema)
         del schema["title"]
         has_own = {name for name, described in schema["properties"].items() if "description" in described}

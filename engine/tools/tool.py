@@ -27,7 +27,6 @@ from stateward.engine.core.vocabulary import ToolCallPaused
 from stateward.engine.loop import threads
 from stateward.engine.tools import descriptions_in_keys
 from stateward.engine.tools.decoding import decoded, may_be_encoded
-from stateward.engine.tools.docstrings import docstring_of
 from stateward.engine.tools.machine_tool import MachineCall
 from stateward.engine.tools.options import Approval, Verify, check_options
 from stateward.engine.tools.parameters import Parameters, parameters_of
@@ -127,6 +126,8 @@ class Tool(Generic[P, T]):
         if self._description is not None:
             return Schema(name=self.name, description=self._description, json_schema=json_schema)
         schema = Schema(name=self.name, description=description, json_schema=json_schema)
+        from stateward.engine.tools.docstrings import docstring_of
+
         names = self._parameters.hints.signature.parameters
         descriptions_in_keys.remember(schema, docstring_of(self.function), names)
         return schema

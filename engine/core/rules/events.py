@@ -6,6 +6,9 @@ from pydantic import JsonValue
 
 from stateward.engine.core.events import Event
 
+CODE = "rule"
+"""The code of a failure by which a rule denies a call."""
+
 How = Literal["taken", "noted", "first"]
 """How an event came into a run's log. "first" is the event that a parent started a child with."""
 

@@ -5,11 +5,11 @@ from typing import Any, cast
 
 from stateward.engine.core.approvals import names_approvers
 from stateward.engine.core.errors import Failure
+from stateward.engine.core.rules.events import CODE
 from stateward.engine.core.rules.rulebook import made_of, tools_in
 from stateward.engine.core.run import Run
 from stateward.engine.core.table import Table
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.rules.judging import CODE
 from stateward.engine.tools.tool import Tool
 
 _known: "weakref.WeakKeyDictionary[Table, tuple[list[Any], list[Any]]]" = weakref.WeakKeyDictionary()

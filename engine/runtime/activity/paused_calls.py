@@ -24,8 +24,8 @@ from stateward.engine.core.vocabulary import ToolCallPaused, ToolCallRequested, 
 from stateward.engine.correction.classify import detach_failed
 from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import threads
+from stateward.engine.runtime.activity import rules
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.rules.gate import Gate
 from stateward.engine.runtime.activity.tools import CallForModel, make_call
 from stateward.engine.tools import parts
 from stateward.engine.tools.tool import Tool
@@ -49,7 +49,11 @@ async def answer(
     rest.__annotations__.update({"return": Hints(question.answered).returns})
     acts, book = type(question).answered is not Question.answered, run.host.services.machine._table.rulebook
     key = run.run_state.log.last(ToolCallPaused).call
-    if book is None or tool.name not in book.held or (gate := await Gate.before(run, tool, key)) is None:
+    if (
+        book is None
+        or tool.name not in book.held
+        or (gate := await rules.Gate.before(run, tool, key)) is None
+    ):
         return await _carry_on(run, tool, arguments, rest, acts)
     async with gate.lock:
         if refusal := await gate.ask_guards_again(_as_requested(run, tool, arguments, key)):

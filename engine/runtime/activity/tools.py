@@ -30,11 +30,10 @@ from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
-from stateward.engine.runtime.activity import named_approvers, replaced, thread_marks
+from stateward.engine.runtime.activity import named_approvers, replaced, rules, thread_marks
 from stateward.engine.runtime.activity.arguments import in_order
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.asking import ONLY_ASKED
-from stateward.engine.runtime.activity.rules.gate import Gate, as_ruled
 from stateward.engine.runtime.activity.told import Wording, as_text, cut_to_fit
 from stateward.engine.tools.tool import Tool
 
@@ -48,7 +47,7 @@ async def call(run: ActivityContext, function: Callable[..., Any], /, *args: Any
         function = function.func
     tool: Tool[..., Any] = function if isinstance(function, Tool) else Tool(function)
     if (book := run.host.services.machine._table.rulebook) is not None:
-        tool = as_ruled(book, given, tool)
+        tool = rules.as_ruled(book, given, tool)
     return await make_call(_ToolCall, run, tool, tool._bind(args, kwargs))
 
 
@@ -105,7 +104,7 @@ class _ToolCall:
     recorded: Exception | None = None
     """The last error that was journalled, so that it is not journalled again on its way out of the hooks."""
     started: float = field(default_factory=time.perf_counter)
-    gate: Gate | None = None
+    gate: "rules.Gate | None" = None
     """If a rule holds the call."""
     part: CallPart | None = None
     """If it is one part of a call that may pause."""
@@ -131,7 +130,7 @@ class _ToolCall:
             raise refusal
         book = run.host.services.machine._table.rulebook
         if book is not None and tool.name in book.held and (self.part is None or self.part.is_first):
-            self.gate = await Gate.before(run, tool, self.key, is_the_models=self.is_the_models)
+            self.gate = await rules.Gate.before(run, tool, self.key, is_the_models=self.is_the_models)
         if self.gate is None:
             return await self._make_with_hooks()
         async with self.gate.lock:
@@ -195,7 +194,7 @@ class _ToolCall:
         return result
 
     async def _pass(
-        self, gate: Gate, arguments: dict[str, Any]
+        self, gate: "rules.Gate", arguments: dict[str, Any]
     ) -> tuple[dict[str, Any], dict[str, JsonValue]]:
         """The validated arguments and their journalled form, if the rules allow a try with them."""
         try:

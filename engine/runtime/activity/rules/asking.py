@@ -8,8 +8,8 @@ from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import ToolCallFailed
 from stateward.engine.hooks.chain import resolve_hooks, run_chain
 from stateward.engine.hooks.hook import Call
+from stateward.engine.runtime.activity import rules
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.rules.gate import Gate, as_ruled
 from stateward.engine.tools.tool import Tool
 
 ONLY_ASKED = "asked-"
@@ -20,7 +20,7 @@ async def needs_approval(run: ActivityContext, function: Callable[..., Any], /) 
     book = run.host.services.machine._table.rulebook
     if book is None or (tool := _tool_of(run, function)).name not in book.awaiting_approval:
         return False
-    if (gate := await Gate.before(run, tool, "")) is None:
+    if (gate := await rules.Gate.before(run, tool, "")) is None:
         return False
     async with gate.lock:
         return await gate.lacks_approval()
@@ -45,7 +45,7 @@ async def refusal(
     key = ONLY_ASKED + run.call_key(ONLY_ASKED, tool.name)[1]
 
     async def ask_the_rules(given: dict[str, Any]) -> None:
-        if is_held and (gate := await Gate.before(run, tool, key)):
+        if is_held and (gate := await rules.Gate.before(run, tool, key)):
             others = [(_tool_of(run, other), theirs) for other, theirs in after]
             beside = [
                 (other.name, other._parameters.with_defaults(_validated(other, theirs)))
@@ -70,7 +70,7 @@ async def refusal(
 def _tool_of(run: ActivityContext, function: Callable[..., Any]) -> Tool[..., Any]:
     tool = function if isinstance(function, Tool) else Tool(function)
     book = run.host.services.machine._table.rulebook
-    return tool if book is None else as_ruled(book, function, tool)
+    return tool if book is None else rules.as_ruled(book, function, tool)
 
 
 def _validated(tool: Tool[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event
 from stateward.engine.core.introspect import label_of
 from stateward.engine.core.log import Log
+from stateward.engine.core.rules.events import CODE
 from stateward.engine.core.rules.guard_log import GuardLog, without_call
 from stateward.engine.core.rules.kinds import (
     CalledAtMostOnce,
@@ -26,7 +27,6 @@ from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.chats import Chat
 from stateward.engine.tools.tool import Tool
 
-CODE = "rule"
 """The `Failed.code` of a refusal."""
 
 
