@@ -52,7 +52,7 @@ class Interpreter:
         """The states that this visit exited and entered."""
         self.has_hooks = False
         """Whether this visit begins with state hooks, or with children to cancel."""
-        self._snapshot_seq = 0
+        self._snapshot_seq, self._snapshot_was_loaded = 0, False
         self.scratch: dict[int, dict[str, Any]] = {}
         """What each call hook keeps for this run."""
         self.shared_log: Log | None = None
@@ -81,7 +81,7 @@ class Interpreter:
         """Skip ahead to a snapshot, if it fits today's table and is no later than the record numbered `upto`."""
         restored = snapshot.load(self.run_state.table, self.run_state.run, saved)
         if restored and self.run_state.seq < restored.seq <= upto:
-            self.run_state, self._snapshot_seq = restored, restored.seq
+            self.run_state, self._snapshot_seq, self._snapshot_was_loaded = restored, restored.seq, True
         self._snapshot_seq = max(self._snapshot_seq, snapshot.skipped_at(saved))
 
     def replay(self, record: Record) -> None:
@@ -91,9 +91,9 @@ class Interpreter:
 
     def snapshot_if_due(self, may_be_whole: bool) -> str | None:
         run_state = self.run_state
-        if not snapshot.is_due(run_state, self._snapshot_seq, may_be_whole):
+        if not snapshot.is_due(run_state, self._snapshot_seq, may_be_whole, self._snapshot_was_loaded):
             return None
-        self._snapshot_seq = run_state.seq
+        self._snapshot_seq, self._snapshot_was_loaded = run_state.seq, False
         return snapshot.dump(run_state)
 
     def take_unsaved(self, count: int | None = None) -> list[tuple[Record, Event]]:

@@ -7,15 +7,17 @@ event type. The index is updated only when a query needs it, so a run that never
 import copy
 import threading
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from operator import itemgetter
+from itertools import islice
+from operator import attrgetter, itemgetter
 from typing import Any, Generic, Protocol, TypeVar, overload
 
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.events import MAX_EVENT_CLASSES, Event, time_of
 from stateward.engine.core.namesakes import explain_namesake
+from stateward.engine.core.pages import Pages
 from stateward.engine.core.records import Sender
 
 E = TypeVar("E", bound=Event)
@@ -29,7 +31,7 @@ TIMES_PER_EVENT = 20  # timestamps are small, so `count(within=)` may reach furt
 _REQUIRED: Any = object()
 _EMPTY: Mapping[Any, Any] = {}
 """Shared by the logs that have had no query, which saves each sleeping run 128 bytes."""
-_seq_of = itemgetter(0)
+_seq_of, _count_of = itemgetter(0), attrgetter("count")
 _lock = threading.RLock()
 """Guards the indexes, since a synchronous activity queries its log from a thread while the event loop does too."""
 
@@ -97,6 +99,9 @@ class Prefix(Protocol):
     seq: float
     """Of its last event."""
 
+    def pages_of(self, wanted: Kinds) -> list[Pages]:
+        """Its events of these types that have not been taken."""
+
     def take(self, wanted: Kinds) -> list[Entry]:
         """Decode its events of these types. No event is returned twice."""
 
@@ -156,11 +161,14 @@ class Log:
 
     def count(self, event: type[Event], *, within: Duration | None = None) -> int:
         """How many there have been, in all or in the window that ends at `now`."""
+        found, packed = self._parts(event)
         if within is None:
-            return sum(series.count for series in self._of(event))
+            return sum(map(_count_of, (*found, *packed)))
         total, now = 0, self.now
         since = now - in_seconds(within, "within")
-        for series in self._of(event):
+        for pages in packed:
+            total += pages.count_between(since, now)
+        for series in found:
             kept = (self._keep or series.count) * TIMES_PER_EVENT
             if series.count > kept and series.times[-kept] >= since:
                 raise self._forgotten(f"that window holds over {kept:,} of {event.__name__}")
@@ -173,10 +181,14 @@ class Log:
     def last(self, event: type[E], default: T) -> E | T: ...
     def last(self, event: type[Event], default: Any = _REQUIRED) -> Any:
         """The newest one. With none, `default` or else a `LookupError`."""
-        newest = None
-        for series in self._of(event):
+        newest, (found, packed) = None, self._parts(event)
+        for series in found:
             if newest is None or series.seqs[-1] > newest.seqs[-1]:
                 newest = series
+        if packed:
+            pages = max(packed, key=attrgetter("last_seq"))
+            if newest is None or pages.last_seq > newest.seqs[-1]:
+                return next(pages.entries(newest_first=True))[2]
         if newest is not None:
             return newest.events[-1]
         if default is _REQUIRED:
@@ -189,12 +201,14 @@ class Log:
 
     def all(self, event: type[E], *, last: int | None = None) -> list[E]:
         """All of them, or the `last` few, oldest first."""
-        found = self._of(event)
+        found, packed = (self._of(event), ()) if last is None else self._parts(event)
         if self._keep and (last is None or last > self._keep) and any(s.count > self._keep for s in found):
             raise self._forgotten(f"there have been over {self._keep:,} of {event.__name__}")
         if last is None:
             return _merged(found, lambda series: 0)
-        return _merged(found, lambda series: -last)[-last:] if last > 0 else []
+        if last <= 0:
+            return []
+        return _merged([*found, *(_newest(pages, last) for pages in packed)], lambda series: -last)[-last:]
 
     def fold(self, derived: Fold[T]) -> T:
         """The current value of a `@fold`. It is the log's own copy, so do not change it."""
@@ -281,13 +295,22 @@ class Log:
             del series.times[: -self._keep * TIMES_PER_EVENT]
 
     def _of(self, wanted: Kinds) -> list[Series]:
+        """The index of all the events of these types."""
         with _lock:
             self._decode(wanted)
+            return self._parts(wanted)[0]
+
+    def _parts(self, wanted: Kinds) -> tuple[list[Series], Sequence[Pages]]:
+        """The events of these types, without decoding any: the index of some, and the pages of the others."""
+        with _lock:
+            packed = self._prefix.pages_of(wanted) if self._prefix else ()
+            if packed and all(pages.is_decoded for pages in packed):  # the index is quicker to read
+                return self._of(wanted), ()
             self._index()
             if (found := self._matches.get(wanted)) is None:
                 found = [series for kind, series in self._series.items() if counts_as(kind, wanted)]
                 self._matches = {**self._matches, wanted: found}
-            return found
+            return found, packed
 
     def _decode(self, wanted: Kinds) -> None:
         """Move events of these types from the prefix to `_entries`. The caller holds the lock."""
@@ -316,6 +339,12 @@ class Log:
             f"{why}, and a machine that lives for ever keeps only its recent events. "
             "Use a fold listed in Machine(folds=...), ask for fewer, or raise Machine(keep=...)."
         )
+
+
+def _newest(pages: Pages, count: int) -> Series:
+    """The last few events in the pages, as much of a `Series` as `_merged` needs."""
+    entries = [*islice(pages.entries(newest_first=True), min(count, pages.count))][::-1]
+    return Series(seqs=[seq for seq, _, _ in entries], events=[event for _, _, event in entries])
 
 
 def _merged(found: list[Series], start: Callable[[Series], int]) -> list[Any]:

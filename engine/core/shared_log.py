@@ -15,6 +15,7 @@ from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, Forked, Resumed
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
+from stateward.engine.core.pages import Pages
 from stateward.engine.core.records import Record
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.vocabulary import (
@@ -121,3 +122,9 @@ class StackedLog(Log):
 
     def _of(self, wanted: Kinds) -> list[Series]:
         return [series for layer in self._layers for series in layer._of(wanted)]
+
+    def _parts(self, wanted: Kinds) -> tuple[list[Series], Sequence[Pages]]:
+        if self._keep:  # its limits are checked on the index
+            return self._of(wanted), ()
+        parts = [layer._parts(wanted) for layer in self._layers]
+        return [s for found, _ in parts for s in found], [pages for _, packed in parts for pages in packed]

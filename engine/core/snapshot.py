@@ -67,14 +67,19 @@ def compact_if_due(run_state: RunState, replayed: Record) -> None:
         compact(run_state)
 
 
-def is_due(run_state: RunState, last: int, may_be_whole: bool) -> bool:
-    """Whether to write a snapshot now. `last` is the seq of the previous one."""
+def is_due(run_state: RunState, last: int, may_be_whole: bool, was_loaded: bool) -> bool:
+    """Whether to write a snapshot now. `last` is the seq of the previous one.
+
+    If that one `was_loaded`, the shortest interval holds. Writing costs about as much as loading did, and a run that
+    is loaded for every turn then replays no more records as it grows.
+    """
     table = run_state.table
     if not (table.keep or may_be_whole) or run_state.ended:
         return False
     # A whole log is stored only in a plain waiting state, where a snapshot holds all that a replay would find.
     is_idle = run_state.node.kind == "waiting" and not (run_state.uncopied or run_state.added_timers)
-    return bool(table.keep or is_idle) and run_state.seq - last >= interval(table, run_state.seq)
+    records = interval(table, 0 if was_loaded else run_state.seq)
+    return bool(table.keep or is_idle) and run_state.seq - last >= records
 
 
 def dump(run_state: RunState) -> str:
@@ -293,7 +298,7 @@ def _version(run_state: RunState) -> str:
     table = run_state.table
     parts: list[object] = [1, table.fingerprint, table.keep]
     if not table.keep:
-        parts += [sorted(table.renamed.items()), sorted(table.sharers)]
+        parts += ["counted pages", sorted(table.renamed.items()), sorted(table.sharers)]
     elif table.folds:
         parts.append(run_state.fold_digest.value)
     if run_state.ledger is not None:

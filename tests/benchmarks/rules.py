@@ -1,160 +1,138 @@
-"""What rules on tools cost: `python -m tests.benchmarks.rules [--quick]`.
+"""What rules on tools cost: `python -m tests.benchmarks.rules [--quick] [--approved]`.
 
-Each turn of one long chat makes a call for a new order. Figures are CPU time, and ratios of chats that take turns
-in one process. The rules' cost is the difference between a chat that has them and the same chat without.
+Each turn of one long chat on SQLite makes a call for a new order. With `--approved`, a person approves each call.
+Every turn is played in all the chats, young and old, in a random order. The rules' cost is the mean of the differences
+in CPU time from the same turn with no rule, with its 95% interval. A second chat with no rule shows the noise.
+The count of the engine's functions that a turn enters hardly has any.
 """
 
 import asyncio
+import contextlib
+import functools
 import gc
-import json
+import itertools
+import random
 import shutil
 import statistics
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
-from stateward.engine import (
-    Agent,
-    Approve,
-    Message,
-    Reply,
-    ToolCall,
-    ToolCallSucceeded,
-    UserQueryReceived,
-    at_most_once,
-    only_after,
-    only_if,
-    tool,
-)
-from stateward.machines import assistant
+from stateward.engine import Agent, ToolCallSucceeded
 from tests.benchmarks import progress, scaled
+from tests.support.refund_chat import QUESTIONS, functions_entered, machine, play, say, say_to_a_new_agent
 
-EARLY, LATE = 10, scaled(1_000, 200)
-TIMED = scaled(60, 10)
-"""Turns from each of those on. The figures are means, so they include snapshots and the replay after one."""
-
-
-class Fake:
-    name = "fake:model"
-
-    async def complete(self, request, on_chunk=None):
-        if (last := request.messages[-1]).role != "user":
-            return Reply(message=Message(role="assistant", content="Done."))
-        name, order = last.content.split()
-        call = ToolCall(id=order, name=name, arguments=json.dumps({"order": order}))
-        return Reply(message=Message(role="assistant", tool_calls=(call,)), finish="tool_calls")
+AGES = EARLY, LATE = 10, scaled(1_000, 200)
+TURNS = 20
+"""Played from each of those on. For a new agent they hold one snapshot, and each length of the replay after one."""
+ROUNDS = scaled(3, 1)
+HOWS = ONE, NEW = "one agent", "a new agent each turn"
+BASE, CONTROL = "no rule", "no rule again"
 
 
-async def sign_in(order: str) -> str:
-    return "ann"
+def reads_every_call(log):
+    return sum(call.name == "sign_in" for call in log.all(ToolCallSucceeded)) == 1
 
 
-async def refund(order: str) -> str:
-    return "paid"
-
-
-def is_small(log, arguments):
-    return len(arguments["order"]) < 20
-
-
-def reads_the_log(log, arguments):
-    return any(call.name == "sign_in" for call in log.all(ToolCallSucceeded))
-
-
-def machine(guard=None, *, approval=False):
-    rules = (
-        [only_after(refund, sign_in), only_if(refund, guard), at_most_once(refund, per="order")]
-        if guard
-        else []
-    )
-    rules += [only_after(refund, Approve, each=True)] if guard and approval else []
-    return assistant(Fake(), tools=[sign_in, tool(refund, approval=approval)], require=rules)
-
-
-async def say(agent, text, id="chat"):
-    outcome = await agent.asend(id, UserQueryReceived(content=text), start=True)
-    for call in outcome.pending:
-        outcome = await agent.asend(id, Approve(call=call.id))
-    assert outcome.state == "answered"
-
-
-async def timed(work):
+async def milliseconds(work):
     started = time.process_time()
     await work
-    return time.process_time() - started
+    return (time.process_time() - started) * 1_000
 
 
-async def from_a_new_agent(chat, path, text):
-    async with Agent(chat, store=path) as agent:
-        await say(agent, text)
+async def functions(work):
+    with functions_entered() as entered:
+        await work
+    return len(entered)
 
 
-async def compare(title, chats, folder):
-    """Prints each chat's time for an early and a late turn, on one agent and from a new one."""
-    took = {}
-    for turn in (EARLY, LATE):
-        for name, chat in chats.items():
-            progress(f"{title}, {name}, up to turn {turn}")
-            async with Agent(chat, store=folder / f"{title} {name}.db") as agent:
-                for number in range(0 if turn == EARLY else EARLY, turn):
-                    await say(agent, f"refund {number}" if number else "sign_in ann")
-            shutil.copy(folder / f"{title} {name}.db", folder / f"{title} {name} new.db")
-            shutil.copy(folder / f"{title} {name}.db", folder / f"{title} {name} one.db")
-        agents = {name: Agent(chat, store=folder / f"{title} {name} one.db") for name, chat in chats.items()}
-        for agent in agents.values():
-            await say(agent, "refund first")
-        for text in (f"refund timed-{number}" for number in range(TIMED)):
-            for name, chat in chats.items():
-                new = await timed(from_a_new_agent(chat, folder / f"{title} {name} new.db", text))
-                for how, seconds in (
-                    ("one agent", await timed(say(agents[name], text))),
-                    ("a new agent", new),
-                ):
-                    took.setdefault((name, how, turn), []).append(seconds * 1_000)
-        for agent in agents.values():
-            assert not any("refused" in record.payload for record in (await agent.aget("chat")).records)
-            await agent.aclose()
-    for how in ("one agent", "a new agent"):
-        base = [statistics.mean(took["no rule", how, turn]) for turn in (EARLY, LATE)]
-        print(
-            f"{title}, {how}: with no rule, {base[0]:.2f} ms at turn {EARLY} and {base[1]:.2f} ms at {LATE:,}"
+async def make_stores(chat, path):
+    """By age: the path of a store that has the chat up to that turn."""
+    stores = {}
+    for start, end in itertools.pairwise((0, *AGES)):
+        progress(f"playing {path.stem} up to turn {end}")
+        await play(chat, path, range(start, end))
+        stores[end] = shutil.copy(path, path.with_suffix(f".{end}.db"))
+    return stores
+
+
+async def play_round(chats, measure, results):
+    """Add each turn's measure to `results[how, name, age]`. `chats` has each machine and its stores, by name."""
+    async with contextlib.AsyncExitStack() as stack:
+        folder, players = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
+        for how, (name, (chat, stores)), age in itertools.product(HOWS, chats.items(), AGES):
+            path = shutil.copy(stores[age], folder / f"{len(players)}.db")
+            if how == ONE:
+                player = functools.partial(say, await stack.enter_async_context(Agent(chat, store=path)))
+            else:
+                player = functools.partial(say_to_a_new_agent, chat, path)
+            await player("refund first")
+            await player("refund second")
+            players.append((results[how, name, age], player))
+        for turn in range(TURNS):
+            # A slow turn empties the processor's caches for the next, so only like turns are neighbours.
+            for half in (players[: len(players) // 2], players[len(players) // 2 :]):
+                for measures, player in random.sample(half, len(half)):
+                    measures.append(await measure(player(f"refund timed-{turn}")))
+    gc.collect()
+
+
+def minus(these, those):
+    return [this - that for this, that in zip(these, those, strict=True)]
+
+
+def mean_and_spread(values):
+    return statistics.mean(values), 2 * statistics.stdev(values) / len(values) ** 0.5
+
+
+def report(how, names, took, entered):
+    early, late = (statistics.mean(took[how, BASE, age]) for age in AGES)
+    print(
+        f"\nOn {how}, a turn with no rule takes {early:.1f} ms at turn {EARLY} and {late:.1f} ms at {LATE:,}."
+    )
+    heads = (f"ms at {EARLY}", f"ms at {LATE:,}", "growth, ms", "functions", f"{LATE:,} to {EARLY}")
+    print(f"{'Added to it by':48}", *(f"{head:>15}" for head in heads))
+    for name in names:
+        added = [minus(took[how, name, age], took[how, BASE, age]) for age in AGES]
+        times = ("{:+.2f} ± {:.2f}".format(*mean_and_spread(each)) for each in (*added, minus(*added[::-1])))
+        first, last = (
+            statistics.mean(minus(entered[how, name, age], entered[how, BASE, age])) for age in AGES
         )
-        for name in list(chats)[1:]:
-            own = [statistics.mean(took[name, how, turn]) for turn in (EARLY, LATE)]
-            early, late = (f"{a - b:+.2f} ms ({a / b:.2f} times)" for a, b in zip(own, base, strict=True))
-            print(f"    {name}: {early}, and {late}")
+        ratio = "" if name == CONTROL else f"{last / first:.2f} times"
+        print(f"{name:48}", *(f"{cell:>15}" for cell in (*times, f"{first:.0f}, {last:.0f}", ratio)))
 
 
 async def rule_code_run_with_no_rule():
-    """The functions of the rules' own modules that a turn enters, if its machine has no rule."""
-    entered = []
-
-    def note(frame, event, _):
-        if event == "call" and Path(frame.f_code.co_filename).parent.name == "rules":
-            entered.append(frame.f_code.co_name)
-
     async with Agent(machine()) as agent:
         await say(agent, "sign_in ann")
-        sys.setprofile(note)
-        await say(agent, "refund 1")
-        sys.setprofile(None)
-    return entered
+        with functions_entered() as entered:
+            await say(agent, "refund 1")
+    return [code.co_name for code in entered if Path(code.co_filename).parent.name == "rules"]
 
 
-async def main():
+async def main(approval):
     gc.disable()  # or a full collection would fall to whichever chat was at work
     print("With no rule, a turn enters these functions of the rules:", await rule_code_run_with_no_rule())
+    questions = {**QUESTIONS, "reads every call": reads_every_call}
+    if approval:
+        questions = {does: questions[does] for does in ("does not read the log", "stops at the first hit")}
     with tempfile.TemporaryDirectory() as folder:
-        plain = {
-            "no rule": machine(),
-            "three rules": machine(is_small),
-            "with a guard that reads all calls": machine(reads_the_log),
-        }
-        await compare("a call", plain, Path(folder))
-        approved = {"no rule": machine(approval=True), "four rules": machine(is_small, approval=True)}
-        await compare("an approved call", approved, Path(folder))
+        plain, ruled = machine(approval=approval), machine(lambda log: True, approval=approval)
+        chats = dict.fromkeys((BASE, CONTROL), (plain, await make_stores(plain, Path(folder, "plain.db"))))
+        stores = await make_stores(ruled, Path(folder, "ruled.db"))
+        for does, question in questions.items():
+            chats[f"rules, with a guard that {does}"] = machine(question, approval=approval), stores
+        took, entered = defaultdict(list), defaultdict(list)
+        for number in range(ROUNDS):
+            progress(f"timing round {number + 1} of {ROUNDS}")
+            await play_round(chats, milliseconds, took)
+        progress("counting functions")
+        await play_round(chats, functions, entered)
+    for how in HOWS:
+        report(how, list(chats)[1:], took, entered)
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    asyncio.run(main("--approved" in sys.argv))

@@ -1,10 +1,13 @@
 """The log that the guard of an `only_if` is given."""
 
 import copy
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
 
 from stateward.engine.core.events import Event
 from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
+from stateward.engine.core.pages import Pages
+from stateward.engine.core.rules.event_list import EventList
 from stateward.engine.core.shared_log import StackedLog
 from stateward.engine.core.vocabulary import CallEvent
 
@@ -31,7 +34,11 @@ class GuardLog(StackedLog):
 
     def all(self, event: type[E], *, last: int | None = None) -> list[E]:
         self.was_read = True
-        return super().all(event, last=last)
+        if last is not None:
+            return super().all(event, last=last)
+        return cast(
+            list[E], EventList(super().all(event)) if self._keep else EventList.of(self._layers, event)
+        )
 
     def fold(self, derived: Fold[T]) -> T:
         self.was_read = True
@@ -40,6 +47,10 @@ class GuardLog(StackedLog):
     def _of(self, wanted: Kinds) -> list[Series]:
         self.was_read = True
         return super()._of(wanted)
+
+    def _parts(self, wanted: Kinds) -> tuple[list[Series], Sequence[Pages]]:
+        self.was_read = True
+        return super()._parts(wanted)
 
 
 def without_call(log: Log, key: str) -> Log:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, JsonValue
 
 from stateward.engine.core.class_paths import ClassPath, counts_as
-from stateward.engine.core.events import Event, Failed, NotDone
+from stateward.engine.core.events import MAX_EVENT_CLASSES, Event, Failed, NotDone
 from stateward.engine.core.rules.events import CallAllowed, CallInDoubt, How
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, ToolRule
 from stateward.engine.core.rules.rulebook import Rulebook
@@ -32,6 +32,9 @@ NO_EFFECT = ("transient", "invalid", "permanent", "unavailable", "denied")
 MAX_TRIES = 200
 """How many calls that have ended are remembered in case they are tried again."""
 _DIGEST_LENGTH = 16
+_CALLS = (ToolCallRequested, ToolCallSucceeded, ToolCallFailed)
+_READ = (*_CALLS, CallAllowed, CallInDoubt, NotDone, Failed)
+"""The events that `take` reads whatever the rules are."""
 
 
 class Try(NamedTuple):
@@ -76,7 +79,9 @@ class Ledger:
 
     def take(self, place: str, how: How, kind: type[Event], event: Event | None) -> None:
         """Fold in one event. `event` may be None unless it is a call's or a failure."""
-        if isinstance(event, ToolCallRequested | ToolCallSucceeded | ToolCallFailed):
+        if not (self.returned or self._is_concerned_with(kind)):
+            return
+        if isinstance(event, _CALLS):
             allowed = self.allowed.pop(event.call, None)
             if rules := self.book.by_tool.get(event.name):
                 self.version += 1
@@ -145,13 +150,21 @@ class Ledger:
     @classmethod
     def from_data(cls, book: Rulebook, data: dict[str, Any]) -> "Ledger":
         holders = {allowance: tuple(keys) for allowance, keys in data["holders"].items()}
-        tries = {
-            key: Try(*known)._replace(allowances=tuple(known[-1])) for key, known in data["tries"].items()
-        }
+        tries = {key: Try._make((*known[:-1], tuple(known[-1]))) for key, known in data["tries"].items()}
         met, returned = set(data["met"]), set(data["returned"])
         return cls(
             book, data["seen"], data["spent"], met, holders, tries, data["failed"], returned, data["stored"]
         )
+
+    def _is_concerned_with(self, kind: type[Event]) -> bool:
+        """Most records are nothing to the rules, and a replay should pass them quickly."""
+        known = self.book.concerns
+        if (answer := known.get(kind)) is None:
+            if len(known) >= MAX_EVENT_CLASSES:
+                known.clear()
+            is_awaited = any(counts_as(kind, rule.events) for rule in self.book.on_events)
+            answer = known[kind] = is_awaited or issubclass(kind, _READ)
+        return answer
 
     def _returned(self, tag: str, path: str) -> None:
         """A model's call has returned an event, which counts whether or not its turn has a row for it."""

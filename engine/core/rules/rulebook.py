@@ -39,6 +39,8 @@ class Rulebook:
             for name in dict.fromkeys((*rule.names, *(tool.name for tool in _after(rule)))):
                 self.by_tool.setdefault(name, []).append(rule)
         self.on_events = [r for r in self.judged if isinstance(r, CalledOnlyAfter) and r.events]
+        self.concerns: dict[type, bool] = {}
+        """A cache that its ledgers share: whether an event of each class can change one."""
 
     def faults(self) -> Iterator[str]:
         for rule in self.own:
