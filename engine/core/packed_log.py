@@ -33,6 +33,7 @@ class PackedLog:
         self._pages: dict[_Name, list[Page]] = defaultdict(list)
         self._undecoded: list[Pages] = []
         """The pages whose events the log does not have yet."""
+        self._matches: dict[Kinds, list[Pages]] = {}
         self._folds: dict[str, tuple[str, float, str]] = {}
         """By name: the digest of a fold's dependencies, the seq of the last event folded, and the value as JSON."""
 
@@ -56,12 +57,16 @@ class PackedLog:
         return packed
 
     def pages_of(self, wanted: Kinds) -> list[Pages]:
-        return [pages for pages in self._undecoded if counts_as(pages.kind, wanted)]
+        if (found := self._matches.get(wanted)) is None:
+            found = self._matches[wanted] = [each for each in self._undecoded if counts_as(each.kind, wanted)]
+        return found
 
     def take(self, wanted: Kinds) -> list[Entry]:
-        taken = self.pages_of(wanted)
+        if not (taken := self.pages_of(wanted)):
+            return []
         entries = [entry for pages in taken for entry in pages.entries()]
         self._undecoded = [pages for pages in self._undecoded if pages not in taken]
+        self._matches = {}
         return entries
 
     def take_fold(self, derived: Fold[Any]) -> tuple[float, Any] | None:
