@@ -3,7 +3,6 @@
 import functools
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -32,7 +31,7 @@ _STATED_ZONE = re.compile(
           | \b(?:all[ ]times|times[ ]are) (?:[ ]are)? [ ]in[ ]
           | ^(?:zone|offset): (?=[ ](?:(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific|US)/
                                        | UTC|GMT|[+-]\d\d:?\d\d$|(?:[CEW]ES?|[CEMP][SD])T$))
-        ) [ "]* ([^",;\t|\n]+)""",
+        ) [ "]* ([^ .",;\t|\n] [^",;\t|\n]*)""",
     re.IGNORECASE | re.MULTILINE | re.VERBOSE,
 )
 _TIME_OF_DAY = re.compile(r"^hour:|: \d\d?([:h]\d\d| ?[ap]\.?m\b)", re.IGNORECASE | re.MULTILINE)
@@ -63,7 +62,7 @@ class Notation:
     dates: Dates | None = None
     numbers: Numbers | None = None
     _shown: set[str] = field(default_factory=set)
-    _largest_whole: dict[str, float] = field(default_factory=lambda: defaultdict(float))
+    _largest_whole: dict[str, float] = field(default_factory=dict)
     """For each column, the largest number that is written with digits alone."""
     _date_ends: set[tuple[int, int]] = field(default_factory=set)
     """The first and last part of each date, such as 24/03/13, that could have its year at either end."""
@@ -74,13 +73,12 @@ class Notation:
             has_time = re.search(r"\d", row.cells.get("time") or row.cells.get("date", ""))
             if not has_time and any(map(_TOTAL.fullmatch, [*row.cells.values(), *row.others.values()])):
                 continue
-            with_marks = (cell for cell in row.cells.values() if "." in cell or "," in cell)
-            for ways in (_dates(text := _time_text(row)), *map(_numbers, with_marks)):
-                if len(ways) == 1:
-                    self._shown.update(ways)
+            self._learn(_dates(text := _time_text(row)))
             for column, cell in row.cells.items():
                 if cell.isdecimal():
-                    self._largest_whole[column] = max(self._largest_whole[column], float(cell))
+                    self._largest_whole[column] = max(self._largest_whole.get(column, 0), float(cell))
+                elif "." in cell or "," in cell:
+                    self._learn(_numbers(cell))
             if (date := _DATE.search(text)) and len(date[1]) == len(date[4]) and int(date[3]) <= 12:
                 self._date_ends.add((int(date[1]), int(date[4])))
             yield row
@@ -92,7 +90,7 @@ class Notation:
             raise ValueError(f"the {column} {text[:60]!r} is not a number from 0 up, in its column's unit.")
         # A spreadsheet that writes 1200 as 1.200 has semicolons, its own way with dates, or whole numbers that
         # would be odd beside decimals: 987 beside 1.234, or 5 beside 1.200.
-        is_odd = row.delimiter and self._largest_whole[column] >= (1 if text.endswith("0") else 100)
+        is_odd = row.delimiter and self._largest_whole.get(column, 0) >= (1 if text.endswith("0") else 100)
         in_doubt = is_odd or row.delimiter == ";" or "," in text or _dates(_time_text(row))
         usual = "" if in_doubt else "decimal-point"
         return float(self._choose("number", text, ways, self.numbers, usual))
@@ -115,39 +113,41 @@ class Notation:
             and int(text) > (datetime.now(UTC) + timedelta(days=365)).timestamp()
         ):
             raise ValueError(f"{text!r} could be a date's digits, or a Unix time years ahead. {_EXAMPLE}")
-        local, unknown_zone = self._zone(row)
         try:
-            moment = _moment(spelled, local, whole_days and not _TIME_OF_DAY.search(_others(row)))
+            moment, abbreviation = _moment(spelled, whole_days and not _TIME_OF_DAY.search(_others(row)))
             if not 1971 <= moment.year < 2200:
                 raise ValueError
-        except LookupError as error:
-            raise ValueError(
-                f"{error.args[0]} in {text!r} could be several time zones. "
-                "Write an offset such as -06:00, or name the zone with --set timezone=America/Chicago."
-            ) from None
         except (ValueError, ArithmeticError):
             cause = f"{text[:60]!r} is not a date with a time of day."
             raise ValueError(f"{cause} {_EXAMPLE}{row.ignored}") from None
-        if unknown_zone and not moment.tzinfo:
-            raise Ambiguous(
-                f"the zone {unknown_zone[:60]!r} is not known. Correct it, or add --set timezone=AREA/CITY."
+        local = moment.tzinfo or self._zone(row)
+        folds = (moment.replace(tzinfo=local, fold=fold) for fold in (0, 1))
+        moments = {time.astimezone(UTC) for time in folds if abbreviation in (None, time.tzname())}
+        if len(moments) != 1:
+            cause = "came twice or never" if moments else "has an abbreviation that is not used"
+            raise ValueError(
+                f"{text!r} {cause} in {local}. "
+                "Add its offset, such as -06:00, or name its zone with --set timezone=America/Chicago."
             )
-        moment = moment.replace(tzinfo=moment.tzinfo or local)
-        if moment.utcoffset() != moment.replace(fold=1).utcoffset():
-            raise ValueError(f"{text!r} came twice or never in {local}. Add its offset, such as +01:00.")
-        return moment.astimezone(UTC)
+        return moments.pop()
 
-    def _zone(self, row: Row) -> tuple[tzinfo, str]:
-        """The zone of a time that has no offset, and the file's name for it if that is not understood."""
+    def _zone(self, row: Row) -> tzinfo:
+        """The zone of a time that has no offset."""
         if "utc" in row.cells:
-            return UTC, ""
+            return UTC
         if "zone" in row.cells:
-            return zone(row.cells["zone"]), ""
-        name = stated[1].strip(" .") if (stated := _STATED_ZONE.search(_others(row) + row.titles)) else ""
+            return zone(row.cells["zone"])
+        stated = _STATED_ZONE.search(_others(row) + row.titles)
         try:
-            return zone(name) if name else self.local, ""
-        except ValueError:
-            return self.local, name if str(self.local) == "UTC" else ""
+            return zone(stated[1].strip(" .")) if stated else self.local
+        except ValueError as error:
+            if str(self.local) == "UTC":
+                raise Ambiguous(f"{error} Or add --set timezone=AREA/CITY.") from None
+            return self.local
+
+    def _learn(self, ways: dict[str, str]) -> None:
+        if len(ways) == 1:
+            self._shown.update(ways)
 
     def _year_looks_first(self) -> bool:
         """A file's days vary more than its years."""
@@ -205,23 +205,25 @@ def _others(row: Row) -> str:
     return "".join(f"{heading}: {cell}\n" for heading, cell in row.others.items())
 
 
-def _moment(text: str, local: tzinfo, whole_days: bool) -> datetime:
+def _moment(text: str, whole_days: bool) -> tuple[datetime, str | None]:
+    """The time as it is written, and its zone's abbreviation if it has one but no offset."""
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # a spreadsheet's count of days
-        return datetime(1899, 12, 30) + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400))
+        return datetime(1899, 12, 30) + timedelta(seconds=round(float(text.replace(",", ".")) * 86_400)), None
     if _STANDARD_TIME.fullmatch(text):
-        return _DATETIME.validate_python(text.replace(",", "."))
+        return _DATETIME.validate_python(text.replace(",", ".")), None
     # dateutil reads GMT+1 as POSIX does, as an hour behind UTC, which nobody means.
     # JavaScript spells the zone out after its offset.
     text = re.sub(r"(?i)(UTC|GMT) ?(?=[+-]\d)|(?<=\d) \([a-z ]{6,}\)$", "", text)
     # dateutil fills missing fields from the default, so two defaults give two results if a field is missing.
     defaults = datetime(2004, 1, 1), datetime(2012, 3, 3, 0 if whole_days else 3)
-    moment, other = (parser.parse(text, default=default, ignoretz=True) for default in defaults)
+    names: dict[int | None, str | None] = {}
+
+    def note(name: str | None, offset: int | None) -> int | None:
+        """Left to itself, dateutil drops an abbreviation, or reads it in this computer's zone."""
+        names[offset] = name
+        return offset
+
+    moment, other = (parser.parse(text, default=default, tzinfos=note) for default in defaults)
     if moment != other or re.match(r"\d{6}(?!\d)", text):
         raise ValueError
-    there = (moment.replace(tzinfo=local, fold=fold) for fold in (1, 0))
-    offsets = {time.tzname(): zone(f"{time:%z}") for time in there}
-    return parser.parse(
-        text,
-        default=moment,
-        tzinfos=lambda name, offset: offsets[name] if name and offset is None else offset,
-    )
+    return moment, names.get(None)

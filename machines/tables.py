@@ -51,7 +51,6 @@ class Table:
 
     columns: dict[str, list[str]]
     needs: list[list[str]]
-    advice: str
 
     def rows(self, source: str, *, live: bool = False) -> Iterator[Row]:
         """Read a file, or "-" for standard input. `live` never reads ahead, so a cell cannot span lines.
@@ -82,17 +81,14 @@ class Table:
                 found = _find(self, *(header := _split(line, delimiter)))
                 if not (missing := [group[0] for group in self.needs if not found.keys() & group]):
                     return self._csv(header, delimiter, titles, lines, live)
-                near_misses.append(
-                    (len(missing), -len(header), number, line.strip()[:80], " or ".join(missing))
-                )
+                near_misses.append(missing)
             titles += line.lstrip()
         if re.match("PK\3|\ufffd|.*\0", titles):
             raise ValueError("it is not CSV or JSON. From a spreadsheet, save it as CSV.")
         if titles:
-            *_, likeliest, lacking = min(near_misses)
-            raise ValueError(
-                f"it has no header, or {likeliest!r} lacks a column for {lacking}. {self.advice}"
-            )
+            lacking = min(near_misses, key=len)
+            cause = f"it has no header, or the header lacks a column for {' or '.join(lacking)}."
+            raise ValueError(f"{cause} Add or rename one.")
         return ()
 
     def _csv(self, header: list[str], delimiter: str, titles: str, lines: Lines, live: bool) -> Iterator[Row]:
@@ -126,28 +122,27 @@ class Table:
 
     def _fill(self, row: Row, headings: Iterable[str], cells: list[str]) -> Row:
         found = _find(self, *headings)
-        read = set(chain(*found.values()))
-        for n, (heading, cell) in enumerate(zip(headings, cells, strict=False)):
-            if n not in read and cell.strip():
-                row.others[heading.strip()] = cell.strip()
-        for column, indexes in found.items():
-            for value in filter(None, (cells[n].strip() for n in indexes if n < len(cells))):
-                if row.cells.setdefault(column, value) != value:
-                    row.problem = f"two columns give its {column}. Rename the one with {value[:60]!r}."
-                if "\ufffd" in value:
-                    row.problem = f"{value[:60]!r} is not UTF-8. Save the file as CSV UTF-8."
+        for heading, cell in zip(headings, map(str.strip, cells), strict=False):
+            columns = [column for column in found if heading in found[column]]
+            if cell and not columns:
+                row.others[heading.strip()] = cell
+            for column in columns:
+                if cell and row.cells.setdefault(column, cell) != cell:
+                    row.problem = f"two columns give its {column}. Rename the one with {cell[:60]!r}."
+                if "\ufffd" in cell:
+                    row.problem = f"{cell[:60]!r} is not UTF-8. Save the file as CSV UTF-8."
         return row
 
 
 @functools.lru_cache
-def _find(table: Table, *headings: str) -> dict[str, list[int]]:
-    """Where each column is. If several of its headings are present, the likeliest wins."""
-    names = [re.sub(r"[\W_]", "", heading).casefold() for heading in headings]
+def _find(table: Table, *headings: str) -> dict[str, list[str]]:
+    """The headings of each column. If several kinds are present, the likeliest wins."""
+    names = {heading: re.sub(r"[\W_]", "", heading).casefold() for heading in headings}
     return {
-        column: indexes
+        column: found
         for column, patterns in table.columns.items()
         for pattern in reversed(patterns)
-        if (indexes := [n for n, name in enumerate(names) if re.fullmatch(pattern, name)])
+        if (found := [heading for heading in names if re.fullmatch(pattern, names[heading])])
     }
 
 

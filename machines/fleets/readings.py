@@ -17,11 +17,11 @@ _COLUMNS = {
     "status": ["status", "state", "event"],
     "online": ["online", "isonline"],
 }
-_NEEDS = [["device"], ["time", "date"], ["status", "online"]]
-_TABLE = Table(_COLUMNS | TIME_COLUMNS, _NEEDS, "It needs the columns device, time and status.")
+_TABLE = Table(_COLUMNS | TIME_COLUMNS, needs=[["device"], ["time", "date"], ["status", "online"]])
 _ONLINE, _OFFLINE = ("online", "up", "connected", "ok"), ("offline", "down", "disconnected", "unreachable")
 # Accepted only in a column headed "online". In a "status" column, 0 could mean either.
 _YES, _NO = ("true", "t", "yes", "1"), ("false", "f", "no", "0")
+_ROW_ID = re.compile(r"\d+|\w{8}(-\w{4}){3}-\w{12}")
 _MAX_BAD_ROWS = 20
 
 
@@ -52,13 +52,8 @@ def read(source: str, notation: Notation) -> Iterator[Input | BadInput]:
 def _without_row_ids(rows: list[Row]) -> list[Row]:
     """Refuse an "id" that may be the row's own: a number or UUID that never repeats, beside a likelier name."""
     ids = [row.cells["device"] for row in rows if "device" in row.cells and "name" not in row.cells]
-    if (
-        ids
-        and len(set(ids)) == len(ids)
-        and all(re.fullmatch(r"\d+|\w{8}(-\w{4}){3}-\w{12}", id) for id in ids)
-    ):
-        others = Counter(cell for row in rows for cell in row.others.items())
-        for (heading, cell), count in others.items():
+    if ids and len(set(ids)) == len(ids) and all(map(_ROW_ID.fullmatch, ids)):
+        for (heading, cell), count in Counter(cell for row in rows for cell in row.others.items()).items():
             if count > 1 or any(map(str.isalpha, cell)):
                 raise ValueError(
                     f"no id comes twice, so the device could be in 'id' or in {heading[:60]!r}. "

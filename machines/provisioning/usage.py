@@ -11,14 +11,14 @@ _COLUMNS = {
     "latency": ["latencyms", "latency(milliseconds)?", "responsetimems"],
     "latency_s": ["latencys(ec|econds)?"],
 }
-_TABLE = Table(_COLUMNS | TIME_COLUMNS, [["time", "date"], ["load"]], "It needs the columns time and load.")
+_TABLE = Table(_COLUMNS | TIME_COLUMNS, needs=[["time", "date"], ["load"]])
 
 
 def read_usage(source: str, notation: Notation) -> UsageReported:
     """Raises `ValueError` at the first bad row, since a gap would mislead."""
     rows, readings = list(notation.observe(_TABLE.rows(source))), []
     has_times = any("time" in row.cells for row in rows)
-    first_at: dict[datetime, tuple[float, str]] = {}
+    loads: dict[datetime, float] = {}
     # Among percentages, a bare 0.5 could be 0.5% or 50%.
     unit = "%" if any("%" in row.cells.get("load", "") for row in rows) else "|req/s|[rq]ps"
     for row in rows:
@@ -29,15 +29,14 @@ def read_usage(source: str, notation: Notation) -> UsageReported:
                 latency = notation.number(row, "latency", "|ms")
             elif "latency_s" in row.cells:
                 latency = notation.number(row, "latency_s", "|s") * 1000
-            first_load, location = first_at.setdefault(time, (load, row.location))
-            if load != first_load:
+            if loads.setdefault(time, load) != load:
                 raise ValueError(
-                    f"{location} has another load for {time:%Y-%m-%d %H:%M:%S} UTC. "
+                    f"an earlier row has another load for {time:%Y-%m-%d %H:%M:%S} UTC. "
                     f"Give one row for each time, with the total over all servers.{row.ignored}"
                 )
             readings.append(Reading(time=time, load=load, latency_ms=latency))
         except ValueError as error:
             raise ValueError(f"{row.location}: {error}") from None
     if not readings:
-        raise ValueError(f"it holds no readings. {_TABLE.advice}")
+        raise ValueError("it holds no readings. It needs the columns time and load.")
     return UsageReported(readings=tuple(readings))

@@ -133,6 +133,7 @@ def table(headings, cells, title=""):
         table("time,UTC offset", "2030-01-13 13:00,+01:00"),
         table("time,gmt_offset", "2030-01-13 07:00,-5"),
         table("time,UTC offset (min)", "2030-01-13T13:00+01:00,60"),
+        table("time,tz", "2030-01-13 04:00-08:00,Pacific Time"),
         table("time,offset", "2030-01-13 17:30,+0530"),
         table("time,zone", "2030-01-13 13:00,Europe/Berlin"),
         table("time,Zone", "2030-01-13 13:00,UTC+1"),

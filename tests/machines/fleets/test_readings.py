@@ -79,7 +79,8 @@ def test_each_spelling_of_a_time_is_the_same_moment(time, settings):
         ("01 02 2024 13:30", {}, "--set dates=day-first"),
         ("010224 13:30", {}, "Write it like"),
         ("24-02-01 13:30", {}, "first or last"),
-        ("2024-02-01 07:30 CST", {}, "Write an offset"),
+        ("2024-02-01 07:30 CST", {}, "abbreviation that is not used in UTC. Add its offset"),
+        ("2024-07-01 13:30 CET", {"timezone": "Europe/Berlin"}, "not used in Europe/Berlin"),
         ("2024-10-27 02:30", {"timezone": "Europe/Berlin"}, "Add its offset"),
         ("2024-03-31 02:30", {"timezone": "Europe/Berlin"}, "Add its offset"),
         ("2024-02-01", {}, "time of day"),
@@ -94,6 +95,11 @@ def test_each_spelling_of_a_time_is_the_same_moment(time, settings):
 def test_a_doubtful_time_is_refused_with_its_line_value_and_fix(time, settings, fix):
     (message,) = timed(time, **settings)
     assert message.startswith("r.csv, line 2: ") and time in message and fix in message
+
+
+def test_an_abbreviation_tells_apart_the_hour_that_came_twice():
+    found = timed("2024-10-27 02:30 CEST", "2024-10-27 02:30 CET", timezone="Europe/Berlin")
+    assert [reading.at for reading in found] == [datetime(2024, 10, 27, h, 30, tzinfo=UTC) for h in (0, 1)]
 
 
 def test_a_time_of_day_with_dots_is_not_taken_for_a_date():
@@ -136,8 +142,11 @@ def test_a_bad_row_is_named_and_the_rest_are_read(row, cause):
 @pytest.mark.parametrize(
     ("saved", "cause"),
     [
-        ("device,when,status\n", "needs the columns device, time and status"),
-        ("a,2024-02-01 13:30,offline\n", "no header"),
+        ("device,when,status\n", "lacks a column for time."),
+        (
+            "a,2024-02-01 13:30,offline\n",
+            "no header, or the header lacks a column for device or time or status",
+        ),
         (b"PK\3\4\x14\0\0\0", "save it as CSV"),
         ('{"device": "a", \n', 'line 1: \'{"device": "a",\' is not JSON'),
         (

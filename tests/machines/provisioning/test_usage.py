@@ -107,10 +107,10 @@ def test_local_times_are_the_right_distance_apart_when_the_clocks_change():
     ("saved", "cause"),
     [
         (b"", "no readings"),
-        (b"time,cpu\n2030-01-02,5", "'time,cpu' lacks a column for load"),
+        (b"time,cpu\n2030-01-02,5", "lacks a column for load."),
         (
             b"time,host,load\n2030-01-02 09:00,a,300\n2030-01-02 10:00+01:00,b,20",
-            "line 3: line 2 has another",
+            "line 3: an earlier row has another load for 2030-01-02 09:00:00 UTC",
         ),
         (b"date,Stunde,load\n2030-01-02,11,5\n2030-01-02,12,6", "'Stunde'"),
         (b"date,time,load\n2030-01-02,11:00,5\n2030-01-02,,6", "line 3: '2030-01-02' is not a date with a"),
