@@ -163,6 +163,13 @@ class HookActed(Event, internal=True):
     seconds: float = 0
 
 
+class CallRewritten(Event, internal=True):
+    """Hooks have changed the arguments of the model's call that is requested next. These are the model's."""
+
+    call: str
+    arguments: dict[str, JsonValue]
+
+
 class MemoryRead(CallEvent):
     """What a read or a search gave, after hooks."""
 

@@ -23,14 +23,15 @@ async def is_in_doubt(run: Run[Any], name: str, is_same: Callable[[str], bool], 
         return is_so_here
 
     def matches(call: Any) -> bool:
-        return call.name == name and is_same(json.dumps(call.arguments))
+        forms = (each for each in (call.arguments, call.asked) if each is not None)
+        return call.name == name and any(is_same(json.dumps(each)) for each in forms)
 
     earlier = top.log.fold(_subagent_runs)
     below = await _in_doubt_in(run, [*earlier.values(), *top.children])
     above = (text for tool, text in conversation_in(top.log).made.in_doubt.values() if tool == name)
     if not (is_so_here or any(map(matches, below)) or any(map(is_same, above))):
         return False
-    if any(map(matches, run._requests_so_far)):  # type: ignore[attr-defined]
+    if any(map(matches, run._calls_so_far())):  # type: ignore[attr-defined]
         return False  # it was made before a crash, so to ask a person would get it made twice
     made = [call for call in (*below, *await run._calls_in([top.id])) if matches(call)]  # type: ignore[attr-defined]
     since = max((call.ended for call in made if call.progress == "in doubt"), default=None)

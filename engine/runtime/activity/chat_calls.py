@@ -13,6 +13,7 @@ from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.rules.ledger import NO_EFFECT
 from stateward.engine.core.rules.rulebook import shares_chat
 from stateward.engine.core.vocabulary import (
+    CallRewritten,
     ToolCallFailed,
     ToolCallPaused,
     ToolCallRequested,
@@ -42,6 +43,8 @@ class CallMade:
 
     name: str
     arguments: dict[str, JsonValue]
+    asked: dict[str, JsonValue] | None
+    """The arguments that the model gave, if hooks changed them."""
     began: float
     ended: float
     progress: Progress = "running"
@@ -78,8 +81,19 @@ async def calls_in(run: ActivityContext, ids: Sequence[str]) -> list[CallMade]:
         return await services.io(lambda: list(read()))
 
 
+def calls_so_far(run: ActivityContext) -> list[CallMade]:
+    """The calls of tools that this activity has made, before a crash too. Only what was requested is filled in."""
+    keys, log = run.work.calls, run.run_state.log
+    if not keys:
+        return []
+    asked = {each.call: each.arguments for each in log.all(CallRewritten)}
+    requests = (each for each in log.all(ToolCallRequested) if each.call in keys)
+    return [CallMade(each.name, each.arguments, asked.get(each.call), 0, 0) for each in requests]
+
+
 def _calls(records: Iterable[Record], has_ended: bool) -> Iterable[CallMade]:
     calls: dict[str, CallMade] = {}
+    asked: dict[str, dict[str, JsonValue]] = {}
 
     def change(old: Progress, new: Progress, time: float) -> None:
         for key, call in calls.items():
@@ -89,7 +103,10 @@ def _calls(records: Iterable[Record], has_ended: bool) -> Iterable[CallMade]:
     for record in records:
         kind = next((kind for kind in _CALL_EVENTS if holds(record, kind)), None)
         if kind is ToolCallRequested and not (data := record.data)["repeatable"]:
-            calls[data["call"]] = CallMade(data["name"], data["arguments"], record.time, record.time)
+            key, time = data["call"], record.time
+            calls[key] = CallMade(data["name"], data["arguments"], asked.get(key), time, time)
+        elif holds(record, CallRewritten):
+            asked[record.data["call"]] = record.data["arguments"]
         elif kind is not None and (call := calls.get(key := record.data["call"])):
             calls[key] = replace(call, progress=_progress(call, kind, record), ended=record.time)
         elif holds(record, NotDone):

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.run import Memory
-from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.runtime.activity import (
     chat_calls,
@@ -34,18 +33,9 @@ class RunContext(ActivityContext):
     _identity_of_call = identity.identity_of_call
     _effects_below = effects.effects_below
     _chat_top, _calls_in = chat_calls.chat_top, chat_calls.calls_in
+    _calls_so_far = chat_calls.calls_so_far
     _side_by_side = order.side_by_side
     _stopped_in = tool_events.stopped_in
-
-    @property
-    def _requests_so_far(self) -> list[ToolCallRequested]:
-        """The calls of tools that this activity has made, before a crash too."""
-        calls = self.work.calls
-        return (
-            [each for each in self.run_state.log.all(ToolCallRequested) if each.call in calls]
-            if calls
-            else []
-        )
 
     @property
     def _payload_limit(self) -> int:

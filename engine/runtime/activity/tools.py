@@ -21,6 +21,7 @@ from stateward.engine.core.questions import Question, name_of_kind
 from stateward.engine.core.text import escape_surrogates, map_strings
 from stateward.engine.core.vocabulary import (
     CallEvent,
+    CallRewritten,
     ToolCallFailed,
     ToolCallRequested,
     ToolCallSucceeded,
@@ -164,6 +165,8 @@ class _ToolCall:
             arguments, shown = await self._pass(gate, arguments)
         else:
             shown = self.shown if arguments is self.arguments else run.show_arguments(arguments)
+        if shown is not self.shown:
+            self._note_if_rewritten(shown)
         record = run.note(
             ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
         )
@@ -192,6 +195,12 @@ class _ToolCall:
             raise
         self.returned = True
         return result
+
+    def _note_if_rewritten(self, shown: dict[str, JsonValue]) -> None:
+        """So that the chat's other runs know the call when their models ask for it. See chat_calls.py."""
+        can_be_in_doubt = self.is_the_models and not self.tool.repeatable
+        if can_be_in_doubt and self.run.host.services.machine._table.has_subagents and shown != self.shown:
+            self.run.note(CallRewritten(call=self.key, arguments=self.shown))
 
     async def _pass(
         self, gate: "rules.Gate", arguments: dict[str, Any]

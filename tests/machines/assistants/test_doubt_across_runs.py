@@ -2,7 +2,7 @@
 
 import pytest
 
-from stateward.engine import Agent, Approve, Approver, Failure, Run, UserQueryReceived, tool
+from stateward.engine import Agent, Approve, Approver, Failure, Run, UserQueryReceived, hook, tool
 from stateward.engine.testing import Scenario, ScriptedModel, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import RetryTurn, transcript
@@ -17,10 +17,10 @@ CUSTOMER = Approver(name="customer", requester=True)
 class Desk:
     """A chat that can refund by itself, or through sub-agents. The reply to the first refund is lost."""
 
-    def __init__(self, *replies, approval=False, store=None):
+    def __init__(self, *replies, approval=False, store=None, hooks=()):
         self.paid = []
 
-        @tool(approval=approval)
+        @tool(approval=approval, hooks=hooks)
         async def refund(amount: float, note: str = "") -> str:
             self.paid.append(amount)
             if len(self.paid) == 1:
@@ -62,6 +62,21 @@ def test_the_same_call_needs_a_person_wherever_it_is_made(first, second):
     assert (call.event.reason, desk.paid) == (WARNING, [50])
 
 
+@hook("before", "tool", only="refund")
+def in_cents(call):
+    return {**call.input, "amount": call.input["amount"] * 100}
+
+
+@pytest.mark.parametrize(
+    "places", [("itself", "billing"), ("billing", "itself"), ("billing", "returns"), ("manager", "billing")]
+)
+def test_a_hook_that_rewrites_the_arguments_hides_neither_the_doubt_nor_its_settling(places):
+    desk = Desk(*places, "returns", hooks=[in_cents])
+    [call] = desk.up_to_the_refund().pending
+    assert (call.event.reason, desk.paid) == (WARNING, [5000])
+    assert (desk.approve(call).state, desk.paid) == ("answered", [5000] * 3)
+
+
 def test_the_calls_own_approver_is_warned(location):
     desk = Desk("billing", "billing", approval=CUSTOMER, store=location)
     desk.approve(desk.first.pending[0])
@@ -91,7 +106,9 @@ def test_an_approval_of_a_call_that_was_shown_before_the_doubt_arose_does_not_ma
     assert "approved, but not made" in transcript(outcome)[-1].content
 
 
-def test_no_crash_has_a_sub_agents_call_made_twice_without_a_warning():
+@pytest.mark.parametrize("hooks", [[], [in_cents]])
+def test_no_crash_has_a_sub_agents_call_made_twice_without_a_warning(hooks):
+    @tool(hooks=hooks)
     async def refund(run: Run, amount: int) -> str:
         run.deps.append(amount)
         return "paid"
