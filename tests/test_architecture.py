@@ -98,9 +98,10 @@ def test_every_phase_has_a_row_in_the_table():
 def nodes(paths, kind):
     for path in paths:
         text = path.read_text(encoding="utf-8")
+        lines = text.split("\n")
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, kind):
-                yield f"{path.relative_to(ROOT)}:{node.lineno}", node, text.split("\n")
+                yield f"{path.relative_to(ROOT)}:{node.lineno}", node, lines
 
 
 def test_every_class_says_what_it_is_for():

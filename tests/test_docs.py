@@ -5,11 +5,12 @@ To keep today's: `python -m tests.test_docs NUMBER`.
 """
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from tests.support.processes import run_forked
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,10 +55,14 @@ def name(page):
     return page.name if page in PAGES else f"{page.parent.name}/{page.name}"
 
 
-@pytest.mark.parametrize("page", pages_to_run(), ids=name)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(page, marks=() if page in PAGES else pytest.mark.slow) for page in pages_to_run()],
+    ids=name,
+)
 def test_the_samples_run(page, tmp_path):
     (tmp_path / "page.py").write_text(samples(page), encoding="utf-8")
-    done = subprocess.run([sys.executable, "-c", RUNNER], cwd=tmp_path, capture_output=True, text=True)
+    done = run_forked(RUNNER, tmp_path)
     assert done.returncode == 0, done.stderr
 
 

@@ -17,6 +17,7 @@ def run(*cells):
 
 
 @each_notebook
+@pytest.mark.slow
 def test_a_notebook_runs_and_shows_what_it_was_saved_with(path):
     assert kinds(execute(nbformat.read(path, 4))) == kinds(nbformat.read(path, 4))
 

@@ -12,6 +12,7 @@ import pytest
 from stateward.engine import MemoryStore, PostgresStore, SQLiteStore
 from tests.simulation import scenario
 from tests.simulation.broken_stores import ForgetsKeys, LosesWakeUps, Unfenced
+from tests.support.slow import slow
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def play():
         yield lambda *arguments: pool.submit(scenario.play, *arguments).result()
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", [0, *slow(100, 200)])
 def test_the_promises_hold(play, first):
     assert play(range(first, first + 100)) == {}, "see one with: python -m tests.simulation SEED"
 
@@ -35,6 +36,7 @@ def test_a_recursion_keeps_its_depth(play):
     assert play(range(8), MemoryStore, "recursive") == {}
 
 
+@pytest.mark.slow
 def test_it_finds_two_processes_that_judge_a_call_at_once():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert pool.submit(scenario.first_breach_without_the_lock).result() is not None
@@ -52,6 +54,7 @@ def test_the_promises_hold_on_postgres(play, postgres):
 
 
 @pytest.mark.parametrize("seed", [18, 19], ids=["asyncio", "trio"])
+@pytest.mark.slow
 def test_a_seed_replays_exactly(seed):
     command, root = [sys.executable, "-m", "tests.simulation", str(seed)], Path(__file__).parents[2]
     first, second = (subprocess.check_output(command, cwd=root) for _ in range(2))
@@ -66,5 +69,6 @@ def test_a_seed_replays_exactly(seed):
         (ForgetsKeys, "is in the journal 2 times"),
     ],
 )
+@pytest.mark.slow
 def test_it_finds_a_store_that_breaks_its_contract(play, store, complaint):
     assert any(complaint in str(play([seed], store)) for seed in range(200))

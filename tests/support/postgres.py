@@ -44,7 +44,8 @@ class Server:
         if self._user:
             for path in (folder, folder / "password"):
                 os.chown(path, 65534, 65534)
-        options = "-D data -U admin --pwfile password -A scram-sha-256 -E UTF8 --no-locale --no-sync"
+        # The administrator logs in with MD5, in half the time of SCRAM. Roles that tests make use SCRAM.
+        options = "-D data -U admin --pwfile password -A md5 -E UTF8 --no-locale --no-sync"
         initdb = [programs() / "initdb", *options.split()]
         subprocess.run(initdb, cwd=folder, check=True, stdout=subprocess.DEVNULL, **self._user)
         self.start()
@@ -58,7 +59,7 @@ class Server:
         import psycopg
 
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "max_connections=300"]
-        settings += [f"port={self.port}", f"fsync={self._durable}"]
+        settings += [f"port={self.port}", f"fsync={self._durable}", "password_encryption=scram-sha-256"]
         command = [programs() / "postgres", "-D", "data", *(f"--{setting}" for setting in settings)]
         with open(self._folder / "log", "a") as log:
             self._process = subprocess.Popen(command, cwd=self._folder, stderr=log, **self._user)

@@ -9,6 +9,7 @@ from tests.support.cli import stateward
 pytestmark = pytest.mark.usefixtures("shop")
 
 
+@pytest.mark.slow
 def test_every_demo_runs_past_any_proxy_and_its_diagrams_and_last_command_are_real(monkeypatch):
     with Service({}) as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.url)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.slow import slow
 from tests.test_docs import BLOCK, PAGES, ROOT, samples
 
 PROGRAM = """
@@ -148,7 +149,7 @@ def pyright(folder, files):
     return [(each["file"], each["range"]["start"]["line"] + 1, each["message"]) for each in found]
 
 
-@pytest.fixture(scope="module", params=[mypy, pyright])
+@pytest.fixture(scope="module", params=slow(mypy, pyright))
 def errors(request, tmp_path_factory):
     """The messages of one run of a checker over every sample: by module, then by line."""
     folder = tmp_path_factory.mktemp("programs")

@@ -13,7 +13,7 @@ from stateward.engine.correction import (
 )
 from stateward.engine.testing import ScriptedModel
 from tests.support.kit import Go, Ok, single, until
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 from tests.support.regions import BAD, GOOD, Job, leaning, noted
 from tests.support.time import virtual
 
@@ -295,7 +295,7 @@ def go(*jobs, cooldown):
 
 
 def test_processes_share_a_breaker_and_a_killed_probe_is_replaced(tmp_path):
-    program = Program(tmp_path, PROGRAM)
+    program = ForkedProgram(tmp_path, PROGRAM)
     assert program("go('fail', 'fail', 'ok', cooldown=0)").split() == ["transient", "transient", "ok"]
     assert program("go('fail', 'die', cooldown=0)", exits=-9).splitlines() == ["eu is degraded", "transient"]
     assert Monitor(Archive(tmp_path / "runs.db")).health()["eu"].calls == 4

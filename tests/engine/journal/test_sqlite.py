@@ -14,7 +14,7 @@ import pytest
 from stateward.engine import Agent, Archive, Limits, SQLiteStore, StoreError
 from stateward.engine.journal import sqlite_file
 from tests.support.kit import Answer, Go, Note, Ok, asking, single
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX users and limits")
 
@@ -143,7 +143,7 @@ def test_a_store_that_fails_in_mid_work_stops_the_run_as_a_crash_would(tmp_path)
 
 @posix
 def test_a_full_disk_is_named_and_all_that_was_acknowledged_is_kept(tmp_path):
-    out = Program(tmp_path, ASKING)("""
+    out = ForkedProgram(tmp_path, ASKING)("""
         import resource, signal
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, resource.RLIM_INFINITY))
@@ -169,7 +169,7 @@ def test_a_read_only_store_can_be_read_and_says_so_on_writing(tmp_path):
         shutil.copy(filled(tmp_path / "s.db"), folder)
         Path(folder, "s.db").chmod(0o444)
         Path(folder).chmod(0o555)
-        out = Program(folder, ASKING)("""
+        out = ForkedProgram(folder, ASKING)("""
             import os
             Agent(machine).send("warm", Note(), start=True)  # imports all that it needs while it still may
             if os.geteuid() == 0:
@@ -210,6 +210,7 @@ def size_of(path, count):
     return path.stat().st_size
 
 
+@pytest.mark.slow
 def test_storage_grows_linearly(tmp_path):
     small, large = size_of(tmp_path / "small.db", 2_000), size_of(tmp_path / "large.db", 20_000)
     assert 2_000 * 1024 < small <= 4_000_000

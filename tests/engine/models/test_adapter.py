@@ -13,6 +13,7 @@ import anyio
 import boto3
 import pydantic_ai
 import pytest
+import trustme
 from botocore.config import Config
 from botocore.exceptions import ClientError
 from pydantic import BaseModel
@@ -78,6 +79,18 @@ PNG = b"\x89PNG a picture"
 
 class City(BaseModel):
     name: str
+
+
+@pytest.fixture(scope="module")
+def one_authority():
+    with trustme.CA().cert_pem.tempfile() as path:
+        yield path
+
+
+@pytest.fixture(autouse=True)
+def few_certificates(monkeypatch, one_authority):
+    """Each of the SDKs' clients loads all that it trusts, several times."""
+    monkeypatch.setenv("SSL_CERT_FILE", one_authority)
 
 
 @pytest.fixture(autouse=True)

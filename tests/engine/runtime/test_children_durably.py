@@ -6,7 +6,7 @@ import pytest
 from stateward.engine import Agent, Failed, Machine, State, state
 from tests.support.families import items, joining, mixed, nested
 from tests.support.kit import Answer, Gate, Go, Ok, done, interrupt, single
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 
 BRANCHES = """
 import sys
@@ -27,7 +27,7 @@ def test_a_join_neither_forgets_nor_doubles_a_branch(tmp_path, monkeypatch, pyte
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     original, copy = tmp_path / "original", tmp_path / "copy"
     original.mkdir()
-    assert Program(original, BRANCHES)("print(agent.run(Go(), id='r').status)") == "A ran\nwaiting"
+    assert ForkedProgram(original, BRANCHES)("print(agent.run(Go(), id='r').status)") == "A ran\nwaiting"
     shutil.copytree(original, copy)
     answer = """
         outcome = agent.send("r", Answer(text="b"))
@@ -35,7 +35,7 @@ def test_a_join_neither_forgets_nor_doubles_a_branch(tmp_path, monkeypatch, pyte
         print(outcome.status, len(joins), outcome.event.results(Ok), outcome.event.results(Answer))
     """
     for folder in (original, copy):
-        assert Program(folder, BRANCHES)(answer) == "done 1 [Ok(n=1)] [Answer(text='b')]"
+        assert ForkedProgram(folder, BRANCHES)(answer) == "done 1 [Ok(n=1)] [Answer(text='b')]"
 
 
 def test_each_answer_may_come_through_another_agent(location):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from stateward.engine import Agent, Limits, Machine, Retry, State, recover, state
 from tests.support.kit import Answer, Go, Ok, done, interrupt, kinds, single
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 
 LEDGER = """
     import os
@@ -29,7 +29,7 @@ def ledger(folder):
 
 def test_resuming_runs_no_earlier_code_again(tmp_path):
     """Field case: a step writes to a ledger, then asks for a number; each answer is from a new process."""
-    program = Program(
+    program = ForkedProgram(
         tmp_path,
         LEDGER
         + """
@@ -63,7 +63,7 @@ def test_resuming_runs_no_earlier_code_again(tmp_path):
 @pytest.mark.parametrize("repeatable", [False, True])
 def test_a_tool_whose_process_dies_is_repeated_only_if_it_says_so(tmp_path, repeatable):
     """Field case: a side effect must not happen twice."""
-    program = Program(
+    program = ForkedProgram(
         tmp_path,
         LEDGER
         + f"""
@@ -91,7 +91,7 @@ def test_a_tool_whose_process_dies_is_repeated_only_if_it_says_so(tmp_path, repe
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_stops_the_work_and_leaves_the_run_as_a_crash_would(tmp_path):
-    program = Program(
+    program = ForkedProgram(
         tmp_path,
         LEDGER
         + """

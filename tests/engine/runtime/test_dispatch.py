@@ -265,6 +265,7 @@ async def test_plain_activities_block_no_other_run():
 
 @pytest.mark.anyio
 @pytest.mark.parametrize("durable", [False, True])
+@pytest.mark.slow
 async def test_thousands_of_runs_are_in_flight_at_once(tmp_path, durable):
     arrived, all_here = [], anyio.Event()
 

@@ -10,6 +10,7 @@ from tests.support.kit import Go
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="forks its workers")
+@pytest.mark.slow
 def test_kill_9_at_random_moments_loses_no_event_and_repeats_no_effect(tmp_path):
     found = survive(tmp_path, 15, 1)
     assert found["done"] > 0

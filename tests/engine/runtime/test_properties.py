@@ -208,4 +208,4 @@ Runs.TestCase.settings = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-TestRandomRuns = pytest.mark.timeout(300)(Runs.TestCase)
+TestRandomRuns = pytest.mark.slow(pytest.mark.timeout(300)(Runs.TestCase))

@@ -330,6 +330,7 @@ anyio.run(serve)
 """
 
 
+@pytest.mark.slow
 def test_of_two_processes_one_fires_each_time_and_the_other_carries_on_when_it_is_killed(tmp_path):
     with Program(tmp_path, WORKER).start("") as one, Program(tmp_path, WORKER).start("") as two:
         errors = [process.communicate(timeout=100)[1] for process in (one, two)]

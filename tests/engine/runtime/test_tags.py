@@ -25,7 +25,7 @@ from stateward.engine.core import snapshot
 from stateward.engine.core.builtin import is_builtin
 from stateward.engine.core.events import Resumed, subclasses
 from tests.support.kit import Answer, Gate, Go, Note, Ok, asking, done, gave_up, interrupt, single
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 from tests.support.time import virtual
 
 BUILT_IN = sorted(kind.__tag__ for kind in subclasses(Event) if is_builtin(kind) and kind is not Event)
@@ -223,7 +223,7 @@ READ = """
 
 
 def test_a_new_process_reads_events_of_classes_that_it_has_not_made(tmp_path):
-    program = Program(tmp_path, SHOP)
+    program = ForkedProgram(tmp_path, SHOP)
     for part in (WRITE, RESUME, READ):
         program(part)
 
@@ -232,7 +232,7 @@ def test_such_events_as_the_first_release_wrote_them_are_read_too(tmp_path):
     """The fixture is the store that the release left after `WRITE` and `RESUME`."""
     stored = Path(__file__).parents[2] / "fixtures" / "tags-1.db.gz"
     (tmp_path / "s.db").write_bytes(gzip.decompress(stored.read_bytes()))
-    Program(tmp_path, SHOP)(READ)
+    ForkedProgram(tmp_path, SHOP)(READ)
 
 
 def test_a_deployment_without_a_type_argument_or_a_subclass_keeps_their_fields_as_data(tmp_path):
@@ -253,7 +253,7 @@ def test_a_deployment_without_a_type_argument_or_a_subclass_keeps_their_fields_a
             item: T
         agent = Agent(asking(lambda ask: [ask.on(Found).stay(), ask.on(Go).stay()]), store="s.db")
     """
-    program = Program(tmp_path, source)
+    program = ForkedProgram(tmp_path, source)
     program("""
         from plugin import *
         agent.send("r", Found[Receipt](item=Receipt(total=3)), start=True)

@@ -6,7 +6,7 @@ import pytest
 from stateward.engine import Agent, Event, Group, Machine, MachineChanged, MemoryStore, State, fold, state
 from stateward.engine.core import snapshot
 from tests.support.kit import Answer, Go, Note, Ok, asking, done, gave_up
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 from tests.support.time import virtual
 
 
@@ -83,7 +83,7 @@ def test_a_stored_run_is_plain_data_and_opening_it_imports_nothing(tmp_path):
     (tmp_path / "secret_sauce.py").write_text(
         "from stateward.engine import Event\nclass Sauce(Event):\n    heat: int\n"
     )
-    program = Program(
+    program = ForkedProgram(
         tmp_path,
         """
         import sys

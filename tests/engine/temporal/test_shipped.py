@@ -119,6 +119,7 @@ def test_the_fleet_alerts_then_power_cycles_and_ignores_readings_that_come_again
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_an_assistant_run_of_200_tool_turns_and_200_kb_of_context_finishes_in_small_histories(cluster):
     @tool
     async def read(page: int) -> str:

@@ -195,6 +195,7 @@ def test_plain_functions_are_rehearsed_without_real_waits():
     assert (outcome.status, round(outcome.updated - outcome.created)) == ("done", 600)
 
 
+@pytest.mark.slow
 def test_the_assistant_never_refunds_twice_or_without_approval():
     class Fakes(Shop):
         def __init__(self):

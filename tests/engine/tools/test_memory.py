@@ -4,7 +4,7 @@ import pytest
 from stateward.engine import Agent, Failure, Memo, Memory, MemoryRead, NotStorable, Retry, recover
 from tests.support.calls import result_of
 from tests.support.kit import Go, Ok, asking, interrupt, single
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 
 pytestmark = pytest.mark.anyio
 
@@ -110,7 +110,7 @@ def test_memory_can_be_kept_elsewhere():
 
 
 def test_a_killed_process_counts_once_and_another_finds_it(tmp_path):
-    program = Program(
+    program = ForkedProgram(
         tmp_path,
         """
         import os

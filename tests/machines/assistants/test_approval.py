@@ -7,7 +7,7 @@ from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, transcript
 from tests.machines.assistants.messages import results
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 
 
 def refunding(amount=250, order="7"):
@@ -176,7 +176,7 @@ def test_a_bug_in_an_approved_call_fails_the_run_with_its_traceback(start):
 
 @pytest.mark.parametrize("approval", [False, True])
 def test_a_process_killed_in_a_call_does_not_make_it_again(tmp_path, approval):
-    program = Program(
+    program = ForkedProgram(
         tmp_path,
         f"""
         import os

@@ -144,6 +144,7 @@ RACE = """
 """
 
 
+@pytest.mark.slow
 def test_a_message_and_an_approval_from_two_processes_never_both_win(tmp_path):
     program, count = Program(tmp_path, RACE), 24
     calls = program(

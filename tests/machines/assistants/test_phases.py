@@ -386,6 +386,7 @@ def test_a_blank_result_is_refused_since_providers_reject_it(content):
         ResultReady(content=content)
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_record_loses_no_event_and_repeats_no_call():
     scenario = Scenario(Store.machine, query(), deps=Store, answers=[lambda run: Approve(call=run.id)] * 2)
     in_doubt = 0
@@ -401,6 +402,7 @@ def test_a_crash_at_any_record_loses_no_event_and_repeats_no_call():
     assert in_doubt == 3  # a crash inside each of the three calls
 
 
+@pytest.mark.slow
 def test_a_rehearsal_takes_the_rows_of_a_tools_event_and_of_a_retry():
     def machine(store):
         model = ScriptedModel(default=lambda request: "Hello." if results(request) else SIGN_IN)

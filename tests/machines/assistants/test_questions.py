@@ -32,7 +32,7 @@ from tests.engine.views.test_compatibility import findings
 from tests.machines.assistants.crashes import breaches_after_a_crash
 from tests.machines.assistants.messages import echo
 from tests.support.kit import done, gave_up
-from tests.support.processes import Program
+from tests.support.processes import ForkedProgram
 
 GO = UserQueryReceived(content="Go")
 
@@ -252,7 +252,7 @@ def test_no_crash_repeats_either_part_of_the_tool():
 
 
 def test_a_process_killed_while_it_uses_the_answer_does_not_use_it_again(tmp_path):
-    program = Program(
+    program = ForkedProgram(
         tmp_path,
         """
         import os

@@ -250,6 +250,7 @@ def test_a_history_that_a_client_sends_satisfies_no_rule(start, shop):
     assert shop.done == [("lookup", "7")]
 
 
+@pytest.mark.slow
 def test_a_rehearsal_breaks_no_rule_whatever_fails():
     @tool
     async def pay(run: Run, amount: int) -> str:

@@ -116,6 +116,7 @@ def stories(seeds, crashes, turns=3):
             yield (seed, at), found, effects
 
 
+@pytest.mark.slow
 def test_no_script_breaks_a_rule():
     made = set()
     every_record = stories([EVERY_RECORD], 1_000, turns=1)
@@ -148,6 +149,7 @@ async def unscreened(run, toolbox, waiting):
         (calling, "screened", unscreened, "put before a person"),
     ],
 )
+@pytest.mark.slow
 def test_the_oracle_notices_when_enforcement_is_broken(monkeypatch, owner, name, broken, complaint):
     monkeypatch.setattr(owner, name, broken)
     if complaint is None:  # calls that nobody is asked about are refused, so it must be broken twice

@@ -364,6 +364,7 @@ def test_it_has_succeeded_for_a_rule_only_if_it_gave_an_answer(verdict):
     assert paid(agent) == (["paid 5"] if verdict == "Fine." else [])
 
 
+@pytest.mark.slow
 def test_no_crash_repeats_an_effect():
     def nothing_twice(outcome, done):
         return len(done) == len(set(done))

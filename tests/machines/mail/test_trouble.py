@@ -1,6 +1,7 @@
 """Mail servers that refuse, are busy or hang up, at each step of IMAP and SMTP."""
 
 import base64
+import socket
 import socketserver
 import ssl
 import threading
@@ -53,6 +54,8 @@ def scripted(certificate):
 
         class Session(socketserver.BaseRequestHandler):
             def handle(self):
+                # Without this the greeting waits 40 ms for an acknowledgement.
+                self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                 with (
                     suppress(OSError),
                     context.wrap_socket(self.request, server_side=True) as self.tls,

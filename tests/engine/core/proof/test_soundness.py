@@ -187,6 +187,7 @@ def verdicts(machine, oracle):
 
 
 @pytest.mark.parametrize("variety", ["after", "at", "routing"])
+@pytest.mark.slow
 def test_the_check_never_passes_what_a_walk_can_break(variety):
     routing = variety == "routing"
     tally, machines = Counter(), int(os.environ.get("STATEWARD_MACHINES", 150 if routing else 250))
