@@ -34,6 +34,7 @@ def chat():
     return assistant(ScriptedModel()).to_svg()
 
 
+@pytest.mark.slow
 def test_trying_several_orders_leaves_fewer_crossings_than_the_first(monkeypatch):
     machine = provisioner()
     chosen = crossings(machine.to_svg())

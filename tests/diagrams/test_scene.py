@@ -6,6 +6,7 @@ import pytest
 from stateward.diagrams import locate, to_svg
 from tests.diagrams.graphs import graph, newsroom, node, pipeline, provisioner, recovery, row, walk
 from tests.diagrams.readers import bounds, groups, states, svg_edges, texts
+from tests.support.slow import slow
 
 
 def holds(outer, inner):
@@ -100,7 +101,7 @@ def tangle(chance):
     return graph("tangle", nodes, rows), holders[1:]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, *slow(*range(2, 8))])
 def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
     chance = random.Random(seed)
     machine, clusters = tangle(chance)

@@ -60,6 +60,7 @@ def test_the_quick_start_gives_one_result_blocking_twice_and_then_awaited():
     assert [output.text for output in said] == ["It is 5.\n"] * 5 + ["asyncio.runners False\n"]
 
 
+@pytest.mark.slow
 def test_an_outcome_is_a_widget_with_a_picture_and_without_the_extra_a_picture():
     no_extra = "import sys; sys.modules['anywidget'] = None; outcome"
     waiting = (

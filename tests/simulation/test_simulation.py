@@ -28,6 +28,7 @@ def test_the_promises_hold(play, first):
 
 
 @pytest.mark.parametrize("kind", ["ruled assistant", "raffle"])
+@pytest.mark.slow
 def test_the_rules_hold(play, kind):
     assert play(range(20), MemoryStore, kind) == {}
 

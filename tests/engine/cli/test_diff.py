@@ -90,6 +90,7 @@ def test_either_side_may_be_at_a_revision(stored):
 
 
 @needs_git
+@pytest.mark.slow
 def test_an_editable_install_does_not_pass_todays_code_off_as_old(shop, monkeypatch):
     Path("src").mkdir()
     Path("shop.py").rename("src/shop.py")

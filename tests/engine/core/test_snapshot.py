@@ -34,6 +34,7 @@ from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, transcript
 from stateward.machines.assistants.conversation import conversation
+from tests.support.slow import slow
 
 
 @pytest.fixture
@@ -108,7 +109,7 @@ QUESTIONS = [
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *slow(1, 2, 3)])
 async def test_a_random_chat_loaded_from_snapshots_equals_one_replayed_whole(store, seed, anyio_backend):
     chance = random.Random(f"{seed} {anyio_backend}")
 

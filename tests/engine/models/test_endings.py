@@ -5,7 +5,7 @@ from typing import get_args
 
 import pytest
 
-from stateward.engine import Agent, UserQueryReceived
+from stateward.engine import Agent, Retry, UserQueryReceived
 from stateward.machines import assistant
 from tests.engine.models.cases import ask, every_protocol, failure, serving, sse, whole_and_streamed
 from tests.support.providers import Error, Raw
@@ -95,7 +95,7 @@ def test_no_tool_runs_from_a_discarded_reply_and_the_model_is_told_why(fake):
 def test_an_answer_that_ran_out_of_tokens_names_the_setting_and_what_thinking_took():
     usage = {"input_tokens": 1, "output_tokens": 8192, "output_tokens_details": {"thinking_tokens": 8000}}
     model = serving("anthropic:m", {"content": [], "stop_reason": "max_tokens", "usage": usage})
-    reason = Agent(assistant(model)).run(UserQueryReceived(content="Think")).event.reason
+    reason = Agent(assistant(model, retry=Retry(wait=0))).run(UserQueryReceived(content="Think")).event.reason
     assert "8,192 tokens, 8,000 of them reasoning" in reason and "max_tokens" in reason
 
 

@@ -133,6 +133,7 @@ async def test_a_reply_that_is_cut_off_is_transient_however_it_ends(fake, protoc
 
 
 @every_protocol
+@pytest.mark.slow
 async def test_a_stream_cut_at_any_byte_is_whole_or_a_failure(fake, protocol):
     recorded = []
 

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from stateward.engine import Agent, Limits, Price, Usage, UserQueryReceived
+from stateward.engine import Agent, Limits, Price, Retry, Usage, UserQueryReceived
 from stateward.engine.models import prices
 from stateward.engine.testing import ScriptedModel
 from stateward.machines import assistant
@@ -60,7 +60,7 @@ def scripted(name, base_url=None, usage=None):
 
 
 def run(model, **limits):
-    return Agent(assistant(model), limits=Limits(**limits)).run(QUERY)
+    return Agent(assistant(model, retry=Retry(wait=0)), limits=Limits(**limits)).run(QUERY)
 
 
 @pytest.mark.parametrize(

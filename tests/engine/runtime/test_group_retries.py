@@ -474,6 +474,7 @@ def test_an_each_that_timed_out_is_retried_without_repeating_a_childs_call(works
 
 
 @pytest.mark.parametrize("forever", [False, True])
+@pytest.mark.slow
 def test_random_nested_groups_make_each_call_once_whatever_fails(forever, monkeypatch):
     """A new agent takes up the run after every step, from the journal or from a snapshot."""
     monkeypatch.setattr(snapshot, "EVERY", 3)

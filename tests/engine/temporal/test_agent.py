@@ -199,6 +199,7 @@ def test_large_events_stay_out_of_the_history_and_are_deleted_with_the_run(clust
     assert b"secret" not in cluster.store.read_bytes().lower()
 
 
+@temporal
 def test_an_event_is_refused_if_a_lost_workflow_task_had_already_ended_the_run(cluster, monkeypatch):
     carry_out = writes.carry_out
 

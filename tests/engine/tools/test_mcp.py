@@ -117,6 +117,7 @@ def test_a_slip_in_the_terms_cannot_leave_a_tool_unguarded(server, terms):
         server.tools(**terms)
 
 
+@pytest.mark.slow
 def test_a_command_that_dies_is_a_routed_failure_and_is_started_again(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "not for the server")
     with MCPServer(COMMAND, env={"SHOP": "1"}) as server:

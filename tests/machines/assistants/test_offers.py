@@ -101,6 +101,7 @@ class OneShot:
 
 
 @pytest.mark.parametrize(("approval", "names"), [(False, ["ana"]), (True, ["ana"]), (False, ["ana", "bo"])])
+@pytest.mark.slow
 def test_after_a_crash_a_call_that_ended_its_own_offer_is_neither_repeated_nor_denied(approval, names):
     deps = functools.partial(OneShot, approval, names)
     scenario = Scenario(
