@@ -19,14 +19,18 @@ import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 from stateward.engine import Agent, ToolCallSucceeded
+from stateward.engine.core import snapshot
 from tests.benchmarks import progress, scaled
 from tests.support.refund_chat import QUESTIONS, functions_entered, machine, play, say, say_to_a_new_agent
 
 AGES = EARLY, LATE = 10, scaled(1_000, 200)
-TURNS = 20
-"""Played from each of those on. For a new agent they hold one snapshot, and each length of the replay after one."""
+APPROVED = "--approved" in sys.argv
+TURNS, RECORDS = (13, 169) if APPROVED else (20, snapshot.WHOLE_EVERY)
+"""The turns that are timed from each age on, and the records between snapshots. The turns must hold one snapshot in
+every chat. An approved turn has 13 records, or 14 with rules, so those chats need an interval that suits both."""
 ROUNDS = scaled(3, 1)
 HOWS = ONE, NEW = "one agent", "a new agent each turn"
 BASE, CONTROL = "no rule", "no rule again"
@@ -53,7 +57,10 @@ async def make_stores(chat, path):
     stores = {}
     for start, end in itertools.pairwise((0, *AGES)):
         progress(f"playing {path.stem} up to turn {end}")
-        await play(chat, path, range(start, end))
+        await play(chat, path, range(start, end - 1))
+        # The old chats all end with a snapshot, so that their next ones fall on the same turn.
+        with mock.patch.object(snapshot, "WHOLE_EVERY", 1 if end == LATE else RECORDS):
+            await play(chat, path, [end - 1])
         stores[end] = shutil.copy(path, path.with_suffix(f".{end}.db"))
     return stores
 
@@ -113,6 +120,7 @@ async def rule_code_run_with_no_rule():
 
 
 async def main(approval):
+    snapshot.WHOLE_EVERY = RECORDS
     gc.disable()  # or a full collection would fall to whichever chat was at work
     print("With no rule, a turn enters these functions of the rules:", await rule_code_run_with_no_rule())
     questions = {**QUESTIONS, "reads every call": reads_every_call}
@@ -135,4 +143,4 @@ async def main(approval):
 
 
 if __name__ == "__main__":
-    asyncio.run(main("--approved" in sys.argv))
+    asyncio.run(main(APPROVED))
