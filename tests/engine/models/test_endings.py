@@ -87,7 +87,9 @@ def test_no_tool_runs_from_a_discarded_reply_and_the_model_is_told_why(fake):
         paid.append(1)
 
     fake.add(Raw(json.dumps(stopped("anthropic", "schema_enforcement_failed"))), "Sorry.")
-    outcome = Agent(assistant(fake.model("anthropic"), tools=[pay])).run(UserQueryReceived(content="Pay"))
+    outcome = Agent(assistant(fake.model("anthropic"), tools=[pay], retry=Retry(wait=0))).run(
+        UserQueryReceived(content="Pay")
+    )
     assert (outcome.state, outcome.event.content, paid) == ("answered", "Sorry.", [])
     assert "schema" in fake.requests[1].messages[-1].content
 
@@ -101,7 +103,7 @@ def test_an_answer_that_ran_out_of_tokens_names_the_setting_and_what_thinking_to
 
 def test_a_slip_that_the_server_caught_is_told_to_the_model(fake):
     fake.add(Error(400, "Tool call validation failed: no tool 'serch'", "tool_use_failed"), "Found it.")
-    outcome = Agent(assistant(fake.model())).run(UserQueryReceived(content="Find it"))
+    outcome = Agent(assistant(fake.model(), retry=Retry(wait=0))).run(UserQueryReceived(content="Find it"))
     assert (outcome.state, outcome.event.content) == ("answered", "Found it.")
     assert "no tool 'serch'" in fake.requests[1].messages[-1].content
 
