@@ -53,6 +53,7 @@ function heading(viewer, run, record) {
       viewer.acts && !run.parent && viewer.actions.make("button", { title: "Copy the run up to this record, and carry on" }, fork, icon("fork"), "Fork")),
     h(".route", null, record.target == null && "in", stateChip(record.source), record.target != null && icon("move"), stateChip(record.target),
       record.actor && h("span", null, `${record.kind === "note" ? "by" : "sent by"} ${record.actor}`),
+      record.detail.sent_by != null && h("span", null, `sent by run ${record.detail.sent_by}`),
       record.detail.replaces && chip(`replaces the original's record ${record.detail.replaces}`, "retry")),
     h("small", null, `Record ${formatNumber(record.seq)} · ${formatTime(record.time)}`),
   );
@@ -79,6 +80,7 @@ function body(run, record) {
   if (summary.icon === "tool") return toolCall(intent, result);
   if (summary.icon === "hook" || builtInType(record) === "ChildrenStarted") return null;
   if (isFailed(record)) return failure(data);
+  if (builtInType(record) === "EventSent") return section(`${data.type}, to run ${data.to}`, fields(data.data));
   if (builtInType(record) === "Joined") return section("Event", tree({ ok: data.ok }));
   return section("Event", fields(data));
 }
@@ -127,7 +129,7 @@ function toolCall(intent, result) {
 
 function rowsTried(run, record) {
   const machine = run.machineAt(record);
-  if (record.kind === "late") return h("p.hint", null, "No row took this event, so it was only recorded.");
+  if (record.kind === "late") return h("p.hint", null, record.detail.why ?? "No row took this event, so it was only recorded.");
   if (record.kind === "end") return h("p.hint", null, record.type === "Cancelled" ? "The run was cancelled." : "No row took this failure, so the run ended.");
   if (record.row == null) return null;
   const refused = (record.detail.refused ?? []).map((label) => {

@@ -76,6 +76,7 @@ const NOTES = new Map(Object.entries({
     "hook", ["denied", "failed"].includes(data.action) ? "failed" : "retry", `${data.hook} ${data.action}`,
     `${data.name}: ${preview(data.message)}`,
   ],
+  EventSent: ({ type, to, data }) => ["next", "each", `Send ${type}`, [`to run ${to}`, preview(data)].filter(Boolean).join(" · ")],
   ChildrenStarted: ({ inputs }) => ["child", "each", `Start ${count(inputs.length, "child run")}`, ""],
   ChildEnded: ({ child }) => [
     "child", child.status === "failed" ? "failed" : "each", `Child ${child.index} ${child.status}`, `in ${child.state}`,
@@ -94,6 +95,11 @@ export function describe(record) {
 function event(record) {
   const { kind, type, data } = record;
   const title = { late: `${type}, not taken`, defer: `${type}, deferred` }[kind] ?? type;
+  const { sent_by: sender } = record.detail;
+  if (sender != null) {
+    const text = [`from run ${sender}`, preview(data)].filter(Boolean).join(" · ");
+    return [{ late: "no", defer: "pause" }[kind] ?? kind, kind === "late" ? "failed" : "each", title, text];
+  }
   if (record.detail.chosen) return ["move", "choice", `${type}, passed on`, record.row];
   if (isFailed(record)) return ["failure", "failed", title, failureText(data)];
   if (builtInType(record) === "Timeout") return ["timer", "plain", title, data.timer];

@@ -40,6 +40,8 @@ def summary(record: Record, width: int) -> str:
         text = f"{data['name']}({_fields(data['arguments'])})"
     elif holds(record, vocabulary.ToolCallSucceeded):
         text = f"{data['name']} gave {to_json(data['result'])}"
+    elif holds(record, vocabulary.EventSent):
+        text = f"to run {data['to']}: {data['type']}({_fields(data['data'])})"
     elif holds(record, ChildLogsCopied):
         text = _copied([(tag, payload) for _, tag, payload, _ in data["events"]])
     elif holds(record, ChildCallsCopied):

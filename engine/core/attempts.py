@@ -12,6 +12,7 @@ from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.vocabulary import (
     CallEvent,
     CallFailed,
+    EventSent,
     LLMRequestFailed,
     LLMResponseReceived,
     MemoryRead,
@@ -186,6 +187,8 @@ class AttemptState:
         activity_raised = failure and failure.source not in ("model", "tool") and failure.code != INTERRUPTED
         if isinstance(event, ToolCallSucceeded):
             return not (activity_raised and event.name in self.repeatable)
+        if isinstance(event, EventSent):
+            return True
         if isinstance(event, MemoryRead | MemoryWritten):
             return not activity_raised
         if isinstance(event, LLMResponseReceived):

@@ -51,7 +51,9 @@ class Chains:
             raise Failure("exhausted", f"{problem} Bound the loop, or raise Limits(hops=...).", code="hops")
         if self.sent >= limits.messages:
             problem = f"run {run!r} has sent {self.sent:,} messages in one turn, among the runs {named}."
-            raise Failure("exhausted", f"{problem} Send fewer, or raise Limits(messages=...).", code="messages")
+            raise Failure(
+                "exhausted", f"{problem} Send fewer, or raise Limits(messages=...).", code="messages"
+            )
         return {**chain, "hops": hops, "runs": runs}
 
     def count_sent(self, chain: Chain) -> None:

@@ -7,8 +7,9 @@ from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.records import Sender
 
-InputKind = Literal["event", "late", "wake"]
-"""An outside event; an activity's result that came after the run had moved on; or news that a child has ended."""
+InputKind = Literal["event", "late", "wake", "message"]
+"""An outside event; an activity's result that came after the run had moved on; news that a child has ended; or an
+event from `run.send`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -25,7 +26,7 @@ class Input:
 
     @property
     def is_cancellation(self) -> bool:
-        return isinstance(self.event, Cancelled)
+        return isinstance(self.event, Cancelled) and self.kind != "message"
 
 
 InputT = TypeVar("InputT", bound=Input)
@@ -43,6 +44,7 @@ class Inbox(Generic[InputT]):
 
         That is true of one that came before the run was loaded. The run may then be behind, with a crash to recover
         from or overdue timers, so the input is offered to each state in turn and refused only once the run is idle.
+        A message is treated so whenever it came, and has this set once it has been offered.
         """
         self._seen_keys = seen_keys
         """None until there is a key, since an empty set would cost each run 216 bytes."""
@@ -54,6 +56,10 @@ class Inbox(Generic[InputT]):
     def resolve(self, item: InputT, refusal: EventRefused | None) -> None:
         """Remove an input that has been taken or refused."""
         del self.waiting[item]
+
+    def put_off(self, item: InputT) -> None:
+        """Keep a message for a later state."""
+        self.waiting[item] = True
 
     def is_duplicate(self, sender: Sender) -> bool:
         """Whether the run has already taken an event with this sender's key."""

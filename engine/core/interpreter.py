@@ -168,15 +168,15 @@ class Interpreter:
         self._write("note", event, encode(event, ANY_SIZE), now, "engine")
 
     def record_unhandled(
-        self, event: Event, now: float, origin: Origin, sender: Sender | None = None
+        self, event: Event, now: float, origin: Origin, sender: Sender | None = None, why: str = ""
     ) -> None:
-        """Record an event that no row can take any more."""
+        """Record an event that no row can take any more. `why` is for a message, whose sender is not told."""
         try:
             payload = encode(event, self.limits.payload)
         except NotStorable as error:
             event = self.to_failed(error, "engine", self.run_state.state)
             payload = encode(event, ANY_SIZE)
-        self._write("late", event, payload, now, origin, sender)
+        self._write("late", event, payload, now, origin, sender, detail={"why": why} if why else None)
 
     def complete_activity(self, result: object, now: float) -> None:
         """Route what the activity returned."""
@@ -387,7 +387,7 @@ class Interpreter:
             if run_state.entry_record is not visit or run_state.ended:
                 return
             if not self.is_activity_result(event):
-                sender = Sender(record.actor, None, record.metadata)
+                sender = Sender.of(record)
                 try:
                     self._route(event, record.payload, now, "outside", sender, deferred_seq=seq)
                 except GuardRaised as raised:
@@ -397,7 +397,8 @@ class Interpreter:
     def _guard_raised(
         self, raised: GuardRaised, event: Event, now: float, origin: Origin, sender: Sender | None = None
     ) -> None:
-        self.record_unhandled(event, now, origin, sender)
+        why = f"{raised.name} raised an error." if sender and sender.run else ""
+        self.record_unhandled(event, now, origin, sender, why)
         failure = self.to_failed(raised.error, "guard", raised.name)
         self.fail(failure, now, "engine" if origin == "outside" else origin)
 
@@ -525,6 +526,10 @@ class Interpreter:
             metadata = {**metadata, **sender.metadata} if sender.metadata else metadata
             if sender.via is not None:
                 detail["via"] = sender.via
+            if sender.chain is not None:
+                detail["chain"] = sender.chain
+            if sender.run is not None:
+                detail["sent_by"] = sender.run
         if run_state.seq:  # the first record has neither
             source, cause = source or run_state.state, cause or run_state.entry_record.seq
         record = Record(

@@ -43,9 +43,13 @@ class Limits:
     """Events held by `defer`, and events waiting for one run or one subscriber."""
     payload: int = 16_000_000
     """Bytes of JSON in one event."""
+    hops: int = 100
+    """Messages of `run.send` in a chain, where each led to the next."""
+    messages: int = 10_000
+    """Messages that one run sends in a turn."""
 
     def __post_init__(self) -> None:
-        for name in ("steps", "calls", "tokens", "cost", "resumes", "queue", "payload"):
+        for name in ("steps", "calls", "tokens", "cost", "resumes", "queue", "payload", "hops", "messages"):
             value = getattr(self, name)
             if value is None and name in ("calls", "tokens", "cost"):
                 continue

@@ -24,7 +24,7 @@ class Record:
     `kind` is "start" for the first; "move", "stay" or "defer" for a row taken; "note" for a call, a hook or
     an emitted event; "late" for what came when nothing could take it; "end" for a failure that no row
     took, or a cancellation. A move with "chosen" in its `detail` is a `Choice` passing on its input, so its
-    event is that of an earlier record.
+    event is that of an earlier record. If another run sent the event, `detail["sent_by"]` is that run's id.
     """
 
     run: str
@@ -95,6 +95,16 @@ class Sender:
     """With the first event of a child that is being retried: the `AttemptState`s of its last try, as data."""
     ancestors: Mapping[str, int] | None = None
     """With the first event of a child: its `RunState.ancestors`."""
+    run: str | None = None
+    """For a message: the run that sent it."""
+    chain: dict[str, Any] | None = None
+    """For a message, and for the first event of a child that a message led to: see `core/chains.py`."""
+
+    @classmethod
+    def of(cls, record: Record, key: str | None = None) -> "Sender":
+        """The sender of a recorded event, for routing that event again."""
+        detail = record.detail
+        return cls(record.actor, key, record.metadata, run=detail.get("sent_by"), chain=detail.get("chain"))
 
     def to_dict(self) -> dict[str, Any]:
         return {"actor": self.actor, "key": self.key, "metadata": self.metadata, "via": self.via}

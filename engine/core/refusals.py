@@ -5,6 +5,7 @@ from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run_state import RunState
+from stateward.engine.core.vocabulary import Approve, Reject, Respond
 
 
 def refusal(
@@ -34,3 +35,13 @@ def came_too_late(run_state: RunState, event: Event) -> bool:
     """Whether the state that last timed out was waiting for such an event."""
     left = run_state.table.nodes.get(run_state.timed_out)  # type: ignore[arg-type]
     return left is not None and isinstance(event, left.takes) and not isinstance(event, left.returns)
+
+
+def not_for_runs_to_send(event: Event) -> str | None:
+    """Why `run.send` may not carry this event, if it may not."""
+    name = type(event).__name__
+    if event.__internal__:
+        return f"only the engine or the run's own work may produce {name}. Send an event of your own."
+    if isinstance(event, Approve | Reject | Respond):
+        return f"{name} is a person's answer, so no run may send it. Send an event of your own."
+    return None

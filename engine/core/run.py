@@ -91,6 +91,21 @@ class Run(Protocol[Deps]):
     def emit(self, event: Event) -> None:
         """Add an event to the log and tell subscribers. It is not routed."""
 
+    async def send(self, to: str | None, event: Event, /) -> None:
+        """Send an event to the run with this id: `run.parent`, a child, this run, or any other in the store.
+
+        It returns once the message is stored, and does not wait for the receiver. The message arrives once, after
+        this run's earlier ones, even if this run then dies. A retry or a resumed activity does not send it again.
+        A receiver that is busy with no row for it takes it later. One that is idle records it as not taken.
+
+            await run.send(run.parent, Progress(done=3))
+
+        Raises `ValueError` if `to` is None, and `NotStorable` as `emit` does. Raises a `Failure` that is
+        "permanent" if there is no such run or it has ended, "transient" if `Limits.queue` events wait for it,
+        "exhausted" past `Limits.hops` or `Limits.messages`, and "denied" for `Approve`, `Reject`, `Respond` or an
+        internal event.
+        """
+
     @overload
     async def call(
         self,

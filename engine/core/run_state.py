@@ -9,7 +9,7 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.batches import ChildBatch
@@ -31,7 +31,16 @@ from stateward.engine.core.shared_log import ChildLogsCopied, insert
 from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
 from stateward.engine.core.timers import deadline_of
-from stateward.engine.core.vocabulary import CallEvent, LLMRequestFailed, LLMRequestSent, LLMResponseReceived
+from stateward.engine.core.vocabulary import (
+    CallEvent,
+    EventSent,
+    LLMRequestFailed,
+    LLMRequestSent,
+    LLMResponseReceived,
+)
+
+if TYPE_CHECKING:
+    from stateward.engine.core.chains import Chains
 
 UNUSED: dict[str, Any] = dict(NOTHING_USED)
 _NO_BATCHES: Mapping[int, ChildBatch] = {}
@@ -100,6 +109,8 @@ class RunState:
     """By visit: the children whose calls are not in the ledger yet."""
     entered_in_original: int = 0
     """In a fork: a visit whose state hooks the original ran, by the `seq` of the record that began it."""
+    chains: "Chains | None" = None
+    """None until the run sends or takes a message."""
 
     def __post_init__(self) -> None:
         table = self.table
@@ -120,6 +131,17 @@ class RunState:
     def turn_usage(self) -> Usage:
         """What it has used since the last outside event."""
         return Usage(**self.turn_used)
+
+    @property
+    def chain_of_children(self) -> dict[str, Any] | None:
+        """The chain of messages that a child started now would be part of."""
+        return self.chains and self.chains.current
+
+    def start_chains(self, stored: dict[str, Any] | None = None) -> "Chains":
+        from stateward.engine.core.chains import Chains
+
+        self.chains = self.chains or Chains(**(stored or {}))
+        return self.chains
 
     def set_ancestors(self, ancestors: Mapping[str, int]) -> None:
         self.ancestors = ancestors
@@ -281,7 +303,11 @@ class RunState:
         if record.type == self.start_tag:
             self.requester = record.actor
         self.metadata = record.metadata
-        self.steps, self.turn_used, self.timed_out = 0, UNUSED, None
+        self.timed_out, chain = None, record.detail.get("chain")
+        if chain is None or self.start_chains().join(self.run, chain):
+            self.steps, self.turn_used = 0, UNUSED
+        if chain is None and self.chains:
+            self.chains.leave()
         if record.kind == "move":
             self.turn += 1
             self.counts = {"run": self.counts["run"]} if "run" in self.counts else {}
@@ -327,6 +353,8 @@ class RunState:
                 self.timed_out = source
                 if "rested" in detail:
                     self.steps, self.turn_used = 0, UNUSED
+                if self.chains and record.origin == "engine" and self.node.role != "retry":
+                    self.chains.leave()
             if self.timers or "exits" in detail:
                 last = self.table.name_now(detail.get("came_from", source))
                 self._leave(detail.get("exits", (source,)), last)
@@ -461,6 +489,8 @@ class RunState:
                 self._add_usage(ONE_CALL)
             elif type(event) is LLMResponseReceived or type(event) is LLMRequestFailed:
                 self._add_usage(event.usage)
+            elif type(event) is EventSent:
+                self.start_chains().count_sent(event.chain)
         elif isinstance(event, ChildEnded):
             self.children[event.child.index] = event.child
             self.degraded = self.degraded or event.child.degraded

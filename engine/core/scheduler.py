@@ -17,6 +17,7 @@ from stateward.engine.core.inbox import Inbox, Input
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.keys import derive_key, key_seed
 from stateward.engine.core.phases import TRANSITIONS, Phase, StoredPhase, Trigger
+from stateward.engine.core.refusals import not_for_runs_to_send
 
 Action = Literal[
     "continue", "run hooks", "run activity", "cancel children", "sleep", "suspend", "release", "finish"
@@ -275,6 +276,7 @@ class Scheduler:
         def has_moved() -> bool:
             return run_state.entry_record is not entry_record or run_state.ended != ended
 
+        held_up: set[str | None] = set()  # the senders whose earlier message waits
         for item in self._inbox.pending():
             if only_cancellations and not item.is_cancellation:
                 continue
@@ -282,7 +284,11 @@ class Scheduler:
                 self._fire_timer(now)
                 if has_moved():
                     return True
-            self._take(item, now, is_idle)
+            if item.kind != "message":
+                self._take(item, now, is_idle)
+            elif item.sender.run in held_up or not self._take_message(item, now, is_idle):
+                held_up.add(item.sender.run)
+                self._inbox.put_off(item)
             if has_moved():
                 return True
         return False
@@ -311,6 +317,29 @@ class Scheduler:
                 if interpreter.run_state.deferred and withdrawal.is_due(interpreter.run_state):
                     self.wake(None)
         inbox.resolve(item, refusal)
+
+    def _take_message(self, item: Input, now: float, is_idle: bool) -> bool:
+        """Apply a message, or record why not. Returns False if it must wait for a later state."""
+        interpreter, inbox, refusal = self._interpreter, self._inbox, None
+        if not inbox.is_duplicate(item.sender):
+            forbidden = not_for_runs_to_send(item.event)
+            try:
+                if forbidden:  # a message that could not be read comes as the failure which says why
+                    raise EventRefused(item.event.message if isinstance(item.event, Failed) else forbidden)
+                interpreter.dispatch_external(item.event, item.payload, now, item.sender)
+            except EventRefused as error:
+                if not (is_idle or forbidden):
+                    return False
+                interpreter.record_unhandled(item.event, now, "outside", item.sender, str(error))
+                refusal = error
+            else:
+                if self.phase is not Phase.WORKING or not self.is_current:  # work that goes on gets no longer
+                    self._timer.restart()
+                if interpreter.run_state.deferred and withdrawal.is_due(interpreter.run_state):
+                    self.wake(None)
+            inbox.remember_key(item.sender)
+        inbox.resolve(item, refusal)
+        return True
 
 
 # Every step tests for these, and looking up a member of an enum is slow.

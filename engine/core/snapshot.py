@@ -7,6 +7,7 @@ A machine with `forever=True` stores its compacted log. Any other stores its who
 """
 
 import contextlib
+import dataclasses
 import hashlib
 import json
 import math
@@ -119,6 +120,8 @@ def _to_json(run_state: RunState, data: dict[str, Any]) -> str:
     }
     if run_state.last_scheduled:
         data["last_scheduled"] = run_state.last_scheduled
+    if run_state.chains:
+        data["chains"] = dataclasses.asdict(run_state.chains)
     if run_state.ancestors:
         data["ancestors"] = run_state.ancestors
     if run_state.ledger is not None:
@@ -212,6 +215,8 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> None:
     if run_state.ledger is not None:
         run_state.ledger = Ledger.from_data(run_state.ledger.book, data["ledger"])
         run_state.unreported = {batch.visit: batch for batch in map(ChildBatch.from_data, data["unreported"])}
+    if "chains" in data:
+        run_state.start_chains(data["chains"])
     if "ancestors" in data:
         run_state.set_ancestors(data["ancestors"])
     if "passes" in data:

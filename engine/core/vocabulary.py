@@ -151,6 +151,18 @@ class LLMRequestFailed(CallFailed):
     usage: Usage = Field(default_factory=Usage)
 
 
+class EventSent(CallEvent):
+    """`run.send` has sent an event to the run `to`. `call` is the `key` of that run's record of it."""
+
+    to: str
+    type: str
+    """The event's tag."""
+    data: dict[str, JsonValue]
+    event_class: str = Field(repr=False)
+    chain: dict[str, JsonValue] = Field(repr=False)
+    """Its "hops" are how many messages led to this one, with itself, and its "runs" are the latest senders."""
+
+
 class HookActed(Event, internal=True):
     """A call hook did more than look."""
 

@@ -11,6 +11,7 @@ from stateward.engine.core.records import Record
 from stateward.engine.journal import search
 from stateward.engine.journal.memory_index import HeadIndex
 from stateward.engine.journal.store import (
+    MESSAGE,
     REMOTE,
     Entry,
     Head,
@@ -79,6 +80,9 @@ class MemoryStore(Store):
                     self._mail[number] = replace(mail, refusal=refusal)
         if write.wake is not None and head.parent is not None:
             self.post(head.parent, write.wake)
+        for run, body in write.posts:
+            if run in self._heads:
+                self.post(run, body)
         return True
 
     def _touch(self) -> None:
@@ -151,7 +155,8 @@ class MemoryStore(Store):
         with self._lock:
             due, following = self._index.due(root, now, limit)
             for run in (*(mail.run for mail in self._unanswered()), *self._index.leased()):
-                if (head := self._heads[run]).root == root and not self.alive(head.owner or ""):
+                head = self._heads[run]
+                if head.root == root and head.phase != "held" and not self.alive(head.owner or ""):
                     due.append(run)
         return list(dict.fromkeys(due))[:limit], following
 
@@ -167,6 +172,15 @@ class MemoryStore(Store):
             if run is not None:
                 return [mail for mail in self._unanswered() if mail.run == run]
             return [mail for mail in self._unanswered() if self._heads[mail.run].owner == owner]
+
+    def newest_messages(self, root: str) -> dict[str, int]:
+        with self._lock:
+            found = (
+                (self._heads[mail.run], mail.id)
+                for mail in self._unanswered()
+                if mail.body.startswith(MESSAGE)
+            )
+            return {head.id: number for head, number in found if head.root == root and head.phase != "held"}
 
     def _unanswered(self) -> list[StoredEnvelope]:
         return [mail for mail in self._mail.values() if mail.refusal is None and mail.run in self._heads]

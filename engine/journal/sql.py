@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import listing, rows, texts
-from stateward.engine.journal.store import Entry, Head, Query, Store, StoredEnvelope
+from stateward.engine.journal.store import MESSAGE, Entry, Head, Query, Store, StoredEnvelope
 
 T = TypeVar("T")
 
@@ -119,6 +119,13 @@ class SQLStore(Store):
         whose = "run == ?" if run is not None else "(SELECT owner FROM runs WHERE runs.id == mail.run) = ?"
         sql = f"{_MAIL} WHERE refusal IS NULL AND {whose} ORDER BY id"
         return [StoredEnvelope(*row) for row in self._all(sql, owner if run is None else run)]
+
+    def newest_messages(self, root: str) -> dict[str, int]:
+        sql = (
+            "SELECT run, max(id) FROM mail WHERE body LIKE ? "
+            "AND (SELECT root = ? AND phase <> 'held' FROM runs WHERE runs.id == mail.run) GROUP BY run"
+        )
+        return dict(self._all(sql, f"{MESSAGE}%", root))
 
     def poll_receipt(self, mail: int) -> StoredEnvelope | None:
         found = [StoredEnvelope(*row) for row in self._all(f"{_MAIL} WHERE id = ?", mail)]

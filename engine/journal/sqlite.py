@@ -31,7 +31,7 @@ _NEW_RECORD = f"INSERT INTO records ({rows.RECORD}) VALUES ({', '.join('?' * 17)
 _DUE = "SELECT id FROM runs WHERE root = ? AND due <= ? ORDER BY due LIMIT ?"
 # CROSS JOIN and `+root` keep SQLite from starting with all the runs of the root.
 _WITH_MAIL = """SELECT run FROM mail CROSS JOIN runs ON runs.id = run
-    WHERE refusal IS NULL AND owner IS NULL AND root = ? LIMIT ?"""
+    WHERE refusal IS NULL AND owner IS NULL AND phase <> 'held' AND root = ? LIMIT ?"""
 _OWNED = "SELECT id FROM runs WHERE owner = ? AND +root = ? LIMIT ?"
 _LOCAL_OWNERS = "SELECT owner FROM runs WHERE owner < ? UNION SELECT owner FROM runs WHERE owner > ?"
 
@@ -94,6 +94,8 @@ class SQLiteStore(SQLStore):
                 db.execute("UPDATE mail SET refusal = ?, body = '' WHERE id = ?", (refusal, number))
         if write.wake is not None:
             db.execute(POST, (head.parent, write.wake))
+        for run, body in write.posts:
+            db.execute("INSERT INTO mail (run, body) SELECT id, ? FROM runs WHERE id = ?", (body, run))
         return True
 
     def delete(self, heads: Sequence[Head]) -> bool:

@@ -33,6 +33,9 @@ GRAPHS = "graphs"
 SEARCHED = "memory:"
 """Entries in spaces that start with this can be searched."""
 
+MESSAGE = '{"kind": "message"'
+"""Mail whose body starts with this is a message from another run. See `messages.py`."""
+
 REMOTE = "temporal:"
 """An owner whose name starts with this is a Temporal workflow. Every store counts it as alive."""
 
@@ -123,6 +126,8 @@ class Write:
     """Mail to post to the run's parent."""
     by: str | None = None
     """The owner that writes, whose lease must not have lapsed. The head does not name it if the run is released."""
+    posts: Sequence[tuple[str, str]] = ()
+    """Messages to post, in order, each with its run. One for a run that does not exist is dropped."""
 
     def __post_init__(self) -> None:
         self.head.version = versions.next()
@@ -226,7 +231,7 @@ class Store(ABC):
 
     @abstractmethod
     def due(self, root: str, now: float, limit: int) -> tuple[list[str], float | None]:
-        """Runs with no live owner that have work, mail or a timer due; and when the next timer is."""
+        """Runs with no live owner that have work, mail or a timer due, unless held; and when the next timer is."""
 
     @abstractmethod
     def post(self, run: str, body: str) -> int:
@@ -235,6 +240,10 @@ class Store(ABC):
     @abstractmethod
     def mail(self, *, run: str | None = None, owner: str | None = None) -> list[StoredEnvelope]:
         """Unanswered mail for one run, or for all the runs of one owner, oldest first."""
+
+    @abstractmethod
+    def newest_messages(self, root: str) -> dict[str, int]:
+        """For each run of this root that has messages and is not held: the id of the newest."""
 
     @abstractmethod
     def poll_receipt(self, mail: int) -> StoredEnvelope | None:

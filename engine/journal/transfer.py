@@ -1,7 +1,8 @@
 """Exporting runs as JSON Lines, and importing them, to keep them or to move them between stores.
 
 Each run is a `{"run": ...}` line, and then a `{"record": ...}` line for each of its records. A `{"graph": ...}` line
-comes before the first record of each version of a machine. `export_lines` adds what proves that the file is whole.
+comes before the first record of each version of a machine. After the records is a `{"message": ...}` line for each
+message that the run has yet to take. `export_lines` adds what proves that the file is whole.
 """
 
 import itertools
@@ -12,7 +13,7 @@ from typing import Any
 
 from stateward.engine.core.errors import StoreError, explain
 from stateward.engine.core.records import ENDED, Record
-from stateward.engine.journal import export_checks, export_fields, export_lines
+from stateward.engine.journal import export_checks, export_fields, export_lines, messages
 from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write, wake_body
 from stateward.engine.loop.loops import logger
 
@@ -24,6 +25,7 @@ class Export:
     heads: dict[str, Head] = field(default_factory=dict)
     records: dict[str, list[Record]] = field(default_factory=dict)
     graphs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    messages: dict[str, list[str]] = field(default_factory=dict)
 
 
 def dump(store: Store, heads: Iterable[Head]) -> Iterator[str]:
@@ -67,10 +69,12 @@ def add(store: Store, export: Export) -> list[str]:
     writes = {}
     for id, head in export.heads.items():
         if store.head(id) is None:
-            writes[id] = Write(head, export.records[id], None)
+            writes[id] = Write(
+                head, export.records[id], None, posts=[(id, body) for body in export.messages.get(id, ())]
+            )
         elif not _is_stored(store, id, export.records[id]):
             raise _different_run(id)
-    # An export holds no mail, so a parent that has not recorded a child's end is woken again.
+    # An export holds no mail but messages, so a parent that has not recorded a child's end is woken again.
     for write in writes.values():
         head = write.head
         if (head.status, head.phase) == ("waiting", "settled"):
@@ -107,6 +111,7 @@ def _contents(store: Store, heads: Iterable[Head]) -> Iterator[export_lines.Line
             yield {"record": record.to_dict()}
         if count != head.seq:
             raise StoreError(f"run {head.id!r} was deleted during the export. Export again.")
+        yield from ({"message": json.loads(body)} for body in messages.waiting_at(store, head))
 
 
 def _add_line(export: Export, line: export_lines.Line) -> None:
@@ -130,6 +135,8 @@ def _add_line(export: Export, line: export_lines.Line) -> None:
             if fingerprint in export.graphs:
                 raise ValueError(f"the table {fingerprint!r} is there twice")
             export.graphs[fingerprint] = graph
+        case {"message": message} if len(line) == 1 and export.heads:
+            export.messages.setdefault(next(reversed(export.heads)), []).append(messages.checked(message))
         case _:
             raise ValueError("it is not a run, a record or a graph")
 

@@ -108,6 +108,15 @@ class Backend(Protocol):
     async def serve(self, concurrency: int) -> Serving:
         """Start looking after the runs that no caller is waiting for."""
 
+    def deliver_soon(self, id: str) -> None:
+        """A message to this run has been queued for the store. See in the background that the run takes it."""
+
+    async def offer_messages(self, id: str) -> None:
+        """Put the run's stored messages before it, ahead of any result that its work gives after this returns.
+
+        It does not wait for them to be taken, and does not raise for a store or a server that is away.
+        """
+
     def is_running_here(self, id: str) -> bool: ...
 
     def host_of(self, id: str) -> "ActivityHost | None":
@@ -127,6 +136,9 @@ class JournalWriter(Protocol):
 
     @property
     def error(self) -> Exception | None: ...
+    def post(self, run: str, body: str) -> None:
+        """Have the write that stores the newest record also post this message."""
+
     def enqueue_unsaved(self) -> None: ...
     async def flush(self) -> None:
         """Wait until all that has been queued is durable, or raise why it cannot be."""
@@ -211,6 +223,12 @@ async def root_of(services: Services, backend: Backend, id: str) -> str:
             break
         id = parent
     return id
+
+
+def within(id: str, top: str) -> str | None:
+    """What this id adds to `top`, if it has the form of that run's or of one of its descendants'."""
+    rest = id.removeprefix(top)
+    return rest if id.startswith(top) and not CHILD_STEP.sub("", rest) else None
 
 
 def refuse_to_wait_for_itself(services: Services, id: str) -> None:

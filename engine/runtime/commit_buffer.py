@@ -30,8 +30,8 @@ class CommitBuffer:
     """
 
     __slots__ = (
-        "_answers", "_closed", "_interpreter", "_notify_parent", "_on_change", "_pending", "_receipts",
-        "_saving_soon", "_services", "error", "head", "owner", "parent",
+        "_answers", "_closed", "_interpreter", "_notify_parent", "_on_change", "_pending", "_posts",
+        "_receipts", "_saving_soon", "_services", "error", "head", "owner", "parent",
     )  # fmt: skip
 
     def __init__(
@@ -55,6 +55,7 @@ class CommitBuffer:
         """For envelopes that came through the store: the refusal to leave there, or None to remove the envelope."""
         self._on_change: Callable[[], None] | None = None
         """Called when a write fails or, once this is closed, when the last write is finished."""
+        self._posts: tuple[tuple[str, str], ...] = ()
         self._closed = self._saving_soon = False
 
     @property
@@ -75,6 +76,9 @@ class CommitBuffer:
     def leave_receipt(self, stored_id: int, refusal: str | None) -> None:
         self._receipts[stored_id] = refusal
 
+    def post(self, run: str, body: str) -> None:
+        self._posts += ((run, body),)
+
     def enqueue(self, phase: StoredPhase, status: Status = "running", *, release: bool = False) -> None:
         """Queue a write of all that is unsaved. With `release` it leaves the run without an owner."""
         if self.error is not None or self._closed:  # a call may outlive its activity, and so the runner
@@ -91,7 +95,10 @@ class CommitBuffer:
         snapshot, in_memory = None, services.store.in_memory
         if release or interpreter.run_state.table.keep:
             snapshot = snapshot_if_due(interpreter, may_be_whole=release and not in_memory)
-        write = Write(head, [*map(_RECORD, unsaved)], old, snapshot, self._receipts, wake, self.owner)
+        write = Write(
+            head, [*map(_RECORD, unsaved)], old, snapshot, self._receipts, wake, self.owner, self._posts
+        )
+        self._posts = ()
         self.head, answers, self._answers, self._receipts = head, self._answers, [], {}
         if not in_memory:
             self._pending = PendingWrite(write, functools.partial(self._finish, write, unsaved, answers))

@@ -40,7 +40,9 @@ class Courier:
     def deliver_soon(self, backend: _Local, id: str) -> None:
         has_task, self.receivers[id] = id in self.receivers, True
         if not has_task:
-            self._services.tasks.start(functools.partial(self._look_after, backend, id), contextvars.Context())
+            self._services.tasks.start(
+                functools.partial(self._look_after, backend, id), contextvars.Context()
+            )
 
     async def wait_for_rest(self, backend: _Local) -> None:
         """Until every receiver is idle, or only sleeps until a timer."""

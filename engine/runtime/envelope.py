@@ -1,6 +1,7 @@
 """An input on its way to a run, and its sender's wait for the answer."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -8,7 +9,8 @@ import anyio
 
 from stateward.engine.core.class_paths import class_path
 from stateward.engine.core.codec import EventRegistry, encode
-from stateward.engine.core.events import Event
+from stateward.engine.core.errors import MachineChanged
+from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.inbox import Input, InputKind
 from stateward.engine.core.records import Sender
 
@@ -36,7 +38,17 @@ class Envelope(Input):
         data: dict[str, Any] = json.loads(body)
         if data["kind"] == "wake":
             return cls(Event(), "", Sender(), "wake", data["child"], stored_id)
-        event, sender = registry.decode(run, *data["event"]), Sender(**data["sender"])
+        sender = Sender(**data["sender"])
+        if data["kind"] == "message":
+            return cls(
+                read_message(registry, run, data["event"]),
+                data["event"][1],
+                sender,
+                "message",
+                None,
+                stored_id,
+            )
+        event = registry.decode(run, *data["event"])
         return cls(event, data["event"][1], sender, data["kind"], None, stored_id)
 
     @property
@@ -79,3 +91,11 @@ class Envelope(Input):
     async def answered(self) -> None:
         while not self.done:
             await self.changed()
+
+
+def read_message(registry: EventRegistry, run: str, packed: Sequence[Any]) -> Event:
+    """A message's event. If this machine cannot read it, a failure that says why, to be recorded in its place."""
+    try:
+        return registry.decode(run, *packed)
+    except MachineChanged as error:
+        return Failed(kind="invalid", source="engine", name=packed[0], message=str(error))

@@ -157,6 +157,10 @@ class LocalHost:
             phase = "busy"  # or no worker would ever look at it again
         self.journal.enqueue(phase, status, release=True)
 
+    @property
+    def is_asleep(self) -> bool:
+        return self._action == "sleep"
+
     def stop(self) -> None:
         """Release the run at the next point where no work is in progress."""
         self._stopping = True
@@ -222,7 +226,9 @@ class LocalHost:
 
     def _is_worth_unloading(self) -> bool:
         deadline = self.interpreter.deadline or math.inf
-        return self._mode is Mode.BACKGROUND and deadline > self.services.now() + UNLOAD_AFTER
+        is_far_off = self._mode is Mode.BACKGROUND and deadline > self.services.now() + UNLOAD_AFTER
+        # With a message that waits for a later state, a worker would only load the run again at once.
+        return is_far_off and not any(item.kind == "message" for item in self._mailbox.waiting)
 
     async def _run_hooks(self) -> None:
         self.journal.enqueue("busy")

@@ -1,7 +1,9 @@
 """The local backend: a caller's own task runs the run, unless another task or process already does."""
 
+import contextlib
 import functools
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import anyio
 
@@ -18,6 +20,9 @@ from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.runner import Runner
 from stateward.engine.runtime.services import Services
 from stateward.engine.runtime.worker import RETRY_SECONDS, Worker
+
+if TYPE_CHECKING:
+    from stateward.engine.runtime.courier import Courier
 
 _inherited: list[object] = []
 """The tasks that were at work when this process was forked. Freeing one would run its clean-up in this process."""
@@ -37,6 +42,7 @@ class LocalBackend:
         self._tasks = self._services.tasks  # after a fork, `services` has new ones before this is told
         self._unreleased: set[str] = set()
         """The runs that could not be released, because the store failed."""
+        self._courier: Courier | None = None
 
     def after_fork(self) -> None:
         for runner in self.runners.values():
@@ -47,6 +53,7 @@ class LocalBackend:
     def forget_closed_runners(self) -> None:
         """Their event loop has ended, so their last writes will never be reported."""
         self.runners = {id: runner for id, runner in self.runners.items() if not runner.closed}
+        self._courier = None
 
     def is_running_here(self, id: str) -> bool:
         return id in self.runners
@@ -54,6 +61,32 @@ class LocalBackend:
     def host_of(self, id: str) -> ActivityHost | None:
         runner = self.runners.get(id)
         return runner.host if runner and not runner.closed else None
+
+    @property
+    def is_delivering(self) -> bool:
+        return bool(self._courier and self._courier.receivers)
+
+    def deliver_soon(self, id: str) -> None:
+        from stateward.engine.runtime.courier import Courier
+
+        self._courier = self._courier or Courier(self._services)
+        self._courier.deliver_soon(self, id)
+
+    async def offer_messages(self, id: str) -> None:
+        if mailbox := self._router.mailboxes.get(id):
+            with contextlib.suppress(
+                StoreError
+            ):  # the mail stays in the store, where the watcher finds it again
+                await mailbox.fetch()
+
+    async def finish_deliveries(self, seconds: float) -> float:
+        """Wait up to this long for the runs that were sent messages to come to rest. Returns how long it took."""
+        began = anyio.current_time()
+        if self._courier is None:
+            return 0.0
+        with anyio.move_on_after(seconds):
+            await self._courier.wait_for_rest(self)
+        return min(anyio.current_time() - began, seconds)
 
     async def serve(self, concurrency: int) -> Worker:
         return Worker(self._services, self, concurrency)

@@ -150,6 +150,9 @@ class Mailbox(Inbox[Envelope]):
 
     def resolve(self, item: Envelope, refusal: EventRefused | None) -> None:
         self.waiting.pop(item, None)
+        if item.kind == "message" and refusal is not None:  # the journal says so, and no sender waits
+            logger.warning("a message from run %r was not taken: %s", item.sender.run, refusal)
+            refusal = None
         if item.stored_id is not None:
             is_ours = self._router.posted.get(item.stored_id) is item
             self._buffer.leave_receipt(item.stored_id, None if refusal is None or is_ours else str(refusal))

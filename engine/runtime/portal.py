@@ -81,7 +81,7 @@ class Portal:
         """Let work under way and subscribers finish. Then unbind the agent, so that another loop may use it."""
         services = self._services
         try:
-            await self._local.drain(grace)
+            await self._local.drain(grace - await self._local.finish_deliveries(grace / 2))
             await services.bus.catch_up(grace, everyone=True)
         finally:
             await services.bus.abandon()
@@ -98,7 +98,10 @@ class Portal:
             self.loop = None
 
     def finish_at_exit(self) -> None:
-        has_work = self._local.runners or any(s._idle for s in self._services.bus.subscriptions)
+        local = self._local
+        has_work = (
+            local.runners or local.is_delivering or any(s._idle for s in self._services.bus.subscriptions)
+        )
         if self.loop and self.loop.is_background and has_work:
             PortalCall(self.loop, functools.partial(self.finish, EXIT_GRACE)).wait()
 

@@ -39,6 +39,10 @@ class ActivityJournal:
         """For each note that was moved: its `seq` in the store, by its `seq` in memory."""
         self._lock = anyio.Lock(fast_acquire=True)
         self._saved: anyio.Event | None = None
+        self._posts: list[tuple[str, str]] = []
+
+    def post(self, run: str, body: str) -> None:
+        self._posts.append((run, body))
 
     def enqueue_unsaved(self) -> None:
         """There is no queue. Notes stay with the interpreter until they are durable."""
@@ -102,8 +106,10 @@ class ActivityJournal:
         head = replace(
             old, seq=notes[-1].seq, updated=notes[-1].time, degraded=self._interpreter.run_state.degraded
         )
-        if not await commit(self._services, old, head, notes):
+        posts = self._posts[:]
+        if not await commit(self._services, old, head, notes, posts=posts):
             return False
+        del self._posts[: len(posts)]
         self.head = head
         self._interpreter.take_unsaved(len(notes))
         return True

@@ -11,9 +11,9 @@ from dataclasses import replace
 
 import anyio
 
-from stateward.engine.core.errors import EventRefused, StoreError
+from stateward.engine.core.errors import EventRefused, StatewardError, StoreError
 from stateward.engine.core.records import ENDED
-from stateward.engine.journal import calls
+from stateward.engine.journal import calls, messages
 from stateward.engine.journal.store import Entry, Head, not_found
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest, refuse_to_wait_for_itself
@@ -60,9 +60,32 @@ class TemporalBackend:
     def host_of(self, id: str) -> None:
         """A job's copy of its run is never ahead of the store by more than its own notes."""
 
+    def deliver_soon(self, id: str) -> None:
+        """The workers poll for the messages whose senders did not get as far as `offer_messages`."""
+
+    async def offer_messages(self, id: str) -> None:
+        services = self.services
+        with contextlib.suppress(StatewardError), anyio.move_on_after(LIVENESS_CHECK):
+            if await services.io(messages.waiting_for, services.store, id):
+                await self._tell_of_messages(id)
+
+    async def _tell_of_messages(self, id: str) -> None:
+        head = await self._head(id)
+        if head.root != self.services.machine.name or head.phase == "held":
+            return
+        if not head.is_remote and head.owner is not None:
+            if not await self.services.io(self.services.lease.can_take, head):
+                return  # a local agent has the run, and reads its mail
+        head, _ = await self._adopt(id, None)
+        if head.status in ENDED:
+            await self._local.run_until_idle(id, mode=Mode.BACKGROUND, wake_parent=False)
+        elif not (FencingToken.of(head).epoch > 0 and await self.connection.signal_mail(id)):
+            await self._start(head, False)
+            await self.connection.signal_mail(id)
+
     async def serve(self, concurrency: int) -> Workers:
         await self._register()
-        workers = Workers(self.services, self, self.connection)
+        workers = Workers(self.services, self, self.connection, self._tell_of_messages)
         await workers.start(concurrency)
         return workers
 

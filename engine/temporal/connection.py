@@ -132,6 +132,20 @@ class Connection:
         spawn = Spawn(parent, child.id, child.created)
         await self.call(lambda client: client.get_workflow_handle(parent).signal(wire.SPAWN, spawn))
 
+    async def signal_mail(self, run: str) -> bool:
+        """Tell the run's workflow that it has messages. False if it has no workflow."""
+
+        async def signal(client: Client) -> bool:
+            try:
+                await client.get_workflow_handle(run).signal(wire.MAIL)
+            except RPCError as error:
+                if error.status != RPCStatusCode.NOT_FOUND:
+                    raise
+                return False
+            return True
+
+        return await self.call(signal)
+
     async def send(self, execution: str, envelope: WireEnvelope, on_accepted: Callable[[], object]) -> Answer:
         """Send an Update to one execution. It remembers the envelope's id, so a retry delivers nothing twice."""
 

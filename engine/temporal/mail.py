@@ -28,7 +28,13 @@ async def read(services: Services, known: Mail) -> Mail:
         data = json.loads(waiting[number])
         envelopes.append(
             WireEnvelope(
-                known.run, f"mail {number}", "message", data["event"], data["sender"], awaited=False, stored_id=number
+                known.run,
+                f"mail {number}",
+                "message",
+                data["event"],
+                data["sender"],
+                awaited=False,
+                stored_id=number,
             )
         )
     return Mail(known.run, envelopes=envelopes)

@@ -16,6 +16,7 @@ from stateward.engine.core.records import Sender, Status
 from stateward.engine.core.scheduler import Scheduler, phase_on_load
 from stateward.engine.journal.store import Head, addressee
 from stateward.engine.runtime.definitions import Definitions
+from stateward.engine.runtime.envelope import read_message
 from stateward.engine.runtime.heads import make_head, snapshot_if_due
 from stateward.engine.temporal.wire import (
     ActivityResult,
@@ -102,10 +103,15 @@ class _WorkflowInbox(Inbox[Input]):
         self.answers: dict[str, str | None] = {}
         self.is_awaited = False
         """Whether a sender is waiting to hear that this decision is durable."""
+        self.mail: list[int] = []
+        """The messages that this decision has dealt with."""
         self._envelopes: dict[Input, WireEnvelope] = {}
         for envelope in envelopes:
             if envelope.event is None:
                 item = Input(Event(), "", Sender(), "wake", envelope.child)
+            elif envelope.kind == "message":
+                event = read_message(interpreter.run_state.table.registry, self.run, envelope.event)
+                item = Input(event, envelope.event[1], Sender(**envelope.sender), "message")
             else:
                 try:
                     event = _unpack(interpreter, envelope.event)
@@ -123,6 +129,9 @@ class _WorkflowInbox(Inbox[Input]):
     def _answer(self, envelope: WireEnvelope, refusal: Exception | None) -> None:
         self.answers[envelope.id] = None if refusal is None else str(refusal)
         self.is_awaited |= envelope.awaited
+        if envelope.stored_id is not None:
+            self.is_awaited = True  # so that its record and its removal are not left for a job to write
+            self.mail.append(envelope.stored_id)
 
 
 @dataclass
@@ -181,6 +190,12 @@ class _Decision:
 
     def plan(self, result: ActivityResult | None) -> Plan:
         if result is not None:
+            if self._job in ("activity", "join") and any(
+                item.kind == "message" for item in self._inbox.waiting
+            ):
+                self._scheduler.interject(
+                    self._now
+                )  # the work's own messages, and its children's, came first
             self._report(result)
         elif self._job is not None:
             return self._interject()
@@ -271,7 +286,9 @@ class _Decision:
         records = [record for record, _ in interpreter.take_unsaved()]
         updated = records[-1].time if records else old.updated
         head = make_head(interpreter, old.root, old.parent, status, phase, None, updated)
-        return WriteCommand(head.id, head, records, snapshot_if_due(interpreter), head.seq)
+        return WriteCommand(
+            head.id, head, records, snapshot_if_due(interpreter), head.seq, mail=self._inbox.mail
+        )
 
     def _plan(self, write: WriteCommand) -> Plan:
         """A plan to make this write, unless it would change nothing."""
@@ -280,7 +297,7 @@ class _Decision:
         return Plan(
             write.run,
             replace(progress, spent=timer.spent, out_of_time=timer.has_expired),
-            None if write.head == replace(self._head, owner=None) else write,
+            None if write.head == replace(self._head, owner=None) and not write.mail else write,
             answers=self._inbox.answers,
         )
 

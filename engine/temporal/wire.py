@@ -15,6 +15,8 @@ from stateward.engine.journal.store import Head
 
 WORKFLOW, SEND, WAKE, SPAWN = "stateward", "send", "wake", "spawn"
 PIN, WRITE = "pin", "write"
+MAIL = "mail"
+"""The signal that a run has messages in the store, and the activity that reads them."""
 WORK_QUEUE = "/work"
 """After the task queue's name: the queue for the user's code, so that it never holds up a write."""
 
@@ -39,7 +41,7 @@ class WireEnvelope:
 
     run: str
     id: str
-    kind: Literal["event", "cancel", "late", "wake"]
+    kind: Literal["event", "cancel", "late", "wake", "message"]
     event: Packed | None = None
     sender: dict[str, Any] = field(default_factory=dict)
     patient: bool = False
@@ -48,6 +50,17 @@ class WireEnvelope:
     """For a wake: the child that has ended, or None to look at them all."""
     awaited: bool = True
     """Whether it came as an Update, whose sender waits for an `Answer`."""
+    stored_id: int | None = None
+    """For a message: its id in the store's mail."""
+
+
+@dataclass
+class Mail:
+    """A workflow asks for its run's messages with the `ids` that it has, and is given the other `envelopes`."""
+
+    run: str
+    ids: list[int] = field(default_factory=list)
+    envelopes: list[WireEnvelope] = field(default_factory=list)
 
 
 @dataclass
@@ -119,6 +132,8 @@ class Start:
     """The signals that the last execution had not dealt with."""
     by_join: bool = False
     """Whether the join of the run's parent started it, and is polling the store for its end."""
+    has_mail: bool = False
+    """Whether the last execution left messages in the store."""
 
 
 @dataclass
@@ -154,6 +169,8 @@ class WriteCommand:
     woken: tuple[str, ...] | None = ()
     seconds: float | None = None
     """How long the job may take."""
+    mail: list[int] = field(default_factory=list)
+    """The messages that these records deal with, to be removed from the store with them."""
 
 
 @dataclass

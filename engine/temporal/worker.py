@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from typing import Any, get_args
 
+import anyio
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
@@ -21,10 +22,10 @@ from stateward.engine.core.events import Event, subclasses
 from stateward.engine.loop.loops import PortalCall, logger
 from stateward.engine.runtime.backend import Backend
 from stateward.engine.runtime.services import Services
-from stateward.engine.temporal import payloads, wire, writes
+from stateward.engine.temporal import mail, payloads, wire, writes
 from stateward.engine.temporal.activity import TemporalHost
 from stateward.engine.temporal.connection import Connection
-from stateward.engine.temporal.wire import Plan, WriteCommand, WriteResult
+from stateward.engine.temporal.wire import Mail, Plan, WriteCommand, WriteResult
 from stateward.engine.temporal.workflow import RunWorkflow
 
 MAX_WAITING = 100_000
@@ -36,8 +37,15 @@ MAX_WORKFLOW_TASKS = 10
 class Workers:
     """The workers live on the engine's asyncio loop, and the user's code on the agent's own."""
 
-    def __init__(self, services: Services, backend: Backend, connection: Connection) -> None:
-        self._backend = backend
+    def __init__(
+        self,
+        services: Services,
+        backend: Backend,
+        connection: Connection,
+        tell_of_messages: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._backend, self._tell_of_messages = backend, tell_of_messages
+        self._polling = anyio.CancelScope()
         self._services, self._connection, self._lease = services, connection, connection.lease
         self._heartbeat = min(self._lease / 4, 1.0)
         self._workers: list[Worker] = []
@@ -57,7 +65,7 @@ class Workers:
                 Worker(
                     client,
                     task_queue=queue,
-                    activities=[*jobs, self._write, _pin],
+                    activities=[*jobs, self._write, self._read_mail, _pin],
                     max_concurrent_activities=MAX_WAITING,
                     max_concurrent_workflow_tasks=MAX_WORKFLOW_TASKS,
                     sticky_queue_schedule_to_start_timeout=timedelta(seconds=min(self._lease, 5)),
@@ -81,6 +89,7 @@ class Workers:
             if kind in declared or kind.__module__.startswith("stateward.engine."):
                 kind.model_rebuild(raise_errors=False)
         await self._connection.call(start)
+        self._services.loop.spawn(self._poll_for_messages)
 
     async def stop(self, grace: float) -> None:
         """Take nothing new, let work in progress finish, and after `grace` seconds cut it short."""
@@ -94,7 +103,16 @@ class Workers:
                 self._cut_short(self._hosts)
                 await asyncio.wait([stopping], timeout=1)
 
+        self._polling.cancel()
         await self._connection.call(stop)
+
+    async def _poll_for_messages(self) -> None:
+        with self._polling:
+            await mail.poll(self._services, self._tell_of_messages)
+
+    @activity.defn(name=wire.MAIL)
+    async def _read_mail(self, known: Mail) -> Mail:
+        return await PortalCall(self._services.loop, lambda: mail.read(self._services, known)).join()
 
     def _cut_short(self, hosts: Iterable[TemporalHost]) -> None:
         for host in hosts:

@@ -26,6 +26,7 @@ from stateward.engine.temporal.planner import Planner
 from stateward.engine.temporal.wire import (
     ActivityResult,
     Answer,
+    Mail,
     Plan,
     Spawn,
     Start,
@@ -69,6 +70,7 @@ class RunWorkflow:
         """The command of a job that may not have found a worker yet. If so, the next write stores its records."""
         self._seq = 0
         self._parent_to_wake: str | None = None
+        self._has_mail = start.has_mail
         self._is_patched = self._job_cancelled = self._closing = False
 
     @workflow.run
@@ -85,8 +87,9 @@ class RunWorkflow:
             await self._wake_parent(self._parent_to_wake)
         await workflow.wait_condition(workflow.all_handlers_finished)
         if not has_ended:
-            signals = [envelope for envelope in self._envelopes.values() if not envelope.awaited]
-            workflow.continue_as_new(Start(self._id, self._epoch, self._progress, signals))
+            signals = [e for e in self._envelopes.values() if not e.awaited and e.stored_id is None]
+            has_mail = self._has_mail or bool(self._mail_in_hand())
+            workflow.continue_as_new(Start(self._id, self._epoch, self._progress, signals, has_mail=has_mail))
 
     @workflow.update(name=wire.SEND, unfinished_policy=workflow.HandlerUnfinishedPolicy.ABANDON)
     async def send(self, envelope: WireEnvelope) -> Answer:
@@ -98,6 +101,10 @@ class RunWorkflow:
     @workflow.signal(name=wire.WAKE)
     def wake(self, child: str) -> None:
         self._envelopes[child] = WireEnvelope(self._id, child, "wake", child=child, awaited=False)
+
+    @workflow.signal(name=wire.MAIL)
+    def mail(self) -> None:
+        self._has_mail = True
 
     @workflow.signal(name=wire.SPAWN)
     async def spawn(self, spawn: Spawn) -> None:
@@ -124,6 +131,8 @@ class RunWorkflow:
             head = (await self._write(WriteCommand(self._id))).head
         with contextlib.suppress(_EndedAlready):
             while True:
+                if self._has_mail:
+                    await self._read_mail()
                 plan = await self._decide()
                 if plan.order and plan.order.head and plan.order.head.status == "waiting":
                     is_polled = False
@@ -146,6 +155,21 @@ class RunWorkflow:
                     return
             await workflow.sleep(pause)  # the parent can take more signals once it has continued as new
             pause = min(2 * pause, 60)
+
+    def _mail_in_hand(self) -> list[int]:
+        return [e.stored_id for e in self._envelopes.values() if e.stored_id is not None]
+
+    async def _read_mail(self) -> None:
+        """Every message that has been dealt with is out of the store by now, so none is read twice."""
+        self._has_mail = False
+        found: Mail = await workflow.execute_activity(
+            wire.MAIL,
+            Mail(self._id, self._mail_in_hand()),
+            result_type=Mail,
+            start_to_close_timeout=self._lease,
+            retry_policy=_UNTIL_DONE,
+        )
+        self._envelopes |= {envelope.id: envelope for envelope in found.envelopes}
 
     async def _decide(self) -> Plan:
         writes, self._writes, self._seen = self._writes, [], set(self._envelopes)
@@ -218,6 +242,8 @@ class RunWorkflow:
 
         def has_news() -> bool:
             if self._job is not None and (self._job[1].done() or must_stop_join()):
+                return True
+            if self._has_mail and not plan.deaf:
                 return True
             unseen = (envelope for id, envelope in self._envelopes.items() if id not in self._seen)
             return any(

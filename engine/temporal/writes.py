@@ -71,13 +71,23 @@ async def advance(services: Services, old: Head, command: WriteCommand, token: F
     records = [record for record in command.records if record.seq > old.seq]
     head = command.head if command.head is not None and command.head.seq >= old.seq else old
     head = replace(head, owner=None if head.status in ENDED else str(token))
-    return head if await commit(services, old, head, records, command.snapshot) else None
+    return head if await commit(services, old, head, records, command.snapshot, taken=command.mail) else None
 
 
 async def commit(
-    services: Services, old: Head | None, head: Head, records: Sequence[Record], snapshot: str | None = None
+    services: Services,
+    old: Head | None,
+    head: Head,
+    records: Sequence[Record],
+    snapshot: str | None = None,
+    *,
+    taken: Sequence[int] = (),
+    posts: Sequence[tuple[str, str]] = (),
 ) -> bool:
-    """Write, unless the run is no longer as `old` says, and notify this process's subscribers and watchers."""
+    """Write, unless the run is no longer as `old` says, and notify this process's subscribers and watchers.
+
+    The same write removes the messages that are `taken`, and makes the `posts`.
+    """
 
     definitions = services.definitions
 
@@ -88,7 +98,7 @@ async def commit(
                     services.bus.publish(record, definitions.decode(record, definitions.machine_of(head)))
             services.watcher.notify(head.id)
 
-    write = PendingWrite(Write(head, records, old, snapshot), announce)
+    write = PendingWrite(Write(head, records, old, snapshot, dict.fromkeys(taken), posts=posts), announce)
     services.committer.add(write)
     await services.committer.wait(write)
     if write.error is not None and not isinstance(write.error, WriteConflict):

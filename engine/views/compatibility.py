@@ -134,7 +134,7 @@ class _Replay:
             interpreter.choose(record.time)
             return self._compare(record)
         event = self._event(record)
-        sender = Sender(record.actor, record.key, record.metadata)
+        sender = Sender.of(record, record.key)
         if record.kind == "start":
             try:
                 interpreter.start(event, record.time, sender)

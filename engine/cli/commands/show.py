@@ -8,7 +8,7 @@ from typing import Annotated, cast
 
 import typer
 
-from stateward.engine.cli import approvals, drawing, formatting, options, terminal
+from stateward.engine.cli import approvals, drawing, formatting, messages, options, terminal
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.reporting import headline, suggest_commands
 from stateward.engine.cli.stores import open_archive
@@ -81,6 +81,8 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
         terminal.say(f"  {calls}{tokens if usage.tokens else ''}{cost}. --prompt N shows what one sent.")
     for child in run.children:
         terminal.say(f"  child {child.id}: ", *headline(child))
+    for line in messages.untaken(archive._store, run):
+        terminal.say(("  " + " ".join(line.splitlines()), "yellow"))
     approvals.show_answers(run)
     if run.status == "waiting" and run.takes:
         _show_awaited_event(next(record for record in reversed(run.records) if record.target is not None))
@@ -102,6 +104,8 @@ def _line(record: Record, began: float, column: int) -> bool:
     where = f"-> {terminal.one_line(record.target or '')}" if moved else f"   {_KINDS.get(record.kind, '')}"
     left = f"{record.seq:>4} {_elapsed(record.time - began):>9}  "
     event = f"  {record.type}" + (f" by {terminal.one_line(record.actor)}" if record.actor else "")
+    if "sent_by" in record.detail:
+        event += f" from run {terminal.one_line(record.detail['sent_by'])}"
     event += " (replaced)" * ("replaces" in record.detail)
     where = where.ljust(column + 3)
     summary = " " + formatting.summary(record, max(terminal.width() - len(left + where + event) - 1, 30))

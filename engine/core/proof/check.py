@@ -117,7 +117,7 @@ def _missing_rows(moves: Moves, has_deadline: bool) -> Iterator[Problem]:
         is_asking = node.role == "escalate" or any(issubclass(t, Approve | Reject) for t in node.takes)
         if is_asking or not moves.table.keep:
             events = " or ".join(kind.__name__ for kind in node.takes)
-            fix = f"Add {node.name}.after(...).to(...), with no guard or bound."
+            fix = f"Add {node.name}.after(...).to(...), or .at(...) for a set time, with no guard or bound."
             message = f"{name!r} can wait for {events} for ever. {fix}"
             yield Problem("no deadline", message, moves.search.to(node), "warning")
 
@@ -177,7 +177,7 @@ def _never_produced(owner: Node, event: type[Event]) -> str:
     """The cause of a dead row, and the fix."""
     name = event.__name__
     if issubclass(event, Timeout):
-        return f"no timer runs there. Write {owner.name}.after(...).to(...)."
+        return f"no timer runs there. Write {owner.name}.after(...).to(...), or .at(...) for a set time."
     if event is Cancelled:
         return "a cancellation ends the run without a row. To handle one, send an event of your own."
     if owner.kind == "waiting":

@@ -32,6 +32,7 @@ DECLARE
     h runs;
     living text[];
     sent_keys jsonb[] = '{}';
+    posted jsonb[] = '{}';
 BEGIN
     IF NOT claim(sender, number) THEN
         SELECT refused INTO failed FROM receipts WHERE link = sender;
@@ -45,7 +46,7 @@ BEGIN
             SELECT *, CASE WHEN follows IS NULL THEN nextval('runs_n_seq') END AS n
             FROM ROWS FROM (json_to_recordset(writes) AS (
                 head jsonb, follows bigint, writer text, records jsonb, texts jsonb,
-                keys jsonb, claims jsonb, snapshot text, answers jsonb, wake text)) WITH ORDINALITY)
+                keys jsonb, claims jsonb, snapshot text, answers jsonb, wake text, posts jsonb)) WITH ORDINALITY)
         SELECT * FROM given ORDER BY (head->>0) COLLATE "C", ordinality
     LOOP
         IF w.head->>15 IS NULL THEN
@@ -107,7 +108,17 @@ BEGIN
         IF w.wake IS NOT NULL THEN
             INSERT INTO mail (run, body) VALUES (h.parent, w.wake);
         END IF;
+        IF w.posts IS NOT NULL THEN
+            posted = array_append(posted, w.posts);
+        END IF;
     END LOOP;
+    -- After the loop, since a receiver may be made by a write that comes later in it.
+    IF cardinality(posted) > 0 THEN
+        INSERT INTO mail (run, body) SELECT post->>0, post->>1
+        FROM unnest(posted) WITH ORDINALITY AS batch (posts, nth),
+            jsonb_array_elements(posts) WITH ORDINALITY AS one (post, place)
+        WHERE EXISTS (SELECT FROM runs WHERE runs.id == (post->>0)) ORDER BY nth, place;
+    END IF;
     IF cardinality(sent_keys) > 0 THEN
         INSERT INTO keys SELECT pair->>0, pair->>1 FROM unnest(sent_keys) AS pairs, jsonb_array_elements(pairs) AS pair
         ORDER BY 1, 2 ON CONFLICT DO NOTHING;

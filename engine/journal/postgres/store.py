@@ -22,7 +22,7 @@ _DUE = f"""
     WITH given (wanted, now, most) AS NOT MATERIALIZED (SELECT ?::text, ?::float8, ?::bigint)
     SELECT ARRAY(SELECT id FROM runs WHERE root == wanted AND due <= now ORDER BY due LIMIT most)
         || ARRAY(SELECT DISTINCT run FROM mail WHERE refusal IS NULL
-            AND (SELECT owner IS NULL AND root = wanted FROM runs WHERE runs.id == run) LIMIT most)
+            AND (SELECT owner IS NULL AND phase <> 'held' AND root = wanted FROM runs WHERE runs.id == run) LIMIT most)
         || ARRAY(SELECT id FROM runs WHERE owner NOT LIKE '{REMOTE}%' AND root = wanted
             AND NOT EXISTS (SELECT FROM owners WHERE name = owner) LIMIT most),
         (SELECT due FROM runs WHERE root == wanted AND due > now ORDER BY due LIMIT 1)
@@ -239,6 +239,7 @@ def _as_data(write: Write) -> dict[str, Any]:
         "answers": dict(write.answers) if write.answers else None,
         "snapshot": write.snapshot,
         "wake": write.wake,
+        "posts": write.posts or None,
     }
     return {name: value for name, value in data.items() if value is not None}
 

@@ -93,6 +93,8 @@ class Join:
             await self._withdraw()
         if not self._is_decided():
             return SUSPENDED
+        if self._takes_messages():  # what a child sent from another process goes before the result
+            await self._host.backend.offer_messages(self._host.id)
         for outcome in await _cancel(self._host, spare=None):
             if outcome.id.startswith(self._prefix):
                 with log_sharing.stopping_on_error(self._host):
@@ -117,6 +119,10 @@ class Join:
             return
         unended = (index for index in range(len(self._inputs)) if index not in self._run_state.children)
         self.wake(await withdraw_forbidden(self._run, [f"{self._prefix}{index}" for index in unended]))
+
+    def _takes_messages(self) -> bool:
+        node = self._run.node
+        return any(edge.row.action != "defer" and edge.row.event in node.takes for edge in node.edges)
 
     def _index(self, child: str) -> int:
         return int(child.removeprefix(self._prefix))
@@ -154,7 +160,14 @@ class Join:
                     child_retries.earlier_work, services.store, machine, attempts
                 )
             metadata, ancestors = self._run_state.metadata, fanout.ancestors_of_children(self._run_state)
-            sender = Sender(self._run.actor, None, metadata, earlier_work=earlier_work, ancestors=ancestors)
+            sender = Sender(
+                self._run.actor,
+                None,
+                metadata,
+                earlier_work=earlier_work,
+                ancestors=ancestors,
+                chain=self._run_state.chain_of_children,
+            )
             start = StartRequest(event, sender, machine, host.id)
             outcome = await host.backend.run_until_idle(id, start=start, parent=host, mode=Mode.RECHECK)
             self.was_cut_short |= outcome.status == "running"

@@ -23,7 +23,9 @@ async def send(run: ActivityContext, to: str | None, event: Event) -> None:
     with stopping_on_error(host):
         inside = await _within_family(run, address)
     # A fork's family has other ids. With the top's id left out, a message there has the key that it had.
-    _, key = run.call_key("send", inside is None, address if inside is None else inside, event.__tag__, payload)
+    _, key = run.call_key(
+        "send", inside is None, address if inside is None else inside, event.__tag__, payload
+    )
     receiver = address if inside is None else run.root + inside
     if key not in run.work.calls:
         with stopping_on_error(host):
@@ -39,7 +41,9 @@ async def send(run: ActivityContext, to: str | None, event: Event) -> None:
 def _checked(run: ActivityContext, to: str | None, event: Event) -> str:
     if to is None:
         why = f"run {run.id!r} has no parent" if run.parent is None else "None is no run's id"
-        raise ValueError(f"run.send has nobody to send to, since {why}. Test `if run.parent` first, or give an id.")
+        raise ValueError(
+            f"run.send has nobody to send to, since {why}. Test `if run.parent` first, or give an id."
+        )
     if not isinstance(event, Event):
         is_class = isinstance(event, type) and issubclass(event, Event)
         fix = f"Write {event.__name__}(...)." if is_class else "Write run.send(id, event)."
@@ -75,7 +79,9 @@ async def _require_receiver(run: ActivityContext, id: str, name: str) -> None:
     if (ended := run.run_state.ended if id == run.id else head and head.status) in ENDED:
         raise Failure("permanent", f"run {id!r} has ended, {ended}, so {name} was not sent.", code="ended")
     if waiting >= services.limits.queue:
-        problem = f"{waiting:,} events are already waiting for run {id!r}, so run {run.id!r} did not send {name}."
+        problem = (
+            f"{waiting:,} events are already waiting for run {id!r}, so run {run.id!r} did not send {name}."
+        )
         raise Failure("transient", f"{problem} Send it later, or raise Limits(queue=...).", code="queue")
 
 

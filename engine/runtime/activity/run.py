@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from stateward.engine.core.events import Event
 from stateward.engine.core.run import Memory
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.runtime.activity import (
@@ -36,6 +37,11 @@ class RunContext(ActivityContext):
     _calls_so_far = chat_calls.calls_so_far
     _side_by_side = order.side_by_side
     _stopped_in = tool_events.stopped_in
+
+    async def send(self, to: str | None, event: Event, /) -> None:
+        from stateward.engine.runtime.activity import messaging  # only a program that sends loads it
+
+        await messaging.send(self, to, event)
 
     @property
     def _payload_limit(self) -> int:

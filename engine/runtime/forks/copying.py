@@ -12,6 +12,7 @@ from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.journal.store import Head, Query, Write, wake_body
+from stateward.engine.runtime.forks import messages
 from stateward.engine.runtime.forks.point import Point
 from stateward.engine.runtime.forks.replacing import Replacement
 from stateward.engine.runtime.heads import make_head
@@ -22,10 +23,17 @@ class Copy:
     """One run of a fork, with its children, in memory. With `whole`, all of the original's records are copied."""
 
     def __init__(
-        self, services: Services, point: Point, original: Head, new: str, *, whole: bool = False
+        self,
+        services: Services,
+        point: Point,
+        original: Head,
+        new: str,
+        *,
+        whole: bool = False,
+        top: str | None = None,
     ) -> None:
         self._services, self._point, self._original, self._id = services, point, original, new
-        self._now = services.now()
+        self._now, self._top = services.now(), top or original.id
         self._interpreter = services.definitions.new_interpreter(
             services.definitions.machine_of(original), new
         )
@@ -61,7 +69,9 @@ class Copy:
         holds_children = hold or (is_held and self._point.replaces)
         if holds_children and not self._point.replaces:
             self._repeats += (effect for child in self._descendants() for effect in child._repeats)
-        return self._writes(None, is_held, holds_children, wakes_parent=False)
+        writes = self._writes(None, is_held, holds_children, wakes_parent=False)
+        messages.post_those_under_way(writes)
+        return writes
 
     def _writes(
         self, parent: str | None, is_held: bool, holds_children: bool, *, wakes_parent: bool
@@ -129,7 +139,7 @@ class Copy:
                 is_kept = self._count == original.seq
             if is_of_visit and is_kept:
                 new = self._id + head.id.removeprefix(original.id)
-                copies.append(Copy(self._services, point, head, new, whole=has_ended))
+                copies.append(Copy(self._services, point, head, new, whole=has_ended, top=self._top))
             # A child's id ends in "/SEQ.INDEX": the record that began its parent's visit, and its place in it.
             elif int(head.id.rpartition("/")[2].partition(".")[0]) >= self._visit and not has_ended:
                 redone.append(head)
@@ -147,10 +157,11 @@ class Copy:
         again += replacement.requests_undone() if replacement else []
         kept = {record.seq for record in replacement.kept} if replacement else set()
         again += (record for record in self._originals[self._count :] if record.seq not in kept)
-        repeats = _effects(interpreter.machine, again)
+        repeats = [*_effects(interpreter.machine, again), *messages.sent_outside(self._top, again)]
         for head in (member for child in redone for member in services.store.family(child)):
-            theirs = services.store.read(head.id, 0, head.seq)
+            theirs = list(services.store.read(head.id, 0, head.seq))
             repeats += _effects(services.definitions.machine_of(head), theirs)
+            repeats += messages.sent_outside(self._top, theirs)
         if self._point.replaces:
             repeats += (effect for child in self._children for effect in child._repeats)
         return repeats

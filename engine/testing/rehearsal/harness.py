@@ -145,7 +145,7 @@ class TrialHarness:
         if self._sending is not None and self._store.seen(self._sending[1], f"answer {self._sending[0]}"):
             self._unused.pop(self._sending[0], None)
         outcome = await agent.arun(self.scenario.event, id=RUN, actor=self.scenario.actor)
-        while outcome.status not in ENDED:
+        while (outcome := await self._after_messages(outcome)).status not in ENDED:
             records = self.records
             if self._pause_ends > clock.now() or not await self._answer(outcome):
                 heads = self._store.heads(Query(status=("running", "waiting")))
@@ -158,6 +158,19 @@ class TrialHarness:
                 ):  # a refused answer may have fired a timer, which left work to do
                     return
             outcome = await agent.aresume(RUN)
+
+    async def _after_messages(self, outcome: Outcome) -> Outcome:
+        """Have the family's messages taken, as a worker would after a crash, and return the outcome then."""
+        agent = self.agent
+        while (waiting := self._store.newest_messages(agent.machine.name)) or agent._local.is_delivering:
+            records = self.records
+            for id in waiting:
+                await agent.aresume(id)
+            await agent._local.finish_deliveries(_HANG_SECONDS)
+            outcome = await agent.aresume(RUN)
+            if self.records == records:
+                break
+        return outcome
 
     async def _answer(self, outcome: Outcome) -> bool:
         """Use the first answer that fits, and say whether there was one."""

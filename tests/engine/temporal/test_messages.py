@@ -1,0 +1,92 @@
+"""`run.send` takes the same paths locally and on Temporal."""
+
+import threading
+
+import anyio
+import pytest
+
+from stateward.engine import Agent, Failed, Limits
+from stateward.engine.temporal import workflow
+from tests.support.kit import Answer, Note, Ok, until
+from tests.support.talk import Ping, Progress, Tell, heard, job, peers, tell, untaken
+
+pytestmark = pytest.mark.temporal
+
+
+def taken(outcome):
+    """A run's story, without the order between its own notes and what came to it meanwhile."""
+    records = [(r.kind, r.type, r.target, r.key, r.detail.get("sent_by")) for r in outcome.records]
+    parts = [[record for record in records if (record[0] == "note") == is_note] for is_note in (False, True)]
+    return outcome.status, parts, [taken(child) for child in outcome.children]
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_a_parent_takes_its_childs_progress_before_the_join(both, asks):
+    def scene(make):
+        agent = make(job(children=1, asks=asks))
+        outcome = agent.run(id="j")
+        return heard(agent.send("j", Answer()) if asks else outcome)
+
+    assert both(scene, taken) == [0, 1, 2]
+
+
+def test_messages_to_itself_to_a_busy_run_and_to_one_with_no_row(both):
+    def scene(make):
+        entered, opened = threading.Event(), threading.Event()
+
+        async def work(run, event: Tell) -> Ok:
+            if run.id == "b":
+                entered.set()
+                while not opened.is_set():
+                    await anyio.sleep(0.01)
+            await tell(run, event)
+            await run.send("b", Note(text="é" * 2_000))
+            return Ok()
+
+        agent = make(peers(work))
+        agent.send("b", Tell(to="b", numbers=[4]), start=True, wait=False)
+        assert entered.wait(60)
+        agent.send("a", Tell(to="b"), start=True)
+        opened.set()
+        until(lambda: len(untaken(agent.get("b"))) == 2)
+        return heard(agent.get("b")), untaken(agent.get("b"))
+
+    assert both(scene, taken) == ([1, 2, 3, 4], [("Note", "a"), ("Note", "b")])
+
+
+def test_an_endless_conversation_fails_at_the_same_hop(both):
+    def scene(make):
+        agent = make(peers(), limits=Limits(hops=4))
+        agent.run(id="b")
+        agent.send("a", Ping(to="b"), start=True)
+        until(lambda: agent.get("a").status == "failed" and agent.get("b").status == "waiting")
+        return agent.get("a").log.last(Failed).code
+
+    assert both(scene, taken) == "hops"
+
+
+def test_workers_find_messages_that_nobody_signalled_even_for_a_run_that_has_ended(cluster):
+    with cluster.serving(peers()) as agent:
+        agent.run(id="b")
+    with (
+        Agent(peers(name="other"), store=cluster.store) as other,
+        Agent(peers(), store=cluster.store) as local,
+    ):
+        local.run(id="c")
+        other.send("a", Tell(to="b"), start=True)
+        head, store = local._store.head("c"), local._store
+        local.cancel("c")
+        store.post(head.id, store.mail(run="b")[0].body)  # as if it had been sent just as the run ended
+    agent = cluster(peers())
+    until(lambda: heard(agent.get("b")) == [1, 2, 3] and untaken(agent.get("c")) == [("Progress", "a")])
+    assert agent._store.newest_messages("peer") == {}
+
+
+def test_waiting_messages_outlast_a_new_history(cluster, monkeypatch):
+    monkeypatch.setattr(workflow, "LONGEST_HISTORY", 30)
+    agent = cluster(peers())
+    agent.run(id="b")
+    agent.send("a", Tell(to="b", numbers=list(range(12))), start=True)
+    agent.send("a", Tell(to="a", numbers=list(range(12))))
+    until(lambda: all(agent.get(id).log.count(Progress) >= 12 for id in "ab"))
+    assert [heard(agent.get(id)) for id in "ab"] == [list(range(12))] * 2
