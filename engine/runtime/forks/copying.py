@@ -70,8 +70,8 @@ class Copy:
         if holds_children and not self._point.replaces:
             self._repeats += (effect for child in self._descendants() for effect in child._repeats)
         writes = self._writes(None, is_held, holds_children, wakes_parent=False)
-        messages.post_those_under_way(writes)
-        return writes
+        # Messages go with the last write, when all their receivers exist.
+        return [*writes[:-1], replace(writes[-1], posts=messages.under_way(writes))]
 
     def _writes(
         self, parent: str | None, is_held: bool, holds_children: bool, *, wakes_parent: bool

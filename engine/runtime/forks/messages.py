@@ -11,10 +11,10 @@ from stateward.engine.journal.store import Write
 from stateward.engine.runtime.backend import within
 
 
-def post_those_under_way(writes: Sequence[Write]) -> None:
-    """Where the copy of a sender has sent what the copy of its receiver has not had, post that to the copy.
+def under_way(writes: Sequence[Write]) -> list[tuple[str, str]]:
+    """Where the copy of a sender has sent what the copy of its receiver has not had: the posts to make.
 
-    The first write is of the top of the fork. The posts go with the last, when all the receivers exist.
+    The first write is of the top of the fork.
     """
     top, posts = writes[0], list[tuple[str, str]]()
     originals = [record.data["run"] for record in top.records if holds(record, Forked)]
@@ -25,7 +25,7 @@ def post_those_under_way(writes: Sequence[Write]) -> None:
             copy = next((top.head.id + place for place in places if place is not None), None)
             if copy is not None and copy in taken and sent["call"] not in taken[copy]:
                 posts.append((copy, messages.body_of(write.head.id, sent)))
-    writes[-1].posts = posts
+    return posts
 
 
 def sent_outside(top: str, records: Iterable[Record]) -> Iterator[str]:
