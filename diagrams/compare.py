@@ -1,4 +1,4 @@
-"""Two runs side by side, with the first thing that differs and their steps from where they part."""
+"""Two runs side by side: the first thing that differs, their steps from where they part, and both paths."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Unpack
@@ -7,13 +7,15 @@ from stateward.diagrams import labels, svg
 from stateward.diagrams.differences import Difference, excerpts, first_difference, headline
 from stateward.diagrams.formats import Format, Options, drawing, theme_of
 from stateward.diagrams.graph import Graph, Step
-from stateward.diagrams.path import failure, mark_path, path_steps
+from stateward.diagrams.path import failure, mark_paths, path_steps, steps_together
 from stateward.diagrams.picture import Picture
-from stateward.diagrams.table import Tone, tabulate
+from stateward.diagrams.table import tabulate
 from stateward.diagrams.themes import Theme
 
 _MAX_LISTED = 12
-_MIN_COLUMN = 380
+_COLUMN = 380
+"""Two columns fit a notebook's cell, which does not shrink a picture. A wider diagram is scaled to them."""
+_TONES = ("first", "second")
 
 
 class Comparison(Picture):
@@ -47,11 +49,7 @@ def compare(
     traces = list(first), list(second)
     runs = [[step for step in path_steps(trace) if step["run"] == trace[0]["run"]] for trace in traces]
     difference = first_difference(*traces)
-    shared = 0
-    for one, other in zip(*runs, strict=False):
-        if any(one.get(key) != other.get(key) for key in ("kind", "type", "source", "target", "row")):
-            break
-        shared += 1
+    shared = steps_together(*runs)
     if shared == len(runs[0]) == len(runs[1]):
         summary = "The runs took the same path"
     elif shared == 0:
@@ -62,35 +60,33 @@ def compare(
         when = f"after {labels.count(shared - 1, 'step')} together" if shared > 1 else "at their first step"
         summary = f"The runs part in {place}, {when}"
 
-    tones: tuple[Tone, Tone] = ("first", "second")
-    tables = tabulate(graph), tabulate(graph)
-    for table, steps, tone in zip(tables, runs, tones, strict=True):
-        mark_path(table, steps, tone=tone, shared=shared)
-        table.legend = {"shared": "both runs", tone: "this run"}
+    table = tabulate(graph)
+    mark_paths(table, *runs, names=("first", "second"))
 
     def draw(format: Format, options: Options) -> bytes:
         theme = theme_of(options)
-        pictures = [drawing(table, options) for table in tables]
-        column = max(_MIN_COLUMN, *(picture.width for picture in pictures))
-        header = 104 if difference else 44
-        top = header + max(picture.height for picture in pictures)
-        parts = [svg.text(18, 30, labels.clip(summary, int(column / 4.6)), theme.ink, 15, bold=True)]
+        picture = drawing(table, options)
+        colours = [theme.paints[tone].line for tone in _TONES]
+        parts = [svg.text(18, 30, labels.clip(summary, int(_COLUMN / 4.6)), theme.ink, 15, bold=True)]
         if difference:
-            parts += _quoted(difference, column, [theme.paints[tone].line for tone in tones], theme)
-        bottom = top
-        for side, (picture, steps, tone) in enumerate(zip(pictures, runs, tones, strict=True)):
-            listing = list(_listing(steps, shared, column, theme.paints[tone].line, theme))
-            bottom = max(bottom, top + 34 * len(listing) + 22)
-            parts.append(
-                f'<g class="{tone}" transform="translate({side * column:.0f} {header})">{picture.body}'
-            )
+            parts += _quoted(difference, _COLUMN, colours, theme)
+        bottom = header = 104 if difference else 44
+        for side, (steps, tone, colour) in enumerate(zip(runs, _TONES, colours, strict=True)):
+            listing = list(_listing(steps, shared, _COLUMN, colour, theme))
+            bottom = max(bottom, header + 34 * len(listing) + 38)
+            name = labels.clip(f"{tone}: {steps[0]['run']}" if steps else tone, 50)
+            parts.append(f'<g class="{tone}" transform="translate({side * _COLUMN} {header})">')
+            parts.append(svg.text(18, 22, name, colour, 12, bold=True))
             for number, item in enumerate(listing):
-                parts.append(f'<g transform="translate(18 {top - header + 22 + 34 * number:.0f})">{item}</g>')
+                parts.append(f'<g transform="translate(18 {44 + 34 * number})">{item}</g>')
             parts.append("</g>")
-        rules = "".join(f"M18,{y:.0f}H{2 * column - 18:.0f}" for y in (header, top))
-        rules += f"M{column:.0f},{header}V{bottom - 14:.0f}"
-        parts.append(f'<path d="{rules}" stroke="{theme.rule}"/>')
-        return svg.frame(svg.Drawing("\n".join(parts), 2 * column, bottom), summary, theme).encode()
+        rules = "".join(f"M18,{y}H{2 * _COLUMN - 18}" for y in (header, bottom))
+        parts.append(f'<path d="{rules}M{_COLUMN},{header}V{bottom}" stroke="{theme.rule}"/>')
+        scale = min(1, 2 * _COLUMN / picture.width)
+        left = _COLUMN - scale * picture.width / 2
+        parts.append(f'<g transform="translate({left:.0f} {bottom}) scale({scale:.4f})">{picture.body}</g>')
+        whole = svg.Drawing("\n".join(parts), 2 * _COLUMN, bottom + scale * picture.height)
+        return svg.frame(whole, summary, theme).encode()
 
     return Comparison(summary, difference, draw, options)
 

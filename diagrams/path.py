@@ -1,4 +1,4 @@
-"""A run's path, laid over its machine."""
+"""A run's path, or two runs' paths, laid over their machine."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -32,20 +32,19 @@ def failure(step: Step) -> str | None:
     return ": ".join(str(data[key]) for key in ("kind", "message") if data.get(key))
 
 
-def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shared: int = 0) -> None:
-    """Number the rows taken. What only the first `shared` steps touched is marked as common to two runs."""
+def mark_path(table: Table, trace: Iterable[Step]) -> None:
+    """Number the rows taken."""
     steps = path_steps(trace)
     if not steps:
         return
     locations = [locate(step) for step in steps]
-    unshared = {id for location in locations[shared:] for id in location}
     taken = [location.row for location in locations if location.row]
     numbers = defaultdict(list)
     for number, id in enumerate(taken, 1):
         numbers[id].append(number)
     for row in table.rows:
         if row.id in numbers:
-            row.mark = Mark(tone if row.id in unshared else "shared", (_step_numbers(numbers[row.id]),), 0.4)
+            row.mark = Mark("taken", (_step_numbers(numbers[row.id]),), 0.4)
 
     visits = Counter(at.state for step, at in zip(steps, locations, strict=True) if step["kind"] in MOVES)
     last = steps[-1]
@@ -56,9 +55,51 @@ def mark_path(table: Table, trace: Iterable[Step], *, tone: Tone = "taken", shar
             halted = Mark("halted", (*notes, f"ended here: {last['type']}"))
             state.mark = halted if last["kind"] == "end" else Mark("now", (*notes, here))
         elif visits[id]:
-            state.mark = Mark(tone if id in unshared else "shared", notes)
+            state.mark = Mark("taken", notes)
     total = labels.count(len(taken), "step")
     table.caption.append(f"run {last['run']}: {total} in {labels.duration(last['time'] - steps[0]['time'])}")
+    table.caption += unknown_rows(table, taken)
+    table.fade = True
+
+
+def steps_together(first: list[Step], second: list[Step]) -> int:
+    """How many `path_steps` two runs have in common before they take different rows."""
+    for number, (one, other) in enumerate(zip(first, second, strict=False)):
+        if any(one.get(key) != other.get(key) for key in ("kind", "type", "source", "target", "row")):
+            return number
+    return min(len(first), len(second))
+
+
+def mark_paths(table: Table, first: list[Step], second: list[Step], *, names: tuple[str, str]) -> None:
+    """Lay two runs' `path_steps` over one table. From where they part, each note has its run's name."""
+    together = steps_together(first, second)
+    tones, notes = defaultdict[str, set[Tone]](set), defaultdict[str, list[str]](list)
+    taken: list[str] = []
+    parts: list[tuple[Tone, str, list[Step], int]] = [
+        ("shared", "both", first[:together], 0),
+        ("first", names[0], first, together),
+        ("second", names[1], second, together),
+    ]
+    for tone, name, steps, start in parts:
+        numbers, count = defaultdict[str, list[int]](list), 0
+        for place, (row, state) in enumerate(map(locate, steps)):
+            count += row is not None
+            if place >= start:
+                for id in filter(None, (row, state)):
+                    tones[id].add(tone)
+                if row:
+                    numbers[row].append(count)
+        for row, found in numbers.items():
+            notes[row].append(f"{name}: {_step_numbers(found)}")
+        taken += numbers
+        if tone != "shared" and steps and (last := locate(steps[-1]).state):
+            notes[last].append(f"{name}: last state")
+    for marked in (*table.states.values(), *table.rows):
+        if marked.id in tones:
+            own = tones[marked.id] - {"shared"}
+            is_both = len(own) != 1 or (marked.id in table.states and "shared" in tones[marked.id])
+            marked.mark = Mark("shared" if is_both else own.pop(), tuple(notes[marked.id]), 0.4)
+    table.legend = {"shared": "both runs", "first": names[0], "second": names[1]}
     table.caption += unknown_rows(table, taken)
     table.fade = True
 

@@ -2,22 +2,14 @@
 
 import functools
 import json
-import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from typing import Any
 
 from stateward.diagrams import labels
-from stateward.diagrams.dot import write_dot
+from stateward.diagrams.both_themes import in_both_themes
 from stateward.diagrams.graph import Graph, RunData, Step
-from stateward.diagrams.layout_search import best_order
-from stateward.diagrams.scene import compose
-from stateward.diagrams.svg import frame, lay_out
 from stateward.diagrams.table import tabulate
-from stateward.diagrams.themes import theme_named
-
-_COLOUR = re.compile(r'(?:color|fill|stroke)="(#[0-9a-f]{6})"')
 
 
 def pack(runs: Iterable[RunData], graphs: Iterable[Graph]) -> str:
@@ -70,14 +62,6 @@ def _packed_machine(source: str) -> dict[str, Any]:
 
 
 def _drawing(graph: Graph, fold: bool) -> str:
-    """One layout serves both themes, as each colour is written as a pair. A child run has its own drawing."""
+    """A child run has its own drawing."""
     collapsed = [node["name"] for node in graph["states"] if node["children"]]
-    light = replace(
-        compose(tabulate(graph), fold_recovery=fold, collapse=collapsed, legend=False), titled=False
-    )
-    dark = replace(light, theme=theme_named("dark"))
-    order = best_order(light)
-    dots = write_dot(light, order=order), write_dot(dark, order=order)
-    darker = dict(zip(*map(_COLOUR.findall, dots), strict=True))
-    svg = frame(lay_out(light, dots[0]), f"State machine {graph['name']}", light.theme)
-    return _COLOUR.sub(lambda c: c[0].replace(c[1], f"light-dark({c[1]},{darker.get(c[1], c[1])})"), svg)
+    return in_both_themes(tabulate(graph), fold_recovery=fold, collapse=collapsed, legend=False)

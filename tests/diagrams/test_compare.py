@@ -1,8 +1,10 @@
+from xml.etree import ElementTree
+
 import pytest
 
 from stateward.diagrams.compare import compare
-from tests.diagrams.graphs import OUTAGE, RETRY, provisioner, walk
-from tests.diagrams.readers import groups, texts
+from tests.diagrams.graphs import OUTAGE, RETRY, pipeline, provisioner, walk
+from tests.diagrams.readers import groups, states, svg_edges, texts
 
 
 def test_each_side_lists_its_steps_from_where_the_runs_part():
@@ -35,3 +37,18 @@ def test_a_run_that_stops_short_and_one_that_goes_on_at_length_both_say_so():
 def test_a_format_that_a_comparison_lacks_is_refused():
     with pytest.raises(ValueError, match=r"Use one of: svg\."):
         compare(provisioner(), walk(provisioner()), walk(provisioner())).render("png")
+
+
+@pytest.mark.parametrize("graph", [provisioner(), pipeline(4)], ids=["narrow", "wide"])
+def test_both_runs_fit_a_notebooks_cell(graph):
+    picture = ElementTree.fromstring(compare(graph, walk(graph), walk(graph, *RETRY)).render())
+    assert int(picture.get("width")) <= 880
+
+
+def test_one_diagram_says_which_run_took_each_row():
+    good, bad = walk(provisioner(), *RETRY, "Provisioned"), walk(provisioner(), *OUTAGE)
+    svg = compare(provisioner(), good, bad).render()
+    rows = {(source, target): label for source, target, label in svg_edges(svg)}
+    assert rows["provision", "done"] == "Provisioned first: step 3"
+    assert rows["provision.retry", "provision"].endswith("both: step 2 second: step 4")
+    assert "second: last state" in texts(states(svg)["ask_operator"])
