@@ -220,7 +220,7 @@ async def deliver(run: RunInternals, notify: Notifier, notice: Notice) -> bool:
     name, problem = name_of(notify), ""
     try:
         with anyio.fail_after(2 * TIMEOUT):
-            await threads.call(notify, notice)
+            await run.tell(notify, notice)
     except Exception as error:
         problem = run.to_failed(error, "hook", name).message
         logger.error("%s", _escape_controls(f"{name} could not tell anyone that {notice.subject}: {problem}"))

@@ -1,5 +1,6 @@
 """What self-correction needs of a run beyond the public `Run`."""
 
+from collections.abc import Callable
 from typing import Any, Protocol, cast
 
 from stateward.engine.core.events import Event, Failed, FailureSource
@@ -41,6 +42,9 @@ class RunInternals(Run[Any], Protocol):
     def now(self) -> float: ...
     def owner(self) -> str:
         """This process's lease owner, which the store counts as alive for as long as the process is. It may block."""
+
+    async def tell(self, notify: Callable[[Any], object], notice: object) -> None:
+        """Give a notice to a notifier. In an evaluation nobody is told."""
 
     def to_failed(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed: ...
 

@@ -39,6 +39,8 @@ class Services:
 
     loop: Loop
     now: Callable[[], float]
+    context_class: Callable[..., Any] | None = None
+    """What the user's code is given in place of a `RunContext`. An evaluation's answers calls from a recording."""
 
     def __init__(
         self,

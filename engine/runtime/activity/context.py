@@ -1,7 +1,7 @@
 """One activity's, hook's or tool's view of its run."""
 
 import threading
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
 from pydantic import JsonValue, SecretStr
@@ -15,13 +15,14 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.records import Record, came_from
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
-from stateward.engine.core.vocabulary import HookActed
+from stateward.engine.core.vocabulary import CallFailed, HookActed
 from stateward.engine.correction.classify import to_failed
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import Perform, resolve_hooks, run_chain
 from stateward.engine.hooks.hook import Call, CallPart, Hook, Point
 from stateward.engine.journal.store import Store
+from stateward.engine.loop import threads
 from stateward.engine.runtime.activity import arguments
 from stateward.engine.runtime.activity.environment import Environment
 
@@ -163,6 +164,9 @@ class ActivityContext:
     def owner(self) -> str:
         return self.host.services.lease.acquire_blocking()
 
+    async def tell(self, notify: Callable[[Any], object], notice: object) -> None:
+        await threads.call(notify, notice)
+
     def to_failed(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed:
         return to_failed(error, source, name, self._scrub, work=self.work, **{"key": self.key, **facts})
 
@@ -233,6 +237,12 @@ class ActivityContext:
             return None
         return host.interpreter.note(event, host.services.now(), self.work_state, cause or self.visit.seq)
 
+    def note_failure(self, event: CallFailed, cause: int | None, error: Exception, failure: Failed) -> None:
+        """Note that a call failed. The record also says how, so that an evaluation can raise the error again."""
+        if record := self.note(event, cause):
+            name = f"{type(error).__module__}:{type(error).__qualname__}"
+            record.detail["raised"] = {"type": name, "code": failure.code, "retry_after": failure.retry_after}
+
     def show_arguments(self, values: Mapping[str, Any]) -> dict[str, JsonValue]:
         return arguments.Journalled(self.environment.scrub, self.conceal).mapping(values)
 
@@ -248,9 +258,13 @@ class ActivityContext:
         dependency: str | None = None,
         repeatable: bool = False,
         model: object = None,
+        tool: object = None,
         part: CallPart | None = None,
     ) -> Awaitable[Any]:
-        """Make a call through the hooks that apply to it, and then through its dependency's breaker."""
+        """Make a call through the hooks that apply to it, and then through its dependency's breaker.
+
+        `model` or `tool` is the thing that is called.
+        """
         services = self.host.services
         if point not in services.points and not own_hooks and dependency is None:
             return perform(given)

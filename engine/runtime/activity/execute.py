@@ -17,7 +17,7 @@ from stateward.engine.loop import threads
 from stateward.engine.loop.cancellation import failure_or_raise
 from stateward.engine.runtime.activity import children, log_sharing, sibling_lock, thread_marks
 from stateward.engine.runtime.activity.environment import Environment
-from stateward.engine.runtime.activity.run import RunContext
+from stateward.engine.runtime.activity.run import RunContext, context_for
 from stateward.engine.runtime.backend import ActivityHost, Mode
 from stateward.engine.runtime.envelope import Envelope
 
@@ -48,7 +48,8 @@ async def run_hooks(environment: Environment) -> list[Failed]:
     failures = []
     for node, when, hook in due:
         name = name_of(hook)
-        run = RunContext(environment, node, hook_key(host.id, run_state.entry_record.seq, node, when, hook))
+        key = hook_key(host.id, run_state.entry_record.seq, node, when, hook)
+        run = context_for(environment, node, key)
         try:
             await environment.update_deps()
             await threads.call(hook, run, event)
@@ -62,7 +63,7 @@ async def run_activity(environment: Environment) -> object:
     host = environment.host
     run_state, services = host.interpreter.run_state, host.services
     node = run_state.node
-    run, state, given = RunContext(environment, node), node.state, run_state.work[node.name].input
+    run, state, given = context_for(environment, node), node.state, run_state.work[node.name].input
     try:
         if host.journal.parent is not None:
             await environment.find_root(host.journal.parent)
@@ -98,7 +99,7 @@ async def inside_run_hooks(
     """Call `proceed` inside the hooks at the point "run", and return their failure. `label` goes into their keys."""
     host = environment.host
     run_state = host.interpreter.run_state
-    run = RunContext(environment, run_state.node, derive_key(host.id, run_state.entry_record.seq, label))
+    run = context_for(environment, run_state.node, derive_key(host.id, run_state.entry_record.seq, label))
     try:
         if host.journal.parent is not None:
             await environment.find_root(host.journal.parent)

@@ -313,4 +313,4 @@ class _ModelCall:
             call=self.key, model=self.model.name, kind=failure.kind, message=fix_surrogates(failure.message),
             partial=partial, usage=usage, seconds=clock.since(self.started),
         )  # fmt: skip
-        self.run.note(event, self.request_seq)
+        self.run.note_failure(event, self.request_seq, error, failure)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.events import Event
 from stateward.engine.core.run import Memory
+from stateward.engine.core.table import Node
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.runtime.activity import (
     chat_calls,
@@ -15,6 +16,7 @@ from stateward.engine.runtime.activity import (
     tools,
 )
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.environment import Environment
 from stateward.engine.runtime.activity.memory import HookedMemory
 from stateward.engine.runtime.activity.rules import asking, identity, order
 
@@ -50,6 +52,11 @@ class RunContext(ActivityContext):
     @property
     def memory(self) -> Memory:
         return HookedMemory(self)
+
+
+def context_for(environment: Environment, node: Node, key: str | None = None) -> RunContext:
+    """The `Run` for an activity or, with its `key`, for a hook."""
+    return (environment.host.services.context_class or RunContext)(environment, node, key)
 
 
 # `ActivityContext` casts itself to this protocol, so have the type checker confirm that it fits.

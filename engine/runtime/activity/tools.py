@@ -89,6 +89,13 @@ def _equal(one: object, other: object) -> bool:
         return False
 
 
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """In an evaluation, a call's result as a stored run has it. It is journalled as it is."""
+
+    event: ToolCallSucceeded
+
+
 @dataclass(slots=True)
 class _ToolCall:
     """One call of a tool, across the tries that its hooks make."""
@@ -143,10 +150,11 @@ class _ToolCall:
             result = await run.call_with_hooks(
                 "tool", tool.name, self.arguments, self._perform, self.key,
                 own_hooks=tool.hooks, dependency=tool.dependency, repeatable=tool.repeatable, part=self.part,
+                tool=tool,
             )  # fmt: skip
             if self.gate is not None and not self.gate.has_judged:  # a hook has answered in the tool's place
                 await self.gate.judge(tool._revalidated(self.arguments))
-            result = self._record_result(result)
+            result = self._record_again(result) if type(result) is Recorded else self._record_result(result)
         except Exception as error:
             if error is not self.recorded:
                 if self.gate is not None:
@@ -238,6 +246,11 @@ class _ToolCall:
         self.run.note(event, self.request_seq)
         return result
 
+    def _record_again(self, result: Recorded) -> Any:
+        value = self._replay(result.event)
+        self.run.note(result.event, self.request_seq)
+        return value
+
     def _storable(self, result: Any) -> tuple[Any, bytes]:
         """The result without lone surrogates, and its JSON in a list."""
         try:
@@ -282,7 +295,7 @@ class _ToolCall:
         event = ToolCallFailed(
             call=self.key, name=tool.name, kind=kind, message=failure.message, seconds=seconds
         )
-        run.note(event, self.request_seq)
+        run.note_failure(event, self.request_seq, error, failure)
 
     def _replay(self, known: ToolCallSucceeded) -> Any:
         try:
