@@ -25,6 +25,7 @@ _SHAPES = {
     "failed": {"shape": "box", "peripheries": "2"},
     "group": {"shape": "tab"},
     "each": {"shape": "box3d"},
+    "spawn": {"shape": "cds", "margin": "0.22,0.17"},
 }
 _PAGE = {"labelloc": "t", "labeljust": "l", "pad": "0.25", "nodesep": "0.35", "ranksep": "0.4"}
 HEAVY = "20"  # dot keeps heavy edges short and straight

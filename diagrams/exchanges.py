@@ -124,7 +124,7 @@ def child_ids(steps: Iterable[Step]) -> dict[tuple[int, int], list[str]]:
             entered = step["seq"]
         elif kind == "ChildrenStarted":
             ids |= {(entered, n): [f"{step['run']}/{entered}.{n}"] for n in range(len(data["inputs"]))}
-        elif kind == "ChildEnded":
+        elif kind == "ChildEnded" and "spawn" not in data:
             ids.get((entered, data["child"]["index"]), []).append(data["child"]["id"])
         elif kind == "Forked":
             for (visit, index), known in ids.items():

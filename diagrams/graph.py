@@ -20,7 +20,7 @@ class Node(TypedDict):
     """A state. Names are unique in a graph, and may be any text. The kind "anywhere" only holds rows."""
 
     name: str
-    kind: Literal["working", "waiting", "final", "group", "each", "choice", "anywhere"]
+    kind: Literal["working", "waiting", "final", "group", "each", "spawn", "choice", "anywhere"]
     role: Role | None
     status: Literal["done", "failed"] | None  # of a final state
     parent: str | None  # the group that holds it
@@ -33,9 +33,9 @@ class Node(TypedDict):
     hooks: list[str]  # call hooks
     tools: list[str]
     recovers: str | None  # of a retry or verify state that `recover` generated: the state that it recovers
-    children: list["Graph"]  # of an `Each`: the machines that it runs
+    children: list["Graph"]  # of an `Each` or a `Spawn`: the machines that it runs
     join: str | None  # of an `Each`, in words: "all", "first", "2 of them"
-    depth: NotRequired[int]  # of an `Each` that has one
+    depth: NotRequired[int]  # of either, if it has one
     # A machine that contains itself is in a graph once. Any other `Each` that runs it names it here instead.
     recurses: NotRequired[list[str]]
     settings: NotRequired[Settings]

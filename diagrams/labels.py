@@ -98,9 +98,10 @@ def kind(node: Node) -> str:
 def facts(node: Node, limit: int = 1000) -> list[str]:
     """A state's hooks, tools and the like, with at most `limit` names to a list."""
     parts = []
-    if node["kind"] == "each":
+    if node["kind"] in ("each", "spawn"):
         again = [f"{name} (recursive)" for name in node.get("recurses", ())]
-        runs = f"for each: {abridge([*(child['name'] for child in node['children']), *again], limit)}"
+        how_run = "for each" if node["kind"] == "each" else "in the background"
+        runs = f"{how_run}: {abridge([*(child['name'] for child in node['children']), *again], limit)}"
         how = [f"to depth {node['depth']}"] if "depth" in node else []
         how += [f"waits for {node['join']}"] if node["join"] else []
         parts += [runs, "; ".join(how)] if again and how else ["; ".join([runs, *how])]

@@ -20,6 +20,7 @@ _SHAPES = {
     "failed": '[["{}"]]',
     "group": '["{}"]',
     "each": '[("{}")]',
+    "spawn": '>"{}"]',
 }
 
 # Mermaid reads Markdown, HTML, icons (fa:fa-x), maths and its own directives inside a quoted label.

@@ -7,7 +7,9 @@ from stateward.diagrams.scene import Arrow, Box, Line, Scene
 from stateward.diagrams.table import EDITS, Mark, Table
 from stateward.diagrams.themes import mix
 
-_LOOKS = ("working", "waiting", "choice", "retry", "degraded", "escalate", "done", "failed", "group", "each")
+_LOOKS = (
+    "working", "waiting", "choice", "retry", "degraded", "escalate", "done", "failed", "group", "each", "spawn",
+)  # fmt: skip
 
 
 class Style(NamedTuple):

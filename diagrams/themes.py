@@ -36,7 +36,7 @@ def mix(start: str, end: str, amount: float) -> str:
 def _theme(paper: str, ink: str, muted: str, rule: str, tint: float, **hues: str) -> Theme:
     uses = {
         "slate": ("waiting", "group", "choice", "anywhere", "plain", "shared"),
-        "blue": ("working", "each", "taken", "first", "now"),
+        "blue": ("working", "each", "spawn", "taken", "first", "now"),
         "green": ("done", "added"),
         "red": ("failed", "removed", "failing", "halted"),
         "amber": ("retry", "changed"),

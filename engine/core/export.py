@@ -10,7 +10,7 @@ from stateward.engine.core.introspect import label_of
 from stateward.engine.core.rows import Row
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, CalledOnlyIf, ToolRule
 from stateward.engine.core.rules.rulebook import is_in_a_turn, shares_chat
-from stateward.engine.core.states import Each, Final, Group
+from stateward.engine.core.states import Each, Fanout, Final, Group
 from stateward.engine.core.table import Node, Table
 
 FORMAT = 1
@@ -86,7 +86,7 @@ def _state(node: Node, drawn: set[Table]) -> graph.Node:
         "children": [],
         "join": join,
     }
-    if isinstance(state, Each) and state._depth:
+    if isinstance(state, Fanout) and state._depth:
         data["depth"] = state._depth
     for child in node.children:
         if not child.recurses:

@@ -1,5 +1,6 @@
-"""The decisions of an `Each`: which children it has, and when they have joined."""
+"""The decisions of an `Each`: which children it has, and when they have joined. A `Spawn` shares the first."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.joins import Child, ChildrenStarted, Joined
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.run_state import RunState
-from stateward.engine.core.states import Each
+from stateward.engine.core.states import Each, Fanout
 from stateward.engine.core.table import Node
 from stateward.engine.core.withdrawal import was_forbidden, was_withdrawn
 
@@ -18,12 +19,18 @@ MAX_LEVELS = 100
 """Of runs of machines that recurse, one inside another. A long cycle multiplies `depth`, and results nest as deep."""
 
 
-def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> ChildrenStarted:
-    """Ask `over=` for each child's first event. `limit` is the most bytes that one may have."""
+class TooMany(Exception):
+    """`over=` gave more events than there is room for."""
+
+
+def plan(each: Fanout[Any], run_state: RunState, event: Event, limit: int, room: int | None = None) -> ChildrenStarted:
+    """Ask `over=` for each child's first event. `limit` is the most bytes that one may have, and `room` the most events."""
     given: object = each._over(run_state.log, event) if each._over else [event] * len(each._machines)
     if isinstance(given, Event | str) or not isinstance(given, Iterable):  # a pydantic model is iterable too
         raise TypeError(f"over= of {each.name!r} gave {type(given).__name__}. Return a list of events.")
-    inputs: list[Event] = list(given)
+    inputs: list[Event] = list(given if room is None else itertools.islice(given, room + 1))
+    if room is not None and len(inputs) > room:
+        raise TooMany
     if each._side_by_side and len(inputs) != len(each._machines):
         raise ValueError(
             f"{each.name!r} runs {len(each._machines)} machines side by side, and over= gave {len(inputs)} "
@@ -37,7 +44,7 @@ def plan(each: Each[Any], run_state: RunState, event: Event, limit: int) -> Chil
     )
 
 
-def _require_room(each: Each[Any], run_state: RunState) -> None:
+def _require_room(each: Fanout[Any], run_state: RunState) -> None:
     name, above = run_state.table.name, run_state.ancestors
     if each._depth and above.get(name, 0) >= each._depth:
         why = f"{name!r} is already nested to depth={each._depth}"

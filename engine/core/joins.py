@@ -2,9 +2,12 @@
 
 import contextlib
 import functools
-from typing import Annotated, Literal, TypeVar
+from collections.abc import Generator
+from operator import not_
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, PlainSerializer, SerializationInfo, WithJsonSchema
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import from_json, to_json
 
 from stateward.engine.core import builtin
@@ -69,15 +72,64 @@ class Child(Value):
     """The `class_path` of that event's class, by which `Joined.result` finds it."""
 
 
-# Noted once in each visit to an `Each`, so that `over=` is not asked again after a crash.
+# Noted once in each visit to an `Each` or a `Spawn`, so that `over=` is not asked again after a crash.
 class ChildrenStarted(Event, internal=True):
     inputs: tuple[ChildInput, ...]
+    spawn: Annotated[str, Field(exclude_if=not_)] = ""
+    """The name of the `Spawn`, if it is one."""
+    scope: Annotated[str | None, Field(exclude_if=not_)] = None
+    """The group round that `Spawn`."""
 
 
-# Noted by the parent when it learns that a child has ended.
+# A child has ended. Rows may take the end of a spawned child. That of an `Each`'s child is only in the log.
 class ChildEnded(Event, internal=True):
     child: Child
     usage: Usage = Field(default_factory=Usage)
+    spawn: Annotated[SkipJsonSchema[str], Field(exclude_if=not_)] = ""
+    """The name of the `Spawn` that started the child. It is empty for an `Each`."""
+    remaining: Annotated[SkipJsonSchema[int], Field(exclude_if=not_)] = 0
+    """How many more children of that `Spawn` are still to be heard of. It is 0 for the last."""
+
+    def result(self, event: type[E]) -> E | None:
+        """The child's last event, if it is of this type. Ask for `Failed` to learn why it failed."""
+        return last_event(self.child, event)
+
+    # The keys of calls may derive from an event's JSON, schema, `dict` or `repr`. The class was released without
+    # `spawn` and `remaining`, so for an `Each` they are in none of them.
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return (item for item in super().__iter__() if self.spawn or item[0] in ("child", "usage"))
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        return [item for item in super().__repr_args__() if self.spawn or item[0] in ("child", "usage")]
+
+
+class Spawned(Event, internal=True):
+    """A `Spawn` has started these children, or has queued them. The ids are in the order of their items."""
+
+    ids: tuple[str, ...]
+
+
+class SpawnedEnd(Value):
+    """The end of a spawned child, from when its parent learns of it until it is a `ChildEnded`."""
+
+    step: str
+    """What the child's id adds to its parent's, after the slash."""
+    child: Child
+    usage: Usage = Field(default_factory=Usage)
+    time: float
+    is_dismissed: bool = False
+    """Whether it was the parent that cancelled it."""
+
+
+class ChildrenChecked(Event, internal=True):
+    """What a run has found of the children of one `Spawn`, by their steps. See spawned.py."""
+
+    spawn: str
+    started: tuple[str, ...]
+    resting: tuple[str, ...]
+    ended: tuple[SpawnedEnd, ...]
+    usage: Usage
+    """Of those that have ended."""
 
 
 class ChildrenAbandoned(Event, internal=True):

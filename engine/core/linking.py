@@ -1,4 +1,4 @@
-"""Linking a machine to the machines that its `Each` states run, which may include itself.
+"""Linking a machine to the machines that its `Each` and `Spawn` states run, which may include itself.
 
 A machine whose children all exist is linked as it is built. One that names a child by a function, or has such a
 descendant, is linked when it is first used, together with all the unlinked machines that it leads to.
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, cast
 from stateward.engine.core import export
 from stateward.engine.core.errors import DefinitionError, describe
 from stateward.engine.core.rules.rulebook import Rulebook, is_approval
-from stateward.engine.core.states import Each
+from stateward.engine.core.states import Fanout
 from stateward.engine.core.table import Node, Table
 from stateward.engine.core.validation import family_faults
 
@@ -51,8 +51,12 @@ def link(root: Table) -> None:
             table.is_linked = True
 
 
-def _eaches(table: Table) -> Iterator[tuple[Node, Each]]:
-    return ((node, node.state) for node in table.leaves if isinstance(node.state, Each))
+def _eaches(table: Table) -> Iterator[tuple[Node, Fanout]]:
+    return ((node, node.state) for node in table.leaves if isinstance(node.state, Fanout))
+
+
+def _kind(node: Node) -> str:
+    return node.kind.capitalize()
 
 
 def _set_children(node: Node, machines: tuple["Machine", ...]) -> None:
@@ -99,7 +103,7 @@ def _machine_of(given: "Machine | Callable[[], Machine]", table: Table, node: No
     if isinstance(found, type) or not hasattr(found, "_own_table"):
         what = "None" if found is None else type(found).__name__
         fault = (
-            f"{subject} returned {what}. Return one Machine: Each({node.name!r}, lambda: machine, depth=4)."
+            f"{subject} returned {what}. Return one Machine: {_kind(node)}({node.name!r}, lambda: machine, depth=4)."
         )
         raise DefinitionError(table.name, [fault])
     return found
@@ -114,6 +118,7 @@ def _add_families(tables: Sequence[Table]) -> None:
         eaches = [found for member in family for found in _eaches(member)]
         table.sharers = {child.name for node, each in eaches if each._share_log for child in node.children}
         table.withdraws = any(node.state._withdrawn_by for member in family for node in member.leaves)
+        table.spawns = any(node.kind == "spawn" for node, _ in eaches)
         has_rules = any(member.tool_rules for member in family)
         table.rulebook = Rulebook(table) if has_rules else None
     for table in tables:
@@ -124,13 +129,13 @@ def _add_families(tables: Sequence[Table]) -> None:
 
 def _unbounded_cycles(table: Table) -> Iterator[str]:
     def is_unbounded(parent: Table, node: Node) -> bool:
-        return isinstance(node.state, Each) and node.state._depth is None
+        return isinstance(node.state, Fanout) and node.state._depth is None
 
     for node in table.leaves if table.recurses else ():
         if is_unbounded(table, node) and any(
             child is table or table in child.below(is_unbounded) for child in node.children
         ):
             yield (
-                f"Endless recursion: {node.name!r} leads back to {table.name!r}, and no Each on the way has a "
-                f"depth. Write Each({node.name!r}, ..., depth=4)."
+                f"Endless recursion: {node.name!r} leads back to {table.name!r}, and no {_kind(node)} on the way has a "
+                f"depth. Write {_kind(node)}({node.name!r}, ..., depth=4)."
             )

@@ -13,7 +13,7 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, Forked, Resumed
-from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
+from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
 from stateward.engine.core.pages import Pages
 from stateward.engine.core.records import Record
@@ -42,7 +42,7 @@ _NOT_SHARED: dict[str, type[Event]] = {
             ChildrenAbandoned,
         ),  # `ChildEnded` already has their usage
         *(UserQueryReceived, FinalResponseReady),  # they would join the parent's conversation
-        *(Failed, Resumed, Forked, ChildrenStarted, ChildEnded),  # they are about the child's own states
+        *(Failed, Resumed, Forked, ChildrenStarted, ChildrenChecked, ChildEnded),  # they are about the child's own states
         ChildCallsCopied,  # a run with rules reads its descendants for itself
     )
 }

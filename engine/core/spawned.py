@@ -37,6 +37,7 @@ class Launch:
 
     actor: str | None
     metadata: dict[str, Any]
+    chain: dict[str, Any] | None
     unended: int
     earlier: tuple[ChildBatch, ...] = ()
     """In a retry: the children of each try, oldest first. The last is this one."""
@@ -144,7 +145,7 @@ class SpawnedChildren:
         if table.retries_groups or WHOLE_RUN in run_state.passes.open:
             work.batches += (ChildBatch(run_state.run, visit, started.inputs, {}, left_at=visit),)
         earlier = work.batches if len(work.batches) > 1 else ()
-        self.launches[visit] = Launch(run_state.requester, run_state.metadata, len(started.inputs), earlier)
+        self.launches[visit] = Launch(run_state.requester, run_state.metadata, run_state.chain_of_children, len(started.inputs), earlier)
         if run_state.ledger is not None:
             batch = ChildBatch(run_state.run, visit, started.inputs, {})
             run_state.unreported = {**run_state.unreported, visit: batch}
@@ -185,7 +186,7 @@ class SpawnedChildren:
     def to_data(self) -> dict[str, Any]:
         def launches() -> Iterator[list[Any]]:
             for visit, one in self.launches.items():
-                yield [visit, one.actor, one.metadata, one.unended, [b.to_data() for b in one.earlier]]
+                yield [visit, one.actor, one.metadata, one.chain, one.unended, [b.to_data() for b in one.earlier]]
 
         def of_pool(pool: Pool) -> list[Any]:
             ends = [end.model_dump() for end in (*pool.deferred.values(), *pool.held.values())]
@@ -201,9 +202,9 @@ class SpawnedChildren:
     def from_data(cls, data: dict[str, Any]) -> "SpawnedChildren":
         spawned = cls()
         spawned.last_visit, spawned.steps_at_spawn, spawned.turn_began = data["counts"]
-        for visit, actor, metadata, unended, earlier in data["launches"]:
+        for visit, actor, metadata, chain, unended, earlier in data["launches"]:
             batches = tuple(map(ChildBatch.from_data, earlier))
-            spawned.launches[visit] = Launch(actor, metadata, unended, batches)
+            spawned.launches[visit] = Launch(actor, metadata, chain, unended, batches)
         for name, (scope, is_left, *stages, ends) in data["pools"].items():
             pool = spawned.pools[name] = Pool(scope, is_left)
             for stage, stored in zip((pool.queued, pool.working, pool.resting), stages, strict=True):

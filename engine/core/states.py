@@ -1,4 +1,4 @@
-"""The kinds of state: working, waiting, final, a group of others, and a fan-out of child runs."""
+"""The kinds of state: working, waiting, final, a group of others, and those that start child runs."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -29,7 +29,7 @@ H = TypeVar("H", bound=StateHook)
 Activity = Callable[[Run[Any], E], Event | Awaitable[Event]]
 
 MAX_DEPTH = 50
-"""The largest `depth` of an `Each`. A child's id, and a result that is passed up whole, grow at each level."""
+"""The largest `depth` of an `Each` or a `Spawn`. A child's id, and a result that is passed up whole, grow at each level."""
 
 
 class HasId(Protocol):
@@ -172,7 +172,44 @@ class Group(State[Event]):
         return History(self, deep, default)
 
 
-class Each(State[In]):
+class Fanout(State[In]):
+    """What `Each` and `Spawn` have in common: the machines of their children, and what each child starts with."""
+
+    _share_log = False
+    _quorum: int | None = None
+
+    def __init__(
+        self,
+        name: str,
+        machine: "Machine | Callable[[], Machine] | Sequence[Machine | Callable[[], Machine]]",
+        over: Callable[[Log, In], Iterable[Event]] | None,
+        depth: int | None,
+        limit: int,
+        hooks: Sequence[HasId],
+        role: Role | None,
+        doc: str,
+    ) -> None:
+        super().__init__(name, role=role, doc=doc)
+        kind = "Spawn" if isinstance(self, Spawn) else "Each"
+        if not isinstance(limit, int) or limit < 1:
+            raise ValueError(f"{kind}({name!r}, limit={limit!r}) needs a whole number from 1.")
+        if depth is not None and (type(depth) is not int or not 1 <= depth <= MAX_DEPTH):
+            raise ValueError(f"{kind}({name!r}, depth={depth!r}) needs a whole number from 1 to {MAX_DEPTH}.")
+        self._side_by_side = isinstance(machine, Sequence)
+        self._machines = tuple(machine) if isinstance(machine, Sequence) else (machine,)
+        if not self._machines or not all(map(_gives_a_machine, self._machines)):
+            raise TypeError(
+                f"{kind}({name!r}, ...) needs a Machine, or a list of them. For one that does not exist yet, "
+                "give a plain function of no arguments: lambda: machine."
+            )
+        self._depth = depth
+        self._call_hooks = listed(hooks, "hooks")
+        self._over = over
+        self._limit = limit
+        self._diff_settings = {"over": over, "limit": limit, "side by side": self._side_by_side}
+
+
+class Each(Fanout[In]):
     """A state that starts child runs and leaves with one `Joined`.
 
     With one machine, `over(log, event)` gives the first event of each child. With several, they run side
@@ -203,32 +240,42 @@ class Each(State[In]):
         role: Role | None = None,
         doc: str = "",
     ) -> None:
-        super().__init__(name, role=role, doc=doc)
-        if not isinstance(limit, int) or limit < 1:
-            raise ValueError(f"Each({name!r}, limit={limit!r}) needs a whole number from 1.")
+        super().__init__(name, machine, over, depth, limit, hooks, role, doc)
         if join not in ("all", "first") and not (isinstance(join, int) and join >= 1):
             raise ValueError(f'Each({name!r}, join={join!r}) needs "all", "first" or a whole number from 1.')
-        if depth is not None and (type(depth) is not int or not 1 <= depth <= MAX_DEPTH):
-            raise ValueError(f"Each({name!r}, depth={depth!r}) needs a whole number from 1 to {MAX_DEPTH}.")
-        self._side_by_side = isinstance(machine, Sequence)
-        self._machines = tuple(machine) if isinstance(machine, Sequence) else (machine,)
-        if not self._machines or not all(map(_gives_a_machine, self._machines)):
-            raise TypeError(
-                f"Each({name!r}, ...) needs a Machine, or a list of them. For one that does not exist yet, "
-                "give a plain function of no arguments: lambda: machine."
-            )
-        self._depth = depth
-        self._call_hooks = listed(hooks, "hooks")
-        self._over = over
-        self._limit = limit
-        self._share_log = share_log
-        self._diff_settings = {
-            "over": over,
-            "limit": limit,
-            "side by side": self._side_by_side,
-            "share_log": share_log,
-        }
+        self._share_log = self._diff_settings["share_log"] = share_log
         self._quorum = None if join == "all" else 1 if join == "first" else join
+
+
+class Spawn(Fanout[In]):
+    """A state that starts child runs and leaves at once with `Spawned`. They work while the run goes on.
+
+    Use it for a long job beside a conversation, or for parallel regions. To wait for all the children, use `Each`.
+
+        launch = Spawn("launch", job, over=due_jobs)
+        rows = [launch.on(Spawned).to(idle), idle.on(ChildEnded).to(report)]
+
+    `machine`, `over`, `depth` and `hooks` are as for `Each`. At most `limit` of its children work at once, and the rest
+    queue; one that waits for the outside gives up its place. They belong to the group round this state, or else to
+    the run, and are cancelled when that is left. Each one's end is a `ChildEnded`, which is offered to the rows when
+    the run next waits in a state that has one for it.
+
+    It fails as "exhausted", with the code "children", rather than give a run over 100,000 spawned children at once.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        machine: "Machine | Callable[[], Machine] | Sequence[Machine | Callable[[], Machine]]",
+        *,
+        over: Callable[[Log, In], Iterable[Event]] | None = None,
+        depth: int | None = None,
+        limit: int = 100,
+        hooks: Sequence[HasId] = (),
+        role: Role | None = None,
+        doc: str = "",
+    ) -> None:
+        super().__init__(name, machine, over, depth, limit, hooks, role, doc)
 
 
 def _gives_a_machine(given: object) -> bool:

@@ -4,6 +4,7 @@ Running, checking and drawing all read this one table. Groups leave only two tra
 are copied to each state within them, and each edge lists the groups that it exits and enters.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,7 +14,7 @@ from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.hints import members
 from stateward.engine.core.introspect import is_async
-from stateward.engine.core.joins import Joined
+from stateward.engine.core.joins import ChildEnded, Joined, Spawned
 from stateward.engine.core.log import Fold
 from stateward.engine.core.optional_results import optional_results
 from stateward.engine.core.proof.requirements import Requirement, StateRule
@@ -22,7 +23,7 @@ from stateward.engine.core.row_labels import numbered, with_distinct_guards
 from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
 from stateward.engine.core.rules.kinds import ToolRule
 from stateward.engine.core.rules.rulebook import Rulebook
-from stateward.engine.core.states import Each, Final, Group, State, StateHook
+from stateward.engine.core.states import Each, Final, Group, Spawn, State, StateHook
 
 if TYPE_CHECKING:
     from stateward.engine.core.machine import Machine
@@ -34,7 +35,7 @@ class Node:
 
     state: State[Any]
     name: str
-    kind: Literal["working", "waiting", "final", "group", "each", "choice", "anywhere"]
+    kind: Literal["working", "waiting", "final", "group", "each", "spawn", "choice", "anywhere"]
     role: Role | None
     on_enter: tuple[StateHook, ...]
     on_exit: tuple[StateHook, ...]
@@ -46,7 +47,7 @@ class Node:
     """Those of `returns` that come from its tools. It returns one only if a row takes it."""
     parent: "Node | None" = None
     machines: tuple["Machine", ...] = ()
-    """For an `Each`, once its table is linked: its child machines."""
+    """For an `Each` or a `Spawn`, once its table is linked: its child machines."""
     children: tuple["Table", ...] = ()
     """Their tables."""
     recovers: "Node | None" = None
@@ -62,6 +63,8 @@ class Node:
     """For a state that is not a group: its own rows, then its groups', then those of `anywhere`."""
     takes: tuple[type[Event], ...] = ()
     """The outside events that it has a row for."""
+    takes_ends: bool = False
+    """Whether a run can wait here, and a row takes `ChildEnded`."""
 
     def __post_init__(self) -> None:
         self.key = f"s:{self.name}"  # its name for `transitions`, to which "", "*" and "=" are not names
@@ -154,6 +157,7 @@ class Table:
             ]
             taken = (e.row.event for e in leaf.edges if e.row.action != "defer" and leaf.kind != "choice")
             leaf.takes = tuple(dict.fromkeys(t for t in taken if not t.__internal__))
+            leaf.takes_ends = _takes_ends(leaf)
             if leaf.state._tools_return:
                 leaf.optional = optional_results(
                     leaf.state, (e.row for e in leaf.edges if e.owner is not leaf)
@@ -178,10 +182,12 @@ class Table:
         self.withdraws = False
         """Whether a deferred event can withdraw approvals, here or in a descendant."""
         self.has_subagents = False
+        self.spawns = False
+        """Whether it or a descendant has a `Spawn`."""
         self.rulebook: Rulebook | None = None
 
     def below(self, follows: Callable[["Table", Node], bool]) -> list["Table"]:
-        """The descendants that it reaches through the `Each` states that `follows` allows, depth first."""
+        """The descendants that it reaches through the states that `follows` allows, depth first."""
 
         def children(table: Table) -> list[Table]:
             eaches = (node for node in table.leaves if node.children and follows(table, node))
@@ -194,6 +200,28 @@ class Table:
                 found[table] = None
                 stack += children(table)
         return list(found)
+
+    @functools.cached_property
+    def retries_groups(self) -> bool:
+        retries = (edge for leaf in self.leaves for edge in leaf.edges if edge.row.again)
+        return any(node.kind == "group" for edge in retries for node in edge.enters)
+
+    def hears_ends_from(self, spawn: str) -> set[Node]:
+        """The states from which one that takes ends can be reached, without leaving the group of this `Spawn`."""
+        return self._within_reach_of_takers[spawn]
+
+    @functools.cached_property
+    def _within_reach_of_takers(self) -> dict[str, set[Node]]:
+        found = {}
+        for spawn in (leaf for leaf in self.leaves if leaf.kind == "spawn"):
+            sources: dict[Node | None, list[Node]] = {}
+            for edge in (e for leaf in self.leaves for e in leaf.edges if spawn.parent not in e.exits):
+                sources.setdefault(edge.target, []).append(edge.source)
+            nodes = [leaf for leaf in self.leaves if leaf.takes_ends]
+            for node in nodes:
+                nodes += sources.pop(node, ())
+            found[spawn.name] = set(nodes)
+        return found
 
     def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
         """What snapshots of folds depend on. It is lazy, since a fold may use names defined after the table."""
@@ -348,6 +376,22 @@ def covers(earlier: Row, later: Row) -> bool:
     return earlier.is_certain and is_matched
 
 
+def _takes_ends(leaf: Node) -> bool:
+    if not any(edge.row.event is ChildEnded and edge.row.action != "defer" for edge in leaf.edges):
+        return False
+    if leaf.kind == "waiting":
+        return leaf.role != "retry"
+    # A state with work waits once a row has taken its result and stayed.
+    stays = (e.row.event for e in leaf.edges if e.row.action == "stay" and not e.row.timer)
+    results = [kind for kind in (Failed, *(leaf.returns or (Event,))) if is_event(kind)]
+    return any(
+        issubclass(kind, result) or issubclass(result, kind)
+        for kind in stays
+        for result in results
+        if kind is not ChildEnded
+    )
+
+
 def _make_node(state: State[Any]) -> Node:
     node = Node(state, state.name, "waiting", state.role, tuple(state._on_enter), tuple(state._on_exit))
     if isinstance(state, Final):
@@ -360,6 +404,8 @@ def _make_node(state: State[Any]) -> Node:
         node.kind = "anywhere"
     elif isinstance(state, Each):
         node.kind, node.returns = "each", (Joined,)
+    elif isinstance(state, Spawn):
+        node.kind, node.returns = "spawn", (Spawned,)
     elif state._hints is not None:
         node.kind, node.is_async = "working", is_async(state._activity)
         node.accepts = members(state._hints.at(1))

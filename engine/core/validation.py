@@ -12,10 +12,11 @@ from stateward.engine.core.builtin import is_builtin
 from stateward.engine.core.class_paths import qualified_name
 from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.introspect import is_async, name_of
+from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.requirements import FollowedBy, StateRule
 from stateward.engine.core.schedules import Schedule
-from stateward.engine.core.states import Each, Group, State
+from stateward.engine.core.states import Fanout, Group, State
 from stateward.engine.core.table import Edge, Node, Table, covers, exempt_from
 from stateward.engine.core.timers import function_of
 
@@ -93,6 +94,11 @@ def _routing(table: Table) -> Iterator[str]:
                 f"{node.name!r} is a Choice, which is left at once, so it cannot have a timer, stay or defer. "
                 "End each of its rows with .to(...), or use State."
             )
+        if node.kind == "spawn" and node.timers:
+            yield (
+                f"{node.name!r} is a Spawn, which is left at once, so it cannot have a timer. "
+                "For a deadline on its children, put it in a Group, and the timer on that."
+            )
         if node.recovers and node.recovers.kind in ("choice", "anywhere"):
             yield f"{node.recovers.name!r} has no work to retry or verify. Give recover() a working state or a group."
         if node.kind != "anywhere":
@@ -113,7 +119,7 @@ def _functions(table: Table) -> Iterator[str]:
             yield f"The activity of {node.name!r} must take two arguments. Write it as (run, event)."
         pure: list[tuple[str, object]] = [("guard", row.guard) for row in node.written if row.guard]
         pure += [("timer", timer) for timer in map(function_of, node.timers.values()) if timer is not None]
-        if isinstance(node.state, Each) and node.state._over:
+        if isinstance(node.state, Fanout) and node.state._over:
             pure.append(("over=", node.state._over))
         for what, function in pure:
             where = f"{name_of(function)!r} in {node.name!r}"
@@ -126,8 +132,8 @@ def _functions(table: Table) -> Iterator[str]:
                 yield f"Bad schedule in {node.name!r}, {row.timer}: {row.delay.fault}"
             if row.timer and row.delay != node.timers[row.timer]:
                 yield f"{node.name!r} has two different timers called {row.timer!r}. Rename one function."
-            if row.action == "defer" and row.event.__internal__:
-                yield f"{node.name!r} defers {row.event.__name__}. Only outside events can be held."
+            if row.action == "defer" and row.event.__internal__ and row.event is not ChildEnded:
+                yield f"{node.name!r} defers {row.event.__name__}. Only outside events can be held, and ChildEnded."
     for hook in hooks:
         if not takes(hook, 2):
             yield f"The hook {name_of(hook)!r} must take two arguments. Write it as (run, event)."

@@ -16,12 +16,12 @@ from stateward.engine.core.builtin import PACKAGE, holds
 from stateward.engine.core.codec import parse
 from stateward.engine.core.errors import explain
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, subclasses
-from stateward.engine.core.joins import ChildEnded, ChildrenStarted
+from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import CallEvent, HookActed
 from stateward.engine.journal.store import Head
 
-_NOTE_TYPES: list[type[Event]] = [*subclasses(CallEvent), ChildEnded, ChildrenStarted, Forked, HookActed]
+_NOTE_TYPES: list[type[Event]] = [*subclasses(CallEvent), ChildEnded, ChildrenChecked, ChildrenStarted, Forked, HookActed]
 _BUILTIN_NOTES = {
     kind.__tag__: kind for kind in _NOTE_TYPES if kind.__module__.startswith("stateward.engine.")
 }
@@ -41,6 +41,7 @@ class _Detail(BaseModel):
     held: int = 0
     owner: str = ""
     via: str = ""
+    end_of: str = ""
     ancestors: dict[str, Annotated[int, Field(strict=True, gt=0)]] = {}
 
 
@@ -170,8 +171,10 @@ def _family_faults(head: Head, records: Sequence[Record], heads: Mapping[str, He
         return  # a hook may have answered in place of a child
     # A fork's early records name the children of its original, and a child that never started has no state.
     own = records[max((record.seq for record in _notes(records, Forked)), default=0) :]
-    ended = (record.data["child"] for record in _notes(own, ChildEnded))
-    children = [child["id"] for child in ended if child.get("state")]
+    ended = (r.data["child"] for r in _notes(own, ChildEnded) if "spawn" not in r.data)
+    found = (end["child"] for record in _notes(own, ChildrenChecked) for end in record.data["ended"])
+    children = [child["id"] for child in (*ended, *found) if child.get("state")]
+    children += spawned_children(own, started=True)
     if (head.status, head.phase) == ("waiting", "settled"):
         children += awaited_children(records)
     for child in children:
@@ -185,9 +188,27 @@ def awaited_children(records: Sequence[Record]) -> list[str]:
     visit = records[entry.seq :]
     if any(record.kind == "stay" and record.origin == "activity" for record in visit):
         return []  # the join is over
-    count = sum(len(record.data.get("inputs", ())) for record in _notes(visit, ChildrenStarted))
-    ended = {record.data.get("child", {}).get("index") for record in _notes(visit, ChildEnded)}
+    started, ends = (
+        [data for record in _notes(visit, kind) if "spawn" not in (data := record.data)]
+        for kind in (ChildrenStarted, ChildEnded)
+    )
+    count = sum(len(data.get("inputs", ())) for data in started)
+    ended = {data.get("child", {}).get("index") for data in ends}
     return [f"{entry.run}/{entry.seq}.{index}" for index in range(count) if index not in ended]
+
+
+def spawned_children(records: Sequence[Record], *, started: bool = False) -> list[str]:
+    """The ids of the children that these records spawn, or only of those that they start, and do not find ended."""
+    steps: dict[str, None] = {}
+    for record in records:
+        if record.kind == "note" and holds(record, ChildrenChecked):
+            data = record.data
+            steps |= dict.fromkeys(data["started"])
+            for end in data["ended"]:
+                steps.pop(end["step"], None)
+        elif not started and record.kind == "note" and holds(record, ChildrenStarted) and "spawn" in record.data:
+            steps |= dict.fromkeys(f"{record.cause}.{index}" for index in range(len(record.data["inputs"])))
+    return [f"{records[0].run}/{step}" for step in steps]
 
 
 def _notes(records: Sequence[Record], kind: type[Event]) -> list[Record]:

@@ -42,7 +42,7 @@ def current_heads(store: Store, query: Query) -> list[Head]:
 
 def current(store: Store, heads: list[Head]) -> list[Head]:
     """These stored heads, each with its reported status."""
-    parents = [head.id for head in heads if head.status == "waiting" and head.awaits]
+    parents = [head.id for head in heads if head.status == "waiting" and head.awaits > 0]
     if not parents:
         return heads
     children = current(store, store.waiting_children(parents))

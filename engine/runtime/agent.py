@@ -123,9 +123,7 @@ class Agent(Archive):
         )
         run = os.urandom(8).hex() if id is None else check_id(id)
         # Not a lambda, whose cells would last as long as the run and add to the garbage collector's work.
-        return await self._enter(
-            functools.partial(self._backend.run_until_idle, run, start=request, mode=Mode.RECHECK)
-        )
+        return await self._enter(functools.partial(self._carry_on, run, request))
 
     def run(
         self,
@@ -188,7 +186,7 @@ class Agent(Archive):
 
     async def aresume(self, id: str) -> Outcome:
         """Carry a run on from wherever it is: after a crash, an overdue timer, or a fork."""
-        return await self._enter(lambda: self._backend.run_until_idle(check_id(id), mode=Mode.RECHECK))
+        return await self._enter(lambda: self._carry_on(check_id(id)))
 
     def resume(self, id: str) -> Outcome:
         """`aresume`, blocking."""
@@ -236,7 +234,7 @@ class Agent(Archive):
             head = await calls.write(services.store, write)
             if head.phase == "held":
                 return Outcome(services.store, head, services.machines)
-            return await self._backend.run_until_idle(head.id, mode=Mode.RECHECK)
+            return await self._carry_on(head.id)
 
         return await self._enter(work)
 
@@ -336,6 +334,14 @@ class Agent(Archive):
         """`aclose`, blocking."""
         self._portal.close(in_seconds(grace, "grace"))
         super().close()
+
+    def _carry_on(self, id: str, start: StartRequest | None = None) -> Awaitable[Outcome]:
+        """Run a run, with all its descendants that need it, until it has ended or waits for the outside."""
+        idle = self._backend.run_until_idle(id, start=start, mode=Mode.RECHECK)
+        return self._settled(idle) if self.machine._table.spawns else idle
+
+    async def _settled(self, idle: Awaitable[Outcome]) -> Outcome:
+        return await sending.settled(self._services, self._backend, await idle)
 
     def _enter(self, work: Callable[[], Awaitable[Outcome]]) -> Awaitable[Outcome]:
         """Do work on the agent's loop. Then fix the outcome's `pending`, and let subscribers catch up."""

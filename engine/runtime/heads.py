@@ -24,6 +24,8 @@ def make_head(
         takes = tuple(event.__tag__ for event in run_state.node.takes)
         if run_state.child_count and interpreter.has_work:
             awaits = run_state.child_count - len(run_state.children)
+        elif run_state.spawned is not None:
+            awaits = -run_state.spawned.alive if takes else run_state.spawned.alive
     deadline = interpreter.deadline if run_state.timers else None
     # Keywords here would cost 6% of a step in memory.
     return Head(

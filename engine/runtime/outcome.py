@@ -11,7 +11,7 @@ from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Forked
-from stateward.engine.core.joins import ChildEnded, ChildrenAbandoned
+from stateward.engine.core.joins import ChildEnded, ChildrenAbandoned, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Request, Usage
@@ -23,7 +23,7 @@ from stateward.engine.journal import calls, held_queries
 from stateward.engine.journal.status import current, needs_answer
 from stateward.engine.journal.store import Head, Query, Store, not_found
 
-_HAVE_USAGE = (LLMResponseReceived, LLMRequestFailed, ChildEnded, ChildrenAbandoned)
+_HAVE_USAGE = (LLMResponseReceived, LLMRequestFailed, ChildEnded, ChildrenAbandoned, ChildrenChecked)
 _PLAIN = ("id", "machine", "status", "state", "path", "degraded", "parent", "created", "updated", "deadline")
 """The attributes that are already JSON data."""
 
@@ -75,7 +75,7 @@ class Outcome:
         if run_state is not None and run_state.seq == head.seq:  # what is in memory need not be read
             self.__dict__["event"], self._used = run_state.event, run_state.used
             self._path = None if run_state.path is None else (run_state.path, len(run_state.path))
-            if run_state.node.kind != "each":
+            if run_state.node.kind != "each" and not (run_state.spawned and run_state.spawned.pools):
                 self.__dict__["_unfinished"] = []
 
     async def aload(self) -> Self:
@@ -115,7 +115,8 @@ class Outcome:
             if record.kind == "note" and holds(record, LLMRequestSent):
                 total += ONE_CALL
             elif record.kind == "note" and any(holds(record, kind) for kind in _HAVE_USAGE):
-                total += Usage(**record.data["usage"])
+                is_counted = record.type == ChildEnded.__tag__ and "spawn" in record.data  # when it was found
+                total += NOTHING_USED if is_counted else Usage(**record.data["usage"])
         return total
 
     @property
@@ -123,8 +124,11 @@ class Outcome:
         """The runs that wait for the outside: its waiting descendants if it has any, or else itself.
 
         For a tool call that needs approval, `id` names the call and `event` describes it. A conversation
-        that waits only for its next query is not pending.
+        that waits only for its next query is not pending. A run that waits for the outside beside its spawned
+        children is listed after them.
         """
+        if self._head.awaits < 0 and needs_answer(self._head):
+            return [*self._pending_descendants, self]
         if self._pending_descendants or not needs_answer(self._head) or self._has_children_at_work:
             return self._pending_descendants
         return [self]
@@ -148,6 +152,8 @@ class Outcome:
             if record.kind in ("late", "defer") or "chosen" in record.detail:
                 continue
             event = registry.event_of(record)
+            if type(event) is ChildrenChecked or (type(event) is ChildrenStarted and event.spawn):
+                continue
             if record.kind == "move":
                 last_move = record.seq
             elif type(event) is ChildLogsCopied:

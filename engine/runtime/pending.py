@@ -20,18 +20,18 @@ def pin(services: Services, outcome: Outcome) -> None:
     """Fix what `outcome.pending` will say. It reads the store."""
     family, awaited = [outcome], 0
     for run in family:
-        if awaited + run._head.awaits > MAX_READ_AHEAD:
+        if awaited + abs(run._head.awaits) > MAX_READ_AHEAD:
             run._list_later(functools.partial(_children_at, services, max(services.now(), run.updated)))
         else:
-            awaited += run._head.awaits
+            awaited += abs(run._head.awaits)
             family += run._unfinished
 
 
 def _children_at(services: Services, time: float, parent: Outcome) -> list[Head]:
     """The heads that the children which this parent waited for had at that time."""
-    from stateward.engine.journal.export_checks import awaited_children
+    from stateward.engine.journal.export_checks import awaited_children, spawned_children
 
-    awaited = set(awaited_children(parent.records))
+    awaited = {*awaited_children(parent.records), *spawned_children(parent.records)}
     heads = (head for head in services.store.heads(Query(parent=parent.id)) if head.id in awaited)
     return [head if head.updated <= time else _rewound(services, head, time) for head in heads]
 

@@ -49,12 +49,12 @@ async def send(
         outcome = await backend.run_until_idle(target, start=start, envelope=envelope)
         if target != id:
             outcome = await backend.run_until_idle(id)
-        if await _resume_descendants(services, backend, outcome._head):
+        if not table.spawns and await _resume_descendants(services, backend, outcome._head):
             outcome = await backend.run_until_idle(id)
         if table.has_subagents and table.rulebook is not None and not from_within:
             if await withdraw_forbidden_in_family(services, backend, await root_of(services, backend, id)):
                 outcome = await backend.run_until_idle(id)
-        return outcome
+        return await settled(services, backend, outcome) if table.spawns else outcome
 
     if envelope.awaited:
         return await deliver()
@@ -80,6 +80,13 @@ async def send(
     if head is None:
         raise not_found(id)
     return Outcome(services.store, head, services.machines)
+
+
+async def settled(services: Services, backend: Backend, outcome: Outcome) -> Outcome:
+    """For a machine that spawns: the outcome once the run no longer waits only for children that are at work."""
+    from stateward.engine.runtime.settling import settle
+
+    return await settle(services, backend, outcome)
 
 
 async def _resume_descendants(services: Services, backend: Backend, parent: Head) -> bool:
@@ -166,7 +173,8 @@ async def _takers(services: Services, backend: Backend, head: Head, event: Event
     interpreter = host.interpreter if host else await services.cache.peek(head)
     if interpreter.would_accept(event, services.now()):
         return [head.id]
-    if interpreter.run_state.node.kind != "each":
+    run_state = interpreter.run_state
+    if run_state.node.kind != "each" and not (run_state.spawned and run_state.spawned.pools):
         return []
     below = (services.machines[table.name] for table in services.machine._table.descendants)
     named = possible_takers(below, event)

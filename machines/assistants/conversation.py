@@ -118,6 +118,8 @@ class Conversation:
                 self.made.settles[event.index] = event.signatures
             case ApprovalsNeeded():
                 self.sent_for_approval = frozenset(call.index for call in event.calls)
+            case ChildEnded() if event.spawn:  # it is no call's
+                pass
             case ChildEnded() if event.child.type == ToolAnswered.__tag__:
                 self._answer(ToolAnswered.model_validate_json(event.child.payload))
             # The first release stored no `event_class`. Its chats keep the wording that the model was given then,

@@ -4,6 +4,9 @@ A run that stays for ever in one strongly connected component takes no row whose
 those rows are cut, and the components that remain are examined in the same way. A component with nothing to cut is
 an endless loop. The same cuts count visits: each use of a cut row begins one more pass through the rest, and a pass
 that meets no cycle visits a state at most once.
+
+In a component with no `Spawn`, the moves that take a child's end are cut too. They run out, though after how many is
+not known.
 """
 
 import math
@@ -25,17 +28,19 @@ class Bounds:
         self.endless: list[list[Move]] = []
         self.visits: dict[Node, float] = {move.target: 1 for move in (*first, *moves)}
         self.uses: dict[Move, float] = dict.fromkeys(moves, 1)
-        pending = [(loop, 1) for loop in loops(moves)]
+        pending: list[tuple[list[Move], float]] = [(loop, 1) for loop in loops(moves)]
         while pending:
             loop, passes = pending.pop()
             allowed = {b: b.times * (1 if b.per == "run" else passes) for b in never_reset(loop)}
             cut = {move: move.budget for move in loop if move.budget and move.budget in allowed}
-            passes += sum(allowed.values())
+            ends = set() if _spawns(loop) else {move for move in loop if move.is_end}
+            passes += math.inf if ends - cut.keys() else sum(allowed.values())
             for move in loop:
                 self.visits[move.target] = passes if cut else math.inf
                 self.uses[move] = allowed[cut[move]] if move in cut else self.visits[move.target]
-            if cut:
-                pending += [(inner, passes) for inner in loops(move for move in loop if move not in cut)]
+            if cut or ends:
+                rest = (move for move in loop if move not in cut and move not in ends)
+                pending += [(inner, passes) for inner in loops(rest)]
             else:
                 self.endless.append(loop)
         self._tighten({move.target for move in first}, moves)
@@ -53,6 +58,10 @@ class Bounds:
                 self.visits[node] = min(self.visits[node], entries + (node in starts))
 
 
+def _spawns(moves: Iterable[Move]) -> bool:
+    return any(move.target.kind == "spawn" for move in moves)
+
+
 def never_reset(loop: Collection[Move]) -> set[Budget]:
     """The budgets in a component that none of its moves restarts."""
     outside = [move for move in loop if move.cause == "outside"][:1]  # they all restart the same budgets
@@ -64,12 +73,22 @@ def never_reset(loop: Collection[Move]) -> set[Budget]:
 def lasso(loop: list[Move], search: Search) -> Path:
     """A shortest way into an endless component, and a lap that can be repeated for ever."""
     free = [move for part in loops(move for move in loop if not move.budget) for move in part]
+    if any(move.is_end for move in loop):  # a lap that takes an end must also start a child
+        free = [move for part in loops(move for move in free if not move.is_end) for move in part]
     exits = by_source(free or loop)
     entry = next(node for node in search.reached if node in exits)
     around = Search(exits, exits[entry])
     lap = around.to(entry)
-    while spent := [m.budget for m in lap if m.budget and not any(r.restarts(m.budget) for r in lap)]:
-        restart = next(move for move in loop if move.restarts(spent[0]))
+    while restart := _lacking(lap, loop):
         back = Search(exits, [restart]).to(entry)
         lap += around.through(restart) + back[1:]
     return search.to(entry) + lap
+
+
+def _lacking(lap: Path, loop: list[Move]) -> Move | None:
+    """A move of the loop without which the lap would use something up."""
+    if spent := [m.budget for m in lap if m.budget and not any(r.restarts(m.budget) for r in lap)]:
+        return next(move for move in loop if move.restarts(spent[0]))
+    if any(move.is_end for move in lap) and not _spawns(lap):
+        return next(move for move in loop if _spawns([move]))
+    return None

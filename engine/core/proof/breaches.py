@@ -16,7 +16,7 @@ from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.moves import Moves, timers_of
 from stateward.engine.core.proof.requirements import AtMostOnce, FollowedBy, OnlyAfter, StateRule
 from stateward.engine.core.proof.walks import Move, Path, Search, by_source, grouped
-from stateward.engine.core.states import Each, State
+from stateward.engine.core.states import Each, Fanout, State
 from stateward.engine.core.table import Node
 from stateward.engine.core.validation import has_state
 
@@ -97,7 +97,7 @@ def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start, in_child: _
             continue
         borrowers.add(node)
         each = node.state
-        assert isinstance(each, Each)
+        assert isinstance(each, Fanout)
         if len(needy) > 1 or (each._over and not each._side_by_side):
             yield Breach(way, f"several children of {node.name!r} can enter it after one {name}")
         if inner := in_child(needy[0], "fresh"):
@@ -128,7 +128,7 @@ def _only_after_each(moves: Moves, wanted: OnlyAfter, start: _Start, in_child: _
 def _at_most_once(moves: Moves, wanted: AtMostOnce, in_child: _InChild) -> Iterator[Breach]:
     for node in moves.nodes:
         children = _children_with(moves, node, wanted.state)
-        if children and isinstance(each := node.state, Each):
+        if children and isinstance(each := node.state, Fanout):
             if len(children) > 1 or (each._over and not each._side_by_side):
                 yield Breach(moves.search.to(node), f"several children of {node.name!r} can enter it")
             elif inner := in_child(children[0], "own"):
@@ -150,7 +150,13 @@ def _at_most_once(moves: Moves, wanted: AtMostOnce, in_child: _InChild) -> Itera
 def _followed_by(moves: Moves, wanted: FollowedBy, in_child: _InChild) -> Iterator[Breach]:
     unmet = by_source(move for move in moves.all if not _enters(move, wanted.others))
 
+    # A spawned child may enter the state at any time while it is alive, and be cancelled straight after.
+    spawns = (spawn for spawn in moves.alive_in if _children_with(moves, spawn, wanted.state))
+    beside_a_child = {node for spawn in spawns if spawn in moves.exits for node in moves.alive_in[spawn]}
+
     def leaves_unmet(move: Move) -> bool:
+        if move.target in beside_a_child:
+            return True
         order = [node.state for node in move.enters]
         if wanted.state in order:
             return not any(state in wanted.others for state in order[order.index(wanted.state) + 1 :])
@@ -189,12 +195,12 @@ def _may_wait_for_ever(moves: Moves, node: Node, seen: set[Node]) -> bool:
     seen.add(node)
     return moves.waits(node) or any(
         inner.bounds.endless or any(_may_wait_for_ever(inner, n, seen) for n in inner.nodes)
-        for inner in map(moves.of_child, node.children)
+        for inner in map(moves.of_child, node.children if node.kind == "each" else ())
     )
 
 
 def _children_with(moves: Moves, node: Node, state: State[Any]) -> list[Moves]:
-    """The moves of each of an `Each`'s children in which `state` is, at any depth."""
+    """The moves of each of a state's children in which `state` is, at any depth."""
     return [moves.of_child(child) for child in node.children if has_state(child, state)]
 
 

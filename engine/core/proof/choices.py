@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from stateward.engine.core.events import Event, Failed, Timeout, subclasses
+from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.proof.requirements import OnlyAfter
 from stateward.engine.core.table import Edge, Node, Table
 from stateward.engine.core.validation import reachable
@@ -95,6 +96,7 @@ class SplitChoices:
                 or kind is Failed
                 or issubclass(kind, results)
                 or (kind is Timeout and has_timer)
+                or (kind is ChildEnded and node.takes_ends)
             )
         ]
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from stateward.engine.core.events import Failed, Timeout
+from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.proof.bounds import never_reset
 from stateward.engine.core.proof.moves import Moves, Timer, timers_of
 from stateward.engine.core.proof.walks import Exits, Problem, components, grouped, loops
@@ -79,7 +80,9 @@ class _Options:
             taken = (moves.carried.get(edge, edge.row.event) for edge in moves.edges[node])
             for kind in dict.fromkeys((*taken, *results)):
                 is_result = results and (issubclass(kind, results) or not node.returns)
-                if kind is not Timeout and (is_result or not kind.__internal__):
+                is_sent = not kind.__internal__ and (node.kind != "spawn" or not results)
+                is_end = kind is ChildEnded and moves.hears_ends(node)
+                if kind is not Timeout and (is_result or is_sent or is_end):
                     yield from ((needs, [node]) for needs in self._outcomes(moves.chain(node, kind)))
         for timer in dict.fromkeys(timer for node in working for timer in timers_of(node)):
             if moves.is_deadline(timer):

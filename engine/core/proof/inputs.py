@@ -9,7 +9,7 @@ from stateward.engine.core.events import subclasses
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.walks import Move, Path, Problem, Search, by_source, grouped
 from stateward.engine.core.rows import History
-from stateward.engine.core.states import Each
+from stateward.engine.core.states import Fanout
 from stateward.engine.core.table import Edge, Node
 from stateward.engine.core.validation import accepted, accepts, always_accepts, reachable
 
@@ -41,16 +41,17 @@ def missing_inputs(moves: Moves) -> Iterator[Problem]:
 
 
 def refused_by_children(moves: Moves) -> Iterator[Problem]:
-    """Moves into an `Each` with no `over=`, with an event that a child surely cannot start with."""
+    """Moves into an `Each` or a `Spawn` with no `over=`, with an event that a child surely cannot start with."""
     for move in moves.all:
         each = move.target.state
-        if isinstance(each, Each) and not each._over and move.edge and not move.edge.row.again:
+        if isinstance(each, Fanout) and not each._over and move.edge and not move.edge.row.again:
             event = move.edge.row.event
             for child in move.target.children:
                 if not any(accepts(child.first, kind) for kind in subclasses(event)):
                     message = (
                         f"{moves.names[move.target]!r} hands {event.__name__} to {child.name!r}, which cannot start: "
-                        f"{child.first.name!r} takes {accepted(child.first)}. Give the Each over= to make that event."
+                        f"{child.first.name!r} takes {accepted(child.first)}. "
+                        f"Give the {move.target.kind.capitalize()} over= to make that event."
                     )
                     yield Problem("no input", message, moves.search.through(move), "warning")
 

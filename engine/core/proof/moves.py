@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from stateward.engine.core.events import Event, Failed, Timeout, subclasses
+from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.proof.bounds import Bounds
 from stateward.engine.core.proof.choices import SplitChoices
 from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source, grouped
@@ -41,6 +42,8 @@ class Moves:
             for node in edge.enters:
                 self._entries.setdefault(node, set()).add(edge.enters[-1])
         self._defers = any(edge.row.action == "defer" for edge in edges)
+        self.alive_in = {node: self._alive_in(node) for node in self.edges if node.kind == "spawn"}
+        """For each `Spawn`: the states in which the run may have children from it."""
         self.is_deadline = cache(self._is_deadline)
         every = by_source(move for leaf in self.edges for move in self._moves(leaf))
         self.search = Search(every, [self.start])
@@ -59,6 +62,17 @@ class Moves:
         if child not in self._family:
             self._family[child] = Moves(child, self._family)
         return self._family[child]
+
+    def _alive_in(self, spawn: Node) -> set[Node]:
+        def onwards(node: Node) -> Iterator[Node]:
+            edges = (edge for edge in self.edges[node] if spawn.parent not in edge.exits)
+            return (edge.target for edge in edges if edge.target and edge.target.kind != "final")
+
+        return set(reachable(spawn, onwards, None))
+
+    def hears_ends(self, node: Node) -> bool:
+        """Whether the end of a spawned child can be offered to this state's rows."""
+        return node.takes_ends and any(node in nodes for nodes in self.alive_in.values())
 
     def chain(self, node: Node, kind: type[Event], timer: Timer | None = None) -> list[Edge]:
         """The edges that might take an event of exactly this type, in the order tried."""
@@ -87,7 +101,7 @@ class Moves:
 
     def waits(self, node: Node) -> bool:
         """Whether a run can be here with no work that will end."""
-        if any(child.keep for child in node.children):
+        if node.kind == "each" and any(child.keep for child in node.children):
             return True
         stays = (edge.row for edge in self.edges[node] if edge.row.action == "stay" and not edge.row.timer)
         return node.kind == "waiting" or any(self.produces(node, row.event) for row in stays)
@@ -104,6 +118,7 @@ class Moves:
             any(not member.__internal__ for member in self._subclasses(kind))
             or issubclass(Failed, kind)
             or (issubclass(Timeout, kind) and bool(timers_of(node)))
+            or (issubclass(ChildEnded, kind) and self.hears_ends(node))
             or self.produces(node, kind)
         )
 
@@ -155,6 +170,9 @@ class Moves:
             for cause in ("own", "outside", "pause"):
                 if cause in causes:
                     yield Move(edge, node, edge.target, edge.enters, cause, self._budget(edge))
+            is_for_ends = event is ChildEnded if edge in self.carried else issubclass(ChildEnded, event)
+            if is_for_ends and "own" not in causes and self.hears_ends(node):
+                yield Move(edge, node, edge.target, edge.enters, "own", self._budget(edge), is_end=True)
 
     def _budget(self, edge: Edge) -> Budget | None:
         row, node = edge.row, edge.source
@@ -180,7 +198,8 @@ class Moves:
             return True
         tried = (edge for edge in self.edges[node] if not issubclass(edge.row.event, Failed))
         if alone and not self._defers:
-            tried = (edge for edge in tried if issubclass(Timeout, edge.row.event))
+            unsent = (Timeout, ChildEnded) if self.hears_ends(node) else (Timeout,)
+            tried = (edge for edge in tried if any(issubclass(kind, edge.row.event) for kind in unsent))
         return any(map(self._may_raise, tried))
 
     def _may_raise(self, edge: Edge) -> bool:

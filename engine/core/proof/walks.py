@@ -38,6 +38,8 @@ class Move:
     """What causes it: the run's "own" work or timer; an "outside" event; or a "pause", which takes no outside
     event but cannot spin: the timer of a machine with `forever=True`, or the failure of a limit."""
     budget: Budget | None = None
+    is_end: bool = False
+    """Whether it takes the end of a spawned child. There are only so many of those, unless a `Spawn` is entered."""
 
     @property
     def _may_be_a_result(self) -> bool:

@@ -1,4 +1,4 @@
-"""Retrying an `Each`: a child that is done is not run again, and any other carries on from its last attempt."""
+"""Retrying an `Each`, or the group round a `Spawn`: a child that is done is not run again, and any other carries on from its last attempt."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from stateward.engine.core.joins import Child, ChildInput
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.passes import WHOLE_RUN
 from stateward.engine.core.run_state import RunState
-from stateward.engine.core.states import Each
+from stateward.engine.core.states import Fanout
 from stateward.engine.journal.store import Head, Store
 from stateward.engine.runtime.activity.log_sharing import child_head
 
@@ -20,7 +20,7 @@ EarlierChild = tuple[ChildBatch, int]
 
 
 def match(
-    each: Each[Any], inputs: Sequence[ChildInput], earlier: Sequence[ChildBatch]
+    each: Fanout[Any], inputs: Sequence[ChildInput], earlier: Sequence[ChildBatch]
 ) -> list[list[EarlierChild]]:
     """For each input: the children of earlier attempts that had the same one, newest first."""
     if not earlier:
@@ -66,7 +66,7 @@ def earlier_work(
     return works
 
 
-def _identities(each: Each[Any], inputs: Sequence[ChildInput]) -> Iterator[tuple[tuple[str, str, int], int]]:
+def _identities(each: Fanout[Any], inputs: Sequence[ChildInput]) -> Iterator[tuple[tuple[str, str, int], int]]:
     """A key for each input, with its index. Equal inputs differ by their order, or side by side by their index."""
     seen: Counter[tuple[str, str]] = Counter()
     for index, (tag, payload, _) in enumerate(inputs):

@@ -92,7 +92,7 @@ def _waits_only_at_start(table: Table) -> bool:
         and all(
             e.target is not first or e.source.state._makes_no_calls for n in table.leaves for e in n.edges
         )
-        and not any(node.takes or node.kind == "each" for node in table.leaves if node is not first)
+        and not any(node.takes or node.children for node in table.leaves if node is not first)
     )
 
 

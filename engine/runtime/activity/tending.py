@@ -45,6 +45,8 @@ async def tend(environment: Environment, news: Iterable[str] | None) -> None:
     try:
         for name, pool in list(run_state.spawned.pools.items()):
             await _Tending(environment, name, pool).run(steps)
+        if any(pool.held for pool in run_state.spawned.pools.values()):
+            await host.backend.offer_messages(host.id)  # what a child has sent goes before its end
         if run_state.unreported:
             await copy_calls(host)
     except (StoreError, MachineChanged, WriteConflict) as error:
@@ -156,11 +158,11 @@ class _Tending:
         return await self._read_end(step, outcome._head, is_dismissed=True)
 
     async def _read_end(self, step: str, head: Head, *, is_dismissed: bool = False) -> None:
-        services = self._services
-        ended = await services.io(
-            children.end_of, Outcome(services.store, head, services.machines), index_of(step)
-        )
+        ended = await self._services.io(children.end_of, self._outcome(head), index_of(step))
         self._end(step, ended.child, usage=ended.usage, time=head.updated, is_dismissed=is_dismissed)
+
+    def _outcome(self, head: Head) -> Outcome:
+        return Outcome(self._services.store, head, self._services.machines)
 
     def _end(self, step: str, child: Child, **more: Any) -> None:
         self._ended.append(SpawnedEnd(step=step, child=child, **{"time": self._services.now(), **more}))
@@ -178,16 +180,15 @@ class _Tending:
         if attempts:
             last = await services.io(child_retries.last_attempt, services.store, attempts)
             if last and not last[0].refused and last[2] and last[2].status == "done":
-                await self._read_end(step, last[2])
-                self._ended[-1] = self._ended[-1].model_copy(update={"usage": NOTHING_USED})  # it was counted
-                return
+                done = await services.io(children.end_of, self._outcome(last[2]), index_of(step))
+                return self._end(step, done.child)  # its usage has been counted
             earlier_work = await services.io(child_retries.earlier_work, services.store, machine, attempts)
 
         async def perform(event: Event) -> None:
             nonlocal was_created
             ancestors = fanout.ancestors_of_children(run_state)
             sender = Sender(
-                launch.actor, None, launch.metadata, earlier_work=earlier_work, ancestors=ancestors, is_spawned=True
+                launch.actor, None, launch.metadata, earlier_work=earlier_work, ancestors=ancestors, chain=launch.chain, is_spawned=True
             )
             with log_sharing.stopping_on_error(host):
                 await host.backend.spawn(id, StartRequest(event, sender, machine, host.id), host)

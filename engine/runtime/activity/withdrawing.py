@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import anyio
 
-from stateward.engine.core import withdrawal
+from stateward.engine.core import fanout, withdrawal
 from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.core.rules.rulebook import is_approval
@@ -33,6 +33,8 @@ async def withdraw_below(host: ActivityHost) -> bool:
     await host.journal.save()  # nothing is withdrawn for a message that a crash could still lose
     with log_sharing.stopping_on_error(host):
         waiting = await services.io(_awaiting_approval, services.store, host.id)
+    # A new message does not call off what spawned children do beside the turn.
+    waiting = [id for id in waiting if id.startswith(fanout.prefix(host.interpreter.run_state))]
     async with anyio.create_task_group() as group:
         for id in waiting:
             group.start_soon(withdraw, id)
@@ -79,7 +81,8 @@ async def withdraw_if_due(services: Services, backend: Backend, id: str) -> None
     """Before an `Approve` goes to this run: withdraw it, if a run above it holds the message but has yet to."""
     head = await services.io(services.store.head, id)
     while head and head.parent and (head := await services.io(services.store.head, head.parent)):
-        if withdrawal.is_due((await services.cache.peek(head)).run_state):
+        run_state = (await services.cache.peek(head)).run_state
+        if withdrawal.is_due(run_state) and id.startswith(fanout.prefix(run_state)):
             await backend.run_until_idle(id, envelope=_envelope(services))
             return
 

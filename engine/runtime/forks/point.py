@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Timeout
-from stateward.engine.core.joins import ChildEnded
+from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.records import Record, Sender
 
 
@@ -47,13 +47,24 @@ class Point:
     def _in_ancestor(self, records: Sequence[Record], step: str) -> int:
         """It is still waiting for the child whose id ends in `step`, which is "VISIT.INDEX"."""
         visit, index = map(int, step.split("."))
+        if any(holds(r, ChildrenStarted) and r.cause == visit and "spawn" in r.data for r in records[visit:]):
+            return self._beside_spawned(records, visit, step)
         for record in records[visit:]:
             if record.target is not None or record.kind == "end":
                 return record.seq - 1
-            if holds(record, ChildEnded):
+            if holds(record, ChildEnded) and "spawn" not in record.data:
                 if record.data["child"]["index"] == index or record.time > self.time:
                     return record.seq - 1
             elif self._is_later_news(record):
+                return record.seq - 1
+        return len(records)
+
+    def _beside_spawned(self, records: Sequence[Record], visit: int, step: str) -> int:
+        """It goes on beside that child, so it is cut where it first hears of anything later, or of the child's end."""
+        for record in records[visit:]:
+            ends = record.data["ended"] if holds(record, ChildrenChecked) else ()
+            is_over = record.kind == "end" or "status" in record.detail
+            if is_over or any(end["step"] == step for end in ends) or self._is_later_news(record):
                 return record.seq - 1
         return len(records)
 
@@ -61,4 +72,6 @@ class Point:
         """Whether it came to its run after the point. Work that was under way by then keeps its results."""
         if record.origin == "outside" or holds(record, Timeout):
             return record.time >= self.time
-        return holds(record, ChildEnded) and record.time > self.time
+        if holds(record, ChildrenChecked):
+            return any(end["time"] > self.time for end in record.data["ended"])
+        return holds(record, ChildEnded) and record.time > self.time and "spawn" not in record.data

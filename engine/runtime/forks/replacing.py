@@ -10,7 +10,7 @@ from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event, Failed, Timeout
 from stateward.engine.core.interpreter import Interpreter
-from stateward.engine.core.joins import ChildEnded
+from stateward.engine.core.joins import ChildEnded, Spawned
 from stateward.engine.core.records import TAKEN, Record
 from stateward.engine.core.typed_text import TypedText
 from stateward.engine.core.vocabulary import Approve, Reject, Respond, ToolCallRequested
@@ -206,13 +206,16 @@ class Replacement:
         if record.kind == "defer":
             return True
         is_join = record.type == "Joined" and "children" in record.data
-        return record.kind in TAKEN and not (is_join or record.detail.keys() & {"held", "chosen"})
+        is_repeat = record.detail.keys() & {"held", "chosen", "end_of"}
+        return record.kind in TAKEN and not (is_join or is_repeat or holds(record, Spawned))
 
     def _suggestion(self) -> str:
         """The records nearby that hold what this one repeats or leads to."""
         record, records = self._record, self._records
         if deferred := record.detail.get("held"):
             return f" It arrived in record {deferred}: replace that."
+        if "end_of" in record.detail:
+            return f" It is the end of run {record.data['child']['id']!r}. Replace a record of that run."
         if "chosen" in record.detail:
             return " It only passes an event on from a choice. Replace the record that entered the choice."
         start = next((r.seq for r in reversed(self._before) if r.target is not None), 0)
