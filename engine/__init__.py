@@ -15,7 +15,7 @@ from stateward.engine.core.errors import (
     StoreError,
 )
 from stateward.engine.core.events import Cancelled, Event, Failed, NotDone, Started, Timeout
-from stateward.engine.core.joins import Child, ChildEnded, Joined
+from stateward.engine.core.joins import Child, ChildEnded, Joined, Spawned
 from stateward.engine.core.limits import Limits, Price
 from stateward.engine.core.log import Fold, Log, fold
 from stateward.engine.core.machine import Machine, Rows
@@ -36,7 +36,7 @@ from stateward.engine.core.records import Record
 from stateward.engine.core.recover import Retry, recover
 from stateward.engine.core.routing import Choice, anywhere
 from stateward.engine.core.run import Memo, Memory, Run
-from stateward.engine.core.states import Each, Final, Group, State, state
+from stateward.engine.core.states import Each, Final, Group, Spawn, State, state
 from stateward.engine.core.vocabulary import (
     AgentThought,
     Approve,
@@ -139,6 +139,8 @@ __all__ = [
     "RunNotFound",
     "SQLiteStore",
     "Schema",
+    "Spawn",
+    "Spawned",
     "Started",
     "State",
     "StatewardError",

@@ -23,8 +23,10 @@ class TooMany(Exception):
     """`over=` gave more events than there is room for."""
 
 
-def plan(each: Fanout[Any], run_state: RunState, event: Event, limit: int, room: int | None = None) -> ChildrenStarted:
-    """Ask `over=` for each child's first event. `limit` is the most bytes that one may have, and `room` the most events."""
+def plan(
+    each: Fanout[Any], run_state: RunState, event: Event, limit: int, room: int | None = None
+) -> ChildrenStarted:
+    """Ask `over=` for each child's first event. It may give `room` of them, each of `limit` bytes."""
     given: object = each._over(run_state.log, event) if each._over else [event] * len(each._machines)
     if isinstance(given, Event | str) or not isinstance(given, Iterable):  # a pydantic model is iterable too
         raise TypeError(f"over= of {each.name!r} gave {type(given).__name__}. Return a list of events.")

@@ -38,6 +38,8 @@ NO_ROW = "no_row"
 GRACE = 25
 """Steps past the limit in which a machine may still degrade or escalate."""
 
+_WITH_WORK = ("working", "each", "choice", "spawn")
+
 
 class Interpreter:
     """Routes one run's events through its machine's table, and keeps the records that are not stored yet."""
@@ -74,6 +76,8 @@ class Interpreter:
             detail["earlier_work"] = sender.earlier_work
         if sender.ancestors:
             detail["ancestors"] = dict(sender.ancestors)
+        if sender.is_spawned:
+            detail["spawned"] = True
         self.hooks_due, self.has_hooks = ((), table.first_enters), table.start_effects.has_hooks
         self._write("start", event, payload, now, "outside", sender, target=table.first.name, detail=detail)
 
@@ -136,8 +140,19 @@ class Interpreter:
 
     @property
     def has_work(self) -> bool:
-        """Whether the state has an activity or children that are still to finish, or a choice to make."""
-        return self.run_state.node.kind in ("working", "each", "choice") and not self.run_state.activity_done
+        """Whether the state has an activity or children that are still to finish, or a choice or a spawn to make."""
+        return self.run_state.node.kind in _WITH_WORK and not self.run_state.activity_done
+
+    @property
+    def takes_ends(self) -> bool:
+        """Whether the end of a spawned child would be offered to the rows now."""
+        return self.run_state.node.takes_ends and not self.has_work and not self.run_state.ended
+
+    @property
+    def awaits_spawned(self) -> bool:
+        """Whether it waits for a spawned child that is alive."""
+        spawned = self.run_state.spawned
+        return spawned is not None and self.takes_ends and spawned.alive > 0
 
     @property
     def has_children_to_cancel(self) -> bool:
@@ -152,7 +167,7 @@ class Interpreter:
         """For a run with nothing to do now: whether it waits for an outside event or a child, and not only a timer."""
         node = self.run_state.node
         backs_off = node.role == "retry" and self.deadline is not None
-        return (bool(node.takes) and not backs_off) or self.has_work
+        return (bool(node.takes) and not backs_off) or self.has_work or self.awaits_spawned
 
     @property
     def out_of_steps(self) -> bool:
@@ -163,9 +178,9 @@ class Interpreter:
         payload = encode(event, self.limits.payload)
         return self._write("note", event, payload, now, "activity", cause=cause, source=state)
 
-    def note_any_size(self, event: Event, now: float) -> None:
+    def note_any_size(self, event: Event, now: float, detail: dict[str, Any] | None = None) -> None:
         """Note an event of the engine's own, whose parts have each passed the payload limit."""
-        self._write("note", event, encode(event, ANY_SIZE), now, "engine")
+        self._write("note", event, encode(event, ANY_SIZE), now, "engine", detail=detail)
 
     def record_unhandled(
         self, event: Event, now: float, origin: Origin, sender: Sender | None = None, why: str = ""
@@ -228,6 +243,10 @@ class Interpreter:
         fix = fix or f" Add {run_state.state}.on({name}).to(...), with no guard or bound."
         return self.fail_internal("bug", problem + fix, now, code=NO_ROW)
 
+    def offer(self, event: Event, now: float, marks: dict[str, Any]) -> bool:
+        """Route an event of the engine's own, with `marks` in its record's detail. False if no row takes it now."""
+        return self._route(event, encode(event, ANY_SIZE), now, "engine", marks=marks)
+
     def fail_internal(
         self, kind: FailureKind, message: str, now: float, origin: Origin = "engine", code: str | None = None
     ) -> None:
@@ -247,6 +266,10 @@ class Interpreter:
         """Nothing can happen in this state. The second time in one visit, the run ends."""
         state = self.run_state.node.name
         problem = f"nothing more can happen in {state!r}: no activity, timer or outside event. Add a row."
+        if self.run_state.node.takes_ends:
+            problem = (
+                f"{state!r} waits for ChildEnded, and no spawned child is left. Add a row for the last end."
+            )
         stuck = Failed(kind="bug", message=problem, source="engine", state=state)
         (self.abort if again else self.fail)(stuck, now)
 
@@ -254,7 +277,7 @@ class Interpreter:
         """Route the first failure, and record the rest."""
         # After a crash the activity's unknown outcome comes first: a retry for a hook would repeat it.
         node = self.run_state.node
-        may_have_acted = after_crash and self.has_work and node.kind != "choice"
+        may_have_acted = after_crash and self.has_work and node.kind not in ("choice", "spawn")
         routed = 0 if may_have_acted and not node.state._repeatable else 1
         for failure in failures[routed:]:
             self.record_unhandled(failure, now, "engine")
@@ -283,7 +306,11 @@ class Interpreter:
     def interrupted(self, key: str, now: float) -> None:
         """A crash cut the activity short. Note that it is resumed, or if it may not be, route a failure."""
         run_state = self.run_state
-        if run_state.node.kind in ("each", "choice"):  # each child recovers by itself, and a choice is pure
+        if run_state.node.kind in (
+            "each",
+            "choice",
+            "spawn",
+        ):  # each child recovers by itself, and the rest are pure
             return
         if not run_state.node.state._repeatable:
             problem = f"{run_state.state!r} was interrupted, and whether its work took effect is not known."
@@ -412,6 +439,7 @@ class Interpreter:
         deferred_seq: int | None = None,
         resets_steps: bool = False,
         chosen: bool = False,
+        marks: dict[str, Any] | None = None,
     ) -> bool:
         """Record the event with the row that takes it, and return False if none does.
 
@@ -438,6 +466,8 @@ class Interpreter:
         if is_first_visit and target and target.kind != "choice" and not accepts(target, type(event)):
             problem = f"{target.name!r} has not been entered before, so again=True has no input for it."
             raise GuardRaised(edge.label) from LookupError(problem)
+        if marks:
+            detail |= marks
         if match.refused:
             detail["refused"] = match.refused
         if deferred_seq is not None:

@@ -103,7 +103,8 @@ def _machine_of(given: "Machine | Callable[[], Machine]", table: Table, node: No
     if isinstance(found, type) or not hasattr(found, "_own_table"):
         what = "None" if found is None else type(found).__name__
         fault = (
-            f"{subject} returned {what}. Return one Machine: {_kind(node)}({node.name!r}, lambda: machine, depth=4)."
+            f"{subject} returned {what}. Return one Machine: "
+            f"{_kind(node)}({node.name!r}, lambda: machine, depth=4)."
         )
         raise DefinitionError(table.name, [fault])
     return found

@@ -95,6 +95,8 @@ class Sender:
     """With the first event of a child that is being retried: the `AttemptState`s of its last try, as data."""
     ancestors: Mapping[str, int] | None = None
     """With the first event of a child: its `RunState.ancestors`."""
+    is_spawned: bool = False
+    """With the first event of a child: whether a `Spawn` starts it."""
     run: str | None = None
     """For a message: the run that sent it."""
     chain: dict[str, Any] | None = None

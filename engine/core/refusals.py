@@ -27,7 +27,8 @@ def refusal(
     names = [t.__name__ for t in node.takes if not (has_work and issubclass(t, node.returns))]
     names = [f"a different {taken}" if taken == name else taken for taken in names]
     timer = "" if deadline is None else f", and times out in {roughly(deadline - now)}"
-    below = " Its children may take others: see outcome.pending." if node.kind == "each" else ""
+    has_children = node.kind == "each" or (run_state.spawned is not None and run_state.spawned.alive)
+    below = " Its children may take others: see outcome.pending." if has_children else ""
     return EventRefused(f"{first}{late}\nIt takes {', '.join(names) or 'no outside event'}{timer}.{below}")
 
 

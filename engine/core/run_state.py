@@ -41,6 +41,7 @@ from stateward.engine.core.vocabulary import (
 
 if TYPE_CHECKING:
     from stateward.engine.core.chains import Chains
+    from stateward.engine.core.spawned import SpawnedChildren
 
 UNUSED: dict[str, Any] = dict(NOTHING_USED)
 _NO_BATCHES: Mapping[int, ChildBatch] = {}
@@ -109,6 +110,10 @@ class RunState:
     """By visit: the children whose calls are not in the ledger yet."""
     entered_in_original: int = 0
     """In a fork: a visit whose state hooks the original ran, by the `seq` of the record that began it."""
+    spawned: "SpawnedChildren | None" = None
+    """None unless the machine or a descendant has a `Spawn`."""
+    is_spawned: bool = False
+    """Whether a `Spawn` started this run."""
     chains: "Chains | None" = None
     """None until the run sends or takes a message."""
 
@@ -119,6 +124,14 @@ class RunState:
         self.used = self.turn_used = UNUSED
         if table.rulebook and table.rulebook.judged:
             self.ledger = Ledger(table.rulebook)
+        if table.spawns:
+            self.track_spawned()
+
+    def track_spawned(self) -> "SpawnedChildren":
+        from stateward.engine.core.spawned import SpawnedChildren
+
+        self.spawned = SpawnedChildren()
+        return self.spawned
 
     @property
     def prompts(self) -> PromptHistory:
@@ -248,6 +261,8 @@ class RunState:
                 f'If it was renamed, pass Machine(renamed={{{self.state!r}: "new name"}}).'
             )
         self.node = self.table.nodes[self.state]
+        if self.spawned is not None:
+            self.spawned.require_states(self)
 
     def apply(self, record: Record, event: Event, is_new: bool = False) -> None:
         """Fold in one record. If it `is_new`, also decide which work it redoes, and add that to its `detail`."""
@@ -256,6 +271,8 @@ class RunState:
         if self.ledger is not None and kind not in ("defer", "late") and "chosen" not in detail:
             self._enter_in_ledger(self.ledger, record, event)
         if kind == "note":
+            if self.spawned is not None and self.spawned.take_note(self, record, event):
+                return
             if type(event) is ChildLogsCopied:
                 self._take_child_logs(record, event)
             self.log._add(record.seq, record.time, event)
@@ -283,6 +300,8 @@ class RunState:
             self.timers.clear()
         else:
             self._move(record, event, is_new)
+        if self.spawned is not None:
+            self.spawned.take_row(self, record, event)
 
     def _timer_fired(self, record: Record, event: Timeout) -> None:
         timer = (self.table.name_now(event.state), event.timer)
@@ -359,6 +378,7 @@ class RunState:
                 last = self.table.name_now(detail.get("came_from", source))
                 self._leave(detail.get("exits", (source,)), last)
         else:
+            self.is_spawned = "spawned" in detail
             if "ancestors" in detail:
                 self.set_ancestors(detail["ancestors"])
             if "earlier_work" in detail:
@@ -486,20 +506,24 @@ class RunState:
                 work.record_call(event)
             if type(event) is LLMRequestSent:
                 self.prompts.add(event)
-                self._add_usage(ONE_CALL)
+                self.add_usage(ONE_CALL)
             elif type(event) is LLMResponseReceived or type(event) is LLMRequestFailed:
-                self._add_usage(event.usage)
+                self.add_usage(event.usage)
             elif type(event) is EventSent:
                 self.start_chains().count_sent(event.chain)
         elif isinstance(event, ChildEnded):
             self.children[event.child.index] = event.child
             self.degraded = self.degraded or event.child.degraded
-            self._add_usage(event.usage)
+            self.add_usage(event.usage)
+        elif (
+            isinstance(event, ChildrenStarted) and event.spawn
+        ):  # an earlier version of the machine had a `Spawn`
+            self.track_spawned().take_note(self, record, event)
         elif isinstance(event, ChildrenStarted):
             self.child_count = len(event.inputs)
             self._add_batch(ChildBatch(self.run, self.entry_record.seq, event.inputs, self.children))
         elif isinstance(event, ChildrenAbandoned):
-            self._add_usage(event.usage)
+            self.add_usage(event.usage)
         elif isinstance(event, Resumed):
             self.resumes += 1
             self.work[self.state].before_crash = frozenset(self.work[self.state].calls)
@@ -529,7 +553,7 @@ class RunState:
             batch.shares_log = batch.visit in self.uncopied
             self.unreported = {**self.unreported, batch.visit: batch}
 
-    def _add_usage(self, usage: Usage) -> None:
+    def add_usage(self, usage: Usage) -> None:
         total = summed(self.used, usage)
         self.turn_used = total if self.turn_used is self.used else summed(self.turn_used, usage)
         self.used = total

@@ -5,10 +5,12 @@ and the like. While an action is in progress, it calls `interject` when an input
 
 A visit goes in this order: the state's hooks, deferred events, recovery from a crash, waiting inputs, due timers, and
 then the activity or the wait. A `Choice` is left straight after its hooks. A cancellation overtakes all of these.
+A `Spawn` is left in the same way. Its children are started or cancelled before anything else in the visits that follow,
+and their ends are offered after the waiting inputs, once there is no work to do.
 The scheduler does no I/O and reads no clock.
 """
 
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from stateward.engine.core import fanout, withdrawal
 from stateward.engine.core.errors import EventRefused
@@ -19,15 +21,19 @@ from stateward.engine.core.keys import derive_key, key_seed
 from stateward.engine.core.phases import TRANSITIONS, Phase, StoredPhase, Trigger
 from stateward.engine.core.refusals import not_for_runs_to_send
 
+if TYPE_CHECKING:
+    from stateward.engine.core.spawning import Spawner
+
 Action = Literal[
-    "continue", "run hooks", "run activity", "cancel children", "sleep", "suspend", "release", "finish"
-]
+    "continue", "run hooks", "run activity", "cancel children", "tend children", "sleep", "suspend", "release", "finish"
+]  # fmt: skip
 """What a backend must do next. Before any but the first, it makes the new records durable.
 
 continue         The scheduler took a step that needs no I/O. Ask again.
 run hooks        Cancel the children of an `Each` that was just left, then run the exit and entry hooks.
 run activity     Run the state's activity, which for an `Each` is to join its children.
 cancel children  The run was aborted while it had children.
+tend children    Start or cancel spawned children, and note those that have ended. The phase stays as it is.
 sleep            Wait for the next timer, or for an input.
 suspend          Store the run as waiting for the outside.
 release          The backend is stopping. Leave the rest to the run's next owner.
@@ -57,7 +63,7 @@ def phase_on_load(interpreter: Interpreter, stored: StoredPhase, recheck_childre
 class Scheduler:
     """Takes one run through the phases of its visits. `root` is the name of the agent's machine, for keys."""
 
-    __slots__ = ("_inbox", "_interpreter", "_root", "_timer", "phase", "visit", "woken")
+    __slots__ = ("_inbox", "_interpreter", "_root", "_spawner", "_timer", "phase", "visit", "woken")
 
     def __init__(
         self,
@@ -68,6 +74,7 @@ class Scheduler:
         visit: int,
         phase: Phase,
         woken: tuple[str, ...] | None,
+        news: tuple[str, ...] | None,
     ) -> None:
         self._interpreter, self._inbox, self._timer, self._root = interpreter, inbox, timer, root
         self.visit = visit
@@ -75,6 +82,16 @@ class Scheduler:
         self.phase = phase
         self.woken = woken
         """The children that have ended since the join last looked, or None if any may have."""
+        self._spawner: Spawner | None = None
+        if interpreter.run_state.spawned is not None:
+            from stateward.engine.core import spawning
+
+            self._spawner = spawning.Spawner(interpreter, news)
+
+    @property
+    def news(self) -> tuple[str, ...] | None:
+        """The spawned children that have ended or come to wait since the last tending, or None if any may have."""
+        return () if self._spawner is None else self._spawner.news
 
     @property
     def is_current(self) -> bool:
@@ -91,7 +108,7 @@ class Scheduler:
             return "ready"
         if self.phase in (Phase.REENTERING, Phase.INTERRUPTED, Phase.WORKING):
             return "busy"
-        return "ready" if self._has_work() else "settled"
+        return "ready" if self._has_work() or (self._spawner and self._spawner.has_work()) else "settled"
 
     def next_action(self, now: float, stopping: bool = False) -> Action:
         """Call this only when no action is in progress. With `stopping`, no new work is begun."""
@@ -104,6 +121,8 @@ class Scheduler:
             return "continue"
         if stopping and not run_state.ended and not self._is_about_to_suspend():
             return "release"
+        if self._spawner is not None and self._must_tend_first(self._spawner, now):
+            return "tend children"
         if self.phase in _HOOKS_DUE and not run_state.aborted:
             if interpreter.has_hooks and run_state.entered_in_original != self.visit:
                 return "run hooks"
@@ -117,8 +136,12 @@ class Scheduler:
             self._record_crash(now)
         elif run_state.node.kind == "choice":
             interpreter.choose(now)
+        elif self._spawner is not None and run_state.node.kind == "spawn" and interpreter.has_work:
+            self._spawner.spawn(now)
         elif inbox.waiting and self._take_inputs(now):
             pass  # one of them has moved the run
+        elif self._spawner is not None and self._spawner.offer_end(now):
+            self._timer.restart()  # each child has a time limit of its own
         elif run_state.timers and self._is_timer_due(now):
             self._fire_timer(now)
         elif not self._has_work():
@@ -182,9 +205,19 @@ class Scheduler:
     def children_cancelled(self) -> None:
         self._advance("children cancelled")
 
+    def take_news(self) -> tuple[str, ...] | None:
+        """Hand `news` over to whoever tends the children. If that is cut short, give it to `tending_stopped`."""
+        return () if self._spawner is None else self._spawner.take_news()
+
+    def tending_stopped(self, unread: tuple[str, ...] | None) -> None:
+        assert self._spawner is not None
+        self._spawner.tending_stopped(unread)
+
     def wake(self, child: str | None) -> None:
-        """Have the join look at a child that has ended, or with None at all of them."""
+        """Have the join, or the next tending, look at a child that has ended, or with None at all of them."""
         run_state = self._interpreter.run_state
+        if self._spawner is not None:
+            self._spawner.hear_of(child)
         if child is not None:
             index = child.removeprefix(fanout.prefix(run_state))
             if not index.isdecimal() or int(index) in run_state.children:
@@ -212,7 +245,16 @@ class Scheduler:
 
     def _is_about_to_suspend(self) -> bool:
         interpreter = self._interpreter
-        return not self._has_work() and bool(interpreter.run_state.node.takes or interpreter.has_work)
+        waits = interpreter.run_state.node.takes or interpreter.has_work or interpreter.takes_ends
+        return not self._has_work() and bool(waits)
+
+    def _must_tend_first(self, spawner: "Spawner", now: float) -> bool:
+        """News of children goes before timers, so that a child that ended in time is not taken for late."""
+        for item in self._inbox.pending() if self._inbox.waiting else ():
+            if item.kind == "wake":
+                self._take(item, now, is_idle=False)
+        spawner.drop_unwanted(now)
+        return spawner.must_tend_first()
 
     def _record_crash(self, now: float) -> None:
         if self.phase is Phase.WORKING:  # it was cancelled with no report, as by a hook around the run
@@ -227,6 +269,8 @@ class Scheduler:
     def _wait(self, now: float, stopping: bool) -> Action:
         """There is no work to do: suspend, sleep until a timer, or report a deadlock."""
         interpreter = self._interpreter
+        if self._spawner is not None and self._spawner.has_news():
+            return "tend children"
         suspends = interpreter.awaits_external
         is_idle = suspends or interpreter.run_state.node.role != "retry"  # a backoff leads to more work
         if self._inbox.waiting and (self._take_inputs(now, is_idle=is_idle) or self._has_work()):

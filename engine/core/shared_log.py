@@ -42,7 +42,14 @@ _NOT_SHARED: dict[str, type[Event]] = {
             ChildrenAbandoned,
         ),  # `ChildEnded` already has their usage
         *(UserQueryReceived, FinalResponseReady),  # they would join the parent's conversation
-        *(Failed, Resumed, Forked, ChildrenStarted, ChildrenChecked, ChildEnded),  # they are about the child's own states
+        *(
+            Failed,
+            Resumed,
+            Forked,
+            ChildrenStarted,
+            ChildrenChecked,
+            ChildEnded,
+        ),  # they are about the child's own states
         ChildCallsCopied,  # a run with rules reads its descendants for itself
     )
 }

@@ -122,6 +122,10 @@ def _to_json(run_state: RunState, data: dict[str, Any]) -> str:
         data["last_scheduled"] = run_state.last_scheduled
     if run_state.chains:
         data["chains"] = dataclasses.asdict(run_state.chains)
+    if run_state.spawned is not None:
+        data["background"] = run_state.spawned.to_data()
+    if run_state.is_spawned:
+        data["is_spawned"] = True
     if run_state.ancestors:
         data["ancestors"] = run_state.ancestors
     if run_state.ledger is not None:
@@ -217,6 +221,9 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> None:
         run_state.unreported = {batch.visit: batch for batch in map(ChildBatch.from_data, data["unreported"])}
     if "chains" in data:
         run_state.start_chains(data["chains"])
+    if "background" in data:
+        run_state.spawned = run_state.track_spawned().from_data(data["background"])
+    run_state.is_spawned = "is_spawned" in data
     if "ancestors" in data:
         run_state.set_ancestors(data["ancestors"])
     if "passes" in data:

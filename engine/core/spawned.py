@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.batches import ChildBatch
+from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Event, Forked
 from stateward.engine.core.joins import ChildEnded, ChildInput, ChildrenChecked, ChildrenStarted, SpawnedEnd
 from stateward.engine.core.passes import WHOLE_RUN
@@ -94,10 +95,24 @@ class SpawnedChildren:
     def alive(self) -> int:
         return sum(pool.alive for pool in self.pools.values())
 
+    @property
+    def has_queue(self) -> bool:
+        return any(pool.queued for pool in self.pools.values())
+
     def pool_of(self, run: str, child: str) -> Pool | None:
         """The pool in which the run with the id `child` is alive, if any."""
         step = child.removeprefix(f"{run}/")
         return next((pool for pool in self.pools.values() if pool.first_event(step)), None)
+
+    def require_states(self, run_state: "RunState") -> None:
+        """Raise `MachineChanged` unless today's table has the `Spawn` of each child."""
+        table = run_state.table
+        for name, pool in self.pools.items():
+            if name not in table.nodes or table.nodes[name].kind != "spawn":
+                raise MachineChanged(
+                    f"run {run_state.run!r} has {pool.size:,} children from the Spawn {name!r}, which machine "
+                    f'{table.name!r} no longer has. If it was renamed, pass Machine(renamed={{{name!r}: "new name"}}).'
+                )
 
     def take_note(self, run_state: "RunState", record: Record, event: Event) -> bool:
         """Fold in a note. Returns whether that is all there is to do with it."""
@@ -145,7 +160,9 @@ class SpawnedChildren:
         if table.retries_groups or WHOLE_RUN in run_state.passes.open:
             work.batches += (ChildBatch(run_state.run, visit, started.inputs, {}, left_at=visit),)
         earlier = work.batches if len(work.batches) > 1 else ()
-        self.launches[visit] = Launch(run_state.requester, run_state.metadata, run_state.chain_of_children, len(started.inputs), earlier)
+        self.launches[visit] = Launch(
+            run_state.requester, run_state.metadata, run_state.chain_of_children, len(started.inputs), earlier
+        )
         if run_state.ledger is not None:
             batch = ChildBatch(run_state.run, visit, started.inputs, {})
             run_state.unreported = {**run_state.unreported, visit: batch}
@@ -186,7 +203,14 @@ class SpawnedChildren:
     def to_data(self) -> dict[str, Any]:
         def launches() -> Iterator[list[Any]]:
             for visit, one in self.launches.items():
-                yield [visit, one.actor, one.metadata, one.chain, one.unended, [b.to_data() for b in one.earlier]]
+                yield [
+                    visit,
+                    one.actor,
+                    one.metadata,
+                    one.chain,
+                    one.unended,
+                    [b.to_data() for b in one.earlier],
+                ]
 
         def of_pool(pool: Pool) -> list[Any]:
             ends = [end.model_dump() for end in (*pool.deferred.values(), *pool.held.values())]

@@ -20,12 +20,48 @@ MAX_ALIVE = 100_000
 
 
 class Spawner:
-    """Takes the steps of one run that concern its spawned children. It keeps nothing but the run."""
+    """Takes the steps of one run that concern its spawned children. It is part of the run's `Scheduler`."""
 
-    __slots__ = ("_interpreter",)
+    __slots__ = ("_interpreter", "_news", "_tended_in")
 
-    def __init__(self, interpreter: Interpreter) -> None:
+    def __init__(self, interpreter: Interpreter, news: tuple[str, ...] | None) -> None:
         self._interpreter = interpreter
+        self._news = None if news is None else [*news]
+        self._tended_in = 0
+        """The last visit in which the children were tended."""
+
+    @property
+    def news(self) -> tuple[str, ...] | None:
+        return None if self._news is None else tuple(self._news)
+
+    def hear_of(self, child: str | None) -> None:
+        if child is None:
+            self._news = None
+        elif self._news is not None and self._children.pool_of(self._interpreter.run_state.run, child):
+            self._news.append(child)
+
+    def take_news(self) -> tuple[str, ...] | None:
+        news, self._news = self.news, []
+        return news
+
+    def tending_stopped(self, unread: tuple[str, ...] | None) -> None:
+        self._tended_in = self._interpreter.run_state.entry_record.seq
+        for child in (None,) if unread is None else unread:
+            self.hear_of(child)
+
+    def has_news(self) -> bool:
+        if not self._children.alive:
+            self._news = []
+        return self._news != []
+
+    def has_work(self) -> bool:
+        """Whether there is anything to do for the children that no mail would call for again."""
+        return self.has_news() or self._must_start_or_cancel() or self.next_end() is not None
+
+    def must_tend_first(self) -> bool:
+        """News goes first only once in a visit, or a stream of it would keep the run from its own work."""
+        is_new_visit = self._tended_in != self._interpreter.run_state.entry_record.seq
+        return (self.has_news() and is_new_visit) or self._must_start_or_cancel()
 
     @property
     def _children(self) -> SpawnedChildren:
@@ -61,7 +97,7 @@ class Spawner:
         ids = tuple(f"{fanout.prefix(run_state)}{index}" for index in range(count))
         return interpreter.complete_activity(Spawned(ids=ids), now)
 
-    def must_start_or_cancel(self) -> bool:
+    def _must_start_or_cancel(self) -> bool:
         run_state = self._interpreter.run_state
         return any(
             pool.alive if pool.is_left else pool.queued and free_places(run_state, name, pool)
@@ -93,15 +129,18 @@ class Spawner:
         if interpreter.run_state.steps >= interpreter.limits.steps + GRACE:
             interpreter.exhaust_steps(now)
             return True
+        event = _event(name, pool, end)
         try:
-            action = interpreter.offer(_event(name, pool, end), now, {END_OF: end.step})
+            if interpreter.offer(event, now, {END_OF: end.step}):
+                return True
         except GuardRaised as raised:
             self._drop(name, pool, end, now)
             interpreter.fail(interpreter.to_failed(raised.error, "guard", raised.name), now)
             return True
-        if action == "defer":
+        may_defer = any(edge.row.action == "defer" for edge in interpreter.run_state.node.edges)
+        if may_defer and interpreter.would_take(event, now):
             pool.deferred[end.step] = pool.held.pop(end.step)
-        elif action is None:
+        else:
             self._drop(name, pool, end, now)
         return True
 

@@ -29,7 +29,7 @@ H = TypeVar("H", bound=StateHook)
 Activity = Callable[[Run[Any], E], Event | Awaitable[Event]]
 
 MAX_DEPTH = 50
-"""The largest `depth` of an `Each` or a `Spawn`. A child's id, and a result that is passed up whole, grow at each level."""
+"""The largest `depth`. A child's id, and a result that is passed up whole, grow at each level."""
 
 
 class HasId(Protocol):

@@ -21,7 +21,14 @@ from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import CallEvent, HookActed
 from stateward.engine.journal.store import Head
 
-_NOTE_TYPES: list[type[Event]] = [*subclasses(CallEvent), ChildEnded, ChildrenChecked, ChildrenStarted, Forked, HookActed]
+_NOTE_TYPES: list[type[Event]] = [
+    *subclasses(CallEvent),
+    ChildEnded,
+    ChildrenChecked,
+    ChildrenStarted,
+    Forked,
+    HookActed,
+]
 _BUILTIN_NOTES = {
     kind.__tag__: kind for kind in _NOTE_TYPES if kind.__module__.startswith("stateward.engine.")
 }
@@ -206,7 +213,12 @@ def spawned_children(records: Sequence[Record], *, started: bool = False) -> lis
             steps |= dict.fromkeys(data["started"])
             for end in data["ended"]:
                 steps.pop(end["step"], None)
-        elif not started and record.kind == "note" and holds(record, ChildrenStarted) and "spawn" in record.data:
+        elif (
+            not started
+            and record.kind == "note"
+            and holds(record, ChildrenStarted)
+            and "spawn" in record.data
+        ):
             steps |= dict.fromkeys(f"{record.cause}.{index}" for index in range(len(record.data["inputs"])))
     return [f"{records[0].run}/{step}" for step in steps]
 

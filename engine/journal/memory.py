@@ -112,7 +112,7 @@ class MemoryStore(Store):
         for run in (*self._index.at_work(), *(mail.run for mail in self._unanswered())):
             head = self._heads.get(run)
             while head is not None:
-                if head.status == "waiting" and head.awaits:
+                if head.status == "waiting" and head.awaits > 0:
                     found.add(head.id)
                 head = self._heads.get(head.parent or "")
         return found

@@ -49,7 +49,7 @@ class HeadIndex:
                 yield ("due", head.root), (head.due, head.id)
         elif not head.is_remote:
             yield "leased", item
-        if head.status == "waiting" and head.awaits and head.owner is not None:
+        if head.status == "waiting" and head.awaits > 0 and head.owner is not None:
             yield "awaiting", item
 
     def newest_first(self, query: Query, also: set[str]) -> Iterator[str]:

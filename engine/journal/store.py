@@ -95,7 +95,7 @@ class Head:
     takes: tuple[str, ...] = ()
     """While it waits: the tags of the outside events that it takes."""
     awaits: int = 0
-    """While it waits: how many children it waits for."""
+    """While it waits: how many children it waits for. If it waits for the outside, minus how many it has spawned."""
     version: int = field(default=0, compare=False)
     """Set by the write that stored it. A head read from a store of format 1 has 0, which no write can follow."""
 

@@ -82,6 +82,12 @@ def add(store: Store, export: Export) -> list[str]:
             for child in awaited:
                 if child in writes and writes[child].head.status in ENDED:
                     writes[child].wake = wake_body(child)
+        spawned = export_checks.spawned_children(write.records)
+        if (head.status, head.phase) == ("waiting", "settled") and not head.awaits:
+            head.awaits = -len(spawned) if head.takes else len(spawned)
+        for child in spawned:
+            if child in writes and writes[child].head.status != "running":
+                writes[child].wake = wake_body(child)
     store.put(GRAPHS, [Entry(key, json.dumps(graph)) for key, graph in export.graphs.items()])
     applied = store.commit(list(writes.values()))
     added = list(itertools.compress(writes, applied))

@@ -105,6 +105,12 @@ class Backend(Protocol):
         parent, if it is the parent that asks.
         """
 
+    async def spawn(self, id: str, start: StartRequest, parent: "ActivityHost") -> None:
+        """Put a spawned child in the store, and have it run with nobody waiting for it."""
+
+    async def run_in_background(self, head: Head) -> None:
+        """See that a descendant of a run with a `Spawn` is being run, and do not wait for it."""
+
     async def serve(self, concurrency: int) -> Serving:
         """Start looking after the runs that no caller is waiting for."""
 

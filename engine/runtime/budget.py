@@ -17,6 +17,9 @@ class SharedBudget:
     def __init__(self, used: Usage) -> None:
         self._used = used
 
+    async def open_turn(self) -> None:
+        """Called before a run starts children, for a budget that outlasts a turn."""
+
     async def spend(self, usage: Usage, check: Callable[[Usage], None] | None = None) -> None:
         """Add to the total, in one step with `check`, which is given the total so far and raises to refuse."""
         if check is not None:

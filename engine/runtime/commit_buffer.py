@@ -15,7 +15,7 @@ from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.journal.store import Head, Write, wake_body
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.group_commit import PendingWrite, WriteConflict
-from stateward.engine.runtime.heads import make_head, snapshot_if_due
+from stateward.engine.runtime.heads import gives_up_place, make_head, snapshot_if_due
 from stateward.engine.runtime.services import Services
 
 _Answers = list[tuple[Envelope, BaseException | None]]
@@ -90,8 +90,9 @@ class CommitBuffer:
         if not (unsaved or self.has_answers) and head == old:
             return
         wake = None
-        if self._notify_parent and status in ENDED and not (old and old.status == status):
-            wake = wake_body(head.id)
+        if self._notify_parent and not (old and old.status == status and old.phase != "held"):
+            if status in ENDED or gives_up_place(interpreter.run_state, status):
+                wake = wake_body(head.id)
         snapshot, in_memory = None, services.store.in_memory
         if release or interpreter.run_state.table.keep:
             snapshot = snapshot_if_due(interpreter, may_be_whole=release and not in_memory)

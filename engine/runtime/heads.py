@@ -3,6 +3,7 @@
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Status
+from stateward.engine.core.run_state import RunState
 from stateward.engine.journal.store import Head
 from stateward.engine.loop.loops import logger
 
@@ -32,6 +33,11 @@ def make_head(
         run_state.run, interpreter.machine.name, root, parent, status, run_state.state, phase, run_state.seq, owner,
         deadline, run_state.created, updated, run_state.degraded, takes, awaits,
     )  # fmt: skip
+
+
+def gives_up_place(run_state: RunState, status: Status) -> bool:
+    """Whether this is a spawned child that has come to wait, and so must tell its parent, which may have a queue."""
+    return run_state.is_spawned and status == "waiting" and run_state.turn == 0
 
 
 def snapshot_if_due(interpreter: Interpreter, may_be_whole: bool = False) -> str | None:

@@ -40,8 +40,26 @@ class LocalHost:
     """The local backend's `ActivityHost`: a loop that asks the scheduler for the next action, and performs it."""
 
     __slots__ = (
-        "_action", "_environment", "_interrupted", "_join", "_mailbox", "_mode", "_scheduler", "_scope", "_stopping",
-        "_timer", "backend", "budget", "caller", "closed", "final_head", "id", "interpreter", "journal", "parent",
+        "_action",
+        "_environment",
+        "_interrupted",
+        "_join",
+        "_mailbox",
+        "_mode",
+        "_news",
+        "_scheduler",
+        "_scope",
+        "_stopping",
+        "_timer",
+        "backend",
+        "budget",
+        "caller",
+        "closed",
+        "final_head",
+        "id",
+        "interpreter",
+        "journal",
+        "parent",
         "services",
     )  # fmt: skip
 
@@ -58,6 +76,12 @@ class LocalHost:
         self.services, self.backend, self.interpreter, self.journal = services, backend, interpreter, journal
         self.id, self.parent, self.caller = mailbox.run, parent, current_host.get()
         self.budget = parent.budget if parent else None
+        if self.budget is None and services.machine._table.spawns:
+            from stateward.engine.runtime.family_budget import FamilyBudget
+
+            self.budget = FamilyBudget(services, backend, interpreter.run_state, journal.parent)
+        self._news: anyio.Event | None = None
+        """While children are tended beside an activity: set when there is more to hear of them."""
         self.final_head: Head | None = None
         """The head that released the run, once that is durable."""
         self._mailbox, self._mode, self._environment = mailbox, mode, Environment(self)
@@ -76,7 +100,7 @@ class LocalHost:
         phase = phase_on_load(interpreter, head.phase if head else "ready", recheck)
         visit, woken = interpreter.run_state.entry_record.seq, None if recheck else ()
         self._scheduler = Scheduler(
-            interpreter, mailbox, self._timer, services.machine.name, visit, phase, woken
+            interpreter, mailbox, self._timer, services.machine.name, visit, phase, woken, woken
         )
         journal.on_error(self._interrupt)
         mailbox.open(journal, interpreter.run_state.table.registry, self._on_arrival)
@@ -212,6 +236,9 @@ class LocalHost:
             elif action == "cancel children":
                 await children.cancel_abandoned(self)
                 scheduler.children_cancelled()
+            elif action == "tend children":
+                journal.enqueue(scheduler.stored_phase)
+                await self._tend()
             elif action == "sleep" and not self._is_worth_unloading():
                 await self._sleep()
             elif action != "continue":
@@ -250,12 +277,35 @@ class LocalHost:
         if self.journal.has_answers or self.interpreter.unsaved:
             self.journal.save_soon()
         self._action = "run activity"
-        if not self.interpreter.run_state.timers:
+        run_state = self.interpreter.run_state
+        has_queue = run_state.spawned is not None and run_state.spawned.has_queue
+        if not (run_state.timers or has_queue):
             return self._report(await execute.run_activity(self._environment))
         async with anyio.create_task_group() as group:
             group.start_soon(self._fire_timers)
+            if has_queue:
+                group.start_soon(self._keep_queue_moving)
             self._report(await execute.run_activity(self._environment))
             group.cancel_scope.cancel()
+
+    async def _tend(self) -> None:
+        from stateward.engine.runtime.activity.tending import tend
+
+        unread = news = self._scheduler.take_news()
+        try:
+            await tend(self._environment, news)
+            unread = ()
+        finally:
+            self._scheduler.tending_stopped(unread)
+
+    async def _keep_queue_moving(self) -> None:
+        """Spawned children that wait for a place must not also wait for the run's own work."""
+        while self._action == "run activity":
+            self._news = anyio.Event()
+            if self._scheduler.news == ():
+                await self._news.wait()
+            else:
+                await self._tend()
 
     def _report(self, result: object) -> None:
         self._action = None
@@ -303,6 +353,8 @@ class LocalHost:
             self._interrupt()
         elif self._join is not None:
             self._join.wake(scheduler.take_woken())
+        if self._news is not None:
+            self._news.set()
         self.journal.save_soon()
 
     def _interrupt(self) -> None:

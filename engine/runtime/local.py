@@ -22,6 +22,7 @@ from stateward.engine.runtime.services import Services
 from stateward.engine.runtime.worker import RETRY_SECONDS, Worker
 
 if TYPE_CHECKING:
+    from stateward.engine.runtime.background import Background
     from stateward.engine.runtime.courier import Courier
 
 _inherited: list[object] = []
@@ -43,6 +44,7 @@ class LocalBackend:
         self._unreleased: set[str] = set()
         """The runs that could not be released, because the store failed."""
         self._courier: Courier | None = None
+        self._background: Background | None = None
 
     def after_fork(self) -> None:
         for runner in self.runners.values():
@@ -53,7 +55,7 @@ class LocalBackend:
     def forget_closed_runners(self) -> None:
         """Their event loop has ended, so their last writes will never be reported."""
         self.runners = {id: runner for id, runner in self.runners.items() if not runner.closed}
-        self._courier = None
+        self._courier = self._background = None
 
     def is_running_here(self, id: str) -> bool:
         return id in self.runners
@@ -87,6 +89,20 @@ class LocalBackend:
         with anyio.move_on_after(seconds):
             await self._courier.wait_for_rest(self)
         return min(anyio.current_time() - began, seconds)
+
+    async def spawn(self, id: str, start: StartRequest, parent: ActivityHost) -> None:
+        await self._in_background().create(id, start, parent)
+
+    async def run_in_background(self, head: Head) -> None:
+        if head.id not in self.runners:
+            self._in_background().run(head.id)
+
+    def _in_background(self) -> "Background":
+        if self._background is None:
+            from stateward.engine.runtime.background import Background
+
+            self._background = Background(self._services, self)
+        return self._background
 
     async def serve(self, concurrency: int) -> Worker:
         return Worker(self._services, self, concurrency)
@@ -157,8 +173,13 @@ class LocalBackend:
                 self._router.forget_posted(envelope.stored_id)
         run_state = runner.host.interpreter.run_state if runner.host else None
         outcome = Outcome(services.store, head, services.machines, run_state)
-        if wake_parent and parent is None and head.status in ENDED:
-            await self._run_parent(head, mode)
+        if wake_parent and parent is None and head.parent is not None:
+            if run_state is not None and run_state.is_spawned:
+                await self._tell_spawner(
+                    head, head.parent, is_awaited=envelope is not None and envelope.awaited
+                )
+            elif head.status in ENDED:
+                await self._run_parent(head, mode)
         return outcome
 
     def begin_stopping(self) -> None:
@@ -187,6 +208,14 @@ class LocalBackend:
         """Any run that this agent still owns looks crashed from now on. It may block."""
         self._services.lease.release()
         self._unreleased.clear()
+
+    async def _tell_spawner(self, child: Head, parent: str, *, is_awaited: bool) -> None:
+        """The sender of a child's last event waits for a parent that was idle. One that is busy may never be."""
+        if is_awaited and child.status in ENDED and parent not in self.runners:
+            head = await self._services.io(self._services.store.head, parent)
+            if head is not None and head.status == "waiting":
+                await self.run_until_idle(parent, mode=Mode.BACKGROUND)
+        self._in_background().wake(parent)
 
     async def _run_parent(self, child: Head, mode: Mode) -> None:
         if child.parent is None or mode is Mode.RECORD_ONLY:

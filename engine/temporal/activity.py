@@ -15,9 +15,11 @@ from stateward.engine.core.validation import not_an_event
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime.activity import children, execute
 from stateward.engine.runtime.activity.environment import Environment
+from stateward.engine.runtime.activity.tending import tend
 from stateward.engine.runtime.backend import ActivityHost, Backend, ChildJoin, current_host
 from stateward.engine.runtime.budget import SharedBudget
 from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.family_budget import FamilyBudget
 from stateward.engine.runtime.group_commit import WriteConflict
 from stateward.engine.runtime.services import Services
 from stateward.engine.temporal import payloads, writes
@@ -51,10 +53,12 @@ class TemporalHost:
         self._scope: anyio.CancelScope | None = None
         self._join: ChildJoin | None = None
         self._result = ActivityResult("unbegun")
+        self._is_for_aborted_run = command.job == "dismiss"
 
     async def run(self) -> WriteResult:
         command, services = self.command, self.services
         head = await self._claim()
+        self._is_for_aborted_run |= command.job == "tend" and self.interpreter.run_state.aborted
         if not self._is_current():
             return writes.page(head, command.after or 0, self._result)
         token, began = current_host.set(self), anyio.current_time()
@@ -67,6 +71,7 @@ class TemporalHost:
             async with anyio.create_task_group() as group:
                 if command.job in ("activity", "join"):
                     group.start_soon(self._poll_store)
+                    group.start_soon(self._keep_queue_moving)
                 with self._scope:
                     if not self._stopping:
                         await self._run_job_inside_hooks()
@@ -138,7 +143,7 @@ class TemporalHost:
     def _is_current(self) -> bool:
         run_state = self.interpreter.run_state
         is_same_visit = run_state.entry_record.seq == self.command.visit
-        return is_same_visit and (self.command.job == "dismiss" or not run_state.aborted)
+        return is_same_visit and (self._is_for_aborted_run or not run_state.aborted)
 
     def _on_journal_change(self) -> None:
         if self.journal.error is not None or not self._is_current():
@@ -151,7 +156,9 @@ class TemporalHost:
 
     async def _share_budget(self, head: Head) -> None:
         services, run_state = self.services, self.interpreter.run_state
-        if head.parent is not None and run_state.turn == 0:
+        if services.machine._table.spawns:
+            self.budget = FamilyBudget(services, self.backend, run_state, head.parent)
+        elif head.parent is not None and run_state.turn == 0:
             while head.parent is not None and (parent := await services.io(services.store.head, head.parent)):
                 head = parent
             self.budget = StoredBudget(services.store, head.id)
@@ -170,9 +177,17 @@ class TemporalHost:
                 if self._join is join:
                     join.wake([head.id for head in ended if join.is_suspended(head.id)])
 
+    async def _keep_queue_moving(self) -> None:
+        """Spawned children that wait for a place must not also wait for the run's own work."""
+        spawned = self.interpreter.run_state.spawned
+        while spawned is not None and spawned.has_queue and self.journal.error is None:
+            await anyio.sleep(POLL_INTERVAL)
+            await tend(Environment(self), [step for pool in spawned.pools.values() for step in pool.working])
+            self.journal.save_soon()
+
     async def _run_job_inside_hooks(self) -> None:
         job, environment = self.command.job, Environment(self)
-        if "run" not in self.services.points or job == "dismiss":
+        if "run" not in self.services.points or job in ("dismiss", "tend"):
             await self._run_job(environment)
             return
         failure = await execute.inside_run_hooks(
@@ -194,6 +209,9 @@ class TemporalHost:
                 failures = await execute.run_hooks(environment) if job == "hooks" else []
                 self._result = ActivityResult("done", failures=[pack(failure, 0) for failure in failures])
                 await self._wait_for_own_envelopes()
+            elif job == "tend":
+                await tend(environment, self.command.woken)
+                self._result = ActivityResult("done")
             else:
                 self._result = self._result_of(await execute.run_activity(environment))
         except Exception as error:  # a store's error is not the job's failure, whatever a hook makes of it

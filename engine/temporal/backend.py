@@ -83,6 +83,17 @@ class TemporalBackend:
             await self._start(head, False)
             await self.connection.signal_mail(id)
 
+    async def spawn(self, id: str, start: StartRequest, parent: ActivityHost) -> None:
+        """The child's workflow is a top-level one, since it must outlast its parent's continuing as new."""
+        head, is_new = await self._adopt(id, start)
+        if head.status not in ENDED:
+            await self._start(head, is_new)
+
+    async def run_in_background(self, head: Head) -> None:
+        head, _ = await self._adopt(head.id, None)
+        if head.status not in ENDED:
+            await self._start(head, False)
+
     async def serve(self, concurrency: int) -> Workers:
         await self._register()
         workers = Workers(self.services, self, self.connection, self._tell_of_messages)
@@ -283,7 +294,21 @@ class TemporalBackend:
                 return
             parent, _ = await self._adopt(head.parent, None)
             await self._deliver(parent, WireEnvelope(parent.id, _new_id(), "wake", child=head.id))
+            if self.services.definitions.machine_of(parent)._table.spawns and await self._is_spawned(head):
+                return await self._wait_until_heard(parent.id)
             head = await self._wait_until_idle(parent.id)
+
+    async def _is_spawned(self, head: Head) -> bool:
+        first = await self.services.io(self.services.store.records, head.id, 0, 1)
+        return any("spawned" in record.detail for record in first)
+
+    async def _wait_until_heard(self, parent: str) -> None:
+        """Wait for the parent of a spawned child to be idle, or asleep: a monitor is never idle."""
+        while (head := await self._head(parent)).status == "running":
+            if head.phase == "settled" and not FencingToken.of(head).writer:
+                return None
+            await anyio.sleep(0.05)
+        return await self._wake_ancestors(head)
 
     async def _head(self, id: str) -> Head:
         head = await self.services.io(self.services.store.head, id)

@@ -42,7 +42,8 @@ def load(text: str | bytes, kind: Any) -> Any:
 
 
 def _fields(value: Any) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return {field.name: part for field, part in fields if not (field.metadata and part == field.default)}
 
 
 class _Json(PayloadConverter):

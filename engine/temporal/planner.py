@@ -17,7 +17,7 @@ from stateward.engine.core.scheduler import Scheduler, phase_on_load
 from stateward.engine.journal.store import Head, addressee
 from stateward.engine.runtime.definitions import Definitions
 from stateward.engine.runtime.envelope import read_message
-from stateward.engine.runtime.heads import make_head, snapshot_if_due
+from stateward.engine.runtime.heads import gives_up_place, make_head, snapshot_if_due
 from stateward.engine.temporal.wire import (
     ActivityResult,
     Job,
@@ -63,6 +63,7 @@ class Planner:
         if progress is None:
             phase = phase_on_load(interpreter, head.phase, recheck_children=True)
             progress = Progress.of(interpreter.run_state.entry_record.seq, phase, woken=None)
+            progress = replace(progress, news=None)
         inbox = _WorkflowInbox(interpreter, envelopes, self._seen_keys)
         plan = _Decision(interpreter, head, progress, inbox, now, renew, self._definitions.turn_seconds).plan(
             result
@@ -186,6 +187,7 @@ class _Decision:
             visit=progress.visit,
             phase=progress.phase,
             woken=progress.woken,
+            news=progress.news,
         )
 
     def plan(self, result: ActivityResult | None) -> Plan:
@@ -208,23 +210,31 @@ class _Decision:
             return self._start("join" if run_state.node.kind == "each" else "activity")
         if action == "cancel children":
             return self._start("dismiss")
+        if action == "tend children":
+            return self._start("tend")
         if run_state.ended:
             return replace(
                 self._plan(self._write("settled", run_state.ended)), then="end", parent=self._head.parent
             )
         write = self._write("settled", "waiting" if action == "suspend" else "running")
+        has_come_to_wait = action == "suspend" and self._head.status != "waiting"
         return replace(
-            self._plan(write), then="renew" if self._renew else "wait", deadline=self._interpreter.deadline
+            self._plan(write),
+            then="renew" if self._renew else "wait",
+            deadline=self._interpreter.deadline,
+            parent=self._head.parent if has_come_to_wait and gives_up_place(run_state, "waiting") else None,
         )
 
     def _report(self, result: ActivityResult) -> None:
         """Tell the scheduler how the job came out."""
         interpreter, scheduler, now = self._interpreter, self._scheduler, self._now
         job, self._job = self._job, None
-        self._timer.add(0 if job == "join" else result.seconds)  # each child has a limit of its own
+        self._timer.add(0 if job in ("join", "tend") else result.seconds)  # each child has a limit of its own
         event = _unpack(interpreter, result.result) if result.result else None
         failures = [f for packed in result.failures if isinstance(f := _unpack(interpreter, packed), Failed)]
-        if job == "dismiss":
+        if job == "tend":
+            scheduler.tending_stopped(() if result.how == "done" else None)
+        elif job == "dismiss":
             if result.how == "done":
                 scheduler.children_cancelled()
         elif not scheduler.is_current:
@@ -251,7 +261,8 @@ class _Decision:
         scheduler = self._scheduler
         scheduler.interject(self._now)
         is_same_visit = scheduler.visit == self._interpreter.run_state.entry_record.seq
-        write = self._write("busy" if is_same_visit else "ready")
+        at_work = scheduler.stored_phase if self._job == "tend" else "busy"
+        write = self._write(at_work if is_same_visit else "ready")
         return self._wait_for_job(write, stop=self._job != "dismiss" and not scheduler.is_current)
 
     def _start(self, job: Job) -> Plan:
@@ -267,11 +278,12 @@ class _Decision:
             scheduler.work_started()
         is_timed = job in ("hooks", "activity") and timer.allowed < math.inf
         write = replace(
-            self._write("busy"),
+            self._write(scheduler.stored_phase if job == "tend" else "busy"),
             job=job,
             visit=scheduler.visit,
-            waits=job in ("join", "dismiss") or (job == "hooks" and self._interpreter.has_children_to_cancel),
-            woken=scheduler.take_woken() if job == "join" else (),
+            waits=job in ("join", "dismiss", "tend")
+            or (job == "hooks" and self._interpreter.has_children_to_cancel),
+            woken=scheduler.take_woken() if job == "join" else scheduler.take_news() if job == "tend" else (),
             seconds=(max(timer.allowed - timer.spent, 0.0) or timer.allowed) if is_timed else None,
         )
         return self._wait_for_job(write, stop=False)
@@ -296,7 +308,7 @@ class _Decision:
         progress = Progress.of(scheduler.visit, scheduler.phase, scheduler.woken, self._job)
         return Plan(
             write.run,
-            replace(progress, spent=timer.spent, out_of_time=timer.has_expired),
+            replace(progress, spent=timer.spent, out_of_time=timer.has_expired, news=scheduler.news),
             None if write.head == replace(self._head, owner=None) and not write.mail else write,
             answers=self._inbox.answers,
         )

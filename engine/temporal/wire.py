@@ -20,8 +20,12 @@ MAIL = "mail"
 WORK_QUEUE = "/work"
 """After the task queue's name: the queue for the user's code, so that it never holds up a write."""
 
-Job = Literal["hooks", "activity", "join", "dismiss"]
-"""A visit's state hooks; its activity; the children of its `Each`; or cancelling those of an aborted run."""
+Job = Literal["hooks", "activity", "join", "dismiss", "tend"]
+"""A visit's state hooks; its activity; the children of its `Each`; cancelling those of an aborted run; or tending
+spawned children."""
+
+OPTIONAL = {"optional": True}
+"""The metadata of a field that is left out of a history while it has its default."""
 
 Packed = tuple[str, str, str | None]
 """An event's tag, its JSON, and its `class_path`."""
@@ -92,6 +96,7 @@ class Progress:
     out_of_time: bool = False
     job: tuple[Job, int] | None = None
     """The job in progress, and the visit that it is for."""
+    news: tuple[str, ...] | None = field(default=(), metadata=OPTIONAL)
 
     @classmethod
     def of(cls, visit: int, phase: Phase, woken: tuple[str, ...] | None, job: Job | None = None) -> Self:
@@ -108,7 +113,7 @@ class Progress:
 
     @property
     def phase(self) -> Phase:
-        if self.job is not None and self.job[0] != "hooks":
+        if self.job is not None and self.job[0] not in ("hooks", "tend"):
             return Phase.ENDING if self.job[0] == "dismiss" else Phase.WORKING
         if self.dismissed:
             return Phase.ENDED
@@ -216,3 +221,4 @@ class Plan:
     """Only a cancellation can be taken until the job in progress ends."""
     deadline: float | None = None
     parent: str | None = None
+    """Whom to tell that the run has ended, or that as a spawned child it has come to wait."""

@@ -138,6 +138,8 @@ class RunWorkflow:
                     is_polled = False
                 self._parent_to_wake = None if is_polled else head.parent
                 await self._act(plan)
+                if plan.then != "end" and plan.parent is not None:
+                    await self._wake_parent(plan.parent)
                 if plan.then in ("renew", "end"):
                     return plan.then == "end"
                 if plan.then == "wait":

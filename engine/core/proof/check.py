@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from stateward.engine.core.events import Cancelled, Event, Failed, Timeout
 from stateward.engine.core.introspect import label_of
+from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.proof.bounds import Bounds, lasso
 from stateward.engine.core.proof.breaches import shortest_breach
 from stateward.engine.core.proof.choice_rows import dead_choice_rows, unrouted_inputs
@@ -12,6 +13,7 @@ from stateward.engine.core.proof.finish import traps
 from stateward.engine.core.proof.inputs import missing_inputs, refused_by_children
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.report import Finding, Report
+from stateward.engine.core.proof.spawns import spawn_problems
 from stateward.engine.core.proof.tool_notes import sendable_tool_events, unknown_tools
 from stateward.engine.core.proof.tool_rules import ToolSurvey
 from stateward.engine.core.proof.walks import Move, Path, Problem, grouped
@@ -73,6 +75,7 @@ class _Proof:
             *traps(moves),
             *unrouted_inputs(moves),
             *_missing_rows(moves, has_deadline),
+            *spawn_problems(moves, has_deadline),
             *_dead_rows(moves),
             *dead_choice_rows(moves),
             *missing_inputs(moves),
@@ -102,7 +105,9 @@ class _Proof:
 
 
 def _missing_rows(moves: Moves, has_deadline: bool) -> Iterator[Problem]:
-    unrouted = {n for n in moves.nodes if n.kind in ("working", "each") and not moves.routes_failure(n)}
+    unrouted = {
+        n for n in moves.nodes if n.kind in ("working", "each", "spawn") and not moves.routes_failure(n)
+    }
     for node in moves.nodes:
         name = moves.names[node]
         if node in unrouted:
@@ -180,6 +185,15 @@ def _never_produced(owner: Node, event: type[Event]) -> str:
         return f"no timer runs there. Write {owner.name}.after(...).to(...), or .at(...) for a set time."
     if event is Cancelled:
         return "a cancellation ends the run without a row. To handle one, send an event of your own."
+    if event is ChildEnded and owner.kind != "each":
+        return (
+            "the end of a child is offered only to a state that waits, outside a retry, while the run has children "
+            "from a Spawn. Move the row to such a state, within the group round the Spawn."
+        )
+    if owner.kind == "spawn":
+        return (
+            f"{name} is internal, and a Spawn only returns Spawned. Look for it in ChildEnded.result({name})."
+        )
     if owner.kind == "waiting":
         return (
             f"{name} is internal, and the state has no work to return it. Move the row to a state that does."

@@ -45,7 +45,10 @@ def _ends_passed_over(moves: Moves, spawn: Node) -> Iterator[Problem]:
         chain = moves.chain(node, ChildEnded)
         if not chain or chain[-1].row.is_certain:
             continue
-        tried, within_reach = {(edge.owner, edge.label) for edge in chain}, set(reachable(node, onwards, None))
+        tried, within_reach = (
+            {(edge.owner, edge.label) for edge in chain},
+            set(reachable(node, onwards, None)),
+        )
         for later in (later for later in moves.nodes if later.takes_ends and later in within_reach):
             if any(e.target and (e.owner, e.label) not in tried for e in moves.chain(later, ChildEnded)):
                 message = (

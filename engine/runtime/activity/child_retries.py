@@ -1,4 +1,4 @@
-"""Retrying an `Each`, or the group round a `Spawn`: a child that is done is not run again, and any other carries on from its last attempt."""
+"""Retrying children: one that is done is not run again, and any other carries on from its last attempt."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -66,7 +66,9 @@ def earlier_work(
     return works
 
 
-def _identities(each: Fanout[Any], inputs: Sequence[ChildInput]) -> Iterator[tuple[tuple[str, str, int], int]]:
+def _identities(
+    each: Fanout[Any], inputs: Sequence[ChildInput]
+) -> Iterator[tuple[tuple[str, str, int], int]]:
     """A key for each input, with its index. Equal inputs differ by their order, or side by side by their index."""
     seen: Counter[tuple[str, str]] = Counter()
     for index, (tag, payload, _) in enumerate(inputs):

@@ -37,6 +37,9 @@ async def join(run: ActivityContext, event: Event) -> Any:
         for note in (started, *await _done_in_earlier_attempts(run, each, started)):
             run.note(note)
         await host.journal.save()
+    if host.budget is not None:
+        with log_sharing.stopping_on_error(host):
+            await host.budget.open_turn()
     joining = Join(run, each, is_new)
     with host.joining(joining):
         if is_new:
@@ -98,7 +101,7 @@ class Join:
         for outcome in await _cancel(self._host, spare=None):
             if outcome.id.startswith(self._prefix):
                 with log_sharing.stopping_on_error(self._host):
-                    self._record(await self._host.services.io(_end_of, outcome, self._index(outcome.id)))
+                    self._record(await self._host.services.io(end_of, outcome, self._index(outcome.id)))
         if batch := self._run_state.uncopied.get(self._run.visit.seq):
             with log_sharing.stopping_on_error(self._host):
                 await log_sharing.copy_logs(self._host, batch)
@@ -173,7 +176,7 @@ class Join:
             self.was_cut_short |= outcome.status == "running"
             if outcome.status in UNFINISHED:
                 return None
-            ended.append(await services.io(_end_of, outcome, index))
+            ended.append(await services.io(end_of, outcome, index))
             return ended[-1].child
 
         try:
@@ -188,9 +191,7 @@ class Join:
             failure = self._run.to_failed(
                 error, "engine" if isinstance(error, EventRefused) else "hook", machine.name
             )
-            child = Child(
-                id=id, index=index, status="failed", type=failure.__tag__, payload=failure.model_dump_json()
-            )
+            child = failed_to_start(id, index, failure)
         if child is not None:  # a hook may have replaced it
             self._record(ChildEnded(child=child, usage=ended[-1].usage) if ended else ChildEnded(child=child))
 
@@ -216,14 +217,12 @@ async def cancel_abandoned(host: ActivityHost) -> None:
 
 
 async def _cancel(host: ActivityHost, spare: str | None) -> list[Outcome]:
-    """Cancel the run's unfinished children, except those whose ids begin with `spare`."""
-    services, outcomes = host.services, list[Outcome]()
-    event = Cancelled(reason=f"its parent {host.id!r} no longer needs it")
+    """Cancel the run's unfinished children, except those that it spawned and those whose ids begin with `spare`."""
+    services, outcomes, spawned = host.services, list[Outcome](), host.interpreter.run_state.spawned
 
     async def cancel(id: str) -> None:
-        envelope = Envelope.of(event, services.limits.payload)
         try:
-            outcomes.append(await host.backend.run_until_idle(id, envelope=envelope, parent=host))
+            outcomes.append(await cancel_child(host, id))
         except (StoreError, MachineChanged) as error:
             host.journal.fail(error)
 
@@ -235,12 +234,23 @@ async def _cancel(host: ActivityHost, spare: str | None) -> list[Outcome]:
         heads = await services.io(services.store.heads, Query(parent=host.id, status=UNFINISHED))
     async with anyio.create_task_group() as group:
         for head in heads:
-            if spare is None or not head.id.startswith(spare):
+            is_spawned = spawned is not None and spawned.pool_of(host.id, head.id) is not None
+            if not is_spawned and (spare is None or not head.id.startswith(spare)):
                 group.start_soon(cancel, head.id)
     return outcomes
 
 
-def _end_of(outcome: Outcome, index: int) -> ChildEnded:
+async def cancel_child(host: ActivityHost, id: str) -> Outcome:
+    event = Cancelled(reason=f"its parent {host.id!r} no longer needs it")
+    envelope = Envelope.of(event, host.services.limits.payload)
+    return await host.backend.run_until_idle(id, envelope=envelope, parent=host)
+
+
+def failed_to_start(id: str, index: int, failure: Event) -> Child:
+    return Child(id=id, index=index, status="failed", type=failure.__tag__, payload=failure.model_dump_json())
+
+
+def end_of(outcome: Outcome, index: int) -> ChildEnded:
     """What a parent records of a child that has ended. It reads the store."""
     assert outcome.status != "running" and outcome.status != "waiting"
     last = outcome._last_taken()
@@ -266,7 +276,7 @@ async def _done_in_earlier_attempts(
             if ended is not None and ended.status == "done":  # its usage has been counted
                 yield ChildEnded(child=ended.model_copy(update={"index": index}))
             elif ended is None and head is not None and head.status == "done":
-                yield _end_of(Outcome(services.store, head, services.machines), index)
+                yield end_of(Outcome(services.store, head, services.machines), index)
 
     if not matches:
         return []
@@ -281,7 +291,7 @@ async def _share_ends(host: ActivityHost) -> None:
     def unrecorded_ends(batch: ChildBatch) -> tuple[Child, ...]:
         unrecorded = (index for index in range(len(batch.inputs)) if index not in batch.ended)
         return tuple(
-            _end_of(Outcome(services.store, head, services.machines), index).child
+            end_of(Outcome(services.store, head, services.machines), index).child
             for index in unrecorded
             if (head := log_sharing.child_head(services.store, batch, index))
             and head.status not in UNFINISHED

@@ -43,6 +43,8 @@ async def tend(environment: Environment, news: Iterable[str] | None) -> None:
     assert run_state.spawned is not None
     steps = None if news is None else dict.fromkeys(id.removeprefix(f"{host.id}/") for id in news)
     try:
+        if host.budget is not None and run_state.spawned.has_queue:
+            await host.budget.open_turn()
         for name, pool in list(run_state.spawned.pools.items()):
             await _Tending(environment, name, pool).run(steps)
         if any(pool.held for pool in run_state.spawned.pools.values()):
@@ -52,7 +54,7 @@ async def tend(environment: Environment, news: Iterable[str] | None) -> None:
     except (StoreError, MachineChanged, WriteConflict) as error:
         return host.journal.fail(error)
     if not host.closed:
-        Spawner(host.interpreter).drop_unwanted(host.services.now())
+        Spawner(host.interpreter, ()).drop_unwanted(host.services.now())
     return None
 
 
@@ -77,14 +79,14 @@ class _Tending:
         under_way = [*pool.working, *pool.resting] if news is None else news
         steps = [step for step in under_way if step in pool.working or step in pool.resting]
         await self._for_each(steps, functools.partial(self._look, carries_on=news is None))
-        while (
-            pool.queued and not pool.is_left and (places := free_places(self._run_state, self._name, pool))
-        ):
+        while pool.queued and not pool.is_left and (places := free_places(self._run_state, self._name, pool)):
             await self._host.journal.save()
             await self._for_each(list(itertools.islice(pool.queued, places)), self._start)
         return None
 
-    async def _for_each(self, steps: Sequence[str], work: Callable[[str, Head | None], Awaitable[None]]) -> None:
+    async def _for_each(
+        self, steps: Sequence[str], work: Callable[[str, Head | None], Awaitable[None]]
+    ) -> None:
         """Call `work` with each child's step and head, and note what it finds."""
         store, errors = self._services.store, list[Exception]()
 
@@ -141,7 +143,9 @@ class _Tending:
 
     async def _start(self, step: str, head: Head | None) -> None:
         if head is not None and head.parent != self._host.id:
-            taken = EventRefused(f"the id {head.id!r} of this child is taken by another run. Delete that run.")
+            taken = EventRefused(
+                f"the id {head.id!r} of this child is taken by another run. Delete that run."
+            )
             return self._end(step, self._failed(step, self._host.interpreter.to_failed(taken, "engine", "")))
         self._started.append(step)
         return await self._look(step, head, carries_on=True)
@@ -153,7 +157,9 @@ class _Tending:
         if head.status in ENDED:
             return await self._read_end(step, head)
         outcome = await children.cancel_child(self._host, head.id)
-        if outcome.status not in ENDED:  # the agent is stopping, and the child has children of its own to cancel
+        if (
+            outcome.status not in ENDED
+        ):  # the agent is stopping, and the child has children of its own to cancel
             raise StoreError(f"the agent stopped before run {self._host.id!r} had cancelled {head.id!r}.")
         return await self._read_end(step, outcome._head, is_dismissed=True)
 
@@ -188,7 +194,13 @@ class _Tending:
             nonlocal was_created
             ancestors = fanout.ancestors_of_children(run_state)
             sender = Sender(
-                launch.actor, None, launch.metadata, earlier_work=earlier_work, ancestors=ancestors, chain=launch.chain, is_spawned=True
+                launch.actor,
+                None,
+                launch.metadata,
+                earlier_work=earlier_work,
+                ancestors=ancestors,
+                chain=launch.chain,
+                is_spawned=True,
             )
             with log_sharing.stopping_on_error(host):
                 await host.backend.spawn(id, StartRequest(event, sender, machine, host.id), host)

@@ -64,7 +64,8 @@ class Copy:
     def writes(self, hold: bool) -> list[Write]:
         """For the top of the fork. With `hold`, nothing in it begins until it is resumed."""
         run_state = self._interpreter.run_state
-        only_waits = self._waits and not (self._has_moved and run_state.deferred)
+        has_spawned = run_state.spawned is not None and bool(run_state.spawned.pools)
+        only_waits = self._waits and not (self._has_moved and run_state.deferred) and not has_spawned
         is_held = hold or bool(self._repeats and not run_state.ended and not only_waits)
         holds_children = hold or (is_held and self._point.replaces)
         if holds_children and not self._point.replaces:
@@ -85,7 +86,9 @@ class Copy:
         wake = wake_body(self._id) if wakes_parent and status in ENDED else None
         writes = [Write(head, self._records, None, wake=wake)]
         for child in self._children:
-            is_awaited = bool(head.awaits) and not self._has_recorded_end_of(child._id)
+            is_awaited = self._has_spawned(child._id) or (
+                head.awaits > 0 and not self._has_recorded_end_of(child._id)
+            )
             writes += child._writes(self._id, holds_children, holds_children, wakes_parent=is_awaited)
         return writes
 
@@ -95,11 +98,15 @@ class Copy:
         ended = interpreter.run_state.ended
         if ended:
             must_cancel = any(not child._interpreter.run_state.ended for child in self._children)
+            must_cancel |= bool(interpreter.run_state.spawned and interpreter.run_state.spawned.pools)
             has_hooks = self._has_moved and interpreter.has_hooks
             return ("running", "ready") if must_cancel or has_hooks else (ended, "settled")
-        if self._has_moved:
+        spawned = interpreter.run_state.spawned
+        if self._has_moved or (
+            spawned and spawned.pools and not (self._is_whole and not self._point.replaces)
+        ):
             return "running", "ready"
-        if self._waits:
+        if self._waits and not (spawned and spawned.pools):
             return "waiting", "settled"
         if self._count < original.seq or (self._point.replaces and self._children):
             return "running", "ready" if interpreter.has_work else "settled"
@@ -111,6 +118,10 @@ class Copy:
         return self._interpreter.run_state.entry_record.seq != self._visit
 
     @property
+    def _is_whole(self) -> bool:
+        return self._count == self._original.seq
+
+    @property
     def _waits(self) -> bool:
         return bool(self._interpreter.run_state.node.takes) and not self._interpreter.has_work
 
@@ -119,6 +130,11 @@ class Copy:
             yield child
             yield from child._descendants()
 
+    def _has_spawned(self, child: str) -> bool:
+        """Whether this child of the fork is one of a `Spawn`'s that is alive."""
+        spawned = self._interpreter.run_state.spawned
+        return spawned is not None and spawned.pool_of(self._id, child) is not None
+
     def _has_recorded_end_of(self, child: str) -> bool:
         return int(child.rpartition(".")[2]) in self._interpreter.run_state.children
 
@@ -126,22 +142,28 @@ class Copy:
         """The children that come along, and the original's that the fork may start afresh.
 
         Those of the last visit come along at the end of the original, and with a replacement if they had begun.
+        So do the spawned children that are alive.
         """
         original, point, copies, redone = self._original, self._point, list[Copy](), list[Head]()
         visit = original.id + prefix(self._interpreter.run_state).removeprefix(self._id)
         for head in self._services.store.heads(Query(parent=original.id)):
-            is_of_visit = bool(self._count) and head.id.startswith(visit)
-            has_ended = is_of_visit and self._has_recorded_end_of(head.id)
+            new = self._id + head.id.removeprefix(original.id)
+            is_spawned = self._has_spawned(new)
+            is_of_visit = is_spawned or (bool(self._count) and head.id.startswith(visit))
+            has_ended = is_of_visit and not is_spawned and self._has_recorded_end_of(head.id)
             if point.replaces:
                 had_begun = head.created <= point.time or f"{point.run}/".startswith(f"{head.id}/")
-                is_kept = has_ended or (had_begun and self._interpreter.run_state.child_count is not None)
+                is_kept = has_ended or (
+                    had_begun and (is_spawned or self._interpreter.run_state.child_count is not None)
+                )
             else:
                 is_kept = self._count == original.seq
             if is_of_visit and is_kept:
-                new = self._id + head.id.removeprefix(original.id)
                 copies.append(Copy(self._services, point, head, new, whole=has_ended, top=self._top))
             # A child's id ends in "/SEQ.INDEX": the record that began its parent's visit, and its place in it.
-            elif int(head.id.rpartition("/")[2].partition(".")[0]) >= self._visit and not has_ended:
+            elif is_spawned or (
+                int(head.id.rpartition("/")[2].partition(".")[0]) >= self._visit and not has_ended
+            ):
                 redone.append(head)
         return copies, redone
 

@@ -151,7 +151,10 @@ class TrialHarness:
                 heads = self._store.heads(Query(status=("running", "waiting")))
                 times = [head.deadline for head in heads if head.deadline is not None]
                 times += [self._pause_ends] if self._pause_ends > clock.now() else []
-                if times:
+                if agent.machine._table.spawns and any(head.status == "running" for head in heads):
+                    with agent._watcher.listening(RUN) as listener:  # spawned children are at work
+                        await listener.wait(max(min(times, default=math.inf) - clock.now(), 1e-6))
+                elif times:
                     await anyio.sleep(max(min(times) - clock.now(), 1e-6))
                 elif (
                     self.records == records

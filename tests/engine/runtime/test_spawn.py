@@ -78,10 +78,17 @@ async def test_on_each_loop_and_store(location):
 
 
 def test_an_end_never_interrupts_work_and_is_kept_for_the_state_that_waits_for_it(clock):
-    launch, busy, chat, wait = Spawn("launch", job(), over=items(1)), sleeping(10), State("chat"), State("wait")
+    launch, busy, chat, wait = (
+        Spawn("launch", job(), over=items(1)),
+        sleeping(10),
+        State("chat"),
+        State("wait"),
+    )
     rows = [launch.on(Spawned).to(busy), busy.on(Ok).to(chat), chat.on(Note).to(wait)]
     hears = Group("hears", busy, wait)
-    agent = Agent(Machine("m", rows, Group("scope", launch, hears, chat), hears.on(ChildEnded).to(done), initial=launch))
+    agent = Agent(
+        Machine("m", rows, Group("scope", launch, hears, chat), hears.on(ChildEnded).to(done), initial=launch)
+    )
     assert agent.run(id="r").path == ["launch", "busy", "chat"]
     assert agent.send("r", Note()).path[-2:] == ["wait", "done"]
 
@@ -134,11 +141,15 @@ def test_a_choice_passes_an_end_on_and_it_is_in_the_log_once(clock):
 
 
 def test_a_guard_that_raises_is_a_failure_and_the_end_is_still_recorded(clock):
-    outcome = Agent(gathering(job(), 1, more=lambda wait: wait.on(ChildEnded).when(lambda log, e: 1 / 0).stay())).run()
+    outcome = Agent(
+        gathering(job(), 1, more=lambda wait: wait.on(ChildEnded).when(lambda log, e: 1 / 0).stay())
+    ).run()
     assert (outcome.event.source, ends(outcome)) == ("guard", [("note", "1.0", "done")])
 
 
-@pytest.mark.parametrize(("hears", "n", "degraded"), [(False, -1, True), (False, 1, False), (True, -1, False)])
+@pytest.mark.parametrize(
+    ("hears", "n", "degraded"), [(False, -1, True), (False, 1, False), (True, -1, False)]
+)
 def test_a_failure_that_no_row_takes_degrades_the_parent(clock, hears, n, degraded):
     agent = Agent(desk(job(), hears=hears))
     agent.send("r", Go(n=n), start=True)
@@ -205,7 +216,9 @@ def test_too_many_children_are_refused_at_once(clock, monkeypatch):
 
 
 def test_a_mistake_in_over_or_in_a_first_event_is_a_failure(clock):
-    assert "Return a list of events" in Agent(gathering(job(), over=lambda log, event: Go())).run().event.message
+    assert (
+        "Return a list of events" in Agent(gathering(job(), over=lambda log, event: Go())).run().event.message
+    )
     ended = Agent(gathering(job(), over=lambda log, event: [Note()])).run().event
     assert "takes Go, not Note" in ended.result(Failed).message
 
@@ -297,10 +310,14 @@ async def asks_twice(run, go) -> Ok:
 
 
 def test_children_draw_on_the_parents_calls_and_their_usage_is_counted_once(clock):
-    agent = Agent(gathering(single(asks_twice), 1, 2, 3), deps=ScriptedModel(default="Found."), limits=Limits(calls=4))
+    agent = Agent(
+        gathering(single(asks_twice), 1, 2, 3), deps=ScriptedModel(default="Found."), limits=Limits(calls=4)
+    )
     outcome = agent.run(id="r")
     assert (outcome.usage.calls, agent.get("r").usage.calls) == (4, 4)
-    assert "calls" in [ended.result(Failed).code for ended in outcome.log.all(ChildEnded) if ended.result(Failed)]
+    assert "calls" in [
+        ended.result(Failed).code for ended in outcome.log.all(ChildEnded) if ended.result(Failed)
+    ]
 
 
 def test_the_parents_next_outside_event_renews_the_budget(clock):
@@ -326,7 +343,10 @@ def test_a_rule_holds_over_children_that_are_alive_and_those_that_have_ended(clo
     agent = Agent(desk(single(work), require=at_most_once(pay)))
     agent.send("r", Go(), start=True), agent.send("r", Go()), clock.advance(5)
     agent.send("r", Go()), clock.advance(5)
-    assert (len(paid), sorted(status for *_, status in ends(agent.get("r")))) == (1, ["done", "failed", "failed"])
+    assert (len(paid), sorted(status for *_, status in ends(agent.get("r")))) == (
+        1,
+        ["done", "failed", "failed"],
+    )
     assert not agent._services.cache.pop("r").run_state.unreported
 
 
@@ -341,7 +361,11 @@ def test_a_retry_of_the_group_repeats_no_child_that_was_done_and_no_finished_cal
         await anyio.sleep(go.n)
         return Ok()
 
-    launch, wait, check = Spawn("launch", single(work), over=items(1, 60)), State("wait"), state(name="check")(tries)
+    launch, wait, check = (
+        Spawn("launch", single(work), over=items(1, 60)),
+        State("wait"),
+        state(name="check")(tries),
+    )
     steps = Group("steps", launch, wait, check)
     rows = [launch.on(Spawned).to(wait), wait.on(ChildEnded).to(check), check.on(Ok).to(done)]
     outcome = Agent(Machine("m", rows, recover(steps, retry=Retry(), escalate=gave_up), initial=steps)).run()
@@ -383,5 +407,10 @@ def test_a_machine_with_no_spawn_stores_nothing_of_it():
     agent.run(id="r")
     outcome = agent.send("r", Answer())
     ended = outcome.log.last(ChildEnded)
-    shown = [repr(ended), dict(ended), ChildEnded.model_json_schema(), *(r.to_dict() for r in outcome.records)]
+    shown = [
+        repr(ended),
+        dict(ended),
+        ChildEnded.model_json_schema(),
+        *(r.to_dict() for r in outcome.records),
+    ]
     assert "spawn" not in str(shown) and "remaining" not in str(shown)

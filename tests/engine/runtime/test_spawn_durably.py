@@ -20,7 +20,7 @@ from stateward.engine import (
     anywhere,
 )
 from stateward.engine.core import snapshot
-from stateward.engine.testing import Scenario, VirtualClock, rehearse
+from stateward.engine.testing import Scenario, VirtualClock, rehearse, replay
 from tests.support.kit import Answer, Go, Note, Ok, done, eventually, gave_up, single
 from tests.support.processes import ForkedProgram
 from tests.support.spawners import desk, ends, gathering, is_last, items, job
@@ -109,11 +109,9 @@ def test_a_rehearsal_crashes_at_every_record_and_no_end_is_lost_or_doubled():
     scenario = Scenario(
         machine, Go(), answers=[Answer()], invariants=[each_ends_once], tolerate=["unrouted failure"]
     )
-    report = rehearse(scenario, faults=1)
+    report = rehearse(scenario, combinations=20)
     assert report, report
     assert report.trials > 20
-    from stateward.engine.testing import replay
-
     assert replay(scenario).outcome.state == "done"
 
 
@@ -165,7 +163,10 @@ def test_a_fork_at_any_record_hears_of_each_child_once(clock):
     for at in range(1, len(agent.run(id="r").records) + 1):
         agent.fork("r", at=at, new_id=f"f{at}")
         outcome = agent.resume(f"f{at}")
-        assert (outcome.status, sorted(step for _, step, _ in ends(outcome))) == ("done", ["1.0", "1.1", "1.2"]), at
+        assert (outcome.status, sorted(step for _, step, _ in ends(outcome))) == (
+            "done",
+            ["1.0", "1.1", "1.2"],
+        ), at
 
 
 def test_a_fork_that_would_repeat_a_childs_effect_is_held(clock):
@@ -196,7 +197,7 @@ def test_an_export_carries_on_elsewhere_and_a_delete_takes_the_children(clock, t
     here.run(id="r")
     if machine.name == "desk":
         here.send("r", Go(n=-1)), here.send("r", Go(n=0)), clock.advance(1)
-    here.export(tmp_path / "runs.jsonl", "r")
+    here.export(tmp_path / "runs.jsonl", ["r"])
     there.import_(tmp_path / "runs.jsonl")
     assert [run.id for run in there.get("r").pending] == [run.id for run in here.get("r").pending]
     assert len(ends(there.send("r", Answer()))) == 2
@@ -214,10 +215,14 @@ def test_a_run_is_not_deleted_while_a_child_is_at_work(clock):
 def test_a_version_without_the_spawn_leaves_its_children_and_a_renamed_one_takes_them(clock):
     def version(name, **options):
         launch, wait = Spawn(name, job()), State("wait")
-        return Machine("m", launch.on(Spawned).to(wait), wait.on(ChildEnded).to(done), initial=launch, **options)
+        return Machine(
+            "m", launch.on(Spawned).to(wait), wait.on(ChildEnded).to(done), initial=launch, **options
+        )
 
     store = MemoryStore()
     Agent(version("launch"), store=store).run(Go(n=0), id="r")
     with pytest.raises(MachineChanged, match="1 children from the Spawn 'launch'"):
         Agent(version("start"), store=store).resume("r")
-    assert Agent(version("start", renamed={"launch": "start"}), store=store).send("r", Answer()).status == "done"
+    assert (
+        Agent(version("start", renamed={"launch": "start"}), store=store).send("r", Answer()).status == "done"
+    )

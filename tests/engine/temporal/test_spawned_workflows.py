@@ -34,7 +34,12 @@ def test_a_queue_an_answer_and_a_failure(both):
         waiting = agent.run(id="r")
         return [run.id for run in waiting.pending], ends(agent.send("r", Answer()))
 
-    heard = [("stay", "1.1", "done"), ("stay", "1.2", "failed"), ("stay", "1.3", "done"), ("move", "1.0", "done")]
+    heard = [
+        ("stay", "1.1", "done"),
+        ("stay", "1.2", "failed"),
+        ("stay", "1.3", "done"),
+        ("move", "1.0", "done"),
+    ]
     assert both(scene, paths) == (["r/1.0"], heard)
 
 
@@ -113,4 +118,8 @@ def test_an_answer_to_the_child_reaches_the_parent_and_a_fork_has_its_own(both):
 
 def test_more_children_than_one_history_holds(cluster, monkeypatch):
     outcome = cluster(gathering(job(unit=0), *[1] * 150, limit=10)).run(id="r")
-    assert (outcome.status, len({step for _, step, _ in ends(outcome)}), len(ends(outcome))) == ("done", 150, 150)
+    assert (outcome.status, len({step for _, step, _ in ends(outcome)}), len(ends(outcome))) == (
+        "done",
+        150,
+        150,
+    )

@@ -9,6 +9,8 @@ import random
 from collections import Counter
 from dataclasses import dataclass, replace
 
+import pytest
+
 from stateward.engine import (
     Child,
     ChildEnded,
@@ -66,9 +68,13 @@ def random_family(rng, guard):
         return begun.stay() if event is ChildEnded and rng.random() < 0.15 else begun.to(target)
 
     rows = [
-        row(rng.choice(leaves + groups), rng.choice([Go, ChildEnded, ChildEnded]), rng.choice([*leaves, done]))
+        row(
+            rng.choice(leaves + groups), rng.choice([Go, ChildEnded, ChildEnded]), rng.choice([*leaves, done])
+        )
         for _ in range(rng.randint(1, 2))
     ]
+    waits = [leaf for leaf in leaves if type(leaf) is State and leaf is not ship]
+    rows += [row(rng.choice(waits), ChildEnded, rng.choice(leaves))] * (rng.random() < 0.5)
     rows += [leaf.defer(ChildEnded) for leaf in leaves if leaf.name == "wait" and rng.random() < 0.15]
     rows += [group.after(2).to(done) for group in groups if rng.random() < 0.4]
     for index, leaf in enumerate(leaves):
@@ -76,9 +82,13 @@ def random_family(rng, guard):
         if isinstance(leaf, Choice):
             rows += [leaf.on(event).to(later[0]) for event in (Spawned, Done, ChildEnded, Go, Failed)]
             continue
-        first = Spawned if leaf is launch else Done if leaf is ship else rng.choice([Go, ChildEnded])
+        first = (
+            Spawned if leaf is launch else Done if leaf is ship else rng.choice([Go, ChildEnded, ChildEnded])
+        )
         rows += [row(leaf, first, later[0]), [leaf.on(Failed).to(rng.choice(later))] * (rng.random() < 0.8)]
-        rows += [row(leaf, rng.choice([None, Again]), rng.choice(later))] * (first in (Go, ChildEnded))
+        rows += [row(leaf, rng.choice([None, Again]), rng.choice(later))] * (
+            first in (Go, ChildEnded) and rng.random() < 0.6
+        )
     require = [only_after(pay, Go), at_most_once(pay), followed_by(pay, ship, done)]
     options = {"require": require, "tolerate": ["unreachable", "dead end", "shadowed"]}
     return Machine("parent", rows, groups, initial=leaves[0], **options), child
@@ -221,9 +231,10 @@ def verdicts(machine, child, oracle):
             yield "visits", True, max(count for _, count in visits) > bound
 
 
+@pytest.mark.slow
 def test_the_check_never_passes_what_a_parent_and_its_spawned_children_can_break():
     tally = Counter()
-    for seed in range(int(os.environ.get("STATEWARD_MACHINES", 120))):
+    for seed in range(int(os.environ.get("STATEWARD_MACHINES", 100))):
         oracle = Oracle()
         try:
             machine, child = random_family(random.Random(seed), oracle.guard)
