@@ -74,7 +74,7 @@ class Scheduler:
         visit: int,
         phase: Phase,
         woken: tuple[str, ...] | None,
-        news: tuple[str, ...] | None,
+        news: tuple[str, ...] | None = (),
     ) -> None:
         self._interpreter, self._inbox, self._timer, self._root = interpreter, inbox, timer, root
         self.visit = visit
