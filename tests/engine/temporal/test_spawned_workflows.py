@@ -16,6 +16,7 @@ from stateward.engine import (
     state,
     tool,
 )
+from stateward.engine.temporal import workflow
 from stateward.engine.testing import ScriptedModel
 from tests.support.kit import Answer, Go, Note, Ok, done, gave_up, single, until
 from tests.support.spawners import desk, ends, gathering, items, job
@@ -116,10 +117,11 @@ def test_an_answer_to_the_child_reaches_the_parent_and_a_fork_has_its_own(both):
     assert both(scene, paths) == ("done", "waiting", "done")
 
 
-def test_more_children_than_one_history_holds(cluster, monkeypatch):
-    outcome = cluster(gathering(job(unit=0), *[1] * 150, limit=10)).run(id="r")
+def test_children_that_end_while_the_parent_continues_as_new(cluster, monkeypatch):
+    monkeypatch.setattr(workflow, "LONGEST_HISTORY", 60)
+    outcome = cluster(gathering(job(unit=0), *[1] * 30, limit=10)).run(id="r")
     assert (outcome.status, len({step for _, step, _ in ends(outcome)}), len(ends(outcome))) == (
         "done",
-        150,
-        150,
+        30,
+        30,
     )
