@@ -7,10 +7,8 @@ import anyio
 from stateward.engine import (
     Choice,
     Each,
-    Event,
     Failed,
     Failure,
-    Final,
     Group,
     Hook,
     Joined,
@@ -30,22 +28,9 @@ from stateward.engine import (
     tool,
 )
 from stateward.machines import assistant
+from tests.simulation import messages
+from tests.simulation.parts import No, Open, Remark, Worked, Yes, done, gave_up
 from tests.support import ruled_chat
-
-
-class Open(Event, tag="SimulatedOpen"): ...
-
-
-class Yes(Event, tag="SimulatedYes"): ...
-
-
-class No(Event, tag="SimulatedNo"): ...
-
-
-class Remark(Event, tag="SimulatedRemark"): ...
-
-
-class Worked(Event, tag="SimulatedWorked"): ...
 
 
 async def effect(run, name, owner=None):
@@ -60,9 +45,6 @@ async def effect(run, name, owner=None):
     await process.go_on()
     if simulation.strikes("unanswered call"):
         raise Failure("unknown", "no reply")
-
-
-done, gave_up = Final("done"), Final("gave_up", status="failed")
 
 
 def vote():
@@ -359,6 +341,8 @@ MACHINES = {
     "recursive": nesting_doll(),
     "release": release(),
     "raffle": raffle(),
+    "gossip": messages.gossip(),
+    "reporters": messages.reporters(),
     "assistant": assistant(Clerk(), tools=[refund]),
     "careful assistant": assistant(Clerk(), tools=[only_refund]),
     "ruled assistant": ruled_chat.machine(ruled_effect),

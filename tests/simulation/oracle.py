@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import datetime
 
 from stateward.engine.journal.store import Query
+from tests.simulation import forks, messages
 from tests.support import ruled_chat
 
 ENDED = ("done", "failed", "cancelled")
@@ -88,6 +89,8 @@ def judge(simulation):
         f"the event loop waited for the store's {name}" for name in sorted(simulation.blocked_the_loop)
     )
     yield from simulation.surprises
+    yield from messages.breaches(simulation.store, runs)
+    yield from forks.breaches(simulation, runs)
     if simulation.kind == "recursive":
         yield from _wrong_depths(runs)
     if (

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import logging
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from unittest import mock
 
@@ -23,14 +23,17 @@ from stateward.engine import (
 )
 from stateward.engine.journal.store import Query
 from stateward.engine.runtime.activity.rules.lock import FamilyLock
-from tests.simulation import oracle
-from tests.simulation.machines import MACHINES, No, Open, Remark, Yes
+from tests.simulation import forks, oracle
+from tests.simulation.machines import MACHINES
+from tests.simulation.parts import No, Open, Remark, Yes
 from tests.simulation.process import Process
 from tests.simulation.scheduler import Scheduler
 from tests.support import ruled_chat
 
 TIME_TO_REST = 30.0
 FAULTS = ("crash", "pause", "lapse", "outage", "cancelled caller", "restart", "lost reply")
+ANSWERS = {"vote": (1, 1, 1), "review": (1, 1, 1), "triage": (1, 1, 1), "gossip": (1, 5, 1)}
+"""How often a client sends `Yes`, `No` and `Remark`, where it is not mostly `Yes`."""
 RATES = {"lost reply": 0.04, "refused call": 0.15, "unanswered call": 0.15}
 
 
@@ -46,6 +49,8 @@ class Request:
     """Or "acknowledged", or "refused"."""
     outcome: object = None
     finished: bool = False
+    options: dict | None = None
+    """Of a fork."""
 
 
 class SlowStart(Hook):
@@ -71,9 +76,9 @@ class Simulation:
         self.slowness = chance.choice((0.03, 0.15))
         self.store = store or MemoryStore()
         self.now = self.scheduler.now
-        self.runs = ["a"] if chance.random() < 0.8 else ["a", "b"]
+        self.runs = ["a"] if chance.random() < 0.8 and self.kind != "gossip" else ["a", "b"]
         self.processes, self.requests, self.effects, self.history = [], [], [], []
-        self.ruled_effects, self.stored = [], []
+        self.ruled_effects, self.stored, self.heads = [], [], defaultdict(list)
         self.struck, self.blocked_the_loop, self.surprises = Counter(), set(), []
         self.changes, self._sleepers, self._lapsed = 0, [], set()
         self._names, self._calm, self._stale_until = itertools.count(1), False, 0.0
@@ -119,6 +124,7 @@ class Simulation:
             ]
             for write, made in zip(args[0], result, strict=True):
                 self.stored += write.records if made else ()
+                self.heads[write.head.id] += [write.head] if made else []
                 head, kinds = write.head, [record.type for record in write.records]
                 state = (head.seq, head.state, head.status, head.phase, "owned" if head.owner else "free")
                 self.note(process.name, "writes" if made else "fails to write", head.id, *state, *kinds)
@@ -154,7 +160,7 @@ class Simulation:
                 await anyio.sleep(chance.choice((0.01, 0.3, 1.0)) * chance.random())
                 run = chance.choice(self.runs)
                 for _ in range(chance.choice((1, 1, 2, 3, 4))):  # requests that come together are what races
-                    self._ask(chance.choices(("send", "cancel", "resume", "fork"), (13, 3, 2, 1))[0], run)
+                    self._ask(chance.choices(("send", "cancel", "resume", "fork"), (13, 3, 2, 2))[0], run)
                 if self.faults and chance.random() < 0.7:
                     self._group.start_soon(self._strike, chance.choice(self.faults))
             await anyio.sleep(0.5)
@@ -230,10 +236,9 @@ class Simulation:
         if request.verb == "resume":
             return lambda agent: agent.aresume(run)
         if request.verb == "fork":
-            head = self.store.head(run)
-            at = chance.randint(1, head.seq) if head and chance.random() < 0.5 else None
+            original, request.options = forks.choose(chance, self.store, run)
             self.runs.append(new := f"fork-{actor}")
-            return lambda agent: agent.afork(run, at=at, new_id=new)
+            return lambda agent: agent.afork(original, new_id=new, **request.options)
         # A person answers what was waiting when they looked, which may have moved on by the time they do.
         family = [head for head in self.store.heads(Query()) if head.id.startswith(f"{run}/")]
         waiting = [head.id for head in family if head.state in ("sign", "awaiting_approval")]
@@ -243,9 +248,7 @@ class Simulation:
         if request.verb == "cancel":
             return lambda agent: agent.acancel(request.run, actor=actor)
         if not self.is_chat:
-            event = chance.choices(
-                (Yes(), No(), Remark()), (1, 1, 1) if self.kind in ("vote", "review", "triage") else (4, 1, 1)
-            )[0]
+            event = chance.choices((Yes(), No(), Remark()), ANSWERS.get(self.kind, (4, 1, 1)))[0]
         elif child and chance.random() < 0.85:
             event = Approve(call=child) if chance.random() < 0.8 else Reject(call=child)
         else:

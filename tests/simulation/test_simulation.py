@@ -11,7 +11,15 @@ import pytest
 
 from stateward.engine import MemoryStore, PostgresStore, SQLiteStore
 from tests.simulation import scenario
-from tests.simulation.broken_stores import ForgetsKeys, LosesWakeUps, Unfenced
+from tests.simulation.broken_stores import (
+    ForgetsKeys,
+    KeepsMessagesAndForgetsKeys,
+    LosesMessages,
+    LosesWakeUps,
+    ReordersMail,
+    Unfenced,
+    WakesHeldForks,
+)
 from tests.support.slow import slow
 
 
@@ -31,6 +39,25 @@ def test_the_promises_hold(play, first):
 @pytest.mark.slow
 def test_the_rules_hold(play, kind):
     assert play(range(20), MemoryStore, kind) == {}
+
+
+@pytest.mark.parametrize("kind", ["gossip", "reporters"])
+@pytest.mark.parametrize("seeds", [range(5), *slow(range(5, 40))], ids=["few", "more"])
+def test_no_message_is_lost_doubled_or_reordered(play, kind, seeds):
+    assert play(seeds, MemoryStore, kind) == {}
+
+
+@pytest.mark.parametrize(
+    ("store", "complaint"),
+    [
+        (LosesMessages, "was lost"),
+        (KeepsMessagesAndForgetsKeys, "came to a 2 times"),
+        (ReordersMail, "in another order"),
+    ],
+)
+@pytest.mark.slow
+def test_it_finds_a_store_that_mishandles_messages(play, store, complaint):
+    assert any(complaint in str(play([seed], store, "gossip")) for seed in range(50))
 
 
 def test_a_recursion_keeps_its_depth(play):
@@ -68,6 +95,7 @@ def test_a_seed_replays_exactly(seed):
         (Unfenced, "out of order"),
         (LosesWakeUps, "which has ended"),
         (ForgetsKeys, "is in the journal 2 times"),
+        (WakesHeldForks, "is held, and has worked"),
     ],
 )
 @pytest.mark.slow
