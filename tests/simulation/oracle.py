@@ -127,7 +127,10 @@ def _breaks_in_the_chain(head, records):
         for (_, child), count in children.items()
         if count > 1
     )
-    if (len(records), state, ended) != (head.seq, head.state, head.status in ENDED):
+    has_yet_to_close = (
+        ended and head.phase == "held"
+    )  # its last hooks wait, or the cancelling of its children
+    if (len(records), state, ended) != (head.seq, head.state, head.status in ENDED or has_yet_to_close):
         yield f"the head of {head.id} says {head.status} in {head.state}, and its records do not"
 
 

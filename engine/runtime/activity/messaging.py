@@ -2,6 +2,8 @@
 
 import json
 
+import anyio
+
 from stateward.engine.core.arguments import check_id
 from stateward.engine.core.chains import Chains
 from stateward.engine.core.class_paths import class_path
@@ -36,6 +38,7 @@ async def send(run: ActivityContext, to: str | None, event: Event) -> None:
     finally:
         host.backend.deliver_soon(receiver)
     await host.backend.offer_messages(receiver)
+    await anyio.lowlevel.checkpoint()  # with a store in memory, nothing else would let the receiver keep up
 
 
 def _checked(run: ActivityContext, to: str | None, event: Event) -> str:

@@ -88,6 +88,12 @@ def test_a_join_looks_for_mail_that_its_process_has_not_been_told_of(monkeypatch
         assert heard(agent.run()) == [1]
 
 
+def test_a_receiver_that_is_free_keeps_up_with_a_sender_that_never_waits():
+    with started(peers(), "a", "b", limits=Limits(queue=20)) as agent:
+        agent.send("a", Tell(to="b", numbers=range(100)))
+        assert heard(agent.resume("b")) == list(range(100))
+
+
 def test_a_run_sends_to_itself_and_takes_it_when_a_state_has_a_row():
     with started(peers(), "a") as agent:
         outcome = agent.send("a", Tell(to="a", numbers=[1, 1, 2]))
