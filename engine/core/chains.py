@@ -1,13 +1,12 @@
 """Chains of messages between runs: what bounds them, and when a message begins a new turn for the run that takes it.
 
 A chain begins with a message that a run sends after an outside event or a timer. Whatever a run sends, or has its
-children send, after it has taken a message is the next hop of that message's chain. Three rules make every chain end:
+children send, after a message has moved it is the next hop of that message's chain. A message that only stays begins no
+work, so it counts for nothing here. Three rules make every chain end:
 
 - It has at most `Limits.hops` hops.
-- A run's limits start afresh only the first time that it hears from a chain.
+- A run's limits start afresh only the first time that a chain moves it.
 - One of those limits is `Limits.messages`, which stops a loop that fans out and so grows wide before it grows long.
-
-Only a run that has sent or taken a message has a `Chains`.
 """
 
 import math
@@ -34,7 +33,7 @@ class Chains:
     """What one run knows of chains. The names of the fields are stored format."""
 
     current: Chain | None = None
-    """Of the last message that it took. Its "hops" are 0 if the run began the chain and has had no answer."""
+    """Of the last message that moved it. Its "hops" are 0 if the run began the chain and has had no answer."""
     sent: int = 0
     """Messages in this turn."""
     known: dict[str, float] = field(default_factory=dict)
@@ -63,7 +62,7 @@ class Chains:
             self._remember(chain)
 
     def join(self, run: str, chain: Chain) -> bool:
-        """The run has taken a message. Returns whether its limits start afresh."""
+        """A message has moved the run. Returns whether its limits start afresh."""
         self.current, forgotten = chain, -math.inf if self.forgotten_until is None else self.forgotten_until
         is_own_turn = "family" in chain and f"{run}/".startswith(f"{chain['family']}/")
         if is_own_turn or chain["id"] in self.known or chain["began"] <= forgotten:

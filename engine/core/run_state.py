@@ -115,7 +115,7 @@ class RunState:
     is_spawned: bool = False
     """Whether a `Spawn` started this run."""
     chains: "Chains | None" = None
-    """None until the run sends or takes a message."""
+    """None until the run sends a message, or one moves it."""
 
     def __post_init__(self) -> None:
         table = self.table
@@ -148,7 +148,7 @@ class RunState:
     @property
     def chain_of_children(self) -> dict[str, Any] | None:
         """The chain of messages that a child started now would be part of."""
-        return self.chains and self.chains.current
+        return self.chains.current if self.chains else None
 
     def start_chains(self, stored: dict[str, Any] | None = None) -> "Chains":
         from stateward.engine.core.chains import Chains
@@ -323,7 +323,7 @@ class RunState:
             self.requester = record.actor
         self.metadata = record.metadata
         self.timed_out, chain = None, record.detail.get("chain")
-        if chain is None or self.start_chains().join(self.run, chain):
+        if chain is None or (record.kind != "stay" and self.start_chains().join(self.run, chain)):
             self.steps, self.turn_used = 0, UNUSED
         if chain is None and self.chains:
             self.chains.leave()

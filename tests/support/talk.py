@@ -58,7 +58,7 @@ def peers(activity=tell, *more, name="peer", repeatable=True, **options):
     )
 
 
-def job(children=2, asks=False):
+def job(children=2, asks=False, limit=100):
     """A parent whose children each report three steps while its join goes on. With `asks`, they wait first."""
     ask = State("ask")
 
@@ -72,5 +72,5 @@ def job(children=2, asks=False):
     child = Machine(
         "part", rows, work.on(Ok).to(done), work.on(Failed).to(gave_up), initial=ask if asks else work
     )
-    parts = Each("parts", child, over=lambda log, event: [Go(n=n) for n in range(children)])
+    parts = Each("parts", child, over=lambda log, event: [Go(n=n) for n in range(children)], limit=limit)
     return Machine("job", parts.on(Progress).stay(), parts.on(Joined).to(done), initial=parts)

@@ -56,6 +56,7 @@ class Copy:
         """The last visit that is copied."""
         self._children, redone = self._copy_children()
         self._repeats: list[str] = []
+        self._note_earlier_fork()
         self._note = self._note_fork(replacement)
         if replacement is not None and count:
             self._records += replacement.put()
@@ -187,6 +188,20 @@ class Copy:
         if self._point.replaces:
             repeats += (effect for child in self._children for effect in child._repeats)
         return repeats
+
+    def _note_earlier_fork(self) -> None:
+        """If the original had itself copied these records, note whose they are, so that their work keeps its keys."""
+        earlier = next((record for record in self._originals[self._count :] if holds(record, Forked)), None)
+        if earlier is None or not 0 < self._count <= earlier.data["at"]:
+            return
+        run_state, last = self._interpreter.run_state, self._records[-1]
+        fork = Forked(run=earlier.data["run"], at=self._count)
+        note = replace(
+            earlier, run=self._id, seq=last.seq + 1, time=last.time, payload=fork.model_dump_json(),
+            source=run_state.state, cause=last.seq, metadata=last.metadata, detail={"repeats": [], "shift": 0.0},
+        )  # fmt: skip
+        run_state.apply(note, fork)
+        self._records.append(note)
 
     def _note_fork(self, replacement: Replacement | None) -> Record:
         """Add the `Forked` note. It goes before the replacement, so that the work which that begins has new keys."""

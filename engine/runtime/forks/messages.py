@@ -18,7 +18,7 @@ def under_way(writes: Sequence[Write]) -> list[tuple[str, str]]:
     """
     top, posts = writes[0], list[tuple[str, str]]()
     originals = [record.data["run"] for record in top.records if holds(record, Forked)]
-    taken = {write.head.id: {record.key for record in messages.received(write.records)} for write in writes}
+    taken = {write.head.id: {record.key for record in write.records} for write in writes}
     for write in writes:
         for sent in (record.data for record in write.records if holds(record, EventSent)):
             places = (within(sent["to"], original) for original in originals)

@@ -112,7 +112,9 @@ class Replacement:
     def _marked(self) -> list[Record]:
         first, *rest = (record for record, _ in self._interpreter.take_unsaved())
         detail = {**first.detail, "replaces": self._point.at}
-        return [replace(first, actor=self._point.by.actor, detail=detail), *rest]
+        # With a message's key, the fork does not get that message as well.
+        key = self._record.key if "sent_by" in self._record.detail else first.key
+        return [replace(first, actor=self._point.by.actor, key=key, detail=detail), *rest]
 
     def _put_result(self) -> None:
         interpreter, record = self._interpreter, self._record

@@ -7,7 +7,7 @@ from stateward.engine import Agent, Each, EventSent, Failed, Joined, Limits, Mac
 from stateward.engine.core.chains import MAX_KNOWN, Chains
 from stateward.engine.testing import ScriptedModel, VirtualClock
 from tests.support.kit import Answer, Go, Ok, done, gave_up, single
-from tests.support.talk import Ping, Progress, Tell, heard, peers
+from tests.support.talk import Ping, Progress, Tell, heard, job, peers
 
 
 def talk(machine, first, **options):
@@ -91,6 +91,27 @@ def test_a_childs_progress_does_not_renew_its_parents_limits():
     with Agent(Machine("job", first.on(Go).to(parts), rows, initial=first), limits=Limits(steps=4)) as agent:
         outcome = agent.run()
     assert (len(heard(outcome)), outcome.event.code) == (3, "steps")
+
+
+def test_progress_that_only_stays_does_not_lengthen_the_chain_of_later_children():
+    with Agent(job(children=5, limit=1), limits=Limits(hops=1)) as agent:
+        assert len(heard(agent.run())) == 15
+
+
+def test_a_childs_message_that_moves_its_parent_is_part_of_the_parents_turn():
+    async def report(run, event) -> Ok:
+        await run.send(run.parent, Progress(done=1))
+        return Ok()
+
+    @state
+    async def before(run, event) -> Go:
+        return Go()
+
+    parts, after = Each("parts", single(report)), [state(name=name)(before._activity) for name in "xy"]
+    rows = [before.on(Go).to(parts), parts.on(Progress).to(after[0]), parts.on(Joined).to(gave_up)]
+    rows += [after[0].on(Go).to(after[1]), after[1].on(Go).to(done)]
+    with Agent(Machine("job", rows, initial=before), limits=Limits(steps=2)) as agent:
+        assert failures([agent.run()]) == [("exhausted", "steps")]
 
 
 def test_each_outside_event_begins_a_chain_and_renews_the_limits_of_the_runs_that_it_reaches():

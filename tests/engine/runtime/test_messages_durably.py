@@ -208,6 +208,23 @@ def test_a_forked_child_reports_to_the_forked_parent(location):
         assert (heard(agent.resume("j")), untaken(agent.get("j"))) == ([0, 1, 2, 10, 11, 12], [])
 
 
+def test_a_fork_that_replaces_a_message_does_not_get_it_as_well():
+    with Agent(peers()) as agent:
+        at = next(r.seq for r in agent.send("a", Tell(to="a"), start=True).records if r.type == "Progress")
+        assert heard(agent.fork("a", at=at, replace=Progress(done=9), new_id="f")) == [9, 2, 3]
+        assert heard(agent.fork("f")) == [9, 2, 3]
+
+
+def test_a_fork_of_a_fork_keeps_the_keys_of_the_run_that_began_the_work():
+    with Agent(peers()) as agent:
+        agent.run(id="b")
+        agent.send("a", Tell(to="b"), start=True)
+        for original, new in ("af", "fg", "gh"):
+            agent.fork(original, at=3, new_id=new)
+            assert agent.resume(new).log.count(EventSent) == 3
+        assert heard(agent.resume("b")) == [1, 2, 3]
+
+
 def test_a_message_does_not_wake_a_held_fork():
     with Agent(peers()) as agent:
         agent.run(id="b")
