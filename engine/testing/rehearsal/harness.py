@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import anyio
 
@@ -15,18 +15,27 @@ from stateward.engine.core.errors import EventRefused, Failure, FailureKind, Sto
 from stateward.engine.core.events import Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
+from stateward.engine.core.run_state import RunState
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.store import Query, Write
 from stateward.engine.loop import clock
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.backend import current_host
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.testing.rehearsal.faults import CALL_FAULTS, HANG, LOST_REPLY, Fault, Script, Site
+from stateward.engine.testing.rehearsal.choices import output_asked_of, with_choice
+from stateward.engine.testing.rehearsal.faults import (
+    CALL_FAULTS,
+    HANG,
+    INJECTED_CODE,
+    LOST_REPLY,
+    Fault,
+    Script,
+    Site,
+)
 from stateward.engine.testing.rehearsal.scenario import Scenario, with_sender
+from stateward.engine.testing.rehearsal.variations import Variations
 
 RUN = "rehearsal"
-INJECTED_CODE = "rehearsed"
-"""The `Failed.code` of a failure that a script asked for."""
 MAX_RECORDS = 50_000
 _HANG_SECONDS = 7 * 86_400.0
 _TEN_YEARS = 10 * 365 * 86_400.0
@@ -37,8 +46,8 @@ class TrialHarness:
 
     agent: Agent
 
-    def __init__(self, scenario: Scenario, script: Script) -> None:
-        self.scenario, self.script = scenario, script
+    def __init__(self, scenario: Scenario, script: Script, variations: Variations | None = None) -> None:
+        self.scenario, self.script, self._variations = scenario, script, variations
         self.deps: Any = None
         self.candidates: list[Fault] = []
         """Every single fault that could have been injected, in order."""
@@ -98,12 +107,12 @@ class TrialHarness:
         self._process_scope.cancel()
         raise StoreError("the process crashed, as the rehearsal's script says.")
 
-    def _inject(self, site: Site, *faults: str) -> str | None:
-        """Return which of these faults the script has for this site, if any, and note it as injected."""
+    def _inject(self, site: Site, *kinds: str) -> Fault | None:
+        """Return the script's fault of one of these kinds for this site, if any, and note it as injected."""
         for fault in self.script:
-            if fault.what in faults and fault.applies_to(site):
+            if fault.kind in kinds and fault.applies_to(site):
                 self.injected.add(fault)
-                return fault.what
+                return fault
         return None
 
     def _new_agent(self) -> Agent:
@@ -127,18 +136,49 @@ class TrialHarness:
         self._calls[point, name] += 1
         site = Site(point, name, self._calls[point, name])
         self.candidates += [Fault(site, what) for what in CALL_FAULTS]
-        what = self._inject(site, *CALL_FAULTS)
-        if what is None:
+        run_state = host.interpreter.run_state if host else None
+        coded = self._variations.failures(run_state, site) if self._variations and run_state else []
+        if point != "state":
+            self.candidates += coded
+        if fault := self._inject(site, *CALL_FAULTS):
+            await self._fail(fault, work)
+        if point == "model" and run_state:
+            return await self._ask(run_state, site, work)
+        try:
             return await work()
-        if what == HANG:
+        finally:
+            if point == "state" and self._variations:
+                self.candidates += self._variations.left_to_the_activity(coded)
+
+    async def _ask(self, run_state: RunState, site: Site, work: Callable[[], Awaitable[Any]]) -> Any:
+        """The fake model's reply, with the script's choices made in it."""
+        output, reply = output_asked_of(run_state.log), await work()
+        if output is None:
+            return reply
+        for fault in self.script:
+            if (
+                fault.choice
+                and fault.applies_to(site)
+                and (other := with_choice(output, reply, fault.choice))
+            ):
+                self.injected.add(fault)
+                reply = other
+        if self._variations:
+            self.candidates += self._variations.choices(run_state, site, output, reply)
+        return reply
+
+    async def _fail(self, fault: Fault, work: Callable[[], Awaitable[Any]]) -> NoReturn:
+        name = fault.site.name
+        if fault.kind == HANG:
             await anyio.sleep(_HANG_SECONDS)
             self.hung_work = name
             self._process_scope.cancel()
             await anyio.sleep_forever()
-        if what == LOST_REPLY:
+        if fault.kind == LOST_REPLY:
             await work()
-        kind = "unknown" if what == LOST_REPLY else cast(FailureKind, what)
-        raise Failure(kind, f"{name} failed in rehearsal: {what}.", code=INJECTED_CODE)
+        kind = "unknown" if fault.kind == LOST_REPLY else cast(FailureKind, fault.kind)
+        message = f"{name} failed in rehearsal: {fault.what}."
+        raise Failure(kind, message, code=fault.code or INJECTED_CODE, retry_after=fault.retry_after)
 
     async def _run_to_end(self) -> None:
         agent = self.agent

@@ -37,12 +37,19 @@ class Breach:
         return "\n    ".join(lines)
 
 
+def _as_data(breach: Breach) -> dict[str, Any]:
+    fields = {name: getattr(breach, name) for name in ("name", "message", "script", "reproducible")}
+    return fields | {"status": breach.trial.outcome.status, "path": breach.trial.outcome.path}
+
+
 class Rehearsal:
     """The result of `rehearse`. It is true when nothing was breached, so `assert result, result` is a test.
 
     `trials` counts the different scripts played, and `untaken` lists the rows that none of them took.
     `unaccepted` lists the scenario's answers that no trial accepted, with why, and `uncalled` the listed tools that
     none called. Neither is a breach, but the trials say nothing of what lies beyond them.
+    `possible` lists the breaches that need a code of your own to come from one of a state's several calls. They do
+    not count, since a rehearsal cannot tell which call can fail with it.
     """
 
     def __init__(
@@ -53,11 +60,12 @@ class Rehearsal:
         coverage: Coverage,
         unaccepted: tuple[str, ...] = (),
         uncalled: tuple[str, ...] = (),
+        possible: tuple[Breach, ...] = (),
     ) -> None:
         rows = coverage.rows()
         self.machine = machine
         self.trials = trials
-        self.breaches = breaches
+        self.breaches, self.possible = breaches, possible
         self.untaken = tuple(row for row, is_taken in rows if not is_taken)
         self.unaccepted, self.uncalled = unaccepted, uncalled
         self._rows, self._coverage = len(rows), coverage
@@ -75,16 +83,12 @@ class Rehearsal:
 
     def to_dict(self) -> dict[str, Any]:
         """As plain data, which `stateward rehearse --json` prints."""
-        breaches = [
-            {name: getattr(breach, name) for name in ("name", "message", "script", "reproducible")}
-            | {"status": breach.trial.outcome.status, "path": breach.trial.outcome.path}
-            for breach in self.breaches
-        ]
         return {
             "ok": self.ok,
             "machine": self.machine,
             "trials": self.trials,
-            "breaches": breaches,
+            "breaches": list(map(_as_data, self.breaches)),
+            "possible": list(map(_as_data, self.possible)),
             "untaken": self.untaken,
             "unaccepted": self.unaccepted,
             "uncalled": self.uncalled,
@@ -98,6 +102,7 @@ class Rehearsal:
             were = "was" if number == 1 else "were"
             lines[0] += f", {'but' if self.ok else 'and'} {count(number, 'answer')} {were} never accepted"
         lines += [f"- breach, {breach}" for breach in self.breaches]
+        lines += [f"- possible, if that call can fail with that code, {breach}" for breach in self.possible]
         lines += [f"- never accepted: {answer}" for answer in self.unaccepted]
         lines += [f"- never called: {', '.join(self.uncalled)}"] if self.uncalled else []
         return "\n".join(lines + [f"- never taken: {row}" for row in self.untaken])

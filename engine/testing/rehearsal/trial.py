@@ -14,9 +14,10 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.loop import threads
 from stateward.engine.runtime.outcome import Outcome
-from stateward.engine.testing.rehearsal.faults import HANG, Script, parse
-from stateward.engine.testing.rehearsal.harness import INJECTED_CODE, MAX_RECORDS, TrialHarness
+from stateward.engine.testing.rehearsal.faults import HANG, INJECTED_CODE, Script, parse
+from stateward.engine.testing.rehearsal.harness import MAX_RECORDS, TrialHarness
 from stateward.engine.testing.rehearsal.scenario import Rule, Scenario
+from stateward.engine.testing.rehearsal.variations import Variations
 from stateward.engine.testing.virtual import VirtualClock
 
 
@@ -47,19 +48,24 @@ def replay(scenario: Scenario, script: Iterable[str] = ()) -> Trial:
     faults = parse(script)
     played = play(scenario, faults)
     if idle := [str(fault) for fault in faults if fault not in played.script]:
-        sites = dict.fromkeys(str(fault).rpartition("=")[0] for fault in played.candidates if fault.site.name)
-        raise ValueError(
-            f"the run never came to {', '.join(idle)}. It came to: {', '.join(list(sites)[:20])}."
-        )
+        sites = dict.fromkeys(str(fault.site) for fault in played.candidates if fault.site.name)
+        problem = f"the run never came to {', '.join(idle)}. It came to: {', '.join(list(sites)[:20])}."
+        if any(fault.choice and str(fault) in idle for fault in faults):
+            choices = [
+                str(fault) for fault in play(scenario, played.script, Variations()).candidates if fault.choice
+            ]
+            problem += f" The other choices were: {', '.join(choices[:20]) or 'none'}."
+        raise ValueError(problem)
     return played.trial
 
 
-def play(scenario: Scenario, script: Script) -> TrialResult:
+def play(scenario: Scenario, script: Script, variations: Variations | None = None) -> TrialResult:
+    """With `variations`, the result's candidates include those that it finds."""
     if not isinstance(scenario, Scenario):
         raise TypeError(f"{scenario!r} is not a Scenario. Write Scenario(machine, first_event, deps=Fakes).")
 
     async def run_trial() -> TrialResult:
-        harness = TrialHarness(scenario, script)
+        harness = TrialHarness(scenario, script, variations)
         outcome = await harness.play()
         broken = {}
         for rule, where, message in _broken_rules(harness, outcome):
@@ -94,6 +100,7 @@ def family(outcome: Outcome, within: tuple[str, ...] = ()) -> Iterator[tuple[Out
 def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rule, str | None, str]]:
     """Each built-in rule that the run broke, with where (if that applies) and a message."""
     hung = any(fault.what == HANG for fault in harness.injected)
+    scripted = {INJECTED_CODE, *(fault.code for fault in harness.injected if fault.code)}
     if harness.records > MAX_RECORDS:
         yield "endless loop", None, f"the run wrote {MAX_RECORDS:,} records and had not ended."
     elif name := harness.hung_work:
@@ -111,7 +118,7 @@ def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rul
             kind, code, message = failure["kind"], failure["code"], failure["message"]
             if kind == "exhausted" and (code == "steps" or (code == "seconds" and not hung)):
                 yield "endless loop", None, f"only a limit stopped it: {message}"
-            elif kind == "bug" and code != INJECTED_CODE:
+            elif kind == "bug" and code not in scripted:
                 yield "bug", where, f"{failure['error']}: {message}".removeprefix(": ")
             elif record.kind == "end":
                 yield "unrouted failure", where, f"no row took this {kind} failure: {message}"
