@@ -1,7 +1,7 @@
 """Machines whose runs send each other messages."""
 
-from stateward.engine import Each, Event, Failed, Joined, Machine, State, state
-from tests.support.kit import Answer, Go, Ok, done, gave_up
+from stateward.engine import ChildEnded, Each, Event, Failed, Joined, Machine, Spawn, Spawned, State, state
+from tests.support.kit import Answer, Go, Note, Ok, done, gave_up
 
 
 class Progress(Event):
@@ -74,3 +74,24 @@ def job(children=2, asks=False, limit=100):
     )
     parts = Each("parts", child, over=lambda log, event: [Go(n=n) for n in range(children)], limit=limit)
     return Machine("job", parts.on(Progress).stay(), parts.on(Joined).to(done), initial=parts)
+
+
+def foreman():
+    """A spawned child reports twice and waits. A `Note` has its parent answer it, and it reports once more."""
+    ask, wait = State("ask"), State("wait")
+
+    @state(repeatable=True)
+    async def work(run, event) -> Ok:
+        for number in (3,) if isinstance(event, Answer) else (1, 2):
+            await run.send(run.parent, Progress(done=number))
+        return Ok()
+
+    @state(repeatable=True)
+    async def steer(run, note: Note) -> Ok:
+        await run.send(run.log.last(Spawned).ids[0], Answer(text=note.text))
+        return Ok()
+
+    answered = work.on(Ok).when(lambda log, ok: log.count(Answer) > 0).to(done)
+    launch = Spawn("launch", Machine("hand", answered, work.on(Ok).to(ask), ask.on(Answer).to(work), initial=work))
+    rows = [wait.on(Progress).stay(), wait.on(Note).to(steer), steer.on(Ok).to(wait), wait.on(ChildEnded).to(done)]
+    return Machine("foreman", launch.on(Spawned).to(wait), rows, initial=launch)

@@ -8,7 +8,7 @@ import pytest
 from stateward.engine import Agent, Failed, Limits
 from stateward.engine.temporal import workflow
 from tests.support.kit import Answer, Note, Ok, until
-from tests.support.talk import Ping, Progress, Tell, heard, job, peers, tell, untaken
+from tests.support.talk import Ping, Progress, Tell, foreman, heard, job, peers, tell, untaken
 
 pytestmark = pytest.mark.temporal
 
@@ -52,6 +52,21 @@ def test_messages_to_itself_to_a_busy_run_and_to_one_with_no_row(both):
         return heard(agent.get("b")), untaken(agent.get("b"))
 
     assert both(scene, taken) == ([1, 2, 3, 4], [("Note", "a"), ("Note", "b")])
+
+
+def test_a_spawned_child_reports_and_is_steered(both):
+    def scene(make):
+        agent = make(foreman())
+        agent.run(id="f")
+        until(lambda: heard(agent.get("f")) == [1, 2] and agent.get("f/1.0").status == "waiting")
+        agent.send("f", Note())
+        until(lambda: agent.get("f").status == "done")
+        return heard(agent.get("f"))
+
+    def routed(outcome):
+        return [taken(run)[1][0] for run in (outcome, *outcome.children)]
+
+    assert both(scene, routed) == [1, 2, 3]
 
 
 def test_an_endless_conversation_fails_at_the_same_hop(both):
