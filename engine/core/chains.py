@@ -39,6 +39,8 @@ class Chains:
     known: dict[str, float] = field(default_factory=dict)
     """When each chain that it has been part of began, by the chain's id."""
     forgotten_until: float | None = None
+    renewed_at: int = 0
+    """The `seq` of the last message that started its limits afresh."""
 
     def next_hop(self, run: str, to: str, first: Chain, limits: Limits) -> Chain:
         """The chain of a new message, which is `first` if it has no other. Raises `Failure` past a limit."""
@@ -61,14 +63,14 @@ class Chains:
             self.current = {**chain, "hops": 0, "runs": []}
             self._remember(chain)
 
-    def join(self, run: str, chain: Chain) -> bool:
+    def join(self, run: str, chain: Chain, seq: int) -> bool:
         """A message has moved the run. Returns whether its limits start afresh."""
         self.current, forgotten = chain, -math.inf if self.forgotten_until is None else self.forgotten_until
         is_own_turn = "family" in chain and f"{run}/".startswith(f"{chain['family']}/")
         if is_own_turn or chain["id"] in self.known or chain["began"] <= forgotten:
             return False
         self._remember(chain)
-        self.sent = 0
+        self.sent, self.renewed_at = 0, seq
         return True
 
     def leave(self) -> None:

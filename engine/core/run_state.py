@@ -150,6 +150,12 @@ class RunState:
         """The chain of messages that a child started now would be part of."""
         return self.chains.current if self.chains else None
 
+    def was_renewed_by(self, record: Record) -> bool:
+        """Whether an outside event, which has just been applied, started the run's limits afresh."""
+        return "chain" not in record.detail or (
+            self.chains is not None and self.chains.renewed_at == record.seq
+        )
+
     def start_chains(self, stored: dict[str, Any] | None = None) -> "Chains":
         from stateward.engine.core.chains import Chains
 
@@ -323,7 +329,7 @@ class RunState:
             self.requester = record.actor
         self.metadata = record.metadata
         self.timed_out, chain = None, record.detail.get("chain")
-        if chain is None or (record.kind != "stay" and self.start_chains().join(self.run, chain)):
+        if chain is None or (record.kind != "stay" and self.start_chains().join(self.run, chain, record.seq)):
             self.steps, self.turn_used = 0, UNUSED
         if chain is None and self.chains:
             self.chains.leave()

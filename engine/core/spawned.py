@@ -136,7 +136,7 @@ class SpawnedChildren:
         if END_OF in detail and isinstance(event, ChildEnded):
             self._forget(table.name_now(event.spawn), detail[END_OF])
             run_state.steps = min(run_state.steps, self.steps_at_spawn)
-        elif record.origin == "outside" or "rested" in detail:
+        elif (record.origin == "outside" and run_state.was_renewed_by(record)) or "rested" in detail:
             self.turn_began, self.steps_at_spawn = record.seq, 0
         if record.kind == "stay":
             return

@@ -11,6 +11,7 @@ from typing import Protocol
 import anyio
 
 from stateward.engine.core.errors import RunNotFound, StatewardError
+from stateward.engine.core.records import ENDED
 from stateward.engine.journal import messages
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.backend import Backend, Mode
@@ -36,6 +37,8 @@ class Courier:
         self._services = services
         self.receivers: dict[str, bool] = {}
         """The runs that have a task, each with whether it has been sent more since the task last looked."""
+        self._running: set[str] = set()
+        """Those whose task is running them, or is running the parent that their end has woken."""
 
     def deliver_soon(self, backend: _Local, id: str) -> None:
         has_task, self.receivers[id] = id in self.receivers, True
@@ -46,12 +49,11 @@ class Courier:
 
     async def wait_for_rest(self, backend: _Local) -> None:
         """Until every receiver is idle, or only sleeps until a timer."""
-
-        def sleeps(id: str) -> bool:
-            runner = backend.runners.get(id)
-            return bool(runner and runner.host and runner.host.is_asleep)
-
-        while not all(map(sleeps, self.receivers)):
+        while self.receivers:
+            runners = backend.runners
+            all_sleep = runners and all(runner.host and runner.host.is_asleep for runner in runners.values())
+            if all_sleep and all(id in runners or id in self._running for id in self.receivers):
+                return
             await anyio.sleep(POLL_SECONDS)
 
     async def _look_after(self, backend: _Local, id: str) -> None:
@@ -79,4 +81,10 @@ class Courier:
             if head is None or head.root != services.machine.name or head.is_remote or head.phase == "held":
                 return
             await anyio.sleep(pause)
-            await backend.run_until_idle(id, mode=Mode.BACKGROUND)
+            # As for `send(wait=False)`, the run stays here through its sleeps, since there may be no worker.
+            stays = head.status not in ENDED and await services.io(services.lease.can_take, head)
+            self._running.add(id)
+            try:
+                await backend.run_until_idle(id, mode=Mode.WAIT if stays else Mode.BACKGROUND)
+            finally:
+                self._running.discard(id)

@@ -73,6 +73,10 @@ class LocalBackend:
 
         self._courier = self._courier or Courier(self._services)
         self._courier.deliver_soon(self, id)
+        if (
+            self._services.store.in_memory
+        ):  # no watcher may be there to notice, if the sender is now cancelled
+            self._router.check(id)
 
     async def offer_messages(self, id: str) -> None:
         if mailbox := self._router.mailboxes.get(id):

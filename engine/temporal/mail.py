@@ -23,21 +23,21 @@ REPEAT_SECONDS = 60.0
 
 async def read(services: Services, known: Mail) -> Mail:
     """The run's messages, other than those that its workflow has."""
-    waiting, envelopes = await services.io(messages.waiting_for, services.store, known.run), []
-    for number in sorted(waiting.keys() - set(known.ids)):
-        data = json.loads(waiting[number])
-        envelopes.append(
-            WireEnvelope(
-                known.run,
-                f"mail {number}",
-                "message",
-                data["event"],
-                data["sender"],
-                awaited=False,
-                stored_id=number,
-            )
+    store, run = services.store, known.run
+
+    def wrap(number: int, body: str) -> WireEnvelope:
+        data = json.loads(body)
+        # A workflow knows only the keys since its snapshot.
+        event = None if store.seen(run, data["sender"]["key"]) else data["event"]
+        return WireEnvelope(
+            run, f"mail {number}", "message", event, data["sender"], awaited=False, stored_id=number
         )
-    return Mail(known.run, envelopes=envelopes)
+
+    def find() -> list[WireEnvelope]:
+        waiting = messages.waiting_for(store, run)
+        return [wrap(number, waiting[number]) for number in sorted(waiting.keys() - set(known.ids))]
+
+    return Mail(run, envelopes=await services.io(find))
 
 
 async def poll(services: Services, tell: Callable[[str], Awaitable[None]]) -> None:

@@ -108,6 +108,9 @@ class _WorkflowInbox(Inbox[Input]):
         """The messages that this decision has dealt with."""
         self._envelopes: dict[Input, WireEnvelope] = {}
         for envelope in envelopes:
+            if envelope.event is None and envelope.kind == "message":
+                self._answer(envelope, None)
+                continue
             if envelope.event is None:
                 item = Input(Event(), "", Sender(), "wake", envelope.child)
             elif envelope.kind == "message":
@@ -299,7 +302,7 @@ class _Decision:
         updated = records[-1].time if records else old.updated
         head = make_head(interpreter, old.root, old.parent, status, phase, None, updated)
         return WriteCommand(
-            head.id, head, records, snapshot_if_due(interpreter), head.seq, mail=self._inbox.mail
+            head.id, head, records, snapshot_if_due(interpreter), head.seq, mail=tuple(self._inbox.mail)
         )
 
     def _plan(self, write: WriteCommand) -> Plan:

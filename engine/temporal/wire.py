@@ -54,8 +54,8 @@ class WireEnvelope:
     """For a wake: the child that has ended, or None to look at them all."""
     awaited: bool = True
     """Whether it came as an Update, whose sender waits for an `Answer`."""
-    stored_id: int | None = None
-    """For a message: its id in the store's mail."""
+    stored_id: int | None = field(default=None, metadata=OPTIONAL)
+    """For a message: its id in the store's mail. One that the run has had already comes with no `event`."""
 
 
 @dataclass
@@ -137,7 +137,7 @@ class Start:
     """The signals that the last execution had not dealt with."""
     by_join: bool = False
     """Whether the join of the run's parent started it, and is polling the store for its end."""
-    has_mail: bool = False
+    has_mail: bool = field(default=False, metadata=OPTIONAL)
     """Whether the last execution left messages in the store."""
 
 
@@ -174,7 +174,7 @@ class WriteCommand:
     woken: tuple[str, ...] | None = ()
     seconds: float | None = None
     """How long the job may take."""
-    mail: list[int] = field(default_factory=list)
+    mail: tuple[int, ...] = field(default=(), metadata=OPTIONAL)
     """The messages that these records deal with, to be removed from the store with them."""
 
 

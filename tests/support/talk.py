@@ -92,6 +92,13 @@ def foreman():
         return Ok()
 
     answered = work.on(Ok).when(lambda log, ok: log.count(Answer) > 0).to(done)
-    launch = Spawn("launch", Machine("hand", answered, work.on(Ok).to(ask), ask.on(Answer).to(work), initial=work))
-    rows = [wait.on(Progress).stay(), wait.on(Note).to(steer), steer.on(Ok).to(wait), wait.on(ChildEnded).to(done)]
+    launch = Spawn(
+        "launch", Machine("hand", answered, work.on(Ok).to(ask), ask.on(Answer).to(work), initial=work)
+    )
+    rows = [
+        wait.on(Progress).stay(),
+        wait.on(Note).to(steer),
+        steer.on(Ok).to(wait),
+        wait.on(ChildEnded).to(done),
+    ]
     return Machine("foreman", launch.on(Spawned).to(wait), rows, initial=launch)

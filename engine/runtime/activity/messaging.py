@@ -76,6 +76,11 @@ async def _within_family(run: ActivityContext, id: str) -> str | None:
 async def _require_receiver(run: ActivityContext, id: str, name: str) -> None:
     services, store = run.host.services, run.store
     head, waiting = await services.io(lambda: (store.head(id), len(store.mail(run=id))))
+    if head is None and (spawned := run.run_state.spawned) and spawned.pool_of(run.id, id):
+        problem = f"the child {id!r} waits for a place, so {name} was not sent."
+        raise Failure(
+            "transient", f"{problem} Send it later, or raise the Spawn's limit.", code="not_started"
+        )
     if head is None and id != run.id:
         problem = f"there is no run {id!r} in this store, so {name} was not sent."
         raise Failure("permanent", f"{problem} Check the id, or start that run first.", code="no_run")

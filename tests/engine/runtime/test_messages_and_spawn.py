@@ -18,7 +18,9 @@ async def test_a_child_reports_while_its_parent_takes_events_and_is_steered(loca
         await eventually(lambda: agent.get("f").status == "done")
         parent, child = agent.get("f"), agent.get("f/1.0")
     assert (heard(parent), untaken(parent)) == ([1, 2, 3], [])
-    assert [(r.data, r.detail["sent_by"]) for r in child.records if r.type == "Answer"] == [({"text": "wrap up"}, "f")]
+    assert [(r.data, r.detail["sent_by"]) for r in child.records if r.type == "Answer"] == [
+        ({"text": "wrap up"}, "f")
+    ]
 
 
 @pytest.mark.anyio
@@ -60,12 +62,18 @@ async def test_a_childs_messages_do_not_renew_the_familys_budget():
             await anyio.sleep(0.002)
         return Ok()
 
+    @state
+    async def review(run, progress: Progress) -> Ok:
+        await run.ask(model, "so far?")
+        return Ok()
+
     launch, wait = Spawn("launch", single(think)), State("wait")
-    rows = [launch.on(Spawned).to(wait), wait.on(Progress).stay(), wait.on(ChildEnded).to(done)]
-    async with Agent(Machine("m", rows, initial=launch), limits=Limits(calls=3)) as agent:
+    rows = [launch.on(Spawned).to(wait), wait.on(Progress).to(review), wait.on(ChildEnded).to(done)]
+    rows += [review.on(Ok).to(wait), review.on(Failed).to(wait)]
+    async with Agent(Machine("m", rows, initial=launch), limits=Limits(calls=4)) as agent:
         await agent.arun(id="m")
         await eventually(lambda: agent.get("m").status == "done")
-        assert (heard(agent.get("m")), agent.get("m/1.0").event.code) == ([0, 1, 2], "calls")
+        assert (agent.get("m").usage.calls, agent.get("m/1.0").event.code) == (4, "calls")
 
 
 @pytest.mark.anyio

@@ -5,7 +5,8 @@ import threading
 import anyio
 import pytest
 
-from stateward.engine import Agent, Failed, Limits
+from stateward.engine import Agent, EventSent, Failed, Limits
+from stateward.engine.core import snapshot
 from stateward.engine.temporal import workflow
 from tests.support.kit import Answer, Note, Ok, until
 from tests.support.talk import Ping, Progress, Tell, foreman, heard, job, peers, tell, untaken
@@ -81,7 +82,7 @@ def test_an_endless_conversation_fails_at_the_same_hop(both):
 
 
 def test_workers_find_messages_that_nobody_signalled_even_for_a_run_that_has_ended(cluster):
-    with cluster.serving(peers()) as agent:
+    with cluster.serving(peers(), lease=2) as agent:
         agent.run(id="b")
     with (
         Agent(peers(name="other"), store=cluster.store) as other,
@@ -100,8 +101,44 @@ def test_workers_find_messages_that_nobody_signalled_even_for_a_run_that_has_end
 def test_waiting_messages_outlast_a_new_history(cluster, monkeypatch):
     monkeypatch.setattr(workflow, "LONGEST_HISTORY", 30)
     agent = cluster(peers())
-    agent.run(id="b")
-    agent.send("a", Tell(to="b", numbers=list(range(12))), start=True)
-    agent.send("a", Tell(to="a", numbers=list(range(12))))
-    until(lambda: all(agent.get(id).log.count(Progress) >= 12 for id in "ab"))
-    assert [heard(agent.get(id)) for id in "ab"] == [list(range(12))] * 2
+    agent.send("a", Tell(to="a", numbers=range(12)), start=True)
+    until(lambda: agent.get("a").log.count(Progress) >= 12)
+    assert heard(agent.get("a")) == list(range(12))
+    began = cluster.history(agent, "a").events[0].workflow_execution_started_event_attributes
+    assert began.continued_execution_run_id
+
+
+def test_a_worker_that_stops_in_the_middle_repeats_no_message(cluster):
+    has_sent = threading.Event()
+
+    async def work(run, event: Tell) -> Ok:
+        await run.send("b", Progress(done=0))
+        if not has_sent.is_set():
+            has_sent.set()
+            await anyio.sleep_forever()
+        return await tell(run, event)
+
+    with cluster.serving(peers(work), grace=0, lease=2) as agent:
+        agent.run(id="b")
+        agent.send("a", Tell(to="b"), start=True, wait=False)
+        assert has_sent.wait(60)
+    agent = cluster(peers(work), lease=2)
+    until(lambda: 3 in heard(agent.get("b")))
+    assert (heard(agent.get("b")), agent.get("a").log.count(EventSent)) == ([0, 1, 2, 3], 4)
+
+
+def test_a_workflow_that_began_from_a_snapshot_knows_the_keys_before_it(cluster, monkeypatch):
+    monkeypatch.setattr(snapshot, "EVERY", 2)
+    machine = peers(forever=True)
+    with (
+        Agent(peers(name="other"), store=cluster.store) as other,
+        Agent(machine, store=cluster.store) as local,
+    ):
+        local.run(id="b")
+        other.send("a", Tell(to="b"), start=True)
+        first = local._store.mail(run="b")[0].body
+        local.resume("b")
+        local._store.post("b", first)
+    agent = cluster(machine)
+    until(lambda: not agent._store.mail(run="b"))
+    assert heard(agent.get("b")) == [1, 2, 3]
