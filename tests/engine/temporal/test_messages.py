@@ -7,8 +7,8 @@ import pytest
 
 from stateward.engine import Agent, EventSent, Failed, Limits
 from stateward.engine.core import snapshot
-from stateward.engine.temporal import workflow
-from tests.support.kit import Answer, Note, Ok, until
+from stateward.engine.temporal import mail, workflow
+from tests.support.kit import Answer, Go, Note, Ok, until
 from tests.support.talk import Ping, Progress, Tell, foreman, heard, job, peers, tell, untaken
 
 pytestmark = pytest.mark.temporal
@@ -99,11 +99,15 @@ def test_workers_find_messages_that_nobody_signalled_even_for_a_run_that_has_end
 
 
 def test_waiting_messages_outlast_a_new_history(cluster, monkeypatch):
+    async def work(run, event) -> Ok | Go:
+        if isinstance(event, Tell):
+            await tell(run, event)
+        return Go() if run.log.count(Go) < 4 else Ok()
+
     monkeypatch.setattr(workflow, "LONGEST_HISTORY", 30)
-    agent = cluster(peers())
-    agent.send("a", Tell(to="a", numbers=range(12)), start=True)
-    until(lambda: agent.get("a").log.count(Progress) >= 12)
-    assert heard(agent.get("a")) == list(range(12))
+    monkeypatch.setattr(mail, "POLL_SECONDS", 1_000)
+    agent = cluster(peers(work, lambda idle, work: work.on(Go).to(work)))
+    assert heard(agent.send("a", Tell(to="a"), start=True)) == [1, 2, 3]
     began = cluster.history(agent, "a").events[0].workflow_execution_started_event_attributes
     assert began.continued_execution_run_id
 
