@@ -11,13 +11,13 @@ from pydantic import Secret, SecretBytes, SecretStr
 
 from stateward.engine.core.credentials import CREDENTIAL_PARAMETER, SENSITIVE, mask, mask_matches
 
-_PATTERNS = (
+PATTERNS = (
     re.compile(r"(?i)(\bBearer )[\w.~+/=-]{8,}"),
     re.compile(r"(\bBasic )(?=[A-Za-z]*[0-9+/=])[A-Za-z0-9+/=]{8,}"),
     re.compile(r"(://[^/\s:@]*:)[^/\s@]+(?=@)"),
     re.compile(rf"(?i)([?&]{CREDENTIAL_PARAMETER}=)[^&\s'\"]+"),
 )
-_SHORTEST = 4
+SHORTEST = 4
 
 
 class Scrubber:
@@ -34,6 +34,10 @@ class Scrubber:
 
     def cached(self, text: str) -> str:
         """Mask the credentials that were collected last."""
+        return mask_matches(mask(text, self.known()), PATTERNS)
+
+    def known(self) -> set[str]:
+        """The credentials that were collected last, in each spelling."""
         if self._known is None:
             found = {
                 value for name, value in os.environ.items() if len(value) >= 12 and SENSITIVE.search(name)
@@ -41,8 +45,8 @@ class Scrubber:
             seen: set[int] = set()
             found.update(secret for holder in self._holders for secret in _secrets(holder, False, 5, seen))
             forms = {form for s in found for form in (s, repr(s)[1:-1], quote(s, safe="", errors="replace"))}
-            self._known = {form for form in forms if len(form) >= _SHORTEST}
-        return mask_matches(mask(text, self._known), _PATTERNS)
+            self._known = {form for form in forms if len(form) >= SHORTEST}
+        return self._known
 
 
 def _secrets(value: object, sensitive: bool, depth: int, seen: set[int]) -> Iterator[str]:

@@ -38,7 +38,7 @@ def _iban(text: str) -> int:
 
 
 # Each pattern starts only at a boundary or is bounded, so that none takes quadratic time.
-_SECRETS = (
+SECRETS = (
     re.compile(
         r"(?s)()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.*?(?:-----END [A-Z ]{0,20}PRIVATE KEY-----|\Z)"
     ),
@@ -51,7 +51,7 @@ _SECRETS = (
         r"""["']?[ \t]{0,3}[=:][ \t]{0,3}["']?)(?:(?<=")[^"\n]+|(?<=')[^'\n]+|[^\s"',;&]+)"""
     ),
 )
-_PERSONAL: tuple[Rule, ...] = (
+PERSONAL: tuple[Rule, ...] = (
     ("email", re.compile(r"(?<![\w.+-])[\w.+-]++@(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,}"), len),
     ("iban", re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z0-9]{4}){2,7}(?: ?[A-Z0-9]{1,3})?\b", re.ASCII), _iban),
     (
@@ -95,7 +95,7 @@ class Redact(Hook):
         id: str | None = None,
     ) -> None:
         own: list[Rule] = [(label, re.compile(pattern), len) for label, pattern in (patterns or {}).items()]
-        self._rules = (*own, *(_PERSONAL if personal else ()))
+        self._rules = (*own, *(PERSONAL if personal else ()))
         self._set_scope(points, only, id)
         if "run" in self.points:
             raise ValueError('a run cannot be redacted as a whole. Take "run" out of the points.')
@@ -113,7 +113,7 @@ class Redact(Hook):
         masked: dict[str, str] = {}
 
         def rewrite(text: str, name: object) -> str:
-            if text and isinstance(name, str) and SENSITIVE.search(name) and not _CURSOR.search(name):
+            if text and names_a_secret(name):
                 return MASK
             if file := _FILE.fullmatch(text):  # a chance match in its base64 would break the file
                 return _rewritten_file(file, rewrite)
@@ -150,13 +150,18 @@ class Redact(Hook):
         return shown
 
     def _masked(self, text: str) -> str:
-        text = mask_matches(text, _SECRETS)
+        text = mask_matches(text, SECRETS)
         for rule in self._rules:
             text = _labelled(text, *rule)
         return text
 
 
 SECRETS_ONLY = Redact(personal=False)
+
+
+def names_a_secret(name: object) -> bool:
+    """Whether a field with this name holds a credential. A page's token does not."""
+    return isinstance(name, str) and bool(SENSITIVE.search(name)) and not _CURSOR.search(name)
 
 
 def _converter() -> Converter:
