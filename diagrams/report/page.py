@@ -45,15 +45,16 @@ def write_html(report: Report) -> str:
     """One element. Its styles reach nothing outside it."""
     parts = [*_heading(report), *_figures(report.figures)]
     if report.partings:
-        table, options = marked(report)
-        parts += ["<h2>Where runs part</h2>", '<div class="sw-where">', _index(report)]
-        parts += [_diagram(table, in_both_themes(table, **options)), "</div>", "<h2>What differs first</h2>"]
+        parts.append("<h2>What differs first</h2>")
         drawn: list[Table] = []
         for number, group in enumerate(report.groups[:MAX_GROUPS], 1):
             parts += _group(report, group, number, drawn)
         if rest := report.groups[MAX_GROUPS:]:
             runs = labels.count(sum(len(group.partings) for group in rest), "run")
             parts.append(_hint(f"Not shown: {runs} with {labels.count(len(rest), 'rarer difference')}."))
+        table, options = marked(report)
+        parts += ["<h2>Where runs part</h2>", '<div class="sw-where">', _index(report)]
+        parts += [_diagram(table, in_both_themes(table, **options)), "</div>"]
     for title, listed in report.problems:
         parts += _problems(title, listed)
     # Jupyter would otherwise typeset what stands between two dollar signs.

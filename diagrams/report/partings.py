@@ -22,7 +22,7 @@ def marked(report: Report) -> tuple[Table, Options]:
     for found, count in counts.items():
         assert found is not None
         note = f"{labels.count(count, 'run')} part{'s' * (count == 1)} here"
-        table.states[found].mark = Mark("second", (note,), 0.25 + 0.75 * count / max(counts.values()))
+        table.states[found].mark = Mark("plain", (note,), 0.25 + 0.75 * count / max(counts.values()))
     table.heat = table.fade = True
     return table, options_for(table)
 
