@@ -143,14 +143,14 @@ def test_users_text_stays_text():
         traces[1][1]["data"] = {"content": text}
         return parting(text, {text: "a"}, {text: f"a\n{text}"}, name=text, state=text, traces=traces)
 
-    for start in range(0, len(HOSTILE), 5):
-        some = HOSTILE[start : start + 5]
+    for start in range(0, len(HOSTILE), 10):
+        some = HOSTILE[start : start + 10]
         hostile = report(list(map(made, some)), [(text, text) for text in some])
         write_page(hostile).encode()
         shown = page(hostile)
         assert not shown.select("script, img, a") and "bold" not in [b.text for b in shown.select("b")]
         rendered = comment(hostile)
-        assert len(rendered.select("details")) == len(some) + 1
+        assert len(rendered.select("details")) == min(len(some), 5) + 1
         assert all(len(row.select("td, th")) == 3 for row in rendered.select("tr"))
         for code in rendered.select("code"):
             code.decompose()

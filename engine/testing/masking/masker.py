@@ -63,6 +63,10 @@ class Masker:
         """How many pictures, PDFs and other files that are not text `mask` has replaced."""
         return len(self._files)
 
+    @property
+    def patterns_found(self) -> set[re.Pattern[str] | None]:
+        return {pattern for _, pattern in self._kinds.values()}
+
     def find(self, data: Any, name: object = None) -> None:
         if isinstance(data, dict):
             for key, part in data.items():
