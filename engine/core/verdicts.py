@@ -1,0 +1,58 @@
+"""`Verdict`: what a check found of one attempt at some work."""
+
+import math
+from typing import Any, Literal
+
+from pydantic import field_validator
+
+from stateward.engine.core.events import Event
+from stateward.engine.core.text import fix_surrogates
+
+MAX_FEEDBACK = 8_000
+"""In characters. Feedback goes into the journal, prompts and pages, and a test run can print any amount."""
+
+Stop = Literal["no_attempts_left", "same_result", "no_progress"]
+
+
+class Verdict(Event, internal=True):
+    """What the check of a `refine` returns: `Verdict(ok=False, feedback=report, score=0.5)`.
+
+    `feedback` is what the next attempt is told. Past 8,000 characters it loses its middle. `score` is optional,
+    and higher is better; NaN counts as none. `refine` fills in the other fields as it records the verdict.
+    """
+
+    ok: bool
+    feedback: str = ""
+    score: float | None = None
+    state: str = ""
+    """The name of the work that was checked."""
+    attempt: int = 1
+    stopped: Stop | None = None
+    """Why the work is not tried again, if this was its last attempt and did not pass."""
+    best: int | None = None
+    """With `stopped`: the number of the best attempt."""
+
+    @classmethod
+    def pending(cls, run: Any) -> "Verdict | None":
+        """The verdict that this attempt is to answer, or None in a first attempt. `run` is the work's `Run`.
+
+        Use it in work that revises by itself. `run.log.last(Verdict)` may be of other work, or of an earlier input.
+        """
+        return next((each.pending for each in run.rounds_under_way if each.pending), None)
+
+    @field_validator("feedback", mode="before")
+    @classmethod
+    def _bounded(cls, text: object) -> object:
+        if isinstance(text, bytes):
+            text = text.decode(errors="replace")
+        if not isinstance(text, str):
+            return text
+        if len(text) > MAX_FEEDBACK:
+            half = MAX_FEEDBACK // 2 - 30  # the note takes the rest
+            text = f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[-half:]}"
+        return fix_surrogates(text)
+
+    @field_validator("score")
+    @classmethod
+    def _comparable(cls, score: float | None) -> float | None:
+        return None if score is None or math.isnan(score) else score
