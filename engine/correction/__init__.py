@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from stateward.engine.core.verdicts import Verdict
 from stateward.engine.correction.events import (
     Chosen,
     Health,
@@ -32,11 +33,14 @@ __all__ = [
     "ServiceRestored",
     "Switch",
     "Tuned",
+    "Verdict",
     "WebhookNotifier",
     "confirm",
+    "judge",
     "notifier",
     "observe",
     "page",
+    "refine",
     "register_error",
     "tune",
 ]
@@ -45,6 +49,7 @@ if TYPE_CHECKING:
     from stateward.engine.correction.breaker import Breaker
     from stateward.engine.correction.confirming import Confirm, confirm
     from stateward.engine.correction.diagnosis.stated import register_error
+    from stateward.engine.correction.judging import judge
     from stateward.engine.correction.monitor import Monitor, observe
     from stateward.engine.correction.notifiers import (
         LogNotifier,
@@ -55,6 +60,7 @@ if TYPE_CHECKING:
         notifier,
     )
     from stateward.engine.correction.paging import page
+    from stateward.engine.correction.refining import refine
     from stateward.engine.correction.switching import Switch
     from stateward.engine.correction.tuning import Knob, tune
 else:
@@ -72,9 +78,11 @@ else:
             "Switch": "switching",
             "WebhookNotifier": "notifiers",
             "confirm": "confirming",
+            "judge": "judging",
             "notifier": "notifiers",
             "observe": "monitor",
             "page": "paging",
+            "refine": "refining",
             "register_error": "diagnosis.stated",
             "tune": "tuning",
         },

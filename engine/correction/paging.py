@@ -1,6 +1,6 @@
 """Handing a run to a person, with what was tried, why it failed, how to answer and by when."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -8,9 +8,11 @@ import anyio
 
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.log import Log
+from stateward.engine.core.rounds import Round
 from stateward.engine.core.run import Run
 from stateward.engine.correction.notifiers import LogNotifier, Notice, Notifier, deliver, require_notifier
 from stateward.engine.correction.run_internals import RunInternals, internals
+from stateward.engine.hooks.notes import clipped
 
 _RETRY_DELAYS = (1.0, 4.0, None)
 _MAX_SHOWN = 20
@@ -50,6 +52,9 @@ def _notice(run: RunInternals, why: str) -> Notice:
     shown = min(_MAX_SHOWN, run.log._keep or _MAX_SHOWN)
     tried = tuple(map(_line, run.log.all(Failed, last=shown)))
     lines = [why[:1000]]
+    checked = [line for each in run.rounds.values() if not each.is_inherited for line in _attempts(each)]
+    if checked:
+        lines += ["", "What was checked:", *(f"- {line}" for line in checked)]
     if tried:
         earlier = run.log.count(Failed) - len(tried)
         lines += ["", f"What was tried{f', after {earlier:,} earlier' if earlier else ''}:"]
@@ -58,10 +63,27 @@ def _notice(run: RunInternals, why: str) -> Notice:
         by = f" by {deadline:%Y-%m-%d %H:%M:%S} UTC" if deadline else ""
         lines += ["", f"Send run {run.id!r} {' or '.join(takes)}{by}."]
     subject = f"{run.machine} needs a person: run {run.id!r} is in {run.state!r}"
-    body = "\n".join(lines)
+    body, tried = "\n".join(lines), (*checked, *tried)
     return Notice(
         subject=subject, body=body, key=run.key, run=run.id, tried=tried, takes=takes, deadline=deadline
     )
+
+
+def _attempts(of: Round) -> Iterator[str]:
+    """A line for each of the last attempts, and for the best however early it was."""
+    best = of.attempts[-1].verdict.best if of.attempts else None
+    for result, verdict in of.attempts:
+        if verdict.attempt == best or verdict.attempt > len(of.attempts) - _MAX_SHOWN:
+            found = "passed" if verdict.ok else "did not pass"
+            found += "" if verdict.score is None else f", score {verdict.score:g}"
+            found += ", the best" if verdict.attempt == best else ""
+            feedback = f": {_one_line(verdict.feedback)}" if verdict.feedback else ""
+            yield f"{verdict.state}, attempt {verdict.attempt}: {_one_line(repr(result))} {found}{feedback}"
+
+
+def _one_line(text: str) -> str:
+    """The end is kept too, since that is where a traceback or a test run says what went wrong."""
+    return " ".join(clipped(" ".join(text.split()), 500).split())
 
 
 def _line(failure: Failed) -> str:

@@ -129,7 +129,7 @@ class Check(State[Any]):
         self._activity, self._hints, self._repeatable = activity, Hints(activity), True
 
     async def _decide(self, run: RunInternals, result: Event) -> Event:
-        so_far = run.round_of(self._work) or Round()
+        so_far = run.rounds.get(self._work) or Round()
         earlier = so_far.before(result)
         if so_far.ended_at > run.entered_at:  # a crash came between the last verdict and the move
             verdict = so_far.attempts[-1].verdict
@@ -176,6 +176,11 @@ class Check(State[Any]):
         message = f"{self._work!r} did not pass {label_of(self._check)} in {count}{_WHY[last.stopped or 'no_attempts_left']}."
         feedback = f" The last feedback: {last.feedback}" if last.feedback else ""
         return Failed(kind="permanent", message=message + feedback, name=self.name, code=NOT_PASSED)
+
+
+def is_in_vain(event: Event) -> bool:
+    """Whether this is the failure of a check whose work never passed."""
+    return isinstance(event, Failed) and event.code == NOT_PASSED
 
 
 def _is_result(log: Log, event: Event) -> bool:

@@ -1,12 +1,16 @@
 """What self-correction needs of a run beyond the public `Run`."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, cast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from stateward.engine.core.events import Event, Failed, FailureSource
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State
 from stateward.engine.journal.store import Store
+
+if TYPE_CHECKING:
+    from stateward.engine.core.rounds import Round
 
 
 class RunInternals(Run[Any], Protocol):
@@ -31,6 +35,24 @@ class RunInternals(Run[Any], Protocol):
     @property
     def earlier_result(self) -> Event | None:
         """If a group's retry is redoing this work: what the state last returned for it."""
+
+    @property
+    def entered_at(self) -> int:
+        """The `seq` of the record that began this visit."""
+
+    @property
+    def rounds(self) -> "Mapping[str, Round]":
+        """The latest attempts at each piece of refined work, by its name."""
+
+    @property
+    def checked_input(self) -> Event | None:
+        """In the check state of a `refine`: the input of its work."""
+
+    def would_take(self, event: Event) -> bool:
+        """Whether a row would take this result now."""
+
+    def scrub(self, text: str) -> str:
+        """The text without the run's secrets."""
 
     def working_state(self, name: str | None) -> State[Any] | None:
         """The state of that name, or the one that it retries or verifies."""

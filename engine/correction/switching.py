@@ -12,9 +12,11 @@ from stateward.engine.core.recover import Retry, Verifier, recover
 from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Group, State
+from stateward.engine.core.verdicts import Verdict
 from stateward.engine.correction.breaker import Circuit
 from stateward.engine.correction.events import Chosen, Learned, NotYet
 from stateward.engine.correction.learning import Beliefs
+from stateward.engine.correction.refining import Check, is_in_vain
 from stateward.engine.correction.run_internals import RunInternals, internals
 from stateward.engine.journal import calls
 
@@ -24,7 +26,8 @@ class Switch(State[Event]):
 
     `retry` and `verify` apply to each strategy as in `recover`. A failure that another way may mend comes back
     here, as does one of the `checks`, the states that confirm a strategy's work; so does a row of your own
-    with `again=True`. With no strategy left it goes to `degraded`, and all else to `escalate`.
+    with `again=True`. So does a strategy that a `refine` with no `degraded` has refined in vain. With no strategy
+    left it goes to `degraded`, and all else to `escalate`.
 
     With `learn`, it picks by each strategy's record in all runs, in which a result's weight halves with each
     `half_life` tries.
@@ -50,32 +53,40 @@ class Switch(State[Event]):
             )
         if not half_life >= 1:
             raise ValueError(f"Switch(half_life={half_life!r}) is a number of tries, from 1.")
+        checks = [check for check in checks if not isinstance(check, Check)]  # each machine finds those itself
         order = "by what has been working" if learn else "in order"
         super().__init__(name, doc=f"Pick a strategy {order}, skipping those that are degraded.")
         self._dependencies = {way.name: _dependency(way) for way in strategies}
         self._learns, self._diff_settings = learn, {"half_life": half_life if learn else None}
         self._activity, self._hints, self._repeatable = self._choose, Hints(self._choose), True
 
-        self.rows = Recovery()
+        def with_check(check: State[Any]) -> Recovery:
+            added = Recovery()
+            self._add_rows(added, recover(check, degraded=self, escalate=escalate))
+            if learn:
+                added.on_exit[check] = self._learner(check, half_life, decides=not checks)
+            return added
+
+        self.rows = rows = Recovery(if_checked=dict.fromkeys(strategies, with_check))
         for way in strategies:
             picked = self.on(Chosen).when(_is_chosen(way), way.name)
             self.rows.rows.append(picked.at_most(1, per="input").to(way))
-            self._add_rows(recover(way, retry=retry, verify=verify, degraded=self, escalate=escalate))
+            self._add_rows(rows, recover(way, retry=retry, verify=verify, degraded=self, escalate=escalate))
         for check in checks:
-            self._add_rows(recover(check, degraded=self, escalate=escalate))
+            self._add_rows(rows, recover(check, degraded=self, escalate=escalate))
         if degraded is not None or escalate is not None:
-            self._add_rows(recover(self, degraded=degraded, escalate=escalate))
+            self._add_rows(rows, recover(self, degraded=degraded, escalate=escalate))
         if learn:
             for watched in (*strategies, *checks):
-                watched.on_exit(self._learner(half_life, decides=watched in checks or not checks))
+                watched.on_exit(self._learner(watched, half_life, decides=watched in checks or not checks))
 
-    def _add_rows(self, recovery: Recovery) -> None:
+    def _add_rows(self, rows: Recovery, recovery: Recovery) -> None:
         """Add a recovery's rows as last resorts, so that the user's own rows win wherever they are written."""
         back = [replace(row, again=True) if row.target is self else row for row in recovery.rows]
-        self.rows.last_resorts.extend(back + [row for row in recovery.last_resorts if row.source is not self])
-        self.rows.roles.update({other: role for other, role in recovery.roles.items() if other is not self})
-        self.rows.recovers.update(recovery.recovers)
-        self.rows.verifiers.update(recovery.verifiers)
+        rows.last_resorts.extend(back + [row for row in recovery.last_resorts if row.source is not self])
+        rows.roles.update({other: role for other, role in recovery.roles.items() if other is not self})
+        rows.recovers.update(recovery.recovers)
+        rows.verifiers.update(recovery.verifiers)
 
     async def _choose(self, run: Run[Any], cause: Event) -> Chosen:
         inner, store = internals(run), internals(run).store
@@ -101,12 +112,18 @@ class Switch(State[Event]):
         circuits = {n: Circuit.load(run.store, needed) for n in names if (needed := self._dependencies[n])}
         return {name: c for name, c in circuits.items() if c and not c.admits(run.store, run.now())}
 
-    def _learner(self, half_life: float, decides: bool) -> Callable[[Run[Any], Event], Any]:
+    def _learner(self, watched: State[Any], half_life: float, decides: bool) -> Callable[[Run[Any], Event], Any]:
         """An exit hook that records how a strategy did. Only a state that `decides` can show that it worked."""
 
         async def learn(run: Run[Any], leaving: Event) -> None:
             worked = not isinstance(leaving, Failed | Timeout)
             untested = isinstance(leaving, Failed) and leaving.kind in ("unavailable", "denied", "exhausted")
+            if isinstance(watched, Check):  # only its last verdict says how the strategy did
+                if isinstance(leaving, Verdict) or not (worked or is_in_vain(leaving)):
+                    return
+                worked = run.log.last(Verdict).ok
+            elif worked and watched.name in internals(run).rounds:  # its check is still to come
+                return
             if isinstance(leaving, NotYet) or (worked and not decides) or untested:
                 return
             # A state may also serve another switch, and a hook may run again after a crash.

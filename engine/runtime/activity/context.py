@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import JsonValue, SecretStr
 
@@ -25,6 +25,9 @@ from stateward.engine.journal.store import Store
 from stateward.engine.loop import threads
 from stateward.engine.runtime.activity import arguments
 from stateward.engine.runtime.activity.environment import Environment
+
+if TYPE_CHECKING:
+    from stateward.engine.core.rounds import Round
 
 _SOURCES: dict[Point, FailureSource] = {"model": "model", "tool": "tool"}
 
@@ -150,6 +153,24 @@ class ActivityContext:
     def earlier_result(self) -> Event | None:
         return self.work.earlier_result
 
+    @property
+    def entered_at(self) -> int:
+        return self.visit.seq
+
+    @property
+    def rounds(self) -> "Mapping[str, Round]":
+        return self.run_state.rounds.by_work if self.run_state.rounds else {}
+
+    @property
+    def checked_input(self) -> Event | None:
+        table = self.run_state.table
+        work = table.nodes.get(table.checked.get(self.state, ""))
+        begun = self.run_state.work.get(table.start_of(work).name) if work else None
+        return begun.input if begun else None
+
+    def would_take(self, event: Event) -> bool:
+        return self.host.interpreter.would_take(event, self.now()) is not None
+
     def working_state(self, name: str | None) -> State[Any] | None:
         node = self.run_state.table.nodes.get(name or "")
         return None if node is None else (node.recovers or node).state
@@ -168,7 +189,7 @@ class ActivityContext:
         await threads.call(notify, notice)
 
     def to_failed(self, error: BaseException, source: FailureSource, name: str, **facts: Any) -> Failed:
-        return to_failed(error, source, name, self._scrub, work=self.work, **{"key": self.key, **facts})
+        return to_failed(error, source, name, self.scrub, work=self.work, **{"key": self.key, **facts})
 
     # `HookHost`
 
@@ -200,6 +221,17 @@ class ActivityContext:
         return self.run_state.entry_record is not self.visit or self.run_state.aborted
 
     @property
+    def is_call_or_hook(self) -> bool:
+        """Whether this is the context of a tool or a state hook, and not that of the activity itself."""
+        return self._key is not None
+
+    @property
+    def rounds_under_way(self) -> "list[Round]":
+        """Those that this state does the work of, innermost first."""
+        rounds = self.run_state.rounds
+        return rounds.around(self.node, self.run_state.table) if rounds else []
+
+    @property
     def in_flight(self) -> dict[str, object]:
         """The tool calls that are running now, by base key."""
         if self._in_flight is None:
@@ -229,6 +261,10 @@ class ActivityContext:
         if key in self.work.before_crash:
             self.environment.mark_repeated(key)
         return base_key, key
+
+    def times_called(self, *identity: object) -> int:
+        """How often `call_key` has been given this identity."""
+        return (self._call_counts or {}).get(derive_key(self._key or self._seed(), *identity), 0)
 
     def note(self, event: Event, cause: int | None = None) -> Record | None:
         """Add an event to the journal's next write. Returns None, and adds nothing, if the run has been released."""
@@ -290,6 +326,6 @@ class ActivityContext:
     def _seed(self) -> str:
         return key_seed(self.host.services.machine.name, self._origin or self.host.id, self._seq)
 
-    def _scrub(self, text: str) -> str:
+    def scrub(self, text: str) -> str:
         text = self.environment.scrub(text)
         return Scrubber([*map(SecretStr, self._concealed)]).cached(text) if self._concealed else text

@@ -63,7 +63,8 @@ async def ask(
     request, digest = run.run_state.prompts.build_request(
         messages, tools=schemas, output=parsed.schema if parsed else output, settings=settings
     )
-    _, key = run.call_key(model.name, prompts.setup(for_key(request)), digest)
+    identity = (model.name, prompts.setup(for_key(request)), digest)
+    _, key = run.call_key(*identity)
     if run.work.replaced is not None:
         key = await replaced.key_of_prompt(run, key)
         if error := replaced.earlier_failure(run, key):
@@ -73,6 +74,10 @@ async def ask(
     call = _ModelCall(run, model, key, parsed, check, stream, bool(tools), dependency)
     if isinstance(known := run.work.calls.get(key), LLMResponseReceived):
         return await call.accept(known.reply)
+    if run.run_state.rounds is not None:
+        from stateward.engine.runtime.activity.feedback import with_feedback
+
+        request = with_feedback(run, request, key, identity)
     if run.work.refusals and key in run.work.refusals:
         answer, why = run.work.refusals[key]
         refused = [Message(role="assistant", content=answer)] if answer.strip() else []
