@@ -10,7 +10,9 @@ from stateward.engine.core.verdicts import Stop
 
 def best_of(attempts: Sequence[Attempt]) -> int:
     """The index of the first attempt with the highest score. If none has a score, that of the last."""
-    scores = {index: score for index, each in enumerate(attempts) if (score := each.verdict.score) is not None}
+    scores = {
+        index: score for index, each in enumerate(attempts) if (score := each.verdict.score) is not None
+    }
     return max(scores, key=scores.__getitem__, default=len(attempts) - 1)
 
 
@@ -26,7 +28,9 @@ def lack_of_progress(attempts: Sequence[Attempt], patience: int | None) -> Stop 
 
 def _same(one: Event, other: Event) -> bool:
     if isinstance(one, Joined) and isinstance(other, Joined):  # each attempt's children have new ids
-        ends = [[(child.status, child.type, child.payload) for child in each.children] for each in (one, other)]
+        ends = [
+            [(child.status, child.type, child.payload) for child in each.children] for each in (one, other)
+        ]
         return ends[0] == ends[1]
     # An event with no fields only says that the work is done. What was made is elsewhere, and may differ.
     return bool(type(one).model_fields) and one == other

@@ -152,7 +152,9 @@ class Check(State[Any]):
         if isinstance(found, Verdict | Failed):
             return found
         what = "None" if found is None else type(found).__name__
-        problem = f"the check {label_of(self._check)!r} returned {what}. Return Verdict(ok=..., feedback=...)."
+        problem = (
+            f"the check {label_of(self._check)!r} returned {what}. Return Verdict(ok=..., feedback=...)."
+        )
         raise Failure("bug", problem)
 
     def _stamped(self, run: RunInternals, found: Verdict, result: Event, earlier: list[Attempt]) -> Verdict:
@@ -173,7 +175,8 @@ class Check(State[Any]):
 
     def _not_passed(self, last: Verdict) -> Failed:
         count = "1 attempt" if last.attempt == 1 else f"{last.attempt} attempts"
-        message = f"{self._work!r} did not pass {label_of(self._check)} in {count}{_WHY[last.stopped or 'no_attempts_left']}."
+        why = _WHY[last.stopped or "no_attempts_left"]
+        message = f"{self._work!r} did not pass {label_of(self._check)} in {count}{why}."
         feedback = f" The last feedback: {last.feedback}" if last.feedback else ""
         return Failed(kind="permanent", message=message + feedback, name=self.name, code=NOT_PASSED)
 

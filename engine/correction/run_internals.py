@@ -1,7 +1,6 @@
 """What self-correction needs of a run beyond the public `Run`."""
 
-from collections.abc import Callable
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from stateward.engine.core.events import Event, Failed, FailureSource

@@ -53,7 +53,9 @@ class Switch(State[Event]):
             )
         if not half_life >= 1:
             raise ValueError(f"Switch(half_life={half_life!r}) is a number of tries, from 1.")
-        checks = [check for check in checks if not isinstance(check, Check)]  # each machine finds those itself
+        checks = [
+            check for check in checks if not isinstance(check, Check)
+        ]  # each machine finds those itself
         order = "by what has been working" if learn else "in order"
         super().__init__(name, doc=f"Pick a strategy {order}, skipping those that are degraded.")
         self._dependencies = {way.name: _dependency(way) for way in strategies}
@@ -112,7 +114,9 @@ class Switch(State[Event]):
         circuits = {n: Circuit.load(run.store, needed) for n in names if (needed := self._dependencies[n])}
         return {name: c for name, c in circuits.items() if c and not c.admits(run.store, run.now())}
 
-    def _learner(self, watched: State[Any], half_life: float, decides: bool) -> Callable[[Run[Any], Event], Any]:
+    def _learner(
+        self, watched: State[Any], half_life: float, decides: bool
+    ) -> Callable[[Run[Any], Event], Any]:
         """An exit hook that records how a strategy did. Only a state that `decides` can show that it worked."""
 
         async def learn(run: Run[Any], leaving: Event) -> None:
