@@ -41,6 +41,7 @@ from tests.support.time import virtual
 DOWN = Failure("transient", "down")
 
 
+@pytest.mark.anyio
 async def test_wrong_work_is_sent_back_until_it_passes():
     model = ScriptedModel("a", "b", "good")
     outcome = await Agent(refined(writer(model))).arun(Task())
@@ -363,7 +364,7 @@ def test_refinements_nest():
     machine = refined(Group("job", write, wrap), lambda *_: inner, check=whole, escalate=gave_up)
     assert Agent(machine).run(Task()).event == Note(text="good2")
     assert "> b is wrong\n\n> not yet" in model.requests[3].messages[-1].content
-    assert (machine.check(strict=True).ok, machine.check().visits["write"] >= 6) == (True, True)
+    assert (machine.check(strict=True).ok, machine.check().visits_per_turn["write"]) == (True, 6)
 
 
 @virtual
@@ -411,6 +412,7 @@ def all_good(run, joined: Joined):
     return Verdict(ok=all(draft.text == "good" for draft in joined.results(Draft)), feedback="not yet")
 
 
+@pytest.mark.anyio
 async def test_the_children_of_an_each_are_told_their_own_last_answers():
     model = ScriptedModel(
         default=lambda request: "good" if request.messages[1:] else request.messages[0].content * 2
