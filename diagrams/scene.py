@@ -266,6 +266,8 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
     ends = [table.states[id].look for id in (target, source)]
     recovery = all(row.edge["recovery"] for row in rows)
     kind = next((end for end in ends if end in ("retry", "degraded", "escalate", "failed")), None)
+    if kind is None and table.states[target].node["role"] == "degraded" and _hands_on_a_result(rows):
+        kind = "degraded"  # a final state is drawn as final, whatever its role
     if (kind is None and recovery) or table.states[source].recovers == target:
         kind = "retry"
     if fold and recovery:
@@ -273,6 +275,11 @@ def _arrow(table: Table, source: str, target: str, rows: list[Row], fold: bool) 
     else:
         lines = _arrow_label(table, source, target, rows)
     return Arrow(source, target, rows, lines, kind, strongest, recovery)
+
+
+def _hands_on_a_result(rows: list[Row]) -> bool:
+    """Whether these are rows of `refine`, which degrades with a result where `recover` does with a failure."""
+    return all(row.edge["recovery"] and row.edge["event"] not in ("Failed", "NotDone") for row in rows)
 
 
 def _arrow_label(table: Table, source: str, target: str, rows: list[Row]) -> list[Line]:

@@ -89,6 +89,10 @@ class Judge:
     def __name__(self) -> str:
         return "judge"
 
+    @property
+    def _diff_settings(self) -> dict[str, object]:
+        return {"model": self.model, "rubric": self.rubric, "evidence": self.evidence, **self.settings}
+
     async def __call__(self, run: Run[Any], result: Event) -> Verdict:
         # JSON, so that nothing in the work can end its own part of the message.
         case = {

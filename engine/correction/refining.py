@@ -84,7 +84,8 @@ def refine(
     made = Refinement(checks={checking: work}, untold=set() if tell else {work})
     made.rows.extend(_results(work, kind).to(checking) for kind in kinds)
     if attempts > 1:
-        made.rows.append(checking.on(Verdict).at_most(attempts - 1, per="target").to(work, again=True))
+        sent_back = checking.on(Verdict).when(_is_not_ok, "not ok")
+        made.rows.append(sent_back.at_most(attempts - 1, per="target").to(work, again=True))
     for kind in kinds:
         made.rows.append(checking.on(kind).when(_has_passed, "passed").to(passed))
         if degraded is not None:
@@ -184,6 +185,10 @@ class Check(State[Any]):
 def is_in_vain(event: Event) -> bool:
     """Whether this is the failure of a check whose work never passed."""
     return isinstance(event, Failed) and event.code == NOT_PASSED
+
+
+def _is_not_ok(log: Log, verdict: Verdict) -> bool:
+    return not verdict.ok
 
 
 def _is_result(log: Log, event: Event) -> bool:

@@ -2,6 +2,7 @@
 
 from stateward.engine import Event, Failed, Final, Machine, State, state
 from stateward.engine.correction import Verdict, refine
+from stateward.engine.testing import ScriptedModel
 from tests.support.kit import Answer, done, gave_up
 
 
@@ -22,6 +23,14 @@ def writer(model, name="write", **options):
         return Draft(text=(await run.ask(model, task.text)).text)
 
     return write
+
+
+def reviser(first, *later):
+    """A model that gives the reply after the one that it is told it gave, so that it is the same after a crash."""
+    after = dict(zip((first, *later), later, strict=False))
+    return ScriptedModel(
+        default=lambda r: after.get(r.messages[1].content, first) if r.messages[1:] else first
+    )
 
 
 async def marks(run, draft: Draft) -> Verdict:

@@ -1,0 +1,134 @@
+"""Refined work survives crashes, snapshots and forks, and shows in `diff`."""
+
+import contextlib
+import itertools
+
+import pytest
+
+from stateward.diagrams import diff
+from stateward.engine import Agent, Each, Joined, Machine, State, StoreError
+from stateward.engine.core import snapshot
+from stateward.engine.correction import Verdict, judge
+from stateward.engine.testing import Scenario, ScriptedModel, rehearse
+from tests.engine.runtime.test_messages_durably import Dies
+from tests.support.drafts import Draft, Task, marks, refined, reviser, said, told, verdicts, writer
+from tests.support.kit import Answer, Note, done, gave_up
+
+
+@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize(("last", "result"), [("good", "good"), ("c 1", "b 2")])
+def test_a_crash_at_any_write_uses_up_no_attempt_and_doubles_no_verdict(after, last, result):
+    for at in itertools.count(1):
+        model, store = reviser("a 1", "b 2", last), Dies(at, after)
+        machine = refined(writer(model))
+        agent = Agent(machine, store=store)
+        with contextlib.suppress(StoreError):
+            agent.run(Task(), id="r")
+        agent.close(grace=0.2)
+        if not store.restart():
+            break
+        with Agent(machine, store=store) as agent:
+            outcome = agent.resume("r") if store.head("r") else agent.run(Task(), id="r")
+            assert (outcome.event.text, outcome.degraded) == (result, last != "good")
+            assert [verdict.attempt for verdict in verdicts(outcome)] == [1, 2, 3]
+            assert [record.type for record in outcome.records].count("LLMResponseReceived") == 3
+    assert at > 9
+
+
+@pytest.mark.parametrize("last", ["good", "c 1"])
+def test_a_fork_at_any_record_ends_the_same(last):
+    checked = []
+
+    def check(run, draft: Draft):
+        checked.append(draft)
+        return marks(run, draft)
+
+    with Agent(refined(writer(reviser("a 1", "b 2", last)), check=check)) as agent:
+        whole = agent.run(Task(), id="r")
+        for at in range(1, len(whole.records)):
+            agent.fork("r", at=at, new_id=f"f{at}")
+            checked.clear()
+            fork = agent.resume(f"f{at}")
+            assert (fork.event, fork.degraded, verdicts(fork)) == (
+                whole.event,
+                whole.degraded,
+                verdicts(whole),
+            )
+        assert checked == []  # the last fork began between the verdict and the move
+
+
+def test_a_fork_can_give_other_feedback():
+    model = ScriptedModel("a", "good", "good2")
+    with Agent(refined(writer(model))) as agent:
+        at = next(record.seq for record in agent.run(Task(), id="r").records if record.type == "Verdict")
+        agent.fork("r", at=at, new_id="f", replace=Verdict(ok=False, feedback="other"))
+        assert (agent.resume("f").state, said(model.requests[-1])[1:]) == (
+            "done",
+            [("assistant", "a"), told("other")],
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"forever": True, "keep": 1}])
+def test_a_round_comes_back_from_a_snapshot(options, tmp_path, monkeypatch):
+    model, ask, loaded, load = ScriptedModel("a 5", OSError(), "b 1", "c 1"), State("ask"), [], snapshot.load
+    monkeypatch.setattr(snapshot, "interval", lambda *_: 1)
+    monkeypatch.setattr(snapshot, "load", lambda *given: loaded.append(load(*given)) or loaded[-1])
+    machine = refined(
+        writer(model), lambda work, _: ask.on(Answer).to(work, again=True), escalate=ask, machine=options
+    )
+    with Agent(machine, store=tmp_path / "runs.db") as agent:
+        assert agent.run(Task(), id="r").state == "ask"
+    with Agent(machine, store=tmp_path / "runs.db") as agent:
+        assert agent.send("r", Answer()).event.text == "a 5"
+    assert loaded[0] is not None
+    assert said(model.requests[2])[1:] == [("assistant", "a 5"), told("a is wrong")]
+
+
+def test_a_run_carries_on_when_refine_is_added_or_taken_away(tmp_path):
+    model, idle = ScriptedModel("x", "a", "good", "y"), State("idle")
+    write, rows = writer(model), [idle.after(60).to(done)]
+    rows.append(idle.on(Task).to(write))
+    plain = Machine("drafting", write.on(Draft).to(idle), rows, initial=write)
+    texts = []
+    for machine in plain, refined(write, lambda *_: rows, passed=idle), plain:
+        with Agent(machine, store=tmp_path / "runs.db") as agent:
+            texts.append(agent.send("r", Task(), start=True).event.text)
+    assert texts == ["x", "good", "y"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_children", [False, True])
+def test_a_rehearsal_finds_no_fault(in_children):
+    def numbered_in_order(outcome, deps):
+        assert [v.attempt for v in verdicts(outcome)] == [1, 2, 3][: len(verdicts(outcome))]
+
+    async def of_child(run, joined: Joined):
+        return await marks(run, joined.result(0, Draft) or Draft(text="none"))
+
+    write = writer(reviser("a", "b", "good"))
+    each = Each("parts", Machine("part", write.on(Draft).to(done), initial=write))
+    machine = (
+        refined(each, check=of_child, escalate=gave_up) if in_children else refined(write, escalate=gave_up)
+    )
+    result = rehearse(Scenario(machine, Task(), invariants=[numbered_in_order]), combinations=0)
+    assert result, result
+
+
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ({"attempts": 5}, "at most: 2 → 4"),
+        ({"patience": 3}, "patience: 2 → 3"),
+        ({"tell": False}, "tell: yes → no"),
+        ({"check": judge("openai:one", "Be long.")}, "rubric"),
+        ({"check": judge("openai:other", "Be brief.")}, "openai:other"),
+        ({"check": judge("openai:one", "Be brief.", evidence=[Note])}, "evidence"),
+        ({"check": marks}, "judge → marks"),
+    ],
+)
+def test_diff_shows_each_option(options, shown):
+    def graph(**changed):
+        return refined(writer(None), **{"check": judge("openai:one", "Be brief."), **changed}).to_graph()
+
+    assert str(diff(graph(), graph())) == "no change"
+    assert shown in str(diff(graph(), graph(**options)))
