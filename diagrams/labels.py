@@ -82,7 +82,8 @@ def terms(edge: Edge) -> list[str]:
     parts = ["otherwise"] * _is_duplicate(edge)
     if edge["at_most"] is not None:
         times = {1: "once", 2: "twice"}.get(edge["at_most"], f"{edge['at_most']} times")
-        parts.append(f"at most {times}" + (f" per {edge['per']}" if edge["per"] else ""))
+        per = " in a row" if edge["per"] == "target" else f" per {edge['per']}" if edge["per"] else ""
+        parts.append(f"at most {times}{per}")
     if edge["again"]:
         parts.append("same input")
     if edge["history"]:

@@ -74,6 +74,8 @@ class Interpreter:
             raise raised.error from None
         if sender.earlier_work:
             detail["earlier_work"] = sender.earlier_work
+        if sender.round:
+            detail["round"] = sender.round
         if sender.ancestors:
             detail["ancestors"] = dict(sender.ancestors)
         if sender.is_spawned:

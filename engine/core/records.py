@@ -101,6 +101,8 @@ class Sender:
     """For a message: the run that sent it."""
     chain: dict[str, Any] | None = None
     """For a message, and for the first event of a child that a message led to: see `core/chains.py`."""
+    round: dict[str, Any] | None = None
+    """With the first event of a child whose `Each` has been sent back: its `Round`, as data."""
 
     @classmethod
     def of(cls, record: Record, key: str | None = None) -> "Sender":

@@ -143,7 +143,7 @@ class Rounds:
                 sent_back.last_answers, sent_back.answers = sent_back.answers, {}
                 sent_back.last_children, sent_back.children = sent_back.children, {}
                 sent_back.ended_at = 0
-        elif left.finished:
+        elif left.finished and record.origin == "activity":
             for work in table.sends_back.get(source, ()):
                 run_state.counts.pop(scope_of(work), None)
             if (ended := self.by_work.get(checked or "")) and ended.ended_at:

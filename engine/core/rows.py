@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, NoReturn, TypeVar, get_args, overload
 
 from stateward.engine.core.durations import Duration
 from stateward.engine.core.events import Event
@@ -11,12 +11,12 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.schedules import Schedule
 
 if TYPE_CHECKING:
-    from stateward.engine.core.states import Group, State
+    from stateward.engine.core.states import Group, State, StateHook
 
 E = TypeVar("E", bound=Event)
 
 Role = Literal["retry", "degraded", "escalate"]
-Per = Literal["run", "turn", "input"]
+Per = Literal["run", "turn", "input", "target"]
 Delay = float | Callable[[Log, Any], Duration] | Schedule
 
 
@@ -107,7 +107,7 @@ class Row:
 
 @dataclass(frozen=True, eq=False)
 class Recovery:
-    """The rows that `recover` writes, and the roles that they give to the states that they name."""
+    """The rows that `recover` or `refine` writes, and the roles that they give to the states that they name."""
 
     rows: list[Row] = field(default_factory=list)
     last_resorts: list[Row] = field(default_factory=list)
@@ -117,6 +117,14 @@ class Recovery:
     """For each retry or verify state: the state that it recovers."""
     verifiers: "dict[State[Any], State[Any]]" = field(default_factory=dict)
     """For each verify state: the state that it checks, and whose rows it gets copies of."""
+    checks: "dict[State[Any], State[Any]]" = field(default_factory=dict)
+    """For the check state of a `refine`: the work whose results it checks."""
+    untold: "set[State[Any]]" = field(default_factory=set)
+    """The refined work whose prompts are not given the feedback."""
+    if_checked: "dict[State[Any], Callable[[State[Any]], Recovery]]" = field(default_factory=dict)
+    """For some states: what to add if the machine also refines them, given the check state."""
+    on_exit: "dict[State[Any], StateHook]" = field(default_factory=dict)
+    """Hooks that states have in this machine alone."""
 
 
 class On(Generic[E]):
@@ -145,10 +153,13 @@ class On(Generic[E]):
 
         The count is for the whole run. With `per="turn"` it restarts at each outside event, and with
         `per="input"` also whenever the state is entered other than by `again=True`.
+
+        `per="target"` is for a row that sends work back with `again=True`. It counts the times in a row, for one
+        input of the target. Each time is new work, and restarts the target's own `per="input"` counts.
         """
-        if not isinstance(times, int) or times < 1 or per not in ("run", "turn", "input"):
+        if not isinstance(times, int) or times < 1 or per not in get_args(Per):
             raise ValueError(
-                f"at_most({times!r}, per={per!r}) needs a whole number from 1, per run, turn or input."
+                f"at_most({times!r}, per={per!r}) needs a whole number from 1, per run, turn, input or target."
             )
         return On(replace(self._row, bound=times, per=per, otherwise=otherwise))
 

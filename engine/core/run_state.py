@@ -41,6 +41,7 @@ from stateward.engine.core.vocabulary import (
 
 if TYPE_CHECKING:
     from stateward.engine.core.chains import Chains
+    from stateward.engine.core.rounds import Rounds
     from stateward.engine.core.spawned import SpawnedChildren
 
 UNUSED: dict[str, Any] = dict(NOTHING_USED)
@@ -112,6 +113,8 @@ class RunState:
     """In a fork: a visit whose state hooks the original ran, by the `seq` of the record that began it."""
     spawned: "SpawnedChildren | None" = None
     """None unless the machine or a descendant has a `Spawn`."""
+    rounds: "Rounds | None" = None
+    """None unless the machine can send work back, or the run is a child of work that has been."""
     is_spawned: bool = False
     """Whether a `Spawn` started this run."""
     chains: "Chains | None" = None
@@ -124,6 +127,8 @@ class RunState:
         self.used = self.turn_used = UNUSED
         if table.rulebook and table.rulebook.judged:
             self.ledger = Ledger(table.rulebook)
+        if table.sent_back:
+            self.track_rounds()
         if table.spawns:
             self.track_spawned()
 
@@ -132,6 +137,12 @@ class RunState:
 
         self.spawned = SpawnedChildren()
         return self.spawned
+
+    def track_rounds(self) -> "Rounds":
+        from stateward.engine.core.rounds import Rounds
+
+        self.rounds = self.rounds or Rounds()
+        return self.rounds
 
     @property
     def prompts(self) -> PromptHistory:
@@ -175,7 +186,8 @@ class RunState:
     def counter_for(self, edge: Edge) -> tuple[str, str]:
         """Where a bounded row is counted: its keys in `counts`, outer and inner."""
         owner = edge.owner
-        return _scope(edge.row.per, owner.name), _counter(owner.name, owner.keys[edge.label])
+        whose = edge.effects.detail.get("revises", owner.name)
+        return _scope(edge.row.per, whose), _counter(owner.name, owner.keys[edge.label])
 
     def counter_of(self, record: Record) -> tuple[str, str]:
         """As `counter_for`, from a record that an earlier version of the table may have written."""
@@ -185,7 +197,8 @@ class RunState:
             # Guards made in a loop are keyed by their place in it. If that has changed, follow the label.
             node = self.table.nodes.get(owner)
             key = node.keys[key] if node and key in node.keys else detail["counter"]
-        return _scope(detail["per"], owner), _counter(owner, key)
+        whose = self.table.name_now(detail["revises"]) if "revises" in detail else owner
+        return _scope(detail["per"], whose), _counter(owner, key)
 
     def schedule_of(self, timer: tuple[str, str]) -> Schedule | None:
         """The schedule of a key of `timers`, if today's table sets that timer with `at`."""
@@ -283,6 +296,8 @@ class RunState:
                 self._take_child_logs(record, event)
             self.log._add(record.seq, record.time, event)
             self._note(record, event)
+            if self.rounds is not None:
+                self.rounds.take_note(self, record, event)
             return
         if kind == "defer":
             self.deferred[record.seq] = (event, record)
@@ -383,16 +398,22 @@ class RunState:
             if self.timers or "exits" in detail:
                 last = self.table.name_now(detail.get("came_from", source))
                 self._leave(detail.get("exits", (source,)), last)
+            if self.rounds is not None or "revises" in detail:
+                self.track_rounds().leave(self, record, event, target)
         else:
             self.is_spawned = "spawned" in detail
             if "ancestors" in detail:
                 self.set_ancestors(detail["ancestors"])
+            if "round" in detail:
+                self.track_rounds().restore({WHOLE_RUN: detail["round"]}, self.table, self.run)
             if "earlier_work" in detail:
                 self._take_earlier_work(detail["earlier_work"], target)
         if self.passes.open or "enters" in detail:
             self._begin_work_in_group(record, event, target, is_new)
         else:
             self._begin_work(record, event, target)
+        if self.rounds is not None:
+            self.rounds.enter(self, record)
         if "timers" in detail:
             self._set_timers(detail["timers"])
         self.state, self.entry_record, self.entry_event = target, record, event
@@ -566,7 +587,7 @@ class RunState:
 
 
 def _scope(per: str, owner: str) -> str:
-    return f"input {owner}" if per == "input" else per
+    return f"{per} {owner}" if per in ("input", "target") else per
 
 
 def _counter(owner: str, key: str) -> str:

@@ -126,6 +126,8 @@ def _to_json(run_state: RunState, data: dict[str, Any]) -> str:
         data["background"] = run_state.spawned.to_data()
     if run_state.is_spawned:
         data["is_spawned"] = True
+    if run_state.rounds is not None:
+        data["rounds"] = run_state.rounds.to_data(registry)
     if run_state.ancestors:
         data["ancestors"] = run_state.ancestors
     if run_state.ledger is not None:
@@ -224,6 +226,8 @@ def _restore(run_state: RunState, data: dict[str, Any]) -> None:
     if "background" in data:
         run_state.spawned = run_state.track_spawned().from_data(data["background"])
     run_state.is_spawned = "is_spawned" in data
+    if "rounds" in data:
+        run_state.track_rounds().restore(data["rounds"], table, run_state.run)
     if "ancestors" in data:
         run_state.set_ancestors(data["ancestors"])
     if "passes" in data:

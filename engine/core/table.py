@@ -140,6 +140,12 @@ class Table:
         """Each state that a second group also lists, with that group. It is a fault."""
         self.verified: dict[str, str] = {}
         """The name of each verify state, mapped to that of the state whose work it checks."""
+        self.checked: dict[str, str] = {}
+        """The name of each check state of a `refine`, mapped to that of its work."""
+        self.sent_back: dict[str, bool] = {}
+        """The work that is checked, or that a row sends back: whether its prompts are given the feedback."""
+        self.sends_back: dict[str, set[str]] = {}
+        """For each state with such a row: the work that it sends back."""
         self.initial = self._add_state(initial)
         self._add_parts(parts)
         for node in self.node_of.values():
@@ -283,7 +289,9 @@ class Table:
                 self._add_row(row)
         for group in (part for part in parts if isinstance(part, Group)):
             self._add_state(group)
-        for recovery in (part for part in parts if isinstance(part, Recovery)):
+        for recovery in self._add_checks([part for part in parts if isinstance(part, Recovery)]):
+            for state, hook in recovery.on_exit.items():
+                self._add_state(state).on_exit += (hook,)
             for row in recovery.last_resorts:
                 if not any(covers(earlier, row) for earlier in self._add_state(row.source).written):
                     self._add_row(row)
@@ -301,6 +309,18 @@ class Table:
                 for row in checked.written:
                     if not issubclass(row.event, Failed) and not row.timer:
                         self._add_row(replace(row, source=verifier, recovery=True))
+
+    def _add_checks(self, recoveries: list[Recovery]) -> list[Recovery]:
+        """Put each check beside its work. Returns all the recoveries, in the order of their last resorts."""
+        refinements = [each for each in recoveries if each.checks]
+        others = [each for each in recoveries if not each.checks]
+        for refinement in refinements:
+            for check, work in refinement.checks.items():
+                node = self._add_state(check)
+                node.parent = node.parent or self._add_state(work).parent
+                self.checked[check.name], self.sent_back[work.name] = work.name, work not in refinement.untold
+                others += [each.if_checked[work](check) for each in recoveries if work in each.if_checked]
+        return [*others, *refinements]
 
     def _add_row(self, row: Row) -> None:
         node = self._add_state(row.source)
@@ -333,13 +353,17 @@ class Table:
         if row.again:
             detail["again"] = True
         named = self.node_of[row.target]
+        if row.per == "target":
+            detail["revises"] = named.name
+            self.sent_back.setdefault(named.name, True)
+            self.sends_back.setdefault(source.name, set()).add(named.name)
         if row.history:
             ancestors = named.self_and_ancestors
             within = (leaf for leaf in self.leaves if named in leaf.self_and_ancestors)
             targets = list(dict.fromkeys(self.resolve_history(row.history, last) for last in (None, *within)))
         else:
             ancestors, targets = named.self_and_ancestors[1:], [self.start_of(named)]
-            retries_group = row.again and row.recovery and named.kind == "group"
+            retries_group = row.again and (row.recovery or row.per == "target") and named.kind == "group"
             if retries_group and targets[0].state._restarts_with_group:
                 detail["restart"] = True
         # As in SCXML, a row leaves and enters everything below the innermost group around both its ends.

@@ -130,6 +130,11 @@ def _functions(table: Table) -> Iterator[str]:
         for row in node.written:
             if isinstance(row.delay, Schedule) and row.delay.fault:
                 yield f"Bad schedule in {node.name!r}, {row.timer}: {row.delay.fault}"
+            if row.per == "target" and (not row.again or row.history or node.kind != "working"):
+                yield (
+                    f'In {node.name!r}, {row.label!r} counts per="target", which is for a working state that '
+                    'sends work back. End it with .to(work, again=True), or count per "run", "turn" or "input".'
+                )
             if row.timer and row.delay != node.timers[row.timer]:
                 yield f"{node.name!r} has two different timers called {row.timer!r}. Rename one function."
             if row.action == "defer" and row.event.__internal__ and row.event is not ChildEnded:

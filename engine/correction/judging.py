@@ -19,6 +19,7 @@ from stateward.engine.core.verdicts import Verdict
 from stateward.engine.core.vocabulary import CallEvent, ToolCallFailed, ToolCallRequested, ToolCallSucceeded
 from stateward.engine.correction.run_internals import internals
 from stateward.engine.hooks.notes import clipped
+from stateward.engine.models import names
 
 Evidence = Sequence[type[Event]] | Callable[[Log, Any], object]
 
@@ -61,7 +62,7 @@ def judge(model: str | Model, rubric: str, *, evidence: Evidence = _CALLS, **set
 
     A reply that cannot be read fails the check as "invalid". A judge can be wrong, and the work may talk it round.
 
-    Raises `ValueError` for an empty rubric, and `TypeError` for evidence of another kind.
+    Raises `ValueError` for an empty rubric or an unknown provider, and `TypeError` for evidence of another kind.
     """
     if not isinstance(rubric, str) or not rubric.strip():
         raise ValueError("judge() needs a rubric: text that says what the work must do to pass.")
@@ -73,14 +74,14 @@ def judge(model: str | Model, rubric: str, *, evidence: Evidence = _CALLS, **set
         )
     if own := sorted({"system", "output", "check", "tools"} & settings.keys()):
         raise TypeError(f"judge() takes no {own[0]}=. Say what the model should look for in the rubric.")
-    return Judge(model, rubric, evidence, settings)
+    return Judge(names.model(model), rubric, evidence, settings)
 
 
 @dataclass(frozen=True, eq=False)
 class Judge:
     """The check that `judge` makes. A check of your own may await it: `await judged(run, result)`."""
 
-    model: str | Model
+    model: Model
     rubric: str
     evidence: Evidence
     settings: dict[str, Any] = field(default_factory=dict)

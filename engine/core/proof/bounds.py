@@ -67,7 +67,11 @@ def never_reset(loop: Collection[Move]) -> set[Budget]:
     outside = [move for move in loop if move.cause == "outside"][:1]  # they all restart the same budgets
     near = grouped((node, move) for move in loop for node in (move.source, *move.enters))
     budgets = {move.budget for move in loop if move.budget}
-    return {b for b in budgets if not any(m.restarts(b) for m in (*outside, *near.get(b.owner, ())))}
+    return {
+        b
+        for b in budgets
+        if not any(m.restarts(b) for m in (*outside, *near.get(b.owner, ()), *near.get(b.sender, ())))
+    }
 
 
 def lasso(loop: list[Move], search: Search) -> Path:

@@ -61,7 +61,7 @@ class _Options:
         """The bounded rows that a run may go on taking for ever."""
         for loop in loops(moves.all):
             budgets = {move.budget for move in loop if move.budget} - never_reset(loop)
-            self.renewed |= {(budget.owner, budget.label) for budget in budgets}
+            self.renewed |= {(budget.sender or budget.owner, budget.label) for budget in budgets}
         leads_to = grouped(
             ((m.edge.owner, m.edge.label), self.component[m.target]) for m in moves.all if m.edge
         )

@@ -176,6 +176,8 @@ class Moves:
 
     def _budget(self, edge: Edge) -> Budget | None:
         row, node = edge.row, edge.source
+        if row.bound and row.per == "target" and row.target:
+            return Budget(self.table.node_of[row.target], edge.label, row.bound, row.per, sender=node)
         if row.bound:
             # again=True restarts a group's counts if it enters a state for the first time.
             ways_in = len(self._entries.get(edge.owner, ())) if row.per == "input" else 1

@@ -24,6 +24,8 @@ class Budget:
     per: Per
     counts_tries: bool = False
     """Whether it is that of `Retry.allows`, which starts afresh whenever its state's work finishes."""
+    sender: Node | None = None
+    """For a row that counts `per="target"`: its state. `owner` is then the work that it sends back."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,12 +53,18 @@ class Move:
             return budget.per != "run"
         if budget.counts_tries and self.source is budget.owner and self._may_be_a_result:
             return True
-        if budget.per != "input" or budget.owner not in self.enters:
-            return False
         edge = self.edge
-        if edge is None or not edge.row.again:
+        sends_back = edge is not None and edge.row.per == "target"
+        if budget.per == "target" and edge is not None:
+            if sends_back and edge.row.target is budget.owner.state:
+                return False
+            if self.source is budget.sender and self._may_be_a_result and not sends_back:
+                return True
+        if budget.per not in ("input", "target") or budget.owner not in self.enters:
+            return False
+        if edge is None or not edge.row.again or sends_back:
             return True
-        return "restart" in edge.effects.detail and budget.owner is edge.target
+        return budget.per == "input" and "restart" in edge.effects.detail and budget.owner is edge.target
 
 
 Path = list[Move]

@@ -162,6 +162,11 @@ class Join:
                 earlier_work = await services.io(
                     child_retries.earlier_work, services.store, machine, attempts
                 )
+            inherited = None
+            if self._run_state.rounds is not None:
+                from stateward.engine.runtime.activity import feedback
+
+                inherited = await services.io(feedback.for_child, self._run, self._inputs[index], index)
             metadata, ancestors = self._run_state.metadata, fanout.ancestors_of_children(self._run_state)
             sender = Sender(
                 self._run.actor,
@@ -169,6 +174,7 @@ class Join:
                 metadata,
                 earlier_work=earlier_work,
                 ancestors=ancestors,
+                round=inherited,
                 chain=self._run_state.chain_of_children,
             )
             start = StartRequest(event, sender, machine, host.id)

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from stateward.diagrams import diff
-from stateward.engine import Agent, Each, Joined, Machine, State, StoreError
+from stateward.engine import Agent, Each, Joined, Machine, State, StoreError, recover
 from stateward.engine.core import snapshot
 from stateward.engine.correction import Verdict, judge
 from stateward.engine.testing import Scenario, ScriptedModel, rehearse
@@ -106,7 +106,9 @@ def test_a_rehearsal_finds_no_fault(in_children):
         return await marks(run, joined.result(0, Draft) or Draft(text="none"))
 
     write = writer(reviser("a", "b", "good"))
-    each = Each("parts", Machine("part", write.on(Draft).to(done), initial=write))
+    each = Each(
+        "parts", Machine("part", write.on(Draft).to(done), recover(write, escalate=gave_up), initial=write)
+    )
     machine = (
         refined(each, check=of_child, escalate=gave_up) if in_children else refined(write, escalate=gave_up)
     )
@@ -123,7 +125,7 @@ def test_a_rehearsal_finds_no_fault(in_children):
         ({"check": judge("openai:one", "Be long.")}, "rubric"),
         ({"check": judge("openai:other", "Be brief.")}, "openai:other"),
         ({"check": judge("openai:one", "Be brief.", evidence=[Note])}, "evidence"),
-        ({"check": marks}, "judge → marks"),
+        ({"check": marks}, "Judge → marks"),
     ],
 )
 def test_diff_shows_each_option(options, shown):
