@@ -1,0 +1,1 @@
+"""Playing stored runs against today's code. docs/architecture.md says how the parts fit together."""

@@ -1,0 +1,216 @@
+"""`evaluate`: choosing the runs, and playing them one at a time on a thread of their own."""
+
+import concurrent.futures
+import functools
+import threading
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict, TypeVar, Unpack
+
+import anyio
+
+from stateward.engine.core.arguments import check_id, listed
+from stateward.engine.core.errors import StatewardError, describe
+from stateward.engine.core.limits import Limits
+from stateward.engine.core.machine import Machine
+from stateward.engine.hooks.hook import Hook
+from stateward.engine.journal.store import Head, Query, Store, not_found
+from stateward.engine.loop import threads
+from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.services import DepsFor
+from stateward.engine.testing.evaluation.archive import Source, Spool, as_outcome, open_source
+from stateward.engine.testing.evaluation.recorded import RecordedPlayback
+from stateward.engine.testing.evaluation.recording import Recording, Unreplayable
+from stateward.engine.testing.evaluation.report import Evaluation
+from stateward.engine.testing.evaluation.results import Replay, RunResult
+from stateward.engine.testing.evaluation.sandbox import Subject
+
+T = TypeVar("T")
+Passes = Callable[[Outcome, Outcome], object]
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `evaluate`."""
+
+    deps: Any
+    deps_for: DepsFor | None
+    hooks: Sequence[Hook]
+    limits: Limits | None
+    assume: Collection[str]
+    live: bool
+    repeat: int
+    fakes: Mapping[str, Callable[..., Any]] | None
+    passes: Passes | None
+    on_result: Callable[[RunResult], object] | None
+
+
+def evaluate(
+    machine: Machine,
+    store: Source,
+    ids: Iterable[str] | None = None,
+    *,
+    deps: Any = None,
+    deps_for: DepsFor | None = None,
+    hooks: Sequence[Hook] = (),
+    limits: Limits | None = None,
+    assume: Collection[str] = (),
+    live: bool = False,
+    repeat: int = 1,
+    fakes: Mapping[str, Callable[..., Any]] | None = None,
+    passes: Passes | None = None,
+    on_result: Callable[[RunResult], object] | None = None,
+) -> Evaluation:
+    """Play stored runs against today's code, to learn whether a change alters them: `assert evaluate(machine, "runs.db")`.
+
+    Each run is sent its stored events, on virtual time, and every call is answered from its recording. Activities and
+    hooks do run, so **an effect outside `run.call` is not held back**. Name such a state in `assume`, and its stored
+    result is used in place of its activity and its hooks.
+
+    `store` is a path, a URL, an export or an `Agent`, and is never changed. `ids` are top-level runs, by default all
+    those of the machine. `deps`, `deps_for`, `hooks` and `limits` are as for an `Agent`. `on_result` is told of each
+    run as it is done.
+
+    With `live`, the model is really asked, `repeat` times for each run. Tools still come from the recording, by name
+    and arguments, or else from the function of their name in `fakes`. A replay passes if it ends as the stored run
+    did and makes the same calls of tools that are not repeatable, or else if `passes(stored, replayed)` says so.
+
+    Raises `StoreError` if the store cannot be read. A run that cannot be replayed is reported, and the rest go on.
+    """
+    evaluator = _Evaluator.of(
+        machine, store, ids, deps=deps, deps_for=deps_for, hooks=hooks, limits=limits, assume=assume, live=live,
+        repeat=repeat, fakes=fakes, passes=passes, on_result=on_result,
+    )  # fmt: skip
+    return evaluator.on_own_thread(evaluator.run)
+
+
+async def aevaluate(
+    machine: Machine, store: Source, ids: Iterable[str] | None = None, **options: Unpack[Options]
+) -> Evaluation:
+    """`evaluate`, without holding up the event loop."""
+    evaluator = _Evaluator.of(machine, store, ids, **options)
+    try:
+        with threads.real_time(float("inf")):
+            work = functools.partial(evaluator.on_own_thread, evaluator.run)
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True)
+    except BaseException:
+        evaluator.stopped.set()
+        raise
+
+
+@dataclass
+class _Evaluator:
+    """One call of `evaluate`."""
+
+    subject: Subject
+    machines: dict[str, Machine]
+    source: Source
+    ids: list[str] | None
+    options: Options
+    stopped: threading.Event
+    spool: Spool
+
+    @classmethod
+    def of(cls, machine: Machine, source: Source, ids: Iterable[str] | None, **options: Unpack[Options]) -> "_Evaluator":
+        """Raises for a bad argument."""
+        if unknown := options.keys() - Options.__annotations__:
+            raise TypeError(f"evaluate takes no {min(unknown)}=. It takes: {', '.join(Options.__annotations__)}.")
+        if not isinstance(machine, Machine):
+            hint = " Pass agent.machine, and its deps and hooks." if isinstance(machine, Agent) else ""
+            raise TypeError(f"evaluate needs a Machine, not {machine!r}.{hint}")
+        given: Any = {name: options[name] for name in ("deps", "deps_for", "hooks", "limits") if name in options}  # type: ignore[literal-required]
+        services = Agent(machine, **given)._services  # which checks them
+        assumed = frozenset(listed(options.get("assume", ()), "assume"))
+        states = {name for each in services.machines.values() for name in each._table.nodes}
+        if missing := sorted(map(repr, assumed - states)):
+            raise ValueError(f"there is no state {missing[0]} to assume. There are: {', '.join(sorted(states))}.")
+        _check_live_options(options)
+        subject = Subject(machine, services.deps, services.deps_for, services.hooks, services.limits, assumed)
+        chosen = None if ids is None else list(dict.fromkeys(map(check_id, [ids] if isinstance(ids, str) else ids)))
+        return cls(subject, services.machines, source, chosen, options, threading.Event(), Spool())
+
+    def on_own_thread(self, work: Callable[[], T]) -> T:
+        """A playback has an event loop of its own, and the caller's thread may have one already."""
+        with concurrent.futures.ThreadPoolExecutor(1, "stateward evaluation") as pool:
+            future = pool.submit(work)
+            try:
+                return future.result()
+            except KeyboardInterrupt:
+                self.stopped.set()
+                raise
+
+    def run(self) -> Evaluation:
+        store, is_ours = open_source(self.source)
+        machine, results = self.subject.machine, []
+        try:
+            if (ids := self.ids) is None:
+                ids = [head.id for head in reversed(store.heads(Query(machine.name, top_level=True)))]
+            for id in ids:
+                result = self._evaluate(store, id)
+                if self.stopped.is_set():
+                    break
+                results.append(result)
+                if on_result := self.options.get("on_result"):
+                    on_result(result)
+        finally:
+            if is_ours:
+                store.close()
+        assumed = {*self.subject.assumed, *(name for m in self.machines.values() for name in m._assumed_in_evaluation)}
+        live, repeat = self.options.get("live", False), self.options.get("repeat", 1)
+        pair = functools.partial(self._pair, store)
+        return Evaluation(machine, tuple(results), live, repeat, tuple(sorted(assumed)), pair)
+
+    def _evaluate(self, store: Store, id: str) -> RunResult:
+        try:
+            recording = Recording(store, self._head(store, id))
+            return self._play_live(recording) if self.options.get("live") else self._play_recorded(recording)
+        except StatewardError as error:
+            return RunResult(id, error=str(error))
+        except Exception as error:
+            return RunResult(id, error=f"{type(error).__name__}: {describe(error)}")
+
+    def _head(self, store: Store, id: str) -> Head:
+        if (head := store.head(id)) is None:
+            raise not_found(id)
+        if head.parent is not None:
+            raise Unreplayable(f"it is a child of {head.parent!r}. Evaluate the top-level run, which plays it too.")
+        if head.machine != self.subject.machine.name:
+            raise Unreplayable(f"it is a run of machine {head.machine!r}, not of {self.subject.machine.name!r}.")
+        return head
+
+    def _play_recorded(self, recording: Recording) -> RunResult:
+        playback = RecordedPlayback(self.subject, recording, self.stopped.is_set)
+        playback.play()
+        if (found := playback.divergence) is None:
+            return RunResult(recording.top.id, _UNCHANGED)
+        self.spool.put(recording.top.id, 0, playback.family())
+        return RunResult(recording.top.id, (Replay(False, found.summary, found),))
+
+    def _play_live(self, recording: Recording) -> RunResult:
+        raise NotImplementedError
+
+    def _pair(self, store: Store, id: str, number: int) -> tuple[Outcome, Outcome]:
+        head = self._head(store, id)
+        if (family := self.spool.get(id, number)) is None:  # one that is unchanged is not kept
+            playback = RecordedPlayback(self.subject, Recording(store, head), self.stopped.is_set)
+            self.on_own_thread(playback.play)
+            family = playback.family()
+        return Outcome(store, head, self.machines), as_outcome(family, self.machines)
+
+
+_UNCHANGED = (Replay(True),)
+
+
+def _check_live_options(options: Options) -> None:
+    repeat, fakes, passes = options.get("repeat", 1), options.get("fakes"), options.get("passes")
+    if type(repeat) is not int or repeat < 1:
+        raise ValueError(f"repeat={repeat!r} must be a whole number from 1.")
+    if fakes is not None and not (
+        isinstance(fakes, Mapping) and all(isinstance(k, str) and callable(v) for k, v in fakes.items())
+    ):
+        raise TypeError('fakes= needs a function for each tool\'s name, as in {"get_order": fake_order}.')
+    if passes is not None and not callable(passes):
+        raise TypeError("passes= needs a function of (stored, replayed), which are outcomes.")
+    if not options.get("live") and (repeat > 1 or fakes or passes):
+        name = "repeat" if repeat > 1 else "fakes" if fakes else "passes"
+        raise ValueError(f"{name} is for a live evaluation: a recorded one comes out the same each time. Make it live.")

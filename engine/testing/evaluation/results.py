@@ -1,0 +1,131 @@
+"""What an evaluation found of each stored run."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from stateward.diagrams.differences import Difference
+from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage
+from stateward.engine.core.records import Record
+
+
+@dataclass(frozen=True, slots=True)
+class Divergence:
+    """Where a replay first differs from its stored run. `summary` says how, with the stored value first.
+
+    `run` is the stored run, which may be a descendant of the one that was evaluated, and `machine` is its machine.
+    It was in `state`, and `seq` is its record that differs, or else the one that entered the state. It left by
+    `stored_row` for `stored_target`. If the replay left too, that was by `row` for `target`. Unless it is only the path
+    that differs, `difference` usually has the two values.
+    """
+
+    kind: Literal["prompt", "call", "answer", "path"]
+    summary: str
+    run: str
+    machine: str
+    seq: int
+    state: str
+    stored_row: str | None = None
+    stored_target: str | None = None
+    row: str | None = None
+    target: str | None = None
+    difference: Difference | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return f"in {self.state!r}, record {self.seq} of {self.run!r}: {self.summary}"
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("kind", "summary", "run", "machine", "seq", "state", "stored_row", "stored_target", "row", "target")
+        data = {name: getattr(self, name) for name in names}
+        if (found := self.difference) is not None:
+            data |= {"name": found.name, "part": found.part, "stored": found.first, "replayed": found.second}
+        return data
+
+
+@dataclass(frozen=True, slots=True)
+class Measures:
+    """What a run and its descendants did and used. `seconds` is the time that their models took."""
+
+    path: tuple[str, ...]
+    tool_calls: int
+    usage: Usage
+    seconds: float
+
+    @classmethod
+    def of(cls, family: Iterable[list[Record]]) -> "Measures":
+        """From each run's records, the top's first."""
+        runs = list(family)
+        usage, seconds, tool_calls = NOTHING_USED, 0.0, 0
+        for record in (record for records in runs for record in records if record.kind == "note"):
+            tool_calls += record.type == "ToolCallRequested"
+            if record.type == "LLMRequestSent":
+                usage += ONE_CALL
+            elif record.type in ("LLMResponseReceived", "LLMRequestFailed"):
+                data = record.data
+                usage, seconds = usage + Usage(**data["usage"]), seconds + data["seconds"]
+        return cls(tuple(r.target for r in runs[0] if r.target is not None), tool_calls, usage, seconds)
+
+    def to_dict(self) -> dict[str, Any]:
+        used = {"model_calls": self.usage.calls, "tokens": self.usage.tokens, "cost": self.usage.cost}
+        return {"path": list(self.path), "tool_calls": self.tool_calls, **used, "seconds": self.seconds}
+
+
+@dataclass(frozen=True, slots=True)
+class Replay:
+    """One playing of a stored run. `reason` says why it did not pass. Only a live one has `measures`."""
+
+    passed: bool
+    reason: str = ""
+    divergence: Divergence | None = None
+    measures: Measures | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {"divergence": self.divergence, "measures": self.measures}
+        return {"passed": self.passed, "reason": self.reason} | {k: v and v.to_dict() for k, v in parts.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    """One stored run's `replays`, or the `error` for which it could not be replayed.
+
+    In a live evaluation, `stored` has the stored run's measures, to set beside those of each replay.
+    """
+
+    id: str
+    replays: tuple[Replay, ...] = ()
+    error: str = ""
+    stored: Measures | None = None
+
+    @property
+    def status(self) -> Literal["passed", "failed", "unreplayable"]:
+        """It has passed only if every replay has."""
+        if self.error or not self.replays:
+            return "unreplayable"
+        return "passed" if all(replay.passed for replay in self.replays) else "failed"
+
+    @property
+    def divergence(self) -> Divergence | None:
+        """That of the first replay which did not pass."""
+        return next((replay.divergence for replay in self.replays if not replay.passed), None)
+
+    def __str__(self) -> str:
+        failed = [replay for replay in self.replays if not replay.passed]
+        if self.status == "unreplayable":
+            return f"{self.id}: cannot be replayed: {self.error}"
+        if not failed:
+            return f"{self.id}: passed"
+        times = f" {len(failed)} of {len(self.replays)} times" if len(self.replays) > 1 else ""
+        where = ""
+        if (found := failed[0].divergence) is not None:
+            child = f" of {found.run}" if found.run != self.id else ""
+            where = f" in {found.state!r}, at record {found.seq}{child}"
+        return f"{self.id}: {'differs' if self.stored is None else 'failed'}{times}{where}: {failed[0].reason}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "status": self.status,
+            "error": self.error,
+            "stored": self.stored and self.stored.to_dict(),
+            "replays": [replay.to_dict() for replay in self.replays],
+        }
