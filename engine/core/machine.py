@@ -42,6 +42,8 @@ class Machine:
 
     _for_one_task: "Callable[[str | None], Machine] | None" = None
     """Given a tool's name, returns the machine that a call of that tool runs, if that is not this one."""
+    _assumed_in_evaluation: Collection[str] = ()
+    """The states whose activities or hooks reach the world outside `run.call`, so that `evaluate` must not run them."""
 
     def __init__(
         self,

@@ -1,5 +1,8 @@
-"""Test a machine with no provider and no waiting: a scripted model, a virtual clock and rehearsal."""
+"""Test a machine with no provider and no waiting: a scripted model, a virtual clock, rehearsal and evaluation."""
 
+from typing import TYPE_CHECKING
+
+from stateward.engine.lazy import on_first_use
 from stateward.engine.testing.rehearsal.report import Breach, Rehearsal
 from stateward.engine.testing.rehearsal.scenario import Scenario
 from stateward.engine.testing.rehearsal.search import rehearse
@@ -9,13 +12,34 @@ from stateward.engine.testing.virtual import VirtualClock
 
 __all__ = [
     "Breach",
+    "Divergence",
+    "Evaluation",
     "Rehearsal",
+    "RunResult",
     "Scenario",
     "ScriptedModel",
     "Streamed",
     "Trial",
     "VirtualClock",
+    "aevaluate",
+    "evaluate",
     "rehearse",
     "replay",
     "tool_call",
 ]
+
+if TYPE_CHECKING:
+    from stateward.engine.testing.evaluation.entry import aevaluate, evaluate
+    from stateward.engine.testing.evaluation.report import Evaluation
+    from stateward.engine.testing.evaluation.results import Divergence, RunResult
+else:
+    __getattr__, __dir__ = on_first_use(
+        __name__,
+        {
+            "Divergence": "evaluation.results",
+            "Evaluation": "evaluation.report",
+            "RunResult": "evaluation.results",
+            "aevaluate": "evaluation.entry",
+            "evaluate": "evaluation.entry",
+        },
+    )

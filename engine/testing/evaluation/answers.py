@@ -12,7 +12,7 @@ from stateward.engine.core.messages import Message, Reply, Usage
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import LLMResponseReceived, ToolCallPaused
 from stateward.engine.hooks.attached import attach_failed
-from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.testing.evaluation.sandbox import OpenCall
 from stateward.engine.tools.tool import Tool
 
 _JUDGED_BY_THE_CALLER = ("bad_output", "call_as_text")
@@ -37,25 +37,30 @@ def reply_of(result: Record, became: Record | None, longest: int) -> Reply | Non
     if result.type == LLMResponseReceived.__tag__:
         return LLMResponseReceived.model_validate_json(result.payload).reply
     data, code = result.data, _facts(result, became).get("code")
-    if data["kind"] != "invalid" or code not in _JUDGED_BY_THE_CALLER or not 0 < len(data["partial"]) < longest:
+    if (
+        data["kind"] != "invalid"
+        or code not in _JUDGED_BY_THE_CALLER
+        or not 0 < len(data["partial"]) < longest
+    ):
         return None
     return Reply(message=Message(role="assistant", content=data["partial"]), usage=Usage(**data["usage"]))
 
 
-def error_of(run: ActivityContext, result: Record, became: Record | None, dependency: str | None) -> Exception:
+def error_of(result: Record, became: Record | None, call: OpenCall) -> Exception:
     """The error of a failed call. It is of the class that was raised if that is known, but has only its message."""
     data, facts = result.data, _facts(result, became)
-    failure = Failure(data["kind"], data["message"], code=facts.get("code"), retry_after=facts.get("retry_after"))
+    failure = Failure(
+        data["kind"], data["message"], code=facts.get("code"), retry_after=facts.get("retry_after")
+    )
     error = _of_class(facts.get("type", ""), failure)
     if data["kind"] == "invalid":  # an "invalid" that comes with its event is taken for that of a nested call
         return error
     if became is not None and became.data["message"] == data["message"]:
         event = Failed.model_validate_json(became.payload).model_copy(update={"state": "", "attempt": 1})
     else:
-        source: Any = "model" if "model" in data else "tool"
-        name = data.get("model") or data["name"]
-        event = run.to_failed(failure, source, name, key=data["call"], dependency=dependency)
-    attach_failed(error, event.model_copy(update={"error": type(error).__name__}))
+        source: Any = call.point
+        event = call.run.to_failed(failure, source, call.name, key=call.key, dependency=call.dependency)
+    attach_failed(error, event.model_copy(update={"error": type(error).__name__, "key": call.key}))
     return error
 
 
@@ -69,7 +74,9 @@ def _facts(result: Record, became: Record | None) -> dict[str, Any]:
 def _of_class(name: str, failure: Failure) -> Exception:
     """Nothing is imported: the code can catch only a class that is loaded."""
     module, _, path = name.partition(":")
-    kind: Any = functools.reduce(lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module))
+    kind: Any = functools.reduce(
+        lambda at, part: getattr(at, part, None), path.split("."), sys.modules.get(module)
+    )
     if kind is Failure or not (isinstance(kind, type) and issubclass(kind, Exception)):
         return failure
     with contextlib.suppress(Exception):  # some classes cannot be subclassed, or made without their arguments

@@ -31,7 +31,9 @@ class Allowance:
     def apply(self, new: Any, stored: Any) -> Any:
         """`new`, with the stored value wherever the two differ only as allowed."""
         if isinstance(new, dict) and isinstance(stored, dict):
-            return {name: self.apply(part, stored[name]) if name in stored else part for name, part in new.items()}
+            return {
+                name: self.apply(part, stored[name]) if name in stored else part for name, part in new.items()
+            }
         if isinstance(new, list) and isinstance(stored, list):
             return [*map(self.apply, new, stored), *new[len(stored) :]]
         if isinstance(new, str) and isinstance(stored, str):

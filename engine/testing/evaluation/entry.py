@@ -11,6 +11,7 @@ import anyio
 
 from stateward.engine.core.arguments import check_id, listed
 from stateward.engine.core.errors import StatewardError, describe
+from stateward.engine.core.introspect import is_async, name_of
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.hooks.hook import Hook
@@ -20,10 +21,11 @@ from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import DepsFor
 from stateward.engine.testing.evaluation.archive import Source, Spool, as_outcome, open_source
+from stateward.engine.testing.evaluation.live import LivePlayback
 from stateward.engine.testing.evaluation.recorded import RecordedPlayback
 from stateward.engine.testing.evaluation.recording import Recording, Unreplayable
 from stateward.engine.testing.evaluation.report import Evaluation
-from stateward.engine.testing.evaluation.results import Replay, RunResult
+from stateward.engine.testing.evaluation.results import Measures, Replay, RunResult
 from stateward.engine.testing.evaluation.sandbox import Subject
 
 T = TypeVar("T")
@@ -61,7 +63,7 @@ def evaluate(
     passes: Passes | None = None,
     on_result: Callable[[RunResult], object] | None = None,
 ) -> Evaluation:
-    """Play stored runs against today's code, to learn whether a change alters them: `assert evaluate(machine, "runs.db")`.
+    """Play stored runs against today's code, to learn whether a change alters them.
 
     Each run is sent its stored events, on virtual time, and every call is answered from its recording. Activities and
     hooks do run, so **an effect outside `run.call` is not held back**. Name such a state in `assume`, and its stored
@@ -111,22 +113,34 @@ class _Evaluator:
     spool: Spool
 
     @classmethod
-    def of(cls, machine: Machine, source: Source, ids: Iterable[str] | None, **options: Unpack[Options]) -> "_Evaluator":
+    def of(
+        cls, machine: Machine, source: Source, ids: Iterable[str] | None, **options: Unpack[Options]
+    ) -> "_Evaluator":
         """Raises for a bad argument."""
         if unknown := options.keys() - Options.__annotations__:
-            raise TypeError(f"evaluate takes no {min(unknown)}=. It takes: {', '.join(Options.__annotations__)}.")
+            raise TypeError(
+                f"evaluate takes no {min(unknown)}=. It takes: {', '.join(Options.__annotations__)}."
+            )
         if not isinstance(machine, Machine):
             hint = " Pass agent.machine, and its deps and hooks." if isinstance(machine, Agent) else ""
             raise TypeError(f"evaluate needs a Machine, not {machine!r}.{hint}")
-        given: Any = {name: options[name] for name in ("deps", "deps_for", "hooks", "limits") if name in options}  # type: ignore[literal-required]
+        given: Any = {
+            name: options[name] for name in ("deps", "deps_for", "hooks", "limits") if name in options
+        }  # type: ignore[literal-required]
         services = Agent(machine, **given)._services  # which checks them
         assumed = frozenset(listed(options.get("assume", ()), "assume"))
         states = {name for each in services.machines.values() for name in each._table.nodes}
         if missing := sorted(map(repr, assumed - states)):
-            raise ValueError(f"there is no state {missing[0]} to assume. There are: {', '.join(sorted(states))}.")
+            raise ValueError(
+                f"there is no state {missing[0]} to assume. There are: {', '.join(sorted(states))}."
+            )
         _check_live_options(options)
         subject = Subject(machine, services.deps, services.deps_for, services.hooks, services.limits, assumed)
-        chosen = None if ids is None else list(dict.fromkeys(map(check_id, [ids] if isinstance(ids, str) else ids)))
+        chosen = (
+            None
+            if ids is None
+            else list(dict.fromkeys(map(check_id, [ids] if isinstance(ids, str) else ids)))
+        )
         return cls(subject, services.machines, source, chosen, options, threading.Event(), Spool())
 
     def on_own_thread(self, work: Callable[[], T]) -> T:
@@ -155,7 +169,10 @@ class _Evaluator:
         finally:
             if is_ours:
                 store.close()
-        assumed = {*self.subject.assumed, *(name for m in self.machines.values() for name in m._assumed_in_evaluation)}
+        assumed = {
+            *self.subject.assumed,
+            *(name for m in self.machines.values() for name in m._assumed_in_evaluation),
+        }
         live, repeat = self.options.get("live", False), self.options.get("repeat", 1)
         pair = functools.partial(self._pair, store)
         return Evaluation(machine, tuple(results), live, repeat, tuple(sorted(assumed)), pair)
@@ -173,9 +190,13 @@ class _Evaluator:
         if (head := store.head(id)) is None:
             raise not_found(id)
         if head.parent is not None:
-            raise Unreplayable(f"it is a child of {head.parent!r}. Evaluate the top-level run, which plays it too.")
+            raise Unreplayable(
+                f"it is a child of {head.parent!r}. Evaluate the top-level run, which plays it too."
+            )
         if head.machine != self.subject.machine.name:
-            raise Unreplayable(f"it is a run of machine {head.machine!r}, not of {self.subject.machine.name!r}.")
+            raise Unreplayable(
+                f"it is a run of machine {head.machine!r}, not of {self.subject.machine.name!r}."
+            )
         return head
 
     def _play_recorded(self, recording: Recording) -> RunResult:
@@ -187,7 +208,27 @@ class _Evaluator:
         return RunResult(recording.top.id, (Replay(False, found.summary, found),))
 
     def _play_live(self, recording: Recording) -> RunResult:
-        raise NotImplementedError
+        id, replays = recording.top.id, list[Replay]()
+        for number in range(self.options.get("repeat", 1)):
+            playback = LivePlayback(
+                self.subject, recording, self.stopped.is_set, self.options.get("fakes") or {}
+            )
+            playback.play()
+            if self.stopped.is_set():
+                break
+            family, found = playback.family(), playback.divergence
+            self.spool.put(id, number, family)
+            reason = found.summary if found else ""
+            if found is None and (passes := self.options.get("passes")) is not None:
+                stored = Outcome(recording.store, recording.top.head, self.machines)
+                reason = _objection(passes, stored, as_outcome(family, self.machines))
+                found = playback.shortfall() if reason else None
+            elif found is None and (found := playback.shortfall()):
+                reason = found.summary
+            replays.append(Replay(not reason, reason, found, Measures.of(records for _, records in family)))
+        return RunResult(
+            id, tuple(replays), stored=Measures.of(run.records for run in recording.runs.values())
+        )
 
     def _pair(self, store: Store, id: str, number: int) -> tuple[Outcome, Outcome]:
         head = self._head(store, id)
@@ -199,6 +240,21 @@ class _Evaluator:
 
 
 _UNCHANGED = (Replay(True),)
+
+
+def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:
+    """Why the user's test does not pass a replay, or nothing. It may return a truth value, or only assert."""
+    try:
+        verdict = (
+            anyio.run(threads.call, passes, stored, replayed)
+            if is_async(passes)
+            else passes(stored, replayed)
+        )
+    except AssertionError as error:
+        return str(error) or f"An assertion of {name_of(passes)} failed"
+    except Exception as error:
+        return f"{name_of(passes)} raised {type(error).__name__}: {describe(error)}"
+    return "" if verdict is None or verdict else f"{name_of(passes)} returned {verdict!r}"
 
 
 def _check_live_options(options: Options) -> None:
@@ -213,4 +269,6 @@ def _check_live_options(options: Options) -> None:
         raise TypeError("passes= needs a function of (stored, replayed), which are outcomes.")
     if not options.get("live") and (repeat > 1 or fakes or passes):
         name = "repeat" if repeat > 1 else "fakes" if fakes else "passes"
-        raise ValueError(f"{name} is for a live evaluation: a recorded one comes out the same each time. Make it live.")
+        raise ValueError(
+            f"{name} is for a live evaluation: a recorded one comes out the same each time. Make it live."
+        )

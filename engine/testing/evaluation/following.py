@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
-
-import trio
+from typing import Any
 
 from stateward.diagrams.differences import Difference
 from stateward.engine.core.builtin import holds
@@ -18,6 +16,7 @@ from stateward.engine.testing.evaluation.sandbox import (
     Playback,
     PlayedContext,
     Subject,
+    hang,
     needs_asyncio,
 )
 from stateward.engine.testing.evaluation.track import Track
@@ -46,7 +45,9 @@ class Follower(Playback):
             visit, _, index = step.partition(".")
             parent, track = self.track_of(above) if above else None, None
             if parent is not None and visit.isdecimal():
-                seq = parent.stored_seqs.get(int(visit), int(visit) if int(visit) <= parent.stored.copied else 0)
+                seq = parent.stored_seqs.get(
+                    int(visit), int(visit) if int(visit) <= parent.stored.copied else 0
+                )
                 track = self.tracks.get(f"{parent.stored.id}/{seq}.{index}")
             if track is not None and track.id != id:
                 self.renamed[id], track.id = track.id, id
@@ -104,7 +105,12 @@ class Follower(Playback):
         for record in track.visit.records:
             if record.kind == "note" and record.type in _OTHER_CALLS and record.seq < before:
                 if record.seq not in track.matched:
-                    self.part_at(track, f"Only the stored run {in_words(record.type, record.data)}", record, kind="call")
+                    self.part_at(
+                        track,
+                        f"Only the stored run {in_words(record.type, record.data)}",
+                        record,
+                        kind="call",
+                    )
 
     def part_at(
         self,
@@ -136,8 +142,3 @@ def in_words(tag: str, data: dict[str, Any]) -> str:
         return f"sends {data['type']} {str(data['data'])[:100]} to {data['to']!r}"
     what = f"{data['key']!r} in " if "key" in data else ""
     return f"{'reads' if tag == 'MemoryRead' else 'writes'} {what}the memory {data['namespace']!r}"
-
-
-async def hang() -> NoReturn:
-    await trio.sleep_forever()
-    raise AssertionError

@@ -30,6 +30,7 @@ from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext,
 from stateward.engine.testing.evaluation.track import Track
 
 _NEVER = 365 * 86_400.0
+_WITHOUT_A_MOVE = {"stay": "leaves it there", "defer": "is deferred", "end": "ends the run"}
 
 
 class RecordedPlayback(Follower):
@@ -39,14 +40,20 @@ class RecordedPlayback(Follower):
         return _FollowingInterpreter(self, machine, run_state)
 
     async def direct(self) -> None:
-        self.services.definitions.turn_seconds = math.inf  # a turn runs out of time only where the stored one did
+        self.services.definitions.turn_seconds = (
+            math.inf
+        )  # a turn runs out of time only where the stored one did
         for track in self.tracks.values():
             if track.stored.copied:
                 track.deadlines.update(self._interpreters[track.id].run_state.timers.values())
             if cues := list(track.stored.cues()):
                 self.in_background(functools.partial(self._give_cues, track, cues))
         await self.turns.conduct(lambda: self.is_over, self._is_complete, self.recording.ended)
-        behind = [(step.time, -track.id.count("/"), id) for id, track in self.tracks.items() if (step := track.next_step)]
+        behind = [
+            (step.time, -track.id.count("/"), id)
+            for id, track in self.tracks.items()
+            if (step := track.next_step)
+        ]
         for track in self.tracks.values():
             if track.next_step is None and track.taken and not track.is_beyond:
                 self.require_calls(track, math.inf)
@@ -88,7 +95,12 @@ class RecordedPlayback(Follower):
             if not is_sent(step) and (found := self.difference_of_events(track, step, record)):
                 return self.part_at(track, found, step, record)
         target = step.target and interpreter.run_state.table.name_now(step.target)
-        if (step.type, step.kind, target, _ending(step)) != (record.type, record.kind, record.target, _ending(record)):
+        if (step.type, step.kind, target, _ending(step)) != (
+            record.type,
+            record.kind,
+            record.target,
+            _ending(record),
+        ):
             return self.part_at(track, f"In the stored run {_told(step)}. Now {_told(record)}", step, record)
         return track.advance(record.seq)
 
@@ -96,7 +108,9 @@ class RecordedPlayback(Follower):
         if step.type == record.type and step.payload == record.payload:
             return None
         stored = step
-        with contextlib.suppress(StatewardError):  # as today's class reads it, with any fields that it has gained
+        with contextlib.suppress(
+            StatewardError
+        ):  # as today's class reads it, with any fields that it has gained
             stored = dataclasses.replace(step, payload=encode(self.event_of(track.stored, step), ANY_SIZE))
         return difference(stored, record, self.allowance(track))
 
@@ -137,7 +151,11 @@ class RecordedPlayback(Follower):
     def _part_for_want_of(self, track: Track, refusal: str = "") -> None:
         """Nothing more happens, and the run has not taken its next step."""
         step = track.next_step
-        if step is None or is_dismissal(step) or (step.kind == "start" and is_dismissal(track.stored.steps[-1])):
+        if (
+            step is None
+            or is_dismissal(step)
+            or (step.kind == "start" and is_dismissal(track.stored.steps[-1]))
+        ):
             return
         self.require_calls(track, step.seq)
         if refusal:
@@ -224,7 +242,9 @@ class _FollowingInterpreter(PlayedInterpreter):
             return
         spare = [r for r in track.visit.records if r.kind in ("note", "late") and r.seq not in track.matched]
         for stored in spare[self.run_state.seq - count :]:
-            record = dataclasses.replace(stored, run=self.run_state.run, seq=self.run_state.seq + 1, kind="late")
+            record = dataclasses.replace(
+                stored, run=self.run_state.run, seq=self.run_state.seq + 1, kind="late"
+            )
             self.run_state.apply(record, Event())
             self.unsaved.append((record, Event()))
             self._follower.wrote(self, record)
@@ -244,7 +264,7 @@ def _told(record: Record) -> str:
     if holds(record, Failed):
         event = f"Failed ({record.data['kind']}: {record.data['message'][:120]})"
     if record.target is None:
-        return f"{event} {dict(stay='leaves it there', defer='is deferred').get(record.kind, 'ends the run')}"
+        return f"{event} {_WITHOUT_A_MOVE[record.kind]}"
     status, degraded = _ending(record)
     marks = ", ".join(filter(None, (str(status or ""), "degraded" * degraded)))
     return f"{event} leads to {record.target!r}{f' ({marks})' if marks else ''}"

@@ -18,9 +18,9 @@ from stateward.engine.core.vocabulary import CallEvent, LLMRequestSent, ToolCall
 from stateward.engine.runtime.activity.tools import Recorded
 from stateward.engine.testing.evaluation import answers
 from stateward.engine.testing.evaluation.comparing import difference, whole_prompt, with_one_system_message
-from stateward.engine.testing.evaluation.following import REFUSAL, Follower, hang
+from stateward.engine.testing.evaluation.following import REFUSAL, Follower
 from stateward.engine.testing.evaluation.recording import REQUESTS, RESULTS, StoredCall, accident
-from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, Work, current_call
+from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, Work, current_call, hang
 from stateward.engine.testing.evaluation.track import Track
 from stateward.engine.tools.descriptions_in_keys import for_key
 
@@ -60,9 +60,13 @@ async def within(playback: Follower, call: OpenCall, proceed: Work) -> Any:
     call.stored, call.unmatched, call.given = None, None, []
     first = _next_try(track, call.key)
     if first is not None and first.request is None and first.has_failed:
-        by_breaker = call.dependency is not None and first.asked["message"].startswith(f"{call.dependency} is paused")
+        by_breaker = call.dependency is not None and first.asked["message"].startswith(
+            f"{call.dependency} is paused"
+        )
         failed = (*track.visit.hooks_that("failed", call.key), *track.visit.hooks_that("denied", call.key))
-        if by_breaker or any(hook.id in failed and not (hook.observer or playback.plays(hook)) for hook in call.hooks):
+        if by_breaker or any(
+            hook.id in failed and not (hook.observer or playback.plays(hook)) for hook in call.hooks
+        ):
             call.stored = first
             raise _error(track, call)
     return await proceed()
@@ -76,7 +80,9 @@ async def answer(playback: Follower, call: OpenCall, really: Work) -> Any:
     is_opaque = call.tool is not None and call.tool._parameters.takes_run
     await playback.turn(track, stored.result or track.end, before=stored.result is None or is_opaque)
     if is_opaque:
-        copy_notes(playback, track, call.run, stored.first.seq, stored.result.seq if stored.result else track.end_seq)
+        copy_notes(
+            playback, track, call.run, stored.first.seq, stored.result.seq if stored.result else track.end_seq
+        )
     if stored.result is None:
         await hang()
     value: Any
@@ -111,11 +117,17 @@ def note(playback: Follower, run: PlayedContext, event: Event, cause: int | None
     stored = next((each for each in alike if key is None or each.data["call"] == key), None)
     if stored is None:
         is_lost = track.is_working and accident(track.end) == "crash"
-        return _unwritten(run, event) if is_lost or tag in _ABOUT_OTHER_RUNS[:3] else run.write_note(event, cause)
+        return (
+            _unwritten(run, event)
+            if is_lost or tag in _ABOUT_OTHER_RUNS[:3]
+            else run.write_note(event, cause)
+        )
     track.matched.add(stored.seq)
     if tag in _ABOUT_OTHER_RUNS:
         event = playback.event_of(track.stored, stored)
-    elif tag == "MemoryRead" and (found := difference(stored, _unwritten(run, event), playback.allowance(track))):
+    elif tag == "MemoryRead" and (
+        found := difference(stored, _unwritten(run, event), playback.allowance(track))
+    ):
         playback.part_at(track, found, stored, kind="call")
     return run.write_note(event, cause, stored.time)
 
@@ -128,7 +140,9 @@ def copy_notes(playback: Follower, track: Track, run: PlayedContext, after: int,
             continue
         event = playback.event_of(track.stored, stored)
         if isinstance(event, LLMRequestSent):  # its messages may have other numbers here
-            messages = tuple(map(Message.model_validate, whole_prompt(stored.data, track.stored.messages)["new"]))
+            messages = tuple(
+                map(Message.model_validate, whole_prompt(stored.data, track.stored.messages)["new"])
+            )
             sent = run.run_state.prompts.request_sent(event.call, event.model, Request(messages=messages))
             event = sent.model_copy(update={"setup": event.setup})
         track.matched.add(stored.seq)
@@ -139,7 +153,9 @@ def _next_try(track: Track, key: str) -> StoredCall | None:
     return next((call for call in track.unmatched_calls() if call.key == key), None)
 
 
-def _note_request(playback: Follower, track: Track, call: OpenCall, event: Event, cause: int | None) -> Record:
+def _note_request(
+    playback: Follower, track: Track, call: OpenCall, event: Event, cause: int | None
+) -> Record:
     new = _unwritten(call.run, event)
     candidates = [each for each in track.unmatched_calls() if each.request and each.request.type == new.type]
     candidates.sort(key=lambda each: each.key != call.key)
@@ -205,12 +221,13 @@ async def _report_unmatched(playback: Follower, track: Track, call: OpenCall) ->
         found = _difference_of_requests(playback, track, call, alike[0], new, data)
         playback.part_at(track, found or f"{call.name} is called in another order", alike[0].request)
     else:
-        playback.require_calls(track, track.end_seq)
         playback.part_at(track, difference(None, new, playback.allowance(track), None, data) or "")
     await hang()
 
 
-def _note_result(playback: Follower, track: Track, run: PlayedContext, event: CallEvent, cause: int | None) -> Record:
+def _note_result(
+    playback: Follower, track: Track, run: PlayedContext, event: CallEvent, cause: int | None
+) -> Record:
     call = playback.open_calls.get((run.id, event.call))
     if call is not None and (call.unmatched or (call.stored and call.stored.result is None)):
         return _unwritten(run, event)  # it was cancelled
@@ -251,7 +268,9 @@ def _as_stored(playback: Follower, track: Track, call: OpenCall) -> Any:
     assert call.stored is not None and call.stored.result is not None
     result = call.stored.result
     if call.tool is not None:
-        return Recorded(ToolCallSucceeded.model_validate_json(result.payload).model_copy(update={"call": call.key}))
+        return Recorded(
+            ToolCallSucceeded.model_validate_json(result.payload).model_copy(update={"call": call.key})
+        )
     return call.given[0] if call.given else answers.reply_of(result, None, 0)
 
 
@@ -259,7 +278,7 @@ def _error(track: Track, call: OpenCall) -> Exception:
     assert call.stored is not None and call.stored.result is not None
     result = call.stored.result
     became = track.visit.failure_of(call.key, result.seq)
-    error = answers.error_of(call.run, result, became, call.dependency)
+    error = answers.error_of(result, became, call)
     if "raised" not in result.detail and became is None:
         track.doubt = (
             f"an earlier release did not record which error {call.name} raised, and the activity of "

@@ -21,10 +21,10 @@ from stateward.engine.core.vocabulary import EventSent
 from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.runtime.activity.children import SUSPENDED
 from stateward.engine.testing.evaluation import shared_state
-from stateward.engine.testing.evaluation.following import Follower, hang, in_words
+from stateward.engine.testing.evaluation.following import Follower, in_words
 from stateward.engine.testing.evaluation.recorded_calls import copy_notes
 from stateward.engine.testing.evaluation.recording import accident, is_own_result
-from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, Work
+from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, Work, hang
 from stateward.engine.testing.evaluation.track import Track
 
 
@@ -59,7 +59,10 @@ async def send(playback: Follower, run: PlayedContext, to: str, event: Event, re
 
     def is_same(stored: dict[str, Any]) -> bool:
         theirs = {name: stored[name] for name in new}
-        receivers = [to, *(run.root + to.removeprefix(id) for id in originals if f"{to}/".startswith(f"{id}/"))]
+        receivers = [
+            to,
+            *(run.root + to.removeprefix(id) for id in originals if f"{to}/".startswith(f"{id}/")),
+        ]
         return any(playback.allowance(track).apply(new | {"to": id}, theirs) == theirs for id in receivers)
 
     for stored in track.unmatched_notes(EventSent.__tag__):
@@ -130,7 +133,9 @@ async def _cut_short(playback: Follower, track: Track, run: PlayedContext, proce
             await hang()
         await playback.turn(track, end)
         nursery.cancel_scope.cancel()
-    if not (has_returned and "output" in playback.services.points):  # those hooks' calls come after the activity
+    if not (
+        has_returned and "output" in playback.services.points
+    ):  # those hooks' calls come after the activity
         playback.require_calls(track, track.end_seq)
     copy_notes(playback, track, run, track.position, track.end_seq)
     track.end_try(end)
@@ -154,7 +159,9 @@ def _was_refused(call: OpenCall, end: Record) -> bool:
         return True
     if failure.get("key") != call.key:
         return False
-    return failure["code"] == "rate_limit" or (failure["code"] == "breaker_open" and call.dependency is not None)
+    return failure["code"] == "rate_limit" or (
+        failure["code"] == "breaker_open" and call.dependency is not None
+    )
 
 
 def _returned(track: Track, end: Record) -> Record:
@@ -173,7 +180,11 @@ async def _child(playback: Follower, parent: Track, call: OpenCall, proceed: Wor
         await playback.turn(track, track.stored.records[0])
     child = await proceed()
     if child is not None:
-        ends = (note for note in parent.visit.notes(ChildEnded.__tag__) if note.data["child"]["index"] == child.index)
+        ends = (
+            note
+            for note in parent.visit.notes(ChildEnded.__tag__)
+            if note.data["child"]["index"] == child.index
+        )
         if (end := next(ends, None)) is None:
             await hang()
         await playback.turn(parent, end)
@@ -226,14 +237,18 @@ def _refuse_if_gone(playback: Follower, track: Track, to: str, name: str) -> Non
         problem = f"there is no run {to!r} in this store, so {name} was not sent."
         raise Failure("permanent", f"{problem} Check the id, or start that run first.", code="no_run")
     if head.status in ENDED and head.updated <= by:
-        raise Failure("permanent", f"run {to!r} has ended, {head.status}, so {name} was not sent.", code="ended")
+        raise Failure(
+            "permanent", f"run {to!r} has ended, {head.status}, so {name} was not sent.", code="ended"
+        )
 
 
 async def _report(playback: Follower, track: Track, tag: str, what: str) -> None:
     await playback.turn(track, track.end, before=True)
     if stored := next(track.unmatched_notes(tag), None):
         problem = f"Now it {what}. The stored run {in_words(tag, stored.data)}"
-        playback.part_at(track, problem if tag == "EventSent" else f"{problem} otherwise", stored, kind="call")
+        playback.part_at(
+            track, problem if tag == "EventSent" else f"{problem} otherwise", stored, kind="call"
+        )
     elif not playback.is_cut_short(track):
         playback.part_at(track, f"Now it {what}. The stored run did not", kind="call")
     await hang()

@@ -26,7 +26,7 @@ class Unreplayable(StatewardError):
 
 @dataclass(eq=False)
 class StoredCall:
-    """One try of a call. It has no request if a rule, a hook or a breaker answered, and no result if it was cut short."""
+    """One try of a call. It has no request if a rule, hook or breaker answered, and no result if it was cut short."""
 
     point: Literal["model", "tool"]
     key: str
@@ -109,7 +109,9 @@ class StoredRun:
 
     def cues(self) -> Iterator[Record]:
         """The records of what the engine will not do by itself in a playback: outside events and timers."""
-        return (record for record in self.records[max(self.copied, 1) :] if is_sent(record) or is_timer(record))
+        return (
+            record for record in self.records[max(self.copied, 1) :] if is_sent(record) or is_timer(record)
+        )
 
     def _read_visits(self) -> None:
         visit, waiting = Visit(self.records[0]), dict[str, tuple[Visit, StoredCall]]()

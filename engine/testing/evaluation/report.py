@@ -57,7 +57,9 @@ class Evaluation:
         if run is not None and replay is None:
             replay = next((number for number, each in enumerate(run.replays) if not each.passed), 0)
         if run is None or replay is None or not 0 <= replay < len(run.replays):
-            raise RunNotFound(f"this evaluation has no such replay of run {id!r}. Its `runs` list those that it has.")
+            raise RunNotFound(
+                f"this evaluation has no such replay of run {id!r}. Its `runs` list those that it has."
+            )
         return self._load_pair(id, replay)
 
     def to_dict(self) -> dict[str, Any]:
@@ -74,16 +76,22 @@ class Evaluation:
             lines.append(f"  and {len(problems) - _MAX_SHOWN:,} more")
         if scores := self._scores():
             rows = [("per run", "stored", "now")]
-            rows += [(label, *(_number(scores[side][name]) for side in ("stored", "now"))) for name, label in _MEASURED.items()]
+            rows += [
+                (label, *(_number(scores[side][name]) for side in ("stored", "now")))
+                for name, label in _MEASURED.items()
+            ]
             lines += ["", *(f"  {label:<14}{then:>12}{now:>12}" for label, then, now in rows)]
-            lines.append(f"  {scores['same_path']:,} of {count(scores['replays'], 'replay')} took the stored run's path.")
+            lines.append(
+                f"  {scores['same_path']:,} of {count(scores['replays'], 'replay')} took the stored run's path."
+            )
         if self.assumed:
             lines.append(f"Not run, and taken as stored: {', '.join(self.assumed)}.")
         return "\n".join(lines)
 
     def __repr__(self) -> str:
-        """pytest shows this for a failed `assert`."""
-        return str(self)
+        """pytest shows this for a failed `assert`, on one line."""
+        first = next(iter((*self.failed, *self.unreplayable)), None)
+        return f"<{self._headline()}{f' {first}' if first else ''}>"
 
     def _headline(self) -> str:
         if not self.runs:
@@ -93,16 +101,28 @@ class Evaluation:
             passed, failed = f"passed{f' all {self.repeat} times' * (self.repeat > 1)}", "did not"
         parts = [(self.passed, passed), (self.failed, failed), (self.unreplayable, "could not be replayed")]
         counts = ", ".join(f"{len(runs):,} {words}" for runs, words in parts if runs or words is passed)
-        return f"{count(len(self.runs), 'stored run')} of {self.machine.name!r}{', live' * self.live}: {counts}."
+        return (
+            f"{count(len(self.runs), 'stored run')} of {self.machine.name!r}{', live' * self.live}: {counts}."
+        )
 
     def _totals(self) -> dict[str, Any]:
         counts = {name: len(getattr(self, name)) for name in ("passed", "failed", "unreplayable")}
-        about = {"machine": self.machine.name, "live": self.live, "repeat": self.repeat, "assumed": list(self.assumed)}
+        about = {
+            "machine": self.machine.name,
+            "live": self.live,
+            "repeat": self.repeat,
+            "assumed": list(self.assumed),
+        }
         return {"ok": bool(self), **about, **counts, "scores": self._scores()}
 
     def _scores(self) -> dict[str, Any] | None:
         """For a live evaluation: the mean of each measure, in the stored runs and in their replays."""
-        pairs = [(run.stored, each.measures) for run in self.runs for each in run.replays if run.stored and each.measures]
+        pairs = [
+            (run.stored, each.measures)
+            for run in self.runs
+            for each in run.replays
+            if run.stored and each.measures
+        ]
         if not pairs:
             return None
         return {
@@ -116,7 +136,9 @@ class Evaluation:
 def _means(measures: Sequence[Measures]) -> dict[str, float | None]:
     """A cost that is not known for every run that asked a model has no mean."""
     rows = [each.to_dict() for each in measures]
-    means: dict[str, float | None] = {name: sum(row[name] or 0 for row in rows) / len(rows) for name in _MEASURED}
+    means: dict[str, float | None] = {
+        name: sum(row[name] or 0 for row in rows) / len(rows) for name in _MEASURED
+    }
     if any(row["cost"] is None and row["tokens"] for row in rows) or all(row["cost"] is None for row in rows):
         means["cost"] = None
     return means

@@ -35,7 +35,18 @@ class Divergence:
         return f"in {self.state!r}, record {self.seq} of {self.run!r}: {self.summary}"
 
     def to_dict(self) -> dict[str, Any]:
-        names = ("kind", "summary", "run", "machine", "seq", "state", "stored_row", "stored_target", "row", "target")
+        names = (
+            "kind",
+            "summary",
+            "run",
+            "machine",
+            "seq",
+            "state",
+            "stored_row",
+            "stored_target",
+            "row",
+            "target",
+        )
         data = {name: getattr(self, name) for name in names}
         if (found := self.difference) is not None:
             data |= {"name": found.name, "part": found.part, "stored": found.first, "replayed": found.second}
@@ -81,7 +92,9 @@ class Replay:
 
     def to_dict(self) -> dict[str, Any]:
         parts = {"divergence": self.divergence, "measures": self.measures}
-        return {"passed": self.passed, "reason": self.reason} | {k: v and v.to_dict() for k, v in parts.items()}
+        return {"passed": self.passed, "reason": self.reason} | {
+            k: v and v.to_dict() for k, v in parts.items()
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +132,9 @@ class RunResult:
         if (found := failed[0].divergence) is not None:
             child = f" of {found.run}" if found.run != self.id else ""
             where = f" in {found.state!r}, at record {found.seq}{child}"
-        return f"{self.id}: {'differs' if self.stored is None else 'failed'}{times}{where}: {failed[0].reason}"
+        return (
+            f"{self.id}: {'differs' if self.stored is None else 'failed'}{times}{where}: {failed[0].reason}"
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return {

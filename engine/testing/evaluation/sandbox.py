@@ -6,7 +6,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import trio
 import trio.testing
@@ -230,7 +230,9 @@ class Playback(ABC):
             is_idle = not has_moved and (run_state.ended or run_state.node.takes) and not interpreter.has_work
             status: Any = (run_state.ended or "waiting") if is_idle else "running"
             phase: Any = "settled" if is_idle else "ready"
-            head = make_head(interpreter, run.head.root, run.head.parent, status, phase, None, records[-1].time)
+            head = make_head(
+                interpreter, run.head.root, run.head.parent, status, phase, None, records[-1].time
+            )
             self.store.commit([Write(head, records, None)])
 
     def _take_heads(self) -> None:
@@ -243,7 +245,9 @@ class Playback(ABC):
             last = self.records[id][-1]
             head = make_head(interpreter, self.subject.machine.name, parent, status, phase, None, last.time)
             deadline = min(run_state.timers.values(), default=float("inf"))
-            self._heads.append(dataclasses.replace(head, deadline=deadline if deadline < float("inf") else None))
+            self._heads.append(
+                dataclasses.replace(head, deadline=deadline if deadline < float("inf") else None)
+            )
 
 
 class PlayedInterpreter(Interpreter):
@@ -290,7 +294,11 @@ class PlayedContext(RunContext):
 
     async def send(self, to: str | None, event: Event, /) -> None:
         really = functools.partial(super().send, to, event)
-        await (really() if to is None or not isinstance(event, Event) else self.playback.send(self, to, event, really))
+        await (
+            really()
+            if to is None or not isinstance(event, Event)
+            else self.playback.send(self, to, event, really)
+        )
 
     def note(self, event: Event, cause: int | None = None) -> Record | None:
         return None if self.host.closed or self.playback.is_over else self.playback.note(self, event, cause)
@@ -322,7 +330,7 @@ class PlayedContext(RunContext):
     ) -> Any:
         playback = self.playback
         if playback.is_over:
-            await trio.sleep_forever()
+            await hang()
         hooks = resolve_hooks(point, self.host.services.hooks, self.node.state._call_hooks, own_hooks)
         call = OpenCall(self, point, name, key, given, dependency, cast(Any, tool), hooks)
 
@@ -333,13 +341,29 @@ class PlayedContext(RunContext):
             finally:
                 _open_call.reset(token)
 
-        seen = Call(point, name, given, cast(RunInternals, self), key, dependency, repeatable, _model=model, _part=part)
+        seen = Call(
+            point,
+            name,
+            given,
+            cast(RunInternals, self),
+            key,
+            dependency,
+            repeatable,
+            _model=model,
+            _part=part,
+        )
         played = [hook for hook in hooks if playback.plays(hook)]
         return await playback.around(call, lambda: run_chain(played, seen, innermost))
 
     def _seed(self) -> str:
         run, seq = self.playback.seed_of_keys(self._origin or self.host.id, self._seq)
         return key_seed(self.host.services.machine.name, run, seq)
+
+
+async def hang() -> NoReturn:
+    """Wait until this work is cancelled, as it is when its run moves on or the playback ends."""
+    while True:
+        await trio.sleep_forever()
 
 
 def current_call() -> OpenCall:

@@ -1,4 +1,4 @@
-"""What a run reads that other runs wrote: breakers, beliefs, knobs and memory. A playback gets it from the recording."""
+"""What a run reads that other runs wrote: breakers, beliefs, knobs and memory. Here it comes from the recording."""
 
 import re
 from collections.abc import Callable
@@ -49,5 +49,7 @@ def as_stored(result: object, stored: Callable[[], Event], end: Record) -> objec
 async def restore_conflict(run: PlayedContext, track: Track, memo: Memo) -> None:
     """`FlagConflicts` reads the memory itself, so that must hold what it found there, or nothing."""
     conflicts = (note.data for note in track.unmatched_notes("MemoryConflict"))
-    found = (each["stored"] for each in conflicts if (each["namespace"], each["key"]) == (memo.namespace, memo.key))
+    found = (
+        each["stored"] for each in conflicts if (each["namespace"], each["key"]) == (memo.namespace, memo.key)
+    )
     await run.host.services.memory.write(memo.namespace, memo.key, next(found, None))

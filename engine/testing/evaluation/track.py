@@ -61,7 +61,11 @@ class Track:
         step = self.stored.steps[self.taken]
         self.taken, self.firing = self.taken + 1, None
         if step.target is not None:
-            self.visit, self.position, self.stored_seqs[seq] = self.stored.visits[step.seq], step.seq, step.seq
+            self.visit, self.position, self.stored_seqs[seq] = (
+                self.stored.visits[step.seq],
+                step.seq,
+                step.seq,
+            )
             self.is_working, self.has_read_clock, self.doubt = False, False, ""
         self._moved.set()
 
@@ -91,7 +95,9 @@ class Track:
     def unmatched_calls(self) -> Iterator[StoredCall]:
         """Those that it may still make in its present try or visit, in order."""
         end = self.end_seq
-        return (call for call in self.visit.calls if call.first.seq not in self.matched and call.first.seq < end)
+        return (
+            call for call in self.visit.calls if call.first.seq not in self.matched and call.first.seq < end
+        )
 
     def unmatched_notes(self, tag: str | None = None) -> Iterator[Record]:
         end = self.end_seq
@@ -101,7 +107,11 @@ class Track:
                     yield record
 
     def divergence(
-        self, what: Difference | str, stored: Record | None = None, new: Record | None = None, kind: Any = None
+        self,
+        what: Difference | str,
+        stored: Record | None = None,
+        new: Record | None = None,
+        kind: Any = None,
     ) -> Divergence:
         """At its present place. `stored` and `new` are the two records that differ, where there are any."""
         found: Literal["prompt", "call", "answer", "path"] = kind or getattr(what, "kind", "path")

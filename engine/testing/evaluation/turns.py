@@ -47,7 +47,7 @@ class Turns:
         return self._epoch + self._clock.current_time()
 
     async def wait(self, run: str, seq: float, at: float, rank: int = 0) -> None:
-        """Wait for the turn of a record. At one instant, a lower `rank` goes first, and then a child before its parent."""
+        """Wait for the turn of a record. At one instant a lower `rank` goes first, and then a deeper run."""
         waiter = _Waiter(at, rank, -run.count("/"), seq, next(self._numbers), run)
         heapq.heappush(self._heap, waiter)
         self._by_run[run][waiter.number] = waiter
@@ -56,7 +56,9 @@ class Turns:
         finally:
             del self._by_run[run][waiter.number]
 
-    async def conduct(self, is_over: Callable[[], bool], is_complete: Callable[[], bool], until: float) -> None:
+    async def conduct(
+        self, is_over: Callable[[], bool], is_complete: Callable[[], bool], until: float
+    ) -> None:
         """Give out turns until `is_over`, or until nobody wants one and the work `is_complete` or has stalled."""
         await trio.testing.wait_all_tasks_blocked()
         idle_sockets = 1  # trio's own
@@ -100,7 +102,10 @@ class Turns:
             await trio.testing.wait_all_tasks_blocked()
 
     def _has_real_work(self, idle_sockets: int) -> bool:
-        if threads.longest_hold(self._clock) or trio.to_thread.current_default_thread_limiter().borrowed_tokens:
+        if (
+            threads.longest_hold(self._clock)
+            or trio.to_thread.current_default_thread_limiter().borrowed_tokens
+        ):
             return True
         io = trio.lowlevel.current_statistics().io_statistics
         waiting = (getattr(io, f"tasks_waiting{kind}", 0) for kind in ("", "_read", "_write"))
