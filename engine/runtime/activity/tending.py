@@ -24,7 +24,7 @@ from stateward.engine.journal.store import Head
 from stateward.engine.runtime.activity import child_retries, children, log_sharing
 from stateward.engine.runtime.activity.environment import Environment
 from stateward.engine.runtime.activity.rules.descendants import copy_calls
-from stateward.engine.runtime.activity.run import RunContext
+from stateward.engine.runtime.activity.run import context_for
 from stateward.engine.runtime.backend import StartRequest
 from stateward.engine.runtime.group_commit import WriteConflict
 from stateward.engine.runtime.outcome import Outcome
@@ -206,7 +206,7 @@ class _Tending:
                 await host.backend.spawn(id, StartRequest(event, sender, machine, host.id), host)
             was_created = True
 
-        run, given = RunContext(self._environment, node), self._pool.first_event(step)
+        run, given = context_for(self._environment, node), self._pool.first_event(step)
         assert given is not None
         try:
             if "handoff" in services.points:

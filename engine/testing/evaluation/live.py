@@ -254,7 +254,10 @@ class LivePlayback(Playback):
         for run in self.recording.runs.values():
             if run not in taken and run.head.machine == machine.name:
                 stored, new = run.records[0].data, start.data
-                if start.type in ("ApprovalRequested", "CallRequested"):  # its place in the model's reply is no part of it
+                if start.type in (
+                    "ApprovalRequested",
+                    "CallRequested",
+                ):  # its place in the model's reply is no part of it
                     new["index"] = stored.get("index")
                 if difference(run.records[0], start, Allowance(), stored, new) is None:
                     return run
