@@ -78,7 +78,7 @@ function body(run, record) {
   const [intent, result] = record.intent || "seconds" in data ? [record.intent, record] : [record, record.result];
   if (summary.icon === "model") return modelCall(run, intent, result);
   if (summary.icon === "tool") return toolCall(intent, result);
-  if (summary.icon === "hook" || builtInType(record) === "ChildrenStarted") return null;
+  if (summary.icon === "hook" || ["ChildrenStarted", "ChildrenChecked"].includes(builtInType(record))) return null;
   if (isFailed(record)) return failure(data);
   if (builtInType(record) === "EventSent") return section(`${data.type}, to run ${data.to}`, fields(data.data));
   if (builtInType(record) === "Joined") return section("Event", tree({ ok: data.ok }));

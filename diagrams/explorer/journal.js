@@ -134,8 +134,14 @@ class Run {
     return request.data.spans.flatMap(([start, end]) => this.messages.slice(start, end));
   }
 
-  /** The children of the visit that a record belongs to, or of the one that it ended. */
+  /** The children of the visit that a record belongs to, or of the one that it ended, or the spawned ones that it tells of. */
   childrenAt(record) {
+    const { data, detail } = record;
+    const isCheck = builtInType(record) === "ChildrenChecked";
+    if (isCheck || detail.end_of) {
+      const steps = new Set(isCheck ? [...data.started, ...data.resting, ...data.ended.map((end) => end.step)] : [detail.end_of]);
+      return this.children.filter((child) => steps.has(child.id.split("/").at(-1)));
+    }
     const of = (entry) => this.children.filter((child) => child.id.startsWith(`${this.id}/${entry.seq}.`));
     const own = of(record.entry);
     return own.length || record.entry !== record || !record.at ? own : of(this.records[record.at - 1].entry);

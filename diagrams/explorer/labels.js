@@ -46,7 +46,7 @@ export function parse(text) {
 /** A field by which to recognise each built-in event. The events of calls are recognised by `call`. */
 const TELLTALE_FIELD = new Map(Object.entries({
   Failed: "kind", Timeout: "timer", Joined: "children", Forked: "at", Cancelled: "reason",
-  ChildrenStarted: "inputs", ChildEnded: "child",
+  ChildrenStarted: "inputs", ChildEnded: "child", ChildrenChecked: "resting", Spawned: "ids",
 }));
 
 /** A record's tag, or null if that may be a user's event that only shares its name with a built-in one. */
@@ -77,9 +77,14 @@ const NOTES = new Map(Object.entries({
     `${data.name}: ${preview(data.message)}`,
   ],
   EventSent: ({ type, to, data }) => ["next", "each", `Send ${type}`, [`to run ${to}`, preview(data)].filter(Boolean).join(" · ")],
-  ChildrenStarted: ({ inputs }) => ["child", "each", `Start ${count(inputs.length, "child run")}`, ""],
-  ChildEnded: ({ child }) => [
-    "child", child.status === "failed" ? "failed" : "each", `Child ${child.index} ${child.status}`, `in ${child.state}`,
+  ChildrenStarted: ({ inputs, spawn }) => ["child", "each", `${spawn ? "Spawn" : "Start"} ${count(inputs.length, "child run")}`, ""],
+  ChildrenChecked: ({ spawn, started, resting, ended }) => [
+    "child", "plain", `Children of ${spawn}`,
+    Object.entries({ started, waiting: resting, ended }).filter(([, steps]) => steps.length).map(([how, steps]) => `${steps.length} ${how}`).join(", "),
+  ],
+  ChildEnded: ({ child, spawn }) => [
+    "child", child.status === "failed" ? "failed" : "each", `Child ${spawn ? child.id.split("/").at(-1) : child.index} ${child.status}`,
+    [child.state ? `in ${child.state}` : "never started", spawn && `spawned by ${spawn}`].filter(Boolean).join(" · "),
   ],
   Forked: (data) => ["fork", "plain", "Forked", `from ${data.run} at record ${data.at}`],
 }));
@@ -88,7 +93,7 @@ const NOTES = new Map(Object.entries({
 export function describe(record) {
   const { kind, data } = record;
   const type = builtInType(record);
-  const [icon, tone, title, text] = kind === "note" && NOTES.has(type) ? NOTES.get(type)(data) : event(record);
+  const [icon, tone, title, text] = (kind === "note" || "end_of" in record.detail) && NOTES.has(type) ? NOTES.get(type)(data) : event(record);
   return { icon, tone, title: record.detail.replaces ? `${title}, replaced` : title, text };
 }
 
@@ -103,6 +108,7 @@ function event(record) {
   if (record.detail.chosen) return ["move", "choice", `${type}, passed on`, record.row];
   if (isFailed(record)) return ["failure", "failed", title, failureText(data)];
   if (builtInType(record) === "Timeout") return ["timer", "plain", title, data.timer];
+  if (builtInType(record) === "Spawned") return ["move", "working", title, `${count(data.ids.length, "child run")} in the background`];
   if (builtInType(record) === "Joined") {
     const done = data.children.filter((child) => child.status === "done").length;
     return ["move", data.ok ? "working" : "degraded", title, `${done} of ${count(data.children.length, "child run")} done`];

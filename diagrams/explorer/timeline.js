@@ -42,8 +42,13 @@ export function timelinePane(viewer) {
     const notesOf = (type) => run.records.filter((record) => builtInType(record) === type && record.kind === "note");
     const calls = (type) => notesOf(type).map((record) =>
       [xOf(record), record.result ? xOf(record.result) : run.ended ? xOf(record) : end, (record.result ?? record).summary.tone]);
-    const children = notesOf("ChildEnded").map((record) => [xOf(record.entry), xOf(record), record.summary.tone]);
-    if (run.children.some((child) => !child.ended)) children.push([xOf(run.last.entry), end, "each"]);
+    // A child's id ends in "/SEQ.INDEX", where SEQ is the record that entered the state that started it.
+    const startOf = (id) => xOf(run.records[parseInt(id.split("/").at(-1), 10) - 1] ?? run.last.entry);
+    const children = [
+      ...notesOf("ChildEnded").filter((record) => !record.data.spawn).map((record) => [xOf(record.entry), xOf(record), record.summary.tone]),
+      ...run.records.filter((record) => record.detail.end_of).map((record) => [startOf(record.detail.end_of), xOf(record), record.summary.tone]),
+      ...run.children.filter((child) => !child.ended).map((child) => [startOf(child.id), end, "each"]),
+    ];
     const errors = run.records.filter((record) => record.summary.icon === "failure").map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
     const all = { State: states, Model: calls("LLMRequestSent"), Tools: calls("ToolCallRequested"), Children: children, Failures: errors };
     return Object.entries(all).filter(([, spans]) => spans.length);

@@ -10,6 +10,7 @@ from stateward.engine.cli.terminal import one_line
 from stateward.engine.core import vocabulary
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Timeout
+from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted, Spawned
 from stateward.engine.core.records import Record
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.shared_log import ChildLogsCopied
@@ -46,6 +47,15 @@ def summary(record: Record, width: int) -> str:
         text = _copied([(tag, payload) for _, tag, payload, _ in data["events"]])
     elif holds(record, ChildCallsCopied):
         text = f"{count(len(data['facts']), 'event')} of its children, kept for the rules"
+    elif holds(record, ChildrenStarted) and "spawn" in data:
+        text = f"{count(len(data['inputs']), 'child run')} queued by {data['spawn']}"
+    elif holds(record, Spawned):
+        text = ", ".join(data["ids"][:20])
+    elif holds(record, ChildrenChecked):
+        found = {"started": data["started"], "waiting": data["resting"], "ended": data["ended"]}
+        text = ", ".join(f"{len(steps):,} {how}" for how, steps in found.items() if steps)
+    elif holds(record, ChildEnded) and "spawn" in data:
+        text = f"{data['child']['id']} {data['child']['status']}, {data.get('remaining', 0):,} to come"
     elif holds(record, Timeout):
         text = data["timer"]
     else:

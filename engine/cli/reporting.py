@@ -127,6 +127,8 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
     if outcome.status == "running" or (outcome.status == "waiting" and not pending):
         terminal.say("  If no process is driving it, carry on with:")
         offer("    ", "resume", outcome.id)
+    elif outcome._head.awaits < 0 and any(child.status == "running" for child in outcome._unfinished):
+        terminal.say("  It has spawned children with work to do. They go on while `stateward serve` runs.")
 
 
 def warn_of_newer_queries(run: Outcome) -> None:

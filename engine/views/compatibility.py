@@ -12,6 +12,7 @@ from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Timeo
 from stateward.engine.core.interpreter import NO_ROW, Interpreter
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED, Record, Sender, Status
+from stateward.engine.core.spawned import END_OF
 from stateward.engine.core.step import GuardRaised
 from stateward.engine.journal.store import Head, Query
 from stateward.engine.runtime.cache import replay
@@ -79,6 +80,8 @@ def _stranded(interpreter: Interpreter, head: Head) -> str | None:
         return f"{node.name!r} now has an activity, which `serve` would not start for a run that waits in it."
     if head.status == "waiting" and head.takes and not node.takes:
         return f"it waits for {' or '.join(head.takes)}, and {node.name!r} now takes no outside event."
+    if head.awaits > 0 and interpreter.run_state.child_count is None and not interpreter.awaits_external:
+        return f"it waits for spawned children, and {node.name!r} now takes no ChildEnded."
     return node.state._why_incompatible(interpreter.run_state.log) if node.state._why_incompatible else None
 
 
@@ -128,6 +131,8 @@ class _Replay:
         if record.kind == "note" or not self._was_dispatched(record, following):
             if would := self._new_timeout_before(record.time, None):
                 return would
+            if END_OF in record.detail and (would := self._end_now_taken(record)):
+                return would
             run_state.replay(record)
             return None
         if record.kind != "start" and run_state.node.kind == "choice" and _ends_a_choice(record):
@@ -147,8 +152,13 @@ class _Replay:
         if would := self._new_timeout_before(record.time, own):
             return would
         was_taken, held, rested = record.row is not None, record.detail.get("held"), "rested" in record.detail
+        marks = {END_OF: record.detail[END_OF]} if END_OF in record.detail else None
+        if marks and not (interpreter.takes_ends and interpreter.would_take(event, record.time)):
+            return "be left for a later state, or only noted"
         try:
-            if interpreter._route(event, record.payload, record.time, record.origin, sender, held, rested):
+            if interpreter._route(
+                event, record.payload, record.time, record.origin, sender, held, rested, marks=marks
+            ):
                 return self._compare(record)
         except (GuardRaised, EventRefused):
             if was_taken:
@@ -159,6 +169,15 @@ class _Replay:
         if own is not None:
             return "go on waiting"
         return "be refused" if record.origin == "outside" else "end the run as failed, since no row takes it"
+
+    def _end_now_taken(self, record: Record) -> str | None:
+        """What a row would now do with the end of a spawned child, which was only noted."""
+        interpreter, spawned = self._interpreter, self._run_state.spawned
+        pool = spawned.pools.get(self._renamed(record.data["spawn"])) if spawned else None
+        if pool is None or pool.is_left or not interpreter.takes_ends:
+            return None
+        match = interpreter.would_take(self._event(record), record.time)
+        return match and _WOULD[match.edge.row.action].format(match.edge.target and match.edge.target.name)
 
     def _was_dispatched(self, record: Record, following: Record | None) -> bool:
         """Whether rows were tried for this event. For a "late" one, a due timer or the failure after it shows so."""

@@ -17,7 +17,7 @@ PROGRAM = """
 import httpx
 from stateward.engine import (
     Agent, Each, Event, Failed, Failure, Final, Group, Joined, Log, Machine, Retry, Run, State, fold, recover,
-    state, tool,
+    state, tool, ChildEnded, Spawn, Spawned,
 )
 
 class Order(Event):
@@ -80,6 +80,18 @@ machine = Machine(
 many = Each("many", machine, over=split)
 ask_operator.on(Order).to(many)
 many.on(Joined).to(done)
+launch = Spawn("launch", machine, over=split, limit=5)
+ask_operator.on(Order).to(launch)
+launch.on(Spawned).when(lambda log, spawned: len(spawned.ids) > 0).to(ask_operator)
+
+def in_europe(log: Log, ended: ChildEnded) -> bool:
+    found: Provisioned | None = ended.result(Provisioned)
+    return ended.spawn == launch.name and ended.remaining == 0 and found is not None and found.region == "eu"
+
+ask_operator.on(ChildEnded).when(in_europe).to(done)
+ask_operator.on(Resolved).to(launch)  # wrong
+launch.on(Spawned).to(provision)  # wrong
+ask_operator.on(ChildEnded).when(lambda log, ended: ended.result(Provisioned).region == "eu")  # wrong
 
 ask_operator.on(Resolved).to(many)  # wrong
 ask_operator.on(Resolved).to(provision)  # wrong
