@@ -137,7 +137,8 @@ class _Writer:
                 label, side = self.label(box.lines, style, left=True), self.name_side(box.id)
                 with dot.subgraph(name=f"cluster_{box.id}") as inner:
                     extra = _paint(style) | classes
-                    inner.attr(label=label, labelloc=side, style="rounded,filled", margin="14", **extra)
+                    border = "rounded,filled" + ",dashed" * (box.look == "spawn")
+                    inner.attr(label=label, labelloc=side, style=border, margin="14", **extra)
                     self.contents(inner, box.id)
             else:
                 extra = {"height": "0.3", "width": "0.6"} if box.signpost else self.lane(box.id)

@@ -40,6 +40,7 @@ def box_style(box: Box, scene: Scene) -> Style:
     dashed = box.look == "waiting"
     if box.starts:
         line, fill = theme.faded(line, 0.45), theme.faded(fill, 0.55)
+        dashed = dashed or box.look == "spawn"
     elif dashed or box.signpost:
         fill = theme.paper
     style = Style(theme.ink, theme.muted, line, fill, 0.8 if box.signpost else 1.2, dashed)

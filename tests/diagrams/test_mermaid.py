@@ -11,6 +11,7 @@ from stateward.diagrams.heat import heat_map
 from tests.diagrams.browser import browser_page
 from tests.diagrams.graphs import AWKWARD, OUTAGE, awkward, newsroom, pipeline, provisioner, walk
 from tests.diagrams.readers import mermaid_lines
+from tests.support import spawners
 from tests.support.routed import desk
 
 FOLDER = os.environ.get("STATEWARD_MERMAID")
@@ -34,6 +35,8 @@ def parsed():
         "plain": to_mermaid(graph),
         "trace": to_mermaid(graph, trace=walk(graph, *OUTAGE), theme="dark"),
         "routed": desk().to_mermaid(),
+        "spawn": spawners.desk(spawners.job()).to_mermaid(),
+        "collapsed spawn": spawners.desk(spawners.job()).to_mermaid(collapse=["launch"]),
         "long": to_mermaid(pipeline(40)),
         "folded": to_mermaid(pipeline(6), fold_recovery=True, legend=False),
         "collapsed": to_mermaid(newsroom(), collapse=["research", "review"]),

@@ -5,6 +5,7 @@ import json
 import anyio
 
 from stateward.engine import (
+    ChildEnded,
     Choice,
     Each,
     Failed,
@@ -17,6 +18,8 @@ from stateward.engine import (
     Reply,
     Retry,
     Run,
+    Spawn,
+    Spawned,
     State,
     Timeout,
     ToolCall,
@@ -271,6 +274,60 @@ def raffle():
     return Machine("raffle", pack.on(Joined).to(done), initial=pack, require=at_most_once(award))
 
 
+def errand():
+    """Works at once, with no need of the outside."""
+
+    @state
+    async def ship(run, event) -> Worked:
+        await effect(run, "ship")
+        return Worked()
+
+    return Machine("errand", ship.on(Worked).to(done), ship.on(Failed).to(gave_up), initial=ship)
+
+
+def regions(name, children):
+    """Waits only for the children that it spawns, which queue, and does some work of its own after each end."""
+    launch, collect = Spawn("launch", children, limit=1), State("collect")
+
+    @state
+    async def book(run, event) -> Worked:
+        await effect(run, f"book {event.child.index}")
+        return Worked()
+
+    return Machine(
+        name,
+        launch.on(Spawned).to(collect),
+        collect.on(ChildEnded).when(lambda log, ended: not ended.remaining).to(done),
+        collect.on(ChildEnded).to(book),
+        book.on(Worked).to(collect),
+        book.on(Failed).to(collect),
+        initial=launch,
+    )
+
+
+def counter():
+    """Spawns for each remark and goes on taking events. A no, or a timer, leaves the group that the children are in."""
+    ask, reminded = State("ask"), State("reminded")
+    launch = Spawn("launch", [errand(), regions("inner", [parcel("parcel", None)])], limit=2)
+    serving = Group("serving", launch, ask)
+
+    @ask.on_enter
+    async def page(run, event):
+        await anyio.sleep(run.deps().simulation.latency())
+
+    return Machine(
+        "counter",
+        launch.on(Spawned).to(ask),
+        ask.on(Remark).to(launch),
+        ask.on(ChildEnded).when(lambda log, ended: ended.child.status == "done").stay(),
+        serving.on(No).to(reminded),
+        serving.after(2.5).at_most(1).to(serving),
+        reminded.on(Remark).to(serving),
+        reminded.on(Yes).to(done),
+        initial=serving,
+    )
+
+
 @tool(approval=lambda args: args.amount > 100)
 async def refund(run: Run, order: str, amount: int) -> str:
     """Pay an order back."""
@@ -341,6 +398,8 @@ MACHINES = {
     "recursive": nesting_doll(),
     "release": release(),
     "raffle": raffle(),
+    "regions": regions("regions", [(chore := errand()), parcel("parcel", None), chore]),
+    "counter": counter(),
     "gossip": messages.gossip(),
     "reporters": messages.reporters(),
     "assistant": assistant(Clerk(), tools=[refund]),

@@ -15,6 +15,7 @@ RESTS_IN = {
     "reminded",
     "sign",
     "pack",
+    "collect",
     "awaiting_approval",
     "approvals",
     "answered",
@@ -47,8 +48,12 @@ def unrest(simulation):
                 found.append(f"{head.id} is stuck in {head.state}")
             if head.state in WAITS_FOR_CHILDREN:
                 found += _waits_in_vain(head, records, runs)
-            if parent and (parent.status in ENDED or parent.state not in WAITS_FOR_CHILDREN):
+            if "spawned" in records[0].detail:
+                found += _outlives_its_scope(head, runs[head.parent][1]) if parent else ()
+            elif parent and (parent.status in ENDED or parent.state not in WAITS_FOR_CHILDREN):
                 found.append(f"{head.id} has outlived its parent's need of it")
+        if head.owner is None and head.status != "running":
+            found += _unheard(head, records, runs)
     waiting = [
         request for request in simulation.requests if not request.finished and not request.process.dead
     ]
@@ -76,11 +81,48 @@ def _waits_in_vain(head, records, runs):
     )
 
 
+def _spawned(records):
+    """By step: the record that spawned each child."""
+    notes = ((r, json.loads(r.payload)) for r in records if r.type == "ChildrenStarted")
+    return {f"{r.cause}.{n}": r for r, data in notes if "spawn" in data for n in range(len(data["inputs"]))}
+
+
+def _has_left_scope(note, records):
+    scope = json.loads(note.payload).get("scope")
+    later = records[note.seq :]
+    return any(r.kind == "end" or "status" in r.detail or scope in r.detail.get("exits", ()) for r in later)
+
+
+def _outlives_its_scope(head, parents_records):
+    if _has_left_scope(_spawned(parents_records)[head.id.rpartition("/")[2]], parents_records):
+        yield f"{head.id} has outlived its scope"
+
+
+def _ends(records):
+    """How often the end of each spawned child is in the journal, by step."""
+    ends = (json.loads(r.payload) for r in records if r.type == "ChildEnded" and "chosen" not in r.detail)
+    return Counter(data["child"]["id"].rpartition("/")[2] for data in ends if "spawn" in data)
+
+
+def _unheard(head, records, runs):
+    """At rest, a spawned child either waits, or its end is in its parent's journal."""
+    ends = _ends(records)
+    for step in _spawned(records):
+        child = runs.get(f"{head.id}/{step}")
+        if step not in ends and not (child and child[0].status not in ENDED):
+            yield f"{head.id} has lost the {'end' if child else 'start'} of {step}"
+        if step in ends and child and child[0].status not in ENDED:
+            yield f"{head.id} has the end of {step}, which goes on"
+
+
 def judge(simulation):
     runs = journals(simulation.store)
     for head, records in runs.values():
         yield from _breaks_in_the_chain(head, records)
         yield from _off_schedule(head, records)
+        yield from (
+            f"{head.id} has the end of {step} {n} times" for step, n in _ends(records).items() if n > 1
+        )
     for request in simulation.requests:
         yield from _broken_word(request, simulation.requests, runs)
     times = Counter((run, name) for run, name, _ in simulation.effects)
@@ -114,7 +156,7 @@ def _breaks_in_the_chain(head, records):
             yield f"{where} comes after the end"
         if record.type == "Failed" and data["kind"] == "bug" and data["error"] != "LookupError":
             yield f"{where} is a bug: {data['message']}"
-        if record.type == "ChildEnded":
+        if record.type == "ChildEnded" and "spawn" not in data:
             children[record.cause, data["child"]["id"]] += 1  # a retry hears again of those that were done
         if "chosen" in record.detail and (record.type, record.payload) != (entry.type, entry.payload):
             yield f"{where} is not the event that entered the choice"

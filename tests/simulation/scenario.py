@@ -21,6 +21,7 @@ from stateward.engine import (
     StoreError,
     UserQueryReceived,
 )
+from stateward.engine.core.spawned import SpawnedChildren
 from stateward.engine.journal.store import Query
 from stateward.engine.runtime.activity.rules.lock import FamilyLock
 from tests.simulation import forks, oracle
@@ -32,7 +33,13 @@ from tests.support import ruled_chat
 
 TIME_TO_REST = 30.0
 FAULTS = ("crash", "pause", "lapse", "outage", "cancelled caller", "restart", "lost reply")
-ANSWERS = {"vote": (1, 1, 1), "review": (1, 1, 1), "triage": (1, 1, 1), "gossip": (1, 5, 1)}
+ANSWERS = {
+    "vote": (1, 1, 1),
+    "review": (1, 1, 1),
+    "triage": (1, 1, 1),
+    "gossip": (1, 5, 1),
+    "counter": (2, 1, 2),
+}
 """How often a client sends `Yes`, `No` and `Remark`, where it is not mostly `Yes`."""
 RATES = {"lost reply": 0.04, "refused call": 0.15, "unanswered call": 0.15}
 
@@ -306,6 +313,36 @@ def first_breach_without_the_lock():
     """The first seed in which a rule is broken, if the rules' lock holds only within each process."""
     with mock.patch.object(FamilyLock, "_claim_in_store", mock.AsyncMock()):
         return next((n for n in range(500) if "award 2 times" in str(play([n], kind="raffle"))), None)
+
+
+def complaints_with(planted):
+    """What the oracle says of the first seeds, with a fault planted in what a run knows of its spawned children."""
+    take_row = SpawnedChildren.take_row
+
+    def never_leaves(self, run_state, record, event):
+        take_row(self, run_state, record, event)
+        for pool in self.pools.values():
+            pool.is_left = run_state.ended is not None
+
+    def keeps_each_end_once(self, spawn, step, forget=SpawnedChildren._forget):
+        if (id(self), step) in kept:
+            forget(self, spawn, step)
+        kept.add((id(self), step))
+
+    def loses_ends(self, run_state, record, event):
+        take_row(self, run_state, record, event)
+        for name, pool in list(self.pools.items()) if record.kind == "move" else ():
+            for step in list(pool.held):
+                self._forget(name, step)
+
+    kept = set()
+    name, fault = {
+        "never leaves": ("take_row", never_leaves),
+        "keeps ends": ("_forget", keeps_each_end_once),
+        "loses ends": ("take_row", loses_ends),
+    }[planted]
+    with mock.patch.object(SpawnedChildren, name, fault):
+        return str(play(range(12), kind="counter")) + str(play(range(12), kind="regions"))
 
 
 @contextlib.contextmanager

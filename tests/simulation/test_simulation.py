@@ -64,6 +64,21 @@ def test_a_recursion_keeps_its_depth(play):
     assert play(range(8), MemoryStore, "recursive") == {}
 
 
+@pytest.mark.parametrize("kind", ["regions", "counter"])
+def test_no_spawned_child_outlives_its_scope_and_no_end_is_lost_or_doubled(play, kind):
+    assert play(range(8), MemoryStore, kind) == {}
+
+
+@pytest.mark.parametrize(
+    ("planted", "complaint"),
+    [("never leaves", "outlived its scope"), ("keeps ends", " 2 times"), ("loses ends", "lost the end")],
+)
+@pytest.mark.slow
+def test_it_finds_a_fault_planted_in_spawn(planted, complaint):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert complaint in pool.submit(scenario.complaints_with, planted).result()
+
+
 @pytest.mark.slow
 def test_it_finds_two_processes_that_judge_a_call_at_once():
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -134,7 +134,7 @@ class _Tending:
             return await self._create(step)
         if head.status in ENDED:
             return await self._read_end(step, head)
-        if head.status == "waiting" and head.phase != "held" and step in self._pool.working:
+        if head.status == "waiting" and head.phase != "held" and step not in self._pool.resting:
             self._resting.append(step)
         is_due = head.deadline is not None and head.deadline <= self._services.now()
         if carries_on and (head.status == "running" or head.phase == "held" or head.awaits or is_due):
