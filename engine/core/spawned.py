@@ -77,15 +77,15 @@ class Pool:
 class SpawnedChildren:
     """All the spawned children of one run whose ends are not in its log yet."""
 
-    __slots__ = ("last_visit", "launches", "pools", "steps_at_spawn", "turn_began")
+    __slots__ = ("last_count", "last_visit", "launches", "pools", "steps_at_spawn", "turn_began")
 
     def __init__(self) -> None:
         self.pools: dict[str, Pool] = {}
         """By the name of the `Spawn`. None is empty."""
         self.launches: dict[int, Launch] = {}
         """By visit."""
-        self.last_visit = 0
-        """The last visit that asked `over=`."""
+        self.last_visit = self.last_count = 0
+        """The last visit that asked `over=`, and how many events that gave."""
         self.steps_at_spawn = 0
         """The run's steps at that visit. Taking an end goes back to this count, so many children cannot use it up."""
         self.turn_began = 0
@@ -149,7 +149,8 @@ class SpawnedChildren:
 
     def _queue(self, run_state: "RunState", started: ChildrenStarted) -> None:
         table, visit = run_state.table, run_state.entry_record.seq
-        self.last_visit, self.steps_at_spawn = visit, run_state.steps + 1
+        self.last_visit, self.last_count = visit, len(started.inputs)
+        self.steps_at_spawn = run_state.steps + 1
         if not started.inputs:
             return
         scope = started.scope and table.name_now(started.scope)
@@ -217,7 +218,7 @@ class SpawnedChildren:
             return [pool.scope, pool.is_left, pool.queued, pool.working, pool.resting, ends]
 
         return {
-            "counts": [self.last_visit, self.steps_at_spawn, self.turn_began],
+            "counts": [self.last_visit, self.last_count, self.steps_at_spawn, self.turn_began],
             "launches": list(launches()),
             "pools": {name: of_pool(pool) for name, pool in self.pools.items()},
         }
@@ -225,7 +226,7 @@ class SpawnedChildren:
     @classmethod
     def from_data(cls, data: dict[str, Any]) -> "SpawnedChildren":
         spawned = cls()
-        spawned.last_visit, spawned.steps_at_spawn, spawned.turn_began = data["counts"]
+        spawned.last_visit, spawned.last_count, spawned.steps_at_spawn, spawned.turn_began = data["counts"]
         for visit, actor, metadata, chain, unended, earlier in data["launches"]:
             batches = tuple(map(ChildBatch.from_data, earlier))
             spawned.launches[visit] = Launch(actor, metadata, chain, unended, batches)

@@ -93,8 +93,7 @@ class Spawner:
                 return interpreter.fail(interpreter.to_failed(error, "activity", node.name), now, "activity")
             scope = node.parent.name if node.parent else None
             interpreter.note_any_size(started.model_copy(update={"spawn": node.name, "scope": scope}), now)
-        count = children.launches[visit].unended if visit in children.launches else 0
-        ids = tuple(f"{fanout.prefix(run_state)}{index}" for index in range(count))
+        ids = tuple(f"{fanout.prefix(run_state)}{index}" for index in range(children.last_count))
         return interpreter.complete_activity(Spawned(ids=ids), now)
 
     def _must_start_or_cancel(self) -> bool:

@@ -93,7 +93,8 @@ class Background:
         """Wait out trouble with the store. Returns any other error."""
         while True:
             try:
-                return await work()
+                await work()
+                return None
             except RunNotFound:  # it has just been deleted
                 return None
             except StoreError as error:

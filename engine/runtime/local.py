@@ -178,7 +178,8 @@ class LocalBackend:
         run_state = runner.host.interpreter.run_state if runner.host else None
         outcome = Outcome(services.store, head, services.machines, run_state)
         if wake_parent and parent is None and head.parent is not None:
-            if run_state is not None and run_state.is_spawned:
+            # One that had ended already was not loaded, and may have been spawned.
+            if run_state.is_spawned if run_state else services.machine._table.spawns:
                 await self._tell_spawner(
                     head, head.parent, is_awaited=envelope is not None and envelope.awaited
                 )

@@ -177,7 +177,9 @@ class _Replay:
         if pool is None or pool.is_left or not interpreter.takes_ends:
             return None
         match = interpreter.would_take(self._event(record), record.time)
-        return match and _WOULD[match.edge.row.action].format(match.edge.target and match.edge.target.name)
+        if match is None:
+            return None
+        return _WOULD[match.edge.row.action].format(match.edge.target and match.edge.target.name)
 
     def _was_dispatched(self, record: Record, following: Record | None) -> bool:
         """Whether rows were tried for this event. For a "late" one, a due timer or the failure after it shows so."""

@@ -123,7 +123,7 @@ class Family(Moment):
         return Family(plain.interpreter, self.now, self.hooks_ran, self.stuck, children=self.children)
 
     def actions(self):
-        if self.hooks_ran and self.node.kind == "spawn" and self.interpreter.has_work:
+        if self.hooks_ran and self.node.kind == "spawn" and self.interpreter.has_work and not self.ended:
             return [lambda m: m.spawner.spawn(m.now)]
         offers = [lambda m: m.spawner.offer_end(m.now)] * bool(self.hooks_ran and self.spawner.next_end())
         others = list(super().actions())
