@@ -88,6 +88,7 @@ def test_after_real_kills_each_child_starts_and_ends_once(tmp_path, monkeypatch,
     assert all(step[2:] in effects for _, step, status in heard if status == "done")
 
 
+@pytest.mark.slow
 def test_a_rehearsal_crashes_at_every_record_and_no_end_is_lost_or_doubled():
     launch, wait = Spawn("launch", job(), over=items(1, 0, 2), limit=2), State("wait")
     scope = Group("scope", launch, wait)
