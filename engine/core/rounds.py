@@ -6,7 +6,7 @@ are kept apart from the log, which may be compacted, and does not say which work
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stateward.engine.core.attempts import pack
@@ -64,6 +64,8 @@ class Round:
     """Whether `run.ask` passes on the feedback."""
     is_inherited: bool = False
     """Whether it is that of a parent run, whose work this run does a part of."""
+    input: Event | None = None
+    """What the work began with. A group's first state may have been given others since."""
 
     @property
     def pending(self) -> Verdict | None:
@@ -80,6 +82,7 @@ class Round:
             "attempts": [[pack(event, registry) for event in attempt] for attempt in self.attempts],
             "answers": {key: list(answer) for key, answer in self.answers.items()},
             "last_answers": {key: list(answer) for key, answer in self.last_answers.items()},
+            "input": self.input and pack(self.input, registry),
             **{name: getattr(self, name) for name in _PLAIN},
         }
 
@@ -90,6 +93,7 @@ class Round:
             [Attempt(decode(run, *result), decode(run, *verdict)) for result, verdict in data["attempts"]],
             {key: Answer(*answer) for key, answer in data["answers"].items()},
             {key: Answer(*answer) for key, answer in data["last_answers"].items()},
+            input=data["input"] and decode(run, *data["input"]),
             **{name: data[name] for name in _PLAIN},
         )
 
@@ -137,15 +141,18 @@ class Rounds:
         table, source = run_state.table, run_state.state
         checked, left = table.checked.get(source), run_state.work[source]
         if "revises" in record.detail:
-            _begin_afresh(run_state, _entered(table, record), target)
+            last = self.by_work.get(table.name_now(record.detail["revises"]))
+            _begin_afresh(run_state, _entered(table, record), target, last and last.input)
             if checked and isinstance(event, Verdict):
                 sent_back = self._add(checked, left.input, event)
                 sent_back.last_answers, sent_back.answers = sent_back.answers, {}
                 sent_back.last_children, sent_back.children = sent_back.children, {}
                 sent_back.ended_at = 0
         elif left.finished and record.origin == "activity":
-            for work in table.sends_back.get(source, ()):
-                run_state.counts.pop(scope_of(work), None)
+            for edge in table.nodes[source].edges if source in table.sends_back else ():
+                if edge.row.per == "target":
+                    scope, counter = run_state.counter_for(edge)
+                    run_state.counts.get(scope, {}).pop(counter, None)
             if (ended := self.by_work.get(checked or "")) and ended.ended_at:
                 run_state.degraded = run_state.degraded or not ended.attempts[-1].verdict.ok
 
@@ -153,18 +160,21 @@ class Rounds:
         """The target's work has begun. Each piece of work that was entered carries on its round, or has a new one."""
         table, detail = run_state.table, record.detail
         revised = table.name_now(detail.get("revises", ""))
-        for name in _entered(table, record):
+        entered = _entered(table, record)
+        for name in entered:
             if name not in table.sent_back or name == revised:
                 continue
             is_new = "again" not in detail or bool(revised)
             if is_new or how_it_came(record) == "rested":
-                run_state.counts.pop(scope_of(name), None)
+                run_state.counts.pop(f"target {name}", None)
             last = self.by_work.get(name)
             if last and last.ended_at and not is_new and "retry" in detail:
                 # A group's retry redoes the last attempt, which must be told what it was told before.
                 last.attempts, last.ended_at = last.attempts[:-1], 0
             elif last is None or last.ended_at or is_new:
-                self.by_work[name] = Round(tells=table.sent_back[name])
+                first = table.start_of(table.nodes[name]).name
+                given = run_state.work[first].input if first == entered[-1] else None
+                self.by_work[name] = Round(tells=table.sent_back[name], input=given)
 
     def to_data(self, registry: EventRegistry) -> dict[str, Any]:
         return {name: each.to_data(registry) for name, each in self.by_work.items()}
@@ -180,11 +190,6 @@ class Rounds:
         return found
 
 
-def scope_of(work: str) -> str:
-    """Where the rows that send this work back are counted, in `RunState.counts`."""
-    return f"target {work}"
-
-
 def child_keys(state: str, given: ChildInput, index: int) -> tuple[str, str]:
     """How a child is matched with one of the last attempt: by its input and its place, or else by its input."""
     return derive_key(state, *given[:2], index), derive_key(state, *given[:2])
@@ -194,11 +199,11 @@ def _entered(table: Table, record: Record) -> Sequence[str]:
     return [table.name_now(name) for name in record.detail.get("enters", (record.target,))]
 
 
-def _begin_afresh(run_state: "RunState", entered: Sequence[str], target: str) -> None:
+def _begin_afresh(run_state: "RunState", entered: Sequence[str], target: str, given: Event | None) -> None:
     """Work that is sent back is new work, with its own keys and retries, however it was last left."""
     for name in entered:
         run_state.counts.pop(f"input {name}", None)
         if last_pass := run_state.passes.by_group.get(name):
             last_pass.cut_short = False
-    if work := run_state.work.get(target):
-        work.finished = True
+    if work := run_state.work.get(target):  # copied, since a group's pass keeps the earlier work
+        run_state.work[target] = replace(work, finished=True, input=given or work.input)

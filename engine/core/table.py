@@ -144,8 +144,8 @@ class Table:
         """The name of each check state of a `refine`, mapped to that of its work."""
         self.sent_back: dict[str, bool] = {}
         """The work that is checked, or that a row sends back: whether its prompts are given the feedback."""
-        self.sends_back: dict[str, set[str]] = {}
-        """For each state with such a row: the work that it sends back."""
+        self.sends_back: set[str] = set()
+        """The states that have such a row."""
         self.initial = self._add_state(initial)
         self._add_parts(parts)
         for node in self.node_of.values():
@@ -297,7 +297,9 @@ class Table:
                     self._add_row(row)
             for state, role in recovery.roles.items():
                 node = self._add_state(state)
-                node.role = node.role or role
+                # A check marks the run itself, so its `degraded` may also be a state that other runs pass through.
+                if not (recovery.checks and role == "degraded" and self._is_entered_ordinarily(node)):
+                    node.role = node.role or role
             for state, work in recovery.recovers.items():
                 node = self._add_state(state)
                 node.recovers = self._add_state(work)
@@ -321,6 +323,10 @@ class Table:
                 self.checked[check.name], self.sent_back[work.name] = work.name, work not in refinement.untold
                 others += [each.if_checked[work](check) for each in recoveries if work in each.if_checked]
         return [*others, *refinements]
+
+    def _is_entered_ordinarily(self, node: Node) -> bool:
+        rows = (row for each in self.node_of.values() for row in each.written)
+        return node is self.initial or any(row.target is node.state and not row.recovery for row in rows)
 
     def _add_row(self, row: Row) -> None:
         node = self._add_state(row.source)
@@ -356,7 +362,7 @@ class Table:
         if row.per == "target":
             detail["revises"] = named.name
             self.sent_back.setdefault(named.name, True)
-            self.sends_back.setdefault(source.name, set()).add(named.name)
+            self.sends_back.add(source.name)
         if row.history:
             ancestors = named.self_and_ancestors
             within = (leaf for leaf in self.leaves if named in leaf.self_and_ancestors)

@@ -64,7 +64,8 @@ def _spawns(moves: Iterable[Move]) -> bool:
 
 def never_reset(loop: Collection[Move]) -> set[Budget]:
     """The budgets in a component that none of its moves restarts."""
-    outside = [move for move in loop if move.cause == "outside"][:1]  # they all restart the same budgets
+    # Wherever they are, all the moves with one of these causes restart the same budgets.
+    outside = {move.cause: move for move in loop if move.cause != "own"}.values()
     near = grouped((node, move) for move in loop for node in (move.source, *move.enters))
     budgets = {move.budget for move in loop if move.budget}
     return {

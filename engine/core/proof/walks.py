@@ -56,6 +56,8 @@ class Move:
         edge = self.edge
         sends_back = edge is not None and edge.row.per == "target"
         if budget.per == "target" and edge is not None:
+            if self.cause == "pause":
+                return True
             if sends_back and edge.row.target is budget.owner.state:
                 return False
             if self.source is budget.sender and self._may_be_a_result and not sends_back:

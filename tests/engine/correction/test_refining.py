@@ -460,3 +460,26 @@ def test_a_user_can_write_the_row_that_sends_work_back():
     assert Agent(machine).run(Task()).path.count("write") == machine.check().visits["write"] == 3
     with pytest.raises(DefinitionError, match="again=True"):
         Machine("m", write.on(Draft).to(review), back.to(write), initial=write)
+
+
+def test_a_group_that_loops_through_its_first_state_is_sent_back_with_its_first_input():
+    given = []
+
+    @state
+    async def think(run, event: Task | Note) -> Note | Draft:
+        given.append(event)
+        return Note() if isinstance(event, Task) else Draft(text="good" if given[2:] else "a")
+
+    outcome = Agent(refined(Group("job", think), lambda *_: think.on(Note).to(think))).run(Task())
+    assert (outcome.state, given) == ("done", [Task(), Note()] * 2)
+
+
+def test_a_state_that_other_rows_also_lead_to_does_not_degrade_a_run_that_passed():
+    @state
+    async def publish(run, draft: Draft) -> Ok:
+        return Ok()
+
+    for reply, degraded in ("good", False), ("a", True):
+        work = writer(ScriptedModel(default=reply))
+        machine = refined(work, lambda *_: publish.on(Ok).to(done), passed=publish, degraded=done)
+        assert Agent(machine).run(Task()).degraded == degraded
