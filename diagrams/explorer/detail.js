@@ -1,7 +1,7 @@
 // The pane that shows the selected record in full.
 import { chip, collapsible, fill, h, icon, paged } from "./dom.js";
 import { conversation, fields, message, prose, tree } from "./values.js";
-import { builtInType, count, formatDuration, formatNumber, formatTime, isFailed, parse } from "./labels.js";
+import { builtInType, count, formatDuration, formatNumber, formatTime, isFailed, parse, scoreText } from "./labels.js";
 
 export const STATUS_TONES = { running: "working", waiting: "escalate", done: "done", failed: "failed", cancelled: "plain" };
 const [REPLY, RESULT] = ["Another reply", "Another result, as JSON or text"];
@@ -81,8 +81,18 @@ function body(run, record) {
   if (summary.icon === "hook" || ["ChildrenStarted", "ChildrenChecked"].includes(builtInType(record))) return null;
   if (isFailed(record)) return failure(data);
   if (builtInType(record) === "EventSent") return section(`${data.type}, to run ${data.to}`, fields(data.data));
+  if (builtInType(record) === "Verdict") return verdict(data, summary.tone);
   if (builtInType(record) === "Joined") return section("Event", tree({ ok: data.ok }));
   return section("Event", fields(data));
+}
+
+function verdict({ ok, feedback, score, state, attempt, stopped, best, ...rest }, tone) {
+  const title = [ok ? "passed" : "did not pass", score != null && `score ${scoreText(score)}`].filter(Boolean).join(" · ");
+  return [
+    h(".callout", { tone }, h(".role", null, title), feedback && prose(feedback)),
+    stopped && h("p.hint", null, `Stopped: ${stopped.replaceAll("_", " ")}. The best was attempt ${best}.`),
+    Object.keys(rest).length > 0 && section("Event", fields(rest)),
+  ];
 }
 
 function failure({ kind, message: text, traceback, call, seconds, usage, partial, ...rest }) {

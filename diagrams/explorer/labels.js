@@ -46,7 +46,7 @@ export function parse(text) {
 /** A field by which to recognise each built-in event. The events of calls are recognised by `call`. */
 const TELLTALE_FIELD = new Map(Object.entries({
   Failed: "kind", Timeout: "timer", Joined: "children", Forked: "at", Cancelled: "reason",
-  ChildrenStarted: "inputs", ChildEnded: "child", ChildrenChecked: "resting", Spawned: "ids",
+  ChildrenStarted: "inputs", ChildEnded: "child", ChildrenChecked: "resting", Spawned: "ids", Verdict: "stopped",
 }));
 
 /** A record's tag, or null if that may be a user's event that only shares its name with a built-in one. */
@@ -60,6 +60,9 @@ export function builtInType({ type, data, detail }) {
 export function isFailed(record) {
   return builtInType(record) === "Failed" || ["kind", "message", "attempt", "traceback"].every((name) => name in record.data);
 }
+
+/** An infinite score is stored as text. */
+export const scoreText = (score) => String(typeof score === "number" ? +score.toPrecision(6) : score);
 
 const failureText = ({ kind, error, message }) => [kind, kind === "bug" && error, preview(message)].filter(Boolean).join(": ");
 
@@ -107,6 +110,11 @@ function event(record) {
   }
   if (record.detail.chosen) return ["move", "choice", `${type}, passed on`, record.row];
   if (isFailed(record)) return ["failure", "failed", title, failureText(data)];
+  if (builtInType(record) === "Verdict" && kind !== "late") {
+    const text = [data.score != null && `score ${scoreText(data.score)}`, preview(data.feedback)].filter(Boolean).join(" · ");
+    if (data.ok) return ["yes", "done", `Attempt ${data.attempt} passed`, text];
+    return ["no", data.stopped ? "degraded" : "retry", `Attempt ${data.attempt} did not pass`, text];
+  }
   if (builtInType(record) === "Timeout") return ["timer", "plain", title, data.timer];
   if (builtInType(record) === "Spawned") return ["move", "working", title, `${count(data.ids.length, "child run")} in the background`];
   if (builtInType(record) === "Joined") {

@@ -50,7 +50,8 @@ export function timelinePane(viewer) {
       ...run.children.filter((child) => !child.ended).map((child) => [startOf(child.id), end, "each"]),
     ];
     const errors = run.records.filter((record) => record.summary.icon === "failure").map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
-    const all = { State: states, Model: calls("LLMRequestSent"), Tools: calls("ToolCallRequested"), Children: children, Failures: errors };
+    const verdicts = run.records.filter((record) => builtInType(record) === "Verdict").map((record) => [xOf(record) - 4, xOf(record) + 5, record.summary.tone]);
+    const all = { State: states, Model: calls("LLMRequestSent"), Tools: calls("ToolCallRequested"), Children: children, Verdicts: verdicts, Failures: errors };
     return Object.entries(all).filter(([, spans]) => spans.length);
   }
 

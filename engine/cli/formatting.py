@@ -14,6 +14,7 @@ from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenSta
 from stateward.engine.core.records import Record
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.shared_log import ChildLogsCopied
+from stateward.engine.core.verdicts import Verdict
 from stateward.engine.journal.postgres.address import without_password
 
 _COLOURS = {"done": "green", "failed": "red", "cancelled": "red", "waiting": "yellow", "running": "cyan"}
@@ -56,6 +57,10 @@ def summary(record: Record, width: int) -> str:
         text = ", ".join(f"{len(steps):,} {how}" for how, steps in found.items() if steps)
     elif holds(record, ChildEnded) and "spawn" in data:
         text = f"{data['child']['id']} {data['child']['status']}, {data.get('remaining', 0):,} to come"
+    elif holds(record, Verdict):
+        text = f"attempt {data['attempt']} {'passed' if data['ok'] else 'did not pass'}"
+        text += "" if data["score"] is None else f", score {float(data['score']):g}"
+        text += f": {data['feedback']}" if data["feedback"] else ""
     elif holds(record, Timeout):
         text = data["timer"]
     else:

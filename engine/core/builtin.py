@@ -9,6 +9,7 @@ import json
 
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout, subclasses
 from stateward.engine.core.records import Record
+from stateward.engine.core.verdicts import Verdict
 
 PACKAGE = "stateward.engine."
 
@@ -38,6 +39,8 @@ def has_fields_of(payload: str, kind: type[Event]) -> bool:
     required = {name for name, field in fields.items() if field.is_required()}
     if issubclass(kind, Failed):
         required.add("traceback")
+    if kind is Verdict:  # a user's class of that name may well have just `ok` and `feedback`
+        required |= {"stopped", "best"}
     return bool(required <= written <= fields.keys())
 
 

@@ -153,8 +153,12 @@ class Rounds:
                 if edge.row.per == "target":
                     scope, counter = run_state.counter_for(edge)
                     run_state.counts.get(scope, {}).pop(counter, None)
-            if (ended := self.by_work.get(checked or "")) and ended.ended_at:
-                run_state.degraded = run_state.degraded or not ended.attempts[-1].verdict.ok
+
+    def gives_up(self, run_state: "RunState") -> bool:
+        """Whether the state being left is a check that hands on a result which did not pass."""
+        ended = self.by_work.get(run_state.table.checked.get(run_state.state, ""))
+        is_in_vain = ended is not None and ended.ended_at > 0 and not ended.attempts[-1].verdict.ok
+        return is_in_vain and run_state.work[run_state.state].finished
 
     def enter(self, run_state: "RunState", record: Record) -> None:
         """The target's work has begun. Each piece of work that was entered carries on its round, or has a new one."""

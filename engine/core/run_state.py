@@ -400,6 +400,8 @@ class RunState:
                 self._leave(detail.get("exits", (source,)), last)
             if self.rounds is not None or "revises" in detail:
                 self.track_rounds().leave(self, record, event, target)
+                if is_new and self.track_rounds().gives_up(self):
+                    detail["degraded"] = self.degraded = True
         else:
             self.is_spawned = "spawned" in detail
             if "ancestors" in detail:

@@ -12,8 +12,10 @@ from stateward.engine.cli import approvals, drawing, formatting, messages, optio
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.reporting import headline, suggest_commands
 from stateward.engine.cli.stores import open_archive
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.records import Record
+from stateward.engine.core.verdicts import Verdict
 from stateward.engine.loop.loops import PortalCall, background_loop
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
@@ -79,6 +81,7 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
         tokens = f", {usage.input_tokens or 0:,} tokens in and {usage.output_tokens or 0:,} out"
         cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
         terminal.say(f"  {calls}{tokens if usage.tokens else ''}{cost}. --prompt N shows what one sent.")
+    _show_refined_in_vain(run)
     for child in run.children:
         terminal.say(f"  child {child.id}: ", *headline(child))
     for line in messages.untaken(archive._store, run):
@@ -87,6 +90,21 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
     if run.status == "waiting" and run.takes:
         _show_awaited_event(next(record for record in reversed(run.records) if record.target is not None))
     suggest_commands(run, store)
+
+
+def _show_refined_in_vain(run: Outcome) -> None:
+    """Say why work was given up, for each piece of work whose latest verdict did that."""
+    latest = {record.data["state"]: record.data for record in run.records if holds(record, Verdict)}
+    for work, verdict in latest.items():
+        if verdict["stopped"]:
+            attempts, why = (
+                formatting.count(verdict["attempt"], "attempt"),
+                verdict["stopped"].replace("_", " "),
+            )
+            best = f"The best was attempt {verdict['best']}."
+            terminal.say(
+                (f"  {terminal.one_line(work)} did not pass in {attempts} ({why}). {best}", "yellow")
+            )
 
 
 def _show_awaited_event(record: Record) -> None:
@@ -110,6 +128,8 @@ def _line(record: Record, began: float, column: int) -> bool:
     where = where.ljust(column + 3)
     summary = " " + formatting.summary(record, max(terminal.width() - len(left + where + event) - 1, 30))
     where_style, event_style = "bold" if moved else "dim", "red" if record.type.endswith("Failed") else ""
+    if holds(record, Verdict):
+        event_style = "green" if record.data["ok"] else "yellow"
     return terminal.say((left, "dim"), (where, where_style), (event, event_style), (summary.rstrip(), "dim"))
 
 

@@ -1,16 +1,31 @@
-"""Refined work survives crashes, snapshots and forks, and shows in `diff`."""
+"""Refined work survives crashes, snapshots and forks, and shows in `diff` and `show`."""
 
 import contextlib
+import dataclasses
 import itertools
 
 import pytest
 
 from stateward.diagrams import diff
-from stateward.engine import Agent, Each, Joined, Machine, State, StoreError, recover
+from stateward.engine import (
+    Agent,
+    Each,
+    Event,
+    Joined,
+    Machine,
+    MemoryStore,
+    State,
+    StoreError,
+    recover,
+    state,
+)
 from stateward.engine.core import snapshot
+from stateward.engine.core.builtin import holds
 from stateward.engine.correction import Verdict, judge
+from stateward.engine.journal import transfer
 from stateward.engine.testing import Scenario, ScriptedModel, rehearse
 from tests.engine.runtime.test_messages_durably import Dies
+from tests.support.cli import stateward
 from tests.support.drafts import Draft, Task, marks, refined, reviser, said, told, verdicts, writer
 from tests.support.kit import Answer, Note, done, gave_up
 
@@ -134,3 +149,41 @@ def test_diff_shows_each_option(options, shown):
 
     assert str(diff(graph(), graph())) == "no change"
     assert shown in str(diff(graph(), graph(**options)))
+
+
+def test_a_run_that_only_its_check_marked_degraded_can_be_exported_and_imported():
+    store, copy = MemoryStore(), MemoryStore()
+    machine = refined(writer(ScriptedModel(default="a")), degraded=done)
+    Agent(machine, store=store).run(Task(), id="r")
+    transfer.load(copy, transfer.dump(store, [store.head("r")]), "it")
+    assert Agent(machine, store=copy).get("r").degraded
+
+
+def test_a_users_own_verdict_that_the_first_release_stored_is_still_theirs():
+    class Own(Event, tag="Verdict"):
+        ok: bool
+        feedback: str = ""
+
+    review = state(name="review")(lambda run, task: Own(ok=True))
+    machine = Machine("m", review.on(Own).to(done), initial=review)
+    stored = dataclasses.replace(Agent(machine).run(Task()).records[-1], detail={})
+    assert machine._table.registry.event_of(stored) == Own(ok=True)
+    assert not holds(stored, Verdict)
+
+
+def test_show_says_what_each_verdict_was_and_what_came_of_it(tmp_path):
+    with Agent(
+        refined(writer(ScriptedModel("a\x1b[2J 0.5", "b", "c 0.25", "good"))), store=tmp_path / "runs.db"
+    ) as agent:
+        agent.run(Task(), id="r")
+        agent.run(Task(), id="s")
+    shown = "".join(stateward("show", id, "--store", tmp_path / "runs.db").out for id in "rs")
+    lines = [line.partition("Verdict ")[2] for line in shown.splitlines() if "Verdict " in line]
+    assert [line.partition(":")[0] for line in lines] == [
+        "attempt 1 did not pass, score 0.5",
+        "attempt 2 did not pass",
+        "attempt 3 did not pass, score 0.25",
+        "attempt 1 passed",
+    ]
+    assert "write did not pass in 3 attempts (no attempts left). The best was attempt 1." in shown
+    assert ("b is wrong" in lines[1], "\x1b" in shown) == (True, False)
