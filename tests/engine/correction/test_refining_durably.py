@@ -156,7 +156,8 @@ def test_a_run_that_only_its_check_marked_degraded_can_be_exported_and_imported(
     machine = refined(writer(ScriptedModel(default="a")), degraded=done)
     Agent(machine, store=store).run(Task(), id="r")
     transfer.load(copy, transfer.dump(store, [store.head("r")]), "it")
-    assert Agent(machine, store=copy).get("r").degraded
+    outcome = Agent(machine, store=copy).get("r")
+    assert (outcome.degraded, outcome.records[-1].detail["degraded"]) == (True, True)
 
 
 def test_a_users_own_verdict_that_the_first_release_stored_is_still_theirs():
