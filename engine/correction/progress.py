@@ -16,11 +16,18 @@ def best_of(attempts: Sequence[Attempt]) -> int:
     return max(scores, key=scores.__getitem__, default=len(attempts) - 1)
 
 
-def lack_of_progress(attempts: Sequence[Attempt], patience: int | None) -> Stop | None:
-    """Why the last attempt shows that the work is getting no better, if it does."""
+def lack_of_progress(
+    attempts: Sequence[Attempt], patience: int | None, is_same: bool | None = None
+) -> Stop | None:
+    """Why the last attempt shows that the work is getting no better, if it does.
+
+    `is_same` says whether its result has been given before. With None the results are compared.
+    """
     best, (*earlier, last) = best_of(attempts), attempts
     has_risen = last.verdict.score is not None and best == len(earlier)
-    if not has_risen and any(_same(each.result, last.result) for each in earlier):
+    if is_same is None:
+        is_same = any(_same(each.result, last.result) for each in earlier)
+    if is_same and not has_risen:
         return "same_result"
     scored_since = sum(each.verdict.score is not None for each in attempts[best + 1 :])
     return "no_progress" if patience is not None and scored_since >= patience else None

@@ -4,6 +4,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,10 @@ Kinds = tuple[type[Event], ...]
 
 NOT_PASSED = "not_passed"
 """The `Failed.code` of work that was refined in vain."""
+
+Vary = Callable[[str, Verdict, list[Verdict]], tuple[Verdict, bool | None]]
+vary_verdicts: ContextVar[Vary | None] = ContextVar("vary_verdicts", default=None)
+"""Set by a rehearsal. From the work's name, a verdict and the earlier ones, it gives a verdict and `is_same`."""
 
 _WHY: dict[Stop, str] = {
     "no_attempts_left": "",
@@ -160,6 +165,9 @@ class Check(State[Any]):
 
     def _stamped(self, run: RunInternals, found: Verdict, result: Event, earlier: list[Attempt]) -> Verdict:
         """The verdict with its place in the round, and with the reason to stop if there is one."""
+        is_same = None
+        if vary := vary_verdicts.get():
+            found, is_same = vary(self._work, found, [each.verdict for each in earlier])
         # Made anew, so that a verdict from `model_copy` is validated too.
         plain = Verdict(ok=found.ok, feedback=found.feedback, score=found.score)
         plain = Verdict(ok=plain.ok, feedback=run.scrub(plain.feedback), score=plain.score)
@@ -167,7 +175,7 @@ class Check(State[Any]):
         if verdict.ok:
             return verdict
         attempts = [*earlier, Attempt(result, verdict)]
-        stopped = lack_of_progress(attempts, self._patience)
+        stopped = lack_of_progress(attempts, self._patience, is_same)
         if len(attempts) >= self._attempts or not run.would_take(verdict):
             stopped = "no_attempts_left"
         if stopped is None:

@@ -94,8 +94,9 @@ class _Walker:
     ) -> None:
         self._root: _Json = output.json_schema
         self._given, self._numbers, self._fields, self._exactly = given, numbers, fields, exactly
+        fields_of_root: Any = self._root.get("properties", ())
         wrapper = _WRAPPERS.get(output.name)
-        self._wrapper = wrapper if list(self._root.get("properties", ())) == [wrapper] else None
+        self._wrapper = wrapper if list(fields_of_root) == [wrapper] else None
 
     def choices(self) -> Iterator[_Choice]:
         given = self._given if isinstance(self._given, dict) else self._example(self._root, {})

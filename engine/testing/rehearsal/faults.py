@@ -5,17 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from stateward.engine.core.errors import KINDS
+from stateward.engine.testing.rehearsal.verdicts import VERDICT_FAULTS
 
 LOST_REPLY, HANG, CHOOSE = "lost-reply", "hang", "choose"
 INJECTED_CODE = "rehearsed"
 """The `Failed.code` of a failure for which the script gives none."""
 CALL_FAULTS = (*KINDS, LOST_REPLY, HANG)
 CALL_POINTS = ("state", "tool", "model")
+NAMED_POINTS = (*CALL_POINTS, "check")
 _FAULTS = dict.fromkeys(CALL_POINTS, CALL_FAULTS) | {
+    "check": VERDICT_FAULTS,
     "record": ("crash-before", "crash-after"),
     "answer": ("silence",),
 }
-_CALL_SYNTAX = re.compile(r"(state|tool|model):(.*)#([1-9]\d*)(\+?)=(\S+)", re.DOTALL)
+_CALL_SYNTAX = re.compile(r"(state|tool|model|check):(.*)#([1-9]\d*)(\+?)=(\S+)", re.DOTALL)
 # A record or an answer has no name and no "+", so those two groups are empty.
 _OTHER_SYNTAX = re.compile(r"(record|answer)()#([1-9]\d*)()=([\w-]+)")
 _FAILURE_SYNTAX = re.compile(r"([\w-]+)(?::([\w.-]+))?(?:@(\d{1,9})s)?")
@@ -23,14 +26,14 @@ _FAILURE_SYNTAX = re.compile(r"([\w-]+)(?::([\w.-]+))?(?:@(\d{1,9})s)?")
 
 @dataclass(frozen=True)
 class Site:
-    """The nth time that a state works, a tool or model is called, a record is written or an answer is due."""
+    """The nth time that a state works, a call is made, work is checked, a record is written or an answer is due."""
 
     point: str
     name: str
     nth: int
 
     def __str__(self) -> str:
-        where = f"{self.point}:{self.name}" if self.point in CALL_POINTS else self.point
+        where = f"{self.point}:{self.name}" if self.point in NAMED_POINTS else self.point
         return f"{where}#{self.nth}"
 
 
@@ -83,7 +86,7 @@ def _fault(text: str) -> Fault:
     if not match:
         raise ValueError(
             f"{text!r} is not a fault. Write one like state:NAME#1=transient, tool:NAME#2+=lost-reply, "
-            "model:NAME#1=invalid, record#3=crash-after or answer#1=silence."
+            "model:NAME#1=invalid, check:NAME#1=fail, record#3=crash-after or answer#1=silence."
         )
     point, name, nth, persistent, what = match.groups()
     fault = Fault(Site(point, name, int(nth)), what, bool(persistent))

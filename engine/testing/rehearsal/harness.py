@@ -16,6 +16,8 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.core.run_state import RunState
+from stateward.engine.core.verdicts import Verdict
+from stateward.engine.correction.refining import vary_verdicts
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.store import Query, Write
 from stateward.engine.loop import clock
@@ -34,6 +36,7 @@ from stateward.engine.testing.rehearsal.faults import (
 )
 from stateward.engine.testing.rehearsal.scenario import Scenario, with_sender
 from stateward.engine.testing.rehearsal.variations import Variations
+from stateward.engine.testing.rehearsal.verdicts import faults_for, varied
 
 RUN = "rehearsal"
 MAX_RECORDS = 50_000
@@ -144,9 +147,11 @@ class TrialHarness:
             await self._fail(fault, work)
         if point == "model" and run_state:
             return await self._ask(run_state, site, work)
+        token = vary_verdicts.set(self._vary_verdict)
         try:
             return await work()
         finally:
+            vary_verdicts.reset(token)
             if point == "state" and self._variations:
                 self.candidates += self._variations.left_to_the_activity(coded)
 
@@ -166,6 +171,13 @@ class TrialHarness:
         if self._variations:
             self.candidates += self._variations.choices(run_state, site, output, reply)
         return reply
+
+    def _vary_verdict(self, work: str, found: Verdict, earlier: list[Verdict]) -> tuple[Verdict, bool | None]:
+        self._calls["check", work] += 1
+        site = Site("check", work, self._calls["check", work])
+        self.candidates += [Fault(site, what) for what in faults_for(found)]
+        fault = self._inject(site, *faults_for(found))
+        return (found, None) if fault is None else varied(found, fault.what, earlier)
 
     async def _fail(self, fault: Fault, work: Callable[[], Awaitable[Any]]) -> NoReturn:
         name = fault.site.name

@@ -11,7 +11,7 @@ from stateward.engine.core.rules.rulebook import tools_in
 from stateward.engine.loop.loops import logger
 from stateward.engine.testing.rehearsal.codes import is_users_own
 from stateward.engine.testing.rehearsal.coverage import Coverage
-from stateward.engine.testing.rehearsal.faults import CALL_POINTS, Fault, Script, Site
+from stateward.engine.testing.rehearsal.faults import NAMED_POINTS, Fault, Script, Site
 from stateward.engine.testing.rehearsal.report import Breach, Rehearsal
 from stateward.engine.testing.rehearsal.scenario import Scenario, with_sender
 from stateward.engine.testing.rehearsal.trial import TrialResult, family, play
@@ -22,9 +22,9 @@ def rehearse(scenario: Scenario, *, combinations: int = 200, faults: int = 3, se
     """Find out what a machine does when things go wrong, before it meets a real system.
 
     Each activity and call fails in each way, once and for good, and the process crashes on each side of each
-    record. Calls also fail with the codes that guards test, and models make their other choices. Then
-    `combinations` scripts of up to `faults` faults are drawn from `seed`. A breach is shrunk until it needs every
-    fault in its script.
+    record. Calls also fail with the codes that guards test, models make their other choices, and checks
+    fail the work. Then `combinations` scripts of up to `faults` faults are drawn from `seed`. A breach is
+    shrunk until it needs every fault in its script.
     """
     if combinations < 0 or faults < 2:
         raise ValueError(
@@ -152,7 +152,7 @@ class _Search:
             yield played
             outage = replace(fault, persistent=True)
             recurs = any(outage.applies_to(f.site) and f.site != fault.site for f in played.candidates)
-            if fault.site.point in CALL_POINTS and recurs and (played := self.attempt((*base, outage))):
+            if fault.site.point in NAMED_POINTS and recurs and (played := self.attempt((*base, outage))):
                 yield played
 
     def try_combinations(self, count: int, most: int, rng: random.Random) -> None:
@@ -166,7 +166,7 @@ class _Search:
                     break
                 site = rng.choice(list(dict.fromkeys(fault.site for fault in free)))
                 fault = rng.choice([fault for fault in free if fault.site == site])
-                persistent = site.point in CALL_POINTS and rng.random() < 0.2
+                persistent = site.point in NAMED_POINTS and rng.random() < 0.2
                 script = (*played.script, replace(fault, persistent=persistent))
                 played = self.attempt(script) or self.play(script)
 
