@@ -31,6 +31,11 @@ RECAP = 6
 _RETRY = "/retry"
 
 
+def _warn_if_degraded(event: Event) -> None:
+    if note := reporting.degraded_note(event):
+        terminal.say((note, "yellow"))
+
+
 class ChatSession:
     """Reads the user's queries and approvals, sends them to one run, and streams its answers."""
 
@@ -67,6 +72,7 @@ class ChatSession:
         said = [e for e in outcome.log.all(Event) if isinstance(e, UserQueryReceived | FinalResponseReady)]
         for event in said[-RECAP:]:
             terminal.say((("> " if isinstance(event, UserQueryReceived) else "") + event.content, "dim"))
+            _warn_if_degraded(event)
         return self._follow(lambda: self.agent.aresume(self.id))
 
     def _read_event(self, outcome: Outcome | None) -> Event | None:
@@ -190,6 +196,7 @@ class ChatSession:
                     self._end_line()
                 terminal.say(event.content[len(self.streamed) :])
                 self.streamed = ""
+                _warn_if_degraded(event)
 
     def _show_note(self, text: str) -> None:
         self._end_line()

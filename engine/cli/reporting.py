@@ -12,7 +12,7 @@ from stateward.engine.cli.errors import summarize
 from stateward.engine.cli.events import blank_for, event_class, example
 from stateward.engine.cli.stores import root_of
 from stateward.engine.core.durations import roughly
-from stateward.engine.core.events import Failed
+from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject, Respond
@@ -180,12 +180,20 @@ def _indent(run: str, root: str) -> str:
     return "  " if run == root else f"  {run.removeprefix(root + '/')} "
 
 
+def degraded_note(event: Event) -> str | None:
+    """What to say after an assistant's `DegradedAnswer`. The class is known by name, since it is on a higher floor."""
+    if not any(kind.__name__ == "DegradedAnswer" for kind in type(event).__mro__):
+        return None
+    return f"That answer did not pass its check. {getattr(event, 'feedback', '')}".strip()
+
+
 def _default_description(outcome: Outcome) -> Iterator[str]:
     event = outcome.event
     if isinstance(event, Failed):
         yield f"{event.state} failed ({event.kind}): {event.message}"
     elif isinstance(event, FinalResponseReady | DraftResponseReady):
         yield event.content
+        yield from filter(None, [degraded_note(event)])
     elif outcome.status != "waiting":
         yield _event_line(outcome._last_taken())
 

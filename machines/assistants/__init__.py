@@ -3,6 +3,8 @@
 from stateward.machines.assistants.conversation import transcript
 from stateward.machines.assistants.events import (
     ApprovalRequested,
+    DegradedAnswer,
+    DraftAnswer,
     HandedOver,
     Interrupt,
     QuestionAsked,
@@ -15,6 +17,8 @@ from stateward.machines.assistants.turn import Turn
 
 __all__ = [
     "ApprovalRequested",
+    "DegradedAnswer",
+    "DraftAnswer",
     "HandedOver",
     "Interrupt",
     "QuestionAsked",

@@ -12,6 +12,7 @@ from stateward.engine import (
     FinalResponseReady,
     LLMRequestSent,
     LLMResponseReceived,
+    Message,
     Model,
     NotStorable,
     Reply,
@@ -49,7 +50,7 @@ class Asking:
                 run.emit(TurnResumed())
             if unfinished := await left_over(run, event, self.prefix):
                 return unfinished
-            prompt = conversation_in(run.log).window
+            prompt = self.prompt(run, event)
             if not prompt:
                 raise LookupError("there is nothing to answer. Start with UserQueryReceived(content=...).")
             system = self.system(run) if callable(self.system) else self.system
@@ -88,6 +89,9 @@ class Asking:
             return FinalResponseReady(content=message.content)
 
         return ask
+
+    def prompt(self, run: Run[Any], event: Event) -> list[Message]:
+        return conversation_in(run.log).window
 
 
 def _says_something(reply: Reply) -> None:

@@ -6,6 +6,7 @@ messages are always valid for any provider, and no state has to clean up after a
 
 import itertools
 from dataclasses import dataclass, field
+from typing import Literal
 
 from stateward.engine import (
     Cancelled,
@@ -26,6 +27,8 @@ from stateward.engine.hooks import trim
 from stateward.machines.assistants.calls_made import CallsMade
 from stateward.machines.assistants.endings import WITHDRAWALS, cancelled_in, ending_of, unanswered
 from stateward.machines.assistants.events import (
+    AnswerDrafted,
+    AnswersHeld,
     ApprovalsNeeded,
     DoubtRaised,
     HandedOver,
@@ -85,6 +88,8 @@ class Conversation:
     """The content of each `ResultReady` that is not in the window yet."""
     is_query_unsent: bool = False
     """Whether the window ends in a query that can still be added to."""
+    held: Literal["drafting", "checking"] | None = None
+    """In a turn with a check: whether the model is writing a draft, or the check has one."""
 
     @property
     def must_resume(self) -> bool:
@@ -100,12 +105,15 @@ class Conversation:
 
     def apply(self, event: Event) -> None:
         match event:
+            case LLMResponseReceived() | LLMRequestFailed() if self.held == "checking":
+                pass  # the check's own model, such as a judge
             case LLMResponseReceived():
                 self.reply, self.partial, self.untrimmed = event.reply.message, "", None
                 self.accepted, self.last_trim, self.stopped_by = len(self.window), None, None
                 self.overflowed, self.left_over = [], ()
             case ToolsRequested() if not event.is_left_over:
                 self._add(event.message)
+                self.held = None
             case ToolsAnswered():
                 for result in event.results:
                     self._answer(result)
@@ -132,6 +140,7 @@ class Conversation:
                 if same is None or same.content != event.content:
                     same = Message(role="assistant", content=event.content)
                 self._add(same)
+                self.held = None
             case TurnLeft() if event.index in self.answers:
                 self.left_by, self.is_replaced = event.index, False
             case ResultReady():
@@ -146,6 +155,8 @@ class Conversation:
                 self._undo_trim()
             case Failed() if self._is_searching and event.kind not in ("transient", "invalid"):
                 self._undo_trim()
+            case HandedOver() if self.held == "checking":  # the conversation was not at fault
+                self.stopped, self.overflowed = True, []
             case HandedOver():
                 if event.code == OVERFLOW and self.window[-1].role == "user":
                     self.before_stop = (self.window[-1],)
@@ -154,8 +165,12 @@ class Conversation:
             case Interrupt() | Cancelled():
                 self.stopped = True
             case LLMRequestFailed():
-                self.partial = event.partial if event.kind == "transient" else ""
+                self.partial = event.partial if event.kind == "transient" and not self.held else ""
                 self.is_query_unsent = False
+            case AnswersHeld():
+                self.held = "drafting"
+            case AnswerDrafted():
+                self.held, self.is_query_unsent = "checking", False
         if self.stopped and self.partial.strip():  # the two may be recorded in either order
             self._add(Message(role="assistant", content=f"{self.partial} [interrupted]"))
             self.partial, self.before_stop = "", ()
@@ -193,7 +208,7 @@ class Conversation:
         self._add_from_user(
             Message(role="user", content=query.content, images=query.images, documents=query.documents)
         )
-        self.is_query_unsent = True
+        self.is_query_unsent, self.held = True, None
         self.made = CallsMade(self.made.in_doubt)
         self.reply, self.partial, self.stopped, self.untrimmed = None, "", False, None
 
@@ -223,7 +238,7 @@ class Conversation:
             self._add_from_user(Message(role="user", content="\n\n".join(self.unread)))
         if self.stopped:  # or it would be stopped again at once, for the same calls
             self.made.count_afresh()
-        self.unread, self.partial, self.before_stop = [], "", None
+        self.unread, self.partial, self.before_stop, self.held = [], "", None, None
         self.stopped = self.is_query_unsent = False
 
     def _add_from_user(self, message: Message) -> None:
@@ -298,7 +313,7 @@ _EVENTS = (
     *(UserQueryReceived, LLMResponseReceived, LLMRequestFailed, FinalResponseReady, Trimmed),
     *(ToolsRequested, ToolAnswered, ToolsAnswered, ApprovalsNeeded, DoubtRaised, ChildEnded),
     *(Interrupt, Cancelled, HandedOver, Failed),
-    *(TurnLeft, ResultReady, TurnResumed),
+    *(TurnLeft, ResultReady, TurnResumed, AnswersHeld, AnswerDrafted),
 )
 
 

@@ -45,6 +45,36 @@ class Answer(FinalResponseReady, Generic[T]):
     output: T  # type: ignore[assignment]
 
 
+class AnswersHeld(Event, internal=True):
+    """What the model writes next is for a check, and nobody else sees it."""
+
+
+class AnswerDrafted(Event, internal=True):
+    """The model's answer in a turn with a check. It has not been given to anybody."""
+
+    content: str
+    output: JsonValue = None
+    by_fallback: bool = False
+
+
+class TypedDraft(AnswerDrafted, Generic[T]):
+    """The draft of an `Answer`."""
+
+    output: T  # type: ignore[assignment]
+
+
+class DegradedAnswer(FinalResponseReady, internal=True):
+    """With `degrade=True`: the best of a turn's answers, none of which passed the check. `feedback` says why not."""
+
+    feedback: str = ""
+
+
+class TypedDegradedAnswer(DegradedAnswer, Generic[T]):
+    """One whose `output` is an instance of the type that was asked for."""
+
+    output: T  # type: ignore[assignment]
+
+
 class ToolsRequested(Event, internal=True):
     """The model's reply calls tools."""
 
@@ -188,6 +218,19 @@ def answered(
         index=index, name=call.name, arguments=call.arguments, ending=ending, content=content, images=images,
         documents=documents,
     )  # fmt: skip
+
+
+class DraftAnswer(FinalResponseReady):
+    """What the `check` of an assistant is given: the answer's `content` and `output`, with what it should rest on.
+
+    `query` is the text of the turn's query, and `results` are the tool calls that have succeeded in the turn.
+    """
+
+    output: Any = None
+    query: str = ""
+    results: Annotated[
+        tuple[ToolAnswered, ...], Field(exclude=True)
+    ] = ()  # or a judge would be shown them twice
 
 
 class ToolsAnswered(Event, internal=True):

@@ -8,6 +8,7 @@ from typing import Any
 from stateward.engine import Final, Hook, Machine, Model, Retry
 from stateward.machines.assistants.asking import System
 from stateward.machines.assistants.chat import BetweenTurns
+from stateward.machines.assistants.checking import Check
 from stateward.machines.assistants.offers import Tools
 from stateward.machines.assistants.results import MAX_RESULT
 from stateward.machines.assistants.turn import Turn
@@ -34,6 +35,9 @@ def assistant(
     hooks: Sequence[Hook] = (),
     name: str | None = None,
     require: Any = (),
+    check: Check | None = None,
+    attempts: int = 3,
+    degrade: bool = False,
 ) -> Machine:
     """A model that answers `UserQueryReceived`, using tools. Use it when you need no table of your own.
 
@@ -48,6 +52,10 @@ def assistant(
     withdraws it. `dependency` names a breaker for the model. The model is sent at most `max_result` characters of
     a tool's result, with a note that it was cut. `require` lists rules on the tools, made with `only_after`,
     `only_if` and `at_most_once`.
+
+    `check(run, answer)` is given a `DraftAnswer` and returns a `Verdict`. Nothing is streamed or answered until one
+    passes, and the model is told the feedback. If none does in `attempts`, the turn is handed over with the code
+    "not_passed", or with `degrade` it gives the best as a `DegradedAnswer`.
     """
     tools, require = (list(given) if isinstance(given, Iterator) else given for given in (tools, require))
     options = dict(locals())
@@ -55,6 +63,7 @@ def assistant(
         model, tools=tools, system=system, output=output, fallback=fallback, retry=retry, rounds=rounds,
         repeats=repeats, approval_timeout=approval_timeout, stream=stream, dependency=dependency, hooks=hooks,
         name=name, max_result=max_result, withdraw_on_query=withdraw_on_query, hand_over_on_bug=hand_over_on_bug,
+        check=check, attempts=attempts, degrade=degrade,
     )  # fmt: skip
     failed = Final("failed", status="failed")
     if not chat:

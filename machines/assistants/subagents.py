@@ -24,7 +24,13 @@ from stateward.engine import (
     state,
 )
 from stateward.machines.assistants.child_call import ChildCall
-from stateward.machines.assistants.events import Delegated, DoubtSettled, HandedOver, ToolAnswered
+from stateward.machines.assistants.events import (
+    DegradedAnswer,
+    Delegated,
+    DoubtSettled,
+    HandedOver,
+    ToolAnswered,
+)
 
 _MAX_EFFECTS = 20
 """How many of a sub-agent's effects are listed for the model or for a person."""
@@ -106,6 +112,8 @@ def _result(end: Joined | Timeout) -> JsonValue | Failure:
     if not isinstance(end, Joined):
         return None
     child, last = end.children[0], end.result(0, Event)
+    if isinstance(last, DegradedAnswer):
+        return {"degraded": True, "did_not_pass_its_check": last.content, "feedback": last.feedback}
     if isinstance(last, FinalResponseReady):
         return last.content
     data = {} if last is None else last.model_dump(mode="json", by_alias=True)

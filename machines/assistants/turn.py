@@ -26,6 +26,7 @@ from stateward.machines.assistants.approval import approval
 from stateward.machines.assistants.asking import Asking, System
 from stateward.machines.assistants.calling import Calling, each_call
 from stateward.machines.assistants.chat import BetweenTurns
+from stateward.machines.assistants.checking import Check, Checking, Drafting
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import (
     ApprovalsNeeded,
@@ -89,14 +90,23 @@ class Turn(Group):
         dependency: str | None = None,
         hooks: Sequence[Hook] = (),
         name: str | None = None,
+        check: Check | None = None,
+        attempts: int = 3,
+        degrade: bool = False,
     ) -> None:
+        if check is None and (degrade or attempts != 3):
+            raise TypeError(
+                "attempts= and degrade= are for answers that fail check=. For errors, use retry=."
+            )
         for option, value in (("rounds", rounds), ("repeats", repeats), ("max_result", max_result)):
             if not isinstance(value, int) or value < 1:
                 raise ValueError(f"{option}={value!r} must be a whole number from 1.")
         prefix = "" if name is None else f"{name}."
         self._retry, self._rounds = retry or Retry(), rounds
         toolbox = Toolbox(tools, max_result)
-        asking, calling = Asking(toolbox, system, output, stream, prefix), Calling(toolbox)
+        stream = stream and check is None
+        asking = (Asking if check is None else Drafting)(toolbox, system, output, stream, prefix)
+        calling = Calling(toolbox)
         self._shortening = Shortening(f"{prefix}think", fallback is not None, self._retry.attempts)
         self._stopping = Stopping(toolbox, rounds, repeats, self._retry.attempts)
 
@@ -119,8 +129,15 @@ class Turn(Group):
         self._approvals._refusal_of = partial(refusal_of_waiting, toolbox)
         self._collect = working("collect", calling.gather)
         self._hand_over = working("hand_over", self._stopping.give_up, role="escalate")
-        members = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)
-        super().__init__(name or "turn", *filter(None, members))
+        states = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)
+        members = tuple(filter(None, states))
+        self._checking = None
+        if check is not None:
+            self._checking = Checking(
+                check, members, self._fall_back, attempts=attempts, degrade=degrade, output=output,
+                retry=self._retry, hooks=hooks, prefix=prefix,
+            )  # fmt: skip
+        super().__init__(name or "turn", *(self._checking.members if self._checking else members))
         self.between_turns = BetweenTurns(prefix)
         """Where `chat_rows` has a chat wait: a group of the states `answered`, `handed_over` and `interrupted`."""
         self._withdraws, self._hands_over_bugs = withdraw_on_query, hand_over_on_bug
@@ -138,6 +155,8 @@ class Turn(Group):
         }  # fmt: skip
         if toolbox.function:
             self._diff_settings["tools"] = toolbox.function
+        if check is not None:
+            self._diff_settings["check"] = check
 
     def rows(
         self, *, answered: State[FinalResponseReady], handed_over: State[HandedOver], failed: State[Failed]
@@ -149,7 +168,7 @@ class Turn(Group):
 
         def asking(ask: State[Any], degraded: State[Any] | None) -> list[Any]:
             return [
-                ask.on(FinalResponseReady).to(answered),
+                [] if self._checking else ask.on(FinalResponseReady).to(answered),
                 ask.on(ToolsRequested).when(self._stopping.stuck, "is_stuck").to(hand_over),
                 ask.on(ToolsRequested).at_most(self._rounds, per="turn").to(use_tools),
                 ask.on(ToolsRequested).to(hand_over),
@@ -179,6 +198,7 @@ class Turn(Group):
             approvals.on(Joined).to(collect),
             collect.on(ToolsAnswered).to(think),
             shorten.on(Trimmed).to(think),
+            self._checking.rows(answered, hand_over) if self._checking else [],
             withdrawing if self._withdraws else [],
             [] if self._hands_over_bugs else self.on(Failed).when(is_a_bug).to(failed),
             self.on(Failed).to(hand_over),
