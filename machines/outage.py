@@ -67,6 +67,7 @@ machine = Machine(
     ask_operator.after(seconds=3600).to(abandoned),
     initial=provision,
 )
+machine._assumed_in_evaluation = [provision.name, other_region.name, ask_operator.name]
 
 
 def demo(out: Path) -> Iterator[str | Outcome]:

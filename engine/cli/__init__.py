@@ -25,6 +25,7 @@ _COMMANDS = {
     "diff": "diff:command",
     "check": "check:command",
     "rehearse": "rehearse:command",
+    "eval": "evaluation:command",
     "serve": "serving:serve",
     "cancel": "control:cancel",
     "delete": "manage:delete",

@@ -43,7 +43,7 @@ class Target:
         """Import the object that the target names. If it is a function, call it with the settings."""
         with contextlib.redirect_stdout(sys.stderr):
             try:
-                found = _find(self.name)
+                found = find(self.name)
                 if callable(found) and not isinstance(found, type) and not inspect.iscoroutinefunction(found):
                     found = found(**self._arguments(found))
                 elif self.settings and not callable(found):
@@ -93,7 +93,8 @@ def as_app(built: App | Agent) -> App:
     return App(built.machine, deps=services.deps, hooks=services.hooks, limits=services.limits)
 
 
-def _find(name: str) -> object:
+def find(name: str) -> object:
+    """The object that a shipped name, module:name or path/to/file.py:name stands for."""
     place, colon, attribute = name.rpartition(":")
     shipped = metadata.entry_points(group="stateward.machines")
     if name in shipped.names:

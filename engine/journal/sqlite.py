@@ -39,9 +39,11 @@ _LOCAL_OWNERS = "SELECT owner FROM runs WHERE owner < ? UNION SELECT owner FROM 
 class SQLiteStore(SQLStore):
     """Pass a path as `store=` to get one. Make it yourself to change how long it waits for a locked file."""
 
+    _keeps_bytes = False
+
     def __init__(self, path: str | os.PathLike[str], *, timeout: float = 30.0, create: bool = True) -> None:
         self.path = Path(path).expanduser().resolve()
-        self._db = Database(self.path, timeout, create)
+        self._db = Database(self.path, timeout, create, self._keeps_bytes)
         self._name = self._db.name
         self._leases = FileLeases(self.path)
 

@@ -76,8 +76,9 @@ MIGRATIONS: list[Sequence[str]] = [
 class Database:
     """One connection that reads and one that writes, so that a wait for the write lock holds up no read."""
 
-    def __init__(self, path: Path, timeout: float, create: bool) -> None:
-        self.path = path
+    def __init__(self, path: Path, timeout: float, create: bool, keeps_bytes: bool = False) -> None:
+        """With `keeps_bytes` it is only for reading, and leaves the file exactly as it is."""
+        self.path, self._keeps_bytes = path, keeps_bytes
         self.name = repr(str(path))
         self._timeout = timeout
         self._locks = {"read": threading.RLock(), "write": threading.RLock()}
@@ -94,6 +95,8 @@ class Database:
         forking.register(self)
         try:
             if self._format("read") == 0:
+                if keeps_bytes:
+                    raise StoreError(f"{self.name} is empty. Name a store that has runs.")
                 self.read("PRAGMA auto_vacuum = INCREMENTAL", role="write")
                 self.read("PRAGMA journal_mode = WAL", role="write")
                 self.upgrade()
@@ -225,6 +228,8 @@ class Database:
             # With no right to write in the folder there can be no log, and SQLite must be told not to make one.
             if not os.access(self.path.parent, os.W_OK) and not Path(f"{self.path}-wal").exists():
                 mode = "ro&immutable=1"
+            elif self._keeps_bytes and Path(f"{self.path}-wal").exists():
+                mode = "ro"  # or the last connection to close would copy the log into the file
             uri = f"{self.path.as_uri()}?mode={mode}"
             db = sqlite3.connect(uri, timeout=0, isolation_level=None, check_same_thread=False, uri=True)
             try:

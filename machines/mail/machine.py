@@ -76,7 +76,7 @@ def checked_is_true(log: Log, again: TryAgain) -> bool:
 
 def inbox() -> Machine:
     """Answers a freelance writer's mail. Start a run with `MailReceived`, and pass a `Desk` as `deps`."""
-    return Machine(
+    machine = Machine(
         "inbox",
         triage.on(Accepted).to(draft),
         triage.on(Skipped).to(skipped),
@@ -113,3 +113,6 @@ def inbox() -> Machine:
         check_delivery.after(_WRITER_TIMEOUT).to(unanswered),
         initial=triage,
     )
+    on_files = (triage, search_knowledge_base, schedule_call, propose_times, acknowledge, write_reply)
+    machine._assumed_in_evaluation = [each.name for each in (*on_files, send_reply, rejected, unanswered)]
+    return machine

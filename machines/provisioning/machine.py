@@ -182,7 +182,7 @@ def provisioner(
 
     choices = [_region(name) for name in prices]
     pick_region = Switch("pick_region", *choices, retry=backoff, verify=find_by_key, escalate=ask_operator)
-    return Machine(
+    machine = Machine(
         "provisioner",
         forecast.on(Forecast).to(survey),
         survey.on(Plan).when(enough).to(steady),
@@ -205,3 +205,5 @@ def provisioner(
         ask_operator.after(patience).to(abandoned),
         initial=forecast,
     )
+    machine._assumed_in_evaluation = [*prices, *(f"{name}.verify" for name in prices), reachable.name]
+    return machine

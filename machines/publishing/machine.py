@@ -132,7 +132,7 @@ def publisher(
 
     choices = [_outlet(name) for name in outlets]
     pick_outlet = Switch("pick_outlet", *choices, retry=backoff, verify=watch_feed, escalate=ask_editor)
-    return Machine(
+    machine = Machine(
         "publisher",
         pick_outlet.rows,
         [outlet.on(Accepted).to(in_feed) for outlet in choices],
@@ -153,3 +153,5 @@ def publisher(
         ask_editor.after(patience).to(abandoned),
         initial=pick_outlet,
     )
+    machine._assumed_in_evaluation = [*outlets, in_feed.name, withdraw.name]
+    return machine

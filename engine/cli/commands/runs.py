@@ -1,6 +1,7 @@
 """`stateward runs`."""
 
-from typing import Annotated, get_args
+import dataclasses
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -27,17 +28,31 @@ _PAGE = 50
 _STATUSES: tuple[Status, ...] = get_args(Status)
 
 
-def command(
+@dataclasses.dataclass
+class Filters:
+    """The group of options that choose among runs."""
+
     status: Annotated[
         list[str] | None,
         typer.Option("--status", metavar="STATUS", help=f"{', '.join(_STATUSES)}. May be repeated."),
-    ] = None,
-    state: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs in this state.")] = None,
+    ] = None
+    state: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs in this state.")] = None
     since: Annotated[
         str | None,
         typer.Option(metavar="TIME", help="Last changed since a date, a time, or as long ago as 2h."),
-    ] = None,
-    before: Annotated[str | None, typer.Option(metavar="TIME", help="Last changed before then.")] = None,
+    ] = None
+    before: Annotated[str | None, typer.Option(metavar="TIME", help="Last changed before then.")] = None
+
+    def parse(self) -> dict[str, Any]:
+        """As arguments of `Archive.runs`."""
+        statuses = [_status(word.strip()) for given in self.status or () for word in given.split(",")]
+        start, end = (None if time is None else options.moment(time) for time in (self.since, self.before))
+        return {"status": statuses or None, "state": self.state, "since": start, "before": end}
+
+
+def command(
+    *,
+    filters: Filters,
     children: Annotated[bool, typer.Option("--children", help="List child runs too.")] = False,
     limit: Annotated[
         int | None,
@@ -54,14 +69,11 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """List the runs in a store, newest first."""
-    statuses = [_status(word.strip()) for given in status or () for word in given.split(",")]
-    start, end = (None if time is None else options.moment(time) for time in (since, before))
+    chosen = filters.parse()
     paged = limit is None and not as_json  # a script that reads --json relies on getting every run
     limit = _PAGE + 1 if paged else limit
     with open_archive(store) as archive:
-        runs = archive.runs(
-            status=statuses or None, state=state, since=start, before=end, children=children, limit=limit
-        )
+        runs = archive.runs(**chosen, children=children, limit=limit)
     if as_json:
         with terminal.json_lines() as emit:
             for run in runs:

@@ -15,6 +15,7 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
 from stateward.engine.journal import Location, open_store
 from stateward.engine.journal.memory import MemoryStore
+from stateward.engine.journal.sqlite import SQLiteStore
 from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
@@ -23,6 +24,12 @@ Family = list[tuple[Head, list[Record]]]
 Source = Location | Archive
 
 _SQLITE = b"SQLite format 3\0"
+
+
+class _Untouched(SQLiteStore):
+    """A SQLite store that is only read."""
+
+    _keeps_bytes = True
 
 
 def open_source(source: Source) -> tuple[Store, bool]:
@@ -36,11 +43,10 @@ def open_source(source: Source) -> tuple[Store, bool]:
     if isinstance(source, str | os.PathLike) and "://" not in os.fspath(source) and Path(source).is_file():
         with open(source, "rb") as file:
             start = file.read(len(_SQLITE))
-        if not start:  # opening it would make a store of it
-            raise StoreError(f"{os.fspath(source)!r} is empty. Name a store or an export.")
-        if start != _SQLITE:
-            Archive(store := MemoryStore()).import_(source)
-            return store, True
+        if start in (_SQLITE, b""):
+            return _Untouched(source, create=False), True
+        Archive(store := MemoryStore()).import_(source)
+        return store, True
     return open_store(source, create=False), True
 
 

@@ -1,7 +1,8 @@
 """Whether a record of a playback says what the stored one says, apart from what no replay could reproduce."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, cast
@@ -25,8 +26,8 @@ class Allowance:
     now: float = 0.0
     seconds: float = 0.0
     """If the work has read `run.now()`, which is not journalled: how far apart two readings may be."""
-    ids: tuple[tuple[str, str], ...] = ()
-    """The children that have another id in the playback, each with its stored one."""
+    ids: Mapping[str, str] = field(default_factory=dict)
+    """The stored id of each child that has another in the playback."""
 
     def apply(self, new: Any, stored: Any) -> Any:
         """`new`, with the stored value wherever the two differ only as allowed."""
@@ -43,8 +44,9 @@ class Allowance:
         return stored if stored == MASK else new
 
     def _is_same_text(self, new: str, stored: str) -> bool:
-        for id, stored_id in self.ids:
-            new = new.replace(id, stored_id)
+        if self.ids:
+            top = re.escape(min(self.ids, key=len).rpartition("/")[0].partition("/")[0])
+            new = re.sub(rf"{top}(?:/[\w.-]*\w)+", lambda found: self.ids.get(found[0], found[0]), new)
         if MASK in stored:
             return _fits_mask(new, stored.split(MASK))
         ours, theirs = _VARYING.split(new), _VARYING.split(stored)

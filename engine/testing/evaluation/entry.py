@@ -254,7 +254,9 @@ def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:
         return str(error) or f"An assertion of {name_of(passes)} failed"
     except Exception as error:
         return f"{name_of(passes)} raised {type(error).__name__}: {describe(error)}"
-    return "" if verdict is None or verdict else f"{name_of(passes)} returned {verdict!r}"
+    if verdict is None or verdict:
+        return ""
+    return (not isinstance(verdict, int | float) and str(verdict)) or f"{name_of(passes)} returned {verdict!r}"
 
 
 def _check_live_options(options: Options) -> None:

@@ -79,8 +79,7 @@ class Follower(Playback):
 
     def allowance(self, track: Track) -> Allowance:
         began, ended = self._span(track)
-        ids = sorted(self.renamed.items(), key=lambda pair: -len(pair[0]))
-        return Allowance(began, ended - began + 1e-3 if track.has_read_clock else 0.0, tuple(ids))
+        return Allowance(began, ended - began + 1e-3 if track.has_read_clock else 0.0, self.renamed)
 
     def is_cut_short(self, track: Track) -> bool:
         """Whether the stored run's work here was stopped, so that it may not have made all its calls."""

@@ -116,6 +116,8 @@ class RecordedPlayback(Follower):
 
     def compare_children(self, track: Track, record: Record) -> None:
         stored = next(track.visit.notes(ChildrenStarted.__tag__), None)
+        for index in range(len(record.data["inputs"])):
+            self.track_of(f"{track.id}/{record.cause}.{index}")  # so that its stored id is known from now on
         if stored is not None and (then := len(stored.data["inputs"])) != (now := len(record.data["inputs"])):
             self.part_at(track, f"The stored run started {then:,} children. Now it starts {now:,}", stored)
 
@@ -181,6 +183,27 @@ class _FollowingInterpreter(PlayedInterpreter):
             return min(due, self._follower.services.now())
         return max(due, self._follower.recording.ended) + _NEVER
 
+    @property
+    def takes_ends(self) -> bool:
+        """A spawned child's end is offered where the stored run heard of it, however long ago the child ended."""
+        track, spawned = self._track, self.run_state.spawned
+        if not super().takes_ends or track is None or spawned is None or track.next_step is None:
+            return super().takes_ends
+        held = [(self._heard_at(track, step), step, pool) for pool in spawned.pools.values() for step in pool.held]
+        if not held:
+            return True
+        seq, step, pool = min(held, key=lambda each: each[0])
+        pool.held.move_to_end(step, last=False)
+        return seq <= track.next_step.seq
+
+    @property
+    def awaits_external(self) -> bool:
+        return super().awaits_external or (super().takes_ends and self.run_state.node.role != "retry")
+
+    def _heard_at(self, track: Track, step: str) -> float:
+        child = self._follower.track_of(f"{track.id}/{step}")
+        return track.stored.ends_heard.get(child.stored.id.rpartition("/")[2] if child else step, math.inf)
+
     def fire_timer(self, now: float) -> None:
         if self._track is not None and self._track.firing is not None:
             now, self._track.firing = self._track.firing.time, None
@@ -196,11 +219,12 @@ class _FollowingInterpreter(PlayedInterpreter):
         """A result that is as the stored one is replaced by it, so that times and a breaker's evidence are exact."""
         track, step = self._track, self._track and self._track.next_step
         if track and step and isinstance(result, Event) and step.origin == "activity":
-            if step.type == result.__tag__ and not isinstance(result, Joined) and not self._follower.renamed:
+            if step.type == result.__tag__ and not isinstance(result, Joined):
                 with contextlib.suppress(StatewardError):
                     new = dataclasses.replace(step, payload=encode(result, ANY_SIZE))
                     is_same_code = not isinstance(result, Failed) or result.code == step.data.get("code")
-                    if new.payload != step.payload and is_same_code:
+                    has_other_ids = any(id in new.payload for id in self._follower.renamed)
+                    if new.payload != step.payload and is_same_code and not has_other_ids:
                         if self._follower.difference_of_events(track, step, new) is None:
                             result = self._follower.event_of(track.stored, step)
         super().complete_activity(result, now)

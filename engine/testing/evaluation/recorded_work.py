@@ -173,9 +173,10 @@ def _returned(track: Track, end: Record) -> Record:
 
 async def _child(playback: Follower, parent: Track, call: OpenCall, proceed: Work) -> Any:
     """A child starts when the stored one did, and its parent hears of its end when the stored parent did."""
-    track = playback.track_of(call.key)
-    if track is None:
-        return await (hang() if call.run.node.kind == "each" else proceed())
+    if call.run.node.kind == "spawn":
+        return await proceed()
+    if (track := playback.track_of(call.key)) is None:
+        await hang()
     if not track.taken:
         await playback.turn(track, track.stored.records[0])
     child = await proceed()

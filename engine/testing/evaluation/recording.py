@@ -12,6 +12,7 @@ from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.events import Cancelled, Failed, Forked, Resumed, Timeout
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.records import Record
+from stateward.engine.core.spawned import END_OF
 from stateward.engine.journal.store import Head, Store, not_found
 
 REQUESTS = ("LLMRequestSent", "ToolCallRequested", "ToolCallResumed")
@@ -100,6 +101,8 @@ class StoredRun:
         """The numbered messages that its prompts are made of."""
         self.copied = _count_copied(records)
         """For a fork: how many of its records it was made with."""
+        self.ends_heard = {record.detail[END_OF]: record.seq for record in records if END_OF in record.detail}
+        """By each spawned child's step: the `seq` of the record of its end."""
         self._read_visits()
 
     @property

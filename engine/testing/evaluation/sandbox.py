@@ -28,6 +28,9 @@ from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.store import Head, Query, Store, Write
 from stateward.engine.loop import clock, loops
 from stateward.engine.runtime import sending
+from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.environment import Environment
+from stateward.engine.runtime.activity.execute import due_hooks, hook_key
 from stateward.engine.runtime.activity.run import RunContext
 from stateward.engine.runtime.backend import Mode, StartRequest
 from stateward.engine.runtime.definitions import Definitions
@@ -270,7 +273,7 @@ class PlayedInterpreter(Interpreter):
 
     def _hold_back_hooks(self) -> None:
         def is_run(node: Node) -> bool:
-            return node.kind == "each" or not self._playback.is_assumed(self.machine, node)
+            return node.kind in ("each", "spawn") or not self._playback.is_assumed(self.machine, node)
 
         exits, enters = self.hooks_due
         self.hooks_due = (tuple(filter(is_run, exits)), tuple(filter(is_run, enters)))
@@ -281,6 +284,15 @@ class PlayedContext(RunContext):
     """The `Run` of a playback. It has no breakers, and tells nobody anything."""
 
     __slots__ = ()
+
+    def __init__(
+        self, environment: Environment, node: Node, key: str | None = None, outer: ActivityContext | None = None
+    ) -> None:
+        super().__init__(environment, node, key, outer)
+        ours = self.host.id, self.visit.seq
+        if key is not None and outer is None and (stored := self.playback.seed_of_keys(*ours)) != ours:
+            due = due_hooks(self.host.interpreter)
+            self._key = next((hook_key(*stored, *each) for each in due if hook_key(*ours, *each) == key), key)
 
     @property
     def playback(self) -> Playback:
