@@ -106,7 +106,7 @@ def say(agent, id, *queries, approve=True):
 def unchanged(machine, store, *args, **options):
     """Also checks that each replay took the stored run's path, so that a pass is not one of doing nothing."""
     evaluation = evaluate(machine, store, *args, **options)
-    assert evaluation
+    assert evaluation, str(evaluation)
     for run in evaluation.runs:
         stored, replayed = evaluation.pair(run.id)
         assert replayed.path[: len(stored.path)] == stored.path

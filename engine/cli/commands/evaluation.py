@@ -65,13 +65,17 @@ def command(
     from stateward.engine.testing.evaluation.archive import open_source
 
     if not live and (option := "--repeat" if repeat > 1 else "--fake" if fakes else passes and "--passes"):
-        raise UsageError(f"{option} is for a live evaluation: a recorded one comes out the same each time. Add --live.")
+        raise UsageError(
+            f"{option} is for a live evaluation: a recorded one comes out the same each time. Add --live."
+        )
     chosen = filters.parse()
     with terminal.json_lines_if(as_json) as emit, contextlib.ExitStack() as stack:
         built = targets.Target(target, settings.parse()).build()
         app = targets.as_app(built)
         has_own_store = isinstance(built, Agent) and store is None and not built._store.in_memory
-        source, _ = open_source(built if has_own_store and isinstance(built, Agent) else stores.location(store))
+        source, _ = open_source(
+            built if has_own_store and isinstance(built, Agent) else stores.location(store)
+        )
         stack.callback(source.close)
         runs = _runs(source, app.machine.name, ids, chosen, limit)
         with terminal.progress(len(runs)) as advance:
@@ -106,7 +110,9 @@ def command(
     raise typer.Exit(0 if evaluation else 1)
 
 
-def _runs(store: Store, machine: str, ids: list[str] | None, filters: dict[str, Any], limit: int | None) -> list[str]:
+def _runs(
+    store: Store, machine: str, ids: list[str] | None, filters: dict[str, Any], limit: int | None
+) -> list[str]:
     """The ids to evaluate, oldest first. Those that were given are narrowed by any filter."""
     if ids and limit is None and not any(value is not None for value in filters.values()):
         return list(dict.fromkeys(ids))

@@ -1,5 +1,6 @@
 """Where an evaluation reads stored runs from, and where it keeps its replays so that they take no memory."""
 
+import dataclasses
 import json
 import os
 import pickle
@@ -19,6 +20,7 @@ from stateward.engine.journal.sqlite import SQLiteStore
 from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.testing.evaluation.recording import Recording
 
 Family = list[tuple[Head, list[Record]]]
 Source = Location | Archive
@@ -50,11 +52,23 @@ def open_source(source: Source) -> tuple[Store, bool]:
     return open_store(source, create=False), True
 
 
-def as_outcome(family: Family, machines: dict[str, Machine]) -> Outcome:
-    """A replay, in a store of its own."""
-    store = MemoryStore()
-    store.put(GRAPHS, [Entry(each.fingerprint, json.dumps(each.to_graph())) for each in machines.values()])
-    store.commit([Write(head, records, None) for head, records in family])
+def stored_outcome(recording: Recording, machines: dict[str, Machine]) -> Outcome:
+    return as_outcome([(run.head, run.records) for run in recording.runs.values()], recording, machines)
+
+
+def as_outcome(family: Family, recording: Recording, machines: dict[str, Machine]) -> Outcome:
+    """A stored run or its replay, in a store in memory, so that reading it never opens the source again."""
+    store, source = MemoryStore(), recording.store
+    originals = filter(None, map(source.head, recording.originals()))
+    earlier = [child for original in originals for child in source.family(original)[1:]]
+    runs = {head.id: (head, list(source.read(head.id, 0, head.seq))) for head in earlier}
+    runs |= {head.id: (head, records) for head, records in family}
+    todays = {machine.fingerprint: machine for machine in machines.values()}
+    for fingerprint in {record.fingerprint for _, records in runs.values() for record in records}:
+        graph = todays[fingerprint].to_graph() if fingerprint in todays else source.graph(fingerprint)
+        store.put(GRAPHS, [Entry(fingerprint, json.dumps(graph))] if graph else [])
+    # A write gives its head a new version, and these may be the source's own objects.
+    store.commit([Write(dataclasses.replace(head), records, None) for head, records in runs.values()])
     return Outcome(store, family[0][0], machines)
 
 

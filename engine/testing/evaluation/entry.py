@@ -20,7 +20,7 @@ from stateward.engine.loop import threads
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import DepsFor
-from stateward.engine.testing.evaluation.archive import Source, Spool, as_outcome, open_source
+from stateward.engine.testing.evaluation.archive import Source, Spool, as_outcome, open_source, stored_outcome
 from stateward.engine.testing.evaluation.live import LivePlayback
 from stateward.engine.testing.evaluation.recorded import RecordedPlayback
 from stateward.engine.testing.evaluation.recording import Recording, Unreplayable
@@ -174,7 +174,7 @@ class _Evaluator:
             *(name for m in self.machines.values() for name in m._assumed_in_evaluation),
         }
         live, repeat = self.options.get("live", False), self.options.get("repeat", 1)
-        pair = functools.partial(self._pair, store)
+        pair = functools.partial(self._pair, store, is_ours)
         return Evaluation(machine, tuple(results), live, repeat, tuple(sorted(assumed)), pair)
 
     def _evaluate(self, store: Store, id: str) -> RunResult:
@@ -220,8 +220,8 @@ class _Evaluator:
             self.spool.put(id, number, family)
             reason = found.summary if found else ""
             if found is None and (passes := self.options.get("passes")) is not None:
-                stored = Outcome(recording.store, recording.top.head, self.machines)
-                reason = _objection(passes, stored, as_outcome(family, self.machines))
+                stored = stored_outcome(recording, self.machines)
+                reason = _objection(passes, stored, as_outcome(family, recording, self.machines))
                 found = playback.shortfall() if reason else None
             elif found is None and (found := playback.shortfall()):
                 reason = found.summary
@@ -230,13 +230,17 @@ class _Evaluator:
             id, tuple(replays), stored=Measures.of(run.records for run in recording.runs.values())
         )
 
-    def _pair(self, store: Store, id: str, number: int) -> tuple[Outcome, Outcome]:
-        head = self._head(store, id)
-        if (family := self.spool.get(id, number)) is None:  # one that is unchanged is not kept
-            playback = RecordedPlayback(self.subject, Recording(store, head), self.stopped.is_set)
-            self.on_own_thread(playback.play)
-            family = playback.family()
-        return Outcome(store, head, self.machines), as_outcome(family, self.machines)
+    def _pair(self, store: Store, is_ours: bool, id: str, number: int) -> tuple[Outcome, Outcome]:
+        try:
+            recording = Recording(store, self._head(store, id))
+            if (family := self.spool.get(id, number)) is None:  # one that is unchanged is not kept
+                playback = RecordedPlayback(self.subject, recording, self.stopped.is_set)
+                self.on_own_thread(playback.play)
+                family = playback.family()
+            return stored_outcome(recording, self.machines), as_outcome(family, recording, self.machines)
+        finally:
+            if is_ours:
+                store.close()
 
 
 _UNCHANGED = (Replay(True),)
@@ -256,7 +260,9 @@ def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:
         return f"{name_of(passes)} raised {type(error).__name__}: {describe(error)}"
     if verdict is None or verdict:
         return ""
-    return (not isinstance(verdict, int | float) and str(verdict)) or f"{name_of(passes)} returned {verdict!r}"
+    return (
+        not isinstance(verdict, int | float) and str(verdict)
+    ) or f"{name_of(passes)} returned {verdict!r}"
 
 
 def _check_live_options(options: Options) -> None:

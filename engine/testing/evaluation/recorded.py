@@ -189,7 +189,9 @@ class _FollowingInterpreter(PlayedInterpreter):
         track, spawned = self._track, self.run_state.spawned
         if not super().takes_ends or track is None or spawned is None or track.next_step is None:
             return super().takes_ends
-        held = [(self._heard_at(track, step), step, pool) for pool in spawned.pools.values() for step in pool.held]
+        held = [
+            (self._heard_at(track, step), step, pool) for pool in spawned.pools.values() for step in pool.held
+        ]
         if not held:
             return True
         seq, step, pool = min(held, key=lambda each: each[0])
@@ -197,8 +199,9 @@ class _FollowingInterpreter(PlayedInterpreter):
         return seq <= track.next_step.seq
 
     @property
-    def awaits_external(self) -> bool:
-        return super().awaits_external or (super().takes_ends and self.run_state.node.role != "retry")
+    def awaits_spawned(self) -> bool:
+        spawned = self.run_state.spawned
+        return spawned is not None and super().takes_ends and spawned.alive > 0
 
     def _heard_at(self, track: Track, step: str) -> float:
         child = self._follower.track_of(f"{track.id}/{step}")

@@ -286,7 +286,11 @@ class PlayedContext(RunContext):
     __slots__ = ()
 
     def __init__(
-        self, environment: Environment, node: Node, key: str | None = None, outer: ActivityContext | None = None
+        self,
+        environment: Environment,
+        node: Node,
+        key: str | None = None,
+        outer: ActivityContext | None = None,
     ) -> None:
         super().__init__(environment, node, key, outer)
         ours = self.host.id, self.visit.seq

@@ -1,4 +1,4 @@
-"""What the first release, the demos, the corpus and each kind of store hold evaluates as unchanged, and stays as it is."""
+"""Runs of the first release, the demos and the corpus, in each kind of store: unchanged, and left as they are."""
 
 import gzip
 import shutil
@@ -11,12 +11,10 @@ import pytest
 
 from stateward.engine import Agent, Archive, MemoryStore, Retry, StoreError
 from stateward.engine.testing import ScriptedModel, VirtualClock, evaluate
-from stateward.machines import outage
-from stateward.machines.fleets import fleet
+from stateward.machines import fleet, inbox, outage, provisioner, publisher
 from stateward.machines.fleets.practice import PracticeSite
-from stateward.machines.mail import Desk, inbox
-from stateward.machines.provisioning import ScalingPolicy, provisioner
-from stateward.machines.publishing import publisher
+from stateward.machines.mail import Desk
+from stateward.machines.provisioning import ScalingPolicy
 from tests.engine.runtime import test_stored_formats as formats
 from tests.machines.assistants.test_corpus import Recording
 from tests.support import handed_over, in_flight, mislabelled, repeats
@@ -35,14 +33,22 @@ def unpacked(name, folder):
 
 def files(folder):
     """SQLite's index of its log is left out, since a reader takes its locks there."""
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and path.suffix != ".db-shm"}
+    return {
+        path.name: path.read_bytes()
+        for path in folder.iterdir()
+        if path.is_file() and path.suffix != ".db-shm"
+    }
 
 
 @pytest.mark.parametrize("name", ["format-1.db", "format-1.jsonl", "format-2.db", "format-2.jsonl"])
 def test_each_format_is_read_and_not_migrated(name, tmp_path):
     path, world = unpacked(name, tmp_path), formats.World()
     before = files(tmp_path)
-    assert {run.id for run in unchanged(formats.orders, path, deps=world).runs} == {"waiting", "fork", "crashed"}
+    assert {run.id for run in unchanged(formats.orders, path, deps=world).runs} == {
+        "waiting",
+        "fork",
+        "crashed",
+    }
     unchanged(formats.monitor, path)
     assert (world.charged, world.model.requests) == ([], [])
     assert files(tmp_path) == before
