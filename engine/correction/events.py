@@ -44,6 +44,12 @@ class Health(Event, internal=True):
     """Why the breaker is open."""
 
 
+class Observed(Event, internal=True):
+    """What `observe` gave. It is journalled so that an evaluation can give the same."""
+
+    health: Health
+
+
 class Notified(Event, internal=True):
     """One try at telling a person. `error` is empty if it went out."""
 

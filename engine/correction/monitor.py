@@ -20,7 +20,7 @@ from stateward.engine.loop import clock
 async def observe(run: Run[Any], dependency: str, *, within: Duration = 600.0) -> Health:
     """A dependency's health now. Return it from a state, or `run.emit` it, for guards to act on."""
     store, now, seconds = internals(run).store, internals(run).now(), checked_window(within, "within")
-    return await calls.write(store, lambda: _health(store, dependency, now, seconds))
+    return internals(run).observed(await calls.write(store, lambda: _health(store, dependency, now, seconds)))
 
 
 class HasStore(Protocol):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from stateward.engine.core.events import Event, Failed, FailureSource
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import State
+from stateward.engine.correction.events import Health
 from stateward.engine.journal.store import Store
 
 if TYPE_CHECKING:
@@ -63,6 +64,9 @@ class RunInternals(Run[Any], Protocol):
     def now(self) -> float: ...
     def owner(self) -> str:
         """This process's lease owner, which the store counts as alive for as long as the process is. It may block."""
+
+    def observed(self, health: Health) -> Health:
+        """Journal a reading, and return it. In an evaluation it is the stored run's that is returned."""
 
     async def tell(self, notify: Callable[[Any], object], notice: object) -> None:
         """Give a notice to a notifier. In an evaluation nobody is told."""

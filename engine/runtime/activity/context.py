@@ -17,6 +17,7 @@ from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import CallFailed, HookActed
 from stateward.engine.correction.classify import to_failed
+from stateward.engine.correction.events import Health, Observed
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import Perform, resolve_hooks, run_chain
@@ -184,6 +185,10 @@ class ActivityContext:
 
     def owner(self) -> str:
         return self.host.services.lease.acquire_blocking()
+
+    def observed(self, health: Health) -> Health:
+        self.emit(Observed(health=health))
+        return health
 
     async def tell(self, notify: Callable[[Any], object], notice: object) -> None:
         await threads.call(notify, notice)

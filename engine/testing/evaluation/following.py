@@ -8,6 +8,7 @@ from stateward.diagrams.differences import Difference
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
+from stateward.engine.correction.events import Health, Observed
 from stateward.engine.testing.evaluation.comparing import Allowance, difference, whole_prompt
 from stateward.engine.testing.evaluation.recording import Recording, StoredCall, Unreplayable, is_own_result
 from stateward.engine.testing.evaluation.sandbox import (
@@ -19,7 +20,7 @@ from stateward.engine.testing.evaluation.sandbox import (
     hang,
     needs_asyncio,
 )
-from stateward.engine.testing.evaluation.track import Track
+from stateward.engine.testing.evaluation.track import Doubt, Track
 
 CUE, REFUSAL = 1, 2
 """Ranks of turns. At one instant work goes first, then events are sent, and last a rule refuses what it refused."""
@@ -77,6 +78,15 @@ class Follower(Playback):
         began, ended = self._span(track)
         return min(max(self.services.now(), began), ended)
 
+    def health(self, run: PlayedContext, found: Health) -> Health:
+        if (track := self.track_of(run.id)) is None:
+            return found
+        stored = (Observed.model_validate_json(note.payload).health for note in track.unmatched_notes("Observed"))
+        same = (each for each in stored if (each.dependency, each.within) == (found.dependency, found.within))
+        if (health := next(same, None)) is None and "class" not in track.visit.entry.detail:
+            track.doubt = Doubt(f"an earlier release did not record what observe() gave in {run.state!r}.", "any")
+        return health or found
+
     def allowance(self, track: Track) -> Allowance:
         began, ended = self._span(track)
         return Allowance(began, ended - began + 1e-3 if track.has_read_clock else 0.0, self.renamed)
@@ -123,8 +133,8 @@ class Follower(Playback):
         failure = new.data if new is not None and holds(new, Failed) else {}
         if needs_asyncio(failure):
             self.give_up(Unreplayable(NEEDS_ASYNCIO))
-        elif track.doubt and failure and (track.doubt.startswith("an earlier") or failure["kind"] == "bug"):
-            self.give_up(Unreplayable(track.doubt))
+        elif track.doubt and track.doubt.explains in ("any", failure and "a failure", failure.get("kind")):
+            self.give_up(Unreplayable(track.doubt.reason))
         else:
             self.part(track.divergence(what, stored, new, kind))
 

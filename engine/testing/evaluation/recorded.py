@@ -92,7 +92,7 @@ class RecordedPlayback(Follower):
         if is_dismissal(step) and not is_dismissal(record):
             return None  # the stored child was dismissed before it got this far
         if step.type == record.type or step.origin == record.origin == "activity":
-            if not is_sent(step) and (found := self.difference_of_events(track, step, record)):
+            if not (is_sent(step) or is_timer(step)) and (found := self.difference_of_events(track, step, record)):
                 return self.part_at(track, found, step, record)
         target = step.target and interpreter.run_state.table.name_now(step.target)
         if (step.type, step.kind, target, _ending(step)) != (

@@ -21,11 +21,11 @@ from stateward.engine.testing.evaluation.comparing import difference, whole_prom
 from stateward.engine.testing.evaluation.following import REFUSAL, Follower
 from stateward.engine.testing.evaluation.recording import REQUESTS, RESULTS, StoredCall, accident
 from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, Work, current_call, hang
-from stateward.engine.testing.evaluation.track import Track
+from stateward.engine.testing.evaluation.track import Doubt, Track
 from stateward.engine.tools.descriptions_in_keys import for_key
 
-_ABOUT_OTHER_RUNS = ("ServiceDegraded", "ServiceRestored", "Notified", "Health")
-"""Notes that depend on what other runs did. They are written as the stored run has them."""
+_ABOUT_OTHER_RUNS = ("ServiceDegraded", "ServiceRestored", "Notified", "Observed")
+"""Notes that depend on what other runs did. They are written only if the stored run has them."""
 
 
 async def around(playback: Follower, call: OpenCall, proceed: Work) -> Any:
@@ -119,13 +119,11 @@ def note(playback: Follower, run: PlayedContext, event: Event, cause: int | None
         is_lost = track.is_working and accident(track.end) == "crash"
         return (
             _unwritten(run, event)
-            if is_lost or tag in _ABOUT_OTHER_RUNS[:3]
+            if is_lost or tag in _ABOUT_OTHER_RUNS
             else run.write_note(event, cause)
         )
     track.matched.add(stored.seq)
-    if tag in _ABOUT_OTHER_RUNS:
-        event = playback.event_of(track.stored, stored)
-    elif tag == "MemoryRead" and (
+    if tag == "MemoryRead" and (
         found := difference(stored, _unwritten(run, event), playback.allowance(track))
     ):
         playback.part_at(track, found, stored, kind="call")
@@ -280,14 +278,16 @@ def _error(track: Track, call: OpenCall) -> Exception:
     became = track.visit.failure_of(call.key, result.seq)
     error = answers.error_of(result, became, call)
     if "raised" not in result.detail and became is None:
-        track.doubt = (
+        track.doubt = Doubt(
             f"an earlier release did not record which error {call.name} raised, and the activity of "
-            f"{call.run.state!r} handled that error."
+            f"{call.run.state!r} handled that error.",
+            "a failure",
         )
     elif error.__cause__ is not None:
-        track.doubt = (
+        track.doubt = Doubt(
             f"the recording has only the class and the message of the {type(error).__name__} that {call.name} "
-            f"raised, and the activity of {call.run.state!r} needs more of it."
+            f"raised, and the activity of {call.run.state!r} needs more of it.",
+            "bug",
         )
     return error
 

@@ -19,6 +19,7 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record, Sender
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.table import Node
+from stateward.engine.correction.events import Health
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.hooks.chain import Perform, resolve_hooks, run_chain
 from stateward.engine.hooks.hook import Call, CallPart, Hook, Point
@@ -169,6 +170,10 @@ class Playback(ABC):
         """The run and the record that the keys of some work derive from."""
         return run, seq
 
+    def health(self, run: "PlayedContext", found: Health) -> Health:
+        """What `observe` gives, when the sandbox's own store says `found`."""
+        return found
+
     def read_clock(self, run: "PlayedContext") -> float:
         return self.services.now()
 
@@ -304,6 +309,9 @@ class PlayedContext(RunContext):
 
     def now(self) -> float:
         return self.playback.read_clock(self)
+
+    def observed(self, health: Health) -> Health:
+        return super().observed(self.playback.health(self, health))
 
     async def tell(self, notify: Callable[[Any], object], notice: object) -> None:
         return None

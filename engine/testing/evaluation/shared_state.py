@@ -8,7 +8,7 @@ from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.records import Record
 from stateward.engine.core.run import Memo
 from stateward.engine.correction.breaker import Circuit
-from stateward.engine.correction.events import Chosen, Health
+from stateward.engine.correction.events import Chosen
 from stateward.engine.correction.switching import Switch
 from stateward.engine.correction.tuning import _Remembered
 from stateward.engine.journal.store import Entry
@@ -40,9 +40,6 @@ def as_stored(result: object, stored: Callable[[], Event], end: Record) -> objec
         data = end.data
         is_same_draw = result.chances and result.chances.keys() == data["chances"].keys()
         return stored() if is_same_draw and list(result.tried) == data["tried"] else result
-    if isinstance(result, Health) and holds(end, Health):
-        is_same_question = (result.dependency, result.within) == (end.data["dependency"], end.data["within"])
-        return stored() if is_same_question else result
     return result
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import trio
 
@@ -10,6 +10,13 @@ from stateward.diagrams.differences import Difference
 from stateward.engine.core.records import Record
 from stateward.engine.testing.evaluation.recording import StoredCall, StoredRun, Visit
 from stateward.engine.testing.evaluation.results import Divergence
+
+
+class Doubt(NamedTuple):
+    """Something that the recording lacks. A difference that it `explains` makes the run unreplayable."""
+
+    reason: str
+    explains: Literal["any", "a failure", "bug"]
 
 
 class Track:
@@ -38,8 +45,8 @@ class Track:
         self.is_working = self.has_read_clock = self.is_beyond = False
         """`is_beyond` says that it has gone further than the stored run had got, so that nothing more is compared."""
         self.try_ends: Record | None = None
-        self.doubt = ""
-        """Why a difference in this visit may be the recording's fault."""
+        self.doubt: Doubt | None = None
+        """About this visit."""
         self._moved = trio.Event()
 
     @property
@@ -66,7 +73,7 @@ class Track:
                 step.seq,
                 step.seq,
             )
-            self.is_working, self.has_read_clock, self.doubt = False, False, ""
+            self.is_working, self.has_read_clock, self.doubt = False, False, None
         self._moved.set()
 
     def go_beyond(self) -> None:

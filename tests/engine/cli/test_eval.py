@@ -76,7 +76,7 @@ def test_nothing_replayed_is_no_success():
 
 
 def test_an_export_will_do_as_the_store():
-    assert stateward("export", "runs.jsonl").code == 0
+    assert stateward("export", "-o", "runs.jsonl").code == 0
     assert stateward("eval", "desk:app", "--store", "runs.jsonl").code == 0
 
 

@@ -79,11 +79,11 @@ def test_a_store_with_a_log_that_a_crash_left_keeps_its_bytes(tmp_path):
     assert files(tmp_path / "copy") == before
 
 
-def test_every_store_is_read_and_nothing_in_it_changes(store, tmp_path):
+def test_every_store_is_read_and_nothing_in_it_changes(location, store, tmp_path):
     with Agent(shop(clerk(), [], dependency="model"), store=store) as agent:
         say(agent, "a", "missing", "note", "delegate")
         agent.export(tmp_path / "before.jsonl")
-    unchanged(shop(NoModel(), [], dependency="model"), getattr(store, "url", store))
+    unchanged(shop(NoModel(), [], dependency="model"), location)
     Archive(store).export(tmp_path / "after.jsonl")
     assert (tmp_path / "after.jsonl").read_bytes() == (tmp_path / "before.jsonl").read_bytes()
 
