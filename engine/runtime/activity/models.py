@@ -38,6 +38,9 @@ from stateward.engine.runtime.activity.outgoing import corrected
 from stateward.engine.runtime.activity.streaming import ReplyStream
 from stateward.engine.tools.descriptions_in_keys import for_key
 
+WHOLE_DESCRIPTIONS = "whole"
+"""In the `detail` of a request with tools. The first release left it out, and sent only part of some docstrings."""
+
 
 async def ask(
     run: ActivityContext,
@@ -262,6 +265,8 @@ class _ModelCall:
         record = run.note(run.run_state.prompts.request_sent(self.key, name, request))
         if record is None:
             raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
+        if request.tools:
+            record.detail[WHOLE_DESCRIPTIONS] = True
         self.request_seq, self.started, self.text = record.seq, time.perf_counter(), None
         self.tries += 1
         self.chunks = ReplyStream(run, self.key, self.tries) if self.stream else None

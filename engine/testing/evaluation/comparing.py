@@ -39,8 +39,8 @@ class Allowance:
             return [*map(self.apply, new, stored), *new[len(stored) :]]
         if isinstance(new, str) and isinstance(stored, str):
             return stored if new == stored or self._is_same_text(new, stored) else new
-        if type(new) is type(stored) and type(new) in (int, float):
-            return stored if self._is_same_time(new, stored) else new
+        if {type(new), type(stored)} <= {int, float}:  # a tool that is said to return a float may have returned 1
+            return stored if new == stored or self._is_same_time(new, stored) else new
         return stored if stored == MASK else new
 
     def _is_same_text(self, new: str, stored: str) -> bool:

@@ -8,6 +8,7 @@ from stateward.diagrams.differences import Difference
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
+from stateward.engine.core.vocabulary import ToolCallFailed
 from stateward.engine.correction.events import Health, Observed
 from stateward.engine.testing.evaluation.comparing import Allowance, difference, whole_prompt
 from stateward.engine.testing.evaluation.recording import Recording, StoredCall, Unreplayable, is_own_result
@@ -81,10 +82,14 @@ class Follower(Playback):
     def health(self, run: PlayedContext, found: Health) -> Health:
         if (track := self.track_of(run.id)) is None:
             return found
-        stored = (Observed.model_validate_json(note.payload).health for note in track.unmatched_notes("Observed"))
+        stored = (
+            Observed.model_validate_json(note.payload).health for note in track.unmatched_notes("Observed")
+        )
         same = (each for each in stored if (each.dependency, each.within) == (found.dependency, found.within))
-        if (health := next(same, None)) is None and "class" not in track.visit.entry.detail:
-            track.doubt = Doubt(f"an earlier release did not record what observe() gave in {run.state!r}.", "any")
+        if (health := next(same, None)) is None:
+            track.doubt = Doubt(
+                f"{run.state!r} calls observe(), and the stored run has no record of that.", "any"
+            )
         return health or found
 
     def allowance(self, track: Track) -> Allowance:
@@ -130,13 +135,19 @@ class Follower(Playback):
         kind: str | None = None,
     ) -> None:
         """Report a difference, unless it shows only that the run cannot be played."""
-        failure = new.data if new is not None and holds(new, Failed) else {}
-        if needs_asyncio(failure):
-            self.give_up(Unreplayable(NEEDS_ASYNCIO))
-        elif track.doubt and track.doubt.explains in ("any", failure and "a failure", failure.get("kind")):
-            self.give_up(Unreplayable(track.doubt.reason))
+        if reason := self.excuse(track, new):
+            self.give_up(Unreplayable(reason))
         else:
             self.part(track.divergence(what, stored, new, kind))
+
+    def excuse(self, track: Track, new: Record | None) -> str:
+        """Why a difference that shows in this record is not the code's, if it is not."""
+        failure = new.data if new is not None and (holds(new, Failed) or holds(new, ToolCallFailed)) else {}
+        if needs_asyncio(failure):
+            return NEEDS_ASYNCIO
+        if failure.get("message", "").endswith("which this one was forked from, has been deleted."):
+            return "the run that it was forked from has been deleted."
+        return track.doubt.reason if track.doubt and track.doubt.explains in ("any", failure.get("kind")) else ""
 
     def _span(self, track: Track) -> tuple[float, float]:
         visit = track.visit

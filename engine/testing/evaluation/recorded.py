@@ -87,12 +87,15 @@ class RecordedPlayback(Follower):
             if track.is_beyond or not track.stored.is_at_rest:
                 return track.go_beyond()
             return self.part_at(track, f"The stored run stopped here. Now {_told(record)}", None, record)
-        if step.target is not None or step.kind == "end" or step.origin == "activity":
+        is_new_failure = holds(record, Failed) and record.data["message"] != step.data.get("message")
+        if not is_new_failure and (step.target is not None or step.kind == "end" or step.origin == "activity"):
             self.require_calls(track, step.seq)
         if is_dismissal(step) and not is_dismissal(record):
             return None  # the stored child was dismissed before it got this far
         if step.type == record.type or step.origin == record.origin == "activity":
-            if not (is_sent(step) or is_timer(step)) and (found := self.difference_of_events(track, step, record)):
+            if not (is_sent(step) or is_timer(step)) and (
+                found := self.difference_of_events(track, step, record)
+            ):
                 return self.part_at(track, found, step, record)
         target = step.target and interpreter.run_state.table.name_now(step.target)
         if (step.type, step.kind, target, _ending(step)) != (

@@ -15,6 +15,7 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import CallEvent, LLMRequestSent, ToolCallSucceeded
+from stateward.engine.runtime.activity.models import WHOLE_DESCRIPTIONS
 from stateward.engine.runtime.activity.tools import Recorded
 from stateward.engine.testing.evaluation import answers
 from stateward.engine.testing.evaluation.comparing import difference, whole_prompt, with_one_system_message
@@ -117,11 +118,7 @@ def note(playback: Follower, run: PlayedContext, event: Event, cause: int | None
     stored = next((each for each in alike if key is None or each.data["call"] == key), None)
     if stored is None:
         is_lost = track.is_working and accident(track.end) == "crash"
-        return (
-            _unwritten(run, event)
-            if is_lost or tag in _ABOUT_OTHER_RUNS
-            else run.write_note(event, cause)
-        )
+        return _unwritten(run, event) if is_lost or tag in _ABOUT_OTHER_RUNS else run.write_note(event, cause)
     track.matched.add(stored.seq)
     if tag == "MemoryRead" and (
         found := difference(stored, _unwritten(run, event), playback.allowance(track))
@@ -192,8 +189,8 @@ def _difference_of_requests(
     if stored.point == "tool" and stored.first.payload == new.payload:
         return None
     found = difference(stored.request, new, allowance, theirs, data)
-    if found and stored.point == call.point == "model" and "class" not in stored.first.detail:
-        # The first release wrote this record. It described tools with less of their docstrings.
+    if found and stored.point == call.point == "model" and WHOLE_DESCRIPTIONS not in stored.first.detail:
+        # The first release may have written this record, and then it is compared with what that would send now.
         as_released = data | {"setup": prompts.setup(for_key(call.input))}
         if difference(stored.request, new, allowance, with_one_system_message(theirs), as_released) is None:
             return None
@@ -281,7 +278,7 @@ def _error(track: Track, call: OpenCall) -> Exception:
         track.doubt = Doubt(
             f"an earlier release did not record which error {call.name} raised, and the activity of "
             f"{call.run.state!r} handled that error.",
-            "a failure",
+            "any",
         )
     elif error.__cause__ is not None:
         track.doubt = Doubt(

@@ -100,7 +100,7 @@ class Playback(ABC):
         self._clock = trio.testing.MockClock()
         clock.set_epoch(self._clock, recording.began)
         self.turns = Turns(self._clock, recording.began)
-        self.store = _SandboxStore(recording.store, recording.originals())
+        self.store = _SandboxStore(recording)
         self.services = _SandboxServices(self)
         self.backend = LocalBackend(self.services)
         self.records: dict[str, list[Record]] = {}
@@ -433,22 +433,24 @@ class _SandboxDefinitions(Definitions):
 
 
 class _SandboxStore(MemoryStore):
-    """A fork's earlier children are its original's, so those are read from the source. Nothing else is."""
+    """A fork's earlier children are its original's, so that family is read from the source. Nothing else is."""
 
-    def __init__(self, source: Store, originals: Collection[str]) -> None:
+    def __init__(self, recording: Recording) -> None:
         super().__init__()
-        self._source, self._originals = source, tuple(f"{id}/" for id in originals)
+        self._source, self._top = recording.store, f"{recording.top.id}/"
+        self._originals = tuple(f"{id}/" for id in recording.originals())
 
     def head(self, run: str) -> Head | None:
-        return self._source.head(run) if run.startswith(self._originals) else super().head(run)
+        return (self._source if self._is_an_originals(run) else super()).head(run)
 
     def heads(self, query: Query) -> list[Head]:
-        is_theirs = f"{query.parent}/".startswith(self._originals)
-        return self._source.heads(query) if is_theirs else super().heads(query)
+        return (self._source if self._is_an_originals(query.parent) else super()).heads(query)
 
     def records(self, run: str, after: int, upto: int) -> list[Record]:
-        is_theirs = run.startswith(self._originals)
-        return self._source.records(run, after, upto) if is_theirs else super().records(run, after, upto)
+        return (self._source if self._is_an_originals(run) else super()).records(run, after, upto)
+
+    def _is_an_originals(self, run: str | None) -> bool:
+        return f"{run}/".startswith(self._originals) and not f"{run}/".startswith(self._top)
 
 
 def needs_asyncio(failure: dict[str, Any]) -> bool:

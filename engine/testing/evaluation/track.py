@@ -16,7 +16,7 @@ class Doubt(NamedTuple):
     """Something that the recording lacks. A difference that it `explains` makes the run unreplayable."""
 
     reason: str
-    explains: Literal["any", "a failure", "bug"]
+    explains: Literal["any", "bug"]
 
 
 class Track:
