@@ -147,7 +147,9 @@ class Follower(Playback):
             return NEEDS_ASYNCIO
         if failure.get("message", "").endswith("which this one was forked from, has been deleted."):
             return "the run that it was forked from has been deleted."
-        return track.doubt.reason if track.doubt and track.doubt.explains in ("any", failure.get("kind")) else ""
+        return (
+            track.doubt.reason if track.doubt and track.doubt.explains in ("any", failure.get("kind")) else ""
+        )
 
     def _span(self, track: Track) -> tuple[float, float]:
         visit = track.visit

@@ -88,7 +88,9 @@ class RecordedPlayback(Follower):
                 return track.go_beyond()
             return self.part_at(track, f"The stored run stopped here. Now {_told(record)}", None, record)
         is_new_failure = holds(record, Failed) and record.data["message"] != step.data.get("message")
-        if not is_new_failure and (step.target is not None or step.kind == "end" or step.origin == "activity"):
+        if not is_new_failure and (
+            step.target is not None or step.kind == "end" or step.origin == "activity"
+        ):
             self.require_calls(track, step.seq)
         if is_dismissal(step) and not is_dismissal(record):
             return None  # the stored child was dismissed before it got this far

@@ -26,7 +26,7 @@ from stateward.engine.hooks.hook import Call, CallPart, Hook, Point
 from stateward.engine.hooks.injection import InjectHeaders
 from stateward.engine.hooks.rates import RateLimit
 from stateward.engine.journal.memory import MemoryStore
-from stateward.engine.journal.store import Head, Query, Store, Write
+from stateward.engine.journal.store import Head, Query, Write
 from stateward.engine.loop import clock, loops
 from stateward.engine.runtime import sending
 from stateward.engine.runtime.activity.context import ActivityContext
