@@ -25,7 +25,6 @@ _COMMANDS = {
     "diff": "diff:command",
     "check": "check:command",
     "rehearse": "rehearse:command",
-    "eval": "evaluation:command",
     "serve": "serving:serve",
     "cancel": "control:cancel",
     "delete": "manage:delete",
