@@ -4,25 +4,24 @@ Live runs and replays go through the same `apply`, so a resumed run is by constr
 It follows the recorded targets and never evaluates a guard.
 """
 
-import contextlib
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from stateward.engine.core import added_timers, work_fold
 from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.dependencies import FoldDigest
 from stateward.engine.core.errors import MachineChanged
-from stateward.engine.core.events import Cancelled, Event, Failed, Forked, NotDone, Resumed, Timeout
+from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
-from stateward.engine.core.passes import WHOLE_RUN, Passes, is_interrupted
+from stateward.engine.core.passes import WHOLE_RUN, Passes
 from stateward.engine.core.prompts import PromptHistory
-from stateward.engine.core.records import Record, Status, how_it_came
+from stateward.engine.core.records import Record, Status
 from stateward.engine.core.rules import facts
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.rules.ledger import OWN, Ledger
@@ -30,7 +29,6 @@ from stateward.engine.core.schedules import Schedule
 from stateward.engine.core.shared_log import ChildLogsCopied, insert
 from stateward.engine.core.states import Each
 from stateward.engine.core.table import Edge, Node, Table
-from stateward.engine.core.timers import deadline_of
 from stateward.engine.core.vocabulary import (
     CallEvent,
     EventSent,
@@ -187,7 +185,9 @@ class RunState:
         """Where a bounded row is counted: its keys in `counts`, outer and inner."""
         owner = edge.owner
         whose = edge.effects.detail.get("revises", owner.name)
-        return _scope(edge.row.per, whose), _counter(owner.name, owner.keys[edge.label])
+        return work_fold.scope_key(edge.row.per, whose), work_fold.counter_key(
+            owner.name, owner.keys[edge.label]
+        )
 
     def counter_of(self, record: Record) -> tuple[str, str]:
         """As `counter_for`, from a record that an earlier version of the table may have written."""
@@ -198,7 +198,7 @@ class RunState:
             node = self.table.nodes.get(owner)
             key = node.keys[key] if node and key in node.keys else detail["counter"]
         whose = self.table.name_now(detail["revises"]) if "revises" in detail else owner
-        return _scope(detail["per"], whose), _counter(owner, key)
+        return work_fold.scope_key(detail["per"], whose), work_fold.counter_key(owner, key)
 
     def schedule_of(self, timer: tuple[str, str]) -> Schedule | None:
         """The schedule of a key of `timers`, if today's table sets that timer with `at`."""
@@ -220,51 +220,14 @@ class RunState:
             return
         event = self.table.registry.event_of(record)
         if self.added_timers and type(event) is Timeout and record.fingerprint != self.table.fingerprint:
-            self._skip_added_schedules(event)
+            added_timers.skip_added_schedules(self, event)
         if record.target is None or record.fingerprint == self.table.fingerprint:
             self.apply(record, event)
             return
-        added = self._timers_added_since(record, event)
+        added = added_timers.timers_added_since(self, record, event)
         self.apply(record, event)
         if not self.ended:
             self.timers |= added
-
-    def _skip_added_schedules(self, fired: Timeout) -> None:
-        """A schedule that a later version added or changed does not go back over times that the old one served."""
-        if fired.scheduled is None:
-            return
-        served = fired.scheduled.timestamp()
-        for timer in self.added_timers:
-            schedule = self.schedule_of(timer)
-            if schedule and schedule.cron and self.timers.get(timer, math.inf) <= served:
-                self.timers[timer] = schedule.next_after(served)
-
-    def _timers_added_since(self, record: Record, event: Event) -> dict[tuple[str, str], float]:
-        """The timers that today's table would also have set, for a move made by another version of it.
-
-        They are worked out before the move is applied, so that their functions see the log as it was then.
-        """
-        table = self.table
-        target = table.nodes.get(table.name_now(record.target or ""))
-        delays = {
-            (node.name, label): delay
-            for node in (target.self_and_ancestors if target else ())
-            for label, delay in node.timers.items()
-        }
-        for key in self.added_timers:
-            if key not in delays:  # the record cannot say that it left a group that did not exist yet
-                self.timers.pop(key, None)
-        exits: list[str] = record.detail.get("exits") or [record.source or ""]
-        left = set(map(table.name_now, exits))
-        running = {key for key in self.timers if key[0] not in left}
-        recorded = {(table.name_now(owner), label) for owner, label, _ in record.detail.get("timers", ())}
-        added, last_scheduled = {}, self.last_scheduled_with(event)
-        for key, delay in delays.items():
-            if key not in running and key not in recorded:
-                with contextlib.suppress(Exception):  # `Interpreter.resume` reports it if it matters
-                    added[key] = deadline_of(delay, self.log, event, record.time, last_scheduled)
-        self.added_timers = (*(key for key in self.added_timers if key in running), *added)
-        return added
 
     def last_scheduled_with(self, event: Event) -> float:
         """What `last_scheduled` is once this event has been applied."""
@@ -375,12 +338,14 @@ class RunState:
                 self.activity_done or record.origin == "activity"
             )
             if "chosen" in detail:
-                left_work.finished = left_work.failure is None and not self._interrupted_by(self.entry_record)
+                left_work.finished = left_work.failure is None and not work_fold.interrupted_by(
+                    self, self.entry_record
+                )
             if source in self.table.verified:
-                self._apply_verdict(self.table.verified[source], left_work.finished, event)
+                work_fold.apply_verdict(self, self.table.verified[source], left_work.finished, event)
             if self.passes.open:
                 left_work.result = event if left_work.finished else None
-                groups = self._names_now(detail["exits"][1:]) if "exits" in detail else ()
+                groups = self.names_now(detail["exits"][1:]) if "exits" in detail else ()
                 # A failure that a choice passes on is judged by the state that it began in.
                 began_in = left_work.failure.state if left_work.failure and "chosen" in detail else source
                 self.passes.leave(self.table.nodes.get(began_in), left_work, groups, record, self.turn)
@@ -409,11 +374,11 @@ class RunState:
             if "round" in detail:
                 self.track_rounds().restore({WHOLE_RUN: detail["round"]}, self.table, self.run)
             if "earlier_work" in detail:
-                self._take_earlier_work(detail["earlier_work"], target)
+                work_fold.take_earlier_work(self, detail["earlier_work"], target)
         if self.passes.open or "enters" in detail:
-            self._begin_work_in_group(record, event, target, is_new)
+            work_fold.begin_work_in_group(self, record, event, target, is_new)
         else:
-            self._begin_work(record, event, target)
+            work_fold.begin_work(self, record, event, target)
         if self.rounds is not None:
             self.rounds.enter(self, record)
         if "timers" in detail:
@@ -429,73 +394,8 @@ class RunState:
         if target in self.table.nodes:
             self.node = self.table.nodes[target]
 
-    def _interrupted_by(self, record: Record) -> bool:
-        """Whether a move cut short the state that it left. A choice that it leads to then counts as cut short."""
-        name = self.table.name_now(record.source or "")
-        return name in self.work and is_interrupted(self.table.nodes.get(name), self.work[name], record)
-
-    def _begin_work(self, record: Record, event: Event, target: str) -> AttemptState:
-        detail = record.detail
-        work = self.work.get(target) if "again" in detail else None
-        if work is None:
-            work = self.work[target] = AttemptState(event, record.seq, 1, 1, self.turn, target, record.seq)
-            if self.counts:
-                for name in detail.get("enters", (target,)):
-                    self.counts.pop(_scope("input", self.table.name_now(name)), None)
-        else:
-            if work.finished and how_it_came(record) == "rested":
-                self._renew_retries(target)
-            work.again(record.seq, self.turn)
-            if "restart" in detail:
-                work.attempt = 1
-                self.counts.pop(_scope("input", target), None)
-        return work
-
-    def _begin_work_in_group(self, record: Record, event: Event, target: str, is_new: bool) -> None:
-        """As `_begin_work`, but the work may be that of the group's last try. See passes.py."""
-        detail, passes, before = record.detail, self.passes, self.work.get(target)
-        groups = self._names_now(detail["enters"][:-1]) if "enters" in detail else ()
-        if groups:
-            if is_new:
-                passes.decide_retry(groups, detail)
-            passes.enter(groups, target, detail)
-        node = self.table.nodes.get(target)
-        if not passes.open or (node is not None and node.recovers is not None):
-            self._begin_work(record, event, target)  # retry and verify states always do new work
-            return
-        if "retry" in detail:
-            passes.rewind(groups, before, self.turn)
-        carries_on = False
-        if before is not None and "again" in detail:
-            carries_on = not before.finished and "retry" not in detail
-            if not carries_on:  # the passes keep the earlier work as it is
-                self.work[target] = copy.copy(before)
-        work = self._begin_work(record, event, target)
-        if not carries_on and passes.has_queued_work:
-            if is_new:
-                is_outside = how_it_came(record) == "outside" and work.input is event
-                passes.decide_work(work, is_outside, detail)
-            passes.redo(work, detail)
-        passes.add(work, before, self.work)
-
-    def _names_now(self, recorded: Sequence[str]) -> Sequence[str]:
+    def names_now(self, recorded: Sequence[str]) -> Sequence[str]:
         return list(map(self.table.name_now, recorded)) if self.table.renamed else recorded
-
-    def _apply_verdict(self, name: str, finished: bool, event: Event) -> None:
-        """Apply the verdict `event`, with which the run left the verify state of the state or group `name`."""
-        if checked := self.work.get(name):
-            checked.finished, checked.cleared, checked.not_done = finished, None, False
-            if type(event) is NotDone:
-                checked.found_not_done(event)
-        self.passes.verified(name, finished, event)
-
-    def _take_earlier_work(self, stored: list[dict[str, Any]], first: str) -> None:
-        """Queue the work of a child run's previous try, to be redone by this one."""
-        whole = self.passes.open.get(WHOLE_RUN) or self.passes.begin(WHOLE_RUN, first)
-        for data in stored:
-            work = AttemptState.from_data(data, self.table.registry, self.run)
-            work.state = self.table.name_now(work.state)
-            whole.redo[work.id] = work
 
     def _take_child_logs(self, record: Record, copied: ChildLogsCopied) -> None:
         batch = self.uncopied.pop(copied.visit, None)
@@ -515,19 +415,11 @@ class RunState:
 
     def _leave(self, exits: Sequence[str], last: str) -> None:
         """Stop the timers of `exits`, a state and the groups around it, and make `last` those groups' history."""
-        left = self._names_now(exits)
+        left = self.names_now(exits)
         if self.timers:
             self.timers = {key: at for key, at in self.timers.items() if key[0] not in left}
         for group in left[1:]:
             self.history[group] = last
-
-    def _renew_retries(self, state: str) -> None:
-        """Reset `recover`'s count of tries. A monitor keeps one input for ever, so it would run out of them."""
-        counts, node = self.counts.get(_scope("input", state)), self.table.nodes.get(state)
-        if counts and node:
-            for label, row in node.rows.items():
-                if row.recovery:
-                    counts.pop(_counter(state, node.keys[label]), None)
 
     def _note(self, record: Record, event: Event) -> None:
         if isinstance(event, CallEvent):
@@ -586,11 +478,3 @@ class RunState:
         total = summed(self.used, usage)
         self.turn_used = total if self.turn_used is self.used else summed(self.turn_used, usage)
         self.used = total
-
-
-def _scope(per: str, owner: str) -> str:
-    return f"{per} {owner}" if per in ("input", "target") else per
-
-
-def _counter(owner: str, key: str) -> str:
-    return f"{owner}\n{key}"

@@ -8,8 +8,9 @@ import math
 
 from stateward.engine.core import fanout
 from stateward.engine.core.errors import Failure
-from stateward.engine.core.interpreter import GRACE, Interpreter
+from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.joins import ChildEnded, Spawned, SpawnedEnd
+from stateward.engine.core.recorder import GRACE
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.spawned import END_OF, Pool, SpawnedChildren
 from stateward.engine.core.states import Spawn

@@ -5,9 +5,10 @@ import math
 from stateward.engine.core.durations import in_seconds
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Event
-from stateward.engine.core.interpreter import Interpreter, ToFailed
+from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
+from stateward.engine.core.recorder import ToFailed
 from stateward.engine.core.records import Record
 from stateward.engine.core.run_state import RunState
 from stateward.engine.journal.store import Head

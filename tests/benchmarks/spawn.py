@@ -2,7 +2,7 @@
 
 Times are this process's CPU time. The targets: a child costs at most twice as much among ten times as many, and a
 monitor's last tenth costs at most twice its second, with at most 20 MB more memory and a snapshot that does not grow.
-`MANY` is how many children the monitor spawns. Its store takes about 3 KB for each, in the temporary folder.
+`MANY` is how many children the monitor spawns. Its store takes about 1.4 KB for each, in the temporary folder.
 """
 
 import gc
