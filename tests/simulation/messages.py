@@ -5,7 +5,20 @@ from collections import Counter, defaultdict
 
 import anyio
 
-from stateward.engine import Each, Event, Failed, Failure, Group, Joined, Machine, State, state
+from stateward.engine import (
+    ChildEnded,
+    Each,
+    Event,
+    Failed,
+    Failure,
+    Group,
+    Joined,
+    Machine,
+    Spawn,
+    Spawned,
+    State,
+    state,
+)
 from tests.simulation.parts import No, Open, Remark, Worked, Yes, done, gave_up
 
 
@@ -95,6 +108,51 @@ def reporters():
     )
 
 
+def foreman():
+    """Spawned children that report, and a parent that steers them at each remark, which has them report again."""
+    sign, collect = State("sign"), State("collect")
+
+    @state(repeatable=True)
+    async def report(run, event) -> Worked:
+        for step in range(2):
+            await say(run, run.parent, Word, f"{run.log.count(Yes)} {run.log.count(Word)} {step}")
+        return Worked()
+
+    @state(repeatable=True)
+    async def steer(run, event) -> Worked:
+        for id in run.log.last(Spawned).ids:
+            await say(run, id, Word, f"remark {run.log.count(Remark)}")
+        return Worked()
+
+    child = Machine(
+        "hand",
+        report.on(Worked).when(lambda log, worked: log.count(Yes) > 0).to(done),
+        report.on(Worked).to(sign),
+        report.on(Failed).at_most(3).to(report, again=True),
+        report.on(Failed).to(gave_up),
+        sign.on(Yes).to(report),
+        sign.on(Word).to(report),
+        sign.on(No).to(gave_up),
+        initial=report,
+    )
+    launch = Spawn("launch", child, over=lambda log, event: [Open()] * 2)
+    return Machine(
+        "foreman",
+        launch.on(Spawned).to(collect),
+        collect.on(Word).stay(),
+        collect.on(Remark).to(steer),
+        collect.on(ChildEnded).when(lambda log, ended: not ended.remaining).to(done),
+        collect.on(ChildEnded).stay(),
+        steer.on(Worked).to(collect),
+        steer.on(Failed)
+        .when(lambda log, failure: failure.kind == "transient")
+        .at_most(3)
+        .to(steer, again=True),
+        steer.on(Failed).to(collect),
+        initial=launch,
+    )
+
+
 def breaches(store, runs):
     """Each message that was lost, doubled, reordered or made up. `runs` has each run's head and records."""
     sent_at_all = set()
@@ -120,8 +178,15 @@ def breaches(store, runs):
             if record.key not in sent_at_all or record.actor is not None:
                 yield f"record {record.seq} of {id} is a message that no run sent"
             if record.kind == "late" and record.detail["sent_by"].startswith(f"{id}/"):
-                if any(r.type == "Joined" and r.seq < record.seq for r in records):
-                    yield f"{id} joined before it took a message from {record.detail['sent_by']}"
+                if any(_is_end_of(record.detail["sent_by"], r) for r in records[: record.seq]):
+                    yield f"{id} took the end before it took a message from {record.detail['sent_by']}"
+
+
+def _is_end_of(child, record):
+    """Whether a row has taken that child's end, or the join of all of them."""
+    return bool(record.row) and (
+        record.type == "Joined" or (record.type == "ChildEnded" and record.data["child"]["id"] == child)
+    )
 
 
 def _received(records):
@@ -142,6 +207,7 @@ def _faults_between(sender, to, all_sent, records, mail):
         elif not times[sent["call"]] and sent["call"] not in waiting:
             yield f"{sent['data']} from {sender} to {to} was lost"
     # A fork shares the keys of its original's work in progress, so the other of the two may have been first.
-    theirs = [key for key, by in arrived if by == sender]
-    if theirs != [sent["call"] for sent in all_sent if sent["call"] in theirs]:
+    keys = [sent["call"] for sent in all_sent]
+    theirs = [key for key, by in arrived if by == sender and key in keys]
+    if theirs != [key for key in keys if key in theirs]:
         yield f"the messages from {sender} came to {to} in another order"
