@@ -143,7 +143,7 @@ class Mailbox(Inbox[Envelope]):
         self.waiting = dict(sorted(self.waiting.items(), key=lambda item: item[0].stored_id is None))
 
     def pending(self) -> list[Envelope]:
-        self._unanswered = [envelope for envelope in self._unanswered if not envelope.done]
+        self._unanswered = [envelope for envelope in self._unanswered if not _is_settled(envelope)]
         for envelope in [envelope for envelope in self.waiting if envelope.done]:  # another owner answered it
             del self.waiting[envelope]
         return list(self.waiting)
@@ -210,7 +210,7 @@ class Mailbox(Inbox[Envelope]):
         if sender.key is None:
             return
         if not self._lookups:  # forget the keys that the store has by now, so that memory stays bounded
-            unsettled = (other for other in (*self.waiting, *self._unanswered) if not other.done)
+            unsettled = (other for other in (*self.waiting, *self._unanswered) if not _is_settled(other))
             if self._seen_keys:
                 self._seen_keys &= {self._scoped_key(other.sender) for other in unsettled}
         self._lookups += 1
@@ -221,3 +221,8 @@ class Mailbox(Inbox[Envelope]):
                     self.remember_key(sender)
         finally:
             self._lookups -= 1
+
+
+def _is_settled(envelope: Envelope) -> bool:
+    """Whether it was durably taken, or refused. One whose sender gave up may still be on its way to the store."""
+    return envelope.done and (envelope.error is None or isinstance(envelope.error, EventRefused))

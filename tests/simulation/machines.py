@@ -402,6 +402,7 @@ MACHINES = {
     "counter": counter(),
     "gossip": messages.gossip(),
     "reporters": messages.reporters(),
+    "foreman": messages.foreman(),
     "assistant": assistant(Clerk(), tools=[refund]),
     "careful assistant": assistant(Clerk(), tools=[only_refund]),
     "ruled assistant": ruled_chat.machine(ruled_effect),

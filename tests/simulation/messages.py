@@ -168,7 +168,8 @@ def breaches(store, runs):
             if to_top in originals and record.seq > own_from:
                 yield f"the fork {id} sent to {sent['to']}, of its original's family"
             elif to_top in originals and (copy := top + slash + rest) in runs:
-                by_receiver[copy].append(sent)
+                if any(r.type == "Forked" for r in runs[copy][1]):  # or else the fork has started it afresh
+                    by_receiver[copy].append(sent)
             elif record.seq > own_from:
                 by_receiver[sent["to"]].append(sent)
         for to, all_sent in by_receiver.items():

@@ -94,7 +94,9 @@ def _has_left_scope(note, records):
 
 
 def _outlives_its_scope(head, parents_records):
-    if _has_left_scope(_spawned(parents_records)[head.id.rpartition("/")[2]], parents_records):
+    if (note := _spawned(parents_records).get(head.id.rpartition("/")[2])) is None:
+        yield f"{head.id} was spawned by no record of its parent"
+    elif _has_left_scope(note, parents_records):
         yield f"{head.id} has outlived its scope"
 
 

@@ -38,6 +38,7 @@ ANSWERS = {
     "review": (1, 1, 1),
     "triage": (1, 1, 1),
     "gossip": (1, 5, 1),
+    "foreman": (3, 1, 4),
     "counter": (2, 1, 2),
 }
 """How often a client sends `Yes`, `No` and `Remark`, where it is not mostly `Yes`."""

@@ -41,7 +41,7 @@ def test_the_rules_hold(play, kind):
     assert play(range(20), MemoryStore, kind) == {}
 
 
-@pytest.mark.parametrize("kind", ["gossip", "reporters"])
+@pytest.mark.parametrize("kind", ["gossip", "reporters", "foreman"])
 @pytest.mark.parametrize("seeds", [range(5), *slow(range(5, 40))], ids=["few", "more"])
 def test_no_message_is_lost_doubled_or_reordered(play, kind, seeds):
     assert play(seeds, MemoryStore, kind) == {}
