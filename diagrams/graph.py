@@ -53,7 +53,7 @@ class Edge(TypedDict):
     guard: str | None
     timer: str | None  # "1 h"
     at_most: int | None
-    per: Literal["run", "turn", "input"] | None  # what `at_most` counts over
+    per: Literal["run", "turn", "input", "target"] | None  # what `at_most` counts over
     again: bool
     history: Literal["shallow", "deep"] | None  # the target group resumes where it was left
     recovery: bool  # written by `recover`

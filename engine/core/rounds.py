@@ -142,7 +142,7 @@ class Rounds:
         checked, left = table.checked.get(source), run_state.work[source]
         if "revises" in record.detail:
             last = self.by_work.get(table.name_now(record.detail["revises"]))
-            _begin_afresh(run_state, _entered(table, record), target, last and last.input)
+            _begin_afresh(run_state, _entered(table, record), target, last.input if last else None)
             if checked and isinstance(event, Verdict):
                 sent_back = self._add(checked, left.input, event)
                 sent_back.last_answers, sent_back.answers = sent_back.answers, {}
