@@ -46,7 +46,7 @@ class RunInternals(Run[Any], Protocol):
 
     @property
     def checked_input(self) -> Event | None:
-        """In the check state of a `refine`: the input of its work."""
+        """In the check state of a `refine`: the input of its work, or of the switch that picked its work."""
 
     def would_take(self, event: Event) -> bool:
         """Whether a row would take this result now."""

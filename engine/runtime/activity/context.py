@@ -17,7 +17,7 @@ from stateward.engine.core.states import State
 from stateward.engine.core.table import Node
 from stateward.engine.core.vocabulary import CallFailed, HookActed
 from stateward.engine.correction.classify import to_failed
-from stateward.engine.correction.events import Health, Observed
+from stateward.engine.correction.events import Chosen, Health, Observed
 from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.hooks.chain import Perform, resolve_hooks, run_chain
@@ -164,10 +164,10 @@ class ActivityContext:
 
     @property
     def checked_input(self) -> Event | None:
-        table = self.run_state.table
-        work = table.nodes.get(table.checked.get(self.state, ""))
-        begun = self.run_state.work.get(table.start_of(work).name) if work else None
-        return begun.input if begun else None
+        checked = self.rounds.get(self.run_state.table.checked.get(self.state, ""))
+        given = checked.input if checked else None
+        switch = self.run_state.work.get(given.switch) if isinstance(given, Chosen) else None
+        return switch.input if switch else given
 
     def would_take(self, event: Event) -> bool:
         return self.host.interpreter.would_take(event, self.now()) is not None

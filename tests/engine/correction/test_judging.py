@@ -2,11 +2,11 @@ import json
 
 import pytest
 
-from stateward.engine import Agent, Retry, recover, state
-from stateward.engine.correction import judge
+from stateward.engine import Agent, Machine, Retry, recover, state
+from stateward.engine.correction import Switch, judge, refine
 from stateward.engine.testing import ScriptedModel
 from tests.support.drafts import Draft, Task, refined, said, told, verdicts, writer
-from tests.support.kit import Note, gave_up
+from tests.support.kit import Note, done, gave_up
 from tests.support.time import virtual
 
 PASS, FAIL = {"feedback": "", "score": 1, "ok": True}, {"feedback": "no price", "score": 0.2, "ok": False}
@@ -107,3 +107,12 @@ def test_the_evidence_can_be_chosen_even_in_a_short_log(evidence, expected):
 def test_a_bad_argument_says_what_to_do(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         judge(ScriptedModel(), **{"rubric": "r", **options})
+
+
+def test_the_task_of_a_strategy_is_the_input_of_its_switch():
+    work, judging = state(name="way")(lambda run, chosen: Draft(text="a")), ScriptedModel(PASS)
+    switch = Switch("pick", work)
+    Agent(
+        Machine("m", switch.rows, refine(work, check=judge(judging, "r"), passed=done), initial=switch)
+    ).run(Task())
+    assert shown(judging.requests[0])["task"] == {"text": "task"}

@@ -23,7 +23,7 @@ from stateward.engine.core import snapshot
 from stateward.engine.core.builtin import holds
 from stateward.engine.correction import Verdict, judge
 from stateward.engine.journal import transfer
-from stateward.engine.testing import Scenario, ScriptedModel, rehearse
+from stateward.engine.testing import Scenario, ScriptedModel, evaluate, rehearse
 from tests.engine.runtime.test_messages_durably import Dies
 from tests.support.cli import stateward
 from tests.support.drafts import Draft, Task, marks, refined, reviser, said, told, verdicts, writer
@@ -188,3 +188,15 @@ def test_show_says_what_each_verdict_was_and_what_came_of_it(tmp_path):
     ]
     assert "write did not pass in 3 attempts (no attempts left). The best was attempt 1." in shown
     assert ("b is wrong" in lines[1], "\x1b" in shown) == (True, False)
+
+
+def test_stored_runs_evaluate_as_unchanged_until_the_feedback_changes():
+    def machine(feedback):
+        def check(run, joined: Joined):
+            return Verdict(ok=joined.result(0, Draft).text == "good", feedback=feedback)
+
+        write = writer(reviser("a", "good"))
+        return refined(Each("parts", Machine("part", write.on(Draft).to(done), initial=write)), check=check)
+
+    assert Agent(machine("no"), store=(store := MemoryStore())).run(Task()).state == "done"
+    assert [len(evaluate(machine(text), store).passed) for text in ("no", "other")] == [1, 0]
