@@ -483,3 +483,19 @@ def test_a_state_that_other_rows_also_lead_to_does_not_degrade_a_run_that_passed
         work = writer(ScriptedModel(default=reply))
         machine = refined(work, lambda *_: publish.on(Ok).to(done), passed=publish, degraded=done)
         assert Agent(machine).run(Task()).degraded == degraded
+
+
+def test_a_result_that_verify_finds_is_checked_and_the_next_attempt_is_new_work():
+    keys = []
+
+    @state
+    async def write(run, task: Task) -> Draft:
+        keys.append(run.key)
+        raise Failure("unknown", "no reply")
+
+    def found(run, failure):
+        return Draft(text="good" if keys[1:] else "a")
+
+    machine = refined(write, lambda *_: recover(write, verify=found, escalate=gave_up), escalate=gave_up)
+    assert Agent(machine).run(Task()).path == [*["write", "write.verify", "write.check"] * 2, "done"]
+    assert (len(set(keys)), machine.check(strict=True).ok) == (2, True)
