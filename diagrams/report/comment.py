@@ -26,7 +26,7 @@ def write_comment(report: Report) -> str:
         parts.append(grid(["", "Stored", "Now"], [list(map(prose, row)) for row in report.figures]))
     if groups := report.groups:
         rows = [
-            [f"{len(group.partings):,}", _code(report.place(group)), _code(group.headline, 120)]
+            [f"{len(group.partings):,}", _code(report.place(group)), _code(group.headline, 160)]
             for group in groups[:MAX_GROUPS]
         ]
         if rest := groups[MAX_GROUPS:]:

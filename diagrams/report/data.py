@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, zip_longest
+from typing import Any
 
 from stateward.diagrams import labels
-from stateward.diagrams.differences import Difference
 from stateward.diagrams.graph import Graph, Step
-from stateward.diagrams.report.edits import ABSENT, Edit, edits
+from stateward.diagrams.report.edits import Edit, edits
 
 MAX_EDITS = 8
 _QUOTED = re.compile(r"'[^']*'|\d+")
@@ -22,20 +22,22 @@ class Parting:
 
     run: str
     headline: str
+    kind: str
+    """The headline without what is particular to this run. Runs are grouped by it."""
     machine: str
     """The machine that has `state`, which may be a child's."""
-    state: str | None
-    difference: Difference | None
+    state: str
+    values: tuple[Any, Any]
+    """As stored and as now. Each is JSON data, or `ABSENT`."""
+    records: tuple[tuple[str, int] | None, tuple[str, int] | None]
+    """The run and the `seq` of each value. With neither, the place is where the paths part."""
     traces: Callable[[], tuple[list[Step], list[Step]] | None]
-    """The records of the stored run and of the new one, each with its descendants'. None if they were not kept."""
+    """The records of the stored run and of the new one, each with its descendants'. None if they are gone."""
 
     @cached_property
     def edits(self) -> tuple[Edit, ...]:
         """It has one more than `MAX_EDITS` if there are more."""
-        if (found := self.difference) is None:
-            return ()
-        values = zip((found.first, found.second), found.records, strict=True)
-        old, new = (ABSENT if record is None or value is None else value for value, record in values)
+        old, new = self.values
         return () if old is new else tuple(islice(edits(old, new), MAX_EDITS + 1))
 
     @property
@@ -53,7 +55,7 @@ class Group:
     @property
     def headline(self) -> str:
         headlines = {parting.headline for parting in self.partings}
-        return headlines.pop() if len(headlines) == 1 else _kind_of(self.partings[0])
+        return headlines.pop() if len(headlines) == 1 else self.partings[0].kind
 
     @cached_property
     def changes(self) -> list[list[Parting]]:
@@ -84,13 +86,11 @@ class Report:
 
     @cached_property
     def groups(self) -> list[Group]:
-        alike = _grouped(self.partings, lambda parting: (parting.machine, parting.state, _kind_of(parting)))
+        alike = _grouped(self.partings, lambda parting: (parting.machine, parting.state, parting.kind))
         return list(map(Group, alike))
 
     def place(self, group: Group) -> str:
         first = group.partings[0]
-        if first.state is None:
-            return ""
         return first.state if first.machine == self.graph["name"] else f"{first.machine} / {first.state}"
 
 
@@ -107,14 +107,12 @@ def alikeness(group: Group) -> str:
         return ""
     if len(group.changes) == 1:
         return f"The same change in all {len(group.partings):,} runs."
-    commonest = f" The commonest is in {len(group.changes[0]):,}." * (len(group.changes[0]) > 1)
+    if len(group.changes) == len(group.partings):
+        return "The details differ from run to run."
+    commonest = f" The commonest is in {len(group.changes[0]):,}."
     return (
         f"{len(group.changes):,} different changes in {labels.count(len(group.partings), 'run')}.{commonest}"
     )
-
-
-def _kind_of(parting: Parting) -> str:
-    return re.sub(r"\bmessage \d+$", "a message", parting.headline)
 
 
 def _grouped(partings: Iterable[Parting], key: Callable[[Parting], object]) -> list[list[Parting]]:

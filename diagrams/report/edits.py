@@ -47,13 +47,10 @@ def edits(old: Any, new: Any, path: str = "", depth: int = 0) -> Iterator[Edit]:
                 yield from edits(one, other, f"{path}.{name}" if path else name, depth + 1)
             return
     is_text = all(isinstance(value, str) or value is ABSENT for value in (old, new))
-    before, after = ("" if v is ABSENT else v if is_text else _as_json(v) for v in (old, new))
+    before, after = (
+        "" if v is ABSENT else v if is_text else json.dumps(v, ensure_ascii=False) for v in (old, new)
+    )
     yield Edit(path, tuple(_shortened(_pieces(before, after))), old is not ABSENT, new is not ABSENT)
-
-
-def _as_json(value: Any) -> str:
-    line = json.dumps(value, ensure_ascii=False)
-    return line if len(line) <= 60 else json.dumps(value, ensure_ascii=False, indent=1)
 
 
 def _fields(old: Any, new: Any) -> list[tuple[str, Any, Any]]:

@@ -100,7 +100,7 @@ def _index(report: Report) -> str:
     for group in report.groups:
         counts[report.place(group)] = counts.get(report.place(group), 0) + len(group.partings)
     rows = [
-        f"<div><code>{escape(place or 'no state')}</code><b>{count:,}</b>"
+        f"<div><code>{escape(place)}</code><b>{count:,}</b>"
         f'<span style="width:{100 * count / max(counts.values()):.1f}%"></span></div>'
         for place, count in sorted(counts.items(), key=lambda item: -item[1])[:MAX_GROUPS]
     ]
@@ -116,14 +116,15 @@ def _diagram(table: Table, svg: str) -> str:
 
 
 def _group(report: Report, group: Group, number: int, drawn: list[Table]) -> Iterator[str]:
-    place = f"<code>{escape(report.place(group))}</code>" * bool(report.place(group))
+    place = f"<code>{escape(report.place(group))}</code>"
     count = labels.count(len(group.partings), "run")
     yield f'<details class="sw-group"{" open" * (number == 1)}><summary><b class="sw-count">{count}</b>'
-    yield f"<span>{escape(group.headline)}</span>{place}</summary>{_hint(alikeness(group))}"
+    yield f"<span>{_clipped(group.headline, 400)}</span>{place}</summary>{_hint(alikeness(group))}"
     examples = group.examples(MAX_PAIRS)
     for parting in examples:
         is_first = parting is examples[0]
         yield f'<details class="sw-pair"{" open" * is_first}><summary>Run {_id(parting.run)}</summary>'
+        yield _hint(labels.clip(parting.headline, 600)) if parting.headline != group.headline else ""
         yield from _pair(report, parting, drawn if is_first else None)
         yield "</details>"
     if rest := [parting.run for parting in group.partings if parting not in examples]:
@@ -146,13 +147,15 @@ def _pair(report: Report, parting: Parting, drawn: list[Table] | None) -> Iterat
     tops = [path_steps(step for step in trace if step["run"] == trace[0]["run"]) for trace in traces]
     together = steps_together(*tops)
     yield '<div class="sw-sides sw-steps">'
-    for side, (run, seq) in enumerate(_places(parting, traces, tops, together)):
+    places = list(_places(parting, traces, tops, together))
+    listed = steps.side_by_side(traces, places, is_exact=all(parting.records))
+    for side, (run, _) in enumerate(places):
         tone, name = _SIDES[side]
         child = _hint(f"in its child {labels.clip(run, 80)}") if run != traces[side][0]["run"] else ""
-        lines = "".join(map(_line, steps.around(traces[side], run, seq)))
+        lines = "".join(map(_line, listed[side]))
         yield f'<div class="sw-{tone}" data-side="{name}">{child}{lines}</div>'
     yield "</div>"
-    if drawn is not None and len(drawn) < MAX_PATHS and together < max(map(len, tops)):
+    if drawn is not None and len(drawn) < MAX_PATHS and together < min(map(len, tops)):
         drawn.append(table := tabulate(report.graph))
         mark_paths(table, *tops, names=("stored", "now"))
         yield "<details><summary>Both paths on the diagram</summary>"
@@ -163,7 +166,7 @@ def _places(
     parting: Parting, traces: tuple[list[Step], list[Step]], tops: list[list[Step]], together: int
 ) -> Iterator[tuple[str, int | None]]:
     """Each side's run and record. A side that lacks the record is shown at the same place as the other."""
-    records = parting.difference.records if parting.difference else (None, None)
+    records = parting.records
     for side, (trace, top) in enumerate(zip(traces, tops, strict=True)):
         if record := records[side]:
             yield record

@@ -11,7 +11,7 @@ from stateward.diagrams.table import Mark, Table, tabulate
 def marked(report: Report) -> tuple[Table, Options]:
     """The table with a count on each state, and options that hide the children and recovery where none part."""
     table = tabulate(report.graph)
-    ids: dict[tuple[str, str | None], str] = {}
+    ids: dict[tuple[str, str], str] = {}
     for id, state in table.states.items():
         ids.setdefault((state.within[-1] if state.within else report.graph["name"], state.name), id)
     counts = Counter(ids.get((parting.machine, parting.state)) for parting in report.partings)

@@ -1,6 +1,8 @@
 """A run's records round its first difference, each in a line or two."""
 
 import json
+from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from stateward.diagrams import labels
@@ -20,21 +22,36 @@ class Line(NamedTuple):
     is_difference: bool = False
 
 
-def around(trace: list[Step], run: str, seq: int | None) -> list[Line]:
-    """The records of `run` near the one numbered `seq`, or with None its last ones."""
-    own = [step for step in trace if step["run"] == run]
-    shown = [step for step in own if step["seq"] == seq or _is_shown(step)]
-    at = next((n for n, step in enumerate(shown) if step["seq"] == seq), len(shown))
+def side_by_side(
+    traces: Sequence[list[Step]], places: Sequence[tuple[str, int | None]], *, is_exact: bool
+) -> list[list[Line]]:
+    """For each trace, the records of a run near the one with this `seq`, or with None its last ones.
+
+    Unless the places are exact, the difference is at the first lines from there on that do not read alike.
+    """
+    shown, at = list[list[Step]](), list[int]()
+    for trace, (run, seq) in zip(traces, places, strict=True):
+        own = [s for s in trace if s["run"] == run and (_is_shown(s) or (is_exact and s["seq"] == seq))]
+        shown.append(own)
+        at.append(next((n for n, step in enumerate(own) if seq and step["seq"] >= seq), len(own)))
+    alike = 0
+    if not is_exact:
+        pairs = zip(shown[0][at[0] :], shown[1][at[1] :], strict=False)
+        alike = sum(1 for _ in takewhile(lambda pair: _described(pair[0]) == _described(pair[1]), pairs))
+    return [_around(own, place + alike) for own, place in zip(shown, at, strict=True)]
+
+
+def _around(shown: list[Step], at: int) -> list[Line]:
     start, end = max(0, at - _BEFORE), at + 1 + _AFTER
     lines = [Line(None, f"{start:,} earlier")] if start else []
-    for step in shown[start:end]:
+    for number, step in enumerate(shown[start:end], start):
         what, detail = (labels.clip(text[: 2 * _LENGTH], _LENGTH) for text in _described(step))
-        lines.append(Line(step["seq"], what, detail, step["seq"] == seq))
-    return lines + [Line(None, f"{len(shown) - end:,} more")] * (len(shown) > end)
+        lines.append(Line(step["seq"], what, detail, number == at))
+    return [*lines, Line(None, f"{len(shown) - end:,} more" if len(shown) > end else "no further record")]
 
 
 def _is_shown(step: Step) -> bool:
-    return step["kind"] not in ("note", "late") or step["type"].startswith(("LLM", "ToolCall"))
+    return step["type"].startswith(("LLM", "ToolCall")) if step["kind"] == "note" else step["kind"] != "late"
 
 
 def _described(step: Step) -> tuple[str, str]:

@@ -29,7 +29,16 @@ def parting(
     run, old, new, *, state="provision", machine="provisioner", name="m", part="system prompt", traces=None
 ):
     difference = Difference("prompt", name, part, old, new, ((run, 3), (run, 3)))
-    return Parting(run, headline(difference), machine, state, difference, lambda: traces)
+    return Parting(
+        run,
+        (said := headline(difference)),
+        said.rstrip("0123456789 "),
+        machine,
+        state,
+        (old, new),
+        difference.records,
+        lambda: traces,
+    )
 
 
 def report(partings, problems=(), graph=None):
@@ -92,10 +101,11 @@ def test_like_differences_are_one_group_and_the_diagram_counts_them():
     shown = page(report(partings))
     assert [list(s.stripped_strings) for s in shown.select(".sw-group > summary")] == [
         ["290 runs", "The prompt to m differs in its system prompt", "provision"],
-        ["10 runs", "The prompt to m differs in a message", "other_region"],
+        ["10 runs", "The prompt to m differs in message", "other_region"],
     ]
     assert (
-        "The same change in all 290 runs." in shown.text and "10 different changes in 10 runs." in shown.text
+        "The same change in all 290 runs." in shown.text
+        and "The details differ from run to run." in shown.text
     )
     assert {p.run for p in partings} <= {code.text for code in shown.select("code")}
     svg = write_html(report(partings)).partition("<svg")[2].partition("</svg>")[0]

@@ -32,6 +32,7 @@ from stateward.engine.runtime.activity.tools import Recorded
 from stateward.engine.runtime.backend import Mode, within
 from stateward.engine.testing.evaluation import answers
 from stateward.engine.testing.evaluation.comparing import Allowance, difference
+from stateward.engine.testing.evaluation.evaluators import ReplayTracing
 from stateward.engine.testing.evaluation.recording import (
     Recording,
     StoredCall,
@@ -119,7 +120,7 @@ class LivePlayback(Playback):
         return PlayedInterpreter(self, machine, run_state)
 
     def plays(self, hook: Hook) -> bool:
-        return isinstance(hook, InjectHeaders) or super().plays(hook)
+        return isinstance(hook, InjectHeaders | ReplayTracing) or super().plays(hook)
 
     def wrote(self, interpreter: Any, record: Record) -> None:
         super().wrote(interpreter, record)

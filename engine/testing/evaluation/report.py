@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stateward.diagrams.labels import count
 from stateward.engine.core.errors import RunNotFound
 from stateward.engine.core.machine import Machine
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.testing.evaluation.results import Measures, RunResult
+
+if TYPE_CHECKING:
+    from stateward.diagrams.report.data import Report
 
 _MAX_SHOWN = 20
 _MEASURED = {
@@ -66,6 +69,41 @@ class Evaluation:
         """The totals and each run's result, as JSON data."""
         return self._totals() | {"runs": [run.to_dict() for run in self.runs]}
 
+    def to_html(self) -> str:
+        """The report as one page that works offline, and follows its reader's theme. Save it as UTF-8.
+
+        It groups the runs by what differs first, opens some of each group side by side, and counts on the diagram
+        where they part. It quotes prompts, arguments and results. A notebook's cell shows the same.
+        """
+        from stateward.diagrams.report.page import write_page
+
+        return write_page(self._report())
+
+    def to_markdown(self) -> str:
+        """A short report for a pull request on GitHub. It quotes what changed in one run of each large group."""
+        from stateward.diagrams.report.comment import write_comment
+
+        return write_comment(self._report())
+
+    def _repr_html_(self) -> str:
+        from stateward.diagrams.report.page import write_html
+
+        return write_html(self._report())
+
+    def _report(self) -> "Report":
+        from stateward.engine.testing.evaluation.report_data import report_of
+
+        return report_of(self, self._figures())
+
+    def _figures(self) -> list[tuple[str, str, str]]:
+        """For a live evaluation: each measure's name, its mean in the stored runs, and its mean now."""
+        if (scores := self._scores()) is None:
+            return []
+        return [
+            (label, _number(scores["stored"][name]), _number(scores["now"][name]))
+            for name, label in _MEASURED.items()
+        ]
+
     def __bool__(self) -> bool:
         return bool(self.runs) and all(run.status == "passed" for run in self.runs)
 
@@ -75,11 +113,7 @@ class Evaluation:
         if len(problems) > _MAX_SHOWN:
             lines.append(f"  and {len(problems) - _MAX_SHOWN:,} more")
         if scores := self._scores():
-            rows = [("per run", "stored", "now")]
-            rows += [
-                (label, *(_number(scores[side][name]) for side in ("stored", "now")))
-                for name, label in _MEASURED.items()
-            ]
+            rows = [("per run", "stored", "now"), *self._figures()]
             lines += ["", *(f"  {label:<14}{then:>12}{now:>12}" for label, then, now in rows)]
             lines.append(
                 f"  {scores['same_path']:,} of {count(scores['replays'], 'replay')} took the stored run's path."
