@@ -1,0 +1,66 @@
+"""Reports of real evaluations. Their layout, caps and escaping are in tests/diagrams/test_report.py."""
+
+import pytest
+from bs4 import BeautifulSoup
+
+from stateward.engine import Agent
+from stateward.engine.journal.memory import MemoryStore
+from stateward.engine.testing import ScriptedModel, evaluate
+from tests.support.help_desk import desk, play, store_chat
+
+
+@pytest.fixture
+def store(tmp_path):
+    for id in ("a", "b"):
+        store_chat(tmp_path / "runs.db", id)
+    return tmp_path / "runs.db"
+
+
+def page(evaluation):
+    return BeautifulSoup(evaluation.to_html(), "html.parser")
+
+
+def said(page, selector):
+    return [" ".join(element.stripped_strings) for element in page.select(selector)]
+
+
+def test_a_changed_prompt_shows_in_the_cell_the_page_and_the_comment(store):
+    evaluation = evaluate(desk("Be kind."), store, ["a", "b", "gone"])
+    shown = page(evaluation)
+    assert shown.h1.text == "2 of 3 runs changed"
+    assert (said(shown, "del"), said(shown, "ins")) == (["brief"] * 2, ["kind"] * 2)
+    assert "2 runs part here" in next(box for box in said(shown, "g.state") if box.count("think"))
+    assert "there is no run 'gone'" in shown.text
+    assert evaluation._repr_html_() in evaluation.to_html()
+    assert "```diff\n- Be brief.\n+ Be kind.\n```" in evaluation.to_markdown()
+
+
+def test_a_changed_rule_opens_at_the_call_that_it_refuses(store):
+    stored, now = said(page(evaluate(desk(limit=5), store, ["a"])), ".sw-here")
+    assert "use_tools → approvals" in stored and "refund fails denied" in now
+
+
+def test_a_live_report_has_the_figures_and_both_answers(store):
+    shown = page(evaluate(desk(model=ScriptedModel(default="No.")), store, live=True, repeat=2))
+    assert shown.h1.text == "0 of 2 runs passed all 2 times"
+    assert "Model calls per run 4 1" in said(shown, ".sw-figures div")
+    assert said(shown, ".sw-edit")[0].startswith("calls find") and said(shown, ".sw-edit")[0].endswith("No.")
+
+
+def test_a_live_run_that_passed_by_another_path_is_shown(store):
+    model = ScriptedModel(
+        default=lambda request: "No." if request.messages[-1].role == "tool" else play(request)
+    )
+    evaluation = evaluate(desk(model=model), store, live=True, passes=lambda stored, replayed: True)
+    assert evaluation and said(page(evaluation), ".sw-group > summary") == [
+        "2 runs It passed, by another path think"
+    ]
+
+
+def test_there_is_a_report_when_nothing_differs_or_the_runs_have_gone(store):
+    assert "2 of 2 runs unchanged" in evaluate(desk(), store).to_markdown()
+    assert page(evaluate(desk(), MemoryStore())).h1.text == "There are no stored runs"
+    evaluation = evaluate(desk("Be kind."), store)
+    with Agent(desk(), store=store) as agent:
+        agent.delete("a")
+    assert said(page(evaluation), "ins") == ["kind"] * 2
