@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any, get_args
+from typing import Any, TypeGuard, get_args
 
 from pydantic import PydanticUserError, SecretBytes, SecretStr, TypeAdapter, ValidationError
 
@@ -44,7 +44,7 @@ class Target:
         with contextlib.redirect_stdout(sys.stderr):
             try:
                 found = find(self.name)
-                if callable(found) and not isinstance(found, type) and not inspect.iscoroutinefunction(found):
+                if _is_factory(found):
                     found = found(**self._arguments(found))
                 elif self.settings and not callable(found):
                     raise UsageError(
@@ -65,6 +65,11 @@ class Target:
                 "Name a Machine, an Agent, an App, or a plain function that returns one."
             )
         return App(found) if isinstance(found, Machine) else found
+
+    def call_arguments(self) -> dict[str, Any] | None:
+        """What `load` calls the target with, or None if the target is no function."""
+        found = find(self.name)
+        return self._arguments(found) if _is_factory(found) else None
 
     def _arguments(self, function: Callable[..., object]) -> dict[str, Any]:
         every = inspect.signature(function).parameters.values()
@@ -106,7 +111,7 @@ def find(name: str) -> object:
             f"there is no target {name!r}.{did_you_mean(name, shipped.names)} "
             f"Name one of {', '.join(sorted(shipped.names))}; or your own, as module:name or path/to/file.py:name."
         )
-    found: object = _import_file(Path(place).expanduser()) if place.endswith(".py") else _import_module(place)
+    found: object = import_place(place)
     for part in attribute.split("."):
         if not hasattr(found, part):
             members = getattr(found, "__dict__", {})
@@ -116,6 +121,15 @@ def find(name: str) -> object:
             raise UsageError(problem + (advice or f" Write {place}:NAME."))
         found = getattr(found, part)
     return found
+
+
+def import_place(place: str) -> ModuleType:
+    """The module that the part of a TARGET before its colon names."""
+    return _import_file(Path(place).expanduser()) if place.endswith(".py") else _import_module(place)
+
+
+def _is_factory(found: object) -> TypeGuard[Callable[..., object]]:
+    return callable(found) and not isinstance(found, type) and not inspect.iscoroutinefunction(found)
 
 
 def _import_module(name: str) -> ModuleType:

@@ -1,7 +1,9 @@
 """`stateward eval`."""
 
 import contextlib
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -53,6 +55,12 @@ def command(
         str | None,
         typer.Option(metavar="MODULE:NAME", help="With --live: your test, a function of (stored, replayed)."),
     ] = None,
+    html: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the report as a page that works offline.")
+    ] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write a short report, for a pull request.")
+    ] = None,
     as_json: options.Json = False,
     settings: options.Settings,
 ) -> None:
@@ -68,6 +76,7 @@ def command(
         raise UsageError(
             f"{option} is for a live evaluation: a recorded one comes out the same each time. Add --live."
         )
+    _check_reports({"--html": html, "--markdown": markdown}, store)
     chosen = filters.parse()
     with terminal.json_lines_if(as_json) as emit, contextlib.ExitStack() as stack:
         built = targets.Target(target, settings.parse()).build()
@@ -87,13 +96,9 @@ def command(
 
             try:
                 evaluation = evaluate(
-                    app.machine,
+                    built,
                     source,
                     runs,
-                    deps=app.deps,
-                    deps_for=built._services.deps_for if isinstance(built, Agent) else None,
-                    hooks=app.hooks,
-                    limits=app.limits,
                     assume=assume or (),
                     live=live,
                     repeat=repeat,
@@ -107,7 +112,25 @@ def command(
             emit({name: value for name, value in evaluation.to_dict().items() if name != "runs"})
         else:
             terminal.verdict(str(evaluation), good=bool(evaluation))
+        for file, write in ((markdown, evaluation.to_markdown), (html, evaluation.to_html)):
+            if file is not None:
+                file.write_text(write(), encoding="utf-8", newline="\n")
+                terminal.warn(f"Wrote {file}.")
     raise typer.Exit(0 if evaluation else 1)
+
+
+def _check_reports(files: dict[str, Path | None], store: str | None) -> None:
+    """Before any run is played, since a live evaluation costs money."""
+    taken = {os.path.realpath(stores.location(store)): "the store"}
+    for option, file in files.items():
+        if file is None:
+            continue
+        if file.is_dir() or not file.parent.is_dir():
+            raise UsageError(
+                f"{option} {str(file)!r} cannot be written. Name a file in a folder that exists."
+            )
+        if (other := taken.setdefault(os.path.realpath(file), option)) != option:
+            raise UsageError(f"{option} names the same file as {other}. Name another.")
 
 
 def _runs(

@@ -9,6 +9,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 import anyio
 
+from stateward.engine.core.app import App
 from stateward.engine.core.arguments import check_id, listed
 from stateward.engine.core.errors import StatewardError, describe
 from stateward.engine.core.introspect import is_async, name_of
@@ -21,6 +22,7 @@ from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import DepsFor
 from stateward.engine.testing.evaluation.archive import Source, Spool, as_outcome, open_source, stored_outcome
+from stateward.engine.testing.evaluation.evaluators import Evaluators
 from stateward.engine.testing.evaluation.live import LivePlayback
 from stateward.engine.testing.evaluation.recorded import RecordedPlayback
 from stateward.engine.testing.evaluation.recording import Recording, Unreplayable
@@ -30,6 +32,8 @@ from stateward.engine.testing.evaluation.sandbox import Subject
 
 T = TypeVar("T")
 Passes = Callable[[Outcome, Outcome], object]
+
+_OF_AN_AGENT = ("deps", "deps_for", "hooks", "limits")
 
 
 class Options(TypedDict, total=False):
@@ -44,11 +48,12 @@ class Options(TypedDict, total=False):
     repeat: int
     fakes: Mapping[str, Callable[..., Any]] | None
     passes: Passes | None
+    evaluators: Sequence[Any] | None
     on_result: Callable[[RunResult], object] | None
 
 
 def evaluate(
-    machine: Machine,
+    machine: Machine | App | Agent,
     store: Source,
     ids: Iterable[str] | None = None,
     *,
@@ -61,6 +66,7 @@ def evaluate(
     repeat: int = 1,
     fakes: Mapping[str, Callable[..., Any]] | None = None,
     passes: Passes | None = None,
+    evaluators: Sequence[Any] | None = None,
     on_result: Callable[[RunResult], object] | None = None,
 ) -> Evaluation:
     """Play stored runs against today's code, to learn whether a change alters them.
@@ -70,24 +76,28 @@ def evaluate(
     result is used in place of its activity and its hooks.
 
     `store` is a path, a URL, an export or an `Agent`, and is never changed. `ids` are top-level runs, by default all
-    those of the machine. `deps`, `deps_for`, `hooks` and `limits` are as for an `Agent`. `on_result` is told of each
-    run as it is done.
+    those of the machine. `deps`, `deps_for`, `hooks` and `limits` are as for an `Agent`. In place of the machine,
+    give an `Agent` or an `App` to use its own. `on_result` is told of each run as it is done.
 
     With `live`, the model is really asked, `repeat` times for each run. Tools still come from the recording, by name
     and arguments, or else from the function of their name in `fakes`. A replay passes if it ends as the stored run
     did and makes the same calls of tools that are not repeatable, or else if `passes(stored, replayed)` says so.
+    Or pydantic-evals' `evaluators` decide, with the `evals` extra.
 
     Raises `StoreError` if the store cannot be read. A run that cannot be replayed is reported, and the rest go on.
     """
     evaluator = _Evaluator.of(
         machine, store, ids, deps=deps, deps_for=deps_for, hooks=hooks, limits=limits, assume=assume, live=live,
-        repeat=repeat, fakes=fakes, passes=passes, on_result=on_result,
+        repeat=repeat, fakes=fakes, passes=passes, evaluators=evaluators, on_result=on_result,
     )  # fmt: skip
     return evaluator.on_own_thread(evaluator.run)
 
 
 async def aevaluate(
-    machine: Machine, store: Source, ids: Iterable[str] | None = None, **options: Unpack[Options]
+    machine: Machine | App | Agent,
+    store: Source,
+    ids: Iterable[str] | None = None,
+    **options: Unpack[Options],
 ) -> Evaluation:
     """`evaluate`, without holding up the event loop."""
     evaluator = _Evaluator.of(machine, store, ids, **options)
@@ -111,22 +121,22 @@ class _Evaluator:
     options: Options
     stopped: threading.Event
     spool: Spool
+    evaluators: Evaluators | None
 
     @classmethod
     def of(
-        cls, machine: Machine, source: Source, ids: Iterable[str] | None, **options: Unpack[Options]
+        cls,
+        machine: Machine | App | Agent,
+        source: Source,
+        ids: Iterable[str] | None,
+        **options: Unpack[Options],
     ) -> "_Evaluator":
         """Raises for a bad argument."""
         if unknown := options.keys() - Options.__annotations__:
             raise TypeError(
                 f"evaluate takes no {min(unknown)}=. It takes: {', '.join(Options.__annotations__)}."
             )
-        if not isinstance(machine, Machine):
-            hint = " Pass agent.machine, and its deps and hooks." if isinstance(machine, Agent) else ""
-            raise TypeError(f"evaluate needs a Machine, not {machine!r}.{hint}")
-        given: Any = {
-            name: options[name] for name in ("deps", "deps_for", "hooks", "limits") if name in options
-        }  # type: ignore[literal-required]
+        machine, given = _unpacked(machine, options)
         services = Agent(machine, **given)._services  # which checks them
         assumed = frozenset(listed(options.get("assume", ()), "assume"))
         states = {name for each in services.machines.values() for name in each._table.nodes}
@@ -135,13 +145,19 @@ class _Evaluator:
                 f"there is no state {missing[0]} to assume. There are: {', '.join(sorted(states))}."
             )
         _check_live_options(options)
-        subject = Subject(machine, services.deps, services.deps_for, services.hooks, services.limits, assumed)
+        hooks, evaluators = tuple(services.hooks), None
+        if (judges := options.get("evaluators")) is not None:
+            evaluators = Evaluators(judges)
+            hooks, options["passes"] = (evaluators.tracing, *hooks), evaluators.judge
+        subject = Subject(machine, services.deps, services.deps_for, hooks, services.limits, assumed)
         chosen = (
             None
             if ids is None
             else list(dict.fromkeys(map(check_id, [ids] if isinstance(ids, str) else ids)))
         )
-        return cls(subject, services.machines, source, chosen, options, threading.Event(), Spool())
+        return cls(
+            subject, services.machines, source, chosen, options, threading.Event(), Spool(), evaluators
+        )
 
     def on_own_thread(self, work: Callable[[], T]) -> T:
         """A playback has an event loop of its own, and the caller's thread may have one already."""
@@ -210,6 +226,8 @@ class _Evaluator:
     def _play_live(self, recording: Recording) -> RunResult:
         id, replays = recording.top.id, list[Replay]()
         for number in range(self.options.get("repeat", 1)):
+            if self.evaluators is not None:
+                self.evaluators.begin()
             playback = LivePlayback(
                 self.subject, recording, self.stopped.is_set, self.options.get("fakes") or {}
             )
@@ -265,6 +283,24 @@ def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:
     ) or f"{name_of(passes)} returned {verdict!r}"
 
 
+def _unpacked(target: Machine | App | Agent, options: Options) -> tuple[Machine, dict[str, Any]]:
+    """The machine, and the arguments of an `Agent` for it. Those in `options` replace the target's own."""
+    if not isinstance(target, Machine | App | Agent):
+        raise TypeError(f"evaluate needs a Machine, not {target!r}.{' Call it first.' * callable(target)}")
+    given: dict[str, Any] = {
+        name: value
+        for name, value in options.items()
+        if name in _OF_AN_AGENT and value is not None and not (name == "hooks" and value == ())
+    }
+    if isinstance(target, Machine):
+        return target, given
+    owner = target._services if isinstance(target, Agent) else target
+    own = {name: getattr(owner, name, None) for name in _OF_AN_AGENT}
+    if given.keys() & {"deps", "deps_for"}:
+        own |= {"deps": None, "deps_for": None}
+    return target.machine, own | given
+
+
 def _check_live_options(options: Options) -> None:
     repeat, fakes, passes = options.get("repeat", 1), options.get("fakes"), options.get("passes")
     if type(repeat) is not int or repeat < 1:
@@ -275,8 +311,10 @@ def _check_live_options(options: Options) -> None:
         raise TypeError('fakes= needs a function for each tool\'s name, as in {"get_order": fake_order}.')
     if passes is not None and not callable(passes):
         raise TypeError("passes= needs a function of (stored, replayed), which are outcomes.")
-    if not options.get("live") and (repeat > 1 or fakes or passes):
-        name = "repeat" if repeat > 1 else "fakes" if fakes else "passes"
+    if (has_evaluators := options.get("evaluators") is not None) and passes is not None:
+        raise TypeError("pass passes= or evaluators= to say what passes, not both.")
+    if not options.get("live") and (repeat > 1 or fakes or passes or has_evaluators):
+        name = "repeat" if repeat > 1 else "fakes" if fakes else "passes" if passes else "evaluators"
         raise ValueError(
             f"{name} is for a live evaluation: a recorded one comes out the same each time. Make it live."
         )

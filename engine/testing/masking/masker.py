@@ -82,6 +82,13 @@ class Masker:
         elif type(data) is int:
             self._search(str(data))
 
+    def split_ids(self, ids: Iterable[str]) -> None:
+        """An id such as "chat-ann@mail.test" looks like an address. If it ends in another, mask only that part."""
+        emails = {value for value, (kind, _) in self._kinds.items() if kind == "email"}
+        for id in emails.intersection(ids):
+            if any(id[separator.end() :] in emails for separator in re.finditer("[-_.+]", id)):
+                del self._kinds[id]
+
     def mask(self, data: Any) -> Any:
         if isinstance(data, dict):
             return {self.mask(key): self.mask(part) for key, part in data.items()}

@@ -19,6 +19,9 @@ _KEY = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a
 
 def masked_runs(runs: Sequence[Run], masker: Masker) -> list[Run]:
     masker.find([_data_of(record) for _, records in runs for record in records])
+    ids = {id for _, records in runs for record in records for id in (record.run, record.key) if id}
+    first_event = runs[0][1][0].payload  # what it holds is an address indeed
+    masker.split_ids(id for id in ids if id not in first_event)
     keys = _new_keys(runs, masker)
 
     def masked(record: Record) -> Record:

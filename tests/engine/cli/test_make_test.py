@@ -11,8 +11,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from stateward.engine import Agent, Event, Failed, Final, Machine, state
+from stateward.engine import Agent, App, Event, Failed, Final, Machine, state
 from stateward.engine.cli.commands import make_test
+from stateward.engine.testing import ScriptedModel
 from tests.support import help_desk
 from tests.support.cli import folder, stateward  # noqa: F401
 from tests.support.help_desk import CHAT, NAME, PERSONAL, store_chat
@@ -52,8 +53,8 @@ def readings(text, depth=5):
             yield from readings(part, depth - 1)
 
 
-def values_in(folder):
-    text = "\n".join(f"{file.name}\n{file.read_text('utf-8')}" for file in Path(folder).glob("test_*"))
+def values_in(where):
+    text = "\n".join(f"{file.name}\n{file.read_text('utf-8')}" for file in Path(where).glob("test_*"))
     everything = "\n".join(readings(text)).lower()
     return {
         value for value in PERSONAL for form in (value, value.replace(" ", "")) if form.lower() in everything
@@ -72,7 +73,7 @@ def test_no_masked_value_is_left_in_any_encoding_and_the_test_passes(here):
     done = stateward("make-test", DESK, CHAT, *MASK)
     assert done.code == 0, done.out
     assert values_in("tests") == set()
-    assert not re.search("zo|lee", " ".join(os.listdir("tests")))
+    assert re.fullmatch(r"test_chat_person\d_example_com.py", max(os.listdir("tests")))
     assert "email address (2)" in done.out and "cannot find names" in done.out and "Still in" not in done.out
 
     keys = [
@@ -98,8 +99,6 @@ def test_it_passes_under_pytest_in_a_copy_with_no_store_and_fails_with_the_first
     )
     Path("project").mkdir()
     Path("project/desk.py").write_text(source, "utf-8")
-    from stateward.engine.testing import ScriptedModel
-
     store_chat("stateward.db", model=ScriptedModel(default=help_desk.play, name="openai:gpt-6"))
     done = stateward("make-test", "project/desk.py:desk", CHAT, *MASK, "-o", "project/tests/test_chat.py")
     assert done.code == 0 and "The test passes" in done.out, done.out
@@ -204,8 +203,6 @@ mailer = Machine(
 
 @pytest.mark.parametrize("kind", ["mailer", "agent", "app"])
 def test_a_traceback_and_a_key_that_derives_from_the_id_are_masked_for_each_kind_of_target(here, kind):
-    from stateward.engine import App
-
     module = sys.modules["mail_target"] = type(sys)("mail_target")
     vars(module).update(
         mailer=mailer, agent=Agent(mailer), app=App(mailer), __file__="/elsewhere/mail_target.py"
@@ -223,9 +220,9 @@ def test_a_traceback_and_a_key_that_derives_from_the_id_are_masked_for_each_kind
 def test_a_fork_brings_the_children_that_it_shares_with_its_original(here):
     store_chat("stateward.db")
     with Agent(help_desk.desk(), store="stateward.db") as agent:
-        fork = agent.fork(CHAT, at=len(agent.get(CHAT).records) - 3, id="fork")
+        fork = agent.fork(CHAT, at=len(agent.get(CHAT).records) - 3)
         agent.resume(fork.id)
-    done = stateward("make-test", DESK, "fork", *MASK)
+    done = stateward("make-test", DESK, fork.id, *MASK)
     assert done.code == 0, done.out
     assert values_in("tests") == set()
 

@@ -3,9 +3,11 @@
 import pytest
 from bs4 import BeautifulSoup
 
-from stateward.engine import Agent
+from stateward.engine import Agent, App
+from stateward.engine.hooks import Redact
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.testing import ScriptedModel, evaluate
+from tests.support.cli import stateward
 from tests.support.help_desk import desk, play, store_chat
 
 
@@ -64,3 +66,21 @@ def test_there_is_a_report_when_nothing_differs_or_the_runs_have_gone(store):
     with Agent(desk(), store=store) as agent:
         agent.delete("a")
     assert said(page(evaluation), "ins") == ["kind"] * 2
+
+
+def test_the_command_writes_both_reports_and_never_over_the_store(store):
+    words = "eval", "tests.support.help_desk:desk", "--store", store, "--set", "system=Be kind."
+    html, markdown = store.with_name("a.html"), store.with_name("a.md")
+    done = stateward(*words, "--json", "--html", html, "--markdown", markdown)
+    assert done.code == 1 and done.lines[-1]["failed"] == 2
+    assert "<ins>kind</ins>" in html.read_text("utf-8") and "+ Be kind." in markdown.read_text("utf-8")
+    for wrong, why in ((store, "the same file as the store"), (html / "a" / "b", "a folder that exists")):
+        refused = stateward(*words, "--html", wrong)
+        assert refused.code == 2 and why in refused.err and not refused.out
+
+
+def test_an_agent_or_an_app_brings_its_own_hooks(tmp_path):
+    store_chat(store := tmp_path / "runs.db")
+    for target in (Agent(desk(), hooks=[Redact()]), App(desk(), hooks=[Redact()])):
+        assert "[email]" in evaluate(target, store).to_markdown()
+        assert evaluate(target, store, hooks=[])
