@@ -1,32 +1,22 @@
 """`stateward make-test`: a stored run as a pytest test, with its recording in a file beside it."""
 
-import dataclasses
-import json
 import os
 import re
-import subprocess
-import sys
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stateward.engine.cli import formatting, options, pytest_source, stores, terminal
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.targets import Target, as_app
-from stateward.engine.core.app import App
-from stateward.engine.core.credentials import SENSITIVE
 from stateward.engine.journal import transfer
 from stateward.engine.journal.memory import MemoryStore
-from stateward.engine.journal.store import Write
-from stateward.engine.runtime.agent import Agent
-from stateward.engine.runtime.archive import Archive
-from stateward.engine.testing import evaluate
-from stateward.engine.testing.evaluation.recording import Recording
-from stateward.engine.testing.masking.masker import Masker
-from stateward.engine.testing.masking.runs import Run, masked_runs
+
+if TYPE_CHECKING:
+    from stateward.engine.testing.masking.masker import Masker
 
 _NOUNS = {
     "email": "email address",
@@ -38,19 +28,6 @@ _NOUNS = {
     "pattern": "match of --mask-pattern",
     "value": "--mask-value",
 }
-_PATIENCE = 300
-_RUN_OFFLINE = """
-import runpy, sys
-def refuse(event, arguments):
-    # On Windows an event loop connects to itself.
-    if event == "socket.getaddrinfo" or (event == "socket.connect" and sys.platform != "win32"):
-        raise OSError("the test may not use the network")
-sys.addaudithook(refuse)
-try:
-    runpy.run_path(sys.argv[1])[sys.argv[2]]()
-except Exception as error:
-    sys.exit(str(error) if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}")
-"""
 
 
 def command(
@@ -88,6 +65,11 @@ def command(
     The test plays the run and its children against the code of the day, and needs no store, network or key. It is
     run once, as a check. Activities do run, so an effect outside run.call is not held back.
     """
+    from stateward.engine.cli import pytest_check
+    from stateward.engine.testing import evaluate
+    from stateward.engine.testing.masking.masker import Masker
+    from stateward.engine.testing.masking.runs import masked_runs
+
     mask = mask or bool(mask_value or mask_pattern)
     if keep and not mask:
         raise UsageError("--keep says what --mask should leave. Add --mask.")
@@ -97,7 +79,7 @@ def command(
         raise UsageError("--mask-value is empty. Give it the text to mask.")
     patterns = list(map(_compiled, mask_pattern or ()))
     with stores.open_archive(store) as archive:
-        stored = _read(archive, id)
+        stored = pytest_check.read_runs(archive, id)
     source = Target(target, settings.parse())
     built = source.build()
     app = as_app(built)
@@ -114,7 +96,9 @@ def command(
     file = output or Path("tests", f"{pytest_source.name_for(top.id)}.py")
     texts = {
         file: pytest_source.write(source, file, records, assume or ()),
-        file.with_suffix(".jsonl"): "".join(transfer.dump(_as_store(runs), [head for head, _ in runs])),
+        file.with_suffix(".jsonl"): "".join(
+            transfer.dump(pytest_check.as_store(runs), [head for head, _ in runs])
+        ),
     }
     _save(texts, force)
     terminal.say(f"Wrote {file}, and beside it the recording of {formatting.count(len(runs), 'run')}.")
@@ -125,11 +109,11 @@ def command(
             f"Nothing is masked, and the run holds {_counted(masker)}. Add --mask --force to mask them."
         )
 
-    if (failure := _failure_of(file, f"{pytest_source.name_for(top.id)}_is_unchanged")) is None:
+    if (failure := pytest_check.failure_of(file, f"{pytest_source.name_for(top.id)}_is_unchanged")) is None:
         terminal.verdict("The test passes, with no network and no key.", good=True)
         return
     terminal.verdict("The test does not pass.", good=False)
-    for line in [*failure.splitlines(), _diagnosis(built, stored, runs, masker, assume or ())]:
+    for line in [*failure.splitlines(), pytest_check.diagnosis(built, stored, runs, masker, assume or ())]:
         terminal.say(line)
     raise typer.Exit(1)
 
@@ -139,24 +123,6 @@ def _compiled(pattern: str) -> re.Pattern[str]:
         return re.compile(pattern)
     except re.error as error:
         raise UsageError(f"--mask-pattern {pattern!r} is not a regular expression: {error}.") from None
-
-
-def _read(archive: Archive, id: str) -> list[Run]:
-    """The run's whole family, from its top. A fork also needs the families that have its earlier children."""
-    store, top = archive._store, stores.root_of(archive, archive.get(id))._head
-    recording = Recording(store, top)
-    runs = {run.id: (run.head, run.records) for run in recording.runs.values()}
-    for original in filter(None, map(store.head, sorted(recording.originals()))):
-        if len(family := store.family(original)) > 1:
-            runs |= {head.id: (head, list(store.read(head.id, 0, head.seq))) for head in family}
-    return list(runs.values())
-
-
-def _as_store(runs: Sequence[Run]) -> MemoryStore:
-    """It has no tables: the test brings today's, and an old one may name people."""
-    store = MemoryStore()
-    store.commit([Write(dataclasses.replace(head, owner=None), records, None) for head, records in runs])
-    return store
 
 
 def _save(texts: dict[Path, str], force: bool) -> None:
@@ -171,7 +137,7 @@ def _save(texts: dict[Path, str], force: bool) -> None:
             out.write(text)
 
 
-def _counted(masker: Masker) -> str:
+def _counted(masker: "Masker") -> str:
     values = {(kind, value.lower()) for value, kind in masker.replaced.items()}
     return ", ".join(
         f"{_NOUNS[kind]} ({n:,})" for kind, n in sorted(Counter(kind for kind, _ in values).items())
@@ -179,7 +145,7 @@ def _counted(masker: Masker) -> str:
 
 
 def _say_what_was_masked(
-    masker: Masker, values: Sequence[str], patterns: Sequence[re.Pattern[str]], written: str
+    masker: "Masker", values: Sequence[str], patterns: Sequence[re.Pattern[str]], written: str
 ) -> None:
     terminal.say(f"Masked: {_counted(masker) or 'nothing was found'}.")
     if masker.files:
@@ -194,53 +160,10 @@ def _say_what_was_masked(
         if pattern not in masker.patterns_found:
             terminal.say(f"--mask-pattern {pattern.pattern!r} masked nothing.")
     if left := masker.values_in(written):
-        terminal.say(f"Still in the files, as a setting or a name in the code: {_shown(left, masker)}.")
+        from stateward.engine.cli.pytest_check import shown
+
+        terminal.say(f"Still in the files, as a setting or a name in the code: {shown(left, masker)}.")
     terminal.say(
         "Masking cannot find names, street addresses or other free text, nor a value that was cut short or "
         "reworded. Read the recording before you share it, and give those to --mask-value."
-    )
-
-
-def _shown(values: Sequence[str], masker: Masker) -> str:
-    return ", ".join(
-        "a secret" if masker.replaced.get(value) == "secret" else repr(value) for value in values[:10]
-    )
-
-
-def _failure_of(file: Path, test: str) -> str | None:
-    """Run the test as another machine would: in a new process, with no credentials, store or network."""
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if not SENSITIVE.search(name) and name not in ("STATEWARD_STORE", "STATEWARD_TEMPORAL")
-    }
-    words = [sys.executable, "-B", "-P", "-X", "utf8", "-c", _RUN_OFFLINE, str(file.resolve()), test]
-    try:
-        done = subprocess.run(words, env=environment, input=b"", capture_output=True, timeout=_PATIENCE)
-    except subprocess.TimeoutExpired:
-        return f"It had not ended after {_PATIENCE} seconds."
-    return None if done.returncode == 0 else done.stderr.decode(errors="replace").strip()[-4_000:]
-
-
-def _diagnosis(
-    built: App | Agent, stored: list[Run], written: list[Run], masker: Masker, assume: Sequence[str]
-) -> str:
-    """Whether the fault is in the code, in the masking, or in what the test's process lacked."""
-    plain = evaluate(built, _as_store(stored), [stored[0][0].id], assume=assume)
-    if not plain:
-        return (
-            "The stored run itself does not replay on today's code. Store a new one, or see `stateward eval`."
-        )
-    masked = (
-        plain if written is stored else evaluate(built, _as_store(written), [written[0][0].id], assume=assume)
-    )
-    if masked:
-        return (
-            "It passes with this shell's keys, network and folder, so the target needs one of them to load or to "
-            "run. Have it read a key only in a call, or name the state that needs it with --assume."
-        )
-    if own := masker.values_in(json.dumps(masked.to_dict())):
-        return f"The code itself writes {_shown(own, masker)}. If that may be shared, give it to --keep."
-    return (
-        "It passes unmasked, so the code depends on a masked value, or on part of one. Give that to --keep."
     )

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pytest
 
 from stateward.engine import Agent, App, Event, Failed, Final, Machine, state
-from stateward.engine.cli.commands import make_test
+from stateward.engine.cli import pytest_check
 from stateward.engine.testing import ScriptedModel
 from tests.support import help_desk
 from tests.support.cli import folder, stateward  # noqa: F401
@@ -34,7 +34,7 @@ def here(monkeypatch):
         except AssertionError as error:
             return str(error)
 
-    monkeypatch.setattr(make_test, "_failure_of", failure_of)
+    monkeypatch.setattr(pytest_check, "failure_of", failure_of)
 
 
 def readings(text, depth=5):
