@@ -31,7 +31,7 @@ from stateward.engine import (
     tool,
 )
 from stateward.machines import assistant
-from tests.simulation import messages
+from tests.simulation import messages, refining
 from tests.simulation.parts import No, Open, Remark, Worked, Yes, done, gave_up
 from tests.support import ruled_chat
 
@@ -403,6 +403,7 @@ MACHINES = {
     "gossip": messages.gossip(),
     "reporters": messages.reporters(),
     "foreman": messages.foreman(),
+    "redrafting": refining.redrafting(effect),
     "assistant": assistant(Clerk(), tools=[refund]),
     "careful assistant": assistant(Clerk(), tools=[only_refund]),
     "ruled assistant": ruled_chat.machine(ruled_effect),

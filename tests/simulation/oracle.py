@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import datetime
 
 from stateward.engine.journal.store import Query
-from tests.simulation import forks, messages
+from tests.simulation import forks, messages, refining
 from tests.support import ruled_chat
 
 ENDED = ("done", "failed", "cancelled")
@@ -134,6 +134,7 @@ def judge(simulation):
     )
     yield from simulation.surprises
     yield from messages.breaches(simulation.store, runs)
+    yield from refining.breaches(runs)
     yield from forks.breaches(simulation, runs)
     if simulation.kind == "recursive":
         yield from _wrong_depths(runs)

@@ -60,6 +60,10 @@ def test_it_finds_a_store_that_mishandles_messages(play, store, complaint):
     assert any(complaint in str(play([seed], store, "gossip")) for seed in range(50))
 
 
+def test_each_attempt_is_made_once_and_the_best_is_kept(play):
+    assert play(range(10), MemoryStore, "redrafting") == {}
+
+
 def test_a_recursion_keeps_its_depth(play):
     assert play(range(8), MemoryStore, "recursive") == {}
 
