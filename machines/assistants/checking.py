@@ -23,10 +23,11 @@ from stateward.engine import (
     Run,
     State,
     UserQueryReceived,
+    correction,
     recover,
     state,
 )
-from stateward.engine.correction import Verdict, refine
+from stateward.engine.correction import Verdict
 from stateward.machines.assistants.asking import Asking
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import (
@@ -118,7 +119,7 @@ class Checking:
         self._pick_model = Choice(f"{prefix}pick_model") if fall_back else None
         self._drafting = Group(f"{prefix}drafting", *filter(None, (self._pick_model, *working)))
         self._givers = [deliver, best_effort] if degrade else [deliver]
-        self._refinement = refine(
+        self._refinement = correction.refine(
             self._drafting, check=_of_drafts(check), attempts=attempts, passed=deliver,
             degraded=best_effort if degrade else None,
         )  # fmt: skip

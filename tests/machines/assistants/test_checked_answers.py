@@ -370,3 +370,14 @@ def test_a_crash_at_any_record_changes_neither_the_attempts_nor_the_answer(last,
 
     scenario = replace(checked_chat(last, degrade=degrade), invariants=[as_without_a_crash])
     assert replay(scenario).broken == {} and breaches_after_a_crash(scenario) == {}
+
+
+@pytest.mark.parametrize("fallback", [None, ScriptedModel(name="a:second")])
+def test_a_check_may_be_added_while_a_call_waits_for_approval(start, shop, tmp_path, fallback):
+    model = ScriptedModel(tool_call("refund", order="7", amount=250), "wrong", "right")
+    _, outcome = start(model, store=tmp_path / "runs.db", fallback=fallback)
+    machine = assistant(model, tools=shop.tools, fallback=fallback, check=is_right)
+    with Agent(machine, store=tmp_path / "runs.db") as agent:
+        outcome = agent.send("chat", Approve(call=outcome.pending[0].id))
+        assert answers(outcome) == ["right"] and len(shop.done) == 1
+    assert "Count again." in model.requests[-1].messages[-1].content
