@@ -52,7 +52,8 @@ def fault(task, sql, database="example"):
     if Counter(found) == Counter(expected):
         return ""
     if found and len(found[0]) != len(expected[0]):
-        return f"The query returns {len(found[0])} column(s), but should return {len(expected[0])}, as in {_shown(expected[:1])}."
+        wanted = f"{len(expected[0])}, as in {_shown(expected[:1])}"
+        return f"The query returns {len(found[0])} column(s), but should return {wanted}."
     return f"The query returns {_shown(found)}, but should return {_shown(expected)}."
 
 
