@@ -8,12 +8,15 @@ import contextlib
 import functools
 import threading
 import weakref
+from typing import TYPE_CHECKING
 
 from stateward.engine.core.errors import StoreError
-from stateward.engine.correction.history import History, Sample
 from stateward.engine.journal.store import Store
 from stateward.engine.loop import forking
 from stateward.engine.loop.loops import logger
+
+if TYPE_CHECKING:
+    from stateward.engine.correction.history import History, Sample
 
 DELAY = 1.0
 _BATCH = 500
@@ -32,7 +35,7 @@ _buffers: weakref.WeakKeyDictionary[Store, _Buffer] = weakref.WeakKeyDictionary(
 _lock = threading.Lock()
 
 
-def add(store: Store, dependency: str, sample: Sample) -> bool:
+def add(store: Store, dependency: str, sample: "Sample") -> bool:
     """Buffer a sample, with no I/O. Returns whether the caller should `flush`.
 
     Only this process reads a store in memory, so that gets no timer, and is flushed in batches.
@@ -54,6 +57,8 @@ def flush(store: Store) -> None:
     buffer = _buffers.get(store)
     if buffer is None:
         return
+    from stateward.engine.correction.history import History  # whoever added a sample has loaded it
+
     # The lock makes a reader wait for samples that another thread is writing. A store in memory is flushed
     # on the event loop, which must not wait for a thread.
     with contextlib.nullcontext() if store.in_memory else buffer.flush_lock:
@@ -68,8 +73,10 @@ def flush(store: Store) -> None:
             logger.warning("some calls were not counted: %s", error)
 
 
-def history(store: Store, dependency: str) -> History:
+def history(store: Store, dependency: str) -> "History":
     """All the calls that this process has made, and that others have written."""
+    from stateward.engine.correction.history import History
+
     flush(store)
     return History.load(store, dependency) or History()
 

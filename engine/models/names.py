@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -131,6 +130,8 @@ def _split(text: str) -> tuple[Provider, str]:
             f'"stateward[pydantic-ai]" "pydantic-ai-slim[{profile.pydantic_ai_extra}]"`, '
             f"and give pydantic_ai.models.infer_model({theirs!r}) in place of the name."
         )
+    import difflib
+
     near = difflib.get_close_matches(prefix.lower(), PROVIDERS, n=1) if colon else []
     guesses = [f"{provider}:{name}" for provider in near]
     guesses += [f"{provider}:{text}" for start, provider in FAMILIES.items() if text.startswith(f"{start}-")]

@@ -25,7 +25,7 @@ _STATUS_PATHS = (
     "resp.status",
 )
 
-_AWS_TRY_AGAIN = re.compile(
+_AWS_TRY_AGAIN = (
     "Throttl|TooManyRequests|ProvisionedThroughputExceeded|RequestLimitExceeded|BandwidthLimitExceeded|SlowDown"
     "|PriorRequestNotComplete|TransactionConflict|^RequestTimeout"
 )
@@ -48,7 +48,7 @@ _SQLSTATES: dict[str, FailureKind] = {
     "XX": "unknown",  # an internal error
 }
 # libpq gives no SQLSTATE for a connection that failed.
-_POSTGRES_LOGIN_REFUSED = re.compile(
+_POSTGRES_LOGIN_REFUSED = (
     r"authentication failed|no password supplied|no pg_hba\.conf entry|FATAL: .* does not exist"
     r"|not permitted to log in|certificate verify failed"
 )
@@ -66,15 +66,15 @@ _GRPC: dict[str, FailureKind] = {
     "UNKNOWN": "unknown",
 }
 # gRPC gives a server's refusal and a broken connection the same status, so only the wording tells them apart.
-_GRPC_NOT_SENT = re.compile(r"failed to connect to all addresses|DNS resolution failed|errors resolving")
-_GRPC_CUT_OFF = re.compile(
+_GRPC_NOT_SENT = r"failed to connect to all addresses|DNS resolution failed|errors resolving"
+_GRPC_CUT_OFF = (
     r"(?i)stream|socket|connection|transport|channel|broken pipe|cancelling all calls|goaway|keepalive|ping time"
     r"|recvmsg|sendmsg|\bEOF\b|end of TCP|endpoint|handshake|\bSSL|\bTLS|\bTSI_|received message larger"
 )
 
 _NETWORK_DOWN = (errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENOTCONN)
 # asyncio, trio and anyio report that several addresses failed as one OSError with no number.
-_ALL_ADDRESSES_FAILED = re.compile("Multiple exceptions: |all attempts to connect|All connection attempts")
+_ALL_ADDRESSES_FAILED = "Multiple exceptions: |all attempts to connect|All connection attempts"
 
 
 def http_status(error: BaseException, lowest: int = 400) -> Diagnosis | None:
@@ -143,7 +143,7 @@ def aws_code(error: BaseException) -> Diagnosis | None:
     # The request was accepted, and then failed or is still going on.
     if status < 300 or code == "TransactionInProgressException":
         return found._replace(kind="unknown")
-    return found._replace(kind="transient") if _AWS_TRY_AGAIN.search(str(code)) else found
+    return found._replace(kind="transient") if re.search(_AWS_TRY_AGAIN, str(code)) else found
 
 
 def sqlstate(error: BaseException) -> Diagnosis | None:
@@ -154,7 +154,7 @@ def sqlstate(error: BaseException) -> Diagnosis | None:
 
 
 def postgres_code(error: BaseException) -> Diagnosis | None:
-    return sqlstate(error) or (PERMANENT if _POSTGRES_LOGIN_REFUSED.search(describe(error)) else None)
+    return sqlstate(error) or (PERMANENT if re.search(_POSTGRES_LOGIN_REFUSED, describe(error)) else None)
 
 
 def sqlite_code(error: BaseException) -> Diagnosis | None:
@@ -166,10 +166,10 @@ def grpc_status(error: Any) -> Diagnosis | None:
     if not callable(read(error, "code")):
         return None
     name, details = error.code().name, str(error.details())
-    if name == "UNAVAILABLE" and _GRPC_NOT_SENT.search(details):
+    if name == "UNAVAILABLE" and re.search(_GRPC_NOT_SENT, details):
         return NO_CONNECTION
     kind = _GRPC.get(name, "permanent")
-    if kind == "transient" and _GRPC_CUT_OFF.search(details):
+    if kind == "transient" and re.search(_GRPC_CUT_OFF, details):
         return CUT_OFF
     trailers = read(error, "trailing_metadata")
     pushback = str(dict(iter((trailers and trailers()) or ())).get("grpc-retry-pushback-ms"))
@@ -196,4 +196,4 @@ def os_code(error: BaseException) -> Diagnosis | None:
         return NO_CONNECTION
     if number in _NETWORK_DOWN:  # an open connection can end so too
         return CUT_OFF
-    return NO_CONNECTION if _ALL_ADDRESSES_FAILED.match(describe(error)) else None
+    return NO_CONNECTION if re.match(_ALL_ADDRESSES_FAILED, describe(error)) else None

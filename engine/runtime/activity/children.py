@@ -16,9 +16,8 @@ from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.records import UNFINISHED, Sender
 from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
-from stateward.engine.runtime.activity import abandoned, child_retries, log_sharing
+from stateward.engine.runtime.activity import abandoned, child_retries, log_sharing, rules
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.rules.descendants import copy_calls
 from stateward.engine.runtime.activity.withdrawing import withdraw_below, withdraw_forbidden
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest
 from stateward.engine.runtime.envelope import Envelope
@@ -107,7 +106,7 @@ class Join:
                 await log_sharing.copy_logs(self._host, batch)
         if self._run_state.unreported:
             with log_sharing.stopping_on_error(self._host):
-                await copy_calls(self._host, decided=self._run.visit.seq)
+                await rules.copy_calls(self._host, decided=self._run.visit.seq)
         return fanout.joined(self._each, self._run_state)
 
     async def _withdraw(self) -> None:
@@ -219,7 +218,7 @@ async def cancel_abandoned(host: ActivityHost) -> None:
             with log_sharing.stopping_on_error(host):
                 await _share_ends(host)
                 await abandoned.count_usage(host)
-                await copy_calls(host)
+                await rules.copy_calls(host)
 
 
 async def _cancel(host: ActivityHost, spare: str | None) -> list[Outcome]:

@@ -9,7 +9,6 @@ from stateward.engine.correction.run_internals import RunInternals
 from stateward.engine.runtime.activity import (
     chat_calls,
     choices,
-    effects,
     models,
     paused_calls,
     tool_events,
@@ -34,7 +33,6 @@ class RunContext(ActivityContext):
     _call_for_model = tools.call_for_model
     _begin_call, _answer_call, _finish_call = paused_calls.begin, paused_calls.answer, paused_calls.finish
     _identity_of_call = identity.identity_of_call
-    _effects_below = effects.effects_below
     _chat_top, _calls_in = chat_calls.chat_top, chat_calls.calls_in
     _calls_so_far = chat_calls.calls_so_far
     _side_by_side = order.side_by_side
@@ -44,6 +42,11 @@ class RunContext(ActivityContext):
         from stateward.engine.runtime.activity import messaging  # only a program that sends loads it
 
         await messaging.send(self, to, event)
+
+    async def _effects_below(self, id: str) -> Any:
+        from stateward.engine.runtime.activity import effects  # only a program with sub-agents loads it
+
+        return await effects.effects_below(self, id)
 
     @property
     def _payload_limit(self) -> int:

@@ -21,9 +21,8 @@ from stateward.engine.core.spawned import Pool, index_of, visit_of
 from stateward.engine.core.spawning import Spawner, free_places
 from stateward.engine.core.states import Spawn
 from stateward.engine.journal.store import Head
-from stateward.engine.runtime.activity import child_retries, children, log_sharing
+from stateward.engine.runtime.activity import child_retries, children, log_sharing, rules
 from stateward.engine.runtime.activity.environment import Environment
-from stateward.engine.runtime.activity.rules.descendants import copy_calls
 from stateward.engine.runtime.activity.run import context_for
 from stateward.engine.runtime.backend import StartRequest
 from stateward.engine.runtime.group_commit import WriteConflict
@@ -50,7 +49,7 @@ async def tend(environment: Environment, news: Iterable[str] | None) -> None:
         if any(pool.held for pool in run_state.spawned.pools.values()):
             await host.backend.offer_messages(host.id)  # what a child has sent goes before its end
         if run_state.unreported:
-            await copy_calls(host)
+            await rules.copy_calls(host)
     except (StoreError, MachineChanged, WriteConflict) as error:
         return host.journal.fail(error)
     if not host.closed:

@@ -1,7 +1,7 @@
 """Where a fork leaves its original, in each run of the family."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Timeout
@@ -19,8 +19,7 @@ class _Nothing:
 NOTHING: object = _Nothing()
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     """The record that a fork was asked for, what to put in its place, and who asked."""
 
     run: str
