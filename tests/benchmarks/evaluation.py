@@ -70,7 +70,9 @@ def main():
     print(f"{RUNS:,} runs: made in {made:.1f} s of CPU ({made_wall:.1f} s in all)")
     print(f"unchanged: {took:.1f} s of CPU ({took_wall:.1f} s in all), {took / made:.2f} times as long")
     print(f"with another prompt: {took_changed:.1f} s of CPU, {took_changed / made:.2f} times as long")
-    print(f"peak memory: {few / 1e6:.1f} MB for a fifth of them, {all_ / 1e6:.1f} MB for all, {growth:,.0f} bytes a run")
+    print(
+        f"peak memory: {few / 1e6:.1f} MB for a fifth of them, {all_ / 1e6:.1f} MB for all, {growth:,.0f} bytes a run"
+    )
     sys.exit(None if took / made <= MOST_TIME and growth <= MOST_BYTES else "a target was missed")
 
 

@@ -40,6 +40,10 @@ class Follower(Playback):
         self._by_id: dict[str, Track | None] = {recording.top.id: self.tracks[recording.top.id]}
         super().__init__(subject, recording, is_stopped)
 
+    def let_go(self) -> None:
+        super().let_go()
+        self.open_calls.clear()
+
     def track_of(self, id: str) -> Track | None:
         """The track of a run of the playback, unless the stored run never got as far as starting it."""
         if id not in self._by_id:

@@ -120,7 +120,7 @@ class RecordedPlayback(Follower):
         return difference(stored, record, self.allowance(track))
 
     def compare_children(self, track: Track, record: Record) -> None:
-        stored = next(track.visit.notes(ChildrenStarted.__tag__), None)
+        stored = next(iter(track.visit.notes(ChildrenStarted.__tag__)), None)
         for index in range(len(record.data["inputs"])):
             self.track_of(f"{track.id}/{record.cause}.{index}")  # so that its stored id is known from now on
         if stored is not None and (then := len(stored.data["inputs"])) != (now := len(record.data["inputs"])):

@@ -5,7 +5,11 @@ journalled, and its result is compared in the same way.
 """
 
 import dataclasses
+import functools
+import itertools
 from typing import Any
+
+import trio
 
 from stateward.diagrams.differences import Difference
 from stateward.engine.core import prompts
@@ -25,6 +29,8 @@ from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext,
 from stateward.engine.testing.evaluation.track import Doubt, Track
 from stateward.engine.tools.descriptions_in_keys import for_key
 
+_TOGETHER = 0.05
+"""Seconds."""
 _ABOUT_OTHER_RUNS = ("ServiceDegraded", "ServiceRestored", "Notified", "Observed")
 """Notes that depend on what other runs did. They are written only if the stored run has them."""
 
@@ -79,7 +85,17 @@ async def answer(playback: Follower, call: OpenCall, really: Work) -> Any:
         await _report_unmatched(playback, track, call)
     assert stored is not None
     is_opaque = call.tool is not None and call.tool._parameters.takes_run
-    await playback.turn(track, stored.result or track.end, before=stored.result is None or is_opaque)
+    turn = functools.partial(
+        playback.turn, track, stored.result or track.end, before=stored.result is None or is_opaque
+    )
+    try:
+        await turn()
+    except trio.Cancelled:
+        # Of two calls that ended together, the first may cancel the second here, though it did not then.
+        if stored.result is None or stored.result.time > playback.turns.now + _TOGETHER or call.run.is_stale:
+            raise
+        with trio.CancelScope(shield=True):
+            await turn()
     if is_opaque:
         copy_notes(
             playback, track, call.run, stored.first.seq, stored.result.seq if stored.result else track.end_seq
@@ -114,7 +130,7 @@ def note(playback: Follower, run: PlayedContext, event: Event, cause: int | None
         assert isinstance(event, CallEvent)
         return _note_result(playback, track, run, event, cause)
     key = getattr(event, "call", None) if tag else None
-    alike = list(track.unmatched_notes(event.__tag__))
+    alike = track.unmatched_notes(event.__tag__)
     stored = next((each for each in alike if key is None or each.data["call"] == key), None)
     if stored is None:
         is_lost = track.is_working and accident(track.end) == "crash"
@@ -129,9 +145,11 @@ def note(playback: Follower, run: PlayedContext, event: Event, cause: int | None
 
 def copy_notes(playback: Follower, track: Track, run: PlayedContext, after: int, before: float) -> None:
     """Write the notes of code that is not run, such as a tool's own calls, as the stored run has them."""
-    for stored in list(track.unmatched_notes()):
+    for stored in track.unmatched_notes():
+        if stored.seq >= before:
+            return
         is_under_way = stored.type in RESULTS and (run.id, stored.data["call"]) in playback.open_calls
-        if not after < stored.seq < before or is_under_way or stored.type == "Resumed":
+        if stored.seq <= after or is_under_way or stored.type == "Resumed":
             continue
         event = playback.event_of(track.stored, stored)
         if isinstance(event, LLMRequestSent):  # its messages may have other numbers here
@@ -145,17 +163,17 @@ def copy_notes(playback: Follower, track: Track, run: PlayedContext, after: int,
 
 
 def _next_try(track: Track, key: str) -> StoredCall | None:
-    return next((call for call in track.unmatched_calls() if call.key == key), None)
+    return next(track.unmatched_calls(key), None)
 
 
 def _note_request(
     playback: Follower, track: Track, call: OpenCall, event: Event, cause: int | None
 ) -> Record:
     new = _unwritten(call.run, event)
-    candidates = [each for each in track.unmatched_calls() if each.request and each.request.type == new.type]
-    candidates.sort(key=lambda each: each.key != call.key)
-    data = _request_data(track, new) if candidates else {}
-    for stored in candidates:
+    data = _request_data(track, new)
+    for stored in itertools.chain(track.unmatched_calls(call.key), track.unmatched_calls()):
+        if stored.request is None or stored.request.type != new.type:
+            continue
         if _difference_of_requests(playback, track, call, stored, new, data) is None:
             if not track.is_working:
                 stored = _last_run_of_hook(track, stored)
@@ -168,8 +186,8 @@ def _note_request(
 
 def _last_run_of_hook(track: Track, stored: StoredCall) -> StoredCall:
     """A state's hooks run again after a crash, and no record says so. A playback runs them once."""
-    for later in list(track.unmatched_calls()):
-        if stored.result is None and later.key == stored.key and later.first.seq > stored.first.seq:
+    for later in list(track.unmatched_calls(stored.key)):
+        if stored.result is None and later.first.seq > stored.first.seq:
             track.matched.add(stored.first.seq)
             stored = later
     return stored
@@ -243,11 +261,20 @@ def _note_result(
     if not stored.has_failed:
         playback.open_calls.pop((run.id, event.call), None)
     new = run.write_note(event, cause, result.time)
-    is_same = new.type == result.type and new.payload == result.payload
-    if not is_same and (found := difference(result, new, playback.allowance(track))):
+    is_same = new.type == result.type == "LLMResponseReceived" and _without_seconds(new) == _without_seconds(
+        result
+    )
+    if not (is_same or new.payload == result.payload) and (
+        found := difference(result, new, playback.allowance(track))
+    ):
         playback.part_at(track, found, result)
     track.matched.add(stored.first.seq)
     return new
+
+
+def _without_seconds(result: Record) -> str:
+    """The JSON of a model's reply up to its last field, which is how long it took."""
+    return result.payload.rpartition('"seconds":')[0]
 
 
 def _new_result(new: Record) -> str:

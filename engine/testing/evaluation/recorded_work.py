@@ -14,7 +14,6 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event, Failed
-from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import EventSent
@@ -181,12 +180,7 @@ async def _child(playback: Follower, parent: Track, call: OpenCall, proceed: Wor
         await playback.turn(track, track.stored.records[0])
     child = await proceed()
     if child is not None:
-        ends = (
-            note
-            for note in parent.visit.notes(ChildEnded.__tag__)
-            if note.data["child"]["index"] == child.index
-        )
-        if (end := next(ends, None)) is None:
+        if (end := parent.visit.end_of_child(child.index)) is None:
             await hang()
         await playback.turn(parent, end)
     return child

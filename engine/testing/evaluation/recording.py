@@ -59,8 +59,15 @@ class Visit:
     def exit(self) -> Record | None:
         return self.records[-1] if self.records and self.records[-1].kind in ("move", "end") else None
 
-    def notes(self, tag: str) -> Iterator[Record]:
-        return (record for record in self.records if record.kind == "note" and record.type == tag)
+    def notes(self, tag: str | None) -> list[Record]:
+        """Those of one type, or all."""
+        return self._notes.get(tag, [])
+
+    def tries_of(self, key: str) -> list[StoredCall]:
+        return self._tries.get(key, [])
+
+    def end_of_child(self, index: int) -> Record | None:
+        return self._ends.get(index)
 
     def end_of_try(self, after: int) -> Record | None:
         """The record that ended the activity which began after this `seq`: its result, a crash, or a move."""
@@ -72,13 +79,39 @@ class Visit:
 
     def failure_of(self, key: str, after: int) -> Record | None:
         """The `Failed` that a call's error became, if the activity let it through."""
-        later = (record for record in self.records if record.seq > after and record.kind != "note")
-        return next((r for r in later if holds(r, Failed) and r.data.get("key") == key), None)
+        return next(
+            (record for its_key, record in self._failures if its_key == key and record.seq > after), None
+        )
 
     def hooks_that(self, action: str, key: str, message: str | None = None) -> list[str]:
         """The ids of the hooks that did this to a call."""
         acts = self._acts.get(key, ())
         return [act["hook"] for act in acts if act["action"] == action and message in (None, act["message"])]
+
+    @cached_property
+    def _notes(self) -> dict[str | None, list[Record]]:
+        notes: dict[str | None, list[Record]] = {
+            None: [record for record in self.records if record.kind == "note"]
+        }
+        for record in notes[None]:
+            notes.setdefault(record.type, []).append(record)
+        return notes
+
+    @cached_property
+    def _tries(self) -> dict[str, list[StoredCall]]:
+        tries: dict[str, list[StoredCall]] = {}
+        for call in self.calls:
+            tries.setdefault(call.key, []).append(call)
+        return tries
+
+    @cached_property
+    def _ends(self) -> dict[int, Record]:
+        ends = (record for record in self.notes(ChildEnded.__tag__) if END_OF not in record.detail)
+        return {record.data["child"]["index"]: record for record in ends}
+
+    @cached_property
+    def _failures(self) -> list[tuple[str | None, Record]]:
+        return [(r.data["key"], r) for r in self.records if r.kind != "note" and holds(r, Failed)]
 
     @cached_property
     def _acts(self) -> dict[str, list[dict[str, Any]]]:
@@ -117,7 +150,7 @@ class StoredRun:
         )
 
     def _read_visits(self) -> None:
-        visit, waiting = Visit(self.records[0]), dict[str, tuple[Visit, StoredCall]]()
+        visit, waiting = Visit(self.records[0]), dict[str, StoredCall]()
         self.visits[1] = visit
         for record in self.records[1:]:
             visit.records.append(record)
@@ -129,14 +162,13 @@ class StoredRun:
                 call = StoredCall(_point(record), (data := record.data)["call"], record, data)
                 self.messages += data.get("new", ())
                 visit.calls.append(call)
-                waiting[call.key] = visit, call
+                waiting[call.key] = call
             elif record.type in RESULTS:
                 data = record.data
-                began_in, asked = waiting.pop(data["call"], (None, None))
-                is_its_result = asked is not None and record.cause == asked.first.seq
-                if data.get("message") == _CUT_SHORT or (is_its_result and began_in is not visit):
+                asked = waiting.pop(data["call"], None)
+                if data.get("message") == _CUT_SHORT:
                     continue
-                if asked is not None and is_its_result:
+                if asked is not None and record.cause == asked.first.seq:
                     asked.result = record
                 else:
                     visit.calls.append(StoredCall(_point(record), data["call"], None, data, record))

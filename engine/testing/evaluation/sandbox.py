@@ -11,6 +11,7 @@ from typing import Any, NoReturn, cast
 import trio
 import trio.testing
 
+from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.keys import key_seed
@@ -87,6 +88,7 @@ class OpenCall:
     """What its latest try returned, if it did."""
 
 
+_has_ended: trio.lowlevel.RunVar[trio.Event] = trio.lowlevel.RunVar("the playback has ended")
 _open_call: contextvars.ContextVar[OpenCall] = contextvars.ContextVar("the call that is being played")
 
 
@@ -118,11 +120,17 @@ class Playback(ABC):
     def play(self) -> None:
         """Raises what kept the run from being played."""
         try:
-            trio.run(self._play, clock=self._clock)
+            trio.run(self._play_on_own_loop, clock=self._clock)
         finally:
-            self.services.disconnect()
+            self.let_go()
         if self._error is not None:
             raise self._error
+
+    def let_go(self) -> None:
+        """Drop all that refers back to this object, so that it is freed as soon as its result has been read."""
+        self.services.disconnect()
+        self._interpreters.clear()
+        del self.services, self.backend
 
     def family(self) -> list[tuple[Head, list[Record]]]:
         """The runs as they were when the playback ended, parents first."""
@@ -202,8 +210,17 @@ class Playback(ABC):
     @abstractmethod
     async def send(self, run: "PlayedContext", to: str, event: Event, really: Work) -> None: ...
 
+    async def _play_on_own_loop(self) -> None:
+        token = loops._current.set(loop := loops.Loop())
+        self.services.bind(loop)
+        _has_ended.set(trio.Event())
+        try:
+            await self._play()
+            await self.services.tasks.cancel_all()
+        finally:
+            loops._current.reset(token)  # or the loop would be kept for as long as the process lives
+
     async def _play(self) -> None:
-        self.services.bind(loops.current_loop())
         top, start = self.recording.top, None
         try:
             if top.copied:
@@ -220,6 +237,8 @@ class Playback(ABC):
                 self._take_heads()
             self._has_ended = True
             self.nursery.cancel_scope.cancel()
+            self.turns.close()
+            _has_ended.get().set()
         return None
 
     def _copy_fork(self) -> None:
@@ -385,9 +404,9 @@ class PlayedContext(RunContext):
 
 
 async def hang() -> NoReturn:
-    """Wait until this work is cancelled, as it is when its run moves on or the playback ends."""
-    while True:
-        await trio.sleep_forever()
+    """Wait until this work is cancelled, as it is when its run moves on. Shielded work fails when the playback ends."""
+    await _has_ended.get().wait()
+    raise Failure("denied", "the evaluation of this run is over.")
 
 
 def current_call() -> OpenCall:
@@ -418,7 +437,9 @@ class _SandboxServices(Services):
         return work() if point == "state" else self.playback.answer(current_call(), work)
 
     def disconnect(self) -> None:
+        """The playback and its services refer to each other, which would keep both until a full collection."""
         self.watcher.stop()
+        del self.playback, self.definitions, self.cache
 
 
 class _SandboxDefinitions(Definitions):

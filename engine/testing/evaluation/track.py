@@ -48,6 +48,8 @@ class Track:
         self.doubt: Doubt | None = None
         """About this visit."""
         self._moved = trio.Event()
+        self._first_unmatched: dict[str | None, int] = {}
+        """By tag: where to start looking among the notes of this visit, which may have thousands."""
 
     @property
     def next_step(self) -> Record | None:
@@ -74,6 +76,7 @@ class Track:
                 step.seq,
             )
             self.is_working, self.has_read_clock, self.doubt = False, False, None
+            self._first_unmatched = {}
         self._moved.set()
 
     def go_beyond(self) -> None:
@@ -99,19 +102,21 @@ class Track:
             self._moved = trio.Event()
             await self._moved.wait()
 
-    def unmatched_calls(self) -> Iterator[StoredCall]:
+    def unmatched_calls(self, key: str | None = None) -> Iterator[StoredCall]:
         """Those that it may still make in its present try or visit, in order."""
-        end = self.end_seq
-        return (
-            call for call in self.visit.calls if call.first.seq not in self.matched and call.first.seq < end
-        )
+        end, calls = self.end_seq, self.visit.calls if key is None else self.visit.tries_of(key)
+        return (call for call in calls if call.first.seq not in self.matched and call.first.seq < end)
 
     def unmatched_notes(self, tag: str | None = None) -> Iterator[Record]:
-        end = self.end_seq
-        for record in self.visit.records:
-            if record.kind == "note" and tag in (None, record.type):
-                if record.seq not in self.matched and record.seq < end:
-                    yield record
+        end, notes, first = self.end_seq, self.visit.notes(tag), self._first_unmatched.get(tag, 0)
+        while first < len(notes) and notes[first].seq in self.matched:
+            first += 1
+        self._first_unmatched[tag] = first
+        for index in range(first, len(notes)):
+            if notes[index].seq >= end:
+                return
+            if notes[index].seq not in self.matched:
+                yield notes[index]
 
     def divergence(
         self,

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -18,6 +17,7 @@ PATIENCE = 900.0
 _OVERTIME = 60.0
 """Virtual seconds for which work may sleep past the end of the recording."""
 _TICK = 1e-6
+_TRIOS_OWN_SOCKETS = 1
 
 
 @dataclass(order=True)
@@ -41,6 +41,7 @@ class Turns:
         self._heap: list[_Waiter] = []
         self._by_run = defaultdict[str, dict[int, _Waiter]](dict)
         self._numbers = itertools.count()
+        self._is_closed = False
 
     @property
     def now(self) -> float:
@@ -48,6 +49,8 @@ class Turns:
 
     async def wait(self, run: str, seq: float, at: float, rank: int = 0) -> None:
         """Wait for the turn of a record. At one instant a lower `rank` goes first, and then a deeper run."""
+        if self._is_closed:
+            return await trio.lowlevel.checkpoint()
         waiter = _Waiter(at, rank, -run.count("/"), seq, next(self._numbers), run)
         heapq.heappush(self._heap, waiter)
         self._by_run[run][waiter.number] = waiter
@@ -55,15 +58,21 @@ class Turns:
             await waiter.event.wait()
         finally:
             del self._by_run[run][waiter.number]
+        return None
+
+    def close(self) -> None:
+        """Let every task go on, since one that is shielded could not be cancelled."""
+        self._is_closed, self._clock.rate = True, 1_000.0
+        for waiter in self._heap:
+            waiter.event.set()
 
     async def conduct(
         self, is_over: Callable[[], bool], is_complete: Callable[[], bool], until: float
     ) -> None:
         """Give out turns until `is_over`, or until nobody wants one and the work `is_complete` or has stalled."""
         await trio.testing.wait_all_tasks_blocked()
-        idle_sockets = 1  # trio's own
         while True:
-            await self._wait_for_rest(is_over, idle_sockets)
+            await self._wait_for_rest(is_over)
             waiter = self._next()
             if is_over() or (waiter is None and is_complete()):
                 return
@@ -90,23 +99,25 @@ class Turns:
             heapq.heappop(self._heap)
         return None
 
-    async def _wait_for_rest(self, is_over: Callable[[], bool], idle_sockets: int) -> None:
+    async def _wait_for_rest(self, is_over: Callable[[], bool]) -> None:
         """While a thread or a socket works, the loop only looks idle. Then time passes at its real rate."""
         cushion, last = 0.0005, time.monotonic()
         give_up = last + PATIENCE
-        while self._has_real_work(idle_sockets) and not is_over() and last < give_up:
+        while self._has_real_work() and not is_over() and last < give_up:
             await trio.testing.wait_all_tasks_blocked(cushion)
             cushion, before, last = min(cushion * 1.5, 0.02), last, time.monotonic()
             self._clock.jump(last - before)
             await trio.lowlevel.checkpoint()
             await trio.testing.wait_all_tasks_blocked()
 
-    def _has_real_work(self, idle_sockets: int) -> bool:
+    def _has_real_work(self) -> bool:
         if (
             threads.longest_hold(self._clock)
             or trio.to_thread.current_default_thread_limiter().borrowed_tokens
         ):
             return True
         io = trio.lowlevel.current_statistics().io_statistics
-        waiting = (getattr(io, f"tasks_waiting{kind}", 0) for kind in ("", "_read", "_write"))
-        return math.fsum(waiting) > idle_sockets
+        waiting = (
+            getattr(io, name, 0) for name in ("tasks_waiting", "tasks_waiting_read", "tasks_waiting_write")
+        )
+        return int(sum(waiting)) > _TRIOS_OWN_SOCKETS

@@ -1,5 +1,8 @@
 """Unchanged code evaluates as unchanged, whatever the timing was and whatever other runs had done."""
 
+import asyncio
+import cProfile
+import pstats
 import random
 import time
 from datetime import UTC, datetime
@@ -15,6 +18,7 @@ from stateward.engine import (
     Joined,
     Limits,
     Machine,
+    MemoryStore,
     Retry,
     Run,
     State,
@@ -24,9 +28,10 @@ from stateward.engine import (
     state,
     tool,
 )
-from stateward.engine.correction import Breaker, Chosen, Knob, Switch, judge, observe, page, tune
+from stateward.engine.correction import Breaker, Chosen, Knob, Switch, Verdict, judge, observe, page, tune
 from stateward.engine.hooks import Audit, FlagConflicts, InjectContext, InjectHeaders, RateLimit, Redact
 from stateward.engine.testing import ScriptedModel, VirtualClock, aevaluate, evaluate, tool_call
+from stateward.engine.testing.evaluation.entry import _Evaluator
 from stateward.machines import assistant
 from tests.support import drafts, spawners, talk
 from tests.support.evaluated import NoModel, clerk, say, shop, unchanged
@@ -473,3 +478,86 @@ async def test_from_async_code():
         assert evaluate(machine, agent)
         assert await aevaluate(machine, agent, on_result=seen.append)
     assert [run.status for run in seen] == ["passed"]
+
+
+def test_shielded_work_that_outlasts_its_state_or_the_recording(clock):
+    async def stubborn(run: Run, go: Go) -> Ok:
+        with anyio.CancelScope(shield=True):
+            await run.call(wait, go.n)
+            await anyio.sleep(1)
+        return Ok()
+
+    after = state(name="after", repeatable=True)(lambda run, event: Ok())
+    machine = one_step(stubborn, lambda work: [work.after(10).to(after), after.on(Ok).to(done)])
+    agent = Agent(machine)
+    assert agent.run(Go(n=20), id="r").path == ["work", "after", "done"]
+    unchanged(machine, agent)
+
+    async def other(run: Run, go: Go) -> Ok:
+        return await stubborn(run, Go(n=21))
+
+    assert evaluate(one_step(other, lambda work: work.after(10).to(gave_up)), agent).failed
+
+
+def test_an_answer_that_was_checked():
+    async def is_long(run: Run, answer) -> Verdict:
+        return Verdict(ok=await run.call(len, answer.content) > 3, feedback="too short")
+
+    agent = Agent(assistant(ScriptedModel("No.", "Not yet."), check=is_long))
+    assert say(agent, "a", "Is it sent?").event.content == "Not yet."
+    unchanged(assistant(NoModel(), check=is_long), agent)
+    assert evaluate(assistant(NoModel()), agent).failed
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_an_activity_that_needs_asyncio_is_reported_as_that(live):
+    async def work(run: Run, go: Go) -> Ok:
+        await asyncio.sleep(0.001)
+        return Ok(n=await run.call(len, "abc"))
+
+    with Agent(one_step(work), loop="asyncio") as agent:
+        agent.run(Go())
+        assert "needs asyncio" in evaluate(one_step(work), agent, live=live).unreplayable[0].error
+
+
+def test_what_cannot_be_played_is_reported_and_is_no_success():
+    agent = Agent(shop(clerk(), []))
+    child = say(agent, "a", "look", "refund").children[0].id
+    Agent(one_step(lambda run, go: Ok()), store=agent._store).run(Go(), id="other")
+    evaluation = evaluate(shop(NoModel(), []), agent, [child, "other", "nobody", "a"])
+    assert [run.id for run in evaluation.passed] == ["a"] and not evaluation
+    reasons = ("is a child of 'a'", "machine 'steps'", "no run 'nobody'")
+    assert all(reason in run.error for reason, run in zip(reasons, evaluation.unreplayable, strict=True))
+    assert not evaluate(shop(NoModel(), []), agent, [])
+    agent._store.delete([agent._store.head(child)])
+    assert "is not in the store" in str(evaluate(shop(NoModel(), []), agent))
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"repeat": 2}, "for a live evaluation"),
+        ({"live": True, "repeat": 0}, "whole number"),
+        ({"live": True, "fakes": [print]}, "a function for each tool"),
+        ({"assume": ["nowhere"]}, "no state 'nowhere'"),
+        ({"hooks": [print]}, "not a Hook"),
+    ],
+)
+def test_bad_arguments(options, problem):
+    with pytest.raises((TypeError, ValueError), match=problem):
+        evaluate(shop(NoModel(), []), MemoryStore(), **options)
+
+
+def test_a_wide_family_takes_no_longer_for_each_child_than_a_narrow_one():
+    async def part(run: Run, go: Go) -> Ok:
+        return Ok(n=await run.call(wait, 0))
+
+    each = Each("each", one_step(part), over=lambda log, go: [Go()] * go.n)
+    machine, calls = Machine("fan", each.on(Joined).to(done), initial=each), []
+    with Agent(machine) as agent:
+        for width in (20, 200):
+            agent.run(Go(n=width), id=str(width))
+            profile = cProfile.Profile()
+            assert profile.runcall(_Evaluator.of(machine, agent, str(width)).run)
+            calls.append(pstats.Stats(profile).total_calls / width)
+    assert calls[1] < 1.3 * calls[0]
