@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from stateward.diagrams import labels
 from stateward.diagrams.graph import Step
-from stateward.diagrams.table import Mark, Table, Tone, locate
+from stateward.diagrams.table import Mark, Row, State, Table, Tone, locate
 
 MOVES = ("start", "move")
 
@@ -94,7 +94,8 @@ def mark_paths(table: Table, first: list[Step], second: list[Step], *, names: tu
         taken += numbers
         if tone != "shared" and steps and (last := locate(steps[-1]).state):
             notes[last].append(f"{name}: last state")
-    for marked in (*table.states.values(), *table.rows):
+    drawn: list[State | Row] = [*table.states.values(), *table.rows]
+    for marked in drawn:
         if marked.id in tones:
             own = tones[marked.id] - {"shared"}
             is_both = len(own) != 1 or (marked.id in table.states and "shared" in tones[marked.id])
