@@ -33,8 +33,9 @@ def name_for(run: str) -> str:
     return "test_" + ("_".join(re.findall("[a-z0-9]+", run.lower()))[:60] or "run")
 
 
-def write(target: targets.Target, file: Path, records: Sequence[Record], assume: Sequence[str]) -> str:
-    """`records` are those of the top-level run. Its recording is the `.jsonl` file beside `file`."""
+def write(target: targets.Target, file: Path, runs: Sequence[Sequence[Record]], assume: Sequence[str]) -> str:
+    """`runs` has each run's records, the top's first. They are kept in the `.jsonl` file beside `file`."""
+    top = runs[0][0].run
     module, attribute, folder = _origin(target)
     first, dot, rest = attribute.partition(".")
     imported, local = (f"{first} as target", "target") if first in _OWN_NAMES else (first, first)
@@ -50,12 +51,12 @@ def write(target: targets.Target, file: Path, records: Sequence[Record], assume:
             f"{imports[-1]}  # noqa: E402",
         ]
     arguments = [f"{local}{dot}{rest}{_call(target)}", 'Path(__file__).with_suffix(".jsonl")']
-    arguments += [_literal([records[0].run]), *([f"assume={_literal(list(assume))}"] if assume else [])]
+    arguments += [_literal([top]), *([f"assume={_literal(list(assume))}"] if assume else [])]
     listed = ", ".join(arguments)
     if len(listed) > 80:
         listed = "".join(f"\n        {argument}," for argument in arguments) + "\n    "
-    name = f"{name_for(records[0].run)}_is_unchanged"
-    return _TEST.format(story=_story(records), imports="\n".join(imports), name=name, arguments=listed)
+    name = f"{name_for(top)}_is_unchanged"
+    return _TEST.format(story=_story(runs), imports="\n".join(imports), name=name, arguments=listed)
 
 
 def _origin(target: targets.Target) -> tuple[str, str, Path | None]:
@@ -102,9 +103,12 @@ def _literal(value: object) -> str:
     return text if '"' in text or "\\" in text else text.replace("'", '"')
 
 
-def _story(records: Sequence[Record]) -> str:
+def _story(runs: Sequence[Sequence[Record]]) -> str:
     """What happened in the run, as comments, in which no text of a user's can become code."""
-    steps = list(filter(None, map(_step, records)))
+    top = runs[0][0].run
+    family = (record for records in runs for record in records if f"{record.run}/".startswith(f"{top}/"))
+    told = (r for r in family if r.run == top or r.kind == "note" or (r.origin == "outside" and r.seq > 1))
+    steps = list(filter(None, (_step(record, top) for record in sorted(told, key=lambda r: r.time))))
     if len(steps) > _MAX_STEPS:
         steps[_MAX_STEPS - 5 : -4] = [f"... {len(steps) - _MAX_STEPS + 1:,} more ..."]
     lines = [
@@ -116,7 +120,7 @@ def _story(records: Sequence[Record]) -> str:
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
 
 
-def _step(record: Record) -> str | None:
+def _step(record: Record, top: str) -> str | None:
     data = record.data
     if record.kind == "note":
         is_call = record.type == "ToolCallRequested" and "class" not in record.detail
@@ -125,5 +129,7 @@ def _step(record: Record) -> str | None:
         )
     if record.kind == "late":
         return None
+    if record.run != top:
+        return f"  a child gets {record.type}"
     said = f": {data['content']}" if isinstance(data.get("content"), str) else ""
     return f"{record.type}{f' -> {record.target}' if record.target else ''}{said}"

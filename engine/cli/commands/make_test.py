@@ -92,10 +92,10 @@ def command(
     masker = Masker(patterns=patterns, values=mask_value or (), keep=keep or (), deps=app.deps)
     masked = masked_runs(stored, masker)
     runs = masked if mask else stored
-    top, records = runs[0]
+    top = runs[0][0]
     file = output or Path("tests", f"{pytest_source.name_for(top.id)}.py")
     texts = {
-        file: pytest_source.write(source, file, records, assume or ()),
+        file: pytest_source.write(source, file, [records for _, records in runs], assume or ()),
         file.with_suffix(".jsonl"): "".join(
             transfer.dump(pytest_check.as_store(runs), [head for head, _ in runs])
         ),

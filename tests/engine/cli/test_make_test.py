@@ -134,6 +134,7 @@ def test_the_test_tells_the_story_and_keeps_the_settings(here):
     text = Path("tests/test_chat_1.py").read_text("utf-8")
     assert "def test_chat_1_is_unchanged" in text and "desk(limit=300)" in text
     assert "#   UserQueryReceived -> think: I am" in text and '#     calls find {"email"' in text
+    assert "#     a child gets Approve\n#     calls refund" in text
 
 
 def child_of(id):
