@@ -11,14 +11,16 @@ from pathlib import Path
 from stateward.engine.cli import stores
 from stateward.engine.core.app import App
 from stateward.engine.core.credentials import SENSITIVE
+from stateward.engine.core.errors import StatewardError
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.store import Write
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.testing import evaluate
+from stateward.engine.testing.evaluation.entry import subject_of
 from stateward.engine.testing.evaluation.recording import Recording
+from stateward.engine.testing.masking.keys import Derivation, Run, derivations
 from stateward.engine.testing.masking.masker import Masker
-from stateward.engine.testing.masking.runs import Run
 
 _PATIENCE = 300
 _RUN_OFFLINE = """
@@ -51,6 +53,14 @@ def as_store(runs: Sequence[Run]) -> MemoryStore:
     store = MemoryStore()
     store.commit([Write(dataclasses.replace(head, owner=None), records, None) for head, records in runs])
     return store
+
+
+def keys_of(built: App | Agent, runs: Sequence[Run], assume: Sequence[str]) -> dict[str, Derivation]:
+    """What the keys of the runs' calls derive from. If they cannot be played, the check of the test will say why."""
+    try:
+        return derivations(subject_of(built, assume), Recording(as_store(runs), runs[0][0]))
+    except StatewardError:
+        return {}
 
 
 def failure_of(file: Path, test: str) -> str | None:

@@ -13,7 +13,6 @@ from stateward.engine.cli import formatting, options, pytest_source, stores, ter
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.journal import transfer
-from stateward.engine.journal.memory import MemoryStore
 
 if TYPE_CHECKING:
     from stateward.engine.testing.masking.masker import Masker
@@ -63,10 +62,10 @@ def command(
     """Turn a stored run into a pytest test.
 
     The test plays the run and its children against the code of the day, and needs no store, network or key. It is
-    run once, as a check. Activities do run, so an effect outside run.call is not held back.
+    run as a check. Activities do run, so an effect outside run.call is not held back.
     """
     from stateward.engine.cli import pytest_check
-    from stateward.engine.testing import evaluate
+    from stateward.engine.testing.evaluation.entry import subject_of
     from stateward.engine.testing.masking.masker import Masker
     from stateward.engine.testing.masking.runs import masked_runs
 
@@ -87,10 +86,10 @@ def command(
         raise UsageError(
             f"run {id!r} is of machine {machine!r}, and {target} is {app.machine.name!r}. Name its target."
         )
-    evaluate(built, MemoryStore(), assume=assume or ())  # which checks the states' names
+    subject_of(built, assume or ())  # which checks the states' names
 
     masker = Masker(patterns=patterns, values=mask_value or (), keep=keep or (), deps=app.deps)
-    masked = masked_runs(stored, masker)
+    masked = masked_runs(stored, masker, pytest_check.keys_of(built, stored, assume or ()) if mask else {})
     runs = masked if mask else stored
     top = runs[0][0]
     file = output or Path("tests", f"{pytest_source.name_for(top.id)}.py")

@@ -110,6 +110,11 @@ async def aevaluate(
         raise
 
 
+def subject_of(target: Machine | App | Agent, assume: Collection[str]) -> Subject:
+    """What `evaluate` would play. Raises `ValueError` for a state that is not there."""
+    return _Evaluator.of(target, None, None, assume=assume).subject
+
+
 @dataclass
 class _Evaluator:
     """One call of `evaluate`."""

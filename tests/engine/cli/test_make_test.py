@@ -11,8 +11,9 @@ from urllib.parse import unquote
 
 import pytest
 
-from stateward.engine import Agent, App, Event, Failed, Final, Machine, state
+from stateward.engine import Agent, App, Event, Failed, Final, Machine, hook, state
 from stateward.engine.cli import pytest_check
+from stateward.engine.hooks import Redact
 from stateward.engine.testing import ScriptedModel
 from tests.support import help_desk
 from tests.support.cli import folder, stateward  # noqa: F401
@@ -256,3 +257,41 @@ def test_bad_input_is_refused_before_anything_is_written(words, said):
     store_chat("stateward.db")
     done = stateward("make-test", DESK, CHAT, *words)
     assert done.code == 2 and said in done.err and not Path("tests").exists()
+
+
+@hook("after", "model", "tool")
+def signed(call, result):
+    if call.point == "tool":
+        return f"{result}!"
+    return result.model_copy(
+        update={"message": result.message.model_copy(update={"content": f"{result.text}!"})}
+    )
+
+
+@state
+async def remember(run, mail: Mail) -> Sent:
+    await run.memory.write("seen", mail.to, {"by": run.id})
+    await run.memory.read("seen", mail.to)
+    for _ in range(2):
+        await run.call(deliver, mail.to, run.key)
+    await run.ask(ScriptedModel("Hello"), f"Greet {mail.to}")
+    return Sent()
+
+
+keyed = App(Machine("keyed", remember.on(Sent).to(Final("sent")), initial=remember), hooks=[signed, Redact()])
+
+
+def test_the_keys_are_those_that_the_masked_run_would_have_had(here, monkeypatch):
+    """A playback finds what memory and hooks did by their keys alone."""
+    monkeypatch.setitem(sys.modules, "keyed_target", module := type(sys)("keyed_target"))
+    vars(module).update(keyed=keyed, __file__="/elsewhere/keyed_target.py")
+
+    def keys_of(address, store=None):
+        with Agent(keyed.machine, hooks=keyed.hooks, store=store) as agent:
+            records = agent.run(Mail(to=address), id=f"to-{address}").records
+        return [record.data["call"] for record in records if "call" in record.data]
+
+    keys_of(help_desk.EMAIL, "stateward.db")
+    done = stateward("make-test", "keyed_target:keyed", f"to-{help_desk.EMAIL}", "--mask", "-o", "test_a.py")
+    assert done.code == 0, done.out
+    assert re.findall(r'"call":"(.*?)"', Path("test_a.jsonl").read_text()) == keys_of("person1@example.com")
