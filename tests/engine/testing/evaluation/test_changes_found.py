@@ -18,7 +18,8 @@ from stateward.engine import (
     state,
 )
 from stateward.engine.hooks import InjectContext, Redact
-from stateward.engine.testing import ScriptedModel, VirtualClock, evaluate
+from stateward.engine.testing import ScriptedModel, VirtualClock, evaluate, tool_call
+from stateward.machines import assistant
 from tests.support.evaluated import NoModel, clerk, say, shop, unchanged
 
 
@@ -53,10 +54,26 @@ def test_a_prompt(chats):
     assert (change.difference.first, change.difference.second) == ("Be brief.", "Be kind.")
 
 
-def test_a_tools_schema(chats):
+def test_a_tools_description(chats):
     change = found(chats, look_up="Find an order.")
     assert change.difference.part == "tools"
     assert "Look up an order" in change.summary and "Find an order" in change.summary
+
+
+def test_the_type_of_a_tools_parameter():
+    def adding(model, kind):
+        def add(amount: kind) -> str:
+            added.append(amount)
+            return "added"
+
+        return assistant(model, tools=[add])
+
+    added = []
+    agent = Agent(adding(ScriptedModel(tool_call("add", amount=1), "Done."), int))
+    say(agent, "a", "Add 1")
+    [run] = evaluate(adding(NoModel(), float), agent).failed
+    assert (run.divergence.difference.part, added) == ("tools", [1])
+    assert "integer" in str(run) and "number" in str(run)
 
 
 def test_the_model(chats):

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from stateward.engine import Agent, Archive, MemoryStore, Retry, StoreError
+from stateward.engine import Agent, Archive, MemoryStore, Retry, StoreError, only_if, tool
 from stateward.engine.testing import ScriptedModel, VirtualClock, evaluate
-from stateward.machines import fleet, inbox, outage, provisioner, publisher
+from stateward.machines import assistant, fleet, inbox, outage, provisioner, publisher
+from stateward.machines.assistants.stopping import Stopping
 from stateward.machines.fleets.practice import PracticeSite
 from stateward.machines.mail import Desk
 from stateward.machines.provisioning import ScalingPolicy
@@ -155,14 +156,36 @@ def test_the_demos_that_need_no_deps_to_be_evaluated(name, machine, runs, tmp_pa
 
 
 @each_file_of("conversations")
-def test_a_conversation_of_the_corpus_is_unchanged_until_its_prompt_changes(path):
+def test_a_conversation_of_the_corpus_is_unchanged_until_a_change_is_planted(path, monkeypatch):
     made, store = Recording(path), MemoryStore()
     with VirtualClock(), Agent(made.machine(), store=store) as agent:
         for query in made.queries:
             agent.send("chat", query, start=True)
-    today = Recording(path)
-    today.model = ScriptedModel()
-    unchanged(today.machine(), store)
-    today.system += " Be brief."
-    assert evaluate(today.machine(), store).failed[0].divergence.difference.part == "system prompt"
-    assert (today.made, today.model.requests) == ([], [])
+    today, model = Recording(path), ScriptedModel()
+    first, *others = today.tools
+
+    def machine(**change):
+        usual = {"tools": today.tools, "system": today.system, "repeats": len(today.messages)}
+        return assistant(model, **usual | change)
+
+    def found(**change):
+        [run] = evaluate(machine(**change), store).failed
+        return run.divergence
+
+    unchanged(machine(), store)
+    assert found(system=f"{today.system} Be brief.").difference.part == "system prompt"
+
+    @tool(name=first.name)
+    async def with_other_parameters(planted: int) -> str:
+        today.made.append(planted)
+
+    schema = found(tools=[with_other_parameters, *others])
+    assert schema.difference.part == "tools" and schema.seq == 2
+
+    rule = found(require=[only_if(first, lambda log, arguments: False)])
+    assert rule.kind == "call" and f"{first.name} was refused by the rule" in str(rule.difference.second)
+
+    monkeypatch.setattr(Stopping, "stuck", lambda self, log, asked: ("loop", "planted"))
+    guard = found()
+    assert (guard.kind, guard.stored_target, guard.target) == ("path", "use_tools", "hand_over")
+    assert (today.made, model.requests) == ([], [])
