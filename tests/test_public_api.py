@@ -26,8 +26,9 @@ MODULES = [
     "machines.provisioning", "machines.provisioning.practice", "machines.publishing", "machines.publishing.practice",
 ]  # fmt: skip
 MADE_BY_THE_ENGINE = {
-    "Breach", "Call", "Change", "Confirm", "DeadLetter", "DefinitionError", "Diff", "Finding", "Fold", "Log", "On",
-    "Outcome", "Picture", "Received", "Record", "Rehearsal", "Report", "Subscription", "Tool", "Trial",
+    "Breach", "Call", "Change", "Confirm", "DeadLetter", "DefinitionError", "Diff", "Divergence", "Evaluation",
+    "Finding", "Fold", "Log", "On", "Outcome", "Picture", "Received", "Record", "Rehearsal", "Report", "RunResult",
+    "Subscription", "Tool", "Trial",
 }  # fmt: skip
 EXPORTED = {
     f"{name}.{exported}": getattr(module, exported)

@@ -14,8 +14,8 @@ import pytest
 from stateward.engine import Agent, App, Event, Failed, Final, Machine, hook, state
 from stateward.engine.cli import pytest_check
 from stateward.engine.hooks import Redact
-from stateward.engine.testing import ScriptedModel
-from tests.support import help_desk
+from stateward.engine.testing import ScriptedModel, VirtualClock
+from tests.support import drafts, help_desk, spawners
 from tests.support.cli import folder, stateward  # noqa: F401
 from tests.support.help_desk import CHAT, NAME, PERSONAL, store_chat
 
@@ -295,3 +295,33 @@ def test_the_keys_are_those_that_the_masked_run_would_have_had(here, monkeypatch
     done = stateward("make-test", "keyed_target:keyed", f"to-{help_desk.EMAIL}", "--mask", "-o", "test_a.py")
     assert done.code == 0, done.out
     assert re.findall(r'"call":"(.*?)"', Path("test_a.jsonl").read_text()) == keys_of("person1@example.com")
+
+
+@state
+async def tell_parent(run, draft: drafts.Draft) -> Sent:
+    await run.send(run.parent, Mail(to=draft.text))
+    return Sent()
+
+
+def spawning():
+    write = drafts.writer(drafts.reviser(help_desk.OPERATOR, f"good:{help_desk.EMAIL}"))
+    child = drafts.refined(write, lambda *_: tell_parent.on(Sent).to(Final("told")), passed=tell_parent)
+    return spawners.gathering(
+        child,
+        over=lambda log, mail: [drafts.Task(text=mail.to)] * 2,
+        more=lambda wait: wait.on(Mail).stay(),
+    )
+
+
+def test_a_run_that_spawns_refines_and_sends_is_masked_and_still_passes(here, monkeypatch):
+    monkeypatch.setitem(sys.modules, "spawning_target", module := type(sys)("spawning_target"))
+    vars(module).update(spawning=spawning, __file__="/elsewhere/spawning_target.py")
+    with VirtualClock() as clock, Agent(spawning(), store="stateward.db") as agent:
+        agent.run(Mail(to=help_desk.EMAIL), id=CHAT)
+        clock.advance(1, agent)
+        stored = agent.get(CHAT)
+        assert [child.path.count("write") for child in stored.children] == [2, 2]
+        assert (stored.status, stored.log.count(Mail)) == ("done", 3)
+    done = stateward("make-test", "spawning_target:spawning", CHAT, "--mask")
+    assert done.code == 0 and "recording of 3 runs" in done.out, done.out
+    assert values_in("tests") == set()
