@@ -80,7 +80,7 @@ def _of_class(name: str, failure: Failure) -> Exception:
     if kind is Failure or not (isinstance(kind, type) and issubclass(kind, Exception)):
         return failure
     with contextlib.suppress(Exception):  # some classes cannot be subclassed, or made without their arguments
-        stand_in = _stand_in(kind)
+        stand_in = _stand_in(kind)  # type: ignore[arg-type]  # mypy takes the class to be unhashable
         error: Exception = stand_in.__new__(stand_in)
         error.args, error.__cause__ = (failure.message,), failure
         if isinstance(error, Failure):

@@ -354,9 +354,10 @@ class LivePlayback(Playback):
             if stored is None or new is None or table.name_now(stored.target or "") != new.target:
                 break
             entry, stored, new = stored, None, None
-        rows = (stored and stored.row, stored and stored.target, new and new.row, new and new.target)
+        then = (stored.row, stored.target) if stored else (None, None)
+        now = (new.row, new.target) if new else (None, None)
         return Divergence(
-            kind, summary, top.id, top.head.machine, (stored or entry).seq, entry.target or "", *rows
+            kind, summary, top.id, top.head.machine, (stored or entry).seq, entry.target or "", *then, *now
         )
 
 

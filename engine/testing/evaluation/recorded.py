@@ -242,7 +242,7 @@ class _FollowingInterpreter(PlayedInterpreter):
 
     def _deadline(self, node: Node, label: str, event: Event, now: float) -> float:
         """A backoff lasts as long as it did, whatever its jitter would be now."""
-        step = self._track and self._track.next_step
+        step = self._track.next_step if self._track else None
         if node.role == "retry" and step is not None:
             for owner, _, deadline in step.detail.get("timers", ()):
                 if self.run_state.table.name_now(owner) == node.name:

@@ -247,12 +247,12 @@ def _note_result(
     stored = call.stored if call is not None else None
     if stored is None or stored.result is None or stored.result.seq in track.matched:
         stored, call = _next_try(track, event.call), None
-    result = stored and stored.result
+    result = stored.result if stored else None
     if result is None:
         if stored is None and (playback.is_cut_short(track) or run.node.kind == "each"):
             return _unwritten(run, event)
         new = run.write_note(event, cause)
-        playback.part_at(track, _new_result(new), stored and stored.request, kind="call")
+        playback.part_at(track, _new_result(new), stored.request if stored else None, kind="call")
         return new
     assert stored is not None
     track.matched.add(result.seq)

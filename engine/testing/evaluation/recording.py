@@ -224,8 +224,10 @@ def is_dismissal(record: Record) -> bool:
 
 def accident(record: Record | None) -> Literal["crash", "time limit"] | None:
     """What cut an activity short, if this record says that it was no event."""
-    if record is None or holds(record, Resumed):
-        return record and "crash"
+    if record is None:
+        return None
+    if holds(record, Resumed):
+        return "crash"
     if record.origin != "activity" or not holds(record, Failed):
         return None
     failure = record.data

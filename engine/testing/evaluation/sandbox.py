@@ -319,8 +319,10 @@ class PlayedContext(RunContext):
         super().__init__(environment, node, key, outer)
         ours = self.host.id, self.visit.seq
         if key is not None and outer is None and (stored := self.playback.seed_of_keys(*ours)) != ours:
-            due = due_hooks(self.host.interpreter)
-            self._key = next((hook_key(*stored, *each) for each in due if hook_key(*ours, *each) == key), key)
+            for owner, when, hook in due_hooks(self.host.interpreter):
+                if hook_key(*ours, owner, when, hook) == key:
+                    self._key = hook_key(*stored, owner, when, hook)
+                    break
 
     @property
     def playback(self) -> Playback:
@@ -462,13 +464,14 @@ class _SandboxStore(MemoryStore):
         self._originals = tuple(f"{id}/" for id in recording.originals())
 
     def head(self, run: str) -> Head | None:
-        return (self._source if self._is_an_originals(run) else super()).head(run)
+        return self._source.head(run) if self._is_an_originals(run) else super().head(run)
 
     def heads(self, query: Query) -> list[Head]:
-        return (self._source if self._is_an_originals(query.parent) else super()).heads(query)
+        return self._source.heads(query) if self._is_an_originals(query.parent) else super().heads(query)
 
     def records(self, run: str, after: int, upto: int) -> list[Record]:
-        return (self._source if self._is_an_originals(run) else super()).records(run, after, upto)
+        read = self._source.records if self._is_an_originals(run) else super().records
+        return read(run, after, upto)
 
     def _is_an_originals(self, run: str | None) -> bool:
         return f"{run}/".startswith(self._originals) and not f"{run}/".startswith(self._top)
