@@ -16,6 +16,7 @@ _MAX_LISTED = 12
 _COLUMN = 380
 """Two columns fit a notebook's cell, which does not shrink a picture. A wider diagram is scaled to them."""
 _TONES = ("first", "second")
+SAME_PATH = "The runs took the same path"
 
 
 class Comparison(Picture):
@@ -51,7 +52,7 @@ def compare(
     difference = first_difference(*traces)
     shared = steps_together(*runs)
     if shared == len(runs[0]) == len(runs[1]):
-        summary = "The runs took the same path"
+        summary = SAME_PATH
     elif shared == 0:
         summary = "The runs differ from the start"
     else:

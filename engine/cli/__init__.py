@@ -28,6 +28,7 @@ _COMMANDS = {
     "eval": "evaluation:command",
     "serve": "serving:serve",
     "cancel": "control:cancel",
+    "compare": "compare:command",
     "delete": "manage:delete",
     "export": "manage:export",
     "fork": "control:fork",

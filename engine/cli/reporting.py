@@ -64,6 +64,8 @@ def headline(outcome: Outcome) -> list[terminal.Part]:
     parts: list[terminal.Part] = [formatting.status(outcome.status)]
     if outcome.state != outcome.status:
         parts.append(f" in {outcome.state}")
+    if outcome._head.phase == "held":
+        parts += [", ", ("held until it is resumed", "yellow")]
     if outcome.degraded:
         parts += [", ", ("degraded", "magenta")]
     if outcome.deadline is not None and outcome.status in ("waiting", "running"):
@@ -124,7 +126,10 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
             offer("    ", *words, options=sender)
     if (more := len(pending) - _MAX_PENDING) > 0:
         offer(f"  And {more:,} more: ", "runs", options=("--children", "--status", "waiting"))
-    if outcome.status == "running" or (outcome.status == "waiting" and not pending):
+    if outcome._head.phase == "held":
+        terminal.say("  It is a held fork, so nothing runs and no timer fires. Release it with:")
+        offer("    ", "resume", outcome.id)
+    elif outcome.status == "running" or (outcome.status == "waiting" and not pending):
         terminal.say("  If no process is driving it, carry on with:")
         offer("    ", "resume", outcome.id)
     elif outcome._head.awaits < 0 and any(child.status == "running" for child in outcome._unfinished):

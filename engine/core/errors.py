@@ -93,12 +93,15 @@ def describe(error: BaseException) -> str:
     return escape_surrogates(message) or type(error).__name__
 
 
-def explain(error: Exception) -> str:
-    """A validation error on one line, without the values, which may be large or secret."""
+def explain(error: Exception, *, wrapped: bool = False) -> str:
+    """A validation error on one line, without the values, which may be large or secret.
+
+    With `wrapped`, the value was validated as the only item of a list, whose index is left out.
+    """
     if not isinstance(error, ValidationError):
         return str(error)
     faults = error.errors(include_url=False)[:10]
-    lines = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}{_namesake_note(f)}" for f in faults)
+    lines = (f"{'.'.join(map(str, f['loc'][wrapped:]))}: {f['msg']}{_namesake_note(f)}" for f in faults)
     return "; ".join(line.removeprefix(": ") for line in lines)
 
 

@@ -12,7 +12,7 @@ StoredPhase = Literal["ready", "busy", "settled", "held"]
 """The phase as a run's head stores it, which is all that the next owner needs to know.
 
 "ready": no work has begun. "busy": hooks or an activity may have begun. "settled": there is only waiting left.
-"held": a fork that begins nothing until someone resumes it.
+"held": a fork that begins nothing until someone resumes it, or sends it an event that it takes.
 """
 
 

@@ -25,6 +25,7 @@ _NICKNAMES = {
     "@YEARLY": "0 0 1 1 *",
 }
 _EXAMPLES = 'Write a time of day such as "09:30", or a cron expression such as "0 9 * * MON-FRI".'
+_FIELD_SIZES = {"second": 60, "minute": 60, "hour": 24, "day-of-month": 31, "month": 12, "day-of-week": 7}
 _ANY_DAY = datetime(2000, 1, 1)
 
 
@@ -129,6 +130,12 @@ def _check_cron(cron: str) -> None:
     fields = cron.split()
     if len(fields) not in (5, 6):
         raise ValueError(f"that is not a time of day, nor the five fields of a cron expression. {_EXAMPLES}")
+    for text, (name, size) in zip(reversed(fields), reversed(_FIELD_SIZES.items()), strict=False):
+        if (step := max(map(int, re.findall(r"/([0-9]+)", text)), default=0)) > size:
+            raise ValueError(
+                f"its {name} has a step of {step}, but that field has only {size} values, and a step does not carry "
+                "into the next field. For a fixed interval, use after(...)."
+            )
     never = ValueError("it would never fire, since no date matches. For the last day of a month, write L.")
     try:
         # The library refuses 30 February as it does day 32, so first try the days in any month.

@@ -11,7 +11,7 @@ from stateward.engine.core.arguments import takes
 from stateward.engine.core.builtin import is_builtin
 from stateward.engine.core.class_paths import qualified_name
 from stateward.engine.core.events import Event, Failed, is_event
-from stateward.engine.core.introspect import is_async, name_of
+from stateward.engine.core.introspect import is_async, label_of
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.requirements import FollowedBy, StateRule
@@ -122,7 +122,7 @@ def _functions(table: Table) -> Iterator[str]:
         if isinstance(node.state, Fanout) and node.state._over:
             pure.append(("over=", node.state._over))
         for what, function in pure:
-            where = f"{name_of(function)!r} in {node.name!r}"
+            where = f"{label_of(function)!r} in {node.name!r}"
             if is_async(function):
                 yield f"Async {what}: {where} cannot wait. Make it a plain def, and do the I/O in a state."
             elif not takes(function, 2):
@@ -141,7 +141,7 @@ def _functions(table: Table) -> Iterator[str]:
                 yield f"{node.name!r} defers {row.event.__name__}. Only outside events can be held, and ChildEnded."
     for hook in hooks:
         if not takes(hook, 2):
-            yield f"The hook {name_of(hook)!r} must take two arguments. Write it as (run, event)."
+            yield f"The hook {label_of(hook)!r} must take two arguments. Write it as (run, event)."
 
 
 def _targets(node: Node) -> Iterator[Node]:

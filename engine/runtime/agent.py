@@ -222,9 +222,9 @@ class Agent(Archive):
         activity fail. If `id` is a child, such as an approval, its whole family is forked, and the top is returned.
         A replacement that does not fit raises `EventRefused`, and nothing is written.
 
-        With `hold`, the fork does no work until you `resume` it or `send` to it. It is also held if the original
-        had effects after that point, which `repeats` on the outcome lists. `actor` is journalled as the one who
-        forked. It and `metadata` are the sender of an outside event in `replace`.
+        With `hold`, the fork does no work until you `resume` it or `send` it an event that it takes. It is also held
+        if it has work or a timer, and the original had effects after that point, which `repeats` on the outcome lists.
+        `actor` is journalled as the one who forked. It and `metadata` are the sender of an outside event in `replace`.
         """
         services, by = self._services, _sender(actor, None, metadata)
         check_id(id)

@@ -141,7 +141,7 @@ class LocalHost:
             head, self.final_head = self.final_head, None
             return head.status if head else None
 
-        event = envelope.event if envelope else run_state.event
+        event, loaded = envelope.event if envelope else run_state.event, self.journal.head
         failure = await execute.inside_run_hooks(self._environment, event, "before", proceed)
         if errors:
             raise errors[0]
@@ -150,6 +150,8 @@ class LocalHost:
             if envelope is not None and envelope in self._mailbox.waiting and not is_new:
                 refusal = EventRefused(f"run {self.id!r} did not take the event: {failure.message}")
                 self._mailbox.resolve(envelope, refusal)
+                if loaded and loaded.phase == "held" and await self.release("held", loaded.status):
+                    return
             elif is_new or run_state.ended is None:
                 self.interpreter.fail(failure, self.services.now())
         await self.run()  # to store what the hooks have noted, and to take what they have sent

@@ -173,7 +173,7 @@ class Outcome:
 
     @cached_property
     def repeats(self) -> list[str]:
-        """For a fork: the effects that the original had after the fork's point, which it may do again."""
+        """For a fork: the effects that the runs up its line had after the fork's point, which it may do again."""
         fork = self._last_fork()
         return list(fork.detail["repeats"]) if fork else []
 

@@ -159,6 +159,13 @@ class Runner:
         if head.status in ENDED and not has_input and self._mode is not Mode.BACKGROUND:
             self.final_head = head  # this needs no replay, so it works even if the machine has changed
             return None
+        if head.phase == "held" and envelope is not None:
+            from stateward.engine.runtime.forks.releasing import releases
+
+            if not await releases(services, head, envelope):
+                envelope.answer()
+                self.final_head = head
+                return None
         host = await self._make_host(await services.cache.take(head), head, head.parent)
         if envelope is not None and envelope.stored_id is None:
             if self._mode is Mode.RECORD_ONLY:

@@ -18,6 +18,7 @@ from stateward.engine.journal.store import Entry, Head, not_found
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest, refuse_to_wait_for_itself
 from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.forks.releasing import releases
 from stateward.engine.runtime.heads import make_head
 from stateward.engine.runtime.local import LocalBackend
 from stateward.engine.runtime.outcome import Outcome
@@ -136,6 +137,11 @@ class TemporalBackend:
         mode: Mode,
     ) -> Head | None:
         """Returns None if the run has ended without looking at the envelope."""
+        if envelope is not None and (held := await self.services.io(self.services.store.head, id)):
+            is_held = held.phase == "held" and held.owner is None
+            if is_held and not await releases(self.services, held, envelope):
+                envelope.answer()
+                return held
         head, is_new = await self._adopt(id, start)
         if head.status in ENDED:
             return None

@@ -43,6 +43,10 @@ def breaches(simulation, runs):
         is_asked_for = any(
             other.run.partition("/")[0] == new and other.verb != "fork" for other in simulation.requests
         )
+        notes = [record for record in runs[new][1] if record.type == "Forked"]
+        if notes[-1].detail["repeats"] and not is_asked_for:
+            worked = {run for run, *_ in (*simulation.effects, *simulation.ruled_effects) if run in family}
+            yield from (f"{id} may repeat effects, and has worked unasked" for id in sorted(worked))
         if request.options["hold"] and not is_asked_for:
             written = {id: simulation.heads[id] for id in family}
             worked = [id for id, heads in written.items() if len(heads) > 1 and heads[0].status not in _ENDED]

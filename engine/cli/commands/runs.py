@@ -74,14 +74,14 @@ def command(
     limit = _PAGE + 1 if paged else limit
     with open_archive(store) as archive:
         runs = archive.runs(**chosen, children=children, limit=limit)
+        rows = [] if as_json else [_row(run) for run in (runs[:_PAGE] if paged else runs)]
     if as_json:
         with terminal.json_lines() as emit:
             for run in runs:
-                emit({name: getattr(run, name) for name in _FIELDS})
+                emit({name: getattr(run, name) for name in _FIELDS} | {"held": run._head.phase == "held"})
     elif runs:
-        shown = runs[:_PAGE] if paged else runs
-        terminal.table(("ID", "MACHINE", "STATUS", "STATE", "CHANGED", "WAITS FOR"), map(_row, shown))
-        if len(shown) < len(runs):
+        terminal.table(("ID", "MACHINE", "STATUS", "STATE", "CHANGED", "WAITS FOR"), rows)
+        if len(rows) < len(runs):
             terminal.warn(f"These are the newest {_PAGE}. Pass --limit N for more, or --json for all.")
     else:
         terminal.warn("No runs.")
@@ -97,8 +97,10 @@ def _status(word: str) -> Status:
 
 def _row(run: Outcome) -> list[terminal.Part]:
     state = (f"{run.state} (degraded)", "magenta") if run.degraded else run.state
-    takes = ", ".join(run.takes) if run.status == "waiting" else ""
-    if Approve.__tag__ in run.takes and run.newer_queries:
+    asking = (run.pending or [run]) if run.status == "waiting" else []
+    tags = list(dict.fromkeys(tag for each in asking for tag in each.takes))
+    takes = ", ".join(["resume (held)", *tags] if run._head.phase == "held" else tags)
+    if any(Approve.__tag__ in each.takes and each.newer_queries for each in asking):
         takes += " (the user has written since)"
     changed = (formatting.local_time(run.updated), "dim")
     return [run.id, run.machine, formatting.status(run.status), state, changed, takes]

@@ -61,7 +61,7 @@ def command(
         elif follow:
             _follow(archive, id, lambda record: emit(record.to_dict()))
         else:
-            emit(run.to_dict())
+            emit(run.to_dict() | {"held": run._head.phase == "held"})
 
 
 def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) -> None:
@@ -81,6 +81,8 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
         tokens = f", {usage.input_tokens or 0:,} tokens in and {usage.output_tokens or 0:,} out"
         cost = "" if usage.cost is None else f", cost {usage.cost:.4f}"
         terminal.say(f"  {calls}{tokens if usage.tokens else ''}{cost}. --prompt N shows what one sent.")
+    for effect in run.repeats if run._head.phase == "held" else ():
+        terminal.say((f"  It may repeat {effect}", "yellow"))
     _show_refined_in_vain(run)
     for child in run.children:
         terminal.say(f"  child {child.id}: ", *headline(child))

@@ -14,6 +14,7 @@ from stateward.engine.core.proof.inputs import missing_inputs, refused_by_childr
 from stateward.engine.core.proof.moves import Moves
 from stateward.engine.core.proof.report import Finding, Report
 from stateward.engine.core.proof.spawns import spawn_problems
+from stateward.engine.core.proof.spent import spent_bounds
 from stateward.engine.core.proof.tool_notes import sendable_tool_events, unknown_tools
 from stateward.engine.core.proof.tool_rules import ToolSurvey
 from stateward.engine.core.proof.walks import Move, Path, Problem, grouped
@@ -75,6 +76,7 @@ class _Proof:
             *traps(moves),
             *unrouted_inputs(moves),
             *_missing_rows(moves, has_deadline),
+            *spent_bounds(moves),
             *spawn_problems(moves, has_deadline),
             *_dead_rows(moves),
             *dead_choice_rows(moves),

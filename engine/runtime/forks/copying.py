@@ -1,18 +1,16 @@
 """The records and heads of a fork and of its children."""
 
-import json
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Forked
 from stateward.engine.core.fanout import prefix
-from stateward.engine.core.machine import Machine
 from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import ENDED, Record, Status
-from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.journal.store import Head, Query, Write, wake_body
-from stateward.engine.runtime.forks import messages
+from stateward.engine.runtime.forks import effects, messages
 from stateward.engine.runtime.forks.point import Point
 from stateward.engine.runtime.forks.replacing import Replacement
 from stateward.engine.runtime.heads import make_head
@@ -54,32 +52,47 @@ class Copy:
             self._records.append(replacement.start(is_child=original.parent is not None))
         self._visit = self._interpreter.run_state.entry_record.seq if count else 0
         """The last visit that is copied."""
-        self._children, redone = self._copy_children()
+        self._children, redone, past = self._copy_children()
         self._repeats: list[str] = []
         self._note_earlier_fork()
         self._note = self._note_fork(replacement)
         if replacement is not None and count:
             self._records += replacement.put()
         self._repeats += self._effects_to_repeat(redone, replacement)
+        self._repeats += (self._inherited_effects(past) - Counter(self._repeats)).elements()
 
     def writes(self, hold: bool) -> list[Write]:
         """For the top of the fork. With `hold`, nothing in it begins until it is resumed."""
-        run_state = self._interpreter.run_state
-        has_spawned = run_state.spawned is not None and bool(run_state.spawned.pools)
-        only_waits = self._waits and not (self._has_moved and run_state.deferred) and not has_spawned
-        is_held = hold or bool(self._repeats and not run_state.ended and not only_waits)
-        holds_children = hold or (is_held and self._point.replaces)
-        if holds_children and not self._point.replaces:
-            self._repeats += (effect for child in self._descendants() for effect in child._repeats)
-        writes = self._writes(None, is_held, holds_children, wakes_parent=False)
+        writes = self._writes(None, is_held=False, wakes_parent=False)
+        posts = messages.under_way(writes)
+        if hold or self._stays_held or (self._repeats and (posts or self._would_work_unasked)):
+            if not self._point.replaces:
+                theirs = Counter(effect for child in self._descendants() for effect in child._repeats)
+                self._repeats += (theirs - Counter(self._repeats)).elements()
+            writes = self._writes(None, is_held=True, wakes_parent=False)
         # Messages go with the last write, when all their receivers exist.
-        return [*writes[:-1], replace(writes[-1], posts=messages.under_way(writes))]
+        return [*writes[:-1], replace(writes[-1], posts=posts)]
 
-    def _writes(
-        self, parent: str | None, is_held: bool, holds_children: bool, *, wakes_parent: bool
-    ) -> list[Write]:
+    @property
+    def _would_work_unasked(self) -> bool:
+        """Whether a hook, an activity, a timer or a child would run with no outside event."""
+        interpreter, run_state = self._interpreter, self._interpreter.run_state
+        if self._has_moved and interpreter.has_hooks:
+            return True
+        if run_state.ended:
+            return False
+        has_spawned = run_state.spawned is not None and bool(run_state.spawned.pools)
+        has_input = self._has_moved and bool(run_state.deferred)
+        return not self._waits or interpreter.deadline is not None or has_spawned or has_input
+
+    @property
+    def _stays_held(self) -> bool:
+        """Whether it is a plain copy of a fork that is held."""
+        return self._original.phase == "held" and self._is_whole and not self._point.replaces
+
+    def _writes(self, parent: str | None, *, is_held: bool, wakes_parent: bool) -> list[Write]:
         status, phase = self._status()
-        if is_held and status not in ENDED:
+        if (is_held or self._stays_held) and status not in ENDED:
             if phase == "settled":
                 self._note.detail["entered"] = True
             status, phase = "running" if self._interpreter.run_state.ended else "waiting", "held"
@@ -90,13 +103,15 @@ class Copy:
             is_awaited = self._has_spawned(child._id) or (
                 head.awaits > 0 and not self._has_recorded_end_of(child._id)
             )
-            writes += child._writes(self._id, holds_children, holds_children, wakes_parent=is_awaited)
+            writes += child._writes(self._id, is_held=is_held, wakes_parent=is_awaited)
         return writes
 
     def _status(self) -> tuple[Status, StoredPhase]:
         """What the head says, unless it is held."""
         interpreter, original = self._interpreter, self._original
         ended = interpreter.run_state.ended
+        if self._stays_held:
+            return "running", "ready"
         if ended:
             must_cancel = any(not child._interpreter.run_state.ended for child in self._children)
             must_cancel |= bool(interpreter.run_state.spawned and interpreter.run_state.spawned.pools)
@@ -139,13 +154,14 @@ class Copy:
     def _has_recorded_end_of(self, child: str) -> bool:
         return int(child.rpartition(".")[2]) in self._interpreter.run_state.children
 
-    def _copy_children(self) -> tuple[list["Copy"], list[Head]]:
-        """The children that come along, and the original's that the fork may start afresh.
+    def _copy_children(self) -> tuple[list["Copy"], list[Head], list[Head]]:
+        """The children that come along, the original's that the fork may start afresh, and those that are past.
 
         Those of the last visit come along at the end of the original, and with a replacement if they had begun.
         So do the spawned children that are alive.
         """
         original, point, copies, redone = self._original, self._point, list[Copy](), list[Head]()
+        past = list[Head]()
         visit = original.id + prefix(self._interpreter.run_state).removeprefix(self._id)
         for head in self._services.store.heads(Query(parent=original.id)):
             new = self._id + head.id.removeprefix(original.id)
@@ -166,7 +182,9 @@ class Copy:
                 int(head.id.rpartition("/")[2].partition(".")[0]) >= self._visit and not has_ended
             ):
                 redone.append(head)
-        return copies, redone
+            else:
+                past.append(head)
+        return copies, redone, past
 
     def _effects_to_repeat(self, redone: list[Head], replacement: Replacement | None) -> list[str]:
         services, interpreter, original = self._services, self._interpreter, self._original
@@ -180,14 +198,26 @@ class Copy:
         again += replacement.requests_undone() if replacement else []
         kept = {record.seq for record in replacement.kept} if replacement else set()
         again += (record for record in self._originals[self._count :] if record.seq not in kept)
-        repeats = [*_effects(interpreter.machine, again), *messages.sent_outside(self._top, again)]
+        repeats = effects.begun(interpreter.machine, self._top, again)
         for head in (member for child in redone for member in services.store.family(child)):
             theirs = list(services.store.read(head.id, 0, head.seq))
-            repeats += _effects(services.definitions.machine_of(head), theirs)
-            repeats += messages.sent_outside(self._top, theirs)
+            repeats += effects.begun(services.definitions.machine_of(head), self._top, theirs)
         if self._point.replaces:
             repeats += (effect for child in self._children for effect in child._repeats)
         return repeats
+
+    def _inherited_effects(self, past: list[Head]) -> Counter[str]:
+        """If the original is itself a fork: the effects of the runs up its line that lie after the point."""
+        services, interpreter, ahead = self._services, self._interpreter, Counter[str]()
+        if not interpreter.run_state.ended or self._has_moved or self._stays_held:
+            ahead = effects.still_ahead(interpreter.machine, self._top, self._originals[: self._count])
+        for head in (member for child in past if ahead for member in services.store.family(child)):
+            theirs = list(services.store.read(head.id, 0, head.seq))
+            ahead -= effects.had_since_fork(services.definitions.machine_of(head), self._top, theirs)
+        for record in self._originals[self._count :]:
+            if holds(record, Forked):
+                ahead |= Counter(record.detail["repeats"])
+        return ahead
 
     def _note_earlier_fork(self) -> None:
         """If the original had itself copied these records, note whose they are, so that their work keeps its keys."""
@@ -221,16 +251,3 @@ class Copy:
         run_state.apply(note, fork)
         self._records.append(note)
         return note
-
-
-def _effects(machine: Machine, records: Iterable[Record]) -> list[str]:
-    """The activities and calls in these records that do not say that they may be repeated."""
-    table, found = machine._table, []
-    for record in records:
-        node = table.nodes.get(table.name_now(record.target or ""))
-        if record.target is not None and node and node.kind == "working" and not node.state._repeatable:
-            found.append(f"the activity of {node.name!r}")
-        elif holds(record, ToolCallRequested) and not (call := record.data)["repeatable"]:
-            arguments = json.dumps(call["arguments"], ensure_ascii=False)
-            found.append(f"the call {call['name']} {arguments[:200]}")
-    return found

@@ -178,7 +178,7 @@ def _fitted(tool: Tool[..., Any], value: Any) -> Any:
     except ValueError as error:
         returns = inspect.formatannotation(tool._parameters.hints.returns)
         raise EventRefused(
-            f"{tool.name} returns {returns}, and {value!r:.80} does not fit ({explain(error)[:300]})."
+            f"{tool.name} returns {returns}, and {value!r:.80} does not fit ({explain(error, wrapped=True)[:300]})."
         ) from None
 
 

@@ -12,10 +12,23 @@ from stateward.engine.runtime.forks import calls
 
 _NAMED = re.compile(r"\s*([^\s{]*)\s*(\{.*)?", re.DOTALL)
 """A class's name and its fields as JSON, either of which may be left out."""
+_WITHOUT_JSON = re.compile(r"\s*(Failure|Reply)\s*(\(.*\))?\s*", re.DOTALL)
+_EXAMPLES = {
+    "Failure": '{"kind": "transient", "message": "down"}',
+    "Reply": '{"message": {"role": "assistant", "content": "Hello"}}',
+}
 
 
 def meant(text: str, record: Record, machine: Machine) -> object:
     """Text for a reply, JSON or text for a tool's result, and else a class with its fields: `Reject {"reason": ""}`."""
+    if calls.is_result(record) and (bare := _WITHOUT_JSON.fullmatch(text)):
+        name = bare[1]
+        if name == "Failure" or calls.is_reply(record):
+            as_reply = f"Reply {_EXAMPLES['Reply'].replace('Hello', name)}"
+            as_text = as_reply if calls.is_reply(record) else f'"{name}", in quotes'
+            raise EventRefused(
+                f"{name} needs its fields as JSON: {name} {_EXAMPLES[name]}. For the word itself, write {as_text}."
+            )
     match = _NAMED.fullmatch(text)
     name, fields = match.groups() if match else (None, None)
     try:

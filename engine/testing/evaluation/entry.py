@@ -12,7 +12,7 @@ import anyio
 from stateward.engine.core.app import App
 from stateward.engine.core.arguments import check_id, listed
 from stateward.engine.core.errors import StatewardError, describe
-from stateward.engine.core.introspect import is_async, name_of
+from stateward.engine.core.introspect import is_async, label_of
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.hooks.hook import Hook
@@ -278,14 +278,14 @@ def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:
             else passes(stored, replayed)
         )
     except AssertionError as error:
-        return str(error) or f"An assertion of {name_of(passes)} failed"
+        return str(error) or f"An assertion of {label_of(passes)} failed"
     except Exception as error:
-        return f"{name_of(passes)} raised {type(error).__name__}: {describe(error)}"
+        return f"{label_of(passes)} raised {type(error).__name__}: {describe(error)}"
     if verdict is None or verdict:
         return ""
     return (
         not isinstance(verdict, int | float) and str(verdict)
-    ) or f"{name_of(passes)} returned {verdict!r}"
+    ) or f"{label_of(passes)} returned {verdict!r}"
 
 
 def _unpacked(target: Machine | App | Agent, options: Options) -> tuple[Machine, dict[str, Any]]:

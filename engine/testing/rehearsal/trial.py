@@ -9,7 +9,7 @@ import trio
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Cancelled, Failed
-from stateward.engine.core.introspect import name_of
+from stateward.engine.core.introspect import label_of
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import ENDED
 from stateward.engine.loop import threads
@@ -75,10 +75,10 @@ def play(scenario: Scenario, script: Script, variations: Variations | None = Non
             try:
                 verdict = await threads.resolved(invariant(outcome, harness.deps))
                 if verdict is not None and not verdict:
-                    broken[name_of(invariant)] = f"it returned {verdict!r}."
+                    broken[label_of(invariant)] = f"it returned {verdict!r}."
             except Exception as error:
                 message = f"{type(error).__name__}: {error}".removeprefix("AssertionError: ")
-                broken[name_of(invariant)] = message or "an assertion failed."
+                broken[label_of(invariant)] = message or "an assertion failed."
         injected = tuple(fault for fault in script if fault in harness.injected)
         trial = Trial(tuple(map(str, injected)), outcome, harness.deps, broken)
         return TrialResult(

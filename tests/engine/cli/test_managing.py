@@ -1,9 +1,12 @@
-"""`cancel`, `fork`, `delete`, `prune`, `export` and `import`."""
+"""`cancel`, `fork`, `compare`, `delete`, `prune`, `export` and `import`."""
 
 from pathlib import Path
 
 import pytest
 
+from stateward.engine import Agent, UserQueryReceived, tool
+from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.machines import assistant
 from tests.engine.cli.orders import PEN, PIANO, listed, shown
 from tests.support.cli import stateward
 
@@ -80,3 +83,37 @@ def test_an_export_goes_into_another_store_and_carries_on_there():
 def test_a_bad_import_leaves_no_store():
     result = stateward("import", "shop.py", "--store", "new.db")
     assert result.code == 2 and "line 1 of 'shop.py'" in result.err and not Path("new.db").exists()
+
+
+def test_show_and_runs_say_that_a_fork_is_held():
+    stateward("fork", "pen", "--at", 2, "--id", "again")
+    assert "held until it is resumed" in stateward("show", "again").out
+    assert ["(held)" in line for line in stateward("runs").out.splitlines()[1:]] == [True, False, False]
+    assert [run["held"] for run in stateward("runs", "--json").lines] == [True, False, False]
+    assert shown("again")["held"] and not shown("pen")["held"]
+
+
+def test_compare_prints_the_first_difference_and_exits_with_1_if_there_is_one():
+    stateward("fork", "pen", "--id", "twin")
+    same = stateward("compare", "pen", "twin")
+    assert (same.code, same.out) == (0, "The runs took the same path\n")
+    other = stateward("compare", "pen", "piano", "-o", "both.svg")
+    assert other.code == 1 and "piano" in other.out and "<svg" in Path("both.svg").read_text()
+    [found] = stateward("compare", "pen", "piano", "--json").lines
+    assert found["differ"] and found["difference"]["records"] == [["pen", 1], ["piano", 1]]
+    assert stateward("compare", "pen", "pan").code == 2
+    assert stateward("compare", "pen", "piano", "-o", "both.dot").code == 2
+
+
+def test_runs_lists_what_a_chats_call_waits_for():
+    @tool(approval=True)
+    async def refund() -> str:
+        return "paid"
+
+    with Agent(assistant(ScriptedModel(tool_call(refund)), tools=[refund]), store="chats.db") as agent:
+        agent.run(UserQueryReceived(content="Hi"), id="chat")
+    out = stateward("runs", "--store", "chats.db").out
+    assert "Approve, Reject" in out and "Interrupt" not in out
+    stateward("export", "-o", "all.jsonl")
+    stateward("import", "all.jsonl", "--store", "chats.db")
+    assert stateward("compare", "chat", "pen", "--store", "chats.db").code == 2

@@ -1,8 +1,9 @@
 import pytest
 
-from stateward.engine import Approve, Failure, Reject, UserQueryReceived, tool
+from stateward.engine import Approve, EventRefused, Failure, Reject, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
+from tests.engine.runtime.test_fork_holds import Retire, Unheard, thinking
 from tests.engine.runtime.test_fork_replacing import quoting, shop
 from tests.support.kit import Answer
 
@@ -38,3 +39,13 @@ def test_a_rejection_is_replaced_by_an_approval(cluster):
     assert [each.event.name for each in agent.resume(held.id).pending] == ["refund"]
     agent.send("chat", Reject(call=call))
     assert agent.resume(agent.fork(call, at=2, replace=Approve(), hold=True).id).event.content == "paid"
+
+
+def test_a_refused_event_leaves_a_fork_held_and_one_that_it_takes_releases_it(cluster):
+    agent = cluster(thinking(paid := []))
+    agent.run(id="r")
+    fork = agent.fork("r", at=4, new_id="f")
+    with pytest.raises(EventRefused, match="still held"):
+        agent.send("f", Unheard())
+    assert (agent.get("f")._head, paid) == (fork._head, ["r"])
+    assert (agent.send("f", Retire()).status, paid) == ("done", ["r", "f"])
