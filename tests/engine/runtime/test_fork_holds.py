@@ -132,11 +132,10 @@ def test_a_key_that_the_original_had_leaves_a_fork_held(clock):
 
 
 def test_an_event_that_a_hook_denies_leaves_a_fork_held(clock):
-    @hook("wrap", "run")
-    async def deny(call, proceed):
+    @hook("before", "run")
+    def deny(call):
         if call.run.id == "f":
             raise Failure("denied", "not you")
-        return await proceed(call)
 
     with Agent(cooling_off(paid := []), hooks=[deny]) as agent:
         agent.send("r", Answer(text="go"), start=True)
@@ -190,4 +189,5 @@ def test_a_misfit_is_explained_with_no_index_and_a_bare_failure_is_not_text():
         with pytest.raises(EventRefused) as refused:
             agent.fork("r", at=3, replace=TypedText("Failure"))
         advice = str(refused.value).partition("write ")[2].rstrip(".")
-        assert agent.fork("r", at=3, replace=TypedText(advice)).log.all(Answer)[-1].text == "Failure"
+        agent.fork("r", at=3, replace=TypedText(advice), new_id="f")
+        assert agent.resume("f").log.all(Answer)[-1].text == "Failure"
