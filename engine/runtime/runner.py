@@ -160,7 +160,7 @@ class Runner:
             self.final_head = head  # this needs no replay, so it works even if the machine has changed
             return None
         if head.phase == "held" and envelope is not None:
-            from stateward.engine.runtime.forks.releasing import releases
+            from stateward.engine.runtime.held_forks import releases
 
             if not await releases(services, head, envelope):
                 envelope.answer()

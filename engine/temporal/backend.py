@@ -18,8 +18,8 @@ from stateward.engine.journal.store import Entry, Head, not_found
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest, refuse_to_wait_for_itself
 from stateward.engine.runtime.envelope import Envelope
-from stateward.engine.runtime.forks.releasing import releases
 from stateward.engine.runtime.heads import make_head
+from stateward.engine.runtime.held_forks import releases
 from stateward.engine.runtime.local import LocalBackend
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services

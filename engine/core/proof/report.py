@@ -11,6 +11,7 @@ _EACH_APPROVED = "only after Approve, each time"
 Rule = Literal[
     "endless loop", "no way to finish", "no input", "dead row", "unrouted failure", "no deadline", "requirement",
     "unrouted hook failure", "outside event", "unknown tools", "unreachable tool", "unrouted input", "lost child",
+    "spent bound",
 ]  # fmt: skip
 
 
