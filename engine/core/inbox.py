@@ -57,6 +57,9 @@ class Inbox(Generic[InputT]):
         """Remove an input that has been taken or refused."""
         del self.waiting[item]
 
+    def not_taken(self, sender: str | None, why: str) -> None:
+        """A message from that run is on record as not taken. A backend may log that, since no sender waits."""
+
     def put_off(self, item: InputT) -> None:
         """Keep a message for a later state."""
         self.waiting[item] = True

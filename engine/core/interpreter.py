@@ -295,6 +295,17 @@ class Interpreter(Recorder):
                     failure = self.to_failed(raised.error, "guard", raised.name)
                     self.fail(failure, now)
 
+    def give_up_deferred(self, now: float) -> list[tuple[str, str]]:
+        """The run has ended: record its deferred messages as not taken. Returns each one's sender, and why."""
+        run_state, lost = self.run_state, []
+        for seq, (event, record) in list(run_state.deferred.items()):
+            if (sender := Sender.of(record)).run is not None:
+                why = f"run {run_state.run!r} deferred {type(event).__name__}, and ended before any state took it."
+                detail = {"why": why, "held": seq}
+                self._write("late", event, record.payload, now, "outside", sender, seq, detail=detail)
+                lost.append((sender.run, why))
+        return lost
+
     def _guard_raised(
         self, raised: GuardRaised, event: Event, now: float, origin: Origin, sender: Sender | None = None
     ) -> None:

@@ -100,6 +100,8 @@ class Run(Protocol[Deps]):
 
             await run.send(run.parent, Progress(done=3))
 
+        A plain function writes `anyio.from_thread.run(run.send, to, event)`. If it is never awaited, the work fails.
+
         Raises `ValueError` if `to` is None, and `NotStorable` as `emit` does. Raises a `Failure` that is
         "permanent" if there is no such run or it has ended, "transient" if `Limits.queue` events wait for it,
         "exhausted" past `Limits.hops` or `Limits.messages`, and "denied" for `Approve`, `Reject`, `Respond` or an

@@ -17,6 +17,7 @@ from stateward.engine.core.dependencies import FoldDigest
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
+from stateward.engine.core.keys import derive_key
 from stateward.engine.core.log import Log
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
 from stateward.engine.core.passes import WHOLE_RUN, Passes
@@ -217,6 +218,7 @@ class RunState:
             self.fold_digest = self.table.fold_digest()  # trying a snapshot may have refreshed it
         if record.kind == "late" and not holds(record, Timeout):
             self.seq, self.timed_out = record.seq, None
+            self.deferred.pop(record.detail.get("held", 0), None)
             return
         event = self.table.registry.event_of(record)
         if self.added_timers and type(event) is Timeout and record.fingerprint != self.table.fingerprint:
@@ -269,6 +271,7 @@ class RunState:
             self._timer_fired(record, event)
         if kind == "late":
             self.timed_out = None
+            self.deferred.pop(detail.get("held", 0), None)
             return
         if "chosen" not in detail:
             self.log._add(record.seq, record.time, event)
@@ -298,7 +301,9 @@ class RunState:
 
     def _set_timers(self, recorded: Sequence[Sequence[Any]]) -> None:
         for owner, label, deadline in recorded:
-            self.timers[self.table.name_now(owner), label] = deadline
+            self.timers[timer := (self.table.name_now(owner), label)] = deadline
+            if self.chains and not ((schedule := self.schedule_of(timer)) and schedule.cron):
+                self.chains.timer_set(*timer)  # a schedule's times do not depend on any message
 
     def _begin_turn(self, record: Record) -> None:
         if record.kind == "start":
@@ -359,7 +364,8 @@ class RunState:
                 if "rested" in detail:
                     self.steps, self.turn_used = 0, UNUSED
                 if self.chains and record.origin == "engine" and self.node.role != "retry":
-                    self.chains.leave()
+                    owner, id = self.table.name_now(event.state), derive_key(self.run, record.seq)
+                    self.chains.timer_fired(owner, event.timer, id, record.time)
             if self.timers or "exits" in detail:
                 last = self.table.name_now(detail.get("came_from", source))
                 self._leave(detail.get("exits", (source,)), last)

@@ -293,6 +293,9 @@ class Scheduler:
             if self._interpreter.run_state.aborted and self._interpreter.has_children_to_cancel:
                 return "cancel children"
             self.children_cancelled()
+        if self._interpreter.run_state.deferred:
+            for sender, why in self._interpreter.give_up_deferred(now):
+                self._inbox.not_taken(sender, why)
         self._take_inputs(now, is_idle=True)
         return "finish"
 

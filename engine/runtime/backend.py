@@ -7,7 +7,7 @@ module because each refers to the other: an activity starts child runs, and a ch
 import contextvars
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -144,6 +144,10 @@ class JournalWriter(Protocol):
     def error(self) -> Exception | None: ...
     def post(self, run: str, body: str) -> None:
         """Have the write that stores the newest record also post this message."""
+
+    @property
+    def fence(self) -> Callable[[], Awaitable[None]] | None:
+        """Await it before a call or a message. If the run is about to be cancelled, it waits for that."""
 
     def enqueue_unsaved(self) -> None: ...
     async def flush(self) -> None:

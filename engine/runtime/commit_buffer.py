@@ -34,6 +34,8 @@ class CommitBuffer:
         "_receipts", "_saving_soon", "_services", "error", "head", "owner", "parent",
     )  # fmt: skip
 
+    fence = None  # a parent cancels its children straight after its write
+
     def __init__(
         self,
         services: Services,

@@ -148,10 +148,13 @@ class Mailbox(Inbox[Envelope]):
             del self.waiting[envelope]
         return list(self.waiting)
 
+    def not_taken(self, sender: str | None, why: str) -> None:
+        logger.warning("a message from run %r was not taken: %s", sender, why)
+
     def resolve(self, item: Envelope, refusal: EventRefused | None) -> None:
         self.waiting.pop(item, None)
         if item.kind == "message" and refusal is not None:  # the journal says so, and no sender waits
-            logger.warning("a message from run %r was not taken: %s", item.sender.run, refusal)
+            self.not_taken(item.sender.run, str(refusal))
             refusal = None
         if item.stored_id is not None:
             is_ours = self._router.posted.get(item.stored_id) is item

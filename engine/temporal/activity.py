@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import anyio
 
-from stateward.engine.core.errors import NotStorable
+from stateward.engine.core.errors import Failure, NotStorable
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.records import ENDED
@@ -25,6 +25,7 @@ from stateward.engine.runtime.services import Services
 from stateward.engine.temporal import payloads, writes
 from stateward.engine.temporal.activity_journal import ActivityJournal
 from stateward.engine.temporal.budget import StoredBudget
+from stateward.engine.temporal.scopes import Scopes
 from stateward.engine.temporal.wire import ActivityResult, WriteCommand, WriteResult, pack
 from stateward.engine.temporal.writes import FencingToken
 
@@ -42,14 +43,19 @@ class TemporalHost:
     journal: ActivityJournal
 
     def __init__(
-        self, services: Services, backend: Backend, command: WriteCommand, in_transit: Mapping[Envelope, str]
+        self,
+        services: Services,
+        backend: Backend,
+        command: WriteCommand,
+        in_transit: Mapping[Envelope, str],
+        scopes: Scopes,
     ) -> None:
         self.services, self.backend, self.command, self.id = services, backend, command, command.run
         self.parent: ActivityHost | None = None
         self.caller: ActivityHost | None = None
         self.budget: SharedBudget | None = None
         self.closed = self._stopping = self._interrupted = False
-        self._in_transit = in_transit
+        self._in_transit, self._scopes = in_transit, scopes
         self._scope: anyio.CancelScope | None = None
         self._join: ChildJoin | None = None
         self._result = ActivityResult("unbegun")
@@ -63,7 +69,7 @@ class TemporalHost:
             return writes.page(head, command.after or 0, self._result)
         token, began = current_host.set(self), anyio.current_time()
         self.journal = ActivityJournal(
-            services, self.interpreter, head, command.epoch, self._on_journal_change
+            services, self.interpreter, head, command.epoch, self._on_journal_change, self._fence
         )
         self._scope = anyio.CancelScope(deadline=began + (command.seconds or math.inf))
         try:
@@ -73,7 +79,7 @@ class TemporalHost:
                     group.start_soon(self._poll_store)
                     group.start_soon(self._keep_queue_moving)
                 with self._scope:
-                    if not self._stopping:
+                    if not self._stopping and not await self._waited_for_cancellation():
                         await self._run_job_inside_hooks()
                 group.cancel_scope.cancel()
         finally:
@@ -144,6 +150,28 @@ class TemporalHost:
         run_state = self.interpreter.run_state
         is_same_visit = run_state.entry_record.seq == self.command.visit
         return is_same_visit and (self._is_for_aborted_run or not run_state.aborted)
+
+    async def _fence(self) -> None:
+        if await self._waited_for_cancellation():  # only work that shields itself gets this far
+            raise Failure(
+                "denied", f"run {self.id!r} is being cancelled, so its work may make no more calls."
+            )
+
+    async def _waited_for_cancellation(self) -> bool:
+        """If an ancestor has left this run's scope, wait until the job is interrupted."""
+        # The ancestor waits for a run that has ended to finish its hooks, and to cancel its own children.
+        if self.interpreter.run_state.ended or self.command.job == "tend" or self.journal.parent is None:
+            return False
+        try:
+            if not await self._scopes.is_abandoned(self.journal.head):
+                return False
+        except Exception as error:
+            self.journal.fail(error)
+        while not self._interrupted:
+            await anyio.sleep(POLL_INTERVAL)
+            await self.journal.catch_up()
+        await anyio.lowlevel.checkpoint_if_cancelled()
+        return True
 
     def _on_journal_change(self) -> None:
         if self.journal.error is not None or not self._is_current():

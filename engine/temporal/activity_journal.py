@@ -1,6 +1,6 @@
 """How a job adds its notes to a journal that the workflow writes to as well."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import anyio
@@ -30,10 +30,12 @@ class ActivityJournal:
         head: Head,
         epoch: int,
         on_change: Callable[[], None],
+        fence: Callable[[], Awaitable[None]],
     ) -> None:
         self._services, self._interpreter = services, interpreter
         self._epoch, self._on_change = epoch, on_change
         self.head, self.parent = head, head.parent
+        self.fence = None if head.parent is None else fence
         self.error: Exception | None = None
         self.renumbered: dict[int, int] = {}
         """For each note that was moved: its `seq` in the store, by its `seq` in memory."""

@@ -25,6 +25,7 @@ from stateward.engine.runtime.services import Services
 from stateward.engine.temporal import mail, payloads, wire, writes
 from stateward.engine.temporal.activity import TemporalHost
 from stateward.engine.temporal.connection import Connection
+from stateward.engine.temporal.scopes import Scopes
 from stateward.engine.temporal.wire import Mail, Plan, WriteCommand, WriteResult
 from stateward.engine.temporal.workflow import RunWorkflow
 
@@ -51,6 +52,7 @@ class Workers:
         self._workers: list[Worker] = []
         self._running: list[asyncio.Task[None]] = []
         self._hosts: set[TemporalHost] = set()
+        self._scopes = Scopes(services)
         self._closing = False
 
     async def start(self, concurrency: int) -> None:
@@ -130,7 +132,9 @@ class Workers:
 
     def _job(self) -> Callable[[WriteCommand], Awaitable[WriteResult]]:
         async def job(command: WriteCommand) -> WriteResult:
-            host = TemporalHost(self._services, self._backend, command, self._connection.in_transit)
+            host = TemporalHost(
+                self._services, self._backend, command, self._connection.in_transit, self._scopes
+            )
             if self._closing and command.job == "join":
                 host.stop()
             self._hosts.add(host)

@@ -24,7 +24,7 @@ from stateward.engine.hooks.chain import Perform, resolve_hooks, run_chain
 from stateward.engine.hooks.hook import Call, CallPart, Hook, Point
 from stateward.engine.journal.store import Store
 from stateward.engine.loop import threads
-from stateward.engine.runtime.activity import arguments
+from stateward.engine.runtime.activity import arguments, awaiting
 from stateward.engine.runtime.activity.environment import Environment
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ class ActivityContext:
     """
 
     __slots__ = (
-        "_call_counts", "_concealed", "_in_flight", "_key", "_origin", "_seq", "environment", "host", "node",
-        "run_state", "visit", "work", "work_state",
+        "_call_counts", "_concealed", "_in_flight", "_key", "_made", "_origin", "_seq", "environment", "host",
+        "node", "run_state", "visit", "work", "work_state",
     )  # fmt: skip
 
     def __init__(
@@ -62,6 +62,7 @@ class ActivityContext:
         self._origin, self._seq = self.work.run, self.work.seq
         self._call_counts: dict[str, int] | None = None
         self._in_flight: dict[str, object] | None = None
+        self._made: awaiting.Made | None = None
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} in {self.state!r}>"
@@ -242,6 +243,17 @@ class ActivityContext:
         if self._in_flight is None:
             self._in_flight = {}
         return self._in_flight
+
+    @property
+    def calls_made(self) -> awaiting.Made:
+        if self._made is None:
+            self._made = []
+        return self._made
+
+    def require_awaited(self) -> None:
+        """Raise if the function that was given this context, and has returned, forgot to await a call."""
+        if self._made:
+            awaiting.require_awaited(self._made)
 
     def for_call(self, key: str) -> RunInternals:
         """The context that a tool is given, whose `key` is that of the call."""

@@ -53,6 +53,7 @@ async def run_hooks(environment: Environment) -> list[Failed]:
         try:
             await environment.update_deps()
             await threads.call(hook, run, event)
+            run.require_awaited()
         except BaseException as error:
             failures.append(run.to_failed(await failure_or_raise(error, even_if_stopped=False), "hook", name))
     return failures
@@ -86,6 +87,7 @@ async def run_activity(environment: Environment) -> object:
             result = await _activity(run, given)
         if "output" in services.points and isinstance(result, Event) and _is_output(run, result):
             result = await run.call_with_hooks("output", node.name, result, _unchanged, run.key)
+        run.require_awaited()
     except BaseException as error:
         # Clean-up after a cancellation may raise. If the run has moved on, that error is recorded as late. If not, the
         # cancellation is raised in its place, since routing the error could get interrupted work retried.
@@ -106,6 +108,7 @@ async def inside_run_hooks(
         if log_sharing.is_due(host) and not run_state.ended:
             await log_sharing.refresh(host)
         await run.call_with_hooks("run", run.machine, event, lambda _: proceed(run), host.id)
+        run.require_awaited()
     except Exception as error:
         return run.to_failed(error, "hook", run.machine)
     return None

@@ -10,6 +10,7 @@ from pydantic import JsonValue
 
 from stateward.engine.core.run import Memo
 from stateward.engine.core.vocabulary import MemoryRead, MemoryWritten
+from stateward.engine.runtime.activity.awaiting import Made, watched
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.tools.memory import memo_of
 
@@ -35,12 +36,20 @@ class HookedMemory:
             return
 
         async def perform(memo: Memo) -> None:
+            if fence := run.host.journal.fence:
+                await fence()
             await run.host.journal.save()  # first, the reads that this write may depend on
             await self.bare.write(memo.namespace, memo.key, memo.value)
             run.note(MemoryWritten(call=call, namespace=memo.namespace, key=memo.key))
             await run.host.journal.save()
 
         await run.call_with_hooks("memory.write", namespace, given, perform, call, repeatable=True)
+
+    write = watched("run.memory.write", write)
+
+    @property
+    def calls_made(self) -> Made:
+        return self._run.calls_made
 
     async def _look_up(self, namespace: str, asked: dict[str, Any]) -> list[Memo]:
         async def perform(wanted: dict[str, Any]) -> list[Memo]:

@@ -32,6 +32,8 @@ async def send(run: ActivityContext, to: str | None, event: Event) -> None:
     if key not in run.work.calls:
         with stopping_on_error(host):
             await _require_receiver(run, receiver, type(event).__name__)
+        if fence := host.journal.fence:
+            await fence()
         _note(run, receiver, key, event, payload)
     try:
         await host.journal.save()
@@ -100,13 +102,16 @@ def _note(run: ActivityContext, to: str, key: str, event: Event, payload: str) -
     first = {"id": key, "began": run.now()}
     if chains is None and run.parent is not None:
         first["family"] = run.root
+    chain = (chains or Chains()).next_hop(run.id, to, first, host.services.limits)
+    if to == run.id or (run.run_state.turn == 0 and run.id.startswith(f"{to}/")):
+        chain["report"] = True
     sent = EventSent(
         call=key,
         to=to,
         type=event.__tag__,
         data=json.loads(payload),
         event_class=class_path(type(event)),
-        chain=(chains or Chains()).next_hop(run.id, to, first, host.services.limits),
+        chain=chain,
     )
     run.note(sent)
     host.journal.post(to, messages.body_of(run.id, dict(sent)))

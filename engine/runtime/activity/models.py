@@ -260,6 +260,8 @@ class _ModelCall:
 
     async def _perform(self, request: Request) -> Reply:
         run, host, name = self.run, self.run.host, self.model.name
+        if fence := host.journal.fence:
+            await fence()
         pricing = await budget.Pricing.of(self.model, request, host.services.limits)
         await budget.reserve_call(host.budget, run.run_state.turn_used, host.services.limits)
         record = run.note(run.run_state.prompts.request_sent(self.key, name, request))

@@ -14,6 +14,7 @@ from stateward.engine.runtime.activity import (
     tool_events,
     tools,
 )
+from stateward.engine.runtime.activity.awaiting import watched
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.environment import Environment
 from stateward.engine.runtime.activity.memory import HookedMemory
@@ -25,9 +26,9 @@ class RunContext(ActivityContext):
 
     __slots__ = ()
 
-    call: Any = tools.call  # `Run` has the overloads of these two
-    ask: Any = models.ask
-    choose = choices.choose
+    call: Any = watched("run.call", tools.call)  # `Run` has the overloads of these two
+    ask: Any = watched("run.ask", models.ask)
+    choose = watched("run.choose", choices.choose)
     _event_to_leave_by = tool_events.event_to_leave_by
     needs_approval, refusal = asking.needs_approval, asking.refusal
     _call_for_model = tools.call_for_model
@@ -39,6 +40,11 @@ class RunContext(ActivityContext):
     _stopped_in = tool_events.stopped_in
 
     async def send(self, to: str | None, event: Event, /) -> None:
+        await self._send(to, event)
+
+    send = watched("run.send", send)
+
+    async def _send(self, to: str | None, event: Event) -> None:
         from stateward.engine.runtime.activity import messaging  # only a program that sends loads it
 
         await messaging.send(self, to, event)

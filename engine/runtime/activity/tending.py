@@ -44,8 +44,13 @@ async def tend(environment: Environment, news: Iterable[str] | None) -> None:
     try:
         if host.budget is not None and run_state.spawned.has_queue:
             await host.budget.open_turn()
-        for name, pool in list(run_state.spawned.pools.items()):
-            await _Tending(environment, name, pool).run(steps)
+        pools = [
+            (pool.is_left, _Tending(environment, name, pool))
+            for name, pool in run_state.spawned.pools.items()
+        ]
+        await _together([functools.partial(tending.run, steps) for is_left, tending in pools if is_left])
+        for tending in (tending for is_left, tending in pools if not is_left):
+            await tending.run(steps)
         if any(pool.held for pool in run_state.spawned.pools.values()):
             await host.backend.offer_messages(host.id)  # what a child has sent goes before its end
         if run_state.unreported:
@@ -55,6 +60,24 @@ async def tend(environment: Environment, news: Iterable[str] | None) -> None:
     if not host.closed:
         Spawner(host.interpreter, ()).drop_unwanted(host.services.now())
     return None
+
+
+async def _together(tasks: Sequence[Callable[[], Awaitable[None]]]) -> None:
+    """Run them all to their ends, and then raise the first error."""
+    errors = list[Exception]()
+
+    async def guarded(task: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await task()
+        except Exception as error:
+            errors.append(error)
+
+    if tasks:
+        async with anyio.create_task_group() as group:
+            for task in tasks:
+                group.start_soon(guarded, task)
+    if errors:
+        raise errors[0]
 
 
 class _Tending:
@@ -87,25 +110,15 @@ class _Tending:
         self, steps: Sequence[str], work: Callable[[str, Head | None], Awaitable[None]]
     ) -> None:
         """Call `work` with each child's step and head, and note what it finds."""
-        store, errors = self._services.store, list[Exception]()
+        store = self._services.store
 
         def read(some: Sequence[str]) -> list[Head | None]:
             return [store.head(self._id(step)) for step in some]
 
-        async def guarded(step: str, head: Head | None) -> None:
-            try:
-                await work(step, head)
-            except Exception as error:
-                errors.append(error)
-
         for at in range(0, len(steps), AT_ONCE):
             some = steps[at : at + AT_ONCE]
             heads = await self._services.io(read, some)
-            async with anyio.create_task_group() as group:
-                for step, head in zip(some, heads, strict=True):
-                    group.start_soon(guarded, step, head)
-            if errors:
-                raise errors[0]
+            await _together([functools.partial(work, *child) for child in zip(some, heads, strict=True)])
             self._note()
 
     def _note(self) -> None:

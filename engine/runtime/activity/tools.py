@@ -6,7 +6,7 @@ import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import anyio
 from pydantic import JsonValue, PydanticUserError
@@ -169,6 +169,8 @@ class _ToolCall:
     async def _perform(self, arguments: dict[str, Any]) -> Any:
         run, tool = self.run, self.tool
         self._refuse_a_hooks_repeat()
+        if fence := run.host.journal.fence:
+            await fence()
         if (gate := self.gate) is not None:
             arguments, shown = await self._pass(gate, arguments)
         else:
@@ -193,6 +195,7 @@ class _ToolCall:
                 result = await run.host.services.invoke(
                     "tool", tool.name, lambda: tool._invoke(inner, arguments)
                 )
+            cast(ActivityContext, inner).require_awaited()
         except Exception as error:
             detach_failed(error, before=self.started)
             if gate is not None:

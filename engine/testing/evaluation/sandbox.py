@@ -337,8 +337,8 @@ class PlayedContext(RunContext):
     async def tell(self, notify: Callable[[Any], object], notice: object) -> None:
         return None
 
-    async def send(self, to: str | None, event: Event, /) -> None:
-        really = functools.partial(super().send, to, event)
+    async def _send(self, to: str | None, event: Event) -> None:
+        really = functools.partial(super()._send, to, event)
         await (
             really()
             if to is None or not isinstance(event, Event)

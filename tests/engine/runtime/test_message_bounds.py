@@ -163,7 +163,7 @@ def test_a_snapshot_keeps_what_a_run_knows_of_chains(tmp_path):
 
 def test_a_chain_that_has_been_forgotten_is_not_new_again():
     chains = Chains()
-    each = [{"id": str(n), "began": float(n)} for n in range(MAX_KNOWN + 5)]
+    each = [{"id": str(n), "began": float(n), "hops": 1} for n in range(MAX_KNOWN + 5)]
     assert all(chains.join("a", chain, 2) for chain in each)
     assert not any(chains.join("a", chain, 2) for chain in each)
     assert len(chains.known) == MAX_KNOWN

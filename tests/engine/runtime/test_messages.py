@@ -8,6 +8,7 @@ from stateward.engine import (
     Approve,
     Cancelled,
     Each,
+    EventRefused,
     EventSent,
     Failed,
     Failure,
@@ -30,6 +31,7 @@ from stateward.engine import (
 )
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
+from tests.support.cli import stateward
 from tests.support.kit import Answer, Gate, Go, Note, Ok, asking, done, eventually, single
 from tests.support.talk import Progress, Tell, heard, job, peers, tell, untaken
 
@@ -348,3 +350,26 @@ async def test_a_worker_does_not_spin_on_a_message_that_waits_out_a_long_backoff
         async with other.serving(grace=0):
             await anyio.sleep(0.1)
     assert (len(store.mail(run="b")), len(loads) < 5) == (3, True)
+
+
+@pytest.mark.parametrize("how", ["a final state", "cancelling"])
+def test_a_deferred_message_whose_receiver_ends_is_reported_once_at_both_ends(tmp_path, caplog, how):
+    def show(id):
+        return " ".join(stateward("show", id, "--store", store).out.split())
+
+    store, keeper = tmp_path / "runs.db", asking(lambda ask: ask.defer(Progress))
+    with started(keeper, "b", store=store) as other:
+        with started(peers(), "a", store=store) as agent:
+            agent.send("a", Tell(to="b", numbers=[1]))
+        other.send("b", Progress(done=2))  # not a message
+        assert "Progress to run b is deferred" in show("a")
+        assert "Progress from run a is deferred" in show("b")
+        other.cancel("b") if how == "cancelling" else other.send("b", Answer())
+    with Agent(keeper, store=store) as other:
+        with pytest.raises(EventRefused):
+            other.send("b", Answer())
+        assert untaken(other.resume("b")) == [("Progress", "a")]
+    assert "a message from run 'a' was not taken" in caplog.text
+    assert "Progress to run b was not taken: run 'b' deferred Progress" in show("a")
+    assert "Progress from run a was not taken: run 'b' deferred Progress" in show("b")
+    assert "is deferred" not in show("a") + show("b")
