@@ -32,11 +32,11 @@ def owner(kind, *machines, name="owner"):
     ("kinds", "act", "how"),
     [
         ([Spawn], "call", "leave"),
-        pytest.param([Each], "call", "leave", marks=pytest.mark.slow),
-        pytest.param([Spawn], "send", "cancel", marks=pytest.mark.slow),
-        pytest.param([Each], "ask", "cancel", marks=pytest.mark.slow),
-        pytest.param([Each, Spawn], "call", "leave", marks=pytest.mark.slow),
-        pytest.param([Spawn], "next state", "leave", marks=pytest.mark.slow),
+        ([Each], "call", "leave"),
+        ([Spawn], "send", "cancel"),
+        ([Each], "ask", "cancel"),
+        ([Each, Spawn], "call", "leave"),
+        ([Spawn], "next state", "leave"),
     ],
 )
 def test_nothing_begins_while_the_cancellation_is_on_its_way(cluster, monkeypatch, kinds, act, how):
@@ -86,7 +86,6 @@ def test_nothing_begins_while_the_cancellation_is_on_its_way(cluster, monkeypatc
     assert not {r.type for r in outcome.records} & {"ToolCallRequested", "EventSent", "LLMRequestSent"}
 
 
-@pytest.mark.slow
 def test_a_move_within_the_scope_stops_nothing_and_two_spawns_are_cancelled_together(cluster, monkeypatch):
     paid, cancelling, together = [], [], []
     cancel_child = children.cancel_child
