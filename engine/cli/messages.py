@@ -31,8 +31,8 @@ def untaken(store: Store, run: Outcome) -> Iterator[str]:
             continue
         fates = {record.key: fate for record, fate in _fates(store.read(to, 0, head.seq))}
         for sent in all_sent:
-            if fate := fates.get(sent["call"]):
-                yield f"{sent['type']} to run {to} {fate}"
+            if found := fates.get(sent["call"]):
+                yield f"{sent['type']} to run {to} {found}"
             elif sent["call"] in waiting and sent["call"] not in fates:
                 yield f"{sent['type']} to run {to} waits to be taken."
 

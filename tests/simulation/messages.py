@@ -42,7 +42,7 @@ async def say(run, to, kind, label, **fields):
 
 def gossip():
     """Runs that send to each other and to themselves, from work that is retried, work that is not, and a hook."""
-    ask = State("ask")
+    ask, pause = State("ask"), State("pause")
 
     @state(repeatable=True)
     async def tell(run, event) -> Worked:
@@ -54,20 +54,22 @@ def gossip():
         return Worked()
 
     @state
-    async def reply(run, echo: Echo) -> Worked:
-        await say(run, echo.back, Word, f"reply {run.log.count(Echo)}")
+    async def reply(run, event) -> Worked:
+        await say(run, run.log.last(Echo).back, Word, f"reply {run.log.count(Echo)}")
         return Worked()
 
     @reply.on_enter
-    async def nod(run, echo):
+    async def nod(run, event):
         await run.deps().go_on()
-        await run.send(echo.back, Word(label=f"nod {run.log.count(Echo)}"))
+        await run.send(run.log.last(Echo).back, Word(label=f"nod {run.log.count(Echo)}"))
 
     return Machine(
         "gossip",
         ask.on(Yes).at_most(1, otherwise=done).to(ask),
         ask.on(No).to(tell),
-        ask.on(Echo).to(reply),
+        ask.on(Echo).to(pause),
+        pause.after(0.01).to(reply),
+        pause.defer(Word),
         ask.on(Word).stay(),
         tell.on(Worked).to(ask),
         tell.on(Failed)
@@ -77,7 +79,7 @@ def gossip():
         tell.on(Failed).to(ask),
         reply.on(Worked).to(ask),
         reply.on(Failed).to(ask),
-        Group("open", ask, tell, reply).on(Remark).stay(),
+        Group("open", ask, tell, pause, reply).on(Remark).stay(),
         initial=ask,
     )
 
@@ -175,12 +177,27 @@ def breaches(store, runs):
         for to, all_sent in by_receiver.items():
             yield from _faults_between(id, to, all_sent, runs[to][1], store.mail(run=to))
     for id, (_, records) in runs.items():
+        yield from _broken_chains(id, records)
         for record in _received(records):
             if record.key not in sent_at_all or record.actor is not None:
                 yield f"record {record.seq} of {id} is a message that no run sent"
             if record.kind == "late" and record.detail["sent_by"].startswith(f"{id}/"):
                 if any(_is_end_of(record.detail["sent_by"], r) for r in records[: record.seq]):
                     yield f"{id} took the end before it took a message from {record.detail['sent_by']}"
+
+
+def _broken_chains(id, records):
+    """What is sent after the pause before a reply is the next hop, unless an outside event has come since."""
+    at_pause = hops = None
+    for record in records:
+        if record.target == "pause":
+            at_pause = record.detail.get("chain", {}).get("hops")
+        elif record.target == "reply" and record.source == "pause":
+            hops = at_pause
+        elif record.target or (record.origin == "outside" and record.kind == "stay"):
+            hops = None
+        elif hops and record.type == "EventSent" and record.data["chain"]["hops"] != hops + 1:
+            yield f"record {record.seq} of {id} answers hop {hops}, and is hop {record.data['chain']['hops']}"
 
 
 def _is_end_of(child, record):

@@ -125,8 +125,19 @@ def _missing_rows(moves: Moves, has_deadline: bool) -> Iterator[Problem]:
         if is_asking or not moves.table.keep:
             events = " or ".join(kind.__name__ for kind in node.takes)
             fix = f"Add {node.name}.after(...).to(...), or .at(...) for a set time, with no guard or bound."
-            message = f"{name!r} can wait for {events} for ever. {fix}"
+            message = f"{name!r} can wait for {events} for ever. {_advice_on_annotating(moves, node)}{fix}"
             yield Problem("no deadline", message, moves.search.to(node), "warning")
+
+
+def _advice_on_annotating(moves: Moves, node: Node) -> str:
+    """For a working state that counts as a wait only because nothing says what its activity returns."""
+    stays = [e.row.event for e in moves.edges[node] if e.row.action == "stay" and not e.row.timer]
+    if node.kind != "working" or node.returns or any(moves.overlap(kind, Failed) for kind in stays):
+        return ""
+    return (
+        f"{node.name!r} has no return annotation, so it may return {stays[0].__name__}, whose row stays. "
+        "Annotate what it returns. If it does return that, it needs a deadline. "
+    )
 
 
 def _advice_on_anywhere(table: Table, unrouted: int) -> str:
