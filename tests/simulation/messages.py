@@ -191,7 +191,8 @@ def _broken_chains(id, records):
     at_pause = hops = None
     for record in records:
         if record.target == "pause":
-            at_pause = record.detail.get("chain", {}).get("hops")
+            chain = record.detail.get("chain", {})
+            at_pause = None if "report" in chain else chain.get("hops")  # a fork echoes to itself
         elif record.target == "reply" and record.source == "pause":
             hops = at_pause
         elif record.target or (record.origin == "outside" and record.kind == "stay"):
