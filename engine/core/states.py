@@ -325,6 +325,9 @@ def state(
         made._activity, made._hints = function, Hints(function)
         made._repeatable, made._dependency = repeatable, dependency
         made._call_hooks, made._tools = listed(hooks, "hooks"), tuple(map(described, listed(tools, "tools")))
+        for each in made._tools:
+            if not hasattr(each, "schema"):
+                raise TypeError(f"tools= holds {each!r}, which is not a tool. Put @tool on its function.")
         return made
 
     return make if activity is None else make(activity)

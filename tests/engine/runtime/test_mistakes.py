@@ -28,6 +28,7 @@ class Plain(BaseModel):
         (lambda: Each("each", single(work), hooks=Redact()), r"hooks=\[...\]"),
         (lambda: state(hooks=Redact())(work), r"hooks=\[...\]"),
         (lambda: state(tools=tool(work))(work), r"tools=\[...\]"),
+        (lambda: state(tools=[work])(work), "Put @tool on"),
         (lambda: tool(hooks=Redact())(work), r"hooks=\[...\]"),
         (lambda: recover(work, retry=Retry()), "Put @state on"),
     ],
