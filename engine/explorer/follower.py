@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections import deque
+from collections.abc import Mapping
 from typing import Any
 
 from stateward.diagrams.explorer.data import pack
@@ -52,10 +53,12 @@ class Follower:
         actor: str | None,
         theme: ThemeName | None,
         height: int,
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         from stateward.diagrams.explorer.widget import Viewer
 
         self._store, self._agent, self._actor = store, agent, actor
+        self._metadata = metadata
         self._roots = [id]  # the run, and then its forks
         self._shown: dict[str, Head] = {}
         self._base: dict[str, Head] = {}
@@ -219,6 +222,6 @@ class Follower:
             approve = Approve(call=run, arguments=edited)
             answer = {"approve": approve, "reject": Reject(call=run, reason=reason)}[action]
         # If two explorers answer, this shared key keeps the second answer from applying to the next question.
-        agent.send(run, answer, key=f"explorer answer {at}", actor=self._actor)
+        agent.send(run, answer, key=f"explorer answer {at}", actor=self._actor, metadata=self._metadata)
         while (parent := agent.get(run).parent) is not None:
             agent.resume(run := parent)

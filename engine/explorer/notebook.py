@@ -1,5 +1,6 @@
 """`Explorer`: what a notebook cell shows for a run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ class Explorer:
     _actor: str | None
     _theme: ThemeName | None
     _height: int
+    _metadata: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self._theme is not None:
@@ -36,7 +38,9 @@ class Explorer:
         bundle: dict[str, Any] = {"image/svg+xml": outcome.to_svg(theme=self._theme or "light")}
         if can_show_widget():
             store = outcome._store if agent is None else agent._store
-            viewer = Follower(store, outcome.id, agent, self._actor, self._theme, self._height).viewer
+            viewer = Follower(
+                store, outcome.id, agent, self._actor, self._theme, self._height, self._metadata
+            ).viewer
             bundle[_WIDGET] = {"version_major": 2, "version_minor": 1, "model_id": viewer.model_id}
         return bundle
 

@@ -251,17 +251,18 @@ class Outcome:
         agent: "AgentLike | None" = None,
         *,
         actor: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
         theme: "ThemeName | None" = None,
         height: int = 560,
     ) -> "Explorer":
         """The explorer, for a notebook cell to show. An outcome shows it too, with these defaults.
 
-        Pass the `agent` to approve, reject and fork from it; its answers are journalled as `actor`'s.
+        Pass the `agent` to send events and fork from it. Those are journalled with `actor` and `metadata`.
         `height` is that of the diagram, in pixels.
         """
         from stateward.engine.explorer.notebook import Explorer
 
-        return Explorer(self, agent, actor, theme, height)
+        return Explorer(self, agent, actor, theme, height, metadata)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self.explore()._repr_mimebundle_(**options)
