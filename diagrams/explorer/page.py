@@ -13,7 +13,8 @@ from stateward.diagrams.svg import escape
 from stateward.diagrams.themes import ThemeName, theme_named
 
 _FOLDER = Path(__file__).parent
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.js)";\n', re.MULTILINE)
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "(\.[\w./]+\.js)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:const|class|function|async function) (\w+))", re.MULTILINE)
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -45,29 +46,46 @@ def to_html(runs: Sequence[RunData], graphs: Iterable[Graph], *, theme: ThemeNam
         theme_named(theme)
     packed = pack(runs, graphs)
     code = script("file.js")
-    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
-    policy = f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:"
+    policy = f"default-src 'none'; script-src {hash_source(code)}; style-src 'unsafe-inline'; img-src data:"
     title = escape(f"{runs[0]['id']} · Stateward")
     return _PAGE.format(policy=policy, title=title, theme=theme or "", runs=packed, script=code)
 
 
+def hash_source(text: str) -> str:
+    """What a Content-Security-Policy says to allow a script or a style sheet with exactly this text."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
 @functools.cache
-def script(entry: str) -> str:
-    """A module and all that it imports, joined in one scope, since a file or a widget can load no others."""
-    sources: dict[str, str] = {}
+def script(entry: str | Path) -> str:
+    """A module and all that it imports as one script, since a file or a widget can load no others.
 
-    def add(name: str) -> None:
-        text = (_FOLDER / name).read_text(encoding="utf-8")
-        for needed in _IMPORT.findall(text):
-            if needed not in sources:
-                add(needed)
-        sources[name] = _IMPORT.sub("", text)
+    `entry` is one of the explorer's modules by name, or any other by its path. Each import becomes a function
+    that returns its exports, so two modules may use the same name.
+    """
+    names: dict[Path, str] = {}
+    parts = [f"const STYLE = {json.dumps(style())};"]
 
-    add(entry)
-    return "\n".join([f"const STYLE = {json.dumps(_style())};", *sources.values()])
+    def linked(file: Path) -> str:
+        def bind(found: re.Match[str]) -> str:
+            return f"const {found[1].replace(' as ', ': ')} = {module((file.parent / found[2]).resolve())};"
+
+        return _IMPORT.sub(bind, file.read_text(encoding="utf-8"))
+
+    def module(file: Path) -> str:
+        if file not in names:
+            text = linked(file)
+            exports = ", ".join(name for _, name in _EXPORT.findall(text))
+            body = _EXPORT.sub(r"\1", text)
+            names[file] = f"{file.parent.name}${file.stem}"
+            parts.append(f"const {names[file]} = (() => {{\n{body}return {{ {exports} }};\n}})();")
+        return names[file]
+
+    last = linked(_FOLDER / entry)
+    return "\n".join([*parts, last])
 
 
-def _style() -> str:
+def style() -> str:
     """The style sheets, with the diagrams' colours."""
     light, dark = theme_named("light"), theme_named("dark")
     pairs = {name: (getattr(light, name), getattr(dark, name)) for name in ("paper", "ink", "muted", "rule")}
