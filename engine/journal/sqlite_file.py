@@ -187,9 +187,8 @@ class Database:
                     db.close()
 
     def explain(self, error: sqlite3.Error) -> StoreError:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         safe = "What it had recorded is intact"
-        match code:
+        match _code(error):
             case sqlite3.SQLITE_FULL | sqlite3.SQLITE_IOERR:
                 problem = f"cannot be written: the disk is full or failing ({error}). {safe}; free some space"
             case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_LOCKED:
@@ -199,7 +198,7 @@ class Database:
             case sqlite3.SQLITE_NOTADB:
                 return self._not_a_store()
             case _:
-                return damaged(self.name, str(error))
+                return damaged(self.name, str(error).partition(" with text ")[0])  # which is a whole record
         return StoreError(f"the store {self.name} {problem}, and run again.")
 
     def _locked(self) -> StoreError:
@@ -248,7 +247,7 @@ class Database:
             try:
                 return db.execute(sql, values).fetchall()
             except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                if _code(error) != sqlite3.SQLITE_BUSY:
                     raise
                 if not may_wait():
                     raise Busy from None
@@ -269,3 +268,8 @@ class Database:
             raise too_new(self.name, version, len(MIGRATIONS))
         self._is_current = self._is_current or version == len(MIGRATIONS)
         return int(version)
+
+
+def _code(error: sqlite3.Error) -> int:
+    """The primary result code, or 0 for an error of Python's own, such as text that is not UTF-8."""
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -93,7 +93,15 @@ def test_a_migration_runs_once_and_whole_or_not_at_all(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "harm", ["a changed byte", "a lost record", "a lost tail", "cut short", "a wiped page"]
+    "harm",
+    [
+        "a changed byte",
+        "a byte that is not UTF-8",
+        "a lost record",
+        "a lost tail",
+        "cut short",
+        "a wiped page",
+    ],
 )
 def test_damage_is_reported_never_read_as_data(tmp_path, harm):
     path = filled(tmp_path / "s.db", 60)
@@ -102,6 +110,8 @@ def test_damage_is_reported_never_read_as_data(tmp_path, harm):
     match harm:
         case "a changed byte":
             path.write_bytes(data.replace(b"note number 30", b"note number 31"))
+        case "a byte that is not UTF-8":
+            path.write_bytes(data.replace(b"note number 30", b"note number 3\xff"))
         case "a lost record" | "a lost tail":
             sql(path, f"DELETE FROM records WHERE seq = {9 if harm == 'a lost record' else 61}")
         case "cut short":
