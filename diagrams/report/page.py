@@ -148,7 +148,7 @@ def _pair(report: Report, parting: Parting, drawn: list[Table] | None) -> Iterat
     together = steps_together(*tops)
     yield '<div class="sw-sides sw-steps">'
     places = list(_places(parting, traces, tops, together))
-    listed = steps.side_by_side(traces, places, is_exact=all(parting.records))
+    listed = steps.side_by_side(traces, places, are_exact=[bool(record) for record in parting.records])
     for side, (run, _) in enumerate(places):
         tone, name = _SIDES[side]
         child = _hint(f"in its child {labels.clip(run, 80)}") if run != traces[side][0]["run"] else ""

@@ -23,19 +23,19 @@ class Line(NamedTuple):
 
 
 def side_by_side(
-    traces: Sequence[list[Step]], places: Sequence[tuple[str, int | None]], *, is_exact: bool
+    traces: Sequence[list[Step]], places: Sequence[tuple[str, int | None]], *, are_exact: Sequence[bool]
 ) -> list[list[Line]]:
     """For each trace, the records of a run near the one with this `seq`, or with None its last ones.
 
-    Unless the places are exact, the difference is at the first lines from there on that do not read alike.
+    If neither place is exact, the difference is at the first lines from there on that do not read alike.
     """
     shown, at = list[list[Step]](), list[int]()
-    for trace, (run, seq) in zip(traces, places, strict=True):
+    for trace, (run, seq), is_exact in zip(traces, places, are_exact, strict=True):
         own = [s for s in trace if s["run"] == run and (_is_shown(s) or (is_exact and s["seq"] == seq))]
         shown.append(own)
         at.append(next((n for n, step in enumerate(own) if seq and step["seq"] >= seq), len(own)))
     alike = 0
-    if not is_exact:
+    if not any(are_exact):
         pairs = zip(shown[0][at[0] :], shown[1][at[1] :], strict=False)
         alike = sum(1 for _ in takewhile(lambda pair: _described(pair[0]) == _described(pair[1]), pairs))
     return [_around(own, place + alike) for own, place in zip(shown, at, strict=True)]

@@ -62,7 +62,9 @@ def main():
         path = Path(folder, "runs.db")
         progress("making the runs")
         _, made, made_wall = timed(lambda: make(path))
+        progress("evaluating them, unchanged")
         same, took, took_wall = timed(lambda: evaluate(shop(), path))
+        progress("evaluating them with another prompt")
         changed, took_changed, _ = timed(lambda: evaluate(shop("Be kind."), path))
         assert len(same.passed) == len(changed.failed) == RUNS
         few, all_ = (peak(shop(), path, count) for count in (RUNS // 5, RUNS))

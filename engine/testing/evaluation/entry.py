@@ -15,6 +15,7 @@ from stateward.engine.core.errors import StatewardError, describe
 from stateward.engine.core.introspect import is_async, label_of
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
+from stateward.engine.core.rules.rulebook import tools_in
 from stateward.engine.hooks.hook import Hook
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop import threads
@@ -82,7 +83,8 @@ def evaluate(
     With `live`, the model is really asked, `repeat` times for each run. Tools still come from the recording, by name
     and arguments, or else from the function of their name in `fakes`. A replay passes if it ends as the stored run
     did and makes the same calls of tools that are not repeatable, or else if `passes(stored, replayed)` says so.
-    Or pydantic-evals' `evaluators` decide, with the `evals` extra.
+    Or pydantic-evals' `evaluators` decide, with the `evals` extra. Neither can pass a replay that makes a call without
+    the approval that the stored run waited for, or in which a turn goes worse than it did.
 
     Raises `StoreError` if the store cannot be read. A run that cannot be replayed is reported, and the rest go on.
     """
@@ -127,6 +129,8 @@ class _Evaluator:
     stopped: threading.Event
     spool: Spool
     evaluators: Evaluators | None
+    doubtful_fakes: set[str]
+    """Those of tools that no state lists, until a call goes to them."""
 
     @classmethod
     def of(
@@ -150,6 +154,7 @@ class _Evaluator:
                 f"there is no state {missing[0]} to assume. There are: {', '.join(sorted(states))}."
             )
         _check_live_options(options)
+        doubtful_fakes = _unlisted_fakes(options.get("fakes") or {}, services.machines.values())
         hooks, evaluators = tuple(services.hooks), None
         if (judges := options.get("evaluators")) is not None:
             evaluators = Evaluators(judges)
@@ -161,8 +166,9 @@ class _Evaluator:
             else list(dict.fromkeys(map(check_id, [ids] if isinstance(ids, str) else ids)))
         )
         return cls(
-            subject, services.machines, source, chosen, options, threading.Event(), Spool(), evaluators
-        )
+            subject, services.machines, source, chosen, options, threading.Event(), Spool(), evaluators,
+            doubtful_fakes,
+        )  # fmt: skip
 
     def on_own_thread(self, work: Callable[[], T]) -> T:
         """A playback has an event loop of its own, and the caller's thread may have one already."""
@@ -196,7 +202,11 @@ class _Evaluator:
         }
         live, repeat = self.options.get("live", False), self.options.get("repeat", 1)
         pair = functools.partial(self._pair, store, is_ours)
-        return Evaluation(machine, tuple(results), live, repeat, tuple(sorted(assumed)), pair)
+        notes = tuple(
+            f"No call went to the fake of {name}, and no state lists such a tool. Check its name."
+            for name in sorted(self.doubtful_fakes)
+        )
+        return Evaluation(machine, tuple(results), live, repeat, tuple(sorted(assumed)), pair, notes)
 
     def _evaluate(self, store: Store, id: str) -> RunResult:
         try:
@@ -239,7 +249,8 @@ class _Evaluator:
             playback.play()
             if self.stopped.is_set():
                 break
-            family, found = playback.family(), playback.divergence
+            family, found = playback.family(), playback.divergence or playback.setback()
+            self.doubtful_fakes -= playback.faked
             self.spool.put(id, number, family)
             reason = found.summary if found else ""
             if found is None and (passes := self.options.get("passes")) is not None:
@@ -248,7 +259,9 @@ class _Evaluator:
                 found = playback.shortfall() if reason else None
             elif found is None and (found := playback.shortfall()):
                 reason = found.summary
-            replays.append(Replay(not reason, reason, found, Measures.of(records for _, records in family)))
+            measures = Measures.of(records for _, records in family)
+            unreached = () if playback.divergence else playback.unreached()
+            replays.append(Replay(not reason, reason, found, measures, unreached))
         return RunResult(
             id, tuple(replays), stored=Measures.of(run.records for run in recording.runs.values())
         )
@@ -304,6 +317,19 @@ def _unpacked(target: Machine | App | Agent, options: Options) -> tuple[Machine,
     if given.keys() & {"deps", "deps_for"}:
         own |= {"deps": None, "deps_for": None}
     return target.machine, own | given
+
+
+def _unlisted_fakes(fakes: Iterable[str], machines: Iterable[Machine]) -> set[str]:
+    """Raises `ValueError` for one, unless the machines list no tools or get some from a function."""
+    tables = [machine._table for machine in machines]
+    names = {tool.schema.name for tool in tools_in(tables)}
+    unlisted = set(fakes) - names
+    if unlisted and names and not any(node.state._tools_from for table in tables for node in table.leaves):
+        raise ValueError(
+            f"there is no tool {min(unlisted)!r} to fake. There are: {', '.join(sorted(names))}. "
+            "If a state calls it, list it in that state's tools=."
+        )
+    return unlisted
 
 
 def _check_live_options(options: Options) -> None:

@@ -1,5 +1,6 @@
 """What the parts of a recorded playback share: each run's track, the turns, and the ways to report a difference."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,7 @@ from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import ToolCallFailed
 from stateward.engine.correction.events import Health, Observed
+from stateward.engine.testing.evaluation.causes import cause_of
 from stateward.engine.testing.evaluation.comparing import Allowance, difference, whole_prompt
 from stateward.engine.testing.evaluation.recording import Recording, StoredCall, Unreplayable, is_own_result
 from stateward.engine.testing.evaluation.sandbox import (
@@ -141,8 +143,12 @@ class Follower(Playback):
         """Report a difference, unless it shows only that the run cannot be played."""
         if reason := self.excuse(track, new):
             self.give_up(Unreplayable(reason))
-        else:
-            self.part(track.divergence(what, stored, new, kind))
+            return
+        found = track.divergence(what, stored, new, kind)
+        if isinstance(what, Difference) and (records := self.records.get(track.id)):
+            if cause := cause_of(what, track, records):
+                found = dataclasses.replace(found, summary=f"{cause}. {what}", _cause=cause)
+        self.part(found)
 
     def excuse(self, track: Track, new: Record | None) -> str:
         """Why a difference that shows in this record is not the code's, if it is not."""

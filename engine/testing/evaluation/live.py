@@ -24,15 +24,18 @@ from stateward.engine.core.vocabulary import (
     ToolCallRequested,
     ToolCallSucceeded,
 )
+from stateward.engine.correction.events import Chosen, Health, Observed
+from stateward.engine.correction.switching import Switch
 from stateward.engine.hooks.hook import Hook
 from stateward.engine.hooks.injection import InjectHeaders
 from stateward.engine.journal.store import Query
 from stateward.engine.loop import threads
 from stateward.engine.runtime.activity.tools import Recorded
 from stateward.engine.runtime.backend import Mode, within
-from stateward.engine.testing.evaluation import answers
+from stateward.engine.testing.evaluation import answers, shared_state
 from stateward.engine.testing.evaluation.comparing import Allowance, difference
 from stateward.engine.testing.evaluation.evaluators import ReplayTracing
+from stateward.engine.testing.evaluation.gates import Gates
 from stateward.engine.testing.evaluation.recording import (
     Recording,
     StoredCall,
@@ -55,9 +58,11 @@ from stateward.engine.testing.evaluation.sandbox import (
     hang,
     needs_asyncio,
 )
+from stateward.engine.testing.evaluation.setbacks import worse_turn
 
 Fakes = Mapping[str, Callable[..., Any]]
 
+_ANSWERS = (Approve.__tag__, Reject.__tag__, Respond.__tag__)
 _SLACK = 1e-3
 _LONGEST_TURN = 7 * 86_400.0
 _LONGEST_PAUSE = 60.0
@@ -67,7 +72,8 @@ _LONGEST_PAUSE = 60.0
 class LivePlayback(Playback):
     """Sends each stored event once the runs are at rest, and answers tools by their names and arguments.
 
-    `divergence` is set if it could not go on. Otherwise `shortfall` says whether it did as the stored run did.
+    `divergence` is set if it could not go on. Otherwise `setback` says whether it did worse than the stored run,
+    and `shortfall` whether it did the same.
     """
 
     def __init__(
@@ -90,10 +96,36 @@ class LivePlayback(Playback):
         }
         self._unsent: dict[str, deque[Record]] = {}
         self._assumed = defaultdict[str, deque[tuple[StoredRun, Record]]](deque)
+        self._visits = defaultdict[tuple[str, str, int], deque[tuple[Visit, Record]]](deque)
+        """Stored visits with their results: by run, state and, for a switch, the number of strategies tried."""
+        self._observed: dict[str, list[Health]] = {}
+        """By run: what `observe` gave in the stored visit that its present one stands for."""
+        self._gates = Gates(recording, self._identity)
+        self.faked: set[str] = set()
+        """The tools whose fakes were called."""
         self._went_elsewhere = ""
         self._is_complete = False
         for run in recording.runs.values():
             self._read(run)
+
+    def setback(self) -> Divergence | None:
+        """How some turn went worse than the stored run's, which no test of the user's can excuse."""
+        stored = {id: run.records for id, run in self.recording.runs.items()}
+        problem = worse_turn(self.subject.machine._table, self.recording.top.id, stored, self.records)
+        return self._divergence("path", problem) if problem else None
+
+    def unreached(self) -> tuple[str, ...]:
+        """The stored answers of people that were not given, since the replay never asked."""
+        found = []
+        for id, cues in self._unsent.items():
+            first = self.recording.runs[id].records[0]
+            about = repr(id)
+            if first.type == "ApprovalRequested":
+                about = self._identity(first.data["name"], first.data["arguments"])
+            elif first.type == "CallRequested":
+                about = first.data["call"]["name"]
+            found += [f"{cue.type} of {about[:300]}" for cue in cues if cue.type in _ANSWERS]
+        return tuple(found)
 
     def shortfall(self) -> Divergence | None:
         """How it ended otherwise than the stored run, or what it did that cannot be repeated and the other did not."""
@@ -129,6 +161,13 @@ class LivePlayback(Playback):
         elif holds(record, Failed) and needs_asyncio(record.data):
             self.give_up(Unreplayable(NEEDS_ASYNCIO))
 
+    def health(self, run: PlayedContext, found: Health) -> Health:
+        stored = self._observed.get(run.id, [])
+        for index, each in enumerate(stored):
+            if (each.dependency, each.within) == (found.dependency, found.within):
+                return stored.pop(index)
+        return found
+
     async def direct(self) -> None:
         for run in self.recording.runs.values():
             for read in (record.data for record in reversed(run.records) if record.type == "MemoryRead"):
@@ -141,6 +180,8 @@ class LivePlayback(Playback):
         run = call.run
         if call.point in ("state", "output") and self.is_assumed(run.host.interpreter.machine, run.node):
             return call.input if call.point == "output" else await self._stored_result(run)
+        if call.point == "state":
+            return await self._activity(run, proceed)
         try:
             result = await proceed()
         finally:
@@ -158,12 +199,16 @@ class LivePlayback(Playback):
     async def answer(self, call: OpenCall, really: Work) -> Any:
         if call.tool is None:
             return await _ask(really)
-        if call.tool._machine is not None:
-            return await really()  # which only makes the sub-agent's first event
-        asked = call.run.work.calls[call.key]
+        asked = call.run.work.calls.get(call.key)
         identity = self._paused.get(call.key, "")
         if isinstance(asked, ToolCallRequested):
             identity = self._identity(call.name, asked.arguments, {call.run.key})
+            records, counterpart = self.records[call.run.id], self._counterparts.get(call.run.id)
+            if problem := self._gates.objection(asked, identity, records, counterpart):
+                self.part(self._divergence("call", problem))
+                await hang()
+        if call.tool._machine is not None:
+            return await really()  # which only makes the sub-agent's first event
         found = self._tries[identity].popleft() if self._tries[identity] else None
         if found is None and call.tool.repeatable:
             found = self._last_tries.get(identity)
@@ -172,6 +217,7 @@ class LivePlayback(Playback):
             self._last_tries[identity] = found
             return self._as_recorded(call, *found)
         if (fake := self._fakes.get(call.name)) is not None:
+            self.faked.add(call.name)
             return await threads.call(fake, **call.input)
         again = " again" if identity in self._last_tries else ""
         what = identity if isinstance(asked, ToolCallRequested) else call.name
@@ -185,6 +231,19 @@ class LivePlayback(Playback):
     async def send(self, run: PlayedContext, to: str, event: Event, really: Work) -> None:
         if within(to, run.root) is not None:
             await really()
+
+    async def _activity(self, run: PlayedContext, proceed: Work) -> Any:
+        """It finds what other runs had left for the stored one, and a switch that learns draws as that did."""
+        stored, self._observed[run.id] = self._counterparts.get(run.id), []
+        tried = run.attempt - 1 if isinstance(run.node.state, Switch) else 0
+        if stored is None or not (visits := self._visits[stored.id, run.state, tried]):
+            return await proceed()
+        visit, end = visits.popleft()
+        self._observed[run.id] = [
+            Observed.model_validate_json(n.payload).health for n in visit.notes("Observed")
+        ]
+        shared_state.restore(run, visit.notes("Tuned"), end)
+        return shared_state.as_stored(await proceed(), lambda: self.event_of(stored, end), end)
 
     def _read(self, run: StoredRun) -> None:
         for visit in run.visits.values():
@@ -200,6 +259,10 @@ class LivePlayback(Playback):
             for record in visit.records:
                 if record.seq > run.copied and record.kind not in ("note", "late") and is_own_result(record):
                     self._assumed[visit.entry.target or ""].append((run, record))
+                    tried = len(record.data["tried"]) if holds(record, Chosen) else 0
+                    if holds(record, Failed) and record.data["code"] == "no_strategy":
+                        tried = record.data["attempt"] - 1
+                    self._visits[run.id, visit.entry.target or "", tried].append((visit, record))
         from_outside = (cue for cue in run.cues() if cue.detail.get("sent_by") not in self.recording.runs)
         self._unsent[run.id] = deque(cue for cue in from_outside if is_sent(cue) and cue.kind != "late")
 
@@ -332,6 +395,8 @@ class LivePlayback(Playback):
         if stored and stored.kind == "waiting" and stored.role != "retry" and stored.name != run_state.state:
             found = f"{cue.type} found it in {run_state.state!r}, and the stored run in {stored.name!r}"
             self._went_elsewhere = self._went_elsewhere or found
+            if holds(cue, Approve) or holds(cue, Reject):  # it would decide something else than it did
+                self.part(self._divergence("path", found))
 
     async def _send(self, id: str, cue: Record) -> None:
         event = self.event_of(self.recording.runs[cue.run], cue)

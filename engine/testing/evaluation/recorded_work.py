@@ -103,7 +103,7 @@ async def _activity(playback: Follower, track: Track, call: OpenCall, proceed: W
         copy_notes(playback, track, run, 0, end.seq)
         track.end_try(end)
         return playback.event_of(track.stored, _returned(track, end))
-    shared_state.restore(run, track, end)
+    shared_state.restore(run, track.unmatched_notes("Tuned"), end)
     try:
         result = await proceed()
     except Exception:

@@ -37,6 +37,8 @@ class Evaluation:
     repeat: int
     assumed: tuple[str, ...]
     _load_pair: Callable[[str, int], tuple[Outcome, Outcome]] = field(repr=False)
+    _notes: tuple[str, ...] = ()
+    """Sentences that every report adds."""
 
     @property
     def passed(self) -> list[RunResult]:
@@ -108,7 +110,8 @@ class Evaluation:
         return bool(self.runs) and all(run.status == "passed" for run in self.runs)
 
     def __str__(self) -> str:
-        problems = [*self.failed, *self.unreplayable]
+        untested = [run for run in self.passed if any(replay.unreached for replay in run.replays)]
+        problems = [*self.failed, *self.unreplayable, *untested]
         lines = [self._headline(), *(f"  {run}" for run in problems[:_MAX_SHOWN])]
         if len(problems) > _MAX_SHOWN:
             lines.append(f"  and {len(problems) - _MAX_SHOWN:,} more")
@@ -120,7 +123,7 @@ class Evaluation:
             )
         if self.assumed:
             lines.append(f"Not run, and taken as stored: {', '.join(self.assumed)}.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *self._notes])
 
     def __repr__(self) -> str:
         """pytest shows this for a failed `assert`, on one line."""

@@ -13,7 +13,7 @@ from stateward.diagrams.path import path_steps, steps_together
 from stateward.diagrams.report.data import Parting, Report
 from stateward.diagrams.report.edits import ABSENT
 from stateward.engine.core.errors import StatewardError
-from stateward.engine.testing.evaluation.results import Divergence, RunResult
+from stateward.engine.testing.evaluation.results import Divergence, RunResult, never_came_to
 
 if TYPE_CHECKING:
     from stateward.engine.testing.evaluation.report import Evaluation
@@ -48,6 +48,7 @@ def report_of(evaluation: "Evaluation", figures: Sequence[tuple[str, str, str]])
         ]
     if evaluation.assumed:
         how += f" Not run, and taken as stored: {', '.join(evaluation.assumed)}."
+    how = " ".join([how, *evaluation._notes])
     return Report(
         evaluation.machine.to_graph(),
         summary if total else "There are no stored runs",
@@ -65,11 +66,10 @@ def report_of(evaluation: "Evaluation", figures: Sequence[tuple[str, str, str]])
 
 def _recorded_parting(id: str, found: Divergence, traces: Callable[[], Traces | None]) -> Parting:
     if (difference := found.difference) is not None:
-        said = _headline(difference)
+        said = found._cause or _headline(difference)
         kind = re.sub(r"\bmessage \d+$", "a message", said)
-        return Parting(
-            id, said, kind, found.machine, found.state, _values(difference), difference.records, traces
-        )
+        records = (found.run, found.seq), difference.records[1]
+        return Parting(id, said, kind, found.machine, found.state, _values(difference), records, traces)
     values: tuple[Any, Any] = ABSENT, ABSENT
     if found.row is not None:
         values = {"row": found.stored_row, "to": found.stored_target}, {"row": found.row, "to": found.target}
@@ -86,15 +86,17 @@ def _live_parting(evaluation: "Evaluation", run: RunResult) -> Parting | None:
     strayed = [
         n for n, each in replays if run.stored and each.measures and each.measures.path != run.stored.path
     ]
+    strayed = [number for number, replay in replays if replay.unreached] or strayed
     if not failed and not strayed:
         return None
     number = (failed or strayed)[0]
     replay, load = run.replays[number], functools.partial(_traces, evaluation, run.id, number)
-    reason = replay.reason or _ANOTHER_PATH
+    passed = f"It passed, but {never_came_to(replay.unreached)}" if replay.unreached else _ANOTHER_PATH
+    reason = replay.reason or passed
     said = reason + f" ({len(failed)} of {len(replays)} replays)" * (len(replays) > 1 and bool(failed))
     name, state = evaluation.machine.name, replay.divergence.state if replay.divergence else ""
     values: tuple[dict[str, Any], dict[str, Any]] = {}, {}
-    difference = None
+    records: tuple[tuple[str, int] | None, tuple[str, int] | None] = None, None
     if traces := load():
         tops = [path_steps(step for step in trace if step["run"] == run.id) for trace in traces]
         last = tops[0][max(steps_together(*tops) - 1, 0)]
@@ -106,7 +108,11 @@ def _live_parting(evaluation: "Evaluation", run: RunResult) -> Parting | None:
         for side, top in zip(values, tops, strict=True):
             data = top[-1]["data"]
             side["at the end"] = data["content"] if isinstance(data.get("content"), str) else top[-1]["type"]
-    records = difference.records if difference and not strayed else (None, None)
+        if replay.divergence is not None:
+            parted = tops[1][min(steps_together(*tops), len(tops[1]) - 1)]
+            records = (run.id, replay.divergence.seq), (run.id, parted["seq"])
+        elif difference and not strayed:
+            records = difference.records
     return Parting(run.id, said, _kind(reason), name, state, values, records, load)
 
 

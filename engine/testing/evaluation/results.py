@@ -14,7 +14,7 @@ class Divergence:
     """Where a replay first differs from its stored run. `summary` says how, with the stored value first.
 
     `run` is the stored run, which may be a descendant of the one that was evaluated, and `machine` is its machine.
-    It was in `state`, and `seq` is its record that differs, or else the one that entered the state. It left by
+    It was in `state`, and `seq` is its record that differs, or else of what it did next, if anything. It left by
     `stored_row` for `stored_target`. If the replay left too, that was by `row` for `target`. Unless it is only the path
     that differs, `difference` usually has the two values.
     """
@@ -30,6 +30,8 @@ class Divergence:
     row: str | None = None
     target: str | None = None
     difference: Difference | None = field(default=None, repr=False)
+    _cause: str = field(default="", repr=False)
+    """What `summary` begins with, if the difference has a known cause."""
 
     def __str__(self) -> str:
         return f"in {self.state!r}, record {self.seq} of {self.run!r}: {self.summary}"
@@ -83,18 +85,27 @@ class Measures:
 
 @dataclass(frozen=True, slots=True)
 class Replay:
-    """One playing of a stored run. `reason` says why it did not pass. Only a live one has `measures`."""
+    """One playing of a stored run. `reason` says why it did not pass. Only a live one has `measures`.
+
+    `unreached` names the stored answers of people that a live one never asked for. They fail nothing by themselves.
+    """
 
     passed: bool
     reason: str = ""
     divergence: Divergence | None = None
     measures: Measures | None = None
+    unreached: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         parts = {"divergence": self.divergence, "measures": self.measures}
-        return {"passed": self.passed, "reason": self.reason} | {
+        return {"passed": self.passed, "reason": self.reason, "unreached": list(self.unreached)} | {
             k: v and v.to_dict() for k, v in parts.items()
         }
+
+
+def never_came_to(unreached: tuple[str, ...]) -> str:
+    more = f" and {len(unreached) - 1:,} more" * (len(unreached) > 1)
+    return f"never came to the stored {unreached[0]}{more}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +137,8 @@ class RunResult:
         if self.status == "unreplayable":
             return f"{self.id}: cannot be replayed: {self.error}"
         if not failed:
-            return f"{self.id}: passed"
+            unreached = next((replay.unreached for replay in self.replays if replay.unreached), ())
+            return f"{self.id}: passed{f', but {never_came_to(unreached)}' if unreached else ''}"
         times = f" {len(failed)} of {len(self.replays)} times" if len(self.replays) > 1 else ""
         where = ""
         if (found := failed[0].divergence) is not None:

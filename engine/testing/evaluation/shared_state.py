@@ -1,7 +1,7 @@
 """What a run reads that other runs wrote: breakers, beliefs, knobs and memory. Here it comes from the recording."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Event, Failed
@@ -18,9 +18,9 @@ from stateward.engine.testing.evaluation.track import Track
 _FOR_EVER = 1e18
 
 
-def restore(run: PlayedContext, track: Track, end: Record) -> None:
+def restore(run: PlayedContext, tunings: Iterable[Record], end: Record) -> None:
     """Before an activity: put in the sandbox's store what the stored one found in its own."""
-    for tuned in track.unmatched_notes("Tuned"):
+    for tuned in tunings:
         known = _Remembered(value=tuned.data["value"], until=_FOR_EVER).model_dump_json()
         run.store.put(_Remembered.SPACE, [Entry(f"{run.machine}/{tuned.data['knob']}", known)])
     if not isinstance(switch := run.node.state, Switch):

@@ -129,12 +129,14 @@ class Track:
         found: Literal["prompt", "call", "answer", "path"] = kind or getattr(what, "kind", "path")
         leaves = stored if stored is not None and stored.kind != "note" else self.visit.exit
         is_step = new is not None and new.kind != "note"
+        calls = (call.first for call in self.unmatched_calls())
+        instead = next(calls, None) or self.next_step or self.visit.entry
         return Divergence(
             kind=found,
             summary=str(what),
             run=self.stored.id,
             machine=self.stored.head.machine,
-            seq=(stored or self.visit.entry).seq,
+            seq=(stored or instead).seq,
             state=self.visit.entry.target or "",
             stored_row=leaves.row if leaves else None,
             stored_target=leaves.target if leaves else None,

@@ -54,9 +54,20 @@ def test_a_live_run_that_passed_by_another_path_is_shown(store):
         default=lambda request: "No." if request.messages[-1].role == "tool" else play(request)
     )
     evaluation = evaluate(desk(model=model), store, live=True, passes=lambda stored, replayed: True)
-    assert evaluation and said(page(evaluation), ".sw-group > summary") == [
-        "2 runs It passed, by another path think"
-    ]
+    [summary] = said(page(evaluation), ".sw-group > summary")
+    assert evaluation and summary.startswith(
+        "2 runs It passed, but never came to the stored Approve of refund"
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "live"),
+    [({"limit": 5}, False), ({"system": "Be kind."}, False), ({"model": ScriptedModel(default="No.")}, True)],
+)
+def test_the_page_marks_the_record_that_the_text_names(store, changes, live):
+    evaluation = evaluate(desk(**changes), store, ["a"], live=live)
+    seq = evaluation.failed[0].divergence.seq
+    assert f"record {seq}" in str(evaluation) and said(page(evaluation), ".sw-here")[0].split()[0] == str(seq)
 
 
 def test_there_is_a_report_when_nothing_differs_or_the_runs_have_gone(store):
