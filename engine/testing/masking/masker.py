@@ -13,6 +13,8 @@ from stateward.engine.core.documents import PDF, data_url, is_text
 from stateward.engine.correction.scrub import PATTERNS, SHORTEST, Scrubber
 from stateward.engine.hooks.redaction import PERSONAL, SECRETS, names_a_secret
 from stateward.engine.testing.masking.spellings import (
+    BETWEEN_WORDS,
+    SPACE,
     inside_base64,
     spellings,
     unescaped,
@@ -24,6 +26,12 @@ _FILE = re.compile(r"data:([\w.+/-]+)(?:;[\w=-]+)*;base64,[A-Za-z0-9+/]+=*")
 _HOME = re.compile(r'(File \\*")(?:/home/|/Users/|[A-Z]:\\+Users\\+)[^/\\"]+')
 _NO_SECRET = re.compile(r"(?:null|None|true|false|True|False)\W*|[\[{].*|\*+\W*")
 _AFTER_AN_ESCAPE = r"(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=\\u[0-9a-f]{4})"
+_NATIONAL_PHONE = re.compile(
+    r"(?<![\w+-])(?<!\d[.:])(?!\d\d[./-]\d\d[./-]\d{4}\b)"  # not part of an id, a fraction or a date
+    r"(?:\(?0[1-9](?:[ ./()-]{0,2}\d){7,10}(?<=\d\d)|(?:\(\d{3}\) ?|\d{3} )\d{3}[ -]\d{4})(?![\w-])"
+)
+"""`Redact` leaves these, since an order's number may look the same. Here a stand-in does such a number no harm."""
+_NO_BREAK = re.compile("[\xa0\u2007\u202f]")
 _WHOLE_WORD = 8
 """A shorter value is masked only as a whole word, so that "Ann" leaves "Announce" alone."""
 
@@ -31,8 +39,9 @@ _WHOLE_WORD = 8
 class Masker:
     """Call `find` with all the data, and then `mask` with each part of it.
 
-    It finds what `Redact` does, the credentials in `deps` and the environment, the matches of `patterns`, and
-    `values`. It leaves what is in `keep`, where "@example.org" keeps the domain of each address there.
+    It finds what `Redact` does, phone numbers with no country code, the credentials in `deps` and the environment,
+    the matches of `patterns`, and `values`, whatever white space parts their words. It leaves what is in `keep`,
+    where "@example.org" keeps the domain of each address there.
     """
 
     def __init__(
@@ -48,6 +57,7 @@ class Masker:
         self._spellings: dict[str, tuple[str, str]] = {}
         """For each spelling: the value, and that spelling of its stand-in."""
         self._lowered: list[tuple[str, str]] = []
+        """Each spelling, after its longest word in lower case."""
         self._searched: set[str] = set()
         self._masked: dict[str, str] = {}
         self._files: dict[str, str] = {}
@@ -133,8 +143,9 @@ class Masker:
         for pattern in (*SECRETS, *PATTERNS):
             for match in pattern.finditer(without_backslashes(readable)):
                 self._add_secret(match[0][len(match[1]) :])
-        for kind, pattern, extent in PERSONAL:
-            for match in pattern.finditer(plain):
+        spaced = _NO_BREAK.sub(" ", plain)
+        for kind, pattern, extent in (*PERSONAL, ("phone", _NATIONAL_PHONE, len)):
+            for match in pattern.finditer(spaced):
                 self._add(match[0][: extent(match[0])], kind)
         inside_base64(readable, self._search)
         return text
@@ -144,9 +155,13 @@ class Masker:
         pattern, found = self._pattern_for(text)
 
         def stand_in(match: re.Match[str]) -> str:
-            value, new = self._spellings.get(match[0]) or self._spellings[_spelling(match, found)]
+            exact, spaced = map(self._spellings.get, (match[0], BETWEEN_WORDS.sub(" ", match[0])))
+            value, new = exact or spaced or self._spellings[_spelling(match, found)]
             self.replaced[value] = self._kinds[value][0]
-            return new
+            if exact:
+                return new
+            spaces = iter(BETWEEN_WORDS.findall(match[0]))
+            return BETWEEN_WORDS.sub(lambda own: next(spaces, own[0]), new)
 
         return pattern.sub(stand_in, text) if pattern else text
 
@@ -155,11 +170,18 @@ class Masker:
         if not self._spellings:
             for spelling, meaning in self._all_spellings():
                 self._spellings.setdefault(spelling, meaning)
-            longest_first = sorted(self._spellings, key=len, reverse=True)
-            self._lowered = [(spelling.lower(), spelling) for spelling in longest_first]
+            longest_first = sorted(self._spellings, key=lambda each: -len(" ".join(self._words(each))))
+            self._lowered = [(max(self._words(each), key=len).lower(), each) for each in longest_first]
         lowered = text.lower()
         found = [spelling for lower, spelling in self._lowered if lower in lowered]
-        return re.compile("|".join(map(_group, found)), re.IGNORECASE) if found else None, found
+        groups = (_group(self._words(spelling)) for spelling in found)
+        return re.compile("|".join(groups), re.IGNORECASE) if found else None, found
+
+    def _words(self, spelling: str) -> list[str]:
+        """The parts of a spelling that any white space may come between."""
+        value = self._spellings[spelling][0]
+        has_words = self._kinds[value][0] in ("value", *NUMBERS) and len(value.split()) > 1
+        return BETWEEN_WORDS.split(spelling) if has_words else [spelling]
 
     def _all_spellings(self) -> Iterator[tuple[str, tuple[str, str]]]:
         taken = {form.lower() for value in self._kinds for form in (value, compact(value), *value.split())}
@@ -192,13 +214,14 @@ def _spelling(match: re.Match[str], found: list[str]) -> str:
     return found[(match.lastindex or 1) - 1]
 
 
-def _group(spelling: str) -> str:
+def _group(words: list[str]) -> str:
+    spelling = " ".join(words)
     before, after = (
         _neighbours(edge) if len(spelling) < _WHOLE_WORD else "" for edge in (spelling[0], spelling[-1])
     )
     return (
         f"(?:(?<!{before})|{_AFTER_AN_ESCAPE})" * bool(before)
-        + f"({re.escape(spelling)})"
+        + f"({SPACE.join(map(re.escape, words))})"
         + f"(?!{after})" * bool(after)
     )
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from urllib.parse import quote, quote_plus, unquote
 
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([\"'/])|[nrtbf])")
+_NO_BREAK_IN_REPR = re.compile(r"(?<!\\)(?:\\++xc2)?\\++xa0")
 _BASE64 = re.compile(
     r"(?<![\w+/-])(?:[A-Za-z0-9+/_-]{4})++(?:[A-Za-z0-9+/_-]{2}==|[A-Za-z0-9+/_-]{3}=)?(?![\w+/-])"
 )
@@ -26,6 +27,13 @@ _ESCAPERS: tuple[Callable[[str], str], ...] = (
     html.escape,
 )
 _NESTING = 3
+SPACE = (
+    r"(?:\s|\\++(?:[nrtf]|x0[bc]|u000b|(?:u00|x(?:c2\\++x)?)(?:a0|85)|u(?:200[0-9a]|202[89f]|205f|3000)"
+    r"|xe2\\++x80\\++x(?:8[0-9a]|a[89f])|xe3\\++x80\\++x80)"
+    r"|\+|%(?:20|0[9a-d]|c2%a0|e2%80%(?:8[0-9a]|a[89f])|e3%80%80)|&(?:nbsp|#160|#xa0);)++"
+)
+"""A run of white space of any kind: as it is, or escaped for JSON, Python, a URL or HTML. Match it in any case."""
+BETWEEN_WORDS = re.compile(f"(?s)(?<=.){SPACE}(?=.)", re.IGNORECASE)
 
 
 def spellings(value: str, stand_in: str) -> dict[str, str]:
@@ -40,7 +48,7 @@ def spellings(value: str, stand_in: str) -> dict[str, str]:
 
 def unescaped(text: str) -> str:
     """Text to search, in which an escape neither hides a value nor seems to be part of one."""
-    return html.unescape(unquote(without_backslashes(text)))
+    return html.unescape(unquote(without_backslashes(_NO_BREAK_IN_REPR.sub(" ", text))))
 
 
 def without_backslashes(text: str) -> str:
@@ -54,7 +62,9 @@ def inside_base64(text: str, rewrite: Callable[[str], str]) -> str:
     def rewritten(run: re.Match[str]) -> str:
         data = base64.urlsafe_b64decode(run[0])  # it reads both alphabets
         old = data.decode(errors="surrogateescape")
-        if (len(run[0]) < _SURELY_BYTES and not old.strip().isprintable()) or (new := rewrite(old)) == old:
+        if (len(run[0]) < _SURELY_BYTES and not "".join(old.split()).isprintable()) or (
+            new := rewrite(old)
+        ) == old:
             return run[0]
         # Pydantic writes bytes in the alphabet for URLs, and a data: URL has the other.
         is_standard = text.endswith(";base64,", 0, run.start()) or "+" in run[0] or "/" in run[0]

@@ -99,3 +99,41 @@ def test_a_file_that_cannot_be_searched_is_replaced_whole_and_a_traceback_loses_
     assert one == again and b"passport" not in Document(url=one).data
     assert Document(url=one).media_type == "application/pdf"
     assert trace == 'File "~/shop.py", line 3'
+
+
+NATIONAL = [
+    "020 7946 0958", "07700 900123", "07700900123", "(020) 7946-0958", "01 99 00 12 34", "01.99.00.12.34",
+    "030/23125 123", "415 555 2671", "(415) 555 2671", "020\xa07946\xa00958",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+def test_a_phone_number_with_no_country_code_is_masked(spell):
+    for value in NATIONAL:
+        assert (stand_in := masked(value))[-5:] != value[-5:]
+        assert masked(spell(value)) == spell(stand_in), value
+
+
+def test_a_national_number_agrees_with_its_international_form_and_other_numbers_stay():
+    national, international = masked(["020 7946 0958", "+44 20 7946 0958"])
+    assert international == f"+44 {national[1:]}"
+    others = [
+        "01-02-2026 10:30", "01.02.2026 10.30", "2026-01-02 03:04:05.012345678", "0.0123456789", "1767225600",
+        "01234567-0123-4123-8123-012345678901", "order 00042", "100 200 300",
+    ]  # fmt: skip
+    assert masked(others) == others
+
+
+@pytest.mark.parametrize("spell", SPELLINGS.values(), ids=SPELLINGS)
+@pytest.mark.parametrize("gap", ["\n", "  ", "\xa0", "\r\n\t", "\u202f", " \u3000"], ids=ascii)
+def test_a_given_value_is_masked_whatever_space_parts_its_words(spell, gap):
+    for value in ("Ann Lee", "Zoë van O'Neil"):
+        stand_in = masked(value, values=[value])
+        for case in (str, str.upper):
+            split, expected = (case(text).replace(" ", gap) for text in (value, stand_in))
+            assert masked(spell(split), values=[value]) == spell(expected)
+
+
+def test_a_value_given_with_odd_spaces_is_found_with_plain_ones_and_only_as_whole_words():
+    plain, entity, other = masked(["Ann Lee", "Ann&nbsp;Lee", "Joann\nLeeds"], values=["Ann\xa0 Lee"])
+    assert "Lee" not in plain and (entity, other) == (plain.replace(" ", "&nbsp;"), "Joann\nLeeds")
