@@ -10,6 +10,7 @@ import anyio
 from stateward.engine.cli import formatting, terminal
 from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.reporting import exit_status, is_idle_listener, report
+from stateward.engine.cli.withholding import outcome_as_data
 from stateward.engine.core.app import BadInput, Input
 from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused, MachineChanged, NotStorable
@@ -102,7 +103,7 @@ class Batch:
         """After an interruption, print the outcomes that were waiting their turn, and count unstarted inputs."""
         for _, outcome in sorted(self._unprinted.items()):
             if outcome is not None and self._emit is not None:
-                self._emit(outcome.to_dict())
+                self._emit(outcome_as_data(outcome))
         if self._unstarted:
             terminal.warn(f"  Not started: {formatting.count(self._unstarted, 'input')}.")
 
@@ -151,7 +152,7 @@ class Batch:
             self._unprinted[number] = outcome
             while self._printed in self._unprinted:  # in the order of the inputs
                 if (ready := self._unprinted.pop(self._printed)) is not None:
-                    self._emit(ready.to_dict())
+                    self._emit(outcome_as_data(ready))
                 self._printed += 1
         elif outcome is not None:
             if outcome.updated < self._started:

@@ -10,6 +10,7 @@ from stateward.engine.cli import answering, formatting, reporting, terminal
 from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.events import takes_query
+from stateward.engine.cli.withholding import Withholding
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import EventRefused, NotStorable, RunNotFound
 from stateward.engine.core.events import Event, Failed
@@ -45,6 +46,8 @@ class ChatSession:
         self.streamed = ""
         """The text streamed so far on the current line."""
         self.stream: tuple[str, int] | None = None
+        self.withholding = Withholding.of_machine(self.agent, self.agent.machine.fingerprint)
+        self.state: str | None = None
 
     def run(self, known: bool) -> int:
         """Chat until the user leaves or the run ends, and return the exit status. `known`: the run exists."""
@@ -68,7 +71,7 @@ class ChatSession:
         outcome = self.agent.get(self.id)
         if outcome.parent is not None:
             raise UsageError(f"run {self.id!r} is part of {outcome.parent!r}. Pass that as --id.")
-        self.seen = len(outcome.records)
+        self.seen, self.state = len(outcome.records), outcome.state
         said = [e for e in outcome.log.all(Event) if isinstance(e, UserQueryReceived | FinalResponseReady)]
         for event in said[-RECAP:]:
             terminal.say((("> " if isinstance(event, UserQueryReceived) else "") + event.content, "dim"))
@@ -176,7 +179,7 @@ class ChatSession:
         return outcome
 
     def _show_chunk(self, chunk: Chunk) -> None:
-        if chunk.kind != "text":
+        if chunk.kind != "text" or self.withholding.covers(self.state):  # a check's own model may stream
             return
         if self.stream != (chunk.call, chunk.attempt):
             self._end_line()
@@ -184,7 +187,10 @@ class ChatSession:
         terminal.say(chunk.text, end="")
 
     def _show_record(self, record: Record) -> None:
-        self.seen = record.seq
+        self.seen, self.state = record.seq, record.target or self.state
+        record = self.withholding.shown(record)
+        if "withheld" in record.detail and not holds(record, Failed):
+            return
         if holds(record, ToolCallRequested):
             self._show_note(terminal.one_line(answering.call_line(record.data), terminal.width() - 2))
         elif holds(record, Failed) and record.kind == "move" and "chosen" not in record.detail:

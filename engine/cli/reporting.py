@@ -11,6 +11,7 @@ from stateward.engine.cli.agents import OpenAgent
 from stateward.engine.cli.errors import summarize
 from stateward.engine.cli.events import blank_for, event_class, example
 from stateward.engine.cli.stores import root_of
+from stateward.engine.cli.withholding import Withholding, last_shown, outcome_as_data
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.machine import Machine
@@ -43,11 +44,13 @@ def is_idle_listener(outcome: Outcome, machine: Machine) -> bool:
 def show_transitions(agent: Agent, prefix: Callable[[Record], str]) -> None:
     """Show each state that the agent's runs enter, after the text that `prefix` gives for its record."""
     tables = {machine.fingerprint: machine._table for machine in agent._machines.values()}
+    withholding = {fingerprint: Withholding.of_machine(agent, fingerprint) for fingerprint in tables}
     column = min(max(len(node.name) for table in tables.values() for node in table.leaves), 24)
 
     # Async, so that it runs on the event loop, where a fast machine cannot outrun it and overflow its queue.
     async def show_transition(move: Transition, record: Record) -> None:
         role = tables[record.fingerprint].nodes[move.target].role
+        record = withholding[record.fingerprint].shown(record)
         before, state = prefix(record), terminal.one_line(move.target).ljust(column)
         room = terminal.width() - len(f"{before}-> {state}  {move.event} ")
         terminal.say(
@@ -161,7 +164,7 @@ def run_and_report(
         if emit is None:
             report(opened, outcome)
         else:
-            emit(outcome.to_dict())
+            emit(outcome_as_data(outcome))
         opened.agent.close()  # the user's subscribers may still print
     raise typer.Exit(status(outcome))
 
@@ -195,12 +198,12 @@ def degraded_note(event: Event) -> str | None:
 def _default_description(outcome: Outcome) -> Iterator[str]:
     event = outcome.event
     if isinstance(event, Failed):
-        yield f"{event.state} failed ({event.kind}): {event.message}"
+        yield f"{event.state} failed ({event.kind}): {last_shown(outcome).data['message']}"
     elif isinstance(event, FinalResponseReady | DraftResponseReady):
         yield event.content
         yield from filter(None, [degraded_note(event)])
     elif outcome.status != "waiting":
-        yield _event_line(outcome._last_taken())
+        yield _event_line(last_shown(outcome))
 
 
 def _event_line(record: Record) -> str:

@@ -113,6 +113,8 @@ class Conversation:
                 self.overflowed, self.left_over = [], ()
             case ToolsRequested() if not event.is_left_over:
                 self._add(event.message)
+                if self.held and self.history is not None:  # its text met no check
+                    self.history[-1] = event.message.model_copy(update={"content": ""})
                 self.held = None
             case ToolsAnswered():
                 for result in event.results:
@@ -334,6 +336,8 @@ def conversation_in(log: Log) -> Conversation:
 
 def transcript(source: Outcome | Log) -> list[Message]:
     """A run's conversation, untrimmed and without the system prompt. A call under way is shown as cancelled.
+
+    In a turn with a check, a message that calls tools has no text here, since only answers are checked.
 
     Pass it as `UserQueryReceived(history=...)` to carry on in a new run from one that has ended.
     """

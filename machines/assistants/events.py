@@ -273,6 +273,7 @@ class HandedOver(Event, internal=True):
     """The turn stopped with no answer. `results` are the tool calls that had succeeded in it.
 
     `kind` and `code` are those of the failure, or "exhausted" with "loop", "bad_arguments" or "rounds".
+    In a turn with a check, `reason` quotes no answer and no feedback: the log's last `Failed` and `Verdict` have those.
     """
 
     reason: str

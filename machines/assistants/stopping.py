@@ -4,10 +4,26 @@ from dataclasses import dataclass
 from typing import Any
 
 from stateward.engine import Failed, Log, Run
+from stateward.engine.correction import Verdict
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import NOT_MADE, HandedOver, ToolsRequested, answered
 from stateward.machines.assistants.results import handed_over
 from stateward.machines.assistants.toolbox import Toolbox
+
+
+def reason_for(log: Log, failure: Failed) -> str:
+    """A failure's message, unless it may quote an answer that was held back. Users and models are given this."""
+    held = conversation_in(log).held
+    if held == "checking" and failure.kind != "exhausted":
+        last = log.last(Verdict, None)
+        if failure.code == "not_passed" and last is not None:
+            return f"no answer passed its check in {last.attempt} attempt{'s' * (last.attempt > 1)}."
+        return "the answer could not be checked, or a hook refused it."
+    if held and failure.code == "refusal":
+        return "the model declined to answer."
+    if held and failure.kind == "invalid":
+        return "the model's reply could not be used."
+    return failure.message
 
 
 @dataclass(frozen=True)
@@ -27,7 +43,7 @@ class Stopping:
             *(result for result in so_far.answers.values() if result.ending == "ok"),
         )
         if isinstance(cause, Failed):
-            return handed_over(run, cause.message, cause.kind, cause.code, results)
+            return handed_over(run, reason_for(run.log, cause), cause.kind, cause.code, results)
         rounds = f"the model asked for tools over {self.rounds:,} times in one turn. If it needs to, raise rounds=."
         code, reason = self.stuck(run.log, cause) or ("rounds", rounds)
         for index, call in enumerate(cause.message.tool_calls):

@@ -127,6 +127,8 @@ def _why_no_result(end: Joined | Timeout, tool: Tool[..., Any]) -> tuple[str, st
     child, last = end.children[0], end.result(0, Event)
     if isinstance(last, HandedOver):
         return last.kind, f"stopped with no answer: {last.reason}"
+    if isinstance(last, Failed) and last.state.endswith("drafting.check"):  # it may quote the answer
+        return last.kind, "failed while its answer was being checked."
     if isinstance(last, Failed):
         return (
             last.kind,

@@ -14,6 +14,7 @@ from stateward.engine.cli import formatting, options, terminal
 from stateward.engine.cli.agents import OpenAgent, open_agent
 from stateward.engine.cli.reporting import show_transitions
 from stateward.engine.cli.targets import Target
+from stateward.engine.cli.withholding import Withholding
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
@@ -105,9 +106,15 @@ def _serve_until_stopped(
             # Cancel the feed only after the grace period, or it would cut short the runs that it waits for.
             group.cancel_scope.cancel()
 
+    async def report_failed_run(failure: Failed, record: Record) -> None:
+        if record.kind == "end":
+            shown = Withholding.of_machine(agent, record.fingerprint).shown(record)
+            reason = f" in {record.source}: {formatting.summary(shown, 500)}"
+            terminal.say((_prefix(record), "dim"), formatting.status("failed"), reason)
+
     if not quiet:
         show_transitions(agent, _prefix)
-    agent.subscribe(Failed, _report_failed_run)
+    agent.subscribe(Failed, report_failed_run)
     with _on_signal(stop):
         opened.block(work)
     if failures:
@@ -121,12 +128,6 @@ async def _waker() -> Waker:
 
 def _prefix(record: Record) -> str:
     return f"{formatting.local_time(record.time, '%H:%M:%S')} {terminal.one_line(record.run)} "
-
-
-async def _report_failed_run(failure: Failed, record: Record) -> None:
-    if record.kind == "end":
-        reason = f" in {record.source}: {formatting.summary(record, 500)}"
-        terminal.say((_prefix(record), "dim"), formatting.status("failed"), reason)
 
 
 @contextlib.contextmanager

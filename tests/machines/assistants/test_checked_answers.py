@@ -12,6 +12,7 @@ from stateward.engine import (
     Approve,
     Chunk,
     Event,
+    Failed,
     Failure,
     Final,
     FinalResponseReady,
@@ -63,7 +64,7 @@ def test_one_that_never_passes_is_handed_over_and_each_turn_and_retry_has_its_ow
     model = ScriptedModel(*("wrong" + "!" * n for n in range(5)), "right")
     agent, outcome = start(model, check=is_right, attempts=2)
     assert (outcome.state, outcome.event.code, len(model.requests)) == ("handed_over", "not_passed", 2)
-    assert "Count again." in outcome.event.reason and "wrong" not in outcome.event.model_dump_json()
+    assert outcome.event.reason == "no answer passed its check in 2 attempts."
     assert (agent.send("chat", query()).state, len(model.requests)) == ("handed_over", 4)
     outcome = agent.send("chat", RetryTurn())
     assert answers(outcome) == ["right"]
@@ -381,3 +382,57 @@ def test_a_check_may_be_added_while_a_call_waits_for_approval(start, shop, tmp_p
         outcome = agent.send("chat", Approve(call=outcome.pending[0].id))
         assert answers(outcome) == ["right"] and len(shop.done) == 1
     assert "Count again." in model.requests[-1].messages[-1].content
+
+
+def test_text_beside_a_call_is_in_no_transcript_and_the_model_is_still_sent_it(start):
+    model = ScriptedModel("wrong", ["wrong", tool_call("lookup", order="1")], "right", "right")
+    agent, _ = start(model, check=is_right)
+    outcome = agent.send("chat", query())
+    assert said(transcript(outcome)) == ["Hello", "", "order 1 cost 250", "right", "Next", "right"]
+    assert model.requests[3].messages[1] == model.requests[2].messages[-2]
+    assert model.requests[3].messages[1].content == "wrong"
+    unchecked = start(ScriptedModel(["Looking.", tool_call("lookup", order="1")], "Done."))[1]
+    assert said(transcript(unchecked))[1] == "Looking."
+
+
+def quotes(run, answer):
+    return Verdict(ok=answer.content == "right", feedback=f"It says {answer.content}")
+
+
+def gives_up(run, answer):
+    raise Failure("permanent", f"cannot read {answer.content}")
+
+
+QUOTING = {
+    "feedback": {"check": quotes},
+    "a check's failure": {"check": gives_up},
+    "a check's bug": {"check": lambda run, answer: int(answer.content), "hand_over_on_bug": True},
+    "a judge's bad reply": {"check": judge(ScriptedModel(default="It says SECRET"), "It is right.")},
+    "an answer of the wrong type": {"check": quotes, "output": Total},
+}
+
+
+@pytest.mark.parametrize("options", QUOTING.values(), ids=QUOTING)
+def test_what_quotes_a_held_answer_is_in_the_log_and_not_in_the_hand_over_or_the_next_turn(start, options):
+    model = ScriptedModel(default='{"amount": "SECRET"}')
+    agent, outcome = start(model, **options)
+    assert outcome.state == "handed_over" and "SECRET" not in outcome.event.model_dump_json()
+    assert outcome.log.last(Failed).message not in outcome.event.reason
+    asked = len(model.requests)
+    agent.send("chat", query())
+    assert "SECRET" not in repr(model.requests[asked].messages)
+
+
+@pytest.mark.parametrize("check", [quotes, lambda run, answer: int(answer.content)])
+def test_a_parent_is_told_nothing_that_quotes_a_subagents_held_answer(start, check):
+    helper = assistant(ScriptedModel(default="SECRET"), check=check, name="helper")
+    model = ScriptedModel(tool_call("helper", content="Count"), "Done.")
+    start(model, tools=[tool(helper, description="Counts.")])
+    told = model.requests[1].messages[-1]
+    assert told.is_error and "SECRET" not in told.content
+
+
+def test_the_person_who_takes_over_has_the_feedback(start):
+    _, outcome = start(ScriptedModel(default="SECRET"), check=quotes)
+    assert outcome.log.last(Verdict).feedback == "It says SECRET"
+    assert "It says SECRET" in outcome.log.last(Failed).message
