@@ -1,0 +1,285 @@
+"""The one way from a protocol to the agent. It decides whose a chat is, and who may answer what waits in it."""
+
+import contextlib
+import contextvars
+import functools
+import hashlib
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, TypeVar
+
+from stateward.engine.core.approvers import Approver
+from stateward.engine.core.arguments import check_id
+from stateward.engine.core.codec import encode
+from stateward.engine.core.errors import EventRefused, NotStorable
+from stateward.engine.core.events import Event
+from stateward.engine.core.records import TAKEN, Record
+from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQueryReceived
+from stateward.engine.journal import calls
+from stateward.engine.journal.status import current_head
+from stateward.engine.journal.store import Head, Store
+from stateward.engine.loop.loops import logger
+from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.web.access import Identity
+from stateward.engine.web.errors import Refused
+from stateward.engine.web.limits import WebLimits
+
+T = TypeVar("T")
+Answer = Approve | Reject | Respond
+
+MAX_ID = 200
+"""Characters in a chat's id. Its children's ids and its keys are longer, and must fit too."""
+
+_CLAIMS = "web:claims"
+"""The entry space that holds, for each chat that is being started, the actor who asked first."""
+
+_PAGE = 20
+
+
+class Chats:
+    """An agent's top-level runs, as each `Identity` may reach them. Every method refuses with `Refused`."""
+
+    def __init__(self, agent: Agent, limits: WebLimits) -> None:
+        self.agent, self.limits = agent, limits
+        self._resuming: set[str] = set()
+
+    async def get(self, who: Identity, id: str) -> Outcome:
+        """The chat as it stands. Another's chat and a missing one are refused alike."""
+        head = await self._find(who, id)
+        if head is None:
+            raise _no_chat()
+        return Outcome(self._store, head, self.agent._machines)
+
+    async def say(self, who: Identity, id: str, said: str | Event, *, key: str) -> int:
+        """Send a query or another event, starting the chat if need be. Returns once it is durable.
+
+        A `key` that the chat has seen sends nothing. Either way, the result is the `after` from which to stream.
+        """
+        event = UserQueryReceived(content=said) if isinstance(said, str) else said
+        if isinstance(event, Answer):
+            raise Refused(400, "an answer must name the wait that it is for.")
+        self._check_size(event)
+        key = f"said:{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
+        is_new = await self._find(who, id) is None
+        if is_new:
+            await self._claim(who, id)
+        with _refusing(who, "this chat does not take that now."):
+            await self.agent.asend(
+                id, event, key=key, actor=who.actor, metadata=who.metadata, start=is_new, wait=False
+            )
+        if is_new:
+            await calls.write(self._store, lambda: self._store.update(_CLAIMS, id, lambda _: None))
+        taken = await self._last(id, lambda r: r.key == key)
+        if taken is None:
+            raise _no_chat()  # it has just been deleted
+        if (taken.type, taken.data) != (
+            event.__tag__,
+            json.loads(encode(event, self.agent._services.limits.payload)),
+        ):
+            raise Refused(
+                409, "this chat has a different message with that id. Give each message an id of its own."
+            )
+        return taken.seq - 1
+
+    async def answer(self, who: Identity, id: str, answer: Answer, *, at: int) -> int:
+        """Answer the wait that began at record `at` of the run `answer.call`, and carry the chat on in the background.
+
+        A wait takes one answer: the same again sends nothing, and a different one is refused. The result is the
+        `after` from which to stream.
+        """
+        self._check_size(answer)
+        await self.get(who, id)
+        call, key = answer.call or id, f"answer:{at}"
+        if not await self._read(lambda: _is_in_chat(self._store, call, id)):
+            raise _not_waiting()
+        if not await self._read(lambda: self._store.seen(call, key)):
+            asked = await self._asked(call)
+            if asked is not None and asked.seq == at:
+                await self._send_answer(who, asked, answer, key)
+        # Two answers may have come at once, and the run took the first with this key.
+        taken = await self._last(call, lambda r: r.key == key)
+        if taken is None:
+            raise _not_waiting()
+        if taken.type != answer.__tag__ or taken.data.get("answer") != getattr(answer, "answer", None):
+            raise Refused(409, "that has been answered already, and differently.")
+        if isinstance(answer, Approve) and answer.arguments not in (None, await self._approved(taken, at)):
+            raise Refused(409, "that has been approved already, with other arguments.")
+        if call == id:
+            return taken.seq - 1
+        before = await self._last(id, lambda r: r.time < taken.time)
+        return before.seq if before else 0
+
+    @contextlib.asynccontextmanager
+    async def stream(self, who: Identity, id: str, **options: Any) -> AsyncIterator[AsyncIterator[Any]]:
+        """The chat's updates, as `Archive.stream` gives them. It refuses on entry, and carries on a crashed chat."""
+        chat = await self.get(who, id)
+        await self._resume_if_crashed(chat._head)
+        async with contextlib.aclosing(self.agent.stream(id, **options)) as updates:
+            yield updates
+
+    async def may_answer(self, who: Identity, call: str) -> bool:
+        """Whether what this run of one of their chats now waits for is theirs to answer."""
+        asked = await self._asked(call)
+        return asked is not None and await self._may_answer(who, asked)
+
+    @property
+    def _store(self) -> Store:
+        return self.agent._store
+
+    async def _read(self, work: Callable[[], T]) -> T:
+        return await calls.read(self._store, work)
+
+    async def _last(self, run: str, test: Callable[[Record], bool]) -> Record | None:
+        """The run's newest record that passes the test."""
+        store = self._store
+        head = await self._read(lambda: store.head(run))
+        for end in range(head.seq if head else 0, 0, -_PAGE):
+            for record in reversed(
+                await self._read(functools.partial(store.records, run, max(end - _PAGE, 0), end))
+            ):
+                if test(record):
+                    return record
+        return None
+
+    async def _find(self, who: Identity, id: str) -> Head | None:
+        """The chat, or None if no run has this id."""
+        _check_chat_id(id)
+        head = await self._read(lambda: current_head(self._store, id))
+        if head is None:
+            return None
+        first = await self._read(lambda: self._store.records(id, 0, 1))
+        is_a_chat = head.parent is None and head.root == self.agent.machine.name
+        if not (is_a_chat and first and (who.operator or first[0].actor == who.actor)):
+            raise _no_chat()
+        return head
+
+    async def _claim(self, who: Identity, id: str) -> None:
+        """Win the right to start a chat, among all processes. The loser's query would otherwise join the winner's.
+
+        A claim is dropped only once its run exists, so whoever claims the id after that finds the run.
+        """
+        store, mine = self._store, json.dumps(who.actor)
+        holder = await calls.write(store, lambda: store.update(_CLAIMS, id, lambda held: held or mine))
+        if await self._read(lambda: store.head(id)) is not None:
+            await calls.write(store, lambda: store.update(_CLAIMS, id, lambda _: None))
+            await self.get(who, id)
+        elif holder != mine:
+            raise _no_chat()
+
+    async def _asked(self, call: str) -> Record | None:
+        """The record by which a run came to wait, if it waits."""
+        head = await self._read(lambda: self._store.head(call))
+        if head is None or head.status not in ("waiting", "running"):
+            return None
+        return await self._last(call, lambda r: r.kind in TAKEN and bool(r.target))
+
+    async def _may_answer(self, who: Identity, asked: Record) -> bool:
+        """A user answers questions, and approves only where an `Approver` picks them out. "Anybody" means operators."""
+        step = asked.data.get("approver") if asked.type == "ApprovalRequested" else None
+        if step is None:
+            return who.operator or asked.type == "QuestionAsked"
+        approver = Approver.model_validate(step)
+        picks_people_out = approver.requester or approver.actors is not None or approver.metadata
+        if not (who.operator or picks_people_out):
+            return False
+        definitions, run = self.agent._services.definitions, await self.agent.aget(asked.run)
+        event = definitions.decode(asked, definitions.machine_of(run._head))
+        return bool(event.may_answer(who.actor, who.metadata))  # type: ignore[attr-defined]
+
+    async def _send_answer(self, who: Identity, asked: Record, answer: Answer, key: str) -> None:
+        if not await self._may_answer(who, asked):
+            raise Refused(403, "that waits for somebody else to answer it.")
+        if isinstance(answer, Approve):
+            shown = asked.data.get("arguments")
+            if answer.arguments not in (None, shown) and not who.operator:
+                # The new arguments might need only a plain approval, which this one would then count as.
+                raise Refused(
+                    403, "only an operator may change a call's arguments. Reject it, and ask again."
+                )
+            if answer.arguments == shown or answer.arguments is None:
+                # `at` says which arguments they saw. In Python 1 == True, so theirs are not passed on.
+                answer = Approve(call=answer.call, arguments=shown if asked.data.get("edited") else None)
+        misfit = "that answer does not fit the question. Send one that fits its schema."
+        with _refusing(who, misfit if isinstance(answer, Respond) else "that takes no such answer now."):
+            # To the waiting run itself, so that no other run of the chat can take it.
+            await self.agent.asend(
+                asked.run, answer, key=key, actor=who.actor, metadata=who.metadata, wait=False
+            )
+
+    async def _approved(self, approval: Record, at: int) -> object:
+        """The arguments that a recorded `Approve` let through."""
+        if approval.data["arguments"] is not None:
+            return approval.data["arguments"]
+        (asked,) = await self._read(lambda: self._store.records(approval.run, at - 1, at))
+        return asked.data.get("arguments")
+
+    def _check_size(self, event: Event) -> None:
+        size = len(event.content if isinstance(event, UserQueryReceived) else event.model_dump_json())
+        if size > self.limits.message:
+            raise Refused(
+                413, f"that is {size:,} characters, and the limit is {self.limits.message:,}. Send less."
+            )
+
+    async def _resume_if_crashed(self, head: Head) -> None:
+        """See that somebody works on a chat that a client is waiting for. A mounted app may have no worker."""
+        agent, id = self.agent, head.id
+
+        async def resume() -> None:
+            try:
+                await agent.aresume(id)  # if its owner is alive, this only waits
+            except Exception as error:
+                logger.warning("run %r stopped in the background: %s", id, error)
+            finally:
+                self._resuming.discard(id)
+
+        async def start() -> None:
+            if id not in self._resuming and not agent._backend.is_running_here(id):
+                self._resuming.add(id)
+                agent._services.tasks.start(resume, contextvars.Context())
+
+        if head.status == "running" and head.phase != "held" and not head.is_remote:
+            await agent._portal.enter(start)
+
+
+def _check_chat_id(id: str) -> None:
+    with contextlib.suppress(ValueError):
+        # With a slash it could name another's child run, even one that is yet to start.
+        if len(check_id(id)) <= MAX_ID and "/" not in id and id.isprintable():
+            return
+    raise Refused(400, f"a chat's id must be 1 to {MAX_ID} printable characters, with no slash.")
+
+
+def _no_chat() -> Refused:
+    return Refused(404, "you have no chat with that id. To start one, use a new random id.")
+
+
+def _not_waiting() -> Refused:
+    return Refused(
+        409, "nothing in this chat waits for that answer. It may have been answered, or timed out."
+    )
+
+
+@contextlib.contextmanager
+def _refusing(who: Identity, for_users: str) -> Iterator[None]:
+    """The engine's reasons name states, guards and approvers, so only an operator is given them."""
+    try:
+        yield
+    except EventRefused as error:
+        raise Refused(409, str(error) if who.operator else for_users) from None
+    except NotStorable as error:
+        logger.warning("a request could not be stored: %s", error)
+        raise Refused(
+            400, str(error) if who.operator else "that cannot be stored. It may be too large."
+        ) from None
+
+
+def _is_in_chat(store: Store, run: str, chat: str) -> bool:
+    """By parents, since a program may give any run an id that looks like a child's."""
+    try:
+        head = store.head(check_id(run))
+    except ValueError:
+        return False
+    while head is not None and head.parent is not None:
+        head = store.head(head.parent)
+    return head is not None and head.id == chat
