@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import functools
-import hashlib
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar
@@ -29,7 +28,7 @@ T = TypeVar("T")
 Answer = Approve | Reject | Respond
 
 MAX_ID = 200
-"""Characters in a chat's id. Its children's ids and its keys are longer, and must fit too."""
+"""Characters in the id of a chat or a message. The ids and keys that are made from it must fit the store too."""
 
 _CLAIMS = "web:claims"
 """The entry space that holds, for each chat that is being started, the actor who asked first."""
@@ -60,7 +59,7 @@ class Chats:
         if isinstance(event, Answer):
             raise Refused(400, "an answer must name the wait that it is for.")
         self._check_size(event)
-        key = f"said:{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:32]}"
+        key = f"said:{_checked_id(key, 'message')}"  # so that it cannot be the key of an answer
         is_new = await self._find(who, id) is None
         if is_new:
             await self._claim(who, id)
@@ -144,7 +143,9 @@ class Chats:
 
     async def _find(self, who: Identity, id: str) -> Head | None:
         """The chat, or None if no run has this id."""
-        _check_chat_id(id)
+        # With a slash it could name another's child run, even one that is yet to start.
+        if "/" in _checked_id(id, "chat"):
+            raise Refused(400, "a chat's id must have no slash.")
         head = await self._read(lambda: current_head(self._store, id))
         if head is None:
             return None
@@ -242,12 +243,10 @@ class Chats:
             await agent._portal.enter(start)
 
 
-def _check_chat_id(id: str) -> None:
-    with contextlib.suppress(ValueError):
-        # With a slash it could name another's child run, even one that is yet to start.
-        if len(check_id(id)) <= MAX_ID and "/" not in id and id.isprintable():
-            return
-    raise Refused(400, f"a chat's id must be 1 to {MAX_ID} printable characters, with no slash.")
+def _checked_id(id: object, of: str) -> str:
+    if not (isinstance(id, str) and 0 < len(id) <= MAX_ID and id.isprintable()):
+        raise Refused(400, f"a {of}'s id must be text of 1 to {MAX_ID} printable characters.")
+    return id
 
 
 def _no_chat() -> Refused:
