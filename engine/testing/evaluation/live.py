@@ -100,6 +100,8 @@ class LivePlayback(Playback):
         """Stored visits with their results: by run, state and, for a switch, the number of strategies tried."""
         self._observed: dict[str, list[Health]] = {}
         """By run: what `observe` gave in the stored visit that its present one stands for."""
+        self._refused: dict[str, list[tuple[Visit, StoredCall]]] = {}
+        """By run: the calls of that visit which failed with no request, as those do that a breaker refuses."""
         self._gates = Gates(recording, self._identity)
         self.faked: set[str] = set()
         """The tools whose fakes were called."""
@@ -181,7 +183,7 @@ class LivePlayback(Playback):
         if call.point in ("state", "output") and self.is_assumed(run.host.interpreter.machine, run.node):
             return call.input if call.point == "output" else await self._stored_result(run)
         if call.point == "state":
-            return await self._activity(run, proceed)
+            return await self._activity(call, proceed)
         try:
             result = await proceed()
         finally:
@@ -194,6 +196,14 @@ class LivePlayback(Playback):
         return Recorded(event.model_copy(update={"call": call.key}))
 
     async def within(self, call: OpenCall, proceed: Work) -> Any:
+        """A call that an open breaker refused is refused again."""
+        refused = self._refused.get(call.run.id, [])
+        for index, (visit, stored) in enumerate(refused):
+            if stored.point == call.point and stored.asked["message"].startswith(
+                f"{call.dependency} is paused"
+            ):
+                del refused[index]
+                raise answers.error_of(stored.first, visit.failure_of(stored.key, stored.first.seq), call)
         return await proceed()
 
     async def answer(self, call: OpenCall, really: Work) -> Any:
@@ -232,13 +242,19 @@ class LivePlayback(Playback):
         if within(to, run.root) is not None:
             await really()
 
-    async def _activity(self, run: PlayedContext, proceed: Work) -> Any:
+    async def _activity(self, call: OpenCall, proceed: Work) -> Any:
         """It finds what other runs had left for the stored one, and a switch that learns draws as that did."""
-        stored, self._observed[run.id] = self._counterparts.get(run.id), []
+        run = call.run
+        stored, self._observed[run.id], self._refused[run.id] = self._counterparts.get(run.id), [], []
         tried = run.attempt - 1 if isinstance(run.node.state, Switch) else 0
         if stored is None or not (visits := self._visits[stored.id, run.state, tried]):
             return await proceed()
         visit, end = visits.popleft()
+        if call.dependency and not visit.calls and holds(end, Failed) and end.data["code"] == "breaker_open":
+            return self.event_of(stored, end)
+        self._refused[run.id] = [
+            (visit, each) for each in visit.calls if each.has_failed and not each.request
+        ]
         self._observed[run.id] = [
             Observed.model_validate_json(n.payload).health for n in visit.notes("Observed")
         ]

@@ -174,6 +174,9 @@ def test_breakers_that_were_open_and_a_switch_that_learns_tell_nobody(clock):
     assert all(sign in payloads for sign in ("breaker_open", "ServiceRestored", 'skipped":["eu', "Notified"))
     told.clear()
     unchanged(machine, agent, hooks=hooks)
+    live = unchanged(machine, agent, hooks=hooks, live=True)
+    seen = [[each.n for each in run.log.all(Ok)] for stored in runs for run in live.pair(stored.id)]
+    assert seen[::2] == seen[1::2]
     assert told == []
 
 
@@ -193,6 +196,7 @@ def test_a_tools_open_breaker_and_a_remembered_knob(clock):
     agent = Agent(machine, hooks=[Breaker(failures=2)])
     assert [agent.run(Go(n=n)).event for n in (0, 0, 1, 0)][-1].code == "breaker_open"
     unchanged(machine, agent)
+    unchanged(machine, agent, live=True)
 
 
 def test_an_activity_catches_the_class_that_was_raised():
