@@ -135,4 +135,6 @@ class RunData(TypedDict):
     takes: list[str]  # the outside events that it waits for
     deadline: float | None
     held: bool  # a fork that does no work until it is resumed
+    created: NotRequired[float]
+    forms: NotRequired[dict[str, dict[str, Any]]]  # the JSON Schema of each event that the reader can send it
     trace: list[Step]

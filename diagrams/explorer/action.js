@@ -15,10 +15,17 @@ function positionOf(element) {
   return { x, y };
 }
 
-/** The action buttons of one explorer. `send` carries a request to the agent. */
-export function actionButtons(send) {
+/** The buttons that answer the same thing. */
+const groupOf = (button) => button.closest(".controls") ?? button.parentElement;
+
+/**
+ * The action buttons of one explorer. `act` carries a request to the agent, and returns a promise. If that fails, the
+ * button emits a "refused" event, and `showError` gets the text unless a form has cancelled the event to show it.
+ */
+export function actionButtons(act, showError) {
   const buttons = new Map(); // each button's position, and when it got there
-  let sent = new WeakSet(), timer;
+  const sent = new WeakSet();
+  let timer;
 
   function update() {
     const now = performance.now();
@@ -26,7 +33,7 @@ export function actionButtons(send) {
       const position = positionOf(button);
       const isStill = position && seen.position && Math.hypot(position.x - seen.position.x, position.y - seen.position.y) < 4;
       if (!isStill) Object.assign(seen, { position, since: now });
-      const disabled = String(now - seen.since < DELAY_MS || sent.has(button.parentElement));
+      const disabled = String(now - seen.since < DELAY_MS || sent.has(groupOf(button)));
       // Not the `disabled` attribute, which would lose the keyboard focus and suppress press events.
       if (button.ariaDisabled !== disabled) button.ariaDisabled = disabled;
       // Not `isConnected`: a notebook takes a whole cell out of the page for a while, and puts it back.
@@ -42,7 +49,21 @@ export function actionButtons(send) {
     queueMicrotask(update); // not at once, which would drop a new button that is not yet in the explorer
   }
 
-  /** `request()` gives what to send. After that, this button and those beside it do nothing until `release`. */
+  async function send(button, request) {
+    const group = groupOf(button);
+    sent.add(group);
+    showError("");
+    try {
+      await act(request);
+    } catch ({ message }) {
+      const refused = new CustomEvent("refused", { bubbles: true, cancelable: true, detail: message });
+      if (!button.checkVisibility() || button.dispatchEvent(refused)) showError(message);
+    }
+    sent.delete(group);
+    restartDelay();
+  }
+
+  /** `request()` gives what to send, if anything. Until the reply, this button and those beside it do nothing. */
   function make(tag, attributes, request, ...children) {
     let pressedEarly = false;
     function isReady() {
@@ -57,22 +78,15 @@ export function actionButtons(send) {
     function onclick(event) {
       const isDeliberate = !pressedEarly && event.detail < 2 && isReady();
       pressedEarly = false;
-      if (isDeliberate) {
-        sent.add(button.parentElement);
-        send(request());
-      }
+      const wanted = isDeliberate && request();
+      if (wanted) send(button, wanted);
       restartDelay(); // so that any burst of clicks acts at most once
     }
     const onpointerdown = () => void (pressedEarly = !isReady());
-    const button = h(tag, { ...attributes, "aria-disabled": "true", onpointerdown, onkeydown, onclick }, children);
+    const button = h(tag, { ...attributes, type: "button", "aria-disabled": "true", onpointerdown, onkeydown, onclick }, children);
     buttons.set(button, {});
     queueMicrotask(update); // by then it is in the explorer
     return button;
-  }
-
-  function release() {
-    sent = new WeakSet();
-    restartDelay();
   }
 
   function close() {
@@ -80,5 +94,5 @@ export function actionButtons(send) {
     clearTimeout(timer);
   }
 
-  return { make, restartDelay, release, close };
+  return { make, restartDelay, close };
 }

@@ -1,7 +1,8 @@
 // Above the panes: which run this is, what it has used, and what it waits for.
+import { answerControls } from "./answers.js";
 import { STATUS_TONES } from "./detail.js";
 import { chip, fill, h, icon, iconButton, paged } from "./dom.js";
-import { answerInput, approvalOf, questionOf } from "./requests.js";
+import { requestOf } from "./requests.js";
 import { count, formatDuration, formatNumber, formatTime } from "./labels.js";
 
 const YEAR_10000 = 253402300800;
@@ -11,6 +12,7 @@ export function bannerPane(viewer) {
   const asks = h(".asks");
   const element = h("", null, title, asks);
   const theme = iconButton("theme", "Switch between light and dark", viewer.toggleTheme);
+  const controlsOf = new WeakMap(); // by the record that began the wait, so that later records lose nothing that was typed
   let cards = new Map(), shownKey;
 
   function show(run) {
@@ -19,9 +21,10 @@ export function bannerPane(viewer) {
     shownKey = cacheKey;
     const family = run.withDescendants();
     fill(title, h(".who", null, breadcrumbs(run), chip(run.status, STATUS_TONES[run.status]), run.degraded && chip("degraded", "degraded"),
-      viewer.live && !run.ended && h("span.live", null, "live")), totals(run, family), theme);
+      viewer.live && !run.ended && h("span.live", null, "live"),
+      viewer.disconnected && h("span.chip", { tone: "failed", role: "status" }, "no kernel: run the cell again")), totals(run, family), theme);
 
-    // A card is kept while its run waits, so that a reason half typed is not lost.
+    // A card is kept until its run changes, so that its buttons stay ready.
     const waiting = family.filter((member) => (member.held ? !member.parentRun?.held : member.status === "waiting" && member.takes.length));
     const leaves = waiting.filter((member) => !waiting.some((other) => other.parentRun === member));
     const previous = cards;
@@ -66,31 +69,25 @@ export function bannerPane(viewer) {
   }
 
   function waitingCard(run, inView) {
-    const at = run.records.length; // the request refers to what this card shows, even if more records arrive
-    const button = (tag, label, action, extra) => viewer.actions.make(tag, null, () => ({ action, run: run.id, at, ...extra?.() }), label);
+    const seen = () => ({ run: run.id, created: run.created, at: run.records.length });
     const { entry } = run.last;
     const needsSomeone = run.held || run.takes.includes("Approve") || run.takes.includes("Respond") || run.lookOf(entry, entry.target) === "escalate";
     const [tone, iconName] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
-    const card = (headline, body, ...buttons) => h(".ask", { tone }, h(".badge", null, icon(iconName)),
-      h(".request", null, h("b", null, headline), body), h(".answers", null, buttons));
+    const card = (headline, body, ...controls) => h(".ask", { tone }, h(".badge", null, icon(iconName)),
+      h(".request", null, h("b", null, headline), body), controls);
     if (run.held) {
       const repeats = run.fork.repeats;
       return card(repeats.length ? `Resuming this fork may repeat ${count(repeats.length, "effect")}` : "This fork is held", h("ul", null, paged(repeats, 5, (text) => h("li", null, text))),
-        viewer.acts && button("button.primary", "Resume", "resume"));
+        viewer.acts && viewer.actions.make("button.primary", null, () => ({ action: "resume", ...seen() }), "Resume"));
     }
-    const can = (type) => viewer.acts && run.takes.includes(type);
-    const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason" });
     const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
-    const question = run.takes.includes("Respond") && questionOf(entry.data);
-    const answer = can("Respond") && answerInput(entry.data.answer_schema ?? {});
-    const request = question || approvalOf(entry.data, can("Approve")) || h("small", null, `${entry.summary.title} · ${entry.summary.text}`);
+    const request = requestOf(run.takes, entry.data) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
+    if (viewer.acts && !controlsOf.has(entry)) controlsOf.set(entry, answerControls(run.forms ?? {}, seen, viewer.actions));
     return card(
       `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
       [newerQueries(run), request],
       run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
-      can("Reject") && [reason, button("button", "Reject", "reject", () => ({ reason: reason.value }))],
-      can("Approve") && button("button.primary", "Approve", "approve"),
-      answer && [answer, button("button.primary", "Answer", "respond", () => ({ answer: answer.value }))],
+      controlsOf.get(entry),
     );
   }
 

@@ -45,7 +45,7 @@ function line(iconName, tone, text, note) {
 
 function heading(viewer, run, record) {
   const stateChip = (name) => name != null && chip(name, run.lookOf(record, name));
-  const fork = () => ({ action: "fork", run: run.id, at: record.seq });
+  const fork = () => ({ action: "fork", run: run.id, created: run.created, at: record.seq });
   return h(
     "header",
     null,
@@ -66,7 +66,7 @@ function changeForm(viewer, run, shown) {
   if (!placeholder) return null;
   const value = h("input", { placeholder, "aria-label": "Replacement" });
   const hold = h("input", { type: "checkbox" });
-  const request = () => ({ action: "fork", run: run.id, at: record.seq, replace: value.value, hold: hold.checked });
+  const request = () => ({ action: "fork", run: run.id, created: run.created, at: record.seq, replace: value.value, hold: hold.checked });
   const button = viewer.actions.make("button", { disabled: "" }, request, icon("fork"), "Replace");
   const enable = () => void (button.disabled = !value.value);
   value.addEventListener("input", enable);

@@ -55,7 +55,7 @@ export function icon(name) {
 }
 
 export function iconButton(name, label, onclick) {
-  return h("button.quiet", { "aria-label": label, title: label, onclick }, icon(name));
+  return h("button.quiet", { type: "button", "aria-label": label, title: label, onclick }, icon(name));
 }
 
 export function chip(text, tone) {

@@ -35,6 +35,7 @@ export const isCall = (record) => ["model", "tool", "hook"].includes(record.summ
 class BigInteger {
   constructor(digits) { this.digits = digits; }
   toString() { return this.digits; }
+  toJSON() { return JSON.rawJSON(this.digits); }
 }
 
 export function parse(text) {

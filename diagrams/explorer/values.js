@@ -22,22 +22,23 @@ function file({ url, media_type: type, name }) {
   return h(".tool-call", null, chip(name, "plain"), ` ${type}, ${where}`, isText && collapsible("Text", text));
 }
 
-export function tree(value, depth = 0) {
-  if (typeof value === "string") return value ? prose(value) : h("code", null, '""');
+/** With `whole`, nothing is cut short or folded away. */
+export function tree(value, { whole = false } = {}, depth = 0) {
+  if (typeof value === "string") return value ? (whole ? h(".prose", null, value) : prose(value)) : h("code", null, '""');
   if (isScalar(value)) return h("code", null, String(value));
   if (isFile(value)) return file(value);
   const entries = Object.entries(value);
   if (!entries.length) return h("code", null, Array.isArray(value) ? "[]" : "{}");
   const isNested = (item) => !isScalar(item) && !isBlank(item);
-  const field = ([name, item]) => [h("dt", null, name), h(isNested(item) ? "dd.nested" : "dd", null, tree(item, depth + 1))];
-  const list = () => h("dl", null, paged(entries, 30, field));
-  return depth < 3 ? list() : collapsible(preview(value, 1).slice(0, 60), list);
+  const field = ([name, item]) => [h("dt", null, name), h(isNested(item) ? "dd.nested" : "dd", null, tree(item, { whole }, depth + 1))];
+  const list = () => h("dl", null, paged(entries, whole ? entries.length : 30, field));
+  return whole || depth < 3 ? list() : collapsible(preview(value, 1).slice(0, 60), list);
 }
 
 /** An event's fields, without those that are empty. */
-export function fields(data) {
+export function fields(data, options) {
   const given = Object.entries(data).filter(([, value]) => !isBlank(value));
-  return given.length > 0 && tree(Object.fromEntries(given));
+  return given.length > 0 && tree(Object.fromEntries(given), options);
 }
 
 /** JSON text as data, or as it is if it is not valid. */

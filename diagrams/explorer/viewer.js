@@ -10,7 +10,7 @@ import { timelinePane } from "./timeline.js";
 
 const PLAY_INTERVAL_MS = 600; // how long each record is shown when playing
 
-/** `act` carries a request to an agent. Without one, the explorer only reads. */
+/** `act` carries a request to an agent, and returns a promise. Without one, the explorer only reads. */
 export function mount(host, act) {
   const journal = new Journal();
   const lastViewed = new Map();
@@ -19,12 +19,11 @@ export function mount(host, act) {
   const viewer = {
     acts: Boolean(act),
     live: false,
+    /** Whether it was live, and has lost its kernel. */
+    disconnected: false,
     playing: false,
     version: 0,
-    actions: actionButtons((request) => {
-      viewer.showError("");
-      act(request);
-    }),
+    actions: actionButtons(act, (text) => viewer.showError(text)),
     update(text) {
       const isAtEnd = !run || (at === run.last.at && !run.ended);
       journal.update(text);
@@ -93,7 +92,7 @@ export function mount(host, act) {
 
   function onkeydown(event) {
     const { key, target } = event;
-    const isForControl = target.matches("input") || (target.matches("button, summary") && [" ", "Enter"].includes(key));
+    const isForControl = target.matches("input, select, textarea") || (target.matches("button, summary") && [" ", "Enter"].includes(key));
     if (isForControl || event.ctrlKey || event.metaKey || event.altKey || !KEYS.has(key)) return;
     event.preventDefault();
     event.stopPropagation();

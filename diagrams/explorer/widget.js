@@ -1,5 +1,6 @@
 // The explorer in a notebook. All that it shows is in the widget's state, so a view made later misses nothing.
 import { h } from "./dom.js";
+import { kernelLink } from "./kernel.js";
 import { mount } from "./viewer.js";
 
 /** JupyterLab, VS Code and Colab each report their theme in a different way. */
@@ -13,20 +14,19 @@ function themeOfPage() {
 function render({ model, el }) {
   const host = h(".stateward-explorer", { "data-lm-suppress-shortcuts": "true", style: `--frame: 1px; --panes: ${model.get("height")}px` });
   el.append(host);
-  const viewer = mount(host, model.get("acts") ? (request) => model.send(request) : null);
+  const kernel = kernelLink(model, update);
+  const viewer = mount(host, model.get("acts") ? kernel.request : null);
   const listeners = {
     "change:base": update,
     "change:tail": update,
     "change:live": update,
     "change:focused": () => viewer.open(model.get("focused")),
-    "msg:custom": ({ problem }) => {
-      viewer.showError(problem);
-      viewer.actions.release();
-    },
+    "msg:custom": ({ problem, done }) => problem && !done && viewer.showError(problem),
   };
   let base;
   function update() {
-    viewer.live = model.get("live");
+    viewer.live = model.get("live") && kernel.isHeard;
+    viewer.disconnected = model.get("live") && !kernel.isHeard;
     if (base !== model.get("base")) viewer.update((base = model.get("base")));
     viewer.update(model.get("tail"));
   }
@@ -39,6 +39,7 @@ function render({ model, el }) {
   return () => {
     for (const [name, listener] of Object.entries(listeners)) model.off(name, listener);
     themes.disconnect();
+    kernel.close();
     viewer.close();
   };
 }

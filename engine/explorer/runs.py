@@ -19,6 +19,7 @@ def read_runs(
             "degraded": head.degraded,
             "takes": list(head.takes),
             "deadline": head.deadline,
+            "created": head.created,
             "held": head.phase == "held",
             "trace": [record.to_dict() for record in store.read(head.id, after.get(head.id, 0), head.seq)],
         }

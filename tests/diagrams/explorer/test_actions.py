@@ -20,9 +20,14 @@ MOUNT = """async ([source, state]) => {
   const listeners = {};
   const widget = await import(URL.createObjectURL(new Blob([source], { type: "text/javascript" })));
   window.sent = [];
-  window.tell = (name, message) => listeners[name](message);
+  window.tell = (name, message) => listeners[name].forEach((listener) => listener(message));
+  window.refuse = (problem) => tell("msg:custom", { ticket: sent.at(-1)?.ticket, done: true, problem });
   window.change = (next) => (Object.assign(state, next), tell("change:tail"));
-  const model = { get: (name) => state[name], on: (name, f) => (listeners[name] = f), send: (r) => sent.push(r) };
+  const model = {
+    get: (name) => state[name],
+    on: (name, listener) => (listeners[name] ??= []).push(listener),
+    send: (request) => (sent.push(request), tell("msg:custom", { ticket: request.ticket })),
+  };
   widget.default.render({ model, el: document.querySelector("#cell") });
 }"""
 
@@ -78,7 +83,10 @@ class Explorer:
 
     @property
     def sent(self):
-        return [(request["action"], request["run"]) for request in self.page.evaluate("sent")]
+        return [
+            (request.get("event", request["action"]).lower(), request["run"])
+            for request in self.page.evaluate("sent")
+        ]
 
 
 @pytest.fixture
@@ -132,7 +140,7 @@ def test_a_held_key_acts_once_even_if_the_first_try_is_refused(explorer, name, k
     explorer.button(name).focus()
     for _ in range(4):
         explorer.keys.down(key)
-        explorer.page.evaluate("tell('msg:custom', { problem: 'refused' })")
+        explorer.page.evaluate("refuse('refused')")
         explorer.wait(1)
     explorer.keys.up(key)
     assert len(explorer.sent) == 1
@@ -145,7 +153,7 @@ def test_a_slow_kernel_gets_one_request_until_it_reports_a_problem(explorer, fir
         explorer.click()
         explorer.wait(5)
     assert [action for action, _ in explorer.sent] == [first.lower()]
-    explorer.page.evaluate("tell('msg:custom', { problem: 'the store is away' })")
+    explorer.page.evaluate("refuse('the store is away')")
     explorer.wait(1)
     explorer.point_at(second)
     explorer.click()
@@ -171,7 +179,7 @@ def test_a_card_that_replaces_another_can_be_answered(explorer):
 
 
 def test_a_call_that_the_reader_scrolls_to_can_be_answered_at_once(explorer):
-    explorer.page.locator(".asks").evaluate("list => list.scrollTop = 999")
+    explorer.page.evaluate("document.body.style.height = '200vh', scrollTo(0, 40)")
     explorer.page.get_by_role("button", name="Approve").last.click(force=True)
     assert explorer.sent == [("approve", explorer.calls[2])]
 
@@ -185,6 +193,7 @@ def test_replace_sends_what_was_typed_and_nothing_while_the_box_is_empty(explore
     explorer.wait(1)
     explorer.button("Replace").click()
     [request] = page.evaluate("sent")
+    del request["ticket"], request["created"]
     assert request == {
         "action": "fork",
         "run": "ticket",

@@ -35,17 +35,17 @@ def test_the_explorer_shows_what_is_asked_inside_a_sub_agent_and_answers_it():
         page.evaluate(MOUNT, [script("widget.js"), state])
         choosing, typing, approving = page.locator(".ask").all()
         assert "Which <b>code</b>?" in choosing.inner_text()
-        assert '{"row": integer, "window"?: boolean}' in typing.inner_text()
         assert "Approved by ben as customer\nWaits for supervisor (sam or sue)" in approving.inner_text()
-        choosing.get_by_label("Answer").select_option(label="42")
-        typing.get_by_label("Answer").fill('{"row": 3}')
-        for card in (choosing, typing, approving):
-            card.locator("button.primary").scroll_into_view_if_needed()
+        choosing.get_by_label("Answer", exact=True).select_option(label="42")
+        typing.get_by_role("button", name="Answer…").click()
+        typing.get_by_label("Row").fill("3")
+        for card, name in ((choosing, "Answer"), (typing, "Answer"), (approving, "Approve")):
             page.clock.run_for(1_000)
-            card.locator("button.primary").click()
+            card.get_by_role("button", name=name, exact=True).click()
         requests = page.evaluate("sent")
     for request in requests:
-        follower._act(**request)
+        del request["ticket"]
+        follower._act(request)
     follower.viewer.close()
     answer, seat, refunded = agent.get("chat").event.content.split(" | ")
     assert (answer[-14:], seat, refunded[-6:]) == ('"answer":"42"}', "row 3", "paid 7")

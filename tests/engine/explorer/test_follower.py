@@ -22,7 +22,7 @@ class View:
         self.follower = follower.Follower(outcome._store, outcome.id, agent, "ana", None, 600)
         self.viewer = self.follower.viewer
         self.problems = []
-        self.viewer.send = lambda message: self.problems.append(message["problem"])
+        self.viewer.send = lambda message: message.get("problem") and self.problems.append(message["problem"])
         VIEWS.append(self)
 
     @property
@@ -34,7 +34,11 @@ class View:
         return runs
 
     def click(self, action, run, **extra):
-        request = {"action": action, "run": run, "at": len(self.runs[run]["trace"]), **extra}
+        shown = self.runs[run]
+        request = {"action": action, "run": run, "created": shown["created"], "at": len(shown["trace"])}
+        if action in ("approve", "reject"):
+            request |= {"action": "send", "event": action.title()}
+        request |= extra
         self.viewer._handle_custom_msg(request, [])
 
     async def rests(self):
@@ -76,7 +80,7 @@ async def test_a_double_click_answers_a_child_once_on_the_callers_own_loop(actio
     waiting = await agent.arun(QUERY)
     view, call = View(waiting, agent), waiting.pending[0].id
     for _ in range(2):
-        view.click(action, call, reason="too much")
+        view.click(action, call, data='{"reason": "too much"}' if action == "reject" else "{}")
     await view.rests()
     assert agent.get(waiting.id).event.content.endswith(told)
     assert [(r.type, r.actor) for r in agent.get(call).records if r.actor] == [(action.title(), "ana")]
@@ -116,12 +120,12 @@ async def test_two_answers_to_one_question_never_answer_the_next(explorers):
     assert len(await answers(agent, *views)) == 1
 
 
-async def test_a_question_that_was_never_shown_cannot_be_answered(monkeypatch):
+async def test_an_answer_to_a_question_that_has_gone_does_not_answer_the_next(monkeypatch):
     monkeypatch.setattr(follower, "POLL_INTERVAL", 1)
     agent = questions()
     view = View(await agent.arun(id="form"), agent)
     await agent.asend("form", Reject())
-    view.click("approve", "form", at=2)
+    view.click("approve", "form")
     assert await answers(agent, view) == [] and "has moved on" in view.problems[0]
 
 

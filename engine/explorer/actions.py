@@ -1,0 +1,131 @@
+"""Doing what a reader asks of a run: sending it an event, forking it, or resuming a held fork."""
+
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from stateward.engine.core.errors import EventRefused, explain
+from stateward.engine.core.events import Event
+from stateward.engine.core.typed_text import TypedText
+from stateward.engine.core.vocabulary import Approve
+from stateward.engine.explorer.forms import ANSWERS, form_for
+from stateward.engine.explorer.protocols import AgentLike
+from stateward.engine.journal.store import Head
+
+_PAGE = 20
+
+
+class _Request(BaseModel, extra="forbid", strict=True):
+    """What a button sends. `created` and `at` say which run the reader saw, and at which record."""
+
+    action: Literal["send", "fork", "resume"]
+    run: str
+    created: float
+    at: int
+    event: str = ""
+    data: str = "{}"
+    """JSON text, since a browser's numbers would round a long integer."""
+    replace: str = ""
+    hold: bool = False
+
+
+class Actions:
+    """Acts on an agent's runs for those who read them. Its calls block, and threads can share it."""
+
+    def __init__(self, agent: AgentLike) -> None:
+        self._agent, self._store = agent, agent._store
+        self._lock = threading.Lock()
+        self._answering: set[tuple[str, int]] = set()  # by run and record
+
+    def forms(self, head: Head) -> dict[str, dict[str, Any]]:
+        """The JSON Schema of each event that the run waits for, by its tag."""
+        kinds = self._kinds(head)
+        asked = self._asked(head) if any(issubclass(kind, ANSWERS) for kind in kinds.values()) else {}
+        return {tag: form_for(kind, asked, self._agent._machines.values()) for tag, kind in kinds.items()}
+
+    def perform(
+        self,
+        request: Mapping[str, Any],
+        *,
+        actor: str | None,
+        metadata: Mapping[str, Any] | None = None,
+        before_fork: Callable[[str], object] = lambda id: None,
+    ) -> str | None:
+        """Do it, and return when the run is idle, with the new run's id if it was a fork.
+
+        `before_fork` is given that id at once. Raises `EventRefused` if the request is malformed, if the run is
+        no longer as the reader saw it, or if the run does not take the event.
+        """
+        try:
+            asked = _Request.model_validate(request)
+        except ValidationError as error:
+            raise EventRefused(f"this is not a request of the explorer's ({explain(error)}).") from None
+        # A click acts on what the reader saw: never on a later question, or on a new run with the same id.
+        head = self._store.head(asked.run)
+        if not (head and head.created == asked.created and (asked.action == "fork" or asked.at == head.seq)):
+            raise EventRefused(f"run {asked.run!r} has moved on since this was shown, so nothing was sent.")
+        if asked.action == "fork":
+            top = head.id
+            while asked.replace and (parent := self._agent.get(top).parent) is not None:
+                top = parent
+            before_fork(new := f"{top}-fork-{secrets.token_hex(3)}")
+            change = {"replace": TypedText(asked.replace)} if asked.replace else {}
+            self._agent.fork(
+                head.id, at=asked.at, new_id=new, hold=asked.hold, actor=actor, metadata=metadata, **change
+            )
+            return new
+        with self._lock:
+            if (head.id, head.seq) in self._answering:
+                raise EventRefused(f"run {head.id!r} is being answered already, so nothing more was sent.")
+            self._answering.add((head.id, head.seq))
+        try:
+            if asked.action == "resume":
+                self._agent.resume(head.id)
+            else:
+                self._send(head, self._event(head, asked.event, asked.data), actor, metadata)
+        finally:
+            self._answering.remove((head.id, head.seq))
+        return None
+
+    def _kinds(self, head: Head) -> dict[str, type[Event]]:
+        """No event can be sent to a run of another agent's machine."""
+        machine = self._agent._machines.get(head.machine) if head.root == self._agent.machine.name else None
+        node = machine._table.nodes.get(machine._table.name_now(head.state)) if machine else None
+        return {kind.__tag__: kind for kind in node.takes} if node and head.takes else {}
+
+    def _asked(self, head: Head) -> dict[str, Any]:
+        """The data of the event with which the run entered its state."""
+        for end in range(head.seq, 0, -_PAGE):
+            for record in reversed(self._store.records(head.id, max(0, end - _PAGE), end)):
+                if record.target is not None:
+                    return record.data
+        return {}
+
+    def _event(self, head: Head, tag: str, data: str) -> Event:
+        kinds = self._kinds(head)
+        if tag not in kinds:
+            takes = ", ".join(kinds) or "nothing from this agent"
+            raise EventRefused(f"run {head.id!r} is in {head.state!r}, which takes {takes}, and not {tag!r}.")
+        try:
+            event = kinds[tag].model_validate_json(data)
+        except ValidationError as error:
+            raise EventRefused(f"this is not a valid {tag} ({explain(error)}).") from None
+        if isinstance(event, Approve) and event.arguments is None:
+            asked = self._asked(head)
+            if asked.get("edited") and "approver" in asked:  # an approver's changes must be repeated
+                event = event.model_copy(update={"arguments": asked["arguments"]})
+        return event.model_copy(update={"call": head.id}) if isinstance(event, ANSWERS) else event
+
+    def _send(self, head: Head, event: Event, actor: str | None, metadata: Mapping[str, Any] | None) -> None:
+        # If two explorers answer, this shared key keeps the second answer from applying to the next question.
+        run, key = head.id, f"explorer answer {head.seq}"
+        self._agent.send(run, event, key=key, actor=actor, metadata=metadata)
+        while (parent := self._agent.get(run).parent) is not None:
+            self._agent.resume(run := parent)
+        now = self._store.head(head.id) or head
+        taken = next((r for r in self._store.read(head.id, head.seq, now.seq) if r.key == key), None)
+        if taken and (taken.type, taken.actor) != (event.__tag__, actor):
+            raise EventRefused(f"run {head.id!r} took another's {taken.type} first, so this was not sent.")
