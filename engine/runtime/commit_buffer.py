@@ -169,7 +169,7 @@ class CommitBuffer:
         if self._pending is not None and self._pending.write is write:
             self._pending = None
         if error is None:
-            if write.wake or self._services.bus.subscriptions or self._services.watcher.listeners:
+            if write.wake or self._services.bus.subscriptions or self._services.watcher.is_watched:
                 self._announce(write, saved)
             for envelope, refusal in answers:
                 envelope.answer(refusal)
@@ -191,7 +191,7 @@ class CommitBuffer:
         if bus.subscriptions:
             for record, event in saved:
                 bus.publish(record, event)
-        if watcher.listeners:
+        if watcher.is_watched:
             watcher.notify(head.id)
             if head.owner is None and self._notify_parent:
                 watcher.notify_all()  # its ancestors' status may have changed with its own

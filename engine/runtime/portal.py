@@ -63,7 +63,7 @@ class Portal:
                 loop.is_background
                 or self._local.runners
                 or services.deps is not None
-                or services.watcher.listeners
+                or services.watcher.is_watched
             ):
                 raise StatewardError(
                     f"agent.{name}() would block the event loop that it is called on. "

@@ -5,11 +5,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.messages import Chunk
-from stateward.engine.journal.store import Store
+from stateward.engine.journal.store import Head, Store
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import Waker, logger
 
@@ -20,6 +21,9 @@ LINGER = 2.0
 """How long the thread keeps polling once nobody needs it, in case someone soon does."""
 MAX_CHUNKS = 10_000
 """How many chunks may wait for one reader. Past this they are joined."""
+
+WITHHELD = "withheld"
+"""In the `detail` of a model's reply that calls tools: its text has passed no check, and is not for the user."""
 
 
 class Listener(Waker):
@@ -70,6 +74,52 @@ def _joined(chunks: deque[tuple[int, Chunk]]) -> list[tuple[int, Chunk]]:
     ]
 
 
+@dataclass(frozen=True, slots=True)
+class Draft:
+    """The text so far of an answer that a model is writing in this process."""
+
+    request: int
+    """The `seq` of the request's record."""
+    parts: list[str]
+    """The writer's own list, which only grows."""
+
+
+class Follower(Waker):
+    """One stream's wait. Unlike a `Listener`, it is woken only for the runs that it follows, and knows for which."""
+
+    def __init__(self, watcher: "StoreWatcher") -> None:
+        super().__init__()
+        self._watcher = watcher
+        self.versions: dict[str, int | None] = {}
+        """Of each run's head as it was last read. None if there was none."""
+        self._changed: set[str] = set()
+
+    def follow(self, run: str) -> None:
+        self.versions[run] = None
+        self.mark(run)
+        self._watcher.set_following(self, run, True)
+
+    def unfollow(self, run: str) -> None:
+        self._watcher.set_following(self, run, False)
+        del self.versions[run]
+        self._changed.discard(run)
+
+    def mark(self, run: str) -> None:
+        self._changed.add(run)
+
+    def take_change(self, run: str) -> bool:
+        """Whether the run's head must be read again."""
+        if has_changed := run in self._changed:
+            self._changed.discard(run)
+        return has_changed
+
+    def saw(self, run: str, head: Head | None) -> None:
+        self.versions[run] = head.version if head else None
+
+    def draft(self, run: str) -> Draft | None:
+        return self._watcher.drafts.get(run)
+
+
 class ChangeHandler(Protocol):
     """Work for the watching thread to do at each change, for as long as it is needed."""
 
@@ -92,6 +142,39 @@ class StoreWatcher:
         self._handler: ChangeHandler | None = None
         self.listeners: dict[str | None, tuple[Listener, ...]] = {}
         """By run id. Those under None hear when any run is released."""
+        self.followers: dict[str, tuple[Follower, ...]] = {}
+        self.drafts: dict[str, Draft] = {}
+        """By run id, for as long as the model's call lasts."""
+
+    @property
+    def is_watched(self) -> bool:
+        return bool(self.listeners or self.followers)
+
+    @contextlib.contextmanager
+    def following(self) -> Iterator[Follower]:
+        follower = Follower(self)
+        try:
+            yield follower
+        finally:
+            for run in list(follower.versions):
+                follower.unfollow(run)
+
+    def set_following(self, follower: Follower, run: str, follows: bool) -> None:
+        with self._lock:
+            others = tuple(other for other in self.followers.get(run, ()) if other is not follower)
+            if follows or others:
+                self.followers[run] = (*others, follower) if follows else others
+            else:
+                self.followers.pop(run, None)
+        if follows:
+            self.start()
+
+    def set_draft(self, run: str, draft: Draft) -> None:
+        self.drafts[run] = draft
+
+    def drop_draft(self, run: str, draft: Draft) -> None:
+        if self.drafts.get(run) is draft:
+            del self.drafts[run]
 
     @contextlib.contextmanager
     def listening(self, run: str | None, chunks: bool = False) -> Iterator[Listener]:
@@ -108,12 +191,18 @@ class StoreWatcher:
                     del self.listeners[run]
 
     def notify(self, run: str | None) -> None:
+        """This process has written the run, or with None has released one."""
         for listener in self.listeners.get(run, ()):
             listener.wake()
+        if run is not None:
+            for follower in self.followers.get(run, ()):
+                follower.mark(run)
+                follower.wake()
 
     def notify_all(self) -> None:
-        for run in list(self.listeners):
-            self.notify(run)
+        for listeners in list(self.listeners.values()):
+            for listener in listeners:
+                listener.wake()
 
     def stream(self, run: str, seq: int, chunk: Chunk) -> None:
         for listener in self.listeners.get(run, ()):
@@ -134,6 +223,16 @@ class StoreWatcher:
         """Have the thread end after its next poll, if nobody needs it."""
         self._stopping = True
 
+    def _wake_followers(self) -> None:
+        """One query finds what other processes have changed, however many streams are open."""
+        followers = self.followers.copy()
+        stored = {run: head.version for run in followers if (head := self._store.head(run))}
+        for run, group in followers.items():
+            for follower in group:
+                if follower.versions.get(run) != stored.get(run):
+                    follower.mark(run)
+                    follower.wake()
+
     def _watch(self) -> None:
         version: object = None
         needed = time.monotonic()
@@ -143,14 +242,17 @@ class StoreWatcher:
                 version = self._store.wait(version, TICK)
                 if (handler := self._handler) is not None and handler.is_needed():
                     handler.on_change()
+                self._wake_followers()
             except Exception as error:  # whoever is woken meets the same error, and can report it
                 logger.debug("cannot watch the store: %s", error)
+                for run in list(self.followers):
+                    self.notify(run)
                 time.sleep(TICK)
             for listeners in list(self.listeners.values()):
                 for listener in listeners:
                     (listener.tick if version == before else listener.wake)()
             with self._lock:
-                if self.listeners or (self._handler is not None and self._handler.is_needed()):
+                if self.is_watched or (self._handler is not None and self._handler.is_needed()):
                     needed = time.monotonic()
                 elif self._stopping or time.monotonic() > needed + LINGER:
                     self._thread = self._handler = None

@@ -35,7 +35,8 @@ from stateward.engine.runtime import budget
 from stateward.engine.runtime.activity import replaced
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.outgoing import corrected
-from stateward.engine.runtime.activity.streaming import ReplyStream
+from stateward.engine.runtime.activity.streaming import ReplyStream, is_checked, is_for_the_user
+from stateward.engine.runtime.watcher import WITHHELD
 from stateward.engine.tools.descriptions_in_keys import for_key
 
 WHOLE_DESCRIPTIONS = "whole"
@@ -221,6 +222,8 @@ class _ModelCall:
                 self._record_failure(Failure("transient", "the answer was cut short, and is incomplete."))
             raise
         finally:
+            if self.chunks:
+                self.chunks.close()
             run.host.journal.enqueue_unsaved()
         await run.host.journal.flush()
         return answer
@@ -253,10 +256,12 @@ class _ModelCall:
 
     def _record_reply(self, event: LLMResponseReceived) -> None:
         try:
-            self.run.note(event, self.request_seq)
+            record = self.run.note(event, self.request_seq)
         except NotStorable as error:
             self.text = ""  # or the next try would be sent it
             raise Failure("invalid", f"the answer could not be recorded: {error}", code="length") from None
+        if record and event.reply.message.tool_calls and event.reply.text and is_checked(self.run):
+            record.detail[WITHHELD] = True
 
     async def _perform(self, request: Request) -> Reply:
         run, host, name = self.run, self.run.host, self.model.name
@@ -271,7 +276,9 @@ class _ModelCall:
             record.detail[WHOLE_DESCRIPTIONS] = True
         self.request_seq, self.started, self.text = record.seq, time.perf_counter(), None
         self.tries += 1
-        self.chunks = ReplyStream(run, self.key, self.tries) if self.stream else None
+        if self.stream:
+            is_shown = request.output is None and is_for_the_user(run)
+            self.chunks = ReplyStream(run, self.key, self.tries, record.seq if is_shown else None)
         await host.journal.save()
         try:
             on_chunk = self.chunks.feed if self.chunks else None
@@ -314,6 +321,8 @@ class _ModelCall:
         return reply.model_copy(update={"message": message, "reasoning": reasoning})
 
     def _record_failure(self, error: Exception) -> None:
+        if self.chunks:
+            self.chunks.close()
         failure = self.run.to_failed(
             error, "model", self.model.name, key=self.key, dependency=self.dependency, repeatable=True
         )

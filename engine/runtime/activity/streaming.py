@@ -3,15 +3,48 @@
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.reasoning import Kind, ReasoningStream
 from stateward.engine.core.text import fix_surrogates
+from stateward.engine.core.vocabulary import FinalResponseReady
+from stateward.engine.hooks.hook import Hook, Point
+from stateward.engine.hooks.redaction import Redact
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.backend import ActivityHost
+from stateward.engine.runtime.watcher import Draft
+
+
+def is_checked(run: ActivityContext) -> bool:
+    """Whether the state's answer must pass a `refine` or a hook at "output" before a user may see it."""
+    checked = run.run_state.table.checked.values()
+    return any(node.name in checked for node in run.node.self_and_ancestors) or bool(_hooks(run, "output"))
+
+
+def is_for_the_user(run: ActivityContext) -> bool:
+    """Whether what is streamed in this context may be shown as the chat's answer while it is written."""
+    gives_answer = any(issubclass(kind, FinalResponseReady) for kind in run.node.returns)
+    if not gives_answer or run._key is not None or run.host.journal.parent is not None or is_checked(run):
+        return False
+    return not any(_may_change_result(h, p) for p in ("model", "state") for h in _hooks(run, p))
+
+
+def _may_change_result(hook: Hook, point: Point) -> bool:
+    if point == "model" and type(hook) is Redact:  # there it masks only the prompt
+        return False
+    return type(hook).after is not Hook.after or "after" in vars(hook)
+
+
+def _hooks(run: ActivityContext, point: Point) -> list[Hook]:
+    services = run.host.services
+    hooks = services.hooks_at(point, run.node) if point in services.points else []
+    return [h for h in hooks if not h.observer and (point != "output" or h._covers(run.state, None))]
 
 
 class ReplyStream:
-    """The chunks of one try at a model call. `tries` counts this one."""
+    """The chunks of one try at a model call. `tries` counts this one.
 
-    def __init__(self, run: ActivityContext, key: str, tries: int) -> None:
-        self._output = _Output(run, key, tries)
+    If its text is the chat's, `request` is the `seq` of the request, and streams can read that text until `close`.
+    """
+
+    def __init__(self, run: ActivityContext, key: str, tries: int, request: int | None) -> None:
+        self._output = _Output(run, key, tries, request)
         self._splitter = ReasoningStream(self._output.publish, self._output.start_over)
         self._high_surrogate: tuple[Kind, str] | None = None
         """The first half of a surrogate pair that ended a chunk, kept back for the next one."""
@@ -20,6 +53,9 @@ class ReplyStream:
     def text(self) -> str:
         """The answer so far."""
         return "".join(self._output.text)
+
+    def close(self) -> None:
+        self._output.close()
 
     def feed(self, chunk: Chunk) -> None:
         text = chunk.text
@@ -57,18 +93,35 @@ class ReplyStream:
 class _Output:
     """Sends chunks to watchers. It is apart from `ReplyStream` so that the splitter's callbacks make no cycle."""
 
-    def __init__(self, run: ActivityContext, key: str, tries: int) -> None:
+    def __init__(self, run: ActivityContext, key: str, tries: int, request: int | None) -> None:
         self._run, self._call, self._tries = run, key, tries
+        self._watcher = run.host.services.watcher
         self.text: list[str] = []
+        self._draft: Draft | None = None
+        if request is not None:
+            self._share(request)
+
+    def _share(self, request: int) -> None:
+        self._draft = Draft(request, self.text)
+        self._watcher.set_draft(self._run.host.id, self._draft)
+
+    def close(self) -> None:
+        if self._draft is not None:
+            self._watcher.drop_draft(self._run.host.id, self._draft)
+            self._draft = None
 
     def start_over(self) -> None:
         """A change of `Chunk.call` tells readers to discard the text that they have."""
         self._call, self.text = f"{self._call}+", []
+        if self._draft is not None:
+            self._share(self._draft.request)
 
     def publish(self, kind: Kind, text: str) -> None:
         host = self._run.host
         if kind == "text":
             self.text.append(text)
+            for follower in self._watcher.followers.get(host.id, ()) if self._draft else ():
+                follower.wake()
         if text and host.services.watcher.listeners:
             attempt = self._run.attempt + host.interpreter.run_state.resumes + self._tries - 1
             chunk = Chunk(text=text, kind=kind, run=host.id, call=self._call, attempt=attempt)
