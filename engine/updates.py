@@ -149,7 +149,7 @@ class ToolCalled(_OfCall):
 
 
 class ToolReturned(_OfCall):
-    """How a call ended. A "rejected" or "cancelled" call went no further, and an "unknown" one may have taken effect."""
+    """How a call ended. A "rejected" or "cancelled" call went no further. An "unknown" one may have had effect."""
 
     type: Literal["tool_returned"] = "tool_returned"
     status: Literal["ok", "error", "rejected", "cancelled", "unknown"]

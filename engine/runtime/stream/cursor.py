@@ -42,18 +42,26 @@ class Cursor:
     """`places` are by path: what a run's id adds to the chat's, such as "" or "/8.1/5.0"."""
 
     places: dict[str, Place] = field(default_factory=dict)
-    shown: Shown = Shown()
+    shown: Shown = field(default_factory=Shown)
 
     @classmethod
     def parse(cls, text: object) -> "Cursor":
         found = _CURSOR.fullmatch(text) if isinstance(text, str) else None
         if found is None:
-            raise ValueError(f'after={text!r:.80} is not a cursor. Give an update\'s `cursor`, "turn" or None.')
+            raise ValueError(
+                f'after={text!r:.80} is not a cursor. Give an update\'s `cursor`, "turn" or None.'
+            )
         places = {"": Place(*map(int, found[1].split("-")))}
         for child in found[2].split("~")[1:]:
             path, *numbers = child.split("-")
             places["/" + path.replace("_", "/")] = Place(*map(int, numbers))
         return cls(places, Shown(int(found[3] or 0), int(found[4] or 0)))
+
+    def add_text(self, text: str) -> None:
+        self.shown = self.shown.plus(text)
+
+    def clear_text(self) -> None:
+        self.shown = Shown()
 
     def __str__(self) -> str:
         parts = ["{}-{}-{}".format(*self.places.get("", Place()))]

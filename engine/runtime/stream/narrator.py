@@ -191,7 +191,9 @@ class Narrator:
             yield from self._begin_step(record)
             yield WholeText(str(self.step), text)
             yield from self._end_step(keep=True)
-        is_best = record.detail.get("came_from", record.source) in outline.checks and "degraded" in record.detail
+        is_best = (
+            record.detail.get("came_from", record.source) in outline.checks and "degraded" in record.detail
+        )
         reason = before.reason if before.outcome == "degraded" else None
         reason = "not_passed" if is_best or holds(record, "DegradedAnswer") else reason
         outcome: u.TurnOutcome = "degraded" if reason else "answered"
@@ -264,34 +266,51 @@ class Narrator:
     def _return(self, index: int, status: Any, content: str = "") -> Told:
         if call := self._calls.pop(index, None):
             yield u.ToolReturned(
-                id=call.id, call_id=call.call_id, name=call.name, parent=call.parent, status=status, content=content
+                id=call.id,
+                call_id=call.call_id,
+                name=call.name,
+                parent=call.parent,
+                status=status,
+                content=content,
             )
 
     def _wait(self, record: Record, takes: tuple[str, ...]) -> u.WaitStarted | None:
         if UserQueryReceived.__tag__ in takes and set(takes) <= {UserQueryReceived.__tag__, RETRY_TURN}:
             return None
-        deadlines = [timer[2] for timer in record.detail.get("timers", ())]
+        deadlines = [timer[2] for timer in record.detail.get("timers", ()) if math.isfinite(timer[2])]
         fields: dict[str, Any] = {
-            "id": f"{self._path}/w{record.seq}"[1:], "run": record.run, "seq": record.seq, "kind": "event", "state": record.target,
-            "takes": takes, "deadline": min(filter(math.isfinite, deadlines), default=None),
+            "id": f"{self._path}/w{record.seq}"[1:], "run": record.run, "seq": record.seq, "kind": "event",
+            "state": record.target, "takes": takes, "deadline": min(deadlines, default=None),
         }  # fmt: skip
         if call := self._part.call:
             fields |= {"call": call.id, "call_id": call.call_id, "parent": call.parent, "name": call.name}
         if holds(record, "QuestionAsked") and "answer_schema" in (data := record.data):
             fields |= {name: data[name] for name in ("name", "arguments", "text", "answer_schema")}
             fields["kind"] = "question"
-        elif holds(record, "ApprovalRequested") and {"name", "arguments", "index"} <= set(data := record.data):
-            fields |= {"kind": "approval", "arguments": data["arguments"], "edited": data.get("edited", False)}
+        elif holds(record, "ApprovalRequested") and {"name", "arguments", "index"} <= set(
+            data := record.data
+        ):
+            fields |= {
+                "kind": "approval",
+                "arguments": data["arguments"],
+                "edited": data.get("edited", False),
+            }
             fields |= {"name": data["name"], "text": self._scrub(data.get("reason", ""))}
             if step := data.get("approver"):
-                rule = {name: data[name] for name in ("approver", "later", "approved", "requester") if name in data}
+                rule = {
+                    name: data[name]
+                    for name in ("approver", "later", "approved", "requester")
+                    if name in data
+                }
                 fields |= {"approver": step["name"], "rule": rule}
         return u.WaitStarted(**fields)
 
 
 def begins_turn(record: Record, outline: Outline) -> bool:
     is_move = record.kind in ("start", "move")
-    return is_move and (is_query(record) or (_rested_before(record, outline) and not _rests_after(record, outline)))
+    return is_move and (
+        is_query(record) or (_rested_before(record, outline) and not _rests_after(record, outline))
+    )
 
 
 def _cuts_turn_short(record: Record, outline: Outline) -> bool:

@@ -15,7 +15,7 @@ from stateward.engine.core.errors import StoreError
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Head, Query, Store, not_found
-from stateward.engine.runtime.stream.cursor import Cursor, Place, Shown
+from stateward.engine.runtime.stream.cursor import Cursor, Place
 from stateward.engine.runtime.stream.narrator import Narrator, Part, WholeText, begins_turn
 from stateward.engine.runtime.stream.outline import Outline
 from stateward.engine.runtime.stream.tags import holds
@@ -39,9 +39,24 @@ class _Run:
     resume: Place
     """Where the cursor was. Nothing up to there is given."""
     head: Head | None = None
-    has_adopted: bool = False
+    is_replaying: bool = True
     children: dict[str, "_Run"] = field(default_factory=dict)
     """By step. Those that the narrator does not list were spawned."""
+
+    def set_head(self, head: Head | None) -> None:
+        self.head = head
+
+    def tell(
+        self, record: Record, outline: Outline, ends: dict[str, Record | None]
+    ) -> list[u.Update | WholeText]:
+        self.seq = record.seq
+        return list(self.narrator.tell(record, outline, ends))
+
+    def end_replay(self) -> bool:
+        """True once, when the narrator has got back to where the cursor was."""
+        if has_ended := self.is_replaying and self.seq >= self.resume.seq:
+            self.is_replaying = False
+        return has_ended
 
     def family(self) -> Iterator["_Run"]:
         yield self
@@ -65,17 +80,13 @@ class _Run:
 class Reader:
     """One reading of a chat."""
 
-    def __init__(
-        self, store: Store, id: str, follower: Follower, scrub: Callable[[str], str]
-    ) -> None:
+    def __init__(self, store: Store, id: str, follower: Follower, scrub: Callable[[str], str]) -> None:
         self._store, self._id, self._follower, self._scrub = store, id, follower, scrub
         self._outlines = _OUTLINES.setdefault(store, {})
         self._out: list[u.Update] = []
         self._draft: Draft | None = None
         self._parts = 0
         """How many parts of that draft have been given."""
-        self._first = 1
-        """The chat's record to begin at, if there is no cursor."""
         self.is_behind = True
         """Whether `read` has more to give at once."""
         self.rest: u.Rested | None = None
@@ -88,13 +99,13 @@ class Reader:
             raise not_found(self._id)
         if head.parent is not None:
             raise ValueError(f"run {self._id!r} is a child of {head.parent!r}. Stream the run at the top.")
-        if after == "turn":
-            await self._find_turn(head)
+        first = await self._find_turn(head) if after == "turn" else 1
         place = self._cursor.places.get("", Place())
         if not place.anchor <= place.seq <= head.seq:
-            raise ValueError(f"after={after!r:.80} is not a cursor of run {self._id!r}. Stream it with no after=.")
-        self._top = self._follow("", Part("chat"))
-        self._top.seq = max(self._top.seq, self._first - 1)
+            raise ValueError(
+                f"after={after!r:.80} is not a cursor of run {self._id!r}. Stream it with no after=."
+            )
+        self._top = self._follow("", Part("chat"), first)
 
     async def read(self) -> list[u.Update]:
         """The next updates. It reads the store only for runs that have changed."""
@@ -110,25 +121,26 @@ class Reader:
             self._out.append(self.rest)
         return self._out
 
-    async def _find_turn(self, head: Head) -> None:
+    async def _find_turn(self, head: Head) -> int:
+        """The record that began the latest turn. Children that were spawned before it are put in the cursor."""
         seq = 1
         for end in range(head.seq, 0, -(PAGE // 4)):
             page = await self._records(self._id, max(end - PAGE // 4, 0), end)
             if starts := [r.seq for r in page if begins_turn(r, await self._outline(r))]:
                 seq = starts[-1]
                 break
-        self._first = seq
         if head.status not in ENDED and (await self._outline(page[-1])).spawns:
             query = Query(parent=self._id, status=("running", "waiting"))
             for child in await calls.read(self._store, lambda: self._store.heads(query)):
                 path = child.id.removeprefix(self._id)
                 if int(path[1:].partition(".")[0]) < seq:
                     self._cursor.places[path] = Place()
+        return seq
 
-    def _follow(self, path: str, part: Part) -> _Run:
+    def _follow(self, path: str, part: Part, first: int = 1) -> _Run:
         place = self._cursor.places.get(path, Place())
         self._follower.follow(self._id + path)
-        return _Run(path, Narrator(path, part, self._scrub), max(place.anchor - 1, 0), place)
+        return _Run(path, Narrator(path, part, self._scrub), max(place.anchor, first) - 1, place)
 
     def _forget(self, run: _Run, step: str) -> None:
         if child := run.children.pop(step, None):
@@ -142,7 +154,7 @@ class Reader:
         """Tell what is new in a run and below it, until there is a page to give."""
         id = self._id + run.path
         if self._follower.take_change(id):
-            run.head = await calls.read(self._store, lambda: self._store.head(id))
+            run.set_head(await calls.read(self._store, lambda: self._store.head(id)))
             self._follower.saw(id, run.head)
             if run.head is None and run is self._top:
                 raise not_found(id)
@@ -174,8 +186,7 @@ class Reader:
         ends = {step: await self._last_record(run, step) for step in narrator.children if leaves}
         for step in ended:
             self._forget(run, step)
-        told = list(narrator.tell(record, outline, ends))
-        run.seq = record.seq
+        told = run.tell(record, outline, ends)
         for step, part in narrator.children.items() if record.type == "ChildrenStarted" else ():
             self._add_child(run, step, part)
         if record.seq > resume.seq or (record.seq == resume.seq and resume.given):
@@ -187,13 +198,14 @@ class Reader:
     def _add_child(self, run: _Run, step: str, part: Part) -> None:
         if step not in run.children:
             run.children[step] = child = self._follow(f"{run.path}/{step}", part)
-            if step not in run.narrator.children:  # no replay will find a spawned child, so the cursor lists it
+            if (
+                step not in run.narrator.children
+            ):  # no replay will find a spawned child, so the cursor lists it
                 self._cursor.places.setdefault(child.path, Place())
 
     def _adopt_spawned(self, run: _Run) -> None:
         """Once the replay is over, any child that only the cursor knows of was spawned."""
-        if not run.has_adopted and run.seq >= run.resume.seq:
-            run.has_adopted = True
+        if run.end_replay():
             for path in list(self._cursor.places):
                 parent, _, step = path.rpartition("/")
                 if path and parent == run.path:
@@ -222,7 +234,7 @@ class Reader:
             return
         cursor.places[run.path] = place
         if isinstance(told, u.StepEnded):
-            cursor.shown = Shown()
+            cursor.clear_text()
         self._out.append(told.model_copy(update={"cursor": str(cursor)}))
 
     def _follow_draft(self) -> None:
@@ -242,12 +254,12 @@ class Reader:
         self._add_text(message, text)
 
     def _retract(self, message: str) -> None:
-        self._cursor.shown = Shown()
+        self._cursor.clear_text()
         self._out.append(u.TextRetracted(message=message, cursor=str(self._cursor)))
 
     def _add_text(self, message: str, text: str) -> None:
         if text:
-            self._cursor.shown = self._cursor.shown.plus(text)
+            self._cursor.add_text(text)
             self._out.append(u.TextAdded(message=message, text=text, cursor=str(self._cursor)))
 
     def _rested(self) -> u.Rested:
