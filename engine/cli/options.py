@@ -1,8 +1,10 @@
 """The arguments and options that commands share, and parsers for durations and times."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
+import json
 import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -32,6 +34,10 @@ Store = Annotated[
 ]
 Actor = Annotated[
     str | None, typer.Option("--actor", metavar="NAME", help="Who is doing this, for the journal.")
+]
+Metadata = Annotated[
+    str | None,
+    typer.Option("--metadata", metavar="JSON", help="What is known of the sender, such as a role."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else.")]
 Grace = Annotated[str, typer.Option(metavar="TIME", help="How long work may go on after a signal.")]
@@ -91,6 +97,15 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
 
     expanded.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     return expanded
+
+
+def metadata(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(data := json.loads(text), dict):
+            return data
+    raise UsageError("""--metadata takes a JSON object, such as '{"role": "supervisor"}'.""")
 
 
 def duration(text: str, *, needs_unit: bool = False) -> timedelta:

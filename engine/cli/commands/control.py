@@ -1,9 +1,7 @@
 """The commands that act on one stored run: `send`, `resume`, `fork` and `cancel`."""
 
-import contextlib
-import json
 import secrets
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -17,11 +15,6 @@ from stateward.engine.core.typed_text import TypedText
 from stateward.engine.loop import clock
 from stateward.engine.runtime.forks import NOTHING, top_of
 from stateward.engine.runtime.outcome import Outcome
-
-Metadata = Annotated[
-    str | None,
-    typer.Option("--metadata", metavar="JSON", help="What is known of the sender, such as a role."),
-]
 
 
 def send(
@@ -38,7 +31,7 @@ def send(
         typer.Option("--key", metavar="KEY", help="Do nothing if the run has had an event with this key."),
     ] = None,
     actor: options.Actor = None,
-    metadata: Metadata = None,
+    metadata: options.Metadata = None,
     no_wait: Annotated[
         bool, typer.Option("--no-wait", help="Record the event, and leave the work to `serve` or `resume`.")
     ] = False,
@@ -50,7 +43,7 @@ def send(
 ) -> None:
     """Give a run an event, such as an approval."""
     text = read_text(fields.removeprefix("@")) if fields == "-" or fields.startswith("@") else fields
-    known = None if metadata is None else _json_object(metadata)
+    known = options.metadata(metadata)
     with reopen_agent(id, store, target, settings.parse()) as opened:
         agent = opened.agent
         given = parse([event_class(agent.machine, event)], text)
@@ -65,13 +58,6 @@ def send(
             return agent.send(id, given, key=key, actor=actor, metadata=known, wait=not no_wait)
 
         run_and_report(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))
-
-
-def _json_object(text: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(data := json.loads(text), dict):
-            return data
-    raise UsageError("""--metadata takes a JSON object, such as '{"role": "supervisor"}'.""")
 
 
 def resume(
@@ -107,7 +93,7 @@ def fork(
     ] = None,
     hold: Annotated[bool, typer.Option("--hold", help="Do no work until `resume`.")] = False,
     actor: options.Actor = None,
-    metadata: Metadata = None,
+    metadata: options.Metadata = None,
     store: options.Store = None,
     target: options.RunTarget = None,
     *,
@@ -121,7 +107,7 @@ def fork(
     if replace is not None and at is None:
         raise UsageError("--replace needs --at N, the record to replace. `stateward show` numbers them.")
     replacement = NOTHING if replace is None else TypedText(replace)
-    known = None if metadata is None else _json_object(metadata)
+    known = options.metadata(metadata)
     with reopen_agent(id, store, target, settings.parse(), save_target=False) as opened:
         top = id if replace is None else top_of(opened.agent._store, opened.agent.get(id)._head).id
         new = f"{top}-fork-{secrets.token_hex(3)}" if new_id is None else new_id

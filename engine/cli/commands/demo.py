@@ -91,4 +91,7 @@ def _list_files(drawn: dict[Path, Outcome]) -> None:
         if (store := file.with_name("runs.db")).exists():
             terminal.say(("Every step is in a journal:", "bold"))
             terminal.say("  ", (formatting.command("show", outcome.id, store=str(store)), "cyan"))
+            terminal.say(("Open the console on a demo's runs, with the web extra installed:", "bold"))
+            console = formatting.command("serve", store=str(store), options=("--http", "0"))
+            terminal.say("  ", (console, "cyan"))
             return

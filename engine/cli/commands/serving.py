@@ -5,13 +5,14 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import anyio
 import typer
 
-from stateward.engine.cli import formatting, options, terminal
+from stateward.engine.cli import formatting, options, stores, terminal
 from stateward.engine.cli.agents import OpenAgent, open_agent
+from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.reporting import show_transitions
 from stateward.engine.cli.targets import Target
 from stateward.engine.cli.withholding import Withholding
@@ -20,15 +21,35 @@ from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
 from stateward.engine.loop.loops import Waker
 from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.archive import Archive
+
+if TYPE_CHECKING:
+    from stateward.engine.cli.listening import Listener
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def serve(
-    target: options.Target,
+    target: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[TARGET]",
+            help="A shipped name, module:name or path/to/file.py:name. With none, --http only shows the store's runs.",
+        ),
+    ] = None,
     *,
     settings: options.Settings,
     store: options.Store = None,
+    http: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=65_535, metavar="PORT", help="Serve the console, chats and MCP on this machine."
+        ),
+    ] = None,
+    actor: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --http: the token's holder, for the journal.")
+    ] = None,
+    metadata: options.Metadata = None,
     jobs: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many stored runs it takes up at once.")
     ] = 1_000,
@@ -40,8 +61,22 @@ def serve(
     SIGTERM or Ctrl-C lets the activities under way finish, starts no more, and exits 0. A second one exits at once.
     """
     grace_period = options.duration(grace)
-    with open_agent(Target(target, settings.parse()), store) as opened:
-        _serve_until_stopped(opened, opened.app.feed, jobs, grace_period, quiet)
+    if http is None and (actor is not None or metadata is not None):
+        raise UsageError("--actor and --metadata describe the holder of the token, so they need --http PORT.")
+    with contextlib.ExitStack() as stack:
+        listener = None
+        if http is not None:
+            from stateward.engine.cli.listening import Listener
+
+            listener = Listener(http, actor, options.metadata(metadata))
+            stack.callback(listener.close)
+        if target is not None:
+            opened = stack.enter_context(open_agent(Target(target, settings.parse()), store))
+            _serve_until_stopped(opened, opened.app.feed, jobs, grace_period, quiet, listener)
+        elif listener is not None:
+            _show_until_stopped(stack.enter_context(stores.open_archive(store)), listener)
+        else:
+            raise UsageError("name the TARGET to serve. To only look at a store's runs, give --http PORT.")
 
 
 def worker(
@@ -75,8 +110,22 @@ def worker(
         _serve_until_stopped(opened, None, jobs, grace_period, quiet)
 
 
+def _show_until_stopped(archive: Archive, listener: "Listener") -> None:
+    stopping = threading.Event()
+    with _on_signal(stopping.set), contextlib.closing(listener):
+        terminal.warn("Showing the store's runs. To act on them too, name their TARGET. Ctrl-C stops it.")
+        listener.start(archive)
+        stopping.wait()
+    terminal.warn("Stopped.")
+
+
 def _serve_until_stopped(
-    opened: OpenAgent, feed: Callable[[Agent], Any] | None, jobs: int, grace: timedelta, quiet: bool
+    opened: OpenAgent,
+    feed: Callable[[Agent], Any] | None,
+    jobs: int,
+    grace: timedelta,
+    quiet: bool,
+    listener: "Listener | None" = None,
 ) -> None:
     """Serve until SIGINT or SIGTERM, or until the feed fails."""
     agent, stopping = opened.agent, threading.Event()
@@ -101,7 +150,11 @@ def _serve_until_stopped(
                 terminal.warn(f"Serving {agent.machine.name}. Ctrl-C stops it.")
                 if feed is not None:
                     group.start_soon(run_feed, feed)
+                if listener is not None:
+                    listener.start(agent)
                 await waker.wait()
+                if listener is not None:
+                    listener.stop_listening()
                 terminal.warn(f"Stopping. Work under way has {roughly(grace.total_seconds())} to finish.")
             # Cancel the feed only after the grace period, or it would cut short the runs that it waits for.
             group.cancel_scope.cancel()
@@ -115,7 +168,8 @@ def _serve_until_stopped(
     if not quiet:
         show_transitions(agent, _prefix)
     agent.subscribe(Failed, report_failed_run)
-    with _on_signal(stop):
+    # Streams stay open through the grace period, and are closed before the agent is.
+    with _on_signal(stop), contextlib.closing(listener) if listener else contextlib.nullcontext():
         opened.block(work)
     if failures:
         raise failures[0]

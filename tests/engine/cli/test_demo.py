@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("shop")
 
 
 @pytest.mark.slow
-def test_every_demo_runs_past_any_proxy_and_its_diagrams_and_last_command_are_real(monkeypatch):
+def test_every_demo_runs_past_any_proxy_and_its_diagrams_and_show_command_are_real(monkeypatch):
     with Service({}) as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.url)
         result = stateward("demo")
@@ -19,7 +19,7 @@ def test_every_demo_runs_past_any_proxy_and_its_diagrams_and_last_command_are_re
         diagrams = list(Path("stateward-demo", name).glob("*.svg"))
         assert diagrams and all("<svg" in file.read_text() and file.stem in result.out for file in diagrams)
         assert all(file.with_suffix(".html").exists() for file in diagrams)
-    assert stateward(*result.out.splitlines()[-1].split()[1:]).code == 0
+    assert stateward(*result.out.splitlines()[-3].split()[1:]).code == 0
 
 
 def test_a_second_demo_overwrites_nothing():
