@@ -59,11 +59,13 @@ from stateward.engine.core.vocabulary import (
     UserQueryReceived,
 )
 from stateward.engine.hooks.hook import Call, Hook, Proceed, hook
+from stateward.engine.journal.inbox_items import InboxItem
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.sqlite import SQLiteStore
 from stateward.engine.lazy import on_first_use
 from stateward.engine.models.names import model
 from stateward.engine.runtime.agent import Agent
+from stateward.engine.runtime.applying import Applied
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
 from stateward.engine.runtime.outcome import Outcome
@@ -76,6 +78,7 @@ __all__ = [
     "Agent",
     "AgentThought",
     "App",
+    "Applied",
     "Approve",
     "Approver",
     "Archive",
@@ -104,6 +107,7 @@ __all__ = [
     "Hook",
     "HookActed",
     "Image",
+    "InboxItem",
     "Input",
     "Joined",
     "LLMRequestFailed",

@@ -146,6 +146,10 @@ class Resumed(Event, internal=True):
     """A repeatable activity was interrupted, and runs again."""
 
 
+class ResumedOnRequest(Event, internal=True):
+    """`Agent.apply` was asked to carry the run on. The record has the actor who asked."""
+
+
 class Forked(Event, internal=True):
     """The records before this one are copied from another run."""
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from stateward.engine.core.errors import EventRefused
-from stateward.engine.core.events import Cancelled, Event
+from stateward.engine.core.events import Cancelled, Event, ResumedOnRequest
 from stateward.engine.core.records import Sender
 
 InputKind = Literal["event", "late", "wake", "message"]
@@ -27,6 +27,11 @@ class Input:
     @property
     def is_cancellation(self) -> bool:
         return isinstance(self.event, Cancelled) and self.kind != "message"
+
+    @property
+    def overtakes(self) -> bool:
+        """Whether it is taken before anything else that the run has to do."""
+        return isinstance(self.event, Cancelled | ResumedOnRequest) and self.kind != "message"
 
 
 InputT = TypeVar("InputT", bound=Input)

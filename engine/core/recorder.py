@@ -131,6 +131,10 @@ class Recorder:
         """Note an event of the engine's own, whose parts have each passed the payload limit."""
         self._write("note", event, encode(event, ANY_SIZE), now, "engine", detail=detail)
 
+    def note_request(self, event: Event, now: float, sender: Sender) -> None:
+        """Note who asked for something that no row is needed for."""
+        self._write("note", event, encode(event, ANY_SIZE), now, "engine", sender)
+
     def record_unhandled(
         self, event: Event, now: float, origin: Origin, sender: Sender | None = None, why: str = ""
     ) -> None:

@@ -103,6 +103,8 @@ class Sender:
     """For a message, and for the first event of a child that a message led to: see `core/chains.py`."""
     round: dict[str, Any] | None = None
     """With the first event of a child whose `Each` has been sent back: its `Round`, as data."""
+    seen: int | None = None
+    """How many records the sender saw. If the run has more by now, it refuses the event."""
 
     @classmethod
     def of(cls, record: Record, key: str | None = None) -> "Sender":
@@ -111,4 +113,5 @@ class Sender:
         return cls(record.actor, key, record.metadata, run=detail.get("sent_by"), chain=detail.get("chain"))
 
     def to_dict(self) -> dict[str, Any]:
-        return {"actor": self.actor, "key": self.key, "metadata": self.metadata, "via": self.via}
+        data = {"actor": self.actor, "key": self.key, "metadata": self.metadata, "via": self.via}
+        return data if self.seen is None else data | {"seen": self.seen}

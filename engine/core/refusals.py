@@ -7,6 +7,13 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
 
+HAS_MOVED = "has moved since it was counted"
+"""Only the words of a refusal come back from another process, so these tell it from the others."""
+
+
+def has_moved(run: str) -> EventRefused:
+    return EventRefused(f"run {run!r} {HAS_MOVED}, and was left as it is.")
+
 
 def refusal(
     run_state: RunState, event: Event, now: float, has_work: bool, deadline: float | None

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from stateward.engine.core import fanout, withdrawal
 from stateward.engine.core.errors import EventRefused
-from stateward.engine.core.events import Cancelled, Event, Failed
+from stateward.engine.core.events import Cancelled, Event, Failed, ResumedOnRequest
 from stateward.engine.core.inbox import Inbox, Input
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.keys import derive_key, key_seed
 from stateward.engine.core.phases import TRANSITIONS, Phase, StoredPhase, Trigger
-from stateward.engine.core.refusals import not_for_runs_to_send
+from stateward.engine.core.refusals import has_moved, not_for_runs_to_send
 
 if TYPE_CHECKING:
     from stateward.engine.core.spawning import Spawner
@@ -320,23 +320,23 @@ class Scheduler:
         run_state = interpreter.run_state
         entry_record, ended = run_state.entry_record, run_state.ended
 
-        def has_moved() -> bool:
+        def moved() -> bool:
             return run_state.entry_record is not entry_record or run_state.ended != ended
 
         held_up: set[str | None] = set()  # the senders whose earlier message waits
         for item in self._inbox.pending():
-            if only_cancellations and not item.is_cancellation:
+            if only_cancellations and not item.overtakes:
                 continue
             while not only_cancellations and (due := interpreter.deadline) is not None and due < now:
                 self._fire_timer(now)
-                if has_moved():
+                if moved():
                     return True
             if item.kind != "message":
                 self._take(item, now, is_idle)
             elif item.sender.run in held_up or not self._take_message(item, now, is_idle):
                 held_up.add(item.sender.run)
                 self._inbox.put_off(item)
-            if has_moved():
+            if moved():
                 return True
         return False
 
@@ -347,6 +347,10 @@ class Scheduler:
             self.wake(item.child)
         elif item.kind == "late":
             interpreter.record_unhandled(item.event, now, "activity")
+        elif item.sender.seen not in (None, interpreter.run_state.seq) and item.sender.via is None:
+            refusal = has_moved(inbox.run)
+        elif isinstance(item.event, ResumedOnRequest):
+            interpreter.note_request(item.event, now, item.sender)
         elif isinstance(item.event, Cancelled):
             interpreter.cancel(item.event, now, item.sender)
         elif not inbox.is_duplicate(item.sender):

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.codec import EventRegistry
-from stateward.engine.core.events import Event, Failed, Forked, Resumed
+from stateward.engine.core.events import Event, Failed, Forked, Resumed, ResumedOnRequest
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
 from stateward.engine.core.pages import Pages
@@ -45,6 +45,7 @@ _NOT_SHARED: dict[str, type[Event]] = {
         *(
             Failed,
             Resumed,
+            ResumedOnRequest,
             Forked,
             ChildrenStarted,
             ChildrenChecked,

@@ -1,22 +1,38 @@
 """A `Query` as SQL whose cost does not grow with the runs that it leaves out.
 
-The index `runs_listing` keeps runs in order of creation within each root, status and level (top or child). A query
-reads the newest of each such group that it covers, and merges them. No step changes those columns, so the index costs
-a step nothing. That is also why `state` and `updated` are not indexed, and are tested row by row.
+Each filter has an index that gives its runs newest first. A query walks one of them, tests its other filters row by
+row, and stops at its limit. If it has several filters, the store first finds out which has the fewest runs.
+
+| Filter | Index | Its groups, of which a query reads the newest of each and merges them |
+|---|---|---|
+| status | `runs_listing` | Root, status and level (top or child) |
+| state | `runs_state` | The same, and state |
+| time | `runs_time` | The same, and block of 1,024 runs. Inside a block they are in order of time, and are sorted |
+| actor, metadata | `labels_listing` | Label and level |
+| inbox | `runs_inbox` | Root |
+
+A step changes a run's state and time, and must not pay for an index. So those two are on the `rest_` columns, which are
+empty while a run is "running", and the runs that are "running" are tested row by row.
 """
 
+from collections.abc import Iterator
 from itertools import product
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from stateward.engine.core.records import Status
 from stateward.engine.journal.rows import HEAD
-from stateward.engine.journal.store import Query
+from stateward.engine.journal.starters import Starter
+from stateward.engine.journal.store import BLOCK, Query
 
 Statement = tuple[str, list[Any]]
 
-# These two are spelled exactly as in the schemas' indexes. With `+ 0`, a planner cannot walk the primary key instead.
+SAMPLE = 300
+"""How far each of a query's indexes is counted, to find one with few runs."""
+
+# These are spelled exactly as in the schemas' indexes. With `+ 0`, a planner cannot walk the primary key instead.
 _LEVEL = "CASE WHEN parent IS NULL THEN 0 ELSE 1 END"
 _ORDER = "n + 0"
+_BLOCK = f"n / {BLOCK}"
 
 _ACTIVE = f"""
     WITH RECURSIVE active (run) AS (
@@ -28,43 +44,139 @@ _ACTIVE = f"""
 """Selects `Query.active_parents`. `id > 0` lets PostgreSQL read the mail through an index."""
 
 
+class Index(NamedTuple):
+    """An index that a query could walk: "status", "state", "time", "inbox", or "label" with the label."""
+
+    name: str
+    label: str = ""
+
+
+def indexes(query: Query, root: str) -> list[Index]:
+    """Those that serve the query's filters, with the one that usually has the fewest runs first."""
+    found = [Index("inbox")] * query.inbox
+    found += [Index("label", label) for label in labels_of(query, root)]
+    by_status = [Index("state")] * (query.state is not None)
+    by_status += [Index("time")] * (query.since is not None or query.before is not None)
+    if not by_status and (query.status is not None or not found):
+        by_status = [Index("status")]
+    return found + by_status
+
+
+def labels_of(query: Query, root: str) -> list[str]:
+    return Starter(query.actor, query.metadata or {}).labels(root)
+
+
 def plain(query: Query, table: str) -> Statement:
-    """For one parent's children, for every run, and for a store of format 1, which has no `runs_listing`."""
-    where, values = _filters(query, {"root == ?": query.root, "parent == ?": query.parent})
-    if query.status is not None:
-        where += f" AND status IN ({', '.join('?' for _ in query.status) or 'NULL'})"
-        values += query.status
+    """For one parent's children, for every run, and for a store of format 1, which has none of these indexes."""
+    where, values = _tests(query, {"root == ?": query.root, "parent == ?": query.parent})
     order = "n" if query.parent is None else _ORDER
-    return f"SELECT n, {HEAD} FROM {table} WHERE {where} ORDER BY {order} DESC {_limit(query)}", values
+    return f"SELECT n, {HEAD} FROM {table} WHERE {where} ORDER BY {order} DESC {_limit(query.limit)}", values
 
 
-def indexed(query: Query, root: str, lookup: str) -> Statement:
-    """For the runs of one root. It is one statement, so a run whose status changes meanwhile is listed once.
+class Listing:
+    """The statements for one query on the runs of one root. `lookup` is the store's `SQLStore._lookup`."""
 
-    `lookup` is the store's `SQLStore._lookup`.
-    """
-    where, filters = _filters(query, {})
-    statuses = dict.fromkeys(get_args(Status) if query.status is None else query.status)
-    groups, values = [], []
-    for status, level in product(statuses, [0] if query.top_level else [0, 1]):
-        groups.append(
-            f"SELECT * FROM (SELECT n, {HEAD} FROM runs WHERE root == ? AND status = ? AND {_LEVEL} = {level} "
-            f"AND {where} ORDER BY {_ORDER} DESC {_limit(query)}) AS newest"
-        )
-        values += [root, status, *filters]
-    if query.active_parents:
-        active = _ACTIVE.format(by_id=lookup.format("id == run"))
-        groups.append(f"SELECT * FROM ({active} AND {where}) AS parents")
-        values += [root, root, *filters]
-    return " UNION ALL ".join(groups), values
+    def __init__(self, query: Query, root: str, lookup: str) -> None:
+        self._query, self._root, self._lookup = query, root, lookup
+        self._levels = [0] if query.top_level else [0, 1]
+        self._statuses = dict.fromkeys(get_args(Status) if query.status is None else query.status)
+
+    def page(self, index: Index) -> Statement:
+        """It is one statement, so a run whose status changes meanwhile is listed once."""
+        query, root = self._query, self._root
+        groups = list(self._groups(index, f"n, {HEAD}", self._where(index), query.limit))
+        if query.active_parents:
+            where, values = self._where(index, any_status=True)
+            active = _ACTIVE.format(by_id=self._lookup.format("id == run"))
+            groups.append((f"{active} AND {where}", [root, root, *values]))
+        return _union(groups)
+
+    def size(self, index: Index) -> Statement:
+        """How many runs a walk of the index would come to, counted up to `SAMPLE`."""
+        sql, values = _union(list(self._groups(index, "1", ("1 = 1", []), SAMPLE)))
+        return f"SELECT count(*) FROM ({sql} LIMIT {SAMPLE}) AS found", values
+
+    def counts(self, index: Index) -> Statement:
+        sql, values = _union(list(self._groups(index, "machine, state, status", self._where(index), None)))
+        return f"SELECT machine, state, status, count(*) FROM ({sql}) AS found GROUP BY 1, 2, 3", values
+
+    def _where(self, index: Index, any_status: bool = False) -> Statement:
+        """Tests that no index on `runs` can serve, so that the planner keeps to the one that was chosen."""
+        where, values = _tests(self._query, {}, any_status)
+        if self._query.inbox:
+            where += " AND coalesce(asks, '') <> ''"
+        for label in labels_of(self._query, self._root):
+            if any_status or label != index.label:
+                where += " AND (SELECT 1 FROM labels AS also WHERE also.run_n = n AND also.label = ?) = 1"
+                values.append(label)
+        return where, values
+
+    def _groups(self, index: Index, columns: str, tests: Statement, limit: int | None) -> Iterator[Statement]:
+        query, root, (where, values) = self._query, self._root, tests
+
+        def newest(source: str, *given: Any, order: str = _ORDER) -> Statement:
+            below = "" if query.below is None else f"AND {order} < {int(query.below)}"
+            page = "" if limit is None else f"ORDER BY {order} DESC {_limit(limit)}"
+            return f"SELECT {columns} FROM {source} {below} AND {where} {page}", [*given, *values]
+
+        if index.name == "inbox":
+            yield newest("runs WHERE root == ? AND asks IS NOT NULL", root)
+        elif index.name == "label":
+            source = f"labels {self._lookup.format('n = run_n')} WHERE label = ? AND level = "
+            yield from (newest(f"{source}{level}", index.label, order="run_n + 0") for level in self._levels)
+        else:
+            for status, level in product(self._statuses, self._levels):
+                group = f"root == ? AND rest_status = ? AND {_LEVEL} = {level}"
+                if index.name == "status" or status == "running":
+                    yield newest(f"runs WHERE root == ? AND status = ? AND {_LEVEL} = {level}", root, status)
+                elif index.name == "state":
+                    yield newest(f"runs WHERE {group} AND rest_state == ?", root, status, query.state)
+                else:
+                    yield self._by_time(group, status, columns, tests, limit)
+
+    def _by_time(
+        self, group: str, status: str, columns: str, tests: Statement, limit: int | None
+    ) -> Statement:
+        """Counts the matches in each block, from the newest, until there are enough. Then it reads those blocks."""
+        query, (where, values) = self._query, tests
+        bounds = {"rest_time >= ?": query.since, "rest_time < ?": query.before}
+        given = {test: time for test, time in bounds.items() if time is not None}
+        below = "" if query.below is None else f" AND {_ORDER} < {int(query.below)}"
+        matches = " AND ".join([group, *given, where]) + below
+        matching = [self._root, status, *given.values(), *values]
+        upto = "" if query.below is None else f"AND {_BLOCK} <= {int(query.below) // BLOCK}"
+        most = 2**62 if limit is None or limit < 0 else int(limit)
+        in_next = f"SELECT 1 FROM runs WHERE {_BLOCK} = block - 1 AND {matches} LIMIT {most}"
+        sql = f"""
+            WITH RECURSIVE blocks (block, here, newer) AS (
+                SELECT (SELECT {_BLOCK} FROM runs WHERE {group} {upto} ORDER BY {_BLOCK} DESC LIMIT 1) + 1,
+                    CAST(0 AS bigint), CAST(0 AS bigint)
+                UNION ALL SELECT block - 1, (SELECT count(*) FROM ({in_next}) AS few), newer + here
+                FROM blocks WHERE block > 0 AND newer + here < {most})
+            SELECT {columns} FROM blocks {self._lookup.format(f"{_BLOCK} = block AND {matches}")}
+            WHERE here > 0 ORDER BY {_ORDER} DESC LIMIT {most}"""
+        return sql, [self._root, status, *matching, *matching]
 
 
-def _filters(query: Query, more: dict[str, Any]) -> Statement:
+def _union(groups: list[Statement]) -> Statement:
+    sql = " UNION ALL ".join(f"SELECT * FROM ({sql}) AS newest" for sql, _ in groups)
+    return sql, [value for _, values in groups for value in values]
+
+
+def _tests(query: Query, more: dict[str, Any], any_status: bool = False) -> Statement:
     """The conditions of a `WHERE`, without those whose value is None."""
-    tests = {"state = ?": query.state, "updated >= ?": query.since, "updated < ?": query.before, **more}
+    tests = {
+        "state = ?": query.state, "machine = ?": query.machine, "updated >= ?": query.since,
+        "updated < ?": query.before, "n - 0 < ?": query.below, **more,
+    }  # fmt: skip
     given = {test: value for test, value in tests.items() if value is not None}
-    return " AND ".join(["parent IS NULL" if query.top_level else "1 = 1", *given]), list(given.values())
+    where, values = ["parent IS NULL" if query.top_level else "1 = 1", *given], list(given.values())
+    if query.status is not None and not any_status:
+        status = "status" if query.parent is not None else "status || ''"
+        where.append(f"{status} IN ({', '.join('?' for _ in query.status) or 'NULL'})")
+        values += query.status
+    return " AND ".join(where), values
 
 
-def _limit(query: Query) -> str:
-    return "" if query.limit is None else f"LIMIT {int(query.limit)}"
+def _limit(limit: int | None) -> str:
+    return "" if limit is None else f"LIMIT {int(limit)}"

@@ -3,13 +3,15 @@
 import itertools
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search
+from stateward.engine.journal.incidents import Incident, find_incidents
 from stateward.engine.journal.memory_index import HeadIndex
+from stateward.engine.journal.starters import own_labels
 from stateward.engine.journal.store import (
     MESSAGE,
     REMOTE,
@@ -38,6 +40,8 @@ class MemoryStore(Store):
         self._records: dict[str, list[Record]] = {}
         self._index = HeadIndex()
         self._snapshots: dict[str, str] = {}
+        self._incidents: dict[str, tuple[int, list[Incident]]] = {}
+        """By run: how many of its records have been looked through, and what they held. It is filled when asked for."""
         self._keys: dict[str, set[str]] = {}
         self._mail: dict[int, StoredEnvelope] = {}
         self._entries: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
@@ -67,9 +71,10 @@ class MemoryStore(Store):
                 return False
             for record in filter(_KEY, write.records):
                 self._keys.setdefault(addressee(record), set()).add(str(record.key))
-        # An owner's step changes nothing that is indexed.
-        if not (old and head.owner and head.owner == old.owner and head.status == old.status == "running"):
-            self._index.move(old, head)
+        if old is None:
+            self._index.add(head, own_labels(write))
+        elif not (head.owner and head.owner == old.owner and head.status == old.status == "running"):
+            self._index.move(old, head)  # an owner's step changes nothing that is indexed
         self._heads[head.id] = head
         self._records.setdefault(head.id, []).extend(write.records)
         if write.snapshot is not None:
@@ -95,17 +100,45 @@ class MemoryStore(Store):
 
     def heads(self, query: Query) -> list[Head]:
         with self._lock:
-            runs = self._index.newest_first(query, self._active_parents() if query.active_parents else set())
-            found = (
-                head
-                for head in map(self._heads.__getitem__, runs)
-                if query.root in (None, head.root)
+            return list(itertools.islice(self._matching(query), query.limit))
+
+    def _matching(self, query: Query) -> Iterator[Head]:
+        parents = self._active_parents() if query.active_parents else set()
+        for number, run in self._index.newest_first(query, parents):
+            head = self._heads[run]
+            if (
+                query.root in (None, head.root)
+                and (query.status is None or head.status in query.status or run in parents)
                 and query.state in (None, head.state)
+                and query.machine in (None, head.machine)
                 and not (query.top_level and head.parent is not None)
+                and not (query.inbox and head.asks is None)
                 and (query.since is None or head.updated >= query.since)
                 and (query.before is None or head.updated < query.before)
-            )
-            return list(itertools.islice(found, query.limit))
+            ):
+                head.number = int(number)
+                yield head
+
+    def incidents(self, root: str | None, since: float | None, before: float | None) -> list[Incident]:
+        with self._lock:
+            found = [
+                each for head in self._matching(Query(root, since=since)) for each in self._incidents_in(head)
+            ]
+        return [
+            i for i in found if (since is None or i.time >= since) and (before is None or i.time < before)
+        ]
+
+    def incidents_of(self, families: Sequence[str]) -> list[Incident]:
+        with self._lock:
+            runs = (run for family in families for run in self._index.family(family))
+            return [each for run in runs for each in self._incidents_in(self._heads[run])]
+
+    def _incidents_in(self, head: Head) -> list[Incident]:
+        read, found = self._incidents.get(head.id, (0, []))
+        if read < head.seq:
+            found += find_incidents(head.root, head.machine, self._records[head.id][read:], self.graph)
+            self._incidents[head.id] = head.seq, found
+        return found
 
     def _active_parents(self) -> set[str]:
         found = set()
@@ -132,8 +165,8 @@ class MemoryStore(Store):
                 return False
             gone = {head.id for head in heads}
             for run in gone:
-                self._index.move(self._heads[run], None)
-                for table in (self._heads, self._records, self._snapshots, self._keys):
+                self._index.drop(self._heads[run])
+                for table in (self._heads, self._records, self._snapshots, self._keys, self._incidents):
                     table.pop(run, None)
             self._mail = {number: mail for number, mail in self._mail.items() if mail.run not in gone}
             for space, entries in self._entries.items():

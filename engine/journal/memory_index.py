@@ -3,14 +3,18 @@
 import heapq
 import itertools
 from bisect import bisect_left, insort
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import get_args
 
 from stateward.engine.core.records import Status
-from stateward.engine.journal.store import Head, Query
+from stateward.engine.journal.incidents import family_of
+from stateward.engine.journal.listing import SAMPLE, Index, indexes, labels_of
+from stateward.engine.journal.store import BLOCK, Head, Query
 
 _Item = tuple[float, str]
 """What to sort by, and a run's id."""
+_Entry = tuple[Hashable, _Item]
+"""The key of a list, and an item of it."""
 
 
 class HeadIndex:
@@ -18,30 +22,60 @@ class HeadIndex:
 
     def __init__(self) -> None:
         self._lists: dict[Hashable, list[_Item]] = {}
-        self._order: dict[str, _Item] = {}
-        self._numbers = itertools.count()
+        self._order: dict[str, tuple[int, str]] = {}
+        self._labels: dict[str, Sequence[str]] = {}
+        self._count = 0
         self._roots: set[str] = set()
 
-    def move(self, old: Head | None, new: Head | None) -> None:
-        """Replace a run's entries. `old` is None for a new run, and `new` for a deleted one."""
-        if old is not None:
-            for key, item in self._entries(old):
-                items = self._lists[key]
-                del items[bisect_left(items, item)]
-                if not items:
-                    del self._lists[key]
-            if new is None:
-                del self._order[old.id]
-        if new is not None:
-            if old is None:
-                self._order[new.id] = (next(self._numbers), new.id)
-                self._roots.add(new.root)
-            for key, item in self._entries(new):
-                insort(self._lists.setdefault(key, []), item)
+    def add(self, head: Head, own_labels: Sequence[str]) -> None:
+        self._count += 1
+        self._order[head.id] = (self._count, head.id)
+        self._roots.add(head.root)
+        labels = self._labels.get(head.parent, ()) if head.parent in self._order else own_labels
+        if labels:
+            self._labels[head.id] = labels
+        if labels or "/" in head.id:
+            self._insert(self._fixed_entries(head))
+        self._insert(self._entries(head))
 
-    def _entries(self, head: Head) -> Iterator[tuple[Hashable, _Item]]:
+    def move(self, old: Head, new: Head) -> None:
+        self._remove(self._entries(old))
+        self._insert(self._entries(new))
+
+    def drop(self, head: Head) -> None:
+        self._remove([*self._entries(head), *self._fixed_entries(head)])
+        del self._order[head.id]
+        self._labels.pop(head.id, None)
+
+    def _insert(self, entries: Iterable[_Entry]) -> None:
+        for key, item in entries:
+            insort(self._lists.setdefault(key, []), item)
+
+    def _remove(self, entries: Iterable[_Entry]) -> None:
+        for key, item in entries:
+            items = self._lists[key]
+            del items[bisect_left(items, item)]
+            if not items:
+                del self._lists[key]
+
+    def _fixed_entries(self, head: Head) -> Iterator[_Entry]:
         item = self._order[head.id]
-        yield ("top" if head.parent is None else "nested", head.root, head.status), item
+        for label in self._labels.get(head.id, ()):
+            yield (label, "top" if head.parent is None else "nested"), item
+        if (family := family_of(head.id)) != head.id:
+            yield ("family", family), item
+
+    def _entries(self, head: Head) -> Iterator[_Entry]:
+        item, group = (
+            self._order[head.id],
+            ("top" if head.parent is None else "nested", head.root, head.status),
+        )
+        yield group, item
+        if head.status != "running":
+            yield (group, head.state), item
+            yield (group, item[0] // BLOCK), (head.updated, head.id)
+        if head.asks is not None:
+            yield ("inbox", head.root), item
         if head.parent is not None:
             yield ("child", head.parent, head.status), item
         if head.owner is None:
@@ -52,17 +86,67 @@ class HeadIndex:
         if head.status == "waiting" and head.awaits > 0 and head.owner is not None:
             yield "awaiting", item
 
-    def newest_first(self, query: Query, also: set[str]) -> Iterator[str]:
-        """The runs that have the query's status and its parent, or else its root and level; and those in `also`."""
+    def newest_first(self, query: Query, also: set[str]) -> Iterator[_Item]:
+        """The numbers and ids of the runs with the query's labels that may match it, and of those in `also`."""
+        walks = [self._walk(sorted(self._order[run] for run in also), query)]
         if query.parent is not None:
-            groups = [("child", query.parent)]
+            walks += (self._list(("child", query.parent, status), query) for status in _statuses(query))
+        roots = self._roots if query.root is None else [query.root]
+        for root in roots if query.parent is None else ():
+            options = indexes(query, root)
+            if len(options) > 1:
+                options.sort(key=lambda index: self._size(query, root, index))
+            walks += self._walks(query, root, options[0])
+        merged = heapq.merge(*walks, reverse=True)
+        if query.actor is None and not query.metadata:
+            return (item for item, _ in itertools.groupby(merged))
+        wanted = [set(labels_of(query, root)) for root in roots]
+        return (
+            item
+            for item, _ in itertools.groupby(merged)
+            if any(labels.issubset(self._labels.get(item[1], ())) for labels in wanted)
+        )
+
+    def _size(self, query: Query, root: str, index: Index) -> int:
+        return len(list(itertools.islice(itertools.chain(*self._walks(query, root, index)), SAMPLE)))
+
+    def _walks(self, query: Query, root: str, index: Index) -> Iterator[Iterator[_Item]]:
+        """The groups of an index, as in `listing.py`."""
+        levels = ["top"] if query.top_level else ["top", "nested"]
+        if index.name == "inbox":
+            yield self._list(("inbox", root), query)
+        elif index.name == "label":
+            yield from (self._list((index.label, level), query) for level in levels)
         else:
-            roots = self._roots if query.root is None else [query.root]
-            groups = list(itertools.product(["top"] if query.top_level else ["top", "nested"], roots))
-        statuses = set(get_args(Status) if query.status is None else query.status)
-        lists = [self._lists.get((*group, status)) for group in groups for status in statuses]
-        lists.append(sorted(self._order[run] for run in also))
-        return (run for _, run in heapq.merge(*map(reversed, filter(None, lists)), reverse=True))
+            for group in itertools.product(levels, [root], _statuses(query)):
+                if index.name == "status" or group[2] == "running":
+                    yield self._list(group, query)
+                elif index.name == "state":
+                    yield self._list((group, query.state), query)
+                elif group in self._lists:
+                    yield self._by_time(group, query)
+
+    def _by_time(self, group: Hashable, query: Query) -> Iterator[_Item]:
+        for block in range(min(query.below or self._count, self._count) // BLOCK, -1, -1):
+            if items := self._lists.get((group, block)):
+                start = 0 if query.since is None else bisect_left(items, (query.since, ""))
+                end = len(items) if query.before is None else bisect_left(items, (query.before, ""))
+                if start < end:
+                    yield from self._walk(sorted(self._order[run] for _, run in items[start:end]), query)
+
+    def _list(self, key: Hashable, query: Query) -> Iterator[_Item]:
+        return self._walk(self._lists.get(key, ()), query)
+
+    @staticmethod
+    def _walk(items: Sequence[_Item], query: Query) -> Iterator[_Item]:
+        end = len(items) if query.below is None else bisect_left(items, (query.below, ""))
+        return map(items.__getitem__, range(end - 1, -1, -1))
+
+    def family(self, family: str) -> list[str]:
+        """The runs for which `family_of` gives this."""
+        return [family] * (family in self._order) + [
+            run for _, run in self._lists.get(("family", family), ())
+        ]
 
     def at_work(self) -> list[str]:
         """The running children, and the parents that have an owner while they wait."""
@@ -78,3 +162,7 @@ class HeadIndex:
         items = self._lists.get(("due", root), [])
         count = bisect_left(items, True, key=lambda item: item[0] > now)
         return [run for _, run in items[: min(count, limit)]], items[count][0] if count < len(items) else None
+
+
+def _statuses(query: Query) -> set[str]:
+    return set(get_args(Status) if query.status is None else query.status)

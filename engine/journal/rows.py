@@ -2,34 +2,45 @@
 
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.records import Record
 from stateward.engine.journal import texts
+from stateward.engine.journal.incidents import Incident
 from stateward.engine.journal.store import Head
 
 _HEAD_OF_FORMAT_1 = (
     "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes"
 )
-HEAD = f"{_HEAD_OF_FORMAT_1}, awaits, version"
-RUNS_OF_FORMAT_1 = f"(SELECT n, {_HEAD_OF_FORMAT_1}, 0 AS awaits, 0 AS version FROM runs) AS runs"
+HEAD = f"{_HEAD_OF_FORMAT_1}, awaits, version, asks"
+DERIVED = "due, rest_status, rest_state, rest_time"
+"""The columns of `runs` that follow from the head, and are there to be indexed."""
+RUNS_OF_FORMAT_1 = (
+    f"(SELECT n, {_HEAD_OF_FORMAT_1}, 0 AS awaits, 0 AS version, NULL AS asks FROM runs) AS runs"
+)
 """Stands in for `runs` in an unmigrated store. It names its columns, so it works just after a migration too."""
 RECORD = (
     'run, seq, time, kind, type, payload, source, target, "row", origin, cause, actor, key, metadata, '
     "fingerprint, detail, checksum"
 )
+INCIDENT = ", ".join(Incident._fields)
+NEW_INCIDENT = f"INSERT INTO incidents ({INCIDENT}) VALUES ({', '.join('?' * len(Incident._fields))})"
+
+_INHERITED_LABELS = "INSERT INTO labels SELECT ?, label, 1 FROM runs JOIN labels ON run_n = n WHERE id == ?"
+_OWN_LABEL = "INSERT INTO labels SELECT ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id == ?)"
 
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def head_row(head: Head) -> tuple[Any, ...]:
-    """The columns of `HEAD`, and then `due`."""
+    """The columns of `HEAD`, and then those of `DERIVED`."""
+    rest = (None, None, None) if head.status == "running" else (head.status, head.state, head.updated)
     return (
         head.id, head.machine, head.root, head.parent, head.status, head.state, head.phase, head.seq, head.owner,
         head.deadline, head.created, head.updated, int(head.degraded), _dump(head.takes) if head.takes else None,
-        head.awaits, head.version, head.due,
+        head.awaits, head.version, head.asks, head.due, *rest,
     )  # fmt: skip
 
 
@@ -37,6 +48,21 @@ def to_head(row: Sequence[Any]) -> Head:
     head = Head(*row)
     head.degraded, head.takes = bool(row[12]), tuple(json.loads(row[13])) if row[13] else ()
     return head
+
+
+def to_listed_head(row: Sequence[Any]) -> Head:
+    """From `n`, and then the columns of `HEAD`."""
+    head = to_head(row[1:])
+    head.number = row[0]
+    return head
+
+
+def labelling(head: Head, number: int, own: Sequence[str]) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """The statements that give a new run its parent's labels, or its own if the store has no parent of it."""
+    if head.parent is not None:
+        yield _INHERITED_LABELS, (number, head.parent)
+    for label in own:
+        yield _OWN_LABEL, (number, label, int(head.parent is not None), head.parent)
 
 
 def record_row(r: Record, long_texts: dict[str, str]) -> tuple[Any, ...]:

@@ -5,18 +5,22 @@ a long text, so there the schema defines it as a comparison that its indexes can
 """
 
 from abc import abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import listing, rows, texts
-from stateward.engine.journal.store import MESSAGE, Entry, Head, Query, Store, StoredEnvelope
+from stateward.engine.journal.incidents import Incident, find_incidents
+from stateward.engine.journal.store import MESSAGE, Entry, Head, Query, Store, StoredEnvelope, Write
 
 T = TypeVar("T")
 
 ENTRY = "FROM entries WHERE space == ? AND key == ?"
 KEPT_WITH_A_RUN = ("records", "texts", "keys", "snapshots", "mail", "entries")
+"""The tables that are indexed by a run's id. `labels` goes by its number, and `incidents` by its family."""
 ALLOW_DELETE = "UPDATE runs SET version = -1"
 """Marks a run for deletion. The schema refuses to delete an unmarked one, which stops a worker of format 1."""
 POST = "INSERT INTO mail (run, body) VALUES (?, ?)"
@@ -60,18 +64,63 @@ class SQLStore(Store):
         return rows.to_head(found[0]) if found else None
 
     def heads(self, query: Query) -> list[Head]:
-        if query.parent is not None or query == Query() or not self._is_current():
-            statements = [listing.plain(query, self._runs_table())]
-        elif query.status is not None and not query.status:
-            return []
-        else:
-            roots = self._roots() if query.root is None else [query.root]
-            statements = [listing.indexed(query, root, self._lookup) for root in roots]
-        found = [row for sql, values in statements for row in self._all(sql, *values)]
+        if not self._is_current():
+            from stateward.engine.journal import unindexed
+
+            return unindexed.heads(self, query, self._plain)
+        if query.parent is not None or query == Query():
+            return self._plain(query)
+        found = [row for each, index in self._plans(query) for row in self._all(*_flat(each.page(index)))]
         found.sort(key=itemgetter(0), reverse=True)
         if query.limit is not None and query.limit > 0:  # to SQLite a negative limit is none
             del found[int(query.limit) :]
-        return [rows.to_head(row[1:]) for row in found]
+        return list(map(rows.to_listed_head, found))
+
+    def counts(self, query: Query) -> Counter[tuple[str, str, str]]:
+        if not self._is_current():
+            return super().counts(query)
+        counts = Counter[tuple[str, str, str]]()
+        for each, index in self._plans(replace(query, limit=None)):
+            for machine, state, status, count in self._all(*_flat(each.counts(index))):
+                counts[machine, state, status] += count
+        return counts
+
+    def _plain(self, query: Query) -> list[Head]:
+        return list(map(rows.to_listed_head, self._all(*_flat(listing.plain(query, self._runs_table())))))
+
+    def _plans(self, query: Query) -> Iterator[tuple[listing.Listing, listing.Index]]:
+        """For each root that the query covers: its statements, and the index to walk."""
+        if query.status is not None and not query.status:
+            return
+        for root in self._roots() if query.root is None else [query.root]:
+            each, indexes = listing.Listing(query, root, self._lookup), listing.indexes(query, root)
+            if len(indexes) > 1:
+                sizes = {index: self._all(*_flat(each.size(index)))[0][0] for index in indexes}
+                indexes.sort(key=sizes.__getitem__)
+            yield each, indexes[0]
+
+    def incidents(self, root: str | None, since: float | None, before: float | None) -> list[Incident]:
+        if not self._is_current():
+            from stateward.engine.journal import unindexed
+
+            return unindexed.incidents(self, root, since, before)
+        tests = {"root = ?": root, "time >= ?": since, "time < ?": before}
+        given = {test: value for test, value in tests.items() if value is not None}
+        sql = f"SELECT {rows.INCIDENT} FROM incidents WHERE {' AND '.join(['1 = 1', *given])}"
+        return list(map(Incident._make, self._all(sql, *given.values())))
+
+    def incidents_of(self, families: Sequence[str]) -> list[Incident]:
+        if not self._is_current():
+            from stateward.engine.journal import unindexed
+
+            return unindexed.incidents_of(self, families)
+        found = self._lookup.replace("runs", "incidents").format("family == column1")
+        sql = f"SELECT {rows.INCIDENT} FROM (VALUES {{}}) AS given {found}"
+        return list(map(Incident._make, self._in_batches(sql, families)))
+
+    def _incidents_in(self, write: Write) -> list[Incident]:
+        """Call it before the transaction, since it may read a graph."""
+        return list(find_incidents(write.head.root, write.head.machine, write.records, self.graph))
 
     def waiting_children(self, parents: Sequence[str]) -> list[Head]:
         if not self._is_current():
@@ -156,3 +205,7 @@ class SQLStore(Store):
             return new
 
         return self._transact(work)
+
+
+def _flat(statement: listing.Statement) -> tuple[Any, ...]:
+    return (statement[0], *statement[1])

@@ -4,21 +4,25 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain, compress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from stateward.engine.journal import rows, search
+from stateward.engine.journal.incidents import family_of
 from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, POST, SQLStore, T, Transaction
 from stateward.engine.journal.sqlite_file import Database
 from stateward.engine.journal.sqlite_leases import FileLeases
+from stateward.engine.journal.starters import own_labels
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
-_NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, due) VALUES ({', '.join('?' * 17)})"
+_NEW_RUN = f"INSERT OR IGNORE INTO runs ({rows.HEAD}, {rows.DERIVED}) VALUES ({', '.join('?' * 21)})"
 _SAME_RUN = "WHERE id = ? AND version = ?"
 _ANY_CHANGE = (
     "UPDATE runs SET status = ?, state = ?, phase = ?, seq = ?, owner = ?, deadline = ?, created = ?, "
-    f"updated = ?, degraded = ?, takes = ?, awaits = ?, version = ?, due = ? {_SAME_RUN}"
+    "updated = ?, degraded = ?, takes = ?, awaits = ?, version = ?, asks = ?, due = ?, rest_status = ?, "
+    f"rest_state = ?, rest_time = ? {_SAME_RUN}"
 )
 # SQLite rewrites the index entries of every column that is set, even to the same value. Each costs a commit a page.
 _UNINDEXED_CHANGE = (
@@ -26,7 +30,7 @@ _UNINDEXED_CHANGE = (
     f"version = ? {_SAME_RUN}"
 )
 _unindexed = attrgetter("state", "phase", "seq", "deadline", "created", "updated", "degraded", "version")
-_rarely_changed = attrgetter("status", "owner", "due", "awaits", "takes")
+_rarely_changed = attrgetter("status", "owner", "due", "awaits", "takes", "asks")
 _NEW_RECORD = f"INSERT INTO records ({rows.RECORD}) VALUES ({', '.join('?' * 17)})"
 _DUE = "SELECT id FROM runs WHERE root = ? AND due <= ? ORDER BY due LIMIT ?"
 # CROSS JOIN and `+root` keep SQLite from starting with all the runs of the root.
@@ -61,9 +65,12 @@ class SQLiteStore(SQLStore):
             return work(db)
 
     def commit(self, writes: Sequence[Write]) -> list[bool]:
+        incidents = [self._incidents_in(write) for write in writes]
         with self._db.writing() as db:
             new_records: list[tuple[Any, ...]] = []
             applied = [self._apply(db, write, new_records) for write in writes]
+            if any(incidents):
+                db.executemany(rows.NEW_INCIDENT, chain.from_iterable(compress(incidents, applied)))
             db.executemany(_NEW_RECORD, new_records)
         return applied
 
@@ -74,12 +81,15 @@ class SQLiteStore(SQLStore):
                 return False
         if old is None:
             cursor = db.execute(_NEW_RUN, rows.head_row(head))
-        elif _rarely_changed(head) == _rarely_changed(old):
+        elif head.status == "running" and _rarely_changed(head) == _rarely_changed(old):
             cursor = db.execute(_UNINDEXED_CHANGE, (*_unindexed(head), head.id, old.version))
         else:
             cursor = db.execute(_ANY_CHANGE, (*rows.head_row(head)[4:], head.id, old.version))
         if cursor.rowcount != 1:
             return False
+        if old is None and ((labels := own_labels(write)) or head.parent is not None):
+            for statement in rows.labelling(head, cursor.lastrowid or 0, labels):
+                db.execute(*statement)
         long_texts: dict[str, str] = {}
         new_records += [rows.record_row(record, long_texts) for record in write.records]
         for digest, text in long_texts.items():
@@ -107,9 +117,12 @@ class SQLiteStore(SQLStore):
                     return False
             ids = [(head.id,) for head in heads]
             db.executemany(f"{ALLOW_DELETE} WHERE id = ?", ids)
+            db.executemany("DELETE FROM labels WHERE run_n = (SELECT n FROM runs WHERE id = ?)", ids)
             db.executemany("DELETE FROM runs WHERE id = ?", ids)
             for table in KEPT_WITH_A_RUN:
                 db.executemany(f"DELETE FROM {table} WHERE run = ?", ids)
+            in_families = [(family_of(head.id), head.id) for head in heads]
+            db.executemany("DELETE FROM incidents WHERE family = ? AND run = ?", in_families)
         self._db.scrub()
         return True
 

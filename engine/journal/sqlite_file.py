@@ -56,11 +56,34 @@ MIGRATIONS: list[Sequence[str]] = [
     (
         "ALTER TABLE runs ADD COLUMN awaits INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE runs ADD COLUMN version INTEGER NOT NULL DEFAULT 1",
+        "ALTER TABLE runs ADD COLUMN asks TEXT",
+        "ALTER TABLE runs ADD COLUMN rest_status TEXT",
+        "ALTER TABLE runs ADD COLUMN rest_state TEXT",
+        "ALTER TABLE runs ADD COLUMN rest_time REAL",
+        "UPDATE runs SET rest_status = status, rest_state = state, rest_time = updated WHERE status <> 'running'",
         # listing.py explains the indexes on runs, and must spell their expressions in the same way.
         "DROP INDEX runs_parent",
         "CREATE INDEX runs_parent ON runs (parent, status, n + 0) WHERE parent IS NOT NULL",
         "CREATE INDEX runs_listing ON runs (root, status, CASE WHEN parent IS NULL THEN 0 ELSE 1 END, n + 0)",
         "CREATE INDEX runs_awaiting ON runs (owner) WHERE awaits > 0 AND owner IS NOT NULL",
+        """CREATE INDEX runs_state ON runs (
+            root, rest_status, CASE WHEN parent IS NULL THEN 0 ELSE 1 END, rest_state, n + 0
+        ) WHERE rest_status IS NOT NULL""",
+        """CREATE INDEX runs_time ON runs (
+            root, rest_status, CASE WHEN parent IS NULL THEN 0 ELSE 1 END, n / 1024, rest_time
+        ) WHERE rest_status IS NOT NULL""",
+        "CREATE INDEX runs_inbox ON runs (root, n + 0) WHERE asks IS NOT NULL",
+        # backfill.py fills in these two tables, and `asks`.
+        """CREATE TABLE labels (
+            run_n INTEGER NOT NULL, label TEXT NOT NULL, level INTEGER NOT NULL, PRIMARY KEY (run_n, label)
+        ) WITHOUT ROWID""",
+        "CREATE INDEX labels_listing ON labels (label, level, run_n + 0)",
+        """CREATE TABLE incidents (
+            run TEXT NOT NULL, seq INTEGER NOT NULL, family TEXT NOT NULL, root TEXT NOT NULL, machine TEXT NOT NULL,
+            time REAL NOT NULL, result TEXT NOT NULL, is_failure INTEGER NOT NULL, kind TEXT NOT NULL, code TEXT,
+            name TEXT, state TEXT NOT NULL, message TEXT NOT NULL, key TEXT, cause INTEGER)""",
+        "CREATE INDEX incidents_family ON incidents (family, run)",
+        "CREATE INDEX incidents_time ON incidents (time)",
         "CREATE INDEX mail_run ON mail (run)",
         """UPDATE runs SET awaits = (
             SELECT count(*) FROM runs AS child WHERE child.parent = runs.id AND child.status IN ('running', 'waiting'))
@@ -145,9 +168,14 @@ class Database:
         if self.is_current():
             return
         with self.writing(upgrade=False) as db:
-            for statements in MIGRATIONS[self._format("write") :]:
+            old = self._format("write")
+            for statements in MIGRATIONS[old:]:
                 for statement in statements:
                     db.execute(statement)
+            if old == 1:
+                from stateward.engine.journal.backfill import index_old_runs
+
+                index_old_runs(db)
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
         self._is_current = True

@@ -11,10 +11,11 @@ import itertools
 import json
 import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from stateward.diagrams.graph import Graph
 from stateward.engine.core.errors import RunNotFound
@@ -22,7 +23,14 @@ from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Record, Status
 from stateward.engine.loop import forking
 
+if TYPE_CHECKING:
+    from stateward.engine.journal.incidents import Incident
+
 T = TypeVar("T")
+WaitKind = Literal["approval", "question", "escalation", "handed_over", "held", "event"]
+
+BLOCK = 1_024
+"""Runs in one block of the index by time. The SQL schemas have this number too."""
 
 PAGE = 2_000
 """Records in one read of a long journal."""
@@ -98,6 +106,10 @@ class Head:
     """While it waits: how many children it waits for. If it waits for the outside, minus how many it has spawned."""
     version: int = field(default=0, compare=False)
     """Set by the write that stored it. A head read from a store of format 1 has 0, which no write can follow."""
+    asks: WaitKind | None = field(default=None, compare=False)
+    """Why it is in the inbox, if it is. See `roles.py`."""
+    number: int = field(default=0, compare=False)
+    """Its place in the order of creation, from 1. Only a head that `Store.heads` gave is sure to have it."""
 
     @property
     def is_remote(self) -> bool:
@@ -172,6 +184,14 @@ class Query:
     A parent hears of a child's end by mail, unless it has an owner. So these are the parents that have mail, an owner
     or a running child, and their ancestors.
     """
+    machine: str | None = None
+    """No index serves this one."""
+    actor: str | None = None
+    metadata: Mapping[str, Any] | None = None
+    """With `actor`: what the top of the run's family began with. It may have other names too."""
+    inbox: bool = False
+    below: int | None = None
+    """Only runs whose `number` is less."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -287,6 +307,18 @@ class Store(ABC):
     def graph(self, fingerprint: str) -> Graph | None:
         """The stored graph of the machine with this fingerprint."""
         return next(map(json.loads, self.entries(GRAPHS, fingerprint).values()), None)
+
+    def counts(self, query: Query) -> Counter[tuple[str, str, str]]:
+        """How many runs a query without a limit has, by machine, state and stored status."""
+        return Counter((head.machine, head.state, head.status) for head in self.heads(query))
+
+    @abstractmethod
+    def incidents(self, root: str | None, since: float | None, before: float | None) -> list["Incident"]:
+        """Those in a half-open range of time, in no order."""
+
+    @abstractmethod
+    def incidents_of(self, families: Sequence[str]) -> list["Incident"]:
+        """Those of these families, in no order."""
 
     def waiting_children(self, parents: Sequence[str]) -> list[Head]:
         """The children of these runs that are stored as "waiting", in no order."""

@@ -9,11 +9,13 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
+from stateward.diagrams.graph import Graph
 from stateward.engine.core.errors import StoreError, explain
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import export_checks, export_fields, export_lines, messages
+from stateward.engine.journal.roles import roles_of
 from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write, wake_body
 from stateward.engine.loop.loops import logger
 
@@ -74,6 +76,10 @@ def add(store: Store, export: Export) -> list[str]:
             )
         elif not _is_stored(store, id, export.records[id]):
             raise _different_run(id)
+
+    def graph_of(fingerprint: str) -> Graph | None:
+        return cast("Graph | None", export.graphs.get(fingerprint))
+
     # An export holds no mail but messages, so a parent that has not recorded a child's end is woken again.
     for write in writes.values():
         head = write.head
@@ -85,6 +91,7 @@ def add(store: Store, export: Export) -> list[str]:
         spawned = export_checks.spawned_children(write.records)
         if (head.status, head.phase) == ("waiting", "settled") and not head.awaits:
             head.awaits = -len(spawned) if head.takes else len(spawned)
+        roles_of(write.records[-1].fingerprint, graph_of).mark(head)
         for child in spawned:
             if child in writes and writes[child].head.status != "running":
                 writes[child].wake = wake_body(child)

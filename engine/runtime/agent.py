@@ -23,7 +23,8 @@ from stateward.engine.hooks.hook import Hook, Point
 from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.loop import forking
 from stateward.engine.loop.loops import AsyncLibrary
-from stateward.engine.runtime import forks, pending, sending
+from stateward.engine.runtime import applying, forks, pending, sending
+from stateward.engine.runtime.applying import Applied
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.backend import Backend, Mode, StartRequest
 from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
@@ -203,6 +204,54 @@ class Agent(Archive):
     def cancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
         """`acancel`, blocking."""
         return self._portal.block(lambda: self.acancel(id, reason=reason, actor=actor), "cancel")
+
+    async def aapply(
+        self,
+        runs: applying.Counted,
+        action: applying.Action,
+        *,
+        actor: str | None = None,
+        metadata: Metadata = None,
+        reason: str = "",
+        wait: bool = True,
+    ) -> list[Applied]:
+        """Send an event to each of many runs, or "resume" or "cancel" each. Returns their results, in order.
+
+        `runs` is what `runs` or `inbox` returned, or a dict of each run's `seq` by its id. Count it, confirm, and
+        pass it. A run that has a new record since then is left alone, so a repeat does nothing. An `Approve`,
+        `Reject` or `Respond` needs no `call`. Each action is journalled with `actor` and `metadata`, and a
+        cancellation with `reason`. With `wait=False`, the work that follows goes on in the background.
+
+        One run's refusal or error does not stop the others. Raises `TypeError` for what is not runs or an action.
+
+            stuck = agent.inbox(state="handed_over", since=timedelta(hours=2))
+            results = agent.apply(stuck, RetryTurn(), actor="operator")
+        """
+        seen, event = applying.seen_lengths(runs), applying.event_of(action, reason)
+        sender, services = _sender(actor, None, metadata), self._services
+
+        async def work() -> list[Applied]:
+            results = await applying.apply(services, self._backend, seen, event, sender, wait)
+            await services.bus.catch_up(GRACE)
+            return results
+
+        return await self._portal.enter(work)
+
+    def apply(
+        self,
+        runs: applying.Counted,
+        action: applying.Action,
+        *,
+        actor: str | None = None,
+        metadata: Metadata = None,
+        reason: str = "",
+        wait: bool = True,
+    ) -> list[Applied]:
+        """`aapply`, blocking."""
+        return self._portal.block(
+            lambda: self.aapply(runs, action, actor=actor, metadata=metadata, reason=reason, wait=wait),
+            "apply",
+        )
 
     async def afork(
         self,

@@ -6,9 +6,8 @@ import json
 import os
 import time
 from collections.abc import AsyncIterator, Collection, Iterable, Mapping
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self
 
 import anyio
 
@@ -20,14 +19,13 @@ from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.correction import sample_buffer
 from stateward.engine.journal import Location, calls, open_store
+from stateward.engine.journal.filters import Moment, make_query
+from stateward.engine.journal.inbox_items import InboxItem, inbox
 from stateward.engine.journal.status import current, current_head, current_heads
 from stateward.engine.journal.store import PAGE, Head, Query, Store, not_found
 from stateward.engine.loop import clock, forking, threads
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.watcher import StoreWatcher
-
-Moment = datetime | timedelta | float
-"""A time, a time ago, or seconds since 1970."""
 
 
 class Archive:
@@ -60,36 +58,94 @@ class Archive:
         *,
         status: Status | Collection[Status] | None = None,
         state: str | None = None,
+        actor: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
         since: Moment | None = None,
         before: Moment | None = None,
         children: bool = False,
         limit: int | None = None,
+        after: str | None = None,
     ) -> list[Outcome]:
-        """Runs, newest first. `since` and `before` go by the last record; a timedelta means that long ago."""
-        statuses = [status] if isinstance(status, str) else status
-        if not set(statuses or ()) <= set(get_args(Status)):
-            raise ValueError(f"status={status!r} is not among: {', '.join(get_args(Status))}.")
-        query = Query(self._root, statuses, state, None, not children, _time(since), _time(before), limit)
-        return [Outcome(self._store, head, self._machines) for head in current_heads(self._store, query)]
+        """Runs, newest first. For what waits for a person, use `inbox`: an approval is a child, and is left out here.
+
+        `actor` and `metadata` are those that a run was started with. Its metadata must have these values, and may
+        have others. `since` and `before` go by the last record; a timedelta means that long ago. For the next page,
+        pass the last run's `cursor` as `after`. Raises `ValueError` for a status or a cursor that is not one.
+
+            page = agent.runs(metadata={"customer": 17}, limit=50)
+            more = agent.runs(metadata={"customer": 17}, limit=50, after=page[-1].cursor)
+        """
+        query = make_query(
+            self._root, status=status, state=state, actor=actor, metadata=metadata, since=since, before=before,
+            children=children, limit=limit, after=after,
+        )  # fmt: skip
+        return self._list(query)
 
     async def aruns(
         self,
         *,
         status: Status | Collection[Status] | None = None,
         state: str | None = None,
+        actor: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
         since: Moment | None = None,
         before: Moment | None = None,
         children: bool = False,
         limit: int | None = None,
+        after: str | None = None,
     ) -> list[Outcome]:
         """`runs`, async."""
-        since, before = _time(since), _time(before)  # the store's thread cannot see a virtual clock
-        return await calls.write(
-            self._store,
-            lambda: self.runs(
-                status=status, state=state, since=since, before=before, children=children, limit=limit
-            ),
-        )
+        query = make_query(
+            self._root, status=status, state=state, actor=actor, metadata=metadata, since=since, before=before,
+            children=children, limit=limit, after=after,
+        )  # fmt: skip
+        return await calls.write(self._store, lambda: self._list(query))
+
+    def _list(self, query: Query) -> list[Outcome]:
+        return [Outcome(self._store, head, self._machines) for head in current_heads(self._store, query)]
+
+    def inbox(
+        self,
+        *,
+        state: str | None = None,
+        actor: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        since: Moment | None = None,
+        before: Moment | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> list[InboxItem]:
+        """All that waits for a person, children included, newest first. The filters are those of `runs`.
+
+        It has approvals, questions, escalations, handed-over chats, held forks, and other waits for an outside event.
+        It leaves out a chat that waits for its next query, a monitor that waits for a reading, and a run that sleeps.
+
+            for item in agent.inbox():
+                print(item.id, item.asked, item.why)
+        """
+        query = make_query(
+            self._root, inbox=True, state=state, actor=actor, metadata=metadata, since=since, before=before,
+            limit=limit, after=after,
+        )  # fmt: skip
+        return inbox(self._store, query)
+
+    async def ainbox(
+        self,
+        *,
+        state: str | None = None,
+        actor: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        since: Moment | None = None,
+        before: Moment | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> list[InboxItem]:
+        """`inbox`, async."""
+        query = make_query(
+            self._root, inbox=True, state=state, actor=actor, metadata=metadata, since=since, before=before,
+            limit=limit, after=after,
+        )  # fmt: skip
+        return await calls.write(self._store, lambda: inbox(self._store, query))
 
     async def watch(
         self, id: str, *, after: int = 0, until: Literal["ended", "waiting"] = "ended"
@@ -243,11 +299,3 @@ class Archive:
         if any(head.owner is not None and self._store.alive(head.owner) for head in heads):
             return False
         return not heads or self._store.delete(heads)
-
-
-def _time(moment: Moment | None) -> float | None:
-    if isinstance(moment, timedelta):
-        return clock.now() - moment.total_seconds()
-    if isinstance(moment, datetime):
-        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    return moment

@@ -1,9 +1,12 @@
 """What a write stores beside a run's records: its head, and now and then a snapshot."""
 
+from stateward.engine.core import export
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Status
 from stateward.engine.core.run_state import RunState
+from stateward.engine.core.table import Table
+from stateward.engine.journal.roles import Roles, roles_of
 from stateward.engine.journal.store import Head
 from stateward.engine.loop.loops import logger
 
@@ -33,10 +36,17 @@ def make_head(
         takes = tuple(event.__tag__ for event in run_state.node.takes)
     deadline = interpreter.deadline if run_state.timers else None
     # Keywords here would cost 6% of a step in memory.
-    return Head(
+    head = Head(
         run_state.run, interpreter.machine.name, root, parent, status, run_state.state, phase, run_state.seq, owner,
         deadline, run_state.created, updated, run_state.degraded, takes, awaits,
     )  # fmt: skip
+    if takes or phase == "held":
+        _roles(run_state.table).mark(head)
+    return head
+
+
+def _roles(table: Table) -> Roles:
+    return roles_of(table.fingerprint, lambda _: export.to_graph(table))
 
 
 def gives_up_place(run_state: RunState, status: Status) -> bool:

@@ -16,7 +16,7 @@ async def releases(services: Services, head: Head, envelope: Envelope) -> bool:
     What a fork with work to do will take is not known until that is done. So any event that a state ahead of it has a
     row for releases it.
     """
-    if envelope.kind != "event" or envelope.is_cancellation or envelope.stored_id is not None:
+    if envelope.kind != "event" or envelope.overtakes or envelope.stored_id is not None:
         return True
     event, sender = envelope.event, envelope.sender
     if sender.key is not None and await services.io(services.store.seen, sender.via or head.id, sender.key):

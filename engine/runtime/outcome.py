@@ -11,19 +11,20 @@ from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Forked
-from stateward.engine.core.joins import ChildEnded, ChildrenAbandoned, ChildrenChecked, ChildrenStarted
+from stateward.engine.core.joins import ChildrenChecked, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Request, Usage
+from stateward.engine.core.messages import Request, Usage
 from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.shared_log import ChildLogsCopied
-from stateward.engine.core.vocabulary import LLMRequestFailed, LLMRequestSent, LLMResponseReceived
 from stateward.engine.journal import calls, held_queries
+from stateward.engine.journal.filters import cursor_of
+from stateward.engine.journal.starters import Starter, starter
 from stateward.engine.journal.status import current, needs_answer
 from stateward.engine.journal.store import Head, Query, Store, not_found
+from stateward.engine.journal.tallies import usage_in
 
-_HAVE_USAGE = (LLMResponseReceived, LLMRequestFailed, ChildEnded, ChildrenAbandoned, ChildrenChecked)
 _PLAIN = ("id", "machine", "status", "state", "path", "degraded", "parent", "created", "updated", "deadline")
 """The attributes that are already JSON data."""
 
@@ -86,6 +87,21 @@ class Outcome:
         await calls.write(self._store, self._load)
         return self
 
+    @property
+    def actor(self) -> str | None:
+        """Who started it. A child has its chat's. A fork has whoever forked it, if named, or else the original's."""
+        return self._starter.actor
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What it was started with, whatever later events added. A child has its chat's, and a fork the original's."""
+        return copy.deepcopy(dict(self._starter.metadata))
+
+    @property
+    def cursor(self) -> str | None:
+        """For a run that `runs` listed: what to pass as `after`, for the runs that follow it."""
+        return cursor_of(self._head)
+
     @cached_property
     def records(self) -> list[Record]:
         records = list(self._store.read(self.id, 0, self._seq))
@@ -110,14 +126,7 @@ class Outcome:
         """What its model calls have used, with those of the children that have ended."""
         if self._used is not None:
             return Usage(**self._used)
-        total = NOTHING_USED
-        for record in self.records:
-            if record.kind == "note" and holds(record, LLMRequestSent):
-                total += ONE_CALL
-            elif record.kind == "note" and any(holds(record, kind) for kind in _HAVE_USAGE):
-                is_counted = record.type == ChildEnded.__tag__ and "spawn" in record.data  # when it was found
-                total += NOTHING_USED if is_counted else Usage(**record.data["usage"])
-        return total
+        return usage_in(self.records)
 
     @property
     def pending(self) -> list["Outcome"]:
@@ -273,12 +282,16 @@ class Outcome:
         )
 
     def _load(self) -> None:
-        for name in ("records", "children", "_graph", "newer_queries"):
+        for name in ("records", "children", "_graph", "newer_queries", "_starter"):
             getattr(self, name)
         self._last_taken()
         for run in self.pending:
             if run is not self:
                 run._load()
+
+    @cached_property
+    def _starter(self) -> Starter:
+        return starter(self._store, self._head)
 
     @cached_property
     def _graph(self) -> Graph | None:

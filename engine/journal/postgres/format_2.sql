@@ -1,10 +1,32 @@
 -- Writes are fenced on a version that each one changes, where format 1 compared the length and the owner.
-ALTER TABLE runs ADD COLUMN awaits bigint NOT NULL DEFAULT 0, ADD COLUMN version bigint NOT NULL DEFAULT 1;
+ALTER TABLE runs ADD COLUMN awaits bigint NOT NULL DEFAULT 0, ADD COLUMN version bigint NOT NULL DEFAULT 1,
+    ADD COLUMN asks text, ADD COLUMN rest_status text, ADD COLUMN rest_state text COLLATE "C",
+    ADD COLUMN rest_time float8;
+UPDATE runs SET rest_status = status, rest_state = state, rest_time = updated WHERE status <> 'running';
 -- listing.py explains these, and must spell their expressions in the same way.
 DROP INDEX runs_parent;
 CREATE INDEX runs_parent ON runs (brief(parent), status, (n + 0)) WHERE brief(parent) IS NOT NULL;
 CREATE INDEX runs_listing ON runs (brief(root), status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), (n + 0));
 CREATE INDEX runs_awaiting ON runs (n) WHERE awaits > 0 AND owner IS NOT NULL;
+CREATE INDEX runs_state ON runs (
+    brief(root), rest_status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), brief(rest_state), (n + 0))
+WHERE rest_status IS NOT NULL;
+CREATE INDEX runs_time ON runs (
+    brief(root), rest_status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), (n / 1024), rest_time)
+WHERE rest_status IS NOT NULL;
+CREATE INDEX runs_inbox ON runs (brief(root), (n + 0)) WHERE asks IS NOT NULL;
+-- backfill.py fills in these two tables, and `asks`.
+CREATE TABLE labels (
+    run_n bigint NOT NULL, label text COLLATE "C" NOT NULL, level integer NOT NULL, PRIMARY KEY (run_n, label)
+);
+CREATE INDEX labels_listing ON labels (label, level, (run_n + 0));
+CREATE TABLE incidents (
+    run text COLLATE "C" NOT NULL, seq bigint NOT NULL, family text COLLATE "C" NOT NULL, root text NOT NULL,
+    machine text NOT NULL, time float8 NOT NULL, result text NOT NULL, is_failure integer NOT NULL,
+    kind text NOT NULL, code text, name text, state text NOT NULL, message text NOT NULL, key text, cause bigint
+);
+CREATE INDEX incidents_family ON incidents (brief(family));
+CREATE INDEX incidents_time ON incidents (time);
 UPDATE runs SET awaits = (
     SELECT count(*) FROM runs AS child WHERE child.parent == runs.id AND child.status IN ('running', 'waiting'))
 WHERE status = 'waiting' AND phase = 'settled';
@@ -30,6 +52,7 @@ LANGUAGE plpgsql AS $$
 DECLARE
     w record;
     h runs;
+    parent_n bigint;
     living text[];
     sent_keys jsonb[] = '{}';
     posted jsonb[] = '{}';
@@ -46,7 +69,8 @@ BEGIN
             SELECT *, CASE WHEN follows IS NULL THEN nextval('runs_n_seq') END AS n
             FROM ROWS FROM (json_to_recordset(writes) AS (
                 head jsonb, follows bigint, writer text, records jsonb, texts jsonb,
-                keys jsonb, claims jsonb, snapshot text, answers jsonb, wake text, posts jsonb)) WITH ORDINALITY)
+                keys jsonb, claims jsonb, snapshot text, answers jsonb, wake text, posts jsonb,
+                labels jsonb, incidents jsonb)) WITH ORDINALITY)
         SELECT * FROM given ORDER BY (head->>0) COLLATE "C", ordinality
     LOOP
         IF w.head->>15 IS NULL THEN
@@ -71,14 +95,15 @@ BEGIN
         h = ROW(
             w.n, w.head->>0, w.head->>1, w.head->>2, w.head->>3, w.head->>4, w.head->>5, w.head->>6,
             (w.head->>7)::bigint, w.head->>8, (w.head->>9)::float8, (w.head->>10)::float8, (w.head->>11)::float8,
-            (w.head->>12)::integer, w.head->>13, (w.head->>16)::float8, (w.head->>14)::bigint,
-            (w.head->>15)::bigint);
+            (w.head->>12)::integer, w.head->>13, (w.head->>17)::float8, (w.head->>14)::bigint,
+            (w.head->>15)::bigint, w.head->>16, w.head->>18, w.head->>19, (w.head->>20)::float8);
         IF w.follows IS NULL THEN
             INSERT INTO runs VALUES (h.*) ON CONFLICT DO NOTHING;
         ELSE
             UPDATE runs SET status = h.status, state = h.state, phase = h.phase, seq = h.seq, owner = h.owner,
                 deadline = h.deadline, created = h.created, updated = h.updated, degraded = h.degraded,
-                takes = h.takes, due = h.due, awaits = h.awaits, version = h.version
+                takes = h.takes, due = h.due, awaits = h.awaits, version = h.version, asks = h.asks,
+                rest_status = h.rest_status, rest_state = h.rest_state, rest_time = h.rest_time
             WHERE id == h.id AND version = w.follows;
         END IF;
         IF NOT FOUND THEN
@@ -89,6 +114,18 @@ BEGIN
         SELECT r->>0, (r->>1)::bigint, (r->>2)::float8, r->>3, r->>4, r->>5, r->>6, r->>7, r->>8, r->>9,
             (r->>10)::bigint, r->>11, r->>12, r->>13, r->>14, r->>15, (r->>16)::bigint
         FROM jsonb_array_elements(w.records) AS r;
+        IF w.follows IS NULL AND (h.parent IS NOT NULL OR w.labels IS NOT NULL) THEN
+            parent_n = (SELECT n FROM runs WHERE id == h.parent);
+            IF parent_n IS NOT NULL THEN
+                INSERT INTO labels SELECT h.n, label, 1 FROM labels WHERE run_n = parent_n;
+            ELSE
+                INSERT INTO labels
+                SELECT h.n, label, (h.parent IS NOT NULL)::integer FROM jsonb_array_elements_text(w.labels) AS label;
+            END IF;
+        END IF;
+        IF w.incidents IS NOT NULL THEN
+            INSERT INTO incidents SELECT * FROM jsonb_populate_recordset(NULL::incidents, w.incidents);
+        END IF;
         IF w.texts IS NOT NULL THEN
             INSERT INTO texts SELECT h.id, key, value FROM jsonb_each_text(w.texts) ON CONFLICT DO NOTHING;
         END IF;

@@ -5,6 +5,7 @@ from importlib import resources
 from psycopg import sql
 
 from stateward.engine.core.errors import StoreError
+from stateward.engine.journal.backfill import index_old_runs
 from stateward.engine.journal.postgres.sessions import Session
 from stateward.engine.journal.rows import too_new
 
@@ -41,8 +42,11 @@ def migrate(session: Session) -> None:
     session.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", (f"stateward {schema}",))
     if not session.execute(_CONTENTS, (schema,)).fetchall():
         session.db.execute(sql.SQL("CREATE SCHEMA {}").format(sql.Identifier(schema)))
-    for script in MIGRATIONS[_format(session) :]:
+    old = _format(session)
+    for script in MIGRATIONS[old:]:
         session.db.execute(script.encode(), prepare=False)
+    if old == 1:
+        index_old_runs(session)
     session.execute("UPDATE stateward SET format = ?", (len(MIGRATIONS),))
     session.execute("COMMIT")
 

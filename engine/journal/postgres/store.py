@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import StoreError
 from stateward.engine.journal import rows, search
+from stateward.engine.journal.incidents import Incident, family_of
 from stateward.engine.journal.sql import ALLOW_DELETE, ENTRY, KEPT_WITH_A_RUN, POST, SQLStore, T, Transaction
+from stateward.engine.journal.starters import own_labels
 from stateward.engine.journal.store import REMOTE, SEARCHED, Entry, Head, Write, addressee
 
 if TYPE_CHECKING:
@@ -148,8 +150,9 @@ class PostgresStore(SQLStore):
         from stateward.engine.journal.postgres.escapes import as_json
 
         self.upgrade()
+        data = as_json([_as_data(write, self._incidents_in(write)) for write in writes])
         with self._process.pool.session() as session:
-            values = (*session.receipt(), as_json(list(map(_as_data, writes))))
+            values = (*session.receipt(), data)
             sql = "CALL commit_writes(?, ?, ?::json, NULL)"
             ((refused,),) = session.retrying(lambda: session.execute(sql, values).fetchall(), writes=True)
         applied = [True] * len(writes)
@@ -162,14 +165,21 @@ class PostgresStore(SQLStore):
         expected = {(head.id, head.version) for head in heads}
         ids, given = [head.id for head in heads], "unnest(?::text[]) AS given"
 
+        families = list(set(map(family_of, ids)))
+
         def work(db: Transaction) -> bool:
             lock = f"SELECT id, version FROM {given} JOIN runs ON id == given ORDER BY id FOR UPDATE OF runs"
             if set(db.execute(lock, (ids,))) != expected:
                 return False
             db.execute(f"{ALLOW_DELETE} FROM {given} WHERE id == given", (ids,))
+            db.execute(f"DELETE FROM labels USING {given} JOIN runs ON id == given WHERE run_n = n", (ids,))
             db.execute(f"DELETE FROM runs USING {given} WHERE id == given", (ids,))
             for table in KEPT_WITH_A_RUN:
                 db.execute(f"DELETE FROM {table} USING {given} WHERE run == given", (ids,))
+            db.execute(
+                f"DELETE FROM incidents USING {given} WHERE family == given AND run = ANY (?::text[])",
+                (families, ids),
+            )
             db.execute(f"SELECT {_NOTIFY}", ())
             return True
 
@@ -222,7 +232,7 @@ def _writer(write: Write) -> str | None:
     return None if owner is None or owner.startswith(REMOTE) else owner
 
 
-def _as_data(write: Write) -> dict[str, Any]:
+def _as_data(write: Write, incidents: list[Incident]) -> dict[str, Any]:
     """A write in the form that the schema's `commit_writes` takes."""
     long_texts: dict[str, str] = {}
     head = rows.head_row(write.head)
@@ -239,6 +249,8 @@ def _as_data(write: Write) -> dict[str, Any]:
         "answers": dict(write.answers) if write.answers else None,
         "snapshot": write.snapshot,
         "wake": write.wake,
+        "labels": (own_labels(write) or None) if write.old is None else None,
+        "incidents": [incident._asdict() for incident in incidents] or None,
         "posts": write.posts or None,
     }
     return {name: value for name, value in data.items() if value is not None}

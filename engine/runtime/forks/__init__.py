@@ -5,7 +5,8 @@ import os
 from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.records import Sender
-from stateward.engine.journal.store import Head, Store, not_found
+from stateward.engine.journal.starters import top_of
+from stateward.engine.journal.store import Head, not_found
 from stateward.engine.runtime.forks.point import NOTHING, Point
 from stateward.engine.runtime.services import Services
 
@@ -38,10 +39,3 @@ def fork(
     if not all(store.commit(writes)):
         raise EventRefused(taken)
     return writes[0].head
-
-
-def top_of(store: Store, head: Head) -> Head:
-    """The run's furthest ancestor in the store, or itself."""
-    while head.parent is not None and (parent := store.head(head.parent)) is not None:
-        head = parent
-    return head

@@ -9,6 +9,7 @@ from stateward.engine.core.events import Forked
 from stateward.engine.core.fanout import prefix
 from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import ENDED, Record, Status
+from stateward.engine.journal.starters import FORKED_BY
 from stateward.engine.journal.store import Head, Query, Write, wake_body
 from stateward.engine.runtime.forks import effects, messages
 from stateward.engine.runtime.forks.point import Point
@@ -50,6 +51,8 @@ class Copy:
             self._interpreter.resume()
         elif replacement is not None:
             self._records.append(replacement.start(is_child=original.parent is not None))
+        if top is None and point.by.actor is not None:
+            self._records[0].detail[FORKED_BY] = point.by.actor
         self._visit = self._interpreter.run_state.entry_record.seq if count else 0
         """The last visit that is copied."""
         self._children, redone, past = self._copy_children()

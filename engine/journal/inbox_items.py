@@ -1,0 +1,158 @@
+"""The inbox: what a person needs to know of each run that waits for one, read from the end of its journal."""
+
+import contextlib
+import functools
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from stateward.engine.core.builtin import holds
+from stateward.engine.core.errors import RunNotFound
+from stateward.engine.core.events import Forked
+from stateward.engine.core.joins import ChildEnded
+from stateward.engine.core.records import Record
+from stateward.engine.core.vocabulary import ToolCallFailed, ToolCallSucceeded
+from stateward.engine.journal import held_queries
+from stateward.engine.journal.filters import cursor_of
+from stateward.engine.journal.incidents import is_failure
+from stateward.engine.journal.starters import starter
+from stateward.engine.journal.store import Head, Query, Store, WaitKind, not_found
+
+_PAGE = 25
+_MAX_READ = 500
+"""How far back a journal is read for what was tried."""
+_MAX_TRIED = 20
+_MAX_LINE = 300
+
+
+@dataclass(frozen=True, slots=True)
+class InboxItem:
+    """A run that waits for a person. All of it is JSON data, so `dataclasses.asdict` can be sent to a page."""
+
+    id: str
+    seq: int
+    """How many records the run had. `Agent.apply` leaves it alone if it has more."""
+    chat: str
+    """The id of the top of its family, which may be the run itself."""
+    machine: str
+    state: str
+    kind: WaitKind
+    """"approval", "question", "escalation", "handed_over", "held" for a fork, or "event" for any other wait."""
+    asked: str
+    """The call to approve, the question, or else what the run takes."""
+    why: str
+    """The reason that was given, or the failure that led here. It may be empty."""
+    tried: list[str]
+    """The last 20 calls and failures of this turn, oldest first."""
+    newer_queries: list[str]
+    deadline: float | None
+    created: float
+    updated: float
+    takes: list[str]
+    event: dict[str, Any]
+    """The "type" and "data" of the event that it entered its state with."""
+    actor: str | None
+    metadata: dict[str, Any]
+    cursor: str | None
+
+
+def inbox(store: Store, query: Query) -> list[InboxItem]:
+    """The items of a query that has `inbox` set. A run that is deleted meanwhile is left out."""
+    reader, items = _Reader(store), []
+    for head in store.heads(query):
+        with contextlib.suppress(RunNotFound):
+            items.append(reader.item(head))
+    return items
+
+
+class _Reader:
+    """Makes one page of items, and reads each ancestor once however many of its children wait."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._ancestor = functools.cache(self._read_ancestor)
+
+    def item(self, head: Head) -> InboxItem:
+        store = self._store
+        top, tried, queries = self._context(head, turn := self._turn(head))
+        entry = next((record for record in turn if record.target is not None), None) or self._entry(head)
+        actor, metadata = starter(store, top)
+        assert head.asks is not None
+        asked, why = _of_fork(self._newest_first(head)) if head.asks == "held" else _of_wait(head, entry)
+        return InboxItem(
+            head.id, head.seq, top.id, head.machine, head.state, head.asks, asked, why, tried, queries, head.deadline,
+            head.created, head.updated, list(head.takes), {"type": entry.type, "data": entry.data}, actor,
+            dict(metadata), cursor_of(head),
+        )  # fmt: skip
+
+    def _read_ancestor(self, id: str) -> tuple[Head, list[str], list[str]] | None:
+        head = self._store.head(id)
+        return head and self._context(head, self._turn(head))
+
+    def _context(self, head: Head, turn: list[Record]) -> tuple[Head, list[str], list[str]]:
+        """The top of its family; and with its ancestors', what it has tried and the queries that it holds."""
+        top, tried, queries = (head.parent and self._ancestor(head.parent)) or (head, [], [])
+        own = [line[:_MAX_LINE] for line in map(_attempt, reversed(turn)) if line]
+        return top, [*tried, *own][-_MAX_TRIED:], held_queries.in_chat(self._store, head, lambda: queries)
+
+    def _turn(self, head: Head) -> list[Record]:
+        """Its records back to the outside event that last moved it, newest first."""
+        records = []
+        for record in itertools.islice(self._newest_first(head), _MAX_READ):
+            records.append(record)
+            if record.origin == "outside" and record.target is not None:
+                break
+        return records
+
+    def _entry(self, head: Head) -> Record:
+        return next(record for record in self._newest_first(head) if record.target is not None)
+
+    def _newest_first(self, head: Head) -> Iterator[Record]:
+        for end in range(head.seq, 0, -_PAGE):
+            if not (page := self._store.records(head.id, max(end - _PAGE, 0), end)):
+                raise not_found(head.id)
+            yield from reversed(page)
+
+
+def _of_wait(head: Head, entry: Record) -> tuple[str, str]:
+    """What is asked, and why. The assistant's events are known by their fields, which a user's may have too."""
+    data = entry.data
+    why = _failure(data) if data.keys() >= {"kind", "message"} else str(data.get("reason") or "")
+    if head.asks == "approval" and data.keys() >= {"name", "arguments"}:
+        return f"{data['name']}({json.dumps(data['arguments'], ensure_ascii=False)})", why
+    if head.asks == "question" and "text" in data:
+        return str(data["text"]), why or (f"{data['name']} asks it" if "name" in data else "")
+    return " or ".join(head.takes), why or f"{entry.row or entry.type} led to {head.state}"
+
+
+def _of_fork(newest_first: Iterator[Record]) -> tuple[str, str]:
+    note = next((record for record in newest_first if holds(record, Forked)), None)
+    if note is None:
+        return "resume", ""
+    repeats = note.detail.get("repeats")
+    risk = f", and may do again: {'; '.join(repeats)}" if repeats else ""
+    return "resume", f"it is a fork of {note.data['run']}{risk}"
+
+
+def _attempt(record: Record) -> str | None:
+    if holds(record, ToolCallSucceeded):
+        return f"{record.data['name']} succeeded"
+    if holds(record, ToolCallFailed):
+        return f"{record.data['name']} failed: {_failure(record.data)}"
+    if is_failure(record):
+        return f"{record.source} failed: {_failure(record.data)}"
+    if holds(record, ChildEnded):
+        child = record.data["child"]
+        call = child["payload"] if child["type"] == "ToolAnswered" else {}
+        call = json.loads(call) if isinstance(call, str) else call
+        if call.keys() >= {"name", "ending", "content"}:  # a call of the assistant's that ran as a child
+            is_ok = call["ending"] == "ok"
+            return f"{call['name']} succeeded" if is_ok else f"{call['name']} failed: {call['content']}"
+        return f"{child['id']} ended as {child['status']}"
+    return None
+
+
+def _failure(data: dict[str, Any]) -> str:
+    return ": ".join(str(data[name]) for name in ("kind", "message") if data[name])
