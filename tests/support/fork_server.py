@@ -45,7 +45,7 @@ def run(source, folder, environment, stdout, stderr):
     os.environ.update(environment)
     signal.alarm(TIMEOUT)
     sys.argv[:] = ["-c"]
-    sys.path.insert(0, "")
+    sys.path[:0] = ["", *filter(None, environment.get("PYTHONPATH", "").split(os.pathsep))]
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     exec(compile(source, "<string>", "exec"), vars(main))
 

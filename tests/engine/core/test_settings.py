@@ -90,8 +90,12 @@ def with_confirm(**options):
     return Machine("m", check.rows, check.on(Ok).to(done), initial=check)
 
 
+def with_needed_check(options):
+    return {"check": CHECKS[0], **options} if options.keys() & {"attempts", "degrade"} else options
+
+
 def with_turn(model="openai:a", **options):
-    turn = Turn(model, **options)
+    turn = Turn(model, **with_needed_check(options))
     return Machine("m", turn.rows(answered=done, handed_over=gave_up, failed=gave_up), initial=turn)
 
 
@@ -117,6 +121,7 @@ HOOKS = [RateLimit(requests=1)], [RateLimit(requests=2)]
 RETRIES = Retry(factor=2), Retry(factor=3)
 FUNCTIONS = (lambda a, b: [1]), (lambda a, b: [2])
 STATE_HOOKS = functools.partial(lambda run, event, n: n, n=1), functools.partial(lambda run, event, n: n, n=2)
+CHECKS = (lambda run, answer: correction.Verdict(ok=True)), (lambda run, answer: correction.Verdict(ok=False))
 TURN = {
     "withdraw_on_query": (False, True),
     "hand_over_on_bug": (False, True),
@@ -134,6 +139,9 @@ TURN = {
     "dependency": ("a", "b"),
     "hooks": HOOKS,
     "name": ("a", "b"),
+    "check": CHECKS,
+    "attempts": (2, 3),
+    "degrade": (False, True),
 }
 
 # What has options, a machine made with them, two values of each, and the parameters that are no options.
@@ -192,7 +200,7 @@ OPTIONS = [
     (Turn, with_turn, TURN, ""),
     (
         assistant,
-        lambda model="openai:a", **given: assistant(model, **given),
+        lambda model="openai:a", **given: assistant(model, **with_needed_check(given)),
         TURN | {"chat": (True, False), "idle": (1, 2), "require": ([], [at_most_once(refund)])},
         "",
     ),

@@ -52,7 +52,8 @@ def test_asking_what_is_no_model_says_so(model, advice):
     ("result", "advice"),
     [
         (lambda run: None, "`return` missing"),
-        (lambda run: run.ask(ScriptedModel(Ok()), "Hello", output=Ok), "`await` missing"),
+        (lambda run: run.ask(ScriptedModel(Ok()), "Hello", output=Ok), "Write `await run.ask(...)`"),
+        (lambda run: work(run, Go()), "`await` missing"),
         (lambda run: Ok, "Write Ok(...)"),
         (lambda run: {"n": 1}, "subclass of Event"),
         (lambda run: Plain(), "subclass of Event"),
