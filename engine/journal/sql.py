@@ -122,6 +122,12 @@ class SQLStore(Store):
         """Call it before the transaction, since it may read a graph."""
         return list(find_incidents(write.head.root, write.head.machine, write.records, self.graph))
 
+    def versions_of(self, runs: Sequence[str]) -> dict[str, int]:
+        if not self._is_current():
+            return super().versions_of(runs)
+        lookup = self._lookup.format("id == column1")
+        return dict(self._in_batches(f"SELECT id, version FROM (VALUES {{}}) AS given {lookup}", runs))
+
     def waiting_children(self, parents: Sequence[str]) -> list[Head]:
         if not self._is_current():
             return super().waiting_children(parents)

@@ -320,6 +320,10 @@ class Store(ABC):
     def incidents_of(self, families: Sequence[str]) -> list["Incident"]:
         """Those of these families, in no order."""
 
+    def versions_of(self, runs: Sequence[str]) -> dict[str, int]:
+        """The version of the head of each of these runs that exists."""
+        return {run: head.version for run in runs if (head := self.head(run))}
+
     def waiting_children(self, parents: Sequence[str]) -> list[Head]:
         """The children of these runs that are stored as "waiting", in no order."""
         return [child for run in parents for child in self.heads(Query(parent=run, status=("waiting",)))]

@@ -88,7 +88,7 @@ class Agent(Archive):
         """The command line calls this again, for an agent that is given another `--store`."""
         self._open(open_store(store), shared=store is not None)
         self._services = services = self._make_services(self._store, self._watcher)
-        self._machines, self._root = services.machines, self.machine.name
+        self._machines, self._root, self._scrub = services.machines, self.machine.name, services.scrub
         self._local = LocalBackend(services)
         self._backend: Backend = self._local
         self._portal = Portal(services, self._local, self._library)

@@ -5,9 +5,9 @@ import io
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import anyio
 
@@ -18,6 +18,7 @@ from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.records import ENDED, Record, Status
 from stateward.engine.correction import sample_buffer
+from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.journal.filters import Moment, make_query
 from stateward.engine.journal.inbox_items import InboxItem, inbox
@@ -26,6 +27,9 @@ from stateward.engine.journal.store import PAGE, Head, Query, Store, not_found
 from stateward.engine.loop import clock, forking, threads
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.watcher import StoreWatcher
+
+if TYPE_CHECKING:
+    from stateward.engine.updates import Update
 
 
 class Archive:
@@ -43,6 +47,7 @@ class Archive:
         self._watcher = StoreWatcher(store, shared)
         self._machines: Mapping[str, Machine] = {}
         self._root: str | None = None
+        self._scrub = Scrubber()
 
     def get(self, id: str) -> Outcome:
         """A run as it stands. Raises `RunNotFound`."""
@@ -179,6 +184,24 @@ class Archive:
                     return
                 await (listener.wait() if head else listener.wait(0.25))
 
+    def stream(
+        self, id: str, *, after: str | None = None, until: Literal["ended", "rest", "now"] = "ended"
+    ) -> "AsyncGenerator[Update, None]":
+        """A chat as its user may see it: its history, then what happens next. Leaving cancels nothing.
+
+            async for update in agent.stream("chat-1", until="rest"):
+                print(update.model_dump_json())
+
+        The updates are in `stateward.engine.updates`. `after` is the `cursor` of the last one that the reader has,
+        or "turn" to begin with the latest turn. It stops when the run has ended, or with `until="rest"` also when it
+        waits for the outside, or with `until="now"` as soon as it has caught up.
+
+        Raises `RunNotFound`, and `ValueError` for a child run or a bad cursor.
+        """
+        from stateward.engine.runtime.stream.chat import stream
+
+        return stream(self._store, self._watcher, self._scrub.cached, id, after, until)
+
     def delete(self, id: str) -> None:
         """Remove a run and its children, overwriting their data. It must not be working at the time."""
         head = self._head(id)
@@ -298,4 +321,7 @@ class Archive:
         heads = [head for top in tops for head in self._store.family(top)]
         if any(head.owner is not None and self._store.alive(head.owner) for head in heads):
             return False
-        return not heads or self._store.delete(heads)
+        is_deleted = not heads or self._store.delete(heads)
+        for top in tops:
+            self._watcher.notify(top.id)
+        return is_deleted

@@ -226,7 +226,7 @@ class StoreWatcher:
     def _wake_followers(self) -> None:
         """One query finds what other processes have changed, however many streams are open."""
         followers = self.followers.copy()
-        stored = {run: head.version for run in followers if (head := self._store.head(run))}
+        stored = self._store.versions_of(list(followers)) if followers else {}
         for run, group in followers.items():
             for follower in group:
                 if follower.versions.get(run) != stored.get(run):

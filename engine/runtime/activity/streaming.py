@@ -1,5 +1,6 @@
 """A model's streamed reply on its way to watchers: in whole characters, and with inline reasoning told apart."""
 
+from stateward.engine.core.events import is_event
 from stateward.engine.core.messages import Chunk
 from stateward.engine.core.reasoning import Kind, ReasoningStream
 from stateward.engine.core.text import fix_surrogates
@@ -19,7 +20,7 @@ def is_checked(run: ActivityContext) -> bool:
 
 def is_for_the_user(run: ActivityContext) -> bool:
     """Whether what is streamed in this context may be shown as the chat's answer while it is written."""
-    gives_answer = any(issubclass(kind, FinalResponseReady) for kind in run.node.returns)
+    gives_answer = any(is_event(kind) and issubclass(kind, FinalResponseReady) for kind in run.node.returns)
     if not gives_answer or run._key is not None or run.host.journal.parent is not None or is_checked(run):
         return False
     return not any(_may_change_result(h, p) for p in ("model", "state") for h in _hooks(run, p))

@@ -68,8 +68,8 @@ class Narrator:
         """Those places, for the calls that became children."""
         self._so_far: u.TurnEnded | None = None
         """How the turn would end if it ended now, if anything has a bearing on that."""
-        self._may_show = False
-        """Whether the text of this visit's reply needs no check."""
+        self._may_show: bool | None = None
+        """Whether the text of this visit's reply needs no check. None until there is a reply."""
 
     def tell(self, record: Record, outline: Outline, ends: Mapping[str, Record | None]) -> Told:
         """If the record leaves an `Each`, `ends` has the last record of each of `children`."""
@@ -87,7 +87,7 @@ class Narrator:
         if holds(record, "ToolAnswered"):
             yield from self._result(record.data)
         elif holds(record, "LLMResponseReceived"):
-            self._may_show = WITHHELD not in record.detail
+            self._may_show = self._may_show is not False and WITHHELD not in record.detail
         elif holds(record, "LLMRequestFailed") or holds(record, "Resumed"):
             self.work_began = record.seq if record.type == "Resumed" else self.work_began
             yield from self._take_back()
@@ -138,7 +138,7 @@ class Narrator:
             if not _rested_before(record, outline) or "chosen" in record.detail or is_query(record):
                 yield self.ended
         self._visit = self.work_began = record.seq
-        self._may_show = self._may_show and record.target in outline.choices
+        self._may_show = self._may_show if record.target in outline.choices else None
 
     def _begin_turn(self, record: Record, outline: Outline) -> Told:
         was_resting, is_asked = _rested_before(record, outline), is_query(record)
