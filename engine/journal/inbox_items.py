@@ -67,6 +67,11 @@ def inbox(store: Store, query: Query) -> list[InboxItem]:
     return items
 
 
+def item_of(store: Store, head: Head) -> InboxItem:
+    """The item of one run, whose head must have `asks`."""
+    return _Reader(store).item(head)
+
+
 class _Reader:
     """Makes one page of items, and reads each ancestor once however many of its children wait."""
 

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stateward.engine.core.arguments import takes
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
+from stateward.engine.web import console
 from stateward.engine.web.access import Identify, Identity, TokenAccess
 from stateward.engine.web.chats import Chats
 from stateward.engine.web.errors import Refused
@@ -29,7 +30,7 @@ def _chat_routes(chats: Chats) -> list[Route]:
 
 def _console_routes(archive: Archive) -> list[Route]:
     """For operators."""
-    return []
+    return console.routes(archive)
 
 
 def web_app(

@@ -1,0 +1,1 @@
+"""The console: the page and the widget that show many runs."""
