@@ -68,11 +68,15 @@ class _Run:
         return self.head is None or self.seq >= self.head.seq
 
     @property
+    def has_ended(self) -> bool:
+        return self.head is not None and self.head.status in ENDED
+
+    @property
     def is_resting(self) -> bool:
         """As `journal/status.py` has it, but by the heads that were read, so that it agrees with what was told."""
         if self.head is None or not self.is_read or self.head.status == "running":
             return False
-        if self.head.status in ENDED:
+        if self.has_ended:
             return not self.path
         return sum(child.is_resting for child in self.children.values()) >= self.head.awaits
 
@@ -116,7 +120,7 @@ class Reader:
             self._follow_draft()
         if self.is_behind or not self._top.is_resting:
             self.rest = None
-        elif self._out or self.rest is None:
+        elif self._out or self.rest is None or self.rest.ended != self._top.has_ended:
             self.rest = self._rested()
             self._out.append(self.rest)
         return self._out
@@ -219,9 +223,9 @@ class Reader:
         """
         self._follower.mark(self._id + child.path)
         await self._advance(child)
-        has_ended = child.head is None or child.head.status in ENDED
+        is_told = child.head is None or (child.has_ended and child.is_read)
         is_given_up = run.head is not None and run.head.phase in ("settled", "held")
-        return len(self._out) < PAGE and ((has_ended and child.is_read) or is_given_up)
+        return len(self._out) < PAGE and (is_told or is_given_up)
 
     def _give(self, run: _Run, told: u.Update | WholeText, place: Place) -> None:
         cursor = self._cursor
@@ -268,7 +272,7 @@ class Reader:
         ending = top.narrator.ended or u.TurnEnded(outcome="waiting")
         return u.Rested(
             outcome=ending.outcome, reason=ending.reason, text=ending.text, output=ending.output,
-            state=top.head.state, ended=top.head.status in ENDED, cursor=str(self._cursor),
+            state=top.head.state, ended=top.has_ended, cursor=str(self._cursor),
             waits=tuple(run.narrator.wait for run in top.family() if run.narrator.wait),
         )  # fmt: skip
 
