@@ -2,7 +2,7 @@
 
 import pytest
 
-SLOW_MARKERS = {"browser", "corpus", "install", "mermaid", "postgres", "temporal"}
+SLOW_MARKERS = {"browser", "chat_clients", "corpus", "install", "mermaid", "postgres", "temporal"}
 
 QUICK_ALL_THE_SAME = (
     "tests/diagrams/explorer/test_routing.py",

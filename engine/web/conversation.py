@@ -1,0 +1,196 @@
+"""What the protocols for chat front ends share: one request's view of a chat, and the words for how a turn came out.
+
+A request first reads the chat's stream from its start. That tells what is new in the history which the client posted,
+and gives every message and call the same id each time. It then sends what is new, and follows the stream until rest.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from stateward.engine import updates as u
+from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQueryReceived
+from stateward.engine.web.access import Identity
+from stateward.engine.web.chats import Answer, Chats
+from stateward.engine.web.errors import Refused
+from stateward.engine.web.sse import Json, without_nulls
+
+Query = u.UserMessage | u.QueryHeld
+
+_SAID = "said:"
+"""What `journalled_key` puts before a message's id."""
+
+NO_RESULT = {
+    "error": "The call failed.",
+    "rejected": "The call was rejected.",
+    "cancelled": "The call was cancelled.",
+    "unknown": "The call may or may not have taken effect.",
+}
+
+_NOTICES = {
+    "degraded": "This answer is from a fallback, and may be less reliable.",
+    "handed_over": "This could not be answered, and has been handed over to a person.",
+    "failed": "Something went wrong, and this could not be answered.",
+    "cancelled": "This chat has been cancelled.",
+    "interrupted": "This answer was stopped.",
+    "waiting": "This is waiting for somebody else.",
+    "held": "This message will be read once the one before it has been dealt with.",
+}
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a reply came out. `status` is a turn's outcome, or "asking" if this user is waited for, or "held"."""
+
+    status: str
+    reason: str | None = None
+    output: JsonValue = None
+
+    @classmethod
+    def of(cls, update: u.TurnEnded | u.Rested) -> "Ending":
+        return cls(update.outcome, update.reason, update.output)
+
+    @property
+    def notice(self) -> str | None:
+        """Words for the user. They are sent as text, since a stock front end shows no metadata."""
+        if (self.status, self.reason) == ("degraded", "not_passed"):
+            return "This answer did not pass its check, and may be wrong."
+        return _NOTICES.get(self.status)
+
+    @property
+    def is_error(self) -> bool:
+        return self.status in ("handed_over", "failed", "cancelled")
+
+    def as_json(self) -> Json:
+        return without_nulls(status=self.status, reason=self.reason, output=self.output)
+
+
+class Conversation:
+    """A chat as one request sees it. It is empty if the chat is missing, or is another's."""
+
+    def __init__(self, chats: Chats, who: Identity, id: str) -> None:
+        self._chats, self._who, self.id = chats, who, id
+        self.updates: list[u.Update] = []
+        self.queries: dict[str, Query] = {}
+        """By `message_id`. Those that the chat has yet to read are `QueryHeld`."""
+        self.waits: dict[str, u.WaitStarted] = {}
+        """All that it has had, by id."""
+        self.rest: u.Rested | None = None
+        """Set if the last update found the chat at rest."""
+        self.has_sent = False
+        """Whether this request has sent the chat something new."""
+        self._keys: dict[str, str | None] = {}
+        self._ended_waits: set[str] = set()
+        self._call_ids: dict[str, str] = {}
+        self._models_ids: set[str] = set()
+        self._cursor: str | None = None
+
+    @classmethod
+    async def read(cls, chats: Chats, who: Identity, id: str) -> "Conversation":
+        self = cls(chats, who, id)
+        try:
+            async with chats.stream(who, id, until="now") as updates:
+                async for update in updates:
+                    self._add(update)
+        except Refused as refusal:
+            if refusal.status != 404:
+                raise
+        return self
+
+    async def follow(self, start: int) -> AsyncGenerator[u.Update, None]:
+        """The updates from that index on, and then new ones until the chat rests. That sets `rest`."""
+        for update in self.updates[start:]:
+            yield update
+        async with self._chats.stream(self._who, self.id, after=self._cursor, until="rest") as updates:
+            async for update in updates:
+                self._add(update)
+                if self.rest is None:
+                    yield self.updates[-1]
+
+    async def say(self, id: str, query: UserQueryReceived) -> None:
+        await self._chats.say(self._who, self.id, query, key=id)
+        self.has_sent = True
+
+    def has(self, id: str, text: str) -> bool:
+        """Whether the chat has this message already. Its files are not compared, since a snapshot may omit them."""
+        if (known := self.queries.get(id)) and known.text != UserQueryReceived(content=text).content:
+            raise Refused(409, "a message cannot be edited, since it may have been acted on. Send a new one.")
+        return known is not None
+
+    async def answer(self, answers: Mapping[str, Callable[[u.WaitStarted], Answer]]) -> None:
+        """Send each answer, by its wait's id, unless the wait is over. Then the stream tells what came of it instead.
+
+        A client may have to repeat its answers before it can go on, so a late one is no error.
+        """
+        if not self.updates or answers.keys() - self.waits.keys():
+            raise Refused(409, "nothing in this chat has asked for that answer. Load the chat again.")
+        waits = [self.waits[id] for id in answers if id not in self._ended_waits]
+        made = [(wait, answers[wait.id](wait)) for wait in waits]
+        if not all([await self._is_theirs(wait) for wait in waits]):
+            raise Refused(403, "that waits for somebody else to answer it.")
+        for wait, answer in made:
+            await self._chats.answer(
+                self._who, self.id, answer.model_copy(update={"call": wait.run}), at=wait.seq
+            )
+            self.has_sent = True
+
+    async def asked(self) -> list[u.WaitStarted]:
+        """The approvals and questions that the resting chat has for this user."""
+        return [wait for wait in (self.rest.waits if self.rest else ()) if await self._is_theirs(wait)]
+
+    def call_id(self, id: str | None) -> str | None:
+        """The id by which a client knows a call: the model's own, unless another call may have that."""
+        return self._call_ids.get(id or "")
+
+    def starts(self) -> Iterator[int]:
+        """The index of each query that the chat has read."""
+        return (n for n, update in enumerate(self.updates) if isinstance(update, u.UserMessage))
+
+    async def _is_theirs(self, wait: u.WaitStarted) -> bool:
+        return wait.kind != "event" and await self._chats.may_answer(self._who, wait.run)
+
+    def _add(self, update: u.Update) -> None:
+        self._cursor = update.cursor
+        self.rest = update if isinstance(update, u.Rested) else None
+        if isinstance(update, Query):  # a held query has its key only when it arrives
+            update = update.model_copy(update={"key": self._keys.setdefault(update.id, update.key)})
+        if self.rest is None:
+            self.updates.append(update)
+        match update:
+            case u.UserMessage() | u.QueryHeld():
+                self.queries[message_id(update)] = update
+            case u.WaitStarted():
+                self.waits[update.id] = update
+            case u.WaitEnded():
+                self._ended_waits.add(update.id)
+            case u.ToolCalled(call_id=own) if own and own not in self._models_ids and not update.parent:
+                self._models_ids.add(own)
+                self._call_ids[update.id] = own
+            case u.ToolCalled():
+                self._call_ids[update.id] = f"{update.call_id}@{update.id}"
+
+
+def message_id(query: Query) -> str:
+    """The id that its client gave it, if a client sent it."""
+    return query.key.removeprefix(_SAID) if query.key and query.key.startswith(_SAID) else own_id(query.id)
+
+
+def own_id(*parts: str) -> str:
+    """An id for a message of the server's, which no client would give to one of its own."""
+    return ":".join(["stateward", *parts])
+
+
+def decision(wait: u.WaitStarted, approved: bool, reason: str | None) -> Approve | Reject:
+    if wait.kind != "approval":
+        raise Refused(400, "that is not an approval, so it cannot be approved.")
+    return Approve() if approved else Reject(reason=reason or "")
+
+
+def response(wait: u.WaitStarted, answer: JsonValue) -> Respond:
+    if wait.kind != "question":
+        raise Refused(400, "that is not a question, so it takes no answer.")
+    try:
+        return Respond(answer=answer)
+    except ValueError:
+        raise Refused(400, "that answer is nested too deeply.") from None

@@ -1,0 +1,293 @@
+"""The chat protocols, judged by their own clients against a real server."""
+
+import time
+
+import pytest
+
+from stateward.engine import Approve
+from tests.support import front_ends
+from tests.support.desk import paid
+from tests.support.front_ends import PNG, FrontEnd, asked, counter
+from tests.support.web import ServerProcess, served_agent
+
+pytestmark = [
+    pytest.mark.chat_clients,
+    pytest.mark.skipif(
+        not front_ends.IS_INSTALLED,
+        reason="needs Node.js, and STATEWARD_CHAT_CLIENTS to name a folder with the packages that .ci/run installs",
+    ),
+]
+
+YES, NO = {"approved": True}, {"approved": False, "reason": "Too much."}
+HANDED_OVER = "This could not be answered, and has been handed over to a person."
+WAITING = "This is waiting for somebody else."
+SERVER = """
+    from stateward.engine.web import web_app
+    from tests.support.front_ends import counter
+    from tests.support.web import identify
+
+    app = web_app(counter("."), identify=identify)
+"""
+
+
+@pytest.fixture(scope="module", params=["ag_ui", "ai_sdk-7", "ai_sdk-6"])
+def front(request):
+    with FrontEnd(request.param) as front:
+        yield front
+
+
+@pytest.fixture
+def agent(tmp_path):
+    return counter(tmp_path)
+
+
+@pytest.fixture
+def url(front, agent, tmp_path):
+    with served_agent(agent) as url:
+        front.visit(url)
+        yield url
+        (tmp_path / "go").touch()
+
+
+def only(*names):
+    return pytest.mark.parametrize("front", names, indirect=True)
+
+
+def endings(page):
+    return [(call["input"], call["ending"]) for call in page.calls]
+
+
+def reloaded(front, url):
+    front.visit(url)
+    return front.load()
+
+
+def start_slowly(front, folder, text):
+    """Returns when the model has written the start of its answer. Version 6 is not shown that."""
+    shown = "" if front.name == "ai_sdk-6" else "Wrong start" if text == "stutter" else "You said"
+    front.say(text=text, until=shown)
+    while not ((folder / "asked").exists() and text in (folder / "asked").read_text()):
+        time.sleep(0.01)
+
+
+def test_queries_are_answered_and_a_reloaded_page_has_them(front, url, tmp_path):
+    assert front.load().messages == []
+    front.say(text="hello")
+    page = front.say(text="<b>é 😀\n\ndata: x", image=PNG)
+    assert (page.text, page.status, page.error) == (
+        "You said hello|You said <b>é 😀\n\ndata: x",
+        "answered",
+        None,
+    )
+    assert asked(tmp_path) == [["hello", 0], ["<b>é 😀\n\ndata: x", 1]]
+
+    again = reloaded(front, url)
+    assert (again.text, again.said) == (page.text, page.said)
+    assert [message["id"] for message in again.messages] == [message["id"] for message in page.messages]
+    assert PNG in str(again.messages)
+
+
+def test_a_retry_takes_its_text_back(front, url, tmp_path):
+    start_slowly(front, tmp_path, "stutter")
+    (tmp_path / "go").touch()
+    page = front.wait()
+    assert (page.text, page.status, page.error) == ("You said stutter", "answered", None)
+    assert ("Wrong start" in page.seen) == (front.name != "ai_sdk-6")
+    assert len(asked(tmp_path)) == 2
+
+
+@only("ai_sdk-6")
+def test_version_6_that_does_not_say_so_fails_at_a_retry_and_can_resume(front, url, tmp_path):
+    front.visit(url, undeclared=True)
+    front.say(text="stutter", until="Wrong start")
+    (tmp_path / "go").touch()
+    assert "reset-step" in front.wait().error
+    page = front.reconnect()
+    assert (page.text, page.error) == ("You said stutter", None)
+
+
+def test_two_approvals_at_once(front, url, tmp_path):
+    page = front.say(text="refund 40 50")
+    assert [wait["call"] for wait in page.waits] == [call["id"] for call in page.calls] == ["c1-0", "c1-1"]
+    assert paid(tmp_path) == []
+    page = front.answer(answers=[YES, YES])
+    assert endings(page) == [({"amount": 40}, "ok"), ({"amount": 50}, "ok")]
+    assert (page.text, page.waits, page.status, page.error) == (
+        "Refunded 40. | Refunded 50.",
+        [],
+        "answered",
+        None,
+    )
+    assert paid(tmp_path) == [40, 50]
+    assert reloaded(front, url).calls == page.calls
+
+
+def test_a_rejection(front, url, tmp_path):
+    front.say(text="refund 40 50")
+    page = front.answer(answers=[NO, YES])
+    assert endings(page) == [({"amount": 40}, "rejected"), ({"amount": 50}, "ok")]
+    assert "Too much." in page.text
+    assert (paid(tmp_path), page.error) == ([50], None)
+    assert reloaded(front, url).calls == page.calls
+
+
+def test_a_question_takes_an_answer_that_fits(front, url):
+    (wait,) = front.say(text="ask").waits
+    assert wait == {"call": "c1-0", "text": "Which order?", "schema": {"type": "integer", "enum": [7, 9]}}
+    assert reloaded(front, url).waits == [wait]
+    assert "does not fit" in front.answer(answers=[{"answer": 8}]).error
+    page = front.answer(answers=[{"answer": 9}])
+    assert "9" in page.text
+    assert (page.waits, page.status, page.error) == ([], "answered", None)
+
+
+def test_a_question_can_be_declined(front, url):
+    front.say(text="ask")
+    page = front.answer(answers=[{"decline": True}])
+    assert (endings(page), page.waits, page.error) == ([({}, "rejected")], [], None)
+
+
+@pytest.mark.parametrize("is_reloaded", [False, True])
+def test_reconnecting_in_mid_answer_gives_the_text_so_far(front, url, tmp_path, is_reloaded):
+    front.say(text="hello")
+    start_slowly(front, tmp_path, "slow one")
+    front.disconnect()
+    so_far = "You said hello" + ("" if front.name == "ai_sdk-6" else "|You said")
+    if is_reloaded:
+        front.visit(url)
+    assert (front.load if is_reloaded else front.reconnect)(until=so_far).text == so_far
+    (tmp_path / "go").touch()
+    page = front.wait()
+    assert (page.text, page.said, page.error) == (
+        "You said hello|You said slow one",
+        ["hello", "slow one"],
+        None,
+    )
+    assert len(asked(tmp_path)) == 2
+
+
+def test_an_answer_that_was_finished_while_the_client_was_away_is_whole(front, url, agent, tmp_path):
+    start_slowly(front, tmp_path, "slow one")
+    front.disconnect()
+    (tmp_path / "go").touch()
+    agent.resume("chat")
+    assert front.reconnect().text == "You said slow one"
+
+
+def test_a_hand_over_is_an_error_and_the_chat_goes_on(front, url):
+    front.say(text="refund 13")
+    page = front.answer(answers=[YES])
+    assert HANDED_OVER in page.error
+    assert (page.text, page.waits) == (HANDED_OVER, [])
+    assert "swordfish" not in str(page)
+    page = front.say(text="hello")
+    assert (page.text, page.error) == (f"{HANDED_OVER}|You said hello", None)
+    assert reloaded(front, url).text == page.text
+
+
+def test_a_bug_is_an_error_that_tells_nothing(front, url):
+    page = front.say(text="crash")
+    assert "Something went wrong" in page.error
+    assert "swordfish" not in str(page)
+
+
+@pytest.mark.parametrize("sdk_rules", [False, True])
+def test_a_chat_that_waits_for_a_supervisor_is_picked_up_later(front, url, agent, tmp_path, sdk_rules):
+    front.visit(url, sdk_rules=sdk_rules)
+    front.say(text="refund 900")
+    page = front.answer(answers=[YES])
+    assert (page.text, page.waits, page.status, page.error) == (WAITING, [], "waiting", None)
+    assert getattr(page, "requests", 2) == 2
+    assert front.reconnect().text == WAITING
+
+    (call,) = agent.get("chat").pending
+    approve = Approve(call=call.id, arguments={"amount": 950})
+    agent.send("chat", approve, actor="sam", metadata={"role": "supervisor"})
+    page = front.reconnect()
+    assert (endings(page), len(page.waits), paid(tmp_path)) == ([({"amount": 950}, None)], 1, [])
+    page = front.answer(answers=[YES])
+    assert "Refunded 950." in page.text
+    assert (endings(page), page.status, page.error) == ([({"amount": 950}, "ok")], "answered", None)
+    assert WAITING not in page.text
+
+
+def test_one_call_is_the_users_and_the_other_is_not(front, url, agent, tmp_path):
+    assert [wait["call"] for wait in front.say(text="refund 40 200").waits] == ["c1-0"]
+    page = front.answer(answers=[YES])
+    assert (endings(page), page.status) == ([({"amount": 40}, "ok"), ({"amount": 200}, None)], "waiting")
+
+    front.say(text="hello")
+    (call,) = agent.get("chat").pending
+    agent.send("chat", Approve(call=call.id), actor="olga")
+    page = front.reconnect()
+    assert sorted(page.text.split("|")) == [" Refunded 200.", "Refunded 40. ", "You said hello"]
+    assert (page.said, page.status, page.error) == (["refund 40 200", "hello"], "answered", None)
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_approvals_may_be_answered_one_by_one(front, url, tmp_path):
+    front.say(text="refund 40 50")
+    page = front.answer(answers=[YES])
+    assert (paid(tmp_path), len(page.waits), page.status) == ([40], 1, "asking")
+    page = front.answer(answers=[YES])
+    assert (page.text, len(page.calls), page.requests) == ("Refunded 40. | Refunded 50.", 2, 3)
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_the_sdks_own_rules_for_sending_do_not_loop(front, url):
+    front.visit(url, sdk_rules=True)
+    front.say(text="ask")
+    front.answer(answers=[{"answer": 7}])
+    front.say(text="refund 40 50")
+    page = front.answer(answers=[YES, NO])
+    assert (page.requests, page.status, page.error) == (4, "answered", None)
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_an_approval_in_an_earlier_message_leads_on_to_the_held_one(front, url):
+    front.say(text="refund 40")
+    assert front.say(text="hello").status == "held"
+    assert reloaded(front, url).said == ["refund 40", "hello"]
+    assert front.answer(answers=[YES]).messages[1]["metadata"]["more"] is True
+    page = front.reconnect()
+    assert (page.text, page.status, page.error) == ("Refunded 40.|You said hello", "answered", None)
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_regenerating_and_editing_are_refused(front, url, tmp_path):
+    front.say(text="hello")
+    assert "cannot be regenerated" in front.regenerate().error
+    assert front.reconnect().text == "You said hello"
+    assert "cannot be edited" in front.edit(text="goodbye").error
+    assert len(asked(tmp_path)) == 1
+
+
+@only("ag_ui")
+def test_a_page_that_writes_before_it_loads_has_its_messages_in_order(front, url):
+    front.say(text="one")
+    front.visit(url)
+    assert [m["content"] for m in front.say(text="two").messages] == [
+        "one",
+        "You said one",
+        "two",
+        "You said two",
+    ]
+
+
+def test_waits_and_answers_survive_a_killed_server(front, tmp_path):
+    with ServerProcess(tmp_path, SERVER) as server:
+        front.visit(server.url)
+        front.say(text="refund 40 50")
+        server.restart()
+        assert front.answer(answers=[YES, YES]).text == "Refunded 40. | Refunded 50."
+        front.say(text="ask")
+        server.restart()
+        before = front.answer(answers=[{"answer": 7}])
+        assert (before.status, paid(tmp_path)) == ("answered", [40, 50])
+
+        start_slowly(front, tmp_path, "slow one")
+        server.restart()
+        assert front.wait().error
+        (tmp_path / "go").touch()
+        page = front.reconnect()
+        assert (page.text, page.error) == (f"{before.text}|You said slow one", None)
