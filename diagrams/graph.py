@@ -102,8 +102,9 @@ class Step(TypedDict):
     no row took, or a cancellation.
 
     `source` and `target` are never groups. `detail` may hold "owner" (the row's source, when that is a
-    group or `anywhere`), "refused" (labels of rows whose guard or bound said no), "chosen" (a choice is passing
-    on the event of an earlier record), "timers" and "degraded".
+    group or `anywhere`), "refused" (labels of rows whose guard or bound said no), "spent" (of those
+    that have both, the ones refused by their bound), "chosen" (a choice is passing on
+    the event of an earlier record), "timers" and "degraded".
     """
 
     run: str

@@ -1,18 +1,15 @@
 // Above the panes: which run this is, what it has used, and what it waits for.
-import { answerControls } from "./answers.js";
+import { waitingCard } from "./card.js";
 import { STATUS_TONES } from "./detail.js";
 import { chip, fill, h, icon, iconButton, paged } from "./dom.js";
-import { requestOf } from "./requests.js";
-import { count, formatDuration, formatNumber, formatTime } from "./labels.js";
-
-const YEAR_10000 = 253402300800;
+import { formatDuration, formatNumber } from "./labels.js";
 
 export function bannerPane(viewer) {
   const title = h("header.banner");
   const asks = h(".asks");
-  const element = h("", null, title, asks);
+  const failures = h(".failures", { tone: "failed" });
+  const element = h("", null, title, failures, asks);
   const theme = iconButton("theme", "Switch between light and dark", viewer.toggleTheme);
-  const controlsOf = new WeakMap(); // by the record that began the wait, so that later records lose nothing that was typed
   let cards = new Map(), shownKey;
 
   function show(run) {
@@ -23,6 +20,7 @@ export function bannerPane(viewer) {
     fill(title, h(".who", null, breadcrumbs(run), chip(run.status, STATUS_TONES[run.status]), run.degraded && chip("degraded", "degraded"),
       viewer.live && !run.ended && h("span.live", null, "live"),
       viewer.disconnected && h("span.chip", { tone: "failed", role: "status" }, "no kernel: run the cell again")), totals(run, family), theme);
+    fill(failures, lastFailure(run, family));
 
     // A card is kept until its run changes, so that its buttons stay ready.
     const waiting = family.filter((member) => (member.held ? !member.parentRun?.held : member.status === "waiting" && member.takes.length));
@@ -31,7 +29,8 @@ export function bannerPane(viewer) {
     cards = new Map();
     const items = paged(leaves, 10, (member) => {
       const key = [run.id, member.id, member.records.length, member.newerQueries].join();
-      return cards.set(key, previous.get(key) ?? waitingCard(member, run)).get(key);
+      const options = { actions: viewer.acts ? viewer.actions : null, onopen: member !== run && (() => viewer.open(member)) };
+      return cards.set(key, previous.get(key) ?? waitingCard(member, options)).get(key);
     });
     const gone = [...asks.children].filter((item) => !items.includes(item));
     for (const item of gone) item.remove();
@@ -57,38 +56,17 @@ export function bannerPane(viewer) {
       ".figures", { title: family.length > 1 ? "With its child runs" : null },
       h("", null, h("b", null, formatDuration(run.last.elapsed)), "elapsed"),
       item(sum("models"), "model call"), item(sum("tokens"), "token"), item(sum("tools"), "tool call"),
-      sum("cost") > 0 && h("", null, h("b", null, sum("cost").toPrecision(2)), "cost"), item(sum("failures"), "failure", "failed"),
+      sum("cost") > 0 && h("", null, h("b", null, sum("cost").toPrecision(2)), "cost"),
+      item(family.flatMap((member) => member.failures).length, "failure", "failed"), item(sum("refusals"), "refusal", "retry"),
     );
   }
 
-  /** What the user has written that the run has not read. They may have changed their mind. */
-  function newerQueries(run) {
-    const queries = run.newerQueries;
-    const line = (text) => h("li", null, h("b", null, "The user has written since: "), text);
-    return queries.length > 0 && h("ul.newer", null, paged(queries, 5, line));
-  }
-
-  function waitingCard(run, inView) {
-    const seen = () => ({ run: run.id, created: run.created, at: run.records.length });
-    const { entry } = run.last;
-    const needsSomeone = run.held || run.takes.includes("Approve") || run.takes.includes("Respond") || run.lookOf(entry, entry.target) === "escalate";
-    const [tone, iconName] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
-    const card = (headline, body, ...controls) => h(".ask", { tone }, h(".badge", null, icon(iconName)),
-      h(".request", null, h("b", null, headline), body), controls);
-    if (run.held) {
-      const repeats = run.fork.repeats;
-      return card(repeats.length ? `Resuming this fork may repeat ${count(repeats.length, "effect")}` : "This fork is held", h("ul", null, paged(repeats, 5, (text) => h("li", null, text))),
-        viewer.acts && viewer.actions.make("button.primary", null, () => ({ action: "resume", ...seen() }), "Resume"));
-    }
-    const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
-    const request = requestOf(run.takes, entry.data) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
-    if (viewer.acts && !controlsOf.has(entry)) controlsOf.set(entry, answerControls(run.forms ?? {}, seen, viewer.actions));
-    return card(
-      `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
-      [newerQueries(run), request],
-      run !== inView && h("button", { onclick: () => viewer.open(run) }, "Open"),
-      controlsOf.get(entry),
-    );
+  /** The run opens at its end, which may be far from what went wrong. */
+  function lastFailure(run, family) {
+    const lasts = family.flatMap((member) => member.failures.slice(-1));
+    const last = lasts.reduce((latest, failure) => (failure.time >= latest.time ? failure : latest), lasts[0]);
+    return last && h("button", { title: "Go to the last failure", onclick: () => viewer.open(last.run, last.at) }, icon("failure"),
+      h("b", null, last.summary.title), last.run !== run && chip(`in ${last.run.machine}`, "each"), h("span", null, last.summary.text));
   }
 
   return { element, show };

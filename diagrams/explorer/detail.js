@@ -1,7 +1,8 @@
 // The pane that shows the selected record in full.
 import { chip, collapsible, fill, h, icon, paged } from "./dom.js";
+import { enterClicks } from "./form.js";
 import { conversation, fields, message, prose, tree } from "./values.js";
-import { builtInType, count, formatDuration, formatNumber, formatTime, isFailed, parse, scoreText } from "./labels.js";
+import { builtInType, count, formatDuration, formatNumber, formatTime, isBookkeeping, isFailed, parse, scoreText } from "./labels.js";
 
 export const STATUS_TONES = { running: "working", waiting: "escalate", done: "done", failed: "failed", cancelled: "plain" };
 const [REPLY, RESULT] = ["Another reply", "Another result, as JSON or text"];
@@ -45,12 +46,15 @@ function line(iconName, tone, text, note) {
 
 function heading(viewer, run, record) {
   const stateChip = (name) => name != null && chip(name, run.lookOf(record, name));
-  const fork = () => ({ action: "fork", run: run.id, created: run.created, at: record.seq });
+  const retries = record.summary.tone === "failed" || (record === run.last && run.status === "failed");
+  const from = retries ? run.before(record) : record;
+  const fork = () => ({ action: "fork", run: run.id, created: run.created, at: from.seq });
+  const forkHelp = retries ? `Copy the run up to record ${from.seq}, and do ${from.target} again` : "Copy the run up to this record, and carry on";
   return h(
     "header",
     null,
     h(".title", { tone: record.summary.tone }, h(".badge", null, icon(record.summary.icon)), h("h2", null, record.summary.title),
-      viewer.acts && !run.parent && viewer.actions.make("button", { title: "Copy the run up to this record, and carry on" }, fork, icon("fork"), "Fork")),
+      viewer.acts && !run.parent && viewer.actions.make("button", { title: forkHelp }, fork, icon("fork"), retries ? "Fork and retry" : "Fork")),
     h(".route", null, record.target == null && "in", stateChip(record.source), record.target != null && icon("move"), stateChip(record.target),
       record.actor && h("span", null, `${record.kind === "note" ? "by" : "sent by"} ${record.actor}`),
       record.detail.sent_by != null && h("span", null, `sent by run ${record.detail.sent_by}`),
@@ -70,6 +74,7 @@ function changeForm(viewer, run, shown) {
   const button = viewer.actions.make("button", { disabled: "" }, request, icon("fork"), "Replace");
   const enable = () => void (button.disabled = !value.value);
   value.addEventListener("input", enable);
+  value.addEventListener("keydown", enterClicks(button));
   return section("What if, in a new run", h(".answers.change", null, value, h("label", null, hold, "Hold"), button));
 }
 
@@ -78,7 +83,7 @@ function body(run, record) {
   const [intent, result] = record.intent || "seconds" in data ? [record.intent, record] : [record, record.result];
   if (summary.icon === "model") return modelCall(run, intent, result);
   if (summary.icon === "tool") return toolCall(intent, result);
-  if (summary.icon === "hook" || ["ChildrenStarted", "ChildrenChecked"].includes(builtInType(record))) return null;
+  if (summary.icon === "hook" || isBookkeeping(record) || ["ChildrenStarted", "ChildrenChecked"].includes(builtInType(record))) return null;
   if (isFailed(record)) return failure(data);
   if (builtInType(record) === "EventSent") return section(`${data.type}, to run ${data.to}`, fields(data.data));
   if (builtInType(record) === "Verdict") return verdict(data, summary.tone);
@@ -97,7 +102,7 @@ function verdict({ ok, feedback, score, state, attempt, stopped, best, ...rest }
 
 function failure({ kind, message: text, traceback, call, seconds, usage, partial, ...rest }) {
   return [
-    h(".callout", { tone: "failed" }, h(".role", null, kind), prose(text)),
+    h(".callout", { tone: call && kind === "denied" ? "retry" : "failed" }, h(".role", null, kind), prose(text)),
     call === undefined && section("Failure", fields(rest)),
     partial && section("The answer, as far as it came", prose(partial)),
     traceback && collapsible("Traceback", () => h("pre", null, traceback)),
@@ -144,9 +149,11 @@ function rowsTried(run, record) {
   if (record.row == null) return null;
   const refused = (record.detail.refused ?? []).map((label) => {
     const row = machine?.row(record.source, label);
-    // The record does not say whether the guard or the bound refused. It can be the bound only once that is used up.
-    const mayBeUsedUp = row?.at_most && run.timesTaken(row, record.at) >= row.at_most;
-    const why = [row?.guard && "its guard", mayBeUsedUp && `its bound (${row.terms.find((term) => term.startsWith("at most"))})`].filter(Boolean).join(" or ");
+    const bound = row?.at_most && `its bound (${row.terms.find((term) => term.startsWith("at most"))})`;
+    // The first release did not record which of the two refused. It can be the bound only once that is used up.
+    const unrecorded = () => (run.timesTaken(row, record.at) >= row.at_most ? `its guard or ${bound}` : "its guard");
+    const { spent } = record.detail;
+    const why = !row?.guard ? bound : !bound ? "its guard" : !spent ? unrecorded() : spent.includes(label) ? bound : "its guard";
     return line("no", "failed", label, why ? `refused by ${why}` : "refused");
   });
   const row = machine?.rowTaken(record);
@@ -179,6 +186,7 @@ function childLink(viewer, child) {
     "button.child",
     { onclick: () => viewer.open(child) },
     h("", null, h("b", null, summary.text || summary.title), h("small", null, `${child.machine} · ${child.last.entry.target}`)),
+    child.failures.length > 0 && chip(count(child.failures.length, "failure"), "failed"),
     chip(child.status, STATUS_TONES[child.status]),
     icon("next"),
   );

@@ -73,10 +73,20 @@ export function choice(label, options, onchange) {
   return h(".choice", { role: "group", "aria-label": label }, buttons);
 }
 
+/** Give the keyboard's focus to what has replaced a button. */
+export function takeFocus(element) {
+  if (element.tabIndex < 0) element.tabIndex = -1;
+  element.focus({ preventScroll: true });
+}
+
 /** Draw the first `most` items, and a button that shows twice as many more. */
 export function paged(items, most, draw, from = 0) {
   const left = items.length - from - most;
-  const more = () => button.replaceWith(...paged(items, most * 2, draw, from + most));
+  function more() {
+    const added = paged(items, most * 2, draw, from + most);
+    button.replaceWith(...added);
+    takeFocus(added[0]);
+  }
   const button = left > 0 && h("button.more", { onclick: more }, `Show more (${left.toLocaleString("en")} left)`);
   return [...items.slice(from, from + most).map((item, n) => draw(item, from + n)), button].flat().filter(Boolean);
 }

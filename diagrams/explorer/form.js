@@ -59,7 +59,7 @@ function resolved(schema, root, hops = 0) {
 function fieldFor(place, written) {
   const schema = resolved(written, place.root);
   const value = place.given === undefined ? schema.default : place.given;
-  const label = schema.title && place.name?.replaceAll("_", " ").toLowerCase() === schema.title.toLowerCase() ? schema.title : place.name;
+  const label = schema.title ?? place.name?.replaceAll("_", " ");
   const field = controlFor(schema, value, place)({ ...place, label: capitalised(label ?? "Value"), schema, value });
   function read() {
     const text = field.read() ?? (schema.nullable ? "null" : undefined);

@@ -1,5 +1,5 @@
 // The runs in view, indexed as their records arrive so that no step has to read them all again.
-import { builtInType, describe, isCall, parse } from "./labels.js";
+import { builtInType, describe, isCall, isFailedCall, isRefusal, parse } from "./labels.js";
 
 const keyOf = (...names) => JSON.stringify(names);
 
@@ -60,7 +60,9 @@ class Run {
   messages = [];
   /** The text of each query that it has deferred and not yet read, by the seq of its record. */
   heldQueries = new Map();
-  totals = { models: 0, tools: 0, failures: 0, tokens: 0, cost: 0 };
+  /** One record for each thing that went wrong. A failed call that also fails its state is there once. */
+  failures = [];
+  totals = { models: 0, tools: 0, refusals: 0, tokens: 0, cost: 0 };
 
   constructor(journal) {
     this.journal = journal;
@@ -69,6 +71,7 @@ class Run {
   add(record, setups) {
     const data = (record.data ??= {});
     record.detail ??= {};
+    record.run = this;
     record.at = this.records.length;
     const start = (this.records[0] ?? record).time;
     record.elapsed = Math.max(record.time - start, this.last?.elapsed ?? 0); // never falls, even if the clock is set back
@@ -84,8 +87,17 @@ class Run {
     this.heldQueries.delete(record.detail.held);
     if (record.row != null) addTo(this.takenRows, keyOf(record.detail.owner ?? record.source, record.row), record);
     if (record.kind === "note" && isCall(record)) this.addCall(record, setups);
-    if (record.summary.icon === "failure" && record.kind !== "note") this.totals.failures += 1;
+    if (isRefusal(record)) this.totals.refusals += 1;
+    else if (isFailedCall(record) || (record.summary.icon === "failure" && record.kind !== "note")) this.addFailure(record);
     if (builtInType(record) === "Forked" && record.kind === "note") this.fork = { ...data, ...record.detail };
+  }
+
+  addFailure(record) {
+    const last = this.failures.at(-1);
+    const isSameVisit = last?.entry === this.records[record.at - 1]?.entry;
+    const repeatsCall = last?.kind === "note" && record.kind !== "note" && isSameVisit && ["tool", "model"].includes(record.data.source);
+    if (repeatsCall) this.failures.pop();
+    this.failures.push(record);
   }
 
   addCall(record, setups) {
@@ -145,6 +157,13 @@ class Run {
     const of = (entry) => this.children.filter((child) => child.id.startsWith(`${this.id}/${entry.seq}.`));
     const own = of(record.entry);
     return own.length || record.entry !== record || !record.at ? own : of(this.records[record.at - 1].entry);
+  }
+
+  /** The record at which a fork would do again the work that led to this failure, and not just copy the failure. */
+  before(failure) {
+    let { entry } = this.records[Math.max(0, failure.at - 1)];
+    while (entry.at > 0 && this.lookOf(entry, entry.target) === "choice") ({ entry } = this.records[entry.at - 1]);
+    return entry;
   }
 
   withDescendants() {

@@ -30,6 +30,11 @@ export function preview(value, depth = 0) {
 export const isScalar = (value) => value === null || typeof value !== "object" || value instanceof BigInteger;
 export const isBlank = (value) => value == null || value === "" || (typeof value === "object" && Object.keys(value).length === 0);
 export const isCall = (record) => ["model", "tool", "hook"].includes(record.summary.icon);
+export const isFailedCall = (record) => record.kind === "note" && ["ToolCallFailed", "LLMRequestFailed"].includes(builtInType(record));
+/** A call that a rule, a hook or a policy did not allow. */
+export const isRefusal = (record) => isFailedCall(record) && record.data.kind === "denied";
+/** What the engine notes for its own use. It repeats what other records say. */
+export const isBookkeeping = (record) => ["ChildLogsCopied", "ChildCallsCopied", "ChildrenAbandoned", "CallAllowed"].includes(builtInType(record));
 
 /** An integer too large for a JavaScript number, with its digits as written. */
 class BigInteger {
@@ -48,6 +53,7 @@ export function parse(text) {
 const TELLTALE_FIELD = new Map(Object.entries({
   Failed: "kind", Timeout: "timer", Joined: "children", Forked: "at", Cancelled: "reason",
   ChildrenStarted: "inputs", ChildEnded: "child", ChildrenChecked: "resting", Spawned: "ids", Verdict: "stopped",
+  ChildLogsCopied: "visit", ChildCallsCopied: "visit", ChildrenAbandoned: "visit",
 }));
 
 /** A record's tag, or null if that may be a user's event that only shares its name with a built-in one. */
@@ -67,17 +73,20 @@ export const scoreText = (score) => String(typeof score === "number" ? +score.to
 
 const failureText = ({ kind, error, message }) => [kind, kind === "bug" && error, preview(message)].filter(Boolean).join(": ");
 
+const failedCall = (icon, name, data) =>
+  (data.kind === "denied" ? [icon, "retry", `${name} refused`, preview(data.message)] : [icon, "failed", `${name} failed`, failureText(data)]);
+
 const NOTES = new Map(Object.entries({
   LLMRequestSent: (data) => ["model", "model", `Ask ${data.model}`, preview(data.new.at(-1)?.content ?? "the same prompt")],
   LLMResponseReceived: ({ reply }) => ["model", "model", "Reply", preview(reply.message)],
-  LLMRequestFailed: (data) => ["model", "failed", `${data.model} failed`, failureText(data)],
+  LLMRequestFailed: (data) => failedCall("model", data.model, data),
   ToolCallRequested: (data) => ["tool", "tool", `Call ${data.name}`, preview(data.arguments)],
   ToolCallSucceeded: (data) => ["tool", "tool", `${data.name} returned`, preview(data.result)],
-  ToolCallFailed: (data) => ["tool", "failed", `${data.name} failed`, failureText(data)],
+  ToolCallFailed: (data) => failedCall("tool", data.name, data),
   ToolCallPaused: (data) => ["tool", "tool", `${data.name} ${data.question ? "asks" : "begins"}`, preview(data.question ? data.data.text : data.data)],
   ToolCallResumed: (data) => ["tool", "tool", `${data.name} goes on`, ""],
   HookActed: (data) => [
-    "hook", ["denied", "failed"].includes(data.action) ? "failed" : "retry", `${data.hook} ${data.action}`,
+    "hook", data.action === "failed" ? "failed" : "retry", `${data.hook} ${data.action}`,
     `${data.name}: ${preview(data.message)}`,
   ],
   EventSent: ({ type, to, data }) => ["next", "each", `Send ${type}`, [`to run ${to}`, preview(data)].filter(Boolean).join(" · ")],
@@ -90,14 +99,20 @@ const NOTES = new Map(Object.entries({
     "child", child.status === "failed" ? "failed" : "each", `Child ${spawn ? child.id.split("/").at(-1) : child.index} ${child.status}`,
     [child.state ? `in ${child.state}` : "never started", spawn && `spawned by ${spawn}`].filter(Boolean).join(" · "),
   ],
-  Forked: (data) => ["fork", "plain", "Forked", `from ${data.run} at record ${data.at}`],
+  Forked: (data, { actor }) => ["fork", "plain", "Forked", `${actor ? `by ${actor}, ` : ""}from ${data.run} at record ${data.at}`],
+  CallInDoubt: () => ["note", "degraded", "The call may have had its effect", ""],
+  CallRewritten: (data) => ["note", "plain", "The model's own arguments", preview(data.arguments)],
+  CallAllowed: () => ["note", "plain", "The rules allow the call", ""],
+  ChildLogsCopied: () => ["note", "plain", "The children's events join this run's log", ""],
+  ChildCallsCopied: () => ["note", "plain", "The children's calls count for this run's rules", ""],
+  ChildrenAbandoned: () => ["note", "plain", "The usage of the children left behind is counted", ""],
 }));
 
 /** A record's icon, tone, title and one line of text. */
 export function describe(record) {
   const { kind, data } = record;
   const type = builtInType(record);
-  const [icon, tone, title, text] = (kind === "note" || "end_of" in record.detail) && NOTES.has(type) ? NOTES.get(type)(data) : event(record);
+  const [icon, tone, title, text] = (kind === "note" || "end_of" in record.detail) && NOTES.has(type) ? NOTES.get(type)(data, record) : event(record);
   return { icon, tone, title: record.detail.replaces ? `${title}, replaced` : title, text };
 }
 
@@ -110,7 +125,10 @@ function event(record) {
     return [{ late: "no", defer: "pause" }[kind] ?? kind, kind === "late" ? "failed" : "each", title, text];
   }
   if (record.detail.chosen) return ["move", "choice", `${type}, passed on`, record.row];
-  if (isFailed(record)) return ["failure", "failed", title, failureText(data)];
+  if (isFailed(record)) {
+    const isOwn = type === "Failed" && title === type && record.source != null && kind !== "note";
+    return ["failure", "failed", isOwn ? `${record.source} failed` : title, failureText(data)];
+  }
   if (builtInType(record) === "Verdict" && kind !== "late") {
     const text = [data.score != null && `score ${scoreText(data.score)}`, preview(data.feedback)].filter(Boolean).join(" · ");
     if (data.ok) return ["yes", "done", `Attempt ${data.attempt} passed`, text];

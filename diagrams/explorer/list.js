@@ -1,20 +1,21 @@
 // The records in order. Only the visible lines are in the DOM, so a long run is as fast as a short one.
 import { chip, choice, h, icon } from "./dom.js";
 import { countUpTo } from "./journal.js";
-import { formatDuration, isCall } from "./labels.js";
+import { formatDuration, isBookkeeping, isCall, isRefusal } from "./labels.js";
 
 const LINE_HEIGHT = 46;
 
 export const FILTERS = {
-  All: () => true,
+  All: (record) => !isBookkeeping(record),
   Steps: (record) => record.kind !== "note",
   Calls: isCall,
-  Errors: (record) => record.summary.tone === "failed",
+  Errors: (record) => record.summary.tone === "failed" || isRefusal(record),
 };
 
 export function listPane(viewer) {
-  let run, current, filter = "All", listed = [], length, lines = new Map();
-  const search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search the records", oninput: applyFilter });
+  let run, current, filter = "All", listed = [], own = [], version, lines = new Map();
+  const queries = new Map(); // by run
+  const search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search the records", oninput: applyFilter, onkeydown });
   const lineContainer = h(".lines", { role: "listbox", "aria-label": "Records" });
   const scroller = h(".scroller", { onscroll: paint, tabindex: -1 }, lineContainer);
   const empty = h("p.hint", { hidden: "" }, "No record matches.");
@@ -23,12 +24,32 @@ export function listPane(viewer) {
 
   function applyFilter() {
     const query = search.value.toLowerCase();
-    const textOf = (record) => (record.text ??= strings([record.summary.title, record.type, record.target, record.row, record.data]).toLowerCase());
-    listed = run.records.filter((record) => FILTERS[filter](record) && (!query || textOf(record).includes(query)));
-    length = run.records.length;
+    const textOf = (record) => (record.text ??= strings(
+      [record.summary.title, record.type, record.target, record.row, record.actor, record.metadata, record.data],
+    ).toLowerCase());
+    const matches = (record) => FILTERS[filter](record) && (!query || textOf(record).includes(query));
+    own = run.records.filter(matches);
+    // What went wrong in a child leaves no error in its parent, if the child carried on.
+    const below = filter === "Errors" ? run.withDescendants().slice(1).flatMap((child) => child.failures.filter(matches)) : [];
+    listed = [...own, ...below];
+    version = viewer.version;
+    queries.set(run, search.value);
     lineContainer.style.height = `${listed.length * LINE_HEIGHT}px`;
     empty.hidden = listed.length > 0;
     paint();
+  }
+
+  /** Enter goes to the next match and Shift+Enter to the one before, round and round. */
+  function onkeydown({ key, shiftKey, isComposing }) {
+    if (key !== "Enter" || isComposing || viewer.step(shiftKey ? -1 : 1)) return;
+    const found = (own.length ? own : listed).at(shiftKey ? -1 : 0);
+    if (found) select(found);
+  }
+
+  function select(record) {
+    if (record.run === run) viewer.go(record.at);
+    else viewer.open(record.run, record.at);
+    viewer.revealDetail();
   }
 
   function strings(value) {
@@ -55,26 +76,32 @@ export function listPane(viewer) {
     const { summary, target } = record;
     return h(
       record.kind === "note" ? ".record.note" : ".record",
-      { role: "option", tone: summary.tone, onclick: () => viewer.go(record.at) },
+      { role: "option", tone: summary.tone, onclick: () => select(record) },
       h(".badge", null, icon(summary.icon)),
-      h(".what", null, h("b", null, summary.title), target != null && chip(target, run.lookOf(record, target))),
+      h(".what", null, h("b", null, summary.title), record.run !== run ? chip(`in ${record.run.machine}`, "each")
+        : target != null && [icon("move"), chip(target, run.lookOf(record, target))]),
       h("time", null, formatDuration(record.time - run.records[0].time)),
       h(".preview", null, summary.text),
     );
   }
 
   function reveal() {
-    const top = (countUpTo(listed, current.at) - 1) * LINE_HEIGHT;
+    const top = (countUpTo(own, current.at) - 1) * LINE_HEIGHT;
     scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, top + 2 * LINE_HEIGHT - scroller.clientHeight), top - LINE_HEIGHT / 2);
     paint();
   }
 
   function show(shown, record) {
-    const [isOther, hasMoved] = [shown !== run || shown.records.length !== length, record !== current];
+    const [isOther, hasMoved] = [shown !== run, record !== current];
     [run, current] = [shown, record];
-    if (isOther) applyFilter();
+    if (isOther) {
+      search.value = queries.get(run) ?? "";
+      lines = new Map();
+      lineContainer.replaceChildren();
+    }
+    if (isOther || version !== viewer.version) applyFilter();
     if (hasMoved) reveal();
   }
 
-  return { element, show, search, resize: () => current && reveal(), listed: () => listed };
+  return { element, show, search, resize: () => current && reveal(), listed: () => own };
 }

@@ -1,5 +1,5 @@
 // The timeline: a run's states, calls and children, spaced evenly by record or to scale in time.
-import { choice, fill, h, hSvg, iconButton } from "./dom.js";
+import { choice, fill, h, hSvg, icon, iconButton } from "./dom.js";
 import { countUpTo } from "./journal.js";
 import { builtInType, formatDuration, formatNumber } from "./labels.js";
 
@@ -11,7 +11,7 @@ export function timelinePane(viewer) {
   const [head, ahead] = [h(".playhead"), h(".ahead")];
   const track = h(".track", { role: "slider", tabindex: 0, "aria-label": "Record", "aria-valuemin": 1, onpointerdown: scrub, onpointermove: scrub }, chart, ahead, head);
   const counter = h(".place");
-  const play = h("span");
+  const play = iconButton("play", "Play (Space)", viewer.play);
   const element = h("footer", null, h(
     ".transport", null,
     iconButton("first", "First record (Home)", () => viewer.go(0)),
@@ -27,8 +27,6 @@ export function timelinePane(viewer) {
       draw();
     }),
   ), track);
-  const [start, pause] = [iconButton("play", "Play (Space)", viewer.play), iconButton("pause", "Pause (Space)", viewer.play)];
-  play.append(start, pause);
 
   const xAt = (share) => GUTTER + share * (width - GUTTER - MARGIN);
   // The last state has no end, and is given a little room.
@@ -49,7 +47,7 @@ export function timelinePane(viewer) {
       ...run.records.filter((record) => record.detail.end_of).map((record) => [startOf(record.detail.end_of), xOf(record), record.summary.tone]),
       ...run.children.filter((child) => !child.ended).map((child) => [startOf(child.id), end, "each"]),
     ];
-    const errors = run.records.filter((record) => record.summary.icon === "failure").map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
+    const errors = run.failures.map((record) => [xOf(record) - 2, xOf(record) + 3, "failed"]);
     const verdicts = run.records.filter((record) => builtInType(record) === "Verdict").map((record) => [xOf(record) - 4, xOf(record) + 5, record.summary.tone]);
     const all = { State: states, Model: calls("LLMRequestSent"), Tools: calls("ToolCallRequested"), Children: children, Verdicts: verdicts, Failures: errors };
     return Object.entries(all).filter(([, spans]) => spans.length);
@@ -122,7 +120,8 @@ export function timelinePane(viewer) {
 
   function show(shown, record) {
     [run, current] = [shown, record];
-    [start.hidden, pause.hidden] = [viewer.playing, !viewer.playing];
+    const label = viewer.playing ? "Pause (Space)" : "Play (Space)";
+    if (play.title !== label) Object.assign(fill(play, icon(viewer.playing ? "pause" : "play")), { title: label, ariaLabel: label });
     if (drawnKey === cacheKey(run)) movePlayhead();
     else draw();
   }

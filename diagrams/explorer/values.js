@@ -1,5 +1,5 @@
 // Data, text and messages, with long ones cut short until the reader asks for more.
-import { chip, collapsible, fill, h, paged } from "./dom.js";
+import { chip, collapsible, fill, h, paged, takeFocus } from "./dom.js";
 import { count, formatNumber, isBlank, isScalar, parse, preview } from "./labels.js";
 
 const MAX_TEXT = 1200;
@@ -7,7 +7,7 @@ const PICTURE = /^data:image\/(png|jpeg|gif|webp);base64,/;
 
 export function prose(text, tag = ".prose") {
   if (text.length <= MAX_TEXT) return h(tag, null, text);
-  const all = h("button.more", { onclick: () => fill(block, text) }, `Show all ${formatNumber(text.length)} characters`);
+  const all = h("button.more", { onclick: () => takeFocus(fill(block, text)) }, `Show all ${formatNumber(text.length)} characters`);
   const block = h(tag, null, `${text.slice(0, MAX_TEXT)}…`, all);
   return block;
 }
@@ -50,17 +50,17 @@ function treeOfText(text) {
   }
 }
 
-export function message({ role, content, images = [], documents = [], tool_calls: calls = [], is_error: failed }) {
+export function message({ role, content, images = [], documents = [], tool_calls: calls = [], call_id: answers, is_error: failed }) {
   // A picture at an address is not fetched, since that would tell its host who is reading.
   const picture = ({ url }) => (PICTURE.test(url) ? h("img", { src: url, alt: "A picture in the message" }) : prose(url, "pre"));
   return h(
     ".message",
     { tone: failed ? "failed" : { user: "working", assistant: "model", tool: "tool" }[role] ?? "plain" },
-    h(".role", null, failed ? `${role} error` : role),
+    h(".role", null, failed ? `${role} error` : role, answers && h("code.call-id", null, answers)),
     content && prose(content, role === "tool" ? "code.prose" : ".prose"),
     images.map(picture),
     documents.map(file),
-    calls.map((call) => h(".tool-call", null, chip(call.name, "tool"), treeOfText(call.arguments))),
+    calls.map((call) => h(".tool-call", null, chip(call.name, "tool"), h("code.call-id", null, call.id), treeOfText(call.arguments))),
   );
 }
 

@@ -31,17 +31,26 @@ export function mount(host, act) {
       viewer.version += 1;
       viewer.go(isAtEnd ? Infinity : at);
     },
-    open(other) {
+    /** Turn to a run, at the record with the index `to`, or else where the reader left it. */
+    open(other, to) {
       if (typeof other === "string") other = journal.runs.get(other);
       if (!other) return;
       lastViewed.set(run, at === run.last.at ? Infinity : at);
       run = other;
-      viewer.go(lastViewed.get(run) ?? Infinity);
+      viewer.go(to ?? lastViewed.get(run) ?? Infinity);
       root.focus({ preventScroll: true });
+      if (to != null) viewer.revealDetail();
     },
     go(to) {
       at = Math.min(Math.max(to, 0), run.last.at);
+      const focused = shadow.activeElement;
       for (const pane of panes) pane.show(run, run.records[at]);
+      if (focused && !shadow.activeElement) (focused.isConnected ? focused : root).focus({ preventScroll: true });
+    },
+    /** On a narrow screen the record's details are below the list, and out of view. */
+    revealDetail() {
+      const below = detail.element.getBoundingClientRect().top - main.getBoundingClientRect().top;
+      if (main.scrollHeight > main.clientHeight) main.scrollBy(0, Math.max(0, below - main.clientHeight / 2));
     },
     /** Go to the next or previous listed record. */
     step(by, wanted = FILTERS.All) {
@@ -59,7 +68,7 @@ export function mount(host, act) {
     },
     showError(text) {
       notice.hidden = !text;
-      fill(notice, h("span", null, text), iconButton("no", "Dismiss", () => viewer.showError("")));
+      fill(notice, h("span", null, text), iconButton("no", "Dismiss", () => (viewer.showError(""), viewer.focus())));
     },
     setTheme(theme) {
       root.style.colorScheme = theme || "light dark";
@@ -82,13 +91,18 @@ export function mount(host, act) {
     ArrowLeft: stepper(-1), ArrowUp: stepper(-1), ArrowRight: stepper(1), ArrowDown: stepper(1),
     Home: () => viewer.go(0),
     End: () => viewer.go(Infinity),
-    e: () => viewer.step(1, FILTERS.Errors) || viewer.go((run.records.find(FILTERS.Errors) ?? { at }).at),
+    e: () => viewer.step(1, FILTERS.Errors) || firstError(),
     E: () => viewer.step(-1, FILTERS.Errors),
     u: () => viewer.open(run.parentRun),
     Enter: () => viewer.open(run.childrenAt(run.records[at])[0]),
     " ": viewer.play,
     "/": () => list.search.focus(),
   }));
+
+  function firstError() {
+    const found = run.records.find(FILTERS.Errors) ?? run.withDescendants().flatMap((member) => member.failures)[0];
+    if (found) viewer.open(found.run, found.at);
+  }
 
   function onkeydown(event) {
     const { key, target } = event;
@@ -97,16 +111,16 @@ export function mount(host, act) {
     event.preventDefault();
     event.stopPropagation();
     KEYS.get(key)(event);
-    if (!target.isConnected || target.hidden) root.focus({ preventScroll: true });
   }
 
   const panes = [bannerPane, diagramPane, listPane, detailPane, timelinePane].map((make) => make(viewer));
   const [banner, diagram, list, detail, timeline] = panes;
   const notice = h(".notice", { role: "alert", tone: "failed", hidden: "" });
-  const root = h(".explorer", { tabindex: 0, onkeydown }, banner.element, notice,
-    h("main", null, diagram.element, list.element, detail.element), timeline.element);
+  const main = h("main", null, diagram.element, list.element, detail.element);
+  const root = h(".explorer", { tabindex: 0, onkeydown }, banner.element, notice, main, timeline.element);
   // A shadow root keeps the page's styles out and these in. page.py defines `STYLE` when it bundles the modules.
-  host.attachShadow({ mode: "open" }).append(h("style", null, STYLE), root);
+  const shadow = host.attachShadow({ mode: "open" });
+  shadow.append(h("style", null, STYLE), root);
   const sizes = new ResizeObserver(() => {
     for (const pane of panes) pane.resize?.();
     if (run) viewer.go(at);

@@ -191,6 +191,8 @@ class Recorder:
             detail |= marks
         if match.refused:
             detail["refused"] = match.refused
+            if match.spent is not None:
+                detail["spent"] = match.spent
         if deferred_seq is not None:
             detail["held"] = deferred_seq
         if resets_steps:

@@ -19,7 +19,7 @@ from stateward.engine.core.table import Edge, Node, Table
 class Match:
     """The throwaway model that `transitions` is given for one decision. Afterwards it holds the result."""
 
-    __slots__ = ("edge", "event", "refused", "run_state", "state")
+    __slots__ = ("edge", "event", "refused", "run_state", "spent", "state")
 
     edge: Edge
 
@@ -29,6 +29,8 @@ class Match:
         self.event = event
         self.refused: list[str] = []
         """The labels of the earlier rows whose guard or bound did not pass."""
+        self.spent: list[str] | None = None
+        """If any of those has both a guard and a bound: the ones that their bound refused."""
 
 
 class GuardRaised(Exception):
@@ -126,16 +128,17 @@ class _Condition(transitions.core.Condition):
             return False
         if self._history and self._history_target(self._history, run_state) is not edge.target:
             return False
+        is_spent = row.bound and run_state.taken(edge) >= row.bound
         try:
-            passed = (not row.bound or run_state.taken(edge) < row.bound) and (
-                not row.guard or row.guard(run_state.log, event)
-            )
+            passed = not is_spent and (not row.guard or row.guard(run_state.log, event))
         except Exception as error:
             if not (isinstance(event, Failed) and event.source == "guard"):
                 raise GuardRaised(row.guard_name or "") from error
             passed = False  # the event is already a guard's failure, so let a later row take it
         if not passed:
             match.refused.append(edge.label)
+            if row.bound and row.guard:
+                match.spent = (match.spent or []) + ([edge.label] if is_spent else [])
             return False
         match.edge = edge
         return True

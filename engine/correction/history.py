@@ -1,6 +1,7 @@
 """A dependency's calls over the last week, in a bounded size: older calls are merged into wider buckets."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -32,25 +33,31 @@ class Bucket(Stored):
     """The totals of the calls in a short period. `time` is that of the latest, and `bins` counts their latencies."""
 
     time: float
+    span: float = 0
+    """The seconds from its first call to its latest."""
     calls: int = 0
     failures: int = 0
     seconds: float = 0
     bins: dict[int, int] = Field(default_factory=dict)
 
     def merge(self, later: "Bucket") -> None:
-        self.time = later.time
+        self.time, self.span = later.time, round(max(later.time - self.time + self.span, later.span), 1)
         self.calls += later.calls
         self.failures += later.failures
         self.seconds = round(self.seconds + later.seconds, 6)
         for step, count in later.bins.items():
             self.bins[step] = self.bins.get(step, 0) + count
 
+    def spread(self, count: int) -> list[float]:
+        """Evenly spaced times within its span."""
+        return [self.time - self.span * number / max(1, count - 1) for number in range(count)]
+
 
 class Window:
     """The buckets of a span of time, summed."""
 
-    def __init__(self, buckets: list[Bucket]) -> None:
-        self.buckets = buckets
+    def __init__(self, buckets: list[Bucket], failed: list[float]) -> None:
+        self.buckets, self._failed = buckets, failed
         self.failures = sum(bucket.failures for bucket in buckets)
         self.calls = max(sum(bucket.calls for bucket in buckets), self.failures)
         self.rate = self.failures / self.calls if self.calls else 0.0
@@ -76,11 +83,19 @@ class Window:
         return None
 
     def samples(self) -> Iterator[Sample]:
-        """One for each call, at its bucket's time and with its bucket's mean latency."""
+        """One for each call, spread evenly over its bucket's span and with its bucket's mean latency.
+
+        A failure is at its own time, if that is still kept.
+        """
+        after = -math.inf
         for bucket in self.buckets:
             mean = bucket.seconds / bucket.calls if bucket.calls else None
-            for number in range(max(bucket.calls, bucket.failures)):
-                yield Sample(bucket.time, number >= bucket.failures, mean)
+            failed = self._failed[bisect_right(self._failed, after) : bisect_right(self._failed, bucket.time)]
+            after = bucket.time
+            if len(failed) != bucket.failures:
+                failed = bucket.spread(bucket.failures)
+            yield from (Sample(time, False, mean) for time in failed)
+            yield from (Sample(time, True, mean) for time in bucket.spread(bucket.calls - bucket.failures))
 
 
 class History(Stored):
@@ -110,7 +125,7 @@ class History(Stored):
         self.buckets = list(merged.values())
 
     def since(self, time: float) -> Window:
-        return Window([bucket for bucket in self.buckets if bucket.time >= time])
+        return Window([bucket for bucket in self.buckets if bucket.time >= time], self.failed)
 
     def failures_since(self, time: float, closed: float) -> int:
         """Failures from before the breaker last `closed` do not count against the service."""

@@ -1,6 +1,19 @@
 """Runs worth exploring."""
 
-from stateward.engine import Agent, Failure, Limits, Machine, Retry, UserQueryReceived, hook, state, tool
+from stateward.engine import (
+    Agent,
+    Failure,
+    Final,
+    Limits,
+    Machine,
+    Retry,
+    State,
+    UserQueryReceived,
+    hook,
+    recover,
+    state,
+    tool,
+)
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from tests.support.kit import Go, done
@@ -54,3 +67,22 @@ def long_count(records):
     again = count.on(Go).when(lambda log, go: go.n < records - 1, "more").to(count)
     machine = Machine("counter", again, count.on(Go).to(done), initial=count)
     return Agent(machine, limits=Limits(steps=records)).run(Go())
+
+
+def long_chain(links, breaks_at=None):
+    """A run of a machine with two states to a link, and three more. One link fails once, and is retried."""
+
+    def link(number):
+        @state(name=f"stage_{number}", repeatable=True)
+        async def stage(run, go: Go) -> Go:
+            if number == breaks_at and run.attempt == 1:
+                raise Failure("transient", "the disk is busy")
+            return Go()
+
+        return stage
+
+    stages, ask = [link(number) for number in range(links)], State("ask")
+    rows = [one.on(Go).to(other) for one, other in zip(stages, [*stages[1:], done], strict=True)]
+    rows += [recover(stage, retry=Retry(wait=0.001), escalate=ask) for stage in stages]
+    rows.append(ask.on(Go).to(Final("abandoned", status="failed")))
+    return Agent(Machine("chain", rows, initial=stages[0])).run(Go())

@@ -5,8 +5,6 @@ from pydantic import create_model
 
 from stateward.engine import (
     Agent,
-    Approve,
-    Archive,
     Document,
     Final,
     Image,
@@ -18,27 +16,10 @@ from stateward.engine import (
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from stateward.machines.practice import Service
-from tests.diagrams.browser import browser_page
 from tests.support.explored import QUERY, long_count, long_talk, support
 from tests.support.kit import Answer, Note, Ok, single
 
 browser = pytest.mark.browser
-
-
-@pytest.fixture(scope="module")
-def refunded(tmp_path_factory):
-    """Opened from its store, with no machine."""
-    store = tmp_path_factory.mktemp("store") / "runs.db"
-    with support(store=store) as agent:
-        waiting = agent.run(QUERY, id="ticket")
-        agent.send("ticket", Approve(call=waiting.pending[0].id), actor="ana")
-    return Archive(store).get("ticket")
-
-
-@pytest.fixture(scope="module")
-def tab():
-    with browser_page() as page:
-        yield page
 
 
 @pytest.fixture
@@ -46,29 +27,6 @@ def site():
     with Service({}) as site:
         yield site
     assert site.requests == []
-
-
-@pytest.fixture
-def explore(tab, tmp_path):
-    """Opens an outcome's page, and fails the test if that raises, breaks its policy or asks for anything."""
-    troubles = []
-    listeners = {
-        "pageerror": lambda error: troubles.append(error),
-        "console": lambda message: troubles.append(message.text),
-        "request": lambda request: request.url.startswith(("file:", "data:")) or troubles.append(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-
-    def open(outcome, **options):
-        (tmp_path / "run.html").write_text(outcome.to_html(**options), encoding="utf-8")
-        tab.goto((tmp_path / "run.html").as_uri())
-        return tab
-
-    yield open
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert troubles == []
 
 
 def press(page, *keys):
@@ -133,7 +91,9 @@ def test_every_prompt_is_shown_as_it_was_sent(explore, refunded):
     assert len(refunded.prompts) == 4
     press(page, "Home")
     for seq, request in refunded.prompts.items():
-        assert press(page, *["ArrowRight"] * (seq - press(page))) == seq
+        while press(page) < seq:
+            press(page, "ArrowRight")
+        assert press(page) == seq
         shown = page.locator("section:has(> h3:has-text('Prompt')) .message > .prose").all_text_contents()
         assert shown == [message.content for message in request.messages if message.content]
     assert "10 tokens in 5 tokens out" in detail(page) and "I was told: Refunded 249." in detail(page)

@@ -1,3 +1,4 @@
+import itertools
 import random
 
 from stateward.engine.correction.history import WEEK, History, Sample
@@ -15,3 +16,12 @@ def test_a_weeks_history_stays_small_and_loses_no_count():
     window = history.since(end - 3600)
     assert (window.calls, window.failures) == (len(last_hour), sum(not s.ok for s in last_hour))
     assert sum(not sample.ok for sample in window.samples()) == window.failures
+
+
+def test_old_calls_are_plotted_over_their_whole_period_and_failures_at_their_times():
+    history = History()
+    history.add(Sample(n * 10.0, not 100 <= n < 110, 0.1) for n in range(1_080))
+    samples = sorted(history.since(0).samples())
+    assert len(samples) == 1_080
+    assert max(later.time - sample.time for sample, later in itertools.pairwise(samples)) < 15
+    assert [sample.time for sample in samples if not sample.ok] == [n * 10.0 for n in range(100, 110)]
