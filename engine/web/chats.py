@@ -5,7 +5,7 @@ import contextvars
 import functools
 import json
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any, TypeVar
+from typing import Literal, TypeVar
 
 from stateward.engine.core.approvers import Approver
 from stateward.engine.core.arguments import check_id
@@ -20,6 +20,7 @@ from stateward.engine.journal.store import Head, Store
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.updates import Update
 from stateward.engine.web.access import Identity
 from stateward.engine.web.errors import Refused
 from stateward.engine.web.limits import WebLimits
@@ -50,19 +51,23 @@ class Chats:
             raise _no_chat()
         return Outcome(self._store, head, self.agent._machines)
 
-    async def say(self, who: Identity, id: str, said: str | Event, *, key: str) -> int:
+    async def say(
+        self, who: Identity, id: str, said: str | Event, *, key: str, only_to_start: bool = False
+    ) -> None:
         """Send a query or another event, starting the chat if need be. Returns once it is durable.
 
-        A `key` that the chat has seen sends nothing. Either way, the result is the `after` from which to stream.
+        A `key` that the chat has seen sends nothing. With `only_to_start`, any other is refused by a chat that exists.
         """
         event = UserQueryReceived(content=said) if isinstance(said, str) else said
         if isinstance(event, Answer):
             raise Refused(400, "an answer must name the wait that it is for.")
         self._check_size(event)
-        key = f"said:{_checked_id(key, 'message')}"  # so that it cannot be the key of an answer
+        key = journalled_key(key)
         is_new = await self._find(who, id) is None
         if is_new:
             await self._claim(who, id)
+        elif only_to_start and not await self._last(id, lambda r: r.key == key):
+            raise Refused(409, "that run has begun already. Send the request with a new id.")
         with _refusing(who, "this chat does not take that now."):
             await self.agent.asend(
                 id, event, key=key, actor=who.actor, metadata=who.metadata, start=is_new, wait=False
@@ -79,13 +84,11 @@ class Chats:
             raise Refused(
                 409, "this chat has a different message with that id. Give each message an id of its own."
             )
-        return taken.seq - 1
 
-    async def answer(self, who: Identity, id: str, answer: Answer, *, at: int) -> int:
+    async def answer(self, who: Identity, id: str, answer: Answer, *, at: int) -> None:
         """Answer the wait that began at record `at` of the run `answer.call`, and carry the chat on in the background.
 
-        A wait takes one answer: the same again sends nothing, and a different one is refused. The result is the
-        `after` from which to stream.
+        A wait takes one answer: the same again sends nothing, and a different one is refused.
         """
         self._check_size(answer)
         await self.get(who, id)
@@ -104,17 +107,20 @@ class Chats:
             raise Refused(409, "that has been answered already, and differently.")
         if isinstance(answer, Approve) and answer.arguments not in (None, await self._approved(taken, at)):
             raise Refused(409, "that has been approved already, with other arguments.")
-        if call == id:
-            return taken.seq - 1
-        before = await self._last(id, lambda r: r.time < taken.time)
-        return before.seq if before else 0
 
     @contextlib.asynccontextmanager
-    async def stream(self, who: Identity, id: str, **options: Any) -> AsyncIterator[AsyncIterator[Any]]:
+    async def stream(
+        self,
+        who: Identity,
+        id: str,
+        *,
+        after: str | None = None,
+        until: Literal["ended", "rest", "now"] = "ended",
+    ) -> AsyncIterator[AsyncIterator[Update]]:
         """The chat's updates, as `Archive.stream` gives them. It refuses on entry, and carries on a crashed chat."""
         chat = await self.get(who, id)
         await self._resume_if_crashed(chat._head)
-        async with contextlib.aclosing(self.agent.stream(id, **options)) as updates:
+        async with contextlib.aclosing(self.agent.stream(id, after=after, until=until)) as updates:
             yield updates
 
     async def may_answer(self, who: Identity, call: str) -> bool:
@@ -241,6 +247,11 @@ class Chats:
 
         if head.status == "running" and head.phase != "held" and not head.is_remote:
             await agent._portal.enter(start)
+
+
+def journalled_key(key: str) -> str:
+    """A message's key as the chat's records and updates have it. So it is never the key of an answer."""
+    return f"said:{_checked_id(key, 'message')}"
 
 
 def _checked_id(id: object, of: str) -> str:

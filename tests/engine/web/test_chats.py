@@ -45,13 +45,15 @@ def queries(agent, id):
     return [(r.actor, r.data["content"]) for r in agent.get(id).records if r.type == "UserQueryReceived"]
 
 
-async def test_a_message_sent_twice_counts_once_and_gives_the_same_place(chats, tmp_path):
+async def test_a_message_sent_twice_counts_once_even_after_a_restart(chats, tmp_path):
     await waits(chats, "one")
-    first = await chats.say(ana, "chat", "two", key="k")
+    await chats.say(ana, "chat", "two", key="k")
     await waits(chats)
     async with desk(tmp_path) as restarted:
         again = Chats(restarted, WebLimits())
-        assert await again.say(ana, "chat", "two", key="k") == first > 0
+        await again.say(ana, "chat", "two", key="k", only_to_start=True)
+        with refused(409):
+            await again.say(ana, "chat", "three", key="other", only_to_start=True)
         with refused(409):
             await again.say(ana, "chat", "three", key="k")
     assert queries(chats.agent, "chat") == [("ana", "one"), ("ana", "two")]
