@@ -9,10 +9,11 @@ from typing import Literal, TypeVar
 
 from stateward.engine.core.approvers import Approver
 from stateward.engine.core.arguments import check_id
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import encode
-from stateward.engine.core.errors import EventRefused, NotStorable
+from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
 from stateward.engine.core.events import Event
-from stateward.engine.core.records import TAKEN, Record
+from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQueryReceived
 from stateward.engine.journal import calls
 from stateward.engine.journal.status import current_head
@@ -68,7 +69,7 @@ class Chats:
             await self._claim(who, id)
         elif only_to_start and not await self._last(id, lambda r: r.key == key):
             raise Refused(409, "that run has begun already. Send the request with a new id.")
-        with _refusing(who, "this chat does not take that now."):
+        with _refusing(who):
             await self.agent.asend(
                 id, event, key=key, actor=who.actor, metadata=who.metadata, start=is_new, wait=False
             )
@@ -92,21 +93,16 @@ class Chats:
         """
         self._check_size(answer)
         await self.get(who, id)
-        call, key = answer.call or id, f"answer:{at}"
+        call = answer.call or id
         if not await self._read(lambda: _is_in_chat(self._store, call, id)):
             raise _not_waiting()
-        if not await self._read(lambda: self._store.seen(call, key)):
-            asked = await self._asked(call)
-            if asked is not None and asked.seq == at:
-                await self._send_answer(who, asked, answer, key)
-        # Two answers may have come at once, and the run took the first with this key.
-        taken = await self._last(call, lambda r: r.key == key)
-        if taken is None:
-            raise _not_waiting()
-        if taken.type != answer.__tag__ or taken.data.get("answer") != getattr(answer, "answer", None):
-            raise Refused(409, "that has been answered already, and differently.")
-        if isinstance(answer, Approve) and answer.arguments not in (None, await self._approved(taken, at)):
-            raise Refused(409, "that has been approved already, with other arguments.")
+        # The run takes it only if it has not moved since it was read, so it cannot land on the approval's next step.
+        while True:
+            asked, taken, seen = await calls.write(self._store, lambda: _wait_at(self._store, call, at))
+            if taken is not None:
+                return _require_same(answer, asked, taken)
+            if await self._send_answer(who, asked, answer, seen):
+                return
 
     @contextlib.asynccontextmanager
     async def stream(
@@ -125,7 +121,7 @@ class Chats:
 
     async def may_answer(self, who: Identity, call: str) -> bool:
         """Whether what this run of one of their chats now waits for is theirs to answer."""
-        asked = await self._asked(call)
+        asked = await self._last(call, lambda record: record.target is not None)
         return asked is not None and await self._may_answer(who, asked)
 
     @property
@@ -174,13 +170,6 @@ class Chats:
         elif holder != mine:
             raise _no_chat()
 
-    async def _asked(self, call: str) -> Record | None:
-        """The record by which a run came to wait, if it waits."""
-        head = await self._read(lambda: self._store.head(call))
-        if head is None or head.status not in ("waiting", "running"):
-            return None
-        return await self._last(call, lambda r: r.kind in TAKEN and bool(r.target))
-
     async def _may_answer(self, who: Identity, asked: Record) -> bool:
         """A user answers questions, and approves only where an `Approver` picks them out. "Anybody" means operators."""
         step = asked.data.get("approver") if asked.type == "ApprovalRequested" else None
@@ -194,7 +183,8 @@ class Chats:
         event = definitions.decode(asked, definitions.machine_of(run._head))
         return bool(event.may_answer(who.actor, who.metadata))  # type: ignore[attr-defined]
 
-    async def _send_answer(self, who: Identity, asked: Record, answer: Answer, key: str) -> None:
+    async def _send_answer(self, who: Identity, asked: Record, answer: Answer, seen: int) -> bool:
+        """False if the run has more than `seen` records by now."""
         if not await self._may_answer(who, asked):
             raise Refused(403, "that waits for somebody else to answer it.")
         if isinstance(answer, Approve):
@@ -207,19 +197,17 @@ class Chats:
             if answer.arguments == shown or answer.arguments is None:
                 # `at` says which arguments they saw. In Python 1 == True, so theirs are not passed on.
                 answer = Approve(call=answer.call, arguments=shown if asked.data.get("edited") else None)
-        misfit = "that answer does not fit the question. Send one that fits its schema."
-        with _refusing(who, misfit if isinstance(answer, Respond) else "that takes no such answer now."):
-            # To the waiting run itself, so that no other run of the chat can take it.
-            await self.agent.asend(
-                asked.run, answer, key=key, actor=who.actor, metadata=who.metadata, wait=False
+        with _refusing(who):
+            (sent,) = await self.agent.aapply(
+                {asked.run: seen}, answer, actor=who.actor, metadata=who.metadata, wait=False
             )
-
-    async def _approved(self, approval: Record, at: int) -> object:
-        """The arguments that a recorded `Approve` let through."""
-        if approval.data["arguments"] is not None:
-            return approval.data["arguments"]
-        (asked,) = await self._read(lambda: self._store.records(approval.run, at - 1, at))
-        return asked.data.get("arguments")
+        if sent.result == "error":
+            raise StoreError(sent.message)
+        if sent.result == "refused":
+            misfit = "that answer does not fit the question. Send one that fits its schema."
+            for_users = misfit if isinstance(answer, Respond) else "that takes no such answer now."
+            raise Refused(409, sent.message if who.operator else for_users)
+        return sent.result == "done"
 
     def _check_size(self, event: Event) -> None:
         size = len(event.content if isinstance(event, UserQueryReceived) else event.model_dump_json())
@@ -250,7 +238,7 @@ class Chats:
 
 
 def journalled_key(key: str) -> str:
-    """A message's key as the chat's records and updates have it. So it is never the key of an answer."""
+    """A message's key as the chat's records and updates have it. So it is never one that the program uses."""
     return f"said:{_checked_id(key, 'message')}"
 
 
@@ -271,12 +259,12 @@ def _not_waiting() -> Refused:
 
 
 @contextlib.contextmanager
-def _refusing(who: Identity, for_users: str) -> Iterator[None]:
+def _refusing(who: Identity) -> Iterator[None]:
     """The engine's reasons name states, guards and approvers, so only an operator is given them."""
     try:
         yield
     except EventRefused as error:
-        raise Refused(409, str(error) if who.operator else for_users) from None
+        raise Refused(409, str(error) if who.operator else "this chat does not take that now.") from None
     except NotStorable as error:
         logger.warning("a request could not be stored: %s", error)
         raise Refused(
@@ -293,3 +281,31 @@ def _is_in_chat(store: Store, run: str, chat: str) -> bool:
     while head is not None and head.parent is not None:
         head = store.head(head.parent)
     return head is not None and head.id == chat
+
+
+def _wait_at(store: Store, run: str, at: int) -> tuple[Record, Record | None, int]:
+    """The record that began a wait, the answer that it has had if any, and how many records the run has."""
+    head = store.head(run)
+    if head is None or not 0 < at <= head.seq:
+        raise _not_waiting()
+    records = store.read(run, at - 1, head.seq)
+    asked = next(records, None)
+    if asked is None or asked.target is None:
+        raise _not_waiting()
+    for record in records:
+        if record.kind in ("move", "stay") and any(
+            holds(record, kind) for kind in (Approve, Reject, Respond)
+        ):
+            return asked, record, head.seq
+        if record.target is not None or record.kind == "end":
+            raise _not_waiting()
+    return asked, None, head.seq
+
+
+def _require_same(answer: Answer, asked: Record, taken: Record) -> None:
+    if not holds(taken, type(answer)) or taken.data.get("answer") != getattr(answer, "answer", None):
+        raise Refused(409, "that has been answered already, and differently.")
+    edit = taken.data.get("arguments")
+    approved = asked.data.get("arguments") if edit is None else edit
+    if isinstance(answer, Approve) and answer.arguments not in (None, approved):
+        raise Refused(409, "that has been approved already, with other arguments.")

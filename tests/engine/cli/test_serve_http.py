@@ -33,7 +33,9 @@ def calling(http, message):
     """An MCP call, once it has reported progress."""
     params = {"name": "assistant", "arguments": {"message": message}, "_meta": {"progressToken": 1}}
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
-    request = http.build_request("POST", "/mcp", json=body, headers={"accept": "application/json, text/event-stream"})
+    request = http.build_request(
+        "POST", "/mcp", json=body, headers={"accept": "application/json, text/event-stream"}
+    )
     lines = http.send(request, stream=True).iter_lines()
     next(line for line in lines if "progress" in line)
     return lines
@@ -48,7 +50,9 @@ def result_in(lines):
 @pytest.mark.parametrize("loop", ["trio", "asyncio"])
 def test_on_sigterm_an_open_stream_gets_the_rest_of_its_answer(target, loop, monkeypatch):
     monkeypatch.setenv("STATEWARD_TOKEN", "s3cret")
-    with started("serve", f"mine:on_{loop}", "--http", "0", "-q", "--actor", "sam", "--metadata", '{"a": 1}') as server:
+    with started(
+        "serve", f"mine:on_{loop}", "--http", "0", "-q", "--actor", "sam", "--metadata", '{"a": 1}'
+    ) as server:
         url = address(server)
         with client(url, "s3cret") as http:
             assert "s3cret" not in url and client(url).post("/mcp", json={}).status_code == 401
@@ -59,7 +63,9 @@ def test_on_sigterm_an_open_stream_gets_the_rest_of_its_answer(target, loop, mon
             assert result_in(lines) == "You said slow down"
         assert (server.wait(30), server.stderr.read()) == (0, "Stopped.\n")
     with Archive("runs.db") as archive:
-        assert [(run.records[0].actor, run.records[0].metadata) for run in archive.runs()] == [("sam", {"a": 1})]
+        assert [(run.records[0].actor, run.records[0].metadata) for run in archive.runs()] == [
+            ("sam", {"a": 1})
+        ]
 
 
 @pytest.mark.slow
@@ -96,7 +102,11 @@ def test_a_taken_port_is_reported_before_a_store_is_made(target):
 
 @pytest.mark.parametrize(
     ("words", "said"),
-    [([], "name the TARGET"), (["--http", "0"], "there is no store"), (["x", "--actor", "sam"], "need --http")],
+    [
+        ([], "name the TARGET"),
+        (["--http", "0"], "there is no store"),
+        (["x", "--actor", "sam"], "need --http"),
+    ],
 )
 def test_what_is_missing_is_named(words, said):
     result = stateward("serve", *words)

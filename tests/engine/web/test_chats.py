@@ -4,8 +4,8 @@ import json
 import anyio
 import pytest
 
-from stateward.engine import Agent, Approve, Reject, Respond, UserQueryReceived
-from stateward.engine.testing import ScriptedModel
+from stateward.engine import Agent, Approve, Approver, Reject, Respond, UserQueryReceived, tool
+from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.engine.web import WebLimits
 from stateward.engine.web.chats import Chats
 from stateward.engine.web.errors import Refused
@@ -112,6 +112,33 @@ async def test_a_user_cannot_approve_for_the_supervisor_even_by_repeating_their_
     assert paid(tmp_path) == []
     await chats.answer(sam, "chat", Approve(call=call), at=second)
     assert await waits(chats) == [] and paid(tmp_path) == [900]
+
+
+async def test_an_approval_that_is_overtaken_does_not_land_on_the_next_step():
+    @tool(approval=[Approver(name="desk", actors=["ana", "olga"]), Approver(name="supervisor")])
+    def pay() -> str:
+        return "Paid."
+
+    async with Agent(assistant(ScriptedModel(tool_call(pay), "Done."), tools=[pay])) as agent:
+        chats, apply = Chats(agent, WebLimits()), agent.aapply
+        [(call, at)] = await waits(chats, "Pay")
+
+        async def after_olga(*arguments, **options):
+            await agent.asend(call, Approve(call=call), actor="olga")
+            return await apply(*arguments, **options)
+
+        agent.aapply = after_olga
+        await chats.answer(ana, "chat", Approve(call=call), at=at)
+        [still] = (await agent.aresume("chat")).pending
+        assert still.event.approver.name == "supervisor"
+
+
+@pytest.mark.parametrize("at", [0, 10**30])
+async def test_an_answer_to_no_wait_is_refused(chats, tmp_path, at):
+    [(call, _)] = await waits(chats, "refund 40")
+    with refused(409):
+        await chats.answer(ana, "chat", Approve(call=call), at=at)
+    assert paid(tmp_path) == []
 
 
 async def test_a_user_cannot_edit_their_own_small_refund_into_a_large_one(chats, tmp_path):
