@@ -16,6 +16,7 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQueryReceived
 from stateward.engine.journal import calls
+from stateward.engine.journal.starters import Starter
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Store
 from stateward.engine.loop.loops import logger
@@ -153,7 +154,7 @@ class Chats:
             return None
         first = await self._read(lambda: self._store.records(id, 0, 1))
         is_a_chat = head.parent is None and head.root == self.agent.machine.name
-        if not (is_a_chat and first and (who.operator or first[0].actor == who.actor)):
+        if not (is_a_chat and first and (who.operator or Starter.of(first[0]).actor == who.actor)):
             raise _no_chat()
         return head
 

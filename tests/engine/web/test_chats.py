@@ -82,6 +82,13 @@ async def test_anothers_chat_another_machines_run_and_a_missing_one_look_the_sam
     assert await waits(chats) == [(call, at)] and (await chats.get(olga, "chat")).id == "chat"
 
 
+async def test_an_operators_fork_of_a_chat_is_not_its_users(chats):
+    await waits(chats, "hello")
+    await chats.agent.afork("chat", new_id="trial", actor="olga")
+    with refused(404):
+        await chats.get(ana, "trial")
+
+
 @pytest.mark.parametrize("id", ["chat/5.0", "", "x" * 201, "a\0b", "a\nb", "\ud800", 7, None])
 async def test_an_id_that_could_name_a_child_or_not_be_stored_is_refused(chats, id):
     with refused(400):
