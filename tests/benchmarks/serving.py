@@ -19,7 +19,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse
 from starlette.routing import Mount, Route
 
-from stateward.engine import Agent, Breaker, Chunk, Failure, Message, Reply, Retry
+from stateward.engine import Agent, Chunk, Failure, Message, Reply, Retry
+from stateward.engine.correction import Breaker
 from stateward.engine.web import Identity, web_app
 from stateward.machines import assistant
 from tests.benchmarks import progress, scaled
