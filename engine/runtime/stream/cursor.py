@@ -8,6 +8,9 @@ import zlib
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+MAX_LENGTH = 200_000
+"""Characters, which is enough for some 10,000 children at once."""
+
 _N = r"\d{1,15}"
 _PLACE = rf"{_N}-{_N}-{_N}"
 _STEP = rf"{_N}\.{_N}"
@@ -46,7 +49,7 @@ class Cursor:
 
     @classmethod
     def parse(cls, text: object) -> "Cursor":
-        found = _CURSOR.fullmatch(text) if isinstance(text, str) else None
+        found = _CURSOR.fullmatch(text) if isinstance(text, str) and len(text) <= MAX_LENGTH else None
         if found is None:
             raise ValueError(
                 f'after={text!r:.80} is not a cursor. Give an update\'s `cursor`, "turn" or None.'

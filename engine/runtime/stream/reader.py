@@ -7,7 +7,7 @@ silence. Text is not counted but compared: the reader is given what it lacks of 
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from stateward.engine import updates as u
@@ -18,7 +18,7 @@ from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.runtime.stream.cursor import Cursor, Place
 from stateward.engine.runtime.stream.narrator import Narrator, Part, WholeText, begins_turn
 from stateward.engine.runtime.stream.outline import Outline
-from stateward.engine.runtime.stream.tags import holds
+from stateward.engine.runtime.stream.tags import holds, is_query
 from stateward.engine.runtime.watcher import Draft, Follower
 
 PAGE = 100
@@ -60,8 +60,8 @@ class _Run:
 
     def family(self) -> Iterator["_Run"]:
         yield self
-        for child in self.children.values():
-            yield from child.family()
+        for step in sorted(self.children, key=lambda step: [*map(int, step.split("."))]):
+            yield from self.children[step].family()
 
     @property
     def is_read(self) -> bool:
@@ -190,6 +190,9 @@ class Reader:
         ends = {step: await self._last_record(run, step) for step in narrator.children if leaves}
         for step in ended:
             self._forget(run, step)
+        if "held" in record.detail and is_query(record):  # only the record that deferred it has its key
+            (deferred,) = await self._records(record.run, record.detail["held"] - 1, record.detail["held"])
+            record = replace(record, key=deferred.key)
         told = run.tell(record, outline, ends)
         for step, part in narrator.children.items() if record.type == "ChildrenStarted" else ():
             self._add_child(run, step, part)

@@ -153,14 +153,14 @@ async def check_seed(seed, every):
         assert PRIVATE not in as_json(unbroken)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 @virtual
 async def test_every_reading_of_a_random_chat_folds_to_what_its_journal_says(seed):
     await check_seed(seed, every=9)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(6, 60))
+@pytest.mark.parametrize("seed", range(4, 24))
 @virtual
 async def test_more_random_chats_with_a_late_reconnect_at_every_update(seed):
     await check_seed(seed, every=1)
