@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Literal
 
 from stateward.engine.console import requests
 from stateward.engine.console.events import parse
@@ -51,19 +52,17 @@ def choices(agent: AgentLike, runs: Sequence[requests.Seen], now: float) -> Json
 
 def apply(agent: AgentLike, asked: requests.Many, who: Operator) -> list[Json]:
     """Each run's result, in their order. Raises `EventRefused` for a bad event, and then sends nothing."""
-    store, event, reason = agent._store, None, ""
-    if asked.action == "send":
-        event = parse(_kinds(agent), asked.event or "", asked.data)
-    elif asked.action == "cancel":
-        reason = parse({"Cancelled": Cancelled}, "Cancelled", asked.data).reason
+    store = agent._store
+    action: Event | Literal["resume", "cancel"]
+    action = parse(_kinds(agent), asked.event or "", asked.data) if asked.action == "send" else asked.action
+    reason = parse({"Cancelled": Cancelled}, "Cancelled", asked.data).reason if action == "cancel" else ""
     results = {run.id: {"id": run.id, "result": "moved", "message": _MOVED} for run in asked.runs}
     seen = {}
     for head in _unmoved(store, asked.runs):
-        if event is not None and _needs_reading(store, head, type(event)):
+        if isinstance(action, Event) and _needs_reading(store, head, type(action)):
             results[head.id]["message"] = _WRITTEN_SINCE
         else:
             seen[head.id] = head.seq
-    action = event or ("cancel" if asked.action == "cancel" else "resume")
     for applied in agent.apply(seen, action, actor=who.actor, metadata=who.metadata, reason=reason):
         results[applied.id] = dataclasses.asdict(applied)
     return list(results.values())

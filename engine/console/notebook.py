@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +20,10 @@ class ConsoleCell:
 
     _archive: ArchiveLike
     _agent: AgentLike | None
-    _who: Operator
     _theme: ThemeName | None
     _height: int
+    _actor: str | None = None
+    _metadata: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         if self._theme is not None:
@@ -44,7 +46,7 @@ class ConsoleCell:
 
         def answer(message: Json) -> None:
             try:
-                reply = console.reply(message.get("request"), self._who)
+                reply = console.reply(message.get("request"), Operator(self._actor, self._metadata))
             except Exception as error:
                 reply = {"error": f"{type(error).__name__}: {error}"}
             widget.send({"ticket": message.get("ticket"), "done": True, "reply": json.dumps(reply)})

@@ -1,7 +1,7 @@
 """`Console`: the one function that the console's page calls, over HTTP or over a widget's channel."""
 
 from pathlib import Path
-from typing import Any, assert_never
+from typing import assert_never, cast
 
 from pydantic import ValidationError
 
@@ -115,8 +115,9 @@ class Console:
         return self._lists.item(head) | {"forms": self._actions.forms(head) if self._actions else {}}
 
     def _changes(self, roots: list[str], had: requests.Cursor | None, actions: Actions | None) -> Changes:
-        runs: dict[str, list[Any]] = {id: list(place) for id, place in had.runs.items()} if had else {}
-        return changes_since(self._store, roots, had and Cursor(runs=runs, graphs=had.graphs), actions)
+        return changes_since(
+            self._store, roots, cast("Cursor | None", had and had.model_dump(mode="json")), actions
+        )
 
     def _act(self, asked: requests.Act, who: Operator) -> str | None:
         self._acting()

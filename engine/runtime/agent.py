@@ -5,7 +5,7 @@ import functools
 import json
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import anyio
 
@@ -34,6 +34,10 @@ from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.portal import Portal
 from stateward.engine.runtime.services import DepsFor, Services
 from stateward.engine.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from stateward.diagrams.themes import ThemeName
+    from stateward.engine.console.notebook import ConsoleCell
 
 E = TypeVar("E", bound=Event)
 Metadata = Mapping[str, Any] | None
@@ -355,6 +359,33 @@ class Agent(Archive):
     def redeliver(self) -> int:
         """`aredeliver`, blocking."""
         return self._portal.block(self.aredeliver, "redeliver")
+
+    def explore(
+        self,
+        *,
+        actor: str | None = None,
+        metadata: Metadata = None,
+        theme: "ThemeName | None" = None,
+        height: int = 640,
+    ) -> "ConsoleCell":
+        """The console, for a notebook cell to show: its runs, the inbox, failures, and a chat to try the machine in.
+
+            agent.explore(actor="sam", metadata={"role": "supervisor"})
+
+        Args:
+            actor: Whose name each action is journalled with.
+            metadata: What goes with each action, such as the role that an `Approver` asks for.
+            theme: "light" or "dark". Without one it follows the notebook's.
+            height: In pixels.
+
+        Raises:
+            ValueError: if there is no such theme, or the height is under 400.
+            NotStorable: if `metadata` is not plain JSON data.
+        """
+        from stateward.engine.console.notebook import ConsoleCell
+
+        by = _sender(actor, None, metadata)
+        return ConsoleCell(self, self, theme, height, by.actor, by.metadata)
 
     def chain(
         self, point: Point, *, state: str | None = None, tool: Tool[..., Any] | None = None

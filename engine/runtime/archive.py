@@ -29,6 +29,8 @@ from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.watcher import StoreWatcher
 
 if TYPE_CHECKING:
+    from stateward.diagrams.themes import ThemeName
+    from stateward.engine.console.notebook import ConsoleCell
     from stateward.engine.updates import Update
 
 
@@ -201,6 +203,23 @@ class Archive:
         from stateward.engine.runtime.stream.chat import stream
 
         return stream(self._store, self._watcher, self._scrub.cached, id, after, until)
+
+    def explore(self, *, theme: "ThemeName | None" = None, height: int = 640) -> "ConsoleCell":
+        """The console of all its runs, for a notebook cell to show. It only reads. An archive shows it too.
+
+        Args:
+            theme: "light" or "dark". Without one it follows the notebook's.
+            height: In pixels.
+
+        Raises:
+            ValueError: if there is no such theme, or the height is under 400.
+        """
+        from stateward.engine.console.notebook import ConsoleCell
+
+        return ConsoleCell(self, None, theme, height)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return Archive.explore(self)._repr_mimebundle_(**options)
 
     def delete(self, id: str) -> None:
         """Remove a run and its children, overwriting their data. It must not be working at the time."""

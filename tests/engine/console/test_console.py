@@ -212,3 +212,10 @@ def test_a_machine_that_is_no_chat_starts_from_a_form_and_only_once():
         for _ in range(2):
             assert "error" not in page("say", id="try", key="k", event="Go", data='{"n": 3}')
         assert (agent.resume("try").status, made) == ("done", [(3, "olga")])
+
+
+def test_a_cell_is_checked_when_it_is_made_and_is_text_outside_a_notebook(agent):
+    with pytest.raises(ValueError, match="400 or more"):
+        agent.explore(height=100)
+    assert "needs a notebook" in repr(agent.explore())
+    assert agent._repr_mimebundle_() == {}
