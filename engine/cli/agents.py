@@ -73,7 +73,7 @@ def open_agent(target: Target, store: str | None, built: App | Agent | None = No
 
     async def on_transition(move: Transition, record: Record) -> None:
         """Save the target of each root run that a feed or a chat starts."""
-        if move.source is None and _saved_target(agent._store, record.run) is None:
+        if move.source is None and saved_target(agent._store, record.run) is None:
             if agent.get(record.run).parent is None:
                 opened.save_target(record.run)
 
@@ -93,7 +93,7 @@ def reopen_agent(
     given = Target(target or "", settings)
     with stores.open_archive(store) as archive:
         run = stores.root_of(archive, archive.get(id))
-        known = _saved_target(archive._store, run.id)
+        known = saved_target(archive._store, run.id)
     if known is None and target is None:
         raise UsageError(
             f"run {id!r} was not started by this command, so the store does not say where its machine "
@@ -138,5 +138,5 @@ def _closing(agent: Agent) -> Iterator[Agent]:
         agent.close()
 
 
-def _saved_target(store: Store, run: str) -> Target | None:
+def saved_target(store: Store, run: str) -> Target | None:
     return next((Target(**json.loads(text)) for text in store.entries(_TARGETS, run).values()), None)

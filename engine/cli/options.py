@@ -99,13 +99,13 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-def metadata(text: str | None) -> dict[str, Any] | None:
+def metadata(text: str | None, option: str = "--metadata") -> dict[str, Any] | None:
     if text is None:
         return None
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(data := json.loads(text), dict):
             return data
-    raise UsageError("""--metadata takes a JSON object, such as '{"role": "supervisor"}'.""")
+    raise UsageError(f"""{option} takes a JSON object, such as '{{"role": "supervisor"}}'.""")
 
 
 def duration(text: str, *, needs_unit: bool = False) -> timedelta:

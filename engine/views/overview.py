@@ -1,7 +1,9 @@
 """Many runs at once: as a heat map, and as data frames."""
 
 import importlib
-from collections.abc import Iterable
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal, Unpack
 
@@ -17,6 +19,9 @@ from stateward.engine.core.vocabulary import (
     ToolCallRequested,
     ToolCallSucceeded,
 )
+from stateward.engine.journal.incidents import family_of
+from stateward.engine.journal.store import Head, Store
+from stateward.engine.journal.tallies import failures_of
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
 
@@ -28,7 +33,8 @@ _HEAD: dict[str, type] = {
     "id": str, "machine": str, "parent": str, "status": str, "state": str, "degraded": bool, "created": datetime,
     "updated": datetime,
 }  # fmt: skip
-_RUNS = _HEAD | {"seconds": float, "steps": int, "failures": int, "model_calls": int} | _TOKENS
+_STARTER: dict[str, type] = {"actor": str, "metadata": str}
+_RUNS = _HEAD | {"seconds": float, "steps": int, "failures": int, "model_calls": int} | _TOKENS | _STARTER
 _WRITTEN: dict[str, type] = {
     "run": str, "seq": int, "time": datetime, "kind": str, "type": str, "source": str, "target": str, "row": str,
     "origin": str, "cause": int, "actor": str,
@@ -66,14 +72,49 @@ def heat_map(
 
 
 def runs_frame(runs: Runs, *, library: Library = "pandas") -> Any:
-    """A data frame with a row for each run. What a run used includes its children that have ended."""
-    return _frame(map(_run_row, map(_uncached, _outcomes(runs))), _RUNS, library)
+    """A data frame with a row for each run.
+
+    What a run used includes its children that have ended. `failures` includes failed tool calls, and those of all its
+    descendants. `metadata` is JSON text.
+    """
+    outcomes, failures = _outcomes(runs), {}
+    for store, heads in _by_store(outcomes).items():
+        failures[store] = iter(failures_of(store, heads))
+    rows = (_run_row(_uncached(outcome), next(failures[outcome._store])) for outcome in outcomes)
+    return _frame(rows, _RUNS, library)
 
 
 def records_frame(runs: Runs, *, library: Library = "pandas") -> Any:
-    """A data frame with a row for each record. `data` is the event as JSON text."""
-    rows = (_record_row(record) for outcome in _outcomes(runs) for record in _uncached(outcome).records)
-    return _frame(rows, _RECORDS, library)
+    """A data frame with a row for each record. `data` is the event as JSON text.
+
+    After a run's own records come the failed tool calls of its descendants, such as approved calls. For all their
+    records, pass `agent.runs(children=True)`.
+    """
+    return _frame(map(_record_row, _records(_outcomes(runs))), _RECORDS, library)
+
+
+def _records(outcomes: list[Outcome]) -> Iterator[Record]:
+    below = defaultdict(list)
+    for store, heads in _by_store(outcomes).items():
+        given = {head.id for head in heads}
+        for incident in sorted(store.incidents_of(sorted(set(map(family_of, given))))):
+            if incident.result == "tool":
+                nearest = incident.run
+                while nearest not in given and len(nearest) > len(incident.family):
+                    nearest = nearest.rpartition("/")[0]
+                if nearest != incident.run:
+                    below[store, nearest].append(incident)
+    for outcome in outcomes:
+        yield from _uncached(outcome).records
+        for incident in below.get((outcome._store, outcome.id), ()):
+            yield from outcome._store.records(incident.run, incident.seq - 1, incident.seq)
+
+
+def _by_store(outcomes: list[Outcome]) -> dict[Store, list[Head]]:
+    heads = defaultdict(list)
+    for outcome in outcomes:
+        heads[outcome._store].append(outcome._head)
+    return heads
 
 
 def _outcomes(runs: Runs) -> list[Outcome]:
@@ -90,16 +131,16 @@ def _uncached(outcome: Outcome) -> Outcome:
     return Outcome(outcome._store, outcome._head, outcome._machines)
 
 
-def _run_row(outcome: Outcome) -> dict[str, Any]:
+def _run_row(outcome: Outcome, failures: int) -> dict[str, Any]:
     steps = [record for record in outcome.records if record.kind in ("move", "stay", "end")]
     return {name: getattr(outcome, name) for name in _HEAD} | {
         "seconds": outcome.updated - outcome.created,
         "steps": sum(record.row is not None for record in steps),
-        "failures": sum(
-            failure(record.to_dict()) is not None for record in steps if "chosen" not in record.detail
-        ),
+        "failures": failures,
         "model_calls": outcome.usage.calls,
         **{name: getattr(outcome.usage, name) for name in _TOKENS},
+        "actor": outcome.actor,
+        "metadata": json.dumps(outcome.metadata, ensure_ascii=False),
     }
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from stateward.engine.cli import options, stores, targets, terminal
-from stateward.engine.cli.commands.runs import Filters
 from stateward.engine.cli.errors import UsageError, summarize
+from stateward.engine.cli.filters import Filters
 from stateward.engine.journal.store import Store
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive

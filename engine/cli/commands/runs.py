@@ -1,98 +1,61 @@
 """`stateward runs`."""
 
-import dataclasses
-from typing import Annotated, Any, get_args
-
-import typer
+import contextlib
+from typing import Any
 
 from stateward.engine.cli import formatting, options, terminal
-from stateward.engine.cli.errors import UsageError, did_you_mean
+from stateward.engine.cli.filters import (
+    PAGE,
+    After,
+    Children,
+    Filters,
+    Limit,
+    is_of_children,
+    limit_to_read,
+    say_if_more,
+)
 from stateward.engine.cli.stores import open_archive
-from stateward.engine.core.records import Status
+from stateward.engine.core.errors import RunNotFound
 from stateward.engine.core.vocabulary import Approve
 from stateward.engine.runtime.outcome import Outcome
 
-_FIELDS = [
-    "id",
-    "machine",
-    "status",
-    "state",
-    "degraded",
-    "parent",
-    "created",
-    "updated",
-    "deadline",
-    "takes",
-]
-_PAGE = 50
-_STATUSES: tuple[Status, ...] = get_args(Status)
-
-
-@dataclasses.dataclass
-class Filters:
-    """The group of options that choose among runs."""
-
-    status: Annotated[
-        list[str] | None,
-        typer.Option("--status", metavar="STATUS", help=f"{', '.join(_STATUSES)}. May be repeated."),
-    ] = None
-    state: Annotated[str | None, typer.Option(metavar="NAME", help="Only runs in this state.")] = None
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="Last changed since a date, a time, or as long ago as 2h."),
-    ] = None
-    before: Annotated[str | None, typer.Option(metavar="TIME", help="Last changed before then.")] = None
-
-    def parse(self) -> dict[str, Any]:
-        """As arguments of `Archive.runs`."""
-        statuses = [_status(word.strip()) for given in self.status or () for word in given.split(",")]
-        start, end = (None if time is None else options.moment(time) for time in (self.since, self.before))
-        return {"status": statuses or None, "state": self.state, "since": start, "before": end}
+_FIELDS = (
+    "id", "machine", "status", "state", "degraded", "parent", "created", "updated", "deadline", "takes", "actor",
+    "metadata", "cursor",
+)  # fmt: skip
 
 
 def command(
     *,
     filters: Filters,
-    children: Annotated[bool, typer.Option("--children", help="List child runs too.")] = False,
-    limit: Annotated[
-        int | None,
-        typer.Option(
-            "--limit",
-            "-n",
-            min=1,
-            max=10**9,
-            metavar="N",
-            help=f"The newest N. By default {_PAGE}, or all with --json.",
-        ),
-    ] = None,
+    children: Children = False,
+    limit: Limit = None,
+    after: After = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
     """List the runs in a store, newest first."""
     chosen = filters.parse()
-    paged = limit is None and not as_json  # a script that reads --json relies on getting every run
-    limit = _PAGE + 1 if paged else limit
     with open_archive(store) as archive:
-        runs = archive.runs(**chosen, children=children, limit=limit)
-        rows = [] if as_json else [_row(run) for run in (runs[:_PAGE] if paged else runs)]
-    if as_json:
-        with terminal.json_lines() as emit:
-            for run in runs:
-                emit({name: getattr(run, name) for name in _FIELDS} | {"held": run._head.phase == "held"})
-    elif runs:
-        terminal.table(("ID", "MACHINE", "STATUS", "STATE", "CHANGED", "WAITS FOR"), rows)
-        if len(rows) < len(runs):
-            terminal.warn(f"These are the newest {_PAGE}. Pass --limit N for more, or --json for all.")
-    else:
-        terminal.warn("No runs.")
+        children = children or is_of_children(archive, filters.state)
+        runs = archive.runs(**chosen, children=children, limit=limit_to_read(limit, as_json), after=after)
+        if as_json:
+            with terminal.json_lines() as emit:
+                for run in runs:
+                    with contextlib.suppress(RunNotFound):  # it has been deleted since it was listed
+                        emit(_data(run))
+        elif shown := runs[: limit or PAGE]:
+            terminal.table(("ID", "MACHINE", "STATUS", "STATE", "CHANGED", "WAITS FOR"), map(_row, shown))
+            say_if_more(len(runs), limit, shown[-1].cursor)
+        else:
+            terminal.warn("No runs.")
 
 
-def _status(word: str) -> Status:
-    if word not in _STATUSES:
-        raise UsageError(
-            f"{word!r} is not a status.{did_you_mean(word, _STATUSES)} Use {', '.join(_STATUSES)}."
-        )
-    return word
+def _data(run: Outcome) -> dict[str, Any]:
+    return {name: getattr(run, name) for name in _FIELDS} | {
+        "held": run._head.phase == "held",
+        "seq": run._seq,
+    }
 
 
 def _row(run: Outcome) -> list[terminal.Part]:

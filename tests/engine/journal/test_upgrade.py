@@ -104,3 +104,16 @@ def test_a_read_that_a_migration_overtakes_still_answers(url, monkeypatch):
         agent.run(Go(), id="r")
         monkeypatch.setattr(agent._store, "_is_current", lambda: False)
         assert (agent.get("r").status, agent.runs(status="running")) == ("waiting", [])
+
+
+def test_an_old_workers_runs_are_found_by_actor_and_in_the_inbox_before_and_after_the_migration(release, url):
+    with old_worker(release, url) as old:
+        assert old("agent.run(Go(), id='r', actor='ann', metadata={'customer': 17})") == "waiting"
+        assert old("agent.run(Go(), id='other')") == "waiting"
+    with Archive(url) as archive:
+        for is_current in (False, True):
+            assert archive._store._is_current() == is_current
+            assert [run.id for run in archive.runs(actor="ann", state="each", since=0)] == ["r"]
+            waiting = archive.inbox(metadata={"customer": 17})
+            assert [(item.chat, item.actor) for item in waiting] == [("r", "ann")] * 2
+            archive._store.upgrade()

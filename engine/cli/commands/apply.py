@@ -1,0 +1,168 @@
+"""`stateward apply`."""
+
+import dataclasses
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from stateward.engine.cli import options, terminal
+from stateward.engine.cli.agents import reopen_agent, saved_target
+from stateward.engine.cli.errors import UsageError
+from stateward.engine.cli.events import event_class, parse, read_text
+from stateward.engine.cli.filters import STARTED_BY, STARTED_WITH, Children, Filters, is_of_children
+from stateward.engine.cli.stores import open_archive
+from stateward.engine.core.errors import StatewardError
+from stateward.engine.journal.filters import make_query
+from stateward.engine.journal.starters import top_of
+from stateward.engine.journal.status import current_heads
+from stateward.engine.journal.store import Head
+from stateward.engine.runtime.applying import Action, Applied
+from stateward.engine.runtime.archive import Archive
+
+_COLOURS = {"done": "green", "moved": "yellow", "refused": "red", "error": "red"}
+
+
+@dataclasses.dataclass
+class Selection(Filters):
+    """The filters without the names --actor and --metadata, which here say who is acting."""
+
+    started_by: Annotated[str | None, typer.Option("--started-by", metavar="NAME", help=STARTED_BY)] = None
+    started_with: Annotated[str | None, typer.Option("--started-with", metavar="JSON", help=STARTED_WITH)] = (
+        None
+    )
+    children: Children = False
+    inbox: Annotated[bool, typer.Option("--inbox", help="Only what waits for a person.")] = False
+    listed: Annotated[
+        str | None,
+        typer.Option(
+            "--from", metavar="FILE", help="In place of filters: lines of `runs --json` or `inbox --json`."
+        ),
+    ] = None
+
+    def count(self, archive: Archive) -> tuple[dict[str, int], list[Head]]:
+        """How many records each run has, or had when it was listed; and the heads of those that exist."""
+        store = archive._store
+        if self.listed is not None:
+            if dataclasses.replace(self, listed=None) != Selection():
+                raise UsageError("--from takes no filters. Give them to the command that makes the list.")
+            seen = _read_list(self.listed)
+            return seen, list(filter(None, map(store.head, seen)))
+        children = self.children or is_of_children(archive, self.state)
+        heads = current_heads(store, make_query(None, **self.parse(), children=children, inbox=self.inbox))
+        return {head.id: head.seq for head in heads}, heads
+
+
+def command(
+    action: Annotated[
+        str, typer.Argument(metavar="ACTION", help="resume, cancel, or an event such as Approve.")
+    ],
+    fields: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="The event's fields.", show_default=False)
+    ] = "{}",
+    *,
+    selection: Selection,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    reason: Annotated[
+        str, typer.Option(metavar="TEXT", help="Why they are cancelled.", show_default=False)
+    ] = "",
+    actor: options.Actor = None,
+    metadata: options.Metadata = None,
+    store: options.Store = None,
+    target: options.RunTarget = None,
+    settings: options.Settings,
+    as_json: options.Json = False,
+) -> None:
+    """Send an event to many runs, or resume or cancel them.
+
+    It counts them and asks first. A run that moves after it was counted is left as it is.
+    """
+    known, given = options.metadata(metadata), settings.parse()
+    if (reason and action != "cancel") or (fields != "{}" and action in ("resume", "cancel")):
+        raise UsageError("--reason is for `cancel`, and JSON is for an event.")
+    with open_archive(store) as archive:
+        seen, heads = selection.count(archive)
+        groups = _by_target(archive, heads)
+    if not seen:
+        terminal.warn("No runs.")
+        return
+    terminal.warn(f"{action}: {len(seen):,} run{'s' * (len(seen) > 1)}{_where(heads)}.")
+    if not yes:
+        _confirm()
+
+    def results() -> Iterator[Applied]:
+        for id in sorted(seen.keys() - {head.id for head in heads}):
+            yield Applied(id, "error", f"there is no run {id!r} in this store.")
+        for ids in groups:
+            try:
+                with reopen_agent(ids[0], store, target, given, save_target=False) as opened:
+                    agent, what = opened.agent, _BY_NAME.get(action)
+                    what = what or parse([event_class(agent.machine, action)], fields)
+                    runs = {id: seen[id] for id in ids}
+                    done = agent.apply(runs, what, actor=actor, metadata=known, reason=reason)
+            except StatewardError as error:
+                if len(groups) == 1:
+                    raise
+                done = [Applied(id, "error", str(error)) for id in ids]
+            yield from done
+
+    counts = Counter[str]()
+    with terminal.json_lines_if(as_json) as emit:
+        for each in results():
+            counts[each.result] += 1
+            if emit:
+                emit(dataclasses.asdict(each))
+            else:
+                told = each.message or f"now {each.status} in {each.state}"
+                terminal.say(
+                    each.id, "  ", (each.result, _COLOURS[each.result]), "  ", terminal.one_line(told, 300)
+                )
+    terminal.warn(", ".join(f"{count:,} {result}" for result, count in counts.items()) + ".")
+    raise typer.Exit(1 if counts["refused"] or counts["error"] else 0)
+
+
+_BY_NAME: dict[str, Action] = {"resume": "resume", "cancel": "cancel"}
+
+
+def _read_list(source: str) -> dict[str, int]:
+    seen = {}
+    for number, line in enumerate(read_text(source).splitlines(), 1):
+        try:
+            listed = json.loads(line) if line.strip() else None
+        except (ValueError, RecursionError):
+            listed = line
+        match listed:
+            case {"id": str(id), "seq": int(seq)}:
+                seen[id] = seq
+            case _ if line.strip():
+                raise UsageError(
+                    f"line {number} of --from has no id and seq. Give it lines of `stateward runs --json`."
+                )
+    return seen
+
+
+def _by_target(archive: Archive, heads: list[Head]) -> list[list[str]]:
+    """The ids that one agent can act on together: their families were started from one target, on one backend."""
+    groups = defaultdict(list)
+    for head in heads:
+        target = saved_target(archive._store, top_of(archive._store, head).id)
+        groups[head.root, repr(target), head.is_remote].append(head.id)
+    return list(groups.values())
+
+
+def _where(heads: list[Head]) -> str:
+    states = Counter(head.state for head in heads).most_common()
+    parts = [f"{count:,} in {state}" for state, count in states[:5]] + ["..."] * (len(states) > 5)
+    return f" ({', '.join(parts)})" if parts else ""
+
+
+def _confirm() -> None:
+    terminal.warn("Go ahead? [y/N]")
+    try:
+        answer = input().strip().lower()
+    except (EOFError, UnicodeError):
+        answer = ""
+    if answer not in ("y", "yes"):
+        raise UsageError("nothing was done. To go ahead without being asked, pass --yes.")
