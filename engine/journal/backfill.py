@@ -12,6 +12,9 @@ from stateward.engine.journal.starters import Starter
 from stateward.engine.journal.store import GRAPHS, Head
 
 _BATCH = 500
+_INTO_INBOX = f"""
+    UPDATE runs SET asks = ?, rest_status = '{rows.INBOX}', rest_state = state, rest_time = updated,
+        version = version + 1 WHERE n = ?"""
 
 
 def index_old_runs(db: Transaction) -> None:
@@ -31,8 +34,7 @@ def index_old_runs(db: Transaction) -> None:
                 for statement in rows.labelling(head, head.number, Starter.of(records[0]).labels(head.root)):
                     db.execute(*statement)
                 if asks := roles_of(records[-1].fingerprint, graph_of).waits_for(head):
-                    change = "UPDATE runs SET asks = ?, version = version + 1 WHERE n = ?"
-                    db.execute(change, (asks, head.number))
+                    db.execute(_INTO_INBOX, (asks, head.number))
                 for incident in list(incidents.find_incidents(head.root, head.machine, records, graph_of)):
                     db.execute(rows.NEW_INCIDENT, incident)
 

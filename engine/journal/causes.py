@@ -34,7 +34,7 @@ def causes(store: Store, root: str | None, since: float | None, before: float | 
     # A turn escalates on its way to being handed over, and that is one thing gone wrong.
     preludes = {(each.run, each.cause) for each in related.values() if each.result == "handed_over"}
     groups = defaultdict(list)
-    for each in sorted(found, key=lambda each: (each.time, each.seq), reverse=True):
+    for each in sorted(found, key=lambda each: (each.time, each.run, each.seq), reverse=True):
         if each.result != "escalated" or (each.run, each.seq) not in preludes:
             each = _traced(each, related)
             groups[each.result, each.kind, each.code, each.name, each.machine, each.state].append(each)

@@ -6,8 +6,8 @@ row, and stops at its limit. If it has several filters, the store first finds ou
 | Filter | Index | Its groups, of which a query reads the newest of each and merges them |
 |---|---|---|
 | status | `runs_listing` | Root, status and level (top or child) |
-| state | `runs_state` | The same, and state |
-| time | `runs_time` | The same, and block of 1,024 runs. Inside a block they are in order of time, and are sorted |
+| state | `runs_state` | The same, with the inbox as one more status, and state |
+| time | `runs_time` | Likewise, and block of 1,024 runs. Inside a block they are in order of time, and are sorted |
 | actor, metadata | `labels_listing` | Label and level |
 | inbox | `runs_inbox` | Root |
 
@@ -20,7 +20,7 @@ from itertools import product
 from typing import Any, NamedTuple, get_args
 
 from stateward.engine.core.records import Status
-from stateward.engine.journal.rows import HEAD
+from stateward.engine.journal.rows import HEAD, INBOX
 from stateward.engine.journal.starters import Starter
 from stateward.engine.journal.store import BLOCK, Query
 
@@ -53,13 +53,22 @@ class Index(NamedTuple):
 
 def indexes(query: Query, root: str) -> list[Index]:
     """Those that serve the query's filters, with the one that usually has the fewest runs first."""
-    found = [Index("inbox")] * query.inbox
-    found += [Index("label", label) for label in labels_of(query, root)]
-    by_status = [Index("state")] * (query.state is not None)
-    by_status += [Index("time")] * (query.since is not None or query.before is not None)
-    if not by_status and (query.status is not None or not found):
-        by_status = [Index("status")]
-    return found + by_status
+    found = [Index("label", label) for label in labels_of(query, root)]
+    grouped = [Index("state")] * (query.state is not None)
+    grouped += [Index("time")] * (query.since is not None or query.before is not None)
+    if not grouped and query.inbox:
+        return [Index("inbox"), *found]
+    if not grouped and (query.status is not None or not found):
+        grouped = [Index("status")]
+    return grouped + found if query.inbox else found + grouped
+
+
+def groups_of(query: Query, index: Index) -> list[str]:
+    """The statuses to walk in the index by status, state or time."""
+    statuses: list[str] = list(dict.fromkeys(get_args(Status) if query.status is None else query.status))
+    if index.name == "status":
+        return statuses
+    return [INBOX] if query.inbox else statuses + [INBOX] * ("waiting" in statuses)
 
 
 def labels_of(query: Query, root: str) -> list[str]:
@@ -79,7 +88,6 @@ class Listing:
     def __init__(self, query: Query, root: str, lookup: str) -> None:
         self._query, self._root, self._lookup = query, root, lookup
         self._levels = [0] if query.top_level else [0, 1]
-        self._statuses = dict.fromkeys(get_args(Status) if query.status is None else query.status)
 
     def page(self, index: Index) -> Statement:
         """It is one statement, so a run whose status changes meanwhile is listed once."""
@@ -125,8 +133,12 @@ class Listing:
             source = f"labels {self._lookup.format('n = run_n')} WHERE label = ? AND level = "
             yield from (newest(f"{source}{level}", index.label, order="run_n + 0") for level in self._levels)
         else:
-            for status, level in product(self._statuses, self._levels):
+            for status, level in product(groups_of(query, index), self._levels):
                 group = f"root == ? AND rest_status = ? AND {_LEVEL} = {level}"
+                if (
+                    status == INBOX and not query.inbox
+                ):  # a held fork may be "running", and is walked with those
+                    group += " AND status <> 'running'"
                 if index.name == "status" or status == "running":
                     yield newest(f"runs WHERE root == ? AND status = ? AND {_LEVEL} = {level}", root, status)
                 elif index.name == "state":

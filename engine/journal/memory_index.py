@@ -8,7 +8,8 @@ from typing import get_args
 
 from stateward.engine.core.records import Status
 from stateward.engine.journal.incidents import family_of
-from stateward.engine.journal.listing import SAMPLE, Index, indexes, labels_of
+from stateward.engine.journal.listing import SAMPLE, Index, groups_of, indexes, labels_of
+from stateward.engine.journal.rows import rest_status
 from stateward.engine.journal.store import BLOCK, Head, Query
 
 _Item = tuple[float, str]
@@ -66,12 +67,10 @@ class HeadIndex:
             yield ("family", family), item
 
     def _entries(self, head: Head) -> Iterator[_Entry]:
-        item, group = (
-            self._order[head.id],
-            ("top" if head.parent is None else "nested", head.root, head.status),
-        )
-        yield group, item
-        if head.status != "running":
+        item, level = self._order[head.id], "top" if head.parent is None else "nested"
+        yield (level, head.root, head.status), item
+        if status := rest_status(head):
+            group = (level, head.root, status)
             yield (group, head.state), item
             yield (group, item[0] // BLOCK), (head.updated, head.id)
         if head.asks is not None:
@@ -118,12 +117,12 @@ class HeadIndex:
         elif index.name == "label":
             yield from (self._list((index.label, level), query) for level in levels)
         else:
-            for group in itertools.product(levels, [root], _statuses(query)):
+            for group in itertools.product(levels, [root], groups_of(query, index)):
                 if index.name == "status" or group[2] == "running":
                     yield self._list(group, query)
                 elif index.name == "state":
                     yield self._list((group, query.state), query)
-                elif group in self._lists:
+                else:
                     yield self._by_time(group, query)
 
     def _by_time(self, group: Hashable, query: Query) -> Iterator[_Item]:

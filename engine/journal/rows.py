@@ -15,6 +15,7 @@ _HEAD_OF_FORMAT_1 = (
     "id, machine, root, parent, status, state, phase, seq, owner, deadline, created, updated, degraded, takes"
 )
 HEAD = f"{_HEAD_OF_FORMAT_1}, awaits, version, asks"
+INBOX = "inbox"
 DERIVED = "due, rest_status, rest_state, rest_time"
 """The columns of `runs` that follow from the head, and are there to be indexed."""
 RUNS_OF_FORMAT_1 = (
@@ -34,9 +35,16 @@ _OWN_LABEL = "INSERT INTO labels SELECT ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM 
 _dump = json.JSONEncoder(separators=(",", ":")).encode
 
 
+def rest_status(head: Head) -> str | None:
+    """Its group in the indexes by state and by time. The inbox is a group of its own, so that it can be filtered."""
+    if head.asks is not None:
+        return INBOX
+    return None if head.status == "running" else head.status
+
+
 def head_row(head: Head) -> tuple[Any, ...]:
     """The columns of `HEAD`, and then those of `DERIVED`."""
-    rest = (None, None, None) if head.status == "running" else (head.status, head.state, head.updated)
+    rest = (status, head.state, head.updated) if (status := rest_status(head)) else (None, None, None)
     return (
         head.id, head.machine, head.root, head.parent, head.status, head.state, head.phase, head.seq, head.owner,
         head.deadline, head.created, head.updated, int(head.degraded), _dump(head.takes) if head.takes else None,

@@ -81,7 +81,7 @@ class SQLiteStore(SQLStore):
                 return False
         if old is None:
             cursor = db.execute(_NEW_RUN, rows.head_row(head))
-        elif head.status == "running" and _rarely_changed(head) == _rarely_changed(old):
+        elif rows.rest_status(head) is None and _rarely_changed(head) == _rarely_changed(old):
             cursor = db.execute(_UNINDEXED_CHANGE, (*_unindexed(head), head.id, old.version))
         else:
             cursor = db.execute(_ANY_CHANGE, (*rows.head_row(head)[4:], head.id, old.version))

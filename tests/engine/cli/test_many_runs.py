@@ -3,7 +3,7 @@
 import pytest
 
 from stateward.engine import Agent, UserQueryReceived
-from tests.support.cli import folder, stateward  # noqa: F401
+from tests.support.cli import stateward
 from tests.support.desk import desk, paid
 from tests.support.kit import asking
 
@@ -11,7 +11,7 @@ TARGET = ("--target", "shop.py:machine")
 
 
 @pytest.fixture
-def agent(folder):  # noqa: F811
+def agent(folder):
     (folder / "shop.py").write_text(
         "from tests.support.desk import desk\nmachine = desk('.', store=None).machine\n"
     )
@@ -53,7 +53,7 @@ def test_the_inbox_says_what_is_asked_and_shows_a_users_text_as_text(agent):
     assert stateward("inbox", "--actor", "nobody").err == "Nothing waits for a person.\n"
 
 
-def test_apply_counts_and_asks_before_it_acts(agent, folder):  # noqa: F811
+def test_apply_counts_and_asks_before_it_acts(agent, folder):
     words = ("apply", "Approve", "--state", "awaiting_approval", "--actor", "olga", *TARGET)
     for answer in ("", "n\n"):
         declined = stateward(*words, stdin=answer)
@@ -64,7 +64,7 @@ def test_apply_counts_and_asks_before_it_acts(agent, folder):  # noqa: F811
     assert "olga" in [record.actor for record in agent.get("chat-0").children[0].records]
 
 
-def test_apply_from_a_list_leaves_what_has_moved_since_and_can_be_repeated(agent, folder):  # noqa: F811
+def test_apply_from_a_list_leaves_what_has_moved_since_and_can_be_repeated(agent, folder):
     (folder / "list").write_text(stateward("inbox", "--json").out)
     agent.cancel("chat-1")
     words = ("apply", "Approve", "--from", "list", "--yes", "--json", *TARGET)

@@ -10,12 +10,14 @@ from stateward.engine.journal.filters import make_query
 from stateward.engine.journal.store import BLOCK, Query
 from tests.engine.journal.test_listing import STATUSES, cost
 from tests.support.crowd import FILTERS, crowd
+from tests.support.slow import slow
 from tests.support.writes import record, write
 
 
-def test_any_filters_together_agree_with_testing_every_run(store):
+@pytest.mark.parametrize("count", [200, *slow(2 * BLOCK + 100)])
+def test_any_filters_together_agree_with_testing_every_run(store, count):
     chance, writes, starters = random.Random(2), {}, {}
-    for n in range(2 * BLOCK + 100):
+    for n in range(count):
         parent = chance.choice(list(writes)[-5:]) if n % 4 == 3 else None
         id = f"{parent}/1.{n}" if parent else str(n)
         actor = "rare" if n % 300 == 0 else chance.choice(["ann", "b\0b" * 300, None])
@@ -33,7 +35,7 @@ def test_any_filters_together_agree_with_testing_every_run(store):
     store.commit(list(writes.values()))
     for id in list(writes)[::9]:
         old = writes[id].head
-        changes = {"status": "waiting", "state": "c", "updated": 3_000, "asks": "approval"}
+        changes = {"status": chance.choice(STATUSES[:2]), "state": "c", "updated": 3_000, "asks": "held"}
         writes[id] = write(id, after=old, records=[], parent=old.parent, root=old.root, **changes)
     assert all(store.commit(list(writes.values())[::9]))
     assert store.delete([writes.pop(id).head for id in list(writes)[::31]])

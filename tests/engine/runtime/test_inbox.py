@@ -19,7 +19,6 @@ from stateward.engine import (
     MemoryStore,
     Retry,
     State,
-    ToolCall,
     UserQueryReceived,
     anywhere,
     records_frame,
@@ -30,7 +29,7 @@ from stateward.engine import (
 from stateward.engine.journal.causes import causes
 from stateward.engine.journal.store import Query
 from stateward.engine.journal.tallies import Tallies
-from stateward.engine.testing import ScriptedModel, VirtualClock
+from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
 from tests.support.desk import desk
 from tests.support.kit import Answer, Go, Note, asking, done, gave_up, single
@@ -196,7 +195,7 @@ def test_a_failed_call_counts_even_in_an_approved_child(location):
         """Pay back."""
         raise Failure("permanent", "the card is closed")
 
-    model = ScriptedModel(ToolCall(id="c", name="refund", arguments="{}"), "Sorry.")
+    model = ScriptedModel(tool_call(refund), "Sorry.")
     with Agent(assistant(model, tools=[refund]), store=location) as agent:
         (child,) = say(agent, "a", "Refund me").pending
         tallies = Tallies(agent._store)
