@@ -13,7 +13,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from stateward.engine.core.arguments import takes
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
-from stateward.engine.web import ag_ui, ai_sdk, console
+from stateward.engine.web import ag_ui, ai_sdk, console, mcp
 from stateward.engine.web.access import Identify, Identity, TokenAccess
 from stateward.engine.web.chats import Chats
 from stateward.engine.web.errors import Refused
@@ -25,7 +25,7 @@ TOKEN_VARIABLE = "STATEWARD_TOKEN"
 
 def _chat_routes(chats: Chats) -> list[Route]:
     """For anybody who is signed in."""
-    return [*ag_ui.routes(chats), *ai_sdk.routes(chats)]
+    return [*ag_ui.routes(chats), *ai_sdk.routes(chats), *mcp.routes(chats)]
 
 
 def _console_routes(archive: Archive) -> list[Route]:

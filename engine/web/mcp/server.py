@@ -178,7 +178,7 @@ class _Round:
     @property
     def _can_ask(self) -> bool:
         capabilities = self._context.session.client_capabilities
-        asks = capabilities and capabilities.elicitation
+        asks = capabilities.elicitation if capabilities else None
         has_forms = asks is not None and (
             asks.form is not None or asks.url is None
         )  # naming neither means forms

@@ -12,10 +12,16 @@ from stateward.engine.web.errors import Refused
 from stateward.machines import assistant
 from tests.support.desk import desk, paid
 from tests.support.processes import Program
+from tests.support.slow import slow
 from tests.support.web import PEOPLE
 
 pytestmark = pytest.mark.anyio
 ana, ben, olga, sam = PEOPLE.values()
+
+
+@pytest.fixture(params=["asyncio", *slow("trio")])
+def anyio_backend(request):
+    return request.param
 
 
 @pytest.fixture

@@ -170,6 +170,16 @@ def test_a_large_body_is_refused_before_it_has_been_sent(make):
                 assert connection.recv(12) == b"HTTP/1.1 413"
 
 
+@pytest.mark.anyio
+async def test_a_body_that_never_ends_is_given_up_on(make, monkeypatch):
+    async def dripping():
+        yield b"{"
+        await anyio.sleep_forever()
+
+    monkeypatch.setattr("stateward.engine.web.limits.BODY_SECONDS", 0.01)
+    assert (await direct(make()).post("/", content=dripping(), headers=TOKEN)).status_code == 408
+
+
 def test_open_streams_are_limited_and_closing_one_frees_its_place(make, caplog):
     limits = WebLimits(streams=3, streams_per_user=2)
     with (

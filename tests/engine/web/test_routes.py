@@ -15,10 +15,14 @@ pytestmark = pytest.mark.anyio
 MESSAGE = {"id": "m", "role": "user"}
 MCP_CALL = {"name": "assistant", "arguments": {"message": "hello", "chat_id": "chat"}}
 FOR_USERS = {
+    "POST /ag-ui": {"threadId": "chat", "runId": "r", "messages": [MESSAGE | {"content": "hello"}]},
+    "POST /ai-sdk": {"id": "chat", "messages": [MESSAGE | {"parts": [{"type": "text", "text": "hello"}]}]},
+    "GET /ai-sdk/{id}": None,
+    "GET /ai-sdk/{id}/stream": None,
     "POST /mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": MCP_CALL},
 }
 """For each route, the body of a good request about Ana's chat."""
-FOR_OPERATORS = set()
+FOR_OPERATORS = {"GET /", "POST /console"}
 
 
 def listed(routes):
@@ -81,6 +85,7 @@ async def test_only_an_operator_reaches_the_console(agent, route):
     assert (await ask(app, route, headers("olga"))).status_code not in (401, 403, 404, 500)
 
 
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
 @pytest.mark.parametrize("route", sorted(FOR_USERS))
 async def test_a_chat_is_reached_by_its_owner_and_by_no_other_user(agent, route, tmp_path):
     app, before = web_app(agent, identify=identify), agent.get("chat").records
@@ -93,4 +98,4 @@ async def test_a_chat_is_reached_by_its_owner_and_by_no_other_user(agent, route,
         assert "you have no chat with that id" in others.text
     own = await ask(app, route, headers("ana"))
     assert own.is_success and "swordfish" not in own.text
-    assert route.startswith("GET") or "said" in own.text
+    assert "said" in own.text or (route.endswith("/stream") and own.status_code == 204)
