@@ -73,7 +73,7 @@ async def beside_streams(store, count):
 
 
 async def main(folder):
-    turns, count = scaled(1_000), scaled(500)
+    turns, count = scaled(1_000, 100), scaled(500, 50)
     early, late = [await opening(folder / "long.db", each) for each in (10, turns)]
     print(f"Opening from a cursor: {early * 1e3:.2f} ms at turn 10, {late * 1e3:.2f} ms at turn {turns:,}")
     alone, beside, whole = await beside_streams(folder / "many.db", count)

@@ -37,18 +37,23 @@ def signed_in(url, name):
     return httpx.Client(base_url=url, cookies={"token": f"{name}-token"}, timeout=60, trust_env=False)
 
 
-def until(lines, state):
-    """The stream's events, up to the move to this state."""
+def until(lines, outcome):
+    """The stream's events, up to its rest with this outcome."""
     events, fields = [], {}
     for line in lines:
         if line:
             fields.update([line.split(": ", 1)])
             continue
-        events.append({**fields, **json.loads(fields["data"])})
-        if events[-1].get("state") == state:
+        events.append(json.loads(fields["data"]))
+        assert fields["id"] == events[-1]["cursor"]
+        if (events[-1]["type"], events[-1].get("outcome")) == ("rested", outcome):
             return events
         fields = {}
-    raise AssertionError(f"the stream ended before {state}: {events}")
+    raise AssertionError(f"the stream ended before {outcome}: {events}")
+
+
+def of_type(events, kind, field):
+    return [event[field] for event in events if event["type"] == kind]
 
 
 def test_a_refund_is_asked_for_approved_after_a_restart_and_streamed(tmp_path):
@@ -57,8 +62,9 @@ def test_a_refund_is_asked_for_approved_after_a_restart_and_streamed(tmp_path):
             for _ in range(2):
                 assert ana.post("/chats/c", json={"content": "Refund 7", "key": "k"}).status_code == 202
             with ana.stream("GET", "/chats/c/events") as stream:
-                before = until(stream.iter_lines(), "approvals")
-            assert [event["said"] for event in before] == ["Refund 7", None, None]
+                before = until(stream.iter_lines(), "waiting")
+            assert of_type(before, "user_message", "text") == ["Refund 7"]
+            assert of_type(before, "wait_started", "name") == ["refund"]
 
         with served(tmp_path, fake) as url, contextlib.ExitStack() as stack:
             ana, ben, sam, nobody = (
@@ -71,12 +77,14 @@ def test_a_refund_is_asked_for_approved_after_a_restart_and_streamed(tmp_path):
             decision = {"call": waiting["call"], "approve": True}
             assert ana.post("/approvals", json=decision).status_code == 403
             assert sam.post("/approvals", json={**decision, "arguments": {}}).status_code == 409
-            with ana.stream("GET", "/chats/c/events", headers={"last-event-id": before[-1]["id"]}) as stream:
+            with ana.stream(
+                "GET", "/chats/c/events", headers={"last-event-id": before[-1]["cursor"]}
+            ) as stream:
                 assert sam.post("/approvals", json=decision).status_code == 202
                 after = until(stream.iter_lines(), "answered")
             assert sam.post("/approvals", json=decision).status_code == 409
-            assert [event["state"] for event in after if "state" in event] == ["collect", "think", "answered"]
-            assert "".join(event.get("text", "") for event in after) == after[-1]["said"] == "It is refunded."
+            assert of_type(after, "state_entered", "state") == ["collect", "think", "answered"]
+            assert "".join(of_type(after, "text_added", "text")) == after[-1]["text"] == "It is refunded."
             assert fake.requests[-1].messages[-1].content == "Refunded 250."
 
             fake.add(Answer(calls=[("refund", {"order": "8", "amount": 40})]), "That is not yours.")
