@@ -6,7 +6,7 @@ Each update has a `type`, and a `cursor` to carry on from. Its JSON is safe to s
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from pydantic import Field, JsonValue
+from pydantic import JsonValue
 
 from stateward.diagrams.graph import Role
 from stateward.engine.core.approvers import Approver
@@ -157,6 +157,22 @@ class ToolReturned(_OfCall):
     """What the model was told, if the status is "ok". The text of an error is never given."""
 
 
+class _WhoMayAnswer(Value):
+    """The step of an approval that waits, among the others, as the assistant's `ApprovalRequested` has them."""
+
+    approver: Approver
+    later: tuple[Approver, ...] = ()
+    approved: tuple[tuple[Approver, str | None], ...] = ()
+    requester: str | None = None
+
+    def admits(self, actor: str | None, metadata: Mapping[str, Any]) -> bool:
+        step = self.approver
+        must_differ = step.requester is False or (step.distinct and bool(self.approved or self.later))
+        is_nameless = actor is None and must_differ and not step.requester
+        has_approved = step.distinct and any(by == actor and done.distinct for done, by in self.approved)
+        return step._admits(actor, metadata, self.requester) and not (is_nameless or has_approved)
+
+
 class WaitStarted(_Update):
     """A run of the chat waits for a person. Send the answer, one of the events in `takes`, to `run`.
 
@@ -187,28 +203,17 @@ class WaitStarted(_Update):
     """The name of the step that waits, unless anybody may answer."""
     edited: bool = False
     """Whether an earlier approver changed the arguments. If so, an `Approve` must repeat them."""
-    rule: "_WhoMayAnswer | None" = Field(default=None, exclude=True, repr=False)
-    """For `may_answer`. It names people, so it is left out of the JSON."""
+    _rule: _WhoMayAnswer | None = None
+    """It names people, so it is not in the JSON, and a wait that was read from JSON admits nobody to a step."""
+
+    def _set_rule(self, request: Mapping[str, Any]) -> None:
+        self._rule = _WhoMayAnswer(
+            **{name: request[name] for name in _WhoMayAnswer.model_fields if name in request}
+        )
 
     def may_answer(self, actor: str | None, metadata: Mapping[str, Any] | None = None) -> bool:
         """Whether the approval's step takes an answer sent with this actor and metadata. True if there is no step."""
-        return self.approver is None or (self.rule is not None and self.rule.admits(actor, metadata or {}))
-
-
-class _WhoMayAnswer(Value):
-    """The step of an approval that waits, among the others, as the assistant's `ApprovalRequested` has them."""
-
-    approver: Approver
-    later: tuple[Approver, ...] = ()
-    approved: tuple[tuple[Approver, str | None], ...] = ()
-    requester: str | None = None
-
-    def admits(self, actor: str | None, metadata: Mapping[str, Any]) -> bool:
-        step = self.approver
-        must_differ = step.requester is False or (step.distinct and bool(self.approved or self.later))
-        is_nameless = actor is None and must_differ and not step.requester
-        has_approved = step.distinct and any(by == actor and done.distinct for done, by in self.approved)
-        return step._admits(actor, metadata, self.requester) and not (is_nameless or has_approved)
+        return self.approver is None or (self._rule is not None and self._rule.admits(actor, metadata or {}))
 
 
 class WaitEnded(_Update):

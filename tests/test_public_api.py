@@ -22,7 +22,7 @@ from stateward.engine.journal.store import Store
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
     "diagrams", "engine", "engine.correction", "engine.hooks", "engine.temporal", "engine.testing", "engine.tools",
-    "engine.web",
+    "engine.updates", "engine.web",
     "machines", "machines.assistants", "machines.fleets", "machines.mail", "machines.outage", "machines.practice",
     "machines.provisioning", "machines.provisioning.practice", "machines.publishing", "machines.publishing.practice",
 ]  # fmt: skip

@@ -297,12 +297,9 @@ class Narrator:
             }
             fields |= {"name": data["name"], "text": self._scrub(data.get("reason", ""))}
             if step := data.get("approver"):
-                rule = {
-                    name: data[name]
-                    for name in ("approver", "later", "approved", "requester")
-                    if name in data
-                }
-                fields |= {"approver": step["name"], "rule": rule}
+                wait = u.WaitStarted(**fields, approver=step["name"])
+                wait._set_rule(data)
+                return wait
         return u.WaitStarted(**fields)
 
 
