@@ -19,12 +19,12 @@ function positionOf(element) {
 const groupOf = (button) => button.closest(".controls") ?? button.parentElement;
 
 /**
- * The action buttons of one explorer. `act` carries a request to the agent, and returns a promise. If that fails, the
- * button emits a "refused" event, and `showError` gets the text unless a form has cancelled the event to show it.
+ * The action buttons of one explorer. `act` carries a request to the agent, and returns a promise. The button emits
+ * a "sending" event. If the promise fails it emits "refused", and `showError` gets the text unless a form has cancelled the event to show it.
  */
 export function actionButtons(act, showError) {
   const buttons = new Map(); // each button's position, and when it got there
-  const sent = new WeakSet();
+  const [made, sent] = [new WeakSet(), new WeakSet()];
   let timer;
 
   function update() {
@@ -53,6 +53,7 @@ export function actionButtons(act, showError) {
     const group = groupOf(button);
     sent.add(group);
     showError("");
+    button.dispatchEvent(new Event("sending", { bubbles: true }));
     try {
       await act(request);
     } catch ({ message }) {
@@ -84,9 +85,16 @@ export function actionButtons(act, showError) {
     }
     const onpointerdown = () => void (pressedEarly = !isReady());
     const button = h(tag, { ...attributes, type: "button", "aria-disabled": "true", onpointerdown, onkeydown, onclick }, children);
+    made.add(button);
     buttons.set(button, {});
     queueMicrotask(update); // by then it is in the explorer
     return button;
+  }
+
+  /** Buttons that were taken out of the explorer are no longer watched. Call this when they are put back. */
+  function watchAgain(element) {
+    for (const button of element.querySelectorAll("button")) if (made.has(button)) buttons.set(button, {});
+    queueMicrotask(update);
   }
 
   function close() {
@@ -94,5 +102,5 @@ export function actionButtons(act, showError) {
     clearTimeout(timer);
   }
 
-  return { make, restartDelay, close };
+  return { make, restartDelay, watchAgain, close };
 }

@@ -1,5 +1,5 @@
 // The controls with which a person sends a waiting run any of the events that it takes.
-import { h } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { schemaForm } from "./form.js";
 
 /**
@@ -47,5 +47,14 @@ export function answerControls(forms, seen, actions) {
       quick.push(opener(`${event}…`, form(event, schema, `Send ${event}`)));
     }
   }
-  return h(".controls", null, h(".answers", null, quick), [...panels.values()]);
+  // A form in the row of buttons is too narrow for a refusal, so the row shows it underneath.
+  const problem = h("p.problem", { role: "alert" });
+  const row = h(".answers", null, quick);
+  function onrefused(event) {
+    event.preventDefault();
+    event.stopPropagation();
+    fill(problem, event.detail);
+  }
+  row.addEventListener("refused", onrefused, { capture: true });
+  return h(".controls", { onsending: () => fill(problem) }, row, problem, [...panels.values()]);
 }

@@ -5,16 +5,21 @@ const NO_KERNEL = "The kernel has not answered. If it is busy, it will do this w
 
 /**
  * A request is sent with a `ticket`. The kernel sends a message with that ticket when it has the request, and one
- * with `done` as well when it has finished. `onchange` is called when `isHeard` changes.
+ * with `done` as well when it has finished. `onchange` is called when `isHeard` changes. `onlate` gets the problem, or "",
+ * of a request that was done after its promise had given up.
  */
-export function kernelLink(model, onchange) {
+export function kernelLink(model, onchange, onlate) {
   const waiting = new Map(); // by ticket
   let silence;
   const link = {
     isHeard: true,
     request: (request) => new Promise((resolve, reject) => {
       const ticket = Math.random().toString(36).slice(2); // every view of a widget gets every reply
-      waiting.set(ticket, { resolve, reject, timer: setTimeout(() => reject(new Error(NO_KERNEL)), SILENCE_MS) });
+      function giveUp() {
+        reject(new Error(NO_KERNEL));
+        waiting.set(ticket, { resolve: () => onlate?.(""), reject: ({ message }) => onlate?.(message) });
+      }
+      waiting.set(ticket, { resolve, reject, timer: setTimeout(giveUp, SILENCE_MS) });
       try {
         model.send({ ...request, ticket });
       } catch {

@@ -60,6 +60,7 @@ const TELLTALE_FIELD = new Map(Object.entries({
 export function builtInType({ type, data, detail }) {
   const className = detail?.class;
   if (className != null) return className.startsWith("stateward.engine.") ? type : null;
+  if (type === "ResumedOnRequest") return type; // it has no field
   return (TELLTALE_FIELD.get(type) ?? "call") in data ? type : null;
 }
 
@@ -100,6 +101,7 @@ const NOTES = new Map(Object.entries({
     [child.state ? `in ${child.state}` : "never started", spawn && `spawned by ${spawn}`].filter(Boolean).join(" · "),
   ],
   Forked: (data, { actor }) => ["fork", "plain", "Forked", `${actor ? `by ${actor}, ` : ""}from ${data.run} at record ${data.at}`],
+  ResumedOnRequest: (_, { actor }) => ["play", "plain", "Resumed", actor ? `by ${actor}` : ""],
   CallInDoubt: () => ["note", "degraded", "The call may have had its effect", ""],
   CallRewritten: (data) => ["note", "plain", "The model's own arguments", preview(data.arguments)],
   CallAllowed: () => ["note", "plain", "The rules allow the call", ""],

@@ -1,20 +1,13 @@
 // The explorer in a notebook. All that it shows is in the widget's state, so a view made later misses nothing.
 import { h } from "./dom.js";
 import { kernelLink } from "./kernel.js";
+import { followTheme } from "./notebook.js";
 import { mount } from "./viewer.js";
-
-/** JupyterLab, VS Code and Colab each report their theme in a different way. */
-function themeOfPage() {
-  const { jpThemeLight, vscodeThemeKind } = document.body.dataset;
-  if (jpThemeLight) return jpThemeLight === "true" ? "light" : "dark";
-  if (vscodeThemeKind) return vscodeThemeKind.includes("light") ? "light" : "dark";
-  return document.documentElement.getAttribute("theme");
-}
 
 function render({ model, el }) {
   const host = h(".stateward-explorer", { "data-lm-suppress-shortcuts": "true", style: `--frame: 1px; --panes: ${model.get("height")}px` });
   el.append(host);
-  const kernel = kernelLink(model, update);
+  const kernel = kernelLink(model, update, (problem) => viewer.showError(problem));
   const viewer = mount(host, model.get("acts") ? kernel.request : null);
   const listeners = {
     "change:base": update,
@@ -31,14 +24,11 @@ function render({ model, el }) {
     viewer.update(model.get("tail"));
   }
   for (const [name, listener] of Object.entries(listeners)) model.on(name, listener);
-  const applyTheme = () => viewer.setTheme(model.get("theme") || themeOfPage());
-  const themes = new MutationObserver(applyTheme);
-  themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "data-vscode-theme-kind"] });
-  applyTheme();
+  const stopFollowing = followTheme((theme) => viewer.setTheme(model.get("theme") || theme));
   update();
   return () => {
     for (const [name, listener] of Object.entries(listeners)) model.off(name, listener);
-    themes.disconnect();
+    stopFollowing();
     kernel.close();
     viewer.close();
   };

@@ -1,13 +1,12 @@
 """Doing what a reader asks of a run: sending it an event, forking it, or resuming a held fork."""
 
 import secrets
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from stateward.engine.core.errors import EventRefused, explain
+from stateward.engine.core.errors import EventRefused, StatewardError, explain
 from stateward.engine.core.events import Event
 from stateward.engine.core.typed_text import TypedText
 from stateward.engine.core.vocabulary import Approve
@@ -37,8 +36,6 @@ class Actions:
 
     def __init__(self, agent: AgentLike) -> None:
         self._agent, self._store = agent, agent._store
-        self._lock = threading.Lock()
-        self._answering: set[tuple[str, int]] = set()  # by run and record
 
     def forms(self, head: Head) -> dict[str, dict[str, Any]]:
         """The JSON Schema of each event that the run waits for, by its tag."""
@@ -77,17 +74,15 @@ class Actions:
                 head.id, at=asked.at, new_id=new, hold=asked.hold, actor=actor, metadata=metadata, **change
             )
             return new
-        with self._lock:
-            if (head.id, head.seq) in self._answering:
-                raise EventRefused(f"run {head.id!r} is being answered already, so nothing more was sent.")
-            self._answering.add((head.id, head.seq))
-        try:
-            if asked.action == "resume":
-                self._agent.resume(head.id)
-            else:
-                self._send(head, self._event(head, asked.event, asked.data), actor, metadata)
-        finally:
-            self._answering.remove((head.id, head.seq))
+        action: Event | Literal["resume"]
+        action = "resume" if asked.action == "resume" else self._event(head, asked.event, asked.data)
+        # The run checks its length again as it takes this, so of two answers the second never meets the next question.
+        [applied] = self._agent.apply({head.id: asked.at}, action, actor=actor, metadata=metadata)
+        if applied.result != "done":
+            raise (StatewardError if applied.result == "error" else EventRefused)(applied.message)
+        run = head.id
+        while (parent := self._agent.get(run).parent) is not None:
+            self._agent.resume(run := parent)
         return None
 
     def _kinds(self, head: Head) -> dict[str, type[Event]]:
@@ -118,14 +113,3 @@ class Actions:
             if asked.get("edited") and "approver" in asked:  # an approver's changes must be repeated
                 event = event.model_copy(update={"arguments": asked["arguments"]})
         return event.model_copy(update={"call": head.id}) if isinstance(event, ANSWERS) else event
-
-    def _send(self, head: Head, event: Event, actor: str | None, metadata: Mapping[str, Any] | None) -> None:
-        # If two explorers answer, this shared key keeps the second answer from applying to the next question.
-        run, key = head.id, f"explorer answer {head.seq}"
-        self._agent.send(run, event, key=key, actor=actor, metadata=metadata)
-        while (parent := self._agent.get(run).parent) is not None:
-            self._agent.resume(run := parent)
-        now = self._store.head(head.id) or head
-        taken = next((r for r in self._store.read(head.id, head.seq, now.seq) if r.key == key), None)
-        if taken and (taken.type, taken.actor) != (event.__tag__, actor):
-            raise EventRefused(f"run {head.id!r} took another's {taken.type} first, so this was not sent.")

@@ -115,12 +115,14 @@ class Follower:
                 threading.Thread(target=self._watch, name="stateward explorer", daemon=True).start()
 
     def _watch(self) -> None:
-        pause, failed, last_beat = POLL_INTERVAL, False, -math.inf
+        next_read, next_beat, failed = 0.0, 0.0, False
         while True:
-            time.sleep(pause)
-            if time.monotonic() > last_beat + BEAT_INTERVAL:
-                last_beat = time.monotonic()
+            time.sleep(POLL_INTERVAL)
+            if time.monotonic() >= next_beat:
+                next_beat = time.monotonic() + BEAT_INTERVAL
                 self.viewer.send({})
+            if time.monotonic() < next_read:
+                continue
             started = time.thread_time()
             try:
                 self._refresh()
@@ -128,7 +130,7 @@ class Follower:
                 failed = True
                 self.viewer.send({"problem": f"No longer following: {error}"})
             # Leave most of the CPU to the run.
-            pause = max(POLL_INTERVAL, 10 * (time.thread_time() - started))
+            next_read = time.monotonic() + 10 * (time.thread_time() - started)
             with _lock:
                 if failed or self._is_over() or self.viewer.comm is None or self not in _following:
                     if self in _following:

@@ -6,8 +6,7 @@ from typing import Any
 
 from stateward.diagrams.themes import ThemeName, theme_named
 from stateward.engine.explorer.protocols import AgentLike, OutcomeLike
-
-_WIDGET = "application/vnd.jupyter.widget-view+json"
+from stateward.engine.explorer.saved import widget_bundle
 
 
 @dataclass(eq=False)
@@ -41,7 +40,8 @@ class Explorer:
             viewer = Follower(
                 store, outcome.id, agent, self._actor, self._theme, self._height, self._metadata
             ).viewer
-            bundle[_WIDGET] = {"version_major": 2, "version_minor": 1, "model_id": viewer.model_id}
+            note = "Run the cell again to explore this run."
+            bundle |= widget_bundle(viewer.model_id, note, bundle["image/svg+xml"])
         return bundle
 
     def __repr__(self) -> str:

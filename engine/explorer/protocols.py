@@ -1,7 +1,7 @@
 """What the explorer needs of an outcome and an agent. It cannot import their classes, which lie above it."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
 
 from stateward.diagrams.themes import ThemeName
 from stateward.engine.core.events import Event
@@ -19,6 +19,16 @@ class OutcomeLike(Protocol):
     def to_svg(self, *, theme: ThemeName) -> str: ...
 
 
+class AppliedLike(Protocol):
+    """The part of `Applied` that the explorer reads."""
+
+    @property
+    def result(self) -> str: ...
+
+    @property
+    def message(self) -> str: ...
+
+
 class AgentLike(Protocol):
     """The part of `Agent` that the explorer's buttons call."""
 
@@ -30,9 +40,14 @@ class AgentLike(Protocol):
 
     def get(self, id: str) -> OutcomeLike: ...
 
-    def send(
-        self, id: str, event: Event, *, key: str | None, actor: str | None, metadata: Mapping[str, Any] | None
-    ) -> object: ...
+    def apply(
+        self,
+        runs: Mapping[str, int],
+        action: Event | Literal["resume"],
+        *,
+        actor: str | None,
+        metadata: Mapping[str, Any] | None,
+    ) -> Sequence[AppliedLike]: ...
 
     def resume(self, id: str) -> object: ...
 

@@ -16,8 +16,15 @@ def execute(notebook):
         return NotebookClient(notebook, kernel_name="python3", timeout=100, **options).execute(cwd=folder)
 
 
+def is_stand_in(output):
+    """Whether it is only shown in place of a dead widget."""
+    return "stateward" in output.get("metadata", {})
+
+
 def outputs(notebook):
-    return [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    return [
+        output for cell in notebook.cells for output in cell.get("outputs", ()) if not is_stand_in(output)
+    ]
 
 
 def main():
@@ -25,6 +32,8 @@ def main():
         notebook = execute(nbformat.read(path, 4))
         for output in outputs(notebook):
             output.get("data", {}).pop(WIDGET, None)  # it dies with its kernel, and would hide the picture
+        for cell in (cell for cell in notebook.cells if "outputs" in cell):
+            cell.outputs = [output for output in cell.outputs if not is_stand_in(output)]
         notebook.metadata.language_info = {"name": "python"}
         nbformat.write(notebook, path)
 

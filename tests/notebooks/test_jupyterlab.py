@@ -109,3 +109,25 @@ def test_a_run_is_stepped_through_approved_forked_and_followed_in_jupyterlab(lab
         form.locator(".detail", has_text="while the cell is busy").wait_for()
         (tmp_path / "seen").touch()
         reaches(form, "done")
+
+
+def test_an_explorer_says_when_its_kernel_has_gone_and_a_saved_one_reopens_as_a_picture(lab):
+    with browser_page() as page:
+        page.set_default_timeout(30_000)
+        page.goto(lab)
+        page.get_by_text("| Idle").wait_for()
+        page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+        picture, live = page.get_by_role("img", name="The run's diagram"), page.locator(".explorer .live")
+        live.wait_for()
+        assert not picture.is_visible()
+
+        page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        page.get_by_text("no kernel: run the cell again").wait_for()
+        assert not live.is_visible()
+        page.get_by_role("button", name="Approve", exact=True).click()
+        page.locator(".ask").get_by_text("the cell again").wait_for()
+
+        page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        page.reload()
+        picture.wait_for()
+        assert not page.get_by_text("Error displaying widget").is_visible()

@@ -176,6 +176,9 @@ def test_a_card_that_replaces_another_can_be_answered(explorer):
     explorer.point_at("Approve")
     explorer.click()
     assert explorer.sent == [("approve", explorer.calls[2])]
+    explorer.button("ticket").click()
+    explorer.wait(1)
+    assert explorer.button("Approve").get_attribute("aria-disabled") == "false"  # a card that has come back
 
 
 def test_a_call_that_the_reader_scrolls_to_can_be_answered_at_once(explorer):

@@ -55,14 +55,14 @@ def test_a_bad_or_stale_request_sends_nothing(agent, change, problem):
 
 
 def test_one_whose_answer_loses_a_race_with_another_process_is_told(agent, monkeypatch):
-    request, send = note(agent), agent.send
+    request, send = note(agent), agent.apply
 
     def send_second(*arguments, **options):
         monkeypatch.undo()
         Actions(agent).perform(request, actor="ben")
         return send(*arguments, **options)
 
-    monkeypatch.setattr(agent, "send", send_second)
-    with pytest.raises(EventRefused, match="took another's Note first"):
+    monkeypatch.setattr(agent, "apply", send_second)
+    with pytest.raises(EventRefused, match="moved"):
         Actions(agent).perform(request, actor="ana")
     assert [record.actor for record in agent.get("form").records] == [None, "ben"]
