@@ -7,7 +7,7 @@ from typing import Unpack
 from stateward.diagrams.dot import write_dot
 from stateward.diagrams.formats import Options
 from stateward.diagrams.layout_search import best_order
-from stateward.diagrams.scene import compose
+from stateward.diagrams.scene import Scene, compose
 from stateward.diagrams.svg import frame, lay_out
 from stateward.diagrams.table import Table, tabulate
 from stateward.diagrams.themes import theme_named
@@ -17,10 +17,13 @@ _COLOUR = re.compile(r'(?:color|fill|stroke)="(#[0-9a-f]{6})"')
 
 def in_both_themes(table: Table, **options: Unpack[Options]) -> str:
     """SVG with no heading. One layout serves both themes, as each colour is written as a `light-dark()` pair."""
-    light = replace(compose(table, **options), titled=False)
-    dark = replace(light, theme=theme_named("dark"))
     order = best_order(replace(compose(tabulate(table.graph), **options), titled=False))
+    return scene_in_both_themes(replace(compose(table, **options), titled=False), order)
+
+
+def scene_in_both_themes(light: Scene, order: int) -> str:
+    dark = replace(light, theme=theme_named("dark"))
     dots = write_dot(light, order=order), write_dot(dark, order=order)
     darker = dict(zip(*map(_COLOUR.findall, dots), strict=True))
-    svg = frame(lay_out(light, dots[0]), f"State machine {table.graph['name']}", light.theme)
+    svg = frame(lay_out(light, dots[0]), f"State machine {light.table.graph['name']}", light.theme)
     return _COLOUR.sub(lambda c: c[0].replace(c[1], f"light-dark({c[1]},{darker.get(c[1], c[1])})"), svg)

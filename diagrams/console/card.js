@@ -19,15 +19,17 @@ export const KINDS = {
   event: ["waits", "plain"],
 };
 
+const HEADINGS = { escalation: "This run needs a person", handed_over: "The turn was handed over", held: "This fork is held until it is resumed" };
+
 const versionOf = (item) => item && [item.created, item.at, item.newer].join();
 
 /** `next` is a link to offer once it is answered. A `brief` card is for a chat, which shows the rest. */
 export function waitCard(app, { onAnswered, next, brief = false }) {
-  let shown, latest, sent, isSending = false, isTouched = false;
+  let shown, latest, sent, sentBefore, answers = 0, isSending = false, isTouched = false;
   const actions = app.actionButtons(act);
-  const [about, controls, history, times] = [h(".asked"), h(".acts"), h(".asked"), h("span.times")];
+  const [about, controls, times] = [h(".asked"), h(".acts"), h("span.times")];
   const news = h(".card-news", { role: "status" });
-  const element = h(brief ? "article.card.brief" : "article.card", { tabindex: -1, oninput: () => (isTouched = true) }, about, controls, news, history);
+  const element = h(brief ? "article.card.brief" : "article.card", { tabindex: -1, oninput: () => (isTouched = true) }, about, controls, news);
 
   async function act(request) {
     if (versionOf(latest) !== versionOf(shown)) throw new Error(latest ? "This has changed, so nothing was sent. Show the change first." : "This no longer waits, so nothing was sent.");
@@ -36,6 +38,7 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
     try {
       await app.act({ ask: "act", request, newer: shown.newer });
       [sent, latest, isTouched] = [request.event ? `${request.event} was sent.` : "It was resumed.", null, false];
+      answers += 1;
     } finally {
       const hadFocus = controls.matches(":focus-within");
       isSending = false;
@@ -50,21 +53,28 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
 
   function draw() {
     const item = (shown = latest), data = parse(item.event);
-    const request = requestOf(item.takes, data);
+    const { index, name, reason, ...call } = data; // the heading and "Why" have these, or they are the engine's own
+    const isCall = item.kind === "approval" && name && call.arguments;
+    const request = item.kind === "question" && data.text ? fields({ "asked by": name, arguments: data.arguments })
+      : !isCall ? requestOf(item.takes, data)
+      : call.approver ? requestOf(item.takes, call)
+      : fields(call.arguments, { whole: true });
+    const heading = isCall ? `Approve ${name}?` : item.kind === "question" ? item.asked : HEADINGS[item.kind] ?? `It waits for ${item.asked}`;
     const [word, tone] = KINDS[item.kind];
     element.dataset.tone = tone;
     fill(about,
       h(".head", null, chip(word, tone), times, !brief && app.runLink("a.open", item.id, "Open the run", icon("next"))),
-      !(brief && request) && h("h2", null, item.kind === "approval" && data.name ? `Approve ${data.name}?` : item.kind === "question" ? "A question" : item.asked),
+      h("h2", null, heading),
       !brief && h("p.hint", null, [item.actor && `For ${item.actor}`, preview(item.metadata), `${item.machine} in ${item.state}`, item.id].filter(Boolean).join(" · ")),
       request && h(".request", null, request),
-      !brief && item.first && part("It began with", prose(item.first)),
-      item.why !== data.reason && part("Why", item.why && prose(item.why)),
+      item.kind !== "question" && part("Why", item.why && prose(item.why)),
+      !brief && (item.query ? part("The user wrote", prose(item.query)) : part("It began with", item.first && prose(item.first))),
+      !brief && part("What was tried", lines("ol", item.tried)),
+      !brief && !request && item.kind === "event" && part("It came here with", fields(data)),
       item.newer > 0 && h(".callout", { tone: "retry" }, h("b", null, "The user has written since"), lines("ul", item.newer_queries)));
-    fill(history, !brief && [part("What was tried", lines("ol", item.tried)), !request && item.kind === "event" && part("It came here with", fields(data))]);
     // The same question keeps its form, with whatever has been typed in it.
-    redraw(controls, [item.created, item.state, item.event, item.forms, sent && item.at], () => controlsFor(item));
-    sent = null;
+    redraw(controls, [item.created, item.state, item.event, item.forms, answers], () => controlsFor(item));
+    [sentBefore, sent] = [sent, null];
     actions.restartDelay();
   }
 
@@ -83,13 +93,14 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
   }
 
   function showNews() {
-    const state = isSending ? "sending" : sent ? "sent" : !latest ? "gone" : versionOf(latest) !== versionOf(shown) ? "changed" : "";
+    const state = isSending ? "sending" : sent ? "sent" : !latest ? "gone" : versionOf(latest) !== versionOf(shown) ? "changed" : sentBefore ? "again" : "";
     element.dataset.state = state;
     controls.hidden = state === "sent";
     const note = (tone, iconName, text, action) => h(".callout", { tone }, icon(iconName), h("span", null, text), action);
     redraw(news, state, () => ({
       sending: () => note("plain", "timer", "Sending, and waiting for the run to come to rest…"),
       sent: () => note("done", "yes", sent, next),
+      again: () => note("done", "yes", `${sentBefore} It now waits for this.`, next),
       gone: () => note("plain", "pause", "This no longer waits. Somebody has answered it, or its time ran out.", next),
       changed: () => note("retry", "failure", latest.newer > shown.newer ? "The user has written again." : "This has changed since you opened it.",
         h("button", { onclick: showChange }, "Show the change")),

@@ -51,17 +51,24 @@ export function connect(send, { onLoss, onError, isWatched }) {
    * While Python is silent only the `probe` asks, so that requests do not pile up behind a busy kernel.
    */
   function poll(request, show, { interval = () => POLL_MS, fail = onError, probe = false } = {}) {
-    let timer, current;
+    let timer, current, lastTook = 0, hasFailed = false;
     async function read(turn) {
       const began = performance.now();
       try {
         const reply = isWatched() && (probe || !isLost) && (await ask(request()));
-        if (reply && turn === current) show(reply);
+        if (reply && turn === current) {
+          if (hasFailed) onError("");
+          hasFailed = false;
+          show(reply);
+        }
       } catch (error) {
-        if (turn === current && !(error instanceof Lost)) fail(error.message);
+        hasFailed = turn === current && !(error instanceof Lost);
+        if (hasFailed) fail(error.message);
       }
-      // A slow store is asked less often, so that an open console leaves it to the runs.
-      const pause = Math.max(interval(), isLost ? 0 : Math.min(4 * (performance.now() - began), MAX_PAUSE_MS));
+      // A store that is slow twice running is asked less often, so that an open console leaves it to the runs.
+      const took = isLost ? 0 : performance.now() - began;
+      const pause = Math.max(interval(), Math.min(3 * took, 3 * lastTook, MAX_PAUSE_MS));
+      lastTook = took;
       if (turn === current) timer = setTimeout(read, pause, turn);
     }
     function stop() {

@@ -127,7 +127,9 @@ export function mountConsole(host, { ask, address, silence, onTitle }) {
     tabs.set(name, app.link("a.tab", to, label, name === "inbox" && waiting));
   }
   tabs.get("try").hidden = true;
-  const header = h("header.top", null, title, h("nav", { "aria-label": "Views" }, [...tabs.values()]), who, status,
+  const onkeydown = ({ key }) => key === "Enter" && opener.value.trim() && app.change({ run: opener.value.trim() });
+  const opener = h("input.opener", { "aria-label": "Open a run by its id", placeholder: "Open a run by id", onkeydown });
+  const header = h("header.top", null, title, h("nav", { "aria-label": "Views" }, [...tabs.values()]), opener, who, status,
     iconButton("theme", "Switch between light and dark", toggleTheme));
   const body = h(".body");
   // These lie over the page, since making room for them would move its buttons.

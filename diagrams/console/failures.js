@@ -7,7 +7,7 @@ import { pager, runsTable } from "./table.js";
 import { PERIODS, ago, exactTime, menu, nothing } from "./words.js";
 
 const DEFAULT_PERIOD = "86400";
-const ENDINGS = { failed: ["failed", "failed"], handed_over: ["handed over", "escalate"], escalated: ["escalated", "escalate"], tool: ["tool failed", "tool"] };
+const ENDINGS = { failed: ["failed", "failed"], handed_over: ["handed over", "failed"], escalated: ["escalated", "failed"], tool: ["tool failed", "tool"] };
 const BREAKERS = { open: ["breaker open", "failed"], probing: ["probing", "retry"] };
 
 export function failuresTab(app) {

@@ -41,8 +41,8 @@ export function inboxTab(app) {
       const due = exactTime(item.deadline ?? Infinity) && timeLeft(item.deadline, now);
       link.ariaCurrent = item.id === chosen ? "true" : null;
       redraw(link, [item, due, ago(item.updated, now)], () => [
-        h(".head", null, h("b", null, item.asked), h("time", { title: exactTime(item.updated) }, ago(item.updated, now))),
-        h(".line-of", null, [item.actor, item.chat, item.why].filter(Boolean).join(" · ")),
+        h(".head", null, h("b", null, item.title), h("time", { title: exactTime(item.updated) }, ago(item.updated, now))),
+        h(".line-of", null, [item.actor, item.chat, item.note].filter(Boolean).join(" · ")),
         h(".tail", null, h("span.chip", { tone }, word),
           item.newer > 0 && h("span.chip", { tone: "retry" }, count(item.newer, "newer message")),
           h("span"), due && h("time", { tone: item.deadline - now < SOON ? "failed" : null, title: exactTime(item.deadline) }, due)),

@@ -16,7 +16,7 @@ const REASON = { properties: { reason: { type: "string", title: "Reason", defaul
 
 /** `runs` are `{ id, created, at }` as the reader saw them. `onActed` is called once anything may have been sent. */
 export function actOnMany(app, runs, onActed) {
-  let isStopped = false;
+  let isRunning = false, isStopped = false;
   const actions = app.actionButtons(perform);
   const heading = h("h2", null, `Act on ${count(runs.length, "run")}`);
   const content = h(".scroll", null, h("p.hint", null, "Reading what they take…"));
@@ -25,14 +25,20 @@ export function actOnMany(app, runs, onActed) {
     actions.close();
     dialog.remove();
   }
-  const dialog = h("dialog", { "aria-label": "Act on many runs", onclose }, h(".head", null, heading, iconButton("no", "Close", () => dialog.close())), content);
+  /** While it is acting this only stops it, so that the results are not lost. */
+  function oncancel(event) {
+    event.preventDefault();
+    if (isRunning) isStopped = true;
+    else dialog.close();
+  }
+  const dialog = h("dialog", { "aria-label": "Act on many runs", onclose, oncancel }, h(".head", null, heading, iconButton("no", "Close", oncancel)), content);
 
   /** Each choice has the ids of the runs that it applies to. The others are left alone. */
   function offer({ choices, moved }) {
     const forms = choices.map(formFor);
     const option = (choice, n) => h("label.option", null,
       h("input", { type: "radio", name: "action", onchange: () => forms.forEach((form, other) => (form.hidden = other !== n)) }),
-      h("", null, h("b", null, choice.event ? `Send ${choice.event}` : choice.action === "cancel" ? "Cancel" : "Resume"), h("small", null, choice.about)),
+      h("", null, h("b", null, choice.event ? `Send ${choice.event}` : choice.action === "cancel" ? "Cancel the runs" : "Resume the runs"), h("small", null, choice.about)),
       h("span.hint", null, `${formatNumber(choice.ids.length)} of ${formatNumber(runs.length)}`));
     fill(content,
       moved > 0 && h(".callout", { tone: "retry" }, `${count(moved, "run")} moved on after being selected, and will be left alone.`),
@@ -54,12 +60,13 @@ export function actOnMany(app, runs, onActed) {
 
   async function perform({ label, ids, ...request }) {
     const left = runs.filter((run) => ids.has(run.id)), results = [];
-    await app.ask({ ask: "many", ...request, runs: [] }); // a bad event is refused here, while its form is still on show
+    await app.act({ ask: "many", ...request, runs: [] }); // a bad event is refused here, while its form is still on show
     const progress = h("progress", { max: left.length, value: 0, "aria-label": "Progress" });
     const stop = h("button", { onclick: () => (isStopped = true) }, "Stop");
     fill(heading, label);
     fill(content, h(".progress", null, progress, stop));
     stop.focus();
+    isRunning = true;
     while (left.length && !isStopped) {
       const batch = left.splice(0, BATCH);
       try {
@@ -70,6 +77,7 @@ export function actOnMany(app, runs, onActed) {
       }
       progress.value = results.length;
     }
+    isRunning = false;
     report([...results, ...left.map(({ id }) => ({ id, result: "unsent" }))]);
     onActed();
   }

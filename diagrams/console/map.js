@@ -1,94 +1,94 @@
 // The machine's diagram, with the number of runs that are in each state now.
 import { fill, h, hSvg, iconButton } from "../explorer/dom.js";
 import { count, formatNumber } from "../explorer/labels.js";
+import { viewport } from "../explorer/viewport.js";
 import { redraw } from "./steady.js";
 
-const MIN_FITTED_SCALE = 0.6; // a smaller scale than this scrolls instead
-const TONES = { running: "working", waiting: "escalate", done: "done", failed: "failed", cancelled: "plain" };
+const MIN_FITTED_SCALE = 0.7; // a machine that fits only below this scale scrolls instead
 
 /** `onpick(machine, state)` is called for a click on a state. */
 export function machineMap(app, onpick) {
-  const stage = h(".stage");
+  const view = viewport();
+  const { stage } = view;
   const caption = h(".caption");
-  const element = h("section.map", { "aria-label": "Where the runs are" }, stage, caption, h(".tools", null,
-    iconButton("minus", "Zoom out", () => zoom(scale / 1.25)),
-    iconButton("plus", "Zoom in", () => zoom(scale * 1.25)),
-    iconButton("fit", "Show the whole machine", () => zoom(fitted()))));
-  let name, machine, svg, badges, scale, userScale, counts, chosen;
+  const element = h("section.places", { "aria-label": "Where the runs are" }, stage, view.map, caption, h(".tools", null,
+    iconButton("minus", "Zoom out", () => view.zoomBy(1 / 1.25)),
+    iconButton("plus", "Zoom in", () => view.zoomBy(1.25)),
+    iconButton("fit", "Show the whole machine", view.fit)));
+  let name, states, svg, badges, counts, chosen;
 
   async function load(wanted) {
-    [name, machine, svg] = [wanted, null, null];
+    [name, svg] = [wanted, null];
+    view.open(null);
+    view.map.style.display = "none";
     fill(stage, h("p.hint", null, "Drawing the machine…"));
     try {
-      const { text } = await app.ask({ ask: "drawing", machine: wanted });
-      if (name === wanted) draw(Object.values(JSON.parse(text).machines)[0]);
+      const reply = await app.ask({ ask: "drawing", machine: wanted });
+      if (name === wanted) draw(reply);
     } catch ({ message }) {
       if (name === wanted) fill(stage, h("p.hint", null, message, " ", h("button", { onclick: () => load(wanted) }, "Try again")));
     }
   }
 
-  /** Recovery is folded, since its states hold a run only for moments. Their runs are counted on what they recover. */
-  function draw(loaded) {
-    machine = loaded;
-    stage.innerHTML = machine.drawings.at(-1); // made by stateward.diagrams, which escapes all text
+  function draw(reply) {
+    states = reply.states;
+    stage.innerHTML = reply.svg; // made by stateward.diagrams, which escapes all text
     svg = stage.querySelector("svg");
     svg.removeAttribute("style");
     svg.setAttribute("role", "group");
     svg.append((badges = hSvg("g.counts")));
-    zoom(undefined);
-    mark();
+    layOut();
   }
 
-  const fitted = () => Math.min((element.clientWidth - 16) / svg.viewBox.baseVal.width, (element.clientHeight - 76) / svg.viewBox.baseVal.height);
-
-  function zoom(to) {
+  function layOut() {
     if (!svg || !element.clientWidth) return;
-    userScale = to && Math.min(Math.max(to, 0.1), 4);
-    scale = userScale ?? Math.min(Math.max(fitted(), MIN_FITTED_SCALE), 1.3);
-    svg.setAttribute("width", svg.viewBox.baseVal.width * scale);
-    svg.setAttribute("height", svg.viewBox.baseVal.height * scale);
-    badges.style.setProperty("--grow", Math.max(1, 1 / scale));
+    view.open(svg);
+    view.resize();
+    const scale = () => svg.getBoundingClientRect().width / svg.viewBox.baseVal.width;
+    const opening = scale();
+    view.fit();
+    view.zoomBy(Math.min(Math.max(scale(), MIN_FITTED_SCALE), opening) / scale());
+    mark();
+    view.reveal([...svg.querySelectorAll(".state.seen"), svg.querySelector(".state.here")]);
   }
 
   function mark() {
     if (!svg || !element.clientWidth) return;
     const placed = [];
     for (const group of svg.querySelectorAll("g.state")) {
-      const states = machine.states.filter(({ id, look }) => group.classList.contains(id) && look !== "group");
-      if (!states.length) continue;
-      const here = counts.filter((n) => states.some((state) => state.name === n.state));
+      // A shape also stands for the retries that are folded into it.
+      const own = states.filter(({ id }) => group.classList.contains(id));
+      if (!own.length) continue;
+      const here = counts.filter((n) => own.some((state) => state.name === n.state));
       const total = here.reduce((sum, n) => sum + n.runs, 0);
-      const biggest = here.toSorted((a, b) => b.runs - a.runs)[0];
-      const state = biggest?.state ?? states[0].name;
-      group.classList.toggle("seen", total > 0);
-      group.classList.toggle("here", states.some((each) => each.name === chosen));
-      // A signpost repeats a state that is drawn elsewhere.
-      if (placed.some((other) => other.state === state)) continue;
-      Object.assign(group, { role: "button", tabIndex: total ? 0 : -1, ariaLabel: `${state}: ${count(total, "run")}`, ariaPressed: String(state === chosen) });
-      group.dataset.state = state;
-      if (total) placed.push({ state, total, tone: TONES[biggest.status], box: group.getBBox() });
+      const state = own.find(({ name }) => name === here.toSorted((a, b) => b.runs - a.runs)[0]?.state) ?? own[0];
+      const isChosen = own.some(({ name }) => name === chosen);
+      group.classList.toggle("seen", total > 0 || !counts.length);
+      group.classList.toggle("here", isChosen);
+      group.dataset.state = isChosen ? chosen : state.name;
+      if (onpick) Object.assign(group, { role: "button", tabIndex: total ? 0 : -1, ariaLabel: `${state.name}: ${count(total, "run")}`, ariaPressed: String(isChosen) });
+      const { x, y, width } = group.getBBox();
+      if (total) placed.push({ total, tone: state.look, x: x + width - 2, y });
     }
     redraw(badges, placed, () => placed.map(badge));
+    view.drawMap();
   }
 
-  function badge({ total, tone, box }) {
-    const text = formatNumber(total), half = 6.5 + 3.3 * text.length;
-    return hSvg("g", { transform: `translate(${box.x + box.width - 6} ${box.y + 1})`, tone },
-      hSvg("rect", { x: -half, y: -9.5, width: 2 * half, height: 19, rx: 9.5 }), hSvg("text", { y: 4 }, text));
+  function badge({ total, tone, x, y }) {
+    const text = formatNumber(total), half = 6.5 + 3.5 * text.length;
+    return hSvg("g", { transform: `translate(${x} ${y})`, tone },
+      hSvg("rect", { x: -half, y: -10, width: 2 * half, height: 20, rx: 10 }), hSvg("text", { y: 4.3 }, text));
   }
 
   function pick(event) {
     const state = event.target.closest("g.state")?.dataset.state;
-    if (state === undefined || (event.type === "keydown" && ![" ", "Enter"].includes(event.key))) return;
+    if (state === undefined || (event.type === "click" ? view.dragged : ![" ", "Enter"].includes(event.key))) return;
     event.preventDefault();
-    onpick(name, state);
+    onpick?.(name, state);
   }
   stage.addEventListener("click", pick);
   stage.addEventListener("keydown", pick);
-  new ResizeObserver(() => {
-    zoom(userScale);
-    mark();
-  }).observe(element);
+  new ResizeObserver(layOut).observe(element);
 
   return {
     element,
@@ -97,7 +97,7 @@ export function machineMap(app, onpick) {
       [counts, chosen] = [latest, state];
       element.hidden = wanted === undefined;
       const total = counts.reduce((sum, n) => sum + n.runs, 0);
-      redraw(caption, [wanted, total], () => [h("b", null, wanted), ` · ${count(total, "run")}`, total > 0 && " · choose a state to list those in it"]);
+      redraw(caption, [wanted, total], () => onpick && [h("b", null, wanted), total > 0 && ` · ${count(total, "run")} · choose a state to list them`]);
       if (wanted !== name && wanted !== undefined) load(wanted);
       else mark();
     },

@@ -47,7 +47,7 @@ export function runView(app) {
     element,
     enter(view) {
       close();
-      fill(holder);
+      fill(holder, h("p.nothing.hint", null, `Opening ${view.run}…`));
       [id, wanted, cursor, forks] = [view.run, view.run, null, []];
       feed.start();
     },

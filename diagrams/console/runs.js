@@ -25,17 +25,18 @@ export function runsTab(app) {
   const boxes = [box("actor", "Actor", "Actor"), box("metadata", "Metadata", "Metadata, as plan=pro")];
   const clearAll = () => app.go({ tab: "runs" });
   const clear = h("button.plain", { onclick: clearAll }, "Clear");
-  const onkeydown = ({ key, target }) => key === "Enter" && target.value.trim() && app.change({ run: target.value.trim() });
-  const opener = h("input.opener", { "aria-label": "Open a run by its id", placeholder: "Open a run by id", onkeydown });
+  // A phone has room for the diagram or the list.
+  const showDiagram = (isShown) => (diagram.ariaPressed = String(element.classList.toggle("shows-diagram", isShown)));
+  const diagram = h("button.narrow", { "aria-pressed": "false", onclick: () => showDiagram() }, "Diagram");
 
   const map = machineMap(app, (machine, state) => narrow(state === filter.state ? { state: null } : { machine, state, status: null }));
   const selection = selectionBar(app, () => ({ ask: "runs", ...filter }), () => feed.start());
   const table = runsTable(app, selection);
   const pages = pager(app);
   const element = h("section.pane", { "aria-label": "Runs" },
-    h(".bar-row", { role: "search" },
+    h(".bar-row", { role: "search" }, diagram,
       h(".choice", { role: "group", "aria-label": "Status" }, statuses.map(({ button }) => button)),
-      machines.element, states.element, periods.element, boxes, clear, opener),
+      machines.element, states.element, periods.element, boxes, clear),
     h(".split.runs-split", null, map.element, h(".column", null, table.element, h(".bar-row.foot", null, selection.element, pages.element))));
 
   function ifEmpty() {
@@ -62,7 +63,6 @@ export function runsTab(app) {
       button.ariaPressed = String(status === (filter.status ?? ""));
     }
     machines.set([["", "All machines"], ...known.map((name) => [name, tops.has(name) ? name : `${name} (child)`])], filter.machine);
-    machines.element.hidden = known.length < 2 && !filter.machine;
     const names = new Set(counts.filter((n) => !filter.machine || n.machine === filter.machine).map((n) => n.state));
     states.set([["", "Any state"], ...[...names].sort().map((name) => [name, name])], filter.state);
     map.show(machine, counts.filter((n) => n.machine === machine), filter.state);
@@ -82,6 +82,7 @@ export function runsTab(app) {
       const isOtherFilter = JSON.stringify(wanted) !== JSON.stringify(filter);
       if (isOtherFilter) selection.clear();
       isAsked ||= isOtherFilter || page !== view.after;
+      if (isOtherFilter) showDiagram(false);
       [filter, page] = [wanted, view.after];
       for (const input of boxes) input.value = filter[input.name] ?? "";
       periods.set([["", "Any time"], ...PERIODS], filter.within);

@@ -9,7 +9,7 @@ import { redraw } from "./steady.js";
 import { transcript } from "./transcript.js";
 import { nothing, statusChip } from "./words.js";
 
-const WORKING_MS = 120, RESTING_MS = 1000;
+const TEXT_MS = 120, DIAGRAM_MS = 300, RESTING_MS = 1000;
 const randomName = () => [...crypto.getRandomValues(new Uint8Array(4))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
 export function trialTab(app) {
@@ -28,7 +28,7 @@ export function trialTab(app) {
   const box = h("textarea", { rows: 1, "aria-label": "Message", onkeydown });
   const send = h("button.primary", { onclick: sendQuery }, "Send");
   const composer = h(".composer", { hidden: "" }, box, send);
-  const map = machineMap(app, () => {});
+  const map = machineMap(app);
   const diagram = diagramPane({ go: () => app.change({ run: id }) });
   const element = h("section.pane", { "aria-label": "Try it" }, h(".split.trial", null,
     h(".column", null, h(".bar-row", null, where, anew), opening, log, composer), map.element, diagram.element));
@@ -40,8 +40,13 @@ export function trialTab(app) {
     await app.act(request);
     unsent = null;
     if (element.hidden || from !== id) return;
-    if (id) feed.start();
+    if (id) wake();
     else app.go({ tab: "try", chat: request.id });
+  }
+
+  function wake() {
+    session.isResting = false;
+    feed.start();
   }
 
   async function sendQuery() {
@@ -70,11 +75,8 @@ export function trialTab(app) {
   }
 
   function show(reply) {
-    const { journal, talk, cards } = session;
+    const { talk, cards } = session;
     const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
-    if (reply.text) journal.update(reply.text);
-    const run = (session.run = journal.runs.get(id));
-    session.cursor = reply.cursor;
     session.after = reply.updates.at(-1)?.cursor ?? session.after;
     session.isResting = reply.updates.at(-1)?.type === "rested";
     talk.add(reply.updates, session.isResting);
@@ -82,7 +84,7 @@ export function trialTab(app) {
     const waits = new Map(reply.waits.map((item) => [item.id, item]));
     for (const item of reply.waits) {
       if (cards.has(item.id)) continue;
-      cards.set(item.id, waitCard(app, { brief: true, onAnswered: () => element.hidden || feed.start() }));
+      cards.set(item.id, waitCard(app, { brief: true, onAnswered: () => element.hidden || wake() }));
       talk.place(item.id, cards.get(item.id).element);
     }
     for (const [child, card] of cards) {
@@ -90,8 +92,16 @@ export function trialTab(app) {
       else if (cards.delete(child)) close(card);
     }
     layOut();
-    if (reply.text) diagram.show(run, run.last);
     if (isAtEnd) log.scrollTop = log.scrollHeight;
+  }
+
+  function showRecords({ text, cursor }) {
+    session.cursor = cursor;
+    if (!text) return;
+    session.journal.update(text);
+    session.run = session.journal.runs.get(id);
+    layOut();
+    diagram.show(session.run, session.run.last);
   }
 
   function close(card) {
@@ -111,8 +121,12 @@ export function trialTab(app) {
   }
 
   const beginnings = app.poll(() => ({ ask: "beginning" }), showBeginning);
-  const feed = app.poll(() => ({ ask: "chat", id, after: session.after, cursor: session.cursor }), show,
-    { interval: () => (session.isResting || !session.run ? RESTING_MS : WORKING_MS) });
+  // These are apart, so that the text does not wait for the diagram to be laid out.
+  const feeds = [
+    app.poll(() => ({ ask: "chat", id, after: session.after }), show, { interval: () => (session.isResting === false ? TEXT_MS : RESTING_MS) }),
+    app.poll(() => ({ ask: "run", id, cursor: session.cursor }), showRecords, { interval: () => (session.isResting ? RESTING_MS : DIAGRAM_MS) }),
+  ];
+  const feed = { start: () => feeds.forEach((each) => each.start()), stop: () => feeds.forEach((each) => each.stop()) };
   new ResizeObserver(() => session?.run && diagram.resize?.()).observe(diagram.element);
 
   const closeCards = () => session?.cards.forEach((card) => card.close());

@@ -2,6 +2,7 @@
 import { STATUS_TONES } from "../explorer/detail.js";
 import { chip, h, icon } from "../explorer/dom.js";
 import { formatTime } from "../explorer/labels.js";
+import { redraw } from "./steady.js";
 
 const UNITS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
 const YEAR_10000 = 253402300800;
@@ -33,11 +34,10 @@ export function nothing(iconName, headline, ...advice) {
 /** A list of `[value, label]` options. `set` replaces them, and keeps a value that is not among them. */
 export function menu(label, onchange) {
   const element = h("select", { "aria-label": label, onchange: () => onchange(element.value) });
-  let shown;
   function set(options, value = "") {
     const all = options.some(([known]) => known === value) ? options : [...options, [value, value]];
-    if (shown !== JSON.stringify(all)) element.replaceChildren(...all.map(([known, text]) => h("option", { value: known }, text)));
-    shown = JSON.stringify(all);
+    const mayBeOpen = element.matches(":focus") && element.value === value;
+    if (!mayBeOpen) redraw(element, all, () => all.map(([known, text]) => h("option", { value: known }, text)));
     if (element.value !== value) element.value = value;
   }
   return { element, set };

@@ -8,7 +8,9 @@ from collections.abc import Sequence
 
 from stateward.engine.console import requests
 from stateward.engine.console.protocols import ArchiveLike, Json
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import RunNotFound
+from stateward.engine.core.vocabulary import UserQueryReceived
 from stateward.engine.correction.history import WEEK
 from stateward.engine.correction.monitor import Monitor
 from stateward.engine.journal.causes import Cause, causes
@@ -22,6 +24,7 @@ from stateward.engine.journal.tallies import Tallies
 PAGE = 50
 MAX_CAUSES = 200
 _MAX_LINE = 200
+_MAX_READ, _READ_AT_ONCE = 500, 25
 
 
 class Lists:
@@ -64,6 +67,7 @@ class Lists:
         whole = dataclasses.asdict(item) | {
             "event": json.dumps(item.event["data"]),
             "first": self._first(item.chat),
+            "query": self._last_query(item.chat),
         }
         return _inbox_row(item) | whole
 
@@ -128,6 +132,15 @@ class Lists:
                 rows.append(row | {"failures": failures, "actor": actor, "metadata": dict(metadata)})
         return rows
 
+    def _last_query(self, id: str) -> str:
+        """The last that the run has read, if that is among its recent records."""
+        end = head.seq if (head := self._store.head(id)) else 0
+        for last in range(end, max(end - _MAX_READ, 0), -_READ_AT_ONCE):
+            for record in reversed(self._store.records(id, max(last - _READ_AT_ONCE, 0), last)):
+                if record.target is not None and holds(record, UserQueryReceived):
+                    return str(record.data["content"])
+        return ""
+
     def _first(self, id: str) -> str:
         """A line to know a run by, from the first of its events that says anything. A chat's start does not."""
         for record in self._store.records(id, 0, 2):
@@ -136,12 +149,27 @@ class Lists:
             if isinstance(given.get("content"), str):
                 return str(given["content"])[:_MAX_LINE]
             if given:
-                return ", ".join(f"{name}: {_text(value)}" for name, value in given.items())[:_MAX_LINE]
+                return _line(given)
         return ""
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+def _line(fields: Json) -> str:
+    def text(value: object) -> str:
+        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+    return ", ".join(f"{name}: {text(value)}" for name, value in fields.items())[:_MAX_LINE]
+
+
+def _headline(item: InboxItem) -> tuple[str, str]:
+    """What the inbox calls it, and the line under that."""
+    data = item.event["data"]
+    if item.kind == "approval" and isinstance(data.get("arguments"), dict) and "name" in data:
+        return f"{data['name']} · {_line(data['arguments'])}".removesuffix(" · "), item.why
+    if item.kind in ("escalation", "handed_over"):
+        return item.why, f"in {item.state}"
+    if item.kind == "event":
+        return f"Waits for {item.asked}", f"in {item.state}"
+    return (item.asked, "") if item.kind == "question" else (item.asked.capitalize(), item.why)
 
 
 def _seen(head: Head) -> Json:
@@ -150,7 +178,8 @@ def _seen(head: Head) -> Json:
 
 def _inbox_row(item: InboxItem) -> Json:
     plain = ("id", "created", "chat", "kind", "actor", "deadline", "updated")
-    lines = {"asked": item.asked[:_MAX_LINE], "why": item.why[:_MAX_LINE]}
+    title, note = _headline(item)
+    lines = {"title": title[:_MAX_LINE], "note": note[:_MAX_LINE]}
     return (
         {name: getattr(item, name) for name in plain}
         | lines

@@ -164,12 +164,11 @@ class Say(_Model):
 
 
 class Chat(_Model):
-    """The updates of a run's stream after `after`, its records after `cursor`, and what it waits for."""
+    """The updates of a run's stream after `after`, and what it waits for."""
 
     ask: Literal["chat"]
     id: str
     after: str | None = None
-    cursor: Cursor | None = None
 
 
 Request = (

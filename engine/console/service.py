@@ -5,7 +5,7 @@ from typing import assert_never, cast
 
 from pydantic import ValidationError
 
-from stateward.diagrams.explorer.data import pack
+from stateward.diagrams.console.outline import outline
 from stateward.diagrams.graph import Graph
 from stateward.engine.console import many, requests, trial
 from stateward.engine.console.lists import Lists
@@ -13,7 +13,7 @@ from stateward.engine.console.protocols import AgentLike, ArchiveLike, Json, Ope
 from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused, StatewardError, explain
 from stateward.engine.explorer.actions import Actions
-from stateward.engine.explorer.changes import Changes, Cursor, changes_since
+from stateward.engine.explorer.changes import Cursor, changes_since
 from stateward.engine.journal import held_queries
 from stateward.engine.journal.filters import make_query
 from stateward.engine.journal.starters import top_of
@@ -54,7 +54,7 @@ class Console:
             case requests.Counts():
                 return {"counts": lists.counts()}
             case requests.Drawing():
-                return {"text": pack([], [self._graph(asked.machine)])}
+                return outline(self._graph(asked.machine))
             case requests.Filtered():
                 return lists.runs(asked) if asked.ask == "runs" else lists.inbox(asked)
             case requests.Failures():
@@ -67,9 +67,7 @@ class Console:
                 head = self._store.head(check_id(asked.id))
                 return {"item": self._item(head) if head and head.asks else None}
             case requests.Run():
-                top = top_of(self._store, self._head(asked.id))
-                changes = self._changes([top.id, *asked.forks], asked.cursor, self._actions)
-                return {"text": changes.text, "cursor": changes.cursor}
+                return self._run(asked)
             case requests.Act():
                 return {"fork": self._act(asked, who)}
             case requests.Choices():
@@ -114,10 +112,12 @@ class Console:
     def _item(self, head: Head) -> Json:
         return self._lists.item(head) | {"forms": self._actions.forms(head) if self._actions else {}}
 
-    def _changes(self, roots: list[str], had: requests.Cursor | None, actions: Actions | None) -> Changes:
-        return changes_since(
-            self._store, roots, cast("Cursor | None", had and had.model_dump(mode="json")), actions
-        )
+    def _run(self, asked: requests.Run) -> Json:
+        """A child is shown within its family."""
+        roots = [top_of(self._store, self._head(asked.id)).id, *asked.forks]
+        cursor = cast("Cursor | None", asked.cursor and asked.cursor.model_dump(mode="json"))
+        changes = changes_since(self._store, roots, cursor, self._actions)
+        return {"text": changes.text, "cursor": changes.cursor}
 
     def _act(self, asked: requests.Act, who: Operator) -> str | None:
         self._acting()
@@ -132,6 +132,5 @@ class Console:
 
     def _chat(self, asked: requests.Chat) -> Json:
         updates = trial.updates(self._acting(), asked.id, asked.after)
-        changes = self._changes([asked.id], asked.cursor, None)
-        waits = [self._item(head) for head in [head for head in changes.heads if head.asks][:_MAX_CARDS]]
-        return {"updates": updates, "text": changes.text, "cursor": changes.cursor, "waits": waits}
+        waiting = [head for head in self._store.family(self._head(asked.id)) if head.asks]
+        return {"updates": updates, "waits": [self._item(head) for head in waiting[:_MAX_CARDS]]}

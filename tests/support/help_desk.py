@@ -66,7 +66,6 @@ class Shop:
         machine = assistant(
             self,
             tools=[find_order, refund, choose_day],
-            name="help_desk",
             dependency="model",
             retry=Retry(attempts=2, wait=0.001),
             approval_timeout=timedelta(hours=4),

@@ -69,7 +69,7 @@ def test_runs_are_filtered_and_paged_with_their_cost_and_failures(agent, page, m
     counted = {(n["state"], n["child"]): n["runs"] for n in page("counts")["counts"]}
     assert counted == {
         ("answered", False): 2,
-        ("help_desk.approvals", False): 1,
+        ("approvals", False): 1,
         ("awaiting_approval", True): 1,
     }
 
@@ -107,7 +107,7 @@ def test_an_answer_is_journalled_as_the_operators_and_counts_once(shop, agent, p
     ask(agent, "chat", REFUND)
     (row,) = page("inbox")["runs"]
     item = page("item", id=row["id"])["item"]
-    assert (item["kind"], item["first"], item["tried"]) == ("approval", REFUND, ["find_order succeeded"])
+    assert (item["kind"], item["query"], item["tried"]) == ("approval", REFUND, ["find_order succeeded"])
     assert json.loads(item["event"])["arguments"] == {"order": "A-1", "amount": 249}
     assert list(item["forms"]) == ["Approve", "Reject"] and page("about")["waiting"] == 1
 
