@@ -30,6 +30,11 @@ export function transcript(showsStates) {
   let lastText = "";
   const append = (line) => (lines.append(line), line);
 
+  function sayEnding(outcome, reason) {
+    const [tone, words] = ENDINGS[outcome] ?? [];
+    if (words) append(h(".callout", { tone }, reason ? `${words} (${reason.replace("_", " ")})` : words));
+  }
+
   const HANDLERS = {
     query_held: ({ id, text }) => held.append(queries.set(id, h(".said.user.held", null, prose(text), h("small", null, "Kept until this turn is over"))).get(id)),
     user_message({ id, text }) {
@@ -67,9 +72,10 @@ export function transcript(showsStates) {
     },
     turn_ended({ outcome, reason, text }) {
       if (text && text !== lastText) append(h(".said", null, prose(text)));
-      const [tone, words] = ENDINGS[outcome] ?? [];
-      if (words) append(h(".callout", { tone }, reason ? `${words} (${reason.replace("_", " ")})` : words));
+      sayEnding(outcome, reason);
     },
+    // A run can end without a turn, as when an answer leads straight to a final state.
+    rested: ({ ended, outcome, reason }) => ended && !lines.lastChild?.matches(".callout") && sayEnding(outcome, reason),
   };
 
   return {

@@ -1,122 +1,56 @@
-"""A shop's assistant with a morning's chats behind it, for the console. Its model is a few rules."""
+"""A help desk whose runs hold personal data in every place that a journal has, and changes to plant in it."""
 
 import json
-import re
-from datetime import UTC, datetime, timedelta
 
-import anyio
+from pydantic import Field
 
-from stateward.engine import (
-    Agent,
-    Chunk,
-    Failure,
-    Message,
-    Question,
-    Reply,
-    Retry,
-    ToolCall,
-    Usage,
-    UserQueryReceived,
-    tool,
-)
-from stateward.engine.testing import VirtualClock
+from stateward.engine import Agent, Approve, Document, Event, Failure, UserQueryReceived, only_if, tool
+from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 
-QUERIES = (
-    "Where is order A-{n}?",
-    "Order A-{n} arrived cracked. Can I have my {price} back?",
-    "Do you ship to Norway?",
-    "Has order A-{n} left the warehouse yet?",
-    "The filter in order A-{n} was the wrong size, so I would like 18 back.",
-    "Please move the delivery of order A-{n}.",
-    "Where is order X-{n}?",
-)
+EMAIL, CARD, PHONE, NAME = "zoë.lee@mail.test", "4111 1111 1111 1111", "+44 20 7946 0958", "Zoë O'Neil"
+CUSTOMER, OPERATOR, KEY = "CUST-482913", "ana.ruiz@desk.test", "sk-" + "k7" * 14
+PERSONAL = [EMAIL, CARD, PHONE, NAME, CUSTOMER, OPERATOR, KEY]
+CHAT = f"chat-{EMAIL}"
 
 
-class Shop:
-    """The model and the tools. While `is_down` the model fails, and while `is_slow` it stops in mid-answer."""
-
-    name = "shop:rules"
-
-    def __init__(self):
-        self.is_down = self.is_slow = False
-        self.pause = 0
-        self.paid = []
-
-    def agent(self, **options):
-        @tool(repeatable=True, dependency="orders")
-        async def find_order(order: str) -> str:
-            """Look an order up."""
-            await anyio.sleep(self.pause / 4)
-            if order.startswith("X"):
-                raise Failure("permanent", f"404, there is no order {order}", code="404")
-            return f"Order {order} left the warehouse on Monday."
-
-        @tool(approval=lambda args: args.amount > 100, dependency="payments")
-        async def refund(order: str, amount: float) -> str:
-            """Pay an order back."""
-            await anyio.sleep(self.pause / 2)
-            self.paid.append((order, amount))
-            return f"Refunded {amount:.2f}."
-
-        def choose_day(order: str) -> Question[str]:
-            """Ask when to deliver."""
-            return Question(text=f"Which day suits for {order}?", choices=["Thursday", "Friday"])
-
-        machine = assistant(
-            self,
-            tools=[find_order, refund, choose_day],
-            dependency="model",
-            retry=Retry(attempts=2, wait=0.001),
-            approval_timeout=timedelta(hours=4),
-        )
-        return Agent(machine, **options)
-
-    async def complete(self, request, on_chunk=None):
-        await anyio.sleep(self.pause)
-        if self.is_down:
-            raise Failure("transient", "503, the model is overloaded", code="503")
-        tokens = 900 + 140 * len(request.messages) + 3 * len(request.messages[-1].content)
-        usage = Usage(input_tokens=tokens, output_tokens=60, cost=tokens * 3e-6 + 9e-4)
-        said = self._decide(request.messages)
-        if isinstance(said, ToolCall):
-            return Reply(message=Message(role="assistant", tool_calls=(said,)), usage=usage)
-        for number, word in enumerate(re.findall(r"\s*\S+", said) if on_chunk else ()):
-            on_chunk(Chunk(text=word))
-            while number == 1 and self.is_slow:
-                await anyio.sleep(0.02)
-        return Reply(message=Message(role="assistant", content=said), usage=usage)
-
-    def _decide(self, messages):
-        start = max(n for n, message in enumerate(messages) if message.role == "user")
-        query, results = messages[start].content, [m for m in messages[start:] if m.role == "tool"]
-        if not (order := re.search(r"[AX]-\d+", query)):
-            return "Yes, we ship all over Europe, in three to five days."
-        steps = [("find_order", {})]
-        if amount := re.search(r"(\d+) back", query):
-            steps.append(("refund", {"amount": int(amount[1])}))
-        elif "move" in query:
-            steps.append(("choose_day", {}))
-        if results and (results[-1].is_error or len(results) == len(steps)):
-            return f"Here is what I found. {results[-1].content}"
-        name, arguments = steps[len(results)]
-        return ToolCall(
-            id=f"c{len(messages)}", name=name, arguments=json.dumps({"order": order[0], **arguments})
-        )
+class Customer(Event):
+    number: str = Field(pattern=r"^CUST-\d{6}$")
+    email: str = Field(pattern=r"^[\w.]+@\w+\.\w+$")
+    note: bytes
 
 
-def ask(agent, id, text, actor="user-1", **metadata):
-    return agent.send(id, UserQueryReceived(content=text), actor=actor, metadata=metadata, start=True)
+def play(request):
+    if (last := request.messages[-1]).role == "user":
+        return tool_call("find", email=EMAIL)
+    if "CUST" in last.content:
+        return tool_call("call_back", phone=PHONE)
+    if last.is_error and "answers" in last.content:
+        return tool_call("refund", card=CARD, amount=250)
+    return f"{NAME}, it is refunded to {CARD}."
 
 
-def morning(store, chats=60, outage=range(42, 46)):
-    """Fill a store with chats, three minutes apart and ending now. The model is down for those in `outage`."""
-    shop = Shop()
-    shop.pause = 1.2
-    start = datetime.now(UTC) - timedelta(minutes=3 * chats + 1)
-    with VirtualClock(start=start) as clock, shop.agent(store=store) as agent:
-        for n in range(chats):
-            shop.is_down = n in outage
-            text = QUERIES[n % len(QUERIES)].format(n=1000 + n, price=120 + 43 * (n % 9))
-            ask(agent, f"chat-{100 + n}", text, f"user-{n * 7 % 23}", plan="free" if n % 3 else "pro")
-            clock.advance(180 * (n + 1) - clock.elapsed)
+def desk(system: str = "Be brief.", limit: int = 1_000, model=None):
+    async def find(email: str) -> Customer:
+        return Customer(number=CUSTOMER, email=email, note=json.dumps({"name": NAME, "tel": PHONE}).encode())
+
+    async def call_back(phone: str) -> str:
+        raise Failure("permanent", f"nobody answers {phone!r}")
+
+    @tool(approval=True)
+    async def refund(card: str, amount: int) -> str:
+        return f"Paid {amount} to {card.replace(' ', '')}."
+
+    def small(log, arguments):
+        return arguments["amount"] <= limit
+
+    model = model or ScriptedModel(default=play)
+    return assistant(model, tools=[find, call_back, refund], system=system, require=[only_if(refund, small)])
+
+
+def store_chat(store, id=CHAT, **changes):
+    letter = Document.from_bytes(f"From {NAME} <{EMAIL}>\nCard {CARD}\n".encode(), name="letter.txt")
+    query = UserQueryReceived(content=f"I am {NAME},\n{EMAIL}. My key is {KEY}", documents=(letter,))
+    with Agent(desk(**changes), store=store) as agent:
+        [call] = agent.run(query, id=id, actor=EMAIL, metadata={"phone": PHONE, EMAIL: CUSTOMER}).pending
+        assert agent.send(id, Approve(call=call.id), actor=OPERATOR, key=f"ok-{EMAIL}").state == "answered"

@@ -8,8 +8,8 @@ import pytest
 from stateward.engine import Agent, Archive, Machine, Reject, State, state
 from stateward.engine.web import web_app
 from tests.diagrams.browser import browser_page
-from tests.support.help_desk import Shop, ask, morning
 from tests.support.kit import Go, done
+from tests.support.shop_chats import Shop, ask, morning
 from tests.support.web import ServerProcess, identify, served, served_agent
 
 pytestmark = pytest.mark.browser
@@ -205,7 +205,7 @@ def test_a_machine_that_is_no_chat_is_tried_from_a_form_and_read_beside_another(
 
 def test_it_says_when_it_has_lost_its_server_and_carries_on_afterwards(visit, tmp_path):
     source = """
-        from tests.support.help_desk import Shop
+        from tests.support.shop_chats import Shop
         from tests.support.web import identify, web_app
         app = web_app(Shop().agent(store="runs.db"), identify=identify)
     """

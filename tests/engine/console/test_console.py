@@ -8,8 +8,8 @@ from stateward.engine import Agent, Archive, Machine, Reject, State, state
 from stateward.engine.console import lists, requests
 from stateward.engine.console.protocols import Operator
 from stateward.engine.console.service import Console
-from tests.support.help_desk import Shop, ask
 from tests.support.kit import Go, done
+from tests.support.shop_chats import Shop, ask
 
 OLGA = Operator("olga", {"role": "supervisor"})
 REFUND = "Order A-1 arrived cracked. Can I have my 249 back?"
