@@ -27,7 +27,7 @@ from stateward.engine.web.conversation import (
 )
 from stateward.engine.web.errors import Refused
 from stateward.engine.web.limits import read_json
-from stateward.engine.web.posted import File, Posted, files_of, parse, query_of, refuse_tools
+from stateward.engine.web.posted import File, Posted, files_of, parse, refuse_tools
 from stateward.engine.web.sse import EventStream, Json, without_nulls
 
 SNAPSHOT_FILES = 4_000_000
@@ -133,16 +133,14 @@ def _new_query(chat: Conversation, message: _Message) -> UserQueryReceived | Non
     )
     parts = parse(_Content, {"content": content}, "the message").content
     texts = [part.text for part in parts if part.type == "text"]
-    if chat.has(message.id, "\n".join(texts)):
-        return None
-    return query_of(texts, [_file(part) for part in parts if part.type != "text"])
+    return chat.new_query(message.id, texts, [_file(part) for part in parts if part.type != "text"])
 
 
 def _file(part: _Part) -> File:
     source, name = part.source, part.metadata.get("filename") if isinstance(part.metadata, dict) else None
     if source is None:
         raise Refused(400, f"the message's {part.type} has no `source`.")
-    url = f"data:;base64,{source.value}" if source.type == "data" else source.value
+    url = f"data:{source.mime_type};base64,{source.value}" if source.type == "data" else source.value
     return File(url, source.mime_type, name if isinstance(name, str) else "")
 
 

@@ -16,9 +16,9 @@ from stateward.engine.web.chats import Answer, Chats
 from stateward.engine.web.conversation import Conversation, Ending, decision, message_id, response
 from stateward.engine.web.errors import Refused
 from stateward.engine.web.limits import read_json
-from stateward.engine.web.posted import File, Posted, parse, query_of, refuse_tools
+from stateward.engine.web.posted import File, Posted, parse, refuse_tools
 from stateward.engine.web.sse import EventStream, Json
-from stateward.engine.web.ui_messages import QUESTION, Reply, as_message, user_message
+from stateward.engine.web.ui_messages import QUESTION, WORKING, Reply, as_message, user_message
 
 Chunks = AsyncGenerator[Json, None]
 
@@ -108,7 +108,7 @@ def routes(chats: Chats) -> list[Route]:
         answers = {part.answers: functools.partial(_answer, part) for part in parts if part.answers}
         if message.role != "assistant" or not answers:
             raise Refused(
-                400, "the last message is not the user's, and has no answer to an approval or a question."
+                400, "there is no new message or answer in that. To pick a reply up, resume its stream."
             )
         if any(wait.call is None for id, wait in chat.waits.items() if id in answers):
             raise Refused(400, "that wait is not about a call, so it must be answered in the console.")
@@ -132,10 +132,10 @@ def routes(chats: Chats) -> list[Route]:
 
 
 def _can_reset(request: Request) -> bool:
-    """Whether the client knows `reset-step`. Nothing else in a request tells its version."""
-    version = request.query_params.get("version", "7")
+    """Whether the client knows `reset-step`. The SDK does not tell its version, so its user sets a header."""
+    version = request.headers.get("x-ai-sdk-version", "7")
     if version not in ("6", "7"):
-        raise Refused(400, "`version` is the major version of the package `ai`, and must be 6 or 7.")
+        raise Refused(400, "X-AI-SDK-Version is the major version of the package `ai`, and must be 6 or 7.")
     return version == "7"
 
 
@@ -151,16 +151,14 @@ def _streamed(chunks: Chunks) -> Response:
 async def _say(chat: Conversation, message: _Message, is_regenerate: bool) -> None:
     parts = parse(_UserParts, {"parts": message.parts}, "the message").parts
     texts = [part.text for part in parts if part.type == "text"]
-    if not chat.has(message.id, "\n".join(texts)):
-        files = [
-            File(part.url, part.media_type, part.filename or "") for part in parts if part.type == "file"
-        ]
-        await chat.say(message.id, query_of(texts, files))
+    files = [File(part.url, part.media_type, part.filename or "") for part in parts if part.type == "file"]
+    if query := chat.new_query(message.id, texts, files):
+        await chat.say(message.id, query)
     elif is_regenerate and (start := _start_of(chat, message.id)) is not None:
         # While the turn goes on, this is how a page's "Retry" button reconnects.
         if any(isinstance(update, u.TurnEnded) for update in chat.updates[start:]):
             raise Refused(
-                409, "an answer cannot be regenerated, since its calls have been made. Send a new message."
+                409, "an answer cannot be regenerated, since a chat never goes back. Send a new message."
             )
 
 
@@ -214,7 +212,7 @@ async def _continuation(chat: Conversation, parts: list[_ReplyPart], can_reset: 
         inputs={part.tool_call_id: part.input for part in parts},
         waits={part.approval.id if part.approval else part.tool_call_id for part in parts},
     )
-    yield {"type": "start"}
+    yield {"type": "start", "messageMetadata": WORKING}
     async with contextlib.aclosing(chat.follow(start)) as updates:
         async for update in updates:
             if isinstance(update, u.UserMessage):
@@ -234,8 +232,8 @@ async def _replay(chat: Conversation, can_reset: bool) -> Chunks:
     """
     held = {update.id for update in chat.updates if isinstance(update, u.QueryHeld)}
     start = max((n for n in chat.starts() if getattr(chat.updates[n], "id", None) not in held), default=0)
+    reply: Reply | None = None
     async with contextlib.aclosing(chat.follow(start)) as updates:
-        reply = None
         async for update in updates:
             if isinstance(update, u.UserMessage):
                 for chunk in reply.finish(is_last=False) if reply else ():

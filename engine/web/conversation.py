@@ -4,7 +4,7 @@ A request first reads the chat's stream from its start. That tells what is new i
 and gives every message and call the same id each time. It then sends what is new, and follows the stream until rest.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import JsonValue
@@ -14,6 +14,7 @@ from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQuery
 from stateward.engine.web.access import Identity
 from stateward.engine.web.chats import Answer, Chats
 from stateward.engine.web.errors import Refused
+from stateward.engine.web.posted import File, files_of, query_of
 from stateward.engine.web.sse import Json, without_nulls
 
 Query = u.UserMessage | u.QueryHeld
@@ -112,11 +113,18 @@ class Conversation:
         await self._chats.say(self._who, self.id, query, key=id)
         self.has_sent = True
 
-    def has(self, id: str, text: str) -> bool:
-        """Whether the chat has this message already. Its files are not compared, since a snapshot may omit them."""
-        if (known := self.queries.get(id)) and known.text != UserQueryReceived(content=text).content:
+    def new_query(self, id: str, texts: Sequence[str], files: Sequence[File]) -> UserQueryReceived | None:
+        """A posted message as a query, or None if the chat has it already. A copy may lack its files."""
+        known = self.queries.get(id)
+        if known is None:
+            return query_of(texts, files)
+        is_same = known.text == UserQueryReceived(content="\n".join(texts)).content
+        if is_same and files and list(files) != files_of(known.images, known.documents):
+            query = query_of(texts, files)
+            is_same = (query.images, query.documents) == (known.images, known.documents)
+        if not is_same:
             raise Refused(409, "a message cannot be edited, since it may have been acted on. Send a new one.")
-        return known is not None
+        return None
 
     async def answer(self, answers: Mapping[str, Callable[[u.WaitStarted], Answer]]) -> None:
         """Send each answer, by its wait's id, unless the wait is over. Then the stream tells what came of it instead.
@@ -127,8 +135,6 @@ class Conversation:
             raise Refused(409, "nothing in this chat has asked for that answer. Load the chat again.")
         waits = [self.waits[id] for id in answers if id not in self._ended_waits]
         made = [(wait, answers[wait.id](wait)) for wait in waits]
-        if not all([await self._is_theirs(wait) for wait in waits]):
-            raise Refused(403, "that waits for somebody else to answer it.")
         for wait, answer in made:
             await self._chats.answer(
                 self._who, self.id, answer.model_copy(update={"call": wait.run}), at=wait.seq
@@ -137,7 +143,8 @@ class Conversation:
 
     async def asked(self) -> list[u.WaitStarted]:
         """The approvals and questions that the resting chat has for this user."""
-        return [wait for wait in (self.rest.waits if self.rest else ()) if await self._is_theirs(wait)]
+        waits = [wait for wait in (self.rest.waits if self.rest else ()) if wait.kind != "event"]
+        return [wait for wait in waits if await self._chats.may_answer(self._who, wait.run)]
 
     def call_id(self, id: str | None) -> str | None:
         """The id by which a client knows a call: the model's own, unless another call may have that."""
@@ -146,9 +153,6 @@ class Conversation:
     def starts(self) -> Iterator[int]:
         """The index of each query that the chat has read."""
         return (n for n, update in enumerate(self.updates) if isinstance(update, u.UserMessage))
-
-    async def _is_theirs(self, wait: u.WaitStarted) -> bool:
-        return wait.kind != "event" and await self._chats.may_answer(self._who, wait.run)
 
     def _add(self, update: u.Update) -> None:
         self._cursor = update.cursor

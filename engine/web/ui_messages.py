@@ -15,6 +15,9 @@ from stateward.engine.web.sse import Json, without_nulls
 QUESTION = "stateward_question"
 """The SDK has no questions, so each is a call of a front-end tool with this name, whose output is the answer."""
 
+WORKING = {"status": "working"}
+"""A message's metadata until its response ends. The SDK takes a stream that is cut off cleanly for a whole one."""
+
 _FINISH_REASONS = {"answered": "stop", "done": "stop", "asking": "tool-calls"}
 
 
@@ -41,7 +44,7 @@ class Reply:
         self._has_approval: set[str | None] = set()
 
     def start(self) -> Json:
-        return {"type": "start", "messageId": self._id}
+        return {"type": "start", "messageId": self._id, "messageMetadata": WORKING}
 
     def continue_from(self, past: Iterable[u.Update], inputs: Json, waits: set[str]) -> None:
         """Carry on a message that the client has. Sending its calls and waits again would wipe out unsent answers."""
@@ -78,7 +81,9 @@ class Reply:
                 yield from self._result(update)
             case u.TurnEnded():
                 self._ending = Ending.of(update)
-                yield from self._notice(self._ending) if update.outcome != "waiting" else ()
+                yield from (
+                    self._notice(update.outcome, self._ending.notice) if update.outcome != "waiting" else ()
+                )
 
     def finish_at_rest(self, asked: list[u.WaitStarted]) -> Iterator[Json]:
         rest = self._chat.rest
@@ -95,7 +100,7 @@ class Reply:
         """`ending` is for a turn that has not ended. `more` says that the reply to a later query has begun."""
         # A part that is left with its answer would make the client post it again, for ever.
         yield from (chunk for call, chunk in self._inputs.items() if call in self._answered)
-        yield from self._notice(ending) if ending else ()
+        yield from self._notice(ending.status, ending.notice) if ending else ()
         if self._step is not None:
             yield {"type": "finish-step"}
         ending = ending or self._ending
@@ -127,15 +132,11 @@ class Reply:
             yield {"type": "text-end", "id": self._open_text}
         self._open_text, self._kept_text = None, ""
 
-    def _notice(self, ending: Ending) -> Iterator[Json]:
-        if ending.notice:
-            yield {
-                "type": "text-start",
-                "id": "notice",
-                "providerMetadata": {"stateward": {"notice": ending.status}},
-            }
-            yield {"type": "text-delta", "id": "notice", "delta": ending.notice}
-            yield {"type": "text-end", "id": "notice"}
+    def _notice(self, kind: str, text: str | None) -> Iterator[Json]:
+        if text:
+            yield {"type": "text-start", "id": kind, "providerMetadata": {"stateward": {"notice": kind}}}
+            yield {"type": "text-delta", "id": kind, "delta": text}
+            yield {"type": "text-end", "id": kind}
 
     def _input(self, call: u.ToolCalled) -> Json:
         return {
@@ -150,9 +151,10 @@ class Reply:
         call = self._chat.call_id(wait.call)
         if wait.kind == "approval":
             self._answered.discard(wait.call)
-            yield without_nulls(
-                type="tool-approval-request", approvalId=wait.id, toolCallId=call, reason=wait.text or None
-            )
+            yield {"type": "tool-approval-request", "approvalId": wait.id, "toolCallId": call}
+            yield from self._notice(
+                "warning", wait.text and f"{wait.name}: {wait.text}"
+            )  # version 6 has no field
         else:
             question = {"text": wait.text, "schema": wait.answer_schema, "toolCallId": call}
             yield {
@@ -210,7 +212,7 @@ def as_message(chunks: Iterable[Json]) -> Json:
         call = calls.get(chunk.get("toolCallId", ""), {})
         match chunk["type"]:
             case "start":
-                message["id"] = chunk["messageId"]
+                message.update(id=chunk["messageId"], metadata=chunk["messageMetadata"])
             case "message-metadata":
                 message["metadata"] = chunk["messageMetadata"]
             case "start-step":
@@ -226,8 +228,7 @@ def as_message(chunks: Iterable[Json]) -> Json:
                     parts.append(calls.setdefault(chunk["toolCallId"], call))
                 call.update(fields, type=f"tool-{chunk['toolName']}", state="input-available")
             case "tool-approval-request":
-                approval = without_nulls(id=chunk["approvalId"], requestReason=chunk.get("reason"))
-                call.update(state="approval-requested", approval=approval)
+                call.update(state="approval-requested", approval={"id": chunk["approvalId"]})
             case "tool-output-denied":
                 call.update(state="output-denied", approval=call["approval"] | {"approved": False})
             case "tool-output-available" | "tool-output-error":

@@ -127,9 +127,9 @@ async def serving(machine, wire):
             transport=transport, base_url="http://shop", headers=headers("ana")
         ) as http:
 
-            async def send(body, user="ana", query=""):
+            async def send(body, user="ana"):
                 sent = headers(user) | {"content-type": "application/json"}
-                return await http.post(wire.path + query, content=json.dumps(body), headers=sent)
+                return await http.post(wire.path, content=json.dumps(body), headers=sent)
 
             http.agent, http.send_body = agent, send
             http.say = lambda *said, **more: send(wire.body(wire.message(*said, **more)))
@@ -251,11 +251,12 @@ async def test_a_typed_answer_comes_as_data(wire):
         assert wire.ending(await http.say("Which?")) == {"status": "answered", "output": {"number": 7}}
 
 
-@pytest.mark.parametrize(("query", "types"), [("", ["text-delta", "reset-step"]), ("?version=6", [])])
-async def test_only_version_7_is_sent_text_that_may_be_taken_back(query, types):
+@pytest.mark.parametrize(("version", "types"), [("7", ["text-delta", "reset-step"]), ("6", [])])
+async def test_only_version_7_is_sent_text_that_may_be_taken_back(version, types):
     model, wire = ScriptedModel(Streamed("Wrong", Failure("transient", "cut"), pause=0.05), "Right."), AiSdk()
     async with serving(assistant(model, retry=Retry(wait=0)), wire) as http:
-        response = await http.send_body(wire.body(wire.message("Hi")), query=query)
+        http.headers["x-ai-sdk-version"] = version
+        response = await http.say("Hi")
     assert [chunk["type"] for chunk in of_type(response, "text-delta", "reset-step")] == [
         *types,
         "text-delta",
@@ -403,3 +404,36 @@ async def test_a_stream_that_breaks_ends_in_an_error_that_tells_nothing(wire, mo
     assert events(response)[-1]["type"] in ("RUN_ERROR", "error")
     assert "cannot reach its store" in response.text
     assert "swordfish" not in response.text
+
+
+async def test_a_copy_of_an_approval_that_is_overtaken_by_the_first_is_no_error(wire, monkeypatch):
+    machine, paid = paying()
+    answer = Conversation.answer
+
+    async def overtaken(self, answers):
+        monkeypatch.undo()
+        await http.send_body(wire.approval(wait))
+        await answer(self, answers)
+
+    async with serving(machine, wire) as http:
+        (wait,) = wire.waits(await http.say("Pay"))
+        monkeypatch.setattr(Conversation, "answer", overtaken)
+        assert text(await http.send_body(wire.approval(wait))) == "Done."
+    assert paid == [5]
+
+
+async def test_a_message_with_another_file_is_an_edit(wire):
+    files = [("text/plain", encoded(b"one"))]
+    async with serving(assistant(ScriptedModel("Read.")), wire) as http:
+        assert [text(await http.say("Read", files=files)) for _ in range(2)] == ["Read.", "Read."]
+        assert (await http.say("Read", files=[("text/plain", encoded(b"two"))])).status_code == 409
+
+
+async def test_the_warning_on_an_approval_is_shown(wire):
+    machine, _ = paying([tool_call("pay", amount=5)] * 2)
+    async with serving(machine, wire) as http:
+        response = await http.say("Pay")
+        warning = (await http.agent.aresume("chat")).pending[1].event.reason
+    interrupts = events(response)[-1].get("outcome", {}).get("interrupts", ())
+    assert "identical call" in warning
+    assert warning in text(response) + "".join(interrupt["message"] for interrupt in interrupts)

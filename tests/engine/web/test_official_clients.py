@@ -274,6 +274,15 @@ def test_a_page_that_writes_before_it_loads_has_its_messages_in_order(front, url
     ]
 
 
+@only("ag_ui")
+def test_a_client_that_lost_the_reply_to_its_answers_gives_them_again(front, url, agent, tmp_path):
+    front.say(text="refund 40")
+    (call,) = agent.get("chat").pending
+    agent.send("chat", Approve(call=call.id), actor="ana")
+    page = front.answer(answers=[YES])
+    assert (page.text, page.waits, page.error, paid(tmp_path)) == ("Refunded 40.", [], None, [40])
+
+
 def test_waits_and_answers_survive_a_killed_server(front, tmp_path):
     with ServerProcess(tmp_path, SERVER) as server:
         front.visit(server.url)

@@ -48,8 +48,8 @@ drive({
   open({ url, id, headers, sdk_rules, undeclared }) {
     [api, auth, seen, requests] = [`${url}/ai-sdk`, headers, new Set(), 0];
     const transport = new ai.DefaultChatTransport({
-      api: version === "6" && !undeclared ? `${api}?version=6` : api,
-      headers,
+      api,
+      headers: version === "6" && !undeclared ? { ...headers, "X-AI-SDK-Version": "6" } : headers,
       fetch: (...request) => (requests++, fetch(...request)),
     });
     chat = new Chat({ id, transport, state: new State(), sendAutomaticallyWhen: sdk_rules ? SDK_RULES : hasAnswers });
