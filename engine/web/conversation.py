@@ -81,7 +81,6 @@ class Conversation:
         """Set if the last update found the chat at rest."""
         self.has_sent = False
         """Whether this request has sent the chat something new."""
-        self._keys: dict[str, str | None] = {}
         self._ended_waits: set[str] = set()
         self._call_ids: dict[str, str] = {}
         self._models_ids: set[str] = set()
@@ -107,7 +106,7 @@ class Conversation:
             async for update in updates:
                 self._add(update)
                 if self.rest is None:
-                    yield self.updates[-1]
+                    yield update
 
     async def say(self, id: str, query: UserQueryReceived) -> None:
         await self._chats.say(self._who, self.id, query, key=id)
@@ -157,8 +156,6 @@ class Conversation:
     def _add(self, update: u.Update) -> None:
         self._cursor = update.cursor
         self.rest = update if isinstance(update, u.Rested) else None
-        if isinstance(update, Query):  # a held query has its key only when it arrives
-            update = update.model_copy(update={"key": self._keys.setdefault(update.id, update.key)})
         if self.rest is None:
             self.updates.append(update)
         match update:
