@@ -54,7 +54,7 @@ class Talker:
 def make_app():
     model = Talker()
     machine = assistant(model, retry=Retry(wait=0.1))
-    agent = Agent(machine, store="runs.db", hooks=[Breaker(failures=100_000)])
+    agent = Agent(machine, store="runs.db", hooks=[Breaker(failures=1_000)])
 
     async def go(request):
         model.may_go_on.set()
@@ -113,10 +113,12 @@ async def load(url, streams):
         return text == "".join(words_for(number)), bool(resets)
 
     async def get(http, path):
-        async with http.get(path) as response:
+        async with http.get(path, timeout=aiohttp.ClientTimeout(60)) as response:
             return await response.json()
 
-    async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http:
+    # A connection that is used again may be closed as idle while the request is on its way.
+    connector = aiohttp.TCPConnector(limit=0, force_close=True)
+    async with aiohttp.ClientSession(url, connector=connector) as http:
         before = await get(http, "/spent")
         async with asyncio.TaskGroup() as group:
             chats = [group.create_task(chat(http, number)) for number in range(streams)]

@@ -113,7 +113,8 @@ def test_what_is_missing_is_named(words, said):
     assert result.code == 2 and said in result.err
 
 
-@pytest.mark.parametrize("package", ["starlette", pytest.param("uvicorn", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("package", ["starlette", "uvicorn"])
 def test_a_missing_extra_is_named(folder, package):
     program = Program(folder, f"import sys; sys.modules[{package!r}] = None; sys.stderr = sys.stdout")
     said = program("from stateward.engine.cli import main; sys.exit(main(['serve', '--http', '0']))", exits=2)

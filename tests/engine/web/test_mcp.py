@@ -269,6 +269,17 @@ async def test_any_machine_is_a_tool_by_its_first_event():
             assert "swordfish" not in heavy.model_dump_json() + later.model_dump_json()
 
 
+@pytest.mark.postgres
+async def test_it_works_on_postgres(tmp_path, postgres_url):
+    with served_agent(desk(tmp_path, store=postgres_url)) as url:
+        async with connected(url, answer=lambda form: YES) as client:
+            for _ in range(2):
+                assert (
+                    text(await say(client, "refund 40 50", request_id="1")) == "Refunded 40. | Refunded 50."
+                )
+    assert paid(tmp_path) == [40, 50]
+
+
 SERVER = """
 from tests.support.desk import desk
 from tests.support.web import identify, web_app
