@@ -94,11 +94,12 @@ class _Reader:
 
     def _read_ancestor(self, id: str) -> tuple[Head, list[str], list[str]] | None:
         head = self._store.head(id)
-        return head and self._context(head, self._turn(head))
+        return None if head is None else self._context(head, self._turn(head))
 
     def _context(self, head: Head, turn: list[Record]) -> tuple[Head, list[str], list[str]]:
         """The top of its family; and with its ancestors', what it has tried and the queries that it holds."""
-        top, tried, queries = (head.parent and self._ancestor(head.parent)) or (head, [], [])
+        above = None if head.parent is None else self._ancestor(head.parent)
+        top, tried, queries = above or (head, [], [])
         own = [line[:_MAX_LINE] for line in map(_attempt, reversed(turn)) if line]
         return top, [*tried, *own][-_MAX_TRIED:], held_queries.in_chat(self._store, head, lambda: queries)
 

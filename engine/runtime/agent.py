@@ -231,7 +231,7 @@ class Agent(Archive):
             stuck = agent.inbox(state="handed_over", since=timedelta(hours=2))
             results = agent.apply(stuck, RetryTurn(), actor="operator")
         """
-        seen, event = applying.seen_lengths(runs), applying.event_of(action, reason)
+        seen, event = applying.as_seen(runs), applying.event_of(action, reason)
         sender, services = _sender(actor, None, metadata), self._services
 
         async def work() -> list[Applied]:

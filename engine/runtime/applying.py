@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import anyio
 
@@ -12,6 +12,7 @@ from stateward.engine.core.events import Cancelled, Event, ResumedOnRequest
 from stateward.engine.core.records import ENDED, Sender, Status
 from stateward.engine.core.refusals import HAS_MOVED, has_moved
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
+from stateward.engine.journal import held_queries
 from stateward.engine.journal.inbox_items import InboxItem
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import not_found
@@ -43,16 +44,25 @@ class Applied:
     state: str | None = None
 
 
-def seen_lengths(runs: Counted) -> dict[str, int]:
-    """How many records each run had when it was counted, by its id."""
+class Seen(NamedTuple):
+    """What was known of a run when it was counted: how many records it had, and for an inbox item its newer queries."""
+
+    seq: int
+    queries: list[str] | None = None
+
+
+def as_seen(runs: Counted) -> dict[str, Seen]:
     if isinstance(runs, Mapping):
         if not all(type(seq) is int for seq in runs.values()):
             raise TypeError("a dict of runs needs the `seq` of each, by its id, as in {'order-17': 4}.")
-        return {check_id(id): seq for id, seq in runs.items()}
+        return {check_id(id): Seen(seq) for id, seq in runs.items()}
     listed = list(runs) if isinstance(runs, Iterable) else [runs]
     if not all(isinstance(run, Outcome | InboxItem) for run in listed):
         raise TypeError(f"{repr(runs)[:60]} is not runs. Pass what runs() or inbox() returned.")
-    return {run.id: run._seq if isinstance(run, Outcome) else run.seq for run in listed}
+    return {
+        run.id: Seen(run._seq) if isinstance(run, Outcome) else Seen(run.seq, run.newer_queries)
+        for run in listed
+    }
 
 
 def event_of(action: Action, reason: str) -> Event:
@@ -70,7 +80,7 @@ def event_of(action: Action, reason: str) -> Event:
 
 
 async def apply(
-    services: Services, backend: Backend, seen: dict[str, int], event: Event, sender: Sender, wait: bool
+    services: Services, backend: Backend, seen: dict[str, Seen], event: Event, sender: Sender, wait: bool
 ) -> list[Applied]:
     Envelope.of(
         event, services.limits.payload
@@ -79,9 +89,9 @@ async def apply(
     todo = iter(seen.items())
 
     async def work() -> None:
-        for id, seq in todo:
+        for id, each in todo:
             try:
-                results[id] = await _apply(services, backend, id, event, replace(sender, seen=seq), wait)
+                results[id] = await _apply(services, backend, id, each, event, sender, wait)
             except EventRefused as refusal:
                 results[id] = Applied(id, "moved" if HAS_MOVED in str(refusal) else "refused", str(refusal))
             except StatewardError as error:
@@ -94,14 +104,20 @@ async def apply(
 
 
 async def _apply(
-    services: Services, backend: Backend, id: str, event: Event, sender: Sender, wait: bool
+    services: Services, backend: Backend, id: str, seen: Seen, event: Event, sender: Sender, wait: bool
 ) -> Applied:
     """The head is checked first, so that a run which has moved is not even loaded. Its scheduler checks again."""
     head = await services.io(current_head, services.store, id)
     if head is None:
         raise not_found(id)
-    if head.seq != sender.seen:
+    if head.seq != seen.seq:
         raise has_moved(id)
+    # A call stays as it is when its user writes again, perhaps to take the request back.
+    if seen.queries is not None and seen.queries != await services.io(
+        held_queries.in_chat, services.store, head
+    ):
+        raise has_moved(id)
+    sender = replace(sender, seen=seen.seq)
     if head.status in ENDED:
         raise EventRefused(f"run {id!r} has ended, as {head.status}.")
     if isinstance(event, ResumedOnRequest) and head.status == "waiting" and head.phase != "held":

@@ -15,6 +15,8 @@ from stateward.engine.cli.events import event_class, parse, read_text
 from stateward.engine.cli.filters import STARTED_BY, STARTED_WITH, Children, Filters, is_of_children
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.errors import StatewardError
+from stateward.engine.core.vocabulary import Approve
+from stateward.engine.journal import held_queries
 from stateward.engine.journal.filters import make_query
 from stateward.engine.journal.starters import top_of
 from stateward.engine.journal.status import current_heads
@@ -85,10 +87,14 @@ def command(
     with open_archive(store) as archive:
         seen, heads = selection.count(archive)
         groups = _by_target(archive, heads)
+        approved = heads if action == Approve.__tag__ else []
+        doubtful = sum(bool(held_queries.in_chat(archive._store, head)) for head in approved)
     if not seen:
         terminal.warn("No runs.")
         return
     terminal.warn(f"{action}: {len(seen):,} run{'s' * (len(seen) > 1)}{_where(heads)}.")
+    if doubtful:
+        terminal.warn(f"For {doubtful:,} of them the user has written since. `stateward inbox` shows what.")
     if not yes:
         _confirm()
 

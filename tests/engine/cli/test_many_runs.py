@@ -55,10 +55,11 @@ def test_the_inbox_says_what_is_asked_and_shows_a_users_text_as_text(agent):
 
 def test_apply_counts_and_asks_before_it_acts(agent, folder):
     words = ("apply", "Approve", "--state", "awaiting_approval", "--actor", "olga", *TARGET)
+    agent.send("chat-1", UserQueryReceived(content="No, wait"))
     for answer in ("", "n\n"):
         declined = stateward(*words, stdin=answer)
         assert (declined.code, paid(folder)) == (2, [])
-        assert "Approve: 2 runs (2 in awaiting_approval)." in declined.err
+        assert "Approve: 2 runs (2 in awaiting_approval).\nFor 1 of them the user has written" in declined.err
     accepted = stateward(*words, "--started-by", "ann", stdin="y\n")
     assert (accepted.code, paid(folder), accepted.err.splitlines()[-1]) == (0, [200], "1 done.")
     assert "olga" in [record.actor for record in agent.get("chat-0").children[0].records]

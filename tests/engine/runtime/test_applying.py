@@ -39,6 +39,15 @@ def test_each_call_is_approved_once_by_its_actor_and_its_chat_goes_on(tmp_path, 
             assert (approval.actor, approval.data["call"]) == ("olga", item.id)
 
 
+def test_a_call_whose_user_has_written_since_it_was_listed_is_not_approved(tmp_path):
+    with desk(tmp_path, store=None) as agent:
+        say(agent, "a", "refund 200")
+        counted = agent.inbox()
+        say(agent, "a", "No, wait")
+        assert (agent.apply(counted, Approve())[0].result, paid(tmp_path)) == ("moved", [])
+        assert (agent.apply(agent.inbox(), Approve())[0].result, paid(tmp_path)) == ("done", [200])
+
+
 def test_an_approver_rule_holds_for_many_as_for_one(tmp_path):
     with desk(tmp_path, store=None) as agent:
         agent.send("a", UserQueryReceived(content="refund 50"), start=True, actor="ann")
