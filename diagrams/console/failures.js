@@ -29,7 +29,7 @@ export function failuresTab(app) {
   const split = h(".split.master", null, h(".listing.index", null, h(".scroll", null, items, noCause), causes.notice), hit, unchosen);
   const element = h("section.pane", { "aria-label": "Failures" }, h(".bar-row", null, periods.element, summary), health, split);
 
-  const titleOf = ({ name, state, kind, code }) => `${name || state}: ${[kind, code].filter(Boolean).join(" ")}`;
+  const titleOf = ({ name, state, kind, code }) => `${name || state}: ${kind}${code ? ` (${code})` : ""}`;
 
   function causeRow({ key }) {
     const link = app.link("a.entry", () => ({ tab: "failures", within: app.view.within, cause: key }));

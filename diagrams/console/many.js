@@ -7,6 +7,7 @@ const BATCH = 25; // runs in one request, so that progress shows and a stop take
 const RESULTS = {
   error: ["error", "failed"],
   unknown: ["not known", "failed"],
+  troubled: ["still failing", "failed"],
   refused: ["refused", "retry"],
   moved: ["moved on", "retry"],
   unsent: ["not sent", "plain"],

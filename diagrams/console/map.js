@@ -1,12 +1,12 @@
-// The machine's diagram, with the number of runs that are in each state now.
+// The machine in outline: with the number of runs that are in each state now, or with the path of one run.
 import { fill, h, hSvg, iconButton } from "../explorer/dom.js";
 import { count, formatNumber } from "../explorer/labels.js";
 import { viewport } from "../explorer/viewport.js";
 import { redraw } from "./steady.js";
 
-const MIN_FITTED_SCALE = 0.7; // a machine that fits only below this scale scrolls instead
+const MIN_FITTED_SCALE = 0.6; // a machine that fits only below this scale scrolls instead
 
-/** `onpick(machine, state)` is called for a click on a state. */
+/** `onpick(machine, state)` is called for a click on a state that has its count. */
 export function machineMap(app, onpick) {
   const view = viewport();
   const { stage } = view;
@@ -15,7 +15,7 @@ export function machineMap(app, onpick) {
     iconButton("minus", "Zoom out", () => view.zoomBy(1 / 1.25)),
     iconButton("plus", "Zoom in", () => view.zoomBy(1.25)),
     iconButton("fit", "Show the whole machine", view.fit)));
-  let name, states, svg, badges, counts, chosen;
+  let name, states, svg, badges, counts, chosen, path;
 
   async function load(wanted) {
     [name, svg] = [wanted, null];
@@ -54,6 +54,23 @@ export function machineMap(app, onpick) {
 
   function mark() {
     if (!svg || !element.clientWidth) return;
+    if (path) markPath();
+    else markCounts();
+    view.drawMap();
+  }
+
+  function markPath() {
+    const seen = new Set(path.flatMap(({ state, row }) => [state, row])), last = path.at(-1);
+    const before = svg.querySelector(".state.here");
+    for (const { classList } of svg.querySelectorAll("g.state, g.row, g.signpost")) {
+      classList.toggle("seen", last ? [...classList].some((id) => seen.has(id)) : classList.contains("state"));
+      classList.toggle("here", classList.contains(last?.state));
+      classList.toggle("taken", classList.contains(last?.row));
+    }
+    if (before !== svg.querySelector(".state.here")) view.reveal([svg.querySelector(".state.here")]);
+  }
+
+  function markCounts() {
     const placed = [];
     for (const group of svg.querySelectorAll("g.state")) {
       // A shape also stands for the retries that are folded into it.
@@ -66,12 +83,11 @@ export function machineMap(app, onpick) {
       group.classList.toggle("seen", total > 0 || !counts.length);
       group.classList.toggle("here", isChosen);
       group.dataset.state = isChosen ? chosen : state.name;
-      if (onpick) Object.assign(group, { role: "button", tabIndex: total ? 0 : -1, ariaLabel: `${state.name}: ${count(total, "run")}`, ariaPressed: String(isChosen) });
+      Object.assign(group, { role: "button", tabIndex: total ? 0 : -1, ariaLabel: `${state.name}: ${count(total, "run")}`, ariaPressed: String(isChosen) });
       const { x, y, width } = group.getBBox();
       if (total) placed.push({ total, tone: state.look, x: x + width - 2, y });
     }
     redraw(badges, placed, () => placed.map(badge));
-    view.drawMap();
   }
 
   function badge({ total, tone, x, y }) {
@@ -97,8 +113,14 @@ export function machineMap(app, onpick) {
       [counts, chosen] = [latest, state];
       element.hidden = wanted === undefined;
       const total = counts.reduce((sum, n) => sum + n.runs, 0);
-      redraw(caption, [wanted, total], () => onpick && [h("b", null, wanted), total > 0 && ` · ${count(total, "run")} · choose a state to list them`]);
+      redraw(caption, [wanted, total], () => [h("b", null, wanted), total > 0 && ` · ${count(total, "run")} · choose a state to list them`]);
       if (wanted !== name && wanted !== undefined) load(wanted);
+      else mark();
+    },
+    /** Each of `steps` has the classes of the `row` that a record took, and of the `state` that it led to. */
+    follow(wanted, steps) {
+      path = steps;
+      if (wanted !== name) load(wanted);
       else mark();
     },
   };

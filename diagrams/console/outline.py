@@ -11,6 +11,9 @@ from stateward.diagrams.layout_search import best_order
 from stateward.diagrams.scene import compose
 from stateward.diagrams.table import tabulate
 
+_FOLD_ABOVE = 16
+"""With more states than this, recovery is folded, as in the explorer."""
+
 
 def outline(graph: Graph) -> dict[str, Any]:
     """Its "svg", and its "states", each with the class of the shape that it is drawn as or folded into."""
@@ -21,7 +24,12 @@ def outline(graph: Graph) -> dict[str, Any]:
 def _outline(source: str) -> dict[str, Any]:
     table = tabulate(json.loads(source))
     parents = [node["name"] for node in table.graph["states"] if node["children"]]
-    scene = replace(compose(table, fold_recovery=True, collapse=parents, legend=False), titled=False)
+    scene = replace(
+        compose(
+            table, fold_recovery=len(table.graph["states"]) > _FOLD_ABOVE, collapse=parents, legend=False
+        ),
+        titled=False,
+    )
     for box in scene.boxes.values():
         box.lines = [line for line in box.lines if line.style == "name"] or box.lines
     for arrow in scene.arrows:

@@ -15,7 +15,7 @@ export function runsTable(app, selection) {
       COLUMNS.map(([name, label]) => h(`th.${name}-cell`, { scope: "col" }, label)))),
     body);
   const scroller = h(".scroll", null, table, empty);
-  let now;
+  let now, isMixed;
 
   function row(first) {
     let run = first;
@@ -28,7 +28,7 @@ export function runsTable(app, selection) {
     const put = (cell, text, title) => redraw(cell, [text, title], () => h("span", { title }, text));
     function show(latest) {
       run = latest;
-      const text = run.first || run.machine;
+      const text = (isMixed ? [run.machine, run.first].filter(Boolean).join(" · ") : run.first) || run.machine;
       put(about, text, text);
       redraw(cells.status, [run.status, run.degraded, run.asks], () => statusChip(run));
       put(cells.place, run.state, `${run.state}, of ${run.machine}`);
@@ -45,6 +45,7 @@ export function runsTable(app, selection) {
     /** `ifEmpty()` draws what to say if there are no runs. */
     show(reply, isAsked, ifEmpty) {
       now = reply.now;
+      isMixed = new Set(reply.runs.map((run) => run.machine)).size > 1;
       list.show(reply.runs, isAsked);
       table.hidden = !list.size;
       redraw(empty, [list.size > 0, app.view], () => !list.size && ifEmpty());

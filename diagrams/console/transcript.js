@@ -27,11 +27,12 @@ export function transcript(showsStates) {
   const held = h(".lines-said");
   const working = h("p.working", { hidden: "" }, "Working…");
   const queries = new Map(), messages = new Map(), calls = new Map(), callOfRun = new Map();
-  let lastText = "";
+  let lastText = "", lastOutcome;
   const append = (line) => (lines.append(line), line);
 
   function sayEnding(outcome, reason) {
     const [tone, words] = ENDINGS[outcome] ?? [];
+    lastOutcome = outcome;
     if (words) append(h(".callout", { tone }, reason ? `${words} (${reason.replace("_", " ")})` : words));
   }
 
@@ -75,7 +76,7 @@ export function transcript(showsStates) {
       sayEnding(outcome, reason);
     },
     // A run can end without a turn, as when an answer leads straight to a final state.
-    rested: ({ ended, outcome, reason }) => ended && !lines.lastChild?.matches(".callout") && sayEnding(outcome, reason),
+    rested: ({ ended, outcome, reason }) => ended && outcome !== lastOutcome && sayEnding(outcome, reason),
   };
 
   return {

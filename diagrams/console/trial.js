@@ -1,15 +1,14 @@
 // The tab for trying the machine: a chat, or a form for the first event, beside the live diagram.
-import { diagramPane } from "../explorer/diagram.js";
 import { fill, h, icon } from "../explorer/dom.js";
 import { schemaForm } from "../explorer/form.js";
-import { Journal } from "../explorer/journal.js";
+import { prose } from "../explorer/values.js";
 import { waitCard } from "./card.js";
 import { machineMap } from "./map.js";
 import { redraw } from "./steady.js";
 import { transcript } from "./transcript.js";
 import { nothing, statusChip } from "./words.js";
 
-const TEXT_MS = 120, DIAGRAM_MS = 300, RESTING_MS = 1000;
+const WORKING_MS = 120, RESTING_MS = 1000;
 const randomName = () => [...crypto.getRandomValues(new Uint8Array(4))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 
 export function trialTab(app) {
@@ -19,6 +18,7 @@ export function trialTab(app) {
   const where = h(".who");
   const anew = app.link("a.button", () => ({ tab: "try" }), icon("plus"), "New run");
   const log = h(".scroll.talk");
+  const failure = h(".fault");
   const opening = h(".scroll.opening");
   function onkeydown(event) {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -29,9 +29,8 @@ export function trialTab(app) {
   const send = h("button.primary", { onclick: sendQuery }, "Send");
   const composer = h(".composer", { hidden: "" }, box, send);
   const map = machineMap(app);
-  const diagram = diagramPane({ go: () => app.change({ run: id }) });
   const element = h("section.pane", { "aria-label": "Try it" }, h(".split.trial", null,
-    h(".column", null, h(".bar-row", null, where, anew), opening, log, composer), map.element, diagram.element));
+    h(".column", null, h(".bar-row", null, where, anew), opening, log, composer), map.element));
 
   /** A request that got no reply is sent again under the same key, so it counts once. */
   async function say(event, data) {
@@ -79,6 +78,8 @@ export function trialTab(app) {
     const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 60;
     session.after = reply.updates.at(-1)?.cursor ?? session.after;
     session.isResting = reply.updates.at(-1)?.type === "rested";
+    session.run = { ...reply.run, ended: !["running", "waiting"].includes(reply.run.status) };
+    for (const step of reply.path) session.path.push(step);
     talk.add(reply.updates, session.isResting);
 
     const waits = new Map(reply.waits.map((item) => [item.id, item]));
@@ -95,15 +96,6 @@ export function trialTab(app) {
     if (isAtEnd) log.scrollTop = log.scrollHeight;
   }
 
-  function showRecords({ text, cursor }) {
-    session.cursor = cursor;
-    if (!text) return;
-    session.journal.update(text);
-    session.run = session.journal.runs.get(id);
-    layOut();
-    diagram.show(session.run, session.run.last);
-  }
-
   function close(card) {
     if (card.element.matches(":focus-within")) box.focus({ preventScroll: true });
     card.close();
@@ -111,23 +103,21 @@ export function trialTab(app) {
 
   function layOut() {
     const run = session?.run;
-    [opening.hidden, log.hidden, anew.hidden, diagram.element.hidden] = [Boolean(id), !id, !id, !run];
+    [opening.hidden, log.hidden, anew.hidden] = [Boolean(id), !id, !id];
     composer.hidden = !beginning?.chat;
     send.ariaDisabled = String(Boolean(run?.ended));
     box.placeholder = run?.ended ? "This run has ended. Start a new one." : "Write a message";
-    map.show(run ? undefined : app.about.machine, []);
+    map.follow(app.about.machine, session?.path ?? []);
+    // The stream is for end users, so it never says what a failure was.
+    const why = run?.status === "failed" && session.path.findLast((step) => step.failure)?.failure;
+    redraw(failure, [id, why], () => why && [prose(why, "pre"), app.runLink("a", id, "Open the run")]);
     const asks = session?.cards.size > 0;
     redraw(where, [id, run?.status, asks], () => (id ? [app.runLink("a.id", id, id), run && statusChip({ ...run, asks })] : h("b", null, "A new run")));
   }
 
   const beginnings = app.poll(() => ({ ask: "beginning" }), showBeginning);
-  // These are apart, so that the text does not wait for the diagram to be laid out.
-  const feeds = [
-    app.poll(() => ({ ask: "chat", id, after: session.after }), show, { interval: () => (session.isResting === false ? TEXT_MS : RESTING_MS) }),
-    app.poll(() => ({ ask: "run", id, cursor: session.cursor }), showRecords, { interval: () => (session.isResting ? RESTING_MS : DIAGRAM_MS) }),
-  ];
-  const feed = { start: () => feeds.forEach((each) => each.start()), stop: () => feeds.forEach((each) => each.stop()) };
-  new ResizeObserver(() => session?.run && diagram.resize?.()).observe(diagram.element);
+  const feed = app.poll(() => ({ ask: "chat", id, after: session.after, at: session.run?.at }), show,
+    { interval: () => (session.isResting === false ? WORKING_MS : RESTING_MS) });
 
   const closeCards = () => session?.cards.forEach((card) => card.close());
   return {
@@ -136,8 +126,8 @@ export function trialTab(app) {
       if (view.chat !== id) {
         closeCards();
         id = view.chat;
-        session = id ? { journal: new Journal(), talk: transcript(() => !beginning?.chat), cards: new Map() } : null;
-        fill(log, session?.talk.element);
+        session = id ? { path: [], talk: transcript(() => !beginning?.chat), cards: new Map() } : null;
+        fill(log, session?.talk.element, failure);
       }
       layOut();
       if (!beginning) beginnings.start();

@@ -10,15 +10,19 @@ const YEAR_10000 = 253402300800;
 /** The periods that a list can be limited to, as seconds and their name. */
 export const PERIODS = [["600", "Last 10 minutes"], ["3600", "Last hour"], ["86400", "Last day"], ["604800", "Last week"]];
 
-export function roughly(seconds) {
+function roughly(seconds) {
   const [size, unit] = UNITS.find(([size]) => seconds >= size) ?? UNITS.at(-1);
   return `${Math.floor(Math.max(seconds, 0) / size)} ${unit}`;
 }
 
 export const ago = (time, now) => (now - time < 10 ? "just now" : `${roughly(now - time)} ago`);
 export const exactTime = (time) => (time < YEAR_10000 ? `${formatTime(time).slice(0, 19)} UTC` : null);
-export const timeLeft = (deadline, now) => (deadline > now ? `${roughly(deadline - now)} left` : "overdue");
 export const formatCost = (cost) => (cost >= 0.1 ? cost.toFixed(2) : cost.toPrecision(2));
+
+export function timeLeft(deadline, now) {
+  const left = deadline - now, isHours = left >= 3600 && left < 86400;
+  return left <= 0 ? "overdue" : `${roughly(left)}${isHours && left % 3600 >= 60 ? ` ${roughly(left % 3600)}` : ""} left`;
+}
 
 /** A run that waits for no person, such as a chat between turns, needs no attention. */
 export function statusChip({ status, degraded, asks }) {

@@ -6,11 +6,9 @@ import hashlib
 import json
 from collections.abc import Sequence
 
-from stateward.engine.console import requests
+from stateward.engine.console import headlines, requests
 from stateward.engine.console.protocols import ArchiveLike, Json
-from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import RunNotFound
-from stateward.engine.core.vocabulary import UserQueryReceived
 from stateward.engine.correction.history import WEEK
 from stateward.engine.correction.monitor import Monitor
 from stateward.engine.journal.causes import Cause, causes
@@ -23,8 +21,6 @@ from stateward.engine.journal.tallies import Tallies
 
 PAGE = 50
 MAX_CAUSES = 200
-_MAX_LINE = 200
-_MAX_READ, _READ_AT_ONCE = 500, 25
 
 
 class Lists:
@@ -58,7 +54,7 @@ class Lists:
 
     def inbox(self, asked: requests.Filtered) -> Json:
         items = inbox(self._store, self._query(asked, PAGE + 1))
-        rows = [_inbox_row(item) for item in items[:PAGE]]
+        rows = [self._inbox_row(item) for item in items[:PAGE]]
         return {"runs": rows, "next": items[PAGE - 1].cursor if items[PAGE:] else None}
 
     def item(self, head: Head) -> Json:
@@ -66,10 +62,10 @@ class Lists:
         item = item_of(self._store, head)
         whole = dataclasses.asdict(item) | {
             "event": json.dumps(item.event["data"]),
-            "first": self._first(item.chat),
-            "query": self._last_query(item.chat),
+            "first": headlines.of_run(self._store, item.chat),
+            "query": headlines.last_query(self._store, item.chat),
         }
-        return _inbox_row(item) | whole
+        return self._inbox_row(item) | whole
 
     def failures(self, asked: requests.Failures) -> Json:
         found = causes(self._store, self._root, asked.since(self.now()))
@@ -127,64 +123,23 @@ class Lists:
                 actor, metadata = starter(self._store, head)
                 plain = ("machine", "parent", "status", "state", "degraded", "updated")
                 row = _seen(head) | {name: getattr(head, name) for name in plain}
-                row |= {"asks": head.asks is not None or head.awaits > 0, "first": self._first(head.id)}
+                row |= {
+                    "asks": head.asks is not None or head.awaits > 0,
+                    "first": headlines.of_run(self._store, head.id),
+                }
                 row |= {"cost": usage.cost, "tokens": usage.tokens}
                 rows.append(row | {"failures": failures, "actor": actor, "metadata": dict(metadata)})
         return rows
 
-    def _last_query(self, id: str) -> str:
-        """The last that the run has read, if that is among its recent records."""
-        end = head.seq if (head := self._store.head(id)) else 0
-        for last in range(end, max(end - _MAX_READ, 0), -_READ_AT_ONCE):
-            for record in reversed(self._store.records(id, max(last - _READ_AT_ONCE, 0), last)):
-                if record.target is not None and holds(record, UserQueryReceived):
-                    return str(record.data["content"])
-        return ""
-
-    def _first(self, id: str) -> str:
-        """A line to know a run by, from the first of its events that says anything. A chat's start does not."""
-        for record in self._store.records(id, 0, 2):
-            data = record.data if record.target is not None and record.origin != "activity" else {}
-            given = {name: value for name, value in data.items() if value not in (None, "", [], {})}
-            if isinstance(given.get("content"), str):
-                return str(given["content"])[:_MAX_LINE]
-            if given:
-                return _line(given)
-        return ""
-
-
-def _line(fields: Json) -> str:
-    def text(value: object) -> str:
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-    return ", ".join(f"{name}: {text(value)}" for name, value in fields.items())[:_MAX_LINE]
-
-
-def _headline(item: InboxItem) -> tuple[str, str]:
-    """What the inbox calls it, and the line under that."""
-    data = item.event["data"]
-    if item.kind == "approval" and isinstance(data.get("arguments"), dict) and "name" in data:
-        return f"{data['name']} · {_line(data['arguments'])}".removesuffix(" · "), item.why
-    if item.kind in ("escalation", "handed_over"):
-        return item.why, f"in {item.state}"
-    if item.kind == "event":
-        return f"Waits for {item.asked}", f"in {item.state}"
-    return (item.asked, "") if item.kind == "question" else (item.asked.capitalize(), item.why)
+    def _inbox_row(self, item: InboxItem) -> Json:
+        plain = ("id", "created", "chat", "kind", "actor", "deadline", "updated")
+        title, note = headlines.of_item(self._store, item)
+        row = {name: getattr(item, name) for name in plain}
+        return row | {"title": title, "note": note, "at": item.seq, "newer": len(item.newer_queries)}
 
 
 def _seen(head: Head) -> Json:
     return {"id": head.id, "created": head.created, "at": head.seq}
-
-
-def _inbox_row(item: InboxItem) -> Json:
-    plain = ("id", "created", "chat", "kind", "actor", "deadline", "updated")
-    title, note = _headline(item)
-    lines = {"title": title[:_MAX_LINE], "note": note[:_MAX_LINE]}
-    return (
-        {name: getattr(item, name) for name in plain}
-        | lines
-        | {"at": item.seq, "newer": len(item.newer_queries)}
-    )
 
 
 def _key_of(cause: Cause) -> str:

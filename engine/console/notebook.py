@@ -9,8 +9,8 @@ from typing import Any
 from stateward.diagrams.themes import ThemeName, theme_named
 from stateward.engine.console.protocols import AgentLike, ArchiveLike, Json, Operator
 from stateward.engine.explorer.follower import can_show_widget
+from stateward.engine.explorer.saved import widget_bundle
 
-_WIDGET = "application/vnd.jupyter.widget-view+json"
 _NO_WIDGET = "The console needs a notebook, and the `notebook` extra: pip install 'stateward[notebook]'."
 
 
@@ -34,7 +34,7 @@ class ConsoleCell:
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         if not can_show_widget():
             return {}
-        return {_WIDGET: {"version_major": 2, "version_minor": 1, "model_id": self._widget().model_id}}
+        return widget_bundle(self._widget().model_id, "Run the cell again to open the console.")
 
     def _widget(self) -> Any:
         """Each request gets a thread, since the kernel's event loop may be the one that the agent lives on."""

@@ -60,7 +60,7 @@ class AgentLike(protocols.AgentLike, Protocol):
         *,
         actor: str | None,
         metadata: Mapping[str, Any] | None,
-        reason: str,
+        reason: str = "",
     ) -> Sequence[Any]: ...
 
     def stream(self, id: str, *, after: str | None, until: Literal["now"]) -> AsyncIterator[BaseModel]: ...

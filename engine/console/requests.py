@@ -164,10 +164,11 @@ class Say(_Model):
 
 
 class Chat(_Model):
-    """The updates of a run's stream after `after`, and what it waits for."""
+    """The updates of a run's stream after `after`, its path after the record `at`, and what it waits for."""
 
     ask: Literal["chat"]
     id: str
+    at: Annotated[int, Field(ge=0)] = 0
     after: str | None = None
 
 

@@ -7,6 +7,8 @@ from pydantic import ValidationError
 
 from stateward.diagrams.console.outline import outline
 from stateward.diagrams.graph import Graph
+from stateward.diagrams.path import failure, path_steps
+from stateward.diagrams.table import locate
 from stateward.engine.console import many, requests, trial
 from stateward.engine.console.lists import Lists
 from stateward.engine.console.protocols import AgentLike, ArchiveLike, Json, Operator
@@ -132,5 +134,12 @@ class Console:
 
     def _chat(self, asked: requests.Chat) -> Json:
         updates = trial.updates(self._acting(), asked.id, asked.after)
-        waiting = [head for head in self._store.family(self._head(asked.id)) if head.asks]
-        return {"updates": updates, "waits": [self._item(head) for head in waiting[:_MAX_CARDS]]}
+        head = self._head(asked.id)
+        waiting = [each for each in self._store.family(head) if each.asks]
+        steps = path_steps(record.to_dict() for record in self._store.read(head.id, asked.at, head.seq))
+        return {
+            "updates": updates,
+            "run": {"at": head.seq, "status": head.status, "degraded": head.degraded},
+            "path": [locate(step)._asdict() | {"failure": failure(step)} for step in steps],
+            "waits": [self._item(each) for each in waiting[:_MAX_CARDS]],
+        }

@@ -167,7 +167,7 @@ def test_a_chat_streams_beside_its_diagram_with_an_approval_in_place(visit):
         page.keyboard.press("Enter")
         button(page.locator(".called", has_text="refund"), "Approve").dblclick()
         expect(page.locator(".said").last).to_have_text("Here is")
-        expect(page.locator(".diagram .state.here text").first).to_have_text("think")
+        expect(page.locator(".trial .state.here text").first).to_have_text("think")
         shop.is_slow = False
         for _ in range(2):
             expect(page.locator(".said")).to_have_text([REFUND, "Here is what I found. Refunded 249.00."])

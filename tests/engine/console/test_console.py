@@ -8,6 +8,7 @@ from stateward.engine import Agent, Archive, Machine, Reject, State, state
 from stateward.engine.console import lists, requests
 from stateward.engine.console.protocols import Operator
 from stateward.engine.console.service import Console
+from stateward.engine.correction import Monitor
 from tests.support.kit import Go, done
 from tests.support.shop_chats import Shop, ask
 
@@ -153,10 +154,17 @@ def test_all_that_an_outage_hit_is_tried_again_but_for_what_has_moved(shop, agen
         ("RetryTurn", ["a"]),
         ("cancel", ["a"]),
     ]
+    shop.is_down = True
+    results = page("many", runs=selected, action="send", event="RetryTurn")["results"]
+    assert [each["result"] for each in results] == ["moved", "troubled"]
+
+    shop.is_down = False
+    Monitor(agent).reset("model")
+    selected[1:] = page("select", of={"ask": "inbox"})["runs"]
     for expected in (["moved", "done"], ["moved", "moved"]):
         results = page("many", runs=selected, action="send", event="RetryTurn")["results"]
         assert [each["result"] for each in results] == expected
-    assert [r.actor for r in agent.get("a").records if r.type == "RetryTurn"] == ["olga"]
+    assert [r.actor for r in agent.get("a").records if r.type == "RetryTurn"] == ["olga"] * 2
     assert agent.get("a").state == "answered"
 
 
