@@ -33,6 +33,8 @@ class Call:
 
 
 class _Message(BaseModel):
+    """One message of a chat."""
+
     # A caller has no files to attach, and must not make up a history.
     model_config = ConfigDict(extra="forbid", title="Message")
 

@@ -269,6 +269,17 @@ async def test_any_machine_is_a_tool_by_its_first_event():
             assert "swordfish" not in heavy.model_dump_json() + later.model_dump_json()
 
 
+async def test_a_machine_that_starts_by_waiting_has_a_tool_for_each_event_that_it_takes():
+    idle = State("idle")
+    rows = [idle.on(Parcel).to(ship), idle.on(Waived).to(Final("closed")), ship.on(Shipped).to(idle)]
+    with served_agent(Agent(Machine("post", rows, initial=idle))) as url:
+        async with connected(url) as client:
+            assert [tool.name for tool in (await client.list_tools()).tools] == ["post_Parcel", "post_Waived"]
+            light, heavy = [await client.call_tool("post_Parcel", {"kilos": kilos}) for kilos in (3, 40)]
+    assert not light.is_error and light.structured_content["output"] == {"price": 6}
+    assert heavy.is_error and heavy.structured_content["status"] == "failed"
+
+
 @pytest.mark.postgres
 async def test_it_works_on_postgres(tmp_path, postgres_url):
     with served_agent(desk(tmp_path, store=postgres_url)) as url:
