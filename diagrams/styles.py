@@ -73,9 +73,8 @@ def arrow_style(arrow: Arrow, scene: Scene) -> Style:
 
 
 def _unmarked(style: Style, scene: Scene) -> Style:
-    """An overlay may fade all that it does not mark."""
+    """An overlay may fade all that it does not mark. Words fade less than lines, so that they can be read."""
     if not scene.table.fade:
         return style
-    faded = scene.theme.faded
-    quiet = faded(scene.theme.muted, 0.2)
-    return Style(quiet, quiet, faded(style.line, 0.55), faded(style.fill, 0.55), dashed=style.dashed)
+    faded, muted = scene.theme.faded, scene.theme.muted
+    return Style(muted, muted, faded(style.line, 0.55), faded(style.fill, 0.55), dashed=style.dashed)

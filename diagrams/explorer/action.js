@@ -58,7 +58,7 @@ export function actionButtons(act, showError) {
       await act(request);
     } catch ({ message }) {
       const refused = new CustomEvent("refused", { bubbles: true, cancelable: true, detail: message });
-      if (!button.checkVisibility() || button.dispatchEvent(refused)) showError(message);
+      if (!button.checkVisibility({ visibilityProperty: true }) || button.dispatchEvent(refused)) showError(message);
     }
     sent.delete(group);
     restartDelay();

@@ -22,8 +22,9 @@ export function answerControls(forms, seen, actions) {
   }
   function open(chosen) {
     for (const [button, panel] of panels) [button.ariaExpanded, panel.hidden] = [button === chosen, button !== chosen];
-    // While the arguments are being edited, the only Approve is the one that sends the edit.
-    if (approve) approve.hidden = chosen != null && chosen === edit;
+    // While the arguments are being edited, the only Approve is the one that sends the edit. The other keeps its
+    // place, so that Reject does not slide under the pointer.
+    if (approve) approve.style.visibility = chosen && chosen === edit ? "hidden" : "";
     panels.get(chosen)?.querySelector("input, select, textarea, button").focus();
   }
 
@@ -53,7 +54,7 @@ export function answerControls(forms, seen, actions) {
   function onrefused(event) {
     event.preventDefault();
     event.stopPropagation();
-    fill(problem, event.detail);
+    fill(problem, event.detail).scrollIntoView({ block: "nearest" });
   }
   row.addEventListener("refused", onrefused, { capture: true });
   return h(".controls", { onsending: () => fill(problem) }, row, problem, [...panels.values()]);

@@ -23,7 +23,7 @@ export function schemaForm(schema, { label, button, compact = false }) {
   }
   function onrefused(event) {
     event.preventDefault();
-    fill(problem, event.detail);
+    fill(problem, event.detail).scrollIntoView({ block: "nearest" });
   }
   const send = button(read);
   const attributes = { "aria-label": label, onrefused, onkeydown: enterClicks(send), onsubmit: (event) => event.preventDefault() };
