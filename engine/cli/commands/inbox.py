@@ -41,9 +41,13 @@ def command(
 
 def _show(item: InboxItem) -> None:
     whose = f" for {item.actor}" if item.actor else ""
-    since = f"  in {item.state}{whose}, since {formatting.local_time(item.updated)}"
+    since = f"in {item.state}{whose}, since {formatting.local_time(item.updated)}"
     terminal.say(
-        (item.id, "bold"), "  ", (item.kind.replace("_", " "), "yellow"), (terminal.one_line(since), "dim")
+        (item.id, "bold"),
+        "  ",
+        (item.kind.replace("_", " "), "yellow"),
+        " ",
+        (terminal.one_line(since), "dim"),
     )
     lines = [
         ("asks", item.asked),

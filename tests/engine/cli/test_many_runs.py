@@ -47,7 +47,13 @@ def test_runs_and_the_inbox_take_the_same_filters_and_cursor(agent):
 def test_the_inbox_says_what_is_asked_and_shows_a_users_text_as_text(agent):
     agent.send("chat-0", UserQueryReceived(content="Stop\n\x1b[2J"))
     out = stateward("inbox").out
-    for words in ('asks: refund({"amount": 200})', "tried: think failed", "since written: Stop", "until: "):
+    for words in (
+        "approval in awaiting_approval for ann",
+        'asks: refund({"amount": 200})',
+        "tried: think failed",
+        "since written: Stop",
+        "until: ",
+    ):
         assert words in out
     assert "\x1b" not in out
     assert stateward("inbox", "--actor", "nobody").err == "Nothing waits for a person.\n"
