@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 from pathlib import Path
 
+import pandas
 import pytest
 
 from stateward.engine import (
@@ -117,6 +118,7 @@ def test_the_inbox_has_all_that_waits_for_a_person_and_nothing_else(agent):
     assert (approval.newer_queries, approval.actor) == (["No, wait"], "ann")
     assert approval.deadline == pytest.approx(approval.updated + 7 * 86_400, abs=5)
     json.dumps([dataclasses.asdict(item) for item in items])
+    assert pandas.DataFrame(items)["kind"].to_list() == ["held", "handed_over", "question", "approval"]
     agent.send(approval.id, Approve())
     assert approval.id not in ids(agent.inbox())
 
