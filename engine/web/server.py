@@ -1,11 +1,12 @@
 """uvicorn on a thread of its own, for the command line. So the agent's loop may be trio or asyncio."""
 
 import asyncio
+import contextlib
 import socket
 import threading
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 LAST_WORDS = 1.0
 """Seconds that open responses are given to end, once the agent has stopped."""
@@ -15,9 +16,19 @@ class Server:
     """Serves an app on a socket that already listens, from `start` until `stop`."""
 
     def __init__(self, app: ASGIApp, listener: socket.socket) -> None:
+        async def quiet_at_the_end(scope: Scope, receive: Receive, send: Send) -> None:
+            # Only the loop's end cancels a request, and uvicorn would log that as the app's failure.
+            with contextlib.suppress(asyncio.CancelledError):
+                await app(scope, receive, send)
+
         # An access log would hold the token of the first address, and proxy headers would hide who connects.
         config = uvicorn.Config(
-            app, lifespan="off", ws="none", log_config=None, access_log=False, proxy_headers=False
+            quiet_at_the_end,
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
         )
         self._uvicorn, self._listener = uvicorn.Server(config), listener
         self._closing = threading.Event()
