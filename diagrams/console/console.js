@@ -29,9 +29,12 @@ export function mountConsole(host, { ask, address, silence, onTitle }) {
   const tabs = new Map(), lastViews = new Map();
   let pane, isOnScreen = true;
 
-  /** What the panes share. `about` is the reply to that request, and `now` is Python's time. */
+  const connection = connect(ask, { onLoss, onError: showError, isWatched: () => isOnScreen && !document.hidden });
+
+  /** What the panes share. `about` is the last reply to that request. */
   const app = {
-    ...connect(ask, { onLoss, onError: showError, isWatched: () => isOnScreen && !document.hidden }),
+    ...connection,
+    act: (request) => connection.act(request).finally(() => host.isConnected && abouts.start()),
     view: address?.read() ?? {},
     about: null,
     theme: "",

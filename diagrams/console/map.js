@@ -4,14 +4,14 @@ import { count, formatNumber } from "../explorer/labels.js";
 import { viewport } from "../explorer/viewport.js";
 import { redraw } from "./steady.js";
 
-const MIN_FITTED_SCALE = 0.6; // a machine that fits only below this scale scrolls instead
+const MIN_FITTED_SCALE = 0.55; // a machine that fits only below this scale scrolls instead
 
 /** `onpick(machine, state)` is called for a click on a state that has its count. */
 export function machineMap(app, onpick) {
   const view = viewport();
   const { stage } = view;
   const caption = h(".caption");
-  const element = h("section.places", { "aria-label": "Where the runs are" }, stage, view.map, caption, h(".tools", null,
+  const element = h("section.places", { "aria-label": "Where the runs are" }, stage, caption, h(".tools", null,
     iconButton("minus", "Zoom out", () => view.zoomBy(1 / 1.25)),
     iconButton("plus", "Zoom in", () => view.zoomBy(1.25)),
     iconButton("fit", "Show the whole machine", view.fit)));
@@ -20,7 +20,6 @@ export function machineMap(app, onpick) {
   async function load(wanted) {
     [name, svg] = [wanted, null];
     view.open(null);
-    view.map.style.display = "none";
     fill(stage, h("p.hint", null, "Drawing the machine…"));
     try {
       const reply = await app.ask({ ask: "drawing", machine: wanted });
@@ -56,7 +55,6 @@ export function machineMap(app, onpick) {
     if (!svg || !element.clientWidth) return;
     if (path) markPath();
     else markCounts();
-    view.drawMap();
   }
 
   function markPath() {

@@ -3,6 +3,8 @@ import { fill, h, icon } from "../explorer/dom.js";
 import { mount } from "../explorer/viewer.js";
 import { nothing } from "./words.js";
 
+const NO_NEWS = JSON.stringify({ machines: {}, setups: [], runs: [] });
+
 export function runView(app) {
   const back = app.link("a.back", () => ({ ...app.view, run: null }), icon("back"), "Back");
   const holder = h(".embedded");
@@ -17,7 +19,7 @@ export function runView(app) {
       fill(holder, host);
       viewer = mount(host, app.about.acts ? act : null);
       viewer.setTheme(app.theme);
-      viewer.live = true;
+      viewer.live = app.isLive;
     }
     cursor = reply.cursor;
     if (reply.text) viewer.update(reply.text);
@@ -55,7 +57,9 @@ export function runView(app) {
     close,
     setTheme: (theme) => viewer?.setTheme(theme),
     onLive() {
-      if (viewer) viewer.live = app.isLive;
+      if (!viewer) return;
+      viewer.live = app.isLive;
+      viewer.update(NO_NEWS);
     },
   };
 }

@@ -61,3 +61,4 @@ def test_the_console_acts_follows_the_theme_and_notices_a_restart_in_jupyterlab(
 
         page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
         archive.get_by_text("The kernel does not answer").wait_for()
+        assert not archive.get_by_text("live", exact=True).count()
