@@ -80,7 +80,8 @@ export function viewport() {
 
   function scrollTo(box) {
     const room = stage.getBoundingClientRect();
-    const overflow = (start, end, low, high) => Math.min(0, start - low - 40) || Math.max(0, end - high + 70);
+    // A margin of a fifth keeps the state's neighbours in view too.
+    const overflow = (start, end, low, high) => Math.min(0, start - low - (high - low) / 5) || Math.max(0, end - high + (high - low) / 5);
     stage.scrollBy(overflow(box.left, box.right, room.left, room.right), overflow(box.top, box.bottom, room.top, room.bottom));
   }
 

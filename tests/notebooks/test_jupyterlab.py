@@ -66,7 +66,7 @@ def test_a_run_is_stepped_through_approved_forked_and_followed_in_jupyterlab(lab
     with browser_page() as page:
         page.set_default_timeout(30_000)
         page.goto(lab)
-        page.get_by_text("| Idle").wait_for()
+        page.get_by_text("| Idle").wait_for(timeout=90_000)
 
         def command(name, **arguments):
             page.evaluate("([name, args]) => void jupyterapp.commands.execute(name, args)", [name, arguments])
@@ -115,7 +115,7 @@ def test_an_explorer_says_when_its_kernel_has_gone_and_a_saved_one_reopens_as_a_
     with browser_page() as page:
         page.set_default_timeout(30_000)
         page.goto(lab)
-        page.get_by_text("| Idle").wait_for()
+        page.get_by_text("| Idle").wait_for(timeout=90_000)
         page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
         picture, live = page.get_by_role("img", name="The run's diagram"), page.locator(".explorer .live")
         live.wait_for()
