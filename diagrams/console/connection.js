@@ -48,9 +48,10 @@ export function connect(send, { onLoss, onError, isWatched }) {
 
   /**
    * Keep `show` fed with replies to `request()`. `start` begins afresh, and drops the reply to an earlier request.
+   * Between requests it rests for `interval()` ms, or for `rest` times as long as one takes if that is longer.
    * While Python is silent only the `probe` asks, so that requests do not pile up behind a busy kernel.
    */
-  function poll(request, show, { interval = () => POLL_MS, fail = onError, probe = false } = {}) {
+  function poll(request, show, { interval = () => POLL_MS, fail = onError, probe = false, rest = 3 } = {}) {
     let timer, current, lastTook = 0, hasFailed = false;
     async function read(turn) {
       const began = performance.now();
@@ -67,7 +68,7 @@ export function connect(send, { onLoss, onError, isWatched }) {
       }
       // A store that is slow twice running is asked less often, so that an open console leaves it to the runs.
       const took = isLost ? 0 : performance.now() - began;
-      const pause = Math.max(interval(), Math.min(3 * took, 3 * lastTook, MAX_PAUSE_MS));
+      const pause = Math.max(interval(), Math.min(rest * took, rest * lastTook, MAX_PAUSE_MS));
       lastTook = took;
       if (turn === current) timer = setTimeout(read, pause, turn);
     }

@@ -73,8 +73,8 @@ export function failuresTab(app) {
     isOtherPage = false;
   }
 
-  const feed = app.poll(() => ({ ask: "failures", within }), showCauses, { interval: () => 3000 });
-  const runsFeed = app.poll(() => ({ ask: "cause", within, cause, after: page }), showRuns, { interval: () => 2000 });
+  const feed = app.poll(() => ({ ask: "failures", within }), showCauses, { interval: () => 3000, rest: 20 });
+  const runsFeed = app.poll(() => ({ ask: "cause", within, cause, after: page }), showRuns, { interval: () => 2000, rest: 20 });
 
   return {
     element,

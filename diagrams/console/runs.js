@@ -72,7 +72,7 @@ export function runsTab(app) {
   const countFeed = app.poll(() => ({ ask: "counts" }), (reply) => {
     counts = reply.counts;
     showCounts();
-  });
+  }, { rest: 20 }); // counting reads every run's head
 
   let page;
   return {

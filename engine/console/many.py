@@ -65,9 +65,9 @@ def apply(agent: AgentLike, asked: requests.Many, who: Operator) -> list[Json]:
             seen[head.id] = head.seq
     for applied in agent.apply(seen, action, actor=who.actor, metadata=who.metadata, reason=reason):
         results[applied.id] = dataclasses.asdict(applied)
-        head = store.head(applied.id) if applied.result == "done" else None
+        after = store.head(applied.id) if applied.result == "done" else None
         # Taking the action is no success if it led straight back to trouble, as while an outage lasts.
-        if head and (head.status == "failed" or head.asks in ("escalation", "handed_over")):
+        if after and (after.status == "failed" or after.asks in ("escalation", "handed_over")):
             results[applied.id]["result"] = "troubled"
     return list(results.values())
 
