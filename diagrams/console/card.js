@@ -33,7 +33,7 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
 
   async function act(request) {
     if (versionOf(latest) !== versionOf(shown)) throw new Error(latest ? "This has changed, so nothing was sent. Show the change first." : "This no longer waits, so nothing was sent.");
-    isSending = true;
+    [isSending, sentBefore] = [true, null];
     showNews();
     try {
       await app.act({ ask: "act", request, newer: shown.newer });
@@ -100,7 +100,7 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
     redraw(news, state, () => ({
       sending: () => note("plain", "timer", "Sending, and waiting for the run to come to rest…"),
       sent: () => note("done", "yes", sent, next),
-      again: () => note("done", "yes", `${sentBefore} It now waits for this.`, next),
+      again: () => note("done", "yes", `${sentBefore} The run waits again, as shown above.`, next),
       gone: () => note("plain", "pause", "This no longer waits. Somebody has answered it, or its time ran out.", next),
       changed: () => note("retry", "failure", latest.newer > shown.newer ? "The user has written again." : "This has changed since you opened it.",
         h("button", { onclick: showChange }, "Show the change")),

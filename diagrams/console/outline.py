@@ -11,13 +11,15 @@ from stateward.diagrams.layout_search import best_order
 from stateward.diagrams.scene import compose
 from stateward.diagrams.table import tabulate
 
+_PANEL = ("rules", "approvals")
+"""What a full diagram lists in a panel above the machine."""
 _FOLD_ABOVE = 16
 """With more states than this, recovery is folded, as in the explorer."""
 
 
 def outline(graph: Graph) -> dict[str, Any]:
     """Its "svg", and its "states", each with the class of the shape that it is drawn as or folded into."""
-    return _outline(json.dumps(graph))
+    return _outline(json.dumps({key: part for key, part in graph.items() if key not in _PANEL}))
 
 
 @functools.lru_cache(maxsize=32)

@@ -8,6 +8,7 @@ import pytest
 from stateward.engine import Agent, Archive, Machine, Reject, State, state
 from stateward.engine.web import web_app
 from tests.diagrams.browser import browser_page
+from tests.support.desk import desk, paid
 from tests.support.kit import Go, done
 from tests.support.shop_chats import Shop, ask, morning
 from tests.support.web import ServerProcess, identify, served, served_agent
@@ -224,3 +225,16 @@ def test_it_says_when_it_has_lost_its_server_and_carries_on_afterwards(visit, tm
         expect(page.get_by_text("no longer lets you in")).to_be_visible()
     with Archive(tmp_path / "runs.db") as archive:
         assert "half a reason" in str(archive.get("chat-101").to_dict())
+
+
+def test_each_step_of_an_approval_is_shown_and_a_refusal_is_no_success(visit, tmp_path):
+    with served_agent(agent := desk(tmp_path)) as url:
+        call = ask(agent, "chat", "refund 900", "sam").pending[0].id
+        with visit(url, f"tab=inbox&item={call}") as page:
+            card = page.locator(".card")
+            button(card, "Approve").click()
+            expect(card).to_contain_text(re.compile("Approved by sam as customer.*Approve was sent"))
+            button(card, "Approve").click()  # the two steps need two people
+            expect(card.get_by_role("alert")).to_contain_text("still waits")
+            assert "was sent" not in card.inner_text()
+    assert paid(tmp_path) == []
