@@ -166,11 +166,7 @@ class _WhoMayAnswer(Value):
     requester: str | None = None
 
     def admits(self, actor: str | None, metadata: Mapping[str, Any]) -> bool:
-        step = self.approver
-        must_differ = step.requester is False or (step.distinct and bool(self.approved or self.later))
-        is_nameless = actor is None and must_differ and not step.requester
-        has_approved = step.distinct and any(by == actor and done.distinct for done, by in self.approved)
-        return step._admits(actor, metadata, self.requester) and not (is_nameless or has_approved)
+        return self.approver._why_not(actor, metadata, self.requester, self.approved, self.later) is None
 
 
 class WaitStarted(_Update):

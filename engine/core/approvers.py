@@ -1,6 +1,6 @@
 """Who must agree to a tool's call. It is plain data, so a waiting call can show it and a guard can judge by it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import JsonValue, field_validator
@@ -40,6 +40,26 @@ class Approver(Value):
                 for name, wanted in (self.metadata or {}).items()
             )
         )
+
+    def _why_not(
+        self,
+        actor: str | None,
+        metadata: Mapping[str, Any],
+        requester: str | None,
+        approved: Sequence[tuple["Approver", str | None]],
+        later: Sequence["Approver"],
+    ) -> str | None:
+        """Why a send may not answer this step, which stands between those others. It follows "still waits"."""
+        who = "a send with no actor" if actor is None else repr(actor)
+        if not self._admits(actor, metadata, requester):
+            return f"for {self}, and {who} may not answer for them."
+        must_differ = self.requester is False or (self.distinct and bool(approved or later))
+        if actor is None and must_differ and not self.requester:
+            return f"for {self}, who must be told apart from others. Send the answer with actor=."
+        for earlier, by in approved:
+            if by == actor and earlier.distinct and self.distinct:
+                return f"for {self}. It needs another person, since {who} has approved it as {earlier.name}."
+        return None
 
     def __str__(self) -> str:
         who = {True: ["the person who asked"], False: ["not the person who asked"], None: []}[self.requester]

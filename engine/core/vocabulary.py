@@ -1,7 +1,8 @@
 """The events of an agent's work: queries, model calls, tool calls, approvals and answers."""
 
+from collections.abc import Generator
 from operator import not_
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, JsonValue, field_validator
 from pydantic.json_schema import SkipJsonSchema
@@ -52,6 +53,12 @@ class Approve(Event):
 
     call: str | None = None
     arguments: dict[str, JsonValue] | None = None
+    leaves_warning: Annotated[SkipJsonSchema[bool], Field(exclude_if=not_, repr=False)] = False
+    """True if its sender may approve their step, but may not accept a warning that the call could repeat an effect."""
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        """Leaves out `leaves_warning` while it is false, so that keys made from an approval do not change."""
+        return (pair for pair in super().__iter__() if pair[1] or pair[0] != "leaves_warning")
 
 
 class Reject(Event):

@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import functools
 import json
+import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Literal, TypeVar
 
@@ -13,7 +14,7 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
 from stateward.engine.core.events import Event
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQueryReceived
 from stateward.engine.journal import calls
 from stateward.engine.journal.starters import Starter
@@ -63,14 +64,14 @@ class Chats:
         event = UserQueryReceived(content=said) if isinstance(said, str) else said
         if isinstance(event, Answer):
             raise Refused(400, "an answer must name the wait that it is for.")
-        self._check_size(event)
+        payload = self._checked_json(who, event)
         key = journalled_key(key)
         is_new = await self._find(who, id) is None
         if is_new:
             await self._claim(who, id)
         elif only_to_start and not await self._last(id, lambda r: r.key == key):
             raise Refused(409, "that run has begun already. Send the request with a new id.")
-        with _refusing(who):
+        async with self._refusing(who, id):
             await self.agent.asend(
                 id, event, key=key, actor=who.actor, metadata=who.metadata, start=is_new, wait=False
             )
@@ -79,10 +80,7 @@ class Chats:
         taken = await self._last(id, lambda r: r.key == key)
         if taken is None:
             raise _no_chat()  # it has just been deleted
-        if (taken.type, taken.data) != (
-            event.__tag__,
-            json.loads(encode(event, self.agent._services.limits.payload)),
-        ):
+        if (taken.type, taken.data) != (event.__tag__, json.loads(payload)):
             raise Refused(
                 409, "this chat has a different message with that id. Give each message an id of its own."
             )
@@ -92,7 +90,7 @@ class Chats:
 
         A wait takes one answer: the same again sends nothing, and a different one is refused.
         """
-        self._check_size(answer)
+        self._checked_json(who, answer)
         await self.get(who, id)
         call = answer.call or id
         if not await self._read(lambda: _is_in_chat(self._store, call, id)):
@@ -195,10 +193,13 @@ class Chats:
                 raise Refused(
                     403, "only an operator may change a call's arguments. Reject it, and ask again."
                 )
-            if answer.arguments == shown or answer.arguments is None:
+            arguments = answer.arguments
+            if arguments in (None, shown):
                 # `at` says which arguments they saw. In Python 1 == True, so theirs are not passed on.
-                answer = Approve(call=answer.call, arguments=shown if asked.data.get("edited") else None)
-        with _refusing(who):
+                arguments = shown if asked.data.get("edited") else None
+            leaves_warning = bool(asked.data.get("reason")) and not who.operator
+            answer = Approve(call=answer.call, arguments=arguments, leaves_warning=leaves_warning)
+        with _storing(who):
             (sent,) = await self.agent.aapply(
                 {asked.run: seen}, answer, actor=who.actor, metadata=who.metadata, wait=False
             )
@@ -210,12 +211,39 @@ class Chats:
             raise Refused(409, sent.message if who.operator else for_users)
         return sent.result == "done"
 
-    def _check_size(self, event: Event) -> None:
-        size = len(event.content if isinstance(event, UserQueryReceived) else event.model_dump_json())
+    def _checked_json(self, who: Identity, event: Event) -> str:
+        """The event as it would be stored, if it is within the limits."""
+        with _storing(who):
+            payload = encode(event, sys.maxsize)
+        size = len(event.content if isinstance(event, UserQueryReceived) else payload)
         if size > self.limits.message:
             raise Refused(
                 413, f"that is {size:,} characters, and the limit is {self.limits.message:,}. Send less."
             )
+        size, limit = len(payload.encode()), self.agent._services.limits.payload
+        if size > limit:
+            raise Refused(
+                413,
+                f"that is {size:,} bytes with any files in base64, and the limit is {limit:,}. "
+                "Send less, or a smaller file.",
+            )
+        return payload
+
+    @contextlib.asynccontextmanager
+    async def _refusing(self, who: Identity, id: str) -> AsyncIterator[None]:
+        """The engine's reasons name states, guards and approvers, so only an operator is given them."""
+        try:
+            with _storing(who):
+                yield
+        except EventRefused as error:
+            head = await self._read(lambda: current_head(self._store, id))
+            if head is not None and head.status in ENDED:
+                why = f" {error}" if who.operator else ""
+                raise Refused(
+                    409,
+                    f"this chat has ended, and takes no more messages. Start a new chat, with a new id.{why}",
+                ) from None
+            raise Refused(409, str(error) if who.operator else "this chat does not take that now.") from None
 
     async def _resume_if_crashed(self, head: Head) -> None:
         """See that somebody works on a chat that a client is waiting for. A mounted app may have no worker."""
@@ -260,17 +288,12 @@ def _not_waiting() -> Refused:
 
 
 @contextlib.contextmanager
-def _refusing(who: Identity) -> Iterator[None]:
-    """The engine's reasons name states, guards and approvers, so only an operator is given them."""
+def _storing(who: Identity) -> Iterator[None]:
     try:
         yield
-    except EventRefused as error:
-        raise Refused(409, str(error) if who.operator else "this chat does not take that now.") from None
     except NotStorable as error:
         logger.warning("a request could not be stored: %s", error)
-        raise Refused(
-            400, str(error) if who.operator else "that cannot be stored. It may be too large."
-        ) from None
+        raise Refused(400, str(error) if who.operator else "that cannot be stored.") from None
 
 
 def _is_in_chat(store: Store, run: str, chat: str) -> bool:

@@ -29,7 +29,13 @@ from stateward.engine import (
     only_after,
     state,
 )
-from stateward.machines.assistants.approvers import after_approval, steps_lacking, with_steps
+from stateward.machines.assistants.approvers import (
+    OPERATOR,
+    after_approval,
+    is_warning_left,
+    steps_lacking,
+    with_steps,
+)
 from stateward.machines.assistants.child_call import (
     ChildCall,
     as_approved,
@@ -152,13 +158,19 @@ def _approval_rows(
     def cannot_ask_the_rest(log: Log, approved: Approve | None = None) -> str | None:
         """For a call that began to wait when the tools had steps, and so the table had `review`."""
         asked = log.last(ApprovalRequested)
-        if has_steps or not (asked.later or (asked.approved and approved and is_edit(log, approved))):
+        adds_steps = approved and (
+            is_warning_left(log, approved) or (asked.approved and is_edit(log, approved))
+        )
+        if has_steps or not (asked.later or adds_steps):
             return None
         return "it needs further approvers, and no tool has steps any more. Reject it, so that it is asked afresh."
 
     def may_need_more(log: Log, approved: Approve) -> bool:
         return fits_this_call(log, approved) and (
-            bool(log.last(ApprovalRequested).later) or is_edit(log, approved) or call.steps_added(log) != []
+            bool(log.last(ApprovalRequested).later)
+            or is_warning_left(log, approved)
+            or is_edit(log, approved)
+            or call.steps_added(log) != []
         )
 
     @state(repeatable=True, hooks=hooks)
@@ -182,6 +194,8 @@ def _approval_rows(
         else:
             asked = asked.model_copy(update={"later": (*asked.later, *steps_lacking(asked, wanted, actor))})
         asked, left = after_approval(asked, actor, for_the_edit)
+        if not left and is_warning_left(run.log, approved):
+            left = [OPERATOR]
         if not left:
             return FullyApproved()
         if (refusal := await run.refusal(tool, arguments)) is None:

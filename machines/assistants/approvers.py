@@ -3,8 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from stateward.engine import Approver, Run, Tool
+from stateward.engine import Approve, Approver, Log, Run, Tool
 from stateward.machines.assistants.events import ApprovalRequested, ApprovalWaived
+
+OPERATOR = Approver(name="operator", distinct=False)
+"""The step that accepts a warning which the others have left. With no condition, on the web it is for operators."""
 
 
 def approvers_for(
@@ -48,6 +51,12 @@ def after_approval(
         left = needed + _without([*(earlier for earlier, _ in approved), *left], needed)
         approved = ()
     return asked.model_copy(update={"approved": (*approved, (step, actor)) if step else approved}), left
+
+
+def is_warning_left(log: Log, approved: Approve) -> bool:
+    """Whether the call has a warning that neither this approval nor an earlier one has accepted."""
+    is_left = approved.leaves_warning and all(each.leaves_warning for each in log.all(Approve))
+    return is_left and bool(log.last(ApprovalRequested).reason)
 
 
 def steps_lacking(asked: ApprovalRequested, wanted: Sequence[Approver], actor: str | None) -> list[Approver]:

@@ -114,18 +114,9 @@ class ApprovalRequested(Event, internal=True):
         return self._why_not(actor, metadata or {}) is None
 
     def _why_not(self, actor: str | None, metadata: Mapping[str, Any]) -> str | None:
-        if (step := self.approver) is None:
+        if self.approver is None:
             return None
-        who = "a send with no actor" if actor is None else repr(actor)
-        if not step._admits(actor, metadata, self.requester):
-            return f"for {step}, and {who} may not answer for them."
-        must_differ = step.requester is False or (step.distinct and bool(self.approved or self.later))
-        if actor is None and must_differ and not step.requester:
-            return f"for {step}, who must be told apart from others. Send the answer with actor=."
-        for earlier, by in self.approved:
-            if by == actor and earlier.distinct and step.distinct:
-                return f"for {step}. It needs another person, since {who} has approved it as {earlier.name}."
-        return None
+        return self.approver._why_not(actor, metadata, self.requester, self.approved, self.later)
 
 
 class FullyApproved(Event, internal=True):

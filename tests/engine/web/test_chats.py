@@ -4,7 +4,7 @@ import json
 import anyio
 import pytest
 
-from stateward.engine import Agent, Approve, Approver, Reject, Respond, UserQueryReceived, tool
+from stateward.engine import Agent, Approve, Approver, Image, Limits, Reject, Respond, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.engine.web import WebLimits
 from stateward.engine.web.chats import Chats
@@ -195,6 +195,24 @@ async def test_a_long_message_starts_nothing(chats):
     with refused(413):
         await chats.say(ana, "chat", "x" * 101, key="k")
     assert await chats.agent.aruns() == []
+
+
+async def test_a_file_that_is_too_large_to_store_is_refused_with_the_limit(tmp_path):
+    query = UserQueryReceived(content="Read it", images=[Image(url="data:image/png;base64," + "A" * 20_000)])
+    async with desk(tmp_path, limits=Limits(payload=10_000)) as agent:
+        with refused(413) as refusal:
+            await Chats(agent, WebLimits()).say(ana, "chat", query, key="k")
+        assert "the limit is 10,000" in refusal.value.message
+        assert await agent.aruns() == [] and agent._store.entries("web:claims") == {}
+
+
+@pytest.mark.parametrize("who", [ana, olga], ids=["user", "operator"])
+async def test_a_chat_that_has_ended_says_that_a_new_one_is_needed(chats, who):
+    await waits(chats, "crash")
+    with refused(409) as refusal:
+        await chats.say(who, "chat", "hello", key="k")
+    assert refusal.value.message.startswith("this chat has ended") and "new chat" in refusal.value.message
+    await chats.say(ana, "chat", "crash", key="crash")
 
 
 async def test_two_users_who_start_one_id_at_once_do_not_share_it(chats):
