@@ -23,6 +23,7 @@ from stateward.engine.journal.store import Head, Store
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.outcome import Outcome
+from stateward.engine.runtime.stream.cursor import turn_at
 from stateward.engine.updates import Update
 from stateward.engine.web.access import Identity
 from stateward.engine.web.errors import Refused
@@ -117,6 +118,13 @@ class Chats:
         await self._resume_if_crashed(chat._head)
         async with contextlib.aclosing(self.agent.stream(id, after=after, until=until)) as updates:
             yield updates
+
+    async def turn_of(self, who: Identity, id: str, key: str) -> str | None:
+        """An `after` for `stream` that skips the turns before the message with this key came. None if there is none."""
+        await self.get(who, id)
+        key = journalled_key(key)
+        said = await self._last(id, lambda record: record.key == key)
+        return None if said is None else turn_at(said.seq)
 
     async def may_answer(self, who: Identity, call: str) -> bool:
         """Whether what this run of one of their chats now waits for is theirs to answer."""

@@ -15,6 +15,19 @@ _N = r"\d{1,15}"
 _PLACE = rf"{_N}-{_N}-{_N}"
 _STEP = rf"{_N}\.{_N}"
 _CURSOR = re.compile(rf"({_PLACE})((?:~{_STEP}(?:_{_STEP})*-{_PLACE})*)(?:~t({_N})-({_N}))?", re.ASCII)
+_TURN_AT = re.compile(rf"turn@({_N})", re.ASCII)
+
+
+def turn_at(seq: int) -> str:
+    """An `after` that begins with the turn in which the chat wrote this record."""
+    return f"turn@{seq}"
+
+
+def record_of_turn(after: object, last: int) -> int | None:
+    """If `after` names a turn and is not a cursor: a record of that turn, in a chat with `last` of them."""
+    if isinstance(after, str) and (found := _TURN_AT.fullmatch(after)):
+        return max(1, min(int(found[1]), last))
+    return last if after == "turn" else None
 
 
 class Place(NamedTuple):

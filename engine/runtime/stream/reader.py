@@ -15,7 +15,7 @@ from stateward.engine.core.errors import StoreError
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Head, Query, Store, not_found
-from stateward.engine.runtime.stream.cursor import Cursor, Place
+from stateward.engine.runtime.stream.cursor import Cursor, Place, record_of_turn
 from stateward.engine.runtime.stream.narrator import Narrator, Part, WholeText, begins_turn
 from stateward.engine.runtime.stream.outline import Outline
 from stateward.engine.runtime.stream.tags import holds, is_query
@@ -97,13 +97,14 @@ class Reader:
         """Set while the chat is at rest, and all of it has been given."""
 
     async def open(self, after: str | None) -> None:
-        self._cursor = Cursor() if after in (None, "turn") else Cursor.parse(after)
         head = await calls.read(self._store, lambda: self._store.head(self._id))
+        in_turn = record_of_turn(after, head.seq if head else 1)
+        self._cursor = Cursor() if after is None or in_turn is not None else Cursor.parse(after)
         if head is None:
             raise not_found(self._id)
         if head.parent is not None:
             raise ValueError(f"run {self._id!r} is a child of {head.parent!r}. Stream the run at the top.")
-        first = await self._find_turn(head) if after == "turn" else 1
+        first = 1 if in_turn is None else await self._find_turn(head, in_turn)
         place = self._cursor.places.get("", Place())
         if not place.anchor <= place.seq <= head.seq:
             raise ValueError(
@@ -125,10 +126,10 @@ class Reader:
             self._out.append(self.rest)
         return self._out
 
-    async def _find_turn(self, head: Head) -> int:
-        """The record that began the latest turn. Children that were spawned before it are put in the cursor."""
+    async def _find_turn(self, head: Head, in_turn: int) -> int:
+        """The record that began the turn of record `in_turn`. Children spawned before it are put in the cursor."""
         seq = 1
-        for end in range(head.seq, 0, -(PAGE // 4)):
+        for end in range(in_turn, 0, -(PAGE // 4)):
             page = await self._records(self._id, max(end - PAGE // 4, 0), end)
             if starts := [r.seq for r in page if begins_turn(r, await self._outline(r))]:
                 seq = starts[-1]

@@ -14,6 +14,8 @@ def holds(record: Record, tag: str) -> bool:
     path = record.detail.get("class", "")
     if record.type == tag:
         return not path or path.startswith(_OURS)
+    if tag not in path and tag not in (record.row or ""):  # the usual case, so it is made quick
+        return False
     bases = (line.removeprefix("is ") for line in path.split("\n") if line.endswith(f" as {tag}"))
     is_routed_as = (record.row or "").removeprefix("defer ").partition(" ")[0] == tag
     return is_routed_as or any(base.startswith(_OURS) for base in bases)

@@ -100,8 +100,9 @@ class _Round:
                     await chats.say(
                         who, call.run, call.event, key=call.key, only_to_start=not self._tool.is_chat
                     )
-                was_dismissed = await self._answer(params.input_responses or {})
-            ending = await self._follow()
+                turn = await chats.turn_of(who, call.run, call.key)
+                was_dismissed = await self._answer(params.input_responses or {}, turn)
+            ending = await self._follow(turn)
             if isinstance(ending, u.Rested) and (waits := self._holding_up(ending)):
                 return await self._ask(waits, was_dismissed)
             return await self._conclude(ending)
@@ -112,13 +113,14 @@ class _Round:
             status = "refused" if refusal.status < 500 else "error"
             return _result(refusal.message, self._ids | {"status": status}, is_error=True)
 
-    async def _answer(self, responses: types.InputResponses) -> bool:
+    async def _answer(self, responses: types.InputResponses, turn: str | None) -> bool:
         """Send each form's answer, though another be refused. Returns whether any form was dismissed."""
         if not responses:
             return False
         chats, who, run = self._chats, self._who, self._call.run
-        async with chats.stream(who, run, until="now") as updates:
-            waits = {w.id: w async for w in updates if isinstance(w, u.WaitStarted) and w.id in responses}
+        waits = await self._waits(turn)
+        if responses.keys() - waits.keys():  # such as that of a child which an earlier turn spawned
+            waits = await self._waits(None)
         was_dismissed, refusals = False, []
         for id, filled in responses.items():
             try:
@@ -134,11 +136,15 @@ class _Round:
             raise refusals[0]
         return was_dismissed
 
-    async def _follow(self) -> u.TurnEnded | u.Rested:
+    async def _waits(self, after: str | None) -> dict[str, u.WaitStarted]:
+        async with self._chats.stream(self._who, self._call.run, after=after, until="now") as updates:
+            return {wait.id: wait async for wait in updates if isinstance(wait, u.WaitStarted)}
+
+    async def _follow(self, turn: str | None) -> u.TurnEnded | u.Rested:
         """How this call's own turn has come out so far. The chat may have had later turns."""
         key, steps = journalled_key(self._call.key), itertools.count(1)
         is_ours, ending = not self._tool.is_chat, u.TurnEnded(outcome="interrupted")
-        async with self._chats.stream(self._who, self._call.run, until="rest") as updates:
+        async with self._chats.stream(self._who, self._call.run, after=turn, until="rest") as updates:
             async for update in updates:
                 if isinstance(update, u.UserMessage):
                     if is_ours:

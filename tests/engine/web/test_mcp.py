@@ -225,6 +225,31 @@ async def test_a_client_that_leaves_stops_no_work_and_can_come_back_for_the_resu
     assert [run.usage.calls for run in agent.runs()] == [1]
 
 
+async def test_a_call_reads_its_own_turn_and_none_before_it(url, agent, tmp_path, monkeypatch):
+    async with connected(url, answer=lambda form: YES) as client:
+        chat = (await say(client, "one")).structured_content["chat_id"]
+        for n in range(10):
+            await say(client, f"filler {n}", chat_id=chat, request_id=f"r{n}")
+        records, read = agent._store.records, []
+
+        def counted(run, *bounds):
+            found = records(run, *bounds)
+            read.extend(record.seq for record in found if run == chat)
+            return found
+
+        with monkeypatch.context() as patch:
+            patch.setattr(agent._store, "records", counted)
+            assert text(await say(client, "refund 40", chat_id=chat)) == "Refunded 40."
+        assert read and not set(read) & set(range(2, 10))
+        assert text(await say(client, "filler 3", chat_id=chat, request_id="r3")) == "You said filler 3"
+
+
+async def test_a_form_with_a_warning_does_not_let_a_user_repeat_an_effect(url, tmp_path):
+    async with connected(url, answer=lambda form: YES) as client:
+        result = await say(client, "refund 40 40")
+    assert result.structured_content["status"] == "waiting" and paid(tmp_path) == []
+
+
 class Parcel(Event):
     """Ship a parcel."""
 
