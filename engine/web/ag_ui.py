@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 from collections.abc import AsyncGenerator, Iterator
 from datetime import UTC, datetime
@@ -13,13 +14,14 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from stateward.engine import updates as u
-from stateward.engine.core.vocabulary import Approve, Reject, UserQueryReceived
+from stateward.engine.core.vocabulary import Approve, Reject
 from stateward.engine.web.chats import Answer, Chats
 from stateward.engine.web.conversation import (
     NO_RESULT,
     Conversation,
     Ending,
     Query,
+    Said,
     decision,
     message_id,
     own_id,
@@ -112,28 +114,33 @@ def routes(chats: Chats) -> list[Route]:
         posted = parse(_Input, await read_json(request), "the body")
         refuse_tools(posted.tools)
         chat = await Conversation.read(chats, request.state.identity, posted.thread_id)
-        said = next((message for message in reversed(posted.messages) if message.role == "user"), None)
-        query = said and _new_query(chat, said)
         if posted.resume:
             answers = {entry.interrupt_id: functools.partial(_answer, entry) for entry in posted.resume}
             if len(answers) < len(posted.resume):
                 raise Refused(400, "`resume` names an interrupt twice. Give each one answer.")
             await chat.answer(answers)
-        if said and query:
-            await chat.say(said.id, query)
+        said = _last_said(posted.messages)
+        is_sent = await chat.say(said)
         run = _Run(chat, posted)
-        return EventStream(run.events(said.id if said and query else None), run.refused)
+        return EventStream(run.events(said[-1].id if is_sent else None), run.refused)
 
     return [Route("/ag-ui", run, methods=["POST"])]
 
 
-def _new_query(chat: Conversation, message: _Message) -> UserQueryReceived | None:
+def _last_said(messages: list[_Message]) -> list[Said]:
+    """The user's last message, and those that come just before it."""
+    backwards = itertools.dropwhile(lambda message: message.role != "user", reversed(messages))
+    last = itertools.takewhile(lambda message: message.role == "user", backwards)
+    return [Said(message.id, functools.partial(_read, message)) for message in last][::-1]
+
+
+def _read(message: _Message) -> tuple[list[str], list[File]]:
     content = (
         [{"type": "text", "text": message.content}] if isinstance(message.content, str) else message.content
     )
     parts = parse(_Content, {"content": content}, "the message").content
     texts = [part.text for part in parts if part.type == "text"]
-    return chat.new_query(message.id, texts, [_file(part) for part in parts if part.type != "text"])
+    return texts, [_file(part) for part in parts if part.type != "text"]
 
 
 def _file(part: _Part) -> File:
@@ -229,6 +236,8 @@ class _Run:
             yield from self._notice(ending)
         yield from self._end_text()
         yield from self._enter(None)
+        if chat.refusals or any(isinstance(message, u.QueryHeld) for message in self._messages.values()):
+            yield from self._snapshot()
         if asked:
             outcome = {"type": "interrupt", "interrupts": [self._interrupt(wait) for wait in asked]}
             yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
@@ -237,10 +246,15 @@ class _Run:
                 # Only a finish makes the client forget its interrupts, and until then it refuses to send a message.
                 yield {"type": "RUN_FINISHED", **self._ids, "outcome": {"type": "cancelled"}}
                 yield {"type": "RUN_STARTED", **self._ids, "runId": f"{self._posted.run_id}:error"}
-            yield {"type": "RUN_ERROR", "message": ending.notice, "code": ending.status}
+            message = " ".join([ending.notice or "", *chat.refusals])
+            yield {"type": "RUN_ERROR", "message": message, "code": ending.status}
+            return
         else:
             outcome = {"type": "cancelled" if ending.status == "interrupted" else "success"}
             yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome, "result": ending.as_json()}
+        if chat.refusals:
+            yield {"type": "RUN_STARTED", **self._ids, "runId": f"{self._posted.run_id}:error"}
+            yield {"type": "RUN_ERROR", "message": " ".join(chat.refusals), "code": "refused"}
 
     def _interrupt(self, wait: u.WaitStarted) -> Json:
         schema: Json = _APPROVAL_SCHEMA
@@ -248,15 +262,15 @@ class _Run:
             answer = dict(wait.answer_schema or {})
             shared = without_nulls(**{"$defs": answer.pop("$defs", None)})  # references start from the top
             schema = {"type": "object", "properties": {"answer": answer}, "required": ["answer"], **shared}
+        expires_at = wait.deadline and datetime.fromtimestamp(min(wait.deadline, _LAST_DATE), UTC).isoformat()
         return without_nulls(
             id=wait.id,
             reason="tool_call" if wait.kind == "approval" else "input_required",
             message=wait.text or f"Allow {wait.name}?",
             toolCallId=self._chat.call_id(wait.call),
             responseSchema=schema,
-            expiresAt=wait.deadline
-            and datetime.fromtimestamp(min(wait.deadline, _LAST_DATE), UTC).isoformat(),
-            metadata=without_nulls(name=wait.name, arguments=wait.arguments),
+            # Past an `expiresAt` of the interrupt's own, the client throws rather than send an answer.
+            metadata=without_nulls(name=wait.name, arguments=wait.arguments, expiresAt=expires_at),
         )
 
     def _enter(self, state: str | None) -> Iterator[Json]:
@@ -307,22 +321,25 @@ class _Run:
         yield {"type": "TOOL_CALL_END", "toolCallId": id}
 
     def _result(self, result: u.ToolReturned) -> Json:
-        id, error = own_id("result", result.id), NO_RESULT.get(result.status)
+        status = self._chat.status_of(result)
+        id, error = own_id("result", result.id), NO_RESULT.get(status)
         fields = {
             "role": "tool",
             "toolCallId": self._chat.call_id(result.id),
             "content": error or result.content,
-            "metadata": {"status": result.status},
+            "metadata": {"status": status},
         }
         self._messages[id] = without_nulls(id=id, error=error, **fields)
         return {"type": "TOOL_CALL_RESULT", "messageId": id, **fields}
 
     def _snapshot(self) -> Iterator[Json]:
+        for id in [id for id, message in self._messages.items() if isinstance(message, u.QueryHeld)]:
+            self._messages[id] = self._messages.pop(id)  # it will be read after all the rest
         # The client leaves the messages that it has where they are, and puts the others after them.
         kept = [id for id in self._clients_order if id in self._messages]
         if kept != list(self._messages)[: len(kept)]:
             yield {"type": "MESSAGES_SNAPSHOT", "messages": []}
-        self._clients_order = []
+        self._clients_order = list(self._messages)
         messages, room = [], SNAPSHOT_FILES
         for message in reversed(self._messages.values()):
             if not isinstance(message, dict):

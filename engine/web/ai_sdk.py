@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncGenerator
+import itertools
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from typing import Any, Literal
 
 from pydantic import Field
@@ -13,22 +14,39 @@ from starlette.routing import Route
 from stateward.engine import updates as u
 from stateward.engine.core.vocabulary import Reject
 from stateward.engine.web.chats import Answer, Chats
-from stateward.engine.web.conversation import Conversation, Ending, decision, message_id, response
+from stateward.engine.web.conversation import Conversation, Ending, Said, decision, message_id, response
 from stateward.engine.web.errors import Refused
 from stateward.engine.web.limits import read_json
 from stateward.engine.web.posted import File, Posted, parse, refuse_tools
 from stateward.engine.web.sse import EventStream, Json
-from stateward.engine.web.ui_messages import QUESTION, WORKING, Reply, as_message, user_message
+from stateward.engine.web.ui_messages import QUESTION, WORKING, Reply, as_message, reply_id, user_message
 
 Chunks = AsyncGenerator[Json, None]
 
 
 class _Message(Posted):
-    """Any message of the posted history. Only the one that the request is about is read further."""
+    """Any message of the posted history. Only new ones of the user's, and unfinished replies, are read further."""
 
     id: str
     role: str
     parts: Any = None
+    metadata: Any = None
+
+    @property
+    def is_reply(self) -> bool:
+        return self.role == "assistant" and self.id.startswith(reply_id(""))
+
+    @property
+    def status(self) -> object:
+        return self.metadata.get("status") if isinstance(self.metadata, dict) else None
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it is a reply that may have gone on since the client last heard of it."""
+        return self.is_reply and self.status in ("working", "asking", "waiting", "held")
+
+    def reply_parts(self) -> list["_ReplyPart"]:
+        return parse(_ReplyParts, {"parts": self.parts}, "the message").parts
 
 
 class _Input(Posted):
@@ -101,19 +119,26 @@ def routes(chats: Chats) -> list[Route]:
         is_regenerate = posted.trigger == "regenerate-message"
         named = (m for m in posted.messages if m.id == posted.message_id and not is_regenerate)
         message = next(named, posted.messages[-1])
-        if message.role == "user":
-            await _say(chat, message, is_regenerate)
-            return _streamed(_reply_to(chat, message.id, can_reset))
-        parts = parse(_ReplyParts, {"parts": message.parts}, "the message").parts
-        answers = {part.answers: functools.partial(_answer, part) for part in parts if part.answers}
-        if message.role != "assistant" or not answers:
+        parts = [] if message.role == "user" else message.reply_parts()
+        own_answers = [part for part in parts if part.answers]
+        unfinished = [each for each in posted.messages if each.is_unfinished and each is not message]
+        # These were given earlier, in a request that failed.
+        lost = [part for each in unfinished for part in each.reply_parts() if part.answers in chat.waits]
+        if message.role != "user" and (message.role != "assistant" or not (own_answers or lost)):
             raise Refused(
                 400, "there is no new message or answer in that. To pick a reply up, resume its stream."
             )
-        if any(wait.call is None for id, wait in chat.waits.items() if id in answers):
-            raise Refused(400, "that wait is not about a call, so it must be answered in the console.")
-        await chat.answer(answers)
-        return _streamed(_continuation(chat, parts, can_reset))
+        if is_regenerate:
+            _refuse_to_regenerate(chat, message.id)
+        await _send_answers(chat, [*lost, *own_answers])
+        said = _last_said(posted.messages)
+        await chat.say(said)
+        if own_answers:
+            return _streamed(_continuation(chat, parts, can_reset, more=bool(said)))
+        last = next((each.id for each in reversed(posted.messages) if each.role == "user"), message.id)
+        copies: dict[str, _Message | None] = {reply_id(each.id): None for each in said}
+        copies |= {each.id: each for each in unfinished}
+        return _streamed(_reply_to(chat, last, copies, can_reset, has_parts=bool(parts)))
 
     async def resume(request: Request) -> Response:
         can_reset = _can_reset(request)
@@ -133,7 +158,7 @@ def routes(chats: Chats) -> list[Route]:
 
 def _can_reset(request: Request) -> bool:
     """Whether the client knows `reset-step`. The SDK does not tell its version, so its user sets a header."""
-    version = request.headers.get("x-ai-sdk-version", "7")
+    version = request.headers.get("x-ai-sdk-version", "6")
     if version not in ("6", "7"):
         raise Refused(400, "X-AI-SDK-Version is the major version of the package `ai`, and must be 6 or 7.")
     return version == "7"
@@ -148,18 +173,38 @@ def _streamed(chunks: Chunks) -> Response:
     )
 
 
-async def _say(chat: Conversation, message: _Message, is_regenerate: bool) -> None:
+def _last_said(messages: list[_Message]) -> list[Said]:
+    """The user's last messages that have had no reply, or that the client shows none to."""
+    replies = {message.id for message in messages if message.is_reply}
+    backwards = (message for message in reversed(messages) if not message.is_reply)
+    last = itertools.takewhile(lambda m: m.role == "user" and reply_id(m.id) not in replies, backwards)
+    said = list(last) or [message for message in messages[-1:] if message.role == "user"]
+    return [Said(message.id, functools.partial(_read, message)) for message in reversed(said)]
+
+
+def _read(message: _Message) -> tuple[list[str], list[File]]:
     parts = parse(_UserParts, {"parts": message.parts}, "the message").parts
     texts = [part.text for part in parts if part.type == "text"]
-    files = [File(part.url, part.media_type, part.filename or "") for part in parts if part.type == "file"]
-    if query := chat.new_query(message.id, texts, files):
-        await chat.say(message.id, query)
-    elif is_regenerate and (start := _start_of(chat, message.id)) is not None:
-        # While the turn goes on, this is how a page's "Retry" button reconnects.
-        if any(isinstance(update, u.TurnEnded) for update in chat.updates[start:]):
-            raise Refused(
-                409, "an answer cannot be regenerated, since a chat never goes back. Send a new message."
-            )
+    return texts, [
+        File(part.url, part.media_type, part.filename or "") for part in parts if part.type == "file"
+    ]
+
+
+def _refuse_to_regenerate(chat: Conversation, id: str) -> None:
+    """Unless the turn is yet to end. Then this is how a page's "Retry" button sends again, or reconnects."""
+    start = _start_of(chat, id)
+    if start is not None and any(isinstance(update, u.TurnEnded) for update in chat.updates[start:]):
+        raise Refused(
+            409, "an answer cannot be regenerated, since a chat never goes back. Send a new message."
+        )
+
+
+async def _send_answers(chat: Conversation, parts: list[_ReplyPart]) -> None:
+    answers = {part.answers: functools.partial(_answer, part) for part in parts if part.answers}
+    if any(wait.call is None for id, wait in chat.waits.items() if id in answers):
+        raise Refused(400, "that wait is not about a call, so it must be answered in the console.")
+    if answers:
+        await chat.answer(answers)
 
 
 def _answer(part: _ReplyPart, wait: u.WaitStarted) -> Answer:
@@ -177,31 +222,98 @@ def _start_of(chat: Conversation, id: str) -> int | None:
     return next((n for n in chat.starts() if chat.updates[n] is chat.queries.get(id)), None)
 
 
-async def _reply_to(chat: Conversation, id: str, can_reset: bool) -> Chunks:
-    """The reply to one message, which the chat may have read long ago, or have yet to read."""
-    start, reply = _start_of(chat, id), None
-    async with contextlib.aclosing(chat.follow(len(chat.updates) if start is None else start)) as updates:
-        async for update in updates:
-            if isinstance(update, u.UserMessage) and reply:
-                for chunk in reply.finish():
-                    yield chunk
-                return
-            if isinstance(update, u.UserMessage) and message_id(update) == id:
-                reply = Reply(chat, update, can_reset)
-                yield reply.start()
-            for chunk in reply.translate(update) if reply else ():
-                yield chunk
-    if reply:
-        chunks = reply.finish_at_rest(await chat.asked())
-    else:
-        reply = Reply(chat, chat.queries.get(id), can_reset, id=None if id in chat.queries else id)
+async def _reply_to(
+    chat: Conversation, id: str, copies: Mapping[str, _Message | None], can_reset: bool, has_parts: bool
+) -> Chunks:
+    """The reply to one message, which the chat may have read long ago, or have yet to read.
+
+    Before it come the earlier replies of which the client's copy is out of date, or is None. A client carries the parts
+    of one message of a response over into the next. Version 7 can drop them. Any other is asked to resume, which does.
+    `has_parts` says that the client starts with the parts of its last message.
+    """
+    wanted = {*copies, reply_id(id)}
+    starts = (
+        n
+        for n, each in enumerate(chat.updates)
+        if isinstance(each, u.UserMessage) and reply_id(message_id(each)) in wanted
+    )
+    reply: Reply | None = None
+    kept: list[Json] = []  # an earlier reply's chunks, until it is known whether the client needs them
+    more = has_parts
+
+    def begin(reply: Reply) -> Iterator[Json]:
+        nonlocal has_parts, more
         yield reply.start()
-        chunks = reply.finish(Ending("held" if id in chat.queries else "done"))
-    for chunk in chunks:
+        if has_parts and can_reset:
+            yield {"type": "reset-step"}
+        more, has_parts = more or (has_parts and not can_reset), True
+
+    def catch_up(reply: Reply, chunks: list[Json]) -> Iterator[Json]:
+        if reply.id in copies and not _is_current(copies[reply.id], as_message([reply.start(), *chunks])):
+            yield from begin(reply)
+            # `reset-step` drops only what follows the last start of a step.
+            yield from (
+                chunk for chunk in chunks if chunk["type"] not in ("start-step", "finish-step", "finish")
+            )
+
+    async with contextlib.aclosing(chat.follow(next(starts, len(chat.updates)))) as updates:
+        async for update in updates:
+            if isinstance(update, u.UserMessage):
+                if reply and reply.id == reply_id(id):
+                    for chunk in reply.finish(more=more):
+                        yield chunk
+                    return
+                for chunk in catch_up(reply, [*kept, *reply.finish(is_last=False)]) if reply else ():
+                    yield chunk
+                reply, kept = Reply(chat, update, can_reset and message_id(update) == id), []
+                for chunk in begin(reply) if message_id(update) == id else ():
+                    yield chunk
+            if reply and reply.id == reply_id(id):
+                for chunk in reply.translate(update):
+                    yield chunk
+            elif reply:
+                kept += reply.translate(update)
+    asked = await chat.asked()
+    if reply and reply.id == reply_id(id):
+        for chunk in reply.finish_at_rest(asked, more=more):
+            yield chunk
+        return
+    chunks = list(catch_up(reply, [*kept, *reply.finish_at_rest(asked, is_last=False)])) if reply else []
+    for held in _held_replies(chat):
+        if held.id != reply_id(id):
+            chunks += catch_up(held, list(held.finish(Ending("held"), is_last=False)))
+    reply = Reply(chat, None, can_reset, id=id)
+    chunks += begin(reply)
+    for chunk in [*chunks, *reply.finish(Ending("held" if id in chat.queries else "done"), more=more)]:
         yield chunk
 
 
-async def _continuation(chat: Conversation, parts: list[_ReplyPart], can_reset: bool) -> Chunks:
+def _is_current(copy: _Message | None, message: Json) -> bool:
+    """Whether the client's copy of a reply has the same status, and its calls and waits are in the same states."""
+    if copy is None or copy.status != message["metadata"]["status"]:
+        return False
+    now = parse(_ReplyParts, message, "the reply").parts
+    theirs, ours = (
+        {
+            (
+                part.tool_call_id,
+                part.state,
+                part.state == "approval-requested" and part.approval and part.approval.id,
+            )
+            for part in parts
+            if part.tool_call_id
+        }
+        for parts in (copy.reply_parts(), now)
+    )
+    return theirs == ours
+
+
+def _held_replies(chat: Conversation) -> list[Reply]:
+    held = (query for query in chat.queries.values() if isinstance(query, u.QueryHeld))
+    return [Reply(chat, query, can_reset=False) for query in held]
+
+
+async def _continuation(chat: Conversation, parts: list[_ReplyPart], can_reset: bool, more: bool) -> Chunks:
     """The rest of a reply whose waits the client has answered. It has all up to the step that made those calls."""
     waits = [chat.waits[part.answers] for part in parts if part.answers]
     step = next(c.message for c in chat.updates if isinstance(c, u.ToolCalled) and c.id == waits[-1].call)
@@ -221,17 +333,18 @@ async def _continuation(chat: Conversation, parts: list[_ReplyPart], can_reset: 
                 return
             for chunk in reply.translate(update):
                 yield chunk
-    for chunk in reply.finish_at_rest(await chat.asked()):
+    for chunk in reply.finish_at_rest(await chat.asked(), more=more):
         yield chunk
 
 
 async def _replay(chat: Conversation, can_reset: bool) -> Chunks:
-    """The last reply from its start, which replaces the client's copy. A client cannot say how much it has.
+    """The last two replies from their starts, which replace the client's copies. A client cannot say how much it has.
 
-    If its query was held, the client may have missed the end of the reply before it too.
+    It may have missed the end of the one before the last. Replies to held queries are sent besides those two.
     """
     held = {update.id for update in chat.updates if isinstance(update, u.QueryHeld)}
-    start = max((n for n in chat.starts() if getattr(chat.updates[n], "id", None) not in held), default=0)
+    starts = [n for n in chat.starts() if getattr(chat.updates[n], "id", None) not in held]
+    start = starts[-2] if len(starts) > 1 else 0
     reply: Reply | None = None
     async with contextlib.aclosing(chat.follow(start)) as updates:
         async for update in updates:
@@ -246,6 +359,9 @@ async def _replay(chat: Conversation, can_reset: bool) -> Chunks:
                 yield chunk
     for chunk in reply.finish_at_rest(await chat.asked()) if reply else ():
         yield chunk
+    for reply in _held_replies(chat):
+        for chunk in [reply.start(), *reply.finish(Ending("held"))]:
+            yield chunk
 
 
 async def _history(chat: Conversation) -> list[Json]:

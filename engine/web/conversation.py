@@ -6,6 +6,7 @@ and gives every message and call the same id each time. It then sends what is ne
 
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import JsonValue
 
@@ -22,9 +23,13 @@ Query = u.UserMessage | u.QueryHeld
 _SAID = "said:"
 """What `journalled_key` puts before a message's id."""
 
+MAX_UNSENT = 50
+"""New messages in one request. Each is a turn of the chat."""
+
 NO_RESULT = {
     "error": "The call failed.",
     "rejected": "The call was rejected.",
+    "timed_out": "Nobody answered in time, so the call went no further.",
     "cancelled": "The call was cancelled.",
     "unknown": "The call may or may not have taken effect.",
 }
@@ -67,6 +72,13 @@ class Ending:
         return without_nulls(status=self.status, reason=self.reason, output=self.output)
 
 
+class Said(NamedTuple):
+    """A user's message in the posted history. `read` gives its texts and files, or refuses it."""
+
+    id: str
+    read: Callable[[], tuple[list[str], list[File]]]
+
+
 class Conversation:
     """A chat as one request sees it. It is empty if the chat is missing, or is another's."""
 
@@ -81,7 +93,13 @@ class Conversation:
         """Set if the last update found the chat at rest."""
         self.has_sent = False
         """Whether this request has sent the chat something new."""
+        self.refusals: list[str] = []
+        """Why parts of this request were not taken. Its response must tell them, after all that did happen."""
+        self.refused_waits: set[str] = set()
+        """Those for which this request had an answer that was not taken."""
+        self._has_answers = False
         self._ended_waits: set[str] = set()
+        self._timed_out_calls: set[str | None] = set()
         self._call_ids: dict[str, str] = {}
         self._models_ids: set[str] = set()
         self._cursor: str | None = None
@@ -108,11 +126,32 @@ class Conversation:
                 if self.rest is None:
                     yield update
 
-    async def say(self, id: str, query: UserQueryReceived) -> None:
-        await self._chats.say(self._who, self.id, query, key=id)
-        self.has_sent = True
+    async def say(self, messages: Sequence[Said]) -> bool:
+        """Send those of the messages that follow the last one which the chat has. Returns whether the newest was sent.
 
-    def new_query(self, id: str, texts: Sequence[str], files: Sequence[File]) -> UserQueryReceived | None:
+        A client keeps a message whose request failed, and posts it again with each later one. So the refusal of an
+        earlier message goes in `refusals`, or it would block the chat.
+        """
+        known = max((n for n, message in enumerate(messages[:-1]) if message.id in self.queries), default=-1)
+        unsent = messages[-1:] if messages and messages[-1].id in self.queries else messages[known + 1 :]
+        if len(unsent) > MAX_UNSENT:
+            raise Refused(413, f"that is over {MAX_UNSENT} new messages at once. Load the chat again.")
+        is_sent = False
+        for message in unsent:
+            is_sent, texts = False, list[str]()
+            try:
+                texts, files = message.read()
+                if query := self._new_query(message.id, texts, files):
+                    await self._chats.say(self._who, self.id, query, key=message.id)
+                    is_sent = self.has_sent = True
+            except Refused as refusal:
+                if message is unsent[-1] and not (self.has_sent or self._has_answers):
+                    raise
+                start = " ".join(texts)[:40]
+                self.refusals.append(f'The message "{start}" was not sent: {refusal.message}')
+        return is_sent
+
+    def _new_query(self, id: str, texts: Sequence[str], files: Sequence[File]) -> UserQueryReceived | None:
         """A posted message as a query, or None if the chat has it already. A copy may lack its files."""
         known = self.queries.get(id)
         if known is None:
@@ -128,17 +167,23 @@ class Conversation:
     async def answer(self, answers: Mapping[str, Callable[[u.WaitStarted], Answer]]) -> None:
         """Send each answer, by its wait's id, unless the wait is over. Then the stream tells what came of it instead.
 
-        A client may have to repeat its answers before it can go on, so a late one is no error.
+        A client may have to repeat its answers before it can go on, so a late one is no error. One that the chat
+        does not take goes in `refusals`, and the others are still sent.
         """
         if not self.updates or answers.keys() - self.waits.keys():
             raise Refused(409, "nothing in this chat has asked for that answer. Load the chat again.")
+        self._has_answers = True
         waits = [self.waits[id] for id in answers if id not in self._ended_waits]
         made = [(wait, answers[wait.id](wait)) for wait in waits]
         for wait, answer in made:
-            await self._chats.answer(
-                self._who, self.id, answer.model_copy(update={"call": wait.run}), at=wait.seq
-            )
-            self.has_sent = True
+            try:
+                await self._chats.answer(
+                    self._who, self.id, answer.model_copy(update={"call": wait.run}), at=wait.seq
+                )
+                self.has_sent = True
+            except Refused as refusal:
+                self.refusals.append(refusal.message)
+                self.refused_waits.add(wait.id)
 
     async def asked(self) -> list[u.WaitStarted]:
         """The approvals and questions that the resting chat has for this user."""
@@ -148,6 +193,14 @@ class Conversation:
     def call_id(self, id: str | None) -> str | None:
         """The id by which a client knows a call: the model's own, unless another call may have that."""
         return self._call_ids.get(id or "")
+
+    def status_of(self, result: u.ToolReturned) -> str:
+        """How a call ended. The stream says "rejected" of one whose wait timed out, too."""
+        return (
+            "timed_out"
+            if result.status == "rejected" and result.id in self._timed_out_calls
+            else result.status
+        )
 
     def starts(self) -> Iterator[int]:
         """The index of each query that the chat has read."""
@@ -165,6 +218,8 @@ class Conversation:
                 self.waits[update.id] = update
             case u.WaitEnded():
                 self._ended_waits.add(update.id)
+                if update.outcome == "timed_out":
+                    self._timed_out_calls.add(update.call)
             case u.ToolCalled(call_id=own) if own and own not in self._models_ids and not update.parent:
                 self._models_ids.add(own)
                 self._call_ids[update.id] = own

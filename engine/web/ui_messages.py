@@ -15,10 +15,15 @@ from stateward.engine.web.sse import Json, without_nulls
 QUESTION = "stateward_question"
 """The SDK has no questions, so each is a call of a front-end tool with this name, whose output is the answer."""
 
-WORKING = {"status": "working"}
+WORKING = {"status": "working", "reason": None, "output": None, "more": False}
 """A message's metadata until its response ends. The SDK takes a stream that is cut off cleanly for a whole one."""
 
 _FINISH_REASONS = {"answered": "stop", "done": "stop", "asking": "tool-calls"}
+
+
+def reply_id(said: str) -> str:
+    """The id of the reply to the user's message with this id."""
+    return own_id("reply", said)
 
 
 class Reply:
@@ -28,7 +33,7 @@ class Reply:
         self, chat: Conversation, query: Query | None, can_reset: bool, id: str | None = None
     ) -> None:
         self._chat, self._can_reset = chat, can_reset
-        self._id = own_id("reply", message_id(query) if query else id or "")
+        self.id = reply_id(message_id(query) if query else id or "")
         self._ending = Ending("done")
         self._step: str | None = None
         """The message of the step that the client is in, if this response began it."""
@@ -44,7 +49,7 @@ class Reply:
         self._has_approval: set[str | None] = set()
 
     def start(self) -> Json:
-        return {"type": "start", "messageId": self._id, "messageMetadata": WORKING}
+        return {"type": "start", "messageId": self.id, "messageMetadata": WORKING}
 
     def continue_from(self, past: Iterable[u.Update], inputs: Json, waits: set[str]) -> None:
         """Carry on a message that the client has. Sending its calls and waits again would wipe out unsent answers."""
@@ -85,19 +90,22 @@ class Reply:
                     self._notice(update.outcome, self._ending.notice) if update.outcome != "waiting" else ()
                 )
 
-    def finish_at_rest(self, asked: list[u.WaitStarted]) -> Iterator[Json]:
+    def finish_at_rest(
+        self, asked: list[u.WaitStarted], *, more: bool = False, is_last: bool = True
+    ) -> Iterator[Json]:
         rest = self._chat.rest
         asked = [wait for wait in asked if wait.call in self._inputs]
         for wait in asked:
-            if wait.id not in self._shown_waits:
+            if wait.id not in self._shown_waits or wait.id in self._chat.refused_waits:
                 yield from self._ask(wait)
         is_waiting = rest is not None and rest.outcome == "waiting"
-        yield from self.finish(Ending("asking") if asked else Ending("waiting") if is_waiting else None)
+        ending = Ending("asking") if asked else Ending("waiting") if is_waiting else None
+        yield from self.finish(ending, more=more, is_last=is_last)
 
     def finish(
         self, ending: Ending | None = None, *, more: bool = False, is_last: bool = True
     ) -> Iterator[Json]:
-        """`ending` is for a turn that has not ended. `more` says that the reply to a later query has begun."""
+        """`ending` is for a turn that has not ended. `more` asks the client to resume, for what it still lacks."""
         # A part that is left with its answer would make the client post it again, for ever.
         yield from (chunk for call, chunk in self._inputs.items() if call in self._answered)
         yield from self._notice(ending.status, ending.notice) if ending else ()
@@ -107,8 +115,9 @@ class Reply:
         # The client merges metadata, so null is needed to clear what an earlier response set.
         metadata = {"reason": None, "output": None, **ending.as_json(), "more": more}
         yield {"type": "message-metadata", "messageMetadata": metadata}
-        if is_last and ending.is_error:
-            yield {"type": "error", "errorText": ending.notice}
+        errors = [ending.notice or ""] * ending.is_error + self._chat.refusals
+        if is_last and errors:
+            yield {"type": "error", "errorText": " ".join(errors)}
         reason = "error" if ending.is_error else _FINISH_REASONS.get(ending.status, "other")
         yield {"type": "finish", "finishReason": reason}
 
@@ -183,14 +192,15 @@ class Reply:
 
     def _result(self, result: u.ToolReturned) -> Iterator[Json]:
         id = self._inputs.pop(result.id)["toolCallId"]
-        if result.status == "ok":
+        status = self._chat.status_of(result)
+        if status == "ok":
             yield {"type": "tool-output-available", "toolCallId": id, "output": _as_data(result.content)}
-        elif result.status == "rejected":
+        elif status == "rejected":
             if result.id not in self._has_approval:  # the SDK's types promise that a denied part has one
                 yield {"type": "tool-approval-request", "approvalId": own_id(result.id), "toolCallId": id}
             yield {"type": "tool-output-denied", "toolCallId": id}
         else:
-            yield {"type": "tool-output-error", "toolCallId": id, "errorText": NO_RESULT[result.status]}
+            yield {"type": "tool-output-error", "toolCallId": id, "errorText": NO_RESULT[status]}
 
 
 def user_message(query: Query) -> Json:

@@ -205,7 +205,9 @@ async def test_a_user_cannot_answer_what_is_not_theirs(wire):
         asked = await http.say("Pay")
         assert (wire.waits(asked), wire.ending(asked)) == ([], {"status": "waiting"})
         (wait,) = wire.waits(await http.send_body(wire.body(wire.message("Pay")), user="olga"))
-        assert (await http.send_body(wire.approval(wait))).status_code == 403
+        assert "waits for somebody else" in str(
+            of_type(await http.send_body(wire.approval(wait)), "RUN_ERROR", "error")
+        )
         assert (await http.send_body(wire.approval("made-up"))).status_code == 409
         assert (await http.send_body(wire.approval(wait), user="ben")).status_code == 409
         assert (await http.send_body(wire.body(wire.message("Pay")), user="ben")).status_code == 404
@@ -251,11 +253,11 @@ async def test_a_typed_answer_comes_as_data(wire):
         assert wire.ending(await http.say("Which?")) == {"status": "answered", "output": {"number": 7}}
 
 
-@pytest.mark.parametrize(("version", "types"), [("7", ["text-delta", "reset-step"]), ("6", [])])
+@pytest.mark.parametrize(("version", "types"), [("7", ["text-delta", "reset-step"]), ("6", []), (None, [])])
 async def test_only_version_7_is_sent_text_that_may_be_taken_back(version, types):
     model, wire = ScriptedModel(Streamed("Wrong", Failure("transient", "cut"), pause=0.05), "Right."), AiSdk()
     async with serving(assistant(model, retry=Retry(wait=0)), wire) as http:
-        http.headers["x-ai-sdk-version"] = version
+        http.headers.update({"x-ai-sdk-version": version} if version else {})
         response = await http.say("Hi")
     assert [chunk["type"] for chunk in of_type(response, "text-delta", "reset-step")] == [
         *types,
@@ -376,7 +378,7 @@ async def test_bad_requests_are_refused_and_start_nothing(wire):
         for body, words in cases:
             response = await http.send_body(body)
             assert 400 <= response.status_code < 500, words
-            assert words in response.json()["error"]
+            assert words in response.text
         assert await http.agent.aruns() == []
 
 
@@ -437,3 +439,9 @@ async def test_the_warning_on_an_approval_is_shown(wire):
     interrupts = events(response)[-1].get("outcome", {}).get("interrupts", ())
     assert "identical call" in warning
     assert warning in text(response) + "".join(interrupt["message"] for interrupt in interrupts)
+
+
+async def test_too_many_unsent_messages_are_refused_before_any_is_taken(wire):
+    async with serving(assistant(ScriptedModel()), wire) as http:
+        response = await http.send_body(wire.body(*(wire.message("Hi", id=f"m{n}") for n in range(51))))
+        assert (response.status_code, await http.agent.aruns()) == (413, [])

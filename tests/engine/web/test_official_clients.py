@@ -4,9 +4,11 @@ import time
 
 import pytest
 
-from stateward.engine import Approve
+from stateward.engine import Agent, Approve, Question, UserQueryReceived, tool
+from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.machines import assistant
 from tests.support import front_ends
-from tests.support.desk import paid
+from tests.support.desk import CUSTOMER, paid
 from tests.support.front_ends import PNG, FrontEnd, asked, counter
 from tests.support.web import ServerProcess, served_agent
 
@@ -94,16 +96,6 @@ def test_a_retry_takes_its_text_back(front, url, tmp_path):
     assert (page.text, page.status, page.error) == ("You said stutter", "answered", None)
     assert ("Wrong start" in page.seen) == (front.name != "ai_sdk-6")
     assert len(asked(tmp_path)) == 2
-
-
-@only("ai_sdk-6")
-def test_version_6_that_does_not_say_so_fails_at_a_retry_and_can_resume(front, url, tmp_path):
-    front.visit(url, undeclared=True)
-    front.say(text="stutter", until="Wrong start")
-    (tmp_path / "go").touch()
-    assert "reset-step" in front.wait().error
-    page = front.reconnect()
-    assert (page.text, page.error) == ("You said stutter", None)
 
 
 def test_two_approvals_at_once(front, url, tmp_path):
@@ -248,8 +240,7 @@ def test_an_approval_in_an_earlier_message_leads_on_to_the_held_one(front, url):
     front.say(text="refund 40")
     assert front.say(text="hello").status == "held"
     assert reloaded(front, url).said == ["refund 40", "hello"]
-    assert front.answer(answers=[YES]).messages[1]["metadata"]["more"] is True
-    page = front.reconnect()
+    page = front.answer(answers=[YES])
     assert (page.text, page.status, page.error) == ("Refunded 40.|You said hello", "answered", None)
 
 
@@ -300,3 +291,117 @@ def test_waits_and_answers_survive_a_killed_server(front, tmp_path):
         (tmp_path / "go").touch()
         page = front.reconnect()
         assert (page.text, page.error) == (f"{before.text}|You said slow one", None)
+
+
+def offline(front, command, **options):
+    front.network(up=False)
+    assert command(**options).error
+    front.network(up=True)
+
+
+def supervisor_approves(agent):
+    (call,) = agent.get("chat").pending
+    agent.send("chat", Approve(call=call.id), actor="sam", metadata={"role": "supervisor"})
+    agent.resume("chat")
+
+
+def test_messages_that_were_written_offline_are_taken_in_order_and_once(front, url, tmp_path):
+    front.say(text="hello")
+    offline(front, front.say, text="one")
+    offline(front, front.say, text="two")
+    assert front.say(text="three").error is None
+    page, said = front.say(text="four"), ["hello", "one", "two", "three", "four"]
+    assert [text for text, _ in asked(tmp_path)] == page.said == said
+    assert page.text == reloaded(front, url).text == "|".join(f"You said {text}" for text in said)
+
+
+def test_an_unsent_message_that_cannot_be_taken_is_refused_aloud_and_blocks_nothing(front, url):
+    offline(front, front.say, text="x" * 200_001)
+    page = front.say(text="hello")
+    assert page.text == "You said hello"
+    assert 'The message "xxx' in page.error
+    assert "Send less" in page.error
+    assert front.say(text="again").error is None
+
+
+def test_writing_after_a_supervisor_approved_brings_the_result(front, url, agent):
+    front.say(text="refund 900")
+    front.answer(answers=[YES])
+    supervisor_approves(agent)
+    page = front.say(text="news?")
+    assert (page.text, endings(page)) == ("Refunded 900.|You said news?", [({"amount": 900}, "ok")])
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_a_page_that_never_resumes_gets_the_result_too(front, url, agent):
+    front.visit(url, never_resumes=True)
+    front.say(text="refund 900")
+    front.answer(answers=[YES])
+    supervisor_approves(agent)
+    repeated = "Refunded 900.|" if front.name == "ai_sdk-6" else ""
+    assert front.say(text="news?").text == f"Refunded 900.|{repeated}You said news?"
+    assert front.reconnect().text == "Refunded 900.|You said news?"
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_an_approval_that_was_lost_goes_with_the_next_message(front, url, tmp_path):
+    front.say(text="refund 40")
+    offline(front, front.answer, answers=[YES])
+    page = front.say(text="hello?")
+    assert (page.text, page.error, paid(tmp_path)) == ("Refunded 40.|You said hello?", None, [40])
+    assert endings(page) == [({"amount": 40}, "ok")]
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_a_question_in_an_earlier_message_can_be_answered(front, url):
+    front.say(text="ask")
+    front.say(text="hello")
+    assert "does not fit" in str(front.answer(answers=[{"answer": 8}]).errors)
+    page = front.answer(answers=[{"answer": 9}])
+    assert (page.waits, page.error, page.text) == ([], None, reloaded(front, url).text)
+    assert page.text.endswith("You said hello")
+
+
+def ask() -> Question[int]:
+    return Question(text="Which order?", choices=[7, 9])
+
+
+def test_a_refused_answer_is_asked_for_again_and_the_approval_beside_it_shows_as_paid(front, tmp_path):
+    @tool(approval=CUSTOMER)
+    def pay() -> str:
+        return "Paid."
+
+    model = ScriptedModel([tool_call(pay), tool_call(ask)], "Done.")
+    with served_agent(Agent(assistant(model, tools=[pay, ask]), store=tmp_path / "runs.db")) as url:
+        front.visit(url)
+        question = front.say(text="both").waits[1]
+        page = front.answer(answers=[YES, {"answer": 8}])
+        assert (page.calls[0]["ending"], page.waits) == ("ok", [question])
+        assert "does not fit" in page.error
+        page = front.answer(answers=[{"answer": 9}])
+        assert (page.text, page.waits, page.error) == ("Done.", [], None)
+
+
+def test_a_late_answer_is_told_that_the_question_timed_out(front, tmp_path):
+    model = ScriptedModel(tool_call(ask), "Never mind.")
+    agent = Agent(assistant(model, tools=[ask], approval_timeout=0.5), store=tmp_path / "runs.db")
+    with served_agent(agent) as url:
+        front.visit(url)
+        assert front.say(text="ask").waits
+        time.sleep(0.5)
+        agent.resume("chat")
+        page = front.answer(answers=[{"answer": 9}])
+        assert (page.text, page.waits, page.error) == ("Never mind.", [], None)
+        assert "in time" in page.calls[0]["output"]
+        assert reloaded(front, url).calls == page.calls
+
+
+@only("ag_ui")
+def test_held_messages_stand_where_a_reload_puts_them(front, url, agent, tmp_path):
+    agent.send("chat", UserQueryReceived(content="refund 40"), actor="ana", start=True)
+    for text in ("one", "refund 50", "two"):
+        agent.send("chat", UserQueryReceived(content=text), actor="ana")
+    front.load()
+    page = front.answer(answers=[YES])
+    assert page.said == ["refund 40", "one", "refund 50", "two"]
+    assert [m["id"] for m in page.messages] == [m["id"] for m in reloaded(front, url).messages]

@@ -2,7 +2,7 @@
 const { HttpAgent } = require("@ag-ui/client");
 const { drive } = require("./driver.cjs");
 
-let agent, error, result, seen;
+let agent, error, result, seen, isOffline;
 
 const text = () => agent.messages.filter((m) => m.role === "assistant" && m.content).map((m) => m.content).join("|");
 
@@ -34,10 +34,13 @@ function calls() {
 
 drive({
   open({ url, id, headers }) {
-    agent = new HttpAgent({ url: `${url}/ag-ui`, threadId: id, headers });
+    const send = (...request) => (isOffline ? Promise.reject(new TypeError("fetch failed")) : fetch(...request));
+    agent = new HttpAgent({ url: `${url}/ag-ui`, threadId: id, headers, fetch: send });
+    isOffline = false;
     seen = new Set();
     error = result = null;
   },
+  network: ({ up }) => void (isOffline = !up),
   load: () => run(),
   say({ text, image }) {
     const source = { type: "data", value: image, mimeType: "image/png" };

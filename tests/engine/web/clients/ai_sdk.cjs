@@ -3,7 +3,7 @@ const version = process.argv[2];
 const ai = require(version === "6" ? "ai6" : "ai");
 const { drive } = require("./driver.cjs");
 
-let chat, api, auth, seen, requests;
+let chat, api, auth, seen, requests, isOffline, resuming, errors;
 
 class Chat extends ai.AbstractChat {}
 
@@ -23,7 +23,7 @@ const parts = (role = "assistant") => chat.messages.filter((m) => m.role === rol
 const texts = (role) => parts(role).filter((part) => part.type === "text").map((part) => part.text);
 const text = () => texts().join("|");
 const isQuestion = (part) => part.type === "tool-stateward_question";
-const waits = () => parts().filter((p) => p.state === "approval-requested" || (isQuestion(p) && !p.providerExecuted));
+const waits = () => parts().filter((p) => p.state === "approval-requested" || (isQuestion(p) && p.state === "input-available"));
 const ENDINGS = { "output-available": "ok", "output-error": "error", "output-denied": "rejected" };
 
 const hasAnswers = ({ messages }) =>
@@ -41,27 +41,39 @@ function give(part, { answer, decline, ...approval }) {
 
 async function settled() {
   do await new Promise((resolve) => setTimeout(resolve, 20));
-  while (chat.status === "submitted" || chat.status === "streaming");
+  while (resuming || chat.status === "submitted" || chat.status === "streaming");
+}
+
+async function resumeIfMore({ message }) {
+  if (!message.metadata?.more) return;
+  resuming++;
+  await chat.resumeStream();
+  resuming--;
 }
 
 drive({
-  open({ url, id, headers, sdk_rules, undeclared }) {
+  open({ url, id, headers, sdk_rules, never_resumes }) {
+    [isOffline, resuming, errors] = [false, 0, []];
     [api, auth, seen, requests] = [`${url}/ai-sdk`, headers, new Set(), 0];
     const transport = new ai.DefaultChatTransport({
       api,
-      headers: version === "6" && !undeclared ? { ...headers, "X-AI-SDK-Version": "6" } : headers,
-      fetch: (...request) => (requests++, fetch(...request)),
+      headers: version === "7" ? { ...headers, "X-AI-SDK-Version": "7" } : headers,
+      fetch: (...request) => (requests++, isOffline ? Promise.reject(new TypeError("fetch failed")) : fetch(...request)),
     });
-    chat = new Chat({ id, transport, state: new State(), sendAutomaticallyWhen: sdk_rules ? SDK_RULES : hasAnswers });
+    const sendAutomaticallyWhen = sdk_rules ? SDK_RULES : hasAnswers;
+    const [onFinish, onError] = [never_resumes ? undefined : resumeIfMore, (error) => errors.push(error.message)];
+    chat = new Chat({ id, transport, state: new State(), sendAutomaticallyWhen, onFinish, onError });
   },
+  network: ({ up }) => void (isOffline = !up),
   async load() {
     const messages = await (await fetch(`${api}/${chat.id}`, { headers: auth })).json();
     chat.messages = messages.length ? await ai.validateUIMessages({ messages }) : [];
     await chat.resumeStream();
   },
-  say({ text, image }) {
+  async say({ text, image }) {
     const files = image && [{ type: "file", mediaType: "image/png", url: `data:image/png;base64,${image}` }];
-    return chat.sendMessage({ text, files });
+    await chat.sendMessage({ text, files });
+    await settled();
   },
   async answer({ answers }) {
     for (const [i, part] of waits().slice(0, answers.length).entries()) await give(part, answers[i]);
@@ -88,5 +100,6 @@ drive({
     error: chat.error?.message ?? null,
     messages: chat.messages,
     requests,
+    errors,
   }),
 });
