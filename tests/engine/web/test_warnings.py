@@ -2,16 +2,18 @@
 
 import contextlib
 
+import httpx
 import pytest
 
-from stateward.engine import Agent, Approve, Approver, Failure, Reject, tool
+from stateward.engine import Agent, Approve, Approver, Archive, Failure, Reject, tool
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.engine.web import WebLimits
 from stateward.engine.web.chats import Chats
 from stateward.engine.web.errors import Refused
 from stateward.machines import assistant
+from tests.engine.web.test_front_ends import AgUi, AiSdk
 from tests.support.desk import CUSTOMER, SUPERVISOR, desk, paid
-from tests.support.web import PEOPLE
+from tests.support.web import PEOPLE, ServerProcess, client, headers
 
 pytestmark = pytest.mark.anyio
 ana, ben, olga, sam = PEOPLE.values()
@@ -162,3 +164,52 @@ async def test_a_deploy_that_leaves_no_steps_does_not_let_the_user_through(tmp_p
         with pytest.raises(Refused, match="takes no such answer"):
             await plain.answer(ana)
         assert plain.paid == []
+
+
+KILLED = """
+import os, signal
+from stateward.engine import Agent, tool
+from stateward.engine.web import web_app
+from stateward.machines import assistant
+from tests.support.desk import CUSTOMER, Obedient
+from tests.support.web import identify
+
+@tool(approval=CUSTOMER)
+def refund(amount: int) -> str:
+    is_first = not os.path.exists("paid")
+    with open("paid", "a") as paid:
+        print(amount, file=paid)
+    if is_first:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "Refunded."
+
+app = web_app(Agent(assistant(Obedient(None), tools=[refund]), store="runs.db"), identify=identify)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wire", [AgUi(), AiSdk()], ids=["ag_ui", "ai_sdk"])
+def test_after_a_kill_a_front_ends_approval_waits_for_an_operator_in_the_console(tmp_path, wire):
+    with ServerProcess(tmp_path, KILLED) as server, client(server.url, "ana") as http:
+
+        def send(body):
+            return http.post(wire.path, json=body)
+
+        [wait] = wire.waits(send(wire.body(wire.message("refund 40"))))
+        with contextlib.suppress(httpx.TransportError):
+            send(wire.approval(wait))
+        server.process.wait()
+        server.start()
+        assert wire.ending(send(wire.approval(wait)))["status"] == "handed_over"
+        [wait] = wire.waits(send(wire.body(wire.message("refund 40", id="m2"))))
+        for _ in range(2):
+            reply = send(wire.approval(wait))
+            assert (wire.ending(reply)["status"], wire.waits(reply), paid(tmp_path)) == ("waiting", [], [40])
+
+        with Archive(tmp_path / "runs.db") as archive:
+            [item] = archive.inbox()
+        assert "may have taken effect" in item.why
+        approval = {"run": item.id, "created": item.created, "at": item.seq, "event": "Approve", "data": "{}"}
+        asked = {"ask": "act", "request": {"action": "send"} | approval}
+        assert "error" not in http.post("/console", json=asked, headers=headers("olga")).json()
+        assert wire.ending(send(wire.approval(wait)))["status"] == "answered" and paid(tmp_path) == [40, 40]
