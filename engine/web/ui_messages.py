@@ -112,6 +112,7 @@ class Reply:
         if self._step is not None:
             yield {"type": "finish-step"}
         ending = ending or self._ending
+        more = more and not self._chat.refusals  # resuming would clear the error that tells of them
         # The client merges metadata, so null is needed to clear what an earlier response set.
         metadata = {"reason": None, "output": None, **ending.as_json(), "more": more}
         yield {"type": "message-metadata", "messageMetadata": metadata}

@@ -317,8 +317,9 @@ def test_messages_that_were_written_offline_are_taken_in_order_and_once(front, u
 
 def test_an_unsent_message_that_cannot_be_taken_is_refused_aloud_and_blocks_nothing(front, url):
     offline(front, front.say, text="x" * 200_001)
+    offline(front, front.say, text="one")
     page = front.say(text="hello")
-    assert page.text == "You said hello"
+    assert page.text.endswith("You said one|You said hello")
     assert 'The message "xxx' in page.error
     assert "Send less" in page.error
     assert front.say(text="again").error is None
@@ -356,7 +357,7 @@ def test_an_approval_that_was_lost_goes_with_the_next_message(front, url, tmp_pa
 def test_a_question_in_an_earlier_message_can_be_answered(front, url):
     front.say(text="ask")
     front.say(text="hello")
-    assert "does not fit" in str(front.answer(answers=[{"answer": 8}]).errors)
+    assert "does not fit" in front.answer(answers=[{"answer": 8}]).error
     page = front.answer(answers=[{"answer": 9}])
     assert (page.waits, page.error, page.text) == ([], None, reloaded(front, url).text)
     assert page.text.endswith("You said hello")

@@ -3,7 +3,7 @@ const version = process.argv[2];
 const ai = require(version === "6" ? "ai6" : "ai");
 const { drive } = require("./driver.cjs");
 
-let chat, api, auth, seen, requests, isOffline, resuming, errors;
+let chat, api, auth, seen, requests, isOffline, resuming;
 
 class Chat extends ai.AbstractChat {}
 
@@ -53,7 +53,7 @@ async function resumeIfMore({ message }) {
 
 drive({
   open({ url, id, headers, sdk_rules, never_resumes }) {
-    [isOffline, resuming, errors] = [false, 0, []];
+    [isOffline, resuming] = [false, 0];
     [api, auth, seen, requests] = [`${url}/ai-sdk`, headers, new Set(), 0];
     const transport = new ai.DefaultChatTransport({
       api,
@@ -61,8 +61,8 @@ drive({
       fetch: (...request) => (requests++, isOffline ? Promise.reject(new TypeError("fetch failed")) : fetch(...request)),
     });
     const sendAutomaticallyWhen = sdk_rules ? SDK_RULES : hasAnswers;
-    const [onFinish, onError] = [never_resumes ? undefined : resumeIfMore, (error) => errors.push(error.message)];
-    chat = new Chat({ id, transport, state: new State(), sendAutomaticallyWhen, onFinish, onError });
+    const onFinish = never_resumes ? undefined : resumeIfMore;
+    chat = new Chat({ id, transport, state: new State(), sendAutomaticallyWhen, onFinish });
   },
   network: ({ up }) => void (isOffline = !up),
   async load() {
@@ -100,6 +100,5 @@ drive({
     error: chat.error?.message ?? null,
     messages: chat.messages,
     requests,
-    errors,
   }),
 });
