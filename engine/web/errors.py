@@ -1,6 +1,6 @@
 """The one error by which a request is turned away."""
 
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 
 class Refused(Exception):
@@ -10,6 +10,8 @@ class Refused(Exception):
         super().__init__(message)
         self.status, self.message = status, message
 
-    def response(self) -> JSONResponse:
+    def response(self, as_text: bool = False) -> Response:
         headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+        if as_text:
+            return PlainTextResponse(self.message, self.status, headers.get(self.status))
         return JSONResponse({"error": self.message}, self.status, headers.get(self.status))

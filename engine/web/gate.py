@@ -1,5 +1,6 @@
 """What every request passes through before it reaches a route, and every response on its way out."""
 
+import re
 from collections.abc import Collection
 
 import anyio
@@ -21,6 +22,9 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "x-frame-options": "SAMEORIGIN",
 }
+
+_CHAT_PATH = re.compile(r"/(ag-ui|ai-sdk)(/|$)")
+"""The clients of these routes show a refusal's body as it is, so it is sent as text."""
 
 
 class Gate:
@@ -48,7 +52,8 @@ class Gate:
         except Exception as error:
             if exchange.has_started:
                 raise  # the server then breaks the connection, so the client cannot take the response for whole
-            await _response_to(error)(scope, receive, exchange.send)
+            path = scope["path"].removeprefix(scope.get("root_path", ""))
+            await _response_to(error, as_text=bool(_CHAT_PATH.match(path)))(scope, receive, exchange.send)
 
     async def _admit(self, scope: Scope, exchange: "_Exchange") -> None:
         request, access = Request(scope), self._access
@@ -122,17 +127,17 @@ class _Exchange:
             route.cancel()
 
 
-def _response_to(error: Exception) -> Response:
+def _response_to(error: Exception, as_text: bool) -> Response:
     if isinstance(error, Refused):
-        return error.response()
+        return error.response(as_text)
     if isinstance(
         error, HTTPException
     ):  # from the router, or from an `identify` that was written for FastAPI
-        response = Refused(error.status_code, error.detail).response()
+        response = Refused(error.status_code, error.detail).response(as_text)
         response.headers.update(error.headers or {})
         return response
     logger.error("a request failed", exc_info=error)
-    return as_refusal(error).response()
+    return as_refusal(error).response(as_text)
 
 
 def as_refusal(error: Exception) -> Refused:

@@ -406,3 +406,9 @@ def test_held_messages_stand_where_a_reload_puts_them(front, url, agent, tmp_pat
     page = front.answer(answers=[YES])
     assert page.said == ["refund 40", "one", "refund 50", "two"]
     assert [m["id"] for m in page.messages] == [m["id"] for m in reloaded(front, url).messages]
+
+
+def test_a_refusal_is_a_sentence(front, url):
+    assert front.say(text=" ").error.removeprefix("HTTP 400: ").startswith("the message is empty")
+    front.open(url=url, id="chat", headers={})
+    assert "{" not in front.say(text="hello").error
