@@ -8,6 +8,7 @@ row, and stops at its limit. If it has several filters, the store first finds ou
 | status | `runs_listing` | Root, status and level (top or child) |
 | state | `runs_state` | The same, with the inbox as one more status, and state |
 | time | `runs_time` | Likewise, and block of 1,024 runs. Inside a block they are in order of time, and are sorted |
+| | `runs_span` | The same with spans of 32 blocks, so that a span with few matches takes one look |
 | actor, metadata | `labels_listing` | Label and level |
 | inbox | `runs_inbox` | Root |
 
@@ -22,7 +23,7 @@ from typing import Any, NamedTuple, get_args
 from stateward.engine.core.records import Status
 from stateward.engine.journal.rows import HEAD, INBOX
 from stateward.engine.journal.starters import Starter
-from stateward.engine.journal.store import BLOCK, Query
+from stateward.engine.journal.store import BLOCK, SPAN, Query
 
 Statement = tuple[str, list[Any]]
 
@@ -33,10 +34,14 @@ SAMPLE = 300
 _LEVEL = "CASE WHEN parent IS NULL THEN 0 ELSE 1 END"
 _ORDER = "n + 0"
 _BLOCK = f"n / {BLOCK}"
+_SPAN = f"n / {SPAN}"
+
+BY_STATUS = "n + 0 > 0"
+"""Always true. PostgreSQL may use `runs_listing` only for a statement that says this."""
 
 _ACTIVE = f"""
     WITH RECURSIVE active (run) AS (
-        SELECT parent FROM runs WHERE root == ? AND status = 'running' AND {_LEVEL} = 1
+        SELECT parent FROM runs WHERE root == ? AND status = 'running' AND {_LEVEL} = 1 AND {BY_STATUS}
         UNION SELECT id FROM runs WHERE awaits > 0 AND owner IS NOT NULL
         UNION SELECT run FROM mail WHERE id > 0 AND refusal IS NULL
         UNION SELECT parent FROM active {{by_id}})
@@ -123,9 +128,13 @@ class Listing:
         query, root, (where, values) = self._query, self._root, tests
 
         def newest(source: str, *given: Any, order: str = _ORDER) -> Statement:
-            below = "" if query.below is None else f"AND {order} < {int(query.below)}"
+            below, cursor = _all_of({f"{order} < ?": query.below})
             page = "" if limit is None else f"ORDER BY {order} DESC {_limit(limit)}"
-            return f"SELECT {columns} FROM {source} {below} AND {where} {page}", [*given, *values]
+            return f"SELECT {columns} FROM {source} AND {below} AND {where} {page}", [
+                *given,
+                *cursor,
+                *values,
+            ]
 
         if index.name == "inbox":
             yield newest("runs WHERE root == ? AND asks IS NOT NULL", root)
@@ -140,7 +149,8 @@ class Listing:
                 ):  # a held fork may be "running", and is walked with those
                     group += " AND status <> 'running'"
                 if index.name == "status" or status == "running":
-                    yield newest(f"runs WHERE root == ? AND status = ? AND {_LEVEL} = {level}", root, status)
+                    source = f"runs WHERE root == ? AND status = ? AND {_LEVEL} = {level} AND {BY_STATUS}"
+                    yield newest(source, root, status)
                 elif index.name == "state":
                     yield newest(f"runs WHERE {group} AND rest_state == ?", root, status, query.state)
                 else:
@@ -149,25 +159,47 @@ class Listing:
     def _by_time(
         self, group: str, status: str, columns: str, tests: Statement, limit: int | None
     ) -> Statement:
-        """Counts the matches in each block, from the newest, until there are enough. Then it reads those blocks."""
-        query, (where, values) = self._query, tests
-        bounds = {"rest_time >= ?": query.since, "rest_time < ?": query.before}
-        given = {test: time for test, time in bounds.items() if time is not None}
-        below = "" if query.below is None else f" AND {_ORDER} < {int(query.below)}"
-        matches = " AND ".join([group, *given, where]) + below
-        matching = [self._root, status, *given.values(), *values]
-        upto = "" if query.below is None else f"AND {_BLOCK} <= {int(query.below) // BLOCK}"
+        """Counts the matches in each block, from the newest, until there are enough. Then it reads those blocks.
+
+        On coming to a span it first counts the span's runs of the right time. If they are fewer than a page, it marks
+        the span with a `here` of -1 to be read whole, and passes over its blocks.
+        """
+        query, (where, values), in_group = self._query, tests, [self._root, status]
+        times, bounds = _all_of({"rest_time >= ?": query.since, "rest_time < ?": query.before})
+        last = (2**62 if query.below is None else query.below) // BLOCK
+        in_time, timing = f"{group} AND {times}", [*in_group, *bounds]
+        matches, matching = f"{in_time} AND {where}", [*timing, *values]
         most = 2**62 if limit is None or limit < 0 else int(limit)
-        in_next = f"SELECT 1 FROM runs WHERE {_BLOCK} = block - 1 AND {matches} LIMIT {most}"
+        per_span = SPAN // BLOCK
+        older = f"(CASE WHEN here < 0 THEN block - block % {per_span} ELSE block END - 1)"
+        found = "newer + CASE WHEN here < 0 THEN 0 ELSE here END"
+
+        def count(test: str) -> str:
+            return f"(SELECT count(*) FROM (SELECT 1 FROM runs WHERE {test} LIMIT {most}) AS few)"
+
+        def read(test: str) -> str:
+            return f"SELECT {columns} FROM blocks {self._lookup.format(f'{test} AND {matches}')}"
+
         sql = f"""
-            WITH RECURSIVE blocks (block, here, newer) AS (
-                SELECT (SELECT {_BLOCK} FROM runs WHERE {group} {upto} ORDER BY {_BLOCK} DESC LIMIT 1) + 1,
-                    CAST(0 AS bigint), CAST(0 AS bigint)
-                UNION ALL SELECT block - 1, (SELECT count(*) FROM ({in_next}) AS few), newer + here
-                FROM blocks WHERE block > 0 AND newer + here < {most})
-            SELECT {columns} FROM blocks {self._lookup.format(f"{_BLOCK} = block AND {matches}")}
-            WHERE here > 0 ORDER BY {_ORDER} DESC LIMIT {most}"""
-        return sql, [self._root, status, *matching, *matching]
+            WITH RECURSIVE blocks (block, here, newer, is_start) AS (
+                SELECT (SELECT {_BLOCK} FROM runs WHERE {group} AND {_BLOCK} <= ? ORDER BY {_BLOCK} DESC LIMIT 1) + 1,
+                    CAST(0 AS bigint), CAST(0 AS bigint), 1
+                UNION ALL SELECT {older},
+                    CASE WHEN (is_start = 1 OR ({older} + 1) % {per_span} = 0)
+                        AND {count(f"{_SPAN} = {older} / {per_span} AND {in_time}")} < {most}
+                    THEN -1 ELSE {count(f"{_BLOCK} = {older} AND {matches}")} END,
+                    {found}, 0
+                FROM blocks WHERE {older} >= 0 AND {found} < {most})
+            {read(f"{_BLOCK} = block")} WHERE here > 0
+            UNION ALL {read(f"{_SPAN} = block / {per_span}")} WHERE here < 0
+            {"" if limit is None else f"ORDER BY 1 DESC LIMIT {most}"}"""
+        return sql, [*in_group, last, *timing, *matching * 3]
+
+
+def _all_of(tests: dict[str, Any]) -> Statement:
+    """The tests whose value is not None. Values stay out of the text, so that one plan serves every page."""
+    given = {test: value for test, value in tests.items() if value is not None}
+    return " AND ".join(given) or "1 = 1", list(given.values())
 
 
 def _union(groups: list[Statement]) -> Statement:
@@ -181,8 +213,8 @@ def _tests(query: Query, more: dict[str, Any], any_status: bool = False) -> Stat
         "state = ?": query.state, "machine = ?": query.machine, "updated >= ?": query.since,
         "updated < ?": query.before, "n - 0 < ?": query.below, **more,
     }  # fmt: skip
-    given = {test: value for test, value in tests.items() if value is not None}
-    where, values = ["parent IS NULL" if query.top_level else "1 = 1", *given], list(given.values())
+    given, values = _all_of(tests)
+    where = ["parent IS NULL" if query.top_level else "1 = 1", given]
     if query.status is not None and not any_status:
         status = "status" if query.parent is not None else "status || ''"
         where.append(f"{status} IN ({', '.join('?' for _ in query.status) or 'NULL'})")

@@ -10,7 +10,7 @@ from stateward.engine.core.records import Status
 from stateward.engine.journal.incidents import family_of
 from stateward.engine.journal.listing import SAMPLE, Index, groups_of, indexes, labels_of
 from stateward.engine.journal.rows import rest_status
-from stateward.engine.journal.store import BLOCK, Head, Query
+from stateward.engine.journal.store import BLOCK, SPAN, Head, Query
 
 _Item = tuple[float, str]
 """What to sort by, and a run's id."""
@@ -72,7 +72,8 @@ class HeadIndex:
         if status := rest_status(head):
             group = (level, head.root, status)
             yield (group, head.state), item
-            yield (group, item[0] // BLOCK), (head.updated, head.id)
+            for size in (BLOCK, SPAN):
+                yield (group, size, item[0] // size), (head.updated, head.id)
         if head.asks is not None:
             yield ("inbox", head.root), item
         if head.parent is not None:
@@ -126,12 +127,24 @@ class HeadIndex:
                     yield self._by_time(group, query)
 
     def _by_time(self, group: Hashable, query: Query) -> Iterator[_Item]:
-        for block in range(min(query.below or self._count, self._count) // BLOCK, -1, -1):
-            if items := self._lists.get((group, block)):
-                start = 0 if query.since is None else bisect_left(items, (query.since, ""))
-                end = len(items) if query.before is None else bisect_left(items, (query.before, ""))
-                if start < end:
-                    yield from self._walk(sorted(self._order[run] for _, run in items[start:end]), query)
+        newest = min(query.below or self._count, self._count)
+        for first in range(newest - newest % SPAN, -1, -SPAN):
+            items, places = self._in_time((group, SPAN, first // SPAN), query)
+            if len(places) <= SAMPLE:
+                yield from self._newest_of(items, places, query)
+                continue
+            for block in range(min(newest, first + SPAN - 1) // BLOCK, first // BLOCK - 1, -1):
+                yield from self._newest_of(*self._in_time((group, BLOCK, block), query), query)
+
+    def _in_time(self, key: Hashable, query: Query) -> tuple[Sequence[_Item], range]:
+        """A list that is sorted by time, and the places in it that the query's times take in."""
+        items = self._lists.get(key, ())
+        start = 0 if query.since is None else bisect_left(items, (query.since, ""))
+        end = len(items) if query.before is None else bisect_left(items, (query.before, ""))
+        return items, range(start, end)
+
+    def _newest_of(self, items: Sequence[_Item], places: range, query: Query) -> Iterable[_Item]:
+        return self._walk(sorted(self._order[items[at][1]] for at in places), query) if places else ()
 
     def _list(self, key: Hashable, query: Query) -> Iterator[_Item]:
         return self._walk(self._lists.get(key, ()), query)

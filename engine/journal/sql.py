@@ -147,7 +147,9 @@ class SQLStore(Store):
     def _roots(self) -> Iterator[str]:
         """Every root, at one index lookup each. `SELECT DISTINCT` would read every run."""
         root, given = self._indexed_name.format("root"), self._indexed_name.format("?")
-        sql = f"SELECT root FROM runs WHERE {root} {{}} {given} ORDER BY {root} LIMIT 1"
+        sql = (
+            f"SELECT root FROM runs WHERE {root} {{}} {given} AND {listing.BY_STATUS} ORDER BY {root} LIMIT 1"
+        )
         found = self._all(sql.format(">="), "")
         while found:
             yield found[0][0]

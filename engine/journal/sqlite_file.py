@@ -72,6 +72,9 @@ MIGRATIONS: list[Sequence[str]] = [
         """CREATE INDEX runs_time ON runs (
             root, rest_status, CASE WHEN parent IS NULL THEN 0 ELSE 1 END, n / 1024, rest_time
         ) WHERE rest_status IS NOT NULL""",
+        """CREATE INDEX runs_span ON runs (
+            root, rest_status, CASE WHEN parent IS NULL THEN 0 ELSE 1 END, n / 32768, rest_time
+        ) WHERE rest_status IS NOT NULL""",
         "CREATE INDEX runs_inbox ON runs (root, n + 0) WHERE asks IS NOT NULL",
         # backfill.py fills in these two tables, and `asks`.
         """CREATE TABLE labels (

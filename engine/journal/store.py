@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 WaitKind = Literal["approval", "question", "escalation", "handed_over", "held", "event"]
 
-BLOCK = 1_024
-"""Runs in one block of the index by time. The SQL schemas have this number too."""
+BLOCK, SPAN = 1_024, 32_768
+"""Runs in one block, and in one span of blocks, of the indexes by time. The SQL schemas have these numbers too."""
 
 PAGE = 2_000
 """Records in one read of a long journal."""

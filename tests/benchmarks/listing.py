@@ -57,8 +57,9 @@ def main():
                 for name, filters in FILTERS.items():
                     progress(f"{kind}: {name}")
                     calls = [functools.partial(page, archive, **filters) for archive in (small, large)]
+                    (runs,) = {len(call()) for call in calls}  # or the two pages could not be compared
                     few, many = best(calls, ROUNDS)
-                    print(f"  {name:28}{len(calls[1]()):5}{few:12.2f}{many:14.2f}{many / few:7.2f}")
+                    print(f"  {name:28}{runs:5}{few:12.2f}{many:14.2f}{many / few:7.2f}")
                     if many > TARGET * few + SLACK:
                         missed.append(f"{kind}: {name}")
                 few, many = best([functools.partial(a._store.counts, Query()) for a in (small, large)], 3)

@@ -6,14 +6,20 @@ UPDATE runs SET rest_status = status, rest_state = state, rest_time = updated WH
 -- listing.py explains these, and must spell their expressions in the same way.
 DROP INDEX runs_parent;
 CREATE INDEX runs_parent ON runs (brief(parent), status, (n + 0)) WHERE brief(parent) IS NOT NULL;
-CREATE INDEX runs_listing ON runs (brief(root), status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), (n + 0));
 CREATE INDEX runs_awaiting ON runs (n) WHERE awaits > 0 AND owner IS NOT NULL;
+-- The next four begin alike, so in a small store the planner may take any of them, and it keeps its plan as the store
+-- grows. The last condition of each is always true, and closes it to statements that do not have that expression.
+CREATE INDEX runs_listing ON runs (brief(root), status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), (n + 0))
+WHERE n + 0 > 0;
 CREATE INDEX runs_state ON runs (
     brief(root), rest_status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), brief(rest_state), (n + 0))
-WHERE rest_status IS NOT NULL;
+WHERE rest_status IS NOT NULL AND brief(rest_state) IS NOT NULL;
 CREATE INDEX runs_time ON runs (
     brief(root), rest_status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), (n / 1024), rest_time)
-WHERE rest_status IS NOT NULL;
+WHERE rest_status IS NOT NULL AND n / 1024 IS NOT NULL;
+CREATE INDEX runs_span ON runs (
+    brief(root), rest_status, (CASE WHEN parent IS NULL THEN 0 ELSE 1 END), (n / 32768), rest_time)
+WHERE rest_status IS NOT NULL AND n / 32768 IS NOT NULL;
 CREATE INDEX runs_inbox ON runs (brief(root), (n + 0)) WHERE asks IS NOT NULL;
 -- backfill.py fills in these two tables, and `asks`.
 CREATE TABLE labels (

@@ -53,6 +53,8 @@ class Server:
             # A plan made while a table was small is kept as it grows, so it must use the indexes.
             "enable_seqscan": "off",
             "random_page_cost": 1,  # or, for the newest few, it reads every match and sorts them
+            # In a large store the server would plan a listing anew for each page, which takes longer than reading it.
+            "plan_cache_mode": "force_generic_plan",
             "jit": "off",
         }
 
