@@ -101,7 +101,7 @@ async def load(url, streams):
             if len(begun) == streams:
                 all_open.set()
 
-        user = {"user": f"user-{number}"}
+        user = {"user": f"user-{number}", "x-ai-sdk-version": "7"}
         message = {"id": "m", "role": "user", "parts": [{"type": "text", "text": str(number)}]}
         async with http.post(
             "/ai-sdk", json={"id": f"chat-{number}", "messages": [message]}, headers=user
