@@ -1,13 +1,17 @@
 """The options that choose among runs, which `runs`, `inbox`, `apply` and `eval` share."""
 
 import dataclasses
+import json
+from collections.abc import Iterator
 from typing import Annotated, Any, get_args
 
 import typer
 
+from stateward.diagrams.graph import Graph, Node
 from stateward.engine.cli import options, terminal
 from stateward.engine.cli.errors import UsageError, did_you_mean
 from stateward.engine.core.records import Status
+from stateward.engine.journal.store import GRAPHS
 from stateward.engine.runtime.archive import Archive
 
 PAGE = 50
@@ -80,6 +84,25 @@ class Filters(InboxFilters):
 def is_of_children(archive: Archive, state: str | None) -> bool:
     """Whether only children can be meant by this --state, since no top-level run is in it."""
     return state is not None and not archive.runs(state=state, limit=1)
+
+
+def unknown_state(archive: Archive, state: str | None) -> str:
+    """If no stored machine has this --state: a sentence that says so, with the nearest. Otherwise nothing."""
+    graphs = () if state is None else archive._store.entries(GRAPHS).values()
+    nodes = [node for graph in graphs for node in _nodes(json.loads(graph))]
+    names = sorted({node["name"] for node in nodes if node["kind"] != "group"})
+    if state is None or not names or state in names:
+        return ""
+    if members := sorted({node["name"] for node in nodes if node["parent"] == state}):
+        return f"{state!r} is a group, and --state takes one of its states: {', '.join(members)}."
+    return f"No machine in this store has a state {state!r}.{did_you_mean(state, names)}"
+
+
+def _nodes(graph: Graph) -> Iterator[Node]:
+    for node in graph["states"]:
+        yield node
+        for child in node["children"]:
+            yield from _nodes(child)
 
 
 def limit_to_read(limit: int | None, as_json: bool) -> int | None:

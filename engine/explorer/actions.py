@@ -11,7 +11,7 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.typed_text import TypedText
 from stateward.engine.core.vocabulary import Approve
 from stateward.engine.explorer.forms import ANSWERS, form_for
-from stateward.engine.explorer.protocols import AgentLike
+from stateward.engine.explorer.protocols import AgentLike, AppliedLike
 from stateward.engine.journal.store import Head
 
 _PAGE = 20
@@ -27,6 +27,8 @@ class _Request(BaseModel, extra="forbid", strict=True):
     event: str = ""
     data: str = "{}"
     """JSON text, since a browser's numbers would round a long integer."""
+    queries: list[str] = []
+    """The newer queries that the reader was shown with the run."""
     replace: str = ""
     hold: bool = False
 
@@ -50,11 +52,13 @@ class Actions:
         actor: str | None,
         metadata: Mapping[str, Any] | None = None,
         before_fork: Callable[[str], object] = lambda id: None,
+        on_applied: Callable[[AppliedLike], object] = lambda applied: None,
     ) -> str | None:
         """Do it, and return when the run is idle, with the new run's id if it was a fork.
 
-        `before_fork` is given that id at once. Raises `EventRefused` if the request is malformed, if the run is
-        no longer as the reader saw it, or if the run does not take the event.
+        `before_fork` is given that id at once, and `on_applied` the result of any other action that the run took.
+        Raises `EventRefused` if the request is malformed, if the run is no longer as the reader saw it, or if the run
+        does not take the event.
         """
         try:
             asked = _Request.model_validate(request)
@@ -77,9 +81,12 @@ class Actions:
         action: Event | Literal["resume"]
         action = "resume" if asked.action == "resume" else self._event(head, asked.event, asked.data)
         # The run checks its length again as it takes this, so of two answers the second never meets the next question.
-        [applied] = self._agent.apply({head.id: asked.at}, action, actor=actor, metadata=metadata)
-        if applied.result != "done":
+        [applied] = self._agent.apply(
+            {head.id: asked.at}, action, actor=actor, metadata=metadata, shown=asked.queries
+        )
+        if applied.result not in ("done", "still_failing"):  # the page shows where it has come to
             raise (StatewardError if applied.result == "error" else EventRefused)(applied.message)
+        on_applied(applied)
         run = head.id
         while (parent := self._agent.get(run).parent) is not None:
             self._agent.resume(run := parent)

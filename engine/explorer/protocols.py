@@ -47,6 +47,7 @@ class AgentLike(Protocol):
         *,
         actor: str | None,
         metadata: Mapping[str, Any] | None,
+        shown: Sequence[str] | None = ...,
     ) -> Sequence[AppliedLike]: ...
 
     def resume(self, id: str) -> object: ...

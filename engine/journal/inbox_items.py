@@ -13,7 +13,7 @@ from stateward.engine.core.errors import RunNotFound
 from stateward.engine.core.events import Forked
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.records import Record
-from stateward.engine.core.vocabulary import ToolCallFailed, ToolCallSucceeded
+from stateward.engine.core.vocabulary import ToolCallFailed, ToolCallRequested, ToolCallSucceeded
 from stateward.engine.journal import held_queries
 from stateward.engine.journal.filters import cursor_of
 from stateward.engine.journal.incidents import is_failure
@@ -25,6 +25,7 @@ _MAX_READ = 500
 """How far back a journal is read for what was tried."""
 _MAX_TRIED = 20
 _MAX_LINE = 300
+_MAX_ARGUMENTS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ class InboxItem:
     why: str
     """The reason that was given, or the failure that led here. It may be empty."""
     tried: list[str]
-    """The last 20 calls and failures of this turn, oldest first."""
+    """The last 20 calls and failures of this turn, oldest first. A call has its arguments in brief."""
     newer_queries: list[str]
     deadline: float | None
     created: float
@@ -100,7 +101,8 @@ class _Reader:
         """The top of its family; and with its ancestors', what it has tried and the queries that it holds."""
         above = None if head.parent is None else self._ancestor(head.parent)
         top, tried, queries = above or (head, [], [])
-        own = [line[:_MAX_LINE] for line in map(_attempt, reversed(turn)) if line]
+        arguments = {r.data["call"]: r.data["arguments"] for r in turn if holds(r, ToolCallRequested)}
+        own = [line[:_MAX_LINE] for record in reversed(turn) if (line := _attempt(record, arguments))]
         return top, [*tried, *own][-_MAX_TRIED:], held_queries.in_chat(self._store, head, lambda: queries)
 
     def _turn(self, head: Head) -> list[Record]:
@@ -142,11 +144,13 @@ def _of_fork(newest_first: Iterator[Record]) -> tuple[str, str]:
     return "resume", f"it is a fork of {note.data['run']}{risk}"
 
 
-def _attempt(record: Record) -> str | None:
+def _attempt(record: Record, arguments: dict[str, Any]) -> str | None:
+    """`arguments` has those of each call, by its key."""
+    data = record.data
     if holds(record, ToolCallSucceeded):
-        return f"{record.data['name']} succeeded"
+        return f"{_call(data['name'], arguments.get(data['call']))} succeeded"
     if holds(record, ToolCallFailed):
-        return f"{record.data['name']} failed: {_failure(record.data)}"
+        return f"{_call(data['name'], arguments.get(data['call']))} failed: {_failure(data)}"
     if is_failure(record):
         return f"{record.source} failed: {_failure(record.data)}"
     if holds(record, ChildEnded):
@@ -154,10 +158,18 @@ def _attempt(record: Record) -> str | None:
         call = child["payload"] if child["type"] == "ToolAnswered" else {}
         call = json.loads(call) if isinstance(call, str) else call
         if call.keys() >= {"name", "ending", "content"}:  # a call of the assistant's that ran as a child
-            is_ok = call["ending"] == "ok"
-            return f"{call['name']} succeeded" if is_ok else f"{call['name']} failed: {call['content']}"
+            made = _call(call["name"], call.get("arguments"))
+            return f"{made} succeeded" if call["ending"] == "ok" else f"{made} failed: {call['content']}"
         return f"{child['id']} ended as {child['status']}"
     return None
+
+
+def _call(name: str, arguments: dict[str, Any] | str | None) -> str:
+    """The arguments are data or JSON text, or None if they lie further back than was read."""
+    if arguments is None:
+        return name
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    return f"{name}({text if len(text) <= _MAX_ARGUMENTS else text[: _MAX_ARGUMENTS - 3] + '...'})"
 
 
 def _failure(data: dict[str, Any]) -> str:

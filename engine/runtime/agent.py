@@ -217,6 +217,7 @@ class Agent(Archive):
         actor: str | None = None,
         metadata: Metadata = None,
         reason: str = "",
+        shown: Sequence[str] | None = None,
         wait: bool = True,
     ) -> list[Applied]:
         """Send an event to each of many runs, or "resume" or "cancel" each. Returns their results, in order.
@@ -226,12 +227,16 @@ class Agent(Archive):
         `Reject` or `Respond` needs no `call`. Each action is journalled with `actor` and `metadata`, and a
         cancellation with `reason`. With `wait=False`, the work that follows goes on in the background.
 
-        One run's refusal or error does not stop the others. Raises `TypeError` for what is not runs or an action.
+        An `Approve` leaves out a call whose user has written since, or that warns that it may repeat an effect. Once a
+        person has read such a call, pass it alone, with `shown`: the newer queries that they read, or `[]`.
+
+        One run's refusal or error does not stop the others. Raises `TypeError` for what is not runs or an action, and
+        for `shown` with several runs.
 
             stuck = agent.inbox(state="handed_over", since=timedelta(hours=2))
             results = agent.apply(stuck, RetryTurn(), actor="operator")
         """
-        seen, event = applying.as_seen(runs), applying.event_of(action, reason)
+        seen, event = applying.as_seen(runs, shown), applying.event_of(action, reason)
         sender, services = _sender(actor, None, metadata), self._services
 
         async def work() -> list[Applied]:
@@ -249,11 +254,14 @@ class Agent(Archive):
         actor: str | None = None,
         metadata: Metadata = None,
         reason: str = "",
+        shown: Sequence[str] | None = None,
         wait: bool = True,
     ) -> list[Applied]:
         """`aapply`, blocking."""
         return self._portal.block(
-            lambda: self.aapply(runs, action, actor=actor, metadata=metadata, reason=reason, wait=wait),
+            lambda: self.aapply(
+                runs, action, actor=actor, metadata=metadata, reason=reason, shown=shown, wait=wait
+            ),
             "apply",
         )
 

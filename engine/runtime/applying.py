@@ -1,6 +1,8 @@
 """One action on many runs, each of which is left alone if it has moved since it was counted."""
 
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -13,16 +15,17 @@ from stateward.engine.core.records import ENDED, Sender, Status
 from stateward.engine.core.refusals import HAS_MOVED, has_moved
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.journal import held_queries
-from stateward.engine.journal.inbox_items import InboxItem
+from stateward.engine.journal.cautions import Cautions, cautions
+from stateward.engine.journal.inbox_items import InboxItem, item_of
 from stateward.engine.journal.status import current_head
-from stateward.engine.journal.store import not_found
+from stateward.engine.journal.store import Head, Store, not_found
 from stateward.engine.runtime import sending
 from stateward.engine.runtime.backend import Backend
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
 
-Counted = Iterable[Outcome | InboxItem] | Mapping[str, int]
+Counted = Iterable[Outcome | InboxItem] | Mapping[str, "int | Seen"]
 Action = Event | Literal["resume", "cancel"]
 
 AT_ONCE = 20
@@ -34,11 +37,12 @@ class Applied:
     """What `Agent.apply` did with one run."""
 
     id: str
-    result: Literal["done", "moved", "refused", "error"]
-    """"done" if the run took the action; "moved" if it had changed since it was counted; "refused" if it does not
-    take the action; or "error", after which it is safe to apply the action again."""
+    result: Literal["done", "still_failing", "moved", "left_out", "refused", "error"]
+    """"done" if the run took the action; "still_failing" if it took it, and then failed, escalated or was handed over;
+    "moved" if it had changed since it was counted; "left_out" for a call that must be read and approved singly;
+    "refused" if it does not take the action; or "error", after which it is safe to apply the action again."""
     message: str = ""
-    """Why it was not done."""
+    """Why, unless it was done."""
     status: Status | None = None
     """With `state`: where the run was afterwards, if it took the action."""
     state: str | None = None
@@ -49,13 +53,28 @@ class Seen(NamedTuple):
 
     seq: int
     queries: list[str] | None = None
+    shown: Sequence[str] | None = None
+    """If a person has read this run, and so its warning: the newer queries that they read with it."""
 
 
-def as_seen(runs: Counted) -> dict[str, Seen]:
+def as_seen(runs: Counted, shown: Sequence[str] | None) -> dict[str, Seen]:
+    seen = _by_id(runs)
+    if shown is None:
+        return seen
+    if not (isinstance(shown, list | tuple) and all(isinstance(query, str) for query in shown)):
+        raise TypeError(
+            "shown= takes a list of the newer queries that were shown, as in shown=item.newer_queries."
+        )
+    if len(seen) > 1:
+        raise TypeError(f"shown= is for one run that a person has read, and these are {len(seen):,}.")
+    return {id: each._replace(shown=shown) for id, each in seen.items()}
+
+
+def _by_id(runs: Counted) -> dict[str, Seen]:
     if isinstance(runs, Mapping):
-        if not all(type(seq) is int for seq in runs.values()):
+        if not all(type(seq) in (int, Seen) for seq in runs.values()):
             raise TypeError("a dict of runs needs the `seq` of each, by its id, as in {'order-17': 4}.")
-        return {check_id(id): Seen(seq) for id, seq in runs.items()}
+        return {check_id(id): seq if isinstance(seq, Seen) else Seen(seq) for id, seq in runs.items()}
     listed = list(runs) if isinstance(runs, Iterable) else [runs]
     if not all(isinstance(run, Outcome | InboxItem) for run in listed):
         raise TypeError(f"{repr(runs)[:60]} is not runs. Pass what runs() or inbox() returned.")
@@ -63,6 +82,10 @@ def as_seen(runs: Counted) -> dict[str, Seen]:
         run.id: Seen(run._seq) if isinstance(run, Outcome) else Seen(run.seq, run.newer_queries)
         for run in listed
     }
+
+
+def left_out(id: str, unread: Cautions) -> Applied:
+    return Applied(id, "left_out", f"nothing was sent: read this call, and answer it singly. {unread}")
 
 
 def event_of(action: Action, reason: str) -> Event:
@@ -112,14 +135,17 @@ async def _apply(
         raise not_found(id)
     if head.seq != seen.seq:
         raise has_moved(id)
+    if head.status in ENDED:
+        raise EventRefused(f"run {id!r} has ended, as {head.status}.")
     # A call stays as it is when its user writes again, perhaps to take the request back.
-    if seen.queries is not None and seen.queries != await services.io(
+    if isinstance(event, Approve):
+        if unread := await services.io(_unread, services.store, head, event, seen):
+            return left_out(id, unread)
+    elif seen.queries is not None and seen.queries != await services.io(
         held_queries.in_chat, services.store, head
     ):
         raise has_moved(id)
     sender = replace(sender, seen=seen.seq)
-    if head.status in ENDED:
-        raise EventRefused(f"run {id!r} has ended, as {head.status}.")
     if isinstance(event, ResumedOnRequest) and head.status == "waiting" and head.phase != "held":
         if head.deadline is None or head.deadline > services.now():
             raise EventRefused(f"run {id!r} waits in {head.state!r}, and has nothing to resume.")
@@ -132,4 +158,21 @@ async def _apply(
         event = event.model_copy(update={"call": id})
     envelope = Envelope.of(event, services.limits.payload, sender)
     outcome = await sending.send(services, backend, id, envelope, None, wait)
+    after = outcome._head
+    # Taking the action is no success if it led straight back to trouble, as while an outage lasts.
+    if wait and (after.status == "failed" or after.asks in ("escalation", "handed_over")):
+        told = f"it took the action, and is now {after.status} in {after.state!r}."
+        with contextlib.suppress(StatewardError):  # "error" would say that it is safe to do again
+            if after.asks:
+                told += f" {(await services.io(item_of, services.store, after)).why}"
+        return Applied(id, "still_failing", told, outcome.status, outcome.state)
     return Applied(id, "done", "", outcome.status, outcome.state)
+
+
+def _unread(store: Store, head: Head, approval: Approve, seen: Seen) -> Cautions:
+    """The cautions that whoever approves has not read. To be in a list is not to be read."""
+    named = store.head(approval.call) if approval.call and approval.call.startswith(f"{head.id}/") else None
+    found = cautions(store, named or head)
+    if seen.shown is None:
+        return found
+    return Cautions(list((Counter(found.queries) - Counter(seen.shown)).elements()), "")

@@ -77,7 +77,8 @@ class Archive:
 
         `actor` and `metadata` are those that a run was started with. Its metadata must have these values, and may
         have others. `since` and `before` go by the last record; a timedelta means that long ago. For the next page,
-        pass the last run's `cursor` as `after`. Raises `ValueError` for a status or a cursor that is not one.
+        pass the last run's `cursor` as `after`. Raises `ValueError` for a status or a cursor that is not one, and
+        `TypeError` for a filter of the wrong type, such as text for a time.
 
             page = agent.runs(metadata={"customer": 17}, limit=50)
             more = agent.runs(metadata={"customer": 17}, limit=50, after=page[-1].cursor)

@@ -207,12 +207,21 @@ class Chats:
                 arguments = shown if asked.data.get("edited") else None
             leaves_warning = bool(asked.data.get("reason")) and not who.operator
             answer = Approve(call=answer.call, arguments=arguments, leaves_warning=leaves_warning)
+        # The answer is given in the chat itself, which shows the warning and every message.
+        shown_queries = await self._read(lambda: self.agent.get(asked.run).newer_queries)
         with _storing(who):
             (sent,) = await self.agent.aapply(
-                {asked.run: seen}, answer, actor=who.actor, metadata=who.metadata, wait=False
+                {asked.run: seen},
+                answer,
+                actor=who.actor,
+                metadata=who.metadata,
+                shown=shown_queries,
+                wait=False,
             )
         if sent.result == "error":
             raise StoreError(sent.message)
+        if sent.result == "left_out":
+            raise Refused(409, "a new message has come in this chat. Read it, and answer again.")
         if sent.result == "refused":
             misfit = "that answer does not fit the question. Send one that fits its schema."
             for_users = misfit if isinstance(answer, Respond) else "that takes no such answer now."

@@ -2,29 +2,45 @@
 
 import dataclasses
 import json
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
-from stateward.engine.cli import options, terminal
+from stateward.engine.cli import formatting, options, terminal
 from stateward.engine.cli.agents import reopen_agent, saved_target
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.events import event_class, parse, read_text
-from stateward.engine.cli.filters import STARTED_BY, STARTED_WITH, Children, Filters, is_of_children
+from stateward.engine.cli.filters import (
+    STARTED_BY,
+    STARTED_WITH,
+    Children,
+    Filters,
+    is_of_children,
+    unknown_state,
+)
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.errors import StatewardError
+from stateward.engine.core.records import ENDED
 from stateward.engine.core.vocabulary import Approve
-from stateward.engine.journal import held_queries
+from stateward.engine.journal.cautions import Cautions, cautions
 from stateward.engine.journal.filters import make_query
 from stateward.engine.journal.starters import top_of
 from stateward.engine.journal.status import current_heads
 from stateward.engine.journal.store import Head
-from stateward.engine.runtime.applying import Action, Applied
+from stateward.engine.runtime.applying import Action, Applied, Seen, left_out
 from stateward.engine.runtime.archive import Archive
 
-_COLOURS = {"done": "green", "moved": "yellow", "refused": "red", "error": "red"}
+_COLOURS = {
+    "done": "green",
+    "still_failing": "red",
+    "moved": "yellow",
+    "left_out": "yellow",
+    "refused": "red",
+    "error": "red",
+}
 
 
 @dataclasses.dataclass
@@ -37,6 +53,9 @@ class Selection(Filters):
     )
     children: Children = False
     inbox: Annotated[bool, typer.Option("--inbox", help="Only what waits for a person.")] = False
+    every: Annotated[
+        bool, typer.Option("--all", help="Every run that has not ended, if there is no filter.")
+    ] = False
     listed: Annotated[
         str | None,
         typer.Option(
@@ -44,17 +63,27 @@ class Selection(Filters):
         ),
     ] = None
 
-    def count(self, archive: Archive) -> tuple[dict[str, int], list[Head]]:
-        """How many records each run has, or had when it was listed; and the heads of those that exist."""
+    def count(self, archive: Archive, actor: str | None) -> tuple[dict[str, Seen], list[Head]]:
+        """What is known of each run, or was when it was listed; and the heads of those that exist."""
         store = archive._store
         if self.listed is not None:
             if dataclasses.replace(self, listed=None) != Selection():
                 raise UsageError("--from takes no filters. Give them to the command that makes the list.")
             seen = _read_list(self.listed)
             return seen, list(filter(None, map(store.head, seen)))
+        chosen = self.parse()
+        if not (self.every or self.inbox or any(value not in (None, {}) for value in chosen.values())):
+            raise UsageError(
+                "no runs were chosen. Pass a filter, --from FILE, or --all for every run. Here --actor and --metadata "
+                "say who is acting: for the runs that somebody started, "
+                f"pass --started-by {shlex.quote(actor or 'NAME')}."
+            )
         children = self.children or is_of_children(archive, self.state)
-        heads = current_heads(store, make_query(None, **self.parse(), children=children, inbox=self.inbox))
-        return {head.id: head.seq for head in heads}, heads
+        heads = current_heads(store, make_query(None, **chosen, children=children, inbox=self.inbox))
+        if not heads and (unknown := unknown_state(archive, self.state)):
+            raise UsageError(unknown)
+        heads = [head for head in heads if head.status not in ENDED]
+        return {head.id: Seen(head.seq) for head in heads}, heads
 
 
 def command(
@@ -80,27 +109,31 @@ def command(
     """Send an event to many runs, or resume or cancel them.
 
     It counts them and asks first. A run that moves after it was counted is left as it is.
+    Approve leaves out a call whose user has written since, or that may repeat an effect.
     """
     known, given = options.metadata(metadata), settings.parse()
     if (reason and action != "cancel") or (fields != "{}" and action in ("resume", "cancel")):
         raise UsageError("--reason is for `cancel`, and JSON is for an event.")
     with open_archive(store) as archive:
-        seen, heads = selection.count(archive)
-        groups = _by_target(archive, heads)
-        approved = heads if action == Approve.__tag__ else []
-        doubtful = sum(bool(held_queries.in_chat(archive._store, head)) for head in approved)
+        seen, heads = selection.count(archive, actor)
+        ready = [head for head in heads if head.seq == seen[head.id].seq and head.status not in ENDED]
+        approved = ready if action == Approve.__tag__ else []
+        unread = {head.id: found for head in approved if (found := cautions(archive._store, head))}
+        groups = _by_target(archive, [head for head in heads if head.id not in unread])
     if not seen:
-        terminal.warn("No runs.")
+        terminal.warn("No runs that have not ended.")
         return
-    terminal.warn(f"{action}: {len(seen):,} run{'s' * (len(seen) > 1)}{_where(heads)}.")
-    if doubtful:
-        terminal.warn(f"For {doubtful:,} of them the user has written since. `stateward inbox` shows what.")
-    if not yes:
-        _confirm()
+    _announce(action, ready, unread, len(seen) - len(ready))
+    if len(ready) > len(unread):
+        if actor is None:
+            terminal.warn("The journal will name no actor for this. Pass --actor NAME to record who did it.")
+        if not yes:
+            _confirm()
 
     def results() -> Iterator[Applied]:
         for id in sorted(seen.keys() - {head.id for head in heads}):
             yield Applied(id, "error", f"there is no run {id!r} in this store.")
+        yield from (left_out(id, found) for id, found in unread.items())
         for ids in groups:
             try:
                 with reopen_agent(ids[0], store, target, given, save_target=False) as opened:
@@ -114,25 +147,46 @@ def command(
                 done = [Applied(id, "error", str(error)) for id in ids]
             yield from done
 
-    counts = Counter[str]()
+    counts, to_read = Counter[str](), None
     with terminal.json_lines_if(as_json) as emit:
         for each in results():
             counts[each.result] += 1
+            if each.result == "left_out":
+                to_read = to_read or each.id
             if emit:
                 emit(dataclasses.asdict(each))
             else:
-                told = each.message or f"now {each.status} in {each.state}"
-                terminal.say(
-                    each.id, "  ", (each.result, _COLOURS[each.result]), "  ", terminal.one_line(told, 300)
-                )
-    terminal.warn(", ".join(f"{count:,} {result}" for result, count in counts.items()) + ".")
-    raise typer.Exit(1 if counts["refused"] or counts["error"] else 0)
+                told = terminal.one_line(each.message or f"now {each.status} in {each.state}", 300)
+                terminal.say(each.id, "  ", (_in_words(each.result), _COLOURS[each.result]), "  ", told)
+    if to_read:
+        show = formatting.command("show", to_read, store=store)
+        terminal.warn(f"To read a call that was left out, and see how to answer it singly: {show}")
+    terminal.warn(", ".join(f"{count:,} {_in_words(result)}" for result, count in counts.items()) + ".")
+    raise typer.Exit(1 if counts.keys() - {"done", "moved"} else 0)
 
 
 _BY_NAME: dict[str, Action] = {"resume": "resume", "cancel": "cancel"}
 
 
-def _read_list(source: str) -> dict[str, int]:
+def _in_words(result: str) -> str:
+    return result.replace("_", " ")
+
+
+def _announce(action: str, ready: list[Head], unread: dict[str, Cautions], stale: int) -> None:
+    """Say how many runs it would act on, and apart from them how many it leaves out."""
+    heads = [head for head in ready if head.id not in unread]
+    terminal.warn(f"{action}: {len(heads):,} run{'s' * (len(heads) != 1)}{_where(heads)}.")
+    warned = sum(bool(found.warning) for found in unread.values())
+    for count, why in (
+        (warned, "that may repeat an effect. Read each, and answer it singly"),
+        (len(unread) - warned, "whose user has written since. Read each, and answer it singly"),
+        (stale, "that moved after the list was made, ended or cannot be found"),
+    ):
+        if count:
+            terminal.warn(f"Left out: {count:,} {why}.")
+
+
+def _read_list(source: str) -> dict[str, Seen]:
     seen = {}
     for number, line in enumerate(read_text(source).splitlines(), 1):
         try:
@@ -140,8 +194,10 @@ def _read_list(source: str) -> dict[str, int]:
         except (ValueError, RecursionError):
             listed = line
         match listed:
+            case {"id": str(id), "seq": int(seq), "newer_queries": list(queries)}:
+                seen[id] = Seen(seq, queries)
             case {"id": str(id), "seq": int(seq)}:
-                seen[id] = seq
+                seen[id] = Seen(seq)
             case _ if line.strip():
                 raise UsageError(
                     f"line {number} of --from has no id and seq. Give it lines of `stateward runs --json`."

@@ -3,7 +3,15 @@
 import dataclasses
 
 from stateward.engine.cli import formatting, options, terminal
-from stateward.engine.cli.filters import PAGE, After, InboxFilters, Limit, limit_to_read, say_if_more
+from stateward.engine.cli.filters import (
+    PAGE,
+    After,
+    InboxFilters,
+    Limit,
+    limit_to_read,
+    say_if_more,
+    unknown_state,
+)
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.journal.inbox_items import InboxItem
 
@@ -23,6 +31,8 @@ def command(
     chosen = filters.parse()
     with open_archive(store) as archive:
         items = archive.inbox(**chosen, limit=limit_to_read(limit, as_json), after=after)
+        if not items and (unknown := unknown_state(archive, filters.state)):
+            terminal.warn(unknown)
     if as_json:
         with terminal.json_lines() as emit:
             for item in items:

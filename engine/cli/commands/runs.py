@@ -13,6 +13,7 @@ from stateward.engine.cli.filters import (
     is_of_children,
     limit_to_read,
     say_if_more,
+    unknown_state,
 )
 from stateward.engine.cli.stores import open_archive
 from stateward.engine.core.errors import RunNotFound
@@ -39,6 +40,8 @@ def command(
     with open_archive(store) as archive:
         children = children or is_of_children(archive, filters.state)
         runs = archive.runs(**chosen, children=children, limit=limit_to_read(limit, as_json), after=after)
+        if not runs and (unknown := unknown_state(archive, filters.state)):
+            terminal.warn(unknown)
         if as_json:
             with terminal.json_lines() as emit:
                 for run in runs:

@@ -3,6 +3,7 @@
 import pytest
 
 from stateward.engine import Agent, UserQueryReceived
+from stateward.engine.cli.commands import apply
 from tests.support.cli import stateward
 from tests.support.desk import desk, paid
 from tests.support.kit import asking
@@ -65,7 +66,8 @@ def test_apply_counts_and_asks_before_it_acts(agent, folder):
     for answer in ("", "n\n"):
         declined = stateward(*words, stdin=answer)
         assert (declined.code, paid(folder)) == (2, [])
-        assert "Approve: 2 runs (2 in awaiting_approval).\nFor 1 of them the user has written" in declined.err
+        assert "Approve: 1 run (1 in awaiting_approval).\nLeft out: 1 whose user has written" in declined.err
+        assert "no actor" not in declined.err
     accepted = stateward(*words, "--started-by", "ann", stdin="y\n")
     assert (accepted.code, paid(folder), accepted.err.splitlines()[-1]) == (0, [200], "1 done.")
     assert "olga" in [record.actor for record in agent.get("chat-0").children[0].records]
@@ -91,3 +93,60 @@ def test_apply_reports_the_runs_of_another_machine_and_acts_on_the_rest(agent):
     )
     assert [line["result"] for line in applied.lines] == ["error", "done", "done", "done"]
     assert listed("inbox") == ["other"]
+
+
+def results(applied):
+    return {line["id"].partition("/")[0]: line["result"] for line in applied.lines}
+
+
+@pytest.mark.parametrize("when", ["before", "after listing", "while it asks"])
+def test_apply_approves_no_call_whose_user_has_written(agent, folder, monkeypatch, when):
+    def stop():
+        agent.send("chat-0", UserQueryReceived(content="STOP"))
+
+    (folder / "list").write_text(stateward("inbox", "--state", "awaiting_approval", "--json").out)
+    monkeypatch.setattr(apply, "_confirm", stop if when == "while it asks" else lambda: None)
+    if when != "while it asks":
+        stop()
+    chosen = ("--from", "list") if when == "after listing" else ("--state", "awaiting_approval")
+    applied = stateward("apply", "Approve", *chosen, "--json", *TARGET)
+    assert (results(applied), paid(folder)) == ({"chat-0": "left_out", "chat-1": "done"}, [300])
+    assert applied.code == 1
+    assert "stateward show chat-0/" in applied.err
+
+
+def test_apply_counts_apart_the_calls_that_may_repeat_an_effect(agent, folder):
+    agent.run(UserQueryReceived(content="refund 400 400"), id="twice", actor="cy")
+    applied = stateward("apply", "Approve", "--state", "awaiting_approval", *TARGET, stdin="y\n")
+    asked = applied.err.partition("Go ahead?")[0]
+    assert "Approve: 2 runs" in asked
+    assert "Left out: 2 that may repeat an effect" in asked
+    assert "no actor" in asked
+    assert (applied.code, paid(folder)) == (1, [200, 300])
+    nothing = stateward("apply", "Approve", "--inbox", "--started-by", "cy", *TARGET)
+    assert (nothing.code, "Go ahead?" in nothing.err, paid(folder)) == (1, False, [200, 300])
+
+
+def test_apply_fails_if_a_run_is_handed_over_again(agent):
+    applied = stateward("apply", "RetryTurn", "--state", "handed_over", "-y", *TARGET)
+    assert (applied.code, applied.err.splitlines()[-1]) == (1, "1 still failing.")
+
+
+def test_apply_needs_a_filter_or_all_and_leaves_out_ended_runs(agent):
+    refused = stateward("apply", "cancel", "--actor", "bob", "-y", *TARGET)
+    assert (refused.code, "--started-by bob" in refused.err, "--all" in refused.err) == (2, True, True)
+    assert stateward("apply", "cancel", "--children", "-y", *TARGET).code == 2
+    assert agent.runs(status="cancelled") == []
+    agent.cancel("chat-0")
+    applied = stateward("apply", "cancel", "--all", "-y", "--json", *TARGET)
+    assert (applied.code, results(applied)) == (0, {"chat-2": "done", "chat-1": "done"})
+    assert "cancel: 2 runs" in applied.err
+
+
+@pytest.mark.parametrize(("words", "code"), [(["runs"], 0), (["inbox"], 0), (["apply", "cancel", "-y"], 2)])
+def test_a_state_that_no_machine_has_is_named_with_the_nearest(agent, words, code):
+    for more in ([], ["--json"]):
+        typo = stateward(*words, "--state", "awaiting_aproval", *more)
+        assert (typo.code, "Did you mean awaiting_approval?" in typo.err) == (code, True)
+    empty = stateward(*words, "--state", "think")
+    assert (empty.code, "no machine" in empty.err.lower()) == (0, False)

@@ -3,7 +3,7 @@
 import anyio
 import pytest
 
-from stateward.engine import Agent, Approve, EventRefused, Failure, Retry, Timeout, UserQueryReceived
+from stateward.engine import Agent, Approve, EventRefused, Failure, Reject, Retry, Timeout, UserQueryReceived
 from stateward.engine.runtime import applying
 from stateward.engine.testing import ScriptedModel
 from stateward.machines import assistant
@@ -39,13 +39,73 @@ def test_each_call_is_approved_once_by_its_actor_and_its_chat_goes_on(tmp_path, 
             assert (approval.actor, approval.data["call"]) == ("olga", item.id)
 
 
-def test_a_call_whose_user_has_written_since_it_was_listed_is_not_approved(tmp_path):
+FORMS = {
+    "items": lambda agent: agent.inbox(),
+    "seqs": lambda agent: {item.id: item.seq for item in agent.inbox()},
+    "outcomes": lambda agent: agent.runs(children=True, state="awaiting_approval"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("is_listed_first", [True, False])
+def test_a_call_whose_user_has_written_since_is_left_out(tmp_path, form, is_listed_first):
     with desk(tmp_path, store=None) as agent:
         say(agent, "a", "refund 200")
-        counted = agent.inbox()
-        say(agent, "a", "No, wait")
-        assert (agent.apply(counted, Approve())[0].result, paid(tmp_path)) == ("moved", [])
-        assert (agent.apply(agent.inbox(), Approve())[0].result, paid(tmp_path)) == ("done", [200])
+        say(agent, "b", "refund 300")
+        counted = FORMS[form](agent)
+        say(agent, "a", "STOP")
+        done, left = agent.apply(counted if is_listed_first else FORMS[form](agent), Approve())
+        assert (done.result, left.result, paid(tmp_path)) == ("done", "left_out", [300])
+        assert "'STOP'" in left.message
+
+
+def test_one_call_is_approved_past_the_queries_that_were_shown_and_no_other(tmp_path):
+    with desk(tmp_path, store=None) as agent:
+        for text in ("refund 200", "Hurry", "Hurry"):
+            say(agent, "a", text)
+        for shown in ([], ["Hurry"], ["Hurry", "Other"]):
+            assert agent.apply(agent.inbox(), Approve(), shown=shown)[0].result == "left_out"
+        with pytest.raises(TypeError, match="one run"):
+            agent.apply({"a": 1, "b": 1}, Approve(), shown=[])
+        with pytest.raises(TypeError, match="list"):
+            agent.apply(agent.inbox(), Approve(), shown="Hurry")
+        assert paid(tmp_path) == []
+        assert agent.apply(agent.inbox(), Approve(), shown=["Hurry"] * 2)[0].result == "done"
+        assert paid(tmp_path) == [200]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_call_that_may_repeat_an_effect_is_approved_only_singly(tmp_path, form):
+    with desk(tmp_path, store=None) as agent:
+        say(agent, "a", "refund 200 200 300")
+        applied = agent.apply(FORMS[form](agent), Approve())
+        assert sorted(each.result for each in applied) == ["done", "left_out", "left_out"]
+        one, other = agent.inbox()
+        assert one.why in agent.apply([one], Approve())[0].message
+        assert agent.apply([agent.get("a")], Approve(call=one.id))[0].result == "left_out"
+        assert paid(tmp_path) == [300]
+        assert agent.apply([one], Approve(), shown=[])[0].result == "done"
+        assert agent.apply([other], Reject())[0].result == "done"
+        assert paid(tmp_path) == [200, 300]
+
+
+def test_a_call_of_a_fork_whose_original_has_made_it_is_left_out(tmp_path):
+    with desk(tmp_path, store=None) as agent:
+        at = len(say(agent, "a", "refund 200").records)
+        agent.apply(agent.inbox(), Approve())
+        agent.fork("a", at=at, new_id="b", hold=True)
+        applied = agent.apply(agent.inbox(), Approve())
+        assert ("left_out" in results(applied).values(), paid(tmp_path)) == (True, [200])
+
+
+def test_a_run_that_is_handed_over_again_is_still_failing():
+    model = ScriptedModel(*[Failure("transient", "down")] * 2, default="Back.")
+    with Agent(assistant(model, retry=Retry(attempts=1))) as agent:
+        say(agent, "a", "Hello")
+        (again,) = agent.apply(agent.inbox(), RetryTurn())
+        assert (again.result, again.state) == ("still_failing", "handed_over")
+        assert "down" in again.message
+        assert agent.apply(agent.inbox(), RetryTurn())[0].result == "done"
 
 
 def test_an_approver_rule_holds_for_many_as_for_one(tmp_path):

@@ -284,3 +284,11 @@ def test_a_damaged_run_does_not_stop_a_migration(tmp_path):
     with Archive(path) as archive:
         archive._store.upgrade()
         assert ids(archive.runs(actor="a")) == ["fork", "waiting"]
+
+
+def test_what_was_tried_names_each_calls_arguments(tmp_path):
+    with desk(tmp_path, store=None) as agent:
+        agent.run(UserQueryReceived(content="refund 200 300"))
+        agent.apply(agent.inbox()[:1], Approve())
+        (item,) = agent.inbox()
+        assert (item.asked, item.tried) == ('refund({"amount": 200})', ['refund({"amount": 300}) succeeded'])
