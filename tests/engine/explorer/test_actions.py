@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from stateward.engine import Agent, EventRefused
+from stateward.engine import Agent, EventRefused, UserQueryReceived
 from stateward.engine.explorer.actions import Actions
 from stateward.engine.explorer.changes import changes_since
+from tests.support.desk import desk, paid
 from tests.support.kit import Note, asking
 
 
@@ -66,3 +67,22 @@ def test_one_whose_answer_loses_a_race_with_another_process_is_told(agent, monke
     with pytest.raises(EventRefused, match="moved"):
         Actions(agent).perform(request, actor="ana")
     assert [record.actor for record in agent.get("form").records] == [None, "ben"]
+
+
+def test_a_warned_call_is_approved_singly_but_only_past_the_queries_that_were_shown(tmp_path):
+    with desk(tmp_path, store=None) as agent:
+        for text in ("refund 200 200", "Hurry"):
+            agent.send("a", UserQueryReceived(content=text), start=True)
+        item = agent.inbox()[0]
+        click = {
+            "action": "send",
+            "run": item.id,
+            "created": item.created,
+            "at": item.seq,
+            "event": "Approve",
+        }
+        with pytest.raises(EventRefused, match="Hurry"):
+            Actions(agent).perform(click, actor="olga")
+        assert paid(tmp_path) == []
+        Actions(agent).perform(click | {"queries": ["Hurry"]}, actor="olga")
+        assert item.why and paid(tmp_path) == [200]

@@ -34,6 +34,7 @@ from stateward.engine.testing import ScriptedModel, VirtualClock, tool_call
 from stateward.machines import assistant
 from tests.support.desk import desk
 from tests.support.kit import Answer, Go, Note, asking, done, gave_up, single
+from tests.support.shop_chats import Shop, ask
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 
@@ -292,3 +293,10 @@ def test_what_was_tried_names_each_calls_arguments(tmp_path):
         agent.apply(agent.inbox()[:1], Approve())
         (item,) = agent.inbox()
         assert (item.asked, item.tried) == ('refund({"amount": 200})', ['refund({"amount": 300}) succeeded'])
+
+
+def test_a_call_that_needed_no_approval_has_its_arguments_in_brief():
+    with Shop().agent() as agent:
+        ask(agent, "a", f"Order A-{'1' * 200} is cracked, so 300 back")
+        (item,) = agent.inbox()
+        assert item.tried == ['find_order({"order": "A-' + "1" * 84 + "...) succeeded"]
