@@ -56,8 +56,8 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
     const { index, name, reason, ...call } = data; // the heading and "Why" have these, or they are the engine's own
     const isCall = item.kind === "approval" && name && call.arguments;
     const request = item.kind === "question" && data.text ? fields({ "asked by": name, arguments: data.arguments })
-      : !isCall ? requestOf(item.takes, data)
-      : call.approver ? requestOf(item.takes, call)
+      : !isCall ? requestOf(item.takes, data, [])
+      : call.approver ? requestOf(item.takes, call, parse(item.entries))
       : fields(call.arguments, { whole: true });
     const heading = isCall ? `Approve ${name}?` : item.kind === "question" ? item.asked : HEADINGS[item.kind] ?? `It waits for ${item.asked}`;
     const [word, tone] = KINDS[item.kind];

@@ -2,7 +2,7 @@
 import { chip, fill, h, icon } from "../explorer/dom.js";
 import { count, formatDuration, formatNumber } from "../explorer/labels.js";
 import { selectionBar } from "./selection.js";
-import { arrowKeys, redraw, steadyList } from "./steady.js";
+import { arrowKeys, focusFollowsChoice, redraw, steadyList } from "./steady.js";
 import { pager, runsTable } from "./table.js";
 import { PERIODS, ago, exactTime, menu, nothing } from "./words.js";
 
@@ -25,6 +25,7 @@ export function failuresTab(app) {
   const pages = pager(app);
   const back = app.link("a.back.narrow", () => ({ tab: "failures", within: app.view.within }), icon("back"), "All causes");
   const hit = h(".column.chosen", null, back, heading, table.element, h(".bar-row.foot", null, selection.element, pages.element));
+  focusFollowsChoice(items, hit, back, () => heading);
   const unchosen = h(".column.unchosen", null, nothing("failure", "Choose a cause", "Its runs are listed here, to look at or to try again together."));
   const split = h(".split.master", null, h(".listing.index", null, h(".scroll", null, items, noCause), causes.notice), hit, unchosen);
   const element = h("section.pane", { "aria-label": "Failures" }, h(".bar-row", null, periods.element, summary), health, split);

@@ -1,9 +1,9 @@
 // The inbox: all that waits for a person, and beside it the one that is being answered.
-import { h, icon } from "../explorer/dom.js";
+import { h, icon, takeFocus } from "../explorer/dom.js";
 import { count } from "../explorer/labels.js";
 import { KINDS, waitCard } from "./card.js";
 import { selectionBar } from "./selection.js";
-import { arrowKeys, redraw, steadyList } from "./steady.js";
+import { arrowKeys, focusFollowsChoice, redraw, steadyList } from "./steady.js";
 import { pager } from "./table.js";
 import { ago, exactTime, nothing, timeLeft } from "./words.js";
 
@@ -25,7 +25,9 @@ export function inboxTab(app) {
   const over = h("");
   const holder = h(".scroll.reading", null, over);
   const back = app.link("a.back.narrow", () => ({ ...app.view, item: null }), icon("back"), "Inbox");
-  const reading = h(".column.chosen", null, back, holder);
+  const reading = h(".column.chosen", null, back, holder, h("p.hint.keys", null, "Esc returns to the list"));
+  const opened = () => cards.get(chosen)?.element ?? holder; // which has the focus until the card has come
+  focusFollowsChoice(items, reading, back, opened);
   const unchosen = h(".column.unchosen", null, nothing("person", "Choose what to answer", "You will see what is asked, why, and what was tried."));
   const split = h(".split.master", null, h(".listing.index", null, scroller, list.notice), reading, unchosen);
   const element = h("section.pane", { "aria-label": "Inbox" },
@@ -72,15 +74,16 @@ export function inboxTab(app) {
       const left = list.items().map((item) => item.id).filter((other) => other !== id);
       return { ...app.view, item: below.find((other) => left.includes(other)) ?? left[0] };
     }
-    return app.link("a.next", to, "Next", icon("next"));
+    const link = app.link("a.next", to, "Next", icon("next"));
+    link.addEventListener("click", () => takeFocus(chosen ? opened() : scroller));
+    return link;
   }
 
   function showItem(reply) {
     if (reply.item && !cards.has(chosen)) {
       cards.set(chosen, waitCard(app, { onAnswered, next: nextLink(chosen) }));
       holder.append(cards.get(chosen).element);
-      // The link that was followed has gone: it was "Next", or on a phone the card has replaced the list.
-      if (!element.getRootNode().activeElement && document.activeElement === document.body) cards.get(chosen).element.focus({ preventScroll: true });
+      if (element.getRootNode().activeElement === holder) takeFocus(opened());
     }
     const card = cards.get(chosen);
     card?.show(reply.item, reply.now);

@@ -17,7 +17,7 @@ export function runView(app) {
     if (!viewer) {
       const host = h("");
       fill(holder, host);
-      viewer = mount(host, app.about.acts ? act : null);
+      viewer = mount(host, app.about.acts ? act : null, { hasThemeButton: false });
       viewer.setTheme(app.theme);
       viewer.live = app.isLive;
     }

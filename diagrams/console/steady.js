@@ -1,5 +1,5 @@
 // Live content that holds still for its reader.
-import { fill, h } from "../explorer/dom.js";
+import { fill, h, takeFocus } from "../explorer/dom.js";
 
 const drawn = new WeakMap();
 
@@ -67,4 +67,24 @@ export function arrowKeys(element) {
     (next?.matches("a") ? next : next?.querySelector(event.target.localName))?.focus();
   });
   return element;
+}
+
+/**
+ * Opening one of a list's links moves the focus to `target()` in `detail`, which is never a button that acts.
+ * Escape there moves it back to the link. On a narrow screen `detail` replaces the list, and `back` is its way out.
+ */
+export function focusFollowsChoice(list, detail, back, target) {
+  const toList = () => (list.querySelector("a[aria-current]") ?? list.querySelector("a"))?.focus();
+  list.addEventListener("click", (event) => {
+    const opened = event.defaultPrevented && event.target.closest("a"); // and not in another window
+    if (!opened) return;
+    for (const link of list.querySelectorAll("a")) link.ariaCurrent = link === opened ? "true" : null;
+    takeFocus(target());
+  });
+  back.addEventListener("click", toList);
+  detail.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape" || event.isComposing || event.target.closest("dialog")) return;
+    if (list.checkVisibility()) toList();
+    else back.click();
+  });
 }

@@ -81,9 +81,9 @@ export function transcript(showsStates) {
 
   return {
     element: h("", null, lines, working, held),
-    add(updates, isResting) {
+    add(updates, isWorking) {
       for (const update of updates) HANDLERS[update.type]?.(update);
-      working.hidden = isResting;
+      working.hidden = !isWorking;
     },
     /** Put the card of a waiting run under its call, or else at the end. */
     place: (run, card) => (callOfRun.get(run)?.line ?? lines).append(card),

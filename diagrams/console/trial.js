@@ -80,7 +80,7 @@ export function trialTab(app) {
     session.isResting = reply.updates.at(-1)?.type === "rested";
     session.run = { ...reply.run, ended: !["running", "waiting"].includes(reply.run.status) };
     for (const step of reply.path) session.path.push(step);
-    talk.add(reply.updates, session.isResting);
+    talk.add(reply.updates, !session.isResting && !reply.waits.length); // a wait can be seen before the stream has come to rest
 
     const waits = new Map(reply.waits.map((item) => [item.id, item]));
     for (const item of reply.waits) {

@@ -9,7 +9,7 @@ export function bannerPane(viewer) {
   const asks = h(".asks");
   const failures = h(".failures", { tone: "failed" });
   const element = h("", null, title, failures, asks);
-  const theme = iconButton("theme", "Switch between light and dark", viewer.toggleTheme);
+  const theme = viewer.hasThemeButton && iconButton("theme", "Switch between light and dark", viewer.toggleTheme);
   let cards = new Map(), shownKey;
 
   function show(run) {

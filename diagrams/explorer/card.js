@@ -24,7 +24,7 @@ export function waitingCard(run, { actions, onopen }) {
     );
   }
   const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
-  const request = requestOf(run.takes, entry.data) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
+  const request = requestOf(run.takes, entry.data, run.entries) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
   if (controlsOfWait.has(entry)) actions.watchAgain(controlsOfWait.get(entry));
   else if (actions) controlsOfWait.set(entry, answerControls(run.forms ?? {}, seen, actions));
   return card(

@@ -1,6 +1,6 @@
 // What a waiting call asks of a person: an approval, or the answer to a question.
 import { h } from "./dom.js";
-import { fields } from "./values.js";
+import { fields, tree } from "./values.js";
 
 /** Who may answer a step of an approval, in words. */
 function whoMay({ name, actors, requester, metadata }) {
@@ -12,21 +12,39 @@ function whoMay({ name, actors, requester, metadata }) {
   return `${name} (${conditions.filter(Boolean).join(", ") || "anybody"})`;
 }
 
-/** What a run asks, whole if it is an approval or a question. `data` is of the event that led to its state. */
-export function requestOf(takes, data) {
+/**
+ * What a run asks, whole if it is an approval or a question. `data` is of the event that led to its state, and
+ * `entries` are the records with which it has entered states.
+ */
+export function requestOf(takes, data, entries) {
   if (takes.includes("Respond") && typeof data.text === "string") {
     return [h("p", null, data.text), fields({ "asked by": data.name, arguments: data.arguments })];
   }
-  return takes.includes("Approve") && approvalOf(data);
+  return takes.includes("Approve") && approvalOf(data, entries);
 }
 
-function approvalOf(data) {
+/** Each change that an approver has made to a call's arguments, oldest first. */
+function editsIn(entries) {
+  const edits = [];
+  let before, approver;
+  for (const { type, actor, data } of entries) {
+    if (type === "Approve") approver = actor;
+    if (type !== "ApprovalRequested") continue;
+    if (before && data.edited && JSON.stringify(before) !== JSON.stringify(data.arguments)) {
+      edits.push(h(".edit", { tone: "retry" }, h("b", null, `Edited by ${approver ?? "somebody"}. Before that:`), tree(before, { whole: true })));
+    }
+    before = data.arguments;
+  }
+  return edits;
+}
+
+function approvalOf(data, entries) {
   if (typeof data.approver?.name !== "string" || !("arguments" in data)) return fields(data, { whole: true });
-  const { approver, later = [], approved = [], ...call } = data;
+  const { approver, later = [], approved = [], edited, ...call } = data;
   const steps = [
     ...approved.map(([step, actor]) => `Approved by ${actor ?? "somebody"} as ${step.name}`),
     `Waits for ${whoMay(approver)}`,
     ...later.map((step) => `Then ${whoMay(step)}`),
   ];
-  return [h("ul", null, steps.map((text) => h("li", null, text))), fields(call, { whole: true })];
+  return [h("ul", null, steps.map((text) => h("li", null, text))), fields(call, { whole: true }), edited && editsIn(entries)];
 }

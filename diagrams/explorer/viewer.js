@@ -10,14 +10,18 @@ import { timelinePane } from "./timeline.js";
 
 const PLAY_INTERVAL_MS = 600; // how long each record is shown when playing
 
-/** `act` carries a request to an agent, and returns a promise. Without one, the explorer only reads. */
-export function mount(host, act) {
+/**
+ * `act` carries a request to an agent, and returns a promise. Without one, the explorer only reads.
+ * `hasThemeButton` is false in a page that has one of its own.
+ */
+export function mount(host, act, { hasThemeButton = true } = {}) {
   const journal = new Journal();
   const lastViewed = new Map();
   let run, at = 0, timer;
 
   const viewer = {
     acts: Boolean(act),
+    hasThemeButton,
     live: false,
     /** Whether it was live, and has lost its kernel. */
     disconnected: false,

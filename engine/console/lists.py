@@ -58,10 +58,18 @@ class Lists:
         return {"runs": rows, "next": items[PAGE - 1].cursor if items[PAGE:] else None}
 
     def item(self, head: Head) -> Json:
-        """Its event is JSON text, since a browser's numbers would round a long integer."""
+        """Its event is JSON text, since a browser's numbers would round a long integer.
+
+        So are its entries, which an edited call has: they say who changed it, and from what.
+        """
         item = item_of(self._store, head)
+        records = self._store.read(head.id, 0, head.seq) if item.event["data"].get("edited") else ()
+        entries = [
+            {"type": r.type, "actor": r.actor, "data": r.data} for r in records if r.target is not None
+        ]
         whole = dataclasses.asdict(item) | {
             "event": json.dumps(item.event["data"]),
+            "entries": json.dumps(entries),
             "first": headlines.of_run(self._store, item.chat),
             "query": headlines.last_query(self._store, item.chat),
         }

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from stateward.engine import Agent, Archive, Machine, Reject, State, state
+from stateward.engine import Agent, Approve, Archive, Machine, Reject, State, state
 from stateward.engine.web import web_app
 from tests.diagrams.browser import browser_page
 from tests.support.desk import desk, paid
@@ -74,6 +74,7 @@ def test_runs_are_found_by_mouse_and_the_address_keeps_the_view(visit, tmp_path)
 
         page.get_by_text("arrived cracked").click()
         expect(page.locator(".who code")).to_have_text("chat-101")
+        assert button(page, "Switch between light and dark").count() == 1
         page.reload()
         expect(page.locator(".ask")).to_contain_text("refund")
         page.go_back()
@@ -106,6 +107,11 @@ def test_the_inbox_is_answered_by_keyboard_and_news_moves_nothing(visit):
             page.keyboard.press("Enter")
             card = page.locator(".card:visible")
             expect(card).to_contain_text(re.compile(f"left.*{first}.*249.*cracked.*find_order succeeded"))
+            for _ in range(2):  # the second time, the item is open already
+                expect(card).to_be_focused(timeout=3_000)
+                page.keyboard.press("Escape")
+                expect(page.locator(".entry").nth(1)).to_be_focused()
+                page.keyboard.press("Enter")
             press(page, button(card, "Edit"))
             (amount := card.get_by_label("Amount")).fill("200")
             place = (approve := button(card, "Approve as edited")).bounding_box()
@@ -147,6 +153,10 @@ def test_all_that_an_outage_hit_is_tried_again_from_a_phone(visit):
             expect(page.locator(".dependency")).to_contain_text("100% failed")
             page.get_by_role("link", name="503").tap()
             expect(listed(page)).to_have_text(["b", "a"])
+            expect(page.locator(".cause")).to_be_focused()
+            page.keyboard.press("Escape")
+            expect(page.get_by_role("link", name="503")).to_be_focused()
+            page.keyboard.press("Enter")
             button(page, "Select all").tap()
             button(page, "Act…").tap()
             page.get_by_role("radio", name="RetryTurn").tap()
@@ -238,3 +248,70 @@ def test_each_step_of_an_approval_is_shown_and_a_refusal_is_no_success(visit, tm
             expect(card.get_by_role("alert")).to_contain_text("still waits")
             assert "was sent" not in card.inner_text()
     assert paid(tmp_path) == []
+
+
+def test_an_edited_call_shows_who_changed_it_and_from_what(visit, tmp_path):
+    with served_agent(agent := desk(tmp_path)) as url:
+        call = ask(agent, "chat", "refund 40", "ana").pending[0].id
+        agent.send(call, Approve(arguments={"amount": 900}), actor="ana")
+        with visit(url, f"tab=inbox&item={call}") as page:
+            for card in (page.locator(".card"), page.locator(".ask")):
+                expect(card).to_contain_text("900")
+                assert re.search(r"Edited by ana. Before that:\s+amount\s+40", card.inner_text())
+                assert "true" not in card.inner_text()
+                page.goto(f"{url}/#run={call}")
+
+
+def test_a_chat_does_not_say_that_it_works_while_a_call_waits(visit):
+    with served_agent(agent := Shop().agent()) as url:
+        ask(agent, "chat", REFUND)
+        with visit(url) as page:
+
+            def read_too_early(route):
+                """The stream is read before the waits are, so it may not have come to rest yet."""
+                reply = route.fetch().json()
+                if "updates" in reply:
+                    reply["updates"] = [each for each in reply["updates"] if each["type"] != "rested"]
+                route.fulfill(json=reply)
+
+            page.route(lambda address: True, read_too_early)
+            page.evaluate("location.hash = 'tab=try&chat=chat'")
+            expect(button(page, "Approve")).to_be_visible()
+            assert not page.get_by_text("Working…").is_visible()
+            page.unroute_all(behavior="ignoreErrors")
+
+
+def test_an_item_that_is_tried_again_says_that_it_is_still_failing(visit):
+    shop = Shop()
+    shop.is_down = True
+    with served_agent(agent := shop.agent()) as url:
+        ask(agent, "chat", "Hello")
+        with visit(url, "tab=inbox&item=chat") as page:
+            button(page, "Send RetryTurn").click()
+            news = page.locator(".card-news .callout")
+            expect(news).to_contain_text("RetryTurn was sent")
+            assert "still failing" in news.inner_text() and news.get_attribute("data-tone") == "failed"
+
+
+def test_a_call_that_may_repeat_an_effect_stands_out_and_is_approved_only_by_itself(visit, tmp_path):
+    with served_agent(agent := desk(tmp_path)) as url:
+        ask(agent, "plain", "refund 300")
+        ask(agent, "twice", "refund 200 200")
+        with visit(url, "tab=inbox") as page:
+            expect(page.locator(".entry")).to_have_count(3)
+            assert page.locator(".entry .chip", has_text="warning").count() == 2
+            button(page, "Select all").click()
+            button(page, "Act…").click()
+            page.get_by_role("radio", name="Send Approve").click()
+            expect(page.get_by_role("dialog")).to_contain_text(
+                "Left out, since they may repeat an effect: 2."
+            )
+            button(page, "Send Approve to 1 run").click()
+            button(page, "Done").click()
+            assert paid(tmp_path) == [300]
+
+            page.locator(".entry", has_text="twice").first.click()
+            expect(page.locator(".card .warning")).to_contain_text("identical call")
+            button(page, "Approve").click()
+            expect(page.locator(".card")).to_contain_text("Approve was sent")
+            assert paid(tmp_path) == [200, 300]

@@ -227,3 +227,35 @@ def test_a_cell_is_checked_when_it_is_made_and_is_text_outside_a_notebook(agent)
         agent.explore(height=100)
     assert "needs a notebook" in repr(agent.explore())
     assert agent._repr_mimebundle_() == {}
+
+
+@pytest.mark.postgres
+def test_every_tab_is_read_and_acted_on_in_postgresql(shop, postgres_url):
+    with shop.agent(store=postgres_url) as agent, Archive(postgres_url) as archive:
+        page, reader = Page(agent, agent), Page(archive)
+        page("say", id="try", key="k", event="UserQueryReceived", data=json.dumps({"content": REFUND}))
+        call = agent.resume("try").pending[0].id
+        shop.is_down = True
+        ask(agent, "down", "Hello", "ana", plan="pro")
+        shop.is_down = False
+
+        assert reader("about")["title"] == "All runs"  # and not the address, which has a password
+        assert reader.ids("runs") == ["down", "try"]
+        assert reader.ids("runs", actor="ana", metadata="plan=pro", within="3600") == ["down"]
+        assert sorted(reader.ids("inbox")) == ["down", call]
+        assert {n["state"] for n in reader("counts")["counts"]} == {
+            "approvals",
+            "awaiting_approval",
+            "handed_over",
+        }
+        assert "error" not in reader("drawing", machine="assistant")
+        assert [run["id"] for run in json.loads(reader("run", id=call)["text"])["runs"]] == ["try", call]
+
+        (item,) = page("chat", id="try")["waits"]
+        assert "error" not in page.answer(item, "Approve") and shop.paid == [("A-1", 249)]
+        (cause,) = page("failures")["causes"]
+        selected = page("select", of={"ask": "cause", "cause": cause["key"]})["runs"]
+        for expected in ("done", "moved"):
+            (result,) = page("many", runs=selected, action="send", event="RetryTurn")["results"]
+            assert result["result"] == expected
+        assert reader("about")["waiting"] == 0
