@@ -5,7 +5,7 @@
 import { answerControls } from "../explorer/answers.js";
 import { chip, fill, h, icon, paged } from "../explorer/dom.js";
 import { parse, preview } from "../explorer/labels.js";
-import { requestOf } from "../explorer/requests.js";
+import { requestOf, warningOf } from "../explorer/requests.js";
 import { fields, prose } from "../explorer/values.js";
 import { redraw } from "./steady.js";
 import { ago, exactTime, timeLeft } from "./words.js";
@@ -36,8 +36,8 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
     [isSending, sentBefore] = [true, null];
     showNews();
     try {
-      await app.act({ ask: "act", request, newer: shown.newer });
-      [sent, latest, isTouched] = [request.event ? `${request.event} was sent.` : "It was resumed.", null, false];
+      const { failing } = await app.act({ ask: "act", request, newer: shown.newer });
+      [sent, latest, isTouched] = [{ text: request.event ? `${request.event} was sent` : "It was resumed", failing }, null, false];
       answers += 1;
     } finally {
       const hadFocus = controls.matches(":focus-within");
@@ -66,8 +66,9 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
       h(".head", null, chip(word, tone), times, !brief && app.runLink("a.open", item.id, "Open the run", icon("next"))),
       h("h2", null, heading),
       !brief && h("p.hint", null, [item.actor && `For ${item.actor}`, preview(item.metadata), `${item.machine} in ${item.state}`, item.id].filter(Boolean).join(" · ")),
+      warningOf(item.warning),
       request && h(".request", null, request),
-      item.kind !== "question" && part("Why", item.why && prose(item.why)),
+      item.kind !== "question" && part("Why", !item.warning.includes(item.why) && prose(item.why)),
       !brief && (item.query ? part("The user wrote", prose(item.query)) : part("It began with", item.first && prose(item.first))),
       !brief && part("What was tried", lines("ol", item.tried)),
       !brief && !request && item.kind === "event" && part("It came here with", fields(data)),
@@ -79,7 +80,7 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
   }
 
   function controlsFor(item) {
-    const seen = () => ({ run: shown.id, created: shown.created, at: shown.at });
+    const seen = () => ({ run: shown.id, created: shown.created, at: shown.at, queries: shown.newer_queries });
     if (!app.about.acts) return h("p.hint", null, `It takes ${item.takes.join(", ") || "a resume"}. This console only reads: to answer, open an agent's.`);
     if (item.kind === "held") return actions.make("button.primary", null, () => ({ action: "resume", ...seen() }), "Resume");
     if (!Object.keys(item.forms).length) return h("p.hint", null, "It belongs to another machine, so this agent cannot answer it.");
@@ -97,10 +98,13 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
     element.dataset.state = state;
     controls.hidden = state === "sent";
     const note = (tone, iconName, text, action) => h(".callout", { tone }, icon(iconName), h("span", null, text), action);
+    const result = ({ text, failing }, after = "") => (failing
+      ? note("failed", "failure", `${text}, but the run is still failing: ${failing}`, next)
+      : note("done", "yes", `${text}.${after}`, next));
     redraw(news, state, () => ({
       sending: () => note("plain", "timer", "Sending, and waiting for the run to come to rest…"),
-      sent: () => note("done", "yes", sent, next),
-      again: () => note("done", "yes", `${sentBefore} The run waits again, as shown above.`, next),
+      sent: () => result(sent),
+      again: () => result(sentBefore, " The run waits again, as shown above."),
       gone: () => note("plain", "pause", "This no longer waits. Somebody has answered it, or its time ran out.", next),
       changed: () => note("retry", "failure", latest.newer > shown.newer ? "The user has written again." : "This has changed since you opened it.",
         h("button", { onclick: showChange }, "Show the change")),

@@ -7,7 +7,8 @@ const BATCH = 25; // runs in one request, so that progress shows and a stop take
 const RESULTS = {
   error: ["error", "failed"],
   unknown: ["not known", "failed"],
-  troubled: ["still failing", "failed"],
+  still_failing: ["still failing", "failed"],
+  left_out: ["left out", "retry"],
   refused: ["refused", "retry"],
   moved: ["moved on", "retry"],
   unsent: ["not sent", "plain"],
@@ -38,15 +39,16 @@ export function actOnMany(app, runs, onActed) {
   function offer({ choices, moved }) {
     const forms = choices.map(formFor);
     const option = (choice, n) => h("label.option", null,
-      h("input", { type: "radio", name: "action", onchange: () => forms.forEach((form, other) => (form.hidden = other !== n)) }),
-      h("", null, h("b", null, choice.event ? `Send ${choice.event}` : choice.action === "cancel" ? "Cancel the runs" : "Resume the runs"), h("small", null, choice.about)),
+      h("input", { type: "radio", name: "action", disabled: choice.ids.length ? null : "", onchange: () => forms.forEach((form, other) => (form.hidden = other !== n)) }),
+      h("", null, h("b", null, choice.event ? `Send ${choice.event}` : choice.action === "cancel" ? "Cancel the runs" : "Resume the runs"), h("small", null, choice.about),
+        choice.left_out?.length > 0 && h(".callout", { tone: "retry" }, `${choice.left_out.join(" ")} Answer those one at a time, in the inbox.`)),
       h("span.hint", null, `${formatNumber(choice.ids.length)} of ${formatNumber(runs.length)}`));
     fill(content,
       moved > 0 && h(".callout", { tone: "retry" }, `${count(moved, "run")} moved on after being selected, and will be left alone.`),
       choices.length ? h(".options", { role: "radiogroup", "aria-label": "Action" }, choices.map(option))
         : h("p", null, "Nothing can be sent to these runs. One that has ended can be tried again as a fork: open it, and fork it at its failure."),
       forms);
-    content.querySelector("input")?.focus();
+    content.querySelector("input:enabled")?.focus();
   }
 
   function formFor(choice) {

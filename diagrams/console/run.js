@@ -29,8 +29,9 @@ export function runView(app) {
 
   async function act(request) {
     const shown = id;
-    const { fork } = await app.act({ ask: "act", request });
+    const { fork, failing } = await app.act({ ask: "act", request });
     if (shown !== id || element.hidden) return;
+    if (failing) viewer.showError(`The run is still failing: ${failing}`);
     if (fork) forks.push((wanted = fork));
     feed.start();
   }

@@ -2,14 +2,14 @@
 import { answerControls } from "./answers.js";
 import { h, icon, paged } from "./dom.js";
 import { count, formatTime } from "./labels.js";
-import { requestOf } from "./requests.js";
+import { requestOf, warningOf } from "./requests.js";
 
 const YEAR_10000 = 253402300800;
 const controlsOfWait = new WeakMap(); // by the record that began the wait, so that a new card has what was typed
 
 /** `run` is from a `Journal`. With no `actions` the card only reads, and with `onopen` it has an Open button. */
 export function waitingCard(run, { actions, onopen }) {
-  const seen = () => ({ run: run.id, created: run.created, at: run.records.length });
+  const seen = () => ({ run: run.id, created: run.created, at: run.records.length, queries: run.newerQueries });
   const { entry } = run.last;
   const needsSomeone = run.held || run.takes.includes("Approve") || run.takes.includes("Respond") || run.lookOf(entry, entry.target) === "escalate";
   const [tone, iconName] = needsSomeone ? ["escalate", "person"] : ["plain", "pause"];
@@ -24,12 +24,13 @@ export function waitingCard(run, { actions, onopen }) {
     );
   }
   const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
-  const request = requestOf(run.takes, entry.data, run.entries) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
+  const warning = entry.type === "ApprovalRequested" && entry.data.reason;
+  const request = requestOf(run.takes, warning ? { ...entry.data, reason: "" } : entry.data, run.entries) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
   if (controlsOfWait.has(entry)) actions.watchAgain(controlsOfWait.get(entry));
   else if (actions) controlsOfWait.set(entry, answerControls(run.forms ?? {}, seen, actions));
   return card(
     `${entry.target} waits for ${run.takes.join(" or ")}${until}`,
-    [unreadQueries(run), request],
+    [warningOf(warning), unreadQueries(run), request],
     onopen && h("button", { onclick: onopen }, "Open"),
     controlsOfWait.get(entry),
   );

@@ -1,5 +1,5 @@
 // What a waiting call asks of a person: an approval, or the answer to a question.
-import { h } from "./dom.js";
+import { h, icon } from "./dom.js";
 import { fields, tree } from "./values.js";
 
 /** Who may answer a step of an approval, in words. */
@@ -22,6 +22,9 @@ export function requestOf(takes, data, entries) {
   }
   return takes.includes("Approve") && approvalOf(data, entries);
 }
+
+/** Why an approval or a resume may do again what has been done. */
+export const warningOf = (text) => text && h(".callout.warning", { tone: "failed" }, h("b", null, icon("failure"), "This may repeat an effect"), h("p", null, text.replace(/^./, (first) => first.toUpperCase())));
 
 /** Each change that an approver has made to a call's arguments, oldest first. */
 function editsIn(entries) {

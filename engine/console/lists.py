@@ -12,6 +12,7 @@ from stateward.engine.core.errors import RunNotFound
 from stateward.engine.correction.history import WEEK
 from stateward.engine.correction.monitor import Monitor
 from stateward.engine.journal.causes import Cause, causes
+from stateward.engine.journal.cautions import cautions
 from stateward.engine.journal.filters import cursor_of, make_query
 from stateward.engine.journal.inbox_items import InboxItem, inbox, item_of
 from stateward.engine.journal.starters import starter
@@ -142,7 +143,9 @@ class Lists:
     def _inbox_row(self, item: InboxItem) -> Json:
         plain = ("id", "created", "chat", "kind", "actor", "deadline", "updated")
         title, note = headlines.of_item(self._store, item)
+        head = self._store.head(item.id)
         row = {name: getattr(item, name) for name in plain}
+        row["warning"] = cautions(self._store, head).warning if head else ""
         return row | {"title": title, "note": note, "at": item.seq, "newer": len(item.newer_queries)}
 
 

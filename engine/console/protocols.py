@@ -61,6 +61,7 @@ class AgentLike(protocols.AgentLike, Protocol):
         actor: str | None,
         metadata: Mapping[str, Any] | None,
         reason: str = "",
+        shown: Sequence[str] | None = None,
     ) -> Sequence[Any]: ...
 
     def stream(self, id: str, *, after: str | None, until: Literal["now"]) -> AsyncIterator[BaseModel]: ...

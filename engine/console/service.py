@@ -16,6 +16,7 @@ from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused, StatewardError, explain
 from stateward.engine.explorer.actions import Actions
 from stateward.engine.explorer.changes import Cursor, changes_since
+from stateward.engine.explorer.protocols import AppliedLike
 from stateward.engine.journal import held_queries
 from stateward.engine.journal.filters import make_query
 from stateward.engine.journal.starters import top_of
@@ -71,7 +72,7 @@ class Console:
             case requests.Run():
                 return self._run(asked)
             case requests.Act():
-                return {"fork": self._act(asked, who)}
+                return self._act(asked, who)
             case requests.Choices():
                 return many.choices(self._acting(), asked.runs, lists.now())
             case requests.Many():
@@ -121,7 +122,7 @@ class Console:
         changes = changes_since(self._store, roots, cursor, self._actions)
         return {"text": changes.text, "cursor": changes.cursor}
 
-    def _act(self, asked: requests.Act, who: Operator) -> str | None:
+    def _act(self, asked: requests.Act, who: Operator) -> Json:
         self._acting()
         assert self._actions is not None
         if (
@@ -130,7 +131,14 @@ class Console:
             head = self._head(str(asked.request.get("run")))
             if len(held_queries.in_chat(self._store, head, None)) > asked.newer:
                 raise EventRefused("the user has written since this was shown, so nothing was sent.")
-        return self._actions.perform(asked.request, actor=who.actor, metadata=who.metadata)
+        taken: list[AppliedLike] = []
+        fork = self._actions.perform(
+            asked.request, actor=who.actor, metadata=who.metadata, on_applied=taken.append
+        )
+        return {
+            "fork": fork,
+            "failing": next((each.message for each in taken if each.result == "still_failing"), ""),
+        }
 
     def _chat(self, asked: requests.Chat) -> Json:
         updates = trial.updates(self._acting(), asked.id, asked.after)

@@ -106,7 +106,7 @@ def test_the_inbox_is_answered_by_keyboard_and_news_moves_nothing(visit):
             page.keyboard.press("ArrowDown")
             page.keyboard.press("Enter")
             card = page.locator(".card:visible")
-            expect(card).to_contain_text(re.compile(f"left.*{first}.*249.*cracked.*find_order succeeded"))
+            expect(card).to_contain_text(re.compile(f"left.*{first}.*249.*cracked.*find_order.*succeeded"))
             for _ in range(2):  # the second time, the item is open already
                 expect(card).to_be_focused(timeout=3_000)
                 page.keyboard.press("Escape")
@@ -312,6 +312,10 @@ def test_a_call_that_may_repeat_an_effect_stands_out_and_is_approved_only_by_its
 
             page.locator(".entry", has_text="twice").first.click()
             expect(page.locator(".card .warning")).to_contain_text("identical call")
+            page.get_by_role("link", name="Open the run").click()
+            expect(page.locator(".ask .warning")).to_contain_text("identical call")
+            ask(agent, "twice", "Yes, both.")
+            expect(page.locator(".ask")).to_contain_text("Yes, both.")
             button(page, "Approve").click()
-            expect(page.locator(".card")).to_contain_text("Approve was sent")
+            expect(page.locator(".ask")).to_have_count(0)
             assert paid(tmp_path) == [200, 300]

@@ -9,6 +9,7 @@ from stateward.engine.console import lists, requests
 from stateward.engine.console.protocols import Operator
 from stateward.engine.console.service import Console
 from stateward.engine.correction import Monitor
+from tests.support.desk import desk, paid
 from tests.support.kit import Go, done
 from tests.support.shop_chats import Shop, ask
 
@@ -33,6 +34,7 @@ class Page:
             "at": item["at"],
             "event": event,
             "data": data,
+            "queries": item["newer_queries"],
         }
         return self("act", request={"action": "send", **request}, newer=item["newer"])
 
@@ -108,7 +110,8 @@ def test_an_answer_is_journalled_as_the_operators_and_counts_once(shop, agent, p
     ask(agent, "chat", REFUND)
     (row,) = page("inbox")["runs"]
     item = page("item", id=row["id"])["item"]
-    assert (item["kind"], item["query"], item["tried"]) == ("approval", REFUND, ["find_order succeeded"])
+    assert (item["kind"], item["query"]) == ("approval", REFUND)
+    assert item["tried"] == ['find_order({"order": "A-1"}) succeeded']
     assert json.loads(item["event"])["arguments"] == {"order": "A-1", "amount": 249}
     assert list(item["forms"]) == ["Approve", "Reject"] and page("about")["waiting"] == 1
 
@@ -126,13 +129,35 @@ def test_nothing_is_approved_past_a_message_that_the_operator_has_not_seen(shop,
     ask(agent, "chat", "Wait, I will keep it.")
 
     assert "has written since" in page.answer(item, "Approve")["error"]
-    assert [choice.get("event") for choice in page("choices", runs=selected)["choices"]] == ["Reject", None]
+    approve, reject, _ = page("choices", runs=selected)["choices"]
+    assert (approve["ids"], reject["ids"]) == ([], [call])
+    assert approve["left_out"] == ["Left out, since their users have written again: 1."]
     (result,) = page("many", runs=selected, action="send", event="Approve")["results"]
-    assert (result["result"], shop.paid) == ("moved", [])
+    assert (result["result"], shop.paid) == ("left_out", [])
 
     item = page("item", id=call)["item"]
     assert item["newer_queries"] == ["Wait, I will keep it."]
     assert "error" not in page.answer(item, "Approve") and shop.paid
+
+
+def test_what_may_repeat_an_effect_is_left_out_of_an_action_on_many(tmp_path):
+    with desk(tmp_path, store=None) as agent:
+        page, left_out = Page(agent, agent), "Left out, since they may repeat an effect: {}.".format
+        plain = ask(agent, "plain", "refund 300").pending[0].id
+        ask(agent, "twice", "refund 200 200")
+        selected = page("select", of={"ask": "inbox"})["runs"]
+        approve = page("choices", runs=selected)["choices"][0]
+        assert (approve["ids"], approve["left_out"]) == ([plain], [left_out(2)])
+        results = page("many", runs=selected, action="send", event="Approve")["results"]
+        assert sorted(each["result"] for each in results) == ["done", "left_out", "left_out"]
+        assert paid(tmp_path) == [300]
+
+        agent.resume("plain")
+        agent.fork("plain", at=1, new_id="fork", hold=True)
+        (fork,) = [row for row in page("inbox")["runs"] if row["id"] == "fork"]
+        resume = page("choices", runs=[{name: fork[name] for name in ("id", "created", "at")}])["choices"][0]
+        assert (resume["action"], resume["ids"], resume["left_out"]) == ("resume", [], [left_out(1)])
+        assert "refund" in fork["warning"]
 
 
 def test_all_that_an_outage_hit_is_tried_again_but_for_what_has_moved(shop, agent, page):
@@ -156,7 +181,7 @@ def test_all_that_an_outage_hit_is_tried_again_but_for_what_has_moved(shop, agen
     ]
     shop.is_down = True
     results = page("many", runs=selected, action="send", event="RetryTurn")["results"]
-    assert [each["result"] for each in results] == ["moved", "troubled"]
+    assert [each["result"] for each in results] == ["moved", "still_failing"]
 
     shop.is_down = False
     Monitor(agent).reset("model")
