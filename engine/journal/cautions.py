@@ -31,7 +31,7 @@ class Cautions:
 
 
 def cautions(store: Store, head: Head) -> Cautions:
-    return Cautions(held_queries.in_chat(store, head), _of_call(store, head) or _of_held_fork(store, head))
+    return Cautions(held_queries.in_chat(store, head), _of_call(store, head) or fork_warning(store, head))
 
 
 def _of_call(store: Store, head: Head) -> str:
@@ -39,14 +39,14 @@ def _of_call(store: Store, head: Head) -> str:
     return str(entry.data.get("reason") or "") if entry and entry.type == "ApprovalRequested" else ""
 
 
-def _of_held_fork(store: Store, head: Head) -> str:
-    """An approval releases a held fork, which may then do again what its original has done."""
+def fork_warning(store: Store, head: Head) -> str:
+    """An event or a resume releases a held fork, which may then do again what its original has done."""
     if head.phase == "held":
         note = next((record for record in _newest_first(store, head) if holds(record, Forked)), None)
         if note and (repeats := note.detail.get("repeats")):
             return f"it is a fork of {note.data['run']}, and may do again: {'; '.join(repeats)}."
     parent = store.head(head.parent) if head.parent else None
-    return _of_held_fork(store, parent) if parent else ""
+    return fork_warning(store, parent) if parent else ""
 
 
 def _newest_first(store: Store, head: Head) -> Iterator[Record]:

@@ -15,7 +15,7 @@ from stateward.engine.core.records import ENDED, Sender, Status
 from stateward.engine.core.refusals import HAS_MOVED, has_moved
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.journal import held_queries
-from stateward.engine.journal.cautions import Cautions, cautions
+from stateward.engine.journal.cautions import Cautions, cautions, fork_warning
 from stateward.engine.journal.inbox_items import InboxItem, item_of
 from stateward.engine.journal.status import current_head
 from stateward.engine.journal.store import Head, Store, not_found
@@ -39,7 +39,7 @@ class Applied:
     id: str
     result: Literal["done", "still_failing", "moved", "left_out", "refused", "error"]
     """"done" if the run took the action; "still_failing" if it took it, and then failed, escalated or was handed over;
-    "moved" if it had changed since it was counted; "left_out" for a call that must be read and approved singly;
+    "moved" if it had changed since it was counted; "left_out" for a call or fork that must be read and answered singly;
     "refused" if it does not take the action; or "error", after which it is safe to apply the action again."""
     message: str = ""
     """Why, unless it was done."""
@@ -85,7 +85,7 @@ def _by_id(runs: Counted) -> dict[str, Seen]:
 
 
 def left_out(id: str, unread: Cautions) -> Applied:
-    return Applied(id, "left_out", f"nothing was sent: read this call, and answer it singly. {unread}")
+    return Applied(id, "left_out", f"nothing was sent: read this one, and answer it singly. {unread}")
 
 
 def event_of(action: Action, reason: str) -> Event:
@@ -151,6 +151,9 @@ async def _apply(
             raise EventRefused(f"run {id!r} waits in {head.state!r}, and has nothing to resume.")
     if head.phase == "held" and not event.__internal__ and event.__tag__ not in head.takes:
         raise EventRefused(f"run {id!r} is a held fork that waits for no {type(event).__name__}. Resume it.")
+    if seen.shown is None and not isinstance(event, Cancelled):
+        if warning := await services.io(fork_warning, services.store, head):
+            return left_out(id, Cautions([], warning))
     if head.awaits and not event.__internal__:
         # A child may take it, and leave this run as it was counted. Then only a key stops a repeat.
         sender = replace(sender, key=f"applied:{head.seq}:{event.__tag__}")

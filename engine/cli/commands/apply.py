@@ -160,7 +160,7 @@ def command(
                 terminal.say(each.id, "  ", (_in_words(each.result), _COLOURS[each.result]), "  ", told)
     if to_read:
         show = formatting.command("show", to_read, store=store)
-        terminal.warn(f"To read a call that was left out, and see how to answer it singly: {show}")
+        terminal.warn(f"To read one that was left out, and see how to answer it singly: {show}")
     terminal.warn(", ".join(f"{count:,} {_in_words(result)}" for result, count in counts.items()) + ".")
     raise typer.Exit(1 if counts.keys() - {"done", "moved"} else 0)
 

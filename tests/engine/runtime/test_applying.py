@@ -10,7 +10,7 @@ from stateward.machines import assistant
 from stateward.machines.assistants import RetryTurn
 from tests.support.desk import desk, paid
 from tests.support.families import items, joining
-from tests.support.kit import Answer, Gate, Go, Note, asking, interrupt, single
+from tests.support.kit import Answer, Gate, Go, Note, Ok, asking, interrupt, single
 
 
 def say(agent, id, text):
@@ -96,6 +96,20 @@ def test_a_call_of_a_fork_whose_original_has_made_it_is_left_out(tmp_path):
         agent.fork("a", at=at, new_id="b", hold=True)
         applied = agent.apply(agent.inbox(), Approve())
         assert ("left_out" in results(applied).values(), paid(tmp_path)) == (True, [200])
+
+
+def test_a_fork_that_may_repeat_an_effect_is_resumed_only_by_somebody_who_has_read_it():
+    payments = []
+
+    async def pay(run, event):
+        payments.append(run.id)
+        return Ok()
+
+    with Agent(single(pay)) as agent:
+        agent.run(Go(), id="a")
+        held = [agent.fork("a", at=1, new_id="b")]
+        assert (results(agent.apply(held, "resume")), payments) == ({"b": "left_out"}, ["a"])
+        assert (results(agent.apply(held, "resume", shown=[])), payments) == ({"b": "done"}, ["a", "b"])
 
 
 def test_a_run_that_is_handed_over_again_is_still_failing():
