@@ -118,6 +118,7 @@ def routes(chats: Chats) -> list[Route]:
             answers = {entry.interrupt_id: functools.partial(_answer, entry) for entry in posted.resume}
             if len(answers) < len(posted.resume):
                 raise Refused(400, "`resume` names an interrupt twice. Give each one answer.")
+            # The client keeps no `resume` from a run that failed, so these are no older than any message beside them.
             await chat.answer(answers)
         said = _last_said(posted.messages)
         is_sent = await chat.say(said)

@@ -130,10 +130,15 @@ def routes(chats: Chats) -> list[Route]:
             )
         if is_regenerate:
             _refuse_to_regenerate(chat, message.id)
-        await _send_answers(chat, [*lost, *own_answers])
         said = _last_said(posted.messages)
-        await chat.say(said)
+        # The client posts an approval again until one arrives, and does not say when it was given. So a message
+        # beside it may be a "No, wait!". That holds if the chat has the message, too: its response may have been lost.
+        await _send_answers(chat, [*lost, *own_answers], may_approve=not said)
+        is_sent = await chat.say(said)
         if own_answers:
+            # This response cannot give a refused message a reply, so it would hold back the next click too.
+            if said and said[-1].id not in chat.queries and not is_sent and chat.refused_waits:
+                chat.refusals.append("Send another message, and then answer again.")
             return _streamed(_continuation(chat, parts, can_reset, more=bool(said)))
         last = next((each.id for each in reversed(posted.messages) if each.role == "user"), message.id)
         copies: dict[str, _Message | None] = {reply_id(each.id): None for each in said}
@@ -199,12 +204,12 @@ def _refuse_to_regenerate(chat: Conversation, id: str) -> None:
         )
 
 
-async def _send_answers(chat: Conversation, parts: list[_ReplyPart]) -> None:
+async def _send_answers(chat: Conversation, parts: list[_ReplyPart], may_approve: bool) -> None:
     answers = {part.answers: functools.partial(_answer, part) for part in parts if part.answers}
     if any(wait.call is None for id, wait in chat.waits.items() if id in answers):
         raise Refused(400, "that wait is not about a call, so it must be answered in the console.")
     if answers:
-        await chat.answer(answers)
+        await chat.answer(answers, may_approve=may_approve)
 
 
 def _answer(part: _ReplyPart, wait: u.WaitStarted) -> Answer:

@@ -164,11 +164,14 @@ class Conversation:
             raise Refused(409, "a message cannot be edited, since it may have been acted on. Send a new one.")
         return None
 
-    async def answer(self, answers: Mapping[str, Callable[[u.WaitStarted], Answer]]) -> None:
+    async def answer(
+        self, answers: Mapping[str, Callable[[u.WaitStarted], Answer]], *, may_approve: bool = True
+    ) -> None:
         """Send each answer, by its wait's id, unless the wait is over. Then the stream tells what came of it instead.
 
         A client may have to repeat its answers before it can go on, so a late one is no error. One that the chat
-        does not take goes in `refusals`, and the others are still sent.
+        does not take goes in `refusals`, and the others are still sent. Without `may_approve`, approvals are left
+        out, and their calls go on waiting.
         """
         if not self.updates or answers.keys() - self.waits.keys():
             raise Refused(409, "nothing in this chat has asked for that answer. Load the chat again.")
@@ -176,6 +179,9 @@ class Conversation:
         waits = [self.waits[id] for id in answers if id not in self._ended_waits]
         made = [(wait, answers[wait.id](wait)) for wait in waits]
         for wait, answer in made:
+            if isinstance(answer, Approve) and not may_approve:
+                self.refused_waits.add(wait.id)
+                continue
             try:
                 await self._chats.answer(
                     self._who, self.id, answer.model_copy(update={"call": wait.run}), at=wait.seq

@@ -412,10 +412,10 @@ async def test_a_copy_of_an_approval_that_is_overtaken_by_the_first_is_no_error(
     machine, paid = paying()
     answer = Conversation.answer
 
-    async def overtaken(self, answers):
+    async def overtaken(self, answers, **options):
         monkeypatch.undo()
         await http.send_body(wire.approval(wait))
-        await answer(self, answers)
+        await answer(self, answers, **options)
 
     async with serving(machine, wire) as http:
         (wait,) = wire.waits(await http.say("Pay"))
@@ -445,3 +445,15 @@ async def test_too_many_unsent_messages_are_refused_before_any_is_taken(wire):
     async with serving(assistant(ScriptedModel()), wire) as http:
         response = await http.send_body(wire.body(*(wire.message("Hi", id=f"m{n}") for n in range(51))))
         assert (response.status_code, await http.agent.aruns()) == (413, [])
+
+
+async def test_a_lost_approval_is_not_delivered_by_a_repeat_of_the_message_after_it():
+    wire, (machine, paid) = AiSdk(), paying()
+    async with serving(machine, wire) as http:
+        (wait,) = wire.waits(await http.say("Pay"))
+        (reply,) = wire.approval(wait)["messages"]
+        reply |= {"id": "stateward:reply:m1", "metadata": {"status": "asking"}}
+        body = wire.body(wire.message("Pay"), reply, wire.message("No, wait!", id="m2"))
+        for _ in range(2):
+            assert (wire.waits(await http.send_body(body)), paid) == ([wait], [])
+        assert len((await http.agent.aget("chat")).newer_queries) == 1

@@ -345,12 +345,85 @@ def test_a_page_that_never_resumes_gets_the_result_too(front, url, agent):
 
 
 @only("ai_sdk-7", "ai_sdk-6")
-def test_an_approval_that_was_lost_goes_with_the_next_message(front, url, tmp_path):
-    front.say(text="refund 40")
+@pytest.mark.parametrize(("sdk_rules", "answer", "amounts"), [(False, NO, []), (True, YES, [40])])
+def test_a_lost_approval_is_offered_again_when_the_user_writes(
+    front, url, tmp_path, sdk_rules, answer, amounts
+):
+    front.visit(url, sdk_rules=sdk_rules)
+    waits = front.say(text="refund 40").waits
     offline(front, front.answer, answers=[YES])
+    page = front.say(text="do NOT refund")
+    assert (paid(tmp_path), page.waits, page.status, page.error) == ([], waits, "held", None)
+    page = front.answer(answers=[answer])
+    page = front.submit() if sdk_rules else page  # they look only at the last message
+    assert (paid(tmp_path), page.waits, page.error) == (amounts, [], None)
+    assert page.text.endswith("You said do NOT refund")
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_a_lost_rejection_is_delivered_and_the_approval_beside_it_can_be_given_again(front, url, tmp_path):
+    waits = front.say(text="refund 40 50").waits
+    offline(front, front.answer, answers=[NO, YES])
     page = front.say(text="hello?")
-    assert (page.text, page.error, paid(tmp_path)) == ("Refunded 40.|You said hello?", None, [40])
-    assert endings(page) == [({"amount": 40}, "ok")]
+    assert (paid(tmp_path), page.waits, page.calls[0]["ending"]) == ([], waits[1:], "rejected")
+    page = front.answer(answers=[YES])
+    assert (paid(tmp_path), page.waits, page.error) == ([50], [], None)
+    assert page.text.endswith("You said hello?")
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_a_click_on_another_call_does_not_carry_a_lost_approval_past_a_message(front, url, tmp_path):
+    waits = front.say(text="refund 40 50").waits
+    offline(front, front.answer, answers=[YES])
+    offline(front, front.say, text="do NOT refund")
+    page = front.answer(answers=[NO])
+    assert (paid(tmp_path), page.waits, page.status, page.error) == ([], waits[:1], "held", None)
+    assert endings(page) == [({"amount": 40}, None), ({"amount": 50}, "rejected")]
+    front.answer(answers=[YES])
+    assert paid(tmp_path) == [40]
+
+
+@only("ai_sdk-7", "ai_sdk-6")
+def test_a_refused_message_holds_an_approval_back_until_another_is_sent(front, url, tmp_path):
+    front.say(text="refund 40")
+    offline(front, front.say, text="x" * 200_001)
+    page = front.answer(answers=[YES])
+    assert (paid(tmp_path), len(page.waits)) == ([], 1)
+    assert page.error.endswith("Send less. Send another message, and then answer again.")
+    front.say(text="hello")
+    front.answer(answers=[YES])
+    assert paid(tmp_path) == [40]
+
+
+def test_a_message_withdraws_a_call_whose_approval_was_lost(front, tmp_path):
+    @tool(approval=CUSTOMER)
+    def pay() -> str:
+        return "Paid."
+
+    machine = assistant(ScriptedModel(tool_call(pay), default="Fine."), tools=[pay], withdraw_on_query=True)
+    with served_agent(Agent(machine, store=tmp_path / "runs.db")) as url:
+        front.visit(url)
+        front.say(text="pay")
+        offline(front, front.answer, answers=[YES])
+        page = front.say(text="do NOT pay", answers=[{"decline": True}])  # only AG-UI's client needs them
+        ending = "The call was rejected." if front.name == "ag_ui" else "The call was cancelled."
+        assert ([call["output"] for call in page.calls], page.waits, page.error) == ([ending], [], None)
+        assert (page.said, page.status) == (["pay", "do NOT pay"], "answered")
+        assert front.say(text="hello").status == "answered"
+
+
+@only("ag_ui")
+@pytest.mark.parametrize(("answer", "amounts"), [(NO, []), (YES, [40])])
+def test_the_client_forgets_a_lost_resume_so_one_beside_a_message_is_new(
+    front, url, tmp_path, answer, amounts
+):
+    waits = front.say(text="refund 40").waits
+    offline(front, front.answer, answers=[YES])
+    page = front.say(text="one")
+    assert (paid(tmp_path), page.waits, "resume" in page.error) == ([], waits, True)
+    page = front.say(text="two", answers=[answer])
+    assert (paid(tmp_path), page.waits, page.error) == (amounts, [], None)
+    assert page.text.endswith("You said one|You said two")
 
 
 @only("ai_sdk-7", "ai_sdk-6")

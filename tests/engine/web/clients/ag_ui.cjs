@@ -24,6 +24,8 @@ function entry({ id }, answer) {
   return { interruptId: id, status: "resolved", payload: "answer" in answer ? { answer: answer.answer } : answer };
 }
 
+const resume = (answers) => run({ resume: agent.pendingInterrupts.map((wait, i) => entry(wait, answers[i])) });
+
 function calls() {
   const results = new Map(agent.messages.map((message) => [message.toolCallId, message]));
   return agent.messages.flatMap((message) => message.toolCalls ?? []).map(({ id, function: { name, arguments: input } }) => {
@@ -42,13 +44,13 @@ drive({
   },
   network: ({ up }) => void (isOffline = !up),
   load: () => run(),
-  say({ text, image }) {
+  say({ text, image, answers }) {
     const source = { type: "data", value: image, mimeType: "image/png" };
     const content = image ? [{ type: "text", text }, { type: "image", source }] : text;
     agent.addMessage({ id: crypto.randomUUID(), role: "user", content });
-    return run();
+    return answers ? resume(answers) : run();
   },
-  answer: ({ answers }) => run({ resume: agent.pendingInterrupts.map((wait, i) => entry(wait, answers[i])) }),
+  answer: ({ answers }) => resume(answers),
   reconnect: () => run(),
   disconnect: async () => (agent.abortRun(), await agent.activeRunCompletionPromise),
   text,

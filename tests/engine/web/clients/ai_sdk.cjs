@@ -79,6 +79,7 @@ drive({
     for (const [i, part] of waits().slice(0, answers.length).entries()) await give(part, answers[i]);
     await settled();
   },
+  submit: async () => (await chat.sendMessage(), await settled()),
   reconnect: () => chat.resumeStream(),
   regenerate: () => chat.regenerate(),
   edit: ({ text }) => chat.sendMessage({ text, messageId: chat.messages[0].id }),
