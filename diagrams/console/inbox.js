@@ -45,8 +45,7 @@ export function inboxTab(app) {
       redraw(link, [item, due, ago(item.updated, now)], () => [
         h(".head", null, h("b", null, item.title), h("time", { title: exactTime(item.updated) }, ago(item.updated, now))),
         h(".line-of", null, [item.actor, item.chat, item.note].filter(Boolean).join(" · ")),
-        h(".tail", null, h("span.chip", { tone }, word),
-          item.warning && h("span.chip", { tone: "failed", title: item.warning }, "warning: may repeat"),
+        h(".tail", null, item.warning ? h("span.chip.warned", { tone: "failed", title: item.warning }, icon("failure"), "may repeat") : h("span.chip", { tone }, word),
           item.newer > 0 && h("span.chip", { tone: "retry" }, item.warning ? `${item.newer} newer` : count(item.newer, "newer message")),
           h("span"), due && h("time", { tone: item.deadline - now < SOON ? "failed" : null, title: exactTime(item.deadline) }, due)),
       ]);

@@ -115,7 +115,10 @@ class Run(_Model):
 
 
 class Act(_Model):
-    """One of the explorer's requests. `newer` is how many unread queries its sender was shown."""
+    """One of the explorer's requests. `newer` is how many unread queries its sender was shown.
+
+    With more than that, no event is sent. `Agent.apply` sees to this only for an approval.
+    """
 
     ask: Literal["act"]
     request: dict[str, Any]

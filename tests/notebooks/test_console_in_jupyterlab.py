@@ -36,6 +36,7 @@ def test_the_console_in_jupyterlab_on_a_laptop_and_a_phone_and_after_its_kernel(
         def look(name):
             page.screenshot(path=tmp_path / f"{name}.png")
             assert console.evaluate("root => root.scrollWidth <= root.clientWidth")
+            assert console.locator(".top h1").evaluate("title => title.scrollWidth <= title.clientWidth")
             box = console.bounding_box()
             assert box["x"] >= 0 and box["x"] + box["width"] <= page.viewport_size["width"]
 

@@ -299,7 +299,7 @@ def test_a_call_that_may_repeat_an_effect_stands_out_and_is_approved_only_by_its
         ask(agent, "twice", "refund 200 200")
         with visit(url, "tab=inbox") as page:
             expect(page.locator(".entry")).to_have_count(3)
-            assert page.locator(".entry .chip", has_text="warning").count() == 2
+            assert page.locator(".entry .chip", has_text="may repeat").count() == 2
             button(page, "Select all").click()
             button(page, "Act…").click()
             page.get_by_role("radio", name="Send Approve").click()
