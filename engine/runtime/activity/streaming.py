@@ -6,7 +6,6 @@ from stateward.engine.core.reasoning import Kind, ReasoningStream
 from stateward.engine.core.text import fix_surrogates
 from stateward.engine.core.vocabulary import FinalResponseReady
 from stateward.engine.hooks.hook import Hook, Point
-from stateward.engine.hooks.redaction import Redact
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.backend import ActivityHost
 from stateward.engine.runtime.watcher import Draft
@@ -27,9 +26,11 @@ def is_for_the_user(run: ActivityContext) -> bool:
 
 
 def _may_change_result(hook: Hook, point: Point) -> bool:
-    if point == "model" and type(hook) is Redact:  # there it masks only the prompt
+    if type(hook).after is Hook.after and "after" not in vars(hook):
         return False
-    return type(hook).after is not Hook.after or "after" in vars(hook)
+    from stateward.engine.hooks.redaction import Redact  # importing the engine loads no ready-made hook
+
+    return not (point == "model" and type(hook) is Redact)  # there it masks only the prompt
 
 
 def _hooks(run: ActivityContext, point: Point) -> list[Hook]:

@@ -228,7 +228,7 @@ async def test_a_client_that_leaves_stops_no_work_and_can_come_back_for_the_resu
 async def test_a_call_reads_its_own_turn_and_none_before_it(url, agent, tmp_path, monkeypatch):
     async with connected(url, answer=lambda form: YES) as client:
         chat = (await say(client, "one")).structured_content["chat_id"]
-        for n in range(10):
+        for n in range(20):  # more than a page of records
             await say(client, f"filler {n}", chat_id=chat, request_id=f"r{n}")
         records, read = agent._store.records, []
 
