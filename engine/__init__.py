@@ -59,13 +59,11 @@ from stateward.engine.core.vocabulary import (
     UserQueryReceived,
 )
 from stateward.engine.hooks.hook import Call, Hook, Proceed, hook
-from stateward.engine.journal.inbox_items import InboxItem
 from stateward.engine.journal.memory import MemoryStore
 from stateward.engine.journal.sqlite import SQLiteStore
 from stateward.engine.lazy import on_first_use
 from stateward.engine.models.names import model
 from stateward.engine.runtime.agent import Agent
-from stateward.engine.runtime.applying import Applied
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.bus import DeadLetter, SubscriberFailed, Subscription, Transition
 from stateward.engine.runtime.outcome import Outcome
@@ -183,16 +181,20 @@ __all__ = [
 if TYPE_CHECKING:
     from stateward.engine.core.app import App, BadInput, Input
     from stateward.engine.core.proof.report import Finding, Report
+    from stateward.engine.journal.inbox_items import InboxItem
     from stateward.engine.journal.postgres.store import PostgresStore
     from stateward.engine.models.files import read_document
+    from stateward.engine.runtime.applying import Applied
     from stateward.engine.views.overview import heat_map, records_frame, runs_frame
 else:
     __getattr__, __dir__ = on_first_use(
         __name__,
         {
             "App": "core.app",
+            "Applied": "runtime.applying",
             "BadInput": "core.app",
             "Finding": "core.proof.report",
+            "InboxItem": "journal.inbox_items",
             "Input": "core.app",
             "PostgresStore": "journal.postgres.store",
             "Report": "core.proof.report",

@@ -23,8 +23,7 @@ from stateward.engine.hooks.hook import Hook, Point
 from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.loop import forking
 from stateward.engine.loop.loops import AsyncLibrary
-from stateward.engine.runtime import applying, forks, pending, sending
-from stateward.engine.runtime.applying import Applied
+from stateward.engine.runtime import forks, pending, sending
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.backend import Backend, Mode, StartRequest
 from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
@@ -38,6 +37,7 @@ from stateward.engine.tools.tool import Tool
 if TYPE_CHECKING:
     from stateward.diagrams.themes import ThemeName
     from stateward.engine.console.notebook import ConsoleCell
+    from stateward.engine.runtime.applying import Action, Applied, Counted
 
 E = TypeVar("E", bound=Event)
 Metadata = Mapping[str, Any] | None
@@ -211,15 +211,15 @@ class Agent(Archive):
 
     async def aapply(
         self,
-        runs: applying.Counted,
-        action: applying.Action,
+        runs: "Counted",
+        action: "Action",
         *,
         actor: str | None = None,
         metadata: Metadata = None,
         reason: str = "",
         shown: Sequence[str] | None = None,
         wait: bool = True,
-    ) -> list[Applied]:
+    ) -> list["Applied"]:
         """Send an event to each of many runs, or "resume" or "cancel" each. Returns their results, in order.
 
         `runs` is what `runs` or `inbox` returned, or a dict of each run's `seq` by its id. Count it, confirm, and
@@ -236,10 +236,12 @@ class Agent(Archive):
             stuck = agent.inbox(state="handed_over", since=timedelta(hours=2))
             results = agent.apply(stuck, RetryTurn(), actor="operator")
         """
+        from stateward.engine.runtime import applying
+
         seen, event = applying.as_seen(runs, shown), applying.event_of(action, reason)
         sender, services = _sender(actor, None, metadata), self._services
 
-        async def work() -> list[Applied]:
+        async def work() -> list["Applied"]:
             results = await applying.apply(services, self._backend, seen, event, sender, wait)
             await services.bus.catch_up(GRACE)
             return results
@@ -248,15 +250,15 @@ class Agent(Archive):
 
     def apply(
         self,
-        runs: applying.Counted,
-        action: applying.Action,
+        runs: "Counted",
+        action: "Action",
         *,
         actor: str | None = None,
         metadata: Metadata = None,
         reason: str = "",
         shown: Sequence[str] | None = None,
         wait: bool = True,
-    ) -> list[Applied]:
+    ) -> list["Applied"]:
         """`aapply`, blocking."""
         return self._portal.block(
             lambda: self.aapply(

@@ -21,7 +21,6 @@ from stateward.engine.correction import sample_buffer
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.journal import Location, calls, open_store
 from stateward.engine.journal.filters import Moment, make_query
-from stateward.engine.journal.inbox_items import InboxItem, inbox
 from stateward.engine.journal.status import current, current_head, current_heads
 from stateward.engine.journal.store import PAGE, Head, Query, Store, not_found
 from stateward.engine.loop import clock, forking, threads
@@ -31,6 +30,7 @@ from stateward.engine.runtime.watcher import StoreWatcher
 if TYPE_CHECKING:
     from stateward.diagrams.themes import ThemeName
     from stateward.engine.console.notebook import ConsoleCell
+    from stateward.engine.journal.inbox_items import InboxItem
     from stateward.engine.updates import Update
 
 
@@ -122,7 +122,7 @@ class Archive:
         before: Moment | None = None,
         limit: int | None = None,
         after: str | None = None,
-    ) -> list[InboxItem]:
+    ) -> list["InboxItem"]:
         """All that waits for a person, children included, newest first. The filters are those of `runs`.
 
         It has approvals, questions, escalations, handed-over chats, held forks, and other waits for an outside event.
@@ -131,6 +131,8 @@ class Archive:
             for item in agent.inbox():
                 print(item.id, item.asked, item.why)
         """
+        from stateward.engine.journal.inbox_items import inbox
+
         query = make_query(
             self._root, inbox=True, state=state, actor=actor, metadata=metadata, since=since, before=before,
             limit=limit, after=after,
@@ -147,8 +149,10 @@ class Archive:
         before: Moment | None = None,
         limit: int | None = None,
         after: str | None = None,
-    ) -> list[InboxItem]:
+    ) -> list["InboxItem"]:
         """`inbox`, async."""
+        from stateward.engine.journal.inbox_items import inbox
+
         query = make_query(
             self._root, inbox=True, state=state, actor=actor, metadata=metadata, since=since, before=before,
             limit=limit, after=after,
