@@ -92,6 +92,7 @@ def test_markdown_for_a_pull_request_has_a_table_and_a_diagram():
     assert "```mermaid\n" in text
 
 
+@pytest.mark.slow
 def test_a_picture_is_saved_in_the_format_of_its_suffix(tmp_path):
     changed = diff(provisioner(), reworked())
     for name, start in [("a.PNG", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.dot", b"digraph"), ("a.mmd", b"%%{")]:

@@ -39,6 +39,7 @@ def test_a_format_that_a_comparison_lacks_is_refused():
         compare(provisioner(), walk(provisioner()), walk(provisioner())).render("png")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", [provisioner(), pipeline(4)], ids=["narrow", "wide"])
 def test_both_runs_fit_a_notebooks_cell(graph):
     picture = ElementTree.fromstring(compare(graph, walk(graph), walk(graph, *RETRY)).render())

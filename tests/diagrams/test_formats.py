@@ -13,6 +13,7 @@ from tests.diagrams.readers import READERS, bounds, groups, markdown_tables, sta
 ONE_LINE = [name for name in AWKWARD if name and "\n" not in name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", READERS)
 def test_any_text_is_drawn_as_written(format):
     drawn = READERS[format](render(awkward(ONE_LINE), format).decode())
@@ -28,6 +29,7 @@ def test_line_breaks_empty_names_and_characters_that_xml_forbids_are_drawn():
     assert all("nul␀bell␇" in write(odd) for write in (to_dot, to_mermaid, to_markdown))
 
 
+@pytest.mark.slow
 def test_svg_holds_only_shapes_and_text_so_that_many_can_share_a_page():
     elements = list(ElementTree.fromstring(to_svg(awkward())).iter())
     tags = {element.tag.split("}")[1] for element in elements}

@@ -42,6 +42,7 @@ def test_trying_several_orders_leaves_fewer_crossings_than_the_first(monkeypatch
     assert chosen < crossings(machine.to_svg())
 
 
+@pytest.mark.slow
 def test_the_loop_of_a_group_runs_down_one_column(chat):
     drawn = states(chat)
     boxes = [bounds(drawn[name]) for name in ("think", "use_tools", "awaiting_approval", "collect")]
@@ -56,11 +57,13 @@ def test_labels_leave_out_what_only_makes_them_unique(chat):
     assert ["or ToolsRequested", "otherwise"] in [texts(arrow)[-2:] for arrow in groups(chat, "row")]
 
 
+@pytest.mark.slow
 def test_a_state_that_signposts_stand_for_lies_below_the_last_state_that_leads_to_it():
     drawn = states(to_svg(pipeline(6)))
     assert bounds(drawn["ask"])[1] > bounds(drawn["stage_5"])[3]
 
 
+@pytest.mark.slow
 def test_threads_that_draw_one_machine_share_one_search(monkeypatch):
     searches, search = [], layout_search.run_graphviz
     monkeypatch.setattr(

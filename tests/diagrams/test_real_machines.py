@@ -60,6 +60,7 @@ def displayed(thing):
     return thing._repr_svg_()
 
 
+@pytest.mark.slow
 def test_a_machine_and_a_run_are_displayed_with_no_graphviz_program_and_no_network(monkeypatch, tmp_path):
     """Field case: drawing needs a web service."""
     outcome = Agent(loop).run(Number(value=4))

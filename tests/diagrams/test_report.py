@@ -115,6 +115,7 @@ def test_like_differences_are_one_group_and_the_diagram_counts_them():
     )
 
 
+@pytest.mark.slow
 def test_a_childs_state_is_marked_and_one_that_the_table_lacks_is_counted():
     partings = [
         parting("a", "x", "y", machine="fact_check", state="look_up"),
@@ -136,6 +137,7 @@ def test_a_pair_opens_at_its_first_difference_with_both_paths():
     assert "stored: step 3" in shown.select(".sw-pair svg")[0].text
 
 
+@pytest.mark.slow
 def test_the_caps_are_stated_and_the_comment_stays_under_githubs_limit():
     long = {f"{'k' * 300}{n}": "line\n".join(str(n) * 900 for n in range(20)) for n in range(12)}
     other = {key: text.replace("1", "z").upper() for key, text in long.items()}
@@ -147,6 +149,7 @@ def test_the_caps_are_stated_and_the_comment_stays_under_githubs_limit():
     assert len(write_comment(big)) < 65_536
 
 
+@pytest.mark.slow
 def test_users_text_stays_text():
     def made(text):
         traces = [walk(provisioner(), "Provisioned", run=text) for _ in "ab"]

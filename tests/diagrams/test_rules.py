@@ -37,6 +37,7 @@ def changes(old, new):
     ]
 
 
+@pytest.mark.slow
 def test_every_format_lists_the_rules_as_text():
     machine = support(only_after([refund, cancel], sign_in), only_if(refund, lambda log, a: a["amount"] < 5))
     wanted = {"refund, cancel", "only after sign_in", "only if a['amount'] < 5"}
@@ -58,6 +59,7 @@ def test_a_machine_with_no_rule_on_a_tool_has_no_trace_of_them():
     assert support(at_most_once(refund)).fingerprint != support().fingerprint
 
 
+@pytest.mark.slow
 def test_the_explorer_draws_the_rules_of_a_run_that_was_refused():
     machine = support(only_after(refund, sign_in), model=ScriptedModel(tool_call(refund), "No."))
     with Agent(machine) as agent:

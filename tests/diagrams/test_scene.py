@@ -14,6 +14,7 @@ def holds(outer, inner):
     return left < box[0] and top < box[1] and box[2] < right and box[3] < bottom
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fold", [False, True])
 def test_forty_working_states_with_recovery_read_down_one_line_and_fit_a_page(fold):
     svg = to_svg(pipeline(40), fold_recovery=fold)
@@ -101,6 +102,7 @@ def tangle(chance):
     return graph("tangle", nodes, rows), holders[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 1, *slow(*range(2, 8))])
 def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
     chance = random.Random(seed)
@@ -116,6 +118,7 @@ def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
         assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
 
 
+@pytest.mark.slow
 def test_the_happy_path_runs_down_through_a_group_with_recovery_in_it():
     machine = pipeline(5)
     for state in machine["states"]:

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.processes import Program
 
 HEAVY = [
@@ -47,6 +49,7 @@ def test_importing_the_engine_loads_none_of_the_parts_that_few_programs_use(tmp_
     assert [name for name in loaded if name.startswith("stateward.diagrams.")] == ["stateward.diagrams.graph"]
 
 
+@pytest.mark.slow
 def test_importing_the_engine_defines_every_built_in_event(tmp_path):
     """Or a stored run would read differently, by what the program had used before it."""
     program = Program(

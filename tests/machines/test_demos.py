@@ -2,6 +2,8 @@
 
 from importlib import metadata
 
+import pytest
+
 from stateward.engine import Outcome
 from tests.machines.mail.messages import text_of
 
@@ -20,6 +22,7 @@ def test_the_outage_is_retried_degraded_and_escalated_without_ordering_twice(tmp
     assert "(eu no reply, pages 201)" in said[2]
 
 
+@pytest.mark.slow
 def test_the_inbox_writes_the_reply_that_it_tells_of(tmp_path):
     said, (faulty, approved) = play("inbox", tmp_path)
     [reply] = (tmp_path / "outbox").iterdir()
@@ -36,6 +39,7 @@ def test_the_fleet_says_what_the_site_received(tmp_path):
     assert said[3].endswith("alert 3x, power_cycle 1x, call_technician 1x.")
 
 
+@pytest.mark.slow
 def test_the_provisioner_pauses_a_region_and_returns_to_it(tmp_path):
     said, _ = play("provisioner", tmp_path)
     assert "+1 in eu" in said[3]

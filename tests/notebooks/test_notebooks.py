@@ -53,6 +53,7 @@ query = UserQueryReceived(content="What is 2 + 3?")
 BLOCKING, AWAITED = "print(agent.run(query).event.content)", "print((await agent.arun(query)).event.content)"
 
 
+@pytest.mark.slow
 def test_the_quick_start_gives_one_result_blocking_twice_and_then_awaited():
     """Field case: the first example fails in Jupyter. It is run again the other way round, on a new agent."""
     unpatched = "print(asyncio.run.__module__, hasattr(asyncio.get_running_loop(), '_nest_patched'))"

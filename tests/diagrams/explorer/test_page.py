@@ -216,11 +216,13 @@ def test_ten_thousand_records_put_about_as_much_on_the_page_as_a_thousand(explor
     assert elements(10_000) < 1.2 * elements(1_000)
 
 
+@pytest.mark.slow
 def test_the_file_grows_in_step_with_a_conversation():
     short, middle, long = (len(long_talk(rounds).to_html()) for rounds in (10, 20, 30))
     assert long - middle < 1.05 * (middle - short)
 
 
+@pytest.mark.slow
 def test_a_description_of_tools_is_in_the_file_once(refunded):
     assert refunded.to_html().count("Look an order up.") == 1
 

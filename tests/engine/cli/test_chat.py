@@ -71,6 +71,7 @@ def test_mistakes_name_their_fix(fake):
     assert "does not start with a query" in stateward("chat", "inbox").err
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_the_answer_and_keeps_the_chat(fake):
     fake.add(Answer("Once upon a time", cut="hang"), "Short.")
     with started("chat", *fake.words, "--id", "c") as process:

@@ -80,6 +80,7 @@ def shows_nothing_held(*words, **options):
     return done
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how",
     ["fails", *(pytest.param(how, marks=pytest.mark.slow) for how in ("passes", "bug", "judge", "typed"))],

@@ -22,6 +22,7 @@ def test_every_demo_runs_past_any_proxy_and_its_diagrams_and_show_command_are_re
     assert stateward(*result.out.splitlines()[-3].split()[1:]).code == 0
 
 
+@pytest.mark.slow
 def test_a_second_demo_overwrites_nothing():
     Path("out/outage").mkdir(parents=True)
     Path("out/outage/blip.svg").write_text("mine")

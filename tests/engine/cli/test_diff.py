@@ -78,6 +78,7 @@ def test_the_limits_and_hooks_of_an_app_are_compared(stored):
     assert "RateLimit, requests: 5 → 6" in said and "limits, steps: 5 → 6" in said
 
 
+@pytest.mark.slow
 @needs_git
 def test_either_side_may_be_at_a_revision(stored):
     edit('State("approval")', 'State("sign_off")')

@@ -23,6 +23,7 @@ def until(test, process):
         time.sleep(0.01)
 
 
+@pytest.mark.slow
 def test_serve_takes_over_sent_work_and_on_sigterm_finishes_only_the_activity_under_way():
     stateward("run", "shop:app", PIANO, "--id", "piano")
     stateward("send", "piano", "Approve", "--no-wait")
@@ -36,6 +37,7 @@ def test_serve_takes_over_sent_work_and_on_sigterm_finishes_only_the_activity_un
     assert stateward("resume", "fed").code == 0 and Path("ledger.txt").read_text() == "piano\nslow\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_drains_serve_and_a_second_one_ends_it_at_once():
     with started("serve", "shop:app", "--set", "slow_feed=1") as server:
         until(Path("begun").exists, server)
@@ -53,6 +55,7 @@ def test_a_feed_that_fails_stops_serve():
     assert result.code == 2 and "gone.mbox" in result.err
 
 
+@pytest.mark.slow
 def test_ctrl_c_leaves_a_run_that_resumes_without_repeating_its_effect():
     with started("run", "shop:machine", SLOW, "--id", "o1") as process:
         assert "-> quote" in process.stdout.readline()  # shown while the run still works
@@ -64,6 +67,7 @@ def test_ctrl_c_leaves_a_run_that_resumes_without_repeating_its_effect():
     assert "failed (unknown)" in stateward("resume", "o1").out and not Path("ledger.txt").exists()
 
 
+@pytest.mark.slow
 def test_an_interrupted_batch_prints_what_finished_and_counts_what_never_began():
     with started("run", "shop:machine", SLOW, PEN, SLOW, PEN, "--jobs", "2", "--json") as process:
         until(lambda: Path("begun").exists() and len(listed()) == 3, process)
@@ -73,6 +77,7 @@ def test_an_interrupted_batch_prints_what_finished_and_counts_what_never_began()
     assert err.count("stateward resume") == 2 and "Not started: 1 input" in err
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_in_its_first_activity_resumes_by_its_id_alone():
     Path("mine.py").write_text(
         "import os\nfrom shop import *\n@state(repeatable=True)\nasync def first(run, event) -> Shipped:\n"
@@ -85,6 +90,7 @@ def test_a_run_that_is_killed_in_its_first_activity_resumes_by_its_id_alone():
     assert stateward("resume", "o1").code == 0
 
 
+@pytest.mark.slow
 def test_cancel_stops_the_work_of_another_process():
     with started("run", "shop:machine", SLOW, "--id", "o1") as process:
         until(Path("begun").exists, process)
@@ -92,6 +98,7 @@ def test_cancel_stops_the_work_of_another_process():
         assert process.wait(60) == 1 and "o1: cancelled in ship" in process.stdout.read()
 
 
+@pytest.mark.slow
 def test_json_is_all_that_reaches_standard_output():
     with started("run", "shop:machine", '{"item": "noisy"}', "--json") as process:
         out, err = process.communicate(timeout=60)
@@ -99,6 +106,7 @@ def test_json_is_all_that_reaches_standard_output():
     assert sorted(err.splitlines()) == ["from a program", "from an activity"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_a_closed_pipe_is_silent_and_stops_no_run(options):
     reading, writing = os.pipe()
@@ -109,6 +117,7 @@ def test_a_closed_pipe_is_silent_and_stops_no_run(options):
     assert Path("ledger.txt").read_text() == "pen\n" * 6
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     with started("--help", env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}) as process:
         out, err = process.communicate(timeout=60)

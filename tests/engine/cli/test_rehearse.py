@@ -1,10 +1,13 @@
 import shlex
 
+import pytest
+
 from tests.support.cli import stateward
 
 TARGET = "tests.support.shop:scenario"
 
 
+@pytest.mark.slow
 def test_a_breach_exits_1_with_a_command_that_replays_it():
     result = stateward("rehearse", TARGET, "--set", "bug=double charge", "--combinations", 0)
     assert result.code == 1 and "charged 2 times" in result.out

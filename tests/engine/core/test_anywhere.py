@@ -46,6 +46,7 @@ def seven(*more):
     return Machine("seven", rows, more, initial=steps[0])
 
 
+@pytest.mark.slow
 def test_seven_states_that_fail_the_same_way_take_one_row_and_the_check_says_so():
     warnings = seven().check().warnings
     assert len(warnings) == 7

@@ -151,6 +151,7 @@ def test_a_fork_that_replaces_the_input_of_a_choice_goes_the_other_way():
         assert agent.resume("f").path == ["route", "size", "dropped"]
 
 
+@pytest.mark.slow
 def test_a_rehearsal_takes_the_rows_of_choices_and_finds_nothing():
     result = rehearse(Scenario(desk(), Ticket(size=1), deps=list), combinations=5)
     assert result, result

@@ -126,6 +126,7 @@ def test_a_fold_given_other_events_does_not_use_the_snapshot(monkeypatch):
     assert deployments.count(source.format("Event"), "") == 14
 
 
+@pytest.mark.slow
 def test_the_digest_is_the_same_in_every_process_whatever_its_hash_seed(tmp_path):
     (tmp_path / "settings.py").write_text("")
     levels = "'error', 'warn', 'fatal', 'panic'"

@@ -272,6 +272,7 @@ def changes(old, new):
     return diagrams.diff(old.to_graph(), new.to_graph())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "build", "values", "others"), OPTIONS, ids=lambda v: getattr(v, "__name__", "")
 )
@@ -449,6 +450,7 @@ def test_a_credential_is_in_no_graph_and_a_new_one_is_no_change():
         assert secret not in json.dumps(machine.to_graph())
 
 
+@pytest.mark.slow
 def test_settings_are_the_same_in_every_process():
     program = f"import json, {__name__} as t; print(json.dumps(t.with_secrets('a').to_graph()))"
     there = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": "7"})

@@ -108,6 +108,7 @@ QUESTIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("seed", [0, *slow(1, 2, 3)])
 async def test_a_random_chat_loaded_from_snapshots_equals_one_replayed_whole(store, seed, anyio_backend):

@@ -294,6 +294,7 @@ def go(*jobs, cooldown):
 """
 
 
+@pytest.mark.slow
 def test_processes_share_a_breaker_and_a_killed_probe_is_replaced(tmp_path):
     program = ForkedProgram(tmp_path, PROGRAM)
     assert program("go('fail', 'fail', 'ok', cooldown=0)").split() == ["transient", "transient", "ok"]

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -54,6 +55,7 @@ TEXT = st.integers(0, 600).map(lambda n: "x" * n)
 TURNS = st.lists(st.tuples(TEXT, st.lists(st.lists(TEXT, min_size=1, max_size=3), max_size=3)), min_size=1)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(TURNS, st.none() | st.integers(0, 1500), st.none() | st.integers(0, 20))
 def test_no_limit_splits_a_call_from_its_result(turns, tokens, keep):

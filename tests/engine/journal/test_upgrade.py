@@ -62,6 +62,7 @@ def old_worker(release, url):
         yield ask
 
 
+@pytest.mark.slow
 def test_an_old_worker_goes_on_until_the_first_new_write_and_can_change_nothing_after_it(release, url):
     with old_worker(release, url) as old, contextlib.ExitStack() as closing:
         assert [old(f"agent.run(Go(), id={id!r})") for id in ("r", "gone")] == ["waiting"] * 2

@@ -107,6 +107,7 @@ def halves(seen):
     return text[: end - 1].encode(), text[end:].encode()
 
 
+@pytest.mark.slow
 def test_each_request_of_a_chat_starts_with_the_bytes_of_the_last_across_approvals_and_restarts(
     fake, tmp_path
 ):

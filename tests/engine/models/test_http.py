@@ -130,6 +130,7 @@ for backend in ("trio", "asyncio"):
 """
 
 
+@pytest.mark.slow
 def test_one_model_serves_many_loops_and_leaves_no_warning_at_exit(fake):
     fake.default = "."
     command = [sys.executable, "-W", "always", "-c", SEVERAL_LOOPS, fake.url]

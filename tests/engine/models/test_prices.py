@@ -183,6 +183,7 @@ def test_without_the_extra_there_is_no_cost_and_a_limit_names_the_extra(monkeypa
     assert "stateward[prices]" in run(chat(f"openai:{GPT}"), cost=1).event.message
 
 
+@pytest.mark.slow
 def test_the_list_is_loaded_only_for_a_hosted_model_and_nothing_is_fetched(tmp_path):
     source = """
         import json, sys

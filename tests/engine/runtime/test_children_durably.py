@@ -22,6 +22,7 @@ agent = Agent(joining([single(a), asking()]), store="runs.db")
 """
 
 
+@pytest.mark.slow
 def test_a_join_neither_forgets_nor_doubles_a_branch(tmp_path, monkeypatch, pytestconfig):
     """Field case: A finishes while B waits for a person. Restart and answer B, and again from a copy."""
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))

@@ -27,6 +27,7 @@ def ledger(folder):
     return (folder / "ledger").read_text().split()
 
 
+@pytest.mark.slow
 def test_resuming_runs_no_earlier_code_again(tmp_path):
     """Field case: a step writes to a ledger, then asks for a number; each answer is from a new process."""
     program = ForkedProgram(
@@ -89,6 +90,7 @@ def test_a_tool_whose_process_dies_is_repeated_only_if_it_says_so(tmp_path, repe
     assert (said, keys) == (("end", keys[:1] * 2) if repeatable else ("person unknown", keys[:1]))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
 def test_ctrl_c_stops_the_work_and_leaves_the_run_as_a_crash_would(tmp_path):
     program = ForkedProgram(

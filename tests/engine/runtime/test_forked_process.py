@@ -68,6 +68,7 @@ def run(store, how):
     assert (ended.returncode, ended.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_the_child_has_runs_of_its_own_and_leaves_the_parents_work_alone(location):
     run(location if isinstance(location, str | Path) else "", "blocking")
 

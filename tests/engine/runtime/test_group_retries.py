@@ -511,6 +511,7 @@ class Mortal(MemoryStore):
         return super().commit(writes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forever", [False, True], ids=["replayed", "from a snapshot"])
 def test_a_crash_at_any_write_repeats_no_finished_call(forever, monkeypatch):
     monkeypatch.setattr(snapshot, "EVERY", 5)

@@ -114,6 +114,7 @@ def test_a_childs_message_that_moves_its_parent_is_part_of_the_parents_turn():
         assert failures([agent.run()]) == [("exhausted", "steps")]
 
 
+@pytest.mark.slow
 def test_each_outside_event_begins_a_chain_and_renews_the_limits_of_the_runs_that_it_reaches():
     with Agent(peers(), limits=Limits(hops=2, steps=2, messages=1)) as agent:
         agent.run(id="b")

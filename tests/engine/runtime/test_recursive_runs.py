@@ -135,6 +135,7 @@ def test_a_cycle_may_pass_through_an_assistants_tool():
         assert [run.machine for [run] in levels(outcome)].count("delegate") == 3
 
 
+@pytest.mark.slow
 def test_the_greatest_depth_runs_and_passes_its_result_up_and_is_exported(tmp_path):
     with Agent(tree(MAX_DEPTH, asks_at=MAX_DEPTH)) as agent:
         [waiting] = agent.run(Go(), id="r").pending

@@ -294,6 +294,7 @@ def test_the_check_counts_it_as_a_deadline_and_a_rest():
     )
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_record_neither_loses_a_night_nor_doubles_one():
     def once_a_night(outcome, deps):
         return [due.scheduled.day for due in outcome.log.all(Timeout)] == [7, 8]

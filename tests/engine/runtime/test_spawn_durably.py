@@ -75,6 +75,7 @@ agent = Agent(gathering(single(work), *range(9), limit=2), store="runs.db")
 """
 
 
+@pytest.mark.slow
 def test_after_real_kills_each_child_starts_and_ends_once(tmp_path, monkeypatch, pytestconfig):
     monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
     program = ForkedProgram(tmp_path, KILLED)

@@ -53,6 +53,7 @@ async def test_a_users_resumed_is_told_from_the_engines_after_a_crash(location, 
     assert (outcome.status, outcome.log.count(mine), outcome.log.count(Resumed)) == ("done", 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_an_event_may_have_the_name_of_any_built_in_one(name, tmp_path):
     mine, store = own_event(name, by=(str, ...)), MemoryStore()
@@ -222,6 +223,7 @@ READ = """
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_reads_events_of_classes_that_it_has_not_made(tmp_path):
     program = ForkedProgram(tmp_path, SHOP)
     for part in (WRITE, RESUME, READ):

@@ -78,6 +78,7 @@ def test_a_changed_event_needs_an_upgrade_and_a_renamed_one_its_old_tag(location
     assert build(Upgraded).resume("r").event == Upgraded(euros=2.5)
 
 
+@pytest.mark.slow
 def test_a_stored_run_is_plain_data_and_opening_it_imports_nothing(tmp_path):
     """Field case: loading a saved run must not import or call code."""
     (tmp_path / "secret_sauce.py").write_text(

@@ -10,6 +10,7 @@ from tests.support.kit import Answer
 pytestmark = pytest.mark.temporal
 
 
+@pytest.mark.slow
 def test_a_fork_has_a_replaced_result_or_failure_and_makes_no_call_again(cluster):
     agent = cluster(quoting(made := [])[0])
     agent.run(id="r")
@@ -27,6 +28,7 @@ def test_a_fork_held_in_a_wait_does_not_enter_it_again(cluster):
     assert (agent.send("f", Answer(text="no")).state, entered) == ("declined", ["r"])
 
 
+@pytest.mark.slow
 def test_a_rejection_is_replaced_by_an_approval(cluster):
     @tool(approval=True)
     async def refund() -> str:

@@ -32,6 +32,7 @@ def sound():
     return rehearse(scenario(), combinations=10)
 
 
+@pytest.mark.slow
 def test_a_sound_machine_comes_through_and_only_a_row_that_no_answer_fits_is_left(sound):
     assert sound, sound
     assert sound.trials > 100
@@ -47,6 +48,7 @@ def test_the_picture_picks_out_the_rows_never_taken(sound):
     assert "Order" in marked and "Resolved" not in marked
 
 
+@pytest.mark.slow
 def test_it_catches_a_double_charge_and_the_script_replays():
     (breach,) = rehearse(scenario("double charge"), combinations=0).breaches
     assert (breach.name, breach.script) == ("charged_once", ("tool:pay#1=lost-reply",))
@@ -74,6 +76,7 @@ def test_it_finds_a_bug_that_only_a_crash_shows():
     assert list(scripts(result).values()) == [("record#2=crash-before",)]
 
 
+@pytest.mark.slow
 def test_it_catches_an_unrouted_failure_in_a_state_that_only_a_failure_leads_to():
     found = scripts(rehearse(scenario("unrouted failure"), combinations=0))
     assert list(found) == ["unrouted failure in courier"]
@@ -83,17 +86,20 @@ def test_it_catches_an_unrouted_failure_in_a_state_that_only_a_failure_leads_to(
     ]
 
 
+@pytest.mark.slow
 def test_it_catches_an_endless_loop_that_needs_a_lasting_outage():
     short = replace(scenario("endless loop"), limits=Limits(steps=10))
     assert scripts(rehearse(short, combinations=0)) == {"endless loop": ("state:ship#1+=transient",)}
 
 
+@pytest.mark.slow
 def test_it_catches_a_bug_in_a_fallback_that_escalation_would_hide():
     (breach,) = rehearse(scenario("typo"), combinations=0).breaches
     assert breach.name == "bug in courier" and "AttributeError" in breach.message
     assert rehearse(replace(scenario("typo"), tolerate=["bug"]), combinations=0)
 
 
+@pytest.mark.slow
 def test_a_breach_that_needs_two_faults_is_found_in_combination_and_shrunk_to_them():
     async def work(run, event) -> Ok:
         return Ok()
@@ -171,6 +177,7 @@ def test_a_monitor_is_played_for_as_long_as_it_is_told_with_pauses_between_answe
         replay(Scenario(machine))
 
 
+@pytest.mark.slow
 def test_children_are_faulted_and_covered_and_their_scripts_replay_alike():
     async def work(run, go: Go) -> Ok:
         await run.call(run.deps.pay, go.n)

@@ -64,6 +64,7 @@ def grading(bound=2):
     return Scenario(machine, deps=lambda: ScriptedModel(default=useful, name="m"))
 
 
+@pytest.mark.slow
 def test_a_model_makes_each_of_its_choices_once_and_every_time():
     result = rehearse(grading(), combinations=5)
     assert result and result.untaken == (), result
@@ -133,6 +134,7 @@ def test_a_typed_answer_is_varied_where_a_guard_routes_on_it(guard, choice):
     assert replay(given, breach.script).outcome.state == "other"
 
 
+@pytest.mark.slow
 def test_a_choice_that_changes_no_route_breaks_no_invariant_about_the_fakes_answer():
     def as_scripted(outcome, model):
         return outcome.state != "done" or outcome.event == TRIAGED
@@ -247,6 +249,7 @@ def test_a_retry_on_a_timeout_is_found_to_charge_twice():
     assert scripts(result) == {"charged_once": ("tool:pay#1=lost-reply:timeout",)}
 
 
+@pytest.mark.slow
 def test_a_code_that_may_belong_to_another_call_gives_only_a_possible_breach():
     def unpaid_if_declined(outcome, shop):
         return outcome.state != "other" or not shop.charges
@@ -275,6 +278,7 @@ def test_a_retry_after_beyond_patience_is_tried():
     assert (waited.state, round(waited.updated - waited.created)) == ("done", 90)
 
 
+@pytest.mark.slow
 def test_the_assistant_is_led_to_trim_by_an_overflow_and_by_a_rejection():
     history = tuple(Message(role=role, content="words " * 100) for role in ("user", "assistant") * 2)
     given = Scenario(

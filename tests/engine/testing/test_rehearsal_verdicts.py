@@ -54,6 +54,7 @@ def test_each_variation_ends_the_attempts_in_its_own_way(fault, options, scores,
     assert outcome.state == ("partial" if stopped else "done")
 
 
+@pytest.mark.slow
 def test_every_row_of_refine_is_taken_though_the_fake_is_always_right():
     result = rehearse(writing(), combinations=10)
     assert result and result.untaken == (), result
@@ -64,6 +65,7 @@ def test_a_bug_that_only_a_failing_check_leads_to_is_found():
     assert (breach.name, breach.script) == ("bug in best_effort", ("check:write#1+=fail",))
 
 
+@pytest.mark.slow
 def test_work_that_fails_its_check_is_never_made_to_pass_and_no_score_is_made_up():
     def as_the_check_has_it(outcome, deps):
         return outcome.state != "done" and all(each.score is None for each in outcome.log.all(Verdict))

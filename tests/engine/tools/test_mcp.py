@@ -60,6 +60,7 @@ def named(server, **terms):
     return {each.name: each for each in server.tools(**terms)}
 
 
+@pytest.mark.slow
 def test_its_tools_are_ordinary_tools(server):
     tools = named(server)
     assert tools["add"].schema.description == "Add two numbers." and tools["add"].dependency == "shop"
@@ -148,6 +149,7 @@ def gone(pid):
     return False
 
 
+@pytest.mark.slow
 def test_over_http_a_lost_reply_is_unknown_and_a_refused_connection_is_transient():
     with listening() as (url, port):
         server = MCPServer(url)

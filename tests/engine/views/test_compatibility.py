@@ -221,6 +221,7 @@ def test_a_timer_of_another_length_restarts_its_count():
     assert "'after 1 min' 2 times, but its row 'after 50 s'" in findings(old, new, 130)[0].restarted[0]
 
 
+@pytest.mark.slow
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(
     st.lists(

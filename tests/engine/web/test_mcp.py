@@ -225,6 +225,7 @@ async def test_a_client_that_leaves_stops_no_work_and_can_come_back_for_the_resu
     assert [run.usage.calls for run in agent.runs()] == [1]
 
 
+@pytest.mark.slow
 async def test_a_call_reads_its_own_turn_and_none_before_it(url, agent, tmp_path, monkeypatch):
     async with connected(url, answer=lambda form: YES) as client:
         chat = (await say(client, "one")).structured_content["chat_id"]

@@ -174,6 +174,7 @@ def test_a_bug_in_an_approved_call_fails_the_run_with_its_traceback(start):
     assert "return 1 / 0" in outcome.event.traceback
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("approval", [False, True])
 def test_a_process_killed_in_a_call_does_not_make_it_again(tmp_path, approval):
     program = ForkedProgram(

@@ -226,6 +226,7 @@ def test_a_call_that_was_let_through_is_not_put_to_a_person_after_a_crash():
     assert breaches_after_a_crash(scenario) == {}
 
 
+@pytest.mark.slow
 def test_no_crash_pays_without_both_approvals():
     def paid_only_if_both_approved(outcome, paid):
         approvers = [r.actor for child in outcome.children for r in child.records if r.type == "Approve"]

@@ -354,6 +354,7 @@ def checked_chat(last, **options):
     return Scenario(machine, query("Pay"), deps=list)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("last", "degrade", "given"),
     [

@@ -54,6 +54,7 @@ def test_a_model_is_told_of_a_tools_pdf_that_it_cannot_take():
     )
 
 
+@pytest.mark.slow
 def test_the_default_limit_takes_a_pdf_of_eleven_megabytes():
     model = ScriptedModel("Read.")
     with Agent(assistant(model)) as agent:

@@ -53,6 +53,7 @@ class Desk:
 PLACES = ("itself", "billing", "returns", "manager")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", PLACES)
 @pytest.mark.parametrize("first", ["itself", "billing", "manager"])
 def test_the_same_call_needs_a_person_wherever_it_is_made(first, second):
@@ -106,6 +107,7 @@ def test_an_approval_of_a_call_that_was_shown_before_the_doubt_arose_does_not_ma
     assert "approved, but not made" in transcript(outcome)[-1].content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("hooks", [[], [in_cents]])
 def test_no_crash_has_a_sub_agents_call_made_twice_without_a_warning(hooks):
     @tool(hooks=hooks)

@@ -171,6 +171,7 @@ def test_mistakes_in_using_it_name_their_fix(shop):
     assert outcome.status == "failed" and "Start with UserQueryReceived" in outcome.event.message
 
 
+@pytest.mark.slow
 def test_storage_grows_in_step_with_the_turns(tmp_path):
     """Field case: storage grows with the square of the turns."""
     context = "The fixed context. " + "x" * 200_000

@@ -104,6 +104,7 @@ def test_it_works_in_a_machine_that_defers_nothing_itself(shop):
     assert (agent.send("chat", WAIT).event.content, shop.done) == ("Very well.", [])
 
 
+@pytest.mark.slow
 def test_a_crash_at_any_record_leaves_the_call_withdrawn():
     def machine(shop):
         model = ScriptedModel(default=lambda request: "Very well." if results(request) else [REFUND, REFUND])
@@ -218,6 +219,7 @@ def with_a_sub_agent(shop, **options):
     return assistant(outer, tools=[billing], **options)
 
 
+@pytest.mark.slow
 def test_the_calls_of_a_sub_agent_are_withdrawn_too_also_after_a_crash():
     def machine(shop):
         return with_a_sub_agent(shop, withdraw_on_query=True)

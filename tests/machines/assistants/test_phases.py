@@ -419,6 +419,7 @@ def test_a_rehearsal_takes_the_rows_of_a_tools_event_and_of_a_retry():
     assert "Interrupt" in untaken and "SignedIn" not in untaken and "RetryTurn" not in untaken
 
 
+@pytest.mark.slow
 def test_a_long_chat_is_reviewed_from_its_snapshots(tmp_path):
     model = ScriptedModel(
         default=lambda r: "Well." if r.messages[-1].role == "tool" else tool_call(complain, order="7")

@@ -241,6 +241,7 @@ def test_a_fork_can_answer_the_other_way():
     assert done.count("held LX1") == 1
 
 
+@pytest.mark.slow
 def test_no_crash_repeats_either_part_of_the_tool():
     def nothing_twice(outcome, done):
         return len(done) == len(set(done))
@@ -251,6 +252,7 @@ def test_no_crash_repeats_either_part_of_the_tool():
     assert breaches_after_a_crash(scenario) == {}
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_it_uses_the_answer_does_not_use_it_again(tmp_path):
     program = ForkedProgram(
         tmp_path,

@@ -159,6 +159,7 @@ def test_the_traceback_of_each_of_two_bugs_is_journalled(start):
     ]
 
 
+@pytest.mark.slow
 def test_no_crash_makes_a_retried_turn_repeat_a_message_or_an_effect():
     def machine(shop):
         def reply(request):

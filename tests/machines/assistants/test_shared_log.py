@@ -238,6 +238,7 @@ async def test_approved_calls_that_cannot_read_the_log_still_run_side_by_side():
     assert [message.content for message in transcript(outcome)[2:4]] == ["paid", "paid"]
 
 
+@pytest.mark.slow
 def test_a_call_waits_for_its_sibling_in_another_process_and_sees_it_though_that_is_killed(tmp_path):
     path, hooks = tmp_path / "runs.db", [one_attempt_a_chat]
     agent = Agent(refunds(), store=path, deps=(outside := Outside()), hooks=hooks)

@@ -111,6 +111,7 @@ def test_its_guard_is_asked_once_when_the_chat_goes_on():
     assert agent.send("chat", GO).state == "anonymous.answered"
 
 
+@pytest.mark.slow
 def test_no_crash_loses_the_phase():
     def signed_in_once(outcome, deps):
         return outcome.log.count(LetIn) == 1

@@ -74,6 +74,7 @@ def test_a_bad_setting_is_refused_with_its_cause(setting, cause):
     assert result.code == 2 and cause in result.err
 
 
+@pytest.mark.slow
 def test_an_open_pipe_is_acted_on_line_by_line_until_ctrl_c():
     arrived = threading.Semaphore(0)
     with Service({"POST /": lambda request: arrived.release()}) as hook, piped(hook.url) as process:
@@ -85,6 +86,7 @@ def test_an_open_pipe_is_acted_on_line_by_line_until_ctrl_c():
         assert "line 3: a quote is not closed" in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_kill_in_mid_power_cycle_leads_to_a_person_and_no_second_cycle():
     def receive(request):
         if request.body["action"] == "power_cycle":

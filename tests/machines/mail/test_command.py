@@ -35,6 +35,7 @@ def test_the_writer_sees_the_recipient_the_draft_and_that_no_model_wrote_it(tmp_
     assert text_of(reply.read_bytes()).startswith("My own words.")
 
 
+@pytest.mark.slow
 def test_a_process_killed_while_sending_leaves_the_reply_sent_once(tmp_path, smtp):
     office = smtp(lambda: sender.kill() or "drop")
     (tmp_path / "one.eml").write_bytes(raw())

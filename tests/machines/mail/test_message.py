@@ -153,6 +153,7 @@ NAMES = "From Reply-To Subject Date Message-ID References Content-Type Content-D
 NOISE = st.lists(PIECES, max_size=8).map(b"".join)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
 @given(st.dictionaries(st.sampled_from(NAMES), NOISE), NOISE)
 def test_any_mail_that_is_read_can_be_stored_and_answered(headers, body):

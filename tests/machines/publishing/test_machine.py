@@ -106,6 +106,7 @@ class Unreliable:
         return Receipt() if any(time <= anyio.current_time() for time in self.shown) else None
 
 
+@pytest.mark.slow
 @virtual
 async def test_no_mix_of_faults_crashes_and_second_tries_posts_twice_or_claims_falsely():
     machine, endings = publisher(lag=timedelta(seconds=10)), []

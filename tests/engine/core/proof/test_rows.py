@@ -236,6 +236,7 @@ def what_walks_find(machine, oracle, monkeypatch):
     return taken, lacking, halted
 
 
+@pytest.mark.slow
 def test_the_check_agrees_with_walks_of_random_machines(monkeypatch):
     tally = Counter()
     for seed in range(int(os.environ.get("STATEWARD_MACHINES", 250))):

@@ -42,6 +42,7 @@ def outcome(client, server, url="http://127.0.0.1:{}", **options):
     return failure.kind, failure.code
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("client", ALL)
 def test_a_request_that_was_never_sent_is_transient(client):
     not_sent = ("transient", "no_connection")

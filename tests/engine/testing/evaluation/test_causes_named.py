@@ -35,6 +35,7 @@ def test_a_changed_threshold_is_told_as_one_of_approval(function, was_gated, sai
         assert f"A call of refund {said} for approval" in report
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"attempts": 2}, {"attempts": 1}, {"attempts": 1, "degrade": True}])
 def test_feedback_that_varies_is_told_with_its_fix(options):
     folders = itertools.count()

@@ -35,6 +35,7 @@ def live(chats, model, ids=None, **options):
     return evaluation
 
 
+@pytest.mark.slow
 def test_other_words_pass_and_every_answer_is_given_as_it_was(chats):
     model = clerk("new:model", answer="All done, my friend.")
     evaluation = live(chats, model, repeat=2)

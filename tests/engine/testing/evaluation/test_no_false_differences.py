@@ -146,6 +146,7 @@ def test_a_run_that_lives_for_ever(clock):
     assert len(unchanged(machine, agent).pair("m")[1].path) > 70
 
 
+@pytest.mark.slow
 def test_breakers_that_were_open_and_a_switch_that_learns_tell_nobody(clock):
     told, rng = [], random.Random(0)
 
@@ -354,6 +355,7 @@ def test_new_notes_do_not_change_keys_or_the_ids_of_children(clock):
     assert [child.id for child in replayed.children] != [child.id for child in stored.children]
 
 
+@pytest.mark.slow
 def test_forks_of_every_record(clock):
     agent = Agent(shop(clerk(), []))
     original = say(agent, "a", "look", "refund", "note")
@@ -524,6 +526,7 @@ def test_an_activity_that_needs_asyncio_is_reported_as_that(live):
         assert "needs asyncio" in evaluate(one_step(work), agent, live=live).unreplayable[0].error
 
 
+@pytest.mark.slow
 def test_what_cannot_be_played_is_reported_and_is_no_success():
     agent = Agent(shop(clerk(), []))
     child = say(agent, "a", "look", "refund").children[0].id
@@ -552,6 +555,7 @@ def test_bad_arguments(options, problem):
         evaluate(shop(NoModel(), []), MemoryStore(), **options)
 
 
+@pytest.mark.slow
 def test_a_wide_family_takes_no_longer_for_each_child_than_a_narrow_one():
     async def part(run: Run, go: Go) -> Ok:
         return Ok(n=await run.call(wait, 0))

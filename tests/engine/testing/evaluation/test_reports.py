@@ -26,6 +26,7 @@ def said(page, selector):
     return [" ".join(element.stripped_strings) for element in page.select(selector)]
 
 
+@pytest.mark.slow
 def test_a_changed_prompt_shows_in_the_cell_the_page_and_the_comment(store):
     evaluation = evaluate(desk("Be kind."), store, ["a", "b", "gone"])
     shown = page(evaluation)

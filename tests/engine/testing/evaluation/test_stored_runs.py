@@ -122,6 +122,7 @@ def no_network(monkeypatch):
     return lambda: monkeypatch.setattr(socket.socket, "connect", refuse)
 
 
+@pytest.mark.slow
 def test_the_inbox_demo(tmp_path, no_network):
     store = demo("inbox", tmp_path)
     no_network()
@@ -139,6 +140,7 @@ def test_the_fleet_demo(tmp_path):
         assert site.requests == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "machine", "runs"),
     [
