@@ -54,8 +54,10 @@ def test_the_console_in_jupyterlab_on_a_laptop_and_a_phone_and_after_its_kernel(
         look("laptop-light")
 
         # The question is answered on a phone, by keyboard.
-        command("application:toggle-left-area")
+        page.evaluate("jupyterapp.shell.collapseLeft()")  # the command for this would take the focus
         page.set_viewport_size(PHONE)
+        console.locator("a.back:visible").wait_for()  # JupyterLab resizes the cell a moment later
+        console.locator("a.next").focus()
         page.keyboard.press("Escape")
         console.locator(".entry:focus").wait_for()
         (question := console.locator(".entry", has_text="Which day")).focus()
