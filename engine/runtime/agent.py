@@ -227,8 +227,9 @@ class Agent(Archive):
         `Reject` or `Respond` needs no `call`. Each action is journalled with `actor` and `metadata`, and a
         cancellation with `reason`. With `wait=False`, the work that follows goes on in the background.
 
-        An `Approve` leaves out a call whose user has written since, or that warns that it may repeat an effect. Once a
-        person has read such a call, pass it alone, with `shown`: the newer queries that they read, or `[]`.
+        An `Approve` leaves out a call whose user has written since, or that warns that it may repeat an effect. Any
+        action but "cancel" leaves out a held fork that may repeat one. Once a person has read such a run, pass it
+        alone, with `shown`: the newer queries that they read, or `[]`.
 
         One run's refusal or error does not stop the others. Raises `TypeError` for what is not runs or an action, and
         for `shown` with several runs.
