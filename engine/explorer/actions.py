@@ -14,8 +14,6 @@ from stateward.engine.explorer.forms import ANSWERS, form_for
 from stateward.engine.explorer.protocols import AgentLike, AppliedLike
 from stateward.engine.journal.store import Head
 
-_PAGE = 20
-
 
 class _Request(BaseModel, extra="forbid", strict=True):
     """What a button sends. `created` and `at` say which run the reader saw, and at which record."""
@@ -100,11 +98,8 @@ class Actions:
 
     def _asked(self, head: Head) -> dict[str, Any]:
         """The data of the event with which the run entered its state."""
-        for end in range(head.seq, 0, -_PAGE):
-            for record in reversed(self._store.records(head.id, max(0, end - _PAGE), end)):
-                if record.target is not None:
-                    return record.data
-        return {}
+        entry = self._store.last(head, lambda record: record.target is not None)
+        return entry.data if entry else {}
 
     def _event(self, head: Head, tag: str, data: str) -> Event:
         kinds = self._kinds(head)

@@ -1,15 +1,11 @@
 """What a person must have read before they approve a call. An action on many runs leaves such a call out."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Forked
-from stateward.engine.core.records import Record
 from stateward.engine.journal import held_queries
 from stateward.engine.journal.store import Head, Store
-
-_PAGE = 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,20 +31,15 @@ def cautions(store: Store, head: Head) -> Cautions:
 
 
 def _of_call(store: Store, head: Head) -> str:
-    entry = next((record for record in _newest_first(store, head) if record.target is not None), None)
+    entry = store.last(head, lambda record: record.target is not None)
     return str(entry.data.get("reason") or "") if entry and entry.type == "ApprovalRequested" else ""
 
 
 def fork_warning(store: Store, head: Head) -> str:
     """An event or a resume releases a held fork, which may then do again what its original has done."""
     if head.phase == "held":
-        note = next((record for record in _newest_first(store, head) if holds(record, Forked)), None)
+        note = store.last(head, lambda record: holds(record, Forked))
         if note and (repeats := note.detail.get("repeats")):
             return f"it is a fork of {note.data['run']}, and may do again: {'; '.join(repeats)}."
     parent = store.head(head.parent) if head.parent else None
     return fork_warning(store, parent) if parent else ""
-
-
-def _newest_first(store: Store, head: Head) -> Iterator[Record]:
-    for end in range(head.seq, 0, -_PAGE):
-        yield from reversed(store.records(head.id, max(end - _PAGE, 0), end))

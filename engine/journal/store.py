@@ -34,6 +34,8 @@ BLOCK, SPAN = 1_024, 32_768
 
 PAGE = 2_000
 """Records in one read of a long journal."""
+_SHORT_PAGE = 20
+"""Records in one read of a search from the end, which seldom has far to go."""
 
 GRAPHS = "graphs"
 """The entry space that holds each machine's graph, by fingerprint."""
@@ -303,6 +305,14 @@ class Store(ABC):
         """Like `records`, a page at a time."""
         for start in range(after, upto, PAGE):
             yield from self.records(run, start, min(start + PAGE, upto))
+
+    def last(self, head: Head, test: Callable[[Record], bool]) -> Record | None:
+        """The newest record up to this head that passes the test. It reads back only as far as that."""
+        for end in range(head.seq, 0, -_SHORT_PAGE):
+            for record in reversed(self.records(head.id, max(end - _SHORT_PAGE, 0), end)):
+                if test(record):
+                    return record
+        return None
 
     def graph(self, fingerprint: str) -> Graph | None:
         """The stored graph of the machine with this fingerprint."""

@@ -360,10 +360,8 @@ class Outcome:
         return self._taken
 
     def _find_last_taken(self) -> Record:
-        for end in range(self._seq, 0, -20):
-            for record in reversed(self._store.records(self.id, max(end - 20, 0), end)):
-                if record.kind in TAKEN:
-                    return record
+        if taken := self._store.last(self._head, lambda record: record.kind in TAKEN):
+            return taken
         raise not_found(self.id)
 
     def _event_as_data(self) -> dict[str, Any]:
