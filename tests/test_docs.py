@@ -13,7 +13,7 @@ import pytest
 from tests.support.processes import run_forked
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FIXTURES = ROOT / "tests" / "fixtures"
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -52,7 +52,7 @@ def pages_to_run():
 
 
 def name(page):
-    return page.name if page in PAGES else f"{page.parent.name}/{page.name}"
+    return page.relative_to(ROOT if page in PAGES else FIXTURES).as_posix().removeprefix("docs/")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_the_samples_run(page, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"^```.*?^```$", "", page.read_text(encoding="utf-8"), flags=re.MULTILINE | re.DOTALL)
     links = [link for link in re.findall(r"\]\(([^)#]+)[^)]*\)", prose) if "://" not in link]
@@ -77,4 +77,4 @@ if __name__ == "__main__":
     (new := FIXTURES / f"manual-{sys.argv[1]}").mkdir()
     for page in filter(samples, PAGES):
         text = "\n".join(f"```python\n{block}```\n" for block in blocks(page))
-        (new / page.name).write_text(text, encoding="utf-8")
+        (new / name(page).replace("/", "-")).write_text(text, encoding="utf-8")

@@ -23,7 +23,7 @@ def served():
 
 
 def test_no_model_is_suggested_that_is_shut_down_or_is_to_be():
-    patterns = "README.md", "docs/*.md", "engine/**/*.py", "machines/**/*.py", "notebooks/*.ipynb"
+    patterns = "README.md", "docs/**/*.md", "engine/**/*.py", "machines/**/*.py", "notebooks/*.ipynb"
     named = {
         (path.name, found[1] or found[2])
         for pattern in patterns

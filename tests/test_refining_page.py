@@ -1,11 +1,14 @@
-"""docs/refining.md shows what its samples print and draw. To draw it again: `python -m tests.test_refining_page`."""
+"""docs/guides/refining.md shows what its samples print and draw.
+
+To draw it again: `python -m tests.test_refining_page`.
+"""
 
 import re
 
 from tests.test_docs import ROOT, samples
 from tests.test_support_page import words
 
-PAGE, PICTURE = ROOT / "docs" / "refining.md", ROOT / "docs" / "images" / "refine.svg"
+PAGE, PICTURE = ROOT / "docs/guides/refining.md", ROOT / "docs" / "images" / "refine.svg"
 
 
 def run_page(folder):

@@ -1,4 +1,7 @@
-"""docs/support.md shows what its samples print and draw. To draw it again: `python -m tests.test_support_page`."""
+"""docs/examples/support.md shows what its samples print and draw.
+
+To draw it again: `python -m tests.test_support_page`.
+"""
 
 import contextlib
 import re
@@ -6,7 +9,7 @@ from xml.etree import ElementTree
 
 from tests.test_docs import ROOT, samples
 
-PAGE, PICTURE = ROOT / "docs" / "support.md", ROOT / "docs" / "images" / "support.svg"
+PAGE, PICTURE = ROOT / "docs/examples/support.md", ROOT / "docs" / "images" / "support.svg"
 
 
 def run_page(folder):

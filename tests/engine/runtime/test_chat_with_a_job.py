@@ -8,7 +8,7 @@ import pytest
 from stateward.engine import Agent, Failure, FinalResponseReady, UserQueryReceived
 from stateward.engine.testing import VirtualClock
 
-PAGE = Path(__file__).parents[3] / "docs" / "patterns.md"
+PAGE = Path(__file__).parents[3] / "docs/examples/patterns.md"
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The service in docs/fastapi.md, run by uvicorn as that page says."""
+"""The service in docs/guides/fastapi.md, run by uvicorn as that page says."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.skipif(
 
 @contextlib.contextmanager
 def served(folder, fake):
-    (folder / "app.py").write_text(samples(ROOT / "docs" / "fastapi.md"), encoding="utf-8")
+    (folder / "app.py").write_text(samples(ROOT / "docs/guides/fastapi.md"), encoding="utf-8")
     environment = {**os.environ, "OPENAI_BASE_URL": fake.url, "OPENAI_API_KEY": "test-key"}
     with socket.create_server(("127.0.0.1", 0)) as door:
         command = [sys.executable, "-m", "uvicorn", "app:app", "--timeout-graceful-shutdown", "1"]

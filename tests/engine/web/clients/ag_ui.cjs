@@ -1,4 +1,4 @@
-// AG-UI's own client, used as docs/front-ends.md says.
+// AG-UI's own client, used as docs/guides/front-ends.md says.
 const { HttpAgent } = require("@ag-ui/client");
 const { drive } = require("./driver.cjs");
 

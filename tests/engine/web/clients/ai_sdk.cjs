@@ -1,4 +1,4 @@
-// The AI SDK's own chat, which `useChat` wraps, used as docs/front-ends.md says. The argument is its major version.
+// The AI SDK's own chat, which `useChat` wraps, used as docs/guides/front-ends.md says. The argument is its major version.
 const version = process.argv[2];
 const ai = require(version === "6" ? "ai6" : "ai");
 const { drive } = require("./driver.cjs");
