@@ -25,32 +25,42 @@ EU, US = "POST /eu/servers", "POST /us/servers"
 # Starts a run: provision this many servers.
 class Order(Event):
     servers: int
+    """How many to order."""
 
 
 # The servers were ordered in this region.
 class Provisioned(Event):
     region: str
+    """Where: "eu" or "us"."""
 
 
 # The operator has dealt with the order. It is accepted only with a note.
 class Resolved(Event):
     note: str
+    """What they did. The event is refused if this is empty."""
 
 
-@state
-async def provision(run: Run[httpx.AsyncClient], order: Order) -> Provisioned:
+# A docstring in one of these functions would change the fingerprint of each stored machine that has its state.
+async def _order_in_eu(run: Run[httpx.AsyncClient], order: Order) -> Provisioned:
     (await run.deps.post("/eu/servers", json={"count": order.servers})).raise_for_status()
     return Provisioned(region="eu")
 
 
-@state
-async def other_region(run: Run[httpx.AsyncClient], failure: Failed) -> Provisioned:
+async def _order_in_us(run: Run[httpx.AsyncClient], failure: Failed) -> Provisioned:
     (await run.deps.post("/us/servers", json={"count": run.log.last(Order).servers})).raise_for_status()
     return Provisioned(region="us")
 
 
+provision = state(name="provision")(_order_in_eu)
+"""The state that orders the servers in the first region. Its `deps` is an `httpx.AsyncClient`."""
+other_region = state(name="other_region")(_order_in_us)
+"""The state that orders them in a second region, after a failure in the first."""
 ask_operator = State("ask_operator")
-done, abandoned = Final("done"), Final("abandoned", status="failed")
+"""The state that waits for a person. Entering it pages them."""
+done = Final("done")
+"""The final state of an order that was placed, or that the operator resolved."""
+abandoned = Final("abandoned", status="failed")
+"""The final state of an order that nobody resolved in time."""
 
 
 @ask_operator.on_enter

@@ -17,7 +17,16 @@ __all__ = ["Received", "Service"]
 
 @dataclass
 class Received:
-    """A request. `headers` has lower-case names; `params` holds the route's {names} and the query."""
+    """A request that a `Service` has received.
+
+    Attributes:
+        method: Its method, such as "POST".
+        path: Its path, without the query string.
+        headers: Its headers, with names in lower case.
+        body: Its JSON body, parsed, or None if it has none.
+        params: The values of the route's placeholders, such as `{id}`, and of the query string.
+        status: The status with which it was answered, or None if the reply was dropped.
+    """
 
     method: str
     path: str
@@ -25,7 +34,6 @@ class Received:
     body: Any = None
     params: dict[str, str] = field(default_factory=dict)
     status: int | None = None
-    """What it was answered with, or None if the reply was dropped."""
 
 
 Handler = Callable[[Received], Any]
@@ -44,9 +52,30 @@ class _Fault:
 
 
 class Service:
-    """Serves routes such as "POST /servers" or "GET /servers/{id}" while inside a `with` block.
+    """A small JSON service on loopback that fails when you tell it to. Use it to try a machine's recovery.
 
-    Handlers run one at a time, so they need no locks. `requests` lists every request received.
+    It serves while inside a `with` block. Handlers run one at a time, so they need no locks.
+
+    Args:
+        routes: A handler for each route, such as "POST /servers" or "GET /servers/{id}". A handler is given a
+            `Received`, and returns JSON data, or a tuple of a status and JSON data. If it raises, the answer is
+            500.
+
+    Attributes:
+        requests: Every request so far, oldest first.
+        url: The address at which it listens. It is set on entering the `with` block.
+
+    Example:
+        ::
+
+            import httpx
+
+            from stateward.machines.practice import Service
+
+            with Service({"GET /ping": lambda request: "pong"}) as service:
+                service.fail("GET /ping", 503, times=1)
+                with httpx.Client(base_url=service.url, trust_env=False) as client:
+                    assert [client.get("/ping").status_code for _ in range(2)] == [503, 200]
     """
 
     def __init__(self, routes: Mapping[str, Handler]) -> None:
@@ -66,22 +95,41 @@ class Service:
         self._server.server_close()
 
     def client(self) -> httpx.AsyncClient:
-        """A client for this service, which ignores any proxy that the environment names."""
+        """A new async HTTP client whose base URL is this service. It ignores any proxy that the environment names."""
         return httpx.AsyncClient(base_url=self.url, trust_env=False)
 
     def fail(
         self, route: str, status: int = 503, *, times: int | None = None, retry_after: float | None = None
     ) -> None:
-        """Answer a route with this status, without handling it: so many times, or until `mend`."""
+        """Answer a route with an error status, without calling its handler.
+
+        Args:
+            route: One of the service's routes, as it was written.
+            status: The status to answer with.
+            times: How many requests fail. If None, all do until `mend` is called.
+            retry_after: Seconds to send in a Retry-After header.
+
+        Raises:
+            ValueError: If the service has no such route.
+        """
         headers = {} if retry_after is None else {"Retry-After": f"{retry_after:g}"}
         self._add(_Fault(route, status, times, False, headers))
 
     def drop(self, route: str, *, times: int | None = 1, handled: bool = True) -> None:
-        """Hang up without a reply, after the work is done unless `handled=False`."""
+        """Hang up on a route's requests without replying, as when a reply is lost.
+
+        Args:
+            route: One of the service's routes, as it was written.
+            times: How many replies are lost. If None, all are until `mend` is called.
+            handled: Whether the handler runs first, so that the request does take effect.
+
+        Raises:
+            ValueError: If the service has no such route.
+        """
         self._add(_Fault(route, None, times, handled, {}))
 
     def mend(self) -> None:
-        """Forget every fault."""
+        """Remove every fault that `fail` and `drop` have set."""
         with self._lock:
             self._faults.clear()
 

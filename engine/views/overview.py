@@ -53,9 +53,29 @@ def heat_map(
     by: Literal["traffic", "failures", "time"] = "traffic",
     **options: "Unpack[diagrams.Options]",
 ) -> "diagrams.Picture":
-    """See where runs go, fail and spend their time, over the table that the latest of them ran on.
+    """Draw where many runs went, failed or spent their time, on their machine's diagram.
 
-    `runs` is an agent or an archive, for all its top-level runs, or any outcomes of one machine.
+    The diagram is that of the machine as the most recently updated run had it.
+
+    Args:
+        runs: An `Agent` or an `Archive`, for all its top-level runs, or any outcomes of one machine.
+        by: What the colours show: "traffic", "failures" or "time".
+        **options: The options of any diagram. See `Options`.
+
+    Raises:
+        ValueError: If there are no runs, or they are of several machines.
+        TypeError: If `runs` is not an agent, an archive or outcomes.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived, heat_map
+            from stateward.engine.testing import ScriptedModel
+            from stateward.machines import assistant
+
+            with Agent(assistant(ScriptedModel(default="Hello."), chat=False)) as agent:
+                agent.run(UserQueryReceived(content="Hi"))
+                picture = heat_map(agent, by="time")
     """
     outcomes = _outcomes(runs)
     if not outcomes:
@@ -72,10 +92,24 @@ def heat_map(
 
 
 def runs_frame(runs: Runs, *, library: Library = "pandas") -> Any:
-    """A data frame with a row for each run.
+    """Make a data frame with a row for each run.
 
-    What a run used includes its children that have ended. `failures` includes failed tool calls, and those of all its
-    descendants. `metadata` is JSON text.
+    The columns are:
+
+    - `id`, `machine`, `parent`, `status`, `state`, `degraded`, `created`, `updated` and `actor`, as in `Outcome`.
+    - `metadata`, as JSON text.
+    - `seconds`, from `created` to `updated`, and `steps`, the number of rows that the run took.
+    - `failures`, which counts failed tool calls too, including those of the run's descendants.
+    - `model_calls`, `input_tokens`, `output_tokens` and `cost`, which include the children that have ended.
+
+    Args:
+        runs: An `Agent` or an `Archive`, for all its top-level runs, or any outcomes.
+        library: Which kind of frame to make: "pandas" or "polars".
+
+    Raises:
+        ImportError: If that library is not installed.
+        TypeError: If `runs` is not an agent, an archive or outcomes.
+        ValueError: If `library` is neither of the two.
     """
     outcomes, failures = _outcomes(runs), {}
     for store, heads in _by_store(outcomes).items():
@@ -85,10 +119,25 @@ def runs_frame(runs: Runs, *, library: Library = "pandas") -> Any:
 
 
 def records_frame(runs: Runs, *, library: Library = "pandas") -> Any:
-    """A data frame with a row for each record. `data` is the event as JSON text.
+    """Make a data frame with a row for each record in the runs' journals.
 
-    After a run's own records come the failed tool calls of its descendants, such as approved calls. For all their
-    records, pass `agent.runs(children=True)`.
+    After a run's own records come the failed tool calls of its descendants, such as calls that needed approval. For
+    all the descendants' records, pass `agent.runs(children=True)`. The columns are:
+
+    - `run`, `seq`, `time`, `kind`, `type`, `source`, `target`, `row`, `origin`, `cause` and `actor`, as in
+      `Record`.
+    - `name`, `seconds`, `input_tokens`, `output_tokens` and `cost`, for a call to a model or a tool.
+    - `failure` and `message`, which are a failure's kind and its text.
+    - `data`, which is the event as JSON text.
+
+    Args:
+        runs: An `Agent` or an `Archive`, for all its top-level runs, or any outcomes.
+        library: Which kind of frame to make: "pandas" or "polars".
+
+    Raises:
+        ImportError: If that library is not installed.
+        TypeError: If `runs` is not an agent, an archive or outcomes.
+        ValueError: If `library` is neither of the two.
     """
     return _frame(map(_record_row, _records(_outcomes(runs))), _RECORDS, library)
 

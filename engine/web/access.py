@@ -23,16 +23,18 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
-    """Who sent a request. `identify` returns one.
+    """Who sent a request. The `identify` function that you give to `web_app` returns one.
 
-    Args:
-        actor: Their name, which is journalled with all that they send. A chat belongs to the actor who started it.
+    Attributes:
+        actor: Their name or id, which is journalled with all that they send. A chat belongs to the actor who
+            started it.
         operator: Whether they may use the console, and reach every run.
-        metadata: JSON data that goes with each of their sends, such as the role that an `Approver` asks for.
+        metadata: JSON data that is journalled with all that they send, such as the role that an `Approver` asks
+            for.
 
     Raises:
-        ValueError: if `actor` is not text of 1 to 1,000 characters.
-        TypeError: if `operator` is not a bool, or `metadata` is not a mapping.
+        ValueError: If `actor` is not text of 1 to 1,000 characters.
+        TypeError: If `operator` is not a bool, or `metadata` is not a mapping.
     """
 
     actor: str

@@ -40,24 +40,44 @@ def web_app(
     origins: Collection[str] = (),
     limits: WebLimits | None = None,
 ) -> ASGIApp:
-    """An ASGI app that serves an agent to chat front ends and MCP clients, with the console for operators.
+    """Make an ASGI app that serves an agent to chat front ends and MCP clients, with the console for operators.
 
-    Give it to any ASGI server, or mount it under any prefix. Timers fire only while something is inside
-    `agent.serving()`.
-
-        app.mount("/agent", web_app(agent, identify=lambda request: Identity(request.session["user"])))
+    Give it to any ASGI server, or mount it under any prefix. Its routes are `/ag-ui` and `/ai-sdk` for chat front
+    ends, `/mcp` for other agents, and `/` for the console. A user reaches only their own chats. The app fires no
+    timers itself, so keep `agent.serving()` open beside it, or run a worker on the same store.
 
     Args:
-        agent: What to serve. An `Archive` has only the console, and no action.
-        identify: A function of Starlette's request, plain or async, that returns an `Identity`, or None to refuse.
-            It cannot read the body. Without it the app answers only its own machine, and only the holder of the token
-            in `STATEWARD_TOKEN`, who is an operator. If that is not set, a random token is printed.
-        origins: Other origins whose pages may call it with their users' cookies, such as "https://shop.example".
-        limits: Bounds on bodies, messages and open streams.
+        agent: The agent to serve. For an `Archive` there is only the console, which can then only read.
+        identify: A function of Starlette's request, plain or async, that returns the sender's `Identity`, or None
+            to refuse them. It cannot read the request's body. Without it, the app answers only requests from its
+            own machine that carry the token in `STATEWARD_TOKEN`, and treats them as an operator's. If that
+            variable is not set, a random token is printed.
+        origins: Other origins whose pages may call the app with their users' cookies, such as
+            "https://shop.example".
+        limits: Limits on bodies, messages and open requests. The default is `WebLimits()`.
 
     Raises:
-        TypeError: if an argument is of the wrong kind.
-        ValueError: if one of `origins` is not an origin, or `STATEWARD_TOKEN` cannot be sent in a header.
+        TypeError: If an argument is of the wrong kind.
+        ValueError: If one of `origins` is not an origin, or `STATEWARD_TOKEN` cannot be sent in a header.
+
+    Example:
+        ::
+
+            from starlette.applications import Starlette
+
+            from stateward.engine import Agent
+            from stateward.engine.testing import ScriptedModel
+            from stateward.engine.web import Identity, web_app
+            from stateward.machines import assistant
+
+            sessions = {"ana-session": Identity("ana")}  # stands for your sign-in
+
+            def identify(request):
+                return sessions.get(request.cookies.get("session"))
+
+            agent = Agent(assistant(ScriptedModel("Hello.")))
+            app = Starlette()
+            app.mount("/agent", web_app(agent, identify=identify))
     """
     if not isinstance(agent, Archive):
         raise TypeError(

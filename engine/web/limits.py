@@ -18,20 +18,25 @@ BODY_SECONDS = 60.0
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class WebLimits:
-    """Bounds on what `web_app` takes. A request that passes one is refused at once, and changes nothing.
+    """Limits on what `web_app` accepts. A request that is over one is refused at once, and changes nothing.
+
+    Attributes:
+        body: The most bytes in a request's body. A chat front end posts the whole conversation and its files each
+            time.
+        message: The most characters in the text of a query, or in the JSON of an answer.
+        streams: The most requests that users may have open at once in this process. Operators may have as many
+            again, so that users cannot lock them out.
+        streams_per_user: The most requests that one actor may have open at once in this process. It does not apply
+            to operators.
 
     Raises:
-        ValueError: if one is not a whole number above 0.
+        ValueError: If a limit is not a whole number above 0.
     """
 
     body: int = 20_000_000
-    """Bytes in a request's body, which for a chat front end holds the whole conversation and its files."""
     message: int = 200_000
-    """Characters in the text of a query, or in the JSON of an answer."""
     streams: int = 2_000
-    """Requests that are open at once in this process. Operators have as many again, so users cannot lock them out."""
     streams_per_user: int = 32
-    """Requests that one actor has open at once in this process, unless they are an operator."""
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():

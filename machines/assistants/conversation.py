@@ -335,11 +335,28 @@ def conversation_in(log: Log) -> Conversation:
 
 
 def transcript(source: Outcome | Log) -> list[Message]:
-    """A run's conversation, untrimmed and without the system prompt. A call under way is shown as cancelled.
+    """A run's whole conversation, as messages.
 
-    In a turn with a check, a message that calls tools has no text here, since only answers are checked.
+    It has every message, even those that were trimmed from the model's prompt, but not the system prompt. A tool
+    call that is still under way is shown as cancelled. In a turn with a `check`, a message that calls tools has no
+    text, since that text was never checked.
 
-    Pass it as `UserQueryReceived(history=...)` to carry on in a new run from one that has ended.
+    To carry a chat that has ended into a new run, pass the result as `UserQueryReceived(history=...)`.
+
+    Args:
+        source: The run's `Outcome`, or its log, such as `run.log` inside an activity.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived
+            from stateward.engine.testing import ScriptedModel
+            from stateward.machines import assistant
+            from stateward.machines.assistants import transcript
+
+            with Agent(assistant(ScriptedModel("Hello."))) as agent:
+                messages = transcript(agent.run(UserQueryReceived(content="Hi")))
+            assert [(m.role, m.content) for m in messages] == [("user", "Hi"), ("assistant", "Hello.")]
     """
     whole = (source if isinstance(source, Log) else source.log).fold(_with_history)
     return whole.transcript() if whole else []

@@ -31,12 +31,11 @@ class RetryTurn(Event):
 
 
 class ResultReady(Event):
-    """What a state of your own, or a person, has to tell the model. Lead it to a `Turn` by a row.
-
-    If a tool's event left the last turn, `content` is given as the result of that call. If not, it is a message.
-    """
+    """Something to tell the model, from a state of your own or from a person. Lead it to a `Turn` by a row."""
 
     content: str = Field(pattern=r"\S")
+    """The text, which must not be blank. If the last turn ended because a tool returned an event, the model is
+    given it as the result of that call. Otherwise it is added to the conversation as text from the user."""
 
 
 class Answer(FinalResponseReady, Generic[T]):
@@ -64,9 +63,10 @@ class TypedDraft(AnswerDrafted, Generic[T]):
 
 
 class DegradedAnswer(FinalResponseReady, internal=True):
-    """With `degrade=True`: the best of a turn's answers, none of which passed the check. `feedback` says why not."""
+    """The best of a turn's answers, none of which passed the check. It is given only with `degrade=True`."""
 
     feedback: str = ""
+    """What the check said of this answer."""
 
 
 class TypedDegradedAnswer(DegradedAnswer, Generic[T]):
@@ -90,27 +90,39 @@ class ToolsRequested(Event, internal=True):
     """Whether no model was asked, and there is no call to make: see `left_over` in phases.py."""
 
 
+# It is the `event` of an item of `outcome.pending`. If the tool's `approval=` lists approvers, each of them is one
+# step of the approval, and they are asked in order.
 class ApprovalRequested(Event, internal=True):
     """A call that waits for `Approve` or `Reject`. `reason` says why, unless the tool itself asks for it."""
 
     name: str
+    """The tool's name."""
     arguments: dict[str, JsonValue]
+    """The arguments with which it will run."""
     reason: str = ""
+    """A warning to show the approver, such as that an earlier call like this one may have taken effect. It is empty
+    if there is none."""
     index: int
-    """Its place among the calls of the model's reply."""
+    """The call's place among the calls of the model's reply, from 0."""
     approver: Annotated[Approver | None, _IF_SET] = None
-    """The step that waits, with who may answer it. With None anybody may."""
+    """The step that waits now, which says who may answer. If None, anybody may."""
     later: Annotated[tuple[Approver, ...], _IF_SET] = ()
     """The steps that come after it."""
     approved: Annotated[tuple[tuple[Approver, str | None], ...], _IF_SET] = ()
-    """The steps that have approved these arguments, each with its actor."""
+    """The steps that have approved these arguments, each with the actor who did."""
     requester: Annotated[str | None, _OMITTED] = None
-    """With an `approver`: the actor of the query that led to the call."""
+    """The actor of the query that led to the call. It is set only if there is an `approver`."""
     edited: Annotated[bool, _IF_SET] = False
-    """Whether an approver has changed the model's arguments to these. If so, an `Approve` must give `arguments`."""
+    """Whether an approver has changed the model's arguments to these. If so, an `Approve` must repeat them in its
+    `arguments`."""
 
     def may_answer(self, actor: str | None, metadata: Mapping[str, Any] | None = None) -> bool:
-        """Whether an `Approve` or a `Reject` that is sent with this actor and metadata is theirs to give."""
+        """Whether this person may approve or reject the call now. Use it to decide who is shown the buttons.
+
+        Args:
+            actor: The `actor` with which they would send their answer.
+            metadata: The `metadata` with which they would send it, such as their role.
+        """
         return self._why_not(actor, metadata or {}) is None
 
     def _why_not(self, actor: str | None, metadata: Mapping[str, Any]) -> str | None:
@@ -145,16 +157,20 @@ class ApprovalWaived(Event, internal=True):
 
 
 class QuestionAsked(Event, internal=True):
-    """A tool's question, which waits for `Respond` or `Reject`. `name` and `arguments` are of the call that asks."""
+    """A tool's question, which waits for `Respond` or `Reject`. It is the `event` of an item of `outcome.pending`."""
 
     text: str
+    """The question, to show to the person."""
     answer_schema: dict[str, JsonValue]
-    """The JSON Schema of the answer."""
+    """The JSON Schema that the answer must fit."""
     name: str
+    """The name of the tool that asks."""
     arguments: dict[str, JsonValue]
+    """The arguments of the call that asks."""
     timeout: float | None = None
-    """In seconds, if the question has one of its own."""
+    """The seconds for which it waits. If None, the assistant's `approval_timeout` applies."""
     index: int
+    """The call's place among the calls of the model's reply, from 0."""
 
 
 class Delegated(Event, internal=True):
@@ -186,15 +202,28 @@ class ToolAnswered(Event, internal=True):
     """How one call ended. `content` is what the model is told."""
 
     index: int
+    """The call's place among the calls of the model's reply, from 0."""
     name: str
+    """The tool's name."""
     arguments: str
-    """JSON text: as they ran, if a person changed them."""
+    """The arguments, as JSON text. If an approver changed them, these are the changed ones."""
     ending: Ending
+    """How it ended:
+
+    - "ok": it succeeded.
+    - "error": it failed, or was denied.
+    - "invalid": it had bad arguments, or named no tool.
+    - "rejected": it was not approved, its question was not answered, or it was a copy of another call.
+    - "unknown": it may or may not have taken effect.
+    """
     content: str
+    """The text that the model is given as the result."""
     images: tuple[Image, ...] = ()
+    """The images that the model is given with it."""
     documents: Annotated[SkipJsonSchema[tuple[Document, ...]], Field(exclude_if=not_, repr=False)] = ()
+    """The documents that the model is given with it."""
     event_call: Annotated[SkipJsonSchema[str | None], _OMITTED] = None
-    """If the tool returned an event: the key of the call, whose record has that event."""
+    """If the tool returned an event, the key of the call, whose `ToolCallSucceeded` holds that event."""
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
         """Leaves out the later fields while they are empty, so that keys made from a result do not change."""
@@ -212,16 +241,15 @@ def answered(
 
 
 class DraftAnswer(FinalResponseReady):
-    """What the `check` of an assistant is given: the answer's `content` and `output`, with what it should rest on.
-
-    `query` is the text of the turn's query, and `results` are the tool calls that have succeeded in the turn.
-    """
+    """An answer that has not been given yet, as an assistant's `check` sees it."""
 
     output: Any = None
+    """The typed answer, if the assistant has an `output` type."""
     query: str = ""
-    results: Annotated[
-        tuple[ToolAnswered, ...], Field(exclude=True)
-    ] = ()  # or a judge would be shown them twice
+    """The text of the query that it answers."""
+    # Left out of the JSON, or a judge would be shown them twice.
+    results: Annotated[tuple[ToolAnswered, ...], Field(exclude=True)] = ()
+    """The tool calls that have succeeded in this turn."""
 
 
 class ToolsAnswered(Event, internal=True):
@@ -240,34 +268,41 @@ class TurnResumed(Event, internal=True):
     """A model is about to be asked, after the conversation was left, stopped or given a `ResultReady`."""
 
 
+# Read these from the log to see what a model no longer knows. A trim lasts only if the model then replies.
 class Trimmed(Event, internal=True):
-    """The model could not take the whole conversation, so it is asked again with less.
-
-    Read these from the log to see what a model no longer knows. A trim lasts only if the model then replies.
-    """
+    """The model could not take the whole conversation, so it is sent at most this much of it."""
 
     tokens: int | None
-    """About how much is sent, or None if no message goes for the sake of length."""
+    """About how many tokens the prompt was cut to, or None if it was not cut for length."""
     by_fallback: bool = False
+    """Whether it was the fallback model that could not take the prompt."""
     without: tuple[Omission, ...] = ()
+    """The kinds of content that are left out, such as "old_files"."""
     step: int = 0
-    """How far the search has got for what a provider rejects. It is 0 if the prompt was only too long."""
+    """Which of the ways to mend a rejected prompt is being tried, from 1 to 9. It is 0 if the prompt was only too
+    long."""
     reason: Annotated[str, _IF_SET] = ""
     """What the provider said."""
     left_out: Annotated[int, _IF_SET] = 0
     """How many more messages the model is no longer sent."""
     noted: Annotated[bool, _IF_SET] = False
-    """Whether the prompt has a note of them. The first release's had none, and must stay as they were."""
+    """Whether the prompt has a note that messages are left out. It is False only in runs that were stored by the
+    first release."""
 
 
 class HandedOver(Event, internal=True):
     """The turn stopped with no answer. `results` are the tool calls that had succeeded in it.
 
     `kind` and `code` are those of the failure, or "exhausted" with "loop", "bad_arguments" or "rounds".
-    In a turn with a check, `reason` quotes no answer and no feedback: the log's last `Failed` and `Verdict` have those.
     """
 
     reason: str
+    """Why, in a sentence. In a turn with a `check` it quotes no answer and no feedback: the log's last `Failed` and
+    `Verdict` have those."""
     kind: str
+    """The kind of the failure, such as "transient" or "unknown". It is "exhausted" if a limit ran out or the model
+    was getting nowhere."""
     code: str | None = None
+    """The failure's code. For a model that was getting nowhere it is "loop", "bad_arguments" or "rounds"."""
     results: tuple[ToolAnswered, ...] = ()
+    """The tool calls that had succeeded in the turn."""

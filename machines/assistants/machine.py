@@ -39,23 +39,84 @@ def assistant(
     attempts: int = 3,
     degrade: bool = False,
 ) -> Machine:
-    """A model that answers `UserQueryReceived`, using tools. Use it when you need no table of your own.
+    """Make a machine in which a model answers queries, and calls tools to do so.
 
-    After a turn the run waits in "answered", "handed_over" or "interrupted" for the next query, and closes
-    after `idle`. With `chat=False` it ends after one turn. `RetryTurn` tries a handed-over turn again. Only a bug
-    ends a chat as "failed", and with `hand_over_on_bug` that hands over too.
+    Use it when you need no states of your own; otherwise put a `Turn` in your machine. A chat is one run. Start it
+    with a `UserQueryReceived`, and send each later query to the same run. The work from a query to its answer is a
+    turn. After each, look at `outcome.state` before you read an answer:
 
-    `tools` is a list and `system` is text, or either is a function of the run. `output` is a type for the answer
-    to have. `fallback` takes over the turn when `retry` is spent on the model. A turn is handed over after
-    `rounds` rounds of tool calls, or when a call that gave the same result `repeats` times is made again. A call
-    that is not approved within `approval_timeout` is rejected, and with `withdraw_on_query` the user's next query
-    withdraws it. `dependency` names a breaker for the model. The model is sent at most `max_result` characters of
-    a tool's result, with a note that it was cut. `require` lists rules on the tools, made with `only_after`,
-    `only_if` and `at_most_once`.
+    - "answered": `outcome.event` is a `FinalResponseReady` with the answer.
+    - "approvals": tool calls wait for a person. They are in `outcome.pending`.
+    - "handed_over": the turn stopped with no answer, and `outcome.event` is a `HandedOver` that says why. Send the
+      next query, or `RetryTurn`.
+    - "interrupted": the turn was stopped by `Interrupt`. Send the next query.
+    - "failed": a bug ended the run, and `outcome.event` is the `Failed`.
+    - "closed": the run ended because nobody wrote for `idle`.
 
-    `check(run, answer)` is given a `DraftAnswer` and returns a `Verdict`. Nothing is streamed or answered until one
-    passes, and the model is told the feedback. If none does in `attempts`, the turn is handed over with the code
-    "not_passed", or with `degrade` it gives the best as a `DegradedAnswer`.
+    Args:
+        model: The model to ask: a name such as "ollama:qwen3", or a `Model`.
+        tools: The tools that the model may call. Give a list of `@tool` functions, plain typed functions, or
+            machines to run as sub-agents. Or give a function of the `Run`, plain or async, that returns the tools
+            to offer at that moment.
+        system: The system prompt: text, or a function of the `Run`, plain or async, that returns it.
+        output: A type for the answer, such as a pydantic model. The answer's `output` is then an instance of it.
+        fallback: A second model, which takes over the rest of the turn when the first fails and `retry` allows no
+            more tries. The run is then marked as degraded.
+        chat: Whether the run waits for another query after each turn. If False it ends after one turn, as "done" if
+            there was an answer and as "failed" if not.
+        idle: How long a chat waits for the next query before it ends in "closed", in seconds or as a `timedelta`.
+        retry: How a failed call to a model is tried again. The default is `Retry()`. Its `attempts` also limits how
+            many replies in a row may have invalid tool calls, though to no fewer than 2.
+        rounds: The most replies with tool calls that each model may give in one turn. One more hands the turn over.
+        repeats: How many times in a row a call may give the same result in one turn. If the model then asks only
+            for such calls, the turn is handed over. Raise this for a tool that polls.
+        max_result: The most characters of one tool result that the model is sent. A longer result loses its middle,
+            and says so.
+        approval_timeout: How long a call waits for approval before it is rejected, in seconds or as a `timedelta`.
+            It is also the timeout of a tool's question that has none of its own.
+        withdraw_on_query: Whether a new query withdraws the calls that wait for a person. If False, the query is
+            kept until they have been answered.
+        hand_over_on_bug: Whether a bug, such as an unexpected exception in a tool, hands the turn over and keeps
+            the chat. If False, it ends the run as "failed".
+        stream: Whether the model's replies are streamed. With a `check` they never are.
+        dependency: A name for the model's circuit breaker. While the breaker is open, turns go straight to
+            `fallback`.
+        hooks: Hooks for the assistant's own calls. They run inside the agent's hooks.
+        name: The machine's name, which is "assistant" by default. If given, it also prefixes the names of the
+            turn's working states, as in "billing.think".
+        require: Rules on the tools, made with `only_after`, `only_if` and `at_most_once`.
+        check: A function of `(run, answer)`, plain or async, that is given a `DraftAnswer` and returns a `Verdict`.
+            No answer is given until one passes, and the model is told the feedback on each that does not.
+        attempts: The most answers that `check` is given in one turn. If none passes, the turn is handed over with
+            the code "not_passed".
+        degrade: Whether to give the best answer as a `DegradedAnswer`, instead of handing over, when none passes
+            `check`.
+
+    Raises:
+        TypeError: If `tools` is not a list or a function that gives one, if `check` does not take two arguments, or
+            if `attempts` or `degrade` is given without `check`.
+        ValueError: If two tools have the same name, or `rounds`, `repeats` or `max_result` is not a whole number
+            from 1.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Approve, UserQueryReceived, tool
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            @tool(approval=True)
+            def refund(order: str) -> str:
+                "Pay an order back."
+                return "Refunded."
+
+            model = ScriptedModel(tool_call(refund, order="7"), "Order 7 is refunded.")
+            with Agent(assistant(model, tools=[refund])) as agent:
+                outcome = agent.run(UserQueryReceived(content="Refund order 7"), id="chat-1")
+                assert outcome.state == "approvals"
+
+                outcome = agent.send("chat-1", Approve(call=outcome.pending[0].id))
+                assert outcome.event.content == "Order 7 is refunded."
     """
     tools, require = (list(given) if isinstance(given, Iterator) else given for given in (tools, require))
     options = dict(locals())

@@ -60,13 +60,58 @@ def calls_withdrawn(log: Log, query: UserQueryReceived) -> bool:
 
 
 class Turn(Group):
-    """A model at work with its tools. Use it to put an assistant inside a machine of your own.
+    """The states in which an assistant works from a query to its answer, as a group for a machine of your own.
 
-    Lead a row to it once the log holds a `UserQueryReceived`, and add `turn.rows(...)` to the table. The
-    options are those of `assistant`. `name` goes before each state's name, so that a machine can hold several.
+    Add `turn.rows(...)` or `turn.chat_rows(...)` to your machine. Then make the turn the initial state, or lead a
+    row to it once the run has received a `UserQueryReceived`. All the turns of a run share one conversation.
 
-    A row of the turn, such as `anonymous.on(SignedIn).to(member)`, also takes an event that one of its tools
-    returns, once the reply's other calls have their results. Whichever turn comes next carries on the conversation.
+    A tool can end a turn by returning an event. If the turn has a row for that event, such as
+    `anonymous.on(SignedIn).to(member)`, the run takes the row once the reply's other calls have their results. The
+    next turn carries on the same conversation.
+
+    The arguments are those of `assistant`, which describes each in full, and the same errors are raised. Give rules
+    on tools to your `Machine`, as `require=`.
+
+    Args:
+        model: The model to ask, or its name.
+        tools: The tools that the model may call, or a function of the `Run` that returns them.
+        system: The system prompt, or a function of the `Run` that returns it.
+        output: A type for the answer.
+        fallback: A second model, which takes over the turn when the first fails.
+        retry: How a failed call to a model is tried again.
+        rounds: The most replies with tool calls that each model may give in one turn.
+        repeats: How many times in a row a call may give the same result in one turn.
+        max_result: The most characters of one tool result that the model is sent.
+        approval_timeout: How long a call waits for a person.
+        withdraw_on_query: Whether a new query withdraws the calls that wait for a person.
+        hand_over_on_bug: Whether a bug leads to `handed_over`, and not to `failed`.
+        stream: Whether the model's replies are streamed.
+        dependency: A name for the model's circuit breaker.
+        hooks: Hooks for the turn's own calls.
+        name: The group's name, which is "turn" by default. If given, it prefixes the names of the turn's states, as
+            in "billing.think". Name the turns of a machine that has several.
+        check: A function of `(run, answer)` that returns a `Verdict`. An answer is given only if it passes.
+        attempts: The most answers that `check` is given in one turn.
+        degrade: Whether to give the best answer when none passes `check`.
+
+    Attributes:
+        between_turns: The group in which `chat_rows` has a chat wait for the next query. Its attributes `answered`,
+            `handed_over` and `interrupted` are its three states, for use in rows of your own.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Final, Machine, UserQueryReceived
+            from stateward.engine.testing import ScriptedModel
+            from stateward.machines.assistants import Turn
+
+            billing = Turn(ScriptedModel("Refunds take three days."), name="billing")
+            done, failed = Final("done"), Final("failed", status="failed")
+            rows = billing.rows(answered=done, handed_over=failed, failed=failed)
+
+            with Agent(Machine("support", rows, initial=billing)) as agent:
+                outcome = agent.run(UserQueryReceived(content="Where is my refund?"))
+                assert outcome.path == ["billing.think", "done"]
     """
 
     _asks_for_approval = True
@@ -161,7 +206,13 @@ class Turn(Group):
     def rows(
         self, *, answered: State[FinalResponseReady], handed_over: State[HandedOver], failed: State[Failed]
     ) -> Iterable[Any]:
-        """The turn's table, with its three ways out: an answer, a stop with what it has so far, and a bug."""
+        """The turn's rows, to pass to `Machine`. You name the state that follows each way in which it can end.
+
+        Args:
+            answered: Entered with the answer, a `FinalResponseReady`.
+            handed_over: Entered with a `HandedOver` when the turn stops with no answer.
+            failed: Entered with the `Failed` when there is a bug.
+        """
         think, fall_back = self._think, self._fall_back
         use_tools, approvals, collect = self._use_tools, self._approvals, self._collect
         shorten, hand_over = self._trim, self._hand_over
@@ -209,11 +260,16 @@ class Turn(Group):
     def chat_rows(
         self, *, closed: State[Timeout], failed: State[Failed], idle: float | timedelta = timedelta(days=30)
     ) -> Iterable[Any]:
-        """The turn's table as a chat, or as one phase of a chat. Use it in place of `rows`.
+        """The rows of a chat, or of one phase of a chat, to pass to `Machine` in place of `rows`.
 
-        After the turn the run waits in `between_turns`, from where the next query, or a `RetryTurn` after a
-        hand-over, comes back to this turn. `Interrupt` stops the turn, and a query sent during it is deferred.
-        The run goes to `closed` when nobody has written for `idle`, and to `failed` on a bug.
+        After the turn, the run waits in `between_turns`. The next query brings it back to this turn, and so does a
+        `RetryTurn` after a hand-over. `Interrupt` stops the turn. A query that is sent during the turn is kept, and
+        answered next.
+
+        Args:
+            closed: Entered when nobody has written for `idle`.
+            failed: Entered with the `Failed` when there is a bug.
+            idle: How long to wait for the next query, in seconds or as a `timedelta`.
         """
         waiting = self.between_turns
         return [

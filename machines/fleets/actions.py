@@ -30,7 +30,21 @@ class Action(BaseModel, frozen=True):
 
 
 class Webhooks:
-    """The fleet's `deps`: where each action is POSTed. An action with no URL is only recorded."""
+    """The `deps` of `fleet`: the URL to which each kind of action is posted.
+
+    The body is JSON with `action`, `device`, `at`, `text` and `key`. The key is also sent as the `Idempotency-Key`
+    header. An action that has no URL is only recorded.
+
+    Args:
+        alert: The URL for alerts.
+        power_cycle: The URL for power cycles.
+        call_technician: The URL for calls to a technician.
+        token: A bearer token to send to all three.
+        client: The HTTP client to use. By default it makes its own.
+
+    Raises:
+        ValueError: If a URL is not an HTTP or HTTPS address.
+    """
 
     def __init__(
         self,

@@ -18,7 +18,9 @@ class Reading(Event, time="at"):
     """Send one of its two kinds, `Online` or `Offline`. A time with no zone is UTC."""
 
     device: str = Field(pattern=r"\S")
+    """The device's name."""
     at: datetime
+    """When the reading was taken. A time with no zone is in UTC."""
 
     @field_validator("at")
     @classmethod
@@ -38,8 +40,11 @@ class Acted(Event, internal=True):
     """`at` is the time of the reading that called for it. With no webhook, `sent` is False."""
 
     summary: str
+    """What happened to the device, in a sentence."""
     at: datetime
+    """The time of the reading that called for the action."""
     sent: bool
+    """Whether a webhook took it. It is False if the action has no URL."""
 
 
 class Alerted(Acted):
@@ -58,9 +63,11 @@ class Missed(Event, internal=True):
     """An alert or a call could not be delivered."""
 
     summary: str
+    """Which action it was, and why it failed."""
 
 
 class Repaired(Event):
     """A person has seen to the device."""
 
     note: str = ""
+    """What they did, for the journal."""

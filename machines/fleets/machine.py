@@ -89,10 +89,40 @@ def fleet(
     retry: Retry | None = None,
     notify: Notifier | None = None,
 ) -> Machine:
-    """One endless run for each device: `agent.send(device, reading, start=True)`. `deps` is a `Webhooks`.
+    """Make a machine that watches a device, and alerts, power-cycles or calls a technician when it is offline.
 
-    After a technician is called, it takes no action until `Repaired`, or for `patience`. `notify` hears of the
-    actions that could not be delivered to their webhook.
+    Each device has one run, which never ends. Send it `Online` and `Offline` readings, and give the agent a
+    `Webhooks` as `deps`. An offline reading leads to a call if it is over the limit for calls, or else to a power
+    cycle if it is over that limit, or else to an alert. The windows go by the readings' own times. Durations are
+    seconds or a `timedelta`.
+
+    Args:
+        cycle_over: Power-cycle when there are more offline readings than this within `cycle_window`.
+        cycle_window: The period over which readings are counted for a power cycle.
+        call_over: Call a technician when there are more offline readings than this within `call_window`.
+        call_window: The period over which readings are counted for a call.
+        patience: How long no action is taken after a call, unless `Repaired` comes first.
+        retry: How a failed webhook is tried again. The default is `Retry(wait=1)`. A power cycle is tried again
+            only if no connection was made.
+        notify: Who is told of an alert or a call that could not be delivered. By default it is logged.
+
+    Raises:
+        ValueError: If a count is not from 0 to 10,000, or a duration is not above zero.
+
+    Example:
+        ::
+
+            from datetime import datetime
+
+            from stateward.engine import Agent
+            from stateward.machines import fleet
+            from stateward.machines.fleets import Alerted, Offline, PowerCycled, Webhooks
+
+            with Agent(fleet(cycle_over=1), deps=Webhooks()) as agent:
+                for minute in (0, 10):
+                    reading = Offline(device="pump", at=datetime(2024, 3, 1, 9, minute))
+                    outcome = agent.send("pump", reading, start=True)
+                assert (outcome.log.count(Alerted), outcome.log.count(PowerCycled)) == (1, 1)
     """
     for name, most in {"cycle_over": cycle_over, "call_over": call_over}.items():
         if not isinstance(most, int) or not 0 <= most <= 10_000:

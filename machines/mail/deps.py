@@ -22,13 +22,29 @@ _NOBODY = Person(address="writer@example.invalid")
 
 
 class Desk:
-    """Pass one as `deps` to run `inbox()`. Making it opens no file and no connection.
+    """The `deps` of `inbox`: the writer's model, articles, calendar, outbox and mail server.
 
-    `writer` is "Name <address>"; without it, a reply is from whoever the mail was addressed to. `calendar` is
-    an .ics file or its URL. `hours` are the weekday hours for calls, in `timezone` or else this machine's.
-    Without `smtp`, replies are only written to `outbox`. Its password is in STATEWARD_SMTP_PASSWORD. For OAuth,
-    `smtp_token` or STATEWARD_SMTP_TOKEN is an access token; a plain function is asked for one at each login.
-    `notify` hears of runs that are stuck; without it, STATEWARD_NOTIFY names where, or they are logged.
+    Making one opens no file and no connection.
+
+    Args:
+        model: The model that drafts replies, or its name. Without one, each draft is a plain acknowledgement.
+        max_tokens: The limit on each of the model's answers, reasoning included.
+        writer: Who replies are from, as "Name <address>". By default it is the mail's first recipient.
+        articles: A folder of the writer's articles to search, as Markdown, text, reStructuredText or HTML.
+        outbox: The folder to which replies and invitations are written.
+        calendar: An .ics file of the writer's busy times, or its URL.
+        hours: The hours between which calls may be booked, Monday to Friday.
+        timezone: The zone of those hours, such as "Europe/Berlin". By default it is this computer's.
+        smtp: The server that sends replies: `smtps://USER@HOST`, or `smtp://USER@HOST` for STARTTLS. Put the
+            password in `STATEWARD_SMTP_PASSWORD`. Without a server, replies are only written to `outbox`.
+        smtp_token: An OAuth access token to use in place of the password, or a plain function that is asked for one
+            at each login. The default is `STATEWARD_SMTP_TOKEN`.
+        notify: Who is told of a run that is stuck. The default is the address in `STATEWARD_NOTIFY`, or else the
+            log.
+
+    Raises:
+        StatewardError: If `writer`, `hours`, `timezone` or `smtp` is not valid, or `smtp` is given without
+            `writer`.
     """
 
     def __init__(

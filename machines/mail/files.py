@@ -17,7 +17,16 @@ _MAILDIR_HANDLED = re.compile(r"[:;!]2,[A-Z]*[DRT]")
 
 
 def read_mail(path: str | Path) -> Iterator[Mail | BadInput]:
-    """Every mail under `path`, except those that a mail program marked as answered, deleted or drafts."""
+    """Read the mail in a file or a folder.
+
+    Mail that a mail program has marked as answered, deleted or a draft is left out.
+
+    Args:
+        path: An .eml file, an mbox, a Maildir, or a folder of these.
+
+    Yields:
+        A `Mail` for each message, and a `BadInput` that says why for each thing that cannot be read as mail.
+    """
     for file in mail_files(Path(path)):
         try:
             yield from _read_file(file)

@@ -75,7 +75,28 @@ def checked_is_true(log: Log, again: TryAgain) -> bool:
 
 
 def inbox() -> Machine:
-    """Answers a freelance writer's mail. Start a run with `MailReceived`, and pass a `Desk` as `deps`."""
+    """Make a machine that answers a freelance writer's mail.
+
+    Each mail is one run. Start it with `MailReceived`, and give the agent a `Desk` as `deps`. A model drafts a
+    reply, and may search the writer's articles or book a call. The run then waits in "review" for `Approve`, `Edit`
+    or `Reject`, for up to seven days. Nothing is sent until the writer has approved or edited the draft.
+
+    Example:
+        ::
+
+            from pathlib import Path
+
+            from stateward.engine import Agent, Approve
+            from stateward.machines import inbox
+            from stateward.machines.mail import Desk, Mail, MailReceived, Person
+
+            mail = Mail(sender=Person(address="mara@example.com"), body="Have you written about bees?")
+            desk = Desk(writer="Robin <robin@example.com>")  # with no model, it drafts an acknowledgement
+            with Agent(inbox(), deps=desk) as agent:
+                assert agent.run(MailReceived(mail=mail), id=mail.identity).state == "review"
+                done = agent.send(mail.identity, Approve())
+                assert Path(done.event.file).exists()
+    """
     machine = Machine(
         "inbox",
         triage.on(Accepted).to(draft),

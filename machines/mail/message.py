@@ -31,7 +31,9 @@ class Person(BaseModel, frozen=True):
     """A sender or a recipient of a `Mail`."""
 
     address: str
+    """Their email address."""
     name: str = ""
+    """Their display name, if the mail gives one."""
 
     def __str__(self) -> str:
         return f"{self.name} <{self.address}>" if self.name else self.address
@@ -41,22 +43,34 @@ class Mail(BaseModel, frozen=True):
     """What `read_mail` yields. Make one yourself for mail that comes another way, such as a web form."""
 
     sender: Person
+    """Who it is from."""
     subject: str = ""
+    """Its subject."""
     body: str = ""
+    """Its text. `read_mail` turns HTML into text, and keeps the first 50,000 characters."""
     date: datetime | None = None
+    """When it was sent, if it says."""
     to: tuple[Person, ...] = ()
+    """Who it is addressed to."""
     cc: tuple[Person, ...] = ()
+    """Who was sent a copy. They get no reply."""
     reply_to: tuple[Person, ...] = ()
+    """Who should get the reply, if not the sender."""
     message_id: str | None = None
+    """Its Message-ID header, with the angle brackets."""
     references: tuple[str, ...] = ()
+    """The Message-IDs of the earlier mails in its thread."""
     attachments: tuple[str, ...] = ()
+    """The names of its attachments, whose contents are not kept."""
     automatic: Automatic | None = None
+    """"bounce", "auto-reply" or "bulk mail" if no person is waiting for an answer. Such mail is skipped."""
 
     @property
     def identity(self) -> str:
-        """The run's id and the reply's file name.
+        """An id that is the same for every copy of this mail. Use it as the run's id. It also names the reply's file.
 
-        The Message-ID is not enough: some mail has none, and some programs give every mail the same one.
+        It is a digest of the Message-ID, sender, date, words and attachments' names. The Message-ID alone is not
+        enough: some mail has none, and some programs give every mail the same one.
         """
         sent = self.date and self.date.timestamp()
         words = re.sub(r"\s", "", self.subject + self.body)
@@ -65,7 +79,7 @@ class Mail(BaseModel, frozen=True):
 
     @property
     def answer_to(self) -> tuple[Person, ...]:
-        """Who gets the reply."""
+        """Who gets the reply: `reply_to`, or else the sender."""
         return self.reply_to or (self.sender,)
 
 

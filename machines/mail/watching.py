@@ -56,14 +56,25 @@ def source_at(place: str | Path, token: Token | None) -> ImapFolder | LocalFolde
 async def watch(
     agent: Agent, place: str | Path, *, every: float | timedelta = 30.0, token: Token | None = None
 ) -> NoReturn:
-    """Look at a folder, an mbox or `imaps://USER@HOST/FOLDER` every so many seconds, until cancelled.
+    """Start a run for each mail that arrives in a folder or an IMAP mailbox, until cancelled.
 
-    The IMAP password is in STATEWARD_IMAP_PASSWORD. For OAuth, `token` or STATEWARD_IMAP_TOKEN is an access
-    token; a plain function is asked for one at each look.
+    A mail that already has a run is passed over. If the mailbox cannot be reached, that is logged and it is tried
+    again.
 
-    An outage is logged and waited out. A refused login or folder raises `StatewardError`, since trying it again
-    and again can get an account locked: at once, or the third time in a row if the mailbox has worked.
-    If it has worked and `token` is a function, it is tried less and less often for an hour.
+    Args:
+        agent: An agent of the `inbox` machine.
+        place: A folder, an mbox, or `imaps://USER@HOST/FOLDER` (`imap://` for STARTTLS). Put the IMAP password in
+            `STATEWARD_IMAP_PASSWORD`.
+        every: The time between looks, in seconds or as a `timedelta`.
+        token: An OAuth access token to use in place of the password, or a plain function that is asked for one at
+            each look. The default is `STATEWARD_IMAP_TOKEN`.
+
+    Raises:
+        StatewardError: If `place` is not valid or does not exist, or the server refuses the login or the folder.
+            Trying a refused login again and again can get an account locked, so this is raised at once. If the
+            mailbox has worked before, it is raised at the third refusal in a row; and if `token` is also a
+            function, only after an hour of trying less and less often.
+        ValueError: If `every` is not above zero.
     """
     source, every = source_at(place, token), seconds(every, "every")
     patience = _TOKEN_PATIENCE if callable(token) else 0.0

@@ -105,10 +105,39 @@ def provisioner(
     patience: float | timedelta = 3_600.0,
     notify: Notifier | None = None,
 ) -> Machine:
-    """One review of capacity for each `UsageReported`, with a `Cloud` as `deps`.
+    """Make a machine that forecasts the load, and adds or removes servers to meet it under a cost cap.
 
-    `regions` gives each one's price for a server-hour, in order of preference. New servers must answer
-    within `boot`. When it needs a person, it tells them through `notify` and waits for up to `patience`.
+    Each run is one review. Start it with `UsageReported`, and give the agent a `Cloud` as `deps`. Run one review at
+    a time, since two at once would both add servers. A run ends in "steady" or "scaled", or as degraded in
+    "scaled_elsewhere" or "short". If it cannot go on, it waits in "ask_operator" for `ReviewAgain` or `Resolved`.
+    Durations are seconds or a `timedelta`.
+
+    Args:
+        regions: The price of a server-hour in each region, in order of preference. The default is `{"eu": 0.10,
+            "us": 0.12}`.
+        policy: When to add and remove servers. The default is `ScalingPolicy()`.
+        retry: How a failed request is tried again. The default is `Retry()`.
+        boot: How long new servers have to answer. If one does not, they are deleted and the next region is tried.
+        patience: How long to wait for the operator, before the run fails in "abandoned".
+        notify: Who is told when the operator is needed, or there are too few servers. By default it is logged.
+
+    Raises:
+        ValueError: If there is no region, or a price or a duration is not above zero.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent
+            from stateward.machines import provisioner
+            from stateward.machines.provisioning import HttpCloud, Reading, UsageReported
+            from stateward.machines.provisioning.practice import PracticeCloud
+
+            usage = UsageReported(readings=[Reading(time="2030-01-01 12:00", load=180)])
+            with PracticeCloud("eu", "us") as cloud:
+                deps = HttpCloud(cloud.url, client=cloud.client())
+                with Agent(provisioner(boot=0.5), deps=deps) as agent:
+                    assert agent.run(usage).state == "scaled"
+            assert len(cloud.servers["eu"]) == 3
     """
     prices = dict({"eu": 0.10, "us": 0.12} if regions is None else regions)
     if not prices or not all(0 < price < math.inf for price in prices.values()):

@@ -17,10 +17,21 @@ _MAX_GROWTH = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class ScalingPolicy:
-    """`capacity` is the load that one server can take, and `cost_cap` the most that all may cost an hour.
+    """When `provisioner` adds servers, and when it removes them.
 
-    Servers are added when the load forecast for the next `horizon` seconds would use more than `high` of their
-    capacity, or latency is over `max_latency_ms`. They are removed when it would use less than `low`.
+    Attributes:
+        capacity: The load that one server can take.
+        cost_cap: The most that all the servers together may cost an hour.
+        high: Servers are added when the forecast load would use more than this share of their capacity.
+        low: Servers are removed when it would use less than this share.
+        max_latency_ms: If the newest reading's latency is above this, a server is added even if the load needs
+            none.
+        min_servers: The fewest servers to keep.
+        horizon: How far ahead to forecast, in seconds or as a `timedelta`.
+
+    Raises:
+        ValueError: If `low` and `high` are not from 0 to 1 with `low` the smaller, if `min_servers` is negative, or
+            if another value is not above zero.
     """
 
     capacity: float = 100.0

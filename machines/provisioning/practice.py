@@ -10,9 +10,17 @@ __all__ = ["PracticeCloud"]
 
 
 class PracticeCloud(Service):
-    """Try the provisioner on this before it spends money.
+    """A fake provider with the API of `HttpCloud`. Try `provisioner` on it before it spends money.
 
-    `servers` holds what is running, by region. Servers in a region in `duds` never answer.
+    For the region "eu", the routes to give `fail` and `drop` are "GET /eu/servers", "POST /eu/servers" and "DELETE
+    /eu/servers/{id}".
+
+    Args:
+        *regions: The names of its regions.
+
+    Attributes:
+        servers: The servers that are running, by region.
+        duds: The regions whose servers never answer. Add a region to see a rollback.
     """
 
     def __init__(self, *regions: str) -> None:

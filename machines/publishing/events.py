@@ -9,13 +9,16 @@ class Post(Event):
     """Publish this."""
 
     text: str = Field(pattern=r"\S")
+    """The text of the post, which must not be blank."""
 
 
 class Receipt(BaseModel, frozen=True):
     """A post as an outlet knows it, as far as the outlet says."""
 
     id: str | None = None
+    """The outlet's id for the post, if it gives one."""
     url: str | None = None
+    """The address at which the post can be read, if it gives one."""
 
 
 class FeedMarked(Event, internal=True):
@@ -41,7 +44,9 @@ class Published(Event, internal=True):
     """The post was seen in this outlet's feed."""
 
     outlet: str
+    """The outlet's name."""
     url: str | None = None
+    """The address at which the post can be read, if the feed gives one."""
 
 
 class Withdrawn(Event, internal=True):
@@ -56,9 +61,11 @@ class PostedByHand(Event):
     """A person has published it, so the run ends as published."""
 
     url: str | None = None
+    """The address of their post, for the journal."""
 
 
 class GiveUp(Event):
     """A person has decided that it is not to be published."""
 
     reason: str = ""
+    """Why, for the journal."""

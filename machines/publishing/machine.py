@@ -90,10 +90,37 @@ def publisher(
     patience: float | timedelta = 86_400.0,
     notify: Notifier | None = None,
 ) -> Machine:
-    """Publishes each `Post` on the first of `outlets` that shows it. `deps` maps their names to `Outlet`s.
+    """Make a machine that publishes a post, and reports success only once it has seen the post in a feed.
 
-    `lag` is the longest that a feed may take to show a post. When it needs a person, it tells them through
-    `notify` and waits for up to `patience`.
+    Each post is one run. Start it with `Post`, and give the agent as `deps` a dict from each outlet's name to its
+    `Outlet`. Nothing is posted while an earlier try may have succeeded. A run ends in "published", or as degraded
+    in "published_elsewhere" if the first outlet did not show the post. If it cannot go on, it waits in "ask_editor"
+    for `TryAgain`, `PostedByHand` or `GiveUp`. Durations are seconds or a `timedelta`.
+
+    Args:
+        outlets: The outlets' names, in order of preference.
+        retry: How a failed post is tried again at each outlet. The default is `Retry(attempts=4, wait=2)`.
+        lag: The longest that a feed may take to show a post. One that shows later than this can be posted twice.
+        patience: How long to wait for the editor, before the run fails in "abandoned".
+        notify: Who is told when the editor is needed. By default it is logged.
+
+    Raises:
+        TypeError: If `outlets` is not a list of one or more names.
+        ValueError: If a duration is not above zero.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent
+            from stateward.machines import publisher
+            from stateward.machines.publishing import Mastodon, Post
+            from stateward.machines.publishing.practice import PracticePlatform
+
+            with PracticePlatform() as social:
+                outlets = {"mastodon": Mastodon(social.url, token=social.token, client=social.client())}
+                with Agent(publisher(list(outlets), lag=1), deps=outlets) as agent:
+                    assert agent.run(Post(text="We open at nine.")).state == "published"
+            assert len(social.posts) == 1
     """
     if isinstance(outlets, str) or not all(isinstance(name, str) for name in outlets) or not outlets:
         raise TypeError(

@@ -34,7 +34,17 @@ _ONE, _MANY = TypeAdapter(_Entity), TypeAdapter(list[_Entity])
 
 
 class Mastodon:
-    """An account on a server. The token needs the scopes read:accounts, read:statuses and write:statuses."""
+    """An `Outlet` for an account on a Mastodon server.
+
+    Args:
+        url: The server's address, such as "https://social.example.com".
+        token: The account's access token, with the scopes `read:accounts`, `read:statuses` and `write:statuses`.
+        visibility: Who sees the posts: "public", "unlisted" or "private".
+        client: The HTTP client to use. By default it makes its own.
+
+    Raises:
+        ValueError: If `url` is not an HTTP or HTTPS address, or `visibility` is none of the three.
+    """
 
     def __init__(
         self,
@@ -51,9 +61,23 @@ class Mastodon:
         self._account: str | None = None
 
     async def mark(self, text: str) -> tuple[str, ...]:
+        """The id of the account's newest status, if it has one.
+
+        Args:
+            text: The text that is about to be posted, which this outlet does not need.
+        """
         return tuple(status.id for status in await self._statuses({"limit": "1"}))
 
     async def post(self, text: str, key: str) -> Receipt:
+        """Post a status.
+
+        Args:
+            text: Its text.
+            key: An idempotency key, which is sent as the `Idempotency-Key` header.
+
+        Raises:
+            Failure: Of the kind "unknown", if the answer does not show whether the status was posted.
+        """
         body = {"status": text, "visibility": self._visibility}
         response = _checked(await self._api.request("POST", self._endpoint("statuses"), key, json=body))
         try:
@@ -63,6 +87,17 @@ class Mastodon:
         return Receipt(id=status.id, url=status.url)
 
     async def find(self, text: str, mark: tuple[str, ...], id: str | None) -> Receipt | None:
+        """Look for a post among the account's statuses since `mark`. Returns None if it is not there.
+
+        Args:
+            text: The post's text. A status matches if it reads the same, apart from markup, spaces and letter case.
+            mark: What `mark` returned before the first try.
+            id: The id that `post` gave, if it gave one. A status with this id matches too.
+
+        Raises:
+            Failure: Of the kind "permanent", if the post is not among the newest 1,000 statuses and there may be
+                more.
+        """
         query = {"limit": str(_PAGE_SIZE)} | ({"since_id": mark[0]} if mark else {})
         for _ in range(_MAX_PAGES):
             page = await self._statuses(query)
@@ -75,6 +110,11 @@ class Mastodon:
         raise Failure("permanent", f"the account has posted over {_PAGE_SIZE * _MAX_PAGES:,} times since.")
 
     async def withdraw(self, id: str) -> None:
+        """Delete a status. It is not an error if the status is already gone.
+
+        Args:
+            id: The id that `post` gave.
+        """
         response = await self._api.request("DELETE", self._endpoint("statuses", id))
         if response.status_code != 404:
             _checked(response)

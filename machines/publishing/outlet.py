@@ -10,19 +10,48 @@ from stateward.machines.web import parse_url
 
 
 class Outlet(Protocol):
-    """Implement this for another platform."""
+    """What `publisher` needs of a place to post. Implement it if neither `Mastodon` nor `Webhook` fits."""
 
     async def mark(self, text: str) -> tuple[str, ...]:
-        """Whatever `find` needs to tell a new post with this text from those that are there already."""
+        """Note where the feed stands, so that `find` can tell a new post from an older one with the same text.
+
+        It is called once, before the first try at this outlet.
+
+        Args:
+            text: The text that is about to be posted.
+
+        Returns:
+            Any strings that `find` will need, such as the id of the newest post. They are stored in the journal.
+        """
 
     async def post(self, text: str, key: str) -> Receipt:
-        """If it fails and may have posted all the same, it must raise `Failure("unknown", ...)`."""
+        """Publish a post.
+
+        Args:
+            text: Its text.
+            key: An idempotency key, to pass on if the platform takes one.
+
+        Raises:
+            Failure: It must raise `Failure("unknown", ...)` if it fails and may have posted all the same.
+        """
 
     async def find(self, text: str, mark: tuple[str, ...], id: str | None) -> Receipt | None:
-        """The post in the feed since the mark, by its id or its text."""
+        """Look for a post in the feed, as a reader would. Returns None if it is not there.
+
+        Args:
+            text: The post's text.
+            mark: What `mark` returned. Posts from before that must not match.
+            id: The id that `post` gave, or None if that is not known.
+        """
 
     async def withdraw(self, id: str) -> None:
-        """If the platform allows it, delete a post that was accepted, so that it cannot show up late."""
+        """Delete a post that was accepted but never shown, so that it cannot appear late.
+
+        Do nothing if the platform does not allow that.
+
+        Args:
+            id: The id that `post` gave.
+        """
 
 
 def outlet_url(url: str) -> httpx.URL:

@@ -12,9 +12,16 @@ STATUSES, HOOK = "POST /api/v1/statuses", "POST /hook"
 
 
 class PracticePlatform(Service):
-    """Try the publisher on this before it posts in public. It takes `token`, and has `/hook` and `/feed`.
+    """A fake platform. Try `publisher` on it before it posts in public.
 
-    `posts` holds what it has stored, oldest first. While `silent`, it says OK and shows nothing new.
+    It has the part of Mastodon's API that `Mastodon` uses. For a `Webhook`, it takes posts at `/hook` and shows
+    them at `/feed`. The routes to give `fail` and `drop` include "POST /api/v1/statuses", "POST /hook" and "GET
+    /feed".
+
+    Attributes:
+        token: The access token that its Mastodon API takes.
+        posts: Every post that it has stored, oldest first.
+        silent: While this is True, it accepts new posts and never shows them.
     """
 
     token = "practice-token"
@@ -36,7 +43,11 @@ class PracticePlatform(Service):
         )
 
     def add(self, text: str) -> dict[str, Any]:
-        """Store a post as if someone else had made it."""
+        """Store a post as if someone else had made it, and return it.
+
+        Args:
+            text: The post's text.
+        """
         id = str(next(self._ids))
         paragraphs = (html.escape(part).replace("\n", "<br />") for part in text.split("\n\n"))
         url, content = f"{self.url}/@practice/{id}", "".join(f"<p>{part}</p>" for part in paragraphs)

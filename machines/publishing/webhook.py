@@ -26,7 +26,17 @@ _TEXT_FIELDS = (
 
 
 class Webhook:
-    """POSTs `{"text": ..., "key": ...}` to `url`, and reads `feed`. The token goes to `url`'s origin alone."""
+    """An `Outlet` for any platform that takes a JSON POST, and shows its posts in a feed.
+
+    Args:
+        url: Where to post `{"text": ..., "key": ...}`.
+        feed: The URL of the feed: RSS, Atom, JSON Feed, or a JSON array of objects.
+        token: A bearer token. It is sent for the feed too only if that has the same origin as `url`.
+        client: The HTTP client to use. By default it makes its own.
+
+    Raises:
+        ValueError: If `url` or `feed` is not an HTTP or HTTPS address.
+    """
 
     def __init__(
         self, url: str, *, feed: str, token: str | None = None, client: httpx.AsyncClient | None = None
@@ -35,9 +45,23 @@ class Webhook:
         self._api = ApiClient(token, client, timeout=30)
 
     async def mark(self, text: str) -> tuple[str, ...]:
+        """The ids of the feed's entries that already have this text.
+
+        Args:
+            text: The text that is about to be posted.
+        """
         return tuple(id for id, entry in await self._entries() if _has_text(entry, text))
 
     async def post(self, text: str, key: str) -> Receipt:
+        """Send a post to the webhook.
+
+        Args:
+            text: Its text.
+            key: An idempotency key, which is sent in the body and as the `Idempotency-Key` header.
+
+        Raises:
+            Failure: Of the kind "unknown", if the answer does not show whether the post was stored.
+        """
         body = {"text": text, "key": key}
         response = check_response(await self._api.request("POST", self._url, key, json=body))
         try:
@@ -46,7 +70,16 @@ class Webhook:
             return Receipt()
 
     async def find(self, text: str, mark: tuple[str, ...], id: str | None) -> Receipt | None:
-        """By the text alone, since the id that a webhook gives need not be the feed's."""
+        """Look for a new entry with this text in the feed. Returns None if there is none.
+
+        Args:
+            text: The post's text. White space and HTML tags are ignored.
+            mark: What `mark` returned before the first try.
+            id: Not used, since the id that a webhook gives need not be the feed's.
+
+        Raises:
+            Failure: Of the kind "invalid", if the feed is not JSON, RSS or Atom.
+        """
         for found, entry in await self._entries():
             if found not in mark and _has_text(entry, text):
                 url = entry.get("url") or entry.get("link")
@@ -54,7 +87,11 @@ class Webhook:
         return None
 
     async def withdraw(self, id: str) -> None:
-        """A webhook cannot delete a post."""
+        """Do nothing, since a webhook cannot delete a post.
+
+        Args:
+            id: The id that `post` gave.
+        """
 
     async def _entries(self) -> list[tuple[str, dict[str, Any]]]:
         same = (self._feed.scheme, self._feed.netloc) == (self._url.scheme, self._url.netloc)
