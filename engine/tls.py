@@ -12,10 +12,13 @@ if TYPE_CHECKING:
 
 
 def ssl_context() -> ssl.SSLContext:
-    """Pass this as `verify=` to an HTTP client of your own, so that it trusts what Stateward's clients do.
+    """Get the TLS context that Stateward's own HTTPS clients use, to pass as `verify=` to a client of yours.
 
-    That is the system's certificates and certifi's, or only those in `SSL_CERT_FILE` or `SSL_CERT_DIR` if one is
-    set. The context is shared, so do not change it. Raises `OSError` if that file cannot be read.
+    It trusts the system's certificates and certifi's. If `SSL_CERT_FILE` or `SSL_CERT_DIR` is set, it trusts only
+    the certificates there. The context is shared, so do not change it.
+
+    Raises:
+        OSError: If the file that `SSL_CERT_FILE` names cannot be read.
     """
     return _context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 

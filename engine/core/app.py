@@ -11,30 +11,50 @@ from stateward.engine.core.machine import Machine
 
 @dataclass(frozen=True)
 class Input:
-    """One piece of work. With `send`, it goes to the run `id`, which is started if need be."""
+    """One piece of work that an `App` has read for `stateward run`.
+
+    Attributes:
+        event: The first event of a new run, or with `send`, the event to send.
+        id: The run's id. If a run has that id already, no second one is started.
+        label: Where it came from, such as a file's name, for the command to show.
+        send: Whether to send the event to the run `id`, which is started if it does not exist.
+        key: With `send`: an idempotency key, so that the run takes the event only once.
+    """
 
     event: Event
     _: KW_ONLY
     id: str | None = None
     label: str = ""
-    """Where it came from, such as a file's name."""
     send: bool = False
     key: str | None = None
 
 
 @dataclass(frozen=True)
 class BadInput:
-    """Something that could not be read: one line that names it and the cause. The rest of a batch still runs."""
+    """Something that an `App` could not read. The command reports it, and still runs the rest of the batch.
+
+    Attributes:
+        message: One line that names the input and says what is wrong with it.
+    """
 
     message: str
 
 
 @dataclass(frozen=True)
 class App:
-    """A machine and what it needs, for `stateward` to run. A target may be this, or a function that returns it.
+    """A machine with all that the `stateward` command needs to run it.
 
-    `read` turns one INPUT argument into work. `feed`, if given, is run by `stateward serve` as
-    `await feed(agent)` to bring work in. `describe(outcome)` gives lines to show a person about a run.
+    The command's TARGET may name an app, or a function that returns one.
+
+    Attributes:
+        machine: The machine to run.
+        deps: What activities get as `run.deps`, as for `Agent`.
+        hooks: Hooks for every run, as for `Agent`.
+        limits: How much each run may use, as for `Agent`.
+        read: A function that turns one INPUT argument of `stateward run` into work. It gives an `Input` for each
+            piece, and a `BadInput` for what it cannot read.
+        feed: An async function of the agent, which `stateward serve` runs to bring work in.
+        describe: A function of an `Outcome` that gives lines to show a person about that run.
     """
 
     machine: Machine

@@ -9,21 +9,25 @@ from stateward.engine.core.messages import Value
 
 
 class Approver(Value):
-    """One step of an approval, and who may answer it. Give one as a tool's `approval=`, or a list to ask in order.
+    """One step of an approval, and who may answer it.
 
-    The `actor` and `metadata` of the send that answers must meet every condition that is given. `actors` lists who
-    may. `requester` is True for only the person who asked, and False for anybody else. `metadata` gives values that
-    the send must have, each alone or in a list. One person cannot approve two steps of a call, unless either step
-    has `distinct=False`.
+    Pass one as a tool's `approval=`, or a list of them to ask in order. The `actor` and `metadata` that an answer
+    is sent with must meet every condition that is given here.
 
-    Approvers are asked when a model calls the tool. A `run.call` that would need one is denied.
+    Approvers are asked when a model calls the tool. A `Run.call` that would need one is denied.
     """
 
     name: str
+    """What the step is called, such as "supervisor"."""
     actors: list[str] | None = None
+    """The actors who may answer, or None for any."""
     requester: bool | None = None
+    """True if only the person who asked may answer, False if anybody else may, and None if it does not matter."""
     metadata: dict[str, JsonValue] | None = None
+    """Values that the answer's metadata must have, such as `{"role": "finance"}`. It may have each alone or in a
+    list."""
     distinct: bool = True
+    """Whether it needs a person of its own. One person can approve two steps only if either step has False here."""
 
     @field_validator("actors")
     @classmethod

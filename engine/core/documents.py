@@ -45,22 +45,32 @@ _ADDRESS = re.compile(r"(https?|gs|s3)://\S", re.IGNORECASE)
 class Document(BaseModel):
     """A file for a model to read, such as a PDF or a text file, in a query or as a tool's result.
 
-    Make one with `read_document` or `from_bytes`, or give a `url`: a `data:` one, or an address that the provider
-    will fetch. `media_type` and `name` are worked out if you leave them out. Text is read as UTF-8, unless it
-    has a byte order mark or an XML or HTML declaration, or you name its encoding, as in
-    `media_type="text/csv; charset=windows-1252"`. Raises `ValueError` for text that cannot be read so, and for a
-    `url` that is neither kind.
+    Make one with `read_document` or `from_bytes`, or give a `url`. Text is read as UTF-8, unless it has a byte
+    order mark or an XML or HTML declaration, or you name its encoding, as in
+    `media_type="text/csv; charset=windows-1252"`.
+
+    Raises:
+        ValueError: If text cannot be read in that way, or `url` is neither a `data:` URL nor an address.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
 
     url: str
+    """The content as a `data:` URL, or an address for the provider to fetch."""
     media_type: str = ""
+    """Its type, such as "application/pdf". It is worked out if you leave it out."""
     name: str = ""
+    """Its file name. It is worked out if you leave it out."""
 
     @classmethod
     def from_bytes(cls, data: bytes, *, name: str = "", media_type: str = "") -> Self:
-        """A document with this content, such as an upload."""
+        """Make a document from its content, such as an upload.
+
+        Args:
+            data: The content.
+            name: Its file name.
+            media_type: Its type. By default, that is worked out from the name and the content.
+        """
         return cls(url=data_url("", data), name=name, media_type=media_type)
 
     @property

@@ -15,10 +15,19 @@ KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
 
 class Failure(Exception):
-    """Raise this from an activity, tool, model or hook to choose the kind of the `Failed` event.
+    """An exception that says what kind of failure it is. Raise it from an activity, tool, model or hook.
 
-    `retry_after` is the wait in seconds that the other side asked for. `code` is a short, stable word
-    for guards to test, such as "context_overflow". A number or an enum's value reaches them as text.
+    It becomes a `Failed` event. Any other exception does too, but then the engine works out the kind.
+
+    Args:
+        kind: One of the kinds that `Failed.kind` lists, such as "transient" or "permanent".
+        message: What went wrong.
+        retry_after: How many seconds the other side asked to wait before another try.
+        code: A short, stable word for guards to test, such as "context_overflow". A number or an enum's value
+            reaches them as text.
+
+    Raises:
+        ValueError: If `kind` is not a kind of failure.
     """
 
     _bad_arguments = False
@@ -48,11 +57,19 @@ class Failure(Exception):
 
 
 class StatewardError(Exception):
-    """The base of every error whose message names a cause and a fix."""
+    """The base of the errors that Stateward raises to its caller. Each message names the cause and the fix.
+
+    What goes wrong inside a run is not raised: it becomes a `Failed` event.
+    """
 
 
 class DefinitionError(StatewardError):
-    """A machine cannot be built. `faults` holds everything that is wrong with it."""
+    """A machine cannot be built.
+
+    Attributes:
+        machine: The machine's name.
+        faults: Everything that is wrong with it, each with its fix.
+    """
 
     def __init__(self, machine: str, faults: Sequence[str]) -> None:
         super().__init__(machine, faults)
@@ -65,7 +82,11 @@ class DefinitionError(StatewardError):
 
 
 class EventRefused(StatewardError):
-    """The run did not take the event, and is as it was."""
+    """The run did not take the event, and is as it was.
+
+    `Agent.send` raises it when no row takes the event, or the run has ended. A guard may raise it too, to turn an
+    outside event away with a reason.
+    """
 
 
 class RunNotFound(StatewardError):

@@ -18,12 +18,27 @@ MAX_EVENT_CLASSES = 1_000
 
 
 class Event(BaseModel):
-    """Something that happened. Subclass it with typed fields; instances are frozen.
+    """Something that happened. Subclass it, with typed fields, for each kind of event in your machine.
 
-    Class options:
-      tag: the name in the journal, if not the class name. Keep the old one here when you rename a class.
-      time: a `datetime` field that says when it happened, for `Log.count(within=...)`.
-      internal: True if only the run's own work may produce it, so that `send` refuses it.
+    An event is a frozen pydantic model. Events are a run's only memory, so each must be storable as JSON. A class
+    takes these options, as in `class Reading(Event, time="at")`:
+
+    - `tag`: its name in the journal, which by default is the name of the class. When you rename a class, keep the
+      old name here.
+    - `time`: the name of a `datetime` field that says when the event happened. `Log.count(within=...)` then goes by
+      that, and not by the time when it was recorded.
+    - `internal`: True if only the run's own work may produce the event, so that `Agent.send` refuses it.
+
+    Example:
+        ::
+
+            from stateward.engine import Event
+
+            class Order(Event):
+                item: str
+                quantity: int = 1
+
+            assert Order(item="lamp").quantity == 1
     """
 
     model_config = ConfigDict(
@@ -56,9 +71,15 @@ class Event(BaseModel):
 
     @classmethod
     def upgrade(cls, data: dict[str, Any]) -> dict[str, Any]:
-        """Override this to read records that an older version of the class wrote.
+        """Override this to read events that an older version of the class stored, such as before a field was renamed.
 
-        It sees every stored record of the type, so it must leave current data as it is.
+        It is given every stored event of the type, so it must leave current data as it is.
+
+        Args:
+            data: The stored fields, as JSON data.
+
+        Returns:
+            The fields as the class has them now.
         """
         return data
 
@@ -91,24 +112,44 @@ class Failed(Event, internal=True):
     """Work went wrong. Rows route it by `kind`; if none takes it, the run ends "failed"."""
 
     kind: FailureKind
+    """What sort of failure it is, which decides what `recover` does with it.
+
+    - "transient": nothing was done, and another try may work.
+    - "invalid": arguments or output were refused, and a corrected try may work.
+    - "soft": the call reported success, but a check found otherwise.
+    - "permanent": another try would fail in the same way.
+    - "unavailable": a breaker is open, or no strategy is left.
+    - "unknown": the work may or may not have taken effect.
+    - "denied": a hook or a rule refused it.
+    - "exhausted": a limit was reached.
+    - "bug": any other exception.
+    """
     message: str = ""
+    """What went wrong, with known credentials masked."""
     source: FailureSource = "activity"
+    """What failed: an "activity", "guard", "hook", "tool" or "model", or the "engine" itself."""
     name: str = ""
     """The name of the activity, guard, hook, tool or model."""
     state: str = ""
+    """The state that the run was in."""
     error: str = ""
     """The exception's class name."""
     code: str | None = None
+    """A short, stable word for guards to test, such as "timeout" or "http_503"."""
     attempt: int = 1
+    """Which try of the state's work failed, from 1."""
     retry_after: float | None = None
+    """How many seconds the other side asked to wait before another try, if it did."""
     key: str | None = None
     """The idempotency key of the call or activity that failed."""
     dependency: str | None = None
+    """The `dependency=` of the state, tool or model call that failed, if it has one."""
     tier: Literal["passing", "persistent", "systemic"] | None = None
     """How bad things are with the dependency, if this failure counts against one."""
     evidence: str = ""
     """Why that tier, such as "7 failures in 10 minutes from eu, in 9 calls"."""
     traceback: str = ""
+    """The exception's traceback, with known credentials masked."""
 
 
 class NotDone(Failed):
@@ -119,7 +160,9 @@ class Timeout(Event, internal=True):
     """The timer of a state or group ran out."""
 
     state: str
+    """The name of the state or group that has the timer."""
     timer: str
+    """Which of its timers it is, such as "90 min" or the name of the timer's function."""
     scheduled: Annotated[SkipJsonSchema[datetime | None], Field(exclude_if=not_)] = None
     """For a timer of `at`: the time that it was set for, with its zone's offset. It may have fired later."""
 
@@ -140,6 +183,7 @@ class Cancelled(Event, internal=True):
     """`Agent.cancel` ended the run."""
 
     reason: str = ""
+    """The `reason` that was given to `Agent.cancel`."""
 
 
 class Resumed(Event, internal=True):

@@ -61,15 +61,21 @@ class Child(Value):
     """How one child run ended."""
 
     id: str
+    """The child run's id."""
     index: int
+    """The place of its item among those that `over=` gave, from 0."""
     status: Literal["done", "failed", "cancelled"]
+    """How it ended. A child that was never started counts as "cancelled"."""
     state: str = ""
+    """The state that it ended in."""
     degraded: bool = False
+    """Whether it was marked degraded."""
     type: str = ""
     """The tag of the last event that it took."""
     payload: _Payload = Field(default="{}", repr=False)
+    """That event as JSON text. To get the event itself, use `Joined.result` or `ChildEnded.result`."""
     event_class: str | None = Field(default=None, repr=False)
-    """The `class_path` of that event's class, by which `Joined.result` finds it."""
+    """For the engine's use: the path of that event's class."""
 
 
 # Noted once in each visit to an `Each` or a `Spawn`, so that `over=` is not asked again after a crash.
@@ -81,17 +87,24 @@ class ChildrenStarted(Event, internal=True):
     """The group round that `Spawn`."""
 
 
-# A child has ended. Rows may take the end of a spawned child. That of an `Each`'s child is only in the log.
+# A child run has ended. Rows can take this event for a child of a `Spawn`. For a child of an `Each` it is only
+# added to the log.
 class ChildEnded(Event, internal=True):
     child: Child
+    """Which child, and how it ended."""
     usage: Usage = Field(default_factory=Usage)
+    """What its model calls used."""
     spawn: Annotated[SkipJsonSchema[str], Field(exclude_if=not_)] = ""
     """The name of the `Spawn` that started the child. It is empty for an `Each`."""
     remaining: Annotated[SkipJsonSchema[int], Field(exclude_if=not_)] = 0
     """How many more children of that `Spawn` are still to be heard of. It is 0 for the last."""
 
     def result(self, event: type[E]) -> E | None:
-        """The child's last event, if it is of this type. Ask for `Failed` to learn why it failed."""
+        """Get the child's last event, or None if that is of another type.
+
+        Args:
+            event: The type that you expect. Ask for `Failed` to learn why the child failed.
+        """
         return last_event(self.child, event)
 
     # The keys of calls may derive from an event's JSON, schema, `dict` or `repr`. The class was released without
@@ -104,9 +117,10 @@ class ChildEnded(Event, internal=True):
 
 
 class Spawned(Event, internal=True):
-    """A `Spawn` has started these children, or has queued them. The ids are in the order of their items."""
+    """A `Spawn` has started its children, or has queued them."""
 
     ids: tuple[str, ...]
+    """The children's ids, in the order of their items."""
 
 
 class SpawnedEnd(Value):
@@ -146,14 +160,25 @@ class Joined(Event, internal=True):
     """
 
     ok: bool
+    """Whether as many children ended "done" as `join=` asked for."""
     children: tuple[Child, ...]
+    """How each child ended."""
 
     def result(self, index: int, event: type[E]) -> E | None:
-        """One child's last event, if it is of this type. Ask for `Failed` to learn why one failed."""
+        """Get one child's last event, or None if that is of another type.
+
+        Args:
+            index: The child's place in `children`.
+            event: The type that you expect. Ask for `Failed` to learn why the child failed.
+        """
         return last_event(self.children[index], event)
 
     def results(self, event: type[E]) -> list[E]:
-        """Every child's last event that is of this type."""
+        """List the children's last events that are of one type, in the order of the children.
+
+        Args:
+            event: The type to list.
+        """
         found = (self.result(index, event) for index in range(len(self.children)))
         return [result for result in found if result is not None]
 

@@ -42,7 +42,7 @@ def after_fork() -> None:
 
 
 class Fold(Generic[T]):
-    """A value derived from events. Make one with `@fold`, and read it with `log.fold`."""
+    """A value that is derived from a run's events. Make one with `@fold`, and read it with `Log.fold`."""
 
     _is_cached = False
     """Whether the snapshot of a run that keeps its whole log holds the value. See `PackedLog`."""
@@ -71,10 +71,35 @@ class Fold(Generic[T]):
 
 
 def fold(*events: type[Event], start: Any) -> Callable[[Callable[[T, Any], T]], Fold[T]]:
-    """Define derived data, such as a total or a conversation, as `(so_far, event) -> so_far`.
+    """Define a value that is derived from a run's events, such as a total or a conversation.
 
-    Each event of the given types is folded once. Every run has its own copy of `start`, so the function
-    may change the value in place and return it.
+    Put it on a pure function of `(so_far, event)` that returns the new value, and read the result with `Log.fold`.
+    Each event is folded once, so reading stays quick however long the log grows.
+
+    Args:
+        *events: The types of event to fold, with their subclasses. With none, every event is folded.
+        start: The value before any event. Each run has its own copy, so the function may change the value in place
+            and return it.
+
+    Returns:
+        A decorator that turns the function into a `Fold`.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Machine, State, fold
+
+            class Deposit(Event):
+                amount: int
+
+            @fold(Deposit, start=0)
+            def balance(so_far: int, deposit: Deposit) -> int:
+                return so_far + deposit.amount
+
+            active = State("active")
+            agent = Agent(Machine("account", active.on(Deposit).stay(), initial=active, forever=True, folds=[balance]))
+            agent.send("account-1", Deposit(amount=30), start=True)
+            assert agent.send("account-1", Deposit(amount=12)).log.fold(balance) == 42
     """
     return lambda step: Fold(events or (Event,), start, step)
 
@@ -110,7 +135,38 @@ class Prefix(Protocol):
 
 
 class Log:
-    """The events that a run has taken or emitted. Every method takes subclasses too. `run` is the run's id."""
+    """The events that a run has taken or emitted, in order. It is all that the run remembers.
+
+    A guard is given the log as its first argument. An activity has it as `run.log`, and a caller as `outcome.log`.
+    Each method that takes a type of event also finds its subclasses.
+
+    In a machine with `forever=True`, the log keeps only recent events. There, a query that reaches further back
+    raises `LookupError` rather than give a wrong answer.
+
+    Attributes:
+        run: The run's id.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Log, Machine, State
+
+            class WrongPin(Event): ...
+
+            def is_the_third(log: Log, event: WrongPin) -> bool:
+                return log.count(WrongPin) == 2  # the log does not hold this event yet
+
+            asking = State("asking")
+            machine = Machine(
+                "door",
+                asking.on(WrongPin).when(is_the_third).to(Final("locked")),
+                asking.on(WrongPin).stay(),
+                initial=asking,
+            )
+            agent = Agent(machine)
+            states = [agent.send("door-1", WrongPin(), start=True).state for _ in range(3)]
+            assert states == ["asking", "asking", "locked"]
+    """
 
     __slots__ = (
         "_declared",
@@ -151,7 +207,11 @@ class Log:
 
     @property
     def now(self) -> float:
-        """Seconds since 1970: the time of the event that a guard or timer is given, or else of the latest."""
+        """The time of the latest event, in seconds since 1970.
+
+        In a guard or a timer's function it is the time of the event that the function is given. Use it there in
+        place of the clock, so that the function stays pure.
+        """
         if (pending := self._pending_event) is not None:
             return time_of(*pending)
         for seq, time, event in self._entries[-1:]:
@@ -160,7 +220,12 @@ class Log:
         return self._latest_time
 
     def count(self, event: type[Event], *, within: Duration | None = None) -> int:
-        """How many there have been, in all or in the window that ends at `now`."""
+        """Count the events of a type.
+
+        Args:
+            event: The type to count.
+            within: Count only those in this period before `now`. It is in seconds, or a `timedelta`.
+        """
         found, packed = self._parts(event)
         if within is None:
             return sum(map(_count_of, (*found, *packed)))
@@ -180,7 +245,15 @@ class Log:
     @overload
     def last(self, event: type[E], default: T) -> E | T: ...
     def last(self, event: type[Event], default: Any = _REQUIRED) -> Any:
-        """The newest one. With none, `default` or else a `LookupError`."""
+        """Get the newest event of a type.
+
+        Args:
+            event: The type to look for.
+            default: What to return if there is none.
+
+        Raises:
+            LookupError: If there is none, and no `default` was given.
+        """
         newest, (found, packed) = None, self._parts(event)
         for series in found:
             if newest is None or series.seqs[-1] > newest.seqs[-1]:
@@ -200,7 +273,12 @@ class Log:
         return default
 
     def all(self, event: type[E], *, last: int | None = None) -> list[E]:
-        """All of them, or the `last` few, oldest first."""
+        """List the events of a type, oldest first.
+
+        Args:
+            event: The type to list.
+            last: List only this many of the newest.
+        """
         found, packed = (self._of(event), ()) if last is None else self._parts(event)
         if self._keep and (last is None or last > self._keep) and any(s.count > self._keep for s in found):
             raise self._forgotten(f"there have been over {self._keep:,} of {event.__name__}")
@@ -211,7 +289,11 @@ class Log:
         return _merged([*found, *(_newest(pages, last) for pages in packed)], lambda series: -last)[-last:]
 
     def fold(self, derived: Fold[T]) -> T:
-        """The current value of a `@fold`. It is the log's own copy, so do not change it."""
+        """Get the current value of a fold. The value is the log's own, so do not change it.
+
+        Args:
+            derived: A function that has `@fold` on it.
+        """
         # Removed while in use, so that a step that raises leaves no half-updated value behind.
         known = self._folded.pop(derived, None) or (self._prefix and self._prefix.take_fold(derived))
         seq, value = known or (0, derived._initial_value())

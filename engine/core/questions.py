@@ -21,18 +21,21 @@ A = TypeVar("A")
 
 
 class Question(Value, Generic[A]):
-    """Return this from an assistant's tool to wait, durably, for the user's answer. `Question[T]` wants a `T`.
+    """What an assistant's tool returns to ask the user something. `Question[T]` wants an answer of type `T`.
 
-    Name it in the tool's return annotation. `choices` are the only answers allowed, if there are any. `timeout`
-    is in seconds or a `timedelta`, and defaults to the assistant's `approval_timeout`.
+    Name it in the tool's return annotation. The call then waits, durably, until a `Respond` event answers it, and
+    the model is given the answer.
 
-    The model is given the answer. To act on it first, subclass `Question[T]`, add fields for what the tool has
-    found so far, and override `answered`. The tool itself is never run again.
+    To act on the answer first, subclass `Question[T]`, add fields for what the tool has found so far, and override
+    `answered`. The tool's own function is never run again.
     """
 
     text: str
+    """The question, as the user is shown it."""
     choices: list[A] = []  # noqa: RUF012 (pydantic copies it)
+    """The only answers that are allowed. If it is empty, any answer of the right type is."""
     timeout: float | timedelta | None = None
+    """How long to wait, in seconds or as a `timedelta`. By default, the assistant's `approval_timeout`."""
 
     @field_validator("timeout")
     @classmethod
@@ -40,7 +43,15 @@ class Question(Value, Generic[A]):
         return None if timeout is None else in_seconds(timeout, "timeout")
 
     def answered(self, run: Run[Any], answer: A, /) -> Any:
-        """The rest of the call, plain or async. Return the tool's result, or another question."""
+        """Finish the tool's call, now that the user has answered. An override may be plain or async.
+
+        Args:
+            run: The run, whose `key` is that of the call.
+            answer: The user's answer, validated.
+
+        Returns:
+            The tool's result, or another question. By default, the question and its answer.
+        """
         return {"question": self.text, "answer": to_jsonable_python(answer)}
 
     @property

@@ -19,29 +19,44 @@ TAKEN = ("start", "move", "stay", "end")
 
 @dataclass(slots=True)
 class Record:
-    """An event, and what the run did with it. Records are plain data: reading one imports nothing.
+    """One line of a run's journal: an event, and what the run did with it.
 
-    `kind` is "start" for the first; "move", "stay" or "defer" for a row taken; "note" for a call, a hook or
-    an emitted event; "late" for what came when nothing could take it; "end" for a failure that no row
-    took, or a cancellation. A move with "chosen" in its `detail` is a `Choice` passing on its input, so its
-    event is that of an earlier record. If another run sent the event, `detail["sent_by"]` is that run's id.
+    Records are plain data, so reading them needs none of the machine's code.
+
+    Attributes:
+        run: The run's id.
+        seq: The record's number in the run, from 1.
+        time: When it was recorded, in seconds since 1970.
+        kind: "start" for the first record; "move", "stay" or "defer" for a row that was taken; "note" for a call, a
+            hook or an emitted event; "late" for an event that came when nothing could take it; "end" for a
+            cancellation, or a failure that no row took.
+        type: The event's tag, which is normally the name of its class.
+        payload: The event as JSON text. `data` has it decoded.
+        source: The state that the run was in, or None for the first record.
+        target: The state that it entered, if it entered one.
+        row: The label of the row that was taken, if one was.
+        origin: Where the event came from: "outside", an "activity", or the "engine".
+        cause: The `seq` of the record that led to this one.
+        actor: The `actor` that was given to `Agent.run` or `Agent.send`.
+        key: The `key` that the event was sent with.
+        metadata: The run's metadata at this point.
+        fingerprint: The `Machine.fingerprint` of the table that made the decision.
+        detail: The engine's own notes, whose keys may change. If another run sent the event, "sent_by" is that
+            run's id. A move with "chosen" is a `Choice` passing on its input, so its event is that of an earlier
+            record.
     """
 
     run: str
     seq: int
     time: float
-    """Seconds since 1970."""
     kind: RecordKind
     type: str
-    """The event's tag."""
     payload: str = field(repr=False)
-    """The event as JSON text."""
     source: str | None
     target: str | None
     row: str | None
     origin: Origin
     cause: int | None
-    """The `seq` of the record that led to this one."""
     actor: str | None
     key: str | None
     metadata: dict[str, Any]
@@ -50,7 +65,7 @@ class Record:
 
     @property
     def data(self) -> dict[str, Any]:
-        """The event's fields."""
+        """The event's fields, as JSON data."""
         return cast("dict[str, Any]", json.loads(self.payload))
 
     def to_dict(self) -> Step:

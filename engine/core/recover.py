@@ -18,10 +18,22 @@ Verifier = Callable[[Run[Any], Failed], Event | Awaitable[Event | None] | None]
 
 @dataclass(frozen=True, kw_only=True)
 class Retry:
-    """How often to try, and how long to wait between tries. It also serves as a timer: `s.after(retry)`.
+    """How often to try failed work, and how long to wait between tries.
 
-    `attempts` counts the first try. The wait grows by `factor` up to `cap`, and up to `jitter` of it is
-    taken off. A Retry-After is obeyed, unless it is beyond `patience`: then the failure is not retried.
+    Pass it to `recover`. To write the rows by hand, use `retry.allows` as the guard and `retry` itself as the
+    timer, as in `waiting.after(retry)`. Each duration is in seconds, or a `timedelta`.
+
+    Attributes:
+        attempts: How many tries in all, counting the first.
+        wait: The wait before the second try.
+        factor: What each later wait is multiplied by. It is 1 or more.
+        cap: The longest that the wait grows to.
+        jitter: The largest share of each wait that is taken off it, from 0 to 1, so that runs do not all retry
+            together. It comes from a hash, so a replay waits the same time.
+        patience: The longest Retry-After to obey. A failure that asks for a longer wait is not retried.
+
+    Raises:
+        ValueError: If a value is out of range.
     """
 
     attempts: int = 3
@@ -54,7 +66,14 @@ class Retry:
         return max(wait * (1 - self.jitter * share), failure.retry_after or 0)
 
     def allows(self, log: Log, failure: Failed) -> bool:
-        """The guard: whether another try could help, and there is one left."""
+        """A guard that is true if another try could help, and one is left.
+
+        Only "transient" and "invalid" failures are retried.
+
+        Args:
+            log: The run's log, which every guard is given.
+            failure: The failure to judge.
+        """
         return (
             failure.kind in ("transient", "invalid")
             and failure.attempt < self.attempts
@@ -78,10 +97,47 @@ def recover(
     escalate: State[Failed] | None = None,
     verify: Verifier | None = None,
 ) -> Recovery:
-    """The rows that route a working state's failures: retry, then the degraded state, then escalate.
+    """Write the rows that handle a state's failures: retry, then fall back, then escalate.
 
-    `verify(run, failure)` settles an unknown outcome. It returns the event that the work would have
-    returned if it took effect, and None if it did not. It must only look, since it may be repeated.
+    They are ordinary rows, so they are drawn and checked like any other. They add the states `<work>.retry` and
+    `<work>.verify` where those are needed. Which step a failure takes depends on `Failed.kind`.
+
+    Args:
+        work: The state or group whose failures to handle.
+        retry: How to retry a "transient" or "invalid" failure. Without it nothing is retried.
+        degraded: The state to fall back to when the retries are used up, or the failure is "soft", "permanent" or
+            "unavailable". A run that enters it is marked degraded.
+        escalate: The state for every other failure, those of `degraded` included. It often waits for a person.
+        verify: A plain or async function of `(run, failure)` that settles an "unknown" failure. If the work took
+            effect, it returns the event that the work would have returned. If not, it returns None, and the failure
+            is handled as a transient one. It must only look, since it may be repeated.
+
+    Returns:
+        Rows to pass to `Machine`.
+
+    Raises:
+        TypeError: If `work` is not a state, `retry` is not a `Retry`, or no option is given.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Failure, Final, Machine, Retry, Run, recover, state
+
+            class Fetched(Event): ...
+
+            @state
+            async def fetch(run: Run, event: Event) -> Fetched:
+                if run.attempt == 1:
+                    raise Failure("transient", "the service is busy")
+                return Fetched()
+
+            machine = Machine(
+                "fetcher",
+                fetch.on(Fetched).to(Final("done")),
+                recover(fetch, retry=Retry(attempts=3, wait=0), escalate=Final("gave_up", status="failed")),
+                initial=fetch,
+            )
+            assert Agent(machine).run().path == ["fetch", "fetch.retry", "fetch", "done"]
     """
     if not isinstance(work, State):
         raise TypeError(f"recover() needs a state, not {work!r}. Put @state on a function.")

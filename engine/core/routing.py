@@ -9,13 +9,33 @@ from stateward.engine.core.states import In, State
 class Choice(State[In]):
     """A state that does no work and does not wait: its rows pass on the event that entered it.
 
-    Use it to choose the first state of a run, or where several rows lead to the same decision.
+    Use it to choose the first state of a run, or where several rows lead to the same decision. The event is in the
+    log only once, and is already there when the choice's guards run. If no row takes the event, the state fails as
+    a "bug". `Machine` raises `DefinitionError` if a choice has a timer, or a row that stays or defers.
 
-        route = Choice("route")
-        rows = [route.on(Query).when(is_recent).to(web), route.on(Query).to(retrieve)]
+    Args:
+        name: Its name, as for `State`.
+        doc: A description, which diagrams show.
 
-    The event is in the log once, and is already there when these guards run. If no row takes it, the state
-    fails as a "bug". `Machine` raises `DefinitionError` if it has a timer, or a row that stays or defers.
+    Example:
+        ::
+
+            from stateward.engine import Agent, Choice, Event, Final, Log, Machine
+
+            class Refund(Event):
+                amount: int
+
+            def is_small(log: Log, refund: Refund) -> bool:
+                return refund.amount < 50
+
+            route = Choice("route")
+            machine = Machine(
+                "refunds",
+                route.on(Refund).when(is_small).to(Final("paid")),
+                route.on(Refund).to(Final("declined")),
+                initial=route,
+            )
+            assert Agent(machine).run(Refund(amount=20)).path == ["route", "paid"]
     """
 
     def __init__(self, name: str, *, doc: str = "") -> None:
@@ -33,7 +53,7 @@ class Anywhere(State[Event]):
 
 
 anywhere: State[Event] = Anywhere("anywhere")
-"""Begins a row for every state of a machine: `anywhere.on(Failed).to(ask_operator)`.
+"""Stands for every state of a machine at the start of a row, as in `anywhere.on(Failed).to(ask_operator)`.
 
-It is tried after a state's own rows and its groups', and does not apply in its own target.
+Such a row is tried after a state's own rows and those of its groups. It does not apply in its own target.
 """

@@ -128,15 +128,27 @@ class Recovery:
 
 
 class On(Generic[E]):
-    """A row being written. Finish it with `to` or `stay`."""
+    """A row that is being written. `State.on`, `State.after` and `State.at` return one.
+
+    Narrow it with `when` and `at_most`, and finish it with `to` or `stay`, as in
+    `grade.on(Graded).when(is_poor).at_most(3).to(rewrite)`. A state's rows are tried in the order written, and the
+    first that matches is taken.
+    """
 
     def __init__(self, row: Row) -> None:
         self._row = row
 
     def when(self, guard: Callable[[Log, E], object], name: str | None = None) -> "On[E]":
-        """Only if `guard(log, event)` is true. The log lacks this event. The name labels the diagram.
+        """Take the row only if a guard returns true.
 
-        To turn an outside event away with a reason, the guard may raise `EventRefused(why)`.
+        Args:
+            guard: A pure, plain function of `(log, event)`. The log does not hold the event yet. To turn an outside
+                event away with a reason, the guard may raise `EventRefused(why)`.
+            name: The guard's label in diagrams. By default, the function's name or the lambda's text. An `at_most`
+                count is stored under the name, so pass the old one when you rename a guard.
+
+        Raises:
+            TypeError: If the row already has a guard.
         """
         name, key = name or label_of(guard), name or name_of(guard)
         if self._row.guard is None:
@@ -149,13 +161,18 @@ class On(Generic[E]):
     def at_most(
         self, times: int, *, per: Per = "run", otherwise: "State[E] | History | None" = None
     ) -> "On[E]":
-        """Only this many times; after that, it leads to `otherwise`, or with none, later rows are tried.
+        """Take the row only so many times. Use it to put a bound on a loop.
 
-        The count is for the whole run. With `per="turn"` it restarts at each outside event, and with
-        `per="input"` also whenever the state is entered other than by `again=True`.
+        Args:
+            times: How many times, from 1.
+            per: When the count starts again. With "run", never. With "turn", at each outside event that moves the
+                run. With "input", also whenever the state is entered other than by `again=True`. "target" is for a
+                row that sends work back with `.to(work, again=True)`: it counts the consecutive times for one input
+                of `work`. Each of those is new work, and restarts that state's own `per="input"` counts.
+            otherwise: Where the row leads once the count is used up. Without it, the later rows are tried.
 
-        `per="target"` is for a row that sends work back with `again=True`. It counts the times in a row, for one
-        input of the target. Each time is new work, and restarts the target's own `per="input"` counts.
+        Raises:
+            ValueError: If `times` or `per` is not one of those values.
         """
         if not isinstance(times, int) or times < 1 or per not in get_args(Per):
             raise ValueError(
@@ -168,12 +185,20 @@ class On(Generic[E]):
     @overload
     def to(self, target: "State[Any] | History", *, again: Literal[True]) -> Row: ...
     def to(self, target: "State[Any] | History", *, again: bool = False) -> Row:
-        """Move there, with this event as its input, or with `again=True` the input that it had before."""
+        """Finish the row: it moves the run to a state.
+
+        The move cancels the current state's activity and timers, even if the target is the same state.
+
+        Args:
+            target: A state, a group, or `group.history()`. The row's event becomes the target's input.
+            again: Whether to give the target the input that it had before, in place of this event. This is how a
+                retry goes back to the work that failed.
+        """
         row = replace(self._row, action="move", again=again)
         if isinstance(target, History):
             return replace(row, target=target.group, history=target)
         return replace(row, target=target)
 
     def stay(self) -> Row:
-        """Only record the event: the activity and timers go on, and no hook runs."""
+        """Finish the row: it only records the event. The activity and timers go on, and no hook runs."""
         return self._row

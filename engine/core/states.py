@@ -40,9 +40,40 @@ class HasId(Protocol):
 
 
 class State(Generic[In]):
-    """A state with no activity: it waits for an outside event or a timer. `@state` makes one that works.
+    """A state that does no work: the run waits in it for an outside event or a timer.
 
-    `State[T]` can be entered only by an event of type `T`.
+    For a state that does work, put `@state` on a function. Every kind of state has the methods below, which write
+    the rows of a `Machine`. As an annotation, `State[T]` says that only an event of type `T` may enter the state,
+    so that a type checker can find a wrong row.
+
+    Args:
+        name: Its name in diagrams and in the journal. It must be unique in the machine. Stored runs find their
+            state by name, so after a rename pass `Machine(renamed=...)`.
+        role: Its part in recovery, if it has one: "retry", "degraded" or "escalate". A run that enters a degraded
+            state is marked degraded from then on, and one that waits in an escalate state is listed by
+            `Agent.inbox`. `recover` gives these roles by itself.
+        doc: A description, which diagrams show.
+
+    Raises:
+        ValueError: If `role` is not one of those three.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Machine, State
+
+            class Paid(Event): ...
+
+            unpaid, done, expired = State("unpaid"), Final("done"), Final("expired", status="failed")
+            machine = Machine(
+                "invoice",
+                unpaid.on(Paid).to(done),
+                unpaid.after(seconds=3600).to(expired),
+                initial=unpaid,
+            )
+            agent = Agent(machine)
+            assert agent.run(id="invoice-1").status == "waiting"
+            assert agent.send("invoice-1", Paid()).state == "done"
     """
 
     _restarts_with_group = False
@@ -93,11 +124,32 @@ class State(Generic[In]):
         return f"{type(self).__name__}({self.name!r})"
 
     def on(self, event: type[E]) -> On[E]:
-        """Begin a row for this type of event and its subclasses."""
+        """Begin a row that is taken when an event of this type arrives in this state.
+
+        The event may be the result of the state's activity, a `Failed`, or an event sent from outside. Finish the
+        row with `.to(target)` or `.stay()`, as in `review.on(Approve).to(done)`.
+
+        Args:
+            event: A subclass of `Event`. The row takes its subclasses too.
+
+        Raises:
+            TypeError: If `event` is not one subclass of `Event`. For an exception, write a row on `Failed`.
+        """
         return On(Row(self, _event_type(event)))
 
     def after(self, seconds: Duration | Callable[[Log, Any], Duration]) -> On[Timeout]:
-        """Begin a row for a timer that starts on entry. A function of (log, entering event) may set it."""
+        """Begin a row that is taken once the run has been in this state for some time.
+
+        The timer starts when the state is entered, and fires at most once before the state is entered again. Its
+        deadline is stored, so it outlasts a restart. The row's event is a `Timeout`.
+
+        Args:
+            seconds: The delay, as a number of seconds or a `timedelta`. Or a pure function that works it out from
+                `(log, event)`, where `event` is the one that entered the state. A `Retry` is such a function.
+
+        Raises:
+            ValueError: If the delay is negative or not finite.
+        """
         if callable(seconds):
             return On(Row(self, Timeout, timer=name_of(seconds), delay=seconds))
         delay = in_seconds(seconds, "after(...)")
@@ -106,35 +158,75 @@ class State(Generic[In]):
     def at(
         self, when: str | time | Callable[[Log, Any], datetime], *, tz: str | tzinfo | None = None
     ) -> On[Timeout]:
-        """Begin a row for a timer that goes by the calendar. Its `Timeout` has the time in `scheduled`.
+        """Begin a row that is taken at a time on the calendar.
 
-        `when` is a time of day ("09:30" or a `time`) or a cron expression ("0 9 * * MON-FRI"), which fires at each
-        such time while the run is here. Or it is a function of (log, entering event) that gives a datetime, which
-        fires once a visit. `tz` is a zone's IANA name, or a `ZoneInfo`. Without it a time of day or an expression
-        is in UTC, and a function's datetime must have a zone of its own.
+        The row's event is a `Timeout`, whose `scheduled` is the time that it was set for. `Machine` raises
+        `DefinitionError` for a bad expression or time zone, and for a schedule that never fires.
 
-        `Machine` raises `DefinitionError` for a bad expression or zone, and for a schedule that never fires.
+        Args:
+            when: A time of day ("09:30" or a `time`) or a cron expression ("0 9 * * MON-FRI"), which fires at each
+                such time while the run is in this state. Or a pure function of `(log, event)` that returns a
+                datetime, which fires once. `event` is the one that entered the state.
+            tz: A time zone's IANA name, or a `ZoneInfo`. Without it, a time of day or a cron expression is in UTC,
+                and the datetime from a function must have a zone of its own.
         """
         schedule = make_schedule(when, tz)
         return On(Row(self, Timeout, timer=schedule.key, delay=schedule))
 
     def defer(self, event: type[Event]) -> Row:
-        """A row that holds outside events of this type until a later state takes them."""
+        """Make a row that holds outside events of this type until the run reaches a state that takes them.
+
+        Use it in a working state, so that an event which comes early is kept and not refused. The row is complete,
+        and needs no `.to()`.
+
+        Args:
+            event: A subclass of `Event`.
+        """
         return Row(self, _event_type(event), action="defer")
 
     def on_enter(self, hook: H) -> H:
-        """Call `hook(run, event)` on entry, before the activity. After a crash it may be called again."""
+        """Have a function called each time that this state is entered, before its activity.
+
+        Use it as a decorator, before the `Machine` is built. After a crash the hook may be called again. If it
+        raises, the exception becomes a `Failed` event and the activity is skipped.
+
+        Args:
+            hook: A plain or async function of `(run, event)`, where `event` is the one that entered the state.
+
+        Returns:
+            The function, unchanged.
+        """
         self._on_enter.append(hook)
         return hook
 
     def on_exit(self, hook: H) -> H:
-        """Call `hook(run, event)` when a row leaves this state. After a crash it may be called again."""
+        """Have a function called each time that a row leaves this state.
+
+        Use it as a decorator, before the `Machine` is built. After a crash the hook may be called again. It is not
+        called if the run is cancelled, or ends by a failure that no row takes.
+
+        Args:
+            hook: A plain or async function of `(run, event)`, where `event` is the one that the row took.
+
+        Returns:
+            The function, unchanged.
+        """
         self._on_exit.append(hook)
         return hook
 
 
 class Final(State[Event]):
-    """A state that ends the run."""
+    """A state that ends the run.
+
+    Args:
+        name: Its name, as for `State`.
+        status: The status that the run ends with: "done" or "failed".
+        role: Its part in recovery, as for `State`.
+        doc: A description, which diagrams show.
+
+    Raises:
+        ValueError: If `status` is neither "done" nor "failed".
+    """
 
     def __init__(
         self,
@@ -151,7 +243,43 @@ class Final(State[Event]):
 
 
 class Group(State[Event]):
-    """States that share rows, timers and hooks. It starts in `initial`, or else its first member."""
+    """Several states that share rows, timers and hooks.
+
+    A row of the group applies in each of its members, and is tried after the member's own rows. A timer of the
+    group runs from when the group is entered, however the run moves inside it. Groups can be nested.
+
+    Args:
+        name: Its name, as for `State`.
+        *members: The states and groups in it. A state can be a direct member of only one group.
+        initial: The state that a row into the group enters. By default, the first member.
+        role: Its part in recovery, as for `State`.
+        doc: A description, which diagrams show.
+
+    Raises:
+        TypeError: If there are no members, or one is not a state.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Group, Machine, State
+
+            class Next(Event): ...
+            class Quit(Event): ...
+
+            address, payment = State("address"), State("payment")
+            done, left = Final("done"), Final("left")
+            checkout = Group("checkout", address, payment)
+            machine = Machine(
+                "shop",
+                address.on(Next).to(payment),
+                payment.on(Next).to(done),
+                checkout.on(Quit).to(left),  # from either member
+                initial=checkout,
+            )
+            agent = Agent(machine)
+            agent.send("cart-1", Next(), start=True)
+            assert agent.send("cart-1", Quit()).path == ["address", "payment", "left"]
+    """
 
     def __init__(
         self,
@@ -168,7 +296,13 @@ class Group(State[Event]):
         self._initial = initial or members[0]
 
     def history(self, *, deep: bool = False, default: State[Any] | None = None) -> History:
-        """A target that returns to the member last active, or with `deep`, to the very state within it."""
+        """Make a target for `.to()` that returns to the member of this group that the run was in last.
+
+        Args:
+            deep: If that member is itself a group, whether to return to the very state inside it. Otherwise that
+                inner group starts from its initial state.
+            default: The state to enter if the run has not been in this group yet. By default, its initial state.
+        """
         return History(self, deep, default)
 
 
@@ -210,20 +344,60 @@ class Fanout(State[In]):
 
 
 class Each(Fanout[In]):
-    """A state that starts child runs and leaves with one `Joined`.
+    """A state that starts child runs, waits for them, and leaves with one `Joined` event.
 
-    With one machine, `over(log, event)` gives the first event of each child. With several, they run side
-    by side, and `over` gives one event for each. Without `over`, each machine gets the entering event.
-    At most `limit` children work at once; one that waits for the outside gives up its place. `join` is
-    "all", "first", or how many must end "done"; when a join is decided, the rest are cancelled.
+    Use it to do the same work on many items at once, or to run several machines side by side. To carry on without
+    waiting, use `Spawn`.
 
-    With `share_log`, a child's `run.log` begins with its parent's log and its siblings' calls. When the
-    children have ended, their calls and what they emitted join the parent's log.
+    Args:
+        name: Its name, as for `State`.
+        machine: The machine of each child. Or a list of machines, to run one child of each. For a machine that
+            contains itself, give a function that returns it, as in `lambda: research`. The function is called when
+            the outer machine is first used, which raises `DefinitionError` if it fails.
+        over: A pure function of `(log, event)` that returns the first event of each child, where `event` is the one
+            that entered this state. With a list of machines, it must give one event for each. Without `over`, each
+            machine gets the entering event itself.
+        depth: How deep a machine may be nested in itself, from 1 to 50. Every such cycle needs one. In a run that
+            has `depth` runs of its own machine above it, the state starts no child, and fails as "exhausted" with
+            the code "depth".
+        limit: How many children may work at once. A child that waits for an outside event gives up its place.
+        join: How many children must end "done": "all", "first", or a number. With "first" or a number, the rest are
+            cancelled as soon as that is reached or can no longer be.
+        hooks: Hooks that apply to this state, as for `state`.
+        share_log: Whether a child's `run.log` begins with its parent's log and its siblings' calls. If so, the
+            children's calls and the events that they emitted also join the parent's log when they have ended.
+        role: Its part in recovery, as for `State`.
+        doc: A description, which diagrams show.
 
-    For a machine that contains itself, give a function that returns it, and a `depth` from 1 to 50:
-    `Each("deeper", lambda: research, over=follow_ups, depth=4)`. The function is called when the machine is
-    first used, which raises `DefinitionError` if it fails or a cycle has no `depth`. In a run that has `depth`
-    runs of its own machine above it, the state starts no child and fails as "exhausted", with the code "depth".
+    Raises:
+        TypeError: If `machine` is not a machine, a function that returns one, or a list of those.
+        ValueError: If `depth`, `limit` or `join` is out of range.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Each, Event, Final, Joined, Log, Machine, Run, state
+
+            class Words(Event):
+                words: list[str]
+
+            class Word(Event):
+                text: str
+
+            @state
+            async def shout(run: Run, word: Word) -> Word:
+                return Word(text=word.text.upper())
+
+            def each_word(log: Log, event: Words) -> list[Word]:
+                return [Word(text=text) for text in event.words]
+
+            done = Final("done")
+            child = Machine("one_word", shout.on(Word).to(done), initial=shout)
+            shout_all = Each("shout_all", child, over=each_word)
+            machine = Machine("all_words", shout_all.on(Joined).to(done), initial=shout_all)
+
+            joined = Agent(machine).run(Words(words=["hi", "there"])).log.last(Joined)
+            assert [word.text for word in joined.results(Word)] == ["HI", "THERE"]
     """
 
     def __init__(
@@ -248,19 +422,53 @@ class Each(Fanout[In]):
 
 
 class Spawn(Fanout[In]):
-    """A state that starts child runs and leaves at once with `Spawned`. They work while the run goes on.
+    """A state that starts child runs in the background, and leaves at once with a `Spawned` event.
 
-    Use it for a long job beside a conversation, or for parallel regions. To wait for all the children, use `Each`.
+    Use it for a long job beside a conversation, or for parts of a run that go on in parallel. To wait for all the
+    children, use `Each`.
 
-        launch = Spawn("launch", job, over=due_jobs)
-        rows = [launch.on(Spawned).to(idle), idle.on(ChildEnded).to(report)]
+    The children belong to the group around this state, or else to the run, and are cancelled when the run leaves
+    that group or ends. The end of each child is a `ChildEnded` event, which the run takes when it next waits in a
+    state that has a row for it. If the run would have over 100,000 spawned children at once, the state fails as
+    "exhausted", with the code "children".
 
-    `machine`, `over`, `depth` and `hooks` are as for `Each`. At most `limit` of its children work at once, and the rest
-    queue; one that waits for the outside gives up its place. They belong to the group round this state, or else to
-    the run, and are cancelled when that is left. Each one's end is a `ChildEnded`, which is offered to the rows when
-    the run next waits in a state that has one for it.
+    Args:
+        name: Its name, as for `State`.
+        machine: The machine of each child, as for `Each`.
+        over: A function that returns the first event of each child, as for `Each`.
+        depth: How deep a machine may be nested in itself, as for `Each`.
+        limit: How many of its children may work at once. The rest queue. A child that waits for an outside event
+            gives up its place.
+        hooks: Hooks that apply to this state, as for `state`.
+        role: Its part in recovery, as for `State`.
+        doc: A description, which diagrams show.
 
-    It fails as "exhausted", with the code "children", rather than give a run over 100,000 spawned children at once.
+    Raises:
+        TypeError: If `machine` is not a machine, a function that returns one, or a list of those.
+        ValueError: If `depth` or `limit` is out of range.
+
+    Example:
+        ::
+
+            from stateward.engine import (
+                Agent, ChildEnded, Event, Final, Machine, Run, Spawn, Spawned, Started, State, state,
+            )
+
+            class Built(Event): ...
+
+            @state
+            async def build(run: Run, event: Started) -> Built:
+                return Built()
+
+            done, idle = Final("done"), State("idle")
+            launch = Spawn("launch", Machine("job", build.on(Built).to(done), initial=build))
+            machine = Machine(
+                "launcher",
+                launch.on(Spawned).to(idle),
+                idle.on(ChildEnded).to(done),
+                initial=launch,
+            )
+            assert Agent(machine).run().path == ["launch", "idle", "done"]
     """
 
     def __init__(
@@ -311,10 +519,43 @@ def state(
     hooks: Sequence[HasId] = (),
     tools: Sequence[HasSchema | LangChainTool] = (),
 ) -> Any:
-    """Make a working state of `(run, event) -> event`. A plain `def` runs in a thread.
+    """Turn a function into a state that does work. Write it as `@state`, or as `@state(...)` with options.
 
-    `repeatable` says that doing the work twice is harmless. `dependency` names the service that it depends
-    on, which gives it a breaker. `hooks` apply to its calls, and `tools` are shown on the diagram.
+    The function is the state's activity. It is given the `Run` and the event that entered the state, and returns an
+    event, which the state's rows then route. An exception becomes a `Failed` event. Annotate both events, so that
+    `Machine` can check the rows against them.
+
+    Args:
+        activity: A function of `(run, event)`. An async one runs on the event loop, and a plain one in a thread.
+        name: The state's name. By default, the function's.
+        repeatable: Whether doing the work twice is harmless. If so, an activity that a crash interrupted runs
+            again. If not, the run gets `Failed(kind="unknown")`, and the rows decide what follows.
+        dependency: The name of the service that the work depends on. Its failures count towards that service's
+            circuit breaker.
+        role: Its part in recovery, as for `State`.
+        hooks: Hooks that apply to this state and to the calls that it makes, besides the agent's.
+        tools: The tools that it calls, for diagrams and `Machine.check` to show.
+
+    Returns:
+        The `State`, or if only options were given, a decorator that makes it.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Machine, Run, state
+
+            class Order(Event):
+                items: int
+
+            class Priced(Event):
+                total: int
+
+            @state(repeatable=True)
+            async def price(run: Run, order: Order) -> Priced:
+                return Priced(total=order.items * 5)
+
+            machine = Machine("quote", price.on(Priced).to(Final("done")), initial=price)
+            assert Agent(machine).run(Order(items=3)).event == Priced(total=15)
     """
 
     def make(function: Activity[Any]) -> State[Any]:

@@ -22,11 +22,16 @@ class Verdict(Event, internal=True):
     """
 
     ok: bool
+    """Whether the work passed."""
     feedback: str = ""
+    """What the next attempt is told. Past 8,000 characters, its middle is left out."""
     score: float | None = None
+    """How good the work is, where higher is better. It decides which attempt was best, and whether they are
+    improving."""
     state: str = ""
     """The name of the work that was checked."""
     attempt: int = 1
+    """Which attempt was checked, from 1."""
     stopped: Stop | None = None
     """Why the work is not tried again, if this was its last attempt and did not pass."""
     best: int | None = None
@@ -34,9 +39,13 @@ class Verdict(Event, internal=True):
 
     @classmethod
     def pending(cls, run: Any) -> "Verdict | None":
-        """The verdict that this attempt is to answer, or None in a first attempt. `run` is the work's `Run`.
+        """Get the verdict that the current attempt should act on, or None in a first attempt.
 
-        Use it in work that revises by itself. `run.log.last(Verdict)` may be of other work, or of an earlier input.
+        Use it in work that revises its result without `Run.ask`. Do not use `run.log.last(Verdict)` for that, since
+        it may be about other work, or an earlier input.
+
+        Args:
+            run: The `Run` that the work was given.
         """
         return next((each.pending for each in run.rounds_under_way if each.pending), None)
 

@@ -44,11 +44,48 @@ Metadata = Mapping[str, Any] | None
 
 
 class Agent(Archive):
-    """Runs a machine.
+    """Runs a machine. It starts runs, sends them events, and keeps their journals in a store.
 
-    `deps` is what activities get as `run.deps`; or `deps_for(run_id, actor)` makes that for each run. Neither
-    is ever stored. `store` is a path or URL, and without one runs last only as long as the agent. Blocking
-    calls run on a background trio loop; pass `loop="asyncio"` if your code needs that.
+    Each method that blocks has an async form, named with a leading "a", which works on trio and on asyncio. An
+    agent belongs to the event loop that first uses it. Close it when you have finished, or use it in a `with` or
+    `async with` block. It also has every method of `Archive`, for reading runs.
+
+    Args:
+        machine: The machine to run.
+        deps: Anything that activities need, such as clients. They get it as `run.deps`. It is never stored.
+        deps_for: A function of `(run_id, actor)` that makes the `deps` of each run, in place of `deps`.
+        store: Where runs are kept: the path of a SQLite file, a PostgreSQL URL, or a store. Without one they are
+            kept in memory, and last only as long as the agent.
+        hooks: Hooks that apply to every run.
+        limits: How much each run may use. By default, `Limits()`.
+        memory: What runs get as `run.memory`. By default, that is kept in the store.
+        loop: The library of the background event loop that blocking calls run on. Pass "asyncio" if your activities
+            need it.
+
+    Raises:
+        DefinitionError: If a child machine that was given as a function cannot be used.
+        StoreError: If the store cannot be opened.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Approve, Event, Final, Machine, Run, State, state
+
+            class Draft(Event):
+                text: str
+
+            @state
+            async def tidy(run: Run, draft: Draft) -> Draft:
+                return Draft(text=draft.text.strip())
+
+            review, done = State("review"), Final("done")
+            machine = Machine("notes", tidy.on(Draft).to(review), review.on(Approve).to(done), initial=tidy)
+
+            with Agent(machine, store="runs.db") as agent:
+                assert agent.run(Draft(text=" Hello "), id="note-1").status == "waiting"
+
+            with Agent(machine, store="runs.db") as agent:  # later, perhaps in another process
+                assert agent.send("note-1", Approve(), actor="ana").status == "done"
     """
 
     def __init__(
@@ -106,7 +143,7 @@ class Agent(Archive):
 
     @property
     def memory(self) -> Memory:
-        """What `run.memory` reads and writes, without the hooks."""
+        """The memory that runs share, to read or write from outside a run. No hooks apply to it here."""
         return self._services.memory
 
     async def arun(
@@ -117,11 +154,7 @@ class Agent(Archive):
         actor: str | None = None,
         metadata: Metadata = None,
     ) -> Outcome:
-        """Start a run, and return when it has ended or waits for the outside.
-
-        With an id that exists, nothing starts again: this waits for the run's owner, carries on after a
-        crash, or just returns the outcome. Cancelling this leaves the run as a crash would.
-        """
+        """The async form of `run`."""
         first = Started() if event is None else _checked(event)
         request = StartRequest(
             first, _sender(actor, None, metadata), self.machine, is_new=id is None, must_match=id is not None
@@ -138,7 +171,24 @@ class Agent(Archive):
         actor: str | None = None,
         metadata: Metadata = None,
     ) -> Outcome:
-        """`arun`, blocking."""
+        """Start a run, and return when it has ended or waits for an outside event.
+
+        A failure inside the run is not raised, so look at the outcome's `status`. If this call is interrupted or
+        cancelled, the run is left as a crash would leave it.
+
+        Args:
+            event: The first event, which is the input of the initial state. By default, `Started()`.
+            id: The run's id. By default, a random one. If a run has this id already, no second one is started: this
+                call waits for that run, carries it on after a crash, or just returns its outcome.
+            actor: Who asks for the work. It is recorded, and activities get it as `run.actor`.
+            metadata: JSON data to keep with the run, up to 256,000 bytes. `runs` can filter by it.
+
+        Raises:
+            EventRefused: If a run with this id began with a different event.
+            NotStorable: If the event or the metadata cannot be stored.
+            MachineChanged: If a run with this id cannot continue on this machine.
+            StoreError: If the store fails.
+        """
         return self._portal.block(lambda: self.arun(event, id=id, actor=actor, metadata=metadata), "run")
 
     async def asend(
@@ -152,12 +202,7 @@ class Agent(Archive):
         start: bool | Event = False,
         wait: bool = True,
     ) -> Outcome:
-        """Give a run an outside event, from any process, or raise `EventRefused`.
-
-        An event with a `key` that the run has seen is ignored. `start=True` starts the run if there is none;
-        an event as `start` is the one to start it with. With `wait=False` this returns as soon as the event
-        is durable, and the work goes on in the background.
-        """
+        """The async form of `send`."""
         if _checked(event).__internal__:
             raise EventRefused(f"only the engine or the run's own work may produce {type(event).__name__}.")
         envelope = Envelope.of(event, self._services.limits.payload, _sender(actor, key, metadata))
@@ -183,22 +228,55 @@ class Agent(Archive):
         start: bool | Event = False,
         wait: bool = True,
     ) -> Outcome:
-        """`asend`, blocking."""
+        """Send a run an outside event, and return when it has ended or waits for the next one.
+
+        It works from any process that shares the store. If the run has no row for the event and exactly one of its
+        descendants has, the event goes to that one.
+
+        Args:
+            id: The run's id.
+            event: The event.
+            key: An idempotency key. If the run has already recorded an event with this key, this one is ignored.
+            actor: Who sends it. It is recorded with the event.
+            metadata: JSON data to add to the run's metadata.
+            start: Whether to start the run if it does not exist. With True, `event` is its first event if the
+                initial state does work, and follows `Started()` if that state waits. Or pass the event to start it
+                with.
+            wait: With False, return as soon as the event is stored, and let the work go on in the background.
+
+        Raises:
+            EventRefused: If the run does not take the event in its present state, or has ended.
+            RunNotFound: If there is no such run, and `start` is False.
+            NotStorable: If the event or the metadata cannot be stored.
+            MachineChanged: If the run cannot continue on this machine.
+            StoreError: If the store fails. The run may or may not have taken the event, so send it again with the
+                same `key`.
+        """
         return self._portal.block(
             lambda: self.asend(id, event, key=key, actor=actor, metadata=metadata, start=start, wait=wait),
             "send",
         )
 
     async def aresume(self, id: str) -> Outcome:
-        """Carry a run on from wherever it is: after a crash, an overdue timer, or a fork."""
+        """The async form of `resume`."""
         return await self._enter(lambda: self._carry_on(check_id(id)))
 
     def resume(self, id: str) -> Outcome:
-        """`aresume`, blocking."""
+        """Carry a run on after a crash, an overdue timer or a held fork, and return when it has ended or waits.
+
+        A run that has nothing to do is left as it is.
+
+        Args:
+            id: The run's id.
+
+        Raises:
+            RunNotFound: If there is no such run.
+            MachineChanged: If the run cannot continue on this machine.
+        """
         return self._portal.block(lambda: self.aresume(id), "resume")
 
     async def acancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
-        """End a run and its children as "cancelled", stopping their work. One that has ended is left so."""
+        """The async form of `cancel`."""
         event = Cancelled(reason=reason)
         envelope = Envelope.of(event, self._services.limits.payload, _sender(actor, None, None))
         return await self._enter(
@@ -206,7 +284,16 @@ class Agent(Archive):
         )
 
     def cancel(self, id: str, *, reason: str = "", actor: str | None = None) -> Outcome:
-        """`acancel`, blocking."""
+        """End a run and its children as "cancelled", and stop their work. A run that has ended is left as it is.
+
+        Args:
+            id: The run's id.
+            reason: Why, for the `Cancelled` event.
+            actor: Who cancels it. It is recorded with the event.
+
+        Raises:
+            RunNotFound: If there is no such run.
+        """
         return self._portal.block(lambda: self.acancel(id, reason=reason, actor=actor), "cancel")
 
     async def aapply(
@@ -220,23 +307,7 @@ class Agent(Archive):
         shown: Sequence[str] | None = None,
         wait: bool = True,
     ) -> list["Applied"]:
-        """Send an event to each of many runs, or "resume" or "cancel" each. Returns their results, in order.
-
-        `runs` is what `runs` or `inbox` returned, or a dict of each run's `seq` by its id. Count it, confirm, and
-        pass it. A run that has a new record since then is left alone, so a repeat does nothing. An `Approve`,
-        `Reject` or `Respond` needs no `call`. Each action is journalled with `actor` and `metadata`, and a
-        cancellation with `reason`. With `wait=False`, the work that follows goes on in the background.
-
-        An `Approve` leaves out a call whose user has written since, or that warns that it may repeat an effect. Any
-        action but "cancel" leaves out a held fork that may repeat one. Once a person has read such a run, pass it
-        alone, with `shown`: the newer queries that they read, or `[]`.
-
-        One run's refusal or error does not stop the others. Raises `TypeError` for what is not runs or an action, and
-        for `shown` with several runs.
-
-            stuck = agent.inbox(state="handed_over", since=timedelta(hours=2))
-            results = agent.apply(stuck, RetryTurn(), actor="operator")
-        """
+        """The async form of `apply`."""
         from stateward.engine.runtime import applying
 
         seen, event = applying.as_seen(runs, shown), applying.event_of(action, reason)
@@ -260,7 +331,48 @@ class Agent(Archive):
         shown: Sequence[str] | None = None,
         wait: bool = True,
     ) -> list["Applied"]:
-        """`aapply`, blocking."""
+        """Send one event to many runs, or resume or cancel them all.
+
+        List the runs, confirm that they are the ones that you mean, and pass that same list. A run that has a new
+        record since it was listed is left alone, so repeating the call does nothing more. One run's refusal or
+        error does not stop the others.
+
+        Some runs need a person to read them first, and are left out:
+
+        - for an `Approve`, a call whose user has written since, or that warns that it may repeat an effect;
+        - for any action but "cancel", a held fork that may repeat an effect.
+
+        Once a person has read such a run, pass it alone, with `shown`.
+
+        Args:
+            runs: What `runs` or `inbox` returned, or a dict of each run's `seq` by its id.
+            action: An event to send, or "resume" or "cancel". An `Approve`, `Reject` or `Respond` needs no `call`.
+            actor: Who acts. It is recorded with each action.
+            metadata: JSON data to send with each action.
+            reason: For "cancel": why.
+            shown: For one run that a person has read: the `newer_queries` that they saw with it, or `[]`.
+            wait: With False, return once each action is stored, and let the work go on in the background.
+
+        Returns:
+            What was done with each run, in the order given.
+
+        Raises:
+            TypeError: If `runs` or `action` is none of those things, or `shown` is given with several runs.
+            EventRefused: If the event is an internal one.
+
+        Example:
+            ::
+
+                from stateward.engine import Agent, Approve, Final, Machine, State
+
+                review = State("review")
+                agent = Agent(Machine("reviews", review.on(Approve).to(Final("done")), initial=review))
+                agent.run(), agent.run()
+
+                waiting = agent.runs(state="review")
+                assert [each.result for each in agent.apply(waiting, Approve(), actor="ana")] == ["done", "done"]
+                assert [each.result for each in agent.apply(waiting, Approve(), actor="ana")] == ["moved", "moved"]
+        """
         return self._portal.block(
             lambda: self.aapply(
                 runs, action, actor=actor, metadata=metadata, reason=reason, shown=shown, wait=wait
@@ -279,17 +391,7 @@ class Agent(Archive):
         actor: str | None = None,
         metadata: Metadata = None,
     ) -> Outcome:
-        """Copy a run up to the record numbered `at`, or whole, and carry on from there as a new run.
-
-        `replace` takes the place of record `at`: text, tool calls or a `Reply` for a model's reply, a value for a
-        tool's result, or an event for an outside event or an activity's result. An exception makes a call or an
-        activity fail. If `id` is a child, such as an approval, its whole family is forked, and the top is returned.
-        A replacement that does not fit raises `EventRefused`, and nothing is written.
-
-        With `hold`, the fork does no work until you `resume` it or `send` it an event that it takes. It is also held
-        if it has work or a timer, and the original had effects after that point, which `repeats` on the outcome lists.
-        `actor` is journalled as the one who forked. It and `metadata` are the sender of an outside event in `replace`.
-        """
+        """The async form of `fork`."""
         services, by = self._services, _sender(actor, None, metadata)
         check_id(id)
 
@@ -313,7 +415,31 @@ class Agent(Archive):
         actor: str | None = None,
         metadata: Metadata = None,
     ) -> Outcome:
-        """`afork`, blocking."""
+        """Copy a run up to one of its records, and carry the copy on from there as a new run.
+
+        Use it to see what would have happened with another reply, result or event. The original is not changed.
+
+        A held fork does no work until you `resume` it, or `send` it an event that it takes. A fork is held if you
+        ask for that. It is also held if it has work or a timer, and the original had effects after the fork's
+        point. The outcome's `repeats` lists those effects.
+
+        Args:
+            id: The id of the run to copy.
+            at: The `seq` of the last record to copy. By default, the whole run is copied.
+            new_id: The fork's id. By default, one is made from the original's.
+            replace: What takes the place of record `at`. For a model's reply, give text, tool calls or a `Reply`.
+                For a tool's result, give a value. For an outside event or an activity's result, give an event. An
+                exception makes the call or the activity fail. If the run is a child, such as an approval, then its
+                ancestors are forked with it, and the outcome is that of the topmost.
+            hold: Whether to hold the fork even if it would repeat no effect.
+            actor: Who forks it. It is also the sender of an outside event in `replace`.
+            metadata: JSON data to send with such an event.
+
+        Raises:
+            RunNotFound: If there is no such run.
+            ValueError: If the run has no record `at`.
+            EventRefused: If `new_id` is taken, or the replacement does not fit the record. Nothing is written.
+        """
         return self._portal.block(
             lambda: self.afork(
                 id, at=at, new_id=new_id, replace=replace, hold=hold, actor=actor, metadata=metadata
@@ -323,9 +449,36 @@ class Agent(Archive):
 
     @contextlib.asynccontextmanager
     async def serving(self, *, concurrency: int = 1_000, grace: Duration = 30.0) -> AsyncIterator[Self]:
-        """While inside: fire timers, resume crashed runs and take posted events, up to `concurrency` at once.
+        """Look after the runs that no caller is waiting for, during an `async with` block.
 
-        On leaving, activities under way get `grace` to finish. Their runs are left for their next owner.
+        It fires their timers, resumes those that crashed, and delivers events that other processes have sent.
+        Without it, a run moves only during a call such as `run`, `send` or `resume`. Several processes may serve
+        one store.
+
+        Args:
+            concurrency: The most runs to work on at once.
+            grace: When the block ends, how long activities under way get to finish, in seconds or as a `timedelta`.
+                Their runs are then left for the next process to carry on.
+
+        Yields:
+            This agent.
+
+        Example:
+            ::
+
+                import anyio
+
+                from stateward.engine import Agent, Approve, Final, Machine, State
+
+                review = State("review")
+                machine = Machine("reviews", review.on(Approve).to(Final("done")), initial=review)
+
+                async def main() -> None:
+                    async with Agent(machine, store="runs.db") as agent, agent.serving():
+                        await agent.asend("review-1", Approve(), start=True, wait=False)
+                        assert [record.type async for record in agent.watch("review-1")] == ["Started", "Approve"]
+
+                anyio.run(main)
         """
         seconds = in_seconds(grace, "grace")
         server = await self._portal.enter(lambda: self._backend.serve(concurrency))
@@ -346,29 +499,55 @@ class Agent(Archive):
     def subscribe(
         self, event: type[Event], handler: Callable[..., object], *, name: str | None = None
     ) -> Subscription:
-        """Tell `handler` of events of this type and its subclasses, once they are durable.
+        """Have a function told of events in this agent's runs, once they are stored.
 
-        Pass `Event` for all of them, or `Transition` for moves between states. A handler cannot change or
-        break a run. Its `name` identifies its dead letters.
+        Each subscriber has its own queue, and gets events in order. It cannot change or break a run. If it raises
+        or falls too far behind, the record becomes one of the `dead_letters`. A killed process loses its queues, so
+        a reader that must miss nothing should use `watch`.
+
+        Args:
+            event: The type of event, with its subclasses. Pass `Event` for all events, or `Transition` for moves
+                between states.
+            handler: A plain or async function of `(event)` or `(event, record)`.
+            name: The name that its dead letters are kept under. By default, the function's.
+
+        Returns:
+            The subscription, which has `close` to end it.
+
+        Example:
+            ::
+
+                from stateward.engine import Agent, Approve, Final, Machine, State, Transition
+
+                review = State("review")
+                entered = []
+                with Agent(Machine("reviews", review.on(Approve).to(Final("done")), initial=review)) as agent:
+                    agent.subscribe(Transition, lambda move: entered.append(move.target))
+                    agent.send("review-1", Approve(), start=True)
+                assert entered == ["review", "done"]
         """
         return self._services.bus.subscribe(event, handler, name)
 
     def dead_letters(self) -> list[DeadLetter]:
-        """What subscribers failed on, or had no room or time for. They are kept in the store."""
+        """List the records that a subscriber failed on, or had no room or time for. They are kept in the store."""
         return self._services.bus.dead.all()
 
     async def adead_letters(self) -> list[DeadLetter]:
-        """`dead_letters`, async."""
+        """The async form of `dead_letters`."""
         return await calls.write(self._store, self.dead_letters)
 
     async def aredeliver(self) -> int:
-        """Give each dead letter to the subscriber of that name again, and return how many were handled."""
+        """The async form of `redeliver`."""
         return await self._portal.enter(
             lambda: self._services.bus.redeliver(self._services.definitions.decode)
         )
 
     def redeliver(self) -> int:
-        """`aredeliver`, blocking."""
+        """Give each dead letter to the subscriber of the same name again, and remove those that it handles.
+
+        Returns:
+            How many were handled.
+        """
         return self._portal.block(self.aredeliver, "redeliver")
 
     def explore(
@@ -379,19 +558,19 @@ class Agent(Archive):
         theme: "ThemeName | None" = None,
         height: int = 640,
     ) -> "ConsoleCell":
-        """The console, for a notebook cell to show: its runs, the inbox, failures, and a chat to try the machine in.
+        """Make the console, for a notebook cell to show.
 
-            agent.explore(actor="sam", metadata={"role": "supervisor"})
+        It has the runs, the inbox, failures, and a chat in which to try the machine.
 
         Args:
-            actor: Whose name each action is journalled with.
-            metadata: What goes with each action, such as the role that an `Approver` asks for.
-            theme: "light" or "dark". Without one it follows the notebook's.
-            height: In pixels.
+            actor: Whose name each action is recorded with.
+            metadata: JSON data to send with each action, such as the role that an `Approver` asks for.
+            theme: "light" or "dark". By default, the notebook's.
+            height: Its height in pixels.
 
         Raises:
-            ValueError: if there is no such theme, or the height is under 400.
-            NotStorable: if `metadata` is not plain JSON data.
+            ValueError: If there is no such theme, or the height is under 400.
+            NotStorable: If `metadata` is not plain JSON data.
         """
         from stateward.engine.console.notebook import ConsoleCell
 
@@ -401,7 +580,16 @@ class Agent(Archive):
     def chain(
         self, point: Point, *, state: str | None = None, tool: Tool[..., Any] | None = None
     ) -> list[Hook]:
-        """The hooks in force for such a call, outermost first."""
+        """List the hooks that apply to a kind of call, outermost first.
+
+        Args:
+            point: The point at which hooks act, such as "model" or "tool".
+            state: The name of the state that makes the call, to include its hooks.
+            tool: The tool that is called, to include its hooks and leave out those that are only for other tools.
+
+        Raises:
+            ValueError: If there is no such state.
+        """
         nodes = [m._table.nodes[state] for m in self._machines.values() if state in m._table.nodes]
         if state is not None and not nodes:
             raise ValueError(
@@ -416,13 +604,20 @@ class Agent(Archive):
         return [hook for hook in hooks if not tool or hook._covers(tool.name, tool.dependency)]
 
     async def aclose(self, *, grace: Duration = 30.0) -> None:
-        """Give background work and subscribers `grace` to finish, then let go of the loop and the store."""
+        """The async form of `close`."""
         if self._portal.loop is not None:
             await self._portal.enter(lambda: self._portal.finish(in_seconds(grace, "grace")))
         await super().aclose()
 
     def close(self, *, grace: Duration = 30.0) -> None:
-        """`aclose`, blocking."""
+        """Let work under way and subscribers finish, then close the store.
+
+        No new activity starts. Unfinished runs stay in the store, for another agent to carry on.
+
+        Args:
+            grace: How long to wait, in seconds or as a `timedelta`. Background work that takes longer is cut short,
+                as if by a crash.
+        """
         self._portal.close(in_seconds(grace, "grace"))
         super().close()
 

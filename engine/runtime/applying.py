@@ -34,17 +34,27 @@ AT_ONCE = 20
 
 @dataclass(frozen=True, slots=True)
 class Applied:
-    """What `Agent.apply` did with one run."""
+    """What `Agent.apply` did with one run.
+
+    Attributes:
+        id: The run's id.
+        result: One of these:
+
+            - "done": the run took the action.
+            - "still_failing": it took the action, and then failed, escalated or was handed over.
+            - "moved": it had changed since it was listed, and was left alone.
+            - "left_out": it is a call or a fork that a person must read, and then answer singly.
+            - "refused": it does not take the action.
+            - "error": something else went wrong. It is safe to apply the action again.
+        message: Why, unless the result is "done".
+        status: The run's status afterwards, if it took the action.
+        state: The state that it was in afterwards, if it took the action.
+    """
 
     id: str
     result: Literal["done", "still_failing", "moved", "left_out", "refused", "error"]
-    """"done" if the run took the action; "still_failing" if it took it, and then failed, escalated or was handed over;
-    "moved" if it had changed since it was counted; "left_out" for a call or fork that must be read and answered singly;
-    "refused" if it does not take the action; or "error", after which it is safe to apply the action again."""
     message: str = ""
-    """Why, unless it was done."""
     status: Status | None = None
-    """With `state`: where the run was afterwards, if it took the action."""
     state: str | None = None
 
 

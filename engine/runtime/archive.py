@@ -35,9 +35,29 @@ if TYPE_CHECKING:
 
 
 class Archive:
-    """Read and manage a store's runs without their code. An `Agent` does all this too, for its own runs.
+    """Reads and manages the runs in a store, without needing their machine's code.
 
-    Each method that blocks has an async form, named with a leading "a", that never holds up the event loop.
+    An `Agent` has all of these methods too, and lists only the runs of its own machine. Each method that blocks has
+    an async form, named with a leading "a", that never holds up the event loop.
+
+    Args:
+        store: The path of a SQLite file, a PostgreSQL URL, or a store.
+
+    Raises:
+        StoreError: If the store does not exist, or cannot be opened.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Approve, Archive, Final, Machine, State
+
+            review = State("review")
+            machine = Machine("reviews", review.on(Approve).to(Final("done")), initial=review)
+            with Agent(machine, store="runs.db") as agent:
+                agent.run(id="review-1", actor="ana")
+
+            with Archive("runs.db") as archive:
+                assert [(run.id, run.state) for run in archive.runs(actor="ana")] == [("review-1", "review")]
     """
 
     def __init__(self, store: Location) -> None:
@@ -52,12 +72,19 @@ class Archive:
         self._scrub = Scrubber()
 
     def get(self, id: str) -> Outcome:
-        """A run as it stands. Raises `RunNotFound`."""
+        """Get a run as it stands now. It does no work on the run.
+
+        Args:
+            id: The run's id.
+
+        Raises:
+            RunNotFound: If there is no such run.
+        """
         (head,) = current(self._store, [self._head(id)])
         return Outcome(self._store, head, self._machines)
 
     async def aget(self, id: str) -> Outcome:
-        """`get`, async. For its records, path, event or pending runs, go on with `await outcome.aload()`."""
+        """The async form of `get`. Before you read the outcome's records, path or event, await its `aload()`."""
         return await calls.read(self._store, lambda: self.get(id))
 
     def runs(
@@ -73,15 +100,26 @@ class Archive:
         limit: int | None = None,
         after: str | None = None,
     ) -> list[Outcome]:
-        """Runs, newest first. For what waits for a person, use `inbox`: an approval is a child, and is left out here.
+        """List runs, newest first. The filters can be combined.
 
-        `actor` and `metadata` are those that a run was started with. Its metadata must have these values, and may
-        have others. `since` and `before` go by the last record; a timedelta means that long ago. For the next page,
-        pass the last run's `cursor` as `after`. Raises `ValueError` for a status or a cursor that is not one, and
-        `TypeError` for a filter of the wrong type, such as text for a time.
+        To find what waits for a person, use `inbox`. A call that waits for approval is a child run, which this
+        leaves out by default.
 
-            page = agent.runs(metadata={"customer": 17}, limit=50)
-            more = agent.runs(metadata={"customer": 17}, limit=50, after=page[-1].cursor)
+        Args:
+            status: Only runs that have this status, or one of these.
+            state: Only runs that are in the state of this name.
+            actor: Only runs that this actor started.
+            metadata: Only runs that were started with these values, whatever others they had.
+            since: Only runs whose last record is from this time or later. It is a `datetime`, seconds since 1970,
+                or a `timedelta` for that long ago.
+            before: Only runs whose last record is earlier than this time, which is given as for `since`.
+            children: Whether to list child runs too.
+            limit: The most runs to return.
+            after: For the next page: the `cursor` of the last run of the page before.
+
+        Raises:
+            ValueError: If `status` is not a status, or `after` is not a cursor.
+            TypeError: If a filter has the wrong type, such as text for a time.
         """
         query = make_query(
             self._root, status=status, state=state, actor=actor, metadata=metadata, since=since, before=before,
@@ -102,7 +140,7 @@ class Archive:
         limit: int | None = None,
         after: str | None = None,
     ) -> list[Outcome]:
-        """`runs`, async."""
+        """The async form of `runs`."""
         query = make_query(
             self._root, status=status, state=state, actor=actor, metadata=metadata, since=since, before=before,
             children=children, limit=limit, after=after,
@@ -123,13 +161,20 @@ class Archive:
         limit: int | None = None,
         after: str | None = None,
     ) -> list["InboxItem"]:
-        """All that waits for a person, children included, newest first. The filters are those of `runs`.
+        """List all that waits for a person, child runs included, newest first.
 
-        It has approvals, questions, escalations, handed-over chats, held forks, and other waits for an outside event.
-        It leaves out a chat that waits for its next query, a monitor that waits for a reading, and a run that sleeps.
+        That is approvals, questions, escalations, handed-over chats, held forks, and other waits for an outside
+        event. It leaves out a chat that waits for its next query, a run that never ends and waits for its next
+        reading, and a run that only waits for a timer. To answer many at once, pass the list to `Agent.apply`.
 
-            for item in agent.inbox():
-                print(item.id, item.asked, item.why)
+        Args:
+            state: Only those that wait in the state of this name.
+            actor: Only those whose topmost run this actor started.
+            metadata: Only those whose topmost run was started with these values.
+            since: Only those whose last record is from this time or later, as for `runs`.
+            before: Only those whose last record is earlier than this time.
+            limit: The most items to return.
+            after: For the next page: the `cursor` of the last item of the page before.
         """
         from stateward.engine.journal.inbox_items import inbox
 
@@ -150,7 +195,7 @@ class Archive:
         limit: int | None = None,
         after: str | None = None,
     ) -> list["InboxItem"]:
-        """`inbox`, async."""
+        """The async form of `inbox`."""
         from stateward.engine.journal.inbox_items import inbox
 
         query = make_query(
@@ -162,11 +207,23 @@ class Archive:
     async def watch(
         self, id: str, *, after: int = 0, until: Literal["ended", "waiting"] = "ended"
     ) -> AsyncIterator[Record | Chunk]:
-        """A run's records after the one numbered `after`, then new ones as they come. Leaving cancels nothing.
+        """Follow a run's journal with `async for`: first the records that it has, then new ones as they come.
 
-        Chunks of streamed answers come too, if this agent executes the run. It stops when the run has ended,
-        or with `until="waiting"` also when it waits for the outside. A reader that falls far behind gets
-        the same text in fewer chunks.
+        Leaving the loop does not affect the run. Records hold prompts and tracebacks, so to show a chat to its
+        user, use `stream`.
+
+        Args:
+            id: The run's id.
+            after: The `seq` of the last record that you already have.
+            until: With "ended", stop when the run has ended. With "waiting", stop also when it waits for an outside
+                event.
+
+        Yields:
+            Each `Record`. If this agent is the one that runs the run, also each `Chunk` of a streamed answer. A
+            reader that falls far behind gets the same text in fewer chunks.
+
+        Raises:
+            RunNotFound: If the run does not exist within a second, or is deleted.
         """
         store, seen, ends = self._store, max(after, 0), (*ENDED, until)
         with self._watcher.listening(check_id(id), chunks=True) as listener:
@@ -194,30 +251,54 @@ class Archive:
     def stream(
         self, id: str, *, after: str | None = None, until: Literal["ended", "rest", "now"] = "ended"
     ) -> "AsyncGenerator[Update, None]":
-        """A chat as its user may see it: its history, then what happens next. Leaving cancels nothing.
+        """Follow a chat with `async for`, as its user may see it: first its history, then what happens next.
 
-            async for update in agent.stream("chat-1", until="rest"):
-                print(update.model_dump_json())
+        Use it to build a front end. The types of update are in `stateward.engine.updates`. Leaving the loop does
+        not affect the run.
 
-        The updates are in `stateward.engine.updates`. `after` is the `cursor` of the last one that the reader has,
-        or "turn" to begin with the latest turn. It stops when the run has ended, or with `until="rest"` also when it
-        waits for the outside, or with `until="now"` as soon as it has caught up.
+        Args:
+            id: The id of the chat's run.
+            after: The `cursor` of the last update that you already have, or "turn" to begin with the latest turn.
+            until: With "ended", stop when the run has ended. With "rest", stop also when it waits for an outside
+                event. With "now", stop as soon as you have caught up.
 
-        Raises `RunNotFound`, and `ValueError` for a child run or a bad cursor.
+        Raises:
+            RunNotFound: If there is no such run.
+            ValueError: If it is a child run, or `after` is not one of its cursors.
+
+        Example:
+            ::
+
+                import anyio
+
+                from stateward.engine import Agent, UserQueryReceived
+                from stateward.engine.testing import ScriptedModel
+                from stateward.engine.updates import TextAdded
+                from stateward.machines import assistant
+
+                async def main() -> None:
+                    agent = Agent(assistant(ScriptedModel("Hello.")))
+                    await agent.asend("chat-1", UserQueryReceived(content="Hi"), start=True, wait=False)
+                    updates = [update async for update in agent.stream("chat-1", until="rest")]
+                    assert "".join(each.text for each in updates if isinstance(each, TextAdded)) == "Hello."
+
+                anyio.run(main)
         """
         from stateward.engine.runtime.stream.chat import stream
 
         return stream(self._store, self._watcher, self._scrub.cached, id, after, until)
 
     def explore(self, *, theme: "ThemeName | None" = None, height: int = 640) -> "ConsoleCell":
-        """The console of all its runs, for a notebook cell to show. It only reads. An archive shows it too.
+        """Make a read-only console of the store's runs, for a notebook cell to show.
+
+        An archive that is the last value of a cell shows the same.
 
         Args:
-            theme: "light" or "dark". Without one it follows the notebook's.
-            height: In pixels.
+            theme: "light" or "dark". By default, the notebook's.
+            height: Its height in pixels.
 
         Raises:
-            ValueError: if there is no such theme, or the height is under 400.
+            ValueError: If there is no such theme, or the height is under 400.
         """
         from stateward.engine.console.notebook import ConsoleCell
 
@@ -227,7 +308,16 @@ class Archive:
         return Archive.explore(self)._repr_mimebundle_(**options)
 
     def delete(self, id: str) -> None:
-        """Remove a run and its children, overwriting their data. It must not be working at the time."""
+        """Remove a run and its children from the store, for good.
+
+        Args:
+            id: The run's id.
+
+        Raises:
+            RunNotFound: If there is no such run.
+            StoreError: If it is a child run, or it or one of its children is working now.
+            MachineChanged: If this is an `Agent`, and the run belongs to another machine.
+        """
         head = self._head(id)
         if self._root not in (None, head.root):
             raise MachineChanged(
@@ -243,15 +333,22 @@ class Archive:
             raise StoreError(f"run {id!r} is working now. Cancel it, or let it finish, and delete it then.")
 
     async def adelete(self, id: str) -> None:
-        """`delete`, async."""
+        """The async form of `delete`."""
         await calls.write(self._store, lambda: self.delete(id))
 
     def prune(self, older_than: Duration) -> list[str]:
-        """Delete the runs that ended longer ago than this, and return their ids."""
+        """Delete the runs that ended long ago, with their children. An `Agent` deletes only those of its own machine.
+
+        Args:
+            older_than: How long ago a run must have ended, in seconds or as a `timedelta`.
+
+        Returns:
+            The ids of the runs that were deleted, without those of their children.
+        """
         return self._prune(clock.now() - in_seconds(older_than, "older_than"))
 
     async def aprune(self, older_than: Duration) -> list[str]:
-        """`prune`, async."""
+        """The async form of `prune`."""
         cutoff = clock.now() - in_seconds(older_than, "older_than")
         return await calls.write(self._store, lambda: self._prune(cutoff))
 
@@ -262,7 +359,19 @@ class Archive:
         return [head.id for head in heads if self._delete([head])]
 
     def export(self, file: str | os.PathLike[str], ids: Iterable[str] | None = None) -> list[str]:
-        """Write runs with their children as JSON Lines, and return their ids. By default, all of them."""
+        """Write runs, with their children, to a JSON Lines file that `import_` can read.
+
+        Args:
+            file: The path to write to. A file that is there is replaced.
+            ids: The ids of the runs to write. By default, all runs.
+
+        Returns:
+            The ids of the runs that were written, children included.
+
+        Raises:
+            RunNotFound: If one of `ids` is not in the store.
+            StoreError: If the file cannot be written, or is the store itself.
+        """
         if ids is None:
             heads = self._store.heads(Query(self._root))[::-1]
         else:
@@ -285,11 +394,21 @@ class Archive:
         return [head.id for head in heads]
 
     async def aexport(self, file: str | os.PathLike[str], ids: Iterable[str] | None = None) -> list[str]:
-        """`export`, async."""
+        """The async form of `export`."""
         return await threads.in_store_thread(lambda: self.export(file, ids))
 
     def import_(self, file: str | os.PathLike[str]) -> list[str]:
-        """Add the runs of an export, and return the ids of those that were new. A bad file adds nothing."""
+        """Add the runs in a file that `export` wrote. A run that the store already has is never overwritten.
+
+        Args:
+            file: The file's path.
+
+        Returns:
+            The ids of the runs that were added.
+
+        Raises:
+            StoreError: If the file cannot be read, or has been damaged or edited. Then nothing is added.
+        """
         from stateward.engine.journal import transfer
 
         name = repr(os.fspath(file))
@@ -303,7 +422,7 @@ class Archive:
         return transfer.load(self._store, io.StringIO(text, newline=None), name)
 
     async def aimport(self, file: str | os.PathLike[str]) -> list[str]:
-        """`import_`, async."""
+        """The async form of `import_`."""
         return await threads.in_store_thread(lambda: self.import_(file))
 
     def close(self) -> None:
@@ -311,7 +430,7 @@ class Archive:
         self._close_store()
 
     async def aclose(self) -> None:
-        """`close`, async."""
+        """The async form of `close`."""
         await calls.write(self._store, self._close_store)
 
     async def __aenter__(self) -> Self:

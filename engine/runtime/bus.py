@@ -25,24 +25,39 @@ class Transition(Event, internal=True):
     """For subscribers only: a run entered a state. `event` is the tag of what took it there."""
 
     source: str | None
+    """The state that it left, or None at the start of the run."""
     target: str
+    """The state that it entered."""
     row: str | None
+    """The label of the row that it took, or None at the start of the run."""
     event: str
+    """The tag of the event that moved it."""
 
 
 class SubscriberFailed(Event, internal=True):
     """For subscribers only: one raised an exception or fell behind, and a record became a dead letter."""
 
     subscriber: str
+    """The name of the subscriber that failed."""
     run: str
+    """The id of the run that the record belongs to."""
     seq: int
+    """The record's number in that run."""
     message: str
+    """What went wrong."""
     traceback: str = ""
+    """The exception's traceback, if there was an exception."""
 
 
 @dataclass(frozen=True)
 class DeadLetter:
-    """A record that a subscriber could not handle."""
+    """A record that a subscriber could not handle. `Agent.dead_letters` lists them.
+
+    Attributes:
+        subscriber: The subscriber's name.
+        record: The record.
+        error: What went wrong.
+    """
 
     subscriber: str
     record: Record
@@ -113,7 +128,11 @@ class _DeadLetters:
 
 
 class Subscription:
-    """One subscriber. `close` it to stop."""
+    """One subscriber, as `Agent.subscribe` returns it.
+
+    Attributes:
+        name: The name that its dead letters are kept under. If another subscriber had it, it ends in a number.
+    """
 
     def __init__(self, bus: "Bus", event: type[Event], handler: Callable[..., object], name: str) -> None:
         self.name = name
@@ -122,6 +141,7 @@ class Subscription:
         self._reset()
 
     def close(self) -> None:
+        """Stop telling the subscriber of new events. It still gets those that are already in its queue."""
         self._bus.unsubscribe(self)
 
     def _reset(self) -> None:

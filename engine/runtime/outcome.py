@@ -43,12 +43,37 @@ else:
 
 
 class Outcome:
-    """A run as it stood at one moment. `records` and what derives from them are read when first used.
+    """A run as it stood at one moment. `Agent.run`, `send`, `get` and `runs` return these.
 
-    In async code, `await outcome.aload()` first, so that no such read holds up the event loop.
+    The attributes below are at hand. The properties, such as `records` and `path`, may read the store when they are
+    first used. So in async code, await `aload()` first, and no such read will hold up the event loop.
 
-    `created`, `updated` and `deadline` (of its next timer) are seconds since 1970. `parent` is the id of the
-    run that it is a child of. `takes` names the outside events that it waits for.
+    Attributes:
+        id: The run's id.
+        status: "running", "waiting" for an outside event, or how it ended: "done", "failed" or "cancelled".
+        state: The name of the state that it is in, or ended in.
+        degraded: Whether it has settled for less, as by entering a degraded state. Check this as well as `status`.
+        machine: The name of its machine.
+        parent: The id of the run that it is a child of, or None.
+        created: When it started, in seconds since 1970.
+        updated: The time of its last record, in seconds since 1970.
+        deadline: When its next timer is due, in seconds since 1970, or None.
+        takes: The tags of the outside events that it waits for.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Approve, Final, Machine, State
+
+            review = State("review")
+            agent = Agent(Machine("reviews", review.on(Approve).to(Final("done")), initial=review))
+
+            outcome = agent.run()
+            assert (outcome.status, outcome.state, outcome.takes) == ("waiting", "review", ("Approve",))
+
+            outcome = agent.send(outcome.id, Approve(), actor="ana")
+            assert (outcome.status, outcome.path) == ("done", ["review", "done"])
+            assert outcome.records[-1].actor == "ana"
     """
 
     def __init__(
@@ -80,30 +105,41 @@ class Outcome:
                 self.__dict__["_unfinished"] = []
 
     async def aload(self) -> Self:
-        """Read now, off the event loop, all that its attributes, `to_dict` and its diagrams need, and return it.
+        """Read all that the properties, `to_dict` and the diagrams need, without holding up the event loop.
 
-        The runs in `pending` are loaded too. Those in `children` are listed, and each has an `aload` of its own.
+        The runs in `pending` are loaded too. Those in `children` are only listed, so await `aload` on each of them.
+
+        Returns:
+            This outcome.
         """
         await calls.write(self._store, self._load)
         return self
 
     @property
     def actor(self) -> str | None:
-        """Who started it. A child has its chat's. A fork has whoever forked it, if named, or else the original's."""
+        """Who started the run.
+
+        A child has the actor of its topmost ancestor. A fork has whoever forked it, or if nobody was named, the
+        original's actor.
+        """
         return self._starter.actor
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """What it was started with, whatever later events added. A child has its chat's, and a fork the original's."""
+        """The metadata that the run was started with, without what later events added.
+
+        A child has that of its topmost ancestor, and a fork that of the original.
+        """
         return copy.deepcopy(dict(self._starter.metadata))
 
     @property
     def cursor(self) -> str | None:
-        """For a run that `runs` listed: what to pass as `after`, for the runs that follow it."""
+        """If `runs` listed this run: what to pass as `after=` to list the runs that follow it. Otherwise None."""
         return cursor_of(self._head)
 
     @cached_property
     def records(self) -> list[Record]:
+        """The run's journal, oldest record first."""
         records = list(self._store.read(self.id, 0, self._seq))
         if len(records) != self._seq:
             raise not_found(self.id)
@@ -111,14 +147,17 @@ class Outcome:
 
     @cached_property
     def path(self) -> list[str]:
-        """The states that it has entered, by name."""
+        """The names of the states that the run has entered, in order."""
         if self._path is not None:
             return self._path[0][: self._path[1]]
         return [record.target for record in self.records if record.target is not None]
 
     @cached_property
     def event(self) -> _AnyEvent:
-        """The last event that it took. Its class must be defined; `records` need none."""
+        """The last event that the run took. For a run that has ended, that is its result or its `Failed`.
+
+        The event's class must be defined in this process. If it is not, use `records`, which are plain data.
+        """
         return cast(_AnyEvent, self._registry().event_of(self._last_taken()))
 
     @cached_property
@@ -130,10 +169,10 @@ class Outcome:
 
     @property
     def pending(self) -> list["Outcome"]:
-        """The runs that wait for the outside: its waiting descendants if it has any, or else itself.
+        """The runs that wait for an outside event: this run's waiting descendants if it has any, or else itself.
 
-        For a tool call that needs approval, `id` names the call and `event` describes it. A conversation
-        that waits only for its next query is not pending. A run that waits for the outside beside its spawned
+        For a tool call that needs approval, the entry's `id` names the call and its `event` describes it. A chat
+        that waits only for its next query is not pending. A run that waits for an outside event beside its spawned
         children is listed after them.
         """
         if self._head.awaits < 0 and needs_answer(self._head):
@@ -144,9 +183,9 @@ class Outcome:
 
     @cached_property
     def newer_queries(self) -> list[str]:
-        """The text of each query that it, or a run above it, has deferred and not yet read. Oldest first.
+        """The text of each query that this run or an ancestor has deferred and not yet read, oldest first.
 
-        Show them to whoever answers one of `pending`: the user may have changed their mind.
+        Show them to whoever answers one of `pending`, since the user may have changed their mind.
         """
         if self.status not in UNFINISHED:
             return []
@@ -154,7 +193,7 @@ class Outcome:
 
     @cached_property
     def log(self) -> Log:
-        """Its events, to count or fold as a guard would. Their classes must be defined."""
+        """The run's events, to query as a guard would. Their classes must be defined in this process."""
         registry, log = self._registry(), Log(self.id)
         last_move = 0
         for record in self.records:
@@ -172,17 +211,22 @@ class Outcome:
 
     @cached_property
     def children(self) -> list["Outcome"]:
-        """Its child runs, oldest first, as they stand now."""
+        """Its child runs, oldest first, as they stand when this is first read."""
         return self._in_order(current(self._store, self._store.heads(Query(parent=self.id))))
 
     @cached_property
     def forked_from(self) -> str | None:
+        """For a fork: the id of the run that it was copied from. Otherwise None."""
         fork = self._last_fork()
         return fork.data["run"] if fork else None
 
     @cached_property
     def repeats(self) -> list[str]:
-        """For a fork: the effects that the runs up its line had after the fork's point, which it may do again."""
+        """For a fork: the effects that it may repeat, in words.
+
+        They are those that the original had after the fork's point. For a fork of a fork, the earlier originals
+        count too.
+        """
         fork = self._last_fork()
         return list(fork.detail["repeats"]) if fork else []
 
@@ -192,7 +236,7 @@ class Outcome:
         return dict(prompts.requests(self.records))
 
     def to_graph(self) -> Graph:
-        """The table that it last ran on. It is in the store, so the code is not needed."""
+        """The table that the run last ran on, as JSON data. It comes from the store, so the machine is not needed."""
         if self._graph is None:
             raise not_found(self.id)
         return copy.deepcopy(self._graph)
@@ -217,19 +261,44 @@ class Outcome:
         }
 
     def to_svg(self, **options: "Unpack[diagrams.Options]") -> str:
-        """The diagram, with this run's path laid over it."""
+        """Draw the machine as SVG, with this run's path laid over it.
+
+        Args:
+            **options: How to draw it: see `stateward.diagrams.Options`.
+        """
         return diagrams.to_svg(self.to_graph(), trace=self._trace(), **options)
 
     def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
+        """Write the machine as Graphviz source, with this run's path laid over it.
+
+        Args:
+            **options: How to draw it: see `stateward.diagrams.Options`.
+        """
         return diagrams.to_dot(self.to_graph(), trace=self._trace(), **options)
 
     def to_mermaid(self, **options: "Unpack[diagrams.Options]") -> str:
+        """Write the machine as Mermaid source, with this run's path laid over it.
+
+        Args:
+            **options: How to draw it: see `stateward.diagrams.Options`.
+        """
         return diagrams.to_mermaid(self.to_graph(), trace=self._trace(), **options)
 
     def compare(self, other: "Outcome", **options: "Unpack[diagrams.Options]") -> "diagrams.Comparison":
-        """This run and another side by side, from where they part, over the table of the later one.
+        """Draw this run and another side by side, from the point where they part.
 
-        The result's `difference` is the first prompt, call or answer that differs, in them or in their descendants.
+        They are drawn over the table of whichever was updated later.
+
+        Args:
+            other: A run of the same machine, such as a fork of this one.
+            **options: How to draw them: see `stateward.diagrams.Options`.
+
+        Returns:
+            The picture. Its `difference` is the first prompt, call or answer that differs, in the two runs or in
+            their descendants.
+
+        Raises:
+            ValueError: If the runs are of different machines.
         """
         if not isinstance(other, Outcome):
             raise TypeError(f"compare() needs an outcome, not {repr(other)[:60]}. Pass agent.get(id).")
@@ -243,9 +312,12 @@ class Outcome:
         return compare(later.to_graph(), self._family_trace(), other._family_trace(), **options)
 
     def to_html(self, *, theme: "ThemeName | None" = None) -> str:
-        """The explorer, with this run and its descendants, as one page that works offline. Save it as UTF-8.
+        """Make one HTML page that explores this run and its descendants, and works offline.
 
-        It holds every prompt, argument and result. With no `theme` it follows the reader's.
+        Save it as UTF-8. It holds every prompt, argument and result, so take care whom you give it to.
+
+        Args:
+            theme: "light" or "dark". By default, the reader's.
         """
         from stateward.diagrams.explorer.page import to_html
         from stateward.engine.explorer.runs import read_runs
@@ -264,10 +336,16 @@ class Outcome:
         theme: "ThemeName | None" = None,
         height: int = 560,
     ) -> "Explorer":
-        """The explorer, for a notebook cell to show. An outcome shows it too, with these defaults.
+        """Make the explorer of this run, for a notebook cell to show.
 
-        Pass the `agent` to send events and fork from it. Those are journalled with `actor` and `metadata`.
-        `height` is that of the diagram, in pixels.
+        An outcome that is the last value of a cell shows the same, with the default arguments.
+
+        Args:
+            agent: The run's agent, if you want to send events and fork from the explorer.
+            actor: Whose name those actions are recorded with.
+            metadata: JSON data to send with them.
+            theme: "light" or "dark". By default, the notebook's.
+            height: The diagram's height in pixels.
         """
         from stateward.engine.explorer.notebook import Explorer
 

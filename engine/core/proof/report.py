@@ -17,10 +17,14 @@ Rule = Literal[
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault, a warning or a note, with a shortest way to it from the start.
+    """One fault, warning or note that `Machine.check` found, with a shortest path to it from the start.
 
-    `path` names the states, a child's as "machine/state", and `rows[i]` leads from `path[i]` to the next.
-    The path of a loop ends with one lap of it.
+    Attributes:
+        rule: Which check found it, such as "endless loop" or "unrouted failure".
+        message: What is wrong.
+        path: The names of the states on the way. A state of a child machine is named "machine/state". The path of a
+            loop ends with one lap of it.
+        rows: The labels of the rows on the way: `rows[i]` leads from `path[i]` to `path[i + 1]`.
     """
 
     rule: Rule
@@ -37,36 +41,46 @@ class Finding:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """The result of `Machine.check`. It is true when there is no fault, so `assert report, report` is a test.
+    """The result of `Machine.check`. Print it to read it.
 
-    No state is visited more often than `visits` says in a whole run, nor than `visits_per_turn` says between
-    two outside events. None means that there is no bound. A child's figures are for one child run.
+    It is true when there is no fault, so `assert report, report` is a test that shows what is wrong.
+
+    Attributes:
+        machine: The machine's name.
+        faults: What makes the check fail.
+        warnings: What makes only a strict check fail.
+        proved: The rules on states that hold, in words.
+        visits: For each state, the most times that a run can enter it, or None if there is no bound. The figures
+            for a child machine's states are for one child run.
+        visits_per_turn: The same, between one outside event and the next.
+        notes: Risks that a sound machine may take on purpose. They never fail a check, even a strict one.
+        enforced: The rules on tools, in words. They are not proved: each call is judged by them as it is made.
+        tools: The conditions for calling each tool. A condition that begins "asked when a model calls it" may not
+            apply to `Run.call`.
+        unguarded: The tools that are not repeatable, and have no rule or approval. They never fail a check.
     """
 
     machine: str
     faults: tuple[Finding, ...]
     warnings: tuple[Finding, ...]
     proved: tuple[str, ...]
-    """The rules on states that hold."""
     visits: Mapping[str, int | None]
     visits_per_turn: Mapping[str, int | None]
     notes: tuple[Finding, ...] = ()
-    """Risks that a sound machine may take on purpose. They never fail a check, even a strict one."""
     enforced: tuple[str, ...] = ()
-    """The rules on tools. They are not proved: each call is judged by them as it is made."""
     tools: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Each tool, with its conditions. One that begins "asked when a model calls it" may not hold a `run.call`."""
     unguarded: tuple[str, ...] = ()
-    """The tools that are not repeatable, and have no rule or approval. They never fail a check."""
 
     @property
     def ok(self) -> bool:
+        """Whether there is no fault."""
         return not self.faults
 
     def __bool__(self) -> bool:
         return self.ok
 
     def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, with `ok`, ready for `json.dumps`."""
         return {"ok": self.ok, **asdict(self)}
 
     def __repr__(self) -> str:

@@ -46,9 +46,19 @@ Requirement = StateRule | ToolRule
 
 
 def followed_by(state: State[Any], other: State[Any], *others: State[Any]) -> Requirement:
-    """For `Machine(require=...)`: a run that enters the state goes on to enter one of the others.
+    """Require that a run which enters one state goes on to enter one of some others.
 
-    In between it cannot end, wait with no deadline, or loop without a bound.
+    In between, the run must not be able to end, wait with no deadline, or loop without a bound. Pass the result to
+    `Machine(require=...)`, and `Machine.check` proves it or shows a path that breaks it. For example,
+    `followed_by(charge, ship, refund)` says that each charge leads to a shipment or a refund.
+
+    Args:
+        state: The state that must be followed.
+        other: A state that may follow it.
+        *others: More states, any of which will do in place of `other`.
+
+    Raises:
+        TypeError: If an argument is not a state.
     """
     if not all(isinstance(one, State) for one in (state, other, *others)):
         raise TypeError("followed_by takes states: followed_by(charge, ship, refund).")
