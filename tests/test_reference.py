@@ -3,14 +3,11 @@
 `python -m tests.test_reference` lists what is missing, by file.
 """
 
-import ast
 import dataclasses
-import functools
 import inspect
 import re
 import textwrap
 import typing
-from itertools import pairwise
 from pathlib import Path
 
 import docstring_parser
@@ -18,6 +15,7 @@ import pytest
 from pydantic import BaseModel
 
 from stateward.engine.journal.store import Store
+from tests.support.docstrings import class_text, constant_text, members, our_bases
 from tests.support.processes import run_forked
 from tests.test_docs import ROOT, RUNNER
 from tests.test_public_api import EXPORTED, MADE_BY_THE_ENGINE, assigned, is_protocol
@@ -35,16 +33,6 @@ def parameters(function):
     return {name for name in inspect.signature(function).parameters if name[0] != "_"} - {"self", "cls"}
 
 
-def own_docstring(cls):
-    """A dataclass or a named tuple that has none is given its signature, which says nothing."""
-    text = inspect.cleandoc(cls.__doc__ or "")
-    return "" if text.startswith(f"{cls.__name__}(") else text
-
-
-def our_bases(cls):
-    return [base for base in cls.__mro__ if base.__module__.startswith("stateward.")]
-
-
 def fields(cls):
     if issubclass(cls, BaseModel):
         return set(cls.model_fields)
@@ -55,20 +43,6 @@ def fields(cls):
     return set(getattr(cls, "_fields", ()))
 
 
-def members(cls):
-    """The public methods and properties. A store's are the engine's own."""
-    if issubclass(cls, Store):
-        return {}
-    names = {name for base in our_bases(cls) for name in vars(base) if not name.startswith(("_", "model_"))}
-    found = {name: inspect.getattr_static(cls, name) for name in names - fields(cls)}
-    kinds = (property, functools.cached_property, classmethod, staticmethod)
-    return {
-        name: getattr(cls, name)
-        for name, raw in found.items()
-        if inspect.isfunction(raw) or isinstance(raw, kinds)
-    }
-
-
 def missing_from_function(path, function):
     if not (docstring := inspect.getdoc(function)):
         yield path
@@ -77,7 +51,7 @@ def missing_from_function(path, function):
 
 
 def missing_from_class(path, cls):
-    if not own_docstring(cls):
+    if not class_text(cls):
         yield path
     ours, needed = our_bases(cls), fields(cls)
     if not issubclass(cls, Store):
@@ -85,29 +59,10 @@ def missing_from_class(path, cls):
     if any("__init__" in vars(base) for base in ours):
         if not is_protocol(cls) and cls.__name__ not in MADE_BY_THE_ENGINE:
             needed |= parameters(cls.__init__)
-    needed -= {name for base in ours for name in described(own_docstring(base))}
+    needed -= {name for base in ours for name in described(class_text(base))}
     yield from (f"{path}.{name}" for name in sorted(needed))
     for name, member in sorted(members(cls).items()):
         yield from missing_from_function(f"{path}.{name}", member)
-
-
-@functools.cache
-def documented_constants():
-    """The names that some module assigns, with a docstring on the next line."""
-    sources = (
-        file for folder in ("engine", "machines", "diagrams") for file in (ROOT / folder).rglob("*.py")
-    )
-    texts = (file.read_text(encoding="utf-8") for file in sources)
-    candidates = (text for text in texts if re.search(r'^[\w)\]].*\n"""', text, re.MULTILINE))
-    return {
-        name.id
-        for text in candidates
-        for line, following in pairwise(ast.parse(text).body)
-        if isinstance(line, ast.Assign | ast.AnnAssign) and isinstance(following, ast.Expr)
-        if isinstance(following.value, ast.Constant)
-        for name in ast.walk(line)
-        if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
-    }
 
 
 def missing(path, value):
@@ -115,9 +70,7 @@ def missing(path, value):
         return list(missing_from_class(path, value))
     if inspect.isroutine(value):
         return list(missing_from_function(path, value))
-    activity = getattr(value, "activity", None)  # a state that `@state` made has its function's docstring
-    is_documented = path.rpartition(".")[2] in documented_constants() or (activity and activity.__doc__)
-    return [] if is_documented else [path]
+    return [] if constant_text(path.rpartition(".")[2], value) else [path]
 
 
 def examples():
@@ -129,7 +82,7 @@ def examples():
             path: value,
             **{f"{path}.{name}": member for name, member in inner.items()},
         }.items():
-            docstring = inspect.cleandoc(thing.__doc__ or "") + "\n"
+            docstring = (class_text(thing) if inspect.isclass(thing) else inspect.getdoc(thing) or "") + "\n"
             codes = EXAMPLE.findall(docstring)
             assert len(codes) == len(re.findall(r"^Examples?:", docstring, re.MULTILINE)), f"{name}: no `::`"
             for code in codes:

@@ -3,7 +3,6 @@
 import importlib
 import inspect
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +10,10 @@ from docutils import nodes
 from sphinx import addnodes
 from sphinx.application import Sphinx
 from sphinx.environment import BuildEnvironment
-from sphinx.pycode import ModuleAnalyzer
 from sphinx.util import logging
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 
-from stateward.engine.journal.store import Store
+from tests.support.docstrings import class_text, constant_text, members
 from tests.test_public_api import EXPORTED, MADE_BY_THE_ENGINE, PATHS
 
 _CLASS_OR_MEMBER = re.compile(r"[A-Z]\w+(\.\w+)?")
@@ -41,37 +39,35 @@ class Names(SphinxDirective):
 def entry(name: str, value: Any) -> Iterator[str]:
     if inspect.isclass(value):
         yield f".. autoclass:: {name}"
-        if documented := members(value):
+        if documented := own_members(value):
             yield f"   :members: {', '.join(documented)}"
     elif inspect.isroutine(value):
         yield f".. autofunction:: {name}"
     else:
-        yield from (f".. data:: {name}", "", *(f"   {line}" for line in constant_docstring(name, value)))
+        yield from (
+            f".. data:: {name}",
+            "",
+            *(f"   {line}" for line in constant_text(name, value).splitlines()),
+        )
 
 
-def members(cls: type) -> list[str]:
-    """The public methods and properties, except those that a public base class documents."""
-    if issubclass(cls, Store):  # a store's methods are the engine's own
-        return []
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("stateward.")]
-    public = [base for base in ours[1:] if base in PATHS]
-    own = [base for base in ours if not any(issubclass(other, base) for other in public)]
-    found = {name: raw for base in reversed(own) for name, raw in vars(base).items()}
-    return [
-        name
-        for name, raw in found.items()
-        if not name.startswith(("_", "model_")) and hasattr(raw, "__get__") and not is_field(raw)
-    ]
+def public_bases(cls: type) -> list[type]:
+    return [base for base in cls.__mro__[1:] if base in PATHS]
 
 
-def is_field(descriptor: object) -> bool:
-    """Slots and a named tuple's fields are listed under `Attributes:` already."""
-    return inspect.ismemberdescriptor(descriptor) or type(descriptor).__name__ == "_tuplegetter"
+def own_members(cls: type) -> list[str]:
+    """Its methods and properties, except those that it has unchanged from a public base class."""
+    inherited = (
+        (name, inspect.getattr_static(base, name)) for base in public_bases(cls) for name in members(base)
+    )
+    same = {name for name, member in inherited if inspect.getattr_static(cls, name) is member}
+    return [name for name in members(cls) if name not in same]
 
 
-def name_the_base(app: Sphinx, kind: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
-    if kind in ("class", "exception") and (bases := [base for base in value.__mro__[1:] if base in PATHS]):
-        lines[:0] = [f"*Subclass of* :class:`~stateward.{PATHS[bases[0]]}`", ""]
+def describe_class(app: Sphinx, kind: str, name: str, value: Any, options: Any, lines: list[str]) -> None:
+    if kind in ("class", "exception"):
+        base = [f"*Subclass of* :class:`~stateward.{PATHS[base]}`" for base in public_bases(value)[:1]]
+        lines[:] = [*base, "", *class_text(value).splitlines(), ""]
 
 
 def hide_constructor(app: Sphinx, kind: str, name: str, value: Any, *_: Any) -> tuple[str, None] | None:
@@ -83,15 +79,6 @@ def warn_of_names_left_out(app: Sphinx, env: BuildEnvironment) -> None:
     for path in EXPORTED:
         if f"stateward.{path}" not in env.domains.python_domain.objects and not path.endswith(")"):
             logging.getLogger(__name__).warning(f"stateward.{path} is on no page in docs/reference/python/")
-
-
-def constant_docstring(name: str, value: Any) -> list[str]:
-    """autodoc looks only in the module that exports a constant, and not in the one that defines it."""
-    for module_name, module in list(sys.modules.items()):
-        if module_name.startswith("stateward.") and vars(module).get(name) is value:
-            if lines := ModuleAnalyzer.for_module(module_name).find_attr_docs().get(("", name)):
-                return lines
-    return (inspect.getdoc(getattr(value, "activity", value)) or "").splitlines()
 
 
 class Name(SphinxRole):
@@ -110,7 +97,7 @@ class Name(SphinxRole):
 def setup(app: Sphinx) -> dict[str, bool]:
     app.add_directive("names", Names)
     app.add_role("name", Name())
-    app.connect("autodoc-process-docstring", name_the_base)
+    app.connect("autodoc-process-docstring", describe_class, priority=400)  # before napoleon reads it
     app.connect("autodoc-process-signature", hide_constructor)
     app.connect("env-check-consistency", warn_of_names_left_out)
     return {"parallel_read_safe": True}
