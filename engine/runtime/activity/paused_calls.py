@@ -10,7 +10,7 @@ import functools
 import json
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from pydantic import JsonValue
 
@@ -155,9 +155,12 @@ class _LaterPart(_Part):
 
     async def _perform(self, arguments: dict[str, Any]) -> Any:
         run, tool = self.run, self.tool
-        work = functools.partial(tool._invoke, run.for_call(self.key), {})
+        inner = run.for_call(self.key)
+        work = functools.partial(tool._invoke, inner, {})
         if self.acts:
             self._refuse_a_hooks_repeat()
+            if fence := run.host.journal.fence:
+                await fence()
             record = run.note(ToolCallResumed(call=self.key, name=tool.name))
             if record is None or run.is_stale:
                 raise Failure(
@@ -167,6 +170,7 @@ class _LaterPart(_Part):
             await run.host.journal.save()
         try:
             result = await (run.host.services.invoke("tool", tool.name, work) if self.acts else work())
+            cast(ActivityContext, inner).require_awaited()
         except Exception as error:
             detach_failed(error, before=self.started)
             self._record_failure(error, self.acts)

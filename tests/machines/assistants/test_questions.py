@@ -25,6 +25,7 @@ from stateward.engine import (
     only_after,
     tool,
 )
+from stateward.engine.runtime.commit_buffer import CommitBuffer
 from stateward.engine.testing import Scenario, ScriptedModel, VirtualClock, replay, tool_call
 from stateward.machines import assistant
 from stateward.machines.assistants import Interrupt, Turn, transcript
@@ -320,3 +321,27 @@ def test_diff_shows_a_changed_question_and_the_waiting_call_that_it_strands():
     assert "questions of ask" in str(diff(old.to_graph(), new.to_graph()))
     assert "its question could not be answered" in str(findings(old, new, first=GO))
     assert not any(found.stranded for found in findings(old, old, first=GO))
+
+
+def test_a_call_that_the_further_code_forgets_to_await_fails_the_tool():
+    class Sure(Question[bool]):
+        def answered(self, run, is_sure):
+            run.call(len, "pay")
+            return "paid"
+
+    agent, _ = asking(Sure(text="Pay?"))
+    answer(agent, True)
+    records = agent.get("chat").children[0].records
+    assert "run.call was never awaited" in str([r.data for r in records if r.type == "ToolCallFailed"])
+
+
+def test_the_further_code_does_not_begin_in_a_run_that_is_being_cancelled(monkeypatch):
+    async def fence():  # as on Temporal, where a cancellation is slow to arrive
+        raise Failure("denied", "it is being cancelled")
+
+    done = []
+    agent = Agent(booking(), deps=done)
+    agent.run(GO, id="chat")
+    monkeypatch.setattr(CommitBuffer, "fence", property(lambda journal: fence if journal.parent else None))
+    answer(agent, {"row": 3})
+    assert done == ["held LX1"]
