@@ -463,6 +463,9 @@ class Agent(Archive):
         Yields:
             This agent.
 
+        Raises:
+            ValueError: If `concurrency` is under 1.
+
         Example:
             ::
 
@@ -480,6 +483,8 @@ class Agent(Archive):
 
                 anyio.run(main)
         """
+        if not (isinstance(concurrency, int | float) and concurrency >= 1):
+            raise ValueError(f"serving(concurrency={concurrency!r}) needs a whole number from 1.")
         seconds = in_seconds(grace, "grace")
         server = await self._portal.enter(lambda: self._backend.serve(concurrency))
         try:

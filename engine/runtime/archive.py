@@ -16,7 +16,7 @@ from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Chunk
-from stateward.engine.core.records import ENDED, Record, Status
+from stateward.engine.core.records import ENDED, UNFINISHED, Record, Status
 from stateward.engine.correction import sample_buffer
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.journal import Location, calls, open_store
@@ -224,7 +224,10 @@ class Archive:
 
         Raises:
             RunNotFound: If the run does not exist within a second, or is deleted.
+            ValueError: If `until` is another word.
         """
+        if until not in ("ended", *UNFINISHED, *ENDED):
+            raise ValueError(f'until={until!r:.80} must be "ended" or "waiting".')
         store, seen, ends = self._store, max(after, 0), (*ENDED, until)
         with self._watcher.listening(check_id(id), chunks=True) as listener:
             give_up_at = anyio.current_time() + 1  # the run may be about to start
@@ -363,7 +366,7 @@ class Archive:
 
         Args:
             file: The path to write to. A file that is there is replaced.
-            ids: The ids of the runs to write. By default, all runs.
+            ids: The ids of the runs to write. By default, all runs, or for an `Agent` all those of its machine.
 
         Returns:
             The ids of the runs that were written, children included.
