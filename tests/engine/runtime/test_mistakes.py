@@ -98,6 +98,7 @@ def test_a_memory_that_is_empty_is_still_used():
     assert Agent(asking(), memory=notebook).memory is notebook
 
 
+@pytest.mark.anyio
 async def test_watching_until_what_never_comes_is_refused():
     agent = Agent(single(work))
     await agent.arun(id="r")
@@ -105,6 +106,7 @@ async def test_watching_until_what_never_comes_is_refused():
         [record async for record in agent.watch("r", until="rest")]  # which is the word of `stream`
 
 
+@pytest.mark.anyio
 @pytest.mark.parametrize("concurrency", [0, -1, None])
 async def test_serving_with_no_room_for_a_run_is_refused(concurrency):
     with pytest.raises(ValueError, match="whole number from 1"):
