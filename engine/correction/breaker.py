@@ -56,13 +56,50 @@ def _adaptive_unless_set(init: Init) -> Init:
 
 
 class Breaker(Hook):
-    """Circuit breaker settings for these dependencies, or with no names for all. Put it in `hooks=`.
+    """Settings for the circuit breakers of some dependencies. Put it in the `hooks=` of an agent, a state or a tool.
 
-    If you give `failures`, `within` or `rate`, it opens at `failures` failures `within` a time, whatever
-    succeeds between them; with a `rate`, only if they are also that share of the calls. If you give none of
-    the three, it opens as the default breaker does: at five failures in a row, or up to twenty if the service
-    has just been working. After each `cooldown` one call goes through as a probe. `notify` is told once when
-    it opens and once when it closes.
+    Every name given as `dependency=` has a breaker, even with no `Breaker`. It is kept in the store, so all runs
+    and processes share it. While it is open, calls are not made, and fail as `"unavailable"`. After each cooldown
+    one call goes through as a probe, and if that succeeds the breaker closes. Failures of the kinds `"transient"`,
+    `"unknown"` and `"soft"` count towards opening it.
+
+    By default it opens when five calls in a row fail within a minute, or up to twenty if the service has just been
+    working. Giving any of `failures`, `within` and `rate`, even `failures=5`, replaces that rule with a plain
+    count. A plain count ignores successes, so for a busy dependency give a `rate` too.
+
+    Args:
+        *dependencies: The names that the settings are for. With none, they are for every dependency that no other
+            `Breaker` names.
+        failures: How many failures open the breaker, up to 1,000.
+        within: The time in which they must happen, up to a week.
+        rate: If given, the failures must also be at least this share of the calls, such as 0.5.
+        cooldown: The time between probes.
+        notify: A `Notifier`, which is told once when the breaker opens and once when it closes. By default the
+            notice goes to the log.
+
+    Raises:
+        TypeError: A dependency is not text, or `notify` is not a function of one argument.
+        ValueError: A number or a duration is out of range.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Failure, Final, Machine, state
+            from stateward.engine.correction import Breaker
+
+            class Order(Event): ...
+
+            class Shipped(Event): ...
+
+            @state(dependency="courier")
+            async def ship(run, order: Order) -> Shipped:
+                raise Failure("transient", "HTTP 503")
+
+            notices = []
+            machine = Machine("shipping", ship.on(Shipped).to(Final("done")), initial=ship)
+            agent = Agent(machine, hooks=[Breaker("courier", failures=2, notify=notices.append)])
+            assert [agent.run(Order()).event.kind for _ in range(3)] == ["transient", "transient", "unavailable"]
+            assert notices[0].subject == "courier is degraded"
     """
 
     points = ("state", "model", "tool")

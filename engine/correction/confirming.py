@@ -25,7 +25,11 @@ Look = Callable[[Run[Any], E], Event | Awaitable[Event | None] | None]
 
 
 class Confirm(State[E]):
-    """A state made by `@confirm`. List its `rows` in the machine."""
+    """A state that looks for the effect of the state before it. Make one with `@confirm`.
+
+    Attributes:
+        rows: The rows that make it wait and look again. List them in the machine.
+    """
 
     def __init__(self, look: Look[E], name: str, after: float, every: float, deadline: float) -> None:
         super().__init__(name, doc=inspect.getdoc(look) or "")
@@ -96,11 +100,51 @@ def _guard_of(run: RunInternals, claimant: str | None) -> BreakerGuard | None:
 def confirm(
     *, after: Duration = 0.0, every: Duration = 1.0, deadline: Duration = 30.0, name: str | None = None
 ) -> Callable[[Look[E]], Confirm[E]]:
-    """Make a state of `(run, claim) -> event | None`, which looks for the effect of the state before it.
+    """A decorator that makes a `Confirm`: a state that checks whether the state before it really had its effect.
 
-    It is first called `after` a delay, and while it returns None, `every` so often until the `deadline`.
-    Then the state fails as "soft", which counts against the earlier state's dependency; or as "unknown" if
-    the last look itself failed.
+    Use it for a service that may say OK and do nothing, or whose effects take time to show. The function takes
+    `(run, claim)`, where `claim` is the event that led here, and may be plain or async. It returns an event if it
+    finds the effect. While it returns None or fails, it is called again until the deadline. The waits are durable
+    timers, and each duration is seconds or a `timedelta`.
+
+    If the effect never shows, the state fails as `"soft"`, which counts against the earlier state's dependency. If
+    the last look itself failed, the state fails as `"unknown"`, since the work may have been done. A bug, a denial
+    or an exhausted limit in the function fails the state at once.
+
+    Args:
+        after: How long to wait before the first look.
+        every: How long to wait between looks.
+        deadline: When to give up, counted from entering the state.
+        name: The state's name. By default it is the function's.
+
+    Raises:
+        ValueError: `every` is 0, `after` is later than `deadline`, or one of them is not a duration.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Machine, state
+            from stateward.engine.correction import confirm
+            from stateward.engine.testing import VirtualClock
+
+            class Draft(Event): ...
+
+            class Posted(Event): ...
+
+            class Seen(Event): ...
+
+            @state
+            async def post(run, draft: Draft) -> Posted:
+                return Posted()  # the host says OK, and does nothing
+
+            @confirm(after=5, every=10, deadline=60)
+            async def in_feed(run, claim: Posted) -> Seen | None:
+                return None
+
+            rows = [post.on(Posted).to(in_feed), in_feed.on(Seen).to(Final("done"))]
+            with VirtualClock() as clock:
+                failure = Agent(Machine("posting", rows, in_feed.rows, initial=post)).run(Draft()).event
+            assert (failure.kind, clock.elapsed) == ("soft", 60)
     """
     times = [in_seconds(time, "each time in @confirm(...)") for time in (after, every, deadline)]
     if times[1] == 0 or times[0] > times[2]:

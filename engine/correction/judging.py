@@ -52,17 +52,48 @@ class Judgement(BaseModel):
 
 
 def judge(model: str | Model, rubric: str, *, evidence: Evidence = _CALLS, **settings: JsonValue) -> "Judge":
-    """A check for `refine` in which a model holds the result against a rubric. Use it where no program can tell.
+    """Make a check for `refine` in which a model judges the result against a rubric.
 
-        refine(answer, check=judge(model, "Each price is in the evidence."), passed=done, escalate=ask)
+    Use it where no program can tell whether the work is right. A judge can be wrong, and the work may talk it
+    round. The model is shown the work's input, the evidence and the result. If its reply cannot be read, the check
+    fails as `"invalid"`.
 
-    The model is shown the work's input, its result, and the run's last 30 events of the `evidence` types, each cut
-    to 4,000 characters. By default those are the tool calls. `evidence` may be a function of (log, result) that
-    returns the data to show. `settings`, such as `temperature`, go to `run.ask`.
+    Args:
+        model: The model that judges, or its name.
+        rubric: What the work must do to pass.
+        evidence: The types of event to show, by default the tool calls and their results. The run's last 30 such
+            events are shown, each cut to 4,000 characters. It may also be a plain function of `(log, result)` that
+            returns the data to show.
+        **settings: Passed to `run.ask`, such as `temperature=0`.
 
-    A reply that cannot be read fails the check as "invalid". A judge can be wrong, and the work may talk it round.
+    Returns:
+        An async function of `(run, result)` that returns a `Verdict`. A check of your own may await it.
 
-    Raises `ValueError` for an empty rubric or an unknown provider, and `TypeError` for evidence of another kind.
+    Raises:
+        ValueError: The rubric is empty.
+        TypeError: `evidence` is of another kind, or `settings` has `system`, `output`, `check` or `tools`.
+        StatewardError: `model` is not a model, or names an unknown provider.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Machine, state
+            from stateward.engine.correction import judge, refine
+            from stateward.engine.testing import ScriptedModel
+
+            writer = ScriptedModel("No.", "Sorry, no.")
+            critic = ScriptedModel({"ok": False, "feedback": "It is curt."}, {"ok": True, "feedback": ""})
+
+            class Letter(Event):
+                text: str
+
+            @state(repeatable=True)
+            async def answer(run, letter: Letter) -> Letter:
+                return Letter(text=(await run.ask(writer, letter.text)).text)
+
+            rows = refine(answer, check=judge(critic, "The answer is polite."), passed=Final("done"))
+            outcome = Agent(Machine("desk", rows, initial=answer)).run(Letter(text="Is it in stock?"))
+            assert outcome.event.text == "Sorry, no."
     """
     if not isinstance(rubric, str) or not rubric.strip():
         raise ValueError("judge() needs a rubric: text that says what the work must do to pass.")

@@ -18,7 +18,18 @@ from stateward.engine.loop import clock
 
 
 async def observe(run: Run[Any], dependency: str, *, within: Duration = 600.0) -> Health:
-    """A dependency's health now. Return it from a state, or `run.emit` it, for guards to act on."""
+    """Inside a run, read a dependency's `Health`.
+
+    `Health` is an event, so return it from a state, or pass it to `run.emit`, and guards can route on it.
+
+    Args:
+        run: The activity's `Run`.
+        dependency: The name that states, tools or model calls give as `dependency=`.
+        within: How far back to count calls, as seconds or a `timedelta`.
+
+    Raises:
+        ValueError: `within` is 0, or longer than a week.
+    """
     store, now, seconds = internals(run).store, internals(run).now(), checked_window(within, "within")
     return internals(run).observed(await calls.write(store, lambda: _health(store, dependency, now, seconds)))
 
@@ -30,7 +41,34 @@ class HasStore(Protocol):
 
 
 class Monitor:
-    """The dependencies in the store of an `Agent` or an `Archive`. All its methods but `ahealth` block."""
+    """Reads the health of dependencies from outside any run, for a dashboard or a health check.
+
+    It reads the store, so it covers the calls of all runs and processes for the last week. All its methods but
+    `ahealth` block.
+
+    Args:
+        runs: An `Agent` or an `Archive`, whose store is read.
+
+    Raises:
+        TypeError: `runs` is something else, such as a path.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Machine, state
+            from stateward.engine.correction import Monitor
+
+            class Ping(Event): ...
+
+            @state(dependency="eu")
+            async def call_eu(run, ping: Ping) -> Ping:
+                return ping
+
+            agent = Agent(Machine("pinging", call_eu.on(Ping).to(Final("done")), initial=call_eu))
+            agent.run(Ping())
+            health = Monitor(agent).health()["eu"]
+            assert (health.breaker, health.calls, health.failures) == ("closed", 1, 0)
+    """
 
     def __init__(self, runs: HasStore) -> None:
         if not hasattr(runs, "_store"):
@@ -38,16 +76,33 @@ class Monitor:
         self._runs, self._store = runs, runs._store
 
     def health(self, *, within: Duration = 600.0) -> dict[str, Health]:
-        """For a dashboard or a health check: by name, each dependency that has been called."""
+        """Return the `Health` of each dependency that has been called, by name.
+
+        Args:
+            within: How far back to count calls, as seconds or a `timedelta`.
+
+        Raises:
+            ValueError: `within` is 0, or longer than a week.
+        """
         return self._all_health(self._now(), checked_window(within, "within"))
 
     async def ahealth(self, *, within: Duration = 600.0) -> dict[str, Health]:
-        """`health` for async code, such as a web server's health check."""
+        """The async form of `health`."""
         now, seconds = self._now(), checked_window(within, "within")
         return await calls.write(self._store, lambda: self._all_health(now, seconds))
 
     def reset(self, dependency: str) -> bool:
-        """Close a breaker by hand, and return whether it was open. The next call sends the notice."""
+        """Close a breaker by hand. The next call to the dependency sends the notice that it is back.
+
+        Args:
+            dependency: The dependency's name.
+
+        Returns:
+            Whether the breaker was open.
+
+        Raises:
+            ValueError: The store knows no such dependency.
+        """
         if dependency not in (names := self._names()):
             raise ValueError(
                 f"there is no dependency {dependency!r}. There are: {', '.join(names) or 'none'}."
@@ -56,7 +111,18 @@ class Monitor:
         return Circuit.edit(self._store, dependency, lambda circuit: circuit.close(dependency, now, why))[1]
 
     def plot(self, *, within: Duration = WEEK, theme: ThemeName = "light") -> "diagrams.Picture":
-        """Latency, failures and outages over time."""
+        """Draw each dependency's latency, failures and outages over time.
+
+        Args:
+            within: How far back to draw, as seconds or a `timedelta`. By default it is the whole week that is kept.
+            theme: The name of the colour theme, such as `"light"` or `"dark"`.
+
+        Returns:
+            A `Picture`, which shows in a notebook and has `save`.
+
+        Raises:
+            ValueError: `within` is 0, or longer than a week.
+        """
         since = self._now() - checked_window(within, "within")
         samples = (
             (time, name, ok, seconds)

@@ -36,29 +36,50 @@ class Notice(Value):
     """What a person is told. After a crash it may be sent again, with the same `key`."""
 
     subject: str
+    """One line, such as "eu is degraded"."""
     body: str
+    """The whole message, as plain text."""
     key: str
+    """The same each time that this notice is sent, so that a receiver can drop a duplicate."""
     dependency: str | None = None
+    """From a breaker: the dependency that it is about."""
     run: str | None = None
+    """From `page`: the id of the run that waits."""
     tried: tuple[str, ...] = ()
-    """A line for each failure that led here."""
+    """From `page`: a line for each checked attempt and each failure that led here."""
     takes: tuple[str, ...] = ()
-    """The events that answer it."""
+    """From `page`: the tags of the events that the run can be sent."""
     deadline: datetime | None = None
+    """From `page`: when the run's next timer is due, if it has one."""
 
 
 Notifier = Callable[[Notice], object]
+"""The type of a notifier: any function of one `Notice`, plain or async. If it raises, the notice was not sent."""
 
 
 class LogNotifier:
-    """A warning on the "stateward" logger. It is the default, so name it only beside other notifiers."""
+    """A notifier that logs the notice as a warning, on the logger `stateward`.
+
+    It is the default, so you need to name it only beside other notifiers.
+    """
 
     async def __call__(self, notice: Notice) -> None:
         logger.warning("%s", _escape_controls(f"{notice.subject}: {notice.body}").replace("\n", "\n  "))
 
 
 class WebhookNotifier:
-    """POSTs the notice as JSON, with an Idempotency-Key. Errors leave out the URL's path, often a secret."""
+    """A notifier that POSTs the notice as JSON, with an `Idempotency-Key` header.
+
+    Any status but 2xx counts as a failure. Errors name only the host, since a webhook's path is often a secret.
+
+    Args:
+        url: Where to post it.
+        headers: More HTTP headers to send, such as `Authorization`.
+        client: An `httpx.AsyncClient` to use, which you close. By default each notice gets a new one.
+
+    Raises:
+        ValueError: `url` is not an HTTP or HTTPS URL.
+    """
 
     def __init__(
         self, url: str, *, headers: Mapping[str, str] | None = None, client: "httpx.AsyncClient | None" = None
@@ -88,10 +109,23 @@ class WebhookNotifier:
 
 
 class MailNotifier:
-    """Sends the notice by SMTP. `security` is "starttls" (port 587), "tls" (465) or "none" (25).
+    """A notifier that sends the notice as mail, by SMTP.
 
-    `user` logs in with `password`, or by OAuth with `token`: an access token, or a plain function that is asked
-    for one at each login. Give an `ssl_context` for a server whose certificate the system does not trust.
+    Args:
+        host: The mail server.
+        to: The address to send to, or a list of them.
+        sender: The address to send from.
+        port: The server's port. By default it is 587 for `"starttls"`, 465 for `"tls"` and 25 for `"none"`.
+        security: How the connection is encrypted.
+        user: The name to log in with, if the server needs one.
+        password: That user's password.
+        token: An OAuth access token, in place of a password. Tokens expire, so in a long-lived process give a plain
+            function, which is asked for one at each login.
+        ssl_context: For a server whose certificate the system does not trust.
+
+    Raises:
+        ValueError: An address or `security` is not valid, `user` is given with no encryption, or `token` is async
+            or has no `user`.
     """
 
     def __init__(
@@ -179,11 +213,21 @@ class MailNotifier:
 
 
 def notifier(address: str | None = None) -> Notifier:
-    """The notifier that a setting names; without one, that STATEWARD_NOTIFY names, or else the log.
+    """Make a notifier from an address, such as one in a configuration file.
 
-    It is "log", a webhook's URL, or `smtp://user@host:port?to=ops@example.com&from=bot@example.com`, with
-    the password in STATEWARD_SMTP_PASSWORD, or else an OAuth token in STATEWARD_SMTP_TOKEN. Add `&security=tls`
-    or `&security=none` in place of STARTTLS.
+    The address is one of these:
+
+    - `log`, for a `LogNotifier`.
+    - An HTTP or HTTPS URL, for a `WebhookNotifier`.
+    - `smtp://user@host:port?to=ops@example.com&from=bot@example.com`, for a `MailNotifier`. It uses STARTTLS,
+      unless you add `&security=tls` or `&security=none`. The password comes from `STATEWARD_SMTP_PASSWORD`, or else
+      an OAuth token from `STATEWARD_SMTP_TOKEN`.
+
+    Args:
+        address: The address. By default it is that in `STATEWARD_NOTIFY`, or else `log`.
+
+    Raises:
+        ValueError: The address has none of those forms.
     """
     address = address or os.environ.get("STATEWARD_NOTIFY") or "log"
     parts = urlsplit(address)

@@ -21,11 +21,42 @@ _MAX_SHOWN = 20
 def page(
     *notifiers: Notifier, why: Callable[[Log, Any], str] | None = None
 ) -> Callable[[Run[Any], Event], Awaitable[None]]:
-    """An `on_enter` hook for a state that waits for a person. With no notifiers, it writes to the log.
+    """Make an `on_enter` hook that tells a person that a run is waiting for them.
 
-    The deadline and the answers in the notice are those of the state's own rows. Each notifier gets three
-    tries; if none gets through, the notice goes to the log and the run waits all the same. `why(log, event)`
-    gives its first line, in place of the entering event.
+    The `Notice` says why, and lists the run's last 20 failures and its last 20 attempts at refined work. It also
+    says which events answer the run and by when, which it takes from the state's own rows.
+
+    Each notifier gets three tries, and each try is logged as `Notified`. If none gets through, the notice goes to
+    the log, and the run waits all the same. After a crash a notice may be sent again, with the same `key`.
+
+    Args:
+        *notifiers: Functions of a `Notice`, such as a `WebhookNotifier`. With none, the notice goes to the log.
+        why: A function of `(log, event)` that returns the notice's first line. By default that line describes the
+            event which led to the state.
+
+    Raises:
+        TypeError: A notifier is not a function of one argument.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Failed, Failure, Final, Machine, State, state
+            from stateward.engine.correction import page
+
+            class Order(Event): ...
+
+            class Shipped(Event): ...
+
+            @state
+            async def ship(run, order: Order) -> Shipped:
+                raise Failure("permanent", "no van is free")
+
+            notices = []
+            ask, done = State("ask"), Final("done")
+            ask.on_enter(page(notices.append))
+            rows = [ship.on(Shipped).to(done), ship.on(Failed).to(ask), ask.on(Shipped).to(done)]
+            Agent(Machine("shipping", rows, initial=ship)).run(Order())
+            assert notices[0].body.startswith("no van is free") and notices[0].takes == ("Shipped",)
     """
     targets = [require_notifier(one) for one in notifiers] or [LogNotifier()]
 

@@ -62,25 +62,61 @@ def refine(
     patience: int | None = 2,
     tell: bool = True,
 ) -> Refinement:
-    """The rows that check a state's result, and send it back with the feedback until it passes.
+    """Write the rows that check a state's result, and send the work back with feedback until it passes.
 
-    Use it where work can be wrong without raising, and something outside the model can tell.
+    Use it where work can be wrong without raising, and something outside the model can tell, such as tests or a
+    schema. Each further attempt gets the work's original input, and `run.ask` adds the last answer and the feedback
+    to its prompt.
 
-        refine(write, check=run_tests, attempts=4, passed=done, degraded=best_effort, escalate=ask)
+    It gives up when the attempts run out, when the work gives the same result twice, or when the score stops
+    rising. The run then goes to `degraded` if that is given. Otherwise the check fails as `"permanent"`, with the
+    code `"not_passed"`.
 
-    `work` is a working state, a `Group` or an `Each`. `check(run, result)` returns a `Verdict`, and may be a plain
-    function. It runs in the state `WORK.check`, which is the `check` of what this returns, and may be run again
-    after a crash. Its annotation says which of the work's results are checked.
+    Args:
+        work: A working state, a `Group` or an `Each`.
+        check: A function of `(run, result)`, plain or async, that returns a `Verdict`. The annotation of `result`
+            says which of the work's results are checked. It runs in a state of its own, named `WORK.check`, and may
+            be run again after a crash.
+        passed: The state to enter with the result that passed.
+        degraded: The state to enter with the best result, if none passed. The run is then marked as degraded.
+        escalate: The state for each failure of the work or the check that no other row of theirs takes.
+        attempts: The most attempts at the work, including the first.
+        patience: Give up after this many scored attempts in a row with no new best score. None turns that off.
+        tell: Whether `run.ask` adds the feedback to its prompt. With False, read it with `Verdict.pending`.
 
-    `passed` is entered with the result that passed. After `attempts`, the same result twice, or `patience` scores
-    with no new best, `degraded` is entered with the best result, and the run is marked degraded. With no `degraded`,
-    the check fails as "permanent", with the code "not_passed". `escalate` takes each failure of the work or the
-    check that no other row of theirs takes.
+    Returns:
+        Rows to list in the machine. Their `check` attribute is the checking state, for `recover`, hooks and rows of
+        your own.
 
-    A further attempt has the work's first input, and `run.ask` adds the last answer and the feedback to its prompt.
-    With `tell=False` it adds nothing; see `Verdict.pending`.
+    Raises:
+        TypeError: A state or the check is of the wrong kind.
+        ValueError: `attempts` or `patience` is not a whole number from 1.
 
-    Raises `TypeError` or `ValueError` for an argument that it cannot use.
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Final, Machine, state
+            from stateward.engine.correction import Verdict, refine
+            from stateward.engine.testing import ScriptedModel
+
+            model = ScriptedModel("A very long title about tea", "On tea")
+
+            class Topic(Event):
+                text: str
+
+            class Title(Event):
+                text: str
+
+            @state(repeatable=True)
+            async def write(run, topic: Topic) -> Title:
+                return Title(text=(await run.ask(model, f"Write a title about {topic.text}.")).text)
+
+            def is_short(run, title: Title) -> Verdict:
+                return Verdict(ok=len(title.text) <= 10, feedback="Use at most 10 characters.")
+
+            machine = Machine("titles", refine(write, check=is_short, passed=Final("done")), initial=write)
+            outcome = Agent(machine).run(Topic(text="tea"))
+            assert outcome.path == ["write", "write.check", "write", "write.check", "done"]
     """
     _require_usable(work, check, passed, degraded, escalate, attempts, patience)
     kinds = _checked_kinds(work, check, passed)

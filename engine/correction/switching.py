@@ -22,15 +22,57 @@ from stateward.engine.journal import calls
 
 
 class Switch(State[Event]):
-    """A state that picks the first strategy not yet tried whose breaker is not open. List its `rows`.
+    """A state that picks one of several ways to reach a goal, and picks another if that one fails.
 
-    `retry` and `verify` apply to each strategy as in `recover`. A failure that another way may mend comes back
-    here, as does one of the `checks`, the states that confirm a strategy's work; so does a row of your own
-    with `again=True`. So does a strategy that a `refine` with no `degraded` has refined in vain. With no strategy
-    left it goes to `degraded`, and all else to `escalate`.
+    It takes the first strategy that it has not tried and whose breaker is not open. A strategy is entered with
+    `Chosen`, and reads the request from the log. List the switch's `rows` in the machine, and add your own rows for
+    each strategy's success.
 
-    With `learn`, it picks by each strategy's record in all runs, in which a result's weight halves with each
-    `half_life` tries.
+    The run comes back to the switch after a failure that `recover` would send to `degraded`, and when a `refine`
+    with no `degraded` gives up on a strategy. A failure whose outcome is unknown never leads to another strategy. A
+    row of your own can also come back, with `.to(switch, again=True)`.
+
+    Args:
+        name: The state's name.
+        *strategies: Working states or groups, in order of preference.
+        retry: How to retry each strategy before giving it up, as in `recover`.
+        verify: Finds out whether a strategy with an unknown outcome took effect, as in `recover`.
+        checks: States that confirm a strategy's work, such as a `Confirm`. Their failures come back to the switch
+            as a strategy's do. List their own `rows` too.
+        degraded: The state to go to when no strategy is left.
+        escalate: The state for every other failure.
+        learn: Whether to pick by how well each strategy has worked in all runs, and not in order. It uses Thompson
+            sampling, and keeps its counts in the store.
+        half_life: With `learn`, the number of tries after which a result counts half as much.
+
+    Attributes:
+        rows: The rows that lead to the strategies and back. List them in the machine.
+
+    Raises:
+        TypeError: There is no strategy, or a strategy or a check is not a state.
+        ValueError: `half_life` is less than 1.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Failure, Final, Machine, state
+            from stateward.engine.correction import Chosen, Switch
+
+            class Order(Event): ...
+
+            class Shipped(Event): ...
+
+            @state
+            async def air(run, chosen: Chosen) -> Shipped:
+                raise Failure("permanent", "no flights today")
+
+            @state
+            async def rail(run, chosen: Chosen) -> Shipped:
+                return Shipped()
+
+            pick, done = Switch("pick", air, rail), Final("done")
+            machine = Machine("shipping", pick.rows, air.on(Shipped).to(done), rail.on(Shipped).to(done), initial=pick)
+            assert Agent(machine).run(Order()).path == ["pick", "air", "pick", "rail", "done"]
     """
 
     _restarts_with_group = True  # or the retry would look like a failure of the strategy that worked

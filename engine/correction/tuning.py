@@ -32,10 +32,20 @@ class _Remembered(Stored):
 
 
 class Knob(Generic[N]):
-    """A timeout, a batch size or a number of attempts, which `tune` moves from `start` towards `limit`.
+    """A number that `tune` adjusts when work fails, such as a timeout, a batch size or a number of attempts.
 
-    Each step multiplies or divides it by `factor`. It is whole if both ends are. Later runs begin at the
-    value that was last needed, until that is older than `remember`.
+    It moves in steps from `start` towards `limit`. If both are integers, so is every value.
+
+    Args:
+        name: Its name in the journal and on diagrams.
+        start: Its first value, above 0.
+        limit: Its last value, above 0. If that is below `start`, the knob shrinks.
+        factor: What each step multiplies or divides it by.
+        remember: For how long later runs begin at the value that a run last needed, as seconds or a `timedelta`. By
+            default every run begins at `start`.
+
+    Raises:
+        ValueError: A number is out of range, `start` equals `limit`, or there would be over 100 steps.
     """
 
     def __init__(self, name: str, *, start: N, limit: N, factor: float = 2.0, remember: Duration = 0) -> None:
@@ -57,11 +67,21 @@ class Knob(Generic[N]):
             self._values.append(min(step, limit) if rises else max(step, limit))
 
     def value(self, log: Log) -> N:
-        """Its value in this run, from the log alone, as a guard needs it."""
+        """Return its value in this run, from the log alone. Use this in a guard, and `read` in an activity.
+
+        Args:
+            log: The run's log.
+        """
         return self._values[self._step(log)]
 
     async def read(self, run: Run[Any]) -> N:
-        """Its value for work that is about to be done. A value remembered from another run is journalled."""
+        """Return its value for the work that an activity is about to do.
+
+        With `remember`, that may be a value which an earlier run needed. It is then logged as `Tuned`.
+
+        Args:
+            run: The activity's `Run`.
+        """
         if self._remember and self._step(run.log) == 0:
             store, key = internals(run).store, self._key(run)
             known = await calls.read(store, lambda: _Remembered.load(store, key))
@@ -91,10 +111,40 @@ class Knob(Generic[N]):
 
 
 def tune(work: State[Any], knob: Knob[Any], *, when: Callable[[Log, Failed], object]) -> Recovery:
-    """The rows that answer such a failure by turning the knob and trying again, until it is at its limit.
+    """Write the rows that answer a failure by moving a knob one step and trying the work again.
 
-    Write them before the state's `recover`, which then takes over. Work whose outcome is unknown or soft is
-    never tried again this way.
+    List them before the state's `recover`, which takes over when the knob is at its limit. Work that failed as
+    `"unknown"` or `"soft"` is never tried again this way.
+
+    Args:
+        work: The state whose activity reads the knob.
+        knob: The `Knob` to move.
+        when: A guard of `(log, failure)` that returns whether moving the knob could help with this failure.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Failure, Final, Machine, state
+            from stateward.engine.correction import Knob, tune
+
+            batch = Knob("batch", start=400, limit=10)
+
+            class Upload(Event): ...
+
+            class Sent(Event):
+                size: int
+
+            @state
+            async def send(run, upload: Upload) -> Sent:
+                if (size := await batch.read(run)) > 100:
+                    raise Failure("permanent", "the batch is too large", code="http_413")
+                return Sent(size=size)
+
+            def too_large(log, failure):
+                return failure.code == "http_413"
+
+            rows = [send.on(Sent).to(Final("done")), tune(send, batch, when=too_large)]
+            assert Agent(Machine("uploads", rows, initial=send)).run(Upload()).event.size == 100
     """
     steps = len(knob._values) - 1
 

@@ -20,10 +20,26 @@ _CALLS = tuple(point for point in POINTS if point != "state")
 
 
 class Audit(Hook):
-    """Writes one JSON object for each call, when it ends, to a logger or a JSON Lines file.
+    """A hook that writes one JSON object for each call when it ends, to a logger or a JSON Lines file.
 
-    Credentials are always masked; `redact=Redact()` masks personal data too, and `content=False` leaves out
-    arguments and results. List it first, so that it also sees the calls that other hooks deny.
+    The object has `time`, `run`, `actor`, `state`, `point`, `name`, `key`, `dependency`, `ok` and `seconds`. Where
+    they apply, it also has `arguments`, `result`, `usage` and `failure`. Of a prompt it keeps only the last
+    message.
+
+    List it first, so that it also sees the calls that other hooks deny. It is an observer, so a write that fails is
+    journalled and stops nothing.
+
+    Args:
+        to: A logger, or the path of a file to append to. By default it is the logger `stateward.audit`. A logger
+            gets successes at the level INFO and failures at WARNING.
+        content: Whether to include arguments, results and the messages of failures.
+        redact: What to mask. Credentials are always masked, and `Redact()` masks personal data too.
+        points: The kinds of call to write. By default, all but `"state"`.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        ValueError: The path is a folder, or its folder does not exist.
     """
 
     observer = True

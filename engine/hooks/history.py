@@ -28,7 +28,21 @@ _summarising: ContextVar[bool] = ContextVar("stateward summarising", default=Fal
 
 
 class TrimHistory(Hook):
-    """Sends a model only the newest messages that fit in `tokens` and `keep`, with a note of the calls left out."""
+    """A hook that sends a model only the newest messages of a long conversation.
+
+    It applies `trim` to each prompt. If the model has tools, a note lists the calls that were left out, so that the
+    model does not repeat them. The run's own record of the conversation stays whole.
+
+    Args:
+        tokens: The most tokens that the messages may have.
+        keep: The most messages to send, not counting system messages and the note.
+        count: A function from a list of messages to their number of tokens, such as a tokenizer's.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        ValueError: Neither `tokens` nor `keep` is given, or one of them is less than 1.
+    """
 
     def __init__(
         self,
@@ -52,10 +66,23 @@ class TrimHistory(Hook):
 
 
 class SummariseHistory(Hook):
-    """When a prompt is over `tokens`, has `model` summarise its older messages, leaving about half of that.
+    """A hook that replaces the older messages of a long prompt with a summary.
 
-    The summary is in the run's log, and serves later prompts, in any process, until they are too long again.
-    Making it is a model call like any other: journalled, hooked and counted against `Limits`.
+    When a prompt is over `tokens`, the newest messages that fit in about half of that are kept, and a model
+    summarises the rest. The summary is logged as `HistorySummarised`. Later prompts reuse it, in any process, until
+    they are too long again. Making it is a model call like any other: it is journalled, passes through hooks, and
+    counts against `Limits`.
+
+    Args:
+        model: The model that writes the summary, or its name.
+        tokens: The size of prompt above which to summarise.
+        instructions: The system prompt for writing the summary, in place of the built-in one.
+        count: A function from a list of messages to their number of tokens, such as a tokenizer's.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        ValueError: `tokens` is less than 100.
     """
 
     def __init__(

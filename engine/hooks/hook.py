@@ -59,18 +59,28 @@ class CallPart:
 
 @dataclass(slots=True)
 class Call:
-    """One call, as a hook sees it.
+    """One call, as a hook sees it. The engine makes it, and passes it to each of the hook's methods.
 
-    | point | name | input | result |
-    |---|---|---|---|
-    | run | the machine | the event being handled | the status; neither can be changed |
-    | state | the state | its input event | the event that it returns |
-    | model | the model | a `Request` | a `Reply` |
-    | tool | the tool | its arguments, a dict | what it returns |
-    | memory.read | the namespace | {"key": ...} or {"query": ..., "limit": ...} | a list of `Memo` |
-    | memory.write | the namespace | a `Memo` | None |
-    | handoff | the child's machine | its first event | a `Child`, or None while it waits |
-    | output | the state | the event that answers or ends the run | that event |
+    What `name`, `input` and the call's result are depends on the point:
+
+    - `"run"`: the machine's name, the event being handled, and the run's status. A hook can change neither.
+    - `"state"`: a working state's name, its input event, and the event that it returns.
+    - `"model"`: the model's name, a `Request`, and a `Reply`.
+    - `"tool"`: the tool's name, its arguments as a dict, and what it returns.
+    - `"memory.read"`: the namespace, `{"key": ...}` or `{"query": ..., "limit": ...}`, and a list of `Memo`.
+    - `"memory.write"`: the namespace, a `Memo`, and None.
+    - `"handoff"`: the name of the child's machine, its first event, and a `Child`, or None while the child waits.
+    - `"output"`: the state's name, the event that answers or ends the run, and that same event.
+
+    Attributes:
+        point: The kind of call, from the list above.
+        name: What is being called.
+        input: What it is being called with, as the earlier hooks have left it.
+        run: The `Run` that makes the call.
+        key: The call's idempotency key, by which the journal also names it.
+        dependency: The service that the call relies on, if one was named with `dependency=`.
+        repeatable: Whether making the call twice with the same key is harmless.
+        local: A dict for this hook to use in this run. It is not stored, so it starts empty in another process.
     """
 
     point: Point
@@ -81,14 +91,20 @@ class Call:
     dependency: str | None = None
     repeatable: bool = False
     local: dict[str, Any] = field(default_factory=dict, repr=False)
-    """This hook's scratch space for this run. It is not stored, so another process starts with it empty."""
     _tracer: Tracer | None = field(default=None, repr=False)
     _model: object = field(default=None, repr=False)
     """At the point "model", the model itself."""
     _part: CallPart | None = field(default=None, repr=False)
 
     def failure_of(self, error: Exception) -> Failed:
-        """For a `wrap` that has caught an exception: its kind, its source and its message without secrets."""
+        """Classify an exception that a `wrap` has caught, as the engine would.
+
+        Args:
+            error: The exception, usually from `await proceed()`.
+
+        Returns:
+            A `Failed` with the failure's kind and source, and a message in which credentials are masked.
+        """
         return self._host.classify_call_error(error, self, None)
 
     @property
@@ -97,26 +113,60 @@ class Call:
 
 
 class Proceed(Protocol):
-    """The type of a `wrap`'s second argument."""
+    """The type of a `wrap`'s second argument, for annotations.
+
+    `await proceed()` makes the call, through the hooks that come later, and returns its result.
+    `await proceed(input)` makes it with another input.
+    """
 
     def __call__(self, input: Any = ..., /) -> Awaitable[Any]:
         """Make the call, through the inner hooks, with its input or another."""
 
 
 class Hook:
-    """Subclass this and override any of the four methods. All but `wrap` may be plain or async.
+    """The base class of hooks, which see, change, delay or deny the calls that a run makes.
 
-    Plain methods run on the event loop, so they must not block. Attributes are shared by all runs;
-    `call.local` is per run. To deny a call, raise `Failure("denied", why)`.
+    Subclass it, override any of `before`, `after`, `error` and `wrap`, and put an instance in the `hooks=` of an
+    agent, a state or a tool. For a single function, `hook` is shorter. Hooks nest in the order in which they are
+    listed, so the `before` methods run first to last and the `after` methods last to first.
+
+    `wrap` is async, and the others may be plain or async. Plain methods run on the event loop, so they must not
+    block. To deny a call, raise `Failure("denied", why)`. Whatever a hook changes, denies or handles is journalled
+    as a `HookActed`.
+
+    One instance serves all runs, so its attributes are shared. Keep what belongs to one run in `call.local`.
+
+    Attributes:
+        points: The kinds of call that the hook sees, by default `("model", "tool")`. `Call` lists them all.
+        only: A name or a list of names. If it is set, the hook sees only calls whose name, dependency or model
+            provider is among them.
+        observer: If true, the hook only looks: what it returns is ignored, and if it raises, the call goes on.
+        innermost: If true, the hook comes after all the others, just before the call is made.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Hook, UserQueryReceived
+            from stateward.engine.testing import ScriptedModel
+            from stateward.machines import assistant
+
+            class CountTokens(Hook):
+                points = ("model",)
+                observer = True
+                total = 0
+
+                def after(self, call, reply):
+                    self.total += reply.usage.tokens
+
+            counter = CountTokens()
+            Agent(assistant(ScriptedModel("Hello.")), hooks=[counter]).run(UserQueryReceived(content="Hi"))
+            assert counter.total == 15
     """
 
     points: tuple[Point, ...] = ("model", "tool")
     only: Names | None = None
-    """If given, it sees only calls with one of these names, dependencies or model providers."""
     observer = False
-    """An observer only looks: what it returns is ignored, and if it fails the call goes on."""
     innermost = False
-    """Whether it goes after all other hooks, just before the call."""
     _id: str | None = None
 
     if not TYPE_CHECKING:  # so that a type checker goes by each subclass's `__init__`
@@ -132,7 +182,7 @@ class Hook:
 
     @property
     def id(self) -> str:
-        """Its name in the journal and on diagrams: the class's, unless one is assigned."""
+        """The hook's name in the journal and on diagrams. It is the name of its class, unless you assign another."""
         return self._id or type(self).__name__
 
     @id.setter
@@ -140,16 +190,50 @@ class Hook:
         self._id = name
 
     def before(self, call: Call) -> Any:
-        """Return a new input, or None to leave it."""
+        """Runs before the call is made.
+
+        Args:
+            call: The call that is about to be made.
+
+        Returns:
+            A new input, or None to leave the input as it is.
+        """
 
     def after(self, call: Call, result: Any) -> Any:
-        """Return a new result, or None to leave it."""
+        """Runs when the call has returned.
+
+        Args:
+            call: The call that was made.
+            result: What it returned.
+
+        Returns:
+            A new result, or None to leave the result as it is.
+        """
 
     def error(self, call: Call, failure: Failed) -> Any:
-        """Return a result to use instead, or None to let the failure through."""
+        """Runs when the call has failed, which includes a run or a child that ends as failed.
+
+        Args:
+            call: The call that failed.
+            failure: What went wrong.
+
+        Returns:
+            A result to use instead, or None to let the failure through.
+        """
 
     async def wrap(self, call: Call, proceed: Proceed) -> Any:
-        """Return the result, awaiting `proceed()` for it. Only a model, tool or memory call may be repeated."""
+        """Runs around the call, and decides whether and when to make it.
+
+        Only a model, tool or memory call may be made more than once. A tool call that may have taken effect may be
+        made again only if the tool is repeatable.
+
+        Args:
+            call: The call.
+            proceed: `await proceed()` makes the call, and `await proceed(input)` makes it with another input.
+
+        Returns:
+            The call's result.
+        """
         return await proceed()
 
     @property
@@ -202,10 +286,43 @@ def hook(
     only: Names | None = None,
     observer: bool = False,
 ) -> Callable[[Callable[..., Any]], Hook]:
-    """Make a `Hook` of one function, with the arguments of the method that it stands for.
+    """A decorator that makes a `Hook` of one function.
 
-    `@hook("before", "tool")` goes on `(call)`, "after" on `(call, result)`, "error" on `(call, failure)`
-    and "wrap" on `async (call, proceed)`.
+    The function stands for one of the methods of `Hook`. It takes that method's arguments, and what it returns has
+    the same meaning.
+
+    Args:
+        part: Which method the function is. `"before"` takes `(call)`, `"after"` takes `(call, result)`, `"error"`
+            takes `(call, failure)`, and `"wrap"`, which is async, takes `(call, proceed)`.
+        point: The kind of call that it sees, such as `"tool"` or `"model"`. `Call` lists them all.
+        *more: Further kinds of call.
+        id: The hook's name in the journal and on diagrams. By default it is the function's name.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        observer: If true, the hook only looks: what it returns is ignored, and if it raises, the call goes on.
+
+    Raises:
+        ValueError: `part` or a point is not known.
+        TypeError: The function does not take the arguments of that part.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Failure, HookActed, UserQueryReceived, hook
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            async def refund(order: str) -> str:
+                return "Paid back."
+
+            @hook("before", "tool", only="refund")
+            def no_test_orders(call):
+                if call.input["order"].startswith("test"):
+                    raise Failure("denied", "test orders are not refunded")
+
+            model = ScriptedModel(tool_call(refund, order="test-7"), "I may not refund that.")
+            agent = Agent(assistant(model, tools=[refund]), hooks=[no_test_orders])
+            outcome = agent.run(UserQueryReceived(content="Refund test-7"))
+            assert outcome.log.last(HookActed).action == "denied"
     """
     if part not in _PARAMETERS:
         raise ValueError(f"write @hook(part, point), where part is one of {', '.join(_PARAMETERS)}.")

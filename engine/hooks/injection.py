@@ -17,9 +17,19 @@ Headers = Mapping[str, str | SecretStr]
 
 
 class InjectContext(Hook):
-    """Adds text to the system prompt of each model call: fixed, or from `context(call)`, which may give None.
+    """A hook that adds text to the system prompt of each model call.
 
-    It is no part of the conversation, but the journal has it, as it has every prompt. Keep secrets out of it.
+    The text does not become part of the conversation. It is journalled, as every prompt is, so keep secrets out of
+    it.
+
+    Args:
+        context: The text, or a function of the `Call` that returns it. The function may be async, and may return
+            None to add nothing.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        TypeError: `context` is neither text nor a function.
     """
 
     def __init__(
@@ -46,10 +56,21 @@ class InjectContext(Hook):
 
 
 class InjectHeaders(Hook):
-    """Adds HTTP headers, fixed or from `headers(call)`, to the calls that `only` names. None is journalled.
+    """A hook that adds HTTP headers, such as a user's credentials, to model and tool calls.
 
-    Models and MCP servers over HTTP are sent them; a tool of your own reads them with `call_headers(run)`.
-    `only` is required, so that one service's credentials do not go to another.
+    Models, and MCP servers over HTTP, are sent the headers. A tool of your own reads them with `call_headers(run)`.
+    They are never journalled, and values of 8 characters or more are masked in failures.
+
+    Args:
+        headers: A dict of names and values, or a function of the `Call` that returns one. The function may be
+            async, and a value may be a `SecretStr`.
+        only: The model, provider, tool or dependency that gets the headers, or a list of them. It is required, so
+            that one service's credentials do not go to another.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        ValueError: `only` is empty, or a header's name or value cannot be sent over HTTP.
+        TypeError: `headers` is neither a dict nor a function.
     """
 
     def __init__(

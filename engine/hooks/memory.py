@@ -17,9 +17,17 @@ _MAX_SEARCH_DEPTH = 10_000
 
 
 class FilterMemory(Hook):
-    """Lets a read or a search give only the entries for which `keep(call, memo)` is true.
+    """A hook that hides entries of the memory from a run's reads and searches.
 
-    A search looks further down its ranking, up to 10,000 entries, to fill the places of those left out.
+    To fill the places of hidden entries, a search looks further down its ranking, up to 10,000 entries.
+
+    Args:
+        keep: A function of `(call, memo)`, plain or async, that returns whether the run may see that entry.
+        only: Limits the hook to this namespace, or to any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        TypeError: `keep` does not take two arguments.
     """
 
     def __init__(
@@ -46,10 +54,20 @@ class FilterMemory(Hook):
 
 
 class FlagConflicts(Hook):
-    """Logs a `MemoryConflict` when a write disagrees with the value under its key; with `deny`, refuses it.
+    """A hook that logs a `MemoryConflict` when a write disagrees with the value already under its key.
 
-    `conflicts(stored, offered)` decides, and by default any difference is one. Removing an entry is none.
-    It is not a lock: two runs that write a new key at the same moment may both pass.
+    Removing an entry is never a conflict. The hook is not a lock: two runs that write a new key at the same moment
+    may both pass.
+
+    Args:
+        conflicts: A function of `(stored, offered)`, plain or async, that returns whether the two values disagree.
+            By default any difference is a conflict.
+        deny: Whether to refuse the write too. It then fails as `"denied"`, with the code `"memory_conflict"`.
+        only: Limits the hook to this namespace, or to any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        TypeError: `conflicts` does not take two arguments.
     """
 
     def __init__(

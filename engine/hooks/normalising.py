@@ -20,10 +20,20 @@ _NOISE = re.compile(
 
 
 class Normalise(Hook):
-    """Cleans each string in a tool's result: NFC, Unix line ends, no terminal codes or hidden characters.
+    """A hook that cleans each string in a tool's result, before a model or the journal sees it.
 
-    A string over `longest` characters loses its middle. `convert(result)` runs first, and what it returns
-    must fit the tool's return type.
+    Text is put in Unicode's NFC form, with Unix line ends. Terminal colour codes, control characters and invisible
+    characters are removed.
+
+    Args:
+        convert: A function, plain or async, that is applied to the whole result first. What it returns must fit the
+            tool's return type.
+        longest: The most characters in one string. A longer one keeps its start and its end.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        ValueError: `longest` is less than 200.
     """
 
     def __init__(

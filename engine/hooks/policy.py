@@ -12,11 +12,40 @@ Decision = bool | str
 
 
 class Policy(Hook):
-    """Asks `decide(call)` about each tool call, output and hand-off, and logs a `PolicyDecided` for each.
+    """A hook that asks your function whether to allow each call, and logs each decision as `PolicyDecided`.
 
-    Only True allows. False, a reason as text, anything else and an exception all stop the call. It goes
-    after the other hooks, so that it judges the input that would really be used. An assistant also asks it
-    before a person is asked to approve a call.
+    It runs after the other hooks, so it judges the input that would really be used. An assistant also asks it
+    before asking a person to approve a call, and then only a denial is logged.
+
+    Args:
+        decide: A function of the `Call`, plain or async. Only True allows the call. If it returns anything else,
+            the call fails as `"denied"` with the code `"policy"`, and returned text is given as the reason. An
+            exception stops the call too.
+        points: The kinds of call to judge. By default, tool calls, the run's output and hand-offs to children.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams. By default it is the name of `decide`.
+
+    Raises:
+        TypeError: `decide` does not take one argument.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived
+            from stateward.engine.hooks import Policy, PolicyDecided
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            async def refund(amount: float) -> str:
+                return "Paid back."
+
+            def small_refunds(call):
+                return call.input["amount"] <= 100 or "over the limit of 100"
+
+            model = ScriptedModel(tool_call(refund, amount=250), "That is too much.")
+            agent = Agent(assistant(model, tools=[refund]), hooks=[Policy(small_refunds, only="refund")])
+            outcome = agent.run(UserQueryReceived(content="Refund 250"))
+            assert outcome.log.last(PolicyDecided).reason == "over the limit of 100"
     """
 
     innermost = True

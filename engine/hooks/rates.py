@@ -23,11 +23,26 @@ _held_windows: ContextVar[tuple["_Window", ...]] = ContextVar("stateward rate li
 
 
 class RateLimit(Hook):
-    """Delays calls to keep within `requests` and `tokens` in any `per` seconds, and `concurrency` at once.
+    """A hook that delays calls, first come first served, to keep within a service's rate limits.
 
-    The calls that `only` names (a dependency, provider, model or tool) share one allowance. Without it, each
-    dependency, or else each model or tool, has its own. All runs and agents in this process that have the
-    hook share it. A call that has waited for `patience` fails as "transient".
+    All the runs and agents in one process that have this hook share its allowance. Other processes do not. Give at
+    least one of `requests`, `tokens` and `concurrency`.
+
+    Args:
+        only: A dependency, provider, model or tool, or a list of them, whose calls share one allowance. Without it,
+            each dependency has an allowance of its own, as does each model or tool that names no dependency.
+        requests: The most calls in any period of length `per`.
+        tokens: The most tokens in any such period. A model call's tokens are estimated first, and corrected by its
+            reply.
+        per: The length of the period, as seconds or a `timedelta`.
+        concurrency: The most calls under way at once.
+        patience: How long a call may wait. It then fails as `"transient"`, with the code `"rate_limit"`. By default
+            it waits for as long as it takes.
+        points: The kinds of call to limit.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        ValueError: No limit is given, or one is not a whole number from 1.
     """
 
     innermost = True

@@ -77,12 +77,41 @@ _RESULT_POINTS = ("tool", "memory.read", "state", "output")
 
 
 class Redact(Hook):
-    """Masks secrets and personal data in prompts, tools' results, memory writes and the final output.
+    """A hook that masks secrets and personal data in prompts, tools' results, memory writes and the final output.
 
-    Secrets are the credentials in `deps` and the environment, fields named as one, and the shapes of common
-    keys. Personal data is email addresses, phone, card and US social security numbers, and IBANs; not names
-    or street addresses. `patterns` adds regular expressions, each under the label that replaces it. A text
-    document is masked as any text is. What a PDF or a picture shows is not.
+    It goes by the shape of the text, so it is a safety net and not a guarantee.
+
+    - Secrets are the credentials in `deps` and the environment, fields that are named like a credential, private
+      keys, JWTs and the keys of some common services.
+    - Personal data is email addresses, phone numbers, card numbers, IBANs and US social security numbers. Names and
+      street addresses are not found.
+
+    A text document is masked like any other text, but what a PDF or a picture shows is not. Nor are a user's own
+    events, a model's replies and tools' arguments, as the journal stores them.
+
+    Args:
+        personal: Whether to mask personal data as well as secrets.
+        patterns: More to mask, as a dict from a label to a regular expression. A match becomes `[label]`.
+        points: The kinds of call to mask. Inputs are masked at `"model"`, `"memory.write"` and `"handoff"`, and
+            results at the others.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        ValueError: `"run"` is among the points.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived
+            from stateward.engine.hooks import Redact
+            from stateward.engine.testing import ScriptedModel
+            from stateward.machines import assistant
+
+            model = ScriptedModel("Noted.")
+            agent = Agent(assistant(model), hooks=[Redact(patterns={"customer": "CUST-[0-9]+"})])
+            agent.run(UserQueryReceived(content="I am CUST-17, ana@example.com"))
+            assert model.requests[0].messages[-1].content == "I am [customer], [email]"
     """
 
     def __init__(

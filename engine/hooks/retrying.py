@@ -17,10 +17,21 @@ _MAY_HAVE_ACTED = ("unknown", "soft", "bug")
 
 
 class RetryCalls(Hook):
-    """Makes a call again after a failure of one of these `kinds`, with the attempts and waits of `retry`.
+    """A hook that makes a failed call again, within the same activity and with the same key.
 
-    A call that may have taken effect is made again only if it is repeatable. The wait is not durable, so for
-    long ones use `recover(retry=...)`.
+    A call that may have taken effect is made again only if it is repeatable. The wait between tries is not durable,
+    so for long waits use `recover(retry=...)`.
+
+    Args:
+        retry: How many tries to make, and how long to wait between them. By default it is `Retry()`.
+        kinds: The kinds of failure to retry. `"denied"` and `"exhausted"` cannot be.
+        points: The kinds of call to retry: `"model"`, `"tool"`, `"memory.read"` or `"memory.write"`.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        TypeError: `retry` is not a `Retry`.
+        ValueError: `kinds` is empty, or a kind or a point cannot be retried.
     """
 
     def __init__(

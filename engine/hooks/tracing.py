@@ -25,10 +25,17 @@ _SETTINGS = ("max_tokens", "temperature", "top_p", "top_k", "seed", "frequency_p
 
 
 class Tracing(Hook):
-    """Makes a span of each run, working state and call, and of each hook listed after it.
+    """A hook that makes OpenTelemetry spans, named by the GenAI semantic conventions.
 
-    Spans go to `provider`, or the global one. Prompts, arguments, results and the messages of failures are
-    left out unless `content` is true; then credentials are masked, and whatever else `redact` says.
+    There is a span for each run, working state and call, and for each hook that is listed after this one. So list
+    it first. It is an observer, and never stops a call.
+
+    Args:
+        provider: The `TracerProvider` that gets the spans. By default it is the global one.
+        content: Whether spans include prompts, arguments, results and the messages of failures.
+        redact: What to mask in that content. Credentials are always masked, and `Redact()` masks personal data too.
+        points: The kinds of call to trace. By default, all of them.
+        id: The hook's name in the journal and on diagrams.
     """
 
     observer = True

@@ -17,10 +17,14 @@ REFUSED = "That answer was refused: "
 
 
 def estimate_tokens(messages: Iterable[Message]) -> int:
-    """A rough count, with no tokenizer: one token for every four bytes of UTF-8, and 1,000 for an image.
+    """Count the tokens in some messages roughly, with no tokenizer.
 
-    A text document counts as its text. Any other counts as 2,000, about a page, or one for every 50 bytes if that
-    is more.
+    Text counts as one token for every four bytes of UTF-8. Each message adds 4, and each image 1,000. A text
+    document counts as its text. Any other document counts as 2,000, which is about a page, or as one token for
+    every 50 bytes if that is more.
+
+    Args:
+        messages: The messages to count.
     """
     total = 0
     for message in messages:
@@ -46,15 +50,35 @@ def trim(
     count: Count = estimate_tokens,
     note: bool = False,
 ) -> list[Message]:
-    """The newest part of a conversation that fits in `tokens` and has at most `keep` messages.
+    """Return the newest part of a conversation that fits within limits, in a form that every provider accepts.
 
-    A call stays or goes with its results, and what is left begins with a user's message. System messages
-    (which `keep` does not count), the user's last message and the last exchange always stay. If those alone
-    are over `tokens`, their tool results lose their middles; so the result may still be too long.
+    A tool call stays or goes together with its results, and what is left begins with a user's message. System
+    messages, the user's last message and the very last message (with its call, if it is a tool's result) always
+    stay. If those alone are over `tokens`, their tool results lose their middles, and what is returned may still be
+    too long.
 
-    Pass `note=True` for a model that has tools, or it may repeat a call that it can no longer see. Then the last
-    turn's results are cut before its calls go, and two messages at the start, which `keep` does not count, say that
-    something is left out. They list every such call of the last turn, and those of earlier turns as room allows.
+    Args:
+        messages: The conversation, which is not changed.
+        tokens: The most tokens that the result may have.
+        keep: The most messages that it may have, not counting system messages and the note.
+        count: A function from a list of messages to their number of tokens, such as a tokenizer's.
+        note: Pass True for a model that has tools, or it may repeat a call that it can no longer see. Two messages
+            at the start then say that something is left out. They list every dropped call of the last turn, and
+            those of earlier turns as room allows. The last turn's results are also shortened before any of its
+            calls is dropped.
+
+    Example:
+        ::
+
+            from stateward.engine import Message
+            from stateward.engine.hooks import trim
+
+            chat = [
+                Message(role="user", content="Hi"),
+                Message(role="assistant", content="Hello."),
+                Message(role="user", content="Where is order 7?"),
+            ]
+            assert trim(chat, keep=2) == chat[-1:]
     """
     if note:
         return _trim_with_note(messages, tokens, keep, count)

@@ -19,12 +19,28 @@ from stateward.engine.tools.json_schema import schema_checker
 
 
 class Validate(Hook):
-    """Makes a bad result a failure of kind "invalid", which says what is wrong.
+    """A hook that refuses a result which has the wrong shape, is out of range or fails a test.
 
-    It judges a tool's result, a model's text, a final response's `output` or else its text, or any other
-    event. `field`, such as "lines.0.price", picks a part of that. `schema` is a type or a JSON Schema.
-    `check(value)` refuses by returning False or raising `ValueError`. An answer's text is read as JSON when
-    a field, a range or a schema needs that.
+    The call then fails as `"invalid"`, with the code `"bad_output"` and a message that says what is wrong, so a
+    retry tells the model why. Give at least one of `schema`, `minimum`, `maximum` and `check`.
+
+    The value that is judged is a tool's result, a model's text, a final response's `output` (or else its text), or
+    any other event itself. Text from a model is read as JSON when a field, a range or a schema needs that. A reply
+    that calls tools is not judged.
+
+    Args:
+        schema: A type, such as a pydantic model or `list[int]`, or a JSON Schema as a dict.
+        field: The path to the part of the value to judge, such as `"lines.0.price"`.
+        minimum: The smallest number that is allowed.
+        maximum: The largest number that is allowed.
+        check: A function of the value, plain or async, that refuses it by returning False or raising `ValueError`.
+        points: The kinds of call whose results are judged. By default, only the run's output.
+        only: Limits the hook to calls with this name, dependency or model provider, or with any in a list.
+        id: The hook's name in the journal and on diagrams.
+
+    Raises:
+        TypeError: There is nothing to check, or `check` does not take one argument.
+        ValueError: `minimum` is above `maximum`, or the JSON Schema is not valid.
     """
 
     def __init__(

@@ -30,30 +30,49 @@ _MAX_ARGUMENTS = 100
 
 @dataclass(frozen=True, slots=True)
 class InboxItem:
-    """A run that waits for a person. All of it is JSON data, so `dataclasses.asdict` can be sent to a page."""
+    """A run that waits for a person, as `Agent.inbox` lists it.
+
+    Every field is JSON data, so `dataclasses.asdict(item)` can be sent to a web page. Times are in seconds since
+    1970.
+
+    Attributes:
+        id: The id of the run that waits.
+        seq: How many records the run had. If it has more by the time of `Agent.apply`, it is left alone.
+        chat: The id of its top-level ancestor, or its own id if it has no parent.
+        machine: The name of its machine.
+        state: The state that it waits in.
+        kind: Why it waits: `"approval"`, `"question"`, `"escalation"`, `"handed_over"`, `"held"` for a fork that
+            has not been resumed, or `"event"` for any other wait.
+        asked: The call to approve, the question to answer, or else the events that the run takes.
+        why: The reason that was given, or the failure that led here. It may be empty.
+        tried: The last 20 tool calls and failures of this turn, oldest first, one line each.
+        newer_queries: What the user has written since, which the chat has not read yet. It may take the request
+            back.
+        deadline: When the run's next timer is due, or None if it has none.
+        created: When the run started.
+        updated: When its last record was written.
+        takes: The tags of the events that it can be sent.
+        event: The `"type"` and the `"data"` of the event with which it entered its state.
+        actor: Who started the top-level run.
+        metadata: The metadata that the top-level run was started with.
+        cursor: Pass it as `after=` to list the items that follow this one.
+    """
 
     id: str
     seq: int
-    """How many records the run had. `Agent.apply` leaves it alone if it has more."""
     chat: str
-    """The id of the top of its family, which may be the run itself."""
     machine: str
     state: str
     kind: WaitKind
-    """"approval", "question", "escalation", "handed_over", "held" for a fork, or "event" for any other wait."""
     asked: str
-    """The call to approve, the question, or else what the run takes."""
     why: str
-    """The reason that was given, or the failure that led here. It may be empty."""
     tried: list[str]
-    """The last 20 calls and failures of this turn, oldest first. A call has its arguments in brief."""
     newer_queries: list[str]
     deadline: float | None
     created: float
     updated: float
     takes: list[str]
     event: dict[str, Any]
-    """The "type" and "data" of the event that it entered its state with."""
     actor: str | None
     metadata: dict[str, Any]
     cursor: str | None

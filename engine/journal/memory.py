@@ -29,7 +29,11 @@ _KEY = attrgetter("key")
 
 
 class MemoryStore(Store):
-    """Pass one to several agents to have them share runs, as processes share a file."""
+    """A store that keeps runs in memory, for as long as the process lasts.
+
+    An agent with no `store=` makes one for itself. Make one yourself and pass it to several agents to have them
+    share runs, as processes share a file. Its methods are for the engine's use.
+    """
 
     in_memory = True
 

@@ -41,7 +41,19 @@ _LOCAL_OWNERS = "SELECT owner FROM runs WHERE owner < ? UNION SELECT owner FROM 
 
 
 class SQLiteStore(SQLStore):
-    """Pass a path as `store=` to get one. Make it yourself to change how long it waits for a locked file."""
+    """A store in one SQLite file, which the processes of one host may share.
+
+    Passing a path as `store=` makes one, so make it yourself only to change an option. Its methods are for the
+    engine's use.
+
+    Args:
+        path: The file. Its folder must exist.
+        timeout: How many seconds to wait while another process has the file locked.
+        create: Whether to make the file if it does not exist.
+
+    Raises:
+        StoreError: The file cannot be opened or is not a store, or it is missing and `create` is False.
+    """
 
     _keeps_bytes = False
 

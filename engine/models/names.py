@@ -33,15 +33,42 @@ def model(
     client: httpx.AsyncClient | None = None,
     cache: bool | Literal["1h"] = False,
 ) -> Model:
-    """The model that "provider:model" names. Use it where the bare name needs a URL, a key or settings.
+    """Return the model that a name such as `"anthropic:claude-opus-5-5"` stands for, with options.
 
-    It needs no key and opens no connection until it is called. `api_key` may be a function, asked at each
-    call. `settings` are defaults for every call. `timeout` is the longest silence, 600 s unless given.
-    `client` replaces the built-in connection pool. `cache` turns on prompt caching where a provider must be asked
-    for it: True for five minutes from the last use, or "1h". A `Model` of your own is returned as it is.
+    The bare name will do wherever Stateward takes a model, so use this to give a URL, a key or settings. It needs
+    no key and opens no connection until the first call, and the environment is read at each call.
 
-    A pydantic-ai model may be given in place of the name. Its provider holds its URL, key and client, so it takes
-    none of those here.
+    Args:
+        name: `"provider:model"`, where the provider is `openai`, `openai-responses`, `anthropic`, `gemini`,
+            `openrouter`, `ollama`, `vllm` or `llamacpp`. It may also be a pydantic-ai model, which takes only
+            `headers`, `settings`, `timeout` and `cache`. A `Model` of your own takes no options, and is returned as
+            it is.
+        base_url: The server's URL, up to `/chat/completions`, `/responses` or `/messages`. Use it for any other
+            server that speaks the provider's protocol.
+        api_key: The key, or a plain function that is asked for it at each call. Without it, the key in the
+            provider's environment variable is sent, **also to a custom URL**. `""` sends no key.
+        headers: HTTP headers for every call. A call's own headers win.
+        settings: Defaults for every call, such as `{"temperature": 0}`. A call's own settings win.
+        timeout: The longest that the server may be silent, as seconds or a `timedelta`. It is 600 seconds by
+            default.
+        max_tokens_field: What Chat Completions calls the limit on tokens. By default it is `max_completion_tokens`
+            for OpenAI's hosts and reasoning models, and `max_tokens` elsewhere.
+        client: An `httpx.AsyncClient` to use in place of the built-in connection pool. You close it.
+        cache: Turns on prompt caching where the provider must be asked for it. With True, an entry lasts five
+            minutes from its last use, and with `"1h"` an hour.
+
+    Raises:
+        StatewardError: The name has no known provider, or an option is not valid for this model.
+
+    Example:
+        ::
+
+            from stateward.engine import model
+            from stateward.machines import assistant
+
+            local = model("vllm:Qwen/Qwen3-8B", base_url="http://gpu.example.com:8000/v1", settings={"temperature": 0})
+            machine = assistant(local, fallback="anthropic:claude-opus-5-5")
+            assert local.name == "vllm:Qwen/Qwen3-8B"
     """
     if not (isinstance(name, str) or is_pydantic_ai_model(name)):
         options = base_url, api_key, headers, settings, timeout, max_tokens_field, client, cache or None

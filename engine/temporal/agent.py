@@ -14,13 +14,47 @@ LEASE = 30.0
 
 
 class TemporalAgent(Agent):
-    """Use it in endpoint of `Agent` to spread runs over many hosts. It takes the same options and calls.
+    """An `Agent` whose runs are Temporal workflows, so that they spread over many hosts.
 
-    Its calls start and steer workflows on the Temporal server at `address`. The work is done by whichever
-    processes are inside `serving()`, or run `stateward worker`. All of them need the same `store`.
+    It needs the `temporal` extra, and has the same methods as `Agent`. Those only start and steer workflows. The
+    work is done by the processes that are inside `serving()` or run `stateward worker`.
 
-    `queue` names the task queue, by default after the machine. A worker that is silent for `lease` counts as
-    lost. TLS and API keys come from Temporal's own environment variables and configuration file.
+    It connects at its first call. TLS and API keys come from Temporal's own environment variables and configuration
+    file. The store remembers the namespace and the queue that a machine last used at an address, and they become
+    the defaults.
+
+    Args:
+        machine: The machine to run.
+        address: The Temporal server, as `"HOST:PORT"`.
+        store: A PostgreSQL URL, the path of a SQLite file or a store. Every worker and client needs the same one.
+        namespace: Temporal's namespace. At first it is `$TEMPORAL_NAMESPACE`, or else `default`. Give each store
+            its own, since run ids are workflow ids.
+        queue: The task queue. At first it is `stateward.` and the machine's name.
+        lease: How long a worker may be silent before its work counts as lost.
+        **options: The other options of `Agent`, such as `deps`, `hooks` and `limits`.
+
+    Raises:
+        StatewardError: The `temporal` extra is not installed.
+        StoreError: The store is in memory, or cannot be opened.
+        ValueError: `address` is empty, or `lease` is less than a second.
+
+    Usage:
+        ::
+
+            import anyio
+
+            from stateward.engine import UserQueryReceived
+            from stateward.engine.temporal import TemporalAgent
+            from stateward.machines import assistant
+
+            agent = TemporalAgent(assistant("ollama:qwen3:8b"), "localhost:7233", store="postgresql://db/runs")
+
+            async def work():  # in each worker
+                async with agent.serving():
+                    await anyio.sleep_forever()
+
+            def ask(query):  # anywhere else
+                return agent.run(UserQueryReceived(content=query)).event.content
     """
 
     def __init__(

@@ -20,7 +20,16 @@ _WORDS = re.compile(r"\s*\S+|\s+")
 
 
 def tool_call(tool: Any, arguments: str | None = None, /, **named: Any) -> ToolCall:
-    """A step that calls a tool, given itself or by name. Pass text as `arguments` to send broken JSON."""
+    """Make a step for `ScriptedModel` in which the model calls a tool.
+
+    Args:
+        tool: The tool, its function or its name.
+        arguments: The arguments as text, which is sent exactly as it is. Use it to test broken JSON.
+        **named: The arguments by name, as in `tool_call(refund, order="7")`.
+
+    Raises:
+        TypeError: Arguments are given in both ways, or `arguments` is not text.
+    """
     if arguments is not None and (named or not isinstance(arguments, str)):
         raise TypeError('give the arguments by name, as in tool_call(refund, order="7"), or as one text.')
     name = tool if isinstance(tool, str) else tool.__name__
@@ -28,7 +37,12 @@ def tool_call(tool: Any, arguments: str | None = None, /, **named: Any) -> ToolC
 
 
 class Streamed:
-    """A step that arrives in these chunks, each after `pause`. An exception among them cuts it off there."""
+    """A step for `ScriptedModel` in which the reply arrives in the chunks that you give.
+
+    Args:
+        *chunks: The pieces of text. An exception among them is raised at that point, which cuts the reply off.
+        pause: How long to wait before each chunk, as seconds or a `timedelta`.
+    """
 
     def __init__(self, *chunks: str | Exception, pause: Duration = 0) -> None:
         self._chunks = chunks
@@ -45,11 +59,42 @@ class Streamed:
 
 
 class ScriptedModel:
-    """A `Model` that answers each request with its next step, and keeps the requests in `requests`.
+    """A fake `Model` for tests, which answers each request with the next step of a script.
 
-    A step is text; a `tool_call`; a list of text and calls; a pydantic model or a dict, for structured output;
-    `Streamed`; a whole `Reply`; an exception, which is raised; or a function, plain or async, from the
-    `Request` to any of those. `default` is the step once the others are used up. Each reply reports `usage`.
+    A step is one of these:
+
+    - Text, which the model says. If the call is streamed, it arrives word by word.
+    - A `tool_call`, or a list of text and tool calls to give in one reply.
+    - A pydantic model or a dict, which the model says as JSON. For an output type that is not an object, write
+      `{"value": ...}`.
+    - A `Streamed`, for chunks and pauses of your own.
+    - A whole `Reply`, with its own finish reason and usage.
+    - An exception, such as `Failure("transient", "busy")`, which is raised.
+    - A function of the `Request`, plain or async, that returns any of the above.
+
+    Args:
+        *steps: The script.
+        default: The step to play once the script is used up. Without it, a further request fails as a bug.
+        name: The model's name, which prices, hooks and the journal go by.
+        usage: What each reply reports. By default it is 10 tokens in and 5 out.
+
+    Attributes:
+        requests: Every `Request` that it has been given, oldest first.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            async def track(order: str) -> str:
+                return "in the van"
+
+            model = ScriptedModel(tool_call(track, order="7"), "It is on its way.")
+            outcome = Agent(assistant(model, tools=[track])).run(UserQueryReceived(content="Where is order 7?"))
+            assert outcome.event.content == "It is on its way."
+            assert model.requests[1].messages[-1].content == "in the van"
     """
 
     def __init__(
@@ -63,15 +108,29 @@ class ScriptedModel:
         self._calls = 0
 
     def add(self, *steps: object) -> None:
-        """Append steps to the script."""
+        """Add steps to the end of the script.
+
+        Args:
+            *steps: Steps of the same kinds as the constructor takes.
+        """
         self._steps.extend(steps)
 
     @property
     def remaining(self) -> int:
-        """How many steps have not been asked for."""
+        """How many steps of the script have not been played yet."""
         return len(self._steps)
 
     async def complete(self, request: Request, on_chunk: OnChunk = None) -> Reply:
+        """Play the next step. The engine calls this, as it does for any `Model`.
+
+        Args:
+            request: The request, which is added to `requests`.
+            on_chunk: A function that is given each piece of the reply's text, if the call is streamed.
+
+        Raises:
+            AssertionError: The script is used up, and there is no `default`.
+            TypeError: The step is of no known kind.
+        """
         self.requests.append(request)
         if not self._steps and self._default is None:
             last = request.messages[-1].content[:80] if request.messages else ""

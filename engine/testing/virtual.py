@@ -26,10 +26,31 @@ CONCURRENCY = 1_000
 
 
 class VirtualClock:
-    """Inside `with VirtualClock() as clock:`, whenever all work is waiting, time leaps to the end of the wait.
+    """Virtual time for tests: whenever all work is waiting, time leaps to the end of the wait.
 
-    It holds for agents first used inside the block, through blocking calls or `clock.run`. It starts at
-    `start` (UTC if naive), or at the present. A real socket would time out at once, so use fakes.
+    Use it in a `with` block. It covers backoff, timers, timeouts, `anyio.sleep` and the times in records, for
+    agents that are first used inside the block. A run that waits for a person lets no time pass by itself, so call
+    `advance`.
+
+    It stands in for the trio loop behind blocking calls. So it does not apply to `Agent(loop="asyncio")`, and two
+    tests in one process cannot each have one at the same time. `time.time()` and `time.sleep()` stay real. A real
+    socket would time out at once, so use fakes.
+
+    Args:
+        start: The time at which the clock starts, taken as UTC if it has no time zone. By default it is now.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Failure, Retry, UserQueryReceived
+            from stateward.engine.testing import ScriptedModel, VirtualClock
+            from stateward.machines import assistant
+
+            model = ScriptedModel(Failure("transient", "busy"), "Hello.")
+            with VirtualClock() as clock:
+                agent = Agent(assistant(model, retry=Retry(wait=20, jitter=0)))
+                assert agent.run(UserQueryReceived(content="Hi")).event.content == "Hello."
+            assert clock.elapsed == 20
     """
 
     def __init__(self, *, start: datetime | None = None) -> None:
@@ -47,13 +68,21 @@ class VirtualClock:
 
     @property
     def now(self) -> datetime:
-        """The virtual time, in UTC, as records get it."""
+        """The virtual time in UTC, which is also the time that new records get."""
         return datetime.fromtimestamp(self._epoch + self.elapsed, UTC)
 
     def advance(self, duration: Duration, *agents: Agent) -> None:
-        """Let exactly this much time pass. The agents are served meanwhile, so each timer fires when it is due.
+        """Let exactly this much time pass.
 
         Work that takes longer is left under way, and goes on when time next passes.
+
+        Args:
+            duration: Seconds or a `timedelta`.
+            *agents: Agents to serve meanwhile, so that each of their timers fires when it is due. With none, only
+                the time moves.
+
+        Raises:
+            StatewardError: It is called outside the clock's `with` block.
         """
         seconds = in_seconds(duration, "advance(...)")
 
@@ -70,7 +99,17 @@ class VirtualClock:
         self.run(wait)
 
     def run(self, function: Callable[[*Arguments], Awaitable[T]], *args: *Arguments) -> T:
-        """Call an async function on this clock, and return its result."""
+        """Call an async function on this clock, and return its result.
+
+        Use it for a test that acts while a run is at work, such as one that cancels the run half way.
+
+        Args:
+            function: The async function.
+            *args: Its arguments.
+
+        Raises:
+            StatewardError: It is called outside the clock's `with` block.
+        """
         if self._loop is None:
             raise StatewardError("this clock is not running. Write `with VirtualClock() as clock:`.")
         return loops.PortalCall(self._loop, lambda: function(*args)).wait()

@@ -71,19 +71,55 @@ def tool(
 def tool(
     function: Any = None, /, *, schema: Schema | None = None, description: str | None = None, **terms: Any
 ) -> Any:
-    """Make a tool of a typed function or method, async or plain. Its signature and docstring describe it.
+    """Make a `Tool` of a typed function or method, so that a model can call it.
 
-    `repeatable` says that calling it twice with one key is harmless. `approval` is for calls that a model asks for:
-    True, an `Approver` or a list of them, or a function of `(args)` or `(run, args)` that returns any of those or
-    False. `dependency` names the service that it relies on. `verify(args, result)` checks that the call really had
-    its effect. `description` is what a model is told, in place of the docstring.
+    Write `@tool`, or `@tool(...)` with options. The function may be async or plain, and a plain one runs in a
+    thread. Its signature and docstring tell the model what it does, and its arguments are validated. A first
+    parameter annotated `Run` is filled in by the engine, and hidden from the model.
 
-    A `Machine` in place of the function makes a sub-agent, which an assistant runs as a child. The fields of its
-    first event are the arguments, and its last event is the result. One that cannot be a tool is a `TypeError`.
+    Args:
+        function: The function. It may also be a LangChain tool, or a `Machine`, which becomes a sub-agent that an
+            assistant runs as a child. The fields of the machine's first event are then the arguments, and its last
+            event is the result.
+        schema: A `Schema` that describes the tool and validates its arguments, in place of the function's signature
+            and docstring. The function gets the arguments as keywords.
+        description: What a model is told of the tool, in place of the docstring.
+        **terms: Any of these options.
 
-    With `schema`, that describes the tool and validates its arguments, and the function gets them as
-    keywords. A bad JSON Schema is a `ValueError`, and one that the function does not fit a `TypeError`.
-    A LangChain tool may stand in place of the function.
+            - `name`: The tool's name, if not the function's. It has up to 64 letters, digits, `_` or `-`.
+            - `timeout`: Seconds or a `timedelta`, after which a call fails as `"unknown"`. A thread cannot be
+              stopped, so a plain function runs on.
+            - `repeatable`: True if calling it twice with one key is harmless. A call whose outcome is unknown then
+              fails as `"transient"`, and may be retried.
+            - `approval`: Whether a person must approve a call that a model asks for. Give True, an `Approver`, a
+              list of approvers, or a plain function of `(args)` or `(run, args)` that returns one of those or
+              False. `args` has the arguments as attributes.
+            - `dependency`: The name of the service that the tool relies on, for breakers and rate limits.
+            - `verify`: A function of `(args, result)` that returns whether the call really had its effect. If not,
+              the call fails as `"soft"`. If the function itself fails, the call fails as `"unknown"`.
+            - `hooks`: Hooks for this tool alone.
+
+    Raises:
+        TypeError: The function or machine cannot be a tool, it does not fit `schema`, or an option is of the wrong
+            type.
+        ValueError: The name is not allowed, or the JSON Schema is not valid.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, Approve, UserQueryReceived, tool
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            @tool(timeout=10, approval=lambda args: args.amount > 100)
+            async def refund(order: str, amount: float) -> str:
+                "Pay an order back."
+                return f"Paid back {amount:g} for order {order}."
+
+            model = ScriptedModel(tool_call(refund, order="7", amount=250), "Refunded.")
+            agent = Agent(assistant(model, tools=[refund]))
+            [call] = agent.run(UserQueryReceived(content="Refund order 7"), id="chat").pending
+            assert agent.send("chat", Approve(call=call.id)).event.content == "Refunded."
     """
     if schema is not None:
         if not isinstance(schema, Schema):

@@ -11,7 +11,13 @@ _injected: ContextVar[tuple[str, Mapping[str, str]]] = ContextVar("stateward hea
 
 
 def call_headers(run: Run[Any]) -> dict[str, str]:
-    """Inside a tool: the headers that `InjectHeaders` gave this call. The calls that it makes get none."""
+    """Inside a tool, return the HTTP headers that `InjectHeaders` has given this call.
+
+    The dict is empty if there are none. Calls that the tool itself makes with `run.call` do not inherit them.
+
+    Args:
+        run: The tool's own `Run` parameter.
+    """
     return _headers_for(run.key)
 
 

@@ -40,10 +40,41 @@ class ToolOptions(TypedDict, total=False):
 
 
 class MCPServer:
-    """A server of the Model Context Protocol: a command as a list, to talk to over stdio, or an HTTP URL.
+    """A Model Context Protocol server, whose tools a model can call like any others. It needs the `mcp` extra.
 
-    It is connected when first needed and again after it dies, from any thread or event loop. `name` is its
-    tools' dependency. A command gets `env` and a few safe variables such as PATH, not the whole environment.
+    It connects when it is first needed, and again if the server dies. Any thread or event loop may use it. Close it
+    with `close`, or use it in `with` or `async with`. Resources, prompts, sampling, elicitation and OAuth flows are
+    not supported.
+
+    Args:
+        server: A command as a list of words, which is started and spoken to over stdio. Or the URL of a server that
+            speaks streamable HTTP.
+        name: What to call the server. It is the `dependency` of its tools. By default it comes from the command or
+            the URL.
+        env: Environment variables for a command. It gets these and a few safe ones such as `PATH`, not your whole
+            environment.
+        cwd: The working folder for a command.
+        headers: HTTP headers for a URL. For each user's own, use `InjectHeaders`.
+        connect_timeout: How long connecting may take, as seconds or a `timedelta`.
+
+    Attributes:
+        name: The name that was given or worked out.
+
+    Raises:
+        StatewardError: The `mcp` extra is not installed.
+        ValueError: `server` is neither a list nor a URL, or an option belongs to the other kind of server.
+
+    Usage:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived
+            from stateward.engine.tools import MCPServer
+            from stateward.machines import assistant
+
+            with MCPServer(["python", "shop.py"]) as shop:
+                tools = shop.tools(repeatable=["stock"], approval=["reorder"])
+                agent = Agent(assistant("ollama:qwen3:8b", tools=tools))
+                agent.run(UserQueryReceived(content="How much tea is there?"))
     """
 
     def __init__(
@@ -76,23 +107,40 @@ class MCPServer:
         self.name = self._connection.name
 
     async def atools(self, **terms: Unpack[ToolOptions]) -> list[Tool[..., Any]]:
-        """Ask the server for its tools, or for `only` some, with `prefix` before their names.
-
-        `approval` and `repeatable` are for all of them, or list the names that they are for; `approval`,
-        `timeout` (60 s) and `verify` may map names to values. The server's own hints are not trusted.
-        """
+        """The async form of `tools`."""
         return self._tools(await self._connection.run(self._connection.list_tools), terms)
 
     def tools(self, **terms: Unpack[ToolOptions]) -> list[Tool[..., Any]]:
-        """`atools`, blocking."""
+        """Ask the server for its tools. This blocks, so in async code use `atools`.
+
+        The server's own hints about which tools are safe are not trusted, so say that here.
+
+        Args:
+            **terms: Any of these options. They name tools by the server's names, without the prefix.
+
+                - `only`: The names of the tools to keep.
+                - `prefix`: Text to put before each name.
+                - `approval`: A value as for `@tool`, which applies to all the tools; a list of the names that need
+                  approval; or a dict from a name to such a value.
+                - `repeatable`: True for all the tools, or a list of names.
+                - `timeout`: A duration for all the tools, or a dict from a name to a duration. It is 60 seconds by
+                  default.
+                - `verify`: A dict from a name to a function of `(args, result)`, as for `@tool`.
+                - `hooks`: Hooks for all the tools.
+
+        Raises:
+            Failure: The server could not be started or reached, or did not answer.
+            ValueError: An option names a tool that the server does not have, or two tools would get the same name.
+            TypeError: An option is not known, or is of the wrong type.
+        """
         return self._tools(self._connection.run_blocking(self._connection.list_tools, "tools"), terms)
 
     async def aclose(self) -> None:
-        """Disconnect, and end the server if it is a command. A later call connects again."""
+        """The async form of `close`."""
         await self._connection.run(self._connection.close)
 
     def close(self) -> None:
-        """`aclose`, blocking."""
+        """Disconnect, and end the server if it is a command. A later call connects again."""
         self._connection.run_blocking(self._connection.close, "close")
 
     def __enter__(self) -> Self:

@@ -16,15 +16,39 @@ _Tools = tuple[Tool[..., Any], ...]
 
 
 def only_after(state: object, event: object, *, each: bool = False) -> Requirement:
-    """For `require=`: something must have happened first. With `each`, it must happen again before every time.
+    """A rule for `require=`: a state is entered, or a tool is called, only after something else has happened.
 
-    `only_after(state, Event)`: the state is never entered unless the run has taken such an event. `check` proves it.
+    `check` proves a rule on a state from the machine's table. A rule on a tool is enforced as each call is made,
+    over the whole chat, which is the run with all its descendants. A call that breaks it fails as `"denied"`, with
+    the code `"rule"`, and the model is told why.
 
-    `only_after(tools, first)`: a call of the tool, or of any in a list, is refused unless `first` has happened in the
-    chat. That is a tool, which must have succeeded, or a type of event, or a list of which any one will do. In an
-    assistant, `only_after(tools, Approve)` sends the call to a person.
+    Args:
+        state: What the rule protects: a state, a tool, or a list of tools. A tool's function will do for the tool.
+        event: What must come first. For a state, it is a type of event that the run must have taken. For tools, it
+            is a type of event, a tool that must have succeeded, or a list of which any one will do. In an
+            assistant, `Approve` sends the call to a person.
+        each: Whether it must happen again before every entry or call, and not only before the first.
 
-    Raises `TypeError` for anything else.
+    Raises:
+        TypeError: An argument is none of those things.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, ToolCallFailed, UserQueryReceived, only_after
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            async def sign_in(email: str) -> str:
+                return "Signed in."
+
+            async def refund(order: int) -> str:
+                return "Paid back."
+
+            model = ScriptedModel(tool_call(refund, order=7), "Please sign in first.")
+            support = assistant(model, tools=[sign_in, refund], require=[only_after(refund, sign_in)])
+            outcome = Agent(support).run(UserQueryReceived(content="Refund order 7"))
+            assert outcome.log.last(ToolCallFailed).kind == "denied"
     """
     if not isinstance(each, bool):
         raise TypeError(f"each= takes True or False, not {each!r}.")
@@ -40,13 +64,37 @@ def only_after(state: object, event: object, *, each: bool = False) -> Requireme
 
 
 def only_if(tools: object, guard: CallGuard) -> Requirement:
-    """For `require=`: a call of the tool, or of any in a list, is refused unless `guard(log, arguments)` returns True.
+    """A rule for `require=`: a tool is called only if your function allows that call.
 
-    `log` is the whole chat's, and `arguments` is a dict of validated values. To say why it refuses, the guard returns
-    the reason as text. A guard that raises refuses too. Calls whose guards read the log are made one at a time, so
-    each is judged with the results of those before it.
+    A call that is refused fails as `"denied"`, with the code `"rule"`, and the model is told why. Calls whose
+    guards read the log are made one at a time, so each is judged with the results of those before it.
 
-    Raises `TypeError` unless the guard is a plain function of two arguments.
+    Args:
+        tools: A tool or its function, or a list of them.
+        guard: A plain function of `(log, arguments)` that does no I/O. `log` covers the run and the calls of its
+            descendants, and `arguments` is a dict of validated values. Only True allows the call. To say why it
+            refuses, the guard returns the reason as text. A guard that raises refuses too.
+
+    Raises:
+        TypeError: `tools` holds something else, or the guard is async or does not take two arguments.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived, only_if
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            async def refund(amount: float) -> str:
+                return "Paid back."
+
+            def small(log, arguments):
+                return arguments["amount"] <= 100 or "The most is 100."
+
+            model = ScriptedModel(tool_call(refund, amount=250), "That is too much.")
+            support = assistant(model, tools=[refund], require=[only_if(refund, small)])
+            Agent(support).run(UserQueryReceived(content="Refund 250"))
+            assert "The most is 100." in model.requests[1].messages[-1].content
     """
     usage = "only_if takes tools and a guard: only_if(refund, own_order). For a state, put .when(guard) on its rows."
     made, bare = _tools(_listed(tools, usage), usage)
@@ -58,15 +106,36 @@ def only_if(tools: object, guard: CallGuard) -> Requirement:
 
 
 def at_most_once(state: object, *, per: str | Sequence[str] = ()) -> Requirement:
-    """For `require=`: something happens once or never.
+    """A rule for `require=`: a state is entered, or a tool is called, once or never.
 
-    `at_most_once(state)`: no run enters the state twice, not even to retry. `check` proves it.
+    For a state, `check` proves that no run enters it twice, not even to retry. For tools, a second call in the same
+    chat (the run with all its descendants) fails as `"denied"`, with the code `"rule"`. A call that is known to
+    have had no effect does not count, but one whose outcome is unknown does.
 
-    `at_most_once(tools)`: a second call in the chat is refused, and the tools in a list share the one call. `per`
-    names an argument, or several, and allows one call for each value. A call that is known to have had no effect does
-    not count, and one whose outcome is unknown does.
+    Args:
+        state: A state, a tool or its function, or a list of tools. The tools in a list share the one call.
+        per: For tools: the name of an argument, or a list of names. One call is then allowed for each value. If a
+            tool has no such argument, `Machine` raises `DefinitionError`.
 
-    Raises `TypeError` for anything else. `Machine` raises `DefinitionError` if a tool lacks an argument in `per`.
+    Raises:
+        TypeError: An argument is of another kind, or `per` is given for a state.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived, at_most_once
+            from stateward.engine.testing import ScriptedModel, tool_call
+            from stateward.machines import assistant
+
+            paid = []
+
+            async def refund(order: int) -> None:
+                paid.append(order)
+
+            model = ScriptedModel(*[tool_call(refund, order=order) for order in (7, 7, 8)], "Done.")
+            support = assistant(model, tools=[refund], require=[at_most_once(refund, per="order")])
+            Agent(support).run(UserQueryReceived(content="Refund orders 7 and 8"))
+            assert paid == [7, 8]
     """
     names = (per,) if isinstance(per, str) else tuple(per) if isinstance(per, Iterable) else (per,)
     if not all(isinstance(name, str) for name in names):

@@ -38,7 +38,22 @@ T = TypeVar("T")
 
 
 class Tool(Generic[P, T]):
-    """A function with its options, made by `@tool`. `run.call` journals it; a direct call does not."""
+    """A function that a model can call, with its options. Make one with `@tool`, which explains the options.
+
+    Give it to an assistant's `tools=`, or call it in an activity with `await run.call(tool, ...)`, which journals
+    the call. Calling it directly only calls the function: nothing is validated or journalled, and no hook or rule
+    applies.
+
+    Attributes:
+        function: The function that it calls.
+        name: The name by which models, rules and the journal know it.
+        timeout: The seconds after which a call fails as `"unknown"`, or None for no limit.
+        repeatable: Whether calling it twice with one key is harmless.
+        approval: Its `approval=`, as it was given. For one call, ask `needs_approval`.
+        dependency: The service that it relies on, or None.
+        verify: The function that checks whether a call had its effect, or None.
+        hooks: The hooks for this tool alone.
+    """
 
     _validates = False
     """A function that `run.call` wraps for one call gets its arguments as they are."""
@@ -112,7 +127,11 @@ class Tool(Generic[P, T]):
 
     @property
     def schema(self) -> Schema:
-        """What a model is told. A `TypeError` lists any parameters that cannot be described."""
+        """What a model is told of the tool: its name, its description and the JSON Schema of its arguments.
+
+        Raises:
+            TypeError: Some parameters cannot be described to a model. The message lists them.
+        """
         return self._schema  # pyright does not let a cached property satisfy `HasSchema`
 
     @schema.setter
@@ -133,10 +152,19 @@ class Tool(Generic[P, T]):
         return schema
 
     def parse(self, arguments: str) -> Arguments:
-        """A model's JSON as validated arguments, or `Failure("invalid")` saying what is wrong.
+        """Turn the JSON that a model wrote into validated arguments.
 
-        `run.call(tool, tool.parse(text))` runs it with exactly these. An object or an array that the model
+        `run.call(tool, tool.parse(text))` calls the tool with exactly these. An object or an array that the model
         wrote inside a string is decoded, if the schema allows no string there.
+
+        Args:
+            arguments: The JSON text, such as a `ToolCall`'s `arguments`.
+
+        Returns:
+            A dict of the arguments by name.
+
+        Raises:
+            Failure: The arguments do not fit. Its kind is `"invalid"`, and its message says what is wrong.
         """
         parsed = self._parsed(arguments)[1]
         if self._machine is not None:
@@ -144,9 +172,12 @@ class Tool(Generic[P, T]):
         return parsed
 
     def needs_approval(self, arguments: dict[str, Any], run: Run[Any] | None = None) -> bool:
-        """Whether a person must agree to a call that a model has asked for.
+        """Return whether the tool's `approval=` asks for a person to approve this call.
 
-        If its `approval=` is a function of the run and none is given, the answer is True.
+        Args:
+            arguments: The call's arguments, as `parse` gives them.
+            run: The run, for an `approval=` that is a function of `(run, args)`. If that needs the run and none is
+                given, the answer is True.
         """
         return (run is None and self._approval_reads_run) or self._approvers(run, arguments) is not None
 

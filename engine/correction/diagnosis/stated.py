@@ -23,10 +23,8 @@ def register_error(
 ) -> None:
     """Say which kind of failure an exception class stands for, in every agent of this process.
 
-    Use it for a library that the engine does not know, or to overrule what the engine makes of one.
-
-        register_error(CardDeclined, "permanent")
-        register_error(BankError, lambda error: "transient" if error.busy else None)
+    Use it for a library that the engine does not know, or to overrule what the engine makes of one. Call it in a
+    module that every worker imports.
 
     Args:
         error_type: The class. Its subclasses are covered too, and the nearest registered class is asked first.
@@ -35,8 +33,21 @@ def register_error(
             that is logged and counts as None. Registering a class again replaces its entry, and None removes it.
 
     Raises:
-        TypeError: `error_type` is no exception class, or the function is async or does not take one argument.
+        TypeError: `error_type` is not an exception class, is `Failure` or an exception group, or the function is
+            async or does not take one argument.
         ValueError: `kind` is not a kind of failure.
+
+    Example:
+        ::
+
+            from stateward.engine.correction import register_error
+
+            class CardDeclined(Exception): ...
+
+            class BankError(Exception): ...
+
+            register_error(CardDeclined, "permanent")
+            register_error(BankError, lambda error: "transient" if "busy" in str(error) else None)
     """
     if not (isinstance(error_type, type) and issubclass(error_type, Exception)):
         raise TypeError(

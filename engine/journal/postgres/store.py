@@ -56,11 +56,24 @@ class _Process(NamedTuple):
 
 
 class PostgresStore(SQLStore):
-    """Pass a `postgresql://` URL as `store=` to get one. Make it yourself to change its settings.
+    """A store in PostgreSQL, which processes on many hosts may share. It needs the `postgres` extra.
 
-    Its tables are in `schema`, by default the URL's `?schema=` or "stateward". A worker that hangs or is cut off
-    loses its runs after `lease`. A call waits up to `timeout` for a server that has gone away. A process opens
-    up to `connections` for queries, one for its lease and one to listen on.
+    Passing a `postgresql://` URL as `store=` makes one, so make it yourself only to change an option. Its methods
+    are for the engine's use.
+
+    Args:
+        url: Such as `postgresql://user:password@host:5432/database`, with any parameters that libpq knows.
+        schema: The schema that holds its tables. By default it is the URL's `?schema=`, or else `stateward`.
+        lease: How long a process may hang or be cut off before others take over its runs.
+        timeout: How long a call waits for a server that has gone away.
+        connections: The most connections that a process opens for queries. It opens one more for its lease, and one
+            to listen for changes.
+        create: Whether to make the schema and its tables if they do not exist.
+
+    Raises:
+        StoreError: psycopg is not installed, the URL cannot be read, the server cannot be reached, or the store is
+            missing and `create` is False.
+        ValueError: `lease` is not between 0.1 seconds and a day, or `connections` is less than 1.
     """
 
     nonblocking = False

@@ -72,21 +72,60 @@ def evaluate(
 ) -> Evaluation:
     """Play stored runs against today's code, to learn whether a change alters them.
 
-    Each run is sent its stored events, on virtual time, and every call is answered from its recording. Activities and
-    hooks do run, so **an effect outside `run.call` is not held back**. Name such a state in `assume`, and its stored
-    result is used in place of its activity and its hooks.
+    Each run is sent its stored events on virtual time. Every model and tool call is answered from the recording, so
+    no key is needed. A run fails at the first prompt, call, answer or step that differs. Activities and hooks do
+    run, so **an effect outside** `run.call` **is not held back**. Name such a state in `assume`.
 
-    `store` is a path, a URL, an export or an `Agent`, and is never changed. `ids` are top-level runs, by default all
-    those of the machine. `deps`, `deps_for`, `hooks` and `limits` are as for an `Agent`. In place of the machine,
-    give an `Agent` or an `App` to use its own. `on_result` is told of each run as it is done.
+    With `live=True` the model is really asked, to score a new prompt or model. Tools are still answered from the
+    recording, by name and arguments. Wording is not compared: a replay passes if it waits and ends in the same
+    states as the stored run, and makes the same calls of tools that are not repeatable. `passes` or `evaluators`
+    can replace that test. Whatever they say, a replay fails if it makes a call without the approval that the stored
+    run waited for, or if a turn goes worse than it did.
 
-    With `live`, the model is really asked, `repeat` times for each run. Tools still come from the recording, by name
-    and arguments, or else from the function of their name in `fakes`. A replay passes if it ends as the stored run
-    did and makes the same calls of tools that are not repeatable, or else if `passes(stored, replayed)` says so.
-    Or pydantic-evals' `evaluators` decide, with the `evals` extra. Neither can pass a replay that makes a call without
-    the approval that the stored run waited for, or in which a turn goes worse than it did.
+    Args:
+        machine: Today's `Machine`. Give an `Agent` or an `App` to use its deps, hooks and limits too.
+        store: Where the runs are: a SQLite file, a PostgreSQL URL, an export, an `Archive` or an `Agent`. It is
+            never changed.
+        ids: The top-level runs to play, each with its descendants. By default, all those of the machine.
+        deps: As for an `Agent`.
+        deps_for: As for an `Agent`.
+        hooks: As for an `Agent`. Observers and `RateLimit` are left out, as is `InjectHeaders` unless it is live.
+        limits: As for an `Agent`.
+        assume: The names of states that must not run. Their stored results are used, and their `on_enter` and
+            `on_exit` hooks are skipped.
+        live: Whether to ask the model again.
+        repeat: With `live`, how many times to play each run.
+        fakes: With `live`, a dict from a tool's name to a function, which answers the calls that the recording does
+            not have. Such a call otherwise fails the replay.
+        passes: With `live`, a function of the two outcomes, `(stored, replayed)`. It fails the replay by raising,
+            or by returning something false other than None.
+        evaluators: With `live`, a list of pydantic-evals evaluators that decide in place of `passes`. They need the
+            `evals` extra.
+        on_result: A function that is given each `RunResult` as soon as it is ready.
 
-    Raises `StoreError` if the store cannot be read. A run that cannot be replayed is reported, and the rest go on.
+    Returns:
+        An `Evaluation`, which is true if there were runs and all of them passed. A run that cannot be replayed is
+        reported there, and the rest go on.
+
+    Raises:
+        StoreError: The store cannot be read.
+        ValueError: `assume` or `fakes` names something that the machine lacks, or an option needs `live=True`.
+        TypeError: An argument is of the wrong kind, or both `passes` and `evaluators` are given.
+
+    Example:
+        ::
+
+            from stateward.engine import Agent, UserQueryReceived
+            from stateward.engine.testing import ScriptedModel, evaluate
+            from stateward.machines import assistant
+
+            with Agent(assistant(ScriptedModel("Hello."), system="Be brief."), store="runs.db") as agent:
+                agent.run(UserQueryReceived(content="Hi"))
+
+            assert evaluate(assistant(ScriptedModel(), system="Be brief."), "runs.db")
+
+            changed = evaluate(assistant(ScriptedModel(), system="Be kind."), "runs.db")
+            assert changed.failed[0].divergence.kind == "prompt"
     """
     evaluator = _Evaluator.of(
         machine, store, ids, deps=deps, deps_for=deps_for, hooks=hooks, limits=limits, assume=assume, live=live,
@@ -101,7 +140,7 @@ async def aevaluate(
     ids: Iterable[str] | None = None,
     **options: Unpack[Options],
 ) -> Evaluation:
-    """`evaluate`, without holding up the event loop."""
+    """The async form of `evaluate`. It plays the runs on another thread, so the event loop stays free."""
     evaluator = _Evaluator.of(machine, store, ids, **options)
     try:
         with threads.real_time(float("inf")):

@@ -27,8 +27,15 @@ _MEASURED = {
 class Evaluation:
     """What `evaluate` found. It is true if there were runs, and every one was replayed and passed.
 
-    `runs` has a `RunResult` for each stored run. `assumed` names the states whose work was not run. Print it, or
-    assert it, to read what differs.
+    Print it to read what differs. In pytest, `assert evaluation` shows the totals and the first difference, and in
+    a notebook it shows as a report.
+
+    Attributes:
+        machine: The machine that the runs were played against.
+        runs: A `RunResult` for each stored run.
+        live: Whether the model was really asked.
+        repeat: How many times each run was played.
+        assumed: The states whose stored results were used in place of their work.
     """
 
     machine: Machine
@@ -42,21 +49,31 @@ class Evaluation:
 
     @property
     def passed(self) -> list[RunResult]:
+        """The runs that are unchanged or, in a live evaluation, passed every time."""
         return [run for run in self.runs if run.status == "passed"]
 
     @property
     def failed(self) -> list[RunResult]:
-        """Those that differ or, in a live evaluation, did not pass every time."""
+        """The runs that differ or, in a live evaluation, did not pass every time."""
         return [run for run in self.runs if run.status == "failed"]
 
     @property
     def unreplayable(self) -> list[RunResult]:
+        """The runs that could not be played. Each has the reason in its `error`."""
         return [run for run in self.runs if run.status == "unreplayable"]
 
     def pair(self, id: str, replay: int | None = None) -> tuple[Outcome, Outcome]:
-        """A stored run and its replay, as for `stored.compare(replayed)`. A replay that differs stops where it does.
+        """Return the outcomes of a stored run and of its replay, as for `stored.compare(replayed)`.
 
-        `replay` counts from 0, and is by default the first that did not pass. Raises `RunNotFound` if there is none.
+        Unless the evaluation is live, a replay that differs ends at its first difference.
+
+        Args:
+            id: The stored run's id.
+            replay: Which of its replays, counted from 0. By default it is the first that did not pass, or else the
+                first.
+
+        Raises:
+            RunNotFound: The evaluation has no such run or replay.
         """
         run = next((run for run in self.runs if run.id == id), None)
         if run is not None and replay is None:
@@ -68,21 +85,25 @@ class Evaluation:
         return self._load_pair(id, replay)
 
     def to_dict(self) -> dict[str, Any]:
-        """The totals and each run's result, as JSON data."""
+        """Return the totals and each run's result, as JSON data."""
         return self._totals() | {"runs": [run.to_dict() for run in self.runs]}
 
     def to_html(self) -> str:
-        """The report as one page that works offline, and follows its reader's theme. Save it as UTF-8.
+        """Return the report as one HTML page that works offline. Save it as UTF-8.
 
-        It groups the runs by what differs first, opens some of each group side by side, and counts on the diagram
-        where they part. It quotes prompts, arguments and results. A notebook's cell shows the same.
+        It groups the runs by what differs first, shows some of each group beside their replays, and counts on the
+        machine's diagram where they part. It quotes prompts, arguments and results, so it is as private as the
+        store.
         """
         from stateward.diagrams.report.page import write_page
 
         return write_page(self._report())
 
     def to_markdown(self) -> str:
-        """A short report for a pull request on GitHub. It quotes what changed in one run of each large group."""
+        """Return a short report in Markdown, for a comment on a pull request.
+
+        It quotes what changed in one run of each large group, so it is as private as the store.
+        """
         from stateward.diagrams.report.comment import write_comment
 
         return write_comment(self._report())

@@ -11,12 +11,21 @@ from stateward.engine.core.records import Record
 
 @dataclass(frozen=True, slots=True)
 class Divergence:
-    """Where a replay first differs from its stored run. `summary` says how, with the stored value first.
+    """Where a replay first differs from its stored run.
 
-    `run` is the stored run, which may be a descendant of the one that was evaluated, and `machine` is its machine.
-    It was in `state`, and `seq` is its record that differs, or else of what it did next, if anything. It left by
-    `stored_row` for `stored_target`. If the replay left too, that was by `row` for `target`. Unless it is only the path
-    that differs, `difference` usually has the two values.
+    Attributes:
+        kind: What differs: a model's `"prompt"`, a tool `"call"`, an `"answer"`, or the `"path"` through the
+            machine.
+        summary: How it differs, in a sentence that gives the stored value first.
+        run: The id of the stored run that differs. It may be a descendant of the run that was evaluated.
+        machine: The name of that run's machine.
+        seq: The number of the stored record that differs, or else of what the stored run did next, if anything.
+        state: The state that the run was in.
+        stored_row: The row by which the stored run left that state, if it did.
+        stored_target: The state that it went to.
+        row: The row by which the replay left the state, if it did.
+        target: The state that the replay went to.
+        difference: The two values, as a `Difference`. It may be None, as when only the path differs.
     """
 
     kind: Literal["prompt", "call", "answer", "path"]
@@ -37,6 +46,7 @@ class Divergence:
         return f"in {self.state!r}, record {self.seq} of {self.run!r}: {self.summary}"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON data."""
         names = (
             "kind",
             "summary",
@@ -110,9 +120,16 @@ def never_came_to(unreached: tuple[str, ...]) -> str:
 
 @dataclass(frozen=True, slots=True)
 class RunResult:
-    """One stored run's `replays`, or the `error` for which it could not be replayed.
+    """What an evaluation found for one stored run.
 
-    In a live evaluation, `stored` has the stored run's measures, to set beside those of each replay.
+    Attributes:
+        id: The stored run's id.
+        replays: An item for each time that the run was played. It has `passed`, and if that is False a `reason` and
+            perhaps a `divergence`. A live replay also has `measures`, and `unreached`, which lists the stored
+            approvals and answers that it never asked for.
+        error: Why the run could not be replayed, or empty if it could.
+        stored: In a live evaluation, the stored run's measures, to compare with each replay's. Measures have
+            `path`, `tool_calls`, `usage`, and the `seconds` that models took.
     """
 
     id: str
@@ -122,14 +139,14 @@ class RunResult:
 
     @property
     def status(self) -> Literal["passed", "failed", "unreplayable"]:
-        """It has passed only if every replay has."""
+        """`"passed"` if every replay passed, `"failed"` if any did not, or `"unreplayable"`."""
         if self.error or not self.replays:
             return "unreplayable"
         return "passed" if all(replay.passed for replay in self.replays) else "failed"
 
     @property
     def divergence(self) -> Divergence | None:
-        """That of the first replay which did not pass."""
+        """Where the first replay that did not pass differs from the stored run, or None."""
         return next((replay.divergence for replay in self.replays if not replay.passed), None)
 
     def __str__(self) -> str:
@@ -149,6 +166,7 @@ class RunResult:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Return it as JSON data."""
         return {
             "id": self.id,
             "status": self.status,

@@ -12,9 +12,14 @@ from stateward.engine.testing.rehearsal.trial import Trial
 
 @dataclass(frozen=True)
 class Breach:
-    """An invariant or rule that did not hold, with the simplest trial found that breaks it.
+    """An invariant or a built-in rule that did not hold in a rehearsal.
 
-    `reproducible` is False if the same script did not break it a second time: something outside `deps` has state.
+    Attributes:
+        name: The name of the invariant or the rule.
+        message: What went wrong.
+        trial: The trial with the fewest faults that was found to break it.
+        reproducible: Whether the same script broke it a second time. If not, the run depends on chance, on real
+            time or on state that is not in `deps`.
     """
 
     name: str
@@ -24,7 +29,7 @@ class Breach:
 
     @property
     def script(self) -> tuple[str, ...]:
-        """The faults, for `replay`."""
+        """The trial's faults, which you can pass to `replay`."""
         return self.trial.script
 
     def __str__(self) -> str:
@@ -43,13 +48,20 @@ def _as_data(breach: Breach) -> dict[str, Any]:
 
 
 class Rehearsal:
-    """The result of `rehearse`. It is true when nothing was breached, so `assert result, result` is a test.
+    """What `rehearse` found. It is true if nothing was breached, so `assert result, result` is a test.
 
-    `trials` counts the different scripts played, and `untaken` lists the rows that none of them took.
-    `unaccepted` lists the scenario's answers that no trial accepted, with why, and `uncalled` the listed tools that
-    none called. Neither is a breach, but the trials say nothing of what lies beyond them.
-    `possible` lists the breaches that need a code of your own to come from one of a state's several calls. They do
-    not count, since a rehearsal cannot tell which call can fail with it.
+    A rehearsal says nothing of what it never reached. `untaken`, `unaccepted` and `uncalled` list that, and none of
+    them counts as a breach.
+
+    Attributes:
+        machine: The machine's name.
+        trials: How many different scripts were played.
+        breaches: A `Breach` for each invariant or rule that did not hold.
+        possible: Breaches that happen only if a failure with a code of your own comes from a particular one of a
+            state's calls. They do not count, since a rehearsal cannot tell which calls can fail with that code.
+        untaken: The rows that no trial took, in words.
+        unaccepted: The scenario's answers that no trial accepted, each with the reason.
+        uncalled: The names of the tools that the machine's states list and no trial called.
     """
 
     def __init__(
@@ -72,17 +84,25 @@ class Rehearsal:
 
     @property
     def ok(self) -> bool:
+        """Whether nothing was breached."""
         return not self.breaches
 
     def __bool__(self) -> bool:
         return self.ok
 
     def picture(self, **options: Unpack[Options]) -> Picture:
-        """The diagram with the rows never taken picked out. It shows in a notebook, or `save` it."""
+        """Draw the machine, marking the rows and states that no trial reached.
+
+        Args:
+            **options: The drawing options that any diagram takes, such as `theme`.
+
+        Returns:
+            A `Picture`, which shows in a notebook and has `save`.
+        """
         return self._coverage.picture(**options)
 
     def to_dict(self) -> dict[str, Any]:
-        """As plain data, which `stateward rehearse --json` prints."""
+        """Return the result as plain data, as `stateward rehearse --json` prints it."""
         return {
             "ok": self.ok,
             "machine": self.machine,

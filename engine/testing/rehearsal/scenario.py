@@ -20,17 +20,34 @@ Rule = Literal["unrouted failure", "endless loop", "hang", "bug"]
 
 @dataclass(frozen=True)
 class Scenario:
-    """One run of a machine against fakes, for `rehearse`.
+    """One run of a machine against fakes, for `rehearse` and `replay` to play with faults.
 
-    `deps()` makes the fakes, afresh for each trial. They outlive a crash, as real services do. `machine` and
-    `hooks` may be functions of them, which are called again after a crash.
+    Activities, state hooks and notifiers really run in every trial, so all that they touch must be fake. Give a
+    `ScriptedModel` a `default=`, since faults bring more calls than a clean run makes. A scenario is a frozen
+    dataclass, so `dataclasses.replace` makes a variant of one.
 
-    Whenever the run waits, it is sent the first unused one of `answers` that it takes. An answer is an event,
-    a function from the waiting run to an event or None, or a duration to let pass. With none, time passes.
-    `actor` starts the run. To say who sends an answer, write `(answer, actor)` or `(answer, actor, metadata)`.
+    Attributes:
+        machine: A `Machine`, or a function of the fakes that builds one. The function is called again after a
+            crash.
+        event: The event that starts the run.
+        deps: A function that makes the fakes, afresh for each trial. They become `run.deps`, and outlive a crash as
+            real services do.
+        answers: What to send when the run or a child waits. It gets the first unused answer that it takes. An
+            answer is an event, a function from the waiting run's `Outcome` to an event or None, or a duration to
+            let pass. To say who sends it, write `(answer, actor)` or `(answer, actor, metadata)`. If no answer
+            fits, time passes to the next timer, and with no timer the trial is over.
+        invariants: Functions of `(outcome, deps)`, which are called when the trial is over. One fails by returning
+            False or raising.
+        hooks: The agent's hooks, or a function of the fakes that makes them.
+        limits: The agent's `Limits`.
+        start: The virtual time at which each trial starts.
+        lasts: How long to play. A machine with `forever=True` needs it.
+        tolerate: The built-in rules to turn off, from `"unrouted failure"`, `"endless loop"`, `"hang"` and `"bug"`.
+        actor: Who starts the run.
 
-    When the run is over, or `lasts` has passed, each of `invariants` is called as `(outcome, deps)`. It fails by
-    returning False or raising. `tolerate` turns off the rules that every rehearsal otherwise holds a run to.
+    Raises:
+        TypeError: An argument is of the wrong kind, as with `deps=FakeBank()` in place of `deps=FakeBank`.
+        ValueError: A duration is not valid, or `tolerate` names an unknown rule.
     """
 
     machine: Machine | Callable[[Any], Machine]

@@ -19,12 +19,60 @@ from stateward.engine.testing.rehearsal.variations import Variations
 
 
 def rehearse(scenario: Scenario, *, combinations: int = 200, faults: int = 3, seed: int = 0) -> Rehearsal:
-    """Find out what a machine does when things go wrong, before it meets a real system.
+    """Run a scenario many times on virtual time, with something else going wrong each time.
 
-    Each activity and call fails in each way, once and for good, and the process crashes on each side of each
-    record. Calls also fail with the codes that guards test, models make their other choices, and checks
-    fail the work. Then `combinations` scripts of up to `faults` faults are drawn from `seed`. A breach is
-    shrunk until it needs every fault in its script.
+    It first plays the run with no fault, and stops there if that breaks an invariant. Then each activity and call
+    fails in each way, both once and for good, and the process crashes before and after each record. Calls also fail
+    with the codes that your guards test, models make their other choices, and the checks of `refine` fail the work.
+    Last come random combinations of those faults.
+
+    Besides your invariants, every trial is held to four rules: no failure that no row takes, no endless loop, no
+    hang and no bug. Each breach is shrunk until its script needs every fault in it. Passing is evidence and not
+    proof. A rehearsal takes over the loop behind blocking calls, so do not run one beside real runs in the same
+    process.
+
+    Args:
+        scenario: The machine, its fakes and its invariants.
+        combinations: How many random scripts of several faults to try.
+        faults: The most faults in one of those scripts.
+        seed: The seed from which they are drawn.
+
+    Returns:
+        A `Rehearsal`, which is true if nothing was breached.
+
+    Raises:
+        TypeError: `scenario` is not a `Scenario`.
+        ValueError: `combinations` is negative, `faults` is less than 2, or the machine lives for ever and the
+            scenario has no `lasts`.
+
+    Example:
+        ::
+
+            from stateward.engine import Event, Final, Machine, Retry, recover, state
+            from stateward.engine.testing import Scenario, rehearse
+
+            class Order(Event): ...
+
+            class Charged(Event): ...
+
+            class FakeBank:
+                charges = 0
+
+                async def pay(self) -> None:
+                    self.charges += 1
+
+            @state
+            async def charge(run, order: Order) -> Charged:
+                await run.call(run.deps.pay)
+                return Charged()
+
+            def charged_once(outcome, bank):
+                return bank.charges <= 1
+
+            recovery = recover(charge, retry=Retry(), escalate=Final("failed", status="failed"))
+            machine = Machine("checkout", charge.on(Charged).to(Final("done")), recovery, initial=charge)
+            result = rehearse(Scenario(machine, Order(), deps=FakeBank, invariants=[charged_once]), combinations=10)
+            assert result, result
     """
     if combinations < 0 or faults < 2:
         raise ValueError(

@@ -23,7 +23,14 @@ from stateward.engine.testing.virtual import VirtualClock
 
 @dataclass(frozen=True)
 class Trial:
-    """One run under a script of faults. `broken` says what went wrong, by the name of each invariant or rule."""
+    """One run of a scenario under one script of faults, as `replay` returns it.
+
+    Attributes:
+        script: The faults that were injected.
+        outcome: The run as it was when the trial ended.
+        deps: The fakes, as the run left them.
+        broken: What went wrong: a message for each invariant or rule that did not hold, by its name.
+    """
 
     script: tuple[str, ...]
     outcome: Outcome
@@ -44,7 +51,29 @@ class TrialResult:
 
 
 def replay(scenario: Scenario, script: Iterable[str] = ()) -> Trial:
-    """Play one script, such as a breach's, to look into the run or to keep it as a regression test."""
+    """Play a scenario once with the faults that you give, to look into a breach or to keep it as a regression test.
+
+    Args:
+        scenario: The machine, its fakes and its invariants.
+        script: The faults, such as a `Breach`'s `script`. One is written like `"tool:pay#1=lost-reply"`, which
+            means that the first call of `pay` takes effect and then fails. The guide to rehearsal lists them all.
+            With none, the clean run is played.
+
+    Raises:
+        TypeError: `scenario` is not a `Scenario`.
+        ValueError: A fault is not well formed, or the run never came to the place where it would happen.
+
+    Example:
+        ::
+
+            from stateward.engine import UserQueryReceived
+            from stateward.engine.testing import Scenario, ScriptedModel, replay
+            from stateward.machines import assistant
+
+            machine = assistant(ScriptedModel(default="Hello.", name="fake"))
+            trial = replay(Scenario(machine, UserQueryReceived(content="Hi")), ["model:fake#1=transient"])
+            assert "answered" in trial.outcome.path and not trial.broken
+    """
     faults = parse(script)
     played = play(scenario, faults)
     if idle := [str(fault) for fault in faults if fault not in played.script]:
