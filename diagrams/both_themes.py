@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import Unpack
 
 from stateward.diagrams.dot import write_dot
+from stateward.diagrams.elements import Scene
 from stateward.diagrams.formats import Options
 from stateward.diagrams.layout_search import best_order
-from stateward.diagrams.scene import Scene, compose
+from stateward.diagrams.scene import compose
 from stateward.diagrams.svg import frame, lay_out
-from stateward.diagrams.table import Table, tabulate
+from stateward.diagrams.table import Table
 from stateward.diagrams.themes import theme_named
 
 _COLOUR = re.compile(r'(?:color|fill|stroke)="(#[0-9a-f]{6})"')
@@ -17,8 +18,8 @@ _COLOUR = re.compile(r'(?:color|fill|stroke)="(#[0-9a-f]{6})"')
 
 def in_both_themes(table: Table, **options: Unpack[Options]) -> str:
     """SVG with no heading. One layout serves both themes, as each colour is written as a `light-dark()` pair."""
-    order = best_order(replace(compose(tabulate(table.graph), **options), titled=False))
-    return scene_in_both_themes(replace(compose(table, **options), titled=False), order)
+    scene = replace(compose(table, **options), titled=False)
+    return scene_in_both_themes(scene, best_order(scene))
 
 
 def scene_in_both_themes(light: Scene, order: int) -> str:

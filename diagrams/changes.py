@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 
 from stateward.diagrams import access, labels, markdown, rules
 from stateward.diagrams.formats import FORMATS, Format, Options, draw
-from stateward.diagrams.graph import Graph, Node
+from stateward.diagrams.graph import MAIN_PATH, Graph, Node
 from stateward.diagrams.picture import Picture
 from stateward.diagrams.table import EDITS, Edit, Mark, Row, State, Table, tabulate
 
@@ -118,7 +118,7 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any], skip: Sequence[
     drawn = (_field_change(key, old[key], new[key]) for key in keys if old[key] != new[key])
     # A setting on one side only belongs to an added or removed tool, hook or guard, which is already reported.
     was, now = old.get("settings", {}), new.get("settings", {})
-    names = (name for name in now if name in was and name not in access.SETTINGS)
+    names = (name for name in now if name in was and name not in (*access.SETTINGS, MAIN_PATH))
     hidden = (text for name in names for text in _setting_changes(name, was[name], now[name]))
     return (*drawn, *hidden)
 

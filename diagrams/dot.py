@@ -11,8 +11,8 @@ from typing import Any
 
 import graphviz
 
-from stateward.diagrams.happy_path import MAIN_LANE, depths, happy_path, lanes
-from stateward.diagrams.scene import ANY_STATE, RULES, Arrow, Box, Line, Scene, start_marker
+from stateward.diagrams.elements import ANY_STATE, RULES, Arrow, Box, Line, Scene, start_marker
+from stateward.diagrams.main_path import MAIN_LANE, depths, lanes, main_path, onward
 from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entries
 from stateward.diagrams.themes import FONT
 
@@ -25,12 +25,14 @@ _SHAPES = {
     "failed": {"shape": "box", "peripheries": "2"},
     "group": {"shape": "tab"},
     "each": {"shape": "box3d"},
+    "machine": {"shape": "tab"},
     "spawn": {"shape": "cds", "margin": "0.22,0.17"},
 }
 _PAGE = {"labelloc": "t", "labeljust": "l", "pad": "0.25", "nodesep": "0.35", "ranksep": "0.4"}
 HEAVY = "20"  # dot keeps heavy edges short and straight
 _SWAPPED = {"ltail": "lhead", "lhead": "ltail"}
-_SIZES = {"title": 17, "name": 13, "label": 11, "condition": 11, "detail": 10, "note": 10}
+_SIZES = {"title": 17, "name": 13, "label": 11, "condition": 11, "detail": 10, "folded": 10, "note": 10}
+_INVISIBLE = {"shape": "point", "style": "invis", "width": "0", "height": "0"}
 _START = {"shape": "circle", "label": "", "width": "0.13", "height": "0.13", "style": "filled", "margin": "0"}
 
 
@@ -62,22 +64,23 @@ def _ems(letter: str) -> float:
 
 
 class _Writer:
-    """Writes one scene, with the weights and invisible nodes that make dot keep the happy path straight."""
+    """Writes one scene, with the weights and invisible nodes that make dot keep the main path straight."""
 
     def __init__(self, scene: Scene, order: int) -> None:
         self.scene, self.theme = scene, scene.theme
-        self.happy = happy_path(scene, scene.initial)
-        self.depths = depths(scene, self.happy)
-        self.lanes = lanes(scene, self.happy, self.depths)
+        self.path = main_path(scene)
+        self.depths = depths(scene, self.path)
+        self.lanes = lanes(scene, self.path, self.depths)
         self.column = [id for id, lane in self.lanes.items() if lane == MAIN_LANE]
         self.downward = [arrow for arrow in scene.arrows if self.lower_end(arrow) != arrow.source]
         # dot fills a rank from the left, so retry states are written first to put them on that side.
         retries = [box.id for box in scene.boxes.values() if box.is_recovery]
-        self.order = list(dict.fromkeys([*retries, *self.happy, *scene.boxes]))
+        self.order = list(dict.fromkeys([*retries, *self.path, *scene.boxes]))
         if order:
             self.order.sort(key=lambda id: hashlib.sha256(f"{order} {id}".encode()).digest())
         self.keeps_lanes = order % 4 != 1  # some orders drop the lanes, as dot accepts any tangle to keep one
         self.loops_left = order % 2 == 1  # and some move self-loops, as dot runs arrows through their labels
+        self.paths_from: dict[str, list[str]] = {}  # each cluster's own main path, once it is needed
         self.floors: set[str] = set()  # the clusters that need an invisible node at the bottom
 
     def write(self, dpi: str | None) -> str:
@@ -128,7 +131,12 @@ class _Writer:
         scene, ink = self.scene, self.theme.paints["plain"].line
         start, starts = start_marker(cluster), scene.start_targets(cluster)
         lane = self.lane(cluster or scene.initial)
-        if starts:
+        is_parallel = scene.is_parallel(
+            cluster
+        )  # each machine has its own marker: arrows from one would be a choice
+        if starts and is_parallel:
+            dot.node(start, "", **_INVISIBLE, ordering="out", **lane)
+        elif starts:
             dot.node(start, **_START, color=ink, fillcolor=ink, **lane, **_css_class("start"))
         for box in scene.members(cluster, self.order):
             style = box_style(box, scene)
@@ -147,11 +155,14 @@ class _Writer:
             label = self.label([Line(ANY_STATE, "detail")], Style(ink, ink))
             dot.node(f"any_{cluster}", label, shape="plain", width="0", height="0", **_css_class("any"))
         if cluster in self.floors:
-            dot.node(f"floor_{cluster}", "", shape="point", style="invis", width="0", height="0", **lane)
+            dot.node(f"floor_{cluster}", "", **_INVISIBLE, **lane)
             weights = dict.fromkeys(self.lowest(cluster), "0") | {self.last(cluster): HEAVY}
             for id, weight in weights.items():
                 dot.edge(id, f"floor_{cluster}", style="invis", weight=weight)
         for id in starts:
+            if is_parallel:
+                dot.edge(start, self.top(id), style="invis", weight=HEAVY if id in self.path else "1")
+                continue
             clip = f"cluster_{id}" if scene.is_cluster(id) else None
             dot.edge(start, self.top(id), weight=HEAVY, penwidth="1.4", lhead=clip, **_css_class("start"))
 
@@ -194,18 +205,20 @@ class _Writer:
         return start_marker(id) if self.scene.start_targets(id) else self.top(self.scene.boxes[id].starts[0])
 
     def bottom(self, cluster: str) -> str:
-        """The end of the cluster's happy path or, if other states hang lower, an invisible node under them all."""
+        """The end of the cluster's main path or, if other states hang lower, an invisible node under them all."""
         if self.lowest(cluster) == [self.last(cluster)]:
             return self.last(cluster)
         self.floors.add(cluster)
         return f"floor_{cluster}"
 
     def last(self, cluster: str, along: list[str] | None = None) -> str:
-        """The cluster's last state on the path `along`, or on the main lane, or else on its own happy path."""
+        """The cluster's last state on the path `along`, or on the main lane, or else on its own main path."""
         scene = self.scene
         if not scene.is_cluster(cluster):
             return cluster
-        for path in (along or self.column, happy_path(scene, cluster)):
+        if cluster not in self.paths_from:
+            self.paths_from[cluster] = onward(scene, [cluster])
+        for path in (along or self.column, self.paths_from[cluster]):
             if members := [id for id in path if scene.inside(id, cluster) and not scene.is_cluster(id)]:
                 return members[-1]
         return self.top(cluster)
@@ -227,8 +240,8 @@ class _Writer:
         style = arrow_style(arrow, self.scene)
         tail, head, clips = self.ends(arrow)
         extra = clips | _css_class("row", *(row.id for row in arrow.rows))
-        leaving = self.last(arrow.source, self.happy)
-        if (leaving, arrow.target) in pairwise(self.happy):
+        leaving = self.last(arrow.source, self.path)
+        if (leaving, arrow.target) in pairwise(self.path) and not self.has_ordinary_twin(arrow):
             if self.column[self.column.index(leaving) + 1] == arrow.target:
                 extra["weight"] = HEAVY
             self.make_room(dot, leaving, head, extra)
@@ -236,8 +249,10 @@ class _Writer:
             # Every edge is written downwards, since dot would break a cycle at an arbitrary edge.
             tail, head = head, tail
             extra = {_SWAPPED.get(key, key): value for key, value in extra.items()} | {"dir": "back"}
-        elif arrow.look is None and self.lanes.get(leaving, "") == self.lanes.get(arrow.target):
+        elif arrow.look is None and self.is_next_in_lane(leaving, arrow.target):
             extra["weight"] = HEAVY if self.lanes[leaving] == MAIN_LANE else "6"
+        if "ltail" not in clips and self.scene.boxes[arrow.target].look in ("done", "failed"):
+            self.keep_below(dot, arrow.source, arrow.target, head)
         if tail == head and self.loops_left:
             extra |= {"tailport": "w", "headport": "w"}
         if style.dashed:
@@ -245,15 +260,30 @@ class _Writer:
         label = self.label(arrow.lines, style, left=True, pad=5)
         dot.edge(tail, head, label, color=style.line, penwidth=f"{style.width:g}", **extra)
 
+    def is_next_in_lane(self, upper: str, lower: str) -> bool:
+        """An arrow that skips part of a lane must be light, or it would push the skipped states aside."""
+        lane = [id for id in self.lanes if self.lanes[id] == self.lanes[upper]]
+        return (upper, lower) in pairwise(lane)
+
     def make_room(self, dot: Any, source: str, head: str, extra: dict[str, str]) -> None:
-        """Put the next state of the happy path below a retry, and below any cluster that is left."""
+        """Put the next state of the main path below a retry, and below any cluster that is left."""
         scene = self.scene
         if any(arrow.source == source and scene.boxes[arrow.target].is_recovery for arrow in scene.arrows):
             extra["minlen"] = "2"
-        after = self.happy[self.happy.index(source) + 1]
-        left = [id for id in scene.table.ancestors(source) if not scene.inside(after, id)]
-        if left and "ltail" not in extra and (bottom := self.bottom(left[-1])) != source:
-            dot.edge(bottom, head, style="invis", weight="0")
+        if "ltail" not in extra:
+            self.keep_below(dot, source, self.path[self.path.index(source) + 1], head)
+
+    def keep_below(self, dot: Any, source: str, target: str, head: str) -> None:
+        """Put a state below any cluster that is left on the way to it. dot would put it beside the cluster."""
+        left = [id for id in self.scene.around(source) if not self.scene.inside(target, id)]
+        if left:
+            bottom = self.bottom(left[-1])
+            dot.edge(bottom, head, style="invis", weight="0", minlen="2" if bottom == source else "1")
+
+    def has_ordinary_twin(self, arrow: Arrow) -> bool:
+        """Of a solid and a dashed arrow with the same ends, only the solid one can be the straight one."""
+        twins = (o for o in self.scene.arrows if (o.source, o.target) == (arrow.source, arrow.target))
+        return arrow.look is not None and any(twin.look is None for twin in twins)
 
     def legend(self, dot: Any) -> None:
         scene, muted, classes = self.scene, self.theme.muted, _css_class("legend")
@@ -281,9 +311,9 @@ class _Writer:
     def text(self, line: Line, style: Style) -> str:
         # Graphviz expands escapes such as \N even in an HTML-like label, and refuses an empty element.
         text = html.escape(line.text, quote=False).replace("\\", "\\\\") or " "
-        if line.style in ("title", "name", "condition", "note"):
+        if line.style in ("title", "name", "condition", "note") or line.paint == "retry":
             text = f"<b>{text}</b>"
         colour = style.muted if line.style == "detail" else style.ink
-        if line.tone and not style.solid and line.tone != "plain":
-            colour = self.theme.paints[line.tone].line
+        if line.paint and not style.one_ink and line.paint != "plain":
+            colour = self.theme.paints[line.paint].line
         return f'<font point-size="{_SIZES[line.style]}" color="{colour}">{text}</font>'

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypedDict, Unpack, get_args
 
+from stateward.diagrams.elements import Scene
 from stateward.diagrams.graph import Graph, Step
 from stateward.diagrams.layout import run_graphviz
 from stateward.diagrams.markdown import write_markdown
 from stateward.diagrams.mermaid import write_mermaid
 from stateward.diagrams.path import mark_path
-from stateward.diagrams.scene import Scene, compose
+from stateward.diagrams.scene import compose
 from stateward.diagrams.svg import Drawing, frame, lay_out
 from stateward.diagrams.table import Table, tabulate
 from stateward.diagrams.themes import Theme, ThemeName, theme_named
@@ -21,8 +22,8 @@ class Options(TypedDict, total=False):
     """How any diagram is drawn."""
 
     theme: ThemeName  # "light" unless given
-    fold_recovery: bool  # put each state's recovery into a line of its box
-    collapse: Iterable[str]  # the groups and `Each` states to draw as one box
+    fold_recovery: bool | None  # put each state's recovery into a line of its box
+    collapse: Iterable[str] | None  # the groups and `Each` states to draw as one box
     legend: bool  # true unless given
 
 
@@ -79,23 +80,18 @@ def draw(table: Table, format: Format, options: Options) -> bytes:
     if format == "mermaid":
         return write_mermaid(scene).encode()
     if format == "dot":
-        return _dot(scene, None).encode()
-    return run_graphviz(_dot(scene, options, dpi="144" if format == "png" else None), format)
+        return _dot(scene, searched=False).encode()
+    return run_graphviz(_dot(scene, dpi="144" if format == "png" else None), format)
 
 
 def drawing(table: Table, options: Options) -> Drawing:
     scene = compose(table, **options)
-    return lay_out(scene, _dot(scene, options))
+    return lay_out(scene, _dot(scene))
 
 
-def _dot(scene: Scene, options: Options | None, dpi: str | None = None) -> str:
-    """With `options`, use the order that is best for the machine without overlays, so its pictures look alike."""
+def _dot(scene: Scene, *, searched: bool = True, dpi: str | None = None) -> str:
+    """The search for the cleanest order depends on Graphviz, so DOT that may be committed does without."""
     from stateward.diagrams.dot import write_dot
     from stateward.diagrams.layout_search import best_order  # the graphviz package is slow to import
 
-    if options is None:
-        return write_dot(scene)
-    bare = tabulate(scene.table.graph)
-    is_diff = len(bare.rows) != len(scene.table.rows)  # it has the old rows too
-    order = best_order(compose(scene.table if is_diff else bare, **options | {"theme": "light"}))
-    return write_dot(scene, dpi=dpi, order=order)
+    return write_dot(scene, dpi=dpi, order=best_order(scene) if searched else 0)

@@ -5,13 +5,19 @@ from typing import Any, Literal, NotRequired, TypedDict
 ASKED = "asked when a model calls it: "
 """Begins the words of an approval that `run.call` may skip."""
 
+MAIN_PATH = "main path"
+"""The setting of a machine that lists the states of its `main_path`. Only pictures read it."""
+
+FAILURE = "takes a failure"
+"""A setting that a row has if its event is a subclass of `Failed`. Only pictures read it."""
+
 Role = Literal["retry", "degraded", "escalate"]
 
 Settings = dict[str, Any]
-"""Options that change behaviour and are not drawn, by name. A value is text, or another such dict, except
-in those that `access.py` reads.
+"""What the fingerprint does not cover, by name: mostly options that change behaviour and are not drawn, which
+`diff` compares. A value is text, or another such dict, except in `MAIN_PATH` and those that `access.py` reads.
 
-Only `diff` reads them. A graph saved by the first release has no settings, and spells a few labels differently.
+A graph saved by the first release has no settings, and spells a few labels differently.
 In a newer graph, "former" holds the old spelling of each field that differs.
 """
 

@@ -7,6 +7,9 @@ from itertools import accumulate
 
 from stateward.diagrams.graph import Edge, Graph, Node
 
+OTHERWISE = "otherwise"
+"""Said of a row that repeats an earlier one, and is taken once that one's bound is spent."""
+
 _DUPLICATE_SUFFIX = re.compile(r" \(\d+\)$")
 
 
@@ -34,6 +37,11 @@ def wrap(text: str, width: int) -> list[str]:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ordinal(number: int) -> str:
+    ending = {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{'th' if number % 100 in (11, 12, 13) else ending}"
 
 
 def duration(seconds: float) -> str:
@@ -79,7 +87,7 @@ def _is_duplicate(edge: Edge) -> bool:
 
 def terms(edge: Edge) -> list[str]:
     """What a row does beyond its label."""
-    parts = ["otherwise"] * _is_duplicate(edge)
+    parts = [OTHERWISE] * _is_duplicate(edge)
     if edge["at_most"] is not None:
         times = {1: "once", 2: "twice"}.get(edge["at_most"], f"{edge['at_most']} times")
         per = " in a row" if edge["per"] == "target" else f" per {edge['per']}" if edge["per"] else ""
@@ -101,17 +109,26 @@ def facts(node: Node, limit: int = 1000) -> list[str]:
     parts = []
     if node["kind"] in ("each", "spawn"):
         again = [f"{name} (recursive)" for name in node.get("recurses", ())]
+        machines = [*(child["name"] for child in node["children"]), *again]
         how_run = "for each" if node["kind"] == "each" else "in the background"
-        runs = f"{how_run}: {abridge([*(child['name'] for child in node['children']), *again], limit)}"
         how = [f"to depth {node['depth']}"] if "depth" in node else []
+        if len(machines) > 1:
+            how_run, how = "in parallel", [how_run] * (node["kind"] == "spawn") + how
         how += [f"waits for {node['join']}"] if node["join"] else []
-        parts += [runs, "; ".join(how)] if again and how else ["; ".join([runs, *how])]
+        parts += [f"{how_run}: {abridge(machines, limit)}", *["; ".join(how)] * bool(how)]
     if node["dependency"] is not None:
         parts.append(f"needs: {node['dependency']}")
     for key in ("on_enter", "on_exit", "hooks", "tools"):
         if node[key]:
             parts.append(f"{key.replace('_', ' ')}: {abridge(node[key], limit)}")
     return parts + ["repeatable"] * node["repeatable"]
+
+
+def check(node: Node) -> list[str]:
+    """For the check state of a `refine`, the function that judges the work."""
+    function = node.get("settings", {}).get("check") if node["kind"] == "working" else None
+    name = function.get("name") if isinstance(function, dict) else function
+    return [f"checks with: {name}"] if name else []
 
 
 def machine_facts(graph: Graph) -> list[str]:

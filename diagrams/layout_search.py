@@ -11,18 +11,21 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from stateward.diagrams.dot import HEAVY, write_dot
+from stateward.diagrams.elements import Arrow, Box, Scene
 from stateward.diagrams.layout import DrawingError, run_graphviz
-from stateward.diagrams.scene import Scene
+from stateward.diagrams.table import Table
+from stateward.diagrams.themes import theme_named
 
 _FEW_ARROWS = 10  # up to this many, any order gives a good layout
 _ARROW_BUDGET = 500  # arrows laid out in one search, over all its orders
 _FAULT_COST = 400  # a crossing or an unclear label costs as much as this many points of line
-_BEND_FAULTS = 5  # a step sideways on the happy path is as bad as this many crossings
+_BEND_FAULTS = 5  # a step sideways on the main path is as bad as this many crossings
 _LEVEL_HEIGHT = 6  # lines are compared at horizontal levels this many points apart
 
+Part = TypeVar("Part", Box, Arrow)
 Point = tuple[float, float]
 Scan = dict[int, float]  # a line's x at each level that it passes
 
@@ -33,11 +36,27 @@ def best_order(scene: Scene) -> int:
     orders = _ARROW_BUDGET // len(scene.arrows) if len(scene.arrows) + 4 * loops > _FEW_ARROWS else 0
     if orders < 4:
         return 0
-    # The legend affects the layout only of clusters. Without it and the title, more pictures share one search.
-    scene = replace(scene, titled=False, legend=scene.legend and scene.has_clusters)
+    scene = _bare(scene)
     sources = "".join(write_dot(scene, order=order) for order in range(min(orders, 14)))
     with _search_lock(sources):
         return _search(sources)
+
+
+def _bare(scene: Scene) -> Scene:
+    """The scene without its overlay, theme and title, so that a machine's pictures share a search and look alike."""
+
+    def unmarked(part: Part) -> Part:
+        return replace(part, mark=None, lines=[line for line in part.lines if line.style != "note"])
+
+    return replace(
+        scene,
+        table=Table(scene.table.graph, scene.table.states),
+        theme=theme_named("light"),
+        boxes={id: unmarked(box) for id, box in scene.boxes.items()},
+        arrows=list(map(unmarked, scene.arrows)),
+        titled=False,
+        legend=scene.legend and scene.has_clusters,  # it affects the layout only of clusters
+    )
 
 
 @functools.lru_cache(maxsize=32)
@@ -85,7 +104,7 @@ def _cost(layout: dict[str, Any]) -> float:
 
 
 def _is_bent(edge: dict[str, Any], line: list[Point]) -> bool:
-    """Whether an arrow of the happy path, which should run straight down, does not."""
+    """Whether an arrow of the main path, which should run straight down, does not."""
     return edge.get("weight") == HEAVY and bool(line) and abs(line[0][0] - line[-1][0]) > 3
 
 

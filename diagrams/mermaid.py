@@ -4,8 +4,8 @@ import json
 import re
 from collections import defaultdict
 
-from stateward.diagrams.happy_path import happy_path
-from stateward.diagrams.scene import ANY_STATE, RULES, Box, Line, Scene, start_marker
+from stateward.diagrams.elements import ANY_STATE, RULES, Box, Line, Scene, start_marker
+from stateward.diagrams.main_path import main_path
 from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entries
 
 _SHAPES = {
@@ -19,6 +19,7 @@ _SHAPES = {
     "done": '((("{}")))',
     "failed": '[["{}"]]',
     "group": '["{}"]',
+    "machine": '["{}"]',
     "each": '[("{}")]',
     "spawn": '>"{}"]',
 }
@@ -66,11 +67,13 @@ def write_mermaid(scene: Scene) -> str:
         panel = f"fill:{theme.paints['plain'].fill},stroke:{theme.rule},color:{theme.ink},text-align:left"
         classes[panel].append("rules")
     link_styles = defaultdict(list)
-    happy = happy_path(scene, scene.initial)
-    order = list(dict.fromkeys([*happy, *scene.boxes]))
+    path = main_path(scene)
+    order = list(dict.fromkeys([*path, *scene.boxes]))
 
     def write_contents(cluster: str | None, indent: str) -> None:
         start, starts = start_marker(cluster), scene.start_targets(cluster)
+        if scene.is_parallel(cluster):  # each machine has its own marker
+            starts = []
         if starts:
             out.append(f'{indent}{start}((" "))')
             classes[f"fill:{theme.paints['plain'].line},stroke:none"].append(start)
@@ -82,6 +85,8 @@ def write_mermaid(scene: Scene) -> str:
             classes[_css(box_style(box, scene))].append(box.id)
             if box.starts:
                 out.append(f'{indent}subgraph {box.id}["{_label(box.lines, " · ")}"]')
+                if box.look == "machine":  # Mermaid turns a subgraph on its side if no link leads into it
+                    out.append(f"{indent}  direction TB")
                 write_contents(box.id, indent + "  ")
                 out.append(f"{indent}end")
             else:
@@ -101,7 +106,7 @@ def write_mermaid(scene: Scene) -> str:
             out.append(f"    {_node(box)}")
             classes[_css(style)].append(box.id)
         out.append("  end")
-        links.append(f"  {happy[-1]} ~~~ legend")
+        links.append(f"  {path[-1]} ~~~ legend")
 
     out += links
     out += [f"  linkStyle {','.join(numbers)} {css}" for css, numbers in link_styles.items()]
@@ -120,7 +125,7 @@ def _css(style: Style) -> str:
 
 
 def _label(lines: list[Line], separator: str = "<br>") -> str:
-    tags = {"title": "<b>{}</b>", "name": "<b>{}</b>", "note": "<i>{}</i>"}
+    tags = {"title": "<b>{}</b>", "name": "<b>{}</b>", "folded": "<i>{}</i>", "note": "<i>{}</i>"}
     return separator.join(tags.get(line.style, "{}").format(_escape(line.text)) for line in lines)
 
 

@@ -3,12 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from stateward.diagrams.scene import Arrow, Box, Line, Scene
+from stateward.diagrams.elements import Arrow, Box, Line, Scene
 from stateward.diagrams.table import EDITS, Mark, Table
 from stateward.diagrams.themes import mix
 
 _LOOKS = (
     "working", "waiting", "choice", "retry", "degraded", "escalate", "done", "failed", "group", "each", "spawn",
+    "machine",
 )  # fmt: skip
 
 
@@ -21,7 +22,7 @@ class Style(NamedTuple):
     fill: str = "none"
     width: float = 1
     dashed: bool = False
-    solid: bool = False  # filled with the line's colour, so that all text takes `ink`
+    one_ink: bool = False  # its fill is strong, so coloured text takes `ink` too
 
 
 def legend_entries(scene: Scene) -> list[tuple[Box, Style]]:
@@ -40,6 +41,7 @@ def box_style(box: Box, scene: Scene) -> Style:
     dashed = box.look == "waiting"
     if box.starts:
         line, fill = theme.faded(line, 0.45), theme.faded(fill, 0.55)
+        fill = theme.paper if box.look == "machine" else fill
         dashed = dashed or box.look == "spawn"
     elif dashed or box.signpost:
         fill = theme.paper
@@ -50,13 +52,13 @@ def box_style(box: Box, scene: Scene) -> Style:
         return _unmarked(style, scene)
     if scene.table.heat and not box.starts:
         fill = mix(theme.paper, theme.paints["heat"].line, 0.42 * mark.weight)
-        return style._replace(fill=fill, muted=theme.ink)
+        return style._replace(fill=fill, muted=theme.ink, one_ink=True)
     if mark.tone == "plain":
         return style
     colour, tint = theme.paints[mark.tone]
     if mark.tone in ("now", "halted") and not box.starts:
         line = colour if mark.tone == "halted" else line
-        return Style(theme.paper, theme.paper, line, line, 2, solid=True)
+        return Style(theme.paper, theme.paper, line, line, 2, one_ink=True)
     if mark.tone in (*EDITS, "first", "second", "shared"):
         line, fill = colour, fill if box.starts else tint
     return style._replace(line=line, fill=fill, width=2)
@@ -66,7 +68,8 @@ def arrow_style(arrow: Arrow, scene: Scene) -> Style:
     theme, mark = scene.theme, arrow.mark
     if mark:
         line, width = theme.paints[mark.tone].line, round(1.2 + 3 * mark.weight, 1)
-        return Style(theme.ink, theme.muted, line, line, width, mark.tone == "removed")
+        is_dashed = mark.tone == "removed" or any(row.is_failure for row in arrow.rows)
+        return Style(theme.ink, theme.muted, line, line, width, is_dashed)
     line = theme.paints[arrow.look or "plain"].line
     ink, width = (line, 1) if arrow.look else (theme.ink, 1.4)
     return _unmarked(Style(ink, theme.muted, line, line, width, arrow.look is not None), scene)

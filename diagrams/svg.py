@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from stateward.diagrams import labels
+from stateward.diagrams.elements import Scene
 from stateward.diagrams.layout import run_graphviz
-from stateward.diagrams.scene import Scene
 from stateward.diagrams.themes import FONT, Theme
 
 _PAD = 18

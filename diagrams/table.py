@@ -6,16 +6,19 @@ Every picture is made the same way: graph -> `Table` -> marks -> `Scene` -> DOT 
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
-from stateward.diagrams.graph import Edge, Graph, Node, Step, ToolRule
+from stateward.diagrams.graph import FAILURE, MAIN_PATH, Edge, Graph, Node, Step, ToolRule
 
 # Weakest first: a shape that stands for several things takes the strongest of their tones.
 Tone = Literal[
     "plain", "taken", "shared", "first", "second", "failing", "changed", "added", "removed", "now", "halted"
 ]
+strength = get_args(Tone).index
 Edit = Literal["added", "removed", "changed"]
 EDITS: tuple[Edit, ...] = get_args(Edit)
 
@@ -58,7 +61,7 @@ class State:
         return None if self.node["recovers"] is None else state_id(self.node["recovers"], self.within)
 
 
-@dataclass
+@dataclass(eq=False)
 class Row:
     """An edge of the graph or of a child machine. `source` and `target` are states' ids."""
 
@@ -67,6 +70,15 @@ class Row:
     source: str
     target: str | None
     mark: Mark | None = None
+
+    @property
+    def edit(self) -> str | None:
+        """What a diff says became of it."""
+        return self.mark.tone if self.mark and self.mark.tone in EDITS else None
+
+    @property
+    def is_failure(self) -> bool:
+        return self.edge["event"] in ("Failed", "NotDone") or FAILURE in self.edge.get("settings", ())
 
 
 @dataclass
@@ -77,9 +89,8 @@ class Table:
     states: dict[str, State] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     caption: list[str] = field(default_factory=list)
-    rule_edits: list[tuple[Edit, str, str]] = field(
-        default_factory=list
-    )  # each with its tools or state, and words
+    main_path: list[str] = field(default_factory=list)  # the states that the machines name as theirs
+    rule_edits: list[tuple[Edit, str, str]] = field(default_factory=list)  # each with its subject and words
     legend: dict[Tone, str] = field(default_factory=dict)  # what the overlay's tones mean
     fade: bool = False  # whether unmarked states and rows are drawn faintly
     heat: bool = False  # whether a state's fill shows its mark's weight
@@ -92,6 +103,31 @@ class Table:
         """The groups around a state, innermost first."""
         while parent := self.states[id].parent:
             yield (id := parent)
+
+    @cached_property
+    def frames(self) -> dict[str, str]:
+        """Where machines run side by side, each has a frame. This maps their top-level states to its id."""
+        machines: dict[str, dict[tuple[str, ...], list[str]]] = defaultdict(lambda: defaultdict(list))
+        for state in self.states.values():
+            if state.parent and self.states[state.parent].within != state.within:
+                machines[state.parent][state.within].append(state.id)
+        return {
+            id: f"m_{_digest(*within)}"
+            for parent, members in machines.items()
+            if len(members) > 1 or self.states[parent].node.get("recurses")
+            for within, ids in members.items()
+            for id in ids
+        }
+
+    def enclosing(self, id: str) -> list[str]:
+        """The groups and frames around a state or a frame, innermost first."""
+        if id not in self.states:
+            member = next(member for member, frame in self.frames.items() if frame == id)
+            return self.enclosing(member)[1:]
+        chain = (id, *self.ancestors(id))
+        return [
+            outer for inner in chain for outer in (self.frames.get(inner), self.states[inner].parent) if outer
+        ]
 
     def descendants(self, id: str) -> list[State]:
         return [state for state in self.states.values() if id in self.ancestors(state.id)]
@@ -141,6 +177,8 @@ def tabulate(graph: Graph) -> Table:
 
 
 def _add(table: Table, graph: Graph, container: str | None, within: tuple[str, ...]) -> None:
+    named = graph.get("settings", {}).get(MAIN_PATH, ())
+    table.main_path += [state_id(name, within) for name in named]
     for node in graph["states"]:
         parent = container if node["parent"] is None else state_id(node["parent"], within)
         starts = [] if node["initial"] is None else [state_id(node["initial"], within)]
@@ -176,7 +214,12 @@ def _check(graph: Graph) -> None:
     for node in graph["states"]:
         require(f"A state of {graph['name']!r}", node, Node.__required_keys__)
         parents[node["name"]], starts[node["name"]] = node["parent"], node["initial"]
-    used = [graph["initial"], *parents.values(), *starts.values()]
+    used = [
+        graph["initial"],
+        *graph.get("settings", {}).get(MAIN_PATH, ()),
+        *parents.values(),
+        *starts.values(),
+    ]
     for edge in graph["rows"]:
         require(f"A row of {graph['name']!r}", edge, Edge.__required_keys__)
         used += edge["source"], edge["target"]

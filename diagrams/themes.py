@@ -35,7 +35,7 @@ def mix(start: str, end: str, amount: float) -> str:
 
 def _theme(paper: str, ink: str, muted: str, rule: str, tint: float, **hues: str) -> Theme:
     uses = {
-        "slate": ("waiting", "group", "choice", "anywhere", "plain", "shared"),
+        "slate": ("waiting", "group", "machine", "choice", "anywhere", "plain", "shared"),
         "blue": ("working", "each", "spawn", "taken", "first", "now"),
         "green": ("done", "added"),
         "red": ("failed", "removed", "failing", "halted"),
@@ -49,8 +49,8 @@ def _theme(paper: str, ink: str, muted: str, rule: str, tint: float, **hues: str
 
 _THEMES = {
     "light": _theme(
-        "#ffffff", "#172033", "#566176", "#d5dae3", 0.09, slate="#5b677d", blue="#2b5fd0", green="#187a45",
-        red="#c42b3b", amber="#9a6a00", violet="#7d4bc9", orange="#c8480e",
+        "#ffffff", "#172033", "#566176", "#d5dae3", 0.09, slate="#5b677d", blue="#2b5fd0", green="#15723f",
+        red="#bf2636", amber="#875c00", violet="#7d4bc9", orange="#b83f08",
     ),
     "dark": _theme(
         "#0f141c", "#e9edf4", "#a3aec0", "#323c4d", 0.16, slate="#94a1b7", blue="#72a5ff", green="#55c98a",

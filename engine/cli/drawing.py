@@ -37,8 +37,12 @@ class Style:
 
     theme: Annotated[Theme, typer.Option(help="The colours.")] = Theme.light
     fold: Annotated[
-        bool, typer.Option("--fold-recovery", help="Put each state's recovery into a line of its box.")
-    ] = False
+        bool | None,
+        typer.Option(
+            "--fold-recovery/--no-fold-recovery",
+            help="Fold all recovery into lines of text, or draw everything. Else a large machine folds its retries.",
+        ),
+    ] = None
     collapse: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Draw a group or an Each as one box. May be repeated."),
@@ -49,7 +53,7 @@ class Style:
         return {
             "theme": self.theme.value,
             "fold_recovery": self.fold,
-            "collapse": self.collapse or [],
+            "collapse": self.collapse or None,
             "legend": not self.no_legend,
         }
 

@@ -10,6 +10,7 @@ from stateward.diagrams.graph import Graph
 from stateward.engine.core import export, linking
 from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.log import Fold
+from stateward.engine.core.main_path import MainPath, read_main_path
 from stateward.engine.core.proof.requirements import Requirement
 from stateward.engine.core.routing import anywhere
 from stateward.engine.core.rows import On, Recovery, Row
@@ -38,6 +39,8 @@ class Machine:
 
     `require` lists rules, made with `only_after`, `only_if`, `at_most_once` and `followed_by`. `check` proves
     those on states. Those on tools are enforced on every call, in this machine and in its children.
+
+    `main_path` lists states, or their names, that diagrams draw in a line down the page. It changes nothing else.
     """
 
     _for_one_task: "Callable[[str | None], Machine] | None" = None
@@ -58,6 +61,7 @@ class Machine:
         folds: Sequence[Fold[Any]] = (),
         tolerate: Collection[Tolerable] = (),
         require: Requirement | Iterable[Requirement] = (),
+        main_path: MainPath = (),
     ) -> None:
         if not isinstance(name, str):
             raise TypeError(
@@ -86,7 +90,8 @@ class Machine:
             requirements=_flattened([require]),
         )
         linking.link_if_possible(table)
-        if faults := [*faults, *find_faults(table, tolerate)]:
+        self._main_path, path_faults = read_main_path(table, main_path)
+        if faults := [*faults, *find_faults(table, tolerate), *path_faults]:
             raise DefinitionError(name, faults)
         if table.is_linked:
             table.fingerprint = export.fingerprint(table)
@@ -124,16 +129,16 @@ class Machine:
         """Cached, since settings are slow to read and every new store needs them. Text, so callers get copies."""
         from stateward.engine.core.export_settings import with_settings
 
-        return json.dumps(with_settings(self._table))
+        return json.dumps(with_settings(self._table, self._main_path))
 
     def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
-        return diagrams.to_dot(export.to_graph(self._table), **options)
+        return diagrams.to_dot(self.to_graph(), **options)
 
     def to_svg(self, **options: "Unpack[diagrams.Options]") -> str:
-        return diagrams.to_svg(export.to_graph(self._table), **options)
+        return diagrams.to_svg(self.to_graph(), **options)
 
     def to_mermaid(self, **options: "Unpack[diagrams.Options]") -> str:
-        return diagrams.to_mermaid(export.to_graph(self._table), **options)
+        return diagrams.to_mermaid(self.to_graph(), **options)
 
     def _repr_svg_(self) -> str:
         return self.to_svg()

@@ -1,5 +1,7 @@
 """Graphs and traces written as plain data, as a saved file would hold them."""
 
+from itertools import pairwise
+
 
 def node(name, kind="working", **given):
     return {
@@ -54,6 +56,12 @@ def provisioner():
         row("ask_operator", "after 1 h", "abandoned", timer="1 h"),
     ]
     return graph("provisioner", states, rows)
+
+
+def chain(name, length, **given):
+    names = [f"{name}_{number}" for number in range(length)]
+    rows = [row(one, "Go", after) for one, after in pairwise(names)]
+    return [node(name, **given) for name in names], rows
 
 
 def pipeline(length):

@@ -36,6 +36,11 @@ def bounds(group):
     return min(xs), min(ys), max(xs), max(ys)
 
 
+def holds(outer, inner):
+    (left, top, right, bottom), box = bounds(outer), bounds(inner)
+    return left < box[0] and top < box[1] and box[2] < right and box[3] < bottom
+
+
 def svg_edges(svg):
     boxes = [(texts(box)[0], bounds(box)) for box in groups(svg, "state") + groups(svg, "signpost")]
 
@@ -72,6 +77,12 @@ def dot_edges(dot):
 def mermaid_lines(label):
     lines = re.sub("</?[bi]>|#8288;", "", label).split("<br>")
     return [re.sub(r"#(\d+);", lambda found: chr(int(found[1])), line) for line in lines]
+
+
+def mermaid_boxes(source):
+    """The lines under each state's name."""
+    boxes = map(mermaid_lines, re.findall(r'^ *[sxm]_\w+[^\w" ]+"(.*)"', source, re.M))
+    return {name: lines for name, *lines in boxes}
 
 
 def mermaid_edges(source):

@@ -48,6 +48,7 @@ def trace(machine, value):
 def test_each_format_has_exactly_the_declared_edges_and_runs_take_no_others(format):
     """Field case: the diagram shows edges that do not exist."""
     drawn = READERS[format](render(loop.to_graph(), format).decode())
+    drawn = [(*ends, label.lstrip("12. ")) for *ends, label in drawn]  # a picture numbers the two guards
     assert drawn == [("b", "c", "Number [small]"), ("b", "d", "Number [large]"), ("d", "b", "Number")]
     steps = [step for value in range(6) for step in trace(loop, value) if step["kind"] == "move"]
     assert {(step["source"], step["target"], step["row"]) for step in steps} == set(drawn)

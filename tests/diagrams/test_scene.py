@@ -5,13 +5,7 @@ import pytest
 
 from stateward.diagrams import locate, to_svg
 from tests.diagrams.graphs import graph, newsroom, node, pipeline, provisioner, recovery, row, walk
-from tests.diagrams.readers import bounds, groups, states, svg_edges, texts
-from tests.support.slow import slow
-
-
-def holds(outer, inner):
-    (left, top, right, bottom), box = bounds(outer), bounds(inner)
-    return left < box[0] and top < box[1] and box[2] < right and box[3] < bottom
+from tests.diagrams.readers import bounds, groups, holds, states, svg_edges, texts
 
 
 @pytest.mark.slow
@@ -29,7 +23,7 @@ def test_forty_working_states_with_recovery_read_down_one_line_and_fit_a_page(fo
 
 def test_signposts_keep_every_row_of_a_crowded_state():
     long = pipeline(6)
-    svg = to_svg(long)
+    svg = to_svg(long, fold_recovery=False)
     assert [texts(post) for post in groups(svg, "signpost")] == [["ask"]] * 5
     assert [edge[:2] for edge in svg_edges(svg)] == sorted((r["source"], r["target"]) for r in long["rows"])
 
@@ -103,12 +97,14 @@ def tangle(chance):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 1, *slow(*range(2, 8))])
+@pytest.mark.parametrize("seed", range(9))
 def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
     chance = random.Random(seed)
     machine, clusters = tangle(chance)
     svg = to_svg(
-        machine, fold_recovery=seed % 2 == 1, collapse=[g for g in clusters if chance.random() < 0.3]
+        machine,
+        fold_recovery=[False, True, None][seed % 3],
+        collapse=[g for g in clusters if chance.random() < 0.3],
     )
     for edge in machine["rows"]:
         step = walk(machine | {"initial": edge["source"]}, edge["label"])[-1]
@@ -119,7 +115,7 @@ def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
 
 
 @pytest.mark.slow
-def test_the_happy_path_runs_down_through_a_group_with_recovery_in_it():
+def test_the_main_path_runs_down_through_a_group_with_recovery_in_it():
     machine = pipeline(5)
     for state in machine["states"]:
         if state["name"].startswith(("stage_1", "stage_2")):

@@ -27,7 +27,7 @@ def test_a_saved_graph_draws_as_its_machine_does():
 @pytest.mark.parametrize(
     ("target", "options"),
     [("shop:machine", ["--theme", "dark"]), ("shop:machine", ["--no-legend"]), ("inbox", ["--fold-recovery"]),
-     ("shop:wholesale", ["--collapse", "baskets"])],
+     ("inbox", ["--no-fold-recovery"]), ("shop:wholesale", ["--collapse", "baskets"])],
 )  # fmt: skip
 def test_each_option_changes_the_picture(target, options):
     plain, changed = (stateward("draw", target, "-f", "dot", *given) for given in ([], options))

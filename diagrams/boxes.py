@@ -1,0 +1,138 @@
+"""The box of each state that is drawn, with lines that stand for what is hidden in it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from stateward.diagrams import labels
+from stateward.diagrams.elements import Box, Line, notes_of, wrapped
+from stateward.diagrams.folding import Folds
+from stateward.diagrams.row_order import Wording
+from stateward.diagrams.table import EDITS, Mark, Row, State, Table, strength
+
+_MOST_LISTED = 6  # tools or hooks in one box
+
+
+def make_boxes(folds: Folds, *, marks_repeatable: bool) -> dict[str, Box]:
+    """The id of a hidden state becomes a CSS class of the box that is drawn in its place.
+
+    Unless `marks_repeatable`, it is the work that is not repeatable that is marked.
+    """
+    table = folds.table
+    boxes = {id: _state_box(table, state, marks_repeatable) for id, state in table.states.items()}
+    _add_frames(table, boxes)
+    boxes = {id: box for id, box in boxes.items() if folds.shown(id) == id}
+    hidden = defaultdict(list)
+    for id, state in table.states.items():
+        if id not in boxes:
+            _hide_state(boxes[folds.shown(id)], state)
+            hidden[folds.shown(id)].append(state)
+    for id in folds.collapsed & boxes.keys():
+        boxes[id].starts = []
+        boxes[id].lines += [Line("a phase of the chat", "detail")] * (id in folds.phases.values())
+        boxes[id].lines += _contents(hidden[id])
+    for host, line in (_recovery_lines if folds.level == "recovery" else _retry_lines)(folds):
+        if host in boxes:
+            boxes[host].lines += line
+    return boxes
+
+
+def remark_on_repeatable(table: Table) -> list[str]:
+    """What to say once in place of "repeatable", if that word would fill most of the boxes."""
+    flags = [state.node["repeatable"] for state in table.states.values() if state.node["kind"] == "working"]
+    if sum(flags) < 3 or 2 * sum(flags) <= len(flags):
+        return []
+    return ["all work is repeatable" if all(flags) else "work is repeatable unless it is marked"]
+
+
+def list_in_box(box: Box, row: Row, wording: Wording) -> None:
+    """A row that stays or defers is a line in its state's box, since an arrow would suggest that it is left."""
+    verb = "stays on" if row.edge["action"] == "stay" else "defers"
+    text = ", ".join([f"{verb} {wording.label}", *wording.terms])
+    box_says_so = box.mark is not None and box.mark.tone in ("added", "removed")
+    box.lines += wrapped([text], "detail", 44) + ([] if box_says_so else notes_of(row.mark))
+    box.classes.append(row.id)
+    box.mark = box.mark or (row.mark and Mark("plain"))
+
+
+def hide_rows(box: Box, rows: list[Row]) -> None:
+    """Rows with both ends in one box are not drawn, but a reviewer must see that some were edited."""
+    box.classes += [row.id for row in rows]
+    if edited := {row.id for row in rows if row.edit}:
+        own = box.mark or Mark("changed")
+        box.mark = Mark(own.tone, (*own.notes, f"{labels.count(len(edited), 'row')} changed"))
+
+
+def _state_box(table: Table, state: State, marks_repeatable: bool) -> Box:
+    node = state.node
+    facts = labels.facts({**node, "repeatable": node["repeatable"] and marks_repeatable}, _MOST_LISTED)
+    if node["kind"] == "working" and not node["repeatable"] and not marks_repeatable:
+        facts.append("not repeatable")
+    if node["kind"] == "final" and node["role"] == "degraded":  # its shape only says that it is final
+        facts.append("degraded")
+    lines = wrapped([state.name], "name", 32) + wrapped([*labels.check(node), *facts], "detail", 44)
+    parent = table.frames.get(state.id, state.parent)
+    starts = [table.frames.get(id, id) for id in state.starts]
+    is_recovery = state.recovers is not None
+    return Box(state.id, state.look, lines, parent, [state.id], node["doc"], state.mark, is_recovery, starts)
+
+
+def _add_frames(table: Table, boxes: dict[str, Box]) -> None:
+    """Give each of the machines that run side by side a cluster with its name."""
+    for id, frame in table.frames.items():
+        state = table.states[id]
+        assert state.parent is not None
+        if frame not in boxes:  # the first state stands in for the start of a machine that a diff removes
+            name = wrapped([state.within[-1].rstrip("'")], "name", 32)
+            boxes[frame] = Box(frame, "machine", name, state.parent, starts=[id])
+        if id in table.states[state.parent].starts:
+            boxes[frame].starts = [id]
+
+
+def _hide_state(box: Box, state: State) -> None:
+    """Move a folded or collapsed state's id and mark to the box that is drawn in its place."""
+    box.classes.append(state.id)
+    if state.mark is None:
+        return
+    own = box.mark or Mark("plain")
+    tone, notes = state.mark.tone, own.notes
+    if tone in EDITS:
+        tone, notes = "changed", (*notes, f"{state.mark.tone}: {state.name}")
+    elif state.mark.notes and tone != "plain":
+        notes = (*notes, f"{state.name}: {', '.join(state.mark.notes)}")
+    box.mark = Mark(max(own.tone, tone, key=strength), notes, max(own.weight, state.mark.weight))
+
+
+def _contents(states: list[State]) -> list[Line]:
+    """What a collapsed cluster says of the states in it."""
+    tools = list(dict.fromkeys(tool for state in states for tool in state.node["tools"]))
+    degraded = [state.name for state in states if state.look == "degraded"]
+    lines = wrapped([f"tools: {labels.abridge(tools, _MOST_LISTED)}"] * bool(tools), "detail", 44)
+    lines += wrapped([f"degraded: {labels.abridge(degraded, 2)}"] * bool(degraded), "folded", 44, "degraded")
+    return [*lines, Line(f"{labels.count(len(states), 'state')} inside", "detail")]
+
+
+def _retry_lines(folds: Folds) -> Iterable[tuple[str, list[Line]]]:
+    """For each host, its folded states and how often each may be entered."""
+    bounds: dict[str, dict[str, list[int | None]]] = defaultdict(lambda: defaultdict(list))
+    for row in folds.table.rows:
+        if row.target is not None and folds.hosts.get(row.target) == row.source:
+            bounds[row.source][folds.table.states[row.target].name].append(row.edge["at_most"])
+    for host, by_name in bounds.items():
+        steps = [
+            name.rpartition(".")[2]
+            + (f" \N{MULTIPLICATION SIGN}{most[0]}" if len(most) == 1 and most[0] else "")
+            for name, most in by_name.items()
+        ]
+        yield host, wrapped([", ".join(steps)], "folded", 44, "retry")
+
+
+def _recovery_lines(folds: Folds) -> Iterable[tuple[str, list[Line]]]:
+    """For each state with recovery, where its failures lead: "on failure: retry, other_region, ask"."""
+    steps = defaultdict(list)
+    for row in folds.table.rows:
+        if row.edge["recovery"] and row.target not in (None, row.source) and row.source not in folds.hosts:
+            target = folds.table.states[row.target or ""]
+            is_own = target.recovers == row.source
+            steps[row.source].append(target.name.rpartition(".")[2] if is_own else target.name)
+    for host, names in steps.items():
+        yield host, wrapped([f"on failure: {', '.join(dict.fromkeys(names))}"], "detail", 52)
