@@ -20,7 +20,7 @@ from stateward.engine.core.text import fix_surrogates
 from stateward.engine.core.tool_schemas import with_object_root
 from stateward.engine.models import schemas
 from stateward.engine.models.codec import ModelEndpoint, ProtocolCodec, ReplyBuilder
-from stateward.engine.models.history import fix_tool_calls, interleave, with_schema_prompt
+from stateward.engine.models.history import EMPTY, FAILED, fix_tool_calls, interleave, with_schema_prompt
 from stateward.engine.models.settings import chosen_tool
 from stateward.engine.models.wire import Json, int_at, merged
 
@@ -235,13 +235,13 @@ def _user_blocks(message: Message) -> Iterator[Json]:
     if message.role == "tool":
         result: Json = {"type": "tool_result", "tool_use_id": message.call_id}
         if message.is_error:
-            result |= {"is_error": True, "content": "(failed)"}
+            result |= {"is_error": True, "content": FAILED}
         if blocks:
             result["content"] = blocks if message.images or message.documents else message.content
         yield result
     else:
         # An empty turn is rejected, and leaving it out would make the model continue its own last message.
-        yield from blocks or [{"type": "text", "text": "(empty)"}]
+        yield from blocks or [{"type": "text", "text": EMPTY}]
 
 
 def _document(pdf: Document) -> Json:

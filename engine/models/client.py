@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -10,15 +11,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from stateward.engine.core.credentials import SHORTEST_SECRET, mask
 from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.messages import Chunk, Reply, Request, legal_name
-from stateward.engine.core.text import fix_surrogates, strip_fence
 from stateward.engine.models.attachments import objection_in, with_files_sorted
 from stateward.engine.models.catalog import profile_of
 from stateward.engine.models.codec import ModelEndpoint, ProtocolCodec
 from stateward.engine.models.providers import CODECS, Provider
 from stateward.engine.models.response import ResponseReader
+from stateward.engine.models.results import NO_MESSAGES, finished, without_credentials
+from stateward.engine.models.servers import host_of
 from stateward.engine.models.settings import Cache, normalised, protocol_for
 from stateward.engine.models.wire import Json, Post
 
@@ -62,21 +63,14 @@ class HttpModel:
             codec, post = self._prepare(request, stream=on_chunk is not None)
         except StatewardError as error:
             raise Failure("permanent", f"{self.name}: {error}", code="bad_request") from None
-        reader = ResponseReader(codec, on_chunk, lambda text: _redact(text, post))
-        result = reader.result(await http.post(post, reader, self.client))
-        if isinstance(result, Failure):
-            result.message = fix_surrogates(_redact(f"{self.name}: {result.message}", post))
-            result.args = (result.kind, result.message)
-            raise result
-        if request.output and (inside := strip_fence(result.text)) != result.text:
-            bare = result.message.model_copy(update={"content": inside})
-            return result.model_copy(update={"message": bare})
-        return result
+        redact = functools.partial(_redact, post=post)
+        reader = ResponseReader(codec, on_chunk, redact)
+        return finished(reader.result(await http.post(post, reader, self.client)), request, self.name, redact)
 
     def _prepare(self, request: Request, *, stream: bool) -> tuple[ProtocolCodec, Post]:
         provider = self.provider
         path, mark, query = self.base_url.partition("?")
-        host = urlsplit(path).hostname or ""
+        host = host_of(path)
         profile = profile_of(provider.name, host, self.model)
         settings = normalised(self._settings(request), profile, self.cache)
         protocol = provider.protocol
@@ -100,7 +94,7 @@ class HttpModel:
 
     def _settings(self, request: Request) -> Json:
         if not request.messages:
-            raise StatewardError("the request has no messages. Give the model a prompt.")
+            raise StatewardError(NO_MESSAGES)
         for tool in request.tools:
             if tool.name != legal_name(tool.name):
                 raise StatewardError(
@@ -148,9 +142,9 @@ class HttpModel:
 
 
 def _redact(text: str, post: Post) -> str:
-    """Hide the request's credentials, which servers quote in errors. Placeholders such as "x" are left alone."""
-    secrets = [value.rpartition(" ")[2] for name, value in post.headers.items() if _SECRET_NAME.search(name)]
+    """Hide the credentials that are in the request's headers and in its URL."""
+    secrets = [value for name, value in post.headers.items() if _SECRET_NAME.search(name)]
     for pair in urlsplit(post.url).query.split("&"):
         if _SECRET_NAME.search(pair.partition("=")[0].lower()):
             secrets.append(pair.partition("=")[2])
-    return mask(text, (secret for secret in secrets if len(secret) >= SHORTEST_SECRET), "[hidden]")
+    return without_credentials(text, secrets)

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Sequence
 from stateward.engine.core.messages import Message, Request, ToolCall, legal_name
 from stateward.engine.models.wire import Json
 
-EMPTY = "(empty)"
+EMPTY, FAILED = "(empty)", "(failed)"
+"""What is sent in place of blank text, and of a failed call's blank result."""
 
 
 def fix_tool_calls(
@@ -69,7 +70,7 @@ def without_blanks(messages: Sequence[Message]) -> list[Message]:
         elif message.images or message.documents:
             result.append(message.model_copy(update={"content": ""}))
         elif message.role != "system":
-            result.append(message.model_copy(update={"content": "(failed)" if message.is_error else EMPTY}))
+            result.append(message.model_copy(update={"content": FAILED if message.is_error else EMPTY}))
     return result or [Message(role="user", content=EMPTY)]
 
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from stateward.engine.models.providers import Provider
 
+_DEFAULT_TIMEOUT = 600.0
+
 
 def model(
     name: str | Model | PydanticAIModel,
@@ -95,7 +97,11 @@ def model(
         from stateward.engine.models.adapter.model import adapted
 
         return adapted(
-            name, headers=headers or {}, settings=settings or {}, timeout=seconds or 600.0, cache=cache
+            name,
+            headers=headers or {},
+            settings=settings or {},
+            timeout=seconds or _DEFAULT_TIMEOUT,
+            cache=cache,
         )
     from stateward.engine.models.client import HttpModel
 
@@ -107,7 +113,7 @@ def model(
         api_key=api_key,
         headers=dict(headers or {}),
         settings=dict(settings or {}),
-        timeout=seconds or 600.0,
+        timeout=seconds or _DEFAULT_TIMEOUT,
         max_tokens_field=max_tokens_field,
         cache=cache,
         client=client,

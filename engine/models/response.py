@@ -11,7 +11,9 @@ from stateward.engine.core.errors import Failure
 from stateward.engine.core.messages import Chunk, Reply
 from stateward.engine.models.codec import ErrorInReply, ProtocolCodec
 from stateward.engine.models.failures import failure_of
+from stateward.engine.models.results import CUT_OFF
 from stateward.engine.models.sse import EventSplitter
+from stateward.engine.models.wire import json_or_text
 
 _STREAM_START = re.compile(rb"(\xef\xbb\xbf)?\s{0,64}(data|event|id|retry)?:")
 
@@ -60,7 +62,7 @@ class ResponseReader:
         if codec.complete and self._failure is None:
             with self._catch_bad_reply(text):
                 return codec.assemble().build(codec.endpoint.origin)
-        cut_off = Failure("transient", "the reply was cut off before the model had finished.", code="cut_off")
+        cut_off = Failure("transient", CUT_OFF, code="cut_off")
         return self._failure or network_failure or cut_off
 
     def _read(self, name: str, text: str) -> bool:
@@ -70,7 +72,7 @@ class ResponseReader:
             if self._events is not None and text.strip() == "[DONE]":
                 codec.read_done()
             elif name not in ("ping", "keepalive"):
-                self._dispatch(name, _parsed(text))
+                self._dispatch(name, json_or_text(text))
         chunks = codec.take_chunks()
         if self._on_chunk is not None and self._failure is None:
             for chunk in chunks:
@@ -105,15 +107,8 @@ class ResponseReader:
 
     def _provider_failure(self, text: str) -> Failure:
         # Redact before truncating, which could leave half a key that no longer matches.
-        return failure_of(_parsed(self._redact(text)), self._status, self._headers)
+        return failure_of(json_or_text(self._redact(text)), self._status, self._headers)
 
 
 def _is_json(text: str) -> bool:
-    return not isinstance(_parsed(text), str)
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+    return not isinstance(json_or_text(text), str)

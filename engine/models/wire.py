@@ -1,5 +1,6 @@
 """What is sent to a model's server: the HTTP request, and helpers for its JSON. This imports no httpx."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,6 +28,14 @@ def unsendable(headers: Mapping[str, object]) -> str | None:
         if not (isinstance(value, str) and _HEADER_NAME.fullmatch(name) and _HEADER_VALUE.fullmatch(value)):
             return name
     return None
+
+
+def json_or_text(text: str) -> Any:
+    """The value that the text holds as JSON, or else the text itself."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def int_at(source: object, *path: str) -> int | None:

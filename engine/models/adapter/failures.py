@@ -1,13 +1,11 @@
 """Gives the exceptions of pydantic-ai, and of the SDKs under it, the kinds and codes of the built-in clients."""
 
-import json
-
 from pydantic_ai import exceptions as ai
 
 from stateward.engine.core.errors import Failure, FailureKind
 from stateward.engine.models.failures import failure_of
-
-CUT_OFF = "the reply was cut off before the model had finished."
+from stateward.engine.models.results import CUT_OFF
+from stateward.engine.models.wire import json_or_text
 
 _MEANINGS: tuple[tuple[type[Exception], FailureKind, str], ...] = (
     (ai.ModelContextWindowExceededError, "permanent", "context_overflow"),
@@ -34,11 +32,12 @@ def failure_from(error: Exception, *, is_remote: bool) -> Failure | None:
     wait = error.retry_after if isinstance(error, ai.ModelAPIError) else None
     meaning = next(((kind, code) for cause, kind, code in _MEANINGS if isinstance(error, cause)), None)
     if isinstance(error, ai.ModelHTTPError):
-        failure = failure_of(_parsed(error.body), error.status_code, error.headers or {})
+        # Mistral's SDK gives an error's body as text.
+        body = json_or_text(error.body) if isinstance(error.body, str) else error.body
+        failure = failure_of(body, error.status_code, error.headers or {})
         kind, code = meaning or (failure.kind, failure.code)
-        if (
-            code == "http_424" and error.in_stream
-        ):  # Bedrock's ModelStreamErrorException, which AWS says to retry
+        # This is Bedrock's ModelStreamErrorException, which AWS says to retry.
+        if code == "http_424" and error.in_stream:
             kind = "transient"
         return Failure(kind, failure.message, retry_after=failure.retry_after or wait, code=code)
     if isinstance(error, ai.ModelConnectionError) and not isinstance(error, ai.ModelTimeoutError):
@@ -57,11 +56,3 @@ def failure_from(error: Exception, *, is_remote: bool) -> Failure | None:
     ):
         return Failure("permanent", message, code="bad_request")
     return None
-
-
-def _parsed(body: object) -> object:
-    """Mistral's SDK gives an error's body as text."""
-    try:
-        return json.loads(body) if isinstance(body, str) else body
-    except (ValueError, RecursionError):
-        return body

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import anyio
 from pydantic_ai import direct, models
@@ -14,17 +13,17 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from stateward.engine.core.credentials import SHORTEST_SECRET, mask
 from stateward.engine.core.errors import Failure, StatewardError
 from stateward.engine.core.foreign import PydanticAIModel, name_of_model
 from stateward.engine.core.messages import Reply, Request
-from stateward.engine.core.text import fix_surrogates, strip_fence
 from stateward.engine.loop.asyncio_bridge import on_asyncio
 from stateward.engine.models.adapter import prompts, replies
-from stateward.engine.models.adapter.failures import CUT_OFF, failure_from
+from stateward.engine.models.adapter.failures import failure_from
 from stateward.engine.models.adapter.streams import OnChunk, cancelled_while_waiting, relayed
 from stateward.engine.models.attachments import with_files_sorted
 from stateward.engine.models.catalog import profile_of
+from stateward.engine.models.results import CUT_OFF, NO_MESSAGES, finished, without_credentials
+from stateward.engine.models.servers import host_of
 from stateward.engine.models.settings import Cache, chosen_tool, normalised
 from stateward.engine.models.wire import Json
 
@@ -54,35 +53,25 @@ class AdaptedModel:
 
     async def complete(self, request: Request, on_chunk: OnChunk | None = None) -> Reply:
         if not request.messages:
-            problem = f"{self.name}: the request has no messages. Give the model a prompt."
-            raise Failure("permanent", problem, code="bad_request")
+            raise Failure("permanent", f"{self.name}: {NO_MESSAGES}", code="bad_request")
         objection = functools.partial(prompts.objection, self.wrapped)
         messages = with_files_sorted(request.messages, self.name, objection)
         request = request.model_copy(update={"messages": messages})
 
         async def answer(put: OnChunk | None) -> Reply:
-            result = await self._result(request, put)
-            if isinstance(result, Failure):
-                result.message = fix_surrogates(self._redact(f"{self.name}: {result.message}", request))
-                result.args = (result.kind, result.message)
-                raise result
-            return result
+            redact = functools.partial(self._redact, request=request)
+            return finished(await self._result(request, put), request, self.name, redact)
 
         if on_chunk is None:
-            result = await on_asyncio(lambda: answer(None))
-        else:
-            with relayed(on_chunk) as put:
-                result = await on_asyncio(lambda: answer(put))
-        if request.output and (inside := strip_fence(result.text)) != result.text:
-            return result.model_copy(
-                update={"message": result.message.model_copy(update={"content": inside})}
-            )
-        return result
+            return await on_asyncio(lambda: answer(None))
+        with relayed(on_chunk) as put:
+            reply = await on_asyncio(lambda: answer(put))
+        return reply
 
     async def _result(self, request: Request, on_chunk: OnChunk | None) -> Reply | Failure:
         """The failure is returned, so that the SDK's exception, which may quote a key, is in no traceback."""
         _in_a_call.set(True)  # this is a task of its own
-        host = urlsplit(self.base_url or "").hostname or ""
+        host = host_of(self.base_url)
         origin = f"pydantic-ai {self.name}@{host}"
         try:
             with anyio.move_on_after(self.timeout) as silence:
@@ -175,8 +164,7 @@ class AdaptedModel:
         """Hide the credentials that servers quote in errors."""
         client = getattr(self._client, "_api_client", self._client)  # Google's keeps its key a level down
         values = (getattr(client, "api_key", None), *{**self.headers, **request.headers}.values())
-        secrets = (value.rpartition(" ")[2] for value in values if isinstance(value, str))
-        return mask(text, (secret for secret in secrets if len(secret) >= SHORTEST_SECRET), "[hidden]")
+        return without_credentials(text, (value for value in values if isinstance(value, str)))
 
     @property
     def _innermost(self) -> models.Model:
