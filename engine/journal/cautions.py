@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Forked
+from stateward.engine.core.records import Record
 from stateward.engine.journal import held_queries
 from stateward.engine.journal.store import Head, Store
 
 
 @dataclass(frozen=True, slots=True)
 class Cautions:
-    """False if there are none."""
+    """The reasons to read a waiting call before approving it. It is false if there are none."""
 
     queries: list[str]
     """What its user has written since, perhaps to take the request back."""
@@ -35,11 +36,25 @@ def _of_call(store: Store, head: Head) -> str:
     return str(entry.data.get("reason") or "") if entry and entry.type == "ApprovalRequested" else ""
 
 
+def describe_fork(store: Store, head: Head) -> str:
+    """Which run a held fork was made from, and which of that run's effects it may repeat."""
+    note = _fork_note(store, head)
+    return "" if note is None else _in_words(note)
+
+
 def fork_warning(store: Store, head: Head) -> str:
     """An event or a resume releases a held fork, which may then do again what its original has done."""
-    if head.phase == "held":
-        note = store.last(head, lambda record: holds(record, Forked))
-        if note and (repeats := note.detail.get("repeats")):
-            return f"it is a fork of {note.data['run']}, and may do again: {'; '.join(repeats)}."
+    if head.phase == "held" and (note := _fork_note(store, head)) and note.detail.get("repeats"):
+        return f"{_in_words(note)}."
     parent = store.head(head.parent) if head.parent else None
     return fork_warning(store, parent) if parent else ""
+
+
+def _fork_note(store: Store, head: Head) -> Record | None:
+    return store.last(head, lambda record: holds(record, Forked))
+
+
+def _in_words(note: Record) -> str:
+    repeats = note.detail.get("repeats")
+    risk = f", and may do again: {'; '.join(repeats)}" if repeats else ""
+    return f"it is a fork of {note.data['run']}{risk}"

@@ -12,13 +12,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
-from stateward.engine.core.builtin import PACKAGE, holds
+from stateward.engine.core.builtin import PACKAGE
 from stateward.engine.core.codec import parse
 from stateward.engine.core.errors import explain
 from stateward.engine.core.events import Cancelled, Event, Failed, Forked, subclasses
 from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.vocabulary import CallEvent, HookActed
+from stateward.engine.journal.children import awaited_children, notes_of, spawned_children
 from stateward.engine.journal.store import Head
 
 _NOTE_TYPES: list[type[Event]] = [
@@ -146,7 +147,7 @@ def _head_faults(head: Head, records: Sequence[Record], tables: _Tables) -> Iter
     if ended and head.status == "running" and head.phase == "settled":
         yield f"is running, but by its records it is {ended}"
 
-    children = (record.data.get("child", {}) for record in _notes(records, ChildEnded))
+    children = (record.data.get("child", {}) for record in notes_of(records, ChildEnded))
     degraded = any("degraded" in r.detail for r in records) or any(c.get("degraded") for c in children)
     if head.degraded != degraded:
         yield f"is {'' if head.degraded else 'not '}degraded, against its records"
@@ -174,12 +175,12 @@ def _family_faults(head: Head, records: Sequence[Record], heads: Mapping[str, He
     if head.root != (parent.root if parent else head.root if head.parent else head.machine):
         yield f"cannot belong to machine {head.root!r}"
 
-    if any(record.data.get("point") == "handoff" for record in _notes(records, HookActed)):
+    if any(record.data.get("point") == "handoff" for record in notes_of(records, HookActed)):
         return  # a hook may have answered in place of a child
     # A fork's early records name the children of its original, and a child that never started has no state.
-    own = records[max((record.seq for record in _notes(records, Forked)), default=0) :]
-    ended = (r.data["child"] for r in _notes(own, ChildEnded) if "spawn" not in r.data)
-    found = (end["child"] for record in _notes(own, ChildrenChecked) for end in record.data["ended"])
+    own = records[max((record.seq for record in notes_of(records, Forked)), default=0) :]
+    ended = (r.data["child"] for r in notes_of(own, ChildEnded) if "spawn" not in r.data)
+    found = (end["child"] for record in notes_of(own, ChildrenChecked) for end in record.data["ended"])
     children = [child["id"] for child in (*ended, *found) if child.get("state")]
     children += spawned_children(own, started=True)
     if (head.status, head.phase) == ("waiting", "settled"):
@@ -187,44 +188,6 @@ def _family_faults(head: Head, records: Sequence[Record], heads: Mapping[str, He
     for child in children:
         if child not in heads or heads[child].parent != head.id:
             yield f"has the child {child!r}, which the file lacks"
-
-
-def awaited_children(records: Sequence[Record]) -> list[str]:
-    """The ids of the children in a run's current state whose end it has not recorded."""
-    entry = next((record for record in reversed(records) if record.target is not None), records[0])
-    visit = records[entry.seq :]
-    if any(record.kind == "stay" and record.origin == "activity" for record in visit):
-        return []  # the join is over
-    started, ends = (
-        [data for record in _notes(visit, kind) if "spawn" not in (data := record.data)]
-        for kind in (ChildrenStarted, ChildEnded)
-    )
-    count = sum(len(data.get("inputs", ())) for data in started)
-    ended = {data.get("child", {}).get("index") for data in ends}
-    return [f"{entry.run}/{entry.seq}.{index}" for index in range(count) if index not in ended]
-
-
-def spawned_children(records: Sequence[Record], *, started: bool = False) -> list[str]:
-    """The ids of the children that these records spawn, or only of those that they start, and do not find ended."""
-    steps: dict[str, None] = {}
-    for record in records:
-        if record.kind == "note" and holds(record, ChildrenChecked):
-            data = record.data
-            steps |= dict.fromkeys(data["started"])
-            for end in data["ended"]:
-                steps.pop(end["step"], None)
-        elif (
-            not started
-            and record.kind == "note"
-            and holds(record, ChildrenStarted)
-            and "spawn" in record.data
-        ):
-            steps |= dict.fromkeys(f"{record.cause}.{index}" for index in range(len(record.data["inputs"])))
-    return [f"{records[0].run}/{step}" for step in steps]
-
-
-def _notes(records: Sequence[Record], kind: type[Event]) -> list[Record]:
-    return [record for record in records if record.kind == "note" and holds(record, kind)]
 
 
 def _is_builtin_note(record: Record) -> bool:

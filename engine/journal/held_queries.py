@@ -1,8 +1,7 @@
 """The queries that a chat has deferred and not yet read, found from its records alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import UserQueryReceived
 from stateward.engine.journal.store import Head, Store
 
@@ -22,7 +21,9 @@ def _held_by(store: Store, head: Head) -> list[str]:
     """Queries are taken in order, so this reads back only as far as the arrival of the last one that was taken."""
     held: list[str] = []
     taken_up_to = 0
-    for record in _newest_first(store, head):
+    for record in store.newest_first(head, _PAGE):
+        if record.seq == head.seq > _PAGE and not _can_defer(store, record.fingerprint):
+            break  # or a long run that is no chat would be read to its start
         if record.seq <= taken_up_to:
             break
         if record.row == f"defer {_QUERY}" or (record.kind == "defer" and record.type == _QUERY):
@@ -30,14 +31,6 @@ def _held_by(store: Store, head: Head) -> list[str]:
         elif record.origin == "outside" and record.row and _QUERY in (record.type, record.row.split()[0]):
             taken_up_to = taken_up_to or record.detail.get("held", record.seq)
     return held[::-1]
-
-
-def _newest_first(store: Store, head: Head) -> Iterator[Record]:
-    for end in range(head.seq, 0, -_PAGE):
-        page = store.records(head.id, max(end - _PAGE, 0), end)
-        if end == head.seq > _PAGE and page and not _can_defer(store, page[-1].fingerprint):
-            return  # or a long run that is no chat would be read to its start
-        yield from reversed(page)
 
 
 def _can_defer(store: Store, fingerprint: str) -> bool:

@@ -4,17 +4,16 @@ import contextlib
 import functools
 import itertools
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import RunNotFound
-from stateward.engine.core.events import Forked
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import ToolCallFailed, ToolCallRequested, ToolCallSucceeded
 from stateward.engine.journal import held_queries
+from stateward.engine.journal.cautions import describe_fork
 from stateward.engine.journal.filters import cursor_of
 from stateward.engine.journal.incidents import is_failure
 from stateward.engine.journal.starters import starter
@@ -102,10 +101,12 @@ class _Reader:
     def item(self, head: Head) -> InboxItem:
         store = self._store
         top, tried, queries = self._context(head, turn := self._turn(head))
-        entry = next((record for record in turn if record.target is not None), None) or self._entry(head)
+        entry = next(filter(_enters_a_state, turn), None) or store.last(head, _enters_a_state)
+        if entry is None:
+            raise not_found(head.id)
         actor, metadata = starter(store, top)
         assert head.asks is not None
-        asked, why = _of_fork(self._newest_first(head)) if head.asks == "held" else _of_wait(head, entry)
+        asked, why = ("resume", describe_fork(store, head)) if head.asks == "held" else _of_wait(head, entry)
         return InboxItem(
             head.id, head.seq, top.id, head.machine, head.state, head.asks, asked, why, tried, queries, head.deadline,
             head.created, head.updated, list(head.takes), {"type": entry.type, "data": entry.data}, actor,
@@ -127,20 +128,15 @@ class _Reader:
     def _turn(self, head: Head) -> list[Record]:
         """Its records back to the outside event that last moved it, newest first."""
         records = []
-        for record in itertools.islice(self._newest_first(head), _MAX_READ):
+        for record in itertools.islice(self._store.newest_first(head, _PAGE), _MAX_READ):
             records.append(record)
             if record.origin == "outside" and record.target is not None:
                 break
         return records
 
-    def _entry(self, head: Head) -> Record:
-        return next(record for record in self._newest_first(head) if record.target is not None)
 
-    def _newest_first(self, head: Head) -> Iterator[Record]:
-        for end in range(head.seq, 0, -_PAGE):
-            if not (page := self._store.records(head.id, max(end - _PAGE, 0), end)):
-                raise not_found(head.id)
-            yield from reversed(page)
+def _enters_a_state(record: Record) -> bool:
+    return record.target is not None
 
 
 def _of_wait(head: Head, entry: Record) -> tuple[str, str]:
@@ -152,15 +148,6 @@ def _of_wait(head: Head, entry: Record) -> tuple[str, str]:
     if head.asks == "question" and "text" in data:
         return str(data["text"]), why or (f"{data['name']} asks it" if "name" in data else "")
     return " or ".join(head.takes), why or f"{entry.row or entry.type} led to {head.state}"
-
-
-def _of_fork(newest_first: Iterator[Record]) -> tuple[str, str]:
-    note = next((record for record in newest_first if holds(record, Forked)), None)
-    if note is None:
-        return "resume", ""
-    repeats = note.detail.get("repeats")
-    risk = f", and may do again: {'; '.join(repeats)}" if repeats else ""
-    return "resume", f"it is a fork of {note.data['run']}{risk}"
 
 
 def _attempt(record: Record, arguments: dict[str, Any]) -> str | None:

@@ -68,6 +68,13 @@ def find_incidents(
             yield _incident(root, machine, record, result)
 
 
+def between(incidents: Iterable[Incident], since: float | None, before: float | None) -> list[Incident]:
+    """Those in a half-open range of time, which may lack either end."""
+    return [
+        i for i in incidents if (since is None or i.time >= since) and (before is None or i.time < before)
+    ]
+
+
 def count_failures(incidents: Iterable[Incident]) -> int:
     """Each `Failed`, and each failed tool call. A call whose failure went on to fail its activity counts once."""
     count, unrelayed = 0, Counter[tuple[str, str | None]]()

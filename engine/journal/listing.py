@@ -128,7 +128,7 @@ class Listing:
         query, root, (where, values) = self._query, self._root, tests
 
         def newest(source: str, *given: Any, order: str = _ORDER) -> Statement:
-            below, cursor = _all_of({f"{order} < ?": query.below})
+            below, cursor = all_of({f"{order} < ?": query.below})
             page = "" if limit is None else f"ORDER BY {order} DESC {_limit(limit)}"
             return f"SELECT {columns} FROM {source} AND {below} AND {where} {page}", [
                 *given,
@@ -144,9 +144,8 @@ class Listing:
         else:
             for status, level in product(groups_of(query, index), self._levels):
                 group = f"root == ? AND rest_status = ? AND {_LEVEL} = {level}"
-                if (
-                    status == INBOX and not query.inbox
-                ):  # a held fork may be "running", and is walked with those
+                # A held fork may be "running", and is walked with those.
+                if status == INBOX and not query.inbox:
                     group += " AND status <> 'running'"
                 if index.name == "status" or status == "running":
                     source = f"runs WHERE root == ? AND status = ? AND {_LEVEL} = {level} AND {BY_STATUS}"
@@ -165,7 +164,7 @@ class Listing:
         the span with a `here` of -1 to be read whole, and passes over its blocks.
         """
         query, (where, values), in_group = self._query, tests, [self._root, status]
-        times, bounds = _all_of({"rest_time >= ?": query.since, "rest_time < ?": query.before})
+        times, bounds = all_of({"rest_time >= ?": query.since, "rest_time < ?": query.before})
         last = (2**62 if query.below is None else query.below) // BLOCK
         in_time, timing = f"{group} AND {times}", [*in_group, *bounds]
         matches, matching = f"{in_time} AND {where}", [*timing, *values]
@@ -196,7 +195,7 @@ class Listing:
         return sql, [*in_group, last, *timing, *matching * 3]
 
 
-def _all_of(tests: dict[str, Any]) -> Statement:
+def all_of(tests: dict[str, Any]) -> Statement:
     """The tests whose value is not None. Values stay out of the text, so that one plan serves every page."""
     given = {test: value for test, value in tests.items() if value is not None}
     return " AND ".join(given) or "1 = 1", list(given.values())
@@ -213,7 +212,7 @@ def _tests(query: Query, more: dict[str, Any], any_status: bool = False) -> Stat
         "state = ?": query.state, "machine = ?": query.machine, "updated >= ?": query.since,
         "updated < ?": query.before, "n - 0 < ?": query.below, **more,
     }  # fmt: skip
-    given, values = _all_of(tests)
+    given, values = all_of(tests)
     where = ["parent IS NULL" if query.top_level else "1 = 1", given]
     if query.status is not None and not any_status:
         status = "status" if query.parent is not None else "status || ''"

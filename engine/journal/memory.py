@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from stateward.engine.core.records import Record
 from stateward.engine.journal import search
-from stateward.engine.journal.incidents import Incident, find_incidents
+from stateward.engine.journal.incidents import Incident, between, find_incidents
 from stateward.engine.journal.memory_index import HeadIndex
 from stateward.engine.journal.starters import own_labels
 from stateward.engine.journal.store import (
@@ -125,12 +125,8 @@ class MemoryStore(Store):
 
     def incidents(self, root: str | None, since: float | None, before: float | None) -> list[Incident]:
         with self._lock:
-            found = [
-                each for head in self._matching(Query(root, since=since)) for each in self._incidents_in(head)
-            ]
-        return [
-            i for i in found if (since is None or i.time >= since) and (before is None or i.time < before)
-        ]
+            heads = self._matching(Query(root, since=since))
+            return between((each for head in heads for each in self._incidents_in(head)), since, before)
 
     def incidents_of(self, families: Sequence[str]) -> list[Incident]:
         with self._lock:

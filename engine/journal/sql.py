@@ -104,10 +104,9 @@ class SQLStore(Store):
             from stateward.engine.journal import unindexed
 
             return unindexed.incidents(self, root, since, before)
-        tests = {"root = ?": root, "time >= ?": since, "time < ?": before}
-        given = {test: value for test, value in tests.items() if value is not None}
-        sql = f"SELECT {rows.INCIDENT} FROM incidents WHERE {' AND '.join(['1 = 1', *given])}"
-        return list(map(Incident._make, self._all(sql, *given.values())))
+        where, values = listing.all_of({"root = ?": root, "time >= ?": since, "time < ?": before})
+        found = self._all(f"SELECT {rows.INCIDENT} FROM incidents WHERE {where}", *values)
+        return list(map(Incident._make, found))
 
     def incidents_of(self, families: Sequence[str]) -> list[Incident]:
         if not self._is_current():

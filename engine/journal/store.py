@@ -306,13 +306,16 @@ class Store(ABC):
         for start in range(after, upto, PAGE):
             yield from self.records(run, start, min(start + PAGE, upto))
 
+    def newest_first(self, head: Head, page: int = _SHORT_PAGE) -> Iterator[Record]:
+        """The records up to this head, backwards, read `page` at a time. It stops early if the run is deleted."""
+        for end in range(head.seq, 0, -page):
+            if not (records := self.records(head.id, max(end - page, 0), end)):
+                return
+            yield from reversed(records)
+
     def last(self, head: Head, test: Callable[[Record], bool]) -> Record | None:
         """The newest record up to this head that passes the test. It reads back only as far as that."""
-        for end in range(head.seq, 0, -_SHORT_PAGE):
-            for record in reversed(self.records(head.id, max(end - _SHORT_PAGE, 0), end)):
-                if test(record):
-                    return record
-        return None
+        return next(filter(test, self.newest_first(head)), None)
 
     def graph(self, fingerprint: str) -> Graph | None:
         """The stored graph of the machine with this fingerprint."""

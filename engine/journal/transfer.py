@@ -7,7 +7,7 @@ message that the run has yet to take. `export_lines` adds what proves that the f
 
 import itertools
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -15,6 +15,7 @@ from stateward.diagrams.graph import Graph
 from stateward.engine.core.errors import StoreError, explain
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import export_checks, export_fields, export_lines, messages
+from stateward.engine.journal.children import awaited_children, spawned_children
 from stateward.engine.journal.roles import roles_of
 from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write, wake_body
 from stateward.engine.loop.loops import logger
@@ -80,21 +81,9 @@ def add(store: Store, export: Export) -> list[str]:
     def graph_of(fingerprint: str) -> Graph | None:
         return cast("Graph | None", export.graphs.get(fingerprint))
 
-    # An export holds no mail but messages, so a parent that has not recorded a child's end is woken again.
     for write in writes.values():
-        head = write.head
-        if (head.status, head.phase) == ("waiting", "settled"):
-            head.awaits = len(awaited := export_checks.awaited_children(write.records))
-            for child in awaited:
-                if child in writes and writes[child].head.status in ENDED:
-                    writes[child].wake = wake_body(child)
-        spawned = export_checks.spawned_children(write.records)
-        if (head.status, head.phase) == ("waiting", "settled") and not head.awaits:
-            head.awaits = -len(spawned) if head.takes else len(spawned)
-        roles_of(write.records[-1].fingerprint, graph_of).mark(head)
-        for child in spawned:
-            if child in writes and writes[child].head.status != "running":
-                writes[child].wake = wake_body(child)
+        _restore_waits(write, writes)
+        roles_of(write.records[-1].fingerprint, graph_of).mark(write.head)
     store.put(GRAPHS, [Entry(key, json.dumps(graph)) for key, graph in export.graphs.items()])
     applied = store.commit(list(writes.values()))
     added = list(itertools.compress(writes, applied))
@@ -108,6 +97,23 @@ def add(store: Store, export: Export) -> list[str]:
                 "at work already. Delete that run, and import again."
             )
     return added
+
+
+def _restore_waits(write: Write, writes: Mapping[str, Write]) -> None:
+    """Set what an export leaves out: the head's `awaits`, and the mail that tells a parent of its children.
+
+    A parent that has not recorded a child's end is woken again, by the write that adds that child.
+    """
+    head, spawned = write.head, spawned_children(write.records)
+    if (head.status, head.phase) == ("waiting", "settled"):
+        awaited = awaited_children(write.records)
+        head.awaits = len(awaited) or (-len(spawned) if head.takes else len(spawned))
+        for child in awaited:
+            if child in writes and writes[child].head.status in ENDED:
+                writes[child].wake = wake_body(child)
+    for child in spawned:
+        if child in writes and writes[child].head.status != "running":
+            writes[child].wake = wake_body(child)
 
 
 def _contents(store: Store, heads: Iterable[Head]) -> Iterator[export_lines.Line]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from stateward.engine.core.records import UNFINISHED
-from stateward.engine.journal.incidents import Incident, family_of, find_incidents
+from stateward.engine.journal.incidents import Incident, between, family_of, find_incidents
 from stateward.engine.journal.roles import roles_of
 from stateward.engine.journal.starters import Starter, starter
 from stateward.engine.journal.store import Head, Query, Store
@@ -26,8 +26,7 @@ def heads(store: Store, query: Query, plain: Callable[[Query], list[Head]]) -> l
 
 
 def incidents(store: Store, root: str | None, since: float | None, before: float | None) -> list[Incident]:
-    found = _incidents(store, store.heads(Query(root, since=since)))
-    return [i for i in found if (since is None or i.time >= since) and (before is None or i.time < before)]
+    return between(_incidents(store, store.heads(Query(root, since=since))), since, before)
 
 
 def incidents_of(store: Store, families: Sequence[str]) -> list[Incident]:

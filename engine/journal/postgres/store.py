@@ -1,4 +1,4 @@
-"""`PostgresStore`."""
+"""The store that the processes of many hosts may share: a schema of a PostgreSQL database."""
 
 import math
 import os
