@@ -17,7 +17,7 @@ import anyio
 from stateward.engine.core.errors import Failure, StoreError
 from stateward.engine.core.events import Failed
 from stateward.engine.correction import breaker, sample_buffer
-from stateward.engine.correction.breaker import Circuit, Lease
+from stateward.engine.correction.circuit import Circuit, Lease
 from stateward.engine.correction.events import ServiceDegraded, ServiceRestored
 from stateward.engine.correction.history import Sample
 from stateward.engine.correction.notifiers import deliver
@@ -184,7 +184,7 @@ class BreakerGuard:
         """Write a failure to the store. Returns it with its tier, the circuit, and whether it opened the breaker."""
         name, config = self.dependency, self.config
         history = sample_buffer.history(self.store, name)
-        tier, evidence = breaker.evaluate(name, history, now, config.within)
+        tier, evidence = breaker.tier_of(name, history, now, config.within)
         opened_it = False
 
         def count(circuit: Circuit) -> bool:

@@ -8,7 +8,8 @@ from stateward.diagrams.themes import ThemeName
 from stateward.engine.core.durations import Duration
 from stateward.engine.core.run import Run
 from stateward.engine.correction import sample_buffer
-from stateward.engine.correction.breaker import Circuit, checked_window
+from stateward.engine.correction.breaker import checked_window
+from stateward.engine.correction.circuit import Circuit
 from stateward.engine.correction.events import Health
 from stateward.engine.correction.history import WEEK, History
 from stateward.engine.correction.run_internals import internals

@@ -13,7 +13,7 @@ from stateward.engine.core.rows import Recovery
 from stateward.engine.core.run import Run
 from stateward.engine.core.states import Group, State
 from stateward.engine.core.verdicts import Verdict
-from stateward.engine.correction.breaker import Circuit
+from stateward.engine.correction.circuit import Circuit
 from stateward.engine.correction.events import Chosen, Learned, NotYet
 from stateward.engine.correction.learning import Beliefs
 from stateward.engine.correction.refining import Check, is_in_vain
@@ -95,9 +95,8 @@ class Switch(State[Event]):
             )
         if not half_life >= 1:
             raise ValueError(f"Switch(half_life={half_life!r}) is a number of tries, from 1.")
-        checks = [
-            check for check in checks if not isinstance(check, Check)
-        ]  # each machine finds those itself
+        # The machine finds the checks of `refine` by itself.
+        checks = [check for check in checks if not isinstance(check, Check)]
         order = "by what has been working" if learn else "in order"
         super().__init__(name, doc=f"Pick a strategy {order}, skipping those that are degraded.")
         self._dependencies = {way.name: _dependency(way) for way in strategies}

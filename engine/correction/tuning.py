@@ -23,7 +23,7 @@ N = TypeVar("N", int, float)
 _MAX_STEPS = 100
 
 
-class _Remembered(Stored):
+class Remembered(Stored):
     """The value of a knob that a run needed, at which later runs start."""
 
     SPACE = "knobs"
@@ -84,7 +84,7 @@ class Knob(Generic[N]):
         """
         if self._remember and self._step(run.log) == 0:
             store, key = internals(run).store, self._key(run)
-            known = await calls.read(store, lambda: _Remembered.load(store, key))
+            known = await calls.read(store, lambda: Remembered.load(store, key))
             if known is not None and internals(run).now() < known.until:
                 value = self._values[self._nearest(known.value)]
                 run.emit(Tuned(knob=self._name, value=value, why="an earlier run needed it"))
@@ -93,7 +93,7 @@ class Knob(Generic[N]):
     async def _turn(self, run: Run[Any], failure: Failed) -> Tuned:
         value = self._values[self._step(run.log) + 1]
         if self._remember:
-            known = _Remembered(value=value, until=internals(run).now() + self._remember)
+            known = Remembered(value=value, until=internals(run).now() + self._remember)
             store, entry = internals(run).store, Entry(self._key(run), known.model_dump_json())
             await calls.write(store, lambda: store.put(known.SPACE, [entry]))
         return Tuned(knob=self._name, value=value, why=failure.message)

@@ -195,12 +195,10 @@ class _Decision:
 
     def plan(self, result: ActivityResult | None) -> Plan:
         if result is not None:
-            if self._job in ("activity", "join") and any(
-                item.kind == "message" for item in self._inbox.waiting
-            ):
-                self._scheduler.interject(
-                    self._now
-                )  # the work's own messages, and its children's, came first
+            has_messages = any(item.kind == "message" for item in self._inbox.waiting)
+            if has_messages and self._job in ("activity", "join"):
+                # The work's own messages, and its children's, came before its result.
+                self._scheduler.interject(self._now)
             self._report(result)
         elif self._job is not None:
             return self._interject()

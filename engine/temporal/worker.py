@@ -180,7 +180,7 @@ class _Sandbox(SandboxedWorkflowRunner):
 
 
 def workflow_options(services: Services, lease: float) -> dict[str, Any]:
-    """What a worker, or Temporal's replayer, needs in command to run this agent's workflows."""
+    """What a worker, or Temporal's replayer, needs in order to run this agent's workflows."""
 
     given = services.definitions, timedelta(seconds=lease)
 

@@ -271,9 +271,8 @@ class RunWorkflow:
         except (ActivityError, asyncio.CancelledError):
             written = await self._write(WriteCommand(self._id, after=self._seq, lost=command.epoch))
             if not self._job_cancelled:
-                await workflow.sleep(
-                    0.5
-                )  # so that a worker that cannot do the job is not asked in a tight loop
+                # A worker that cannot do the job must not be asked in a tight loop.
+                await workflow.sleep(0.5)
         self._result = written.ending
 
     async def _write(
@@ -292,9 +291,8 @@ class RunWorkflow:
         }
         written: WriteResult | None = None
         if local and self._is_patched:
-            with contextlib.suppress(
-                FailureError
-            ):  # retries are left to the server, so that the task can end
+            # Retries are left to the server, so that the task can end.
+            with contextlib.suppress(FailureError):
                 written = await workflow.execute_local_activity(
                     wire.WRITE, command, retry_policy=_ONCE, **options
                 )

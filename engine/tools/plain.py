@@ -216,9 +216,8 @@ def _unpacked(value: Any) -> Any:
     if hasattr(kind, "dtype") and hasattr(kind, "astype"):
         if getattr(value.dtype, "names", None):
             return list(value)
-        if getattr(value.dtype, "char", "") in tuple(
-            "mMgG"
-        ):  # `tolist` gives bare nanoseconds, or no Python type
+        # For times and long doubles, `tolist` gives bare nanoseconds, or no Python type.
+        if getattr(value.dtype, "char", "") in ("m", "M", "g", "G"):
             return str(value) if value.ndim == 0 else list(value)
     for method in ("to_dicts", "to_pylist", "to_list", "tolist"):
         if hasattr(kind, method):

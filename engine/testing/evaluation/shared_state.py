@@ -7,10 +7,10 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.records import Record
 from stateward.engine.core.run import Memo
-from stateward.engine.correction.breaker import Circuit
+from stateward.engine.correction.circuit import Circuit
 from stateward.engine.correction.events import Chosen
 from stateward.engine.correction.switching import Switch
-from stateward.engine.correction.tuning import _Remembered
+from stateward.engine.correction.tuning import Remembered
 from stateward.engine.journal.store import Entry
 from stateward.engine.testing.evaluation.sandbox import PlayedContext
 from stateward.engine.testing.evaluation.track import Track
@@ -21,8 +21,8 @@ _FOR_EVER = 1e18
 def restore(run: PlayedContext, tunings: Iterable[Record], end: Record) -> None:
     """Before an activity: put in the sandbox's store what the stored one found in its own."""
     for tuned in tunings:
-        known = _Remembered(value=tuned.data["value"], until=_FOR_EVER).model_dump_json()
-        run.store.put(_Remembered.SPACE, [Entry(f"{run.machine}/{tuned.data['knob']}", known)])
+        known = Remembered(value=tuned.data["value"], until=_FOR_EVER).model_dump_json()
+        run.store.put(Remembered.SPACE, [Entry(f"{run.machine}/{tuned.data['knob']}", known)])
     if not isinstance(switch := run.node.state, Switch):
         return
     paused = end.data["skipped"] if holds(end, Chosen) else []

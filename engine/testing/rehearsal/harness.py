@@ -208,9 +208,8 @@ class TrialHarness:
                         await listener.wait(max(min(times, default=math.inf) - clock.now(), 1e-6))
                 elif times:
                     await anyio.sleep(max(min(times) - clock.now(), 1e-6))
-                elif (
-                    self.records == records
-                ):  # a refused answer may have fired a timer, which left work to do
+                # If there are new records, a refused answer has fired a timer, which may have left work to do.
+                elif self.records == records:
                     return
             outcome = await agent.aresume(RUN)
 

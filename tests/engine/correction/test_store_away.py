@@ -8,7 +8,7 @@ import pytest
 
 from stateward.engine import Agent, Failure
 from stateward.engine.correction import Breaker, Monitor, breaker_guard, sample_buffer
-from stateward.engine.correction.breaker import Circuit
+from stateward.engine.correction.circuit import Circuit
 from stateward.engine.correction.history import History
 from tests.support.kit import Go, Ok, eventually, single
 
