@@ -22,7 +22,7 @@ from stateward.engine.core.vocabulary import (
 )
 from stateward.engine.journal.store import Head, Query, not_found
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.log_sharing import run_state_of, stopping_on_error
+from stateward.engine.runtime.activity.relatives import run_state_of, stopping_on_error
 
 _CALL_EVENTS = (ToolCallRequested, ToolCallSucceeded, ToolCallFailed, ToolCallPaused, ToolCallResumed)
 Progress = Literal["running", "paused", "done", "in doubt", "no effect"]

@@ -13,7 +13,7 @@ from stateward.engine.core.passes import WHOLE_RUN
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.states import Fanout
 from stateward.engine.journal.store import Head, Store
-from stateward.engine.runtime.activity.log_sharing import child_head
+from stateward.engine.runtime.activity.relatives import child_head
 
 EarlierChild = tuple[ChildBatch, int]
 """A child of an earlier attempt at the `Each`: its batch, and its index there."""

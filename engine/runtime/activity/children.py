@@ -18,6 +18,7 @@ from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
 from stateward.engine.runtime.activity import abandoned, child_retries, log_sharing, rules
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.relatives import child_head, stopping_on_error
 from stateward.engine.runtime.activity.withdrawing import withdraw_below, withdraw_forbidden
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest
 from stateward.engine.runtime.envelope import Envelope
@@ -37,7 +38,7 @@ async def join(run: ActivityContext, event: Event) -> Any:
             run.note(note)
         await host.journal.save()
     if host.budget is not None:
-        with log_sharing.stopping_on_error(host):
+        with stopping_on_error(host):
             await host.budget.open_turn()
     joining = Join(run, each, is_new)
     with host.joining(joining):
@@ -99,13 +100,13 @@ class Join:
             await self._host.backend.offer_messages(self._host.id)
         for outcome in await _cancel(self._host, spare=None):
             if outcome.id.startswith(self._prefix):
-                with log_sharing.stopping_on_error(self._host):
+                with stopping_on_error(self._host):
                     self._record(await self._host.services.io(end_of, outcome, self._index(outcome.id)))
         if batch := self._run_state.uncopied.get(self._run.visit.seq):
-            with log_sharing.stopping_on_error(self._host):
+            with stopping_on_error(self._host):
                 await log_sharing.copy_logs(self._host, batch)
         if self._run_state.unreported:
-            with log_sharing.stopping_on_error(self._host):
+            with stopping_on_error(self._host):
                 await rules.copy_calls(self._host, decided=self._run.visit.seq)
         return fanout.joined(self._each, self._run_state)
 
@@ -215,7 +216,7 @@ async def cancel_abandoned(host: ActivityHost) -> None:
     if host.interpreter.has_children_to_cancel:
         await _cancel(host, spare=None if run_state.ended else fanout.prefix(run_state))
         if not (run_state.ended or host.journal.error):
-            with log_sharing.stopping_on_error(host):
+            with stopping_on_error(host):
                 await _share_ends(host)
                 await abandoned.count_usage(host)
                 await rules.copy_calls(host)
@@ -235,7 +236,7 @@ async def _cancel(host: ActivityHost, spare: str | None) -> list[Outcome]:
     await (
         services.committer.wait_for_all()
     )  # a child that was cut short as it started may not be in the store yet
-    with log_sharing.stopping_on_error(host):
+    with stopping_on_error(host):
         heads = await services.io(services.store.heads, Query(parent=host.id, status=UNFINISHED))
     async with anyio.create_task_group() as group:
         for head in heads:
@@ -285,7 +286,7 @@ async def _done_in_earlier_attempts(
 
     if not matches:
         return []
-    with log_sharing.stopping_on_error(run.host):
+    with stopping_on_error(run.host):
         return await services.io(lambda: list(read()))
 
 
@@ -298,8 +299,7 @@ async def _share_ends(host: ActivityHost) -> None:
         return tuple(
             end_of(Outcome(services.store, head, services.machines), index).child
             for index in unrecorded
-            if (head := log_sharing.child_head(services.store, batch, index))
-            and head.status not in UNFINISHED
+            if (head := child_head(services.store, batch, index)) and head.status not in UNFINISHED
         )
 
     for batch in list(run_state.uncopied.values()):

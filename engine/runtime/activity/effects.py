@@ -17,7 +17,7 @@ from stateward.engine.core.vocabulary import (
     ToolCallSucceeded,
 )
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.log_sharing import stopping_on_error
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 
 Extent = Literal["done", "begun", "in doubt"]
 _AFTER_FAILURE: dict[str, Extent] = {

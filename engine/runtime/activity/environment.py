@@ -6,7 +6,7 @@ from typing import Any
 from stateward.engine.correction.classify import to_failed
 from stateward.engine.correction.scrub import Scrubber
 from stateward.engine.loop import threads
-from stateward.engine.runtime.activity.log_sharing import stopping_on_error
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 from stateward.engine.runtime.backend import ActivityHost, root_of
 
 _NOBODY = object()

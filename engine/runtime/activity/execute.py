@@ -17,6 +17,7 @@ from stateward.engine.loop import threads
 from stateward.engine.loop.cancellation import failure_or_raise
 from stateward.engine.runtime.activity import children, log_sharing, sibling_lock, thread_marks
 from stateward.engine.runtime.activity.environment import Environment
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 from stateward.engine.runtime.activity.run import RunContext, context_for
 from stateward.engine.runtime.backend import ActivityHost, Mode
 from stateward.engine.runtime.envelope import Envelope
@@ -73,7 +74,7 @@ async def run_activity(environment: Environment) -> object:
         if services.machine._table.sharers and log_sharing.is_due(host):
             await _read_shared_log(run)
         if services.verifiers and node in services.verifiers and isinstance(given, Failed):
-            with log_sharing.stopping_on_error(host):
+            with stopping_on_error(host):
                 if too_soon := await thread_marks.wait_for_threads(run, given):
                     return too_soon
         if "state" in services.points or state._dependency is not None:
@@ -120,7 +121,7 @@ async def _read_shared_log(run: RunContext) -> None:
     await log_sharing.refresh(host)
     log, parent = host.interpreter.shared_log, host.journal.parent
     if isinstance(log, StackedLog) and log._has_siblings and parent and sibling_lock.is_needed(run):
-        with log_sharing.stopping_on_error(host):
+        with stopping_on_error(host):
             await sibling_lock.acquire(run, parent)
         await log_sharing.refresh(host)
 

@@ -1,10 +1,8 @@
 """Keeping `run.log` whole for a run and the children of its `Each(share_log=True)`. See core/shared_log.py."""
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from stateward.engine.core.batches import ChildBatch
-from stateward.engine.core.errors import MachineChanged, StoreError
 from stateward.engine.core.joins import Child
 from stateward.engine.core.log import Log
 from stateward.engine.core.records import ENDED
@@ -12,6 +10,7 @@ from stateward.engine.core.run_state import RunState
 from stateward.engine.core.shared_log import ChildLogsCopied, Copied, StackedLog, insert, shared_events
 from stateward.engine.core.table import Table
 from stateward.engine.journal.store import Head, Query, Store
+from stateward.engine.runtime.activity.relatives import child_head, run_state_of, stopping_on_error
 from stateward.engine.runtime.backend import ActivityHost
 
 _FEW = 20
@@ -37,16 +36,6 @@ async def refresh(host: ActivityHost) -> None:
             host.interpreter.share_log(await _log_of(host, run_state, host.journal.parent))
 
 
-@contextlib.contextmanager
-def stopping_on_error(host: ActivityHost) -> Iterator[None]:
-    """Trouble with the store, or with another run's records, is no failure of this run's work."""
-    try:
-        yield
-    except (StoreError, MachineChanged) as error:
-        host.journal.fail(error)
-        raise
-
-
 async def copy_logs(host: ActivityHost, batch: ChildBatch, ends: tuple[Child, ...] = ()) -> None:
     """Copy what these children noted into the run's own journal, if they have all ended."""
     services, run_state = host.services, host.interpreter.run_state
@@ -59,10 +48,6 @@ async def copy_logs(host: ActivityHost, batch: ChildBatch, ends: tuple[Child, ..
             run_state.table.registry.decode(run_state.run, tag, payload, hint)
         copied = ChildLogsCopied(visit=batch.visit, events=tuple(events), ends=ends)
         host.interpreter.note_any_size(copied, services.now())
-
-
-def child_head(store: Store, batch: ChildBatch, index: int) -> Head | None:
-    return next(filter(None, map(store.head, batch.ids(index))), None)
 
 
 def _heads(store: Store, batch: ChildBatch) -> list[Head]:
@@ -132,12 +117,3 @@ async def _log_of(host: ActivityHost, run_state: RunState, parent: str | None) -
     )
     ancestors = higher._layers[:-1] if isinstance(higher, StackedLog) else ()
     return StackedLog(*ancestors, base, siblings, run_state.log, has_siblings=len(own.inputs) > 1)
-
-
-async def run_state_of(host: ActivityHost, head: Head) -> RunState:
-    """Another run's state, only to read. One that is in memory needs no replay."""
-    other = host.backend.host_of(head.id)
-    # A host that does not own the run may have an older copy of it, or a future that will never be stored.
-    if other is not None and head.owner == other.journal.owner:
-        return other.interpreter.run_state
-    return (await host.services.cache.peek(head)).run_state

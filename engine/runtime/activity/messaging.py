@@ -15,7 +15,7 @@ from stateward.engine.core.refusals import not_for_runs_to_send
 from stateward.engine.core.vocabulary import EventSent
 from stateward.engine.journal import messages
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.log_sharing import stopping_on_error
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 from stateward.engine.runtime.backend import within
 
 

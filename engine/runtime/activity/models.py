@@ -1,13 +1,12 @@
 """`run.ask`: one journalled call to a model, with its answer checked."""
 
-import functools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
-from pydantic import BaseModel, JsonValue, TypeAdapter, create_model
+from pydantic import JsonValue
 
 from stateward.engine.core import prompts
 from stateward.engine.core.errors import Failure, NotStorable, explain
@@ -20,13 +19,11 @@ from stateward.engine.core.messages import (
     Request,
     Schema,
     Usage,
-    legal_name,
 )
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.reasoning import split_reasoning
 from stateward.engine.core.run import HasSchema, Prompt
-from stateward.engine.core.text import fix_all_surrogates, fix_escaped_surrogates, fix_surrogates, strip_fence
-from stateward.engine.core.text_calls import call_in_text, has_only_tokens
+from stateward.engine.core.text import fix_surrogates, strip_fence
 from stateward.engine.core.vocabulary import LLMRequestFailed, LLMResponseReceived
 from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.hooks.trimming import REFUSED
@@ -35,6 +32,14 @@ from stateward.engine.runtime import budget
 from stateward.engine.runtime.activity import replaced
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.outgoing import corrected
+from stateward.engine.runtime.activity.replies import (
+    OutputType,
+    is_text,
+    output_type,
+    refuse_slips,
+    why_cut_off,
+    without_surrogates,
+)
 from stateward.engine.runtime.activity.streaming import ReplyStream, is_checked, is_for_the_user
 from stateward.engine.runtime.watcher import WITHHELD
 from stateward.engine.tools.descriptions_in_keys import for_key
@@ -62,7 +67,7 @@ async def ask(
         model = names.model(model)
     first = () if system is None else (Message(role="system", content=system),)
     messages = first + ((Message(role="user", content=prompt),) if isinstance(prompt, str) else tuple(prompt))
-    parsed = None if output is None or isinstance(output, Schema) else _output_type(output)
+    parsed = None if output is None or isinstance(output, Schema) else output_type(output)
     schemas = tuple([tool if isinstance(tool, Schema) else described(tool).schema for tool in tools])
     request, digest = run.run_state.prompts.build_request(
         messages, tools=schemas, output=parsed.schema if parsed else output, settings=settings
@@ -90,71 +95,6 @@ async def ask(
     return await call.make(corrected(request, run.run_state.prompts.has_images))
 
 
-class _OutputType:
-    """An output type. Providers want an object at the root, so any other type is put in one."""
-
-    def __init__(self, output: Any) -> None:
-        schema = TypeAdapter(output).json_schema()
-        self.wrapped = "properties" not in schema and "$ref" not in schema
-        root: type[BaseModel] | Any = create_model("Answer", value=(output, ...)) if self.wrapped else output
-        self.adapter: TypeAdapter[Any] = TypeAdapter(root)
-        name = legal_name(getattr(root, "__name__", "Answer"))
-        self.schema = Schema(name=name, json_schema=self.adapter.json_schema())
-
-    def parse(self, text: str) -> Any:
-        value = self.adapter.validate_json(fix_escaped_surrogates(strip_fence(text)))
-        return value.value if self.wrapped else value
-
-
-_output_type = functools.lru_cache(maxsize=256)(_OutputType)
-
-
-def _too_long(usage: Usage) -> str:
-    """Read by the model on its next try, and by the user if none succeeds."""
-    used = f" after {usage.output_tokens:,} tokens" if usage.output_tokens else ""
-    used += f", {usage.reasoning_tokens:,} of them reasoning" if used and usage.reasoning_tokens else ""
-    return (
-        f"the answer was cut off at the length limit{used}. Make it shorter. "
-        "(The limit is the setting max_tokens, and includes reasoning.)"
-    )
-
-
-def _without_surrogates(reply: Reply) -> Reply:
-    """The reply with each lone surrogate replaced, since neither the journal nor a tool's parser takes one."""
-    try:
-        reply.__pydantic_serializer__.to_json(reply, warnings=False)
-    except ValueError:
-        reply = fix_all_surrogates(reply)
-    calls = reply.message.tool_calls
-    if any(fix_escaped_surrogates(call.arguments) != call.arguments for call in calls):
-        calls = tuple(c.model_copy(update={"arguments": fix_escaped_surrogates(c.arguments)}) for c in calls)
-        reply = reply.model_copy(update={"message": reply.message.model_copy(update={"tool_calls": calls})})
-    return reply
-
-
-def _is_text(reply: Reply) -> bool:
-    return reply.finish in ("stop", "tool_calls") and not reply.message.tool_calls
-
-
-def refuse_slips(reply: Reply, request: Request) -> None:
-    """Raise `Failure` for text that only looks like an answer."""
-    if not _is_text(reply):
-        return
-    if has_only_tokens(reply.text):
-        raise Failure("invalid", "it had only control tokens, and no answer.", code="bad_output")
-    if not request.tools:
-        return
-    fields = request.output.json_schema.get("properties") if request.output else None
-    names = {tool.name for tool in request.tools}
-    if name := call_in_text(reply.text, names, fields if isinstance(fields, dict) else ()):
-        raise Failure(
-            "invalid",
-            f"it has a call of {name} written as text, and such a call is never run. To use the tool, make "
-            'a real tool call. To quote a call in an answer, start each of its lines with "> ".',
-            code="call_as_text",
-        )
-
-
 @dataclass(slots=True)
 class _ModelCall:
     """One call to a model, across the tries that its hooks make."""
@@ -162,7 +102,7 @@ class _ModelCall:
     run: ActivityContext
     model: Model
     key: str
-    output: _OutputType | None
+    output: OutputType | None
     check: Callable[[Any], object] | None
     stream: bool
     has_tools: bool
@@ -201,7 +141,7 @@ class _ModelCall:
                 problem = f"a model or its hook must give a Reply, not {type(reply).__name__}."
                 raise TypeError(problem + explain_namesake(type(reply), [Reply]))
             if reply is not self.reply:  # a hook made it
-                reply = _without_surrogates(reply)
+                reply = without_surrogates(reply)
             self.text = reply.message.content
             self._refuse_slips(reply, request)
             answer = await self.accept(reply)
@@ -236,7 +176,7 @@ class _ModelCall:
                 "permanent", f"the model declined to answer. {reply.refusal}".strip(), code="refusal"
             )
         if finish == "length":
-            raise Failure("invalid", _too_long(reply.usage), code="length")
+            raise Failure("invalid", why_cut_off(reply.usage), code="length")
         if self.output and self.has_tools and (reply.message.tool_calls or finish == "pause"):
             return reply  # not the answer yet
         try:
@@ -250,7 +190,7 @@ class _ModelCall:
 
     def _refuse_slips(self, reply: Reply, request: Request) -> None:
         """Refuse a reply that only looks like an answer. One from the journal is not judged again."""
-        if self.only_reasoned and not reply.text and _is_text(reply):
+        if self.only_reasoned and not reply.text and is_text(reply):
             raise Failure("invalid", "it had reasoning, and no answer after it.", code="bad_output")
         refuse_slips(reply, request)
 
@@ -293,7 +233,7 @@ class _ModelCall:
                 self._record_failure(error)
             raise
         if isinstance(reply, Reply):
-            self.reply = reply = self._with_reasoning_apart(_without_surrogates(reply))
+            self.reply = reply = self._with_reasoning_apart(without_surrogates(reply))
         usage, served_by = getattr(reply, "usage", NOTHING_USED), getattr(reply, "model", None)
         used = pricing.priced(usage, served_by)
         if used.cost is None and pricing.required and isinstance(reply, Reply):

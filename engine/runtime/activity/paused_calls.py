@@ -26,7 +26,8 @@ from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import threads
 from stateward.engine.runtime.activity import rules
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.tools import CallForModel, make_call
+from stateward.engine.runtime.activity.tools import make_call
+from stateward.engine.runtime.activity.tools_for_models import CallForModel
 from stateward.engine.tools import parts
 from stateward.engine.tools.tool import Tool
 

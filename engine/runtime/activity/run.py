@@ -13,6 +13,7 @@ from stateward.engine.runtime.activity import (
     paused_calls,
     tool_events,
     tools,
+    tools_for_models,
 )
 from stateward.engine.runtime.activity.awaiting import watched
 from stateward.engine.runtime.activity.context import ActivityContext
@@ -31,7 +32,7 @@ class RunContext(ActivityContext):
     choose = watched("run.choose", choices.choose)
     _event_to_leave_by = tool_events.event_to_leave_by
     needs_approval, refusal = asking.needs_approval, asking.refusal
-    _call_for_model = tools.call_for_model
+    _call_for_model = tools_for_models.call_for_model
     _begin_call, _answer_call, _finish_call = paused_calls.begin, paused_calls.answer, paused_calls.finish
     _identity_of_call = identity.identity_of_call
     _chat_top, _calls_in = chat_calls.chat_top, chat_calls.calls_in

@@ -21,8 +21,9 @@ from stateward.engine.core.spawned import Pool, index_of, visit_of
 from stateward.engine.core.spawning import Spawner, free_places
 from stateward.engine.core.states import Spawn
 from stateward.engine.journal.store import Head
-from stateward.engine.runtime.activity import child_retries, children, log_sharing, rules
+from stateward.engine.runtime.activity import child_retries, children, rules
 from stateward.engine.runtime.activity.environment import Environment
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 from stateward.engine.runtime.activity.run import context_for
 from stateward.engine.runtime.backend import StartRequest
 from stateward.engine.runtime.group_commit import WriteConflict
@@ -214,7 +215,7 @@ class _Tending:
                 chain=launch.chain,
                 is_spawned=True,
             )
-            with log_sharing.stopping_on_error(host):
+            with stopping_on_error(host):
                 await host.backend.spawn(id, StartRequest(event, sender, machine, host.id), host)
             was_created = True
 

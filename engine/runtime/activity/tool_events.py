@@ -8,7 +8,7 @@ from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.log import Log
 from stateward.engine.core.vocabulary import ToolCallSucceeded
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.log_sharing import stopping_on_error
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 
 _MAX_RECORDS = 1_000
 """How far back `stopped_in` looks."""

@@ -11,8 +11,8 @@ from stateward.engine.core.rules.rulebook import is_approval
 from stateward.engine.core.run import Run
 from stateward.engine.core.vocabulary import Approve, Respond
 from stateward.engine.journal.store import Query, Store
-from stateward.engine.runtime.activity import log_sharing
 from stateward.engine.runtime.activity.context import ActivityContext
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 from stateward.engine.runtime.backend import ActivityHost, Backend, Mode
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.services import Services
@@ -31,7 +31,7 @@ async def withdraw_below(host: ActivityHost) -> bool:
             ended.append(id)
 
     await host.journal.save()  # nothing is withdrawn for a message that a crash could still lose
-    with log_sharing.stopping_on_error(host):
+    with stopping_on_error(host):
         waiting = await services.io(_awaiting_approval, services.store, host.id)
     # A new message does not call off what spawned children do beside the turn.
     waiting = [id for id in waiting if id.startswith(fanout.prefix(host.interpreter.run_state))]
@@ -46,7 +46,7 @@ async def withdraw_forbidden(run: ActivityContext, children: list[str]) -> list[
     host, refusal_of, ended = run.host, run.node.state._refusal_of, list[str]()
     services, event = host.services, withdrawal.CancelIfUnapproved(reason=withdrawal.FORBIDDEN.reason)
     assert refusal_of is not None
-    with log_sharing.stopping_on_error(host):
+    with stopping_on_error(host):
         for id in children:
             head = await services.io(services.store.head, id)
             if head is None or head.status != "waiting" or Approve.__tag__ not in head.takes:

@@ -27,8 +27,9 @@ from stateward.engine.core.vocabulary import (
     ToolCallPaused,
 )
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.models import _output_type, _without_surrogates, refuse_slips
-from stateward.engine.runtime.activity.tools import CallForModel, _ToolCall
+from stateward.engine.runtime.activity.replies import output_type, refuse_slips, without_surrogates
+from stateward.engine.runtime.activity.tools import JournalledCall
+from stateward.engine.runtime.activity.tools_for_models import CallForModel
 from stateward.engine.runtime.forks.calls import is_reply
 from stateward.engine.runtime.services import Services
 from stateward.engine.tools.json_schema import schema_checker
@@ -88,7 +89,7 @@ class Results:
 
     def _reply(self, value: Any) -> Event:
         prompt, data = self.prompt, self.record.data
-        reply = _without_surrogates(self._as_reply(value))
+        reply = without_surrogates(self._as_reply(value))
         if reply.finish in ("refusal", "length") or reply.message.role != "assistant":
             raise EventRefused(
                 "the reply must be the assistant's, and whole. For a call that fails, pass Failure(kind, message)."
@@ -125,8 +126,8 @@ class Results:
             for kind in (*self.run_state.node.returns, *self._named_by_activity()):
                 if not isinstance(kind, type) or kind.__name__ != prompt.output.name:
                     continue
-                if issubclass(kind, BaseModel) and _output_type(kind).schema == prompt.output:
-                    _output_type(kind).parse(text)
+                if issubclass(kind, BaseModel) and output_type(kind).schema == prompt.output:
+                    output_type(kind).parse(text)
                     return ""
             return schema_checker(prompt.output.json_schema)(json.loads(strip_fence(text)))
         except (ValueError, RecursionError) as error:
@@ -150,7 +151,7 @@ class Results:
 
         # The code that journals a real result needs only these of its run.
         run = cast(ActivityContext, SimpleNamespace(host=SimpleNamespace(services=self.services), note=note))
-        (CallForModel if is_for_a_model else _ToolCall)(run, tool, key, {}, {})._record_result(value)
+        (CallForModel if is_for_a_model else JournalledCall)(run, tool, key, {}, {})._record_result(value)
         return noted[-1].model_copy(update={"seconds": 0})
 
     def _tool(self, name: str) -> Tool[..., Any] | None:

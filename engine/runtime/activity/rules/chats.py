@@ -11,7 +11,7 @@ from stateward.engine.core.rules.ledger import OWN, Ledger
 from stateward.engine.core.rules.rulebook import shares_chat
 from stateward.engine.core.run_state import RunState
 from stateward.engine.journal.store import not_found
-from stateward.engine.runtime.activity import log_sharing
+from stateward.engine.runtime.activity.relatives import run_state_of
 from stateward.engine.runtime.activity.rules.descendants import Descendants, copy_calls
 from stateward.engine.runtime.backend import ActivityHost
 from stateward.engine.runtime.services import Services
@@ -136,7 +136,7 @@ async def _read(host: ActivityHost, id: str) -> tuple[RunState, _Unreported | No
     if id != host.id:
         if (head := await services.io(services.store.head, id)) is None:
             raise not_found(id)
-        run_state = await log_sharing.run_state_of(host, head)
+        run_state = await run_state_of(host, head)
     while run_state.unreported:
         kept = _kept.setdefault(services, OrderedDict())
         # Taken out while it is read, so that a reading that is cut short leaves nothing half done.

@@ -21,7 +21,7 @@ from stateward.engine.core.rules.ledger import NO_EFFECT
 from stateward.engine.core.rules.rulebook import Rulebook, is_approval, made_of
 from stateward.engine.core.vocabulary import Approve
 from stateward.engine.runtime.activity.context import ActivityContext
-from stateward.engine.runtime.activity.log_sharing import stopping_on_error
+from stateward.engine.runtime.activity.relatives import stopping_on_error
 from stateward.engine.runtime.activity.rules import chats
 from stateward.engine.runtime.activity.rules.judging import Judgement
 from stateward.engine.runtime.activity.rules.lock import FamilyLock
