@@ -5,7 +5,7 @@ from typing import Any
 from stateward.diagrams.graph import ASKED, Settings
 from stateward.engine.core import approvals
 from stateward.engine.core.approvers import steps_of
-from stateward.engine.core.events import Event
+from stateward.engine.core.events import is_event
 from stateward.engine.core.settings import describe
 from stateward.engine.core.table import Table
 
@@ -14,7 +14,7 @@ def internal_events(table: Table) -> Settings:
     """For each event that a row or a state takes: whether `send` refuses it."""
     kinds = [row.event for node in table.nodes.values() for row in node.rows.values()]
     kinds += [kind for node in table.leaves for kind in node.accepts]
-    events = (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, Event))
+    events = filter(is_event, kinds)
     return dict(sorted((kind.__tag__, describe(kind.__internal__)) for kind in events))
 
 

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable
 from typing import TypeVar
 
+from stateward.engine.core.events import Event, is_event
 from stateward.engine.core.text import fix_surrogates
 
 T = TypeVar("T")
@@ -21,6 +22,14 @@ def check_id(id: str, what: str = "a run's id") -> str:
     if not isinstance(id, str) or not 0 < len(id) <= 1_000 or "\0" in id or fix_surrogates(id) != id:
         raise ValueError(f"{what} must be text of 1 to 1,000 characters, with no NUL; got {repr(id)[:60]}.")
     return id
+
+
+def check_event(event: Event, advice: str) -> Event:
+    """Return an event, or raise `TypeError`. `advice` is the fix, unless the mistake is to pass the class."""
+    if not isinstance(event, Event):
+        fix = f"Write {event.__name__}(...)." if is_event(event) else advice
+        raise TypeError(f"{repr(event)[:60]} is not an event. {fix}")
+    return event
 
 
 def takes(function: object, count: int) -> bool:

@@ -129,6 +129,14 @@ def parse(kind: type[E], payload: str) -> E:
     return event
 
 
+def are_equal(one: object, other: object) -> bool:
+    """`==`, except that it is False if that raises, as it does for values that hold arrays."""
+    try:
+        return one is other or one == other
+    except Exception:
+        return False
+
+
 def require_equal(before: Any, after: Any, where: str) -> None:
     """Raise `NotStorable` naming the first place where a value changed on its way through JSON."""
     if before == after or (before != before and after != after):  # NaN is not equal to itself

@@ -14,7 +14,7 @@ from stateward.engine.core.errors import EventRefused, FailureKind, NotStorable
 from stateward.engine.core.events import Cancelled, Event, Failed, Resumed
 from stateward.engine.core.limits import MAX_METADATA
 from stateward.engine.core.namesakes import explain_namesake
-from stateward.engine.core.recorder import GRACE, Recorder
+from stateward.engine.core.recorder import GRACE_STEPS, Recorder
 from stateward.engine.core.records import Origin, Sender
 from stateward.engine.core.refusals import came_too_late, refusal
 from stateward.engine.core.step import GuardRaised, Match
@@ -112,7 +112,7 @@ class Interpreter(Recorder):
                 return None
         except GuardRaised as raised:
             return self.fail(self.to_failed(raised.error, "guard", raised.name), now)
-        if run_state.steps >= self.limits.steps + GRACE:
+        if run_state.steps >= self.limits.steps + GRACE_STEPS:
             return self.exhaust_steps(now)
         name = type(event).__name__
         given = f"{name} ({event.kind}: {event.message})" if isinstance(event, Failed) else name
@@ -180,12 +180,8 @@ class Interpreter(Recorder):
     def interrupted(self, key: str, now: float) -> None:
         """A crash cut the activity short. Note that it is resumed, or if it may not be, route a failure."""
         run_state = self.run_state
-        if run_state.node.kind in (
-            "each",
-            "choice",
-            "spawn",
-        ):  # each child recovers by itself, and the rest are pure
-            return
+        if run_state.node.kind in ("each", "choice", "spawn"):
+            return  # each child recovers by itself, and the others are pure
         if not run_state.node.state._repeatable:
             problem = f"{run_state.state!r} was interrupted, and whether its work took effect is not known."
             unknown = Failed(kind="unknown", message=problem, name=run_state.state, code=INTERRUPTED, key=key)

@@ -17,3 +17,8 @@ def key_seed(root: str, run: str, seq: int) -> str:
     The state's name is left out, so that renaming a state changes no key in flight.
     """
     return f"{root}\0{run}\0{seq}"
+
+
+def nth_key(base_key: str, count: int) -> str:
+    """The key of one of several identical calls, which share `base_key`. The first has `count` 1."""
+    return base_key if count == 1 else derive_key(base_key, count)

@@ -42,9 +42,8 @@ def langchain_schema(given: Any) -> Schema:
     if given.args_schema is None and hasattr(given, "func"):  # a `Tool`, which takes one string
         schema = {"type": "object", "properties": given.args, "required": list(given.args)}
     elif not isinstance(schema, dict):
-        schema = (
-            schema.model_json_schema() if issubclass(schema, BaseModel) else schema.schema()
-        )  # pydantic 1
+        # A class that is no `BaseModel` is one of pydantic 1.
+        schema = schema.model_json_schema() if issubclass(schema, BaseModel) else schema.schema()
         schema = _by_alias(schema, getattr(given.args_schema, "model_fields", {}))
     own = {key: value for key, value in schema.items() if key not in ("title", "description")}
     description = given.description or schema.get("description", "")

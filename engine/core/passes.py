@@ -19,6 +19,7 @@ from itertools import takewhile
 from typing import Any
 
 from stateward.engine.core.attempts import AttemptState
+from stateward.engine.core.codec import are_equal
 from stateward.engine.core.events import Event, Failed, NotDone
 from stateward.engine.core.records import Record
 from stateward.engine.core.table import Node
@@ -123,7 +124,7 @@ class Passes:
         """Set "redo" or "new_input" in the detail of a new record that begins `work`, if either applies."""
         had_other_input = False
         for earlier in self._queued(work.state):
-            if _equal(earlier.input, work.input):
+            if are_equal(earlier.input, work.input):
                 detail["redo"] = earlier.id
                 return
             had_other_input = True
@@ -192,10 +193,3 @@ def _forget_round(within: Pass, start: AttemptState, first: AttemptState | None)
         if first is not None and id == first.id:
             break
         del within.done[id]
-
-
-def _equal(one: Event, other: Event) -> bool:
-    try:
-        return one is other or one == other
-    except Exception:  # comparing a field such as an array gives no single truth value
-        return False

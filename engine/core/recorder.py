@@ -25,7 +25,7 @@ from stateward.engine.core.validation import accepted, accepts
 ToFailed = Callable[[BaseException, FailureSource, str], Failed]
 """Turns an exception, with the kind and name of what raised it, into an event."""
 
-GRACE = 25
+GRACE_STEPS = 25
 """Steps past the limit in which a machine may still degrade or escalate."""
 
 
@@ -167,7 +167,7 @@ class Recorder:
         `deferred_seq` is the record in which the event was deferred, if it was. `chosen` is for a choice's input.
         """
         run_state = self.run_state
-        if run_state.steps >= self.limits.steps + GRACE and origin != "outside":
+        if run_state.steps >= self.limits.steps + GRACE_STEPS and origin != "outside":
             return False
         match = self.machine._stepper.choose(run_state, event, now, sender)
         if match is None:

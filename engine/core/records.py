@@ -80,6 +80,11 @@ class Record:
         return cls(payload=payload, **values)
 
 
+def adds_event(record: Record) -> bool:
+    """Whether its event joins the run's log here. A deferred one joins later, and a choice's input already has."""
+    return record.kind not in ("late", "defer") and "chosen" not in record.detail
+
+
 def came_from(record: Record) -> str | None:
     """The state that a move left, or if that is a choice, the last state before it that is not one."""
     return cast("str | None", record.detail.get("came_from", record.source))

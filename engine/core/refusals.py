@@ -15,6 +15,10 @@ def has_moved(run: str) -> EventRefused:
     return EventRefused(f"run {run!r} {HAS_MOVED}, and was left as it is.")
 
 
+def id_is_taken(child: str) -> EventRefused:
+    return EventRefused(f"the id {child!r} of this child is taken by another run. Delete that run.")
+
+
 def refusal(
     run_state: RunState, event: Event, now: float, has_work: bool, deadline: float | None
 ) -> EventRefused:
@@ -45,11 +49,22 @@ def came_too_late(run_state: RunState, event: Event) -> bool:
     return left is not None and isinstance(event, left.takes) and not isinstance(event, left.returns)
 
 
+def refuse_if_internal(event: Event) -> None:
+    """Raise `EventRefused` for an event that nobody may send from outside."""
+    if event.__internal__:
+        raise EventRefused(_is_internal(event))
+
+
 def not_for_runs_to_send(event: Event) -> str | None:
     """Why `run.send` may not carry this event, if it may not."""
-    name = type(event).__name__
     if event.__internal__:
-        return f"only the engine or the run's own work may produce {name}. Send an event of your own."
+        return f"{_is_internal(event)} Send an event of your own."
     if isinstance(event, Approve | Reject | Respond):
-        return f"{name} is a person's answer, so no run may send it. Send an event of your own."
+        return (
+            f"{type(event).__name__} is a person's answer, so no run may send it. Send an event of your own."
+        )
     return None
+
+
+def _is_internal(event: Event) -> str:
+    return f"only the engine or the run's own work may produce {type(event).__name__}."

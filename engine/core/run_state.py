@@ -22,7 +22,7 @@ from stateward.engine.core.log import Log
 from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
 from stateward.engine.core.passes import WHOLE_RUN, Passes
 from stateward.engine.core.prompts import PromptHistory
-from stateward.engine.core.records import Record, Status
+from stateward.engine.core.records import Record, Status, adds_event
 from stateward.engine.core.rules import facts
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.rules.ledger import OWN, Ledger
@@ -156,6 +156,16 @@ class RunState:
         return Usage(**self.turn_used)
 
     @property
+    def has_spawned(self) -> bool:
+        """Whether it has spawned children whose ends are not in its log yet."""
+        return self.spawned is not None and bool(self.spawned.pools)
+
+    @property
+    def may_have_children(self) -> bool:
+        """False if it surely has no child that is unfinished."""
+        return self.node.kind == "each" or self.has_spawned
+
+    @property
     def chain_of_children(self) -> dict[str, Any] | None:
         """The chain of messages that a child started now would be part of."""
         return self.chains.current if self.chains else None
@@ -252,7 +262,7 @@ class RunState:
         """Fold in one record. If it `is_new`, also decide which work it redoes, and add that to its `detail`."""
         self.seq = record.seq
         kind, detail = record.kind, record.detail
-        if self.ledger is not None and kind not in ("defer", "late") and "chosen" not in detail:
+        if self.ledger is not None and adds_event(record):
             self._enter_in_ledger(self.ledger, record, event)
         if kind == "note":
             if self.spawned is not None and self.spawned.take_note(self, record, event):

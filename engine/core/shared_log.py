@@ -35,25 +35,16 @@ Copied = tuple[float, str, str, str | None]
 _NOT_SHARED: dict[str, type[Event]] = {
     kind.__tag__: kind
     for kind in (
-        *(
-            LLMRequestSent,
-            LLMResponseReceived,
-            LLMRequestFailed,
-            ChildrenAbandoned,
-        ),  # `ChildEnded` already has their usage
-        *(UserQueryReceived, FinalResponseReady),  # they would join the parent's conversation
-        *(
-            Failed,
-            Resumed,
-            ResumedOnRequest,
-            Forked,
-            ChildrenStarted,
-            ChildrenChecked,
-            ChildEnded,
-        ),  # they are about the child's own states
-        ChildCallsCopied,  # a run with rules reads its descendants for itself
+        # `ChildEnded` already has their usage.
+        LLMRequestSent, LLMResponseReceived, LLMRequestFailed, ChildrenAbandoned,
+        # They would join the parent's conversation.
+        UserQueryReceived, FinalResponseReady,
+        # They are about the child's own states.
+        Failed, Resumed, ResumedOnRequest, Forked, ChildrenStarted, ChildrenChecked, ChildEnded,
+        # A run with rules reads its descendants for itself.
+        ChildCallsCopied,
     )
-}
+}  # fmt: skip
 
 
 class ChildLogsCopied(Event, internal=True):

@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.batches import ChildBatch
+from stateward.engine.core.child_ids import visit_of
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Event, Forked
 from stateward.engine.core.joins import ChildEnded, ChildInput, ChildrenChecked, ChildrenStarted, SpawnedEnd
@@ -237,11 +238,3 @@ class SpawnedChildren:
             pool.held.update((end["step"], SpawnedEnd(**end)) for end in ends)
             pool.size = pool.alive + len(pool.held)
         return spawned
-
-
-def visit_of(step: str) -> int:
-    return int(step.partition(".")[0])
-
-
-def index_of(step: str) -> int:
-    return int(step.partition(".")[2])

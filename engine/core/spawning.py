@@ -10,7 +10,7 @@ from stateward.engine.core import fanout
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.joins import ChildEnded, Spawned, SpawnedEnd
-from stateward.engine.core.recorder import GRACE
+from stateward.engine.core.recorder import GRACE_STEPS
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.spawned import END_OF, Pool, SpawnedChildren
 from stateward.engine.core.states import Spawn
@@ -126,7 +126,7 @@ class Spawner:
         if found is None or (interpreter.deadline or math.inf) < min(found[2].time, now):
             return False
         name, pool, end = found
-        if interpreter.run_state.steps >= interpreter.limits.steps + GRACE:
+        if interpreter.run_state.steps >= interpreter.limits.steps + GRACE_STEPS:
             interpreter.exhaust_steps(now)
             return True
         event = _event(name, pool, end)

@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from stateward.engine.core.arguments import listed, takes
 from stateward.engine.core.durations import Duration, exactly, in_seconds
-from stateward.engine.core.events import Event, Timeout
+from stateward.engine.core.events import Event, Timeout, is_event
 from stateward.engine.core.hints import Hints
 from stateward.engine.core.introspect import is_async, name_of
 from stateward.engine.core.langchain_schemas import LangChainTool, described
@@ -575,7 +575,7 @@ def state(
 
 
 def _event_type(event: type[E]) -> type[E]:
-    if isinstance(event, type) and issubclass(event, Event):
+    if is_event(event):
         return event
     if isinstance(event, type) and issubclass(event, BaseException):
         raise TypeError(

@@ -144,12 +144,13 @@ def _functions(table: Table) -> Iterator[str]:
             yield f"The hook {label_of(hook)!r} must take two arguments. Write it as (run, event)."
 
 
-def _targets(node: Node) -> Iterator[Node]:
+def next_states(node: Node) -> Iterator[Node]:
+    """The states that its rows lead to."""
     return (edge.target for edge in node.edges if edge.target)
 
 
 def _unreachable(table: Table) -> Iterator[str]:
-    reached = set(reachable(table.first, _targets, None))
+    reached = set(reachable(table.first, next_states, None))
     for node in table.leaves:
         if node not in reached:
             yield (
@@ -160,7 +161,7 @@ def _unreachable(table: Table) -> Iterator[str]:
 
 def _dead_ends(table: Table) -> Iterator[str]:
     for node in table.leaves:
-        if node.kind != "final" and not any(_targets(node)) and not (table.keep and node.takes):
+        if node.kind != "final" and not any(next_states(node)) and not (table.keep and node.takes):
             fix = "pass forever=True" if node.takes else "make it a Final"
             yield f"Dead end: no row leaves {node.name!r}. Add one, or {fix}."
 
@@ -211,7 +212,7 @@ def _inputs(table: Table) -> Iterator[str]:
             if target is None or edge.row.again or always_accepts(edge):
                 continue
             # again=True reuses the target's last input, so it helps only if there is sure to be one.
-            before = reachable(table.first, _targets, target)
+            before = reachable(table.first, next_states, target)
             resumes = edge.row.history or node not in before
             fix = "add again=True" if resumes else f"go through a state that returns {accepted(target)}"
             yield (

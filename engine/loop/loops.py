@@ -25,6 +25,9 @@ from stateward.engine.loop.deadlines import Deadlines
 T = TypeVar("T")
 AsyncLibrary = Literal["trio", "asyncio"]
 
+MAX_SLEEP = 60.0
+"""Sleep no longer than this at a time: the loop's clock stops while a computer is suspended, and deadlines do not."""
+
 logger = logging.getLogger("stateward")
 _current: RunVar["Loop"] = RunVar("stateward loop")
 _background_loops: dict[str, "Loop"] = {}
@@ -85,6 +88,11 @@ class Loop:
     @property
     def is_running(self) -> bool:
         return self._is_running() and self.call_soon(lambda: None)
+
+    def seconds_to_sleep(self, deadline: float) -> float:
+        """How long to sleep towards a time of day, which may be infinite, before looking at the clock again."""
+        left = max(deadline - self.now(), 1e-6)
+        return left if self.virtual else min(left, MAX_SLEEP)
 
     def call_soon(self, callback: Callable[[], object]) -> bool:
         """Schedule a callback, from any thread. Returns False if the loop has finished."""

@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 import anyio
 
 from stateward.engine.core import linking
-from stateward.engine.core.arguments import check_id, listed, takes
+from stateward.engine.core.arguments import check_event, check_id, listed, takes
 from stateward.engine.core.durations import Duration, in_seconds
-from stateward.engine.core.errors import EventRefused, NotStorable, StoreError
+from stateward.engine.core.errors import NotStorable, StoreError
 from stateward.engine.core.events import Cancelled, Event, Started
 from stateward.engine.core.limits import MAX_METADATA, Limits
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record, Sender
+from stateward.engine.core.refusals import refuse_if_internal
 from stateward.engine.core.run import Memory
 from stateward.engine.hooks.chain import resolve_hooks
 from stateward.engine.hooks.hook import Hook, Point
@@ -26,7 +27,7 @@ from stateward.engine.loop.loops import AsyncLibrary
 from stateward.engine.runtime import forks, pending, sending
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.backend import Backend, Mode, StartRequest
-from stateward.engine.runtime.bus import GRACE, DeadLetter, Subscription
+from stateward.engine.runtime.bus import CATCH_UP_SECONDS, DeadLetter, Subscription
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.local import LocalBackend
 from stateward.engine.runtime.outcome import Outcome
@@ -203,8 +204,7 @@ class Agent(Archive):
         wait: bool = True,
     ) -> Outcome:
         """The async form of `send`."""
-        if _checked(event).__internal__:
-            raise EventRefused(f"only the engine or the run's own work may produce {type(event).__name__}.")
+        refuse_if_internal(_checked(event))
         envelope = Envelope.of(event, self._services.limits.payload, _sender(actor, key, metadata))
         request = None
         if start is True and self.machine._table.first.kind != "waiting":
@@ -315,7 +315,7 @@ class Agent(Archive):
 
         async def work() -> list["Applied"]:
             results = await applying.apply(services, self._backend, seen, event, sender, wait)
-            await services.bus.catch_up(GRACE)
+            await services.bus.catch_up(CATCH_UP_SECONDS)
             return results
 
         return await self._portal.enter(work)
@@ -646,22 +646,14 @@ class Agent(Archive):
                 with contextlib.suppress(StoreError):
                     await self._services.io(pending.pin, self._services, outcome)
             if self._services.bus.subscriptions:
-                await self._services.bus.catch_up(GRACE)
+                await self._services.bus.catch_up(CATCH_UP_SECONDS)
             return outcome
 
         return self._portal.enter(work_and_catch_up)
 
 
 def _checked(event: Event) -> Event:
-    if not isinstance(event, Event):
-        is_class = isinstance(event, type) and issubclass(event, Event)
-        fix = (
-            f"Write {event.__name__}(...)."
-            if is_class
-            else "For a query, pass UserQueryReceived(content=...)."
-        )
-        raise TypeError(f"{repr(event)[:60]} is not an event. {fix}")
-    return event
+    return check_event(event, "For a query, pass UserQueryReceived(content=...).")
 
 
 def _sender(actor: str | None, key: str | None, metadata: Metadata) -> Sender:

@@ -12,7 +12,7 @@ from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Cancelled, Event, ResumedOnRequest
 from stateward.engine.core.records import ENDED, Sender, Status
-from stateward.engine.core.refusals import HAS_MOVED, has_moved
+from stateward.engine.core.refusals import HAS_MOVED, has_moved, refuse_if_internal
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
 from stateward.engine.journal import held_queries
 from stateward.engine.journal.cautions import Cautions, cautions, fork_warning
@@ -102,8 +102,7 @@ def event_of(action: Action, reason: str) -> Event:
     if reason and action != "cancel":
         raise TypeError('reason= is for "cancel". Give an event its reason as a field.')
     if isinstance(action, Event):
-        if action.__internal__:
-            raise EventRefused(f"only the engine or the run's own work may produce {type(action).__name__}.")
+        refuse_if_internal(action)
         return action
     if action not in ("resume", "cancel"):
         raise TypeError(
@@ -115,9 +114,8 @@ def event_of(action: Action, reason: str) -> Event:
 async def apply(
     services: Services, backend: Backend, seen: dict[str, Seen], event: Event, sender: Sender, wait: bool
 ) -> list[Applied]:
-    Envelope.of(
-        event, services.limits.payload
-    )  # an event that cannot be stored is refused once, not by each run
+    # An event that cannot be stored is refused once, not by each run.
+    Envelope.of(event, services.limits.payload)
     results: dict[str, Applied] = {}
     todo = iter(seen.items())
 

@@ -19,6 +19,7 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Sender
+from stateward.engine.core.refusals import id_is_taken
 from stateward.engine.journal.store import Head
 from stateward.engine.runtime.budget import SharedBudget
 from stateward.engine.runtime.envelope import Envelope
@@ -60,7 +61,7 @@ class StartRequest:
     async def check_existing(self, services: Services, head: Head) -> None:
         """Raise `EventRefused` unless the run that has this id is the one that was asked for."""
         if self.parent not in (None, head.parent):
-            raise EventRefused(f"the id {head.id!r} of this child is taken by another run. Delete that run.")
+            raise id_is_taken(head.id)
         if not self.must_match:
             return
         for first in await services.io(services.store.records, head.id, 0, 1):

@@ -9,15 +9,15 @@ import anyio
 
 from stateward.engine.core.arguments import takes
 from stateward.engine.core.errors import StoreError
-from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.events import Event, Failed, is_event
 from stateward.engine.core.introspect import name_of
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import Record, adds_event
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Entry, Store
 from stateward.engine.loop import threads
 from stateward.engine.loop.loops import current_loop, logger
 
-GRACE = 0.25
+CATCH_UP_SECONDS = 0.25
 """How long a finished `run` lets subscribers catch up, so that a quick one has seen everything."""
 
 
@@ -156,8 +156,7 @@ class Subscription:
     def _view(self, event: Event, record: Record) -> Event | None:
         """What this subscriber sees of a record, if anything."""
         if self._event is not Transition:
-            is_news = record.kind not in ("late", "defer") and "chosen" not in record.detail
-            return event if is_news and isinstance(event, self._event) else None
+            return event if adds_event(record) and isinstance(event, self._event) else None
         if record.target is None:
             return None
         return Transition(source=record.source, target=record.target, row=record.row, event=record.type)
@@ -217,8 +216,7 @@ class Bus:
         self._store = store
 
     def subscribe(self, event: type[Event], handler: Callable[..., object], name: str | None) -> Subscription:
-        is_event = isinstance(event, type) and issubclass(event, Event)
-        if not is_event or not (takes(handler, 1) or takes(handler, 2)):
+        if not is_event(event) or not (takes(handler, 1) or takes(handler, 2)):
             raise TypeError(
                 "write agent.subscribe(EventType, handler), where handler takes (event) or (event, record). "
                 "For every event, pass Event."
@@ -264,7 +262,7 @@ class Bus:
         await self.dead.aflush()
 
     async def redeliver(self, decode: Callable[[Record], Event]) -> int:
-        await self.catch_up(GRACE)
+        await self.catch_up(CATCH_UP_SECONDS)
         delivered = 0
         for letter in await calls.read(self._store, self.dead.all):
             for subscription in (s for s in self.subscriptions if s.name == letter.subscriber):

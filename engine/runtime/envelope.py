@@ -9,7 +9,7 @@ import anyio
 
 from stateward.engine.core.class_paths import class_path
 from stateward.engine.core.codec import EventRegistry, encode
-from stateward.engine.core.errors import MachineChanged
+from stateward.engine.core.errors import MachineChanged, StatewardError
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.inbox import Input, InputKind
 from stateward.engine.core.records import Sender
@@ -99,3 +99,10 @@ def read_message(registry: EventRegistry, run: str, packed: Sequence[Any]) -> Ev
         return registry.decode(run, *packed)
     except MachineChanged as error:
         return Failed(kind="invalid", source="engine", name=packed[0], message=str(error))
+
+
+def fate_unknown(run: str) -> StatewardError:
+    """The error for a sender whose agent stopped before its envelope was answered."""
+    return StatewardError(
+        f"the agent stopped before it knew whether run {run!r} took the event. Send it again, with the same key."
+    )

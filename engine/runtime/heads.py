@@ -30,9 +30,8 @@ def make_head(
             awaits = run_state.child_count - len(run_state.children)
         elif run_state.spawned is not None:
             awaits = -run_state.spawned.alive if takes else run_state.spawned.alive
-    elif (
-        status == "waiting" and not interpreter.has_work
-    ):  # a held fork still takes the answer that it waits for
+    elif status == "waiting" and not interpreter.has_work:
+        # A held fork still takes the answer that it waits for.
         takes = tuple(event.__tag__ for event in run_state.node.takes)
     deadline = interpreter.deadline if run_state.timers else None
     # Keywords here would cost 6% of a step in memory.

@@ -4,7 +4,7 @@ from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.table import Node
-from stateward.engine.core.validation import reachable
+from stateward.engine.core.validation import next_states, reachable
 from stateward.engine.journal.store import Head
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.services import Services
@@ -27,7 +27,7 @@ async def releases(services: Services, head: Head, envelope: Envelope) -> bool:
         if run_state.ended or not _may_move_first(copy):
             _fire_overdue_timers(copy, now)
             copy.dispatch_external(event, envelope.payload, now, sender)
-        elif not any(_has_row(node, event) for node in reachable(run_state.node, _next_states, None)):
+        elif not any(_has_row(node, event) for node in reachable(run_state.node, next_states, None)):
             raise EventRefused(
                 f"run {head.id!r} is in {head.state!r}, and no state from there on takes {type(event).__name__}."
             )
@@ -40,9 +40,8 @@ def _may_move_first(copy: Interpreter) -> bool:
     """Whether the run has something to do before it would be idle and refuse an event."""
     run_state = copy.run_state
     has_hooks_due = copy.has_hooks and run_state.entered_in_original != run_state.entry_record.seq
-    has_spawned = run_state.spawned is not None and bool(run_state.spawned.pools)
     is_busy = copy.has_work or run_state.node.role == "retry"
-    return is_busy or has_hooks_due or has_spawned or bool(run_state.deferred)
+    return is_busy or has_hooks_due or run_state.has_spawned or bool(run_state.deferred)
 
 
 def _fire_overdue_timers(copy: Interpreter, now: float) -> None:
@@ -55,10 +54,6 @@ def _fire_overdue_timers(copy: Interpreter, now: float) -> None:
             raise EventRefused(
                 f"run {run_state.run!r} is in {state!r}, whose timer is overdue and goes first."
             )
-
-
-def _next_states(node: Node) -> list[Node]:
-    return [edge.target for edge in node.edges if edge.target]
 
 
 def _has_row(node: Node, event: Event) -> bool:

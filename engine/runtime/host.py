@@ -28,8 +28,6 @@ from stateward.engine.runtime.mailbox import Mailbox
 from stateward.engine.runtime.services import Services
 from stateward.engine.runtime.turn_timer import DeadlineTimer
 
-MAX_SLEEP = 60.0
-"""Sleep no longer than this at a time: the loop's clock stops while a computer is suspended, and deadlines do not."""
 UNLOAD_AFTER = 5.0
 """A run that no caller waits for is released if its next timer is further off than this many seconds."""
 ACTIONS_PER_YIELD = 32
@@ -40,27 +38,9 @@ class LocalHost:
     """The local backend's `ActivityHost`: a loop that asks the scheduler for the next action, and performs it."""
 
     __slots__ = (
-        "_action",
-        "_environment",
-        "_interrupted",
-        "_join",
-        "_mailbox",
-        "_mode",
-        "_news",
-        "_scheduler",
-        "_scope",
-        "_stopping",
-        "_timer",
-        "backend",
-        "budget",
-        "caller",
-        "closed",
-        "final_head",
-        "id",
-        "interpreter",
-        "journal",
-        "parent",
-        "services",
+        "_action", "_environment", "_interrupted", "_join", "_mailbox", "_mode", "_news", "_scheduler", "_scope",
+        "_stopping", "_timer", "backend", "budget", "caller", "closed", "final_head", "id", "interpreter", "journal",
+        "parent", "services",
     )  # fmt: skip
 
     def __init__(
@@ -321,7 +301,7 @@ class LocalHost:
     async def _fire_timers(self) -> None:
         while self._action == "run activity" and (deadline := self.interpreter.deadline) is not None:
             if deadline > self.services.now():
-                await self._sleep_until(deadline)
+                await anyio.sleep(self.services.loop.seconds_to_sleep(deadline))
             else:
                 self._interject()
 
@@ -336,12 +316,8 @@ class LocalHost:
         if self.interpreter.run_state.node.role != "retry":
             self._timer.stop()  # only a backoff counts towards the time limit
         self._action = "sleep"
-        await self._sleep_until(deadline)
+        await anyio.sleep(self.services.loop.seconds_to_sleep(deadline))
         self._action = None
-
-    async def _sleep_until(self, deadline: float) -> None:
-        left = max(deadline - self.services.now(), 1e-6)
-        await anyio.sleep(left if self.services.loop.virtual else min(left, MAX_SLEEP))
 
     def _on_arrival(self, envelope: Envelope) -> None:
         if self._action == "sleep":

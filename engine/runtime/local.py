@@ -13,7 +13,7 @@ from stateward.engine.journal import calls
 from stateward.engine.journal.store import Head, Write
 from stateward.engine.loop import threads
 from stateward.engine.runtime.backend import ActivityHost, Mode, StartRequest, refuse_to_wait_for_itself
-from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.envelope import Envelope, fate_unknown
 from stateward.engine.runtime.group_commit import WriteConflict
 from stateward.engine.runtime.mailbox import MailRouter
 from stateward.engine.runtime.outcome import Outcome
@@ -73,16 +73,14 @@ class LocalBackend:
 
         self._courier = self._courier or Courier(self._services)
         self._courier.deliver_soon(self, id)
-        if (
-            self._services.store.in_memory
-        ):  # no watcher may be there to notice, if the sender is now cancelled
+        # No watcher may be there to notice, if the sender is now cancelled.
+        if self._services.store.in_memory:
             self._router.check(id)
 
     async def offer_messages(self, id: str) -> None:
         if mailbox := self._router.mailboxes.get(id):
-            with contextlib.suppress(
-                StoreError
-            ):  # the mail stays in the store, where the watcher finds it again
+            # If the store fails, the mail stays in it, where the watcher finds it again.
+            with contextlib.suppress(StoreError):
                 await mailbox.fetch()
 
     async def finish_deliveries(self, seconds: float) -> float:
@@ -315,9 +313,7 @@ def _stopped(id: str, envelope: Envelope) -> StatewardError:
     """The error for a sender whose agent is stopping. If its event has been posted, the next owner may take it."""
     if envelope.stored_id is None:
         return EventRefused(f"the agent is stopping, and run {id!r} did not take the event. Send it again.")
-    return StatewardError(
-        f"the agent stopped before it knew whether run {id!r} took the event. Send it again, with the same key."
-    )
+    return fate_unknown(id)
 
 
 def _if_unanswered(envelope: Envelope | None) -> Envelope | None:

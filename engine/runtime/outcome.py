@@ -9,13 +9,14 @@ from stateward import diagrams
 from stateward.diagrams.graph import Graph, Step
 from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import visit_and_index
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Forked
 from stateward.engine.core.joins import ChildrenChecked, ChildrenStarted
 from stateward.engine.core.log import Log
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import Request, Usage
-from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status
+from stateward.engine.core.records import TAKEN, UNFINISHED, Record, Status, adds_event
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.shared_log import ChildLogsCopied
 from stateward.engine.journal import calls, held_queries
@@ -101,7 +102,7 @@ class Outcome:
         if run_state is not None and run_state.seq == head.seq:  # what is in memory need not be read
             self.__dict__["event"], self._used = run_state.event, run_state.used
             self._path = None if run_state.path is None else (run_state.path, len(run_state.path))
-            if run_state.node.kind != "each" and not (run_state.spawned and run_state.spawned.pools):
+            if not run_state.may_have_children:
                 self.__dict__["_unfinished"] = []
 
     async def aload(self) -> Self:
@@ -197,7 +198,7 @@ class Outcome:
         registry, log = self._registry(), Log(self.id)
         last_move = 0
         for record in self.records:
-            if record.kind in ("late", "defer") or "chosen" in record.detail:
+            if not adds_event(record):
                 continue
             event = registry.event_of(record)
             if type(event) is ChildrenChecked or (type(event) is ChildrenStarted and event.spawn):
@@ -406,7 +407,7 @@ class Outcome:
 
     def _in_order(self, heads: Iterable[Head]) -> list["Outcome"]:
         """Children's outcomes, by visit and then by index."""
-        in_order = sorted(heads, key=lambda head: [int(n) for n in head.id.rpartition("/")[2].split(".")])
+        in_order = sorted(heads, key=lambda head: visit_and_index(head.id))
         # Shared, so that the parent's journal is read once however many children ask.
         above = cache(partial(held_queries.in_chat, self._store, self._head, self._queries_above))
         return [Outcome(self._store, head, self._machines, None, above) for head in in_order]

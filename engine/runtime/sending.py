@@ -3,7 +3,7 @@
 import contextvars
 
 from stateward.engine.core.addressing import possible_takers
-from stateward.engine.core.errors import EventRefused, StatewardError
+from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event
 from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.records import UNFINISHED
@@ -22,7 +22,7 @@ from stateward.engine.runtime.backend import (
     current_host,
     root_of,
 )
-from stateward.engine.runtime.envelope import Envelope
+from stateward.engine.runtime.envelope import Envelope, fate_unknown
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
 
@@ -68,8 +68,7 @@ async def send(
             envelope.answer(error)
         finally:
             if not envelope.done:
-                problem = f"the agent stopped before it knew whether run {id!r} took the event."
-                envelope.answer(StatewardError(f"{problem} Send it again, with the same key."))
+                envelope.answer(fate_unknown(id))
 
     context = contextvars.copy_context()
     context.run(current_host.set, None)
@@ -173,8 +172,7 @@ async def _takers(services: Services, backend: Backend, head: Head, event: Event
     interpreter = host.interpreter if host else await services.cache.peek(head)
     if interpreter.would_accept(event, services.now()):
         return [head.id]
-    run_state = interpreter.run_state
-    if run_state.node.kind != "each" and not (run_state.spawned and run_state.spawned.pools):
+    if not interpreter.run_state.may_have_children:
         return []
     below = (services.machines[table.name] for table in services.machine._table.descendants)
     named = possible_takers(below, event)

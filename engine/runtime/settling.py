@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from stateward.engine.core.records import UNFINISHED
 from stateward.engine.journal.store import Head, Query, not_found
 from stateward.engine.runtime.backend import Backend
-from stateward.engine.runtime.host import MAX_SLEEP
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
 
@@ -33,8 +32,7 @@ async def settle(services: Services, backend: Backend, outcome: Outcome) -> Outc
                 break
             for head in survey.untended:
                 await backend.run_in_background(head)
-            left = max(survey.deadline - services.now(), 1e-6)
-            await listener.wait(left if services.loop.virtual else min(left, MAX_SLEEP))
+            await listener.wait(services.loop.seconds_to_sleep(survey.deadline))
     return outcome
 
 

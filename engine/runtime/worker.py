@@ -10,7 +10,6 @@ import anyio
 from stateward.engine.core.errors import MachineChanged, RunNotFound, StoreError
 from stateward.engine.loop.loops import Waker, logger
 from stateward.engine.runtime.backend import Backend, Mode
-from stateward.engine.runtime.host import MAX_SLEEP
 from stateward.engine.runtime.services import Services
 
 RETRY_SECONDS = 1.0
@@ -54,8 +53,9 @@ class Worker:
                     logger.error("cannot look for runs: %s", error)
                     await anyio.sleep(RETRY_SECONDS)
                     continue
-                left = math.inf if next_due is None else max(next_due - services.now(), 1e-6)
-                await listener.wait(left if services.loop.virtual else min(left, MAX_SLEEP))
+                await listener.wait(
+                    services.loop.seconds_to_sleep(math.inf if next_due is None else next_due)
+                )
 
     async def _start_due_runs(self, waker: Waker) -> float | None:
         """Returns when the next timer is due."""

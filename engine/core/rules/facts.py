@@ -11,7 +11,7 @@ from stateward.engine.core.class_paths import class_path
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Event, Failed, NotDone
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import Record, adds_event
 from stateward.engine.core.rules.events import CallAllowed, CallInDoubt, ChildFact, How
 from stateward.engine.core.rules.ledger import Ledger
 from stateward.engine.core.vocabulary import (
@@ -29,7 +29,7 @@ Decoded = tuple[ChildFact, type[Event], Event | None]
 
 def fact_of(record: Record, place: str, registry: EventRegistry, *, of_approval: bool) -> ChildFact | None:
     """`registry` is the descendant's. With `of_approval`, its `Approve` is for one call, and is no fact of the chat."""
-    if record.kind in ("defer", "late") or "chosen" in record.detail:
+    if not adds_event(record):
         return None
     how: How = "noted" if record.kind == "note" else "first" if record.kind == "start" else "taken"
     try:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic import BaseModel, JsonValue, SecretStr
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 from stateward.engine.core.credentials import MASK, SENSITIVE
 from stateward.engine.correction.scrub import Scrubber
@@ -62,11 +62,16 @@ class Journalled:
         return MASK if secret else ""
 
 
-def in_order(value: JsonValue) -> JsonValue:
+def as_in_key(journalled: dict[str, JsonValue]) -> str:
+    """The text of a call's arguments that its key derives from, so stored format."""
+    return to_json(_in_order(journalled)).decode()
+
+
+def _in_order(value: JsonValue) -> JsonValue:
     """Sort the keys of each dict, so that their order does not make two equal calls differ."""
     if isinstance(value, dict):
-        return {name: in_order(value[name]) for name in sorted(value)}
-    return list(map(in_order, value)) if isinstance(value, list) else value
+        return {name: _in_order(value[name]) for name in sorted(value)}
+    return list(map(_in_order, value)) if isinstance(value, list) else value
 
 
 def _printable(text: str) -> str:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import JsonValue
 
+from stateward.engine.core import fanout
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import NotDone
 from stateward.engine.core.log import Log
@@ -62,7 +63,7 @@ async def chat_top(run: ActivityContext) -> ChatTop | None:
             if not shares_chat(services.definitions.machine_of(head)._table, top.table):
                 break
             top, parent = await run_state_of(run.host, head), head.parent
-    children = [f"{top.run}/{top.entry_record.seq}.{index}" for index in range(top.child_count or 0)]
+    children = [f"{fanout.prefix(top)}{index}" for index in range(top.child_count or 0)]
     return ChatTop(top.run, top.log, children)
 
 

@@ -188,10 +188,8 @@ class Join:
         try:
             event = machine._table.registry.decode(id, *self._inputs[index])
             child = await self._run.call_with_hooks("handoff", machine.name, event, perform, id)
-        except (
-            StoreError,
-            MachineChanged,
-        ) as error:  # this is not the child's failure: stop, and lose nothing
+        except (StoreError, MachineChanged) as error:
+            # This is not the child's failure: stop, and lose nothing.
             return host.journal.fail(error)
         except Exception as error:
             failure = self._run.to_failed(
@@ -233,9 +231,8 @@ async def _cancel(host: ActivityHost, spare: str | None) -> list[Outcome]:
             host.journal.fail(error)
 
     await host.journal.save()
-    await (
-        services.committer.wait_for_all()
-    )  # a child that was cut short as it started may not be in the store yet
+    # A child that was cut short as it started may not be in the store yet.
+    await services.committer.wait_for_all()
     with stopping_on_error(host):
         heads = await services.io(services.store.heads, Query(parent=host.id, status=UNFINISHED))
     async with anyio.create_task_group() as group:

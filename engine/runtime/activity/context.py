@@ -10,7 +10,7 @@ from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event, Failed, FailureSource, Timeout
-from stateward.engine.core.keys import derive_key, key_seed
+from stateward.engine.core.keys import derive_key, key_seed, nth_key
 from stateward.engine.core.log import Log
 from stateward.engine.core.records import Record, came_from
 from stateward.engine.core.states import State
@@ -268,16 +268,18 @@ class ActivityContext:
     def call_key(self, *identity: object) -> tuple[str, str]:
         """Return `(base_key, key)`. Identical calls share `base_key`, and `key` adds a count to tell them apart."""
         if self.is_stale or self.host.closed:
-            raise Failure(
-                "denied", f"run {self.id!r} has left {self.state!r}, so its work may make no more calls."
-            )
+            raise self.too_late("its work may make no more calls")
         base_key = derive_key(self._key or self._seed(), *identity)
         self._call_counts = self._call_counts or {}
         count = self._call_counts[base_key] = self._call_counts.get(base_key, 0) + 1
-        key = base_key if count == 1 else derive_key(base_key, count)
+        key = nth_key(base_key, count)
         if key in self.work.before_crash:
             self.environment.mark_repeated(key)
         return base_key, key
+
+    def too_late(self, consequence: str) -> Failure:
+        """The error for work that tries to go on after the run has left its state."""
+        return Failure("denied", f"run {self.id!r} has left {self.state!r}, so {consequence}.")
 
     def times_called(self, *identity: object) -> int:
         """How often `call_key` has been given this identity."""

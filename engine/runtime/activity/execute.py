@@ -169,9 +169,8 @@ def _is_output(run: RunContext, result: Event) -> bool:
     if run.is_stale or isinstance(result, Failed):
         return False
     if isinstance(result, FinalResponseReady):
-        return (
-            run.state not in run.run_state.table.checked
-        )  # a check passes on one that has been through the hooks
+        # A check passes on one that has been through the hooks.
+        return run.state not in run.run_state.table.checked
     match = run.host.interpreter.would_take(result, run.now()) if run.host.journal.parent is None else None
     target = match.edge.target.state if match and match.edge.target else None
     return isinstance(target, Final) and target.status == "done"

@@ -6,7 +6,7 @@ from typing import Any
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Started
 from stateward.engine.core.joins import ChildInput
-from stateward.engine.core.keys import derive_key, key_seed
+from stateward.engine.core.keys import derive_key, key_seed, nth_key
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.core.rounds import Answer, Attempt, Round, child_keys
 from stateward.engine.core.rules.rulebook import is_in_a_turn
@@ -57,9 +57,7 @@ def _last_answer(
     root = run.host.services.machine.name
     so_far = [call for call, answer in _final(sent_back.answers).items() if answer.state == run.state]
     for seed in dict.fromkeys(key_seed(root, answer.run, answer.seq) for answer in own.values()):
-        base = derive_key(seed, *identity)
-        count = run.times_called(*identity)
-        if same := own.get(base if count == 1 else derive_key(base, count)):
+        if same := own.get(nth_key(derive_key(seed, *identity), run.times_called(*identity))):
             return same.text
     texts = [answer.text for answer in own.values()]
     place = so_far.index(key) if key in so_far else len(so_far)

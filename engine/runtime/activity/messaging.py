@@ -4,7 +4,7 @@ import json
 
 import anyio
 
-from stateward.engine.core.arguments import check_id
+from stateward.engine.core.arguments import check_event, check_id
 from stateward.engine.core.chains import Chains
 from stateward.engine.core.class_paths import class_path
 from stateward.engine.core.codec import encode
@@ -49,10 +49,7 @@ def _checked(run: ActivityContext, to: str | None, event: Event) -> str:
         raise ValueError(
             f"run.send has nobody to send to, since {why}. Test `if run.parent` first, or give an id."
         )
-    if not isinstance(event, Event):
-        is_class = isinstance(event, type) and issubclass(event, Event)
-        fix = f"Write {event.__name__}(...)." if is_class else "Write run.send(id, event)."
-        raise TypeError(f"{repr(event)[:60]} is not an event. {fix}")
+    check_event(event, "Write run.send(id, event).")
     if why_not := not_for_runs_to_send(event):
         raise Failure("denied", why_not)
     return check_id(to)
@@ -98,7 +95,7 @@ async def _require_receiver(run: ActivityContext, id: str, name: str) -> None:
 def _note(run: ActivityContext, to: str, key: str, event: Event, payload: str) -> None:
     host, chains = run.host, run.run_state.chains
     if run.is_stale or host.closed:
-        raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so its work may send no more.")
+        raise run.too_late("its work may send no more")
     first = {"id": key, "began": run.now()}
     if chains is None and run.parent is not None:
         first["family"] = run.root

@@ -211,7 +211,7 @@ class _ModelCall:
         await budget.reserve_call(host.budget, run.run_state.turn_used, host.services.limits)
         record = run.note(run.run_state.prompts.request_sent(self.key, name, request))
         if record is None:
-            raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {name} was not asked.")
+            raise run.too_late(f"{name} was not asked")
         if request.tools:
             record.detail[WHOLE_DESCRIPTIONS] = True
         self.request_seq, self.started, self.text = record.seq, time.perf_counter(), None

@@ -164,9 +164,7 @@ class _LaterPart(_Part):
                 await fence()
             record = run.note(ToolCallResumed(call=self.key, name=tool.name))
             if record is None or run.is_stale:
-                raise Failure(
-                    "denied", f"run {run.id!r} has left {run.state!r}, so {tool.name} did not go on."
-                )
+                raise run.too_late(f"{tool.name} did not go on")
             self.request_seq, self.started = record.seq, time.perf_counter()
             await run.host.journal.save()
         try:

@@ -12,12 +12,14 @@ from typing import Any
 import anyio
 
 from stateward.engine.core import fanout
+from stateward.engine.core.child_ids import index_of, visit_and_index, visit_of
 from stateward.engine.core.errors import EventRefused, MachineChanged, StoreError
 from stateward.engine.core.events import Event
 from stateward.engine.core.joins import Child, ChildrenChecked, SpawnedEnd
 from stateward.engine.core.messages import NOTHING_USED
 from stateward.engine.core.records import ENDED, Sender
-from stateward.engine.core.spawned import Pool, index_of, visit_of
+from stateward.engine.core.refusals import id_is_taken
+from stateward.engine.core.spawned import Pool
 from stateward.engine.core.spawning import Spawner, free_places
 from stateward.engine.core.states import Spawn
 from stateward.engine.journal.store import Head
@@ -130,9 +132,9 @@ class _Tending:
         if started or resting or ended:
             checked = ChildrenChecked(
                 spawn=self._name,
-                started=tuple(sorted(started, key=_place)),
-                resting=tuple(sorted(resting, key=_place)),
-                ended=tuple(sorted(ended, key=lambda end: (end.time, _place(end.step)))),
+                started=tuple(sorted(started, key=visit_and_index)),
+                resting=tuple(sorted(resting, key=visit_and_index)),
+                ended=tuple(sorted(ended, key=lambda end: (end.time, visit_and_index(end.step)))),
                 usage=sum((end.usage for end in ended), NOTHING_USED),
             )
             detail = {"degraded": True} if any(end.child.degraded for end in ended) else None
@@ -156,9 +158,7 @@ class _Tending:
 
     async def _start(self, step: str, head: Head | None) -> None:
         if head is not None and head.parent != self._host.id:
-            taken = EventRefused(
-                f"the id {head.id!r} of this child is taken by another run. Delete that run."
-            )
+            taken = id_is_taken(head.id)
             return self._end(step, self._failed(step, self._host.interpreter.to_failed(taken, "engine", "")))
         self._started.append(step)
         return await self._look(step, head, carries_on=True)
@@ -170,9 +170,8 @@ class _Tending:
         if head.status in ENDED:
             return await self._read_end(step, head)
         outcome = await children.cancel_child(self._host, head.id)
-        if (
-            outcome.status not in ENDED
-        ):  # the agent is stopping, and the child has children of its own to cancel
+        # It has not ended if the agent is stopping, and the child has children of its own to cancel.
+        if outcome.status not in ENDED:
             raise StoreError(f"the agent stopped before run {self._host.id!r} had cancelled {head.id!r}.")
         return await self._read_end(step, outcome._head, is_dismissed=True)
 
@@ -250,7 +249,3 @@ class _Tending:
             assert isinstance(spawn, Spawn)
             self._matches[visit] = child_retries.match(spawn, tries[-1].inputs, tries[:-1])
         return self._matches[visit][index_of(step)]
-
-
-def _place(step: str) -> tuple[int, int]:
-    return visit_of(step), index_of(step)

@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.log import Log
+from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import ToolCallSucceeded
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.relatives import stopping_on_error
-
-_MAX_RECORDS = 1_000
-"""How far back `stopped_in` looks."""
 
 
 def event_to_leave_by(run: ActivityContext, call: str) -> Event | None:
@@ -31,15 +29,20 @@ async def stopped_in(run: ActivityContext, states: Sequence[str], by_way_of: str
 
     It is False if the first of them passes on no events. The state `by_way_of` may come before the wait.
     """
-    table, end = run.run_state.table, run.visit.seq - 1
+    table = run.run_state.table
     if not table.nodes[states[0]].optional:
         return False
+
+    def is_earlier_move(record: Record) -> bool:
+        is_earlier = record.kind == "move" and record.seq < run.visit.seq
+        return is_earlier and table.name_now(record.source or "") != by_way_of
+
+    def read() -> Record | None:
+        head = run.store.head(run.id)
+        return head and run.store.last(head, is_earlier_move)
+
     with stopping_on_error(run.host):
-        records = await run.host.services.io(
-            lambda: list(run.store.read(run.id, max(end - _MAX_RECORDS, 0), end))
-        )
-    moves = (record for record in reversed(records) if record.kind == "move")
-    last = next((move for move in moves if table.name_now(move.source or "") != by_way_of), None)
+        last = await run.host.services.io(read)
     if last is None or table.name_now(last.source or "") not in states:
         return False
     # It was not stopped if the state left by a result, such as a tool's event.

@@ -10,9 +10,9 @@ from typing import Any, ClassVar, cast
 
 import anyio
 from pydantic import JsonValue, PydanticUserError
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
-from stateward.engine.core.codec import require_equal
+from stateward.engine.core.codec import are_equal, require_equal
 from stateward.engine.core.errors import Failure, MachineChanged, NotStorable, explain
 from stateward.engine.core.text import escape_surrogates, map_strings
 from stateward.engine.core.vocabulary import (
@@ -28,7 +28,7 @@ from stateward.engine.hooks.hook import CallPart
 from stateward.engine.loop import clock
 from stateward.engine.loop.cancellation import is_from_clean_up
 from stateward.engine.runtime.activity import named_approvers, replaced, rules, thread_marks
-from stateward.engine.runtime.activity.arguments import in_order
+from stateward.engine.runtime.activity.arguments import as_in_key
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.asking import ONLY_ASKED
 from stateward.engine.tools.tool import Tool
@@ -51,9 +51,9 @@ async def make_call(
     kind: "type[JournalledCall]", run: ActivityContext, tool: Tool[..., Any], arguments: dict[str, Any]
 ) -> Any:
     shown = run.show_arguments(arguments)
-    base_key, key = run.call_key(tool.name, to_json(in_order(shown)).decode())
+    base_key, key = run.call_key(tool.name, as_in_key(shown))
     in_flight = run.in_flight
-    if not _equal(in_flight.setdefault(base_key, (tool.function, arguments)), (tool.function, arguments)):
+    if not are_equal(in_flight.setdefault(base_key, (tool.function, arguments)), (tool.function, arguments)):
         raise TypeError(
             f"two different calls of {tool.name!r} are running at once, and both are journalled as "
             f"{json.dumps(shown)[:200]}, so a replay could not tell them apart. Pass what differs between "
@@ -63,13 +63,6 @@ async def make_call(
         return await kind(run, tool, key, arguments, shown).make()
     finally:
         in_flight.pop(base_key, None)
-
-
-def _equal(one: object, other: object) -> bool:
-    try:
-        return one == other
-    except Exception:  # comparing arrays, for example, gives no single truth value
-        return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +157,7 @@ class JournalledCall:
             ToolCallRequested(call=self.key, name=tool.name, arguments=shown, repeatable=tool.repeatable)
         )
         if record is None or run.is_stale:
-            raise Failure("denied", f"run {run.id!r} has left {run.state!r}, so {tool.name} was not called.")
+            raise run.too_late(f"{tool.name} was not called")
         self.request_seq, self.started = record.seq, time.perf_counter()
         await run.host.journal.save()
         began = False

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from pydantic_core import to_json
-
 from stateward.engine.core import prompts
 from stateward.engine.core.builtin import holds
-from stateward.engine.core.keys import derive_key
+from stateward.engine.core.keys import derive_key, nth_key
 from stateward.engine.core.messages import Request
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import (
@@ -17,7 +15,7 @@ from stateward.engine.core.vocabulary import (
     ToolCallRequested,
     ToolCallSucceeded,
 )
-from stateward.engine.runtime.activity.arguments import in_order
+from stateward.engine.runtime.activity.arguments import as_in_key
 from stateward.engine.tools.descriptions_in_keys import for_key
 
 
@@ -65,12 +63,12 @@ def made_inside(request: Record | None, prompt: Request | None, keys: Iterable[s
         return None
     data = request.data
     if prompt is None:
-        identity = [data["name"], to_json(in_order(data["arguments"])).decode()]
+        identity = [data["name"], as_in_key(data["arguments"])]
     else:
         _, digest = prompts.PromptHistory().build_request(prompt.messages)
         identity = [data["model"], prompts.setup(for_key(prompt)), digest]
     for key in keys:
         base = derive_key(key, *identity)
-        if data["call"] == base or data["call"] in (derive_key(base, count) for count in range(2, most + 1)):
+        if data["call"] in (nth_key(base, count) for count in range(1, max(most, 1) + 1)):
             return key
     return None

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import index_of, visit_of
 from stateward.engine.core.events import Forked
 from stateward.engine.core.fanout import prefix
 from stateward.engine.core.phases import StoredPhase
@@ -84,9 +85,8 @@ class Copy:
             return True
         if run_state.ended:
             return False
-        has_spawned = run_state.spawned is not None and bool(run_state.spawned.pools)
         has_input = self._has_moved and bool(run_state.deferred)
-        return not self._waits or interpreter.deadline is not None or has_spawned or has_input
+        return not self._waits or interpreter.deadline is not None or run_state.has_spawned or has_input
 
     @property
     def _stays_held(self) -> bool:
@@ -103,7 +103,7 @@ class Copy:
         wake = wake_body(self._id) if wakes_parent and status in ENDED else None
         writes = [Write(head, self._records, None, wake=wake)]
         for child in self._children:
-            is_awaited = self._has_spawned(child._id) or (
+            is_awaited = self._is_spawned(child._id) or (
                 head.awaits > 0 and not self._has_recorded_end_of(child._id)
             )
             writes += child._writes(self._id, is_held=is_held, wakes_parent=is_awaited)
@@ -117,15 +117,13 @@ class Copy:
             return "running", "ready"
         if ended:
             must_cancel = any(not child._interpreter.run_state.ended for child in self._children)
-            must_cancel |= bool(interpreter.run_state.spawned and interpreter.run_state.spawned.pools)
+            must_cancel |= interpreter.run_state.has_spawned
             has_hooks = self._has_moved and interpreter.has_hooks
             return ("running", "ready") if must_cancel or has_hooks else (ended, "settled")
-        spawned = interpreter.run_state.spawned
-        if self._has_moved or (
-            spawned and spawned.pools and not (self._is_whole and not self._point.replaces)
-        ):
+        has_spawned = interpreter.run_state.has_spawned
+        if self._has_moved or (has_spawned and (self._point.replaces or not self._is_whole)):
             return "running", "ready"
-        if self._waits and not (spawned and spawned.pools):
+        if self._waits and not has_spawned:
             return "waiting", "settled"
         if self._count < original.seq or (self._point.replaces and self._children):
             return "running", "ready" if interpreter.has_work else "settled"
@@ -149,13 +147,13 @@ class Copy:
             yield child
             yield from child._descendants()
 
-    def _has_spawned(self, child: str) -> bool:
+    def _is_spawned(self, child: str) -> bool:
         """Whether this child of the fork is one of a `Spawn`'s that is alive."""
         spawned = self._interpreter.run_state.spawned
         return spawned is not None and spawned.pool_of(self._id, child) is not None
 
     def _has_recorded_end_of(self, child: str) -> bool:
-        return int(child.rpartition(".")[2]) in self._interpreter.run_state.children
+        return index_of(child) in self._interpreter.run_state.children
 
     def _copy_children(self) -> tuple[list["Copy"], list[Head], list[Head]]:
         """The children that come along, the original's that the fork may start afresh, and those that are past.
@@ -168,7 +166,7 @@ class Copy:
         visit = original.id + prefix(self._interpreter.run_state).removeprefix(self._id)
         for head in self._services.store.heads(Query(parent=original.id)):
             new = self._id + head.id.removeprefix(original.id)
-            is_spawned = self._has_spawned(new)
+            is_spawned = self._is_spawned(new)
             is_of_visit = is_spawned or (bool(self._count) and head.id.startswith(visit))
             has_ended = is_of_visit and not is_spawned and self._has_recorded_end_of(head.id)
             if point.replaces:
@@ -180,10 +178,7 @@ class Copy:
                 is_kept = self._count == original.seq
             if is_of_visit and is_kept:
                 copies.append(Copy(self._services, point, head, new, whole=has_ended, top=self._top))
-            # A child's id ends in "/SEQ.INDEX": the record that began its parent's visit, and its place in it.
-            elif is_spawned or (
-                int(head.id.rpartition("/")[2].partition(".")[0]) >= self._visit and not has_ended
-            ):
+            elif is_spawned or (visit_of(head.id) >= self._visit and not has_ended):
                 redone.append(head)
             else:
                 past.append(head)

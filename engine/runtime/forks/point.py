@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import visit_and_index
 from stateward.engine.core.events import Timeout
 from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.records import Record, Sender
@@ -45,7 +46,7 @@ class Point(NamedTuple):
 
     def _in_ancestor(self, records: Sequence[Record], step: str) -> int:
         """It is still waiting for the child whose id ends in `step`, which is "VISIT.INDEX"."""
-        visit, index = map(int, step.split("."))
+        visit, index = visit_and_index(step)
         if any(holds(r, ChildrenStarted) and r.cause == visit and "spawn" in r.data for r in records[visit:]):
             return self._beside_spawned(records, visit, step)
         for record in records[visit:]:

@@ -12,6 +12,7 @@ from stateward.engine.core.events import Event, Failed, Timeout
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.joins import ChildEnded, Spawned
 from stateward.engine.core.records import TAKEN, Record
+from stateward.engine.core.refusals import refuse_if_internal
 from stateward.engine.core.typed_text import TypedText
 from stateward.engine.core.vocabulary import Approve, Reject, Respond, ToolCallRequested
 from stateward.engine.runtime.activity.execute import due_hooks, hook_key
@@ -179,8 +180,7 @@ class Replacement:
 
     def _send(self) -> None:
         interpreter, event = self._interpreter, self._event()
-        if event.__internal__:
-            raise EventRefused(f"only the engine or the run's own work may produce {type(event).__name__}.")
+        refuse_if_internal(event)
         if isinstance(event, Approve | Reject | Respond) and event.call == self._point.run:
             event = event.model_copy(update={"call": interpreter.run_state.run})
         payload = encode(event, self._services.limits.payload)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from stateward.engine import updates as u
+from stateward.engine.core.child_ids import index_of
 from stateward.engine.core.errors import FailureKind
 from stateward.engine.core.records import TAKEN, Record
 from stateward.engine.core.vocabulary import UserQueryReceived
@@ -120,7 +121,7 @@ class Narrator:
         for step in self.children:
             last = ends.get(step)
             end = (last.type, last.payload, last.source or "") if last else ("", "", "route")
-            yield from self._end_of_child(int(step.partition(".")[2]), *end)
+            yield from self._end_of_child(index_of(step), *end)
         self.wait, self.children, self._indices = None, {}, []
         if is_chat:
             yield from self._begin_turn(record, outline)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
 from stateward.engine import updates as u
+from stateward.engine.core.child_ids import visit_and_index, visit_of
 from stateward.engine.core.errors import StoreError
-from stateward.engine.core.records import ENDED, Record
+from stateward.engine.core.records import ENDED, UNFINISHED, Record
 from stateward.engine.journal import calls
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.runtime.stream.cursor import Cursor, Place, record_of_turn
@@ -60,7 +61,7 @@ class _Run:
 
     def family(self) -> Iterator["_Run"]:
         yield self
-        for step in sorted(self.children, key=lambda step: [*map(int, step.split("."))]):
+        for step in sorted(self.children, key=visit_and_index):
             yield from self.children[step].family()
 
     @property
@@ -135,10 +136,10 @@ class Reader:
                 seq = starts[-1]
                 break
         if head.status not in ENDED and (await self._outline(page[-1])).spawns:
-            query = Query(parent=self._id, status=("running", "waiting"))
+            query = Query(parent=self._id, status=UNFINISHED)
             for child in await calls.read(self._store, lambda: self._store.heads(query)):
                 path = child.id.removeprefix(self._id)
-                if int(path[1:].partition(".")[0]) < seq:
+                if visit_of(path) < seq:
                     self._cursor.places[path] = Place()
         return seq
 
@@ -206,9 +207,8 @@ class Reader:
     def _add_child(self, run: _Run, step: str, part: Part) -> None:
         if step not in run.children:
             run.children[step] = child = self._follow(f"{run.path}/{step}", part)
-            if (
-                step not in run.narrator.children
-            ):  # no replay will find a spawned child, so the cursor lists it
+            # No replay will find a spawned child, so the cursor lists it.
+            if step not in run.narrator.children:
                 self._cursor.places.setdefault(child.path, Place())
 
     def _adopt_spawned(self, run: _Run) -> None:
@@ -289,9 +289,12 @@ class Reader:
     async def _last_record(self, run: _Run, step: str) -> Record | None:
         """The record by which a child ended, or else the last move that it made."""
         id = f"{self._id}{run.path}/{step}"
-        head = await calls.read(self._store, lambda: self._store.head(id))
-        records = await self._records(id, max(head.seq - PAGE, 0), head.seq) if head else []
-        return next((r for r in reversed(records) if r.target or r.kind == "end"), None)
+
+        def read() -> Record | None:
+            head = self._store.head(id)
+            return head and self._store.last(head, lambda r: r.target is not None or r.kind == "end")
+
+        return await calls.read(self._store, read)
 
     async def _outline(self, record: Record) -> Outline:
         if record.fingerprint not in self._outlines:

@@ -112,9 +112,8 @@ async def read(host: ActivityHost, holds: Holds) -> list[Chat]:
         await copy_calls(host)
     for _ in range(MAX_READINGS):
         seq = own.seq
-        if any(
-            id != host.id for id in holds.by_chat
-        ):  # its own events are read from the store, like its siblings'
+        # Its own events are read from the store, like its siblings'.
+        if any(id != host.id for id in holds.by_chat):
             await host.journal.save()
         found = [await _read(host, id) for id in holds.by_chat]
         if own.seq == seq:

@@ -15,6 +15,7 @@ from pydantic import JsonValue
 
 from stateward.engine.core.errors import Failure
 from stateward.engine.core.events import Event
+from stateward.engine.core.introspect import without_partials
 from stateward.engine.core.rules.events import CallAllowed, CallInDoubt
 from stateward.engine.core.rules.kinds import CalledOnlyIf
 from stateward.engine.core.rules.ledger import NO_EFFECT
@@ -34,7 +35,8 @@ def as_ruled(book: Rulebook, given: Callable[..., Any], tool: Tool[..., Any]) ->
 
     A tool's bare function goes by the tool's name, and a call that a rule holds has its arguments validated.
     """
-    if tool.function is given or (isinstance(given, functools.partial) and not _holds_a_tool(given)):
+    is_bare_partial = isinstance(given, functools.partial) and not isinstance(without_partials(given), Tool)
+    if tool.function is given or is_bare_partial:
         found = made_of(given, book.tools)
         named = {each.name: each for each in found}
         if len(named) > 1 and tool.name not in named:
@@ -47,12 +49,6 @@ def as_ruled(book: Rulebook, given: Callable[..., Any], tool: Tool[..., Any]) ->
             else:
                 tool = Tool(tool.function, name=ruled.name)
     return tool._validating() if tool.name in book.held else tool
-
-
-def _holds_a_tool(function: Any) -> bool:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return isinstance(function, Tool)
 
 
 class Gate:
@@ -153,7 +149,5 @@ class Gate:
             let_next_begin(self._tool.name)
             current = await chats.read(run.host, self._holds)
         if run.is_stale or run.host.closed:
-            raise Failure(
-                "denied", f"run {run.id!r} has left {run.state!r}, so {self._tool.name} was not called."
-            )
+            raise run.too_late(f"{self._tool.name} was not called")
         return current

@@ -27,8 +27,6 @@ from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.rules.chats import Chat
 from stateward.engine.tools.tool import Tool
 
-"""The `Failed.code` of a refusal."""
-
 
 @dataclass(slots=True)
 class Judgement:
