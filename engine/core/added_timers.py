@@ -45,7 +45,7 @@ def timers_added_since(run_state: "RunState", record: Record, event: Event) -> d
     added, last_scheduled = {}, run_state.last_scheduled_with(event)
     for key, delay in delays.items():
         if key not in running and key not in recorded:
-            with contextlib.suppress(Exception):  # `Interpreter.resume` reports it if it matters
+            with contextlib.suppress(Exception):  # `Recorder.resume` reports it if it matters
                 added[key] = deadline_of(delay, run_state.log, event, record.time, last_scheduled)
     run_state.added_timers = (*(key for key in run_state.added_timers if key in running), *added)
     return added

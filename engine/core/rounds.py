@@ -19,6 +19,7 @@ from stateward.engine.core.records import Record, how_it_came
 from stateward.engine.core.table import Node, Table
 from stateward.engine.core.verdicts import Verdict
 from stateward.engine.core.vocabulary import LLMResponseReceived
+from stateward.engine.core.work_fold import scope_key
 
 if TYPE_CHECKING:
     from stateward.engine.core.run_state import RunState
@@ -170,7 +171,7 @@ class Rounds:
                 continue
             is_new = "again" not in detail or bool(revised)
             if is_new or how_it_came(record) == "rested":
-                run_state.counts.pop(f"target {name}", None)
+                run_state.counts.pop(scope_key("target", name), None)
             last = self.by_work.get(name)
             if last and last.ended_at and not is_new and "retry" in detail:
                 # A group's retry redoes the last attempt, which must be told what it was told before.
@@ -206,7 +207,7 @@ def _entered(table: Table, record: Record) -> Sequence[str]:
 def _begin_afresh(run_state: "RunState", entered: Sequence[str], target: str, given: Event | None) -> None:
     """Work that is sent back is new work, with its own keys and retries, however it was last left."""
     for name in entered:
-        run_state.counts.pop(f"input {name}", None)
+        run_state.counts.pop(scope_key("input", name), None)
         if last_pass := run_state.passes.by_group.get(name):
             last_pass.cut_short = False
     if work := run_state.work.get(target):  # copied, since a group's pass keeps the earlier work

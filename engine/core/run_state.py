@@ -9,13 +9,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from stateward.engine.core import added_timers, work_fold
+from stateward.engine.core import added_timers, child_fold, work_fold
 from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.dependencies import FoldDigest
 from stateward.engine.core.errors import MachineChanged
-from stateward.engine.core.events import Cancelled, Event, Failed, Forked, Resumed, Timeout
+from stateward.engine.core.events import Cancelled, Event, Forked, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted
 from stateward.engine.core.keys import derive_key
 from stateward.engine.core.log import Log
@@ -23,12 +23,10 @@ from stateward.engine.core.messages import NOTHING_USED, ONE_CALL, Usage, summed
 from stateward.engine.core.passes import WHOLE_RUN, Passes
 from stateward.engine.core.prompts import PromptHistory
 from stateward.engine.core.records import Record, Status, adds_event
-from stateward.engine.core.rules import facts
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.rules.ledger import OWN, Ledger
 from stateward.engine.core.schedules import Schedule
-from stateward.engine.core.shared_log import ChildLogsCopied, insert
-from stateward.engine.core.states import Each
+from stateward.engine.core.shared_log import ChildLogsCopied
 from stateward.engine.core.table import Edge, Node, Table
 from stateward.engine.core.vocabulary import (
     CallEvent,
@@ -263,12 +261,15 @@ class RunState:
         self.seq = record.seq
         kind, detail = record.kind, record.detail
         if self.ledger is not None and adds_event(record):
-            self._enter_in_ledger(self.ledger, record, event)
+            if type(event) is ChildCallsCopied:
+                child_fold.take_calls(self, self.ledger, record, event)
+            else:
+                self.ledger.take(OWN, "noted" if kind == "note" else "taken", type(event), event)
         if kind == "note":
             if self.spawned is not None and self.spawned.take_note(self, record, event):
                 return
             if type(event) is ChildLogsCopied:
-                self._take_child_logs(record, event)
+                child_fold.take_logs(self, record, event)
             self.log._add(record.seq, record.time, event)
             self._note(record, event)
             if self.rounds is not None:
@@ -346,51 +347,9 @@ class RunState:
         assert record.target is not None
         target = renamed.get(record.target, record.target)
         if record.kind == "move":
-            source = self.state
-            left_work = self.work[source]
-            left_work.failure = event if isinstance(event, Failed) else None
-            left_work.finished = left_work.failure is None and (
-                self.activity_done or record.origin == "activity"
-            )
-            if "chosen" in detail:
-                left_work.finished = left_work.failure is None and not work_fold.interrupted_by(
-                    self, self.entry_record
-                )
-            if source in self.table.verified:
-                work_fold.apply_verdict(self, self.table.verified[source], left_work.finished, event)
-            if self.passes.open:
-                left_work.result = event if left_work.finished else None
-                groups = self.names_now(detail["exits"][1:]) if "exits" in detail else ()
-                # A failure that a choice passes on is judged by the state that it began in.
-                began_in = left_work.failure.state if left_work.failure and "chosen" in detail else source
-                self.passes.leave(self.table.nodes.get(began_in), left_work, groups, record, self.turn)
-            if self.child_count is not None and left_work.batches:
-                batch = left_work.batches[-1]
-                batch.left_at = batch.left_at or record.seq
-            if record.origin != "outside":
-                self.steps += 1
-            if type(event) is Timeout and "chosen" not in detail:
-                self.timed_out = source
-                if "rested" in detail:
-                    self.steps, self.turn_used = 0, UNUSED
-                if self.chains and record.origin == "engine" and self.node.role != "retry":
-                    owner, id = self.table.name_now(event.state), derive_key(self.run, record.seq)
-                    self.chains.timer_fired(owner, event.timer, id, record.time)
-            if self.timers or "exits" in detail:
-                last = self.table.name_now(detail.get("came_from", source))
-                self._leave(detail.get("exits", (source,)), last)
-            if self.rounds is not None or "revises" in detail:
-                self.track_rounds().leave(self, record, event, target)
-                if is_new and self.track_rounds().gives_up(self):
-                    detail["degraded"] = self.degraded = True
+            self._leave_state(record, event, target, is_new)
         else:
-            self.is_spawned = "spawned" in detail
-            if "ancestors" in detail:
-                self.set_ancestors(detail["ancestors"])
-            if "round" in detail:
-                self.track_rounds().restore({WHOLE_RUN: detail["round"]}, self.table, self.run)
-            if "earlier_work" in detail:
-                work_fold.take_earlier_work(self, detail["earlier_work"], target)
+            self._start(record, target)
         if self.passes.open or "enters" in detail:
             work_fold.begin_work_in_group(self, record, event, target, is_new)
         else:
@@ -410,26 +369,41 @@ class RunState:
         if target in self.table.nodes:
             self.node = self.table.nodes[target]
 
+    def _start(self, record: Record, first: str) -> None:
+        """Take in what a child's first record says of the run above it."""
+        detail = record.detail
+        self.is_spawned = "spawned" in detail
+        if "ancestors" in detail:
+            self.set_ancestors(detail["ancestors"])
+        if "round" in detail:
+            self.track_rounds().restore({WHOLE_RUN: detail["round"]}, self.table, self.run)
+        if "earlier_work" in detail:
+            work_fold.take_earlier_work(self, detail["earlier_work"], first)
+
+    def _leave_state(self, record: Record, event: Event, target: str, is_new: bool) -> None:
+        detail, source = record.detail, self.state
+        work_fold.end_work(self, record, event)
+        if record.origin != "outside":
+            self.steps += 1
+        if type(event) is Timeout and "chosen" not in detail:
+            self.timed_out = source
+            if "rested" in detail:
+                self.steps, self.turn_used = 0, UNUSED
+            if self.chains and record.origin == "engine" and self.node.role != "retry":
+                owner, id = self.table.name_now(event.state), derive_key(self.run, record.seq)
+                self.chains.timer_fired(owner, event.timer, id, record.time)
+        if self.timers or "exits" in detail:
+            last = self.table.name_now(detail.get("came_from", source))
+            self._exit(detail.get("exits", (source,)), last)
+        if self.rounds is not None or "revises" in detail:
+            self.track_rounds().leave(self, record, event, target)
+            if is_new and self.track_rounds().gives_up(self):
+                detail["degraded"] = self.degraded = True
+
     def names_now(self, recorded: Sequence[str]) -> Sequence[str]:
         return list(map(self.table.name_now, recorded)) if self.table.renamed else recorded
 
-    def _take_child_logs(self, record: Record, copied: ChildLogsCopied) -> None:
-        batch = self.uncopied.pop(copied.visit, None)
-        # If the run has moved on since they ended, their events go back to where they happened.
-        left_at = batch.left_at if batch and not self.table.keep else None
-        before = left_at if left_at is not None and left_at < self.entry_record.seq else record.seq
-        insert(self.log, copied.events, before, self.table.registry, copied.ends_at(record.time))
-
-    def _enter_in_ledger(self, ledger: Ledger, record: Record, event: Event) -> None:
-        if type(event) is not ChildCallsCopied:
-            return ledger.take(OWN, "noted" if record.kind == "note" else "taken", type(event), event)
-        self.unreported = {visit: batch for visit, batch in self.unreported.items() if visit != event.visit}
-        copied = facts.decoded(event.facts, self.table.registry, self.run)
-        facts.enter(ledger, copied)
-        ledger.forget_children()
-        return self.log._insert(record.seq, facts.for_the_log(copied))
-
-    def _leave(self, exits: Sequence[str], last: str) -> None:
+    def _exit(self, exits: Sequence[str], last: str) -> None:
         """Stop the timers of `exits`, a state and the groups around it, and make `last` those groups' history."""
         left = self.names_now(exits)
         if self.timers:
@@ -449,46 +423,35 @@ class RunState:
             elif type(event) is EventSent:
                 self.start_chains().count_sent(event.chain)
         elif isinstance(event, ChildEnded):
-            self.children[event.child.index] = event.child
-            self.degraded = self.degraded or event.child.degraded
-            self.add_usage(event.usage)
-        elif (
-            isinstance(event, ChildrenStarted) and event.spawn
-        ):  # an earlier version of the machine had a `Spawn`
+            child_fold.take_end(self, event)
+        elif isinstance(event, ChildrenStarted) and event.spawn:
+            # An earlier version of the machine had a `Spawn`.
             self.track_spawned().take_note(self, record, event)
         elif isinstance(event, ChildrenStarted):
-            self.child_count = len(event.inputs)
-            self._add_batch(ChildBatch(self.run, self.entry_record.seq, event.inputs, self.children))
+            child_fold.take_start(self, event)
         elif isinstance(event, ChildrenAbandoned):
             self.add_usage(event.usage)
         elif isinstance(event, Resumed):
             self.resumes += 1
             self.work[self.state].before_crash = frozenset(self.work[self.state].calls)
         elif isinstance(event, Forked):
-            works = [*self.work.values(), *self.passes.works()]
-            for begun in works if event.at else ():  # with nothing copied, the work is the fork's own
-                begun.keep_keys_of(event.run)
-            waiting = (*self.uncopied.values(), *self.unreported.values())
-            for batch in (*waiting, *(batch for begun in works for batch in begun.batches)):
-                batch.fork(event.run)
-            if "entered" in record.detail:
-                self.entered_in_original = self.entry_record.seq
-            if "call" in record.detail:
-                self.work[self.state].await_replacement(record.detail["call"])
-            # A fork's timers have as long left as the original's had at that point, but 09:00 is still 09:00.
-            shift = record.detail["shift"]
-            self.timers = {
-                key: at if self.schedule_of(key) else at + shift for key, at in self.timers.items()
-            }
+            self._take_fork(record, event)
 
-    def _add_batch(self, batch: ChildBatch) -> None:
-        self.work[self.state].batches += (batch,)
-        node = self.table.nodes.get(self.state)
-        if node is not None and isinstance(node.state, Each) and node.state._share_log:
-            self.uncopied[batch.visit] = batch
-        if self.ledger is not None:
-            batch.shares_log = batch.visit in self.uncopied
-            self.unreported = {**self.unreported, batch.visit: batch}
+    def _take_fork(self, record: Record, event: Forked) -> None:
+        """The records so far were copied from another run, and the work that they began keeps that run's keys."""
+        works = [*self.work.values(), *self.passes.works()]
+        for begun in works if event.at else ():  # with nothing copied, the work is the fork's own
+            begun.keep_keys_of(event.run)
+        waiting = (*self.uncopied.values(), *self.unreported.values())
+        for batch in (*waiting, *(batch for begun in works for batch in begun.batches)):
+            batch.fork(event.run)
+        if "entered" in record.detail:
+            self.entered_in_original = self.entry_record.seq
+        if "call" in record.detail:
+            self.work[self.state].await_replacement(record.detail["call"])
+        # A fork's timers have as long left as the original's had at that point, but 09:00 is still 09:00.
+        shift = record.detail["shift"]
+        self.timers = {key: at if self.schedule_of(key) else at + shift for key, at in self.timers.items()}
 
     def add_usage(self, usage: Usage) -> None:
         total = summed(self.used, usage)

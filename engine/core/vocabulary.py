@@ -13,7 +13,9 @@ from stateward.engine.core.events import Event
 from stateward.engine.core.messages import Image, Message, Reply, Usage
 from stateward.engine.core.text import fix_all_surrogates
 
-# A docstring goes into an event's JSON schema, and so into prompts and stored keys. Those below must not change.
+# A class's docstring goes into its JSON schema, and so into prompts and the keys of calls. So the docstring of a
+# released class must not change, nor may one be added. Write a comment above the class, or a string after a field: the
+# reference shows both.
 
 
 # A message from a user. Start an assistant with one, or send one to carry its chat on.

@@ -4,7 +4,7 @@ import copy
 from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.attempts import AttemptState
-from stateward.engine.core.events import Event, NotDone
+from stateward.engine.core.events import Event, Failed, NotDone
 from stateward.engine.core.passes import WHOLE_RUN, is_interrupted
 from stateward.engine.core.records import Record, how_it_came
 
@@ -12,12 +12,26 @@ if TYPE_CHECKING:
     from stateward.engine.core.run_state import RunState
 
 
-def interrupted_by(run_state: "RunState", record: Record) -> bool:
-    """Whether a move cut short the state that it left. A choice that it leads to then counts as cut short."""
-    name = run_state.table.name_now(record.source or "")
-    return name in run_state.work and is_interrupted(
-        run_state.table.nodes.get(name), run_state.work[name], record
-    )
+def end_work(run_state: "RunState", record: Record, event: Event) -> None:
+    """A row leaves the current state: note whether its work had finished, or had failed."""
+    detail, source, passes = record.detail, run_state.state, run_state.passes
+    work = run_state.work[source]
+    work.failure = event if isinstance(event, Failed) else None
+    if "chosen" in detail:
+        work.finished = work.failure is None and not _interrupted_by(run_state, run_state.entry_record)
+    else:
+        work.finished = work.failure is None and (run_state.activity_done or record.origin == "activity")
+    if source in run_state.table.verified:
+        _apply_verdict(run_state, run_state.table.verified[source], work.finished, event)
+    if passes.open:
+        work.result = event if work.finished else None
+        groups = run_state.names_now(detail["exits"][1:]) if "exits" in detail else ()
+        # A failure that a choice passes on is judged by the state that it began in.
+        began_in = work.failure.state if work.failure and "chosen" in detail else source
+        passes.leave(run_state.table.nodes.get(began_in), work, groups, record, run_state.turn)
+    if run_state.child_count is not None and work.batches:
+        batch = work.batches[-1]
+        batch.left_at = batch.left_at or record.seq
 
 
 def begin_work(run_state: "RunState", record: Record, event: Event, target: str) -> AttemptState:
@@ -70,15 +84,6 @@ def begin_work_in_group(
     passes.add(work, before, run_state.work)
 
 
-def apply_verdict(run_state: "RunState", name: str, finished: bool, event: Event) -> None:
-    """Apply the verdict `event`, with which the run left the verify state of the state or group `name`."""
-    if checked := run_state.work.get(name):
-        checked.finished, checked.cleared, checked.not_done = finished, None, False
-        if type(event) is NotDone:
-            checked.found_not_done(event)
-    run_state.passes.verified(name, finished, event)
-
-
 def take_earlier_work(run_state: "RunState", stored: list[dict[str, Any]], first: str) -> None:
     """Queue the work of a child run's previous try, to be redone by this one."""
     whole = run_state.passes.open.get(WHOLE_RUN) or run_state.passes.begin(WHOLE_RUN, first)
@@ -86,6 +91,23 @@ def take_earlier_work(run_state: "RunState", stored: list[dict[str, Any]], first
         work = AttemptState.from_data(data, run_state.table.registry, run_state.run)
         work.state = run_state.table.name_now(work.state)
         whole.redo[work.id] = work
+
+
+def _interrupted_by(run_state: "RunState", record: Record) -> bool:
+    """Whether a move cut short the state that it left. A choice that it leads to then counts as cut short."""
+    name = run_state.table.name_now(record.source or "")
+    return name in run_state.work and is_interrupted(
+        run_state.table.nodes.get(name), run_state.work[name], record
+    )
+
+
+def _apply_verdict(run_state: "RunState", name: str, finished: bool, event: Event) -> None:
+    """Apply the verdict `event`, with which the run left the verify state of the state or group `name`."""
+    if checked := run_state.work.get(name):
+        checked.finished, checked.cleared, checked.not_done = finished, None, False
+        if type(event) is NotDone:
+            checked.found_not_done(event)
+    run_state.passes.verified(name, finished, event)
 
 
 def _renew_retries(run_state: "RunState", state: str) -> None:
