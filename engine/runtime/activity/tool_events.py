@@ -39,7 +39,7 @@ async def stopped_in(run: ActivityContext, states: Sequence[str], by_way_of: str
 
     def read() -> Record | None:
         head = run.store.head(run.id)
-        return head and run.store.last(head, is_earlier_move)
+        return run.store.last(head, is_earlier_move) if head else None
 
     with stopping_on_error(run.host):
         last = await run.host.services.io(read)

@@ -291,8 +291,9 @@ class Reader:
         id = f"{self._id}{run.path}/{step}"
 
         def read() -> Record | None:
-            head = self._store.head(id)
-            return head and self._store.last(head, lambda r: r.target is not None or r.kind == "end")
+            if (head := self._store.head(id)) is None:
+                return None
+            return self._store.last(head, lambda r: r.target is not None or r.kind == "end")
 
         return await calls.read(self._store, read)
 
