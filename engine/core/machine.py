@@ -24,23 +24,63 @@ if TYPE_CHECKING:
 
 Part = Row | Recovery | Group
 Rows: TypeAlias = Part | Iterable["Rows"]
-"""What `Machine` takes as its table. Use it to annotate a function that writes rows."""
+"""What `Machine` takes as its table: a row, or any list of them. Use it to annotate a function that writes rows."""
 
 
 class Machine:
-    """What an agent may do, as a table. It does no I/O: give it to an `Agent` to run it.
+    """What an agent may do: a table of states, and of the rows that lead from one to another.
 
-    Rows are tried in the order written. Lists of rows are flattened, and a `Group` that no row names may be
-    listed among them. `on_enter` and `on_exit` hooks run for every state.
+    A machine does no I/O and holds no run, so give it to an `Agent` to run it. The table that runs is also the one
+    that `check` proves things of, and that the diagrams draw.
 
-    `renamed={old: new}` lets stored runs carry on after a state is renamed. `forever=True` declares a run
-    that never ends, such as a monitor: its log then holds the last `keep` events of each type, and the
-    values of `folds`. `tolerate` lets a generated or imported table through with harmless faults.
+    Args:
+        name: Its name in diagrams and in the store. Stored runs belong to their machine by this name.
+        *rows: The table. Write a row as `state.on(Event).to(other)`, or have `recover` write several. A state's
+            rows are tried in the order written. Lists of rows are flattened, and a `Group` that no row names may be
+            listed among them.
+        initial: The state that each run starts in.
+        on_enter: A function of `(run, event)`, or a list of them, to call whenever any state is entered.
+        on_exit: The same, for whenever a row leaves any state.
+        renamed: The new name of each state that has been renamed, by its old name, so that stored runs can carry
+            on.
+        forever: Whether runs are meant never to end, as with a monitor. The log then keeps only recent events, so
+            that a run's memory stays bounded.
+        keep: With `forever`: how many events of each type the log keeps.
+        folds: With `forever`: the folds to keep up to date, so that their values cover events that the log has
+            dropped. Annotate the return type of each.
+        tolerate: Faults to let through, for a table that is generated or imported. It may list "unreachable", "dead
+            end" and "shadowed".
+        require: Rules, made with `only_after`, `only_if`, `at_most_once` and `followed_by`. `check` proves those on
+            states. Those on tools are enforced at every call, in this machine and in its children.
+        main_path: States, or their names, for diagrams to draw in a line down the page. It changes nothing else.
 
-    `require` lists rules, made with `only_after`, `only_if`, `at_most_once` and `followed_by`. `check` proves
-    those on states. Those on tools are enforced on every call, in this machine and in its children.
+    Raises:
+        DefinitionError: If the table has faults, such as an unreachable state, a dead end, a row that an earlier
+            one hides, or a row into a state that cannot take its event. The error lists them all.
 
-    `main_path` lists states, or their names, that diagrams draw in a line down the page. It changes nothing else.
+    Example:
+        ::
+
+            from stateward.engine import Agent, Event, Failed, Final, Machine, Run, state
+
+            class Order(Event):
+                item: str
+
+            class Shipped(Event): ...
+
+            @state
+            async def ship(run: Run, order: Order) -> Shipped:
+                return Shipped()
+
+            done, gave_up = Final("done"), Final("gave_up", status="failed")
+            machine = Machine(
+                "shipping",
+                ship.on(Shipped).to(done),
+                ship.on(Failed).to(gave_up),
+                initial=ship,
+            )
+            assert machine.check(strict=True)
+            assert Agent(machine).run(Order(item="lamp")).path == ["ship", "done"]
     """
 
     _for_one_task: "Callable[[str | None], Machine] | None" = None
@@ -105,15 +145,22 @@ class Machine:
 
     @property
     def fingerprint(self) -> str:
-        """A digest of the table as it is drawn, without its settings. Every record carries it."""
+        """A digest of the table as it is drawn. It does not cover settings or code. Every record carries it."""
         return self._table.fingerprint
 
     def check(self, *, strict: bool = False) -> "Report":
-        """Prove, from the table alone and through its children, that runs end and meet the requirements.
+        """Prove that runs can end and that they meet the machine's requirements, without running anything.
 
-        An unrouted failure or input, a wait with no deadline, a row that can never be taken and an
-        `again=True` that may find no input are warnings, which `strict` makes faults. Notes never fail a check.
-        It may report a run that your guards rule out.
+        It reads only the table and those of the child machines, and assumes that any guard may say yes or no. So it
+        may report a path that your guards rule out.
+
+        Args:
+            strict: Whether warnings fail the check too. Warnings are of such things as a failure that no row takes,
+                a wait with no deadline, a row that can never be taken, or an `again=True` that may find no input.
+                Notes never fail a check.
+
+        Returns:
+            A report, which is true if there is no fault.
         """
         from stateward.engine.core.proof.check import check
 
@@ -132,12 +179,27 @@ class Machine:
         return json.dumps(with_settings(self._table, self._main_path))
 
     def to_dot(self, **options: "Unpack[diagrams.Options]") -> str:
+        """Write the machine's diagram as Graphviz source.
+
+        Args:
+            **options: How to draw it: see `stateward.diagrams.Options`.
+        """
         return diagrams.to_dot(self.to_graph(), **options)
 
     def to_svg(self, **options: "Unpack[diagrams.Options]") -> str:
+        """Draw the machine's diagram as SVG. A machine that is the last value of a notebook cell shows this.
+
+        Args:
+            **options: How to draw it: see `stateward.diagrams.Options`.
+        """
         return diagrams.to_svg(self.to_graph(), **options)
 
     def to_mermaid(self, **options: "Unpack[diagrams.Options]") -> str:
+        """Write the machine's diagram as Mermaid source, for a `mermaid` block in Markdown.
+
+        Args:
+            **options: How to draw it: see `stateward.diagrams.Options`.
+        """
         return diagrams.to_mermaid(self.to_graph(), **options)
 
     def _repr_svg_(self) -> str:
