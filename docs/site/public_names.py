@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,8 +14,6 @@ from sphinx.util.docutils import SphinxDirective, SphinxRole
 
 from tests.support.docstrings import class_text, constant_text, members
 from tests.test_public_api import EXPORTED, MADE_BY_THE_ENGINE, PATHS
-
-_CLASS_OR_MEMBER = re.compile(r"[A-Z]\w+(\.\w+)?")
 
 
 class Names(SphinxDirective):
@@ -82,16 +79,17 @@ def warn_of_names_left_out(app: Sphinx, env: BuildEnvironment) -> None:
 
 
 class Name(SphinxRole):
-    """Text in single backticks is code, and is a link too if it names a public class or its member."""
+    """Text in single backticks is code, and is a link too if it names one public class, or a member of one."""
 
     def run(self) -> tuple[list[nodes.Node], list[nodes.system_message]]:
         code = nodes.literal(self.rawtext, self.rawtext.strip("`"))
-        if not _CLASS_OR_MEMBER.fullmatch(self.text):
+        name, dot, member = self.text.partition(".")
+        paths = [f"stateward.{path}" for path in PATHS.values() if path.endswith(f".{name}")]
+        nearby = f"{self.env.ref_context.get('py:module')}.{name}"
+        if len(paths) != 1 and nearby not in paths:
             return [code], []
-        link = addnodes.pending_xref(
-            "", code, refdomain="py", reftype="obj", reftarget=self.text, refspecific=True
-        )
-        return [link], []
+        target = (nearby if nearby in paths else paths[0]) + dot + member
+        return [addnodes.pending_xref("", code, refdomain="py", reftype="obj", reftarget=target)], []
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
