@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any, TypeAlias, Unpack, get_args
 from stateward import diagrams
 from stateward.diagrams.graph import Graph
 from stateward.engine.core import export, linking
+from stateward.engine.core.declarations import Declarations, Part, rows_of
 from stateward.engine.core.errors import DefinitionError
 from stateward.engine.core.log import Fold
 from stateward.engine.core.main_path import MainPath, read_main_path
 from stateward.engine.core.proof.requirements import Requirement
 from stateward.engine.core.routing import anywhere
-from stateward.engine.core.rows import On, Recovery, Row
-from stateward.engine.core.states import Group, State, StateHook
+from stateward.engine.core.rows import On
+from stateward.engine.core.states import State, StateHook
 from stateward.engine.core.step import Stepper
-from stateward.engine.core.table import Table, rows_of
+from stateward.engine.core.table import Table
 from stateward.engine.core.validation import Tolerable, find_faults
 
 if TYPE_CHECKING:
     from stateward.engine.core.proof.report import Report
 
-Part = Row | Recovery | Group
 Rows: TypeAlias = Part | Iterable["Rows"]
 """What `Machine` takes as its table: a row, or any list of them. Use it to annotate a function that writes rows."""
 
@@ -120,8 +120,7 @@ class Machine:
         self.name = name
         self._own_table = table = Table(
             name,
-            [part for part in parts if not _malformed(part)],
-            initial,
+            Declarations([part for part in parts if not _malformed(part)], initial),
             on_enter=[on_enter] if callable(on_enter) else on_enter,
             on_exit=[on_exit] if callable(on_exit) else on_exit,
             renamed=renamed or {},
@@ -221,7 +220,7 @@ def _malformed(part: object) -> str | None:
     if isinstance(part, On):
         row = part._row
         return f"The row {row.label!r} of {row.source.name!r} is unfinished. Add .to() or .stay()."
-    if not isinstance(part, Row | Recovery | Group):
+    if not isinstance(part, Part):
         return f"{part!r} is not a row. Write one as state.on(Event).to(other)."
     for row in rows_of(part):
         if row.action == "move" and not isinstance(row.target, State):

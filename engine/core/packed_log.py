@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from stateward.engine.core import dependencies
+from stateward.engine.core import code_digests
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.codec import ANY_SIZE, EventRegistry, encode
 from stateward.engine.core.errors import MachineChanged
@@ -100,7 +100,7 @@ class PackedLog:
     def _class(self, tag: str, path: str | None) -> tuple[type[Event], str]:
         kind = self._registry.find_or_replace(self._run, tag, path)
         try:
-            return kind, dependencies.class_digest(kind)
+            return kind, code_digests.class_digest(kind)
         except Exception as error:  # the class may refer to anything
             raise MachineChanged(f"{tag} uses {error}") from None
 
@@ -113,4 +113,4 @@ def adapter_of(derived: Fold[Any]) -> TypeAdapter[Any]:
 @functools.cache
 def _digest(derived: Fold[Any]) -> str:
     """Only our own folds are cached in a `PackedLog`, and their code does not change while a process runs."""
-    return dependencies.digest([derived], ()).value
+    return code_digests.digest([derived], ()).value

@@ -105,6 +105,12 @@ class Row:
         at_most = when
 
 
+def covers(earlier: Row, later: Row) -> bool:
+    """Whether the earlier row of a state always takes what the later one would."""
+    is_matched = issubclass(later.event, earlier.event) and earlier.timer in (None, later.timer)
+    return earlier.is_certain and is_matched
+
+
 @dataclass(frozen=True, eq=False)
 class Recovery:
     """The rows that `recover` or `refine` writes, and the roles that they give to the states that they name."""

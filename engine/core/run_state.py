@@ -13,7 +13,7 @@ from stateward.engine.core import added_timers, child_fold, work_fold
 from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.builtin import holds
-from stateward.engine.core.dependencies import FoldDigest
+from stateward.engine.core.code_digests import FoldDigest
 from stateward.engine.core.errors import MachineChanged
 from stateward.engine.core.events import Cancelled, Event, Forked, Resumed, Timeout
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenStarted

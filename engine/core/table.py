@@ -6,26 +6,24 @@ are copied to each state within them, and each edge lists the groups that it exi
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from stateward.engine.core import dependencies
+from stateward.engine.core import code_digests
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, is_event
-from stateward.engine.core.hints import members
-from stateward.engine.core.introspect import is_async
-from stateward.engine.core.joins import ChildEnded, Joined, Spawned
+from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.log import Fold
 from stateward.engine.core.optional_results import optional_results
 from stateward.engine.core.proof.requirements import Requirement, StateRule
-from stateward.engine.core.routing import Choice, anywhere
-from stateward.engine.core.row_labels import numbered, with_distinct_guards
-from stateward.engine.core.rows import Delay, History, Recovery, Role, Row
+from stateward.engine.core.routing import anywhere
+from stateward.engine.core.rows import Delay, History, Role, Row
 from stateward.engine.core.rules.kinds import ToolRule
 from stateward.engine.core.rules.rulebook import Rulebook
-from stateward.engine.core.states import Each, Final, Group, Spawn, State, StateHook
+from stateward.engine.core.states import Final, Group, State, StateHook
 
 if TYPE_CHECKING:
+    from stateward.engine.core.declarations import Declarations
     from stateward.engine.core.machine import Machine
 
 
@@ -114,8 +112,7 @@ class Table:
     def __init__(
         self,
         name: str,
-        parts: Sequence[Row | Recovery | Group],
-        initial: State[Any],
+        written: "Declarations",
         *,
         on_enter: Sequence[StateHook],
         on_exit: Sequence[StateHook],
@@ -133,24 +130,14 @@ class Table:
         required = tuple(requirements)
         self.requirements: tuple[StateRule, ...] = tuple(r for r in required if not isinstance(r, ToolRule))
         self.tool_rules = [rule for rule in required if isinstance(rule, ToolRule)]
-        self._fold_digest: dependencies.FoldDigest | None = None
+        self._fold_digest: code_digests.FoldDigest | None = None
         self.fingerprint = ""
-        self.node_of: dict[State[Any], Node] = {}
-        self.regrouped: list[tuple[Node, Node]] = []
-        """Each state that a second group also lists, with that group. It is a fault."""
-        self.verified: dict[str, str] = {}
-        """The name of each verify state, mapped to that of the state whose work it checks."""
-        self.checked: dict[str, str] = {}
-        """The name of each check state of a `refine`, mapped to that of its work."""
-        self.sent_back: dict[str, bool] = {}
+        self.node_of, self.initial, self.regrouped = written.node_of, written.initial, written.regrouped
+        self.verified, self.checked = written.verified, written.checked
+        self.sent_back = dict(written.sent_back)
         """The work that is checked, or that a row sends back: whether its prompts are given the feedback."""
         self.sends_back: set[str] = set()
         """The states that have such a row."""
-        self.initial = self._add_state(initial)
-        self._add_parts(parts)
-        for node in self.node_of.values():
-            node.rows = numbered((row.label, row) for row in with_distinct_guards(node.written))
-            node.keys = dict(zip(node.rows, numbered((row.key, row) for row in node.written), strict=True))
         self.nodes = {node.name: node for node in self.node_of.values()}
         self.leaves = [node for node in self.node_of.values() if node.kind not in ("group", "anywhere")]
         for leaf in self.leaves:
@@ -229,10 +216,10 @@ class Table:
             found[spawn.name] = set(nodes)
         return found
 
-    def fold_digest(self, *, refresh: bool = False) -> dependencies.FoldDigest:
+    def fold_digest(self, *, refresh: bool = False) -> code_digests.FoldDigest:
         """What snapshots of folds depend on. It is lazy, since a fold may use names defined after the table."""
         if self._fold_digest is None or refresh:
-            self._fold_digest = dependencies.digest(self.folds if self.keep else (), self.events)
+            self._fold_digest = code_digests.digest(self.folds if self.keep else (), self.events)
         return self._fold_digest
 
     def name_now(self, recorded: str) -> str:
@@ -271,72 +258,6 @@ class Table:
         has_hooks = bool(self.on_enter or self.on_exit or leaving or any(node.on_enter for node in enters))
         timers = tuple((node, label) for node in enters for label in node.timers)
         return TransitionEffects(detail, timers, has_hooks)
-
-    def _add_state(self, state: State[Any]) -> Node:
-        if state not in self.node_of:
-            node = self.node_of[state] = _make_node(state)
-            if isinstance(state, Group):
-                for member in map(self._add_state, state._members):
-                    if member.parent is not None:
-                        self.regrouped.append((member, node))
-                    member.parent = member.parent or node
-                self._add_state(state._initial)
-        return self.node_of[state]
-
-    def _add_parts(self, parts: Sequence[Row | Recovery | Group]) -> None:
-        for part in parts:
-            for row in rows_of(part):
-                self._add_row(row)
-        for group in (part for part in parts if isinstance(part, Group)):
-            self._add_state(group)
-        for recovery in self._add_checks([part for part in parts if isinstance(part, Recovery)]):
-            for state, hook in recovery.on_exit.items():
-                self._add_state(state).on_exit += (hook,)
-            for row in recovery.last_resorts:
-                if not any(covers(earlier, row) for earlier in self._add_state(row.source).written):
-                    self._add_row(row)
-            for state, role in recovery.roles.items():
-                node = self._add_state(state)
-                # A check marks the run itself, so its `degraded` may also be a state that other runs pass through.
-                if not (recovery.checks and role == "degraded" and self._is_entered_ordinarily(node)):
-                    node.role = node.role or role
-            for state, work in recovery.recovers.items():
-                node = self._add_state(state)
-                node.recovers = self._add_state(work)
-                node.parent = node.parent or node.recovers.parent  # a group's rows and timers outlast a retry
-            for verifier, work in recovery.verifiers.items():
-                checked = self._add_state(work)
-                self.verified[verifier.name] = work.name
-                self._add_state(verifier).returns = checked.returns
-                for row in checked.written:
-                    if not issubclass(row.event, Failed) and not row.timer:
-                        self._add_row(replace(row, source=verifier, recovery=True))
-
-    def _add_checks(self, recoveries: list[Recovery]) -> list[Recovery]:
-        """Put each check beside its work. Returns all the recoveries, in the order of their last resorts."""
-        refinements = [each for each in recoveries if each.checks]
-        others = [each for each in recoveries if not each.checks]
-        for refinement in refinements:
-            for check, work in refinement.checks.items():
-                node = self._add_state(check)
-                node.parent = node.parent or self._add_state(work).parent
-                self.checked[check.name], self.sent_back[work.name] = work.name, work not in refinement.untold
-                others += [each.if_checked[work](check) for each in recoveries if work in each.if_checked]
-        return [*others, *refinements]
-
-    def _is_entered_ordinarily(self, node: Node) -> bool:
-        rows = (row for each in self.node_of.values() for row in each.written)
-        return node is self.initial or any(row.target is node.state and not row.recovery for row in rows)
-
-    def _add_row(self, row: Row) -> None:
-        node = self._add_state(row.source)
-        node.written.append(row)
-        if row.timer is not None and row.delay is not None:
-            node.timers.setdefault(row.timer, row.delay)
-        if row.target is not None:
-            self._add_state(row.target)
-        if row.history and row.history.default:
-            self._add_state(row.history.default)
 
     def _applies(self, row: Row, leaf: Node) -> bool:
         if leaf.kind == "choice" and (row.action != "move" or row.timer):
@@ -390,20 +311,9 @@ class Table:
             yield from fold._events
 
 
-def rows_of(part: Row | Recovery | Group) -> list[Row]:
-    rows = part.rows if isinstance(part, Recovery) else [part] if isinstance(part, Row) else []
-    return [plain for row in rows for plain in row.spelled_out()]
-
-
 def exempt_from(row: Row) -> set[State[Any]]:
     """The states and groups in which a row of `anywhere` does not apply."""
     return {state for state in (row.target, row.in_place_of) if state and row.source is anywhere}
-
-
-def covers(earlier: Row, later: Row) -> bool:
-    """Whether the earlier row of a state always takes what the later one would."""
-    is_matched = issubclass(later.event, earlier.event) and earlier.timer in (None, later.timer)
-    return earlier.is_certain and is_matched
 
 
 def _takes_ends(leaf: Node) -> bool:
@@ -420,25 +330,3 @@ def _takes_ends(leaf: Node) -> bool:
         for result in results
         if kind is not ChildEnded
     )
-
-
-def _make_node(state: State[Any]) -> Node:
-    node = Node(state, state.name, "waiting", state.role, tuple(state._on_enter), tuple(state._on_exit))
-    if isinstance(state, Final):
-        node.kind = "final"
-    elif isinstance(state, Group):
-        node.kind = "group"
-    elif isinstance(state, Choice):
-        node.kind = "choice"
-    elif state is anywhere:
-        node.kind = "anywhere"
-    elif isinstance(state, Each):
-        node.kind, node.returns = "each", (Joined,)
-    elif isinstance(state, Spawn):
-        node.kind, node.returns = "spawn", (Spawned,)
-    elif state._hints is not None:
-        node.kind, node.is_async = "working", is_async(state._activity)
-        node.accepts = members(state._hints.at(1))
-        declared = members(state._hints.returns)
-        node.returns = () if Event in declared else declared
-    return node

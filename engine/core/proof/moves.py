@@ -9,8 +9,8 @@ from stateward.engine.core.proof.bounds import Bounds
 from stateward.engine.core.proof.choices import SplitChoices
 from stateward.engine.core.proof.walks import Budget, Exits, Move, Search, by_source, grouped
 from stateward.engine.core.recover import Retry, another_way_may_work, outcome_unknown
-from stateward.engine.core.rows import Row
-from stateward.engine.core.table import Edge, Node, Table, covers
+from stateward.engine.core.rows import Row, covers
+from stateward.engine.core.table import Edge, Node, Table
 from stateward.engine.core.timers import function_of
 from stateward.engine.core.validation import accepts, reachable
 

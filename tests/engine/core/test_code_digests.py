@@ -134,7 +134,7 @@ def test_the_digest_is_the_same_in_every_process_whatever_its_hash_seed(tmp_path
     program = Program(
         tmp_path,
         f"""
-        from stateward.engine.core.dependencies import digest
+        from stateward.engine.core.code_digests import digest
         from stateward.machines.fleets.machine import tally
         folds = [tally]
         for source in {sources!r}:
