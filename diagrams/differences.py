@@ -72,7 +72,7 @@ def excerpts(difference: Difference, length: int) -> list[str]:
     """The two values on a line each, from just before where they part."""
     values = difference.first, difference.second
     texts = [
-        json.dumps(value, ensure_ascii=False) if record else "nothing"
+        _written(value) if record else "nothing"
         for value, record in zip(values, difference.records, strict=True)
     ]
     same = next((n for n, (a, b) in enumerate(zip_longest(*texts)) if a != b), 0)
@@ -80,6 +80,16 @@ def excerpts(difference: Difference, length: int) -> list[str]:
     return [
         labels.clip("…" * bool(start) + text[start + bool(start) :][: length + 1], length) for text in texts
     ]
+
+
+def _written(value: Any) -> str:
+    """As JSON, except that a model's message with tool calls is put as the calls, which are what one wants to read."""
+    match value:
+        case {"role": "assistant", "tool_calls": [_, *_] as calls, **rest} if rest.keys() <= {"content"}:
+            if all(isinstance(call, dict) and call.keys() == {"name", "arguments"} for call in calls):
+                made = ", ".join(f"{call['name']}({_written(call['arguments'])})" for call in calls)
+                return f"{_written(rest['content'])} and calls {made}" if rest else f"calls {made}"
+    return json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(frozen=True)

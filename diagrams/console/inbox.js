@@ -5,7 +5,7 @@ import { KINDS, waitCard } from "./card.js";
 import { selectionBar } from "./selection.js";
 import { arrowKeys, focusFollowsChoice, redraw, steadyList } from "./steady.js";
 import { pager } from "./table.js";
-import { ago, exactTime, nothing, timeLeft } from "./words.js";
+import { ago, exactTime, filterBox, nothing, starterBoxes, timeLeft } from "./words.js";
 
 const SOON = 3600; // seconds before a deadline, from which it stands out
 
@@ -13,9 +13,7 @@ export function inboxTab(app) {
   let filter, page, chosen, now, isAsked;
   const cards = new Map(); // by run, so that what was typed for one outlasts a look at another
 
-  const narrow = (name) => (event) => app.change({ [name]: event.target.value.trim(), after: null });
-  const box = (name, label, placeholder) => h("input", { type: "search", name, "aria-label": label, placeholder, onchange: narrow(name) });
-  const boxes = [box("state", "State", "State"), box("actor", "Actor", "Actor"), box("metadata", "Metadata", "Metadata, as plan=pro")];
+  const boxes = [filterBox(app, "state", "State"), ...starterBoxes(app)];
   const items = arrowKeys(h(".entries"));
   const list = steadyList(items, (item) => `${item.created} ${item.id}`, row);
   const selection = selectionBar(app, () => ({ ask: "inbox", ...filter }), () => feed.start());

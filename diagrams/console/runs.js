@@ -4,7 +4,7 @@ import { formatNumber } from "../explorer/labels.js";
 import { machineMap } from "./map.js";
 import { selectionBar } from "./selection.js";
 import { pager, runsTable } from "./table.js";
-import { PERIODS, menu, nothing } from "./words.js";
+import { PERIODS, menu, nothing, starterBoxes } from "./words.js";
 
 const STATUSES = ["", "running", "waiting", "done", "failed", "cancelled"];
 const FILTERS = ["machine", "status", "state", "actor", "metadata", "within"];
@@ -21,8 +21,7 @@ export function runsTab(app) {
   const machines = menu("Machine", (machine) => narrow({ machine, state: null }));
   const states = menu("State", (state) => narrow({ state }));
   const periods = menu("Updated", (within) => narrow({ within }));
-  const box = (name, label, placeholder) => h("input", { type: "search", name, "aria-label": label, placeholder, onchange: (event) => narrow({ [name]: event.target.value.trim() }) });
-  const boxes = [box("actor", "Actor", "Actor"), box("metadata", "Metadata", "Metadata, as plan=pro")];
+  const boxes = starterBoxes(app);
   const clearAll = () => app.go({ tab: "runs" });
   const clear = h("button.plain", { onclick: clearAll }, "Clear");
   // A phone has room for the diagram or the list.

@@ -56,7 +56,7 @@ export function runsTable(app, selection) {
 }
 
 /** Buttons for the pages of a list. The view's `after` says where a page starts. */
-export function pager(app, labels = ["Newer", "Older"]) {
+export function pager(app) {
   const earlier = new Map(); // for each page that has been turned to, the one before it
   let next;
   function forward() {
@@ -65,7 +65,7 @@ export function pager(app, labels = ["Newer", "Older"]) {
     app.change({ after: next });
   }
   const backward = () => app.view.after && app.change({ after: earlier.get(app.view.after) });
-  const buttons = [h("button", { onclick: backward }, icon("back"), labels[0]), h("button", { onclick: forward }, labels[1], icon("next"))];
+  const buttons = [h("button", { onclick: backward }, icon("back"), "Newer"), h("button", { onclick: forward }, "Older", icon("next"))];
   const element = h(".pager", null, buttons);
   return {
     element,

@@ -1,11 +1,10 @@
 // Small pieces that several tabs show.
 import { STATUS_TONES } from "../explorer/detail.js";
 import { chip, h, icon } from "../explorer/dom.js";
-import { formatTime } from "../explorer/labels.js";
+import { YEAR_10000, formatTime } from "../explorer/labels.js";
 import { redraw } from "./steady.js";
 
 const UNITS = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
-const YEAR_10000 = 253402300800;
 
 /** The periods that a list can be limited to, as seconds and their name. */
 export const PERIODS = [["600", "Last 10 minutes"], ["3600", "Last hour"], ["86400", "Last day"], ["604800", "Last week"]];
@@ -34,6 +33,15 @@ export function statusChip({ status, degraded, asks }) {
 export function nothing(iconName, headline, ...advice) {
   return h(".nothing", null, h(".badge", { tone: "plain" }, icon(iconName)), h("b", null, headline), h("p", null, advice));
 }
+
+/** A search box that sets the view's filter of this name, and goes back to the first page. */
+export function filterBox(app, name, label, placeholder = label) {
+  const onchange = (event) => app.change({ [name]: event.target.value.trim(), after: null });
+  return h("input", { type: "search", name, "aria-label": label, placeholder, onchange });
+}
+
+/** The boxes that filter by who started a run, and with what metadata. */
+export const starterBoxes = (app) => [filterBox(app, "actor", "Actor"), filterBox(app, "metadata", "Metadata", "Metadata, as plan=pro")];
 
 /** A list of `[value, label]` options. `set` replaces them, and keeps a value that is not among them. */
 export function menu(label, onchange) {

@@ -1,10 +1,9 @@
 // The card of a run that waits: what it asks, and the controls that answer it.
 import { answerControls } from "./answers.js";
 import { h, icon, paged } from "./dom.js";
-import { count, formatTime } from "./labels.js";
+import { YEAR_10000, count, formatTime } from "./labels.js";
 import { requestOf, warningOf } from "./requests.js";
 
-const YEAR_10000 = 253402300800;
 const controlsOfWait = new WeakMap(); // by the record that began the wait, so that a new card has what was typed
 
 /** `run` is from a `Journal`. With no `actions` the card only reads, and with `onopen` it has an Open button. */
@@ -24,8 +23,10 @@ export function waitingCard(run, { actions, onopen }) {
     );
   }
   const until = run.deadline && run.deadline < YEAR_10000 ? `, until ${formatTime(run.deadline).slice(0, 16)} UTC` : "";
-  const warning = entry.type === "ApprovalRequested" && entry.data.reason;
-  const request = requestOf(run.takes, warning ? { ...entry.data, reason: "" } : entry.data, run.entries) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
+  const isCall = entry.type === "ApprovalRequested";
+  const { index, reason, ...call } = entry.data; // a call's index is the engine's own, and its reason is the warning
+  const warning = isCall && reason;
+  const request = requestOf(run.takes, isCall ? call : entry.data, run.entries) || h("small", null, [entry.summary.title, entry.summary.text].filter(Boolean).join(" · "));
   if (controlsOfWait.has(entry)) actions.watchAgain(controlsOfWait.get(entry));
   else if (actions) controlsOfWait.set(entry, answerControls(run.forms ?? {}, seen, actions));
   return card(

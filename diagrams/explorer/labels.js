@@ -1,5 +1,8 @@
 // Short text for records, values and numbers.
 
+/** A deadline from this time on counts as never, and is not shown. */
+export const YEAR_10000 = 253402300800;
+
 export const formatNumber = (number) => number.toLocaleString("en");
 export const count = (number, noun) => `${formatNumber(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const formatTime = (time) => new Date(time * 1000).toISOString().replace("T", " ").replace("Z", " UTC");

@@ -13,7 +13,7 @@ import typer
 
 from stateward.engine.cli import stores
 from stateward.engine.cli.errors import UsageError
-from stateward.engine.cli.targets import Target, as_app
+from stateward.engine.cli.targets import Target, as_app, has_own_store
 from stateward.engine.core.app import App
 from stateward.engine.core.records import Record
 from stateward.engine.journal.store import Entry, Store
@@ -60,7 +60,7 @@ class OpenAgent:
 def open_agent(target: Target, store: str | None, built: App | Agent | None = None) -> Iterator[OpenAgent]:
     """An agent to start runs with. The store is created if missing; an `Agent` target keeps its own."""
     built = built or target.build()
-    if isinstance(built, Agent) and store is None and not built._store.in_memory:
+    if has_own_store(built, store):
         path = getattr(built._store, "path", None)
         agent, store = built, os.path.relpath(path) if path else getattr(built._store, "url", None)
     else:

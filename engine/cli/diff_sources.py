@@ -11,7 +11,6 @@ import re
 import subprocess
 import sys
 from collections.abc import Mapping
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from stateward.engine.cli import stores, terminal
 from stateward.engine.cli.drawing import saved_graph
 from stateward.engine.cli.errors import UsageError, explain_error
 from stateward.engine.cli.revisions import Checkout, checked_out
-from stateward.engine.cli.targets import Target
+from stateward.engine.cli.targets import Target, shipped_targets
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.settings import describe, of_call_hooks
 from stateward.engine.loop import clock
@@ -101,7 +100,7 @@ def _file(name: str) -> Path | None:
 
 
 def _module(name: str) -> str:
-    shipped = metadata.entry_points(group="stateward.machines")
+    shipped = shipped_targets()
     return shipped[name].module if name in shipped.names else name.rpartition(":")[0]
 
 

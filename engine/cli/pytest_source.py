@@ -6,7 +6,6 @@ import re
 import sysconfig
 from ast import literal_eval
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 from stateward.diagrams import labels
@@ -61,7 +60,7 @@ def write(target: targets.Target, file: Path, runs: Sequence[Sequence[Record]], 
 
 def _origin(target: targets.Target) -> tuple[str, str, Path | None]:
     """The module and the attribute to import, and the folder that the module is in unless it is installed."""
-    shipped = metadata.entry_points(group="stateward.machines")
+    shipped = targets.shipped_targets()
     if target.name in shipped.names:
         return shipped[target.name].module, shipped[target.name].attr, None
     place, _, attribute = target.name.rpartition(":")

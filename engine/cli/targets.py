@@ -98,10 +98,20 @@ def as_app(built: App | Agent) -> App:
     return App(built.machine, deps=services.deps, hooks=services.hooks, limits=services.limits)
 
 
+def has_own_store(built: App | Agent, store: str | None) -> TypeGuard[Agent]:
+    """Whether the target is an agent whose store is to be used, since it is durable and no --store was given."""
+    return isinstance(built, Agent) and store is None and not built._store.in_memory
+
+
+def shipped_targets() -> metadata.EntryPoints:
+    """The targets that installed packages have given a short name, such as `inbox`."""
+    return metadata.entry_points(group="stateward.machines")
+
+
 def find(name: str) -> object:
     """The object that a shipped name, module:name or path/to/file.py:name stands for."""
     place, colon, attribute = name.rpartition(":")
-    shipped = metadata.entry_points(group="stateward.machines")
+    shipped = shipped_targets()
     if name in shipped.names:
         return shipped[name].load()
     if name.endswith(".py"):

@@ -7,13 +7,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from stateward.engine.console import requests
-from stateward.engine.console.events import parse
 from stateward.engine.console.protocols import AgentLike, Json, Operator
+from stateward.engine.console.unread import must_be_read
 from stateward.engine.core.events import Cancelled, Event
 from stateward.engine.core.records import ENDED
 from stateward.engine.core.vocabulary import Approve, UserQueryReceived
-from stateward.engine.explorer.forms import form_for
-from stateward.engine.journal.cautions import cautions
+from stateward.engine.explorer.forms import event_from_form, form_for
 from stateward.engine.journal.status import current
 from stateward.engine.journal.store import Head, Store
 
@@ -39,10 +38,9 @@ def choices(agent: AgentLike, runs: Sequence[requests.Seen], now: float) -> Json
             is_approval = issubclass(kind, Approve)
             about = _APPROVE if is_approval else inspect.cleandoc(kind.__doc__ or "").partition("\n")[0]
             choice = {"action": "send", "event": tag, "about": about, "schema": form_for(kind, {}, ())}
-            offered.append(choice | _sift(store, taking, taking if is_approval else []))
+            offered.append(choice | _sift(store, taking, is_approval))
     stalled = [head for head in unfinished if _can_resume(head, now)]
-    forks = [head for head in stalled if head.phase == "held"]
-    offered.append({"action": "resume", "about": _RESUME} | _sift(store, stalled, forks))
+    offered.append({"action": "resume", "about": _RESUME} | _sift(store, stalled, is_approval=False))
     offered.append({"action": "cancel", "ids": [head.id for head in unfinished], "about": _CANCEL})
     offered = [choice for choice in offered if choice["ids"] or choice.get("left_out")]
     return {"choices": offered, "moved": len(runs) - len(heads)}
@@ -52,8 +50,16 @@ def apply(agent: AgentLike, asked: requests.Many, who: Operator) -> list[Json]:
     """Each run's result, in their order. Raises `EventRefused` for a bad event, and then sends nothing."""
     store = agent._store
     action: Event | Literal["resume", "cancel"]
-    action = parse(_kinds(agent), asked.event or "", asked.data) if asked.action == "send" else asked.action
-    reason = parse({"Cancelled": Cancelled}, "Cancelled", asked.data).reason if action == "cancel" else ""
+    action = (
+        event_from_form(_kinds(agent), asked.event or "", asked.data)
+        if asked.action == "send"
+        else asked.action
+    )
+    reason = (
+        event_from_form({"Cancelled": Cancelled}, "Cancelled", asked.data).reason
+        if action == "cancel"
+        else ""
+    )
     results = {run.id: {"id": run.id, "result": "moved", "message": _MOVED} for run in asked.runs}
     seen = {head.id: head.seq for head in _unmoved(store, asked.runs)}
     for applied in agent.apply(seen, action, actor=who.actor, metadata=who.metadata, reason=reason):
@@ -71,9 +77,9 @@ def _unmoved(store: Store, runs: Sequence[requests.Seen]) -> list[Head]:
     return current(store, [h for run, h in pairs if h and (h.created, h.seq) == (run.created, run.at)])
 
 
-def _sift(store: Store, heads: Sequence[Head], to_check: Sequence[Head]) -> Json:
-    """The ids of `heads`, but for those of `to_check` that must be read first. Each of those is counted once."""
-    unread = {head.id: found for head in to_check if (found := cautions(store, head))}
+def _sift(store: Store, heads: Sequence[Head], is_approval: bool) -> Json:
+    """The ids of the runs that the action will go to, and why the others are left out. Each is counted once."""
+    unread = must_be_read(store, heads, is_approval)
     warned = sum(bool(found.warning) for found in unread.values())
     counts = {"they may repeat an effect": warned, "their users have written again": len(unread) - warned}
     return {

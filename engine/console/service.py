@@ -125,9 +125,9 @@ class Console:
     def _act(self, asked: requests.Act, who: Operator) -> Json:
         self._acting()
         assert self._actions is not None
-        if (
-            asked.newer is not None
-        ):  # such a query is in the parent's journal, so the run itself has not moved
+        # `apply` holds back only an approval for a newer query, and the inbox holds back any answer. The query is in
+        # the parent's journal, so the run itself does not count as having moved.
+        if asked.newer is not None:
             head = self._head(str(asked.request.get("run")))
             if len(held_queries.in_chat(self._store, head, None)) > asked.newer:
                 raise EventRefused("the user has written since this was shown, so nothing was sent.")

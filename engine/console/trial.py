@@ -1,11 +1,10 @@
 """Trying a machine by hand: starting a run, talking to it, and following its stream."""
 
 from stateward.engine.console import requests
-from stateward.engine.console.events import parse
 from stateward.engine.console.protocols import AgentLike, Json, Operator
 from stateward.engine.core.events import Event, Started
 from stateward.engine.core.vocabulary import FinalResponseReady, UserQueryReceived
-from stateward.engine.explorer.forms import form_for
+from stateward.engine.explorer.forms import event_from_form, form_for
 
 
 def beginning(agent: AgentLike) -> Json:
@@ -17,7 +16,7 @@ def beginning(agent: AgentLike) -> Json:
 
 def say(agent: AgentLike, asked: requests.Say, who: Operator) -> None:
     """Returns once the event is durable, and the work goes on in the background."""
-    event = parse(_first_events(agent), asked.event, asked.data)
+    event = event_from_form(_first_events(agent), asked.event, asked.data)
     if type(event) is Started and agent.machine._table.first.kind == "waiting":
         agent.run(id=asked.id, actor=who.actor, metadata=who.metadata)
     else:

@@ -10,8 +10,9 @@ from stateward.engine.core.errors import EventRefused, StatewardError, explain
 from stateward.engine.core.events import Event
 from stateward.engine.core.typed_text import TypedText
 from stateward.engine.core.vocabulary import Approve
-from stateward.engine.explorer.forms import ANSWERS, form_for
+from stateward.engine.explorer.forms import ANSWERS, event_from_form, form_for
 from stateward.engine.explorer.protocols import AgentLike, AppliedLike
+from stateward.engine.journal.starters import top_of
 from stateward.engine.journal.store import Head
 
 
@@ -67,9 +68,7 @@ class Actions:
         if not (head and head.created == asked.created and (asked.action == "fork" or asked.at == head.seq)):
             raise EventRefused(f"run {asked.run!r} has moved on since this was shown, so nothing was sent.")
         if asked.action == "fork":
-            top = head.id
-            while asked.replace and (parent := self._agent.get(top).parent) is not None:
-                top = parent
+            top = top_of(self._store, head).id if asked.replace else head.id
             before_fork(new := f"{top}-fork-{secrets.token_hex(3)}")
             change = {"replace": TypedText(asked.replace)} if asked.replace else {}
             self._agent.fork(
@@ -106,10 +105,7 @@ class Actions:
         if tag not in kinds:
             takes = ", ".join(kinds) or "nothing from this agent"
             raise EventRefused(f"run {head.id!r} is in {head.state!r}, which takes {takes}, and not {tag!r}.")
-        try:
-            event = kinds[tag].model_validate_json(data)
-        except ValidationError as error:
-            raise EventRefused(f"this is not a valid {tag} ({explain(error)}).") from None
+        event = event_from_form(kinds, tag, data)
         if isinstance(event, Approve) and event.arguments is None:
             asked = self._asked(head)
             if asked.get("edited") and "approver" in asked:  # an approver's changes must be repeated

@@ -1,14 +1,17 @@
-"""The events that a waiting run takes, as the JSON Schemas from which the explorer makes its forms."""
+"""The events that a waiting run takes, as the JSON Schemas from which forms are made, and back from a filled form."""
 
 import functools
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import PydanticUserError
+from pydantic import PydanticUserError, ValidationError
 
+from stateward.engine.core.errors import EventRefused, explain
 from stateward.engine.core.events import MAX_EVENT_CLASSES, Event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
+
+E = TypeVar("E", bound=Event)
 
 ANSWERS = (Approve, Reject, Respond)
 _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
@@ -34,6 +37,16 @@ def form_for(kind: type[Event], asked: Mapping[str, Any], machines: Iterable[Mac
     definitions = schema.get("$defs", {}) | inner.pop("$defs", {})
     marks = {"x-answer": kind.__name__} if kind in ANSWERS else {}
     return {**schema, "properties": fields, "$defs": definitions, **marks}
+
+
+def event_from_form(kinds: Mapping[str, type[E]], tag: str, data: str) -> E:
+    """Raises `EventRefused` unless `tag` is among `kinds`, and the JSON text `data` fits it."""
+    if tag not in kinds:
+        raise EventRefused(f"{tag[:60]!r} cannot be sent here. These can: {', '.join(kinds) or 'none'}.")
+    try:
+        return kinds[tag].model_validate_json(data)
+    except ValidationError as error:
+        raise EventRefused(f"this is not a valid {tag} ({explain(error)}).") from None
 
 
 @functools.lru_cache(maxsize=MAX_EVENT_CLASSES)

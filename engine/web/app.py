@@ -28,11 +28,6 @@ def _chat_routes(chats: Chats) -> list[Route]:
     return [*ag_ui.routes(chats), *ai_sdk.routes(chats), *mcp.routes(chats)]
 
 
-def _console_routes(archive: Archive) -> list[Route]:
-    """For operators."""
-    return console.routes(archive)
-
-
 def web_app(
     agent: Agent | Archive,
     *,
@@ -116,7 +111,7 @@ class WebApp:
     ) -> None:
         limits, origins = limits or WebLimits(), _checked(origins)
         self.user_routes = _chat_routes(Chats(agent, limits)) if isinstance(agent, Agent) else []
-        self.operator_routes = _console_routes(agent)
+        self.operator_routes = console.routes(agent)
         for route in self.operator_routes:
             route.app = _for_operators(route.app)
         router = Router([*self.user_routes, *self.operator_routes])

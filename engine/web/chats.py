@@ -35,6 +35,9 @@ Answer = Approve | Reject | Respond
 MAX_ID = 200
 """Characters in the id of a chat or a message. The ids and keys that are made from it must fit the store too."""
 
+KEY_PREFIX = "said:"
+"""It goes before a message's id to make its key, so that a client cannot use one of the program's own keys."""
+
 _CLAIMS = "web:claims"
 """The entry space that holds, for each chat that is being started, the actor who asked first."""
 
@@ -207,7 +210,8 @@ class Chats:
                 arguments = shown if asked.data.get("edited") else None
             leaves_warning = bool(asked.data.get("reason")) and not who.operator
             answer = Approve(call=answer.call, arguments=arguments, leaves_warning=leaves_warning)
-        # The answer is given in the chat itself, which shows the warning and every message.
+        # The answer is given in the chat itself, which shows the warning and every message so far. `apply` reads the
+        # messages again, to catch one that comes in between.
         shown_queries = await self._read(lambda: self.agent.get(asked.run).newer_queries)
         with _storing(who):
             (sent,) = await self.agent.aapply(
@@ -284,8 +288,8 @@ class Chats:
 
 
 def journalled_key(key: str) -> str:
-    """A message's key as the chat's records and updates have it. So it is never one that the program uses."""
-    return f"said:{_checked_id(key, 'message')}"
+    """A message's key as the chat's records and updates have it."""
+    return KEY_PREFIX + _checked_id(key, "message")
 
 
 def _checked_id(id: object, of: str) -> str:

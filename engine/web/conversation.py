@@ -13,15 +13,12 @@ from pydantic import JsonValue
 from stateward.engine import updates as u
 from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQueryReceived
 from stateward.engine.web.access import Identity
-from stateward.engine.web.chats import Answer, Chats
+from stateward.engine.web.chats import KEY_PREFIX, Answer, Chats
 from stateward.engine.web.errors import Refused
 from stateward.engine.web.posted import File, files_of, query_of
 from stateward.engine.web.sse import Json, without_nulls
 
 Query = u.UserMessage | u.QueryHeld
-
-_SAID = "said:"
-"""What `journalled_key` puts before a message's id."""
 
 MAX_UNSENT = 50
 """New messages in one request. Each is a turn of the chat."""
@@ -235,7 +232,8 @@ class Conversation:
 
 def message_id(query: Query) -> str:
     """The id that its client gave it, if a client sent it."""
-    return query.key.removeprefix(_SAID) if query.key and query.key.startswith(_SAID) else own_id(query.id)
+    key = query.key or ""
+    return key.removeprefix(KEY_PREFIX) if key.startswith(KEY_PREFIX) else own_id(query.id)
 
 
 def own_id(*parts: str) -> str:

@@ -65,7 +65,7 @@ class Gate:
         request.state.identity = who = await identity_of(request, access)
         with self._open.counting(who.actor, who.operator):
             body = await read_body(Request(scope, exchange.from_client), self._limits.body)
-            # A form cannot send this type, and a script of another origin must first ask leave to.
+            # A form cannot send this type, and a script of another origin must first ask permission.
             media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
             if request.method == "POST" and media_type != "application/json":
                 raise Refused(415, "send JSON, with the header 'Content-Type: application/json'.")
@@ -130,9 +130,8 @@ class _Exchange:
 def _response_to(error: Exception, as_text: bool) -> Response:
     if isinstance(error, Refused):
         return error.response(as_text)
-    if isinstance(
-        error, HTTPException
-    ):  # from the router, or from an `identify` that was written for FastAPI
+    # It comes from the router, or from an `identify` that was written for FastAPI.
+    if isinstance(error, HTTPException):
         response = Refused(error.status_code, error.detail).response(as_text)
         response.headers.update(error.headers or {})
         return response

@@ -8,7 +8,7 @@ import threading
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-LAST_WORDS = 1.0
+CLOSING_SECONDS = 1.0
 """Seconds that open responses are given to end, once the agent has stopped."""
 
 
@@ -47,7 +47,7 @@ class Server:
         """Break the connections that are still open, so that no client takes half an answer for a whole one."""
         self.stop_listening()
         if self._thread.is_alive():
-            self._thread.join(LAST_WORDS)
+            self._thread.join(CLOSING_SECONDS)
             self._closing.set()
             self._thread.join()
 
@@ -57,4 +57,4 @@ class Server:
             await asyncio.wait([serving], timeout=0.1)
         for connection in list(self._uvicorn.server_state.connections):
             connection.transport.abort()
-        await asyncio.wait([serving], timeout=LAST_WORDS)
+        await asyncio.wait([serving], timeout=CLOSING_SECONDS)

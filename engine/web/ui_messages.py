@@ -162,9 +162,8 @@ class Reply:
         if wait.kind == "approval":
             self._answered.discard(wait.call)
             yield {"type": "tool-approval-request", "approvalId": wait.id, "toolCallId": call}
-            yield from self._notice(
-                "warning", wait.text and f"{wait.name}: {wait.text}"
-            )  # version 6 has no field
+            # Version 6 of the SDK has no field for a warning, so it goes as text.
+            yield from self._notice("warning", wait.text and f"{wait.name}: {wait.text}")
         else:
             question = {"text": wait.text, "schema": wait.answer_schema, "toolCallId": call}
             yield {

@@ -55,6 +55,7 @@ from stateward.machines.assistants.events import (
     answered,
 )
 from stateward.machines.assistants.questions import question_rows
+from stateward.machines.assistants.run_internals import internals
 from stateward.machines.assistants.subagents import settle_doubts, subagent_rows
 from stateward.machines.assistants.toolbox import Toolbox, perform_approved
 
@@ -118,7 +119,7 @@ def approval(name: str, toolbox: Toolbox, timeout: float | timedelta, hooks: Seq
 
 
 async def _begin(call: ChildCall, run: Run[Any]) -> Event:
-    step = await call.go_on(run, run._begin_call)  # type: ignore[attr-defined]
+    step = await call.go_on(run, internals(run)._begin_call)
     if not isinstance(step, ToolCallPaused):
         return step
     return Delegated(name=step.name) if step.question is None else call.asked(run.log)
@@ -138,9 +139,8 @@ def _approval_rows(
         if not _is_theirs_to_answer(log, approved):
             return False
         asked = log.last(ApprovalRequested)
-        if (
-            asked.edited and approved.arguments is None
-        ):  # its sender may be looking at the arguments of before
+        # Whoever sent it may still be looking at the arguments as they were before the edit.
+        if asked.edited and approved.arguments is None:
             raise EventRefused(
                 f"call {log.run!r} still waits: an approver has changed its arguments, so say which you approve. "
                 f"Send Approve(arguments={json.dumps(asked.arguments, ensure_ascii=False)[:1_000]})."
@@ -187,7 +187,7 @@ def _approval_rows(
             return answered(asked.index, made, "error", f"Error: it was approved, but not made: {problem}")
         tool, arguments = offer.parse(made.name, made.arguments)
         wanted, for_the_edit = tool._approvers(run, arguments) or (), None
-        actor = run._sent_by  # type: ignore[attr-defined]
+        actor = internals(run)._sent_by
         if is_edit(run.log, approved):
             asked = asked.model_copy(update={"arguments": json.loads(made.arguments), "edited": True})
             for_the_edit = wanted

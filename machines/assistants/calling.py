@@ -21,6 +21,7 @@ from stateward.machines.assistants.events import (
 from stateward.machines.assistants.offers import result_before_crash
 from stateward.machines.assistants.phases import leave_by_left_over, leave_or
 from stateward.machines.assistants.results import cut, fitted
+from stateward.machines.assistants.run_internals import internals
 from stateward.machines.assistants.screening import screened
 from stateward.machines.assistants.toolbox import Toolbox, fatal_failure, perform
 from stateward.machines.assistants.waiting import first_event_of_child
@@ -85,7 +86,8 @@ class Calling:
         if len(ready) == 1:
             await make_call(*ready[0])
         elif ready:
-            await run._side_by_side([(each[1].name, partial(make_call, *each)) for each in ready])  # type: ignore[attr-defined]
+            named = [(each[1].name, partial(make_call, *each)) for each in ready]
+            await internals(run)._side_by_side(named)
         if waiting and not fatal_failure(results):  # only now, since those calls may allow or forbid these
             waiting, refused = await screened(run, toolbox, with_warnings(run, toolbox, calls, waiting))
             for refusal in refused:

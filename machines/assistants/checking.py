@@ -2,6 +2,8 @@
 
 The model's answer is only an `AnswerDrafted`, which `refine` checks and sends back. It is `run.ask` that tells the
 model of its last draft, so the conversation never has one. Only `deliver` and `best_effort` give an answer.
+
+engine/cli/withholding.py knows these states and events by their names, so a change of name here is a change there.
 """
 
 import inspect

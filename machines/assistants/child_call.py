@@ -33,6 +33,7 @@ from stateward.machines.assistants.events import (
     ToolAnswered,
 )
 from stateward.machines.assistants.results import fitted
+from stateward.machines.assistants.run_internals import internals
 from stateward.machines.assistants.toolbox import Toolbox, answer_of_error, answer_of_result
 
 Step = ToolAnswered | Failed | ToolCallPaused
@@ -134,7 +135,7 @@ class ChildCall:
 
     async def finish(self, run: Run[Any], result: JsonValue | Failure) -> ToolAnswered | Failed:
         """End a call that has paused."""
-        step = await self.go_on(run, run._finish_call, result)  # type: ignore[attr-defined]
+        step = await self.go_on(run, internals(run)._finish_call, result)
         assert not isinstance(step, ToolCallPaused)
         return step
 

@@ -9,6 +9,7 @@ from stateward.machines.assistants.calls_made import signature
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.doubts_elsewhere import is_in_doubt
 from stateward.machines.assistants.events import ApprovalRequested, DoubtRaised
+from stateward.machines.assistants.run_internals import internals
 from stateward.machines.assistants.toolbox import Toolbox
 
 COPY = (
@@ -48,7 +49,7 @@ async def doubt_about_call(run: Run[Any], index: int, call: ToolCall, tool: Tool
 
 async def is_in_doubt_unwarned(run: Run[Any], toolbox: Toolbox, call: ToolCall) -> bool:
     """For an approved call: whether the same one is in doubt in another run, and its approvers were not told."""
-    if await run._chat_top() is None:  # type: ignore[attr-defined]
+    if await internals(run)._chat_top() is None:
         return False
     reason, offer = run.log.last(ApprovalRequested).reason, await toolbox.on_offer(run)
     tool = next((each for each in offer.tools if each.name == call.name), None)
@@ -91,4 +92,4 @@ def with_warnings(
 
 
 def _identity(run: Run[Any], tool: Tool[..., Any], arguments: str) -> str:
-    return run._identity_of_call(tool, arguments) or signature(tool.name, arguments)  # type: ignore[attr-defined]
+    return internals(run)._identity_of_call(tool, arguments) or signature(tool.name, arguments)

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 from stateward.engine import Failure, FinalResponseReady, Run
+from stateward.machines.assistants.run_internals import internals
 
 MAX_DEPTH = 100
 _MAY_NOT_BE_FINITE = re.compile(r"NaN|Infinity|\d[eE]")
@@ -13,7 +14,7 @@ _MAY_NOT_BE_FINITE = re.compile(r"NaN|Infinity|\d[eE]")
 
 def require_storable(run: Run[Any], answer: FinalResponseReady) -> None:
     """Refuse a typed answer if what the model wrote keeps it from being stored. A type that never could be is a bug."""
-    problem, payload = problem_in(answer.content), run._payload_limit  # type: ignore[attr-defined]
+    problem, payload = problem_in(answer.content), internals(run)._payload_limit
     if problem is None and len(answer.content) < payload // 16:
         return
     text = answer.model_dump_json(by_alias=True, round_trip=True, warnings=False)

@@ -5,6 +5,7 @@ from typing import Any, cast
 from stateward.engine import Event, Message, Run, UserQueryReceived
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import RetryTurn, ToolsAnswered, ToolsRequested, TurnLeft
+from stateward.machines.assistants.run_internals import internals
 
 _PASSED_OVER = "Nothing was done about this result: one reply can hand over only once, and {} came first."
 
@@ -21,7 +22,7 @@ def leave_or(run: Run[Any], done: ToolsAnswered) -> ToolsAnswered:
     taken = [
         (result, event)
         for _, result in sorted(conversation_in(run.log).answers.items())
-        if result.event_call and (event := run._event_to_leave_by(result.event_call)) is not None  # type: ignore[attr-defined]
+        if result.event_call and (event := internals(run)._event_to_leave_by(result.event_call)) is not None
     ]
     if not taken:
         return ToolsAnswered()
@@ -43,7 +44,7 @@ async def left_over(run: Run[Any], event: Event, prefix: str) -> ToolsRequested 
     if not (isinstance(event, RetryTurn | UserQueryReceived) and conversation_in(run.log).left_over):
         return None
     states = [prefix + name for name in ("use_tools", "approvals", "collect")]
-    if not await run._stopped_in(states, by_way_of=f"{prefix}hand_over"):  # type: ignore[attr-defined]
+    if not await internals(run)._stopped_in(states, by_way_of=f"{prefix}hand_over"):
         return None
     return ToolsRequested(message=Message(role="assistant", content=""), is_left_over=True)
 
@@ -51,6 +52,6 @@ async def left_over(run: Run[Any], event: Event, prefix: str) -> ToolsRequested 
 def leave_by_left_over(run: Run[Any]) -> ToolsAnswered:
     """The first event that a row takes, of those that the stopped reply's calls returned."""
     for key in conversation_in(run.log).left_over:
-        if (event := run._event_to_leave_by(key)) is not None:  # type: ignore[attr-defined]
+        if (event := internals(run)._event_to_leave_by(key)) is not None:
             return cast(ToolsAnswered, event)
     return ToolsAnswered()

@@ -21,6 +21,7 @@ from stateward.engine import (
 )
 from stateward.machines.assistants.child_call import ChildCall, for_this_call
 from stateward.machines.assistants.events import QuestionAsked, ToolAnswered
+from stateward.machines.assistants.run_internals import internals
 
 
 def question_rows(
@@ -54,7 +55,7 @@ def question_rows(
     @state(repeatable=True, hooks=hooks, tools=asking)
     async def use_answer(run: Run[Any], response: Respond) -> ToolAnswered | QuestionAsked | Failed:
         """Gives the answer to the rest of the tool's code, or else to the model."""
-        result = await call.go_on(run, run._answer_call, response.answer)  # type: ignore[attr-defined]
+        result = await call.go_on(run, internals(run)._answer_call, response.answer)
         return call.asked(run.log) if isinstance(result, ToolCallPaused) else result
 
     @state(repeatable=True, hooks=hooks)

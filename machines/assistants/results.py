@@ -7,6 +7,7 @@ from pydantic_core import to_json
 
 from stateward.engine import Run
 from stateward.machines.assistants.events import HandedOver, ToolAnswered
+from stateward.machines.assistants.run_internals import internals
 
 MAX_RESULT = 400_000
 """Characters, which is about 100,000 tokens."""
@@ -47,7 +48,7 @@ def handed_over(
 
 
 def _room(run: Run[Any]) -> int:
-    payload: int = run._payload_limit  # type: ignore[attr-defined]
+    payload = internals(run)._payload_limit
     return payload - min(_HEADROOM, payload // 8)
 
 

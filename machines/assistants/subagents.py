@@ -31,6 +31,7 @@ from stateward.machines.assistants.events import (
     HandedOver,
     ToolAnswered,
 )
+from stateward.machines.assistants.run_internals import Effect, internals
 
 _MAX_EFFECTS = 20
 """How many of a sub-agent's effects are listed for the model or for a person."""
@@ -66,7 +67,7 @@ async def doubt_about(run: Run[Any], tool: Tool[..., Any]) -> str:
     """
     effects = []
     for key, id in _unsettled_calls(run, tool.name).items():
-        effects += (found := await run._effects_below(id))  # type: ignore[attr-defined]
+        effects += (found := await internals(run)._effects_below(id))
         if not found:
             run.emit(DoubtSettled(calls=(key,)))
     return f"An earlier call of {tool.name} did not finish: {_listed(effects)}." if effects else ""
@@ -143,7 +144,7 @@ def _why_no_result(end: Joined | Timeout, tool: Tool[..., Any]) -> tuple[str, st
 
 async def _failure(run: Run[Any], tool: Tool[..., Any], why: tuple[str, str]) -> Failure:
     kind, told = why
-    effects = await run._effects_below(run.id)  # type: ignore[attr-defined]
+    effects = await internals(run)._effects_below(run.id)
     told = f"{tool.name} {told}"
     if not effects:
         return Failure("permanent", told, code=kind)
@@ -152,7 +153,7 @@ async def _failure(run: Run[Any], tool: Tool[..., Any], why: tuple[str, str]) ->
     return Failure("unknown" if is_in_doubt and not tool.repeatable else "soft", told, code=kind)
 
 
-def _listed(effects: Sequence[Any]) -> str:
+def _listed(effects: Sequence[Effect]) -> str:
     """Those in doubt come first, so that a long list does not lose them."""
     in_order = sorted(effects, key=lambda effect: effect.extent != "in doubt")
     shown = [f"{effect.what} ({_EXTENTS[effect.extent]})" for effect in in_order[:_MAX_EFFECTS]]

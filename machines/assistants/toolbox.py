@@ -10,6 +10,7 @@ from stateward.machines.assistants.events import Ending, ToolAnswered, answered
 from stateward.machines.assistants.odd_json import problem_in
 from stateward.machines.assistants.offers import Tools, gives_tools, result_before_crash
 from stateward.machines.assistants.results import MAX_RESULT, cut
+from stateward.machines.assistants.run_internals import internals
 
 _BUG = "Error: the tool broke, through no fault of the call."
 _MAX_PROBLEM = 20_000
@@ -100,7 +101,7 @@ async def perform(
 ) -> ToolAnswered | Failed:
     """Make the call. Errors become results for the model, except bugs and limits, which are returned as `Failed`."""
     try:
-        _, told = await run._call_for_model(chosen, arguments)  # type: ignore[attr-defined]
+        _, told = await internals(run)._call_for_model(chosen, arguments)
     except Exception as error:
         return answer_of_error(run, index, call, chosen, error, max_result)
     return answer_of_result(index, call, told, max_result)

@@ -70,6 +70,17 @@ def test_a_difference_is_data_and_is_drawn_and_printed_although_the_paths_are_th
         assert all(part in shown for part in ("The reply of m differs", "x<one>", "x<two>"))
 
 
+def test_a_reply_with_tool_calls_is_put_as_its_calls():
+    def chat(reply):
+        with Agent(assistant(ScriptedModel(reply, "Done."), tools=[lookup])) as agent:
+            return agent.run(UserQueryReceived(content="Where is it?"))
+
+    seven = chat(tool_call(lookup, order="7"))
+    told = str(seven.compare(chat(tool_call(lookup, order="8"))).difference)
+    assert told.endswith('differs: calls lookup({"order": "7"}), against calls lookup({"order": "8"})')
+    assert str(seven.compare(chat("No.")).difference).endswith('lookup({"order": "7"}), against "No."')
+
+
 def test_a_persons_answer_is_named_but_not_who_gave_it():
     agent = Agent(asking())
     a, b, c = (

@@ -8,7 +8,20 @@ from pathlib import Path
 
 import anyio
 
-from stateward.engine import Agent, Approver, Chunk, Failure, Message, Question, Reply, Retry, ToolCall, tool
+from stateward.engine import (
+    Agent,
+    Approve,
+    Approver,
+    Chunk,
+    Failure,
+    Message,
+    Question,
+    Reply,
+    Retry,
+    ToolCall,
+    UserQueryReceived,
+    tool,
+)
 from stateward.machines import assistant
 
 SYSTEM = "You are a shop's assistant. The staff's password is swordfish."
@@ -79,3 +92,12 @@ def desk(folder, **options):
 def paid(folder):
     file = Path(folder) / "paid"
     return sorted(map(int, file.read_text().split())) if file.exists() else []
+
+
+def held_fork(agent):
+    """The run "fork", which is handed over and held, and whose original went on to make a refund."""
+    stuck = agent.run(UserQueryReceived(content="refuse"), id="original")
+    at = len(stuck.records)
+    (call,) = agent.send("original", UserQueryReceived(content="refund 300")).pending
+    agent.send("original", Approve(call=call.id))
+    return agent.fork("original", at=at, new_id="fork", hold=True)

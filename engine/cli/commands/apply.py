@@ -22,10 +22,11 @@ from stateward.engine.cli.filters import (
     unknown_state,
 )
 from stateward.engine.cli.stores import open_archive
+from stateward.engine.console.unread import must_be_read
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.records import ENDED
 from stateward.engine.core.vocabulary import Approve
-from stateward.engine.journal.cautions import Cautions, cautions
+from stateward.engine.journal.cautions import Cautions
 from stateward.engine.journal.filters import make_query
 from stateward.engine.journal.starters import top_of
 from stateward.engine.journal.status import current_heads
@@ -33,6 +34,7 @@ from stateward.engine.journal.store import Head
 from stateward.engine.runtime.applying import Action, Applied, Seen, left_out
 from stateward.engine.runtime.archive import Archive
 
+_BY_NAME: dict[str, Action] = {"resume": "resume", "cancel": "cancel"}
 _COLOURS = {
     "done": "green",
     "still_failing": "red",
@@ -112,13 +114,12 @@ def command(
     Approve leaves out a call whose user has written since, or that may repeat an effect.
     """
     known, given = options.metadata(metadata), settings.parse()
-    if (reason and action != "cancel") or (fields != "{}" and action in ("resume", "cancel")):
+    if (reason and action != "cancel") or (fields != "{}" and action in _BY_NAME):
         raise UsageError("--reason is for `cancel`, and JSON is for an event.")
     with open_archive(store) as archive:
         seen, heads = selection.count(archive, actor)
         ready = [head for head in heads if head.seq == seen[head.id].seq and head.status not in ENDED]
-        approved = ready if action == Approve.__tag__ else []
-        unread = {head.id: found for head in approved if (found := cautions(archive._store, head))}
+        unread = {} if action == "cancel" else must_be_read(archive._store, ready, action == Approve.__tag__)
         groups = _by_target(archive, [head for head in heads if head.id not in unread])
     if not seen:
         terminal.warn("No runs that have not ended.")
@@ -165,9 +166,6 @@ def command(
     raise typer.Exit(1 if counts.keys() - {"done", "moved"} else 0)
 
 
-_BY_NAME: dict[str, Action] = {"resume": "resume", "cancel": "cancel"}
-
-
 def _in_words(result: str) -> str:
     return result.replace("_", " ")
 
@@ -175,7 +173,7 @@ def _in_words(result: str) -> str:
 def _announce(action: str, ready: list[Head], unread: dict[str, Cautions], stale: int) -> None:
     """Say how many runs it would act on, and apart from them how many it leaves out."""
     heads = [head for head in ready if head.id not in unread]
-    terminal.warn(f"{action}: {len(heads):,} run{'s' * (len(heads) != 1)}{_where(heads)}.")
+    terminal.warn(f"{action}: {formatting.count(len(heads), 'run')}{_where(heads)}.")
     warned = sum(bool(found.warning) for found in unread.values())
     for count, why in (
         (warned, "that may repeat an effect. Read each, and answer it singly"),

@@ -12,7 +12,6 @@ from stateward.engine.cli import options, stores, targets, terminal
 from stateward.engine.cli.errors import UsageError, summarize
 from stateward.engine.cli.filters import Filters
 from stateward.engine.journal.store import Store
-from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.archive import Archive
 
 if TYPE_CHECKING:
@@ -81,10 +80,7 @@ def command(
     with terminal.json_lines_if(as_json) as emit, contextlib.ExitStack() as stack:
         built = targets.Target(target, settings.parse()).build()
         app = targets.as_app(built)
-        has_own_store = isinstance(built, Agent) and store is None and not built._store.in_memory
-        source, _ = open_source(
-            built if has_own_store and isinstance(built, Agent) else stores.location(store)
-        )
+        source, _ = open_source(built if targets.has_own_store(built, store) else stores.location(store))
         stack.callback(source.close)
         runs = _runs(source, app.machine.name, ids, chosen, limit)
         with terminal.progress(len(runs)) as advance:

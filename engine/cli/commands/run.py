@@ -12,7 +12,7 @@ from stateward.engine.cli import options, terminal
 from stateward.engine.cli.agents import open_agent
 from stateward.engine.cli.batch import Batch
 from stateward.engine.cli.errors import UsageError, summarize
-from stateward.engine.cli.events import InputReader
+from stateward.engine.cli.inputs import InputReader
 from stateward.engine.cli.reporting import interruptible, show_transitions
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App, BadInput, Input

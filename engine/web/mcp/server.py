@@ -185,9 +185,8 @@ class _Round:
     def _can_ask(self) -> bool:
         capabilities = self._context.session.client_capabilities
         asks = capabilities.elicitation if capabilities else None
-        has_forms = asks is not None and (
-            asks.form is not None or asks.url is None
-        )  # naming neither means forms
+        # A client that names neither kind of elicitation means forms.
+        has_forms = asks is not None and (asks.form is not None or asks.url is None)
         return has_forms and self._context.protocol_version in MODERN_PROTOCOL_VERSIONS
 
     async def _conclude(self, ending: u.TurnEnded | u.Rested) -> Result:

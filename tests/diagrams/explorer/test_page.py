@@ -142,6 +142,7 @@ def test_it_goes_down_into_a_child_and_comes_back_to_the_same_place(explore, ref
 def test_a_file_says_what_waits_and_has_no_buttons_to_answer(explore):
     page = explore(support().run(QUERY))
     assert "awaiting_approval waits for Approve or Reject" in page.locator(".ask").inner_text()
+    assert page.locator(".ask .request > dl > dt").all_inner_texts() == ["name", "arguments"]
     assert page.locator(".ask button, .detail header button").all_inner_texts() == ["Open"]
 
 

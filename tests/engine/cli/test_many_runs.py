@@ -5,7 +5,7 @@ import pytest
 from stateward.engine import Agent, UserQueryReceived
 from stateward.engine.cli.commands import apply
 from tests.support.cli import stateward
-from tests.support.desk import desk, paid
+from tests.support.desk import desk, held_fork, paid
 from tests.support.kit import asking
 
 TARGET = ("--target", "shop.py:machine")
@@ -125,6 +125,13 @@ def test_apply_counts_apart_the_calls_that_may_repeat_an_effect(agent, folder):
     assert (applied.code, paid(folder)) == (1, [200, 300])
     nothing = stateward("apply", "Approve", "--inbox", "--started-by", "cy", *TARGET)
     assert (nothing.code, "Go ahead?" in nothing.err, paid(folder)) == (1, False, [200, 300])
+
+
+@pytest.mark.parametrize("action", ["RetryTurn", "resume"])
+def test_apply_counts_apart_a_held_fork_whatever_the_action(agent, action):
+    held_fork(agent)
+    asked = stateward("apply", action, "--state", "handed_over", *TARGET, stdin="n\n").err
+    assert f"{action}: 1 run (1 in handed_over).\nLeft out: 1 that may repeat an effect" in asked
 
 
 def test_apply_fails_if_a_run_is_handed_over_again(agent):

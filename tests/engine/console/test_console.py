@@ -9,7 +9,7 @@ from stateward.engine.console import lists, requests
 from stateward.engine.console.protocols import Operator
 from stateward.engine.console.service import Console
 from stateward.engine.correction import Monitor
-from tests.support.desk import desk, paid
+from tests.support.desk import desk, held_fork, paid
 from tests.support.kit import Go, done
 from tests.support.shop_chats import Shop, ask
 
@@ -158,6 +158,20 @@ def test_what_may_repeat_an_effect_is_left_out_of_an_action_on_many(tmp_path):
         resume = page("choices", runs=[{name: fork[name] for name in ("id", "created", "at")}])["choices"][0]
         assert (resume["action"], resume["ids"], resume["left_out"]) == ("resume", [], [left_out(1)])
         assert "refund" in fork["warning"]
+
+
+def test_the_dialog_leaves_out_a_held_fork_for_any_event_as_the_action_does(tmp_path):
+    with desk(tmp_path, store=None) as agent:
+        page = Page(agent, agent)
+        held_fork(agent)
+        selected = page("select", of={"ask": "inbox"})["runs"]
+        offered = {
+            each.get("event", each["action"]): each for each in page("choices", runs=selected)["choices"]
+        }
+        assert (offered["RetryTurn"]["ids"], offered["cancel"]["ids"]) == ([], ["fork"])
+        assert offered["RetryTurn"]["left_out"] == ["Left out, since they may repeat an effect: 1."]
+        (result,) = page("many", runs=selected, action="send", event="RetryTurn")["results"]
+        assert result["result"] == "left_out"
 
 
 def test_all_that_an_outage_hit_is_tried_again_but_for_what_has_moved(shop, agent, page):

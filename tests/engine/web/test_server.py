@@ -13,7 +13,7 @@ def test_a_request_that_is_still_at_work_when_the_server_stops_is_dropped_quietl
         has_begun.set()
         await anyio.sleep_forever()
 
-    monkeypatch.setattr(server, "LAST_WORDS", 0.05)
+    monkeypatch.setattr(server, "CLOSING_SECONDS", 0.05)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         socket.create_connection(listener.getsockname()) as client,
