@@ -25,7 +25,8 @@ class Theme(StrEnum):
 
 
 Output = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Its suffix gives the format.")
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Write to this file. Its suffix gives the format."),
 ]
 
 _FORMAT_OF: dict[str, str] = {**SUFFIXES, ".json": "json", ".txt": "text"}
@@ -40,7 +41,7 @@ class Style:
         bool | None,
         typer.Option(
             "--fold-recovery/--no-fold-recovery",
-            help="Fold all recovery into lines of text, or draw everything. Else a large machine folds its retries.",
+            help="Show all recovery as text, or draw everything. By default a large machine folds its retries.",
         ),
     ] = None
     collapse: Annotated[

@@ -27,13 +27,16 @@ Limit = Annotated[
         min=1,
         max=10**9,
         metavar="N",
-        help=f"The newest N. By default {PAGE}, or all with --json.",
+        help=f"List only the newest N. Default: {PAGE}, or all with --json.",
     ),
 ]
 After = Annotated[
-    str | None, typer.Option("--after", metavar="CURSOR", help="Go on from where the last page ended.")
+    str | None,
+    typer.Option(
+        "--after", metavar="CURSOR", help="List the next page. The page before it gives the cursor."
+    ),
 ]
-Children = Annotated[bool, typer.Option("--children", help="Child runs too.")]
+Children = Annotated[bool, typer.Option("--children", help="Include child runs.")]
 
 
 @dataclasses.dataclass
@@ -49,9 +52,14 @@ class InboxFilters:
     ] = None
     since: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Last changed since a date, a time, or as long ago as 2h."),
+        typer.Option(
+            metavar="TIME",
+            help="Only runs last changed since this date or time, or within a period such as 2h.",
+        ),
     ] = None
-    before: Annotated[str | None, typer.Option(metavar="TIME", help="Last changed before then.")] = None
+    before: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only runs last changed before this time.")
+    ] = None
 
     def parse(self) -> dict[str, Any]:
         """As arguments of `Archive.inbox`."""
@@ -72,7 +80,11 @@ class Filters(InboxFilters):
 
     status: Annotated[
         list[str] | None,
-        typer.Option("--status", metavar="STATUS", help=f"{', '.join(_STATUSES)}. May be repeated."),
+        typer.Option(
+            "--status",
+            metavar="STATUS",
+            help=f"Only runs with this status: {', '.join(_STATUSES)}. May be repeated.",
+        ),
     ] = None
 
     def parse(self) -> dict[str, Any]:

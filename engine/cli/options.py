@@ -14,33 +14,41 @@ import typer
 
 from stateward.engine.cli.errors import UsageError
 
-Target = Annotated[
-    str, typer.Argument(metavar="TARGET", help="A shipped name, module:name or path/to/file.py:name.")
-]
+TARGET_FORMS = "module:name, path/to/file.py:name, or a ready-made one such as inbox"
+STORE_DEFAULT = "Default: $STATEWARD_STORE, or else stateward.db."
+
+Target = Annotated[str, typer.Argument(metavar="TARGET", help=f"The machine: {TARGET_FORMS}.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, as `stateward runs` lists it.")]
 RunTarget = Annotated[
     str | None,
-    typer.Option("--target", metavar="TARGET", help="The run's machine, if not the one that started it."),
+    typer.Option(
+        "--target",
+        metavar="TARGET",
+        help="Where the run's machine is defined. Default: the TARGET that started it.",
+    ),
 ]
 Assignments = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="Another of the target's settings. May be repeated."),
+    typer.Option(
+        "--set", metavar="NAME=VALUE", help="An argument for the function that TARGET names. May be repeated."
+    ),
 ]
 Store = Annotated[
     str | None,
-    typer.Option(
-        "--store", metavar="PATH", help="A SQLite file or a URL. Else $STATEWARD_STORE, else stateward.db."
-    ),
+    typer.Option("--store", metavar="PATH", help=f"A SQLite file or a database URL. {STORE_DEFAULT}"),
 ]
 Actor = Annotated[
-    str | None, typer.Option("--actor", metavar="NAME", help="Who is doing this, for the journal.")
+    str | None,
+    typer.Option("--actor", metavar="NAME", help="Who is doing this. It is recorded in the journal."),
 ]
 Metadata = Annotated[
     str | None,
-    typer.Option("--metadata", metavar="JSON", help="What is known of the sender, such as a role."),
+    typer.Option("--metadata", metavar="JSON", help="A JSON object about the actor, such as their role."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON Lines, and nothing else.")]
-Grace = Annotated[str, typer.Option(metavar="TIME", help="How long work may go on after a signal.")]
+Grace = Annotated[
+    str, typer.Option(metavar="TIME", help="How long activities have to finish after SIGTERM or Ctrl-C.")
+]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Do not show transitions.")]
 
 _UNITS = {
@@ -60,7 +68,9 @@ class Settings:
     model: Annotated[
         str | None, typer.Option(metavar="PROVIDER:MODEL", help="The model, such as ollama:qwen3.")
     ] = None
-    base_url: Annotated[str | None, typer.Option(metavar="URL", help="Where the model is served.")] = None
+    base_url: Annotated[
+        str | None, typer.Option(metavar="URL", help="The address of the model's server.")
+    ] = None
     assignments: Assignments = None
 
     def parse(self) -> dict[str, str]:

@@ -109,7 +109,7 @@ def shipped_targets() -> metadata.EntryPoints:
 
 
 def find(name: str) -> object:
-    """The object that a shipped name, module:name or path/to/file.py:name stands for."""
+    """The object that a short name, module:name or path/to/file.py:name stands for."""
     place, colon, attribute = name.rpartition(":")
     shipped = shipped_targets()
     if name in shipped.names:

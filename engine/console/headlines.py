@@ -1,6 +1,7 @@
 """One line by which a person knows a run, or an item of the inbox, in a list."""
 
 import json
+from itertools import islice
 
 from stateward.engine.console.protocols import Json
 from stateward.engine.core.builtin import holds
@@ -9,7 +10,7 @@ from stateward.engine.journal.inbox_items import InboxItem
 from stateward.engine.journal.store import Store
 
 _MAX_LINE = 200
-_MAX_READ, _READ_AT_ONCE = 500, 25
+_MAX_READ = 500
 _TELLING = ("subject", "title", "content", "text")
 """The fields that most likely say what an event is about."""
 
@@ -46,12 +47,11 @@ def of_item(store: Store, item: InboxItem) -> tuple[str, str]:
 
 
 def last_query(store: Store, id: str) -> str:
-    """The last that the run has read, if that is among its recent records."""
-    end = head.seq if (head := store.head(id)) else 0
-    for last in range(end, max(end - _MAX_READ, 0), -_READ_AT_ONCE):
-        for record in reversed(store.records(id, max(last - _READ_AT_ONCE, 0), last)):
-            if record.target is not None and holds(record, UserQueryReceived):
-                return str(record.data["content"])
+    """The last query that the run has read, if it is among its recent records."""
+    head = store.head(id)
+    for record in islice(store.newest_first(head), _MAX_READ) if head else ():
+        if record.target is not None and holds(record, UserQueryReceived):
+            return str(record.data["content"])
     return ""
 
 

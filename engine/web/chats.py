@@ -142,7 +142,7 @@ class Chats:
         return await calls.read(self._store, work)
 
     async def _last(self, run: str, test: Callable[[Record], bool]) -> Record | None:
-        """The run's newest record that passes the test."""
+        """As `Store.last`, but a page to each read, so that a long search does not hold up the event loop."""
         store = self._store
         head = await self._read(lambda: store.head(run))
         for end in range(head.seq if head else 0, 0, -_PAGE):

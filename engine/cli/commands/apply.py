@@ -54,14 +54,16 @@ class Selection(Filters):
         None
     )
     children: Children = False
-    inbox: Annotated[bool, typer.Option("--inbox", help="Only what waits for a person.")] = False
+    inbox: Annotated[bool, typer.Option("--inbox", help="Only runs that wait for a person.")] = False
     every: Annotated[
-        bool, typer.Option("--all", help="Every run that has not ended, if there is no filter.")
+        bool, typer.Option("--all", help="Choose every run that has not ended, without a filter.")
     ] = False
     listed: Annotated[
         str | None,
         typer.Option(
-            "--from", metavar="FILE", help="In place of filters: lines of `runs --json` or `inbox --json`."
+            "--from",
+            metavar="FILE",
+            help="Choose the runs in a file that `runs --json` or `inbox --json` wrote.",
         ),
     ] = None
 
@@ -93,13 +95,14 @@ def command(
         str, typer.Argument(metavar="ACTION", help="resume, cancel, or an event such as Approve.")
     ],
     fields: Annotated[
-        str, typer.Argument(metavar="[JSON]", help="The event's fields.", show_default=False)
+        str,
+        typer.Argument(metavar="JSON", help="The event's fields, as a JSON object.", show_default=False),
     ] = "{}",
     *,
     selection: Selection,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")] = False,
     reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Why they are cancelled.", show_default=False)
+        str, typer.Option(metavar="TEXT", help="With cancel: why, for the journal.", show_default=False)
     ] = "",
     actor: options.Actor = None,
     metadata: options.Metadata = None,
@@ -110,8 +113,9 @@ def command(
 ) -> None:
     """Send an event to many runs, or resume or cancel them.
 
-    It counts them and asks first. A run that moves after it was counted is left as it is.
-    Approve leaves out a call whose user has written since, or that may repeat an effect.
+    It counts the runs and asks for confirmation. A run that changes after it was counted is left alone. Approve
+    leaves out a call that may repeat an effect, or whose user has written again. Every action but cancel leaves out
+    a held fork that may repeat an effect.
     """
     known, given = options.metadata(metadata), settings.parse()
     if (reason and action != "cancel") or (fields != "{}" and action in _BY_NAME):

@@ -15,10 +15,11 @@ from stateward.engine.cli.targets import Target
 def command(
     target: Annotated[
         str | None,
-        typer.Argument(metavar="[TARGET]", help="A machine that takes queries. The assistant, unless named."),
+        typer.Argument(metavar="TARGET", help="A machine that takes queries. Default: assistant."),
     ] = None,
     id: Annotated[
-        str | None, typer.Option("--id", metavar="ID", help="The conversation to carry on, or to start.")
+        str | None,
+        typer.Option("--id", metavar="ID", help="The id of a chat to continue, or for the new one."),
     ] = None,
     *,
     settings: options.Settings,
@@ -28,7 +29,7 @@ def command(
     """Talk to an assistant in the terminal.
 
     Answers are streamed, and you are asked about approvals and tools' questions. Ctrl-C stops the answer under
-    way. Ctrl-D leaves, and --id carries the conversation on later.
+    way. Ctrl-D leaves, and --id continues the chat later.
     """
     known = id is not None and stores.has_run(store, id)
     given = Target(target or "assistant", settings.parse())

@@ -15,16 +15,17 @@ def command(
     target: options.Target,
     strict: Annotated[bool, typer.Option("--strict", help="Count warnings as faults.")] = False,
     visits: Annotated[
-        bool, typer.Option("--visits", help="List the most visits of each state, however many there are.")
+        bool,
+        typer.Option("--visits", help="List how often each state can be entered, even for a large machine."),
     ] = False,
     as_json: options.Json = False,
     *,
     settings: options.Settings,
 ) -> None:
-    """Prove a machine safe without running it.
+    """Check a machine for faults without running it.
 
-    Gives a shortest path to each fault, and the most visits that each state can get. Lists what is proved of the
-    states, and what is enforced on each tool. Exits with 1 on a fault.
+    Gives a shortest path to each fault, and how often each state can be entered. Lists the rules that are proved
+    for states, and those that are enforced on tools. Exits with 1 if there is a fault.
     """
     source = Target(target, settings.parse())
     with terminal.json_lines_if(as_json) as emit:

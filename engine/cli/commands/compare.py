@@ -13,8 +13,10 @@ from stateward.engine.cli.stores import open_archive
 
 
 def command(
-    first: Annotated[str, typer.Argument(metavar="ID", help="A run.")],
-    second: Annotated[str, typer.Argument(metavar="OTHER", help="Another of its machine, such as a fork.")],
+    first: Annotated[str, typer.Argument(metavar="ID", help="A run's id.")],
+    second: Annotated[
+        str, typer.Argument(metavar="OTHER", help="Another run of the same machine, such as a fork.")
+    ],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Draw both paths, as SVG.")
     ] = None,
@@ -23,7 +25,7 @@ def command(
     style: drawing.Style,
     as_json: options.Json = False,
 ) -> None:
-    """Say where two runs part, and what first differs.
+    """Show where two runs diverge, and what differs first.
 
     Their code is not needed. The exit status is 1 if they differ.
     """

@@ -23,7 +23,9 @@ def send(
     fields: Annotated[
         str,
         typer.Argument(
-            metavar="[JSON]", help="Its fields; or @FILE, or - for standard input.", show_default=False
+            metavar="JSON",
+            help="Its fields as a JSON object, or @FILE, or - for standard input.",
+            show_default=False,
         ),
     ] = "{}",
     key: Annotated[
@@ -41,7 +43,7 @@ def send(
     settings: options.Settings,
     as_json: options.Json = False,
 ) -> None:
-    """Give a run an event, such as an approval."""
+    """Send an event to a run, such as an approval."""
     text = read_text(fields.removeprefix("@")) if fields == "-" or fields.startswith("@") else fields
     known = options.metadata(metadata)
     with reopen_agent(id, store, target, settings.parse()) as opened:
@@ -68,7 +70,7 @@ def resume(
     settings: options.Settings,
     as_json: options.Json = False,
 ) -> None:
-    """Carry a run on after a crash, a timer or a fork."""
+    """Continue a run after a crash, an overdue timer or a fork."""
     with reopen_agent(id, store, target, settings.parse()) as opened:
         run_and_report(opened, id, as_json, lambda: opened.agent.resume(id))
 
@@ -79,10 +81,10 @@ def fork(
         int | None,
         typer.Option(
             metavar="N",
-            help="The last record to copy, or the one to replace, as `show` numbers them. Else all.",
+            help="The last record to copy, or the one to replace, as `show` numbers them. Default: copy all.",
         ),
     ] = None,
-    new_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Name the fork.")] = None,
+    new_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The id for the fork.")] = None,
     replace: Annotated[
         str | None,
         typer.Option(
@@ -100,9 +102,9 @@ def fork(
     settings: options.Settings,
     as_json: options.Json = False,
 ) -> None:
-    """Copy a run up to a record, and carry on from there.
+    """Copy a run up to a record, and continue the copy from there.
 
-    The original is left as it was. A fork that would do an effect again says which, and waits for `resume`.
+    The original is left as it was. A fork that may repeat an effect lists it, and waits for `resume`.
     """
     if replace is not None and at is None:
         raise UsageError("--replace needs --at N, the record to replace. `stateward show` numbers them.")

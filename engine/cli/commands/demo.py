@@ -20,11 +20,11 @@ _FIRST = ("inbox", "outage")
 
 def command(
     names: Annotated[
-        list[str] | None, typer.Argument(metavar="[NAME]...", help="Which demos. Else all.")
+        list[str] | None, typer.Argument(metavar="NAME", help="The demos to run. Default: all.")
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path("stateward-demo"),
 ) -> None:
-    """See it work, with no key, network or set-up.
+    """Run the demos, with no API key, network or set-up.
 
     These are real runs. Nothing in DIR is overwritten: a second time, the files go into DIR/2.
     """

@@ -20,13 +20,16 @@ _MAX_MARKDOWN_ROWS = 50
 
 def command(
     old: Annotated[
-        str, typer.Argument(metavar="OLD", help="A target or a saved graph, perhaps with @REVISION.")
+        str,
+        typer.Argument(metavar="OLD", help="A TARGET or a saved graph. Add @REVISION to take it from git."),
     ],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="Likewise.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The new version, named in the same way.")],
     output: drawing.Output = None,
     format: Annotated[
         str | None,
-        typer.Option("--format", "-f", metavar="FORMAT", help=f"{', '.join(_FORMATS)}. Else text."),
+        typer.Option(
+            "--format", "-f", metavar="FORMAT", help=f"One of {', '.join(_FORMATS)}. Default: text."
+        ),
     ] = None,
     store: Annotated[
         str | None, typer.Option("--store", metavar="PATH", help="Replay this store's runs against NEW.")
@@ -39,7 +42,7 @@ def command(
 
     For example: stateward diff shop:machine@main shop:machine --store runs.db
 
-    A replay does no effect and writes nothing. The exit status is 1 if a run would be stranded.
+    A replay runs no activity and writes nothing. The exit status is 1 if a stored run could not continue on NEW.
     """
     chosen = drawing.choose_format(format, output, _FORMATS, "text")
     values = settings.parse()

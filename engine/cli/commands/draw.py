@@ -30,28 +30,31 @@ class Heat(StrEnum):
 def command(
     target: Annotated[
         str | None,
-        typer.Argument(
-            metavar="[TARGET]", help="A shipped name, module:name, file.py:name, or a saved graph.json."
-        ),
+        typer.Argument(metavar="TARGET", help=f"The machine: {options.TARGET_FORMS}. Or a saved graph.json."),
     ] = None,
     output: drawing.Output = None,
     format: Annotated[
         str | None,
-        typer.Option("--format", "-f", metavar="FORMAT", help=f"{', '.join(_FORMATS)}. Else mermaid."),
+        typer.Option(
+            "--format", "-f", metavar="FORMAT", help=f"One of {', '.join(_FORMATS)}. Default: mermaid."
+        ),
     ] = None,
     run: Annotated[
-        str | None, typer.Option("--run", metavar="ID", help="Lay a run's path over it. Needs no TARGET.")
+        str | None,
+        typer.Option("--run", metavar="ID", help="Show this run's path on the diagram. Needs no TARGET."),
     ] = None,
-    heat: Annotated[Heat | None, typer.Option(help="Lay all the machine's stored runs over it.")] = None,
+    heat: Annotated[
+        Heat | None, typer.Option(help="Show all the machine's stored runs as a heat map.")
+    ] = None,
     check: Annotated[
-        bool, typer.Option("--check", help="Write nothing, and exit 1 if FILE is stale.")
+        bool, typer.Option("--check", help="Write nothing, and exit with 1 if FILE is out of date.")
     ] = False,
     *,
     style: drawing.Style,
     settings: options.Settings,
     store: options.Store = None,
 ) -> None:
-    """Draw a machine, or a run over it."""
+    """Draw a machine, or a run's path through it."""
     chosen = drawing.choose_format(format, output, _FORMATS, "mermaid")
     if check and (output is None or chosen not in _STABLE):
         raise UsageError(

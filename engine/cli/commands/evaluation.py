@@ -20,19 +20,22 @@ if TYPE_CHECKING:
 
 def command(
     target: options.Target,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Which runs. Else all.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID", help="The runs to play. Default: all.")
+    ] = None,
     *,
     store: Annotated[
         str | None,
         typer.Option(
             "--store",
             metavar="PATH",
-            help="A SQLite file, a URL or an export. Else $STATEWARD_STORE, else stateward.db.",
+            help=f"A SQLite file, a database URL or an export. {options.STORE_DEFAULT}",
         ),
     ] = None,
     filters: Filters,
     limit: Annotated[
-        int | None, typer.Option("--limit", "-n", min=1, max=10**9, metavar="N", help="The newest N.")
+        int | None,
+        typer.Option("--limit", "-n", min=1, max=10**9, metavar="N", help="Play only the newest N."),
     ] = None,
     assume: Annotated[
         list[str] | None,
@@ -66,7 +69,7 @@ def command(
     """Play stored runs against today's code, and report what differs.
 
     Every call is answered from the recording, and the store is not changed. Activities do run, so an effect outside
-    run.call is not held back: name such a state with --assume. Exits with 1 unless every run passes.
+    run.call really happens: name such a state with --assume. Exits with 1 unless every run passes.
     """
     from stateward.engine.testing import evaluate
     from stateward.engine.testing.evaluation.archive import open_source

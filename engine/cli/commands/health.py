@@ -14,15 +14,20 @@ _HEADER = ("DEPENDENCY", "BREAKER", "CALLS", "FAILED", "RATE", "MOVING RATE", "M
 
 
 def command(
-    within: Annotated[str, typer.Option(metavar="TIME", help="The window, up to 7d.")] = "10min",
+    within: Annotated[str, typer.Option(metavar="TIME", help="How far back to look, up to 7d.")] = "10min",
     reset: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Close this breaker first. May be repeated.")
     ] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE.svg", help="Also draw the window.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE.svg", help="Also draw that period as a chart.")
+    ] = None,
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show how each dependency is doing, or reset its breaker. Exits 1 if one is open."""
+    """Show how each dependency is doing, or reset its breaker.
+
+    Exits with 1 if any breaker is not closed.
+    """
     window = options.duration(within)
     with open_archive(store) as archive:
         monitor = Monitor(archive)

@@ -27,7 +27,7 @@ def command(
     store: options.Store = None,
     as_json: options.Json = False,
 ) -> None:
-    """List all that waits for a person, newest first."""
+    """List the runs that wait for a person, newest first."""
     chosen = filters.parse()
     with open_archive(store) as archive:
         items = archive.inbox(**chosen, limit=limit_to_read(limit, as_json), after=after)

@@ -34,7 +34,7 @@ def command(
     id: options.RunId,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="The test's file. Else tests/test_ID.py."),
+        typer.Option("--output", "-o", metavar="FILE", help="The test's file. Default: tests/test_ID.py."),
     ] = None,
     mask: Annotated[
         bool, typer.Option("--mask", help="Replace secrets and personal data with stand-ins.")
@@ -52,7 +52,7 @@ def command(
     ] = None,
     assume: Annotated[
         list[str] | None,
-        typer.Option(metavar="STATE", help="Take this state's stored result. May be repeated."),
+        typer.Option(metavar="STATE", help="Do not run this state: use its stored result. May be repeated."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the files if they exist.")] = False,
     store: options.Store = None,
@@ -61,8 +61,8 @@ def command(
 ) -> None:
     """Turn a stored run into a pytest test.
 
-    The test plays the run and its children against the code of the day, and needs no store, network or key. It is
-    run as a check. Activities do run, so an effect outside run.call is not held back.
+    The test plays the run and its children against your current code, and needs no store, network or key. This
+    command runs the test once, to check it. Activities do run, so an effect outside run.call really happens.
     """
     from stateward.engine.cli import pytest_check
     from stateward.engine.testing.evaluation.entry import subject_of

@@ -13,10 +13,10 @@ from stateward.engine.journal import open_store, transfer
 
 
 def delete(
-    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="The runs to remove.")],
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="The runs to remove.")],
     store: options.Store = None,
 ) -> None:
-    """Remove runs and their children for good."""
+    """Remove runs and their children permanently."""
     with stores.open_archive(store) as archive:
         for run in [archive.get(id) for id in dict.fromkeys(ids)]:  # a mistyped id stops it before it begins
             archive.delete(run.id)
@@ -24,7 +24,9 @@ def delete(
 
 
 def prune(
-    older_than: Annotated[str, typer.Option(metavar="AGE", help="Such as 12h or 30d.")],
+    older_than: Annotated[
+        str, typer.Option(metavar="AGE", help="How long ago a run must have ended, such as 12h or 30d.")
+    ],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List them, and remove nothing.")] = False,
     store: options.Store = None,
 ) -> None:
@@ -44,9 +46,12 @@ def prune(
 
 
 def export(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="The runs. Else all.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="ID", help="The runs to export. Default: all.")
+    ] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Else standard output.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="The file to write. Default: standard output."),
     ] = None,
     store: options.Store = None,
 ) -> None:

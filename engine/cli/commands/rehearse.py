@@ -17,12 +17,18 @@ def command(
     target: Annotated[
         str, typer.Argument(metavar="TARGET", help="A Scenario, as module:name or path/to/file.py:name.")
     ],
-    combinations: Annotated[int, typer.Option(min=0, help="How many random scripts to play.")] = 200,
-    faults: Annotated[int, typer.Option(min=2, help="The most faults in one of them.")] = 3,
-    seed: Annotated[int, typer.Option(help="Which random scripts.")] = 0,
+    combinations: Annotated[
+        int, typer.Option(min=0, help="How many random combinations of faults to try.")
+    ] = 200,
+    faults: Annotated[int, typer.Option(min=2, help="The most faults in one combination.")] = 3,
+    seed: Annotated[int, typer.Option(help="The seed for choosing the combinations.")] = 0,
     script: Annotated[
         list[str] | None,
-        typer.Option("--replay", metavar="FAULT", help="Play only this script. Repeat it for each fault."),
+        typer.Option(
+            "--replay",
+            metavar="FAULT",
+            help="Play one run with exactly these faults. Give it once for each fault.",
+        ),
     ] = None,
     draw: Annotated[
         Path | None,
@@ -33,7 +39,7 @@ def command(
 ) -> None:
     """Run a machine against fakes, with every failure and crash.
 
-    Shrinks each breach of an invariant to a short script. Exits with 1 if there is any.
+    For each invariant that is broken, it finds a short list of faults that breaks it, and exits with 1.
     """
     from stateward.engine.testing import rehearse, replay
 

@@ -29,8 +29,9 @@ def command(
     inputs: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="INPUT...",
-            help="What the target reads; or JSON for its first event, a JSON or JSONL file, -, or a query.",
+            metavar="INPUT",
+            help="JSON for the first event, a JSON or JSONL file, - for standard input, or a query. "
+            "A target may read other kinds.",
         ),
     ] = None,
     *,
@@ -38,7 +39,7 @@ def command(
     store: options.Store = None,
     id: Annotated[
         str | None,
-        typer.Option("--id", metavar="ID", help="Name the run. One that exists does not start again."),
+        typer.Option("--id", metavar="ID", help="The id for the run. If it exists, it is not started again."),
     ] = None,
     actor: options.Actor = None,
     jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs work at once.")] = 4,
@@ -47,7 +48,7 @@ def command(
 ) -> None:
     """Run a machine on each input.
 
-    The exit status is 2 if any input was bad, else 1 if any run failed, else 3 if any waits, else 0.
+    The exit status is the first that applies: 2 if an input was bad, 1 if a run failed, 3 if a run waits, or 0.
     """
     chosen = Target(target, settings.parse())
     built = chosen.build()

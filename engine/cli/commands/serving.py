@@ -33,8 +33,8 @@ def serve(
     target: Annotated[
         str | None,
         typer.Argument(
-            metavar="[TARGET]",
-            help="A shipped name, module:name or path/to/file.py:name. With none, --http only shows the store's runs.",
+            metavar="TARGET",
+            help=f"The machine: {options.TARGET_FORMS}. Without one, --http only shows the store's runs.",
         ),
     ] = None,
     *,
@@ -43,15 +43,15 @@ def serve(
     http: Annotated[
         int | None,
         typer.Option(
-            min=0, max=65_535, metavar="PORT", help="Serve the console, chats and MCP on this machine."
+            min=0, max=65_535, metavar="PORT", help="Also serve the console, chats and MCP, at 127.0.0.1."
         ),
     ] = None,
     actor: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --http: the token's holder, for the journal.")
+        str | None, typer.Option(metavar="NAME", help="With --http: who holds the token, for the journal.")
     ] = None,
     metadata: options.Metadata = None,
     jobs: Annotated[
-        int, typer.Option(min=1, metavar="N", help="How many stored runs it takes up at once.")
+        int, typer.Option(min=1, metavar="N", help="How many stored runs to work on at once.")
     ] = 1_000,
     grace: options.Grace = "30s",
     quiet: options.Quiet = False,
@@ -82,19 +82,24 @@ def serve(
 def worker(
     target: options.Target,
     temporal: Annotated[
-        str, typer.Option(metavar="ADDRESS", envvar="STATEWARD_TEMPORAL", help="The server, as HOST:PORT.")
+        str,
+        typer.Option(
+            metavar="ADDRESS", envvar="STATEWARD_TEMPORAL", help="The Temporal server, as HOST:PORT."
+        ),
     ],
     *,
     settings: options.Settings,
     store: options.Store = None,
     namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Temporal's namespace.")] = None,
     queue: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The task queue, if not stateward.MACHINE.")
+        str | None, typer.Option(metavar="NAME", help="The task queue. Default: stateward.MACHINE.")
     ] = None,
     lease: Annotated[
         str, typer.Option(metavar="TIME", help="How long a worker may be silent before it counts as lost.")
     ] = "30s",
-    jobs: Annotated[int, typer.Option(min=1, metavar="N", help="How many activities at once.")] = 1_000,
+    jobs: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many activities to run at once.")
+    ] = 1_000,
     grace: options.Grace = "30s",
     quiet: options.Quiet = False,
 ) -> None:

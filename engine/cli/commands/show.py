@@ -26,7 +26,7 @@ _KINDS = {"stay": "stayed", "defer": "deferred", "late": "not taken", "end": "en
 def command(
     id: options.RunId,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Show records as they come, until it ends.")
+        bool, typer.Option("--follow", "-f", help="Keep showing new records until the run ends.")
     ] = False,
     record: Annotated[int | None, typer.Option(metavar="N", help="Show the whole of record N.")] = None,
     prompt: Annotated[
