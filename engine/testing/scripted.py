@@ -13,6 +13,7 @@ from stateward.engine.core.durations import Duration, in_seconds
 from stateward.engine.core.messages import Chunk, Message, Reply, Request, ToolCall, Usage
 from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.loop import threads
+from stateward.engine.tools import decorator
 
 OnChunk = Callable[[Chunk], None] | None
 
@@ -23,16 +24,16 @@ def tool_call(tool: Any, arguments: str | None = None, /, **named: Any) -> ToolC
     """Make a step for `ScriptedModel` in which the model calls a tool.
 
     Args:
-        tool: The tool, its function or its name.
+        tool: The tool's name, or the tool as you would give it to `tools=`.
         arguments: The arguments as text, which is sent exactly as it is. Use it to test broken JSON.
         **named: The arguments by name, as in `tool_call(refund, order="7")`.
 
     Raises:
-        TypeError: Arguments are given in both ways, or `arguments` is not text.
+        TypeError: `tool` is not a tool, the arguments are given in both ways, or `arguments` is not text.
     """
     if arguments is not None and (named or not isinstance(arguments, str)):
         raise TypeError('give the arguments by name, as in tool_call(refund, order="7"), or as one text.')
-    name = tool if isinstance(tool, str) else tool.__name__
+    name = tool if isinstance(tool, str) else getattr(tool, "__name__", None) or decorator.tool(tool).name
     return ToolCall(id="", name=name, arguments=to_json(named).decode() if arguments is None else arguments)
 
 

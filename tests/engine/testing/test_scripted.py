@@ -1,8 +1,11 @@
+from functools import partial
+
 import pytest
 from pydantic import BaseModel
 
 from stateward.engine import Failure, Message, Request, tool
 from stateward.engine.testing import ScriptedModel, Streamed, VirtualClock, tool_call
+from stateward.machines import assistant
 
 pytestmark = pytest.mark.anyio
 
@@ -66,3 +69,20 @@ def test_a_stream_takes_its_time_and_can_be_cut_off():
     with VirtualClock() as clock, pytest.raises(Failure, match="cut"):
         clock.run(model.complete, HELLO, lambda chunk: seen.append((chunk.text, clock.elapsed)))
     assert seen == [("a", 2), ("b", 4)]
+
+
+def test_a_call_names_its_tool_as_a_model_is_told_of_it():
+    from langchain_core.tools import tool as langchain_tool
+
+    def convert(amount: float, rate: float) -> float:
+        """Convert an amount."""
+        return amount * rate
+
+    for given in (
+        partial(convert, rate=0.5),
+        langchain_tool(convert),
+        assistant(ScriptedModel(), name="clerk"),
+    ):
+        assert tool_call(given).name == tool(given).schema.name
+    with pytest.raises(TypeError, match="this int is not a function"):
+        tool_call(7)
