@@ -12,7 +12,7 @@ from stateward.engine.core.messages import Message, Reply, Usage
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import LLMResponseReceived, ToolCallPaused
 from stateward.engine.hooks.attached import attach_failed
-from stateward.engine.testing.evaluation.sandbox import OpenCall
+from stateward.engine.testing.evaluation.played import OpenCall
 from stateward.engine.tools.tool import Tool
 
 _JUDGED_BY_THE_CALLER = ("bad_output", "call_as_text")

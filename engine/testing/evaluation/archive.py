@@ -1,15 +1,9 @@
-"""Where an evaluation reads stored runs from, and where it keeps its replays so that they take no memory."""
+"""Opening the store that an evaluation reads, and making an `Outcome` of a stored run or of its replay."""
 
 import dataclasses
 import json
 import os
-import pickle
-import tempfile
-import threading
-import weakref
-from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
 
 from stateward.engine.core.errors import StoreError
 from stateward.engine.core.machine import Machine
@@ -70,28 +64,3 @@ def as_outcome(family: Family, recording: Recording, machines: dict[str, Machine
     # A write gives its head a new version, and these may be the source's own objects.
     store.commit([Write(dataclasses.replace(head), records, None) for head, records in runs.values()])
     return Outcome(store, family[0][0], machines)
-
-
-class Spool:
-    """Replays in a temporary file that has no name, and goes with this object."""
-
-    def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
-        self._places: dict[tuple[str, int], int] = {}
-        self._lock = threading.Lock()
-
-    def put(self, id: str, number: int, family: Iterable[tuple[Head, list[Record]]]) -> None:
-        with self._lock:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
-            self._places[id, number] = self._file.seek(0, os.SEEK_END)
-            pickle.dump(list(family), self._file)
-
-    def get(self, id: str, number: int) -> Family | None:
-        with self._lock:
-            if self._file is None or (id, number) not in self._places:
-                return None
-            self._file.seek(self._places[id, number])
-            family: Family = pickle.load(self._file)
-        return family

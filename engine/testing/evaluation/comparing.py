@@ -39,10 +39,8 @@ class Allowance:
             return [*map(self.apply, new, stored), *new[len(stored) :]]
         if isinstance(new, str) and isinstance(stored, str):
             return stored if new == stored or self._is_same_text(new, stored) else new
-        if {type(new), type(stored)} <= {
-            int,
-            float,
-        }:  # a tool that is said to return a float may have returned 1
+        # A tool that is said to return a float may have returned 1.
+        if {type(new), type(stored)} <= {int, float}:
             return stored if new == stored or self._is_same_time(new, stored) else new
         return stored if stored == MASK else new
 

@@ -5,7 +5,7 @@ import functools
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 import anyio
 
@@ -15,42 +15,31 @@ from stateward.engine.core.errors import StatewardError, describe
 from stateward.engine.core.introspect import is_async, label_of
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.rules.rulebook import tools_in
 from stateward.engine.hooks.hook import Hook
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop import threads
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import DepsFor
-from stateward.engine.testing.evaluation.archive import Source, Spool, as_outcome, open_source, stored_outcome
+from stateward.engine.testing.evaluation.archive import Source, as_outcome, open_source, stored_outcome
 from stateward.engine.testing.evaluation.evaluators import Evaluators
 from stateward.engine.testing.evaluation.live import LivePlayback
+from stateward.engine.testing.evaluation.live_verdicts import setback, shortfall, unreached
+from stateward.engine.testing.evaluation.options import (
+    Options,
+    Passes,
+    check_live_options,
+    machine_and_arguments,
+    unlisted_fakes,
+)
+from stateward.engine.testing.evaluation.playback import Subject
 from stateward.engine.testing.evaluation.recorded import RecordedPlayback
 from stateward.engine.testing.evaluation.recording import Recording, Unreplayable
 from stateward.engine.testing.evaluation.report import Evaluation
 from stateward.engine.testing.evaluation.results import Measures, Replay, RunResult
-from stateward.engine.testing.evaluation.sandbox import Subject
+from stateward.engine.testing.evaluation.spool import Spool
 
 T = TypeVar("T")
-Passes = Callable[[Outcome, Outcome], object]
-
-_OF_AN_AGENT = ("deps", "deps_for", "hooks", "limits")
-
-
-class Options(TypedDict, total=False):
-    """The keyword arguments of `evaluate`."""
-
-    deps: Any
-    deps_for: DepsFor | None
-    hooks: Sequence[Hook]
-    limits: Limits | None
-    assume: Collection[str]
-    live: bool
-    repeat: int
-    fakes: Mapping[str, Callable[..., Any]] | None
-    passes: Passes | None
-    evaluators: Sequence[Any] | None
-    on_result: Callable[[RunResult], object] | None
 
 
 def evaluate(
@@ -184,7 +173,7 @@ class _Evaluator:
             raise TypeError(
                 f"evaluate takes no {min(unknown)}=. It takes: {', '.join(Options.__annotations__)}."
             )
-        machine, given = _unpacked(machine, options)
+        machine, given = machine_and_arguments(machine, options)
         services = Agent(machine, **given)._services  # which checks them
         assumed = frozenset(listed(options.get("assume", ()), "assume"))
         states = {name for each in services.machines.values() for name in each._table.nodes}
@@ -192,8 +181,8 @@ class _Evaluator:
             raise ValueError(
                 f"there is no state {missing[0]} to assume. There are: {', '.join(sorted(states))}."
             )
-        _check_live_options(options)
-        doubtful_fakes = _unlisted_fakes(options.get("fakes") or {}, services.machines.values())
+        check_live_options(options)
+        doubtful_fakes = unlisted_fakes(options.get("fakes") or {}, services.machines.values())
         hooks, evaluators = tuple(services.hooks), None
         if (judges := options.get("evaluators")) is not None:
             evaluators = Evaluators(judges)
@@ -288,19 +277,19 @@ class _Evaluator:
             playback.play()
             if self.stopped.is_set():
                 break
-            family, found = playback.family(), playback.divergence or playback.setback()
+            family, found = playback.family(), playback.divergence or setback(playback)
             self.doubtful_fakes -= playback.faked
             self.spool.put(id, number, family)
             reason = found.summary if found else ""
             if found is None and (passes := self.options.get("passes")) is not None:
                 stored = stored_outcome(recording, self.machines)
                 reason = _objection(passes, stored, as_outcome(family, recording, self.machines))
-                found = playback.shortfall() if reason else None
-            elif found is None and (found := playback.shortfall()):
+                found = shortfall(playback) if reason else None
+            elif found is None and (found := shortfall(playback)):
                 reason = found.summary
             measures = Measures.of(records for _, records in family)
-            unreached = () if playback.divergence else playback.unreached()
-            replays.append(Replay(not reason, reason, found, measures, unreached))
+            not_asked = () if playback.divergence else unreached(playback)
+            replays.append(Replay(not reason, reason, found, measures, not_asked))
         return RunResult(
             id, tuple(replays), stored=Measures.of(run.records for run in recording.runs.values())
         )
@@ -338,53 +327,3 @@ def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:
     return (
         not isinstance(verdict, int | float) and str(verdict)
     ) or f"{label_of(passes)} returned {verdict!r}"
-
-
-def _unpacked(target: Machine | App | Agent, options: Options) -> tuple[Machine, dict[str, Any]]:
-    """The machine, and the arguments of an `Agent` for it. Those in `options` replace the target's own."""
-    if not isinstance(target, Machine | App | Agent):
-        raise TypeError(f"evaluate needs a Machine, not {target!r}.{' Call it first.' * callable(target)}")
-    given: dict[str, Any] = {
-        name: value
-        for name, value in options.items()
-        if name in _OF_AN_AGENT and value is not None and not (name == "hooks" and value == ())
-    }
-    if isinstance(target, Machine):
-        return target, given
-    owner = target._services if isinstance(target, Agent) else target
-    own = {name: getattr(owner, name, None) for name in _OF_AN_AGENT}
-    if given.keys() & {"deps", "deps_for"}:
-        own |= {"deps": None, "deps_for": None}
-    return target.machine, own | given
-
-
-def _unlisted_fakes(fakes: Iterable[str], machines: Iterable[Machine]) -> set[str]:
-    """Raises `ValueError` for one, unless the machines list no tools or get some from a function."""
-    tables = [machine._table for machine in machines]
-    names = {tool.schema.name for tool in tools_in(tables)}
-    unlisted = set(fakes) - names
-    if unlisted and names and not any(node.state._tools_from for table in tables for node in table.leaves):
-        raise ValueError(
-            f"there is no tool {min(unlisted)!r} to fake. There are: {', '.join(sorted(names))}. "
-            "If a state calls it, list it in that state's tools=."
-        )
-    return unlisted
-
-
-def _check_live_options(options: Options) -> None:
-    repeat, fakes, passes = options.get("repeat", 1), options.get("fakes"), options.get("passes")
-    if type(repeat) is not int or repeat < 1:
-        raise ValueError(f"repeat={repeat!r} must be a whole number from 1.")
-    if fakes is not None and not (
-        isinstance(fakes, Mapping) and all(isinstance(k, str) and callable(v) for k, v in fakes.items())
-    ):
-        raise TypeError('fakes= needs a function for each tool\'s name, as in {"get_order": fake_order}.')
-    if passes is not None and not callable(passes):
-        raise TypeError("passes= needs a function of (stored, replayed), which are outcomes.")
-    if (has_evaluators := options.get("evaluators") is not None) and passes is not None:
-        raise TypeError("pass passes= or evaluators= to say what passes, not both.")
-    if not options.get("live") and (repeat > 1 or fakes or passes or has_evaluators):
-        name = "repeat" if repeat > 1 else "fakes" if fakes else "passes" if passes else "evaluators"
-        raise ValueError(
-            f"{name} is for a live evaluation: a recorded one comes out the same each time. Make it live."
-        )

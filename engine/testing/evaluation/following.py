@@ -13,16 +13,9 @@ from stateward.engine.core.vocabulary import ToolCallFailed
 from stateward.engine.correction.events import Health, Observed
 from stateward.engine.testing.evaluation.causes import cause_of
 from stateward.engine.testing.evaluation.comparing import Allowance, difference, whole_prompt
+from stateward.engine.testing.evaluation.playback import NEEDS_ASYNCIO, Playback, Subject, needs_asyncio
+from stateward.engine.testing.evaluation.played import OpenCall, PlayedContext, hang
 from stateward.engine.testing.evaluation.recording import Recording, StoredCall, Unreplayable, is_own_result
-from stateward.engine.testing.evaluation.sandbox import (
-    NEEDS_ASYNCIO,
-    OpenCall,
-    Playback,
-    PlayedContext,
-    Subject,
-    hang,
-    needs_asyncio,
-)
 from stateward.engine.testing.evaluation.track import Doubt, Track
 
 CUE, REFUSAL = 1, 2
@@ -121,18 +114,18 @@ class Follower(Playback):
     def require_calls(self, track: Track, before: float) -> None:
         if call := self.missing_call(track, before):
             found = difference(call.request, None, Allowance(), self.request_data(track, call))
-            self.part_at(track, found or "", call.request)
+            self.diverge_at(track, found or "", call.request)
         for record in track.visit.records:
             if record.kind == "note" and record.type in _OTHER_CALLS and record.seq < before:
                 if record.seq not in track.matched:
-                    self.part_at(
+                    self.diverge_at(
                         track,
                         f"Only the stored run {in_words(record.type, record.data)}",
                         record,
                         kind="call",
                     )
 
-    def part_at(
+    def diverge_at(
         self,
         track: Track,
         what: Difference | str,
@@ -148,7 +141,7 @@ class Follower(Playback):
         if isinstance(what, Difference) and (records := self.records.get(track.id)):
             if cause := cause_of(what, track, records):
                 found = dataclasses.replace(found, summary=f"{cause}. {what}", _cause=cause)
-        self.part(found)
+        self.diverge(found)
 
     def excuse(self, track: Track, new: Record | None) -> str:
         """Why a difference that shows in this record is not the code's, if it is not."""

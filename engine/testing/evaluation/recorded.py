@@ -25,8 +25,8 @@ from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.testing.evaluation import recorded_calls, recorded_work
 from stateward.engine.testing.evaluation.comparing import difference
 from stateward.engine.testing.evaluation.following import CUE, Follower
+from stateward.engine.testing.evaluation.played import OpenCall, PlayedContext, PlayedInterpreter, Work
 from stateward.engine.testing.evaluation.recording import is_dismissal, is_sent, is_timer
-from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, PlayedInterpreter, Work
 from stateward.engine.testing.evaluation.track import Track
 
 _NEVER = 365 * 86_400.0
@@ -40,12 +40,11 @@ class RecordedPlayback(Follower):
         return _FollowingInterpreter(self, machine, run_state)
 
     async def direct(self) -> None:
-        self.services.definitions.turn_seconds = (
-            math.inf
-        )  # a turn runs out of time only where the stored one did
+        # A turn runs out of time only where the stored one did.
+        self.services.definitions.turn_seconds = math.inf
         for track in self.tracks.values():
             if track.stored.copied:
-                track.deadlines.update(self._interpreters[track.id].run_state.timers.values())
+                track.deadlines.update(self.interpreter_of(track.id).run_state.timers.values())
             if cues := list(track.stored.cues()):
                 self.in_background(functools.partial(self._give_cues, track, cues))
         await self.turns.conduct(lambda: self.is_over, self._is_complete, self.recording.ended)
@@ -58,7 +57,7 @@ class RecordedPlayback(Follower):
             if track.next_step is None and track.taken and not track.is_beyond:
                 self.require_calls(track, math.inf)
         for _, _, id in sorted(behind):
-            self._part_for_want_of(self.tracks[id])
+            self._diverge_at_missed_step(self.tracks[id])
 
     async def around(self, call: OpenCall, proceed: Work) -> Any:
         if call.point in ("model", "tool"):
@@ -86,7 +85,7 @@ class RecordedPlayback(Follower):
         if step is None:
             if track.is_beyond or not track.stored.is_at_rest:
                 return track.go_beyond()
-            return self.part_at(track, f"The stored run stopped here. Now {_told(record)}", None, record)
+            return self.diverge_at(track, f"The stored run stopped here. Now {_told(record)}", None, record)
         is_new_failure = holds(record, Failed) and record.data["message"] != step.data.get("message")
         if not is_new_failure and (
             step.target is not None or step.kind == "end" or step.origin == "activity"
@@ -98,7 +97,7 @@ class RecordedPlayback(Follower):
             if not (is_sent(step) or is_timer(step)) and (
                 found := self.difference_of_events(track, step, record)
             ):
-                return self.part_at(track, found, step, record)
+                return self.diverge_at(track, found, step, record)
         target = step.target and interpreter.run_state.table.name_now(step.target)
         if (step.type, step.kind, target, _ending(step)) != (
             record.type,
@@ -106,16 +105,17 @@ class RecordedPlayback(Follower):
             record.target,
             _ending(record),
         ):
-            return self.part_at(track, f"In the stored run {_told(step)}. Now {_told(record)}", step, record)
+            return self.diverge_at(
+                track, f"In the stored run {_told(step)}. Now {_told(record)}", step, record
+            )
         return track.advance(record.seq)
 
     def difference_of_events(self, track: Track, step: Record, record: Record) -> Difference | None:
         if step.type == record.type and step.payload == record.payload:
             return None
         stored = step
-        with contextlib.suppress(
-            StatewardError
-        ):  # as today's class reads it, with any fields that it has gained
+        # Compare the stored event as today's class reads it, with any fields that the class has gained.
+        with contextlib.suppress(StatewardError):
             stored = dataclasses.replace(step, payload=encode(self.event_of(track.stored, step), ANY_SIZE))
         return difference(stored, record, self.allowance(track))
 
@@ -124,7 +124,7 @@ class RecordedPlayback(Follower):
         for index in range(len(record.data["inputs"])):
             self.track_of(f"{track.id}/{record.cause}.{index}")  # so that its stored id is known from now on
         if stored is not None and (then := len(stored.data["inputs"])) != (now := len(record.data["inputs"])):
-            self.part_at(track, f"The stored run started {then:,} children. Now it starts {now:,}", stored)
+            self.diverge_at(track, f"The stored run started {then:,} children. Now it starts {now:,}", stored)
 
     def _is_complete(self) -> bool:
         return all(track.next_step is None for track in self.tracks.values())
@@ -140,7 +140,7 @@ class RecordedPlayback(Follower):
             await self.turn(track, cue, CUE)
             track.firing = None
             if is_step and not track.has_passed(cue):
-                self._part_for_want_of(track, *refusals)
+                self._diverge_at_missed_step(track, *refusals)
 
     async def _give(self, track: Track, cue: Record, refusals: list[str]) -> None:
         if is_timer(cue):
@@ -155,7 +155,7 @@ class RecordedPlayback(Follower):
         except EventRefused as refusal:
             refusals.append(str(refusal))
 
-    def _part_for_want_of(self, track: Track, refusal: str = "") -> None:
+    def _diverge_at_missed_step(self, track: Track, refusal: str = "") -> None:
         """Nothing more happens, and the run has not taken its next step."""
         step = track.next_step
         if (
@@ -169,7 +169,7 @@ class RecordedPlayback(Follower):
             now = f"Now it is refused: {refusal.removesuffix('.')}"
         else:
             now = "Now no timer fires by then" if is_timer(step) else "Now that does not happen"
-        self.part_at(track, f"In the stored run {_told(step)}. {now}", step)
+        self.diverge_at(track, f"In the stored run {_told(step)}. {now}", step)
 
 
 class _FollowingInterpreter(PlayedInterpreter):

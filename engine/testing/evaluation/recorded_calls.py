@@ -24,13 +24,13 @@ from stateward.engine.runtime.activity.tools import Recorded
 from stateward.engine.testing.evaluation import answers
 from stateward.engine.testing.evaluation.comparing import difference, whole_prompt, with_one_system_message
 from stateward.engine.testing.evaluation.following import REFUSAL, Follower
+from stateward.engine.testing.evaluation.played import OpenCall, PlayedContext, Work, current_call, hang
 from stateward.engine.testing.evaluation.recording import REQUESTS, RESULTS, StoredCall, accident
-from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, Work, current_call, hang
 from stateward.engine.testing.evaluation.track import Doubt, Track
 from stateward.engine.tools.descriptions_in_keys import for_key
 
 _TOGETHER = 0.05
-"""Seconds."""
+"""Two calls that ended within this many seconds count as having ended together."""
 _ABOUT_OTHER_RUNS = ("ServiceDegraded", "ServiceRestored", "Notified", "Observed")
 """Notes that depend on what other runs did. They are written only if the stored run has them."""
 
@@ -57,7 +57,7 @@ async def around(playback: Follower, call: OpenCall, proceed: Work) -> Any:
         return result
     if changers and not is_changed and call.stored is not None:
         problem = f"The hook {changers[0]} changed the result of {call.name}, and is no longer there"
-        playback.part_at(track, problem, call.stored.result, kind="call")
+        playback.diverge_at(track, problem, call.stored.result, kind="call")
     return _as_stored(playback, track, call) if is_changed or result is call.given[0] else result
 
 
@@ -67,13 +67,9 @@ async def within(playback: Follower, call: OpenCall, proceed: Work) -> Any:
     call.stored, call.unmatched, call.given = None, None, []
     first = _next_try(track, call.key)
     if first is not None and first.request is None and first.has_failed:
-        by_breaker = call.dependency is not None and first.asked["message"].startswith(
-            f"{call.dependency} is paused"
-        )
         failed = (*track.visit.hooks_that("failed", call.key), *track.visit.hooks_that("denied", call.key))
-        if by_breaker or any(
-            hook.id in failed and not (hook.observer or playback.plays(hook)) for hook in call.hooks
-        ):
+        left_out = (hook for hook in call.hooks if not (hook.observer or playback.plays(hook)))
+        if first.was_refused_by_breaker(call.dependency) or any(hook.id in failed for hook in left_out):
             call.stored = first
             raise _error(track, call)
     return await proceed()
@@ -139,7 +135,7 @@ def note(playback: Follower, run: PlayedContext, event: Event, cause: int | None
     if tag == "MemoryRead" and (
         found := difference(stored, _unwritten(run, event), playback.allowance(track))
     ):
-        playback.part_at(track, found, stored, kind="call")
+        playback.diverge_at(track, found, stored, kind="call")
     return run.write_note(event, cause, stored.time)
 
 
@@ -229,12 +225,12 @@ async def _report_unmatched(playback: Follower, track: Track, call: OpenCall) ->
     if refused is not None and refused.request is None:
         why = refused.asked.get("message", "a hook answered it")
         problem = f"Now {call.name} is called. In the stored run it was not: {why.removesuffix('.')}"
-        playback.part_at(track, problem, refused.result, kind="call")
+        playback.diverge_at(track, problem, refused.result, kind="call")
     elif alike:
         found = _difference_of_requests(playback, track, call, alike[0], new, data)
-        playback.part_at(track, found or f"{call.name} is called in another order", alike[0].request)
+        playback.diverge_at(track, found or f"{call.name} is called in another order", alike[0].request)
     else:
-        playback.part_at(track, difference(None, new, playback.allowance(track), None, data) or "")
+        playback.diverge_at(track, difference(None, new, playback.allowance(track), None, data) or "")
     await hang()
 
 
@@ -252,7 +248,7 @@ def _note_result(
         if stored is None and (playback.is_cut_short(track) or run.node.kind == "each"):
             return _unwritten(run, event)
         new = run.write_note(event, cause)
-        playback.part_at(track, _new_result(new), stored.request if stored else None, kind="call")
+        playback.diverge_at(track, _new_result(new), stored.request if stored else None, kind="call")
         return new
     assert stored is not None
     track.matched.add(result.seq)
@@ -267,7 +263,7 @@ def _note_result(
     if not (is_same or new.payload == result.payload) and (
         found := difference(result, new, playback.allowance(track))
     ):
-        playback.part_at(track, found, result)
+        playback.diverge_at(track, found, result)
     track.matched.add(stored.first.seq)
     return new
 

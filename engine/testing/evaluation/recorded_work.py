@@ -21,9 +21,9 @@ from stateward.engine.hooks.attached import attach_failed
 from stateward.engine.runtime.activity.children import SUSPENDED
 from stateward.engine.testing.evaluation import shared_state
 from stateward.engine.testing.evaluation.following import Follower, in_words
+from stateward.engine.testing.evaluation.played import OpenCall, PlayedContext, Work, hang
 from stateward.engine.testing.evaluation.recorded_calls import copy_notes
 from stateward.engine.testing.evaluation.recording import accident, is_own_result
-from stateward.engine.testing.evaluation.sandbox import OpenCall, PlayedContext, Work, hang
 from stateward.engine.testing.evaluation.track import Track
 
 
@@ -132,9 +132,8 @@ async def _cut_short(playback: Follower, track: Track, run: PlayedContext, proce
             await hang()
         await playback.turn(track, end)
         nursery.cancel_scope.cancel()
-    if not (
-        has_returned and "output" in playback.services.points
-    ):  # those hooks' calls come after the activity
+    # The calls of "output" hooks come after the activity, so they may be missing.
+    if not (has_returned and "output" in playback.services.points):
         playback.require_calls(track, track.end_seq)
     copy_notes(playback, track, run, track.position, track.end_seq)
     track.end_try(end)
@@ -241,9 +240,9 @@ async def _report(playback: Follower, track: Track, tag: str, what: str) -> None
     await playback.turn(track, track.end, before=True)
     if stored := next(track.unmatched_notes(tag), None):
         problem = f"Now it {what}. The stored run {in_words(tag, stored.data)}"
-        playback.part_at(
+        playback.diverge_at(
             track, problem if tag == "EventSent" else f"{problem} otherwise", stored, kind="call"
         )
     elif not playback.is_cut_short(track):
-        playback.part_at(track, f"Now it {what}. The stored run did not", kind="call")
+        playback.diverge_at(track, f"Now it {what}. The stored run did not", kind="call")
     await hang()

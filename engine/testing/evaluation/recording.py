@@ -45,6 +45,10 @@ class StoredCall:
     def has_failed(self) -> bool:
         return self.result is not None and self.result.type.endswith("Failed")
 
+    def was_refused_by_breaker(self, dependency: str | None) -> bool:
+        """For a call that failed with no request. Only the message tells, as `BreakerGuard` words it."""
+        return dependency is not None and bool(self.asked["message"].startswith(f"{dependency} is paused"))
+
 
 @dataclass(eq=False)
 class Visit:

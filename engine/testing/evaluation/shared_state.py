@@ -12,7 +12,7 @@ from stateward.engine.correction.events import Chosen
 from stateward.engine.correction.switching import Switch
 from stateward.engine.correction.tuning import Remembered
 from stateward.engine.journal.store import Entry
-from stateward.engine.testing.evaluation.sandbox import PlayedContext
+from stateward.engine.testing.evaluation.played import PlayedContext
 from stateward.engine.testing.evaluation.track import Track
 
 _FOR_EVER = 1e18

@@ -19,9 +19,10 @@ from stateward.engine.core.records import Record
 from stateward.engine.core.run_state import RunState
 from stateward.engine.core.text import map_strings
 from stateward.engine.journal.store import Head
+from stateward.engine.testing.evaluation.playback import Subject
+from stateward.engine.testing.evaluation.played import PlayedContext, PlayedInterpreter
 from stateward.engine.testing.evaluation.recorded import RecordedPlayback
 from stateward.engine.testing.evaluation.recording import Recording
-from stateward.engine.testing.evaluation.sandbox import PlayedContext, PlayedInterpreter, Subject
 
 Run = tuple[Head, list[Record]]
 
