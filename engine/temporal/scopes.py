@@ -8,9 +8,9 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import visit_of
 from stateward.engine.core.joins import ChildrenStarted
 from stateward.engine.core.records import ENDED
-from stateward.engine.core.spawned import visit_of
 from stateward.engine.journal.store import Head
 from stateward.engine.runtime.services import Services
 
@@ -52,7 +52,7 @@ class Scopes:
             head = await services.io(services.store.head, child.parent)
             if head is None or head.status in ENDED:
                 return False  # it will cancel nobody
-            if await self._has_left(head, visit_of(child.id.removeprefix(f"{head.id}/"))):
+            if await self._has_left(head, visit_of(child.id)):
                 return True
             child = head
         return False

@@ -8,6 +8,7 @@ from typing import Any
 import trio
 
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import visit_of
 from stateward.engine.core.events import Cancelled, Failed
 from stateward.engine.core.introspect import label_of
 from stateward.engine.core.machine import Machine
@@ -122,8 +123,8 @@ def family(outcome: Outcome, within: tuple[str, ...] = ()) -> Iterator[tuple[Out
     """A run and its descendants, each with the names of every `Each` and child machine above it."""
     yield outcome, within
     for child in outcome.children:
-        visit = int(child.id.rpartition("/")[2].partition(".")[0])
-        yield from family(child, (*within, outcome.records[visit - 1].target or "", child.machine))
+        entry = outcome.records[visit_of(child.id) - 1]
+        yield from family(child, (*within, entry.target or "", child.machine))
 
 
 def _broken_rules(harness: TrialHarness, outcome: Outcome) -> Iterator[tuple[Rule, str | None, str]]:
