@@ -6,6 +6,7 @@ from typing import Any
 
 from stateward.engine.core.states import State
 from stateward.engine.core.table import Node, Table
+from stateward.engine.core.validation import next_states, reachable
 
 MainPath = Iterable[State[Any] | str]
 
@@ -39,12 +40,8 @@ def _node_of(table: Table, entry: object) -> Node | None:
 
 def _out_of_order(table: Table, nodes: list[Node]) -> Iterator[str]:
     for earlier, later in pairwise(nodes):
-        reached = {leaf for leaf in table.leaves if earlier in leaf.self_and_ancestors}
-        pending = list(reached)
-        while pending:
-            further = {edge.target for edge in pending.pop().edges if edge.target} - reached
-            reached |= further
-            pending += further
+        starts = (leaf for leaf in table.leaves if earlier in leaf.self_and_ancestors)
+        reached = (leaf for start in starts for leaf in reachable(start, next_states, None))
         if not any(later in leaf.self_and_ancestors for leaf in reached):
             yield (
                 f"main_path has {later.name!r} after {earlier.name!r}, but no rows lead that way. "
