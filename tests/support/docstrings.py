@@ -21,6 +21,8 @@ def members(cls):
     if issubclass(cls, Store):
         return {}
     found = {name: raw for base in reversed(our_bases(cls)) for name, raw in vars(base).items()}
+    for field in getattr(cls, "__dataclass_fields__", ()):  # whose default may be a function
+        found.pop(field, None)
     kinds = (property, functools.cached_property, classmethod, staticmethod)
     return {
         name: getattr(cls, name)
