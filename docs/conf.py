@@ -21,7 +21,6 @@ extensions = [
 exclude_patterns = ["_build"]
 
 myst_heading_anchors = 4
-smartquotes = False  # it would turn the two hyphens of a flag into a dash
 suppress_warnings = ["misc.highlighting_failure"]  # for samples that leave parts out
 
 add_module_names = False
