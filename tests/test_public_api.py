@@ -17,7 +17,9 @@ from pydantic import BaseModel
 
 from stateward.engine import cli
 from stateward.engine.core.rows import On
+from stateward.engine.correction.refining import Refinement
 from stateward.engine.journal.store import Store
+from stateward.engine.testing.evaluation.results import Measures, Replay
 
 PINNED = Path(__file__).with_name("public_api.txt")
 MODULES = [
@@ -27,9 +29,9 @@ MODULES = [
     "machines.provisioning", "machines.provisioning.practice", "machines.publishing", "machines.publishing.practice",
 ]  # fmt: skip
 MADE_BY_THE_ENGINE = {
-    "Breach", "Call", "Change", "Confirm", "DeadLetter", "DefinitionError", "Diff", "Divergence", "Evaluation",
-    "Finding", "Fold", "Log", "On", "Outcome", "Picture", "Received", "Record", "Rehearsal", "Report", "RunResult",
-    "Subscription", "Tool", "Trial",
+    "Applied", "Breach", "Call", "Change", "Comparison", "Confirm", "DeadLetter", "DefinitionError", "Diff",
+    "Difference", "Divergence", "Evaluation", "Finding", "Fold", "InboxItem", "Log", "On", "Outcome", "Picture",
+    "Received", "Record", "Rehearsal", "Report", "RunResult", "Subscription", "Tool", "Trial",
 }  # fmt: skip
 EXPORTED = {
     f"{name}.{exported}": getattr(module, exported)
@@ -109,6 +111,9 @@ def surface():
             yield from members(path, value)
         else:
             yield from arguments(path, value) if inspect.isroutine(value) else [path]
+    for path, cls in (("replays[...]", Replay), ("stored", Measures)):  # handed to users, but not exported
+        yield from (f"engine.testing.RunResult.{path}.{field.name}" for field in dataclasses.fields(cls))
+    yield from (f"engine.correction.refine(...).{name}" for name in vars(Refinement) if name[0] != "_")
     program = typer.main.get_command(cli._program(""))
     for name, command in {"": program, **program.commands}.items():
         flags = (flag for p in command.params for flag in (*p.opts, *p.secondary_opts))
