@@ -52,7 +52,9 @@ class Machine:
             end" and "shadowed".
         require: Rules, made with `only_after`, `only_if`, `at_most_once` and `followed_by`. `check` proves those on
             states. Those on tools are enforced at every call, in this machine and in its children.
-        main_path: States, or their names, for diagrams to draw in a line down the page. It changes nothing else.
+        main_path: States, or their names, for diagrams to draw in one line down the page, in the order that a run
+            enters them. Gaps are filled in, so one state is often enough. It changes neither the fingerprint nor
+            how the machine runs.
 
     Raises:
         DefinitionError: If the table has faults, such as an unreachable state, a dead end, a row that an earlier

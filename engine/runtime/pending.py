@@ -29,7 +29,7 @@ def pin(services: Services, outcome: Outcome) -> None:
 
 def _children_at(services: Services, time: float, parent: Outcome) -> list[Head]:
     """The heads that the children which this parent waited for had at that time."""
-    from stateward.engine.journal.export_checks import awaited_children, spawned_children
+    from stateward.engine.journal.children import awaited_children, spawned_children
 
     awaited = {*awaited_children(parent.records), *spawned_children(parent.records)}
     heads = (head for head in services.store.heads(Query(parent=parent.id)) if head.id in awaited)
