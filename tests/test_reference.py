@@ -15,7 +15,7 @@ import pytest
 from pydantic import BaseModel
 
 from stateward.engine.journal.store import Store
-from tests.support.docstrings import class_text, constant_text, members, our_bases
+from tests.support.docstrings import class_text, constant_text, members, our_bases, public_bases
 from tests.support.processes import run_forked
 from tests.test_docs import ROOT, RUNNER
 from tests.test_public_api import EXPORTED, MADE_BY_THE_ENGINE, assigned, is_protocol
@@ -59,7 +59,7 @@ def missing_from_class(path, cls):
     if any("__init__" in vars(base) for base in ours):
         if not is_protocol(cls) and cls.__name__ not in MADE_BY_THE_ENGINE:
             needed |= parameters(cls.__init__)
-    needed -= {name for base in ours for name in described(class_text(base))}
+    needed -= {name for base in (cls, *public_bases(cls)) for name in described(class_text(base))}
     yield from (f"{path}.{name}" for name in sorted(needed))
     for name, member in sorted(members(cls).items()):
         yield from missing_from_function(f"{path}.{name}", member)

@@ -12,7 +12,7 @@ from sphinx.environment import BuildEnvironment
 from sphinx.util import logging
 from sphinx.util.docutils import SphinxDirective, SphinxRole
 
-from tests.support.docstrings import class_text, constant_text, members
+from tests.support.docstrings import class_text, constant_text, members, public_bases
 from tests.test_public_api import EXPORTED, MADE_BY_THE_ENGINE, PATHS
 
 
@@ -46,10 +46,6 @@ def entry(name: str, value: Any) -> Iterator[str]:
             "",
             *(f"   {line}" for line in constant_text(name, value).splitlines()),
         )
-
-
-def public_bases(cls: type) -> list[type]:
-    return [base for base in cls.__mro__[1:] if base in PATHS]
 
 
 def own_members(cls: type) -> list[str]:

@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 import sys
 import textwrap
 from itertools import pairwise
@@ -10,6 +11,10 @@ from itertools import pairwise
 from pydantic import BaseModel
 
 from stateward.engine.journal.store import Store
+from tests.test_public_api import PATHS
+
+_ATTRIBUTES = re.compile(r"^Attributes:\n((?: {4}.*\n|\n(?= {4}))+)", re.MULTILINE)
+_ENTRY = re.compile(r"^( {4}(\w+).*\n(?: {5}.*\n|\n)*)", re.MULTILINE)
 
 
 def our_bases(cls):
@@ -31,24 +36,43 @@ def members(cls):
     }
 
 
-def class_text(cls):
-    """A class's own documentation, in Google's style.
+def public_bases(cls):
+    return [base for base in cls.__mro__[1:] if base in PATHS]
 
-    The docstring of a pydantic class is part of its schema, and so of the keys of stored calls. Since it cannot change,
-    the rest is in a comment above the class, and in a string after each field.
+
+def class_text(cls):
+    """A class's documentation, in Google's style. It lists the attributes of private bases too, which have no page."""
+    private = [base for base in our_bases(cls)[1:] if not any(issubclass(p, base) for p in public_bases(cls))]
+    blocks = (block for base in reversed([cls, *private]) for block in _ATTRIBUTES.findall(_own_text(base)))
+    entries = {name: entry for block in blocks for entry, name in _ENTRY.findall(block)}
+    attributes = "Attributes:\n" + "".join(entries.values()) + "\n" if entries else ""
+    start, heading, rest = re.split(
+        r"^(Raises:|Example:|Usage:|\Z)",
+        _ATTRIBUTES.sub("", _own_text(cls)) + "\n",
+        maxsplit=1,
+        flags=re.MULTILINE,
+    )
+    return f"{start}{attributes}{heading}{rest}".strip()
+
+
+def _own_text(cls):
+    """The docstring, a pydantic class's comment, and the strings after its fields.
+
+    The docstring of a pydantic class is part of its schema, and so of the keys of stored calls. So it cannot
+    change, and what it leaves unsaid is in the comment.
     """
     text = inspect.cleandoc(cls.__doc__ or "")
     if text.startswith(f"{cls.__name__}("):  # what a dataclass or a named tuple gets by default
         text = ""
     if not (node := _definitions(cls.__module__).get(cls.__name__)):
-        return text
+        return text + "\n"
     parts = [text, _comment_above(cls.__module__, node) if issubclass(cls, BaseModel) else ""]
     if fields := _strings_after_assignments(node):
         entries = (
             f"    {name}: {textwrap.indent(about, ' ' * 8).lstrip()}" for name, about in fields.items()
         )
         parts.append("\n".join(["Attributes:", *entries]))
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def constant_text(name, value):
