@@ -81,7 +81,7 @@ def _label(label: str, prefix: str) -> list[Line]:
     """A long label breaks before its guard, where a reader would pause."""
     head, bracket, guard = label.partition(" [")
     if bracket:
-        is_long = len(label) > 21 and guard != "else]"
+        is_long = len(prefix + label) > 21
         first, *rest = wrapped([head, "[" + guard] if is_long else [label], "label", 28)
     else:
         first, *rest = wrapped([label], "label", 17)

@@ -18,16 +18,24 @@ _FIELD_NAMES = {"parent": "group", "initial": "first state", "again": "same inpu
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """One difference. `state` is the state's name, or a row's source; for the machine itself, its name.
+    """One difference between two versions of a machine. `str(change)` says it in a line.
 
-    For a rule it is the tools or the state that the rule is on.
+    Attributes:
+        edit: "added", "removed" or "changed".
+        what: "machine", "state", "row" or "rule".
+        state: The state's name, or that of a row's source. For the machine itself it is the machine's name, and for
+            a rule it is the tools or the state that the rule is on.
+        row: The row's label, if `what` is "row".
+        within: For a change in a child machine, the names of the `Each` or `Spawn` and of that machine, and so on
+            downwards.
+        details: What differs, in words, such as "at most: 2 → 4".
     """
 
     edit: Edit
     what: Literal["machine", "state", "row", "rule"]
     state: str
-    row: str | None = None  # the label
-    within: tuple[str, ...] = ()  # in a child machine: the names of the `Each` and the machine
+    row: str | None = None
+    within: tuple[str, ...] = ()
     details: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -36,7 +44,14 @@ class Change:
 
 
 class Diff(Picture):
-    """Both versions in one picture, and `changes` as data. It is false when nothing changed."""
+    """What `diff` found: both versions of a machine in one picture, and the changes as data.
+
+    It is false when nothing changed, and `str` lists the changes. Its "markdown" format is a table and a Mermaid
+    diagram, for a comment on a pull request.
+
+    Attributes:
+        changes: Each `Change`.
+    """
 
     def __init__(self, table: Table, changes: Sequence[Change], options: Options) -> None:
         self.changes = tuple(changes)
@@ -75,6 +90,27 @@ def diff(old: Graph, new: Graph, **options: Unpack[Options]) -> Diff:
 
     States are matched by name. The order of a state's rows counts, since the first match wins. Settings
     that are not drawn, such as a tool's schema, are compared if both graphs have them.
+
+    Args:
+        old: The earlier version, from `machine.to_graph()`.
+        new: The later version.
+        **options: How to draw the picture. See `Options`.
+
+    Raises:
+        ValueError: If a graph is malformed.
+        TypeError: If a graph is not a dict, or an option is unknown.
+
+    Example:
+        ::
+
+            from stateward import diagrams
+            from stateward.engine import Approve, Final, Machine, Reject, State
+
+            review = State("review")
+            pay, refuse = review.on(Approve).to(Final("paid")), review.on(Reject).to(Final("refused"))
+            old = Machine("expenses", pay, initial=review)
+            new = Machine("expenses", pay, refuse, initial=review)
+            assert diagrams.diff(old.to_graph(), new.to_graph()).summary == "1 state added, 1 row added"
     """
     tabulate(old), tabulate(new)  # refuses what is not a graph
     old, new = _respelled(old, new), _respelled(new, old)

@@ -22,7 +22,13 @@ SAME_PATH = "The runs took the same path"
 class Comparison(Picture):
     """Two runs side by side, from `outcome.compare(other)`.
 
-    `summary` says where their paths part. `difference` is the first prompt, call or answer that differs, or None.
+    Its only format is SVG.
+
+    Args:
+        summary: One line that says where the two paths part.
+        difference: The first prompt, call or answer that differs, or None if there is none.
+        draw: The function that makes the picture. `compare` supplies it.
+        options: How to draw the diagram. See `Options`.
     """
 
     def __init__(

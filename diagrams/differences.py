@@ -23,14 +23,16 @@ _SETUP = {"tools": "tools", "output": "output type", "settings": "settings"}
 class Difference:
     """The first thing that differs between two runs, from `outcome.compare(other).difference`.
 
-    `name` is the model, the tool or the event, and `part` is what differs of it:
-
-    - of a "prompt": "model", "system prompt", "message N" (from 1), "tools", "output type" or "settings";
-    - of a "call": "name", "arguments" or "result";
-    - of an "answer": a model's "reply", or the "event" that a person sent or an activity returned.
-
-    For a prompt or a call that only one run has, `part` is "request". `first` and `second` are the two values as
-    JSON data. `records` has the `(run id, seq)` of each, or None for a run that has no such record.
+    Attributes:
+        kind: "prompt" for a request to a model, "call" for a tool's call, or "answer" for a reply or an event.
+        name: The name of the model, the tool or the event.
+        part: What differs. Of a prompt it is "model", "system prompt", "message N" (counted from 1), "tools",
+            "output type" or "settings". Of a call it is "name", "arguments" or "result". Of an answer it is a
+            model's "reply", or the "event" that a person sent or an activity returned. For a prompt or a call that
+            only one run has, it is "request".
+        first: That part in the first run, as JSON data.
+        second: That part in the second run.
+        records: Where each run has it, as `(run id, seq)`, or None for a run that has no such record.
     """
 
     kind: Kind

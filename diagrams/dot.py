@@ -77,11 +77,17 @@ class _Writer:
         retries = [box.id for box in scene.boxes.values() if box.is_recovery]
         self.order = list(dict.fromkeys([*retries, *self.path, *scene.boxes]))
         if order:
-            self.order.sort(key=lambda id: hashlib.sha256(f"{order} {id}".encode()).digest())
+            self.order.sort(key=lambda id: self.shuffled(id, order))
         self.keeps_lanes = order % 4 != 1  # some orders drop the lanes, as dot accepts any tangle to keep one
         self.loops_left = order % 2 == 1  # and some move self-loops, as dot runs arrows through their labels
         self.paths_from: dict[str, list[str]] = {}  # each cluster's own main path, once it is needed
         self.floors: set[str] = set()  # the clusters that need an invisible node at the bottom
+
+    def shuffled(self, id: str, order: int) -> bytes:
+        """A key to sort by. Machines that run side by side keep their order, and so look alike."""
+        if any(map(self.scene.is_parallel, self.scene.around(id))):
+            return b""
+        return hashlib.sha256(f"{order} {id}".encode()).digest()
 
     def write(self, dpi: str | None) -> str:
         scene, theme = self.scene, self.theme
@@ -287,13 +293,19 @@ class _Writer:
 
     def legend(self, dot: Any) -> None:
         scene, muted, classes = self.scene, self.theme.muted, _css_class("legend")
+        entries = legend_entries(scene)
         with dot.subgraph(name="key") as key:
             key.attr(rank="same" if scene.has_clusters else "sink")
             title = self.label([Line("Legend", "note")], Style(muted, muted))
             key.node("legend", title, shape="none", width="0", height="0.9", margin="0", **classes)
-            for box, style in legend_entries(scene):
+            for box, style in entries:
                 size = {"height": "0.26", "width": f"{0.25 + 0.07 * len(box.lines[0].text):.2f}"}
                 self.node(key, box, style, pad=18, fixedsize="shape", margin="0", **size, **classes)
+        row = ["legend", *(box.id for box, _ in entries)]
+        if not scene.has_clusters:  # left alone, the row would start where the picture ends, and widen it
+            for left, right in pairwise(row):
+                dot.edge(left, right, style="invis", weight="2", minlen="0")
+            dot.edge(self.path[-1], row[len(row) // 2], style="invis", weight="1")
         if scene.has_clusters:  # dot's newer ranking ignores "sink"
             for id in self.lowest(None):
                 dot.edge(id, "legend", style="invis", weight="0")
@@ -311,9 +323,11 @@ class _Writer:
     def text(self, line: Line, style: Style) -> str:
         # Graphviz expands escapes such as \N even in an HTML-like label, and refuses an empty element.
         text = html.escape(line.text, quote=False).replace("\\", "\\\\") or " "
-        if line.style in ("title", "name", "condition", "note") or line.paint == "retry":
+        # Under an overlay, colour is kept for what the overlay says.
+        paint = None if line.style == "folded" and self.scene.table.fade else line.paint
+        if line.style in ("title", "name", "condition", "note") or paint == "retry":
             text = f"<b>{text}</b>"
-        colour = style.muted if line.style == "detail" else style.ink
-        if line.paint and not style.one_ink and line.paint != "plain":
-            colour = self.theme.paints[line.paint].line
+        colour = style.muted if line.style in ("detail", "folded") else style.ink
+        if paint and paint != "plain" and not style.one_ink:
+            colour = self.theme.paints[paint].line
         return f'<font point-size="{_SIZES[line.style]}" color="{colour}">{text}</font>'

@@ -15,42 +15,108 @@ from stateward.diagrams.table import Table, tabulate
 from stateward.diagrams.themes import Theme, ThemeName, theme_named
 
 Format = Literal["svg", "png", "pdf", "dot", "mermaid", "markdown"]
+"""The formats that `render` writes."""
+
 FORMATS: tuple[Format, ...] = get_args(Format)
 
 
 class Options(TypedDict, total=False):
-    """How any diagram is drawn."""
+    """The keyword arguments that every function that draws a diagram takes. All are optional.
 
-    theme: ThemeName  # "light" unless given
-    fold_recovery: bool | None  # put each state's recovery into a line of its box
-    collapse: Iterable[str] | None  # the groups and `Each` states to draw as one box
-    legend: bool  # true unless given
+    By default a machine of more than 10 states shows its logic and folds away the rest. Each plain retry becomes a
+    line in its state's box, and each phase of a chat becomes one box. Recovery that a run took stays drawn.
+
+    Attributes:
+        theme: "light", the default, or "dark".
+        fold_recovery: `False` draws every state and row, however large the machine is. `True` folds all of a
+            state's recovery into one line of its box, even in a small machine. That includes a degraded state that
+            no other state uses.
+        collapse: The names of the groups, `Each` states and `Spawn` states to draw as one box each. If it is given,
+            nothing else is collapsed, so `[]` opens every phase and child machine.
+        legend: `False` leaves the legend out.
+    """
+
+    theme: ThemeName
+    fold_recovery: bool | None
+    collapse: Iterable[str] | None
+    legend: bool
 
 
 def to_dot(graph: Graph, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]) -> str:
-    """The diagram as Graphviz source. The same graph always gives the same text, so it can be committed."""
+    """Draw a machine as Graphviz source.
+
+    The same graph always gives the same text, so it can be committed.
+
+    Args:
+        graph: The machine, from `machine.to_graph()`.
+        trace: A run's records as dicts, to draw its path over the machine.
+        **options: How to draw it. See `Options`.
+    """
     return render(graph, "dot", trace=trace, **options).decode()
 
 
 def to_svg(graph: Graph, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]) -> str:
-    """The diagram for a file or a web page. `trace` lays a run's path over it."""
+    """Draw a machine as SVG, for a file or a web page.
+
+    Args:
+        graph: The machine, from `machine.to_graph()`.
+        trace: A run's records as dicts, to draw its path over the machine.
+        **options: How to draw it. See `Options`.
+
+    Raises:
+        DrawingError: If Graphviz cannot lay the picture out.
+    """
     return render(graph, "svg", trace=trace, **options).decode()
 
 
 def to_mermaid(graph: Graph, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]) -> str:
-    """The diagram for a `mermaid` block in Markdown. The same graph always gives the same text."""
+    """Draw a machine as a Mermaid flowchart, for a `mermaid` block in Markdown.
+
+    The same graph always gives the same text, so it can be committed.
+
+    Args:
+        graph: The machine, from `machine.to_graph()`.
+        trace: A run's records as dicts, to draw its path over the machine.
+        **options: How to draw it. See `Options`.
+    """
     return render(graph, "mermaid", trace=trace, **options).decode()
 
 
 def to_markdown(graph: Graph) -> str:
-    """Every row in the order tried, and every state, as tables for a document or a review."""
+    """List every row, in the order tried, and every state as Markdown tables. Nothing is folded or cut short.
+
+    Args:
+        graph: The machine, from `machine.to_graph()`.
+    """
     return render(graph, "markdown").decode()
 
 
 def render(
     graph: Graph, format: Format, *, trace: Iterable[Step] | None = None, **options: Unpack[Options]
 ) -> bytes:
-    """The contents of a file in any format. Markdown is always the whole table, with no run over it."""
+    """Draw a machine in any format, and return the contents of the file.
+
+    Args:
+        graph: The machine, from `machine.to_graph()`.
+        format: "svg", "png", "pdf", "dot", "mermaid" or "markdown".
+        trace: A run's records as dicts, to draw its path over the machine. Markdown shows no run.
+        **options: How to draw it. See `Options`.
+
+    Raises:
+        ValueError: If the graph is malformed, or the format, the theme or a name in `collapse` is unknown.
+        TypeError: If the graph or a record is not a dict, or an option is unknown.
+        DrawingError: If Graphviz cannot lay out an SVG, a PNG or a PDF.
+
+    Example:
+        ::
+
+            from stateward import diagrams
+            from stateward.engine import Approve, Final, Machine, State
+
+            review = State("review")
+            machine = Machine("expenses", review.on(Approve).to(Final("paid")), initial=review)
+            assert b"review" in diagrams.render(machine.to_graph(), "mermaid", theme="dark")
+    """
     table = tabulate(graph)
     if trace is not None:
         mark_path(table, trace)

@@ -73,44 +73,78 @@ class ToolRule(TypedDict):
     kind: Literal["after", "if", "once"]
     tools: list[str]
     condition: str  # in words: "only after sign_in"
-    terms: list[
-        str
-    ]  # by kind: the tools and events of which one comes first, the guard, or the arguments of `per`
+    # By kind: the tools and events of which one comes first, the guard, or the arguments of `per`.
+    terms: list[str]
     each: bool
 
 
 class Graph(TypedDict):
-    """A machine's table."""
+    """A machine's table as JSON data, from `machine.to_graph()` or `outcome.to_graph()`.
+
+    It holds no code, so it can be saved, and drawn or compared where the machine is not installed.
+
+    Attributes:
+        format: The version of this layout, which is 1.
+        name: The machine's name.
+        fingerprint: A digest of everything here but `settings` and `former`.
+        initial: The name of the state that a run starts in.
+        forever: Whether the machine's runs are declared never to end.
+        on_enter: The names of the hooks that run on entering any state.
+        on_exit: The names of the hooks that run on leaving any state.
+        states: A dict for each state, with its `name`, `kind` and `role`, and the graphs of its `children`.
+        rows: A dict for each row, in the order tried, with its `source`, `label` and `target`.
+        rules: The rules on tools. Present only if there are any.
+        approvals: Each kind of approval in words, with the tools that need it. Present only if the machine has
+            rules on tools or named approvers.
+        own_chats: The child machines whose rules on tools are judged on each of their runs alone, and not on the
+            whole chat. Present only if there are any.
+        settings: What the fingerprint does not cover: the options that `diff` compares, and the main path. A graph
+            that the first release saved has none.
+        former: How the first release spelled any field that is now spelled differently, so that `diff` can read
+            its graphs.
+    """
 
     format: int
     name: str
     fingerprint: str
     initial: str
     forever: bool
-    on_enter: list[str]  # machine-wide hooks
+    on_enter: list[str]
     on_exit: list[str]
     states: list[Node]
     rows: list[Edge]
-    rules: NotRequired[list[ToolRule]]  # only if it has any
-    approvals: NotRequired[
-        dict[str, list[str]]
-    ]  # in words, with their tools; only with rules or named approvers
-    own_chats: NotRequired[list[str]]  # the child machines whose rules are judged on each of their runs alone
+    rules: NotRequired[list[ToolRule]]
+    approvals: NotRequired[dict[str, list[str]]]
+    own_chats: NotRequired[list[str]]
     settings: NotRequired[Settings]
     former: NotRequired[dict[str, Any]]
 
 
 class Step(TypedDict):
-    """A record of a run. A trace is a list of them.
+    """One record of a run as a dict, from `record.to_dict()`. A trace is a list of them.
 
-    Kinds: "start" enters the first state; "move", "stay" and "defer" are rows taken; "note" is a call, an
-    action of a hook or an emitted event; "late" is an event that no row could take; "end" is a failure that
-    no row took, or a cancellation.
-
-    `source` and `target` are never groups. `detail` may hold "owner" (the row's source, when that is a
-    group or `anywhere`), "refused" (labels of rows whose guard or bound said no), "spent" (of those
-    that have both, the ones refused by their bound), "chosen" (a choice is passing on
-    the event of an earlier record), "timers" and "degraded".
+    Attributes:
+        run: The run's id.
+        seq: The record's number in the run's journal.
+        time: When it was made, in seconds since 1970.
+        kind: What the run did. "start" enters the first state. "move", "stay" and "defer" take a row. "note" is a
+            call, a hook's action or an emitted event. "late" is an event that no row could take. "end" is a
+            cancellation, or a failure that no row took.
+        type: The name of the event's type.
+        data: The event's fields.
+        source: The state that the run was in. It is never a group.
+        target: The state that the run moved to, if it moved. It is never a group.
+        row: The label of the row that took the event, if one did.
+        origin: Whether the event came from "outside", from an "activity" or from the "engine".
+        cause: The `seq` of the record that led to this one.
+        actor: Who sent the event, if the sender said.
+        key: The idempotency key that the event was sent with, if any.
+        metadata: The metadata that came with the event.
+        fingerprint: That of the table that made the decision.
+        detail: More about the decision. It may hold "owner" (the row's source, when that is a group or `anywhere`),
+            "refused" (the labels of rows that were passed over for their guard or their `at_most`), "spent" (of
+            those with both, the ones passed over for `at_most`), "chosen" (a `Choice` is passing on the event of an
+            earlier record), "timers" and "degraded".
     """
 
     run: str
@@ -121,9 +155,9 @@ class Step(TypedDict):
     data: dict[str, Any]
     source: str | None
     target: str | None
-    row: str | None  # the row's label
+    row: str | None
     origin: Literal["outside", "activity", "engine"]
-    cause: int | None  # the seq of the record that led to this one
+    cause: int | None
     actor: str | None
     key: str | None
     metadata: dict[str, Any]

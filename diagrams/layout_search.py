@@ -55,7 +55,6 @@ def _bare(scene: Scene) -> Scene:
         boxes={id: unmarked(box) for id, box in scene.boxes.items()},
         arrows=list(map(unmarked, scene.arrows)),
         titled=False,
-        legend=scene.legend and scene.has_clusters,  # it affects the layout only of clusters
     )
 
 
@@ -90,11 +89,16 @@ def _cost(layout: dict[str, Any]) -> float:
         for one, other in pairwise(line)
     )
     scans = list(map(_scan, lines))
-    sides = [side for item in layout["objects"] if "bb" in item for side in _cluster_sides(item["bb"])]
+    clusters = [item["bb"] for item in layout["objects"] if "bb" in item]
+    nodes = [item for item in layout["objects"] if "pos" in item and item.get("style") != "invis"]
+    sides = [side for box in clusters for side in _cluster_sides(box)]
     faults = (
         sum(_crossings(*pair) for pair in combinations(scans, 2))
         + sum(_lines_through(item, scans) for item in (*edges, *layout["objects"]) if "lp" in item)
-        + sum(_lines_through(edge, sides) for edge in edges if "lp" in edge)
+        + 2 * sum(_lines_through(edge, sides) for edge in edges if "lp" in edge)
+        + 2 * sum(_lies_on_floor(edge, box) for edge in edges if "lp" in edge for box in clusters)
+        + 2
+        * sum(_grazes(edge, line, node) for edge, line in zip(edges, lines, strict=True) for node in nodes)
         + sum(_overlap(scan, side) for scan in scans for side in sides) / 100
         + sum(_label_drift(edge, own) for edge, own in zip(edges, scans, strict=True) if "lp" in edge)
         + _BEND_FAULTS * sum(_is_bent(edge, line) for edge, line in zip(edges, lines, strict=True))
@@ -106,6 +110,27 @@ def _cost(layout: dict[str, Any]) -> float:
 def _is_bent(edge: dict[str, Any], line: list[Point]) -> bool:
     """Whether an arrow of the main path, which should run straight down, does not."""
     return edge.get("weight") == HEAVY and bool(line) and abs(line[0][0] - line[-1][0]) > 3
+
+
+def _grazes(edge: dict[str, Any], line: list[Point], node: dict[str, Any]) -> bool:
+    """Whether an arrow passes so close above or below a state that it seems to touch it."""
+    if node["_gvid"] in (edge["tail"], edge["head"]):
+        return False
+    x, y = map(float, node["pos"].split(","))
+    across, down = (36 * float(node[side]) for side in ("width", "height"))  # half of it, from inches
+    return any(abs(at[0] - x) < across / 2 and abs(at[1] - y) < down + 5 for at in line)
+
+
+def _lies_on_floor(edge: dict[str, Any], cluster: str) -> bool:
+    """Whether the bottom of a cluster runs through an arrow's label."""
+    left, bottom, right, _ = map(float, cluster.split(","))
+    x, level, _ = _label_extent(edge)
+    return left < x < right and abs(level - bottom / _LEVEL_HEIGHT) <= _line_count(edge)
+
+
+def _line_count(item: dict[str, Any]) -> int:
+    """A line of text is two levels high, so this is also how many levels a label reaches from its centre."""
+    return sum(step["op"] == "T" for step in item.get("_ldraw_", ()))
 
 
 def _cluster_sides(box: str) -> list[Scan]:
@@ -128,7 +153,7 @@ def _label_extent(item: dict[str, Any]) -> tuple[float, int, float]:
 def _lines_through(item: dict[str, Any], scans: list[Scan]) -> int:
     """How many lines run through a label."""
     x, level, half = _label_extent(item)
-    reach = sum(step["op"] == "T" for step in item.get("_ldraw_", ()))  # a line of text is two levels high
+    reach = _line_count(item)
     levels = range(level - reach, level + reach + 1)
     return sum(any(abs(scan.get(n, math.inf) - x) < half for n in levels) for scan in scans)
 

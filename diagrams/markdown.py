@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from stateward.diagrams import labels, rules
 from stateward.diagrams.graph import Graph
+from stateward.diagrams.row_order import ELSE, wordings
+from stateward.diagrams.table import Row
 
 _TOP = 2
 
@@ -31,10 +33,15 @@ def grid(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def write_markdown(graph: Graph, level: int = _TOP) -> str:
     rows = []
-    for edge in graph["rows"]:
+    own = [Row("", edge, edge["source"], edge["target"]) for edge in graph["rows"]]
+    worded = wordings(own)
+    for row in own:
+        edge, words = row.edge, worded[row]
         stays = "stays" if edge["action"] == "stay" else "deferred"
         target = stays if edge["target"] is None else code(edge["target"])
-        terms = ", ".join(labels.terms(edge) + ["recovery"] * edge["recovery"])
+        terms = ", ".join(
+            ["else"] * words.label.endswith(ELSE) + words.terms + ["recovery"] * edge["recovery"]
+        )
         rows.append([code(edge["source"]), code(edge["label"]), target, terms])
     states = []
     for node in graph["states"]:
@@ -42,7 +49,7 @@ def write_markdown(graph: Graph, level: int = _TOP) -> str:
         places = {"in": node["parent"], "starts in": node["initial"]}
         notes = [prose(summary)] if summary else []
         notes += [f"{word} {code(name)}" for word, name in places.items() if name is not None]
-        notes += map(prose, labels.facts(node))
+        notes += map(prose, [*labels.check(node), *labels.facts(node)])
         states.append([code(node["name"]), labels.kind(node), "<br>".join(notes)])
     intro = "; ".join([f"Starts in {code(graph['initial'])}", *map(prose, labels.machine_facts(graph))])
     has_anywhere = any(node["kind"] == "anywhere" for node in graph["states"])

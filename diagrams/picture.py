@@ -19,7 +19,11 @@ SUFFIXES: dict[str, Format] = {
 
 
 class Picture:
-    """Shows itself in a notebook. Elsewhere, `save` it or `render` it. `summary` says in a line what it shows."""
+    """A diff, a comparison, a heat map or a plot. A notebook displays it. Elsewhere, `save` it or `render` it.
+
+    Attributes:
+        summary: One line that says what it shows.
+    """
 
     def __init__(
         self,
@@ -35,12 +39,29 @@ class Picture:
         self._options = options
 
     def render(self, format: Format = "svg", **options: Unpack[Options]) -> bytes:
-        """The contents of a file. Options given here replace those that the picture was made with."""
+        """Draw the picture, and return the contents of the file.
+
+        Args:
+            format: One of the formats that this kind of picture has. All have "svg".
+            **options: How to draw it. They replace those that the picture was made with. See `Options`.
+
+        Raises:
+            ValueError: If this picture does not have the format.
+            DrawingError: If Graphviz cannot lay the picture out.
+        """
         check_options(format, options, self._formats)
         return self._draw(format, self._options | options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file, in the format that its suffix names."""
+        """Write the picture to a file.
+
+        Args:
+            path: The file. Its suffix gives the format: .svg, .png, .pdf, .dot, .gv, .mmd or .md.
+
+        Raises:
+            ValueError: If the suffix names no format that this picture has.
+            DrawingError: If Graphviz cannot lay the picture out.
+        """
         file = Path(path)
         usable = {suffix: format for suffix, format in SUFFIXES.items() if format in self._formats}
         if file.suffix.lower() not in usable:

@@ -9,6 +9,8 @@ from stateward.diagrams import labels
 from stateward.diagrams.graph import Edge
 from stateward.diagrams.table import Row
 
+ELSE = " [else]"
+
 _SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400}
 _FIXED_TIMER = re.compile(r"([\d.]+(?:e[+-]\d+)?) (s|min|h|d)")
 
@@ -47,7 +49,7 @@ def _in_turn(rivals: list[Edge]) -> Iterator[Wording]:
     for number, edge in enumerate(rivals, 1):
         label, terms = plain_wording(edge)
         if number > 1 and not _may_refuse(edge):
-            yield Wording(f"{label} [else]", [term for term in terms if term != labels.OTHERWISE])
+            yield Wording(label + ELSE, [term for term in terms if term != labels.OTHERWISE])
         elif is_numbered or number > 1:
             yield Wording(f"{number}. {label}", terms)
         else:

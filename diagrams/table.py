@@ -143,8 +143,16 @@ class Location(NamedTuple):
 def locate(step: Step, *, within: Sequence[str] = ()) -> Location:
     """Find a record in any SVG of its machine, to highlight it: `svg.querySelectorAll("." + found.row)`.
 
-    The class of a folded or collapsed state is on the shape that is drawn in its place. For a record of a
-    child run, `within` is the name of the `Each` and then that of the child's machine, and so on downwards.
+    The class of a folded or collapsed state is on the shape that is drawn in its place.
+
+    Args:
+        step: The record, from `record.to_dict()`.
+        within: For a record of a child run, the name of the `Each` or `Spawn` and then that of the child's machine,
+            and so on downwards.
+
+    Returns:
+        A named pair of CSS classes: `row`, of the row that the record took, and `state`, of the state that it left
+        the run in. Either is None if the record has none.
     """
     row = None
     if step["kind"] in ("move", "stay", "defer") and step["row"] is not None and step["source"] is not None:

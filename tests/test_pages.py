@@ -5,15 +5,17 @@ NAME-dark.svg. To make every picture again, which needs Chromium: `python -m tes
 """
 
 import contextlib
+import html
 import io
 import re
 import tempfile
+from importlib import metadata
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
-from tests.support import tutorial
+from tests.support import gallery, tutorial
 from tests.support.cli import stateward
 from tests.test_docs import FIXTURES, ROOT, samples
 
@@ -96,6 +98,30 @@ def test_the_readme_shows_a_run_of_the_demo(tmp_path):
     assert_current(ROOT / "README.md", readme_pictures(tmp_path))
 
 
+def coloured_words(source):
+    """The text of a diagram as SVG or as DOT, which takes no layout to make."""
+    found = re.findall(r'(?:<text [^>]*?fill|<font [^>]*?color)="(#\w+)"[^>]*>([^<]*)', source)
+    return sorted((colour, re.sub(r"(steps?) in .*", r"\1", html.unescape(text))) for colour, text in found)
+
+
+@pytest.mark.parametrize(
+    "name", [*gallery.OWN, *(pytest.param(name, marks=pytest.mark.slow) for name in gallery.FROM_THE_MANUAL)]
+)
+def test_the_gallerys_pictures_are_current(name):
+    draw = gallery.PICTURES[name]()
+    for path, dot in files({name: {theme: draw("dot", theme=theme).decode() for theme in THEMES}}).items():
+        stored = coloured_words(path.read_text(encoding="utf-8"))
+        assert stored and stored == coloured_words(dot), f"{path.name}: run python -m tests.test_pages"
+
+
+def test_the_gallery_shows_each_of_its_pictures_and_every_shipped_machine():
+    page = (ROOT / "docs" / "gallery.md").read_text(encoding="utf-8")
+    shown = set(re.findall(r"images/(\S+\.svg)\)", page))
+    assert shown == {name for name in gallery.PICTURES if name.startswith("gallery/")}
+    shipped = (metadata.entry_points(group=f"stateward.{group}") for group in ("machines", "demos"))
+    assert shown >= {f"gallery/{entry.name}.svg" for entries in shipped for entry in entries}
+
+
 @pytest.fixture(scope="module")
 def followed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("refund-desk")
@@ -122,6 +148,9 @@ def make_pictures(folder):
     pictures = tutorial.follow(desk)[1] | readme_pictures(folder)
     for page in DRAWN_FROM_SAMPLES:
         pictures |= follow_samples(page, folder)[1]
+    for name, make in gallery.PICTURES.items():
+        draw = make()
+        pictures[name] = {theme: draw("svg", theme=theme).decode() for theme in THEMES}
     for path, svg in files(pictures).items():
         path.write_text(svg, encoding="utf-8")
     screenshots, text = tutorial.use_console(desk)

@@ -10,7 +10,7 @@ from stateward.machines import provisioner
 from tests.diagrams import graphs
 from tests.diagrams.graphs import chain, graph, node, pipeline, row, walk
 from tests.diagrams.readers import groups, mermaid_boxes, mermaid_edges
-from tests.gallery.machines import Done, phases, seven_steps
+from tests.support.gallery import Done, phases, seven_steps
 
 RETRY = "retry \N{MULTIPLICATION SIGN}2"
 

@@ -54,7 +54,7 @@ def test_the_loop_of_a_group_runs_down_one_column(chat):
 
 def test_labels_leave_out_what_only_makes_them_unique(chat):
     assert "defers UserQueryReceived" in texts(states(chat)["turn"])
-    assert "or ToolsRequested [else]" in [texts(arrow)[-1] for arrow in groups(chat, "row")]
+    assert ["or ToolsRequested", "[else]"] in [texts(arrow)[-2:] for arrow in groups(chat, "row")]
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ from stateward.diagrams.table import tabulate
 from stateward.engine import Agent, Choice, DefinitionError, Each, Final, Joined, Machine, State
 from tests.diagrams.graphs import graph, node, row
 from tests.diagrams.readers import bounds, states
-from tests.gallery.machines import Done, Resolved, step
+from tests.support.gallery import Done, Resolved, step
 
 route, done = Choice("route"), Final("done")
 web, retrieve, grade, rewrite, answer, review = map(

@@ -6,7 +6,7 @@ from stateward.diagrams import to_mermaid
 from stateward.engine import Agent, Failed, Final, Machine, State
 from tests.diagrams.graphs import graph, node, row
 from tests.diagrams.readers import mermaid_boxes, mermaid_edges
-from tests.gallery.machines import Done, reminders, step
+from tests.support.gallery import Done, reminders, step
 
 
 def labels(*rows):

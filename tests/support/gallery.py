@@ -1,12 +1,13 @@
-"""The machines that docs/gallery.md draws."""
+"""The machines and runs that docs/gallery.md and docs/guides/diagrams.md draw."""
 
 import contextlib
 import functools
 import io
 import tempfile
 
-from stateward import machines
+from stateward import diagrams, machines
 from stateward.engine import (
+    Agent,
     Approve,
     Each,
     Event,
@@ -25,6 +26,7 @@ from stateward.engine import (
 )
 from stateward.engine.correction import Verdict
 from stateward.engine.testing import ScriptedModel
+from stateward.machines import outage
 from stateward.machines.assistants import Turn
 from tests.test_docs import ROOT, samples
 
@@ -76,7 +78,7 @@ def assistant_with_rules():
 def assistant_with_check():
     def cites_a_source(run, answer) -> Verdict: ...
 
-    return assistant(tools=[get_order], check=cites_a_source, fallback=ScriptedModel())
+    return assistant(tools=[get_order], check=cites_a_source)
 
 
 class SignedIn(Event, internal=True): ...
@@ -123,19 +125,20 @@ def step(name):
     return work
 
 
-def seven_steps():
+def seven_steps(charges=3):
     """`recover` on each of seven states, one with a fallback and one with a person to ask."""
     steps = list(map(step, ["validate", "price", "reserve", "charge", "pack", "ship", "notify"]))
     done, failed = Final("done"), Final("failed", status="failed")
     list_price, ask_finance = step("list_price"), State("ask_finance")
-    special = {"price": {"degraded": list_price}, "charge": {"escalate": ask_finance}}
+    usual = {"retry": Retry(wait=0.01), "escalate": failed}
+    special = {
+        "price": {"degraded": list_price},
+        "charge": {"retry": Retry(attempts=charges, wait=0.01), "escalate": ask_finance},
+    }
     return Machine(
         "fulfilment",
         [one.on(Done).to(after) for one, after in zip(steps, [*steps[1:], done], strict=True)],
-        [
-            recover(one, retry=Retry(wait=0), **{"escalate": failed} | special.get(one.name, {}))
-            for one in steps
-        ],
+        [recover(one, **usual | special.get(one.name, {})) for one in steps],
         list_price.on(Done).to(steps[2]),
         ask_finance.on(Resolved).to(steps[4]),
         ask_finance.after(86_400).to(failed),
@@ -174,3 +177,53 @@ def reminders():
         call.on(Done).to(waiting),
         initial=waiting,
     )
+
+
+def picture(machine, **given):
+    return functools.partial(diagrams.render, machine.to_graph(), **given)
+
+
+def picture_of_run(outcome):
+    return functools.partial(diagrams.render, outcome.to_graph(), trace=outcome.to_dict()["records"])
+
+
+def seven_steps_run():
+    with Agent(seven_steps(), deps="reserve") as agent:
+        return picture_of_run(agent.run(Done(), id="order-17"))
+
+
+def pattern(name):
+    return picture(from_manual("examples/patterns.md", name))
+
+
+# For each file in docs/images/, what makes its picture: a function of the format and the theme.
+OWN = {
+    "gallery/outage.svg": lambda: picture(outage.machine),
+    "gallery/assistant.svg": lambda: picture(assistant(tools=[get_order, refund])),
+    "gallery/rules.svg": lambda: picture(assistant_with_rules(), collapse=["approvals"]),
+    "gallery/checked-assistant.svg": lambda: picture(assistant_with_check(), collapse=["approvals"]),
+    "gallery/phases.svg": lambda: picture(phases()),
+    "gallery/inbox.svg": lambda: picture(machines.inbox()),
+    "gallery/provisioner.svg": lambda: picture(machines.provisioner()),
+    "gallery/publisher.svg": lambda: picture(machines.publisher()),
+    "gallery/fleet.svg": lambda: picture(machines.fleet()),
+    "gallery/parallel.svg": lambda: picture(side_by_side()),
+    "gallery/timers.svg": lambda: picture(reminders()),
+    "gallery/recovery.svg": lambda: picture(seven_steps()),
+    "gallery/recovery-in-full.svg": lambda: picture(seven_steps(), fold_recovery=False),
+    "gallery/recovery-run.svg": seven_steps_run,
+    "gallery/recovery-diff.svg": lambda: (
+        diagrams.diff(seven_steps().to_graph(), seven_steps(5).to_graph()).render
+    ),
+}
+FROM_THE_MANUAL = {
+    "gallery/corrective-rag.svg": lambda: pattern("corrective_rag"),
+    "gallery/supervisor.svg": lambda: pattern("supervisor"),
+    "gallery/recursion.svg": lambda: pattern("research"),
+    "gallery/credit.svg": lambda: pattern("credit"),
+    "gallery/long-job.svg": lambda: pattern("accountant"),
+    "gallery/nightly.svg": lambda: pattern("nightly"),
+    "gallery/refine.svg": lambda: picture(from_manual("guides/refining.md", "analyst")),
+    "diagram-run.svg": lambda: picture_of_run(names_of("guides/diagrams.md")["outcome"]),
+}
+PICTURES = OWN | FROM_THE_MANUAL
