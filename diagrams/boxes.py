@@ -41,7 +41,7 @@ def remark_on_repeatable(table: Table) -> list[str]:
     flags = [state.node["repeatable"] for state in table.states.values() if state.node["kind"] == "working"]
     if sum(flags) < 3 or 2 * sum(flags) <= len(flags):
         return []
-    return ["all work is repeatable" if all(flags) else "work is repeatable unless it is marked"]
+    return ["states are repeatable" + " unless marked" * (not all(flags))]
 
 
 def list_in_box(box: Box, row: Row, wording: Wording) -> None:

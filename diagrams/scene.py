@@ -69,7 +69,7 @@ def _words(folds: Folds) -> dict[Row, Wording]:
 
     def counts(row: Row) -> bool:
         is_folded = row.target in folds.hosts or (folds.level == "recovery" and row.edge["recovery"])
-        return row.edit != "removed" and not is_folded
+        return row.edit != "removed" and not is_folded and folds.shown(row.source) == row.source
 
     rows = folds.table.rows
     return {row: plain_wording(row.edge) for row in rows} | wordings(filter(counts, rows))

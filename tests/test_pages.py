@@ -100,7 +100,7 @@ def test_the_readme_shows_a_run_of_the_demo(tmp_path):
 
 def coloured_words(source):
     """The text of a diagram as SVG or as DOT, which takes no layout to make."""
-    found = re.findall(r'(?:<text [^>]*?fill|<font [^>]*?color)="(#\w+)"[^>]*>([^<]*)', source)
+    found = re.findall(r'(?:<text [^>]*?fill|<font [^>]*?color)="(#\w+)"[^>]*>(?:<b>)?([^<]*)', source)
     return sorted((colour, re.sub(r"(steps?) in .*", r"\1", html.unescape(text))) for colour, text in found)
 
 

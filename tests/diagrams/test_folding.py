@@ -31,7 +31,7 @@ def test_a_large_machine_folds_plain_retries_and_keeps_its_degraded_and_escalate
 
 def test_neither_repeatable_nor_copies_of_failed_fill_a_large_machine():
     source = seven_steps().to_mermaid()
-    assert source.count("repeatable") == 1 and "all work is repeatable" in source
+    assert source.count("repeatable") == 1 and "states are repeatable" in source
     assert source.count('[["') - source.count('legend_failed[["') == 1
 
 
