@@ -2,28 +2,20 @@
 
 import re
 from dataclasses import replace
-from typing import Unpack
 
 from stateward.diagrams.dot import write_dot
 from stateward.diagrams.elements import Scene
-from stateward.diagrams.formats import Options
 from stateward.diagrams.layout_search import best_order
-from stateward.diagrams.scene import compose
 from stateward.diagrams.svg import frame, lay_out
-from stateward.diagrams.table import Table
 from stateward.diagrams.themes import theme_named
 
 _COLOUR = re.compile(r'(?:color|fill|stroke)="(#[0-9a-f]{6})"')
 
 
-def in_both_themes(table: Table, **options: Unpack[Options]) -> str:
+def in_both_themes(scene: Scene) -> str:
     """SVG with no heading. One layout serves both themes, as each colour is written as a `light-dark()` pair."""
-    scene = replace(compose(table, **options), titled=False)
-    return scene_in_both_themes(scene, best_order(scene))
-
-
-def scene_in_both_themes(light: Scene, order: int) -> str:
-    dark = replace(light, theme=theme_named("dark"))
+    light, dark = (replace(scene, titled=False, theme=theme_named(name)) for name in ("light", "dark"))
+    order = best_order(light)
     dots = write_dot(light, order=order), write_dot(dark, order=order)
     darker = dict(zip(*map(_COLOUR.findall, dots), strict=True))
     svg = frame(lay_out(light, dots[0]), f"State machine {light.table.graph['name']}", light.theme)

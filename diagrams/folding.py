@@ -37,11 +37,15 @@ def choose_folds(table: Table, fold_recovery: bool | None, collapse: Iterable[st
     folds = Folds(table, "nothing", {}, _named_clusters(table, collapse or ()))
     if fold_recovery:
         folds.level, folds.hosts = "recovery", recovery_hosts(table)
-    elif fold_recovery is None and len(table.states) > _SMALL:
+    elif fold_recovery is None and is_large(table):
         folds.level, folds.hosts = "retries", _unmarked_retries(table)
         if collapse is None:
             _collapse_machinery(folds)
     return folds
+
+
+def is_large(table: Table) -> bool:
+    return len(table.states) > _SMALL
 
 
 def recovery_hosts(table: Table) -> dict[str, str]:

@@ -49,7 +49,7 @@ def write_markdown(graph: Graph, level: int = _TOP) -> str:
         places = {"in": node["parent"], "starts in": node["initial"]}
         notes = [prose(summary)] if summary else []
         notes += [f"{word} {code(name)}" for word, name in places.items() if name is not None]
-        notes += map(prose, [*labels.check(node), *labels.facts(node)])
+        notes += map(prose, labels.facts(node))
         states.append([code(node["name"]), labels.kind(node), "<br>".join(notes)])
     intro = "; ".join([f"Starts in {code(graph['initial'])}", *map(prose, labels.machine_facts(graph))])
     has_anywhere = any(node["kind"] == "anywhere" for node in graph["states"])

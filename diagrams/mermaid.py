@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from itertools import pairwise
 
 from stateward.diagrams.elements import ANY_STATE, RULES, Box, Line, Scene, start_marker
 from stateward.diagrams.main_path import main_path
@@ -72,7 +73,11 @@ def write_mermaid(scene: Scene) -> str:
 
     def write_contents(cluster: str | None, indent: str) -> None:
         start, starts = start_marker(cluster), scene.start_targets(cluster)
-        if scene.is_parallel(cluster):  # each machine has its own marker
+        if scene.is_parallel(
+            cluster
+        ):  # each machine has its own marker, and invisible links put them in a row
+            out.append(f"{indent}direction LR")
+            links.extend(f"  {left} ~~~ {right}" for left, right in pairwise(starts))
             starts = []
         if starts:
             out.append(f'{indent}{start}((" "))')

@@ -19,9 +19,13 @@ def compose(
     fold_recovery: bool | None = None,
     collapse: Iterable[str] | None = None,
     legend: bool = True,
+    *,
+    children: bool = True,
 ) -> Scene:
-    """The arguments after `table` are the `Options` of a diagram."""
+    """Takes the `Options` of a diagram. Without `children`, each state that has child machines is one box."""
     folds = choose_folds(table, fold_recovery, collapse)
+    if not children:
+        folds.collapsed |= {id for id, state in table.states.items() if state.node["children"]}
     remarks = [] if fold_recovery is False else remark_on_repeatable(table)
     boxes = make_boxes(folds, marks_repeatable=not remarks)
     arrows = _place_rows(folds, boxes)

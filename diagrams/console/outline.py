@@ -2,19 +2,17 @@
 
 import functools
 import json
-from dataclasses import replace
 from typing import Any
 
-from stateward.diagrams.both_themes import scene_in_both_themes
+from stateward.diagrams.both_themes import in_both_themes
 from stateward.diagrams.graph import Graph
-from stateward.diagrams.layout_search import best_order
 from stateward.diagrams.scene import compose
 from stateward.diagrams.table import tabulate
 
 _PANEL = ("rules", "approvals")
 """What a full diagram lists in a panel above the machine."""
 _FOLD_ABOVE = 16
-"""With more states than this, recovery is folded, as in the explorer."""
+"""With more states than this, retries and phases are folded, as in the explorer."""
 
 
 def outline(graph: Graph) -> dict[str, Any]:
@@ -25,13 +23,8 @@ def outline(graph: Graph) -> dict[str, Any]:
 @functools.lru_cache(maxsize=32)
 def _outline(source: str) -> dict[str, Any]:
     table = tabulate(json.loads(source))
-    parents = [node["name"] for node in table.graph["states"] if node["children"]]
-    scene = replace(
-        compose(
-            table, fold_recovery=len(table.graph["states"]) > _FOLD_ABOVE, collapse=parents, legend=False
-        ),
-        titled=False,
-    )
+    fold = None if len(table.graph["states"]) > _FOLD_ABOVE else False
+    scene = compose(table, fold_recovery=fold, legend=False, children=False)
     for box in scene.boxes.values():
         box.lines = [line for line in box.lines if line.style == "name"] or box.lines
     for arrow in scene.arrows:
@@ -41,4 +34,4 @@ def _outline(source: str) -> dict[str, Any]:
         for id, state in table.states.items()
         if not state.within and state.node["kind"] not in ("group", "anywhere")
     ]
-    return {"svg": scene_in_both_themes(scene, best_order(scene)), "states": states}
+    return {"svg": in_both_themes(scene), "states": states}

@@ -2,23 +2,32 @@
 
 import functools
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from stateward.diagrams import labels
 from stateward.diagrams.both_themes import in_both_themes
+from stateward.diagrams.folding import is_large
 from stateward.diagrams.graph import Graph, RunData, Step
-from stateward.diagrams.table import tabulate
+from stateward.diagrams.scene import compose
+from stateward.diagrams.table import Mark, state_id, tabulate
 
 
 def pack(runs: Iterable[RunData], graphs: Iterable[Graph]) -> str:
     """Text that is safe inside a `<script>`. A trace may start part way, to add to what the viewer has."""
     setups: dict[str, int] = {}
-    packed = [{**run, "trace": [_packed_step(step, setups) for step in run["trace"]]} for run in runs]
+    packed: list[dict[str, Any]] = [
+        {**run, "trace": [_packed_step(step, setups) for step in run["trace"]]} for run in runs
+    ]
     sources = {graph["fingerprint"]: json.dumps(graph) for graph in graphs}
+    entered = defaultdict(set)
+    for step in (step for run in packed for step in run["trace"]):
+        entered[step["fingerprint"]].add(step.get("target"))
     with ThreadPoolExecutor(4) as pool:
-        machines = dict(zip(sources, pool.map(_packed_machine, sources.values()), strict=True))
+        drawn = pool.map(_packed_machine, sources.values(), [entered[key] for key in sources])
+        machines = dict(zip(sources, drawn, strict=True))
     update = {"machines": machines, "setups": list(setups), "runs": packed}
     try:
         text = json.dumps(update, separators=(",", ":"), allow_nan=False)
@@ -36,14 +45,16 @@ def _packed_step(step: Step, setups: dict[str, int]) -> dict[str, Any]:
     return brief
 
 
-@functools.lru_cache(maxsize=32)
-def _packed_machine(source: str) -> dict[str, Any]:
+def _packed_machine(source: str, entered: set[str | None]) -> dict[str, Any]:
     """A graph's states and rows, and its drawings: in full, then with its recovery folded if it has any."""
     graph: Graph = json.loads(source)
     table = tabulate(graph)
-    folds = [False, True] if any(row.edge["recovery"] for row in table.rows) else [False]
+    styles: list[tuple[bool | None, frozenset[str]]] = [(False, frozenset())]
+    if any(row.edge["recovery"] for row in table.rows):
+        recovery = {node["name"] for node in graph["states"] if node["role"] or node["recovers"]}
+        styles.append((None, frozenset(recovery & entered)) if is_large(table) else (True, frozenset()))
     with ThreadPoolExecutor() as pool:
-        drawings = list(pool.map(lambda fold: _drawing(graph, fold), folds))
+        drawings = list(pool.map(lambda style: _drawing(source, *style), styles))
     return {
         **{key: graph[key] for key in ("name", "on_enter", "on_exit")},
         "states": [
@@ -61,7 +72,10 @@ def _packed_machine(source: str) -> dict[str, Any]:
     }
 
 
-def _drawing(graph: Graph, fold: bool) -> str:
-    """A child run has its own drawing."""
-    collapsed = [node["name"] for node in graph["states"] if node["children"]]
-    return in_both_themes(tabulate(graph), fold_recovery=fold, collapse=collapsed, legend=False)
+@functools.lru_cache(maxsize=64)
+def _drawing(source: str, fold: bool | None, taken: frozenset[str]) -> str:
+    """The states of recovery that are `taken` stay drawn. A child run has its own drawing."""
+    table = tabulate(json.loads(source))
+    for name in taken:
+        table.states[state_id(name)].mark = Mark("plain")
+    return in_both_themes(compose(table, fold_recovery=fold, legend=False, children=False))

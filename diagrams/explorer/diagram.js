@@ -4,7 +4,7 @@ import { countUpTo } from "./journal.js";
 import { formatNumber } from "./labels.js";
 import { idOfState, viewport } from "./viewport.js";
 
-const AUTO_FOLD_STATES = 16; // states, above which recovery starts folded unless the run took a degraded state
+const AUTO_FOLD_STATES = 16; // states, above which recovery starts folded
 
 export function diagramPane(viewer) {
   const view = viewport();
@@ -17,8 +17,7 @@ export function diagramPane(viewer) {
     iconButton("fit", "Show the whole machine", view.fit),
   ));
   let machine, svg, badges, userFold, current;
-  const fellBack = () => machine.states.some((state) => state.look === "degraded" && current[0].visits.has(state.name));
-  const isFolded = () => userFold ?? (machine.states.length > AUTO_FOLD_STATES && !fellBack());
+  const isFolded = () => userFold ?? machine.states.length > AUTO_FOLD_STATES;
 
   function draw() {
     stage.innerHTML = machine?.drawings.at(isFolded() ? -1 : 0) ?? ""; // made by stateward.diagrams, which escapes all text

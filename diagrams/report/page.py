@@ -13,6 +13,7 @@ from stateward.diagrams.report import steps
 from stateward.diagrams.report.data import MAX_EDITS, Group, Parting, Report, alikeness, by_reason
 from stateward.diagrams.report.edits import Edit
 from stateward.diagrams.report.partings import marked, options_for
+from stateward.diagrams.scene import compose
 from stateward.diagrams.svg import escape
 from stateward.diagrams.table import Table, tabulate
 from stateward.diagrams.themes import theme_named
@@ -54,7 +55,7 @@ def write_html(report: Report) -> str:
             parts.append(_hint(f"Not shown: {runs} with {labels.count(len(rest), 'rarer difference')}."))
         table, options = marked(report)
         parts += ["<h2>Where runs part</h2>", '<div class="sw-where">', _index(report)]
-        parts += [_diagram(table, in_both_themes(table, **options)), "</div>"]
+        parts += [_diagram(table, in_both_themes(compose(table, **options))), "</div>"]
     for title, listed in report.problems:
         parts += _problems(title, listed)
     # Jupyter would otherwise typeset what stands between two dollar signs.
@@ -159,7 +160,7 @@ def _pair(report: Report, parting: Parting, drawn: list[Table] | None) -> Iterat
         drawn.append(table := tabulate(report.graph))
         mark_paths(table, *tops, names=("stored", "now"))
         yield "<details><summary>Both paths on the diagram</summary>"
-        yield _diagram(table, in_both_themes(table, **options_for(table))) + "</details>"
+        yield _diagram(table, in_both_themes(compose(table, **options_for(table)))) + "</details>"
 
 
 def _places(

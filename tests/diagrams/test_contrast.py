@@ -19,3 +19,12 @@ def test_what_a_run_did_not_take_can_still_be_read(theme):
     [ask] = (group for group in picture.findall(".//{*}g") if "s_ask" in group.get("class", "").split())
     pair = brightness(ask.find("{*}text").get("fill")), brightness(theme_named(theme).paper)
     assert max(pair) / min(pair) >= 4.5
+
+
+@pytest.mark.parametrize("name", ["light", "dark"])
+def test_coloured_words_can_be_read_in_any_box(name):
+    theme = theme_named(name)
+    inks = {theme.ink, theme.muted, *(paint.line for paint in theme.paints.values())}
+    fills = {theme.paper, *(paint.fill for paint in theme.paints.values())}
+    pairs = [(brightness(ink), brightness(fill)) for ink in inks for fill in fills]
+    assert min(max(pair) / min(pair) for pair in pairs) >= 4.5

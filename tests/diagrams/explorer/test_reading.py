@@ -9,6 +9,7 @@ from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from tests.diagrams.explorer.test_page import detail, pick, press
 from tests.support.explored import QUERY, find_order, long_chain
+from tests.support.gallery import phases
 from tests.support.kit import Answer
 
 pytestmark = pytest.mark.browser
@@ -68,9 +69,22 @@ def test_25_states_open_at_a_size_that_can_be_read_with_the_failure_in_view(expl
     assert detail(page).startswith("stage_2 failed")
 
 
+def test_a_large_machine_opens_with_only_the_retry_that_the_run_took(explore, chain):
+    page = explore(chain)
+    assert page.locator(".stage .state.retry text").all_text_contents() == ["stage_2.retry"]
+    page.get_by_role("button", name="Fold recovery").click()
+    assert page.locator(".stage .state.retry").count() == 11
+
+
+def test_a_record_in_a_collapsed_phase_is_shown_on_that_phase(explore):
+    page = explore(Agent(phases("Hello.")).run(QUERY))
+    assert page.locator(".stage .state.here text").first.text_content() == "anonymous"
+
+
 @pytest.mark.parametrize("theme", ["light", "dark"])
-def test_every_label_has_a_contrast_of_4_5(explore, refunded, theme):
-    page = explore(refunded, theme=theme)
+@pytest.mark.parametrize("run", ["refunded", "chain"])
+def test_every_label_has_a_contrast_of_4_5(explore, request, run, theme):
+    page = explore(request.getfixturevalue(run), theme=theme)
     press(page, "Home", "e", "e")
     page.get_by_role("button", name="Show the whole machine").click()
     shot = base64.b64encode(page.screenshot(style=NO_TEXT)).decode()
