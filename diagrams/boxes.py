@@ -18,7 +18,7 @@ def make_boxes(folds: Folds, *, marks_repeatable: bool) -> dict[str, Box]:
     Unless `marks_repeatable`, it is the work that is not repeatable that is marked.
     """
     table = folds.table
-    boxes = {id: _state_box(table, state, marks_repeatable) for id, state in table.states.items()}
+    boxes = {id: _state_box(state, marks_repeatable) for id, state in table.states.items()}
     _add_frames(table, boxes)
     boxes = {id: box for id, box in boxes.items() if folds.shown(id) == id}
     hidden = defaultdict(list)
@@ -41,7 +41,7 @@ def remark_on_repeatable(table: Table) -> list[str]:
     flags = [state.node["repeatable"] for state in table.states.values() if state.node["kind"] == "working"]
     if sum(flags) < 3 or 2 * sum(flags) <= len(flags):
         return []
-    return ["states are repeatable" + " unless marked" * (not all(flags))]
+    return ["working states are repeatable" + " unless marked" * (not all(flags))]
 
 
 def list_in_box(box: Box, row: Row, wording: Wording) -> None:
@@ -62,7 +62,7 @@ def hide_rows(box: Box, rows: list[Row]) -> None:
         box.mark = Mark(own.tone, (*own.notes, f"{labels.count(len(edited), 'row')} changed"))
 
 
-def _state_box(table: Table, state: State, marks_repeatable: bool) -> Box:
+def _state_box(state: State, marks_repeatable: bool) -> Box:
     node = state.node
     facts = labels.facts({**node, "repeatable": node["repeatable"] and marks_repeatable}, _MOST_LISTED)
     if node["kind"] == "working" and not node["repeatable"] and not marks_repeatable:
@@ -70,22 +70,24 @@ def _state_box(table: Table, state: State, marks_repeatable: bool) -> Box:
     if node["kind"] == "final" and node["role"] == "degraded":  # its shape only says that it is final
         facts.append("degraded")
     lines = wrapped([state.name], "name", 32) + wrapped([*labels.check(node), *facts], "detail", 44)
-    parent = table.frames.get(state.id, state.parent)
-    starts = [table.frames.get(id, id) for id in state.starts]
-    is_recovery = state.recovers is not None
+    parent, starts, is_recovery = state.parent, state.starts, state.recovers is not None
     return Box(state.id, state.look, lines, parent, [state.id], node["doc"], state.mark, is_recovery, starts)
 
 
 def _add_frames(table: Table, boxes: dict[str, Box]) -> None:
-    """Give each of the machines that run side by side a cluster with its name."""
+    """Give each of the machines that run side by side a cluster with its name, and start that in its place."""
     for id, frame in table.frames.items():
-        state = table.states[id]
-        assert state.parent is not None
-        if frame not in boxes:  # the first state stands in for the start of a machine that a diff removes
-            name = wrapped([state.within[-1].rstrip("'")], "name", 32)
-            boxes[frame] = Box(frame, "machine", name, state.parent, starts=[id])
-        if id in table.states[state.parent].starts:
-            boxes[frame].starts = [id]
+        holder = boxes[id].parent
+        boxes[id].parent = frame
+        if frame in boxes or holder is None:
+            continue
+        starts = boxes[holder].starts
+        first = next((start for start in starts if frame in table.enclosing(start)), None)
+        name = wrapped([table.states[id].within[-1].rstrip("'")], "name", 32)
+        boxes[frame] = Box(
+            frame, "machine", name, holder, starts=[first or id]
+        )  # a removed machine has no start
+        boxes[holder].starts = [frame if start == first else start for start in starts]
 
 
 def _hide_state(box: Box, state: State) -> None:

@@ -268,7 +268,7 @@ class _Writer:
 
     def is_next_in_lane(self, upper: str, lower: str) -> bool:
         """An arrow that skips part of a lane must be light, or it would push the skipped states aside."""
-        lane = [id for id in self.lanes if self.lanes[id] == self.lanes[upper]]
+        lane = [id for id in self.lanes if self.lanes[id] == self.lanes.get(upper)]
         return (upper, lower) in pairwise(lane)
 
     def make_room(self, dot: Any, source: str, head: str, extra: dict[str, str]) -> None:
@@ -283,8 +283,9 @@ class _Writer:
         """Put a state below any cluster that is left on the way to it. dot would put it beside the cluster."""
         left = [id for id in self.scene.around(source) if not self.scene.inside(target, id)]
         if left:
-            bottom = self.bottom(left[-1])
-            dot.edge(bottom, head, style="invis", weight="0", minlen="2" if bottom == source else "1")
+            # From the cluster's last state the arrow is short, and its label would lie on the border.
+            length = "2" if self.last(left[-1]) == source else "1"
+            dot.edge(self.bottom(left[-1]), head, style="invis", weight="0", minlen=length)
 
     def has_ordinary_twin(self, arrow: Arrow) -> bool:
         """Of a solid and a dashed arrow with the same ends, only the solid one can be the straight one."""
@@ -301,14 +302,14 @@ class _Writer:
             for box, style in entries:
                 size = {"height": "0.26", "width": f"{0.25 + 0.07 * len(box.lines[0].text):.2f}"}
                 self.node(key, box, style, pad=18, fixedsize="shape", margin="0", **size, **classes)
-        row = ["legend", *(box.id for box, _ in entries)]
-        if not scene.has_clusters:  # left alone, the row would start where the picture ends, and widen it
-            for left, right in pairwise(row):
-                dot.edge(left, right, style="invis", weight="2", minlen="0")
-            dot.edge(self.path[-1], row[len(row) // 2], style="invis", weight="1")
         if scene.has_clusters:  # dot's newer ranking ignores "sink"
             for id in self.lowest(None):
                 dot.edge(id, "legend", style="invis", weight="0")
+        else:  # centre the row under the main path. Left alone, it would start there, and widen the picture
+            row = ["legend", *(box.id for box, _ in entries)]
+            for left, right in pairwise(row):
+                dot.edge(left, right, style="invis", weight="2", minlen="0")
+            dot.edge(self.path[-1], row[len(row) // 2], style="invis", minlen="0")
 
     def label(self, lines: list[Line], style: Style, *, left: bool = False, pad: int = 0) -> str:
         cells = []

@@ -85,7 +85,7 @@ def _unmarked_retries(table: Table) -> dict[str, str]:
 
 
 def _generated(table: Table) -> dict[str, str]:
-    return {id: host for id, state in table.states.items() if (host := state.recovers) in table.states}
+    return {id: host for id, state in _movable(table).items() if (host := state.recovers) in table.states}
 
 
 def _movable(table: Table) -> dict[str, State]:

@@ -101,6 +101,7 @@ def _cost(layout: dict[str, Any]) -> float:
         * sum(_grazes(edge, line, node) for edge, line in zip(edges, lines, strict=True) for node in nodes)
         + sum(_overlap(scan, side) for scan in scans for side in sides) / 100
         + sum(_label_drift(edge, own) for edge, own in zip(edges, scans, strict=True) if "lp" in edge)
+        + 3 * sum(map(_kinks, lines))
         + _BEND_FAULTS * sum(_is_bent(edge, line) for edge, line in zip(edges, lines, strict=True))
     )
     _, _, width, height = map(float, layout["bb"].split(","))
@@ -110,6 +111,12 @@ def _cost(layout: dict[str, Any]) -> float:
 def _is_bent(edge: dict[str, Any], line: list[Point]) -> bool:
     """Whether an arrow of the main path, which should run straight down, does not."""
     return edge.get("weight") == HEAVY and bool(line) and abs(line[0][0] - line[-1][0]) > 3
+
+
+def _kinks(line: list[Point]) -> int:
+    """How often a line doubles back on itself, as dot makes it do beside some clusters."""
+    steps = [complex(*to) - complex(*at) for at, to in pairwise(line) if math.dist(at, to) > 1]
+    return sum((one * other.conjugate()).real < 0 for one, other in pairwise(steps))
 
 
 def _grazes(edge: dict[str, Any], line: list[Point], node: dict[str, Any]) -> bool:

@@ -195,7 +195,7 @@ def _add(table: Table, graph: Graph, container: str | None, within: tuple[str, .
         for child in node["children"]:
             _check(child)
             scope = (*within, node["name"], child["name"])
-            while state_id(child["initial"], scope) in table.states:  # two machines of one name
+            while any(other.within == scope for other in table.states.values()):  # two machines of one name
                 scope = (*scope[:-1], scope[-1] + "'")
             starts.append(state_id(child["initial"], scope))
             _add(table, child, state.id, scope)

@@ -152,6 +152,7 @@ def make_pictures(folder):
         draw = make()
         pictures[name] = {theme: draw("svg", theme=theme).decode() for theme in THEMES}
     for path, svg in files(pictures).items():
+        path.parent.mkdir(exist_ok=True)
         path.write_text(svg, encoding="utf-8")
     screenshots, text = tutorial.use_console(desk)
     for name, png in screenshots.items():

@@ -3,7 +3,7 @@ from itertools import combinations
 
 import pytest
 
-from stateward.diagrams import locate, to_svg
+from stateward.diagrams import diff, locate, render, to_svg
 from tests.diagrams.graphs import graph, newsroom, node, pipeline, provisioner, recovery, row, walk
 from tests.diagrams.readers import bounds, groups, holds, states, svg_edges, texts
 
@@ -112,6 +112,23 @@ def test_every_row_can_be_located_whatever_is_folded_or_collapsed(seed):
     leaves = [bounds(state) for name, state in states(svg).items() if name not in clusters]
     for a, b in combinations(leaves, 2):
         assert a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
+
+
+@pytest.mark.slow
+def test_any_tangle_with_children_and_a_named_path_can_be_drawn_and_compared():
+    def made(chance):
+        machine, _ = tangle(chance)
+        children = [tangle(chance)[0] | {"name": chance.choice("ab")} for _ in range(chance.randint(1, 3))]
+        machine["states"].append(node("fan", chance.choice(["each", "spawn"]), children=children))
+        names = [state["name"] for state in machine["states"]]
+        machine["rows"] += [row(machine["initial"], "Fan", "fan"), row("fan", "Joined", chance.choice(names))]
+        return machine | {"settings": {"main path": chance.sample(names, 3)}}
+
+    for seed in range(30):
+        chance = random.Random(seed)
+        old, new, fold = made(chance), made(chance), chance.choice([None, True, False])
+        assert b"s_fan" in render(old, "dot", fold_recovery=fold)
+        assert b"s_fan" in diff(old, new, fold_recovery=fold).render("dot")
 
 
 @pytest.mark.slow
