@@ -3,18 +3,20 @@
 import concurrent.futures
 import functools
 import threading
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeVar, Unpack
 
 import anyio
 
 from stateward.engine.core.app import App
 from stateward.engine.core.arguments import check_id, listed
+from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import StatewardError, describe
 from stateward.engine.core.introspect import is_async, label_of
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
+from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.hooks.hook import Hook
 from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop import threads
@@ -24,13 +26,13 @@ from stateward.engine.runtime.services import DepsFor
 from stateward.engine.testing.evaluation.archive import Source, as_outcome, open_source, stored_outcome
 from stateward.engine.testing.evaluation.evaluators import Evaluators
 from stateward.engine.testing.evaluation.live import LivePlayback
-from stateward.engine.testing.evaluation.live_verdicts import setback, shortfall, unreached
+from stateward.engine.testing.evaluation.live_verdicts import setback, shortfall, unfounded, unreached
 from stateward.engine.testing.evaluation.options import (
     Options,
     Passes,
     check_live_options,
     machine_and_arguments,
-    unlisted_fakes,
+    unknown_fakes,
 )
 from stateward.engine.testing.evaluation.playback import Subject
 from stateward.engine.testing.evaluation.recorded import RecordedPlayback
@@ -69,7 +71,8 @@ def evaluate(
     recording, by name and arguments. Wording is not compared: a replay passes if it waits and ends in the same
     states as the stored run, and makes the same calls of tools that are not repeatable. `passes` or `evaluators`
     can replace that test. Whatever they say, a replay fails if it makes a call without the approval that the stored
-    run waited for, or if a turn goes worse than it did.
+    run waited for, if a turn goes worse than it did, or if it needs a stored result that followed other effects
+    than its own, as the result of a check's tests does after another edit.
 
     Args:
         machine: Today's `Machine`. Give an `Agent` or an `App` to use its deps, hooks and limits too.
@@ -84,8 +87,9 @@ def evaluate(
             `on_exit` hooks are skipped.
         live: Whether to ask the model again.
         repeat: With `live`, how many times to play each run.
-        fakes: With `live`, a dict from a tool's name to a function, which answers the calls that the recording does
-            not have. Such a call otherwise fails the replay.
+        fakes: With `live`, a dict from the name of a tool, or of a function given to `run.call`, to a function that
+            stands in for it. It answers the calls that the recording does not have, and those whose stored result no
+            longer holds. Such a call otherwise fails the replay.
         passes: With `live`, a function of the two outcomes, `(stored, replayed)`. It fails the replay by raising,
             or by returning something false other than None.
         evaluators: With `live`, a list of pydantic-evals evaluators that decide in place of `passes`. They need the
@@ -98,7 +102,7 @@ def evaluate(
 
     Raises:
         StoreError: The store cannot be read.
-        ValueError: `assume` or `fakes` names something that the machine lacks, or an option needs `live=True`.
+        ValueError: `assume` or `fakes` names something that does not exist, or an option needs `live=True`.
         TypeError: An argument is of the wrong kind, or both `passes` and `evaluators` are given.
 
     Example:
@@ -157,8 +161,8 @@ class _Evaluator:
     stopped: threading.Event
     spool: Spool
     evaluators: Evaluators | None
-    doubtful_fakes: set[str]
-    """Those of tools that no state lists, until a call goes to them."""
+    doubtful_fakes: set[str] = field(default_factory=set)
+    """Those of tools that no state lists and no stored run called, until a call goes to them."""
 
     @classmethod
     def of(
@@ -182,7 +186,6 @@ class _Evaluator:
                 f"there is no state {missing[0]} to assume. There are: {', '.join(sorted(states))}."
             )
         check_live_options(options)
-        doubtful_fakes = unlisted_fakes(options.get("fakes") or {}, services.machines.values())
         hooks, evaluators = tuple(services.hooks), None
         if (judges := options.get("evaluators")) is not None:
             evaluators = Evaluators(judges)
@@ -194,9 +197,8 @@ class _Evaluator:
             else list(dict.fromkeys(map(check_id, [ids] if isinstance(ids, str) else ids)))
         )
         return cls(
-            subject, services.machines, source, chosen, options, threading.Event(), Spool(), evaluators,
-            doubtful_fakes,
-        )  # fmt: skip
+            subject, services.machines, source, chosen, options, threading.Event(), Spool(), evaluators
+        )
 
     def on_own_thread(self, work: Callable[[], T]) -> T:
         """A playback has an event loop of its own, and the caller's thread may have one already."""
@@ -214,6 +216,8 @@ class _Evaluator:
         try:
             if (ids := self.ids) is None:
                 ids = [head.id for head in reversed(store.heads(Query(machine.name, top_level=True)))]
+            fakes = self.options.get("fakes") or {}
+            self.doubtful_fakes = unknown_fakes(fakes, self.machines.values(), _tools_called(store, ids))
             for id in ids:
                 result = self._evaluate(store, id)
                 if self.stopped.is_set():
@@ -277,7 +281,7 @@ class _Evaluator:
             playback.play()
             if self.stopped.is_set():
                 break
-            family, found = playback.family(), playback.divergence or setback(playback)
+            family, found = playback.family(), playback.divergence or unfounded(playback) or setback(playback)
             self.doubtful_fakes -= playback.faked
             self.spool.put(id, number, family)
             reason = found.summary if found else ""
@@ -308,6 +312,13 @@ class _Evaluator:
 
 
 _UNCHANGED = (Replay(True),)
+
+
+def _tools_called(store: Store, ids: Iterable[str]) -> Iterator[str]:
+    """The name of each tool or function that these runs and their descendants called."""
+    for head in (member for top in filter(None, map(store.head, ids)) for member in store.family(top)):
+        records = store.read(head.id, 0, head.seq)
+        yield from (record.data["name"] for record in records if holds(record, ToolCallRequested))
 
 
 def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:

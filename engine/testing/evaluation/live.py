@@ -25,9 +25,10 @@ from stateward.engine.runtime.backend import within
 from stateward.engine.testing.evaluation import answers, shared_state
 from stateward.engine.testing.evaluation.comparing import Allowance, difference
 from stateward.engine.testing.evaluation.evaluators import ReplayTracing
+from stateward.engine.testing.evaluation.evidence import Change, Evidence
 from stateward.engine.testing.evaluation.gates import Gates
 from stateward.engine.testing.evaluation.live_events import send_events
-from stateward.engine.testing.evaluation.live_tools import Identities, StoredTools
+from stateward.engine.testing.evaluation.live_tools import Identities, StoredTools, Try, is_unfinished
 from stateward.engine.testing.evaluation.playback import NEEDS_ASYNCIO, Playback, Subject, needs_asyncio
 from stateward.engine.testing.evaluation.played import OpenCall, PlayedContext, PlayedInterpreter, Work, hang
 from stateward.engine.testing.evaluation.recording import (
@@ -58,8 +59,9 @@ class LivePlayback(Playback):
     ) -> None:
         super().__init__(subject, recording, is_stopped)
         self._fakes = fakes
-        self.identities = Identities(subject.machine.name, recording)
+        self.identities = Identities(recording)
         self._tools = StoredTools(recording, self.identities)
+        self.evidence = Evidence(recording, self.identities, self._is_assumed_by_name)
         self.counterparts: dict[str, StoredRun | None] = {
             run.id: run for run in recording.runs.values() if run.copied or run is recording.top
         }
@@ -91,6 +93,10 @@ class LivePlayback(Playback):
 
     def wrote(self, interpreter: Any, record: Record) -> None:
         super().wrote(interpreter, record)
+        if record.target is not None:
+            self.identities.add_key(record)
+        if not self.is_over:
+            self.evidence.read(record)
         if record.kind == "start" and record.run not in self.counterparts:
             self.counterparts[record.run] = self._counterpart(interpreter.machine, record)
         elif holds(record, Failed) and needs_asyncio(record.data):
@@ -134,7 +140,7 @@ class LivePlayback(Playback):
         asked = call.run.work.calls.get(call.key)
         identity = self._tools.identity_of_paused(call)
         if isinstance(asked, ToolCallRequested):
-            identity = self.identities.of(call.name, asked.arguments, {call.run.key})
+            identity = self.identities.of(call.name, asked.arguments, call.run.key)
             records, counterpart = self.records[call.run.id], self.counterparts.get(call.run.id)
             if problem := self._gates.objection(asked, identity, records, counterpart):
                 self.stop("call", problem)
@@ -142,16 +148,58 @@ class LivePlayback(Playback):
         if call.tool._machine is not None:
             return await really()  # which only makes the sub-agent's first event
         call.stored, call.given = None, []
-        if found := self._tools.take(identity, repeatable=call.tool.repeatable):
-            return self._tools.give(call, *found)
-        if (fake := self._fakes.get(call.name)) is not None:
+        if self.is_over:
+            await hang()
+        fake, is_first_part = self._fakes.get(call.name), isinstance(asked, ToolCallRequested)
+        offers = self._tools.offers(
+            identity, self.counterparts.get(call.run.id), repeatable=call.tool.repeatable
+        )
+        found, changes = self._choose(call, offers) if is_first_part else (next(iter(offers), None), [])
+        if fake is not None and (found is None or changes or is_unfinished(*found)):
             self.faked.add(call.name)
+            self.evidence.note_fake(call.run.id, call.key)
             return await threads.call(fake, **call.input)
-        again = " again" if self._tools.was_taken(identity) else ""
-        what = identity if isinstance(asked, ToolCallRequested) else call.name
-        problem = f"It called {what[:300]}{again}, which the stored run did not, and there is no fake for {call.name}"
-        self.stop("call", problem)
+        what = identity[:300] if is_first_part else call.name
+        if found is None:
+            again = " again" * self._tools.has(identity)
+            problem = (
+                f"It called {what}{again}, which the stored run did not, and there is no fake for {call.name}"
+            )
+            self.stop("call", problem)
+        elif firm := [change for change in changes if not change.may_be_order]:
+            self.stop("call", str(firm[-1]))
+        elif is_unfinished(*found):
+            self.give_up(Unreplayable(f"its call of {what} never finished. Give a fake for {call.name}."))
+        else:
+            self.evidence.owe(changes)
+            if call.tool._parameters.takes_run:
+                self.evidence.skip_inner_calls(found[1])
+            return await self._tools.give(call, *found)
         return await hang()
+
+    def _choose(self, call: OpenCall, offers: list[Try]) -> tuple[Try | None, list[Change]]:
+        """The stored try for a call, and how the calls before the two differ.
+
+        A model may skip one of several alike calls. The machine's own code gets their results in order.
+        """
+        if not offers:
+            return None, []
+        requests = (
+            record for record in reversed(self.records[call.run.id]) if holds(record, ToolCallRequested)
+        )
+        request = next(record for record in requests if record.data["call"] == call.key)
+        judged = []
+        for offer in offers if self.evidence.is_the_models(call.run.id, call.key) else offers[:1]:
+            changes = self.evidence.changes(request, offer[1].first, has_fake=call.name in self._fakes)
+            if not changes:
+                return offer, []
+            judged.append((offer, changes))
+        return min(judged, key=lambda each: not all(change.may_be_order for change in each[1]))
+
+    def _is_assumed_by_name(self, machine: str, state: str) -> bool:
+        found = self.services.machines.get(machine)
+        node = found._table.nodes.get(found._table.name_now(state)) if found else None
+        return found is not None and node is not None and self.is_assumed(found, node)
 
     def note(self, run: PlayedContext, event: Event, cause: int | None) -> Record | None:
         return run.write_note(event, cause)

@@ -17,6 +17,12 @@ def setback(playback: LivePlayback) -> Divergence | None:
     return playback.divergence_of("path", problem) if problem else None
 
 
+def unfounded(playback: LivePlayback) -> Divergence | None:
+    """A stored result that it was given, and that turned out not to hold. No test of the user's excuses that."""
+    change = playback.evidence.unfounded()
+    return playback.divergence_of("call", str(change)) if change else None
+
+
 def unreached(playback: LivePlayback) -> tuple[str, ...]:
     """The stored answers of people that were not given, since the replay never asked."""
     found = []
@@ -43,8 +49,7 @@ def shortfall(playback: LivePlayback) -> Divergence | None:
         failures = [r for r in playback.records[now.id] if holds(r, Failed)]
         why = f". Its last failure: {failures[-1].data['message'][:300]}" if failures else ""
         return playback.divergence_of("path", problem + why)
-    stored = playback.identities.effects([run.records for run in playback.recording.runs.values()])
-    made = playback.identities.effects(list(playback.records.values()))
+    stored, made = playback.evidence.effects()
     for words, extra in (("It did not call", stored - made), ("Only the replay called", made - stored)):
         if extra:
             return playback.divergence_of("call", f"{words} {next(iter(extra))[:300]}")

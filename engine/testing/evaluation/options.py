@@ -52,17 +52,23 @@ def machine_and_arguments(target: Machine | App | Agent, options: Options) -> tu
     return target.machine, own | given
 
 
-def unlisted_fakes(fakes: Iterable[str], machines: Iterable[Machine]) -> set[str]:
-    """The fakes of tools that no state lists. One is a `ValueError` if the machines' tools are all known."""
+def unknown_fakes(fakes: Iterable[str], machines: Iterable[Machine], called: Iterable[str]) -> set[str]:
+    """The fakes of tools that no state lists and that are not among those `called`, which is read only if need be.
+
+    Such a fake is a `ValueError` if the machines' tools are all known.
+    """
     tables = [machine._table for machine in machines]
-    names = {tool.schema.name for tool in tools_in(tables)}
-    unlisted = set(fakes) - names
-    if unlisted and names and not any(node.state._tools_from for table in tables for node in table.leaves):
+    listed = {tool.schema.name for tool in tools_in(tables)}
+    names, unknown, rest = set(listed), set(fakes) - listed, iter(called)
+    while unknown and (name := next(rest, None)) is not None:
+        names.add(name)
+        unknown.discard(name)
+    if unknown and listed and not any(node.state._tools_from for table in tables for node in table.leaves):
         raise ValueError(
-            f"there is no tool {min(unlisted)!r} to fake. There are: {', '.join(sorted(names))}. "
-            "If a state calls it, list it in that state's tools=."
+            f"there is no tool {min(unknown)!r} to fake. There are: {', '.join(sorted(names))}. "
+            "No state lists it in its tools=, and none of these runs called it."
         )
-    return unlisted
+    return unknown
 
 
 def check_live_options(options: Options) -> None:

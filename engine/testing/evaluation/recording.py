@@ -183,6 +183,8 @@ class Recording:
 
     def __init__(self, store: Store, head: Head) -> None:
         self.store = store
+        self.root = head.root
+        """The name of the machine at the top of the stored family, from which its idempotency keys derive."""
         self.runs: dict[str, StoredRun] = {}
         for member in store.family(head):
             records = list(store.read(member.id, 0, member.seq))
