@@ -4,6 +4,11 @@ VISIT is the `seq` of the record with which the parent entered the `Each` or `Sp
 the children of that visit. Each function takes a step, or anything that ends in a slash and a step.
 """
 
+import re
+
+CHILD_STEP = re.compile(r"/[0-9]+\.[0-9]+")
+"""What a child's id adds to its parent's."""
+
 
 def visit_and_index(step: str) -> tuple[int, int]:
     """Sorting siblings by this puts them in the order in which they were asked for."""

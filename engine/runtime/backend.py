@@ -6,13 +6,13 @@ module because each refers to the other: an activity starts child runs, and a ch
 
 import contextvars
 import json
-import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
+from stateward.engine.core.child_ids import CHILD_STEP
 from stateward.engine.core.codec import encode
 from stateward.engine.core.errors import EventRefused, MachineChanged, StatewardError
 from stateward.engine.core.events import Event
@@ -25,9 +25,6 @@ from stateward.engine.runtime.budget import SharedBudget
 from stateward.engine.runtime.envelope import Envelope
 from stateward.engine.runtime.outcome import Outcome
 from stateward.engine.runtime.services import Services
-
-CHILD_STEP = re.compile(r"/[0-9]+\.[0-9]+")
-"""What a child's id adds to its parent's."""
 
 
 class Mode(Enum):

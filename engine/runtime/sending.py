@@ -3,6 +3,7 @@
 import contextvars
 
 from stateward.engine.core.addressing import possible_takers
+from stateward.engine.core.child_ids import CHILD_STEP
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event
 from stateward.engine.core.namesakes import explain_namesake
@@ -14,7 +15,6 @@ from stateward.engine.journal.store import Head, Query, Store, not_found
 from stateward.engine.loop.loops import logger
 from stateward.engine.runtime.activity.withdrawing import withdraw_forbidden_in_family, withdraw_if_due
 from stateward.engine.runtime.backend import (
-    CHILD_STEP,
     Backend,
     Mode,
     StartRequest,

@@ -136,9 +136,12 @@ def _runs(
     store: Store, machine: str, ids: list[str] | None, filters: dict[str, Any], limit: int | None
 ) -> list[str]:
     """The ids to evaluate, oldest first. Those that were given are narrowed by any filter."""
+    from stateward.engine.testing.evaluation.selection import runs_of
+
     if ids and limit is None and not any(value is not None for value in filters.values()):
         return list(dict.fromkeys(ids))
-    listed = [run.id for run in Archive(store).runs(**filters) if run.machine == machine]
+    playable = set(runs_of(store, machine))
+    listed = [run.id for run in Archive(store).runs(**filters, children=True) if run.id in playable]
     if not ids:
         return listed[:limit][::-1]
     given = set(ids)

@@ -343,7 +343,11 @@ class ActivityContext:
         return run_chain(hooks, call, guarded)
 
     def _seed(self) -> str:
-        return key_seed(self.host.services.machine.name, self._origin or self.host.id, self._seq)
+        return self.seed_of(self._origin or self.host.id, self._seq)
+
+    def seed_of(self, run: str, seq: int) -> str:
+        """What the keys derive from, for the work that began at this record of one of the family's runs."""
+        return key_seed(self.host.services.machine.name, run, seq)
 
     def scrub(self, text: str) -> str:
         text = self.environment.scrub(text)

@@ -6,7 +6,7 @@ from typing import Any
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.events import Started
 from stateward.engine.core.joins import ChildInput
-from stateward.engine.core.keys import derive_key, key_seed, nth_key
+from stateward.engine.core.keys import derive_key, nth_key
 from stateward.engine.core.messages import Message, Request
 from stateward.engine.core.rounds import Answer, Attempt, Round, child_keys
 from stateward.engine.core.rules.rulebook import is_in_a_turn
@@ -54,9 +54,8 @@ def _last_answer(
     own = {call: answer for call, answer in answers.items() if answer.state == run.state}
     if not own:
         return next((answer.text for answer in reversed(answers.values())), "")
-    root = run.host.services.machine.name
     so_far = [call for call, answer in _final(sent_back.answers).items() if answer.state == run.state]
-    for seed in dict.fromkeys(key_seed(root, answer.run, answer.seq) for answer in own.values()):
+    for seed in dict.fromkeys(run.seed_of(answer.run, answer.seq) for answer in own.values()):
         if same := own.get(nth_key(derive_key(seed, *identity), run.times_called(*identity))):
             return same.text
     texts = [answer.text for answer in own.values()]

@@ -3,7 +3,7 @@
 import concurrent.futures
 import functools
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, Unpack
 
@@ -11,14 +11,12 @@ import anyio
 
 from stateward.engine.core.app import App
 from stateward.engine.core.arguments import check_id, listed
-from stateward.engine.core.builtin import holds
 from stateward.engine.core.errors import StatewardError, describe
 from stateward.engine.core.introspect import is_async, label_of
 from stateward.engine.core.limits import Limits
 from stateward.engine.core.machine import Machine
-from stateward.engine.core.vocabulary import ToolCallRequested
 from stateward.engine.hooks.hook import Hook
-from stateward.engine.journal.store import Head, Query, Store, not_found
+from stateward.engine.journal.store import Store
 from stateward.engine.loop import threads
 from stateward.engine.runtime.agent import Agent
 from stateward.engine.runtime.outcome import Outcome
@@ -36,9 +34,10 @@ from stateward.engine.testing.evaluation.options import (
 )
 from stateward.engine.testing.evaluation.playback import Subject
 from stateward.engine.testing.evaluation.recorded import RecordedPlayback
-from stateward.engine.testing.evaluation.recording import Recording, Unreplayable
+from stateward.engine.testing.evaluation.recording import Recording, Unreplayable, is_dismissal
 from stateward.engine.testing.evaluation.report import Evaluation
 from stateward.engine.testing.evaluation.results import Measures, Replay, RunResult
+from stateward.engine.testing.evaluation.selection import head_to_play, runs_of, tools_called
 from stateward.engine.testing.evaluation.spool import Spool
 
 T = TypeVar("T")
@@ -78,7 +77,8 @@ def evaluate(
         machine: Today's `Machine`. Give an `Agent` or an `App` to use its deps, hooks and limits too.
         store: Where the runs are: a SQLite file, a PostgreSQL URL, an export, an `Archive` or an `Agent`. It is
             never changed.
-        ids: The top-level runs to play, each with its descendants. By default, all those of the machine.
+        ids: The runs to play, each with its descendants. By default, all those of the machine. A run that was the
+            child of another machine's run is played alone, without its parent.
         deps: As for an `Agent`.
         deps_for: As for an `Agent`.
         hooks: As for an `Agent`. Observers and `RateLimit` are left out, as is `InjectHeaders` unless it is live.
@@ -163,6 +163,8 @@ class _Evaluator:
     evaluators: Evaluators | None
     doubtful_fakes: set[str] = field(default_factory=set)
     """Those of tools that no state lists and no stored run called, until a call goes to them."""
+    has_children: bool = False
+    """Whether any run that it has played was the child of another machine's."""
 
     @classmethod
     def of(
@@ -215,9 +217,9 @@ class _Evaluator:
         machine, results = self.subject.machine, []
         try:
             if (ids := self.ids) is None:
-                ids = [head.id for head in reversed(store.heads(Query(machine.name, top_level=True)))]
+                ids = runs_of(store, machine.name)
             fakes = self.options.get("fakes") or {}
-            self.doubtful_fakes = unknown_fakes(fakes, self.machines.values(), _tools_called(store, ids))
+            self.doubtful_fakes = unknown_fakes(fakes, self.machines.values(), tools_called(store, ids))
             for id in ids:
                 result = self._evaluate(store, id)
                 if self.stopped.is_set():
@@ -238,29 +240,21 @@ class _Evaluator:
             f"No call went to the fake of {name}, and no state lists such a tool. Check its name."
             for name in sorted(self.doubtful_fakes)
         )
+        notes += (_PLAYED_ALONE,) * self.has_children
         return Evaluation(machine, tuple(results), live, repeat, tuple(sorted(assumed)), pair, notes)
 
     def _evaluate(self, store: Store, id: str) -> RunResult:
         try:
-            recording = Recording(store, self._head(store, id))
+            recording = self._recording(store, id)
+            self.has_children |= recording.root != self.subject.machine.name
             return self._play_live(recording) if self.options.get("live") else self._play_recorded(recording)
         except StatewardError as error:
             return RunResult(id, error=str(error))
         except Exception as error:
             return RunResult(id, error=f"{type(error).__name__}: {describe(error)}")
 
-    def _head(self, store: Store, id: str) -> Head:
-        if (head := store.head(id)) is None:
-            raise not_found(id)
-        if head.parent is not None:
-            raise Unreplayable(
-                f"it is a child of {head.parent!r}. Evaluate the top-level run, which plays it too."
-            )
-        if head.machine != self.subject.machine.name:
-            raise Unreplayable(
-                f"it is a run of machine {head.machine!r}, not of {self.subject.machine.name!r}."
-            )
-        return head
+    def _recording(self, store: Store, id: str) -> Recording:
+        return Recording(store, head_to_play(store, id, self.subject.machine.name))
 
     def _play_recorded(self, recording: Recording) -> RunResult:
         playback = RecordedPlayback(self.subject, recording, self.stopped.is_set)
@@ -272,6 +266,10 @@ class _Evaluator:
 
     def _play_live(self, recording: Recording) -> RunResult:
         id, replays = recording.top.id, list[Replay]()
+        if is_dismissal(recording.top.steps[-1]):
+            raise Unreplayable(
+                "its parent cancelled it, so it has no end to compare with. Evaluate the parent."
+            )
         for number in range(self.options.get("repeat", 1)):
             if self.evaluators is not None:
                 self.evaluators.begin()
@@ -300,7 +298,7 @@ class _Evaluator:
 
     def _pair(self, store: Store, is_ours: bool, id: str, number: int) -> tuple[Outcome, Outcome]:
         try:
-            recording = Recording(store, self._head(store, id))
+            recording = self._recording(store, id)
             if (family := self.spool.get(id, number)) is None:  # one that is unchanged is not kept
                 playback = RecordedPlayback(self.subject, recording, self.stopped.is_set)
                 self.on_own_thread(playback.play)
@@ -312,13 +310,10 @@ class _Evaluator:
 
 
 _UNCHANGED = (Replay(True),)
-
-
-def _tools_called(store: Store, ids: Iterable[str]) -> Iterator[str]:
-    """The name of each tool or function that these runs and their descendants called."""
-    for head in (member for top in filter(None, map(store.head, ids)) for member in store.family(top)):
-        records = store.read(head.id, 0, head.seq)
-        yield from (record.data["name"] for record in records if holds(record, ToolCallRequested))
+_PLAYED_ALONE = (
+    "Child runs were played without their parents. One that relied on its parent's rules, hooks or log may differ "
+    "for that reason alone."
+)
 
 
 def _objection(passes: Passes, stored: Outcome, replayed: Outcome) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from stateward.diagrams.differences import Difference
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import CHILD_STEP, visit_and_index
 from stateward.engine.core.events import Failed
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import ToolCallFailed
@@ -43,12 +44,10 @@ class Follower(Playback):
         """The track of a run of the playback, unless the stored run never got as far as starting it."""
         if id not in self._by_id:
             above, _, step = id.rpartition("/")
-            visit, _, index = step.partition(".")
-            parent, track = self.track_of(above) if above else None, None
-            if parent is not None and visit.isdecimal():
-                seq = parent.stored_seqs.get(
-                    int(visit), int(visit) if int(visit) <= parent.stored.copied else 0
-                )
+            parent, track = self.track_of(above) if CHILD_STEP.fullmatch(f"/{step}") else None, None
+            if parent is not None:
+                visit, index = visit_and_index(step)
+                seq = parent.stored_seqs.get(visit, visit if visit <= parent.stored.copied else 0)
                 track = self.tracks.get(f"{parent.stored.id}/{seq}.{index}")
             if track is not None and track.id != id:
                 self.renamed[id], track.id = track.id, id

@@ -183,9 +183,8 @@ class PlayedContext(RunContext):
         played = [hook for hook in hooks if playback.plays(hook)]
         return await playback.around(call, lambda: run_chain(played, seen, innermost))
 
-    def _seed(self) -> str:
-        run, seq = self.playback.seed_of_keys(self._origin or self.host.id, self._seq)
-        return key_seed(self.host.services.machine.name, run, seq)
+    def seed_of(self, run: str, seq: int) -> str:
+        return key_seed(self.playback.recording.root, *self.playback.seed_of_keys(run, seq))
 
 
 async def hang() -> NoReturn:

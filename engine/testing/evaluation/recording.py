@@ -1,7 +1,7 @@
 """A stored run and its descendants, read into the steps, visits and calls that a playback looks up."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -179,7 +179,7 @@ class StoredRun:
 
 
 class Recording:
-    """A top-level run and its descendants, by id."""
+    """A run and its descendants, by id. If the run is a child, their heads are made to say that it is the top."""
 
     def __init__(self, store: Store, head: Head) -> None:
         self.store = store
@@ -190,7 +190,8 @@ class Recording:
             records = list(store.read(member.id, 0, member.seq))
             if len(records) != member.seq:
                 raise not_found(member.id)
-            self.runs[member.id] = StoredRun(member, records)
+            parent = None if member.id == head.id else member.parent
+            self.runs[member.id] = StoredRun(replace(member, root=head.machine, parent=parent), records)
         self.top = self.runs[head.id]
         self.began = self.top.records[max(self.top.copied - 1, 0)].time
         self.ended = max(run.records[-1].time for run in self.runs.values())

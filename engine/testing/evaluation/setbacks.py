@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import visit_of
 from stateward.engine.core.events import Failed
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.records import Record
@@ -37,15 +38,15 @@ def worse_turn(table: Table, top: str, stored: Family, replayed: Family) -> str:
 
 def _setbacks(table: Table, top: str, family: Family) -> dict[Turn, dict[str, str]]:
     """For every turn in order, each of its setbacks with a failure's message, or the state that it failed in."""
-    started = defaultdict[str, list[list[Record]]](list)  # by the `seq` of the visit that each descends from
+    started = defaultdict[int, list[list[Record]]](list)  # by the `seq` of the visit that each descends from
     for id, records in family.items():
         if id != top:
-            started[id.removeprefix(f"{top}/").partition(".")[0]].append(records)
+            started[visit_of(id.removeprefix(f"{top}/").partition("/")[0])].append(records)
     found: dict[Turn, dict[str, str]] = {}
     for turn, records in _turns(family[top]).items():
         setbacks = found[turn] = dict(_faults(records))
         for record in records:
-            for descendant in started.get(str(record.seq), ()):
+            for descendant in started.get(record.seq, ()):
                 setbacks.update(_faults(descendant))
             node = table.nodes.get(table.name_now(record.target or ""))
             if record.detail.get("status") == "failed" or (node and node.role == "escalate"):

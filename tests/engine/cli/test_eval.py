@@ -113,3 +113,19 @@ def test_bad_usage(words, problem, tmp_path):
     result = stateward("eval", "desk:app", *words)
     assert result.code == 2 and problem in result.err
     assert not (tmp_path / "missing.db").exists()
+
+
+def test_the_children_of_a_batch_are_played_one_by_one(folder):  # noqa: F811
+    (folder / "many.py").write_text(
+        "from stateward.engine import Each, Final, Joined, Machine\n"
+        "from stateward.engine.testing import ScriptedModel\n"
+        "from stateward.machines import assistant\n"
+        "def one(system=''): return assistant(ScriptedModel(default='Hi'), system=system, name='one', chat=False)\n"
+        "each = Each('each', one(), over=lambda log, query: [query] * 2)\n"
+        "batch = Machine('batch', each.on(Joined).to(Final('done')), initial=each)\n"
+    )
+    assert stateward("run", "many:batch", "Hello", "--id", "c").code == 0
+    assert "2 stored runs of 'one': 2 unchanged." in stateward("eval", "many:one").out
+    assert "1 unchanged" in stateward("eval", "many:one", "c/1.0", "--status", "done").out
+    changed = stateward("eval", "many:one", "--set", "system=Be kind.").out
+    assert "c/1.0: differs" in changed and "c/1.1: differs" in changed
