@@ -32,7 +32,7 @@ _OF_THE_ENGINE = {
     *("steps", "seconds", "resumes", "depth", "calls", "tokens", "cost", "payload", "no_usage", "no_row"),
     *("interrupted", "still_running", "unverified", "not_confirmed", "cannot_confirm", "no_strategy"),
     *("breaker_open", "rate_limit", "policy", "rule", "memory_conflict", "bad_arguments", "unanswered"),
-    *("not_passed", "hops", "messages", "children"),
+    *("not_passed", "hops", "messages", "children", "no_run", "ended", "queue", "not_started"),
 }
 """Each reports something that the engine has seen for itself, so no call can fail with it."""
 _LIKELIEST_FIRST: tuple[FailureKind, ...] = (

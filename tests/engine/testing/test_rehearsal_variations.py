@@ -220,6 +220,7 @@ def is_final(failure):
         # No tool can fail like these.
         (lambda log, f: f.code in ("depth", "steps", "breaker_open", "context_overflow"), []),
         (lambda log, f: f.code in ("not_passed", "hops", "messages", "children"), []),
+        (lambda log, f: f.code in ("no_run", "ended", "queue", "not_started"), []),
         (lambda log, f: f.kind == "transient" and f.code == "http_404", []),
         (lambda log, f: f.source == "model" and f.code == "declined", []),
     ],
