@@ -11,10 +11,9 @@ from pydantic import PydanticUserError, ValidationError
 from stateward.engine.cli.errors import UsageError, did_you_mean
 from stateward.engine.cli.terminal import one_line
 from stateward.engine.core.errors import explain
-from stateward.engine.core.events import Event
+from stateward.engine.core.events import Event, is_event
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.table import Node
-from stateward.engine.core.validation import accepts
 from stateward.engine.core.vocabulary import UserQueryReceived
 
 _BLANKS: dict[str, Any] = {"string": "...", "integer": 0, "number": 0, "boolean": False, "array": []}
@@ -61,7 +60,13 @@ def parse(kinds: Sequence[type[Event]], text: str) -> Event:
 
 def takes_query(first: Node, *, by_send: bool) -> bool:
     """Whether a machine's first state takes a user's query, either sent to it or as the starting event."""
-    return issubclass(UserQueryReceived, first.takes) if by_send else accepts(first, UserQueryReceived)
+    return issubclass(UserQueryReceived, first.takes) if by_send else starts_with(first, UserQueryReceived)
+
+
+def starts_with(first: Node, event: type[Event]) -> bool:
+    """Whether a machine's first state is declared to take this event, or declares nothing."""
+    kinds = first.declared_inputs
+    return not kinds or any(not is_event(kind) or issubclass(event, kind) for kind in kinds)
 
 
 def read_text(source: str) -> str:

@@ -23,7 +23,7 @@ class InputReader:
         first = machine._table.first
         self._machine = machine
         self._sends = first.kind == "waiting" and bool(first.takes)
-        declared = first.takes if self._sends else first.accepts
+        declared = first.takes if self._sends else first.declared_inputs
         self._kinds = [kind for kind in declared if is_event(kind) and kind is not Event]
         self._takes_text = takes_query(first, by_send=self._sends)
 

@@ -2,7 +2,7 @@
 
 from stateward.engine.console import requests
 from stateward.engine.console.protocols import AgentLike, Json, Operator
-from stateward.engine.core.events import Event, Started
+from stateward.engine.core.events import Event, Started, is_event
 from stateward.engine.core.vocabulary import FinalResponseReady, UserQueryReceived
 from stateward.engine.explorer.forms import event_from_form, form_for
 
@@ -36,9 +36,12 @@ def _first_events(agent: AgentLike) -> dict[str, type[Event]]:
     """A machine that begins by waiting for anything but a query is just started, and then asks for what it takes."""
     table = agent.machine._table
     first, waits = table.first, table.first.kind == "waiting"
-    takes_any = not waits and first.accepts in ((), (Event,))  # as an assistant's turn does
+    declared = first.declared_inputs
+    takes_any = not waits and declared in ((), (Event,))  # as an assistant's turn does
     converses = any(issubclass(kind, UserQueryReceived | FinalResponseReady) for kind in table.events)
-    if (takes_any and converses) or UserQueryReceived in (first.takes if waits else first.accepts):
+    if (takes_any and converses) or UserQueryReceived in (first.takes if waits else declared):
         return {UserQueryReceived.__tag__: UserQueryReceived}
-    kinds = [kind for kind in first.accepts if not (waits or kind is Event or kind.__internal__)]
+    kinds = [
+        kind for kind in declared if is_event(kind) and not (waits or kind is Event or kind.__internal__)
+    ]
     return {kind.__tag__: kind for kind in kinds or [Started]}

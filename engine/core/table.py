@@ -7,11 +7,12 @@ are copied to each state within them, and each edge lists the groups that it exi
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from stateward.engine.core import code_digests
 from stateward.engine.core.codec import EventRegistry
 from stateward.engine.core.events import Event, Failed, is_event
+from stateward.engine.core.hints import members
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.log import Fold
 from stateward.engine.core.optional_results import optional_results
@@ -66,6 +67,11 @@ class Node:
 
     def __post_init__(self) -> None:
         self.key = f"s:{self.name}"  # its name for `transitions`, to which "", "*" and "=" are not names
+
+    @property
+    def declared_inputs(self) -> tuple[Any, ...]:
+        """`accepts`, or else the type in `Each[Batch](...)` or `State[Order](...)`, which no run enforces."""
+        return self.accepts or members(next(iter(get_args(getattr(self.state, "__orig_class__", None))), Any))
 
     @property
     def self_and_ancestors(self) -> list["Node"]:

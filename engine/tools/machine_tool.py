@@ -3,7 +3,6 @@
 import copy
 import inspect
 import json
-import typing
 from typing import Any
 
 from pydantic import JsonValue, ValidationError
@@ -11,7 +10,6 @@ from pydantic import JsonValue, ValidationError
 from stateward.engine.core.codec import parse
 from stateward.engine.core.errors import explain
 from stateward.engine.core.events import Event, is_event
-from stateward.engine.core.hints import members
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.messages import legal_name
 from stateward.engine.core.table import Table
@@ -80,10 +78,7 @@ def _require_an_end(table: Table) -> None:
 
 def _first_event(table: Table) -> type[Event]:
     first = table.first
-    # `Each[Batch](...)` and `State[Order](...)` keep their type here.
-    declared = first.accepts or members(
-        next(iter(typing.get_args(getattr(first.state, "__orig_class__", None))), Any)
-    )
+    declared = first.declared_inputs
     if declared == (Event,):  # it takes anything, as a turn does
         return UserQueryReceived
     kinds: list[type[Event]] = [kind for kind in declared if is_event(kind) and not kind.__internal__]

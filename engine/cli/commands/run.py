@@ -12,13 +12,13 @@ from stateward.engine.cli import options, terminal
 from stateward.engine.cli.agents import open_agent
 from stateward.engine.cli.batch import Batch
 from stateward.engine.cli.errors import UsageError, summarize
+from stateward.engine.cli.events import starts_with
 from stateward.engine.cli.inputs import InputReader
 from stateward.engine.cli.reporting import interruptible, show_transitions
 from stateward.engine.cli.targets import Target, as_app
 from stateward.engine.core.app import App, BadInput, Input
 from stateward.engine.core.arguments import check_id
 from stateward.engine.core.events import Started
-from stateward.engine.core.validation import accepts
 
 _WORST_FIRST = (2, 1, 3, 0)
 _NOTHING = "The input holds nothing to run."
@@ -90,7 +90,7 @@ def command(
 def _read(app: App, arguments: Sequence[str]) -> Iterator[Input | BadInput]:
     reader = InputReader(app.machine)
     if not arguments:
-        if app.read is not None or not accepts(app.machine._table.first, Started):
+        if app.read is not None or not starts_with(app.machine._table.first, Started):
             advice = "Name the files that it is to read." if app.read else reader.advice
             raise UsageError(f"machine {app.machine.name!r} needs an INPUT. {advice}")
         yield Input(Started())

@@ -180,3 +180,29 @@ def test_a_quick_machine_loses_no_transition():
         " initial=thank), limits=Limits(queue=100))"
     )
     assert stateward("run", "loop:loop", "{}", "--store", ":memory:").out.count("-> thank") == 301
+
+
+BATCH = """
+from stateward.engine import Each, Event, Failure, Final, Joined, Machine, state
+
+class Batch(Event):
+    n: int
+
+@state
+async def halve(run, batch: Batch) -> Batch:
+    if batch.n % 2:
+        raise Failure("permanent", f"{batch.n} is odd.")
+    return Batch(n=batch.n // 2)
+
+one = Machine("one", halve.on(Batch).to(Final("halved")), initial=halve)
+each = Each[Batch]("each", one, over=lambda log, batch: [Batch(n=n) for n in range(batch.n)])
+machine = Machine("batch", each.on(Joined).to(Final("finished")), initial=each)
+"""
+
+
+def test_the_type_of_an_each_that_comes_first_says_what_the_input_is():
+    Path("batch.py").write_text(BATCH)
+    assert stateward("run", "batch:machine", '{"n": 1}').code == 0
+    for wrong in ([], ["some text"]):
+        result = stateward("run", "batch:machine", *wrong)
+        assert result.code == 2 and "Give it Batch as JSON" in result.out + result.err
