@@ -1,14 +1,20 @@
-"""Installed as a user would, outside the checkout, the demo runs."""
+"""Installed as a user would, outside the checkout, it works: plainly, and with the lowest versions allowed."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from stateward.engine.cli import _COMMANDS
+
 ROOT = Path(__file__).parents[1]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+USE_EXTRAS = ROOT / "tests/support/use_extras.py"
 
 pytestmark = [
     pytest.mark.install,
@@ -23,12 +29,18 @@ def run(*words, folder, environment=None):
     return done.stdout
 
 
-def wheel(uv, folder):
-    run(uv, "build", "--out-dir", folder / "dist", ROOT, folder=folder)  # by way of the sdist
+def uv_program():
+    uv = os.environ.get("UV") or shutil.which("uv")
+    assert uv, "this test builds and installs with uv, which is not on the PATH"
+    return uv
+
+
+def wheel(folder):
+    run(uv_program(), "build", "--out-dir", folder / "dist", ROOT, folder=folder)  # by way of the sdist
     return next((folder / "dist").glob("*.whl"))
 
 
-def git_url(uv, folder):
+def git_url(folder):
     if not (ROOT / ".git").exists():
         pytest.skip("this is not a git checkout")
     # A clone, since an installer cannot fetch from every kind of checkout that CI makes.
@@ -36,21 +48,53 @@ def git_url(uv, folder):
     return f"stateward @ git+{(folder / 'clone').as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_demo_runs_from_a_plain_install(source, tmp_path):
-    uv = os.environ.get("UV") or shutil.which("uv")
-    assert uv, "this test builds and installs with uv, which is not on the PATH"
-    run(uv, "venv", "--python", sys.executable, "env", folder=tmp_path)
-    run(uv, "pip", "install", "--python", "env", source(uv, tmp_path), folder=tmp_path)
+def install(folder, *arguments):
+    """Make an environment, and return a function that runs one of its programs."""
+    run(uv_program(), "venv", "--python", sys.executable, "env", folder=folder)
+    run(uv_program(), "pip", "install", "--python", "env", *arguments, folder=folder)
 
     # With nothing else on the PATH there is no Graphviz program either.
-    programs = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+    programs = folder / "env" / ("Scripts" if os.name == "nt" else "bin")
     kept = {name: value for name, value in os.environ.items() if name in ("SYSTEMROOT", "TMPDIR", "TEMP")}
-    home = {"folder": tmp_path, "environment": {**kept, "PATH": str(programs), "HOME": str(tmp_path)}}
-    where = run(programs / "python", "-c", "import stateward.engine as e; print(e.__file__)", **home)
-    assert Path(where.strip()).resolve().is_relative_to((tmp_path / "env").resolve())
+    environment = {**kept, "PATH": str(programs), "HOME": str(folder)}
 
-    assert "serve" in run(programs / "stateward", "--help", **home)
-    assert "marked degraded" in run(programs / "stateward", "demo", "--out", "out", **home)
-    assert "other_region" in (tmp_path / "out/outage/region-down.svg").read_text(encoding="utf-8")
-    assert list((tmp_path / "out/inbox/outbox").glob("*.eml"))
+    def installed(program, *words):
+        return run(programs / program, *words, folder=folder, environment=environment)
+
+    where = installed("python", "-c", "import stateward.engine as e; print(e.__file__)")
+    assert Path(where.strip()).resolve().is_relative_to((folder / "env").resolve())
+    return installed
+
+
+def assert_the_demo_runs(installed, folder):
+    assert "serve" in installed("stateward", "--help")
+    assert "marked degraded" in installed("stateward", "demo", "--out", "out")
+    assert "other_region" in (folder / "out/outage/region-down.svg").read_text(encoding="utf-8")
+    assert list((folder / "out/inbox/outbox").glob("*.eml"))
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_demo_runs_from_a_plain_install(source, tmp_path):
+    assert_the_demo_runs(install(tmp_path, source(tmp_path)), tmp_path)
+
+
+def test_in_a_plain_install_each_extras_feature_names_its_extra(tmp_path):
+    installed = install(tmp_path, wheel(tmp_path))
+    said = json.loads(installed("python", USE_EXTRAS))
+    assert said.keys() == PROJECT["optional-dependencies"].keys()
+    for extra, message in said.items():
+        assert f"stateward[{extra}]" in message, message
+
+
+@pytest.mark.slow
+def test_it_works_with_the_lowest_versions_that_it_allows(tmp_path):
+    extras = [each for extra in PROJECT["optional-dependencies"].values() for each in extra]
+    # Only what is named on the command line counts as direct.
+    lowest = ["--resolution", "lowest-direct", *PROJECT["dependencies"], *extras]
+    installed = install(tmp_path, wheel(tmp_path), *lowest)
+    for command in _COMMANDS:
+        text = installed("stateward", command, "--help")
+        assert f"stateward {command}" in text and "\\[" not in text, text  # an older typer escapes brackets
+    assert_the_demo_runs(installed, tmp_path)
+    said = json.loads(installed("python", USE_EXTRAS))
+    assert said == dict.fromkeys(PROJECT["optional-dependencies"], "")
