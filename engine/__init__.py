@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from stateward.engine.core.approvers import Approver
 from stateward.engine.core.documents import Document
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.errors import (
     DefinitionError,
     EventRefused,
@@ -82,6 +83,7 @@ __all__ = [
     "Archive",
     "BadInput",
     "Call",
+    "CallChecked",
     "Cancelled",
     "Child",
     "ChildEnded",

@@ -15,11 +15,12 @@ export const KINDS = {
   question: ["question", "working"],
   escalation: ["escalation", "failed"],
   handed_over: ["handed over", "failed"],
+  in_doubt: ["call in doubt", "failed"],
   held: ["held fork", "plain"],
   event: ["waits", "plain"],
 };
 
-const HEADINGS = { escalation: "This run needs a person", handed_over: "The turn was handed over", held: "This fork is held until it is resumed" };
+const HEADINGS = { escalation: "This run needs a person", handed_over: "The turn was handed over", in_doubt: "A call may or may not have taken effect", held: "This fork is held until it is resumed" };
 
 const versionOf = (item) => item && [item.created, item.at, item.newer].join();
 
@@ -69,7 +70,9 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
       warningOf(item.warning),
       request && h(".request", null, request),
       item.kind !== "question" && part("Why", !item.warning.includes(item.why) && prose(item.why)),
-      !brief && (item.query ? part("The user wrote", prose(item.query)) : part("It began with", item.first && prose(item.first))),
+      item.approvers && part("Who approves", prose(item.approvers)),
+      item.in_doubt.map(callInDoubt),
+      !brief && item.kind !== "in_doubt" && (item.query ? part("The user wrote", prose(item.query)) : part("It began with", item.first && prose(item.first))),
       !brief && part("What was tried", lines("ol", item.tried)),
       !brief && !request && item.kind === "event" && part("It came here with", fields(data)),
       item.newer > 0 && h(".callout", { tone: "retry" }, h("b", null, "The user has written since"), lines("ul", item.newer_queries)));
@@ -79,8 +82,20 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
     actions.restartDelay();
   }
 
+  const seen = () => ({ run: shown.id, created: shown.created, at: shown.at, queries: shown.newer_queries });
+
+  function callInDoubt({ name, key, why, arguments: given }) {
+    const button = (happened, label) =>
+      actions.make("button", null, () => ({ action: "send", ...seen(), event: "CallChecked", data: JSON.stringify({ key, happened }) }), label);
+    return part(`In doubt: ${name}`, [
+      prose(why),
+      fields({ arguments: parse(given), "idempotency key": key }, { whole: true }),
+      app.about.acts && h(".answers.checks", null, button(true, "It happened"), button(false, "It did not happen")),
+    ]);
+  }
+
   function controlsFor(item) {
-    const seen = () => ({ run: shown.id, created: shown.created, at: shown.at, queries: shown.newer_queries });
+    if (item.kind === "in_doubt") return null;
     if (!app.about.acts) return h("p.hint", null, `It takes ${item.takes.join(", ") || "a resume"}. This console only reads: to answer, open an agent's.`);
     if (item.kind === "held") return actions.make("button.primary", null, () => ({ action: "resume", ...seen() }), "Resume");
     if (!Object.keys(item.forms).length) return h("p.hint", null, "It belongs to another machine, so this agent cannot answer it.");
@@ -96,7 +111,7 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
   function showNews() {
     const state = isSending ? "sending" : sent ? "sent" : !latest ? "gone" : versionOf(latest) !== versionOf(shown) ? "changed" : sentBefore ? "again" : "";
     element.dataset.state = state;
-    controls.hidden = state === "sent";
+    for (const buttons of [controls, ...about.querySelectorAll(".checks")]) buttons.hidden = state === "sent";
     const note = (tone, iconName, text, action) => h(".callout", { tone }, icon(iconName), h("span", null, text), action);
     const result = ({ text, failing }, after = "") => (failing
       ? note("failed", "failure", `${text}, but the run is still failing: ${failing}`, next)

@@ -103,17 +103,18 @@ def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | Non
 
     pending = outcome.pending or ([outcome] if outcome.status == "waiting" and outcome.takes else [])
     for run in pending[:_MAX_PENDING]:
+        step, schema = answering.approver_of(run), run._last_taken().data.get("answer_schema")
         if run.id == outcome.id:
             warn_of_newer_queries(run)
-            verb = "Answer it" if outcome.pending else "Go on"
-            terminal.say(f"  {verb} with", " one of:" if len(run.takes) > 1 else ":")
+            if step is None:
+                verb = "Answer it" if outcome.pending else "Go on"
+                terminal.say(f"  {verb} with", " one of:" if len(run.takes) > 1 else ":")
         else:
             last = run._last_taken()
             terminal.say(f"  {run.id} waits in {run.state}: {_event_line(last)}")
             if len(last.payload) > _MAX_SUMMARY // 2:
                 offer("  In full: ", "show", run.id)
             warn_of_newer_queries(run)
-        step, schema = answering.approver_of(run), run._last_taken().data.get("answer_schema")
         sender: tuple[str, ...] = ()
         if step is not None:
             terminal.say(f"  It is for {step} to answer:")

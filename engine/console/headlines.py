@@ -35,14 +35,15 @@ def of_item(store: Store, item: InboxItem) -> tuple[str, str]:
     data, note = item.event["data"], f"in {item.state}"
     if item.kind == "approval" and isinstance(data.get("arguments"), dict) and "name" in data:
         title, note = f"{data['name']} · {_listed(data['arguments'])}".removesuffix(" · "), item.why
+        note = f"{note} {item.approvers}".strip()
     elif item.kind == "question":
         title, note = item.asked, ""
-    elif item.kind in ("escalation", "handed_over"):
+    elif item.kind in ("escalation", "handed_over", "in_doubt"):
         title = item.why
     elif item.kind == "held":
         title, note = "Resume a fork", item.why
     else:
-        title = of_run(store, item.id) or f"Waits for {item.asked}"
+        title = last_query(store, item.id) or of_run(store, item.id) or f"Waits for {item.asked}"
     return title[:_MAX_LINE], note[:_MAX_LINE]
 
 

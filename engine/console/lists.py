@@ -71,6 +71,7 @@ class Lists:
         whole = dataclasses.asdict(item) | {
             "event": json.dumps(item.event["data"]),
             "entries": json.dumps(entries),
+            "in_doubt": [call | {"arguments": json.dumps(call["arguments"])} for call in item.in_doubt],
             "first": headlines.of_run(self._store, item.chat),
             "query": headlines.last_query(self._store, item.chat),
         }

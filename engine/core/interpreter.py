@@ -6,7 +6,7 @@ The scheduler decides which method to call and when. The backend makes the recor
 import json
 import math
 
-from stateward.engine.core import withdrawal
+from stateward.engine.core import doubts, withdrawal
 from stateward.engine.core.attempts import INTERRUPTED
 from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.durations import in_seconds, roughly
@@ -258,6 +258,9 @@ class Interpreter(Recorder):
                 f"with this event's, the metadata of run {run_state.run!r} would be over {MAX_METADATA:,} bytes. "
                 "Every record repeats it, so use the same few names, and put other data in events."
             )
+        if type(event) is doubts.CallChecked and run_state.ended is None:
+            doubts.require_unchecked(run_state.log, event.key)
+            return self.note_request(event, now, sender)
         if run_state.ended is None and not self.is_activity_result(event):
             due = [run_state.timeout_of(key) for key, at in run_state.timers.items() if at <= now]
             try:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.class_paths import counts_as
 from stateward.engine.core.codec import EventRegistry
+from stateward.engine.core.doubts import CallChecked, CallLeftInDoubt
 from stateward.engine.core.events import Event, Failed, Forked, Resumed, ResumedOnRequest
 from stateward.engine.core.joins import Child, ChildEnded, ChildrenAbandoned, ChildrenChecked, ChildrenStarted
 from stateward.engine.core.log import _REQUIRED, Fold, Kinds, Log, Series
@@ -41,6 +42,8 @@ _NOT_SHARED: dict[str, type[Event]] = {
         UserQueryReceived, FinalResponseReady,
         # They are about the child's own states.
         Failed, Resumed, ResumedOnRequest, Forked, ChildrenStarted, ChildrenChecked, ChildEnded,
+        # The parent's own turn notes the calls that it is left in doubt about.
+        CallLeftInDoubt, CallChecked,
         # A run with rules reads its descendants for itself.
         ChildCallsCopied,
     )

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.errors import EventRefused, StatewardError, explain
 from stateward.engine.core.events import Event
 from stateward.engine.core.typed_text import TypedText
@@ -102,6 +103,8 @@ class Actions:
 
     def _event(self, head: Head, tag: str, data: str) -> Event:
         kinds = self._kinds(head)
+        if kinds and tag == CallChecked.__tag__:  # it needs no row
+            kinds.setdefault(tag, CallChecked)
         if tag not in kinds:
             takes = ", ".join(kinds) or "nothing from this agent"
             raise EventRefused(f"run {head.id!r} is in {head.state!r}, which takes {takes}, and not {tag!r}.")

@@ -7,13 +7,16 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from stateward.engine.core.approvers import Approver
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.errors import RunNotFound
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import ToolCallFailed, ToolCallRequested, ToolCallSucceeded
 from stateward.engine.journal import held_queries
 from stateward.engine.journal.cautions import describe_fork
+from stateward.engine.journal.doubts import unchecked_calls
 from stateward.engine.journal.filters import cursor_of
 from stateward.engine.journal.incidents import is_failure
 from stateward.engine.journal.starters import starter
@@ -25,6 +28,7 @@ _MAX_READ = 500
 _MAX_TRIED = 20
 _MAX_LINE = 300
 _MAX_ARGUMENTS = 100
+_UNKNOWN = " may or may not have taken effect"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +45,8 @@ class InboxItem:
         machine: The name of its machine.
         state: The state that it waits in.
         kind: Why it waits: `"approval"`, `"question"`, `"escalation"`, `"handed_over"`, `"held"` for a fork that
-            has not been resumed, or `"event"` for any other wait.
+            has not been resumed, `"event"` for any other wait, or `"in_doubt"` for a chat that is listed only
+            because of its calls in `in_doubt`.
         asked: The call to approve, the question to answer, or else the events that the run takes.
         why: The reason that was given, or the failure that led here. It may be empty.
         tried: The last 20 tool calls and failures of this turn, oldest first, one line each.
@@ -55,6 +60,10 @@ class InboxItem:
         actor: Who started the top-level run.
         metadata: The metadata that the top-level run was started with.
         cursor: Pass it as `after=` to list the items that follow this one.
+        in_doubt: The calls whose outcome is unknown, and for which nobody has sent `CallChecked`. Each has the
+            tool's `"name"`, its `"arguments"`, its idempotency `"key"`, and `"why"` it is in doubt.
+        approvers: For a call that has named approvers, in words: who must answer now, who has approved it, and who
+            asked for it if that is not the chat's `actor`. Otherwise it is empty.
     """
 
     id: str
@@ -75,6 +84,8 @@ class InboxItem:
     actor: str | None
     metadata: dict[str, Any]
     cursor: str | None
+    in_doubt: list[dict[str, Any]]
+    approvers: str
 
 
 def inbox(store: Store, query: Query) -> list[InboxItem]:
@@ -107,10 +118,15 @@ class _Reader:
         actor, metadata = starter(store, top)
         assert head.asks is not None
         asked, why = ("resume", describe_fork(store, head)) if head.asks == "held" else _of_wait(head, entry)
+        in_doubt = unchecked_calls(store, head)
+        if in_doubt and (head.asks == "in_doubt" or entry.data.get("kind") == "unknown"):
+            names = " and ".join(dict.fromkeys(call["name"] for call in in_doubt))
+            asked, why = CallChecked.__tag__, f"Nobody knows whether {names} took effect."
+            tried = [line for line in tried if head.asks != "in_doubt" and not _is_of_a_doubt(line)]
         return InboxItem(
             head.id, head.seq, top.id, head.machine, head.state, head.asks, asked, why, tried, queries, head.deadline,
             head.created, head.updated, list(head.takes), {"type": entry.type, "data": entry.data}, actor,
-            dict(metadata), cursor_of(head),
+            dict(metadata), cursor_of(head), in_doubt, _approvers(entry, actor),
         )  # fmt: skip
 
     def _read_ancestor(self, id: str) -> tuple[Head, list[str], list[str]] | None:
@@ -150,6 +166,23 @@ def _of_wait(head: Head, entry: Record) -> tuple[str, str]:
     return " or ".join(head.takes), why or f"{entry.row or entry.type} led to {head.state}"
 
 
+def _approvers(entry: Record, owner: str | None) -> str:
+    data = entry.data
+    if entry.type != "ApprovalRequested" or not {"approver", "index"} <= data.keys():
+        return ""
+    parts = [f"Waits for {Approver.model_validate(data['approver'])}."]
+    if (requester := data.get("requester")) != owner:
+        parts.append(f"Asked for by {requester or 'nobody named'}, who did not start this chat.")
+    parts += [
+        f"Approved by {by or 'nobody named'} as {step['name']}." for step, by in data.get("approved", ())
+    ]
+    return " ".join(parts)
+
+
+def _is_of_a_doubt(attempt: str) -> bool:
+    return " failed: unknown: " in attempt or attempt.endswith(_UNKNOWN)
+
+
 def _attempt(record: Record, arguments: dict[str, Any]) -> str | None:
     """`arguments` has those of each call, by its key."""
     data = record.data
@@ -165,6 +198,8 @@ def _attempt(record: Record, arguments: dict[str, Any]) -> str | None:
         call = json.loads(call) if isinstance(call, str) else call
         if call.keys() >= {"name", "ending", "content"}:  # a call of the assistant's that ran as a child
             made = _call(call["name"], call.get("arguments"))
+            if call["ending"] == "unknown":
+                return made + _UNKNOWN
             return f"{made} succeeded" if call["ending"] == "ok" else f"{made} failed: {call['content']}"
         return f"{child['id']} ended as {child['status']}"
     return None

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from stateward.diagrams.graph import Graph
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.doubts import CallChecked, CallLeftInDoubt
 from stateward.engine.core.records import TAKEN, Record
 from stateward.engine.core.vocabulary import ToolCallFailed
 from stateward.engine.journal.roles import roles_of
@@ -15,6 +16,8 @@ Result = Literal["failed", "handed_over", "escalated", "tool", "handled"]
 """The run ended as failed; a turn was handed over; the run escalated; a tool call failed; or a row took the failure."""
 
 FAILED_CALL = ToolCallFailed.__tag__
+DOUBT_TAGS = (CallLeftInDoubt.__tag__, CallChecked.__tag__)
+"""These notes are indexed as "handled", which no list of failures shows, so that the inbox can find them."""
 _HANDED_OVER = "HandedOver"
 _FAILURE_FIELDS = frozenset({"kind", "message", "attempt", "traceback"})
 """The subclasses of `Failed` have other tags, but the same fields."""
@@ -62,6 +65,8 @@ def find_incidents(
         if record.kind == "note":
             if record.type == FAILED_CALL and holds(record, ToolCallFailed):
                 result = "tool"
+            elif record.type in DOUBT_TAGS:
+                result = "handled"
         elif record.kind in TAKEN:
             result = _result_of_step(record, graph_of)
         if result is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stateward.diagrams.graph import Graph
-from stateward.engine.core.vocabulary import Approve, Respond, UserQueryReceived
+from stateward.engine.core.vocabulary import Approve, FinalResponseReady, Respond, UserQueryReceived
 from stateward.engine.journal.store import Head, WaitKind
 
 _MAX_TABLES = 1_000
@@ -20,9 +20,11 @@ class Roles:
     """Those whose own rows are all timers. Whatever else they take, by a group's row, is an interruption."""
     forever: bool = False
 
-    def mark(self, head: Head) -> None:
-        """Set `asks`, on a head that is not stored yet."""
+    def mark(self, head: Head, has_doubts: bool) -> None:
+        """Set `asks`, on a head that is not stored yet. `has_doubts` is whether it has unchecked calls in doubt."""
         head.asks = self.waits_for(head)
+        if head.asks is None and has_doubts and head.takes and head.phase != "held":
+            head.asks = "in_doubt"
 
     def waits_for(self, head: Head) -> WaitKind | None:
         """Why a run of this table is in the inbox, or None if it is not."""
@@ -37,6 +39,8 @@ class Roles:
             return "approval"
         if Respond.__tag__ in head.takes:
             return "question"
+        if is_chat and FinalResponseReady.__tag__ in head.takes:
+            return "event"  # a person answers this chat, in the model's place
         # A machine that runs for ever is a monitor, and what it waits for is its next reading.
         return None if is_chat or self.forever or head.state in self.sleeping else "event"
 

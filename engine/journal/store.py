@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from stateward.engine.journal.incidents import Incident
 
 T = TypeVar("T")
-WaitKind = Literal["approval", "question", "escalation", "handed_over", "held", "event"]
+WaitKind = Literal["approval", "question", "escalation", "handed_over", "held", "event", "in_doubt"]
 
 BLOCK, SPAN = 1_024, 32_768
 """Runs in one block, and in one span of blocks, of the indexes by time. The SQL schemas have these numbers too."""

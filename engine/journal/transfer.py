@@ -16,6 +16,7 @@ from stateward.engine.core.errors import StoreError, explain
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal import export_checks, export_fields, export_lines, messages
 from stateward.engine.journal.children import awaited_children, spawned_children
+from stateward.engine.journal.doubts import unchecked_in
 from stateward.engine.journal.roles import roles_of
 from stateward.engine.journal.store import GRAPHS, Entry, Head, Store, Write, wake_body
 from stateward.engine.loop.loops import logger
@@ -83,7 +84,7 @@ def add(store: Store, export: Export) -> list[str]:
 
     for write in writes.values():
         _restore_waits(write, writes)
-        roles_of(write.records[-1].fingerprint, graph_of).mark(write.head)
+        roles_of(write.records[-1].fingerprint, graph_of).mark(write.head, bool(unchecked_in(write.records)))
     store.put(GRAPHS, [Entry(key, json.dumps(graph)) for key, graph in export.graphs.items()])
     applied = store.commit(list(writes.values()))
     added = list(itertools.compress(writes, applied))

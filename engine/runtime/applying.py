@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import anyio
 
 from stateward.engine.core.arguments import check_id
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.errors import EventRefused, StatewardError
 from stateward.engine.core.events import Cancelled, Event, ResumedOnRequest
 from stateward.engine.core.records import ENDED, Sender, Status
@@ -171,7 +172,8 @@ async def _apply(
     outcome = await sending.send(services, backend, id, envelope, None, wait)
     after = outcome._head
     # Taking the action is no success if it led straight back to trouble, as while an outage lasts.
-    if wait and (after.status == "failed" or after.asks in ("escalation", "handed_over")):
+    is_in_trouble = after.status == "failed" or after.asks in ("escalation", "handed_over")
+    if wait and is_in_trouble and not isinstance(event, CallChecked):  # that is not meant to move the run
         told = f"it took the action, and is now {after.status} in {after.state!r}."
         with contextlib.suppress(StatewardError):  # "error" would say that it is safe to do again
             if after.asks:

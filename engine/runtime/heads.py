@@ -1,6 +1,6 @@
 """What a write stores beside a run's records: its head, and now and then a snapshot."""
 
-from stateward.engine.core import export
+from stateward.engine.core import doubts, export
 from stateward.engine.core.interpreter import Interpreter
 from stateward.engine.core.phases import StoredPhase
 from stateward.engine.core.records import Status
@@ -40,7 +40,7 @@ def make_head(
         deadline, run_state.created, updated, run_state.degraded, takes, awaits,
     )  # fmt: skip
     if takes or phase == "held":
-        _roles(run_state.table).mark(head)
+        _roles(run_state.table).mark(head, bool(doubts.unchecked(run_state.log)))
     return head
 
 

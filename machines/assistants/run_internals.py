@@ -81,6 +81,9 @@ class RunInternals(Protocol):
     async def _calls_in(self, ids: Sequence[str]) -> list[CallMade]:
         """The calls of these runs and of their descendants."""
 
+    async def _note_calls_in_doubt(self, since: type[Event]) -> None:
+        """Put in the inbox the calls of unknown outcome that were made since the run last took such an event."""
+
     async def _effects_below(self, id: str) -> list[Effect]:
         """The effects of the sub-agent that ran under the run with this id."""
 

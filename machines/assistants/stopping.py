@@ -8,6 +8,7 @@ from stateward.engine.correction import Verdict
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.events import NOT_MADE, HandedOver, ToolsRequested, answered
 from stateward.machines.assistants.results import handed_over
+from stateward.machines.assistants.run_internals import internals
 from stateward.machines.assistants.toolbox import Toolbox
 
 
@@ -43,6 +44,8 @@ class Stopping:
             *(result for result in so_far.answers.values() if result.ending == "ok"),
         )
         if isinstance(cause, Failed):
+            if so_far.calling is not None:
+                await internals(run)._note_calls_in_doubt(since=ToolsRequested)
             return handed_over(run, reason_for(run.log, cause), cause.kind, cause.code, results)
         rounds = f"the model asked for tools over {self.rounds:,} times in one turn. If it needs to, raise rounds=."
         code, reason = self.stuck(run.log, cause) or ("rounds", rounds)

@@ -1,8 +1,9 @@
 """`stateward inbox`."""
 
 import dataclasses
+from typing import Any
 
-from stateward.engine.cli import formatting, options, terminal
+from stateward.engine.cli import answering, formatting, options, terminal
 from stateward.engine.cli.filters import (
     PAGE,
     After,
@@ -49,6 +50,10 @@ def command(
         terminal.warn("Nothing waits for a person.")
 
 
+def _of_doubt(call: dict[str, Any]) -> list[tuple[str, str]]:
+    return [("in doubt", answering.call_line(call)), ("  because", call["why"]), ("  key", call["key"])]
+
+
 def _show(item: InboxItem) -> None:
     whose = f" for {item.actor}" if item.actor else ""
     since = f"in {item.state}{whose}, since {formatting.local_time(item.updated)}"
@@ -61,7 +66,9 @@ def _show(item: InboxItem) -> None:
     )
     lines = [
         ("asks", item.asked),
+        ("approvers", item.approvers),
         ("why", item.why),
+        *(line for call in item.in_doubt for line in _of_doubt(call)),
         *(("tried", attempt) for attempt in item.tried[-_TRIED:]),
         *(("the user has since written", query) for query in item.newer_queries),
         ("until", "" if item.deadline is None else formatting.local_time(item.deadline)),

@@ -8,7 +8,7 @@ from typing import Annotated, cast
 
 import typer
 
-from stateward.engine.cli import approvals, drawing, formatting, messages, options, terminal
+from stateward.engine.cli import answering, approvals, drawing, formatting, messages, options, terminal
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.reporting import headline, suggest_commands
 from stateward.engine.cli.stores import open_archive
@@ -16,6 +16,7 @@ from stateward.engine.core.builtin import holds
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.records import Record
 from stateward.engine.core.verdicts import Verdict
+from stateward.engine.journal.doubts import unchecked_in
 from stateward.engine.loop.loops import PortalCall, background_loop
 from stateward.engine.runtime.archive import Archive
 from stateward.engine.runtime.outcome import Outcome
@@ -91,7 +92,21 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
     approvals.show_answers(run)
     if run.status == "waiting" and run.takes:
         _show_awaited_event(next(record for record in reversed(run.records) if record.target is not None))
+    if run.status == "waiting":
+        _show_calls_in_doubt(run, store)
     suggest_commands(run, store)
+
+
+def _show_calls_in_doubt(run: Outcome, store: str | None) -> None:
+    for call in unchecked_in(run.records):
+        terminal.say(("  In doubt: ", "bold yellow"), terminal.one_line(answering.call_line(call)))
+        terminal.say(f"    {terminal.one_line(call['why'])}")
+        terminal.say("    Look it up by its key, and then say whether it happened:")
+        for happened in (True, False):
+            fields = formatting.to_json({"key": call["key"], "happened": happened})
+            terminal.say(
+                "    ", (formatting.command("send", run.id, "CallChecked", fields, store=store), "cyan")
+            )
 
 
 def _show_refined_in_vain(run: Outcome) -> None:

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, JsonValue
 
 from stateward.engine.core.class_paths import ClassPath, counts_as
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.events import MAX_EVENT_CLASSES, Event, Failed, NotDone
 from stateward.engine.core.rules.events import CallAllowed, CallInDoubt, How
 from stateward.engine.core.rules.kinds import CalledAtMostOnce, CalledOnlyAfter, ToolRule
@@ -33,7 +34,7 @@ MAX_TRIES = 200
 """How many calls that have ended are remembered in case they are tried again."""
 _DIGEST_LENGTH = 16
 _CALLS = (ToolCallRequested, ToolCallSucceeded, ToolCallFailed)
-_READ = (*_CALLS, CallAllowed, CallInDoubt, NotDone, Failed)
+_READ = (*_CALLS, CallAllowed, CallInDoubt, CallChecked, NotDone, Failed)
 """The events that `take` reads whatever the rules are."""
 
 
@@ -95,6 +96,11 @@ class Ledger:
             self.allowed[event.call] = event
         elif isinstance(event, CallInDoubt) and event.call in self.tries:
             self.tries[event.call] = self.tries[event.call]._replace(may_have_acted=True)
+        elif isinstance(event, CallChecked) and not event.happened:
+            # `tries` may have forgotten the call by now, but `holders` has not.
+            held = tuple(allowance for allowance, keys in self.holders.items() if event.key in keys)
+            self.tries[event.key] = Try(was_requested=True, allowances=held)
+            self._release(event.key)
         elif isinstance(event, NotDone) and how == "taken":
             self._release(event.key or self.failed.get(place, ""))
         elif isinstance(event, Failed) and how == "taken":

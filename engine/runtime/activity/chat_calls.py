@@ -8,7 +8,9 @@ from pydantic import JsonValue
 
 from stateward.engine.core import fanout
 from stateward.engine.core.builtin import holds
-from stateward.engine.core.events import NotDone
+from stateward.engine.core.child_ids import visit_of
+from stateward.engine.core.doubts import CallLeftInDoubt
+from stateward.engine.core.events import Event, NotDone
 from stateward.engine.core.log import Log
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.rules.ledger import NO_EFFECT
@@ -26,6 +28,7 @@ from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.relatives import run_state_of, stopping_on_error
 
 _CALL_EVENTS = (ToolCallRequested, ToolCallSucceeded, ToolCallFailed, ToolCallPaused, ToolCallResumed)
+_CUT_SHORT = "A crash, a cancellation or a time limit cut it short before its result was recorded."
 Progress = Literal["running", "paused", "done", "in doubt", "no effect"]
 
 
@@ -49,6 +52,9 @@ class CallMade:
     began: float
     ended: float
     progress: Progress = "running"
+    key: str = ""
+    failure: str = ""
+    """The message with which it failed, if it did."""
 
 
 async def chat_top(run: ActivityContext) -> ChatTop | None:
@@ -69,17 +75,40 @@ async def chat_top(run: ActivityContext) -> ChatTop | None:
 
 async def calls_in(run: ActivityContext, ids: Sequence[str]) -> list[CallMade]:
     """The calls of these runs and of all their descendants."""
-    services, store = run.host.services, run.store
+    with stopping_on_error(run.host):
+        return await run.host.services.io(
+            lambda: list(_calls_below(run, filter(None, map(run.store.head, ids))))
+        )
 
-    def read() -> Iterator[CallMade]:
-        heads: list[Head] = [head for id in ids if (head := store.head(id))]
-        for head in heads:
-            yield from _calls(store.read(head.id, 0, head.seq), head.status in ENDED)
-            if services.definitions.machine_of(head)._table.descendants:
-                heads += store.heads(Query(parent=head.id))
+
+def _calls_below(run: ActivityContext, tops: Iterable[Head]) -> Iterator[CallMade]:
+    heads = list(tops)
+    for head in heads:
+        yield from _calls(run.store.read(head.id, 0, head.seq), head.status in ENDED)
+        if run.host.services.definitions.machine_of(head)._table.descendants:
+            heads += run.store.heads(Query(parent=head.id))
+
+
+async def note_calls_in_doubt(run: ActivityContext, since: type[Event]) -> None:
+    """Note each call in doubt that the run or its descendants have made since it last took such an event."""
+    store, id = run.store, run.run_state.run
+
+    def read() -> list[CallMade]:
+        head = store.head(id)
+        start = head and store.last(head, lambda r: r.target is not None and r.type == since.__tag__)
+        if head is None or start is None:
+            return []
+        children = [child for child in store.heads(Query(parent=id)) if visit_of(child.id) > start.seq]
+        calls = [*_calls(store.read(id, start.seq, head.seq), False), *_calls_below(run, children[::-1])]
+        return [call for call in calls if call.progress == "in doubt"]
 
     with stopping_on_error(run.host):
-        return await services.io(lambda: list(read()))
+        calls = await run.host.services.io(read)
+    noted = {each.key for each in run.run_state.log.all(CallLeftInDoubt, last=len(calls))}  # before a crash
+    for call in calls:
+        if call.key not in noted:
+            why = call.failure or _CUT_SHORT
+            run.note(CallLeftInDoubt(key=call.key, name=call.name, arguments=call.arguments, why=why))
 
 
 def calls_so_far(run: ActivityContext) -> list[CallMade]:
@@ -105,11 +134,14 @@ def _calls(records: Iterable[Record], has_ended: bool) -> Iterable[CallMade]:
         kind = next((kind for kind in _CALL_EVENTS if holds(record, kind)), None)
         if kind is ToolCallRequested and not (data := record.data)["repeatable"]:
             key, time = data["call"], record.time
-            calls[key] = CallMade(data["name"], data["arguments"], asked.get(key), time, time)
+            calls[key] = CallMade(data["name"], data["arguments"], asked.get(key), time, time, key=key)
         elif holds(record, CallRewritten):
             asked[record.data["call"]] = record.data["arguments"]
         elif kind is not None and (call := calls.get(key := record.data["call"])):
-            calls[key] = replace(call, progress=_progress(call, kind, record), ended=record.time)
+            failure = record.data["message"] if kind is ToolCallFailed else ""
+            calls[key] = replace(
+                call, progress=_progress(call, kind, record), ended=record.time, failure=failure
+            )
         elif holds(record, NotDone):
             change("in doubt", "no effect", record.time)
         elif record.target is not None or (has_ended and record.kind == "end"):

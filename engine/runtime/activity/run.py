@@ -36,7 +36,7 @@ class RunContext(ActivityContext):
     _begin_call, _answer_call, _finish_call = paused_calls.begin, paused_calls.answer, paused_calls.finish
     _identity_of_call = identity.identity_of_call
     _chat_top, _calls_in = chat_calls.chat_top, chat_calls.calls_in
-    _calls_so_far = chat_calls.calls_so_far
+    _calls_so_far, _note_calls_in_doubt = chat_calls.calls_so_far, chat_calls.note_calls_in_doubt
     _side_by_side = order.side_by_side
     _stopped_in = tool_events.stopped_in
 

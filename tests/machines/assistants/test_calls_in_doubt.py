@@ -1,0 +1,149 @@
+"""A call whose outcome is unknown keeps its chat in the inbox, until a person says what happened."""
+
+import anyio
+import pytest
+
+from stateward.engine import (
+    Agent,
+    Approve,
+    CallChecked,
+    EventRefused,
+    Failure,
+    Run,
+    UserQueryReceived,
+    at_most_once,
+    tool,
+)
+from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.machines import assistant
+
+THANKS = UserQueryReceived(content="ok, thanks")
+
+
+class Shop:
+    """Its first refund raises `error`, or hangs if that is None. Later ones work."""
+
+    def __init__(self, error, approval=False):
+        self.keys = []
+
+        @tool(approval=approval)
+        async def refund(run: Run, order: str) -> str:
+            """Pay back."""
+            self.keys.append(run.key)
+            if len(self.keys) > 1:
+                return "Paid."
+            if error is None:
+                await anyio.sleep_forever()
+            raise error
+
+        def reply(request):
+            last = request.messages[-1].content
+            return tool_call(refund, order=last[7:]) if last.startswith("refund ") else f"Seen: {last}"
+
+        once = at_most_once(refund, per="order")
+        self.machine = assistant(
+            ScriptedModel(default=reply), tools=[refund], require=[once], hand_over_on_bug=True
+        )
+
+
+def ask(agent, order="7", approval=False):
+    outcome = agent.send("c", UserQueryReceived(content=f"refund {order}"), start=True)
+    return agent.send("c", Approve(call=outcome.pending[0].id)) if approval else outcome
+
+
+def lost():
+    return Failure("unknown", "reply lost")
+
+
+@pytest.mark.parametrize("approval", [False, True])
+@pytest.mark.parametrize("error", [lost(), ValueError("reply lost")], ids=["unknown", "bug"])
+def test_the_chat_stays_in_the_inbox_when_its_user_writes_again(tmp_path, error, approval):
+    shop = Shop(error, approval)
+    with Agent(shop.machine, store=tmp_path / "runs.db") as agent:
+        assert ask(agent, approval=approval).state == "handed_over"
+        assert agent.send("c", THANKS).state == "answered"
+    with Agent(shop.machine, store=tmp_path / "runs.db") as agent:
+        agent.send("c", THANKS)
+        [item] = agent.inbox()
+        [call] = item.in_doubt
+        assert (item.kind, call["key"], call["name"]) == ("in_doubt", shop.keys[0], "refund")
+        assert call["arguments"] == {"order": "7"} and "reply lost" in call["why"]
+
+        [applied] = agent.apply([item], CallChecked(key=call["key"], happened=True), actor="sam")
+        assert (applied.result, applied.state, agent.inbox()) == ("done", "answered", [])
+        assert (agent.get("c").records[-1].type, agent.get("c").records[-1].actor) == ("CallChecked", "sam")
+        assert "at most once" in ask(agent).event.content
+
+
+@pytest.mark.parametrize("approval", [False, True])
+def test_a_call_that_did_not_happen_no_longer_counts_for_at_most_once(approval):
+    shop = Shop(lost(), approval)
+    with Agent(shop.machine) as agent:
+        ask(agent, approval=approval)
+        [applied] = agent.apply(agent.inbox(), CallChecked(key=shop.keys[0], happened=False))
+        assert (applied.result, applied.state) == ("done", "handed_over")
+        assert ask(agent, approval=True).event.content == "Seen: Paid."
+        assert (len(shop.keys), agent.inbox()) == (2, [])
+        assert "at most once" in ask(agent).event.content
+
+
+@pytest.mark.parametrize("approval", [False, True])
+def test_after_a_crash_the_item_says_so_once_and_the_order_can_be_freed(tmp_path, approval):
+    shop, store = Shop(None, approval), tmp_path / "runs.db"
+
+    async def crash():
+        async def work():
+            outcome = await agent.arun(UserQueryReceived(content="refund 7"), id="c")
+            await agent.asend("c", Approve(call=(await outcome.aload()).pending[0].id))
+
+        async with Agent(shop.machine, store=store) as agent, anyio.create_task_group() as tasks:
+            tasks.start_soon(work)
+            while not shop.keys:
+                await anyio.sleep(0.001)
+            tasks.cancel_scope.cancel()
+
+    anyio.run(crash)
+    with Agent(shop.machine, store=store) as agent:
+        assert agent.resume("c").state == "handed_over"
+        [item] = agent.inbox()
+        assert (item.why, item.tried) == ("Nobody knows whether refund took effect.", [])
+        assert [(call["key"], "crash" in call["why"]) for call in item.in_doubt] == [(shop.keys[0], True)]
+        agent.send("c", CallChecked(key=shop.keys[0], happened=False))
+        assert ask(agent, approval=True).event.content == "Seen: Paid."
+
+
+def test_a_call_can_be_checked_while_another_waits_for_approval():
+    shop = Shop(lost(), approval=True)
+    with Agent(shop.machine) as agent:
+        ask(agent, approval=True)
+        [waiting] = ask(agent, "8").pending
+        assert [item.kind for item in agent.inbox()] == ["approval", "in_doubt"]
+        agent.send("c", CallChecked(key=shop.keys[0], happened=True))
+        assert [item.kind for item in agent.inbox()] == ["approval"]
+        assert agent.send("c", Approve(call=waiting.id)).event.content == "Seen: Paid."
+
+
+def test_only_a_call_in_doubt_can_be_checked_and_only_once():
+    shop = Shop(lost())
+    with Agent(shop.machine) as agent:
+        ask(agent)
+        with pytest.raises(EventRefused, match=f"no call in doubt with the key 'other'.*{shop.keys[0]}"):
+            agent.send("c", CallChecked(key="other", happened=False))
+        agent.send("c", CallChecked(key=shop.keys[0], happened=True))
+        with pytest.raises(EventRefused, match="checked already"):
+            agent.send("c", CallChecked(key=shop.keys[0], happened=False))
+
+
+def test_an_imported_chat_is_still_in_the_inbox(tmp_path):
+    shop = Shop(lost())
+    with Agent(shop.machine) as first, Agent(shop.machine) as second:
+        ask(first)
+        first.send("c", THANKS)
+        first.export(tmp_path / "runs.jsonl")
+        second.import_(tmp_path / "runs.jsonl")
+        assert [item.in_doubt[0]["key"] for item in second.inbox()] == shop.keys
+
+
+def test_a_call_that_is_known_to_have_failed_is_not_in_doubt():
+    with Agent(Shop(Failure("permanent", "no such order")).machine) as agent:
+        assert (ask(agent).state, agent.inbox()) == ("answered", [])
