@@ -123,7 +123,7 @@ class Run {
 
   /** The queries that it, or a run above it, has yet to read. */
   get newerQueries() {
-    return [...(this.parentRun?.newerQueries ?? []), ...this.heldQueries.values()];
+    return [...(this.parentRun?.newerQueries ?? this.queries_above ?? []), ...this.heldQueries.values()];
   }
 
   get ended() {

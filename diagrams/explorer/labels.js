@@ -56,7 +56,7 @@ export function parse(text) {
 const TELLTALE_FIELD = new Map(Object.entries({
   Failed: "kind", Timeout: "timer", Joined: "children", Forked: "at", Cancelled: "reason",
   ChildrenStarted: "inputs", ChildEnded: "child", ChildrenChecked: "resting", Spawned: "ids", Verdict: "stopped",
-  ChildLogsCopied: "visit", ChildCallsCopied: "visit", ChildrenAbandoned: "visit",
+  ChildLogsCopied: "visit", ChildCallsCopied: "visit", ChildrenAbandoned: "visit", CallLeftInDoubt: "why", CallChecked: "happened",
 }));
 
 /** A record's tag, or null if that may be a user's event that only shares its name with a built-in one. */
@@ -106,6 +106,8 @@ const NOTES = new Map(Object.entries({
   Forked: (data, { actor }) => ["fork", "plain", "Forked", `${actor ? `by ${actor}, ` : ""}from ${data.run} at record ${data.at}`],
   ResumedOnRequest: (_, { actor }) => ["play", "plain", "Resumed", actor ? `by ${actor}` : ""],
   CallInDoubt: () => ["note", "degraded", "The call may have had its effect", ""],
+  CallLeftInDoubt: (data) => ["tool", "degraded", `${data.name} is in doubt`, preview(data.why)],
+  CallChecked: ({ happened }, { actor }) => ["person", "plain", `The call ${happened ? "happened" : "did not happen"}`, actor ? `checked by ${actor}` : ""],
   CallRewritten: (data) => ["note", "plain", "The model's own arguments", preview(data.arguments)],
   CallAllowed: () => ["note", "plain", "The rules allow the call", ""],
   ChildLogsCopied: () => ["note", "plain", "The children's events join this run's log", ""],

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from stateward.diagrams.explorer.data import pack
 from stateward.engine.core.errors import StatewardError
-from stateward.engine.explorer.runs import read_runs
+from stateward.engine.explorer.runs import queries_above, read_runs
 from stateward.engine.journal.store import Head, Store, not_found
 
 if TYPE_CHECKING:
@@ -52,10 +52,12 @@ def changes_to(store: Store, heads: list[Head], cursor: Cursor | None, actions: 
     """`changes_since`, for heads that have been read."""
     before, known = (cursor["runs"], cursor["graphs"]) if cursor else ({}, [])
     now: dict[str, list[Any]] = {head.id: [head.created, head.seq, head.status, head.phase] for head in heads}
+    for id, queries in (above := queries_above(store, heads)).items():
+        now[id].append(queries)
     if any(now[id][0] != before[id][0] for id in now.keys() & before.keys()):
         raise id_reused()
     changed = [head for head in heads if now[head.id] != before.get(head.id)]
-    runs, graphs = read_runs(store, changed, {id: place[1] for id, place in before.items()})
+    runs, graphs = read_runs(store, changed, {id: place[1] for id, place in before.items()}, above)
     graphs = [graph for graph in graphs if graph["fingerprint"] not in known]
     if actions is not None:
         for run, head in zip(runs, changed, strict=True):

@@ -20,6 +20,7 @@ from stateward.engine.core.records import ENDED
 from stateward.engine.explorer.actions import Actions
 from stateward.engine.explorer.changes import Cursor, changes_to, id_reused, read_heads
 from stateward.engine.explorer.protocols import AgentLike
+from stateward.engine.explorer.runs import queries_above
 from stateward.engine.journal.store import Head, Store
 
 BEAT_INTERVAL = 1.0
@@ -59,6 +60,8 @@ class Follower:
         self._actions = None if agent is None else Actions(agent)
         self._roots = [id]  # the run, and then its forks
         self._shown: dict[str, Head] = {}
+        heads = read_heads(store, self._roots)
+        self._above = queries_above(store, heads)
         self._base: Cursor | None = None
         self._acting = 0  # requests under way
         self._next_fork = -math.inf  # the monotonic time from which a request to fork is taken
@@ -67,7 +70,7 @@ class Follower:
             acts=agent is not None,
             theme=theme or "",
             height=height,
-            **self._changes(read_heads(self._store, self._roots)),
+            **self._changes(heads),
         )
         self.viewer.on_msg(lambda _, request, __: self._on_request(request))
         if not self._is_over():
@@ -90,7 +93,9 @@ class Follower:
             heads, before = read_heads(self._store, self._roots), self._shown
             if any(head.created != before.get(head.id, head).created for head in heads):
                 raise id_reused()
-            if heads != list(before.values()):
+            above, above_before = queries_above(self._store, heads), self._above
+            self._above = above
+            if heads != list(before.values()) or above != above_before:
                 changes = self._changes(heads)
                 with self.viewer.hold_sync():
                     for name, text in changes.items():

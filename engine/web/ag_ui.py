@@ -239,6 +239,9 @@ class _Run:
         yield from self._enter(None)
         if chat.refusals or any(isinstance(message, u.QueryHeld) for message in self._messages.values()):
             yield from self._snapshot()
+        if said and isinstance(chat.queries.get(said), u.QueryHeld):
+            yield from self._notice(Ending("held"), about=said)
+            ending = Ending("held") if ending.status == "waiting" else ending
         if asked:
             outcome = {"type": "interrupt", "interrupts": [self._interrupt(wait) for wait in asked]}
             yield {"type": "RUN_FINISHED", **self._ids, "outcome": outcome}
@@ -300,8 +303,9 @@ class _Run:
             yield {"type": "TEXT_MESSAGE_END", "messageId": self._open_text}
         self._open_text = None
 
-    def _notice(self, ending: Ending) -> Iterator[Json]:
-        id = own_id(self._turn, ending.status)
+    def _notice(self, ending: Ending, about: str | None = None) -> Iterator[Json]:
+        """`about` is the id of a message that has no turn yet."""
+        id = own_id(about or self._turn, ending.status)
         if ending.notice and id not in self._messages:
             yield from self._add_text(id, ending.notice, metadata={"notice": ending.status})
             yield from self._end_text()

@@ -79,7 +79,7 @@ def web_app(
             f"web_app needs an Agent, not {repr(agent)[:60]}. For a machine, pass Agent(machine)."
         )
     if limits is not None and not isinstance(limits, WebLimits):
-        raise TypeError(f"limits={limits!r} needs a WebLimits, such as WebLimits(streams=100).")
+        raise TypeError(f"limits={limits!r} needs a WebLimits, such as WebLimits(requests=100).")
     if identify is not None:
         if not takes(identify, 1):
             raise TypeError("identify= must be a function of one argument, the request.")

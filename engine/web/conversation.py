@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pydantic import JsonValue
 
 from stateward.engine import updates as u
-from stateward.engine.core.vocabulary import Approve, Reject, Respond, UserQueryReceived
+from stateward.engine.core.vocabulary import Approve, FinalResponseReady, Reject, Respond, UserQueryReceived
 from stateward.engine.web.access import Identity
 from stateward.engine.web.chats import KEY_PREFIX, Answer, Chats
 from stateward.engine.web.errors import Refused
@@ -49,16 +49,21 @@ class Ending:
     status: str
     reason: str | None = None
     output: JsonValue = None
+    waits: tuple[u.WaitStarted, ...] = ()
 
     @classmethod
     def of(cls, update: u.TurnEnded | u.Rested) -> "Ending":
-        return cls(update.outcome, update.reason, update.output)
+        return cls(update.outcome, update.reason, update.output, update.waits if isinstance(update, u.Rested) else ())
 
     @property
     def notice(self) -> str | None:
         """Words for the user. They are sent as text, since a stock front end shows no metadata."""
         if (self.status, self.reason) == ("degraded", "not_passed"):
             return "This answer did not pass its check, and may be wrong."
+        if self.status == "waiting" and any(wait.kind == "approval" for wait in self.waits):
+            return "This is waiting for somebody else to approve it."
+        if self.status == "waiting" and any(FinalResponseReady.__tag__ in wait.takes for wait in self.waits):
+            return "This is waiting for a person to reply."
         return _NOTICES.get(self.status)
 
     @property

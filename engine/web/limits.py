@@ -24,9 +24,9 @@ class WebLimits:
         body: The most bytes in a request's body. A chat front end posts the whole conversation and its files each
             time.
         message: The most characters in the text of a query, or in the JSON of an answer.
-        streams: The most requests that users may have open at once in this process. Operators may have as many
+        requests: The most requests that users may have open at once in this process. Operators may have as many
             again, so that users cannot lock them out.
-        streams_per_user: The most requests that one actor may have open at once in this process. It does not apply
+        requests_per_user: The most requests that one actor may have open at once in this process. It does not apply
             to operators.
 
     Raises:
@@ -35,8 +35,8 @@ class WebLimits:
 
     body: int = 20_000_000
     message: int = 200_000
-    streams: int = 2_000
-    streams_per_user: int = 32
+    requests: int = 2_000
+    requests_per_user: int = 32
 
     def __post_init__(self) -> None:
         for name, value in dataclasses.asdict(self).items():
@@ -56,13 +56,13 @@ class OpenRequests:
     @contextlib.contextmanager
     def counting(self, actor: str, is_operator: bool) -> Iterator[None]:
         limits = self._limits
-        if not is_operator and self._by_user[actor] >= limits.streams_per_user:
+        if not is_operator and self._by_user[actor] >= limits.requests_per_user:
             raise Refused(
-                429, f"you have {limits.streams_per_user:,} requests open, which is the limit. Close one."
+                429, f"you have {limits.requests_per_user:,} requests open, which is the limit. Close one."
             )
-        if self._totals[is_operator] >= limits.streams:
+        if self._totals[is_operator] >= limits.requests:
             raise Refused(
-                503, f"the server has {limits.streams:,} requests open, which is its limit. Try again."
+                503, f"the server has {limits.requests:,} requests open, which is its limit. Try again."
             )
         self._totals[is_operator] += 1
         self._by_user[actor] += not is_operator

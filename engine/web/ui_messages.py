@@ -98,8 +98,8 @@ class Reply:
         for wait in asked:
             if wait.id not in self._shown_waits or wait.id in self._chat.refused_waits:
                 yield from self._ask(wait)
-        is_waiting = rest is not None and rest.outcome == "waiting"
-        ending = Ending("asking") if asked else Ending("waiting") if is_waiting else None
+        waiting = Ending("waiting", waits=rest.waits) if rest and rest.outcome == "waiting" else None
+        ending = Ending("asking") if asked else waiting
         yield from self.finish(ending, more=more, is_last=is_last)
 
     def finish(

@@ -104,9 +104,11 @@ class Report:
                 asked.append(f"- {ASKED}{tool} needs {words.removeprefix(ASKED)}")
                 skipped += [] if _EACH_APPROVED in held else [tool]
         if skipped:
+            names = list(dict.fromkeys(tool.rpartition("/")[2] for tool in skipped))
+            listed = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
             asked.append(
-                f"- not enforced: run.call skips the approval= of {', '.join(skipped)}, unless that gives an Approver. "
-                f"To hold every call, require only_after({skipped[0].rpartition('/')[2]}, Approve, each=True)"
+                f"- your own run.call of {', '.join(skipped)} asks nobody: it is denied if approval= gives an Approver, "
+                f"and made otherwise. To hold every call, require only_after({listed}, Approve, each=True)"
             )
         if self.enforced:
             enforced.append("- rules on tools see one chat: what another chat has done does not count")

@@ -5,12 +5,14 @@ import re
 
 import pytest
 
-from stateward.engine import Agent, Approve, Archive, Machine, Reject, State, state
+from stateward.engine import Agent, Approve, Archive, Machine, Reject, State, UserQueryReceived, state
 from stateward.engine.web import web_app
 from tests.diagrams.browser import browser_page
 from tests.support.desk import desk, paid
 from tests.support.kit import Go, done
+from tests.support.lost_refunds import LosingShop, ask_for_refund, lost
 from tests.support.shop_chats import Shop, ask, morning
+from tests.support.transfers import transferring
 from tests.support.web import ServerProcess, identify, served, served_agent
 
 pytestmark = pytest.mark.browser
@@ -319,3 +321,25 @@ def test_a_call_that_may_repeat_an_effect_stands_out_and_is_approved_only_by_its
             button(page, "Approve").click()
             expect(page.locator(".ask")).to_have_count(0)
             assert paid(tmp_path) == [200, 300]
+
+
+def test_a_call_in_doubt_is_checked_in_the_inbox(visit):
+    shop = LosingShop(lost())
+    agent = Agent(shop.machine)
+    ask_for_refund(agent)
+    agent.send("c", UserQueryReceived(content="ok, thanks"))
+    with served_agent(agent) as url, visit(url, "tab=inbox") as page:
+        page.locator(".entry").click()
+        expect(page.locator(".card")).to_contain_text(shop.keys[0])
+        press(page, button(page, "It did not happen"))
+        expect(button(page, "It happened")).to_be_hidden()
+        last = agent.get("c").records[-1]
+        assert (last.actor, last.data, agent.inbox()) == ("sam", {"key": shop.keys[0], "happened": False}, [])
+
+
+def test_a_transferred_chat_is_titled_with_its_last_message(visit):
+    agent = transferring()
+    for text in ("first", "human", "is anybody there?"):
+        agent.send("c", UserQueryReceived(content=text), start=True)
+    with served_agent(agent) as url, visit(url, "tab=inbox") as page:
+        expect(page.locator(".entry")).to_contain_text("is anybody there?")

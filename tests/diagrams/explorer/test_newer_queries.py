@@ -30,3 +30,12 @@ def test_a_waiting_call_shows_the_queries_that_are_still_unread():
                 [text.partition("since: ")[2] for text in page.locator(".ask .newer li").all_inner_texts()]
             )
     assert shown == [[], ["Hello?", "No, <i>wait</i>!"], ["No, <i>wait</i>!"]]
+
+
+def test_the_page_of_a_call_alone_shows_the_queries_of_its_chat(explore):
+    agent = Agent(assistant(ScriptedModel(tool_call(refund, order="7", amount=500)), tools=[refund]))
+    [call] = agent.run(QUERY, id="chat").pending
+    agent.send("chat", UserQueryReceived(content="No, wait!"))
+    page = explore(agent.get(call.id))
+    page.locator(".ask").wait_for()
+    assert page.locator(".ask .newer li").all_inner_texts() == ["The user has written since: No, wait!"]

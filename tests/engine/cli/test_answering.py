@@ -93,3 +93,33 @@ def test_check_leads_with_its_verdict_and_keeps_a_long_table_for_a_flag(chat):
     brief, full = stateward("check", "desk:machine").out, stateward("check", "desk:machine", "--visits").out
     assert brief.startswith("machine 'assistant': no faults") and full.startswith(brief.splitlines()[0])
     assert "most visits a turn" in full and "most visits a turn" not in brief and "--visits" in brief
+
+
+def test_the_inbox_says_whom_an_approval_waits_for_and_who_really_asked(folder):
+    (folder / "desk.py").write_text(DESK)
+    stateward("run", "desk:machine", "code", "--id", "d", "--actor", "ben")
+    stateward("send", stateward("inbox", "--json").lines[0]["id"], "Reject")
+    stateward("send", "d", "UserQueryReceived", '{"content": "refund"}', "--actor", "olga")
+    assert "Waits for customer (the person who asked)." in stateward("inbox").out
+    call = stateward("inbox", "--json").lines[0]["id"]
+    stateward("send", call, "Approve", "--actor", "olga")
+    assert (
+        "approvers: Waits for boss (with role='boss'). Asked for by olga, who did not start this chat. "
+        "Approved by olga as customer."
+    ) in stateward("inbox").out
+    shown = stateward("show", call).out
+    assert "It is for boss" in shown and "Answer it with" not in shown
+    again = stateward("send", call, "Approve", "--actor", "olga", "--metadata", '{"role": "boss"}')
+    assert "It needs another person" in again.err
+
+
+def test_a_call_in_doubt_is_listed_with_its_key_and_checked_by_the_command_that_show_prints(folder):
+    (folder / "desk.py").write_text(
+        DESK.replace('return Question(text="Which code?"', "raise TimeoutError  #")
+    )
+    stateward("run", "desk:machine", "code", "--id", "d")
+    [call] = stateward("inbox", "--json").lines[0]["in_doubt"]
+    assert f"key: {call['key']}" in stateward("inbox").out
+    [command] = [line for line in stateward("show", "d").out.splitlines() if '"happened": false' in line]
+    assert stateward(*shlex.split(command)[1:]).err == ""
+    assert stateward("inbox", "--json").lines[0]["in_doubt"] == []

@@ -6,7 +6,7 @@ import time
 import anyio
 import pytest
 
-from stateward.engine import Agent, Approve, Archive, Machine, Reject, RunNotFound, State
+from stateward.engine import Agent, Approve, Archive, Machine, Reject, RunNotFound, State, UserQueryReceived
 from stateward.engine.explorer import follower
 from tests.support.explored import QUERY, support
 from tests.support.kit import Answer, Go, Note, Ok, asking, eventually, single
@@ -229,3 +229,14 @@ async def test_a_run_begun_in_the_background_is_followed_from_its_first_record()
     go_on.set()
     await view.rests()
     assert [step["target"] for step in view.runs["job"]["trace"]] == ["work", "done"]
+
+
+async def test_an_explorer_of_a_call_alone_is_told_of_its_chats_newer_queries():
+    async with support() as agent:
+        [call] = (await agent.arun(QUERY, id="chat")).pending
+        view = View(call, agent)
+        await agent.asend("chat", UserQueryReceived(content="Any news?"))
+        await eventually(lambda: view.runs[call.id].get("queries_above") == ["Any news?"])
+        view.click("approve", call.id, queries=["Any news?"])
+        await view.rests()
+        assert (view.problems, view.runs[call.id]["status"]) == ([], "done")

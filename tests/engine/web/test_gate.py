@@ -181,7 +181,7 @@ async def test_a_body_that_never_ends_is_given_up_on(make, monkeypatch):
 
 
 def test_open_streams_are_limited_and_closing_one_frees_its_place(make, caplog):
-    limits = WebLimits(streams=3, streams_per_user=2)
+    limits = WebLimits(requests=3, requests_per_user=2)
     with (
         served(make(identify=identify, limits=limits)) as url,
         client(url) as http,
@@ -211,7 +211,7 @@ def test_wrong_arguments_name_the_fix(make, monkeypatch):
     with pytest.raises(TypeError, match="needs an Agent"):
         web_app(Agent)
     with pytest.raises(ValueError, match="above 0"):
-        WebLimits(streams=0)
+        WebLimits(requests=0)
     monkeypatch.setenv("STATEWARD_TOKEN", "two words")
     with pytest.raises(ValueError, match="no spaces"):
         make()

@@ -4,12 +4,13 @@ import time
 
 import pytest
 
-from stateward.engine import Agent, Approve, Question, UserQueryReceived, tool
+from stateward.engine import Agent, Approve, FinalResponseReady, Question, UserQueryReceived, tool
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from tests.support import front_ends
 from tests.support.desk import CUSTOMER, paid
 from tests.support.front_ends import PNG, FrontEnd, asked, counter
+from tests.support.transfers import BackToAssistant, transferring
 from tests.support.web import ServerProcess, served_agent
 
 pytestmark = [
@@ -22,7 +23,7 @@ pytestmark = [
 
 YES, NO = {"approved": True}, {"approved": False, "reason": "Too much."}
 HANDED_OVER = "This could not be answered, and has been handed over to a person."
-WAITING = "This is waiting for somebody else."
+WAITING = "This is waiting for somebody else to approve it."
 SERVER = """
     from stateward.engine.web import web_app
     from tests.support.front_ends import counter
@@ -485,3 +486,34 @@ def test_a_refusal_is_a_sentence(front, url):
     assert front.say(text=" ").error.removeprefix("HTTP 400: ").startswith("the message is empty")
     front.open(url=url, id="chat", headers={})
     assert "{" not in front.say(text="hello").error
+
+
+def test_a_person_takes_the_chat_and_the_user_reads_their_words(front):
+    agent, notice = transferring(), "This is waiting for a person to reply."
+    with served_agent(agent) as url:
+        front.visit(url)
+        assert front.say(text="human").text == notice
+        page = front.say(text="hello?")
+        assert (page.text.split("|")[-1], page.status, page.error) == (notice, "waiting", None)
+        for text in ("Olga here.", "I am on it."):
+            agent.send("chat", FinalResponseReady(content=text), actor="olga")
+        page = front.reconnect()
+        assert (page.text.split("|")[-2:], page.status) == (["Olga here.", "I am on it."], "answered")
+        assert [item.state for item in agent.inbox()] == ["with_person"]
+
+        agent.send("chat", BackToAssistant(), actor="olga")
+        front.say(text="thanks")
+        page = reloaded(front, url)
+        assert (page.text, page.said) == (
+            "Olga here.|I am on it.|You said thanks",
+            ["human", "hello?", "thanks"],
+        )
+
+
+def test_a_message_that_the_chat_defers_is_held_with_a_notice(front):
+    with served_agent(transferring(defers=True)) as url:
+        front.visit(url)
+        front.say(text="human")
+        page = front.say(text="hello?")
+        assert (page.status, page.error) == ("held", None)
+        assert page.text.endswith("This message will be read once the one before it has been dealt with.")

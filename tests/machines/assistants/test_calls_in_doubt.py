@@ -9,58 +9,19 @@ from stateward.engine import (
     CallChecked,
     EventRefused,
     Failure,
-    Run,
     UserQueryReceived,
-    at_most_once,
-    tool,
 )
-from stateward.engine.testing import ScriptedModel, tool_call
-from stateward.machines import assistant
+from tests.support.lost_refunds import LosingShop, ask_for_refund, lost
 
 THANKS = UserQueryReceived(content="ok, thanks")
-
-
-class Shop:
-    """Its first refund raises `error`, or hangs if that is None. Later ones work."""
-
-    def __init__(self, error, approval=False):
-        self.keys = []
-
-        @tool(approval=approval)
-        async def refund(run: Run, order: str) -> str:
-            """Pay back."""
-            self.keys.append(run.key)
-            if len(self.keys) > 1:
-                return "Paid."
-            if error is None:
-                await anyio.sleep_forever()
-            raise error
-
-        def reply(request):
-            last = request.messages[-1].content
-            return tool_call(refund, order=last[7:]) if last.startswith("refund ") else f"Seen: {last}"
-
-        once = at_most_once(refund, per="order")
-        self.machine = assistant(
-            ScriptedModel(default=reply), tools=[refund], require=[once], hand_over_on_bug=True
-        )
-
-
-def ask(agent, order="7", approval=False):
-    outcome = agent.send("c", UserQueryReceived(content=f"refund {order}"), start=True)
-    return agent.send("c", Approve(call=outcome.pending[0].id)) if approval else outcome
-
-
-def lost():
-    return Failure("unknown", "reply lost")
 
 
 @pytest.mark.parametrize("approval", [False, True])
 @pytest.mark.parametrize("error", [lost(), ValueError("reply lost")], ids=["unknown", "bug"])
 def test_the_chat_stays_in_the_inbox_when_its_user_writes_again(tmp_path, error, approval):
-    shop = Shop(error, approval)
+    shop = LosingShop(error, approval)
     with Agent(shop.machine, store=tmp_path / "runs.db") as agent:
-        assert ask(agent, approval=approval).state == "handed_over"
+        assert ask_for_refund(agent, approval=approval).state == "handed_over"
         assert agent.send("c", THANKS).state == "answered"
     with Agent(shop.machine, store=tmp_path / "runs.db") as agent:
         agent.send("c", THANKS)
@@ -72,24 +33,24 @@ def test_the_chat_stays_in_the_inbox_when_its_user_writes_again(tmp_path, error,
         [applied] = agent.apply([item], CallChecked(key=call["key"], happened=True), actor="sam")
         assert (applied.result, applied.state, agent.inbox()) == ("done", "answered", [])
         assert (agent.get("c").records[-1].type, agent.get("c").records[-1].actor) == ("CallChecked", "sam")
-        assert "at most once" in ask(agent).event.content
+        assert "at most once" in ask_for_refund(agent).event.content
 
 
 @pytest.mark.parametrize("approval", [False, True])
 def test_a_call_that_did_not_happen_no_longer_counts_for_at_most_once(approval):
-    shop = Shop(lost(), approval)
+    shop = LosingShop(lost(), approval)
     with Agent(shop.machine) as agent:
-        ask(agent, approval=approval)
+        ask_for_refund(agent, approval=approval)
         [applied] = agent.apply(agent.inbox(), CallChecked(key=shop.keys[0], happened=False))
         assert (applied.result, applied.state) == ("done", "handed_over")
-        assert ask(agent, approval=True).event.content == "Seen: Paid."
+        assert ask_for_refund(agent, approval=True).event.content == "Seen: Paid."
         assert (len(shop.keys), agent.inbox()) == (2, [])
-        assert "at most once" in ask(agent).event.content
+        assert "at most once" in ask_for_refund(agent).event.content
 
 
 @pytest.mark.parametrize("approval", [False, True])
 def test_after_a_crash_the_item_says_so_once_and_the_order_can_be_freed(tmp_path, approval):
-    shop, store = Shop(None, approval), tmp_path / "runs.db"
+    shop, store = LosingShop(None, approval), tmp_path / "runs.db"
 
     async def crash():
         async def work():
@@ -109,14 +70,14 @@ def test_after_a_crash_the_item_says_so_once_and_the_order_can_be_freed(tmp_path
         assert (item.why, item.tried) == ("Nobody knows whether refund took effect.", [])
         assert [(call["key"], "crash" in call["why"]) for call in item.in_doubt] == [(shop.keys[0], True)]
         agent.send("c", CallChecked(key=shop.keys[0], happened=False))
-        assert ask(agent, approval=True).event.content == "Seen: Paid."
+        assert ask_for_refund(agent, approval=True).event.content == "Seen: Paid."
 
 
 def test_a_call_can_be_checked_while_another_waits_for_approval():
-    shop = Shop(lost(), approval=True)
+    shop = LosingShop(lost(), approval=True)
     with Agent(shop.machine) as agent:
-        ask(agent, approval=True)
-        [waiting] = ask(agent, "8").pending
+        ask_for_refund(agent, approval=True)
+        [waiting] = ask_for_refund(agent, "8").pending
         assert [item.kind for item in agent.inbox()] == ["approval", "in_doubt"]
         agent.send("c", CallChecked(key=shop.keys[0], happened=True))
         assert [item.kind for item in agent.inbox()] == ["approval"]
@@ -124,9 +85,9 @@ def test_a_call_can_be_checked_while_another_waits_for_approval():
 
 
 def test_only_a_call_in_doubt_can_be_checked_and_only_once():
-    shop = Shop(lost())
+    shop = LosingShop(lost())
     with Agent(shop.machine) as agent:
-        ask(agent)
+        ask_for_refund(agent)
         with pytest.raises(EventRefused, match=f"no call in doubt with the key 'other'.*{shop.keys[0]}"):
             agent.send("c", CallChecked(key="other", happened=False))
         agent.send("c", CallChecked(key=shop.keys[0], happened=True))
@@ -135,9 +96,9 @@ def test_only_a_call_in_doubt_can_be_checked_and_only_once():
 
 
 def test_an_imported_chat_is_still_in_the_inbox(tmp_path):
-    shop = Shop(lost())
+    shop = LosingShop(lost())
     with Agent(shop.machine) as first, Agent(shop.machine) as second:
-        ask(first)
+        ask_for_refund(first)
         first.send("c", THANKS)
         first.export(tmp_path / "runs.jsonl")
         second.import_(tmp_path / "runs.jsonl")
@@ -145,5 +106,5 @@ def test_an_imported_chat_is_still_in_the_inbox(tmp_path):
 
 
 def test_a_call_that_is_known_to_have_failed_is_not_in_doubt():
-    with Agent(Shop(Failure("permanent", "no such order")).machine) as agent:
-        assert (ask(agent).state, agent.inbox()) == ("answered", [])
+    with Agent(LosingShop(Failure("permanent", "no such order")).machine) as agent:
+        assert (ask_for_refund(agent).state, agent.inbox()) == ("answered", [])

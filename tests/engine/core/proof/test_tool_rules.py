@@ -33,8 +33,8 @@ def test_each_tool_is_listed_with_what_holds_it():
         "- enforced: refund is called only after sign_in; at most once per order in one chat",
         "- rules on tools see one chat: what another chat has done does not count",
         "- asked when a model calls it: pay needs approval if args.amount > 100",
-        "- not enforced: run.call skips the approval= of pay, unless that gives an Approver. "
-        "To hold every call, require only_after(pay, Approve, each=True)",
+        "- your own run.call of pay asks nobody: it is denied if approval= gives an Approver, "
+        "and made otherwise. To hold every call, require only_after(pay, Approve, each=True)",
         "- no rule or approval, and repeatable: look",
         "- no rule or approval, and not repeatable: cancel",
     ]
