@@ -158,6 +158,10 @@ class Run(Protocol[Deps]):
 
         Send it to a service that can ignore a repeated request. Inside a function that `call` runs, it is the key
         of that call.
+
+        It is derived from the machine's name, the run's id and the place in the journal, and not from the store. A
+        run that reuses an id, after `delete` or in another store, can get the same keys, and a service would then
+        skip its work as a repeat. So never reuse an id among the runs that call one service.
         """
 
     @property

@@ -313,6 +313,9 @@ class Archive:
     def delete(self, id: str) -> None:
         """Remove a run and its children from the store, for good.
 
+        Do not give its id to a new run. That run can get the same idempotency keys (`Run.key`), and a service that
+        remembers them would skip its work as a repeat.
+
         Args:
             id: The run's id.
 

@@ -321,9 +321,10 @@ class Outcome:
             theme: "light" or "dark". By default, the reader's.
         """
         from stateward.diagrams.explorer.page import to_html
-        from stateward.engine.explorer.runs import read_runs
+        from stateward.engine.explorer.runs import queries_above, read_runs
 
-        runs, graphs = read_runs(self._store, self._store.family(self._head), {})
+        heads = self._store.family(self._head)
+        runs, graphs = read_runs(self._store, heads, {}, queries_above(self._store, heads))
         if len(runs[0]["trace"]) != self._seq:
             raise not_found(self.id)
         return to_html(runs, graphs, theme=theme)

@@ -95,8 +95,10 @@ def tool(
               list of approvers, or a plain function of `(args)` or `(run, args)` that returns one of those or
               False. `args` has the arguments as attributes.
             - `dependency`: The name of the service that the tool relies on, for breakers and rate limits.
-            - `verify`: A function of `(args, result)` that returns whether the call really had its effect. If not,
-              the call fails as `"soft"`. If the function itself fails, the call fails as `"unknown"`.
+            - `verify`: A function of `(args, result)` that is called after the tool has returned, and says whether
+              the call really had its effect. If not, the call fails as `"soft"`. If the function itself fails, the
+              call fails as `"unknown"`. It is not called after an exception, a timeout or a crash, so it never
+              settles an unknown outcome. For that, see `recover` and `CallChecked`.
             - `hooks`: Hooks for this tool alone.
 
     Raises:

@@ -53,7 +53,9 @@ class Ending:
 
     @classmethod
     def of(cls, update: u.TurnEnded | u.Rested) -> "Ending":
-        return cls(update.outcome, update.reason, update.output, update.waits if isinstance(update, u.Rested) else ())
+        return cls(
+            update.outcome, update.reason, update.output, update.waits if isinstance(update, u.Rested) else ()
+        )
 
     @property
     def notice(self) -> str | None:

@@ -98,8 +98,10 @@ class Reply:
         for wait in asked:
             if wait.id not in self._shown_waits or wait.id in self._chat.refused_waits:
                 yield from self._ask(wait)
-        waiting = Ending("waiting", waits=rest.waits) if rest and rest.outcome == "waiting" else None
-        ending = Ending("asking") if asked else waiting
+        ending = Ending("asking") if asked else None
+        if rest is not None and not asked:
+            is_answered_since = (self._ending.status, rest.outcome) == ("waiting", "answered")  # by a person
+            ending = Ending.of(rest) if rest.outcome == "waiting" or is_answered_since else None
         yield from self.finish(ending, more=more, is_last=is_last)
 
     def finish(

@@ -74,8 +74,8 @@ def assistant(
             and says so.
         approval_timeout: How long a call waits for approval before it is rejected, in seconds or as a `timedelta`.
             It is also the timeout of a tool's question that has none of its own.
-        withdraw_on_query: Whether a new query withdraws the calls that wait for a person. If False, the query is
-            kept until they have been answered.
+        withdraw_on_query: Whether a new query withdraws the calls that wait for a person, whatever it says, and
+            even if some of a call's approvers have agreed. If False, the query is kept until the calls are answered.
         hand_over_on_bug: Whether a bug, such as an unexpected exception in a tool, hands the turn over and keeps
             the chat. If False, it ends the run as "failed".
         stream: Whether the model's replies are streamed. With a `check` they never are.

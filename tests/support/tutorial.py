@@ -47,7 +47,7 @@ def follow(folder):
             for command in text.splitlines():
                 ended = subprocess.run(command, shell=True, capture_output=True, **terminal(folder))
                 assert re.fullmatch(r"(Wrote \S+\n)?", ended.stderr), ended.stderr
-                printed += ended.stdout
+                printed += ended.stdout + ended.stderr
                 if command.startswith("stateward draw"):
                     _, *words, _, name = shlex.split(command)
                     dark = stateward(

@@ -107,8 +107,8 @@ class Report:
             names = list(dict.fromkeys(tool.rpartition("/")[2] for tool in skipped))
             listed = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
             asked.append(
-                f"- your own run.call of {', '.join(skipped)} asks nobody: it is denied if approval= gives an Approver, "
-                f"and made otherwise. To hold every call, require only_after({listed}, Approve, each=True)"
+                f"- your own run.call of {', '.join(skipped)} asks nobody: it is denied if approval= gives an "
+                f"Approver, and made otherwise. To hold every call, require only_after({listed}, Approve, each=True)"
             )
         if self.enforced:
             enforced.append("- rules on tools see one chat: what another chat has done does not count")

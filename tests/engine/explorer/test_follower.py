@@ -8,7 +8,9 @@ import pytest
 
 from stateward.engine import Agent, Approve, Archive, Machine, Reject, RunNotFound, State, UserQueryReceived
 from stateward.engine.explorer import follower
-from tests.support.explored import QUERY, support
+from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.machines import assistant
+from tests.support.explored import QUERY, refund, support
 from tests.support.kit import Answer, Go, Note, Ok, asking, eventually, single
 
 pytest.importorskip("anywidget")
@@ -232,7 +234,8 @@ async def test_a_run_begun_in_the_background_is_followed_from_its_first_record()
 
 
 async def test_an_explorer_of_a_call_alone_is_told_of_its_chats_newer_queries():
-    async with support() as agent:
+    model = ScriptedModel(tool_call(refund, order="7", amount=500), default="Done.")
+    async with Agent(assistant(model, tools=[refund])) as agent:
         [call] = (await agent.arun(QUERY, id="chat")).pending
         view = View(call, agent)
         await agent.asend("chat", UserQueryReceived(content="Any news?"))

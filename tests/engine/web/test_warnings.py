@@ -207,7 +207,8 @@ def test_after_a_kill_a_front_ends_approval_waits_for_an_operator_in_the_console
             assert (wire.ending(reply)["status"], wire.waits(reply), paid(tmp_path)) == ("waiting", [], [40])
 
         with Archive(tmp_path / "runs.db") as archive:
-            [item] = archive.inbox()
+            item, chat = archive.inbox()
+        assert (chat.kind, "crash" in chat.in_doubt[0]["why"]) == ("in_doubt", True)
         assert "may have taken effect" in item.why
         approval = {"run": item.id, "created": item.created, "at": item.seq, "event": "Approve", "data": "{}"}
         asked = {"ask": "act", "request": {"action": "send"} | approval}

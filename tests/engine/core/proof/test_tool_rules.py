@@ -18,6 +18,11 @@ def check(*rules, tools=bank.tools, **options):
     return assistant(ScriptedModel(), tools=tools, require=rules).check(**options)
 
 
+def test_the_rule_that_is_suggested_names_every_tool_that_lacks_it():
+    tools = [tool(lambda: None, name=name, approval=True) for name in ("pay", "send")]
+    assert "require only_after([pay, send], Approve, each=True)" in str(check(tools=tools))
+
+
 def test_each_tool_is_listed_with_what_holds_it():
     @tool(approval=lambda args: args.amount > 100)
     def pay(amount: int) -> None: ...
