@@ -68,9 +68,10 @@ export function waitCard(app, { onAnswered, next, brief = false }) {
       h("h2", null, heading),
       !brief && h("p.hint", null, [item.actor && `For ${item.actor}`, preview(item.metadata), `${item.machine} in ${item.state}`, item.id].filter(Boolean).join(" · ")),
       warningOf(item.warning),
+      item.approvers && (call.requester ?? null) !== item.actor
+        && h(".callout", { tone: "retry" }, `Asked for by ${call.requester ?? "nobody named"}, who did not start this chat.`),
       request && h(".request", null, request),
       item.kind !== "question" && part("Why", !item.warning.includes(item.why) && prose(item.why)),
-      item.approvers && part("Who approves", prose(item.approvers)),
       item.in_doubt.map(callInDoubt),
       !brief && item.kind !== "in_doubt" && (item.query ? part("The user wrote", prose(item.query)) : part("It began with", item.first && prose(item.first))),
       !brief && part("What was tried", lines("ol", item.tried)),

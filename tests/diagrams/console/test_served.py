@@ -5,7 +5,17 @@ import re
 
 import pytest
 
-from stateward.engine import Agent, Approve, Archive, Machine, Reject, State, UserQueryReceived, state
+from stateward.engine import (
+    Agent,
+    Approve,
+    Approver,
+    Archive,
+    Machine,
+    Reject,
+    State,
+    UserQueryReceived,
+    state,
+)
 from stateward.engine.web import web_app
 from tests.diagrams.browser import browser_page
 from tests.support.desk import desk, paid
@@ -343,3 +353,12 @@ def test_a_transferred_chat_is_titled_with_its_last_message(visit):
         agent.send("c", UserQueryReceived(content=text), start=True)
     with served_agent(agent) as url, visit(url, "tab=inbox") as page:
         expect(page.locator(".entry")).to_contain_text("is anybody there?")
+
+
+def test_an_approval_says_when_somebody_else_asked_in_the_owners_chat(visit):
+    agent = Agent(LosingShop(lost(), approval=Approver(name="customer", requester=True)).machine)
+    agent.run(UserQueryReceived(content="hello"), id="c", actor="ben")
+    agent.send("c", UserQueryReceived(content="refund 7"), actor="olga")
+    with served_agent(agent) as url, visit(url, "tab=inbox") as page:
+        page.locator(".entry").click()
+        expect(page.locator(".card .callout")).to_have_text("Asked for by olga, who did not start this chat.")

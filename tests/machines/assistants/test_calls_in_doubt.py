@@ -10,7 +10,11 @@ from stateward.engine import (
     EventRefused,
     Failure,
     UserQueryReceived,
+    tool,
 )
+from stateward.engine.core.snapshot import WHOLE_EVERY
+from stateward.engine.testing import ScriptedModel, tool_call
+from stateward.machines import assistant
 from tests.support.lost_refunds import LosingShop, ask_for_refund, lost
 
 THANKS = UserQueryReceived(content="ok, thanks")
@@ -108,3 +112,30 @@ def test_an_imported_chat_is_still_in_the_inbox(tmp_path):
 def test_a_call_that_is_known_to_have_failed_is_not_in_doubt():
     with Agent(LosingShop(Failure("permanent", "no such order")).machine) as agent:
         assert (ask_for_refund(agent).state, agent.inbox()) == ("answered", [])
+
+
+def test_a_call_in_doubt_outlasts_a_snapshot(tmp_path):
+    shop = LosingShop(lost())
+    with Agent(shop.machine, store=tmp_path / "runs.db") as agent:
+        ask_for_refund(agent)
+        while len(agent.send("c", THANKS).records) < WHOLE_EVERY + 10:
+            pass
+    with Agent(shop.machine, store=tmp_path / "runs.db") as agent:
+        agent.send("c", THANKS)
+        assert [item.kind for item in agent.inbox()] == ["in_doubt"]
+        agent.send("c", CallChecked(key=shop.keys[0], happened=False))
+        assert ask_for_refund(agent, approval=True).event.content == "Seen: Paid."
+
+
+def test_a_call_inside_a_sub_agent_is_listed_under_the_chat():
+    shop = LosingShop(lost())
+    clerk = tool(shop.machine, name="clerk", description="Handles refunds.")
+    [parameter] = clerk.schema.json_schema["required"]
+    model = ScriptedModel(tool_call(clerk, **{parameter: "refund 7"}), default="Fine.")
+    with Agent(assistant(model, tools=[clerk], name="front")) as agent:
+        assert agent.run(UserQueryReceived(content="Help"), id="c").state == "handed_over"
+        agent.send("c", THANKS)
+        [item] = agent.inbox()
+        assert (item.id, [call["key"] for call in item.in_doubt]) == ("c", shop.keys)
+        agent.send("c", CallChecked(key=shop.keys[0], happened=True))
+        assert agent.inbox() == []
