@@ -39,8 +39,7 @@ def _look(table: Table, source: str, target: str, rows: list[Row]) -> str | None
     """The kind of recovery or failure that these rows are part of. None makes an ordinary, solid arrow."""
     tail, head = table.states[source], table.states[target]
     recovery = all(row.edge["recovery"] for row in rows)
-    sends_back = all(row.edge["event"] == "Verdict" and row.edge["again"] for row in rows)  # by `refine`
-    if tail.recovers == target or sends_back:
+    if tail.recovers == target or all(row.sends_back for row in rows):
         return "retry"
     if look := look_of_ends(table, source, target):
         return look
@@ -57,6 +56,7 @@ def _worded(
     own_labels = {row.edge["label"] for row in rows if row.source == source}
     for row in rows:
         label, terms = words[row]
+        ends = []
         if row.source != source:
             # A verify state repeats the rows of its host, and a phase's ways to hand over are the same in all.
             is_echo = (row.edge["recovery"] and row.source in folds.hosts) or (
@@ -64,9 +64,13 @@ def _worded(
             )
             if row.mark is None and own_labels and (is_echo or row.edge["label"] in own_labels):
                 continue
-            terms = [f"from {_short_name(folds, row.source, source)}", *terms]
+            ends.append(f"from {_short_name(folds, row.source, source)}")
         if row.target is not None and row.target != target:
-            terms = [f"to {_short_name(folds, row.target, target)}", *terms]
+            ends.append(f"to {_short_name(folds, row.target, target)}")
+        if ends and len(rows) > 1:  # on a line of its own, it would seem to hold for every row
+            label += f" ({' '.join(ends)})"
+        else:
+            terms = [*ends, *terms]
         if row.edge["event"] == "Spawned":  # its arrow may leave from below the children, yet does not wait
             terms = ["at once", *terms]
         yield row, Wording(label, terms)
@@ -80,9 +84,7 @@ def _short_name(folds: Folds, hidden: str, box: str) -> str:
 def _label(label: str, prefix: str) -> list[Line]:
     """A long label breaks before its guard, where a reader would pause."""
     head, bracket, guard = label.partition(" [")
-    if bracket:
-        is_long = len(prefix + label) > 21
-        first, *rest = wrapped([head, "[" + guard] if is_long else [label], "label", 28)
-    else:
-        first, *rest = wrapped([label], "label", 17)
+    parts = [head, f"[{guard}"] if bracket and len(prefix + label) > 21 else [label]
+    names_a_state = label.endswith(")")
+    first, *rest = wrapped(parts, "label", 40 if names_a_state else 28 if bracket else 17)
     return [first._replace(text=prefix + first.text), *rest]

@@ -29,19 +29,20 @@ def make_boxes(folds: Folds, *, marks_repeatable: bool) -> dict[str, Box]:
     for id in folds.collapsed & boxes.keys():
         boxes[id].starts = []
         boxes[id].lines += [Line("a phase of the chat", "detail")] * (id in folds.phases.values())
-        boxes[id].lines += _contents(hidden[id])
+        boxes[id].lines += _contents(table, hidden[id])
     for host, line in (_recovery_lines if folds.level == "recovery" else _retry_lines)(folds):
         if host in boxes:
             boxes[host].lines += line
     return boxes
 
 
-def remark_on_repeatable(table: Table) -> list[str]:
-    """What to say once in place of "repeatable", if that word would fill most of the boxes."""
+def is_mostly_repeatable(table: Table) -> bool:
+    """Whether that word would fill so many boxes that it is clearer to mark the others.
+
+    The heading does not say it for them, since a reader would take it to cover the tools too.
+    """
     flags = [state.node["repeatable"] for state in table.states.values() if state.node["kind"] == "working"]
-    if sum(flags) < 3 or 2 * sum(flags) <= len(flags):
-        return []
-    return ["working states are repeatable" + " unless marked" * (not all(flags))]
+    return sum(flags) >= 3 and 2 * sum(flags) > len(flags)
 
 
 def list_in_box(box: Box, row: Row, wording: Wording) -> None:
@@ -104,11 +105,17 @@ def _hide_state(box: Box, state: State) -> None:
     box.mark = Mark(max(own.tone, tone, key=strength), notes, max(own.weight, state.mark.weight))
 
 
-def _contents(states: list[State]) -> list[Line]:
+def _contents(table: Table, states: list[State]) -> list[Line]:
     """What a collapsed cluster says of the states in it."""
     tools = list(dict.fromkeys(tool for state in states for tool in state.node["tools"]))
     degraded = [state.name for state in states if state.look == "degraded"]
     lines = wrapped([f"tools: {labels.abridge(tools, _MOST_LISTED)}"] * bool(tools), "detail", 44)
+    for state in states:
+        sent_back = (row for row in table.rows if row.source == state.id and row.sends_back)
+        tries = [f"up to {row.edge['at_most'] + 1} attempts" for row in sent_back if row.edge["at_most"]]
+        lines += wrapped(
+            [", ".join([check, *tries]) for check in labels.check(state.node)], "folded", 44, "retry"
+        )
     lines += wrapped([f"degraded: {labels.abridge(degraded, 2)}"] * bool(degraded), "folded", 44, "degraded")
     return [*lines, Line(f"{labels.count(len(states), 'state')} inside", "detail")]
 

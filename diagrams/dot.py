@@ -305,11 +305,14 @@ class _Writer:
         if scene.has_clusters:  # dot's newer ranking ignores "sink"
             for id in self.lowest(None):
                 dot.edge(id, "legend", style="invis", weight="0")
-        else:  # centre the row under the main path. Left alone, it would start there, and widen the picture
+        elif all(
+            box.look != "anywhere" for box in scene.boxes.values()
+        ):  # whose part this would put out of line
+            # Centre the row under the main path. Left alone, it would start there, and widen the picture.
             row = ["legend", *(box.id for box, _ in entries)]
             for left, right in pairwise(row):
                 dot.edge(left, right, style="invis", weight="2", minlen="0")
-            dot.edge(self.path[-1], row[len(row) // 2], style="invis", minlen="0")
+            dot.edge(self.path[-1], row[len(row) // 2], style="invis")
 
     def label(self, lines: list[Line], style: Style, *, left: bool = False, pad: int = 0) -> str:
         cells = []

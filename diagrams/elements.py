@@ -64,7 +64,6 @@ class Scene:
     boxes: dict[str, Box]
     arrows: list[Arrow]
     waypoints: list[str]  # the boxes that the machine, or a child machine, names as its main path
-    remarks: list[str]  # what holds for all the boxes, and is said once under the title
     titled: bool = True
 
     @property
@@ -82,7 +81,7 @@ class Scene:
 
     def heading(self) -> list[Line]:
         graph = self.table.graph
-        under = [*labels.machine_facts(graph), *self.remarks, *self.table.caption]
+        under = [*labels.machine_facts(graph), *self.table.caption]
         return wrapped([graph["name"]], "title", 60) + wrapped(under, "detail", 80)
 
     def rules(self) -> list[tuple[list[Line], list[Line]]]:

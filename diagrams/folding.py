@@ -5,7 +5,7 @@ is to draw it as one box. Unless told otherwise, a large machine does both to wh
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -118,16 +118,24 @@ def _named_clusters(table: Table, names: Iterable[str]) -> set[str]:
 
 
 def _collapse_machinery(folds: Folds) -> None:
-    """Collapse the phases of a chat that has several, and then child machines until the picture is not crowded.
+    """Collapse what the library wrote, and then child machines until the picture is not crowded.
 
+    The first is a turn's `approvals` if no tool is declared to need it, and each phase of a chat that has several.
     A machine's other groups hold its own logic, so they stay open however large it is.
     """
     table = folds.table
     kept_open = {outer for id in _must_be_seen(table) for outer in table.enclosing(id)}
-    for turn, waits in _phases(table):
-        folds.collapsed |= {turn, waits} - kept_open
-        if waits in table.states and kept_open.isdisjoint([turn, waits]):
-            folds.phases[waits] = turn
+    turns = _turns(table)
+    per_machine = Counter(table.states[turn].within for turn in turns)
+    for turn, prefix in turns.items():
+        within = table.states[turn].within
+        approvals, waits = (state_id(prefix + name, within) for name in ("approvals", "between_turns"))
+        if not any(state.node["tools"] for state in table.descendants(approvals)):
+            folds.collapsed |= {approvals} - kept_open
+        if per_machine[within] > 1:
+            folds.collapsed |= {turn, waits} - kept_open
+            if waits in table.states and kept_open.isdisjoint([turn, waits]):
+                folds.phases[waits] = turn
     by_depth = defaultdict(set)
     for state in table.states.values():
         if state.within and state.parent and state.node["parent"] is None:
@@ -147,18 +155,15 @@ def _must_be_seen(table: Table) -> set[str]:
     }
 
 
-def _phases(table: Table) -> Iterator[tuple[str, str]]:
-    """Each `Turn` of a machine that has several, with the id that its group `between_turns` has, if it is a chat.
+def _turns(table: Table) -> dict[str, str]:
+    """The id of each `Turn`, with the prefix of its states' names.
 
-    A graph does not say which class made a group, so a `Turn` is known by the names of its states.
+    A graph does not say which class made a group, so a `Turn` is known by those names.
     """
-    prefixes = {}
+    found = {}
     for group in (state for state in table.states.values() if state.node["kind"] == "group"):
         prefix = "" if group.name == "turn" else f"{group.name}."
-        members = {state.name for state in table.descendants(group.id)}
-        if members >= {prefix + name for name in ("think", "use_tools", "collect")}:
-            prefixes[group.id] = prefix
-    per_machine = Counter(table.states[id].within for id in prefixes)
-    for id, prefix in prefixes.items():
-        if per_machine[within := table.states[id].within] > 1:
-            yield id, state_id(f"{prefix}between_turns", within)
+        members = {state.name for state in table.descendants(group.id) if state.within == group.within}
+        if members >= {prefix + name for name in ("think", "use_tools", "approvals", "collect")}:
+            found[group.id] = prefix
+    return found

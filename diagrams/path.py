@@ -29,7 +29,8 @@ def failure(step: Step) -> str | None:
     is_built_in = step["type"] == "Failed" and not is_user_class and (not data or "kind" in data)
     if not is_built_in and not data.keys() >= {"kind", "message", "attempt", "traceback"}:
         return None
-    return ": ".join(str(data[key]) for key in ("kind", "message") if data.get(key))
+    keys = ("kind", "error", "message") if data.get("kind") == "bug" else ("kind", "message")
+    return ": ".join(dict.fromkeys(str(data[key]) for key in keys if data.get(key)))
 
 
 def mark_path(table: Table, trace: Iterable[Step]) -> None:

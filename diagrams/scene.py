@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from stateward.diagrams.arrows import look_of_ends, make_arrow
-from stateward.diagrams.boxes import hide_rows, list_in_box, make_boxes, remark_on_repeatable
+from stateward.diagrams.boxes import hide_rows, is_mostly_repeatable, list_in_box, make_boxes
 from stateward.diagrams.elements import Arrow, Box, Scene, notes_of
 from stateward.diagrams.folding import Folds, choose_folds
 from stateward.diagrams.row_order import Wording, plain_wording, wordings
@@ -26,13 +26,10 @@ def compose(
     folds = choose_folds(table, fold_recovery, collapse)
     if not children:
         folds.collapsed |= {id for id, state in table.states.items() if state.node["children"]}
-    remarks = [] if fold_recovery is False else remark_on_repeatable(table)
-    boxes = make_boxes(folds, marks_repeatable=not remarks)
+    boxes = make_boxes(folds, marks_repeatable=fold_recovery is False or not is_mostly_repeatable(table))
     arrows = _place_rows(folds, boxes)
     waypoints = list(dict.fromkeys(map(folds.shown, table.main_path)))
-    scene = Scene(
-        table, theme_named(theme), legend, folds.shown(table.initial), boxes, arrows, waypoints, remarks
-    )
+    scene = Scene(table, theme_named(theme), legend, folds.shown(table.initial), boxes, arrows, waypoints)
     add_signposts(scene, folds)
     for box in boxes.values():
         box.lines += notes_of(box.mark)

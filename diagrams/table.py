@@ -77,6 +77,11 @@ class Row:
         return self.mark.tone if self.mark and self.mark.tone in EDITS else None
 
     @property
+    def sends_back(self) -> bool:
+        """Whether it is the row by which `refine` has work done again."""
+        return self.edge["event"] == "Verdict" and self.edge["again"]
+
+    @property
     def is_failure(self) -> bool:
         return self.edge["event"] in ("Failed", "NotDone") or FAILURE in self.edge.get("settings", ())
 

@@ -10,7 +10,15 @@ from stateward.machines import provisioner
 from tests.diagrams import graphs
 from tests.diagrams.graphs import chain, graph, node, pipeline, row, walk
 from tests.diagrams.readers import groups, mermaid_boxes, mermaid_edges
-from tests.support.gallery import Done, phases, seven_steps
+from tests.support.gallery import (
+    Done,
+    assistant,
+    assistant_with_check,
+    get_order,
+    phases,
+    refund,
+    seven_steps,
+)
 
 RETRY = "retry \N{MULTIPLICATION SIGN}2"
 
@@ -31,7 +39,7 @@ def test_a_large_machine_folds_plain_retries_and_keeps_its_degraded_and_escalate
 
 def test_neither_repeatable_nor_copies_of_failed_fill_a_large_machine():
     source = seven_steps().to_mermaid()
-    assert source.count("repeatable") == 1 and "states are repeatable" in source
+    assert "repeatable" not in source
     assert source.count('[["') - source.count('legend_failed[["') == 1
 
 
@@ -96,6 +104,27 @@ def test_a_phase_says_where_a_run_is_and_opens_if_the_run_recovered_in_it():
     trace = walk(shop | {"initial": "member.think"}, "Failed [retryable]")
     boxes = mermaid_boxes(to_mermaid(shop, trace=trace))
     assert "member.think.retry" in boxes and "billing.think" not in boxes
+
+
+def test_a_turns_approvals_are_one_box_unless_a_tool_needs_approval():
+    assert "awaiting_approval" not in mermaid_boxes(assistant(tools=[get_order]).to_mermaid())
+    assert "awaiting_approval" in mermaid_boxes(assistant(tools=[refund]).to_mermaid())
+
+
+def test_a_collapsed_group_says_that_its_work_is_checked():
+    lines = mermaid_boxes(assistant_with_check().to_mermaid(collapse=["turn"]))["turn"]
+    assert "checks with: cites_a_source, up to 3 attempts" in " ".join(lines)
+
+
+def test_of_rows_that_share_an_arrow_only_the_one_into_a_hidden_state_names_it():
+    nodes = [
+        node("wait"),
+        node("box", "group", initial="a"),
+        node("a", parent="box"),
+        node("b", parent="box"),
+    ]
+    machine = graph("m", nodes, [row("wait", "Go", "box"), row("wait", "Skip", "b")])
+    assert mermaid_edges(to_mermaid(machine, collapse=["box"])) == [("wait", "box", "Go or Skip (to b)")]
 
 
 def test_a_crowded_picture_collapses_child_machines_but_never_a_group_of_the_users():

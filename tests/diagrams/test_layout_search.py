@@ -31,7 +31,7 @@ def crossings(svg):
 
 @pytest.fixture(scope="module")
 def chat():
-    return assistant(ScriptedModel()).to_svg()
+    return assistant(ScriptedModel()).to_svg(collapse=[])
 
 
 @pytest.mark.slow

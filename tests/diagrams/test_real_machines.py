@@ -3,6 +3,7 @@ import socket
 import pytest
 
 from stateward.diagrams import locate, render, to_svg
+from stateward.diagrams.path import failure
 from stateward.diagrams.themes import theme_named
 from stateward.engine import Agent, Event, Failure, Final, Machine, Retry, State, heat_map, recover, state
 from tests.diagrams.readers import READERS, groups, states, texts
@@ -114,6 +115,7 @@ def test_real_runs_make_a_heat_map_and_a_comparison():
 
 def test_a_state_in_which_a_run_broke_down_is_red():
     broken = Agent(single(raising(KeyError("rate")))).run()
+    assert failure(broken.records[-1].to_dict()) == "bug: KeyError: 'rate'"
     box = states(broken.to_svg())["work"]
     assert texts(box) == ["work", "ended here: Failed"]
     assert box.find("{*}path").get("fill") == theme_named("light").paints["failed"].line

@@ -201,7 +201,7 @@ OWN = {
     "gallery/outage.svg": lambda: picture(outage.machine),
     "gallery/assistant.svg": lambda: picture(assistant(tools=[get_order, refund])),
     "gallery/rules.svg": lambda: picture(assistant_with_rules(), collapse=["approvals"]),
-    "gallery/checked-assistant.svg": lambda: picture(assistant_with_check(), collapse=["approvals"]),
+    "gallery/checked-assistant.svg": lambda: picture(assistant_with_check()),
     "gallery/phases.svg": lambda: picture(phases()),
     "gallery/inbox.svg": lambda: picture(machines.inbox()),
     "gallery/provisioner.svg": lambda: picture(machines.provisioner()),
