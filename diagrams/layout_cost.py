@@ -39,7 +39,6 @@ def cost(layout: dict[str, Any]) -> float:
         + sum(_overlap(scan, side) for scan in scans for side in sides) / 100
         + sum(_label_drift(edge, own) for edge, own in zip(edges, scans, strict=True) if "lp" in edge)
         + 3 * sum(map(_kinks, lines))
-        + sum(_runs_together(*pair) for pair in combinations(map(_squares, lines), 2))
         + _BEND_FAULTS * sum(_is_bent(edge, line) for edge, line in zip(edges, lines, strict=True))
     )
     _, _, width, height = map(float, layout["bb"].split(","))
@@ -49,22 +48,6 @@ def cost(layout: dict[str, Any]) -> float:
 def _is_bent(edge: dict[str, Any], line: list[Point]) -> bool:
     """Whether an arrow of the main path, which should run straight down, does not."""
     return edge.get("weight") == HEAVY and bool(line) and abs(line[0][0] - line[-1][0]) > 3
-
-
-def _squares(line: list[Point]) -> set[tuple[int, int]]:
-    """The squares of a grid that a line passes through."""
-    found = set()
-    for (x, y), (to_x, to_y) in pairwise(line):
-        steps = math.ceil(math.hypot(to_x - x, to_y - y) / _LEVEL_HEIGHT)
-        for part in (step / steps for step in range(steps)):
-            at = x + (to_x - x) * part, y + (to_y - y) * part
-            found.add((int(at[0] // _LEVEL_HEIGHT), int(at[1] // _LEVEL_HEIGHT)))
-    return found
-
-
-def _runs_together(one: set[tuple[int, int]], other: set[tuple[int, int]]) -> float:
-    """In faults, how far two lines look like one. Those that only cross or meet share a few squares."""
-    return max(len(one & other) - 3, 0) / 5
 
 
 def _kinks(line: list[Point]) -> int:
