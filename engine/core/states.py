@@ -92,6 +92,10 @@ class State(Generic[In]):
     """For an `Each`: while such an event is deferred, descendants that wait for `Approve` are cancelled."""
     _asks_for_approval = False
     """For a group: whether a model makes the calls in it, and those that a rule wants approved are put to a person."""
+    _instead_of_refine: str | None = None
+    """For a group whose own rows take its result: what to write to have that result checked."""
+    _is_only_for_rules = False
+    """Whether no run can enter it unless a rule on a tool wants a call approved."""
     _approves_one_call = False
     """Whether its machine is for one call of a model's, so that an `Approve` there counts for that call alone."""
     _refusal_of: Callable[[Run[Any], Any], Awaitable[Event | None]] | None = None

@@ -20,6 +20,7 @@ from stateward.engine.core.schedules import Schedule
 from stateward.engine.core.states import Fanout, Group, State
 from stateward.engine.core.table import Edge, Node, Table, exempt_from
 from stateward.engine.core.timers import function_of
+from stateward.engine.core.unchecked import unchecked_results
 
 Tolerable = Literal["unreachable", "dead end", "shadowed"]
 
@@ -27,7 +28,7 @@ Tolerable = Literal["unreachable", "dead end", "shadowed"]
 def find_faults(table: Table, tolerate: Collection[Tolerable]) -> list[str]:
     tolerable = {"unreachable": _unreachable, "dead end": _dead_ends, "shadowed": _shadowed}
     enforced = [check for name, check in tolerable.items() if name not in tolerate]
-    checks = (_names, _groups, _routing, _functions, *enforced, _results, _inputs)
+    checks = (_names, _groups, _routing, _functions, *enforced, _results, _inputs, unchecked_results)
     found = [fault for check in checks for fault in check(table)]
     return list(dict.fromkeys([*found, *(family_faults(table) if table.is_linked else ())]))
 

@@ -73,7 +73,7 @@ def refine(
     code `"not_passed"`.
 
     Args:
-        work: A working state, a `Group` or an `Each`.
+        work: A working state, a `Group` or an `Each`. For an assistant's `Turn`, use its own `check=`.
         check: A function of `(run, result)`, plain or async, that returns a `Verdict`. The annotation of `result`
             says which of the work's results are checked. It runs in a state of its own, named `WORK.check`, and may
             be run again after a crash.
@@ -86,7 +86,7 @@ def refine(
 
     Returns:
         Rows to list in the machine. Their `check` attribute is the checking state, for `recover`, hooks and rows of
-        your own.
+        your own. `Machine` raises `DefinitionError` if another row would take a result past the check.
 
     Raises:
         TypeError: A state or the check is of the wrong kind.
@@ -290,6 +290,10 @@ def _require_usable(
         raise TypeError(f"refine() needs a state, not {work!r}. Put @state on a function.")
     if work._activity is None and not isinstance(work, Group | Each):
         raise TypeError(f"{work.name!r} has no work to refine. Give a working state, a Group or an Each.")
+    if work._instead_of_refine:
+        raise TypeError(
+            f"refine() cannot check {work.name!r}, whose own rows take its result. Write {work._instead_of_refine}."
+        )
     if isinstance(check, State):
         raise TypeError(f"refine(check={check.name}) makes its own state. Take @state off the function.")
     if not takes(check, 2):
