@@ -5,12 +5,16 @@ those rows are cut, and the components that remain are examined in the same way.
 an endless loop. The same cuts count visits: each use of a cut row begins one more pass through the rest, and a pass
 that meets no cycle visits a state at most once.
 
+Any of those rows may be cut first, and each order gives a true bound. Cutting them all at once is best where loops lie
+side by side. But it counts each use of a large budget as a new pass through a small loop, even if nothing there resets
+the small one. So the smallest budgets are also cut first, and the lower of the two bounds is kept.
+
 In a component with no `Spawn`, the moves that take a child's end are cut too. They run out, though after how many is
 not known.
 """
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from stateward.engine.core.proof.walks import Budget, Move, Path, Search, by_source, grouped, loops
 from stateward.engine.core.table import Node
@@ -25,25 +29,38 @@ class Bounds:
     """
 
     def __init__(self, first: Collection[Move], moves: Collection[Move]) -> None:
-        self.endless: list[list[Move]] = []
-        self.visits: dict[Node, float] = {move.target: 1 for move in (*first, *moves)}
-        self.uses: dict[Move, float] = dict.fromkeys(moves, 1)
-        pending: list[tuple[list[Move], float]] = [(loop, 1) for loop in loops(moves)]
+        self.visits: dict[Node, float] = {move.target: math.inf for move in (*first, *moves)}
+        self.uses: dict[Move, float] = dict.fromkeys(moves, math.inf)
+        components = loops(moves)
+        self.endless = self._cut(components, never_reset)
+        self._cut(components, _smallest_never_reset)
+        self._tighten({move.target for move in first}, moves)
+
+    def _cut(
+        self, components: list[list[Move]], to_cut: Callable[[list[Move]], set[Budget]]
+    ) -> list[list[Move]]:
+        """Lower the bounds to those that one order of cutting gives. Returns the endless loops."""
+        visits: dict[Node, float] = {}
+        uses: dict[Move, float] = {}
+        endless = []
+        pending: list[tuple[list[Move], float]] = [(loop, 1) for loop in components]
         while pending:
             loop, passes = pending.pop()
-            allowed = {b: b.times * (1 if b.per == "run" else passes) for b in never_reset(loop)}
+            allowed = {b: b.times * (1 if b.per == "run" else passes) for b in to_cut(loop)}
             cut = {move: move.budget for move in loop if move.budget and move.budget in allowed}
             ends = set() if _spawns(loop) else {move for move in loop if move.is_end}
             passes += math.inf if ends - cut.keys() else sum(allowed.values())
             for move in loop:
-                self.visits[move.target] = passes if cut else math.inf
-                self.uses[move] = allowed[cut[move]] if move in cut else self.visits[move.target]
+                visits[move.target] = passes if cut else math.inf
+                uses[move] = allowed[cut[move]] if move in cut else visits[move.target]
             if cut or ends:
                 rest = (move for move in loop if move not in cut and move not in ends)
                 pending += [(inner, passes) for inner in loops(rest)]
             else:
-                self.endless.append(loop)
-        self._tighten({move.target for move in first}, moves)
+                endless.append(loop)
+        self.visits = {node: min(most, visits.get(node, 1)) for node, most in self.visits.items()}
+        self.uses = {move: min(most, uses.get(move, 1)) for move, most in self.uses.items()}
+        return endless
 
     def _tighten(self, starts: set[Node], moves: Iterable[Move]) -> None:
         """A state is visited no more often than it is entered, nor left more often than it is visited."""
@@ -73,6 +90,12 @@ def never_reset(loop: Collection[Move]) -> set[Budget]:
         for b in budgets
         if not any(m.restarts(b) for m in (*outside, *near.get(b.owner, ()), *near.get(b.sender, ())))
     }
+
+
+def _smallest_never_reset(loop: Collection[Move]) -> set[Budget]:
+    budgets = never_reset(loop)
+    least = min((budget.times for budget in budgets), default=0)
+    return {budget for budget in budgets if budget.times == least}
 
 
 def lasso(loop: list[Move], search: Search) -> Path:
