@@ -59,8 +59,11 @@ const TELLTALE_FIELD = new Map(Object.entries({
   ChildLogsCopied: "visit", ChildCallsCopied: "visit", ChildrenAbandoned: "visit", CallLeftInDoubt: "why", CallChecked: "happened",
 }));
 
+const VERDICT_FIELDS = ["ok", "feedback", "score", "state", "attempt", "stopped", "best"];
+
 /** A record's tag, or null if that may be a user's event that only shares its name with a built-in one. */
 export function builtInType({ type, data, detail }) {
+  if (VERDICT_FIELDS.every((name) => data?.[name] !== undefined)) return "Verdict"; // or a subclass, which has another tag
   const className = detail?.class;
   if (className != null) return className.startsWith("stateward.engine.") ? type : null;
   if (type === "ResumedOnRequest") return type; // it has no field

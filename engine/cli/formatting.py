@@ -8,13 +8,13 @@ from typing import Any
 from stateward.diagrams.labels import count as count
 from stateward.engine.cli.terminal import one_line
 from stateward.engine.core import vocabulary
-from stateward.engine.core.builtin import holds
+from stateward.engine.core.builtin import holds, is_verdict
+from stateward.engine.core.errors import failure_message
 from stateward.engine.core.events import Timeout
 from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted, Spawned
 from stateward.engine.core.records import Record
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.shared_log import ChildLogsCopied
-from stateward.engine.core.verdicts import Verdict
 from stateward.engine.journal.postgres.address import without_password
 
 _COLOURS = {"done": "green", "failed": "red", "cancelled": "red", "waiting": "yellow", "running": "cyan"}
@@ -57,7 +57,7 @@ def summary(record: Record, width: int) -> str:
         text = ", ".join(f"{len(steps):,} {how}" for how, steps in found.items() if steps)
     elif holds(record, ChildEnded) and "spawn" in data:
         text = f"{data['child']['id']} {data['child']['status']}, {data.get('remaining', 0):,} to come"
-    elif holds(record, Verdict):
+    elif is_verdict(record):
         text = f"attempt {data['attempt']} {'passed' if data['ok'] else 'did not pass'}"
         text += "" if data["score"] is None else f", score {float(data['score']):g}"
         text += f": {data['feedback']}" if data["feedback"] else ""
@@ -80,7 +80,7 @@ def _summarize_fields(data: Any) -> str:
     if not isinstance(data, dict):
         return to_json(data)
     if data.keys() >= {"kind", "message", "source"} or data.keys() >= {"kind", "message", "call"}:
-        return f"{data['kind']}: {data['message']}"
+        return f"{data['kind']}: {failure_message(data)}"
     if isinstance(data.get("content"), str):
         return str(data["content"])
     if len(data) == 1 and isinstance(inner := next(iter(data.values())), dict):

@@ -13,6 +13,7 @@ from stateward.engine.cli.events import blank_for, event_class, example
 from stateward.engine.cli.stores import root_of
 from stateward.engine.cli.withholding import Withholding, last_shown, outcome_as_data
 from stateward.engine.core.durations import roughly
+from stateward.engine.core.errors import failure_message
 from stateward.engine.core.events import Event, Failed
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
@@ -199,7 +200,7 @@ def degraded_note(event: Event) -> str | None:
 def _default_description(outcome: Outcome) -> Iterator[str]:
     event = outcome.event
     if isinstance(event, Failed):
-        yield f"{event.state} failed ({event.kind}): {last_shown(outcome).data['message']}"
+        yield f"{event.state} failed ({event.kind}): {failure_message(last_shown(outcome).data)}"
     elif isinstance(event, FinalResponseReady | DraftResponseReady):
         yield event.content
         yield from filter(None, [degraded_note(event)])

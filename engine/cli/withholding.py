@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from stateward.engine.cli.formatting import to_json
-from stateward.engine.core.builtin import holds
+from stateward.engine.core.builtin import holds, is_verdict
 from stateward.engine.core.events import Failed, Timeout
 from stateward.engine.core.records import Record
 from stateward.engine.core.verdicts import Verdict
@@ -71,8 +71,8 @@ class Withholding:
                 return None
             message = _NOT_PASSED if data["code"] == "not_passed" else _MAY_QUOTE
             return data | {"message": message, "traceback": ""}
-        if holds(record, Verdict):
-            return data | {"feedback": ""}
+        if is_verdict(record):  # the fields of a subclass may quote the answer too
+            return {name: data[name] for name in Verdict.model_fields} | {"feedback": ""}
         is_answer = role in _GIVERS and record.kind == "move"
         return None if is_answer or record.kind == "end" else {}
 

@@ -33,6 +33,13 @@ def holds(record: Record, kind: type[Event]) -> bool:
     return _engine_could_write(record, kind) and has_fields_of(record.payload, kind)
 
 
+def is_verdict(record: Record) -> bool:
+    """Whether a record's event is a `Verdict`. A subclass has another tag, but all the same fields."""
+    if '"stopped"' not in record.payload:  # most records need not be parsed
+        return False
+    return isinstance(data := record.data, dict) and data.keys() >= Verdict.model_fields.keys()
+
+
 def has_fields_of(payload: str, kind: type[Event]) -> bool:
     """Whether the class could have written the payload. Fields with defaults may have been added since."""
     fields, written = kind.model_fields, json.loads(payload).keys()

@@ -114,6 +114,12 @@ def describe(error: BaseException) -> str:
     return escape_surrogates(message) or type(error).__name__
 
 
+def failure_message(data: Mapping[str, Any]) -> str:
+    """A stored failure's message, to show to a person. A bug's names its exception: a `KeyError` says only its key."""
+    error, message = data.get("error"), str(data["message"])
+    return f"{error}: {message}" if data["kind"] == "bug" and error and error != message else message
+
+
 def explain(error: Exception, *, wrapped: bool = False) -> str:
     """A validation error on one line, without the values, which may be large or secret.
 

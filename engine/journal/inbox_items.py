@@ -10,7 +10,7 @@ from typing import Any
 from stateward.engine.core.approvers import Approver
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.doubts import CallChecked
-from stateward.engine.core.errors import RunNotFound
+from stateward.engine.core.errors import RunNotFound, failure_message
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import ToolCallFailed, ToolCallRequested, ToolCallSucceeded
@@ -214,4 +214,4 @@ def _call(name: str, arguments: dict[str, Any] | str | None) -> str:
 
 
 def _failure(data: dict[str, Any]) -> str:
-    return ": ".join(str(data[name]) for name in ("kind", "message") if data[name])
+    return ": ".join(str(part) for part in (data["kind"], data["message"] and failure_message(data)) if part)

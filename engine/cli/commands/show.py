@@ -12,10 +12,9 @@ from stateward.engine.cli import answering, approvals, drawing, formatting, mess
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.reporting import headline, suggest_commands
 from stateward.engine.cli.stores import open_archive
-from stateward.engine.core.builtin import holds
+from stateward.engine.core.builtin import is_verdict
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.records import Record
-from stateward.engine.core.verdicts import Verdict
 from stateward.engine.journal.doubts import unchecked_in
 from stateward.engine.loop.loops import PortalCall, background_loop
 from stateward.engine.runtime.archive import Archive
@@ -111,7 +110,7 @@ def _show_calls_in_doubt(run: Outcome, store: str | None) -> None:
 
 def _show_refined_in_vain(run: Outcome) -> None:
     """Say why work was given up, for each piece of work whose latest verdict did that."""
-    latest = {record.data["state"]: record.data for record in run.records if holds(record, Verdict)}
+    latest = {record.data["state"]: record.data for record in run.records if is_verdict(record)}
     for work, verdict in latest.items():
         if verdict["stopped"]:
             attempts, why = (
@@ -145,7 +144,7 @@ def _line(record: Record, began: float, column: int) -> bool:
     where = where.ljust(column + 3)
     summary = " " + formatting.summary(record, max(terminal.width() - len(left + where + event) - 1, 30))
     where_style, event_style = "bold" if moved else "dim", "red" if record.type.endswith("Failed") else ""
-    if holds(record, Verdict):
+    if is_verdict(record):
         event_style = "green" if record.data["ok"] else "yellow"
     return terminal.say((left, "dim"), (where, where_style), (event, event_style), (summary.rstrip(), "dim"))
 

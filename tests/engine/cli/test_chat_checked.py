@@ -39,6 +39,29 @@ def test_a_degraded_answer_is_marked_in_a_chat_its_recap_and_a_run():
     assert NOTE in stateward("run", *words, "One").out
 
 
+OWN_FIELDS = """
+from stateward.engine.correction import Verdict
+from stateward.engine.testing import ScriptedModel
+from stateward.machines import assistant
+
+class Marked(Verdict):
+    quote: str
+
+def check(run, answer):
+    return Marked(ok=False, feedback="No.", quote=answer.content)
+
+machine = assistant(ScriptedModel(default="SECRET"), check=check, attempts=1)
+"""
+
+
+def test_a_verdict_with_fields_of_its_own_is_shown_as_a_verdict_and_its_fields_are_withheld(folder):
+    (folder / "own_fields.py").write_text(OWN_FIELDS)
+    (printed,) = shows_nothing_held("run", "own_fields.py:machine", "One", "--id", "c", "--json").lines
+    assert [r["data"]["stopped"] for r in printed["records"] if r["type"] == "Marked"] == ["no_attempts_left"]
+    shown = stateward("show", "c").out
+    assert "Marked attempt 1 did not pass: No." in shown and "The best was attempt 1." in shown
+
+
 QUOTING = """
 from pydantic import BaseModel
 from stateward.engine import tool
