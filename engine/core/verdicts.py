@@ -1,7 +1,7 @@
 """`Verdict`: what a check found of one attempt at some work."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import field_validator
 
@@ -19,6 +19,9 @@ class Verdict(Event, internal=True):
 
     `feedback` is what the next attempt is told. Past 8,000 characters it loses its middle. `score` is optional,
     and higher is better; NaN counts as none. `refine` fills in the other fields as it records the verdict.
+
+    To keep more about an attempt, such as a snapshot of the files that were tested, return a subclass with fields of
+    your own. `kept` then finds the verdict on the attempt that won.
     """
 
     ok: bool
@@ -48,6 +51,37 @@ class Verdict(Event, internal=True):
             run: The `Run` that the work was given.
         """
         return next((each.pending for each in run.rounds_under_way if each.pending), None)
+
+    @classmethod
+    def kept(cls, run: Any) -> Self:
+        """Get the verdict on the result that `refine` handed on: the one that passed, or else the best.
+
+        Use it in a state after the loop. Called on a subclass, it looks at the latest `refine` whose check returned
+        that class.
+
+        Args:
+            run: The `Run` that the state was given.
+
+        Raises:
+            LookupError: No such `refine` has passed or given up, or the verdict on its result is of another class.
+        """
+        ended = sorted(
+            (each for each in run.rounds.values() if each.ended_at), key=lambda each: -each.ended_at
+        )
+        for each in ended:
+            verdicts = [attempt.verdict for attempt in each.attempts]
+            found = verdicts[(verdicts[-1].best or len(verdicts)) - 1]
+            if isinstance(found, cls):
+                return found
+            if any(isinstance(verdict, cls) for verdict in verdicts):
+                raise LookupError(
+                    f"the verdict on attempt {found.attempt} of {found.state!r} is a {type(found).__name__}, "
+                    f"not a {cls.__name__}. Return the same class from every branch of the check."
+                )
+        raise LookupError(
+            f"no check that returns {cls.__name__} has passed or given up in this run. "
+            f"Call {cls.__name__}.kept in a state that follows refine's passed= or degraded=, or a turn's answer."
+        )
 
     @field_validator("feedback", mode="before")
     @classmethod

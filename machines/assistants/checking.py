@@ -57,7 +57,10 @@ class Drafting(Asking):
             """Asks the model what to say or do next."""
             said = await ask(run, event)
             if isinstance(said, FinalResponseReady):
-                said = draft_type(content=said.content, output=said.output, by_fallback=by_fallback)
+                calls = len(conversation_in(run.log).made.calls)
+                said = draft_type(
+                    content=said.content, output=said.output, by_fallback=by_fallback, calls=calls
+                )
             return said  # type: ignore[no-any-return]
 
         return draft
@@ -94,6 +97,7 @@ class Checking:
         fall_back: State[Any] | None,
         *,
         attempts: int,
+        patience: int | None,
         degrade: bool,
         output: Any,
         retry: Retry,
@@ -111,10 +115,9 @@ class Checking:
         @state(name=f"{prefix}best_effort", repeatable=True, hooks=hooks)
         async def best_effort(run: Run[Any], draft: AnswerDrafted) -> DegradedAnswer:
             """Gives the best draft, marked as one that did not pass."""
-            last = run.log.last(Verdict)
-            verdicts = reversed(run.log.all(Verdict, last=last.attempt))
-            own = next((each for each in verdicts if each.attempt == last.best), last)
-            return degraded_type(content=draft.content, output=draft.output, feedback=own.feedback)
+            return degraded_type(
+                content=draft.content, output=draft.output, feedback=Verdict.kept(run).feedback
+            )
 
         self._retry, self._think, self._fall_back = retry, working[0], fall_back
         # Each attempt begins at the group's first state, and the fallback must keep a turn that it has taken over.
@@ -122,7 +125,7 @@ class Checking:
         self._drafting = Group(f"{prefix}drafting", *filter(None, (self._pick_model, *working)))
         self._givers = [deliver, best_effort] if degrade else [deliver]
         self._refinement = correction.refine(
-            self._drafting, check=_of_drafts(check), attempts=attempts, passed=deliver,
+            self._drafting, check=_of_drafts(check), attempts=attempts, patience=patience, passed=deliver,
             degraded=best_effort if degrade else None,
         )  # fmt: skip
         self._refinement.check._call_hooks = tuple(hooks)

@@ -54,6 +54,8 @@ class AnswerDrafted(Event, internal=True):
     content: str
     output: JsonValue = None
     by_fallback: bool = False
+    calls: int = 0
+    """How many tool calls the turn had made. With it, the same words after more work are not the same draft."""
 
 
 class TypedDraft(AnswerDrafted, Generic[T]):

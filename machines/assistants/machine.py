@@ -37,6 +37,7 @@ def assistant(
     require: Any = (),
     check: Check | None = None,
     attempts: int = 3,
+    patience: int | None = 2,
     degrade: bool = False,
 ) -> Machine:
     """Make a machine in which a model answers queries, and calls tools to do so.
@@ -89,12 +90,13 @@ def assistant(
             No answer is given until one passes, and the model is told the feedback on each that does not.
         attempts: The most answers that `check` is given in one turn. If none passes, the turn is handed over with
             the code "not_passed".
+        patience: Stop early after this many scored answers in a row with no new best score. None turns that off.
         degrade: Whether to give the best answer as a `DegradedAnswer`, instead of handing over, when none passes
             `check`.
 
     Raises:
         TypeError: If `tools` is not a list or a function that gives one, if `check` does not take two arguments, or
-            if `attempts` or `degrade` is given without `check`.
+            if `attempts`, `patience` or `degrade` is given without `check`.
         ValueError: If two tools have the same name, or `rounds`, `repeats` or `max_result` is not a whole number
             from 1.
 
@@ -124,7 +126,7 @@ def assistant(
         model, tools=tools, system=system, output=output, fallback=fallback, retry=retry, rounds=rounds,
         repeats=repeats, approval_timeout=approval_timeout, stream=stream, dependency=dependency, hooks=hooks,
         name=name, max_result=max_result, withdraw_on_query=withdraw_on_query, hand_over_on_bug=hand_over_on_bug,
-        check=check, attempts=attempts, degrade=degrade,
+        check=check, attempts=attempts, patience=patience, degrade=degrade,
     )  # fmt: skip
     failed = Final("failed", status="failed")
     if not chat:

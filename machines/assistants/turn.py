@@ -92,6 +92,7 @@ class Turn(Group):
             in "billing.think". Name the turns of a machine that has several.
         check: A function of `(run, answer)` that returns a `Verdict`. An answer is given only if it passes.
         attempts: The most answers that `check` is given in one turn.
+        patience: How many scored answers in a row may fail to beat the best score. None means no limit.
         degrade: Whether to give the best answer when none passes `check`.
 
     Attributes:
@@ -115,6 +116,7 @@ class Turn(Group):
     """
 
     _asks_for_approval = True
+    _instead_of_refine = "Turn(..., check=your_check), which also takes attempts=, patience= and degrade="
 
     def __init__(
         self,
@@ -137,11 +139,12 @@ class Turn(Group):
         name: str | None = None,
         check: Check | None = None,
         attempts: int = 3,
+        patience: int | None = 2,
         degrade: bool = False,
     ) -> None:
-        if check is None and (degrade or attempts != 3):
+        if check is None and (degrade or attempts != 3 or patience != 2):
             raise TypeError(
-                "attempts= and degrade= are for answers that fail check=. For errors, use retry=."
+                "attempts=, patience= and degrade= are for answers that fail check=. For errors, use retry=."
             )
         for option, value in (("rounds", rounds), ("repeats", repeats), ("max_result", max_result)):
             if not isinstance(value, int) or value < 1:
@@ -172,6 +175,10 @@ class Turn(Group):
             f"{prefix}approvals", child, over=each_call, share_log=True
         )
         self._approvals._refusal_of = partial(refusal_of_waiting, toolbox)
+        # A call that is not repeatable goes to a person if an earlier one like it may have taken effect.
+        self._approvals._is_only_for_rules = toolbox.function is None and all(
+            each.repeatable and not each.approval and not each._may_pause for each in toolbox.tools
+        )
         self._collect = working("collect", calling.gather)
         self._hand_over = working("hand_over", self._stopping.give_up, role="escalate")
         states = (self._think, self._fall_back, self._trim, self._use_tools, self._approvals, self._collect)
@@ -179,8 +186,8 @@ class Turn(Group):
         self._checking = None
         if check is not None:
             self._checking = Checking(
-                check, members, self._fall_back, attempts=attempts, degrade=degrade, output=output,
-                retry=self._retry, hooks=hooks, prefix=prefix,
+                check, members, self._fall_back, attempts=attempts, patience=patience, degrade=degrade,
+                output=output, retry=self._retry, hooks=hooks, prefix=prefix,
             )  # fmt: skip
         super().__init__(name or "turn", *(self._checking.members if self._checking else members))
         self.between_turns = BetweenTurns(prefix)

@@ -92,6 +92,34 @@ def test_the_same_draft_twice_ends_it_early(start):
     assert (outcome.status, outcome.state, len(model.requests)) == ("failed", "handed_over", 2)
 
 
+@pytest.mark.parametrize(
+    ("edits", "score", "options", "ending"),
+    [
+        ("abcd", None, {}, (4, None)),
+        ("abcd", 0, {}, (3, "no_progress")),
+        ("abcd", 0, {"patience": 1}, (2, "no_progress")),
+        ("abcd", 0, {"patience": None}, (4, None)),
+        ("ab", None, {}, (3, "same_result")),
+    ],
+)
+def test_the_same_words_after_further_calls_are_a_new_attempt_until_patience_runs_out(
+    start, shop, edits, score, options, ending
+):
+    def looked_at_d(run, answer):
+        return Verdict(ok=("lookup", "d") in shop.done, score=score)
+
+    replies = (reply for edit in edits for reply in (tool_call("lookup", order=edit), "Done."))
+    _, outcome = start(ScriptedModel(*replies, default="Done."), check=looked_at_d, attempts=4, **options)
+    last = outcome.log.last(Verdict)
+    assert (last.attempt, last.stopped) == ending
+
+
+def test_the_bound_on_checks_does_not_grow_with_the_rounds_of_tool_calls(shop):
+    machine = assistant(ScriptedModel(), tools=shop.tools, check=is_right, attempts=4, chat=False)
+    tries_of_each_check = refusals_by_a_hook = Retry().attempts
+    assert machine.check().visits["drafting.check"] == 4 * tries_of_each_check * refusals_by_a_hook
+
+
 @pytest.mark.anyio
 @pytest.mark.parametrize("cut", [False, True])
 async def test_no_draft_is_streamed_or_kept_as_an_interrupted_answer(cut):
@@ -323,6 +351,8 @@ def test_the_table_passes_a_strict_check(shop, chat, options):
     [
         ({"degrade": True}, "check="),
         ({"attempts": 5}, "use retry="),
+        ({"patience": None}, "check="),
+        ({"check": is_right, "patience": 0}, "or None"),
         ({"check": lambda answer: True}, r"function of \(run, answer\)"),
         ({"check": "polite"}, r"function of \(run, answer\)"),
         ({"check": is_right, "attempts": 0}, "whole number from 1"),
