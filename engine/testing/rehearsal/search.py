@@ -118,7 +118,7 @@ class _Search:
         self.coded_sites: dict[tuple[str, str], dict[str, Site]] = {}
         """By state and failure with a code of the user's: the first call of each name that might fail so."""
         self.first = self.play(())
-        self.coverage = Coverage(self.first.machine.to_graph())
+        self.coverage = Coverage(self.first.machine)
         self.unaccepted = self.first.unaccepted
         """The answers that no trial has accepted, each with the first reason that is known."""
         self.called: set[str] = set()
