@@ -15,6 +15,7 @@ from tests.support.processes import run_forked
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SLOW_PAGES = [ROOT / "docs" / "examples" / "coder.md"]  # it runs pytest
 FIXTURES = ROOT / "tests" / "fixtures"
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -58,7 +59,10 @@ def name(page):
 
 @pytest.mark.parametrize(
     "page",
-    [pytest.param(page, marks=() if page in PAGES else pytest.mark.slow) for page in pages_to_run()],
+    [
+        pytest.param(page, marks=() if page in PAGES and page not in SLOW_PAGES else pytest.mark.slow)
+        for page in pages_to_run()
+    ],
     ids=name,
 )
 def test_the_samples_run(page, tmp_path):
