@@ -104,6 +104,7 @@ def nodes(paths, kind):
                 yield f"{path.relative_to(ROOT)}:{node.lineno}", node, lines
 
 
+@pytest.mark.slow
 def test_every_class_says_what_it_is_for():
     """In a docstring, or where that would become part of a schema or a stored key, in a comment above it."""
 

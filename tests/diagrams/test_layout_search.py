@@ -52,6 +52,7 @@ def test_the_loop_of_a_group_runs_down_one_column(chat):
     assert bounds(drawn["answered"])[1] > bounds(drawn["turn"])[3]
 
 
+@pytest.mark.slow
 def test_labels_leave_out_what_only_makes_them_unique(chat):
     assert "defers UserQueryReceived" in texts(states(chat)["turn"])
     assert ["or ToolsRequested", "[else]"] in [texts(arrow)[-2:] for arrow in groups(chat, "row")]

@@ -6,9 +6,7 @@ SLOW_MARKERS = {"browser", "chat_clients", "corpus", "install", "mermaid", "post
 
 QUICK_ALL_THE_SAME = (
     "tests/diagrams/explorer/test_routing.py",
-    "tests/engine/journal/postgres/test_opening.py",
     "tests/engine/journal/test_contract.py",
-    "tests/engine/temporal/test_forks.py",
     "tests/engine/temporal/test_shipped.py",
 )
 """So that the quick tests still use a browser, PostgreSQL and Temporal. The rule passes over these files."""

@@ -144,6 +144,7 @@ def released(tmp_path):
 
 
 @pytest.mark.parametrize(("id", "build"), [("run", mislabelled.machine), ("monitor", mislabelled.monitor)])
+@pytest.mark.slow
 def test_a_released_run_keeps_its_counts_and_timers_under_the_corrected_labels(released, id, build):
     path, clock = released
     with Agent(build(), store=path) as agent:

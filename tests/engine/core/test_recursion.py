@@ -229,6 +229,7 @@ def test_diff_sees_a_change_of_depth(old, new, changes):
 
 
 @pytest.mark.parametrize("as_a_child", [False, True])
+@pytest.mark.slow
 def test_a_rehearsal_counts_a_row_that_was_taken_at_any_depth(as_a_child):
     machine = (
         joining(tree(1, asks_at=1), lambda each: each.on(Failed).to(done))

@@ -58,6 +58,7 @@ def test_an_outage_gets_a_twentieth_of_plain_retrys_calls(per_second, start, que
 
 
 @pytest.mark.parametrize("rate", [1, 0.7])
+@pytest.mark.slow
 def test_a_fallback_that_mostly_works_carries_a_two_hour_incident(rate):
     traffic = Traffic(0.02, 150, incident(150, 7_200, rate, otherwise=0.05), providers=("first", "second"))
     assert traffic.with_breakers()["completed"] == 150

@@ -152,6 +152,7 @@ def test_a_store_that_fails_in_mid_work_stops_the_run_as_a_crash_would(tmp_path)
 
 
 @posix
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_all_that_was_acknowledged_is_kept(tmp_path):
     out = ForkedProgram(tmp_path, ASKING)("""
         import resource, signal
@@ -172,6 +173,7 @@ def test_a_full_disk_is_named_and_all_that_was_acknowledged_is_kept(tmp_path):
 
 
 @posix
+@pytest.mark.slow
 def test_a_read_only_store_can_be_read_and_says_so_on_writing(tmp_path):
     with (
         tempfile.TemporaryDirectory() as folder

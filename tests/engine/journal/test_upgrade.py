@@ -92,6 +92,7 @@ def test_an_old_worker_goes_on_until_the_first_new_write_and_can_change_nothing_
         assert agent.get("r").status == agent.run(Go(), id="r").status == "done"
 
 
+@pytest.mark.slow
 def test_a_delete_may_be_the_first_write(release, url):
     with old_worker(release, url) as old:
         assert old("agent.run(Go(), id='r')") == "waiting"

@@ -1,5 +1,6 @@
 from itertools import pairwise
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -20,6 +21,7 @@ LINES = [
 
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.sampled_from(["\n", "\r", "\r\n"]), st.sets(st.integers(0, 100)))
+@pytest.mark.slow
 def test_events_are_the_same_for_any_line_ending_and_any_split(ending, cuts):
     data = ending.join([*LINES, "data: last"]).encode()
     edges = [0, *sorted(cuts), None]

@@ -150,6 +150,7 @@ async def watched(answers, location):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_a_reader_that_falls_behind_gets_all_the_text_or_is_told(monkeypatch):
     monkeypatch.setattr(watcher, "MAX_CHUNKS", 100)
     chunks = [item.text for item in await watched(2, None) if isinstance(item, Chunk)]

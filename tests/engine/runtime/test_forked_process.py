@@ -74,5 +74,6 @@ def test_the_child_has_runs_of_its_own_and_leaves_the_parents_work_alone(locatio
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
+@pytest.mark.slow
 def test_the_fork_may_be_made_inside_an_event_loop(tmp_path, backend):
     run(tmp_path / "runs.db", backend)

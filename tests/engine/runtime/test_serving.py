@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import anyio
+import pytest
 import trio
 
 from stateward.engine import Agent, Machine, State, state
@@ -64,6 +65,7 @@ async def test_serving_leaves_alone_a_run_that_it_cannot_continue(location, capl
 
 
 @virtual
+@pytest.mark.slow
 async def test_a_waiting_run_holds_no_task_and_a_finished_one_no_memory(tmp_path):
     events = []
 

@@ -237,6 +237,7 @@ def test_such_events_as_the_first_release_wrote_them_are_read_too(tmp_path):
     ForkedProgram(tmp_path, SHOP)(READ)
 
 
+@pytest.mark.slow
 def test_a_deployment_without_a_type_argument_or_a_subclass_keeps_their_fields_as_data(tmp_path):
     (tmp_path / "plugin.py").write_text(
         "from pydantic import BaseModel\n"

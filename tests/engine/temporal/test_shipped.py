@@ -56,6 +56,7 @@ def test_the_assistant_retries_asks_for_approval_and_chats_on(both):
     assert both(scene, exact)[:3] == ([5, 250], "Two of three.", "Goodbye.")
 
 
+@pytest.mark.slow
 def test_the_inbox_drafts_waits_for_approval_and_writes_one_reply(both, tmp_path_factory):
     def scene(make):
         outbox = tmp_path_factory.mktemp("outbox")
@@ -70,6 +71,7 @@ def test_the_inbox_drafts_waits_for_approval_and_writes_one_reply(both, tmp_path
     assert both(scene, exact) == 1
 
 
+@pytest.mark.slow
 def test_the_provisioner_leaves_a_region_that_fails(both):
     def scene(make):
         with PracticeCloud("eu", "us") as cloud:
@@ -83,6 +85,7 @@ def test_the_provisioner_leaves_a_region_that_fails(both):
     assert both(scene, paths) == ("done", "us")
 
 
+@pytest.mark.slow
 def test_the_publisher_reads_the_feed_after_a_lost_reply_and_escalates_when_all_fails(both):
     def scene(make):
         with PracticePlatform() as social, PracticePlatform() as blog:
@@ -105,6 +108,7 @@ def test_the_publisher_reads_the_feed_after_a_lost_reply_and_escalates_when_all_
     assert both(scene, paths) == (1, "waiting", "done")
 
 
+@pytest.mark.slow
 def test_the_fleet_alerts_then_power_cycles_and_ignores_readings_that_come_again(both):
     def scene(make):
         with PracticeSite() as site:

@@ -39,6 +39,7 @@ def test_a_sound_machine_comes_through_and_only_a_row_that_no_answer_fits_is_lef
     assert sound.untaken == ("ask --Order--> abandoned",)
 
 
+@pytest.mark.slow
 def test_the_picture_picks_out_the_rows_never_taken(sound):
     (marked,) = [
         line

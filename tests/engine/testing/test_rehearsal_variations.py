@@ -127,6 +127,7 @@ def never_other(outcome, deps):
         (lambda log, it: it.order is None, "order=null"),
     ],
 )
+@pytest.mark.slow
 def test_a_typed_answer_is_varied_where_a_guard_routes_on_it(guard, choice):
     given = triaging(guard, invariants=[never_other])
     (breach,) = rehearse(given, combinations=0).breaches

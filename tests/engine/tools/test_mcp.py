@@ -76,6 +76,7 @@ def test_its_tools_are_ordinary_tools(server):
 
 
 @pytest.mark.anyio
+@pytest.mark.slow
 async def test_calls_from_any_loop_run_side_by_side(server):
     [meet] = await server.atools(only=["meet"])
     agent = agent_for(lambda run: run.call(meet, parties=20))

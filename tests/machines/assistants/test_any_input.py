@@ -11,6 +11,7 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
+import pytest
 from pydantic import BaseModel
 
 from stateward.engine import (
@@ -172,6 +173,7 @@ def play(seed, store=None):
     assert [message.call_id for message in messages if message.role == "tool"] == calls
 
 
+@pytest.mark.slow
 def test_a_turn_ends_answered_or_handed_over_and_the_chat_takes_another_query(location):
     for seed in range(40) if isinstance(location, MemoryStore) else range(40, 44):
         play(seed, location)

@@ -56,6 +56,7 @@ def of_type(events, kind, field):
     return [event[field] for event in events if event["type"] == kind]
 
 
+@pytest.mark.slow
 def test_a_refund_is_asked_for_approved_after_a_restart_and_streamed(tmp_path):
     with FakeProvider(Answer(calls=[("refund", {"order": "7", "amount": 250})]), "It is refunded.") as fake:
         with served(tmp_path, fake) as url, signed_in(url, "ana") as ana:

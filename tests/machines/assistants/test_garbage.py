@@ -12,6 +12,7 @@ from stateward.machines import assistant
 
 
 @pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.slow
 def test_a_query_with_a_tool_call_leaves_no_cycle(shop, stream):
     model = ScriptedModel(tool_call("lookup", order="7"), "<think>Easy.</think>It cost 250.")
 

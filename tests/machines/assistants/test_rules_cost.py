@@ -46,6 +46,7 @@ async def on_new_agents(chat, path):
 
 
 @pytest.mark.parametrize("count", [on_one_agent, on_new_agents])
+@pytest.mark.slow
 def test_rules_add_no_more_work_to_a_late_turn_than_to_an_early_one(stores, count, tmp_path):
     def work(does, turn):
         path = shutil.copy(stores[does is not None, turn], tmp_path / f"{does} {turn}.db")

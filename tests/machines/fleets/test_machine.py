@@ -88,6 +88,7 @@ def test_a_technician_has_the_device_until_it_is_repaired_or_patience_ends():
         assert agent.get("pump").state == "watching"
 
 
+@pytest.mark.slow
 def test_more_readings_than_the_log_keeps_call_a_person(monkeypatch):
     monkeypatch.setattr("stateward.engine.core.log.TIMES_PER_EVENT", 1)
     with Agent(fleet()) as agent:

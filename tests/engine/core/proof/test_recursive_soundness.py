@@ -9,6 +9,8 @@ import os
 import random
 from collections import Counter
 
+import pytest
+
 from stateward.engine import (
     DefinitionError,
     Each,
@@ -124,6 +126,7 @@ class Trees:
         )
 
 
+@pytest.mark.slow
 def test_the_check_never_passes_what_a_tree_of_runs_can_break():
     tally = Counter()
     for seed in range(int(os.environ.get("STATEWARD_MACHINES", 150))):

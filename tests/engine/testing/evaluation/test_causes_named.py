@@ -25,6 +25,7 @@ def reports(evaluation):
 
 @pytest.mark.parametrize("function", [refund, refund_or_ask])
 @pytest.mark.parametrize(("was_gated", "said"), [(True, "no longer waits"), (False, "now waits")])
+@pytest.mark.slow
 def test_a_changed_threshold_is_told_as_one_of_approval(function, was_gated, said):
     def desk(is_gated):
         return assistant(clerk(), tools=[tool(function, name="refund", approval=lambda arguments: is_gated)])

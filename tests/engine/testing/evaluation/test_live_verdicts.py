@@ -122,6 +122,7 @@ def test_an_answer_that_is_never_reached_is_reported_and_is_no_failure():
     assert "never came" not in str(evaluate(desk(), asked_about_a_refund(Reject), live=True))
 
 
+@pytest.mark.slow
 def test_a_replay_that_passes_by_another_path_is_reported():
     stored = Agent(desk(approval=False))
     say(stored, "chat", "refund")

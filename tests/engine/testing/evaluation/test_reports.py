@@ -38,11 +38,13 @@ def test_a_changed_prompt_shows_in_the_cell_the_page_and_the_comment(store):
     assert "```diff\n- Be brief.\n+ Be kind.\n```" in evaluation.to_markdown()
 
 
+@pytest.mark.slow
 def test_a_changed_rule_opens_at_the_call_that_it_refuses(store):
     stored, now = said(page(evaluate(desk(limit=5), store, ["a"])), ".sw-here")
     assert "use_tools → approvals" in stored and "refund fails denied" in now
 
 
+@pytest.mark.slow
 def test_a_live_report_has_the_figures_and_both_answers(store):
     shown = page(evaluate(desk(model=ScriptedModel(default="No.")), store, live=True, repeat=2))
     assert shown.h1.text == "0 of 2 runs passed all 2 times"
@@ -50,6 +52,7 @@ def test_a_live_report_has_the_figures_and_both_answers(store):
     assert said(shown, ".sw-edit")[0].startswith("calls find") and said(shown, ".sw-edit")[0].endswith("No.")
 
 
+@pytest.mark.slow
 def test_a_live_run_that_passed_by_another_path_is_shown(store):
     model = ScriptedModel(
         default=lambda request: "No." if request.messages[-1].role == "tool" else play(request)
@@ -65,12 +68,14 @@ def test_a_live_run_that_passed_by_another_path_is_shown(store):
     ("changes", "live"),
     [({"limit": 5}, False), ({"system": "Be kind."}, False), ({"model": ScriptedModel(default="No.")}, True)],
 )
+@pytest.mark.slow
 def test_the_page_marks_the_record_that_the_text_names(store, changes, live):
     evaluation = evaluate(desk(**changes), store, ["a"], live=live)
     seq = evaluation.failed[0].divergence.seq
     assert f"record {seq}" in str(evaluation) and said(page(evaluation), ".sw-here")[0].split()[0] == str(seq)
 
 
+@pytest.mark.slow
 def test_there_is_a_report_when_nothing_differs_or_the_runs_have_gone(store):
     assert "2 of 2 runs unchanged" in evaluate(desk(), store).to_markdown()
     assert page(evaluate(desk(), MemoryStore())).h1.text == "There are no stored runs"

@@ -143,5 +143,6 @@ def check(make, seed, count=6):
 
 @pytest.mark.parametrize("seed", [0, *slow(*range(1, 8))])
 @pytest.mark.parametrize("make", [chat, order])
+@pytest.mark.slow
 def test_they_are_unchanged(make, seed):
     check(make, seed)

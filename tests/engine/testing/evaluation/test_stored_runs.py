@@ -56,6 +56,7 @@ def test_each_format_is_read_and_not_migrated(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sqlite.db.gz", "temporal.db.gz", "export.jsonl.gz"])
+@pytest.mark.slow
 def test_what_a_killed_worker_of_the_release_left(name, tmp_path):
     path, outside = unpacked(f"in-flight-1/{name}", tmp_path), in_flight.Outside()
     unchanged(in_flight.orders, path, deps=outside, assume=["ship"])
@@ -80,6 +81,7 @@ def test_a_store_with_a_log_that_a_crash_left_keeps_its_bytes(tmp_path):
     assert files(tmp_path / "copy") == before
 
 
+@pytest.mark.slow
 def test_every_store_is_read_and_nothing_in_it_changes(location, store, tmp_path):
     with Agent(shop(clerk(), [], dependency="model"), store=store) as agent:
         say(agent, "a", "missing", "note", "delegate")
