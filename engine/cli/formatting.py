@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections import Counter
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +12,7 @@ from stateward.engine.core import vocabulary
 from stateward.engine.core.builtin import holds, is_verdict
 from stateward.engine.core.errors import failure_message
 from stateward.engine.core.events import Timeout
-from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted, Spawned
+from stateward.engine.core.joins import ChildEnded, ChildrenChecked, ChildrenStarted, Joined, Spawned
 from stateward.engine.core.records import Record
 from stateward.engine.core.rules.events import ChildCallsCopied
 from stateward.engine.core.shared_log import ChildLogsCopied
@@ -55,6 +56,9 @@ def summary(record: Record, width: int) -> str:
     elif holds(record, ChildrenChecked):
         found = {"started": data["started"], "waiting": data["resting"], "ended": data["ended"]}
         text = ", ".join(f"{len(steps):,} {how}" for how, steps in found.items() if steps)
+    elif holds(record, Joined):
+        endings = Counter(child["status"] for child in data["children"])
+        text = ", ".join(f"{number:,} {ending}" for ending, number in endings.items()) or "no children"
     elif holds(record, ChildEnded) and "spawn" in data:
         text = f"{data['child']['id']} {data['child']['status']}, {data.get('remaining', 0):,} to come"
     elif is_verdict(record):

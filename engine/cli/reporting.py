@@ -15,6 +15,7 @@ from stateward.engine.cli.withholding import Withholding, last_shown, outcome_as
 from stateward.engine.core.durations import roughly
 from stateward.engine.core.errors import failure_message
 from stateward.engine.core.events import Event, Failed
+from stateward.engine.core.joins import Joined
 from stateward.engine.core.machine import Machine
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import Approve, DraftResponseReady, FinalResponseReady, Reject, Respond
@@ -26,6 +27,8 @@ from stateward.engine.runtime.outcome import Outcome
 _EXIT = {"done": 0, "running": 0, "failed": 1, "cancelled": 1, "waiting": 3}
 _ROLE_STYLES = {"retry": "yellow", "degraded": "magenta", "escalate": "red"}
 _MAX_PENDING = 20
+_MAX_CHILDREN = 50
+_MAX_CHILD_SUMMARY = 160
 _MAX_QUERIES = 5
 _MAX_SUMMARY = 2_000
 
@@ -204,8 +207,26 @@ def _default_description(outcome: Outcome) -> Iterator[str]:
     elif isinstance(event, FinalResponseReady | DraftResponseReady):
         yield event.content
         yield from filter(None, [degraded_note(event)])
+    elif isinstance(event, Joined) and outcome.status != "waiting":
+        yield _event_line(last_shown(outcome))
+        yield from _child_lines(outcome, event)
     elif outcome.status != "waiting":
         yield _event_line(last_shown(outcome))
+
+
+def _child_lines(outcome: Outcome, joined: Joined) -> Iterator[str]:
+    """A line for each child, in order. Of too many, those that did not end "done" are the ones shown."""
+    shown = sorted(joined.children, key=lambda child: child.status == "done")[:_MAX_CHILDREN]
+    for child in sorted(shown, key=lambda child: child.index):
+        where = f" in {child.state}" if child.state not in ("", child.status) else ""
+        line = f"{child.id}: {child.status}{where}{', degraded' * child.degraded}"
+        # The child's own records say what may be shown of its last event.
+        if head := outcome._store.head(child.id):
+            last = last_shown(Outcome(outcome._store, head, {}))
+            line += f": {last.type} {formatting.summary(last, _MAX_CHILD_SUMMARY)}"
+        yield line
+    if more := len(joined.children) - len(shown):
+        yield f"And {more:,} more, which `stateward runs --children` lists."
 
 
 def _event_line(record: Record) -> str:

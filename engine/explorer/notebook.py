@@ -1,5 +1,6 @@
 """`Explorer`: what a notebook cell shows for a run."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,11 @@ from typing import Any
 from stateward.diagrams.themes import ThemeName, theme_named
 from stateward.engine.explorer.protocols import AgentLike, OutcomeLike
 from stateward.engine.explorer.saved import widget_bundle
+
+_NO_WIDGET = (
+    "This is only a picture. To act on the run, the explorer needs a notebook, and the `notebook` extra: "
+    "pip install 'stateward[notebook]'."
+)
 
 
 @dataclass(eq=False)
@@ -42,6 +48,8 @@ class Explorer:
             ).viewer
             note = "Run the cell again to explore this run."
             bundle |= widget_bundle(viewer.model_id, note, bundle["image/svg+xml"])
+        elif agent is not None:
+            print(_NO_WIDGET, file=sys.stderr)  # a notebook shows only one format of the bundle
         return bundle
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from stateward.diagrams.graph import Graph
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.child_ids import CHILD_STEP
 from stateward.engine.core.doubts import CallChecked, CallLeftInDoubt
 from stateward.engine.core.records import TAKEN, Record
 from stateward.engine.core.vocabulary import ToolCallFailed
@@ -22,7 +23,7 @@ _HANDED_OVER = "HandedOver"
 _FAILURE_FIELDS = frozenset({"kind", "message", "attempt", "traceback"})
 """The subclasses of `Failed` have other tags, but the same fields."""
 _MAX_TEXT = 300
-_CHILD_STEPS = re.compile(r"(?:/[0-9]+\.[0-9]+)+\Z")
+_CHILD_STEPS = re.compile(rf"(?:{CHILD_STEP.pattern})+\Z")
 
 
 class Incident(NamedTuple):

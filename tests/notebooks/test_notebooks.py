@@ -3,6 +3,7 @@ import re
 import nbformat
 import pytest
 
+from stateward.engine import Agent, Approve, Final, Machine, State
 from tests.notebooks.kernel import NOTEBOOKS, WIDGET, execute, outputs
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
@@ -73,3 +74,12 @@ def test_an_outcome_is_a_widget_with_a_picture_and_without_the_extra_a_picture()
     assert widget.data.keys() == {WIDGET, "image/svg+xml", "text/plain"}
     assert picture.data.keys() == {"image/svg+xml", "text/plain"}
     assert "now here" in picture.data["image/svg+xml"]
+
+
+def test_an_explorer_that_cannot_act_names_the_extra(capsys):
+    ask = State("ask")
+    agent = Agent(Machine("form", ask.on(Approve).to(Final("done")), initial=ask))
+    outcome = agent.run()
+    assert "image/svg+xml" in outcome._repr_mimebundle_() and capsys.readouterr().err == ""
+    assert "image/svg+xml" in outcome.explore(agent, actor="ana")._repr_mimebundle_()
+    assert "stateward[notebook]" in capsys.readouterr().err

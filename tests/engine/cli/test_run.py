@@ -206,3 +206,21 @@ def test_the_type_of_an_each_that_comes_first_says_what_the_input_is():
     for wrong in ([], ["some text"]):
         result = stateward("run", "batch:machine", *wrong)
         assert result.code == 2 and "Give it Batch as JSON" in result.out + result.err
+
+
+def test_a_finished_batch_has_a_line_for_each_child():
+    Path("batch.py").write_text(BATCH)
+    out = stateward("run", "batch:machine", '{"n": 3}', "--id", "b").out
+    assert "payload" not in out and out.splitlines()[-4:] == [
+        "  Joined 2 done, 1 failed",
+        "  b/1.0: done in halved: Batch n=0",
+        "  b/1.1: failed in halve: Failed permanent: 1 is odd.",
+        "  b/1.2: done in halved: Batch n=1",
+    ]
+
+
+def test_of_a_large_batch_the_failures_are_shown_first(monkeypatch):
+    monkeypatch.setattr("stateward.engine.cli.reporting._MAX_CHILDREN", 2)
+    Path("batch.py").write_text(BATCH)
+    *_, first, second, rest = stateward("run", "batch:machine", '{"n": 5}', "--id", "b").out.splitlines()
+    assert "b/1.1: failed" in first and "b/1.3: failed" in second and "And 3 more" in rest
