@@ -15,7 +15,8 @@ from tests.support.processes import run_forked
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-SLOW_PAGES = [ROOT / "docs" / "examples" / "coder.md"]  # it runs pytest
+QUICK_PAGES = ("README.md", "guides/machines.md", "guides/assistant.md")
+"""Each page takes a process and about a second, so the rest are slow tests."""
 FIXTURES = ROOT / "tests" / "fixtures"
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -60,7 +61,7 @@ def name(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=() if page in PAGES and page not in SLOW_PAGES else pytest.mark.slow)
+        pytest.param(page, marks=() if name(page) in QUICK_PAGES else pytest.mark.slow)
         for page in pages_to_run()
     ],
     ids=name,

@@ -17,10 +17,10 @@ from stateward.engine.core.namesakes import explain_namesake
 from stateward.engine.core.proof.requirements import FollowedBy, StateRule
 from stateward.engine.core.rows import covers
 from stateward.engine.core.schedules import Schedule
+from stateward.engine.core.skipped_checks import unchecked_results
 from stateward.engine.core.states import Fanout, Group, State
 from stateward.engine.core.table import Edge, Node, Table, exempt_from
 from stateward.engine.core.timers import function_of
-from stateward.engine.core.unchecked import unchecked_results
 
 Tolerable = Literal["unreachable", "dead end", "shadowed"]
 
