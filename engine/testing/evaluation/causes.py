@@ -3,9 +3,8 @@
 from collections import Counter
 
 from stateward.diagrams.differences import Difference
-from stateward.engine.core.builtin import holds
+from stateward.engine.core.builtin import is_verdict
 from stateward.engine.core.records import Record
-from stateward.engine.core.verdicts import Verdict
 from stateward.engine.testing.evaluation.track import Track
 
 _VARIES = (
@@ -32,7 +31,7 @@ def cause_of(difference: Difference, track: Track, records: list[Record]) -> str
 
 def _is_of_feedback(difference: Difference, stored: list[Record], replayed: list[Record]) -> bool:
     """Whether the latest verdicts differ in feedback alone, and the events are those or may quote the last one."""
-    verdicts = ([record.data for record in run if holds(record, Verdict)] for run in (stored, replayed))
+    verdicts = ([record.data for record in run if is_verdict(record)] for run in (stored, replayed))
     if not (pairs := list(zip(*verdicts, strict=False))):
         return False
     then, now = pairs[-1]

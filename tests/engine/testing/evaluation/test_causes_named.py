@@ -36,13 +36,18 @@ def test_a_changed_threshold_is_told_as_one_of_approval(function, was_gated, sai
         assert f"A call of refund {said} for approval" in report
 
 
+class Marked(Verdict):
+    tree: str = "4b825dc"
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("kind", [Verdict, Marked])
 @pytest.mark.parametrize("options", [{"attempts": 2}, {"attempts": 1}, {"attempts": 1, "degrade": True}])
-def test_feedback_that_varies_is_told_with_its_fix(options):
+def test_feedback_that_varies_is_told_with_its_fix(options, kind):
     folders = itertools.count()
 
     async def check(run, answer) -> Verdict:
-        return Verdict(ok=False, feedback=f"3 failed in /tmp/{next(folders)}")
+        return kind(ok=False, feedback=f"3 failed in /tmp/{next(folders)}")
 
     machine = assistant(ScriptedModel("One.", "Two."), check=check, **options)
     stored = Agent(machine)
