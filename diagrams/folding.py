@@ -65,7 +65,7 @@ def recovery_hosts(table: Table) -> dict[str, str]:
 def _unmarked_retries(table: Table) -> dict[str, str]:
     """Map each plain retry to its host, unless a run took one of that host's retries or a diff changes one.
 
-    A plain retry is a state that `recover` or `poll` generated, or one with the role "retry" that only
+    A plain retry is a state that `recover` or `confirm` generated, or one with the role "retry" that only
     leads back to the one state that it is entered from.
     """
     hosts = _generated(table)

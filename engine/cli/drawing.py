@@ -46,7 +46,7 @@ class Style:
     ] = None
     collapse: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Draw a group or an Each as one box. May be repeated."),
+        typer.Option(metavar="NAME", help="Draw a group, an Each or a Spawn as one box. May be repeated."),
     ] = None
     no_legend: Annotated[bool, typer.Option("--no-legend", help="Leave the legend out.")] = False
 
