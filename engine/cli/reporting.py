@@ -99,10 +99,16 @@ def report(opened: OpenAgent, outcome: Outcome, prefix: str = "") -> None:
         suggest_commands(outcome, opened.store, opened.agent.machine)
 
 
-def suggest_commands(outcome: Outcome, store: str | None, machine: Machine | None = None) -> None:
-    """Print the commands that would continue a run. Given the machine, they include each event's fields."""
+def suggest_commands(
+    outcome: Outcome, store: str | None, machine: Machine | None = None, target: tuple[str, ...] = ()
+) -> None:
+    """Print the commands that would continue a run. Given the machine, they include each event's fields.
+
+    `target` is added to the options of those that need the machine's code.
+    """
 
     def offer(label: str, *words: str, options: tuple[str, ...] = ()) -> None:
+        options += target if words[0] in ("send", "resume") else ()
         terminal.say(label, (formatting.command(*words, store=store, options=options), "cyan"))
 
     pending = outcome.pending or ([outcome] if outcome.status == "waiting" and outcome.takes else [])

@@ -14,6 +14,7 @@ from stateward.engine.console.lists import Lists
 from stateward.engine.console.protocols import AgentLike, ArchiveLike, Json, Operator
 from stateward.engine.core.arguments import check_id
 from stateward.engine.core.errors import EventRefused, StatewardError, explain
+from stateward.engine.core.vocabulary import FinalResponseReady, UserQueryReceived
 from stateward.engine.explorer.actions import Actions
 from stateward.engine.explorer.changes import Cursor, changes_since
 from stateward.engine.explorer.protocols import AppliedLike
@@ -113,7 +114,12 @@ class Console:
         raise StatewardError(f"the store has no run of the machine {machine[:60]!r}.")
 
     def _item(self, head: Head) -> Json:
-        return self._lists.item(head) | {"forms": self._actions.forms(head) if self._actions else {}}
+        forms = self._actions.forms(head) if self._actions else {}
+        if (
+            FinalResponseReady.__tag__ in forms
+        ):  # the operator answers this chat, and must not write as its user
+            forms.pop(UserQueryReceived.__tag__, None)
+        return self._lists.item(head) | {"forms": forms}
 
     def _run(self, asked: requests.Run) -> Json:
         """A child is shown within its family."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from stateward.engine.core import snapshot
+from stateward.engine.core import doubts, snapshot
 from stateward.engine.core.codec import ANY_SIZE, encode
 from stateward.engine.core.errors import EventRefused, MachineChanged, NotStorable
 from stateward.engine.core.events import Event, Failed, FailureSource, Timeout
@@ -205,7 +205,12 @@ class Recorder:
         if target:
             self.hooks_due, self.has_hooks = (edge.exits, edge.enters), edge.effects.has_hooks
         name = target.name if target else None
+        is_stopped = origin != "activity" or isinstance(event, Failed)
+        notes_doubts = is_stopped and target and run_state.node.state._notes_doubts
+        left = doubts.left_by(run_state.log, run_state.work[run_state.state].calls) if notes_doubts else ()
         self._write(row.action, event, payload, now, origin, sender, deferred_seq, name, edge.label, detail)
+        for call in () if run_state.ended else left:
+            self.note_any_size(call, now)
         return True
 
     def _detail(self, effects: TransitionEffects, event: Event, now: float) -> dict[str, Any]:

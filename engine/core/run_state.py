@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from stateward.engine.core import added_timers, child_fold, work_fold
+from stateward.engine.core import added_timers, child_fold, doubts, work_fold
 from stateward.engine.core.attempts import AttemptState
 from stateward.engine.core.batches import ChildBatch
 from stateward.engine.core.builtin import holds
@@ -263,6 +263,8 @@ class RunState:
         if self.ledger is not None and adds_event(record):
             if type(event) is ChildCallsCopied:
                 child_fold.take_calls(self, self.ledger, record, event)
+                for check in doubts.checks(self.log):  # a child's call may be checked before it is copied
+                    self.ledger.take(OWN, "noted", type(check), check)
             else:
                 self.ledger.take(OWN, "noted" if kind == "note" else "taken", type(event), event)
         if kind == "note":

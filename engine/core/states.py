@@ -98,6 +98,10 @@ class State(Generic[In]):
     """Whether no run can enter it unless a rule on a tool wants a call approved."""
     _approves_one_call = False
     """Whether its machine is for one call of a model's, so that an `Approve` there counts for that call alone."""
+    _notes_doubts = False
+    """Whether its calls of unknown outcome go to the inbox if it is stopped or fails. See core/doubts.py."""
+    _may_leave_doubts: Callable[[Any], bool] | None = None
+    """For an `Each`, given a `Child` that has ended: whether such calls of the child's go to the inbox."""
     _refusal_of: Callable[[Run[Any], Any], Awaitable[Event | None]] | None = None
     """For an `Each` of those, given the event that a child waits with: what to emit if its call is now forbidden."""
 

@@ -18,11 +18,11 @@ def unchecked_calls(store: Store, head: Head) -> list[dict[str, Any]]:
 
 
 def unchecked_in(records: Iterable[Record]) -> list[dict[str, Any]]:
-    """The fields of each `CallLeftInDoubt` that no `CallChecked` follows."""
+    """The fields of each `CallLeftInDoubt` that the run itself noted, and that no `CallChecked` follows."""
     calls = {}
     for record in records:
-        if holds(record, CallLeftInDoubt):
-            calls[record.data["key"]] = record.data
+        if holds(record, CallLeftInDoubt) and (call := dict(record.data)).pop("run", "") in ("", record.run):
+            calls[call["key"]] = call
         elif holds(record, CallChecked) and record.kind == "note":
             calls.pop(record.data["key"], None)
     return list(calls.values())

@@ -1,5 +1,6 @@
 """Whether an outside event releases a held fork. It is tried on a copy, so that a refusal writes nothing."""
 
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.events import Event
 from stateward.engine.core.interpreter import Interpreter
@@ -24,7 +25,7 @@ async def releases(services: Services, head: Head, envelope: Envelope) -> bool:
     copy, now = await services.cache.take(head), services.now()
     run_state = copy.run_state
     try:
-        if run_state.ended or not _may_move_first(copy):
+        if run_state.ended or isinstance(event, CallChecked) or not _may_move_first(copy):
             _fire_overdue_timers(copy, now)
             copy.dispatch_external(event, envelope.payload, now, sender)
         elif not any(_has_row(node, event) for node in reachable(run_state.node, next_states, None)):

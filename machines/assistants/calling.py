@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from stateward.engine import Failed, Failure, Joined, Log, Run
+from stateward.engine import Child, Failed, Failure, Joined, Log, Run
 from stateward.machines.assistants.conversation import conversation_in
 from stateward.machines.assistants.duplicates import COPY, with_warnings
 from stateward.machines.assistants.events import (
@@ -31,6 +31,11 @@ ChildInput = ApprovalRequested | CallRequested
 
 def each_call(log: Log, needed: ApprovalsNeeded) -> Sequence[ChildInput]:
     return needed.calls
+
+
+def did_not_succeed(call: Child) -> bool:
+    """For the child run of a call. A tool or a sub-agent that gave a result has dealt with its own doubts."""
+    return call.type != ToolAnswered.__tag__ or ToolAnswered.model_validate_json(call.payload).ending != "ok"
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,14 @@ async def doubt_about_call(run: Run[Any], index: int, call: ToolCall, tool: Tool
     same = tuple(key for key, text in earlier.items() if is_same(text))
     if same:
         run.emit(DoubtRaised(index=index, signatures=same))
-    return _IN_DOUBT if await is_in_doubt(run, call.name, is_same, bool(same)) else ""
+    if not await is_in_doubt(run, call.name, is_same, bool(same)):
+        return ""
+    checks = await internals(run)._checked_calls(call.name, is_same)
+    if True in checks:
+        return f"{_IN_DOUBT} It has since been checked: it did happen."
+    if checks and None not in checks:
+        return f"{_IN_DOUBT} It has since been checked: it did not happen."
+    return _IN_DOUBT
 
 
 async def is_in_doubt_unwarned(run: Run[Any], toolbox: Toolbox, call: ToolCall) -> bool:

@@ -84,6 +84,9 @@ class RunInternals(Protocol):
     async def _note_calls_in_doubt(self, since: type[Event]) -> None:
         """Put in the inbox the calls of unknown outcome that were made since the run last took such an event."""
 
+    async def _checked_calls(self, name: str, is_same: Callable[[str], bool]) -> list[bool | None]:
+        """For each such call that the chat has listed as in doubt: whether it happened, or None if it is unchecked."""
+
     async def _effects_below(self, id: str) -> list[Effect]:
         """The effects of the sub-agent that ran under the run with this id."""
 

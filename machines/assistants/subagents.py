@@ -126,15 +126,16 @@ def _why_no_result(end: Joined | Timeout, tool: Tool[..., Any]) -> tuple[str, st
     if not isinstance(end, Joined):
         return "timeout", f"was stopped after {tool.timeout:g} s."
     child, last = end.children[0], end.result(0, Event)
+    if (
+        isinstance(last, HandedOver | Failed) and last.kind == "bug"
+    ):  # what was raised is not for a model to see
+        return last.kind, "broke, through no fault of the call."
     if isinstance(last, HandedOver):
         return last.kind, f"stopped with no answer: {last.reason}"
     if isinstance(last, Failed) and last.state.endswith("drafting.check"):  # it may quote the answer
         return last.kind, "failed while its answer was being checked."
     if isinstance(last, Failed):
-        return (
-            last.kind,
-            f"failed: {f'{last.error}: ' if last.kind == 'bug' and last.error else ''}{last.message}",
-        )
+        return last.kind, f"failed: {last.message}"
     if child.status == "cancelled":
         return "cancelled", "was cancelled."
     if child.status == "failed":

@@ -24,7 +24,7 @@ from stateward.engine import (
 )
 from stateward.machines.assistants.approval import approval
 from stateward.machines.assistants.asking import Asking, System
-from stateward.machines.assistants.calling import Calling, each_call
+from stateward.machines.assistants.calling import Calling, did_not_succeed, each_call
 from stateward.machines.assistants.chat import BetweenTurns
 from stateward.machines.assistants.checking import Check, Checking, Drafting
 from stateward.machines.assistants.conversation import conversation_in
@@ -174,6 +174,7 @@ class Turn(Group):
         self._approvals: State[ApprovalsNeeded] = Each(
             f"{prefix}approvals", child, over=each_call, share_log=True
         )
+        self._use_tools._notes_doubts, self._approvals._may_leave_doubts = True, did_not_succeed
         self._approvals._refusal_of = partial(refusal_of_waiting, toolbox)
         # A call that is not repeatable goes to a person if an earlier one like it may have taken effect.
         self._approvals._is_only_for_rules = toolbox.function is None and all(

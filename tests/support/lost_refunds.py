@@ -34,6 +34,7 @@ class LosingShop:
             last = request.messages[-1].content
             return tool_call(refund, order=last[7:]) if last.startswith("refund ") else f"Seen: {last}"
 
+        self.refund = refund
         once = at_most_once(refund, per="order")
         self.machine = assistant(
             ScriptedModel(default=reply), tools=[refund], require=[once], hand_over_on_bug=True

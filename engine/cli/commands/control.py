@@ -11,6 +11,7 @@ from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.events import event_class, parse, read_text
 from stateward.engine.cli.reporting import exit_status, run_and_report
 from stateward.engine.core.arguments import check_id
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.typed_text import TypedText
 from stateward.engine.loop import clock
 from stateward.engine.runtime.forks import NOTHING, top_of
@@ -57,7 +58,12 @@ def send(
             if no_wait and suspended:
                 # Record the event but start no activity, which this process would abandon as it exits.
                 agent._local.begin_stopping()
-            return agent.send(id, given, key=key, actor=actor, metadata=known, wait=not no_wait)
+            after = agent.send(id, given, key=key, actor=actor, metadata=known, wait=not no_wait)
+            # With a --key that the run has had, nothing is recorded.
+            if isinstance(given, CallChecked) and not as_json and after._head.seq > before._head.seq:
+                found = "happened" if given.happened else "did not happen"
+                terminal.say(f"Recorded that the call {given.key} {found}.")
+            return after
 
         run_and_report(opened, id, as_json, work, lambda outcome: 0 if no_wait else exit_status(outcome))
 

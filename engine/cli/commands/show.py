@@ -9,12 +9,13 @@ from typing import Annotated, cast
 import typer
 
 from stateward.engine.cli import answering, approvals, drawing, formatting, messages, options, terminal
+from stateward.engine.cli.agents import saved_target
 from stateward.engine.cli.errors import UsageError
 from stateward.engine.cli.reporting import headline, suggest_commands
-from stateward.engine.cli.stores import open_archive
+from stateward.engine.cli.stores import open_archive, root_of
 from stateward.engine.core.builtin import is_verdict
 from stateward.engine.core.durations import roughly
-from stateward.engine.core.records import Record
+from stateward.engine.core.records import ENDED, Record
 from stateward.engine.journal.doubts import unchecked_in
 from stateward.engine.loop.loops import PortalCall, background_loop
 from stateward.engine.runtime.archive import Archive
@@ -91,12 +92,18 @@ def _journal(archive: Archive, run: Outcome, follow: bool, store: str | None) ->
     approvals.show_answers(run)
     if run.status == "waiting" and run.takes:
         _show_awaited_event(next(record for record in reversed(run.records) if record.target is not None))
+    is_known = run.status in ENDED or saved_target(archive._store, root_of(archive, run).id) is not None
+    target = () if is_known else ("--target", "TARGET")
     if run.status == "waiting":
-        _show_calls_in_doubt(run, store)
-    suggest_commands(run, store)
+        _show_calls_in_doubt(run, store, target)
+    suggest_commands(run, store, target=target)
+    if target:
+        terminal.say(
+            "  A program started it, so as TARGET give where its machine is defined, such as app:machine."
+        )
 
 
-def _show_calls_in_doubt(run: Outcome, store: str | None) -> None:
+def _show_calls_in_doubt(run: Outcome, store: str | None, target: tuple[str, ...]) -> None:
     for call in unchecked_in(run.records):
         terminal.say(("  In doubt: ", "bold yellow"), terminal.one_line(answering.call_line(call)))
         terminal.say(f"    {terminal.one_line(call['why'])}")
@@ -104,7 +111,11 @@ def _show_calls_in_doubt(run: Outcome, store: str | None) -> None:
         for happened in (True, False):
             fields = formatting.to_json({"key": call["key"], "happened": happened})
             terminal.say(
-                "    ", (formatting.command("send", run.id, "CallChecked", fields, store=store), "cyan")
+                "    ",
+                (
+                    formatting.command("send", run.id, "CallChecked", fields, store=store, options=target),
+                    "cyan",
+                ),
             )
 
 

@@ -99,8 +99,9 @@ class Ledger:
         elif isinstance(event, CallChecked) and not event.happened:
             # `tries` may have forgotten the call by now, but `holders` has not.
             held = tuple(allowance for allowance, keys in self.holders.items() if event.key in keys)
-            self.tries[event.key] = Try(was_requested=True, allowances=held)
-            self._release(event.key)
+            if held:
+                self.tries[event.key] = Try(was_requested=True, allowances=held)
+                self._release(event.key)
         elif isinstance(event, NotDone) and how == "taken":
             self._release(event.key or self.failed.get(place, ""))
         elif isinstance(event, Failed) and how == "taken":

@@ -1,20 +1,22 @@
 """The calls that the other runs of a chat have made, for a turn that must not repeat one unknowingly."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import JsonValue
 
-from stateward.engine.core import fanout
+from stateward.engine.core import doubts, fanout
 from stateward.engine.core.builtin import holds
 from stateward.engine.core.child_ids import visit_of
-from stateward.engine.core.doubts import CallLeftInDoubt
-from stateward.engine.core.events import Event, NotDone
+from stateward.engine.core.events import Event, Forked, NotDone
+from stateward.engine.core.joins import Child
 from stateward.engine.core.log import Log
 from stateward.engine.core.records import ENDED, Record
 from stateward.engine.core.rules.ledger import NO_EFFECT
 from stateward.engine.core.rules.rulebook import shares_chat
+from stateward.engine.core.states import State
 from stateward.engine.core.vocabulary import (
     CallRewritten,
     ToolCallFailed,
@@ -26,9 +28,9 @@ from stateward.engine.core.vocabulary import (
 from stateward.engine.journal.store import Head, Query, not_found
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.relatives import run_state_of, stopping_on_error
+from stateward.engine.runtime.backend import ActivityHost
 
 _CALL_EVENTS = (ToolCallRequested, ToolCallSucceeded, ToolCallFailed, ToolCallPaused, ToolCallResumed)
-_CUT_SHORT = "A crash, a cancellation or a time limit cut it short before its result was recorded."
 Progress = Literal["running", "paused", "done", "in doubt", "no effect"]
 
 
@@ -55,6 +57,10 @@ class CallMade:
     key: str = ""
     failure: str = ""
     """The message with which it failed, if it did."""
+    kind: str = ""
+    """The kind of that failure."""
+    is_copied: bool = False
+    """Whether this is a fork, and its original made the call."""
 
 
 async def chat_top(run: ActivityContext) -> ChatTop | None:
@@ -77,16 +83,16 @@ async def calls_in(run: ActivityContext, ids: Sequence[str]) -> list[CallMade]:
     """The calls of these runs and of all their descendants."""
     with stopping_on_error(run.host):
         return await run.host.services.io(
-            lambda: list(_calls_below(run, filter(None, map(run.store.head, ids))))
+            lambda: list(_calls_below(run.host, filter(None, map(run.store.head, ids))))
         )
 
 
-def _calls_below(run: ActivityContext, tops: Iterable[Head]) -> Iterator[CallMade]:
-    heads = list(tops)
+def _calls_below(host: ActivityHost, tops: Iterable[Head]) -> Iterator[CallMade]:
+    heads, store = list(tops), host.services.store
     for head in heads:
-        yield from _calls(run.store.read(head.id, 0, head.seq), head.status in ENDED)
-        if run.host.services.definitions.machine_of(head)._table.descendants:
-            heads += run.store.heads(Query(parent=head.id))
+        yield from _calls(store.read(head.id, 0, head.seq), head.status in ENDED)
+        if host.services.definitions.machine_of(head)._table.descendants:
+            heads += store.heads(Query(parent=head.id))
 
 
 async def note_calls_in_doubt(run: ActivityContext, since: type[Event]) -> None:
@@ -99,16 +105,51 @@ async def note_calls_in_doubt(run: ActivityContext, since: type[Event]) -> None:
         if head is None or start is None:
             return []
         children = [child for child in store.heads(Query(parent=id)) if visit_of(child.id) > start.seq]
-        calls = [*_calls(store.read(id, start.seq, head.seq), False), *_calls_below(run, children[::-1])]
-        return [call for call in calls if call.progress == "in doubt"]
+        return [*_calls(store.read(id, start.seq, head.seq), False), *_calls_below(run.host, children[::-1])]
 
     with stopping_on_error(run.host):
         calls = await run.host.services.io(read)
-    noted = {each.key for each in run.run_state.log.all(CallLeftInDoubt, last=len(calls))}  # before a crash
-    for call in calls:
-        if call.key not in noted:
-            why = call.failure or _CUT_SHORT
-            run.note(CallLeftInDoubt(key=call.key, name=call.name, arguments=call.arguments, why=why))
+    for doubt in _new_doubts(run.run_state.log, calls):
+        run.note(doubt)
+
+
+async def note_doubts_of_children(host: ActivityHost, each: State[Any], children: Iterable[Child]) -> None:
+    """Note each call in doubt that these children of the `Each`, which have ended, or their descendants made."""
+    ids = [child.id for child in children if each._may_leave_doubts and each._may_leave_doubts(child)]
+    if not ids:
+        return
+    services = host.services
+    heads = (head for head in map(services.store.head, ids) if head and head.parent == host.id)
+    with stopping_on_error(host):
+        calls = await services.io(lambda: list(_calls_below(host, heads)))
+    unsure = (call for call in calls if not call.kind or call.kind in doubts.UNSURE)
+    for doubt in _new_doubts(host.interpreter.run_state.log, unsure):
+        if not (host.closed or host.interpreter.run_state.ended):
+            host.interpreter.note_any_size(doubt, services.now())
+
+
+def _new_doubts(log: Log, calls: Iterable[CallMade]) -> list[doubts.CallLeftInDoubt]:
+    noted = {each.key for each in doubts.own_doubts(log)}
+    return [
+        doubts.CallLeftInDoubt(
+            key=call.key,
+            name=call.name,
+            arguments=call.arguments,
+            why=call.failure or doubts.CUT_SHORT,
+            run=log.run,
+        )
+        for call in calls
+        if call.progress == "in doubt" and not call.is_copied and call.key not in noted
+    ]
+
+
+async def checked_calls(run: ActivityContext, name: str, is_same: Callable[[str], bool]) -> list[bool | None]:
+    """Whether each listed call of this tool happened, or None if it is unchecked. `is_same` is given its arguments."""
+    top = await chat_top(run)
+    log = top.log if top else run.run_state.log
+    happened = {each.key: each.happened for each in doubts.checks(log)}
+    calls = (each for each in doubts.own_doubts(log) if each.name == name)
+    return [happened.get(call.key) for call in calls if is_same(json.dumps(call.arguments))]
 
 
 def calls_so_far(run: ActivityContext) -> list[CallMade]:
@@ -138,10 +179,15 @@ def _calls(records: Iterable[Record], has_ended: bool) -> Iterable[CallMade]:
         elif holds(record, CallRewritten):
             asked[record.data["call"]] = record.data["arguments"]
         elif kind is not None and (call := calls.get(key := record.data["call"])):
-            failure = record.data["message"] if kind is ToolCallFailed else ""
-            calls[key] = replace(
-                call, progress=_progress(call, kind, record), ended=record.time, failure=failure
+            failure, how = (
+                (record.data["message"], record.data["kind"]) if kind is ToolCallFailed else ("", "")
             )
+            calls[key] = replace(
+                call, progress=_progress(call, kind, record), ended=record.time, failure=failure, kind=how
+            )
+        elif holds(record, Forked):
+            # A call that is paused may yet act in the fork.
+            calls.update({k: replace(c, is_copied=c.progress != "paused") for k, c in calls.items()})
         elif holds(record, NotDone):
             change("in doubt", "no effect", record.time)
         elif record.target is not None or (has_ended and record.kind == "end"):

@@ -16,7 +16,7 @@ from stateward.engine.core.joins import Child, ChildEnded, ChildrenStarted
 from stateward.engine.core.records import UNFINISHED, Sender
 from stateward.engine.core.states import Each
 from stateward.engine.journal.store import Query
-from stateward.engine.runtime.activity import abandoned, child_retries, log_sharing, rules
+from stateward.engine.runtime.activity import abandoned, chat_calls, child_retries, log_sharing, rules
 from stateward.engine.runtime.activity.context import ActivityContext
 from stateward.engine.runtime.activity.relatives import child_head, stopping_on_error
 from stateward.engine.runtime.activity.withdrawing import withdraw_below, withdraw_forbidden
@@ -197,6 +197,7 @@ class Join:
             )
             child = failed_to_start(id, index, failure)
         if child is not None:  # a hook may have replaced it
+            await chat_calls.note_doubts_of_children(host, self._each, [end.child for end in ended])
             self._record(ChildEnded(child=child, usage=ended[-1].usage) if ended else ChildEnded(child=child))
 
     def _record(self, ended: ChildEnded) -> None:
@@ -301,4 +302,6 @@ async def _share_ends(host: ActivityHost) -> None:
 
     for batch in list(run_state.uncopied.values()):
         if batch.left_at == run_state.entry_record.seq:
-            await log_sharing.copy_logs(host, batch, await services.io(unrecorded_ends, batch))
+            ends, each = await services.io(unrecorded_ends, batch), host.interpreter.hooks_due[0][0].state
+            await chat_calls.note_doubts_of_children(host, each, [*batch.ended.values(), *ends])
+            await log_sharing.copy_logs(host, batch, ends)

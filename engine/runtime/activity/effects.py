@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.doubts import UNSURE
 from stateward.engine.core.events import Failed, NotDone
 from stateward.engine.core.records import Record
 from stateward.engine.core.table import Table
@@ -75,7 +76,8 @@ def _effects(table: Table, records: Iterable[Record]) -> list[Effect]:
         elif holds(record, ToolCallSucceeded):
             settle(record.data["call"], "done")
         elif holds(record, ToolCallFailed):
-            settle(record.data["call"], _AFTER_FAILURE.get(record.data["kind"]))
+            kind = record.data["kind"]
+            settle(record.data["call"], "in doubt" if kind in UNSURE else _AFTER_FAILURE.get(kind))
         elif holds(record, ToolCallPaused):
             # A sub-agent's own records say what it did. For a question, the next record of the call overrides this.
             settle(record.data["call"], "begun" if record.data["question"] else None)

@@ -37,6 +37,7 @@ class RunContext(ActivityContext):
     _identity_of_call = identity.identity_of_call
     _chat_top, _calls_in = chat_calls.chat_top, chat_calls.calls_in
     _calls_so_far, _note_calls_in_doubt = chat_calls.calls_so_far, chat_calls.note_calls_in_doubt
+    _checked_calls = chat_calls.checked_calls
     _side_by_side = order.side_by_side
     _stopped_in = tool_events.stopped_in
 

@@ -2,12 +2,14 @@
 
 import functools
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.errors import EventRefused
 from stateward.engine.core.records import Record
 from stateward.engine.core.vocabulary import Approve, Reject, Respond
+from stateward.engine.journal.doubts import unchecked_in
 from stateward.engine.journal.store import Query
 from stateward.engine.runtime.backend import Mode
 from stateward.engine.testing.evaluation.recording import is_timer
@@ -104,7 +106,24 @@ async def _send(playback: "LivePlayback", id: str, cue: Record) -> None:
     event = playback.event_of(playback.recording.runs[cue.run], cue)
     if isinstance(event, Approve | Reject | Respond) and event.call == cue.run:
         event = event.model_copy(update={"call": id})
+    elif isinstance(event, CallChecked):
+        if (key := _key_in_replay(playback, id, cue)) is None:
+            return  # the replay was not left in that doubt
+        event = event.model_copy(update={"key": key})
     try:
         await playback.deliver(id, event, cue)
     except EventRefused as refusal:
         playback.stop("path", f"It refused the stored {cue.type}: {refusal}".removesuffix("."))
+
+
+def _key_in_replay(playback: "LivePlayback", id: str, check: Record) -> str | None:
+    """The key of the replay's unchecked call that is like the one which the stored run had checked."""
+
+    def identity(call: dict[str, Any]) -> str:
+        return playback.identities.of(call["name"], call["arguments"], call["key"])
+
+    stored = unchecked_in(playback.recording.runs[check.run].records[: check.seq - 1])
+    checked = [identity(call) for call in stored if call["key"] == check.data["key"]]
+    return next(
+        (call["key"] for call in unchecked_in(playback.records[id]) if identity(call) in checked), None
+    )

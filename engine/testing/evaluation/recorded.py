@@ -133,7 +133,7 @@ class RecordedPlayback(Follower):
         for cue in cues:
             await track.reach(cue)
             await self.turn(track, cue, CUE)
-            is_step, refusals = cue.kind != "late", list[str]()
+            is_step, refusals = cue.kind not in ("late", "note"), list[str]()
             if track.is_beyond or (is_step and track.has_passed(cue)):
                 continue
             self.in_background(functools.partial(self._give, track, cue, refusals))

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from stateward.engine.core import withdrawal
 from stateward.engine.core.attempts import INTERRUPTED
 from stateward.engine.core.builtin import holds
+from stateward.engine.core.doubts import CallChecked
 from stateward.engine.core.errors import StatewardError
 from stateward.engine.core.events import Cancelled, Failed, Forked, Resumed, Timeout
 from stateward.engine.core.joins import ChildEnded
@@ -221,7 +222,8 @@ def is_timer(record: Record) -> bool:
 def is_sent(record: Record) -> bool:
     """Whether a person, a program or another run sent the event just then."""
     is_outside = record.origin == "outside" and record.kind != "start" and "held" not in record.detail
-    return is_outside and not (is_dismissal(record) or _reason(record) in _WITHDRAWALS)
+    is_check = record.kind == "note" and record.origin == "engine" and holds(record, CallChecked)
+    return is_check or (is_outside and not (is_dismissal(record) or _reason(record) in _WITHDRAWALS))
 
 
 def is_dismissal(record: Record) -> bool:

@@ -1,9 +1,13 @@
+import inspect
 import json
 import shlex
 
 import pytest
 
+from stateward.engine import Agent
+from tests.support import lost_refunds
 from tests.support.cli import stateward
+from tests.support.lost_refunds import LosingShop, ask_for_refund, lost
 
 DESK = """
 from pydantic import BaseModel
@@ -123,3 +127,24 @@ def test_a_call_in_doubt_is_listed_with_its_key_and_checked_by_the_command_that_
     [command] = [line for line in stateward("show", "d").out.splitlines() if '"happened": false' in line]
     assert stateward(*shlex.split(command)[1:]).err == ""
     assert stateward("inbox", "--json").lines[0]["in_doubt"] == []
+
+
+@pytest.mark.slow
+def test_the_check_of_a_chat_that_a_program_started_asks_for_the_target_and_is_confirmed(folder):
+    shop = LosingShop(lost())
+    (folder / "desk.py").write_text(inspect.getsource(lost_refunds) + "machine = LosingShop(lost()).machine")
+    with Agent(shop.machine, store=folder / "runs.db") as agent:
+        ask_for_refund(agent)
+    commands = [
+        line for line in stateward("show", "c", "--store", "runs.db").out.splitlines() if " send " in line
+    ]
+    assert all("--target TARGET" in command for command in commands)
+    [command] = [line for line in commands if '"happened": false' in line]
+    sent = stateward(*shlex.split(command.replace("TARGET", "desk:machine"))[1:])
+    assert f"Recorded that the call {shop.keys[0]} did not happen." in sent.out
+    assert "--target" not in stateward("show", "c", "--store", "runs.db").out
+
+    with Agent(shop.machine, store=folder / "runs.db") as agent:
+        assert ask_for_refund(agent, approval=True).event.content == "Seen: Paid."
+    made = stateward("make-test", "desk:machine", "c", "--store", "runs.db")
+    assert made.code == 0, made

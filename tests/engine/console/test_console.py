@@ -4,7 +4,16 @@ import json
 
 import pytest
 
-from stateward.engine import Agent, Archive, Machine, Reject, State, state
+from stateward.engine import (
+    Agent,
+    Archive,
+    FinalResponseReady,
+    Machine,
+    Reject,
+    State,
+    UserQueryReceived,
+    state,
+)
 from stateward.engine.console import lists, requests
 from stateward.engine.console.protocols import Operator
 from stateward.engine.console.service import Console
@@ -298,3 +307,11 @@ def test_every_tab_is_read_and_acted_on_in_postgresql(shop, postgres_url):
             (result,) = page("many", runs=selected, action="send", event="RetryTurn")["results"]
             assert result["result"] == expected
         assert reader("about")["waiting"] == 0
+
+
+def test_a_chat_that_a_person_answers_has_no_form_to_write_as_its_user():
+    person = State("with_person")
+    rows = [person.on(kind).to(person) for kind in (UserQueryReceived, FinalResponseReady)]
+    with Agent(Machine("desk", rows, person.on(Reject).to(done), initial=person)) as agent:
+        agent.run(UserQueryReceived(content="Hello?"), id="c")
+        assert list(Page(agent, agent)("item", id="c")["item"]["forms"]) == ["FinalResponseReady", "Reject"]

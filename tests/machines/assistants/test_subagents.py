@@ -283,13 +283,13 @@ def test_a_hand_over_is_told_to_the_model_with_what_had_been_done():
     assert outcome.degraded and transcript(outcome)[-2].is_error
 
 
-def test_a_bug_in_a_sub_agent_is_told_to_the_model_without_its_traceback():
+def test_a_bug_in_a_sub_agent_is_told_to_the_model_without_what_was_raised():
     @tool(repeatable=True)
     def divide() -> float:
         return 1 / 0
 
     _, outcome = chat(calling([tool_call(divide)], [divide], name="maths"))
-    assert outcome.event.content == "Error: maths failed: ZeroDivisionError: division by zero"
+    assert outcome.event.content == "Error: maths broke, through no fault of the call."
     assert outcome.degraded and "1 / 0" in outcome.children[0].children[0].event.traceback
 
 
