@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from stateward.diagrams import labels
 from stateward.diagrams.elements import Arrow, Line, notes_of, wrapped
 from stateward.diagrams.folding import Folds
 from stateward.diagrams.row_order import Wording
@@ -19,11 +20,11 @@ def make_arrow(
     recovery = all(row.edge["recovery"] for row in rows)
     lines: list[Line] = []
     phrases = []
-    for row, (label, terms) in _worded(folds, source, target, rows, words):
+    for row, (label, terms, _) in _worded(folds, source, target, rows, words):
         lines += _label(label, "or " * bool(lines))
         lines += wrapped((_PER.sub("\n", term) for term in terms), "detail", 26) + notes_of(row.mark)
         phrases.append(", ".join([label, *terms]))
-    if recovery and folds.level == "recovery":
+    if recovery and folds.level == "recovery" and not any(labels.is_degraded_exit(row.edge) for row in rows):
         lines = [Line("on failure", "label"), *(line for mark in marks for line in notes_of(mark))]
     look = _look(folds.table, source, target, rows)
     return Arrow(source, target, rows, lines, phrases, look, strongest, recovery)
@@ -36,13 +37,20 @@ def look_of_ends(table: Table, source: str, target: str) -> str | None:
 
 
 def _look(table: Table, source: str, target: str, rows: list[Row]) -> str | None:
-    """The kind of recovery or failure that these rows are part of. None makes an ordinary, solid arrow."""
+    """The kind of recovery or failure that these rows are part of. None makes an ordinary, solid arrow.
+
+    A timer that never fires is "plain": dashed, in no colour, and off the main path.
+    """
     tail, head = table.states[source], table.states[target]
     recovery = all(row.edge["recovery"] for row in rows)
+    if all(row.never_fires for row in rows):
+        return "plain"
     if tail.recovers == target or all(row.sends_back for row in rows):
         return "retry"
     if look := look_of_ends(table, source, target):
         return look
+    if any(labels.is_degraded_exit(row.edge) for row in rows):
+        return "degraded"
     if recovery:  # a final state looks final, whatever its role
         return "degraded" if head.node["role"] == "degraded" and not rows[0].edge["again"] else "retry"
     return "failed" if all(row.is_failure for row in rows) else None
@@ -55,7 +63,7 @@ def _worded(
     states = folds.table.states
     own_labels = {row.edge["label"] for row in rows if row.source == source}
     for row in rows:
-        label, terms = words[row]
+        label, terms, _ = words[row]
         ends = []
         if row.source != source:
             # A verify state repeats the rows of its host, and a phase's ways to hand over are the same in all.

@@ -1,9 +1,9 @@
 """The box of each state that is drawn, with lines that stand for what is hidden in it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from stateward.diagrams import labels
+from stateward.diagrams import labels, repeatable
 from stateward.diagrams.elements import Box, Line, notes_of, wrapped
 from stateward.diagrams.folding import Folds
 from stateward.diagrams.row_order import Wording
@@ -12,13 +12,11 @@ from stateward.diagrams.table import EDITS, Mark, Row, State, Table, strength
 _MOST_LISTED = 6  # tools or hooks in one box
 
 
-def make_boxes(folds: Folds, *, marks_repeatable: bool) -> dict[str, Box]:
-    """The id of a hidden state becomes a CSS class of the box that is drawn in its place.
-
-    Unless `marks_repeatable`, it is the work that is not repeatable that is marked.
-    """
+def make_boxes(folds: Folds, words: Mapping[Row, Wording]) -> dict[str, Box]:
+    """The id of a hidden state becomes a CSS class of the box that is drawn in its place."""
     table = folds.table
-    boxes = {id: _state_box(state, marks_repeatable) for id, state in table.states.items()}
+    is_implied = repeatable.is_implied(table)
+    boxes = {id: _state_box(state, marks_repeatable=not is_implied) for id, state in table.states.items()}
     _add_frames(table, boxes)
     boxes = {id: box for id, box in boxes.items() if folds.shown(id) == id}
     hidden = defaultdict(list)
@@ -30,19 +28,13 @@ def make_boxes(folds: Folds, *, marks_repeatable: bool) -> dict[str, Box]:
         boxes[id].starts = []
         boxes[id].lines += [Line("a phase of the chat", "detail")] * (id in folds.phases.values())
         boxes[id].lines += _contents(table, hidden[id])
-    for host, line in (_recovery_lines if folds.level == "recovery" else _retry_lines)(folds):
+    for id, box in boxes.items():
+        if is_implied or (id in table.states and table.states[id].node["repeatable"]):
+            box.lines += _exceptions(table.states.get(id), hidden[id])
+    for host, line in (_recovery_lines if folds.level == "recovery" else _retry_lines)(folds, words):
         if host in boxes:
             boxes[host].lines += line
     return boxes
-
-
-def is_mostly_repeatable(table: Table) -> bool:
-    """Whether that word would fill so many boxes that it is clearer to mark the others.
-
-    The heading does not say it for them, since a reader would take it to cover the tools too.
-    """
-    flags = [state.node["repeatable"] for state in table.states.values() if state.node["kind"] == "working"]
-    return sum(flags) >= 3 and 2 * sum(flags) > len(flags)
 
 
 def list_in_box(box: Box, row: Row, wording: Wording) -> None:
@@ -63,11 +55,17 @@ def hide_rows(box: Box, rows: list[Row]) -> None:
         box.mark = Mark(own.tone, (*own.notes, f"{labels.count(len(edited), 'row')} changed"))
 
 
-def _state_box(state: State, marks_repeatable: bool) -> Box:
-    node = state.node
-    facts = labels.facts({**node, "repeatable": node["repeatable"] and marks_repeatable}, _MOST_LISTED)
-    if node["kind"] == "working" and not node["repeatable"] and not marks_repeatable:
-        facts.append("not repeatable")
+def _exceptions(state: State | None, hidden: list[State]) -> list[Line]:
+    """`state` is None for a frame. Work that is itself marked "not repeatable" needs no more said of its tools."""
+    is_marked = state is not None and state.node["kind"] == "working" and not state.node["repeatable"]
+    found = [] if is_marked else repeatable.exceptions(state, hidden, _MOST_LISTED)
+    return wrapped(found, "detail", 44)
+
+
+def _state_box(state: State, *, marks_repeatable: bool) -> Box:
+    node, facts = state.node, state.facts(_MOST_LISTED)
+    if node["kind"] == "working" and node["repeatable"] == marks_repeatable:
+        facts.append("repeatable" if marks_repeatable else "not repeatable")
     if node["kind"] == "final" and node["role"] == "degraded":  # its shape only says that it is final
         facts.append("degraded")
     lines = wrapped([state.name], "name", 32) + wrapped([*labels.check(node), *facts], "detail", 44)
@@ -107,7 +105,7 @@ def _hide_state(box: Box, state: State) -> None:
 
 def _contents(table: Table, states: list[State]) -> list[Line]:
     """What a collapsed cluster says of the states in it."""
-    tools = list(dict.fromkeys(tool for state in states for tool in state.node["tools"]))
+    tools = list(dict.fromkeys(tool for state in states for tool in state.tools))
     degraded = [state.name for state in states if state.look == "degraded"]
     lines = wrapped([f"tools: {labels.abridge(tools, _MOST_LISTED)}"] * bool(tools), "detail", 44)
     for state in states:
@@ -120,28 +118,30 @@ def _contents(table: Table, states: list[State]) -> list[Line]:
     return [*lines, Line(f"{labels.count(len(states), 'state')} inside", "detail")]
 
 
-def _retry_lines(folds: Folds) -> Iterable[tuple[str, list[Line]]]:
+def _retry_lines(folds: Folds, words: Mapping[Row, Wording]) -> Iterable[tuple[str, list[Line]]]:
     """For each host, its folded states and how often each may be entered."""
-    bounds: dict[str, dict[str, list[int | None]]] = defaultdict(lambda: defaultdict(list))
+    entries: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     for row in folds.table.rows:
         if row.target is not None and folds.hosts.get(row.target) == row.source:
-            bounds[row.source][folds.table.states[row.target].name].append(row.edge["at_most"])
-    for host, by_name in bounds.items():
-        steps = [
-            name.rpartition(".")[2]
-            + (f" \N{MULTIPLICATION SIGN}{most[0]}" if len(most) == 1 and most[0] else "")
-            for name, most in by_name.items()
-        ]
+            entries[row.source][folds.table.states[row.target].name].append(row)
+    for host, by_name in entries.items():
+        steps = []
+        for name, rows in by_name.items():
+            most = rows[0].edge["at_most"] if len(rows) == 1 else None
+            places = "".join(words[row].place for row in rows)
+            steps.append(places + name.rpartition(".")[2] + f" \N{MULTIPLICATION SIGN}{most}" * bool(most))
         yield host, wrapped([", ".join(steps)], "folded", 44, "retry")
 
 
-def _recovery_lines(folds: Folds) -> Iterable[tuple[str, list[Line]]]:
+def _recovery_lines(folds: Folds, words: Mapping[Row, Wording]) -> Iterable[tuple[str, list[Line]]]:
     """For each state with recovery, where its failures lead: "on failure: retry, other_region, ask"."""
     steps = defaultdict(list)
     for row in folds.table.rows:
         if row.edge["recovery"] and row.target not in (None, row.source) and row.source not in folds.hosts:
             target = folds.table.states[row.target or ""]
-            is_own = target.recovers == row.source
-            steps[row.source].append(target.name.rpartition(".")[2] if is_own else target.name)
+            name = target.name.rpartition(".")[2] if target.recovers == row.source else target.name
+            steps[row.source].append(
+                words[row].place + name + " (degraded)" * labels.is_degraded_exit(row.edge)
+            )
     for host, names in steps.items():
         yield host, wrapped([f"on failure: {', '.join(dict.fromkeys(names))}"], "detail", 52)

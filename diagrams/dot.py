@@ -11,7 +11,7 @@ from typing import Any
 
 import graphviz
 
-from stateward.diagrams.elements import ANY_STATE, RULES, Arrow, Box, Line, Scene, start_marker
+from stateward.diagrams.elements import ANY_STATE, Arrow, Box, Line, Scene, start_marker
 from stateward.diagrams.main_path import MAIN_LANE, depths, lanes, main_path, onward
 from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entries
 from stateward.diagrams.themes import FONT
@@ -91,11 +91,10 @@ class _Writer:
 
     def write(self, dpi: str | None) -> str:
         scene, theme = self.scene, self.theme
-        heading = self.label(scene.heading(), Style(theme.ink, theme.muted), left=True)
+        lines = scene.heading()
+        heading = self.label(lines, Style(theme.ink, theme.muted), left=True) if lines else ""
         dot = graphviz.Digraph("machine", graph_attr=_PAGE)
-        dot.graph_attr.update(
-            label=self.with_rules(heading if scene.titled else ""), bgcolor=theme.paper, fontname=FONT
-        )
+        dot.graph_attr.update(label=self.with_rules(heading), bgcolor=theme.paper, fontname=FONT)
         dot.graph_attr.update(compound="true", dpi=dpi)  # `compound` lets an edge end at a cluster
         dot.node_attr.update(fontname=FONT, shape="box", margin="0.18,0.08", height="0.45", width="1.1")
         dot.edge_attr.update(fontname=FONT, arrowsize="0.7", color=theme.paints["plain"].line)
@@ -111,9 +110,9 @@ class _Writer:
         return str(dot.source)
 
     def with_rules(self, heading: str) -> str:
-        """The panel of rules goes under the heading, where it moves no state."""
-        theme, rules = self.theme, self.scene.rules()
-        if not rules:
+        """The panels of rules go under the heading, where they move no state."""
+        theme, panels = self.theme, self.scene.panels()
+        if not panels:
             return heading
         style = Style(theme.ink, theme.muted)
 
@@ -121,10 +120,13 @@ class _Writer:
             text = "".join(f'{self.text(line, style)}<br align="left"/>' for line in lines)
             return f'<td align="left" valign="top"{more}>{text}</td>'
 
-        title = cell([Line(RULES, "name")], f' colspan="2" bgcolor="{theme.paints["plain"].fill}"')
-        rows = "".join(f"<tr>{cell(tools)}{cell(condition)}</tr>" for tools, condition in rules)
+        rows = ""
+        for title, rules in panels.items():
+            head = cell([Line(title, "name")], f' colspan="2" bgcolor="{theme.paints["plain"].fill}"')
+            rows += f"<tr>{head}</tr>"
+            rows += "".join(f"<tr>{cell(subject)}{cell(condition)}</tr>" for subject, condition in rules)
         grid = f'border="0" cellborder="1" cellspacing="0" cellpadding="4" color="{theme.rule}"'
-        parts = [heading[1:-1]] * bool(heading) + [f"<table {grid}><tr>{title}</tr>{rows}</table>"]
+        parts = [heading[1:-1]] * bool(heading) + [f"<table {grid}>{rows}</table>"]
         stacked = "".join(f'<tr><td align="left">{part}</td></tr>' for part in parts)
         layout = 'border="0" cellborder="0" cellspacing="0" cellpadding="0"'
         return f'<<table {layout}>{stacked}<tr><td height="14"></td></tr></table>>'
@@ -141,7 +143,7 @@ class _Writer:
             cluster
         )  # each machine has its own marker: arrows from one would be a choice
         if starts and is_parallel:
-            dot.node(start, "", **_INVISIBLE, ordering="out", **lane)
+            self.side_by_side(dot, start, starts, lane)
         elif starts:
             dot.node(start, **_START, color=ink, fillcolor=ink, **lane, **_css_class("start"))
         for box in scene.members(cluster, self.order):
@@ -165,12 +167,25 @@ class _Writer:
             weights = dict.fromkeys(self.lowest(cluster), "0") | {self.last(cluster): HEAVY}
             for id, weight in weights.items():
                 dot.edge(id, f"floor_{cluster}", style="invis", weight=weight)
-        for id in starts:
-            if is_parallel:
-                dot.edge(start, self.top(id), style="invis", weight=HEAVY if id in self.path else "1")
-                continue
+        for id in [] if is_parallel else starts:
             clip = f"cluster_{id}" if scene.is_cluster(id) else None
             dot.edge(start, self.top(id), weight=HEAVY, penwidth="1.4", lhead=clip, **_css_class("start"))
+
+    def side_by_side(self, dot: Any, start: str, frames: list[str], lane: dict[str, str]) -> None:
+        """Hang each frame from its own invisible node, in a row, so that any other order has a crossing.
+
+        dot ignores an order given to the clusters themselves. The node above the main path is `start`.
+        """
+        main = next((id for id in frames if id in self.path), frames[0])
+        pegs = {id: start if id == main else f"above_{id}" for id in frames}
+        with dot.subgraph() as row:
+            row.attr(rank="same")
+            for peg in pegs.values():
+                row.node(peg, "", **_INVISIBLE, **(lane if peg == start else {}))
+            for left, right in pairwise(pegs.values()):
+                row.edge(left, right, style="invis")
+        for id, peg in pegs.items():
+            dot.edge(peg, self.top(id), style="invis", weight=HEAVY if id in self.path else "1")
 
     def name_side(self, cluster: str) -> str:
         """A cluster's name goes at its top, unless arrows come down through there and would cross it."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from stateward.diagrams import labels, rules
+from stateward.diagrams import labels, repeatable, rules
 from stateward.diagrams.table import Mark, Row, Table, Tone
 from stateward.diagrams.themes import Theme
 
@@ -82,19 +82,34 @@ class Scene:
     def heading(self) -> list[Line]:
         graph = self.table.graph
         under = [*labels.machine_facts(graph), *self.table.caption]
-        return wrapped([graph["name"]], "title", 60) + wrapped(under, "detail", 80)
+        named = wrapped([graph["name"]], "title", 60) + wrapped(under, "detail", 80)
+        return named * self.titled + wrapped(repeatable.convention(self.table), "detail", 80)
 
-    def rules(self) -> list[tuple[list[Line], list[Line]]]:
-        """The rows of the panel of rules: each rule's tools and its condition, then what a diff says of any."""
-        rows = [
-            (wrapped([tools], "label", 90), wrapped([condition], "condition", 64))
-            for tools, condition in dict.fromkeys(rules.listed(self.table.graph))
-        ]
+    def panels(self) -> dict[str, list[tuple[list[Line], list[Line]]]]:
+        """The tables under the heading, by title. A row is a rule's subject and condition, or what a diff says."""
+        graph = self.table.graph
+        panels = {
+            title: [
+                (wrapped([subject], "label", 90), wrapped([condition], "condition", 64))
+                for subject, condition in dict.fromkeys(listed)
+            ]
+            for title, listed in ((RULES, rules.listed(graph)), (rules.REQUIREMENTS, rules.required(graph)))
+        }
         for edit, subject, words in self.table.rule_edits:
             said = words if edit == "changed" else f"{edit}: {words}"
             tone: Tone = "removed" if said.startswith(("weakened", "may be weakened")) else edit
+            is_on_state = words.partition(": ")[2].startswith(("entered ", "always followed "))
+            rows = panels[rules.REQUIREMENTS if is_on_state else RULES]
             rows.append((wrapped([subject], "label", 90, tone), wrapped([said], "condition", 64, tone)))
-        return rows
+        return {title: rows for title, rows in panels.items() if rows}
+
+    def fades(self, id: str) -> bool:
+        """Whether a box, or an arrow from it, is drawn faintly if it has no mark."""
+        table = self.table
+        if not table.fade or not table.omits_children:
+            return table.fade
+        reached = (table.states[at] for at in self.around(id) if at in table.states and self.boxes[at].mark)
+        return not any(state.node["children"] for state in reached)
 
     def members(self, cluster: str | None, order: list[str]) -> list[Box]:
         """The boxes directly in a cluster, or at the top level, in the order of their ids in `order`."""

@@ -120,7 +120,7 @@ def _named_clusters(table: Table, names: Iterable[str]) -> set[str]:
 def _collapse_machinery(folds: Folds) -> None:
     """Collapse what the library wrote, and then child machines until the picture is not crowded.
 
-    The first is a turn's `approvals` if no tool is declared to need it, and each phase of a chat that has several.
+    The first is a turn's `approvals` if no tool or rule asks for them, and each phase of a chat that has several.
     A machine's other groups hold its own logic, so they stay open however large it is.
     """
     table = folds.table
@@ -130,7 +130,7 @@ def _collapse_machinery(folds: Folds) -> None:
     for turn, prefix in turns.items():
         within = table.states[turn].within
         approvals, waits = (state_id(prefix + name, within) for name in ("approvals", "between_turns"))
-        if not any(state.node["tools"] for state in table.descendants(approvals)):
+        if not any(state.tools for state in table.descendants(approvals)):
             folds.collapsed |= {approvals} - kept_open
         if per_machine[within] > 1:
             folds.collapsed |= {turn, waits} - kept_open

@@ -142,7 +142,7 @@ def draw(table: Table, format: Format, options: Options) -> bytes:
         return frame(drawing(table, options), title, theme_of(options)).encode()
     scene = compose(table, **options)
     if format == "markdown":
-        return write_markdown(table.graph).encode()
+        return write_markdown(table).encode()
     if format == "mermaid":
         return write_mermaid(scene).encode()
     if format == "dot":

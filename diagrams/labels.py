@@ -85,13 +85,18 @@ def _is_duplicate(edge: Edge) -> bool:
     return not edge["label"].endswith(ending) and _DUPLICATE_SUFFIX.search(edge["label"]) is not None
 
 
-def terms(edge: Edge) -> list[str]:
+def is_degraded_exit(edge: Edge) -> bool:
+    """Whether it is the row by which `refine` gives up and passes on its best attempt, which marks a run degraded."""
+    return edge["recovery"] and edge["guard"] == "best" and not edge["source"].endswith(".verify")
+
+
+def terms(edge: Edge, *, shares_bound: bool = False) -> list[str]:
     """What a row does beyond its label."""
-    parts = [OTHERWISE] * _is_duplicate(edge)
+    parts = [OTHERWISE] * _is_duplicate(edge) + ["degraded"] * is_degraded_exit(edge)
     if edge["at_most"] is not None:
         times = {1: "once", 2: "twice"}.get(edge["at_most"], f"{edge['at_most']} times")
         per = " in a row" if edge["per"] == "target" else f" per {edge['per']}" if edge["per"] else ""
-        parts.append(f"at most {times}{per}")
+        parts.append(f"at most {times}{' in all' * shares_bound}{per}")
     if edge["again"]:
         parts.append("same input")
     if edge["history"]:

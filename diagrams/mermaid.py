@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from itertools import pairwise
 
-from stateward.diagrams.elements import ANY_STATE, RULES, Box, Line, Scene, start_marker
+from stateward.diagrams.elements import ANY_STATE, Box, Line, Scene, start_marker
 from stateward.diagrams.main_path import main_path
 from stateward.diagrams.styles import Style, arrow_style, box_style, legend_entries
 
@@ -57,12 +57,14 @@ def write_mermaid(scene: Scene) -> str:
     links = ["  heading ~~~ start"]
     # The ids of the nodes, and the numbers of the links, that have each CSS style.
     classes = defaultdict(list, {f"fill:{theme.paper},stroke:none,color:{theme.ink}": ["heading"]})
-    if rules := scene.rules():
-        texts = [_label([Line(RULES, "name")])]
-        texts += [
-            f"{_label(tools)}<br>{_label([line._replace(style='name') for line in said])}"
-            for tools, said in rules
-        ]
+    if panels := scene.panels():
+        texts = []
+        for title, rules in panels.items():
+            texts.append(_label([Line(title, "name")]))
+            texts += [
+                f"{_label(subject)}<br>{_label([line._replace(style='name') for line in said])}"
+                for subject, said in rules
+            ]
         out.append(f'  rules["{"<br><br>".join(texts)}"]')
         links = ["  heading ~~~ rules", "  rules ~~~ start"]
         panel = f"fill:{theme.paints['plain'].fill},stroke:{theme.rule},color:{theme.ink},text-align:left"

@@ -60,7 +60,7 @@ def mark_path(table: Table, trace: Iterable[Step]) -> None:
     total = labels.count(len(taken), "step")
     table.caption.append(f"run {last['run']}: {total} in {labels.duration(last['time'] - steps[0]['time'])}")
     table.caption += unknown_rows(table, taken)
-    table.fade = True
+    table.fade = table.omits_children = True
 
 
 def steps_together(first: list[Step], second: list[Step]) -> int:
@@ -103,7 +103,7 @@ def mark_paths(table: Table, first: list[Step], second: list[Step], *, names: tu
             marked.mark = Mark("shared" if is_both else own.pop(), tuple(notes[marked.id]), 0.4)
     table.legend = {"shared": "both runs", "first": names[0], "second": names[1]}
     table.caption += unknown_rows(table, taken)
-    table.fade = True
+    table.fade = table.omits_children = True
 
 
 def _step_numbers(numbers: list[int]) -> str:

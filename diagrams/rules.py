@@ -1,4 +1,4 @@
-"""Rules on tools, as a picture lists them, and what became of each rule between two versions of a machine."""
+"""Rules on tools and states, as a picture lists them, and what became of each between two versions of a machine."""
 
 import re
 from collections import defaultdict
@@ -9,8 +9,10 @@ from stateward.diagrams.graph import Graph, ToolRule
 from stateward.diagrams.table import Edit
 
 CHAT = "one chat"
+REQUIREMENTS = "Requirements on states, which only check() proves"
 _EACH = ", each time"
 _FOLLOWED_BY = " is always followed by "
+_REQUIREMENT = re.compile(r"""(['"])(?P<state>.*?)\1 is (?P<words>(?:entered|always) .*)""")
 
 
 class RuleChange(NamedTuple):
@@ -35,6 +37,20 @@ def held(graph: Graph, within: str = "", scope: str = CHAT) -> Iterator[tuple[tu
     children = {child["name"]: child for node in graph["states"] for child in node["children"]}
     for name, child in children.items():
         yield from held(child, name, run_of(name) if name in graph.get("own_chats", ()) else scope)
+
+
+def required(graph: Graph, within: str = "") -> Iterator[tuple[str, str]]:
+    """The state and the words of each requirement on states, a child machine's too.
+
+    Those that a `Turn` puts on its own `call_tool` are left out, since they are the same in every chat.
+    """
+    for text in graph.get("settings", {}).get("require", ()):
+        found = _REQUIREMENT.fullmatch(text)
+        if found and not (found["state"] == "call_tool" and within.rpartition(".")[2] == "approval"):
+            yield found["state"], found["words"] + f" (in {within})" * bool(within)
+    children = {child["name"]: child for node in graph["states"] for child in node["children"]}
+    for name, child in children.items():
+        yield from required(child, name)
 
 
 def run_of(machine: str) -> str:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import dropwhile
 
+from stateward.diagrams import labels
 from stateward.diagrams.arrows import look_of_ends, make_arrow
-from stateward.diagrams.boxes import hide_rows, is_mostly_repeatable, list_in_box, make_boxes
+from stateward.diagrams.boxes import hide_rows, list_in_box, make_boxes
 from stateward.diagrams.elements import Arrow, Box, Scene, notes_of
 from stateward.diagrams.folding import Folds, choose_folds
-from stateward.diagrams.row_order import Wording, plain_wording, wordings
+from stateward.diagrams.row_order import Wording, plain_wording, rivals, wordings
 from stateward.diagrams.signposts import add_signposts
 from stateward.diagrams.table import Mark, Row, Table
 from stateward.diagrams.themes import ThemeName, theme_named
@@ -26,8 +28,9 @@ def compose(
     folds = choose_folds(table, fold_recovery, collapse)
     if not children:
         folds.collapsed |= {id for id, state in table.states.items() if state.node["children"]}
-    boxes = make_boxes(folds, marks_repeatable=fold_recovery is False or not is_mostly_repeatable(table))
-    arrows = _place_rows(folds, boxes)
+    words = _words(folds)
+    boxes = make_boxes(folds, words)
+    arrows = _place_rows(folds, boxes, words)
     waypoints = list(dict.fromkeys(map(folds.shown, table.main_path)))
     scene = Scene(table, theme_named(theme), legend, folds.shown(table.initial), boxes, arrows, waypoints)
     add_signposts(scene, folds)
@@ -39,13 +42,14 @@ def compose(
     return scene
 
 
-def _place_rows(folds: Folds, boxes: dict[str, Box]) -> list[Arrow]:
+def _place_rows(folds: Folds, boxes: dict[str, Box], words: dict[Row, Wording]) -> list[Arrow]:
     """Make each row part of an arrow, a line in a box, or only a CSS class of the box that hides it.
 
-    Rows with the same two ends share an arrow, unless only some are failures or a diff treats them differently.
+    Rows with the same two ends share an arrow, unless only some are failures, are degraded or never fire, or a
+    diff treats them differently.
     """
-    table, words = folds.table, _words(folds)
-    bundles: dict[tuple[str, str, str | None, bool], list[Row]] = defaultdict(list)
+    table = folds.table
+    bundles: dict[tuple[str, str, str | None, bool, bool], list[Row]] = defaultdict(list)
     hidden: dict[str, list[Row]] = defaultdict(list)
     for row in table.rows:
         source = folds.shown(row.source)
@@ -58,19 +62,23 @@ def _place_rows(folds: Folds, boxes: dict[str, Box]) -> list[Arrow]:
         elif target == source and {row.source, row.target} != {source}:
             hidden[source].append(row)
         else:
-            stands_apart = row.is_failure and look_of_ends(table, source, target) is None
-            bundles[source, target, row.edit, stands_apart].append(row)
+            is_setback = row.is_failure or labels.is_degraded_exit(row.edge)
+            stands_apart = is_setback and look_of_ends(table, source, target) is None
+            bundles[source, target, row.edit, stands_apart, row.never_fires].append(row)
     for id, rows in hidden.items():
         hide_rows(boxes[id], rows)
     return [make_arrow(folds, source, target, rows, words) for (source, target, *_), rows in bundles.items()]
 
 
 def _words(folds: Folds) -> dict[Row, Wording]:
-    """A row's place in the order counts only the rows that can be seen, and none that a diff removes."""
+    """Folded rows have no place in the order if they are tried first. Nor has a row that a diff removes."""
 
-    def counts(row: Row) -> bool:
-        is_folded = row.target in folds.hosts or (folds.level == "recovery" and row.edge["recovery"])
-        return row.edit != "removed" and not is_folded and folds.shown(row.source) == row.source
+    def is_folded(row: Row) -> bool:
+        return row.target in folds.hosts or (folds.level == "recovery" and row.edge["recovery"])
 
     rows = folds.table.rows
-    return {row: plain_wording(row.edge) for row in rows} | wordings(filter(counts, rows))
+    counted = []
+    for group in rivals(r for r in rows if r.edit != "removed" and folds.shown(r.source) == r.source):
+        drawn = list(dropwhile(is_folded, group))
+        counted += group if any(map(is_folded, drawn)) else drawn
+    return {row: plain_wording(row) for row in rows} | wordings(counted)

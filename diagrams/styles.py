@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from stateward.diagrams.elements import Arrow, Box, Line, Scene
+from stateward.diagrams.labels import is_degraded_exit
 from stateward.diagrams.table import EDITS, Mark, Table
 from stateward.diagrams.themes import mix
 
@@ -49,7 +50,7 @@ def box_style(box: Box, scene: Scene) -> Style:
     if box.look == "anywhere" and mark is None:
         style = style._replace(line=theme.paper, fill=theme.paper)
     if mark is None:
-        return _unmarked(style, scene)
+        return _unmarked(style, scene, box.id)
     if scene.table.heat and not box.starts:
         fill = mix(theme.paper, theme.paints["heat"].line, 0.42 * mark.weight)
         return style._replace(fill=fill, muted=theme.ink, one_ink=True)
@@ -68,16 +69,18 @@ def arrow_style(arrow: Arrow, scene: Scene) -> Style:
     theme, mark = scene.theme, arrow.mark
     if mark:
         line, width = theme.paints[mark.tone].line, round(1.2 + 3 * mark.weight, 1)
-        is_dashed = mark.tone == "removed" or any(row.is_failure for row in arrow.rows)
+        is_dashed = mark.tone == "removed" or any(
+            row.is_failure or is_degraded_exit(row.edge) for row in arrow.rows
+        )
         return Style(theme.ink, theme.muted, line, line, width, is_dashed)
     line = theme.paints[arrow.look or "plain"].line
     ink, width = (line, 1) if arrow.look else (theme.ink, 1.4)
-    return _unmarked(Style(ink, theme.muted, line, line, width, arrow.look is not None), scene)
+    return _unmarked(Style(ink, theme.muted, line, line, width, arrow.look is not None), scene, arrow.source)
 
 
-def _unmarked(style: Style, scene: Scene) -> Style:
+def _unmarked(style: Style, scene: Scene, id: str) -> Style:
     """An overlay may fade all that it does not mark. Words fade less than lines, so that they can be read."""
-    if not scene.table.fade:
+    if not scene.fades(id):
         return style
     faded, muted = scene.theme.faded, scene.theme.muted
     return Style(muted, muted, faded(style.line, 0.55), faded(style.fill, 0.55), dashed=style.dashed)

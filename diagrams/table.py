@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
+from stateward.diagrams import labels
+from stateward.diagrams.dead_timers import dead_timers
 from stateward.diagrams.graph import FAILURE, MAIN_PATH, Edge, Graph, Node, Step, ToolRule
 
 # Weakest first: a shape that stands for several things takes the strongest of their tones.
@@ -42,10 +44,19 @@ class State:
     within: tuple[str, ...]  # the names of each `Each` and child machine above it
     starts: list[str]  # of a group or an `Each`: the ids of the states that it starts in
     mark: Mark | None = None
+    # Each tool that it can run, and whether that is repeatable. None if the graph does not say.
+    tools: dict[str, bool | None] = field(default_factory=dict)
+    tools_in_doubt: dict[str, bool | None] = field(default_factory=dict)  # see `_add_approved_tools`
 
     @property
     def name(self) -> str:
         return self.node["name"]
+
+    def facts(self, limit: int = 1000) -> list[str]:
+        """What `labels.facts` says of its node, with all of its tools, and without "repeatable"."""
+        doubted = list(self.tools_in_doubt)
+        found = labels.facts({**self.node, "tools": list(self.tools), "repeatable": False}, limit)
+        return found + [f"if in doubt: {labels.abridge(doubted, limit)}"] * bool(doubted)
 
     @property
     def look(self) -> str:
@@ -70,6 +81,7 @@ class Row:
     source: str
     target: str | None
     mark: Mark | None = None
+    never_fires: bool = False  # a shorter timer always leaves its state first
 
     @property
     def edit(self) -> str | None:
@@ -98,6 +110,7 @@ class Table:
     rule_edits: list[tuple[Edit, str, str]] = field(default_factory=list)  # each with its subject and words
     legend: dict[Tone, str] = field(default_factory=dict)  # what the overlay's tones mean
     fade: bool = False  # whether unmarked states and rows are drawn faintly
+    omits_children: bool = False  # the overlay says nothing of what child runs did, so they do not fade
     heat: bool = False  # whether a state's fill shows its mark's weight
 
     @property
@@ -186,7 +199,32 @@ def tabulate(graph: Graph) -> Table:
     _check(graph)
     table = Table(graph)
     _add(table, graph, None, ())
+    _add_approved_tools(table)
     return table
+
+
+def _add_approved_tools(table: Table) -> None:
+    """The graph gives a `Turn`'s `call_tool` only the tools that declare an approval, but it runs two more kinds.
+
+    They are the tools that a rule wants approved, and any tool that is not repeatable, when a person is asked
+    because an earlier call like it may have taken effect. The graph cannot list them, or its fingerprint would change.
+    """
+    graphs = [table.graph, *(child for state in table.states.values() for child in state.node["children"])]
+    rules = (rule for graph in graphs for rule in graph.get("rules", ()))
+    ruled = {tool for rule in rules if "Approve" in rule["terms"] for tool in rule["tools"]}
+    for state in table.states.values():
+        if state.name != "call_tool" or not state.within:
+            continue
+        *above, each, _ = state.within
+        if caller := table.states.get(state_id(each.removesuffix("approvals") + "use_tools", above)):
+            state.tools |= {name: flag for name, flag in caller.tools.items() if name in ruled}
+            others = (name for name in caller.tools if name not in state.tools)
+            state.tools_in_doubt = {name: caller.tools[name] for name in others if not caller.tools[name]}
+
+
+def _tools_of(node: Node) -> dict[str, bool | None]:
+    settings, flags = node.get("settings", {}), {"yes": True, "no": False}
+    return {name: flags.get(settings.get(f"tool {name}", {}).get("repeatable")) for name in node["tools"]}
 
 
 def _add(table: Table, graph: Graph, container: str | None, within: tuple[str, ...]) -> None:
@@ -195,7 +233,7 @@ def _add(table: Table, graph: Graph, container: str | None, within: tuple[str, .
     for node in graph["states"]:
         parent = container if node["parent"] is None else state_id(node["parent"], within)
         starts = [] if node["initial"] is None else [state_id(node["initial"], within)]
-        state = State(state_id(node["name"], within), node, parent, within, starts)
+        state = State(state_id(node["name"], within), node, parent, within, starts, tools=_tools_of(node))
         table.states[state.id] = state
         for child in node["children"]:
             _check(child)
@@ -204,10 +242,12 @@ def _add(table: Table, graph: Graph, container: str | None, within: tuple[str, .
                 scope = (*scope[:-1], scope[-1] + "'")
             starts.append(state_id(child["initial"], scope))
             _add(table, child, state.id, scope)
+    dead = {(edge["source"], edge["label"]) for edge, _ in dead_timers(graph)}
     for edge in graph["rows"]:
         target = None if edge["target"] is None else state_id(edge["target"], within)
         source = state_id(edge["source"], within)
-        table.rows.append(Row(row_id(edge["source"], edge["label"], within), edge, source, target))
+        key = edge["source"], edge["label"]
+        table.rows.append(Row(row_id(*key, within), edge, source, target, never_fires=key in dead))
 
 
 def _check(graph: Graph) -> None:

@@ -2,12 +2,12 @@
 import { waitingCard } from "./card.js";
 import { STATUS_TONES } from "./detail.js";
 import { chip, fill, h, icon, iconButton, paged } from "./dom.js";
-import { formatDuration, formatNumber } from "./labels.js";
+import { formatDuration, formatNumber, isFailed } from "./labels.js";
 
 export function bannerPane(viewer) {
   const title = h("header.banner");
   const asks = h(".asks");
-  const failures = h(".failures", { tone: "failed" });
+  const failures = h(".failures");
   const element = h("", null, title, failures, asks);
   const theme = viewer.hasThemeButton && iconButton("theme", "Switch between light and dark", viewer.toggleTheme);
   let cards = new Map(), shownKey;
@@ -65,8 +65,20 @@ export function bannerPane(viewer) {
   function lastFailure(run, family) {
     const lasts = family.flatMap((member) => member.failures.slice(-1));
     const last = lasts.reduce((latest, failure) => (failure.time >= latest.time ? failure : latest), lasts[0]);
-    return last && h("button", { title: "Go to the last failure", onclick: () => viewer.open(last.run, last.at) }, icon("failure"),
-      h("b", null, last.summary.title), last.run !== run && chip(`in ${last.run.machine}`, "each"), h("span", null, last.summary.text));
+    if (!last) return null;
+    const settled = verified(last);
+    const isPast = settled || (run.status === "done" && !run.degraded && last.run.status === "done");
+    const go = () => viewer.open(last.run, last.at);
+    return h("button", { title: "Go to the last failure", tone: isPast ? "plain" : "failed", onclick: go }, icon("failure"),
+      h("b", null, `${isPast ? "Earlier: " : ""}${last.summary.title}`), last.run !== run && chip(`in ${last.run.machine}`, "each"),
+      h("span", null, settled ? `${settled.source} then confirmed that its work took effect.` : last.summary.text));
+  }
+
+  /** If a failure led to a verify state, and that found the work's result: the record that says so. */
+  function verified({ run, at, target }) {
+    if (!target?.endsWith(".verify")) return null;
+    const next = run.records.slice(at + 1).find((record) => record.target != null);
+    return next?.origin === "activity" && !isFailed(next) ? next : null;
   }
 
   return { element, show };

@@ -79,10 +79,20 @@ export function listPane(viewer) {
       { role: "option", tone: summary.tone, onclick: () => select(record) },
       h(".badge", null, icon(summary.icon)),
       h(".what", null, h("b", null, summary.title), record.run !== run ? chip(`in ${record.run.machine}`, "each")
-        : target != null && [icon("move"), chip(target, run.lookOf(record, target))]),
+        : target != null && [icon("move"), targetChip(record)]),
       h("time", null, formatDuration(record.time - run.records[0].time)),
       h(".preview", null, summary.text),
     );
+  }
+
+  /** A state named after the one it follows, such as `pay.retry`, is shown by its ending, which a cut would lose. */
+  function targetChip(record) {
+    const { source, target } = record;
+    const isOwn = source != null && target.startsWith(`${source}.`);
+    const element = chip(isOwn ? target.slice(source.length) : target, run.lookOf(record, target));
+    element.title = target;
+    element.classList.toggle("ending", isOwn);
+    return element;
   }
 
   function reveal() {

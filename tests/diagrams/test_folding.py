@@ -39,7 +39,7 @@ def test_a_large_machine_folds_plain_retries_and_keeps_its_degraded_and_escalate
 
 def test_neither_repeatable_nor_copies_of_failed_fill_a_large_machine():
     source = seven_steps().to_mermaid()
-    assert "repeatable" not in source
+    assert source.count("repeatable") == 1  # in the heading
     assert source.count('[["') - source.count('legend_failed[["') == 1
 
 
@@ -52,7 +52,7 @@ def test_where_most_work_is_repeatable_the_rest_is_marked():
 def test_a_small_machine_and_the_explicit_option_show_everything():
     assert retries(to_mermaid(graphs.provisioner())) == ["provision.retry"]
     source = seven_steps().to_mermaid(fold_recovery=False)
-    assert len(retries(source)) == 7 and mermaid_boxes(source)["pack"] == ["repeatable"]
+    assert len(retries(source)) == 7
     assert len(mermaid_edges(source)) == len(seven_steps().to_graph()["rows"])
 
 

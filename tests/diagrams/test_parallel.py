@@ -3,7 +3,7 @@
 import pytest
 
 from stateward.diagrams import diff, to_mermaid, to_svg
-from tests.diagrams.graphs import chain, graph, node, row
+from tests.diagrams.graphs import chain, graph, node, provisioner, row
 from tests.diagrams.readers import bounds, groups, holds, mermaid_boxes, states, texts
 
 
@@ -48,3 +48,12 @@ def test_a_diff_draws_a_machine_that_is_added_or_removed_in_its_frame(old, new):
     [edited, *_] = set(old) ^ set(new)
     assert holds(drawn[edited], drawn[f"{edited}_0"])
     assert texts(drawn[f"{edited}_0"])[-1] == ("added" if edited in new else "removed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fold", [False, True])
+def test_frames_stand_in_the_order_in_which_the_machines_were_given(fold):
+    machine = parent("abc")
+    machine["states"][0]["children"] = [provisioner() | {"name": name} for name in "abc"]
+    drawn = states(to_svg(machine, fold_recovery=fold, collapse=[]))
+    assert sorted("abc", key=lambda name: bounds(drawn[name])[0]) == list("abc")

@@ -54,7 +54,7 @@ def test_a_machine_with_no_rule_on_a_tool_has_no_trace_of_them():
         Machine("m", ask.on(Approve).to(done), initial=ask, require=rules)
         for rules in ([], at_most_once(ask))
     )
-    assert (proved.fingerprint, proved.to_dot()) == (plain.fingerprint, plain.to_dot())
+    assert proved.fingerprint == plain.fingerprint and "Rules on tools" not in proved.to_dot()
     assert "rules" not in support().to_graph()
     assert support(at_most_once(refund)).fingerprint != support().fingerprint
 

@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from stateward.engine import Agent, Approve, Failure, Machine, State, only_after, tool
+from stateward.engine import Agent, Approve, Failure, Final, Machine, State, only_after, recover, state, tool
 from stateward.engine.testing import ScriptedModel, tool_call
 from stateward.machines import assistant
 from tests.diagrams.explorer.test_page import detail, pick, press
@@ -183,3 +183,32 @@ def test_a_long_approval_is_shown_whole(explore):
     page = explore(Agent(assistant(ScriptedModel(tool_call(post, text=text)), tools=[post])).run(QUERY))
     assert text in page.locator(".ask").inner_text()
     assert page.locator(".asks").evaluate("asks => asks.scrollHeight <= asks.clientHeight")
+
+
+def payment(is_found):
+    @state
+    async def pay_the_supplier(run, event) -> Approve:
+        raise Failure("unknown", "no reply")
+
+    def look_up(run, failure):
+        return Approve() if is_found else None
+
+    recovery = recover(pay_the_supplier, verify=look_up, escalate=Final("failed", status="failed"))
+    machine = Machine("m", pay_the_supplier.on(Approve).to(Final("done")), recovery, initial=pay_the_supplier)
+    return Agent(machine).run()
+
+
+def test_the_banner_is_not_red_once_a_verify_state_has_confirmed_the_work(explore):
+    banner = explore(payment(is_found=True)).locator(".failures button")
+    assert "pay_the_supplier.verify then confirmed that its work took effect" in banner.inner_text()
+    assert banner.get_attribute("data-tone") == "plain"
+    banner = explore(payment(is_found=False)).locator(".failures button")
+    assert banner.get_attribute("data-tone") == "failed" and "confirmed" not in banner.inner_text()
+
+
+def test_the_list_keeps_the_ending_of_a_states_name_and_no_text_is_under_11_px(explore):
+    page = explore(payment(is_found=True))
+    chip = page.locator(".what .chip", has_text=".verify")
+    assert chip.evaluate("chip => chip.scrollWidth <= chip.clientWidth")
+    sizes = "all => all.map(one => parseFloat(getComputedStyle(one).fontSize))"
+    assert min(page.locator(".track text, kbd, .detail h3").evaluate_all(sizes)) >= 11
