@@ -30,6 +30,7 @@ _SHAPES = {
 }
 _PAGE = {"labelloc": "t", "labeljust": "l", "pad": "0.25", "nodesep": "0.35", "ranksep": "0.4"}
 HEAVY = "20"  # dot keeps heavy edges short and straight
+_COPIES = 5  # of an invisible edge, to make dot count a crossing of it as worse than several others
 _SWAPPED = {"ltail": "lhead", "lhead": "ltail"}
 _SIZES = {"title": 17, "name": 13, "label": 11, "condition": 11, "detail": 10, "folded": 10, "note": 10}
 _INVISIBLE = {"shape": "point", "style": "invis", "width": "0", "height": "0"}
@@ -79,6 +80,7 @@ class _Writer:
         if order:
             self.order.sort(key=lambda id: self.shuffled(id, order))
         self.keeps_lanes = order % 4 != 1  # some orders drop the lanes, as dot accepts any tangle to keep one
+        self.keeps_lanes |= any(map(scene.is_parallel, scene.boxes))  # frames need them to keep their order
         self.loops_left = order % 2 == 1  # and some move self-loops, as dot runs arrows through their labels
         self.paths_from: dict[str, list[str]] = {}  # each cluster's own main path, once it is needed
         self.floors: set[str] = set()  # the clusters that need an invisible node at the bottom
@@ -172,20 +174,16 @@ class _Writer:
             dot.edge(start, self.top(id), weight=HEAVY, penwidth="1.4", lhead=clip, **_css_class("start"))
 
     def side_by_side(self, dot: Any, start: str, frames: list[str], lane: dict[str, str]) -> None:
-        """Hang each frame from its own invisible node, in a row, so that any other order has a crossing.
+        """Hang each frame from its own port of one invisible node, so that any other order has a crossing.
 
-        dot ignores an order given to the clusters themselves. The node above the main path is `start`.
+        dot ignores an order that is given to the clusters themselves.
         """
-        main = next((id for id in frames if id in self.path), frames[0])
-        pegs = {id: start if id == main else f"above_{id}" for id in frames}
-        with dot.subgraph() as row:
-            row.attr(rank="same")
-            for peg in pegs.values():
-                row.node(peg, "", **_INVISIBLE, **(lane if peg == start else {}))
-            for left, right in pairwise(pegs.values()):
-                row.edge(left, right, style="invis")
-        for id, peg in pegs.items():
-            dot.edge(peg, self.top(id), style="invis", weight=HEAVY if id in self.path else "1")
+        ports = "".join(f'<td port="p{number}" width="4" height="1"></td>' for number in range(len(frames)))
+        label = f'<<table border="0" cellspacing="0" cellpadding="0"><tr>{ports}</tr></table>>'
+        dot.node(start, label, shape="plain", style="invis", width="0", height="0", **lane)
+        for number, id in enumerate(frames):
+            for weight in (HEAVY if id in self.path else "1", *["0"] * _COPIES):
+                dot.edge(f"{start}:p{number}", self.top(id), style="invis", weight=weight)
 
     def name_side(self, cluster: str) -> str:
         """A cluster's name goes at its top, unless arrows come down through there and would cross it."""

@@ -55,5 +55,8 @@ def test_a_diff_draws_a_machine_that_is_added_or_removed_in_its_frame(old, new):
 def test_frames_stand_in_the_order_in_which_the_machines_were_given(fold):
     machine = parent("abc")
     machine["states"][0]["children"] = [provisioner() | {"name": name} for name in "abc"]
-    drawn = states(to_svg(machine, fold_recovery=fold, collapse=[]))
+    machine["states"] += [node("before"), node("aside")]
+    machine["rows"] += [row("before", "Go", "fan"), row("before", "No", "aside")]
+    machine["rows"] += [row("aside", "Go", "done"), row("fan", "Failed", "aside")]
+    drawn = states(to_svg(machine | {"initial": "before"}, fold_recovery=fold, collapse=[]))
     assert sorted("abc", key=lambda name: bounds(drawn[name])[0]) == list("abc")
