@@ -144,6 +144,11 @@ def test_a_timer_that_can_never_fire_says_so(is_dead, rows):
     machine = Machine("m", rows, WAIT.after(20).to(FAILED), initial=WAIT)
     assert ('-.->|"after 20 s<br>never fires"| s_failed' in machine.to_mermaid()) is is_dead
     assert ("`after 20 s` | `failed` | never fires" in to_markdown(machine.to_graph())) is is_dead
+    report = machine.check(strict=True)
+    assert (
+        any("'after 20 s' of 'wait' can never be taken" in note.message for note in report.notes) is is_dead
+    )
+    assert all(fault.rule != "dead row" for fault in report.faults)
 
 
 @pytest.mark.parametrize("has_run", [True, False])

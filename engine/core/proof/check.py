@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from stateward.diagrams.dead_timers import dead_timers
 from stateward.engine.core.events import Cancelled, Event, Failed, Timeout
+from stateward.engine.core.export import to_graph
 from stateward.engine.core.introspect import label_of
 from stateward.engine.core.joins import ChildEnded
 from stateward.engine.core.proof.bounds import Bounds, lasso
@@ -79,6 +81,7 @@ class _Proof:
             *spent_bounds(moves),
             *spawn_problems(moves, has_deadline),
             *_dead_rows(moves),
+            *_dead_timers(moves),
             *dead_choice_rows(moves),
             *missing_inputs(moves),
             *refused_by_children(moves),
@@ -163,6 +166,23 @@ def _dead_rows(moves: Moves) -> Iterator[Problem]:
             why = _never_produced(owner, row.event)
             message = f"the row {label!r} of {moves.names[owner]!r} can never be taken: {why}"
             yield Problem("dead row", message, moves.search.to(nearest), "warning")
+
+
+def _dead_timers(moves: Moves) -> Iterator[Problem]:
+    """Only a note, since machines that have such a timer passed a strict check in the first release."""
+    if sum(len(node.timers) for node in moves.table.nodes.values()) < 2:
+        return
+    nearest = {
+        owner.name: leaf for leaf in reversed(list(moves.nodes)) for owner in moves.table.owners_of(leaf)
+    }
+    for row, shorter in dead_timers(to_graph(moves.table)):
+        if leaf := nearest.get(row["source"]):
+            message = (
+                f"the row {row['label']!r} of {moves.names[moves.table.nodes[row['source']]]!r} can never be taken: "
+                f"the timer of {shorter['timer']} on {shorter['source']!r} always leaves first. "
+                "Remove one, or give the shorter one a guard or at_most."
+            )
+            yield Problem("dead row", message, moves.search.to(leaf), "note")
 
 
 def _unrouted_hooks(moves: Moves) -> Iterator[Problem]:
