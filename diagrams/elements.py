@@ -65,6 +65,7 @@ class Scene:
     arrows: list[Arrow]
     waypoints: list[str]  # the boxes that the machine, or a child machine, names as its main path
     titled: bool = True
+    is_outline: bool = False  # its boxes have only names, so it has no panels and no heading to explain them
 
     @property
     def has_clusters(self) -> bool:
@@ -83,7 +84,8 @@ class Scene:
         graph = self.table.graph
         under = [*labels.machine_facts(graph), *self.table.caption]
         named = wrapped([graph["name"]], "title", 60) + wrapped(under, "detail", 80)
-        return named * self.titled + wrapped(repeatable.convention(self.table), "detail", 80)
+        convention = wrapped(repeatable.convention(self.table), "detail", 80)
+        return [] if self.is_outline else named * self.titled + convention
 
     def panels(self) -> dict[str, list[tuple[list[Line], list[Line]]]]:
         """The tables under the heading, by title. A row is a rule's subject and condition, or what a diff says."""
@@ -101,7 +103,7 @@ class Scene:
             is_on_state = words.partition(": ")[2].startswith(("entered ", "always followed "))
             rows = panels[rules.REQUIREMENTS if is_on_state else RULES]
             rows.append((wrapped([subject], "label", 90, tone), wrapped([said], "condition", 64, tone)))
-        return {title: rows for title, rows in panels.items() if rows}
+        return {title: rows for title, rows in panels.items() if rows and not self.is_outline}
 
     def fades(self, id: str) -> bool:
         """Whether a box, or an arrow from it, is drawn faintly if it has no mark."""

@@ -9,15 +9,13 @@ from stateward.diagrams.graph import Graph
 from stateward.diagrams.scene import compose
 from stateward.diagrams.table import tabulate
 
-_PANEL = ("rules", "approvals")
-"""What a full diagram lists in a panel above the machine."""
 _FOLD_ABOVE = 16
 """With more states than this, retries and phases are folded, as in the explorer."""
 
 
 def outline(graph: Graph) -> dict[str, Any]:
     """Its "svg", and its "states", each with the class of the shape that it is drawn as or folded into."""
-    return _outline(json.dumps({key: part for key, part in graph.items() if key not in _PANEL}))
+    return _outline(json.dumps(graph))
 
 
 @functools.lru_cache(maxsize=32)
@@ -25,6 +23,7 @@ def _outline(source: str) -> dict[str, Any]:
     table = tabulate(json.loads(source))
     fold = None if len(table.graph["states"]) > _FOLD_ABOVE else False
     scene = compose(table, fold_recovery=fold, legend=False, children=False)
+    scene.is_outline = True
     for box in scene.boxes.values():
         box.lines = [line for line in box.lines if line.style == "name"] or box.lines
     for arrow in scene.arrows:

@@ -3,6 +3,7 @@
 import pytest
 
 from stateward.diagrams import to_markdown, to_mermaid
+from stateward.diagrams.console.outline import outline
 from stateward.engine import (
     Approve,
     Failed,
@@ -18,7 +19,7 @@ from stateward.engine import (
 )
 from stateward.engine.correction import Verdict, refine
 from tests.diagrams.graphs import chain, graph, node, row, walk
-from tests.diagrams.readers import markdown_tables, mermaid_boxes, mermaid_edges
+from tests.diagrams.readers import markdown_tables, mermaid_boxes, mermaid_edges, texts
 from tests.support.gallery import Done, assistant, get_order, refund, sign_in
 
 RETRY = "retry \N{MULTIPLICATION SIGN}2"
@@ -162,3 +163,9 @@ def test_a_run_fades_child_machines_only_if_it_never_reached_them(has_run):
 
     run = to_mermaid(machine, trace=walk(machine, *["Go"] * has_run))
     assert (paint(run) == paint(to_mermaid(machine))) is has_run
+
+
+def test_the_consoles_outline_has_no_marks_and_so_does_not_say_what_their_absence_means():
+    first, *rest = (work(f"s{number}", repeatable=True) for number in range(11))
+    shown = texts(outline(line_of([first, *rest, work("pay")]).to_graph())["svg"])
+    assert "pay" in shown and not any("repeatable" in text for text in shown)
