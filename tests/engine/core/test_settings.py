@@ -91,7 +91,7 @@ def with_confirm(**options):
 
 
 def with_needed_check(options):
-    return {"check": CHECKS[0], **options} if options.keys() & {"attempts", "degrade"} else options
+    return {"check": CHECKS[0], **options} if options.keys() & {"attempts", "degrade", "patience"} else options
 
 
 def with_turn(model="openai:a", **options):
@@ -141,6 +141,7 @@ TURN = {
     "name": ("a", "b"),
     "check": CHECKS,
     "attempts": (2, 3),
+    "patience": (2, None),
     "degrade": (False, True),
 }
 
@@ -257,7 +258,7 @@ OPTIONS = [
             "renamed": ({"old": "ask"}, {"old": "done"}), "keep": (1, 2), "require": ([], [at_most_once(ask)]),
             "folds": ([fold(Go, start=0)(maybe)], [fold(Go, start=1)(maybe)]),
         },
-        "name rows tolerate",
+        "name rows tolerate main_path",
     ),
     (
         Final,

@@ -13,6 +13,8 @@ import pytest
 from tests.support.slow import slow
 from tests.test_docs import BLOCK, PAGES, ROOT, samples
 
+pytestmark = pytest.mark.timeout(600)  # with no cache, mypy reads every library that the samples import
+
 PROGRAM = """
 import httpx
 from stateward.engine import (
@@ -122,7 +124,7 @@ STRICT_ONLY = ("[no-untyped-def]", "[no-untyped-call]", "[type-arg]", "[no-any-r
 
 
 def module_for(page):
-    return f"{page.stem.replace('-', '_')}_page"
+    return f"{page.parent.name if page.parent != ROOT else 'root'}_{page.stem.replace('-', '_')}_page"
 
 
 def typed_lines(page):
