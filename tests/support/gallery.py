@@ -116,7 +116,7 @@ class Resolved(Event): ...
 def step(name):
     """A state that succeeds. If `deps` is its name, its first attempt fails."""
 
-    @state(name=name, repeatable=True)
+    @state(name=name, repeatable=name not in ("charge", "pay"))
     async def work(run, event) -> Done:
         if run.deps == name and run.attempt == 1:
             raise Failure("transient", "the service is down")

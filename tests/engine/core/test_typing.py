@@ -118,7 +118,7 @@ picture: str = machine.to_svg() + machine.to_dot() + machine.to_mermaid()
 
 
 TYPED_PROGRAM = (ROOT / "tests/engine/tools/typed_program.py").read_text(encoding="utf-8")
-WHOLE_PROGRAMS = ["fastapi", "research"]
+WHOLE_PROGRAMS = ["guides/fastapi.md", "examples/research.md"]
 # What only `--strict` asks for. The shorter samples leave some annotations out.
 STRICT_ONLY = ("[no-untyped-def]", "[no-untyped-call]", "[type-arg]", "[no-any-return]")
 
@@ -191,7 +191,7 @@ def test_tools_and_hooks_keep_their_types(errors):
 
 @pytest.mark.parametrize("page", WHOLE_PROGRAMS)
 def test_a_page_that_is_a_whole_program_passes_strictly(errors, page):
-    assert errors[f"{page}_page"] == {}
+    assert errors[module_for(ROOT / "docs" / page)] == {}
 
 
 @pytest.mark.parametrize("page", TYPED_PAGES, ids=lambda page: page.name)
