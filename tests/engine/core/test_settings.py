@@ -91,7 +91,9 @@ def with_confirm(**options):
 
 
 def with_needed_check(options):
-    return {"check": CHECKS[0], **options} if options.keys() & {"attempts", "degrade", "patience"} else options
+    return (
+        {"check": CHECKS[0], **options} if options.keys() & {"attempts", "degrade", "patience"} else options
+    )
 
 
 def with_turn(model="openai:a", **options):
