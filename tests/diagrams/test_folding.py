@@ -39,7 +39,7 @@ def test_a_large_machine_folds_plain_retries_and_keeps_its_degraded_and_escalate
 
 def test_neither_repeatable_nor_copies_of_failed_fill_a_large_machine():
     source = seven_steps().to_mermaid()
-    assert source.count("repeatable") == 1  # in the heading
+    assert source.count("repeatable") == 2  # in the heading, and "not repeatable" on charge
     assert source.count('[["') - source.count('legend_failed[["') == 1
 
 
