@@ -115,9 +115,8 @@ class Console:
 
     def _item(self, head: Head) -> Json:
         forms = self._actions.forms(head) if self._actions else {}
-        if (
-            FinalResponseReady.__tag__ in forms
-        ):  # the operator answers this chat, and must not write as its user
+        # An operator who answers this chat must not also write as its user.
+        if FinalResponseReady.__tag__ in forms:
             forms.pop(UserQueryReceived.__tag__, None)
         return self._lists.item(head) | {"forms": forms}
 
